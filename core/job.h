@@ -1,0 +1,38 @@
+/* The engine's view of MPI: its communicators and its ranks. */
+#ifndef RONDEL_CORE_JOB_H
+#define RONDEL_CORE_JOB_H
+
+#include "core/placement.h"
+#include "core/rondel.h"
+
+#include <mpi.h>
+
+/* Tags on the control communicator. */
+enum { RONDEL_TAG_NEGOTIATION, RONDEL_TAG_TIMELINE };
+
+/* Calls on these communicators return their errors. */
+typedef struct rondel_job {
+    MPI_Comm control;
+    MPI_Comm data;
+    MPI_Comm local; /* this node's ranks; for start-up only */
+    rondel_placement placement;
+} rondel_job;
+
+/* Collective. Ranks share a node if MPI says so and `host` is the same. */
+rondel_status rondel__job_open(rondel_job *job, MPI_Comm comm,
+                               const char *host);
+void rondel__job_close(rondel_job *job);
+
+/* Collective and blocking, for start-up. If any rank's status is an error, all
+ * fail with the status and message of the lowest such rank. */
+rondel_status rondel__job_agree(MPI_Comm comm, rondel_status status);
+
+/* Turn an MPI return code into a status, naming the call if it failed. */
+rondel_status rondel__mpi_check(int code, const char *call);
+
+/* Poll a request, with growing sleeps, until it completes or the deadline
+ * passes. After RONDEL_ERR_TIMEOUT the request is still active. */
+rondel_status rondel__mpi_wait(MPI_Request *request, MPI_Status *status,
+                               uint64_t deadline_ns);
+
+#endif

@@ -1,0 +1,354 @@
+/*
+ * Rondel: negotiated, fused collectives for data-parallel training.
+ *
+ * Each rank submits named tensors, from any thread and in any order. The
+ * engine agrees with its peers on which are ready everywhere, checks that all
+ * ranks asked for the same thing, and runs them in fused batches.
+ *
+ * Every function is thread-safe unless it says otherwise. One that fails
+ * returns a status and leaves the full message in rondel_last_error().
+ */
+#ifndef RONDEL_H
+#define RONDEL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define RONDEL_API __attribute__((visibility("default")))
+
+#define RONDEL_VERSION_MAJOR 0
+#define RONDEL_VERSION_MINOR 1
+#define RONDEL_VERSION_PATCH 0
+
+/** The version of the library that is loaded, such as "0.1.0". */
+RONDEL_API const char *rondel_version(void);
+
+/* ---- Status ------------------------------------------------------------- */
+
+#define RONDEL_STATUS_LIST(X)                                                  \
+    X(RONDEL_OK, 0, "success")                                                 \
+    X(RONDEL_PENDING, 1, "the request has not completed yet")                  \
+    X(RONDEL_ERR_INVALID, -1, "invalid argument")                              \
+    X(RONDEL_ERR_MISMATCH, -2, "ranks disagree on a call")                     \
+    X(RONDEL_ERR_BUSY, -3, "the name is already in flight")                    \
+    X(RONDEL_ERR_NOMEM, -4, "out of memory")                                   \
+    X(RONDEL_ERR_SETTING, -5, "bad setting")                                   \
+    X(RONDEL_ERR_STATE, -6, "the call is not allowed here")                    \
+    X(RONDEL_ERR_UNSUPPORTED, -7, "not supported")                             \
+    X(RONDEL_ERR_SHUTDOWN, -8, "a rank has shut down")                         \
+    X(RONDEL_ERR_ABORTED, -9, "a rank has aborted")                            \
+    X(RONDEL_ERR_TIMEOUT, -10, "a peer did not answer in time")                \
+    X(RONDEL_ERR_MPI, -11, "MPI failed")                                       \
+    X(RONDEL_ERR_CUDA, -12, "CUDA failed")                                     \
+    X(RONDEL_ERR_SYSTEM, -13, "the operating system refused")                  \
+    X(RONDEL_ERR_PROTOCOL, -14, "a control message is corrupt")
+
+/** Errors are negative. Later versions may add more. */
+typedef enum rondel_status {
+#define RONDEL_STATUS_ENUM(name, value, text) name = (value),
+    RONDEL_STATUS_LIST(RONDEL_STATUS_ENUM)
+#undef RONDEL_STATUS_ENUM
+} rondel_status;
+
+/** A few words on a status. Never NULL. */
+RONDEL_API const char *rondel_status_string(rondel_status status);
+
+/**
+ * The message of the call that has just failed on this thread. Never NULL;
+ * valid until this thread calls Rondel again.
+ */
+RONDEL_API const char *rondel_last_error(void);
+
+/* ---- Engine ------------------------------------------------------------- */
+
+typedef struct rondel_engine rondel_engine;
+typedef struct rondel_group rondel_group;
+typedef struct rondel_request rondel_request;
+
+/**
+ * Start an engine on all ranks of the job. Every rank must call it.
+ *
+ * Starts MPI unless the application has, in which case it must have asked for
+ * MPI_THREAD_MULTIPLE. Without mpirun the job has one rank. Settings are read
+ * from the environment; a bad one on any rank fails the call on all.
+ *
+ * @param[out] engine  Set to NULL on failure.
+ */
+RONDEL_API rondel_status rondel_init(rondel_engine **engine);
+
+/**
+ * As rondel_init(), on the ranks of one communicator.
+ *
+ * @param comm  MPI_Comm_c2f() of an intracommunicator. It is duplicated.
+ */
+RONDEL_API rondel_status rondel_init_comm(int64_t comm, rondel_engine **engine);
+
+/**
+ * Stop the engine and free it, with its groups.
+ *
+ * Batches that are already agreed finish. All other requests, here and on
+ * every peer, fail with RONDEL_ERR_SHUTDOWN, and all callbacks run. Peers need
+ * not call it at the same time. MPI stays up, so an engine can start again.
+ *
+ * No other thread may pass the engine or its groups to a new call once this
+ * one has begun. Requests stay valid until they are released.
+ */
+RONDEL_API rondel_status rondel_shutdown(rondel_engine *engine);
+
+/**
+ * Give up: every request not yet agreed, and every later one, fails on all
+ * ranks with RONDEL_ERR_ABORTED and a message that has this rank's number and
+ * the reason. Does not wait. rondel_shutdown() is still needed.
+ */
+RONDEL_API rondel_status rondel_abort(rondel_engine *engine,
+                                      const char *reason);
+
+/** The group of all the engine's ranks. The engine owns it. */
+RONDEL_API rondel_group *rondel_world(rondel_engine *engine);
+
+/* Each of these gives -1 for a NULL group. "Local" means on this host. */
+RONDEL_API int rondel_rank(const rondel_group *group);
+RONDEL_API int rondel_size(const rondel_group *group);
+RONDEL_API int rondel_local_rank(const rondel_group *group);
+RONDEL_API int rondel_local_size(const rondel_group *group);
+RONDEL_API int rondel_host_index(const rondel_group *group);
+RONDEL_API int rondel_host_count(const rondel_group *group);
+
+/**
+ * One line for people on how the engine runs: data path, vector width and
+ * chunk size. The engine owns it. Its wording may change.
+ */
+RONDEL_API const char *rondel_describe(const rondel_engine *engine);
+
+/* ---- Tensors ------------------------------------------------------------ */
+
+#define RONDEL_MAX_NAME_BYTES 1024
+#define RONDEL_MAX_DIMS 64
+#define RONDEL_MAX_TENSORS 65536 /* in one list */
+
+typedef enum rondel_dtype {
+    RONDEL_FLOAT32 = 1,
+    RONDEL_FLOAT64 = 2,
+    RONDEL_FLOAT16 = 3,
+    RONDEL_BFLOAT16 = 4,
+    RONDEL_INT8 = 5,
+    RONDEL_INT16 = 6,
+    RONDEL_INT32 = 7,
+    RONDEL_INT64 = 8,
+    RONDEL_UINT8 = 9,
+    RONDEL_UINT16 = 10,
+    RONDEL_UINT32 = 11,
+    RONDEL_UINT64 = 12,
+    RONDEL_OPAQUE = 13 /* element_bytes each; can be moved, not reduced */
+} rondel_dtype;
+
+/** Bytes in one element; 0 for RONDEL_OPAQUE and for unknown values. */
+RONDEL_API size_t rondel_dtype_bytes(rondel_dtype dtype);
+
+/** "float32" and so on; NULL for unknown values. */
+RONDEL_API const char *rondel_dtype_name(rondel_dtype dtype);
+
+typedef enum rondel_op {
+    RONDEL_SUM = 1,
+    RONDEL_AVERAGE = 2,
+    RONDEL_MIN = 3,
+    RONDEL_MAX = 4,
+    RONDEL_PRODUCT = 5
+} rondel_op;
+
+/** "sum" and so on; NULL for unknown values. */
+RONDEL_API const char *rondel_op_name(rondel_op op);
+
+/**
+ * A dense tensor. The struct and its shape are copied by the call. The data is
+ * borrowed until the request completes, and never touched afterwards.
+ *
+ * Input and output are the same address, or do not overlap. Host memory may
+ * have any alignment; device memory must be aligned to its element.
+ */
+typedef struct rondel_tensor {
+    size_t size; /* sizeof(rondel_tensor) */
+    const void *input;
+    void *output;
+    const int64_t *shape; /* ndim extents, each 0 or more */
+    int ndim;             /* 0 for a scalar */
+    rondel_dtype dtype;
+    size_t element_bytes; /* read for RONDEL_OPAQUE only */
+} rondel_tensor;
+
+/** Describe a tensor. Pass one address twice to work in place. */
+static inline rondel_tensor rondel_tensor_of(const void *input, void *output,
+                                             rondel_dtype dtype, int ndim,
+                                             const int64_t *shape)
+{
+    rondel_tensor tensor = {sizeof tensor, input, output, shape,
+                            ndim,          dtype, 0};
+
+    return tensor;
+}
+
+typedef enum rondel_memory { RONDEL_HOST = 0, RONDEL_CUDA = 1 } rondel_memory;
+
+/** How float32 tensors travel. Other types always travel as they are. */
+typedef enum rondel_compression {
+    RONDEL_COMPRESS_NONE = 0,
+    RONDEL_COMPRESS_FLOAT16 = 1,
+    RONDEL_COMPRESS_BFLOAT16 = 2
+} rondel_compression;
+
+/** Start from RONDEL_OPTIONS_INIT. A NULL pointer means just that. */
+typedef struct rondel_options {
+    size_t size;      /* sizeof(rondel_options) */
+    double prescale;  /* reductions: multiplies each rank's input */
+    double postscale; /* reductions: multiplies the result */
+    rondel_compression compression; /* reductions */
+    rondel_memory memory;           /* where all tensors of the call are */
+    /* RONDEL_CUDA: a CUstream or cudaStream_t. The call is ordered after the
+     * work already queued there. NULL is the legacy default stream. */
+    void *stream;
+} rondel_options;
+
+#define RONDEL_OPTIONS_INIT                                                    \
+    {                                                                          \
+        sizeof(rondel_options), 1.0, 1.0, RONDEL_COMPRESS_NONE, RONDEL_HOST,   \
+            NULL                                                               \
+    }
+
+/* ---- Collectives -------------------------------------------------------- */
+
+/*
+ * What all collectives share:
+ *
+ * Ranks match calls by name, in any order. The name is copied, and may be used
+ * again, with any arguments, once its request has completed. Calls whose name
+ * is NULL or empty match in the order in which each rank makes them.
+ *
+ * `tensors` is a list of `count` tensors that complete together.
+ *
+ * If ranks pass different arguments, or any rank passes a bad one, the call
+ * fails on every rank with a message that says who passed what. No buffer
+ * changes, and the engine stays usable.
+ *
+ * The _async form never waits for a peer. It returns RONDEL_OK and a request,
+ * which reports the outcome, bad arguments included. It fails at once, and
+ * sets *request to NULL, only for a NULL group or request
+ * (RONDEL_ERR_INVALID), a name still in flight on this rank (RONDEL_ERR_BUSY),
+ * or a group that has ended.
+ */
+
+/** Reduce each tensor across the group. All ranks get the same bits. */
+RONDEL_API rondel_status rondel_allreduce(rondel_group *group, const char *name,
+                                          const rondel_tensor *tensors,
+                                          size_t count, rondel_op op,
+                                          const rondel_options *options);
+RONDEL_API rondel_status rondel_allreduce_async(rondel_group *group,
+                                                const char *name,
+                                                const rondel_tensor *tensors,
+                                                size_t count, rondel_op op,
+                                                const rondel_options *options,
+                                                rondel_request **request);
+
+/** Copy the root's input to every rank's output. Other inputs are not read. */
+RONDEL_API rondel_status rondel_broadcast(rondel_group *group, const char *name,
+                                          const rondel_tensor *tensors,
+                                          size_t count, int root,
+                                          const rondel_options *options);
+RONDEL_API rondel_status rondel_broadcast_async(rondel_group *group,
+                                                const char *name,
+                                                const rondel_tensor *tensors,
+                                                size_t count, int root,
+                                                const rondel_options *options,
+                                                rondel_request **request);
+
+/** Complete once every rank has called it. It does not wait for requests. */
+RONDEL_API rondel_status rondel_barrier(rondel_group *group, const char *name);
+RONDEL_API rondel_status rondel_barrier_async(rondel_group *group,
+                                              const char *name,
+                                              rondel_request **request);
+
+/* ---- Requests ----------------------------------------------------------- */
+
+/**
+ * Wait for a request and give its status. The caller does the engine's work
+ * meanwhile. A request can be waited for many times and by several threads.
+ *
+ * @retval RONDEL_ERR_STATE  Called from a callback, on a pending request.
+ */
+RONDEL_API rondel_status rondel_wait(rondel_request *request);
+
+/** As rondel_wait(), but gives RONDEL_PENDING once the time has passed. */
+RONDEL_API rondel_status rondel_wait_for(rondel_request *request,
+                                         uint64_t timeout_ns);
+
+/** The request's status, or RONDEL_PENDING. Never waits for a peer. */
+RONDEL_API rondel_status rondel_test(rondel_request *request);
+
+/**
+ * Order a CUDA stream after the request.
+ *
+ * Returns once the request's last kernel is queued, which needs every rank's
+ * input to be ready, and does not wait for that kernel. Work queued on the
+ * stream afterwards sees the result. The request itself may still be pending.
+ */
+RONDEL_API rondel_status rondel_wait_stream(rondel_request *request,
+                                            void *stream);
+
+/**
+ * Why the request failed; "" while it is pending or if it succeeded. Valid
+ * until the request is released.
+ */
+RONDEL_API const char *rondel_request_error(const rondel_request *request);
+
+/** @param request  Valid until the callback returns, even if released. */
+typedef void (*rondel_callback)(rondel_request *request, rondel_status status,
+                                void *arg);
+
+/**
+ * Have a function called when the request has completed, or soon if it has.
+ *
+ * It runs exactly once, on the engine's thread and under no lock. It may
+ * submit, test and release, but not wait, and should be brief.
+ *
+ * @retval RONDEL_ERR_STATE  The request has a callback already, or its engine
+ *                           has shut down. The function will not be called.
+ */
+RONDEL_API rondel_status rondel_on_done(rondel_request *request,
+                                        rondel_callback callback, void *arg);
+
+/**
+ * Give up the handle; each request needs this once. A pending request goes on,
+ * and its data stays borrowed until it completes. NULL is ignored.
+ */
+RONDEL_API void rondel_release(rondel_request *request);
+
+/* ---- Timeline ----------------------------------------------------------- */
+
+/**
+ * Start recording a Chrome trace, as RONDEL_TIMELINE does at start-up. Every
+ * rank must call it; it fails on all if any cannot write.
+ */
+RONDEL_API rondel_status rondel_timeline_start(rondel_engine *engine,
+                                               const char *path);
+
+/** Stop, and leave one file for the job on rank 0. Every rank must call it. */
+RONDEL_API rondel_status rondel_timeline_stop(rondel_engine *engine);
+
+/** The timeline's clock. */
+RONDEL_API uint64_t rondel_clock_ns(void);
+
+/** Record a span from begin_ns until now. Does nothing unless recording. */
+RONDEL_API void rondel_timeline_span(rondel_engine *engine, const char *name,
+                                     uint64_t begin_ns);
+
+/** Mark the start of a training step. Does nothing unless recording. */
+RONDEL_API void rondel_timeline_step(rondel_engine *engine, uint64_t step);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

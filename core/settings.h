@@ -1,0 +1,54 @@
+/* The RONDEL_* environment variables. docs/settings.md describes each. */
+#ifndef RONDEL_CORE_SETTINGS_H
+#define RONDEL_CORE_SETTINGS_H
+
+#include "core/log.h"
+#include "core/rondel.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#define RONDEL_SETTING_TEXT_BYTES 1024
+
+typedef enum rondel_simd {
+    RONDEL_SIMD_AUTO,
+    RONDEL_SIMD_GENERIC,
+    RONDEL_SIMD_AVX2,
+    RONDEL_SIMD_AVX512,
+    RONDEL_SIMD_NEON
+} rondel_simd;
+
+/* Numbers, switches and choices are all uint64_t, so one table parses them. */
+typedef struct rondel_settings {
+    uint64_t fusion_bytes;
+    uint64_t chunk_bytes; /* 0: from the cache size */
+    uint64_t gpu_buffer_bytes;
+    uint64_t registry_slots;
+    uint64_t linger_us;
+    uint64_t shutdown_seconds;
+    uint64_t shm;
+    uint64_t portable;
+    uint64_t simd;      /* rondel_simd */
+    uint64_t log_level; /* rondel_log_level */
+    char affinity[RONDEL_SETTING_TEXT_BYTES];
+    char host_id[RONDEL_SETTING_TEXT_BYTES];
+    char timeline[RONDEL_SETTING_TEXT_BYTES];
+} rondel_settings;
+
+/* On failure, the settings that could not be read hold their defaults. */
+rondel_status rondel__settings_read(rondel_settings *settings);
+
+/* Fail if a setting that all ranks must share differs from rank 0's. */
+rondel_status rondel__settings_compare(const rondel_settings *mine,
+                                       const rondel_settings *rank0);
+
+/* Warn of each RONDEL_* variable that is no setting: most are typos. */
+void rondel__settings_warn_unknown(const rondel_log *log);
+
+/* Print the table of docs/settings.md. */
+void rondel__settings_document(FILE *out);
+
+/* Any other variable; NULL if it is unset or empty. */
+const char *rondel__environment(const char *name);
+
+#endif

@@ -1,0 +1,64 @@
+/*
+ * The arithmetic of docs/numerics.md on the CPU.
+ *
+ * Elements take three forms. A *tensor* element is the caller's. A *wire*
+ * element is what a rank contributes and what it gets back; it differs from
+ * the tensor's only under compression. A *partial* element is the result of
+ * some nodes, on its way up the tree.
+ *
+ * Addresses may have any alignment. A destination may be the same address as
+ * a source whose elements have the same size; otherwise they do not overlap.
+ * The floating-point mode must be the default: see ops/cpu/fpmode.h.
+ */
+#ifndef RONDEL_OPS_CPU_KERNEL_H
+#define RONDEL_OPS_CPU_KERNEL_H
+
+#include "core/settings.h"
+#include "ops/batch.h"
+
+#include <stdbool.h>
+
+#define RONDEL_MAX_PARTIAL_BYTES 16
+
+/* The kernels of one instruction set. All sets give the same bits. */
+typedef struct rondel_isa rondel_isa;
+
+/* Fails, naming RONDEL_SIMD, if this processor lacks the chosen set. */
+rondel_status rondel__isa_select(rondel_simd simd, const rondel_isa **isa);
+const char *rondel__isa_name(const rondel_isa *isa);
+
+/* One reduction, ready to run. */
+typedef struct rondel_kernel {
+    const rondel_isa *isa;
+    rondel_reduction reduction;
+    int ranks;                                      /* in the whole group */
+    size_t tensor_bytes, wire_bytes, partial_bytes; /* of one element */
+    bool direct; /* tensor elements are wire elements: packing only copies */
+} rondel_kernel;
+
+void rondel__kernel_prepare(rondel_kernel *kernel, const rondel_isa *isa,
+                            const rondel_reduction *reduction, int ranks);
+
+void rondel__kernel_pack(const rondel_kernel *kernel, void *wire,
+                         const void *tensor, size_t count);
+void rondel__kernel_unpack(const rondel_kernel *kernel, void *tensor,
+                           const void *wire, size_t count);
+
+/* Reduce the wire elements of all ranks, in rank order, to the final wire
+ * elements. They go to `result` and, unless it is NULL, to `copy`. */
+void rondel__kernel_reduce(const rondel_kernel *kernel, void *result,
+                           void *copy, const void *const *wires, size_t count);
+
+/* Reduce the wire elements of one node among several to partial elements. */
+void rondel__kernel_reduce_node(const rondel_kernel *kernel, void *partial,
+                                const void *const *wires, int local_size,
+                                size_t count);
+
+/* One step of the tree, on partial elements that cover `low_ranks` and
+ * `high_ranks` ranks. The result is partial too, unless the two cover the
+ * whole group: then it is the final wire elements. */
+void rondel__kernel_combine(const rondel_kernel *kernel, void *result,
+                            const void *low, int low_ranks, const void *high,
+                            int high_ranks, size_t count);
+
+#endif

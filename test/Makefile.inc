@@ -1,0 +1,26 @@
+# Programs in TESTS run directly. Scripts run in bash and source support/env.sh.
+TEST_EXTENSIONS = .sh
+SH_LOG_COMPILER = bash
+AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' SANITIZER='$(SANITIZER)' \
+	top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)';
+EXTRA_DIST += test/support/env.sh
+
+if HAVE_CUNIT
+check_LTLIBRARIES += test/libsupport.la
+test_libsupport_la_SOURCES = \
+	test/support/random.h \
+	test/support/suite.c test/support/suite.h
+test_libsupport_la_LIBADD = $(CUNIT_LIBS)
+test_libs = test/libsupport.la libengine.la
+
+include test/unit/Makefile.inc
+include test/kernels/Makefile.inc
+include test/mpi/Makefile.inc
+include test/timeline/Makefile.inc
+include test/cuda/Makefile.inc
+include test/programs/Makefile.inc
+else
+check-local:
+	@echo "CUnit is missing: install libcunit1-dev (Debian, Ubuntu) or" \
+	    "cunit (conda-forge), then run configure again" >&2; exit 1
+endif
