@@ -1,0 +1,1 @@
+libengine_la_SOURCES += ops/cuda/device.h ops/cuda/no_cuda.c
