@@ -1,7 +1,16 @@
 libengine_la_SOURCES += \
 	core/clock.c core/clock.h \
 	core/dtype.c \
+	core/handoff.c core/handoff.h \
+	core/hash.h \
+	core/job.c core/job.h \
 	core/log.c core/log.h \
+	core/node.c core/node.h \
+	core/os.h core/os_linux.c core/os_posix.c \
+	core/placement.c core/placement.h \
+	core/runtime.c core/runtime.h \
+	core/settings.c core/settings.h \
 	core/status.c core/status.h \
 	core/thread.c core/thread.h \
+	core/topology.c core/topology.h \
 	core/util.h

@@ -21,6 +21,8 @@ typedef struct rondel_job {
 /* Collective. Ranks share a node if MPI says so and `host` is the same. */
 rondel_status rondel__job_open(rondel_job *job, MPI_Comm comm,
                                const char *host);
+
+/* Free the communicators. The placement is left for its users to destroy. */
 void rondel__job_close(rondel_job *job);
 
 /* Collective and blocking, for start-up. If any rank's status is an error, all

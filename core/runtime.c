@@ -1,0 +1,165 @@
+#include "core/runtime.h"
+
+#include "core/job.h"
+#include "core/settings.h"
+#include "core/util.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* The library's only mutable globals: MPI itself is one per process. */
+static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+static pid_t starter;
+static atomic_bool faulted;
+
+void rondel__runtime_mark_fault(void)
+{
+    atomic_store(&faulted, true);
+}
+
+/* After a failure, leaving without MPI_Finalize is what makes the launcher end
+ * the job. Finalizing would wait for peers that wait for this rank. */
+static void finalize_at_exit(int exit_status, void *unused)
+{
+    int finalized;
+
+    (void)unused;
+    if (exit_status != 0 || getpid() != starter || atomic_load(&faulted))
+        return;
+    MPI_Finalized(&finalized);
+    if (!finalized)
+        MPI_Finalize();
+}
+
+#ifndef __GLIBC__
+static void finalize_whatever_the_status(void)
+{
+    finalize_at_exit(0, NULL);
+}
+#endif
+
+static void register_exit_handler(void)
+{
+    starter = getpid();
+#ifdef __GLIBC__
+    on_exit(finalize_at_exit, NULL);
+#else
+    atexit(finalize_whatever_the_status);
+#endif
+}
+
+static bool has_launcher(void)
+{
+    static const char *const signs[] = {
+        "OMPI_COMM_WORLD_SIZE", "PMIX_RANK",  "PMI_RANK", "PMI_FD",
+        "SLURM_STEP_ID",        "ALPS_APP_PE"};
+
+    for (size_t i = 0; i < RONDEL_COUNT_OF(signs); i++)
+        if (rondel__environment(signs[i]))
+            return true;
+    return false;
+}
+
+/* A lone process needs no daemon, no ssh and no search for networks. The hints
+ * are withdrawn afterwards, lest a job that this process launches inherit them.
+ */
+static rondel_status start_mpi(void)
+{
+    static const char *const lone_hints[][2] = {
+        {"OMPI_MCA_ess_singleton_isolated", "1"},
+        {"OMPI_MCA_pml", "ob1"},
+        {"OMPI_MCA_btl", "self"}};
+    bool hinted[RONDEL_COUNT_OF(lone_hints)];
+    bool lone = !has_launcher();
+    int level;
+    int code;
+
+    for (size_t i = 0; i < RONDEL_COUNT_OF(lone_hints); i++)
+        hinted[i] = lone && !rondel__environment(lone_hints[i][0]) &&
+                    setenv(lone_hints[i][0], lone_hints[i][1], 1) == 0;
+    code = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
+    for (size_t i = 0; i < RONDEL_COUNT_OF(lone_hints); i++)
+        if (hinted[i])
+            unsetenv(lone_hints[i][0]);
+
+    if (code != MPI_SUCCESS)
+        return rondel__fail(RONDEL_ERR_MPI,
+                            "MPI_Init_thread failed with code %d", code);
+    register_exit_handler();
+    return RONDEL_OK;
+}
+
+static rondel_status check_thread_level(void)
+{
+    int level;
+
+    MPI_Query_thread(&level);
+    if (level >= MPI_THREAD_MULTIPLE)
+        return RONDEL_OK;
+    return rondel__fail(
+        RONDEL_ERR_MPI,
+        "MPI runs below MPI_THREAD_MULTIPLE, which Rondel's thread needs: "
+        "start it with MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, "
+        "&provided), or let rondel_init() start it");
+}
+
+rondel_status rondel__runtime_start(void)
+{
+    rondel_status status = RONDEL_OK;
+    int initialized;
+    int finalized;
+
+    pthread_mutex_lock(&start_lock);
+    MPI_Initialized(&initialized);
+    MPI_Finalized(&finalized);
+    if (finalized)
+        status = rondel__fail(RONDEL_ERR_STATE,
+                              "MPI has been finalized and cannot start again");
+    else if (!initialized)
+        status = start_mpi();
+    pthread_mutex_unlock(&start_lock);
+    return status == RONDEL_OK ? check_thread_level() : status;
+}
+
+/* MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF. */
+static int on_attribute_deleted(MPI_Comm comm, int key, void *value,
+                                void *unused)
+{
+    rondel_finalizer *finalizer = value;
+
+    (void)comm;
+    (void)key;
+    (void)unused;
+    if (finalizer->armed) {
+        finalizer->armed = false;
+        finalizer->run(finalizer);
+    }
+    return MPI_SUCCESS;
+}
+
+rondel_status rondel__finalizer_arm(rondel_finalizer *finalizer,
+                                    void (*run)(rondel_finalizer *))
+{
+    int code = MPI_Comm_create_keyval(
+        MPI_COMM_NULL_COPY_FN, on_attribute_deleted, &finalizer->key, NULL);
+
+    if (code != MPI_SUCCESS)
+        return rondel__mpi_check(code, "MPI_Comm_create_keyval");
+    finalizer->run = run;
+    code = MPI_Comm_set_attr(MPI_COMM_SELF, finalizer->key, finalizer);
+    finalizer->armed = code == MPI_SUCCESS;
+    if (!finalizer->armed)
+        MPI_Comm_free_keyval(&finalizer->key);
+    return rondel__mpi_check(code, "MPI_Comm_set_attr");
+}
+
+void rondel__finalizer_disarm(rondel_finalizer *finalizer)
+{
+    if (!finalizer->armed)
+        return;
+    finalizer->armed = false;
+    MPI_Comm_delete_attr(MPI_COMM_SELF, finalizer->key);
+    MPI_Comm_free_keyval(&finalizer->key);
+}

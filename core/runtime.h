@@ -1,0 +1,29 @@
+/* MPI's life in this process, which all engines share. */
+#ifndef RONDEL_CORE_RUNTIME_H
+#define RONDEL_CORE_RUNTIME_H
+
+#include "core/rondel.h"
+
+#include <stdbool.h>
+
+/* Start MPI, or join an application that did. If Rondel started it, Rondel
+ * finalizes it when the process exits with status 0. */
+rondel_status rondel__runtime_start(void);
+
+/* Peers may be stuck or gone, so finalizing could hang: exit without it. */
+void rondel__runtime_mark_fault(void);
+
+/* A function that MPI_Finalize calls first, whoever called that. */
+typedef struct rondel_finalizer {
+    void (*run)(struct rondel_finalizer *finalizer);
+    int key;
+    bool armed;
+} rondel_finalizer;
+
+rondel_status rondel__finalizer_arm(rondel_finalizer *finalizer,
+                                    void (*run)(rondel_finalizer *));
+
+/* Does nothing unless it is armed and has not run. */
+void rondel__finalizer_disarm(rondel_finalizer *finalizer);
+
+#endif
