@@ -9,6 +9,7 @@ if HAVE_CUNIT
 check_LTLIBRARIES += test/libsupport.la
 test_libsupport_la_SOURCES = \
 	test/support/random.h \
+	test/support/reference.c test/support/reference.h \
 	test/support/suite.c test/support/suite.h
 test_libsupport_la_LIBADD = $(CUNIT_LIBS)
 test_libs = test/libsupport.la libengine.la
