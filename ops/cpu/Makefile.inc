@@ -1,0 +1,12 @@
+libengine_la_SOURCES += \
+	ops/cpu/avx2.c \
+	ops/cpu/avx512.c \
+	ops/cpu/fpmode.h \
+	ops/cpu/generic.c \
+	ops/cpu/integer.c \
+	ops/cpu/isa.c ops/cpu/isa.h \
+	ops/cpu/kernel.c ops/cpu/kernel.h \
+	ops/cpu/lanes.h \
+	ops/cpu/loops.h \
+	ops/cpu/neon.c \
+	ops/cpu/vector.h

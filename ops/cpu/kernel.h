@@ -27,6 +27,21 @@ typedef struct rondel_isa rondel_isa;
 rondel_status rondel__isa_select(rondel_simd simd, const rondel_isa **isa);
 const char *rondel__isa_name(const rondel_isa *isa);
 
+/* Private: the arithmetic of one pass over some sources, in this order. */
+typedef struct rondel_recipe {
+    rondel_dtype dtype; /* of wire elements */
+    rondel_op op;
+    int source_count;
+    size_t source_bytes, result_bytes; /* of one element */
+    double first_scale, scale;         /* for source 0, and for each other */
+    int divisor;
+    double reciprocal; /* of the divisor if that is exact, else 0 */
+    double postscale;
+} rondel_recipe;
+
+typedef void rondel_fold(const rondel_recipe *recipe, void *result, void *copy,
+                         const void *const *sources, size_t count);
+
 /* One reduction, ready to run. */
 typedef struct rondel_kernel {
     const rondel_isa *isa;
@@ -34,6 +49,10 @@ typedef struct rondel_kernel {
     int ranks;                                      /* in the whole group */
     size_t tensor_bytes, wire_bytes, partial_bytes; /* of one element */
     bool direct; /* tensor elements are wire elements: packing only copies */
+
+    /* Private: what rondel__kernel_reduce() runs. */
+    rondel_recipe recipe;
+    rondel_fold *fold;
 } rondel_kernel;
 
 void rondel__kernel_prepare(rondel_kernel *kernel, const rondel_isa *isa,

@@ -1,0 +1,151 @@
+/* Each step of a reduction becomes a recipe, and the fold that runs it. */
+#include "ops/cpu/kernel.h"
+
+#include "ops/cpu/isa.h"
+
+#include <string.h>
+
+static bool is_integer(rondel_dtype dtype)
+{
+    return dtype >= RONDEL_INT8;
+}
+
+static bool travels_as_mean(const rondel_recipe *recipe)
+{
+    return recipe->op == RONDEL_AVERAGE && (recipe->dtype == RONDEL_FLOAT16 ||
+                                            recipe->dtype == RONDEL_BFLOAT16);
+}
+
+static void set_divisor(rondel_recipe *recipe, int divisor)
+{
+    bool power_of_two = (divisor & (divisor - 1)) == 0;
+
+    recipe->divisor = divisor;
+    recipe->reciprocal = power_of_two ? 1.0 / divisor : 0;
+}
+
+/* Make the recipe stop at partial elements, which cover `ranks` ranks. */
+static void stop_at_partial(rondel_recipe *recipe, const rondel_kernel *kernel,
+                            int ranks)
+{
+    set_divisor(recipe, travels_as_mean(recipe) ? ranks : 1);
+    recipe->postscale = 1;
+    recipe->result_bytes = kernel->partial_bytes;
+}
+
+static rondel_fold *choose_fold(const rondel_isa *isa,
+                                const rondel_recipe *recipe)
+{
+    bool adds = recipe->op == RONDEL_SUM || recipe->op == RONDEL_AVERAGE;
+    bool scales = recipe->first_scale != 1 || recipe->scale != 1 ||
+                  recipe->postscale != 1;
+
+    if (is_integer(recipe->dtype)) {
+        if (scales || recipe->op == RONDEL_AVERAGE)
+            return rondel__fold_integers;
+    } else if (adds && !scales && recipe->source_count == 2 &&
+               recipe->reciprocal != 0) {
+        return isa->add_pair[recipe->dtype];
+    }
+    return isa->fold[recipe->dtype][recipe->op];
+}
+
+static rondel_dtype wire_dtype(const rondel_reduction *reduction)
+{
+    if (reduction->compression == RONDEL_COMPRESS_NONE)
+        return reduction->dtype;
+    return reduction->compression == RONDEL_COMPRESS_FLOAT16 ? RONDEL_FLOAT16
+                                                             : RONDEL_BFLOAT16;
+}
+
+/* An integer average needs the exact sum, of up to 2^31 ranks. */
+static size_t partial_bytes(const rondel_reduction *reduction,
+                            size_t wire_bytes)
+{
+    if (!is_integer(reduction->dtype) || reduction->op != RONDEL_AVERAGE)
+        return wire_bytes;
+    return wire_bytes < 8 ? 8 : 16;
+}
+
+void rondel__kernel_prepare(rondel_kernel *kernel, const rondel_isa *isa,
+                            const rondel_reduction *reduction, int ranks)
+{
+    rondel_recipe *recipe = &kernel->recipe;
+    bool direct = reduction->compression == RONDEL_COMPRESS_NONE;
+
+    kernel->isa = isa;
+    kernel->reduction = *reduction;
+    kernel->ranks = ranks;
+    kernel->direct = direct;
+    kernel->tensor_bytes = rondel_dtype_bytes(reduction->dtype);
+    kernel->wire_bytes = direct ? kernel->tensor_bytes : sizeof(uint16_t);
+    kernel->partial_bytes = partial_bytes(reduction, kernel->wire_bytes);
+
+    recipe->dtype = wire_dtype(reduction);
+    recipe->op = reduction->op;
+    recipe->source_count = ranks;
+    recipe->source_bytes = recipe->result_bytes = kernel->wire_bytes;
+    /* Under compression it is packing and unpacking that scale. */
+    recipe->first_scale = recipe->scale = direct ? reduction->prescale : 1;
+    recipe->postscale = direct ? reduction->postscale : 1;
+    set_divisor(recipe, reduction->op == RONDEL_AVERAGE ? ranks : 1);
+    kernel->fold = choose_fold(isa, recipe);
+}
+
+void rondel__kernel_pack(const rondel_kernel *kernel, void *wire,
+                         const void *tensor, size_t count)
+{
+    const rondel_reduction *reduction = &kernel->reduction;
+
+    if (!kernel->direct)
+        kernel->isa->compress[reduction->compression](wire, tensor, count,
+                                                      reduction->prescale);
+    else if (wire != tensor && count > 0)
+        memcpy(wire, tensor, count * kernel->wire_bytes);
+}
+
+void rondel__kernel_unpack(const rondel_kernel *kernel, void *tensor,
+                           const void *wire, size_t count)
+{
+    const rondel_reduction *reduction = &kernel->reduction;
+
+    if (!kernel->direct)
+        kernel->isa->expand[reduction->compression](tensor, wire, count,
+                                                    reduction->postscale);
+    else if (tensor != wire && count > 0)
+        memcpy(tensor, wire, count * kernel->wire_bytes);
+}
+
+void rondel__kernel_reduce(const rondel_kernel *kernel, void *result,
+                           void *copy, const void *const *wires, size_t count)
+{
+    kernel->fold(&kernel->recipe, result, copy, wires, count);
+}
+
+void rondel__kernel_reduce_node(const rondel_kernel *kernel, void *partial,
+                                const void *const *wires, int local_size,
+                                size_t count)
+{
+    rondel_recipe recipe = kernel->recipe;
+
+    recipe.source_count = local_size;
+    stop_at_partial(&recipe, kernel, local_size);
+    choose_fold(kernel->isa, &recipe)(&recipe, partial, NULL, wires, count);
+}
+
+void rondel__kernel_combine(const rondel_kernel *kernel, void *result,
+                            const void *low, int low_ranks, const void *high,
+                            int high_ranks, size_t count)
+{
+    const void *sources[] = {low, high};
+    rondel_recipe recipe = kernel->recipe;
+    bool means = travels_as_mean(&recipe);
+
+    recipe.source_count = 2;
+    recipe.source_bytes = kernel->partial_bytes;
+    recipe.first_scale = means ? low_ranks : 1;
+    recipe.scale = means ? high_ranks : 1;
+    if (low_ranks + high_ranks < kernel->ranks)
+        stop_at_partial(&recipe, kernel, low_ranks + high_ranks);
+    choose_fold(kernel->isa, &recipe)(&recipe, result, NULL, sources, count);
+}

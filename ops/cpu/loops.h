@@ -1,0 +1,226 @@
+/*
+ * The kernels, written once. Each instruction set's file includes this, and
+ * fills its table with ISA_TABLE().
+ *
+ * Every step reads all its sources before it writes, so a destination may be
+ * one of them.
+ */
+#ifndef RONDEL_OPS_CPU_LOOPS_H
+#define RONDEL_OPS_CPU_LOOPS_H
+
+#include "ops/cpu/isa.h"
+#include "ops/cpu/lanes.h"
+
+/* A fold's arguments. As a local it lives in registers, where the stores, which
+ * may alias anything, do not force it to be read again. */
+typedef struct pass {
+    vector first_scale, scale, by, postscale;
+    bool divides; /* by `by`, where multiplying by it would not be exact */
+    int source_count;
+    const void *const *sources;
+    void *result, *copy;
+} pass;
+
+INLINE vector scaled(rondel_dtype dtype, vector x, vector scale)
+{
+    return is_float(dtype) ? multiply(dtype, x, scale) : x;
+}
+
+INLINE void finish(rondel_dtype dtype, rondel_op op, const pass *p,
+                   size_t index, vector x, bool whole)
+{
+    if (is_float(dtype) && op == RONDEL_SUM)
+        x = p->divides ? divide(dtype, x, p->by) : multiply(dtype, x, p->by);
+    store(dtype, p->result, p->copy, index, scaled(dtype, x, p->postscale),
+          whole);
+}
+
+INLINE vector accumulate(rondel_dtype dtype, rondel_op op, const pass *p,
+                         vector total, int source, size_t index, bool whole)
+{
+    vector x = load(dtype, p->sources[source], index, whole);
+
+    return apply(dtype, op, total, scaled(dtype, x, p->scale));
+}
+
+INLINE vector begin(rondel_dtype dtype, const pass *p, size_t index, bool whole)
+{
+    return scaled(dtype, load(dtype, p->sources[0], index, whole),
+                  p->first_scale);
+}
+
+INLINE void fold_one(rondel_dtype dtype, rondel_op op, const pass *p,
+                     size_t index, bool whole)
+{
+    vector x = begin(dtype, p, index, whole);
+
+    for (int source = 1; source < p->source_count; source++)
+        x = accumulate(dtype, op, p, x, source, index, whole);
+    finish(dtype, op, p, index, x, whole);
+}
+
+/* Two vectors at once halve the cost of walking the sources. */
+INLINE void fold_two(rondel_dtype dtype, rondel_op op, const pass *p,
+                     size_t index)
+{
+    size_t next = index + lanes_of(dtype);
+    vector x = begin(dtype, p, index, true), y = begin(dtype, p, next, true);
+
+    for (int source = 1; source < p->source_count; source++) {
+        x = accumulate(dtype, op, p, x, source, index, true);
+        y = accumulate(dtype, op, p, y, source, next, true);
+    }
+    finish(dtype, op, p, index, x, true);
+    finish(dtype, op, p, next, y, true);
+}
+
+INLINE void fold(rondel_dtype dtype, rondel_op op, const rondel_recipe *recipe,
+                 void *result, void *copy, const void *const *sources,
+                 size_t count)
+{
+    bool divides = recipe->reciprocal == 0;
+    const pass p = {
+        .first_scale = splat(dtype, recipe->first_scale),
+        .scale = splat(dtype, recipe->scale),
+        .by = splat(dtype, divides ? recipe->divisor : recipe->reciprocal),
+        .postscale = splat(dtype, recipe->postscale),
+        .divides = divides,
+        .source_count = recipe->source_count,
+        .sources = sources,
+        .result = result,
+        .copy = copy,
+    };
+    size_t lanes = lanes_of(dtype), i = 0;
+
+    if (is_float(dtype) && op == RONDEL_SUM)
+        for (; i + 2 * lanes <= count; i += 2 * lanes)
+            fold_two(dtype, op, &p, i);
+    for (; i + lanes <= count; i += lanes)
+        fold_one(dtype, op, &p, i, true);
+    for (; i < count; i++)
+        fold_one(dtype, op, &p, i, false);
+}
+
+INLINE vector sum_at(rondel_dtype dtype, const void *a, const void *b,
+                     vector factor, size_t index, bool whole)
+{
+    vector x = load(dtype, a, index, whole), y = load(dtype, b, index, whole);
+
+    return multiply(dtype, add(dtype, x, y), factor);
+}
+
+INLINE void add_pair(rondel_dtype dtype, const rondel_recipe *recipe,
+                     void *result, void *copy, const void *const *sources,
+                     size_t count)
+{
+    const void *a = sources[0], *b = sources[1];
+    vector factor = splat(dtype, recipe->reciprocal);
+    size_t lanes = lanes_of(dtype), i = 0;
+
+    for (; i + lanes <= count; i += lanes)
+        store(dtype, result, copy, i, sum_at(dtype, a, b, factor, i, true),
+              true);
+    for (; i < count; i++)
+        store(dtype, result, copy, i, sum_at(dtype, a, b, factor, i, false),
+              false);
+}
+
+INLINE void convert(rondel_dtype to_dtype, void *to, rondel_dtype from_dtype,
+                    const void *from, size_t count, double scale)
+{
+    vector factor = splat(RONDEL_FLOAT32, scale);
+    size_t lanes = lanes_of(RONDEL_FLOAT32), i = 0;
+
+    for (; i + lanes <= count; i += lanes)
+        store(to_dtype, to, NULL, i,
+              scaled(to_dtype, load(from_dtype, from, i, true), factor), true);
+    for (; i < count; i++)
+        store(to_dtype, to, NULL, i,
+              scaled(to_dtype, load(from_dtype, from, i, false), factor),
+              false);
+}
+
+/* ---- Instances ---------------------------------------------------------- */
+
+#define DEFINE_FOLD(T, OP)                                                     \
+    static TARGET void fold_##T##_##OP(                                        \
+        const rondel_recipe *recipe, void *result, void *copy,                 \
+        const void *const *sources, size_t count)                              \
+    {                                                                          \
+        fold(RONDEL_##T, RONDEL_##OP, recipe, result, copy, sources, count);   \
+    }
+
+#define DEFINE_FLOAT(T)                                                        \
+    DEFINE_FOLD(T, SUM)                                                        \
+    DEFINE_FOLD(T, PRODUCT)                                                    \
+    DEFINE_FOLD(T, MIN)                                                        \
+    DEFINE_FOLD(T, MAX)                                                        \
+    static TARGET void add_pair_##T(const rondel_recipe *recipe, void *result, \
+                                    void *copy, const void *const *sources,    \
+                                    size_t count)                              \
+    {                                                                          \
+        add_pair(RONDEL_##T, recipe, result, copy, sources, count);            \
+    }
+
+/* Signed sums and products use the unsigned ones. */
+#define DEFINE_INTEGERS(T)                                                     \
+    DEFINE_FOLD(U##T, SUM)                                                     \
+    DEFINE_FOLD(U##T, PRODUCT)                                                 \
+    DEFINE_FOLD(U##T, MIN)                                                     \
+    DEFINE_FOLD(U##T, MAX)                                                     \
+    DEFINE_FOLD(T, MIN)                                                        \
+    DEFINE_FOLD(T, MAX)
+
+#define DEFINE_COMPRESSION(T)                                                  \
+    static TARGET void compress_##T(void *to, const void *from, size_t count,  \
+                                    double scale)                              \
+    {                                                                          \
+        convert(RONDEL_##T, to, RONDEL_FLOAT32, from, count, scale);           \
+    }                                                                          \
+    static TARGET void expand_##T(void *to, const void *from, size_t count,    \
+                                  double scale)                                \
+    {                                                                          \
+        convert(RONDEL_FLOAT32, to, RONDEL_##T, from, count, scale);           \
+    }
+
+DEFINE_FLOAT(FLOAT32)
+DEFINE_FLOAT(FLOAT64)
+DEFINE_FLOAT(FLOAT16)
+DEFINE_FLOAT(BFLOAT16)
+DEFINE_INTEGERS(INT8)
+DEFINE_INTEGERS(INT16)
+DEFINE_INTEGERS(INT32)
+DEFINE_INTEGERS(INT64)
+DEFINE_COMPRESSION(FLOAT16)
+DEFINE_COMPRESSION(BFLOAT16)
+
+#define FLOAT_ENTRIES(T)                                                       \
+    .fold[RONDEL_##T] = {[RONDEL_SUM] = fold_##T##_SUM,                        \
+                         [RONDEL_AVERAGE] = fold_##T##_SUM,                    \
+                         [RONDEL_MIN] = fold_##T##_MIN,                        \
+                         [RONDEL_MAX] = fold_##T##_MAX,                        \
+                         [RONDEL_PRODUCT] = fold_##T##_PRODUCT},               \
+    .add_pair[RONDEL_##T] = add_pair_##T
+
+#define INTEGER_ENTRIES(T, UNSIGNED)                                           \
+    .fold[RONDEL_##T] = {[RONDEL_SUM] = fold_##UNSIGNED##_SUM,                 \
+                         [RONDEL_MIN] = fold_##T##_MIN,                        \
+                         [RONDEL_MAX] = fold_##T##_MAX,                        \
+                         [RONDEL_PRODUCT] = fold_##UNSIGNED##_PRODUCT}
+
+#define COMPRESSION_ENTRIES(T)                                                 \
+    .compress[RONDEL_COMPRESS_##T] = compress_##T,                             \
+    .expand[RONDEL_COMPRESS_##T] = expand_##T
+
+#define ISA_TABLE(text)                                                        \
+    {                                                                          \
+        .name = (text), FLOAT_ENTRIES(FLOAT32), FLOAT_ENTRIES(FLOAT64),        \
+        FLOAT_ENTRIES(FLOAT16), FLOAT_ENTRIES(BFLOAT16),                       \
+        INTEGER_ENTRIES(INT8, UINT8), INTEGER_ENTRIES(UINT8, UINT8),           \
+        INTEGER_ENTRIES(INT16, UINT16), INTEGER_ENTRIES(UINT16, UINT16),       \
+        INTEGER_ENTRIES(INT32, UINT32), INTEGER_ENTRIES(UINT32, UINT32),       \
+        INTEGER_ENTRIES(INT64, UINT64), INTEGER_ENTRIES(UINT64, UINT64),       \
+        COMPRESSION_ENTRIES(FLOAT16), COMPRESSION_ENTRIES(BFLOAT16)            \
+    }
+
+#endif
