@@ -8,6 +8,7 @@ EXTRA_DIST += test/support/env.sh
 if HAVE_CUNIT
 check_LTLIBRARIES += test/libsupport.la
 test_libsupport_la_SOURCES = \
+	test/support/modes.h \
 	test/support/random.h \
 	test/support/reference.c test/support/reference.h \
 	test/support/suite.c test/support/suite.h

@@ -1,0 +1,10 @@
+check_PROGRAMS += test/kernels/test_reference test/kernels/test_kernels \
+	test/kernels/test_fpmode
+TESTS += test/kernels/test_reference test/kernels/test_kernels \
+	test/kernels/test_fpmode
+
+test_kernels_test_reference_LDADD = $(test_libs)
+test_kernels_test_kernels_SOURCES = test/kernels/test_kernels.c \
+	test/kernels/trial.c test/kernels/trial.h
+test_kernels_test_kernels_LDADD = $(test_libs)
+test_kernels_test_fpmode_LDADD = $(test_libs)
