@@ -1,0 +1,141 @@
+/* rondel-bench: see docs/bench.md for the method. */
+#include "footprint.h"
+#include "report.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct bench_sweep {
+    bench_run *run;
+    const bench_collective *collective;
+    double baseline_bytes; /* resident before the engine started */
+    uint64_t wrong;
+} bench_sweep;
+
+static void run_case(bench_sweep *sweep, bench_case what)
+{
+    bench_run *run = sweep->run;
+    bool timed = run->options.action == ACTION_TIME;
+    bench_workload *workload = workload_create(run, what);
+    /* MPI's buffers would count as the engine's, and most builds of it cannot
+     * read device memory. */
+    bench_timing timing =
+        timing_measure(sweep->collective, workload, timed && !run->gpu);
+
+    if (timed)
+        report_time(sweep->collective, workload, &timing);
+    else
+        report_memory(sweep->collective, workload, &timing,
+                      footprint_growth_bytes(&run->job, sweep->baseline_bytes));
+    sweep->wrong += timing.wrong;
+    workload_destroy(workload);
+}
+
+static uint64_t next_size(const bench_options *options, uint64_t bytes)
+{
+    if (options->step_bytes != UNSET)
+        return bytes + options->step_bytes;
+    return bytes ? bytes * options->step_factor : 8;
+}
+
+static void run_sizes(bench_sweep *sweep, bench_case what)
+{
+    const bench_options *options = &sweep->run->options;
+
+    for (what.bytes = options->min_bytes; what.bytes <= options->max_bytes;
+         what.bytes = next_size(options, what.bytes))
+        run_case(sweep, what);
+}
+
+static void run_models(bench_sweep *sweep, bench_case what)
+{
+    bench_range models = sweep->run->options.models;
+
+    for (int id = models.first; id <= models.last; id++) {
+        what.model = model_get(id);
+        run_case(sweep, what);
+    }
+}
+
+static void run_all_cases(bench_sweep *sweep)
+{
+    const bench_options *options = &sweep->run->options;
+
+    for (int d = options->dtypes.first; d <= options->dtypes.last; d++)
+        for (int op = options->ops.first; op <= options->ops.last; op++) {
+            bench_case what = {.dtype = d, .op = op};
+
+            if (options->models.first == MODEL_NONE)
+                run_sizes(sweep, what);
+            else
+                run_models(sweep, what);
+        }
+}
+
+static int measure_workloads(bench_run *run)
+{
+    bench_sweep sweep = {.run = run, .collective = &bench_allreduce};
+
+    workload_reserve(run);
+    if (run->options.action == ACTION_MEMORY)
+        sweep.baseline_bytes = footprint_resident_bytes(&run->job);
+    job_start_engine(&run->job);
+    report_header(run);
+    run_all_cases(&sweep);
+    workload_unreserve(run);
+    if (sweep.wrong && run->job.rank == 0)
+        fprintf(stderr, "rondel-bench: %" PRIu64 " elements are wrong\n",
+                sweep.wrong);
+    return sweep.wrong ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static int measure_cpu_use(bench_run *run)
+{
+    uint64_t period_ms = run->options.period_ms;
+
+    job_start_engine(&run->job);
+    report_header(run);
+    report_cpu_use(run, "idle", footprint_idle_percent(&run->job, period_ms));
+    report_cpu_use(run, "blocked",
+                   footprint_blocked_percent(&run->job, period_ms));
+    return EXIT_SUCCESS;
+}
+
+/* Asks the launcher, so that --help works where MPI cannot start. */
+static bool is_first_rank(void)
+{
+    const char *rank = getenv("PMIX_RANK");
+
+    if (!rank)
+        rank = getenv("PMI_RANK");
+    return !rank || strcmp(rank, "0") == 0;
+}
+
+static int print_about(bench_action action)
+{
+    if (!is_first_rank())
+        return EXIT_SUCCESS;
+    if (action == ACTION_HELP)
+        options_print_help(stdout);
+    else
+        printf("rondel-bench %s\n", rondel_version());
+    return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+    bench_run run = {0};
+    const char *problem = options_parse(&run.options, argc, argv);
+    bench_action action = run.options.action;
+    int status;
+
+    if (action == ACTION_HELP || action == ACTION_VERSION)
+        return print_about(action);
+    job_start(&run.job);
+    job_agree(&run.job, problem, EXIT_USAGE);
+    status = action == ACTION_CPU_USE ? measure_cpu_use(&run)
+                                      : measure_workloads(&run);
+    job_finish(&run.job);
+    return status;
+}

@@ -1,0 +1,53 @@
+/* The command line. */
+#ifndef BENCH_OPTIONS_H
+#define BENCH_OPTIONS_H
+
+#include <rondel.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+/* For a count that the user has left to the benchmark. */
+#define UNSET UINT64_MAX
+
+typedef enum bench_action {
+    ACTION_TIME,
+    ACTION_MEMORY,
+    ACTION_CPU_USE,
+    ACTION_HELP,
+    ACTION_VERSION
+} bench_action;
+
+/* The values of an enum from first to last, both included. */
+typedef struct bench_range {
+    int first;
+    int last;
+} bench_range;
+
+typedef struct bench_options {
+    bench_action action;
+    uint64_t min_bytes;
+    uint64_t max_bytes;
+    uint64_t step_bytes; /* UNSET: step by the factor */
+    uint64_t step_factor;
+    uint64_t samples; /* may be UNSET */
+    uint64_t warmups; /* may be UNSET */
+    uint64_t period_ms;
+    bench_range dtypes;
+    bench_range ops;
+    bench_range models; /* MODEL_NONE for a sweep of sizes */
+    rondel_memory memory;
+    rondel_compression compression;
+    bool check;
+    bool out_of_place;
+    bool json;
+    char problem[512];
+} bench_options;
+
+/* Gives NULL, or what is wrong with the command line. */
+const char *options_parse(bench_options *options, int argc, char **argv);
+
+void options_print_help(FILE *out);
+const char *options_device_name(const bench_options *options);
+const char *options_compression_name(const bench_options *options);
+
+#endif

@@ -1,0 +1,34 @@
+/*
+ * Inputs whose reduction is known to the bit. Every value, partial result and
+ * result is a whole number of magnitude 120 or less, which every type holds.
+ */
+#ifndef BENCH_PATTERN_H
+#define BENCH_PATTERN_H
+
+#include <rondel.h>
+
+/* Prime, so that data which lands a whole number of chunks away is wrong. */
+enum { PATTERN_PERIOD = 1021 };
+
+typedef struct bench_pattern {
+    size_t element_bytes;
+    /* Two periods each, so that one can be read from any phase. */
+    unsigned char input[sizeof(uint64_t) * 2 * PATTERN_PERIOD];
+    unsigned char result[sizeof(uint64_t) * 2 * PATTERN_PERIOD];
+} bench_pattern;
+
+void pattern_init(bench_pattern *pattern, rondel_dtype dtype, rondel_op op,
+                  int rank, int size);
+
+/* Write this rank's input, from element `phase` of the endless pattern. */
+void pattern_fill(const bench_pattern *pattern, size_t phase,
+                  unsigned char *data, size_t count);
+
+/* Write values that are no result, to show an output that was not written. */
+void pattern_spoil(unsigned char *data, size_t bytes);
+
+/* Count the elements that differ from the result for the same phase. */
+uint64_t pattern_count_wrong(const bench_pattern *pattern, size_t phase,
+                             const unsigned char *data, size_t count);
+
+#endif

@@ -1,0 +1,15 @@
+/* Tables for people and JSON for programs. Only rank 0 prints. */
+#ifndef BENCH_REPORT_H
+#define BENCH_REPORT_H
+
+#include "timing.h"
+
+void report_header(const bench_run *run);
+void report_time(const bench_collective *collective,
+                 const bench_workload *workload, const bench_timing *timing);
+void report_memory(const bench_collective *collective,
+                   const bench_workload *workload, const bench_timing *timing,
+                   double engine_bytes);
+void report_cpu_use(const bench_run *run, const char *state, double percent);
+
+#endif

@@ -1,0 +1,93 @@
+#include "timing.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { FEWEST_SAMPLES = 11, MOST_SAMPLES = 301, BYTES_PER_ROW = 1 << 30 };
+
+static uint64_t sample_count(const bench_workload *workload)
+{
+    uint64_t samples = BYTES_PER_ROW / (workload->bytes + 1);
+
+    if (workload->run->options.samples != UNSET)
+        return workload->run->options.samples;
+    if (samples < FEWEST_SAMPLES)
+        return FEWEST_SAMPLES;
+    return samples < MOST_SAMPLES ? samples : MOST_SAMPLES;
+}
+
+/* Not the engine's clock: the judge keeps its own time. */
+static int64_t now_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+static double sample_us(bench_contender contender, bench_workload *workload)
+{
+    int64_t elapsed_ns;
+
+    workload_fill(workload);
+    job_line_up();
+    elapsed_ns = -now_ns();
+    contender(workload);
+    elapsed_ns += now_ns();
+    /* Untimed work must not take a core or bandwidth from a slower rank. */
+    job_line_up();
+    return (double)elapsed_ns / 1e3 / (double)workload->operations;
+}
+
+static int compare(const void *left, const void *right)
+{
+    double a = *(const double *)left, b = *(const double *)right;
+
+    return (a > b) - (a < b);
+}
+
+static double median_of_slowest(double *samples, size_t count)
+{
+    job_max(samples, count);
+    qsort(samples, count, sizeof *samples, compare);
+    return (samples[(count - 1) / 2] + samples[count / 2]) / 2;
+}
+
+static void note_wrong(const bench_workload *workload, uint64_t *worst)
+{
+    uint64_t wrong =
+        workload->run->options.check ? workload_count_wrong(workload) : 0;
+
+    if (wrong > *worst)
+        *worst = wrong;
+}
+
+bench_timing timing_measure(const bench_collective *collective,
+                            bench_workload *workload, bool with_mpi)
+{
+    const bench_options *options = &workload->run->options;
+    uint64_t samples = sample_count(workload);
+    uint64_t warmups =
+        options->warmups == UNSET ? samples / 10 + 1 : options->warmups;
+    double *rondel_us = job_allocate(warmups + samples, sizeof *rondel_us);
+    double *mpi_us = job_allocate(warmups + samples, sizeof *mpi_us);
+    bench_timing timing = {.samples = samples, .mpi_us = NAN};
+
+    /* Each goes first in every other round. */
+    for (uint64_t i = 0; i < warmups + samples; i++) {
+        if (with_mpi && i % 2 == 0)
+            mpi_us[i] = sample_us(collective->mpi, workload);
+        rondel_us[i] = sample_us(collective->rondel, workload);
+        note_wrong(workload, &timing.wrong);
+        if (with_mpi && i % 2 == 1)
+            mpi_us[i] = sample_us(collective->mpi, workload);
+    }
+    timing.rondel_us = median_of_slowest(rondel_us + warmups, samples);
+    if (with_mpi)
+        timing.mpi_us = median_of_slowest(mpi_us + warmups, samples);
+    timing.wrong = job_sum(timing.wrong);
+    free(rondel_us);
+    free(mpi_us);
+    return timing;
+}

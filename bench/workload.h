@@ -1,0 +1,65 @@
+/* What one row of the report runs: its tensors, and the data in them. */
+#ifndef BENCH_WORKLOAD_H
+#define BENCH_WORKLOAD_H
+
+#include "gpu.h"
+#include "job.h"
+#include "models.h"
+#include "options.h"
+#include "pattern.h"
+
+/* What stays the same for the whole run. */
+typedef struct bench_run {
+    bench_job job;
+    bench_options options;
+    unsigned char *host; /* room for the largest workload */
+    bench_gpu *gpu;      /* as much again, or NULL */
+} bench_run;
+
+/* One point of the sweep. */
+typedef struct bench_case {
+    rondel_dtype dtype;
+    rondel_op op;
+    const bench_model *model; /* NULL for a single size */
+    uint64_t bytes;           /* that size */
+} bench_case;
+
+typedef struct bench_tensor {
+    char name[40];
+    int64_t count;
+    size_t offset_bytes;
+    rondel_tensor view;
+    rondel_request *request;
+} bench_tensor;
+
+/* A model's tensors are submitted together, and timed as one operation. Those
+ * of a single size are all alike, and are one blocking operation each. */
+typedef struct bench_workload {
+    const bench_run *run;
+    bench_case what;
+    rondel_options call;
+    bench_tensor *tensors;
+    size_t tensor_count;
+    size_t operations;   /* in one sample */
+    uint64_t count;      /* elements in one operation */
+    uint64_t bytes;      /* and their bytes */
+    size_t output_bytes; /* from each input to its output */
+    size_t span_bytes;   /* all inputs and outputs, with padding */
+    size_t phase;        /* moves on, so that a stale result is wrong */
+    bench_pattern pattern;
+} bench_workload;
+
+/* Allocate and touch the memory. All ranks exit if any cannot. */
+void workload_reserve(bench_run *run);
+void workload_unreserve(bench_run *run);
+
+bench_workload *workload_create(const bench_run *run, bench_case what);
+void workload_destroy(bench_workload *workload);
+
+/* Write fresh inputs. */
+void workload_fill(bench_workload *workload);
+
+/* Count this rank's wrong elements since the last fill. */
+uint64_t workload_count_wrong(const bench_workload *workload);
+
+#endif
