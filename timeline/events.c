@@ -1,0 +1,266 @@
+#include "timeline/events.h"
+
+#include "timeline/json.h"
+
+#include <unistd.h>
+
+/* The most that one name and the fields around it take. */
+#define EVENT_BYTES (RONDEL_JSON_TEXT_BYTES(RONDEL_MAX_NAME_BYTES) + 1024)
+
+/* Some viewers order rows by thread number alone. */
+enum { THREAD_TID = 1, BATCH_TID = 1000, NEGOTIATION_TID = 10000 };
+
+typedef struct span {
+    uint64_t begin_ns, end_ns; /* in the trace's time */
+    size_t tid;
+} span;
+
+/* Macros, so that the compiler sees each key as a constant. */
+#define NUMBER(out, key, value)                                                \
+    rondel__json_number(rondel__json_raw(out, key), value)
+#define TIME(out, key, ns) rondel__json_time(rondel__json_raw(out, key), ns)
+#define STRING(out, key, text) put_string(rondel__json_raw(out, key), text)
+
+static char *put_string(char *out, const char *text)
+{
+    *out++ = '"';
+    out = rondel__json_text(out, text ? text : "");
+    *out++ = '"';
+    return out;
+}
+
+/* A comma goes before each event, since none knows whether it is the last. */
+static char *open_event(rondel_events *events, const char *name, size_t tid)
+{
+    char *out = rondel__file_room(events->file, EVENT_BYTES);
+
+    out = STRING(out, ",\n{\"name\":", name);
+    out = NUMBER(out, ",\"pid\":", (uint64_t)events->rank);
+    return NUMBER(out, ",\"tid\":", tid);
+}
+
+static void close_args(rondel_events *events, char *out)
+{
+    events->file->cursor = rondel__json_raw(out, "}}");
+}
+
+static void put_sort_index(rondel_events *events, const char *name, size_t tid,
+                           uint64_t index)
+{
+    char *out = open_event(events, name, tid);
+
+    out = NUMBER(out, ",\"ph\":\"M\",\"args\":{\"sort_index\":", index);
+    close_args(events, out);
+}
+
+/* ---- Rows --------------------------------------------------------------- */
+
+/* The rank's first event, and so the only one without a comma. */
+static void announce_process(rondel_events *events)
+{
+    char *out = rondel__file_room(events->file, EVENT_BYTES);
+    uint64_t rank = (uint64_t)events->rank;
+    char host[256] = "";
+
+    gethostname(host, sizeof host - 1);
+    out = NUMBER(out, "{\"name\":\"process_name\",\"pid\":", rank);
+    out = rondel__json_raw(out, ",\"tid\":1,\"ph\":\"M\",\"args\":{");
+    out = NUMBER(out, "\"name\":\"rank ", rank);
+    out = rondel__json_text(rondel__json_raw(out, " on "), host);
+    out = STRING(out, "\",\"host\":", host);
+    close_args(events, out);
+    put_sort_index(events, "process_sort_index", THREAD_TID, rank);
+}
+
+/* The thread number of a row. Rows come into use in order. */
+static size_t use_row(rondel_events *events, rondel_rows *rows, size_t index)
+{
+    size_t tid = rows->first_tid + index;
+
+    if (index == rows->count) {
+        char *out = open_event(events, "thread_name", tid);
+
+        out = STRING(out, ",\"ph\":\"M\",\"args\":{\"name\":", rows->label);
+        close_args(events, out);
+        put_sort_index(events, "thread_sort_index", tid, tid);
+        rows->count++;
+    }
+    return tid;
+}
+
+static size_t thread_row(rondel_events *events, uint64_t thread)
+{
+    size_t last =
+        rondel__min(events->thread_rows.count, RONDEL_THREAD_ROWS - 1);
+    size_t index = 0;
+
+    while (index < last && events->threads[index] != thread)
+        index++;
+    events->threads[index] = thread;
+    return use_row(events, &events->thread_rows, index);
+}
+
+static bool take_lane(rondel_events *events, rondel_lanes *lanes,
+                      rondel_rows *rows, span *at)
+{
+    size_t lane;
+
+    if (!rondel__lanes_take(lanes, at->begin_ns, at->end_ns, &lane))
+        return false;
+    at->tid = use_row(events, rows, lane);
+    return true;
+}
+
+/* ---- Events ------------------------------------------------------------- */
+
+/* What began before the recording did is shown from there. */
+static uint64_t trace_time(const rondel_events *events, uint64_t ns)
+{
+    return ns > events->origin_ns ? ns - events->origin_ns : 0;
+}
+
+static char *open_span(rondel_events *events, const char *name, const span *at)
+{
+    char *out = open_event(events, name, at->tid);
+
+    out = TIME(out, ",\"ph\":\"X\",\"ts\":", at->begin_ns);
+    return TIME(out, ",\"dur\":", at->end_ns - at->begin_ns);
+}
+
+/* A mark across all of the rank's rows. */
+static char *open_instant(rondel_events *events, const char *name, uint64_t ns)
+{
+    return TIME(open_event(events, name, THREAD_TID),
+                ",\"ph\":\"i\",\"s\":\"p\",\"ts\":", ns);
+}
+
+static const char *name_of(const rondel_record *record)
+{
+    return (const char *)(record + 1);
+}
+
+static bool put_negotiation(rondel_events *events, const rondel_record *record,
+                            span at)
+{
+    char *out;
+
+    if (!take_lane(events, &events->negotiation_lanes,
+                   &events->negotiation_rows, &at))
+        return false;
+    out = open_span(events, name_of(record), &at);
+    out = rondel__json_raw(out, ",\"cat\":\"negotiation\",\"args\":{");
+    if (record->value > 0)
+        out = NUMBER(out, "\"last_rank\":", record->value - 1);
+    close_args(events, out);
+    return true;
+}
+
+static void put_members(rondel_file *file, const rondel_batch_record *batch)
+{
+    const char *name = (const char *)(batch + 1);
+
+    for (size_t i = 0; i < batch->listed; i++) {
+        char *out = rondel__file_room(file, EVENT_BYTES);
+
+        if (i > 0)
+            *out++ = ',';
+        file->cursor = put_string(out, name);
+        name += strlen(name) + 1;
+    }
+}
+
+static bool put_batch(rondel_events *events, const rondel_batch_record *batch,
+                      span at)
+{
+    char *out;
+
+    if (!take_lane(events, &events->batch_lanes, &events->batch_rows, &at))
+        return false;
+    out = open_span(events, batch->collective, &at);
+    out = rondel__json_raw(out, ",\"cat\":\"batch\",\"args\":{");
+    out = NUMBER(out, "\"number\":", batch->record.value);
+    out = STRING(out, ",\"path\":", batch->path);
+    out = STRING(out, ",\"dtype\":", batch->dtype);
+    out = NUMBER(out, ",\"bytes\":", batch->bytes);
+    out = NUMBER(out, ",\"member_count\":", batch->member_count);
+    events->file->cursor = rondel__json_raw(out, ",\"members\":[");
+    put_members(events->file, batch);
+    close_args(events, rondel__json_raw(events->file->cursor, "]"));
+    return true;
+}
+
+static void put_on_thread(rondel_events *events, const rondel_record *record,
+                          span at, const char *category)
+{
+    char *out;
+
+    at.tid = thread_row(events, record->value);
+    out = open_span(events, name_of(record), &at);
+    out = STRING(out, ",\"cat\":", category);
+    events->file->cursor = rondel__json_raw(out, "}");
+}
+
+static void put_step(rondel_events *events, uint64_t step, uint64_t ns)
+{
+    char name[32];
+    char *out;
+
+    *NUMBER(name, "step ", step) = '\0';
+    out = open_instant(events, name, ns);
+    out = NUMBER(out, ",\"cat\":\"step\",\"args\":{\"step\":", step);
+    close_args(events, out);
+}
+
+bool rondel__events_add(rondel_events *events, const rondel_record *record)
+{
+    span at = {.end_ns = trace_time(events, record->end_ns)};
+
+    at.begin_ns = rondel__min(trace_time(events, record->begin_ns), at.end_ns);
+    switch (record->kind) {
+    case RONDEL_RECORD_NEGOTIATION:
+        return put_negotiation(events, record, at);
+    case RONDEL_RECORD_BATCH:
+        return put_batch(events, (const rondel_batch_record *)record, at);
+    case RONDEL_RECORD_BLOCKED:
+        put_on_thread(events, record, at, "blocked");
+        break;
+    case RONDEL_RECORD_SPAN:
+        put_on_thread(events, record, at, "span");
+        break;
+    case RONDEL_RECORD_STEP:
+        put_step(events, record->value, at.end_ns);
+        break;
+    }
+    return true;
+}
+
+void rondel__events_remark(rondel_events *events, const char *name,
+                           uint64_t dropped)
+{
+    char *out =
+        open_instant(events, name, trace_time(events, rondel_clock_ns()));
+
+    out = NUMBER(out, ",\"cat\":\"trace\",\"args\":{\"dropped\":", dropped);
+    close_args(events, out);
+}
+
+void rondel__events_init(rondel_events *events, rondel_file *file, int rank,
+                         uint64_t origin_ns)
+{
+    *events = (rondel_events){
+        .file = file,
+        .rank = rank,
+        .origin_ns = origin_ns,
+        .thread_rows = {.label = "thread", .first_tid = THREAD_TID},
+        .batch_rows = {.label = "batches", .first_tid = BATCH_TID},
+        .negotiation_rows = {.label = "negotiation",
+                             .first_tid = NEGOTIATION_TID},
+    };
+    announce_process(events);
+}
+
+void rondel__events_destroy(rondel_events *events)
+{
+    rondel__lanes_destroy(&events->batch_lanes);
+    rondel__lanes_destroy(&events->negotiation_lanes);
+}

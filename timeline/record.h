@@ -1,0 +1,46 @@
+/* Events as they lie in the ring, between the caller and the writer. */
+#ifndef RONDEL_TIMELINE_RECORD_H
+#define RONDEL_TIMELINE_RECORD_H
+
+#include "core/util.h"
+#include "timeline/ring.h"
+
+#include <stdatomic.h>
+
+/* With these, the ring takes 7.75 MiB. */
+#define RONDEL_RING_CELLS (192 * 1024)
+#define RONDEL_LARGEST_RECORD_BYTES RONDEL_MIB
+
+typedef struct rondel_recorder {
+    /* The number of the recording in progress, or 0. Records carry it, so one
+     * that raced with a stop does not turn up in the next recording. */
+    _Atomic uint32_t recording;
+    /* Set before the first recording and kept, for the same race. */
+    rondel_ring *ring;
+} rondel_recorder;
+
+typedef enum rondel_record_kind {
+    RONDEL_RECORD_NEGOTIATION, /* value: the last rank, plus one */
+    RONDEL_RECORD_BATCH,       /* value: its number */
+    RONDEL_RECORD_BLOCKED,     /* value: the thread */
+    RONDEL_RECORD_SPAN,        /* value: the thread */
+    RONDEL_RECORD_STEP         /* value: its number */
+} rondel_record_kind;
+
+/* A terminated name follows, except in a batch. */
+typedef struct rondel_record {
+    uint32_t recording;
+    rondel_record_kind kind;
+    uint64_t begin_ns, end_ns;
+    uint64_t value;
+} rondel_record;
+
+/* The terminated names of the first `listed` members follow. */
+typedef struct rondel_batch_record {
+    rondel_record record;
+    uint64_t bytes;
+    const char *collective, *path, *dtype;
+    size_t member_count, listed;
+} rondel_batch_record;
+
+#endif

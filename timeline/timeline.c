@@ -1,0 +1,283 @@
+/* Starting a recording on all ranks, and gathering it into one file. */
+#include "timeline/state.h"
+
+#include "core/status.h"
+#include "timeline/json.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { CLOCK_SAMPLES = 16 };
+
+/* What rank 0 asks of a rank. */
+enum {
+    ASK_TIME = 1, /* its clock */
+    ASK_OPEN,     /* to record to the text's path, with time 0 at the value */
+    ASK_PIECE     /* its events' text, from the value's offset */
+};
+
+typedef struct start_call {
+    rondel_timeline *timeline;
+    const char *path;
+} start_call;
+
+rondel_status rondel__timeline_create(const rondel_job *job,
+                                      const rondel_log *log,
+                                      rondel_timeline **out)
+{
+    rondel_timeline *timeline = calloc(1, sizeof *timeline);
+    rondel_status status;
+
+    *out = NULL;
+    if (!timeline)
+        return rondel__no_memory("the timeline");
+    timeline->job = job;
+    timeline->log = log;
+    status = rondel__link_create(job, &timeline->link);
+    if (status != RONDEL_OK) {
+        free(timeline);
+        return status;
+    }
+    *out = timeline;
+    return RONDEL_OK;
+}
+
+/* ---- This rank's own file ----------------------------------------------- */
+
+static void stop_writer(rondel_timeline *timeline)
+{
+    rondel__writer_stop(timeline->writer);
+    timeline->writer = NULL;
+}
+
+static void close_own(rondel_timeline *timeline, bool keep)
+{
+    if (!keep)
+        unlink(timeline->paths.own);
+    rondel__file_close(&timeline->file);
+}
+
+static rondel_status start_writer(rondel_timeline *timeline, uint64_t origin_ns)
+{
+    rondel_writer_task task = {.recorder = &timeline->recorder,
+                               .recording = ++timeline->recordings,
+                               .file = &timeline->file,
+                               .log = timeline->log,
+                               .rank = timeline->job->placement.rank,
+                               .origin_ns = origin_ns};
+
+    return rondel__writer_start(&task, &timeline->writer);
+}
+
+static rondel_status open_own(rondel_timeline *timeline, const char *path,
+                              uint64_t origin_ns)
+{
+    const rondel_placement *placement = &timeline->job->placement;
+    rondel_status status =
+        rondel__paths_init(&timeline->paths, path, placement->rank);
+
+    if (status == RONDEL_OK && !timeline->recorder.ring)
+        status =
+            rondel__ring_create(RONDEL_RING_CELLS, RONDEL_LARGEST_RECORD_BYTES,
+                                &timeline->recorder.ring);
+    if (status == RONDEL_OK)
+        status = rondel__file_create(&timeline->file, timeline->paths.own,
+                                     placement->size);
+    if (status != RONDEL_OK)
+        return status;
+    status = start_writer(timeline, origin_ns);
+    if (status != RONDEL_OK)
+        close_own(timeline, false);
+    return status;
+}
+
+void rondel__timeline_destroy(rondel_timeline *timeline)
+{
+    if (!timeline)
+        return;
+    if (timeline->writer) {
+        stop_writer(timeline);
+        close_own(timeline, true);
+    }
+    rondel__ring_destroy(timeline->recorder.ring);
+    rondel__link_destroy(timeline->link);
+    free(timeline);
+}
+
+/* ---- Start -------------------------------------------------------------- */
+
+/*
+ * What to add to rank 0's clock, modulo 2^64, to get another rank's. The
+ * quickest round trip is the one to trust: the error is at most half of it.
+ */
+static rondel_status measure_offset(rondel_link *link, int rank,
+                                    uint64_t *offset_ns)
+{
+    uint64_t quickest_ns = RONDEL_NEVER;
+
+    for (int sample = 0; sample < CLOCK_SAMPLES; sample++) {
+        const rondel_note *answer;
+        uint64_t asked_ns = rondel_clock_ns();
+        rondel_status status =
+            rondel__link_ask(link, rank, ASK_TIME, 0, NULL, &answer);
+        uint64_t trip_ns = rondel_clock_ns() - asked_ns;
+
+        if (status != RONDEL_OK)
+            return status;
+        if (trip_ns < quickest_ns) {
+            quickest_ns = trip_ns;
+            *offset_ns = answer->value - (asked_ns + trip_ns / 2);
+        }
+    }
+    return RONDEL_OK;
+}
+
+static rondel_status open_node(const start_call *call, int node,
+                               uint64_t origin_ns)
+{
+    const rondel_placement *placement = &call->timeline->job->placement;
+    rondel_link *link = call->timeline->link;
+    int at = placement->node_start[node];
+    rondel_status status = RONDEL_OK;
+    const rondel_note *answer;
+    uint64_t offset_ns = 0;
+
+    if (node != placement->node)
+        status = measure_offset(link, placement->rank_at[at], &offset_ns);
+    for (; status == RONDEL_OK && at < placement->node_start[node + 1]; at++)
+        status = rondel__link_ask(link, placement->rank_at[at], ASK_OPEN,
+                                  origin_ns + offset_ns, call->path, &answer);
+    return status;
+}
+
+static rondel_status lead_start(void *context)
+{
+    const start_call *call = context;
+    rondel_paths *paths = &call->timeline->paths;
+    int nodes = call->timeline->job->placement.node_count;
+    uint64_t origin_ns = rondel_clock_ns();
+    rondel_status status = rondel__paths_init(paths, call->path, 0);
+
+    if (status == RONDEL_OK)
+        status = rondel__paths_check_job(paths);
+    for (int node = 0; status == RONDEL_OK && node < nodes; node++)
+        status = open_node(call, node, origin_ns);
+    /* If this job is killed, an older trace must not pass for its own. */
+    if (status == RONDEL_OK)
+        unlink(paths->job);
+    return status;
+}
+
+static rondel_status answer_start(void *context, const rondel_note *question,
+                                  rondel_note *answer)
+{
+    const start_call *call = context;
+
+    if (question->topic == ASK_OPEN)
+        return open_own(call->timeline, question->text, question->value);
+    if (question->topic != ASK_TIME)
+        return rondel__fail(RONDEL_ERR_STATE, "the timeline is not recording");
+    answer->value = rondel_clock_ns();
+    return RONDEL_OK;
+}
+
+rondel_status rondel__timeline_start(rondel_timeline *timeline,
+                                     const char *path, uint64_t patience_ns)
+{
+    start_call call = {timeline, path};
+    rondel_conversation conversation = {lead_start, answer_start, &call,
+                                        patience_ns};
+    rondel_status status;
+
+    if (timeline->writer)
+        return rondel__fail(RONDEL_ERR_STATE,
+                            "the timeline is already recording to %s",
+                            timeline->paths.job);
+    status = rondel__link_converse(timeline->link, &conversation);
+    if (status == RONDEL_OK) {
+        atomic_store(&timeline->recorder.recording, timeline->recordings);
+    } else if (timeline->writer) {
+        stop_writer(timeline);
+        close_own(timeline, false);
+    }
+    return status;
+}
+
+/* ---- Stop --------------------------------------------------------------- */
+
+static rondel_status append_rank(rondel_link *link, int rank, rondel_file *file)
+{
+    const rondel_note *piece;
+
+    if (rank > 0)
+        file->cursor = rondel__json_raw(rondel__file_room(file, 2), ",\n");
+    for (uint64_t offset = 0; !file->error; offset += piece->bytes) {
+        rondel_status status =
+            rondel__link_ask(link, rank, ASK_PIECE, offset, NULL, &piece);
+
+        if (status != RONDEL_OK || piece->bytes == 0)
+            return status;
+        memcpy(rondel__file_room(file, piece->bytes), piece->text,
+               piece->bytes);
+        file->cursor += piece->bytes;
+    }
+    return rondel__file_commit(file);
+}
+
+static rondel_status lead_stop(void *context)
+{
+    rondel_timeline *timeline = context;
+    int ranks = timeline->job->placement.size;
+    const rondel_paths *paths = &timeline->paths;
+    rondel_file file;
+    rondel_status status = rondel__file_create(&file, paths->partial, ranks);
+    int error;
+
+    if (status != RONDEL_OK)
+        return status;
+    for (int rank = 0; status == RONDEL_OK && rank < ranks; rank++)
+        status = append_rank(timeline->link, rank, &file);
+    if (status == RONDEL_OK)
+        status = rondel__file_commit(&file);
+    error = rondel__file_close(&file);
+    if (status == RONDEL_OK && !error &&
+        rename(paths->partial, paths->job) != 0)
+        error = errno;
+    if (status == RONDEL_OK && error)
+        status = rondel__file_fail("write", paths->job, error);
+    if (status != RONDEL_OK)
+        unlink(paths->partial);
+    return status;
+}
+
+static rondel_status answer_stop(void *context, const rondel_note *question,
+                                 rondel_note *answer)
+{
+    const rondel_timeline *timeline = context;
+
+    if (question->topic != ASK_PIECE)
+        return rondel__fail(RONDEL_ERR_STATE, "the timeline is stopping");
+    answer->bytes = RONDEL_NOTE_BYTES;
+    return rondel__file_read(&timeline->file, question->value, answer->text,
+                             &answer->bytes);
+}
+
+rondel_status rondel__timeline_stop(rondel_timeline *timeline,
+                                    uint64_t patience_ns)
+{
+    rondel_conversation conversation = {lead_stop, answer_stop, timeline,
+                                        patience_ns};
+    rondel_status status;
+
+    if (!timeline->writer)
+        return rondel__fail(RONDEL_ERR_STATE, "the timeline is not recording");
+    stop_writer(timeline);
+    status = rondel__link_converse(timeline->link, &conversation);
+    close_own(timeline, status != RONDEL_OK);
+    if (status != RONDEL_OK)
+        rondel__set_error("%s; this rank's events stay in %s",
+                          rondel_last_error(), timeline->paths.own);
+    return status;
+}
