@@ -1,5 +1,88 @@
-# CUDA is used when nvcc is found.
+# CUDA is used when a working nvcc is found. Nothing is linked against it.
 AC_DEFUN([RONDEL_CUDA], [
-rondel_cuda_summary=no
-AM_CONDITIONAL([HAVE_CUDA], [false])
+AC_ARG_WITH([cuda], [AS_HELP_STRING([--with-cuda@<:@=DIR@:>@],
+    [require the CUDA Toolkit, in DIR if given; by default it is used when
+     nvcc is on PATH, in CUDA_HOME or in /usr/local/cuda])])
+AC_ARG_VAR([NVCC], [CUDA compiler])
+AC_ARG_VAR([NVCCFLAGS], [more flags for NVCC, such as -ccbin g++-12])
+AC_ARG_VAR([CUDA_ARCHS], [GPUs to compile for, oldest first, such as "80 90"])
+
+rondel_cuda_problem=
+AS_IF([test "$with_cuda" = no], [rondel_cuda_problem="--without-cuda"])
+AS_IF([test -z "$rondel_cuda_problem"], [_RONDEL_CUDA_FIND_NVCC])
+AS_IF([test -z "$rondel_cuda_problem"], [_RONDEL_CUDA_CHOOSE_ARCHS])
+AS_IF([test -z "$rondel_cuda_problem"], [_RONDEL_CUDA_TRY_NVCC])
+AS_IF([test -z "$rondel_cuda_problem"], [_RONDEL_CUDA_FIND_HEADERS])
+
+AS_IF([test -z "$rondel_cuda_problem"],
+    [rondel_cuda_summary="$NVCC, for $rondel_cuda_code"],
+    [test -n "$with_cuda" && test "$with_cuda" != no],
+    [AC_MSG_ERROR([CUDA was asked for, but $rondel_cuda_problem])],
+    [rondel_cuda_summary="no: $rondel_cuda_problem"])
+AM_CONDITIONAL([HAVE_CUDA], [test -z "$rondel_cuda_problem"])
+AC_SUBST([CUDA_CFLAGS])
+AC_SUBST([CUDA_FATBIN_FLAGS])
+])
+
+AC_DEFUN([_RONDEL_CUDA_FIND_NVCC], [
+AS_CASE([$with_cuda],
+    [''|yes], [rondel_cuda_path=$PATH${CUDA_HOME:+:$CUDA_HOME/bin}
+               rondel_cuda_path=$rondel_cuda_path:/usr/local/cuda/bin
+               rondel_cuda_place=],
+    [rondel_cuda_path=$with_cuda/bin rondel_cuda_place=" from $with_cuda/bin"])
+AC_PATH_PROG([NVCC], [nvcc], [], [$rondel_cuda_path])
+AS_IF([test -z "$NVCC"], [rondel_cuda_problem="nvcc is \
+missing$rondel_cuda_place: install nvidia-cuda-toolkit (Debian, Ubuntu) or \
+cuda-nvcc (conda-forge)"])
+])
+
+# One pass to PTX, for the oldest GPU, feeds every architecture and is embedded
+# for later ones. Code for x.0 also runs on x.y. The fatbin is left
+# uncompressed, so that it can be inspected without the toolkit.
+AC_DEFUN([_RONDEL_CUDA_CHOOSE_ARCHS], [
+rondel_cuda_archs=$CUDA_ARCHS
+AS_IF([test -z "$rondel_cuda_archs"], [
+    for arch in 70 75 80 90 100 120; do
+        AS_IF([$NVCC --list-gpu-code 2>/dev/null | grep -x sm_$arch >/dev/null],
+            [rondel_cuda_archs="$rondel_cuda_archs $arch"])
+    done])
+rondel_cuda_code= rondel_cuda_ptx=
+for arch in $rondel_cuda_archs; do
+    rondel_cuda_code=${rondel_cuda_code}sm_$arch,
+    : "${rondel_cuda_ptx:=compute_$arch}"
+done
+rondel_cuda_code=$rondel_cuda_code$rondel_cuda_ptx
+CUDA_FATBIN_FLAGS="-std=c++17 -fatbin -Xfatbin -compress=false \
+-arch=$rondel_cuda_ptx -code=$rondel_cuda_code"
+AS_IF([test "$enable_werror" = yes], [CUDA_FATBIN_FLAGS="$CUDA_FATBIN_FLAGS \
+-Werror all-warnings -Xptxas --warn-on-spills,--warn-on-local-memory-usage"])
+])
+
+AC_DEFUN([_RONDEL_CUDA_TRY_NVCC], [
+AC_MSG_CHECKING([whether nvcc can build the kernels])
+cat >conftest.cu <<_EOF
+@%:@include <cuda_bf16.h>
+__global__ void square(__int128 *x) { *x *= *x; }
+_EOF
+AS_IF([AC_RUN_LOG([$NVCC $NVCCFLAGS $CUDA_FATBIN_FLAGS -o conftest.fatbin \
+        conftest.cu >&2])],
+    [AC_MSG_RESULT([yes])],
+    [AC_MSG_RESULT([no])
+     rondel_cuda_problem="$NVCC does not work (see config.log): it takes CUDA \
+11.5 or later, and a C++ compiler that it accepts (NVCCFLAGS=\"-ccbin ...\")"])
+])
+
+# Toolkits are laid out in many ways, so ask nvcc which cuda.h it uses.
+AC_DEFUN([_RONDEL_CUDA_FIND_HEADERS], [
+AC_MSG_CHECKING([for cuda.h])
+echo '@%:@include <cuda.h>' >conftest.cu
+rondel_cuda_include=`$NVCC $NVCCFLAGS -M conftest.cu 2>&AS_MESSAGE_LOG_FD |
+    tr ' ' '\n' | sed -n 's|/cuda\.h$||p' | sed 1q`
+rm -f conftest.cu conftest.fatbin
+AS_CASE([$rondel_cuda_include],
+    [''], [rondel_cuda_problem="cuda.h is missing: install nvidia-cuda-dev \
+(Debian, Ubuntu) or cuda-cudart-dev (conda-forge)"],
+    [/usr/include], [],
+    [CUDA_CFLAGS="-isystem $rondel_cuda_include"])
+AC_MSG_RESULT([${rondel_cuda_include:-no}])
 ])

@@ -1,1 +1,37 @@
-libengine_la_SOURCES += ops/cuda/device.h ops/cuda/no_cuda.c
+libengine_la_SOURCES += ops/cuda/device.h
+
+cuda_kernel_sources = ops/cuda/kernels.cu ops/cuda/kernels.h \
+	ops/cuda/move.cuh ops/cuda/reduce.cuh ops/cuda/word.cuh
+EXTRA_DIST += $(cuda_kernel_sources) ops/cuda/embed.sh
+
+if HAVE_CUDA
+AM_CPPFLAGS += $(CUDA_CFLAGS)
+libengine_la_SOURCES += \
+	ops/cuda/backend.c ops/cuda/state.h \
+	ops/cuda/board.c ops/cuda/board.h \
+	ops/cuda/device.c \
+	ops/cuda/driver.c ops/cuda/driver.h \
+	ops/cuda/gpu.c ops/cuda/gpu.h \
+	ops/cuda/mesh.c ops/cuda/mesh.h \
+	ops/cuda/pipeline.c ops/cuda/pipeline.h \
+	ops/cuda/round.c ops/cuda/round.h
+nodist_libengine_la_SOURCES += ops/cuda/image.c
+CLEANFILES += ops/cuda/image.c ops/cuda/kernels.fatbin
+
+nvcc_verbose = $(nvcc_verbose_@AM_V@)
+nvcc_verbose_ = $(nvcc_verbose_@AM_DEFAULT_V@)
+nvcc_verbose_0 = @echo "  NVCC    " $@;
+
+# The numerics depend on the last three flags, so NVCCFLAGS cannot undo them.
+ops/cuda/kernels.fatbin: $(cuda_kernel_sources) core/rondel.h
+	@$(MKDIR_P) ops/cuda
+	$(nvcc_verbose)$(NVCC) $(NVCCFLAGS) $(CUDA_FATBIN_FLAGS) -I$(srcdir) \
+	    -o $@ $(srcdir)/ops/cuda/kernels.cu \
+	    --fmad=false --ftz=false --prec-div=true
+
+ops/cuda/image.c: ops/cuda/kernels.fatbin ops/cuda/embed.sh
+	$(AM_V_GEN)$(SHELL) $(srcdir)/ops/cuda/embed.sh ops/cuda/kernels.fatbin \
+	    >$@.tmp && mv $@.tmp $@
+else
+libengine_la_SOURCES += ops/cuda/no_cuda.c
+endif

@@ -1,0 +1,217 @@
+/* A `ready` token and a fence are both a CUevent. */
+#include "ops/cuda/device.h"
+
+#include "core/util.h"
+#include "ops/cuda/state.h"
+
+#include <inttypes.h>
+
+enum { NO_GPU = -1 };
+
+/* What the driver knows of an address: all zero for plain host memory. */
+typedef struct allocation {
+    unsigned type; /* CUmemorytype */
+    int ordinal;
+    CUdeviceptr start;
+    size_t bytes;
+} allocation;
+
+static rondel_status check_site(const rondel_site *site)
+{
+    const rondel_placement *placement = site->placement;
+
+    if (placement->node_count > 1)
+        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
+                            "device tensors need all ranks on one host, since "
+                            "they travel by CUDA IPC, and this job spans %d: "
+                            "copy them to host memory",
+                            placement->node_count);
+    if (!site->shared)
+        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
+                            "device tensors need all ranks on one host with "
+                            "shared memory, through which they order their "
+                            "GPUs, and this job has none: see RONDEL_SHM");
+    if (placement->size > RONDEL_CUDA_MAX_RANKS)
+        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
+                            "device tensors work on up to %d ranks, and this "
+                            "job has %d",
+                            RONDEL_CUDA_MAX_RANKS, placement->size);
+    return RONDEL_OK;
+}
+
+static rondel_status load_driver(rondel_cuda *cuda)
+{
+    rondel_status status = RONDEL_OK;
+
+    pthread_mutex_lock(&cuda->lock);
+    if (!cuda->driver_loaded)
+        status = rondel__driver_load(&cuda->driver);
+    cuda->driver_loaded = status == RONDEL_OK;
+    pthread_mutex_unlock(&cuda->lock);
+    return status;
+}
+
+/* The range is the reserved one, so a tensor may span several mappings, as it
+ * does under an allocator that grows its segments. */
+static rondel_status look_up(const rondel_driver *driver, const void *address,
+                             allocation *found)
+{
+    CUpointer_attribute attributes[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    void *values[] = {&found->type, &found->ordinal, &found->start,
+                      &found->bytes};
+
+    *found = (allocation){0};
+    return RONDEL_CU(driver, cuPointerGetAttributes,
+                     RONDEL_COUNT_OF(attributes), attributes, values,
+                     (uintptr_t)address);
+}
+
+/* `ordinal` is the GPU of the call's earlier addresses, if it has any. */
+static rondel_status check_address(const rondel_driver *driver,
+                                   const rondel_extent *extent,
+                                   const void *address, int *ordinal)
+{
+    const char *role = address == extent->output ? "output" : "input";
+    allocation found;
+    uint64_t room;
+    rondel_status status = look_up(driver, address, &found);
+
+    if (status != RONDEL_OK)
+        return status;
+    if (found.type != CU_MEMORYTYPE_DEVICE)
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "the %s at %p is not device memory, though the "
+                            "call says RONDEL_CUDA",
+                            role, address);
+    if ((uintptr_t)address % extent->alignment != 0)
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "the device %s at %p is not aligned to its "
+                            "elements of %zu bytes",
+                            role, address, extent->alignment);
+    room = found.start + found.bytes - (uintptr_t)address;
+    if (found.bytes > 0 && extent->bytes > room)
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "the device %s at %p has %" PRIu64 " bytes, but "
+                            "its allocation ends after %" PRIu64,
+                            role, address, extent->bytes, room);
+    if (*ordinal != NO_GPU && *ordinal != found.ordinal)
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "the tensors of one call are on different GPUs, %d "
+                            "and %d",
+                            *ordinal, found.ordinal);
+    *ordinal = found.ordinal;
+    return RONDEL_OK;
+}
+
+static rondel_status check_extent(const rondel_driver *driver,
+                                  const rondel_extent *extent, int *ordinal)
+{
+    rondel_status status = RONDEL_OK;
+
+    if (extent->input && extent->input != extent->output)
+        status = check_address(driver, extent, extent->input, ordinal);
+    if (status == RONDEL_OK)
+        status = check_address(driver, extent, extent->output, ordinal);
+    return status;
+}
+
+/* The first tensor to pass the checks settles which GPU this rank uses. */
+static rondel_status use_gpu(rondel_cuda *cuda, int ordinal)
+{
+    rondel_status status = RONDEL_OK;
+
+    pthread_mutex_lock(&cuda->lock);
+    if (!cuda->gpu.context)
+        status = rondel__gpu_open(&cuda->gpu, &cuda->driver, ordinal);
+    else if (cuda->gpu.ordinal != ordinal)
+        status = rondel__fail(RONDEL_ERR_INVALID,
+                              "the tensors are on GPU %d, but a rank keeps to "
+                              "one GPU, and this one has used GPU %d",
+                              ordinal, cuda->gpu.ordinal);
+    pthread_mutex_unlock(&cuda->lock);
+    return status;
+}
+
+/* A wait for a captured event would pull the engine's stream into the graph. */
+static rondel_status check_stream(const rondel_driver *driver, CUstream stream)
+{
+    CUstreamCaptureStatus capture;
+    rondel_status status =
+        RONDEL_CU(driver, cuStreamIsCapturing, stream, &capture);
+
+    if (status == RONDEL_OK && capture != CU_STREAM_CAPTURE_STATUS_NONE)
+        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
+                            "the stream is being captured, and a CUDA graph "
+                            "cannot hold a Rondel call");
+    return status;
+}
+
+static rondel_status mark_stream(const rondel_gpu *gpu, CUstream stream,
+                                 void **ready)
+{
+    CUevent event;
+    rondel_status status = check_stream(gpu->driver, stream);
+
+    if (status == RONDEL_OK)
+        status = RONDEL_CU(gpu->driver, cuEventCreate, &event,
+                           CU_EVENT_DISABLE_TIMING);
+    if (status != RONDEL_OK)
+        return status;
+    status = RONDEL_CU(gpu->driver, cuEventRecord, event, stream);
+    if (status != RONDEL_OK) {
+        gpu->driver->cuEventDestroy(event);
+        return rondel__fail(status,
+                            "cannot use the stream, which must belong to the "
+                            "primary context of GPU %d: %s",
+                            gpu->ordinal, rondel_last_error());
+    }
+    *ready = event;
+    return RONDEL_OK;
+}
+
+rondel_status rondel__cuda_admit(void *self, const rondel_extent *extents,
+                                 size_t count, void *stream, void **ready)
+{
+    rondel_cuda *cuda = self;
+    int ordinal = NO_GPU;
+    rondel_status status = check_site(cuda->site);
+
+    *ready = NULL;
+    if (status == RONDEL_OK)
+        status = load_driver(cuda);
+    for (size_t i = 0; i < count && status == RONDEL_OK; i++)
+        status = check_extent(&cuda->driver, &extents[i], &ordinal);
+    if (status == RONDEL_OK)
+        status = use_gpu(cuda, ordinal);
+    if (status == RONDEL_OK)
+        status = rondel__gpu_enter(&cuda->gpu);
+    if (status != RONDEL_OK)
+        return status;
+    status = mark_stream(&cuda->gpu, stream, ready);
+    rondel__gpu_leave(&cuda->gpu);
+    return status;
+}
+
+void rondel__cuda_dismiss(void *self, void *ready)
+{
+    const rondel_cuda *cuda = self;
+
+    if (cuda->driver.cuCtxPushCurrent(cuda->gpu.context) == CUDA_SUCCESS) {
+        cuda->driver.cuEventDestroy(ready);
+        rondel__gpu_leave(&cuda->gpu);
+    }
+}
+
+rondel_status rondel__cuda_order_stream(void *self, void *fence, void *stream)
+{
+    const rondel_cuda *cuda = self;
+    rondel_status status = rondel__gpu_enter(&cuda->gpu);
+
+    if (status != RONDEL_OK)
+        return status;
+    status = RONDEL_CU(&cuda->driver, cuStreamWaitEvent, stream, fence, 0);
+    rondel__gpu_leave(&cuda->gpu);
+    return status;
+}
