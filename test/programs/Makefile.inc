@@ -1,0 +1,1 @@
+EXTRA_DIST += test/support/lsan.supp test/support/tsan.supp

@@ -13,8 +13,18 @@ export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=^openib,ofi,uct,usnic,tcp
 export OMPI_MCA_oob_tcp_if_include=lo
 
+# MPI has no frame pointers, so only the slow unwinder reaches the functions
+# that lsan.supp names. Status 99 tells a finding from an expected failure.
+export ASAN_OPTIONS=exitcode=99:fast_unwind_on_malloc=0:allocator_may_return_null=1
+export LSAN_OPTIONS="print_suppressions=0:suppressions='$top_srcdir/test/support/lsan.supp'"
+export UBSAN_OPTIONS=exitcode=99:print_stacktrace=1
+export TSAN_OPTIONS="exitcode=99:allocator_may_return_null=1:atexit_sleep_ms=0"
+TSAN_OPTIONS+=":suppressions='$top_srcdir/test/support/tsan.supp'"
+
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+# Jobs that run side by side would race to make and remove one session folder.
+export OMPI_MCA_orte_tmpdir_base=$scratch PRTE_MCA_prte_tmpdir_base=$scratch
 
 fail() {
     echo "FAILED: $*" >&2
