@@ -9,8 +9,13 @@
 
 #include <stdint.h>
 
-/* Inlining is what turns dtypes and ops into constants. */
+/* Inlining is what turns dtypes and ops into constants. Without optimisation it
+ * would only copy every case into every kernel. */
+#ifdef __OPTIMIZE__
 #define INLINE static inline __attribute__((always_inline)) TARGET
+#else
+#define INLINE static inline TARGET
+#endif
 
 #define VECTOR_OF(type) type __attribute__((vector_size(VECTOR_BYTES)))
 
