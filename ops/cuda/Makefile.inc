@@ -8,7 +8,7 @@ if HAVE_CUDA
 AM_CPPFLAGS += $(CUDA_CFLAGS)
 libengine_la_SOURCES += \
 	ops/cuda/backend.c ops/cuda/state.h \
-	ops/cuda/board.c ops/cuda/board.h \
+	ops/cuda/bulletin.c ops/cuda/bulletin.h \
 	ops/cuda/device.c \
 	ops/cuda/driver.c ops/cuda/driver.h \
 	ops/cuda/gpu.c ops/cuda/gpu.h \

@@ -7,7 +7,7 @@
 static size_t cuda_shared_bytes(const rondel_site *site)
 {
     (void)site;
-    return rondel__board_bytes();
+    return rondel__bulletin_bytes();
 }
 
 static rondel_status cuda_open(const rondel_site *site, void **self)
@@ -22,8 +22,8 @@ static rondel_status cuda_open(const rondel_site *site, void **self)
         return rondel__no_memory("the GPU path's lock");
     }
     cuda->site = site;
-    rondel__board_open(&cuda->board, site);
-    rondel__mesh_init(&cuda->mesh, &cuda->gpu, &cuda->board,
+    rondel__bulletin_open(&cuda->bulletin, site);
+    rondel__mesh_init(&cuda->mesh, &cuda->gpu, &cuda->bulletin,
                       site->settings->gpu_buffer_bytes);
     *self = cuda;
     return RONDEL_OK;

@@ -7,21 +7,15 @@
  */
 #include <stdint.h>
 
-/* The round trip tells the compiler that the address is in global memory. */
-template <typename T> static __device__ T *global(uint64_t address)
-{
-    return static_cast<T *>(__cvta_global_to_generic(
-        __cvta_generic_to_global(reinterpret_cast<void *>(address))));
-}
-
+/* Each byte is touched once, so it is of no use in the first-level cache. */
 template <typename T> static __device__ T load(uint64_t address)
 {
-    return *global<T>(address);
+    return __ldcg(reinterpret_cast<const T *>(address));
 }
 
 template <typename T> static __device__ void store(uint64_t address, T value)
 {
-    *global<T>(address) = value;
+    __stcg(reinterpret_cast<T *>(address), value);
 }
 
 #include "ops/cuda/move.cuh"

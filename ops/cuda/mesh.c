@@ -66,7 +66,7 @@ static rondel_status allocate_buffers(rondel_mesh *mesh)
     CUdeviceptr memory;
     rondel_status status;
 
-    if (mesh->memory[mesh->board->rank])
+    if (mesh->memory[mesh->bulletin->rank])
         return RONDEL_OK;
     status =
         RONDEL_CU(mesh->gpu->driver, cuMemAlloc, &memory, memory_bytes(mesh));
@@ -75,14 +75,14 @@ static rondel_status allocate_buffers(rondel_mesh *mesh)
                             "no %zu bytes for two fusion buffers of "
                             "RONDEL_GPU_BUFFER_BYTES: %s",
                             memory_bytes(mesh), rondel_last_error());
-    mesh->memory[mesh->board->rank] = memory;
+    mesh->memory[mesh->bulletin->rank] = memory;
     return RONDEL_OK;
 }
 
 /* This also gives a value to the padding between tensors, which is reduced. */
 static rondel_status mark_buffers(rondel_mesh *mesh)
 {
-    int rank = mesh->board->rank;
+    int rank = mesh->bulletin->rank;
 
     return RONDEL_CU(mesh->gpu->driver, cuMemsetD32Async, mesh->memory[rank],
                      mark_of(rank), memory_bytes(mesh) / sizeof(uint32_t),
@@ -91,26 +91,26 @@ static rondel_status mark_buffers(rondel_mesh *mesh)
 
 static rondel_status export_buffers(rondel_mesh *mesh)
 {
-    int rank = mesh->board->rank;
+    int rank = mesh->bulletin->rank;
 
-    if (mesh->board->ranks == 1)
+    if (mesh->bulletin->ranks == 1)
         return RONDEL_OK;
     return RONDEL_CU(mesh->gpu->driver, cuIpcGetMemHandle,
-                     rondel__board_handle(mesh->board, rank),
+                     rondel__bulletin_handle(mesh->bulletin, rank),
                      mesh->memory[rank]);
 }
 
 static rondel_status import_buffers(rondel_mesh *mesh)
 {
-    for (int rank = 0; rank < mesh->board->ranks; rank++) {
+    for (int rank = 0; rank < mesh->bulletin->ranks; rank++) {
         CUdeviceptr memory;
         rondel_status status;
 
         if (mesh->memory[rank])
             continue;
-        rondel__board_set_importing(mesh->board, true);
+        rondel__bulletin_set_importing(mesh->bulletin, true);
         status = RONDEL_CU(mesh->gpu->driver, cuIpcOpenMemHandle, &memory,
-                           *rondel__board_handle(mesh->board, rank),
+                           *rondel__bulletin_handle(mesh->bulletin, rank),
                            CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
         if (status != RONDEL_OK)
             return rondel__fail(status,
@@ -129,12 +129,12 @@ static rondel_status start_self_test(rondel_mesh *mesh)
     rondel_reduce_args args = {.prescale = 1,
                                .postscale = 1,
                                .op = RONDEL_SUM,
-                               .ranks = (uint32_t)mesh->board->ranks,
+                               .ranks = (uint32_t)mesh->bulletin->ranks,
                                .words = 1,
-                               .to = mesh->memory[mesh->board->rank]};
+                               .to = mesh->memory[mesh->bulletin->rank]};
     rondel_status status;
 
-    for (int rank = 0; rank < mesh->board->ranks; rank++)
+    for (int rank = 0; rank < mesh->bulletin->ranks; rank++)
         args.from[rank] =
             mesh->memory[rank] + memory_bytes(mesh) - RONDEL_WORD_BYTES;
     status = rondel__gpu_launch(mesh->gpu, RONDEL_GPU_reduce_uint32, 1, &args);
@@ -153,7 +153,7 @@ static rondel_status judge_self_test(rondel_mesh *mesh)
 {
     uint32_t expected = 0;
 
-    for (int rank = 0; rank < mesh->board->ranks; rank++)
+    for (int rank = 0; rank < mesh->bulletin->ranks; rank++)
         expected += mark_of(rank);
     if (*mesh->probe != expected)
         return rondel__fail(RONDEL_ERR_CUDA,
@@ -196,7 +196,7 @@ static rondel_progress take_step(rondel_mesh *mesh)
         mesh->step++;
     while (status != RONDEL_OK && steps[mesh->step]);
     if (!steps[mesh->step])
-        rondel__board_vote(mesh->board, status);
+        rondel__bulletin_vote(mesh->bulletin, status);
     return RONDEL_MOVED;
 }
 
@@ -206,7 +206,7 @@ rondel_progress rondel__mesh_connect(rondel_mesh *mesh, rondel_status *status)
 
     if (steps[mesh->step])
         return take_step(mesh);
-    verdict = rondel__board_tally(mesh->board);
+    verdict = rondel__bulletin_tally(mesh->bulletin);
     if (verdict == RONDEL_PENDING)
         return RONDEL_BLOCKED;
     if (verdict == RONDEL_OK) {
@@ -224,11 +224,11 @@ bool rondel__mesh_connected(const rondel_mesh *mesh)
 }
 
 void rondel__mesh_init(rondel_mesh *mesh, const rondel_gpu *gpu,
-                       const rondel_board *board, uint64_t buffer_bytes)
+                       const rondel_bulletin *bulletin, uint64_t buffer_bytes)
 {
     *mesh = (rondel_mesh){
         .gpu = gpu,
-        .board = board,
+        .bulletin = bulletin,
         .buffer_bytes =
             (uint32_t)(buffer_bytes - buffer_bytes % RONDEL_WORD_BYTES)};
 }
@@ -240,20 +240,20 @@ void rondel__mesh_detach(rondel_mesh *mesh)
     const rondel_driver *driver = mesh->gpu->driver;
 
     driver->cuStreamSynchronize(mesh->gpu->stream);
-    for (int rank = 0; rank < mesh->board->ranks; rank++) {
-        if (rank != mesh->board->rank && mesh->memory[rank]) {
+    for (int rank = 0; rank < mesh->bulletin->ranks; rank++) {
+        if (rank != mesh->bulletin->rank && mesh->memory[rank]) {
             driver->cuIpcCloseMemHandle(mesh->memory[rank]);
             mesh->memory[rank] = 0;
         }
     }
-    rondel__board_set_importing(mesh->board, false);
+    rondel__bulletin_set_importing(mesh->bulletin, false);
 }
 
 static bool await_unmapping(const rondel_mesh *mesh)
 {
     uint64_t deadline_ns = rondel__deadline_in(UNMAP_PATIENCE_NS);
 
-    while (rondel__board_any_importing(mesh->board)) {
+    while (rondel__bulletin_any_importing(mesh->bulletin)) {
         if (rondel_clock_ns() >= deadline_ns)
             return false;
         rondel__sleep(RONDEL_MS);
@@ -264,7 +264,7 @@ static bool await_unmapping(const rondel_mesh *mesh)
 bool rondel__mesh_destroy(rondel_mesh *mesh)
 {
     const rondel_driver *driver = mesh->gpu->driver;
-    CUdeviceptr memory = mesh->memory[mesh->board->rank];
+    CUdeviceptr memory = mesh->memory[mesh->bulletin->rank];
 
     rondel__mesh_detach(mesh);
     for (int stage = 0; stage < RONDEL_STAGE_COUNT; stage++)

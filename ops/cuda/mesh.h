@@ -2,14 +2,14 @@
 #ifndef RONDEL_OPS_CUDA_MESH_H
 #define RONDEL_OPS_CUDA_MESH_H
 
-#include "ops/cuda/board.h"
+#include "ops/cuda/bulletin.h"
 #include "ops/cuda/gpu.h"
 
 enum { RONDEL_MESH_BUFFERS = 2 };
 
 typedef struct rondel_mesh {
     const rondel_gpu *gpu;
-    const rondel_board *board;
+    const rondel_bulletin *bulletin;
     uint32_t buffer_bytes; /* a whole number of words */
 
     CUdeviceptr memory[RONDEL_CUDA_MAX_RANKS]; /* by rank; 0 until mapped */
@@ -20,7 +20,7 @@ typedef struct rondel_mesh {
 } rondel_mesh;
 
 void rondel__mesh_init(rondel_mesh *mesh, const rondel_gpu *gpu,
-                       const rondel_board *board, uint64_t buffer_bytes);
+                       const rondel_bulletin *bulletin, uint64_t buffer_bytes);
 
 bool rondel__mesh_connected(const rondel_mesh *mesh);
 

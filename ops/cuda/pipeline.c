@@ -1,6 +1,6 @@
 #include "ops/cuda/pipeline.h"
 
-static CUevent event_of(const rondel_pipeline *pipeline, rondel_stage stage,
+static CUevent event_of(const rondel_pipeline *pipeline, rondel_gpu_stage stage,
                         uint64_t round)
 {
     return pipeline->route.mesh->events[stage][round % RONDEL_MESH_BUFFERS];
@@ -11,29 +11,30 @@ static bool all_packed(const rondel_pipeline *pipeline)
     return pipeline->packed.span == pipeline->route.batch->span_count;
 }
 
-/* The board counts this rank too, so no stage overtakes the one before it. */
-static bool may_queue(const rondel_pipeline *pipeline, rondel_stage stage)
+/* The bulletin counts this rank too, so no stage overtakes the one before it.
+ */
+static bool may_queue(const rondel_pipeline *pipeline, rondel_gpu_stage stage)
 {
-    const rondel_board *board = pipeline->route.mesh->board;
+    const rondel_bulletin *bulletin = pipeline->route.mesh->bulletin;
     bool two_shot = pipeline->route.scheme == RONDEL_TWO_SHOT;
     uint64_t rounds = pipeline->queued[stage] + 1;
 
     if (stage == RONDEL_STAGE_PACK)
         return !all_packed(pipeline) &&
                (rounds <= RONDEL_MESH_BUFFERS ||
-                rondel__board_reached(board, RONDEL_STAGE_UNPACK,
-                                      rounds - RONDEL_MESH_BUFFERS));
+                rondel__bulletin_reached(bulletin, RONDEL_STAGE_UNPACK,
+                                         rounds - RONDEL_MESH_BUFFERS));
     if (stage == RONDEL_STAGE_REDUCE)
         return two_shot &&
-               rondel__board_reached(board, RONDEL_STAGE_PACK, rounds);
-    return rondel__board_reached(
-        board, two_shot ? RONDEL_STAGE_REDUCE : RONDEL_STAGE_PACK, rounds);
+               rondel__bulletin_reached(bulletin, RONDEL_STAGE_PACK, rounds);
+    return rondel__bulletin_reached(
+        bulletin, two_shot ? RONDEL_STAGE_REDUCE : RONDEL_STAGE_PACK, rounds);
 }
 
 static rondel_status queue_kernels(rondel_pipeline *pipeline,
-                                   rondel_stage stage, uint64_t number)
+                                   rondel_gpu_stage stage, uint64_t number)
 {
-    const rondel_route *route = &pipeline->route;
+    const rondel_gpu_route *route = &pipeline->route;
     rondel_round *round = &pipeline->rounds[number % RONDEL_MESH_BUFFERS];
     rondel_status status = RONDEL_OK;
 
@@ -51,7 +52,7 @@ static rondel_status queue_kernels(rondel_pipeline *pipeline,
 }
 
 /* This and retire() give RONDEL_PENDING if it is too early. */
-static rondel_status queue(rondel_pipeline *pipeline, rondel_stage stage)
+static rondel_status queue(rondel_pipeline *pipeline, rondel_gpu_stage stage)
 {
     const rondel_gpu *gpu = pipeline->route.mesh->gpu;
     uint64_t round = pipeline->queued[stage];
@@ -68,7 +69,7 @@ static rondel_status queue(rondel_pipeline *pipeline, rondel_stage stage)
     return status;
 }
 
-static rondel_status retire(rondel_pipeline *pipeline, rondel_stage stage)
+static rondel_status retire(rondel_pipeline *pipeline, rondel_gpu_stage stage)
 {
     const rondel_mesh *mesh = pipeline->route.mesh;
     uint64_t round = pipeline->finished[stage];
@@ -79,7 +80,8 @@ static rondel_status retire(rondel_pipeline *pipeline, rondel_stage stage)
     status = RONDEL_CU(mesh->gpu->driver, cuEventQuery,
                        event_of(pipeline, stage, round));
     if (status == RONDEL_OK)
-        rondel__board_post(mesh->board, stage, ++pipeline->finished[stage]);
+        rondel__bulletin_post(mesh->bulletin, stage,
+                              ++pipeline->finished[stage]);
     return status;
 }
 
@@ -89,9 +91,9 @@ static rondel_status advance(rondel_pipeline *pipeline)
     rondel_status status = RONDEL_PENDING;
 
     for (int i = 0; i < RONDEL_STAGE_COUNT && status == RONDEL_PENDING; i++)
-        status = retire(pipeline, (rondel_stage)i);
+        status = retire(pipeline, (rondel_gpu_stage)i);
     for (int i = RONDEL_STAGE_COUNT; i > 0 && status == RONDEL_PENDING; i--)
-        status = queue(pipeline, (rondel_stage)(i - 1));
+        status = queue(pipeline, (rondel_gpu_stage)(i - 1));
     return status;
 }
 
@@ -106,8 +108,8 @@ static bool gpu_is_busy(const rondel_pipeline *pipeline)
 void rondel__pipeline_start(rondel_pipeline *pipeline, const rondel_mesh *mesh,
                             const rondel_batch *batch)
 {
-    rondel__route_plan(&pipeline->route, mesh, batch);
-    pipeline->packed = (rondel_cursor){0};
+    rondel__gpu_route_plan(&pipeline->route, mesh, batch);
+    pipeline->packed = (rondel_gpu_cursor){0};
     /* Catch up on the rounds that had no such stage. */
     pipeline->queued[RONDEL_STAGE_REDUCE] = pipeline->queued[RONDEL_STAGE_PACK];
     pipeline->finished[RONDEL_STAGE_REDUCE] =

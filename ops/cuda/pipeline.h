@@ -1,7 +1,7 @@
 /*
  * Takes a batch's rounds through their stages, two rounds at a time.
  *
- * A stage is queued only when the board shows that every rank's GPU has
+ * A stage is queued only when the bulletin shows that every rank's GPU has
  * finished what it depends on:
  *
  *     pack r     after  unpack r - 2, which last read the same buffer
@@ -18,8 +18,8 @@
 
 /* Zero at first. */
 typedef struct rondel_pipeline {
-    rondel_route route;
-    rondel_cursor packed; /* how far into the batch packing is queued */
+    rondel_gpu_route route;
+    rondel_gpu_cursor packed; /* how far into the batch packing is queued */
     rondel_round rounds[RONDEL_MESH_BUFFERS];
     /* Rounds of all batches so far, by stage. */
     uint64_t queued[RONDEL_STAGE_COUNT], finished[RONDEL_STAGE_COUNT];

@@ -27,7 +27,7 @@ static const rondel_gpu_kernel reducers[] = {
     [RONDEL_UINT64] = RONDEL_GPU_reduce_uint64,
 };
 
-static rondel_scheme choose_scheme(const rondel_route *route)
+static rondel_scheme choose_scheme(const rondel_gpu_route *route)
 {
     const rondel_batch *batch = route->batch;
     uint64_t most_bytes = batch->count * route->element_bytes +
@@ -41,15 +41,15 @@ static rondel_scheme choose_scheme(const rondel_route *route)
     return RONDEL_TWO_SHOT;
 }
 
-void rondel__route_plan(rondel_route *route, const rondel_mesh *mesh,
-                        const rondel_batch *batch)
+void rondel__gpu_route_plan(rondel_gpu_route *route, const rondel_mesh *mesh,
+                            const rondel_batch *batch)
 {
     rondel_dtype wire = batch->reduction.dtype;
 
-    *route = (rondel_route){.mesh = mesh,
-                            .batch = batch,
-                            .pack = RONDEL_GPU_copy,
-                            .unpack = RONDEL_GPU_copy};
+    *route = (rondel_gpu_route){.mesh = mesh,
+                                .batch = batch,
+                                .pack = RONDEL_GPU_copy,
+                                .unpack = RONDEL_GPU_copy};
     if (batch->reduction.compression == RONDEL_COMPRESS_FLOAT16) {
         wire = RONDEL_FLOAT16;
         route->pack = RONDEL_GPU_narrow_float16;
@@ -75,11 +75,11 @@ typedef struct piece {
 } piece;
 
 typedef struct walk {
-    rondel_cursor at;
+    rondel_gpu_cursor at;
     uint32_t offset, pieces;
 } walk;
 
-static bool next_piece(const rondel_route *route, walk *walked, piece *next)
+static bool next_piece(const rondel_gpu_route *route, walk *walked, piece *next)
 {
     uint32_t room = route->mesh->buffer_bytes - walked->offset;
     const rondel_span *span = route->batch->spans + walked->at.span;
@@ -100,7 +100,7 @@ static bool next_piece(const rondel_route *route, walk *walked, piece *next)
     walked->offset += rondel__round_up(next->bytes, RONDEL_WORD_BYTES);
     walked->at.wire_byte += next->bytes;
     if (next->bytes == left)
-        walked->at = (rondel_cursor){.span = walked->at.span + 1};
+        walked->at = (rondel_gpu_cursor){.span = walked->at.span + 1};
     return true;
 }
 
@@ -117,10 +117,11 @@ typedef struct mover {
 
 static rondel_status flush(mover *moves)
 {
-    const rondel_board *board = moves->mesh->board;
+    const rondel_bulletin *bulletin = moves->mesh->bulletin;
 
     /* Each rank starts elsewhere, so that not all read one peer at a time. */
-    moves->args.first_block_tile = moves->tiles * board->rank / board->ranks;
+    moves->args.first_block_tile =
+        moves->tiles * bulletin->rank / bulletin->ranks;
     if (moves->status == RONDEL_OK && moves->tiles > 0)
         moves->status = rondel__gpu_launch(moves->mesh->gpu, moves->kernel,
                                            moves->tiles, &moves->args);
@@ -149,9 +150,10 @@ static void await_event(mover *moves, CUevent event)
 
 /* ---- The three stages ---------------------------------------------------- */
 
-rondel_status rondel__round_pack(const rondel_route *route, rondel_round *round)
+rondel_status rondel__round_pack(const rondel_gpu_route *route,
+                                 rondel_round *round)
 {
-    int rank = route->mesh->board->rank;
+    int rank = route->mesh->bulletin->rank;
     bool sends =
         route->scheme != RONDEL_FROM_ROOT || rank == route->batch->root;
     CUdeviceptr buffer = rondel__mesh_buffer(route->mesh, rank, round->number);
@@ -176,15 +178,16 @@ rondel_status rondel__round_pack(const rondel_route *route, rondel_round *round)
 }
 
 /* Of each shard but the last ones, which may be shorter or empty. */
-static uint32_t shard_bytes(const rondel_route *route,
+static uint32_t shard_bytes(const rondel_gpu_route *route,
                             const rondel_round *round)
 {
-    uint64_t even = rondel__divide_up(round->bytes, route->mesh->board->ranks);
+    uint64_t even =
+        rondel__divide_up(round->bytes, route->mesh->bulletin->ranks);
 
     return (uint32_t)rondel__round_up(even, RONDEL_LINE_BYTES);
 }
 
-rondel_status rondel__round_reduce(const rondel_route *route,
+rondel_status rondel__round_reduce(const rondel_gpu_route *route,
                                    const rondel_round *round)
 {
     const rondel_mesh *mesh = route->mesh;
@@ -195,19 +198,19 @@ rondel_status rondel__round_reduce(const rondel_route *route,
                                .postscale =
                                    compressed ? 1 : reduction->postscale,
                                .op = reduction->op,
-                               .ranks = (uint32_t)mesh->board->ranks};
+                               .ranks = (uint32_t)mesh->bulletin->ranks};
 
     if (route->scheme == RONDEL_TWO_SHOT) {
         result = begin =
-            (uint64_t)mesh->board->rank * shard_bytes(route, round);
+            (uint64_t)mesh->bulletin->rank * shard_bytes(route, round);
         end = rondel__min(begin + shard_bytes(route, round), end);
     }
     if (begin >= end)
         return RONDEL_OK;
     args.words = (uint32_t)((end - begin) / RONDEL_WORD_BYTES);
     args.to =
-        rondel__mesh_buffer(mesh, mesh->board->rank, round->number) + result;
-    for (int rank = 0; rank < mesh->board->ranks; rank++)
+        rondel__mesh_buffer(mesh, mesh->bulletin->rank, round->number) + result;
+    for (int rank = 0; rank < mesh->bulletin->ranks; rank++)
         args.from[rank] =
             rondel__mesh_buffer(mesh, rank, round->number) + begin;
     return rondel__gpu_launch(
@@ -216,7 +219,7 @@ rondel_status rondel__round_reduce(const rondel_route *route,
 }
 
 /* Fetch each part of a piece from the rank that reduced it. */
-static void gather(mover *moves, const rondel_route *route,
+static void gather(mover *moves, const rondel_gpu_route *route,
                    const rondel_round *round, piece rest)
 {
     uint32_t shard = shard_bytes(route, round);
@@ -236,11 +239,11 @@ static void gather(mover *moves, const rondel_route *route,
     }
 }
 
-rondel_status rondel__round_unpack(const rondel_route *route,
+rondel_status rondel__round_unpack(const rondel_gpu_route *route,
                                    const rondel_round *round)
 {
     const rondel_mesh *mesh = route->mesh;
-    int rank = mesh->board->rank, root = route->batch->root;
+    int rank = mesh->bulletin->rank, root = route->batch->root;
     mover moves = {.mesh = mesh,
                    .kernel = route->unpack,
                    .args.scale = route->batch->reduction.postscale};

@@ -17,7 +17,7 @@ typedef struct rondel_cuda {
     rondel_gpu gpu;
 
     /* The rest belongs to the thread that polls. */
-    rondel_board board;
+    rondel_bulletin bulletin;
     rondel_mesh mesh;
     rondel_pipeline pipeline;
     CUevent fence;

@@ -1,0 +1,55 @@
+/*
+ * What the ranks of a node tell each other about their GPUs, in host memory.
+ *
+ * Only hosts wait, never kernels: a kernel that spun on a peer could starve it
+ * on a GPU that both share, and could not be stopped if the peer died.
+ */
+#ifndef RONDEL_OPS_CUDA_BULLETIN_H
+#define RONDEL_OPS_CUDA_BULLETIN_H
+
+#include "ops/backend.h"
+
+#include <cuda.h>
+
+/* What a round of a batch goes through. */
+typedef enum rondel_gpu_stage {
+    RONDEL_STAGE_PACK,
+    RONDEL_STAGE_REDUCE,
+    RONDEL_STAGE_UNPACK,
+    RONDEL_STAGE_COUNT
+} rondel_gpu_stage;
+
+typedef struct rondel_bulletin {
+    rondel_node *node;
+    rondel_region notices;
+    int rank, ranks;
+} rondel_bulletin;
+
+size_t rondel__bulletin_bytes(void);
+void rondel__bulletin_open(rondel_bulletin *bulletin, const rondel_site *site);
+
+/* This rank's GPU has taken that many rounds, of all batches, past a stage. */
+void rondel__bulletin_post(const rondel_bulletin *bulletin,
+                           rondel_gpu_stage stage, uint64_t rounds);
+/* Whether every rank's has, this one's included. */
+bool rondel__bulletin_reached(const rondel_bulletin *bulletin,
+                              rondel_gpu_stage stage, uint64_t rounds);
+
+/* Cast this rank's next vote: a status, with the thread's message. */
+void rondel__bulletin_vote(const rondel_bulletin *bulletin,
+                           rondel_status status);
+/* RONDEL_PENDING until all have cast theirs; then the status and message of
+ * the lowest rank that failed, if any did. */
+rondel_status rondel__bulletin_tally(const rondel_bulletin *bulletin);
+
+/* A rank writes its own handle before a vote, and peers read it after. */
+CUipcMemHandle *rondel__bulletin_handle(const rondel_bulletin *bulletin,
+                                        int rank);
+
+/* Whether this rank may have peers' buffers mapped, and whether any rank may.
+ */
+void rondel__bulletin_set_importing(const rondel_bulletin *bulletin,
+                                    bool importing);
+bool rondel__bulletin_any_importing(const rondel_bulletin *bulletin);
+
+#endif
