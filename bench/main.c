@@ -102,19 +102,19 @@ static int measure_cpu_use(bench_run *run)
     return EXIT_SUCCESS;
 }
 
-/* Asks the launcher, so that --help works where MPI cannot start. */
-static bool is_first_rank(void)
+/* NULL without a launcher. This spares --help and typing errors MPI's start. */
+static const char *launched_rank(void)
 {
     const char *rank = getenv("PMIX_RANK");
 
-    if (!rank)
-        rank = getenv("PMI_RANK");
-    return !rank || strcmp(rank, "0") == 0;
+    return rank ? rank : getenv("PMI_RANK");
 }
 
 static int print_about(bench_action action)
 {
-    if (!is_first_rank())
+    const char *rank = launched_rank();
+
+    if (rank && strcmp(rank, "0") != 0)
         return EXIT_SUCCESS;
     if (action == ACTION_HELP)
         options_print_help(stdout);
@@ -132,6 +132,10 @@ int main(int argc, char **argv)
 
     if (action == ACTION_HELP || action == ACTION_VERSION)
         return print_about(action);
+    if (problem && !launched_rank()) {
+        fprintf(stderr, "rondel-bench: %s\n", problem);
+        return EXIT_USAGE;
+    }
     job_start(&run.job);
     job_agree(&run.job, problem, EXIT_USAGE);
     status = action == ACTION_CPU_USE ? measure_cpu_use(&run)
