@@ -1,0 +1,79 @@
+# shellcheck shell=bash
+# For ./dev: one configured tree for each flavour, under build/.
+
+declare -A configure_flags=(
+    [release]=""
+    [plain]="--enable-werror"
+    [asan]="--enable-werror --enable-sanitizer=address,undefined"
+    [tsan]="--enable-werror --enable-sanitizer=thread"
+)
+
+is_build_flavour() {
+    [[ -n $1 && -v configure_flags[$1] ]]
+}
+
+# quietly LOG COMMAND...: show the output only if the command fails.
+quietly() {
+    local log=$1
+    shift
+
+    "$@" >"$log" 2>&1 && return
+    tail -n 60 "$log" >&2
+    echo "dev: \"$*\" failed; its output is in $log" >&2
+    return 1
+}
+
+# What configure would find. A tree is made afresh when this changes, for
+# example because CUnit was installed after the first build.
+toolchain() {
+    echo "$PWD ${CC:-} ${CXX:-} ${CFLAGS:-} ${LDFLAGS:-} ${MPICC:-} ${NVCC:-}"
+    type -P gcc mpicc nvcc || true
+    unmet cunit zlib
+}
+
+configure() {
+    local folder=build/$1 flags wanted
+
+    read -ra flags <<<"${configure_flags[$1]}"
+    wanted="${flags[*]} $(toolchain)"
+    mkdir -p build
+    if [[ ! -f configure || ! -f Makefile.in ]]; then
+        quietly build/autogen.log ./autogen.sh || return 1
+    fi
+    [[ -f $folder/toolchain && $(<"$folder/toolchain") == "$wanted" ]] && return
+    say "Configuring $folder"
+    rm -rf "$folder" && mkdir "$folder" &&
+        quietly "$folder/configure.out" \
+            env -C "$folder" ../../configure "${flags[@]}" &&
+        echo "$wanted" >"$folder/toolchain"
+}
+
+# build FLAVOUR [MAKE_ARGUMENT...]
+build() {
+    configure "$1" || return 1
+    say "Building build/$1"
+    quietly "build/$1/make.out" make -C "build/$1" -j "$(nproc)" "${@:2}"
+}
+
+# make_variable FLAVOUR NAME...: their values, on one line.
+make_variable() {
+    local flavour=$1
+    shift
+
+    # Bring the Makefile up to date first, which prints.
+    make -s -C "build/$flavour" Makefile >&2
+    # shellcheck disable=SC2016 # make expands these
+    make -s --no-print-directory -C "build/$flavour" names="$*" \
+        --eval 'show: ; @echo $(foreach name,$(names),$($(name)))' show
+}
+
+# The project's files, also those not yet committed. A tarball has no list.
+source_files() {
+    local file
+
+    [[ -e .git ]] || die "this needs a git checkout"
+    git ls-files --cached --others --exclude-standard "$@" |
+        while IFS= read -r file; do
+            [[ ! -f $file ]] || echo "$file"
+        done
+}
