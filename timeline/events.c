@@ -134,13 +134,13 @@ static char *open_instant(rondel_events *events, const char *name, uint64_t ns)
                 ",\"ph\":\"i\",\"s\":\"p\",\"ts\":", ns);
 }
 
-static const char *name_of(const rondel_record *record)
+static const char *name_of(const rondel_trace_record *record)
 {
     return (const char *)(record + 1);
 }
 
-static bool put_negotiation(rondel_events *events, const rondel_record *record,
-                            span at)
+static bool put_negotiation(rondel_events *events,
+                            const rondel_trace_record *record, span at)
 {
     char *out;
 
@@ -189,8 +189,9 @@ static bool put_batch(rondel_events *events, const rondel_batch_record *batch,
     return true;
 }
 
-static void put_on_thread(rondel_events *events, const rondel_record *record,
-                          span at, const char *category)
+static void put_on_thread(rondel_events *events,
+                          const rondel_trace_record *record, span at,
+                          const char *category)
 {
     char *out;
 
@@ -211,23 +212,24 @@ static void put_step(rondel_events *events, uint64_t step, uint64_t ns)
     close_args(events, out);
 }
 
-bool rondel__events_add(rondel_events *events, const rondel_record *record)
+bool rondel__events_add(rondel_events *events,
+                        const rondel_trace_record *record)
 {
     span at = {.end_ns = trace_time(events, record->end_ns)};
 
     at.begin_ns = rondel__min(trace_time(events, record->begin_ns), at.end_ns);
     switch (record->kind) {
-    case RONDEL_RECORD_NEGOTIATION:
+    case RONDEL_TRACE_NEGOTIATION:
         return put_negotiation(events, record, at);
-    case RONDEL_RECORD_BATCH:
+    case RONDEL_TRACE_BATCH:
         return put_batch(events, (const rondel_batch_record *)record, at);
-    case RONDEL_RECORD_BLOCKED:
+    case RONDEL_TRACE_BLOCKED:
         put_on_thread(events, record, at, "blocked");
         break;
-    case RONDEL_RECORD_SPAN:
+    case RONDEL_TRACE_SPAN:
         put_on_thread(events, record, at, "span");
         break;
-    case RONDEL_RECORD_STEP:
+    case RONDEL_TRACE_STEP:
         put_step(events, record->value, at.end_ns);
         break;
     }

@@ -31,7 +31,8 @@ void rondel__events_init(rondel_events *events, rondel_file *file, int rank,
 void rondel__events_destroy(rondel_events *events);
 
 /* False if the record had to be dropped, for lack of memory. */
-bool rondel__events_add(rondel_events *events, const rondel_record *record);
+bool rondel__events_add(rondel_events *events,
+                        const rondel_trace_record *record);
 
 /* A remark on the trace itself, with the count of events dropped so far. */
 void rondel__events_remark(rondel_events *events, const char *name,

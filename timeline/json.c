@@ -38,33 +38,44 @@ static char *escape(char *out, unsigned char byte)
     return out;
 }
 
+static bool is_plain(unsigned char byte)
+{
+    return byte >= 0x20 && byte < 0x80 && byte != '"' && byte != '\\';
+}
+
 char *rondel__json_text(char *out, const char *text)
 {
     const unsigned char *in = (const unsigned char *)text;
 
-    while (*in) {
+    for (;;) {
         size_t bytes;
 
-        if (*in >= 0x20 && *in < 0x80 && *in != '"' && *in != '\\') {
+        while (is_plain(*in))
             *out++ = (char)*in++;
-            continue;
-        }
+        if (*in == '\0')
+            return out;
         bytes = sequence_bytes(in);
         if (bytes == 0)
             out = escape(out, *in++);
         for (; bytes > 0; bytes--)
             *out++ = (char)*in++;
     }
-    return out;
 }
 
-/* The last `count` digits of the value. */
+#define TEN(d) d "0" d "1" d "2" d "3" d "4" d "5" d "6" d "7" d "8" d "9"
+static const char pairs[] = TEN("0") TEN("1") TEN("2") TEN("3") TEN("4")
+    TEN("5") TEN("6") TEN("7") TEN("8") TEN("9");
+
+/* A value of at most `count` digits, padded with zeroes. Two at a time, since
+ * numbers are a good part of the writer's work. */
 static char *put_digits(char *out, uint64_t value, size_t count)
 {
-    for (size_t i = count; i > 0; i--) {
-        out[i - 1] = (char)('0' + value % 10);
-        value /= 10;
-    }
+    size_t left = count;
+
+    for (; left >= 2; left -= 2, value /= 100)
+        memcpy(out + left - 2, pairs + 2 * (value % 100), 2);
+    if (left > 0)
+        *out = (char)('0' + value);
     return out + count;
 }
 

@@ -18,6 +18,7 @@ static inline char *rondel__json_raw(char *out, const char *text)
 {
     size_t bytes = strlen(text);
 
+    /* NOLINTNEXTLINE(bugprone-not-null-terminated-result) */
     return (char *)memcpy(out, text, bytes) + bytes;
 }
 

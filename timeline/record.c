@@ -29,12 +29,12 @@ static void copy_name(char *out, const char *name, size_t bytes)
     out[bytes - 1] = '\0';
 }
 
-static void put_named(rondel_timeline *timeline, rondel_record_kind kind,
+static void put_named(rondel_timeline *timeline, rondel_trace_kind kind,
                       const char *name, uint64_t begin_ns, uint64_t end_ns,
                       uint64_t value)
 {
     uint32_t recording = current(timeline);
-    rondel_record *record;
+    rondel_trace_record *record;
     rondel_claim claim;
     size_t bytes;
 
@@ -45,7 +45,7 @@ static void put_named(rondel_timeline *timeline, rondel_record_kind kind,
                             &claim))
         return;
     record = claim.data;
-    *record = (rondel_record){recording, kind, begin_ns, end_ns, value};
+    *record = (rondel_trace_record){recording, kind, begin_ns, end_ns, value};
     copy_name((char *)(record + 1), name, bytes);
     rondel__ring_publish(timeline->recorder.ring, &claim);
 }
@@ -59,28 +59,28 @@ void rondel__timeline_negotiation(rondel_timeline *timeline, const char *name,
                                   uint64_t begin_ns, uint64_t end_ns,
                                   int last_rank)
 {
-    put_named(timeline, RONDEL_RECORD_NEGOTIATION, name, begin_ns, end_ns,
+    put_named(timeline, RONDEL_TRACE_NEGOTIATION, name, begin_ns, end_ns,
               last_rank < 0 ? 0 : (uint64_t)last_rank + 1);
 }
 
 void rondel__timeline_blocked(rondel_timeline *timeline, const char *name,
                               uint64_t begin_ns, uint64_t end_ns)
 {
-    put_named(timeline, RONDEL_RECORD_BLOCKED, name, begin_ns, end_ns,
+    put_named(timeline, RONDEL_TRACE_BLOCKED, name, begin_ns, end_ns,
               this_thread());
 }
 
 void rondel__timeline_span(rondel_timeline *timeline, const char *name,
                            uint64_t begin_ns, uint64_t end_ns)
 {
-    put_named(timeline, RONDEL_RECORD_SPAN, name, begin_ns, end_ns,
+    put_named(timeline, RONDEL_TRACE_SPAN, name, begin_ns, end_ns,
               this_thread());
 }
 
 void rondel__timeline_step(rondel_timeline *timeline, uint64_t step,
                            uint64_t at_ns)
 {
-    put_named(timeline, RONDEL_RECORD_STEP, NULL, at_ns, at_ns, step);
+    put_named(timeline, RONDEL_TRACE_STEP, NULL, at_ns, at_ns, step);
 }
 
 /*
@@ -123,7 +123,7 @@ void rondel__timeline_batch(rondel_timeline *timeline,
         return;
     batch = claim.data;
     *batch = (rondel_batch_record){
-        .record = {recording, RONDEL_RECORD_BATCH, event->begin_ns,
+        .record = {recording, RONDEL_TRACE_BATCH, event->begin_ns,
                    event->end_ns, event->number},
         .bytes = event->bytes,
         .collective = event->collective,

@@ -19,25 +19,25 @@ typedef struct rondel_recorder {
     rondel_ring *ring;
 } rondel_recorder;
 
-typedef enum rondel_record_kind {
-    RONDEL_RECORD_NEGOTIATION, /* value: the last rank, plus one */
-    RONDEL_RECORD_BATCH,       /* value: its number */
-    RONDEL_RECORD_BLOCKED,     /* value: the thread */
-    RONDEL_RECORD_SPAN,        /* value: the thread */
-    RONDEL_RECORD_STEP         /* value: its number */
-} rondel_record_kind;
+typedef enum rondel_trace_kind {
+    RONDEL_TRACE_NEGOTIATION, /* value: the last rank, plus one */
+    RONDEL_TRACE_BATCH,       /* value: its number */
+    RONDEL_TRACE_BLOCKED,     /* value: the thread */
+    RONDEL_TRACE_SPAN,        /* value: the thread */
+    RONDEL_TRACE_STEP         /* value: its number */
+} rondel_trace_kind;
 
 /* A terminated name follows, except in a batch. */
-typedef struct rondel_record {
+typedef struct rondel_trace_record {
     uint32_t recording;
-    rondel_record_kind kind;
+    rondel_trace_kind kind;
     uint64_t begin_ns, end_ns;
     uint64_t value;
-} rondel_record;
+} rondel_trace_record;
 
 /* The terminated names of the first `listed` members follow. */
 typedef struct rondel_batch_record {
-    rondel_record record;
+    rondel_trace_record record;
     uint64_t bytes;
     const char *collective, *path, *dtype;
     size_t member_count, listed;

@@ -24,7 +24,7 @@ typedef struct rondel_claim {
 
 /* Takes `cells` * 36 + `largest_bytes` of memory. */
 rondel_status rondel__ring_create(uint32_t cells, size_t largest_bytes,
-                                  rondel_ring **ring);
+                                  rondel_ring **out);
 void rondel__ring_destroy(rondel_ring *ring);
 
 /* Records are read in the order of their claims, so publish without delay. */

@@ -17,7 +17,7 @@ struct rondel_timeline {
     uint32_t recordings; /* so far */
 
     /* From start to stop, even if a failed write ends the recording early. */
-    rondel_writer *writer;
+    rondel_trace_writer *writer;
     rondel_file file; /* the writer's, until it has stopped */
     rondel_paths paths;
 };

@@ -48,7 +48,7 @@ rondel_status rondel__timeline_create(const rondel_job *job,
 
 static void stop_writer(rondel_timeline *timeline)
 {
-    rondel__writer_stop(timeline->writer);
+    rondel__trace_writer_stop(timeline->writer);
     timeline->writer = NULL;
 }
 
@@ -61,14 +61,14 @@ static void close_own(rondel_timeline *timeline, bool keep)
 
 static rondel_status start_writer(rondel_timeline *timeline, uint64_t origin_ns)
 {
-    rondel_writer_task task = {.recorder = &timeline->recorder,
-                               .recording = ++timeline->recordings,
-                               .file = &timeline->file,
-                               .log = timeline->log,
-                               .rank = timeline->job->placement.rank,
-                               .origin_ns = origin_ns};
+    rondel_trace_task task = {.recorder = &timeline->recorder,
+                              .recording = ++timeline->recordings,
+                              .file = &timeline->file,
+                              .log = timeline->log,
+                              .rank = timeline->job->placement.rank,
+                              .origin_ns = origin_ns};
 
-    return rondel__writer_start(&task, &timeline->writer);
+    return rondel__trace_writer_start(&task, &timeline->writer);
 }
 
 static rondel_status open_own(rondel_timeline *timeline, const char *path,

@@ -18,7 +18,7 @@ typedef struct rondel_timeline rondel_timeline;
 /* The job and the log are borrowed. */
 rondel_status rondel__timeline_create(const rondel_job *job,
                                       const rondel_log *log,
-                                      rondel_timeline **timeline);
+                                      rondel_timeline **out);
 
 /* A recording still in progress ends here, and leaves this rank's own file. */
 void rondel__timeline_destroy(rondel_timeline *timeline);

@@ -13,8 +13,8 @@ enum { PERIOD_MS = 50 };
 /* Early enough that only a huge event is written in more than one piece. */
 #define COMMIT_BYTES (RONDEL_FILE_BUFFER_BYTES / 2)
 
-struct rondel_writer {
-    rondel_writer_task task;
+struct rondel_trace_writer {
+    rondel_trace_task task;
     pthread_t thread;
     atomic_bool stopping;
 
@@ -24,7 +24,7 @@ struct rondel_writer {
     rondel_events events;
 };
 
-static void commit(rondel_writer *writer)
+static void commit(rondel_trace_writer *writer)
 {
     if (writer->failed || rondel__file_commit(writer->task.file) == RONDEL_OK)
         return;
@@ -36,8 +36,8 @@ static void commit(rondel_writer *writer)
 
 static void write_record(void *context, const void *data)
 {
-    rondel_writer *writer = context;
-    const rondel_record *record = data;
+    rondel_trace_writer *writer = context;
+    const rondel_trace_record *record = data;
 
     if (writer->failed || record->recording != writer->task.recording)
         return;
@@ -48,7 +48,7 @@ static void write_record(void *context, const void *data)
 }
 
 /* False if a producer was in the middle of a record. */
-static bool catch_up(rondel_writer *writer)
+static bool catch_up(rondel_trace_writer *writer)
 {
     rondel_ring *ring = writer->task.recorder->ring;
     uint64_t dropped_before = writer->dropped;
@@ -61,7 +61,7 @@ static bool catch_up(rondel_writer *writer)
     return drained;
 }
 
-static void finish(rondel_writer *writer)
+static void finish(rondel_trace_writer *writer)
 {
     /* Finished records may lie behind an unfinished one, which cannot stay so:
      * producers never block. */
@@ -78,7 +78,7 @@ static void finish(rondel_writer *writer)
 
 static void *run(void *context)
 {
-    rondel_writer *writer = context;
+    rondel_trace_writer *writer = context;
 
     while (!atomic_load(&writer->stopping) && !writer->failed) {
         rondel__ring_sleep(writer->task.recorder->ring, PERIOD_MS);
@@ -88,16 +88,16 @@ static void *run(void *context)
     return NULL;
 }
 
-static void free_writer(rondel_writer *writer)
+static void free_writer(rondel_trace_writer *writer)
 {
     rondel__events_destroy(&writer->events);
     free(writer);
 }
 
-rondel_status rondel__writer_start(const rondel_writer_task *task,
-                                   rondel_writer **out)
+rondel_status rondel__trace_writer_start(const rondel_trace_task *task,
+                                         rondel_trace_writer **out)
 {
-    rondel_writer *writer = calloc(1, sizeof *writer);
+    rondel_trace_writer *writer = calloc(1, sizeof *writer);
     rondel_status status;
 
     *out = NULL;
@@ -120,7 +120,7 @@ rondel_status rondel__writer_start(const rondel_writer_task *task,
     return RONDEL_OK;
 }
 
-void rondel__writer_stop(rondel_writer *writer)
+void rondel__trace_writer_stop(rondel_trace_writer *writer)
 {
     atomic_store(&writer->task.recorder->recording, 0);
     atomic_store(&writer->stopping, true);

@@ -208,7 +208,7 @@ static void drops_are_counted_in_the_trace(void)
                                (size_t)SPAN_CELLS * RONDEL_CELL_BYTES, &plug));
     for (int i = 0; i < ROOM + EXTRA; i++)
         mark(timeline, "flood");
-    *(rondel_record *)plug.data = (rondel_record){0};
+    *(rondel_trace_record *)plug.data = (rondel_trace_record){0};
     rondel__ring_publish(timeline->recorder.ring, &plug);
     CHECK_OK(stop(timeline));
 
