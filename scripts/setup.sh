@@ -107,18 +107,19 @@ fetch_micromamba() {
             "$cache/micromamba"
 }
 
+# conda_install PREFIX PACKAGE...
 conda_install() {
-    local client verb=create own=$cache/micromamba/bin/micromamba
+    local prefix=$1 client verb=create own=$cache/micromamba/bin/micromamba
+    shift
 
     for client in micromamba mamba conda "$own"; do
         on_path "$client" && break
     done
     on_path "$client" || fetch_micromamba ||
-        die "cannot install $*: run as root or with password-less sudo," \
-            "or put micromamba, mamba or conda on PATH"
-    [[ -d $conda_prefix/conda-meta ]] && verb=install
-    say "Installing from conda-forge into $conda_prefix: $*"
-    CONDA_PKGS_DIRS=$cache/packages "$client" "$verb" -q -y -p "$conda_prefix" \
+        die "cannot install $*: put micromamba, mamba or conda on PATH"
+    [[ -d $prefix/conda-meta ]] && verb=install
+    say "Installing from conda-forge into $prefix: $*"
+    CONDA_PKGS_DIRS=$cache/packages "$client" "$verb" -q -y -p "$prefix" \
         --override-channels -c conda-forge "$@" </dev/null >/dev/null
 }
 
@@ -150,7 +151,7 @@ install_needs() {
         read -ra words <<<"${conda_packages[$name]}"
         packages+=("${words[@]}")
     done
-    conda_install "${packages[@]}" ||
+    conda_install "$conda_prefix" "${packages[@]}" ||
         die "conda-forge cannot install ${packages[*]}"
     use_conda_prefix
     hash -r
@@ -215,9 +216,14 @@ pip_install() {
         echo "$*" >"$folder/installed"
 }
 
+# has_version PROGRAM VERSION
+has_version() {
+    [[ $("$1" --version 2>/dev/null)$'\n' == *" $2"[!0-9.]* ]]
+}
+
 # need_tool PROGRAM VERSION REQUIREMENT: put exactly that version on PATH.
 need_tool() {
-    [[ $("$1" --version 2>/dev/null)$'\n' == *" $2"[!0-9.]* ]] && return
+    has_version "$1" "$2" && return
     pip_install "$1" "$3" || die "cannot install $3 from PyPI"
     export PATH=$cache/pypi/$1/bin:$PATH
 }
