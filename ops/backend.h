@@ -6,13 +6,14 @@
 #include "core/log.h"
 #include "core/node.h"
 #include "core/settings.h"
-#include "ops/batch.h"
+#include "ops/cpu/kernel.h"
 
 /* Where a back end works. It outlives the back end. */
 typedef struct rondel_site {
     const rondel_settings *settings;
     const rondel_log *log;
     const rondel_placement *placement;
+    const rondel_isa *isa;
     MPI_Comm data;
     rondel_node *node;
     bool shared;        /* all ranks are on one node, and share its segment */

@@ -1,0 +1,29 @@
+/* Broadcast on one node: the root packs each chunk, and the others drain it. */
+#include "ops/shm/shm.h"
+
+rondel_progress rondel__shm_broadcast(rondel_shm *shm)
+{
+    int root = shm->batch->root;
+    char *buffer = rondel__shm_buffer(shm, root, RONDEL_PACKED);
+    size_t count = rondel__shm_count(shm, RONDEL_PACKED);
+    rondel_cursor *outputs = &shm->cursors[RONDEL_DRAINED];
+
+    if (shm->rank == root) {
+        if (!rondel__shm_can_pack(shm))
+            return RONDEL_BLOCKED;
+        rondel__cursor_pack(&shm->cursors[RONDEL_PACKED], &shm->kernel, buffer,
+                            count);
+        rondel__cursor_copy(outputs, &shm->kernel, count);
+    } else {
+        if (rondel__shm_done(shm, root, RONDEL_PACKED) <=
+            shm->mine[RONDEL_PACKED])
+            return RONDEL_BLOCKED;
+        rondel__cursor_unpack(outputs, &shm->kernel, buffer, count);
+    }
+
+    /* All counters move, so that the next batch finds them level. */
+    for (int stage = 0; stage < RONDEL_SHM_STAGES; stage++)
+        rondel__shm_publish(shm, stage);
+    rondel__node_notify(shm->node);
+    return shm->left[RONDEL_DRAINED] > 0 ? RONDEL_MOVED : RONDEL_DONE;
+}
