@@ -1,0 +1,27 @@
+libengine_la_SOURCES += \
+	coordinator/board.c \
+	coordinator/buffer.c coordinator/buffer.h \
+	coordinator/call.c coordinator/call.h \
+	coordinator/channel.h \
+	coordinator/collectives.c \
+	coordinator/decoder.c \
+	coordinator/driver.c coordinator/driver.h \
+	coordinator/encoder.c \
+	coordinator/engine.c coordinator/engine.h \
+	coordinator/explain.c coordinator/explain.h \
+	coordinator/group.c coordinator/group.h \
+	coordinator/negotiator.c coordinator/negotiator.h \
+	coordinator/planner.c coordinator/planner.h \
+	coordinator/progress.c coordinator/progress.h \
+	coordinator/registry.c coordinator/registry.h \
+	coordinator/relay.c \
+	coordinator/request.c coordinator/request.h \
+	coordinator/runner.c coordinator/runner.h \
+	coordinator/setup.c \
+	coordinator/signature.c coordinator/signature.h \
+	coordinator/stream.h \
+	coordinator/table.c coordinator/table.h \
+	coordinator/tally.c coordinator/tally.h \
+	coordinator/token.h \
+	coordinator/tracing.c coordinator/tracing.h \
+	coordinator/tree.c coordinator/tree.h

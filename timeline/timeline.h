@@ -36,6 +36,9 @@ rondel_status rondel__timeline_stop(rondel_timeline *timeline,
 /* Cheap; spares callers the clock reads. */
 bool rondel__timeline_active(const rondel_timeline *timeline);
 
+/* A time on the clock that ranks share while they record. */
+uint64_t rondel__timeline_stamp(const rondel_timeline *timeline, uint64_t ns);
+
 /* A call, from its submission here until all ranks had agreed on it. */
 void rondel__timeline_negotiation(rondel_timeline *timeline, const char *name,
                                   uint64_t begin_ns, uint64_t end_ns,

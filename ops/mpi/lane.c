@@ -144,22 +144,31 @@ static void mpi_start(void *context, const rondel_batch *batch)
 }
 
 /* Messages of a broken batch may yet arrive, so their buffers are given up. */
-static void close_lane(rondel_lane *lane)
+static void abandon(rondel_lane *lane)
 {
     for (int i = 0; i < lane->request_count; i++)
         if (lane->requests[i] != MPI_REQUEST_NULL)
             MPI_Request_free(&lane->requests[i]);
-    if (lane->request_count == 0)
-        free(lane->wire);
-    free(lane->requests);
+    if (lane->request_count > 0)
+        lane->wire = NULL;
+}
+
+static void mpi_cancel(void *context)
+{
+    road *self = context;
+
+    for (int i = 0; i < LANES; i++)
+        abandon(&self->lanes[i]);
 }
 
 static void mpi_close(void *context)
 {
     road *self = context;
 
-    for (int i = 0; i < LANES; i++)
-        close_lane(&self->lanes[i]);
+    for (int i = 0; i < LANES; i++) {
+        free(self->lanes[i].wire);
+        free(self->lanes[i].requests);
+    }
     free(self->route.wires);
     free(self);
 }
@@ -231,5 +240,6 @@ const rondel_backend rondel__backend_mpi = {
     .open = mpi_open,
     .start = mpi_start,
     .poll = mpi_poll,
+    .cancel = mpi_cancel,
     .close = mpi_close,
 };

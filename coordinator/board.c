@@ -1,0 +1,151 @@
+/*
+ * The short cut within a node. Ranks post their reports in shared memory, and
+ * each reads everyone's and decides for itself, which takes one trip between
+ * cores where a leader would take two.
+ *
+ * For the replicas to decide alike, they work in rounds. A rank with news posts
+ * the next round, and the others answer with their own news or with nothing.
+ * A complete round is read in rank order. A rank that waits for no call need
+ * not answer, as nothing can be decided without it.
+ */
+#include "coordinator/channel.h"
+
+#include "core/status.h"
+#include "core/util.h"
+
+#include <stdlib.h>
+
+enum { POST_BYTES = 32 * 1024 };
+
+/* A few reports share the line of the round's number, and arrive with it. */
+typedef struct post {
+    _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t round;
+    uint64_t size;
+    char bytes[POST_BYTES];
+} post;
+
+typedef struct board {
+    rondel_channel channel;
+    rondel_node *node;
+    rondel_region posts;
+    int rank, size;
+    uint64_t round; /* the first that has not been read here */
+    bool posted;    /* this rank's part of it */
+    bool awaited;   /* a peer has posted its part */
+} board;
+
+/* Two posts suffice: a rank can post round n + 2 only once all have posted
+ * n + 1, and so have read n. */
+size_t rondel__board_bytes(void)
+{
+    return 2 * sizeof(post);
+}
+
+static post *post_of(const board *self, int rank)
+{
+    return (post *)rondel__region_at(self->posts, rank) + self->round % 2;
+}
+
+static int peers_posted(const board *self)
+{
+    int count = 0;
+
+    for (int rank = 0; rank < self->size; rank++)
+        count += rank != self->rank &&
+                 atomic_load_explicit(&post_of(self, rank)->round,
+                                      memory_order_acquire) == self->round;
+    return count;
+}
+
+static bool is_complete(const board *self)
+{
+    return self->posted && peers_posted(self) == self->size - 1;
+}
+
+static bool board_poll(rondel_channel *channel)
+{
+    board *self = (board *)channel;
+
+    if (self->posted)
+        return is_complete(self);
+    self->awaited = peers_posted(self) > 0;
+    return self->awaited;
+}
+
+static void write_post(board *self, rondel_buffer *news)
+{
+    post *mine = post_of(self, self->rank);
+
+    mine->size = rondel__buffer_take(news, mine->bytes, sizeof mine->bytes);
+    atomic_store_explicit(&mine->round, self->round, memory_order_release);
+    self->posted = true;
+    self->awaited = false;
+    rondel__node_notify(self->node);
+}
+
+static void read_round(board *self, rondel_negotiator *negotiator)
+{
+    for (int rank = 0; rank < self->size; rank++) {
+        const post *theirs = post_of(self, rank);
+
+        rondel__negotiator_receive(
+            negotiator, rank,
+            (rondel_bytes){theirs->bytes,
+                           rondel__min(theirs->size, POST_BYTES)});
+    }
+    rondel__negotiator_cut(negotiator);
+    self->round++;
+    self->posted = false;
+}
+
+static void board_exchange(rondel_channel *channel,
+                           rondel_negotiator *negotiator)
+{
+    board *self = (board *)channel;
+    rondel_buffer *news = &negotiator->up.out;
+
+    for (;;) {
+        if (!self->posted && (self->awaited || rondel__buffer_size(news) > 0))
+            write_post(self, news);
+        if (!is_complete(self))
+            break;
+        read_round(self, negotiator);
+    }
+    /* A notice needs an answer from idle peers too. */
+    if (self->posted && negotiator->announced != RONDEL_RUNNING)
+        rondel__node_alert(self->node);
+}
+
+/* What could not be posted yet waits behind a round that was. */
+static bool board_busy(const rondel_channel *channel)
+{
+    return ((const board *)channel)->posted;
+}
+
+static void board_close(rondel_channel *channel)
+{
+    free(channel);
+}
+
+rondel_status rondel__board_open(const rondel_tree *tree, rondel_node *node,
+                                 rondel_region region, rondel_channel **channel)
+{
+    static const rondel_channel_ops ops = {.poll = board_poll,
+                                           .exchange = board_exchange,
+                                           .busy = board_busy,
+                                           .close = board_close,
+                                           .notifies = true};
+    board *self = malloc(sizeof *self);
+
+    *channel = NULL;
+    if (!self)
+        return rondel__no_memory("control messages");
+    *self = (board){.channel.ops = &ops,
+                    .node = node,
+                    .posts = region,
+                    .rank = tree->rank,
+                    .size = tree->branch_count,
+                    .round = 1};
+    *channel = &self->channel;
+    return RONDEL_OK;
+}

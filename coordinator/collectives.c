@@ -1,0 +1,150 @@
+/* The public collectives. */
+#include "coordinator/engine.h"
+
+static rondel_status no_group(void)
+{
+    return rondel__fail(RONDEL_ERR_INVALID, "the group is NULL");
+}
+
+/* Under the lock. Peers wait for this call, so they must hear even of a failed
+ * allocation: as a refusal if there is memory for one, or else as the end. */
+static rondel_status submit(rondel_group *group, rondel_call *call,
+                            bool blocking, rondel_request **request)
+{
+    rondel_status status = rondel__group_submit(group, call, blocking, request);
+
+    if (status == RONDEL_ERR_NOMEM && group->end.status == RONDEL_OK) {
+        rondel__call_refuse(call, &group->caller, status);
+        status = rondel__group_submit(group, call, blocking, request);
+    }
+    if (status == RONDEL_ERR_NOMEM)
+        rondel__group_leave(group, status, "rank %d is out of memory",
+                            group->caller.rank);
+    if (status != RONDEL_OK)
+        rondel__payload_destroy(&call->payload, group->caller.cuda);
+    return status;
+}
+
+static void release(rondel_request *request)
+{
+    request->released = true;
+    rondel__request_collect(request);
+}
+
+/* Fail at once, for want of a way to report later, and still tell the peers. */
+static rondel_status refuse(rondel_group *group,
+                            const rondel_arguments *arguments,
+                            rondel_status status, const char *why)
+{
+    rondel_request *request;
+    rondel_call call;
+
+    rondel__call_init(&call, arguments, &group->caller);
+    rondel__set_error("%s", why);
+    rondel__call_refuse(&call, &group->caller, status);
+    rondel__engine_lock(group->engine);
+    if (submit(group, &call, false, &request) == RONDEL_OK)
+        release(request);
+    rondel__engine_unlock(group->engine);
+    rondel__call_destroy(&call);
+    return rondel__fail(status, "%s", why);
+}
+
+static rondel_status start(rondel_group *group,
+                           const rondel_arguments *arguments,
+                           rondel_request **request)
+{
+    rondel_status status;
+    rondel_call call;
+
+    if (request)
+        *request = NULL;
+    if (!group)
+        return no_group();
+    if (!request)
+        return refuse(group, arguments, RONDEL_ERR_INVALID,
+                      "the pointer for the request is NULL");
+    rondel__call_init(&call, arguments, &group->caller);
+    rondel__engine_lock(group->engine);
+    status = submit(group, &call, false, request);
+    rondel__engine_unlock(group->engine);
+    rondel__call_destroy(&call);
+    return status;
+}
+
+static rondel_status run(rondel_group *group, const rondel_arguments *arguments)
+{
+    rondel_wish wish = {.timeout_ns = RONDEL_NEVER};
+    rondel_engine *engine;
+    rondel_status status;
+    rondel_call call;
+
+    if (!group)
+        return no_group();
+    engine = group->engine;
+    if (rondel__progress_in_callback(engine))
+        return refuse(group, arguments, RONDEL_ERR_STATE,
+                      "a callback cannot wait: use the _async form");
+    rondel__call_init(&call, arguments, &group->caller);
+    rondel__engine_lock(engine);
+    status = submit(group, &call, true, &wish.request);
+    if (status == RONDEL_OK) {
+        rondel__progress_wait(engine, &wish);
+        status = rondel__request_result(wish.request);
+        release(wish.request);
+    }
+    rondel__engine_unlock(engine);
+    rondel__call_destroy(&call);
+    return status;
+}
+
+rondel_status rondel_allreduce(rondel_group *group, const char *name,
+                               const rondel_tensor *tensors, size_t count,
+                               rondel_op op, const rondel_options *options)
+{
+    return run(group, &(rondel_arguments){RONDEL_ALLREDUCE, name, tensors,
+                                          count, options, .op = op});
+}
+
+rondel_status rondel_allreduce_async(rondel_group *group, const char *name,
+                                     const rondel_tensor *tensors, size_t count,
+                                     rondel_op op,
+                                     const rondel_options *options,
+                                     rondel_request **request)
+{
+    return start(group,
+                 &(rondel_arguments){RONDEL_ALLREDUCE, name, tensors, count,
+                                     options, .op = op},
+                 request);
+}
+
+rondel_status rondel_broadcast(rondel_group *group, const char *name,
+                               const rondel_tensor *tensors, size_t count,
+                               int root, const rondel_options *options)
+{
+    return run(group, &(rondel_arguments){RONDEL_BROADCAST, name, tensors,
+                                          count, options, .root = root});
+}
+
+rondel_status rondel_broadcast_async(rondel_group *group, const char *name,
+                                     const rondel_tensor *tensors, size_t count,
+                                     int root, const rondel_options *options,
+                                     rondel_request **request)
+{
+    return start(group,
+                 &(rondel_arguments){RONDEL_BROADCAST, name, tensors, count,
+                                     options, .root = root},
+                 request);
+}
+
+rondel_status rondel_barrier(rondel_group *group, const char *name)
+{
+    return run(group, &(rondel_arguments){RONDEL_BARRIER, .name = name});
+}
+
+rondel_status rondel_barrier_async(rondel_group *group, const char *name,
+                                   rondel_request **request)
+{
+    return start(group, &(rondel_arguments){RONDEL_BARRIER, .name = name},
+                 request);
+}

@@ -1,0 +1,206 @@
+#include "coordinator/token.h"
+
+#include "coordinator/signature.h"
+#include "core/status.h"
+#include "core/util.h"
+
+#include <limits.h>
+
+void rondel__decoder_init(rondel_decoder *decoder, rondel_registry *registry,
+                          uint32_t slots)
+{
+    *decoder = (rondel_decoder){
+        .dictionary = {.registry = registry, .capacity = slots}};
+}
+
+void rondel__decoder_destroy(rondel_decoder *decoder)
+{
+    rondel__dictionary_destroy(&decoder->dictionary);
+    rondel__buffer_destroy(&decoder->partial);
+}
+
+void rondel__decoder_feed(rondel_decoder *decoder, rondel_bytes bytes)
+{
+    decoder->input = bytes;
+}
+
+static rondel_status corrupt(const char *what)
+{
+    return rondel__fail(RONDEL_ERR_PROTOCOL,
+                        "a control message has %s; do all ranks run the same "
+                        "version of Rondel?",
+                        what);
+}
+
+/* ---- From bytes to tokens ---- */
+
+/* The length of the token that starts here, as far as can be told. */
+static size_t token_bytes(const char *start, size_t known)
+{
+    rondel_token token;
+
+    if (known < sizeof token)
+        return sizeof token;
+    memcpy(&token, start, sizeof token);
+    return (uint8_t)token.slot_and_type < RONDEL_TOKEN_STAMP
+               ? sizeof token
+               : sizeof token + token.value;
+}
+
+static rondel_bytes consume(rondel_bytes *from, size_t most)
+{
+    rondel_bytes front = {from->data, rondel__min(most, from->size)};
+
+    from->data = (const char *)from->data + front.size;
+    from->size -= front.size;
+    return front;
+}
+
+/* Collect a token that arrives in pieces. It stays empty until it is whole. */
+static rondel_status assemble(rondel_decoder *decoder, rondel_bytes *token)
+{
+    rondel_buffer *partial = &decoder->partial;
+    size_t bytes;
+
+    while ((bytes = token_bytes(partial->memory, partial->tail)) >
+           partial->tail) {
+        rondel_bytes piece = consume(&decoder->input, bytes - partial->tail);
+
+        if (piece.size == 0)
+            return RONDEL_OK;
+        if (!rondel__buffer_reserve(partial, piece.size)) {
+            decoder->input.size = 0;
+            return rondel__no_memory("control messages");
+        }
+        rondel__buffer_put(partial, piece.data, piece.size);
+    }
+    *token = (rondel_bytes){partial->memory, bytes};
+    partial->tail = 0;
+    return RONDEL_OK;
+}
+
+static rondel_status next_token(rondel_decoder *decoder, rondel_bytes *token)
+{
+    size_t bytes = token_bytes(decoder->input.data, decoder->input.size);
+
+    *token = (rondel_bytes){0};
+    if (decoder->partial.tail > 0 || bytes > decoder->input.size)
+        return assemble(decoder, token);
+    *token = consume(&decoder->input, bytes);
+    return RONDEL_OK;
+}
+
+/* ---- From tokens to messages ---- */
+
+static rondel_entry **filled_slot(rondel_decoder *decoder, uint32_t slot)
+{
+    rondel_dictionary *dictionary = &decoder->dictionary;
+
+    return slot < dictionary->length && dictionary->entries[slot]
+               ? &dictionary->entries[slot]
+               : NULL;
+}
+
+static rondel_status read_call(rondel_decoder *decoder, uint32_t slot,
+                               uint32_t rank, rondel_message *message)
+{
+    rondel_entry **entry = filled_slot(decoder, slot);
+
+    if (!entry || rank > INT_MAX)
+        return corrupt("a call that was never defined");
+    message->type = RONDEL_MESSAGE_CALL;
+    message->entry = *entry;
+    message->last = (rondel_arrival){(int)rank, decoder->stamp};
+    return RONDEL_OK;
+}
+
+static rondel_status read_forget(rondel_decoder *decoder, uint32_t slot)
+{
+    rondel_entry **entry = filled_slot(decoder, slot);
+
+    if (!entry)
+        return corrupt("an empty slot to forget");
+    rondel__entry_unref(decoder->dictionary.registry, *entry);
+    *entry = NULL;
+    return RONDEL_OK;
+}
+
+static rondel_status read_define(rondel_decoder *decoder, uint32_t slot,
+                                 rondel_bytes body)
+{
+    rondel_dictionary *dictionary = &decoder->dictionary;
+    uint32_t name_size;
+    rondel_bytes name;
+
+    rondel__bytes_read(&body, &name_size, sizeof name_size);
+    name = consume(&body, name_size);
+    if (slot >= dictionary->capacity || filled_slot(decoder, slot) ||
+        name_size > RONDEL_MAX_NAME_BYTES || body.size < sizeof(rondel_head))
+        return corrupt("a malformed definition");
+    if (rondel__dictionary_extend(dictionary, slot))
+        dictionary->entries[slot] =
+            rondel__registry_intern(dictionary->registry, name, body);
+    return filled_slot(decoder, slot) ? RONDEL_OK
+                                      : rondel__no_memory("the registry");
+}
+
+static rondel_status read_notice(rondel_bytes body, rondel_message *message)
+{
+    message->notice = (rondel_notice){0};
+    if (body.size < sizeof message->notice)
+        memcpy(&message->notice, body.data, body.size);
+    if (message->notice.status >= 0)
+        return corrupt("a malformed notice");
+    message->type = RONDEL_MESSAGE_NOTICE;
+    return RONDEL_OK;
+}
+
+static rondel_status interpret(rondel_decoder *decoder, rondel_bytes body,
+                               rondel_message *message)
+{
+    rondel_token token;
+    uint32_t slot;
+
+    memcpy(&token, consume(&body, sizeof token).data, sizeof token);
+    slot = token.slot_and_type >> 8;
+    switch ((uint8_t)token.slot_and_type) {
+    case RONDEL_TOKEN_CALL:
+        return decoder->lossy ? RONDEL_OK
+                              : read_call(decoder, slot, token.value, message);
+    case RONDEL_TOKEN_DEFINE:
+        return decoder->lossy ? RONDEL_OK : read_define(decoder, slot, body);
+    case RONDEL_TOKEN_FORGET:
+        return decoder->lossy ? RONDEL_OK : read_forget(decoder, slot);
+    case RONDEL_TOKEN_STAMP:
+        rondel__bytes_read(&body, &decoder->stamp, sizeof decoder->stamp);
+        return RONDEL_OK;
+    case RONDEL_TOKEN_NOTICE:
+        return read_notice(body, message);
+    case RONDEL_TOKEN_CUT:
+        message->type = RONDEL_MESSAGE_CUT;
+        return RONDEL_OK;
+    case RONDEL_TOKEN_FINISHED:
+        message->type = RONDEL_MESSAGE_FINISHED;
+        return RONDEL_OK;
+    default:
+        return corrupt("a token of unknown type");
+    }
+}
+
+rondel_status rondel__decoder_next(rondel_decoder *decoder,
+                                   rondel_message *message)
+{
+    message->type = RONDEL_MESSAGE_NONE;
+    while (message->type == RONDEL_MESSAGE_NONE && decoder->input.size > 0) {
+        rondel_bytes token;
+        rondel_status status = next_token(decoder, &token);
+
+        if (token.size > 0)
+            status = interpret(decoder, token, message);
+        if (status != RONDEL_OK) {
+            decoder->lossy = true;
+            return status;
+        }
+    }
+    return RONDEL_OK;
+}

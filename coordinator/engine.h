@@ -1,0 +1,64 @@
+/* What is behind an engine's handle. */
+#ifndef RONDEL_COORDINATOR_ENGINE_H
+#define RONDEL_COORDINATOR_ENGINE_H
+
+#include "coordinator/group.h"
+#include "coordinator/progress.h"
+#include "core/runtime.h"
+#include "core/util.h"
+#include "timeline/timeline.h"
+
+struct rondel_engine {
+    /* Guards submissions, requests and the choice of driver. It is never held
+     * while data moves, nor while waiting for a peer. */
+    pthread_mutex_t lock;
+    size_t refs; /* the application's handle, and each request */
+    struct rondel_requests pool;
+    size_t pooled;
+    rondel_progress_state progress;
+
+    /* Fixed once it has started. */
+    rondel_node *node;
+    rondel_timeline *timeline;
+    bool crowded; /* this node has more ranks than processors */
+    rondel_group world;
+    rondel_job job;
+    rondel_site site;
+    rondel_settings settings;
+    rondel_log log;
+    char description[160];
+
+    pthread_mutex_t tracing_lock; /* held across a timeline's start or stop */
+    bool tracing;                 /* under that lock */
+    rondel_status verdict;        /* for rondel_shutdown(), from the thread */
+    char verdict_text[RONDEL_MESSAGE_BYTES];
+    rondel_finalizer finalizer;
+};
+
+static inline void rondel__engine_lock(rondel_engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+}
+
+void rondel__engine_unlock_slowly(rondel_engine *engine);
+
+/* Also wakes whom the holder asked to, or frees an engine that nothing refers
+ * to any more. */
+static inline void rondel__engine_unlock(rondel_engine *engine)
+{
+    if (engine->progress.to_wake || engine->refs == 0)
+        rondel__engine_unlock_slowly(engine);
+    else
+        pthread_mutex_unlock(&engine->lock);
+}
+
+/* Collective; all ranks succeed or all fail. Fills in a zeroed engine and
+ * starts its thread. Call rondel__engine_tear_down() whatever it returns. */
+rondel_status rondel__engine_set_up(rondel_engine *engine, MPI_Comm comm);
+
+/* Once the thread has stopped: the part that needs MPI, which may be repeated,
+ * and then the rest. */
+void rondel__engine_disconnect(rondel_engine *engine);
+void rondel__engine_tear_down(rondel_engine *engine);
+
+#endif

@@ -1,0 +1,294 @@
+#include "coordinator/explain.h"
+
+#include "coordinator/signature.h"
+#include "core/status.h"
+#include "core/util.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_RUNS = 8 }; /* of ranks that one list spells out */
+
+/* Text that is cut short rather than overflow. */
+typedef struct text {
+    char bytes[RONDEL_MESSAGE_BYTES];
+    size_t length;
+} text;
+
+RONDEL_PRINTF(2, 3) static void say(text *out, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(out->bytes + out->length, sizeof out->bytes - out->length, format,
+              args);
+    va_end(args);
+    out->length += strlen(out->bytes + out->length);
+}
+
+/* ---- Who ---- */
+
+/* The lowest of a variant's ranks above `after`, or -1. */
+static int next_rank(const rondel_variant *variant,
+                     const rondel_placement *placement, int after)
+{
+    int next = -1;
+
+    for (int i = 0; i < RONDEL_VARIANT_RANGES; i++) {
+        rondel_range range = variant->ranges[i];
+
+        if (range.first < 0 || range.count > placement->size - range.first)
+            continue;
+        for (int at = range.first; at < range.first + range.count; at++) {
+            int rank = placement->rank_at[at];
+
+            if (rank == after + 1)
+                return rank;
+            if (rank > after && (next < 0 || rank < next))
+                next = rank;
+        }
+    }
+    return next;
+}
+
+static void say_ranks(text *out, const rondel_variant *variant,
+                      const rondel_placement *placement)
+{
+    int next = next_rank(variant, placement, -1);
+    int listed = 0;
+
+    say(out, variant->ranks == 1 ? "rank " : "ranks ");
+    for (int runs = 0; next >= 0 && runs < MOST_RUNS; runs++) {
+        int first = next;
+        int last = first;
+
+        while ((next = next_rank(variant, placement, last)) == last + 1)
+            last = next;
+        say(out, "%s%d", runs ? ", " : "", first);
+        if (last > first)
+            say(out, "-%d", last);
+        listed += last - first + 1;
+    }
+    if (listed < variant->ranks)
+        say(out, " and %d more", variant->ranks - listed);
+}
+
+/* ---- What ---- */
+
+/* A signature's head, and one of its tensors. */
+typedef struct view {
+    rondel_head head;
+    rondel_member member;
+    int64_t shape[RONDEL_MAX_DIMS];
+    rondel_bytes rest;
+} view;
+
+static bool next_member(view *call)
+{
+    memset(call->shape, 0, sizeof call->shape);
+    if (!rondel__bytes_read(&call->rest, &call->member, sizeof call->member))
+        return false;
+    call->member.ndim = rondel__min(call->member.ndim, RONDEL_MAX_DIMS);
+    return rondel__bytes_read(&call->rest, call->shape,
+                              call->member.ndim * sizeof(int64_t));
+}
+
+static view view_of(rondel_bytes signature, uint64_t index)
+{
+    view call = {.rest = signature};
+
+    rondel__bytes_read(&call.rest, &call.head, sizeof call.head);
+    for (uint64_t i = 0; i <= index && next_member(&call); i++)
+        continue;
+    return call;
+}
+
+static const char *head_difference(const rondel_head *a, const rondel_head *b)
+{
+    if (a->kind != b->kind)
+        return "the collective";
+    if (a->op != b->op)
+        return "the reduction";
+    if (a->root != b->root)
+        return "the root";
+    if (a->memory != b->memory)
+        return "the kind of memory";
+    if (a->compression != b->compression)
+        return "the compression";
+    if (a->count != b->count)
+        return "the number of tensors";
+    if (a->prescale != b->prescale)
+        return "the prescale";
+    return a->postscale != b->postscale ? "the postscale" : NULL;
+}
+
+static const char *member_difference(const view *a, const view *b)
+{
+    if (a->member.dtype != b->member.dtype)
+        return "the dtype";
+    if (a->member.element_bytes != b->member.element_bytes)
+        return "the element size";
+    if (a->member.ndim != b->member.ndim ||
+        memcmp(a->shape, b->shape, sizeof a->shape) != 0)
+        return "the shape";
+    return NULL;
+}
+
+/* The first thing that differs, and in which tensor of the list. */
+static const char *difference(rondel_bytes first, rondel_bytes second,
+                              uint64_t *index)
+{
+    view a = view_of(first, 0);
+    view b = view_of(second, 0);
+    const char *what = head_difference(&a.head, &b.head);
+
+    *index = 0;
+    while (!what && !(what = member_difference(&a, &b))) {
+        if (!next_member(&a) || !next_member(&b))
+            return "the call";
+        ++*index;
+    }
+    return what;
+}
+
+/* With as few digits as tell it from its neighbours. */
+static void say_scale(text *out, const char *label, double scale)
+{
+    char digits[32];
+
+    if (scale == 1.0)
+        return;
+    for (int precision = 6; precision <= 17; precision++) {
+        snprintf(digits, sizeof digits, "%.*g", precision, scale);
+        if (strtod(digits, NULL) == scale)
+            break;
+    }
+    say(out, ", %s %s", label, digits);
+}
+
+static const char *or_unknown(const char *name)
+{
+    return name ? name : "unknown";
+}
+
+static void say_collective(text *out, const rondel_head *head)
+{
+    if (head->kind == RONDEL_BROADCAST) {
+        say(out, "broadcast(root %d)", head->root);
+        return;
+    }
+    say(out, "allreduce(%s", or_unknown(rondel_op_name(head->op)));
+    say_scale(out, "prescale", head->prescale);
+    say_scale(out, "postscale", head->postscale);
+    if (head->compression != RONDEL_COMPRESS_NONE)
+        say(out, ", %s compression",
+            head->compression == RONDEL_COMPRESS_FLOAT16 ? "float16"
+                                                         : "bfloat16");
+    say(out, ")");
+}
+
+static void say_tensor(text *out, const view *call)
+{
+    say(out, "%s", or_unknown(rondel_dtype_name(call->member.dtype)));
+    if (call->member.dtype == RONDEL_OPAQUE)
+        say(out, "(%" PRIu32 " bytes)", call->member.element_bytes);
+    say(out, "[");
+    for (int i = 0; i < call->member.ndim; i++)
+        say(out, "%s%" PRId64, i ? ", " : "", call->shape[i]);
+    say(out, "]");
+}
+
+static void say_call(text *out, rondel_bytes signature, uint64_t index,
+                     bool with_memory)
+{
+    view call = view_of(signature, index);
+
+    if (call.head.kind == RONDEL_BARRIER) {
+        say(out, "barrier");
+        return;
+    }
+    say_collective(out, &call.head);
+    say(out, " of ");
+    if (call.head.count != 1)
+        say(out, "%" PRIu64 " tensors", call.head.count);
+    if (index < call.head.count) {
+        if (call.head.count != 1)
+            say(out, ", where tensor %" PRIu64 " is ", index);
+        say_tensor(out, &call);
+    }
+    if (with_memory)
+        say(out, " in %s memory",
+            call.head.memory == RONDEL_CUDA ? "CUDA" : "host");
+}
+
+/* ---- Why ---- */
+
+/* RONDEL_OK if no rank refused. */
+static rondel_status say_refusals(text *out, const rondel_dispute *dispute,
+                                  const rondel_placement *placement)
+{
+    rondel_status status = RONDEL_OK;
+
+    for (int i = 0; i < dispute->side_count; i++) {
+        rondel_bytes reason = dispute->sides[i].signature;
+        rondel_head head;
+
+        rondel__bytes_read(&reason, &head, sizeof head);
+        if (head.kind != RONDEL_REFUSAL)
+            continue;
+        if (status == RONDEL_OK)
+            status = head.status < 0 ? head.status : RONDEL_ERR_PROTOCOL;
+        else
+            say(out, "; ");
+        say_ranks(out, &dispute->sides[i].variant, placement);
+        say(out, " refused the call: %.*s", (int)reason.size,
+            (const char *)reason.data);
+    }
+    return status;
+}
+
+static void say_mismatch(text *out, const rondel_dispute *dispute,
+                         const rondel_placement *placement)
+{
+    const struct rondel_side *sides = dispute->sides;
+    bool with_memory = false;
+    uint64_t index;
+
+    say(out, "ranks disagree on %s",
+        difference(sides[0].signature, sides[1].signature, &index));
+    for (int i = 0; i < dispute->side_count; i++)
+        with_memory |= rondel__signature_head(sides[i].signature).memory;
+    for (int i = 0; i < dispute->side_count; i++) {
+        if (i > 1)
+            difference(sides[0].signature, sides[i].signature, &index);
+        say(out, i ? "; " : ": ");
+        say_ranks(out, &sides[i].variant, placement);
+        say(out, " passed ");
+        say_call(out, sides[i].signature, index, with_memory);
+    }
+    if (dispute->unlisted > 0)
+        say(out, "; %d more not listed", dispute->unlisted);
+}
+
+rondel_status rondel__explain(const rondel_entry *verdict,
+                              const rondel_placement *placement)
+{
+    rondel_dispute dispute = {0};
+    rondel_status status;
+    text out = {0};
+
+    rondel__dispute_add(&dispute, rondel__entry_signature(verdict),
+                        (rondel_range){0, placement->size});
+    status = say_refusals(&out, &dispute, placement);
+    if (status == RONDEL_OK && dispute.side_count < 2)
+        return rondel__fail(RONDEL_ERR_PROTOCOL,
+                            "ranks agreed on a call that was not made here");
+    if (status == RONDEL_OK) {
+        status = RONDEL_ERR_MISMATCH;
+        say_mismatch(&out, &dispute, placement);
+    }
+    return rondel__fail(status, "%s", out.bytes);
+}

@@ -1,0 +1,406 @@
+#include "coordinator/group.h"
+
+#include "coordinator/engine.h"
+#include "coordinator/explain.h"
+#include "core/clock.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+
+/* Calls that add up to this much gain nothing by waiting for more. */
+#define LINGER_BYTES (1024 * RONDEL_KIB)
+
+/* ---- Submission ---- */
+
+void rondel__group_hurry(rondel_group *group)
+{
+    if (group->unreported)
+        atomic_store_explicit(&group->report_at_ns, 0, memory_order_relaxed);
+}
+
+/* The driver is woken for the first call of a burst, and when it grows large.
+ * A blocking caller is about to drive, unless another caller does. */
+static void schedule_report(rondel_group *group, rondel_request *request,
+                            uint64_t bytes, bool blocking)
+{
+    rondel_engine *engine = group->engine;
+    uint64_t before_ns = group->report_at_ns;
+    uint64_t at_ns = before_ns;
+
+    if (!group->unreported)
+        group->unreported = request;
+    group->unreported_bytes += bytes;
+    if (blocking || group->unreported_bytes >= LINGER_BYTES)
+        at_ns = 0;
+    else if (before_ns == RONDEL_NEVER)
+        at_ns = rondel__deadline_in(engine->settings.linger_us * RONDEL_US);
+    if (at_ns == before_ns)
+        return;
+    atomic_store_explicit(&group->report_at_ns, at_ns, memory_order_relaxed);
+    if (!blocking || engine->progress.driver == RONDEL_SLEEPER_CALLER)
+        rondel__progress_nudge(engine);
+}
+
+static void enqueue(rondel_group *group, rondel_request *request,
+                    rondel_entry *entry, const rondel_call *call)
+{
+    request->entry = entry;
+    request->payload = call->payload;
+    request->outcome = RONDEL_OK;
+    request->reported = false;
+    request->fence = NULL;
+    request->submitted_ns = rondel__timeline_active(group->engine->timeline)
+                                ? rondel_clock_ns()
+                                : 0;
+    if (rondel__entry_is_named(entry)) {
+        entry->key->request = request;
+    } else {
+        request->number = group->next_number++;
+        STAILQ_INSERT_TAIL(&group->unnamed, request, link);
+    }
+    TAILQ_INSERT_TAIL(&group->undecided, request, undecided);
+}
+
+rondel_status rondel__group_submit(rondel_group *group, rondel_call *call,
+                                   bool blocking, rondel_request **request)
+{
+    rondel_entry *entry;
+    bool busy;
+
+    if (group->end.status != RONDEL_OK)
+        return rondel__fail(group->end.status, "%s", group->end.text);
+    entry =
+        rondel__registry_intern(&group->registry, call->name, call->signature);
+    busy = entry && entry->key->request;
+    *request = entry && !busy ? rondel__request_create(group->engine) : NULL;
+    if (!*request) {
+        rondel__entry_unref(&group->registry, entry);
+        if (!busy)
+            return rondel__no_memory("a request");
+        return rondel__fail(RONDEL_ERR_BUSY,
+                            "\"%.*s\" is already in flight on rank %d: wait "
+                            "for it, or use another name",
+                            (int)call->name.size, (const char *)call->name.data,
+                            group->caller.rank);
+    }
+    enqueue(group, *request, entry, call);
+    schedule_report(group, *request, call->bytes, blocking);
+    return RONDEL_OK;
+}
+
+void rondel__group_leave(rondel_group *group, rondel_status status,
+                         const char *format, ...)
+{
+    va_list args;
+
+    if (group->end.status != RONDEL_OK)
+        return;
+    group->end.status = status;
+    va_start(args, format);
+    vsnprintf(group->end.text, sizeof group->end.text, format, args);
+    va_end(args);
+    atomic_store(&group->leaving, true);
+    rondel__progress_nudge(group->engine);
+}
+
+/* ---- Decisions ---- */
+
+/* The reported request that a decision is about, taken off the lists. */
+static rondel_request *claim(rondel_group *group, const rondel_entry *entry)
+{
+    bool named = rondel__entry_is_named(entry);
+    rondel_request *request =
+        named ? entry->key->request : STAILQ_FIRST(&group->unnamed);
+
+    if (!request || !request->reported)
+        return NULL;
+    if (!named)
+        STAILQ_REMOVE_HEAD(&group->unnamed, link);
+    TAILQ_REMOVE(&group->undecided, request, undecided);
+    request->reported = false;
+    group->reported--;
+    return request;
+}
+
+static void record_negotiation(const rondel_group *group,
+                               const rondel_request *request, int last_rank)
+{
+    rondel_label room;
+
+    rondel__timeline_negotiation(
+        group->engine->timeline, rondel__request_label(request, &room),
+        request->submitted_ns, group->now_ns, last_rank);
+}
+
+static rondel_status on_decided(void *context, rondel_entry *entry,
+                                int last_rank)
+{
+    rondel_group *group = context;
+    rondel_request *request = claim(group, entry);
+    const rondel_head *head = (const void *)entry->signature;
+
+    if (!request)
+        return rondel__fail(RONDEL_ERR_PROTOCOL,
+                            "ranks agreed on \"%s\", which was not called here",
+                            entry->key->text);
+    if (request->submitted_ns && group->now_ns)
+        record_negotiation(group, request, last_rank);
+
+    if (entry != request->entry || head->kind == RONDEL_REFUSAL) {
+        rondel_status status = rondel__explain(entry, group->placement);
+
+        rondel__request_spoil(request, status, rondel_last_error());
+        rondel__request_complete(request);
+    } else {
+        rondel__runner_add(&group->runner, request);
+    }
+    return RONDEL_OK;
+}
+
+static void on_cut(void *context)
+{
+    rondel__planner_cut(&((rondel_group *)context)->runner.planner);
+}
+
+/* Agreed batches of a broken group are failed later, outside the lock. */
+static void on_ended(void *context, const rondel_notice *notice)
+{
+    rondel_group *group = context;
+    rondel_request *request;
+
+    if (notice->broken)
+        rondel__runtime_mark_fault();
+    group->end = *notice;
+    group->unreported = NULL;
+    group->reported = 0;
+    atomic_store(&group->report_at_ns, RONDEL_NEVER);
+    atomic_store(&group->leaving, false);
+    STAILQ_INIT(&group->unnamed);
+    while ((request = TAILQ_FIRST(&group->undecided))) {
+        TAILQ_REMOVE(&group->undecided, request, undecided);
+        rondel__request_spoil(request, notice->status, notice->text);
+        rondel__request_complete(request);
+    }
+}
+
+/* ---- Driving ---- */
+
+static void report(rondel_group *group)
+{
+    const rondel_timeline *timeline = group->engine->timeline;
+    rondel_request *request;
+
+    /* One at a time, since a report can lead straight to a decision. */
+    while ((request = group->unreported)) {
+        group->unreported = TAILQ_NEXT(request, undecided);
+        request->reported = true;
+        group->reported++;
+        rondel__negotiator_report(
+            &group->negotiator, request->entry,
+            request->submitted_ns
+                ? rondel__timeline_stamp(timeline, request->submitted_ns)
+                : 0);
+    }
+    group->unreported_bytes = 0;
+    atomic_store_explicit(&group->report_at_ns, RONDEL_NEVER,
+                          memory_order_relaxed);
+}
+
+static void exchange(rondel_group *group)
+{
+    rondel_channel *channel = group->channel;
+
+    channel->ops->exchange(channel, &group->negotiator);
+    group->over = group->negotiator.closed && !channel->ops->busy(channel);
+}
+
+static void negotiate(rondel_group *group, bool reporting)
+{
+    rondel__engine_lock(group->engine);
+    group->now_ns = rondel__timeline_active(group->engine->timeline)
+                        ? rondel_clock_ns()
+                        : 0;
+    if (reporting)
+        report(group);
+    if (group->leaving) {
+        rondel_notice notice = group->end;
+
+        atomic_store(&group->leaving, false);
+        rondel__negotiator_leave(&group->negotiator, &notice);
+    }
+    exchange(group);
+    rondel__engine_unlock(group->engine);
+}
+
+/* While batches queue, reports are held back and so become one larger batch. */
+uint64_t rondel__group_report_in(const rondel_group *group, bool hurried)
+{
+    uint64_t at_ns =
+        atomic_load_explicit(&group->report_at_ns, memory_order_relaxed);
+
+    if (atomic_load_explicit(&group->leaving, memory_order_relaxed))
+        return 0;
+    if (at_ns == RONDEL_NEVER || rondel__planner_ready(&group->runner.planner))
+        return RONDEL_NEVER;
+    if (at_ns == 0 || hurried)
+        return 0;
+    return at_ns - rondel__min(at_ns, rondel_clock_ns());
+}
+
+bool rondel__group_is_closing(const rondel_group *group)
+{
+    return !group->over && (group->negotiator.heard != RONDEL_RUNNING ||
+                            group->negotiator.announced != RONDEL_RUNNING);
+}
+
+static bool expects_news(const rondel_group *group)
+{
+    return group->reported > 0 || group->channel->ops->busy(group->channel) ||
+           rondel__group_is_closing(group);
+}
+
+bool rondel__group_has_work(const rondel_group *group)
+{
+    return group->end.status != RONDEL_OK || group->unreported ||
+           rondel__runner_has_work(&group->runner) || expects_news(group);
+}
+
+static void fail(rondel_group *group, rondel_status status)
+{
+    rondel__engine_lock(group->engine);
+    rondel__negotiator_fail(&group->negotiator, status);
+    exchange(group);
+    rondel__engine_unlock(group->engine);
+}
+
+static void finish(rondel_group *group)
+{
+    rondel__runner_detach(&group->runner);
+    rondel__engine_lock(group->engine);
+    group->finished = true;
+    rondel__negotiator_finish(&group->negotiator);
+    exchange(group);
+    rondel__engine_unlock(group->engine);
+}
+
+static rondel_progress run_batches(rondel_group *group)
+{
+    rondel_health health = group->negotiator.heard;
+    rondel_status status = RONDEL_OK;
+    rondel_progress progress;
+
+    if (health == RONDEL_WRECKED)
+        rondel__runner_drop(&group->runner, &group->end);
+    progress = rondel__runner_step(&group->runner, &status);
+    if (progress == RONDEL_BROKEN)
+        fail(group, status);
+    else if (progress == RONDEL_DONE && health != RONDEL_RUNNING &&
+             !group->finished)
+        finish(group);
+    else
+        return progress;
+    return RONDEL_MOVED;
+}
+
+rondel_progress rondel__group_step(rondel_group *group, rondel_manner manner)
+{
+    rondel_channel *channel = group->channel;
+    bool reporting = rondel__group_report_in(group, manner.hurried) == 0;
+    bool moved;
+    rondel_progress data;
+
+    if (group->over)
+        return RONDEL_DONE;
+    moved = reporting;
+    if (manner.curious || expects_news(group))
+        moved |= channel->ops->poll(channel);
+    if (moved)
+        negotiate(group, reporting);
+
+    data = run_batches(group);
+    if (moved || data == RONDEL_MOVED)
+        return RONDEL_MOVED;
+    if (data == RONDEL_DONE && !expects_news(group))
+        return RONDEL_DONE;
+    return channel->ops->notifies && data != RONDEL_POLLING ? RONDEL_BLOCKED
+                                                            : RONDEL_POLLING;
+}
+
+void rondel__group_abandon(rondel_group *group)
+{
+    rondel__set_error("a peer did not answer for %" PRIu64
+                      " s (RONDEL_SHUTDOWN_SECONDS) while the job was ending",
+                      group->engine->settings.shutdown_seconds);
+    fail(group, RONDEL_ERR_TIMEOUT);
+    rondel__runner_drop(&group->runner, &group->end);
+    group->over = group->abandoned = true;
+}
+
+/* ---- Life ---- */
+
+size_t rondel__group_shared_bytes(const rondel_site *site, bool shm)
+{
+    return rondel__runner_shared_bytes(site, shm) +
+           (shm ? rondel__node_footprint(rondel__board_bytes()) : 0);
+}
+
+static rondel_status open_channel(rondel_group *group, const rondel_site *site,
+                                  bool shm)
+{
+    rondel_tree *tree = &group->tree;
+    rondel_status status =
+        shm ? rondel__tree_init_replicated(tree, site->placement)
+            : rondel__tree_init(tree, site->placement);
+
+    if (status != RONDEL_OK)
+        return status;
+    if (!shm)
+        return rondel__relay_open(tree, group->engine->job.control,
+                                  &group->channel);
+    return rondel__board_open(
+        tree, site->node, rondel__node_carve(site->node, rondel__board_bytes()),
+        &group->channel);
+}
+
+rondel_status rondel__group_open(rondel_group *group, rondel_engine *engine,
+                                 const rondel_site *site, bool shm)
+{
+    rondel_listener listener = {on_decided, on_cut, on_ended, group};
+    rondel_status status;
+
+    group->engine = engine;
+    group->placement = site->placement;
+    TAILQ_INIT(&group->undecided);
+    STAILQ_INIT(&group->unnamed);
+    atomic_init(&group->report_at_ns, RONDEL_NEVER);
+
+    status = rondel__runner_open(&group->runner, engine, site, shm);
+    group->caller =
+        (rondel_caller){site->placement->rank, site->placement->size,
+                        group->runner.paths[RONDEL_CUDA].self};
+    if (status == RONDEL_OK)
+        status = rondel__registry_init(&group->registry);
+    if (status == RONDEL_OK)
+        status = open_channel(group, site, shm);
+    if (status == RONDEL_OK)
+        status = rondel__negotiator_init(
+            &group->negotiator, &group->tree, &group->registry,
+            (uint32_t)site->settings->registry_slots, listener);
+    return status;
+}
+
+void rondel__group_disconnect(rondel_group *group)
+{
+    if (group->channel)
+        group->channel->ops->close(group->channel);
+    group->channel = NULL;
+}
+
+void rondel__group_close(rondel_group *group)
+{
+    rondel__group_disconnect(group);
+    rondel__negotiator_destroy(&group->negotiator);
+    rondel__tree_destroy(&group->tree);
+    rondel__registry_destroy(&group->registry);
+    rondel__runner_close(&group->runner);
+}

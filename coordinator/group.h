@@ -1,0 +1,87 @@
+/* A set of ranks, and this rank's calls on it from submission to completion. */
+#ifndef RONDEL_COORDINATOR_GROUP_H
+#define RONDEL_COORDINATOR_GROUP_H
+
+#include "coordinator/channel.h"
+#include "coordinator/request.h"
+#include "coordinator/runner.h"
+
+struct rondel_group {
+    /* Fixed once it is open. */
+    rondel_engine *engine;
+    const rondel_placement *placement;
+    rondel_caller caller;
+    rondel_tree tree;
+
+    /* Under the engine's lock. */
+    rondel_registry registry;
+    TAILQ_HEAD(, rondel_request) undecided; /* in order of submission */
+    rondel_request *unreported;             /* the first of them that is */
+    uint64_t unreported_bytes;
+    struct rondel_requests unnamed; /* the undecided among them */
+    uint64_t next_number;
+    rondel_notice end; /* its status is RONDEL_OK while calls are taken */
+
+    /* Written under the lock, and watched by the driver without it. */
+    _Atomic uint64_t report_at_ns; /* 0: now; RONDEL_NEVER: nothing to report */
+    atomic_bool leaving;           /* `end` has yet to be announced */
+
+    /* The driver's. It takes the lock as well to use the negotiator. */
+    rondel_negotiator negotiator;
+    rondel_channel *channel;
+    rondel_runner runner;
+    size_t reported; /* and undecided */
+    uint64_t now_ns; /* while negotiating; 0 unless the timeline records */
+    bool finished;   /* has told its peers that it has nothing left to run */
+    bool over;       /* nothing more will be sent or received */
+    bool abandoned;  /* it is over because a peer did not answer */
+};
+
+/* How a driver goes about a step. */
+typedef struct rondel_manner {
+    bool hurried; /* does not let calls linger */
+    bool curious; /* looks for news from peers even if it expects none */
+} rondel_manner;
+
+/* Not collective. Call rondel__group_close() whatever it returns. */
+rondel_status rondel__group_open(rondel_group *group, rondel_engine *engine,
+                                 const rondel_site *site, bool shm);
+
+/* What rondel__group_open() will carve from each part of the segment. */
+size_t rondel__group_shared_bytes(const rondel_site *site, bool shm);
+
+/* The part of closing that needs MPI. May be repeated. */
+void rondel__group_disconnect(rondel_group *group);
+void rondel__group_close(rondel_group *group);
+
+/* ---- Under the lock ---- */
+
+/* Queue a call. On success the request owns the payload. */
+rondel_status rondel__group_submit(rondel_group *group, rondel_call *call,
+                                   bool blocking, rondel_request **request);
+
+/* End the lingering of the calls submitted so far. */
+void rondel__group_hurry(rondel_group *group);
+
+/* Take no more calls, and tell the peers why. Only the first reason counts. */
+void rondel__group_leave(rondel_group *group, rondel_status status,
+                         const char *format, ...) RONDEL_PRINTF(3, 4);
+
+/* Whether it needs a driver. Ask only while it has none. */
+bool rondel__group_has_work(const rondel_group *group);
+
+/* For the driver: how long until it has something to report. */
+uint64_t rondel__group_report_in(const rondel_group *group, bool hurried);
+
+/* ---- For the driver, without the lock ---- */
+
+/* Do a bounded piece of work. Gives MOVED, BLOCKED, POLLING, or DONE if there
+ * is nothing to wait for. */
+rondel_progress rondel__group_step(rondel_group *group, rondel_manner manner);
+
+bool rondel__group_is_closing(const rondel_group *group);
+
+/* Stop waiting for the peers to close, and fail whatever is left. */
+void rondel__group_abandon(rondel_group *group);
+
+#endif

@@ -1,0 +1,62 @@
+/*
+ * Fuses agreed tensors into batches. It is deterministic and looks at nothing
+ * past a cut, so all ranks form the same batches whenever they get round to it.
+ */
+#ifndef RONDEL_COORDINATOR_PLANNER_H
+#define RONDEL_COORDINATOR_PLANNER_H
+
+#include "coordinator/signature.h"
+
+#include <sys/queue.h>
+
+#define RONDEL_BATCH_SPANS 4096
+
+/* A tensor of a request. */
+typedef struct rondel_item {
+    STAILQ_ENTRY(rondel_item) link;
+    rondel_request *request;
+    const rondel_head *head; /* of the request's signature */
+    rondel_span span;
+    rondel_dtype dtype; /* uint8 where only bytes are moved */
+    uint32_t round;     /* cuts before it */
+} rondel_item;
+
+STAILQ_HEAD(rondel_items, rondel_item);
+
+typedef struct rondel_planner {
+    struct rondel_items queue;
+    uint64_t fusion_bytes;
+    uint32_t round;
+
+    /* The latest batch, and the request behind each of its spans. */
+    rondel_batch batch;
+    rondel_span spans[RONDEL_BATCH_SPANS];
+    rondel_request *requests[RONDEL_BATCH_SPANS];
+} rondel_planner;
+
+void rondel__planner_init(rondel_planner *planner, uint64_t fusion_bytes);
+
+static inline void rondel__planner_add(rondel_planner *planner,
+                                       rondel_item *item)
+{
+    item->round = planner->round;
+    STAILQ_INSERT_TAIL(&planner->queue, item, link);
+}
+
+static inline void rondel__planner_cut(rondel_planner *planner)
+{
+    planner->round++;
+}
+
+/* Whether there is a batch to be had. */
+static inline bool rondel__planner_ready(const rondel_planner *planner)
+{
+    const rondel_item *first = STAILQ_FIRST(&planner->queue);
+
+    return first && first->round != planner->round;
+}
+
+/* Form the next batch, in place of the last. The planner must be ready. */
+const rondel_batch *rondel__planner_next(rondel_planner *planner);
+
+#endif

@@ -1,0 +1,293 @@
+#include "coordinator/progress.h"
+
+#include "coordinator/driver.h"
+#include "coordinator/engine.h"
+#include "coordinator/tracing.h"
+#include "core/clock.h"
+#include "core/thread.h"
+
+#include <sched.h>
+
+/* ---- Waking ---- */
+
+/* The bell is rung after the unlock, or the sleeper would run into the lock. */
+static void wake(rondel_progress_state *progress, rondel_sleeper sleeper)
+{
+    progress->to_wake |= progress->asleep & 1U << sleeper;
+    progress->asleep &= ~(1U << sleeper);
+}
+
+void rondel__progress_nudge(rondel_engine *engine)
+{
+    rondel_progress_state *progress = &engine->progress;
+
+    wake(progress, progress->driver == RONDEL_SLEEPER_CALLER
+                       ? RONDEL_SLEEPER_CALLER
+                       : RONDEL_SLEEPER_THREAD);
+}
+
+void rondel__progress_changed(rondel_engine *engine)
+{
+    if (engine->progress.followers > 0)
+        pthread_cond_broadcast(&engine->progress.changed);
+}
+
+void rondel__progress_completed(rondel_engine *engine, rondel_request *request)
+{
+    rondel_progress_state *progress = &engine->progress;
+
+    rondel__progress_changed(engine);
+    if (request->called_back)
+        return;
+    STAILQ_INSERT_TAIL(&progress->callbacks, request, link);
+    progress->has_callbacks = true;
+    wake(progress, RONDEL_SLEEPER_THREAD);
+}
+
+static void doze(rondel_engine *engine, rondel_sleeper sleeper, uint32_t ticket,
+                 uint64_t timeout_ns)
+{
+    engine->progress.asleep |= 1U << sleeper;
+    rondel__engine_unlock(engine);
+    rondel__node_sleep(engine->node, sleeper, ticket, timeout_ns);
+    rondel__engine_lock(engine);
+    engine->progress.asleep &= ~(1U << sleeper);
+}
+
+/* Drive, and give the time to sleep afterwards. Calls submitted meanwhile woke
+ * nobody, so they are looked for once more under the lock. */
+static uint64_t take_turn(rondel_driver *driver)
+{
+    rondel_engine *engine = driver->engine;
+    uint64_t nap_ns;
+
+    engine->progress.driver = rondel__driver_kind(driver);
+    rondel__engine_unlock(engine);
+    nap_ns = rondel__drive(driver);
+    rondel__engine_lock(engine);
+    if (nap_ns == 0)
+        return 0;
+    return rondel__min(nap_ns,
+                       rondel__group_report_in(&engine->world, driver->wish));
+}
+
+static void step_down(rondel_engine *engine)
+{
+    engine->progress.driver = RONDEL_SLEEPER_NONE;
+    rondel__progress_changed(engine);
+}
+
+/* ---- Blocked callers ---- */
+
+static uint64_t time_left(const rondel_driver *driver)
+{
+    uint64_t deadline_ns = driver->deadline_ns;
+
+    return deadline_ns == RONDEL_NEVER
+               ? RONDEL_NEVER
+               : deadline_ns - rondel__min(deadline_ns, rondel_clock_ns());
+}
+
+static void lead(rondel_driver *driver)
+{
+    rondel_engine *engine = driver->engine;
+
+    do {
+        uint64_t nap_ns = take_turn(driver);
+
+        if (nap_ns > 0)
+            doze(engine, RONDEL_SLEEPER_CALLER, driver->ticket,
+                 rondel__min(nap_ns, time_left(driver)));
+    } while (!rondel__wish_granted(driver->wish) && time_left(driver) > 0);
+    step_down(engine);
+}
+
+static void follow(rondel_driver *driver)
+{
+    rondel_engine *engine = driver->engine;
+
+    /* This caller may have had a sleeper to wake, and is not about to unlock.
+     */
+    if (engine->progress.to_wake) {
+        rondel__engine_unlock(engine);
+        rondel__engine_lock(engine);
+        return;
+    }
+    engine->progress.followers++;
+    rondel__cond_wait_for(&engine->progress.changed, &engine->lock,
+                          time_left(driver));
+    engine->progress.followers--;
+}
+
+static void block(rondel_engine *engine, const rondel_wish *wish)
+{
+    rondel_progress_state *progress = &engine->progress;
+    rondel_driver driver = {
+        .engine = engine, .wish = wish, .deadline_ns = wish->timeout_ns};
+
+    if (wish->timeout_ns != RONDEL_NEVER)
+        driver.deadline_ns = rondel__deadline_in(wish->timeout_ns);
+    atomic_store_explicit(&progress->callers, progress->callers + 1,
+                          memory_order_relaxed);
+    do {
+        if (progress->driver == RONDEL_SLEEPER_NONE)
+            lead(&driver);
+        else
+            follow(&driver);
+    } while (!rondel__wish_granted(wish) && time_left(&driver) > 0);
+    atomic_store_explicit(&progress->callers, progress->callers - 1,
+                          memory_order_relaxed);
+
+    /* A thread that is still the driver has yet to look at `callers`. */
+    if (progress->callers == 0 && progress->driver == RONDEL_SLEEPER_NONE &&
+        rondel__group_has_work(&engine->world))
+        wake(progress, RONDEL_SLEEPER_THREAD);
+}
+
+static void block_on_record(rondel_engine *engine, const rondel_wish *wish)
+{
+    char name[RONDEL_MAX_NAME_BYTES + 1];
+    uint64_t begin_ns = rondel_clock_ns();
+    rondel_label room;
+
+    snprintf(name, sizeof name, "%s",
+             rondel__request_label(wish->request, &room));
+    block(engine, wish);
+    rondel__timeline_blocked(engine->timeline, name, begin_ns,
+                             rondel_clock_ns());
+}
+
+/* A loop of tests must not keep the driver off a core that they share. */
+static void make_way(rondel_engine *engine)
+{
+    rondel__engine_unlock(engine);
+    sched_yield();
+    rondel__engine_lock(engine);
+}
+
+void rondel__progress_wait(rondel_engine *engine, const rondel_wish *wish)
+{
+    bool testing = wish->timeout_ns == 0;
+
+    if (rondel__wish_granted(wish))
+        return;
+    rondel__group_hurry(&engine->world);
+    if (testing && engine->progress.driver != RONDEL_SLEEPER_NONE)
+        make_way(engine);
+    else if (!testing && rondel__timeline_active(engine->timeline))
+        block_on_record(engine, wish);
+    else
+        block(engine, wish);
+}
+
+/* ---- The engine's thread ---- */
+
+static void run_callbacks(rondel_engine *engine)
+{
+    rondel_progress_state *progress = &engine->progress;
+    rondel_request *request;
+
+    while ((request = STAILQ_FIRST(&progress->callbacks))) {
+        STAILQ_REMOVE_HEAD(&progress->callbacks, link);
+        rondel__engine_unlock(engine);
+        request->callback(request, rondel__request_result(request),
+                          request->callback_arg);
+        rondel__engine_lock(engine);
+        request->called_back = true;
+        rondel__request_collect(request);
+    }
+    progress->has_callbacks = false;
+}
+
+static void wind_up(rondel_engine *engine)
+{
+    rondel__engine_unlock(engine);
+    engine->verdict = rondel__tracing_close(engine);
+    if (engine->world.abandoned)
+        engine->verdict = rondel__fail(engine->world.end.status, "%s",
+                                       engine->world.end.text);
+    if (engine->verdict != RONDEL_OK)
+        snprintf(engine->verdict_text, sizeof engine->verdict_text, "%s",
+                 rondel_last_error());
+    rondel__engine_lock(engine);
+    engine->progress.wound_up = true;
+}
+
+/* Do what there is to do, and give the time to sleep afterwards. */
+static uint64_t work(rondel_driver *driver)
+{
+    rondel_engine *engine = driver->engine;
+    rondel_progress_state *progress = &engine->progress;
+    uint64_t nap_ns;
+
+    driver->ticket = rondel__node_ticket(engine->node, RONDEL_SLEEPER_THREAD);
+    if (progress->callers > 0 || progress->wound_up) {
+        driver->idle_since_ns = 0;
+        return RONDEL_IDLE_NS;
+    }
+    if (engine->world.over) {
+        wind_up(engine);
+        return 0;
+    }
+    nap_ns = take_turn(driver);
+    step_down(engine);
+    return engine->world.over ? 0 : nap_ns;
+}
+
+static void *run_thread(void *arg)
+{
+    rondel_engine *engine = arg;
+    rondel_progress_state *progress = &engine->progress;
+    rondel_driver driver = {.engine = engine, .deadline_ns = RONDEL_NEVER};
+
+    rondel__engine_lock(engine);
+    for (;;) {
+        uint64_t nap_ns;
+
+        run_callbacks(engine);
+        if (progress->stopping && progress->wound_up)
+            break;
+        nap_ns = work(&driver);
+        if (nap_ns > 0 && !progress->has_callbacks)
+            doze(engine, RONDEL_SLEEPER_THREAD, driver.ticket, nap_ns);
+    }
+    progress->stopped = true;
+    rondel__engine_unlock(engine);
+    return NULL;
+}
+
+rondel_status rondel__progress_start(rondel_engine *engine)
+{
+    rondel_status status = rondel__thread_start(&engine->progress.thread,
+                                                "rondel", run_thread, engine);
+
+    engine->progress.started = status == RONDEL_OK;
+    return status;
+}
+
+bool rondel__progress_in_callback(const rondel_engine *engine)
+{
+    return engine->progress.started &&
+           pthread_equal(pthread_self(), engine->progress.thread);
+}
+
+void rondel__progress_stop(rondel_engine *engine)
+{
+    rondel_progress_state *progress = &engine->progress;
+
+    if (!progress->started)
+        return;
+    rondel__engine_lock(engine);
+    progress->stopping = true;
+    wake(progress, RONDEL_SLEEPER_THREAD);
+    rondel__engine_unlock(engine);
+
+    /* A callback that calls exit() never returns to the thread's own loop. */
+    if (rondel__progress_in_callback(engine))
+        run_thread(engine);
+    else
+        pthread_join(progress->thread, NULL);
+    while (progress->rings > 0)
+        sched_yield();
+    progress->started = false;
+}

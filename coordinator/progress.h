@@ -1,0 +1,65 @@
+/*
+ * Who does the engine's work.
+ *
+ * One thread at a time is the *driver*. That is the engine's own thread while
+ * the application computes, and otherwise one of the blocked callers, since a
+ * hand-off between threads costs many times a small allreduce. Other blocked
+ * callers sleep, and one takes over when the driver leaves.
+ */
+#ifndef RONDEL_COORDINATOR_PROGRESS_H
+#define RONDEL_COORDINATOR_PROGRESS_H
+
+#include "coordinator/request.h"
+#include "core/node.h"
+
+/* Under the engine's lock. */
+typedef struct rondel_progress_state {
+    pthread_t thread;
+    pthread_cond_t changed; /* for callers that do not drive */
+    unsigned followers;     /* of those, the ones asleep on it */
+    atomic_uint callers;    /* all that are blocked; the thread watches it */
+
+    rondel_sleeper driver;
+    unsigned asleep;   /* bits, by rondel_sleeper */
+    unsigned to_wake;  /* likewise; rung once the lock is let go */
+    atomic_uint rings; /* threads that are doing that */
+
+    struct rondel_requests callbacks; /* that are due */
+    atomic_bool has_callbacks;
+    bool wound_up; /* the group is over, and the timeline is closed */
+    bool stopping, stopped;
+    atomic_bool started; /* and not yet joined */
+} rondel_progress_state;
+
+/* What a caller waits for. */
+typedef struct rondel_wish {
+    rondel_request *request;
+    bool or_fence;
+    uint64_t timeout_ns;
+} rondel_wish;
+
+/* ---- Without the lock ---- */
+
+rondel_status rondel__progress_start(rondel_engine *engine);
+
+/* Wait until the group is over, all callbacks have run and the thread is gone.
+ * May be repeated. */
+void rondel__progress_stop(rondel_engine *engine);
+
+bool rondel__progress_in_callback(const rondel_engine *engine);
+
+/* ---- Under the lock ---- */
+
+/* Lets go of the lock meanwhile. */
+void rondel__progress_wait(rondel_engine *engine, const rondel_wish *wish);
+
+/* There is new work: wake the driver, or the thread if there is none. */
+void rondel__progress_nudge(rondel_engine *engine);
+
+/* A blocked caller may have what it wished for. */
+void rondel__progress_changed(rondel_engine *engine);
+
+/* The same, and the request's callback is due if it has one. */
+void rondel__progress_completed(rondel_engine *engine, rondel_request *request);
+
+#endif

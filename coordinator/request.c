@@ -1,0 +1,213 @@
+#include "coordinator/request.h"
+
+#include "coordinator/engine.h"
+#include "ops/cuda/device.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* A training step then allocates nothing. */
+enum { MOST_POOLED = 4096 };
+
+rondel_request *rondel__request_create(rondel_engine *engine)
+{
+    rondel_request *request = STAILQ_FIRST(&engine->pool);
+
+    if (request) {
+        STAILQ_REMOVE_HEAD(&engine->pool, link);
+        engine->pooled--;
+    } else if (!(request = malloc(sizeof *request))) {
+        return NULL;
+    }
+    engine->refs++;
+    request->engine = engine;
+    atomic_init(&request->status, RONDEL_PENDING);
+    request->error = NULL;
+    request->released = false;
+    request->called_back = true;
+    request->callback = NULL;
+    return request;
+}
+
+void rondel__request_collect(rondel_request *request)
+{
+    rondel_engine *engine = request->engine;
+
+    if (!request->released || !request->called_back ||
+        rondel__request_pending(request))
+        return;
+    engine->refs--;
+    if (request->error)
+        free(request->error);
+    if (engine->pooled == MOST_POOLED) {
+        free(request);
+        return;
+    }
+    STAILQ_INSERT_HEAD(&engine->pool, request, link);
+    engine->pooled++;
+}
+
+const char *rondel__request_label(const rondel_request *request,
+                                  rondel_label *room)
+{
+    if (rondel__entry_is_named(request->entry))
+        return request->entry->key->text;
+    snprintf(room->text, sizeof room->text, "#%" PRIu64, request->number);
+    return room->text;
+}
+
+void rondel__request_spoil(rondel_request *request, rondel_status status,
+                           const char *message)
+{
+    char text[RONDEL_MESSAGE_BYTES];
+    rondel_label room;
+
+    if (request->outcome != RONDEL_OK)
+        return;
+    snprintf(text, sizeof text,
+             rondel__entry_is_named(request->entry) ? "\"%s\": %s"
+                                                    : "unnamed call %s: %s",
+             rondel__request_label(request, &room), message);
+    request->outcome = status;
+    request->error = strdup(text);
+}
+
+void rondel__request_complete(rondel_request *request)
+{
+    rondel_engine *engine = request->engine;
+    rondel_group *group = &engine->world;
+
+    request->entry->key->request = NULL;
+    rondel__entry_unref(&group->registry, request->entry);
+    rondel__payload_destroy(&request->payload, group->caller.cuda);
+    atomic_store_explicit(&request->status, request->outcome,
+                          memory_order_release);
+    rondel__progress_completed(engine, request);
+    rondel__request_collect(request);
+}
+
+rondel_status rondel__request_result(const rondel_request *request)
+{
+    rondel_status status =
+        atomic_load_explicit(&request->status, memory_order_acquire);
+
+    if (status < RONDEL_OK)
+        rondel__set_error("%s", rondel_request_error(request));
+    return status;
+}
+
+/* ---- The application's side ---- */
+
+static rondel_status no_request(void)
+{
+    return rondel__fail(RONDEL_ERR_INVALID, "the request is NULL");
+}
+
+const char *rondel_request_error(const rondel_request *request)
+{
+    rondel_status status = request ? atomic_load(&request->status) : RONDEL_OK;
+
+    if (status >= RONDEL_OK)
+        return "";
+    return request->error ? request->error : rondel_status_string(status);
+}
+
+static rondel_status waiting_in_callback(void)
+{
+    return rondel__fail(RONDEL_ERR_STATE,
+                        "a callback cannot wait for a pending request: give "
+                        "that request a callback of its own");
+}
+
+rondel_status rondel_wait_for(rondel_request *request, uint64_t timeout_ns)
+{
+    rondel_wish wish = {.request = request, .timeout_ns = timeout_ns};
+
+    if (!request)
+        return no_request();
+    if (!rondel__request_pending(request))
+        return rondel__request_result(request);
+    if (timeout_ns > 0 && rondel__progress_in_callback(request->engine))
+        return waiting_in_callback();
+    rondel__engine_lock(request->engine);
+    rondel__progress_wait(request->engine, &wish);
+    rondel__engine_unlock(request->engine);
+    return rondel__request_result(request);
+}
+
+rondel_status rondel_wait(rondel_request *request)
+{
+    return rondel_wait_for(request, RONDEL_NEVER);
+}
+
+rondel_status rondel_test(rondel_request *request)
+{
+    return rondel_wait_for(request, 0);
+}
+
+rondel_status rondel_wait_stream(rondel_request *request, void *stream)
+{
+    rondel_wish wish = {
+        .request = request, .timeout_ns = RONDEL_NEVER, .or_fence = true};
+    rondel_engine *engine;
+    rondel_status status;
+
+    if (!request)
+        return no_request();
+    engine = request->engine;
+    if (rondel__request_pending(request) &&
+        rondel__progress_in_callback(engine))
+        return waiting_in_callback();
+
+    /* The fence lasts as long as the request is pending, so keep the lock. */
+    rondel__engine_lock(engine);
+    rondel__progress_wait(engine, &wish);
+    status = rondel__request_result(request);
+    if (status == RONDEL_PENDING)
+        status = rondel__cuda_order_stream(engine->world.caller.cuda,
+                                           request->fence, stream);
+    rondel__engine_unlock(engine);
+    return status;
+}
+
+rondel_status rondel_on_done(rondel_request *request, rondel_callback callback,
+                             void *arg)
+{
+    rondel_status status = RONDEL_OK;
+    rondel_engine *engine;
+
+    if (!request)
+        return no_request();
+    if (!callback)
+        return rondel__fail(RONDEL_ERR_INVALID, "the callback is NULL");
+    engine = request->engine;
+    rondel__engine_lock(engine);
+    if (request->callback) {
+        status = rondel__fail(RONDEL_ERR_STATE,
+                              "the request has a callback already");
+    } else if (engine->progress.stopped) {
+        status = rondel__fail(RONDEL_ERR_STATE,
+                              "the request's engine has shut down");
+    } else {
+        request->callback = callback;
+        request->callback_arg = arg;
+        request->called_back = false;
+        if (!rondel__request_pending(request))
+            rondel__progress_completed(engine, request);
+    }
+    rondel__engine_unlock(engine);
+    return status;
+}
+
+void rondel_release(rondel_request *request)
+{
+    rondel_engine *engine;
+
+    if (!request)
+        return;
+    engine = request->engine;
+    rondel__engine_lock(engine);
+    request->released = true;
+    rondel__request_collect(request);
+    rondel__engine_unlock(engine);
+}

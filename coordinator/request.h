@@ -1,0 +1,70 @@
+/* A call from its submission until it is released. Under the engine's lock. */
+#ifndef RONDEL_COORDINATOR_REQUEST_H
+#define RONDEL_COORDINATOR_REQUEST_H
+
+#include "coordinator/call.h"
+
+#include <stdatomic.h>
+
+struct rondel_request {
+    /* These three may be read without the lock; `error` once it is complete. */
+    rondel_engine *engine;
+    _Atomic rondel_status status;
+    char *error; /* NULL if there was no memory for it */
+
+    bool released;
+    bool called_back; /* or it never will be, having no callback */
+    rondel_callback callback;
+    void *callback_arg;
+
+    /* In turn among the group's unnamed calls, the callbacks due and the pool.
+     */
+    STAILQ_ENTRY(rondel_request) link;
+
+    /* Until it is complete. */
+    TAILQ_ENTRY(rondel_request) undecided;
+    bool reported; /* and not yet decided */
+    rondel_entry *entry;
+    uint64_t number;       /* of an unnamed call */
+    uint64_t submitted_ns; /* 0 unless the timeline was recording */
+    rondel_status outcome; /* the first failure of any item */
+    size_t unfinished;     /* items */
+    size_t unfenced;       /* items whose last kernel is not queued */
+    void *fence;           /* once there are none */
+    rondel_payload payload;
+};
+
+STAILQ_HEAD(rondel_requests, rondel_request);
+
+/* Room for "#" and a number. */
+typedef struct rondel_label {
+    char text[24];
+} rondel_label;
+
+/* With only `engine`, `status` and the callback's fields set. May be NULL. */
+rondel_request *rondel__request_create(rondel_engine *engine);
+
+/* The name of a pending request, or its number in `room`. */
+const char *rondel__request_label(const rondel_request *request,
+                                  rondel_label *room);
+
+/* Record a failure, unless there is one already. It stays pending. The message
+ * is given the request's name. */
+void rondel__request_spoil(rondel_request *request, rondel_status status,
+                           const char *message);
+
+void rondel__request_complete(rondel_request *request);
+
+/* Recycle the request, if neither the engine nor the application needs it. */
+void rondel__request_collect(rondel_request *request);
+
+/* The status, with the message of a failure left for rondel_last_error(). */
+rondel_status rondel__request_result(const rondel_request *request);
+
+static inline bool rondel__request_pending(const rondel_request *request)
+{
+    return atomic_load_explicit(&request->status, memory_order_acquire) ==
+           RONDEL_PENDING;
+}
+
+#endif

@@ -1,0 +1,49 @@
+/* Runs a group's agreed batches in order. For the driver, without the lock. */
+#ifndef RONDEL_COORDINATOR_RUNNER_H
+#define RONDEL_COORDINATOR_RUNNER_H
+
+#include "coordinator/planner.h"
+#include "coordinator/stream.h"
+#include "ops/backend.h"
+
+typedef struct rondel_path {
+    const rondel_backend *backend;
+    void *self;
+} rondel_path;
+
+typedef struct rondel_runner {
+    rondel_engine *engine;
+    rondel_path paths[2]; /* by rondel_memory */
+
+    const rondel_path *running; /* of the planner's latest batch, or NULL */
+    bool fenced;                /* its requests have been given its fence */
+    uint64_t begin_ns;          /* 0 unless the timeline was recording */
+    uint64_t batches;           /* so far */
+    rondel_planner planner;
+} rondel_runner;
+
+size_t rondel__runner_shared_bytes(const rondel_site *site, bool shm);
+
+/* On a zeroed runner. Call rondel__runner_close() whatever it returns. */
+rondel_status rondel__runner_open(rondel_runner *runner, rondel_engine *engine,
+                                  const rondel_site *site, bool shm);
+void rondel__runner_detach(rondel_runner *runner);
+void rondel__runner_close(rondel_runner *runner);
+
+/* Take an agreed request. Unlike the rest, this needs the lock. */
+void rondel__runner_add(rondel_runner *runner, rondel_request *request);
+
+/* Gives DONE if no batch is ready. After BROKEN, which sets *status and the
+ * thread's message, the batch stays until it is dropped. */
+rondel_progress rondel__runner_step(rondel_runner *runner,
+                                    rondel_status *status);
+
+/* Fail the running batch and all that wait. */
+void rondel__runner_drop(rondel_runner *runner, const rondel_notice *why);
+
+static inline bool rondel__runner_has_work(const rondel_runner *runner)
+{
+    return runner->running || !STAILQ_EMPTY(&runner->planner.queue);
+}
+
+#endif

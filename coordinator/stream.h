@@ -1,0 +1,97 @@
+/*
+ * The control messages, as an ordered stream of bytes between two ranks.
+ *
+ * The encoder alone keeps a dictionary. It defines a call once, in a numbered
+ * slot, and from then on sends the number; each decoder mirrors the slots. As
+ * the stream is ordered, reusing a slot needs no agreement.
+ */
+#ifndef RONDEL_COORDINATOR_STREAM_H
+#define RONDEL_COORDINATOR_STREAM_H
+
+#include "coordinator/buffer.h"
+#include "coordinator/registry.h"
+
+#define RONDEL_NOTICE_TEXT_BYTES 1024
+
+/* Of the ranks that have made a call, the one that came last. */
+typedef struct rondel_arrival {
+    int rank;
+    uint64_t stamp; /* on the timeline's common clock; 0 unless recording */
+} rondel_arrival;
+
+/* Why a group ends. */
+typedef struct rondel_notice {
+    int32_t status;
+    uint32_t broken; /* agreed batches cannot finish either */
+    char text[RONDEL_NOTICE_TEXT_BYTES];
+} rondel_notice;
+
+/* A stream has at most two notices, the second one broken, and one FINISHED. */
+typedef enum rondel_message_type {
+    RONDEL_MESSAGE_NONE,    /* the rest has yet to arrive */
+    RONDEL_MESSAGE_CALL,    /* all ranks behind the encoder have made it */
+    RONDEL_MESSAGE_CUT,     /* the calls since the last cut may be fused */
+    RONDEL_MESSAGE_NOTICE,  /* no more calls will be agreed */
+    RONDEL_MESSAGE_FINISHED /* all ranks behind the encoder are done */
+} rondel_message_type;
+
+typedef struct rondel_message {
+    rondel_message_type type;
+    rondel_entry *entry; /* borrowed until the decoder's next message */
+    rondel_arrival last;
+    rondel_notice notice;
+} rondel_message;
+
+typedef struct rondel_dictionary {
+    rondel_registry *registry;
+    rondel_entry **entries; /* counted; NULL where empty */
+    uint32_t length, capacity;
+} rondel_dictionary;
+
+typedef struct rondel_encoder {
+    rondel_buffer out; /* for the channel to take */
+    rondel_dictionary dictionary;
+    rondel_direction direction;
+    uint32_t next_slot, oldest_slot;
+    size_t defined_bytes;
+    uint64_t stamp;
+} rondel_encoder;
+
+rondel_status rondel__encoder_init(rondel_encoder *encoder,
+                                   rondel_registry *registry,
+                                   rondel_direction direction, uint32_t slots);
+void rondel__encoder_destroy(rondel_encoder *encoder);
+
+rondel_status rondel__encoder_call(rondel_encoder *encoder, rondel_entry *entry,
+                                   rondel_arrival last);
+
+/* Pass on part of another stream, in place of writing one's own. */
+rondel_status rondel__encoder_relay(rondel_encoder *encoder,
+                                    rondel_bytes bytes);
+
+/* These cannot fail, so a rank that is out of memory can still say so. A cut
+ * must follow a call. */
+void rondel__encoder_cut(rondel_encoder *encoder);
+void rondel__encoder_notice(rondel_encoder *encoder,
+                            const rondel_notice *notice);
+void rondel__encoder_finished(rondel_encoder *encoder);
+
+typedef struct rondel_decoder {
+    rondel_dictionary dictionary;
+    rondel_bytes input;    /* not yet parsed */
+    rondel_buffer partial; /* the start of a token whose end is to come */
+    uint64_t stamp;
+    bool lossy; /* a definition was lost, so calls are skipped */
+} rondel_decoder;
+
+void rondel__decoder_init(rondel_decoder *decoder, rondel_registry *registry,
+                          uint32_t slots);
+void rondel__decoder_destroy(rondel_decoder *decoder);
+
+/* Give the decoder any piece of the stream, then take messages until NONE. Go
+ * on after a failure, as a notice may still be readable. */
+void rondel__decoder_feed(rondel_decoder *decoder, rondel_bytes bytes);
+rondel_status rondel__decoder_next(rondel_decoder *decoder,
+                                   rondel_message *message);
+
+#endif

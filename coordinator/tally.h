@@ -1,0 +1,36 @@
+/* Counts which branches have made each call, and merges what they passed. */
+#ifndef RONDEL_COORDINATOR_TALLY_H
+#define RONDEL_COORDINATOR_TALLY_H
+
+#include "coordinator/stream.h"
+#include "coordinator/tree.h"
+
+#include <sys/queue.h>
+
+typedef struct rondel_ballot rondel_ballot;
+TAILQ_HEAD(rondel_ballots, rondel_ballot);
+
+typedef struct rondel_tally {
+    rondel_registry *registry;
+    const rondel_tree *tree;
+    struct rondel_ballots named, unnamed, spare;
+    size_t spare_count;
+    /* Each branch's n-th unnamed call joins the n-th unnamed ballot. This is
+     * the one for its next call, or NULL if that opens a new one. */
+    rondel_ballot **next_unnamed;
+} rondel_tally;
+
+rondel_status rondel__tally_init(rondel_tally *tally, rondel_registry *registry,
+                                 const rondel_tree *tree);
+
+/* Also after a failed init. */
+void rondel__tally_destroy(rondel_tally *tally);
+
+/* Count a branch's call. If it was the last one missing, *outcome is a new
+ * reference to the entry that all passed, or else to their dispute, and *last
+ * becomes the latest arrival of all. Otherwise *outcome is NULL. */
+rondel_status rondel__tally_vote(rondel_tally *tally, int branch,
+                                 rondel_entry *entry, rondel_arrival *last,
+                                 rondel_entry **outcome);
+
+#endif

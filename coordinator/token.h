@@ -1,0 +1,28 @@
+/* The stream's format, for its encoder and its decoder. Host byte order. */
+#ifndef RONDEL_COORDINATOR_TOKEN_H
+#define RONDEL_COORDINATOR_TOKEN_H
+
+#include "coordinator/stream.h"
+
+typedef enum rondel_token_type {
+    /* Eight bytes in all. */
+    RONDEL_TOKEN_CALL = 1, /* the call in `slot`; `value` came last */
+    RONDEL_TOKEN_CUT,
+    RONDEL_TOKEN_FORGET, /* empty `slot` */
+    RONDEL_TOKEN_FINISHED,
+    /* Followed by `value` bytes. */
+    RONDEL_TOKEN_STAMP,  /* uint64_t: the stamp of the calls that follow */
+    RONDEL_TOKEN_DEFINE, /* uint32_t name size, name, signature: fill `slot` */
+    RONDEL_TOKEN_NOTICE  /* rondel_notice, to the end of its text */
+} rondel_token_type;
+
+typedef struct rondel_token {
+    uint32_t slot_and_type; /* the type is the low byte */
+    uint32_t value;
+} rondel_token;
+
+/* Make the slot exist; false if memory is short. */
+bool rondel__dictionary_extend(rondel_dictionary *dictionary, uint32_t slot);
+void rondel__dictionary_destroy(rondel_dictionary *dictionary);
+
+#endif

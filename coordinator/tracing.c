@@ -1,0 +1,104 @@
+#include "coordinator/tracing.h"
+
+#include "coordinator/engine.h"
+
+static uint64_t patience_ns(const rondel_engine *engine)
+{
+    return engine->settings.shutdown_seconds * RONDEL_SECOND;
+}
+
+static rondel_status start(rondel_engine *engine, const char *path)
+{
+    rondel_status status =
+        rondel__timeline_start(engine->timeline, path, patience_ns(engine));
+
+    engine->tracing |= status == RONDEL_OK;
+    return status;
+}
+
+static rondel_status stop(rondel_engine *engine)
+{
+    engine->tracing = false;
+    return rondel__timeline_stop(engine->timeline, patience_ns(engine));
+}
+
+rondel_status rondel__tracing_open(rondel_engine *engine, const char *path)
+{
+    return *path ? start(engine, path) : RONDEL_OK;
+}
+
+/* A peer may have ended the group, and then no caller hears of a failure. */
+rondel_status rondel__tracing_close(rondel_engine *engine)
+{
+    rondel_status status = RONDEL_OK;
+
+    pthread_mutex_lock(&engine->tracing_lock);
+    if (engine->tracing && engine->world.negotiator.closed)
+        status = stop(engine);
+    pthread_mutex_unlock(&engine->tracing_lock);
+    if (status != RONDEL_OK)
+        rondel__log(&engine->log, RONDEL_LOG_WARNING, "%s",
+                    rondel_last_error());
+    return status;
+}
+
+/* A negotiated call brings the ranks together first, so a missing or dissenting
+ * rank is dealt with as in any collective. */
+static rondel_status meet(rondel_engine *engine, bool starting)
+{
+    int32_t starters = starting;
+    int size = engine->world.caller.size;
+    rondel_tensor tensor =
+        rondel_tensor_of(&starters, &starters, RONDEL_INT32, 0, NULL);
+    rondel_status status = rondel_allreduce(&engine->world, "rondel.timeline",
+                                            &tensor, 1, RONDEL_SUM, NULL);
+
+    if (status != RONDEL_OK || starters == 0 || starters == size)
+        return status;
+    return rondel__fail(RONDEL_ERR_MISMATCH,
+                        "%d of %d ranks called rondel_timeline_start(), and "
+                        "the others rondel_timeline_stop()",
+                        (int)starters, size);
+}
+
+/* Starts if there is a path. */
+static rondel_status switch_timeline(rondel_engine *engine, const char *path)
+{
+    rondel_status status;
+
+    if (!engine)
+        return rondel__fail(RONDEL_ERR_INVALID, "the engine is NULL");
+    if (rondel__progress_in_callback(engine))
+        return rondel__fail(RONDEL_ERR_STATE,
+                            "a callback cannot start or stop the timeline");
+    pthread_mutex_lock(&engine->tracing_lock);
+    status = meet(engine, path != NULL);
+    if (status == RONDEL_OK)
+        status = path ? start(engine, path) : stop(engine);
+    pthread_mutex_unlock(&engine->tracing_lock);
+    return status;
+}
+
+rondel_status rondel_timeline_start(rondel_engine *engine, const char *path)
+{
+    return switch_timeline(engine, path ? path : "");
+}
+
+rondel_status rondel_timeline_stop(rondel_engine *engine)
+{
+    return switch_timeline(engine, NULL);
+}
+
+void rondel_timeline_span(rondel_engine *engine, const char *name,
+                          uint64_t begin_ns)
+{
+    if (engine && rondel__timeline_active(engine->timeline))
+        rondel__timeline_span(engine->timeline, name ? name : "", begin_ns,
+                              rondel_clock_ns());
+}
+
+void rondel_timeline_step(rondel_engine *engine, uint64_t step)
+{
+    if (engine && rondel__timeline_active(engine->timeline))
+        rondel__timeline_step(engine->timeline, step, rondel_clock_ns());
+}
