@@ -2,6 +2,16 @@ AC_PREREQ([2.69])
 AC_INIT([rondel], m4_esyscmd_s([awk '/define RONDEL_VERSION_/ {
     printf "%s%s", dot, $3; dot = "." }' core/rondel.h]))
 AC_CONFIG_SRCDIR([core/rondel.h])
+
+# Autoconf clears away core dumps, and would complain of the folder core/.
+rm () {
+    for rondel_file; do
+        shift
+        test "$rondel_file" = core || set -- "$[]@" "$rondel_file"
+    done
+    command rm "$[]@"
+}
+
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall -Wno-portability])
