@@ -1,0 +1,15 @@
+bin_PROGRAMS += bench/rondel-bench
+bench_rondel_bench_SOURCES = \
+	bench/allreduce.c bench/collective.h \
+	bench/footprint.c bench/footprint.h \
+	bench/gpu.c bench/gpu.h \
+	bench/job.c bench/job.h \
+	bench/main.c \
+	bench/models.c bench/models.h \
+	bench/options.c bench/options.h \
+	bench/pattern.c bench/pattern.h \
+	bench/report.c bench/report.h \
+	bench/timing.c bench/timing.h \
+	bench/workload.c bench/workload.h
+bench_rondel_bench_CPPFLAGS = $(user_cppflags) $(MPI_CFLAGS)
+bench_rondel_bench_LDADD = librondel.la $(MPI_LIBS)

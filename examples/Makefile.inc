@@ -1,0 +1,17 @@
+noinst_PROGRAMS += examples/allreduce
+examples_allreduce_SOURCES = examples/allreduce.c
+examples_allreduce_CPPFLAGS = $(user_cppflags)
+examples_allreduce_LDADD = librondel.la
+
+if HAVE_ZLIB
+noinst_PROGRAMS += examples/train/train
+examples_train_train_SOURCES = \
+	examples/train/dataset.c examples/train/dataset.h \
+	examples/train/network.c examples/train/network.h \
+	examples/train/options.c examples/train/options.h \
+	examples/train/train.c \
+	examples/train/util.h
+examples_train_train_CPPFLAGS = $(user_cppflags) $(ZLIB_CFLAGS)
+examples_train_train_CFLAGS = $(AM_CFLAGS) -ftree-vectorize
+examples_train_train_LDADD = librondel.la $(ZLIB_LIBS)
+endif
