@@ -1,0 +1,12 @@
+unit_tests = test/unit/planner test/unit/protocol test/unit/settings \
+	test/unit/topology
+check_PROGRAMS += $(unit_tests)
+TESTS += $(unit_tests)
+
+test_unit_planner_LDADD = $(test_libs)
+test_unit_protocol_SOURCES = test/unit/protocol.c \
+	test/unit/simulation.c test/unit/simulation.h
+test_unit_protocol_LDADD = $(test_libs)
+test_unit_settings_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_DIR='"$(abs_top_srcdir)"'
+test_unit_settings_LDADD = $(test_libs)
+test_unit_topology_LDADD = $(test_libs)

@@ -1,0 +1,120 @@
+/* Which tensors the planner fuses. */
+#include "coordinator/planner.h"
+#include "test/support/suite.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_ITEMS = RONDEL_BATCH_SPANS + 10 };
+
+static const rondel_head sum = {RONDEL_ALLREDUCE, RONDEL_SUM,
+                                RONDEL_COMPRESS_FLOAT16, .prescale = 1,
+                                .postscale = 1};
+
+static rondel_planner planner;
+static rondel_item items[MOST_ITEMS];
+static size_t item_count;
+
+static void begin(uint64_t fusion_bytes)
+{
+    rondel__planner_init(&planner, fusion_bytes);
+    item_count = 0;
+}
+
+static void add(const rondel_head *head, rondel_dtype dtype, uint64_t count)
+{
+    rondel_item *item = &items[item_count++];
+
+    *item = (rondel_item){.head = head, .span.count = count, .dtype = dtype};
+    rondel__planner_add(&planner, item);
+}
+
+/* The elements of each batch, up to a 0. */
+static void expect(const uint64_t *counts)
+{
+    for (; *counts; counts++) {
+        uint64_t count;
+
+        REQUIRE(rondel__planner_ready(&planner));
+        count = rondel__planner_next(&planner)->count;
+        CHECK(count == *counts, "a batch has %d elements, not %d", (int)count,
+              (int)*counts);
+    }
+    CHECK(!rondel__planner_ready(&planner), "a batch is left over");
+}
+
+static void it_fuses_up_to_the_limit(void)
+{
+    static const uint64_t counts[] = {10, 15, 1, 1000, 2};
+
+    begin(100);
+    for (size_t i = 0; i < 5; i++)
+        add(&sum, RONDEL_FLOAT32, counts[i]);
+    rondel__planner_cut(&planner);
+    expect((uint64_t[]){25, 1, 1000, 2, 0});
+}
+
+static void a_limit_of_zero_turns_fusion_off(void)
+{
+    begin(0);
+    add(&sum, RONDEL_UINT8, 1);
+    add(&sum, RONDEL_UINT8, 2);
+    rondel__planner_cut(&planner);
+    expect((uint64_t[]){1, 2, 0});
+}
+
+static void it_never_looks_past_a_cut(void)
+{
+    begin(1000);
+    add(&sum, RONDEL_FLOAT32, 1);
+    expect((uint64_t[]){0});
+    rondel__planner_cut(&planner);
+    add(&sum, RONDEL_FLOAT32, 2);
+    rondel__planner_cut(&planner);
+    add(&sum, RONDEL_FLOAT32, 4);
+    expect((uint64_t[]){1, 2, 0});
+}
+
+static void only_like_tensors_fuse(void)
+{
+    rondel_head unlike[7] = {sum, sum, sum, sum, sum, sum, sum};
+
+    unlike[0].kind = RONDEL_BROADCAST;
+    unlike[1].op = RONDEL_MAX;
+    unlike[2].compression = RONDEL_COMPRESS_NONE;
+    unlike[3].memory = RONDEL_CUDA;
+    unlike[4].root = 1;
+    unlike[5].prescale = 2;
+    unlike[6].postscale = 2;
+    begin(1000);
+    add(&sum, RONDEL_FLOAT32, 100);
+    for (uint64_t i = 0; i < 7; i++)
+        add(&unlike[i], RONDEL_FLOAT32, i + 1);
+    add(&sum, RONDEL_INT32, 8);
+    add(&sum, RONDEL_FLOAT32, 20);
+    rondel__planner_cut(&planner);
+    expect((uint64_t[]){120, 1, 2, 3, 4, 5, 6, 7, 8, 0});
+    CHECK(planner.batch.reduction.compression == RONDEL_COMPRESS_NONE,
+          "integers are compressed");
+}
+
+static void a_batch_has_a_bounded_number_of_tensors(void)
+{
+    begin(1 << 30);
+    for (size_t i = 0; i < MOST_ITEMS; i++)
+        add(&sum, RONDEL_FLOAT32, 1);
+    rondel__planner_cut(&planner);
+    expect((uint64_t[]){RONDEL_BATCH_SPANS, 10, 0});
+}
+
+int main(int argc, char **argv)
+{
+    const suite_test tests[] = {TEST(it_fuses_up_to_the_limit),
+                                TEST(a_limit_of_zero_turns_fusion_off),
+                                TEST(it_never_looks_past_a_cut),
+                                TEST(only_like_tensors_fuse),
+                                TEST(a_batch_has_a_bounded_number_of_tensors),
+                                {0}};
+
+    return suite_run("planner", tests, argc, argv, false);
+}

@@ -1,0 +1,209 @@
+/* The negotiation protocol, on simulated ranks. */
+#include "test/support/suite.h"
+#include "test/unit/simulation.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static scenario training(int ranks, int nodes, uint32_t slots, uint64_t seed)
+{
+    return (scenario){.seed = seed,
+                      .ranks = ranks,
+                      .nodes = nodes,
+                      .slots = slots,
+                      .steps = 4,
+                      .named = 12,
+                      .unnamed = 6,
+                      .reshaping = true};
+}
+
+static scenario on_board(scenario plan)
+{
+    plan.nodes = 1;
+    plan.board = true;
+    return plan;
+}
+
+static outcome run_to_the_end(scenario plan)
+{
+    outcome result = simulate(plan);
+    int calls = plan.steps * (plan.named + plan.unnamed);
+
+    CHECK(result.decided == calls, "%d of %d calls were decided (seed %llu)",
+          result.decided, calls, (unsigned long long)plan.seed);
+    return result;
+}
+
+static int now_and_then(int rank, int step, int call)
+{
+    if ((step + call) % 5 != 0 || rank != 1)
+        return 0;
+    return call % 2 ? 1 : -1;
+}
+
+static void a_thousand_ranks_agree(void)
+{
+    static const int nodes[] = {1, 128, 100000};
+
+    for (uint64_t seed = 0; seed < 6; seed++) {
+        scenario plan =
+            training(1024, nodes[seed % 3], seed < 3 ? 4096 : 4, seed);
+        outcome result;
+
+        plan.dissent = now_and_then;
+        result = run_to_the_end(plan);
+        CHECK(result.disputed == 14, "%d disputes", result.disputed);
+        CHECK(result.batches < result.decided - result.disputed,
+              "nothing was fused");
+    }
+}
+
+static void a_thousand_replicas_agree(void)
+{
+    scenario plan = on_board(training(1024, 1, 4, 7));
+
+    plan.steps = 1;
+    plan.named = 4;
+    plan.unnamed = 1;
+    plan.dissent = now_and_then;
+    CHECK(run_to_the_end(plan).disputed == 1, "the refusal went unnoticed");
+}
+
+static void small_jobs_agree_under_many_schedules(void)
+{
+    static const uint32_t slots[] = {1, 4, 4096};
+
+    for (uint64_t seed = 0; seed < 600; seed++) {
+        int ranks = 1 + (int)(seed % 13);
+        scenario plan =
+            training(ranks, 1 + (int)(seed % 5), slots[seed % 3], seed);
+
+        plan.dissent = now_and_then;
+        run_to_the_end(seed % 2 ? plan : on_board(plan));
+    }
+}
+
+static void all_hear_the_same_when_a_rank_leaves_early(void)
+{
+    for (uint64_t seed = 0; seed < 400; seed++) {
+        scenario plan =
+            training(seed ? 2 + (int)(seed % 23) : 1024, 4, 4, seed);
+        int decided;
+
+        plan.quit_after = 1 + (int)(seed % 40);
+        plan.quit_broken = seed % 4 >= 2;
+        decided = simulate(seed % 2 ? on_board(plan) : plan).decided;
+        CHECK(decided < 72 && (plan.quit_broken || decided >= plan.quit_after),
+              "%d calls were decided", decided);
+    }
+}
+
+static void the_registry_is_bounded_by_its_slots(void)
+{
+    scenario plan = training(5, 1, 4, 1);
+    size_t entries;
+
+    plan.steps = 300;
+    entries = run_to_the_end(plan).most_entries;
+    /* Four children's dictionaries, and the root's own. */
+    CHECK(entries > 0 && entries <= (size_t)5 * 4, "%zu entries", entries);
+}
+
+static uint64_t busiest_bytes(int ranks, int steps)
+{
+    scenario plan = training(ranks, ranks / 8, 4096, 1);
+
+    plan.steps = steps;
+    plan.reshaping = false;
+    return run_to_the_end(plan).busiest_bytes;
+}
+
+static void no_rank_handles_traffic_from_all(void)
+{
+    uint64_t small = busiest_bytes(128, 1);
+    uint64_t first = busiest_bytes(1024, 1);
+    uint64_t later = (busiest_bytes(1024, 5) - first) / 4;
+
+    printf(
+        "bytes at the busiest rank: first step %llu on 128 ranks and %llu on "
+        "1024, later steps %llu ",
+        (unsigned long long)small, (unsigned long long)first,
+        (unsigned long long)later);
+    CHECK(first < 2 * small, "traffic grows with the job");
+    CHECK(later < first / 2, "known calls still travel in full");
+}
+
+static int one_differs(int rank, int step, int call)
+{
+    return rank == 700 && step == 3 && call == 4;
+}
+
+static int all_differ(int rank, int step, int call)
+{
+    return step == 0 && call == 4 ? rank : 0;
+}
+
+static int all_differ_and_one_refuses(int rank, int step, int call)
+{
+    return rank == 1000 ? -all_differ(1, step, call)
+                        : all_differ(rank, step, call);
+}
+
+static int every_other_differs(int rank, int step, int call)
+{
+    return step == 0 && call == 4 && rank % 2;
+}
+
+static outcome dispute(int (*dissent)(int, int, int), int nodes)
+{
+    scenario plan = training(1024, nodes, 4096, 3);
+
+    plan.reshaping = false;
+    plan.dissent = dissent;
+    return run_to_the_end(plan);
+}
+
+static void a_dispute_names_the_odd_rank_out(void)
+{
+    static const char expected[] =
+        "ranks disagree on the shape: ranks 0-699, 701-1023 passed "
+        "allreduce(sum) of float32[14]; rank 700 passed allreduce(sum) of "
+        "float32[15]";
+
+    for (int nodes = 1; nodes <= 100; nodes *= 100) {
+        outcome result = dispute(one_differs, nodes);
+
+        CHECK_STATUS(result.last_failure, RONDEL_ERR_MISMATCH);
+        CHECK(strcmp(result.message, expected) == 0, "%s", result.message);
+    }
+}
+
+static void a_wide_dispute_stays_short(void)
+{
+    outcome result = dispute(all_differ, 1);
+
+    CHECK_CONTAINS(result.message, "rank 5 passed allreduce(sum) of "
+                                   "float32[19]; 1018 more not listed");
+    result = dispute(every_other_differs, 1);
+    CHECK_CONTAINS(result.message,
+                   "ranks 1, 3, 5, 7, 9, 11, 13, 15 and 504 more passed");
+    result = dispute(all_differ_and_one_refuses, 30);
+    CHECK_STATUS(result.last_failure, RONDEL_ERR_NOMEM);
+    CHECK_CONTAINS(result.message, "rank 1000 refused the call: no room");
+}
+
+int main(int argc, char **argv)
+{
+    const suite_test tests[] = {
+        TEST(a_thousand_ranks_agree),
+        TEST(a_thousand_replicas_agree),
+        TEST(small_jobs_agree_under_many_schedules),
+        TEST(all_hear_the_same_when_a_rank_leaves_early),
+        TEST(the_registry_is_bounded_by_its_slots),
+        TEST(no_rank_handles_traffic_from_all),
+        TEST(a_dispute_names_the_odd_rank_out),
+        TEST(a_wide_dispute_stays_short),
+        {0}};
+
+    return suite_run("protocol", tests, argc, argv, false);
+}

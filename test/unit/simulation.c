@@ -1,0 +1,458 @@
+#include "test/unit/simulation.h"
+
+#include "coordinator/channel.h"
+#include "coordinator/explain.h"
+#include "coordinator/planner.h"
+#include "core/hash.h"
+#include "core/util.h"
+#include "test/support/random.h"
+#include "test/support/suite.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum { MOST_CALLS = 64, MOST_SWEEPS = 100000, FUSION_BYTES = 400 };
+
+typedef struct world world;
+
+typedef struct member {
+    world *world;
+    int rank;
+    rondel_placement placement;
+    rondel_tree tree;
+    rondel_registry registry;
+    rondel_negotiator negotiator;
+    rondel_channel *board;
+    rondel_buffer from_parent, to_parent; /* on the wire */
+    uint64_t wire_bytes;
+
+    /* A step's calls are all made, and all decided, before the next. */
+    int step, made, heard, unnamed_made, unnamed_heard;
+    int order[MOST_CALLS];
+    rondel_entry *calls[MOST_CALLS];
+    bool left, finished;
+
+    rondel_planner *planner;
+    rondel_item *items; /* one for each call of the run */
+    uint64_t decision_digest, batch_digest;
+    int decided, batches;
+} member;
+
+struct world {
+    scenario plan;
+    uint64_t random;
+    member *members;
+    int calls;           /* in a step */
+    int *makers;         /* ranks that have made each call of the run */
+    int *latest;         /* the last of them */
+    uint64_t now;        /* calls made so far, as a clock */
+    int quitter;         /* a rank */
+    rondel_node *node;   /* for the board to ring */
+    rondel_region posts; /* the board */
+    outcome result;
+};
+
+/* ---- The application ---- */
+
+static bool chance(world *job, int percent)
+{
+    return (int)random_below(&job->random, 100) < percent;
+}
+
+static int dissent_of(const world *job, int rank, int step, int call)
+{
+    return job->plan.dissent ? job->plan.dissent(rank, step, call) : 0;
+}
+
+static int64_t elements_of(const world *job, int step, int call)
+{
+    return 10 + call % 7 + (job->plan.reshaping ? (step + call) / 3 : 0);
+}
+
+static rondel_dtype dtype_of(int call)
+{
+    return call % 3 ? RONDEL_FLOAT32 : RONDEL_INT64;
+}
+
+static rondel_entry *intern_call(member *self, int call)
+{
+    const world *job = self->world;
+    int dissent = dissent_of(job, self->rank, self->step, call);
+    struct {
+        rondel_head head;
+        rondel_member tensor;
+        int64_t extent;
+    } sound = {{RONDEL_ALLREDUCE, RONDEL_SUM, .prescale = 1, .postscale = 1,
+                .count = 1},
+               {dtype_of(call), 1, 0},
+               elements_of(job, self->step, call) + dissent};
+    struct {
+        rondel_head head;
+        char text[8];
+    } refusal = {{RONDEL_REFUSAL, .status = RONDEL_ERR_NOMEM}, "no room"};
+    char name[32] = "";
+
+    if (call < job->plan.named)
+        snprintf(name, sizeof name, "%d.weight", call);
+    return rondel__registry_intern(
+        &self->registry, (rondel_bytes){name, strlen(name)},
+        dissent < 0 ? (rondel_bytes){&refusal, sizeof refusal}
+                    : (rondel_bytes){&sound, sizeof sound});
+}
+
+static void make_call(member *self)
+{
+    world *job = self->world;
+    int call;
+
+    if (self->made == 0)
+        random_order(&job->random, self->order, job->calls);
+    call = self->order[self->made++];
+    if (call >= job->plan.named)
+        call = job->plan.named + self->unnamed_made++;
+    self->calls[call] = intern_call(self, call);
+    REQUIRE(self->calls[call] != NULL);
+    job->makers[self->step * job->calls + call]++;
+    job->latest[self->step * job->calls + call] = self->rank;
+    rondel__negotiator_report(&self->negotiator, self->calls[call], ++job->now);
+}
+
+static void quit(member *self)
+{
+    const scenario *plan = &self->world->plan;
+    rondel_notice notice = {RONDEL_ERR_SHUTDOWN, false, "done"};
+
+    self->left = true;
+    if (plan->quit_broken) {
+        rondel__set_error("broken");
+        rondel__negotiator_fail(&self->negotiator, RONDEL_ERR_SYSTEM);
+    } else {
+        rondel__negotiator_leave(&self->negotiator, &notice);
+    }
+}
+
+static bool wants_to_quit(const member *self)
+{
+    const world *job = self->world;
+
+    if (job->plan.quit_after == 0)
+        return self->step == job->plan.steps;
+    return self->rank == job->quitter && self->decided >= job->plan.quit_after;
+}
+
+static void run_batch(member *self)
+{
+    const rondel_batch *batch = rondel__planner_next(self->planner);
+
+    self->batches++;
+    for (size_t i = 0; i < batch->span_count; i++)
+        self->batch_digest = rondel__hash_mix(
+            self->batch_digest + self->batches,
+            (const rondel_item *)batch->spans[i].input - self->items);
+}
+
+static void compute(member *self)
+{
+    world *job = self->world;
+    bool running = self->negotiator.heard == RONDEL_RUNNING;
+
+    if (running && !self->left && wants_to_quit(self))
+        quit(self);
+    while (running && !self->left && self->step < job->plan.steps &&
+           self->made < job->calls && chance(job, 70))
+        make_call(self);
+    while (rondel__planner_ready(self->planner) && chance(job, 70))
+        run_batch(self);
+    if (!running && !self->finished && !rondel__planner_ready(self->planner)) {
+        self->finished = true;
+        rondel__negotiator_finish(&self->negotiator);
+    }
+}
+
+/* ---- The listener ---- */
+
+static bool is_disputed(const world *job, int step, int call)
+{
+    for (int rank = 0; rank < job->plan.ranks; rank++)
+        if (dissent_of(job, rank, step, call) != 0)
+            return true;
+    return false;
+}
+
+static void plan_call(member *self, int call)
+{
+    static const rondel_head head = {RONDEL_ALLREDUCE, .op = RONDEL_SUM};
+    rondel_item *item = &self->items[self->step * self->world->calls + call];
+
+    *item = (rondel_item){
+        .head = &head,
+        .span = {item, .count = elements_of(self->world, self->step, call)},
+        .dtype = dtype_of(call)};
+    rondel__planner_add(self->planner, item);
+}
+
+/* All ranks must match rank 0, so this need only be done there. */
+static void judge(member *self, int call, rondel_entry *entry)
+{
+    outcome *result = &self->world->result;
+    bool disputed = is_disputed(self->world, self->step, call);
+
+    CHECK(disputed == (entry != self->calls[call]), "call %d of step %d is %s",
+          call, self->step, disputed ? "not disputed" : "disputed");
+    if (!disputed)
+        return;
+    result->disputed++;
+    result->last_failure = rondel__explain(entry, &self->placement);
+    snprintf(result->message, sizeof result->message, "%s",
+             rondel_last_error());
+}
+
+static rondel_status on_decided(void *context, rondel_entry *entry,
+                                int last_rank)
+{
+    member *self = context;
+    world *job = self->world;
+    int call = rondel__entry_is_named(entry)
+                   ? (int)strtol(entry->key->text, NULL, 10)
+                   : job->plan.named + self->unnamed_heard++;
+    int index = self->step * job->calls + call;
+
+    REQUIRE(self->calls[call] != NULL);
+    REQUIRE(job->makers[index] == job->plan.ranks);
+    REQUIRE(job->latest[index] == last_rank);
+    if (self->rank == 0)
+        judge(self, call, entry);
+    if (entry == self->calls[call])
+        plan_call(self, call);
+    self->decided++;
+    self->decision_digest = rondel__hash(self->decision_digest + call,
+                                         entry->signature, entry->size);
+
+    rondel__entry_unref(&self->registry, self->calls[call]);
+    self->calls[call] = NULL;
+    if (++self->heard == job->calls) {
+        self->step++;
+        self->made = self->heard = 0;
+        self->unnamed_made = self->unnamed_heard = 0;
+    }
+    return RONDEL_OK;
+}
+
+static void on_cut(void *context)
+{
+    rondel__planner_cut(((member *)context)->planner);
+}
+
+static void on_ended(void *context, const rondel_notice *notice)
+{
+    const member *self = context;
+
+    REQUIRE(notice->broken == self->world->plan.quit_broken);
+    REQUIRE(strstr(notice->text, notice->broken ? "broken" : "done") != NULL);
+}
+
+/* ---- The network ---- */
+
+/* Some of a stream: often all, and sometimes a few bytes of one message. */
+static rondel_bytes take_piece(world *job, rondel_buffer *stream, char *room,
+                               size_t room_bytes)
+{
+    size_t most = chance(job, 70) ? room_bytes : random_below(&job->random, 40);
+
+    return (rondel_bytes){room, rondel__buffer_take(stream, room, most)};
+}
+
+static void transmit(member *sender, rondel_buffer *wire, rondel_bytes piece)
+{
+    if (piece.size == 0)
+        return;
+    REQUIRE(rondel__buffer_reserve(wire, piece.size));
+    rondel__buffer_put(wire, piece.data, piece.size);
+    sender->wire_bytes += piece.size;
+}
+
+static void use_tree(member *self)
+{
+    rondel_negotiator *negotiator = &self->negotiator;
+    world *job = self->world;
+    char room[2048];
+    rondel_bytes piece;
+
+    for (int link = 0; link < self->tree.branch_count; link++) {
+        member *child = &job->members[self->tree.branches[link].rank];
+
+        piece = take_piece(job, link ? &child->to_parent : &self->from_parent,
+                           room, sizeof room);
+        self->wire_bytes += piece.size;
+        rondel__negotiator_receive(negotiator, link ? link : RONDEL_FROM_PARENT,
+                                   piece);
+    }
+    if (chance(job, 60))
+        rondel__negotiator_cut(negotiator);
+
+    transmit(self, &self->to_parent,
+             take_piece(job, &negotiator->up.out, room, sizeof room));
+    piece = take_piece(job, &negotiator->down.out, room, sizeof room);
+    for (int link = 1; link < self->tree.branch_count; link++)
+        transmit(self,
+                 &job->members[self->tree.branches[link].rank].from_parent,
+                 piece);
+}
+
+static void use_board(member *self)
+{
+    if (self->negotiator.closed)
+        return;
+    if (chance(self->world, 80))
+        self->board->ops->poll(self->board);
+    self->board->ops->exchange(self->board, &self->negotiator);
+}
+
+/* ---- The job ---- */
+
+static void open_member(world *job, int rank, const int *leaders)
+{
+    member *self = &job->members[rank];
+    rondel_listener listener = {on_decided, on_cut, on_ended, self};
+
+    self->world = job;
+    self->rank = rank;
+    self->planner = malloc(sizeof *self->planner);
+    self->items =
+        calloc((size_t)job->plan.steps * job->calls, sizeof *self->items);
+    REQUIRE(self->planner && self->items);
+    rondel__planner_init(self->planner, FUSION_BYTES);
+    REQUIRE(!rondel__placement_init(&self->placement, rank, job->plan.ranks,
+                                    leaders));
+    REQUIRE(!rondel__registry_init(&self->registry));
+    if (job->plan.board) {
+        REQUIRE(!rondel__tree_init_replicated(&self->tree, &self->placement));
+        REQUIRE(!rondel__board_open(&self->tree, job->node, job->posts,
+                                    &self->board));
+    } else {
+        REQUIRE(!rondel__tree_init(&self->tree, &self->placement));
+    }
+    REQUIRE(!rondel__negotiator_init(&self->negotiator, &self->tree,
+                                     &self->registry, job->plan.slots,
+                                     listener));
+}
+
+static void close_member(member *self)
+{
+    for (int call = 0; call < MOST_CALLS; call++)
+        rondel__entry_unref(&self->registry, self->calls[call]);
+    if (self->board)
+        self->board->ops->close(self->board);
+    rondel__negotiator_destroy(&self->negotiator);
+    REQUIRE(self->registry.entries.count == 0);
+    rondel__registry_destroy(&self->registry);
+    rondel__tree_destroy(&self->tree);
+    rondel__placement_destroy(&self->placement);
+    rondel__buffer_destroy(&self->from_parent);
+    rondel__buffer_destroy(&self->to_parent);
+    free(self->items);
+    free(self->planner);
+}
+
+static void open_world(world *job)
+{
+    size_t ranks = (size_t)job->plan.ranks;
+    size_t calls = (size_t)job->plan.steps * job->calls;
+    int *leaders = calloc(ranks, sizeof *leaders);
+    int *leader_of_node = calloc((size_t)job->plan.nodes, sizeof(int));
+
+    job->members = calloc(ranks, sizeof *job->members);
+    job->makers = calloc(calls, sizeof(int));
+    job->latest = calloc(calls, sizeof(int));
+    job->posts.stride = rondel__board_bytes();
+    job->posts.base =
+        mmap(NULL, ranks * job->posts.stride, PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(leaders && leader_of_node && job->members && job->makers &&
+            job->latest && job->posts.base != MAP_FAILED);
+    REQUIRE(
+        !rondel__node_open_private(rondel__os_select(false), 0, &job->node));
+
+    for (int rank = 0; rank < job->plan.ranks; rank++) {
+        int *leader = &leader_of_node[random_below(&job->random,
+                                                   (uint64_t)job->plan.nodes)];
+
+        if (*leader == 0)
+            *leader = rank + 1;
+        leaders[rank] = *leader - 1;
+    }
+    for (int rank = 0; rank < job->plan.ranks; rank++)
+        open_member(job, rank, leaders);
+    job->quitter = (int)random_below(&job->random, ranks);
+    free(leader_of_node);
+    free(leaders);
+}
+
+static void close_world(world *job)
+{
+    for (int rank = 0; rank < job->plan.ranks; rank++)
+        close_member(&job->members[rank]);
+    rondel__node_close(job->node);
+    munmap(job->posts.base, (size_t)job->plan.ranks * job->posts.stride);
+    free(job->latest);
+    free(job->makers);
+    free(job->members);
+}
+
+/* Gives some ranks a turn, and says whether all have closed. */
+static bool sweep(world *job)
+{
+    bool closed = true;
+
+    for (int turn = 0; turn < job->plan.ranks; turn++) {
+        member *self = &job->members[random_below(&job->random,
+                                                  (uint64_t)job->plan.ranks)];
+
+        compute(self);
+        (job->plan.board ? use_board : use_tree)(self);
+    }
+    for (int rank = 0; rank < job->plan.ranks; rank++)
+        closed &= job->members[rank].negotiator.closed;
+    return closed;
+}
+
+static void audit(world *job, const member *self)
+{
+    const member *first = &job->members[0];
+    outcome *result = &job->result;
+
+    CHECK(rondel__buffer_size(&self->from_parent) == 0 &&
+              rondel__buffer_size(&self->to_parent) == 0 &&
+              rondel__buffer_size(&self->negotiator.up.out) == 0 &&
+              rondel__buffer_size(&self->negotiator.down.out) == 0,
+          "rank %d closed with messages in flight", self->rank);
+    CHECK(job->plan.quit_broken ||
+              (self->decision_digest == first->decision_digest &&
+               self->batch_digest == first->batch_digest &&
+               STAILQ_EMPTY(&self->planner->queue)),
+          "rank %d and rank 0 ran different batches (seed %llu)", self->rank,
+          (unsigned long long)job->plan.seed);
+    result->busiest_bytes =
+        rondel__max(result->busiest_bytes, self->wire_bytes);
+    result->most_entries =
+        rondel__max(result->most_entries, self->registry.entries.count);
+}
+
+outcome simulate(scenario plan)
+{
+    world job = {
+        .plan = plan, .random = plan.seed, .calls = plan.named + plan.unnamed};
+    int sweeps = 0;
+
+    REQUIRE(job.calls <= MOST_CALLS);
+    open_world(&job);
+    while (!sweep(&job))
+        REQUIRE(++sweeps < MOST_SWEEPS);
+    for (int rank = 0; rank < plan.ranks; rank++)
+        audit(&job, &job.members[rank]);
+    job.result.decided = job.members[0].decided;
+    job.result.batches = job.members[0].batches;
+    close_world(&job);
+    return job.result;
+}

@@ -1,0 +1,45 @@
+/*
+ * Many ranks of the production protocol in one process. A seed decides which
+ * rank acts next, in what order it makes its calls, and where the streams
+ * between ranks are delayed and cut.
+ */
+#ifndef RONDEL_TEST_SIMULATION_H
+#define RONDEL_TEST_SIMULATION_H
+
+#include "core/status.h"
+
+#include <stdbool.h>
+
+typedef struct scenario {
+    uint64_t seed;
+    int ranks;
+    int nodes;  /* ranks are dealt to them at random */
+    bool board; /* replicas over shared memory, in place of the tree */
+    uint32_t slots;
+    int steps;
+    int named, unnamed; /* calls in each step */
+    bool reshaping;     /* shapes change from step to step */
+
+    /* What a rank adds to its shape, or a negative number to refuse. */
+    int (*dissent)(int rank, int step, int call);
+
+    /* If not 0, a rank ends the group after hearing this many decisions. */
+    int quit_after;
+    bool quit_broken;
+} scenario;
+
+typedef struct outcome {
+    int decided;  /* calls, on each rank */
+    int disputed; /* of those */
+    int batches;
+    uint64_t busiest_bytes;     /* sent and received by one rank, in the tree */
+    size_t most_entries;        /* in one rank's registry, at the end */
+    rondel_status last_failure; /* of a disputed call */
+    char message[RONDEL_MESSAGE_BYTES];
+} outcome;
+
+/* Checks that no call is decided early or wrongly, that all ranks hear the same
+ * decisions and plan the same batches, and that the group closes cleanly. */
+outcome simulate(scenario plan);
+
+#endif
