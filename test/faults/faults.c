@@ -1,0 +1,213 @@
+/*
+ * Failures beneath the engine, on three ranks. The linker routes the engine's
+ * allocations here, and MPI's profiling interface does the same for its sends.
+ */
+#include "core/rondel.h"
+#include "test/support/suite.h"
+
+#include <mpi.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+enum { VICTIM = 1, RANKS = 3, LARGE = 1 << 20 };
+
+static int rank;
+static atomic_int allocations_left; /* the one that reaches 0 fails */
+static atomic_int live_blocks;
+static atomic_int large_sends_left; /* likewise */
+
+/* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
+#define WRAP(function, parameters, arguments, is_new)                          \
+    void *__real_##function parameters;                                        \
+    void *__wrap_##function parameters;                                        \
+    void *__wrap_##function parameters                                         \
+    {                                                                          \
+        if (atomic_fetch_sub(&allocations_left, 1) == 1)                       \
+            return NULL;                                                       \
+        live_blocks += (is_new);                                               \
+        return __real_##function arguments;                                    \
+    }
+
+WRAP(malloc, (size_t bytes), (bytes), 1)
+WRAP(calloc, (size_t count, size_t bytes), (count, bytes), 1)
+WRAP(aligned_alloc, (size_t unit, size_t bytes), (unit, bytes), 1)
+WRAP(realloc, (void *block, size_t bytes), (block, bytes), !block)
+WRAP(strdup, (const char *text), (text), 1)
+
+void __real_free(void *block);
+void __wrap_free(void *block);
+void __wrap_free(void *block)
+{
+    live_blocks -= block != NULL;
+    __real_free(block);
+}
+/* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
+
+int MPI_Isend(const void *buf, int count, MPI_Datatype datatype, int dest,
+              int tag, MPI_Comm comm, MPI_Request *request)
+{
+    if (count > LARGE / 8 && atomic_fetch_sub(&large_sends_left, 1) == 1)
+        return MPI_ERR_OTHER;
+    return PMPI_Isend(buf, count, datatype, dest, tag, comm, request);
+}
+
+static int on_any_rank(int flag)
+{
+    MPI_Allreduce(MPI_IN_PLACE, &flag, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+    return flag;
+}
+
+/* A sum of two tensors that is either right or an error. */
+static rondel_status sum_list(rondel_engine *engine, const char *name)
+{
+    int32_t values[2] = {rank, 10};
+    rondel_tensor list[2] = {
+        rondel_tensor_of(&values[0], &values[0], RONDEL_INT32, 0, NULL),
+        rondel_tensor_of(&values[1], &values[1], RONDEL_INT32, 0, NULL)};
+    rondel_status status =
+        rondel_allreduce(rondel_world(engine), name, list, 2, RONDEL_SUM, NULL);
+
+    if (status == RONDEL_OK)
+        CHECK(values[0] == 3 && values[1] == 30, "wrong sums");
+    return status;
+}
+
+static rondel_status disagree(rondel_engine *engine)
+{
+    return rondel_broadcast(rondel_world(engine), "root", NULL, 0, rank, NULL);
+}
+
+/* Gives whether a call failed and the engine stayed usable. */
+static bool live_through(int nth_allocation)
+{
+    rondel_engine *engine;
+    rondel_status statuses[5];
+    bool refused = false;
+
+    allocations_left = rank == VICTIM ? nth_allocation : 0;
+    statuses[0] = rondel_init(&engine);
+    if (statuses[0] != RONDEL_OK) {
+        CHECK_STATUS(statuses[0], RONDEL_ERR_NOMEM);
+        CHECK_CONTAINS(rondel_last_error(), "rank 1: out of memory");
+        return false;
+    }
+    statuses[1] = sum_list(engine, "first");
+    statuses[2] = sum_list(engine, NULL);
+    statuses[3] = disagree(engine);
+    statuses[4] = sum_list(engine, "last");
+    CHECK_OK(rondel_shutdown(engine));
+
+    CHECK(statuses[3] != RONDEL_OK, "a mismatch succeeded");
+    for (int i = 1; i < 5; i++) {
+        CHECK(statuses[i] == RONDEL_ERR_NOMEM ||
+                  statuses[i] == (i == 3 ? RONDEL_ERR_MISMATCH : RONDEL_OK),
+              "call %d after allocation %d failed: %s", i, nth_allocation,
+              rondel_status_string(statuses[i]));
+        refused |= statuses[i] == RONDEL_ERR_NOMEM && statuses[4] == RONDEL_OK;
+    }
+    return refused;
+}
+
+static void each_allocation_may_fail(void)
+{
+    int refusals = 0;
+    int nth = 0;
+    int live;
+
+    setenv("RONDEL_LOG", "error", 1);
+    do {
+        live = live_blocks;
+        refusals += live_through(++nth);
+        CHECK(live_blocks == live || rank != VICTIM,
+              "%d blocks leaked when allocation %d failed", live_blocks - live,
+              nth);
+    } while (!on_any_rank(allocations_left > 0));
+    allocations_left = 0;
+    CHECK(nth > 20 && refusals > 2, "%d allocations, %d refusals", nth,
+          refusals);
+    unsetenv("RONDEL_LOG");
+}
+
+static void without_a_segment_all_goes_over_mpi(void)
+{
+    struct rlimit before;
+    rondel_engine *engine;
+
+    REQUIRE(getrlimit(RLIMIT_FSIZE, &before) == 0);
+    if (rank == VICTIM)
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){65536, before.rlim_max});
+    REQUIRE(rondel_init(&engine) == RONDEL_OK);
+    setrlimit(RLIMIT_FSIZE, &before);
+    CHECK_CONTAINS(rondel_describe(engine), "MPI");
+    CHECK_OK(sum_list(engine, "sum"));
+    CHECK_OK(rondel_shutdown(engine));
+}
+
+static void a_failed_send_breaks_the_group_on_all_ranks(void)
+{
+    static float values[4 * LARGE];
+    int64_t count = 4 * (int64_t)LARGE;
+    rondel_tensor tensor =
+        rondel_tensor_of(values, values, RONDEL_FLOAT32, 1, &count);
+    rondel_engine *engine;
+
+    REQUIRE(rondel_init(&engine) == RONDEL_OK);
+    large_sends_left = rank == VICTIM ? 9 : 0;
+    CHECK_STATUS(rondel_allreduce(rondel_world(engine), "large", &tensor, 1,
+                                  RONDEL_SUM, NULL),
+                 RONDEL_ERR_MPI);
+    CHECK_CONTAINS(rondel_last_error(), "\"large\": rank 1 failed: MPI_Isend");
+    CHECK_STATUS(sum_list(engine, "next"), RONDEL_ERR_MPI);
+    CHECK_OK(rondel_shutdown(engine));
+
+    /* What the broken batch left behind must not reach a new engine. */
+    REQUIRE(rondel_init(&engine) == RONDEL_OK);
+    CHECK_OK(sum_list(engine, "again"));
+    CHECK_OK(rondel_shutdown(engine));
+}
+
+static void a_frozen_peer_does_not_hang_a_shutdown(void)
+{
+    int victim = getpid();
+    rondel_engine *engine;
+
+    setenv("RONDEL_SHUTDOWN_SECONDS", "1", 1);
+    REQUIRE(rondel_init(&engine) == RONDEL_OK);
+    unsetenv("RONDEL_SHUTDOWN_SECONDS");
+    MPI_Bcast(&victim, 1, MPI_INT, VICTIM, MPI_COMM_WORLD);
+    if (rank == 0) {
+        kill(victim, SIGSTOP);
+        usleep(200000);
+        CHECK_STATUS(rondel_shutdown(engine), RONDEL_ERR_TIMEOUT);
+        CHECK_CONTAINS(rondel_last_error(), "RONDEL_SHUTDOWN_SECONDS");
+        kill(victim, SIGCONT);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank != 0)
+        rondel_shutdown(engine);
+}
+
+int main(int argc, char **argv)
+{
+    const suite_test tests[] = {
+        TEST(each_allocation_may_fail),
+        TEST(without_a_segment_all_goes_over_mpi),
+        TEST(a_failed_send_breaks_the_group_on_all_ranks),
+        TEST(a_frozen_peer_does_not_hang_a_shutdown),
+        {0}};
+    int level;
+    int size;
+    int result;
+
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    REQUIRE(size == RANKS);
+    result = suite_run("faults", tests, argc, argv, rank != 0);
+    MPI_Finalize();
+    return result;
+}

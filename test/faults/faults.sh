@@ -1,0 +1,18 @@
+# shellcheck shell=bash source=test/support/env.sh
+source "${top_srcdir:?}/test/support/env.sh"
+
+faults=$top_builddir/test/faults/faults
+
+launch 3 "$faults" without_a_segment_all_goes_over_mpi 2>"$scratch/warning"
+[[ $(grep -c 'no shared memory.*rank 1.*ulimit -f' "$scratch/warning") == 1 ]] ||
+    fail "no single warning names the cause: $(cat "$scratch/warning")"
+
+# MPI may still write to the buffers of a broken batch, so the engine gives them
+# up on purpose. The program counts leaks by itself where there may be none.
+export ASAN_OPTIONS=${ASAN_OPTIONS:-}:detect_leaks=0
+
+launch 3 "$faults" each_allocation_may_fail \
+    a_frozen_peer_does_not_hang_a_shutdown
+RONDEL_SHM=0 launch 3 "$faults" each_allocation_may_fail \
+    a_failed_send_breaks_the_group_on_all_ranks \
+    a_frozen_peer_does_not_hang_a_shutdown
