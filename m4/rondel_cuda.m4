@@ -85,4 +85,6 @@ AS_CASE([$rondel_cuda_include],
     [/usr/include], [],
     [CUDA_CFLAGS="-isystem $rondel_cuda_include"])
 AC_MSG_RESULT([${rondel_cuda_include:-no}])
+# For the test of a job that picks it up by mistake.
+AC_SUBST([CUDA_STUB], [$rondel_cuda_include/../lib/stubs/libcuda.so])
 ])

@@ -45,7 +45,7 @@ static rondel_status load_driver(rondel_cuda *cuda)
 
     pthread_mutex_lock(&cuda->lock);
     if (!cuda->driver_loaded)
-        status = rondel__driver_load(&cuda->driver);
+        status = rondel__cuda_load(&cuda->driver);
     cuda->driver_loaded = status == RONDEL_OK;
     pthread_mutex_unlock(&cuda->lock);
     return status;
@@ -53,8 +53,8 @@ static rondel_status load_driver(rondel_cuda *cuda)
 
 /* The range is the reserved one, so a tensor may span several mappings, as it
  * does under an allocator that grows its segments. */
-static rondel_status look_up(const rondel_driver *driver, const void *address,
-                             allocation *found)
+static rondel_status look_up(const rondel_cuda_driver *driver,
+                             const void *address, allocation *found)
 {
     CUpointer_attribute attributes[] = {
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
@@ -69,7 +69,7 @@ static rondel_status look_up(const rondel_driver *driver, const void *address,
 }
 
 /* `ordinal` is the GPU of the call's earlier addresses, if it has any. */
-static rondel_status check_address(const rondel_driver *driver,
+static rondel_status check_address(const rondel_cuda_driver *driver,
                                    const rondel_extent *extent,
                                    const void *address, int *ordinal)
 {
@@ -105,7 +105,7 @@ static rondel_status check_address(const rondel_driver *driver,
     return RONDEL_OK;
 }
 
-static rondel_status check_extent(const rondel_driver *driver,
+static rondel_status check_extent(const rondel_cuda_driver *driver,
                                   const rondel_extent *extent, int *ordinal)
 {
     rondel_status status = RONDEL_OK;
@@ -135,7 +135,8 @@ static rondel_status use_gpu(rondel_cuda *cuda, int ordinal)
 }
 
 /* A wait for a captured event would pull the engine's stream into the graph. */
-static rondel_status check_stream(const rondel_driver *driver, CUstream stream)
+static rondel_status check_stream(const rondel_cuda_driver *driver,
+                                  CUstream stream)
 {
     CUstreamCaptureStatus capture;
     rondel_status status =

@@ -10,14 +10,14 @@
 /* cuda.h renames calls whose ABI has changed, such as cuMemAlloc to
  * cuMemAlloc_v2, and the bare name is the old ABI. So quote after expansion. */
 #define QUOTE(name) #name
-#define SYMBOL(call) {QUOTE(call), offsetof(rondel_driver, call)},
+#define SYMBOL(call) {QUOTE(call), offsetof(rondel_cuda_driver, call)},
 
 static const struct {
     const char *name;
     size_t offset;
 } symbols[] = {RONDEL_DRIVER_CALLS(SYMBOL)};
 
-static rondel_status find_symbols(rondel_driver *driver, void *library)
+static rondel_status find_symbols(rondel_cuda_driver *driver, void *library)
 {
     for (size_t i = 0; i < RONDEL_COUNT_OF(symbols); i++) {
         void *address = dlsym(library, symbols[i].name);
@@ -31,7 +31,7 @@ static rondel_status find_symbols(rondel_driver *driver, void *library)
     return RONDEL_OK;
 }
 
-static rondel_status initialise(const rondel_driver *driver)
+static rondel_status initialise(const rondel_cuda_driver *driver)
 {
     CUresult result = driver->cuInit(0);
 
@@ -45,10 +45,10 @@ static rondel_status initialise(const rondel_driver *driver)
         return rondel__fail(RONDEL_ERR_UNSUPPORTED,
                             "device tensors need a GPU, and the NVIDIA driver "
                             "finds none: check CUDA_VISIBLE_DEVICES");
-    return rondel__driver_check(driver, result, "cuInit");
+    return rondel__cuda_check(driver, result, "cuInit");
 }
 
-rondel_status rondel__driver_load(rondel_driver *driver)
+rondel_status rondel__cuda_load(rondel_cuda_driver *driver)
 {
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     rondel_status status;
@@ -62,8 +62,8 @@ rondel_status rondel__driver_load(rondel_driver *driver)
     return status == RONDEL_OK ? initialise(driver) : status;
 }
 
-rondel_status rondel__driver_check(const rondel_driver *driver, CUresult result,
-                                   const char *call)
+rondel_status rondel__cuda_check(const rondel_cuda_driver *driver,
+                                 CUresult result, const char *call)
 {
     const char *name = NULL;
 

@@ -41,24 +41,24 @@
     X(cuStreamSynchronize)                                                     \
     X(cuStreamWaitEvent)
 
-typedef struct rondel_driver {
+typedef struct rondel_cuda_driver {
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator */
 #define RONDEL_DRIVER_FIELD(call) __typeof__(call) *call;
     RONDEL_DRIVER_CALLS(RONDEL_DRIVER_FIELD)
 #undef RONDEL_DRIVER_FIELD
-} rondel_driver;
+} rondel_cuda_driver;
 
 /* Load and initialise the driver. It runs threads of its own, so it is never
  * unloaded. */
-rondel_status rondel__driver_load(rondel_driver *driver);
+rondel_status rondel__cuda_load(rondel_cuda_driver *driver);
 
 /* Turn a result into a status, naming the call if it failed. A query's "not
  * ready" is RONDEL_PENDING. */
-rondel_status rondel__driver_check(const rondel_driver *driver, CUresult result,
-                                   const char *call);
+rondel_status rondel__cuda_check(const rondel_cuda_driver *driver,
+                                 CUresult result, const char *call);
 
 /* Make a call and yield its status. */
 #define RONDEL_CU(driver, call, ...)                                           \
-    rondel__driver_check(driver, (driver)->call(__VA_ARGS__), #call)
+    rondel__cuda_check(driver, (driver)->call(__VA_ARGS__), #call)
 
 #endif

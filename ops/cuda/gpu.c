@@ -69,8 +69,8 @@ static rondel_status furnish(rondel_gpu *gpu)
     return status;
 }
 
-rondel_status rondel__gpu_open(rondel_gpu *gpu, const rondel_driver *driver,
-                               int ordinal)
+rondel_status rondel__gpu_open(rondel_gpu *gpu,
+                               const rondel_cuda_driver *driver, int ordinal)
 {
     rondel_gpu fresh = {.driver = driver, .ordinal = ordinal};
     rondel_status status =
@@ -92,7 +92,7 @@ rondel_status rondel__gpu_open(rondel_gpu *gpu, const rondel_driver *driver,
 /* Teardown ignores errors, and leaves the thread's message as it is. */
 void rondel__gpu_close(rondel_gpu *gpu)
 {
-    const rondel_driver *driver = gpu->driver;
+    const rondel_cuda_driver *driver = gpu->driver;
 
     if (driver->cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS) {
         if (gpu->stream)

@@ -14,7 +14,7 @@ typedef enum rondel_gpu_kernel {
 
 /* Does not change while it is open. */
 typedef struct rondel_gpu {
-    const rondel_driver *driver;
+    const rondel_cuda_driver *driver;
     int ordinal;
     CUdevice device;
     CUcontext context; /* NULL unless it is open */
@@ -27,8 +27,8 @@ typedef struct rondel_gpu {
 extern const uint64_t rondel__gpu_image[];
 
 /* May wait for the GPU, as loading a module does. */
-rondel_status rondel__gpu_open(rondel_gpu *gpu, const rondel_driver *driver,
-                               int ordinal);
+rondel_status rondel__gpu_open(rondel_gpu *gpu,
+                               const rondel_cuda_driver *driver, int ordinal);
 void rondel__gpu_close(rondel_gpu *gpu);
 
 /* Make the context current on this thread, and then give the thread back the

@@ -237,7 +237,7 @@ void rondel__mesh_init(rondel_mesh *mesh, const rondel_gpu *gpu,
 
 void rondel__mesh_detach(rondel_mesh *mesh)
 {
-    const rondel_driver *driver = mesh->gpu->driver;
+    const rondel_cuda_driver *driver = mesh->gpu->driver;
 
     driver->cuStreamSynchronize(mesh->gpu->stream);
     for (int rank = 0; rank < mesh->bulletin->ranks; rank++) {
@@ -263,7 +263,7 @@ static bool await_unmapping(const rondel_mesh *mesh)
 
 bool rondel__mesh_destroy(rondel_mesh *mesh)
 {
-    const rondel_driver *driver = mesh->gpu->driver;
+    const rondel_cuda_driver *driver = mesh->gpu->driver;
     CUdeviceptr memory = mesh->memory[mesh->bulletin->rank];
 
     rondel__mesh_detach(mesh);

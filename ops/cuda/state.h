@@ -13,7 +13,7 @@ typedef struct rondel_cuda {
      * exists only after that, so its holder reads them without. */
     pthread_mutex_t lock;
     bool driver_loaded;
-    rondel_driver driver;
+    rondel_cuda_driver driver;
     rondel_gpu gpu;
 
     /* The rest belongs to the thread that polls. */
