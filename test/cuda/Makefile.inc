@@ -1,0 +1,56 @@
+EXTRA_DIST += test/cuda/absent.sh test/cuda/collectives.sh test/cuda/env.sh \
+	test/cuda/faults.sh test/cuda/no_cuda.sh test/cuda/refusals.sh \
+	test/cuda/semantics.sh test/cuda/streams.sh
+
+check_PROGRAMS += test/cuda/absent
+test_cuda_absent_LDADD = $(test_libs)
+
+if HAVE_CUDA
+# The -rpath has libtool make a shared library. It is never installed.
+check_LTLIBRARIES += test/cuda/standin/libcuda.la
+test_cuda_standin_libcuda_la_SOURCES = \
+	test/cuda/standin/context.c \
+	test/cuda/standin/control.h \
+	test/cuda/standin/kernels.cc test/cuda/standin/kernels.h \
+	test/cuda/standin/memory.c \
+	test/cuda/standin/module.c \
+	test/cuda/standin/standin.h \
+	test/cuda/standin/stream.c
+test_cuda_standin_libcuda_la_LIBADD = test/cuda/libfatbin.la
+test_cuda_standin_libcuda_la_LDFLAGS = -rpath /nowhere -version-number 1 \
+	$(NODELETE_FLAGS)
+
+check_LTLIBRARIES += test/cuda/libfatbin.la
+test_cuda_libfatbin_la_SOURCES = test/cuda/fatbin.c test/cuda/fatbin.h
+
+# Libtool must not see the stand-in, or it would tie programs to it. They ask
+# for any libcuda.so.1, and get the one that LD_LIBRARY_PATH leads to.
+cuda_standin = test/cuda/standin/.libs/libcuda.so
+$(cuda_standin): test/cuda/standin/libcuda.la ;
+cuda_test_libs = $(test_libs) $(cuda_standin)
+
+cuda_test_device = test/cuda/device.c test/cuda/device.h
+cuda_test_rig = test/cuda/rig.c test/cuda/rig.h $(cuda_test_device)
+
+check_PROGRAMS += test/cuda/collectives test/cuda/faults test/cuda/refusals \
+	test/cuda/semantics test/cuda/streams test/cuda/test_image
+test_cuda_collectives_SOURCES = test/cuda/collectives.c $(cuda_test_rig) \
+	test/cuda/trial.c test/cuda/trial.h
+test_cuda_collectives_LDADD = $(cuda_test_libs)
+test_cuda_faults_SOURCES = test/cuda/faults.c $(cuda_test_rig)
+test_cuda_faults_LDADD = $(cuda_test_libs)
+test_cuda_refusals_SOURCES = test/cuda/refusals.c $(cuda_test_rig)
+test_cuda_refusals_LDADD = $(cuda_test_libs)
+test_cuda_semantics_SOURCES = test/cuda/semantics.c $(cuda_test_device)
+test_cuda_semantics_LDADD = $(cuda_test_libs)
+test_cuda_streams_SOURCES = test/cuda/streams.c $(cuda_test_rig)
+test_cuda_streams_LDADD = $(cuda_test_libs)
+test_cuda_test_image_LDADD = test/cuda/libfatbin.la $(test_libs)
+
+AM_TESTS_ENVIRONMENT += export CUDA_STUB='$(CUDA_STUB)';
+TESTS += test/cuda/test_image test/cuda/semantics.sh test/cuda/collectives.sh \
+	test/cuda/streams.sh test/cuda/refusals.sh test/cuda/faults.sh \
+	test/cuda/absent.sh
+else
+TESTS += test/cuda/no_cuda.sh
+endif

@@ -1,0 +1,9 @@
+# shellcheck shell=bash
+# shellcheck source=test/cuda/env.sh
+source "${top_srcdir:?}/test/cuda/env.sh"
+
+use_chosen_driver
+for ranks in 1 2 3 4 7; do
+    echo "== $ranks ranks"
+    STANDIN_SEED=${STANDIN_SEED:-$ranks} launch "$ranks" "$programs/collectives"
+done

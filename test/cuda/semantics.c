@@ -1,0 +1,331 @@
+/*
+ * What the engine assumes of a CUDA driver. The stand-in is worth only as much
+ * as it agrees with a real one, so this program runs on either.
+ */
+#include "core/util.h"
+#include "ops/cuda/gpu.h"
+#include "test/cuda/device.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { OLD = 1, NEW = 2, FAULTED = 42, PATIENCE_US = 20000 };
+
+static rondel_cuda_driver driver;
+static rondel_gpu gpu;
+
+/* ---- Order --------------------------------------------------------------- */
+
+/* A stream that will turn a word from OLD to NEW once its gate opens. */
+typedef struct producer {
+    CUdeviceptr word;
+    CUstream stream;
+    CUevent written;
+    gate held;
+    uint32_t *seen; /* pinned, for a consumer to copy the word to */
+} producer;
+
+static void producer_start(producer *slow, unsigned stream_flags)
+{
+    slow->word = device_allocate(sizeof(uint32_t));
+    slow->stream = device_stream(stream_flags);
+    slow->written = device_event();
+    CU(cuMemAllocHost((void **)&slow->seen, sizeof *slow->seen));
+    device_fill(slow->word, OLD, 1);
+    gate_close(&slow->held, slow->stream);
+    CU(cuMemsetD32Async(slow->word, NEW, 1, slow->stream));
+    CU(cuEventRecord(slow->written, slow->stream));
+}
+
+static void producer_end(producer *slow)
+{
+    gate_open(&slow->held);
+    CU(cuStreamSynchronize(slow->stream));
+    CU(cuMemFreeHost(slow->seen));
+    CU(cuEventDestroy(slow->written));
+    CU(cuStreamDestroy(slow->stream));
+    CU(cuMemFree(slow->word));
+}
+
+static void consume(producer *slow, CUstream stream)
+{
+    CU(cuMemcpyDtoHAsync(slow->seen, slow->word, sizeof *slow->seen, stream));
+}
+
+static void expect_stale(producer *slow, CUstream stream)
+{
+    consume(slow, stream);
+    CU(cuStreamSynchronize(stream));
+    CHECK(*slow->seen == OLD, "the consumer saw %u", *slow->seen);
+    producer_end(slow);
+}
+
+static void expect_held_then_fresh(producer *slow, CUstream stream)
+{
+    consume(slow, stream);
+    usleep(PATIENCE_US);
+    CHECK_CU(cuStreamQuery(stream), CUDA_ERROR_NOT_READY);
+    gate_open(&slow->held);
+    CU(cuStreamSynchronize(stream));
+    CHECK(*slow->seen == NEW, "the consumer saw %u", *slow->seen);
+    producer_end(slow);
+}
+
+static void a_missing_wait_reads_stale_data(void)
+{
+    producer slow;
+
+    producer_start(&slow, CU_STREAM_NON_BLOCKING);
+    expect_stale(&slow, gpu.stream);
+}
+
+static void a_wait_orders_two_streams(void)
+{
+    producer slow;
+
+    producer_start(&slow, CU_STREAM_NON_BLOCKING);
+    CHECK_CU(cuEventQuery(slow.written), CUDA_ERROR_NOT_READY);
+    CU(cuStreamWaitEvent(gpu.stream, slow.written, 0));
+    expect_held_then_fresh(&slow, gpu.stream);
+}
+
+static void a_wait_outlasts_a_later_record_and_the_event(void)
+{
+    CUevent event = device_event();
+    CUstream idle = device_stream(CU_STREAM_NON_BLOCKING);
+    producer slow;
+
+    producer_start(&slow, CU_STREAM_NON_BLOCKING);
+    CU(cuEventRecord(event, slow.stream));
+    CU(cuStreamWaitEvent(gpu.stream, event, 0));
+    CU(cuEventRecord(event, idle));
+    CU(cuEventDestroy(event));
+    expect_held_then_fresh(&slow, gpu.stream);
+    CU(cuStreamDestroy(idle));
+}
+
+static void an_unrecorded_event_counts_as_done(void)
+{
+    CUevent event = device_event();
+    producer slow;
+
+    producer_start(&slow, CU_STREAM_NON_BLOCKING);
+    CHECK_CU(cuEventQuery(event), CUDA_SUCCESS);
+    CU(cuStreamWaitEvent(gpu.stream, event, 0));
+    CU(cuEventRecord(event, slow.stream));
+    expect_stale(&slow, gpu.stream);
+    CU(cuEventDestroy(event));
+}
+
+static void the_default_stream_follows_blocking_streams_only(void)
+{
+    producer slow;
+
+    producer_start(&slow, CU_STREAM_DEFAULT);
+    expect_held_then_fresh(&slow, NULL);
+    producer_start(&slow, CU_STREAM_NON_BLOCKING);
+    expect_stale(&slow, NULL);
+}
+
+/* ---- Contexts and addresses ---------------------------------------------- */
+
+static CUresult look_up(CUdeviceptr address, unsigned *type, size_t *room)
+{
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                                        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    CUdeviceptr start = 0;
+    size_t bytes = 0;
+    void *values[] = {type, &start, &bytes};
+    CUresult result = cuPointerGetAttributes(3, attributes, values, address);
+
+    *room = start + bytes - address;
+    return result;
+}
+
+static void *use_without_context(void *address)
+{
+    CUdeviceptr more;
+    unsigned type = 0;
+    size_t room;
+
+    CHECK_CU(cuMemAlloc(&more, 1), CUDA_ERROR_INVALID_CONTEXT);
+    CHECK_CU(look_up((uintptr_t)address + 100, &type, &room), CUDA_SUCCESS);
+    CHECK(type == CU_MEMORYTYPE_DEVICE && room == 4096 - 100,
+          "type %u, with %zu bytes left", type, room);
+    return NULL;
+}
+
+static void a_new_thread_can_look_up_addresses_but_not_allocate(void)
+{
+    CUdeviceptr address = device_allocate(4096);
+    pthread_t thread;
+
+    REQUIRE(pthread_create(&thread, NULL, use_without_context,
+                           (void *)(uintptr_t)address) == 0);
+    pthread_join(thread, NULL);
+    CU(cuMemFree(address));
+}
+
+static void host_addresses_are_not_device_memory(void)
+{
+    unsigned type = 0;
+    size_t room;
+    void *pinned;
+
+    CHECK_CU(look_up((uintptr_t)&room, &type, &room), CUDA_SUCCESS);
+    CHECK(type == 0, "the stack has type %u", type);
+    CU(cuMemAllocHost(&pinned, 64));
+    CHECK_CU(look_up((uintptr_t)pinned, &type, &room), CUDA_SUCCESS);
+    CHECK(type == CU_MEMORYTYPE_HOST, "pinned memory has type %u", type);
+    CU(cuMemFreeHost(pinned));
+}
+
+static void an_empty_grid_is_refused(void)
+{
+    rondel_reduce_args args = {0};
+
+    CHECK_STATUS(rondel__gpu_launch(&gpu, RONDEL_GPU_reduce_int8, 0, &args),
+                 RONDEL_ERR_CUDA);
+    CHECK_CU(cuStreamSynchronize(gpu.stream), CUDA_SUCCESS);
+}
+
+/* ---- What needs a process of its own ------------------------------------- */
+
+/* Run this program again, as one of the children below. */
+static int spawn(const char *child, const char *argument)
+{
+    const char *argv[] = {"semantics", "--child", child, argument, NULL};
+    pid_t pid;
+    int status;
+
+    REQUIRE(posix_spawn(&pid, "/proc/self/exe", NULL, NULL, (char **)argv,
+                        environ) == 0);
+    REQUIRE(waitpid(pid, &status, 0) == pid);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+static void on_fault(int signal)
+{
+    (void)signal;
+    _exit(FAULTED);
+}
+
+static int child_reads_device_memory(void)
+{
+    CUdeviceptr address = device_allocate(4096);
+
+    signal(SIGSEGV, on_fault);
+    signal(SIGBUS, on_fault);
+    return *(volatile char *)(uintptr_t)address & 1;
+}
+
+static void a_host_read_of_device_memory_faults(void)
+{
+    CHECK(spawn("read", "") == FAULTED, "the read went through");
+}
+
+/* Has a kernel load a word at some distance from an allocation. */
+static int child_loads_at(uint64_t offset)
+{
+    CUdeviceptr address = device_allocate(4096), more;
+    rondel_reduce_args args = {.op = RONDEL_SUM,
+                               .ranks = 1,
+                               .words = 1,
+                               .to = address,
+                               .from = {address + offset}};
+    CUresult result;
+
+    REQUIRE(rondel__gpu_launch(&gpu, RONDEL_GPU_reduce_int8, 1, &args) ==
+            RONDEL_OK);
+    result = cuStreamSynchronize(gpu.stream);
+    REQUIRE(cuMemAlloc(&more, 1) == result);
+    return result == CUDA_SUCCESS ? 0 : FAULTED;
+}
+
+static void a_bad_access_is_a_fault_that_sticks(void)
+{
+    CHECK(spawn("load", "16") == 0, "a good load failed");
+    CHECK(spawn("load", "4") == FAULTED, "a misaligned load went through");
+    CHECK(spawn("load", "0x100000000000") == FAULTED, "a wild load did");
+}
+
+static int child_imports(const char *hex)
+{
+    CUipcMemHandle handle;
+    CUdeviceptr address;
+
+    for (size_t i = 0; i < sizeof handle.reserved; i++) {
+        const char digits[] = {hex[2 * i], hex[2 * i + 1], 0};
+
+        handle.reserved[i] = (char)strtoul(digits, NULL, 16);
+    }
+    CU(cuIpcOpenMemHandle(&address, handle,
+                          CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    REQUIRE(device_word(address) == OLD);
+    device_fill(address, NEW, 1);
+    CU(cuIpcCloseMemHandle(address));
+    return 0;
+}
+
+static void only_another_process_can_import_memory(void)
+{
+    CUdeviceptr address = device_allocate(2 * RONDEL_MIB), again;
+    CUipcMemHandle handle;
+    char hex[2 * sizeof handle.reserved + 1];
+
+    device_fill(address, OLD, 1);
+    CU(cuIpcGetMemHandle(&handle, address));
+    CHECK(cuIpcOpenMemHandle(&again, handle,
+                             CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) !=
+              CUDA_SUCCESS,
+          "the exporter imported its own memory");
+    for (size_t i = 0; i < sizeof handle.reserved; i++)
+        snprintf(hex + 2 * i, 3, "%02x", (unsigned char)handle.reserved[i]);
+    CHECK(spawn("import", hex) == 0, "the importer failed");
+    CHECK(device_word(address) == NEW, "the importer's write is lost");
+    CU(cuMemFree(address));
+}
+
+static int run_child(const char *child, const char *argument)
+{
+    if (strcmp(child, "read") == 0)
+        return child_reads_device_memory();
+    if (strcmp(child, "load") == 0)
+        return child_loads_at(strtoull(argument, NULL, 0));
+    return child_imports(argument);
+}
+
+int main(int argc, char **argv)
+{
+    const suite_test tests[] = {
+        TEST(a_missing_wait_reads_stale_data),
+        TEST(a_wait_orders_two_streams),
+        TEST(a_wait_outlasts_a_later_record_and_the_event),
+        TEST(an_unrecorded_event_counts_as_done),
+        TEST(the_default_stream_follows_blocking_streams_only),
+        TEST(a_new_thread_can_look_up_addresses_but_not_allocate),
+        TEST(host_addresses_are_not_device_memory),
+        TEST(an_empty_grid_is_refused),
+        TEST(a_host_read_of_device_memory_faults),
+        TEST(a_bad_access_is_a_fault_that_sticks),
+        TEST(only_another_process_can_import_memory),
+        {0}};
+    int status;
+
+    REQUIRE(rondel__cuda_load(&driver) == RONDEL_OK);
+    REQUIRE(rondel__gpu_open(&gpu, &driver, 0) == RONDEL_OK);
+    REQUIRE(rondel__gpu_enter(&gpu) == RONDEL_OK);
+    if (argc == 4 && strcmp(argv[1], "--child") == 0)
+        _exit(run_child(argv[2], argv[3]));
+    status = suite_run("driver semantics", tests, argc, argv, false);
+    rondel__gpu_leave(&gpu);
+    rondel__gpu_close(&gpu);
+    return status;
+}

@@ -1,0 +1,274 @@
+/* Initialisation, devices, contexts, errors and injected failures. */
+#include "test/cuda/standin/standin.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_GPUS = 8, MAX_DEPTH = 8 };
+
+pthread_mutex_t standin_lock = PTHREAD_MUTEX_INITIALIZER;
+int standin_live;
+
+static int gpus; /* 0 before cuInit */
+static struct CUctx_st contexts[MAX_GPUS];
+static _Thread_local CUcontext stack[MAX_DEPTH];
+static _Thread_local int depth;
+
+static struct {
+    char call[64];
+    bool always;
+    unsigned countdown;
+    CUresult result;
+} injected;
+
+void standin_abort(const char *why)
+{
+    fprintf(stderr, "stand-in CUDA driver: %s\n", why);
+    abort();
+}
+
+void *standin_allocate(size_t bytes)
+{
+    void *memory = calloc(1, bytes);
+
+    if (!memory)
+        standin_abort("out of host memory");
+    return memory;
+}
+
+unsigned long standin_setting(const char *name, unsigned long preset)
+{
+    const char *text = getenv(name);
+
+    return text ? strtoul(text, NULL, 10) : preset;
+}
+
+void standin_inject(const char *call, unsigned nth, CUresult result)
+{
+    pthread_mutex_lock(&standin_lock);
+    snprintf(injected.call, sizeof injected.call, "%s", call ? call : "");
+    injected.always = nth == 0;
+    injected.countdown = nth;
+    injected.result = result;
+    pthread_mutex_unlock(&standin_lock);
+}
+
+int standin_live_objects(void)
+{
+    int live;
+
+    pthread_mutex_lock(&standin_lock);
+    live = standin_live;
+    pthread_mutex_unlock(&standin_lock);
+    return live;
+}
+
+static bool is_injected(const char *call)
+{
+    size_t length = strcspn(call, "_");
+
+    if (strlen(injected.call) != length ||
+        strncmp(call, injected.call, length) != 0)
+        return false;
+    return injected.always ||
+           (injected.countdown > 0 && --injected.countdown == 0);
+}
+
+CUcontext standin_current(void)
+{
+    return depth > 0 ? stack[depth - 1] : NULL;
+}
+
+static CUresult check_needs(standin_needs needs)
+{
+    CUcontext current = standin_current();
+
+    if (needs >= NEEDS_INIT && gpus == 0)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    if (needs < NEEDS_CONTEXT)
+        return CUDA_SUCCESS;
+    if (!current)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    return current->references > 0 ? current->fault
+                                   : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+bool standin_enter(const char *call, standin_needs needs, CUresult *result)
+{
+    pthread_mutex_lock(&standin_lock);
+    *result = check_needs(needs);
+    if (is_injected(call))
+        *result = injected.result;
+    else if (*result == CUDA_SUCCESS)
+        return true;
+    pthread_mutex_unlock(&standin_lock);
+    return false;
+}
+
+CUresult standin_leave(CUresult result)
+{
+    pthread_mutex_unlock(&standin_lock);
+    return result;
+}
+
+static CUresult give(int *place, int value)
+{
+    *place = value;
+    return CUDA_SUCCESS;
+}
+
+static CUresult initialise(unsigned flags)
+{
+    unsigned long count = standin_setting("STANDIN_GPUS", 2);
+
+    if (flags != 0 || count > MAX_GPUS)
+        return CUDA_ERROR_INVALID_VALUE;
+    gpus = (int)count;
+    return gpus > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult cuInit(unsigned Flags)
+{
+    return STANDIN_CALL(NEEDS_NOTHING, initialise(Flags));
+}
+
+CUresult cuDriverGetVersion(int *driverVersion)
+{
+    return STANDIN_CALL(NEEDS_NOTHING, give(driverVersion, CUDA_VERSION));
+}
+
+CUresult cuGetErrorName(CUresult error, const char **pStr)
+{
+#define NAME(code)                                                             \
+    case code:                                                                 \
+        *pStr = #code;                                                         \
+        return CUDA_SUCCESS
+    switch (error) {
+        NAME(CUDA_SUCCESS);
+        NAME(CUDA_ERROR_ILLEGAL_ADDRESS);
+        NAME(CUDA_ERROR_INVALID_CONTEXT);
+        NAME(CUDA_ERROR_INVALID_HANDLE);
+        NAME(CUDA_ERROR_INVALID_VALUE);
+        NAME(CUDA_ERROR_LAUNCH_FAILED);
+        NAME(CUDA_ERROR_MISALIGNED_ADDRESS);
+        NAME(CUDA_ERROR_NOT_READY);
+        NAME(CUDA_ERROR_NO_BINARY_FOR_GPU);
+        NAME(CUDA_ERROR_OUT_OF_MEMORY);
+        NAME(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+    default:
+        *pStr = NULL;
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+    return STANDIN_CALL(NEEDS_INIT, give(count, gpus));
+}
+
+static bool is_gpu(int ordinal)
+{
+    return ordinal >= 0 && ordinal < gpus;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    return STANDIN_CALL(NEEDS_INIT, is_gpu(ordinal)
+                                        ? give(device, ordinal)
+                                        : CUDA_ERROR_INVALID_DEVICE);
+}
+
+static CUresult retain(CUcontext *context, CUdevice device)
+{
+    if (!is_gpu(device))
+        return CUDA_ERROR_INVALID_DEVICE;
+    contexts[device].ordinal = device;
+    contexts[device].references++;
+    standin_live++;
+    *context = &contexts[device];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
+{
+    return STANDIN_CALL(NEEDS_INIT, retain(pctx, dev));
+}
+
+/* What is still alive in the context stays counted, as a leak. */
+static CUresult release(CUdevice device)
+{
+    if (!is_gpu(device))
+        return CUDA_ERROR_INVALID_DEVICE;
+    if (contexts[device].references == 0)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    standin_live--;
+    if (--contexts[device].references == 0)
+        standin_retire_context(&contexts[device]);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice dev)
+{
+    return STANDIN_CALL(NEEDS_INIT, release(dev));
+}
+
+static CUresult push(CUcontext context)
+{
+    if (!context)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (depth == MAX_DEPTH)
+        standin_abort("contexts are pushed and never popped");
+    stack[depth++] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext ctx)
+{
+    return STANDIN_CALL(NEEDS_INIT, push(ctx));
+}
+
+static CUresult peek(CUcontext *context)
+{
+    if (context)
+        *context = standin_current();
+    return CUDA_SUCCESS;
+}
+
+static CUresult pop(CUcontext *context)
+{
+    if (depth == 0)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    peek(context);
+    depth--;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *pctx)
+{
+    return STANDIN_CALL(NEEDS_INIT, pop(pctx));
+}
+
+CUresult cuCtxGetCurrent(CUcontext *pctx)
+{
+    return STANDIN_CALL(NEEDS_INIT, peek(pctx));
+}
+
+CUresult cuCtxSynchronize(void)
+{
+    return STANDIN_CALL(NEEDS_CONTEXT,
+                        standin_await_context(standin_current()));
+}
+
+static CUresult give_priorities(int *least, int *greatest)
+{
+    *least = 0;
+    *greatest = -1;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetStreamPriorityRange(int *leastPriority, int *greatestPriority)
+{
+    return STANDIN_CALL(NEEDS_CONTEXT,
+                        give_priorities(leastPriority, greatestPriority));
+}

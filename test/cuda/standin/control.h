@@ -1,0 +1,31 @@
+/*
+ * A stand-in for libcuda.so.1 that runs on the CPU, for tests.
+ *
+ * It models what the driver's documentation promises, as strictly as it can,
+ * and says nothing about a GPU's memory model or speed. Where the documentation
+ * says "undefined", it aborts.
+ *
+ * STANDIN_SEED seeds its delays. STANDIN_GPUS is how many GPUs it pretends to
+ * have: 2 unless set. The calls below exist only in the stand-in.
+ */
+#ifndef RONDEL_TEST_STANDIN_CONTROL_H
+#define RONDEL_TEST_STANDIN_CONTROL_H
+
+#include <cuda.h>
+#include <stdbool.h>
+
+/* Have the nth call from now of a function, named without its _v2, do nothing
+ * and give `result`; with an `nth` of 0, every call. CUDA_SUCCESS thus makes
+ * calls vanish. It replaces the last such order, and NULL withdraws it. */
+void standin_inject(const char *call, unsigned nth, CUresult result);
+
+/* Allocations, imports, events, streams, modules and context references. */
+int standin_live_objects(void);
+
+/* How often a kernel has been launched. */
+unsigned standin_launches(const char *kernel);
+
+/* While a kernel is held, a stream that comes to it stands still. */
+void standin_hold(const char *kernel, bool hold);
+
+#endif

@@ -1,0 +1,210 @@
+/* Calls are ordered with their callers' streams. */
+#include "core/util.h"
+#include "test/cuda/rig.h"
+
+#define PATIENCE_NS (50 * RONDEL_MS)
+
+enum { STALE = 1000 };
+
+/* The last rank's GPU is the slow one. */
+static bool is_slow(const rig *r)
+{
+    return r->rank == r->size - 1;
+}
+
+/* Set-up may wait for the whole GPU, so it must be over before a gate closes.
+ */
+static void start_warm(rig *r)
+{
+    rig_start(r, "RONDEL_GPU_BUFFER_BYTES", "4K");
+    rig_check_usable(r);
+}
+
+static void expect_held_by(const rig *r, rondel_request *request, gate *held)
+{
+    CHECK_STATUS(rondel_wait_for(request, PATIENCE_NS), RONDEL_PENDING);
+    rig_barrier();
+    if (is_slow(r))
+        gate_open(held);
+    CHECK_OK(rondel_wait(request));
+    rondel_release(request);
+}
+
+static rondel_request *produce_and_submit(const rig *r, CUdeviceptr data,
+                                          CUstream stream)
+{
+    rondel_tensor tensor = rig_tensor(data, data);
+    rondel_options options = rig_options(stream);
+    rondel_request *request;
+
+    CU(cuMemsetD32Async(data, r->rank + 1, RIG_WORDS, stream));
+    REQUIRE(rondel_allreduce_async(r->world, NULL, &tensor, 1, RONDEL_SUM,
+                                   &options, &request) == RONDEL_OK);
+    return request;
+}
+
+static void try_slow_producer(const rig *r, CUstream stream)
+{
+    CUdeviceptr data = rig_filled(STALE);
+    gate held;
+
+    if (is_slow(r))
+        gate_close(&held, stream);
+    expect_held_by(r, produce_and_submit(r, data, stream), &held);
+    CHECK_FILLED(data, rig_sum(r));
+    CU(cuMemFree(data));
+}
+
+static void a_call_waits_for_a_slow_producer(void)
+{
+    CUstream stream = device_stream(CU_STREAM_NON_BLOCKING);
+    rig r;
+
+    start_warm(&r);
+    try_slow_producer(&r, stream);
+    try_slow_producer(&r, NULL);
+    rig_stop(&r);
+    CU(cuStreamDestroy(stream));
+}
+
+/* A held call keeps the engine busy, so the next two are fused. Only the second
+ * of them has a slow producer. */
+static void fused_calls_each_wait_for_their_own_stream(void)
+{
+    CUstream streams[3];
+    CUdeviceptr data[3];
+    rondel_request *requests[3];
+    gate first, last;
+    rig r;
+
+    rig_start(&r, "RONDEL_GPU_BUFFER_BYTES", "64K");
+    rig_check_usable(&r);
+    for (int i = 0; i < 3; i++) {
+        streams[i] = device_stream(CU_STREAM_NON_BLOCKING);
+        data[i] = rig_filled(STALE);
+    }
+    if (is_slow(&r)) {
+        gate_close(&first, streams[0]);
+        gate_close(&last, streams[2]);
+    }
+    requests[0] = produce_and_submit(&r, data[0], streams[0]);
+    CHECK_STATUS(rondel_wait_for(requests[0], PATIENCE_NS), RONDEL_PENDING);
+    requests[1] = produce_and_submit(&r, data[1], streams[1]);
+    requests[2] = produce_and_submit(&r, data[2], streams[2]);
+    expect_held_by(&r, requests[0], &first);
+    expect_held_by(&r, requests[2], &last);
+    CHECK_OK(rondel_wait(requests[1]));
+    rondel_release(requests[1]);
+    for (int i = 0; i < 3; i++) {
+        CHECK_FILLED(data[i], rig_sum(&r));
+        CU(cuMemFree(data[i]));
+        CU(cuStreamDestroy(streams[i]));
+    }
+    rig_stop(&r);
+}
+
+/* Otherwise the receiver's own late write would land on the result. */
+static void a_broadcast_waits_for_its_receivers_streams(void)
+{
+    CUstream stream = device_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr data = rig_filled(STALE);
+    rondel_tensor tensor = rig_tensor(data, data);
+    rondel_options options = rig_options(stream);
+    rondel_request *request;
+    gate held;
+    rig r;
+
+    start_warm(&r);
+    if (is_slow(&r))
+        gate_close(&held, stream);
+    CU(cuMemsetD32Async(data, r.rank + 1, RIG_WORDS, stream));
+    REQUIRE(rondel_broadcast_async(r.world, NULL, &tensor, 1, 0, &options,
+                                   &request) == RONDEL_OK);
+    expect_held_by(&r, request, &held);
+    CHECK_FILLED(data, 1);
+    rig_stop(&r);
+    CU(cuMemFree(data));
+    CU(cuStreamDestroy(stream));
+}
+
+static void later_work_on_the_stream_does_not_hold_a_call_up(void)
+{
+    CUstream stream = device_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr data = rig_filled(STALE);
+    rondel_request *request;
+    gate held;
+    rig r;
+
+    start_warm(&r);
+    request = produce_and_submit(&r, data, stream);
+    gate_close(&held, stream);
+    CHECK_OK(rondel_wait(request));
+    gate_open(&held);
+    rondel_release(request);
+    CHECK_FILLED(data, rig_sum(&r));
+    rig_stop(&r);
+    CU(cuMemFree(data));
+    CU(cuStreamDestroy(stream));
+}
+
+static void a_stream_that_waits_sees_the_result(void)
+{
+    CUstream producer = device_stream(CU_STREAM_NON_BLOCKING);
+    CUstream consumer = device_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr data = rig_filled(STALE);
+    uint32_t *seen;
+    rig r;
+
+    CU(cuMemAllocHost((void **)&seen, RIG_BYTES));
+    start_warm(&r);
+    for (int step = 0; step < 30; step++) {
+        rondel_request *request = produce_and_submit(&r, data, producer);
+
+        CHECK_OK(rondel_wait_stream(request, consumer));
+        CU(cuMemcpyDtoHAsync(seen, data, RIG_BYTES, consumer));
+        CU(cuStreamSynchronize(consumer));
+        CHECK(seen[0] == rig_sum(&r) && seen[RIG_WORDS - 1] == rig_sum(&r),
+              "step %d saw %u and %u", step, seen[0], seen[RIG_WORDS - 1]);
+        CHECK_OK(rondel_wait(request));
+        CHECK_OK(rondel_wait_stream(request, consumer));
+        rondel_release(request);
+    }
+    rig_stop(&r);
+    CU(cuMemFreeHost(seen));
+    CU(cuMemFree(data));
+    CU(cuStreamDestroy(consumer));
+    CU(cuStreamDestroy(producer));
+}
+
+static void a_thread_keeps_its_context_or_its_lack_of_one(void)
+{
+    CUdeviceptr data = rig_filled(1);
+    rondel_tensor tensor = rig_tensor(data, data);
+    rondel_options options = rig_options(NULL);
+    CUcontext own, current;
+    rig r;
+
+    rig_start(&r, "RONDEL_GPU_BUFFER_BYTES", "4K");
+    CU(cuCtxPopCurrent(&own));
+    CHECK_OK(rondel_allreduce(r.world, NULL, &tensor, 1, RONDEL_SUM, &options));
+    rig_stop(&r);
+    CU(cuCtxGetCurrent(&current));
+    CHECK(current == NULL, "the engine left a context current");
+    CU(cuCtxPushCurrent(own));
+    CHECK_FILLED(data, r.size);
+    CU(cuMemFree(data));
+}
+
+int main(int argc, char **argv)
+{
+    const suite_test tests[] = {
+        TEST(a_call_waits_for_a_slow_producer),
+        TEST(fused_calls_each_wait_for_their_own_stream),
+        TEST(a_broadcast_waits_for_its_receivers_streams),
+        TEST(later_work_on_the_stream_does_not_hold_a_call_up),
+        TEST(a_stream_that_waits_sees_the_result),
+        TEST(a_thread_keeps_its_context_or_its_lack_of_one),
+        {0}};
+
+    return rig_main("stream order", tests, argc, argv);
+}

@@ -1,0 +1,7 @@
+# shellcheck shell=bash
+# shellcheck source=test/cuda/env.sh
+source "${top_srcdir:?}/test/cuda/env.sh"
+
+use_chosen_driver
+launch 1 "$programs/streams"
+STANDIN_GPUS=1 launch 3 "$programs/streams"
