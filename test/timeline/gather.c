@@ -1,0 +1,206 @@
+/* Start and stop across ranks, without an engine. test_gather.sh runs it. */
+#include "core/clock.h"
+#include "core/runtime.h"
+#include "test/support/suite.h"
+#include "timeline/link.h"
+#include "timeline/timeline.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PATIENT_NS (120 * RONDEL_SECOND)
+#define IMPATIENT_NS RONDEL_SECOND
+
+static rondel_job job;
+static rondel_log rank_log = {.level = RONDEL_LOG_WARNING};
+static int rank;
+static _Atomic time_t skew_seconds;
+
+#ifdef __linux__
+#include <sys/syscall.h>
+
+/* Stands in for the C library's, to give each host a clock of its own. */
+int clock_gettime(clockid_t clock_id, struct timespec *tp)
+{
+    int result = (int)syscall(SYS_clock_gettime, clock_id, tp);
+
+    if (clock_id == CLOCK_MONOTONIC)
+        tp->tv_sec += skew_seconds;
+    return result;
+}
+#define SKEW_SECONDS 1000
+#else
+#define SKEW_SECONDS 0
+#endif
+
+static rondel_timeline *new_timeline(void)
+{
+    rondel_timeline *timeline;
+
+    REQUIRE(rondel__timeline_create(&job, &rank_log, &timeline) == RONDEL_OK);
+    return timeline;
+}
+
+static bool exists(const char *stem, bool own)
+{
+    char path[64];
+
+    if (own)
+        snprintf(path, sizeof path, "%s.rank%d.json", stem, rank);
+    else
+        snprintf(path, sizeof path, "%s.json", stem);
+    return access(path, F_OK) == 0;
+}
+
+/* Each rank's span is named with the true time at which it began. */
+static void clocks_are_aligned(void)
+{
+    rondel_timeline *timeline = new_timeline();
+    char name[32];
+    uint64_t now_ns;
+
+    CHECK_OK(rondel__timeline_start(timeline, "clocks.json", PATIENT_NS));
+    now_ns = rondel_clock_ns();
+    snprintf(name, sizeof name, "%" PRIu64,
+             now_ns - (uint64_t)skew_seconds * RONDEL_SECOND);
+    rondel__timeline_span(timeline, name, now_ns, now_ns);
+    CHECK_OK(rondel__timeline_stop(timeline, PATIENT_NS));
+    rondel__timeline_destroy(timeline);
+}
+
+static const char *member_name(void *context, size_t index)
+{
+    static char name[64];
+
+    (void)context;
+    snprintf(name, sizeof name, "\"%06zu\" of a very long list", index);
+    return name;
+}
+
+static void large_traces_arrive_whole(void)
+{
+    rondel_timeline *timeline = new_timeline();
+    rondel_batch_event batch = {.collective = "allreduce",
+                                .member = member_name};
+
+    CHECK_OK(rondel__timeline_start(timeline, rank ? NULL : "large.json",
+                                    PATIENT_NS));
+    for (uint64_t step = 0; step < 20000; step++)
+        rondel__timeline_step(timeline, step, rondel_clock_ns());
+    /* The first list fits in a record, and the second does not. */
+    for (batch.number = 0; batch.number < 2; batch.number++) {
+        batch.member_count = batch.number ? RONDEL_MAX_TENSORS : 30000;
+        batch.begin_ns = batch.end_ns = rondel_clock_ns();
+        rondel__timeline_batch(timeline, &batch);
+    }
+    CHECK_OK(rondel__timeline_stop(timeline, PATIENT_NS));
+    rondel__timeline_destroy(timeline);
+}
+
+static void hosts_need_not_share_files(void)
+{
+    rondel_timeline *timeline = new_timeline();
+    char directory[32];
+
+    snprintf(directory, sizeof directory, "disk%d", rank);
+    REQUIRE(mkdir(directory, 0700) == 0 && chdir(directory) == 0);
+    CHECK_OK(rondel__timeline_start(timeline, "apart.json", PATIENT_NS));
+    CU_ASSERT(exists("apart", true));
+    CHECK_OK(rondel__timeline_stop(timeline, PATIENT_NS));
+    CU_ASSERT(!exists("apart", true) && exists("apart", false) == (rank == 0));
+    REQUIRE(chdir("..") == 0);
+    rondel__timeline_destroy(timeline);
+}
+
+static void a_failed_merge_keeps_every_file(void)
+{
+    rondel_timeline *timeline = new_timeline();
+
+    CHECK_OK(rondel__timeline_start(timeline, "kept.json", PATIENT_NS));
+    REQUIRE(rank != 0 || mkdir("kept.json", 0700) == 0);
+    CHECK_STATUS(rondel__timeline_stop(timeline, PATIENT_NS),
+                 RONDEL_ERR_SYSTEM);
+    CHECK_CONTAINS(rondel_last_error(), "kept.json: Is a directory");
+    CU_ASSERT(exists("kept", true));
+    CU_ASSERT(access("kept.json.part", F_OK) != 0);
+    rondel__timeline_destroy(timeline);
+}
+
+/* Asks rank 1 alone, for twice as long as the others' patience. */
+static rondel_status keep_others_waiting(void *link)
+{
+    uint64_t until_ns = rondel__deadline_in(2 * IMPATIENT_NS);
+    rondel_status status = RONDEL_OK;
+    const rondel_note *answer;
+
+    while (status == RONDEL_OK && rondel_clock_ns() < until_ns)
+        status = rondel__link_ask(link, 1, 1, 0, NULL, &answer);
+    return status;
+}
+
+static rondel_status answer_slowly(void *link, const rondel_note *question,
+                                   rondel_note *answer)
+{
+    (void)link;
+    (void)question;
+    (void)answer;
+    rondel__sleep(20 * RONDEL_MS);
+    return RONDEL_OK;
+}
+
+static void waiting_for_a_turn_is_not_silence(void)
+{
+    rondel_conversation conversation = {keep_others_waiting, answer_slowly,
+                                        .patience_ns = IMPATIENT_NS};
+    rondel_link *link;
+
+    REQUIRE(rondel__link_create(&job, &link) == RONDEL_OK);
+    conversation.context = link;
+    MPI_Barrier(MPI_COMM_WORLD);
+    CHECK_OK(rondel__link_converse(link, &conversation));
+    rondel__link_destroy(link);
+}
+
+/* Last, since it leaves a message that nobody receives. */
+static void a_silent_rank_is_named(void)
+{
+    rondel_timeline *timeline = new_timeline();
+
+    CHECK_OK(rondel__timeline_start(timeline, "silent.json", PATIENT_NS));
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank != 1) {
+        CHECK_STATUS(rondel__timeline_stop(timeline, IMPATIENT_NS),
+                     RONDEL_ERR_TIMEOUT);
+        CHECK_CONTAINS(rondel_last_error(), "no word from rank 1");
+        CHECK_STATUS(rondel__timeline_start(timeline, "x.json", PATIENT_NS),
+                     RONDEL_ERR_STATE);
+    }
+    rondel__timeline_destroy(timeline);
+    CU_ASSERT(exists("silent", true) && !exists("silent", false));
+}
+
+int main(int argc, char **argv)
+{
+    const suite_test tests[] = {TEST(clocks_are_aligned),
+                                TEST(large_traces_arrive_whole),
+                                TEST(hosts_need_not_share_files),
+                                TEST(a_failed_merge_keeps_every_file),
+                                TEST(waiting_for_a_turn_is_not_silence),
+                                TEST(a_silent_rank_is_named),
+                                {0}};
+    int result;
+
+    REQUIRE(rondel__runtime_start() == RONDEL_OK);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    rank_log.rank = rank;
+    REQUIRE(rondel__job_open(&job, MPI_COMM_WORLD, rank % 2 ? "odd" : "even") ==
+            RONDEL_OK);
+    /* The odd host's clock is behind rank 0's. */
+    skew_seconds = rank % 2 ? 0 : SKEW_SECONDS;
+    result = suite_run("gather", tests, argc, argv, rank != 0);
+    rondel__job_close(&job);
+    rondel__placement_destroy(&job.placement);
+    return result;
+}
