@@ -19,6 +19,7 @@ include test/unit/Makefile.inc
 include test/kernels/Makefile.inc
 include test/mpi/Makefile.inc
 include test/faults/Makefile.inc
+include test/api/Makefile.inc
 include test/timeline/Makefile.inc
 include test/cuda/Makefile.inc
 include test/programs/Makefile.inc

@@ -1,0 +1,309 @@
+/* Bad arguments, and the rules by which calls match. */
+#include "test/api/call.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* How to spoil a valid call, and a word that the message must then have. */
+#define FAULTS(X)                                                              \
+    X(null_list, ALLREDUCE, "NULL", self->list = NULL)                         \
+    X(long_list, ALLREDUCE, "65537", self->count = RONDEL_MAX_TENSORS + 1)     \
+    X(tensor_size, ALLREDUCE, "size", self->tensors[0].size = 0)               \
+    X(null_input, ALLREDUCE, "input", self->tensors[0].input = NULL)           \
+    X(null_output, BROADCAST, "output", self->tensors[1].output = NULL)        \
+    X(overlap, ALLREDUCE, "overlap",                                           \
+      self->tensors[0].output = self->inputs[0] + 4)                           \
+    X(null_shape, ALLREDUCE, "shape", self->tensors[0].shape = NULL)           \
+    X(negative_ndim, ALLREDUCE, "-1", self->tensors[0].ndim = -1)              \
+    X(large_ndim, ALLREDUCE, "65",                                             \
+      self->tensors[1].ndim = RONDEL_MAX_DIMS + 1)                             \
+    X(negative_extent, BROADCAST, "-6", self->shapes[0][1] = -6)               \
+    X(overflow, ALLREDUCE, "large", self->shapes[0][0] = INT64_MAX / 2)        \
+    X(zero_dtype, ALLREDUCE, "dtype", self->tensors[0].dtype = 0)              \
+    X(unknown_dtype, BROADCAST, "99", self->tensors[1].dtype = 99)             \
+    X(reduce_opaque, ALLREDUCE, "opaque",                                      \
+      (self->tensors[0].dtype = RONDEL_OPAQUE,                                 \
+       self->tensors[0].element_bytes = 4))                                    \
+    X(sizeless_opaque, BROADCAST, "element_bytes",                             \
+      self->tensors[0].dtype = RONDEL_OPAQUE)                                  \
+    X(zero_op, ALLREDUCE, "0", self->op = 0)                                   \
+    X(unknown_op, ALLREDUCE, "77", self->op = 77)                              \
+    X(negative_root, BROADCAST, "root", self->root = -1)                       \
+    X(large_root, BROADCAST, "root", self->root = job.size)                    \
+    X(options_size, ALLREDUCE, "size", self->options.size = 0)                 \
+    X(nan_scale, ALLREDUCE, "scale", self->options.prescale = NAN)             \
+    X(compression, ALLREDUCE, "compression", self->options.compression = 9)    \
+    X(memory, BROADCAST, "memory", self->options.memory = 9)
+
+#define DEFINE_FAULT(name, kind, word, change)                                 \
+    static void spoil_##name(call *self)                                       \
+    {                                                                          \
+        (change);                                                              \
+    }
+FAULTS(DEFINE_FAULT)
+
+#define LIST_FAULT(name, kind, word, change) {#name, word, spoil_##name, kind},
+static const struct fault {
+    const char *label, *word;
+    void (*spoil)(call *self);
+    collective kind;
+} faults[] = {FAULTS(LIST_FAULT)};
+
+enum { EVERY_RANK = -1 };
+
+/* A good unnamed call follows at once: it matches only if the bad one took its
+ * number. */
+static void commit(const struct fault *fault, const char *name, int bad_rank)
+{
+    rondel_request *bad;
+    rondel_request *good;
+    int32_t value;
+    call mine;
+
+    call_init(&mine, fault->kind, 2);
+    if (job.rank == bad_rank || bad_rank == EVERY_RANK)
+        fault->spoil(&mine);
+    bad = call_async(&mine, name);
+    good = submit_sum(job.world, NULL, &value);
+
+    CHECK(finish(bad) == RONDEL_ERR_INVALID, "%s gave \"%s\"", fault->label,
+          last_failure());
+    CHECK_CONTAINS(last_failure(), fault->word);
+    CHECK_CONTAINS(last_failure(), name ? name : "unnamed");
+    CHECK_NAMES_RANK(last_failure(), bad_rank == EVERY_RANK ? 0 : bad_rank);
+    CHECK(same_everywhere(last_failure()), "rank 0 did not get \"%s\"",
+          last_failure());
+    CHECK(call_untouched(&mine), "%s changed a buffer", fault->label);
+    CHECK_OK(finish(good));
+    CU_ASSERT_EQUAL(value, expected_sum(job.world));
+
+    /* This also makes the call a known one for the next rank's turn. */
+    call_init(&mine, fault->kind, 2);
+    CHECK_OK(call_blocking(&mine, name));
+}
+
+static void a_bad_argument_on_one_rank_fails_on_all(void)
+{
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        for (int bad_rank = job.last; bad_rank >= 0; bad_rank--) {
+            char name[] = {'@', (char)('a' + i), '\0'};
+
+            commit(&faults[i], name, bad_rank);
+            commit(&faults[i], NULL, bad_rank);
+        }
+}
+
+static void a_bad_argument_on_every_rank_fails_too(void)
+{
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        commit(&faults[i], "@all", EVERY_RANK);
+        commit(&faults[i], NULL, EVERY_RANK);
+    }
+}
+
+static void host_data_called_device_data_fails_on_all(void)
+{
+    call mine;
+
+    call_init(&mine, ALLREDUCE, 1);
+    if (job.rank == job.last)
+        mine.options.memory = RONDEL_CUDA;
+    /* Which error it is depends on whether there is a GPU. */
+    CU_ASSERT(finish(call_async(&mine, "device")) < 0);
+    CHECK_NAMES_RANK(last_failure(), job.last);
+    CU_ASSERT(call_untouched(&mine));
+    CHECK_WORKS(job.world, "device");
+}
+
+static void null_handles_fail_here_alone(void)
+{
+    rondel_request *request = (rondel_request *)&job;
+    int32_t value;
+
+    if (job.rank == job.last) {
+        CHECK_STATUS(try_sum(NULL, NULL, &value, &request), RONDEL_ERR_INVALID);
+        CU_ASSERT_PTR_NULL(request);
+        CHECK_CONTAINS(rondel_last_error(), "group");
+        CHECK_STATUS(rondel_barrier(NULL, NULL), RONDEL_ERR_INVALID);
+        CHECK_STATUS(rondel_broadcast(NULL, NULL, NULL, 0, 0, NULL),
+                     RONDEL_ERR_INVALID);
+        CHECK_STATUS(rondel_wait(NULL), RONDEL_ERR_INVALID);
+        CHECK_STATUS(rondel_wait_for(NULL, 0), RONDEL_ERR_INVALID);
+        CHECK_STATUS(rondel_wait_stream(NULL, NULL), RONDEL_ERR_INVALID);
+        CHECK_STATUS(rondel_test(NULL), RONDEL_ERR_INVALID);
+        CHECK_STATUS(rondel_on_done(NULL, NULL, NULL), RONDEL_ERR_INVALID);
+        CHECK_STATUS(rondel_init(NULL), RONDEL_ERR_INVALID);
+        CHECK_STATUS(rondel_abort(NULL, "no engine"), RONDEL_ERR_INVALID);
+        CHECK_STATUS(rondel_timeline_start(NULL, "t.json"), RONDEL_ERR_INVALID);
+        CHECK_STATUS(rondel_timeline_stop(NULL), RONDEL_ERR_INVALID);
+        rondel_release(NULL);
+    }
+    CHECK_WORKS(job.world, NULL);
+}
+
+/* It has no request to report through, but its peers must not be left waiting.
+ */
+static void a_null_request_fails_at_once_and_on_all(void)
+{
+    int32_t value;
+
+    if (job.rank == job.last) {
+        CHECK_STATUS(try_sum(job.world, NULL, &value, NULL),
+                     RONDEL_ERR_INVALID);
+        CHECK_CONTAINS(rondel_last_error(), "request");
+    } else {
+        CHECK_STATUS(sum_outcome(job.world, NULL), RONDEL_ERR_INVALID);
+        CHECK_NAMES_RANK(last_failure(), job.last);
+    }
+    CHECK_WORKS(job.world, NULL);
+}
+
+static void a_name_in_flight_is_refused_here_alone(void)
+{
+    for (int step = 0; step < 3 && job.size > 1; step++) {
+        rondel_request *first = NULL;
+        int32_t value;
+
+        if (job.rank == job.last) {
+            first = submit_sum(job.world, "twice", &value);
+            CHECK_STATUS(sum_outcome(job.world, "twice"), RONDEL_ERR_BUSY);
+            CHECK_CONTAINS(last_failure(), "twice");
+            CHECK_STATUS(rondel_barrier(job.world, "twice"), RONDEL_ERR_BUSY);
+        }
+        meet();
+        if (!first)
+            first = submit_sum(job.world, "twice", &value);
+        CHECK_OK(rondel_wait(first));
+        CU_ASSERT_EQUAL(value, expected_sum(job.world));
+        /* Completion frees the name, though the handle is still held. */
+        CHECK_WORKS(job.world, "twice");
+        rondel_release(first);
+    }
+}
+
+static void the_stated_limits_are_usable(void)
+{
+    static rondel_tensor list[RONDEL_MAX_TENSORS];
+    static int32_t values[RONDEL_MAX_TENSORS];
+    char name[RONDEL_MAX_NAME_BYTES + 2] = "";
+    call mine;
+
+    memset(name, 'n', RONDEL_MAX_NAME_BYTES + 1);
+    CHECK_STATUS(sum_outcome(job.world, name), RONDEL_ERR_INVALID);
+    CHECK_CONTAINS(last_failure(), "1024");
+    name[RONDEL_MAX_NAME_BYTES] = '\0';
+    CHECK_WORKS(job.world, name);
+
+    call_init(&mine, ALLREDUCE, 1);
+    mine.tensors[0].ndim = RONDEL_MAX_DIMS;
+    CHECK_OK(call_blocking(&mine, "deep"));
+
+    for (int i = 0; i < RONDEL_MAX_TENSORS; i++) {
+        values[i] = i;
+        list[i] =
+            rondel_tensor_of(&values[i], &values[i], RONDEL_INT32, 0, NULL);
+    }
+    CHECK_OK(rondel_allreduce(job.world, "long", list, RONDEL_MAX_TENSORS,
+                              RONDEL_SUM, NULL));
+    CU_ASSERT_EQUAL(values[RONDEL_MAX_TENSORS - 1],
+                    (RONDEL_MAX_TENSORS - 1) * job.size);
+}
+
+static void data_that_is_not_used_may_be_null(void)
+{
+    call mine;
+
+    call_init(&mine, ALLREDUCE, 1);
+    mine.shapes[0][1] = 0;
+    mine.tensors[0].input = mine.tensors[0].output = NULL;
+    CHECK_OK(call_blocking(&mine, "empty"));
+
+    call_init(&mine, BROADCAST, 1);
+    if (job.rank != mine.root)
+        mine.tensors[0].input = NULL;
+    CHECK_OK(call_blocking(&mine, "only the root's input"));
+    CU_ASSERT_EQUAL(memcmp(mine.outputs[0], mine.inputs[0], 96), 0);
+}
+
+/* Named calls come at another place on each rank, and "" is no name. */
+static void names_match_in_any_order_and_leave_the_count_alone(void)
+{
+    enum { CALLS = 6 };
+    rondel_request *requests[2][CALLS];
+    int32_t values[2][CALLS];
+
+    for (int turn = 0; turn < 2 * CALLS; turn++) {
+        int named = (turn / (job.rank % 2 ? CALLS : 1) + job.rank / 2) % 2;
+        int nth = job.rank % 2 ? turn % CALLS : turn / 2;
+        int i = named ? (nth + job.rank) % CALLS : nth;
+        char name[] = {(char)(named ? 'a' + i : 0), '\0'};
+        rondel_tensor tensor = rondel_tensor_of(
+            &values[named][i], &values[named][i], RONDEL_INT32, 0, NULL);
+
+        values[named][i] = 100 * named + i;
+        REQUIRE(rondel_allreduce_async(
+                    job.world, named || job.rank ? name : NULL, &tensor, 1,
+                    RONDEL_SUM, NULL, &requests[named][i]) == RONDEL_OK);
+    }
+    for (int named = 0; named < 2; named++)
+        for (int i = 0; i < CALLS; i++) {
+            CHECK_OK(finish(requests[named][i]));
+            CU_ASSERT_EQUAL(values[named][i], (100 * named + i) * job.size);
+        }
+}
+
+static void a_name_may_return_with_other_arguments(void)
+{
+    call mine;
+
+    for (int step = 0; step < 30; step++) {
+        call_init(&mine, (collective)(step / 2 % 3), 1 + (size_t)step / 12);
+        mine.shapes[0][0] = 1 + step / 4;
+        CHECK_OK(call_blocking(&mine, "changeable"));
+        CU_ASSERT_EQUAL(call_untouched(&mine), mine.kind == BARRIER);
+    }
+}
+
+static void the_description_of_a_call_is_copied(void)
+{
+    char name[] = "copied";
+    rondel_request *request;
+    call expected;
+    call mine;
+
+    call_init(&expected, ALLREDUCE, 2);
+    CHECK_OK(call_blocking(&expected, NULL));
+    call_init(&mine, ALLREDUCE, 2);
+    if (job.rank != 0)
+        meet();
+    request = call_async(&mine, name);
+    memset(name, 'x', strlen(name));
+    memset(mine.tensors, 0xff, sizeof mine.tensors);
+    memset(mine.shapes, 0xff, sizeof mine.shapes);
+    memset(&mine.options, 0xff, sizeof mine.options);
+    if (job.rank == 0)
+        meet();
+    CHECK_OK(finish(request));
+    CU_ASSERT(!memcmp(mine.outputs, expected.outputs, sizeof mine.outputs));
+}
+
+int main(int argc, char **argv)
+{
+    const suite_test tests[] = {
+        TEST(a_bad_argument_on_one_rank_fails_on_all),
+        TEST(a_bad_argument_on_every_rank_fails_too),
+        TEST(host_data_called_device_data_fails_on_all),
+        TEST(null_handles_fail_here_alone),
+        TEST(a_null_request_fails_at_once_and_on_all),
+        TEST(a_name_in_flight_is_refused_here_alone),
+        TEST(the_stated_limits_are_usable),
+        TEST(data_that_is_not_used_may_be_null),
+        TEST(names_match_in_any_order_and_leave_the_count_alone),
+        TEST(a_name_may_return_with_other_arguments),
+        TEST(the_description_of_a_call_is_copied),
+        {0}};
+
+    return run_with_engine("arguments", tests, argc, argv);
+}

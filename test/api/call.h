@@ -1,0 +1,35 @@
+/* A collective call as data, so that a test can alter one part of it. */
+#ifndef RONDEL_TEST_API_CALL_H
+#define RONDEL_TEST_API_CALL_H
+
+#include "test/api/common.h"
+
+enum { MEMBERS = 3, BUFFER_BYTES = 512 };
+
+typedef enum collective { ALLREDUCE, BROADCAST, BARRIER } collective;
+
+/* It points into itself, and must not be copied. */
+typedef struct call {
+    collective kind;
+    rondel_op op;
+    int root;
+    rondel_options options;
+    const rondel_tensor *list;
+    size_t count;
+    rondel_tensor tensors[MEMBERS];
+    int64_t shapes[MEMBERS][RONDEL_MAX_DIMS + 1];
+    unsigned char inputs[MEMBERS][BUFFER_BYTES];
+    unsigned char outputs[MEMBERS][BUFFER_BYTES];
+} call;
+
+/* A valid call: `count` float32 tensors of shape [4, 6], summed or sent from
+ * rank 0, out of place. */
+void call_init(call *self, collective kind, size_t count);
+
+rondel_status call_blocking(const call *self, const char *name);
+rondel_request *call_async(const call *self, const char *name);
+
+/* Whether all buffers are as call_init() left them. */
+bool call_untouched(const call *self);
+
+#endif

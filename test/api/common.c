@@ -1,0 +1,147 @@
+#include "test/api/common.h"
+
+#include <ctype.h>
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MESSAGE_BYTES = 8192 };
+
+api_job job;
+
+static _Thread_local char failure[MESSAGE_BYTES];
+
+void start_engine(void)
+{
+    REQUIRE(rondel_init(&job.engine) == RONDEL_OK);
+    job.world = rondel_world(job.engine);
+    job.rank = rondel_rank(job.world);
+    job.size = rondel_size(job.world);
+    job.last = job.size - 1;
+}
+
+void stop_engine(void)
+{
+    REQUIRE(rondel_shutdown(job.engine) == RONDEL_OK);
+    job.engine = NULL;
+    job.world = NULL;
+}
+
+int run_with_engine(const char *name, const suite_test *tests, int argc,
+                    char **argv)
+{
+    int result;
+
+    start_engine();
+    result = suite_run(name, tests, argc, argv, job.rank != 0);
+    stop_engine();
+    return result;
+}
+
+/* MPI's own barrier spins, and starves the engine where cores are few. */
+void meet(void)
+{
+    MPI_Request request;
+    int done = 0;
+
+    MPI_Ibarrier(MPI_COMM_WORLD, &request);
+    while (MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && !done)
+        usleep(100);
+}
+
+bool same_everywhere(const char *text)
+{
+    char rank0[MESSAGE_BYTES];
+
+    snprintf(rank0, sizeof rank0, "%s", text);
+    MPI_Bcast(rank0, sizeof rank0, MPI_CHAR, 0, MPI_COMM_WORLD);
+    return strcmp(rank0, text) == 0;
+}
+
+static bool list_has(const char *list, long rank)
+{
+    char *end;
+
+    while (isdigit((unsigned char)*list)) {
+        long first = strtol(list, &end, 10);
+        long last = *end == '-' ? strtol(end + 1, &end, 10) : first;
+
+        if (first <= rank && rank <= last)
+            return true;
+        list = end + strspn(end, ", ");
+    }
+    return false;
+}
+
+bool names_rank(const char *message, int rank)
+{
+    while ((message = strstr(message, "rank")) != NULL) {
+        message += strlen("rank");
+        if (list_has(message + strspn(message, "s "), rank))
+            return true;
+    }
+    return false;
+}
+
+rondel_status try_sum(rondel_group *group, const char *name, int32_t *value,
+                      rondel_request **request)
+{
+    rondel_tensor tensor =
+        rondel_tensor_of(value, value, RONDEL_INT32, 0, NULL);
+
+    *value = rondel_rank(group) + 1;
+    return rondel_allreduce_async(group, name, &tensor, 1, RONDEL_SUM, NULL,
+                                  request);
+}
+
+rondel_request *submit_sum(rondel_group *group, const char *name,
+                           int32_t *value)
+{
+    rondel_request *request;
+
+    REQUIRE(try_sum(group, name, value, &request) == RONDEL_OK);
+    return request;
+}
+
+int32_t expected_sum(const rondel_group *group)
+{
+    return rondel_size(group) * (rondel_size(group) + 1) / 2;
+}
+
+rondel_status finish(rondel_request *request)
+{
+    rondel_status status = rondel_wait(request);
+
+    snprintf(failure, sizeof failure, "%s",
+             status == RONDEL_OK ? "" : rondel_last_error());
+    CHECK(strcmp(failure, rondel_request_error(request)) == 0,
+          "the thread has \"%s\", and the request \"%s\"", failure,
+          rondel_request_error(request));
+    rondel_release(request);
+    return status;
+}
+
+const char *last_failure(void)
+{
+    return failure;
+}
+
+rondel_status sum_outcome(rondel_group *group, const char *name)
+{
+    rondel_request *request;
+    int32_t value;
+    rondel_status status = try_sum(group, name, &value, &request);
+
+    if (status == RONDEL_OK) {
+        status = finish(request);
+    } else {
+        snprintf(failure, sizeof failure, "%s", rondel_last_error());
+        CHECK(request == NULL, "a refused call gave a request");
+    }
+    CHECK(value == (status == RONDEL_OK ? expected_sum(group)
+                                        : rondel_rank(group) + 1),
+          "the sum is %d after \"%s\"", value, rondel_status_string(status));
+    return status;
+}

@@ -1,0 +1,26 @@
+# shellcheck shell=bash
+# However a process ends, its job ends too, and with the right status.
+# shellcheck source=test/support/env.sh
+source "${top_srcdir:?}/test/support/env.sh"
+process=$top_builddir/test/api/process
+export JOB_SECONDS=120
+
+for shm in 1 0; do
+    for name in the_first_rank_returns_early the_last_rank_returns_early \
+        no_rank_shuts_down one_rank_aborts_and_all_leave \
+        the_application_finalizes_its_own_mpi \
+        the_application_finalizes_rondels_mpi a_forked_child_exits_harmlessly; do
+        echo "== $name with RONDEL_SHM=$shm"
+        launch 3 env RONDEL_SHM=$shm "$process" $name
+    done
+
+    status=0
+    launch 3 env RONDEL_SHM=$shm "$process" one_rank_exits_with_3 || status=$?
+    [[ $status == 3 ]] || fail "exit(3) ended the job with status $status"
+done
+
+launch 2 "$process" mpi_below_thread_multiple_is_refused
+
+# With no help from the launcher or from its settings.
+unset "${!OMPI_@}" "${!PRTE_@}"
+timeout "$JOB_SECONDS" "$process" without_a_launcher_there_is_one_rank
