@@ -1,0 +1,29 @@
+check_LTLIBRARIES += test/mpi/libjob.la
+test_mpi_libjob_la_SOURCES = \
+	test/mpi/call.c test/mpi/call.h \
+	test/mpi/job.c test/mpi/job.h \
+	test/mpi/workload.c test/mpi/workload.h
+
+# The shared library, so that these tests reach only what users can.
+mpi_test_libs = test/mpi/libjob.la test/libsupport.la librondel.la $(MPI_LIBS)
+
+check_PROGRAMS += \
+	test/mpi/test_allreduce \
+	test/mpi/test_broadcast \
+	test/mpi/test_huge \
+	test/mpi/test_matching \
+	test/mpi/test_same_bits
+test_mpi_test_allreduce_LDADD = $(mpi_test_libs)
+test_mpi_test_broadcast_LDADD = $(mpi_test_libs)
+test_mpi_test_huge_LDADD = $(mpi_test_libs)
+test_mpi_test_matching_LDADD = $(mpi_test_libs)
+test_mpi_test_same_bits_LDADD = $(mpi_test_libs)
+
+mpi_test_scripts = \
+	test/mpi/allreduce.sh \
+	test/mpi/broadcast.sh \
+	test/mpi/huge.sh \
+	test/mpi/matching.sh \
+	test/mpi/same_bits.sh
+TESTS += $(mpi_test_scripts)
+EXTRA_DIST += $(mpi_test_scripts)

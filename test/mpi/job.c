@@ -1,0 +1,126 @@
+#include "test/mpi/job.h"
+
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int world_rank, world_size;
+
+int job_rank(void)
+{
+    return world_rank;
+}
+
+int job_size(void)
+{
+    return world_size;
+}
+
+const int *job_hosts(layout l)
+{
+    static const int hosts[LAYOUTS][JOB_MAX_RANKS] = {
+        [HOST_PER_RANK] = {0, 1, 2, 3, 4, 5, 6},
+        [INTERLEAVED] = {0, 1, 0, 1, 0, 1, 0},
+        [UNEQUAL] = {0, 1, 1, 2, 1, 0, 1},
+    };
+
+    return hosts[l];
+}
+
+/* Put the settings in the environment, or take them out. */
+static void export_settings(const char *settings, bool present)
+{
+    char name[64] = "RONDEL_", value[64];
+    int used;
+
+    while (sscanf(settings, " %40[A-Z_]=%63s%n", name + strlen("RONDEL_"),
+                  value, &used) == 2) {
+        REQUIRE((present ? setenv(name, value, 1) : unsetenv(name)) == 0);
+        settings += used;
+    }
+    REQUIRE(settings[strspn(settings, " ")] == '\0');
+}
+
+static void check_path(const job *j, const int *hosts)
+{
+    const char *description = rondel_describe(j->engine);
+    int local_size = 0, local_rank = 0;
+    bool shared;
+
+    for (int rank = 0; rank < world_size; rank++) {
+        local_size += hosts[rank] == hosts[world_rank];
+        local_rank += hosts[rank] == hosts[world_rank] && rank < world_rank;
+    }
+    CHECK(rondel_rank(j->world) == world_rank &&
+              rondel_size(j->world) == world_size &&
+              rondel_host_index(j->world) == hosts[world_rank] &&
+              rondel_local_rank(j->world) == local_rank &&
+              rondel_local_size(j->world) == local_size,
+          "%s: the engine places this rank elsewhere", j->label);
+
+    shared = local_size == world_size && !strstr(j->label, "SHM=0");
+    CHECK_CONTAINS(description, shared ? "shared memory" : "MPI");
+    CHECK(!strstr(description, shared ? "MPI" : "shared memory"),
+          "%s: the path is \"%s\"", j->label, description);
+}
+
+void job_start(job *j, layout l, const char *settings)
+{
+    const int *hosts = job_hosts(l);
+    char all[160];
+
+    snprintf(all, sizeof all, "HOST_ID=host%d %s", hosts[world_rank], settings);
+    snprintf(j->label, sizeof j->label, "rank %d of %d, layout %d, %s",
+             world_rank, world_size, (int)l, all);
+    export_settings(all, true);
+    REQUIRE(rondel_init(&j->engine) == RONDEL_OK);
+    export_settings(all, false);
+    j->world = rondel_world(j->engine);
+    check_path(j, hosts);
+}
+
+void job_stop(job *j)
+{
+    CHECK_OK(rondel_shutdown(j->engine));
+    *j = (job){0};
+}
+
+static void run_on(void (*test)(const job *, layout), layout l,
+                   const char *path, const char *settings)
+{
+    char all[128];
+    job j;
+
+    snprintf(all, sizeof all, "%s %s", path, settings);
+    job_start(&j, l, all);
+    test(&j, l);
+    job_stop(&j);
+}
+
+void job_on_every_path(void (*test)(const job *j, layout l),
+                       const char *settings)
+{
+    run_on(test, ONE_HOST, "SHM=1", settings);
+    run_on(test, ONE_HOST, "PORTABLE=1", settings);
+    run_on(test, ONE_HOST, "SHM=0", settings);
+    if (world_size > 1)
+        run_on(test, HOST_PER_RANK, "", settings);
+    if (world_size > 2) {
+        run_on(test, INTERLEAVED, "", settings);
+        run_on(test, UNEQUAL, "", settings);
+    }
+}
+
+int job_main(const char *name, const suite_test *tests, int argc, char **argv)
+{
+    int level, status;
+
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
+    MPI_Comm_rank(MPI_COMM_WORLD, &world_rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &world_size);
+    REQUIRE(level == MPI_THREAD_MULTIPLE && world_size <= JOB_MAX_RANKS);
+    status = suite_run(name, tests, argc, argv, world_rank > 0);
+    MPI_Finalize();
+    return status;
+}

@@ -1,0 +1,45 @@
+/* An engine on all ranks of the test, restarted under one setup after another.
+ * Every rank makes the same calls. */
+#ifndef RONDEL_TEST_MPI_JOB_H
+#define RONDEL_TEST_MPI_JOB_H
+
+#include "test/support/suite.h"
+
+enum { JOB_MAX_RANKS = 7 };
+
+/* How ranks pretend to be spread over hosts. */
+typedef enum layout {
+    ONE_HOST,
+    HOST_PER_RANK,
+    INTERLEAVED, /* even and odd ranks */
+    UNEQUAL,     /* up to three hosts, of different sizes */
+    LAYOUTS
+} layout;
+
+typedef struct job {
+    rondel_engine *engine;
+    rondel_group *world;
+    char label[256]; /* the setup, for messages */
+} job;
+
+/* These work with or without an engine. */
+int job_rank(void);
+int job_size(void);
+
+/* The host of each rank, numbered by lowest rank. */
+const int *job_hosts(layout l);
+
+/* Start an engine, and check its path and placement. Settings are written
+ * without their prefix, as in "SHM=0 CHUNK_BYTES=1K". */
+void job_start(job *j, layout l, const char *settings);
+void job_stop(job *j);
+
+/* Run `test` on one host with shared memory, with portable shared memory and
+ * with neither, and then on each other layout that this many ranks allow. */
+void job_on_every_path(void (*test)(const job *j, layout l),
+                       const char *settings);
+
+/* As suite_run(), with MPI started. */
+int job_main(const char *name, const suite_test *tests, int argc, char **argv);
+
+#endif
