@@ -130,8 +130,8 @@ static int on_attribute_deleted(MPI_Comm comm, int key, void *value,
     rondel_finalizer *finalizer = value;
 
     (void)comm;
-    (void)key;
     (void)unused;
+    MPI_Comm_free_keyval(&key);
     if (finalizer->armed) {
         finalizer->armed = false;
         finalizer->run(finalizer);
@@ -161,5 +161,4 @@ void rondel__finalizer_disarm(rondel_finalizer *finalizer)
         return;
     finalizer->armed = false;
     MPI_Comm_delete_attr(MPI_COMM_SELF, finalizer->key);
-    MPI_Comm_free_keyval(&finalizer->key);
 }
