@@ -4,6 +4,7 @@
 #include "test/cuda/rig.h"
 #include "test/cuda/standin/control.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #define PATIENCE_NS (50 * RONDEL_MS)
@@ -206,31 +207,50 @@ static void a_failed_call_ends_only_after_its_kernels(void)
     end(&s);
 }
 
+/* Polls on a thread of its own, as that may be the one to await the kernel. */
+typedef struct watcher {
+    pthread_t thread;
+    rondel_request *request;
+    atomic_bool ended;
+} watcher;
+
+static void *watch(void *arg)
+{
+    watcher *self = arg;
+
+    while (rondel_test(self->request) == RONDEL_PENDING)
+        usleep(5000);
+    CHECK(rondel_test(self->request) < 0, "the call survived");
+    atomic_store(&self->ended, true);
+    return NULL;
+}
+
 /* Here the victim fails, and it is its peers' kernels that are still queued. */
 static void a_cancelled_call_ends_only_after_its_kernels(void)
 {
     unsigned launches = standin_launches("rondel_narrow_float16");
-    rondel_request *request;
+    watcher w = {0};
     scene s;
 
     begin_compressed(&s, "64K");
     standin_hold("rondel_narrow_float16", true);
-    request = submit(&s);
+    w.request = submit(&s);
+    REQUIRE(pthread_create(&w.thread, NULL, watch, &w) == 0);
     while (standin_launches("rondel_narrow_float16") == launches)
         usleep(200);
     rig_barrier();
     if (s.rig.rank == VICTIM) {
         standin_inject("cuEventQuery", 1, CUDA_ERROR_UNKNOWN);
     } else {
-        rig_barrier();
+        rig_barrier(); /* the victim's call has failed */
         usleep(PATIENCE_NS / RONDEL_US);
-        CHECK_STATUS(rondel_test(request), RONDEL_PENDING);
+        CHECK(!atomic_load(&w.ended), "it ended with a kernel queued");
     }
     standin_hold("rondel_narrow_float16", false);
-    CHECK(rondel_wait(request) < 0, "the call survived");
+    pthread_join(w.thread, NULL);
     if (s.rig.rank == VICTIM)
         rig_barrier();
-    rondel_release(request);
+    rondel_release(w.request);
     end(&s);
 }
 
