@@ -262,7 +262,7 @@ static void save_weights(const trainer *t)
 
 static void run(trainer *t)
 {
-    say(t, "Ranks: %d (%s)\n", t->size, rondel_describe(t->engine));
+    say(t, "Rondel: %s\n", rondel_describe(t->engine));
     load_data(t);
     build_network(t);
     train(t);

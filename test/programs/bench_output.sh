@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# What rondel-bench prints. No figure is compared with a target.
+# shellcheck source=test/programs/common.sh
+source "${top_srcdir:?}/test/programs/common.sh"
+
+exits 0 launch 2 "$bench" -b 8 -e 512K -f 16 -n 3 -w 1
+check check_bench.py table 8 128 2048 32768 524288
+
+exits 0 launch 3 "$bench" --minbytes 9001 --maxbytes 9001 --datatype all \
+    --op all --iters 1 --warmup_iters 0 --json
+check check_bench.py every_type_and_op 9001
+
+exits 0 launch 2 "$bench" -b 0 -e 0.25M -i 128k -o avg -d float -n 2 \
+    --out-of-place --compression bfloat16 --json
+check check_bench.py sizes 0 131072 262144
+check check_bench.py fields op=average dtype=float32 in_place=false \
+    compression=bfloat16 samples=2 ranks=2 device=cpu
+
+exits 0 alone "$bench" -e 32 -c 0 --json
+check check_bench.py fields wrong=null ranks=1 samples=301 busbw_gb_s=0
+
+# The large cases take too long under a sanitizer, and run the same code.
+if [[ -n $SANITIZER ]]; then
+    exits 0 launch 2 "$bench" --model tiny -n 1 -w 1 --json
+    check check_bench.py models tiny
+else
+    exits 0 launch 2 "$bench" --model all -n 1 -w 0 --json
+    check check_bench.py models resnet50 bert-base tiny
+    exits 0 launch 2 "$bench" -f 64 -n 1 -w 0 --json
+    check check_bench.py sizes 8 512 32768 2097152 134217728
+    # Were the tensor counted as the engine's, the figure would exceed its size.
+    exits 0 launch 2 "$bench" --memory -b 128M -n 1 -w 0 --json
+    check check_bench.py memory 128
+fi
+
+exits 0 launch 2 "$bench" --cpu-use=50 --json
+check check_bench.py cpu_use
