@@ -19,7 +19,7 @@ static int draw(int position, int rank, int limit)
 }
 
 /* One rank lies above the mean and its neighbour as far below. All values are
- * from 64 to 127, where a 16-bit mean between hosts rounds back to the mean. */
+ * from 64 to 127, where two hosts' 16-bit means round back to the mean. */
 static int near_mean(const pattern_recipe *recipe, int position, int turn)
 {
     int mean = 72 + draw(position, 0, 40);

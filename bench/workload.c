@@ -122,6 +122,24 @@ static void lay_out(bench_workload *workload)
     workload->bytes = workload->count * rondel_dtype_bytes(what->dtype);
 }
 
+/* A 16-bit mean is rounded at each step between hosts, and two roundings can
+ * add up. The average stays exact if each host has the same mean. */
+static void choose_pattern(bench_workload *workload)
+{
+    const rondel_group *world = workload->run->job.world;
+    const bench_case *what = &workload->what;
+    bool narrow = what->dtype == RONDEL_FLOAT16 ||
+                  what->dtype == RONDEL_BFLOAT16 ||
+                  workload->call.compression != RONDEL_COMPRESS_NONE;
+
+    if (narrow && what->op == RONDEL_AVERAGE && rondel_host_count(world) > 2)
+        pattern_init(&workload->pattern, what->dtype, what->op,
+                     rondel_local_rank(world), rondel_local_size(world));
+    else
+        pattern_init(&workload->pattern, what->dtype, what->op,
+                     rondel_rank(world), rondel_size(world));
+}
+
 bench_workload *workload_create(const bench_run *run, bench_case what)
 {
     bench_workload *workload = job_allocate(1, sizeof *workload);
@@ -138,8 +156,7 @@ bench_workload *workload_create(const bench_run *run, bench_case what)
     workload->output_bytes = run->options.out_of_place ? input_bytes(&what) : 0;
     workload->span_bytes = workload->output_bytes + input_bytes(&what);
     lay_out(workload);
-    pattern_init(&workload->pattern, what.dtype, what.op, run->job.rank,
-                 run->job.size);
+    choose_pattern(workload);
     return workload;
 }
 

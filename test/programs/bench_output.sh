@@ -31,6 +31,12 @@ else
     # Were the tensor counted as the engine's, the figure would exceed its size.
     exits 0 launch 2 "$bench" --memory -b 128M -n 1 -w 0 --json
     check check_bench.py memory 128
+    # Unequal hosts, between which 16-bit means are rounded.
+    # shellcheck disable=SC2016 # each rank's shell expands these
+    exits 0 launch 9 bash -c 'hosts=aaabcccdd rank=${PMIX_RANK:-$PMI_RANK}
+        RONDEL_HOST_ID=${hosts:rank:1} exec "$@"' - \
+        "$bench" -b 128K -e 128K -d all -o avg -n 1 -w 0 --json
+    check check_bench.py fields wrong=0 ranks=9
 fi
 
 exits 0 launch 2 "$bench" --cpu-use=50 --json

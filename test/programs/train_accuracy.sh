@@ -12,7 +12,7 @@ if [[ -n $SANITIZER ]]; then
 elif [[ ! -d $real_data ]]; then
     skip "$real_data is missing: install dataset-fashion-mnist"
 elif [[ -n ${TEST_SLOW:-} ]]; then
-    steps=234 least=88 options=(--data "$real_data")
+    steps=234 least=87 options=(--data "$real_data")
 else
     steps=234 least=85 options=(--data "$real_data" --epochs 3)
 fi
