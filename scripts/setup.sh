@@ -129,6 +129,8 @@ use_conda_prefix() {
     export PATH=$conda_prefix/bin:$PATH
     export PKG_CONFIG_PATH=$conda_prefix/lib/pkgconfig:$conda_prefix/share/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
     export LDFLAGS="-Wl,-rpath,$conda_prefix/lib${LDFLAGS:+ $LDFLAGS}"
+    # This Open MPI has plug-ins for fabrics whose libraries it does not bring.
+    export OMPI_MCA_mca_base_component_show_load_errors=0
 }
 
 # ---- What the commands call --------------------------------------------------

@@ -14,7 +14,7 @@ const char train_usage[] =
     "\n"
     "  --data FOLDER  the four .gz files (" DEFAULT_DATA ");\n"
     "                 if none is there, generated images are used\n"
-    "  --epochs N     passes over the training images (10)\n"
+    "  --epochs N     passes over the training images (8)\n"
     "  --steps N      end each epoch after N steps\n"
     "  --batch N      images in one step, over all ranks (256)\n"
     "  --trace FILE   write a Chrome trace of the first epoch\n"
@@ -68,7 +68,7 @@ static void read_flag(train_options *options, const char *flag,
 const char *options_parse(train_options *options, int argc, char **argv)
 {
     *options = (train_options){
-        .data = DEFAULT_DATA, .epochs = 10, .steps = MOST, .batch = 256};
+        .data = DEFAULT_DATA, .epochs = 8, .steps = MOST, .batch = 256};
     for (int i = 1; i < argc && !options->help; i += 2) {
         read_flag(options, argv[i], argv[i + 1]);
         if (*options->problem)
