@@ -20,8 +20,8 @@ enum { POST_BYTES = 32 * 1024 };
 /* A few reports share the line of the round's number, and arrive with it. */
 typedef struct post {
     _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t round;
-    uint64_t size;
-    char bytes[POST_BYTES];
+    uint32_t parcel_bytes, stream_bytes;
+    char bytes[POST_BYTES]; /* the two in that order */
 } post;
 
 typedef struct board {
@@ -29,9 +29,11 @@ typedef struct board {
     rondel_node *node;
     rondel_region posts;
     int rank, size;
-    uint64_t round; /* the first that has not been read here */
-    bool posted;    /* this rank's part of it */
-    bool awaited;   /* a peer has posted its part */
+    uint64_t round;        /* the first that has not been read here */
+    bool posted;           /* this rank's part of it */
+    bool awaited;          /* a peer has posted its part */
+    uint32_t parcel_bytes; /* in this rank's part */
+    const void *parcels[]; /* [size] */
 } board;
 
 /* Two posts suffice: a rank can post round n + 2 only once all have posted
@@ -75,12 +77,40 @@ static bool board_poll(rondel_channel *channel)
 static void write_post(board *self, rondel_buffer *news)
 {
     post *mine = post_of(self, self->rank);
+    size_t stream_bytes =
+        rondel__buffer_take(news, mine->bytes + self->parcel_bytes,
+                            POST_BYTES - self->parcel_bytes);
 
-    mine->size = rondel__buffer_take(news, mine->bytes, sizeof mine->bytes);
+    mine->parcel_bytes = self->parcel_bytes;
+    mine->stream_bytes = (uint32_t)stream_bytes;
     atomic_store_explicit(&mine->round, self->round, memory_order_release);
     self->posted = true;
     self->awaited = false;
     rondel__node_notify(self->node);
+}
+
+static char *board_attach(rondel_channel *channel, size_t bytes)
+{
+    board *self = (board *)channel;
+
+    if (self->posted)
+        return NULL;
+    self->parcel_bytes = (uint32_t)bytes;
+    return post_of(self, self->rank)->bytes;
+}
+
+static const void **board_parcels(rondel_channel *channel)
+{
+    board *self = (board *)channel;
+
+    if (self->parcel_bytes == 0)
+        return NULL;
+    for (int rank = 0; rank < self->size; rank++) {
+        if (post_of(self, rank)->parcel_bytes == 0)
+            return NULL;
+        self->parcels[rank] = post_of(self, rank)->bytes;
+    }
+    return self->parcels;
 }
 
 static void read_round(board *self, rondel_negotiator *negotiator)
@@ -90,12 +120,13 @@ static void read_round(board *self, rondel_negotiator *negotiator)
 
         rondel__negotiator_receive(
             negotiator, rank,
-            (rondel_bytes){theirs->bytes,
-                           rondel__min(theirs->size, POST_BYTES)});
+            (rondel_bytes){theirs->bytes + theirs->parcel_bytes,
+                           theirs->stream_bytes});
     }
     rondel__negotiator_cut(negotiator);
     self->round++;
     self->posted = false;
+    self->parcel_bytes = 0;
 }
 
 static void board_exchange(rondel_channel *channel,
@@ -134,8 +165,11 @@ rondel_status rondel__board_open(const rondel_tree *tree, rondel_node *node,
                                            .exchange = board_exchange,
                                            .busy = board_busy,
                                            .close = board_close,
+                                           .attach = board_attach,
+                                           .parcels = board_parcels,
                                            .notifies = true};
-    board *self = malloc(sizeof *self);
+    board *self =
+        malloc(sizeof *self + (size_t)tree->branch_count * sizeof(void *));
 
     *channel = NULL;
     if (!self)

@@ -15,6 +15,13 @@ typedef struct rondel_channel_ops {
     /* Whether polling must go on for all that was written to be delivered. */
     bool (*busy)(const rondel_channel *channel);
     void (*close)(rondel_channel *channel);
+
+    /* Optional. Room for a parcel that leaves with the next exchange, or NULL.
+     * While that round is delivered, parcels() has every rank's if all sent
+     * one, and is NULL otherwise. */
+    char *(*attach)(rondel_channel *channel, size_t bytes);
+    const void **(*parcels)(rondel_channel *channel);
+
     bool notifies; /* an arrival comes with rondel__node_notify() */
 } rondel_channel_ops;
 

@@ -46,6 +46,13 @@ static void enqueue(rondel_group *group, rondel_request *request,
 {
     request->entry = entry;
     request->payload = call->payload;
+    for (size_t i = 0; i < call->payload.count; i++) {
+        rondel_item *item = &rondel__payload_items(&request->payload)[i];
+
+        item->request = request;
+        item->head = (const void *)entry->signature;
+        item->span.ready = call->payload.ready;
+    }
     request->outcome = RONDEL_OK;
     request->reported = false;
     request->fence = NULL;
@@ -138,6 +145,8 @@ static rondel_status on_decided(void *context, rondel_entry *entry,
     rondel_group *group = context;
     rondel_request *request = claim(group, entry);
     const rondel_head *head = (const void *)entry->signature;
+    rondel_channel *channel = group->channel;
+    const void **parcels;
 
     if (!request)
         return rondel__fail(RONDEL_ERR_PROTOCOL,
@@ -151,6 +160,9 @@ static rondel_status on_decided(void *context, rondel_entry *entry,
 
         rondel__request_spoil(request, status, rondel_last_error());
         rondel__request_complete(request);
+    } else if (channel->ops->parcels &&
+               (parcels = channel->ops->parcels(channel))) {
+        rondel__runner_accept(&group->runner, request, parcels);
     } else {
         rondel__runner_add(&group->runner, request);
     }
@@ -188,7 +200,12 @@ static void on_ended(void *context, const rondel_notice *notice)
 static void report(rondel_group *group)
 {
     const rondel_timeline *timeline = group->engine->timeline;
-    rondel_request *request;
+    rondel_request *request = group->unreported;
+
+    /* If a round has a parcel from every rank, it can then decide only that. */
+    if (request && !TAILQ_NEXT(request, undecided) && group->reported == 0 &&
+        !rondel__runner_has_work(&group->runner))
+        rondel__runner_offer(&group->runner, request, group->channel);
 
     /* One at a time, since a report can lead straight to a decision. */
     while ((request = group->unreported)) {

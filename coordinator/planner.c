@@ -22,7 +22,7 @@ static bool can_fuse(const rondel_item *first, const rondel_item *other)
            memcmp(a, b, offsetof(rondel_head, count)) == 0;
 }
 
-static rondel_batch batch_like(const rondel_item *item)
+rondel_batch rondel__batch_of(const rondel_item *item)
 {
     const rondel_head *head = item->head;
 
@@ -36,7 +36,10 @@ static rondel_batch batch_like(const rondel_item *item)
                                          : RONDEL_COMPRESS_NONE,
                       .prescale = head->prescale,
                       .postscale = head->postscale},
-        .root = head->root};
+        .root = head->root,
+        .spans = &item->span,
+        .span_count = 1,
+        .count = item->span.count};
 }
 
 static void take(rondel_planner *planner, const rondel_item *item)
@@ -57,8 +60,9 @@ const rondel_batch *rondel__planner_next(rondel_planner *planner)
     int skips = 0;
     rondel_item *item;
 
-    *batch = batch_like(first);
+    *batch = rondel__batch_of(first);
     batch->spans = planner->spans;
+    batch->span_count = batch->count = 0;
     while ((item = STAILQ_FIRST(&planner->queue)) &&
            item->round == first->round && skips < MOST_SKIPPED &&
            batch->span_count < RONDEL_BATCH_SPANS) {

@@ -1,6 +1,7 @@
 #include "coordinator/runner.h"
 
 #include "coordinator/engine.h"
+#include "ops/shm/express.h"
 
 static const rondel_backend *backend_for(rondel_memory memory, bool shm)
 {
@@ -59,9 +60,6 @@ void rondel__runner_add(rondel_runner *runner, rondel_request *request)
 
     request->unfinished = request->unfenced = payload->count;
     for (size_t i = 0; i < payload->count; i++) {
-        items[i].request = request;
-        items[i].head = (const void *)request->entry->signature;
-        items[i].span.ready = payload->ready;
         rondel__planner_add(&runner->planner, &items[i]);
     }
     if (payload->count == 0)
@@ -72,14 +70,14 @@ void rondel__runner_add(rondel_runner *runner, rondel_request *request)
 
 /* Walks a batch's requests, each once: a list's spans are adjacent. */
 typedef struct roll {
-    const rondel_planner *planner;
+    rondel_request *const *requests; /* by span */
     size_t span;
     rondel_label room;
 } roll;
 
-static bool starts_member(const rondel_planner *planner, size_t span)
+static bool starts_member(const roll *members, size_t span)
 {
-    return span == 0 || planner->requests[span] != planner->requests[span - 1];
+    return span == 0 || members->requests[span] != members->requests[span - 1];
 }
 
 static const char *next_member(void *context, size_t index)
@@ -87,16 +85,23 @@ static const char *next_member(void *context, size_t index)
     roll *members = context;
 
     members->span = index == 0 ? 0 : members->span + 1;
-    while (!starts_member(members->planner, members->span))
+    while (!starts_member(members, members->span))
         members->span++;
-    return rondel__request_label(members->planner->requests[members->span],
+    return rondel__request_label(members->requests[members->span],
                                  &members->room);
 }
 
-static void record_batch(const rondel_runner *runner)
+static void time_batch(rondel_runner *runner)
 {
-    const rondel_batch *batch = &runner->planner.batch;
-    roll members = {.planner = &runner->planner};
+    runner->begin_ns = rondel__timeline_active(runner->engine->timeline)
+                           ? rondel_clock_ns()
+                           : 0;
+}
+
+static void record_batch(const rondel_runner *runner, const rondel_batch *batch,
+                         rondel_request *const *requests)
+{
+    roll members = {.requests = requests};
     rondel_batch_event event = {
         .begin_ns = runner->begin_ns,
         .end_ns = rondel_clock_ns(),
@@ -104,14 +109,47 @@ static void record_batch(const rondel_runner *runner)
         .bytes = batch->count * rondel_dtype_bytes(batch->reduction.dtype),
         .collective =
             batch->collective == RONDEL_BROADCAST ? "broadcast" : "allreduce",
-        .path = runner->running->backend->name,
+        .path = runner->paths[batch->memory].backend->name,
         .dtype = rondel_dtype_name(batch->reduction.dtype),
         .member = next_member,
         .context = &members};
 
     for (size_t span = 0; span < batch->span_count; span++)
-        event.member_count += starts_member(&runner->planner, span);
+        event.member_count += starts_member(&members, span);
     rondel__timeline_batch(runner->engine->timeline, &event);
+}
+
+/* ---- Calls that ride with their negotiation ---- */
+
+void rondel__runner_offer(rondel_runner *runner, rondel_request *request,
+                          rondel_channel *channel)
+{
+    const rondel_site *site = &runner->engine->site;
+    rondel_kernel *kernel = &runner->offer_kernel;
+    char *parcel;
+
+    if (!channel->ops->attach || request->payload.count != 1)
+        return;
+    runner->offer = rondel__batch_of(rondel__payload_items(&request->payload));
+    if (!rondel__express_prepare(kernel, site->isa, &runner->offer,
+                                 site->placement->size))
+        return;
+    parcel =
+        channel->ops->attach(channel, runner->offer.count * kernel->wire_bytes);
+    if (parcel)
+        rondel__express_pack(kernel, &runner->offer, parcel);
+}
+
+void rondel__runner_accept(rondel_runner *runner, rondel_request *request,
+                           const void **parcels)
+{
+    time_batch(runner);
+    rondel__express_reduce(&runner->offer_kernel, &runner->offer, parcels,
+                           runner->engine->site.placement->rank);
+    if (runner->begin_ns)
+        record_batch(runner, &runner->offer, &request);
+    runner->batches++;
+    rondel__request_complete(request);
 }
 
 /* ---- Batches ---- */
@@ -122,9 +160,7 @@ static void start_batch(rondel_runner *runner)
 
     runner->running = &runner->paths[batch->memory];
     runner->fenced = false;
-    runner->begin_ns = rondel__timeline_active(runner->engine->timeline)
-                           ? rondel_clock_ns()
-                           : 0;
+    time_batch(runner);
     runner->running->backend->start(runner->running->self, batch);
 }
 
@@ -143,7 +179,7 @@ static void end_batch(rondel_runner *runner, rondel_status status,
     const rondel_planner *planner = &runner->planner;
 
     if (runner->begin_ns)
-        record_batch(runner);
+        record_batch(runner, &planner->batch, planner->requests);
     runner->running = NULL;
     runner->batches++;
     rondel__engine_lock(runner->engine);

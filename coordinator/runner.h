@@ -2,8 +2,8 @@
 #ifndef RONDEL_COORDINATOR_RUNNER_H
 #define RONDEL_COORDINATOR_RUNNER_H
 
+#include "coordinator/channel.h"
 #include "coordinator/planner.h"
-#include "coordinator/stream.h"
 #include "ops/backend.h"
 
 typedef struct rondel_path {
@@ -19,6 +19,10 @@ typedef struct rondel_runner {
     bool fenced;                /* its requests have been given its fence */
     uint64_t begin_ns;          /* 0 unless the timeline was recording */
     uint64_t batches;           /* so far */
+
+    rondel_batch offer; /* the latest */
+    rondel_kernel offer_kernel;
+
     rondel_planner planner;
 } rondel_runner;
 
@@ -30,8 +34,17 @@ rondel_status rondel__runner_open(rondel_runner *runner, rondel_engine *engine,
 void rondel__runner_detach(rondel_runner *runner);
 void rondel__runner_close(rondel_runner *runner);
 
-/* Take an agreed request. Unlike the rest, this needs the lock. */
+/* Take an agreed request. This and the next two need the lock. */
 void rondel__runner_add(rondel_runner *runner, rondel_request *request);
+
+/* If the request is small enough, pack it into a parcel for the channel. It
+ * must be this rank's only call in flight. */
+void rondel__runner_offer(rondel_runner *runner, rondel_request *request,
+                          rondel_channel *channel);
+
+/* It was agreed, and every rank offered it: complete it from their parcels. */
+void rondel__runner_accept(rondel_runner *runner, rondel_request *request,
+                           const void **parcels);
 
 /* Gives DONE if no batch is ready. After BROKEN, which sets *status and the
  * thread's message, the batch stays until it is dropped. */

@@ -20,8 +20,7 @@ static void fire(rondel_shm *shm)
 
     shm->shots++;
     shot = shot_of(shm, shm->rank);
-    rondel__cursor_pack(&shm->cursors[RONDEL_PACKED], &shm->kernel, shot->wire,
-                        shm->batch->count);
+    rondel__express_pack(&shm->kernel, shm->batch, shot->wire);
     atomic_store_explicit(&shot->number, shm->shots, memory_order_release);
     shm->left[RONDEL_PACKED] = 0;
     rondel__node_notify(shm->node);
@@ -40,9 +39,7 @@ rondel_progress rondel__shm_one_shot(rondel_shm *shm)
             return RONDEL_BLOCKED;
         shm->wires[rank] = shot->wire;
     }
-    rondel__cursor_reduce(
-        &shm->cursors[RONDEL_REDUCED], &shm->kernel, shm->wires, shm->rank,
-        shm->kernel.direct ? NULL : shm->scratch, shm->batch->count);
+    rondel__express_reduce(&shm->kernel, shm->batch, shm->wires, shm->rank);
     return RONDEL_DONE;
 }
 

@@ -70,27 +70,22 @@ static rondel_status shm_backend_open(const rondel_site *site, void **self)
 static void shm_start(void *self, const rondel_batch *batch)
 {
     rondel_shm *shm = self;
-    size_t wire_bytes;
 
     shm->batch = batch;
-    rondel__kernel_prepare(&shm->kernel, shm->isa, &batch->reduction,
-                           shm->size);
-    wire_bytes = shm->kernel.wire_bytes;
     for (int stage = 0; stage < RONDEL_SHM_STAGES; stage++) {
         shm->cursors[stage] = rondel__cursor_start(batch);
         shm->left[stage] = batch->count;
     }
-    shm->chunk_count = shm->shard_bytes / wire_bytes * (size_t)shm->size;
-
-    /* One shot reads every rank's whole batch, so it suits few ranks best. */
-    if (batch->collective == RONDEL_BROADCAST)
-        shm->step = rondel__shm_broadcast;
-    else if (batch->count <= RONDEL_SHM_ONE_SHOT_BYTES / wire_bytes &&
-             batch->count * wire_bytes * (size_t)shm->size <=
-                 8 * RONDEL_SHM_ONE_SHOT_BYTES)
+    if (rondel__express_prepare(&shm->kernel, shm->isa, batch, shm->size)) {
         shm->step = rondel__shm_one_shot;
-    else
-        shm->step = rondel__shm_allreduce;
+        return;
+    }
+    rondel__kernel_prepare(&shm->kernel, shm->isa, &batch->reduction,
+                           shm->size);
+    shm->chunk_count =
+        shm->shard_bytes / shm->kernel.wire_bytes * (size_t)shm->size;
+    shm->step = batch->collective == RONDEL_BROADCAST ? rondel__shm_broadcast
+                                                      : rondel__shm_allreduce;
 }
 
 static rondel_progress shm_poll(void *self, rondel_status *status)

@@ -11,9 +11,9 @@
 #include "core/util.h"
 #include "ops/backend.h"
 #include "ops/cursor.h"
+#include "ops/shm/express.h"
 
 #define RONDEL_SHM_DEPTH 4 /* chunks in flight */
-#define RONDEL_SHM_ONE_SHOT_BYTES (4 * RONDEL_KIB)
 
 typedef enum rondel_shm_stage {
     RONDEL_PACKED,
@@ -25,7 +25,7 @@ typedef enum rondel_shm_stage {
 /* A small contribution. Its first bytes arrive with the number. */
 typedef struct rondel_shm_shot {
     _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t number;
-    char wire[RONDEL_SHM_ONE_SHOT_BYTES];
+    char wire[RONDEL_EXPRESS_BYTES];
 } rondel_shm_shot;
 
 /* One rank's part. Only its owner writes the counters and the shots. */
@@ -56,7 +56,6 @@ typedef struct rondel_shm {
     uint64_t left[RONDEL_SHM_STAGES]; /* elements that each stage has to do */
     size_t chunk_count;               /* elements in a full chunk */
 
-    char scratch[RONDEL_SHM_ONE_SHOT_BYTES];
     const void *wires[]; /* [size] */
 } rondel_shm;
 
