@@ -4,7 +4,7 @@ AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) $(MPI_CFLAGS) $(HWLOC_CFLAGS) \
 	$(CUNIT_CFLAGS)
 # Contraction would make results depend on the instruction set.
 common_flags = -pthread -ffp-contract=off $(WARNING_FLAGS) $(SANITIZER_FLAGS)
-AM_CFLAGS = -std=c11 -fvisibility=hidden -Wstrict-prototypes \
+AM_CFLAGS = -std=c11 -fvisibility=hidden -fno-tree-slp-vectorize -Wstrict-prototypes \
 	-Wmissing-prototypes $(common_flags)
 AM_CXXFLAGS = -std=c++17 $(common_flags)
 

@@ -15,7 +15,7 @@
 
 #include <stdlib.h>
 
-enum { POST_BYTES = 32 * 1024 };
+enum { POST_BYTES = 32 * 1024, LINE_BYTES = 64, MOST_EXPECTED_BYTES = 6 * 64 };
 
 /* A few reports share the line of the round's number, and arrive with it. */
 typedef struct post {
@@ -33,6 +33,7 @@ typedef struct board {
     bool posted;           /* this rank's part of it */
     bool awaited;          /* a peer has posted its part */
     uint32_t parcel_bytes; /* in this rank's part */
+    size_t expected_bytes; /* of each post, header included; 0 if many */
     const void *parcels[]; /* [size] */
 } board;
 
@@ -48,14 +49,25 @@ static post *post_of(const board *self, int rank)
     return (post *)rondel__region_at(self->posts, rank) + self->round % 2;
 }
 
+/* A peer's post is likely as long as this rank's. Asking for its lines along
+ * with the first saves a trip; asking for many would take them from the writer.
+ */
+static bool has_posted(const board *self, int rank)
+{
+    const post *theirs = post_of(self, rank);
+
+    for (size_t at = LINE_BYTES; at < self->expected_bytes; at += LINE_BYTES)
+        __builtin_prefetch((const char *)theirs + at);
+    return atomic_load_explicit(&theirs->round, memory_order_acquire) ==
+           self->round;
+}
+
 static int peers_posted(const board *self)
 {
     int count = 0;
 
     for (int rank = 0; rank < self->size; rank++)
-        count += rank != self->rank &&
-                 atomic_load_explicit(&post_of(self, rank)->round,
-                                      memory_order_acquire) == self->round;
+        count += rank != self->rank && has_posted(self, rank);
     return count;
 }
 
@@ -84,6 +96,10 @@ static void write_post(board *self, rondel_buffer *news)
     mine->parcel_bytes = self->parcel_bytes;
     mine->stream_bytes = (uint32_t)stream_bytes;
     atomic_store_explicit(&mine->round, self->round, memory_order_release);
+    self->expected_bytes =
+        offsetof(post, bytes) + self->parcel_bytes + stream_bytes;
+    if (self->expected_bytes > MOST_EXPECTED_BYTES)
+        self->expected_bytes = 0;
     self->posted = true;
     self->awaited = false;
     rondel__node_notify(self->node);
@@ -118,6 +134,9 @@ static void read_round(board *self, rondel_negotiator *negotiator)
     for (int rank = 0; rank < self->size; rank++) {
         const post *theirs = post_of(self, rank);
 
+        for (size_t at = LINE_BYTES; at < theirs->parcel_bytes;
+             at += LINE_BYTES)
+            __builtin_prefetch(theirs->bytes + at);
         rondel__negotiator_receive(
             negotiator, rank,
             (rondel_bytes){theirs->bytes + theirs->parcel_bytes,
@@ -126,7 +145,7 @@ static void read_round(board *self, rondel_negotiator *negotiator)
     rondel__negotiator_cut(negotiator);
     self->round++;
     self->posted = false;
-    self->parcel_bytes = 0;
+    self->parcel_bytes = self->expected_bytes = 0;
 }
 
 static void board_exchange(rondel_channel *channel,

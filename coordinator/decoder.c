@@ -42,9 +42,8 @@ static size_t token_bytes(const char *start, size_t known)
     if (known < sizeof token)
         return sizeof token;
     memcpy(&token, start, sizeof token);
-    return (uint8_t)token.slot_and_type < RONDEL_TOKEN_STAMP
-               ? sizeof token
-               : sizeof token + token.value;
+    return (uint8_t)token < RONDEL_TOKEN_STAMP ? sizeof token
+                                               : sizeof token + (token >> 32);
 }
 
 static rondel_bytes consume(rondel_bytes *from, size_t most)
@@ -162,11 +161,11 @@ static rondel_status interpret(rondel_decoder *decoder, rondel_bytes body,
     uint32_t slot;
 
     memcpy(&token, consume(&body, sizeof token).data, sizeof token);
-    slot = token.slot_and_type >> 8;
-    switch ((uint8_t)token.slot_and_type) {
+    slot = (uint32_t)token >> 8;
+    switch ((uint8_t)token) {
     case RONDEL_TOKEN_CALL:
         return decoder->lossy ? RONDEL_OK
-                              : read_call(decoder, slot, token.value, message);
+                              : read_call(decoder, slot, token >> 32, message);
     case RONDEL_TOKEN_DEFINE:
         return decoder->lossy ? RONDEL_OK : read_define(decoder, slot, body);
     case RONDEL_TOKEN_FORGET:

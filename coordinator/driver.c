@@ -18,15 +18,6 @@ enum { BLIND_SPINS = 64 };
 
 #define LONGEST_POLL_NS RONDEL_MS
 
-static void relax(void)
-{
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-}
-
 static bool is_wanted_elsewhere(const rondel_driver *driver)
 {
     rondel_engine *engine = driver->engine;
@@ -73,7 +64,7 @@ static bool spin(rondel_driver *driver, rondel_progress state)
     if (crowded || (state == RONDEL_POLLING && waited_ns > POLITE_AFTER_NS))
         sched_yield();
     else
-        relax();
+        rondel__relax();
     return true;
 }
 

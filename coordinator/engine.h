@@ -9,8 +9,8 @@
 #include "timeline/timeline.h"
 
 struct rondel_engine {
-    /* Guards submissions, requests and the choice of driver. It is never held
-     * while data moves, nor while waiting for a peer. */
+    /* Guards submissions, requests and the choice of driver. It is held for
+     * no more than one express call's data, and a moment's wait for a peer. */
     pthread_mutex_t lock;
     size_t refs; /* the application's handle, and each request */
     struct rondel_requests pool;

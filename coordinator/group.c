@@ -197,15 +197,21 @@ static void on_ended(void *context, const rondel_notice *notice)
 
 /* ---- Driving ---- */
 
+/* Only a lone call is offered, so that a round with a parcel from every rank
+ * can decide nothing else. */
+static bool offer(rondel_group *group)
+{
+    rondel_request *request = group->unreported;
+
+    return request && !TAILQ_NEXT(request, undecided) && group->reported == 0 &&
+           !rondel__runner_has_work(&group->runner) &&
+           rondel__runner_offer(&group->runner, request, group->channel);
+}
+
 static void report(rondel_group *group)
 {
     const rondel_timeline *timeline = group->engine->timeline;
-    rondel_request *request = group->unreported;
-
-    /* If a round has a parcel from every rank, it can then decide only that. */
-    if (request && !TAILQ_NEXT(request, undecided) && group->reported == 0 &&
-        !rondel__runner_has_work(&group->runner))
-        rondel__runner_offer(&group->runner, request, group->channel);
+    rondel_request *request;
 
     /* One at a time, since a report can lead straight to a decision. */
     while ((request = group->unreported)) {
@@ -231,14 +237,40 @@ static void exchange(rondel_group *group)
     group->over = group->negotiator.closed && !channel->ops->busy(channel);
 }
 
-static void negotiate(rondel_group *group, bool reporting)
+static void read_clock(rondel_group *group)
 {
-    rondel__engine_lock(group->engine);
     group->now_ns = rondel__timeline_active(group->engine->timeline)
                         ? rondel_clock_ns()
                         : 0;
-    if (reporting)
+}
+
+void rondel__group_sprint(rondel_group *group, int polls)
+{
+    rondel_channel *channel = group->channel;
+
+    if (!offer(group))
+        return;
+    read_clock(group);
+    report(group);
+    exchange(group);
+    for (; polls > 0 && group->reported > 0; polls--) {
+        if (channel->ops->poll(channel)) {
+            read_clock(group);
+            exchange(group);
+            return;
+        }
+        rondel__relax();
+    }
+}
+
+static void negotiate(rondel_group *group, bool reporting)
+{
+    rondel__engine_lock(group->engine);
+    read_clock(group);
+    if (reporting) {
+        offer(group);
         report(group);
+    }
     if (group->leaving) {
         rondel_notice notice = group->end;
 

@@ -70,6 +70,11 @@ void rondel__group_leave(rondel_group *group, rondel_status status,
 /* Whether it needs a driver. Ask only while it has none. */
 bool rondel__group_has_work(const rondel_group *group);
 
+/* For the driver: if its one call in flight can ride with the negotiation, send
+ * it and poll so many times for the answer. Peers that are in step answer in
+ * less time than it takes to let go of the lock and take it again twice. */
+void rondel__group_sprint(rondel_group *group, int polls);
+
 /* For the driver: how long until it has something to report. */
 uint64_t rondel__group_report_in(const rondel_group *group, bool hurried);
 

@@ -22,11 +22,11 @@ static bool can_fuse(const rondel_item *first, const rondel_item *other)
            memcmp(a, b, offsetof(rondel_head, count)) == 0;
 }
 
-rondel_batch rondel__batch_of(const rondel_item *item)
+void rondel__batch_of(rondel_batch *batch, const rondel_item *item)
 {
     const rondel_head *head = item->head;
 
-    return (rondel_batch){
+    *batch = (rondel_batch){
         .collective = head->kind,
         .memory = head->memory,
         .reduction = {.dtype = item->dtype,
@@ -60,7 +60,7 @@ const rondel_batch *rondel__planner_next(rondel_planner *planner)
     int skips = 0;
     rondel_item *item;
 
-    *batch = rondel__batch_of(first);
+    rondel__batch_of(batch, first);
     batch->spans = planner->spans;
     batch->span_count = batch->count = 0;
     while ((item = STAILQ_FIRST(&planner->queue)) &&

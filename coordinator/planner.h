@@ -57,7 +57,7 @@ static inline bool rondel__planner_ready(const rondel_planner *planner)
 }
 
 /* The batch that an item would be alone. */
-rondel_batch rondel__batch_of(const rondel_item *item);
+void rondel__batch_of(rondel_batch *batch, const rondel_item *item);
 
 /* Form the next batch, in place of the last. The planner must be ready. */
 const rondel_batch *rondel__planner_next(rondel_planner *planner);

@@ -8,6 +8,8 @@
 
 #include <sched.h>
 
+enum { SPRINT_POLLS = 48 }; /* about a microsecond */
+
 /* ---- Waking ---- */
 
 /* The bell is rung after the unlock, or the sleeper would run into the lock. */
@@ -92,13 +94,16 @@ static void lead(rondel_driver *driver)
 {
     rondel_engine *engine = driver->engine;
 
-    do {
+    rondel__group_sprint(&engine->world, engine->crowded ? 0 : SPRINT_POLLS);
+    while (!rondel__wish_granted(driver->wish)) {
         uint64_t nap_ns = take_turn(driver);
 
         if (nap_ns > 0)
             doze(engine, RONDEL_SLEEPER_CALLER, driver->ticket,
                  rondel__min(nap_ns, time_left(driver)));
-    } while (!rondel__wish_granted(driver->wish) && time_left(driver) > 0);
+        if (time_left(driver) == 0)
+            break;
+    }
     step_down(engine);
 }
 

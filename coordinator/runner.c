@@ -121,7 +121,7 @@ static void record_batch(const rondel_runner *runner, const rondel_batch *batch,
 
 /* ---- Calls that ride with their negotiation ---- */
 
-void rondel__runner_offer(rondel_runner *runner, rondel_request *request,
+bool rondel__runner_offer(rondel_runner *runner, rondel_request *request,
                           rondel_channel *channel)
 {
     const rondel_site *site = &runner->engine->site;
@@ -129,15 +129,16 @@ void rondel__runner_offer(rondel_runner *runner, rondel_request *request,
     char *parcel;
 
     if (!channel->ops->attach || request->payload.count != 1)
-        return;
-    runner->offer = rondel__batch_of(rondel__payload_items(&request->payload));
+        return false;
+    rondel__batch_of(&runner->offer, rondel__payload_items(&request->payload));
     if (!rondel__express_prepare(kernel, site->isa, &runner->offer,
                                  site->placement->size))
-        return;
+        return false;
     parcel =
         channel->ops->attach(channel, runner->offer.count * kernel->wire_bytes);
     if (parcel)
         rondel__express_pack(kernel, &runner->offer, parcel);
+    return parcel != NULL;
 }
 
 void rondel__runner_accept(rondel_runner *runner, rondel_request *request,

@@ -39,7 +39,7 @@ void rondel__runner_add(rondel_runner *runner, rondel_request *request);
 
 /* If the request is small enough, pack it into a parcel for the channel. It
  * must be this rank's only call in flight. */
-void rondel__runner_offer(rondel_runner *runner, rondel_request *request,
+bool rondel__runner_offer(rondel_runner *runner, rondel_request *request,
                           rondel_channel *channel);
 
 /* It was agreed, and every rank offered it: complete it from their parcels. */

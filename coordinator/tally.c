@@ -147,7 +147,7 @@ rondel_status rondel__tally_vote(rondel_tally *tally, int branch,
             tally->tree->branches[branch].rank, entry->key->text);
     ballot->votes[branch] = rondel__entry_ref(entry);
     if (last->stamp >= ballot->last.stamp)
-        ballot->last = *last;
+        ballot->last = (rondel_arrival){last->rank, last->stamp};
     if (--ballot->missing > 0)
         return RONDEL_OK;
 

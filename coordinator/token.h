@@ -16,10 +16,8 @@ typedef enum rondel_token_type {
     RONDEL_TOKEN_NOTICE  /* rondel_notice, to the end of its text */
 } rondel_token_type;
 
-typedef struct rondel_token {
-    uint32_t slot_and_type; /* the type is the low byte */
-    uint32_t value;
-} rondel_token;
+/* From the low bits up: the type in 8 bits, `slot` in 24 and `value` in 32. */
+typedef uint64_t rondel_token;
 
 /* Make the slot exist; false if memory is short. */
 bool rondel__dictionary_extend(rondel_dictionary *dictionary, uint32_t slot);

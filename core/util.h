@@ -21,6 +21,16 @@
 #define RONDEL_CONTAINER_OF(pointer, type, field)                              \
     ((type *)(void *)((char *)(pointer)-offsetof(type, field)))
 
+/* Between two polls of memory that another core will write. */
+static inline void rondel__relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 static inline uint64_t rondel__min(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;

@@ -24,6 +24,10 @@ void rondel__express_pack(const rondel_kernel *kernel,
     rondel_cursor cursor = rondel__cursor_start(batch);
     rondel_fpmode mode;
 
+    if (kernel->direct) { /* a copy, whatever the mode */
+        rondel__cursor_pack(&cursor, kernel, wire, batch->count);
+        return;
+    }
     rondel__fpmode_enter(&mode);
     rondel__cursor_pack(&cursor, kernel, wire, batch->count);
     rondel__fpmode_leave(&mode);
