@@ -11,6 +11,7 @@ libengine_la_SOURCES += \
 	coordinator/explain.c coordinator/explain.h \
 	coordinator/group.c coordinator/group.h \
 	coordinator/negotiator.c coordinator/negotiator.h \
+	coordinator/overlap.c coordinator/overlap.h \
 	coordinator/planner.c coordinator/planner.h \
 	coordinator/progress.c coordinator/progress.h \
 	coordinator/registry.c coordinator/registry.h \

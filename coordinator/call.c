@@ -1,5 +1,6 @@
 #include "coordinator/call.h"
 
+#include "coordinator/overlap.h"
 #include "core/status.h"
 #include "core/util.h"
 #include "ops/cuda/device.h"
@@ -13,16 +14,22 @@
 
 /* ---- Options ---- */
 
-/* Both structs may grow. A caller built for a later version passes a larger
- * one, whose extra fields this version could only ignore; so it refuses. */
-static rondel_status check_struct_size(const char *type, size_t given,
-                                       size_t known, const char *maker)
+/* A caller built for a later version passes a larger struct. That is fine so
+ * long as it asks for nothing that this version would have to ignore. */
+static rondel_status check_struct(const char *type, const size_t *size,
+                                  size_t known, const char *maker)
 {
-    if (given == known)
+    if (*size == known)
         return RONDEL_OK;
-    return invalid(
-        "%s.size is %zu, but must be %zu in Rondel %s: start from %s", type,
-        given, known, rondel_version(), maker);
+    if (*size < known || *size > 4 * known || *size % sizeof(size_t) != 0)
+        return invalid("%s.size is %zu, but must be %zu: start from %s", type,
+                       *size, known, maker);
+    for (size_t at = known; at < *size; at++)
+        if (((const char *)size)[at] != 0)
+            return invalid("%s.size is %zu, and it sets fields that Rondel %s "
+                           "does not have",
+                           type, *size, rondel_version());
+    return RONDEL_OK;
 }
 
 static rondel_status read_reduction(rondel_head *head, rondel_op op,
@@ -51,9 +58,8 @@ static rondel_status read_head(rondel_head *head,
                                const rondel_arguments *arguments,
                                const rondel_options *options, int ranks)
 {
-    rondel_status status =
-        check_struct_size("rondel_options", options->size, sizeof *options,
-                          "RONDEL_OPTIONS_INIT");
+    rondel_status status = check_struct("rondel_options", &options->size,
+                                        sizeof *options, "RONDEL_OPTIONS_INIT");
 
     if (status != RONDEL_OK)
         return status;
@@ -82,6 +88,11 @@ static rondel_status read_head(rondel_head *head,
 }
 
 /* ---- Tensors ---- */
+
+static const rondel_tensor *tensor_at(const rondel_tensor *list, size_t index)
+{
+    return (const void *)((const char *)list + index * list->size);
+}
 
 /* A tensor that has been found sound. */
 typedef struct measured {
@@ -156,8 +167,8 @@ static rondel_status add_tensor(rondel_call *call, const rondel_tensor *tensor,
     rondel_payload *payload = &call->payload;
     measured size = {0};
     uint64_t bytes;
-    rondel_status status = check_struct_size(
-        "rondel_tensor", tensor->size, sizeof *tensor, "rondel_tensor_of()");
+    rondel_status status = check_struct("rondel_tensor", &tensor->size,
+                                        sizeof *tensor, "rondel_tensor_of()");
 
     if (status == RONDEL_OK)
         status = measure_element(tensor, reduced, &size.element_bytes);
@@ -189,7 +200,7 @@ static rondel_status add_tensors(rondel_call *call,
     }
     for (size_t i = 0; i < arguments->count; i++) {
         rondel_status status =
-            add_tensor(call, &arguments->tensors[i], reduced, reads);
+            add_tensor(call, tensor_at(arguments->tensors, i), reduced, reads);
 
         if (status != RONDEL_OK && arguments->count > 1)
             rondel__set_error("tensor %zu: %s", i, rondel_last_error());
@@ -242,7 +253,7 @@ static rondel_status sign(rondel_call *call, const rondel_head *head,
     char *at = call->room;
 
     for (size_t i = 0; i < head->count; i++)
-        bytes += (size_t)tensors[i].ndim * sizeof(int64_t);
+        bytes += (size_t)tensor_at(tensors, i)->ndim * sizeof(int64_t);
     if (bytes > sizeof call->room)
         at = call->long_signature = malloc(bytes);
     if (!at)
@@ -252,7 +263,7 @@ static rondel_status sign(rondel_call *call, const rondel_head *head,
     memcpy(at, head, sizeof *head);
     at += sizeof *head;
     for (size_t i = 0; i < head->count; i++)
-        at = sign_tensor(at, &tensors[i]);
+        at = sign_tensor(at, tensor_at(tensors, i));
     return RONDEL_OK;
 }
 
@@ -268,6 +279,9 @@ static rondel_status prepare(rondel_call *call,
 
     if (status == RONDEL_OK)
         status = add_tensors(call, arguments, caller->rank);
+    if (status == RONDEL_OK)
+        status =
+            rondel__check_overlaps(call->payload.many, call->payload.count);
     if (status == RONDEL_OK)
         status = sign(call, &head, arguments->tensors);
     if (status == RONDEL_OK && options->memory == RONDEL_CUDA &&

@@ -84,7 +84,8 @@ static rondel_status run(rondel_group *group, const rondel_arguments *arguments)
     engine = group->engine;
     if (rondel__progress_in_callback(engine))
         return refuse(group, arguments, RONDEL_ERR_STATE,
-                      "a callback cannot wait: use the _async form");
+                      "a callback cannot wait, so this call fails on all "
+                      "ranks; in a callback, use the _async form");
     rondel__call_init(&call, arguments, &group->caller);
     rondel__engine_lock(engine);
     status = submit(group, &call, true, &wish.request);

@@ -70,13 +70,6 @@ static bool spin(rondel_driver *driver, rondel_progress state)
 
 static uint64_t nap_ns(rondel_driver *driver, rondel_progress state)
 {
-    rondel_engine *engine = driver->engine;
-
-    if (rondel__group_is_closing(&engine->world) &&
-        idle_ns(driver) > engine->settings.shutdown_seconds * RONDEL_SECOND) {
-        rondel__group_abandon(&engine->world);
-        return 0;
-    }
     if (state != RONDEL_POLLING)
         return RONDEL_IDLE_NS;
     return rondel__min(idle_ns(driver) / 8 + 1, LONGEST_POLL_NS);

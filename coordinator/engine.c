@@ -13,6 +13,7 @@ static rondel_engine *create(void)
         return NULL;
     engine->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     engine->tracing_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    engine->stop_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     engine->progress.changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     STAILQ_INIT(&engine->progress.callbacks);
     STAILQ_INIT(&engine->pool);
@@ -30,6 +31,7 @@ static void destroy(rondel_engine *engine)
     }
     pthread_cond_destroy(&engine->progress.changed);
     pthread_mutex_destroy(&engine->tracing_lock);
+    pthread_mutex_destroy(&engine->stop_lock);
     pthread_mutex_destroy(&engine->lock);
     free(engine);
 }
@@ -61,7 +63,9 @@ static void stop(rondel_engine *engine, const char *how)
     rondel__group_leave(&engine->world, RONDEL_ERR_SHUTDOWN, "rank %d %s",
                         engine->log.rank, how);
     rondel__engine_unlock(engine);
+    pthread_mutex_lock(&engine->stop_lock);
     rondel__progress_stop(engine);
+    pthread_mutex_unlock(&engine->stop_lock);
 }
 
 /* The process is exiting, or the application has called MPI_Finalize. If a peer
@@ -80,7 +84,7 @@ static void on_finalize(rondel_finalizer *finalizer)
     rondel__engine_disconnect(engine);
 }
 
-static rondel_status start(MPI_Comm comm, rondel_engine **out)
+static rondel_status start_on(MPI_Comm comm, rondel_engine **out)
 {
     rondel_engine *engine = create();
     rondel_status status = rondel__job_agree(
@@ -99,6 +103,19 @@ static rondel_status start(MPI_Comm comm, rondel_engine **out)
     }
     rondel__finalizer_disarm(&engine->finalizer);
     destroy(engine);
+    return status;
+}
+
+/* The ranks agree on a copy, where a failure returns rather than aborts. */
+static rondel_status start(MPI_Comm comm, rondel_engine **engine)
+{
+    MPI_Comm copy;
+    rondel_status status = rondel__mpi_duplicate(comm, &copy);
+
+    if (status != RONDEL_OK)
+        return status;
+    status = start_on(copy, engine);
+    MPI_Comm_free(&copy);
     return status;
 }
 
@@ -141,22 +158,27 @@ static rondel_status no_engine(void)
     return rondel__fail(RONDEL_ERR_INVALID, "the engine is NULL");
 }
 
-rondel_status rondel_shutdown(rondel_engine *engine)
+rondel_status rondel_stop(rondel_engine *engine)
 {
-    rondel_status status;
-
     if (!engine)
         return no_engine();
     if (rondel__progress_in_callback(engine))
         return rondel__fail(RONDEL_ERR_STATE,
                             "a callback cannot shut its engine down");
-    rondel__finalizer_disarm(&engine->finalizer);
     stop(engine, "has shut down");
-    rondel__engine_tear_down(engine);
-    status = engine->verdict;
-    if (status != RONDEL_OK)
+    if (engine->verdict != RONDEL_OK)
         rondel__set_error("%s", engine->verdict_text);
+    return engine->verdict;
+}
 
+rondel_status rondel_shutdown(rondel_engine *engine)
+{
+    rondel_status status = rondel_stop(engine);
+
+    if (!engine || rondel__progress_in_callback(engine))
+        return status;
+    rondel__finalizer_disarm(&engine->finalizer);
+    rondel__engine_tear_down(engine);
     rondel__engine_lock(engine);
     engine->refs--;
     rondel__engine_unlock(engine);

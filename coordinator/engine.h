@@ -30,6 +30,7 @@ struct rondel_engine {
 
     pthread_mutex_t tracing_lock; /* held across a timeline's start or stop */
     bool tracing;                 /* under that lock */
+    pthread_mutex_t stop_lock;    /* held while the thread is joined */
     rondel_status verdict;        /* for rondel_shutdown(), from the thread */
     char verdict_text[RONDEL_MESSAGE_BYTES];
     rondel_finalizer finalizer;

@@ -248,7 +248,7 @@ void rondel__group_sprint(rondel_group *group, int polls)
 {
     rondel_channel *channel = group->channel;
 
-    if (!offer(group))
+    if (group->leaving || !offer(group))
         return;
     read_clock(group);
     report(group);
@@ -267,7 +267,7 @@ static void negotiate(rondel_group *group, bool reporting)
 {
     rondel__engine_lock(group->engine);
     read_clock(group);
-    if (reporting) {
+    if (reporting && !group->leaving) {
         offer(group);
         report(group);
     }
@@ -296,7 +296,7 @@ uint64_t rondel__group_report_in(const rondel_group *group, bool hurried)
     return at_ns - rondel__min(at_ns, rondel_clock_ns());
 }
 
-bool rondel__group_is_closing(const rondel_group *group)
+static bool is_closing(const rondel_group *group)
 {
     return !group->over && (group->negotiator.heard != RONDEL_RUNNING ||
                             group->negotiator.announced != RONDEL_RUNNING);
@@ -305,7 +305,7 @@ bool rondel__group_is_closing(const rondel_group *group)
 static bool expects_news(const rondel_group *group)
 {
     return group->reported > 0 || group->channel->ops->busy(group->channel) ||
-           rondel__group_is_closing(group);
+           is_closing(group);
 }
 
 bool rondel__group_has_work(const rondel_group *group)
@@ -351,6 +351,26 @@ static rondel_progress run_batches(rondel_group *group)
     return RONDEL_MOVED;
 }
 
+/* Nothing has moved. A group that is ending does not wait for ever. */
+static bool lose_patience(rondel_group *group)
+{
+    uint64_t seconds = group->engine->settings.shutdown_seconds;
+
+    if (!is_closing(group))
+        return false;
+    if (group->give_up_ns == 0)
+        group->give_up_ns = rondel__deadline_in(seconds * RONDEL_SECOND);
+    if (rondel_clock_ns() < group->give_up_ns)
+        return false;
+    rondel__set_error("a peer did not answer for %" PRIu64
+                      " s (RONDEL_SHUTDOWN_SECONDS) while the job was ending",
+                      seconds);
+    fail(group, RONDEL_ERR_TIMEOUT);
+    rondel__runner_drop(&group->runner, &group->end);
+    group->over = group->abandoned = true;
+    return true;
+}
+
 rondel_progress rondel__group_step(rondel_group *group, rondel_manner manner)
 {
     rondel_channel *channel = group->channel;
@@ -367,22 +387,14 @@ rondel_progress rondel__group_step(rondel_group *group, rondel_manner manner)
         negotiate(group, reporting);
 
     data = run_batches(group);
-    if (moved || data == RONDEL_MOVED)
+    if (moved || data == RONDEL_MOVED || lose_patience(group)) {
+        group->give_up_ns = 0;
         return RONDEL_MOVED;
+    }
     if (data == RONDEL_DONE && !expects_news(group))
         return RONDEL_DONE;
     return channel->ops->notifies && data != RONDEL_POLLING ? RONDEL_BLOCKED
                                                             : RONDEL_POLLING;
-}
-
-void rondel__group_abandon(rondel_group *group)
-{
-    rondel__set_error("a peer did not answer for %" PRIu64
-                      " s (RONDEL_SHUTDOWN_SECONDS) while the job was ending",
-                      group->engine->settings.shutdown_seconds);
-    fail(group, RONDEL_ERR_TIMEOUT);
-    rondel__runner_drop(&group->runner, &group->end);
-    group->over = group->abandoned = true;
 }
 
 /* ---- Life ---- */

@@ -30,11 +30,12 @@ struct rondel_group {
     rondel_negotiator negotiator;
     rondel_channel *channel;
     rondel_runner runner;
-    size_t reported; /* and undecided */
-    uint64_t now_ns; /* while negotiating; 0 unless the timeline records */
-    bool finished;   /* has told its peers that it has nothing left to run */
-    bool over;       /* nothing more will be sent or received */
-    bool abandoned;  /* it is over because a peer did not answer */
+    size_t reported;     /* and undecided */
+    uint64_t now_ns;     /* while negotiating; 0 unless the timeline records */
+    uint64_t give_up_ns; /* while it is ending and nothing moves; else 0 */
+    bool finished;  /* has told its peers that it has nothing left to run */
+    bool over;      /* nothing more will be sent or received */
+    bool abandoned; /* it is over because a peer did not answer */
 };
 
 /* How a driver goes about a step. */
@@ -83,10 +84,5 @@ uint64_t rondel__group_report_in(const rondel_group *group, bool hurried);
 /* Do a bounded piece of work. Gives MOVED, BLOCKED, POLLING, or DONE if there
  * is nothing to wait for. */
 rondel_progress rondel__group_step(rondel_group *group, rondel_manner manner);
-
-bool rondel__group_is_closing(const rondel_group *group);
-
-/* Stop waiting for the peers to close, and fail whatever is left. */
-void rondel__group_abandon(rondel_group *group);
 
 #endif

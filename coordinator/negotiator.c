@@ -226,15 +226,16 @@ static rondel_status from_branch(rondel_negotiator *self, int branch,
     return RONDEL_OK;
 }
 
-void rondel__negotiator_receive(rondel_negotiator *self, int from,
+bool rondel__negotiator_receive(rondel_negotiator *self, int from,
                                 rondel_bytes bytes)
 {
     rondel_decoder *decoder = &self->decoders[from + 1];
     rondel_status status = RONDEL_OK;
     rondel_message message;
 
-    if (from == RONDEL_FROM_PARENT && has_children(self))
-        status = rondel__encoder_relay(&self->down, bytes);
+    if (from == RONDEL_FROM_PARENT && has_children(self) &&
+        rondel__encoder_relay(&self->down, bytes) != RONDEL_OK)
+        return false;
     rondel__decoder_feed(decoder, bytes);
     for (;;) {
         if (status != RONDEL_OK)
@@ -243,7 +244,7 @@ void rondel__negotiator_receive(rondel_negotiator *self, int from,
         if (status != RONDEL_OK)
             continue;
         if (message.type == RONDEL_MESSAGE_NONE)
-            return;
+            return true;
         status = from == RONDEL_FROM_PARENT ? from_parent(self, &message)
                                             : from_branch(self, from, &message);
     }

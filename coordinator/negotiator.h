@@ -74,8 +74,10 @@ void rondel__negotiator_fail(rondel_negotiator *self, rondel_status status);
 /* Once, after the group has ended: this rank has nothing left to run. */
 void rondel__negotiator_finish(rondel_negotiator *self);
 
-/* For the channel: the next piece of the parent's or of a branch's stream. */
-void rondel__negotiator_receive(rondel_negotiator *self, int from,
+/* For the channel: the next piece of the parent's or of a branch's stream.
+ * False if there is no memory to pass the parent's on: offer it again later, as
+ * a gap would lead the children astray. */
+bool rondel__negotiator_receive(rondel_negotiator *self, int from,
                                 rondel_bytes bytes);
 
 /* For the channel: there is no more to receive for now. Replicas must all do

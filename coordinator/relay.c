@@ -69,7 +69,7 @@ static bool relay_poll(rondel_channel *channel)
     for (int i = 0; count != MPI_UNDEFINED && i < count; i++)
         if (indices[i] < self->link_count)
             MPI_Get_count(&statuses[i], MPI_BYTE, &self->arrived[indices[i]]);
-    return count != MPI_UNDEFINED && count > 0;
+    return (count != MPI_UNDEFINED && count > 0) || self->arrived[0] > 0;
 }
 
 static void deliver(relay *self, rondel_negotiator *negotiator)
@@ -77,10 +77,10 @@ static void deliver(relay *self, rondel_negotiator *negotiator)
     for (int link = 0; link < self->link_count; link++) {
         rondel_bytes frame = {self->inboxes[link], (size_t)self->arrived[link]};
 
-        if (frame.size == 0)
+        if (frame.size == 0 ||
+            !rondel__negotiator_receive(
+                negotiator, link ? link : RONDEL_FROM_PARENT, frame))
             continue;
-        rondel__negotiator_receive(negotiator, link ? link : RONDEL_FROM_PARENT,
-                                   frame);
         self->arrived[link] = 0;
         expect(self, link);
     }

@@ -72,12 +72,20 @@ void rondel__request_spoil(rondel_request *request, rondel_status status,
     request->error = strdup(text);
 }
 
+void rondel__request_free_name(rondel_request *request)
+{
+    rondel_key *key = request->entry->key;
+
+    if (key->request == request)
+        key->request = NULL;
+}
+
 void rondel__request_complete(rondel_request *request)
 {
     rondel_engine *engine = request->engine;
     rondel_group *group = &engine->world;
 
-    request->entry->key->request = NULL;
+    rondel__request_free_name(request);
     rondel__entry_unref(&group->registry, request->entry);
     rondel__payload_destroy(&request->payload, group->caller.cuda);
     atomic_store_explicit(&request->status, request->outcome,

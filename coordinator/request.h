@@ -53,6 +53,9 @@ const char *rondel__request_label(const rondel_request *request,
 void rondel__request_spoil(rondel_request *request, rondel_status status,
                            const char *message);
 
+/* Let another call take the name of an agreed request. */
+void rondel__request_free_name(rondel_request *request);
+
 void rondel__request_complete(rondel_request *request);
 
 /* Recycle the request, if neither the engine nor the application needs it. */

@@ -207,8 +207,10 @@ static bool share_fence(rondel_runner *runner)
     for (size_t i = 0; i < planner->batch.span_count; i++) {
         rondel_request *request = planner->requests[i];
 
-        if (--request->unfenced == 0 && request->outcome == RONDEL_OK)
+        if (--request->unfenced == 0 && request->outcome == RONDEL_OK) {
             request->fence = fence;
+            rondel__request_free_name(request);
+        }
     }
     rondel__progress_changed(runner->engine);
     rondel__engine_unlock(runner->engine);

@@ -68,7 +68,7 @@ rondel_status rondel__job_agree(MPI_Comm comm, rondel_status status)
     return rondel__fail(verdict.status, "%s", verdict.text);
 }
 
-static rondel_status duplicate(MPI_Comm comm, MPI_Comm *copy)
+rondel_status rondel__mpi_duplicate(MPI_Comm comm, MPI_Comm *copy)
 {
     int code = MPI_Comm_dup(comm, copy);
 
@@ -137,9 +137,9 @@ rondel_status rondel__job_open(rondel_job *job, MPI_Comm comm, const char *host)
     *job = (rondel_job){.control = MPI_COMM_NULL,
                         .data = MPI_COMM_NULL,
                         .local = MPI_COMM_NULL};
-    status = duplicate(comm, &job->control);
+    status = rondel__mpi_duplicate(comm, &job->control);
     if (status == RONDEL_OK)
-        status = duplicate(job->control, &job->data);
+        status = rondel__mpi_duplicate(job->control, &job->data);
     if (status == RONDEL_OK)
         status = split_by_node(job, host);
     if (status == RONDEL_OK)

@@ -29,6 +29,9 @@ void rondel__job_close(rondel_job *job);
  * fail with the status and message of the lowest such rank. */
 rondel_status rondel__job_agree(MPI_Comm comm, rondel_status status);
 
+/* Collective. Calls on the copy return their errors. */
+rondel_status rondel__mpi_duplicate(MPI_Comm comm, MPI_Comm *copy);
+
 /* Turn an MPI return code into a status, naming the call if it failed. */
 rondel_status rondel__mpi_check(int code, const char *call);
 

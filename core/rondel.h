@@ -70,7 +70,8 @@ typedef struct rondel_group rondel_group;
 typedef struct rondel_request rondel_request;
 
 /**
- * Start an engine on all ranks of the job. Every rank must call it.
+ * Start an engine on all ranks of the job. In MPI's terms it is a collective on
+ * MPI_COMM_WORLD, so no other thread may run one there at the same time.
  *
  * Starts MPI unless the application has, in which case it must have asked for
  * MPI_THREAD_MULTIPLE. Without mpirun the job has one rank. Settings are read
@@ -81,21 +82,34 @@ typedef struct rondel_request rondel_request;
 RONDEL_API rondel_status rondel_init(rondel_engine **engine);
 
 /**
- * As rondel_init(), on the ranks of one communicator.
+ * As rondel_init(), on one communicator in place of MPI_COMM_WORLD.
  *
  * @param comm  MPI_Comm_c2f() of an intracommunicator. It is duplicated.
  */
 RONDEL_API rondel_status rondel_init_comm(int64_t comm, rondel_engine **engine);
 
 /**
- * Stop the engine and free it, with its groups.
+ * Stop the engine, and wait until its peers have done with this rank.
  *
- * Batches that are already agreed finish. All other requests, here and on
- * every peer, fail with RONDEL_ERR_SHUTDOWN, and all callbacks run. Peers need
- * not call it at the same time. MPI stays up, so an engine can start again.
+ * Batches that are already agreed finish. All other requests, and every later
+ * call, fail here and on every peer with RONDEL_ERR_SHUTDOWN. All callbacks
+ * run. Peers need not stop at the same time.
  *
- * No other thread may pass the engine or its groups to a new call once this
- * one has begun. Requests stay valid until they are released.
+ * Handles stay valid, so other threads may be in any call meanwhile. It may be
+ * repeated.
+ *
+ * @retval RONDEL_ERR_TIMEOUT  A peer was silent; the engine has stopped anyway.
+ * @retval RONDEL_ERR_STATE    Called from a callback; nothing was done.
+ */
+RONDEL_API rondel_status rondel_stop(rondel_engine *engine);
+
+/**
+ * rondel_stop(), and then free the engine and its groups, unless that gave
+ * RONDEL_ERR_STATE. MPI stays up, so an engine can start again.
+ *
+ * No other thread may be in a call that was passed the engine or a group: to
+ * get them out, use rondel_stop() first. Requests stay valid until released,
+ * and may be waited for meanwhile.
  */
 RONDEL_API rondel_status rondel_shutdown(rondel_engine *engine);
 
@@ -129,6 +143,12 @@ RONDEL_API const char *rondel_describe(const rondel_engine *engine);
 #define RONDEL_MAX_NAME_BYTES 1024
 #define RONDEL_MAX_DIMS 64
 #define RONDEL_MAX_TENSORS 65536 /* in one list */
+
+/*
+ * Structs that start with their size may gain fields at the end, for which zero
+ * is the default. Every earlier size stays valid, and so is a later one whose
+ * unknown fields are zero. In a list, the first tensor's size is the stride.
+ */
 
 typedef enum rondel_dtype {
     RONDEL_FLOAT32 = 1,
@@ -167,8 +187,9 @@ RONDEL_API const char *rondel_op_name(rondel_op op);
  * A dense tensor. The struct and its shape are copied by the call. The data is
  * borrowed until the request completes, and never touched afterwards.
  *
- * Input and output are the same address, or do not overlap. Host memory may
- * have any alignment; device memory must be aligned to its element.
+ * Input and output are the same address, or do not overlap. An output must not
+ * overlap another tensor in flight; within a list that is checked. Host memory
+ * may have any alignment; device memory must be aligned to its element.
  */
 typedef struct rondel_tensor {
     size_t size; /* sizeof(rondel_tensor) */
@@ -225,7 +246,8 @@ typedef struct rondel_options {
  *
  * Ranks match calls by name, in any order. The name is copied, and may be used
  * again, with any arguments, once its request has completed. Calls whose name
- * is NULL or empty match in the order in which each rank makes them.
+ * is NULL or empty match in the order in which each rank makes them. Names that
+ * begin with "rondel." are the engine's own.
  *
  * `tensors` is a list of `count` tensors that complete together.
  *
@@ -234,10 +256,14 @@ typedef struct rondel_options {
  * changes, and the engine stays usable.
  *
  * The _async form never waits for a peer. It returns RONDEL_OK and a request,
- * which reports the outcome, bad arguments included. It fails at once, and
- * sets *request to NULL, only for a NULL group or request
- * (RONDEL_ERR_INVALID), a name still in flight on this rank (RONDEL_ERR_BUSY),
- * or a group that has ended.
+ * which reports the outcome, bad arguments included. It fails at once, and sets
+ * *request to NULL, only in these cases:
+ *  - a NULL group (RONDEL_ERR_INVALID), a name still in flight on this rank
+ *    (RONDEL_ERR_BUSY), or a group that has ended. The call does not count.
+ *  - a NULL `request` (RONDEL_ERR_INVALID). The call counts: it fails on the
+ *    peers too, and its name is in flight until they have made it. The same
+ *    goes for a blocking call in a callback (RONDEL_ERR_STATE).
+ *  - no memory even to tell the peers (RONDEL_ERR_NOMEM). The group ends.
  */
 
 /** Reduce each tensor across the group. All ranks get the same bits. */
@@ -292,7 +318,8 @@ RONDEL_API rondel_status rondel_test(rondel_request *request);
  *
  * Returns once the request's last kernel is queued, which needs every rank's
  * input to be ready, and does not wait for that kernel. Work queued on the
- * stream afterwards sees the result. The request itself may still be pending.
+ * stream afterwards sees the result. The request itself may still be pending,
+ * but its name is free for the next call.
  */
 RONDEL_API rondel_status rondel_wait_stream(rondel_request *request,
                                             void *stream);
@@ -311,7 +338,9 @@ typedef void (*rondel_callback)(rondel_request *request, rondel_status status,
  * Have a function called when the request has completed, or soon if it has.
  *
  * It runs exactly once, on the engine's thread and under no lock. It may
- * submit, test and release, but not wait, and should be brief.
+ * submit, test and release, but not wait, and should be brief. If the process
+ * exits with the engine running, callbacks run after the application's own exit
+ * handlers; rondel_stop() runs them earlier.
  *
  * @retval RONDEL_ERR_STATE  The request has a callback already, or its engine
  *                           has shut down. The function will not be called.

@@ -6,7 +6,9 @@ test_api_libcommon_la_SOURCES = \
 # These link the shared library, as users do.
 api_libs = test/api/libcommon.la test/libsupport.la librondel.la $(MPI_LIBS)
 check_PROGRAMS += test/api/arguments test/api/engines test/api/mismatch \
-	test/api/process test/api/requests
+	test/api/endings test/api/process test/api/requests
+test_api_endings_LDADD = $(api_libs)
+test_api_endings_LDFLAGS = -no-install
 test_api_arguments_LDADD = $(api_libs)
 test_api_arguments_LDFLAGS = -no-install
 test_api_engines_LDADD = $(api_libs)

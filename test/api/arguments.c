@@ -15,6 +15,10 @@
     X(null_output, BROADCAST, "output", self->tensors[1].output = NULL)        \
     X(overlap, ALLREDUCE, "overlap",                                           \
       self->tensors[0].output = self->inputs[0] + 4)                           \
+    X(tied_outputs, BROADCAST, "overlaps another",                             \
+      self->tensors[1].output = self->outputs[0] + 95)                         \
+    X(output_on_input, ALLREDUCE, "overlaps another",                          \
+      self->tensors[0].output = self->inputs[1])                               \
     X(null_shape, ALLREDUCE, "shape", self->tensors[0].shape = NULL)           \
     X(negative_ndim, ALLREDUCE, "-1", self->tensors[0].ndim = -1)              \
     X(large_ndim, ALLREDUCE, "65",                                             \
@@ -289,6 +293,28 @@ static void the_description_of_a_call_is_copied(void)
     CU_ASSERT(!memcmp(mine.outputs, expected.outputs, sizeof mine.outputs));
 }
 
+static void structs_of_a_later_version_are_understood(void)
+{
+    int32_t input = 1;
+    int32_t sums[2];
+    struct {
+        rondel_tensor known;
+        uint64_t later;
+    } list[2] = {
+        {rondel_tensor_of(&input, &sums[0], RONDEL_INT32, 0, NULL), 0},
+        {rondel_tensor_of(&input, &sums[1], RONDEL_INT32, 0, NULL), 0}};
+
+    list[0].known.size = list[1].known.size = sizeof list[0];
+    CHECK_OK(rondel_allreduce(job.world, "later", &list[0].known, 2, RONDEL_SUM,
+                              NULL));
+    CHECK(sums[0] == job.size && sums[1] == job.size, "wrong sums");
+    list[1].later = 1;
+    CHECK_STATUS(rondel_allreduce(job.world, "later", &list[0].known, 2,
+                                  RONDEL_SUM, NULL),
+                 RONDEL_ERR_INVALID);
+    CHECK_CONTAINS(rondel_last_error(), "does not have");
+}
+
 int main(int argc, char **argv)
 {
     const suite_test tests[] = {
@@ -303,6 +329,7 @@ int main(int argc, char **argv)
         TEST(names_match_in_any_order_and_leave_the_count_alone),
         TEST(a_name_may_return_with_other_arguments),
         TEST(the_description_of_a_call_is_copied),
+        TEST(structs_of_a_later_version_are_understood),
         {0}};
 
     return run_with_engine("arguments", tests, argc, argv);

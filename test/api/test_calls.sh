@@ -14,6 +14,8 @@ for program in mismatch arguments requests engines; do
     run $program 3 RONDEL_SHM=0
     run $program 2
 done
+run endings 3 RONDEL_SHM=1
+run endings 3 RONDEL_SHM=0
 run arguments 1
 run engines 1
 # Calls are forgotten all the time, and announced again.

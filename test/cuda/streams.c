@@ -165,8 +165,11 @@ static void a_stream_that_waits_sees_the_result(void)
         CU(cuStreamSynchronize(consumer));
         CHECK(seen[0] == rig_sum(&r) && seen[RIG_WORDS - 1] == rig_sum(&r),
               "step %d saw %u and %u", step, seen[0], seen[RIG_WORDS - 1]);
-        CHECK_OK(rondel_wait(request));
-        CHECK_OK(rondel_wait_stream(request, consumer));
+        /* In the other steps the name returns with nobody having waited. */
+        if (step % 4 == 3 || step == 29) {
+            CHECK_OK(rondel_wait(request));
+            CHECK_OK(rondel_wait_stream(request, consumer));
+        }
         rondel_release(request);
     }
     rig_stop(&r);

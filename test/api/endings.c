@@ -1,0 +1,140 @@
+/* Stops and aborts that overlap other work. */
+#include "test/api/common.h"
+
+#include <mpi.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { THREADS = 3 };
+
+static void start_with(const char *setting, const char *value)
+{
+    setenv(setting, value, 1);
+    start_engine();
+    unsetenv(setting);
+}
+
+static void *call_until_stopped(void *name)
+{
+    rondel_status status;
+
+    while ((status = rondel_barrier(job.world, name)) == RONDEL_OK)
+        continue;
+    CHECK_STATUS(status, RONDEL_ERR_SHUTDOWN);
+    CHECK_OK(rondel_stop(job.engine));
+    return NULL;
+}
+
+static void a_stop_gets_other_threads_out(void)
+{
+    static char names[THREADS][2] = {"a", "b", "c"};
+
+    for (int round = 0; round < 10; round++) {
+        pthread_t threads[THREADS];
+
+        start_engine();
+        for (int i = 0; i < THREADS; i++)
+            REQUIRE(!pthread_create(&threads[i], NULL, call_until_stopped,
+                                    names[i]));
+        usleep(500 * round);
+        if (job.rank == round % job.size)
+            CHECK_OK(rondel_stop(job.engine));
+        for (int i = 0; i < THREADS; i++)
+            pthread_join(threads[i], NULL);
+        stop_engine();
+    }
+}
+
+static void an_abort_fails_a_call_that_lingers(void)
+{
+    rondel_request *request;
+    int32_t value;
+
+    start_with("RONDEL_LINGER_US", job.rank == 0 ? "1000000" : "0");
+    if (job.rank == 0)
+        meet();
+    request = submit_sum(job.world, "lingers", &value);
+    if (job.rank == 0)
+        CHECK_OK(rondel_abort(job.engine, "bad gradient"));
+    else
+        meet();
+    CHECK_STATUS(finish(request), RONDEL_ERR_ABORTED);
+    CHECK(value == job.rank + 1, "the buffer changed");
+    stop_engine();
+}
+
+static void time_spent_waiting_is_not_held_against_an_ending(void)
+{
+    start_with("RONDEL_SHUTDOWN_SECONDS", "2");
+    if (job.rank == 0) {
+        int32_t value;
+        rondel_request *request = submit_sum(job.world, "early", &value);
+
+        usleep(2200000);
+        CHECK_OK(rondel_abort(job.engine, "bored"));
+        rondel_test(request);
+        usleep(100000);
+        CHECK_STATUS(finish(request), RONDEL_ERR_ABORTED);
+    }
+    meet();
+    stop_engine();
+}
+
+static void jam_the_thread(rondel_request *request, rondel_status status,
+                           void *jammed)
+{
+    (void)request;
+    (void)status;
+    *(atomic_bool *)jammed = true;
+    while (*(atomic_bool *)jammed)
+        usleep(1000);
+}
+
+static void short_waits_add_up_to_the_deadline(void)
+{
+    static atomic_bool jammed;
+    rondel_request *request;
+    int32_t value;
+
+    start_with("RONDEL_SHUTDOWN_SECONDS", "1");
+    request = submit_sum(job.world, "first", &value);
+    CHECK_OK(rondel_wait(request));
+    if (job.rank == 0)
+        CHECK_OK(rondel_on_done(request, jam_the_thread, &jammed));
+    rondel_release(request);
+    while (job.rank == 0 && !jammed)
+        usleep(1000);
+    meet();
+
+    if (job.rank == job.last) {
+        request = submit_sum(job.world, "second", &value);
+        CHECK_OK(rondel_abort(job.engine, "enough"));
+        while (rondel_wait_for(request, 10 * MILLISECOND) == RONDEL_PENDING)
+            continue;
+        CHECK_STATUS(finish(request), RONDEL_ERR_TIMEOUT);
+    }
+    meet();
+    jammed = false;
+    rondel_shutdown(job.engine);
+}
+
+int main(int argc, char **argv)
+{
+    const suite_test tests[] = {
+        TEST(a_stop_gets_other_threads_out),
+        TEST(an_abort_fails_a_call_that_lingers),
+        TEST(time_spent_waiting_is_not_held_against_an_ending),
+        TEST(short_waits_add_up_to_the_deadline),
+        {0}};
+    int level;
+    int result;
+
+    /* After a timeout, Rondel would not finalize an MPI that it had started. */
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
+    MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
+    result = suite_run("endings", tests, argc, argv, job.rank != 0);
+    MPI_Finalize();
+    return result;
+}
