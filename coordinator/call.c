@@ -280,13 +280,13 @@ static rondel_status prepare(rondel_call *call,
     if (status == RONDEL_OK)
         status = add_tensors(call, arguments, caller->rank);
     if (status == RONDEL_OK)
-        status =
-            rondel__check_overlaps(call->payload.many, call->payload.count);
-    if (status == RONDEL_OK)
         status = sign(call, &head, arguments->tensors);
     if (status == RONDEL_OK && options->memory == RONDEL_CUDA &&
         call->payload.count > 0)
         status = admit(&call->payload, caller->cuda, options->stream);
+    if (status == RONDEL_OK)
+        status =
+            rondel__check_overlaps(call->payload.many, call->payload.count);
     return status;
 }
 
