@@ -7,13 +7,13 @@ stage=$scratch/stage
 exits 0 env -u MAKEFLAGS make -s -C "$top_builddir" install DESTDIR="$stage"
 
 pc=$(find "$stage" -name rondel.pc)
+sed -i.unstaged "s|^prefix=|&$stage|" "$pc"
 export PKG_CONFIG_PATH=${pc%/*}${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
-prefix=$stage$(pkg-config --variable=prefix rondel)
+prefix=$(pkg-config --variable=prefix rondel)
 library=$(find "$stage" -name librondel.so)
 export LD_LIBRARY_PATH=${library%/*}${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 
-read -ra flags <<<"$(pkg-config --define-variable=prefix="$prefix" --cflags \
-    --libs rondel)"
+read -ra flags <<<"$(pkg-config --cflags --libs rondel)"
 read -ra compiler <<<"$(sed -n 's/^CC = //p' "$top_builddir/Makefile")"
 exits 0 "${compiler[@]}" -std=c99 -pedantic -Wall -Wextra -Werror \
     ${SANITIZER:+"-fsanitize=$SANITIZER"} -o "$scratch/allreduce" \
