@@ -21,17 +21,14 @@ static size_t sequence_bytes(const unsigned char *text)
     return code < least[bytes] || code > 0x10ffff || surrogate ? 0 : bytes;
 }
 
+/* Never the short forms: Perfetto 52 takes the quote after an escaped backslash
+ * for an escaped quote, and refuses the whole file. */
 static char *escape(char *out, unsigned char byte)
 {
     static const char hex[] = "0123456789abcdef";
 
     if (byte >= 0x80)
         return rondel__json_raw(out, "\\ufffd");
-    if (byte >= 0x20) {
-        *out++ = '\\';
-        *out++ = (char)byte;
-        return out;
-    }
     out = rondel__json_raw(out, "\\u00");
     *out++ = hex[byte >> 4];
     *out++ = hex[byte & 0xf];

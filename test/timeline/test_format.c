@@ -24,7 +24,7 @@ static void quotes_and_control_bytes_are_escaped(void)
 {
     check_text("", "");
     check_text("conv1/kernel:0 %s", "conv1/kernel:0 %s");
-    check_text("a\"},{\\", "a\\\"},{\\\\");
+    check_text("a\"},{\\", "a\\u0022},{\\u005c");
     check_text("\n\t\x01\x1f \x7f", "\\u000a\\u0009\\u0001\\u001f \x7f");
 }
 
@@ -47,8 +47,9 @@ static void invalid_utf8_is_replaced(void)
     check_text("\xed\xa0\x80", BAD BAD BAD);         /* a surrogate */
     check_text("\xf4\x90\x80\x80", BAD BAD BAD BAD); /* past U+10FFFF */
     check_text("\xf8\x90\x80\x80", BAD BAD BAD BAD);
-    check_text("\xe2\x82\"", BAD BAD "\\\""); /* must not swallow the quote */
-    check_text("\xf0\x9f", BAD BAD);          /* nor the terminator */
+    check_text("\xe2\x82\"",
+               BAD BAD "\\u0022");   /* must not swallow the quote */
+    check_text("\xf0\x9f", BAD BAD); /* nor the terminator */
 }
 
 static void check_number(uint64_t value)
