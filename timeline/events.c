@@ -8,7 +8,12 @@
 #define EVENT_BYTES (RONDEL_JSON_TEXT_BYTES(RONDEL_MAX_NAME_BYTES) + 1024)
 
 /* Some viewers order rows by thread number alone. */
-enum { THREAD_TID = 1, BATCH_TID = 1000, NEGOTIATION_TID = 10000 };
+enum {
+    MARK_TID = 1,
+    THREAD_TID = 2,
+    BATCH_TID = 1000,
+    NEGOTIATION_TID = 10000
+};
 
 typedef struct span {
     uint64_t begin_ns, end_ns; /* in the trace's time */
@@ -69,7 +74,7 @@ static void announce_process(rondel_events *events)
     out = rondel__json_text(rondel__json_raw(out, " on "), host);
     out = STRING(out, "\",\"host\":", host);
     close_args(events, out);
-    put_sort_index(events, "process_sort_index", THREAD_TID, rank);
+    put_sort_index(events, "process_sort_index", MARK_TID, rank);
 }
 
 /* The thread number of a row. Rows come into use in order. */
@@ -127,11 +132,13 @@ static char *open_span(rondel_events *events, const char *name, const span *at)
     return TIME(out, ",\"dur\":", at->end_ns - at->begin_ns);
 }
 
-/* A mark across all of the rank's rows. */
+/* On the first row, so that it is in view however many lanes follow. */
 static char *open_instant(rondel_events *events, const char *name, uint64_t ns)
 {
-    return TIME(open_event(events, name, THREAD_TID),
-                ",\"ph\":\"i\",\"s\":\"p\",\"ts\":", ns);
+    size_t tid = use_row(events, &events->mark_rows, 0);
+
+    return TIME(open_event(events, name, tid),
+                ",\"ph\":\"i\",\"s\":\"t\",\"ts\":", ns);
 }
 
 static const char *name_of(const rondel_trace_record *record)
@@ -253,6 +260,7 @@ void rondel__events_init(rondel_events *events, rondel_file *file, int rank,
         .file = file,
         .rank = rank,
         .origin_ns = origin_ns,
+        .mark_rows = {.label = "marks", .first_tid = MARK_TID},
         .thread_rows = {.label = "thread", .first_tid = THREAD_TID},
         .batch_rows = {.label = "batches", .first_tid = BATCH_TID},
         .negotiation_rows = {.label = "negotiation",

@@ -7,7 +7,7 @@
 #include "timeline/record.h"
 
 /* Any threads beyond these share the last row. */
-#define RONDEL_THREAD_ROWS 999
+#define RONDEL_THREAD_ROWS 998
 
 /* Rows of one kind. Each is announced in the trace at its first use. */
 typedef struct rondel_rows {
@@ -20,7 +20,7 @@ typedef struct rondel_events {
     rondel_file *file;
     int rank;
     uint64_t origin_ns; /* the trace's time 0, on this rank's clock */
-    rondel_rows thread_rows, batch_rows, negotiation_rows;
+    rondel_rows mark_rows, thread_rows, batch_rows, negotiation_rows;
     rondel_lanes batch_lanes, negotiation_lanes;
     uint64_t threads[RONDEL_THREAD_ROWS]; /* whose each thread row is */
 } rondel_events;

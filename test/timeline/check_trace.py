@@ -52,7 +52,8 @@ class Trace:
                 assert event["ts"] >= 0 and event["dur"] >= 0, event
                 rows[event["pid"], event["tid"]].append(event)
         named = [(e["pid"], e["tid"]) for e in self.metadata("thread_name")]
-        assert sorted(named) == sorted(rows), named
+        used = {(e["pid"], e["tid"]) for e in self.events if e["ph"] != "M"}
+        assert sorted(named) == sorted(used), named
         for spans in rows.values():
             open_until = []
             for span in sorted(spans, key=lambda e: (e["ts"], -e["dur"])):
