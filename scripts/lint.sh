@@ -37,8 +37,9 @@ tidy() {
     local pattern=$1 flags sysroot
     shift
 
-    read -ra flags <<<"$(make_variable plain DEFS AM_CPPFLAGS user_cppflags \
-        ZLIB_CFLAGS WARNING_FLAGS)"
+    # shellcheck disable=SC2016 # make lists the flags of every target
+    read -ra flags <<<"$(make_variable plain DEFS WARNING_FLAGS \
+        '$(filter %_CPPFLAGS,$(.VARIABLES))')"
     # conda-forge's compiler brings its own C and C++ libraries.
     sysroot=$("${CC:-gcc}" -print-sysroot 2>/dev/null)
     if [[ $sysroot == "${conda_prefix:?}"/* ]]; then
