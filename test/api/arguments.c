@@ -14,7 +14,7 @@
     X(null_input, ALLREDUCE, "input", self->tensors[0].input = NULL)           \
     X(null_output, BROADCAST, "output", self->tensors[1].output = NULL)        \
     X(overlap, ALLREDUCE, "overlap",                                           \
-      self->tensors[0].output = self->inputs[0] + 4)                           \
+      (self->count = 1, self->tensors[0].output = self->inputs[0] + 4))        \
     X(tied_outputs, BROADCAST, "overlaps another",                             \
       self->tensors[1].output = self->outputs[0] + 95)                         \
     X(output_on_input, ALLREDUCE, "overlaps another",                          \
