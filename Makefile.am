@@ -34,7 +34,7 @@ check_LTLIBRARIES =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = autogen.sh docs
+EXTRA_DIST = README.md autogen.sh docs
 
 include core/Makefile.inc
 include timeline/Makefile.inc

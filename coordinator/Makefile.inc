@@ -20,6 +20,7 @@ libengine_la_SOURCES += \
 	coordinator/runner.c coordinator/runner.h \
 	coordinator/setup.c \
 	coordinator/signature.c coordinator/signature.h \
+	coordinator/step.c \
 	coordinator/stream.h \
 	coordinator/table.c coordinator/table.h \
 	coordinator/tally.c coordinator/tally.h \

@@ -1,0 +1,207 @@
+/* A group's work, a step at a time: report, exchange, run batches, and end. */
+#include "coordinator/group.h"
+
+#include "coordinator/engine.h"
+#include "core/clock.h"
+
+#include <inttypes.h>
+
+/* Only a lone call is offered, so that a round with a parcel from every rank
+ * can decide nothing else. */
+static bool offer(rondel_group *group)
+{
+    rondel_request *request = group->unreported;
+
+    return request && !TAILQ_NEXT(request, undecided) && group->reported == 0 &&
+           !rondel__runner_has_work(&group->runner) &&
+           rondel__runner_offer(&group->runner, request, group->channel);
+}
+
+static void report(rondel_group *group)
+{
+    const rondel_timeline *timeline = group->engine->timeline;
+    rondel_request *request;
+
+    /* One at a time, since a report can lead straight to a decision. */
+    while ((request = group->unreported)) {
+        group->unreported = TAILQ_NEXT(request, undecided);
+        request->reported = true;
+        group->reported++;
+        rondel__negotiator_report(
+            &group->negotiator, request->entry,
+            request->submitted_ns
+                ? rondel__timeline_stamp(timeline, request->submitted_ns)
+                : 0);
+    }
+    group->unreported_bytes = 0;
+    atomic_store_explicit(&group->report_at_ns, RONDEL_NEVER,
+                          memory_order_relaxed);
+}
+
+static void exchange(rondel_group *group)
+{
+    rondel_channel *channel = group->channel;
+
+    channel->ops->exchange(channel, &group->negotiator);
+    group->over = group->negotiator.closed && !channel->ops->busy(channel);
+}
+
+static void read_clock(rondel_group *group)
+{
+    group->now_ns = rondel__timeline_active(group->engine->timeline)
+                        ? rondel_clock_ns()
+                        : 0;
+}
+
+void rondel__group_sprint(rondel_group *group, int polls)
+{
+    rondel_channel *channel = group->channel;
+
+    if (group->leaving || !offer(group))
+        return;
+    read_clock(group);
+    report(group);
+    exchange(group);
+    for (; polls > 0 && group->reported > 0; polls--) {
+        if (channel->ops->poll(channel)) {
+            read_clock(group);
+            exchange(group);
+            return;
+        }
+        rondel__relax();
+    }
+}
+
+static void negotiate(rondel_group *group, bool reporting)
+{
+    rondel__engine_lock(group->engine);
+    read_clock(group);
+    if (reporting && !group->leaving) {
+        offer(group);
+        report(group);
+    }
+    if (group->leaving) {
+        rondel_notice notice = group->end;
+
+        atomic_store(&group->leaving, false);
+        rondel__negotiator_leave(&group->negotiator, &notice);
+    }
+    exchange(group);
+    rondel__engine_unlock(group->engine);
+}
+
+/* While batches queue, reports are held back and so become one larger batch. */
+uint64_t rondel__group_report_in(const rondel_group *group, bool hurried)
+{
+    uint64_t at_ns =
+        atomic_load_explicit(&group->report_at_ns, memory_order_relaxed);
+
+    if (atomic_load_explicit(&group->leaving, memory_order_relaxed))
+        return 0;
+    if (at_ns == RONDEL_NEVER || rondel__planner_ready(&group->runner.planner))
+        return RONDEL_NEVER;
+    if (at_ns == 0 || hurried)
+        return 0;
+    return at_ns - rondel__min(at_ns, rondel_clock_ns());
+}
+
+static bool is_closing(const rondel_group *group)
+{
+    return !group->over && (group->negotiator.heard != RONDEL_RUNNING ||
+                            group->negotiator.announced != RONDEL_RUNNING);
+}
+
+static bool expects_news(const rondel_group *group)
+{
+    return group->reported > 0 || group->channel->ops->busy(group->channel) ||
+           is_closing(group);
+}
+
+bool rondel__group_has_work(const rondel_group *group)
+{
+    return group->end.status != RONDEL_OK || group->unreported ||
+           rondel__runner_has_work(&group->runner) || expects_news(group);
+}
+
+static void fail(rondel_group *group, rondel_status status)
+{
+    rondel__engine_lock(group->engine);
+    rondel__negotiator_fail(&group->negotiator, status);
+    exchange(group);
+    rondel__engine_unlock(group->engine);
+}
+
+static void finish(rondel_group *group)
+{
+    rondel__runner_detach(&group->runner);
+    rondel__engine_lock(group->engine);
+    group->finished = true;
+    rondel__negotiator_finish(&group->negotiator);
+    exchange(group);
+    rondel__engine_unlock(group->engine);
+}
+
+static rondel_progress run_batches(rondel_group *group)
+{
+    rondel_health health = group->negotiator.heard;
+    rondel_status status = RONDEL_OK;
+    rondel_progress progress;
+
+    if (health == RONDEL_WRECKED)
+        rondel__runner_drop(&group->runner, &group->end);
+    progress = rondel__runner_step(&group->runner, &status);
+    if (progress == RONDEL_BROKEN)
+        fail(group, status);
+    else if (progress == RONDEL_DONE && health != RONDEL_RUNNING &&
+             !group->finished)
+        finish(group);
+    else
+        return progress;
+    return RONDEL_MOVED;
+}
+
+/* Nothing has moved. A group that is ending does not wait for ever. */
+static bool lose_patience(rondel_group *group)
+{
+    uint64_t seconds = group->engine->settings.shutdown_seconds;
+
+    if (!is_closing(group))
+        return false;
+    if (group->give_up_ns == 0)
+        group->give_up_ns = rondel__deadline_in(seconds * RONDEL_SECOND);
+    if (rondel_clock_ns() < group->give_up_ns)
+        return false;
+    rondel__set_error("a peer did not answer for %" PRIu64
+                      " s (RONDEL_SHUTDOWN_SECONDS) while the job was ending",
+                      seconds);
+    fail(group, RONDEL_ERR_TIMEOUT);
+    rondel__runner_drop(&group->runner, &group->end);
+    group->over = group->abandoned = true;
+    return true;
+}
+
+rondel_progress rondel__group_step(rondel_group *group, rondel_manner manner)
+{
+    rondel_channel *channel = group->channel;
+    bool reporting = rondel__group_report_in(group, manner.hurried) == 0;
+    bool moved;
+    rondel_progress data;
+
+    if (group->over)
+        return RONDEL_DONE;
+    moved = reporting;
+    if (manner.curious || expects_news(group))
+        moved |= channel->ops->poll(channel);
+    if (moved)
+        negotiate(group, reporting);
+
+    data = run_batches(group);
+    if (moved || data == RONDEL_MOVED || lose_patience(group)) {
+        group->give_up_ns = 0;
+        return RONDEL_MOVED;
+    }
+    if (data == RONDEL_DONE && !expects_news(group))
+        return RONDEL_DONE;
+    return channel->ops->notifies && data != RONDEL_POLLING ? RONDEL_BLOCKED
+                                                            : RONDEL_POLLING;
+}
