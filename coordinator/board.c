@@ -137,12 +137,12 @@ static void read_round(board *self, rondel_negotiator *negotiator)
         for (size_t at = LINE_BYTES; at < theirs->parcel_bytes;
              at += LINE_BYTES)
             __builtin_prefetch(theirs->bytes + at);
-        rondel__negotiator_receive(
+        rondel__negotiator_feed(
             negotiator, rank,
             (rondel_bytes){theirs->bytes + theirs->parcel_bytes,
                            theirs->stream_bytes});
     }
-    rondel__negotiator_cut(negotiator);
+    rondel__negotiator_read_round(negotiator);
     self->round++;
     self->posted = false;
     self->parcel_bytes = self->expected_bytes = 0;

@@ -1,6 +1,7 @@
 #include "coordinator/call.h"
 
 #include "coordinator/overlap.h"
+#include "core/dtype.h"
 #include "core/status.h"
 #include "core/util.h"
 #include "ops/cuda/device.h"
@@ -13,6 +14,13 @@
 #define invalid(...) rondel__fail(RONDEL_ERR_INVALID, __VA_ARGS__)
 
 /* ---- Options ---- */
+
+static const rondel_options *options_of(const rondel_arguments *arguments)
+{
+    static const rondel_options defaults = RONDEL_OPTIONS_INIT;
+
+    return arguments->options ? arguments->options : &defaults;
+}
 
 /* A caller built for a later version passes a larger struct. That is fine so
  * long as it asks for nothing that this version would have to ignore. */
@@ -145,17 +153,23 @@ static rondel_status measure_shape(const rondel_tensor *tensor, measured *size)
     return RONDEL_OK;
 }
 
-static rondel_status check_addresses(const void *input, const void *output,
-                                     bool reads, uint64_t bytes)
+static bool overlap_in_part(const void *input, const void *output,
+                            uint64_t bytes)
 {
     uintptr_t from = (uintptr_t)input;
     uintptr_t to = (uintptr_t)output;
 
+    return from != to && (from < to ? to - from : from - to) < bytes;
+}
+
+static rondel_status check_addresses(const void *input, const void *output,
+                                     bool reads, uint64_t bytes)
+{
     if (!output)
         return invalid("the output is NULL");
     if (reads && !input)
         return invalid("the input is NULL");
-    if (reads && from != to && (from < to ? to - from : from - to) < bytes)
+    if (reads && overlap_in_part(input, output, bytes))
         return invalid("the input and output overlap without being the same");
     return RONDEL_OK;
 }
@@ -271,9 +285,7 @@ static rondel_status prepare(rondel_call *call,
                              const rondel_arguments *arguments,
                              const rondel_caller *caller)
 {
-    static const rondel_options defaults = RONDEL_OPTIONS_INIT;
-    const rondel_options *options =
-        arguments->options ? arguments->options : &defaults;
+    const rondel_options *options = options_of(arguments);
     rondel_head head;
     rondel_status status = read_head(&head, arguments, options, caller->size);
 
@@ -342,4 +354,63 @@ void rondel__payload_destroy(rondel_payload *payload, void *cuda)
     payload->count = 0;
     payload->many = NULL;
     payload->ready = NULL;
+}
+
+/* ---- Repeats ---- */
+
+static bool same_bits(double a, double b)
+{
+    uint64_t bits[2];
+
+    memcpy(&bits[0], &a, sizeof a);
+    memcpy(&bits[1], &b, sizeof b);
+    return bits[0] == bits[1];
+}
+
+static bool repeats_head(const rondel_head *head,
+                         const rondel_arguments *arguments)
+{
+    const rondel_options *options = options_of(arguments);
+
+    return head->kind == RONDEL_ALLREDUCE && head->count == 1 &&
+           head->memory == RONDEL_HOST && head->op == arguments->op &&
+           options->size == sizeof *options && options->memory == RONDEL_HOST &&
+           options->compression == head->compression &&
+           same_bits(options->prescale, head->prescale) &&
+           same_bits(options->postscale, head->postscale);
+}
+
+/* The tensor's elements, or 0 if it differs. */
+static uint64_t repeats_member(const rondel_member *member,
+                               const rondel_tensor *tensor)
+{
+    const int64_t *shape = (const void *)(member + 1);
+    uint64_t elements = 1;
+
+    if (!tensor || tensor->size != sizeof *tensor ||
+        tensor->dtype != member->dtype || tensor->ndim != member->ndim ||
+        (tensor->ndim > 0 && !tensor->shape))
+        return 0;
+    for (int i = 0; i < tensor->ndim; i++)
+        elements *= tensor->shape[i] == shape[i] ? (uint64_t)shape[i] : 0;
+    return elements;
+}
+
+uint64_t rondel__call_repeats(const rondel_entry *known,
+                              const rondel_arguments *arguments)
+{
+    const rondel_head *head = (const void *)known->signature;
+    const rondel_tensor *tensor = arguments->tensors;
+    uint64_t elements;
+
+    if (arguments->collective != RONDEL_ALLREDUCE || arguments->count != 1 ||
+        !repeats_head(head, arguments) ||
+        strcmp(arguments->name ? arguments->name : "", known->key->text) != 0)
+        return 0;
+    elements = repeats_member((const void *)(head + 1), tensor);
+    if (elements == 0 || !tensor->input || !tensor->output ||
+        overlap_in_part(tensor->input, tensor->output,
+                        elements * rondel__dtype_bytes(tensor->dtype)))
+        return 0;
+    return elements;
 }

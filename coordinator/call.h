@@ -41,6 +41,12 @@ typedef struct rondel_caller {
 void rondel__call_init(rondel_call *call, const rondel_arguments *arguments,
                        const rondel_caller *caller);
 
+/* The short way for the commonest call, an allreduce of one host tensor: if the
+ * arguments are those of a known entry, only the addresses need a check. Gives
+ * the tensor's elements, or 0 if the call must take the long way. */
+uint64_t rondel__call_repeats(const rondel_entry *known,
+                              const rondel_arguments *arguments);
+
 /* Make it a refusal, with this thread's message. */
 void rondel__call_refuse(rondel_call *call, const rondel_caller *caller,
                          rondel_status status);

@@ -25,6 +25,28 @@ static rondel_status submit(rondel_group *group, rondel_call *call,
     return status;
 }
 
+/* Takes the lock and keeps it. New arguments are checked without it, since that
+ * may allocate, or load the CUDA driver. */
+static rondel_status lock_and_submit(rondel_group *group,
+                                     const rondel_arguments *arguments,
+                                     bool blocking, rondel_request **request)
+{
+    rondel_status status;
+    rondel_call call;
+
+    rondel__engine_lock(group->engine);
+    *request = rondel__group_repeat(group, arguments, blocking);
+    if (*request)
+        return RONDEL_OK;
+    rondel__engine_unlock(group->engine);
+
+    rondel__call_init(&call, arguments, &group->caller);
+    rondel__engine_lock(group->engine);
+    status = submit(group, &call, blocking, request);
+    rondel__call_destroy(&call);
+    return status;
+}
+
 static void release(rondel_request *request)
 {
     request->released = true;
@@ -55,7 +77,6 @@ static rondel_status start(rondel_group *group,
                            rondel_request **request)
 {
     rondel_status status;
-    rondel_call call;
 
     if (request)
         *request = NULL;
@@ -64,11 +85,8 @@ static rondel_status start(rondel_group *group,
     if (!request)
         return refuse(group, arguments, RONDEL_ERR_INVALID,
                       "the pointer for the request is NULL");
-    rondel__call_init(&call, arguments, &group->caller);
-    rondel__engine_lock(group->engine);
-    status = submit(group, &call, false, request);
+    status = lock_and_submit(group, arguments, false, request);
     rondel__engine_unlock(group->engine);
-    rondel__call_destroy(&call);
     return status;
 }
 
@@ -77,7 +95,6 @@ static rondel_status run(rondel_group *group, const rondel_arguments *arguments)
     rondel_wish wish = {.timeout_ns = RONDEL_NEVER};
     rondel_engine *engine;
     rondel_status status;
-    rondel_call call;
 
     if (!group)
         return no_group();
@@ -86,16 +103,13 @@ static rondel_status run(rondel_group *group, const rondel_arguments *arguments)
         return refuse(group, arguments, RONDEL_ERR_STATE,
                       "a callback cannot wait, so this call fails on all "
                       "ranks; in a callback, use the _async form");
-    rondel__call_init(&call, arguments, &group->caller);
-    rondel__engine_lock(engine);
-    status = submit(group, &call, true, &wish.request);
+    status = lock_and_submit(group, arguments, true, &wish.request);
     if (status == RONDEL_OK) {
         rondel__progress_wait(engine, &wish);
         status = rondel__request_result(wish.request);
         release(wish.request);
     }
     rondel__engine_unlock(engine);
-    rondel__call_destroy(&call);
     return status;
 }
 

@@ -203,3 +203,45 @@ rondel_status rondel__decoder_next(rondel_decoder *decoder,
     }
     return RONDEL_OK;
 }
+
+/* ---- Several streams at once ---- */
+
+static rondel_entry *peek_call(const rondel_decoder *decoder, int *rank)
+{
+    rondel_token token;
+    uint32_t slot;
+
+    if (decoder->input.size < sizeof token || decoder->partial.tail > 0 ||
+        decoder->lossy)
+        return NULL;
+    memcpy(&token, decoder->input.data, sizeof token);
+    slot = (uint32_t)token >> 8;
+    *rank = (int)(token >> 32 & INT_MAX);
+    return (uint8_t)token == RONDEL_TOKEN_CALL &&
+                   slot < decoder->dictionary.length
+               ? decoder->dictionary.entries[slot]
+               : NULL;
+}
+
+rondel_entry *rondel__decoders_peek(const rondel_decoder *decoders, int count,
+                                    rondel_arrival *last)
+{
+    rondel_entry *entry = peek_call(&decoders[0], &last->rank);
+
+    last->stamp = decoders[0].stamp;
+    for (int i = 1; entry && i < count; i++) {
+        int rank;
+
+        if (peek_call(&decoders[i], &rank) != entry)
+            return NULL;
+        if (decoders[i].stamp >= last->stamp)
+            *last = (rondel_arrival){rank, decoders[i].stamp};
+    }
+    return entry;
+}
+
+void rondel__decoders_skip(rondel_decoder *decoders, int count)
+{
+    for (int i = 0; i < count; i++)
+        consume(&decoders[i].input, sizeof(rondel_token));
+}

@@ -3,6 +3,7 @@
 #include "coordinator/engine.h"
 #include "coordinator/explain.h"
 #include "core/clock.h"
+#include "core/dtype.h"
 
 #include <stdarg.h>
 
@@ -40,18 +41,19 @@ static void schedule_report(rondel_group *group, rondel_request *request,
         rondel__progress_nudge(engine);
 }
 
+/* The request has its payload, and takes over a reference to the entry. */
 static void enqueue(rondel_group *group, rondel_request *request,
-                    rondel_entry *entry, const rondel_call *call)
+                    rondel_entry *entry)
 {
-    request->entry = entry;
-    request->payload = call->payload;
-    for (size_t i = 0; i < call->payload.count; i++) {
-        rondel_item *item = &rondel__payload_items(&request->payload)[i];
+    rondel_item *items = rondel__payload_items(&request->payload);
 
-        item->request = request;
-        item->head = (const void *)entry->signature;
-        item->span.ready = call->payload.ready;
+    for (size_t i = 0; i < request->payload.count; i++) {
+        items[i].request = request;
+        items[i].head = (const void *)entry->signature;
+        items[i].span.ready = request->payload.ready;
     }
+    rondel__registry_note_call(&group->registry, entry);
+    request->entry = entry;
     request->outcome = RONDEL_OK;
     request->reported = false;
     request->fence = NULL;
@@ -89,9 +91,39 @@ rondel_status rondel__group_submit(rondel_group *group, rondel_call *call,
                             (int)call->name.size, (const char *)call->name.data,
                             group->caller.rank);
     }
-    enqueue(group, *request, entry, call);
+    (*request)->payload = call->payload;
+    enqueue(group, *request, entry);
     schedule_report(group, *request, call->bytes, blocking);
     return RONDEL_OK;
+}
+
+rondel_request *rondel__group_repeat(rondel_group *group,
+                                     const rondel_arguments *arguments,
+                                     bool blocking)
+{
+    rondel_entry *entry = rondel__registry_predict(&group->registry);
+    const rondel_tensor *tensor = arguments->tensors;
+    rondel_request *request;
+    rondel_payload *payload;
+    uint64_t elements;
+
+    if (!entry || entry->key->request || group->end.status != RONDEL_OK)
+        return NULL;
+    elements = rondel__call_repeats(entry, arguments);
+    request = elements ? rondel__request_create(group->engine) : NULL;
+    if (!request)
+        return NULL;
+
+    payload = &request->payload;
+    payload->count = 1;
+    payload->many = payload->ready = NULL;
+    payload->one.span =
+        (rondel_span){tensor->input, tensor->output, elements, NULL};
+    payload->one.dtype = tensor->dtype;
+    enqueue(group, request, rondel__entry_ref(entry));
+    schedule_report(group, request,
+                    elements * rondel__dtype_bytes(tensor->dtype), blocking);
+    return request;
 }
 
 void rondel__group_leave(rondel_group *group, rondel_status status,

@@ -61,6 +61,11 @@ void rondel__group_close(rondel_group *group);
 rondel_status rondel__group_submit(rondel_group *group, rondel_call *call,
                                    bool blocking, rondel_request **request);
 
+/* Queue the call if it is the one that was predicted; otherwise give NULL. */
+rondel_request *rondel__group_repeat(rondel_group *group,
+                                     const rondel_arguments *arguments,
+                                     bool blocking);
+
 /* End the lingering of the calls submitted so far. */
 void rondel__group_hurry(rondel_group *group);
 

@@ -226,26 +226,63 @@ static rondel_status from_branch(rondel_negotiator *self, int branch,
     return RONDEL_OK;
 }
 
+static void read_all(rondel_negotiator *self, int from)
+{
+    rondel_decoder *decoder = &self->decoders[from + 1];
+    rondel_message message;
+
+    while (decoder->input.size > 0) {
+        rondel_status status = rondel__decoder_next(decoder, &message);
+
+        if (status == RONDEL_OK && message.type != RONDEL_MESSAGE_NONE)
+            status = from == RONDEL_FROM_PARENT
+                         ? from_parent(self, &message)
+                         : from_branch(self, from, &message);
+        if (status != RONDEL_OK)
+            rondel__negotiator_fail(self, status);
+    }
+}
+
 bool rondel__negotiator_receive(rondel_negotiator *self, int from,
                                 rondel_bytes bytes)
 {
-    rondel_decoder *decoder = &self->decoders[from + 1];
-    rondel_status status = RONDEL_OK;
-    rondel_message message;
-
     if (from == RONDEL_FROM_PARENT && has_children(self) &&
         rondel__encoder_relay(&self->down, bytes) != RONDEL_OK)
         return false;
-    rondel__decoder_feed(decoder, bytes);
-    for (;;) {
+    rondel__decoder_feed(&self->decoders[from + 1], bytes);
+    read_all(self, from);
+    return true;
+}
+
+void rondel__negotiator_feed(rondel_negotiator *self, int branch,
+                             rondel_bytes bytes)
+{
+    rondel__decoder_feed(&self->decoders[branch + 1], bytes);
+}
+
+/* Ranks in step report the same calls in the same order, which need no tally.
+ */
+static void decide_in_step(rondel_negotiator *self)
+{
+    rondel_decoder *branches = self->decoders + 1;
+    int count = self->tree->branch_count;
+    rondel_arrival last;
+    rondel_entry *entry;
+
+    while ((entry = rondel__decoders_peek(branches, count, &last)) &&
+           rondel__tally_is_level(&self->tally, entry->key)) {
+        rondel_status status = decide(self, entry, last);
+
+        rondel__decoders_skip(branches, count);
         if (status != RONDEL_OK)
             rondel__negotiator_fail(self, status);
-        status = rondel__decoder_next(decoder, &message);
-        if (status != RONDEL_OK)
-            continue;
-        if (message.type == RONDEL_MESSAGE_NONE)
-            return true;
-        status = from == RONDEL_FROM_PARENT ? from_parent(self, &message)
-                                            : from_branch(self, from, &message);
     }
+}
+
+void rondel__negotiator_read_round(rondel_negotiator *self)
+{
+    decide_in_step(self);
+    for (int branch = 0; branch < self->tree->branch_count; branch++)
+        read_all(self, branch);
+    rondel__negotiator_cut(self);
 }

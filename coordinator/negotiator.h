@@ -80,8 +80,13 @@ void rondel__negotiator_finish(rondel_negotiator *self);
 bool rondel__negotiator_receive(rondel_negotiator *self, int from,
                                 rondel_bytes bytes);
 
-/* For the channel: there is no more to receive for now. Replicas must all do
- * this at the same places in their input. */
+/* For the channel: there is no more to receive for now. */
 void rondel__negotiator_cut(rondel_negotiator *self);
+
+/* For a replica's channel, in place of those two: feed it a piece of every
+ * branch's stream, the same pieces on all ranks, and have it read them. */
+void rondel__negotiator_feed(rondel_negotiator *self, int branch,
+                             rondel_bytes bytes);
+void rondel__negotiator_read_round(rondel_negotiator *self);
 
 #endif

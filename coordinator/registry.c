@@ -107,6 +107,9 @@ void rondel__registry_erase(rondel_registry *registry, rondel_entry *entry)
 
     if (key->recent == entry)
         key->recent = NULL;
+    if (registry->latest == entry)
+        registry->latest = NULL;
+    registry->erasures++;
     rondel__table_remove(&registry->entries, &entry->hook);
     free(entry);
     key->refs--;

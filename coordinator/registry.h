@@ -38,6 +38,10 @@ typedef struct rondel_key {
 typedef struct rondel_entry {
     rondel_hook hook;
     rondel_key *key;
+    /* The call that this rank made after it last time. Not counted, so it holds
+     * only while the registry's `erasures` are as they were. */
+    struct rondel_entry *successor;
+    uint64_t erasures;
     uint32_t slots[RONDEL_DIRECTIONS]; /* each encoder's */
     uint32_t refs;
     uint32_t size;
@@ -46,6 +50,8 @@ typedef struct rondel_entry {
 
 typedef struct rondel_registry {
     rondel_table keys, entries;
+    rondel_entry *latest; /* that this rank has called; not counted */
+    uint64_t erasures;
 } rondel_registry;
 
 rondel_status rondel__registry_init(rondel_registry *registry);
@@ -59,6 +65,27 @@ rondel_entry *rondel__registry_intern(rondel_registry *registry,
                                       rondel_bytes signature);
 
 void rondel__registry_erase(rondel_registry *registry, rondel_entry *entry);
+
+/* Training makes the same calls in the same order at every step. */
+static inline void rondel__registry_note_call(rondel_registry *registry,
+                                              rondel_entry *entry)
+{
+    if (registry->latest) {
+        registry->latest->successor = entry;
+        registry->latest->erasures = registry->erasures;
+    }
+    registry->latest = entry;
+}
+
+/* A guess at this rank's next call, or NULL. */
+static inline rondel_entry *
+rondel__registry_predict(const rondel_registry *registry)
+{
+    const rondel_entry *latest = registry->latest;
+
+    return latest && latest->erasures == registry->erasures ? latest->successor
+                                                            : NULL;
+}
 
 static inline rondel_entry *rondel__entry_ref(rondel_entry *entry)
 {

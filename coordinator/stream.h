@@ -94,4 +94,11 @@ void rondel__decoder_feed(rondel_decoder *decoder, rondel_bytes bytes);
 rondel_status rondel__decoder_next(rondel_decoder *decoder,
                                    rondel_message *message);
 
+/* If the input of each of the decoders goes on with the same known call, give
+ * it and its last arrival, and otherwise NULL. Skipping then takes it from all.
+ */
+rondel_entry *rondel__decoders_peek(const rondel_decoder *decoders, int count,
+                                    rondel_arrival *last);
+void rondel__decoders_skip(rondel_decoder *decoders, int count);
+
 #endif

@@ -26,6 +26,13 @@ rondel_status rondel__tally_init(rondel_tally *tally, rondel_registry *registry,
 /* Also after a failed init. */
 void rondel__tally_destroy(rondel_tally *tally);
 
+/* Whether no branch is ahead of the others with calls of this name. */
+static inline bool rondel__tally_is_level(const rondel_tally *tally,
+                                          const rondel_key *key)
+{
+    return key->size > 0 ? !key->ballot : TAILQ_EMPTY(&tally->unnamed);
+}
+
 /* Count a branch's call. If it was the last one missing, *outcome is a new
  * reference to the entry that all passed, or else to their dispute, and *last
  * becomes the latest arrival of all. Otherwise *outcome is NULL. */

@@ -1,6 +1,6 @@
 libengine_la_SOURCES += \
 	core/clock.c core/clock.h \
-	core/dtype.c \
+	core/dtype.c core/dtype.h \
 	core/handoff.c core/handoff.h \
 	core/hash.h \
 	core/job.c core/job.h \

@@ -1,10 +1,8 @@
-#include "core/rondel.h"
+#include "core/dtype.h"
+
 #include "core/util.h"
 
-static const struct {
-    const char *name;
-    size_t bytes;
-} dtypes[] = {
+const rondel_dtype_info rondel__dtypes[] = {
     [RONDEL_FLOAT32] = {"float32", 4}, [RONDEL_FLOAT64] = {"float64", 8},
     [RONDEL_FLOAT16] = {"float16", 2}, [RONDEL_BFLOAT16] = {"bfloat16", 2},
     [RONDEL_INT8] = {"int8", 1},       [RONDEL_UINT8] = {"uint8", 1},
@@ -21,12 +19,16 @@ static const char *const ops[] = {
 
 size_t rondel_dtype_bytes(rondel_dtype dtype)
 {
-    return (size_t)dtype < RONDEL_COUNT_OF(dtypes) ? dtypes[dtype].bytes : 0;
+    return (size_t)dtype < RONDEL_COUNT_OF(rondel__dtypes)
+               ? rondel__dtypes[dtype].bytes
+               : 0;
 }
 
 const char *rondel_dtype_name(rondel_dtype dtype)
 {
-    return (size_t)dtype < RONDEL_COUNT_OF(dtypes) ? dtypes[dtype].name : NULL;
+    return (size_t)dtype < RONDEL_COUNT_OF(rondel__dtypes)
+               ? rondel__dtypes[dtype].name
+               : NULL;
 }
 
 const char *rondel_op_name(rondel_op op)

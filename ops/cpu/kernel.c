@@ -1,6 +1,7 @@
 /* Each step of a reduction becomes a recipe, and the fold that runs it. */
 #include "ops/cpu/kernel.h"
 
+#include "core/dtype.h"
 #include "ops/cpu/isa.h"
 
 #include <string.h>
@@ -77,7 +78,7 @@ void rondel__kernel_prepare(rondel_kernel *kernel, const rondel_isa *isa,
     kernel->reduction = *reduction;
     kernel->ranks = ranks;
     kernel->direct = direct;
-    kernel->tensor_bytes = rondel_dtype_bytes(reduction->dtype);
+    kernel->tensor_bytes = rondel__dtype_bytes(reduction->dtype);
     kernel->wire_bytes = direct ? kernel->tensor_bytes : sizeof(uint16_t);
     kernel->partial_bytes = partial_bytes(reduction, kernel->wire_bytes);
 
