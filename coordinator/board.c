@@ -17,11 +17,15 @@
 
 enum { POST_BYTES = 32 * 1024, LINE_BYTES = 64, MOST_EXPECTED_BYTES = 6 * 64 };
 
-/* A few reports share the line of the round's number, and arrive with it. */
-typedef struct post {
-    _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t round;
+typedef struct letter {
     uint32_t parcel_bytes, stream_bytes;
     char bytes[POST_BYTES]; /* the two in that order */
+} letter;
+
+/* A short letter shares the line of the round's number, and arrives with it. */
+typedef struct post {
+    _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t round;
+    letter letter;
 } post;
 
 typedef struct board {
@@ -32,8 +36,11 @@ typedef struct board {
     uint64_t round;        /* the first that has not been read here */
     bool posted;           /* this rank's part of it */
     bool awaited;          /* a peer has posted its part */
-    uint32_t parcel_bytes; /* in this rank's part */
-    size_t expected_bytes; /* of each post, header included; 0 if many */
+    size_t expected_bytes; /* of each post; 0 if too many to fetch ahead */
+
+    /* Peers poll the post, and each look takes its line from this core. So the
+     * letter is composed here, posted in one go, and read back from here. */
+    letter own;
     const void *parcels[]; /* [size] */
 } board;
 
@@ -86,20 +93,25 @@ static bool board_poll(rondel_channel *channel)
     return self->awaited;
 }
 
+static const letter *letter_of(const board *self, int rank)
+{
+    return rank == self->rank ? &self->own : &post_of(self, rank)->letter;
+}
+
 static void write_post(board *self, rondel_buffer *news)
 {
     post *mine = post_of(self, self->rank);
-    size_t stream_bytes =
-        rondel__buffer_take(news, mine->bytes + self->parcel_bytes,
-                            POST_BYTES - self->parcel_bytes);
+    letter *own = &self->own;
+    size_t bytes;
 
-    mine->parcel_bytes = self->parcel_bytes;
-    mine->stream_bytes = (uint32_t)stream_bytes;
+    own->stream_bytes = (uint32_t)rondel__buffer_take(
+        news, own->bytes + own->parcel_bytes, POST_BYTES - own->parcel_bytes);
+    bytes = offsetof(letter, bytes) + own->parcel_bytes + own->stream_bytes;
+    memcpy(&mine->letter, own, bytes);
     atomic_store_explicit(&mine->round, self->round, memory_order_release);
-    self->expected_bytes =
-        offsetof(post, bytes) + self->parcel_bytes + stream_bytes;
-    if (self->expected_bytes > MOST_EXPECTED_BYTES)
-        self->expected_bytes = 0;
+
+    bytes += offsetof(post, letter);
+    self->expected_bytes = bytes <= MOST_EXPECTED_BYTES ? bytes : 0;
     self->posted = true;
     self->awaited = false;
     rondel__node_notify(self->node);
@@ -111,20 +123,18 @@ static char *board_attach(rondel_channel *channel, size_t bytes)
 
     if (self->posted)
         return NULL;
-    self->parcel_bytes = (uint32_t)bytes;
-    return post_of(self, self->rank)->bytes;
+    self->own.parcel_bytes = (uint32_t)bytes;
+    return self->own.bytes;
 }
 
 static const void **board_parcels(rondel_channel *channel)
 {
     board *self = (board *)channel;
 
-    if (self->parcel_bytes == 0)
-        return NULL;
     for (int rank = 0; rank < self->size; rank++) {
-        if (post_of(self, rank)->parcel_bytes == 0)
+        if (letter_of(self, rank)->parcel_bytes == 0)
             return NULL;
-        self->parcels[rank] = post_of(self, rank)->bytes;
+        self->parcels[rank] = letter_of(self, rank)->bytes;
     }
     return self->parcels;
 }
@@ -132,7 +142,7 @@ static const void **board_parcels(rondel_channel *channel)
 static void read_round(board *self, rondel_negotiator *negotiator)
 {
     for (int rank = 0; rank < self->size; rank++) {
-        const post *theirs = post_of(self, rank);
+        const letter *theirs = letter_of(self, rank);
 
         for (size_t at = LINE_BYTES; at < theirs->parcel_bytes;
              at += LINE_BYTES)
@@ -145,7 +155,8 @@ static void read_round(board *self, rondel_negotiator *negotiator)
     rondel__negotiator_read_round(negotiator);
     self->round++;
     self->posted = false;
-    self->parcel_bytes = self->expected_bytes = 0;
+    self->own.parcel_bytes = 0;
+    self->expected_bytes = 0;
 }
 
 static void board_exchange(rondel_channel *channel,
@@ -188,17 +199,17 @@ rondel_status rondel__board_open(const rondel_tree *tree, rondel_node *node,
                                            .parcels = board_parcels,
                                            .notifies = true};
     board *self =
-        malloc(sizeof *self + (size_t)tree->branch_count * sizeof(void *));
+        calloc(1, sizeof *self + (size_t)tree->branch_count * sizeof(void *));
 
     *channel = NULL;
     if (!self)
         return rondel__no_memory("control messages");
-    *self = (board){.channel.ops = &ops,
-                    .node = node,
-                    .posts = region,
-                    .rank = tree->rank,
-                    .size = tree->branch_count,
-                    .round = 1};
+    self->channel.ops = &ops;
+    self->node = node;
+    self->posts = region;
+    self->rank = tree->rank;
+    self->size = tree->branch_count;
+    self->round = 1;
     *channel = &self->channel;
     return RONDEL_OK;
 }
