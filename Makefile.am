@@ -4,8 +4,9 @@ AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) $(MPI_CFLAGS) $(HWLOC_CFLAGS) \
 	$(CUNIT_CFLAGS)
 # Contraction would make results depend on the instruction set.
 common_flags = -pthread -ffp-contract=off $(WARNING_FLAGS) $(SANITIZER_FLAGS)
-AM_CFLAGS = -std=c11 -fvisibility=hidden -fno-tree-slp-vectorize -Wstrict-prototypes \
-	-Wmissing-prototypes $(common_flags)
+# Structs copied as vectors just after they are written stall small calls.
+AM_CFLAGS = -std=c11 -fvisibility=hidden -fno-tree-slp-vectorize \
+	-Wstrict-prototypes -Wmissing-prototypes $(common_flags)
 AM_CXXFLAGS = -std=c++17 $(common_flags)
 
 # For programs that see the public header only.
@@ -34,7 +35,7 @@ check_LTLIBRARIES =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = README.md autogen.sh docs
+EXTRA_DIST = README.md autogen.sh dev docs ruff.toml scripts
 
 include core/Makefile.inc
 include timeline/Makefile.inc

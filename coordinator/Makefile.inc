@@ -13,6 +13,7 @@ libengine_la_SOURCES += \
 	coordinator/negotiator.c coordinator/negotiator.h \
 	coordinator/overlap.c coordinator/overlap.h \
 	coordinator/planner.c coordinator/planner.h \
+	coordinator/pool.c coordinator/pool.h \
 	coordinator/progress.c coordinator/progress.h \
 	coordinator/registry.c coordinator/registry.h \
 	coordinator/relay.c \

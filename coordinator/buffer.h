@@ -26,7 +26,7 @@ static inline size_t rondel__buffer_size(const rondel_buffer *buffer)
 /* Make room to append `bytes`; false if memory is short. */
 static inline bool rondel__buffer_reserve(rondel_buffer *buffer, size_t bytes)
 {
-    return buffer->capacity - buffer->tail >= bytes ||
+    return (buffer->memory && buffer->capacity - buffer->tail >= bytes) ||
            rondel__buffer_grow(buffer, bytes);
 }
 

@@ -16,19 +16,11 @@ static rondel_engine *create(void)
     engine->stop_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     engine->progress.changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     STAILQ_INIT(&engine->progress.callbacks);
-    STAILQ_INIT(&engine->pool);
-    engine->refs = 1;
     return engine;
 }
 
 static void destroy(rondel_engine *engine)
 {
-    rondel_request *request;
-
-    while ((request = STAILQ_FIRST(&engine->pool))) {
-        STAILQ_REMOVE_HEAD(&engine->pool, link);
-        free(request);
-    }
     pthread_cond_destroy(&engine->progress.changed);
     pthread_mutex_destroy(&engine->tracing_lock);
     pthread_mutex_destroy(&engine->stop_lock);
@@ -41,7 +33,7 @@ void rondel__engine_unlock_slowly(rondel_engine *engine)
     rondel_progress_state *progress = &engine->progress;
     unsigned sleepers = progress->to_wake;
 
-    if (engine->refs == 0) {
+    if (rondel__pool_is_finished(&engine->pool)) {
         pthread_mutex_unlock(&engine->lock);
         destroy(engine);
         return;
@@ -77,7 +69,8 @@ static void on_finalize(rondel_finalizer *finalizer)
 
     stop(engine, "has exited");
     if (engine->world.abandoned) {
-        rondel__log(&engine->log, RONDEL_LOG_ERROR, "%s", engine->verdict_text);
+        rondel__log(&engine->log, RONDEL_LOG_ERROR, "%s",
+                    engine->world.end.text);
         fflush(NULL);
         _exit(EXIT_FAILURE);
     }
@@ -166,9 +159,9 @@ rondel_status rondel_stop(rondel_engine *engine)
         return rondel__fail(RONDEL_ERR_STATE,
                             "a callback cannot shut its engine down");
     stop(engine, "has shut down");
-    if (engine->verdict != RONDEL_OK)
-        rondel__set_error("%s", engine->verdict_text);
-    return engine->verdict;
+    if (engine->world.abandoned)
+        return rondel__fail(RONDEL_ERR_TIMEOUT, "%s", engine->world.end.text);
+    return RONDEL_OK;
 }
 
 rondel_status rondel_shutdown(rondel_engine *engine)
@@ -180,7 +173,7 @@ rondel_status rondel_shutdown(rondel_engine *engine)
     rondel__finalizer_disarm(&engine->finalizer);
     rondel__engine_tear_down(engine);
     rondel__engine_lock(engine);
-    engine->refs--;
+    rondel__pool_close(&engine->pool);
     rondel__engine_unlock(engine);
     return status;
 }

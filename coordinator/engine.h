@@ -3,6 +3,7 @@
 #define RONDEL_COORDINATOR_ENGINE_H
 
 #include "coordinator/group.h"
+#include "coordinator/pool.h"
 #include "coordinator/progress.h"
 #include "core/runtime.h"
 #include "core/util.h"
@@ -12,9 +13,7 @@ struct rondel_engine {
     /* Guards submissions, requests and the choice of driver. It is held for
      * no more than one express call's data, and a moment's wait for a peer. */
     pthread_mutex_t lock;
-    size_t refs; /* the application's handle, and each request */
-    struct rondel_requests pool;
-    size_t pooled;
+    rondel_pool pool; /* the engine's memory lasts until it is finished */
     rondel_progress_state progress;
 
     /* Fixed once it has started. */
@@ -30,9 +29,8 @@ struct rondel_engine {
 
     pthread_mutex_t tracing_lock; /* held across a timeline's start or stop */
     bool tracing;                 /* under that lock */
+    bool strays;                  /* its messages may still be on their way */
     pthread_mutex_t stop_lock;    /* held while the thread is joined */
-    rondel_status verdict;        /* for rondel_shutdown(), from the thread */
-    char verdict_text[RONDEL_MESSAGE_BYTES];
     rondel_finalizer finalizer;
 };
 
@@ -47,7 +45,7 @@ void rondel__engine_unlock_slowly(rondel_engine *engine);
  * to any more. */
 static inline void rondel__engine_unlock(rondel_engine *engine)
 {
-    if (engine->progress.to_wake || engine->refs == 0)
+    if (engine->progress.to_wake || rondel__pool_is_finished(&engine->pool))
         rondel__engine_unlock_slowly(engine);
     else
         pthread_mutex_unlock(&engine->lock);

@@ -207,13 +207,7 @@ static void run_callbacks(rondel_engine *engine)
 static void wind_up(rondel_engine *engine)
 {
     rondel__engine_unlock(engine);
-    engine->verdict = rondel__tracing_close(engine);
-    if (engine->world.abandoned)
-        engine->verdict = rondel__fail(engine->world.end.status, "%s",
-                                       engine->world.end.text);
-    if (engine->verdict != RONDEL_OK)
-        snprintf(engine->verdict_text, sizeof engine->verdict_text, "%s",
-                 rondel_last_error());
+    rondel__tracing_close(engine);
     rondel__engine_lock(engine);
     engine->progress.wound_up = true;
 }

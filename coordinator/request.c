@@ -6,20 +6,12 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* A training step then allocates nothing. */
-enum { MOST_POOLED = 4096 };
-
 rondel_request *rondel__request_create(rondel_engine *engine)
 {
-    rondel_request *request = STAILQ_FIRST(&engine->pool);
+    rondel_request *request = rondel__pool_take(&engine->pool);
 
-    if (request) {
-        STAILQ_REMOVE_HEAD(&engine->pool, link);
-        engine->pooled--;
-    } else if (!(request = malloc(sizeof *request))) {
+    if (!request)
         return NULL;
-    }
-    engine->refs++;
     request->engine = engine;
     atomic_init(&request->status, RONDEL_PENDING);
     request->error = NULL;
@@ -31,20 +23,9 @@ rondel_request *rondel__request_create(rondel_engine *engine)
 
 void rondel__request_collect(rondel_request *request)
 {
-    rondel_engine *engine = request->engine;
-
-    if (!request->released || !request->called_back ||
-        rondel__request_pending(request))
-        return;
-    engine->refs--;
-    if (request->error)
-        free(request->error);
-    if (engine->pooled == MOST_POOLED) {
-        free(request);
-        return;
-    }
-    STAILQ_INSERT_HEAD(&engine->pool, request, link);
-    engine->pooled++;
+    if (request->released && request->called_back &&
+        !rondel__request_pending(request))
+        rondel__pool_give(&request->engine->pool, request);
 }
 
 const char *rondel__request_label(const rondel_request *request,
@@ -87,7 +68,8 @@ void rondel__request_complete(rondel_request *request)
 
     rondel__request_free_name(request);
     rondel__entry_unref(&group->registry, request->entry);
-    rondel__payload_destroy(&request->payload, group->caller.cuda);
+    if (request->payload.many || request->payload.ready)
+        rondel__payload_destroy(&request->payload, group->caller.cuda);
     atomic_store_explicit(&request->status, request->outcome,
                           memory_order_release);
     rondel__progress_completed(engine, request);
@@ -214,6 +196,9 @@ void rondel_release(rondel_request *request)
     if (!request)
         return;
     engine = request->engine;
+    if (!rondel__request_pending(request) && !request->callback &&
+        rondel__pool_post(&engine->pool, request))
+        return;
     rondel__engine_lock(engine);
     request->released = true;
     rondel__request_collect(request);

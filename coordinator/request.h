@@ -17,8 +17,8 @@ struct rondel_request {
     rondel_callback callback;
     void *callback_arg;
 
-    /* In turn among the group's unnamed calls, the callbacks due and the pool.
-     */
+    rondel_request *next_spare;
+    /* Among the group's unnamed calls, and later among the callbacks due. */
     STAILQ_ENTRY(rondel_request) link;
 
     /* Until it is complete. */

@@ -212,7 +212,7 @@ rondel_status rondel__engine_set_up(rondel_engine *engine, MPI_Comm comm)
 void rondel__engine_disconnect(rondel_engine *engine)
 {
     rondel__group_disconnect(&engine->world);
-    if (!engine->world.end.broken && engine->verdict != RONDEL_ERR_TIMEOUT)
+    if (!engine->world.end.broken && !engine->strays)
         rondel__job_close(&engine->job);
 }
 

@@ -13,13 +13,18 @@ static rondel_status start(rondel_engine *engine, const char *path)
         rondel__timeline_start(engine->timeline, path, patience_ns(engine));
 
     engine->tracing |= status == RONDEL_OK;
+    engine->strays |= status == RONDEL_ERR_TIMEOUT;
     return status;
 }
 
 static rondel_status stop(rondel_engine *engine)
 {
+    rondel_status status =
+        rondel__timeline_stop(engine->timeline, patience_ns(engine));
+
     engine->tracing = false;
-    return rondel__timeline_stop(engine->timeline, patience_ns(engine));
+    engine->strays |= status == RONDEL_ERR_TIMEOUT;
+    return status;
 }
 
 rondel_status rondel__tracing_open(rondel_engine *engine, const char *path)
@@ -27,8 +32,8 @@ rondel_status rondel__tracing_open(rondel_engine *engine, const char *path)
     return *path ? start(engine, path) : RONDEL_OK;
 }
 
-/* A peer may have ended the group, and then no caller hears of a failure. */
-rondel_status rondel__tracing_close(rondel_engine *engine)
+/* A lost trace is no reason to fail a job that has done its work. */
+void rondel__tracing_close(rondel_engine *engine)
 {
     rondel_status status = RONDEL_OK;
 
@@ -39,7 +44,6 @@ rondel_status rondel__tracing_close(rondel_engine *engine)
     if (status != RONDEL_OK)
         rondel__log(&engine->log, RONDEL_LOG_WARNING, "%s",
                     rondel_last_error());
-    return status;
 }
 
 /* A negotiated call brings the ranks together first, so a missing or dissenting

@@ -9,6 +9,6 @@ rondel_status rondel__tracing_open(rondel_engine *engine, const char *path);
 
 /* On the engine's thread, once the group is over: merge what is being recorded.
  */
-rondel_status rondel__tracing_close(rondel_engine *engine);
+void rondel__tracing_close(rondel_engine *engine);
 
 #endif

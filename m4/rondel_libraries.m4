@@ -5,7 +5,7 @@ pkg-config (Debian, Ubuntu, conda-forge)])])
 
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0], [],
     [AC_MSG_ERROR([hwloc 2 is missing: install libhwloc-dev (Debian, Ubuntu) or
-libhwloc (conda-forge)])])
+libhwloc and libxml2-devel (conda-forge)])])
 
 PKG_CHECK_MODULES([CUNIT], [cunit], [rondel_cunit_summary=yes],
     [rondel_cunit_summary="no: 'make check' needs libcunit1-dev (Debian, \

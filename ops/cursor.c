@@ -1,25 +1,38 @@
 #include "ops/cursor.h"
 
-#include "core/util.h"
-
 #include <string.h>
 
-/* A run of elements within one tensor. */
+/* A run of elements that are adjacent in memory. */
 typedef struct piece {
     const rondel_span *span;
     uint64_t offset;
     size_t count;
 } piece;
 
-static piece next_piece(rondel_cursor *cursor, size_t *left)
+/* Gradients are often views of one flat buffer, and then move as one. */
+static bool runs_on(const rondel_span *span, size_t tensor_bytes)
 {
-    piece next = {cursor->span, cursor->offset,
-                  rondel__min(*left, cursor->span->count - cursor->offset)};
+    uintptr_t bytes = span->count * tensor_bytes;
 
+    return (uintptr_t)span[1].output - (uintptr_t)span->output == bytes &&
+           (uintptr_t)span[1].input - (uintptr_t)span->input == bytes;
+}
+
+static piece next_piece(rondel_cursor *cursor, const rondel_kernel *kernel,
+                        size_t *left)
+{
+    const rondel_span *span = cursor->span;
+    piece next = {span, cursor->offset, span->count - cursor->offset};
+
+    while (next.count < *left && runs_on(span, kernel->tensor_bytes))
+        next.count += (++span)->count;
+    if (next.count <= *left) {
+        *cursor = (rondel_cursor){span + 1, 0};
+    } else {
+        *cursor = (rondel_cursor){span, span->count - (next.count - *left)};
+        next.count = *left;
+    }
     *left -= next.count;
-    cursor->offset += next.count;
-    if (cursor->offset == cursor->span->count)
-        *cursor = (rondel_cursor){.span = cursor->span + 1};
     return next;
 }
 
@@ -35,15 +48,19 @@ static char *output_of(piece at, const rondel_kernel *kernel)
 
 void rondel__cursor_skip(rondel_cursor *cursor, size_t count)
 {
-    while (count > 0)
-        next_piece(cursor, &count);
+    const rondel_span *span = cursor->span;
+    uint64_t offset = cursor->offset + count;
+
+    while (offset > 0 && offset >= span->count)
+        offset -= (span++)->count;
+    *cursor = (rondel_cursor){span, offset};
 }
 
 void rondel__cursor_pack(rondel_cursor *cursor, const rondel_kernel *kernel,
                          char *wire, size_t count)
 {
     while (count > 0) {
-        piece at = next_piece(cursor, &count);
+        piece at = next_piece(cursor, kernel, &count);
 
         rondel__kernel_pack(kernel, wire, input_of(at, kernel), at.count);
         wire += at.count * kernel->wire_bytes;
@@ -54,7 +71,7 @@ void rondel__cursor_unpack(rondel_cursor *cursor, const rondel_kernel *kernel,
                            const char *wire, size_t count)
 {
     while (count > 0) {
-        piece at = next_piece(cursor, &count);
+        piece at = next_piece(cursor, kernel, &count);
 
         rondel__kernel_unpack(kernel, output_of(at, kernel), wire, at.count);
         wire += at.count * kernel->wire_bytes;
@@ -65,7 +82,7 @@ void rondel__cursor_copy(rondel_cursor *cursor, const rondel_kernel *kernel,
                          size_t count)
 {
     while (count > 0) {
-        piece at = next_piece(cursor, &count);
+        piece at = next_piece(cursor, kernel, &count);
 
         if (at.span->input != at.span->output)
             memcpy(output_of(at, kernel), input_of(at, kernel),
@@ -83,7 +100,7 @@ void rondel__cursor_reduce(rondel_cursor *cursor, const rondel_kernel *kernel,
         return;
     }
     while (count > 0) {
-        piece at = next_piece(cursor, &count);
+        piece at = next_piece(cursor, kernel, &count);
         size_t bytes = at.count * kernel->wire_bytes;
 
         wires[own] = input_of(at, kernel);

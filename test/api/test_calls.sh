@@ -14,11 +14,13 @@ for program in mismatch arguments requests engines; do
     run $program 3 RONDEL_SHM=0
     run $program 2
 done
-run endings 3 RONDEL_SHM=1
-run endings 3 RONDEL_SHM=0
 run arguments 1
 run engines 1
 # Calls are forgotten all the time, and announced again.
 run mismatch 3 RONDEL_REGISTRY_SLOTS=2
 run arguments 3 RONDEL_REGISTRY_SLOTS=2
 run requests 3 RONDEL_PORTABLE=1
+
+expect_broken_engines
+run endings 3 RONDEL_SHM=1
+run endings 3 RONDEL_SHM=0

@@ -30,11 +30,3 @@ test_programs_faulty_train_LDADD = $(examples_train_train_OBJECTS) \
 	$(examples_train_train_LDADD)
 EXTRA_test_programs_faulty_train_DEPENDENCIES = examples/train/train$(EXEEXT)
 endif
-
-EXTRA_DIST += dev ruff.toml \
-	scripts/build.sh \
-	scripts/check_layout.py \
-	scripts/fetch_micromamba.py \
-	scripts/lint.sh \
-	scripts/setup.sh \
-	scripts/test.sh
