@@ -71,18 +71,18 @@ static rondel_status survey_node(setup *self)
         &self->topology, engine->settings.affinity, self->thread_cpus);
 }
 
-/* The chunks in flight, and the stretch of tensor behind them, should stay in
- * the smallest cache that any rank has. */
+/* Long shards suit the processor's prefetcher, but the chunks in flight, and
+ * the stretch of tensor behind them, should stay in every rank's cache. */
 static rondel_status size_shm_chunks(setup *self, size_t *chunk_bytes)
 {
     const rondel_job *job = &self->engine->job;
     uint64_t cache_bytes = rondel__topology_cache_bytes(&self->topology);
-    uint64_t least_bytes = (uint64_t)job->placement.size * 8 * RONDEL_KIB;
+    uint64_t least_bytes = (uint64_t)job->placement.size * 16 * RONDEL_KIB;
     int code = MPI_Allreduce(MPI_IN_PLACE, &cache_bytes, 1, MPI_UINT64_T,
                              MPI_MIN, job->local);
 
     *chunk_bytes =
-        rondel__min(rondel__max(cache_bytes / 16, least_bytes), RONDEL_MIB);
+        rondel__min(rondel__max(cache_bytes / 4, least_bytes), RONDEL_MIB);
     return rondel__mpi_check(code, "MPI_Allreduce");
 }
 

@@ -13,7 +13,7 @@
 #include "ops/cursor.h"
 #include "ops/shm/express.h"
 
-#define RONDEL_SHM_DEPTH 4 /* chunks in flight */
+#define RONDEL_SHM_DEPTH 2 /* chunks in flight */
 
 typedef enum rondel_shm_stage {
     RONDEL_PACKED,
