@@ -28,16 +28,20 @@ static void destroy(rondel_engine *engine)
     free(engine);
 }
 
-void rondel__engine_unlock_slowly(rondel_engine *engine)
+void rondel__engine_let_go(rondel_engine *engine)
+{
+    bool finished = rondel__pool_is_finished(&engine->pool);
+
+    rondel__engine_unlock(engine);
+    if (finished)
+        destroy(engine);
+}
+
+void rondel__engine_unlock_and_wake(rondel_engine *engine)
 {
     rondel_progress_state *progress = &engine->progress;
     unsigned sleepers = progress->to_wake;
 
-    if (rondel__pool_is_finished(&engine->pool)) {
-        pthread_mutex_unlock(&engine->lock);
-        destroy(engine);
-        return;
-    }
     progress->to_wake = 0;
     progress->rings++; /* a shutdown keeps the bells until this is undone */
     pthread_mutex_unlock(&engine->lock);
@@ -174,7 +178,7 @@ rondel_status rondel_shutdown(rondel_engine *engine)
     rondel__engine_tear_down(engine);
     rondel__engine_lock(engine);
     rondel__pool_close(&engine->pool);
-    rondel__engine_unlock(engine);
+    rondel__engine_let_go(engine);
     return status;
 }
 

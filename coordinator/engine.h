@@ -39,17 +39,19 @@ static inline void rondel__engine_lock(rondel_engine *engine)
     pthread_mutex_lock(&engine->lock);
 }
 
-void rondel__engine_unlock_slowly(rondel_engine *engine);
+void rondel__engine_unlock_and_wake(rondel_engine *engine);
 
-/* Also wakes whom the holder asked to, or frees an engine that nothing refers
- * to any more. */
+/* Also wakes whom the holder asked to. */
 static inline void rondel__engine_unlock(rondel_engine *engine)
 {
-    if (engine->progress.to_wake || rondel__pool_is_finished(&engine->pool))
-        rondel__engine_unlock_slowly(engine);
+    if (engine->progress.to_wake)
+        rondel__engine_unlock_and_wake(engine);
     else
         pthread_mutex_unlock(&engine->lock);
 }
+
+/* Unlock, and free an engine that has shut down and has no requests left. */
+void rondel__engine_let_go(rondel_engine *engine);
 
 /* Collective; all ranks succeed or all fail. Fills in a zeroed engine and
  * starts its thread. Call rondel__engine_tear_down() whatever it returns. */

@@ -202,5 +202,5 @@ void rondel_release(rondel_request *request)
     rondel__engine_lock(engine);
     request->released = true;
     rondel__request_collect(request);
-    rondel__engine_unlock(engine);
+    rondel__engine_let_go(engine);
 }
