@@ -5,25 +5,30 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-void job_start(bench_job *job)
+void job_start(bench_job *job, bool with_engine)
 {
     MPI_Comm host;
     int provided;
+    int initialized;
+    bool failed;
 
     *job = (bench_job){0};
-    /* The engine reports a lower level of thread support. */
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
+    failed = with_engine && rondel_init(&job->engine) != RONDEL_OK;
+    MPI_Initialized(&initialized);
+    if (!initialized) /* the engine reports a lower level of thread support */
+        MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &job->rank);
     MPI_Comm_size(MPI_COMM_WORLD, &job->size);
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL,
                         &host);
     MPI_Comm_rank(host, &job->local_rank);
     MPI_Comm_free(&host);
+    job_agree(job, failed ? rondel_last_error() : NULL, EXIT_FAILURE);
 }
 
 void job_start_engine(bench_job *job)
 {
-    bool started = rondel_init(&job->engine) == RONDEL_OK;
+    bool started = job->engine || rondel_init(&job->engine) == RONDEL_OK;
 
     job_agree(job, started ? NULL : rondel_last_error(), EXIT_FAILURE);
     job->world = rondel_world(job->engine);

@@ -17,9 +17,9 @@ typedef struct bench_job {
     rondel_group *world;
 } bench_job;
 
-/* Start MPI here rather than in the engine, so that the baseline runs with
- * MPI's own defaults, and so that the engine's memory can be told apart. */
-void job_start(bench_job *job);
+/* Start MPI. With the engine, the job gets Rondel's choice of interfaces;
+ * without, the engine's memory can be told apart from MPI's. */
+void job_start(bench_job *job, bool with_engine);
 void job_start_engine(bench_job *job);
 void job_finish(bench_job *job);
 

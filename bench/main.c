@@ -136,7 +136,7 @@ int main(int argc, char **argv)
         fprintf(stderr, "rondel-bench: %s\n", problem);
         return EXIT_USAGE;
     }
-    job_start(&run.job);
+    job_start(&run.job, !problem && action != ACTION_MEMORY);
     job_agree(&run.job, problem, EXIT_USAGE);
     status = action == ACTION_CPU_USE ? measure_cpu_use(&run)
                                       : measure_workloads(&run);

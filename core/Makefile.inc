@@ -3,6 +3,8 @@ libengine_la_SOURCES += \
 	core/dtype.c core/dtype.h \
 	core/handoff.c core/handoff.h \
 	core/hash.h \
+	core/hints.c core/hints.h \
+	core/interfaces.c core/interfaces.h \
 	core/job.c core/job.h \
 	core/log.c core/log.h \
 	core/node.c core/node.h \

@@ -1,8 +1,8 @@
 #include "core/runtime.h"
 
+#include "core/hints.h"
 #include "core/job.h"
-#include "core/settings.h"
-#include "core/util.h"
+#include "core/status.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -50,40 +50,20 @@ static void register_exit_handler(void)
 #endif
 }
 
-static bool has_launcher(void)
+bool rondel__runtime_started_mpi(void)
 {
-    static const char *const signs[] = {
-        "OMPI_COMM_WORLD_SIZE", "PMIX_RANK",  "PMI_RANK", "PMI_FD",
-        "SLURM_STEP_ID",        "ALPS_APP_PE"};
-
-    for (size_t i = 0; i < RONDEL_COUNT_OF(signs); i++)
-        if (rondel__environment(signs[i]))
-            return true;
-    return false;
+    return starter != 0;
 }
 
-/* A lone process needs no daemon, no ssh and no search for networks. The hints
- * are withdrawn afterwards, lest a job that this process launches inherit them.
- */
 static rondel_status start_mpi(void)
 {
-    static const char *const lone_hints[][2] = {
-        {"OMPI_MCA_ess_singleton_isolated", "1"},
-        {"OMPI_MCA_pml", "ob1"},
-        {"OMPI_MCA_btl", "self"}};
-    bool hinted[RONDEL_COUNT_OF(lone_hints)];
-    bool lone = !has_launcher();
+    rondel_hints hints;
     int level;
     int code;
 
-    for (size_t i = 0; i < RONDEL_COUNT_OF(lone_hints); i++)
-        hinted[i] = lone && !rondel__environment(lone_hints[i][0]) &&
-                    setenv(lone_hints[i][0], lone_hints[i][1], 1) == 0;
+    rondel__hints_give(&hints);
     code = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
-    for (size_t i = 0; i < RONDEL_COUNT_OF(lone_hints); i++)
-        if (hinted[i])
-            unsetenv(lone_hints[i][0]);
-
+    rondel__hints_withdraw(&hints);
     if (code != MPI_SUCCESS)
         return rondel__fail(RONDEL_ERR_MPI,
                             "MPI_Init_thread failed with code %d", code);

@@ -10,6 +10,8 @@
  * finalizes it when the process exits with status 0. */
 rondel_status rondel__runtime_start(void);
 
+bool rondel__runtime_started_mpi(void);
+
 /* Peers may be stuck or gone, so finalizing could hang: exit without it. */
 void rondel__runtime_mark_fault(void);
 

@@ -32,6 +32,7 @@ typedef struct rondel_settings {
     uint64_t log_level; /* rondel_log_level */
     char affinity[RONDEL_SETTING_TEXT_BYTES];
     char host_id[RONDEL_SETTING_TEXT_BYTES];
+    char interface[RONDEL_SETTING_TEXT_BYTES];
     char timeline[RONDEL_SETTING_TEXT_BYTES];
 } rondel_settings;
 

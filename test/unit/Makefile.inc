@@ -1,8 +1,9 @@
-unit_tests = test/unit/planner test/unit/protocol test/unit/settings \
-	test/unit/topology
+unit_tests = test/unit/interfaces test/unit/planner test/unit/protocol \
+	test/unit/settings test/unit/topology
 check_PROGRAMS += $(unit_tests)
 TESTS += $(unit_tests)
 
+test_unit_interfaces_LDADD = $(test_libs)
 test_unit_planner_LDADD = $(test_libs)
 test_unit_protocol_SOURCES = test/unit/protocol.c \
 	test/unit/simulation.c test/unit/simulation.h

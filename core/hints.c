@@ -1,0 +1,196 @@
+#include "core/hints.h"
+
+#include "core/interfaces.h"
+#include "core/settings.h"
+#include "core/util.h"
+
+#include <assert.h>
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define OMPI_PREFIX "OMPI_MCA_"
+
+static const char tcp_include[] = OMPI_PREFIX "btl_tcp_if_include";
+static const char tcp_exclude[] = OMPI_PREFIX "btl_tcp_if_exclude";
+
+static void give(rondel_hints *hints, const char *name, const char *value)
+{
+    const char *present = rondel__environment(name);
+    char *before = present ? strdup(present) : NULL;
+
+    if (present && !before)
+        return;
+    assert(hints->count < RONDEL_COUNT_OF(hints->given));
+    hints->given[hints->count].name = name;
+    hints->given[hints->count++].before = before;
+    setenv(name, value, 1);
+}
+
+static void suggest(rondel_hints *hints, const char *name, const char *value)
+{
+    if (!rondel__environment(name))
+        give(hints, name, value);
+}
+
+void rondel__hints_withdraw(rondel_hints *hints)
+{
+    for (size_t i = 0; i < hints->count; i++) {
+        if (hints->given[i].before)
+            setenv(hints->given[i].name, hints->given[i].before, 1);
+        else
+            unsetenv(hints->given[i].name);
+        free(hints->given[i].before);
+    }
+    hints->count = 0;
+}
+
+/* ---- What the user has told Open MPI ---- */
+
+static bool file_sets(const char *path, const char *parameter)
+{
+    FILE *file = fopen(path, "re");
+    char line[1024];
+    bool found = false;
+
+    if (!file)
+        return false;
+    while (!found && fgets(line, sizeof line, file)) {
+        const char *at = strstr(line, parameter);
+
+        found = at && !memchr(line, '#', (size_t)(at - line));
+    }
+    fclose(file);
+    return found;
+}
+
+/* Whether any file sets it, of those in a list of paths with `leaf` appended.
+ */
+static bool files_set(const char *paths, const char *leaf,
+                      const char *parameter)
+{
+    for (const char *at = paths; at && *at; at += strspn(at, ",:")) {
+        size_t length = strcspn(at, ",:");
+        char path[PATH_MAX];
+
+        snprintf(path, sizeof path, "%.*s%s", (int)length, at, leaf);
+        if (file_sets(path, parameter))
+            return true;
+        at += length;
+    }
+    return false;
+}
+
+/* The folder that holds libmpi, or "". */
+static void find_library(char *folder, size_t bytes)
+{
+    void *function = dlsym(RTLD_DEFAULT, "PMPI_Init");
+    const char *slash = NULL;
+    Dl_info found;
+
+    if (function && dladdr(function, &found))
+        slash = strrchr(found.dli_fname, '/');
+    snprintf(folder, bytes, "%.*s", slash ? (int)(slash - found.dli_fname) : 0,
+             slash ? found.dli_fname : "");
+}
+
+/* MPI's tools interface could tell, but once it is open the environment is no
+ * longer read. So this looks where Open MPI will. */
+static bool is_configured(const char *variable)
+{
+    const char *parameter = variable + strlen(OMPI_PREFIX);
+    char library[PATH_MAX];
+    const char *const places[][2] = {
+        {rondel__environment(OMPI_PREFIX "mca_base_param_files"), ""},
+        {rondel__environment(OMPI_PREFIX "mca_param_files"), ""},
+        {rondel__environment(OMPI_PREFIX "mca_base_param_file_prefix"), ""},
+        {rondel__environment(OMPI_PREFIX "mca_base_envar_file_prefix"), ""},
+        {rondel__environment("HOME"), "/.openmpi/mca-params.conf"},
+        {rondel__environment("OPAL_SYSCONFDIR"), "/openmpi-mca-params.conf"},
+        {library, "/../etc/openmpi-mca-params.conf"},
+        {library, "/../etc/openmpi-mca-params-override.conf"},
+        {"/etc/openmpi", "/openmpi-mca-params.conf"},
+        {"/etc/openmpi", "/openmpi-mca-params-override.conf"}};
+
+    find_library(library, sizeof library);
+    for (size_t i = 0; i < RONDEL_COUNT_OF(places); i++)
+        if (files_set(places[i][0], places[i][1], parameter))
+            return true;
+    return rondel__environment(variable) != NULL;
+}
+
+/* ---- Interfaces. Open MPI aborts if both of its two lists are set. ---- */
+
+static void use_only(rondel_hints *hints, const struct ifaddrs *list,
+                     rondel_names *selected)
+{
+    if (is_configured(tcp_exclude))
+        give(hints, tcp_exclude,
+             rondel__interfaces_except(list, selected).text);
+    else
+        give(hints, tcp_include, selected->text);
+
+    /* MPICH's transports take one name. */
+    selected->text[strcspn(selected->text, ",")] = '\0';
+    give(hints, "FI_TCP_IFACE", selected->text);
+    give(hints, "FI_SOCKETS_IFACE", selected->text);
+    give(hints, "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", selected->text);
+}
+
+static void avoid_dead_ends(rondel_hints *hints, const struct ifaddrs *list)
+{
+    rondel_names dead_ends = rondel__interfaces_dead_ends(list);
+    char value[sizeof dead_ends + 16];
+
+    if (!*dead_ends.text || is_configured(tcp_include) ||
+        is_configured(tcp_exclude))
+        return;
+    /* It replaces Open MPI's own list, without which a job hangs. */
+    snprintf(value, sizeof value, "lo,sppp,%s", dead_ends.text);
+    give(hints, tcp_exclude, value);
+}
+
+/* A bad setting is reported once MPI is up, and all ranks can hear of it. */
+static void choose_interfaces(rondel_hints *hints)
+{
+    rondel_settings settings;
+    rondel_names selected;
+    struct ifaddrs *list;
+
+    if (getifaddrs(&list) != 0)
+        return;
+    rondel__settings_read(&settings);
+    if (*settings.interface &&
+        rondel__interfaces_select(list, settings.interface, &selected) ==
+            RONDEL_OK)
+        use_only(hints, list, &selected);
+    else
+        avoid_dead_ends(hints, list);
+    freeifaddrs(list);
+}
+
+static bool has_launcher(void)
+{
+    static const char *const signs[] = {
+        "OMPI_COMM_WORLD_SIZE", "PMIX_RANK",  "PMI_RANK", "PMI_FD",
+        "SLURM_STEP_ID",        "ALPS_APP_PE"};
+
+    for (size_t i = 0; i < RONDEL_COUNT_OF(signs); i++)
+        if (rondel__environment(signs[i]))
+            return true;
+    return false;
+}
+
+void rondel__hints_give(rondel_hints *hints)
+{
+    hints->count = 0;
+    if (has_launcher()) {
+        choose_interfaces(hints);
+        return;
+    }
+    /* A lone process needs no daemon, no ssh and no search for networks. */
+    suggest(hints, OMPI_PREFIX "ess_singleton_isolated", "1");
+    suggest(hints, OMPI_PREFIX "pml", "ob1");
+    suggest(hints, OMPI_PREFIX "btl", "self");
+}
