@@ -10,6 +10,7 @@ libengine_la_SOURCES += \
 	coordinator/engine.c coordinator/engine.h \
 	coordinator/explain.c coordinator/explain.h \
 	coordinator/group.c coordinator/group.h \
+	coordinator/mailbox.h \
 	coordinator/negotiator.c coordinator/negotiator.h \
 	coordinator/overlap.c coordinator/overlap.h \
 	coordinator/planner.c coordinator/planner.h \

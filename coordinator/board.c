@@ -196,15 +196,14 @@ rondel_status rondel__board_open(const rondel_tree *tree, rondel_node *node,
                                            .busy = board_busy,
                                            .close = board_close,
                                            .attach = board_attach,
-                                           .parcels = board_parcels,
-                                           .notifies = true};
+                                           .parcels = board_parcels};
     board *self =
         calloc(1, sizeof *self + (size_t)tree->branch_count * sizeof(void *));
 
     *channel = NULL;
     if (!self)
         return rondel__no_memory("control messages");
-    self->channel.ops = &ops;
+    self->channel = (rondel_channel){&ops, .notifies = true};
     self->node = node;
     self->posts = region;
     self->rank = tree->rank;

@@ -3,7 +3,7 @@
 #define RONDEL_COORDINATOR_CHANNEL_H
 
 #include "coordinator/negotiator.h"
-#include "core/node.h"
+#include "ops/backend.h"
 
 typedef struct rondel_channel rondel_channel;
 
@@ -22,15 +22,18 @@ typedef struct rondel_channel_ops {
     char *(*attach)(rondel_channel *channel, size_t bytes);
     const void **(*parcels)(rondel_channel *channel);
 
-    bool notifies; /* an arrival comes with rondel__node_notify() */
 } rondel_channel_ops;
 
 struct rondel_channel {
     const rondel_channel_ops *ops;
+    bool notifies; /* every arrival comes with rondel__node_notify() */
 };
 
-/* Between the neighbours of a tree, over MPI. The tree is borrowed. */
-rondel_status rondel__relay_open(const rondel_tree *tree, MPI_Comm comm,
+/* Between the neighbours of a tree: through the site's segment where both share
+ * it, and otherwise over MPI. The tree is borrowed. */
+size_t rondel__relay_bytes(const rondel_site *site);
+rondel_status rondel__relay_open(const rondel_tree *tree,
+                                 const rondel_site *site, MPI_Comm comm,
                                  rondel_channel **channel);
 
 /* Between the replicas on one node, through a zeroed region of this size. */

@@ -231,7 +231,8 @@ static void on_ended(void *context, const rondel_notice *notice)
 size_t rondel__group_shared_bytes(const rondel_site *site, bool shm)
 {
     return rondel__runner_shared_bytes(site, shm) +
-           (shm ? rondel__node_footprint(rondel__board_bytes()) : 0);
+           rondel__node_footprint(shm ? rondel__board_bytes()
+                                      : rondel__relay_bytes(site));
 }
 
 static rondel_status open_channel(rondel_group *group, const rondel_site *site,
@@ -245,7 +246,7 @@ static rondel_status open_channel(rondel_group *group, const rondel_site *site,
     if (status != RONDEL_OK)
         return status;
     if (!shm)
-        return rondel__relay_open(tree, group->engine->job.control,
+        return rondel__relay_open(tree, site, group->engine->job.control,
                                   &group->channel);
     return rondel__board_open(
         tree, site->node, rondel__node_carve(site->node, rondel__board_bytes()),

@@ -74,6 +74,12 @@ void rondel__negotiator_fail(rondel_negotiator *self, rondel_status status);
 /* Once, after the group has ended: this rank has nothing left to run. */
 void rondel__negotiator_finish(rondel_negotiator *self);
 
+/* Whether it has heard or sent a notice. Idle peers must then take part too. */
+static inline bool rondel__negotiator_is_ending(const rondel_negotiator *self)
+{
+    return self->heard != RONDEL_RUNNING || self->announced != RONDEL_RUNNING;
+}
+
 /* For the channel: the next piece of the parent's or of a branch's stream.
  * False if there is no memory to pass the parent's on: offer it again later, as
  * a gap would lead the children astray. */

@@ -1,41 +1,42 @@
 /*
- * The streams of a tree over MPI, cut into frames. Each neighbour has a receive
- * posted at all times, and each direction has one frame on its way at a time.
+ * The streams of a tree, cut into frames. Each direction has one frame on its
+ * way at a time, and each neighbour over MPI has a receive posted at all times.
  */
 #include "coordinator/channel.h"
 
+#include "coordinator/mailbox.h"
 #include "core/clock.h"
-#include "core/job.h"
-#include "core/status.h"
 
 #include <stdlib.h>
 
-enum { FRAME_BYTES = 32 * 1024, MOST_LINKS = 1 + 2 * RONDEL_TREE_FAN };
+enum { MOST_LINKS = 1 + 2 * RONDEL_TREE_FAN };
+
+typedef struct peer {
+    int rank;                 /* -1 for the root's parent */
+    rondel_mailbox *in, *out; /* NULL over MPI */
+    bool filled;              /* `out` was full when last seen */
+    int arrived;              /* over MPI: bytes not yet delivered */
+    char inbox[RONDEL_FRAME_BYTES];
+} peer;
 
 /* Link 0 is to the parent, and link n to branch n. */
 typedef struct relay {
     rondel_channel channel;
+    rondel_node *node;
     MPI_Comm comm;
+    int error; /* the first */
+    bool deaf; /* the negotiator has heard of that */
     int link_count;
-    int ranks[MOST_LINKS]; /* -1 for the root's parent */
-    int error;             /* the first, until the negotiator has heard of it */
-    bool deaf;             /* after an error */
-
     MPI_Request requests[2 * MOST_LINKS]; /* receives, then sends */
-    int arrived[MOST_LINKS];              /* bytes not yet delivered */
-    char up[FRAME_BYTES], down[FRAME_BYTES];
-    char inboxes[][FRAME_BYTES];
+    char up[RONDEL_FRAME_BYTES], down[RONDEL_FRAME_BYTES];
+    peer links[];
 } relay;
-
-static MPI_Request *send_of(relay *self, int link)
-{
-    return &self->requests[self->link_count + link];
-}
 
 static bool is_sending(const relay *self, int from_link, int to_link)
 {
-    for (int link = from_link; link < to_link; link++)
-        if (self->requests[self->link_count + link] != MPI_REQUEST_NULL)
+    for (int i = from_link; i < to_link; i++)
+        if (self->links[i].filled ||
+            self->requests[self->link_count + i] != MPI_REQUEST_NULL)
             return true;
     return false;
 }
@@ -46,65 +47,104 @@ static void note(relay *self, int code)
         self->error = code;
 }
 
-static void expect(relay *self, int link)
+static void expect(relay *self, int index)
 {
-    note(self, MPI_Irecv(self->inboxes[link], FRAME_BYTES, MPI_BYTE,
-                         self->ranks[link], RONDEL_TAG_NEGOTIATION, self->comm,
-                         &self->requests[link]));
+    peer *from = &self->links[index];
+
+    note(self,
+         MPI_Irecv(from->inbox, sizeof from->inbox, MPI_BYTE, from->rank,
+                   RONDEL_TAG_NEGOTIATION, self->comm, &self->requests[index]));
 }
 
-static bool relay_poll(rondel_channel *channel)
+static rondel_bytes frame_from(const peer *from)
 {
-    relay *self = (relay *)channel;
+    return from->in ? rondel__mailbox_peek(from->in)
+                    : (rondel_bytes){from->inbox, (size_t)from->arrived};
+}
+
+static bool poll_mpi(relay *self)
+{
     MPI_Status statuses[2 * MOST_LINKS];
     int indices[2 * MOST_LINKS];
     int count = 0;
 
-    if (self->deaf)
-        return false;
     note(self, MPI_Testsome(2 * self->link_count, self->requests, &count,
                             indices, statuses));
     if (self->error != MPI_SUCCESS)
         return true;
     for (int i = 0; count != MPI_UNDEFINED && i < count; i++)
         if (indices[i] < self->link_count)
-            MPI_Get_count(&statuses[i], MPI_BYTE, &self->arrived[indices[i]]);
-    return (count != MPI_UNDEFINED && count > 0) || self->arrived[0] > 0;
+            MPI_Get_count(&statuses[i], MPI_BYTE,
+                          &self->links[indices[i]].arrived);
+    return count != MPI_UNDEFINED && count > 0;
+}
+
+static bool relay_poll(rondel_channel *channel)
+{
+    relay *self = (relay *)channel;
+    bool news = !channel->notifies && !self->deaf && poll_mpi(self);
+
+    for (peer *at = self->links; at < self->links + self->link_count; at++) {
+        if (at->filled && rondel__mailbox_peek(at->out).size == 0) {
+            at->filled = false;
+            news = true;
+        }
+        news |= frame_from(at).size > 0;
+    }
+    return news;
 }
 
 static void deliver(relay *self, rondel_negotiator *negotiator)
 {
-    for (int link = 0; link < self->link_count; link++) {
-        rondel_bytes frame = {self->inboxes[link], (size_t)self->arrived[link]};
+    for (int i = 0; i < self->link_count; i++) {
+        peer *from = &self->links[i];
+        rondel_bytes frame = frame_from(from);
 
         if (frame.size == 0 ||
-            !rondel__negotiator_receive(
-                negotiator, link ? link : RONDEL_FROM_PARENT, frame))
+            !rondel__negotiator_receive(negotiator, i ? i : RONDEL_FROM_PARENT,
+                                        frame))
             continue;
-        self->arrived[link] = 0;
-        expect(self, link);
+        from->arrived = 0;
+        if (from->in)
+            rondel__mailbox_empty(from->in);
+        else
+            expect(self, i);
     }
     rondel__negotiator_cut(negotiator);
 }
 
-static void send_frame(relay *self, rondel_buffer *stream, char *frame,
+static bool send_frame(relay *self, rondel_buffer *stream, char *room,
                        int from_link, int to_link)
 {
-    int bytes;
+    rondel_bytes frame = {room, 0};
 
-    if (is_sending(self, from_link, to_link))
-        return;
-    bytes = (int)rondel__buffer_take(stream, frame, FRAME_BYTES);
-    for (int link = from_link; bytes > 0 && link < to_link; link++)
-        note(self, MPI_Isend(frame, bytes, MPI_BYTE, self->ranks[link],
-                             RONDEL_TAG_NEGOTIATION, self->comm,
-                             send_of(self, link)));
+    if (!is_sending(self, from_link, to_link))
+        frame.size = rondel__buffer_take(stream, room, RONDEL_FRAME_BYTES);
+    /* The last links lead furthest, so they go first. */
+    for (int i = to_link - 1; frame.size > 0 && i >= from_link; i--) {
+        peer *to = &self->links[i];
+
+        to->filled = to->out != NULL;
+        if (to->out)
+            rondel__mailbox_fill(to->out, frame);
+        else
+            note(self, MPI_Isend(room, (int)frame.size, MPI_BYTE, to->rank,
+                                 RONDEL_TAG_NEGOTIATION, self->comm,
+                                 &self->requests[self->link_count + i]));
+    }
+    return frame.size > 0;
 }
 
 static void send_frames(relay *self, rondel_negotiator *negotiator)
 {
-    send_frame(self, &negotiator->up.out, self->up, 0, 1);
-    send_frame(self, &negotiator->down.out, self->down, 1, self->link_count);
+    bool sent = send_frame(self, &negotiator->up.out, self->up, 0, 1);
+
+    sent |= send_frame(self, &negotiator->down.out, self->down, 1,
+                       self->link_count);
+    if (sent && rondel__negotiator_is_ending(negotiator))
+        rondel__node_alert(self->node);
+    else
+        rondel__node_notify(self->node);
 }
 
 static void relay_exchange(rondel_channel *channel,
@@ -134,16 +174,15 @@ static bool relay_busy(const rondel_channel *channel)
 static void relay_close(rondel_channel *channel)
 {
     relay *self = (relay *)channel;
+    uint64_t deadline_ns = rondel__deadline_in(100 * RONDEL_MS);
     bool quiet = true;
 
     for (int i = 0; i < 2 * self->link_count; i++) {
         MPI_Request *request = &self->requests[i];
 
-        if (i < self->link_count && *request != MPI_REQUEST_NULL) {
+        if (i < self->link_count && *request != MPI_REQUEST_NULL)
             MPI_Cancel(request);
-            rondel__mpi_wait(request, MPI_STATUS_IGNORE,
-                             rondel__deadline_in(100 * RONDEL_MS));
-        }
+        rondel__mpi_wait(request, MPI_STATUS_IGNORE, deadline_ns);
         if (*request != MPI_REQUEST_NULL) {
             MPI_Request_free(request);
             quiet = false;
@@ -153,28 +192,65 @@ static void relay_close(rondel_channel *channel)
         free(self);
 }
 
-rondel_status rondel__relay_open(const rondel_tree *tree, MPI_Comm comm,
+size_t rondel__relay_bytes(const rondel_site *site)
+{
+    return site->segment ? sizeof(rondel_mailboxes) : 0;
+}
+
+/* The mailboxes of a rank that shares the segment; otherwise NULL. */
+static rondel_mailboxes *mailboxes_of(const rondel_site *site,
+                                      rondel_region region, int rank)
+{
+    const rondel_placement *placement = site->placement;
+
+    for (int local = 0; site->segment && local < placement->local_size; local++)
+        if (rondel__placement_rank(placement, placement->node, local) == rank)
+            return rondel__region_at(region, local);
+    return NULL;
+}
+
+static void open_link(relay *self, int index, const rondel_site *site,
+                      rondel_region region)
+{
+    peer *to = &self->links[index];
+    rondel_mailboxes *theirs = mailboxes_of(site, region, to->rank);
+    rondel_mailboxes *mine = mailboxes_of(site, region, site->placement->rank);
+
+    self->requests[index] = MPI_REQUEST_NULL;
+    self->requests[self->link_count + index] = MPI_REQUEST_NULL;
+    if (theirs) {
+        to->in = index ? &theirs->up : &mine->down;
+        to->out = index ? &theirs->down : &mine->up;
+    } else if (to->rank >= 0) {
+        self->channel.notifies = false;
+        expect(self, index); /* the first poll reports a failure */
+    }
+}
+
+rondel_status rondel__relay_open(const rondel_tree *tree,
+                                 const rondel_site *site, MPI_Comm comm,
                                  rondel_channel **channel)
 {
     static const rondel_channel_ops ops = {.poll = relay_poll,
                                            .exchange = relay_exchange,
                                            .busy = relay_busy,
                                            .close = relay_close};
+    rondel_region region =
+        rondel__node_carve(site->node, rondel__relay_bytes(site));
     relay *self =
-        calloc(1, sizeof *self + (size_t)tree->branch_count * FRAME_BYTES);
+        calloc(1, sizeof *self + (size_t)tree->branch_count * sizeof(peer));
 
     *channel = NULL;
     if (!self)
         return rondel__no_memory("control messages");
-    self->channel.ops = &ops;
+    self->channel = (rondel_channel){&ops, .notifies = true};
+    self->node = site->node;
     self->comm = comm;
     self->link_count = tree->branch_count;
-    for (int link = 0; link < self->link_count; link++) {
-        self->ranks[link] = link ? tree->branches[link].rank : tree->parent;
-        self->requests[link] = *send_of(self, link) = MPI_REQUEST_NULL;
-        if (self->ranks[link] >= 0)
-            expect(self, link);
+    for (int i = 0; i < self->link_count; i++) {
+        self->links[i].rank = i ? tree->branches[i].rank : tree->parent;
+        open_link(self, i, site, region);
     }
-    *channel = &self->channel; /* its first poll reports a failed receive */
+    *channel = &self->channel;
     return RONDEL_OK;
 }

@@ -3,6 +3,7 @@
 #include "coordinator/engine.h"
 
 #include "coordinator/tracing.h"
+#include "core/interfaces.h"
 
 /* What only start-up needs. */
 typedef struct setup {
@@ -14,6 +15,16 @@ typedef struct setup {
     bool shm;
 } setup;
 
+static void warn_of_idle_settings(const rondel_engine *engine)
+{
+    rondel__settings_warn_unknown(&engine->log);
+    if (*engine->settings.interface && !rondel__runtime_started_mpi())
+        rondel__log(
+            &engine->log, RONDEL_LOG_WARNING,
+            "RONDEL_INTERFACE has no effect, as the application has "
+            "started MPI: call rondel_init() first, or tell MPI itself");
+}
+
 static rondel_status configure(setup *self)
 {
     rondel_engine *engine = self->engine;
@@ -23,7 +34,9 @@ static rondel_status configure(setup *self)
     engine->log.level = (rondel_log_level)settings->log_level;
     MPI_Comm_rank(self->comm, &engine->log.rank);
     if (engine->log.rank == 0)
-        rondel__settings_warn_unknown(&engine->log);
+        warn_of_idle_settings(engine);
+    if (status == RONDEL_OK)
+        status = rondel__interfaces_check(settings->interface);
     if (status == RONDEL_OK)
         status =
             rondel__isa_select((rondel_simd)settings->simd, &engine->site.isa);
@@ -86,53 +99,68 @@ static rondel_status size_shm_chunks(setup *self, size_t *chunk_bytes)
     return rondel__mpi_check(code, "MPI_Allreduce");
 }
 
-static rondel_status open_segment(setup *self, const rondel_os *os)
+static rondel_status size_chunks(setup *self)
 {
-    rondel_engine *engine = self->engine;
-    rondel_site *site = &engine->site;
-    rondel_status status = RONDEL_OK;
-    size_t bytes;
+    rondel_site *site = &self->engine->site;
 
-    site->shared = true;
-    site->chunk_bytes = engine->settings.chunk_bytes;
-    if (site->chunk_bytes == 0)
-        status = size_shm_chunks(self, &site->chunk_bytes);
-    if (status != RONDEL_OK)
-        return status;
-    bytes = rondel__group_shared_bytes(site, true);
-    if (site->placement->size == 1)
-        return rondel__node_open_private(os, bytes, &engine->node);
-    return rondel__node_open_shared(&engine->job, os, &self->topology, bytes,
-                                    &engine->node);
+    site->chunk_bytes = site->settings->chunk_bytes;
+    if (site->chunk_bytes > 0)
+        return RONDEL_OK;
+    site->chunk_bytes = RONDEL_MIB;
+    return self->shm ? size_shm_chunks(self, &site->chunk_bytes) : RONDEL_OK;
 }
 
+static rondel_status open_node(setup *self, bool sharing)
+{
+    rondel_engine *engine = self->engine;
+    const rondel_placement *placement = &engine->job.placement;
+    const rondel_os *os = rondel__os_select(engine->settings.portable);
+    rondel_site *site = &engine->site;
+    rondel_status status;
+    size_t bytes;
+
+    self->shm = sharing && placement->node_count == 1;
+    site->segment = sharing && placement->local_size > 1;
+    site->shared = self->shm || placement->size == 1;
+    status = size_chunks(self);
+    if (status != RONDEL_OK)
+        return status;
+    bytes = rondel__group_shared_bytes(site, self->shm);
+    return site->segment
+               ? rondel__node_open_shared(&engine->job, os, &self->topology,
+                                          bytes, &engine->node)
+               : rondel__node_open_private(os, bytes, &engine->node);
+}
+
+/* Each node chooses for itself; the others cannot tell. */
 static rondel_status choose_path(setup *self)
 {
     rondel_engine *engine = self->engine;
-    const rondel_settings *settings = &engine->settings;
-    const rondel_os *os = rondel__os_select(settings->portable);
     rondel_site *site = &engine->site;
+    rondel_status status;
 
-    site->settings = settings;
+    site->settings = &engine->settings;
     site->log = &engine->log;
     site->placement = &engine->job.placement;
     site->data = engine->job.data;
 
-    if (settings->shm && site->placement->node_count == 1) {
-        self->shm = open_segment(self, os) == RONDEL_OK;
-        if (self->shm)
-            return RONDEL_OK;
-        if (site->placement->rank == 0)
-            rondel__log(&engine->log, RONDEL_LOG_WARNING,
-                        "no shared memory, so all goes over MPI, which is "
-                        "slower: %s",
-                        rondel_last_error());
-    }
-    site->shared = site->placement->size == 1;
-    site->chunk_bytes =
-        settings->chunk_bytes ? settings->chunk_bytes : RONDEL_MIB;
-    return rondel__node_open_private(
-        os, rondel__group_shared_bytes(site, false), &engine->node);
+    status = open_node(self, engine->settings.shm);
+    if (status == RONDEL_OK || !site->segment)
+        return status;
+    if (site->placement->local_rank == 0)
+        rondel__log(&engine->log, RONDEL_LOG_WARNING,
+                    "no shared memory on this host, so all goes over MPI, "
+                    "which is slower: %s",
+                    rondel_last_error());
+    return open_node(self, false);
+}
+
+static const char *path_name(const setup *self)
+{
+    if (self->shm)
+        return "shared memory";
+    return self->engine->site.segment ? "shared memory and MPI point-to-point"
+                                      : "MPI point-to-point";
 }
 
 static rondel_status open_world(setup *self)
@@ -147,8 +175,7 @@ static rondel_status open_world(setup *self)
              "%d rank%s on %d host%s, %s, %s kernels, %zu KiB chunks",
              placement->size, placement->size == 1 ? "" : "s",
              placement->node_count, placement->node_count == 1 ? "" : "s",
-             self->shm ? "shared memory" : "MPI point-to-point",
-             rondel__isa_name(engine->site.isa),
+             path_name(self), rondel__isa_name(engine->site.isa),
              engine->site.chunk_bytes / RONDEL_KIB);
     if (status != RONDEL_OK)
         return status;

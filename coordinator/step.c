@@ -107,8 +107,7 @@ uint64_t rondel__group_report_in(const rondel_group *group, bool hurried)
 
 static bool is_closing(const rondel_group *group)
 {
-    return !group->over && (group->negotiator.heard != RONDEL_RUNNING ||
-                            group->negotiator.announced != RONDEL_RUNNING);
+    return !group->over && rondel__negotiator_is_ending(&group->negotiator);
 }
 
 static bool expects_news(const rondel_group *group)
@@ -202,6 +201,6 @@ rondel_progress rondel__group_step(rondel_group *group, rondel_manner manner)
     }
     if (data == RONDEL_DONE && !expects_news(group))
         return RONDEL_DONE;
-    return channel->ops->notifies && data != RONDEL_POLLING ? RONDEL_BLOCKED
-                                                            : RONDEL_POLLING;
+    return channel->notifies && data != RONDEL_POLLING ? RONDEL_BLOCKED
+                                                       : RONDEL_POLLING;
 }

@@ -23,6 +23,7 @@ struct rondel_node {
     rondel_region segment;
     size_t carved_bytes; /* of each part */
     int local_rank, local_size;
+    bool pinned;
 };
 
 static door *door_of(const rondel_node *node, int local_rank)
@@ -160,9 +161,14 @@ rondel_status rondel__node_open_private(const rondel_os *os, size_t bytes,
 
 void rondel__node_close(rondel_node *node)
 {
-    if (node && node->segment.base)
+    if (node && node->segment.base && !node->pinned)
         munmap(node->segment.base, segment_bytes(node));
     free(node);
+}
+
+void rondel__node_pin(rondel_node *node)
+{
+    node->pinned = true;
 }
 
 rondel_region rondel__node_carve(rondel_node *node, size_t bytes)

@@ -45,6 +45,9 @@ rondel_status rondel__node_open_private(const rondel_os *os, size_t bytes,
                                         rondel_node **node);
 void rondel__node_close(rondel_node *node);
 
+/* MPI may yet write to the segment, so closing must leave it mapped. */
+void rondel__node_pin(rondel_node *node);
+
 size_t rondel__node_footprint(size_t bytes);
 
 /* Take the next page-aligned region. All ranks carve in the same order. */

@@ -1,6 +1,8 @@
 libengine_la_SOURCES += \
 	ops/backend.h ops/batch.h \
 	ops/cursor.c ops/cursor.h \
-	ops/mpi/allreduce.c ops/mpi/broadcast.c ops/mpi/lane.c ops/mpi/lane.h \
+	ops/mpi/allreduce.c ops/mpi/binomial.h ops/mpi/broadcast.c \
+	ops/mpi/lane.c ops/mpi/lane.h \
+	ops/mpi/local_messages.c ops/mpi/local_segment.c ops/mpi/road.c \
 	ops/shm/allreduce.c ops/shm/broadcast.c \
 	ops/shm/express.c ops/shm/express.h ops/shm/shm.c ops/shm/shm.h

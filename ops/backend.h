@@ -16,6 +16,7 @@ typedef struct rondel_site {
     const rondel_isa *isa;
     MPI_Comm data;
     rondel_node *node;
+    bool segment;       /* the node's ranks, more than one, share its memory */
     bool shared;        /* all ranks are on one node, and share its segment */
     size_t chunk_bytes; /* the same on all ranks */
 } rondel_site;

@@ -33,6 +33,7 @@ has_mpi() { on_path "${MPICC:-mpicc}" mpirun && compiles_with_mpi; }
 has_hwloc() { pkg-config --atleast-version=2 hwloc 2>/dev/null; }
 has_zlib() { pkg-config --exists zlib 2>/dev/null; }
 has_cunit() { pkg-config --exists cunit 2>/dev/null; }
+has_iproute() { PATH=$PATH:/usr/sbin:/sbin on_path ip tc sysctl; }
 has_python() { python3 -c 'import ensurepip, venv' 2>/dev/null; }
 
 # Debian ships mpicc apart from the headers. conda-forge's mpicc names a
@@ -52,6 +53,7 @@ declare -A apt_packages=(
     [zlib]="zlib1g-dev"
     [cunit]="libcunit1-dev"
     [python]="python3 python3-venv"
+    [iproute]="iproute2 procps"
 )
 declare -A conda_packages=(
     [compiler]="gcc=13 gxx=13 binutils make"

@@ -7,11 +7,14 @@ skips=()    # a line on each
 
 # selected_tests FLAVOUR [PART...]: the tests with any such part in their path.
 selected_tests() {
-    local all test part
+    local flavour=$1 all test part
 
     read -ra all <<<"$(make_variable "$1" TESTS)"
     shift
     for test in "${all[@]}"; do
+        # These have only one thread.
+        [[ $flavour == tsan && $# == 0 && $test =~ ^test/(unit|kernels)/ ]] &&
+            continue
         for part in "${@:-}"; do
             if [[ $test == *"$part"* ]]; then
                 echo "$test"
@@ -118,6 +121,10 @@ dev_test() {
     fi
 
     need compiler autotools mpi hwloc zlib cunit python
+    # Only root can make the namespaces of the tests on two hosts.
+    if ((EUID == 0)) && can_use_apt; then
+        need iproute
+    fi
     need_nvcc
     need_dataset
     TEST_DATASET=$(find_dataset) && export TEST_DATASET

@@ -1,22 +1,13 @@
 /*
  * Allreduce over MPI, in the order that docs/numerics.md fixes.
  *
- * A chunk has as many shards as the smallest node has ranks, and local rank s
- * of every node owns shard s. The owner reduces its node's contributions, joins
- * the other owners of that shard in recursive halving and doubling, and hands
- * the result back to its node. A ring would be as fast, but would add each
- * shard in another order.
+ * The owner of a shard reduces its node's contributions, joins the other nodes'
+ * owners in recursive halving and doubling, and hands the result back to its
+ * node. A ring would be as fast, but would add each shard in another order.
  */
 #include "ops/mpi/lane.h"
 
-#include "core/util.h"
-
-typedef struct range {
-    size_t start, count;
-} range;
-
-static rondel_stage reduce_node, fold, halve, combine_half, redouble, gather,
-    unpack;
+static rondel_stage reduce_node, fold, halve, combine_half, redouble;
 
 size_t rondel__mpi_allreduce_chunk(const rondel_route *route)
 {
@@ -28,102 +19,36 @@ size_t rondel__mpi_allreduce_chunk(const rondel_route *route)
 
 /* ---- Within the node ---- */
 
-/* Empty for a local rank that owns none. */
-static range shard_of(const rondel_lane *lane, int local_rank)
-{
-    size_t each =
-        rondel__divide_up(lane->count, (size_t)lane->route->least_local);
-    size_t start = rondel__min(lane->count, each * (size_t)local_rank);
-
-    return (range){start, rondel__min(each, lane->count - start)};
-}
-
-static range own_shard(const rondel_lane *lane)
-{
-    return shard_of(lane, lane->route->placement->local_rank);
-}
-
-static char *wire_at(const rondel_lane *lane, range part)
-{
-    return lane->wire + part.start * lane->route->kernel.wire_bytes;
-}
-
-static size_t wire_bytes(const rondel_lane *lane, range part)
-{
-    return part.count * lane->route->kernel.wire_bytes;
-}
-
-static void send_wire(rondel_lane *lane, int rank, range part)
-{
-    rondel__lane_send(lane, rank, wire_at(lane, part), wire_bytes(lane, part));
-}
-
-static void receive_wire(rondel_lane *lane, int rank, range part)
-{
-    rondel__lane_receive(lane, rank, wire_at(lane, part),
-                         wire_bytes(lane, part));
-}
-
 void rondel__mpi_allreduce(rondel_lane *lane)
 {
-    const rondel_placement *placement = lane->route->placement;
-    size_t own_bytes = wire_bytes(lane, own_shard(lane));
+    const rondel_route *route = lane->route;
     rondel_cursor inputs = lane->cursor;
 
-    rondel__cursor_pack(&inputs, &lane->route->kernel, lane->wire, lane->count);
-    for (int local = 0; local < placement->local_size; local++) {
-        int rank = rondel__placement_rank(placement, placement->node, local);
-
-        if (local == placement->local_rank)
-            continue;
-        rondel__lane_receive(
-            lane, rank, lane->inbox + (size_t)local * own_bytes, own_bytes);
-        send_wire(lane, rank, shard_of(lane, local));
-    }
-    lane->next = own_bytes > 0 ? reduce_node : gather;
+    rondel__cursor_pack(&inputs, &route->kernel, lane->wire, lane->count);
+    route->local->scatter(lane, rondel__lane_own_shard(lane).count > 0
+                                    ? reduce_node
+                                    : route->local->gather);
 }
 
 static void reduce_node(rondel_lane *lane)
 {
     const rondel_route *route = lane->route;
     const rondel_placement *placement = route->placement;
-    range own = own_shard(lane);
+    rondel_part own = rondel__lane_own_shard(lane);
 
     for (int local = 0; local < placement->local_size; local++)
-        route->wires[local] =
-            lane->inbox + (size_t)local * wire_bytes(lane, own);
-    route->wires[placement->local_rank] = wire_at(lane, own);
-
+        route->wires[local] = local == placement->local_rank
+                                  ? rondel__lane_wire(lane, own)
+                                  : route->local->shard_from(lane, local);
     if (placement->node_count == 1) {
-        rondel__kernel_reduce(&route->kernel, wire_at(lane, own), NULL,
-                              route->wires, own.count);
-        lane->next = gather;
+        rondel__kernel_reduce(&route->kernel, rondel__lane_wire(lane, own),
+                              NULL, route->wires, own.count);
+        lane->next = route->local->gather;
     } else {
         rondel__kernel_reduce_node(&route->kernel, lane->partial, route->wires,
                                    placement->local_size, own.count);
         lane->next = fold;
     }
-}
-
-static void gather(rondel_lane *lane)
-{
-    const rondel_placement *placement = lane->route->placement;
-
-    for (int local = 0; local < placement->local_size; local++) {
-        int rank = rondel__placement_rank(placement, placement->node, local);
-
-        if (local == placement->local_rank)
-            continue;
-        receive_wire(lane, rank, shard_of(lane, local));
-        send_wire(lane, rank, own_shard(lane));
-    }
-    lane->next = unpack;
-}
-
-static void unpack(rondel_lane *lane)
-{
-    rondel__cursor_unpack(&lane->cursor, &lane->route->kernel, lane->wire,
-                          lane->count);
 }
 
 /* ---- Between nodes ---- */
@@ -169,32 +94,33 @@ static int owner_on(const rondel_lane *lane, int node)
 }
 
 /* What a leaf keeps of the shard after halving up to the present distance. */
-static range half_of(const rondel_lane *lane, int leaf)
+static rondel_part half_of(const rondel_lane *lane, int leaf)
 {
-    range part = own_shard(lane);
+    rondel_part part = rondel__lane_own_shard(lane);
 
     for (int bit = 1; bit <= lane->distance; bit *= 2) {
         size_t lower = part.count / 2;
 
-        part = leaf & bit ? (range){part.start + lower, part.count - lower}
-                          : (range){part.start, lower};
+        part = leaf & bit
+                   ? (rondel_part){part.start + lower, part.count - lower}
+                   : (rondel_part){part.start, lower};
     }
     return part;
 }
 
-static char *partial_at(const rondel_lane *lane, range part)
+static char *partial_at(const rondel_lane *lane, rondel_part part)
 {
-    return lane->partial + (part.start - own_shard(lane).start) *
+    return lane->partial + (part.start - rondel__lane_own_shard(lane).start) *
                                lane->route->kernel.partial_bytes;
 }
 
-static void send_partial(rondel_lane *lane, int rank, range part)
+static void send_partial(rondel_lane *lane, int rank, rondel_part part)
 {
     rondel__lane_send(lane, rank, partial_at(lane, part),
                       part.count * lane->route->kernel.partial_bytes);
 }
 
-static void receive_partial(rondel_lane *lane, int rank, range part)
+static void receive_partial(rondel_lane *lane, int rank, rondel_part part)
 {
     rondel__lane_receive(lane, rank, lane->inbox,
                          part.count * lane->route->kernel.partial_bytes);
@@ -207,14 +133,14 @@ static void combine_pair(rondel_lane *lane)
     rondel__kernel_combine(&lane->route->kernel, lane->partial, lane->partial,
                            ranks_on(lane, node, node + 1), lane->inbox,
                            ranks_on(lane, node + 1, node + 2),
-                           own_shard(lane).count);
+                           rondel__lane_own_shard(lane).count);
     lane->next = halve;
 }
 
 static void fold(rondel_lane *lane)
 {
     int node = lane->route->placement->node;
-    range own = own_shard(lane);
+    rondel_part own = rondel__lane_own_shard(lane);
 
     lane->distance = 1;
     if (node >= 2 * tree_of(lane).pairs) {
@@ -223,9 +149,9 @@ static void fold(rondel_lane *lane)
         receive_partial(lane, owner_on(lane, node + 1), own);
         lane->next = combine_pair;
     } else {
-        receive_wire(lane, owner_on(lane, node - 1), own);
+        rondel__lane_receive_wire(lane, owner_on(lane, node - 1), own);
         send_partial(lane, owner_on(lane, node - 1), own);
-        lane->next = gather;
+        lane->next = lane->route->local->gather;
     }
 }
 
@@ -248,11 +174,11 @@ static void combine_half(rondel_lane *lane)
     int middle = first_node(shape, base + distance);
     bool upper = shape.leaf & distance;
     bool last = 2 * distance == shape.leaves;
-    range kept = half_of(lane, shape.leaf);
+    rondel_part kept = half_of(lane, shape.leaf);
     char *mine = partial_at(lane, kept);
 
     rondel__kernel_combine(
-        &lane->route->kernel, last ? wire_at(lane, kept) : mine,
+        &lane->route->kernel, last ? rondel__lane_wire(lane, kept) : mine,
         upper ? lane->inbox : mine,
         ranks_on(lane, first_node(shape, base), middle),
         upper ? mine : lane->inbox,
@@ -268,8 +194,9 @@ static void unfold(rondel_lane *lane)
     int node = lane->route->placement->node;
 
     if (node < 2 * tree_of(lane).pairs)
-        send_wire(lane, owner_on(lane, node + 1), own_shard(lane));
-    gather(lane);
+        rondel__lane_send_wire(lane, owner_on(lane, node + 1),
+                               rondel__lane_own_shard(lane));
+    lane->route->local->gather(lane);
 }
 
 static void redouble(rondel_lane *lane)
@@ -278,8 +205,8 @@ static void redouble(rondel_lane *lane)
     int partner = shape.leaf ^ lane->distance;
     int rank = owner_on(lane, first_node(shape, partner));
 
-    receive_wire(lane, rank, half_of(lane, partner));
-    send_wire(lane, rank, half_of(lane, shape.leaf));
+    rondel__lane_receive_wire(lane, rank, half_of(lane, partner));
+    rondel__lane_send_wire(lane, rank, half_of(lane, shape.leaf));
     lane->distance /= 2;
     lane->next = lane->distance > 0 ? redouble : unfold;
 }

@@ -1,52 +1,45 @@
-/* Broadcast over MPI: each chunk goes down a binomial tree. */
+/* Broadcast over MPI. Each chunk goes down a binomial tree of the nodes, in
+ * which one rank carries it for each, and then spreads within the node. */
+#include "ops/mpi/binomial.h"
 #include "ops/mpi/lane.h"
 
-/* This rank's place in the tree, where the root is 0. */
-static int place_of(const rondel_route *route)
+static rondel_binomial tree_of_nodes(const rondel_route *route)
 {
-    int place = route->placement->rank - route->batch->root;
-
-    return place < 0 ? place + route->placement->size : place;
+    return rondel__binomial(route->placement->node, route->root_node,
+                            route->placement->node_count);
 }
 
-static int rank_at(const rondel_route *route, int64_t place)
+static int carrier_on(const rondel_route *route, int node)
 {
-    return (int)((place + route->batch->root) % route->placement->size);
+    return node == route->root_node
+               ? route->batch->root
+               : rondel__placement_rank(route->placement, node, 0);
 }
 
-/* A place's children add a bit below its lowest one; the farthest goes first.
- */
-static void send_to_children(rondel_lane *lane)
+static void pass_on(rondel_lane *lane)
 {
-    int place = place_of(lane->route);
-    int step = place ? (place & -place) / 2 : 1 << 30;
+    rondel_binomial tree = tree_of_nodes(lane->route);
 
-    for (; step > 0; step /= 2)
-        if (step < lane->route->placement->size - place)
-            rondel__lane_send(lane, rank_at(lane->route, place + step),
-                              lane->wire, lane->count);
-}
-
-static void relay(rondel_lane *lane)
-{
-    send_to_children(lane);
-    rondel__cursor_unpack(&lane->cursor, &lane->route->kernel, lane->wire,
-                          lane->count);
+    for (int i = 0; i < tree.child_count; i++)
+        rondel__lane_send(lane, carrier_on(lane->route, tree.children[i]),
+                          lane->wire, lane->count);
+    lane->route->local->spread(lane);
 }
 
 void rondel__mpi_broadcast(rondel_lane *lane)
 {
     const rondel_route *route = lane->route;
     rondel_cursor inputs = lane->cursor;
-    int place = place_of(route);
 
-    if (place != 0) {
-        rondel__lane_receive(lane, rank_at(route, place & (place - 1)),
+    if (route->placement->local_rank != route->carrier) {
+        route->local->spread(lane);
+    } else if (route->placement->node == route->root_node) {
+        rondel__cursor_pack(&inputs, &route->kernel, lane->wire, lane->count);
+        pass_on(lane);
+    } else {
+        rondel__lane_receive(lane,
+                             carrier_on(route, tree_of_nodes(route).parent),
                              lane->wire, lane->count);
-        lane->next = relay;
-        return;
+        lane->next = pass_on;
     }
-    rondel__cursor_pack(&inputs, &route->kernel, lane->wire, lane->count);
-    send_to_children(lane);
-    rondel__cursor_copy(&lane->cursor, &route->kernel, lane->count);
 }

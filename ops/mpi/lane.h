@@ -1,21 +1,64 @@
 /*
- * Collectives over MPI point-to-point.
+ * Collectives over MPI point-to-point, with or without a segment in each node.
  *
  * A batch is cut into chunks, which take turns on a few lanes. A lane is a
- * chain of stages: each posts messages and names the stage to run once they
- * have completed. MPI sees only the lanes' buffers, never a caller's tensor,
- * because a matched receive cannot be cancelled.
+ * chain of stages: each posts messages, or waits for local ranks, and names the
+ * stage to run after that. MPI sees only the lanes' buffers, never a caller's
+ * tensor, because a matched receive cannot be cancelled.
  */
 #ifndef RONDEL_OPS_MPI_LANE_H
 #define RONDEL_OPS_MPI_LANE_H
 
+#include "core/util.h"
 #include "ops/backend.h"
 #include "ops/cursor.h"
+
+typedef struct rondel_lane rondel_lane;
+typedef void rondel_stage(rondel_lane *lane);
+
+/* Elements of a chunk. */
+typedef struct rondel_part {
+    size_t start, count;
+} rondel_part;
+
+/* How the ranks of a node reach each other. Nodes need not choose alike. */
+typedef struct rondel_local {
+    /* Bring each shard of the packed chunk to its owner, and go on to `next`.
+     */
+    void (*scatter)(rondel_lane *lane, rondel_stage *next);
+    /* Where the owner then finds another local rank's shard. */
+    const char *(*shard_from)(const rondel_lane *lane, int local_rank);
+    /* Unpack the chunk, of which each owner has its shard in `wire`. */
+    rondel_stage *gather;
+    /* Unpack the chunk that the node's carrier has in `wire`. */
+    rondel_stage *spread;
+} rondel_local;
+
+extern const rondel_local rondel__local_messages;
+extern const rondel_local rondel__local_segment;
+
+/* What a rank has done with a lane's chunk, for local ranks to see. */
+typedef enum rondel_mark {
+    RONDEL_MARK_PACKED,
+    RONDEL_MARK_REDUCED,
+    RONDEL_MARK_DRAINED,
+    RONDEL_MARKS
+} rondel_mark;
+
+/* A lane's place in a rank's part of the segment. Only that rank writes it. */
+typedef struct rondel_berth {
+    struct {
+        _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t turn;
+    } marks[RONDEL_MARKS];
+    char wire[];
+} rondel_berth;
 
 /* What the lanes share. */
 typedef struct rondel_route {
     const rondel_placement *placement;
+    const rondel_local *local;
     MPI_Comm comm;
+    rondel_node *node;
     size_t buffer_bytes;
     int least_local, most_local; /* ranks on the smallest and largest node */
     const void **wires;          /* [local_size], scratch */
@@ -23,17 +66,24 @@ typedef struct rondel_route {
     /* The running batch. */
     const rondel_batch *batch;
     rondel_kernel kernel;
+    int root_node; /* of a broadcast */
+    int carrier;   /* the local rank that has it first: the root, or else 0 */
     rondel_status status; /* the first failure; no message follows it */
 } rondel_route;
-
-typedef struct rondel_lane rondel_lane;
-typedef void rondel_stage(rondel_lane *lane);
 
 struct rondel_lane {
     rondel_route *route;
     int tag;
     MPI_Request *requests;
     int request_count;
+
+    rondel_region berths; /* with a segment */
+    uint64_t turn;        /* chunks that it has been loaded with */
+    struct rondel_gate {
+        rondel_mark mark;
+        uint64_t turn;
+        int from, to; /* the local ranks not yet seen to have reached it */
+    } gate;
 
     rondel_stage *next; /* NULL once the chunk needs nothing more */
     rondel_cursor cursor;
@@ -46,11 +96,48 @@ struct rondel_lane {
     char *partial; /* the shard, reduced over some nodes */
 };
 
+/* Run the stages that are due; false if there were none. */
+bool rondel__lane_advance(rondel_lane *lane);
+
 /* Both ends skip an empty message. */
 void rondel__lane_send(rondel_lane *lane, int rank, const char *data,
                        size_t bytes);
 void rondel__lane_receive(rondel_lane *lane, int rank, char *data,
                           size_t bytes);
+
+void rondel__lane_send_wire(rondel_lane *lane, int rank, rondel_part part);
+void rondel__lane_receive_wire(rondel_lane *lane, int rank, rondel_part part);
+
+/* A chunk has as many shards as the smallest node has ranks, and local rank s
+ * of every node owns shard s. It is empty for a rank that owns none. */
+static inline rondel_part rondel__lane_shard(const rondel_lane *lane,
+                                             int local_rank)
+{
+    size_t each =
+        rondel__divide_up(lane->count, (size_t)lane->route->least_local);
+    size_t start = rondel__min(lane->count, each * (size_t)local_rank);
+
+    return (rondel_part){start, rondel__min(each, lane->count - start)};
+}
+
+static inline rondel_part rondel__lane_own_shard(const rondel_lane *lane)
+{
+    return rondel__lane_shard(lane, lane->route->placement->local_rank);
+}
+
+static inline size_t rondel__lane_bytes(const rondel_lane *lane, size_t count)
+{
+    return count * lane->route->kernel.wire_bytes;
+}
+
+static inline char *rondel__lane_wire(const rondel_lane *lane, rondel_part part)
+{
+    return lane->wire + rondel__lane_bytes(lane, part.start);
+}
+
+/* The chunk's outputs: from `wire`, or at a broadcast's root from its inputs.
+ */
+void rondel__lane_unpack(rondel_lane *lane, const char *wire);
 
 /* The elements in a full chunk of the running allreduce. */
 size_t rondel__mpi_allreduce_chunk(const rondel_route *route);

@@ -3,7 +3,7 @@
 source "${top_srcdir:?}/test/cuda/env.sh"
 
 use_chosen_driver
-for ranks in 1 2 3 4 7; do
+for ranks in "${rank_counts[@]}"; do
     echo "== $ranks ranks"
     STANDIN_SEED=${STANDIN_SEED:-$ranks} launch "$ranks" "$programs/collectives"
 done

@@ -1,5 +1,5 @@
 /*
- * Failures beneath the engine, on three ranks. The linker routes the engine's
+ * Failures beneath the engine. The linker routes the engine's
  * allocations here, and MPI's profiling interface does the same for its sends.
  */
 #include "core/rondel.h"
@@ -13,9 +13,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { VICTIM = 1, RANKS = 3, LARGE = 1 << 20 };
+enum { VICTIM = 1, LARGE = 1 << 20 };
 
-static int rank;
+static int rank, size;
 static atomic_int allocations_left; /* the one that reaches 0 fails */
 static atomic_int live_blocks;
 static atomic_int large_sends_left; /* likewise */
@@ -34,15 +34,29 @@ static atomic_int large_sends_left; /* likewise */
 
 WRAP(malloc, (size_t bytes), (bytes), 1)
 WRAP(calloc, (size_t count, size_t bytes), (count, bytes), 1)
-WRAP(aligned_alloc, (size_t unit, size_t bytes), (unit, bytes), 1)
 WRAP(realloc, (void *block, size_t bytes), (block, bytes), !block)
 WRAP(strdup, (const char *text), (text), 1)
+
+/* The buffers that MPI sees. A broken batch gives them up on purpose. */
+static void *lanes[2];
+
+void *__real_aligned_alloc(size_t unit, size_t bytes);
+void *__wrap_aligned_alloc(size_t unit, size_t bytes);
+void *__wrap_aligned_alloc(size_t unit, size_t bytes)
+{
+    if (atomic_fetch_sub(&allocations_left, 1) == 1)
+        return NULL;
+    return lanes[lanes[0] != NULL] = __real_aligned_alloc(unit, bytes);
+}
 
 void __real_free(void *block);
 void __wrap_free(void *block);
 void __wrap_free(void *block)
 {
-    live_blocks -= block != NULL;
+    if (block && (block == lanes[0] || block == lanes[1]))
+        lanes[block == lanes[1]] = NULL;
+    else
+        live_blocks -= block != NULL;
     __real_free(block);
 }
 /* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
@@ -72,7 +86,8 @@ static rondel_status sum_list(rondel_engine *engine, const char *name)
         rondel_allreduce(rondel_world(engine), name, list, 2, RONDEL_SUM, NULL);
 
     if (status == RONDEL_OK)
-        CHECK(values[0] == 3 && values[1] == 30, "wrong sums");
+        CHECK(values[0] == size * (size - 1) / 2 && values[1] == 10 * size,
+              "wrong sums");
     return status;
 }
 
@@ -101,6 +116,9 @@ static bool live_through(int nth_allocation)
     statuses[4] = sum_list(engine, "last");
     CHECK_OK(rondel_shutdown(engine));
 
+    CHECK(statuses[4] != RONDEL_OK || rank != VICTIM || allocations_left <= 0 ||
+              (!lanes[0] && !lanes[1]),
+          "a sound engine kept its buffers");
     CHECK(statuses[3] != RONDEL_OK, "a mismatch succeeded");
     for (int i = 1; i < 5; i++) {
         CHECK(statuses[i] == RONDEL_ERR_NOMEM ||
@@ -121,6 +139,7 @@ static void each_allocation_may_fail(void)
     setenv("RONDEL_LOG", "error", 1);
     do {
         live = live_blocks;
+        lanes[0] = lanes[1] = NULL;
         refusals += live_through(++nth);
         CHECK(live_blocks == live || rank != VICTIM,
               "%d blocks leaked when allocation %d failed", live_blocks - live,
@@ -132,7 +151,7 @@ static void each_allocation_may_fail(void)
     unsetenv("RONDEL_LOG");
 }
 
-static void without_a_segment_all_goes_over_mpi(void)
+static rondel_engine *start_without_room(void)
 {
     struct rlimit before;
     rondel_engine *engine;
@@ -142,8 +161,42 @@ static void without_a_segment_all_goes_over_mpi(void)
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){65536, before.rlim_max});
     REQUIRE(rondel_init(&engine) == RONDEL_OK);
     setrlimit(RLIMIT_FSIZE, &before);
+    return engine;
+}
+
+static void without_a_segment_all_goes_over_mpi(void)
+{
+    rondel_engine *engine = start_without_room();
+
     CHECK_CONTAINS(rondel_describe(engine), "MPI");
     CHECK_OK(sum_list(engine, "sum"));
+    CHECK_OK(rondel_shutdown(engine));
+}
+
+/* Ranks 0 and 2 share a segment, and ranks 1 and 3 cannot. */
+static void one_host_may_lack_a_segment(void)
+{
+    static int32_t values[LARGE];
+    int64_t count = LARGE;
+    rondel_tensor tensor =
+        rondel_tensor_of(values, values, RONDEL_INT32, 1, &count);
+    rondel_engine *engine;
+
+    setenv("RONDEL_HOST_ID", rank % 2 ? "odd" : "even", 1);
+    engine = start_without_room();
+    unsetenv("RONDEL_HOST_ID");
+    CHECK((strstr(rondel_describe(engine), "shared memory") == NULL) ==
+              rank % 2,
+          "%s", rondel_describe(engine));
+    for (int root = 0; root < size; root++) {
+        values[0] = values[LARGE - 1] = rank + 1;
+        CHECK_OK(rondel_broadcast(rondel_world(engine), NULL, &tensor, 1, root,
+                                  NULL));
+        CHECK_OK(rondel_allreduce(rondel_world(engine), NULL, &tensor, 1,
+                                  RONDEL_SUM, NULL));
+        CHECK(values[0] == size * (root + 1) && values[LARGE - 1] == values[0],
+              "wrong sums");
+    }
     CHECK_OK(rondel_shutdown(engine));
 }
 
@@ -196,17 +249,16 @@ int main(int argc, char **argv)
     const suite_test tests[] = {
         TEST(each_allocation_may_fail),
         TEST(without_a_segment_all_goes_over_mpi),
+        TEST(one_host_may_lack_a_segment),
         TEST(a_failed_send_breaks_the_group_on_all_ranks),
         TEST(a_frozen_peer_does_not_hang_a_shutdown),
         {0}};
     int level;
-    int size;
     int result;
 
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    REQUIRE(size == RANKS);
     result = suite_run("faults", tests, argc, argv, rank != 0);
     MPI_Finalize();
     return result;

@@ -7,6 +7,8 @@ launch 3 "$faults" without_a_segment_all_goes_over_mpi 2>"$scratch/warning"
 [[ $(grep -c 'no shared memory.*rank 1.*ulimit -f' "$scratch/warning") == 1 ]] ||
     fail "no single warning names the cause: $(cat "$scratch/warning")"
 
+launch 4 "$faults" one_host_may_lack_a_segment
+
 # MPI may still write to the buffers of a broken batch, so the engine gives them
 # up on purpose. The program counts leaks by itself where there may be none.
 export ASAN_OPTIONS=${ASAN_OPTIONS:-}:detect_leaks=0
@@ -14,5 +16,10 @@ export ASAN_OPTIONS=${ASAN_OPTIONS:-}:detect_leaks=0
 launch 3 "$faults" each_allocation_may_fail \
     a_frozen_peer_does_not_hang_a_shutdown
 RONDEL_SHM=0 launch 3 "$faults" each_allocation_may_fail \
+    a_failed_send_breaks_the_group_on_all_ranks \
+    a_frozen_peer_does_not_hang_a_shutdown
+# shellcheck disable=SC2016 # each rank expands this
+launch 4 bash -c 'RONDEL_HOST_ID=$((${PMIX_RANK:-$PMI_RANK} % 2)) exec "$@"' - \
+    "$faults" each_allocation_may_fail \
     a_failed_send_breaks_the_group_on_all_ranks \
     a_frozen_peer_does_not_hang_a_shutdown

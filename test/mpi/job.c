@@ -6,6 +6,7 @@
 #include <string.h>
 
 static int world_rank, world_size;
+static int real_hosts[JOB_MAX_RANKS], real_host_count;
 
 int job_rank(void)
 {
@@ -25,7 +26,7 @@ const int *job_hosts(layout l)
         [UNEQUAL] = {0, 1, 1, 2, 1, 0, 1},
     };
 
-    return hosts[l];
+    return l == AS_LAUNCHED ? real_hosts : hosts[l];
 }
 
 /* Put the settings in the environment, or take them out. */
@@ -46,7 +47,7 @@ static void check_path(const job *j, const int *hosts)
 {
     const char *description = rondel_describe(j->engine);
     int local_size = 0, local_rank = 0;
-    bool shared;
+    bool sharing, one_host;
 
     for (int rank = 0; rank < world_size; rank++) {
         local_size += hosts[rank] == hosts[world_rank];
@@ -59,9 +60,11 @@ static void check_path(const job *j, const int *hosts)
               rondel_local_size(j->world) == local_size,
           "%s: the engine places this rank elsewhere", j->label);
 
-    shared = local_size == world_size && !strstr(j->label, "SHM=0");
-    CHECK_CONTAINS(description, shared ? "shared memory" : "MPI");
-    CHECK(!strstr(description, shared ? "MPI" : "shared memory"),
+    sharing = !strstr(j->label, "SHM=0");
+    one_host = local_size == world_size;
+    CHECK((sharing && (one_host || local_size > 1)) ==
+                  (strstr(description, "shared memory") != NULL) &&
+              (sharing && one_host) == !strstr(description, "MPI"),
           "%s: the path is \"%s\"", j->label, description);
 }
 
@@ -101,6 +104,11 @@ static void run_on(void (*test)(const job *, layout), layout l,
 void job_on_every_path(void (*test)(const job *j, layout l),
                        const char *settings)
 {
+    if (real_host_count > 1) {
+        run_on(test, AS_LAUNCHED, "SHM=1", settings);
+        run_on(test, AS_LAUNCHED, "SHM=0", settings);
+        return;
+    }
     run_on(test, ONE_HOST, "SHM=1", settings);
     run_on(test, ONE_HOST, "PORTABLE=1", settings);
     run_on(test, ONE_HOST, "SHM=0", settings);
@@ -108,7 +116,26 @@ void job_on_every_path(void (*test)(const job *j, layout l),
         run_on(test, HOST_PER_RANK, "", settings);
     if (world_size > 2) {
         run_on(test, INTERLEAVED, "", settings);
+        run_on(test, INTERLEAVED, "SHM=0", settings);
         run_on(test, UNEQUAL, "", settings);
+    }
+}
+
+static void find_real_hosts(void)
+{
+    char mine[MPI_MAX_PROCESSOR_NAME] = "";
+    char names[JOB_MAX_RANKS][sizeof mine];
+    int length;
+
+    MPI_Get_processor_name(mine, &length);
+    MPI_Allgather(mine, sizeof mine, MPI_CHAR, names, sizeof mine, MPI_CHAR,
+                  MPI_COMM_WORLD);
+    for (int rank = 0; rank < world_size; rank++) {
+        int first = 0;
+
+        while (strcmp(names[first], names[rank]) != 0)
+            first++;
+        real_hosts[rank] = first < rank ? real_hosts[first] : real_host_count++;
     }
 }
 
@@ -120,6 +147,7 @@ int job_main(const char *name, const suite_test *tests, int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &world_rank);
     MPI_Comm_size(MPI_COMM_WORLD, &world_size);
     REQUIRE(level == MPI_THREAD_MULTIPLE && world_size <= JOB_MAX_RANKS);
+    find_real_hosts();
     status = suite_run(name, tests, argc, argv, world_rank > 0);
     MPI_Finalize();
     return status;

@@ -13,6 +13,7 @@ typedef enum layout {
     HOST_PER_RANK,
     INTERLEAVED, /* even and odd ranks */
     UNEQUAL,     /* up to three hosts, of different sizes */
+    AS_LAUNCHED, /* no pretence */
     LAYOUTS
 } layout;
 
@@ -35,7 +36,8 @@ void job_start(job *j, layout l, const char *settings);
 void job_stop(job *j);
 
 /* Run `test` on one host with shared memory, with portable shared memory and
- * with neither, and then on each other layout that this many ranks allow. */
+ * with neither, and then on each other layout that this many ranks allow. A job
+ * that really spans hosts is run as it is, with and without shared memory. */
 void job_on_every_path(void (*test)(const job *j, layout l),
                        const char *settings);
 

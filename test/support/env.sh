@@ -21,6 +21,14 @@ export UBSAN_OPTIONS=exitcode=99:print_stacktrace=1
 export TSAN_OPTIONS="exitcode=99:allocator_may_return_null=1:atexit_sleep_ms=0"
 TSAN_OPTIONS+=":suppressions='$top_srcdir/test/support/tsan.supp'"
 
+# The sizes of job to try. Sanitizers are slow, so they get all only on request.
+rank_counts=(1 2 3 4 7)
+if [[ ${TEST_SLOW:-} != 1 ]]; then
+    [[ ${SANITIZER:-} != address* ]] || rank_counts=(1 2 7)
+    [[ ${SANITIZER:-} != thread ]] || rank_counts=(3)
+fi
+export rank_counts
+
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 # Jobs that run side by side would race to make and remove one session folder.
@@ -30,7 +38,8 @@ export OMPI_MCA_orte_tmpdir_base=$scratch PRTE_MCA_prte_tmpdir_base=$scratch
 expect_broken_engines() {
     {
         cat "$top_srcdir/test/support/lsan.supp"
-        printf 'leak:%s\n' MPI_Comm_dup MPI_Comm_split open_lane
+        printf 'leak:%s\n' MPI_Comm_dup MPI_Comm_split open_lane \
+            rondel__relay_open
     } >"$scratch/lsan.supp"
     LSAN_OPTIONS+=":suppressions='$scratch/lsan.supp'"
 }

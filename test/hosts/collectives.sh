@@ -1,0 +1,17 @@
+# shellcheck shell=bash source=test/hosts/env.sh
+source "${top_srcdir:?}/test/hosts/env.sh"
+
+programs=$top_builddir/test/mpi
+
+echo "unequal hosts"
+across -- -H h1:1,h2:2 -n 3 "$programs/test_allreduce"
+echo "interleaved ranks"
+across -- -H h1:3,h2:2 -n 5 --map-by node "$programs/test_broadcast"
+
+[[ ${TEST_SLOW:-} == 1 ]] || exit 0
+for ranks in 2 3 4 5 6 7; do
+    for program in test_allreduce test_broadcast; do
+        echo "$program on $ranks ranks"
+        across -- -H h1:4,h2:4 -n "$ranks" --map-by node "$programs/$program"
+    done
+done
