@@ -109,28 +109,49 @@ static void the_registry_is_bounded_by_its_slots(void)
     CHECK(entries > 0 && entries <= (size_t)5 * 4, "%zu entries", entries);
 }
 
-static uint64_t busiest_bytes(int ranks, int steps)
-{
-    scenario plan = training(ranks, ranks / 8, 4096, 1);
+typedef struct traffic {
+    uint64_t first_messages, first_bytes, messages, bytes;
+} traffic;
 
-    plan.steps = steps;
-    plan.reshaping = false;
-    return run_to_the_end(plan).busiest_bytes;
+/* The first step's figures include the ending. */
+static traffic traffic_of(int ranks)
+{
+    scenario plan = {.ranks = ranks,
+                     .nodes = ranks / 8,
+                     .orderly = true,
+                     .slots = 4096,
+                     .steps = 1,
+                     .named = 32};
+    outcome one = run_to_the_end(plan);
+    outcome two;
+    traffic seen;
+
+    plan.steps = 2;
+    two = run_to_the_end(plan);
+    seen = (traffic){one.busiest_messages, one.busiest_bytes,
+                     two.busiest_messages - one.busiest_messages,
+                     two.busiest_bytes - one.busiest_bytes};
+    printf("\n    %d ranks: first step %d messages, %d bytes; later %d, %d ",
+           ranks, (int)seen.first_messages, (int)seen.first_bytes,
+           (int)seen.messages, (int)seen.bytes);
+    CHECK(seen.bytes > 0 && seen.bytes < seen.first_bytes / 4,
+          "known calls still travel in full");
+    return seen;
 }
 
-static void no_rank_handles_traffic_from_all(void)
+static void traffic_grows_no_faster_than_the_logarithm(void)
 {
-    uint64_t small = busiest_bytes(128, 1);
-    uint64_t first = busiest_bytes(1024, 1);
-    uint64_t later = (busiest_bytes(1024, 5) - first) / 4;
+    traffic base = traffic_of(1 << 6);
 
-    printf(
-        "bytes at the busiest rank: first step %llu on 128 ranks and %llu on "
-        "1024, later steps %llu ",
-        (unsigned long long)small, (unsigned long long)first,
-        (unsigned long long)later);
-    CHECK(first < 2 * small, "traffic grows with the job");
-    CHECK(later < first / 2, "known calls still travel in full");
+    for (uint64_t bits = 10; bits <= 13; bits += 3) {
+        traffic large = traffic_of(1 << bits);
+
+        CHECK(6 * large.first_messages <= bits * base.first_messages &&
+                  6 * large.first_bytes <= bits * base.first_bytes &&
+                  6 * large.messages <= bits * base.messages &&
+                  6 * large.bytes <= bits * base.bytes,
+              "traffic has grown too much at %d ranks", 1 << bits);
+    }
 }
 
 static int one_differs(int rank, int step, int call)
@@ -200,7 +221,7 @@ int main(int argc, char **argv)
         TEST(small_jobs_agree_under_many_schedules),
         TEST(all_hear_the_same_when_a_rank_leaves_early),
         TEST(the_registry_is_bounded_by_its_slots),
-        TEST(no_rank_handles_traffic_from_all),
+        TEST(traffic_grows_no_faster_than_the_logarithm),
         TEST(a_dispute_names_the_odd_rank_out),
         TEST(a_wide_dispute_stays_short),
         {0}};

@@ -2,6 +2,7 @@
 
 #include "coordinator/channel.h"
 #include "coordinator/explain.h"
+#include "coordinator/mailbox.h"
 #include "coordinator/planner.h"
 #include "core/hash.h"
 #include "core/util.h"
@@ -25,7 +26,7 @@ typedef struct member {
     rondel_negotiator negotiator;
     rondel_channel *board;
     rondel_buffer from_parent, to_parent; /* on the wire */
-    uint64_t wire_bytes;
+    uint64_t wire_bytes, messages;
 
     /* A step's calls are all made, and all decided, before the next. */
     int step, made, heard, unnamed_made, unnamed_heard;
@@ -57,7 +58,7 @@ struct world {
 
 static bool chance(world *job, int percent)
 {
-    return (int)random_below(&job->random, 100) < percent;
+    return job->plan.orderly || (int)random_below(&job->random, 100) < percent;
 }
 
 static int dissent_of(const world *job, int rank, int step, int call)
@@ -115,7 +116,8 @@ static void make_call(member *self)
     REQUIRE(self->calls[call] != NULL);
     job->makers[self->step * job->calls + call]++;
     job->latest[self->step * job->calls + call] = self->rank;
-    rondel__negotiator_report(&self->negotiator, self->calls[call], ++job->now);
+    rondel__negotiator_report(&self->negotiator, self->calls[call],
+                              job->plan.orderly ? 0 : ++job->now);
 }
 
 static void quit(member *self)
@@ -220,7 +222,7 @@ static rondel_status on_decided(void *context, rondel_entry *entry,
 
     REQUIRE(self->calls[call] != NULL);
     REQUIRE(job->makers[index] == job->plan.ranks);
-    REQUIRE(job->latest[index] == last_rank);
+    REQUIRE(job->plan.orderly || job->latest[index] == last_rank);
     if (self->rank == 0)
         judge(self, call, entry);
     if (entry == self->calls[call])
@@ -270,13 +272,14 @@ static void transmit(member *sender, rondel_buffer *wire, rondel_bytes piece)
     REQUIRE(rondel__buffer_reserve(wire, piece.size));
     rondel__buffer_put(wire, piece.data, piece.size);
     sender->wire_bytes += piece.size;
+    sender->messages++;
 }
 
 static void use_tree(member *self)
 {
     rondel_negotiator *negotiator = &self->negotiator;
     world *job = self->world;
-    char room[2048];
+    char room[RONDEL_FRAME_BYTES];
     rondel_bytes piece;
 
     for (int link = 0; link < self->tree.branch_count; link++) {
@@ -285,6 +288,7 @@ static void use_tree(member *self)
         piece = take_piece(job, link ? &child->to_parent : &self->from_parent,
                            room, sizeof room);
         self->wire_bytes += piece.size;
+        self->messages += piece.size > 0;
         rondel__negotiator_receive(negotiator, link ? link : RONDEL_FROM_PARENT,
                                    piece);
     }
@@ -325,6 +329,11 @@ static void open_member(world *job, int rank, const int *leaders)
     rondel__planner_init(self->planner, FUSION_BYTES);
     REQUIRE(!rondel__placement_init(&self->placement, rank, job->plan.ranks,
                                     leaders));
+    if (rank > 0) { /* every rank's lists are the same, and large */
+        rondel__placement_destroy(&self->placement);
+        self->placement.rank_at = job->members[0].placement.rank_at;
+        self->placement.node_start = job->members[0].placement.node_start;
+    }
     REQUIRE(!rondel__registry_init(&self->registry));
     if (job->plan.board) {
         REQUIRE(!rondel__tree_init_replicated(&self->tree, &self->placement));
@@ -348,7 +357,8 @@ static void close_member(member *self)
     REQUIRE(self->registry.entries.count == 0);
     rondel__registry_destroy(&self->registry);
     rondel__tree_destroy(&self->tree);
-    rondel__placement_destroy(&self->placement);
+    if (self->rank == 0)
+        rondel__placement_destroy(&self->placement);
     rondel__buffer_destroy(&self->from_parent);
     rondel__buffer_destroy(&self->to_parent);
     free(self->items);
@@ -375,8 +385,10 @@ static void open_world(world *job)
         !rondel__node_open_private(rondel__os_select(false), 0, &job->node));
 
     for (int rank = 0; rank < job->plan.ranks; rank++) {
-        int *leader = &leader_of_node[random_below(&job->random,
-                                                   (uint64_t)job->plan.nodes)];
+        uint64_t nodes = (uint64_t)job->plan.nodes;
+        int *leader = &leader_of_node[job->plan.orderly
+                                          ? rank * nodes / ranks
+                                          : random_below(&job->random, nodes)];
 
         if (*leader == 0)
             *leader = rank + 1;
@@ -406,8 +418,8 @@ static bool sweep(world *job)
     bool closed = true;
 
     for (int turn = 0; turn < job->plan.ranks; turn++) {
-        member *self = &job->members[random_below(&job->random,
-                                                  (uint64_t)job->plan.ranks)];
+        uint64_t pick = random_below(&job->random, (uint64_t)job->plan.ranks);
+        member *self = &job->members[job->plan.orderly ? (uint64_t)turn : pick];
 
         compute(self);
         (job->plan.board ? use_board : use_tree)(self);
@@ -435,6 +447,8 @@ static void audit(world *job, const member *self)
           (unsigned long long)job->plan.seed);
     result->busiest_bytes =
         rondel__max(result->busiest_bytes, self->wire_bytes);
+    result->busiest_messages =
+        rondel__max(result->busiest_messages, self->messages);
     result->most_entries =
         rondel__max(result->most_entries, self->registry.entries.count);
 }

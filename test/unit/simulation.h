@@ -13,6 +13,8 @@
 typedef struct scenario {
     uint64_t seed;
     int ranks;
+    /* No delays and no timeline, and the ranks fill the nodes in turn. */
+    bool orderly;
     int nodes;  /* ranks are dealt to them at random */
     bool board; /* replicas over shared memory, in place of the tree */
     uint32_t slots;
@@ -32,7 +34,8 @@ typedef struct outcome {
     int decided;  /* calls, on each rank */
     int disputed; /* of those */
     int batches;
-    uint64_t busiest_bytes;     /* sent and received by one rank, in the tree */
+    /* Sent and received by the busiest rank of the tree. */
+    uint64_t busiest_bytes, busiest_messages;
     size_t most_entries;        /* in one rank's registry, at the end */
     rondel_status last_failure; /* of a disputed call */
     char message[RONDEL_MESSAGE_BYTES];
