@@ -1,6 +1,5 @@
 #include "footprint.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,14 +45,6 @@ static double seconds(clockid_t clock)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-static void sleep_ms(uint64_t ms)
-{
-    struct timespec left = {(time_t)(ms / 1000), (long)(ms % 1000 * 1000000)};
-
-    while (nanosleep(&left, &left) != 0 && errno == EINTR)
-        continue;
-}
-
 static void reduce_one_value(const bench_job *job)
 {
     float value = 1;
@@ -74,7 +65,7 @@ static double busiest_percent(const bench_job *job, uint64_t sleeps_ms,
     reduce_one_value(job);
     wall = seconds(CLOCK_MONOTONIC);
     cpu = seconds(CLOCK_PROCESS_CPUTIME_ID);
-    sleep_ms(sleeps_ms);
+    job_sleep(sleeps_ms);
     if (calls)
         reduce_one_value(job);
     cpu = seconds(CLOCK_PROCESS_CPUTIME_ID) - cpu;

@@ -1,9 +1,11 @@
 #include "job.h"
 
+#include <errno.h>
 #include <mpi.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 void job_start(bench_job *job, bool with_engine)
 {
@@ -100,4 +102,12 @@ uint64_t job_sum(uint64_t value)
 void job_line_up(void)
 {
     MPI_Barrier(MPI_COMM_WORLD);
+}
+
+void job_sleep(uint64_t ms)
+{
+    struct timespec left = {(time_t)(ms / 1000), (long)(ms % 1000 * 1000000)};
+
+    while (ms > 0 && nanosleep(&left, &left) != 0 && errno == EINTR)
+        continue;
 }

@@ -39,5 +39,6 @@ void *job_allocate(size_t count, size_t bytes);
 void job_max(double *values, size_t count);
 uint64_t job_sum(uint64_t value);
 void job_line_up(void);
+void job_sleep(uint64_t ms);
 
 #endif

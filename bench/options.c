@@ -36,11 +36,13 @@ static const char help[] =
     "  -g, --ngpus 1           the same as --device gpu\n"
     "      --compression TYPE  send float32 as float16 or bfloat16 (none)\n"
     "      --out-of-place      keep input and output apart\n"
+    "      --spaced            leave gaps between the tensors in memory\n"
     "\n"
     "The run:\n"
     "  -n, --iters N           timed samples (301, down to 11 when large)\n"
     "  -w, --warmup_iters N    untimed samples before those (a tenth, plus 1)\n"
     "  -c, --check N           0 skips the check of results (1)\n"
+    "      --pause MS          idle so long before each sample, of one call\n"
     "      --memory            instead of time, the engine's peak memory\n"
     "      --cpu-use[=MS]      instead of time, CPU use while idle and while\n"
     "                          blocked on a late rank, over MS ms (3000)\n"
@@ -55,6 +57,8 @@ enum {
     FLAG_DEVICE,
     FLAG_COMPRESSION,
     FLAG_OUT_OF_PLACE,
+    FLAG_SPACED,
+    FLAG_PAUSE,
     FLAG_MEMORY,
     FLAG_CPU_USE,
     FLAG_JSON,
@@ -77,6 +81,8 @@ static const struct option flags[] = {
     {"iters", required_argument, NULL, 'n'},
     {"warmup_iters", required_argument, NULL, 'w'},
     {"check", required_argument, NULL, 'c'},
+    {"spaced", no_argument, NULL, FLAG_SPACED},
+    {"pause", required_argument, NULL, FLAG_PAUSE},
     {"memory", no_argument, NULL, FLAG_MEMORY},
     {"cpu-use", optional_argument, NULL, FLAG_CPU_USE},
     {"json", no_argument, NULL, FLAG_JSON},
@@ -266,6 +272,12 @@ static void read_flag(bench_options *options, int flag)
         break;
     case 'c':
         options->check = read_count(options, flag, 0) > 0;
+        break;
+    case FLAG_SPACED:
+        options->spaced = true;
+        break;
+    case FLAG_PAUSE:
+        options->pause_ms = read_count(options, flag, 0);
         break;
     case FLAG_MEMORY:
         set_measurement(options, ACTION_MEMORY);

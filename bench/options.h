@@ -32,6 +32,7 @@ typedef struct bench_options {
     uint64_t samples; /* may be UNSET */
     uint64_t warmups; /* may be UNSET */
     uint64_t period_ms;
+    uint64_t pause_ms;
     bench_range dtypes;
     bench_range ops;
     bench_range models; /* MODEL_NONE for a sweep of sizes */
@@ -39,6 +40,7 @@ typedef struct bench_options {
     rondel_compression compression;
     bool check;
     bool out_of_place;
+    bool spaced;
     bool json;
     char problem[512];
 } bench_options;

@@ -31,6 +31,7 @@ static double sample_us(bench_contender contender, bench_workload *workload)
     int64_t elapsed_ns;
 
     workload_fill(workload);
+    job_sleep(workload->run->options.pause_ms);
     job_line_up();
     elapsed_ns = -now_ns();
     contender(workload);

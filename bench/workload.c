@@ -21,6 +21,8 @@ static size_t tensor_count(const bench_case *what)
 {
     if (what->model)
         return what->model->tensor_count;
+    if (what->single)
+        return 1;
     if (what->bytes <= RUN_BYTES / MOST_CALLS)
         return MOST_CALLS;
     return what->bytes < RUN_BYTES ? RUN_BYTES / what->bytes : 1;
@@ -37,7 +39,8 @@ static size_t padded_bytes(const bench_case *what, size_t tensor)
 {
     return round_up(element_count(what, tensor) *
                         rondel_dtype_bytes(what->dtype),
-                    ALIGN_BYTES);
+                    ALIGN_BYTES) +
+           (what->spaced ? ALIGN_BYTES : 0);
 }
 
 static size_t input_bytes(const bench_case *what)
@@ -56,12 +59,12 @@ static size_t larger(size_t left, size_t right)
 
 static size_t most_input_bytes(const bench_options *options)
 {
-    bench_case what = {0};
+    bench_case what = {.spaced = options->spaced};
     size_t most = 0;
 
     if (options->models.first == MODEL_NONE)
         return larger(options->max_bytes, RUN_BYTES) +
-               (size_t)ALIGN_BYTES * (MOST_CALLS + 1);
+               (size_t)ALIGN_BYTES * (2 * MOST_CALLS + 1);
     for (int id = options->models.first; id <= options->models.last; id++) {
         what.model = model_get(id);
         for (int d = options->dtypes.first; d <= options->dtypes.last; d++) {
@@ -144,6 +147,8 @@ bench_workload *workload_create(const bench_run *run, bench_case what)
 {
     bench_workload *workload = job_allocate(1, sizeof *workload);
 
+    what.spaced = run->options.spaced;
+    what.single = run->options.pause_ms > 0;
     workload->run = run;
     workload->what = what;
     workload->call = (rondel_options)RONDEL_OPTIONS_INIT;

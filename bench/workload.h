@@ -22,6 +22,8 @@ typedef struct bench_case {
     rondel_op op;
     const bench_model *model; /* NULL for a single size */
     uint64_t bytes;           /* that size */
+    bool spaced;              /* no tensor ends where the next begins */
+    bool single; /* a sample of a size is one call, however small */
 } bench_case;
 
 typedef struct bench_tensor {

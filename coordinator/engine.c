@@ -59,6 +59,11 @@ static void stop(rondel_engine *engine, const char *how)
     rondel__group_leave(&engine->world, RONDEL_ERR_SHUTDOWN, "rank %d %s",
                         engine->log.rank, how);
     rondel__engine_unlock(engine);
+    /* A callback that calls exit() must not wait for whoever is joining it. */
+    if (rondel__progress_in_callback(engine)) {
+        rondel__progress_take_over(engine);
+        return;
+    }
     pthread_mutex_lock(&engine->stop_lock);
     rondel__progress_stop(engine);
     pthread_mutex_unlock(&engine->stop_lock);

@@ -56,6 +56,11 @@ static inline bool rondel__planner_ready(const rondel_planner *planner)
     return first && first->round != planner->round;
 }
 
+static inline bool rondel__planner_awaits_cut(const rondel_planner *planner)
+{
+    return !STAILQ_EMPTY(&planner->queue) && !rondel__planner_ready(planner);
+}
+
 /* The batch that an item would be alone. */
 void rondel__batch_of(rondel_batch *batch, const rondel_item *item);
 

@@ -187,6 +187,9 @@ void rondel__progress_wait(rondel_engine *engine, const rondel_wish *wish)
 
 /* ---- The engine's thread ---- */
 
+/* On an engine's own thread, that engine. */
+static _Thread_local const rondel_engine *served;
+
 static void run_callbacks(rondel_engine *engine)
 {
     rondel_progress_state *progress = &engine->progress;
@@ -239,6 +242,7 @@ static void *run_thread(void *arg)
     rondel_progress_state *progress = &engine->progress;
     rondel_driver driver = {.engine = engine, .deadline_ns = RONDEL_NEVER};
 
+    served = engine;
     rondel__engine_lock(engine);
     for (;;) {
         uint64_t nap_ns;
@@ -266,8 +270,21 @@ rondel_status rondel__progress_start(rondel_engine *engine)
 
 bool rondel__progress_in_callback(const rondel_engine *engine)
 {
-    return engine->progress.started &&
-           pthread_equal(pthread_self(), engine->progress.thread);
+    return served == engine;
+}
+
+static void tell_to_stop(rondel_engine *engine)
+{
+    rondel__engine_lock(engine);
+    engine->progress.stopping = true;
+    wake(&engine->progress, RONDEL_SLEEPER_THREAD);
+    rondel__engine_unlock(engine);
+}
+
+void rondel__progress_take_over(rondel_engine *engine)
+{
+    tell_to_stop(engine);
+    run_thread(engine);
 }
 
 void rondel__progress_stop(rondel_engine *engine)
@@ -276,16 +293,8 @@ void rondel__progress_stop(rondel_engine *engine)
 
     if (!progress->started)
         return;
-    rondel__engine_lock(engine);
-    progress->stopping = true;
-    wake(progress, RONDEL_SLEEPER_THREAD);
-    rondel__engine_unlock(engine);
-
-    /* A callback that calls exit() never returns to the thread's own loop. */
-    if (rondel__progress_in_callback(engine))
-        run_thread(engine);
-    else
-        pthread_join(progress->thread, NULL);
+    tell_to_stop(engine);
+    pthread_join(progress->thread, NULL);
     while (progress->rings > 0)
         sched_yield();
     progress->started = false;

@@ -28,7 +28,7 @@ typedef struct rondel_progress_state {
     atomic_bool has_callbacks;
     bool wound_up; /* the group is over, and the timeline is closed */
     bool stopping, stopped;
-    atomic_bool started; /* and not yet joined */
+    bool started; /* and not yet joined; under the engine's stop_lock */
 } rondel_progress_state;
 
 /* What a caller waits for. */
@@ -45,6 +45,9 @@ rondel_status rondel__progress_start(rondel_engine *engine);
 /* Wait until the group is over, all callbacks have run and the thread is gone.
  * May be repeated. */
 void rondel__progress_stop(rondel_engine *engine);
+
+/* The same, from a callback that will never return to the thread's own loop. */
+void rondel__progress_take_over(rondel_engine *engine);
 
 bool rondel__progress_in_callback(const rondel_engine *engine);
 

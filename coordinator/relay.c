@@ -24,8 +24,9 @@ typedef struct relay {
     rondel_channel channel;
     rondel_node *node;
     MPI_Comm comm;
-    int error; /* the first */
-    bool deaf; /* the negotiator has heard of that */
+    bool uses_mpi; /* for data, if not for any link */
+    int error;     /* the first */
+    bool deaf;     /* the negotiator has heard of that */
     int link_count;
     MPI_Request requests[2 * MOST_LINKS]; /* receives, then sends */
     char up[RONDEL_FRAME_BYTES], down[RONDEL_FRAME_BYTES];
@@ -83,7 +84,12 @@ static bool relay_poll(rondel_channel *channel)
 {
     relay *self = (relay *)channel;
     bool news = !channel->notifies && !self->deaf && poll_mpi(self);
+    int unused;
 
+    /* MPI may still have to send something for a request that has completed. */
+    if (channel->notifies && self->uses_mpi)
+        MPI_Iprobe(MPI_ANY_SOURCE, RONDEL_TAG_NEGOTIATION, self->comm, &unused,
+                   MPI_STATUS_IGNORE);
     for (peer *at = self->links; at < self->links + self->link_count; at++) {
         if (at->filled && rondel__mailbox_peek(at->out).size == 0) {
             at->filled = false;
@@ -246,6 +252,7 @@ rondel_status rondel__relay_open(const rondel_tree *tree,
     self->channel = (rondel_channel){&ops, .notifies = true};
     self->node = site->node;
     self->comm = comm;
+    self->uses_mpi = site->placement->size > 1;
     self->link_count = tree->branch_count;
     for (int i = 0; i < self->link_count; i++) {
         self->links[i].rank = i ? tree->branches[i].rank : tree->parent;

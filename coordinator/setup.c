@@ -106,7 +106,7 @@ static rondel_status size_chunks(setup *self)
     site->chunk_bytes = site->settings->chunk_bytes;
     if (site->chunk_bytes > 0)
         return RONDEL_OK;
-    site->chunk_bytes = RONDEL_MIB;
+    site->chunk_bytes = 256 * RONDEL_KIB;
     return self->shm ? size_shm_chunks(self, &site->chunk_bytes) : RONDEL_OK;
 }
 

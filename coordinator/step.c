@@ -112,8 +112,9 @@ static bool is_closing(const rondel_group *group)
 
 static bool expects_news(const rondel_group *group)
 {
-    return group->reported > 0 || group->channel->ops->busy(group->channel) ||
-           is_closing(group);
+    return group->reported > 0 ||
+           rondel__planner_awaits_cut(&group->runner.planner) ||
+           group->channel->ops->busy(group->channel) || is_closing(group);
 }
 
 bool rondel__group_has_work(const rondel_group *group)

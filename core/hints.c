@@ -9,6 +9,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/utsname.h>
 
 #define OMPI_PREFIX "OMPI_MCA_"
 
@@ -101,6 +102,8 @@ static bool is_configured(const char *variable)
 {
     const char *parameter = variable + strlen(OMPI_PREFIX);
     char library[PATH_MAX];
+    char by_machine[PATH_MAX]; /* as on Fedora and RHEL */
+    struct utsname system = {0};
     const char *const places[][2] = {
         {rondel__environment(OMPI_PREFIX "mca_base_param_files"), ""},
         {rondel__environment(OMPI_PREFIX "mca_param_files"), ""},
@@ -108,12 +111,16 @@ static bool is_configured(const char *variable)
         {rondel__environment(OMPI_PREFIX "mca_base_envar_file_prefix"), ""},
         {rondel__environment("HOME"), "/.openmpi/mca-params.conf"},
         {rondel__environment("OPAL_SYSCONFDIR"), "/openmpi-mca-params.conf"},
+        {rondel__environment("MPI_SYSCONFIG"), "/openmpi-mca-params.conf"},
+        {by_machine, "/openmpi-mca-params.conf"},
         {library, "/../etc/openmpi-mca-params.conf"},
         {library, "/../etc/openmpi-mca-params-override.conf"},
         {"/etc/openmpi", "/openmpi-mca-params.conf"},
         {"/etc/openmpi", "/openmpi-mca-params-override.conf"}};
 
     find_library(library, sizeof library);
+    uname(&system);
+    snprintf(by_machine, sizeof by_machine, "/etc/openmpi-%s", system.machine);
     for (size_t i = 0; i < RONDEL_COUNT_OF(places); i++)
         if (files_set(places[i][0], places[i][1], parameter))
             return true;

@@ -37,12 +37,14 @@ static bool is_usable(const struct ifaddrs *entry)
              (address[1] & 0xc0) == 0x80);
 }
 
-static bool has_name(const rondel_names *names, const char *name)
+/* Whether it has that name or, unless `whole`, one that begins with it. */
+static bool has_name(const rondel_names *names, const char *name, bool whole)
 {
     for (const char *at = names->text; *at; at += *at == ',') {
         size_t length = strcspn(at, ",");
 
-        if (length == strlen(name) && memcmp(at, name, length) == 0)
+        if ((length == strlen(name) || !whole) &&
+            strncmp(at, name, strlen(name)) == 0)
             return true;
         at += length;
     }
@@ -54,7 +56,7 @@ static void add_name(rondel_names *names, const char *name)
     size_t length = strlen(names->text);
     size_t room = sizeof names->text - length;
 
-    if (!has_name(names, name) && strlen(name) + 2 <= room)
+    if (!has_name(names, name, true) && strlen(name) + 2 <= room)
         snprintf(names->text + length, room, "%s%s", length ? "," : "", name);
 }
 
@@ -154,7 +156,7 @@ rondel_names rondel__interfaces_except(const struct ifaddrs *list,
     rondel_names others = {""};
 
     for (; list; list = list->ifa_next)
-        if (is_usable(list) && !has_name(selected, list->ifa_name))
+        if (is_usable(list) && !has_name(selected, list->ifa_name, false))
             add_name(&others, list->ifa_name);
     return others;
 }

@@ -20,7 +20,8 @@ rondel_status rondel__interfaces_select(const struct ifaddrs *list,
                                         const char *setting,
                                         rondel_names *selected);
 
-/* All but those. */
+/* The others, for Open MPI to exclude. It matches by prefix, so "eth1" is left
+ * out if "eth10" is selected. */
 rondel_names rondel__interfaces_except(const struct ifaddrs *list,
                                        const rondel_names *selected);
 

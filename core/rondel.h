@@ -77,6 +77,9 @@ typedef struct rondel_request rondel_request;
  * MPI_THREAD_MULTIPLE. Without mpirun the job has one rank. Settings are read
  * from the environment; a bad one on any rank fails the call on all.
  *
+ * Starting MPI sets environment variables, which is not safe while another
+ * thread reads them.
+ *
  * @param[out] engine  Set to NULL on failure.
  */
 RONDEL_API rondel_status rondel_init(rondel_engine **engine);
@@ -338,12 +341,14 @@ typedef void (*rondel_callback)(rondel_request *request, rondel_status status,
  * Have a function called when the request has completed, or soon if it has.
  *
  * It runs exactly once, on the engine's thread and under no lock. It may
- * submit, test and release, but not wait, and should be brief. If the process
- * exits with the engine running, callbacks run after the application's own exit
- * handlers; rondel_stop() runs them earlier.
+ * submit, test and release, but not wait, and should be brief.
+ *
+ * Stop the engine before the process exits. Otherwise callbacks run from an
+ * exit handler, after any registered since rondel_init(), or if the exit status
+ * is not 0, never.
  *
  * @retval RONDEL_ERR_STATE  The request has a callback already, or its engine
- *                           has shut down. The function will not be called.
+ *                           has stopped. The function will not be called.
  */
 RONDEL_API rondel_status rondel_on_done(rondel_request *request,
                                         rondel_callback callback, void *arg);

@@ -5,7 +5,9 @@
 
 #include <stdlib.h>
 
-enum { LANES = 2 };
+/* Enough to keep a link busy while some wait for MPI's handshake, which queues
+ * behind the others' data. */
+enum { LANES = 8 };
 
 typedef struct road {
     rondel_route route;

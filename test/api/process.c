@@ -141,6 +141,26 @@ static void without_a_launcher_there_is_one_rank(void)
     }
 }
 
+static void exit_from_callback(rondel_request *request, rondel_status status,
+                               void *unused)
+{
+    (void)request;
+    (void)unused;
+    exit(status == RONDEL_ERR_SHUTDOWN ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+static void a_callback_exits_during_the_shutdown(void)
+{
+    static int32_t value;
+
+    setenv("RONDEL_LINGER_US", "1000000", 1);
+    start_engine();
+    CHECK_OK(rondel_on_done(submit_sum(job.world, "lingers", &value),
+                            exit_from_callback, NULL));
+    rondel_shutdown(job.engine);
+    REQUIRE(!"the callback ends the process");
+}
+
 int main(int argc, char **argv)
 {
     const suite_test tests[] = {TEST(the_first_rank_returns_early),
@@ -152,6 +172,7 @@ int main(int argc, char **argv)
                                 TEST(the_application_finalizes_its_own_mpi),
                                 TEST(the_application_finalizes_rondels_mpi),
                                 TEST(a_forked_child_exits_harmlessly),
+                                TEST(a_callback_exits_during_the_shutdown),
                                 TEST(without_a_launcher_there_is_one_rank),
                                 {0}};
 

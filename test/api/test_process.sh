@@ -19,6 +19,7 @@ for shm in 1 0; do
     [[ $status == 3 ]] || fail "exit(3) ended the job with status $status"
 done
 
+launch 1 "$process" a_callback_exits_during_the_shutdown
 launch 2 "$process" mpi_below_thread_multiple_is_refused
 
 # With no help from the launcher or from its settings.

@@ -13,7 +13,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { VICTIM = 1, LARGE = 1 << 20 };
+enum { VICTIM = 1, LARGE = 1 << 20, LARGEST_FRAME = 32 << 10, LANES = 8 };
 
 static int rank, size;
 static atomic_int allocations_left; /* the one that reaches 0 fails */
@@ -38,7 +38,16 @@ WRAP(realloc, (void *block, size_t bytes), (block, bytes), !block)
 WRAP(strdup, (const char *text), (text), 1)
 
 /* The buffers that MPI sees. A broken batch gives them up on purpose. */
-static void *lanes[2];
+static void *lanes[LANES];
+
+/* The place in `lanes` of a block, or a free one for NULL; NULL if none. */
+static void **lane_of(const void *block)
+{
+    for (int i = 0; i < LANES; i++)
+        if (lanes[i] == block)
+            return &lanes[i];
+    return NULL;
+}
 
 void *__real_aligned_alloc(size_t unit, size_t bytes);
 void *__wrap_aligned_alloc(size_t unit, size_t bytes);
@@ -46,15 +55,16 @@ void *__wrap_aligned_alloc(size_t unit, size_t bytes)
 {
     if (atomic_fetch_sub(&allocations_left, 1) == 1)
         return NULL;
-    return lanes[lanes[0] != NULL] = __real_aligned_alloc(unit, bytes);
+    REQUIRE(lane_of(NULL) != NULL);
+    return *lane_of(NULL) = __real_aligned_alloc(unit, bytes);
 }
 
 void __real_free(void *block);
 void __wrap_free(void *block);
 void __wrap_free(void *block)
 {
-    if (block && (block == lanes[0] || block == lanes[1]))
-        lanes[block == lanes[1]] = NULL;
+    if (block && lane_of(block))
+        *lane_of(block) = NULL;
     else
         live_blocks -= block != NULL;
     __real_free(block);
@@ -64,7 +74,7 @@ void __wrap_free(void *block)
 int MPI_Isend(const void *buf, int count, MPI_Datatype datatype, int dest,
               int tag, MPI_Comm comm, MPI_Request *request)
 {
-    if (count > LARGE / 8 && atomic_fetch_sub(&large_sends_left, 1) == 1)
+    if (count > LARGEST_FRAME && atomic_fetch_sub(&large_sends_left, 1) == 1)
         return MPI_ERR_OTHER;
     return PMPI_Isend(buf, count, datatype, dest, tag, comm, request);
 }
@@ -117,7 +127,7 @@ static bool live_through(int nth_allocation)
     CHECK_OK(rondel_shutdown(engine));
 
     CHECK(statuses[4] != RONDEL_OK || rank != VICTIM || allocations_left <= 0 ||
-              (!lanes[0] && !lanes[1]),
+              memcmp(lanes, (void *[LANES]){0}, sizeof lanes) == 0,
           "a sound engine kept its buffers");
     CHECK(statuses[3] != RONDEL_OK, "a mismatch succeeded");
     for (int i = 1; i < 5; i++) {
@@ -139,7 +149,7 @@ static void each_allocation_may_fail(void)
     setenv("RONDEL_LOG", "error", 1);
     do {
         live = live_blocks;
-        lanes[0] = lanes[1] = NULL;
+        memset(lanes, 0, sizeof lanes);
         refusals += live_through(++nth);
         CHECK(live_blocks == live || rank != VICTIM,
               "%d blocks leaked when allocation %d failed", live_blocks - live,

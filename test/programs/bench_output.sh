@@ -19,6 +19,11 @@ check check_bench.py fields op=average dtype=float32 in_place=false \
 exits 0 alone "$bench" -e 32 -c 0 --json
 check check_bench.py fields wrong=null ranks=1 samples=301 busbw_gb_s=0
 
+exits 0 launch 2 "$bench" -e 4K --spaced --out-of-place -n 1 --json
+check check_bench.py fields wrong=0
+exits 0 launch 2 "$bench" -e 8 --pause 1 -n 2 --json
+check check_bench.py fields wrong=0 tensors=1
+
 # The large cases take too long under a sanitizer, and run the same code.
 if [[ -n $SANITIZER ]]; then
     exits 0 launch 2 "$bench" --model tiny -n 1 -w 1 --json

@@ -65,6 +65,8 @@ static void names_and_subnets_select(void)
     CHECK_OK(rondel__interfaces_select(server(), "eth1", &selected));
     CHECK_NAMES(rondel__interfaces_except(server(), &selected),
                 "lo,eth0,eth10");
+    CHECK_OK(rondel__interfaces_select(server(), "eth10", &selected));
+    CHECK_NAMES(rondel__interfaces_except(server(), &selected), "lo,eth0");
 }
 
 static void what_selects_nothing_is_refused_with_a_list(void)
