@@ -6,7 +6,22 @@ declare -A configure_flags=(
     [plain]="--enable-werror"
     [asan]="--enable-werror --enable-sanitizer=address,undefined"
     [tsan]="--enable-werror --enable-sanitizer=thread"
+    [mpich]="--enable-werror --without-cuda"
+    [openmpi5]="--enable-werror --without-cuda"
 )
+
+# The flavours that bring an MPI of their own, and its package on conda-forge.
+declare -A mpi_packages=([mpich]=mpich [openmpi5]=openmpi=5)
+
+# Prints the arguments that make configure use the flavour's own MPI, if any.
+own_mpi() {
+    local prefix=${cache:?}/$1
+
+    [[ -v mpi_packages[$1] ]] || return 0
+    [[ -x $prefix/bin/mpicc ]] ||
+        conda_install "$prefix" "${mpi_packages[$1]}" >&2 || return 1
+    printf '%s\n' "MPICC=$prefix/bin/mpicc" "LDFLAGS=-Wl,-rpath,$prefix/lib"
+}
 
 is_build_flavour() {
     [[ -n $1 && -v configure_flags[$1] ]]
@@ -32,9 +47,11 @@ toolchain() {
 }
 
 configure() {
-    local folder=build/$1 flags wanted
+    local folder=build/$1 flags mpi wanted
 
     read -ra flags <<<"${configure_flags[$1]}"
+    mpi=$(own_mpi "$1") || die "cannot install ${mpi_packages[$1]} from conda-forge"
+    [[ -z $mpi ]] || mapfile -t -O "${#flags[@]}" flags <<<"$mpi"
     wanted="${flags[*]} $(toolchain)"
     mkdir -p build
     if [[ ! -f configure || ! -f Makefile.in ]]; then

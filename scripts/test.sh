@@ -111,13 +111,19 @@ dev_test() {
         case $argument in
         --slow) export TEST_SLOW=1 ;;
         -*) usage_error "test has no option $argument" ;;
-        release | plain | asan | tsan | dist) flavours+=("$argument") ;;
-        *) parts+=("$argument") ;;
+        *)
+            if is_build_flavour "$argument" || [[ $argument == dist ]]; then
+                flavours+=("$argument")
+            else
+                parts+=("$argument")
+            fi
+            ;;
         esac
     done
     if ((${#flavours[@]} == 0)); then
         flavours=(plain asan tsan)
         ((${#parts[@]})) || flavours+=(dist)
+        [[ ${TEST_SLOW:-} != 1 ]] || flavours+=(mpich openmpi5)
     fi
 
     need compiler autotools mpi hwloc zlib cunit python
