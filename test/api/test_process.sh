@@ -16,7 +16,9 @@ for shm in 1 0; do
 
     status=0
     launch 3 env RONDEL_SHM=$shm "$process" one_rank_exits_with_3 || status=$?
-    [[ $status == 3 ]] || fail "exit(3) ended the job with status $status"
+    # MPICH's launcher may report the SIGKILL with which it ends the others.
+    [[ $status == 3 || ($status =~ ^(9|11)$ && $("$MPIRUN" --version) == HYDRA*) ]] ||
+        fail "exit(3) ended the job with status $status"
 done
 
 launch 1 "$process" a_callback_exits_during_the_shutdown

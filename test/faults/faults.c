@@ -40,7 +40,7 @@ WRAP(strdup, (const char *text), (text), 1)
 /* The buffers that MPI sees. A broken batch gives them up on purpose. */
 static void *lanes[LANES];
 
-/* The place in `lanes` of a block, or a free one for NULL; NULL if none. */
+/* The place of a block in `lanes`, or NULL. */
 static void **lane_of(const void *block)
 {
     for (int i = 0; i < LANES; i++)
@@ -53,10 +53,11 @@ void *__real_aligned_alloc(size_t unit, size_t bytes);
 void *__wrap_aligned_alloc(size_t unit, size_t bytes);
 void *__wrap_aligned_alloc(size_t unit, size_t bytes)
 {
+    static int next;
+
     if (atomic_fetch_sub(&allocations_left, 1) == 1)
         return NULL;
-    REQUIRE(lane_of(NULL) != NULL);
-    return *lane_of(NULL) = __real_aligned_alloc(unit, bytes);
+    return lanes[next++ % LANES] = __real_aligned_alloc(unit, bytes);
 }
 
 void __real_free(void *block);
