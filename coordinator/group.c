@@ -14,31 +14,52 @@
 
 void rondel__group_hurry(rondel_group *group)
 {
-    if (group->unreported)
-        atomic_store_explicit(&group->report_at_ns, 0, memory_order_relaxed);
+    if (!group->unreported || group->report_at_ns == 0)
+        return;
+    atomic_store_explicit(&group->report_at_ns, 0, memory_order_relaxed);
+    group->awaited = true;
 }
 
-/* The driver is woken for the first call of a burst, and when it grows large.
+void rondel__group_expect_no_wait(rondel_group *group)
+{
+    if (!group->unreported || !group->awaited)
+        return;
+    group->awaited = false;
+    rondel__progress_nudge(group->engine);
+}
+
+static void linger(rondel_group *group)
+{
+    rondel_engine *engine = group->engine;
+    uint64_t now_ns = rondel_clock_ns();
+
+    atomic_store_explicit(&group->report_at_ns,
+                          now_ns + engine->settings.linger_us * RONDEL_US,
+                          memory_order_relaxed);
+    if (group->awaited)
+        rondel__progress_watch(engine, now_ns);
+    else
+        rondel__progress_nudge(engine);
+}
+
+/* The driver hears of the first call of a burst, and again when it grows large.
  * A blocking caller is about to drive, unless another caller does. */
 static void schedule_report(rondel_group *group, rondel_request *request,
                             uint64_t bytes, bool blocking)
 {
     rondel_engine *engine = group->engine;
-    uint64_t before_ns = group->report_at_ns;
-    uint64_t at_ns = before_ns;
 
     if (!group->unreported)
         group->unreported = request;
     group->unreported_bytes += bytes;
-    if (blocking || group->unreported_bytes >= LINGER_BYTES)
-        at_ns = 0;
-    else if (before_ns == RONDEL_NEVER)
-        at_ns = rondel__deadline_in(engine->settings.linger_us * RONDEL_US);
-    if (at_ns == before_ns)
-        return;
-    atomic_store_explicit(&group->report_at_ns, at_ns, memory_order_relaxed);
-    if (!blocking || engine->progress.driver == RONDEL_SLEEPER_CALLER)
-        rondel__progress_nudge(engine);
+    if (!blocking && group->unreported_bytes < LINGER_BYTES) {
+        if (group->report_at_ns == RONDEL_NEVER)
+            linger(group);
+    } else if (group->report_at_ns != 0) {
+        atomic_store_explicit(&group->report_at_ns, 0, memory_order_relaxed);
+        if (!blocking || engine->progress.driver == RONDEL_SLEEPER_CALLER)
+            rondel__progress_nudge(engine);
+    }
 }
 
 /* The request has its payload, and takes over a reference to the entry. */

@@ -18,6 +18,7 @@ struct rondel_group {
     TAILQ_HEAD(, rondel_request) undecided; /* in order of submission */
     rondel_request *unreported;             /* the first of them that is */
     uint64_t unreported_bytes;
+    bool awaited;                   /* the last lingering was ended by a wait */
     struct rondel_requests unnamed; /* the undecided among them */
     uint64_t next_number;
     rondel_notice end; /* its status is RONDEL_OK while calls are taken */
@@ -68,6 +69,9 @@ rondel_request *rondel__group_repeat(rondel_group *group,
 
 /* End the lingering of the calls submitted so far. */
 void rondel__group_hurry(rondel_group *group);
+
+/* The calls that linger have a callback, so nobody may come to wait. */
+void rondel__group_expect_no_wait(rondel_group *group);
 
 /* Take no more calls, and tell the peers why. Only the first reason counts. */
 void rondel__group_leave(rondel_group *group, rondel_status status,

@@ -10,6 +10,10 @@
 
 enum { SPRINT_POLLS = 48 }; /* about a microsecond */
 
+/* The longest that a call can then go unseen. Whoever sets the lingering below
+ * a fifth of this wants no such delay, and gets a wake-up every time. */
+#define WATCH_NS RONDEL_MS
+
 /* ---- Waking ---- */
 
 /* The bell is rung after the unlock, or the sleeper would run into the lock. */
@@ -26,6 +30,15 @@ void rondel__progress_nudge(rondel_engine *engine)
     wake(progress, progress->driver == RONDEL_SLEEPER_CALLER
                        ? RONDEL_SLEEPER_CALLER
                        : RONDEL_SLEEPER_THREAD);
+}
+
+void rondel__progress_watch(rondel_engine *engine, uint64_t now_ns)
+{
+    rondel_progress_state *progress = &engine->progress;
+
+    progress->watch_until_ns = now_ns + RONDEL_IDLE_NS;
+    if (!progress->on_watch || progress->driver == RONDEL_SLEEPER_CALLER)
+        rondel__progress_nudge(engine);
 }
 
 void rondel__progress_changed(rondel_engine *engine)
@@ -236,6 +249,18 @@ static uint64_t work(rondel_driver *driver)
     return engine->world.over ? 0 : nap_ns;
 }
 
+static void rest(rondel_driver *driver, uint64_t nap_ns)
+{
+    rondel_engine *engine = driver->engine;
+    rondel_progress_state *progress = &engine->progress;
+    uint64_t linger_ns = engine->settings.linger_us * RONDEL_US;
+
+    progress->on_watch = linger_ns >= WATCH_NS / 5 &&
+                         rondel_clock_ns() < progress->watch_until_ns;
+    doze(engine, RONDEL_SLEEPER_THREAD, driver->ticket,
+         progress->on_watch ? rondel__min(nap_ns, WATCH_NS) : nap_ns);
+}
+
 static void *run_thread(void *arg)
 {
     rondel_engine *engine = arg;
@@ -252,7 +277,7 @@ static void *run_thread(void *arg)
             break;
         nap_ns = work(&driver);
         if (nap_ns > 0 && !progress->has_callbacks)
-            doze(engine, RONDEL_SLEEPER_THREAD, driver.ticket, nap_ns);
+            rest(&driver, nap_ns);
     }
     progress->stopped = true;
     rondel__engine_unlock(engine);

@@ -24,6 +24,9 @@ typedef struct rondel_progress_state {
     unsigned to_wake;  /* likewise; rung once the lock is let go */
     atomic_uint rings; /* threads that are doing that */
 
+    uint64_t watch_until_ns; /* so long, the thread takes only short naps */
+    bool on_watch;           /* its present nap is one of those */
+
     struct rondel_requests callbacks; /* that are due */
     atomic_bool has_callbacks;
     bool wound_up; /* the group is over, and the timeline is closed */
@@ -58,6 +61,11 @@ void rondel__progress_wait(rondel_engine *engine, const rondel_wish *wish);
 
 /* There is new work: wake the driver, or the thread if there is none. */
 void rondel__progress_nudge(rondel_engine *engine);
+
+/* There is new work, which its caller will probably come and do. Waking the
+ * thread costs as much as a hundred small calls, so while that goes on, it
+ * looks for itself at short intervals instead. */
+void rondel__progress_watch(rondel_engine *engine, uint64_t now_ns);
 
 /* A blocked caller may have what it wished for. */
 void rondel__progress_changed(rondel_engine *engine);

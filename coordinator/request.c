@@ -182,7 +182,9 @@ rondel_status rondel_on_done(rondel_request *request, rondel_callback callback,
         request->callback = callback;
         request->callback_arg = arg;
         request->called_back = false;
-        if (!rondel__request_pending(request))
+        if (rondel__request_pending(request))
+            rondel__group_expect_no_wait(&engine->world);
+        else
             rondel__progress_completed(engine, request);
     }
     rondel__engine_unlock(engine);

@@ -34,6 +34,7 @@ static void report(rondel_group *group)
                 : 0);
     }
     group->unreported_bytes = 0;
+    group->awaited &= group->report_at_ns == 0;
     atomic_store_explicit(&group->report_at_ns, RONDEL_NEVER,
                           memory_order_relaxed);
 }

@@ -102,6 +102,16 @@ static void the_engine_works_while_nobody_waits(void)
     }
 }
 
+/* The engine comes to expect a wait after each call, and must not rely on it. */
+static void the_engine_works_when_the_usual_wait_does_not_come(void)
+{
+    for (int round = 0; round < 3; round++) {
+        for (int step = 0; step < 50; step++)
+            CHECK_WORKS(job.world, "unattended");
+        the_engine_works_while_nobody_waits();
+    }
+}
+
 static void *wait_in_thread(void *request)
 {
     CHECK_OK(rondel_wait(request));
@@ -373,6 +383,7 @@ int main(int argc, char **argv)
         TEST(a_request_is_pending_until_all_ranks_call),
         TEST(testing_alone_completes_a_request),
         TEST(the_engine_works_while_nobody_waits),
+        TEST(the_engine_works_when_the_usual_wait_does_not_come),
         TEST(several_threads_wait_for_one_request),
         TEST(a_blocked_thread_does_not_hold_up_another),
         TEST(a_released_request_goes_on),
