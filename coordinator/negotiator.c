@@ -260,8 +260,7 @@ void rondel__negotiator_feed(rondel_negotiator *self, int branch,
     rondel__decoder_feed(&self->decoders[branch + 1], bytes);
 }
 
-/* Ranks in step report the same calls in the same order, which need no tally.
- */
+/* Ranks in step report the same calls in one order, which needs no tally. */
 static void decide_in_step(rondel_negotiator *self)
 {
     rondel_decoder *branches = self->decoders + 1;

@@ -19,8 +19,7 @@
 
 /* Hears the same decisions and cuts, in the same order, on every rank. */
 typedef struct rondel_listener {
-    /* The entry is a call, a refusal or a dispute. A failure breaks the group.
-     */
+    /* A call, a refusal or a dispute. A failure breaks the group. */
     rondel_status (*decided)(void *context, rondel_entry *entry, int last_rank);
     void (*cut)(void *context);
     /* Called a second time if a group that has ended also breaks. */
@@ -59,8 +58,7 @@ rondel_status rondel__negotiator_init(rondel_negotiator *self,
 /* Also after a failed init. */
 void rondel__negotiator_destroy(rondel_negotiator *self);
 
-/* This rank has made a call. A name may be reported again once it is decided.
- */
+/* This rank has made a call. Its name may return once it is decided. */
 void rondel__negotiator_report(rondel_negotiator *self, rondel_entry *entry,
                                uint64_t stamp);
 

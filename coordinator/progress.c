@@ -124,8 +124,7 @@ static void follow(rondel_driver *driver)
 {
     rondel_engine *engine = driver->engine;
 
-    /* This caller may have had a sleeper to wake, and is not about to unlock.
-     */
+    /* Waiting on the condition would let go of the lock without waking. */
     if (engine->progress.to_wake) {
         rondel__engine_unlock(engine);
         rondel__engine_lock(engine);

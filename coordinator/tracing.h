@@ -7,8 +7,7 @@
 /* Collective, at start-up: record if rank 0's RONDEL_TIMELINE is `path`. */
 rondel_status rondel__tracing_open(rondel_engine *engine, const char *path);
 
-/* On the engine's thread, once the group is over: merge what is being recorded.
- */
+/* On the engine's thread, once the group is over: merge any recording. */
 void rondel__tracing_close(rondel_engine *engine);
 
 #endif

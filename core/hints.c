@@ -66,8 +66,7 @@ static bool file_sets(const char *path, const char *parameter)
     return found;
 }
 
-/* Whether any file sets it, of those in a list of paths with `leaf` appended.
- */
+/* Whether it is set in any of a list of paths, with `leaf` appended. */
 static bool files_set(const char *paths, const char *leaf,
                       const char *parameter)
 {

@@ -6,7 +6,6 @@
 
 #include <hwloc.h>
 #include <mpi.h>
-#include <pthread.h>
 #include <stdbool.h>
 
 typedef struct rondel_topology {

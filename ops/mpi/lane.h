@@ -23,8 +23,7 @@ typedef struct rondel_part {
 
 /* How the ranks of a node reach each other. Nodes need not choose alike. */
 typedef struct rondel_local {
-    /* Bring each shard of the packed chunk to its owner, and go on to `next`.
-     */
+    /* Bring each shard of the packed chunk to its owner; then `next`. */
     void (*scatter)(rondel_lane *lane, rondel_stage *next);
     /* Where the owner then finds another local rank's shard. */
     const char *(*shard_from)(const rondel_lane *lane, int local_rank);
@@ -135,8 +134,7 @@ static inline char *rondel__lane_wire(const rondel_lane *lane, rondel_part part)
     return lane->wire + rondel__lane_bytes(lane, part.start);
 }
 
-/* The chunk's outputs: from `wire`, or at a broadcast's root from its inputs.
- */
+/* Fill the outputs from `wire`, or at a broadcast's root from its inputs. */
 void rondel__lane_unpack(rondel_lane *lane, const char *wire);
 
 /* The elements in a full chunk of the running allreduce. */

@@ -43,8 +43,7 @@ rondel_progress rondel__shm_one_shot(rondel_shm *shm)
     return RONDEL_DONE;
 }
 
-/* How a chunk divides into shards: whole lines, the last ones short or empty.
- */
+/* A chunk's shards are whole lines; the last ones may be short or empty. */
 typedef struct division {
     size_t count, per_shard;
 } division;
@@ -131,8 +130,7 @@ static void drain(rondel_shm *shm)
     rondel__shm_publish(shm, RONDEL_DRAINED);
 }
 
-/* Whether all ranks have taken the stage's next chunk through the one before.
- */
+/* Whether all ranks have taken its next chunk through the stage before. */
 static bool is_ready(rondel_shm *shm, rondel_shm_stage stage)
 {
     return rondel__shm_all_done(shm, stage - 1, shm->mine[stage] + 1);

@@ -102,7 +102,7 @@ static void the_engine_works_while_nobody_waits(void)
     }
 }
 
-/* The engine comes to expect a wait after each call, and must not rely on it. */
+/* The engine comes to expect a wait after each call, but must not need one. */
 static void the_engine_works_when_the_usual_wait_does_not_come(void)
 {
     for (int round = 0; round < 3; round++) {
