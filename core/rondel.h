@@ -94,9 +94,10 @@ RONDEL_API rondel_status rondel_init_comm(int64_t comm, rondel_engine **engine);
 /**
  * Stop the engine, and wait until its peers have done with this rank.
  *
- * Batches that are already agreed finish. All other requests, and every later
- * call, fail here and on every peer with RONDEL_ERR_SHUTDOWN. All callbacks
- * run. Peers need not stop at the same time.
+ * Every group that has this rank ends: batches that are already agreed finish,
+ * and all other requests, and every later call, fail on all its members with
+ * RONDEL_ERR_SHUTDOWN. Groups without this rank go on. All callbacks run. Peers
+ * need not stop at the same time.
  *
  * Handles stay valid, so other threads may be in any call meanwhile. It may be
  * repeated.
@@ -117,15 +118,53 @@ RONDEL_API rondel_status rondel_stop(rondel_engine *engine);
 RONDEL_API rondel_status rondel_shutdown(rondel_engine *engine);
 
 /**
- * Give up: every request not yet agreed, and every later one, fails on all
- * ranks with RONDEL_ERR_ABORTED and a message that has this rank's number and
- * the reason. Does not wait. rondel_shutdown() is still needed.
+ * Give up: every group that has this rank ends as in rondel_stop(), but with
+ * RONDEL_ERR_ABORTED and a message that has this rank's number and the reason.
+ * Does not wait. rondel_shutdown() is still needed.
  */
 RONDEL_API rondel_status rondel_abort(rondel_engine *engine,
                                       const char *reason);
 
+/**
+ * One line for people on how the engine runs: data path, vector width and
+ * chunk size. The engine owns it. Its wording may change.
+ */
+RONDEL_API const char *rondel_describe(const rondel_engine *engine);
+
+/* ---- Groups ------------------------------------------------------------- */
+
+/*
+ * A group has names, an order of calls and data paths of its own, and never
+ * waits for another. Its members are numbered from 0, in the order of their
+ * ranks in the world. Arguments and results use those numbers; error messages
+ * and the timeline use the world's.
+ */
+
 /** The group of all the engine's ranks. The engine owns it. */
 RONDEL_API rondel_group *rondel_world(rondel_engine *engine);
+
+/**
+ * Make a group. Only its members call this, and it waits for them. Calls match
+ * by their set of ranks, and several for the same set match in order.
+ *
+ * @param ranks       Distinct ranks of the world, in any order, with this one.
+ * @param[out] group  Set to NULL on failure.
+ * @retval RONDEL_ERR_INVALID  A bad list. Peers are not told.
+ * @retval RONDEL_ERR_BUSY     Another thread is making a group of these ranks.
+ * @retval RONDEL_ERR_STATE    Called from a callback.
+ */
+RONDEL_API rondel_status rondel_group_create(rondel_engine *engine,
+                                             const int *ranks, size_t count,
+                                             rondel_group **group);
+
+/**
+ * End a group and give up its handle, without waiting. As in rondel_stop(),
+ * what is agreed finishes and all else fails on every member. Each member frees
+ * its own handle, or leaves that to rondel_shutdown(). Requests stay valid.
+ *
+ * @retval RONDEL_ERR_INVALID  It is the world. NULL is ignored.
+ */
+RONDEL_API rondel_status rondel_group_free(rondel_group *group);
 
 /* Each of these gives -1 for a NULL group. "Local" means on this host. */
 RONDEL_API int rondel_rank(const rondel_group *group);
@@ -135,11 +174,9 @@ RONDEL_API int rondel_local_size(const rondel_group *group);
 RONDEL_API int rondel_host_index(const rondel_group *group);
 RONDEL_API int rondel_host_count(const rondel_group *group);
 
-/**
- * One line for people on how the engine runs: data path, vector width and
- * chunk size. The engine owns it. Its wording may change.
- */
-RONDEL_API const char *rondel_describe(const rondel_engine *engine);
+/* Each of these gives -1 unless `rank` is a member's number. */
+RONDEL_API int rondel_world_rank(const rondel_group *group, int rank);
+RONDEL_API int rondel_host_of(const rondel_group *group, int rank);
 
 /* ---- Tensors ------------------------------------------------------------ */
 
@@ -166,7 +203,12 @@ typedef enum rondel_dtype {
     RONDEL_UINT16 = 10,
     RONDEL_UINT32 = 11,
     RONDEL_UINT64 = 12,
-    RONDEL_OPAQUE = 13 /* element_bytes each; can be moved, not reduced */
+    RONDEL_OPAQUE = 13, /* element_bytes each; can be moved, not reduced */
+    /* One byte, 0 or 1. Sum and max are "or"; product and min are "and". */
+    RONDEL_BOOL = 14,
+    /* Pairs of float32 and of float64. They can be summed and averaged. */
+    RONDEL_COMPLEX64 = 15,
+    RONDEL_COMPLEX128 = 16
 } rondel_dtype;
 
 /** Bytes in one element; 0 for RONDEL_OPAQUE and for unknown values. */
@@ -180,7 +222,8 @@ typedef enum rondel_op {
     RONDEL_AVERAGE = 2,
     RONDEL_MIN = 3,
     RONDEL_MAX = 4,
-    RONDEL_PRODUCT = 5
+    RONDEL_PRODUCT = 5,
+    RONDEL_AVERAGE_ACTIVE = 6 /* does not count the ranks that have joined */
 } rondel_op;
 
 /** "sum" and so on; NULL for unknown values. */
@@ -190,9 +233,13 @@ RONDEL_API const char *rondel_op_name(rondel_op op);
  * A dense tensor. The struct and its shape are copied by the call. The data is
  * borrowed until the request completes, and never touched afterwards.
  *
- * Input and output are the same address, or do not overlap. An output must not
- * overlap another tensor in flight; within a list that is checked. Host memory
- * may have any alignment; device memory must be aligned to its element.
+ * The shape is the input's. Its first extent counts *rows*.
+ *
+ * Input and output do not overlap, unless the call is *in place*: they are the
+ * same address, or where one is this rank's rows of the other, it lies at just
+ * that place. An output must not overlap another tensor in flight; within a
+ * list that is checked. Host memory may have any alignment; device memory must
+ * be aligned to its element.
  */
 typedef struct rondel_tensor {
     size_t size; /* sizeof(rondel_tensor) */
@@ -224,6 +271,30 @@ typedef enum rondel_compression {
     RONDEL_COMPRESS_BFLOAT16 = 2
 } rondel_compression;
 
+/** An output whose size has just become known. It may gain fields. */
+typedef struct rondel_output {
+    size_t size;  /* sizeof(rondel_output) */
+    size_t index; /* of the tensor in the call's list */
+    size_t bytes; /* may be 0 */
+    const int64_t *shape;
+    int ndim;
+    rondel_dtype dtype;
+    const int64_t *splits; /* the rows that come from each rank of the group */
+} rondel_output;
+
+/**
+ * Provide the memory for an output. It stays the caller's, whatever happens.
+ *
+ * Called at most once for each tensor, and just once if the call succeeds. It
+ * runs before the request completes, on the engine's thread or on any that is
+ * waiting for a request. It must not call Rondel. `output` lasts until it
+ * returns. An error fails the call on all ranks.
+ *
+ * @param[out] memory  May be left NULL for 0 bytes.
+ */
+typedef rondel_status (*rondel_allocator)(const rondel_output *output,
+                                          void **memory, void *arg);
+
 /** Start from RONDEL_OPTIONS_INIT. A NULL pointer means just that. */
 typedef struct rondel_options {
     size_t size;      /* sizeof(rondel_options) */
@@ -234,12 +305,16 @@ typedef struct rondel_options {
     /* RONDEL_CUDA: a CUstream or cudaStream_t. The call is ordered after the
      * work already queued there. NULL is the legacy default stream. */
     void *stream;
+    /* Allgather, gather and all-to-all: lets the rows differ by rank, and takes
+     * the place of the tensors' outputs. All ranks pass one, or none does. */
+    rondel_allocator allocator;
+    void *allocator_arg;
 } rondel_options;
 
 #define RONDEL_OPTIONS_INIT                                                    \
     {                                                                          \
         sizeof(rondel_options), 1.0, 1.0, RONDEL_COMPRESS_NONE, RONDEL_HOST,   \
-            NULL                                                               \
+            NULL, NULL, NULL                                                   \
     }
 
 /* ---- Collectives -------------------------------------------------------- */
@@ -281,6 +356,34 @@ RONDEL_API rondel_status rondel_allreduce_async(rondel_group *group,
                                                 const rondel_options *options,
                                                 rondel_request **request);
 
+/** As rondel_allreduce(), to the bit, but only the root's output is used. */
+RONDEL_API rondel_status rondel_reduce(rondel_group *group, const char *name,
+                                       const rondel_tensor *tensors,
+                                       size_t count, rondel_op op, int root,
+                                       const rondel_options *options);
+RONDEL_API rondel_status rondel_reduce_async(
+    rondel_group *group, const char *name, const rondel_tensor *tensors,
+    size_t count, rondel_op op, int root, const rondel_options *options,
+    rondel_request **request);
+
+/**
+ * The rows that a rank gets when they are shared out: runs in rank order, of
+ * which the first `rows % size` are one longer. -1 for a bad argument.
+ */
+RONDEL_API int64_t rondel_share(const rondel_group *group, int rank,
+                                int64_t rows);
+
+/** As rondel_allreduce(), to the bit, but each output is a rank's share. */
+RONDEL_API rondel_status rondel_reduce_scatter(rondel_group *group,
+                                               const char *name,
+                                               const rondel_tensor *tensors,
+                                               size_t count, rondel_op op,
+                                               const rondel_options *options);
+RONDEL_API rondel_status rondel_reduce_scatter_async(
+    rondel_group *group, const char *name, const rondel_tensor *tensors,
+    size_t count, rondel_op op, const rondel_options *options,
+    rondel_request **request);
+
 /** Copy the root's input to every rank's output. Other inputs are not read. */
 RONDEL_API rondel_status rondel_broadcast(rondel_group *group, const char *name,
                                           const rondel_tensor *tensors,
@@ -293,11 +396,125 @@ RONDEL_API rondel_status rondel_broadcast_async(rondel_group *group,
                                                 const rondel_options *options,
                                                 rondel_request **request);
 
+/**
+ * Put all ranks' rows, in rank order, in every rank's output. A scalar is one
+ * row. The rows may differ by rank only if there is an allocator.
+ */
+RONDEL_API rondel_status rondel_allgather(rondel_group *group, const char *name,
+                                          const rondel_tensor *tensors,
+                                          size_t count,
+                                          const rondel_options *options);
+RONDEL_API rondel_status rondel_allgather_async(
+    rondel_group *group, const char *name, const rondel_tensor *tensors,
+    size_t count, const rondel_options *options, rondel_request **request);
+
+/** As rondel_allgather(), but only the root's output or allocator is used. */
+RONDEL_API rondel_status rondel_gather(rondel_group *group, const char *name,
+                                       const rondel_tensor *tensors,
+                                       size_t count, int root,
+                                       const rondel_options *options);
+RONDEL_API rondel_status rondel_gather_async(rondel_group *group,
+                                             const char *name,
+                                             const rondel_tensor *tensors,
+                                             size_t count, int root,
+                                             const rondel_options *options,
+                                             rondel_request **request);
+
+/**
+ * Give each rank its share of the root's rows. All ranks pass the shape of the
+ * root's input. Other inputs are not read.
+ */
+RONDEL_API rondel_status rondel_scatter(rondel_group *group, const char *name,
+                                        const rondel_tensor *tensors,
+                                        size_t count, int root,
+                                        const rondel_options *options);
+RONDEL_API rondel_status rondel_scatter_async(rondel_group *group,
+                                              const char *name,
+                                              const rondel_tensor *tensors,
+                                              size_t count, int root,
+                                              const rondel_options *options,
+                                              rondel_request **request);
+
+/**
+ * Send a run of rows to each rank, and put those received in rank order. It
+ * cannot work in place.
+ *
+ * @param splits  For each tensor in turn, the rows for each rank. It is copied,
+ *                and needs an allocator, which is told the splits received.
+ *                With NULL, the rows must divide evenly.
+ */
+RONDEL_API rondel_status rondel_alltoall(rondel_group *group, const char *name,
+                                         const rondel_tensor *tensors,
+                                         size_t count, const int64_t *splits,
+                                         const rondel_options *options);
+RONDEL_API rondel_status rondel_alltoall_async(
+    rondel_group *group, const char *name, const rondel_tensor *tensors,
+    size_t count, const int64_t *splits, const rondel_options *options,
+    rondel_request **request);
+
 /** Complete once every rank has called it. It does not wait for requests. */
 RONDEL_API rondel_status rondel_barrier(rondel_group *group, const char *name);
 RONDEL_API rondel_status rondel_barrier_async(rondel_group *group,
                                               const char *name,
                                               rondel_request **request);
+
+/**
+ * Say that this rank has no more calls to make. Completes once all have joined.
+ *
+ * Until then the others' calls go on without this rank. It adds the identity to
+ * reductions and no rows to gathers, passes barriers, and discards results.
+ * These fail on the ranks that make them: a call whose root has joined, a
+ * scatter, an all-to-all, a gather or allgather without an allocator, and a
+ * product with a prescale.
+ *
+ * This rank's earlier calls count as usual, and its later ones wait for the
+ * join to complete. Sends and receives take no notice of it.
+ *
+ * @param[out] last_rank  On completion, the rank that joined last; the same on
+ *                        all. It is borrowed until then, and may be NULL.
+ */
+RONDEL_API rondel_status rondel_join(rondel_group *group, int *last_rank);
+RONDEL_API rondel_status rondel_join_async(rondel_group *group, int *last_rank,
+                                           rondel_request **request);
+
+/* ---- Send and receive --------------------------------------------------- */
+
+#define RONDEL_ANY_RANK (-1)
+
+/*
+ * A send matches the first pending receive that has its group, tag and sender,
+ * and one rank's sends are matched in the order in which it makes them. A send
+ * completes only after it is matched. A rank may send to itself.
+ *
+ * If the two differ in dtype or shape, or either has a bad argument, both fail
+ * and no buffer changes. A peer that is no member fails at once, here alone.
+ */
+
+/** Send the tensor's input. Its output is not used. */
+RONDEL_API rondel_status rondel_send(rondel_group *group,
+                                     const rondel_tensor *tensor, int peer,
+                                     int64_t tag,
+                                     const rondel_options *options);
+RONDEL_API rondel_status rondel_send_async(rondel_group *group,
+                                           const rondel_tensor *tensor,
+                                           int peer, int64_t tag,
+                                           const rondel_options *options,
+                                           rondel_request **request);
+
+/**
+ * Fill the tensor's output. Its input is not used.
+ *
+ * @param peer         May be RONDEL_ANY_RANK.
+ * @param[out] sender  Set once it is matched. It is borrowed until the request
+ *                     completes, and may be NULL.
+ */
+RONDEL_API rondel_status rondel_receive(rondel_group *group,
+                                        const rondel_tensor *tensor, int peer,
+                                        int64_t tag, int *sender,
+                                        const rondel_options *options);
+RONDEL_API rondel_status rondel_receive_async(
+    rondel_group *group, const rondel_tensor *tensor, int peer, int64_t tag,
+    int *sender, const rondel_options *options, rondel_request **request);
 
 /* ---- Requests ----------------------------------------------------------- */
 
