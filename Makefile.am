@@ -44,5 +44,6 @@ include ops/cpu/Makefile.inc
 include ops/cuda/Makefile.inc
 include coordinator/Makefile.inc
 include bench/Makefile.inc
+include bindings/Makefile.inc
 include examples/Makefile.inc
 include test/Makefile.inc

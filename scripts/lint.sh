@@ -40,6 +40,7 @@ tidy() {
     # shellcheck disable=SC2016 # make lists the flags of every target
     read -ra flags <<<"$(make_variable plain DEFS WARNING_FLAGS \
         '$(filter %_CPPFLAGS,$(.VARIABLES))')"
+    flags+=(-isystem "$(python_include)")
     # conda-forge's compiler brings its own C and C++ libraries.
     sysroot=$("${CC:-gcc}" -print-sysroot 2>/dev/null)
     if [[ $sysroot == "${conda_prefix:?}"/* ]]; then
@@ -71,6 +72,7 @@ dev_lint() {
     need compiler autotools mpi hwloc zlib cunit python
     need_nvcc
     need_linters
+    need_python_tools
     mapfile -t files < <(source_files -- "$@")
     ((${#files[@]})) || die "there are no files to check"
     configure plain
@@ -78,12 +80,15 @@ dev_lint() {
 
     if $fix; then
         each_of "$c_like" clang-format -i
-        each_of '\.py$' ruff format -q
+        each_of '\.pyi?$' ruff format -q
     fi
     check clang-format each_of "$c_like" clang-format --dry-run --Werror
     check layout each_of "$c_like" python3 scripts/check_layout.py
-    check "ruff format" each_of '\.py$' ruff format -q --diff
-    check "ruff check" each_of '\.py$' ruff check -q
+    check "ruff format" each_of '\.pyi?$' ruff format -q --diff
+    check "ruff check" each_of '\.pyi?$' ruff check -q
+    if [[ ${files[*]} == *bindings/python/*.py* ]]; then
+        check mypy check_types
+    fi
     check shellcheck each_of "$shell" shellcheck --external-sources
     check "clang-tidy on C" tidy '\.c$' -std=c11
     check "clang-tidy on C++" tidy '\.(cc|cpp)$' -std=c++17

@@ -34,7 +34,11 @@ has_hwloc() { pkg-config --atleast-version=2 hwloc 2>/dev/null; }
 has_zlib() { pkg-config --exists zlib 2>/dev/null; }
 has_cunit() { pkg-config --exists cunit 2>/dev/null; }
 has_iproute() { PATH=$PATH:/usr/sbin:/sbin on_path ip tc sysctl; }
-has_python() { python3 -c 'import ensurepip, venv' 2>/dev/null; }
+has_python() {
+    python3 -c 'import ensurepip, sys, venv
+sys.exit(sys.version_info < (3, 11))' 2>/dev/null
+}
+has_python_headers() { has_python && [[ -f $(python_include)/Python.h ]]; }
 
 # Debian ships mpicc apart from the headers. conda-forge's mpicc names a
 # compiler that need not be installed, so only its flags are used.
@@ -53,6 +57,7 @@ declare -A apt_packages=(
     [zlib]="zlib1g-dev"
     [cunit]="libcunit1-dev"
     [python]="python3 python3-venv"
+    [python_headers]="python3-dev"
     [iproute]="iproute2 procps"
 )
 declare -A conda_packages=(
@@ -63,6 +68,7 @@ declare -A conda_packages=(
     [zlib]="zlib"
     [cunit]="cunit"
     [python]="python"
+    [python_headers]="python"
 )
 
 # ---- apt ---------------------------------------------------------------------

@@ -112,7 +112,8 @@ dev_test() {
         --slow) export TEST_SLOW=1 ;;
         -*) usage_error "test has no option $argument" ;;
         *)
-            if is_build_flavour "$argument" || [[ $argument == dist ]]; then
+            if is_build_flavour "$argument" || is_python_flavour "$argument" ||
+                [[ $argument == dist ]]; then
                 flavours+=("$argument")
             else
                 parts+=("$argument")
@@ -122,8 +123,9 @@ dev_test() {
     done
     if ((${#flavours[@]} == 0)); then
         flavours=(plain asan tsan)
-        ((${#parts[@]})) || flavours+=(dist)
         [[ ${TEST_SLOW:-} != 1 ]] || flavours+=(mpich openmpi5)
+        ((${#parts[@]})) ||
+            mapfile -t -O "${#flavours[@]}" flavours < <(python_flavours && echo dist)
     fi
 
     need compiler autotools mpi hwloc zlib cunit python
@@ -137,6 +139,8 @@ dev_test() {
     for flavour in "${flavours[@]}"; do
         if [[ $flavour == dist ]]; then
             test_dist
+        elif is_python_flavour "$flavour"; then
+            test_python "$flavour" "${parts[@]}"
         else
             test_flavour "$flavour" "${parts[@]}"
         fi

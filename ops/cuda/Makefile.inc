@@ -22,12 +22,13 @@ nvcc_verbose = $(nvcc_verbose_@AM_V@)
 nvcc_verbose_ = $(nvcc_verbose_@AM_DEFAULT_V@)
 nvcc_verbose_0 = @echo "  NVCC    " $@;
 
-# The numerics depend on the last three flags, so NVCCFLAGS cannot undo them.
+# The numerics depend on these. They come last, so NVCCFLAGS cannot undo them.
+cuda_exact_flags = --fmad=false --ftz=false --prec-div=true
+
 ops/cuda/kernels.fatbin: $(cuda_kernel_sources) core/rondel.h
 	@$(MKDIR_P) ops/cuda
 	$(nvcc_verbose)$(NVCC) $(NVCCFLAGS) $(CUDA_FATBIN_FLAGS) -I$(srcdir) \
-	    -o $@ $(srcdir)/ops/cuda/kernels.cu \
-	    --fmad=false --ftz=false --prec-div=true
+	    -o $@ $(srcdir)/ops/cuda/kernels.cu $(cuda_exact_flags)
 
 ops/cuda/image.c: ops/cuda/kernels.fatbin ops/cuda/embed.sh
 	$(AM_V_GEN)$(SHELL) $(srcdir)/ops/cuda/embed.sh ops/cuda/kernels.fatbin \

@@ -1,0 +1,14 @@
+# pip builds these, from the lists here: see python/backend/native.py.
+process_sources = bindings/process.c bindings/process.h bindings/pending.c
+python_extension_sources = \
+	bindings/python/extension/engine.c \
+	bindings/python/extension/extension.h \
+	bindings/python/extension/module.c
+
+EXTRA_DIST += pyproject.toml mypy.ini bindings/python $(process_sources)
+
+# What a build in place has left.
+dist-hook:
+	find $(distdir)/bindings $(distdir)/test \
+	    \( -name '*.so' -o -name _lib -o -name __pycache__ \) \
+	    -prune -exec rm -rf {} +

@@ -1,0 +1,323 @@
+/*
+ * The engine's life, process sets and the timeline. Those that wait let go of
+ * the GIL but cannot be interrupted, which rondel._interrupts makes up for.
+ */
+#include "extension.h"
+
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* A tuple of ints as an array, to be freed with PyMem_Free(). */
+static int *ranks_of(PyObject *tuple, int *count)
+{
+    int *ranks;
+
+    *count = (int)PyTuple_Size(tuple);
+    ranks = PyMem_New(int, (size_t)*count + 1);
+    if (!ranks) {
+        PyErr_NoMemory();
+        return NULL;
+    }
+    for (int i = 0; i < *count; i++) {
+        if (!PyArg_Parse(PyTuple_GetItem(tuple, i), "i", &ranks[i])) {
+            PyMem_Free(ranks);
+            return NULL;
+        }
+    }
+    return ranks;
+}
+
+/* ---- Starting ---- */
+
+#ifdef __GLIBC__
+/* Python tells its own exit handlers nothing of the status. */
+static void say_why_at_exit(int status, void *unused)
+{
+    const char *why;
+    const rondel_set *world = rondel_set_acquire(RONDEL_GLOBAL_SET, &why);
+    char reason[64];
+
+    (void)unused;
+    if (world && status != 0) {
+        snprintf(reason, sizeof reason, "it exited with status %d", status);
+        rondel_abort(world->engine, reason);
+        rondel_stop(world->engine);
+    }
+    rondel_set_release(world);
+}
+#endif
+
+static PyObject *adopt(rondel_status status, rondel_engine *engine)
+{
+    if (status != RONDEL_OK)
+        return rondel__none_or_raise(status);
+    if (rondel_process_open(engine) != RONDEL_OK) {
+        rondel_shutdown(engine);
+        return PyErr_NoMemory();
+    }
+#ifdef __GLIBC__
+    static bool registered;
+
+    registered = registered || on_exit(say_why_at_exit, NULL) == 0;
+#endif
+    Py_RETURN_NONE;
+}
+
+static PyObject *start(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    long long comm = 0;
+    bool on_world = PyTuple_Size(args) == 0;
+    rondel_engine *engine;
+    rondel_status status;
+    PyThreadState *thread;
+
+    if (!PyArg_ParseTuple(args, "|L", &comm))
+        return NULL;
+    thread = PyEval_SaveThread();
+    status = on_world ? rondel_init(&engine) : rondel_init_comm(comm, &engine);
+    PyEval_RestoreThread(thread);
+    return adopt(status, engine);
+}
+
+/* Only the listed ranks take part. MPI ends the job if one of these fails. */
+static rondel_status init_on_ranks(const int *ranks, int count,
+                                   rondel_engine **engine)
+{
+    rondel_status status;
+    MPI_Group world;
+    MPI_Group chosen;
+    MPI_Comm comm;
+
+    MPI_Comm_group(MPI_COMM_WORLD, &world);
+    MPI_Group_incl(world, count, ranks, &chosen);
+    MPI_Comm_create_group(MPI_COMM_WORLD, chosen, 0, &comm);
+    MPI_Group_free(&chosen);
+    MPI_Group_free(&world);
+    status = rondel_init_comm(MPI_Comm_c2f(comm), engine);
+    MPI_Comm_free(&comm);
+    return status;
+}
+
+static PyObject *start_on_ranks(PyObject *Py_UNUSED(module), PyObject *tuple)
+{
+    rondel_engine *engine;
+    rondel_status status;
+    PyThreadState *thread;
+    int count;
+    int *ranks = ranks_of(tuple, &count);
+
+    if (!ranks)
+        return NULL;
+    thread = PyEval_SaveThread();
+    status = init_on_ranks(ranks, count, &engine);
+    PyEval_RestoreThread(thread);
+    PyMem_Free(ranks);
+    return adopt(status, engine);
+}
+
+static PyObject *mpi_world(PyObject *Py_UNUSED(module),
+                           PyObject *Py_UNUSED(unused))
+{
+    int initialized;
+    int finalized;
+    int rank;
+    int size;
+
+    MPI_Initialized(&initialized);
+    MPI_Finalized(&finalized);
+    if (!initialized || finalized)
+        Py_RETURN_NONE;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    return Py_BuildValue("ii", rank, size);
+}
+
+static PyObject *forked(PyObject *Py_UNUSED(module),
+                        PyObject *Py_UNUSED(unused))
+{
+    return PyBool_FromLong(rondel_process_forked());
+}
+
+static PyObject *placement(PyObject *Py_UNUSED(module),
+                           PyObject *Py_UNUSED(unused))
+{
+    const rondel_set *world = rondel__acquire(RONDEL_GLOBAL_SET);
+    PyObject *hosts = world ? PyList_New(world->size) : NULL;
+    PyObject *result;
+
+    for (int rank = 0; hosts && rank < world->size; rank++) {
+        PyObject *host = PyLong_FromLong(rondel_host_of(world->group, rank));
+
+        if (!host || PyList_SetItem(hosts, rank, host) < 0)
+            Py_CLEAR(hosts);
+    }
+    result = hosts ? Py_BuildValue("iNs", world->rank, hosts,
+                                   rondel_describe(world->engine))
+                   : NULL;
+    rondel_set_release(world);
+    return result;
+}
+
+/* ---- Ending, and the timeline ---- */
+
+typedef rondel_status (*engine_call)(rondel_engine *engine, const char *text);
+
+static PyObject *without_gil(engine_call call, PyObject *bytes)
+{
+    const char *text = bytes ? PyBytes_AsString(bytes) : "";
+    const rondel_set *world = text ? rondel__acquire(RONDEL_GLOBAL_SET) : NULL;
+    PyThreadState *thread;
+    rondel_status status;
+
+    if (!world)
+        return NULL;
+    thread = PyEval_SaveThread();
+    status = call(world->engine, text);
+    rondel_set_release(world);
+    PyEval_RestoreThread(thread);
+    return rondel__none_or_raise(status);
+}
+
+static rondel_status stop_engine(rondel_engine *engine, const char *unused)
+{
+    (void)unused;
+    return rondel_stop(engine);
+}
+
+static rondel_status stop_timeline(rondel_engine *engine, const char *unused)
+{
+    (void)unused;
+    return rondel_timeline_stop(engine);
+}
+
+static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    return without_gil(stop_engine, NULL);
+}
+
+static PyObject *give_up(PyObject *Py_UNUSED(module), PyObject *reason)
+{
+    return without_gil(rondel_abort, reason);
+}
+
+static PyObject *close_process(PyObject *Py_UNUSED(module),
+                               PyObject *Py_UNUSED(unused))
+{
+    PyThreadState *thread = PyEval_SaveThread();
+    rondel_status status = rondel_process_close();
+
+    PyEval_RestoreThread(thread);
+    return rondel__none_or_raise(status);
+}
+
+static PyObject *timeline_start(PyObject *Py_UNUSED(module), PyObject *path)
+{
+    return without_gil(rondel_timeline_start, path);
+}
+
+static PyObject *timeline_stop(PyObject *Py_UNUSED(module),
+                               PyObject *Py_UNUSED(unused))
+{
+    return without_gil(stop_timeline, NULL);
+}
+
+static PyObject *clock_ns(PyObject *Py_UNUSED(module),
+                          PyObject *Py_UNUSED(unused))
+{
+    return PyLong_FromUnsignedLongLong(rondel_clock_ns());
+}
+
+/* A step, or a span if there is a name. Nothing records without an engine. */
+static PyObject *timeline_mark(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    unsigned long long step_or_begin_ns;
+    const rondel_set *world;
+    const char *name = NULL;
+    const char *why;
+
+    if (!PyArg_ParseTuple(args, "K|s", &step_or_begin_ns, &name))
+        return NULL;
+    world = rondel_set_acquire(RONDEL_GLOBAL_SET, &why);
+    if (world && name)
+        rondel_timeline_span(world->engine, name, step_or_begin_ns);
+    else if (world)
+        rondel_timeline_step(world->engine, step_or_begin_ns);
+    rondel_set_release(world);
+    Py_RETURN_NONE;
+}
+
+/* ---- Process sets ---- */
+
+static PyObject *create_set(const rondel_set *world, int id, const int *ranks,
+                            int count)
+{
+    const rondel_set wanted = {.size = count, .ranks = ranks};
+    rondel_status status = RONDEL_OK;
+    rondel_group *group = NULL;
+
+    if (rondel_set_member(&wanted, world->rank) >= 0) {
+        PyThreadState *thread = PyEval_SaveThread();
+
+        status =
+            rondel_group_create(world->engine, ranks, (size_t)count, &group);
+        PyEval_RestoreThread(thread);
+    }
+    if (status != RONDEL_OK)
+        return rondel__none_or_raise(status);
+    if (rondel_set_add(id, ranks, count, group) == RONDEL_OK)
+        Py_RETURN_NONE;
+    rondel_group_free(group);
+    return PyErr_NoMemory();
+}
+
+static PyObject *add_set(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const rondel_set *world;
+    PyObject *result;
+    PyObject *tuple;
+    int *ranks;
+    int count;
+    int id;
+
+    if (!PyArg_ParseTuple(args, "iO!", &id, &PyTuple_Type, &tuple))
+        return NULL;
+    ranks = ranks_of(tuple, &count);
+    world = ranks ? rondel__acquire(RONDEL_GLOBAL_SET) : NULL;
+    result = world ? create_set(world, id, ranks, count) : NULL;
+    rondel_set_release(world);
+    PyMem_Free(ranks);
+    return result;
+}
+
+static PyObject *remove_set(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    int id;
+
+    if (!PyArg_ParseTuple(args, "i", &id))
+        return NULL;
+    rondel_set_remove(id);
+    Py_RETURN_NONE;
+}
+
+int rondel__add_engine(PyObject *module)
+{
+    static PyMethodDef functions[] = {
+        {"start", start, METH_VARARGS, NULL},
+        {"start_on_ranks", start_on_ranks, METH_O, NULL},
+        {"mpi_world", mpi_world, METH_NOARGS, NULL},
+        {"forked", forked, METH_NOARGS, NULL},
+        {"placement", placement, METH_NOARGS, NULL},
+        {"stop", stop, METH_NOARGS, NULL},
+        {"abort", give_up, METH_O, NULL},
+        {"close", close_process, METH_NOARGS, NULL},
+        {"timeline_start", timeline_start, METH_O, NULL},
+        {"timeline_stop", timeline_stop, METH_NOARGS, NULL},
+        {"timeline_mark", timeline_mark, METH_VARARGS, NULL},
+        {"clock_ns", clock_ns, METH_NOARGS, NULL},
+        {"add_set", add_set, METH_VARARGS, NULL},
+        {"remove_set", remove_set, METH_VARARGS, NULL},
+        {0}};
+
+    return PyModule_AddFunctions(module, functions);
+}

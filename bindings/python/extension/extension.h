@@ -1,0 +1,23 @@
+/* What the files of rondel._core share. All of it needs the GIL. */
+#ifndef RONDEL_PYTHON_EXTENSION_H
+#define RONDEL_PYTHON_EXTENSION_H
+
+#define PY_SSIZE_T_CLEAN
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+
+#include "bindings/process.h"
+
+/* Raise the exception that goes with a status. Returns NULL. */
+PyObject *rondel__raise(rondel_status status, const char *message);
+
+/* None, or the exception for the engine's call that has just failed. */
+PyObject *rondel__none_or_raise(rondel_status status);
+
+/* rondel_set_acquire(), raising if it fails. */
+const rondel_set *rondel__acquire(int id);
+
+/* Each adds its file's functions and types, and gives -1 on failure. */
+int rondel__add_engine(PyObject *module);
+
+#endif

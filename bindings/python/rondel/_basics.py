@@ -1,0 +1,76 @@
+"""What `rondel` and each framework's module offer alike."""
+
+from rondel._core import RondelError
+from rondel._engine import abort, init, shutdown
+from rondel._features import (
+    ccl_built,
+    cuda_built,
+    ddl_built,
+    gloo_built,
+    gloo_enabled,
+    mpi_built,
+    mpi_enabled,
+    mpi_threads_supported,
+    nccl_built,
+    rocm_built,
+)
+from rondel._membership import add_process_set, remove_process_set
+from rondel._placement import (
+    cross_rank,
+    cross_size,
+    describe,
+    is_homogeneous,
+    is_initialized,
+    local_rank,
+    local_size,
+    rank,
+    size,
+)
+from rondel._process_set import ProcessSet, global_process_set
+from rondel._reductions import Adasum, Average, AverageActive, Max, Min, Product, ReduceOp, Sum
+from rondel._timeline import start_timeline, stop_timeline, timeline_span, timeline_step
+
+HorovodInternalError = RondelError
+
+__all__ = [
+    "Adasum",
+    "Average",
+    "AverageActive",
+    "HorovodInternalError",
+    "Max",
+    "Min",
+    "ProcessSet",
+    "Product",
+    "ReduceOp",
+    "RondelError",
+    "Sum",
+    "abort",
+    "add_process_set",
+    "ccl_built",
+    "cross_rank",
+    "cross_size",
+    "cuda_built",
+    "ddl_built",
+    "describe",
+    "global_process_set",
+    "gloo_built",
+    "gloo_enabled",
+    "init",
+    "is_homogeneous",
+    "is_initialized",
+    "local_rank",
+    "local_size",
+    "mpi_built",
+    "mpi_enabled",
+    "mpi_threads_supported",
+    "nccl_built",
+    "rank",
+    "remove_process_set",
+    "rocm_built",
+    "shutdown",
+    "size",
+    "start_timeline",
+    "stop_timeline",
+    "timeline_span",
+    "timeline_step",
+]

@@ -1,0 +1,101 @@
+"""Starting and stopping the one engine of the process."""
+
+import sys
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Literal
+
+from rondel import _core, _exits, _membership
+from rondel._interrupts import fatal_interrupts, interruptible
+from rondel._placement import Process, is_initialized, locate, size
+from rondel._process_set import ProcessSet, Ranks, global_process_set, is_communicator, rank_list
+
+lock = threading.RLock()
+
+
+def check_one_mpi() -> None:
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and mpi.Is_initialized() and not mpi.Is_finalized() and _core.mpi_world() is None:
+        raise _core.RondelError(
+            f"mpi4py has started {mpi.get_vendor()[0]}, which is not the MPI library that Rondel "
+            "was built with: run pip install --force-reinstall --no-binary mpi4py mpi4py, "
+            "with the same mpicc on PATH"
+        )
+
+
+def start_on_ranks(ranks: list[int]) -> None:
+    while (world := _core.mpi_world()) is None:
+        # The engine alone knows how MPI should be started.
+        _core.start()
+        _core.close()
+    rank, count = world
+    if rank not in ranks or len(set(ranks)) < len(ranks) or not set(ranks) <= set(range(count)):
+        raise ValueError(
+            f"comm is {ranks}, but must have distinct ranks below {count}, "
+            f"and this one ({rank}) among them"
+        )
+    _core.start_on_ranks(tuple(ranks))
+
+
+def start(comm: Ranks | None) -> None:
+    if is_communicator(comm):
+        _core.start(comm.py2f())
+    elif comm is not None and (ranks := rank_list(comm)):
+        start_on_ranks(ranks)
+    else:
+        _core.start()
+
+
+def init(
+    comm: Ranks | None = None,
+    process_sets: Iterable[ProcessSet] | Literal["dynamic"] | None = None,
+) -> None:
+    """Start the engine on all ranks, and MPI if need be. Does nothing if it runs already.
+
+    `comm` narrows the job to an mpi4py communicator, or to a list of ranks of MPI_COMM_WORLD.
+    `process_sets` are added at once. Sets can always be added later, so "dynamic" is implied.
+    """
+    if isinstance(process_sets, str) and process_sets.lower() != "dynamic":
+        raise ValueError(f'process_sets is {process_sets!r}, but must be a list or "dynamic"')
+    if _core.forked():
+        if is_initialized():
+            return
+        raise _core.RondelError("this process was forked after MPI had started, and cannot use it")
+    with lock:
+        if is_initialized():
+            return
+        check_one_mpi()
+        with fatal_interrupts():
+            start(comm)
+        Process.placement = locate(*_core.placement())
+        global_process_set.ranks = list(range(size()))
+        global_process_set.mpi_comm = comm if is_communicator(comm) else None
+        _exits.watch()
+        try:
+            for process_set in () if isinstance(process_sets, str) else process_sets or ():
+                if process_set is not global_process_set:
+                    _membership.add_process_set(process_set)
+        except Exception:
+            shutdown()
+            raise
+
+
+def shutdown() -> None:
+    """Stop the engine. Calls not yet agreed fail, on the peers too. init() may follow."""
+    if _core.forked():
+        return
+    with lock:
+        if not is_initialized():
+            return
+        with suppress(_core.RondelError):  # a peer was silent, which closing says again
+            interruptible(_core.stop)
+        with _membership.lock:
+            Process.placement = None
+            _membership.forget_all()
+            _core.close()
+
+
+def abort(reason: str) -> None:
+    """Give up. All pending and later calls fail on all ranks, with the reason."""
+    _core.abort(reason.encode(errors="backslashreplace"))

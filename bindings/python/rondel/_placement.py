@@ -1,0 +1,89 @@
+"""Where this process is in the job. The answers are kept, so a forked child has them too."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Placement:
+    rank: int
+    size: int
+    local_rank: int
+    local_size: int
+    cross_rank: int
+    cross_size: int
+    homogeneous: bool
+    description: str
+
+
+def locate(rank: int, hosts: list[int], description: str) -> Placement:
+    """`hosts` has the number of each rank's host."""
+    sizes = Counter(hosts)
+    host = hosts[rank]
+    local_rank = hosts[:rank].count(host)
+    across = sorted(other for other, size in sizes.items() if size > local_rank)
+    return Placement(
+        rank=rank,
+        size=len(hosts),
+        local_rank=local_rank,
+        local_size=sizes[host],
+        cross_rank=across.index(host),
+        cross_size=len(across),
+        homogeneous=len(set(sizes.values())) == 1,
+        description=description,
+    )
+
+
+class Process:
+    placement: Placement | None = None  # None unless the engine runs
+
+
+def here() -> Placement:
+    if Process.placement is None:
+        raise ValueError("Rondel has not been initialized: call init() first")
+    return Process.placement
+
+
+def is_initialized() -> bool:
+    """Whether init() has been called, and shutdown() not since."""
+    return Process.placement is not None
+
+
+def rank() -> int:
+    """This process's number in the job, from 0."""
+    return here().rank
+
+
+def size() -> int:
+    """The number of processes in the job."""
+    return here().size
+
+
+def local_rank() -> int:
+    """This process's number on its host, from 0."""
+    return here().local_rank
+
+
+def local_size() -> int:
+    """The number of processes on this host."""
+    return here().local_size
+
+
+def cross_rank() -> int:
+    """This process's number among those that have its local rank."""
+    return here().cross_rank
+
+
+def cross_size() -> int:
+    """The number of processes that have this one's local rank."""
+    return here().cross_size
+
+
+def is_homogeneous() -> bool:
+    """Whether all hosts have the same number of processes."""
+    return here().homogeneous
+
+
+def describe() -> str:
+    """One line for people on how the engine runs. Its wording may change."""
+    return here().description

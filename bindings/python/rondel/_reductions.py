@@ -1,0 +1,33 @@
+"""The reductions, under Horovod's names and numbers."""
+
+from enum import IntEnum
+
+
+class ReduceOp(IntEnum):
+    Average = 0
+    Sum = 1
+    Adasum = 2
+    Min = 3
+    Max = 4
+    Product = 5
+    AverageActive = 6  # does not count the ranks that have joined
+
+
+Average = ReduceOp.Average
+Sum = ReduceOp.Sum
+Adasum = ReduceOp.Adasum
+Min = ReduceOp.Min
+Max = ReduceOp.Max
+Product = ReduceOp.Product
+AverageActive = ReduceOp.AverageActive
+
+
+def choose_op(average: bool | None, op: int | None) -> ReduceOp:
+    """The reduction that Horovod's two arguments ask for."""
+    if op is None:
+        return Average if average is None or average else Sum
+    if average is not None:
+        raise ValueError("pass either op or average, not both")
+    if op == Adasum:
+        raise NotImplementedError("Rondel has no Adasum: use Average or Sum")
+    return ReduceOp(op)

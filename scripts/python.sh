@@ -1,0 +1,118 @@
+# shellcheck shell=bash
+# For ./dev: the Python package. One wheel is built, and each flavour tests it
+# in an environment of its own, which is kept outside the tree.
+
+python_tools=(hatchling==1.33.0 ninja==1.13.2 mypy==2.5.0 numpy==2.4.6
+    ml_dtypes==0.7.0)
+
+declare -A python_suites=(
+    [python]="test/python"
+)
+declare -A python_packages=(
+    [python]="numpy ml_dtypes mpi4py hatchling ninja build mypy"
+)
+python_default_flavours=(python)
+python_slow_flavours=()
+
+tools_python=${cache:?}/pypi/python-tools/bin/python
+python_site=$PWD/build/python/site
+wheel_built=false
+
+is_python_flavour() {
+    [[ -n $1 && -v python_suites[$1] ]]
+}
+
+python_flavours() {
+    local flavours=("${python_default_flavours[@]}")
+
+    [[ ${TEST_SLOW:-} != 1 ]] || flavours+=("${python_slow_flavours[@]}")
+    printf '%s\n' "${flavours[@]}"
+}
+
+python_include() {
+    python3 -c 'import sysconfig; print(sysconfig.get_path("include"))'
+}
+
+need_python_tools() {
+    need compiler mpi hwloc python python_headers
+    pip_install python-tools "${python_tools[@]}" ||
+        die "cannot install ${python_tools[*]} from PyPI"
+}
+
+# strictly COMMAND...: with the warnings of the plain flavour, as errors.
+strictly() {
+    local warnings
+
+    warnings="$(sed -n 's/^WARNING_FLAGS="\(.*\)"/\1/p' m4/rondel_compiler.m4)"
+    CFLAGS="-g $warnings -Werror ${CFLAGS:-}" \
+        CXXFLAGS="-g $warnings -Werror ${CXXFLAGS:-}" "$@"
+}
+
+build_python_in_place() {
+    need_python_tools
+    strictly "$tools_python" bindings/python/backend/native.py \
+        build/python/native
+    say "Built in place. To use it: export PYTHONPATH=$PWD/bindings/python"
+}
+
+install_wheel() {
+    rm -rf build/python/dist "$python_site"
+    PYTHON_BUILD_DIR=build/python/native strictly "$tools_python" \
+        -m hatchling build -t wheel -d build/python/dist &&
+        "$tools_python" -m pip install -q --disable-pip-version-check \
+            --no-deps --target "$python_site" build/python/dist/*.whl
+}
+
+build_wheel() {
+    $wheel_built && return
+    need_python_tools
+    say "Building the wheel in build/python/dist"
+    mkdir -p build/python
+    quietly build/python/wheel.out install_wheel && wheel_built=true
+}
+
+check_types() {
+    "$tools_python" -m mypy --no-error-summary
+}
+
+# python_tests FLAVOUR [PART...]: its files with any such part in their path.
+python_tests() {
+    local folders test part
+
+    read -ra folders <<<"${python_suites[$1]}"
+    shift
+    for test in $(find "${folders[@]}" -name 'test_*.py' | sort); do
+        for part in "${@:-}"; do
+            if [[ $test == *"$part"* ]]; then
+                echo "$test"
+                break
+            fi
+        done
+    done
+}
+
+# test_python FLAVOUR [PART...]
+test_python() {
+    local flavour=$1 log=build/python/$1.log packages tests count
+
+    mapfile -t tests < <(python_tests "$@")
+    ((${#tests[@]})) || usage_error "no test of $flavour matches: ${*:2}"
+    read -ra packages <<<"${python_packages[$flavour]}"
+    pip_install "$flavour" pytest "${packages[@]}" ||
+        die "cannot install ${packages[*]} from PyPI"
+    if ! build_wheel; then
+        failures+=(build/python/wheel.out)
+        return
+    fi
+    say "Testing the wheel: $flavour"
+    if PYTHONPATH=$python_site "$cache/pypi/$flavour/bin/python" -m pytest \
+        -q -rfEs --durations=5 "${tests[@]}" >"$log" 2>&1; then
+        echo "PASS: $flavour: $(tail -n 1 "$log")"
+    else
+        echo "FAIL: $flavour: $(tail -n 1 "$log")"
+        failures+=("$log")
+    fi
+    count=$(tail -n 1 "$log" | grep -Eo '[0-9]+ passed' || echo 0)
+    passed=$((passed + ${count% *}))
+    mapfile -t -O "${#skips[@]}" skips < <(sed -n 's/^SKIPPED //p' "$log")
+}
