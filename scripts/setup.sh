@@ -34,6 +34,7 @@ has_hwloc() { pkg-config --atleast-version=2 hwloc 2>/dev/null; }
 has_zlib() { pkg-config --exists zlib 2>/dev/null; }
 has_cunit() { pkg-config --exists cunit 2>/dev/null; }
 has_iproute() { PATH=$PATH:/usr/sbin:/sbin on_path ip tc sysctl; }
+has_arm() { on_path qemu-aarch64 && compiles_for_arm; }
 has_python() {
     python3 -c 'import ensurepip, sys, venv
 sys.exit(sys.version_info < (3, 11))' 2>/dev/null
@@ -49,6 +50,10 @@ compiles_with_mpi() {
         "${CC:-gcc}" "${command[@]:1}" -E - >/dev/null 2>&1
 }
 
+compiles_for_arm() {
+    echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E - >/dev/null 2>&1
+}
+
 declare -A apt_packages=(
     [compiler]="gcc g++ make"
     [autotools]="autoconf automake libtool pkg-config"
@@ -59,6 +64,7 @@ declare -A apt_packages=(
     [python]="python3 python3-venv"
     [python_headers]="python3-dev"
     [iproute]="iproute2 procps"
+    [arm]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
 )
 declare -A conda_packages=(
     [compiler]="gcc=13 gxx=13 binutils make"

@@ -113,7 +113,7 @@ dev_test() {
         -*) usage_error "test has no option $argument" ;;
         *)
             if is_build_flavour "$argument" || is_python_flavour "$argument" ||
-                [[ $argument == dist ]]; then
+                [[ $argument =~ ^(dist|neon)$ ]]; then
                 flavours+=("$argument")
             else
                 parts+=("$argument")
@@ -124,6 +124,7 @@ dev_test() {
     if ((${#flavours[@]} == 0)); then
         flavours=(plain asan tsan)
         [[ ${TEST_SLOW:-} != 1 ]] || flavours+=(mpich openmpi5)
+        ((${#parts[@]})) || flavours+=(neon)
         ((${#parts[@]})) ||
             mapfile -t -O "${#flavours[@]}" flavours < <(python_flavours && echo dist)
     fi
@@ -139,6 +140,8 @@ dev_test() {
     for flavour in "${flavours[@]}"; do
         if [[ $flavour == dist ]]; then
             test_dist
+        elif [[ $flavour == neon ]]; then
+            test_neon
         elif is_python_flavour "$flavour"; then
             test_python "$flavour" "${parts[@]}"
         else

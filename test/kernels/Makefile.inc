@@ -8,3 +8,5 @@ test_kernels_test_kernels_SOURCES = test/kernels/test_kernels.c \
 	test/kernels/trial.c test/kernels/trial.h
 test_kernels_test_kernels_LDADD = $(test_libs)
 test_kernels_test_fpmode_LDADD = $(test_libs)
+
+EXTRA_DIST += test/kernels/neon.mk

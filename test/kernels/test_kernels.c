@@ -212,6 +212,9 @@ static void choosing_a_set(void)
     CHECK(lacking > 0, "no processor has both AVX2 and NEON");
     CHECK_OK(rondel__isa_select(RONDEL_SIMD_AUTO, &isa));
     CHECK(isa == widest, "auto chose %s", rondel__isa_name(isa));
+#if defined(__aarch64__)
+    CHECK_CONTAINS(rondel__isa_name(isa), "neon");
+#endif
 }
 
 int main(int argc, char **argv)
