@@ -1,0 +1,65 @@
+"""The gradient of each collective, as Horovod defines it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import tensorflow as tf
+
+from rondel._reductions import Average, Sum
+from rondel.tensorflow._call import Call, Collective, Route, Tensor
+from rondel.tensorflow._queries import Question
+
+
+@dataclass
+class Backward:
+    """The way back through one call."""
+
+    run: Route
+    ask: Callable[[Question, int], Tensor]
+    call: Call
+    inputs: Sequence[Tensor]
+    rows: Tensor | None
+
+    def __call__(self, upstream: Sequence[Tensor]) -> list[Tensor | None]:
+        places = [i for i, x in enumerate(self.inputs) if x.dtype.is_floating or x.dtype.is_complex]
+        if not places:
+            return [None] * len(self.inputs)
+        rule = getattr(self, self.call.collective.name.lower())
+        gradients = rule([tf.convert_to_tensor(upstream[i]) for i in places], places)
+        found = dict(zip(places, gradients, strict=True))
+        return [found.get(i) for i in range(len(self.inputs))]
+
+    def exchange(self, gradients: list[Tensor], **changes: Tensor) -> list[Tensor]:
+        name = self.call.name and f"{self.call.name}.gradient"
+        return self.run(replace(self.call, name=name, **changes), gradients).tensors
+
+    def average(self, gradients: list[Tensor]) -> list[Tensor]:
+        return self.exchange(gradients, collective=Collective.ALLREDUCE, reduction=Average)
+
+    def allreduce(self, gradients: list[Tensor], places: list[int]) -> list[Tensor]:
+        return self.exchange(gradients)
+
+    def broadcast(self, gradients: list[Tensor], places: list[int]) -> list[Tensor]:
+        is_root = tf.equal(self.ask(Question.RANK, 0), self.call.root_rank)
+        return [tf.where(is_root, mean, tf.zeros_like(mean)) for mean in self.average(gradients)]
+
+    def allgather(self, gradients: list[Tensor], places: list[int]) -> list[Tensor]:
+        rank = self.ask(Question.RANK, self.call.process_set_id)
+        ends = tf.cumsum(self.rows, axis=1)[:, rank]
+        starts = ends - tf.gather(self.rows, rank, axis=1)
+        return [
+            tf.reshape(mean[starts[i] : ends[i]], tf.shape(self.inputs[i], tf.int64))
+            for i, mean in zip(places, self.average(gradients), strict=True)
+        ]
+
+    def alltoall(self, gradients: list[Tensor], places: list[int]) -> list[Tensor]:
+        if self.call.splits is None:
+            return self.exchange(gradients)
+        return self.exchange(gradients, splits=tf.gather(self.rows, places))
+
+    def reducescatter(self, gradients: list[Tensor], places: list[int]) -> list[Tensor]:
+        factor = tf.reduce_prod(tf.convert_to_tensor(self.call.scales, tf.float64))
+        if self.call.reduction == Sum:
+            factor *= tf.cast(self.ask(Question.SIZE, self.call.process_set_id), tf.float64)
+        whole = self.exchange(gradients, collective=Collective.ALLGATHER, scales=(1.0, 1.0))
+        return [gradient * tf.cast(factor, gradient.dtype) for gradient in whole]

@@ -1,0 +1,157 @@
+"""Reduce a model's gradients: what the tape and the optimizers share."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rondel._process_set import ProcessSet, global_process_set
+from rondel._reductions import Average, choose_op
+from rondel.tensorflow._call import Call, Collective, Tensor, id_of
+from rondel.tensorflow._compression import Compression, Compressor
+from rondel.tensorflow._dispatch import (
+    as_tensor,
+    divide_by_size,
+    is_sparse,
+    on_device,
+    reduce_dense,
+    reduce_sparse,
+)
+from rondel.tensorflow._tracing import in_xla, outside_name_scopes, unconverted
+
+# These stand in for gradients that take no part in the allreduce. Ranks that disagree on which
+# those are then get a mismatch, where they would have waited or paired the wrong gradients.
+_ABSENT = np.empty([0], np.float32)
+_SPARSE = np.empty([0, 0], np.float32)
+
+
+def _key(variable: Any) -> int:
+    """The same for a Keras 3 variable and the tf.Variable inside it."""
+    return id(getattr(variable, "_value", variable))
+
+
+def _checked_groups(num_groups: int, groups: Any) -> int | list[list[Any]]:
+    if num_groups:
+        warnings.warn("num_groups is deprecated: use groups", DeprecationWarning, stacklevel=4)
+    groups = num_groups if groups is None else groups
+    if isinstance(groups, int) and groups >= 0:
+        return groups
+    if isinstance(groups, list) and all(isinstance(group, list | tuple) for group in groups):
+        return [list(group) for group in groups]
+    raise ValueError("groups must be a non-negative integer or a list of lists of variables")
+
+
+class GradientReducer:
+    """Ranks match gradients by `name` and position, so their variables' names may differ."""
+
+    def __init__(
+        self,
+        *,
+        name: str = "gradients",
+        device_dense: str = "",
+        device_sparse: str = "",
+        compression: Compressor = Compression.none,
+        sparse_as_dense: bool = False,
+        op: int = Average,
+        gradient_predivide_factor: float = 1.0,
+        num_groups: int = 0,
+        groups: Any = None,
+        process_set: ProcessSet = global_process_set,
+        scale_local_gradients: bool = True,
+    ) -> None:
+        self._reduction = choose_op(None, op)
+        if gradient_predivide_factor != 1 and self._reduction != Average:
+            raise ValueError("gradient_predivide_factor needs op=Average")
+        if not 0 < gradient_predivide_factor < float("inf"):
+            raise ValueError("gradient_predivide_factor must be positive and finite")
+        self._name = name
+        self._device_dense = device_dense
+        self._device_sparse = device_sparse
+        self._compression = compression
+        self._sparse_as_dense = sparse_as_dense
+        self._scales = (1 / gradient_predivide_factor, float(gradient_predivide_factor))
+        self._groups = _checked_groups(num_groups, groups)
+        self._process_set = process_set
+        self._scale_local_gradients = scale_local_gradients
+        self._local: list[Any] = []
+
+    def register_local(self, variable: Any) -> None:
+        """Leave this variable's gradient unreduced."""
+        self._local.append(variable)
+
+    def which_local(self, variables: Iterable[Any]) -> list[bool]:
+        keys = {_key(variable) for variable in self._local}
+        return [_key(variable) in keys for variable in variables]
+
+    @unconverted
+    def __call__(self, gradients: Iterable[Any], variables: Iterable[Any]) -> list[Any]:
+        """Dense, sparse and None gradients stay so. Ranks outside the process set keep theirs."""
+        gradients, variables = list(gradients), list(variables)
+        call = Call(Collective.ALLREDUCE, id_of(self._process_set), self._name)
+        if not self._process_set.included():
+            return gradients
+        call = replace(call, reduction=self._reduction, scales=self._scales)
+        local = self.which_local(variables)
+        with outside_name_scopes():
+            shared = [
+                None if is_local else self._prepare(gradient, variable)
+                for gradient, variable, is_local in zip(gradients, variables, local, strict=True)
+            ]
+            reduced: dict[int, Any] = {}
+            for name, places in self._partition(variables):
+                results = self._reduce(replace(call, name=name), shared, places)
+                reduced.update(zip(places, results, strict=True))
+        return [self._keep(x) if local[i] else reduced[i] for i, x in enumerate(gradients)]
+
+    def _prepare(self, gradient: Any, variable: Any) -> Any:
+        if gradient is None or (is_sparse(gradient) and not self._sparse_as_dense):
+            return gradient
+        gradient = as_tensor(gradient)
+        if gradient.shape.is_fully_defined() or not in_xla():
+            return gradient
+        return tf.ensure_shape(gradient, variable.shape)
+
+    def _keep(self, gradient: Any) -> Any:
+        if gradient is None or not self._scale_local_gradients:
+            return gradient
+        process_set_id = id_of(self._process_set)
+        if not isinstance(gradient, tf.IndexedSlices):
+            return divide_by_size(gradient, process_set_id)
+        values = divide_by_size(gradient.values, process_set_id)
+        return tf.IndexedSlices(values, gradient.indices, gradient.dense_shape)
+
+    def _partition(self, variables: list[Any]) -> list[tuple[str, list[int]]]:
+        """The name of each call, and the positions of its gradients."""
+        count = len(variables)
+        if tf.executing_eagerly() or in_xla():  # calls block, so one is best
+            return [(self._name, list(range(count)))]
+        if isinstance(self._groups, int):
+            group_of = {i: i * self._groups // count for i in range(count) if self._groups}
+        else:
+            listed = {_key(x): number for number, group in enumerate(self._groups) for x in group}
+            group_of = {i: listed[_key(x)] for i, x in enumerate(variables) if _key(x) in listed}
+        calls: dict[str, list[int]] = {}
+        for i in range(count):
+            suffix = f"group{group_of[i]}" if i in group_of else i
+            calls.setdefault(f"{self._name}/{suffix}", []).append(i)
+        return list(calls.items())
+
+    def _reduce(self, call: Call, gradients: list[Any], places: Sequence[int]) -> list[Any]:
+        group = [gradients[i] for i in places]
+        dense = [_ABSENT if x is None else _SPARSE if is_sparse(x) else x for x in group]
+        with on_device(self._device_dense):
+            results = reduce_dense(call, dense, self._compression)
+        sparse = iter(self._gather(call, [x for x in group if is_sparse(x)], after=results))
+        return [
+            None if x is None else next(sparse) if is_sparse(x) else result
+            for x, result in zip(group, results, strict=True)
+        ]
+
+    def _gather(self, call: Call, slices: list[Any], after: list[Tensor]) -> list[Any]:
+        if not slices:
+            return []
+        with on_device(self._device_sparse), tf.control_dependencies(after[:1]):
+            return reduce_sparse(replace(call, name=f"{call.name}/sparse"), slices)

@@ -1,0 +1,131 @@
+"""A gradient tape whose gradients are reduced across ranks."""
+
+from typing import Any, Self
+
+import tensorflow as tf
+
+from rondel._process_set import ProcessSet, global_process_set
+from rondel._reductions import Average
+from rondel.tensorflow._compression import Compression, Compressor
+from rondel.tensorflow._gradients import GradientReducer
+from rondel.tensorflow._tracing import unconverted
+
+__all__ = ["DistributedGradientTape", "PartialDistributedGradientTape"]
+
+Pairs = list[tuple[Any, Any]]
+
+
+class DistributedGradientTape:
+    """Wraps a tf.GradientTape, before or after it records. All but gradient() is left to that.
+
+    In a tf.function, each gradient leaves as soon as backpropagation has produced it.
+    """
+
+    @unconverted
+    def __init__(
+        self,
+        gradtape: Any,
+        device_dense: str = "",
+        device_sparse: str = "",
+        compression: Compressor = Compression.none,
+        sparse_as_dense: bool = False,
+        op: int = Average,
+        gradient_predivide_factor: float = 1.0,
+        num_groups: int = 0,
+        groups: Any = None,
+        process_set: ProcessSet = global_process_set,
+        scale_local_gradients: bool = True,
+    ) -> None:
+        self._wrapped = gradtape
+        self._reducer = GradientReducer(
+            name="DistributedGradientTape",
+            device_dense=device_dense,
+            device_sparse=device_sparse,
+            compression=compression,
+            sparse_as_dense=sparse_as_dense,
+            op=op,
+            gradient_predivide_factor=gradient_predivide_factor,
+            num_groups=num_groups,
+            groups=groups,
+            process_set=process_set,
+            scale_local_gradients=scale_local_gradients,
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_wrapped"), name)
+
+    def __enter__(self) -> Self:
+        self._wrapped.__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._wrapped.__exit__(*exception)
+
+    @unconverted
+    def register_local_source(self, source: Any) -> None:
+        """Leave this source's gradient unreduced."""
+        self._reducer.register_local(source)
+
+    @unconverted
+    def gradient(
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        use_generic_names: bool = False,
+        unconnected_gradients: Any = tf.UnconnectedGradients.NONE,
+    ) -> Any:
+        """Gradients are always matched by position, whatever `use_generic_names` says."""
+        gradients = self._wrapped.gradient(target, sources, output_gradients, unconnected_gradients)
+        reduced = self._reducer(tf.nest.flatten(gradients), tf.nest.flatten(sources))
+        return tf.nest.pack_sequence_as(gradients, reduced)
+
+    @unconverted
+    def get_local_and_global_gradients(
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        use_generic_names: bool = False,
+    ) -> tuple[Pairs, Pairs]:
+        """The (source, gradient) pairs of the local sources, and those of the others."""
+        sources = tf.nest.flatten(sources)
+        pairs = zip(sources, self.gradient(target, sources, output_gradients), strict=True)
+        local: Pairs = []
+        shared: Pairs = []
+        for pair, is_local in zip(pairs, self._reducer.which_local(sources), strict=True):
+            (local if is_local else shared).append(pair)
+        return local, shared
+
+
+@unconverted
+def PartialDistributedGradientTape(
+    gradtape: Any,
+    device_dense: str = "",
+    device_sparse: str = "",
+    compression: Compressor = Compression.none,
+    sparse_as_dense: bool = False,
+    op: int = Average,
+    gradient_predivide_factor: float = 1.0,
+    num_groups: int = 0,
+    groups: Any = None,
+    process_set: ProcessSet = global_process_set,
+    local_layers: Any = None,
+    scale_local_gradients: bool = True,
+) -> DistributedGradientTape:
+    """A DistributedGradientTape that leaves the gradients of `local_layers` unreduced."""
+    variables = weights_of(local_layers)
+    options = (device_dense, device_sparse, compression, sparse_as_dense, op)
+    grouping = (gradient_predivide_factor, num_groups, groups, process_set)
+    tape = DistributedGradientTape(gradtape, *options, *grouping, scale_local_gradients)
+    for variable in variables:
+        tape.register_local_source(variable)
+    return tape
+
+
+def weights_of(local_layers: Any) -> list[Any]:
+    """The trainable weights of a layer, of several, or of None."""
+    layers = [] if local_layers is None else tf.nest.flatten(local_layers)
+    if not all(hasattr(layer, "trainable_weights") for layer in layers):
+        raise ValueError("local_layers must be a Keras layer or a list of them")
+    return [weight for layer in layers for weight in layer.trainable_weights]

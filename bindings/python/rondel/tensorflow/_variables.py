@@ -1,0 +1,75 @@
+"""Give all ranks the root's variables."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from rondel._process_set import ProcessSet, global_process_set
+from rondel.tensorflow._call import Call, Collective, Tensor, id_of
+from rondel.tensorflow._dispatch import on_device, run
+from rondel.tensorflow._tracing import outside_name_scopes, unconverted
+
+__all__ = [
+    "BroadcastGlobalVariablesHook",
+    "broadcast_",
+    "broadcast_global_variables",
+    "broadcast_variables",
+]
+
+
+@unconverted
+def broadcast_(
+    variables: Iterable[Any],
+    root_rank: int,
+    name: str | None = None,
+    process_set: ProcessSet = global_process_set,
+) -> list[Tensor]:
+    """Assign the root's values, matched by position, and give them. A mismatch changes none."""
+    variables = list(variables)
+    name = name or "broadcast_variables"
+    call = Call(Collective.BROADCAST, id_of(process_set), name, root_rank=operator.index(root_rank))
+    with outside_name_scopes():
+        values = run(call, variables).tensors
+    updates = [variable.assign(value) for variable, value in zip(variables, values, strict=True)]
+    if tf.executing_eagerly():
+        return values
+    with tf.control_dependencies([update for update in updates if tf.is_tensor(update)]):
+        return [tf.identity(value) for value in values]
+
+
+@unconverted
+def broadcast_variables(
+    variables: Iterable[Any],
+    root_rank: int,
+    process_set: ProcessSet = global_process_set,
+    inplace: bool = False,
+) -> Any:
+    """As broadcast_(). In a graph, give the op. `inplace` changes nothing."""
+    values = broadcast_(variables, root_rank, process_set=process_set)
+    return None if tf.executing_eagerly() else tf.group(values)
+
+
+def broadcast_global_variables(root_rank: int) -> Any:
+    """The op that broadcasts all global variables of a TensorFlow 1 graph."""
+    if tf.executing_eagerly():
+        raise RuntimeError("eager mode has no global variables: use broadcast_variables()")
+    return broadcast_variables(tf.compat.v1.global_variables(), root_rank)
+
+
+class BroadcastGlobalVariablesHook(tf.compat.v1.train.SessionRunHook):  # type: ignore[misc]
+    """Broadcast all global variables when a TensorFlow 1 session starts."""
+
+    def __init__(self, root_rank: int, device: str = "") -> None:
+        self.root_rank = root_rank
+        self.device = device
+        self.bcast_op: Any = None
+
+    def begin(self) -> None:
+        if self.bcast_op is None or self.bcast_op.graph is not tf.compat.v1.get_default_graph():
+            with on_device(self.device):
+                self.bcast_op = broadcast_global_variables(self.root_rank)
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        session.run(self.bcast_op)

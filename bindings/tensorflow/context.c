@@ -1,0 +1,84 @@
+#include "context.h"
+
+#include <stdlib.h>
+
+/* TensorFlow's functions clear the status that they are given, so they get one
+ * of their own, which this merges into the call's. */
+static void merge_status(tf_status *status, tf_status *latest)
+{
+    if (!tf_ok(latest) && tf_ok(status))
+        tf.SetStatus(status, tf.GetCode(latest), tf.Message(latest));
+    tf.DeleteStatus(latest);
+}
+
+/* Give up a handle, if any. One that was kept would prevent reuse. */
+static void *take_data(tf_tensor *handle)
+{
+    void *data;
+
+    if (!handle)
+        return NULL;
+    data = tf.TensorData(handle);
+    tf.DeleteTensor(handle);
+    return data;
+}
+
+void *rondel__tf_allocate(tf_context *context, int index, const int64_t *shape,
+                          int ndim, tf_status *status)
+{
+    tf_dtype dtype = tf.ExpectedOutputDataType(context, index);
+    size_t bytes = tf.DataTypeSize(dtype);
+    tf_status *latest = tf.NewStatus();
+    tf_tensor *output;
+
+    for (int axis = 0; axis < ndim; axis++)
+        bytes *= (size_t)shape[axis];
+    output =
+        tf.AllocateOutput(context, index, dtype, shape, ndim, bytes, latest);
+    merge_status(status, latest);
+    return take_data(output);
+}
+
+void *rondel__tf_reuse(tf_context *context, int index, const int64_t *shape,
+                       int ndim, tf_status *status)
+{
+    tf_status *latest = tf.NewStatus();
+    tf_tensor *output = tf.ForwardInputOrAllocateOutput(
+        context, &index, 1, index, shape, ndim, NULL, latest);
+
+    merge_status(status, latest);
+    return take_data(output);
+}
+
+static tf_tensor *get_input(tf_context *context, int index, tf_status *status)
+{
+    tf_status *latest = tf.NewStatus();
+    tf_tensor *input = NULL;
+
+    tf.GetInput(context, index, &input, latest);
+    merge_status(status, latest);
+    return input;
+}
+
+const void *rondel__tf_input(tf_context *context, int index, int64_t **shape,
+                             int *ndim, tf_status *status)
+{
+    tf_tensor *input = get_input(context, index, status);
+
+    *ndim = input ? tf.NumDims(input) : 0;
+    *shape = input ? calloc(*ndim + 1, sizeof **shape) : NULL;
+    if (!*shape && tf_ok(status))
+        tf.SetStatus(status, TF_RESOURCE_EXHAUSTED, "no memory for a shape");
+    for (int axis = 0; *shape && axis < *ndim; axis++)
+        (*shape)[axis] = tf.Dim(input, axis);
+    return take_data(input);
+}
+
+const void *rondel__tf_vector(tf_context *context, int index, int64_t *elements,
+                              tf_status *status)
+{
+    tf_tensor *input = get_input(context, index, status);
+
+    *elements = input ? tf.TensorElementCount(input) : 0;
+    return take_data(input);
+}

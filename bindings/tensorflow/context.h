@@ -1,0 +1,27 @@
+/* The inputs and outputs of a running kernel. Their data lasts until it is
+ * done. */
+#ifndef RONDEL_TENSORFLOW_CONTEXT_H
+#define RONDEL_TENSORFLOW_CONTEXT_H
+
+#include "api.h"
+
+/* Each leaves the first failure in `status`. Data is NULL after a failure, and
+ * may be if it is empty. */
+
+/** @param[out] shape  For free(). NULL after a failure. */
+const void *rondel__tf_input(tf_context *context, int index, int64_t **shape,
+                             int *ndim, tf_status *status);
+
+/** An input whose shape does not matter. */
+const void *rondel__tf_vector(tf_context *context, int index, int64_t *elements,
+                              tf_status *status);
+
+void *rondel__tf_allocate(tf_context *context, int index, const int64_t *shape,
+                          int ndim, tf_status *status);
+
+/** As rondel__tf_allocate(), but gives the input of that index if nothing else
+ * holds it. */
+void *rondel__tf_reuse(tf_context *context, int index, const int64_t *shape,
+                       int ndim, tf_status *status);
+
+#endif

@@ -1,0 +1,71 @@
+#include "gpu.h"
+
+#include "call.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#define STREAM_PER_THREAD ((void *)0x2)
+enum { EVENT_DISABLE_TIMING = 0x2 };
+
+/* Written once. Each function gives a CUresult. */
+static struct {
+    int (*get_context)(void **context);
+    int (*synchronize)(void);
+    int (*create_event)(void **event, unsigned flags);
+    int (*record_context)(void *context, void *event); /* since CUDA 12.5 */
+    int (*wait_event)(void *stream, void *event, unsigned flags);
+    int (*destroy_event)(void *event);
+} cu;
+
+static void find_driver(void)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+
+    if (!driver)
+        return;
+    *(void **)&cu.get_context = dlsym(driver, "cuCtxGetCurrent");
+    *(void **)&cu.synchronize = dlsym(driver, "cuCtxSynchronize");
+    *(void **)&cu.create_event = dlsym(driver, "cuEventCreate");
+    *(void **)&cu.record_context = dlsym(driver, "cuCtxRecordEvent");
+    *(void **)&cu.wait_event = dlsym(driver, "cuStreamWaitEvent");
+    *(void **)&cu.destroy_event = dlsym(driver, "cuEventDestroy_v2");
+}
+
+static int wait_for_context(void *stream)
+{
+    void *context, *event;
+    int error = cu.get_context(&context);
+
+    if (!error)
+        error = cu.create_event(&event, EVENT_DISABLE_TIMING);
+    if (error)
+        return error;
+    error = cu.record_context(context, event);
+    if (!error)
+        error = cu.wait_event(stream, event, 0);
+    cu.destroy_event(event);
+    return error;
+}
+
+bool rondel__tf_follow_gpu(void **stream, tf_status *status)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    int error;
+
+    pthread_once(&once, find_driver);
+    if (!cu.synchronize) {
+        rondel__tf_fail(status, TF_INVALID_ARGUMENT,
+                        "this GPU is no CUDA device: make the call under "
+                        "tf.device(\"CPU\")");
+        return false;
+    }
+    *stream = STREAM_PER_THREAD;
+    error = cu.record_context ? wait_for_context(*stream) : cu.synchronize();
+    if (error)
+        rondel__tf_fail(status, TF_UNKNOWN,
+                        "cannot follow TensorFlow's work on the GPU: CUDA "
+                        "error %d",
+                        error);
+    return !error;
+}

@@ -1,0 +1,229 @@
+/*
+ * The ops' definitions, shape functions and registration. Saved models depend
+ * on the names here, and on what the attributes mean.
+ */
+#include "job.h"
+#include "kernel.h"
+
+#include <stdlib.h>
+
+#define QUERY_OP "RondelQuery"
+#define UNKNOWN_EXTENT ((size_t)-1)
+
+/* ---- Shapes ---- */
+
+static void put_extent_in_front(tf_inference *context, size_t extent,
+                                tf_shape *shape, tf_status *status)
+{
+    tf_shape *front = tf.ShapeInferenceContextVectorFromSize(context, extent);
+
+    tf.ShapeInferenceContextConcatenateShapes(context, front, shape, shape,
+                                              status);
+    tf.DeleteShapeHandle(front);
+}
+
+static void infer_tensor(tf_inference *context, int index, bool same_rows,
+                         tf_status *status)
+{
+    tf_shape *shape = tf.NewShapeHandle();
+
+    tf.ShapeInferenceContextGetInput(context, index, shape, status);
+    if (!same_rows && tf_ok(status))
+        tf.ShapeInferenceContextSubshape(context, shape, 1, INT64_MAX, shape,
+                                         status);
+    if (!same_rows && tf_ok(status))
+        put_extent_in_front(context, UNKNOWN_EXTENT, shape, status);
+    if (tf_ok(status))
+        tf.ShapeInferenceContextSetOutput(context, index, shape, status);
+    tf.DeleteShapeHandle(shape);
+}
+
+static void infer_rows(tf_inference *context, int count, tf_status *status)
+{
+    tf_shape *shape =
+        tf.ShapeInferenceContextVectorFromSize(context, UNKNOWN_EXTENT);
+
+    put_extent_in_front(context, count, shape, status);
+    if (tf_ok(status))
+        tf.ShapeInferenceContextSetOutput(context, count, shape, status);
+    tf.DeleteShapeHandle(shape);
+}
+
+static void infer_scalar(tf_inference *context, tf_status *status)
+{
+    tf_shape *shape = tf.ShapeInferenceContextScalar(context);
+
+    tf.ShapeInferenceContextSetOutput(context, 0, shape, status);
+    tf.DeleteShapeHandle(shape);
+}
+
+static void infer(tf_inference *context, tf_collective collective,
+                  tf_status *status)
+{
+    unsigned traits = rondel__tf_traits(collective);
+    int count = (int)tf.ShapeInferenceContextNumInputs(context) -
+                rondel__tf_extra_inputs(collective);
+
+    for (int i = 0; i < count && tf_ok(status); i++)
+        infer_tensor(context, i, !(traits & (COLLECTS | SHARES)), status);
+    if (traits & COLLECTS && tf_ok(status))
+        infer_rows(context, count, status);
+    if (collective == TF_JOIN)
+        infer_scalar(context, status);
+}
+
+/* ---- The table of collectives ---- */
+
+/* TensorFlow passes these functions nothing that tells which op they serve. */
+#define TF_COLLECTIVE_FUNCTIONS(name, op, traits)                              \
+    static void infer_##name(tf_inference *context, tf_status *status)         \
+    {                                                                          \
+        infer(context, TF_##name, status);                                     \
+    }                                                                          \
+    static void *create_cpu_##name(tf_construction *construction)              \
+    {                                                                          \
+        return rondel__tf_kernel_create(construction, TF_##name, false);       \
+    }                                                                          \
+    static void *create_gpu_##name(tf_construction *construction)              \
+    {                                                                          \
+        return rondel__tf_kernel_create(construction, TF_##name, true);        \
+    }
+TF_COLLECTIVES(TF_COLLECTIVE_FUNCTIONS)
+
+static const struct {
+    const char *op;
+    tf_shape_function *infer;
+    tf_create_function *create_cpu, *create_gpu;
+} collectives[] = {
+#define TF_COLLECTIVE_ENTRY(name, op, traits)                                  \
+    {op, infer_##name, create_cpu_##name, create_gpu_##name},
+    TF_COLLECTIVES(TF_COLLECTIVE_ENTRY)};
+
+/* ---- Registration ---- */
+
+/* Stateless ops would be folded, merged and pruned, on some ranks alone. */
+static tf_op *begin_op(const char *name, tf_shape_function *infer_shapes)
+{
+    tf_op *op = tf.NewOpDefinitionBuilder(name);
+
+    tf.OpDefinitionBuilderSetIsStateful(op, true);
+    tf.OpDefinitionBuilderSetShapeInferenceFunction(op, infer_shapes);
+    tf.OpDefinitionBuilderAddAttr(op, "process_set_id: int = 0");
+    return op;
+}
+
+/* What may change from step to step is an input, because eager mode keeps a
+ * kernel for every value that an attribute has ever had. */
+static void define_collective(tf_collective collective, tf_status *status)
+{
+    unsigned traits = rondel__tf_traits(collective);
+    tf_op *op =
+        begin_op(collectives[collective].op, collectives[collective].infer);
+
+    tf.OpDefinitionBuilderAddAttr(op, "ignore_name_scope: bool = false");
+    tf.OpDefinitionBuilderAddAttr(op, "urgent: bool = false");
+    if (traits & MOVES) {
+        tf.OpDefinitionBuilderAddAttr(op, "T: list(type)");
+        tf.OpDefinitionBuilderAddInput(op, "tensors: T");
+        tf.OpDefinitionBuilderAddOutput(op, "results: T");
+    }
+    tf.OpDefinitionBuilderAddInput(op, "label: uint8");
+    if (traits & REDUCES) {
+        tf.OpDefinitionBuilderAddInput(op, "scales: double");
+        tf.OpDefinitionBuilderAddAttr(op, "reduction: int = 0");
+        tf.OpDefinitionBuilderAddAttr(op, "compression: int = 0");
+    }
+    if (traits & ROOTED)
+        tf.OpDefinitionBuilderAddAttr(op, "root_rank: int = 0");
+    if (traits & SPLITS)
+        tf.OpDefinitionBuilderAddInput(op, "splits: int64");
+    if (traits & COLLECTS)
+        tf.OpDefinitionBuilderAddOutput(op, "rows: int64");
+    if (collective == TF_JOIN)
+        tf.OpDefinitionBuilderAddOutput(op, "last_rank: int32");
+    tf.RegisterOpDefinition(op, status);
+}
+
+/* TensorFlow copies these arguments between the GPU and the host for us. */
+static void declare_host_memory(tf_kernel *kernel, tf_collective collective)
+{
+    unsigned traits = rondel__tf_traits(collective);
+
+    tf.KernelBuilder_HostMemory(kernel, "label");
+    if (traits & MOVES && !(traits & ON_DEVICE)) {
+        tf.KernelBuilder_HostMemory(kernel, "tensors");
+        tf.KernelBuilder_HostMemory(kernel, "results");
+    }
+    if (traits & REDUCES)
+        tf.KernelBuilder_HostMemory(kernel, "scales");
+    if (traits & SPLITS)
+        tf.KernelBuilder_HostMemory(kernel, "splits");
+    if (traits & COLLECTS)
+        tf.KernelBuilder_HostMemory(kernel, "rows");
+    if (collective == TF_JOIN)
+        tf.KernelBuilder_HostMemory(kernel, "last_rank");
+}
+
+static void register_collective(tf_collective collective, tf_status *status)
+{
+    const char *op = collectives[collective].op;
+
+    define_collective(collective, status);
+    for (int gpu = 0; gpu <= 1 && tf_ok(status); gpu++) {
+        tf_kernel *kernel =
+            tf.NewAsyncKernelBuilder(op, gpu ? "GPU" : "CPU",
+                                     gpu ? collectives[collective].create_gpu
+                                         : collectives[collective].create_cpu,
+                                     rondel__tf_kernel_run, free);
+
+        if (gpu)
+            declare_host_memory(kernel, collective);
+        tf.RegisterKernelBuilder(op, kernel, status);
+    }
+}
+
+static void register_query(tf_status *status)
+{
+    tf_op *op = begin_op(QUERY_OP, infer_scalar);
+
+    tf.OpDefinitionBuilderAddAttr(op, "question: int");
+    tf.OpDefinitionBuilderAddOutput(op, "answer: int32");
+    tf.RegisterOpDefinition(op, status);
+    for (int gpu = 0; gpu <= 1 && tf_ok(status); gpu++) {
+        tf_kernel *kernel = tf.NewKernelBuilder(QUERY_OP, gpu ? "GPU" : "CPU",
+                                                rondel__tf_query_create,
+                                                rondel__tf_query_run, free);
+
+        tf.KernelBuilder_HostMemory(kernel, "answer");
+        tf.RegisterKernelBuilder(QUERY_OP, kernel, status);
+    }
+}
+
+static const char *problem;
+
+/* tf.load_op_library() takes the ops that are registered while this loads. */
+__attribute__((constructor)) static void register_ops(void)
+{
+    tf_status *status;
+
+    problem = rondel__tf_open();
+    if (problem)
+        return;
+    rondel__tf_done_probe();
+    status = tf.NewStatus();
+    register_query(status);
+    for (int i = 0; i < TF_COLLECTIVE_COUNT && tf_ok(status); i++)
+        register_collective(i, status);
+    if (tf_ok(status))
+        tf.DeleteStatus(status);
+    else
+        problem = tf.Message(status);
+}
+
+/** For Python: why the ops could not be registered, or NULL. */
+RONDEL_API const char *rondel_tensorflow_problem(void);
+
+const char *rondel_tensorflow_problem(void)
+{
+    return problem;
+}

@@ -1,0 +1,133 @@
+#include "xla.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A description may come from a saved model, so it is checked as it is read. */
+typedef struct tf_reader {
+    char *next;
+    int64_t *extents; /* the free part of an array with room for all numbers */
+    int size, rank;   /* of the set, when the program was traced */
+    bool bad;
+} tf_reader;
+
+static int64_t read_number(tf_reader *reader, int64_t least, int64_t most)
+{
+    char *end;
+    int64_t number = strtoll(reader->next, &end, 10);
+
+    if (end == reader->next || *end != ' ' || number < least || number > most) {
+        reader->bad = true;
+        return least;
+    }
+    reader->next = end + 1;
+    return number;
+}
+
+/* It is written as its bits, which no locale can misread. */
+static double read_scale(tf_reader *reader)
+{
+    int64_t bits = read_number(reader, INT64_MIN, INT64_MAX);
+    double scale;
+
+    memcpy(&scale, &bits, sizeof scale);
+    return scale;
+}
+
+static void read_call(tf_reader *reader, tf_call *call)
+{
+    call->collective = (tf_collective)read_number(reader, 0, TF_BARRIER);
+    call->set_id = (int)read_number(reader, 0, INT32_MAX);
+    reader->size = (int)read_number(reader, 1, INT32_MAX);
+    reader->rank = (int)read_number(reader, -1, INT32_MAX);
+    call->reduction = (int)read_number(reader, 0, INT32_MAX);
+    call->options.compression =
+        (rondel_compression)read_number(reader, 0, INT32_MAX);
+    call->root = (int)read_number(reader, INT32_MIN, INT32_MAX);
+    call->options.prescale = read_scale(reader);
+    call->options.postscale = read_scale(reader);
+    call->count = read_number(reader, 0, RONDEL_MAX_TENSORS);
+}
+
+/* Until the name is known, the dtype is left as TensorFlow's number. */
+static void read_tensor(tf_reader *reader, rondel_tensor *tensor)
+{
+    rondel_dtype dtype = (rondel_dtype)read_number(reader, 0, INT32_MAX);
+    int ndim = (int)read_number(reader, 0, INT32_MAX);
+
+    *tensor = rondel_tensor_of(NULL, NULL, dtype, ndim, reader->extents);
+    for (int axis = 0; axis < ndim && !reader->bad; axis++)
+        *reader->extents++ = read_number(reader, 0, INT64_MAX);
+}
+
+/* The results were given their sizes at tracing, perhaps in another job. */
+static bool results_fit(const tf_reader *traced, const tf_call *call,
+                        const rondel_set *set, tf_status *status)
+{
+    unsigned traits = rondel__tf_traits(call->collective);
+
+    if (!(traits & (COLLECTS | SHARES)) ||
+        (traced->size == set->size && traced->rank == set->rank))
+        return true;
+    rondel__tf_fail(status, TF_FAILED_PRECONDITION,
+                    "\"%s\" was compiled for rank %d of %d, and this is rank "
+                    "%d of %d: trace the function again",
+                    call->name, traced->rank, traced->size, set->rank,
+                    set->size);
+    return false;
+}
+
+static void run_call(const tf_xla_frame *frame, const tf_reader *traced,
+                     tf_call *call, tf_status *status)
+{
+    const rondel_set *set = rondel__tf_acquire(call->set_id, status);
+    rondel_request *request;
+
+    if (!set)
+        return;
+    if (!results_fit(traced, call, set, status))
+        call->count = 0;
+    for (size_t i = 0; i < call->count; i++) {
+        rondel_tensor *tensor = &call->tensors[i];
+
+        tensor->input = frame->locate(frame, call->count, i, false);
+        tensor->output = frame->locate(frame, call->count, i, true);
+        rondel__tf_set_dtype(call, tensor, (tf_dtype)tensor->dtype, status);
+    }
+    request = rondel__tf_submit(call, set, status);
+    rondel_set_release(set);
+    if (request) {
+        rondel_status result = rondel_wait(request);
+
+        rondel__tf_blame(status, result, rondel_last_error());
+        rondel_release(request);
+    }
+}
+
+void rondel__tf_xla_run(const tf_xla_frame *frame, tf_status *status)
+{
+    tf_call call = {.options = RONDEL_OPTIONS_INIT};
+    char *text = strndup(frame->description.data, frame->description.bytes);
+    int64_t *extents = calloc(frame->description.bytes + 1, sizeof *extents);
+    tf_reader reader = {.next = text, .extents = extents};
+
+    if (text && extents) {
+        read_call(&reader, &call);
+        call.tensors = calloc(call.count + 1, sizeof *call.tensors);
+    }
+    for (size_t i = 0; call.tensors && i < call.count; i++)
+        read_tensor(&reader, &call.tensors[i]);
+    call.name = reader.next;
+    call.options.memory = frame->memory;
+    call.options.stream = frame->stream;
+    if (!call.tensors)
+        rondel__tf_blame(status, RONDEL_ERR_NOMEM, "no memory for the call");
+    else if (reader.bad)
+        rondel__tf_blame(status, RONDEL_ERR_INVALID,
+                         "this version of Rondel cannot read the call");
+    else
+        run_call(frame, &reader, &call, status);
+    free(call.tensors);
+    free(extents);
+    free(text);
+}
