@@ -1,16 +1,25 @@
 libengine_la_SOURCES += \
+	coordinator/arguments.c coordinator/arguments.h \
 	coordinator/board.c \
 	coordinator/buffer.c coordinator/buffer.h \
 	coordinator/call.c coordinator/call.h \
+	coordinator/census.c coordinator/census.h \
 	coordinator/channel.h \
 	coordinator/collectives.c \
+	coordinator/courier.c coordinator/courier.h \
+	coordinator/decision.c \
 	coordinator/decoder.c \
 	coordinator/driver.c coordinator/driver.h \
 	coordinator/encoder.c \
 	coordinator/engine.c coordinator/engine.h \
 	coordinator/explain.c coordinator/explain.h \
+	coordinator/founding.c \
 	coordinator/group.c coordinator/group.h \
+	coordinator/invoke.c coordinator/invoke.h \
+	coordinator/item.c coordinator/item.h \
+	coordinator/layout.c coordinator/layout.h \
 	coordinator/mailbox.h \
+	coordinator/members.c \
 	coordinator/negotiator.c coordinator/negotiator.h \
 	coordinator/overlap.c coordinator/overlap.h \
 	coordinator/planner.c coordinator/planner.h \
@@ -18,12 +27,15 @@ libengine_la_SOURCES += \
 	coordinator/progress.c coordinator/progress.h \
 	coordinator/registry.c coordinator/registry.h \
 	coordinator/relay.c \
+	coordinator/repeat.c coordinator/repeat.h \
 	coordinator/request.c coordinator/request.h \
+	coordinator/roster.c coordinator/roster.h \
 	coordinator/runner.c coordinator/runner.h \
 	coordinator/setup.c \
 	coordinator/signature.c coordinator/signature.h \
 	coordinator/step.c \
 	coordinator/stream.h \
+	coordinator/submission.c \
 	coordinator/table.c coordinator/table.h \
 	coordinator/tally.c coordinator/tally.h \
 	coordinator/token.h \

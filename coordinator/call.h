@@ -1,34 +1,30 @@
-/* Checks a call's arguments, and turns them into a signature and items. */
+/* Turns a call's arguments into a signature and items. */
 #ifndef RONDEL_COORDINATOR_CALL_H
 #define RONDEL_COORDINATOR_CALL_H
 
-#include "coordinator/planner.h"
+#include "coordinator/arguments.h"
+#include "coordinator/item.h"
 
-/* As the application passed them. */
-typedef struct rondel_arguments {
-    rondel_collective collective;
-    const char *name;
-    const rondel_tensor *tensors;
-    size_t count;
-    const rondel_options *options;
-    rondel_op op;
-    int root;
-} rondel_arguments;
-
-/* The tensors of a call that are not empty. */
+/* The tensors of a call that some rank has work for. */
 typedef struct rondel_payload {
     size_t count;
-    rondel_item *many; /* allocated, if the list has more than one tensor */
+    rondel_item *many; /* allocated, with the splits, unless `one` will do */
+    void *ready;       /* from rondel__cuda_admit() */
     rondel_item one;
-    void *ready; /* from rondel__cuda_admit() */
+    rondel_allocator allocator; /* of a ragged call, if it has outputs here */
+    void *allocator_arg;
 } rondel_payload;
 
 typedef struct rondel_call {
     rondel_bytes name, signature;
     rondel_payload payload;
+    rondel_errand errand;
     uint64_t bytes;
     char *long_signature; /* allocated, if `room` is too small */
-    char room[sizeof(rondel_head) + RONDEL_REFUSAL_TEXT_BYTES + 64];
+    union {
+        char bytes[sizeof(rondel_refusal) + 64];
+        rondel_refusal refusal;
+    } room;
 } rondel_call;
 
 /* Who is calling. */
@@ -41,12 +37,6 @@ typedef struct rondel_caller {
 void rondel__call_init(rondel_call *call, const rondel_arguments *arguments,
                        const rondel_caller *caller);
 
-/* The short way for the commonest call, an allreduce of one host tensor: if the
- * arguments are those of a known entry, only the addresses need a check. Gives
- * the tensor's elements, or 0 if the call must take the long way. */
-uint64_t rondel__call_repeats(const rondel_entry *known,
-                              const rondel_arguments *arguments);
-
 /* Make it a refusal, with this thread's message. */
 void rondel__call_refuse(rondel_call *call, const rondel_caller *caller,
                          rondel_status status);
@@ -54,6 +44,9 @@ void rondel__call_refuse(rondel_call *call, const rondel_caller *caller,
 /* Leaves the payload alone. */
 void rondel__call_destroy(rondel_call *call);
 
+/* Empty, with room for so many items and then `spare_bytes`. */
+rondel_status rondel__payload_init(rondel_payload *payload, size_t items,
+                                   size_t spare_bytes);
 void rondel__payload_destroy(rondel_payload *payload, void *cuda);
 
 static inline rondel_item *rondel__payload_items(rondel_payload *payload)

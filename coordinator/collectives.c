@@ -1,124 +1,13 @@
-/* The public collectives. */
-#include "coordinator/engine.h"
-
-static rondel_status no_group(void)
-{
-    return rondel__fail(RONDEL_ERR_INVALID, "the group is NULL");
-}
-
-/* Under the lock. Peers wait for this call, so they must hear even of a failed
- * allocation: as a refusal if there is memory for one, or else as the end. */
-static rondel_status submit(rondel_group *group, rondel_call *call,
-                            bool blocking, rondel_request **request)
-{
-    rondel_status status = rondel__group_submit(group, call, blocking, request);
-
-    if (status == RONDEL_ERR_NOMEM && group->end.status == RONDEL_OK) {
-        rondel__call_refuse(call, &group->caller, status);
-        status = rondel__group_submit(group, call, blocking, request);
-    }
-    if (status == RONDEL_ERR_NOMEM)
-        rondel__group_leave(group, status, "rank %d is out of memory",
-                            group->caller.rank);
-    if (status != RONDEL_OK)
-        rondel__payload_destroy(&call->payload, group->caller.cuda);
-    return status;
-}
-
-/* Takes the lock and keeps it. New arguments are checked without it, since that
- * may allocate, or load the CUDA driver. */
-static rondel_status lock_and_submit(rondel_group *group,
-                                     const rondel_arguments *arguments,
-                                     bool blocking, rondel_request **request)
-{
-    rondel_status status;
-    rondel_call call;
-
-    rondel__engine_lock(group->engine);
-    *request = rondel__group_repeat(group, arguments, blocking);
-    if (*request)
-        return RONDEL_OK;
-    rondel__engine_unlock(group->engine);
-
-    rondel__call_init(&call, arguments, &group->caller);
-    rondel__engine_lock(group->engine);
-    status = submit(group, &call, blocking, request);
-    rondel__call_destroy(&call);
-    return status;
-}
-
-static void release(rondel_request *request)
-{
-    request->released = true;
-    rondel__request_collect(request);
-}
-
-/* Fail at once, for want of a way to report later, and still tell the peers. */
-static rondel_status refuse(rondel_group *group,
-                            const rondel_arguments *arguments,
-                            rondel_status status, const char *why)
-{
-    rondel_request *request;
-    rondel_call call;
-
-    rondel__call_init(&call, arguments, &group->caller);
-    rondel__set_error("%s", why);
-    rondel__call_refuse(&call, &group->caller, status);
-    rondel__engine_lock(group->engine);
-    if (submit(group, &call, false, &request) == RONDEL_OK)
-        release(request);
-    rondel__engine_unlock(group->engine);
-    rondel__call_destroy(&call);
-    return rondel__fail(status, "%s", why);
-}
-
-static rondel_status start(rondel_group *group,
-                           const rondel_arguments *arguments,
-                           rondel_request **request)
-{
-    rondel_status status;
-
-    if (request)
-        *request = NULL;
-    if (!group)
-        return no_group();
-    if (!request)
-        return refuse(group, arguments, RONDEL_ERR_INVALID,
-                      "the pointer for the request is NULL");
-    status = lock_and_submit(group, arguments, false, request);
-    rondel__engine_unlock(group->engine);
-    return status;
-}
-
-static rondel_status run(rondel_group *group, const rondel_arguments *arguments)
-{
-    rondel_wish wish = {.timeout_ns = RONDEL_NEVER};
-    rondel_engine *engine;
-    rondel_status status;
-
-    if (!group)
-        return no_group();
-    engine = group->engine;
-    if (rondel__progress_in_callback(engine))
-        return refuse(group, arguments, RONDEL_ERR_STATE,
-                      "a callback cannot wait, so this call fails on all "
-                      "ranks; in a callback, use the _async form");
-    status = lock_and_submit(group, arguments, true, &wish.request);
-    if (status == RONDEL_OK) {
-        rondel__progress_wait(engine, &wish);
-        status = rondel__request_result(wish.request);
-        release(wish.request);
-    }
-    rondel__engine_unlock(engine);
-    return status;
-}
+/* The public collectives, sends and receives. */
+#include "coordinator/invoke.h"
 
 rondel_status rondel_allreduce(rondel_group *group, const char *name,
                                const rondel_tensor *tensors, size_t count,
                                rondel_op op, const rondel_options *options)
 {
-    return run(group, &(rondel_arguments){RONDEL_ALLREDUCE, name, tensors,
-                                          count, options, .op = op});
+    return rondel__call_run(group,
+                            &(rondel_arguments){RONDEL_ALLREDUCE, name, tensors,
+                                                count, options, .op = op});
 }
 
 rondel_status rondel_allreduce_async(rondel_group *group, const char *name,
@@ -127,18 +16,20 @@ rondel_status rondel_allreduce_async(rondel_group *group, const char *name,
                                      const rondel_options *options,
                                      rondel_request **request)
 {
-    return start(group,
-                 &(rondel_arguments){RONDEL_ALLREDUCE, name, tensors, count,
-                                     options, .op = op},
-                 request);
+    return rondel__call_start(group,
+                              &(rondel_arguments){RONDEL_ALLREDUCE, name,
+                                                  tensors, count, options,
+                                                  .op = op},
+                              request);
 }
 
 rondel_status rondel_broadcast(rondel_group *group, const char *name,
                                const rondel_tensor *tensors, size_t count,
                                int root, const rondel_options *options)
 {
-    return run(group, &(rondel_arguments){RONDEL_BROADCAST, name, tensors,
-                                          count, options, .root = root});
+    return rondel__call_run(group,
+                            &(rondel_arguments){RONDEL_BROADCAST, name, tensors,
+                                                count, options, .root = root});
 }
 
 rondel_status rondel_broadcast_async(rondel_group *group, const char *name,
@@ -146,20 +37,211 @@ rondel_status rondel_broadcast_async(rondel_group *group, const char *name,
                                      int root, const rondel_options *options,
                                      rondel_request **request)
 {
-    return start(group,
-                 &(rondel_arguments){RONDEL_BROADCAST, name, tensors, count,
-                                     options, .root = root},
-                 request);
+    return rondel__call_start(group,
+                              &(rondel_arguments){RONDEL_BROADCAST, name,
+                                                  tensors, count, options,
+                                                  .root = root},
+                              request);
 }
 
 rondel_status rondel_barrier(rondel_group *group, const char *name)
 {
-    return run(group, &(rondel_arguments){RONDEL_BARRIER, .name = name});
+    return rondel__call_run(group,
+                            &(rondel_arguments){RONDEL_BARRIER, .name = name});
 }
 
 rondel_status rondel_barrier_async(rondel_group *group, const char *name,
                                    rondel_request **request)
 {
-    return start(group, &(rondel_arguments){RONDEL_BARRIER, .name = name},
-                 request);
+    return rondel__call_start(
+        group, &(rondel_arguments){RONDEL_BARRIER, .name = name}, request);
+}
+
+rondel_status rondel_reduce(rondel_group *group, const char *name,
+                            const rondel_tensor *tensors, size_t count,
+                            rondel_op op, int root,
+                            const rondel_options *options)
+{
+    return rondel__call_run(group, &(rondel_arguments){RONDEL_REDUCE, name,
+                                                       tensors, count, options,
+                                                       op, .root = root});
+}
+
+rondel_status rondel_reduce_async(rondel_group *group, const char *name,
+                                  const rondel_tensor *tensors, size_t count,
+                                  rondel_op op, int root,
+                                  const rondel_options *options,
+                                  rondel_request **request)
+{
+    return rondel__call_start(group,
+                              &(rondel_arguments){RONDEL_REDUCE, name, tensors,
+                                                  count, options, op,
+                                                  .root = root},
+                              request);
+}
+
+rondel_status rondel_reduce_scatter(rondel_group *group, const char *name,
+                                    const rondel_tensor *tensors, size_t count,
+                                    rondel_op op, const rondel_options *options)
+{
+    return rondel__call_run(group, &(rondel_arguments){RONDEL_REDUCE_SCATTER,
+                                                       name, tensors, count,
+                                                       options, .op = op});
+}
+
+rondel_status rondel_reduce_scatter_async(rondel_group *group, const char *name,
+                                          const rondel_tensor *tensors,
+                                          size_t count, rondel_op op,
+                                          const rondel_options *options,
+                                          rondel_request **request)
+{
+    return rondel__call_start(group,
+                              &(rondel_arguments){RONDEL_REDUCE_SCATTER, name,
+                                                  tensors, count, options,
+                                                  .op = op},
+                              request);
+}
+
+rondel_status rondel_allgather(rondel_group *group, const char *name,
+                               const rondel_tensor *tensors, size_t count,
+                               const rondel_options *options)
+{
+    return rondel__call_run(group,
+                            &(rondel_arguments){RONDEL_ALLGATHER, name, tensors,
+                                                count, .options = options});
+}
+
+rondel_status rondel_allgather_async(rondel_group *group, const char *name,
+                                     const rondel_tensor *tensors, size_t count,
+                                     const rondel_options *options,
+                                     rondel_request **request)
+{
+    return rondel__call_start(group,
+                              &(rondel_arguments){RONDEL_ALLGATHER, name,
+                                                  tensors, count,
+                                                  .options = options},
+                              request);
+}
+
+rondel_status rondel_gather(rondel_group *group, const char *name,
+                            const rondel_tensor *tensors, size_t count,
+                            int root, const rondel_options *options)
+{
+    return rondel__call_run(group,
+                            &(rondel_arguments){RONDEL_GATHER, name, tensors,
+                                                count, options, .root = root});
+}
+
+rondel_status rondel_gather_async(rondel_group *group, const char *name,
+                                  const rondel_tensor *tensors, size_t count,
+                                  int root, const rondel_options *options,
+                                  rondel_request **request)
+{
+    return rondel__call_start(group,
+                              &(rondel_arguments){RONDEL_GATHER, name, tensors,
+                                                  count, options, .root = root},
+                              request);
+}
+
+rondel_status rondel_scatter(rondel_group *group, const char *name,
+                             const rondel_tensor *tensors, size_t count,
+                             int root, const rondel_options *options)
+{
+    return rondel__call_run(group,
+                            &(rondel_arguments){RONDEL_SCATTER, name, tensors,
+                                                count, options, .root = root});
+}
+
+rondel_status rondel_scatter_async(rondel_group *group, const char *name,
+                                   const rondel_tensor *tensors, size_t count,
+                                   int root, const rondel_options *options,
+                                   rondel_request **request)
+{
+    return rondel__call_start(group,
+                              &(rondel_arguments){RONDEL_SCATTER, name, tensors,
+                                                  count, options, .root = root},
+                              request);
+}
+
+rondel_status rondel_alltoall(rondel_group *group, const char *name,
+                              const rondel_tensor *tensors, size_t count,
+                              const int64_t *splits,
+                              const rondel_options *options)
+{
+    return rondel__call_run(group, &(rondel_arguments){RONDEL_ALLTOALL, name,
+                                                       tensors, count, options,
+                                                       .splits = splits});
+}
+
+rondel_status rondel_alltoall_async(rondel_group *group, const char *name,
+                                    const rondel_tensor *tensors, size_t count,
+                                    const int64_t *splits,
+                                    const rondel_options *options,
+                                    rondel_request **request)
+{
+    return rondel__call_start(group,
+                              &(rondel_arguments){RONDEL_ALLTOALL, name,
+                                                  tensors, count, options,
+                                                  .splits = splits},
+                              request);
+}
+
+rondel_status rondel_join(rondel_group *group, int *last_rank)
+{
+    return rondel__call_run(group,
+                            &(rondel_arguments){RONDEL_JOIN, RONDEL_JOIN_NAME,
+                                                .errand.rank_out = last_rank});
+}
+
+rondel_status rondel_join_async(rondel_group *group, int *last_rank,
+                                rondel_request **request)
+{
+    return rondel__call_start(group,
+                              &(rondel_arguments){RONDEL_JOIN, RONDEL_JOIN_NAME,
+                                                  .errand.rank_out = last_rank},
+                              request);
+}
+
+rondel_status rondel_send(rondel_group *group, const rondel_tensor *tensor,
+                          int peer, int64_t tag, const rondel_options *options)
+{
+    return rondel__call_run(
+        group,
+        &(rondel_arguments){RONDEL_TRANSFER, NULL, tensor, 1, options,
+                            .errand = {RONDEL_ROLE_SEND, peer, tag, NULL}});
+}
+
+rondel_status rondel_send_async(rondel_group *group,
+                                const rondel_tensor *tensor, int peer,
+                                int64_t tag, const rondel_options *options,
+                                rondel_request **request)
+{
+    return rondel__call_start(
+        group,
+        &(rondel_arguments){RONDEL_TRANSFER, NULL, tensor, 1, options,
+                            .errand = {RONDEL_ROLE_SEND, peer, tag, NULL}},
+        request);
+}
+
+rondel_status rondel_receive(rondel_group *group, const rondel_tensor *tensor,
+                             int peer, int64_t tag, int *sender,
+                             const rondel_options *options)
+{
+    return rondel__call_run(
+        group, &(rondel_arguments){
+                   RONDEL_TRANSFER, NULL, tensor, 1, options,
+                   .errand = {RONDEL_ROLE_RECEIVE, peer, tag, sender}});
+}
+
+rondel_status rondel_receive_async(rondel_group *group,
+                                   const rondel_tensor *tensor, int peer,
+                                   int64_t tag, int *sender,
+                                   const rondel_options *options,
+                                   rondel_request **request)
+{
+    return rondel__call_start(
+        group,
+        &(rondel_arguments){RONDEL_TRANSFER, NULL, tensor, 1, options,
+                            .errand = {RONDEL_ROLE_RECEIVE, peer, tag, sender}},
+        request);
 }

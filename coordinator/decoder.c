@@ -109,7 +109,8 @@ static rondel_status read_call(rondel_decoder *decoder, uint32_t slot,
         return corrupt("a call that was never defined");
     message->type = RONDEL_MESSAGE_CALL;
     message->entry = *entry;
-    message->last = (rondel_arrival){(int)rank, decoder->stamp};
+    message->last =
+        (rondel_arrival){(int)rank, decoder->stamp, decoder->absent};
     return RONDEL_OK;
 }
 
@@ -173,6 +174,9 @@ static rondel_status interpret(rondel_decoder *decoder, rondel_bytes body,
     case RONDEL_TOKEN_STAMP:
         rondel__bytes_read(&body, &decoder->stamp, sizeof decoder->stamp);
         return RONDEL_OK;
+    case RONDEL_TOKEN_ABSENT:
+        decoder->absent = (int)(token >> 32 & INT_MAX);
+        return RONDEL_OK;
     case RONDEL_TOKEN_NOTICE:
         return read_notice(body, message);
     case RONDEL_TOKEN_CUT:
@@ -229,13 +233,14 @@ rondel_entry *rondel__decoders_peek(const rondel_decoder *decoders, int count,
     rondel_entry *entry = peek_call(&decoders[0], &last->rank);
 
     last->stamp = decoders[0].stamp;
+    last->absent = 0;
     for (int i = 1; entry && i < count; i++) {
         int rank;
 
         if (peek_call(&decoders[i], &rank) != entry)
             return NULL;
         if (decoders[i].stamp >= last->stamp)
-            *last = (rondel_arrival){rank, decoders[i].stamp};
+            *last = (rondel_arrival){rank, decoders[i].stamp, 0};
     }
     return entry;
 }

@@ -41,7 +41,7 @@ static uint64_t idle_ns(rondel_driver *driver)
 static uint64_t spin_limit_ns(const rondel_driver *driver,
                               rondel_progress state)
 {
-    if (!driver->engine->world.runner.running)
+    if (!rondel__roster_moves_data(driver->engine))
         return driver->wish ? SPIN_NS : THREAD_SPIN_NS;
     return state == RONDEL_POLLING ? TRANSFER_SPIN_NS : SPIN_NS;
 }
@@ -77,9 +77,15 @@ static uint64_t nap_ns(rondel_driver *driver, rondel_progress state)
 
 static rondel_progress step(rondel_driver *driver, bool curious)
 {
+    atomic_bool *overdue = &driver->engine->progress.overdue;
     rondel_manner manner = {.hurried = driver->wish, .curious = curious};
-    rondel_progress state = rondel__group_step(&driver->engine->world, manner);
+    rondel_progress state;
 
+    if (atomic_load_explicit(overdue, memory_order_relaxed)) {
+        *overdue = false;
+        manner.curious = true;
+    }
+    state = rondel__roster_step(driver->engine, manner);
     if (state == RONDEL_MOVED || state == RONDEL_DONE) {
         driver->spins = 0;
         driver->idle_since_ns = 0;

@@ -133,7 +133,7 @@ rondel_status rondel__encoder_call(rondel_encoder *encoder, rondel_entry *entry,
     if (entry->slots[encoder->direction] == RONDEL_NO_SLOT)
         status = define(encoder, entry);
     if (status == RONDEL_OK)
-        status = reserve(encoder, 2 * sizeof(rondel_token) + sizeof last.stamp);
+        status = reserve(encoder, 3 * sizeof(rondel_token) + sizeof last.stamp);
     if (status != RONDEL_OK)
         return status;
     if (last.stamp != encoder->stamp) {
@@ -141,6 +141,9 @@ rondel_status rondel__encoder_call(rondel_encoder *encoder, rondel_entry *entry,
         rondel__buffer_put(&encoder->out, &last.stamp, sizeof last.stamp);
         encoder->stamp = last.stamp;
     }
+    if (last.absent != encoder->absent)
+        put(encoder, RONDEL_TOKEN_ABSENT, 0, (size_t)last.absent);
+    encoder->absent = last.absent;
     put(encoder, RONDEL_TOKEN_CALL, entry->slots[encoder->direction],
         (size_t)last.rank);
     return RONDEL_OK;

@@ -56,8 +56,8 @@ void rondel__engine_unlock_and_wake(rondel_engine *engine)
 static void stop(rondel_engine *engine, const char *how)
 {
     rondel__engine_lock(engine);
-    rondel__group_leave(&engine->world, RONDEL_ERR_SHUTDOWN, "rank %d %s",
-                        engine->log.rank, how);
+    rondel__roster_leave(engine, RONDEL_ERR_SHUTDOWN, "rank %d %s",
+                         engine->log.rank, how);
     rondel__engine_unlock(engine);
     /* A callback that calls exit() must not wait for whoever is joining it. */
     if (rondel__progress_in_callback(engine)) {
@@ -77,9 +77,9 @@ static void on_finalize(rondel_finalizer *finalizer)
         RONDEL_CONTAINER_OF(finalizer, rondel_engine, finalizer);
 
     stop(engine, "has exited");
-    if (engine->world.abandoned) {
+    if (engine->roster.abandoned.status != RONDEL_OK) {
         rondel__log(&engine->log, RONDEL_LOG_ERROR, "%s",
-                    engine->world.end.text);
+                    engine->roster.abandoned.text);
         fflush(NULL);
         _exit(EXIT_FAILURE);
     }
@@ -168,8 +168,9 @@ rondel_status rondel_stop(rondel_engine *engine)
         return rondel__fail(RONDEL_ERR_STATE,
                             "a callback cannot shut its engine down");
     stop(engine, "has shut down");
-    if (engine->world.abandoned)
-        return rondel__fail(RONDEL_ERR_TIMEOUT, "%s", engine->world.end.text);
+    if (engine->roster.abandoned.status != RONDEL_OK)
+        return rondel__fail(RONDEL_ERR_TIMEOUT, "%s",
+                            engine->roster.abandoned.text);
     return RONDEL_OK;
 }
 
@@ -192,9 +193,8 @@ rondel_status rondel_abort(rondel_engine *engine, const char *reason)
     if (!engine)
         return no_engine();
     rondel__engine_lock(engine);
-    rondel__group_leave(&engine->world, RONDEL_ERR_ABORTED,
-                        "rank %d aborted: %s", engine->log.rank,
-                        reason ? reason : "no reason given");
+    rondel__roster_leave(engine, RONDEL_ERR_ABORTED, "rank %d aborted: %s",
+                         engine->log.rank, reason ? reason : "no reason given");
     rondel__engine_unlock(engine);
     return RONDEL_OK;
 }
@@ -202,39 +202,4 @@ rondel_status rondel_abort(rondel_engine *engine, const char *reason)
 const char *rondel_describe(const rondel_engine *engine)
 {
     return engine ? engine->description : "";
-}
-
-rondel_group *rondel_world(rondel_engine *engine)
-{
-    return engine ? &engine->world : NULL;
-}
-
-int rondel_rank(const rondel_group *group)
-{
-    return group ? group->placement->rank : -1;
-}
-
-int rondel_size(const rondel_group *group)
-{
-    return group ? group->placement->size : -1;
-}
-
-int rondel_local_rank(const rondel_group *group)
-{
-    return group ? group->placement->local_rank : -1;
-}
-
-int rondel_local_size(const rondel_group *group)
-{
-    return group ? group->placement->local_size : -1;
-}
-
-int rondel_host_index(const rondel_group *group)
-{
-    return group ? group->placement->node : -1;
-}
-
-int rondel_host_count(const rondel_group *group)
-{
-    return group ? group->placement->node_count : -1;
 }

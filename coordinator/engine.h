@@ -2,9 +2,9 @@
 #ifndef RONDEL_COORDINATOR_ENGINE_H
 #define RONDEL_COORDINATOR_ENGINE_H
 
-#include "coordinator/group.h"
 #include "coordinator/pool.h"
 #include "coordinator/progress.h"
+#include "coordinator/roster.h"
 #include "core/runtime.h"
 #include "core/util.h"
 #include "timeline/timeline.h"
@@ -17,15 +17,20 @@ struct rondel_engine {
     rondel_progress_state progress;
 
     /* Fixed once it has started. */
-    rondel_node *node;
+    rondel_node *node; /* the world's, whose bells serve all groups */
     rondel_timeline *timeline;
     bool crowded; /* this node has more ranks than processors */
     rondel_group world;
     rondel_job job;
-    rondel_site site;
+    rondel_desk desk;
+    rondel_topology topology;
+    uint64_t cache_bytes; /* the least of this node's ranks */
+    const rondel_isa *isa;
     rondel_settings settings;
     rondel_log log;
     char description[160];
+
+    rondel_roster roster;
 
     pthread_mutex_t tracing_lock; /* held across a timeline's start or stop */
     bool tracing;                 /* under that lock */

@@ -31,7 +31,7 @@ RONDEL_PRINTF(2, 3) static void say(text *out, const char *format, ...)
 
 /* ---- Who ---- */
 
-/* The lowest of a variant's ranks above `after`, or -1. */
+/* In the world, the lowest of a variant's ranks above `after`, or -1. */
 static int next_rank(const rondel_variant *variant,
                      const rondel_placement *placement, int after)
 {
@@ -43,7 +43,7 @@ static int next_rank(const rondel_variant *variant,
         if (range.first < 0 || range.count > placement->size - range.first)
             continue;
         for (int at = range.first; at < range.first + range.count; at++) {
-            int rank = placement->rank_at[at];
+            int rank = placement->world_rank[placement->rank_at[at]];
 
             if (rank == after + 1)
                 return rank;
@@ -74,6 +74,17 @@ static void say_ranks(text *out, const rondel_variant *variant,
     }
     if (listed < variant->ranks)
         say(out, " and %d more", variant->ranks - listed);
+}
+
+void rondel__explain_members(const rondel_placement *placement, char *room,
+                             size_t size)
+{
+    rondel_variant all = {.ranks = placement->size,
+                          .ranges = {{0, placement->size}}};
+    text out = {0};
+
+    say_ranks(&out, &all, placement);
+    snprintf(room, size, "%.*s", (int)size - 1, out.bytes);
 }
 
 /* ---- What ---- */
@@ -108,6 +119,9 @@ static view view_of(rondel_bytes signature, uint64_t index)
 
 static const char *head_difference(const rondel_head *a, const rondel_head *b)
 {
+    if (a->kind != b->kind && strcmp(rondel__traits(a->kind)->name,
+                                     rondel__traits(b->kind)->name) == 0)
+        return "whether to pass an allocator";
     if (a->kind != b->kind)
         return "the collective";
     if (a->op != b->op)
@@ -174,19 +188,29 @@ static const char *or_unknown(const char *name)
     return name ? name : "unknown";
 }
 
-static void say_collective(text *out, const rondel_head *head)
+static void say_reduction(text *out, const rondel_head *head)
 {
-    if (head->kind == RONDEL_BROADCAST) {
-        say(out, "broadcast(root %d)", head->root);
-        return;
-    }
-    say(out, "allreduce(%s", or_unknown(rondel_op_name(head->op)));
+    say(out, "%s", or_unknown(rondel_op_name(head->op)));
     say_scale(out, "prescale", head->prescale);
     say_scale(out, "postscale", head->postscale);
     if (head->compression != RONDEL_COMPRESS_NONE)
         say(out, ", %s compression",
             head->compression == RONDEL_COMPRESS_FLOAT16 ? "float16"
                                                          : "bfloat16");
+}
+
+static void say_collective(text *out, const rondel_head *head)
+{
+    const rondel_traits *traits = rondel__traits(head->kind);
+
+    say(out, "%s", traits->name);
+    if (!traits->reduces && !rondel__is_rooted(traits))
+        return;
+    say(out, "(");
+    if (traits->reduces)
+        say_reduction(out, head);
+    if (rondel__is_rooted(traits))
+        say(out, "%sroot %d", traits->reduces ? ", " : "", head->root);
     say(out, ")");
 }
 
@@ -196,8 +220,12 @@ static void say_tensor(text *out, const view *call)
     if (call->member.dtype == RONDEL_OPAQUE)
         say(out, "(%" PRIu32 " bytes)", call->member.element_bytes);
     say(out, "[");
-    for (int i = 0; i < call->member.ndim; i++)
-        say(out, "%s%" PRId64, i ? ", " : "", call->shape[i]);
+    for (int i = 0; i < call->member.ndim; i++) {
+        if (i == 0 && call->shape[i] == RONDEL_ANY_ROWS)
+            say(out, "*");
+        else
+            say(out, "%s%" PRId64, i ? ", " : "", call->shape[i]);
+    }
     say(out, "]");
 }
 
@@ -206,11 +234,9 @@ static void say_call(text *out, rondel_bytes signature, uint64_t index,
 {
     view call = view_of(signature, index);
 
-    if (call.head.kind == RONDEL_BARRIER) {
-        say(out, "barrier");
-        return;
-    }
     say_collective(out, &call.head);
+    if (call.head.kind == RONDEL_BARRIER || call.head.kind == RONDEL_JOIN)
+        return;
     say(out, " of ");
     if (call.head.count != 1)
         say(out, "%" PRIu64 " tensors", call.head.count);
@@ -219,6 +245,8 @@ static void say_call(text *out, rondel_bytes signature, uint64_t index,
             say(out, ", where tensor %" PRIu64 " is ", index);
         say_tensor(out, &call);
     }
+    if (rondel__is_ragged(rondel__traits(call.head.kind)))
+        say(out, " with an allocator");
     if (with_memory)
         say(out, " in %s memory",
             call.head.memory == RONDEL_CUDA ? "CUDA" : "host");
@@ -273,22 +301,34 @@ static void say_mismatch(text *out, const rondel_dispute *dispute,
         say(out, "; %d more not listed", dispute->unlisted);
 }
 
-rondel_status rondel__explain(const rondel_entry *verdict,
+rondel_status rondel__explain_dispute(const rondel_dispute *dispute, int absent,
+                                      const rondel_placement *placement)
+{
+    text out = {0};
+    rondel_status status = say_refusals(&out, dispute, placement);
+    int listed = dispute->unlisted;
+
+    if (status != RONDEL_OK)
+        return rondel__fail(status, "%s", out.bytes);
+    if (dispute->side_count < 2)
+        return rondel__fail(RONDEL_ERR_PROTOCOL,
+                            "ranks agreed on a call that was not made here");
+    say_mismatch(&out, dispute, placement);
+    /* A branch speaks for all its ranks, though some may have joined. */
+    for (int i = 0; i < dispute->side_count; i++)
+        listed += dispute->sides[i].variant.ranks;
+    if (listed + absent > placement->size)
+        say(&out, "; but %d of these had joined, and passed nothing",
+            listed + absent - placement->size);
+    return rondel__fail(RONDEL_ERR_MISMATCH, "%s", out.bytes);
+}
+
+rondel_status rondel__explain(const rondel_entry *verdict, int absent,
                               const rondel_placement *placement)
 {
     rondel_dispute dispute = {0};
-    rondel_status status;
-    text out = {0};
 
     rondel__dispute_add(&dispute, rondel__entry_signature(verdict),
                         (rondel_range){0, placement->size});
-    status = say_refusals(&out, &dispute, placement);
-    if (status == RONDEL_OK && dispute.side_count < 2)
-        return rondel__fail(RONDEL_ERR_PROTOCOL,
-                            "ranks agreed on a call that was not made here");
-    if (status == RONDEL_OK) {
-        status = RONDEL_ERR_MISMATCH;
-        say_mismatch(&out, &dispute, placement);
-    }
-    return rondel__fail(status, "%s", out.bytes);
+    return rondel__explain_dispute(&dispute, absent, placement);
 }

@@ -1,13 +1,20 @@
-/* Tells people why a call failed. */
+/* Puts a failed negotiation into words, with ranks as the world numbers them.
+ */
 #ifndef RONDEL_COORDINATOR_EXPLAIN_H
 #define RONDEL_COORDINATOR_EXPLAIN_H
 
-#include "coordinator/registry.h"
+#include "coordinator/signature.h"
 #include "core/placement.h"
 
-/* Fail with the status and message for an agreed refusal or dispute. They are
- * the same on every rank. */
-rondel_status rondel__explain(const rondel_entry *verdict,
+/* Give the status of a refusal or a dispute, and set the thread's message.
+ * `absent` ranks had joined. */
+rondel_status rondel__explain(const rondel_entry *verdict, int absent,
                               const rondel_placement *placement);
+rondel_status rondel__explain_dispute(const rondel_dispute *dispute, int absent,
+                                      const rondel_placement *placement);
+
+/* As in "ranks 0, 2-3". */
+void rondel__explain_members(const rondel_placement *placement, char *room,
+                             size_t size);
 
 #endif

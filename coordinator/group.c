@@ -1,272 +1,118 @@
+/* Opens and closes what a group is made of. */
 #include "coordinator/group.h"
 
 #include "coordinator/engine.h"
-#include "coordinator/explain.h"
-#include "core/clock.h"
-#include "core/dtype.h"
 
-#include <stdarg.h>
+#include <stdlib.h>
 
-/* Calls that add up to this much gain nothing by waiting for more. */
-#define LINGER_BYTES (1024 * RONDEL_KIB)
+/* ---- The site ---- */
 
-/* ---- Submission ---- */
-
-void rondel__group_hurry(rondel_group *group)
+/* Long shards suit the processor's prefetcher, but the chunks in flight, and
+ * the stretch of tensor behind them, should stay in every rank's cache. */
+static size_t chunk_bytes_for(const rondel_group *group)
 {
-    if (!group->unreported || group->report_at_ns == 0)
-        return;
-    atomic_store_explicit(&group->report_at_ns, 0, memory_order_relaxed);
-    group->awaited = true;
+    const rondel_engine *engine = group->engine;
+    uint64_t least_bytes = (uint64_t)group->placement->size * 16 * RONDEL_KIB;
+
+    if (engine->settings.chunk_bytes > 0)
+        return engine->settings.chunk_bytes;
+    if (!group->site.shm)
+        return 256 * RONDEL_KIB;
+    return rondel__min(rondel__max(engine->cache_bytes / 4, least_bytes),
+                       RONDEL_MIB);
 }
 
-void rondel__group_expect_no_wait(rondel_group *group)
+/* What rondel__group_open() will carve from each part of the segment. */
+static size_t shared_bytes(const rondel_site *site)
 {
-    if (!group->unreported || !group->awaited)
-        return;
-    group->awaited = false;
-    rondel__progress_nudge(group->engine);
+    return rondel__runner_shared_bytes(site) +
+           rondel__node_footprint(rondel__shm_conduit_bytes()) +
+           rondel__node_footprint(site->shm ? rondel__board_bytes()
+                                            : rondel__relay_bytes(site));
 }
 
-static void linger(rondel_group *group)
+static rondel_status open_node(rondel_group *group, const rondel_meeting *local,
+                               bool sharing)
+{
+    const rondel_engine *engine = group->engine;
+    const rondel_os *os = rondel__os_select(engine->settings.portable);
+    rondel_site *site = &group->site;
+    size_t bytes;
+
+    site->shm = sharing && group->placement->node_count == 1;
+    site->segment = sharing && group->placement->local_size > 1;
+    site->shared = site->shm || group->placement->size == 1;
+    site->chunk_bytes = chunk_bytes_for(group);
+    bytes = shared_bytes(site);
+    return site->segment ? rondel__node_open_shared(
+                               local, os, &engine->topology, bytes, &site->node)
+                         : rondel__node_open_private(os, bytes, &site->node);
+}
+
+/* Each node chooses for itself; the others cannot tell. */
+static rondel_status choose_path(rondel_group *group,
+                                 const rondel_meeting *meeting, bool sharing)
+{
+    rondel_meeting local = rondel__meeting_local(*meeting);
+    rondel_status status = open_node(group, &local, sharing);
+
+    if (status == RONDEL_OK || !group->site.segment)
+        return status;
+    if (group->placement->local_rank == 0)
+        rondel__log(&group->engine->log, RONDEL_LOG_WARNING,
+                    "no shared memory on this host%s%s, so all goes over MPI, "
+                    "which is slower: %s",
+                    *group->label ? " for the group of " : "", group->label,
+                    rondel_last_error());
+    return open_node(group, &local, false);
+}
+
+static void borrow_bells(const rondel_group *group, const rondel_site *world)
+{
+    for (int rank = 0; rank < group->placement->size; rank++) {
+        int place = rondel__site_neighbour(&group->site, rank);
+
+        if (place >= 0)
+            rondel__node_lodge(group->site.node, place, world->node,
+                               rondel__site_neighbour(
+                                   world, group->placement->world_rank[rank]));
+    }
+}
+
+rondel_status rondel__group_house(rondel_group *group,
+                                  const rondel_meeting *meeting)
 {
     rondel_engine *engine = group->engine;
-    uint64_t now_ns = rondel_clock_ns();
+    bool is_world = group == &engine->world;
+    bool has_bells = is_world || engine->world.site.segment ||
+                     group->placement->local_size == 1;
+    rondel_status status;
 
-    atomic_store_explicit(&group->report_at_ns,
-                          now_ns + engine->settings.linger_us * RONDEL_US,
-                          memory_order_relaxed);
-    if (group->awaited)
-        rondel__progress_watch(engine, now_ns);
-    else
-        rondel__progress_nudge(engine);
+    group->site = (rondel_site){.settings = &engine->settings,
+                                .log = &engine->log,
+                                .placement = group->placement,
+                                .isa = engine->isa,
+                                .data = engine->job.data,
+                                .tags = group->tags};
+    status = choose_path(group, meeting, engine->settings.shm && has_bells);
+    if (status == RONDEL_OK && !is_world)
+        borrow_bells(group, &engine->world.site);
+    return status;
 }
 
-/* The driver hears of the first call of a burst, and again when it grows large.
- * A blocking caller is about to drive, unless another caller does. */
-static void schedule_report(rondel_group *group, rondel_request *request,
-                            uint64_t bytes, bool blocking)
+/* ---- The rest ---- */
+
+static rondel_status open_channel(rondel_group *group)
 {
-    rondel_engine *engine = group->engine;
-
-    if (!group->unreported)
-        group->unreported = request;
-    group->unreported_bytes += bytes;
-    if (!blocking && group->unreported_bytes < LINGER_BYTES) {
-        if (group->report_at_ns == RONDEL_NEVER)
-            linger(group);
-    } else if (group->report_at_ns != 0) {
-        atomic_store_explicit(&group->report_at_ns, 0, memory_order_relaxed);
-        if (!blocking || engine->progress.driver == RONDEL_SLEEPER_CALLER)
-            rondel__progress_nudge(engine);
-    }
-}
-
-/* The request has its payload, and takes over a reference to the entry. */
-static void enqueue(rondel_group *group, rondel_request *request,
-                    rondel_entry *entry)
-{
-    rondel_item *items = rondel__payload_items(&request->payload);
-
-    for (size_t i = 0; i < request->payload.count; i++) {
-        items[i].request = request;
-        items[i].head = (const void *)entry->signature;
-        items[i].span.ready = request->payload.ready;
-    }
-    rondel__registry_note_call(&group->registry, entry);
-    request->entry = entry;
-    request->outcome = RONDEL_OK;
-    request->reported = false;
-    request->fence = NULL;
-    request->submitted_ns = rondel__timeline_active(group->engine->timeline)
-                                ? rondel_clock_ns()
-                                : 0;
-    if (rondel__entry_is_named(entry)) {
-        entry->key->request = request;
-    } else {
-        request->number = group->next_number++;
-        STAILQ_INSERT_TAIL(&group->unnamed, request, link);
-    }
-    TAILQ_INSERT_TAIL(&group->undecided, request, undecided);
-}
-
-rondel_status rondel__group_submit(rondel_group *group, rondel_call *call,
-                                   bool blocking, rondel_request **request)
-{
-    rondel_entry *entry;
-    bool busy;
-
-    if (group->end.status != RONDEL_OK)
-        return rondel__fail(group->end.status, "%s", group->end.text);
-    entry =
-        rondel__registry_intern(&group->registry, call->name, call->signature);
-    busy = entry && entry->key->request;
-    *request = entry && !busy ? rondel__request_create(group->engine) : NULL;
-    if (!*request) {
-        rondel__entry_unref(&group->registry, entry);
-        if (!busy)
-            return rondel__no_memory("a request");
-        return rondel__fail(RONDEL_ERR_BUSY,
-                            "\"%.*s\" is already in flight on rank %d: wait "
-                            "for it, or use another name",
-                            (int)call->name.size, (const char *)call->name.data,
-                            group->caller.rank);
-    }
-    (*request)->payload = call->payload;
-    enqueue(group, *request, entry);
-    schedule_report(group, *request, call->bytes, blocking);
-    return RONDEL_OK;
-}
-
-rondel_request *rondel__group_repeat(rondel_group *group,
-                                     const rondel_arguments *arguments,
-                                     bool blocking)
-{
-    rondel_entry *entry = rondel__registry_predict(&group->registry);
-    const rondel_tensor *tensor = arguments->tensors;
-    rondel_request *request;
-    rondel_payload *payload;
-    uint64_t elements;
-
-    if (!entry || entry->key->request || group->end.status != RONDEL_OK)
-        return NULL;
-    elements = rondel__call_repeats(entry, arguments);
-    request = elements ? rondel__request_create(group->engine) : NULL;
-    if (!request)
-        return NULL;
-
-    payload = &request->payload;
-    payload->count = 1;
-    payload->many = payload->ready = NULL;
-    payload->one.span =
-        (rondel_span){tensor->input, tensor->output, elements, NULL};
-    payload->one.dtype = tensor->dtype;
-    enqueue(group, request, rondel__entry_ref(entry));
-    schedule_report(group, request,
-                    elements * rondel__dtype_bytes(tensor->dtype), blocking);
-    return request;
-}
-
-void rondel__group_leave(rondel_group *group, rondel_status status,
-                         const char *format, ...)
-{
-    va_list args;
-
-    if (group->end.status != RONDEL_OK)
-        return;
-    group->end.status = status;
-    va_start(args, format);
-    vsnprintf(group->end.text, sizeof group->end.text, format, args);
-    va_end(args);
-    atomic_store(&group->leaving, true);
-    rondel__progress_nudge(group->engine);
-}
-
-/* ---- Decisions ---- */
-
-/* The reported request that a decision is about, taken off the lists. */
-static rondel_request *claim(rondel_group *group, const rondel_entry *entry)
-{
-    bool named = rondel__entry_is_named(entry);
-    rondel_request *request =
-        named ? entry->key->request : STAILQ_FIRST(&group->unnamed);
-
-    if (!request || !request->reported)
-        return NULL;
-    if (!named)
-        STAILQ_REMOVE_HEAD(&group->unnamed, link);
-    TAILQ_REMOVE(&group->undecided, request, undecided);
-    request->reported = false;
-    group->reported--;
-    return request;
-}
-
-static void record_negotiation(const rondel_group *group,
-                               const rondel_request *request, int last_rank)
-{
-    rondel_label room;
-
-    rondel__timeline_negotiation(
-        group->engine->timeline, rondel__request_label(request, &room),
-        request->submitted_ns, group->now_ns, last_rank);
-}
-
-static rondel_status on_decided(void *context, rondel_entry *entry,
-                                int last_rank)
-{
-    rondel_group *group = context;
-    rondel_request *request = claim(group, entry);
-    const rondel_head *head = (const void *)entry->signature;
-    rondel_channel *channel = group->channel;
-    const void **parcels;
-
-    if (!request)
-        return rondel__fail(RONDEL_ERR_PROTOCOL,
-                            "ranks agreed on \"%s\", which was not called here",
-                            entry->key->text);
-    if (request->submitted_ns && group->now_ns)
-        record_negotiation(group, request, last_rank);
-
-    if (entry != request->entry || head->kind == RONDEL_REFUSAL) {
-        rondel_status status = rondel__explain(entry, group->placement);
-
-        rondel__request_spoil(request, status, rondel_last_error());
-        rondel__request_complete(request);
-    } else if (channel->ops->parcels &&
-               (parcels = channel->ops->parcels(channel))) {
-        rondel__runner_accept(&group->runner, request, parcels);
-    } else {
-        rondel__runner_add(&group->runner, request);
-    }
-    return RONDEL_OK;
-}
-
-static void on_cut(void *context)
-{
-    rondel__planner_cut(&((rondel_group *)context)->runner.planner);
-}
-
-/* Agreed batches of a broken group are failed later, outside the lock. */
-static void on_ended(void *context, const rondel_notice *notice)
-{
-    rondel_group *group = context;
-    rondel_request *request;
-
-    if (notice->broken)
-        rondel__runtime_mark_fault();
-    group->end = *notice;
-    group->unreported = NULL;
-    group->reported = 0;
-    atomic_store(&group->report_at_ns, RONDEL_NEVER);
-    atomic_store(&group->leaving, false);
-    STAILQ_INIT(&group->unnamed);
-    while ((request = TAILQ_FIRST(&group->undecided))) {
-        TAILQ_REMOVE(&group->undecided, request, undecided);
-        rondel__request_spoil(request, notice->status, notice->text);
-        rondel__request_complete(request);
-    }
-}
-
-/* ---- Life ---- */
-
-size_t rondel__group_shared_bytes(const rondel_site *site, bool shm)
-{
-    return rondel__runner_shared_bytes(site, shm) +
-           rondel__node_footprint(shm ? rondel__board_bytes()
-                                      : rondel__relay_bytes(site));
-}
-
-static rondel_status open_channel(rondel_group *group, const rondel_site *site,
-                                  bool shm)
-{
+    const rondel_site *site = &group->site;
     rondel_tree *tree = &group->tree;
     rondel_status status =
-        shm ? rondel__tree_init_replicated(tree, site->placement)
-            : rondel__tree_init(tree, site->placement);
+        site->shm ? rondel__tree_init_replicated(tree, site->placement)
+                  : rondel__tree_init(tree, site->placement);
 
     if (status != RONDEL_OK)
         return status;
-    if (!shm)
+    if (!site->shm)
         return rondel__relay_open(tree, site, group->engine->job.control,
                                   &group->channel);
     return rondel__board_open(
@@ -274,35 +120,36 @@ static rondel_status open_channel(rondel_group *group, const rondel_site *site,
         &group->channel);
 }
 
-rondel_status rondel__group_open(rondel_group *group, rondel_engine *engine,
-                                 const rondel_site *site, bool shm)
+rondel_status rondel__group_open(rondel_group *group)
 {
-    rondel_listener listener = {on_decided, on_cut, on_ended, group};
     rondel_status status;
 
-    group->engine = engine;
-    group->placement = site->placement;
     TAILQ_INIT(&group->undecided);
     STAILQ_INIT(&group->unnamed);
+    STAILQ_INIT(&group->transfers);
     atomic_init(&group->report_at_ns, RONDEL_NEVER);
 
-    status = rondel__runner_open(&group->runner, engine, site, shm);
+    status = rondel__runner_open(&group->runner, group);
     group->caller =
-        (rondel_caller){site->placement->rank, site->placement->size,
+        (rondel_caller){group->placement->rank, group->placement->size,
                         group->runner.paths[RONDEL_CUDA].self};
+    if (status == RONDEL_OK)
+        status = rondel__courier_open(&group->courier, group);
     if (status == RONDEL_OK)
         status = rondel__registry_init(&group->registry);
     if (status == RONDEL_OK)
-        status = open_channel(group, site, shm);
+        status = open_channel(group);
     if (status == RONDEL_OK)
         status = rondel__negotiator_init(
             &group->negotiator, &group->tree, &group->registry,
-            (uint32_t)site->settings->registry_slots, listener);
+            (uint32_t)group->site.settings->registry_slots,
+            rondel__group_listener(group));
     return status;
 }
 
 void rondel__group_disconnect(rondel_group *group)
 {
+    rondel__courier_close(&group->courier);
     if (group->channel)
         group->channel->ops->close(group->channel);
     group->channel = NULL;
@@ -315,4 +162,7 @@ void rondel__group_close(rondel_group *group)
     rondel__tree_destroy(&group->tree);
     rondel__registry_destroy(&group->registry);
     rondel__runner_close(&group->runner);
+    rondel__node_close(group->site.node);
+    rondel__placement_destroy(&group->selection);
+    free(group->tags);
 }

@@ -3,8 +3,9 @@
 #define RONDEL_COORDINATOR_GROUP_H
 
 #include "coordinator/channel.h"
-#include "coordinator/request.h"
+#include "coordinator/courier.h"
 #include "coordinator/runner.h"
+#include "timeline/timeline.h"
 
 struct rondel_group {
     /* Fixed once it is open. */
@@ -12,6 +13,10 @@ struct rondel_group {
     const rondel_placement *placement;
     rondel_caller caller;
     rondel_tree tree;
+    rondel_site site;
+    uint16_t *tags;             /* the site's */
+    rondel_placement selection; /* its placement, unless it is the world */
+    char label[RONDEL_GROUP_LABEL_BYTES]; /* empty for the world */
 
     /* Under the engine's lock. */
     rondel_registry registry;
@@ -20,23 +25,27 @@ struct rondel_group {
     uint64_t unreported_bytes;
     bool awaited;                   /* the last lingering was ended by a wait */
     struct rondel_requests unnamed; /* the undecided among them */
+    struct rondel_requests transfers; /* not yet with the courier */
     uint64_t next_number;
+    bool joined;       /* its join is reported, and later calls are held back */
     rondel_notice end; /* its status is RONDEL_OK while calls are taken */
 
     /* Written under the lock, and watched by the driver without it. */
     _Atomic uint64_t report_at_ns; /* 0: now; RONDEL_NEVER: nothing to report */
     atomic_bool leaving;           /* `end` has yet to be announced */
+    atomic_bool freed;             /* by the application */
+    _Atomic(rondel_group *) next;  /* of the engine's; the world is the first */
 
     /* The driver's. It takes the lock as well to use the negotiator. */
     rondel_negotiator negotiator;
     rondel_channel *channel;
-    rondel_runner runner;
     size_t reported;     /* and undecided */
     uint64_t now_ns;     /* while negotiating; 0 unless the timeline records */
     uint64_t give_up_ns; /* while it is ending and nothing moves; else 0 */
-    bool finished;  /* has told its peers that it has nothing left to run */
-    bool over;      /* nothing more will be sent or received */
-    bool abandoned; /* it is over because a peer did not answer */
+    bool finished; /* has told its peers that it has nothing left to run */
+    bool over;     /* nothing more will be sent or received */
+    rondel_courier courier;
+    rondel_runner runner;
 };
 
 /* How a driver goes about a step. */
@@ -45,12 +54,13 @@ typedef struct rondel_manner {
     bool curious; /* looks for news from peers even if it expects none */
 } rondel_manner;
 
-/* Not collective. Call rondel__group_close() whatever it returns. */
-rondel_status rondel__group_open(rondel_group *group, rondel_engine *engine,
-                                 const rondel_site *site, bool shm);
+/* To open a zeroed group, set its engine, placement and tags, and then call the
+ * next two. Call rondel__group_close() whatever they return. */
 
-/* What rondel__group_open() will carve from each part of the segment. */
-size_t rondel__group_shared_bytes(const rondel_site *site, bool shm);
+/* Fill in the site. Collective among the meeting's members on this node. */
+rondel_status rondel__group_house(rondel_group *group,
+                                  const rondel_meeting *meeting);
+rondel_status rondel__group_open(rondel_group *group);
 
 /* The part of closing that needs MPI. May be repeated. */
 void rondel__group_disconnect(rondel_group *group);
@@ -72,6 +82,9 @@ void rondel__group_hurry(rondel_group *group);
 
 /* The calls that linger have a callback, so nobody may come to wait. */
 void rondel__group_expect_no_wait(rondel_group *group);
+
+/* What the group hears from its negotiator. */
+rondel_listener rondel__group_listener(rondel_group *group);
 
 /* Take no more calls, and tell the peers why. Only the first reason counts. */
 void rondel__group_leave(rondel_group *group, rondel_status status,

@@ -59,7 +59,7 @@ static rondel_status hear_call(rondel_negotiator *self, rondel_entry *entry,
 {
     if (self->heard != RONDEL_RUNNING)
         return RONDEL_OK;
-    return self->listener.decided(self->listener.context, entry, last.rank);
+    return self->listener.decided(self->listener.context, entry, last);
 }
 
 static void hear_cut(rondel_negotiator *self)
@@ -81,27 +81,37 @@ static rondel_status decide(rondel_negotiator *self, rondel_entry *entry,
     return hear_call(self, entry, last);
 }
 
-static rondel_status vote(rondel_negotiator *self, int branch,
-                          rondel_entry *entry, rondel_arrival last)
+static rondel_status pass_on(rondel_negotiator *self)
 {
-    rondel_entry *outcome;
+    rondel_arrival last;
+    rondel_entry *outcome = rondel__tally_outcome(&self->tally, &last);
     rondel_status status;
 
-    if (self->heard != RONDEL_RUNNING)
-        return RONDEL_OK;
-    status = rondel__tally_vote(&self->tally, branch, entry, &last, &outcome);
     if (!outcome)
-        return status;
+        return rondel__no_memory("a mismatch report");
     status = is_root(self) ? decide(self, outcome, last)
                            : rondel__encoder_call(&self->up, outcome, last);
     rondel__entry_unref(self->tally.registry, outcome);
     return status;
 }
 
+static rondel_status vote(rondel_negotiator *self, int branch,
+                          rondel_entry *entry, rondel_arrival last)
+{
+    rondel_status status;
+
+    if (self->heard != RONDEL_RUNNING)
+        return RONDEL_OK;
+    status = rondel__tally_vote(&self->tally, branch, entry, last);
+    while (status == RONDEL_OK && rondel__tally_has_outcome(&self->tally))
+        status = pass_on(self);
+    return status;
+}
+
 void rondel__negotiator_report(rondel_negotiator *self, rondel_entry *entry,
                                uint64_t stamp)
 {
-    rondel_arrival last = {self->tree->rank, stamp};
+    rondel_arrival last = {self->tree->rank, stamp, 0};
     rondel_status status = self->tree->replicated
                                ? rondel__encoder_call(&self->up, entry, last)
                                : vote(self, 0, entry, last);
@@ -182,10 +192,13 @@ void rondel__negotiator_leave(rondel_negotiator *self,
 
 void rondel__negotiator_fail(rondel_negotiator *self, rondel_status status)
 {
-    rondel_notice notice = {.status = status, .broken = true};
+    rondel_notice notice = {
+        .status = status,
+        .rank = self->tree->placement->world_rank[self->tree->rank],
+        .broken = true};
 
     snprintf(notice.text, sizeof notice.text, "rank %d failed: %.900s",
-             self->tree->rank, rondel_last_error());
+             notice.rank, rondel_last_error());
     hear_notice(self, &notice);
     rondel__negotiator_leave(self, &notice);
 }
@@ -269,6 +282,7 @@ static void decide_in_step(rondel_negotiator *self)
     rondel_entry *entry;
 
     while ((entry = rondel__decoders_peek(branches, count, &last)) &&
+           !entry->key->joins &&
            rondel__tally_is_level(&self->tally, entry->key)) {
         rondel_status status = decide(self, entry, last);
 

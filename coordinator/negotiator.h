@@ -6,6 +6,10 @@
  * made it. What reaches the root is decided, and goes down to every rank as one
  * ordered stream.
  *
+ * A join is a call like any other, but once a branch has made it, the others'
+ * calls no longer wait for that branch. It reports nothing more until the join
+ * is decided.
+ *
  * A group ends in two passes. Any rank's notice goes up and comes down, and
  * nothing is decided after it. Then FINISHED goes up as ranks complete what was
  * decided, and comes down. After that no message is in flight.
@@ -20,7 +24,8 @@
 /* Hears the same decisions and cuts, in the same order, on every rank. */
 typedef struct rondel_listener {
     /* A call, a refusal or a dispute. A failure breaks the group. */
-    rondel_status (*decided)(void *context, rondel_entry *entry, int last_rank);
+    rondel_status (*decided)(void *context, rondel_entry *entry,
+                             rondel_arrival last);
     void (*cut)(void *context);
     /* Called a second time if a group that has ended also breaks. */
     void (*ended)(void *context, const rondel_notice *notice);

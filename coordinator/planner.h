@@ -5,36 +5,31 @@
 #ifndef RONDEL_COORDINATOR_PLANNER_H
 #define RONDEL_COORDINATOR_PLANNER_H
 
-#include "coordinator/signature.h"
-
-#include <sys/queue.h>
+#include "coordinator/item.h"
 
 #define RONDEL_BATCH_SPANS 4096
 
-/* A tensor of a request. */
-typedef struct rondel_item {
-    STAILQ_ENTRY(rondel_item) link;
-    rondel_request *request;
-    const rondel_head *head; /* of the request's signature */
-    rondel_span span;
-    rondel_dtype dtype; /* uint8 where only bytes are moved */
-    uint32_t round;     /* cuts before it */
-} rondel_item;
-
-STAILQ_HEAD(rondel_items, rondel_item);
+/* The most items in a batch that has flows, and so a span for each rank. */
+static inline size_t rondel__most_flow_items(int ranks)
+{
+    return ranks < RONDEL_BATCH_SPANS ? RONDEL_BATCH_SPANS / (size_t)ranks : 1;
+}
 
 typedef struct rondel_planner {
     struct rondel_items queue;
     uint64_t fusion_bytes;
+    int ranks;
     uint32_t round;
 
-    /* The latest batch, and the request behind each of its spans. */
+    /* The latest batch, not yet laid out in flows, and the item behind each of
+     * its spans. */
     rondel_batch batch;
     rondel_span spans[RONDEL_BATCH_SPANS];
-    rondel_request *requests[RONDEL_BATCH_SPANS];
+    rondel_item *items[RONDEL_BATCH_SPANS];
 } rondel_planner;
 
-void rondel__planner_init(rondel_planner *planner, uint64_t fusion_bytes);
+void rondel__planner_init(rondel_planner *planner, uint64_t fusion_bytes,
+                          int ranks);
 
 static inline void rondel__planner_add(rondel_planner *planner,
                                        rondel_item *item)
@@ -65,6 +60,6 @@ static inline bool rondel__planner_awaits_cut(const rondel_planner *planner)
 void rondel__batch_of(rondel_batch *batch, const rondel_item *item);
 
 /* Form the next batch, in place of the last. The planner must be ready. */
-const rondel_batch *rondel__planner_next(rondel_planner *planner);
+rondel_batch *rondel__planner_next(rondel_planner *planner);
 
 #endif

@@ -82,8 +82,7 @@ static uint64_t take_turn(rondel_driver *driver)
     rondel__engine_lock(engine);
     if (nap_ns == 0)
         return 0;
-    return rondel__min(nap_ns,
-                       rondel__group_report_in(&engine->world, driver->wish));
+    return rondel__min(nap_ns, rondel__roster_report_in(engine, driver->wish));
 }
 
 static void step_down(rondel_engine *engine)
@@ -103,21 +102,34 @@ static uint64_t time_left(const rondel_driver *driver)
                : deadline_ns - rondel__min(deadline_ns, rondel_clock_ns());
 }
 
-static void lead(rondel_driver *driver)
+static bool needs_driver(const rondel_engine *engine)
+{
+    const rondel_progress_state *progress = &engine->progress;
+
+    return progress->stopping || (engine->world.over && !progress->wound_up) ||
+           rondel__roster_has_work(engine);
+}
+
+/* Gives false if no work is left. A loop of calls that each end in the sprint
+ * must not starve that work, so it gets a turn even then. */
+static bool lead(rondel_driver *driver)
 {
     rondel_engine *engine = driver->engine;
 
-    rondel__group_sprint(&engine->world, engine->crowded ? 0 : SPRINT_POLLS);
-    while (!rondel__wish_granted(driver->wish)) {
+    rondel__group_sprint(driver->wish->request->group,
+                         engine->crowded ? 0 : SPRINT_POLLS);
+    if (rondel__wish_granted(driver->wish) && !engine->progress.overdue &&
+        !needs_driver(engine))
+        return false;
+    do {
         uint64_t nap_ns = take_turn(driver);
 
         if (nap_ns > 0)
             doze(engine, RONDEL_SLEEPER_CALLER, driver->ticket,
                  rondel__min(nap_ns, time_left(driver)));
-        if (time_left(driver) == 0)
-            break;
-    }
+    } while (!rondel__wish_granted(driver->wish) && time_left(driver) > 0);
     step_down(engine);
+    return true;
 }
 
 static void follow(rondel_driver *driver)
@@ -141,6 +153,7 @@ static void block(rondel_engine *engine, const rondel_wish *wish)
     rondel_progress_state *progress = &engine->progress;
     rondel_driver driver = {
         .engine = engine, .wish = wish, .deadline_ns = wish->timeout_ns};
+    bool busy = true;
 
     if (wish->timeout_ns != RONDEL_NEVER)
         driver.deadline_ns = rondel__deadline_in(wish->timeout_ns);
@@ -148,7 +161,7 @@ static void block(rondel_engine *engine, const rondel_wish *wish)
                           memory_order_relaxed);
     do {
         if (progress->driver == RONDEL_SLEEPER_NONE)
-            lead(&driver);
+            busy = lead(&driver);
         else
             follow(&driver);
     } while (!rondel__wish_granted(wish) && time_left(&driver) > 0);
@@ -156,8 +169,8 @@ static void block(rondel_engine *engine, const rondel_wish *wish)
                           memory_order_relaxed);
 
     /* A thread that is still the driver has yet to look at `callers`. */
-    if (progress->callers == 0 && progress->driver == RONDEL_SLEEPER_NONE &&
-        rondel__group_has_work(&engine->world))
+    if (busy && progress->callers == 0 &&
+        progress->driver == RONDEL_SLEEPER_NONE && needs_driver(engine))
         wake(progress, RONDEL_SLEEPER_THREAD);
 }
 
@@ -188,7 +201,7 @@ void rondel__progress_wait(rondel_engine *engine, const rondel_wish *wish)
 
     if (rondel__wish_granted(wish))
         return;
-    rondel__group_hurry(&engine->world);
+    rondel__group_hurry(wish->request->group);
     if (testing && engine->progress.driver != RONDEL_SLEEPER_NONE)
         make_way(engine);
     else if (!testing && rondel__timeline_active(engine->timeline))
@@ -227,6 +240,13 @@ static void wind_up(rondel_engine *engine)
     engine->progress.wound_up = true;
 }
 
+/* Ask only while no caller is blocked. */
+static bool may_stop(const rondel_engine *engine)
+{
+    return engine->progress.stopping && engine->progress.wound_up &&
+           rondel__roster_is_over(engine);
+}
+
 /* Do what there is to do, and give the time to sleep afterwards. */
 static uint64_t work(rondel_driver *driver)
 {
@@ -235,17 +255,20 @@ static uint64_t work(rondel_driver *driver)
     uint64_t nap_ns;
 
     driver->ticket = rondel__node_ticket(engine->node, RONDEL_SLEEPER_THREAD);
-    if (progress->callers > 0 || progress->wound_up) {
+    if (progress->callers > 0) {
+        progress->overdue = true;
         driver->idle_since_ns = 0;
         return RONDEL_IDLE_NS;
     }
-    if (engine->world.over) {
+    if (engine->world.over && !progress->wound_up) {
         wind_up(engine);
         return 0;
     }
     nap_ns = take_turn(driver);
     step_down(engine);
-    return engine->world.over ? 0 : nap_ns;
+    if ((engine->world.over && !progress->wound_up) || may_stop(engine))
+        return 0;
+    return nap_ns;
 }
 
 static void rest(rondel_driver *driver, uint64_t nap_ns)
@@ -272,7 +295,7 @@ static void *run_thread(void *arg)
         uint64_t nap_ns;
 
         run_callbacks(engine);
-        if (progress->stopping && progress->wound_up)
+        if (progress->callers == 0 && may_stop(engine))
             break;
         nap_ns = work(&driver);
         if (nap_ns > 0 && !progress->has_callbacks)

@@ -29,7 +29,10 @@ typedef struct rondel_progress_state {
 
     struct rondel_requests callbacks; /* that are due */
     atomic_bool has_callbacks;
-    bool wound_up; /* the group is over, and the timeline is closed */
+    /* Callers have kept the thread from its look at the groups that are idle.
+     */
+    atomic_bool overdue;
+    bool wound_up; /* the world is over, and the timeline is closed */
     bool stopping, stopped;
     bool started; /* and not yet joined; under the engine's stop_lock */
 } rondel_progress_state;
@@ -45,8 +48,8 @@ typedef struct rondel_wish {
 
 rondel_status rondel__progress_start(rondel_engine *engine);
 
-/* Wait until the group is over, all callbacks have run and the thread is gone.
- * May be repeated. */
+/* Wait until all groups are over, all callbacks have run and the thread is
+ * gone. May be repeated. */
 void rondel__progress_stop(rondel_engine *engine);
 
 /* The same, from a callback that will never return to the thread's own loop. */

@@ -47,6 +47,7 @@ static rondel_key *intern_key(rondel_registry *registry, rondel_bytes name)
         return NULL;
     key->size = (uint32_t)name.size;
     memcpy(key->text, name.data, name.size);
+    key->joins = strcmp(key->text, RONDEL_JOIN_NAME) == 0;
     rondel__table_insert(&registry->keys, &key->hook, hash);
     return key;
 }

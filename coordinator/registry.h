@@ -23,6 +23,9 @@ typedef enum rondel_direction {
 
 #define RONDEL_NO_SLOT UINT32_MAX
 
+/* Whatever a rank passes under this name, a refusal too, it has then joined. */
+#define RONDEL_JOIN_NAME "rondel.join"
+
 /* A name. The empty one stands for all unnamed calls. */
 typedef struct rondel_key {
     rondel_hook hook;
@@ -31,6 +34,7 @@ typedef struct rondel_key {
     rondel_request *request;      /* the group's: in flight under this name */
     uint32_t refs;
     uint32_t size;
+    bool joins;  /* it is RONDEL_JOIN_NAME */
     char text[]; /* terminated */
 } rondel_key;
 

@@ -5,7 +5,6 @@
 #include "coordinator/channel.h"
 
 #include "coordinator/mailbox.h"
-#include "core/clock.h"
 
 #include <stdlib.h>
 
@@ -22,7 +21,7 @@ typedef struct peer {
 /* Link 0 is to the parent, and link n to branch n. */
 typedef struct relay {
     rondel_channel channel;
-    rondel_node *node;
+    const rondel_site *site;
     MPI_Comm comm;
     bool uses_mpi; /* for data, if not for any link */
     int error;     /* the first */
@@ -48,13 +47,24 @@ static void note(relay *self, int code)
         self->error = code;
 }
 
+static int tag_at(const relay *self, int receiver)
+{
+    return rondel__site_tag(self->site, receiver, RONDEL_TAG_NEGOTIATION);
+}
+
+static int address_of(const relay *self, const peer *link)
+{
+    return self->site->placement->world_rank[link->rank];
+}
+
 static void expect(relay *self, int index)
 {
     peer *from = &self->links[index];
 
-    note(self,
-         MPI_Irecv(from->inbox, sizeof from->inbox, MPI_BYTE, from->rank,
-                   RONDEL_TAG_NEGOTIATION, self->comm, &self->requests[index]));
+    note(self, MPI_Irecv(from->inbox, sizeof from->inbox, MPI_BYTE,
+                         address_of(self, from),
+                         tag_at(self, self->site->placement->rank), self->comm,
+                         &self->requests[index]));
 }
 
 static rondel_bytes frame_from(const peer *from)
@@ -134,9 +144,10 @@ static bool send_frame(relay *self, rondel_buffer *stream, char *room,
         if (to->out)
             rondel__mailbox_fill(to->out, frame);
         else
-            note(self, MPI_Isend(room, (int)frame.size, MPI_BYTE, to->rank,
-                                 RONDEL_TAG_NEGOTIATION, self->comm,
-                                 &self->requests[self->link_count + i]));
+            note(self,
+                 MPI_Isend(room, (int)frame.size, MPI_BYTE,
+                           address_of(self, to), tag_at(self, to->rank),
+                           self->comm, &self->requests[self->link_count + i]));
     }
     return frame.size > 0;
 }
@@ -148,9 +159,9 @@ static void send_frames(relay *self, rondel_negotiator *negotiator)
     sent |= send_frame(self, &negotiator->down.out, self->down, 1,
                        self->link_count);
     if (sent && rondel__negotiator_is_ending(negotiator))
-        rondel__node_alert(self->node);
+        rondel__node_alert(self->site->node);
     else
-        rondel__node_notify(self->node);
+        rondel__node_notify(self->site->node);
 }
 
 static void relay_exchange(rondel_channel *channel,
@@ -180,21 +191,11 @@ static bool relay_busy(const rondel_channel *channel)
 static void relay_close(rondel_channel *channel)
 {
     relay *self = (relay *)channel;
-    uint64_t deadline_ns = rondel__deadline_in(100 * RONDEL_MS);
-    bool quiet = true;
+    bool quiet = rondel__mpi_withdraw(self->requests, self->link_count, true);
 
-    for (int i = 0; i < 2 * self->link_count; i++) {
-        MPI_Request *request = &self->requests[i];
-
-        if (i < self->link_count && *request != MPI_REQUEST_NULL)
-            MPI_Cancel(request);
-        rondel__mpi_wait(request, MPI_STATUS_IGNORE, deadline_ns);
-        if (*request != MPI_REQUEST_NULL) {
-            MPI_Request_free(request);
-            quiet = false;
-        }
-    }
-    if (quiet)
+    if (rondel__mpi_withdraw(self->requests + self->link_count,
+                             self->link_count, false) &&
+        quiet)
         free(self);
 }
 
@@ -207,12 +208,10 @@ size_t rondel__relay_bytes(const rondel_site *site)
 static rondel_mailboxes *mailboxes_of(const rondel_site *site,
                                       rondel_region region, int rank)
 {
-    const rondel_placement *placement = site->placement;
+    int place =
+        site->segment && rank >= 0 ? rondel__site_neighbour(site, rank) : -1;
 
-    for (int local = 0; site->segment && local < placement->local_size; local++)
-        if (rondel__placement_rank(placement, placement->node, local) == rank)
-            return rondel__region_at(region, local);
-    return NULL;
+    return place < 0 ? NULL : rondel__region_at(region, place);
 }
 
 static void open_link(relay *self, int index, const rondel_site *site,
@@ -250,7 +249,7 @@ rondel_status rondel__relay_open(const rondel_tree *tree,
     if (!self)
         return rondel__no_memory("control messages");
     self->channel = (rondel_channel){&ops, .notifies = true};
-    self->node = site->node;
+    self->site = site;
     self->comm = comm;
     self->uses_mpi = site->placement->size > 1;
     self->link_count = tree->branch_count;

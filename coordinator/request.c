@@ -1,13 +1,14 @@
 #include "coordinator/request.h"
 
-#include "coordinator/engine.h"
+#include "coordinator/tracing.h"
 #include "ops/cuda/device.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-rondel_request *rondel__request_create(rondel_engine *engine)
+rondel_request *rondel__request_create(rondel_group *group, rondel_entry *entry)
 {
+    rondel_engine *engine = group->engine;
     rondel_request *request = rondel__pool_take(&engine->pool);
 
     if (!request)
@@ -18,6 +19,15 @@ rondel_request *rondel__request_create(rondel_engine *engine)
     request->released = false;
     request->called_back = true;
     request->callback = NULL;
+    request->group = group;
+    request->reported = false;
+    request->entry = entry;
+    request->submitted_ns = rondel__tracing_clock(engine);
+    request->outcome = RONDEL_OK;
+    request->fence = NULL;
+    request->errand.role = RONDEL_ROLE_COLLECTIVE;
+    request->payload.count = 0;
+    request->payload.many = request->payload.ready = NULL;
     return request;
 }
 
@@ -28,27 +38,46 @@ void rondel__request_collect(rondel_request *request)
         rondel__pool_give(&request->engine->pool, request);
 }
 
+static void describe_transfer(const rondel_request *request, rondel_label *room)
+{
+    const rondel_errand *errand = &request->errand;
+    char peer[24] = "any rank";
+
+    if (errand->peer != RONDEL_ANY_RANK)
+        snprintf(peer, sizeof peer, "rank %d",
+                 request->group->placement->world_rank[errand->peer]);
+    snprintf(room->text, sizeof room->text, "%s %s with tag %" PRId64,
+             errand->role == RONDEL_ROLE_SEND ? "send to" : "receive from",
+             peer, errand->tag);
+}
+
 const char *rondel__request_label(const rondel_request *request,
                                   rondel_label *room)
 {
     if (rondel__entry_is_named(request->entry))
         return request->entry->key->text;
-    snprintf(room->text, sizeof room->text, "#%" PRIu64, request->number);
+    if (request->errand.role == RONDEL_ROLE_COLLECTIVE)
+        snprintf(room->text, sizeof room->text, "#%" PRIu64, request->number);
+    else
+        describe_transfer(request, room);
     return room->text;
 }
 
 void rondel__request_spoil(rondel_request *request, rondel_status status,
                            const char *message)
 {
+    const char *group = request->group->label;
+    const char *quote = rondel__entry_is_named(request->entry) ? "\"" : "";
+    bool numbered = !*quote && request->errand.role == RONDEL_ROLE_COLLECTIVE;
     char text[RONDEL_MESSAGE_BYTES];
     rondel_label room;
 
     if (request->outcome != RONDEL_OK)
         return;
-    snprintf(text, sizeof text,
-             rondel__entry_is_named(request->entry) ? "\"%s\": %s"
-                                                    : "unnamed call %s: %s",
-             rondel__request_label(request, &room), message);
+    snprintf(text, sizeof text, "%s%s%s%s%s: %s",
+             numbered ? "unnamed call " : quote,
+             rondel__request_label(request, &room), quote,
+             *group ? " in the group of " : "", group, message);
     request->outcome = status;
     request->error = strdup(text);
 }
@@ -64,7 +93,7 @@ void rondel__request_free_name(rondel_request *request)
 void rondel__request_complete(rondel_request *request)
 {
     rondel_engine *engine = request->engine;
-    rondel_group *group = &engine->world;
+    rondel_group *group = request->group;
 
     rondel__request_free_name(request);
     rondel__entry_unref(&group->registry, request->entry);
@@ -74,6 +103,14 @@ void rondel__request_complete(rondel_request *request)
                           memory_order_release);
     rondel__progress_completed(engine, request);
     rondel__request_collect(request);
+}
+
+void rondel__request_end(rondel_request *request, rondel_status status,
+                         const char *message)
+{
+    if (status != RONDEL_OK)
+        rondel__request_spoil(request, status, message);
+    rondel__request_complete(request);
 }
 
 rondel_status rondel__request_result(const rondel_request *request)
@@ -154,7 +191,7 @@ rondel_status rondel_wait_stream(rondel_request *request, void *stream)
     rondel__progress_wait(engine, &wish);
     status = rondel__request_result(request);
     if (status == RONDEL_PENDING)
-        status = rondel__cuda_order_stream(engine->world.caller.cuda,
+        status = rondel__cuda_order_stream(request->group->caller.cuda,
                                            request->fence, stream);
     rondel__engine_unlock(engine);
     return status;
@@ -183,7 +220,7 @@ rondel_status rondel_on_done(rondel_request *request, rondel_callback callback,
         request->callback_arg = arg;
         request->called_back = false;
         if (rondel__request_pending(request))
-            rondel__group_expect_no_wait(&engine->world);
+            rondel__group_expect_no_wait(request->group);
         else
             rondel__progress_completed(engine, request);
     }

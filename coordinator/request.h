@@ -18,33 +18,50 @@ struct rondel_request {
     void *callback_arg;
 
     rondel_request *next_spare;
-    /* Among the group's unnamed calls, and later among the callbacks due. */
+    /* Among the group's unnamed calls or on one of its courier's lists, and
+     * later among the callbacks due. */
     STAILQ_ENTRY(rondel_request) link;
 
     /* Until it is complete. */
+    rondel_group *group;
     TAILQ_ENTRY(rondel_request) undecided;
     bool reported; /* and not yet decided */
     rondel_entry *entry;
-    uint64_t number;       /* of an unnamed call */
+    uint64_t number;       /* of an unnamed call, or of a send */
     uint64_t submitted_ns; /* 0 unless the timeline was recording */
     rondel_status outcome; /* the first failure of any item */
-    size_t unfinished;     /* items */
+    size_t unfinished;     /* items; of a send or a receive, bytes */
     size_t unfenced;       /* items whose last kernel is not queued */
     void *fence;           /* once there are none */
+    rondel_errand errand;
     rondel_payload payload;
 };
 
 STAILQ_HEAD(rondel_requests, rondel_request);
 
-/* Room for "#" and a number. */
+/* Room for what stands for a call that has no name. */
 typedef struct rondel_label {
-    char text[24];
+    char text[64];
 } rondel_label;
 
-/* With only `engine`, `status` and the callback's fields set. May be NULL. */
-rondel_request *rondel__request_create(rondel_engine *engine);
+/* With an empty payload. It takes over a reference to the entry, unless it is
+ * NULL for want of memory. */
+rondel_request *rondel__request_create(rondel_group *group,
+                                       rondel_entry *entry);
 
-/* The name of a pending request, or its number in `room`. */
+/* Have the items, once they are in the payload, point to the request. */
+static inline void rondel__request_own_items(rondel_request *request)
+{
+    rondel_item *items = rondel__payload_items(&request->payload);
+
+    for (size_t i = 0; i < request->payload.count; i++) {
+        items[i].request = request;
+        items[i].head = (const void *)request->entry->signature;
+        items[i].span.ready = request->payload.ready;
+    }
+}
+
+/* The name of a pending request, or else a description in `room`. */
 const char *rondel__request_label(const rondel_request *request,
                                   rondel_label *room);
 
@@ -57,6 +74,10 @@ void rondel__request_spoil(rondel_request *request, rondel_status status,
 void rondel__request_free_name(rondel_request *request);
 
 void rondel__request_complete(rondel_request *request);
+
+/* Spoil it, unless the status is RONDEL_OK, and complete it. */
+void rondel__request_end(rondel_request *request, rondel_status status,
+                         const char *message);
 
 /* Recycle the request, if neither the engine nor the application needs it. */
 void rondel__request_collect(rondel_request *request);

@@ -1,6 +1,7 @@
 #include "coordinator/runner.h"
 
 #include "coordinator/engine.h"
+#include "coordinator/tracing.h"
 #include "ops/shm/express.h"
 
 static const rondel_backend *backend_for(rondel_memory memory, bool shm)
@@ -10,12 +11,12 @@ static const rondel_backend *backend_for(rondel_memory memory, bool shm)
     return shm ? &rondel__backend_shm : &rondel__backend_mpi;
 }
 
-size_t rondel__runner_shared_bytes(const rondel_site *site, bool shm)
+size_t rondel__runner_shared_bytes(const rondel_site *site)
 {
     size_t bytes = 0;
 
     for (rondel_memory memory = 0; memory <= RONDEL_CUDA; memory++) {
-        const rondel_backend *backend = backend_for(memory, shm);
+        const rondel_backend *backend = backend_for(memory, site->shm);
 
         if (backend->shared_bytes)
             bytes += rondel__node_footprint(backend->shared_bytes(site));
@@ -23,13 +24,10 @@ size_t rondel__runner_shared_bytes(const rondel_site *site, bool shm)
     return bytes;
 }
 
-rondel_status rondel__runner_open(rondel_runner *runner, rondel_engine *engine,
-                                  const rondel_site *site, bool shm)
+static rondel_status open_paths(rondel_runner *runner, const rondel_site *site)
 {
-    runner->engine = engine;
-    rondel__planner_init(&runner->planner, site->settings->fusion_bytes);
     for (rondel_memory memory = 0; memory <= RONDEL_CUDA; memory++) {
-        const rondel_backend *backend = backend_for(memory, shm);
+        const rondel_backend *backend = backend_for(memory, site->shm);
         rondel_status status = backend->open(site, &runner->paths[memory].self);
 
         if (status != RONDEL_OK)
@@ -37,6 +35,21 @@ rondel_status rondel__runner_open(rondel_runner *runner, rondel_engine *engine,
         runner->paths[memory].backend = backend;
     }
     return RONDEL_OK;
+}
+
+rondel_status rondel__runner_open(rondel_runner *runner, rondel_group *group)
+{
+    const rondel_placement *placement = group->placement;
+    rondel_status status =
+        rondel__layout_init(&runner->layout, placement->rank, placement->size);
+
+    runner->group = group;
+    rondel__planner_init(&runner->planner, group->site.settings->fusion_bytes,
+                         placement->size);
+    if (status == RONDEL_OK)
+        status = rondel__census_init(&runner->census, placement,
+                                     &runner->planner, &runner->layout);
+    return status == RONDEL_OK ? open_paths(runner, &group->site) : status;
 }
 
 void rondel__runner_detach(rondel_runner *runner)
@@ -51,72 +64,38 @@ void rondel__runner_close(rondel_runner *runner)
     for (size_t i = 0; i < RONDEL_COUNT_OF(runner->paths); i++)
         if (runner->paths[i].backend)
             runner->paths[i].backend->close(runner->paths[i].self);
+    rondel__census_destroy(&runner->census);
+    rondel__layout_destroy(&runner->layout);
 }
 
-void rondel__runner_add(rondel_runner *runner, rondel_request *request)
+void rondel__runner_add(rondel_runner *runner, rondel_request *request,
+                        int absent)
 {
     rondel_payload *payload = &request->payload;
     rondel_item *items = rondel__payload_items(payload);
 
     request->unfinished = request->unfenced = payload->count;
     for (size_t i = 0; i < payload->count; i++) {
+        items[i].uncounted = items[i].arithmetic.by_active ? absent : 0;
         rondel__planner_add(&runner->planner, &items[i]);
     }
     if (payload->count == 0)
         rondel__request_complete(request);
 }
 
-/* ---- The timeline ---- */
-
-/* Walks a batch's requests, each once: a list's spans are adjacent. */
-typedef struct roll {
-    rondel_request *const *requests; /* by span */
-    size_t span;
-    rondel_label room;
-} roll;
-
-static bool starts_member(const roll *members, size_t span)
-{
-    return span == 0 || members->requests[span] != members->requests[span - 1];
-}
-
-static const char *next_member(void *context, size_t index)
-{
-    roll *members = context;
-
-    members->span = index == 0 ? 0 : members->span + 1;
-    while (!starts_member(members, members->span))
-        members->span++;
-    return rondel__request_label(members->requests[members->span],
-                                 &members->room);
-}
-
-static void time_batch(rondel_runner *runner)
-{
-    runner->begin_ns = rondel__timeline_active(runner->engine->timeline)
-                           ? rondel_clock_ns()
-                           : 0;
-}
-
 static void record_batch(const rondel_runner *runner, const rondel_batch *batch,
-                         rondel_request *const *requests)
+                         rondel_item *const *items)
 {
-    roll members = {.requests = requests};
-    rondel_batch_event event = {
-        .begin_ns = runner->begin_ns,
-        .end_ns = rondel_clock_ns(),
-        .number = runner->batches,
-        .bytes = batch->count * rondel_dtype_bytes(batch->reduction.dtype),
-        .collective =
-            batch->collective == RONDEL_BROADCAST ? "broadcast" : "allreduce",
-        .path = runner->paths[batch->memory].backend->name,
-        .dtype = rondel_dtype_name(batch->reduction.dtype),
-        .member = next_member,
-        .context = &members};
-
-    for (size_t span = 0; span < batch->span_count; span++)
-        event.member_count += starts_member(&members, span);
-    rondel__timeline_batch(runner->engine->timeline, &event);
+    rondel__tracing_batch(
+        runner->group,
+        &(rondel_batch_event){
+            .begin_ns = runner->begin_ns,
+            .number = runner->batches,
+            .bytes = batch->count * rondel_dtype_bytes(batch->reduction.dtype),
+            .collective = rondel__traits(batch->collective)->name,
+            .path = runner->paths[batch->memory].backend->name,
+            .dtype = rondel_dtype_name(batch->reduction.dtype)},
+        items, batch->span_count);
 }
 
 /* ---- Calls that ride with their negotiation ---- */
@@ -124,7 +103,7 @@ static void record_batch(const rondel_runner *runner, const rondel_batch *batch,
 bool rondel__runner_offer(rondel_runner *runner, rondel_request *request,
                           rondel_channel *channel)
 {
-    const rondel_site *site = &runner->engine->site;
+    const rondel_site *site = &runner->group->site;
     rondel_kernel *kernel = &runner->offer_kernel;
     char *parcel;
 
@@ -144,25 +123,55 @@ bool rondel__runner_offer(rondel_runner *runner, rondel_request *request,
 void rondel__runner_accept(rondel_runner *runner, rondel_request *request,
                            const void **parcels)
 {
-    time_batch(runner);
+    rondel_item *item = rondel__payload_items(&request->payload);
+
+    runner->begin_ns = rondel__tracing_clock(runner->group->engine);
     rondel__express_reduce(&runner->offer_kernel, &runner->offer, parcels,
-                           runner->engine->site.placement->rank);
+                           runner->group->placement->rank);
     if (runner->begin_ns)
-        record_batch(runner, &runner->offer, &request);
+        record_batch(runner, &runner->offer, &item);
     runner->batches++;
     rondel__request_complete(request);
 }
 
 /* ---- Batches ---- */
 
+static const rondel_batch *lay_out(rondel_runner *runner, rondel_batch *batch)
+{
+    rondel_item *const *items = runner->planner.items;
+    const rondel_traits *traits = rondel__traits(items[0]->head->kind);
+
+    runner->ragged = rondel__is_ragged(traits);
+    if (runner->ragged)
+        return rondel__census_begin(&runner->census);
+    if (rondel__has_flows(traits)) {
+        rondel__layout_begin(&runner->layout, batch, batch->span_count);
+        for (size_t i = 0; i < batch->span_count; i++)
+            rondel__layout_add(&runner->layout, items[i]);
+    }
+    return batch;
+}
+
 static void start_batch(rondel_runner *runner)
 {
-    const rondel_batch *batch = rondel__planner_next(&runner->planner);
+    rondel_batch *batch = rondel__planner_next(&runner->planner);
 
     runner->running = &runner->paths[batch->memory];
     runner->fenced = false;
-    time_batch(runner);
-    runner->running->backend->start(runner->running->self, batch);
+    runner->begin_ns = rondel__tracing_clock(runner->group->engine);
+    runner->running->backend->start(runner->running->self,
+                                    lay_out(runner, batch));
+}
+
+/* The back end is done. False if the batch is too. */
+static bool carry_on(rondel_runner *runner)
+{
+    const rondel_batch *next =
+        runner->ragged ? rondel__census_next(&runner->census) : NULL;
+
+    if (next)
+        runner->running->backend->start(runner->running->self, next);
+    return next != NULL;
 }
 
 static void end_item(rondel_request *request, rondel_status status,
@@ -180,15 +189,22 @@ static void end_batch(rondel_runner *runner, rondel_status status,
     const rondel_planner *planner = &runner->planner;
 
     if (runner->begin_ns)
-        record_batch(runner, &planner->batch, planner->requests);
+        record_batch(runner, &planner->batch, planner->items);
     runner->running = NULL;
     runner->batches++;
-    rondel__engine_lock(runner->engine);
+    rondel__engine_lock(runner->group->engine);
     for (size_t i = 0; i < planner->batch.span_count; i++) {
-        planner->requests[i]->unfenced -= !runner->fenced;
-        end_item(planner->requests[i], status, message);
+        rondel_request *request = planner->items[i]->request;
+        rondel_status verdict = status == RONDEL_OK && runner->ragged
+                                    ? rondel__census_verdict(&runner->census, i)
+                                    : RONDEL_OK;
+
+        if (verdict != RONDEL_OK)
+            rondel__request_spoil(request, verdict, rondel_last_error());
+        request->unfenced -= !runner->fenced;
+        end_item(request, status, message);
     }
-    rondel__engine_unlock(runner->engine);
+    rondel__engine_unlock(runner->group->engine);
 }
 
 /* Let streams wait for the requests that end with this batch. */
@@ -203,17 +219,17 @@ static bool share_fence(rondel_runner *runner)
     if (!fence)
         return false;
     runner->fenced = true;
-    rondel__engine_lock(runner->engine);
+    rondel__engine_lock(runner->group->engine);
     for (size_t i = 0; i < planner->batch.span_count; i++) {
-        rondel_request *request = planner->requests[i];
+        rondel_request *request = planner->items[i]->request;
 
         if (--request->unfenced == 0 && request->outcome == RONDEL_OK) {
             request->fence = fence;
             rondel__request_free_name(request);
         }
     }
-    rondel__progress_changed(runner->engine);
-    rondel__engine_unlock(runner->engine);
+    rondel__progress_changed(runner->group->engine);
+    rondel__engine_unlock(runner->group->engine);
     return true;
 }
 
@@ -230,6 +246,8 @@ rondel_progress rondel__runner_step(rondel_runner *runner,
     progress = runner->running->backend->poll(runner->running->self, status);
     if (progress == RONDEL_BROKEN)
         return progress;
+    if (progress == RONDEL_DONE && carry_on(runner))
+        return RONDEL_MOVED;
     if (progress == RONDEL_DONE)
         end_batch(runner, RONDEL_OK, NULL);
     else if (progress == RONDEL_REFUSED)
@@ -250,10 +268,10 @@ void rondel__runner_drop(rondel_runner *runner, const rondel_notice *why)
         path->backend->cancel(path->self);
     if (path)
         end_batch(runner, why->status, why->text);
-    rondel__engine_lock(runner->engine);
+    rondel__engine_lock(runner->group->engine);
     while ((item = STAILQ_FIRST(&runner->planner.queue))) {
         STAILQ_REMOVE_HEAD(&runner->planner.queue, link);
         end_item(item->request, why->status, why->text);
     }
-    rondel__engine_unlock(runner->engine);
+    rondel__engine_unlock(runner->group->engine);
 }

@@ -2,8 +2,8 @@
 #ifndef RONDEL_COORDINATOR_RUNNER_H
 #define RONDEL_COORDINATOR_RUNNER_H
 
+#include "coordinator/census.h"
 #include "coordinator/channel.h"
-#include "coordinator/planner.h"
 #include "ops/backend.h"
 
 typedef struct rondel_path {
@@ -12,10 +12,11 @@ typedef struct rondel_path {
 } rondel_path;
 
 typedef struct rondel_runner {
-    rondel_engine *engine;
+    rondel_group *group;
     rondel_path paths[2]; /* by rondel_memory */
 
     const rondel_path *running; /* of the planner's latest batch, or NULL */
+    bool ragged;                /* it goes by the census */
     bool fenced;                /* its requests have been given its fence */
     uint64_t begin_ns;          /* 0 unless the timeline was recording */
     uint64_t batches;           /* so far */
@@ -23,19 +24,22 @@ typedef struct rondel_runner {
     rondel_batch offer; /* the latest */
     rondel_kernel offer_kernel;
 
+    rondel_layout layout;
+    rondel_census census;
     rondel_planner planner;
 } rondel_runner;
 
-size_t rondel__runner_shared_bytes(const rondel_site *site, bool shm);
+size_t rondel__runner_shared_bytes(const rondel_site *site);
 
 /* On a zeroed runner. Call rondel__runner_close() whatever it returns. */
-rondel_status rondel__runner_open(rondel_runner *runner, rondel_engine *engine,
-                                  const rondel_site *site, bool shm);
+rondel_status rondel__runner_open(rondel_runner *runner, rondel_group *group);
 void rondel__runner_detach(rondel_runner *runner);
 void rondel__runner_close(rondel_runner *runner);
 
-/* Take an agreed request. This and the next two need the lock. */
-void rondel__runner_add(rondel_runner *runner, rondel_request *request);
+/* Take an agreed request, which `absent` ranks have not made. This and the next
+ * two need the lock. */
+void rondel__runner_add(rondel_runner *runner, rondel_request *request,
+                        int absent);
 
 /* If the request is small enough, pack it into a parcel for the channel. It
  * must be this rank's only call in flight. */

@@ -5,14 +5,14 @@
 #include "coordinator/tracing.h"
 #include "core/interfaces.h"
 
+#include <stdlib.h>
+
 /* What only start-up needs. */
 typedef struct setup {
     rondel_engine *engine;
     MPI_Comm comm;
-    rondel_topology topology;
     hwloc_bitmap_t thread_cpus;
     rondel_settings rank0;
-    bool shm;
 } setup;
 
 static void warn_of_idle_settings(const rondel_engine *engine)
@@ -38,10 +38,9 @@ static rondel_status configure(setup *self)
     if (status == RONDEL_OK)
         status = rondel__interfaces_check(settings->interface);
     if (status == RONDEL_OK)
-        status =
-            rondel__isa_select((rondel_simd)settings->simd, &engine->site.isa);
+        status = rondel__isa_select((rondel_simd)settings->simd, &engine->isa);
     if (status == RONDEL_OK)
-        status = rondel__topology_open(&self->topology);
+        status = rondel__topology_open(&engine->topology);
     if (status == RONDEL_OK && !(self->thread_cpus = hwloc_bitmap_alloc()))
         status = rondel__no_memory("the machine's topology");
     return status;
@@ -54,7 +53,7 @@ static rondel_status open_job(setup *self)
 
     return rondel__job_open(&engine->job, self->comm,
                             *host ? host
-                                  : rondel__topology_host(&self->topology));
+                                  : rondel__topology_host(&engine->topology));
 }
 
 static rondel_status compare_settings(setup *self)
@@ -74,112 +73,71 @@ static rondel_status survey_node(setup *self)
 {
     rondel_engine *engine = self->engine;
     rondel_status status =
-        rondel__topology_share(&self->topology, engine->job.local);
+        rondel__topology_share(&engine->topology, engine->job.local);
 
     if (status != RONDEL_OK)
         return status;
     engine->crowded = rondel__topology_crowded(
-        &self->topology, engine->job.placement.local_size);
+        &engine->topology, engine->job.placement.local_size);
     return rondel__topology_thread_cpus(
-        &self->topology, engine->settings.affinity, self->thread_cpus);
+        &engine->topology, engine->settings.affinity, self->thread_cpus);
 }
 
-/* Long shards suit the processor's prefetcher, but the chunks in flight, and
- * the stretch of tensor behind them, should stay in every rank's cache. */
-static rondel_status size_shm_chunks(setup *self, size_t *chunk_bytes)
-{
-    const rondel_job *job = &self->engine->job;
-    uint64_t cache_bytes = rondel__topology_cache_bytes(&self->topology);
-    uint64_t least_bytes = (uint64_t)job->placement.size * 16 * RONDEL_KIB;
-    int code = MPI_Allreduce(MPI_IN_PLACE, &cache_bytes, 1, MPI_UINT64_T,
-                             MPI_MIN, job->local);
-
-    *chunk_bytes =
-        rondel__min(rondel__max(cache_bytes / 4, least_bytes), RONDEL_MIB);
-    return rondel__mpi_check(code, "MPI_Allreduce");
-}
-
-static rondel_status size_chunks(setup *self)
-{
-    rondel_site *site = &self->engine->site;
-
-    site->chunk_bytes = site->settings->chunk_bytes;
-    if (site->chunk_bytes > 0)
-        return RONDEL_OK;
-    site->chunk_bytes = 256 * RONDEL_KIB;
-    return self->shm ? size_shm_chunks(self, &site->chunk_bytes) : RONDEL_OK;
-}
-
-static rondel_status open_node(setup *self, bool sharing)
+static rondel_status measure_caches(setup *self)
 {
     rondel_engine *engine = self->engine;
-    const rondel_placement *placement = &engine->job.placement;
-    const rondel_os *os = rondel__os_select(engine->settings.portable);
-    rondel_site *site = &engine->site;
-    rondel_status status;
-    size_t bytes;
 
-    self->shm = sharing && placement->node_count == 1;
-    site->segment = sharing && placement->local_size > 1;
-    site->shared = self->shm || placement->size == 1;
-    status = size_chunks(self);
-    if (status != RONDEL_OK)
-        return status;
-    bytes = rondel__group_shared_bytes(site, self->shm);
-    return site->segment
-               ? rondel__node_open_shared(&engine->job, os, &self->topology,
-                                          bytes, &engine->node)
-               : rondel__node_open_private(os, bytes, &engine->node);
+    engine->cache_bytes = rondel__topology_cache_bytes(&engine->topology);
+    return rondel__mpi_check(MPI_Allreduce(MPI_IN_PLACE, &engine->cache_bytes,
+                                           1, MPI_UINT64_T, MPI_MIN,
+                                           engine->job.local),
+                             "MPI_Allreduce");
 }
 
-/* Each node chooses for itself; the others cannot tell. */
-static rondel_status choose_path(setup *self)
+static rondel_status prepare_world(setup *self)
 {
     rondel_engine *engine = self->engine;
-    rondel_site *site = &engine->site;
-    rondel_status status;
+    rondel_group *world = &engine->world;
 
-    site->settings = &engine->settings;
-    site->log = &engine->log;
-    site->placement = &engine->job.placement;
-    site->data = engine->job.data;
-
-    status = open_node(self, engine->settings.shm);
-    if (status == RONDEL_OK || !site->segment)
-        return status;
-    if (site->placement->local_rank == 0)
-        rondel__log(&engine->log, RONDEL_LOG_WARNING,
-                    "no shared memory on this host, so all goes over MPI, "
-                    "which is slower: %s",
-                    rondel_last_error());
-    return open_node(self, false);
+    engine->desk.comm = engine->job.control;
+    world->engine = engine;
+    world->placement = &engine->job.placement;
+    world->tags = calloc((size_t)world->placement->size, sizeof *world->tags);
+    if (!world->tags)
+        return rondel__no_memory("the list of ranks");
+    return rondel__timeline_create(&engine->job, &engine->log,
+                                   &engine->timeline);
 }
 
-static const char *path_name(const setup *self)
+static void describe(rondel_engine *engine)
 {
-    if (self->shm)
-        return "shared memory";
-    return self->engine->site.segment ? "shared memory and MPI point-to-point"
-                                      : "MPI point-to-point";
+    const rondel_site *site = &engine->world.site;
+    const rondel_placement *placement = site->placement;
+    const char *path = site->segment ? "shared memory and MPI point-to-point"
+                                     : "MPI point-to-point";
+
+    snprintf(engine->description, sizeof engine->description,
+             "%d rank%s on %d host%s, %s, %s kernels, %zu KiB chunks",
+             placement->size, placement->size == 1 ? "" : "s",
+             placement->node_count, placement->node_count == 1 ? "" : "s",
+             site->shm ? "shared memory" : path, rondel__isa_name(site->isa),
+             site->chunk_bytes / RONDEL_KIB);
 }
 
 static rondel_status open_world(setup *self)
 {
     rondel_engine *engine = self->engine;
-    const rondel_placement *placement = &engine->job.placement;
-    rondel_status status =
-        rondel__timeline_create(&engine->job, &engine->log, &engine->timeline);
+    rondel_group *world = &engine->world;
+    rondel_meeting meeting = {.desk = &engine->desk,
+                              .placement = world->placement,
+                              .count = world->placement->size};
+    rondel_status status = rondel__group_house(world, &meeting);
 
-    engine->site.node = engine->node;
-    snprintf(engine->description, sizeof engine->description,
-             "%d rank%s on %d host%s, %s, %s kernels, %zu KiB chunks",
-             placement->size, placement->size == 1 ? "" : "s",
-             placement->node_count, placement->node_count == 1 ? "" : "s",
-             path_name(self), rondel__isa_name(engine->site.isa),
-             engine->site.chunk_bytes / RONDEL_KIB);
     if (status != RONDEL_OK)
         return status;
-    return rondel__group_open(&engine->world, engine, &engine->site, self->shm);
+    engine->node = world->site.node;
+    describe(engine);
+    return rondel__group_open(world);
 }
 
 static rondel_status open_timeline(setup *self)
@@ -197,7 +155,7 @@ static rondel_status start_thread(setup *self)
     rondel__engine_lock(engine);
     status = rondel__progress_start(engine);
     if (status == RONDEL_OK)
-        hwloc_set_thread_cpubind(self->topology.machine,
+        hwloc_set_thread_cpubind(engine->topology.machine,
                                  engine->progress.thread, self->thread_cpus, 0);
     status = rondel__job_agree(self->comm, status);
     engine->world.over = status != RONDEL_OK;
@@ -213,14 +171,17 @@ rondel_status rondel__engine_set_up(rondel_engine *engine, MPI_Comm comm)
         rondel_status (*run)(setup *self);
         bool agrees; /* by itself */
     } stages[] = {
-        {configure, false},    {open_job, true},     {compare_settings, false},
-        {survey_node, false},  {choose_path, false}, {open_world, false},
-        {open_timeline, true}, {start_thread, true},
+        {configure, false},        {open_job, true},
+        {compare_settings, false}, {survey_node, false},
+        {measure_caches, false},   {prepare_world, false},
+        {open_world, false},       {open_timeline, true},
+        {start_thread, true},
     };
     setup self = {.engine = engine, .comm = comm};
     rondel_status status = RONDEL_OK;
 
     engine->job.control = engine->job.data = engine->job.local = MPI_COMM_NULL;
+    rondel__desk_init(&engine->desk);
     for (size_t i = 0; i < RONDEL_COUNT_OF(stages) && status == RONDEL_OK;
          i++) {
         status = stages[i].run(&self);
@@ -230,7 +191,6 @@ rondel_status rondel__engine_set_up(rondel_engine *engine, MPI_Comm comm)
     if (status == RONDEL_OK && engine->log.rank == 0)
         rondel__log(&engine->log, RONDEL_LOG_INFO, "%s", engine->description);
     hwloc_bitmap_free(self.thread_cpus);
-    rondel__topology_close(&self.topology);
     return status;
 }
 
@@ -238,17 +198,17 @@ rondel_status rondel__engine_set_up(rondel_engine *engine, MPI_Comm comm)
  * next communicator that gets the same context, so these are never freed. */
 void rondel__engine_disconnect(rondel_engine *engine)
 {
-    rondel__group_disconnect(&engine->world);
-    if (!engine->world.end.broken && !engine->strays)
+    if (rondel__roster_disconnect(engine) && !engine->strays &&
+        !engine->desk.strays)
         rondel__job_close(&engine->job);
 }
 
 void rondel__engine_tear_down(rondel_engine *engine)
 {
     rondel__engine_disconnect(engine);
-    if (engine->world.engine)
-        rondel__group_close(&engine->world);
+    rondel__roster_close(engine);
     rondel__timeline_destroy(engine->timeline);
-    rondel__node_close(engine->node);
+    rondel__desk_destroy(&engine->desk);
+    rondel__topology_close(&engine->topology);
     rondel__placement_destroy(&engine->job.placement);
 }

@@ -22,6 +22,15 @@ rondel_head rondel__signature_head(rondel_bytes signature)
     return head;
 }
 
+rondel_bytes rondel__refusal_write(rondel_refusal *room, rondel_status status)
+{
+    size_t length = strnlen(rondel_last_error(), sizeof room->text);
+
+    room->head = (rondel_head){.kind = RONDEL_REFUSAL, .status = status};
+    memcpy(room->text, rondel_last_error(), length);
+    return (rondel_bytes){room, sizeof room->head + length};
+}
+
 static bool is_refusal(rondel_bytes signature)
 {
     return rondel__signature_head(signature).kind == RONDEL_REFUSAL;

@@ -30,11 +30,26 @@ typedef struct rondel_head {
     uint64_t count;
 } rondel_head;
 
-/* One tensor; then its `ndim` extents, as int64_t. */
+/* One tensor; then its `ndim` extents, as int64_t. A ragged call's first is
+ * RONDEL_ANY_ROWS. */
 typedef struct rondel_member {
     uint16_t dtype, ndim;
     uint32_t element_bytes;
 } rondel_member;
+
+#define RONDEL_ANY_ROWS (-1)
+
+/* These two are for signatures that are known to be sound. */
+static inline const int64_t *rondel__member_shape(const rondel_member *member)
+{
+    return (const void *)(member + 1);
+}
+
+static inline const rondel_member *
+rondel__member_next(const rondel_member *member)
+{
+    return (const void *)(rondel__member_shape(member) + member->ndim);
+}
 
 /* Consecutive positions; see core/placement.h. */
 typedef struct rondel_range {
@@ -66,6 +81,14 @@ typedef struct rondel_dispute {
 bool rondel__bytes_read(rondel_bytes *from, void *out, size_t size);
 
 rondel_head rondel__signature_head(rondel_bytes signature);
+
+typedef struct rondel_refusal {
+    rondel_head head;
+    char text[RONDEL_REFUSAL_TEXT_BYTES];
+} rondel_refusal;
+
+/* Of this thread's message. */
+rondel_bytes rondel__refusal_write(rondel_refusal *room, rondel_status status);
 
 /* Add what the ranks at `voters` passed, which may itself be a dispute. Call in
  * order of position, on a dispute that began as zeros. It borrows the bytes. */

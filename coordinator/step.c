@@ -1,7 +1,7 @@
 /* A group's work, a step at a time: report, exchange, run batches, and end. */
 #include "coordinator/group.h"
 
-#include "coordinator/engine.h"
+#include "coordinator/tracing.h"
 #include "core/clock.h"
 
 #include <inttypes.h>
@@ -23,16 +23,18 @@ static void report(rondel_group *group)
     rondel_request *request;
 
     /* One at a time, since a report can lead straight to a decision. */
-    while ((request = group->unreported)) {
+    while (!group->joined && (request = group->unreported)) {
         group->unreported = TAILQ_NEXT(request, undecided);
         request->reported = true;
         group->reported++;
+        group->joined = request->entry->key->joins;
         rondel__negotiator_report(
             &group->negotiator, request->entry,
             request->submitted_ns
                 ? rondel__timeline_stamp(timeline, request->submitted_ns)
                 : 0);
     }
+    rondel__courier_take(&group->courier, &group->transfers);
     group->unreported_bytes = 0;
     group->awaited &= group->report_at_ns == 0;
     atomic_store_explicit(&group->report_at_ns, RONDEL_NEVER,
@@ -44,14 +46,11 @@ static void exchange(rondel_group *group)
     rondel_channel *channel = group->channel;
 
     channel->ops->exchange(channel, &group->negotiator);
-    group->over = group->negotiator.closed && !channel->ops->busy(channel);
 }
 
 static void read_clock(rondel_group *group)
 {
-    group->now_ns = rondel__timeline_active(group->engine->timeline)
-                        ? rondel_clock_ns()
-                        : 0;
+    group->now_ns = rondel__tracing_clock(group->engine);
 }
 
 void rondel__group_sprint(rondel_group *group, int polls)
@@ -120,8 +119,10 @@ static bool expects_news(const rondel_group *group)
 
 bool rondel__group_has_work(const rondel_group *group)
 {
-    return group->end.status != RONDEL_OK || group->unreported ||
-           rondel__runner_has_work(&group->runner) || expects_news(group);
+    return !group->over &&
+           (group->end.status != RONDEL_OK || group->unreported ||
+            !STAILQ_EMPTY(&group->transfers) || group->courier.active ||
+            rondel__runner_has_work(&group->runner) || expects_news(group));
 }
 
 static void fail(rondel_group *group, rondel_status status)
@@ -142,15 +143,36 @@ static void finish(rondel_group *group)
     rondel__engine_unlock(group->engine);
 }
 
-static rondel_progress run_batches(rondel_group *group)
+static rondel_progress run_transfers(rondel_group *group, bool curious,
+                                     rondel_status *status)
+{
+    rondel_health health = group->negotiator.heard;
+
+    if (health == RONDEL_WRECKED ||
+        (health == RONDEL_RUNNING && !curious && !group->courier.active))
+        return RONDEL_DONE;
+    return rondel__courier_step(
+        &group->courier, health == RONDEL_ENDED ? &group->end : NULL, status);
+}
+
+static void drop_all(rondel_group *group)
+{
+    rondel__runner_drop(&group->runner, &group->end);
+    rondel__courier_drop(&group->courier, &group->end);
+}
+
+static rondel_progress move_data(rondel_group *group, bool curious)
 {
     rondel_health health = group->negotiator.heard;
     rondel_status status = RONDEL_OK;
     rondel_progress progress;
 
     if (health == RONDEL_WRECKED)
-        rondel__runner_drop(&group->runner, &group->end);
+        drop_all(group);
     progress = rondel__runner_step(&group->runner, &status);
+    if (progress != RONDEL_BROKEN)
+        progress = rondel__progress_of_both(
+            progress, run_transfers(group, curious, &status));
     if (progress == RONDEL_BROKEN)
         fail(group, status);
     else if (progress == RONDEL_DONE && health != RONDEL_RUNNING &&
@@ -164,7 +186,8 @@ static rondel_progress run_batches(rondel_group *group)
 /* Nothing has moved. A group that is ending does not wait for ever. */
 static bool lose_patience(rondel_group *group)
 {
-    uint64_t seconds = group->engine->settings.shutdown_seconds;
+    rondel_engine *engine = group->engine;
+    uint64_t seconds = engine->settings.shutdown_seconds;
 
     if (!is_closing(group))
         return false;
@@ -173,11 +196,15 @@ static bool lose_patience(rondel_group *group)
     if (rondel_clock_ns() < group->give_up_ns)
         return false;
     rondel__set_error("a peer did not answer for %" PRIu64
-                      " s (RONDEL_SHUTDOWN_SECONDS) while the job was ending",
-                      seconds);
+                      " s (RONDEL_SHUTDOWN_SECONDS) while the %s was ending",
+                      seconds, *group->label ? "group" : "job");
     fail(group, RONDEL_ERR_TIMEOUT);
-    rondel__runner_drop(&group->runner, &group->end);
-    group->over = group->abandoned = true;
+    drop_all(group);
+    group->over = true;
+    rondel__engine_lock(engine);
+    if (engine->roster.abandoned.status == RONDEL_OK)
+        engine->roster.abandoned = group->end;
+    rondel__engine_unlock(engine);
     return true;
 }
 
@@ -196,8 +223,10 @@ rondel_progress rondel__group_step(rondel_group *group, rondel_manner manner)
     if (moved)
         negotiate(group, reporting);
 
-    data = run_batches(group);
-    if (moved || data == RONDEL_MOVED || lose_patience(group)) {
+    data = move_data(group, manner.curious);
+    group->over = group->negotiator.closed && data == RONDEL_DONE &&
+                  !channel->ops->busy(channel);
+    if (moved || group->over || data == RONDEL_MOVED || lose_patience(group)) {
         group->give_up_ns = 0;
         return RONDEL_MOVED;
     }

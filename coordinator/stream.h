@@ -13,15 +13,18 @@
 
 #define RONDEL_NOTICE_TEXT_BYTES 1024
 
-/* Of the ranks that have made a call, the one that came last. */
+/* Of the ranks behind a report, the one that came last, and how many have not
+ * made the call because they have joined. */
 typedef struct rondel_arrival {
     int rank;
     uint64_t stamp; /* on the timeline's common clock; 0 unless recording */
+    int absent;
 } rondel_arrival;
 
 /* Why a group ends. */
 typedef struct rondel_notice {
     int32_t status;
+    int32_t rank;    /* that gave it, in the world */
     uint32_t broken; /* agreed batches cannot finish either */
     char text[RONDEL_NOTICE_TEXT_BYTES];
 } rondel_notice;
@@ -29,7 +32,7 @@ typedef struct rondel_notice {
 /* A stream has at most two notices, the second one broken, and one FINISHED. */
 typedef enum rondel_message_type {
     RONDEL_MESSAGE_NONE,    /* the rest has yet to arrive */
-    RONDEL_MESSAGE_CALL,    /* all ranks behind the encoder have made it */
+    RONDEL_MESSAGE_CALL,    /* all behind the encoder made it, or joined */
     RONDEL_MESSAGE_CUT,     /* the calls since the last cut may be fused */
     RONDEL_MESSAGE_NOTICE,  /* no more calls will be agreed */
     RONDEL_MESSAGE_FINISHED /* all ranks behind the encoder are done */
@@ -55,6 +58,7 @@ typedef struct rondel_encoder {
     uint32_t next_slot, oldest_slot;
     size_t defined_bytes;
     uint64_t stamp;
+    int absent;
 } rondel_encoder;
 
 rondel_status rondel__encoder_init(rondel_encoder *encoder,
@@ -81,6 +85,7 @@ typedef struct rondel_decoder {
     rondel_bytes input;    /* not yet parsed */
     rondel_buffer partial; /* the start of a token whose end is to come */
     uint64_t stamp;
+    int absent;
     bool lossy; /* a definition was lost, so calls are skipped */
 } rondel_decoder;
 

@@ -3,27 +3,34 @@
 #include "core/status.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { MOST_SPARE_BALLOTS = 4096 };
 
 struct rondel_ballot {
     TAILQ_ENTRY(rondel_ballot) link;
+    rondel_key *key;
     rondel_arrival last;
-    int missing;
+    int missing;           /* branches that have neither voted nor joined */
     rondel_entry *votes[]; /* by branch; counted, and NULL until cast */
 };
 
 rondel_status rondel__tally_init(rondel_tally *tally, rondel_registry *registry,
                                  const rondel_tree *tree)
 {
-    *tally = (rondel_tally){.registry = registry,
-                            .tree = tree,
-                            .next_unnamed = calloc((size_t)tree->branch_count,
-                                                   sizeof(rondel_ballot *))};
+    *tally = (rondel_tally){
+        .registry = registry,
+        .tree = tree,
+        .next_unnamed =
+            calloc((size_t)tree->branch_count, sizeof(rondel_ballot *)),
+        .joined = calloc((size_t)tree->branch_count, sizeof(bool))};
     TAILQ_INIT(&tally->named);
     TAILQ_INIT(&tally->unnamed);
+    TAILQ_INIT(&tally->ripe);
     TAILQ_INIT(&tally->spare);
-    return tally->next_unnamed ? RONDEL_OK : rondel__no_memory("the tally");
+    return tally->next_unnamed && tally->joined
+               ? RONDEL_OK
+               : rondel__no_memory("the tally");
 }
 
 static void clear_votes(rondel_tally *tally, rondel_ballot *ballot)
@@ -48,14 +55,24 @@ void rondel__tally_destroy(rondel_tally *tally)
 {
     free_ballots(tally, &tally->named);
     free_ballots(tally, &tally->unnamed);
+    free_ballots(tally, &tally->ripe);
     free_ballots(tally, &tally->spare);
+    free(tally->joined);
     free(tally->next_unnamed);
 }
 
-static rondel_ballot *open_ballot(rondel_tally *tally,
-                                  struct rondel_ballots *list)
+/* ---- Votes ---- */
+
+static struct rondel_ballots *list_for(rondel_tally *tally,
+                                       const rondel_key *key)
+{
+    return key->size > 0 ? &tally->named : &tally->unnamed;
+}
+
+static rondel_ballot *open_ballot(rondel_tally *tally, rondel_key *key)
 {
     size_t branches = (size_t)tally->tree->branch_count;
+    struct rondel_ballots *list = list_for(tally, key);
     rondel_ballot *ballot = TAILQ_FIRST(&tally->spare);
 
     if (ballot) {
@@ -66,17 +83,174 @@ static rondel_ballot *open_ballot(rondel_tally *tally,
         if (!ballot)
             return NULL;
     }
-    ballot->last.stamp = 0;
-    ballot->missing = (int)branches;
+    ballot->key = key;
+    ballot->last = (rondel_arrival){0};
+    ballot->missing = (int)branches - tally->joined_count;
     TAILQ_INSERT_TAIL(list, ballot, link);
     return ballot;
 }
 
-static void close_ballot(rondel_tally *tally, rondel_ballot *ballot,
-                         rondel_key *key)
+static rondel_ballot *named_ballot(rondel_tally *tally, rondel_key *key)
 {
-    TAILQ_REMOVE(key->size ? &tally->named : &tally->unnamed, ballot, link);
-    key->ballot = NULL;
+    if (!key->ballot)
+        key->ballot = open_ballot(tally, key);
+    return key->ballot;
+}
+
+static rondel_ballot *unnamed_ballot(rondel_tally *tally, rondel_key *key,
+                                     int branch)
+{
+    rondel_ballot *ballot = tally->next_unnamed[branch];
+
+    if (!ballot) {
+        ballot = open_ballot(tally, key);
+        for (int i = 0; i < tally->tree->branch_count; i++)
+            if (!tally->next_unnamed[i] && !tally->joined[i])
+                tally->next_unnamed[i] = ballot;
+    }
+    if (ballot)
+        tally->next_unnamed[branch] = TAILQ_NEXT(ballot, link);
+    return ballot;
+}
+
+static void count_one(rondel_tally *tally, rondel_ballot *ballot)
+{
+    struct rondel_ballots *list = list_for(tally, ballot->key);
+
+    if (--ballot->missing > 0)
+        return;
+    TAILQ_REMOVE(list, ballot, link);
+    TAILQ_INSERT_TAIL(&tally->ripe, ballot, link);
+}
+
+static void excuse_from(rondel_tally *tally, struct rondel_ballots *list,
+                        int branch)
+{
+    for (rondel_ballot *ballot = TAILQ_FIRST(list), *next; ballot;
+         ballot = next) {
+        next = TAILQ_NEXT(ballot, link);
+        if (!ballot->votes[branch])
+            count_one(tally, ballot);
+    }
+}
+
+/* The last branch to join completes every ballot, and then all start afresh. */
+static void excuse(rondel_tally *tally, int branch)
+{
+    int branches = tally->tree->branch_count;
+
+    excuse_from(tally, &tally->named, branch);
+    excuse_from(tally, &tally->unnamed, branch);
+    tally->next_unnamed[branch] = NULL;
+    tally->joined[branch] = true;
+    if (++tally->joined_count < branches)
+        return;
+    memset(tally->joined, 0, (size_t)branches * sizeof *tally->joined);
+    tally->joined_count = 0;
+}
+
+rondel_status rondel__tally_vote(rondel_tally *tally, int branch,
+                                 rondel_entry *entry, rondel_arrival last)
+{
+    const rondel_tree *tree = tally->tree;
+    rondel_key *key = entry->key;
+    rondel_ballot *ballot;
+
+    if (tally->joined[branch] || (key->ballot && key->ballot->votes[branch]))
+        return rondel__fail(
+            RONDEL_ERR_PROTOCOL, "rank %d reported \"%s\" out of turn",
+            tree->placement->world_rank[tree->branches[branch].rank],
+            key->text);
+    ballot = key->size > 0 ? named_ballot(tally, key)
+                           : unnamed_ballot(tally, key, branch);
+    if (!ballot)
+        return rondel__no_memory("the tally");
+
+    ballot->votes[branch] = rondel__entry_ref(entry);
+    ballot->last.absent += last.absent;
+    if (last.stamp >= ballot->last.stamp) {
+        ballot->last.rank = last.rank;
+        ballot->last.stamp = last.stamp;
+    }
+    if (key->joins)
+        excuse(tally, branch);
+    count_one(tally, ballot);
+    return RONDEL_OK;
+}
+
+/* ---- Outcomes ---- */
+
+/* The position of the call's root, if its branch has no vote; otherwise -1. */
+static int absent_root(const rondel_tally *tally, const rondel_ballot *ballot,
+                       const rondel_entry *call)
+{
+    rondel_head head = rondel__signature_head(rondel__entry_signature(call));
+    const rondel_tree *tree = tally->tree;
+    int position;
+
+    if (!rondel__is_rooted(rondel__traits(head.kind)) || head.root < 0 ||
+        head.root >= tree->placement->size)
+        return -1;
+    position = tree->placement->position_of[head.root];
+    for (int i = 0; i < tree->branch_count; i++) {
+        rondel_range voters = tree->branches[i].voters;
+
+        if (position >= voters.first && position - voters.first < voters.count)
+            return ballot->votes[i] ? -1 : position;
+    }
+    return -1;
+}
+
+/* A root that has joined cannot speak, so it is spoken for. */
+static rondel_entry *merge_dispute(rondel_tally *tally,
+                                   const rondel_ballot *ballot, int root)
+{
+    rondel_dispute dispute = {0};
+    rondel_refusal room;
+
+    for (int i = 0; i < tally->tree->branch_count; i++)
+        if (ballot->votes[i])
+            rondel__dispute_add(&dispute,
+                                rondel__entry_signature(ballot->votes[i]),
+                                tally->tree->branches[i].voters);
+    if (root >= 0) {
+        rondel__set_error("it is the root, but has joined");
+        rondel__dispute_add(&dispute,
+                            rondel__refusal_write(&room, RONDEL_ERR_STATE),
+                            (rondel_range){root, 1});
+    }
+    return rondel__dispute_intern(
+        &dispute, tally->registry,
+        (rondel_bytes){ballot->key->text, ballot->key->size});
+}
+
+/* Disputes of two branches list different ranks, so they never look alike. */
+static rondel_entry *outcome_of(rondel_tally *tally, rondel_ballot *ballot)
+{
+    rondel_entry *call = NULL;
+    bool disputed = false;
+    int root = -1;
+
+    for (int i = 0; i < tally->tree->branch_count; i++) {
+        rondel_entry *vote = ballot->votes[i];
+
+        if (!vote)
+            ballot->last.absent += tally->tree->branches[i].voters.count;
+        else if (!call)
+            call = vote;
+        else
+            disputed |= vote != call;
+    }
+    if (call && !disputed && ballot->last.absent > 0)
+        root = absent_root(tally, ballot, call);
+    return !call || disputed || root >= 0 ? merge_dispute(tally, ballot, root)
+                                          : rondel__entry_ref(call);
+}
+
+static void close_ballot(rondel_tally *tally, rondel_ballot *ballot)
+{
+    TAILQ_REMOVE(&tally->ripe, ballot, link);
+    ballot->key->ballot = NULL;
     clear_votes(tally, ballot);
     if (tally->spare_count == MOST_SPARE_BALLOTS) {
         free(ballot);
@@ -86,73 +260,12 @@ static void close_ballot(rondel_tally *tally, rondel_ballot *ballot,
     tally->spare_count++;
 }
 
-static rondel_ballot *named_ballot(rondel_tally *tally, rondel_key *key)
+rondel_entry *rondel__tally_outcome(rondel_tally *tally, rondel_arrival *last)
 {
-    if (!key->ballot)
-        key->ballot = open_ballot(tally, &tally->named);
-    return key->ballot;
-}
-
-static rondel_ballot *unnamed_ballot(rondel_tally *tally, int branch)
-{
-    rondel_ballot *ballot = tally->next_unnamed[branch];
-
-    if (!ballot) {
-        ballot = open_ballot(tally, &tally->unnamed);
-        for (int i = 0; i < tally->tree->branch_count; i++)
-            if (!tally->next_unnamed[i])
-                tally->next_unnamed[i] = ballot;
-    }
-    if (ballot)
-        tally->next_unnamed[branch] = TAILQ_NEXT(ballot, link);
-    return ballot;
-}
-
-static rondel_entry *merge_dispute(rondel_tally *tally,
-                                   const rondel_ballot *ballot)
-{
-    rondel_dispute dispute = {0};
-
-    for (int i = 0; i < tally->tree->branch_count; i++)
-        rondel__dispute_add(&dispute, rondel__entry_signature(ballot->votes[i]),
-                            tally->tree->branches[i].voters);
-    return rondel__dispute_intern(&dispute, tally->registry,
-                                  rondel__entry_name(ballot->votes[0]));
-}
-
-/* Disputes of two branches list different ranks, so they never look alike. */
-static rondel_entry *outcome_of(rondel_tally *tally,
-                                const rondel_ballot *ballot)
-{
-    for (int i = 1; i < tally->tree->branch_count; i++)
-        if (ballot->votes[i] != ballot->votes[0])
-            return merge_dispute(tally, ballot);
-    return rondel__entry_ref(ballot->votes[0]);
-}
-
-rondel_status rondel__tally_vote(rondel_tally *tally, int branch,
-                                 rondel_entry *entry, rondel_arrival *last,
-                                 rondel_entry **outcome)
-{
-    rondel_ballot *ballot = rondel__entry_is_named(entry)
-                                ? named_ballot(tally, entry->key)
-                                : unnamed_ballot(tally, branch);
-
-    *outcome = NULL;
-    if (!ballot)
-        return rondel__no_memory("the tally");
-    if (ballot->votes[branch])
-        return rondel__fail(
-            RONDEL_ERR_PROTOCOL, "rank %d reported \"%s\" twice",
-            tally->tree->branches[branch].rank, entry->key->text);
-    ballot->votes[branch] = rondel__entry_ref(entry);
-    if (last->stamp >= ballot->last.stamp)
-        ballot->last = (rondel_arrival){last->rank, last->stamp};
-    if (--ballot->missing > 0)
-        return RONDEL_OK;
+    rondel_ballot *ballot = TAILQ_FIRST(&tally->ripe);
+    rondel_entry *outcome = outcome_of(tally, ballot);
 
     *last = ballot->last;
-    *outcome = outcome_of(tally, ballot);
-    close_ballot(tally, ballot, entry->key);
-    return *outcome ? RONDEL_OK : rondel__no_memory("a mismatch report");
+    close_ballot(tally, ballot);
+    return outcome;
 }

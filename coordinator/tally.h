@@ -13,11 +13,13 @@ TAILQ_HEAD(rondel_ballots, rondel_ballot);
 typedef struct rondel_tally {
     rondel_registry *registry;
     const rondel_tree *tree;
-    struct rondel_ballots named, unnamed, spare;
+    struct rondel_ballots named, unnamed, ripe, spare;
     size_t spare_count;
     /* Each branch's n-th unnamed call joins the n-th unnamed ballot. This is
      * the one for its next call, or NULL if that opens a new one. */
     rondel_ballot **next_unnamed;
+    bool *joined; /* by branch: all its ranks have */
+    int joined_count;
 } rondel_tally;
 
 rondel_status rondel__tally_init(rondel_tally *tally, rondel_registry *registry,
@@ -33,11 +35,18 @@ static inline bool rondel__tally_is_level(const rondel_tally *tally,
     return key->size > 0 ? !key->ballot : TAILQ_EMPTY(&tally->unnamed);
 }
 
-/* Count a branch's call. If it was the last one missing, *outcome is a new
- * reference to the entry that all passed, or else to their dispute, and *last
- * becomes the latest arrival of all. Otherwise *outcome is NULL. */
+/* Count a branch's call. That may complete its ballot; a join, any others too.
+ */
 rondel_status rondel__tally_vote(rondel_tally *tally, int branch,
-                                 rondel_entry *entry, rondel_arrival *last,
-                                 rondel_entry **outcome);
+                                 rondel_entry *entry, rondel_arrival last);
+
+static inline bool rondel__tally_has_outcome(const rondel_tally *tally)
+{
+    return !TAILQ_EMPTY(&tally->ripe);
+}
+
+/* Close the first complete ballot. Gives a new reference to the entry that all
+ * passed, or else to their dispute; NULL if memory is short. */
+rondel_entry *rondel__tally_outcome(rondel_tally *tally, rondel_arrival *last);
 
 #endif

@@ -10,6 +10,7 @@ typedef enum rondel_token_type {
     RONDEL_TOKEN_CUT,
     RONDEL_TOKEN_FORGET, /* empty `slot` */
     RONDEL_TOKEN_FINISHED,
+    RONDEL_TOKEN_ABSENT, /* `value` ranks, from the calls that follow */
     /* Followed by `value` bytes. */
     RONDEL_TOKEN_STAMP,  /* uint64_t: the stamp of the calls that follow */
     RONDEL_TOKEN_DEFINE, /* uint32_t name size, name, signature: fill `slot` */

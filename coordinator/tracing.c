@@ -1,7 +1,5 @@
 #include "coordinator/tracing.h"
 
-#include "coordinator/engine.h"
-
 static uint64_t patience_ns(const rondel_engine *engine)
 {
     return engine->settings.shutdown_seconds * RONDEL_SECOND;
@@ -50,19 +48,23 @@ void rondel__tracing_close(rondel_engine *engine)
  * rank is dealt with as in any collective. */
 static rondel_status meet(rondel_engine *engine, bool starting)
 {
-    int32_t starters = starting;
+    int32_t callers[] = {!starting, starting};
     int size = engine->world.caller.size;
     rondel_tensor tensor =
-        rondel_tensor_of(&starters, &starters, RONDEL_INT32, 0, NULL);
+        rondel_tensor_of(callers, callers, RONDEL_INT32, 1, (int64_t[]){2});
     rondel_status status = rondel_allreduce(&engine->world, "rondel.timeline",
                                             &tensor, 1, RONDEL_SUM, NULL);
 
-    if (status != RONDEL_OK || starters == 0 || starters == size)
+    if (status != RONDEL_OK || callers[starting] == size)
         return status;
+    if (callers[!starting] == 0)
+        return rondel__fail(RONDEL_ERR_STATE,
+                            "the timeline cannot start or stop while ranks "
+                            "have joined");
     return rondel__fail(RONDEL_ERR_MISMATCH,
                         "%d of %d ranks called rondel_timeline_start(), and "
                         "the others rondel_timeline_stop()",
-                        (int)starters, size);
+                        (int)callers[true], size);
 }
 
 /* Starts if there is a path. */
@@ -105,4 +107,44 @@ void rondel_timeline_step(rondel_engine *engine, uint64_t step)
 {
     if (engine && rondel__timeline_active(engine->timeline))
         rondel__timeline_step(engine->timeline, step, rondel_clock_ns());
+}
+
+/* Walks a batch's requests, each once: a list's items are adjacent. */
+typedef struct roll {
+    rondel_item *const *items;
+    size_t at;
+    rondel_label room;
+} roll;
+
+static bool starts_member(const roll *members, size_t at)
+{
+    return at == 0 ||
+           members->items[at]->request != members->items[at - 1]->request;
+}
+
+static const char *next_member(void *context, size_t index)
+{
+    roll *members = context;
+
+    members->at = index == 0 ? 0 : members->at + 1;
+    while (!starts_member(members, members->at))
+        members->at++;
+    return rondel__request_label(members->items[members->at]->request,
+                                 &members->room);
+}
+
+void rondel__tracing_batch(const rondel_group *group,
+                           const rondel_batch_event *event,
+                           rondel_item *const *items, size_t count)
+{
+    roll members = {.items = items};
+    rondel_batch_event whole = *event;
+
+    whole.end_ns = rondel_clock_ns();
+    whole.group = group->label;
+    whole.member = next_member;
+    whole.context = &members;
+    for (size_t at = 0; at < count; at++)
+        whole.member_count += starts_member(&members, at);
+    rondel__timeline_batch(group->engine->timeline, &whole);
 }

@@ -74,10 +74,13 @@ static void link_nodes(rondel_tree *tree, const rondel_placement *placement)
     }
 }
 
-static rondel_status allocate(rondel_tree *tree, int rank, int most_branches)
+static rondel_status allocate(rondel_tree *tree,
+                              const rondel_placement *placement,
+                              int most_branches)
 {
     *tree = (rondel_tree){
-        .rank = rank,
+        .placement = placement,
+        .rank = placement->rank,
         .parent = -1,
         .branches = calloc((size_t)most_branches, sizeof(rondel_branch))};
     return tree->branches ? RONDEL_OK : rondel__no_memory("the tree of ranks");
@@ -86,8 +89,7 @@ static rondel_status allocate(rondel_tree *tree, int rank, int most_branches)
 rondel_status rondel__tree_init(rondel_tree *tree,
                                 const rondel_placement *placement)
 {
-    rondel_status status =
-        allocate(tree, placement->rank, 1 + 2 * RONDEL_TREE_FAN);
+    rondel_status status = allocate(tree, placement, 1 + 2 * RONDEL_TREE_FAN);
 
     if (status != RONDEL_OK)
         return status;
@@ -100,7 +102,7 @@ rondel_status rondel__tree_init(rondel_tree *tree,
 rondel_status rondel__tree_init_replicated(rondel_tree *tree,
                                            const rondel_placement *placement)
 {
-    rondel_status status = allocate(tree, placement->rank, placement->size);
+    rondel_status status = allocate(tree, placement, placement->size);
 
     tree->replicated = true;
     for (int at = 0; status == RONDEL_OK && at < placement->size; at++)

@@ -14,6 +14,7 @@ typedef struct rondel_branch {
 } rondel_branch;
 
 typedef struct rondel_tree {
+    const rondel_placement *placement; /* borrowed */
     int rank;
     int parent; /* a rank, or -1 where calls are decided */
     /* Every rank is a root, and hears all ranks' reports in the same order.

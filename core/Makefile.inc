@@ -7,6 +7,7 @@ libengine_la_SOURCES += \
 	core/interfaces.c core/interfaces.h \
 	core/job.c core/job.h \
 	core/log.c core/log.h \
+	core/meeting.c core/meeting.h \
 	core/node.c core/node.h \
 	core/os.h core/os_linux.c core/os_posix.c \
 	core/placement.c core/placement.h \

@@ -1,5 +1,7 @@
 #include "core/clock.h"
 
+#include <sched.h>
+
 static uint64_t read_clock(clockid_t clock)
 {
     struct timespec now;
@@ -25,6 +27,14 @@ void rondel__sleep(uint64_t ns)
     struct timespec span = rondel__timespec(ns);
 
     nanosleep(&span, NULL);
+}
+
+void rondel__back_off(uint64_t waited_ns)
+{
+    if (waited_ns < RONDEL_MS)
+        sched_yield();
+    else
+        rondel__sleep(rondel__min(waited_ns / 16, RONDEL_MS));
 }
 
 /* Only the wall clock is portable here. Callers loop on the monotonic one. */

@@ -13,6 +13,9 @@ uint64_t rondel__deadline_in(uint64_t timeout_ns);
 
 void rondel__sleep(uint64_t ns);
 
+/* Between two polls: yield at first, and later sleep for up to 1 ms. */
+void rondel__back_off(uint64_t waited_ns);
+
 /* Wait on a condition variable for at most `timeout_ns`. May wake early. */
 void rondel__cond_wait_for(pthread_cond_t *cond, pthread_mutex_t *mutex,
                            uint64_t timeout_ns);

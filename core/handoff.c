@@ -4,7 +4,6 @@
  */
 #include "core/handoff.h"
 
-#include "core/job.h"
 #include "core/status.h"
 
 #include <errno.h>
@@ -94,42 +93,40 @@ static rondel_status serve(const rondel_os *os, int endpoint, int fd)
     return errno == EAGAIN ? RONDEL_OK : rondel__fail_errno("accept");
 }
 
-static rondel_status exchange(const rondel_os *os, MPI_Comm local, bool leader,
-                              int endpoint, rondel_address *address, int *fd)
+static rondel_status exchange(const rondel_os *os, const rondel_meeting *local,
+                              int endpoint, const rondel_address *address,
+                              int *fd)
 {
-    rondel_status status = rondel__mpi_check(
-        MPI_Bcast(address, sizeof *address, MPI_BYTE, 0, local), "MPI_Bcast");
+    bool leader = local->placement->local_rank == 0;
+    rondel_status status = rondel__meeting_agree(
+        local, leader ? RONDEL_OK : join(os, endpoint, address));
 
     if (status == RONDEL_OK)
-        status = rondel__job_agree(local, leader ? RONDEL_OK
-                                                 : join(os, endpoint, address));
+        status = rondel__meeting_agree(local, leader ? serve(os, endpoint, *fd)
+                                                     : RONDEL_OK);
     if (status == RONDEL_OK)
-        status = rondel__job_agree(local, leader ? serve(os, endpoint, *fd)
-                                                 : RONDEL_OK);
-    if (status == RONDEL_OK)
-        status = rondel__job_agree(
+        status = rondel__meeting_agree(
             local, leader ? RONDEL_OK : receive_descriptor(endpoint, fd));
     return status;
 }
 
-rondel_status rondel__handoff(const rondel_os *os, MPI_Comm local, int *fd)
+rondel_status rondel__handoff(const rondel_os *os, const rondel_meeting *local,
+                              int *fd)
 {
     rondel_address address = {0};
     bool bound = false;
     int endpoint;
-    int rank;
     rondel_status status = open_socket(&endpoint);
 
-    MPI_Comm_rank(local, &rank);
-    if (status == RONDEL_OK && rank == 0) {
+    if (status == RONDEL_OK && local->placement->local_rank == 0) {
         status = os->socket_bind(endpoint, &address);
         bound = status == RONDEL_OK;
     }
     if (bound && listen(endpoint, SOMAXCONN) != 0)
         status = rondel__fail_errno("listen");
-    status = rondel__job_agree(local, status);
+    status = rondel__meeting_announce(local, status, &address, sizeof address);
     if (status == RONDEL_OK)
-        status = exchange(os, local, rank == 0, endpoint, &address, fd);
+        status = exchange(os, local, endpoint, &address, fd);
     if (bound)
         os->socket_unbind(&address);
     if (endpoint >= 0)

@@ -2,12 +2,12 @@
 #ifndef RONDEL_CORE_HANDOFF_H
 #define RONDEL_CORE_HANDOFF_H
 
+#include "core/meeting.h"
 #include "core/os.h"
 
-#include <mpi.h>
-
-/* Collective; all ranks succeed or all fail. The others get a copy of rank 0's
- * descriptor in *fd, which is theirs to close even after a failure. */
-rondel_status rondel__handoff(const rondel_os *os, MPI_Comm local, int *fd);
+/* Collective; all ranks succeed or all fail. The others get a copy of the
+ * chair's descriptor in *fd, which is theirs to close even after a failure. */
+rondel_status rondel__handoff(const rondel_os *os, const rondel_meeting *local,
+                              int *fd);
 
 #endif

@@ -5,7 +5,6 @@
 #include "core/status.h"
 
 #include <limits.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -36,11 +35,27 @@ rondel_status rondel__mpi_wait(MPI_Request *request, MPI_Status *status,
             return rondel__fail(RONDEL_ERR_TIMEOUT,
                                 "a peer did not answer within %.1f s",
                                 (double)(now_ns - begin_ns) / RONDEL_SECOND);
-        if (now_ns - begin_ns < RONDEL_MS)
-            sched_yield();
-        else
-            rondel__sleep(rondel__min((now_ns - begin_ns) / 16, RONDEL_MS));
+        rondel__back_off(now_ns - begin_ns);
     }
+}
+
+bool rondel__mpi_withdraw(MPI_Request *requests, int count, bool receives)
+{
+    uint64_t deadline_ns = rondel__deadline_in(100 * RONDEL_MS);
+    bool quiet = true;
+
+    for (MPI_Request *at = requests; at < requests + count; at++) {
+        if (*at == MPI_REQUEST_NULL)
+            continue;
+        if (receives)
+            MPI_Cancel(at);
+        rondel__mpi_wait(at, MPI_STATUS_IGNORE, deadline_ns);
+        if (*at != MPI_REQUEST_NULL) {
+            MPI_Request_free(at);
+            quiet = false;
+        }
+    }
+    return quiet;
 }
 
 rondel_status rondel__job_agree(MPI_Comm comm, rondel_status status)

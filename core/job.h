@@ -6,9 +6,21 @@
 #include "core/rondel.h"
 
 #include <mpi.h>
+#include <stdbool.h>
 
-/* Tags on the control communicator. */
-enum { RONDEL_TAG_NEGOTIATION, RONDEL_TAG_TIMELINE };
+/* A rank receives each group's messages under a range of tags that it chose
+ * itself. These are places in that range; the world's starts at 0. */
+enum {
+    RONDEL_TAG_NEGOTIATION, /* on the control communicator */
+    RONDEL_TAG_TIMELINE,
+    RONDEL_TAG_MEETING,
+
+    RONDEL_TAG_CONDUIT = 0, /* on the data communicator */
+    RONDEL_TAG_FIRST_LANE,
+
+    RONDEL_GROUP_TAGS = 16,
+    RONDEL_MOST_GROUPS = 32768 / RONDEL_GROUP_TAGS /* any MPI has such tags */
+};
 
 /* Calls on these communicators return their errors. */
 typedef struct rondel_job {
@@ -39,5 +51,9 @@ rondel_status rondel__mpi_check(int code, const char *call);
  * passes. After RONDEL_ERR_TIMEOUT the request is still active. */
 rondel_status rondel__mpi_wait(MPI_Request *request, MPI_Status *status,
                                uint64_t deadline_ns);
+
+/* Be rid of some requests, cancelling them if they are receives. False if MPI
+ * may still use the buffer of any. */
+bool rondel__mpi_withdraw(MPI_Request *requests, int count, bool receives);
 
 #endif

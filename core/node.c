@@ -24,11 +24,12 @@ struct rondel_node {
     size_t carved_bytes; /* of each part */
     int local_rank, local_size;
     bool pinned;
+    door *doors[]; /* [local_size] */
 };
 
 static door *door_of(const rondel_node *node, int local_rank)
 {
-    return rondel__region_at(node->segment, local_rank);
+    return node->doors[local_rank];
 }
 
 static rondel_bell *bell_of(door *at, rondel_sleeper sleeper)
@@ -52,7 +53,7 @@ static rondel_status create(const rondel_os *os, size_t bytes, int local_rank,
 {
     size_t door_bytes = rondel__node_footprint(sizeof(door));
 
-    *node = malloc(sizeof **node);
+    *node = malloc(sizeof **node + (size_t)local_size * sizeof(door *));
     if (!*node)
         return rondel__no_memory("the shared segment");
     **node = (rondel_node){.os = os,
@@ -71,6 +72,8 @@ static rondel_status map(rondel_node *node, int flags, int fd)
     if (base == MAP_FAILED)
         return rondel__fail_errno("cannot map the shared segment");
     node->segment.base = base;
+    for (int i = 0; i < node->local_size; i++)
+        node->doors[i] = rondel__region_at(node->segment, i);
     return RONDEL_OK;
 }
 
@@ -121,12 +124,12 @@ static rondel_status publish(rondel_status status, rondel_node *node,
     return status;
 }
 
-rondel_status rondel__node_open_shared(const rondel_job *job,
+rondel_status rondel__node_open_shared(const rondel_meeting *local,
                                        const rondel_os *os,
                                        const rondel_topology *topology,
                                        size_t bytes, rondel_node **node)
 {
-    const rondel_placement *placement = &job->placement;
+    const rondel_placement *placement = local->placement;
     rondel_node *made;
     int fd = -1;
     rondel_status status =
@@ -136,11 +139,11 @@ rondel_status rondel__node_open_shared(const rondel_job *job,
         status = check_file_limit(segment_bytes(made));
     if (status == RONDEL_OK && placement->local_rank == 0)
         status = os->memory_create(segment_bytes(made), &fd);
-    status = rondel__job_agree(job->local, status);
+    status = rondel__meeting_agree(local, status);
     if (status == RONDEL_OK)
-        status = rondel__handoff(os, job->local, &fd);
+        status = rondel__handoff(os, local, &fd);
     if (status == RONDEL_OK && made)
-        status = rondel__job_agree(job->local, move_in(made, topology, fd));
+        status = rondel__meeting_agree(local, move_in(made, topology, fd));
     if (fd >= 0)
         close(fd);
     return publish(status, made, node);
@@ -164,6 +167,12 @@ void rondel__node_close(rondel_node *node)
     if (node && node->segment.base && !node->pinned)
         munmap(node->segment.base, segment_bytes(node));
     free(node);
+}
+
+void rondel__node_lodge(rondel_node *node, int local_rank,
+                        const rondel_node *host, int host_local_rank)
+{
+    node->doors[local_rank] = door_of(host, host_local_rank);
 }
 
 void rondel__node_pin(rondel_node *node)

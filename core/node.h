@@ -7,7 +7,7 @@
 #ifndef RONDEL_CORE_NODE_H
 #define RONDEL_CORE_NODE_H
 
-#include "core/job.h"
+#include "core/meeting.h"
 #include "core/os.h"
 #include "core/topology.h"
 
@@ -35,7 +35,7 @@ typedef enum rondel_sleeper {
 
 /* Collective on the node; all its ranks succeed, or all fail. `bytes` is the
  * sum of rondel__node_footprint() over what will be carved. */
-rondel_status rondel__node_open_shared(const rondel_job *job,
+rondel_status rondel__node_open_shared(const rondel_meeting *local,
                                        const rondel_os *os,
                                        const rondel_topology *topology,
                                        size_t bytes, rondel_node **node);
@@ -44,6 +44,11 @@ rondel_status rondel__node_open_shared(const rondel_job *job,
 rondel_status rondel__node_open_private(const rondel_os *os, size_t bytes,
                                         rondel_node **node);
 void rondel__node_close(rondel_node *node);
+
+/* A rank sleeps on one pair of bells for all its groups. Have this node ring,
+ * for one of its ranks, those of a rank of `host`, which must outlive it. */
+void rondel__node_lodge(rondel_node *node, int local_rank,
+                        const rondel_node *host, int host_local_rank);
 
 /* MPI may yet write to the segment, so closing must leave it mapped. */
 void rondel__node_pin(rondel_node *node);

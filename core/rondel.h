@@ -463,9 +463,9 @@ RONDEL_API rondel_status rondel_barrier_async(rondel_group *group,
  *
  * Until then the others' calls go on without this rank. It adds the identity to
  * reductions and no rows to gathers, passes barriers, and discards results.
- * These fail on the ranks that make them: a call whose root has joined, a
- * scatter, an all-to-all, a gather or allgather without an allocator, and a
- * product with a prescale.
+ * These fail with RONDEL_ERR_STATE on the ranks that make them: a call whose
+ * root has joined, a scatter, an all-to-all, a gather or allgather without an
+ * allocator, and a product with a prescale.
  *
  * This rank's earlier calls count as usual, and its later ones wait for the
  * join to complete. Sends and receives take no notice of it.

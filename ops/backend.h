@@ -15,20 +15,46 @@ typedef struct rondel_site {
     const rondel_placement *placement;
     const rondel_isa *isa;
     MPI_Comm data;
+    const uint16_t *tags; /* by rank: the first of the group's; see job.h */
     rondel_node *node;
     bool segment;       /* the node's ranks, more than one, share its memory */
     bool shared;        /* all ranks are on one node, and share its segment */
+    bool shm;           /* the same, and host tensors go through it */
     size_t chunk_bytes; /* the same on all ranks */
 } rondel_site;
 
+/* The tag under which a rank receives one kind of the group's messages. */
+static inline int rondel__site_tag(const rondel_site *site, int rank, int kind)
+{
+    return site->tags[rank] + kind;
+}
+
+/* A rank's place in the site's node; -1 unless this rank can reach it there. */
+static inline int rondel__site_neighbour(const rondel_site *site, int rank)
+{
+    if (site->segment)
+        return rondel__placement_local(site->placement, rank);
+    return rank == site->placement->rank ? 0 : -1;
+}
+
+/* The first four are in order of urgency. */
 typedef enum rondel_progress {
     RONDEL_MOVED,   /* did some work; poll again */
-    RONDEL_BLOCKED, /* a peer will call rondel__node_notify() */
     RONDEL_POLLING, /* waits for something that wakes nobody */
+    RONDEL_BLOCKED, /* a peer will call rondel__node_notify() */
     RONDEL_DONE,
     RONDEL_REFUSED, /* fails alike on all ranks, with no buffer changed */
     RONDEL_BROKEN   /* failed here alone; the group cannot go on */
 } rondel_progress;
+
+/* Of two things that are polled together. Neither may be REFUSED. */
+static inline rondel_progress rondel__progress_of_both(rondel_progress a,
+                                                       rondel_progress b)
+{
+    if (a == RONDEL_BROKEN || b == RONDEL_BROKEN)
+        return RONDEL_BROKEN;
+    return a < b ? a : b;
+}
 
 /* Called by one thread at a time, though not always the same one. Only open
  * and close may wait for long, and no call waits for a peer. */
@@ -58,7 +84,7 @@ typedef struct rondel_backend {
     void (*close)(void *self);
 } rondel_backend;
 
-extern const rondel_backend rondel__backend_shm;  /* needs site->shared */
+extern const rondel_backend rondel__backend_shm;  /* needs site->shm */
 extern const rondel_backend rondel__backend_mpi;  /* works anywhere */
 extern const rondel_backend rondel__backend_cuda; /* device tensors */
 

@@ -2,41 +2,69 @@
 #ifndef RONDEL_OPS_BATCH_H
 #define RONDEL_OPS_BATCH_H
 
-#include "core/rondel.h"
+#include "ops/collective.h"
 
-/* These numbers travel between ranks. */
-typedef enum rondel_collective {
-    RONDEL_ALLREDUCE = 1,
-    RONDEL_BROADCAST = 2,
-    RONDEL_BARRIER = 3
-} rondel_collective;
-
-/* The arithmetic of an allreduce, which docs/numerics.md defines. */
+/* The arithmetic of a reduction, which docs/numerics.md defines. */
 typedef struct rondel_reduction {
-    rondel_dtype dtype;
-    rondel_op op;
+    rondel_dtype dtype;             /* an integer or a real number */
+    rondel_op op;                   /* up to RONDEL_PRODUCT */
     rondel_compression compression; /* none unless the dtype is float32 */
     double prescale, postscale;
+    int uncounted; /* ranks that an average does not divide by */
 } rondel_reduction;
 
-/* One tensor of a batch. Never empty. */
+/* A tensor of a batch, or some rows of one. Never empty. */
 typedef struct rondel_span {
-    const void *input; /* not read on a broadcast's receivers */
-    void *output;
-    uint64_t count; /* elements */
-    void *ready;    /* device tensors: what rondel__cuda_admit() gave */
+    const void *input; /* NULL: a reduction takes its identity */
+    void *output;      /* NULL: the result is discarded */
+    uint64_t count;    /* elements */
+    void *ready;       /* device tensors: what rondel__cuda_admit() gave */
 } rondel_span;
 
-/* The same on every rank, but for the addresses. Never empty. */
-typedef struct rondel_batch {
-    rondel_collective collective;
-    rondel_memory memory;
-    /* A broadcast moves bytes: its dtype is uint8, and its scales are 1. */
-    rondel_reduction reduction;
-    int root; /* of a broadcast */
+/* Spans that travel as one stream. It may be empty. */
+typedef struct rondel_flow {
     const rondel_span *spans;
     size_t span_count;
     uint64_t count; /* elements in all spans */
+} rondel_flow;
+
+/* The same on every rank, but for the addresses and an all-to-all's counts. */
+typedef struct rondel_batch {
+    rondel_collective collective; /* never a ragged one */
+    rondel_memory memory;
+    /* Where bytes are only moved, the dtype is uint8 and the scales are 1. */
+    rondel_reduction reduction;
+    int root;
+    bool lacks_inputs; /* for some spans, on this rank */
+
+    /* Whole tensors, for the collectives that need no flows. Never empty. */
+    const rondel_span *spans;
+    size_t span_count;
+    uint64_t count; /* elements in all spans */
+
+    /* By rank. This rank's own flows have both an input and an output. */
+    const rondel_flow *shares; /* if it divides: the inputs' rows for each */
+    const rondel_flow *slices; /* if it stacks: the outputs' rows from each */
+    uint64_t longest; /* no flow between any two ranks is longer; never 0 */
 } rondel_batch;
+
+static inline rondel_flow rondel__batch_whole(const rondel_batch *batch)
+{
+    return (rondel_flow){batch->spans, batch->span_count, batch->count};
+}
+
+/* What one rank passes to another. Either must be this rank. */
+static inline rondel_flow rondel__batch_flow(const rondel_batch *batch,
+                                             int rank, int from, int to)
+{
+    const rondel_traits *traits = rondel__traits(batch->collective);
+
+    if ((traits->from_root && from != batch->root) ||
+        (traits->to_root && to != batch->root))
+        return (rondel_flow){0};
+    if (traits->divides && (from == rank || !traits->stacks))
+        return batch->shares[to];
+    return batch->slices[from];
+}
 
 #endif

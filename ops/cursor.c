@@ -14,7 +14,8 @@ static bool runs_on(const rondel_span *span, size_t tensor_bytes)
 {
     uintptr_t bytes = span->count * tensor_bytes;
 
-    return (uintptr_t)span[1].output - (uintptr_t)span->output == bytes &&
+    return span->input && span->output &&
+           (uintptr_t)span[1].output - (uintptr_t)span->output == bytes &&
            (uintptr_t)span[1].input - (uintptr_t)span->input == bytes;
 }
 
@@ -62,7 +63,10 @@ void rondel__cursor_pack(rondel_cursor *cursor, const rondel_kernel *kernel,
     while (count > 0) {
         piece at = next_piece(cursor, kernel, &count);
 
-        rondel__kernel_pack(kernel, wire, input_of(at, kernel), at.count);
+        if (at.span->input)
+            rondel__kernel_pack(kernel, wire, input_of(at, kernel), at.count);
+        else
+            rondel__kernel_identity(kernel, wire, at.count);
         wire += at.count * kernel->wire_bytes;
     }
 }
@@ -73,7 +77,9 @@ void rondel__cursor_unpack(rondel_cursor *cursor, const rondel_kernel *kernel,
     while (count > 0) {
         piece at = next_piece(cursor, kernel, &count);
 
-        rondel__kernel_unpack(kernel, output_of(at, kernel), wire, at.count);
+        if (at.span->output)
+            rondel__kernel_unpack(kernel, output_of(at, kernel), wire,
+                                  at.count);
         wire += at.count * kernel->wire_bytes;
     }
 }
@@ -84,7 +90,7 @@ void rondel__cursor_copy(rondel_cursor *cursor, const rondel_kernel *kernel,
     while (count > 0) {
         piece at = next_piece(cursor, kernel, &count);
 
-        if (at.span->input != at.span->output)
+        if (at.span->output && at.span->input != at.span->output)
             memcpy(output_of(at, kernel), input_of(at, kernel),
                    at.count * kernel->tensor_bytes);
     }
@@ -102,10 +108,16 @@ void rondel__cursor_reduce(rondel_cursor *cursor, const rondel_kernel *kernel,
     while (count > 0) {
         piece at = next_piece(cursor, kernel, &count);
         size_t bytes = at.count * kernel->wire_bytes;
+        const void *packed = wires[own];
 
-        wires[own] = input_of(at, kernel);
-        rondel__kernel_reduce(kernel, output_of(at, kernel), result, wires,
-                              at.count);
+        if (at.span->input)
+            wires[own] = input_of(at, kernel);
+        if (at.span->output)
+            rondel__kernel_reduce(kernel, output_of(at, kernel), result, wires,
+                                  at.count);
+        else if (result)
+            rondel__kernel_reduce(kernel, result, NULL, wires, at.count);
+        wires[own] = packed;
         for (int rank = 0; rank < kernel->ranks; rank++)
             wires[rank] = (const char *)wires[rank] + bytes;
         if (result)

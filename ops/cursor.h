@@ -17,6 +17,15 @@ static inline rondel_cursor rondel__cursor_start(const rondel_batch *batch)
 
 void rondel__cursor_skip(rondel_cursor *cursor, size_t count);
 
+/* A place within a flow, or its start. */
+static inline rondel_cursor rondel__cursor_at(rondel_flow flow, uint64_t offset)
+{
+    rondel_cursor cursor = {.span = flow.spans};
+
+    rondel__cursor_skip(&cursor, offset);
+    return cursor;
+}
+
 /* From the inputs. */
 void rondel__cursor_pack(rondel_cursor *cursor, const rondel_kernel *kernel,
                          char *wire, size_t count);
@@ -31,8 +40,8 @@ void rondel__cursor_copy(rondel_cursor *cursor, const rondel_kernel *kernel,
 
 /*
  * Reduce all ranks' `wires` into the outputs and into `result`, and use up the
- * array. A direct kernel reads the inputs in place of wires[own], and takes
- * NULL for `result`.
+ * array. A direct kernel reads the inputs in place of wires[own], where
+ * there are any, and takes NULL for `result`.
  */
 void rondel__cursor_reduce(rondel_cursor *cursor, const rondel_kernel *kernel,
                            const void **wires, int own, char *result,

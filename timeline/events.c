@@ -186,6 +186,8 @@ static bool put_batch(rondel_events *events, const rondel_batch_record *batch,
     out = open_span(events, batch->collective, &at);
     out = rondel__json_raw(out, ",\"cat\":\"batch\",\"args\":{");
     out = NUMBER(out, "\"number\":", batch->record.value);
+    if (*batch->group)
+        out = STRING(out, ",\"group\":", batch->group);
     out = STRING(out, ",\"path\":", batch->path);
     out = STRING(out, ",\"dtype\":", batch->dtype);
     out = NUMBER(out, ",\"bytes\":", batch->bytes);

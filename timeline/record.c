@@ -138,6 +138,9 @@ void rondel__timeline_batch(rondel_timeline *timeline,
         .dtype = event->dtype,
         .member_count = event->member_count,
     };
+    if (event->group)
+        memcpy(batch->group, event->group,
+               strnlen(event->group, sizeof batch->group - 1));
     batch->listed = list_members(event, (char *)(batch + 1), &bytes);
     rondel__ring_publish(timeline->recorder.ring, &claim);
 }

@@ -4,6 +4,7 @@
 
 #include "core/util.h"
 #include "timeline/ring.h"
+#include "timeline/timeline.h"
 
 #include <stdatomic.h>
 
@@ -41,6 +42,7 @@ typedef struct rondel_batch_record {
     rondel_trace_record record;
     uint64_t bytes;
     const char *collective, *path, *dtype;
+    char group[RONDEL_GROUP_LABEL_BYTES];
     size_t member_count, listed;
 } rondel_batch_record;
 

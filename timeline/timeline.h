@@ -44,11 +44,14 @@ void rondel__timeline_negotiation(rondel_timeline *timeline, const char *name,
                                   uint64_t begin_ns, uint64_t end_ns,
                                   int last_rank);
 
+#define RONDEL_GROUP_LABEL_BYTES 96
+
 typedef struct rondel_batch_event {
     uint64_t begin_ns, end_ns;
     uint64_t number; /* the same on every rank */
     uint64_t bytes;
     const char *collective, *path, *dtype; /* static strings */
+    const char *group;                     /* NULL or empty for the world */
     size_t member_count;
     /* The name of each member. It need last only until the next call. */
     const char *(*member)(void *context, size_t index);

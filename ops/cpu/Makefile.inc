@@ -3,6 +3,7 @@ libengine_la_SOURCES += \
 	ops/cpu/avx512.c \
 	ops/cpu/fpmode.h \
 	ops/cpu/generic.c \
+	ops/cpu/identity.c \
 	ops/cpu/integer.c \
 	ops/cpu/isa.c ops/cpu/isa.h \
 	ops/cpu/kernel.c ops/cpu/kernel.h \

@@ -89,7 +89,9 @@ void rondel__kernel_prepare(rondel_kernel *kernel, const rondel_isa *isa,
     /* Under compression it is packing and unpacking that scale. */
     recipe->first_scale = recipe->scale = direct ? reduction->prescale : 1;
     recipe->postscale = direct ? reduction->postscale : 1;
-    set_divisor(recipe, reduction->op == RONDEL_AVERAGE ? ranks : 1);
+    set_divisor(recipe, reduction->op == RONDEL_AVERAGE
+                            ? ranks - reduction->uncounted
+                            : 1);
     kernel->fold = choose_fold(isa, recipe);
 }
 

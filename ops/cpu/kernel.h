@@ -63,6 +63,11 @@ void rondel__kernel_pack(const rondel_kernel *kernel, void *wire,
 void rondel__kernel_unpack(const rondel_kernel *kernel, void *tensor,
                            const void *wire, size_t count);
 
+/* Wire elements that change no result. For a product, the prescale must be 1.
+ */
+void rondel__kernel_identity(const rondel_kernel *kernel, void *wire,
+                             size_t count);
+
 /* Reduce the wire elements of all ranks, in rank order, to the final wire
  * elements. They go to `result` and, unless it is NULL, to `copy`. */
 void rondel__kernel_reduce(const rondel_kernel *kernel, void *result,

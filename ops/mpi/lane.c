@@ -7,23 +7,35 @@ static void track(rondel_lane *lane, int code, const char *call)
         lane->request_count++;
 }
 
+static int tag_at(const rondel_lane *lane, int receiver)
+{
+    return rondel__site_tag(lane->route->site, receiver,
+                            RONDEL_TAG_FIRST_LANE + lane->index);
+}
+
 void rondel__lane_send(rondel_lane *lane, int rank, const char *data,
                        size_t bytes)
 {
-    if (bytes > 0 && lane->route->status == RONDEL_OK)
+    const rondel_route *route = lane->route;
+
+    if (bytes > 0 && route->status == RONDEL_OK)
         track(lane,
-              MPI_Isend(data, (int)bytes, MPI_BYTE, rank, lane->tag,
-                        lane->route->comm,
+              MPI_Isend(data, (int)bytes, MPI_BYTE,
+                        route->placement->world_rank[rank], tag_at(lane, rank),
+                        route->site->data,
                         &lane->requests[lane->request_count]),
               "MPI_Isend");
 }
 
 void rondel__lane_receive(rondel_lane *lane, int rank, char *data, size_t bytes)
 {
-    if (bytes > 0 && lane->route->status == RONDEL_OK)
+    const rondel_route *route = lane->route;
+
+    if (bytes > 0 && route->status == RONDEL_OK)
         track(lane,
-              MPI_Irecv(data, (int)bytes, MPI_BYTE, rank, lane->tag,
-                        lane->route->comm,
+              MPI_Irecv(data, (int)bytes, MPI_BYTE,
+                        route->placement->world_rank[rank],
+                        tag_at(lane, route->placement->rank), route->site->data,
                         &lane->requests[lane->request_count]),
               "MPI_Irecv");
 }
@@ -40,15 +52,33 @@ void rondel__lane_receive_wire(rondel_lane *lane, int rank, rondel_part part)
                          rondel__lane_bytes(lane, part.count));
 }
 
-void rondel__lane_unpack(rondel_lane *lane, const char *wire)
+bool rondel__lane_take(rondel_lane *lane, rondel_flow flow, uint64_t number)
 {
-    const rondel_route *route = lane->route;
+    size_t each = lane->route->chunk_count;
 
-    if (route->batch->collective == RONDEL_BROADCAST &&
-        route->batch->root == route->placement->rank)
-        rondel__cursor_copy(&lane->cursor, &route->kernel, lane->count);
-    else
-        rondel__cursor_unpack(&lane->cursor, &route->kernel, wire, lane->count);
+    lane->count = rondel__piece_count(flow.count, each, number);
+    if (lane->count > 0)
+        lane->cursor = rondel__cursor_at(flow, number * each);
+    return lane->count > 0;
+}
+
+void rondel__lane_set_root(rondel_lane *lane, int root)
+{
+    const rondel_placement *placement = lane->route->placement;
+
+    lane->root = root;
+    lane->root_node = rondel__placement_node_of(placement, root);
+    lane->carrier = lane->root_node == placement->node
+                        ? rondel__placement_local(placement, root)
+                        : 0;
+}
+
+bool rondel__lane_load_whole(rondel_lane *lane)
+{
+    const rondel_batch *batch = lane->route->batch;
+
+    rondel__lane_set_root(lane, batch->root);
+    return rondel__lane_take(lane, rondel__batch_whole(batch), lane->chunk);
 }
 
 static bool gate_is_open(rondel_lane *lane)
@@ -86,7 +116,8 @@ bool rondel__lane_advance(rondel_lane *lane)
 {
     bool moved = false;
 
-    while (settle(lane) && lane->next && gate_is_open(lane)) {
+    lane->resting = false;
+    while (!lane->resting && settle(lane) && lane->next && gate_is_open(lane)) {
         rondel_stage *stage = lane->next;
 
         lane->next = NULL;

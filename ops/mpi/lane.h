@@ -13,6 +13,10 @@
 #include "ops/backend.h"
 #include "ops/cursor.h"
 
+/* Enough to keep a link busy while some wait for MPI's handshake, which queues
+ * behind the others' data. */
+#define RONDEL_LANES 8
+
 typedef struct rondel_lane rondel_lane;
 typedef void rondel_stage(rondel_lane *lane);
 
@@ -21,16 +25,27 @@ typedef struct rondel_part {
     size_t start, count;
 } rondel_part;
 
-/* How the ranks of a node reach each other. Nodes need not choose alike. */
+/* Which part of a chunk a local rank has. */
+typedef rondel_part rondel_division(const rondel_lane *lane, int local_rank);
+typedef void rondel_unpacker(rondel_lane *lane, const char *wire);
+
+/* How the ranks of a node reach each other. Nodes need not choose alike. Each
+ * rank's work on a chunk ends with one of the last three. */
 typedef struct rondel_local {
     /* Bring each shard of the packed chunk to its owner; then `next`. */
     void (*scatter)(rondel_lane *lane, rondel_stage *next);
     /* Where the owner then finds another local rank's shard. */
     const char *(*shard_from)(const rondel_lane *lane, int local_rank);
+    /* Bring each rank's part of its `wire` into the carrier's; then `next`. */
+    void (*collect)(rondel_lane *lane, rondel_division *parts,
+                    rondel_stage *next);
+
     /* Unpack the chunk, of which each owner has its shard in `wire`. */
     rondel_stage *gather;
-    /* Unpack the chunk that the node's carrier has in `wire`. */
-    rondel_stage *spread;
+    /* Unpack the chunk that the carrier has in `wire`. */
+    void (*spread)(rondel_lane *lane, rondel_unpacker *unpack);
+    /* This rank needs nothing more of the chunk. */
+    rondel_stage *leave;
 } rondel_local;
 
 extern const rondel_local rondel__local_messages;
@@ -40,6 +55,7 @@ extern const rondel_local rondel__local_segment;
 typedef enum rondel_mark {
     RONDEL_MARK_PACKED,
     RONDEL_MARK_REDUCED,
+    RONDEL_MARK_COMPLETED, /* by the carrier */
     RONDEL_MARK_DRAINED,
     RONDEL_MARKS
 } rondel_mark;
@@ -54,25 +70,25 @@ typedef struct rondel_berth {
 
 /* What the lanes share. */
 typedef struct rondel_route {
+    const rondel_site *site;
     const rondel_placement *placement;
     const rondel_local *local;
-    MPI_Comm comm;
-    rondel_node *node;
     size_t buffer_bytes;
     int least_local, most_local; /* ranks on the smallest and largest node */
     const void **wires;          /* [local_size], scratch */
+    int *rota; /* [size]: all ranks, with the nodes taking turns */
 
     /* The running batch. */
     const rondel_batch *batch;
     rondel_kernel kernel;
-    int root_node; /* of a broadcast */
-    int carrier;   /* the local rank that has it first: the root, or else 0 */
+    uint64_t chunks;
+    size_t chunk_count;   /* elements in a full one */
     rondel_status status; /* the first failure; no message follows it */
 } rondel_route;
 
 struct rondel_lane {
     rondel_route *route;
-    int tag;
+    int index;
     MPI_Request *requests;
     int request_count;
 
@@ -85,9 +101,19 @@ struct rondel_lane {
     } gate;
 
     rondel_stage *next; /* NULL once the chunk needs nothing more */
+    bool resting;       /* the next stage can wait for the next poll */
+    uint64_t chunk;     /* its number in the batch */
     rondel_cursor cursor;
     size_t count; /* elements in the chunk */
-    int distance; /* to the partner in the tree of nodes */
+    int root, root_node;
+    int carrier;      /* the local rank that has the chunk for the node */
+    int distance;     /* to the partner */
+    uint32_t *starts; /* [size + 1]: of an allgather's pieces, by position */
+
+    /* What a stage that serves several collectives goes on with. */
+    rondel_stage *between_nodes, *finish;
+    rondel_division *parts;
+    rondel_unpacker *unpack;
 
     /* Each has buffer_bytes. */
     char *wire;    /* the chunk: this rank's contribution, then the result */
@@ -134,14 +160,37 @@ static inline char *rondel__lane_wire(const rondel_lane *lane, rondel_part part)
     return lane->wire + rondel__lane_bytes(lane, part.start);
 }
 
-/* Fill the outputs from `wire`, or at a broadcast's root from its inputs. */
-void rondel__lane_unpack(rondel_lane *lane, const char *wire);
+/* The elements in piece `number` of `total`, which is cut every `each`. */
+static inline size_t rondel__piece_count(uint64_t total, uint64_t each,
+                                         uint64_t number)
+{
+    return rondel__min(each, total - rondel__min(total, each * number));
+}
 
-/* The elements in a full chunk of the running allreduce. */
-size_t rondel__mpi_allreduce_chunk(const rondel_route *route);
+/* Make a piece of a flow the lane's chunk. False if that is empty. */
+bool rondel__lane_take(rondel_lane *lane, rondel_flow flow, uint64_t number);
 
-/* First stages. */
-rondel_stage rondel__mpi_allreduce;
-rondel_stage rondel__mpi_broadcast;
+/* The carrier is then the root on its own node, and local rank 0 elsewhere. */
+void rondel__lane_set_root(rondel_lane *lane, int root);
+
+/* Load a lane of a batch that has no flows. */
+bool rondel__lane_load_whole(rondel_lane *lane);
+
+/* How a collective goes. */
+typedef struct rondel_schedule {
+    /* Set the route's `chunks` and `chunk_count`. */
+    void (*plan)(rondel_route *route);
+    /* Ready the lane for its `chunk`. False, on all ranks, to pass it over. */
+    bool (*load)(rondel_lane *lane);
+    rondel_stage *first;
+    bool aloof; /* it leaves `wire` and the local ranks alone */
+} rondel_schedule;
+
+extern const rondel_schedule rondel__mpi_allreduce;
+extern const rondel_schedule rondel__mpi_reduce;
+extern const rondel_schedule rondel__mpi_reduce_scatter;
+extern const rondel_schedule rondel__mpi_broadcast;
+extern const rondel_schedule rondel__mpi_allgather;
+extern const rondel_schedule rondel__mpi_pairwise;
 
 #endif

@@ -35,9 +35,28 @@ static const char *shard_from(const rondel_lane *lane, int local_rank)
     return lane->inbox + (size_t)local_rank * own_bytes(lane);
 }
 
-static void unpack(rondel_lane *lane)
+static void collect(rondel_lane *lane, rondel_division *parts,
+                    rondel_stage *next)
 {
-    rondel__lane_unpack(lane, lane->wire);
+    const rondel_placement *placement = lane->route->placement;
+    int own = placement->local_rank;
+
+    lane->next = next;
+    if (own != lane->carrier) {
+        rondel__lane_send_wire(lane, rank_of(lane, lane->carrier),
+                               parts(lane, own));
+        return;
+    }
+    for (int local = 0; local < placement->local_size; local++)
+        if (local != own)
+            rondel__lane_receive_wire(lane, rank_of(lane, local),
+                                      parts(lane, local));
+}
+
+static void unpack_shards(rondel_lane *lane)
+{
+    rondel__cursor_unpack(&lane->cursor, &lane->route->kernel, lane->wire,
+                          lane->count);
 }
 
 static void gather(rondel_lane *lane)
@@ -52,29 +71,32 @@ static void gather(rondel_lane *lane)
         rondel__lane_send_wire(lane, rank_of(lane, local),
                                rondel__lane_own_shard(lane));
     }
-    lane->next = unpack;
+    lane->next = unpack_shards;
 }
 
-static rondel_binomial tree_of_ranks(const rondel_route *route)
+static rondel_binomial tree_of_ranks(const rondel_lane *lane)
 {
-    return rondel__binomial(route->placement->local_rank, route->carrier,
-                            route->placement->local_size);
+    const rondel_placement *placement = lane->route->placement;
+
+    return rondel__binomial(placement->local_rank, lane->carrier,
+                            placement->local_size);
 }
 
 static void pass_on(rondel_lane *lane)
 {
-    rondel_binomial tree = tree_of_ranks(lane->route);
+    rondel_binomial tree = tree_of_ranks(lane);
 
     for (int i = 0; i < tree.child_count; i++)
         rondel__lane_send(lane, rank_of(lane, tree.children[i]), lane->wire,
                           lane->count);
-    unpack(lane);
+    lane->unpack(lane, lane->wire);
 }
 
-static void spread(rondel_lane *lane)
+static void spread(rondel_lane *lane, rondel_unpacker *unpack)
 {
-    int parent = tree_of_ranks(lane->route).parent;
+    int parent = tree_of_ranks(lane).parent;
 
+    lane->unpack = unpack;
     if (parent < 0) {
         pass_on(lane);
         return;
@@ -83,5 +105,10 @@ static void spread(rondel_lane *lane)
     lane->next = pass_on;
 }
 
-const rondel_local rondel__local_messages = {scatter, shard_from, gather,
-                                             spread};
+static void leave(rondel_lane *lane)
+{
+    (void)lane;
+}
+
+const rondel_local rondel__local_messages = {scatter, shard_from, collect,
+                                             gather,  spread,     leave};

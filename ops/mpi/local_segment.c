@@ -2,6 +2,8 @@
  * packs a lane's next chunk only once all have drained the last. */
 #include "ops/mpi/lane.h"
 
+#include <string.h>
+
 static const char *wire_of(const rondel_lane *lane, int local_rank)
 {
     const rondel_berth *berth = rondel__region_at(lane->berths, local_rank);
@@ -16,7 +18,7 @@ static void mark(rondel_lane *lane, rondel_mark what)
 
     atomic_store_explicit(&mine->marks[what].turn, lane->turn,
                           memory_order_release);
-    rondel__node_notify(lane->route->node);
+    rondel__node_notify(lane->route->site->node);
 }
 
 static void await(rondel_lane *lane, rondel_mark what, int from, int to,
@@ -39,6 +41,36 @@ static const char *shard_from(const rondel_lane *lane, int local_rank)
            rondel__lane_bytes(lane, rondel__lane_own_shard(lane).start);
 }
 
+static void leave(rondel_lane *lane)
+{
+    mark(lane, RONDEL_MARK_DRAINED);
+}
+
+static void copy_parts(rondel_lane *lane)
+{
+    for (int local = 0; local < lane->route->placement->local_size; local++) {
+        rondel_part part = lane->parts(lane, local);
+
+        if (local != lane->carrier)
+            memcpy(rondel__lane_wire(lane, part),
+                   wire_of(lane, local) + rondel__lane_bytes(lane, part.start),
+                   rondel__lane_bytes(lane, part.count));
+    }
+    lane->next = lane->finish;
+}
+
+static void collect(rondel_lane *lane, rondel_division *parts,
+                    rondel_stage *next)
+{
+    const rondel_placement *placement = lane->route->placement;
+
+    mark(lane, RONDEL_MARK_REDUCED);
+    lane->parts = parts;
+    lane->next = lane->finish = next;
+    if (placement->local_rank == lane->carrier)
+        await(lane, RONDEL_MARK_REDUCED, 0, placement->local_size, copy_parts);
+}
+
 static void unpack_shards(rondel_lane *lane)
 {
     for (int owner = 0; owner < lane->route->least_local; owner++) {
@@ -49,7 +81,7 @@ static void unpack_shards(rondel_lane *lane)
                                   rondel__lane_bytes(lane, shard.start),
                               shard.count);
     }
-    mark(lane, RONDEL_MARK_DRAINED);
+    leave(lane);
 }
 
 static void gather(rondel_lane *lane)
@@ -61,21 +93,21 @@ static void gather(rondel_lane *lane)
 
 static void unpack_whole(rondel_lane *lane)
 {
-    rondel__lane_unpack(lane, wire_of(lane, lane->route->carrier));
-    mark(lane, RONDEL_MARK_DRAINED);
+    lane->unpack(lane, wire_of(lane, lane->carrier));
+    leave(lane);
 }
 
-static void spread(rondel_lane *lane)
+static void spread(rondel_lane *lane, rondel_unpacker *unpack)
 {
-    int carrier = lane->route->carrier;
-
-    if (lane->route->placement->local_rank == carrier) {
-        mark(lane, RONDEL_MARK_PACKED);
+    lane->unpack = unpack;
+    if (lane->route->placement->local_rank == lane->carrier) {
+        mark(lane, RONDEL_MARK_COMPLETED);
         unpack_whole(lane);
     } else {
-        await(lane, RONDEL_MARK_PACKED, carrier, carrier + 1, unpack_whole);
+        await(lane, RONDEL_MARK_COMPLETED, lane->carrier, lane->carrier + 1,
+              unpack_whole);
     }
 }
 
-const rondel_local rondel__local_segment = {scatter, shard_from, gather,
-                                            spread};
+const rondel_local rondel__local_segment = {scatter, shard_from, collect,
+                                            gather,  spread,     leave};

@@ -5,20 +5,24 @@
 
 #include <stdlib.h>
 
-/* Enough to keep a link busy while some wait for MPI's handshake, which queues
- * behind the others' data. */
-enum { LANES = 8 };
+static const rondel_schedule *const schedules[] = {
+    [RONDEL_ALLREDUCE] = &rondel__mpi_allreduce,
+    [RONDEL_REDUCE] = &rondel__mpi_reduce,
+    [RONDEL_REDUCE_SCATTER] = &rondel__mpi_reduce_scatter,
+    [RONDEL_BROADCAST] = &rondel__mpi_broadcast,
+    [RONDEL_ALLGATHER] = &rondel__mpi_allgather,
+    [RONDEL_GATHER] = &rondel__mpi_pairwise,
+    [RONDEL_SCATTER] = &rondel__mpi_pairwise,
+    [RONDEL_ALLTOALL] = &rondel__mpi_pairwise,
+};
 
 typedef struct road {
     rondel_route route;
-    const rondel_isa *isa;
-    rondel_lane lanes[LANES];
+    rondel_lane lanes[RONDEL_LANES];
 
-    /* Chunk n of a batch takes lane n % LANES, on every rank. */
-    rondel_stage *first_stage;
-    rondel_cursor cursor;
-    uint64_t left;      /* elements not yet on a lane */
-    size_t chunk_count; /* elements in a full chunk */
+    /* A batch's chunks take the lanes in turn, alike on every rank. */
+    const rondel_schedule *schedule;
+    uint64_t chunk; /* the first that is not yet on a lane */
     int turn;
 } road;
 
@@ -27,22 +31,26 @@ static bool is_free(const rondel_lane *lane)
     return !lane->next && lane->request_count == 0;
 }
 
+static bool can_load(const road *self)
+{
+    return self->chunk < self->route.chunks &&
+           is_free(&self->lanes[self->turn]);
+}
+
 static void load_lanes(road *self)
 {
-    while (self->left > 0 && is_free(&self->lanes[self->turn])) {
+    while (can_load(self)) {
         rondel_lane *lane = &self->lanes[self->turn];
 
-        lane->cursor = self->cursor;
-        lane->count = rondel__min(self->left, self->chunk_count);
-        lane->next = self->first_stage;
-        if (lane->berths.base)
+        lane->chunk = self->chunk++;
+        if (!self->schedule->load(lane))
+            continue;
+        lane->next = self->schedule->first;
+        if (lane->berths.base && !self->schedule->aloof)
             lane->gate =
-                (struct rondel_gate){RONDEL_MARK_DRAINED, lane->turn, 0,
+                (struct rondel_gate){RONDEL_MARK_DRAINED, lane->turn++, 0,
                                      self->route.placement->local_size};
-        lane->turn++;
-        rondel__cursor_skip(&self->cursor, lane->count);
-        self->left -= lane->count;
-        self->turn = (self->turn + 1) % LANES;
+        self->turn = (self->turn + 1) % RONDEL_LANES;
     }
 }
 
@@ -55,9 +63,9 @@ static rondel_progress mpi_poll(void *context, rondel_status *status)
     rondel_fpmode mode;
 
     load_lanes(self);
-    done = self->left == 0;
+    done = self->chunk == self->route.chunks;
     rondel__fpmode_enter(&mode);
-    for (int i = 0; i < LANES; i++) {
+    for (int i = 0; i < RONDEL_LANES; i++) {
         moved |= rondel__lane_advance(&self->lanes[i]);
         polling |= self->lanes[i].request_count > 0;
         done &= is_free(&self->lanes[i]);
@@ -69,25 +77,9 @@ static rondel_progress mpi_poll(void *context, rondel_status *status)
         return RONDEL_BROKEN;
     if (done)
         return RONDEL_DONE;
-    moved |= self->left > 0 && is_free(&self->lanes[self->turn]);
-    if (moved)
+    if (moved || can_load(self))
         return RONDEL_MOVED;
     return polling ? RONDEL_POLLING : RONDEL_BLOCKED;
-}
-
-static void find_root(rondel_route *route)
-{
-    const rondel_placement *placement = route->placement;
-    int position = 0;
-
-    while (placement->rank_at[position] != route->batch->root)
-        position++;
-    route->root_node = 0;
-    while (placement->node_start[route->root_node + 1] <= position)
-        route->root_node++;
-    route->carrier = route->root_node == placement->node
-                         ? position - placement->node_start[placement->node]
-                         : 0;
 }
 
 static void mpi_start(void *context, const rondel_batch *batch)
@@ -96,19 +88,12 @@ static void mpi_start(void *context, const rondel_batch *batch)
     rondel_route *route = &self->route;
 
     route->batch = batch;
-    rondel__kernel_prepare(&route->kernel, self->isa, &batch->reduction,
+    rondel__kernel_prepare(&route->kernel, route->site->isa, &batch->reduction,
                            route->placement->size);
-    self->cursor = rondel__cursor_start(batch);
-    self->left = batch->count;
+    self->schedule = schedules[batch->collective];
+    self->schedule->plan(route);
+    self->chunk = 0;
     self->turn = 0;
-    if (batch->collective == RONDEL_BROADCAST) {
-        find_root(route);
-        self->first_stage = rondel__mpi_broadcast;
-        self->chunk_count = route->buffer_bytes;
-    } else {
-        self->first_stage = rondel__mpi_allreduce;
-        self->chunk_count = rondel__mpi_allreduce_chunk(route);
-    }
 }
 
 /* Messages of a broken batch may yet arrive, so their buffers are given up. */
@@ -121,14 +106,14 @@ static void abandon(rondel_lane *lane)
         return;
     lane->inbox = NULL;
     if (lane->berths.base)
-        rondel__node_pin(lane->route->node);
+        rondel__node_pin(lane->route->site->node);
 }
 
 static void mpi_cancel(void *context)
 {
     road *self = context;
 
-    for (int i = 0; i < LANES; i++)
+    for (int i = 0; i < RONDEL_LANES; i++)
         abandon(&self->lanes[i]);
 }
 
@@ -136,11 +121,13 @@ static void mpi_close(void *context)
 {
     road *self = context;
 
-    for (int i = 0; i < LANES; i++) {
+    for (int i = 0; i < RONDEL_LANES; i++) {
         free(self->lanes[i].inbox);
         free(self->lanes[i].requests);
+        free(self->lanes[i].starts);
     }
     free(self->route.wires);
+    free(self->route.rota);
     free(self);
 }
 
@@ -149,25 +136,28 @@ static size_t berth_bytes(const rondel_route *route)
     return rondel__node_footprint(sizeof(rondel_berth) + route->buffer_bytes);
 }
 
-static bool open_lane(rondel_lane *lane, rondel_route *route, int tag)
+static bool open_lane(rondel_lane *lane, rondel_route *route, int index)
 {
     bool shares_wire = route->local == &rondel__local_segment;
     size_t requests =
         2 * ((size_t)route->placement->local_size + RONDEL_BINOMIAL_CHILDREN);
 
     lane->route = route;
-    lane->tag = tag;
+    lane->index = index;
+    lane->starts =
+        calloc((size_t)route->placement->size + 1, sizeof *lane->starts);
     lane->requests = calloc(requests, sizeof(MPI_Request));
     lane->inbox = aligned_alloc(RONDEL_LINE_BYTES,
                                 (shares_wire ? 2 : 3) * route->buffer_bytes);
-    if (!lane->requests || !lane->inbox)
+    if (!lane->starts || !lane->requests || !lane->inbox)
         return false;
     lane->partial = lane->inbox + route->buffer_bytes;
     lane->wire = lane->partial + route->buffer_bytes;
     if (shares_wire) {
         rondel_berth *mine;
 
-        lane->berths = rondel__node_carve(route->node, berth_bytes(route));
+        lane->berths =
+            rondel__node_carve(route->site->node, berth_bytes(route));
         mine = rondel__region_at(lane->berths, route->placement->local_rank);
         lane->wire = mine->wire;
     }
@@ -178,11 +168,10 @@ static void plan_route(rondel_route *route, const rondel_site *site)
 {
     const rondel_placement *placement = site->placement;
 
+    route->site = site;
     route->placement = placement;
     route->local =
         site->segment ? &rondel__local_segment : &rondel__local_messages;
-    route->comm = site->data;
-    route->node = site->node;
     route->least_local = placement->size;
     for (int node = 0; node < placement->node_count; node++) {
         int ranks =
@@ -195,8 +184,20 @@ static void plan_route(rondel_route *route, const rondel_site *site)
     }
     route->buffer_bytes = rondel__round_up(
         rondel__max(site->chunk_bytes,
-                    (size_t)route->most_local * RONDEL_MAX_PARTIAL_BYTES),
+                    (size_t)placement->size * RONDEL_MAX_PARTIAL_BYTES),
         RONDEL_LINE_BYTES);
+}
+
+static void fill_rota(rondel_route *route)
+{
+    const rondel_placement *placement = route->placement;
+    const int *start = placement->node_start;
+    int *next = route->rota;
+
+    for (int local = 0; local < route->most_local; local++)
+        for (int node = 0; node < placement->node_count; node++)
+            if (start[node] + local < start[node + 1])
+                *next++ = rondel__placement_rank(placement, node, local);
 }
 
 static size_t mpi_shared_bytes(const rondel_site *site)
@@ -204,7 +205,7 @@ static size_t mpi_shared_bytes(const rondel_site *site)
     rondel_route route = {0};
 
     plan_route(&route, site);
-    return site->segment ? LANES * berth_bytes(&route) : 0;
+    return site->segment ? RONDEL_LANES * berth_bytes(&route) : 0;
 }
 
 static rondel_status mpi_open(const rondel_site *site, void **out)
@@ -216,16 +217,17 @@ static rondel_status mpi_open(const rondel_site *site, void **out)
     if (!self)
         return rondel__no_memory("the MPI path");
     plan_route(&self->route, site);
-    self->isa = site->isa;
+    self->route.rota = calloc((size_t)site->placement->size, sizeof(int));
     self->route.wires =
         calloc((size_t)site->placement->local_size, sizeof(void *));
-    complete = self->route.wires != NULL;
-    for (int i = 0; i < LANES; i++)
+    complete = self->route.wires && self->route.rota;
+    for (int i = 0; i < RONDEL_LANES; i++)
         complete &= open_lane(&self->lanes[i], &self->route, i);
     if (!complete) {
         mpi_close(self);
         return rondel__no_memory("the MPI path");
     }
+    fill_rota(&self->route);
     *out = self;
     return RONDEL_OK;
 }

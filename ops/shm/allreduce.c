@@ -1,9 +1,10 @@
 /*
- * Allreduce on one node.
+ * Allreduce and reduce on one node.
  *
  * Small batches go in one shot: every rank publishes all its elements and
  * reduces everyone's. Larger ones are a pipeline of reduce-scatter and
- * allgather, in which rank r reduces shard r of each chunk.
+ * allgather, in which rank r reduces shard r of each chunk. In a reduce, only
+ * the root has outputs to gather into.
  */
 #include "ops/shm/shm.h"
 
@@ -88,7 +89,7 @@ static void pack(rondel_shm *shm)
     division chunk = divide(shm, RONDEL_PACKED);
 
     for (int shard = 0; shard < shm->size; shard++) {
-        if (shard == shm->rank && shm->kernel.direct)
+        if (shard == shm->rank && rondel__shm_reads_inputs(shm))
             rondel__cursor_skip(cursor, shard_count(chunk, shard));
         else
             rondel__cursor_pack(cursor, &shm->kernel,
@@ -103,12 +104,14 @@ static void reduce(rondel_shm *shm)
     rondel_cursor *cursor = &shm->cursors[RONDEL_REDUCED];
     division chunk = divide(shm, RONDEL_REDUCED);
     int own = shm->rank;
+    bool keeps = shm->batch->collective == RONDEL_REDUCE &&
+                 shm->batch->root == own && shm->kernel.direct;
 
     for (int rank = 0; rank < shm->size; rank++)
         shm->wires[rank] = shard_at(shm, rank, RONDEL_REDUCED, own);
     rondel__cursor_skip(cursor, shard_start(chunk, own));
     rondel__cursor_reduce(cursor, &shm->kernel, shm->wires, own,
-                          result_at(shm, RONDEL_REDUCED, own),
+                          keeps ? NULL : result_at(shm, RONDEL_REDUCED, own),
                           shard_count(chunk, own));
     rondel__cursor_skip(cursor, chunk.count - shard_start(chunk, own + 1));
     rondel__shm_publish(shm, RONDEL_REDUCED);

@@ -8,8 +8,9 @@ bool rondel__express_prepare(rondel_kernel *kernel, const rondel_isa *isa,
 {
     uint64_t bytes;
 
-    if (batch->collective != RONDEL_ALLREDUCE || batch->memory != RONDEL_HOST ||
-        batch->count > RONDEL_EXPRESS_BYTES)
+    if ((batch->collective != RONDEL_ALLREDUCE &&
+         batch->collective != RONDEL_REDUCE) ||
+        batch->memory != RONDEL_HOST || batch->count > RONDEL_EXPRESS_BYTES)
         return false;
     rondel__kernel_prepare(kernel, isa, &batch->reduction, ranks);
     bytes = batch->count * kernel->wire_bytes;
@@ -24,7 +25,8 @@ void rondel__express_pack(const rondel_kernel *kernel,
     rondel_cursor cursor = rondel__cursor_start(batch);
     rondel_fpmode mode;
 
-    if (kernel->direct) { /* a copy, whatever the mode */
+    if (kernel->direct &&
+        !batch->lacks_inputs) { /* a copy, whatever the mode */
         rondel__cursor_pack(&cursor, kernel, wire, batch->count);
         return;
     }

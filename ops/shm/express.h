@@ -1,5 +1,5 @@
 /*
- * An allreduce so small that every rank publishes all its elements and reduces
+ * A reduction so small that every rank publishes all its elements and reduces
  * everyone's. Packing changes no tensor, so it may even come before the call is
  * agreed, and the elements then ride with the negotiation.
  */

@@ -53,11 +53,14 @@ static size_t shm_shared_bytes(const rondel_site *site)
 static rondel_status shm_backend_open(const rondel_site *site, void **self)
 {
     int size = site->placement->size;
-    rondel_shm *shm = calloc(1, sizeof *shm + (size_t)size * sizeof(void *));
+    rondel_shm *shm =
+        calloc(1, sizeof *shm + (size_t)size *
+                                    (sizeof(void *) + sizeof(rondel_shm_link)));
 
     *self = shm;
     if (!shm)
         return rondel__no_memory("the shared-memory path");
+    shm->links = (rondel_shm_link *)&shm->wires[size];
     shm->node = site->node;
     shm->parts = rondel__node_carve(site->node, shm_shared_bytes(site));
     shm->isa = site->isa;
@@ -84,8 +87,12 @@ static void shm_start(void *self, const rondel_batch *batch)
                            shm->size);
     shm->chunk_count =
         shm->shard_bytes / shm->kernel.wire_bytes * (size_t)shm->size;
-    shm->step = batch->collective == RONDEL_BROADCAST ? rondel__shm_broadcast
-                                                      : rondel__shm_allreduce;
+    if (batch->shares || batch->slices)
+        rondel__shm_exchange_start(shm);
+    else if (batch->collective == RONDEL_BROADCAST)
+        shm->step = rondel__shm_broadcast;
+    else
+        shm->step = rondel__shm_allreduce;
 }
 
 static rondel_progress shm_poll(void *self, rondel_status *status)

@@ -37,6 +37,17 @@ typedef struct rondel_shm_part {
     _Alignas(RONDEL_LINE_BYTES) char buffers[]; /* DEPTH of size shards */
 } rondel_shm_part;
 
+/* The rest of a flow. */
+typedef struct rondel_shm_tap {
+    rondel_cursor cursor;
+    uint64_t left;
+} rondel_shm_tap;
+
+/* With one peer, in a batch that has flows. */
+typedef struct rondel_shm_link {
+    rondel_shm_tap out, in;
+} rondel_shm_link;
+
 typedef struct rondel_shm {
     rondel_node *node;
     rondel_region parts;
@@ -56,12 +67,23 @@ typedef struct rondel_shm {
     uint64_t left[RONDEL_SHM_STAGES]; /* elements that each stage has to do */
     size_t chunk_count;               /* elements in a full chunk */
 
-    const void *wires[]; /* [size] */
+    rondel_shm_link *links; /* [size] */
+    const void *wires[];    /* [size] */
 } rondel_shm;
 
 rondel_progress rondel__shm_one_shot(rondel_shm *shm);
 rondel_progress rondel__shm_allreduce(rondel_shm *shm);
 rondel_progress rondel__shm_broadcast(rondel_shm *shm);
+
+/* Ready a batch that has flows, and then run it. */
+void rondel__shm_exchange_start(rondel_shm *shm);
+rondel_progress rondel__shm_exchange(rondel_shm *shm);
+
+/* Whether a reducer takes its own contribution straight from the inputs. */
+static inline bool rondel__shm_reads_inputs(const rondel_shm *shm)
+{
+    return shm->kernel.direct && !shm->batch->lacks_inputs;
+}
 
 static inline rondel_shm_part *rondel__shm_part(const rondel_shm *shm, int rank)
 {

@@ -176,8 +176,12 @@ static void tails_read_nothing_beyond_the_end(void)
             continue;
         for (size_t f = 0; f < RONDEL_COUNT_OF(forms); f++) {
             for (int op = RONDEL_SUM; op <= RONDEL_PRODUCT; op++) {
-                rondel_reduction r = {forms[f].dtype, (rondel_op)op,
-                                      forms[f].compression, 1, 1};
+                rondel_reduction r = {forms[f].dtype,
+                                      (rondel_op)op,
+                                      forms[f].compression,
+                                      1,
+                                      1,
+                                      0};
 
                 reduce_before(pages + page, isa, &r, 2);
                 reduce_before(pages + page, isa, &r, 3);

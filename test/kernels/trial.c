@@ -164,8 +164,8 @@ static void run_on(const rondel_isa *isa, const trial *t,
                    const void *const *inputs, const void *expected)
 {
     const reference_call *c = &t->call;
-    rondel_reduction reduction = {c->dtype, c->op, c->compression, c->prescale,
-                                  c->postscale};
+    rondel_reduction reduction = {c->dtype,    c->op,        c->compression,
+                                  c->prescale, c->postscale, 0};
     run r = {.trial = t, .random = t->seed};
     void *wires[TRIAL_MAX_RANKS] = {0}, *wire, *output;
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_ITEMS = RONDEL_BATCH_SPANS + 10 };
+enum { RANKS = 100, MOST_ITEMS = RONDEL_BATCH_SPANS + 10 };
 
 static const rondel_head sum = {RONDEL_ALLREDUCE, RONDEL_SUM,
                                 RONDEL_COMPRESS_FLOAT16, .prescale = 1,
@@ -17,7 +17,7 @@ static size_t item_count;
 
 static void begin(uint64_t fusion_bytes)
 {
-    rondel__planner_init(&planner, fusion_bytes);
+    rondel__planner_init(&planner, fusion_bytes, RANKS);
     item_count = 0;
 }
 
@@ -25,7 +25,10 @@ static void add(const rondel_head *head, rondel_dtype dtype, uint64_t count)
 {
     rondel_item *item = &items[item_count++];
 
-    *item = (rondel_item){.head = head, .span.count = count, .dtype = dtype};
+    *item = (rondel_item){.head = head,
+                          .span.count = count,
+                          .row_count = 1,
+                          .arithmetic = rondel__plain_arithmetic(head, dtype)};
     rondel__planner_add(&planner, item);
 }
 
@@ -107,14 +110,40 @@ static void a_batch_has_a_bounded_number_of_tensors(void)
     expect((uint64_t[]){RONDEL_BATCH_SPANS, 10, 0});
 }
 
+static void a_batch_with_flows_has_a_span_for_each_rank_too(void)
+{
+    static const rondel_head gather = {.kind = RONDEL_ALLGATHER};
+
+    begin(1 << 30);
+    for (size_t i = 0; i < 50; i++)
+        add(&gather, RONDEL_UINT8, 1);
+    rondel__planner_cut(&planner);
+    expect((uint64_t[]){RONDEL_BATCH_SPANS / RANKS, 10, 0});
+}
+
+static void a_rank_s_own_rows_do_not_decide_what_fuses(void)
+{
+    static const rondel_head ragged = {.kind = RONDEL_RAGGED_ALLGATHER};
+
+    begin(2);
+    add(&ragged, RONDEL_UINT8, 1000);
+    add(&ragged, RONDEL_UINT8, 0);
+    add(&ragged, RONDEL_UINT8, 1);
+    rondel__planner_cut(&planner);
+    expect((uint64_t[]){1000, 1, 0});
+}
+
 int main(int argc, char **argv)
 {
-    const suite_test tests[] = {TEST(it_fuses_up_to_the_limit),
-                                TEST(a_limit_of_zero_turns_fusion_off),
-                                TEST(it_never_looks_past_a_cut),
-                                TEST(only_like_tensors_fuse),
-                                TEST(a_batch_has_a_bounded_number_of_tensors),
-                                {0}};
+    const suite_test tests[] = {
+        TEST(it_fuses_up_to_the_limit),
+        TEST(a_limit_of_zero_turns_fusion_off),
+        TEST(it_never_looks_past_a_cut),
+        TEST(only_like_tensors_fuse),
+        TEST(a_batch_has_a_bounded_number_of_tensors),
+        TEST(a_batch_with_flows_has_a_span_for_each_rank_too),
+        TEST(a_rank_s_own_rows_do_not_decide_what_fuses),
+        {0}};
 
     return suite_run("planner", tests, argc, argv, false);
 }

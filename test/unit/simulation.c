@@ -123,7 +123,7 @@ static void make_call(member *self)
 static void quit(member *self)
 {
     const scenario *plan = &self->world->plan;
-    rondel_notice notice = {RONDEL_ERR_SHUTDOWN, false, "done"};
+    rondel_notice notice = {RONDEL_ERR_SHUTDOWN, self->rank, false, "done"};
 
     self->left = true;
     if (plan->quit_broken) {
@@ -190,7 +190,7 @@ static void plan_call(member *self, int call)
     *item = (rondel_item){
         .head = &head,
         .span = {item, .count = elements_of(self->world, self->step, call)},
-        .dtype = dtype_of(call)};
+        .arithmetic.dtype = dtype_of(call)};
     rondel__planner_add(self->planner, item);
 }
 
@@ -205,13 +205,13 @@ static void judge(member *self, int call, rondel_entry *entry)
     if (!disputed)
         return;
     result->disputed++;
-    result->last_failure = rondel__explain(entry, &self->placement);
+    result->last_failure = rondel__explain(entry, 0, &self->placement);
     snprintf(result->message, sizeof result->message, "%s",
              rondel_last_error());
 }
 
 static rondel_status on_decided(void *context, rondel_entry *entry,
-                                int last_rank)
+                                rondel_arrival last)
 {
     member *self = context;
     world *job = self->world;
@@ -222,7 +222,7 @@ static rondel_status on_decided(void *context, rondel_entry *entry,
 
     REQUIRE(self->calls[call] != NULL);
     REQUIRE(job->makers[index] == job->plan.ranks);
-    REQUIRE(job->plan.orderly || job->latest[index] == last_rank);
+    REQUIRE(job->plan.orderly || job->latest[index] == last.rank);
     if (self->rank == 0)
         judge(self, call, entry);
     if (entry == self->calls[call])
@@ -326,12 +326,14 @@ static void open_member(world *job, int rank, const int *leaders)
     self->items =
         calloc((size_t)job->plan.steps * job->calls, sizeof *self->items);
     REQUIRE(self->planner && self->items);
-    rondel__planner_init(self->planner, FUSION_BYTES);
+    rondel__planner_init(self->planner, FUSION_BYTES, job->plan.ranks);
     REQUIRE(!rondel__placement_init(&self->placement, rank, job->plan.ranks,
                                     leaders));
     if (rank > 0) { /* every rank's lists are the same, and large */
         rondel__placement_destroy(&self->placement);
         self->placement.rank_at = job->members[0].placement.rank_at;
+        self->placement.position_of = job->members[0].placement.position_of;
+        self->placement.world_rank = job->members[0].placement.world_rank;
         self->placement.node_start = job->members[0].placement.node_start;
     }
     REQUIRE(!rondel__registry_init(&self->registry));

@@ -1,0 +1,26 @@
+#include "ops/collective.h"
+
+const rondel_traits rondel__all_traits[RONDEL_COLLECTIVES] = {
+    [0] = {"an unknown call"},
+    [RONDEL_ALLREDUCE] = {"allreduce", .reduces = true, .on_device = true},
+    [RONDEL_BROADCAST] = {"broadcast", .from_root = true, .on_device = true},
+    [RONDEL_BARRIER] = {"barrier"},
+    [RONDEL_REDUCE] = {"reduce", .reduces = true, .to_root = true},
+    [RONDEL_REDUCE_SCATTER] = {"reduce_scatter", .reduces = true,
+                               .divides = true},
+    [RONDEL_ALLGATHER] = {"allgather", .stacks = true,
+                          .ragged_form = RONDEL_RAGGED_ALLGATHER},
+    [RONDEL_GATHER] = {"gather", .to_root = true, .stacks = true,
+                       .ragged_form = RONDEL_RAGGED_GATHER},
+    [RONDEL_SCATTER] = {"scatter", .from_root = true, .divides = true},
+    [RONDEL_ALLTOALL] = {"alltoall", .divides = true, .stacks = true,
+                         .ragged_form = RONDEL_RAGGED_ALLTOALL},
+    [RONDEL_RAGGED_ALLGATHER] = {"allgather", .stacks = true,
+                                 .even_form = RONDEL_ALLGATHER},
+    [RONDEL_RAGGED_GATHER] = {"gather", .to_root = true, .stacks = true,
+                              .even_form = RONDEL_GATHER},
+    [RONDEL_RAGGED_ALLTOALL] = {"alltoall", .divides = true, .stacks = true,
+                                .even_form = RONDEL_ALLTOALL},
+    [RONDEL_JOIN] = {"join"},
+    [RONDEL_TRANSFER] = {"a message"},
+};
