@@ -1,9 +1,18 @@
 # pip builds these, from the lists here: see python/backend/native.py.
 process_sources = bindings/process.c bindings/process.h bindings/pending.c
 python_extension_sources = \
+	bindings/python/extension/arguments.c \
+	bindings/python/extension/arguments.h \
+	bindings/python/extension/block.c \
+	bindings/python/extension/call.c \
+	bindings/python/extension/call.h \
+	bindings/python/extension/dlpack.c \
 	bindings/python/extension/engine.c \
 	bindings/python/extension/extension.h \
-	bindings/python/extension/module.c
+	bindings/python/extension/handle.c \
+	bindings/python/extension/module.c \
+	bindings/python/extension/outcome.c \
+	bindings/python/extension/tensors.c
 
 EXTRA_DIST += pyproject.toml mypy.ini bindings/python $(process_sources)
 

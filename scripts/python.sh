@@ -9,7 +9,7 @@ declare -A python_suites=(
     [python]="test/python"
 )
 declare -A python_packages=(
-    [python]="numpy ml_dtypes mpi4py hatchling ninja build mypy"
+    [python]="numpy ml_dtypes mpi4py cloudpickle hatchling ninja build mypy"
 )
 python_default_flavours=(python)
 python_slow_flavours=()

@@ -122,7 +122,15 @@ class Launcher:
             folder = Path(name)
             (folder / "tests").write_text(json.dumps([item.nodeid for item in items]))
             files = dict.fromkeys(item.path for item in items)
-            command = [sys.executable, "-m", "pytest", "-qq", "--capture=sys", "--tb=short"]
+            command = [
+                sys.executable,
+                "-m",
+                "pytest",
+                "-qq",
+                "--color=no",
+                "--capture=sys",
+                "--tb=short",
+            ]
             command += [*files, f"--job-folder={folder}"]
             job = run_job(size, command, START_SECONDS + sum(map(seconds_for, items)), env, root)
             ranks = [read_outcomes(folder / f"rank-{rank}") for rank in range(size)]

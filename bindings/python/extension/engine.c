@@ -206,9 +206,12 @@ static PyObject *close_process(PyObject *Py_UNUSED(module),
 {
     PyThreadState *thread = PyEval_SaveThread();
     rondel_status status = rondel_process_close();
+    PyObject *result;
 
     PyEval_RestoreThread(thread);
-    return rondel__none_or_raise(status);
+    result = rondel__none_or_raise(status);
+    rondel__free_orphans();
+    return result;
 }
 
 static PyObject *timeline_start(PyObject *Py_UNUSED(module), PyObject *path)

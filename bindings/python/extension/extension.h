@@ -17,7 +17,18 @@ PyObject *rondel__none_or_raise(rondel_status status);
 /* rondel_set_acquire(), raising if it fails. */
 const rondel_set *rondel__acquire(int id);
 
+PyObject *rondel__tuple_of(const int64_t *numbers, int count);
+
+/* Free the dropped calls that have completed since. */
+void rondel__free_orphans(void);
+
 /* Each adds its file's functions and types, and gives -1 on failure. */
+int rondel__add_arguments(PyObject *module);
+int rondel__add_blocks(PyObject *module);
+int rondel__add_calls(PyObject *module);
+int rondel__add_dlpack(PyObject *module);
 int rondel__add_engine(PyObject *module);
+int rondel__add_handles(PyObject *module);
+int rondel__add_tensors(PyObject *module);
 
 #endif

@@ -42,6 +42,19 @@ const rondel_set *rondel__acquire(int id)
     return set;
 }
 
+PyObject *rondel__tuple_of(const int64_t *numbers, int count)
+{
+    PyObject *tuple = PyTuple_New(count);
+
+    for (int i = 0; tuple && i < count; i++) {
+        PyObject *number = PyLong_FromLongLong(numbers[i]);
+
+        if (!number || PyTuple_SetItem(tuple, i, number) < 0)
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
 static int add_basics(PyObject *module)
 {
 #ifdef RONDEL_WITH_CUDA
@@ -64,12 +77,17 @@ PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void)
 {
+    static int (*const parts[])(PyObject *) = {
+        add_basics,          rondel__add_arguments, rondel__add_blocks,
+        rondel__add_calls,   rondel__add_dlpack,    rondel__add_engine,
+        rondel__add_handles, rondel__add_tensors};
     /* Like the engine, the module is one for the process. */
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT,
                                      .m_name = "rondel._core", .m_size = -1};
     PyObject *module = PyModule_Create(&definition);
 
-    if (module && (add_basics(module) < 0 || rondel__add_engine(module) < 0))
-        Py_CLEAR(module);
+    for (size_t i = 0; module && i < sizeof parts / sizeof *parts; i++)
+        if (parts[i](module) < 0)
+            Py_CLEAR(module);
     return module;
 }

@@ -1,8 +1,61 @@
+from typing import Any, Final, Generic, TypeVar, final
+
+from rondel._adapter import Adapter, Shape
+
+_T = TypeVar("_T")
+_T_co = TypeVar("_T_co", covariant=True)
+
+DTYPES: dict[str, int]
 VERSION: str
 WITH_CUDA: bool
 
+# Kinds of call. With GROUPED, `tensor` is a list, which works in place unless `out` is None.
+ALLREDUCE: Final[int]
+REDUCE: Final[int]
+REDUCE_SCATTER: Final[int]
+BROADCAST: Final[int]
+ALLGATHER: Final[int]
+GATHER: Final[int]
+SCATTER: Final[int]
+ALLTOALL: Final[int]
+BARRIER: Final[int]
+JOIN: Final[int]
+SEND: Final[int]
+RECEIVE: Final[int]
+GROUPED: Final[int]
+
 class RondelError(RuntimeError): ...
 
+@final
+class Handle(Generic[_T_co]):
+    def wait(self, timeout: float | None = None) -> _T_co: ...
+    def done(self) -> bool: ...
+
+# After the process set come these, as far as needed: the root, peer or splits, op, average,
+# prescale, postscale and compression. Passing `tensor` as `out` works in place.
+def run(  # type: ignore[type-var]
+    adapter: Adapter[Any, Any] | None,
+    kind: int,
+    tensor: object,
+    out: object,
+    name_or_tag: str | int | None,
+    process_set: object,
+    /,
+    *options: object,
+) -> _T: ...
+def submit(
+    adapter: Adapter[Any, Any] | None,
+    kind: int,
+    tensor: object,
+    out: object,
+    name_or_tag: str | int | None,
+    process_set: object,
+    /,
+    *options: object,
+) -> Handle[Any]: ...
+def read_dlpack(
+    capsule: object, /
+) -> tuple[int, Shape, Shape, tuple[int, int, int], int, bool]: ...
 def start(fortran_comm: int = ..., /) -> None: ...
 def start_on_ranks(ranks: tuple[int, ...], /) -> None: ...
 def mpi_world() -> tuple[int, int] | None: ...

@@ -9,7 +9,14 @@ from typing import Literal
 from rondel import _core, _exits, _membership
 from rondel._interrupts import fatal_interrupts, interruptible
 from rondel._placement import Process, is_initialized, locate, size
-from rondel._process_set import ProcessSet, Ranks, global_process_set, is_communicator, rank_list
+from rondel._process_set import (
+    ProcessSet,
+    Ranks,
+    global_process_set,
+    is_communicator,
+    mpi_ranks_of,
+    rank_list,
+)
 
 lock = threading.RLock()
 
@@ -38,13 +45,16 @@ def start_on_ranks(ranks: list[int]) -> None:
     _core.start_on_ranks(tuple(ranks))
 
 
-def start(comm: Ranks | None) -> None:
+def start(comm: Ranks | None) -> list[int] | None:
+    """Gives the job's ranks in MPI_COMM_WORLD, unless it has them all."""
     if is_communicator(comm):
         _core.start(comm.py2f())
-    elif comm is not None and (ranks := rank_list(comm)):
+        return mpi_ranks_of(comm)
+    if comm is not None and (ranks := rank_list(comm)):
         start_on_ranks(ranks)
-    else:
-        _core.start()
+        return ranks
+    _core.start()
+    return None
 
 
 def init(
@@ -66,12 +76,12 @@ def init(
         if is_initialized():
             return
         check_one_mpi()
+        _exits.watch()
         with fatal_interrupts():
-            start(comm)
+            Process.mpi_ranks = start(comm)
         Process.placement = locate(*_core.placement())
         global_process_set.ranks = list(range(size()))
         global_process_set.mpi_comm = comm if is_communicator(comm) else None
-        _exits.watch()
         try:
             for process_set in () if isinstance(process_sets, str) else process_sets or ():
                 if process_set is not global_process_set:

@@ -1,21 +1,36 @@
-"""When one rank fails, the job ends and the peers know why."""
+"""When one rank fails, the job ends and the peers know why.
+
+The extension deals with an exit status other than 0. What is here must happen sooner: before
+Python joins threads that may be in a call, and before mpi4py waits for the peers in MPI_Finalize.
+"""
 
 import functools
+import importlib
 import sys
 import traceback
 from contextlib import suppress
 from types import TracebackType
+from typing import NoReturn
 
 from rondel import _core
+from rondel._interrupts import in_main_thread
 
 
-def give_up(reason: str) -> None:
+def tell_mpi4py(error: BaseException) -> None:
+    """Have it abort the job in place of finalizing, unless this is an exit with status 0."""
+    if "mpi4py.MPI" in sys.modules and not _core.forked():
+        importlib.import_module("mpi4py.run").set_abort_status(error)
+
+
+def give_up(error: BaseException) -> None:
     # The launcher may kill this rank as soon as a peer has heard.
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()
+    reason = "".join(traceback.format_exception_only(error)).strip()
     with suppress(ValueError, _core.RondelError):  # shut down, or forked
         _core.abort(reason.encode(errors="backslashreplace"))
+    tell_mpi4py(error)
 
 
 def ends_the_program(error: BaseException) -> bool:
@@ -24,8 +39,7 @@ def ends_the_program(error: BaseException) -> bool:
     return not interactive and getattr(sys, "last_value", None) is error
 
 
-@functools.cache
-def watch() -> None:
+def watch_exceptions() -> None:
     show = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
@@ -33,6 +47,36 @@ def watch() -> None:
             show(kind, error, trace)
         finally:
             if ends_the_program(error):
-                give_up("".join(traceback.format_exception_only(error)).strip())
+                give_up(error)
 
     sys.excepthook = hook
+
+
+class WatchedExit(SystemExit):
+    """No hook sees an uncaught SystemExit, but the interpreter reads its code from no frame."""
+
+    def __getattribute__(self, name: str) -> object:
+        value = super().__getattribute__(name)
+        if name == "code" and sys._getframe().f_back is None:
+            tell_mpi4py(SystemExit(value))
+        return value
+
+
+def watch_sys_exit() -> None:
+    plain_exit = sys.exit
+
+    @functools.wraps(plain_exit)
+    def watched_exit(status: str | int | None = None, /) -> NoReturn:
+        if status and in_main_thread():
+            raise WatchedExit(status)
+        plain_exit(status)
+
+    sys.exit = watched_exit
+
+
+@functools.cache
+def watch() -> None:
+    """Call this before starting MPI."""
+    watch_exceptions()
+    if "mpi4py.MPI" in sys.modules and _core.mpi_world() is not None:
+        watch_sys_exit()

@@ -36,6 +36,7 @@ def locate(rank: int, hosts: list[int], description: str) -> Placement:
 
 class Process:
     placement: Placement | None = None  # None unless the engine runs
+    mpi_ranks: list[int] | None = None  # of the job's ranks, if it is not all of MPI_COMM_WORLD
 
 
 def here() -> Placement:

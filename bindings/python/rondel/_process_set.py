@@ -22,6 +22,18 @@ def is_communicator(value: object) -> TypeGuard[Communicator]:
     return mpi is not None and isinstance(value, mpi.Comm)
 
 
+def mpi_ranks_of(comm: Communicator) -> list[int]:
+    """The ranks that its members have in MPI_COMM_WORLD."""
+    mpi = sys.modules["mpi4py.MPI"]
+    if comm == mpi.COMM_NULL:
+        return []
+    group, world = mpi.Comm.Get_group(comm), mpi.COMM_WORLD.Get_group()
+    ranks: list[int] = mpi.Group.Translate_ranks(group, list(range(group.size)), world)
+    group.Free()
+    world.Free()
+    return ranks
+
+
 def rank_list(ranks: Ranks) -> list[int]:
     try:
         return [operator.index(rank) for rank in ranks]  # type: ignore[union-attr]

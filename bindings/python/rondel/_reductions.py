@@ -22,6 +22,14 @@ Product = ReduceOp.Product
 AverageActive = ReduceOp.AverageActive
 
 
+class Compression(IntEnum):
+    """How float32 travels. The values are those of rondel_compression."""
+
+    none = 0
+    fp16 = 1
+    bf16 = 2
+
+
 def choose_op(average: bool | None, op: int | None) -> ReduceOp:
     """The reduction that Horovod's two arguments ask for."""
     if op is None:
@@ -30,4 +38,8 @@ def choose_op(average: bool | None, op: int | None) -> ReduceOp:
         raise ValueError("pass either op or average, not both")
     if op == Adasum:
         raise NotImplementedError("Rondel has no Adasum: use Average or Sum")
+    if op not in tuple(ReduceOp):
+        raise ValueError(
+            f"op is {op!r}, but must be Average, Sum, Min, Max, Product or AverageActive"
+        )
     return ReduceOp(op)

@@ -1,0 +1,83 @@
+/*
+ * Outputs whose size is known only after negotiation. The engine's thread may
+ * ask for them, and must never wait for the GIL, so they are plain memory that
+ * a Python object takes over afterwards.
+ */
+#include "call.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { ALIGNMENT_BYTES = 64 }; /* as PyTorch's own */
+
+typedef struct block {
+    PyObject base;
+    void *memory;
+    size_t bytes;
+} block;
+
+static PyTypeObject *block_type;
+
+rondel_status rondel__allocate(const rondel_output *output, void **memory,
+                               void *arg)
+{
+    python_call *call = arg;
+    call_slot *slot = &call->slots[output->index];
+
+    slot->rows = output->shape[0];
+    slot->block_bytes = output->bytes;
+    if (call->splits)
+        memcpy(call->splits + call->set_size, output->splits,
+               (size_t)call->set_size * sizeof *call->splits);
+    if (slot->out) {
+        slot->misfit = slot->output.bytes != output->bytes;
+        *memory = slot->output.address;
+        return slot->misfit ? RONDEL_ERR_INVALID : RONDEL_OK;
+    }
+    if (posix_memalign(memory, ALIGNMENT_BYTES, output->bytes + 1) != 0)
+        return RONDEL_ERR_NOMEM;
+    slot->block = *memory;
+    return RONDEL_OK;
+}
+
+PyObject *rondel__block_of(call_slot *slot)
+{
+    block *self;
+
+    if (slot->block_object)
+        return Py_NewRef(slot->block_object);
+    self = PyObject_New(block, block_type);
+    if (!self)
+        return NULL;
+    self->memory = slot->block;
+    self->bytes = slot->block_bytes;
+    slot->block_object = &self->base;
+    return Py_NewRef(slot->block_object);
+}
+
+static int get_buffer(PyObject *object, Py_buffer *buffer, int flags)
+{
+    block *self = (block *)object;
+
+    return PyBuffer_FillInfo(buffer, object, self->memory,
+                             (Py_ssize_t)self->bytes, false, flags);
+}
+
+static void destroy(PyObject *object)
+{
+    free(((block *)object)->memory);
+    PyObject_Free(object);
+    Py_DECREF(block_type);
+}
+
+int rondel__add_blocks(PyObject *Py_UNUSED(module))
+{
+    static PyType_Slot slots[] = {
+        {Py_bf_getbuffer, get_buffer}, {Py_tp_dealloc, destroy}, {0}};
+    static PyType_Spec spec = {"rondel._core.Block", sizeof(block),
+                               .flags = Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                               .slots = slots};
+
+    block_type = (PyTypeObject *)PyType_FromSpec(&spec);
+    return block_type ? 0 : -1;
+}

@@ -1,0 +1,273 @@
+/* _core.run() and _core.submit(), through which every call goes. */
+#include "arguments.h"
+
+enum { GROUPED = 256 }; /* added to the kind */
+
+/* How long a blocking call that is refused here waits for the peers to hear. */
+#define REFUSAL_NS UINT64_C(1000000000)
+
+static const struct {
+    const char *name;
+    unsigned traits;
+} kinds[] = {
+#define CALL_KIND_ROW(name, traits) {#name, traits},
+    CALL_KINDS(CALL_KIND_ROW)
+#undef CALL_KIND_ROW
+};
+
+#define KIND_COUNT (sizeof kinds / sizeof *kinds)
+
+static rondel_status start(python_call *call, const call_arguments *arguments,
+                           const rondel_tensor *list, size_t count)
+{
+    rondel_group *group = arguments->set->group;
+    const rondel_options *options = &arguments->options;
+    rondel_request **request = &call->request;
+    const char *name = arguments->name;
+    rondel_op op = arguments->op;
+    int root = arguments->root;
+
+    switch (call->kind) {
+    case CALL_ALLREDUCE:
+        return rondel_allreduce_async(group, name, list, count, op, options,
+                                      request);
+    case CALL_REDUCE:
+        return rondel_reduce_async(group, name, list, count, op, root, options,
+                                   request);
+    case CALL_REDUCE_SCATTER:
+        return rondel_reduce_scatter_async(group, name, list, count, op,
+                                           options, request);
+    case CALL_BROADCAST:
+        return rondel_broadcast_async(group, name, list, count, root, options,
+                                      request);
+    case CALL_ALLGATHER:
+        return rondel_allgather_async(group, name, list, count, options,
+                                      request);
+    case CALL_GATHER:
+        return rondel_gather_async(group, name, list, count, root, options,
+                                   request);
+    case CALL_SCATTER:
+        return rondel_scatter_async(group, name, list, count, root, options,
+                                    request);
+    case CALL_ALLTOALL:
+        return rondel_alltoall_async(group, name, list, count, call->splits,
+                                     options, request);
+    case CALL_BARRIER:
+        return rondel_barrier_async(group, name, request);
+    case CALL_JOIN:
+        return rondel_join_async(group, &call->rank, request);
+    case CALL_SEND:
+        return rondel_send_async(group, list, root, arguments->tag, options,
+                                 request);
+    default:
+        return rondel_receive_async(group, list, root, arguments->tag,
+                                    &call->rank, options, request);
+    }
+}
+
+/* ---- Making the call ---- */
+
+static python_call *create(const call_arguments *arguments, long kind,
+                           size_t count)
+{
+    python_call *call =
+        PyMem_Calloc(1, sizeof *call + count * sizeof(call_slot));
+
+    if (!call)
+        return (python_call *)PyErr_NoMemory();
+    call->adapter = Py_NewRef(arguments->given[ARG_ADAPTER]);
+    call->status = RONDEL_PENDING;
+    call->kind = (call_kind)(kind & ~GROUPED);
+    call->traits = kinds[call->kind].traits;
+    call->grouped = kind & GROUPED;
+    call->set_size = arguments->set->size;
+    call->count = count;
+    return call;
+}
+
+static python_call *create_single(const call_arguments *arguments, long kind)
+{
+    PyObject *out = arguments->given[ARG_OUT];
+    bool has_tensor = kinds[kind].traits & (READS | WRITES);
+    python_call *call = create(arguments, kind, has_tensor);
+
+    if (call && has_tensor) {
+        call->slots[0].tensor = Py_NewRef(arguments->given[ARG_TENSOR]);
+        call->slots[0].out = out == Py_None ? NULL : Py_NewRef(out);
+    }
+    return call;
+}
+
+/* A list works in place if it is passed as `out` too. */
+static python_call *create_grouped(const call_arguments *arguments, long kind)
+{
+    bool in_place = arguments->given[ARG_OUT] != Py_None;
+    PyObject *tensors = PySequence_Tuple(arguments->given[ARG_TENSOR]);
+    python_call *call =
+        tensors ? create(arguments, kind, (size_t)PyTuple_Size(tensors)) : NULL;
+
+    for (size_t i = 0; call && i < call->count; i++) {
+        PyObject *tensor = PyTuple_GetItem(tensors, (Py_ssize_t)i);
+
+        call->slots[i].tensor = Py_NewRef(tensor);
+        call->slots[i].out = in_place ? Py_NewRef(tensor) : NULL;
+    }
+    Py_XDECREF(tensors);
+    return call;
+}
+
+static int fill_list(python_call *call, call_arguments *arguments,
+                     rondel_tensor *list)
+{
+    for (size_t i = 0; i < call->count; i++) {
+        call_slot *slot = &call->slots[i];
+        const tensor_view *input = &slot->input;
+
+        if (rondel__slot_fill(call, slot, arguments->set) < 0)
+            return -1;
+        list[i] = rondel_tensor_of(
+            input->address,
+            call->traits & ALLOCATES ? NULL : slot->output.address,
+            input->dtype, input->ndim, input->shape);
+        list[i].element_bytes = input->element_bytes;
+        arguments->options.memory = input->memory;
+        arguments->options.stream = input->stream;
+    }
+    return 0;
+}
+
+/* Gives RONDEL_PENDING, with an exception, if it did not reach the engine. */
+static rondel_status try_to_start(python_call *call, call_arguments *arguments)
+{
+    rondel_status status = RONDEL_PENDING;
+    rondel_tensor one;
+    rondel_tensor *list =
+        call->count > 1 ? PyMem_New(rondel_tensor, call->count) : &one;
+
+    if (!list)
+        PyErr_NoMemory();
+    else if (rondel__read_options(arguments, call) == 0 &&
+             fill_list(call, arguments, list) == 0)
+        status = start(call, arguments, list, call->count);
+    if (list != &one)
+        PyMem_Free(list);
+    return status;
+}
+
+/* The peers wait for this call, so it counts, and fails there too. The
+ * exception stays set. */
+static python_call *refuse(call_arguments *arguments, long kind)
+{
+    python_call *call = create(arguments, kind, 0);
+
+    arguments->options = (rondel_options)RONDEL_OPTIONS_INIT;
+    if (call && call->traits & (READS | WRITES))
+        start(call, arguments, NULL, 1);
+    return call;
+}
+
+/* Waiting frees the name for a second try, but must not hide the error. */
+static void let_peers_hear(python_call *call)
+{
+    PyObject *error[3];
+
+    PyErr_Fetch(&error[0], &error[1], &error[2]);
+    if (rondel__call_wait(call, REFUSAL_NS) >= 0) {
+        PyErr_Restore(error[0], error[1], error[2]);
+        return;
+    }
+    for (int i = 0; i < 3; i++)
+        Py_XDECREF(error[i]);
+}
+
+static long read_kind(PyObject *const *args, Py_ssize_t count)
+{
+    long kind = count >= ARG_ROOT && count <= ARG_COUNT
+                    ? PyLong_AsLong(args[ARG_KIND])
+                    : -1;
+
+    if ((size_t)(kind & ~GROUPED) < KIND_COUNT)
+        return kind;
+    PyErr_BadArgument();
+    return -1;
+}
+
+/* Gives the call if it is under way or, with an exception set, was refused. */
+static python_call *begin(call_arguments *arguments, long kind, bool *refused)
+{
+    python_call *call = kind & GROUPED ? create_grouped(arguments, kind)
+                                       : create_single(arguments, kind);
+    rondel_status status =
+        call ? try_to_start(call, arguments) : RONDEL_PENDING;
+
+    if (status == RONDEL_OK)
+        return call;
+    if (status != RONDEL_PENDING)
+        rondel__raise(status, rondel_last_error());
+    if (call)
+        rondel__call_drop(call);
+    *refused = status == RONDEL_PENDING;
+    return *refused ? refuse(arguments, kind) : NULL;
+}
+
+static python_call *submit(PyObject *const *args, Py_ssize_t count,
+                           bool blocking)
+{
+    call_arguments arguments = {.options = RONDEL_OPTIONS_INIT};
+    long kind = read_kind(args, count);
+    python_call *call = NULL;
+    bool refused = false;
+
+    if (kind < 0)
+        return NULL;
+    rondel__free_orphans();
+    for (Py_ssize_t i = 0; i < ARG_COUNT; i++)
+        arguments.given[i] = i < count ? args[i] : Py_None;
+    if (rondel__read_address(&arguments, (call_kind)(kind & ~GROUPED)) == 0)
+        call = begin(&arguments, kind, &refused);
+    rondel_set_release(arguments.set);
+    if (!call || !refused)
+        return call;
+    if (blocking && call->request)
+        let_peers_hear(call);
+    rondel__call_drop(call);
+    return NULL;
+}
+
+static PyObject *core_submit(PyObject *Py_UNUSED(module), PyObject *const *args,
+                             Py_ssize_t count)
+{
+    python_call *call = submit(args, count, false);
+
+    return call ? rondel__handle_of(call) : NULL;
+}
+
+static PyObject *core_run(PyObject *Py_UNUSED(module), PyObject *const *args,
+                          Py_ssize_t count)
+{
+    python_call *call = submit(args, count, true);
+    PyObject *result = NULL;
+
+    if (!call)
+        return NULL;
+    if (rondel__call_wait(call, UINT64_MAX) == 1)
+        result = rondel__call_result(call);
+    rondel__call_drop(call);
+    return result;
+}
+
+int rondel__add_calls(PyObject *module)
+{
+    static PyMethodDef functions[] = {
+        {"submit", (PyCFunction)(void (*)(void))core_submit, METH_FASTCALL,
+         NULL},
+        {"run", (PyCFunction)(void (*)(void))core_run, METH_FASTCALL, NULL},
+        {0}};
+
+    for (size_t i = 0; i < KIND_COUNT; i++)
+        if (PyModule_AddIntConstant(module, kinds[i].name, (long)i) < 0)
+            return -1;
+    if (PyModule_AddIntMacro(module, GROUPED) < 0)
+        return -1;
+    return PyModule_AddFunctions(module, functions);
+}

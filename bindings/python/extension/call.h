@@ -1,0 +1,124 @@
+/*
+ * One call, from its arguments to its result, on the tensors of any framework.
+ * The framework's part is an adapter: see rondel/_adapter.py.
+ */
+#ifndef RONDEL_PYTHON_CALL_H
+#define RONDEL_PYTHON_CALL_H
+
+#include "extension.h"
+
+/* What a kind of call takes and gives. */
+enum {
+    READS = 1,      /* has inputs */
+    WRITES = 2,     /* has outputs */
+    REDUCES = 4,    /* takes an op and scales */
+    AT_ROOT = 8,    /* only the root has outputs */
+    SHARES = 16,    /* an output is this rank's share of the rows */
+    ALLOCATES = 32, /* an output's rows are known only after negotiation */
+    ROOTED = 64,    /* takes a root */
+    GIVES_RANK = 128
+};
+
+#define CALL_KINDS(X)                                                          \
+    X(ALLREDUCE, READS | WRITES | REDUCES)                                     \
+    X(REDUCE, READS | WRITES | REDUCES | ROOTED | AT_ROOT)                     \
+    X(REDUCE_SCATTER, READS | WRITES | REDUCES | SHARES)                       \
+    X(BROADCAST, READS | WRITES | ROOTED)                                      \
+    X(ALLGATHER, READS | WRITES | ALLOCATES)                                   \
+    X(GATHER, READS | WRITES | ALLOCATES | ROOTED | AT_ROOT)                   \
+    X(SCATTER, READS | WRITES | SHARES | ROOTED)                               \
+    X(ALLTOALL, READS | WRITES | ALLOCATES)                                    \
+    X(BARRIER, 0)                                                              \
+    X(JOIN, GIVES_RANK)                                                        \
+    X(SEND, READS)                                                             \
+    X(RECEIVE, WRITES | GIVES_RANK)
+
+typedef enum call_kind {
+#define CALL_KIND_ENUM(name, traits) CALL_##name,
+    CALL_KINDS(CALL_KIND_ENUM)
+#undef CALL_KIND_ENUM
+} call_kind;
+
+/* Dense memory, as an adapter has described it. */
+typedef struct tensor_view {
+    PyObject *owner; /* keeps the memory alive; NULL if there is no view */
+    void *address;
+    int64_t *shape;
+    int ndim;
+    rondel_dtype dtype;
+    size_t element_bytes;
+    size_t bytes;
+    rondel_memory memory;
+    void *stream;
+} tensor_view;
+
+typedef struct call_slot {
+    PyObject *tensor; /* as the user passed it */
+    PyObject *out;    /* likewise, or NULL if the output is ours to make */
+    tensor_view input;
+    tensor_view output;
+    /* The allocator's, without the GIL, until the request completes. */
+    void *block;
+    size_t block_bytes;
+    int64_t rows;
+    bool misfit;            /* `out` has another size than block_bytes */
+    PyObject *block_object; /* once it has taken the block over */
+} call_slot;
+
+typedef struct python_call {
+    struct python_call *next_orphan;
+    rondel_request *request;
+    rondel_status status; /* as last seen */
+    PyObject *adapter;
+    PyObject *ranks; /* of the set, if the result is one of them */
+    call_kind kind;
+    unsigned traits; /* without WRITES where this rank has no output */
+    bool grouped;    /* it takes and gives lists */
+    int set_size;
+    int rank;        /* the engine's answer, if it GIVES_RANK */
+    int64_t *splits; /* set_size to send, and after them those received */
+    size_t count;
+    call_slot slots[];
+} python_call;
+
+/* Functions that give an int give -1, and those that give a pointer NULL, with
+ * an exception set. */
+
+/* ---- tensors.c ---- */
+
+/* Describe the slot's tensor, and describe or make its output. */
+int rondel__slot_fill(const python_call *call, call_slot *slot,
+                      const rondel_set *set);
+void rondel__slot_clear(call_slot *slot);
+
+/* Raise for an `out` of the wrong size. */
+int rondel__slot_misfit(const call_slot *slot);
+
+/* What the user gets for a slot, once the request has succeeded. */
+PyObject *rondel__slot_result(const python_call *call, call_slot *slot);
+
+/* ---- block.c ---- */
+
+rondel_status rondel__allocate(const rondel_output *output, void **memory,
+                               void *arg);
+
+/* The buffer object that owns the slot's block. */
+PyObject *rondel__block_of(call_slot *slot);
+
+/* ---- outcome.c ---- */
+
+/* Wait for up to timeout_ns, answering signals. Gives 1 once it is complete. */
+int rondel__call_wait(python_call *call, uint64_t timeout_ns);
+
+/* The result or the exception of a call that has completed. */
+PyObject *rondel__call_result(python_call *call);
+
+/* Free a call: now, or if its request is pending, once that completes. */
+void rondel__call_drop(python_call *call);
+
+/* ---- handle.c ---- */
+
+/* Takes over the call, even if it fails. */
+PyObject *rondel__handle_of(python_call *call);
+
+#endif

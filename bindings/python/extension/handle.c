@@ -1,0 +1,171 @@
+/* rondel.Handle: an asynchronous call, and then its result. */
+#include "call.h"
+
+#include <math.h>
+#include <sched.h>
+
+typedef struct handle {
+    PyObject base;
+    python_call *call; /* kept for as long as a thread may still use it */
+    PyObject *result;  /* once the call has succeeded */
+    int waiters;
+    bool settling; /* a thread is making the result, and may lose the GIL */
+} handle;
+
+static PyTypeObject *handle_type;
+
+PyObject *rondel__handle_of(python_call *call)
+{
+    handle *self = (handle *)PyType_GenericAlloc(handle_type, 0);
+
+    if (self)
+        self->call = call;
+    else
+        rondel__call_drop(call);
+    return (PyObject *)self;
+}
+
+/* Only one thread makes the result, so that outputs are written just once. */
+static int settle(handle *self)
+{
+    while (self->settling) {
+        PyThreadState *thread = PyEval_SaveThread();
+
+        sched_yield();
+        PyEval_RestoreThread(thread);
+        if (PyErr_CheckSignals() < 0)
+            return -1;
+    }
+    self->settling = true;
+    if (!self->result)
+        self->result = rondel__call_result(self->call);
+    self->settling = false;
+    return self->result ? 1 : -1;
+}
+
+static void drop_call(handle *self)
+{
+    python_call *call = self->call;
+
+    self->call = NULL;
+    if (call)
+        rondel__call_drop(call);
+}
+
+/* Gives 1 once the call has completed, and has its result if it succeeded. */
+static int finish(handle *self, uint64_t timeout_ns)
+{
+    int done;
+
+    if (self->result)
+        return 1;
+    self->waiters++;
+    done = rondel__call_wait(self->call, timeout_ns);
+    if (done == 1 && self->call->status == RONDEL_OK)
+        done = settle(self);
+    if (--self->waiters == 0 && self->result)
+        drop_call(self);
+    return done;
+}
+
+static int read_timeout(PyObject *timeout, uint64_t *timeout_ns)
+{
+    double seconds = timeout == Py_None ? INFINITY : PyFloat_AsDouble(timeout);
+
+    if (seconds >= 0) {
+        *timeout_ns = seconds < 1e10 ? (uint64_t)(seconds * 1e9) : UINT64_MAX;
+        return 0;
+    }
+    if (!PyErr_Occurred())
+        PyErr_Format(PyExc_ValueError,
+                     "the timeout is %R, but must be None, or 0 or more",
+                     timeout);
+    return -1;
+}
+
+static PyObject *handle_wait(PyObject *object, PyObject *args, PyObject *kwargs)
+{
+    static char *keywords[] = {"timeout", NULL};
+    handle *self = (handle *)object;
+    PyObject *timeout = Py_None;
+    uint64_t timeout_ns;
+    int done;
+
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|O:wait", keywords,
+                                     &timeout) ||
+        read_timeout(timeout, &timeout_ns) < 0)
+        return NULL;
+    done = finish(self, timeout_ns);
+    if (done < 0)
+        return NULL;
+    if (done == 0)
+        return PyErr_Format(PyExc_TimeoutError,
+                            "the call is still pending after %R s", timeout);
+    return self->result ? Py_NewRef(self->result)
+                        : rondel__call_result(self->call);
+}
+
+static PyObject *handle_done(PyObject *object, PyObject *Py_UNUSED(unused))
+{
+    int done = finish((handle *)object, 0);
+
+    return done < 0 ? NULL : PyBool_FromLong(done);
+}
+
+/* The call's tensors are not shown: the collector must never clear those. */
+static int traverse(PyObject *object, visitproc visit, void *arg)
+{
+    Py_VISIT(((handle *)object)->result);
+    Py_VISIT(handle_type);
+    return 0;
+}
+
+static int clear(PyObject *object)
+{
+    handle *self = (handle *)object;
+    PyObject *result = self->result;
+
+    self->result = result ? Py_NewRef(Py_None) : NULL;
+    Py_XDECREF(result);
+    return 0;
+}
+
+static void destroy(PyObject *object)
+{
+    handle *self = (handle *)object;
+
+    PyObject_GC_UnTrack(object);
+    drop_call(self);
+    Py_XDECREF(self->result);
+    PyObject_GC_Del(object);
+    Py_DECREF(handle_type);
+}
+
+static PyMethodDef methods[] = {
+    {"wait", (PyCFunction)(void (*)(void))handle_wait,
+     METH_VARARGS | METH_KEYWORDS,
+     "wait($self, /, timeout=None)\n--\n\n"
+     "Give the result, or raise the call's error. After `timeout` seconds,\n"
+     "raise TimeoutError; the call goes on."},
+    {"done", handle_done, METH_NOARGS,
+     "done($self, /)\n--\n\nWhether the call has completed, well or badly."},
+    {"__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL},
+    {0}};
+
+int rondel__add_handles(PyObject *module)
+{
+    static PyType_Slot slots[] = {
+        {Py_tp_doc, "An asynchronous call. Dropping it does not cancel it."},
+        {Py_tp_methods, methods},
+        {Py_tp_traverse, traverse},
+        {Py_tp_clear, clear},
+        {Py_tp_dealloc, destroy},
+        {0}};
+    static PyType_Spec spec = {"rondel.Handle", sizeof(handle),
+                               .flags = Py_TPFLAGS_HAVE_GC |
+                                        Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                               .slots = slots};
+
+    handle_type = (PyTypeObject *)PyType_FromSpec(&spec);
+    return handle_type ? PyModule_AddType(module, handle_type) : -1;
+}

@@ -1,0 +1,152 @@
+/* A call that has been submitted: waiting, its result, and its end. */
+#include "call.h"
+
+#include <stdatomic.h>
+
+/* How long a signal can go unanswered. */
+#define SLICE_NS UINT64_C(100000000)
+
+/* Dropped calls that have completed, and wait for a thread with the GIL. */
+static _Atomic(python_call *) orphans;
+
+static rondel_status wait_without_gil(rondel_request *request,
+                                      uint64_t timeout_ns)
+{
+    PyThreadState *thread = PyEval_SaveThread();
+    rondel_status status = rondel_wait_for(request, timeout_ns);
+
+    PyEval_RestoreThread(thread);
+    return status;
+}
+
+int rondel__call_wait(python_call *call, uint64_t timeout_ns)
+{
+    do {
+        uint64_t slice_ns = timeout_ns < SLICE_NS ? timeout_ns : SLICE_NS;
+        rondel_status status;
+
+        if (rondel_process_forked()) {
+            rondel__acquire(RONDEL_GLOBAL_SET); /* fails, and says why */
+            return -1;
+        }
+        status = wait_without_gil(call->request, slice_ns);
+        if (status != RONDEL_PENDING) {
+            call->status = status;
+            return 1;
+        }
+        if (PyErr_CheckSignals() < 0)
+            return -1;
+        timeout_ns -= slice_ns;
+    } while (timeout_ns > 0);
+    return 0;
+}
+
+/* ---- Results ---- */
+
+static PyObject *raise_failure(const python_call *call)
+{
+    for (size_t i = 0; i < call->count; i++)
+        if (call->slots[i].misfit && rondel__slot_misfit(&call->slots[i]) < 0)
+            return NULL;
+    return rondel__raise(call->status, rondel_request_error(call->request));
+}
+
+static PyObject *list_of_results(python_call *call)
+{
+    PyObject *list = PyList_New((Py_ssize_t)call->count);
+
+    for (size_t i = 0; list && i < call->count; i++) {
+        PyObject *result = rondel__slot_result(call, &call->slots[i]);
+
+        if (!result || PyList_SetItem(list, (Py_ssize_t)i, result) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+/* Takes over the result. */
+static PyObject *with_splits(const python_call *call, PyObject *result)
+{
+    const int64_t *received = call->splits + call->set_size;
+    PyObject *splits = rondel__tuple_of(received, call->set_size);
+    PyObject *counts =
+        splits ? PyObject_CallMethod(call->adapter, "counts", "(O)", splits)
+               : NULL;
+    PyObject *pair = counts ? PyTuple_Pack(2, result, counts) : NULL;
+
+    Py_XDECREF(counts);
+    Py_XDECREF(splits);
+    Py_DECREF(result);
+    return pair;
+}
+
+PyObject *rondel__call_result(python_call *call)
+{
+    PyObject *result;
+
+    if (call->status != RONDEL_OK)
+        return raise_failure(call);
+    if (call->grouped)
+        return list_of_results(call);
+    result = call->count ? rondel__slot_result(call, &call->slots[0])
+                         : Py_NewRef(Py_None);
+    if (result && call->traits & GIVES_RANK) {
+        Py_DECREF(result);
+        return PySequence_GetItem(call->ranks, call->rank);
+    }
+    return result && call->splits ? with_splits(call, result) : result;
+}
+
+/* ---- The end ---- */
+
+static void destroy(python_call *call)
+{
+    rondel_release(call->request);
+    for (size_t i = 0; i < call->count; i++)
+        rondel__slot_clear(&call->slots[i]);
+    Py_XDECREF(call->ranks);
+    Py_DECREF(call->adapter);
+    if (call->splits)
+        PyMem_Free(call->splits);
+    PyMem_Free(call);
+}
+
+/* Runs on the engine's thread. */
+static void leave_orphan(rondel_request *request, rondel_status status,
+                         void *arg)
+{
+    python_call *call = arg;
+
+    (void)request;
+    (void)status;
+    call->next_orphan = atomic_load(&orphans);
+    while (!atomic_compare_exchange_weak(&orphans, &call->next_orphan, call))
+        continue;
+}
+
+void rondel__call_drop(python_call *call)
+{
+    /* A forked child must not touch a lock that another thread had. */
+    if (rondel_process_forked())
+        call->request = NULL;
+    /* An engine that takes no callback has stopped, and completed all. */
+    if (!call->request || call->status != RONDEL_PENDING ||
+        rondel_on_done(call->request, leave_orphan, call) != RONDEL_OK)
+        destroy(call);
+}
+
+void rondel__free_orphans(void)
+{
+    python_call *call;
+
+    if (!atomic_load_explicit(&orphans, memory_order_relaxed) ||
+        rondel_process_forked())
+        return;
+    call = atomic_exchange(&orphans, NULL);
+    while (call) {
+        python_call *next = call->next_orphan;
+
+        destroy(call);
+        call = next;
+    }
+}

@@ -1,0 +1,323 @@
+/* The tensors of a call, by way of its adapter. */
+#include "call.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { OWNER, ADDRESS, DTYPE, SHAPE, STREAM };
+
+/* The adapter's methods. */
+static PyObject *describe_name;
+static PyObject *empty_name;
+
+/* ---- Views ---- */
+
+static int make_shape(tensor_view *view, Py_ssize_t ndim)
+{
+    if (ndim > RONDEL_MAX_DIMS) {
+        PyErr_Format(PyExc_ValueError,
+                     "the tensor has %zd dimensions, but the limit is %d", ndim,
+                     RONDEL_MAX_DIMS);
+        return -1;
+    }
+    view->ndim = (int)ndim;
+    view->shape = PyMem_New(int64_t, (size_t)ndim + 1);
+    if (view->shape)
+        return 0;
+    PyErr_NoMemory();
+    return -1;
+}
+
+static int read_shape(tensor_view *view, PyObject *shape)
+{
+    Py_ssize_t ndim = PyTuple_Size(shape);
+
+    if (ndim < 0 || make_shape(view, ndim) < 0)
+        return -1;
+    for (Py_ssize_t i = 0; i < ndim; i++) {
+        view->shape[i] = PyLong_AsLongLong(PyTuple_GetItem(shape, i));
+        if (view->shape[i] == -1 && PyErr_Occurred())
+            return -1;
+    }
+    return 0;
+}
+
+/* Asking for no format lets through dtypes that have none, such as bfloat16. */
+static int read_buffer(tensor_view *view, bool with_shape)
+{
+    Py_buffer buffer;
+    int status = 0;
+
+    if (PyObject_GetBuffer(view->owner, &buffer, PyBUF_ND) < 0)
+        return -1;
+    view->address = buffer.buf;
+    if (with_shape)
+        status = make_shape(view, buffer.ndim);
+    for (int i = 0; status == 0 && i < view->ndim; i++)
+        view->shape[i] = buffer.shape[i];
+    PyBuffer_Release(&buffer);
+    return status;
+}
+
+static int read_pointer(PyObject *number, void **pointer)
+{
+    *pointer = PyLong_AsVoidPtr(number);
+    return !*pointer && PyErr_Occurred() ? -1 : 0;
+}
+
+/* Reads the owner and the address, and the shape if one is wanted. */
+static int read_memory(tensor_view *view, PyObject *tuple, bool with_shape)
+{
+    PyObject *address = PyTuple_GetItem(tuple, ADDRESS);
+
+    if (!address)
+        return -1;
+    view->owner = Py_NewRef(PyTuple_GetItem(tuple, OWNER));
+    if (address == Py_None)
+        return read_buffer(view, with_shape);
+    if (read_pointer(address, &view->address) < 0)
+        return -1;
+    return with_shape ? read_shape(view, PyTuple_GetItem(tuple, SHAPE)) : 0;
+}
+
+static size_t row_bytes(const tensor_view *view)
+{
+    size_t bytes = view->element_bytes;
+
+    for (int i = 1; i < view->ndim; i++)
+        bytes *= (size_t)view->shape[i];
+    return bytes;
+}
+
+static int read_description(tensor_view *view, PyObject *description)
+{
+    PyObject *stream = PyTuple_GetItem(description, STREAM);
+    long dtype;
+
+    if (!stream || read_memory(view, description, true) < 0)
+        return -1;
+    dtype = PyLong_AsLong(PyTuple_GetItem(description, DTYPE));
+    if (dtype == -1 && PyErr_Occurred())
+        return -1;
+    view->dtype = dtype > 0 ? (rondel_dtype)dtype : RONDEL_OPAQUE;
+    view->element_bytes =
+        dtype > 0 ? rondel_dtype_bytes(view->dtype) : -(size_t)dtype;
+    view->bytes = row_bytes(view) * (view->ndim ? (size_t)view->shape[0] : 1);
+    view->memory = stream == Py_None ? RONDEL_HOST : RONDEL_CUDA;
+    return stream == Py_None ? 0 : read_pointer(stream, &view->stream);
+}
+
+static int describe(const python_call *call, PyObject *tensor, bool writes,
+                    tensor_view *view)
+{
+    PyObject *description =
+        PyObject_CallMethodObjArgs(call->adapter, describe_name, tensor,
+                                   writes ? Py_True : Py_False, NULL);
+    int status = description ? read_description(view, description) : -1;
+
+    Py_XDECREF(description);
+    return status;
+}
+
+/* The view's shape with another number of rows. A scalar is one row. */
+static PyObject *shape_with_rows(const tensor_view *view, int64_t rows)
+{
+    int64_t shape[RONDEL_MAX_DIMS] = {rows};
+
+    for (int i = 1; i < view->ndim; i++)
+        shape[i] = view->shape[i];
+    return rondel__tuple_of(shape, view->ndim > 0 ? view->ndim : 1);
+}
+
+/* ---- Before the call ---- */
+
+static int refuse(const char *message)
+{
+    PyErr_SetString(PyExc_ValueError, message);
+    return -1;
+}
+
+static int refuse_dtype(const tensor_view *view)
+{
+    char names[256] = "";
+    PyObject *dtype = PyObject_GetAttrString(view->owner, "dtype");
+
+    for (rondel_dtype known = 1; rondel_dtype_name(known); known++) {
+        size_t used = strlen(names);
+
+        if (known != RONDEL_OPAQUE)
+            PyOS_snprintf(names + used, sizeof names - used, "%s%s",
+                          used ? ", " : "", rondel_dtype_name(known));
+    }
+    if (dtype)
+        PyErr_Format(PyExc_ValueError,
+                     "the dtype %S can be moved, but not reduced; these can "
+                     "be: %s",
+                     dtype, names);
+    Py_XDECREF(dtype);
+    return -1;
+}
+
+static int make_output(const python_call *call, call_slot *slot, int64_t rows)
+{
+    PyObject *shape = call->traits & SHARES
+                          ? shape_with_rows(&slot->input, rows)
+                          : Py_NewRef(Py_None);
+    PyObject *made =
+        shape ? PyObject_CallMethodObjArgs(call->adapter, empty_name,
+                                           slot->input.owner, shape, NULL)
+              : NULL;
+    int status = made ? read_memory(&slot->output, made, false) : -1;
+
+    Py_XDECREF(made);
+    Py_XDECREF(shape);
+    return status;
+}
+
+static int describe_output(const python_call *call, call_slot *slot)
+{
+    const tensor_view *input = &slot->input;
+    tensor_view *output = &slot->output;
+
+    if (slot->out == slot->tensor) {
+        *output = (tensor_view){.owner = Py_NewRef(input->owner),
+                                .address = input->address,
+                                .bytes = input->bytes};
+        return 0;
+    }
+    if (describe(call, slot->out, true, output) < 0)
+        return -1;
+    if (output->dtype != input->dtype ||
+        output->element_bytes != input->element_bytes)
+        return refuse("out must have the dtype of the input");
+    if (output->memory != input->memory)
+        return refuse("out must be on the device of the input");
+    return 0;
+}
+
+static int fill_output(const python_call *call, call_slot *slot,
+                       const rondel_set *set)
+{
+    const tensor_view *input = &slot->input;
+    size_t bytes = input->bytes;
+    int64_t rows = 0;
+
+    if (call->traits & SHARES) {
+        rows = rondel_share(set->group, set->rank, input->shape[0]);
+        bytes = (size_t)rows * row_bytes(input);
+    }
+    if (slot->out && describe_output(call, slot) < 0)
+        return -1;
+    if (call->traits & ALLOCATES)
+        return slot->out || input->memory == RONDEL_HOST
+                   ? 0
+                   : refuse("on a CUDA tensor, this call needs out");
+    if (!slot->out)
+        return make_output(call, slot, rows);
+    slot->block_bytes = bytes;
+    return slot->output.bytes == bytes ? 0 : rondel__slot_misfit(slot);
+}
+
+int rondel__slot_misfit(const call_slot *slot)
+{
+    PyErr_Format(PyExc_ValueError, "out has %zu bytes, but the result has %zu",
+                 slot->output.bytes, slot->block_bytes);
+    return -1;
+}
+
+int rondel__slot_fill(const python_call *call, call_slot *slot,
+                      const rondel_set *set)
+{
+    bool writes = call->traits & WRITES;
+    tensor_view *input = &slot->input;
+
+    if (describe(call, slot->tensor, writes && slot->out == slot->tensor,
+                 input) < 0)
+        return -1;
+    if (call->traits & REDUCES && input->dtype == RONDEL_OPAQUE)
+        return refuse_dtype(input);
+    if (call->traits & SHARES && input->ndim == 0)
+        return refuse("a scalar has no rows to share out");
+    if (input->memory != call->slots[0].input.memory ||
+        input->stream != call->slots[0].input.stream)
+        return refuse("the tensors of a list must be on one device");
+    return writes ? fill_output(call, slot, set) : 0;
+}
+
+/* ---- After it ---- */
+
+static int wrap_block(const python_call *call, call_slot *slot)
+{
+    PyObject *shape = shape_with_rows(&slot->input, slot->rows);
+    PyObject *block = shape ? rondel__block_of(slot) : NULL;
+
+    if (block)
+        slot->output.owner = PyObject_CallMethod(
+            call->adapter, "wrap", "OOO", block, slot->input.owner, shape);
+    Py_XDECREF(block);
+    Py_XDECREF(shape);
+    return slot->output.owner ? 0 : -1;
+}
+
+static PyObject *copy_back(const python_call *call, const call_slot *slot)
+{
+    PyObject *none = PyObject_CallMethod(call->adapter, "assign", "OO",
+                                         slot->out, slot->output.owner);
+
+    if (!none)
+        return NULL;
+    Py_DECREF(none);
+    return Py_NewRef(slot->out);
+}
+
+PyObject *rondel__slot_result(const python_call *call, call_slot *slot)
+{
+    if (!(call->traits & WRITES))
+        Py_RETURN_NONE;
+    if (!slot->output.owner && wrap_block(call, slot) < 0)
+        return NULL;
+    if (slot->out && slot->out != slot->output.owner)
+        return copy_back(call, slot);
+    if (!slot->out && slot->tensor != slot->input.owner)
+        return PyObject_CallMethod(call->adapter, "restore", "OO",
+                                   slot->output.owner, slot->tensor);
+    return Py_NewRef(slot->output.owner);
+}
+
+static void clear_view(tensor_view *view)
+{
+    Py_XDECREF(view->owner);
+    if (view->shape)
+        PyMem_Free(view->shape);
+}
+
+void rondel__slot_clear(call_slot *slot)
+{
+    clear_view(&slot->input);
+    clear_view(&slot->output);
+    Py_XDECREF(slot->tensor);
+    Py_XDECREF(slot->out);
+    if (slot->block_object)
+        Py_DECREF(slot->block_object);
+    else
+        free(slot->block);
+}
+
+int rondel__add_tensors(PyObject *module)
+{
+    PyObject *dtypes = PyDict_New();
+    int status = PyModule_AddObjectRef(module, "DTYPES", dtypes);
+
+    for (rondel_dtype known = 1; !status && rondel_dtype_name(known); known++) {
+        PyObject *code = PyLong_FromLong(known); /* small, so never NULL */
+
+        if (known != RONDEL_OPAQUE)
+            status =
+                PyDict_SetItemString(dtypes, rondel_dtype_name(known), code);
+        Py_DECREF(code);
+    }
+    Py_XDECREF(dtypes);
+    describe_name = PyUnicode_InternFromString("describe");
+    empty_name = PyUnicode_InternFromString("empty");
+    return describe_name && empty_name ? status : -1;
+}
