@@ -1,14 +1,18 @@
 bin_PROGRAMS += bench/rondel-bench
 bench_rondel_bench_SOURCES = \
-	bench/allreduce.c bench/collective.h \
+	bench/collective.c bench/collective.h \
+	bench/contender.h bench/contender_mpi.c bench/contender_rondel.c \
+	bench/contents.c bench/contents.h \
 	bench/footprint.c bench/footprint.h \
 	bench/gpu.c bench/gpu.h \
+	bench/help.c bench/help.h \
 	bench/job.c bench/job.h \
 	bench/main.c \
 	bench/models.c bench/models.h \
 	bench/options.c bench/options.h \
 	bench/pattern.c bench/pattern.h \
 	bench/report.c bench/report.h \
+	bench/route.c bench/route.h \
 	bench/timing.c bench/timing.h \
 	bench/workload.c bench/workload.h
 bench_rondel_bench_CPPFLAGS = $(user_cppflags) $(MPI_CFLAGS)

@@ -1,5 +1,7 @@
 /* rondel-bench: see docs/bench.md for the method. */
+#include "contender.h"
 #include "footprint.h"
+#include "help.h"
 #include "report.h"
 
 #include <inttypes.h>
@@ -8,7 +10,6 @@
 
 typedef struct bench_sweep {
     bench_run *run;
-    const bench_collective *collective;
     double baseline_bytes; /* resident before the engine started */
     uint64_t wrong;
 } bench_sweep;
@@ -18,15 +19,14 @@ static void run_case(bench_sweep *sweep, bench_case what)
     bench_run *run = sweep->run;
     bool timed = run->options.action == ACTION_TIME;
     bench_workload *workload = workload_create(run, what);
-    /* MPI's buffers would count as the engine's, and most builds of it cannot
-     * read device memory. */
+    /* MPI's buffers would count as the engine's. */
     bench_timing timing =
-        timing_measure(sweep->collective, workload, timed && !run->gpu);
+        timing_measure(workload, timed && contender_mpi_can_run(workload));
 
     if (timed)
-        report_time(sweep->collective, workload, &timing);
+        report_time(workload, &timing);
     else
-        report_memory(sweep->collective, workload, &timing,
+        report_memory(workload, &timing,
                       footprint_growth_bytes(&run->job, sweep->baseline_bytes));
     sweep->wrong += timing.wrong;
     workload_destroy(workload);
@@ -58,14 +58,17 @@ static void run_models(bench_sweep *sweep, bench_case what)
     }
 }
 
-static void run_all_cases(bench_sweep *sweep)
+static void run_types_and_ops(bench_sweep *sweep, bench_case what)
 {
     const bench_options *options = &sweep->run->options;
+    bench_range ops = options->ops;
 
+    if (!collective_has(what.collective, REDUCES))
+        ops.last = ops.first;
     for (int d = options->dtypes.first; d <= options->dtypes.last; d++)
-        for (int op = options->ops.first; op <= options->ops.last; op++) {
-            bench_case what = {.dtype = d, .op = op};
-
+        for (int op = ops.first; op <= ops.last; op++) {
+            what.dtype = d;
+            what.op = op;
             if (options->models.first == MODEL_NONE)
                 run_sizes(sweep, what);
             else
@@ -73,9 +76,28 @@ static void run_all_cases(bench_sweep *sweep)
         }
 }
 
+static void run_all_cases(bench_sweep *sweep)
+{
+    const bench_run *run = sweep->run;
+    bench_range range = run->options.collectives;
+
+    for (int each = range.first; each <= range.last; each++) {
+        bench_case what = {
+            .collective = each, .dtype = RONDEL_FLOAT32, .op = RONDEL_SUM};
+
+        if (!options_allow(&run->options, each, run->job.size))
+            continue;
+        report_title(run, each);
+        if (collective_has(each, HAS_DATA))
+            run_types_and_ops(sweep, what);
+        else
+            run_case(sweep, what);
+    }
+}
+
 static int measure_workloads(bench_run *run)
 {
-    bench_sweep sweep = {.run = run, .collective = &bench_allreduce};
+    bench_sweep sweep = {.run = run};
 
     workload_reserve(run);
     if (run->options.action == ACTION_MEMORY)
@@ -117,7 +139,7 @@ static int print_about(bench_action action)
     if (rank && strcmp(rank, "0") != 0)
         return EXIT_SUCCESS;
     if (action == ACTION_HELP)
-        options_print_help(stdout);
+        help_print();
     else
         printf("rondel-bench %s\n", rondel_version());
     return EXIT_SUCCESS;
@@ -137,6 +159,8 @@ int main(int argc, char **argv)
         return EXIT_USAGE;
     }
     job_start(&run.job, !problem && action != ACTION_MEMORY);
+    if (!problem)
+        problem = options_check_ranks(&run.options, run.job.size);
     job_agree(&run.job, problem, EXIT_USAGE);
     status = action == ACTION_CPU_USE ? measure_cpu_use(&run)
                                       : measure_workloads(&run);

@@ -16,44 +16,9 @@
 #define MOST_BYTES (UINT64_C(1) << 44)
 #define MOST_COUNT UINT64_C(1000000)
 
-static const char help[] =
-    "Usage: mpirun -n RANKS rondel-bench [OPTION...]\n"
-    "Time Rondel's allreduce beside MPI_Allreduce, and check its results.\n"
-    "\n"
-    "Sizes are in bytes, or end in K, M or G for powers of 1024:\n"
-    "  -b, --minbytes SIZE     first size (8)\n"
-    "  -e, --maxbytes SIZE     last size (128M)\n"
-    "  -f, --stepfactor N      multiply the size by N at each step (2)\n"
-    "  -i, --stepbytes SIZE    or add SIZE at each step\n"
-    "      --model NAME        instead of sizes, a whole set of gradients:\n"
-    "                          resnet50, bert-base, tiny or all\n"
-    "\n"
-    "The call:\n"
-    "  -d, --datatype TYPE     float32 (default), float64, float16, bfloat16,\n"
-    "                          int8 to int64, uint8 to uint64, or all\n"
-    "  -o, --op OP             sum (default), average, min, max, product, all\n"
-    "      --device DEVICE     where the tensors are: cpu (default) or gpu\n"
-    "  -g, --ngpus 1           the same as --device gpu\n"
-    "      --compression TYPE  send float32 as float16 or bfloat16 (none)\n"
-    "      --out-of-place      keep input and output apart\n"
-    "      --spaced            leave gaps between the tensors in memory\n"
-    "\n"
-    "The run:\n"
-    "  -n, --iters N           timed samples (301, down to 11 when large)\n"
-    "  -w, --warmup_iters N    untimed samples before those (a tenth, plus 1)\n"
-    "  -c, --check N           0 skips the check of results (1)\n"
-    "      --pause MS          idle so long before each sample, of one call\n"
-    "      --memory            instead of time, the engine's peak memory\n"
-    "      --cpu-use[=MS]      instead of time, CPU use while idle and while\n"
-    "                          blocked on a late rank, over MS ms (3000)\n"
-    "      --json              print one JSON object per line\n"
-    "  -h, --help\n"
-    "      --version\n"
-    "\n"
-    "Exit status: 1 for a wrong element or a failure, 2 for bad options.\n";
-
 enum {
     FLAG_MODEL = 256,
+    FLAG_COLLECTIVE,
     FLAG_DEVICE,
     FLAG_COMPRESSION,
     FLAG_OUT_OF_PLACE,
@@ -65,13 +30,15 @@ enum {
     FLAG_VERSION
 };
 
-static const char short_flags[] = ":b:e:f:i:d:o:g:n:w:c:h";
+static const char short_flags[] = ":b:e:f:i:d:o:r:g:n:w:c:h";
 static const struct option flags[] = {
     {"minbytes", required_argument, NULL, 'b'},
     {"maxbytes", required_argument, NULL, 'e'},
     {"stepfactor", required_argument, NULL, 'f'},
     {"stepbytes", required_argument, NULL, 'i'},
     {"model", required_argument, NULL, FLAG_MODEL},
+    {"collective", required_argument, NULL, FLAG_COLLECTIVE},
+    {"root", required_argument, NULL, 'r'},
     {"datatype", required_argument, NULL, 'd'},
     {"op", required_argument, NULL, 'o'},
     {"device", required_argument, NULL, FLAG_DEVICE},
@@ -89,6 +56,22 @@ static const struct option flags[] = {
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, FLAG_VERSION},
     {0}};
+
+/* A collective must have one of the traits for the flag to have an effect. */
+static const struct {
+    int flag;
+    unsigned traits;
+} needs[] = {{'b', HAS_DATA},
+             {'e', HAS_DATA},
+             {'f', HAS_DATA},
+             {'i', HAS_DATA},
+             {'d', HAS_DATA},
+             {FLAG_SPACED, HAS_DATA},
+             {FLAG_OUT_OF_PLACE, HAS_DATA},
+             {'o', REDUCES},
+             {FLAG_COMPRESSION, REDUCES},
+             {'r', HAS_ROOT},
+             {FLAG_MODEL, NAMED}};
 
 /* Lists of words end with {0}. A value's first word is its name, and later
  * ones are how nccl-tests spells it. */
@@ -135,16 +118,27 @@ complain(bench_options *options, const char *format, ...)
     va_end(args);
 }
 
+static int flag_index(int flag)
+{
+    int index = 0;
+
+    while (flags[index].val != flag)
+        index++;
+    return index;
+}
+
+static void name_flag(bench_options *options, int flag)
+{
+    if (flag < FLAG_MODEL)
+        complain(options, "-%c/", flag);
+    complain(options, "--%s", flags[flag_index(flag)].name);
+}
+
 /* Begin a complaint about the value of a flag. */
 static void refuse_value(bench_options *options, int flag)
 {
-    const struct option *entry = flags;
-
-    while (entry->val != flag)
-        entry++;
-    if (flag < FLAG_MODEL)
-        complain(options, "-%c/", flag);
-    complain(options, "--%s: \"%.64s\" is not ", entry->name, optarg);
+    name_flag(options, flag);
+    complain(options, ": \"%.64s\" is not ", optarg);
 }
 
 static uint64_t read_count(bench_options *options, int flag, uint64_t least)
@@ -212,6 +206,15 @@ static bench_range read_range(bench_options *options, int flag,
     return range;
 }
 
+static bench_range read_collectives(bench_options *options, int flag)
+{
+    choice choices[COLLECTIVE_COUNT + 1] = {{0}};
+
+    for (int each = 0; each < COLLECTIVE_COUNT; each++)
+        choices[each] = (choice){collective_name(each), each};
+    return read_range(options, flag, choices);
+}
+
 static void set_measurement(bench_options *options, bench_action action)
 {
     if (options->action != ACTION_TIME && options->action != action)
@@ -230,7 +233,14 @@ static void read_gpu_count(bench_options *options, int flag)
 
 static void read_flag(bench_options *options, int flag)
 {
+    options->given |= UINT64_C(1) << flag_index(flag);
     switch (flag) {
+    case FLAG_COLLECTIVE:
+        options->collectives = read_collectives(options, flag);
+        break;
+    case 'r':
+        options->root = (int)read_count(options, flag, 0);
+        break;
     case 'b':
         options->min_bytes = read_size(options, flag, 0);
         break;
@@ -298,6 +308,34 @@ static void read_flag(bench_options *options, int flag)
     }
 }
 
+static bool was_given(const bench_options *options, int flag)
+{
+    return options->given >> flag_index(flag) & 1;
+}
+
+/* With "all", a flag applies to the collectives that take it. */
+static void check_collective(bench_options *options)
+{
+    bench_collective first = options->collectives.first;
+    bool all = options->collectives.last > options->collectives.first;
+
+    if (options->memory == RONDEL_CUDA &&
+        (all || !collective_has(first, ON_GPU))) {
+        complain(
+            options,
+            "--collective %s cannot run on a GPU; allreduce and broadcast can",
+            all ? "all" : collective_name(first));
+        return;
+    }
+    for (size_t i = 0; i < COUNT_OF(needs) && !all; i++)
+        if (was_given(options, needs[i].flag) &&
+            !collective_has(first, needs[i].traits)) {
+            name_flag(options, needs[i].flag);
+            complain(options, " does not apply to %s", collective_name(first));
+            return;
+        }
+}
+
 /* Refuse flags that contradict each other, or that would have no effect. */
 static void check_combination(bench_options *options)
 {
@@ -310,6 +348,9 @@ static void check_combination(bench_options *options)
     else if (options->action == ACTION_CPU_USE &&
              (model || sizes || options->memory != RONDEL_HOST))
         complain(options, "--cpu-use takes no sizes, model or GPU");
+    else if (options->action == ACTION_CPU_USE &&
+             options->collectives.last != ALLREDUCE)
+        complain(options, "--cpu-use measures allreduce only");
     else if (options->step_bytes != UNSET && options->step_factor != UNSET)
         complain(options, "give either -f or -i, not both");
     else if (options->min_bytes != UNSET &&
@@ -319,6 +360,8 @@ static void check_combination(bench_options *options)
     else if (options->compression != RONDEL_COMPRESS_NONE &&
              options->dtypes.first != RONDEL_FLOAT32)
         complain(options, "--compression applies to float32 only");
+    else
+        check_collective(options);
 }
 
 static void default_sizes(bench_options *options)
@@ -364,6 +407,7 @@ const char *options_parse(bench_options *options, int argc, char **argv)
                                .samples = UNSET,
                                .warmups = UNSET,
                                .period_ms = 3000,
+                               .collectives = {ALLREDUCE, ALLREDUCE},
                                .dtypes = {RONDEL_FLOAT32, RONDEL_FLOAT32},
                                .ops = {RONDEL_SUM, RONDEL_SUM},
                                .models = {MODEL_NONE, MODEL_NONE},
@@ -375,9 +419,28 @@ const char *options_parse(bench_options *options, int argc, char **argv)
     return *options->problem ? options->problem : NULL;
 }
 
-void options_print_help(FILE *out)
+const char *options_check_ranks(bench_options *options, int ranks)
 {
-    fputs(help, out);
+    if (options->root >= ranks)
+        complain(options, "-r/--root: %d is not a rank from 0 to %d",
+                 options->root, ranks - 1);
+    else if (!options_allow(options, options->collectives.first, ranks))
+        complain(options, "%s needs at least 2 ranks",
+                 collective_name(options->collectives.first));
+    return *options->problem ? options->problem : NULL;
+}
+
+bool options_allow(const bench_options *options, bench_collective collective,
+                   int ranks)
+{
+    if (options->models.first != MODEL_NONE)
+        return collective_has(collective, NAMED);
+    return ranks > 1 || !collective_has(collective, WITH_ROOT);
+}
+
+bool options_in_place(const bench_options *options, bench_collective collective)
+{
+    return !options->out_of_place && collective_has(collective, IN_PLACE);
 }
 
 const char *options_device_name(const bench_options *options)
@@ -385,7 +448,7 @@ const char *options_device_name(const bench_options *options)
     return devices[options->memory].word;
 }
 
-const char *options_compression_name(const bench_options *options)
+const char *options_compression_name(rondel_compression compression)
 {
-    return compressions[options->compression].word;
+    return compressions[compression].word;
 }

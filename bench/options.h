@@ -2,6 +2,8 @@
 #ifndef BENCH_OPTIONS_H
 #define BENCH_OPTIONS_H
 
+#include "collective.h"
+
 #include <rondel.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -33,11 +35,14 @@ typedef struct bench_options {
     uint64_t warmups; /* may be UNSET */
     uint64_t period_ms;
     uint64_t pause_ms;
+    uint64_t given; /* a bit for each flag on the command line */
+    bench_range collectives;
     bench_range dtypes;
     bench_range ops;
     bench_range models; /* MODEL_NONE for a sweep of sizes */
     rondel_memory memory;
     rondel_compression compression;
+    int root;
     bool check;
     bool out_of_place;
     bool spaced;
@@ -48,8 +53,16 @@ typedef struct bench_options {
 /* Gives NULL, or what is wrong with the command line. */
 const char *options_parse(bench_options *options, int argc, char **argv);
 
-void options_print_help(FILE *out);
+/* The same, for what depends on the size of the job. */
+const char *options_check_ranks(bench_options *options, int ranks);
+
+/* Whether a collective can run. "all" passes over those that cannot. */
+bool options_allow(const bench_options *options, bench_collective collective,
+                   int ranks);
+bool options_in_place(const bench_options *options,
+                      bench_collective collective);
+
 const char *options_device_name(const bench_options *options);
-const char *options_compression_name(const bench_options *options);
+const char *options_compression_name(rondel_compression compression);
 
 #endif

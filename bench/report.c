@@ -15,23 +15,43 @@ static void print_setup(const bench_run *run)
     printf("# Rondel %s: %s\n", rondel_version(),
            rondel_describe(run->job.engine));
     printf("# MPI: %.*s\n", (int)strcspn(mpi, ",\n"), mpi);
-    printf("# ranks: %d, hosts: %d, device: %s, compression: %s, %s\n#\n",
-           run->job.size, rondel_host_count(run->job.world),
-           options_device_name(options), options_compression_name(options),
-           options->out_of_place ? "out of place" : "in place");
+    printf("# ranks: %d, hosts: %d, device: %s\n", run->job.size,
+           rondel_host_count(run->job.world), options_device_name(options));
 }
 
 void report_header(const bench_run *run)
+{
+    if (run->job.rank != 0 || run->options.json)
+        return;
+    print_setup(run);
+    if (run->options.action == ACTION_CPU_USE)
+        printf("#\n#      state  busiest rank (%% of a core)\n");
+}
+
+static void print_arguments(const bench_options *options,
+                            bench_collective collective)
+{
+    printf("#\n# %s", collective_name(collective));
+    if (collective_has(collective, HAS_ROOT))
+        printf(", root: %d", options->root);
+    if (collective_has(collective, REDUCES))
+        printf(", compression: %s",
+               options_compression_name(options->compression));
+    if (collective_has(collective, HAS_DATA))
+        printf(", %s place",
+               options_in_place(options, collective) ? "in" : "out of");
+    putchar('\n');
+}
+
+void report_title(const bench_run *run, bench_collective collective)
 {
     static const char names[] = "#       size        count      type    redop";
     static const char units[] = "#        (B)   (elements)                   ";
 
     if (run->job.rank != 0 || run->options.json)
         return;
-    print_setup(run);
-    if (run->options.action == ACTION_CPU_USE)
-        printf("#      state  busiest rank (%% of a core)\n");
-    else if (run->options.action == ACTION_MEMORY)
+    print_arguments(&run->options, collective);
+    if (run->options.action == ACTION_MEMORY)
         printf("%s     engine  #wrong\n%s      (MiB)\n", names, units);
     else
         printf("%s       time    algbw    busbw  #wrong        MPI    ratio\n"
@@ -66,41 +86,63 @@ static void print_figure(const bench_run *run, const char *key, int width,
         print_cell(width, decimals, value);
 }
 
-static void print_wrong(const bench_run *run, const bench_timing *timing)
+static void print_wrong(const bench_workload *workload,
+                        const bench_timing *timing)
 {
-    print_figure(run, "wrong", 7, 0,
-                 run->options.check ? (double)timing->wrong : NAN);
+    bool checked = workload->run->options.check &&
+                   collective_has(workload->what.collective, HAS_DATA);
+
+    print_figure(workload->run, "wrong", 7, 0,
+                 checked ? (double)timing->wrong : NAN);
 }
 
-static void begin_object(const bench_collective *collective,
-                         const bench_workload *workload)
+static const char *dtype_name(const bench_case *what)
+{
+    return collective_has(what->collective, HAS_DATA)
+               ? rondel_dtype_name(what->dtype)
+               : "none";
+}
+
+static const char *op_name(const bench_case *what)
+{
+    return collective_has(what->collective, REDUCES) ? rondel_op_name(what->op)
+                                                     : "none";
+}
+
+static void begin_object(const bench_workload *workload)
 {
     const bench_options *options = &workload->run->options;
     const bench_case *what = &workload->what;
+    const char *name = collective_name(what->collective);
 
-    printf("{\"workload\": \"%s\", \"bytes\": %" PRIu64 ", \"count\": %" PRIu64
+    printf("{\"collective\": \"%s\", \"workload\": \"%s\"", name,
+           what->model ? what->model->name : name);
+    printf(", \"bytes\": %" PRIu64 ", \"count\": %" PRIu64
            ", \"tensors\": %zu, \"dtype\": \"%s\", \"op\": \"%s\"",
-           what->model ? what->model->name : collective->name, workload->bytes,
-           workload->count, workload->tensor_count / workload->operations,
-           rondel_dtype_name(what->dtype), rondel_op_name(what->op));
+           workload->bytes, workload->count,
+           what->model ? workload->tensor_count
+                       : collective_has(what->collective, HAS_DATA),
+           dtype_name(what), op_name(what));
+    print_field("root", 0,
+                collective_has(what->collective, HAS_ROOT)
+                    ? (double)options->root
+                    : NAN);
     printf(", \"ranks\": %d, \"device\": \"%s\", \"compression\": \"%s\""
            ", \"in_place\": %s",
            workload->run->job.size, options_device_name(options),
-           options_compression_name(options),
-           options->out_of_place ? "false" : "true");
+           options_compression_name(workload->call.compression),
+           workload->in_place ? "true" : "false");
 }
 
-static void begin_row(const bench_collective *collective,
-                      const bench_workload *workload)
+static void begin_row(const bench_workload *workload)
 {
     const bench_case *what = &workload->what;
 
     if (workload->run->options.json)
-        begin_object(collective, workload);
+        begin_object(workload);
     else
         printf("%12" PRIu64 " %12" PRIu64 " %9s %8s", workload->bytes,
-               workload->count, rondel_dtype_name(what->dtype),
-               rondel_op_name(what->op));
+               workload->count, dtype_name(what), op_name(what));
 }
 
 static void end_row(const bench_run *run, const bench_model *model)
@@ -113,38 +155,39 @@ static void end_row(const bench_run *run, const bench_model *model)
     fflush(stdout);
 }
 
-void report_time(const bench_collective *collective,
-                 const bench_workload *workload, const bench_timing *timing)
+void report_time(const bench_workload *workload, const bench_timing *timing)
 {
     const bench_run *run = workload->run;
-    double algbw = (double)workload->bytes / timing->rondel_us / 1e3;
+    bench_collective collective = workload->what.collective;
+    double algbw = collective_has(collective, HAS_DATA)
+                       ? (double)workload->bytes / timing->rondel_us / 1e3
+                       : NAN;
 
     if (run->job.rank != 0)
         return;
-    begin_row(collective, workload);
+    begin_row(workload);
     if (run->options.json)
         print_field("samples", 0, (double)timing->samples);
     print_figure(run, "rondel_us", 10, 2, timing->rondel_us);
     print_figure(run, "algbw_gb_s", 8, 2, algbw);
     print_figure(run, "busbw_gb_s", 8, 2,
-                 algbw * collective->bus_factor(run->job.size));
-    print_wrong(run, timing);
+                 algbw * collective_bus_factor(collective, run->job.size));
+    print_wrong(workload, timing);
     print_figure(run, "mpi_us", 10, 2, timing->mpi_us);
     print_figure(run, "ratio", 8, 2, timing->mpi_us / timing->rondel_us);
     end_row(run, workload->what.model);
 }
 
-void report_memory(const bench_collective *collective,
-                   const bench_workload *workload, const bench_timing *timing,
+void report_memory(const bench_workload *workload, const bench_timing *timing,
                    double engine_bytes)
 {
     const bench_run *run = workload->run;
 
     if (run->job.rank != 0)
         return;
-    begin_row(collective, workload);
+    begin_row(workload);
     print_figure(run, "engine_mib", 10, 2, engine_bytes / (1 << 20));
-    print_wrong(run, timing);
+    print_wrong(workload, timing);
     end_row(run, workload->what.model);
 }
 

@@ -4,11 +4,12 @@
 
 #include "timing.h"
 
+/* Once for the run, and then a title for each collective's rows. */
 void report_header(const bench_run *run);
-void report_time(const bench_collective *collective,
-                 const bench_workload *workload, const bench_timing *timing);
-void report_memory(const bench_collective *collective,
-                   const bench_workload *workload, const bench_timing *timing,
+void report_title(const bench_run *run, bench_collective collective);
+
+void report_time(const bench_workload *workload, const bench_timing *timing);
+void report_memory(const bench_workload *workload, const bench_timing *timing,
                    double engine_bytes);
 void report_cpu_use(const bench_run *run, const char *state, double percent);
 

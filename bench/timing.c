@@ -1,5 +1,8 @@
 #include "timing.h"
 
+#include "contender.h"
+#include "contents.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <time.h>
@@ -28,17 +31,21 @@ static int64_t now_ns(void)
 
 static double sample_us(bench_contender contender, bench_workload *workload)
 {
-    int64_t elapsed_ns;
+    int64_t begin_ns, end_ns;
 
-    workload_fill(workload);
+    contents_fill(workload);
     job_sleep(workload->run->options.pause_ms);
     job_line_up();
-    elapsed_ns = -now_ns();
+    begin_ns = now_ns();
     contender(workload);
-    elapsed_ns += now_ns();
+    end_ns = now_ns();
     /* Untimed work must not take a core or bandwidth from a slower rank. */
     job_line_up();
-    return (double)elapsed_ns / 1e3 / (double)workload->operations;
+    /* A sender that starts first can be done before a receiver's clock runs,
+     * and then no rank has timed the transfer. The barrier makes it wait. */
+    if (collective_has(workload->what.collective, ONE_WAY))
+        end_ns = now_ns();
+    return (double)(end_ns - begin_ns) / 1e3 / (double)workload->operations;
 }
 
 static int compare(const void *left, const void *right)
@@ -58,14 +65,13 @@ static double median_of_slowest(double *samples, size_t count)
 static void note_wrong(const bench_workload *workload, uint64_t *worst)
 {
     uint64_t wrong =
-        workload->run->options.check ? workload_count_wrong(workload) : 0;
+        workload->run->options.check ? contents_count_wrong(workload) : 0;
 
     if (wrong > *worst)
         *worst = wrong;
 }
 
-bench_timing timing_measure(const bench_collective *collective,
-                            bench_workload *workload, bool with_mpi)
+bench_timing timing_measure(bench_workload *workload, bool with_mpi)
 {
     const bench_options *options = &workload->run->options;
     uint64_t samples = sample_count(workload);
@@ -78,11 +84,11 @@ bench_timing timing_measure(const bench_collective *collective,
     /* Each goes first in every other round. */
     for (uint64_t i = 0; i < warmups + samples; i++) {
         if (with_mpi && i % 2 == 0)
-            mpi_us[i] = sample_us(collective->mpi, workload);
-        rondel_us[i] = sample_us(collective->rondel, workload);
+            mpi_us[i] = sample_us(contender_mpi, workload);
+        rondel_us[i] = sample_us(contender_rondel, workload);
         note_wrong(workload, &timing.wrong);
         if (with_mpi && i % 2 == 1)
-            mpi_us[i] = sample_us(collective->mpi, workload);
+            mpi_us[i] = sample_us(contender_mpi, workload);
     }
     timing.rondel_us = median_of_slowest(rondel_us + warmups, samples);
     if (with_mpi)

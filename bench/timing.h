@@ -2,7 +2,7 @@
 #ifndef BENCH_TIMING_H
 #define BENCH_TIMING_H
 
-#include "collective.h"
+#include "workload.h"
 
 /* The same on all ranks. Times are medians, for one operation. */
 typedef struct bench_timing {
@@ -12,7 +12,6 @@ typedef struct bench_timing {
     uint64_t wrong; /* each rank's worst sample, added up */
 } bench_timing;
 
-bench_timing timing_measure(const bench_collective *collective,
-                            bench_workload *workload, bool with_mpi);
+bench_timing timing_measure(bench_workload *workload, bool with_mpi);
 
 #endif

@@ -75,10 +75,20 @@ static size_t most_input_bytes(const bench_options *options)
     return most;
 }
 
+static bool all_in_place(const bench_options *options)
+{
+    bench_range range = options->collectives;
+
+    for (int each = range.first; each <= range.last; each++)
+        if (!options_in_place(options, each))
+            return false;
+    return true;
+}
+
 void workload_reserve(bench_run *run)
 {
     const bench_options *options = &run->options;
-    size_t copies = options->out_of_place ? 2 : 1;
+    size_t copies = all_in_place(options) ? 1 : 2;
     size_t bytes = round_up(copies * most_input_bytes(options), PAGE_BYTES);
     char problem[96];
 
@@ -98,11 +108,76 @@ void workload_unreserve(bench_run *run)
     free(run->host);
 }
 
-static void lay_out(bench_workload *workload)
+static bench_parts list_parts(const bench_route *route, int rank, bool sent)
+{
+    bench_parts parts = {job_allocate(route->ranks, sizeof *parts.splits),
+                         job_allocate(route->ranks, sizeof *parts.counts),
+                         job_allocate(route->ranks, sizeof *parts.offsets)};
+    int64_t offset = 0;
+
+    for (int peer = 0; peer < route->ranks; peer++) {
+        parts.splits[peer] = sent ? route_part(route, rank, peer)
+                                  : route_part(route, peer, rank);
+        parts.counts[peer] = (int)parts.splits[peer];
+        parts.offsets[peer] = (int)offset;
+        offset += parts.splits[peer];
+    }
+    return parts;
+}
+
+static void free_parts(const bench_parts *parts)
+{
+    free(parts->splits);
+    free(parts->counts);
+    free(parts->offsets);
+}
+
+static void size_tensor(const bench_workload *workload, bench_tensor *tensor,
+                        int64_t count)
+{
+    const bench_run *run = workload->run;
+    bench_collective collective = workload->what.collective;
+    bool cuts = collective_has(collective, CUTS);
+    int rank = run->job.rank;
+
+    tensor->route =
+        route_of(collective, run->job.size, run->options.root, count);
+    tensor->bytes =
+        tensor->route.count * rondel_dtype_bytes(workload->what.dtype);
+    tensor->part = route_part(&tensor->route, rank, rank);
+    tensor->rows = cuts ? tensor->route.count : tensor->part;
+    if (!collective_has(collective, RAGGED))
+        return;
+    tensor->received = list_parts(&tensor->route, rank, false);
+    if (cuts)
+        tensor->sent = list_parts(&tensor->route, rank, true);
+}
+
+static void place_tensor(const bench_workload *workload, bench_tensor *tensor,
+                         size_t offset)
 {
     const bench_run *run = workload->run;
     const bench_case *what = &workload->what;
     unsigned char *base = run->gpu ? gpu_memory(run->gpu) : run->host;
+    size_t own = tensor->bytes / run->job.size * run->job.rank;
+    size_t input = offset, output = offset + workload->output_bytes;
+
+    /* In place, this rank's part lies within the whole. */
+    if (workload->in_place && collective_has(what->collective, JOINS))
+        input += own;
+    if (workload->in_place && collective_has(what->collective, CUTS))
+        output += own;
+    tensor->input = run->host + input;
+    tensor->output = run->host + output;
+    tensor->view = rondel_tensor_of(base + input, base + output, what->dtype, 1,
+                                    &tensor->rows);
+    if (collective_has(what->collective, RAGGED))
+        tensor->view.output = NULL; /* the allocator gives it */
+}
+
+static void lay_out(bench_workload *workload)
+{
+    const bench_case *what = &workload->what;
     size_t offset = 0;
 
     for (size_t i = 0; i < workload->tensor_count; i++) {
@@ -113,14 +188,11 @@ static void lay_out(bench_workload *workload)
                      what->model->name, i);
         else
             snprintf(tensor->name, sizeof tensor->name, "tensor");
-        tensor->count = (int64_t)element_count(what, i);
-        tensor->offset_bytes = offset;
-        tensor->view = rondel_tensor_of(base + offset,
-                                        base + offset + workload->output_bytes,
-                                        what->dtype, 1, &tensor->count);
+        size_tensor(workload, tensor, (int64_t)element_count(what, i));
+        place_tensor(workload, tensor, offset);
         offset += padded_bytes(what, i);
         if (what->model || i == 0)
-            workload->count += tensor->count;
+            workload->count += tensor->route.count;
     }
     workload->bytes = workload->count * rondel_dtype_bytes(what->dtype);
 }
@@ -135,7 +207,11 @@ static void choose_pattern(bench_workload *workload)
                   what->dtype == RONDEL_BFLOAT16 ||
                   workload->call.compression != RONDEL_COMPRESS_NONE;
 
-    if (narrow && what->op == RONDEL_AVERAGE && rondel_host_count(world) > 2)
+    if (!collective_has(what->collective,
+                        REDUCES)) /* the result is the input */
+        pattern_init(&workload->pattern, what->dtype, RONDEL_MAX, 0, 1);
+    else if (narrow && what->op == RONDEL_AVERAGE &&
+             rondel_host_count(world) > 2)
         pattern_init(&workload->pattern, what->dtype, what->op,
                      rondel_local_rank(world), rondel_local_size(world));
     else
@@ -148,17 +224,24 @@ bench_workload *workload_create(const bench_run *run, bench_case what)
     bench_workload *workload = job_allocate(1, sizeof *workload);
 
     what.spaced = run->options.spaced;
-    what.single = run->options.pause_ms > 0;
+    /* In a run of calls, ranks that need not wait for an answer would race
+     * ahead, and the time would be that between calls, not that of one. */
+    what.single =
+        run->options.pause_ms > 0 || collective_has(what.collective, ONE_WAY);
     workload->run = run;
     workload->what = what;
     workload->call = (rondel_options)RONDEL_OPTIONS_INIT;
     workload->call.memory = run->options.memory;
-    workload->call.compression = run->options.compression;
+    if (collective_has(what.collective, REDUCES))
+        workload->call.compression = run->options.compression;
     workload->tensor_count = tensor_count(&what);
     workload->tensors =
         job_allocate(workload->tensor_count, sizeof *workload->tensors);
     workload->operations = what.model ? 1 : workload->tensor_count;
-    workload->output_bytes = run->options.out_of_place ? input_bytes(&what) : 0;
+    if (what.collective == PINGPONG)
+        workload->operations *= 2;
+    workload->in_place = options_in_place(&run->options, what.collective);
+    workload->output_bytes = workload->in_place ? 0 : input_bytes(&what);
     workload->span_bytes = workload->output_bytes + input_bytes(&what);
     lay_out(workload);
     choose_pattern(workload);
@@ -167,40 +250,10 @@ bench_workload *workload_create(const bench_run *run, bench_case what)
 
 void workload_destroy(bench_workload *workload)
 {
+    for (size_t i = 0; i < workload->tensor_count; i++) {
+        free_parts(&workload->tensors[i].sent);
+        free_parts(&workload->tensors[i].received);
+    }
     free(workload->tensors);
     free(workload);
-}
-
-void workload_fill(bench_workload *workload)
-{
-    const bench_run *run = workload->run;
-
-    workload->phase++;
-    pattern_spoil(run->host + workload->output_bytes, workload->output_bytes);
-    for (size_t i = 0; i < workload->tensor_count; i++) {
-        const bench_tensor *tensor = &workload->tensors[i];
-
-        pattern_fill(&workload->pattern, workload->phase + i,
-                     run->host + tensor->offset_bytes, tensor->count);
-    }
-    if (run->gpu)
-        gpu_upload(run->gpu, run->host, workload->span_bytes);
-}
-
-uint64_t workload_count_wrong(const bench_workload *workload)
-{
-    const bench_run *run = workload->run;
-    const unsigned char *outputs = run->host + workload->output_bytes;
-    uint64_t wrong = 0;
-
-    if (run->gpu)
-        gpu_download(run->gpu, run->host, workload->span_bytes);
-    for (size_t i = 0; i < workload->tensor_count; i++) {
-        const bench_tensor *tensor = &workload->tensors[i];
-
-        wrong +=
-            pattern_count_wrong(&workload->pattern, workload->phase + i,
-                                outputs + tensor->offset_bytes, tensor->count);
-    }
-    return wrong;
 }

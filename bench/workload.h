@@ -1,4 +1,4 @@
-/* What one row of the report runs: its tensors, and the data in them. */
+/* What one row of the report runs: its tensors, and where they lie. */
 #ifndef BENCH_WORKLOAD_H
 #define BENCH_WORKLOAD_H
 
@@ -7,6 +7,7 @@
 #include "models.h"
 #include "options.h"
 #include "pattern.h"
+#include "route.h"
 
 /* What stays the same for the whole run. */
 typedef struct bench_run {
@@ -18,6 +19,7 @@ typedef struct bench_run {
 
 /* One point of the sweep. */
 typedef struct bench_case {
+    bench_collective collective;
     rondel_dtype dtype;
     rondel_op op;
     const bench_model *model; /* NULL for a single size */
@@ -26,16 +28,30 @@ typedef struct bench_case {
     bool single; /* a sample of a size is one call, however small */
 } bench_case;
 
+/* A ragged array's parts, by rank. All are NULL for any other array. */
+typedef struct bench_parts {
+    int64_t *splits; /* for Rondel */
+    int *counts;     /* for MPI, where they fit */
+    int *offsets;
+} bench_parts;
+
 typedef struct bench_tensor {
     char name[40];
-    int64_t count;
-    size_t offset_bytes;
+    bench_route route;
+    size_t bytes;         /* of the whole array */
+    int64_t rows;         /* of the input */
+    int64_t part;         /* the elements that this rank gives itself */
+    unsigned char *input; /* on the host, even if the view is on a GPU */
+    unsigned char *output;
+    bench_parts sent;
+    bench_parts received;
     rondel_tensor view;
     rondel_request *request;
 } bench_tensor;
 
 /* A model's tensors are submitted together, and timed as one operation. Those
- * of a single size are all alike, and are one blocking operation each. */
+ * of a single size are all alike, and are one blocking operation each, or
+ * two in a ping-pong. */
 typedef struct bench_workload {
     const bench_run *run;
     bench_case what;
@@ -45,9 +61,10 @@ typedef struct bench_workload {
     size_t operations;   /* in one sample */
     uint64_t count;      /* elements in one operation */
     uint64_t bytes;      /* and their bytes */
-    size_t output_bytes; /* from each input to its output */
+    size_t output_bytes; /* from the inputs to the outputs */
     size_t span_bytes;   /* all inputs and outputs, with padding */
     size_t phase;        /* moves on, so that a stale result is wrong */
+    bool in_place;
     bench_pattern pattern;
 } bench_workload;
 
@@ -57,11 +74,5 @@ void workload_unreserve(bench_run *run);
 
 bench_workload *workload_create(const bench_run *run, bench_case what);
 void workload_destroy(bench_workload *workload);
-
-/* Write fresh inputs. */
-void workload_fill(bench_workload *workload);
-
-/* Count this rank's wrong elements since the last fill. */
-uint64_t workload_count_wrong(const bench_workload *workload);
 
 #endif

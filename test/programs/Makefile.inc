@@ -1,4 +1,5 @@
 program_tests = \
+	test/programs/bench_collectives.sh \
 	test/programs/bench_errors.sh \
 	test/programs/bench_gpu.sh \
 	test/programs/bench_output.sh \
@@ -18,7 +19,8 @@ EXTRA_DIST += $(program_tests) \
 
 # The programs again, with one rank's results damaged, to see that they notice.
 check_PROGRAMS += test/programs/faulty_bench
-test_programs_faulty_bench_SOURCES = test/programs/faulty.c
+test_programs_faulty_bench_SOURCES = test/programs/faulty.c \
+	test/programs/faulty_moves.c
 test_programs_faulty_bench_LDADD = $(bench_rondel_bench_OBJECTS) \
 	$(bench_rondel_bench_LDADD)
 EXTRA_test_programs_faulty_bench_DEPENDENCIES = bench/rondel-bench$(EXEEXT)

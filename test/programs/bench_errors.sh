@@ -28,6 +28,18 @@ refuses '--model has its own sizes' --model tiny -e 1M
 refuses '--compression applies to float32 only' -d int8 --compression float16
 refuses '--memory and --cpu-use need a run each' --memory --cpu-use
 refuses '--cpu-use takes no sizes' --cpu-use -b 8
+refuses '--collective: "scan" is not one of allreduce, reduce,' --collective scan
+refuses '--collective gather cannot run on a GPU' --collective gather -g 1
+refuses '--collective all cannot run on a GPU' --collective all --device gpu
+refuses '-o/--op does not apply to allgather' -o max --collective allgather
+refuses '--compression does not apply to broadcast' --collective broadcast \
+    --compression float16
+refuses '-r/--root does not apply to allreduce' -r 0
+refuses '--model does not apply to sendrecv' --collective sendrecv --model tiny
+refuses '-e/--maxbytes does not apply to barrier' --collective barrier -e 8
+refuses '--cpu-use measures allreduce only' --cpu-use --collective all
+refuses '-r/--root: 1 is not a rank from 0 to 0' --collective reduce -r 1
+refuses 'pingpong needs at least 2 ranks' --collective pingpong
 refuses '-e needs a value' -e
 refuses 'unknown option -z' -zb 8
 refuses 'unknown option --fast' --fast

@@ -12,6 +12,10 @@ exits 0 launch 2 "$bench" -g 1 -b 32K -e 2M -f 8 -n 1 -w 1 --json
 check check_bench.py sizes 32768 262144 2097152
 check check_bench.py fields device=gpu mpi_us=null ratio=null
 
+exits 0 launch 2 "$bench" -g 1 --collective broadcast -r 1 -b 32K -e 32K -n 1 \
+    -w 0 --json
+check check_bench.py fields collective=broadcast device=gpu wrong=0
+
 exits 0 launch 3 "$bench" --device gpu --model tiny -d half -o avg \
     --out-of-place -n 1 -w 0 --json
 check check_bench.py models tiny

@@ -10,6 +10,13 @@ BITS = {"float16": 16, "bfloat16": 16, "float32": 32, "float64": 64} | {
 }
 OPS = ["sum", "average", "min", "max", "product"]
 MODELS = {"resnet50": (161, 25557032), "bert-base": (199, 109482240), "tiny": (1000, 256000)}
+REDUCTIONS = ["allreduce", "reduce", "reduce_scatter"]
+MOVES = ["broadcast", "allgather", "gather", "scatter", "alltoall"]
+RAGGED = ["allgatherv", "gatherv", "alltoallv"]
+COLLECTIVES = [*REDUCTIONS, *MOVES, *RAGGED, "sendrecv", "pingpong", "barrier"]
+EQUAL_PARTS = {"reduce_scatter", "allgather", "gather", "scatter", "alltoall"}
+ROOTED = {"reduce", "broadcast", "gather", "scatter", "gatherv", "pingpong"}
+IN_PLACE = {*REDUCTIONS, *MOVES} - {"alltoall"}
 
 
 def objects():
@@ -23,16 +30,31 @@ def is_quotient(value, top, bottom, step):
     return math.isclose(value, top / bottom, rel_tol=2 * step / bottom, abs_tol=2 * step)
 
 
+def bus_factor(collective, ranks):
+    if collective == "allreduce":
+        return 2 * (ranks - 1) / ranks
+    return (ranks - 1) / ranks if collective in {*EQUAL_PARTS, *RAGGED} else 1
+
+
+def check_data(row):
+    time = row["rondel_us"]
+    assert row["wrong"] == 0, row
+    assert row["bytes"] == row["count"] * BITS[row["dtype"]] // 8, row
+    assert is_quotient(row["algbw_gb_s"], row["bytes"] / 1e3, time, 1e-4), row
+    bus_bytes = row["bytes"] * bus_factor(row["collective"], row["ranks"])
+    assert is_quotient(row["busbw_gb_s"], bus_bytes / 1e3, time, 1e-4), row
+
+
 def timed_rows():
     """The objects, once their figures are seen to agree with each other."""
     rows = objects()
     for row in rows:
-        ranks, time = row["ranks"], row["rondel_us"]
-        assert row["wrong"] == 0 and time > 0, row
-        assert row["bytes"] == row["count"] * BITS[row["dtype"]] // 8, row
-        assert is_quotient(row["algbw_gb_s"], row["bytes"] / 1e3, time, 1e-4), row
-        bus_bytes = row["bytes"] * 2 * (ranks - 1) / ranks
-        assert is_quotient(row["busbw_gb_s"], bus_bytes / 1e3, time, 1e-4), row
+        time = row["rondel_us"]
+        assert time > 0, row
+        if row["collective"] == "barrier":
+            assert row["wrong"] is row["algbw_gb_s"] is row["busbw_gb_s"] is None, row
+        else:
+            check_data(row)
         if row["device"] == "cpu":
             assert row["mpi_us"] > 0, row
             assert is_quotient(row["ratio"], row["mpi_us"], time, 1e-3), row
@@ -53,6 +75,53 @@ def every_type_and_op(size):
 def models(*names):
     seen = [(row["workload"], row["tensors"], row["count"]) for row in timed_rows()]
     assert seen == [(name, *MODELS[name]) for name in names], seen
+
+
+def all_right(count):
+    assert len(timed_rows()) == int(count)
+
+
+def collectives(count, root, *ops):
+    rows = timed_rows()
+    cases = [(name, op) for name in COLLECTIVES for op in (ops if name in REDUCTIONS else ["none"])]
+    assert [(row["collective"], row["op"]) for row in rows] == cases, rows
+    for row in rows:
+        name = row["collective"]
+        unit = row["ranks"] if name in EQUAL_PARTS else 1
+        assert row["count"] == (0 if name == "barrier" else int(count) // unit * unit), row
+        assert row["root"] == (int(root) if name in ROOTED else None), row
+        assert row["in_place"] == (name in IN_PLACE), row
+
+
+def model_in_collectives():
+    rows = timed_rows()
+    assert [row["collective"] for row in rows] == [*REDUCTIONS, *MOVES, *RAGGED], rows
+    for row in rows:
+        assert (row["tensors"], row["count"]) == MODELS[row["workload"]], row
+        assert row["compression"] == ("float16" if row["collective"] in REDUCTIONS else "none"), row
+
+
+def titles_on_one_rank():
+    lines = sys.stdin.read().splitlines()
+    titles = [title for above, title in itertools.pairwise(lines) if above == "#"]
+    names = [title.removeprefix("# ").split(",")[0] for title in titles]
+    assert names == [name for name in COLLECTIVES if name != "pingpong"], titles
+    assert "# reduce, root: 0, compression: none, in place" in titles, titles
+    assert "# alltoall, out of place" in titles, titles
+    wrong = [line.split()[7] for line in lines if not line.startswith("#")]
+    assert wrong == ["0"] * (len(names) - 1) + ["N/A"], wrong
+
+
+def damaged():
+    seen = {row["collective"]: row["wrong"] for row in objects()}
+    assert seen == dict.fromkeys(COLLECTIVES, 1) | {"barrier": None}, seen
+
+
+def swapped():
+    """Rank 1 has half of the array or all, and few of its elements match by chance."""
+    rows = objects()[1:-1]
+    assert [row["collective"] for row in rows] == COLLECTIVES[1:-1], rows
+    assert all(row["wrong"] > 0.4 * row["count"] for row in rows), rows
 
 
 def fields(*pairs):
