@@ -57,6 +57,8 @@ static rondel_status check_options(const rondel_options *options,
 
     if (status != RONDEL_OK)
         return status;
+    if (options->refusal)
+        return invalid("%s", options->refusal);
     if ((unsigned)options->memory > RONDEL_CUDA)
         return invalid("the memory is %d, which is no rondel_memory",
                        (int)options->memory);

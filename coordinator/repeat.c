@@ -30,7 +30,7 @@ static bool repeats_head(const rondel_head *head,
     return head->kind == RONDEL_ALLREDUCE && head->count == 1 &&
            head->memory == RONDEL_HOST && head->op == arguments->op &&
            options->size == sizeof *options && options->memory == RONDEL_HOST &&
-           options->compression == head->compression &&
+           !options->refusal && options->compression == head->compression &&
            same_bits(options->prescale, head->prescale) &&
            same_bits(options->postscale, head->postscale);
 }

@@ -309,12 +309,15 @@ typedef struct rondel_options {
      * the place of the tensors' outputs. All ranks pass one, or none does. */
     rondel_allocator allocator;
     void *allocator_arg;
+    /* For a binding that has found a fault of its own: the call counts, and
+     * fails on all ranks with RONDEL_ERR_INVALID and this text. */
+    const char *refusal;
 } rondel_options;
 
 #define RONDEL_OPTIONS_INIT                                                    \
     {                                                                          \
         sizeof(rondel_options), 1.0, 1.0, RONDEL_COMPRESS_NONE, RONDEL_HOST,   \
-            NULL, NULL, NULL                                                   \
+            NULL, NULL, NULL, NULL                                             \
     }
 
 /* ---- Collectives -------------------------------------------------------- */

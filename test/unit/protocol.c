@@ -27,7 +27,7 @@ static scenario on_board(scenario plan)
 static outcome run_to_the_end(scenario plan)
 {
     outcome result = simulate(plan);
-    int calls = plan.steps * (plan.named + plan.unnamed);
+    int calls = plan.steps * (plan.named + plan.unnamed + plan.joining);
 
     CHECK(result.decided == calls, "%d of %d calls were decided (seed %llu)",
           result.decided, calls, (unsigned long long)plan.seed);
@@ -95,6 +95,18 @@ static void all_hear_the_same_when_a_rank_leaves_early(void)
         decided = simulate(seed % 2 ? on_board(plan) : plan).decided;
         CHECK(decided < 72 && (plan.quit_broken || decided >= plan.quit_after),
               "%d calls were decided", decided);
+    }
+}
+
+static void calls_go_on_without_the_ranks_that_have_joined(void)
+{
+    for (uint64_t seed = 0; seed < 400; seed++) {
+        scenario plan = training(seed ? 1 + (int)(seed % 29) : 1024,
+                                 seed ? 1 + (int)(seed % 11) : 100,
+                                 seed % 3 ? 4096 : 4, seed);
+
+        plan.joining = true;
+        run_to_the_end(seed % 2 ? on_board(plan) : plan);
     }
 }
 
@@ -220,6 +232,7 @@ int main(int argc, char **argv)
         TEST(a_thousand_replicas_agree),
         TEST(small_jobs_agree_under_many_schedules),
         TEST(all_hear_the_same_when_a_rank_leaves_early),
+        TEST(calls_go_on_without_the_ranks_that_have_joined),
         TEST(the_registry_is_bounded_by_its_slots),
         TEST(traffic_grows_no_faster_than_the_logarithm),
         TEST(a_dispute_names_the_odd_rank_out),

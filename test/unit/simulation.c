@@ -44,7 +44,7 @@ struct world {
     scenario plan;
     uint64_t random;
     member *members;
-    int calls;           /* in a step */
+    int calls;           /* in a step, its join included */
     int *makers;         /* ranks that have made each call of the run */
     int *latest;         /* the last of them */
     uint64_t now;        /* calls made so far, as a clock */
@@ -76,6 +76,19 @@ static rondel_dtype dtype_of(int call)
     return call % 3 ? RONDEL_FLOAT32 : RONDEL_INT64;
 }
 
+static bool is_join(const world *job, int call)
+{
+    return call == job->plan.named + job->plan.unnamed;
+}
+
+/* One rank makes every call, so that all are decided. Others may make none. */
+static bool skips(world *job, const member *self, int call)
+{
+    return job->plan.joining && !is_join(job, call) &&
+           self->rank != self->step % job->plan.ranks &&
+           !chance(job, self->rank % 3 * 45);
+}
+
 static rondel_entry *intern_call(member *self, int call)
 {
     const world *job = self->world;
@@ -96,6 +109,8 @@ static rondel_entry *intern_call(member *self, int call)
 
     if (call < job->plan.named)
         snprintf(name, sizeof name, "%d.weight", call);
+    if (is_join(job, call))
+        snprintf(name, sizeof name, RONDEL_JOIN_NAME);
     return rondel__registry_intern(
         &self->registry, (rondel_bytes){name, strlen(name)},
         dissent < 0 ? (rondel_bytes){&refusal, sizeof refusal}
@@ -108,9 +123,12 @@ static void make_call(member *self)
     int call;
 
     if (self->made == 0)
-        random_order(&job->random, self->order, job->calls);
-    call = self->order[self->made++];
-    if (call >= job->plan.named)
+        random_order(&job->random, self->order, job->calls - job->plan.joining);
+    call = is_join(job, self->made) ? self->made : self->order[self->made];
+    self->made++;
+    if (skips(job, self, call))
+        return;
+    if (call >= job->plan.named && !is_join(job, call))
         call = job->plan.named + self->unnamed_made++;
     self->calls[call] = intern_call(self, call);
     REQUIRE(self->calls[call] != NULL);
@@ -210,18 +228,31 @@ static void judge(member *self, int call, rondel_entry *entry)
              rondel_last_error());
 }
 
+static int call_of(member *self, const rondel_entry *entry)
+{
+    const world *job = self->world;
+
+    if (entry->key->joins)
+        return job->calls - 1;
+    return rondel__entry_is_named(entry)
+               ? (int)strtol(entry->key->text, NULL, 10)
+               : job->plan.named + self->unnamed_heard++;
+}
+
 static rondel_status on_decided(void *context, rondel_entry *entry,
                                 rondel_arrival last)
 {
     member *self = context;
     world *job = self->world;
-    int call = rondel__entry_is_named(entry)
-                   ? (int)strtol(entry->key->text, NULL, 10)
-                   : job->plan.named + self->unnamed_heard++;
+    int call = call_of(self, entry);
     int index = self->step * job->calls + call;
 
-    REQUIRE(self->calls[call] != NULL);
-    REQUIRE(job->makers[index] == job->plan.ranks);
+    if (!self->calls[call]) { /* stand in */
+        REQUIRE(job->plan.joining && self->made == job->calls);
+        self->calls[call] = rondel__entry_ref(entry);
+    }
+    REQUIRE(job->makers[index] == job->plan.ranks - last.absent);
+    REQUIRE(!entry->key->joins || self->heard == job->calls - 1);
     REQUIRE(job->plan.orderly || job->latest[index] == last.rank);
     if (self->rank == 0)
         judge(self, call, entry);
@@ -457,8 +488,9 @@ static void audit(world *job, const member *self)
 
 outcome simulate(scenario plan)
 {
-    world job = {
-        .plan = plan, .random = plan.seed, .calls = plan.named + plan.unnamed};
+    world job = {.plan = plan,
+                 .random = plan.seed,
+                 .calls = plan.named + plan.unnamed + plan.joining};
     int sweeps = 0;
 
     REQUIRE(job.calls <= MOST_CALLS);

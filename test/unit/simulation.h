@@ -20,7 +20,8 @@ typedef struct scenario {
     uint32_t slots;
     int steps;
     int named, unnamed; /* calls in each step */
-    bool reshaping;     /* shapes change from step to step */
+    bool joining; /* ranks skip some of those, and end each step with a join */
+    bool reshaping; /* shapes change from step to step */
 
     /* What a rank adds to its shape, or a negative number to refuse. */
     int (*dissent)(int rank, int step, int call);
