@@ -1,5 +1,5 @@
 # pip builds these, from the lists here: see python/backend/native.py.
-process_sources = bindings/process.c bindings/process.h bindings/pending.c
+process_sources = bindings/process.c bindings/process.h
 python_extension_sources = \
 	bindings/python/extension/arguments.c \
 	bindings/python/extension/arguments.h \

@@ -61,7 +61,7 @@ static PyObject *adopt(rondel_status status, rondel_engine *engine)
 
     registered = registered || on_exit(say_why_at_exit, NULL) == 0;
 #endif
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *start(PyObject *Py_UNUSED(module), PyObject *args)
@@ -127,7 +127,7 @@ static PyObject *mpi_world(PyObject *Py_UNUSED(module),
     MPI_Initialized(&initialized);
     MPI_Finalized(&finalized);
     if (!initialized || finalized)
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     return Py_BuildValue("ii", rank, size);
@@ -247,7 +247,7 @@ static PyObject *timeline_mark(PyObject *Py_UNUSED(module), PyObject *args)
     else if (world)
         rondel_timeline_step(world->engine, step_or_begin_ns);
     rondel_set_release(world);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* ---- Process sets ---- */
@@ -269,7 +269,7 @@ static PyObject *create_set(const rondel_set *world, int id, const int *ranks,
     if (status != RONDEL_OK)
         return rondel__none_or_raise(status);
     if (rondel_set_add(id, ranks, count, group) == RONDEL_OK)
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     rondel_group_free(group);
     return PyErr_NoMemory();
 }
@@ -300,7 +300,7 @@ static PyObject *remove_set(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "i", &id))
         return NULL;
     rondel_set_remove(id);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 int rondel__add_engine(PyObject *module)

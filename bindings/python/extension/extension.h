@@ -3,6 +3,7 @@
 #define RONDEL_PYTHON_EXTENSION_H
 
 #define PY_SSIZE_T_CLEAN
+/* Avoid Py_RETURN_NONE: with the headers of 3.12, it would break on 3.11. */
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 

@@ -273,7 +273,7 @@ static PyObject *copy_back(const python_call *call, const call_slot *slot)
 PyObject *rondel__slot_result(const python_call *call, call_slot *slot)
 {
     if (!(call->traits & WRITES))
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     if (!slot->output.owner && wrap_block(call, slot) < 0)
         return NULL;
     if (slot->out && slot->out != slot->output.owner)
