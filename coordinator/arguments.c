@@ -2,6 +2,7 @@
 
 #include "core/status.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -106,6 +107,12 @@ static rondel_status read_head(rondel_head *head,
 
 /* ---- Tensors ---- */
 
+static bool works_in_float32(rondel_dtype dtype)
+{
+    return dtype == RONDEL_FLOAT32 || dtype == RONDEL_FLOAT16 ||
+           dtype == RONDEL_BFLOAT16 || dtype == RONDEL_COMPLEX64;
+}
+
 static rondel_status check_reducible(rondel_dtype dtype,
                                      const rondel_head *head)
 {
@@ -113,6 +120,13 @@ static rondel_status check_reducible(rondel_dtype dtype,
         head->op == RONDEL_AVERAGE || head->op == RONDEL_AVERAGE_ACTIVE;
     bool scales = head->prescale != 1 || head->postscale != 1;
 
+    if (works_in_float32(dtype) &&
+        (fabs(head->prescale) > FLT_MAX || fabs(head->postscale) > FLT_MAX))
+        return invalid("%s is scaled in float32, in which a scale of %g is not "
+                       "finite",
+                       rondel_dtype_name(dtype),
+                       fabs(head->prescale) > FLT_MAX ? head->prescale
+                                                      : head->postscale);
     if (dtype == RONDEL_OPAQUE)
         return invalid("the opaque dtype can be moved, but not reduced");
     if (dtype == RONDEL_BOOL && (averages || scales))

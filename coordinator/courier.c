@@ -152,7 +152,11 @@ static void match(rondel_courier *courier, rondel_offer *offer,
     rondel_status status = compare(offer, receive);
 
     receive->number = offer->header.number;
-    receive->errand.peer = offer->peer;
+    if (receive->errand.peer != offer->peer) { /* a waiter may be reading it */
+        rondel__engine_lock(receive->engine);
+        receive->errand.peer = offer->peer;
+        rondel__engine_unlock(receive->engine);
+    }
     if (receive->errand.rank_out)
         *receive->errand.rank_out = offer->peer;
     answer(courier, offer, status, rondel_last_error());

@@ -56,10 +56,11 @@ static rondel_status check_absence(const rondel_head *head, int absent)
 
     if (!need)
         return RONDEL_OK;
-    return rondel__fail(RONDEL_ERR_STATE,
-                        "this %s needs every rank, but %d %s joined, and %s",
-                        rondel__traits(head->kind)->name, absent,
-                        absent == 1 ? "has" : "have", need);
+    return rondel__fail(
+        RONDEL_ERR_STATE,
+        "this %s needs every rank, but %d of the ranks %s joined, and %s",
+        rondel__traits(head->kind)->name, absent, absent == 1 ? "has" : "have",
+        need);
 }
 
 /* Its items have no addresses, so they add the identity and keep nothing. */

@@ -11,8 +11,8 @@ typedef struct rondel_founder {
     LIST_ENTRY(rondel_founder) link;
     rondel_group *group;
     rondel_meeting meeting;
-    bool all_came;
-    uint64_t alone_since_ns; /* when it saw that the world has ended, or 0 */
+    bool all_came, last_round;
+    uint64_t waited_ns; /* that count against its patience */
 } founder;
 
 /* Under the lock. Fails if a member is known to have left. */
@@ -30,30 +30,35 @@ static rondel_status check_members(const founder *self)
                : rondel__fail(end->status, "%s", end->text);
 }
 
+/* Once the last verdict may have gone out, others have the group, and so this
+ * rank must see it through. */
+static bool may_withdraw(const founder *self, const rondel_vigil *vigil)
+{
+    return !self->last_round ||
+           (self->group->placement->rank == 0 && !vigil->sending);
+}
+
 /* A member may take as long as it likes to come. But once the world has ended,
  * nothing would tell of its leaving too. */
-static rondel_status be_patient(void *context, int awaited, uint64_t waited_ns)
+static rondel_status be_patient(void *context, const rondel_vigil *vigil)
 {
     founder *self = context;
     rondel_engine *engine = self->group->engine;
     uint64_t seconds = engine->settings.shutdown_seconds;
     rondel_status status = RONDEL_OK;
 
-    if (!self->all_came) {
-        rondel__engine_lock(engine);
+    rondel__engine_lock(engine);
+    if (may_withdraw(self, vigil))
         status = check_members(self);
-        if (engine->world.end.status != RONDEL_OK && !self->alone_since_ns)
-            self->alone_since_ns = rondel_clock_ns();
-        rondel__engine_unlock(engine);
-        waited_ns =
-            self->alone_since_ns ? rondel_clock_ns() - self->alone_since_ns : 0;
-    }
-    if (status != RONDEL_OK || waited_ns < seconds * RONDEL_SECOND)
+    if (self->all_came || engine->world.end.status != RONDEL_OK)
+        self->waited_ns += vigil->passed_ns;
+    rondel__engine_unlock(engine);
+    if (status != RONDEL_OK || self->waited_ns < seconds * RONDEL_SECOND)
         return status;
     return rondel__fail(RONDEL_ERR_TIMEOUT,
                         "rank %d did not answer for %" PRIu64
                         " s (RONDEL_SHUTDOWN_SECONDS), and may have shut down",
-                        awaited, seconds);
+                        vigil->rank, seconds);
 }
 
 static rondel_status enrol(founder *self)
@@ -89,9 +94,11 @@ static rondel_status meet(founder *self)
     if (status != RONDEL_OK)
         return status;
     self->all_came = true;
+    self->waited_ns = 0;
     status = rondel__group_house(group, &self->meeting);
     if (status == RONDEL_OK)
         status = rondel__group_open(group);
+    self->last_round = true;
     return rondel__meeting_agree(&self->meeting, status);
 }
 

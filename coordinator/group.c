@@ -56,7 +56,8 @@ static rondel_status choose_path(rondel_group *group,
     rondel_meeting local = rondel__meeting_local(*meeting);
     rondel_status status = open_node(group, &local, sharing);
 
-    if (status == RONDEL_OK || !group->site.segment)
+    if (status == RONDEL_OK || !group->site.segment ||
+        rondel__meeting_state(&local) != RONDEL_OK)
         return status;
     if (group->placement->local_rank == 0)
         rondel__log(&group->engine->log, RONDEL_LOG_WARNING,

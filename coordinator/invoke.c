@@ -4,10 +4,18 @@
 
 /* The faults of which no peer can be told. */
 static rondel_status check_target(const rondel_group *group,
-                                  const rondel_errand *errand)
+                                  const rondel_arguments *arguments)
 {
+    const rondel_errand *errand = &arguments->errand;
+    const char *name = arguments->name;
+
     if (!group)
         return rondel__fail(RONDEL_ERR_INVALID, "the group is NULL");
+    if (name && *name == *RONDEL_JOIN_NAME &&
+        arguments->collective != RONDEL_JOIN &&
+        strcmp(name, RONDEL_JOIN_NAME) == 0)
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "the name \"%s\" is the engine's own", name);
     if ((errand->peer >= 0 && errand->peer < group->caller.size) ||
         (errand->peer == RONDEL_ANY_RANK &&
          errand->role == RONDEL_ROLE_RECEIVE))
@@ -91,7 +99,7 @@ rondel_status rondel__call_start(rondel_group *group,
 
     if (request)
         *request = NULL;
-    status = check_target(group, &arguments->errand);
+    status = check_target(group, arguments);
     if (status != RONDEL_OK)
         return status;
     if (!request)
@@ -109,7 +117,7 @@ rondel_status rondel__call_run(rondel_group *group,
     rondel_engine *engine;
     rondel_status status;
 
-    status = check_target(group, &arguments->errand);
+    status = check_target(group, arguments);
     if (status != RONDEL_OK)
         return status;
     engine = group->engine;

@@ -80,6 +80,10 @@ static uint64_t take_turn(rondel_driver *driver)
     rondel__engine_unlock(engine);
     nap_ns = rondel__drive(driver);
     rondel__engine_lock(engine);
+    if (engine->world.over && !engine->progress.winding_up) {
+        engine->progress.winding_up = true;
+        wake(&engine->progress, RONDEL_SLEEPER_THREAD);
+    }
     if (nap_ns == 0)
         return 0;
     return rondel__min(nap_ns, rondel__roster_report_in(engine, driver->wish));
@@ -104,10 +108,7 @@ static uint64_t time_left(const rondel_driver *driver)
 
 static bool needs_driver(const rondel_engine *engine)
 {
-    const rondel_progress_state *progress = &engine->progress;
-
-    return progress->stopping || (engine->world.over && !progress->wound_up) ||
-           rondel__roster_has_work(engine);
+    return engine->progress.stopping || rondel__roster_has_work(engine);
 }
 
 /* Gives false if no work is left. A loop of calls that each end in the sprint
@@ -255,20 +256,21 @@ static uint64_t work(rondel_driver *driver)
     uint64_t nap_ns;
 
     driver->ticket = rondel__node_ticket(engine->node, RONDEL_SLEEPER_THREAD);
+    /* The peers wait for this, so it cannot wait for the callers. */
+    if (progress->winding_up && !progress->wound_up) {
+        wind_up(engine);
+        return 0;
+    }
     if (progress->callers > 0) {
         progress->overdue = true;
         driver->idle_since_ns = 0;
         return RONDEL_IDLE_NS;
     }
-    if (engine->world.over && !progress->wound_up) {
-        wind_up(engine);
-        return 0;
-    }
     nap_ns = take_turn(driver);
     step_down(engine);
-    if ((engine->world.over && !progress->wound_up) || may_stop(engine))
-        return 0;
-    return nap_ns;
+    return progress->winding_up != progress->wound_up || may_stop(engine)
+               ? 0
+               : nap_ns;
 }
 
 static void rest(rondel_driver *driver, uint64_t nap_ns)

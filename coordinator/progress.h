@@ -32,7 +32,8 @@ typedef struct rondel_progress_state {
     /* Callers have kept the thread from its look at the groups that are idle.
      */
     atomic_bool overdue;
-    bool wound_up; /* the world is over, and the timeline is closed */
+    bool winding_up; /* the world is over, so the timeline is to be closed */
+    bool wound_up;   /* it has been */
     bool stopping, stopped;
     bool started; /* and not yet joined; under the engine's stop_lock */
 } rondel_progress_state;

@@ -55,6 +55,7 @@ static void schedule_report(rondel_group *group, uint64_t bytes, bool blocking)
         if (group->report_at_ns == RONDEL_NEVER)
             linger(group);
     } else if (group->report_at_ns != 0) {
+        group->awaited |= blocking && group->report_at_ns != RONDEL_NEVER;
         atomic_store_explicit(&group->report_at_ns, 0, memory_order_relaxed);
         if (!blocking || engine->progress.driver == RONDEL_SLEEPER_CALLER)
             rondel__progress_nudge(engine);
@@ -95,9 +96,16 @@ rondel_status rondel__group_submit(rondel_group *group, rondel_call *call,
     busy = entry && entry->key->request;
     *request = entry && !busy ? rondel__request_create(group, entry) : NULL;
     if (!*request) {
+        bool joins = busy && entry->key->joins;
+
         rondel__entry_unref(&group->registry, entry);
         if (!busy)
             return rondel__no_memory("a request");
+        if (joins)
+            return rondel__fail(
+                RONDEL_ERR_BUSY,
+                "rank %d has joined already: wait for that join to complete",
+                group->engine->log.rank);
         return rondel__fail(RONDEL_ERR_BUSY,
                             "\"%.*s\" is already in flight on rank %d: wait "
                             "for it, or use another name",

@@ -11,6 +11,13 @@
 #include <string.h>
 #include <unistd.h>
 
+/* Another thread may be starting a program, which must not get the segment. */
+#ifdef MSG_CMSG_CLOEXEC
+#define RECEIVE_FLAGS MSG_CMSG_CLOEXEC
+#else
+#define RECEIVE_FLAGS 0
+#endif
+
 /* A message of one byte with room for one descriptor. */
 typedef struct parcel {
     struct msghdr header;
@@ -50,7 +57,7 @@ static rondel_status receive_descriptor(int connection, int *fd)
     parcel message;
 
     parcel_init(&message);
-    if (recvmsg(connection, &message.header, 0) < 0)
+    if (recvmsg(connection, &message.header, RECEIVE_FLAGS) < 0)
         return rondel__fail_errno("cannot receive the shared segment");
     control = CMSG_FIRSTHDR(&message.header);
     if (!control || control->cmsg_type != SCM_RIGHTS)

@@ -7,6 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { NOBODY = -1 };
+
+/* A longer time between two polls is taken for a suspension of the job. */
+#define LONGEST_POLL_NS (100 * RONDEL_MS)
+
 /* Short enough for every MPI to send without asking the receiver. */
 typedef struct slip {
     uint64_t key;
@@ -17,7 +22,7 @@ typedef struct slip {
 
 typedef struct rondel_note {
     TAILQ_ENTRY(rondel_note) link;
-    int sender;
+    int sender; /* NOBODY: why meetings with its key were given up */
     slip slip;
 } note;
 
@@ -57,6 +62,68 @@ static rondel_status sort_post(rondel_desk *desk)
     }
 }
 
+/* Under the desk's lock. */
+static note *find(const rondel_meeting *meeting, int sender)
+{
+    note *at = TAILQ_FIRST(&meeting->desk->arrived);
+
+    while (at && (at->sender != sender || at->slip.key != meeting->key))
+        at = TAILQ_NEXT(at, link);
+    return at;
+}
+
+/* Peers could not be told of a lack of memory for this, so it is waited out. */
+static note *new_note(const slip *what)
+{
+    note *made;
+
+    while (!(made = malloc(sizeof *made)))
+        rondel__sleep(RONDEL_MS);
+    made->sender = NOBODY;
+    made->slip = *what;
+    return made;
+}
+
+/* Keep the first failure. */
+static void note_failure(slip *verdict, rondel_status status, const char *text)
+{
+    if (verdict->status != RONDEL_OK || status == RONDEL_OK)
+        return;
+    verdict->status = status;
+    snprintf(verdict->bytes, sizeof verdict->bytes, "%.1000s", text);
+}
+
+static rondel_status result_of(const slip *verdict)
+{
+    return verdict->status == RONDEL_OK
+               ? RONDEL_OK
+               : rondel__fail(verdict->status, "%.1000s", verdict->bytes);
+}
+
+static rondel_status give_up(const rondel_meeting *meeting,
+                             rondel_status status)
+{
+    rondel_desk *desk = meeting->desk;
+    note *reason = new_note(&(slip){.key = meeting->key});
+
+    note_failure(&reason->slip, status, rondel_last_error());
+    desk->strays = true;
+    pthread_mutex_lock(&desk->lock);
+    TAILQ_INSERT_TAIL(&desk->arrived, reason, link);
+    pthread_mutex_unlock(&desk->lock);
+    return status;
+}
+
+rondel_status rondel__meeting_state(const rondel_meeting *meeting)
+{
+    const note *reason;
+
+    pthread_mutex_lock(&meeting->desk->lock);
+    reason = find(meeting, NOBODY);
+    pthread_mutex_unlock(&meeting->desk->lock);
+    return reason ? result_of(&reason->slip) : RONDEL_OK;
+}
+
 /* RONDEL_PENDING unless the rank's next note has come. */
 static rondel_status take(const rondel_meeting *meeting, int rank, slip *out)
 {
@@ -66,9 +133,7 @@ static rondel_status take(const rondel_meeting *meeting, int rank, slip *out)
 
     pthread_mutex_lock(&desk->lock);
     status = sort_post(desk);
-    at = TAILQ_FIRST(&desk->arrived);
-    while (at && (at->sender != rank || at->slip.key != meeting->key))
-        at = TAILQ_NEXT(at, link);
+    at = find(meeting, rank);
     if (at)
         TAILQ_REMOVE(&desk->arrived, at, link);
     pthread_mutex_unlock(&desk->lock);
@@ -79,37 +144,38 @@ static rondel_status take(const rondel_meeting *meeting, int rank, slip *out)
     return RONDEL_OK;
 }
 
-/* Pause, and give RONDEL_PENDING; or give up. */
-static rondel_status wait_on(const rondel_meeting *meeting, int rank,
+/* Pause, and give RONDEL_PENDING; or the reason to give up. */
+static rondel_status wait_on(const rondel_meeting *meeting, rondel_vigil *vigil,
                              uint64_t since_ns)
 {
-    uint64_t waited_ns = rondel_clock_ns() - since_ns;
-    rondel_status status =
-        meeting->patience ? meeting->patience(meeting->context, rank, waited_ns)
-                          : RONDEL_OK;
+    uint64_t now_ns = rondel_clock_ns();
+    rondel_status status = meeting->patience
+                               ? meeting->patience(meeting->context, vigil)
+                               : RONDEL_OK;
 
     if (status != RONDEL_OK)
         return status;
-    rondel__back_off(waited_ns);
+    rondel__back_off(now_ns - since_ns);
+    vigil->passed_ns = rondel__min(rondel_clock_ns() - now_ns, LONGEST_POLL_NS);
     return RONDEL_PENDING;
 }
 
 static rondel_status receive(const rondel_meeting *meeting, int rank, slip *out)
 {
+    rondel_vigil vigil = {.rank = rank};
     uint64_t since_ns = rondel_clock_ns();
     rondel_status status;
 
     while ((status = take(meeting, rank, out)) == RONDEL_PENDING &&
-           (status = wait_on(meeting, rank, since_ns)) == RONDEL_PENDING)
+           (status = wait_on(meeting, &vigil, since_ns)) == RONDEL_PENDING)
         continue;
-    if (status != RONDEL_OK)
-        meeting->desk->strays = true;
-    return status;
+    return status == RONDEL_OK ? status : give_up(meeting, status);
 }
 
 static rondel_status await_send(const rondel_meeting *meeting, int rank,
                                 MPI_Request *request)
 {
+    rondel_vigil vigil = {.rank = rank, .sending = true};
     uint64_t since_ns = rondel_clock_ns();
     rondel_status status = RONDEL_PENDING;
 
@@ -119,36 +185,29 @@ static rondel_status await_send(const rondel_meeting *meeting, int rank,
 
         status = done || code != MPI_SUCCESS
                      ? rondel__mpi_check(code, "MPI_Test")
-                     : wait_on(meeting, rank, since_ns);
+                     : wait_on(meeting, &vigil, since_ns);
     }
     return status;
 }
 
-/* MPI gets a copy, which it keeps for good if the wait is given up. Peers could
- * not be told of a lack of memory for that, so it is waited out. */
+/* MPI gets a copy, which it keeps for good if the wait is given up. */
 static rondel_status post(const rondel_meeting *meeting, int rank,
                           const slip *what)
 {
     MPI_Request request = MPI_REQUEST_NULL;
-    rondel_status status;
-    slip *copy;
+    note *copy = new_note(what);
+    rondel_status status = rondel__mpi_check(
+        MPI_Isend(&copy->slip, sizeof copy->slip, MPI_BYTE, rank,
+                  RONDEL_TAG_MEETING, meeting->desk->comm, &request),
+        "MPI_Isend");
 
-    while (!(copy = malloc(sizeof *copy)))
-        rondel__sleep(RONDEL_MS);
-    *copy = *what;
-    status = rondel__mpi_check(MPI_Isend(copy, sizeof *copy, MPI_BYTE, rank,
-                                         RONDEL_TAG_MEETING,
-                                         meeting->desk->comm, &request),
-                               "MPI_Isend");
     if (status == RONDEL_OK)
         status = await_send(meeting, rank, &request);
-    if (status != RONDEL_OK)
-        meeting->desk->strays = true;
     if (request == MPI_REQUEST_NULL)
         free(copy);
     else
         MPI_Request_free(&request);
-    return status;
+    return status == RONDEL_OK ? status : give_up(meeting, status);
 }
 
 /* ---- One round ---- */
@@ -167,22 +226,6 @@ static int member(const rondel_meeting *meeting, int index)
 static int address(const rondel_meeting *meeting, int index)
 {
     return meeting->placement->world_rank[member(meeting, index)];
-}
-
-/* Keep the first failure. */
-static void note_failure(slip *verdict, rondel_status status, const char *text)
-{
-    if (verdict->status != RONDEL_OK || status == RONDEL_OK)
-        return;
-    verdict->status = status;
-    snprintf(verdict->bytes, sizeof verdict->bytes, "%.1000s", text);
-}
-
-static rondel_status result_of(const slip *verdict)
-{
-    return verdict->status == RONDEL_OK
-               ? RONDEL_OK
-               : rondel__fail(verdict->status, "%.1000s", verdict->bytes);
 }
 
 static rondel_status reply(const rondel_meeting *meeting, int rank,
@@ -270,6 +313,9 @@ static rondel_status meet(const rondel_meeting *meeting, rondel_status status,
     if (status != RONDEL_OK)
         snprintf(mine.bytes, sizeof mine.bytes, "rank %d: %.900s",
                  placement->world_rank[placement->rank], rondel_last_error());
+    status = rondel__meeting_state(meeting);
+    if (status != RONDEL_OK)
+        return status;
     return member(meeting, 0) == placement->rank ? chair(meeting, mine, items)
                                                  : attend(meeting, mine, items);
 }

@@ -26,10 +26,15 @@ typedef struct rondel_desk {
 void rondel__desk_init(rondel_desk *desk);
 void rondel__desk_destroy(rondel_desk *desk);
 
-/* Asked now and then, while waiting for a rank of the world. An error, with its
- * message, gives the meeting up. */
-typedef rondel_status rondel_patience(void *context, int awaited,
-                                      uint64_t waited_ns);
+typedef struct rondel_vigil {
+    int rank;           /* in the world, that is waited for */
+    bool sending;       /* to it, and not receiving */
+    uint64_t passed_ns; /* since the last poll, less any suspension */
+} rondel_vigil;
+
+/* Asked between polls. An error, with its message, gives the meeting up. Its
+ * members may then be out of step, so all later ones with that key fail too. */
+typedef rondel_status rondel_patience(void *context, const rondel_vigil *vigil);
 
 typedef struct rondel_meeting {
     rondel_desk *desk;
@@ -42,6 +47,9 @@ typedef struct rondel_meeting {
 
 /* The meeting of those members that are on this node. */
 rondel_meeting rondel__meeting_local(rondel_meeting meeting);
+
+/* RONDEL_OK, unless it has been given up: then the reason. */
+rondel_status rondel__meeting_state(const rondel_meeting *meeting);
 
 /* All members make the same calls. If any passes an error, all fail with the
  * status and message of the first such. */

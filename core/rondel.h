@@ -147,9 +147,12 @@ RONDEL_API rondel_group *rondel_world(rondel_engine *engine);
  * Make a group. Only its members call this, and it waits for them. Calls match
  * by their set of ranks, and several for the same set match in order.
  *
+ * Once any rank has shut down, a member that is RONDEL_SHUTDOWN_SECONDS late is
+ * taken to have done so too. Peers are not told of the three errors below.
+ *
  * @param ranks       Distinct ranks of the world, in any order, with this one.
  * @param[out] group  Set to NULL on failure.
- * @retval RONDEL_ERR_INVALID  A bad list. Peers are not told.
+ * @retval RONDEL_ERR_INVALID  A bad argument.
  * @retval RONDEL_ERR_BUSY     Another thread is making a group of these ranks.
  * @retval RONDEL_ERR_STATE    Called from a callback.
  */
@@ -288,7 +291,8 @@ typedef struct rondel_output {
  * Called at most once for each tensor, and just once if the call succeeds. It
  * runs before the request completes, on the engine's thread or on any that is
  * waiting for a request. It must not call Rondel. `output` lasts until it
- * returns. An error fails the call on all ranks.
+ * returns. An error fails the call on all ranks, and leaves what was allocated
+ * for the list's other tensors undefined.
  *
  * @param[out] memory  May be left NULL for 0 bytes.
  */
@@ -339,8 +343,9 @@ typedef struct rondel_options {
  * The _async form never waits for a peer. It returns RONDEL_OK and a request,
  * which reports the outcome, bad arguments included. It fails at once, and sets
  * *request to NULL, only in these cases:
- *  - a NULL group (RONDEL_ERR_INVALID), a name still in flight on this rank
- *    (RONDEL_ERR_BUSY), or a group that has ended. The call does not count.
+ *  - a NULL group or the name "rondel.join" (RONDEL_ERR_INVALID), a name still
+ *    in flight on this rank (RONDEL_ERR_BUSY), or a group that has ended. The
+ *    call does not count.
  *  - a NULL `request` (RONDEL_ERR_INVALID). The call counts: it fails on the
  *    peers too, and its name is in flight until they have made it. The same
  *    goes for a blocking call in a callback (RONDEL_ERR_STATE).
@@ -468,13 +473,14 @@ RONDEL_API rondel_status rondel_barrier_async(rondel_group *group,
  * reductions and no rows to gathers, passes barriers, and discards results.
  * These fail with RONDEL_ERR_STATE on the ranks that make them: a call whose
  * root has joined, a scatter, an all-to-all, a gather or allgather without an
- * allocator, and a product with a prescale.
+ * allocator, a product with a prescale, and a call on device memory.
  *
  * This rank's earlier calls count as usual, and its later ones wait for the
  * join to complete. Sends and receives take no notice of it.
  *
  * @param[out] last_rank  On completion, the rank that joined last; the same on
  *                        all. It is borrowed until then, and may be NULL.
+ * @retval RONDEL_ERR_BUSY  This rank's last join has not completed.
  */
 RONDEL_API rondel_status rondel_join(rondel_group *group, int *last_rank);
 RONDEL_API rondel_status rondel_join_async(rondel_group *group, int *last_rank,

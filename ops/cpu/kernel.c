@@ -2,6 +2,7 @@
 #include "ops/cpu/kernel.h"
 
 #include "core/dtype.h"
+#include "core/util.h"
 #include "ops/cpu/isa.h"
 
 #include <string.h>
@@ -15,6 +16,13 @@ static bool travels_as_mean(const rondel_recipe *recipe)
 {
     return recipe->op == RONDEL_AVERAGE && (recipe->dtype == RONDEL_FLOAT16 ||
                                             recipe->dtype == RONDEL_BFLOAT16);
+}
+
+/* A mean needs its number of ranks, and of those that have joined only the
+ * total is known. So such an average travels as float32 sums instead. */
+static bool travels_wide(const rondel_kernel *kernel)
+{
+    return kernel->reduction.uncounted > 0 && travels_as_mean(&kernel->recipe);
 }
 
 static void set_divisor(rondel_recipe *recipe, int divisor)
@@ -93,6 +101,8 @@ void rondel__kernel_prepare(rondel_kernel *kernel, const rondel_isa *isa,
                             ? ranks - reduction->uncounted
                             : 1);
     kernel->fold = choose_fold(isa, recipe);
+    if (travels_wide(kernel))
+        kernel->partial_bytes = sizeof(float);
 }
 
 void rondel__kernel_pack(const rondel_kernel *kernel, void *wire,
@@ -125,12 +135,75 @@ void rondel__kernel_reduce(const rondel_kernel *kernel, void *result,
     kernel->fold(&kernel->recipe, result, copy, wires, count);
 }
 
+enum { WIDE_BLOCK = 512 }; /* elements that are widened at a time */
+
+static rondel_compression form_of(const rondel_kernel *kernel)
+{
+    return kernel->recipe.dtype == RONDEL_FLOAT16 ? RONDEL_COMPRESS_FLOAT16
+                                                  : RONDEL_COMPRESS_BFLOAT16;
+}
+
+static void add_wide(const rondel_kernel *kernel, void *sum, const void *low,
+                     const void *high, size_t count, bool last)
+{
+    rondel_recipe recipe = kernel->recipe;
+
+    recipe.dtype = RONDEL_FLOAT32;
+    recipe.source_count = 2;
+    recipe.source_bytes = recipe.result_bytes = sizeof(float);
+    recipe.first_scale = recipe.scale = 1;
+    if (!last)
+        stop_at_partial(&recipe, kernel, 1);
+    choose_fold(kernel->isa, &recipe)(&recipe, sum, NULL,
+                                      (const void *[]){low, high}, count);
+}
+
+static void reduce_node_wide(const rondel_kernel *kernel, char *partial,
+                             const void *const *wires, int local_size,
+                             size_t count)
+{
+    float next[WIDE_BLOCK];
+
+    for (size_t at = 0; at < count; at += WIDE_BLOCK) {
+        size_t block = rondel__min(count - at, WIDE_BLOCK);
+        char *sum = partial + at * sizeof(float);
+
+        for (int i = 0; i < local_size; i++) {
+            kernel->isa->expand[form_of(kernel)](i > 0 ? (char *)next : sum,
+                                                 (const char *)wires[i] +
+                                                     at * kernel->wire_bytes,
+                                                 block, kernel->recipe.scale);
+            if (i > 0)
+                add_wide(kernel, sum, sum, next, block, false);
+        }
+    }
+}
+
+static void finish_wide(const rondel_kernel *kernel, char *wire,
+                        const char *low, const char *high, size_t count)
+{
+    float result[WIDE_BLOCK];
+
+    for (size_t at = 0; at < count; at += WIDE_BLOCK) {
+        size_t block = rondel__min(count - at, WIDE_BLOCK);
+
+        add_wide(kernel, result, low + at * sizeof(float),
+                 high + at * sizeof(float), block, true);
+        kernel->isa->compress[form_of(kernel)](wire + at * kernel->wire_bytes,
+                                               result, block, 1);
+    }
+}
+
 void rondel__kernel_reduce_node(const rondel_kernel *kernel, void *partial,
                                 const void *const *wires, int local_size,
                                 size_t count)
 {
     rondel_recipe recipe = kernel->recipe;
 
+    if (travels_wide(kernel)) {
+        reduce_node_wide(kernel, partial, wires, local_size, count);
+        return;
+    }
     recipe.source_count = local_size;
     stop_at_partial(&recipe, kernel, local_size);
     choose_fold(kernel->isa, &recipe)(&recipe, partial, NULL, wires, count);
@@ -143,12 +216,20 @@ void rondel__kernel_combine(const rondel_kernel *kernel, void *result,
     const void *sources[] = {low, high};
     rondel_recipe recipe = kernel->recipe;
     bool means = travels_as_mean(&recipe);
+    bool last = low_ranks + high_ranks == kernel->ranks;
 
+    if (travels_wide(kernel)) {
+        if (last)
+            finish_wide(kernel, result, low, high, count);
+        else
+            add_wide(kernel, result, low, high, count, false);
+        return;
+    }
     recipe.source_count = 2;
     recipe.source_bytes = kernel->partial_bytes;
     recipe.first_scale = means ? low_ranks : 1;
     recipe.scale = means ? high_ranks : 1;
-    if (low_ranks + high_ranks < kernel->ranks)
+    if (!last)
         stop_at_partial(&recipe, kernel, low_ranks + high_ranks);
     choose_fold(kernel->isa, &recipe)(&recipe, result, NULL, sources, count);
 }

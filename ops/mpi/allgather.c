@@ -141,4 +141,5 @@ static void begin(rondel_lane *lane)
     route->local->collect(lane, local_piece, redouble);
 }
 
-const rondel_schedule rondel__mpi_allgather = {plan, load, .first = begin};
+const rondel_schedule rondel__mpi_allgather = {plan, load, begin,
+                                               .one_way = true};

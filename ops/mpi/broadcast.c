@@ -62,4 +62,4 @@ static void plan(rondel_route *route)
 }
 
 const rondel_schedule rondel__mpi_broadcast = {plan, rondel__lane_load_whole,
-                                               .first = begin};
+                                               begin, .one_way = true};

@@ -13,18 +13,22 @@ static int tag_at(const rondel_lane *lane, int receiver)
                             RONDEL_TAG_FIRST_LANE + lane->index);
 }
 
+/* MPI completes a short send at once, and queues it at the receiver. A rank
+ * that only sends could fill that queue with a whole tensor, so past the first
+ * chunks it waits for the match. */
 void rondel__lane_send(rondel_lane *lane, int rank, const char *data,
                        size_t bytes)
 {
     const rondel_route *route = lane->route;
+    bool paced = route->one_way && lane->chunk >= RONDEL_LANES;
 
     if (bytes > 0 && route->status == RONDEL_OK)
         track(lane,
-              MPI_Isend(data, (int)bytes, MPI_BYTE,
-                        route->placement->world_rank[rank], tag_at(lane, rank),
-                        route->site->data,
-                        &lane->requests[lane->request_count]),
-              "MPI_Isend");
+              (paced ? MPI_Issend : MPI_Isend)(
+                  data, (int)bytes, MPI_BYTE,
+                  route->placement->world_rank[rank], tag_at(lane, rank),
+                  route->site->data, &lane->requests[lane->request_count]),
+              paced ? "MPI_Issend" : "MPI_Isend");
 }
 
 void rondel__lane_receive(rondel_lane *lane, int rank, char *data, size_t bytes)

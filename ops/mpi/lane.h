@@ -81,6 +81,7 @@ typedef struct rondel_route {
     /* The running batch. */
     const rondel_batch *batch;
     rondel_kernel kernel;
+    bool one_way; /* as its schedule is */
     uint64_t chunks;
     size_t chunk_count;   /* elements in a full one */
     rondel_status status; /* the first failure; no message follows it */
@@ -183,7 +184,8 @@ typedef struct rondel_schedule {
     /* Ready the lane for its `chunk`. False, on all ranks, to pass it over. */
     bool (*load)(rondel_lane *lane);
     rondel_stage *first;
-    bool aloof; /* it leaves `wire` and the local ranks alone */
+    bool one_way; /* a rank may send and never receive */
+    bool aloof;   /* it leaves `wire` and the local ranks alone */
 } rondel_schedule;
 
 extern const rondel_schedule rondel__mpi_allreduce;

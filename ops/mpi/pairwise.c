@@ -98,4 +98,4 @@ static void exchange(rondel_lane *lane)
 }
 
 const rondel_schedule rondel__mpi_pairwise = {plan, load, exchange,
-                                              .aloof = true};
+                                              .one_way = true, .aloof = true};

@@ -86,7 +86,7 @@ static void begin(rondel_lane *lane)
 }
 
 const rondel_schedule rondel__mpi_reduce = {
-    rondel__summation_plan, rondel__lane_load_whole, .first = begin};
+    rondel__summation_plan, rondel__lane_load_whole, begin, .one_way = true};
 
 static void plan_shares(rondel_route *route)
 {
@@ -107,4 +107,4 @@ static bool load_share(rondel_lane *lane)
 }
 
 const rondel_schedule rondel__mpi_reduce_scatter = {plan_shares, load_share,
-                                                    .first = begin};
+                                                    begin, .one_way = true};

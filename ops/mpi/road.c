@@ -91,6 +91,7 @@ static void mpi_start(void *context, const rondel_batch *batch)
     rondel__kernel_prepare(&route->kernel, route->site->isa, &batch->reduction,
                            route->placement->size);
     self->schedule = schedules[batch->collective];
+    route->one_way = self->schedule->one_way;
     self->schedule->plan(route);
     self->chunk = 0;
     self->turn = 0;
