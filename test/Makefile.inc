@@ -10,6 +10,7 @@ EXTRA_DIST += test/conftest.py test/python test/support/pytest_jobs.py \
 if HAVE_CUNIT
 check_LTLIBRARIES += test/libsupport.la
 test_libsupport_la_SOURCES = \
+	test/support/collective.c test/support/collective.h \
 	test/support/modes.h \
 	test/support/random.h \
 	test/support/reference.c test/support/reference.h \

@@ -1,18 +1,42 @@
 check_LTLIBRARIES += test/api/libcommon.la
 test_api_libcommon_la_SOURCES = \
 	test/api/call.c test/api/call.h \
-	test/api/common.c test/api/common.h
+	test/api/common.c test/api/common.h \
+	test/api/parcel.c test/api/parcel.h
 
 # These link the shared library, as users do.
 api_libs = test/api/libcommon.la test/libsupport.la librondel.la $(MPI_LIBS)
-check_PROGRAMS += test/api/arguments test/api/engines test/api/mismatch \
-	test/api/endings test/api/process test/api/requests
-test_api_endings_LDADD = $(api_libs)
-test_api_endings_LDFLAGS = -no-install
+check_PROGRAMS += \
+	test/api/allocators \
+	test/api/arguments \
+	test/api/churn \
+	test/api/endings \
+	test/api/engines \
+	test/api/groups \
+	test/api/joining \
+	test/api/lost_messages \
+	test/api/messages \
+	test/api/mismatch \
+	test/api/process \
+	test/api/requests
+test_api_allocators_LDADD = $(api_libs)
+test_api_allocators_LDFLAGS = -no-install
 test_api_arguments_LDADD = $(api_libs)
 test_api_arguments_LDFLAGS = -no-install
+test_api_churn_LDADD = $(api_libs)
+test_api_churn_LDFLAGS = -no-install
+test_api_endings_LDADD = $(api_libs)
+test_api_endings_LDFLAGS = -no-install
 test_api_engines_LDADD = $(api_libs)
 test_api_engines_LDFLAGS = -no-install
+test_api_groups_LDADD = $(api_libs)
+test_api_groups_LDFLAGS = -no-install
+test_api_joining_LDADD = $(api_libs)
+test_api_joining_LDFLAGS = -no-install
+test_api_lost_messages_LDADD = $(api_libs)
+test_api_lost_messages_LDFLAGS = -no-install
+test_api_messages_LDADD = $(api_libs)
+test_api_messages_LDFLAGS = -no-install
 test_api_mismatch_LDADD = $(api_libs)
 test_api_mismatch_LDFLAGS = -no-install
 test_api_process_LDADD = $(api_libs)
@@ -20,8 +44,8 @@ test_api_process_LDFLAGS = -no-install
 test_api_requests_LDADD = $(api_libs)
 test_api_requests_LDFLAGS = -no-install
 
-api_scripts = test/api/test_calls.sh test/api/test_header.sh \
-	test/api/test_process.sh
+api_scripts = test/api/test_calls.sh test/api/test_groups.sh \
+	test/api/test_header.sh test/api/test_process.sh
 TESTS += $(api_scripts)
 EXTRA_DIST += $(api_scripts)
 AM_TESTS_ENVIRONMENT += export CC='$(CC)' CXX='$(CXX)';

@@ -39,7 +39,49 @@
     X(options_size, ALLREDUCE, "size", self->options.size = 0)                 \
     X(nan_scale, ALLREDUCE, "scale", self->options.prescale = NAN)             \
     X(compression, ALLREDUCE, "compression", self->options.compression = 9)    \
-    X(memory, BROADCAST, "memory", self->options.memory = 9)
+    X(memory, BROADCAST, "memory", self->options.memory = 9)                   \
+    X(refusal, ALLGATHER, "own words", self->options.refusal = "own words")    \
+    X(reduce_root, REDUCE, "root", self->root = job.size)                      \
+    X(reduce_input, REDUCE, "input", self->tensors[1].input = NULL)            \
+    X(reduce_op, REDUCE, "77", self->op = 77)                                  \
+    X(complex_max, ALLREDUCE, "complex64",                                     \
+      (self->tensors[0].dtype = RONDEL_COMPLEX64, self->op = RONDEL_MAX))      \
+    X(complex_product, REDUCE, "complex128",                                   \
+      (self->tensors[1].dtype = RONDEL_COMPLEX128, self->op = RONDEL_PRODUCT)) \
+    X(bool_average, REDUCE_SCATTER, "bool",                                    \
+      (self->tensors[0].dtype = RONDEL_BOOL, self->op = RONDEL_AVERAGE))       \
+    X(share_output, REDUCE_SCATTER, "output", self->tensors[0].output = NULL)  \
+    X(share_misplaced, REDUCE_SCATTER, "overlap",                              \
+      self->tensors[0].output = self->inputs[0] + 4)                           \
+    X(allgather_input, ALLGATHER, "input", self->tensors[0].input = NULL)      \
+    X(allgather_output, ALLGATHER, "output", self->tensors[1].output = NULL)   \
+    X(slice_misplaced, ALLGATHER, "overlap",                                   \
+      self->tensors[0].input = self->outputs[0] + 4)                           \
+    X(gathered_outputs, ALLGATHER, "overlaps another",                         \
+      self->tensors[1].output = self->outputs[0] + 96 * job.size - 1)          \
+    X(gather_root, GATHER, "root", self->root = -1)                            \
+    X(gather_input, GATHER, "input", self->tensors[0].input = NULL)            \
+    X(negative_rows, GATHER, "-4",                                             \
+      (call_use_allocator(self), self->shapes[1][0] = -4))                     \
+    X(scatter_root, SCATTER, "root", self->root = job.size)                    \
+    X(scatter_output, SCATTER, "output", self->tensors[0].output = NULL)       \
+    X(alltoall_in_place, ALLTOALL, "place",                                    \
+      self->tensors[0].output = self->inputs[0])                               \
+    X(alltoall_output, ALLTOALL, "output", self->tensors[1].output = NULL)     \
+    X(splits_alone, ALLTOALL, "allocator",                                     \
+      (call_use_splits(self), self->options.allocator = NULL,                  \
+       self->tensors[0].output = self->outputs[0],                             \
+       self->tensors[1].output = self->outputs[1]))                            \
+    X(negative_split, ALLTOALL, "split",                                       \
+      (call_use_splits(self), self->rows[job.last] += self->rows[0] + 1,       \
+       self->rows[0] = -1))                                                    \
+    X(short_splits, ALLTOALL, "split",                                         \
+      (call_use_splits(self), self->rows[job.size]--))                         \
+    X(long_splits, ALLTOALL, "split",                                          \
+      (call_use_splits(self), self->rows[job.last]++))                         \
+    X(wrapping_splits, ALLTOALL, "split",                                      \
+      (call_use_splits(self), self->rows[0] = self->rows[1] = INT64_MAX,       \
+       self->rows[2] = 8))
 
 #define DEFINE_FAULT(name, kind, word, change)                                 \
     static void spoil_##name(call *self)                                       \
@@ -92,7 +134,8 @@ static void a_bad_argument_on_one_rank_fails_on_all(void)
 {
     for (size_t i = 0; i < COUNT_OF(faults); i++)
         for (int bad_rank = job.last; bad_rank >= 0; bad_rank--) {
-            char name[] = {'@', (char)('a' + i), '\0'};
+            char name[] = {'@', (char)('a' + i / 26), (char)('a' + i % 26),
+                           '\0'};
 
             commit(&faults[i], name, bad_rank);
             commit(&faults[i], NULL, bad_rank);
@@ -119,6 +162,83 @@ static void host_data_called_device_data_fails_on_all(void)
     CHECK_NAMES_RANK(last_failure(), job.last);
     CU_ASSERT(call_untouched(&mine));
     CHECK_WORKS(job.world, "device");
+}
+
+static void device_memory_is_for_some_collectives_only(void)
+{
+    call mine;
+
+    for (collective kind = REDUCE; kind <= ALLTOALL; kind++) {
+        call_init(&mine, kind, 1);
+        mine.options.memory = RONDEL_CUDA;
+        CHECK_STATUS(call_blocking(&mine, NULL), RONDEL_ERR_UNSUPPORTED);
+        CU_ASSERT(call_untouched(&mine));
+    }
+    CHECK_WORKS(job.world, NULL);
+}
+
+static void fail_on_all(const call *mine, const char *word)
+{
+    CHECK_STATUS(call_blocking(mine, "@odd"), RONDEL_ERR_INVALID);
+    CHECK_CONTAINS(rondel_last_error(), word);
+    CU_ASSERT(call_untouched(mine));
+    CHECK_WORKS(job.world, "@odd");
+}
+
+/* These are faults on the root alone. */
+static void the_root_needs_both_buffers(void)
+{
+    static const collective kinds[] = {REDUCE, GATHER, SCATTER};
+    call mine;
+
+    for (size_t i = 0; i < 2 * COUNT_OF(kinds); i++) {
+        bool scatters = kinds[i / 2] == SCATTER;
+        unsigned char *bad = i % 2 ? mine.inputs[0] + 4 : NULL;
+
+        call_init(&mine, kinds[i / 2], 1);
+        mine.root = job.last;
+        if (scatters && !bad)
+            mine.tensors[0].input = NULL;
+        else
+            mine.tensors[0].output = bad;
+        fail_on_all(&mine, bad ? "overlap" : scatters ? "input" : "output");
+    }
+}
+
+static void sizes_that_are_bad_among_several_ranks(void)
+{
+    call mine;
+
+    if (job.size == 1)
+        return;
+    call_init(&mine, ALLTOALL, 1);
+    mine.shapes[0][0] = 7;
+    fail_on_all(&mine, "7");
+
+    /* 63 bits hold each input's bytes, or its rows, but not the output's. */
+    call_init(&mine, ALLGATHER, 1);
+    mine.shapes[0][0] = INT64_MAX / 25;
+    fail_on_all(&mine, "large");
+    call_use_allocator(&mine);
+    CHECK_STATUS(call_blocking(&mine, NULL), RONDEL_ERR_NOMEM);
+    mine.shapes[0][0] = INT64_MAX;
+    mine.shapes[0][1] = 0;
+    CHECK_STATUS(call_blocking(&mine, NULL), RONDEL_ERR_NOMEM);
+}
+
+static void shares_are_runs_with_the_longer_first(void)
+{
+    for (int rank = 0; rank < job.size; rank++) {
+        CU_ASSERT_EQUAL(rondel_share(job.world, rank, 0), 0);
+        CU_ASSERT_EQUAL(rondel_share(job.world, rank, 5 * job.size + job.last),
+                        rank < job.last ? 6 : 5);
+    }
+    CU_ASSERT_EQUAL(rondel_share(job.world, job.last, INT64_MAX),
+                    INT64_MAX / job.size);
+    CU_ASSERT_EQUAL(rondel_share(NULL, 0, 1), -1);
+    CU_ASSERT_EQUAL(rondel_share(job.world, -1, 1), -1);
+    CU_ASSERT_EQUAL(rondel_share(job.world, job.size, 1), -1);
+    CU_ASSERT_EQUAL(rondel_share(job.world, 0, -1), -1);
 }
 
 static void null_handles_fail_here_alone(void)
@@ -321,6 +441,10 @@ int main(int argc, char **argv)
         TEST(a_bad_argument_on_one_rank_fails_on_all),
         TEST(a_bad_argument_on_every_rank_fails_too),
         TEST(host_data_called_device_data_fails_on_all),
+        TEST(device_memory_is_for_some_collectives_only),
+        TEST(the_root_needs_both_buffers),
+        TEST(sizes_that_are_bad_among_several_ranks),
+        TEST(shares_are_runs_with_the_longer_first),
         TEST(null_handles_fail_here_alone),
         TEST(a_null_request_fails_at_once_and_on_all),
         TEST(a_name_in_flight_is_refused_here_alone),

@@ -7,6 +7,7 @@ enum { INPUT_BYTE = 0x3c, OUTPUT_BYTE = 0xa5 };
 void call_init(call *self, collective kind, size_t count)
 {
     *self = (call){.kind = kind,
+                   .group = job.world,
                    .op = RONDEL_SUM,
                    .options = RONDEL_OPTIONS_INIT,
                    .list = self->tensors,
@@ -16,40 +17,60 @@ void call_init(call *self, collective kind, size_t count)
     for (int i = 0; i < MEMBERS; i++) {
         for (int axis = 0; axis <= RONDEL_MAX_DIMS; axis++)
             self->shapes[i][axis] = 1;
-        self->shapes[i][0] = 4;
+        self->shapes[i][0] = kind == ALLTOALL ? 6 : 4;
         self->shapes[i][1] = 6;
         self->tensors[i] = rondel_tensor_of(self->inputs[i], self->outputs[i],
                                             RONDEL_FLOAT32, 2, self->shapes[i]);
     }
 }
 
+static rondel_status hand_out(const rondel_output *output, void **memory,
+                              void *arg)
+{
+    call *self = arg;
+
+    REQUIRE(output->index < MEMBERS && output->bytes <= BUFFER_BYTES);
+    *memory = self->outputs[output->index];
+    return RONDEL_OK;
+}
+
+void call_use_allocator(call *self)
+{
+    self->options.allocator = hand_out;
+    self->options.allocator_arg = self;
+    for (int i = 0; i < MEMBERS; i++)
+        self->tensors[i].output = NULL;
+}
+
+void call_use_splits(call *self)
+{
+    REQUIRE(job.size <= MOST_RANKS);
+    call_use_allocator(self);
+    self->splits = self->rows;
+    for (size_t i = 0; i < COUNT_OF(self->rows); i++)
+        self->rows[i] = 6 / job.size;
+}
+
+static rondel_status submit(const call *self, const char *name,
+                            rondel_request **request)
+{
+    collective_arguments arguments = {self->kind, self->group,  name,
+                                      self->list, self->count,  self->op,
+                                      self->root, self->splits, &self->options};
+
+    return collective_call(&arguments, request);
+}
+
 rondel_status call_blocking(const call *self, const char *name)
 {
-    if (self->kind == ALLREDUCE)
-        return rondel_allreduce(job.world, name, self->list, self->count,
-                                self->op, &self->options);
-    if (self->kind == BROADCAST)
-        return rondel_broadcast(job.world, name, self->list, self->count,
-                                self->root, &self->options);
-    return rondel_barrier(job.world, name);
+    return submit(self, name, NULL);
 }
 
 rondel_request *call_async(const call *self, const char *name)
 {
     rondel_request *request;
-    rondel_status status;
 
-    if (self->kind == ALLREDUCE)
-        status =
-            rondel_allreduce_async(job.world, name, self->list, self->count,
-                                   self->op, &self->options, &request);
-    else if (self->kind == BROADCAST)
-        status =
-            rondel_broadcast_async(job.world, name, self->list, self->count,
-                                   self->root, &self->options, &request);
-    else
-        status = rondel_barrier_async(job.world, name, &request);
-    REQUIRE(status == RONDEL_OK);
+    REQUIRE(submit(self, name, &request) == RONDEL_OK);
     return request;
 }
 

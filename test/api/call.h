@@ -3,28 +3,37 @@
 #define RONDEL_TEST_API_CALL_H
 
 #include "test/api/common.h"
+#include "test/support/collective.h"
 
-enum { MEMBERS = 3, BUFFER_BYTES = 512 };
-
-typedef enum collective { ALLREDUCE, BROADCAST, BARRIER } collective;
+enum { MEMBERS = 3, MOST_RANKS = 3, BUFFER_BYTES = 512 };
 
 /* It points into itself, and must not be copied. */
 typedef struct call {
     collective kind;
+    rondel_group *group;
     rondel_op op;
     int root;
+    const int64_t *splits;
     rondel_options options;
     const rondel_tensor *list;
     size_t count;
     rondel_tensor tensors[MEMBERS];
+    int64_t rows[MEMBERS * MOST_RANKS]; /* for `splits` to point at */
     int64_t shapes[MEMBERS][RONDEL_MAX_DIMS + 1];
     unsigned char inputs[MEMBERS][BUFFER_BYTES];
     unsigned char outputs[MEMBERS][BUFFER_BYTES];
 } call;
 
 /* A valid call: `count` float32 tensors of shape [4, 6], summed or sent from
- * rank 0, out of place. */
+ * rank 0, out of place. For an all-to-all, whose rows must divide, it is
+ * [6, 6]. */
 void call_init(call *self, collective kind, size_t count);
+
+/* Get the outputs from an allocator, which hands out the same buffers. */
+void call_use_allocator(call *self);
+
+/* The same, and spell out the even splits of an all-to-all. */
+void call_use_splits(call *self);
 
 rondel_status call_blocking(const call *self, const char *name);
 rondel_request *call_async(const call *self, const char *name);

@@ -40,6 +40,61 @@ int run_with_engine(const char *name, const suite_test *tests, int argc,
     return result;
 }
 
+static void run_with(const char *setting, const char *value, void (*test)(void))
+{
+    setenv(setting, value, 1);
+    start_engine();
+    unsetenv(setting);
+    if (job.rank == 0)
+        printf("%s=%s ", setting, value);
+    test();
+    /* One rank's shutdown must not overtake another's last call. */
+    meet();
+    stop_engine();
+}
+
+static void on_each_path(void (*test)(void))
+{
+    run_with("RONDEL_SHM", "1", test);
+    run_with("RONDEL_SHM", "0", test);
+    run_with("RONDEL_HOST_ID", job.rank % 2 ? "odd" : "even", test);
+}
+
+int run_with_mpi(const char *name, const suite_test *tests, int argc,
+                 char **argv)
+{
+    int level;
+    int result;
+
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
+    MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
+    result = suite_run(name, tests, argc, argv, job.rank != 0);
+    MPI_Finalize();
+    return result;
+}
+
+int run_on_each_path(const char *name, const suite_test *tests, int argc,
+                     char **argv)
+{
+    suite_wrap(on_each_path);
+    return run_with_mpi(name, tests, argc, argv);
+}
+
+rondel_group *make_group(unsigned members)
+{
+    rondel_group *group = NULL;
+    int ranks[32];
+    size_t count = 0;
+
+    for (int rank = 0; rank < job.size; rank++)
+        if (members >> rank & 1)
+            ranks[count++] = rank;
+    if (members >> job.rank & 1)
+        REQUIRE(rondel_group_create(job.engine, ranks, count, &group) ==
+                RONDEL_OK);
+    return group;
+}
+
 /* MPI's own barrier spins, and starves the engine where cores are few. */
 void meet(void)
 {

@@ -7,7 +7,6 @@
 
 #include "test/support/suite.h"
 
-#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define MILLISECOND UINT64_C(1000000)
 
 typedef struct api_job {
@@ -25,6 +24,18 @@ void stop_engine(void);
 /* suite_run() between start_engine() and stop_engine(). */
 int run_with_engine(const char *name, const suite_test *tests, int argc,
                     char **argv);
+
+/* suite_run() with MPI started, and no engine. */
+int run_with_mpi(const char *name, const suite_test *tests, int argc,
+                 char **argv);
+
+/* The same, but each test runs on three engines in turn: with shared memory,
+ * without, and with odd and even ranks on pretended hosts. */
+int run_on_each_path(const char *name, const suite_test *tests, int argc,
+                     char **argv);
+
+/* The group of the ranks whose bits are set; NULL on the others. */
+rondel_group *make_group(unsigned members);
 
 /* A barrier that does not involve the engine. */
 void meet(void);
@@ -49,6 +60,9 @@ const char *last_failure(void);
 /* The whole of a sum, whether it is refused at once or fails later. */
 rondel_status sum_outcome(rondel_group *group, const char *name);
 
+/* Check that a request which cannot complete yet does not. */
+#define CHECK_WAITS(request)                                                   \
+    CHECK_STATUS(rondel_wait_for(request, 5 * MILLISECOND), RONDEL_PENDING)
 #define CHECK_WORKS(group, name) CHECK_OK(sum_outcome(group, name))
 #define CHECK_NAMES_RANK(message, rank)                                        \
     CHECK(names_rank(message, rank), "\"%s\" does not name rank %d", message,  \

@@ -1,7 +1,6 @@
 /* Stops and aborts that overlap other work. */
 #include "test/api/common.h"
 
-#include <mpi.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -128,13 +127,7 @@ int main(int argc, char **argv)
         TEST(time_spent_waiting_is_not_held_against_an_ending),
         TEST(short_waits_add_up_to_the_deadline),
         {0}};
-    int level;
-    int result;
 
     /* After a timeout, Rondel would not finalize an MPI that it had started. */
-    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
-    MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
-    result = suite_run("endings", tests, argc, argv, job.rank != 0);
-    MPI_Finalize();
-    return result;
+    return run_with_mpi("endings", tests, argc, argv);
 }

@@ -22,12 +22,17 @@ static void constants_have_their_names(void)
     CU_ASSERT_PTR_NOT_NULL(rondel_status_string(-1000));
     CU_ASSERT_STRING_EQUAL(rondel_dtype_name(RONDEL_BFLOAT16), "bfloat16");
     CU_ASSERT_STRING_EQUAL(rondel_op_name(RONDEL_SUM), "sum");
-    CU_ASSERT(!rondel_dtype_name(0) && !rondel_dtype_name(RONDEL_OPAQUE + 1));
-    CU_ASSERT(!rondel_op_name(0) && !rondel_op_name(RONDEL_PRODUCT + 1));
+    CU_ASSERT(!rondel_dtype_name(0) &&
+              !rondel_dtype_name(RONDEL_COMPLEX128 + 1));
+    CU_ASSERT(!rondel_op_name(0) && !rondel_op_name(RONDEL_AVERAGE_ACTIVE + 1));
+    CU_ASSERT_EQUAL(rondel_dtype_bytes(RONDEL_BOOL), 1);
     CU_ASSERT(!rondel_dtype_bytes(RONDEL_OPAQUE) && !rondel_dtype_bytes(-1));
-    for (rondel_dtype dtype = RONDEL_FLOAT32; dtype < RONDEL_OPAQUE; dtype++) {
+    for (rondel_dtype dtype = RONDEL_FLOAT32; dtype <= RONDEL_COMPLEX128;
+         dtype++) {
         const char *bits = strpbrk(rondel_dtype_name(dtype), "123456789");
 
+        if (dtype == RONDEL_OPAQUE || dtype == RONDEL_BOOL)
+            continue;
         REQUIRE(bits != NULL);
         CU_ASSERT_EQUAL(8 * rondel_dtype_bytes(dtype), strtoul(bits, NULL, 10));
     }

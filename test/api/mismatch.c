@@ -23,6 +23,18 @@ typedef enum difference {
     MEMBER_SHAPE,
     MEMBER_DTYPE,
     OPAQUE_SIZE,
+    REDUCE_ROOT,
+    REDUCE_OP,
+    SHARED_ROWS,
+    GATHERED_ROWS,
+    GATHER_INSTEAD,
+    GATHER_ROOT,
+    SCATTERED_ROWS,
+    EXCHANGED_ROWS,
+    ALLOCATOR,
+    SPLITS,
+    RAGGED_WIDTH,
+    RAGGED_DTYPE,
     DIFFERENCES
 } difference;
 
@@ -48,6 +60,18 @@ static const struct {
     [MEMBER_SHAPE] = {ALLREDUCE, 3, "[4, 6]", "[3, 8]"},
     [MEMBER_DTYPE] = {BROADCAST, 3, "float32", "uint32"},
     [OPAQUE_SIZE] = {BROADCAST, 1, "7", "9"},
+    [REDUCE_ROOT] = {REDUCE, 1, "root 0", "root 1"},
+    [REDUCE_OP] = {REDUCE, 2, "sum", "max"},
+    [SHARED_ROWS] = {REDUCE_SCATTER, 1, "[4, 6]", "[0, 6]"},
+    [GATHERED_ROWS] = {ALLGATHER, 1, "[4, 6]", "[0, 6]"},
+    [GATHER_INSTEAD] = {ALLGATHER, 1, "allgather", " gather"},
+    [GATHER_ROOT] = {GATHER, 1, "root 0", "root 1"},
+    [SCATTERED_ROWS] = {SCATTER, 1, "[4, 6]", "[0, 6]"},
+    [EXCHANGED_ROWS] = {ALLTOALL, 1, "[6, 6]", "[0, 6]"},
+    [ALLOCATOR] = {GATHER, 1, "[4, 6]", "allocator"},
+    [SPLITS] = {ALLTOALL, 2, "[6, 6]", "allocator"},
+    [RAGGED_WIDTH] = {ALLGATHER, 1, ", 6]", ", 4]"},
+    [RAGGED_DTYPE] = {ALLTOALL, 1, "float32", "int32"},
 };
 
 static void make_usual(call *self, difference what)
@@ -57,6 +81,8 @@ static void make_usual(call *self, difference what)
         self->options.prescale = 0.5;
     if (what == POSTSCALE)
         self->options.postscale = 0.5;
+    if (what == RAGGED_WIDTH || what == RAGGED_DTYPE)
+        call_use_allocator(self);
     if (what == OPAQUE_SIZE) {
         self->tensors[0].dtype = RONDEL_OPAQUE;
         self->tensors[0].element_bytes = 7;
@@ -79,10 +105,19 @@ static void make_odd(call *self, difference what)
     case BARRIER_INSTEAD:
         self->kind = BARRIER;
         break;
+    case GATHER_INSTEAD:
+        self->kind = GATHER;
+        break;
+    case ALLOCATOR:
+    case SPLITS:
+        call_use_splits(self);
+        break;
     case DTYPE:
+    case RAGGED_DTYPE:
         self->tensors[0].dtype = RONDEL_INT32;
         break;
     case TRANSPOSED:
+    case RAGGED_WIDTH:
         reshape(self, 0, 6, 4);
         break;
     case FLATTENED:
@@ -90,9 +125,14 @@ static void make_odd(call *self, difference what)
         self->tensors[0].ndim = 1;
         break;
     case EMPTY:
+    case SHARED_ROWS:
+    case GATHERED_ROWS:
+    case SCATTERED_ROWS:
+    case EXCHANGED_ROWS:
         reshape(self, 0, 0, 6);
         break;
     case OP:
+    case REDUCE_OP:
         self->op = RONDEL_MAX;
         break;
     case PRESCALE:
@@ -108,6 +148,8 @@ static void make_odd(call *self, difference what)
         self->options.compression = RONDEL_COMPRESS_BFLOAT16;
         break;
     case ROOT:
+    case REDUCE_ROOT:
+    case GATHER_ROOT:
         self->root = 1;
         break;
     case LIST_LENGTH:
@@ -131,7 +173,9 @@ static void run_usual(difference what, const char *name, int steps)
     make_usual(&good, what);
     for (int step = 0; step < steps; step++)
         CHECK_OK(call_blocking(&good, name));
-    CHECK(!call_untouched(&good), "case %d gave no result", what);
+    CHECK(call_untouched(&good) ==
+              (job.rank != 0 && (good.kind == REDUCE || good.kind == GATHER)),
+          "case %d gave no result, or one too many", what);
 }
 
 static void check_message(const char *message, difference what,
@@ -172,8 +216,8 @@ static void run_cases(const char *prefix, int good_steps)
     for (difference what = 0; what < DIFFERENCES; what++)
         for (int odd_rank = 0; odd_rank < job.size; odd_rank++) {
             /* No digits, so that the name cannot pass for an argument. */
-            snprintf(name, sizeof name, "%s/%c%c", prefix ? prefix : "",
-                     'a' + what, 'a' + odd_rank);
+            snprintf(name, sizeof name, "%s/%c%c%c", prefix ? prefix : "",
+                     'a' + what / 26, 'a' + what % 26, 'a' + odd_rank);
             if (good_steps > 0)
                 run_usual(what, prefix ? name : NULL, good_steps);
             disagree(what, prefix ? name : NULL, odd_rank);

@@ -3,6 +3,8 @@
  * allocations here, and MPI's profiling interface does the same for its sends.
  */
 #include "core/rondel.h"
+#include "test/faults/tour.h"
+#include "test/support/collective.h"
 #include "test/support/suite.h"
 
 #include <mpi.h>
@@ -13,7 +15,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { VICTIM = 1, LARGE = 1 << 20, LARGEST_FRAME = 32 << 10, LANES = 8 };
+enum { VICTIM = 1, LARGE = 1 << 20, LARGEST_FRAME = 32 << 10, LANES = 32 };
 
 static int rank, size;
 static atomic_int allocations_left; /* the one that reaches 0 fails */
@@ -36,12 +38,13 @@ WRAP(malloc, (size_t bytes), (bytes), 1)
 WRAP(calloc, (size_t count, size_t bytes), (count, bytes), 1)
 WRAP(realloc, (void *block, size_t bytes), (block, bytes), !block)
 WRAP(strdup, (const char *text), (text), 1)
+WRAP(strndup, (const char *text, size_t most), (text, most), 1)
 
 /* The buffers that MPI sees. A broken batch gives them up on purpose. */
-static void *lanes[LANES];
+static void *_Atomic lanes[LANES];
 
 /* The place of a block in `lanes`, or NULL. */
-static void **lane_of(const void *block)
+static void *_Atomic *lane_of(const void *block)
 {
     for (int i = 0; i < LANES; i++)
         if (lanes[i] == block)
@@ -49,11 +52,21 @@ static void **lane_of(const void *block)
     return NULL;
 }
 
+/* Gives how many there were. */
+static int forget_lanes(void)
+{
+    int count = 0;
+
+    for (int i = 0; i < LANES; i++)
+        count += atomic_exchange(&lanes[i], NULL) != NULL;
+    return count;
+}
+
 void *__real_aligned_alloc(size_t unit, size_t bytes);
 void *__wrap_aligned_alloc(size_t unit, size_t bytes);
 void *__wrap_aligned_alloc(size_t unit, size_t bytes)
 {
-    static int next;
+    static atomic_uint next;
 
     if (atomic_fetch_sub(&allocations_left, 1) == 1)
         return NULL;
@@ -128,7 +141,7 @@ static bool live_through(int nth_allocation)
     CHECK_OK(rondel_shutdown(engine));
 
     CHECK(statuses[4] != RONDEL_OK || rank != VICTIM || allocations_left <= 0 ||
-              memcmp(lanes, (void *[LANES]){0}, sizeof lanes) == 0,
+              forget_lanes() == 0,
           "a sound engine kept its buffers");
     CHECK(statuses[3] != RONDEL_OK, "a mismatch succeeded");
     for (int i = 1; i < 5; i++) {
@@ -141,7 +154,20 @@ static bool live_through(int nth_allocation)
     return refused;
 }
 
-static void each_allocation_may_fail(void)
+static bool live_through_a_tour(int nth_allocation)
+{
+    rondel_engine *engine;
+    bool refused;
+
+    allocations_left = 0;
+    REQUIRE(rondel_init(&engine) == RONDEL_OK);
+    allocations_left = rank == VICTIM ? nth_allocation : 0;
+    refused = tour_without_memory(engine, nth_allocation);
+    CHECK_OK(rondel_shutdown(engine));
+    return refused;
+}
+
+static void fail_each_allocation(bool (*live_once)(int nth_allocation))
 {
     int refusals = 0;
     int nth = 0;
@@ -150,8 +176,8 @@ static void each_allocation_may_fail(void)
     setenv("RONDEL_LOG", "error", 1);
     do {
         live = live_blocks;
-        memset(lanes, 0, sizeof lanes);
-        refusals += live_through(++nth);
+        forget_lanes();
+        refusals += live_once(++nth);
         CHECK(live_blocks == live || rank != VICTIM,
               "%d blocks leaked when allocation %d failed", live_blocks - live,
               nth);
@@ -160,6 +186,12 @@ static void each_allocation_may_fail(void)
     CHECK(nth > 20 && refusals > 2, "%d allocations, %d refusals", nth,
           refusals);
     unsetenv("RONDEL_LOG");
+}
+
+static void each_allocation_may_fail(void)
+{
+    fail_each_allocation(live_through);
+    fail_each_allocation(live_through_a_tour);
 }
 
 static rondel_engine *start_without_room(void)
@@ -234,6 +266,51 @@ static void a_failed_send_breaks_the_group_on_all_ranks(void)
     CHECK_OK(rondel_shutdown(engine));
 }
 
+/* The victim has to send, so it is the root only where the root does. */
+static rondel_status move_much(rondel_engine *engine, collective kind)
+{
+    enum { ROWS = 12, MOST_RANKS = 4 };
+    static char input[ROWS][LARGE], output[MOST_RANKS * ROWS][LARGE];
+    const int64_t shape[] = {ROWS, LARGE};
+    rondel_tensor tensor =
+        rondel_tensor_of(input, output, RONDEL_INT8, 2, shape);
+    rondel_group *world = rondel_world(engine);
+    collective_arguments arguments = {.kind = kind,
+                                      .group = world,
+                                      .tensors = &tensor,
+                                      .count = 1,
+                                      .op = RONDEL_SUM,
+                                      .root = kind == SCATTER ? VICTIM : 0};
+
+    REQUIRE(size <= MOST_RANKS);
+    if (kind != SHIFT)
+        return collective_call(&arguments, NULL);
+    if (rank == VICTIM)
+        return rondel_send(world, &tensor, 0, 0, NULL);
+    return rank == 0 ? rondel_receive(world, &tensor, VICTIM, 0, NULL, NULL)
+                     : RONDEL_OK;
+}
+
+/* A rank whose part does not depend on the victim may finish first. */
+static void a_failed_send_breaks_the_other_calls_too(void)
+{
+    for (collective kind = REDUCE; kind < COLLECTIVES; kind++) {
+        rondel_engine *engine;
+        rondel_status status;
+
+        REQUIRE(rondel_init(&engine) == RONDEL_OK);
+        large_sends_left = rank == VICTIM ? 2 : 0;
+        status = move_much(engine, kind);
+        CHECK(status == RONDEL_ERR_MPI ||
+                  (status == RONDEL_OK && rank > VICTIM),
+              "%s gave \"%s\" on rank %d", collective_name(kind),
+              rondel_status_string(status), rank);
+        CHECK_STATUS(sum_list(engine, "next"), RONDEL_ERR_MPI);
+        CHECK_CONTAINS(rondel_last_error(), "rank 1 failed");
+        CHECK_OK(rondel_shutdown(engine));
+    }
+}
+
 static void a_frozen_peer_does_not_hang_a_shutdown(void)
 {
     int victim = getpid();
@@ -262,6 +339,7 @@ int main(int argc, char **argv)
         TEST(without_a_segment_all_goes_over_mpi),
         TEST(one_host_may_lack_a_segment),
         TEST(a_failed_send_breaks_the_group_on_all_ranks),
+        TEST(a_failed_send_breaks_the_other_calls_too),
         TEST(a_frozen_peer_does_not_hang_a_shutdown),
         {0}};
     int level;

@@ -17,9 +17,11 @@ launch 3 "$faults" each_allocation_may_fail \
     a_frozen_peer_does_not_hang_a_shutdown
 RONDEL_SHM=0 launch 3 "$faults" each_allocation_may_fail \
     a_failed_send_breaks_the_group_on_all_ranks \
+    a_failed_send_breaks_the_other_calls_too \
     a_frozen_peer_does_not_hang_a_shutdown
 # shellcheck disable=SC2016 # each rank expands this
 launch 4 bash -c 'RONDEL_HOST_ID=$((${PMIX_RANK:-$PMI_RANK} % 2)) exec "$@"' - \
     "$faults" each_allocation_may_fail \
     a_failed_send_breaks_the_group_on_all_ranks \
+    a_failed_send_breaks_the_other_calls_too \
     a_frozen_peer_does_not_hang_a_shutdown

@@ -7,10 +7,17 @@ echo "unequal hosts"
 across -- -H h1:1,h2:2 -n 3 "$programs/test_allreduce"
 echo "interleaved ranks"
 across -- -H h1:3,h2:2 -n 5 --map-by node "$programs/test_broadcast"
+echo "every call, in groups"
+across -- -H h1:2,h2:2 -n 4 --map-by node "$programs/test_random"
+
+[[ -z ${SANITIZER:-} || ${TEST_SLOW:-} == 1 ]] || exit 0
+echo "the other collectives"
+across -- -H h1:2,h2:1 -n 3 "$programs/test_moves"
+across -- -H h1:1,h2:2 -n 3 "$programs/test_reduce"
 
 [[ ${TEST_SLOW:-} == 1 ]] || exit 0
 for ranks in 2 3 4 5 6 7; do
-    for program in test_allreduce test_broadcast; do
+    for program in test_{allreduce,broadcast,reduce,moves,groups,join,random}; do
         echo "$program on $ranks ranks"
         across -- -H h1:4,h2:4 -n "$ranks" --map-by node "$programs/$program"
     done

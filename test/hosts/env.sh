@@ -22,7 +22,7 @@ across() {
         options+=("$1")
         shift
     done
-    for name in "${!RONDEL_@}"; do
+    for name in "${!RONDEL_@}" "${!TEST_@}"; do
         forward+=(-x "$name")
     done
     timeout --signal=KILL "${JOB_SECONDS:-300}" "$two_hosts" "${options[@]}" \

@@ -133,6 +133,38 @@ static void integers(void)
            INT64_MAX);
 }
 
+static void booleans_and_complex_numbers(void)
+{
+    reference_call average = {RONDEL_COMPLEX64, RONDEL_AVERAGE,
+                              RONDEL_COMPRESS_BFLOAT16, 1, 1};
+    const float a[] = {1, 1001}, b[] = {2, -3};
+    float mean[2];
+
+    EXPECT(1, plain(RONDEL_BOOL, RONDEL_SUM), NULL, uint8_t, 1, 0, 1);
+    EXPECT(0, plain(RONDEL_BOOL, RONDEL_PRODUCT), NULL, uint8_t, 1, 0, 1);
+    reference_allreduce(&average, 2, NULL, (const void *[]){a, b}, mean, 1);
+    CHECK(mean[0] == 1.5F && mean[1] == 499, "got %g and %g", mean[0], mean[1]);
+}
+
+/* Ranks 1 and 2 have joined, which leaves rank 0 as if it were alone. */
+static void joined_ranks_change_nothing(void)
+{
+    static const rondel_op ops[] = {RONDEL_SUM, RONDEL_MIN, RONDEL_MAX,
+                                    RONDEL_PRODUCT, RONDEL_AVERAGE_ACTIVE};
+    static uint64_t alone[SAMPLES], joined[SAMPLES];
+    const int hosts[] = {0, 0, 1};
+
+    for (rondel_dtype d = RONDEL_FLOAT32; d <= RONDEL_UINT64; d++)
+        for (size_t i = 0; i < RONDEL_COUNT_OF(ops); i++) {
+            reference_call call = scaled(d, ops[i], -2, 1);
+
+            reference_expect(&call, 1, NULL, 1, alone, SAMPLES);
+            reference_expect_joined(&call, 3, hosts, 6, 1, joined, SAMPLES);
+            CHECK(reference_compare(alone, joined, d, SAMPLES) == SAMPLES,
+                  "%s of %s", rondel_op_name(ops[i]), rondel_dtype_name(d));
+        }
+}
+
 static void seeded_values_are_varied(void)
 {
     static float x[3][SAMPLES];
@@ -164,6 +196,8 @@ int main(int argc, char **argv)
         TEST(float16_rounds_as_it_leaves_a_host),
         TEST(compression_scales_in_float32),
         TEST(integers),
+        TEST(booleans_and_complex_numbers),
+        TEST(joined_ranks_change_nothing),
         TEST(seeded_values_are_varied),
         {0},
     };

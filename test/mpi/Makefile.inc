@@ -1,7 +1,10 @@
 check_LTLIBRARIES += test/mpi/libjob.la
 test_mpi_libjob_la_SOURCES = \
+	test/mpi/answer.c test/mpi/answer.h \
 	test/mpi/call.c test/mpi/call.h \
 	test/mpi/job.c test/mpi/job.h \
+	test/mpi/member.c test/mpi/member.h \
+	test/mpi/team.c test/mpi/team.h \
 	test/mpi/workload.c test/mpi/workload.h
 
 # The shared library, so that these tests reach only what users can.
@@ -10,20 +13,35 @@ mpi_test_libs = test/mpi/libjob.la test/libsupport.la librondel.la $(MPI_LIBS)
 check_PROGRAMS += \
 	test/mpi/test_allreduce \
 	test/mpi/test_broadcast \
+	test/mpi/test_groups \
 	test/mpi/test_huge \
+	test/mpi/test_join \
 	test/mpi/test_matching \
+	test/mpi/test_moves \
+	test/mpi/test_random \
+	test/mpi/test_reduce \
 	test/mpi/test_same_bits
 test_mpi_test_allreduce_LDADD = $(mpi_test_libs)
 test_mpi_test_broadcast_LDADD = $(mpi_test_libs)
+test_mpi_test_groups_LDADD = $(mpi_test_libs)
 test_mpi_test_huge_LDADD = $(mpi_test_libs)
+test_mpi_test_join_LDADD = $(mpi_test_libs)
 test_mpi_test_matching_LDADD = $(mpi_test_libs)
+test_mpi_test_moves_LDADD = $(mpi_test_libs)
+test_mpi_test_random_LDADD = $(mpi_test_libs)
+test_mpi_test_reduce_LDADD = $(mpi_test_libs)
 test_mpi_test_same_bits_LDADD = $(mpi_test_libs)
 
 mpi_test_scripts = \
 	test/mpi/allreduce.sh \
 	test/mpi/broadcast.sh \
+	test/mpi/groups.sh \
 	test/mpi/huge.sh \
+	test/mpi/join.sh \
 	test/mpi/matching.sh \
+	test/mpi/moves.sh \
+	test/mpi/random.sh \
+	test/mpi/reduce.sh \
 	test/mpi/same_bits.sh
 TESTS += $(mpi_test_scripts)
 EXTRA_DIST += $(mpi_test_scripts)

@@ -1,199 +1,132 @@
 #include "test/mpi/call.h"
 
+#include "test/mpi/member.h"
 #include "test/support/random.h"
-#include "test/support/reference.h"
 
-#include <inttypes.h>
-#include <mpi.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { GUARD = 0xa5, GUARD_BYTES = 64 };
-
-typedef struct buffer {
-    unsigned char *block, *data; /* NULL if there is none */
-} buffer;
-
-typedef struct member {
-    int64_t shape[2];
-    size_t bytes;
-    unsigned char *values, *expected;
-    buffer input, output;
-} member;
-
-static void fill_bytes(unsigned char *data, size_t bytes, uint64_t seed,
-                       int rank)
+void call_add_form(call *c, form f)
 {
-    uint64_t state = random_next(&seed) ^ (uint64_t)rank;
+    member *m = calloc(1, sizeof *m);
+    rondel_tensor *tensor = &c->tensors[c->count];
 
-    for (size_t i = 0; i < bytes; i++)
-        data[i] = (unsigned char)random_next(&state);
-}
-
-/* Ranks share few cores, so one works out a large answer for all. */
-static void expect(const call *c, member *m, rondel_dtype dtype, size_t count,
-                   uint64_t seed)
-{
-    const rondel_options *o = &c->options;
-    reference_call reduction = {dtype, c->op, o->compression, o->prescale,
-                                o->postscale};
-    bool large = count > 10000;
-
-    if (!large || job_rank() == 0)
-        reference_expect(&reduction, job_size(), job_hosts(c->layout), seed,
-                         m->expected, count);
-    if (large)
-        MPI_Bcast(m->expected, (int)m->bytes, MPI_BYTE, 0, MPI_COMM_WORLD);
+    REQUIRE(m != NULL && c->count < (c->kind == SHIFT ? 1 : CALL_MAX_TENSORS));
+    m->answer = answer_create(c, f, c->seed * CALL_MAX_TENSORS + c->count);
+    *tensor = rondel_tensor_of(NULL, NULL, f.dtype, f.ndim,
+                               f.ndim ? m->answer.form.shape : NULL);
+    tensor->element_bytes = f.element_bytes;
+    c->members[c->count++] = m;
 }
 
 static void add(call *c, rondel_dtype dtype, size_t element_bytes, size_t count)
 {
-    uint64_t seed = c->seed * CALL_MAX_TENSORS + c->count;
     int ndim = count == CALL_SCALAR ? 0 : count % 3 == 0 ? 2 : 1;
-    member *m = calloc(1, sizeof *m);
+    int64_t rows = (int64_t)(ndim == 2 ? count / 3 : count);
 
-    REQUIRE(m != NULL && c->count < CALL_MAX_TENSORS);
-    count = ndim == 0 ? 1 : count;
-    m->shape[0] = (int64_t)(ndim == 2 ? count / 3 : count);
-    m->shape[1] = 3;
-    m->bytes = count * element_bytes;
-    m->values = malloc(2 * m->bytes + 1);
-    REQUIRE(m->values != NULL);
-    m->expected = m->values + m->bytes;
-    if (c->op) {
-        reference_fill(m->values, dtype, count, seed, job_rank());
-        expect(c, m, dtype, count, seed);
-    } else {
-        fill_bytes(m->values, m->bytes, seed, job_rank());
-        fill_bytes(m->expected, m->bytes, seed, c->root);
-    }
-    c->members[c->count] = m;
-    c->tensors[c->count++] =
-        rondel_tensor_of(NULL, NULL, dtype, ndim, ndim ? m->shape : NULL);
+    call_add_form(c, (form){dtype, element_bytes, ndim, {rows, 3}});
 }
 
 void call_add(call *c, rondel_dtype dtype, size_t count)
 {
-    add(c, dtype, rondel_dtype_bytes(dtype), count);
+    add(c, dtype, 0, count);
+}
+
+void call_add_rows(call *c, rondel_dtype dtype, int64_t rows, int64_t width)
+{
+    call_add_form(c, (form){dtype, 0, 2, {rows, width}});
 }
 
 void call_add_opaque(call *c, size_t element_bytes, size_t count)
 {
     add(c, RONDEL_OPAQUE, element_bytes, count);
-    c->tensors[c->count - 1].element_bytes = element_bytes;
 }
 
 void call_destroy(call *c)
 {
     for (size_t i = 0; i < c->count; i++) {
-        free(c->members[i]->values);
+        answer_destroy(&c->members[i]->answer);
         free(c->members[i]);
     }
     c->count = 0;
 }
 
-static buffer allocate(size_t bytes, uint64_t *random)
-{
-    size_t before = GUARD_BYTES + random_below(random, 64);
-    unsigned char *block = malloc(before + bytes + GUARD_BYTES);
-
-    REQUIRE(block != NULL);
-    memset(block, GUARD, before + bytes + GUARD_BYTES);
-    return (buffer){block, block + before};
-}
-
-static void arm(member *m, rondel_tensor *tensor, bool needs_input,
-                uint64_t *random)
-{
-    enum { IN_PLACE, OUT_OF_PLACE, NO_INPUT };
-    uint64_t style = random_below(random, needs_input ? 2 : 3);
-
-    m->input = m->output = (buffer){NULL, NULL};
-    /* Frameworks often give an empty tensor no address. */
-    if (m->bytes > 0 || random_below(random, 2)) {
-        m->output = allocate(m->bytes, random);
-        if (style == OUT_OF_PLACE)
-            m->input = allocate(m->bytes, random);
-        if (style != NO_INPUT)
-            memcpy(style == IN_PLACE ? m->output.data : m->input.data,
-                   m->values, m->bytes);
-    }
-    tensor->input = style == IN_PLACE ? m->output.data : m->input.data;
-    tensor->output = m->output.data;
-}
-
 void call_arm(call *c, uint64_t *random)
 {
-    bool needs_input = c->op || c->root == job_rank();
-
     for (size_t i = 0; i < c->count; i++)
-        arm(c->members[i], &c->tensors[i], needs_input, random);
+        member_arm(c->members[i], c, &c->tensors[i], random_next(random));
+}
+
+static int sender_of(const call *c)
+{
+    return (c->team.rank + c->team.size - c->root) % c->team.size;
+}
+
+/* No other call has the tag, so a receive from any rank finds the same send. */
+static rondel_status shift(call *c, rondel_group *group,
+                           rondel_request **request)
+{
+    int to = (c->team.rank + c->root) % c->team.size;
+    int from = c->seed % 3 ? sender_of(c) : RONDEL_ANY_RANK;
+    int64_t tag = (int64_t)c->seed;
+
+    c->sender = -1;
+    REQUIRE(rondel_receive_async(group, c->tensors, from, tag, &c->sender, NULL,
+                                 &c->receive) == RONDEL_OK);
+    return request
+               ? rondel_send_async(group, c->tensors, to, tag, NULL, request)
+               : rondel_send(group, c->tensors, to, tag, NULL);
+}
+
+/* The splits and options live only as long as this, so they must be copied. */
+static rondel_status submit(call *c, const job *j, rondel_request **request)
+{
+    int64_t splits[CALL_MAX_TENSORS * JOB_MAX_RANKS];
+    size_t ranks = (size_t)c->team.size;
+    rondel_options options = c->options;
+    collective_arguments arguments = {
+        c->kind,  team_group(&c->team, j),
+        c->name,  c->tensors,
+        c->count, c->op,
+        c->root,  c->rule > BY_SENDER ? splits : NULL,
+        &options};
+
+    if (c->kind == SHIFT)
+        return shift(c, arguments.group, request);
+    if (c->rule != FIXED) {
+        options.allocator = member_allocate;
+        options.allocator_arg = c;
+    }
+    for (size_t i = 0; i < c->count; i++)
+        memcpy(&splits[i * ranks], c->members[i]->answer.sent,
+               ranks * sizeof *splits);
+    return collective_call(&arguments, request);
 }
 
 void call_start(call *c, const job *j)
 {
-    rondel_status status =
-        c->op ? rondel_allreduce_async(j->world, c->name, c->tensors, c->count,
-                                       c->op, &c->options, &c->request)
-              : rondel_broadcast_async(j->world, c->name, c->tensors, c->count,
-                                       c->root, &c->options, &c->request);
-
-    REQUIRE(status == RONDEL_OK);
+    REQUIRE(submit(c, j, &c->request) == RONDEL_OK);
 }
 
 void call_run(call *c, const job *j)
 {
-    CHECK_OK(c->op ? rondel_allreduce(j->world, c->name, c->tensors, c->count,
-                                      c->op, &c->options)
-                   : rondel_broadcast(j->world, c->name, c->tensors, c->count,
-                                      c->root, &c->options));
+    CHECK_OK(submit(c, j, NULL));
 }
 
-static bool guards_hold(const buffer *b, size_t bytes)
+static void await(rondel_request **request)
 {
-    bool hold = true;
-
-    for (size_t i = 0; b->block && i < GUARD_BYTES; i++)
-        hold &= *(b->data - 1 - i) == GUARD && b->data[bytes + i] == GUARD;
-    return hold;
-}
-
-static void check_output(const call *c, size_t index, const job *j)
-{
-    const member *m = c->members[index];
-    const unsigned char *got = m->output.data;
-    rondel_dtype dtype = c->op ? c->tensors[index].dtype : RONDEL_UINT8;
-    size_t count = m->bytes / rondel_dtype_bytes(dtype);
-    size_t i = reference_compare(got, m->expected, dtype, count);
-    bool same = i == count;
-
-    CHECK(same,
-          "%s: \"%s\" (%s, compression %d, scales %g and %g), tensor %zu of "
-          "%zu: %s %zu of %zu is %#" PRIx64 ", not %#" PRIx64,
-          j->label, c->name, c->op ? rondel_op_name(c->op) : "broadcast",
-          (int)c->options.compression, c->options.prescale,
-          c->options.postscale, index, c->count, rondel_dtype_name(dtype), i,
-          count, same ? 0 : reference_bits(got, dtype, i),
-          same ? 0 : reference_bits(m->expected, dtype, i));
+    if (*request)
+        CHECK_OK(rondel_wait(*request));
+    rondel_release(*request);
+    *request = NULL;
 }
 
 void call_finish(call *c, const job *j)
 {
-    if (c->request) {
-        CHECK_OK(rondel_wait(c->request));
-        rondel_release(c->request);
-        c->request = NULL;
-    }
-    for (size_t i = 0; i < c->count; i++) {
-        member *m = c->members[i];
-
-        check_output(c, i, j);
-        CHECK(!m->input.data || !memcmp(m->input.data, m->values, m->bytes),
-              "%s: \"%s\" changed input %zu", j->label, c->name, i);
-        CHECK(guards_hold(&m->input, m->bytes) &&
-                  guards_hold(&m->output, m->bytes),
-              "%s: \"%s\" wrote beside tensor %zu", j->label, c->name, i);
-        free(m->input.block);
-        free(m->output.block);
-    }
+    await(&c->request);
+    await(&c->receive);
+    CHECK(c->kind != SHIFT || c->sender == sender_of(c),
+          "%s: \"%s\" came from rank %d", j->label, c->name, c->sender);
+    for (size_t i = 0; i < c->count; i++)
+        member_finish(c, i, j);
 }

@@ -24,6 +24,7 @@ const int *job_hosts(layout l)
         [HOST_PER_RANK] = {0, 1, 2, 3, 4, 5, 6},
         [INTERLEAVED] = {0, 1, 0, 1, 0, 1, 0},
         [UNEQUAL] = {0, 1, 1, 2, 1, 0, 1},
+        [SCATTERED] = {0, 1, 2, 0, 3, 4, 2},
     };
 
     return l == AS_LAUNCHED ? real_hosts : hosts[l];
@@ -119,6 +120,8 @@ void job_on_every_path(void (*test)(const job *j, layout l),
         run_on(test, INTERLEAVED, "SHM=0", settings);
         run_on(test, UNEQUAL, "", settings);
     }
+    if (world_size > 4)
+        run_on(test, SCATTERED, "", settings);
 }
 
 static void find_real_hosts(void)

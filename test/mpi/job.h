@@ -13,6 +13,7 @@ typedef enum layout {
     HOST_PER_RANK,
     INTERLEAVED, /* even and odd ranks */
     UNEQUAL,     /* up to three hosts, of different sizes */
+    SCATTERED,   /* up to five hosts, of one or two ranks */
     AS_LAUNCHED, /* no pretence */
     LAYOUTS
 } layout;

@@ -2,20 +2,12 @@
 #include "core/util.h"
 #include "test/mpi/workload.h"
 
-/* Later runs find the names in the registry. */
-static void run_and_destroy(workload *w, const job *j)
-{
-    workload_run_singly(w, j);
-    workload_run_shuffled(w, j, 3);
-    workload_destroy(w);
-}
-
 static void every_reduction_on(const job *j, layout l)
 {
     workload w = workload_create(l);
 
-    workload_add_every_reduction(&w, 1, 1100);
-    run_and_destroy(&w, j);
+    workload_add_every_reduction(&w, ALLREDUCE, 1, 1100);
+    workload_run_and_destroy(&w, j);
 }
 
 static void every_dtype_and_reduction(void)
@@ -52,7 +44,7 @@ static void edge_sizes_on(const job *j, layout l)
     add_sizes(&w, RONDEL_FLOAT32, RONDEL_SUM, NULL);
     add_sizes(&w, RONDEL_FLOAT32, RONDEL_AVERAGE, &compressed);
     add_sizes(&w, RONDEL_INT64, RONDEL_AVERAGE, NULL);
-    run_and_destroy(&w, j);
+    workload_run_and_destroy(&w, j);
 }
 
 static void sizes_at_the_edges(void)
@@ -69,7 +61,7 @@ static void large_tensors_on(const job *j, layout l)
     /* Between hosts its partial sums take eight times the bytes. */
     call_add(workload_allreduce(&w, RONDEL_AVERAGE, NULL), RONDEL_INT8,
              140 * RONDEL_KIB + 1);
-    run_and_destroy(&w, j);
+    workload_run_and_destroy(&w, j);
 }
 
 static void tensors_of_megabytes(void)
@@ -105,7 +97,7 @@ static void lists_on(const job *j, layout l)
     options.postscale = 2.5;
     for (rondel_op op = RONDEL_SUM; op <= RONDEL_PRODUCT; op++)
         add_lists(&w, op, op % 2 ? NULL : &options);
-    run_and_destroy(&w, j);
+    workload_run_and_destroy(&w, j);
 }
 
 static void lists(void)

@@ -1,7 +1,10 @@
-/* A tensor of more than 2^32 elements, which takes 4 GiB on each rank. */
+/* Tensors of more than 2^32 elements, which take 4 GiB on each of two ranks. */
 #include "test/mpi/job.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 
 static const int64_t count = (INT64_C(1) << 32) + 70001;
 
@@ -51,9 +54,137 @@ static void counts_beyond_32_bits(void)
     job_on_every_path(huge_tensor_on, "");
 }
 
+/* Inputs repeat, so that they cost no memory. An index that wraps at 32 bits
+ * still finds other values, as the period is no power of two. */
+enum { PERIOD = 257 << 16, PERIODS = 514 };
+
+static const uint8_t *repeating[4]; /* by factor */
+static uint8_t *output;
+
+static const uint8_t *map_repeating(int factor)
+{
+    FILE *file = tmpfile();
+    uint8_t *data = mmap(NULL, (size_t)PERIODS * PERIOD, PROT_NONE,
+                         MAP_PRIVATE | MAP_ANON, -1, 0);
+
+    REQUIRE(file != NULL && data != MAP_FAILED);
+    for (int64_t i = 0; i < PERIOD; i++)
+        putc((uint8_t)(value_at(i) * factor), file);
+    REQUIRE(fflush(file) == 0);
+    for (size_t i = 0; i < PERIODS; i++)
+        REQUIRE(mmap(data + i * PERIOD, PERIOD, PROT_READ,
+                     MAP_SHARED | MAP_FIXED, fileno(file), 0) != MAP_FAILED);
+    fclose(file);
+    return data;
+}
+
+static rondel_status hand_out(const rondel_output *o, void **memory, void *arg)
+{
+    CHECK(o->bytes == (size_t)(o->splits[0] + o->splits[1]) &&
+              o->shape[0] == (int64_t)o->bytes && o->bytes > (size_t)count,
+          "the output has %zu bytes", o->bytes);
+    *memory = arg;
+    return RONDEL_OK;
+}
+
+/* Rank r's input has the factor r + 1, so a sum has 3. */
+static rondel_tensor *input_of(int64_t rows)
+{
+    static rondel_tensor tensor;
+    static int64_t shape;
+
+    shape = rows;
+    tensor = rondel_tensor_of(repeating[job_rank() + 1], output, RONDEL_UINT8,
+                              1, &shape);
+    return &tensor;
+}
+
+/* It also wipes what it has checked. */
+static void expect(const job *j, const char *what, int64_t at, int factor,
+                   int64_t first, int64_t rows)
+{
+    CHECK(memcmp(output + at, repeating[factor] + first, (size_t)rows) == 0,
+          "%s: %s is wrong from %lld on", j->label, what, (long long)at);
+    memset(output + at, 0, (size_t)rows);
+}
+
+static void share_out(const job *j)
+{
+    int64_t first = job_rank() ? count + 1 : 0, rows = count + 1 - job_rank();
+
+    CHECK_OK(
+        rondel_reduce(j->world, NULL, input_of(count), 1, RONDEL_SUM, 1, NULL));
+    if (job_rank() == 1)
+        expect(j, "reduce", 0, 3, 0, count);
+    CHECK_OK(rondel_reduce_scatter(j->world, NULL, input_of(2 * count + 1), 1,
+                                   RONDEL_SUM, NULL));
+    expect(j, "reduce-scatter", 0, 3, first, rows);
+    CHECK_OK(
+        rondel_scatter(j->world, NULL, input_of(2 * count + 1), 1, 0, NULL));
+    expect(j, "scatter", 0, 1, first, rows);
+}
+
+static void gather_in(const job *j, const rondel_options *ragged)
+{
+    int64_t half = count / 2, rows = job_rank() ? 5 : count;
+
+    CHECK_OK(rondel_allgather(j->world, NULL, input_of(half), 1, NULL));
+    expect(j, "allgather", 0, 1, 0, half);
+    expect(j, "allgather", half, 2, 0, half);
+    CHECK_OK(rondel_allgather(j->world, NULL, input_of(rows), 1, ragged));
+    expect(j, "ragged allgather", 0, 1, 0, count);
+    expect(j, "ragged allgather", count, 2, 0, 5);
+    CHECK_OK(rondel_gather(j->world, NULL, input_of(rows), 1, 1, ragged));
+    if (job_rank() == 1) {
+        expect(j, "gather", 0, 1, 0, count);
+        expect(j, "gather", count, 2, 0, 5);
+    }
+}
+
+static void exchange(const job *j, const rondel_options *ragged)
+{
+    const int64_t splits[2][2] = {{3, count}, {count, 5}};
+    int me = job_rank();
+
+    CHECK_OK(rondel_alltoall(j->world, NULL,
+                             input_of(splits[me][0] + splits[me][1]), 1,
+                             splits[me], ragged));
+    for (int from = 0; from < 2; from++)
+        expect(j, "all-to-all", from ? splits[0][me] : 0, from + 1,
+               me ? splits[from][0] : 0, splits[from][me]);
+    CHECK_OK(me ? rondel_receive(j->world, input_of(count), 0, 0, NULL, NULL)
+                : rondel_send(j->world, input_of(count), 1, 0, NULL));
+    if (me)
+        expect(j, "receive", 0, 1, 0, count);
+}
+
+static void other_calls_on(const job *j, layout l)
+{
+    rondel_options ragged = RONDEL_OPTIONS_INIT;
+
+    (void)l;
+    ragged.allocator = hand_out;
+    ragged.allocator_arg = output;
+    share_out(j);
+    gather_in(j, &ragged);
+    exchange(j, &ragged);
+}
+
+static void slices_and_offsets_beyond_32_bits(void)
+{
+    output = calloc((size_t)count + 5, 1);
+    REQUIRE(job_size() == 2 && output != NULL);
+    for (int factor = 1; factor <= 3; factor++)
+        repeating[factor] = map_repeating(factor);
+    job_on_every_path(other_calls_on, "");
+    free(output);
+}
+
 int main(int argc, char **argv)
 {
-    const suite_test tests[] = {TEST(counts_beyond_32_bits), {0}};
+    const suite_test tests[] = {TEST(counts_beyond_32_bits),
+                                TEST(slices_and_offsets_beyond_32_bits),
+                                {0}};
 
     return job_main("huge", tests, argc, argv);
 }

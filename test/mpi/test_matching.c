@@ -145,14 +145,14 @@ static void returning_names_on(const job *j, layout l)
         workload w = workload_create(l);
 
         for (int name = 0; name < 6; name++) {
-            int form = step / (name + 1) % 5;
-            call *c = form == 4 ? workload_broadcast(&w, job_size() - 1)
-                                : workload_allreduce(&w, RONDEL_SUM, NULL);
+            int phase = step / (name + 1) % 5;
+            call *c = phase == 4 ? workload_broadcast(&w, job_size() - 1)
+                                 : workload_allreduce(&w, RONDEL_SUM, NULL);
 
             c->seed += 6 * (uint64_t)step;
-            call_add(c, form == 2 ? RONDEL_INT32 : RONDEL_FLOAT32,
-                     form == 0 ? 6 : 1100);
-            if (form == 3)
+            call_add(c, phase == 2 ? RONDEL_INT32 : RONDEL_FLOAT32,
+                     phase == 0 ? 6 : 1100);
+            if (phase == 3)
                 call_add(c, RONDEL_FLOAT64, CALL_SCALAR);
         }
         workload_run_shuffled(&w, j, 2);

@@ -10,7 +10,7 @@ static workload create_mixture(layout l)
 {
     workload w = workload_create(l);
 
-    workload_add_every_reduction(&w, 2, 300);
+    workload_add_every_reduction(&w, ALLREDUCE, 2, 300);
     for (size_t i = 0; i < 40; i++)
         call_add(workload_allreduce(&w, RONDEL_AVERAGE, NULL), RONDEL_FLOAT32,
                  i * i * i / 8);
@@ -27,7 +27,7 @@ static void run_with(workload *w, const char *path, const char *settings)
     snprintf(all, sizeof all, "%s %s", path, settings);
     /* The engine's thread inherits the mode of the one that starts it. */
     mode_set(w->mode);
-    job_start(&j, w->layout, all);
+    job_start(&j, w->team.layout, all);
     mode_set(MODE_DEFAULT);
     workload_run_shuffled(w, &j, 4);
     workload_run_shuffled(w, &j, 1);

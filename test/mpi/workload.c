@@ -11,8 +11,13 @@ enum { MOST_CALLS = 1024, MOST_THREADS = 8 };
 
 workload workload_create(layout l)
 {
-    static uint64_t created;
-    workload w = {.layout = l,
+    return workload_create_for(team_of(l, team_everyone()));
+}
+
+workload workload_create_for(team t)
+{
+    static _Atomic uint64_t created;
+    workload w = {.team = t,
                   .random = ++created * JOB_MAX_RANKS + (uint64_t)job_rank(),
                   .calls = malloc(MOST_CALLS * sizeof(call))};
 
@@ -27,22 +32,25 @@ void workload_destroy(workload *w)
     free(w->calls);
 }
 
-static call *append(workload *w)
+call *workload_add(workload *w, collective kind)
 {
     call *c = &w->calls[w->count];
 
     REQUIRE(w->count < MOST_CALLS);
-    *c = (call){.options = RONDEL_OPTIONS_INIT,
-                .layout = w->layout,
+    *c = (call){.kind = kind,
+                .op = RONDEL_SUM,
+                .root = team_active_rank(&w->team, w->count),
+                .options = RONDEL_OPTIONS_INIT,
+                .team = w->team,
                 .seed = (uint64_t)w->count};
     snprintf(c->name, sizeof c->name, "call %d", w->count++);
     return c;
 }
 
-call *workload_allreduce(workload *w, rondel_op op,
+call *workload_reduction(workload *w, collective kind, rondel_op op,
                          const rondel_options *options)
 {
-    call *c = append(w);
+    call *c = workload_add(w, kind);
 
     c->op = op;
     if (options)
@@ -50,40 +58,63 @@ call *workload_allreduce(workload *w, rondel_op op,
     return c;
 }
 
+call *workload_allreduce(workload *w, rondel_op op,
+                         const rondel_options *options)
+{
+    return workload_reduction(w, ALLREDUCE, op, options);
+}
+
 call *workload_broadcast(workload *w, int root)
 {
-    call *c = append(w);
+    call *c = workload_add(w, BROADCAST);
 
     c->root = root;
     return c;
 }
 
-static void add_every_op(workload *w, rondel_dtype dtype,
+static void add_every_op(workload *w, collective kind, rondel_dtype dtype,
                          rondel_compression compression, uint64_t *state,
                          size_t most)
 {
     rondel_options plain = RONDEL_OPTIONS_INIT, scaled;
 
     plain.compression = compression;
-    for (rondel_op op = RONDEL_SUM; op <= RONDEL_PRODUCT; op++) {
+    for (rondel_op op = RONDEL_SUM; op <= RONDEL_AVERAGE_ACTIVE; op++) {
         uint64_t which = random_below(state, 3);
 
+        if (!collective_can_reduce(dtype, op))
+            continue;
         scaled = plain;
         scaled.prescale = which == 0 ? 1 : 0.7;
         scaled.postscale = which == 1 ? 1 : -1.3;
-        call_add(workload_allreduce(w, op, &plain), dtype,
+        call_add(workload_reduction(w, kind, op, &plain), dtype,
                  random_below(state, most + 1));
-        call_add(workload_allreduce(w, op, &scaled), dtype,
-                 random_below(state, most + 1));
+        if (dtype != RONDEL_BOOL)
+            call_add(workload_reduction(w, kind, op, &scaled), dtype,
+                     random_below(state, most + 1));
     }
 }
 
-void workload_add_every_reduction(workload *w, uint64_t seed, size_t most)
+void workload_add_every_reduction(workload *w, collective kind, uint64_t seed,
+                                  size_t most)
 {
-    for (rondel_dtype dtype = RONDEL_FLOAT32; dtype <= RONDEL_UINT64; dtype++)
-        add_every_op(w, dtype, RONDEL_COMPRESS_NONE, &seed, most);
-    add_every_op(w, RONDEL_FLOAT32, RONDEL_COMPRESS_FLOAT16, &seed, most);
-    add_every_op(w, RONDEL_FLOAT32, RONDEL_COMPRESS_BFLOAT16, &seed, most);
+    for (rondel_dtype d = RONDEL_FLOAT32; d <= RONDEL_COMPLEX128; d++)
+        add_every_op(w, kind, d, RONDEL_COMPRESS_NONE, &seed, most);
+    add_every_op(w, kind, RONDEL_FLOAT32, RONDEL_COMPRESS_FLOAT16, &seed, most);
+    add_every_op(w, kind, RONDEL_FLOAT32, RONDEL_COMPRESS_BFLOAT16, &seed,
+                 most);
+}
+
+void workload_add_every_kind(workload *w, int64_t rows)
+{
+    for (collective kind = 0; kind < COLLECTIVES; kind++) {
+        call *c = workload_add(w, kind);
+
+        c->op = RONDEL_AVERAGE;
+        c->rule = collective_may_allocate(kind) ? BY_PAIR : FIXED;
+        if (kind != BARRIER)
+            call_add_rows(c, RONDEL_FLOAT16, rows, 3);
+    }
 }
 
 static void leave_mode(const workload *w, const job *j)
@@ -176,4 +207,11 @@ void workload_run_shuffled(workload *w, const job *j, int threads)
     }
     for (int t = 0; t < threads; t++)
         pthread_join(submitters[t].thread, NULL);
+}
+
+void workload_run_and_destroy(workload *w, const job *j)
+{
+    workload_run_singly(w, j);
+    workload_run_shuffled(w, j, 3);
+    workload_destroy(w);
 }

@@ -61,3 +61,17 @@ launch() {
     timeout --kill-after=10 "${JOB_SECONDS:-600}" "$MPIRUN" -n "$ranks" "$@" \
         </dev/null
 }
+
+# sweep PROGRAM RANKS...: a job of each size. A sanitizer gets just one size,
+# and the slow run gets all from 1 to 7.
+sweep() {
+    local program=$1 ranks
+    shift
+
+    [[ -z ${SANITIZER:-} ]] || set -- 3
+    [[ ${TEST_SLOW:-} != 1 ]] || set -- 1 2 3 4 5 6 7
+    for ranks; do
+        echo "ranks: $ranks"
+        launch "$ranks" "$program"
+    done
+}

@@ -30,6 +30,7 @@ static const struct format {
     [RONDEL_UINT16] = {16, 0, 0, false},
     [RONDEL_UINT32] = {32, 0, 0, false},
     [RONDEL_UINT64] = {64, 0, 0, false},
+    [RONDEL_BOOL] = {8, 0, 0, false},
 };
 
 typedef union element {
@@ -44,6 +45,14 @@ typedef union element {
 static bool is_float(rondel_dtype dtype)
 {
     return formats[dtype].fraction_bits > 0;
+}
+
+rondel_dtype reference_parts(rondel_dtype dtype, size_t *count)
+{
+    if (dtype != RONDEL_COMPLEX64 && dtype != RONDEL_COMPLEX128)
+        return dtype;
+    *count *= 2;
+    return dtype == RONDEL_COMPLEX64 ? RONDEL_FLOAT32 : RONDEL_FLOAT64;
 }
 
 uint64_t reference_bits(const void *data, rondel_dtype dtype, size_t index)
@@ -135,6 +144,30 @@ static uint64_t encode(rondel_dtype dtype, double x)
     return reference_encode16(dtype, x);
 }
 
+/* ---- Ranks -------------------------------------------------------------- */
+
+typedef struct crowd {
+    int ranks;
+    const int *hosts;
+    uint64_t joined; /* a bit for each rank */
+} crowd;
+
+static bool is_average(const reference_call *call)
+{
+    return call->op == RONDEL_AVERAGE || call->op == RONDEL_AVERAGE_ACTIVE;
+}
+
+static bool has_joined(const crowd *c, int rank)
+{
+    return c->joined >> rank & 1;
+}
+
+/* What a rank adds to the divisor of an average. */
+static int weight(const reference_call *call, const crowd *c, int rank)
+{
+    return call->op != RONDEL_AVERAGE_ACTIVE || !has_joined(c, rank);
+}
+
 /* ---- Floating point ----------------------------------------------------- */
 
 /* Doubles hold every value. Rounding a double's sum, product or quotient of
@@ -163,9 +196,16 @@ static double apply(const reference_call *call, double a, double b)
     return working(call->dtype, call->op == RONDEL_PRODUCT ? a * b : a + b);
 }
 
+static double identity(const reference_call *call)
+{
+    if (call->op == RONDEL_MIN || call->op == RONDEL_MAX)
+        return call->op == RONDEL_MIN ? INFINITY : -INFINITY;
+    return call->op == RONDEL_PRODUCT ? 1 : -0.0;
+}
+
 static bool travels_as_mean(const reference_call *call)
 {
-    return call->op == RONDEL_AVERAGE && formats[call->dtype].bits == 16;
+    return is_average(call) && formats[call->dtype].bits == 16;
 }
 
 /* The result of some ranks, not yet rounded for travel. */
@@ -174,21 +214,23 @@ typedef struct part {
     int ranks;
 } part;
 
-static part reduce_host(const reference_call *call, int ranks, const int *hosts,
-                        int host, const uint64_t *bits)
+static part reduce_host(const reference_call *call, const crowd *c, int host,
+                        const uint64_t *bits)
 {
     rondel_dtype dtype = call->dtype;
-    part result = {0, 0};
+    part result = {identity(call), 0};
 
-    for (int rank = 0; rank < ranks; rank++) {
+    for (int rank = 0; rank < c->ranks; rank++) {
         double x;
 
-        if (hosts[rank] != host)
+        if (c->hosts[rank] != host)
             continue;
         x = times(dtype, decode(dtype, bits[rank]), call->prescale);
-        result.value = result.ranks++ ? apply(call, result.value, x) : x;
+        if (!has_joined(c, rank))
+            result.value = apply(call, result.value, x);
+        result.ranks += weight(call, c, rank);
     }
-    if (travels_as_mean(call))
+    if (travels_as_mean(call) && result.ranks > 0)
         result.value = working(dtype, result.value / result.ranks);
     return result;
 }
@@ -201,7 +243,7 @@ static part tree_step(const reference_call *call, part low, part high)
     int m = low.ranks, n = high.ranks;
     double sum;
 
-    if (!travels_as_mean(call))
+    if (!travels_as_mean(call) || m + n == 0)
         return (part){apply(call, a, b), m + n};
     sum = working(dtype, times(dtype, a, m) + times(dtype, b, n));
     return (part){working(dtype, sum / (m + n)), m + n};
@@ -231,25 +273,23 @@ static bool is_first_on_host(const int *hosts, int rank)
     return true;
 }
 
-static uint64_t reduce_floats(const reference_call *call, int ranks,
-                              const int *hosts, const uint64_t *bits)
+static uint64_t reduce_floats(const reference_call *call, const crowd *c,
+                              const uint64_t *bits)
 {
-    part parts[REFERENCE_MAX_RANKS];
+    part parts[REFERENCE_MAX_RANKS], all;
     size_t host_count = 0;
-    double x;
 
-    for (int rank = 0; rank < ranks; rank++)
-        if (is_first_on_host(hosts, rank))
-            parts[host_count++] =
-                reduce_host(call, ranks, hosts, hosts[rank], bits);
-    x = reduce_tree(call, parts, host_count).value;
-    if (call->op == RONDEL_AVERAGE && !travels_as_mean(call))
-        x = working(call->dtype, x / ranks);
-    return encode(call->dtype, times(call->dtype, x, call->postscale));
+    for (int rank = 0; rank < c->ranks; rank++)
+        if (is_first_on_host(c->hosts, rank))
+            parts[host_count++] = reduce_host(call, c, c->hosts[rank], bits);
+    all = reduce_tree(call, parts, host_count);
+    if (is_average(call) && !travels_as_mean(call))
+        all.value = working(call->dtype, all.value / all.ranks);
+    return encode(call->dtype, times(call->dtype, all.value, call->postscale));
 }
 
-static uint64_t reduce_compressed(const reference_call *call, int ranks,
-                                  const int *hosts, const uint64_t *bits)
+static uint64_t reduce_compressed(const reference_call *call, const crowd *c,
+                                  const uint64_t *bits)
 {
     const rondel_dtype wide = RONDEL_FLOAT32;
     rondel_dtype narrow = call->compression == RONDEL_COMPRESS_FLOAT16
@@ -259,11 +299,11 @@ static uint64_t reduce_compressed(const reference_call *call, int ranks,
     uint64_t rounded[REFERENCE_MAX_RANKS];
     double x;
 
-    for (int rank = 0; rank < ranks; rank++) {
+    for (int rank = 0; rank < c->ranks; rank++) {
         x = times(wide, decode(wide, bits[rank]), call->prescale);
         rounded[rank] = encode(narrow, x);
     }
-    x = decode(narrow, reduce_floats(&inner, ranks, hosts, rounded));
+    x = decode(narrow, reduce_floats(&inner, c, rounded));
     return encode(wide, times(wide, x, call->postscale));
 }
 
@@ -292,28 +332,38 @@ static int128 scale_integer(rondel_dtype dtype, int128 x, double scale)
     return x > high ? high : x < low ? low : x;
 }
 
+static int128 apply_to_integers(const reference_call *call, int128 a, int128 b)
+{
+    if (is_average(call))
+        return a + b;
+    if (call->op == RONDEL_SUM)
+        return call->dtype == RONDEL_BOOL
+                   ? a || b
+                   : wrap(call->dtype, (uint128)a + (uint128)b);
+    if (call->op == RONDEL_PRODUCT)
+        return wrap(call->dtype, (uint128)a * (uint128)b);
+    return (call->op == RONDEL_MIN ? b < a : b > a) ? b : a;
+}
+
 /* Integer results depend on neither order nor placement. */
-static uint64_t reduce_integers(const reference_call *call, int ranks,
+static uint64_t reduce_integers(const reference_call *call, const crowd *c,
                                 const uint64_t *bits)
 {
     rondel_dtype dtype = call->dtype;
-    int128 result = scale_integer(dtype, wrap(dtype, bits[0]), call->prescale);
+    int128 result = 0;
+    int active = 0, divisor = 0;
 
-    for (int rank = 1; rank < ranks; rank++) {
+    for (int rank = 0; rank < c->ranks; rank++) {
         int128 x = wrap(dtype, bits[rank]);
 
         x = scale_integer(dtype, x, call->prescale);
-        if (call->op == RONDEL_AVERAGE)
-            result += x;
-        else if (call->op == RONDEL_SUM)
-            result = wrap(dtype, (uint128)result + (uint128)x);
-        else if (call->op == RONDEL_PRODUCT)
-            result = wrap(dtype, (uint128)result * (uint128)x);
-        else if (call->op == RONDEL_MIN ? x < result : x > result)
-            result = x;
+        if (!has_joined(c, rank))
+            result = active++ ? apply_to_integers(call, result, x) : x;
+        divisor += weight(call, c, rank);
     }
-    if (call->op == RONDEL_AVERAGE)
-        result /= ranks;
+    assert(divisor > 0);
+    if (is_average(call))
+        result /= divisor;
     return (uint64_t)scale_integer(dtype, result, call->postscale);
 }
 
@@ -388,6 +438,8 @@ static uint64_t make_value(rondel_dtype dtype, uint64_t seed, size_t index,
     uint64_t mask = UINT64_MAX >> (64 - formats[dtype].bits);
     kind k = pick < KINDS ? (kind)pick : ORDINARY;
 
+    if (dtype == RONDEL_BOOL)
+        return k == ZERO ? 0 : k == LIMIT ? 1 : random_below(&own, 2);
     /* At some elements each rank has a kind of its own. */
     if (pick == KINDS)
         k = (kind)random_below(&own, KINDS);
@@ -398,50 +450,64 @@ static uint64_t make_value(rondel_dtype dtype, uint64_t seed, size_t index,
 void reference_fill(void *data, rondel_dtype dtype, size_t count, uint64_t seed,
                     int rank)
 {
+    dtype = reference_parts(dtype, &count);
     for (size_t i = 0; i < count; i++)
         set_bits(data, dtype, i, make_value(dtype, seed, i, rank));
 }
 
 /* ---- Tensors ------------------------------------------------------------ */
 
-static uint64_t reduce(const reference_call *call, int ranks, const int *hosts,
+static uint64_t reduce(const reference_call *call, crowd c,
                        const uint64_t *bits)
 {
     static const int one_host[REFERENCE_MAX_RANKS];
 
-    if (!hosts)
-        hosts = one_host;
+    if (!c.hosts)
+        c.hosts = one_host;
     if (!is_float(call->dtype))
-        return reduce_integers(call, ranks, bits);
+        return reduce_integers(call, &c, bits);
     if (call->dtype == RONDEL_FLOAT32 &&
         call->compression != RONDEL_COMPRESS_NONE)
-        return reduce_compressed(call, ranks, hosts, bits);
-    return reduce_floats(call, ranks, hosts, bits);
+        return reduce_compressed(call, &c, bits);
+    return reduce_floats(call, &c, bits);
+}
+
+/* The inputs are seeded if there are none. */
+static void reduce_tensor(reference_call call, crowd c,
+                          const void *const *inputs, uint64_t seed,
+                          void *output, size_t count)
+{
+    uint64_t bits[REFERENCE_MAX_RANKS];
+
+    assert(c.ranks >= 1 && c.ranks <= REFERENCE_MAX_RANKS);
+    if (call.dtype != RONDEL_FLOAT32)
+        call.compression = RONDEL_COMPRESS_NONE;
+    call.dtype = reference_parts(call.dtype, &count);
+    for (size_t i = 0; i < count; i++) {
+        for (int rank = 0; rank < c.ranks; rank++)
+            bits[rank] = inputs ? reference_bits(inputs[rank], call.dtype, i)
+                                : make_value(call.dtype, seed, i, rank);
+        set_bits(output, call.dtype, i, reduce(&call, c, bits));
+    }
 }
 
 void reference_allreduce(const reference_call *call, int ranks,
                          const int *hosts, const void *const *inputs,
                          void *output, size_t count)
 {
-    uint64_t bits[REFERENCE_MAX_RANKS];
-
-    assert(ranks >= 1 && ranks <= REFERENCE_MAX_RANKS);
-    for (size_t i = 0; i < count; i++) {
-        for (int rank = 0; rank < ranks; rank++)
-            bits[rank] = reference_bits(inputs[rank], call->dtype, i);
-        set_bits(output, call->dtype, i, reduce(call, ranks, hosts, bits));
-    }
+    reduce_tensor(*call, (crowd){ranks, hosts, 0}, inputs, 0, output, count);
 }
 
 void reference_expect(const reference_call *call, int ranks, const int *hosts,
                       uint64_t seed, void *output, size_t count)
 {
-    uint64_t bits[REFERENCE_MAX_RANKS];
+    reference_expect_joined(call, ranks, hosts, 0, seed, output, count);
+}
 
-    assert(ranks >= 1 && ranks <= REFERENCE_MAX_RANKS);
-    for (size_t i = 0; i < count; i++) {
-        for (int rank = 0; rank < ranks; rank++)
-            bits[rank] = make_value(call->dtype, seed, i, rank);
-        set_bits(output, call->dtype, i, reduce(call, ranks, hosts, bits));
-    }
+void reference_expect_joined(const reference_call *call, int ranks,
+                             const int *hosts, uint64_t joined, uint64_t seed,
+                             void *output, size_t count)
+{
+    reduce_tensor(*call, (crowd){ranks, hosts, joined}, NULL, seed, output,
+                  count);
 }

@@ -32,12 +32,21 @@ void reference_allreduce(const reference_call *call, int ranks,
 void reference_expect(const reference_call *call, int ranks, const int *hosts,
                       uint64_t seed, void *output, size_t count);
 
+/* The same, when the ranks whose bits are set have joined. Not all may have. */
+void reference_expect_joined(const reference_call *call, int ranks,
+                             const int *hosts, uint64_t joined, uint64_t seed,
+                             void *output, size_t count);
+
 /* One rank's input. Most elements are ordinary, of mixed magnitude, so that the
  * order of a sum shows. At the rest, ranks with the same seed meet each other
  * with NaNs, infinities, zeros, denormals, limits or rounding ties. Element i
  * does not depend on `count`. */
 void reference_fill(void *data, rondel_dtype dtype, size_t count, uint64_t seed,
                     int rank);
+
+/* The type of a complex number's parts, with *count doubled. Other types are
+ * left as they are. The next two functions take parts only. */
+rondel_dtype reference_parts(rondel_dtype dtype, size_t *count);
 
 /* The bits of one element, for comparing and printing. */
 uint64_t reference_bits(const void *data, rondel_dtype dtype, size_t index);

@@ -13,6 +13,8 @@ enum { DEFAULT_SECONDS = 180, MOST_PRINTED = 20 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char stuck_message[256];
+static const suite_test *table;
+static void (*wrap)(void (*test)(void));
 
 static void on_alarm(int signal)
 {
@@ -46,6 +48,20 @@ static bool is_selected(const char *name, int argc, char **argv)
     return argc < 2;
 }
 
+void suite_wrap(void (*wrapper)(void (*test)(void)))
+{
+    wrap = wrapper;
+}
+
+static void run_wrapped(void)
+{
+    const suite_test *test = table;
+
+    while (strcmp(test->name, CU_get_current_test()->pName) != 0)
+        test++;
+    wrap(test->run);
+}
+
 int suite_run(const char *name, const suite_test *tests, int argc, char **argv,
               bool quiet)
 {
@@ -56,9 +72,10 @@ int suite_run(const char *name, const suite_test *tests, int argc, char **argv,
     suite =
         CU_add_suite_with_setup_and_teardown(name, NULL, NULL, arm_alarm, NULL);
     REQUIRE(suite != NULL);
-    for (; tests->name; tests++)
+    for (table = tests; tests->name; tests++)
         if (is_selected(tests->name, argc, argv))
-            REQUIRE(CU_add_test(suite, tests->name, tests->run) != NULL);
+            REQUIRE(CU_add_test(suite, tests->name,
+                                wrap ? run_wrapped : tests->run) != NULL);
     REQUIRE(suite->uiNumberOfTests > 0);
     REQUIRE(argc < 2 || suite->uiNumberOfTests == (unsigned)argc - 1);
 
@@ -69,6 +86,13 @@ int suite_run(const char *name, const suite_test *tests, int argc, char **argv,
         CU_basic_show_failures(CU_get_failure_list());
     CU_cleanup_registry();
     return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+bool suite_is_slow(void)
+{
+    const char *setting = getenv("TEST_SLOW");
+
+    return setting && strcmp(setting, "1") == 0;
 }
 
 bool suite_check(bool held, const char *file, unsigned line, const char *format,

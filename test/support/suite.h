@@ -12,12 +12,19 @@ typedef struct suite_test {
     void (*run)(void);
 } suite_test;
 
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define TEST(function) ((suite_test){#function, function})
 
 /* The table ends with {0}. Arguments, if any, name the tests to run. Gives the
  * exit status. With `quiet`, only failures are printed. */
 int suite_run(const char *name, const suite_test *tests, int argc, char **argv,
               bool quiet);
+
+/* Have suite_run() pass each test to `wrapper`, which runs it. */
+void suite_wrap(void (*wrapper)(void (*test)(void)));
+
+/* Whether TEST_SLOW asks for the long form of each test. */
+bool suite_is_slow(void);
 
 /* Assertions that print what they saw. Unlike CUnit's own they are safe from
  * any thread. Each yields whether it held. */

@@ -1,0 +1,18 @@
+# shellcheck shell=bash
+# Groups, joins, messages and allocators. Each program tries every path.
+# shellcheck source=test/support/env.sh
+source "${top_srcdir:?}/test/support/env.sh"
+programs=$top_builddir/test/api
+
+launch 4 "$programs/groups"
+for program in joining messages lost_messages allocators; do
+    launch 3 "$programs/$program"
+done
+if [[ ${TEST_SLOW:-} == 1 ]]; then
+    launch 2 "$programs/messages"
+    launch 7 "$programs/messages"
+    launch 2 "$programs/allocators"
+fi
+
+[[ -d /proc/self/fd ]] || skip "descriptors and memory are counted in /proc"
+launch 3 "$programs/churn"

@@ -1,0 +1,118 @@
+#include "test/faults/tour.h"
+
+#include "test/support/suite.h"
+
+enum { MOST_RANKS = 4 };
+
+typedef struct tour {
+    rondel_group *world;
+    int rank, size, nth_allocation;
+    int32_t input[MOST_RANKS], output[MOST_RANKS];
+    int64_t rows;
+    rondel_tensor tensor;
+    rondel_options ragged;
+    bool failed, recovered;
+} tour;
+
+static rondel_status hand_out(const rondel_output *output, void **memory,
+                              void *arg)
+{
+    (void)output;
+    *memory = arg;
+    return RONDEL_OK;
+}
+
+/* A call that succeeds leaves `expected` at `index` of the output. */
+static void judge(tour *t, const char *what, rondel_status status, int index,
+                  int32_t expected)
+{
+    CHECK(status == RONDEL_ERR_NOMEM ||
+              (status == RONDEL_OK && t->output[index] == expected),
+          "rank %d: %s gave %d after allocation %d failed: %s", t->rank, what,
+          t->output[index], t->nth_allocation,
+          status == RONDEL_OK ? "" : rondel_last_error());
+    t->recovered |= t->failed && status == RONDEL_OK;
+    t->failed |= status != RONDEL_OK;
+    for (int i = 0; i < MOST_RANKS; i++)
+        t->output[i] = 0;
+}
+
+static void move_rows(tour *t)
+{
+    static const int64_t splits[MOST_RANKS] = {1, 1, 1, 1};
+    int last = t->size - 1;
+
+    t->rows = t->size;
+    judge(t, "all-to-all",
+          rondel_alltoall(t->world, NULL, &t->tensor, 1, splits, &t->ragged),
+          last, 10 * last + t->rank);
+    judge(t, "reduce-scatter",
+          rondel_reduce_scatter(t->world, "share", &t->tensor, 1, RONDEL_MAX,
+                                NULL),
+          0, 10 * last + t->rank);
+    t->rows = t->rank % 2;
+    judge(t, "allgather",
+          rondel_allgather(t->world, "ragged", &t->tensor, 1, &t->ragged), 0,
+          10);
+}
+
+static void pass_round(tour *t)
+{
+    int from = (t->rank + t->size - 1) % t->size;
+    rondel_request *receive;
+    rondel_status status;
+
+    t->rows = 1;
+    status = rondel_receive_async(t->world, &t->tensor, from, 0, NULL, NULL,
+                                  &receive);
+    if (rondel_send(t->world, &t->tensor, (t->rank + 1) % t->size, 0, NULL))
+        CHECK_CONTAINS(rondel_last_error(), "memory");
+    judge(t, "receive", receive ? rondel_wait(receive) : status, 0, 10 * from);
+    rondel_release(receive);
+}
+
+/* The victim is the one that joins early. */
+static void join(tour *t)
+{
+    if (t->rank != 1)
+        judge(t, "allgather during a join",
+              rondel_allgather(t->world, NULL, &t->tensor, 1, &t->ragged), 1,
+              20);
+    judge(t, "join", rondel_join(t->world, NULL), 0, 0);
+}
+
+/* A rank that cannot make the group goes on to its shutdown. */
+static void use_a_group(tour *t, rondel_engine *engine)
+{
+    static const int ranks[] = {0, 1, 2};
+    rondel_group *group = NULL;
+    rondel_status status = rondel_group_create(engine, ranks, 3, &group);
+
+    if (status == RONDEL_OK)
+        status = rondel_allreduce(group, NULL, &t->tensor, 1, RONDEL_SUM, NULL);
+    if (status != RONDEL_ERR_SHUTDOWN || t->rank == 1)
+        judge(t, "sum in a group", status, 0, 30);
+    CHECK_OK(rondel_group_free(group));
+}
+
+bool tour_without_memory(rondel_engine *engine, int nth_allocation)
+{
+    tour t = {.world = rondel_world(engine),
+              .nth_allocation = nth_allocation,
+              .ragged = RONDEL_OPTIONS_INIT};
+
+    t.rank = rondel_rank(t.world);
+    t.size = rondel_size(t.world);
+    REQUIRE(t.size >= 3 && t.size <= MOST_RANKS);
+    for (int i = 0; i < MOST_RANKS; i++)
+        t.input[i] = 10 * t.rank + i;
+    t.tensor = rondel_tensor_of(t.input, t.output, RONDEL_INT32, 1, &t.rows);
+    t.ragged.allocator = hand_out;
+    t.ragged.allocator_arg = t.output;
+    move_rows(&t);
+    pass_round(&t);
+    join(&t);
+    if (t.rank < 3)
+        use_a_group(&t, engine);
+    return t.recovered;
+}

@@ -1,0 +1,170 @@
+/* What the other ranks get while some have joined. */
+#include "test/mpi/workload.h"
+
+typedef void adder(workload *w);
+
+/* Ranks that have joined do not even learn of the calls. */
+static void run_without(team t, rank_set joined, adder *add, const job *j)
+{
+    int last = -1;
+
+    t.joined = joined & ((1U << t.size) - 1);
+    if (t.joined + 1 == 1U << t.size)
+        t.joined = 0;
+    if (!team_has_joined(&t, t.rank)) {
+        workload w = workload_create_for(t);
+
+        add(&w);
+        workload_run_together(&w, j);
+        workload_run_singly(&w, j);
+        workload_destroy(&w);
+    }
+    CHECK_OK(rondel_join(team_group(&t, j), &last));
+    CHECK(last >= 0 && last < t.size && !team_has_joined(&t, last),
+          "%s: rank %d came last, though %#x came first", j->label, last,
+          t.joined);
+}
+
+/* The first rank, whole hosts of some layouts, and all ranks but the first. */
+static void run_with_each_set(team t, adder *add, const job *j)
+{
+    static const rank_set sets[] = {0x01, 0x5a, ~1U, 0x55, 0x22};
+
+    for (size_t i = 0; i < (suite_is_slow() ? COUNT_OF(sets) : 3); i++)
+        run_without(t, sets[i], add, j);
+}
+
+/* Between hosts, 16-bit means count the joined ranks until the last step, and
+ * so lose bits that the reference keeps. */
+static bool is_exact(const call *c, rondel_dtype dtype)
+{
+    return c->op != RONDEL_AVERAGE_ACTIVE || c->team.layout == ONE_HOST ||
+           (dtype != RONDEL_FLOAT16 && dtype != RONDEL_BFLOAT16 &&
+            c->options.compression == RONDEL_COMPRESS_NONE);
+}
+
+static void add_every_dtype(workload *w, collective kind, rondel_op op,
+                            const rondel_options *options)
+{
+    call *c = workload_reduction(w, kind, op, options);
+    bool scaled = options->prescale != 1 || options->postscale != 1;
+    bool compressed = options->compression != RONDEL_COMPRESS_NONE;
+
+    for (rondel_dtype d = RONDEL_FLOAT32; d <= RONDEL_COMPLEX128; d++)
+        if (collective_can_reduce(d, op) && !(scaled && d == RONDEL_BOOL) &&
+            !(compressed && d != RONDEL_FLOAT32) && is_exact(c, d))
+            call_add(c, d, 61);
+}
+
+/* A prescale must not spoil the identity: it turns the order round, or is 0 or
+ * huge, at least as a float32. */
+static void add_identities(workload *w)
+{
+    static const double prescales[] = {1, 0.7, -1.5, 0, -0.0, 1e-60, -1e38};
+    static const collective kinds[] = {ALLREDUCE, REDUCE, REDUCE_SCATTER};
+    rondel_options o = RONDEL_OPTIONS_INIT;
+    size_t turn = 0;
+
+    for (rondel_op op = RONDEL_SUM; op <= RONDEL_AVERAGE_ACTIVE; op++) {
+        size_t scales = op == RONDEL_PRODUCT ? 1 : COUNT_OF(prescales);
+
+        for (size_t s = 0; s < scales; s++, turn++) {
+            o.prescale = prescales[s];
+            o.postscale = s % 2 ? -1.3 : 1;
+            o.compression = RONDEL_COMPRESS_NONE;
+            add_every_dtype(w, kinds[s ? turn % 3 : 0], op, &o);
+            o.compression = (rondel_compression)(1 + turn % 2);
+            add_every_dtype(w, ALLREDUCE, op, &o);
+        }
+    }
+}
+
+static void identities_on(const job *j, layout l)
+{
+    run_with_each_set(team_of(l, team_everyone()), add_identities, j);
+}
+
+static void a_joined_rank_adds_the_identity(void)
+{
+    job_on_every_path(identities_on, "");
+}
+
+/* All that may go on without a rank, named and not, small and in many chunks.
+ */
+static void add_other_calls(workload *w)
+{
+    static const collective kinds[] = {BROADCAST, BARRIER, ALLGATHER,
+                                       GATHER,    REDUCE,  REDUCE_SCATTER,
+                                       ALLREDUCE};
+
+    for (size_t i = 0; i < 3 * COUNT_OF(kinds); i++) {
+        call *c = workload_add(w, kinds[i / 3]);
+
+        c->op = i % 3 == 2 ? RONDEL_MIN : RONDEL_AVERAGE_ACTIVE;
+        if (collective_may_allocate(c->kind))
+            c->rule = i % 3 ? BY_SENDER : EQUAL;
+        if (i % 2)
+            c->name[0] = '\0';
+        if (c->kind == BARRIER)
+            continue;
+        call_add_rows(c, RONDEL_FLOAT32, i % 3 == 2 ? 1500 : 4, 3);
+        if (i % 3 == 0 && c->kind != REDUCE_SCATTER)
+            call_add(c, RONDEL_INT64, CALL_SCALAR);
+    }
+}
+
+static void other_calls_on(const job *j, layout l)
+{
+    team t = team_of(l, team_everyone());
+
+    run_with_each_set(t, add_other_calls, j);
+    /* Their counts of unnamed calls had drifted apart. */
+    run_without(t, 0, add_other_calls, j);
+}
+
+static void gathers_broadcasts_and_barriers_go_on(void)
+{
+    job_on_every_path(other_calls_on, "CHUNK_BYTES=2K");
+}
+
+static void the_same_when_calls_are_forgotten(void)
+{
+    job_on_every_path(other_calls_on, "REGISTRY_SLOTS=2 FUSION_BYTES=4K");
+}
+
+/* The world is no less whole for a join in a group. */
+static void in_a_group_on(const job *j, layout l)
+{
+    team t = team_create(j, l, team_everyone() & ~1U);
+    workload w = workload_create(l);
+    rondel_request *join = NULL;
+
+    if (t.rank == 0)
+        REQUIRE(rondel_join_async(t.group, NULL, &join) == RONDEL_OK);
+    workload_add_every_kind(&w, 10);
+    workload_run_and_destroy(&w, j);
+    if (t.rank >= 0) {
+        CHECK_OK(join ? rondel_wait(join) : rondel_join(t.group, NULL));
+        run_with_each_set(t, add_other_calls, j);
+    }
+    rondel_release(join);
+    team_free(&t);
+}
+
+static void a_join_holds_for_its_own_group(void)
+{
+    job_on_every_path(in_a_group_on, "");
+}
+
+int main(int argc, char **argv)
+{
+    const suite_test tests[] = {
+        TEST(a_joined_rank_adds_the_identity),
+        TEST(gathers_broadcasts_and_barriers_go_on),
+        TEST(the_same_when_calls_are_forgotten),
+        TEST(a_join_holds_for_its_own_group),
+        {0},
+    };
+
+    return job_main("join", tests, argc, argv);
+}

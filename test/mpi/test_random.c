@@ -1,0 +1,205 @@
+/*
+ * A seeded random program of mixed calls on overlapping groups, from several
+ * threads. TEST_SEED picks another.
+ *
+ * All ranks draw the same steps. Each step belongs to a slot, which has a name
+ * and one call at a time, and each rank deals the slots to its threads in its
+ * own way. A thread takes its steps in order, and waits only for the current
+ * one or earlier ones. So the earliest unfinished step can always finish, and a
+ * program that does not end shows a fault in the engine.
+ */
+#include "test/mpi/call.h"
+#include "test/support/random.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { THREADS = 3, SLOTS = 4 * THREADS, TEAMS = 5, STEPS_OF_A_FORM = 100 };
+
+typedef struct program {
+    job job;
+    uint64_t seed;
+    int steps;
+    team teams[TEAMS];
+} program;
+
+typedef struct worker {
+    pthread_t thread;
+    const program *program;
+    int number;
+    uint64_t random; /* differs by rank */
+    call calls[SLOTS];
+    bool busy[SLOTS];
+} worker;
+
+static rank_set draw_members(uint64_t *state)
+{
+    return 1 + (rank_set)random_below(state, team_everyone());
+}
+
+static form draw_form(const call *c, uint64_t *state)
+{
+    form f = {.ndim = 2};
+
+    do
+        f.dtype = (rondel_dtype)(1 + random_below(state, RONDEL_COMPLEX128));
+    while (collective_reduces(c->kind) &&
+           (!collective_can_reduce(f.dtype, c->op) ||
+            (f.dtype == RONDEL_BOOL && c->options.postscale != 1)));
+    f.element_bytes = f.dtype == RONDEL_OPAQUE ? 1 + random_below(state, 9) : 0;
+    f.shape[0] = (int64_t)random_below(state, 2U << random_below(state, 9));
+    f.shape[1] = (int64_t)random_below(state, 6);
+    return f;
+}
+
+/* The seed gives the signature, and the step the values and ragged rows. */
+static void draw_call(call *c, team t, collective kind, uint64_t seed, int step)
+{
+    uint64_t tensors = kind == SHIFT ? 1 : 1 + random_below(&seed, 6) / 3 * 2;
+
+    *c = (call){.kind = kind,
+                .options = RONDEL_OPTIONS_INIT,
+                .team = t,
+                .seed = (uint64_t)step};
+    c->op = (rondel_op)(1 + random_below(&seed, RONDEL_AVERAGE_ACTIVE));
+    if (t.joined && c->op == RONDEL_AVERAGE_ACTIVE) /* see is_exact() */
+        c->op = RONDEL_AVERAGE;
+    c->root = team_active_rank(&t, (int)random_below(&seed, JOB_MAX_RANKS));
+    if (collective_may_allocate(kind))
+        c->rule = t.joined ? BY_SENDER : random_below(&seed, ROW_RULES);
+    if (collective_reduces(kind) && random_below(&seed, 3) == 0) {
+        c->options.compression = (rondel_compression)random_below(&seed, 3);
+        c->options.postscale = 0.3;
+    }
+    while (kind != BARRIER && c->count < tensors)
+        call_add_form(c, draw_form(c, &seed));
+}
+
+static void finish(worker *w, int slot)
+{
+    if (w->busy[slot]) {
+        call_finish(&w->calls[slot], &w->program->job);
+        call_destroy(&w->calls[slot]);
+    }
+    w->busy[slot] = false;
+}
+
+static void start(worker *w, int slot)
+{
+    call *c = &w->calls[slot];
+
+    w->busy[slot] = true;
+    call_arm(c, &w->random);
+    if (random_below(&w->random, 6) == 0)
+        call_run(c, &w->program->job);
+    else
+        call_start(c, &w->program->job);
+    if (random_below(&w->random, 6) == 0)
+        finish(w, slot);
+}
+
+/* Slot 0 makes a group for one call, which some members may sit out. */
+static void use_passing_group(worker *w, uint64_t *state, int step)
+{
+    static const collective kinds[] = {ALLREDUCE, REDUCE_SCATTER, ALLGATHER,
+                                       GATHER,    BROADCAST,      REDUCE};
+    const program *p = w->program;
+    team t = team_create(&p->job, p->teams[0].layout, draw_members(state));
+    collective kind = kinds[random_below(state, COUNT_OF(kinds))];
+
+    if (t.rank < 0)
+        return;
+    t.joined = (rank_set)random_below(state, (1U << t.size) - 1);
+    if (!team_has_joined(&t, t.rank)) {
+        draw_call(&w->calls[0], t, kind, random_next(state), step);
+        start(w, 0);
+    }
+    CHECK_OK(rondel_join(t.group, NULL));
+    finish(w, 0);
+    CHECK_OK(rondel_group_free(t.group));
+}
+
+static void take_step(worker *w, int slot, uint64_t *state, int step)
+{
+    const program *p = w->program;
+    /* Signatures come back for a while, and then change. */
+    uint64_t habit = p->seed << 32 | (uint64_t)(step / STEPS_OF_A_FORM) << 8 |
+                     (uint64_t)slot << 1 | (random_below(state, 4) == 0);
+    int which = (int)random_below(&habit, TEAMS);
+    collective kind = (collective)random_below(&habit, COLLECTIVES);
+    call *c = &w->calls[slot];
+
+    finish(w, slot);
+    if (slot == 0 && random_below(state, 3) == 0) {
+        use_passing_group(w, state, step);
+    } else if (p->teams[which].rank >= 0) {
+        draw_call(c, p->teams[which], kind, habit, step);
+        /* A group's unnamed calls all come from one thread. */
+        if (slot % THREADS != which % THREADS)
+            snprintf(c->name, sizeof c->name, "slot %d", slot);
+        start(w, slot);
+    }
+}
+
+static void *work(void *arg)
+{
+    worker *w = arg;
+    uint64_t shared = w->program->seed;
+
+    for (int step = 0; step < w->program->steps; step++) {
+        int slot = (int)random_below(&shared, SLOTS);
+        uint64_t state = random_next(&shared);
+
+        if ((slot + job_rank()) % THREADS == w->number)
+            take_step(w, slot, &state, step);
+    }
+    for (int slot = 0; slot < SLOTS; slot++)
+        finish(w, slot);
+    return NULL;
+}
+
+static void program_on(const job *j, layout l)
+{
+    static worker workers[THREADS];
+    static uint64_t runs;
+    const char *setting = getenv("TEST_SEED");
+    uint64_t seed = setting ? strtoull(setting, NULL, 10) : 0, state;
+    program p = {.job = *j, .steps = suite_is_slow() ? 4000 : 300};
+
+    state = p.seed = 1000 * seed + ++runs;
+    p.teams[0] = team_of(l, team_everyone());
+    for (int i = 1; i < TEAMS; i++)
+        p.teams[i] = team_create(j, l, draw_members(&state));
+    for (int i = 0; i < THREADS; i++) {
+        workers[i] = (worker){.program = &p, .number = i};
+        workers[i].random = random_next(&state) + (uint64_t)job_rank();
+        REQUIRE(!pthread_create(&workers[i].thread, NULL, work, &workers[i]));
+    }
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(workers[i].thread, NULL);
+    /* The groups are left to the shutdown, which must not come too soon. */
+    CHECK_OK(rondel_barrier(j->world, "end"));
+}
+
+static void with_the_default_settings(void)
+{
+    job_on_every_path(program_on, "");
+}
+
+static void with_small_chunks_batches_and_registries(void)
+{
+    job_on_every_path(program_on,
+                      "CHUNK_BYTES=1K FUSION_BYTES=8K REGISTRY_SLOTS=3");
+}
+
+int main(int argc, char **argv)
+{
+    const suite_test tests[] = {
+        TEST(with_the_default_settings),
+        TEST(with_small_chunks_batches_and_registries),
+        {0},
+    };
+
+    return job_main("random", tests, argc, argv);
+}
