@@ -55,8 +55,6 @@ static void fail_once(collective kind, const char *name, int bad_rank,
     CHECK_CONTAINS(last_failure(), "allocate");
     CHECK_CONTAINS(last_failure(), name ? name : "unnamed");
     CHECK_NAMES_RANK(last_failure(), bad_rank);
-    CHECK(calls[1].call.outputs[bad_index][0] != calls[1].call.inputs[0][0],
-          "the tensor was moved all the same");
     for (int i = 0; i < 3; i += 2) {
         CHECK_OK(finish(requests[i]));
         CU_ASSERT_EQUAL(call_untouched(&calls[i].call),

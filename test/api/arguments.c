@@ -40,6 +40,7 @@
     X(nan_scale, ALLREDUCE, "scale", self->options.prescale = NAN)             \
     X(compression, ALLREDUCE, "compression", self->options.compression = 9)    \
     X(memory, BROADCAST, "memory", self->options.memory = 9)                   \
+    X(huge_scale, REDUCE, "scale", self->options.prescale = -1e60)             \
     X(refusal, ALLGATHER, "own words", self->options.refusal = "own words")    \
     X(reduce_root, REDUCE, "root", self->root = job.size)                      \
     X(reduce_input, REDUCE, "input", self->tensors[1].input = NULL)            \
@@ -251,6 +252,8 @@ static void null_handles_fail_here_alone(void)
         CU_ASSERT_PTR_NULL(request);
         CHECK_CONTAINS(rondel_last_error(), "group");
         CHECK_STATUS(rondel_barrier(NULL, NULL), RONDEL_ERR_INVALID);
+        CHECK_STATUS(try_sum(job.world, "rondel.join", &value, &request),
+                     RONDEL_ERR_INVALID);
         CHECK_STATUS(rondel_broadcast(NULL, NULL, NULL, 0, 0, NULL),
                      RONDEL_ERR_INVALID);
         CHECK_STATUS(rondel_wait(NULL), RONDEL_ERR_INVALID);

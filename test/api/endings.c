@@ -119,6 +119,26 @@ static void short_waits_add_up_to_the_deadline(void)
     rondel_shutdown(job.engine);
 }
 
+/* Once a rank has left, lateness cannot be told from leaving. */
+static void a_creation_that_timed_out_fails_the_later_ones(void)
+{
+    static const int pair[] = {0, 1};
+    rondel_group *group;
+
+    start_with("RONDEL_SHUTDOWN_SECONDS", "1");
+    if (job.rank == 2)
+        CHECK_OK(rondel_stop(job.engine));
+    if (job.rank == 0) {
+        CHECK_STATUS(rondel_group_create(job.engine, pair, 2, &group),
+                     RONDEL_ERR_TIMEOUT);
+        CHECK_NAMES_RANK(rondel_last_error(), 1);
+    }
+    meet();
+    if (job.rank < 2)
+        CU_ASSERT(rondel_group_create(job.engine, pair, 2, &group) < 0);
+    stop_engine();
+}
+
 int main(int argc, char **argv)
 {
     const suite_test tests[] = {
@@ -126,6 +146,7 @@ int main(int argc, char **argv)
         TEST(an_abort_fails_a_call_that_lingers),
         TEST(time_spent_waiting_is_not_held_against_an_ending),
         TEST(short_waits_add_up_to_the_deadline),
+        TEST(a_creation_that_timed_out_fails_the_later_ones),
         {0}};
 
     /* After a timeout, Rondel would not finalize an MPI that it had started. */

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <unistd.h>
 
 static rondel_status try_group(const int *ranks, size_t count)
@@ -240,6 +241,50 @@ static void a_stop_gets_a_thread_out_of_a_creation(void)
     pthread_join(thread, NULL);
 }
 
+static void *block_in(void *group)
+{
+    CHECK_OK(rondel_barrier(group, NULL));
+    return NULL;
+}
+
+static void check_trace(const char *path)
+{
+    static char text[1 << 16];
+    FILE *file = fopen(path, "r");
+
+    REQUIRE(file != NULL);
+    text[fread(text, 1, sizeof text - 1, file)] = '\0';
+    CHECK_CONTAINS(text, "sum of a group");
+    CHECK_CONTAINS(text, "\"group\"");
+    fclose(file);
+    remove(path);
+}
+
+/* Ranks 1 and 2 wait for rank 3, which comes only after rank 0 has stopped. */
+static void ranks_blocked_in_a_group_do_not_hold_up_the_trace(void)
+{
+    bool blocks = job.rank == 1 || job.rank == 2;
+    rondel_group *group = make_group(0xe);
+    pthread_t thread;
+
+    CHECK_OK(rondel_timeline_start(job.engine, "groups.json"));
+    if (group)
+        CHECK_WORKS(group, "sum of a group");
+    if (blocks)
+        REQUIRE(!pthread_create(&thread, NULL, block_in, group));
+    usleep(10000);
+    meet();
+    if (job.rank == 0) {
+        CHECK_OK(rondel_stop(job.engine));
+        check_trace("groups.json");
+    }
+    meet();
+    if (blocks)
+        pthread_join(thread, NULL);
+    else if (group)
+        block_in(group);
+}
+
 int main(int argc, char **argv)
 {
     const suite_test tests[] = {
@@ -254,6 +299,7 @@ int main(int argc, char **argv)
         TEST(groups_outlive_the_abort_of_another_rank),
         TEST(ranks_leave_one_by_one),
         TEST(a_stop_gets_a_thread_out_of_a_creation),
+        TEST(ranks_blocked_in_a_group_do_not_hold_up_the_trace),
         {0}};
 
     return run_on_each_path("groups", tests, argc, argv);

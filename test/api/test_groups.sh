@@ -3,6 +3,7 @@
 # shellcheck source=test/support/env.sh
 source "${top_srcdir:?}/test/support/env.sh"
 programs=$top_builddir/test/api
+cd "$scratch" || exit
 
 launch 4 "$programs/groups"
 for program in joining messages lost_messages allocators; do

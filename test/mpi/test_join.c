@@ -1,10 +1,10 @@
 /* What the other ranks get while some have joined. */
 #include "test/mpi/workload.h"
 
-typedef void adder(workload *w);
+typedef void worker(workload *w, const job *j); /* adds calls and runs them */
 
 /* Ranks that have joined do not even learn of the calls. */
-static void run_without(team t, rank_set joined, adder *add, const job *j)
+static void run_without(team t, rank_set joined, worker *work, const job *j)
 {
     int last = -1;
 
@@ -14,9 +14,7 @@ static void run_without(team t, rank_set joined, adder *add, const job *j)
     if (!team_has_joined(&t, t.rank)) {
         workload w = workload_create_for(t);
 
-        add(&w);
-        workload_run_together(&w, j);
-        workload_run_singly(&w, j);
+        work(&w, j);
         workload_destroy(&w);
     }
     CHECK_OK(rondel_join(team_group(&t, j), &last));
@@ -26,21 +24,12 @@ static void run_without(team t, rank_set joined, adder *add, const job *j)
 }
 
 /* The first rank, whole hosts of some layouts, and all ranks but the first. */
-static void run_with_each_set(team t, adder *add, const job *j)
+static void run_with_each_set(team t, worker *work, const job *j)
 {
     static const rank_set sets[] = {0x01, 0x5a, ~1U, 0x55, 0x22};
 
     for (size_t i = 0; i < (suite_is_slow() ? COUNT_OF(sets) : 3); i++)
-        run_without(t, sets[i], add, j);
-}
-
-/* Between hosts, 16-bit means count the joined ranks until the last step, and
- * so lose bits that the reference keeps. */
-static bool is_exact(const call *c, rondel_dtype dtype)
-{
-    return c->op != RONDEL_AVERAGE_ACTIVE || c->team.layout == ONE_HOST ||
-           (dtype != RONDEL_FLOAT16 && dtype != RONDEL_BFLOAT16 &&
-            c->options.compression == RONDEL_COMPRESS_NONE);
+        run_without(t, sets[i], work, j);
 }
 
 static void add_every_dtype(workload *w, collective kind, rondel_op op,
@@ -52,13 +41,13 @@ static void add_every_dtype(workload *w, collective kind, rondel_op op,
 
     for (rondel_dtype d = RONDEL_FLOAT32; d <= RONDEL_COMPLEX128; d++)
         if (collective_can_reduce(d, op) && !(scaled && d == RONDEL_BOOL) &&
-            !(compressed && d != RONDEL_FLOAT32) && is_exact(c, d))
+            !(compressed && d != RONDEL_FLOAT32))
             call_add(c, d, 61);
 }
 
 /* A prescale must not spoil the identity: it turns the order round, or is 0 or
  * huge, at least as a float32. */
-static void add_identities(workload *w)
+static void reduce_all(workload *w, const job *j)
 {
     static const double prescales[] = {1, 0.7, -1.5, 0, -0.0, 1e-60, -1e38};
     static const collective kinds[] = {ALLREDUCE, REDUCE, REDUCE_SCATTER};
@@ -77,11 +66,12 @@ static void add_identities(workload *w)
             add_every_dtype(w, ALLREDUCE, op, &o);
         }
     }
+    workload_run_together(w, j);
 }
 
 static void identities_on(const job *j, layout l)
 {
-    run_with_each_set(team_of(l, team_everyone()), add_identities, j);
+    run_with_each_set(team_of(l, team_everyone()), reduce_all, j);
 }
 
 static void a_joined_rank_adds_the_identity(void)
@@ -91,7 +81,7 @@ static void a_joined_rank_adds_the_identity(void)
 
 /* All that may go on without a rank, named and not, small and in many chunks.
  */
-static void add_other_calls(workload *w)
+static void make_other_calls(workload *w, const job *j)
 {
     static const collective kinds[] = {BROADCAST, BARRIER, ALLGATHER,
                                        GATHER,    REDUCE,  REDUCE_SCATTER,
@@ -100,26 +90,29 @@ static void add_other_calls(workload *w)
     for (size_t i = 0; i < 3 * COUNT_OF(kinds); i++) {
         call *c = workload_add(w, kinds[i / 3]);
 
-        c->op = i % 3 == 2 ? RONDEL_MIN : RONDEL_AVERAGE_ACTIVE;
+        c->op = i % 3 == 1 ? RONDEL_MIN : RONDEL_AVERAGE_ACTIVE;
         if (collective_may_allocate(c->kind))
             c->rule = i % 3 ? BY_SENDER : EQUAL;
         if (i % 2)
             c->name[0] = '\0';
         if (c->kind == BARRIER)
             continue;
-        call_add_rows(c, RONDEL_FLOAT32, i % 3 == 2 ? 1500 : 4, 3);
+        call_add_rows(c, i % 2 ? RONDEL_FLOAT32 : RONDEL_FLOAT16,
+                      i % 3 == 2 ? 1500 : 4, 3);
         if (i % 3 == 0 && c->kind != REDUCE_SCATTER)
             call_add(c, RONDEL_INT64, CALL_SCALAR);
     }
+    workload_run_together(w, j);
+    workload_run_singly(w, j);
 }
 
 static void other_calls_on(const job *j, layout l)
 {
     team t = team_of(l, team_everyone());
 
-    run_with_each_set(t, add_other_calls, j);
+    run_with_each_set(t, make_other_calls, j);
     /* Their counts of unnamed calls had drifted apart. */
-    run_without(t, 0, add_other_calls, j);
+    run_without(t, 0, make_other_calls, j);
 }
 
 static void gathers_broadcasts_and_barriers_go_on(void)
@@ -145,7 +138,7 @@ static void in_a_group_on(const job *j, layout l)
     workload_run_and_destroy(&w, j);
     if (t.rank >= 0) {
         CHECK_OK(join ? rondel_wait(join) : rondel_join(t.group, NULL));
-        run_with_each_set(t, add_other_calls, j);
+        run_with_each_set(t, make_other_calls, j);
     }
     rondel_release(join);
     team_free(&t);

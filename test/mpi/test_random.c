@@ -63,8 +63,6 @@ static void draw_call(call *c, team t, collective kind, uint64_t seed, int step)
                 .team = t,
                 .seed = (uint64_t)step};
     c->op = (rondel_op)(1 + random_below(&seed, RONDEL_AVERAGE_ACTIVE));
-    if (t.joined && c->op == RONDEL_AVERAGE_ACTIVE) /* see is_exact() */
-        c->op = RONDEL_AVERAGE;
     c->root = team_active_rank(&t, (int)random_below(&seed, JOB_MAX_RANKS));
     if (collective_may_allocate(kind))
         c->rule = t.joined ? BY_SENDER : random_below(&seed, ROW_RULES);

@@ -230,7 +230,7 @@ static part reduce_host(const reference_call *call, const crowd *c, int host,
             result.value = apply(call, result.value, x);
         result.ranks += weight(call, c, rank);
     }
-    if (travels_as_mean(call) && result.ranks > 0)
+    if (travels_as_mean(call))
         result.value = working(dtype, result.value / result.ranks);
     return result;
 }
@@ -243,7 +243,7 @@ static part tree_step(const reference_call *call, part low, part high)
     int m = low.ranks, n = high.ranks;
     double sum;
 
-    if (!travels_as_mean(call) || m + n == 0)
+    if (!travels_as_mean(call))
         return (part){apply(call, a, b), m + n};
     sum = working(dtype, times(dtype, a, m) + times(dtype, b, n));
     return (part){working(dtype, sum / (m + n)), m + n};
@@ -273,8 +273,8 @@ static bool is_first_on_host(const int *hosts, int rank)
     return true;
 }
 
-static uint64_t reduce_floats(const reference_call *call, const crowd *c,
-                              const uint64_t *bits)
+static uint64_t reduce_in_tree(const reference_call *call, const crowd *c,
+                               const uint64_t *bits)
 {
     part parts[REFERENCE_MAX_RANKS], all;
     size_t host_count = 0;
@@ -286,6 +286,24 @@ static uint64_t reduce_floats(const reference_call *call, const crowd *c,
     if (is_average(call) && !travels_as_mean(call))
         all.value = working(call->dtype, all.value / all.ranks);
     return encode(call->dtype, times(call->dtype, all.value, call->postscale));
+}
+
+/* A 16-bit average of the active ranks is one of float32, rounded at the end.
+ */
+static uint64_t reduce_floats(const reference_call *call, const crowd *c,
+                              const uint64_t *bits)
+{
+    reference_call wide = *call;
+    uint64_t widened[REFERENCE_MAX_RANKS];
+
+    if (call->op != RONDEL_AVERAGE_ACTIVE || !c->joined ||
+        !travels_as_mean(call))
+        return reduce_in_tree(call, c, bits);
+    wide.dtype = RONDEL_FLOAT32;
+    for (int rank = 0; rank < c->ranks; rank++)
+        widened[rank] = encode(wide.dtype, decode(call->dtype, bits[rank]));
+    return encode(call->dtype,
+                  decode(wide.dtype, reduce_in_tree(&wide, c, widened)));
 }
 
 static uint64_t reduce_compressed(const reference_call *call, const crowd *c,
