@@ -2,6 +2,7 @@
 
 #include "coordinator/explain.h"
 #include "coordinator/tracing.h"
+#include "ops/cpu/copy.h"
 
 #include <stdlib.h>
 
@@ -290,8 +291,9 @@ static rondel_status on_data(rondel_courier *courier, int peer,
     if (!receive || body.size > receive->unfinished)
         return unexpected(courier, peer);
     span = &receive->payload.one.span;
-    memcpy((char *)span->output + (span->count - receive->unfinished),
-           body.data, body.size);
+    (span->count < RONDEL_UNCACHED_BYTES ? memcpy : rondel__copy_uncached)(
+        (char *)span->output + (span->count - receive->unfinished), body.data,
+        body.size);
     receive->unfinished -= body.size;
     if (receive->unfinished == 0) {
         take_out(&courier->arriving, receive);

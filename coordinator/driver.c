@@ -1,6 +1,7 @@
 #include "coordinator/driver.h"
 
 #include "coordinator/engine.h"
+#include "core/clock.h"
 
 #include <sched.h>
 
@@ -18,15 +19,30 @@ enum { BLIND_SPINS = 64 };
 
 #define LONGEST_POLL_NS RONDEL_MS
 
-static bool is_wanted_elsewhere(const rondel_driver *driver)
+/* Handing a transfer over to the thread, and taking it back for the next wait,
+ * costs about this much. So a caller stays that long to see it end. */
+#define OVERSTAY_NS (30 * RONDEL_US)
+
+static bool overstays(rondel_driver *driver)
+{
+    if (driver->deadline_ns != RONDEL_NEVER || driver->wish->or_fence ||
+        !rondel__roster_moves_data(driver->engine))
+        return false;
+    if (driver->leave_ns == 0)
+        driver->leave_ns = rondel__deadline_in(OVERSTAY_NS);
+    return rondel_clock_ns() < driver->leave_ns;
+}
+
+static bool is_wanted_elsewhere(rondel_driver *driver)
 {
     rondel_engine *engine = driver->engine;
 
     if (!driver->wish)
         return engine->progress.callers > 0 || engine->progress.has_callbacks;
-    return rondel__wish_granted(driver->wish) ||
-           (driver->deadline_ns != RONDEL_NEVER &&
-            rondel_clock_ns() >= driver->deadline_ns);
+    if (rondel__wish_granted(driver->wish))
+        return !overstays(driver);
+    return driver->deadline_ns != RONDEL_NEVER &&
+           rondel_clock_ns() >= driver->deadline_ns;
 }
 
 static uint64_t idle_ns(rondel_driver *driver)

@@ -125,7 +125,7 @@ static bool lead(rondel_driver *driver)
     do {
         uint64_t nap_ns = take_turn(driver);
 
-        if (nap_ns > 0)
+        if (nap_ns > 0 && !rondel__wish_granted(driver->wish))
             doze(engine, RONDEL_SLEEPER_CALLER, driver->ticket,
                  rondel__min(nap_ns, time_left(driver)));
     } while (!rondel__wish_granted(driver->wish) && time_left(driver) > 0);

@@ -115,7 +115,8 @@ rondel_status rondel__group_submit(rondel_group *group, rondel_call *call,
     (*request)->payload = call->payload;
     (*request)->errand = call->errand;
     enqueue(group, *request);
-    schedule_report(group, call->bytes, blocking);
+    /* Whatever its size, a transfer is most often waited for at once. */
+    schedule_report(group, call->errand.role ? 0 : call->bytes, blocking);
     return RONDEL_OK;
 }
 

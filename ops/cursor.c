@@ -1,6 +1,6 @@
 #include "ops/cursor.h"
 
-#include <string.h>
+#include "ops/cpu/copy.h"
 
 /* A run of elements that are adjacent in memory. */
 typedef struct piece {
@@ -47,6 +47,21 @@ static char *output_of(piece at, const rondel_kernel *kernel)
     return (char *)at.span->output + at.offset * kernel->tensor_bytes;
 }
 
+/* A reduction's outputs are often its inputs, whose lines have been read. */
+void rondel__cursor_prepare(rondel_kernel *kernel, const rondel_isa *isa,
+                            const rondel_batch *batch, int ranks)
+{
+    uint64_t bytes = batch->slices ? 0 : batch->count;
+
+    for (int rank = 0; batch->slices && rank < ranks; rank++)
+        bytes += batch->slices[rank].count;
+    if (batch->collective == RONDEL_SCATTER)
+        bytes = batch->longest;
+    rondel__kernel_prepare(kernel, isa, &batch->reduction, ranks);
+    kernel->uncached = !rondel__traits(batch->collective)->reduces &&
+                       bytes >= RONDEL_UNCACHED_BYTES;
+}
+
 void rondel__cursor_skip(rondel_cursor *cursor, size_t count)
 {
     const rondel_span *span = cursor->span;
@@ -90,9 +105,9 @@ void rondel__cursor_copy(rondel_cursor *cursor, const rondel_kernel *kernel,
     while (count > 0) {
         piece at = next_piece(cursor, kernel, &count);
 
-        if (at.span->output && at.span->input != at.span->output)
-            memcpy(output_of(at, kernel), input_of(at, kernel),
-                   at.count * kernel->tensor_bytes);
+        if (at.span->output)
+            rondel__kernel_unpack(kernel, output_of(at, kernel),
+                                  input_of(at, kernel), at.count);
     }
 }
 

@@ -15,6 +15,10 @@ static inline rondel_cursor rondel__cursor_start(const rondel_batch *batch)
     return (rondel_cursor){.span = batch->spans};
 }
 
+/* Ready the kernel with which to stream a batch. */
+void rondel__cursor_prepare(rondel_kernel *kernel, const rondel_isa *isa,
+                            const rondel_batch *batch, int ranks);
+
 void rondel__cursor_skip(rondel_cursor *cursor, size_t count);
 
 /* A place within a flow, or its start. */
@@ -34,7 +38,7 @@ void rondel__cursor_pack(rondel_cursor *cursor, const rondel_kernel *kernel,
 void rondel__cursor_unpack(rondel_cursor *cursor, const rondel_kernel *kernel,
                            const char *wire, size_t count);
 
-/* From inputs to outputs, where they differ. */
+/* From inputs to outputs, where they differ. The kernel must be direct. */
 void rondel__cursor_copy(rondel_cursor *cursor, const rondel_kernel *kernel,
                          size_t count);
 

@@ -1,6 +1,7 @@
 libengine_la_SOURCES += \
 	ops/cpu/avx2.c \
 	ops/cpu/avx512.c \
+	ops/cpu/copy.c ops/cpu/copy.h \
 	ops/cpu/fpmode.h \
 	ops/cpu/generic.c \
 	ops/cpu/identity.c \

@@ -3,6 +3,7 @@
 
 #include "core/dtype.h"
 #include "core/util.h"
+#include "ops/cpu/copy.h"
 #include "ops/cpu/isa.h"
 
 #include <string.h>
@@ -86,6 +87,7 @@ void rondel__kernel_prepare(rondel_kernel *kernel, const rondel_isa *isa,
     kernel->reduction = *reduction;
     kernel->ranks = ranks;
     kernel->direct = direct;
+    kernel->uncached = false;
     kernel->tensor_bytes = rondel__dtype_bytes(reduction->dtype);
     kernel->wire_bytes = direct ? kernel->tensor_bytes : sizeof(uint16_t);
     kernel->partial_bytes = partial_bytes(reduction, kernel->wire_bytes);
@@ -125,6 +127,8 @@ void rondel__kernel_unpack(const rondel_kernel *kernel, void *tensor,
     if (!kernel->direct)
         kernel->isa->expand[reduction->compression](tensor, wire, count,
                                                     reduction->postscale);
+    else if (kernel->uncached && tensor != wire)
+        rondel__copy_uncached(tensor, wire, count * kernel->wire_bytes);
     else if (tensor != wire && count > 0)
         memcpy(tensor, wire, count * kernel->wire_bytes);
 }

@@ -48,7 +48,8 @@ typedef struct rondel_kernel {
     rondel_reduction reduction;
     int ranks;                                      /* in the whole group */
     size_t tensor_bytes, wire_bytes, partial_bytes; /* of one element */
-    bool direct; /* tensor elements are wire elements: packing only copies */
+    bool direct;   /* tensor elements are wire elements: packing only copies */
+    bool uncached; /* set it if the outputs are too large for any cache */
 
     /* Private: what rondel__kernel_reduce() runs. */
     rondel_recipe recipe;

@@ -88,7 +88,7 @@ static void mpi_start(void *context, const rondel_batch *batch)
     rondel_route *route = &self->route;
 
     route->batch = batch;
-    rondel__kernel_prepare(&route->kernel, route->site->isa, &batch->reduction,
+    rondel__cursor_prepare(&route->kernel, route->site->isa, batch,
                            route->placement->size);
     self->schedule = schedules[batch->collective];
     route->one_way = self->schedule->one_way;

@@ -1,7 +1,11 @@
 /*
- * Each rank lends a few buffers in its part of the segment to all its peers. A
- * buffer's stamp says whose it is, and its place in their stream. So a peer
- * that is slow to look holds up only the buffers that are addressed to it.
+ * Each rank has a few slots in its part of the segment, for frames to any peer.
+ * A slot's stamp says whose the frame is, and its place in their stream. So a
+ * peer that is slow to look holds up only the slots that are addressed to it.
+ *
+ * Every slot has a buffer, but not always the same. A receiver keeps the one it
+ * has just read and hands back another, as writing to lines that are in its own
+ * cache saves a trip between cores.
  */
 #include "ops/conduit.h"
 
@@ -9,15 +13,19 @@
 
 #include <stdlib.h>
 
-enum { BUFFERS = 8, FRAME_BYTES = 32 * 1024 };
+enum { SLOTS = 8, FRAME_BYTES = 32 * 1024 };
 
-/* From the low bits up: the size in 24, the frame's number in 16, and the
- * receiver's place plus one in 24. The receiver frees a buffer with 0. */
-typedef uint64_t stamp;
+/* A full slot is its receiver's to change, and a free one its owner's. */
+typedef struct stamp {
+    uint64_t receiver : 16; /* its place plus one; 0 if the slot is free */
+    uint64_t number : 8;
+    uint64_t size : 20;
+    uint64_t buffer : 20; /* its number in the node, XOR that of the slot */
+} stamp;
 
 typedef struct rack {
-    _Alignas(RONDEL_LINE_BYTES) _Atomic stamp stamps[BUFFERS];
-    _Alignas(RONDEL_LINE_BYTES) char buffers[BUFFERS][FRAME_BYTES];
+    _Alignas(RONDEL_LINE_BYTES) _Atomic stamp stamps[SLOTS];
+    _Alignas(RONDEL_LINE_BYTES) char buffers[SLOTS][FRAME_BYTES];
 } rack;
 
 typedef struct shm_conduit {
@@ -25,11 +33,12 @@ typedef struct shm_conduit {
     const rondel_site *site;
     rondel_region racks;
     int place, places;
-    bool roused;       /* the peers, since a buffer was last free */
-    int claimed;       /* a buffer of this rank's */
-    int sender, found; /* the latest frame that came: a place, and its buffer */
+    bool roused;       /* the peers, since a slot was last free */
+    int claimed;       /* the slot that was last found free */
+    int sender, found; /* the latest frame that came: a place, and its slot */
+    stamp blank, arrival; /* of those two slots */
     struct {
-        uint16_t sent, received;
+        uint8_t sent, received;
     } counts[]; /* [places] */
 } shm_conduit;
 
@@ -38,71 +47,101 @@ size_t rondel__shm_conduit_bytes(void)
     return sizeof(rack);
 }
 
-static size_t size_in(stamp seen)
+/* ---- Slots ---- */
+
+/* Gives the number of the buffer itself. */
+static stamp load(const shm_conduit *self, int place, int slot)
 {
-    return seen & 0xffffff;
+    rack *at = rondel__region_at(self->racks, place);
+    stamp seen = atomic_load_explicit(&at->stamps[slot], memory_order_acquire);
+
+    seen.buffer ^= (unsigned)(place * SLOTS + slot);
+    return seen;
 }
 
-static uint64_t address(int place, uint16_t number)
+static void store(const shm_conduit *self, int place, int slot, stamp value)
 {
-    return (uint64_t)(place + 1) << 16 | number;
+    rack *at = rondel__region_at(self->racks, place);
+
+    value.buffer ^= (unsigned)(place * SLOTS + slot);
+    atomic_store_explicit(&at->stamps[slot], value, memory_order_release);
 }
 
-/* A long frame is data, which its receiver is waiting for. If all are short,
- * they may be held by peers that are idle and will not look for a while. */
+static char *buffer_of(const shm_conduit *self, stamp slot)
+{
+    rack *at = rondel__region_at(self->racks, (int)(slot.buffer / SLOTS));
+
+    return at->buffers[slot.buffer % SLOTS];
+}
+
+/* Of this rank's own, starting with the last that was. It becomes `claimed`. */
+static bool find_free(shm_conduit *self, stamp *slot)
+{
+    for (int tries = 0; tries < SLOTS; tries++) {
+        *slot = load(self, self->place, self->claimed);
+        if (slot->receiver == 0)
+            return true;
+        self->claimed = (self->claimed + 1) % SLOTS;
+    }
+    return false;
+}
+
+/* ---- Sending ---- */
+
+/* A full frame is data, which its receiver is waiting for. If there is none,
+ * the slots may be held by peers that are idle and will not look for a while.
+ */
+static void rouse_peers(shm_conduit *self)
+{
+    for (int slot = 0; slot < SLOTS; slot++)
+        if (load(self, self->place, slot).size == FRAME_BYTES)
+            return;
+    rondel__node_alert(self->site->node);
+    self->roused = true;
+}
+
 static char *shm_claim(rondel_conduit *conduit)
 {
     shm_conduit *self = (shm_conduit *)conduit;
-    rack *mine = rondel__region_at(self->racks, self->place);
-    bool streaming = false;
 
-    for (self->claimed = 0; self->claimed < BUFFERS; self->claimed++) {
-        stamp seen = atomic_load_explicit(&mine->stamps[self->claimed],
-                                          memory_order_acquire);
-
-        if (seen == 0) {
-            self->roused = false;
-            return mine->buffers[self->claimed];
-        }
-        streaming |= size_in(seen) == FRAME_BYTES;
+    if (find_free(self, &self->blank)) {
+        self->roused = false;
+        return buffer_of(self, self->blank);
     }
-    if (!streaming && !self->roused)
-        rondel__node_alert(self->site->node);
-    self->roused |= !streaming;
+    if (!self->roused)
+        rouse_peers(self);
     return NULL;
 }
 
 static void shm_send(rondel_conduit *conduit, int peer, size_t bytes)
 {
     shm_conduit *self = (shm_conduit *)conduit;
-    rack *mine = rondel__region_at(self->racks, self->place);
     int place = rondel__site_neighbour(self->site, peer);
 
-    atomic_store_explicit(&mine->stamps[self->claimed],
-                          address(place, self->counts[place].sent++) << 24 |
-                              bytes,
-                          memory_order_release);
+    store(self, self->place, self->claimed,
+          (stamp){(unsigned)place + 1, self->counts[place].sent++, bytes,
+                  self->blank.buffer});
     rondel__node_notify(self->site->node);
 }
+
+/* ---- Receiving ---- */
 
 static bool look_at(shm_conduit *self, int place, rondel_frame *frame)
 {
     const rondel_placement *placement = self->site->placement;
-    rack *theirs = rondel__region_at(self->racks, place);
-    uint64_t wanted = address(self->place, self->counts[place].received);
 
-    for (int i = 0; i < BUFFERS; i++) {
-        stamp seen =
-            atomic_load_explicit(&theirs->stamps[i], memory_order_acquire);
+    for (self->found = 0; self->found < SLOTS; self->found++) {
+        stamp seen = load(self, place, self->found);
 
-        if (seen >> 24 != wanted)
+        if (seen.receiver != self->place + 1 ||
+            seen.number != self->counts[place].received)
             continue;
-        self->found = i;
+        self->arrival = seen;
         *frame = (rondel_frame){
             place == self->place
                 ? placement->rank
                 : rondel__placement_rank(placement, placement->node, place),
-            theirs->buffers[i], size_in(seen)};
+            buffer_of(self, seen), seen.size};
         return true;
     }
     return false;
@@ -124,13 +163,19 @@ static bool shm_peek(rondel_conduit *conduit, rondel_frame *frame)
 static void shm_consume(rondel_conduit *conduit)
 {
     shm_conduit *self = (shm_conduit *)conduit;
-    rack *theirs = rondel__region_at(self->racks, self->sender);
+    stamp read = {.buffer = self->arrival.buffer};
+    stamp spare;
 
+    if (self->arrival.size == FRAME_BYTES && find_free(self, &spare))
+        store(self, self->place, self->claimed, read);
+    else
+        spare = read;
+    store(self, self->sender, self->found, spare);
     self->counts[self->sender].received++;
-    atomic_store_explicit(&theirs->stamps[self->found], 0,
-                          memory_order_release);
     rondel__node_notify(self->site->node);
 }
+
+/* ---- Life ---- */
 
 static void shm_close(rondel_conduit *conduit)
 {

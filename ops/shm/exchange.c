@@ -24,11 +24,19 @@ static size_t draw(const rondel_shm *shm, rondel_shm_tap *tap)
     return count;
 }
 
+/* Two ranks that send to each other trade places each time round. Each then
+ * writes lines that it has just read, which saves a trip between cores. */
 static char *piece_at(const rondel_shm *shm, rondel_shm_stage stage, int from,
                       int to)
 {
-    return rondel__shm_buffer(shm, from, stage) +
-           (shm->batch->shares ? (size_t)to * shm->shard_bytes : 0);
+    const rondel_batch *batch = shm->batch;
+    bool mutual = !rondel__is_rooted(rondel__traits(batch->collective)) &&
+                  (batch->shares || shm->size == 2);
+    bool traded = mutual && shm->mine[stage] / RONDEL_SHM_DEPTH % 2;
+    size_t shard = batch->shares ? (size_t)(traded ? from : to) : 0;
+
+    return rondel__shm_buffer(shm, traded ? to : from, stage) +
+           shard * shm->shard_bytes;
 }
 
 static bool reduces(const rondel_shm *shm)

@@ -83,8 +83,7 @@ static void shm_start(void *self, const rondel_batch *batch)
         shm->step = rondel__shm_one_shot;
         return;
     }
-    rondel__kernel_prepare(&shm->kernel, shm->isa, &batch->reduction,
-                           shm->size);
+    rondel__cursor_prepare(&shm->kernel, shm->isa, batch, shm->size);
     shm->chunk_count =
         shm->shard_bytes / shm->kernel.wire_bytes * (size_t)shm->size;
     if (batch->shares || batch->slices)
