@@ -19,6 +19,7 @@ libengine_la_SOURCES += \
 	coordinator/item.c coordinator/item.h \
 	coordinator/layout.c coordinator/layout.h \
 	coordinator/mailbox.h \
+	coordinator/matching.c coordinator/matching.h \
 	coordinator/members.c \
 	coordinator/negotiator.c coordinator/negotiator.h \
 	coordinator/overlap.c coordinator/overlap.h \

@@ -1,7 +1,7 @@
-#include "coordinator/courier.h"
+/* The half of a courier that reads and writes frames. */
+#include "coordinator/matching.h"
 
-#include "coordinator/explain.h"
-#include "coordinator/tracing.h"
+#include "coordinator/group.h"
 #include "ops/cpu/copy.h"
 
 #include <stdlib.h>
@@ -19,209 +19,10 @@ typedef struct header {
     int64_t tag;
 } header;
 
-struct rondel_offer {
-    STAILQ_ENTRY(rondel_offer) link;
-    int peer;
-    header header; /* becomes the answer's */
-    char *error;   /* NULL if there was no memory for it */
-    size_t size;
-    char signature[];
-};
-
-static rondel_dock *dock_for(rondel_courier *courier, int peer)
-{
-    return &courier->docks[rondel__site_neighbour(&courier->group->site, peer) <
-                           0];
-}
-
-static rondel_request *take_first(struct rondel_requests *list)
-{
-    rondel_request *request = STAILQ_FIRST(list);
-
-    if (request)
-        STAILQ_REMOVE_HEAD(list, link);
-    return request;
-}
-
-static void take_out(struct rondel_requests *list, rondel_request *request)
-{
-    STAILQ_REMOVE(list, request, rondel_request, link);
-}
-
 static void discard(rondel_offer *offer)
 {
     free(offer->error);
     free(offer);
-}
-
-/* ---- Completion ---- */
-
-static uint64_t bytes_of(const rondel_request *request)
-{
-    return request->payload.count > 0 ? request->payload.one.span.count : 0;
-}
-
-static void record(rondel_courier *courier, rondel_request *request)
-{
-    rondel_item *item = &request->payload.one;
-    bool sent = request->errand.role == RONDEL_ROLE_SEND;
-
-    rondel__tracing_batch(
-        courier->group,
-        &(rondel_batch_event){
-            .begin_ns = request->submitted_ns,
-            .number = request->number,
-            .bytes = bytes_of(request),
-            .collective = sent ? "send" : "receive",
-            .path = dock_for(courier, request->errand.peer)->conduit->ops->name,
-            .dtype = rondel_dtype_name(RONDEL_UINT8)},
-        &item, 1);
-}
-
-static void complete(rondel_courier *courier, rondel_request *request,
-                     rondel_status status, const char *message)
-{
-    rondel_engine *engine = courier->group->engine;
-
-    if (request->submitted_ns && status == RONDEL_OK && bytes_of(request) > 0)
-        record(courier, request);
-    courier->pending--;
-    rondel__engine_lock(engine);
-    rondel__request_end(request, status, message);
-    rondel__engine_unlock(engine);
-}
-
-static void fail_all(rondel_courier *courier, struct rondel_requests *list,
-                     const rondel_notice *why)
-{
-    rondel_request *request;
-
-    while ((request = take_first(list)))
-        complete(courier, request, why->status, why->text);
-}
-
-/* Both ends have agreed: queue the request for its data, if it has any. */
-static void proceed(rondel_courier *courier, rondel_request *request,
-                    struct rondel_requests *list)
-{
-    request->unfinished = bytes_of(request);
-    if (request->submitted_ns)
-        request->submitted_ns = rondel_clock_ns();
-    if (request->unfinished > 0)
-        STAILQ_INSERT_TAIL(list, request, link);
-    else
-        complete(courier, request, RONDEL_OK, NULL);
-}
-
-/* ---- Matching ---- */
-
-static void answer(rondel_courier *courier, rondel_offer *offer,
-                   rondel_status status, const char *message)
-{
-    rondel_dock *dock = dock_for(courier, offer->peer);
-
-    offer->header.type = ANSWER;
-    offer->header.status = status;
-    if (status != RONDEL_OK)
-        offer->error = strndup(message, RONDEL_MESSAGE_BYTES - 1);
-    STAILQ_INSERT_TAIL(&dock->answers, offer, link);
-}
-
-static rondel_status compare(const rondel_offer *offer,
-                             const rondel_request *receive)
-{
-    const rondel_placement *placement = receive->group->placement;
-    rondel_bytes theirs = {offer->signature, offer->size};
-    rondel_bytes mine = rondel__entry_signature(receive->entry);
-    rondel_dispute dispute;
-
-    if (rondel__bytes_equal(theirs, mine) &&
-        rondel__signature_head(mine).kind != RONDEL_REFUSAL)
-        return RONDEL_OK;
-    dispute = (rondel_dispute){0};
-    rondel__dispute_add(&dispute, theirs,
-                        (rondel_range){placement->position_of[offer->peer], 1});
-    rondel__dispute_add(
-        &dispute, mine,
-        (rondel_range){rondel__placement_position(placement), 1});
-    return rondel__explain_dispute(&dispute, 0, placement);
-}
-
-static void match(rondel_courier *courier, rondel_offer *offer,
-                  rondel_request *receive)
-{
-    rondel_status status = compare(offer, receive);
-
-    receive->number = offer->header.number;
-    if (receive->errand.peer != offer->peer) { /* a waiter may be reading it */
-        rondel__engine_lock(receive->engine);
-        receive->errand.peer = offer->peer;
-        rondel__engine_unlock(receive->engine);
-    }
-    if (receive->errand.rank_out)
-        *receive->errand.rank_out = offer->peer;
-    answer(courier, offer, status, rondel_last_error());
-    if (status == RONDEL_OK)
-        proceed(courier, receive, &courier->arriving);
-    else
-        complete(courier, receive, status, rondel_last_error());
-}
-
-static bool suits(const rondel_offer *offer, const rondel_request *receive)
-{
-    const rondel_errand *wanted = &receive->errand;
-
-    return wanted->tag == offer->header.tag &&
-           (wanted->peer == offer->peer || wanted->peer == RONDEL_ANY_RANK);
-}
-
-static void post_receive(rondel_courier *courier, rondel_request *receive)
-{
-    rondel_offer *offer = STAILQ_FIRST(&courier->unclaimed);
-
-    while (offer && !suits(offer, receive))
-        offer = STAILQ_NEXT(offer, link);
-    if (!offer) {
-        STAILQ_INSERT_TAIL(&courier->unmatched, receive, link);
-        return;
-    }
-    STAILQ_REMOVE(&courier->unclaimed, offer, rondel_offer, link);
-    match(courier, offer, receive);
-}
-
-static void sort_fresh(rondel_courier *courier)
-{
-    rondel_request *request;
-
-    while ((request = take_first(&courier->fresh))) {
-        courier->pending++;
-        if (request->errand.role == RONDEL_ROLE_SEND) {
-            rondel_dock *dock = dock_for(courier, request->errand.peer);
-
-            STAILQ_INSERT_TAIL(&dock->unoffered, request, link);
-        } else {
-            post_receive(courier, request);
-        }
-    }
-}
-
-/* The group has ended, so nothing more is matched. */
-static void turn_away(rondel_courier *courier, const rondel_notice *why)
-{
-    rondel_offer *offer;
-    rondel_request *request;
-
-    while ((request = take_first(&courier->fresh))) {
-        courier->pending++;
-        complete(courier, request, why->status, why->text);
-    }
-    fail_all(courier, &courier->unmatched, why);
-    for (int i = 0; i < courier->dock_count; i++)
-        fail_all(courier, &courier->docks[i].unoffered, why);
-    while ((offer = STAILQ_FIRST(&courier->unclaimed))) {
-        STAILQ_REMOVE_HEAD(&courier->unclaimed, link);
-        answer(courier, offer, why->status, why->text);
-    }
 }
 
 /* ---- Frames that come ---- */
@@ -237,20 +38,15 @@ static rondel_status on_offer(rondel_courier *courier, int peer,
                               const header *head, rondel_bytes body)
 {
     rondel_offer *offer = malloc(sizeof *offer + body.size);
-    rondel_request *receive = STAILQ_FIRST(&courier->unmatched);
 
     if (!offer)
         return rondel__no_memory("a peer's send");
-    *offer = (rondel_offer){.peer = peer, .header = *head, .size = body.size};
+    *offer = (rondel_offer){.peer = peer,
+                            .number = head->number,
+                            .tag = head->tag,
+                            .size = body.size};
     memcpy(offer->signature, body.data, body.size);
-    while (receive && !suits(offer, receive))
-        receive = STAILQ_NEXT(receive, link);
-    if (receive) {
-        take_out(&courier->unmatched, receive);
-        match(courier, offer, receive);
-    } else {
-        STAILQ_INSERT_TAIL(&courier->unclaimed, offer, link);
-    }
+    rondel__courier_match(courier, offer);
     return RONDEL_OK;
 }
 
@@ -272,13 +68,14 @@ static rondel_status on_answer(rondel_courier *courier, int peer,
 
     if (!send || head->status > 0)
         return unexpected(courier, peer);
-    take_out(&courier->offered, send);
+    rondel__requests_remove(&courier->offered, send);
     if (head->status == RONDEL_OK) {
-        proceed(courier, send, &dock_for(courier, peer)->accepted);
+        rondel__courier_proceed(courier, send,
+                                &rondel__courier_dock(courier, peer)->accepted);
         return RONDEL_OK;
     }
     rondel__set_error("%.*s", (int)body.size, (const char *)body.data);
-    complete(courier, send, head->status, rondel_last_error());
+    rondel__courier_complete(courier, send, head->status, rondel_last_error());
     return RONDEL_OK;
 }
 
@@ -296,8 +93,8 @@ static rondel_status on_data(rondel_courier *courier, int peer,
         body.size);
     receive->unfinished -= body.size;
     if (receive->unfinished == 0) {
-        take_out(&courier->arriving, receive);
-        complete(courier, receive, RONDEL_OK, NULL);
+        rondel__requests_remove(&courier->arriving, receive);
+        rondel__courier_complete(courier, receive, RONDEL_OK, NULL);
     }
     return RONDEL_OK;
 }
@@ -336,11 +133,12 @@ static bool write_frame(rondel_dock *dock, int peer, header head,
 static bool send_answer(rondel_dock *dock)
 {
     rondel_offer *offer = STAILQ_FIRST(&dock->answers);
-    rondel_status status = offer->header.status;
+    rondel_status status = offer->status;
     const char *text =
         offer->error ? offer->error : rondel_status_string(status);
 
-    if (!write_frame(dock, offer->peer, offer->header,
+    if (!write_frame(dock, offer->peer,
+                     (header){ANSWER, status, offer->number, offer->tag},
                      (rondel_bytes){text, status ? strlen(text) : 0}))
         return false;
     STAILQ_REMOVE_HEAD(&dock->answers, link);
@@ -357,7 +155,7 @@ static bool send_offer(rondel_courier *courier, rondel_dock *dock)
                      rondel__entry_signature(send->entry)))
         return false;
     send->number = courier->next_number++;
-    take_first(&dock->unoffered);
+    rondel__requests_pop(&dock->unoffered);
     STAILQ_INSERT_TAIL(&courier->offered, send, link);
     return true;
 }
@@ -375,7 +173,8 @@ static bool send_data(rondel_courier *courier, rondel_dock *dock)
         return false;
     send->unfinished -= piece.size;
     if (send->unfinished == 0)
-        complete(courier, take_first(&dock->accepted), RONDEL_OK, NULL);
+        rondel__courier_complete(courier, rondel__requests_pop(&dock->accepted),
+                                 RONDEL_OK, NULL);
     return true;
 }
 
@@ -415,7 +214,7 @@ static rondel_status serve(rondel_courier *courier, rondel_dock *dock,
     if (status != RONDEL_OK)
         return status;
     if (end)
-        turn_away(courier, end);
+        rondel__courier_turn_away(courier, end);
     *moved |= send_frames(courier, dock);
     courier->active |= conduit->busy || has_letters(dock);
     return rondel__mpi_check(conduit->error, "a send or a receive");
@@ -428,8 +227,8 @@ rondel_progress rondel__courier_step(rondel_courier *courier,
     bool moved = !STAILQ_EMPTY(&courier->fresh);
 
     if (end)
-        turn_away(courier, end);
-    sort_fresh(courier);
+        rondel__courier_turn_away(courier, end);
+    rondel__courier_sort(courier);
     courier->active = false;
     for (int i = 0; i < courier->dock_count; i++) {
         *status = serve(courier, &courier->docks[i], end, &moved);
@@ -442,16 +241,6 @@ rondel_progress rondel__courier_step(rondel_courier *courier,
     if (!courier->active)
         return RONDEL_DONE;
     return courier->dock_count > 1 ? RONDEL_POLLING : RONDEL_BLOCKED;
-}
-
-void rondel__courier_drop(rondel_courier *courier, const rondel_notice *why)
-{
-    turn_away(courier, why);
-    fail_all(courier, &courier->offered, why);
-    fail_all(courier, &courier->arriving, why);
-    for (int i = 0; i < courier->dock_count; i++)
-        fail_all(courier, &courier->docks[i].accepted, why);
-    courier->active = false;
 }
 
 /* ---- Life ---- */

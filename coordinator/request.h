@@ -39,6 +39,22 @@ struct rondel_request {
 
 STAILQ_HEAD(rondel_requests, rondel_request);
 
+/* The first of a list, taken off it; NULL if it is empty. */
+static inline rondel_request *rondel__requests_pop(struct rondel_requests *list)
+{
+    rondel_request *request = STAILQ_FIRST(list);
+
+    if (request)
+        STAILQ_REMOVE_HEAD(list, link);
+    return request;
+}
+
+static inline void rondel__requests_remove(struct rondel_requests *list,
+                                           rondel_request *request)
+{
+    STAILQ_REMOVE(list, request, rondel_request, link);
+}
+
 /* Room for what stands for a call that has no name. */
 typedef struct rondel_label {
     char text[64];
