@@ -104,6 +104,8 @@ class Rank:
         result = yield
         if self.record(rank, item):
             os._exit(1)
+        # A stuck peer must run out of time first, since its stack is the one to see.
+        faulthandler.dump_traceback_later(seconds_for(item) + 10, exit=True, file=self.stderr)
         self.await_peers(rank, size)
         faulthandler.cancel_dump_traceback_later()
         return result

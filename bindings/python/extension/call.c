@@ -17,6 +17,13 @@ static const struct {
 
 #define KIND_COUNT (sizeof kinds / sizeof *kinds)
 
+static _Thread_local int submissions; /* under way on this thread */
+
+bool rondel__inside_call(void)
+{
+    return submissions > 0;
+}
+
 static rondel_status start(python_call *call, const call_arguments *arguments,
                            const rondel_tensor *list, size_t count)
 {
@@ -154,30 +161,61 @@ static rondel_status try_to_start(python_call *call, call_arguments *arguments)
     return status;
 }
 
-/* The peers wait for this call, so it counts, and fails there too. The
- * exception stays set. */
-static python_call *refuse(call_arguments *arguments, long kind)
+/* As UTF-8 bytes, or NULL with no exception. */
+static PyObject *text_of(PyObject *error)
 {
+    PyObject *text = PyObject_Str(error);
+    PyObject *bytes =
+        text ? PyUnicode_AsEncodedString(text, NULL, "backslashreplace") : NULL;
+
+    Py_XDECREF(text);
+    PyErr_Clear();
+    return bytes;
+}
+
+static python_call *tell_peers(call_arguments *arguments, long kind,
+                               PyObject *error)
+{
+    PyObject *text = text_of(error);
     python_call *call = create(arguments, kind, 0);
+    const rondel_tensor nothing = {.size = sizeof nothing};
 
     arguments->options = (rondel_options)RONDEL_OPTIONS_INIT;
+    arguments->options.refusal = text && PyBytes_Size(text) > 0
+                                     ? PyBytes_AsString(text)
+                                     : "Python raised an exception";
     if (call && call->traits & (READS | WRITES))
-        start(call, arguments, NULL, 1);
+        start(call, arguments, &nothing, 1);
+    Py_XDECREF(text);
     return call;
 }
 
-/* Waiting frees the name for a second try, but must not hide the error. */
-static void let_peers_hear(python_call *call)
+/*
+ * An exception has come before the engine had the call. The peers wait for it,
+ * so it must count, and fail there too. Waiting for that frees the name for a
+ * second try, but only briefly, or it could hide the exception for ever.
+ */
+static void refuse(call_arguments *arguments, long kind, bool blocking)
 {
-    PyObject *error[3];
+    PyObject *type;
+    PyObject *error;
+    PyObject *trace;
+    python_call *call;
 
-    PyErr_Fetch(&error[0], &error[1], &error[2]);
-    if (rondel__call_wait(call, REFUSAL_NS) >= 0) {
-        PyErr_Restore(error[0], error[1], error[2]);
+    PyErr_Fetch(&type, &error, &trace);
+    PyErr_NormalizeException(&type, &error, &trace);
+    call = tell_peers(arguments, kind, error);
+    rondel_set_release(arguments->set);
+    if (call && call->request && blocking)
+        rondel__call_wait(call, REFUSAL_NS);
+    rondel__call_drop(call);
+    if (!PyErr_Occurred()) {
+        PyErr_Restore(type, error, trace);
         return;
     }
-    for (int i = 0; i < 3; i++)
-        Py_XDECREF(error[i]);
+    Py_XDECREF(type);
+    Py_XDECREF(error);
+    Py_XDECREF(trace);
 }
 
 static long read_kind(PyObject *const *args, Py_ssize_t count)
@@ -192,22 +230,24 @@ static long read_kind(PyObject *const *args, Py_ssize_t count)
     return -1;
 }
 
-/* Gives the call if it is under way or, with an exception set, was refused. */
-static python_call *begin(call_arguments *arguments, long kind, bool *refused)
+/* Releases the set. */
+static python_call *begin(call_arguments *arguments, long kind, bool blocking)
 {
     python_call *call = kind & GROUPED ? create_grouped(arguments, kind)
                                        : create_single(arguments, kind);
     rondel_status status =
         call ? try_to_start(call, arguments) : RONDEL_PENDING;
 
+    if (status < RONDEL_OK)
+        rondel__raise(status, rondel_last_error());
+    if (status == RONDEL_PENDING)
+        refuse(arguments, kind, blocking);
+    else
+        rondel_set_release(arguments->set);
     if (status == RONDEL_OK)
         return call;
-    if (status != RONDEL_PENDING)
-        rondel__raise(status, rondel_last_error());
-    if (call)
-        rondel__call_drop(call);
-    *refused = status == RONDEL_PENDING;
-    return *refused ? refuse(arguments, kind) : NULL;
+    rondel__call_drop(call);
+    return NULL;
 }
 
 static python_call *submit(PyObject *const *args, Py_ssize_t count,
@@ -216,22 +256,19 @@ static python_call *submit(PyObject *const *args, Py_ssize_t count,
     call_arguments arguments = {.options = RONDEL_OPTIONS_INIT};
     long kind = read_kind(args, count);
     python_call *call = NULL;
-    bool refused = false;
 
     if (kind < 0)
         return NULL;
     rondel__free_orphans();
     for (Py_ssize_t i = 0; i < ARG_COUNT; i++)
         arguments.given[i] = i < count ? args[i] : Py_None;
+    submissions++;
     if (rondel__read_address(&arguments, (call_kind)(kind & ~GROUPED)) == 0)
-        call = begin(&arguments, kind, &refused);
-    rondel_set_release(arguments.set);
-    if (!call || !refused)
-        return call;
-    if (blocking && call->request)
-        let_peers_hear(call);
-    rondel__call_drop(call);
-    return NULL;
+        call = begin(&arguments, kind, blocking);
+    else
+        rondel_set_release(arguments.set);
+    submissions--;
+    return call;
 }
 
 static PyObject *core_submit(PyObject *Py_UNUSED(module), PyObject *const *args,

@@ -113,7 +113,8 @@ int rondel__call_wait(python_call *call, uint64_t timeout_ns);
 /* The result or the exception of a call that has completed. */
 PyObject *rondel__call_result(python_call *call);
 
-/* Free a call: now, or if its request is pending, once that completes. */
+/* Free a call: now, or if its request is pending, once that completes. NULL is
+ * ignored. */
 void rondel__call_drop(python_call *call);
 
 /* ---- handle.c ---- */

@@ -201,17 +201,22 @@ static PyObject *give_up(PyObject *Py_UNUSED(module), PyObject *reason)
     return without_gil(rondel_abort, reason);
 }
 
+/* Gives False, and does nothing, if it would wait for this very thread. */
 static PyObject *close_process(PyObject *Py_UNUSED(module),
                                PyObject *Py_UNUSED(unused))
 {
-    PyThreadState *thread = PyEval_SaveThread();
-    rondel_status status = rondel_process_close();
-    PyObject *result;
+    PyThreadState *thread;
+    rondel_status status;
 
+    if (rondel__inside_call())
+        return Py_NewRef(Py_False);
+    thread = PyEval_SaveThread();
+    status = rondel_process_close();
     PyEval_RestoreThread(thread);
-    result = rondel__none_or_raise(status);
+    if (status != RONDEL_OK)
+        return rondel__raise(status, rondel_last_error());
     rondel__free_orphans();
-    return result;
+    return Py_NewRef(Py_True);
 }
 
 static PyObject *timeline_start(PyObject *Py_UNUSED(module), PyObject *path)

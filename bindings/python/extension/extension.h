@@ -20,6 +20,10 @@ const rondel_set *rondel__acquire(int id);
 
 PyObject *rondel__tuple_of(const int64_t *numbers, int count);
 
+/* Whether this thread holds a set, further up its stack. It can, when a signal
+ * handler or a finalizer runs inside an adapter. */
+bool rondel__inside_call(void);
+
 /* Free the dropped calls that have completed since. */
 void rondel__free_orphans(void);
 

@@ -126,6 +126,8 @@ static void leave_orphan(rondel_request *request, rondel_status status,
 
 void rondel__call_drop(python_call *call)
 {
+    if (!call)
+        return;
     /* A forked child must not touch a lock that another thread had. */
     if (rondel_process_forked())
         call->request = NULL;

@@ -19,7 +19,7 @@ codes: dict[np.dtype[Any], int] = {}
 def as_array(tensor: object, writes: bool) -> Array:
     """A view of the tensor's own memory or, if it has none and is only read, a conversion."""
     if isinstance(tensor, np.ndarray | np.generic):
-        if hasattr(tensor, "mask"):
+        if isinstance(tensor, np.ma.MaskedArray):
             raise TypeError("a masked array would lose its mask: pass its filled() form")
         if isinstance(tensor, np.ndarray) or not writes:
             return np.asarray(tensor)

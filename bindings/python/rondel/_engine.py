@@ -75,6 +75,8 @@ def init(
     with lock:
         if is_initialized():
             return
+        if not _core.close():  # which a shutdown() inside a call has had to leave undone
+            raise _core.RondelError("init() cannot run inside another call, as in a signal handler")
         check_one_mpi()
         _exits.watch()
         with fatal_interrupts():

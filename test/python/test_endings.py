@@ -1,0 +1,138 @@
+"""A rank that fails ends the job, and Ctrl-C ends any wait."""
+
+import os
+import signal
+import threading
+import time
+
+import pytest
+
+import rondel
+
+FAILING_JOB = """
+    import pathlib, sys, threading, time, rondel
+    failure, peers, *extras = sys.argv[1:]
+    if "mpi4py" in extras:
+        from mpi4py import MPI
+    rondel.init()
+    rondel.barrier()
+    if rondel.rank() == 1:
+        if "thread" in extras:
+            threading.Thread(target=rondel.barrier, kwargs={"name": "never"}).start()
+        pathlib.Path("failed").touch()
+        exec(failure)
+    if peers == "wait":
+        rondel.allreduce(1.0)
+    time.sleep(100)
+"""
+
+RAISE = "raise KeyError('no such ' + 'layer')"
+
+
+@pytest.mark.parametrize(
+    ("failure", "peers", "extra", "texts"),
+    [
+        (RAISE, "wait", "", ["\nKeyError: 'no such layer'"]),
+        (RAISE, "sleep", "", ["\nKeyError: 'no such layer'"]),
+        (RAISE, "sleep", "thread", ["\nKeyError: 'no such layer'"]),
+        (RAISE, "sleep", "mpi4py", ["\nKeyError: 'no such layer'"]),
+        ("sys.exit(3)", "wait", "", []),
+        ("sys.exit(3)", "sleep", "", []),
+        ("sys.exit(3)", "sleep", "mpi4py", []),
+        ("sys.exit('bad ' + 'input')", "wait", "mpi4py", ["bad input"]),
+        ("raise SystemExit(3)", "wait", "mpi4py", ["rank 1 has exited"]),
+        ("sys.exit(0)", "wait", "", ["RondelError", "rank 1 has exited"]),
+    ],
+)
+def test_a_failed_rank_ends_the_job_in_5_seconds(mpirun, tmp_path, failure, peers, extra, texts):
+    job = mpirun(2, FAILING_JOB, failure, peers, extra, seconds=30)
+    assert time.time() - (tmp_path / "failed").stat().st_mtime < 5
+    assert job.returncode != 0
+    assert all(text in job.stderr for text in texts)
+    if failure == "sys.exit(3)":  # a peer that hears of it may be the first to exit
+        assert job.returncode == 3 or "rank 1 aborted: it exited with status 3" in job.stderr
+
+
+def test_peers_hear_the_reason(mpirun, tmp_path):
+    script = """
+        import atexit, pathlib, time, rondel
+        rondel.init()
+        heard = pathlib.Path("heard")
+        if rondel.rank() == 1:
+            atexit.register(lambda: [time.sleep(0.1) for _ in iter(heard.exists, True)])
+            raise KeyError("layer")
+        try:
+            rondel.barrier()
+        except rondel.RondelError as error:
+            pathlib.Path("reason").write_text(str(error))
+            heard.touch()
+    """
+    assert mpirun(2, script).returncode != 0
+    assert "rank 1 aborted: KeyError: 'layer'" in (tmp_path / "reason").read_text()
+
+
+def test_what_is_caught_or_only_printed_ends_nothing(mpirun):
+    script = """
+        import sys, threading, rondel
+        from mpi4py import MPI
+        rondel.init()
+        try:
+            sys.exit(3)
+        except SystemExit as exit:
+            assert exit.code == 3
+        sys.excepthook(KeyError, KeyError("shown"), None)
+        threading.Thread(target=sys.exit, args=[3]).start()
+        rondel.barrier()
+        rondel.allreduce_async(1, name=f"still pending on rank {rondel.rank()}")
+        sys.exit(0)
+    """
+    job = mpirun(2, script)
+    assert job.returncode == 0
+    assert "shown" in job.stderr and "Exit" not in job.stderr
+
+
+WAITS = {
+    "blocking call": lambda: rondel.allreduce(1.0),
+    "handle": lambda: rondel.allgather_async(1.0).wait(),
+    "object": lambda: rondel.allgather_object(1),
+    "receive": lambda: rondel.receive(bytearray(1)),
+    "join": rondel.join,
+    "add_process_set": lambda: rondel.add_process_set([0]),
+    "timeline": rondel.stop_timeline,
+}
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("wait", WAITS)
+def test_ctrl_c_ends_a_wait(rank, shared_path, wait):
+    done = shared_path / "done"
+    if rank == 0:
+        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            WAITS[wait]()
+        done.touch()
+    while not done.exists():
+        time.sleep(0.01)
+    rondel.shutdown()
+
+
+@pytest.mark.ranks(2)
+def test_an_interrupted_call_goes_on(rank):
+    if rank == 0:
+        handle = rondel.allreduce_async(1.0, name="slow")
+        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            handle.wait()
+    rondel.barrier()
+    assert (handle.wait() if rank == 0 else rondel.allreduce(3.0, name="slow")) == 2
+
+
+def test_ctrl_c_ends_a_rank_that_waits_in_init(mpirun):
+    script = """
+        import os, signal, threading, time, rondel
+        if (os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"]) == "0":
+            threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+            rondel.init()
+        time.sleep(100)
+    """
+    assert mpirun(2, script, seconds=30).returncode in (128 + signal.SIGINT, signal.SIGINT)

@@ -1,0 +1,204 @@
+"""Asynchronous calls, threads, and the life of arrays."""
+
+import ctypes
+import gc
+import random
+import resource
+import sys
+import threading
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from samples import assert_same, sample, total
+
+import rondel
+
+pytestmark = pytest.mark.ranks(2)
+
+
+def test_named_calls_match_in_any_order(rank):
+    order = random.Random(rank).sample(range(200), 200)
+    handles = {n: rondel.allreduce_async(np.full(n, n * rank), False, f"t{n}") for n in order}
+    for n, handle in handles.items():
+        assert_same(rondel.synchronize(handle), np.full(n, n))
+
+
+def test_poll_and_timeouts(rank):
+    if rank == 0:
+        handle = rondel.allreduce_async(sample(0), False, "late")
+        assert not rondel.poll(handle)
+        start = time.monotonic()
+        with pytest.raises(TimeoutError, match=r"after 0\.25 s"):
+            handle.wait(timeout=0.25)
+        assert time.monotonic() - start >= 0.25
+        with pytest.raises(ValueError, match="timeout is -1"):
+            handle.wait(-1)
+    rondel.barrier()
+    if rank == 1:
+        handle = rondel.allreduce_async(sample(1), False, "late")
+    while not rondel.poll(handle):
+        time.sleep(0.001)
+    assert_same(handle.wait(0), total(2))
+    assert handle.wait() is handle.wait()
+
+
+def test_a_barrier_waits_for_the_last_rank(rank, shared_path):
+    if rank == 1:
+        time.sleep(0.2)
+        (shared_path / "late").touch()
+    assert rondel.barrier_async().wait() is None
+    assert (shared_path / "late").exists()
+
+
+def test_waiting_lets_other_threads_run(rank):
+    """Rank 1 answers the first call only after the second, which needs the GIL meanwhile."""
+    if rank == 0:
+        second = threading.Timer(0.2, rondel.barrier, kwargs={"name": "second"})
+        second.start()
+        rondel.barrier(name="first")
+        second.join()
+    else:
+        rondel.barrier(name="second")
+        rondel.barrier(name="first")
+
+
+def test_the_engine_needs_no_gil(rank, shared_path):
+    """Rank 0 keeps the GIL until rank 1 has the result of a call that allocates on both."""
+    done = shared_path / "done"
+    if rank == 1:
+        rondel.barrier()
+        time.sleep(0.1)
+        rondel.allgather(sample(rank), "gathered")
+        done.touch()
+        return
+    handle = rondel.allgather_async(sample(rank), "gathered")
+    rondel.barrier()
+    libc = ctypes.PyDLL(None)  # whose functions hold on to the GIL
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(100)
+    while libc.access(bytes(done), 0) != 0:
+        libc.usleep(1000)
+    sys.setswitchinterval(interval)
+    assert handle.wait().shape == (8, 3)
+
+
+def test_many_threads_call_at_once(rank):
+    def work(thread):
+        for step in range(100):
+            gathered = rondel.allgather(np.array([thread, step, rank]), f"thread {thread}")
+            assert gathered.tolist() == [thread, step, 0, thread, step, 1]
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
+def test_many_threads_wait_for_one_handle(rank):
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(20):
+            array = np.ones((300, 300)).T
+            handle = rondel.allreduce_async_(array, op=rondel.Sum)
+            assert all(result is array for result in pool.map(rondel.synchronize, [handle] * 4))
+            assert (array == 2).all()
+
+
+def test_a_dropped_handle_keeps_its_arrays_until_the_call_completes(rank):
+    array = np.full(1_000_000, rank + 1.0)
+    watch = weakref.ref(array)
+    if rank == 0:
+        rondel.allreduce_async_(array, False, "dropped")
+        del array
+        gc.collect()
+        rondel.barrier()
+        assert watch() is not None
+        rondel.barrier()
+    else:
+        rondel.barrier()
+        rondel.barrier()
+        assert (rondel.allreduce(array, False, "dropped") == 3).all()
+        del array
+    while rondel.allreduce(watch() is not None, op=rondel.Max):
+        time.sleep(0.01)
+
+
+def test_a_finished_handle_keeps_its_result_alone(rank):
+    class Holder(np.ndarray):
+        pass
+
+    array = sample(rank)
+    watch = weakref.ref(array)
+    handle = rondel.allreduce_async(array)
+    del array
+    handle.wait()
+    assert watch() is None
+
+    cyclic = sample(rank).view(Holder)
+    watch = weakref.ref(cyclic)
+    cyclic.handle = rondel.allreduce_async_(cyclic)
+    cyclic.handle.wait()
+    del cyclic
+    gc.collect()
+    assert watch() is None
+
+
+def one_step(number, name, dense, strided):
+    rondel.allreduce(dense, name=name)
+    rondel.allgather_async(dense).wait()
+    match number % 8:
+        case 0:
+            rondel.grouped_allreduce_([dense, strided])
+        case 1:
+            rondel.alltoall(strided, [1, 3])
+        case 2:
+            rondel.broadcast_async(dense.copy(), 0)
+        case 3:
+            rondel.broadcast_object(rondel.allgather_object(number))
+        case 4:
+            with suppress(ValueError):
+                rondel.allreduce([None])
+        case 5:
+            with suppress(rondel.RondelError):
+                rondel.allreduce(dense[rondel.rank() :])
+        case 6:
+            rondel.reducescatter(dense, out=strided[:2])
+        case 7:
+            arrival = rondel.receive_async(strided)
+            rondel.send(dense, 1 - rondel.rank())
+            arrival.wait()
+
+
+def resident_bytes():
+    with open("/proc/self/statm") as statm:
+        return int(statm.read().split()[1]) * resource.getpagesize()
+
+
+def check_flat_memory(name_of):
+    arrays = sample(0), np.asfortranarray(sample(0))
+
+    def use_after(steps):
+        for number in steps:
+            one_step(number, name_of(number), *arrays)
+        gc.collect()
+        return np.array([resident_bytes(), sys.getallocatedblocks(), sys.getrefcount(None)])
+
+    before = use_after(range(20_000))
+    resident, objects, nones = use_after(range(20_000, 120_000)) - before
+    # The smallest leak, of 32 bytes in one step of eight, would be 400 kB.
+    assert resident < 300_000
+    assert objects < 1000
+    assert abs(nones) < 1000
+
+
+@pytest.mark.ranks(2, seconds=300)
+def test_memory_stays_flat_over_100_000_steps():
+    check_flat_memory(lambda step: f"layer {step % 500}")
+
+
+# As names come and go the heap fragments, by an amount that follows the size of the registry.
+@pytest.mark.slow
+@pytest.mark.ranks(2, seconds=300, env={"RONDEL_REGISTRY_SLOTS": "256"})
+def test_memory_stays_flat_under_ever_new_names():
+    check_flat_memory(lambda step: f"step {step}")

@@ -1,0 +1,174 @@
+"""Each way to install, from a copy of the source, and what a missing tool looks like."""
+
+import ctypes
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+from pytest_jobs import run_job
+
+import rondel
+
+ROOT = Path(__file__).parents[2]
+PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+QUICK = {"NVCC": "no", "CFLAGS": "-O0"}
+
+# Nothing may be found through the checkout, or through the wheel under test.
+CLEAN = {"PYTHONPATH": "", "PYTHON_BUILD_DIR": ""}
+
+PROGRAM = """
+import sys, rondel
+rondel.init()
+assert rondel.__file__.startswith(sys.argv[1]), rondel.__file__
+assert rondel.allreduce(rondel.rank() + 1, op=rondel.Sum) == 3
+assert str(rondel.cuda_built()) == sys.argv[2]
+"""
+
+
+def run(*command, env=None, cwd=None, check=True):
+    done = subprocess.run(
+        list(map(str, command)),
+        env=os.environ | CLEAN | (env or {}),
+        cwd=cwd,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=900,
+        check=False,
+    )
+    assert done.returncode == 0 or not check, done.stdout
+    return done
+
+
+@pytest.fixture(scope="module")
+def sdist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sdist")
+    run(sys.executable, "-m", "hatchling", "build", "-t", "sdist", "-d", folder, cwd=ROOT)
+    return folder / f"rondel-{rondel.__version__}.tar.gz"
+
+
+@pytest.fixture
+def source(sdist, tmp_path):
+    shutil.unpack_archive(sdist, tmp_path)
+    return (tmp_path / sdist.name.removesuffix(".tar.gz")).rename(tmp_path / "the source")
+
+
+def check_installation(python, scripts, site, cuda, env):
+    job = run_job(2, [python, "-c", PROGRAM, site, cuda], 60, env, "/")
+    assert job.returncode == 0, job.stderr
+    job = run_job(2, [scripts / "rondel-bench", "-b", "4K", "-e", "4K"], 120, env, "/")
+    assert job.returncode == 0, job.stderr
+    assert re.search(r"^ +4096 +1024 +float32", job.stdout, re.MULTILINE)
+
+
+def test_the_sdist_has_no_binaries_and_installs(sdist, tmp_path):
+    with tarfile.open(sdist) as archive:
+        assert not [name for name in archive.getnames() if re.search(r"\.s?o$|/_lib/", name)]
+    site = tmp_path / "site"
+    options = ["--no-build-isolation", "--no-deps", "--no-cache-dir", "--target", site]
+    run(*PIP, "install", *options, sdist, env=QUICK)
+    (record,) = site.glob("rondel-*.dist-info/WHEEL")
+    assert "Tag: cp311-abi3-" in record.read_text()
+    check_installation(sys.executable, site / "bin", site, False, {"PYTHONPATH": str(site)})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("route", ["folder", "editable", "wheel", "sdist", "git"])
+def test_installing_into_a_new_environment(route, sdist, source, tmp_path):
+    venv = tmp_path / "venv"
+    run(sys.executable, "-m", "venv", venv)
+    wanted = {"folder": ["."], "editable": ["-e", "."], "sdist": [sdist]}.get(route)
+    if route == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", source, env=QUICK)
+        wanted = list(source.glob("dist/*.whl"))
+    elif route == "git":
+        author = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+        for command in ["init"], ["add", "."], [*author, "commit", "-m", "All"]:
+            run("git", *command, cwd=source)
+        wanted = [f"git+{source.as_uri()}"]
+    cuda = route == "folder" and rondel.cuda_built()
+    run(
+        venv / "bin/pip",
+        "install",
+        "--no-cache-dir",
+        *wanted,
+        cwd=source,
+        env={} if cuda else QUICK,
+    )
+    if route != "editable":
+        shutil.rmtree(source)
+    site = source if route == "editable" else venv
+    check_installation(venv / "bin/python", venv / "bin", site, cuda, CLEAN)
+
+
+def hide(header, folder):
+    (folder / header).write_text("#error absent\n")
+    return {"CPPFLAGS": f"-I{folder}"}
+
+
+@pytest.mark.parametrize(
+    ("setting", "text"),
+    [
+        ({"CC": "/no/cc"}, r"C compiler is missing. Install build-essential \(Debian.* c-compiler"),
+        ({"MPICC": "/no/mpicc"}, r"MPI is missing. Install libopenmpi-dev \(Debian.* openmpi \(co"),
+        ("hwloc.h", r"hwloc 2 is missing. Install libhwloc-dev \(Debian.* libhwloc \(conda-forge"),
+        ({"NVCC": "false"}, "false does not work: it takes CUDA 11.5 or later"),
+    ],
+    ids=["compiler", "mpi", "hwloc", "nvcc"],
+)
+def test_a_missing_tool_gives_one_message(source, tmp_path, setting, text):
+    env = hide(setting, tmp_path) if isinstance(setting, str) else setting
+    done = run(
+        *PIP, "wheel", "--no-build-isolation", "--no-deps", ".", env=env, cwd=source, check=False
+    )
+    assert done.returncode != 0
+    assert len(re.findall(f"Rondel cannot be built: .*{text}", done.stdout)) == 1, done.stdout
+    assert "Traceback" not in done.stdout
+
+
+def test_the_gpu_kernels_are_there_if_nvcc_is():
+    has_nvcc = bool(shutil.which("nvcc")) and os.environ.get("NVCC") != "no"
+    library = Path(rondel.__file__).parent / "_lib/librondel-python.so"
+    fatbin_magic = bytes(ctypes.c_uint32(0xBA55ED50)) + b"\1\0\x10\0"
+    assert (fatbin_magic in library.read_bytes()) == rondel.cuda_built()
+    assert rondel.cuda_built() or not has_nvcc
+
+
+def test_type_checkers_see_the_results(tmp_path):
+    (tmp_path / "user.py").write_text(
+        "import rondel\n"
+        "reveal_type(rondel.synchronize(rondel.allreduce_async_(bytearray())))\n"
+        "reveal_type(rondel.broadcast_object(str(rondel.rank())))\n"
+        "rondel.broadcast(1, root_rank='first')\n"
+    )
+    env = {"PYTHONPATH": str(Path(rondel.__file__).parents[1])}
+    cache = f"--cache-dir={ROOT}/build/mypy-user"
+    done = run(
+        sys.executable,
+        "-m",
+        "mypy",
+        "--strict",
+        cache,
+        "user.py",
+        env=env,
+        cwd=tmp_path,
+        check=False,
+    )
+    assert re.findall(r'Revealed type is "(?:builtins\.)?(\w+)"', done.stdout) == [
+        "bytearray",
+        "str",
+    ]
+    assert re.findall(r"user.py:(\d): error", done.stdout) == ["4"]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_first_example_of_a_page(mpirun, page):
+    example = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+    job = mpirun(2, example)
+    assert job.returncode == 0
+    assert job.stdout.count(re.search(r"print.*# (.*)", example)[1]) == 2
