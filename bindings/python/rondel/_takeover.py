@@ -1,0 +1,15 @@
+"""What `rondel run --take-over` passes to the ranks. The work is in _rondel_hooks."""
+
+import os
+from pathlib import Path
+
+import _rondel_hooks
+
+STARTUP = str(Path(_rondel_hooks.__file__).resolve().with_name("startup"))
+
+
+def environment() -> dict[str, str]:
+    """The variables under which any Python runs torch.distributed on Rondel."""
+    inherited = os.environ.get("PYTHONPATH")
+    others = inherited.split(os.pathsep) if inherited else []
+    return {"PYTHONPATH": os.pathsep.join(dict.fromkeys([STARTUP, *others]))}
