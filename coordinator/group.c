@@ -13,9 +13,13 @@ static size_t chunk_bytes_for(const rondel_group *group)
 {
     const rondel_engine *engine = group->engine;
     uint64_t least_bytes = (uint64_t)group->placement->size * 16 * RONDEL_KIB;
+    int hosts = group->placement->node_count;
 
     if (engine->settings.chunk_bytes > 0)
         return engine->settings.chunk_bytes;
+    /* A host's ranks divide a chunk, and short messages are dear. */
+    if (hosts > 1 && hosts < group->placement->size)
+        return 512 * RONDEL_KIB;
     if (!group->site.shm)
         return 256 * RONDEL_KIB;
     return rondel__min(rondel__max(engine->cache_bytes / 4, least_bytes),

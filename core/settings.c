@@ -73,7 +73,7 @@ static const setting table[] = {
      .may_be_auto = true,
      .same_on_all_ranks = true,
      .help = "The piece in which host tensors are streamed. `auto` follows the "
-             "cache size, or is 256K over MPI."},
+             "cache size, or is 256K or 512K over MPI."},
     {.env = "RONDEL_GPU_BUFFER_BYTES",
      .kind = BYTES,
      .offset = FIELD(gpu_buffer_bytes),

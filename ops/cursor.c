@@ -139,3 +139,20 @@ void rondel__cursor_reduce(rondel_cursor *cursor, const rondel_kernel *kernel,
             result += bytes;
     }
 }
+
+void rondel__cursor_reduce_node(rondel_cursor *cursor,
+                                const rondel_kernel *kernel, const void **wires,
+                                int local_size, int own, char *partial,
+                                size_t count)
+{
+    while (count > 0) {
+        piece at = next_piece(cursor, kernel, &count);
+
+        wires[own] = input_of(at, kernel);
+        rondel__kernel_reduce_node(kernel, partial, wires, local_size,
+                                   at.count);
+        for (int i = 0; i < local_size; i++)
+            wires[i] = (const char *)wires[i] + at.count * kernel->wire_bytes;
+        partial += at.count * kernel->partial_bytes;
+    }
+}

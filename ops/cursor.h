@@ -51,4 +51,11 @@ void rondel__cursor_reduce(rondel_cursor *cursor, const rondel_kernel *kernel,
                            const void **wires, int own, char *result,
                            size_t count);
 
+/* Reduce one node's `wires` to `partial`, with the inputs in place of
+ * wires[own], and use up the array. The kernel must be direct. */
+void rondel__cursor_reduce_node(rondel_cursor *cursor,
+                                const rondel_kernel *kernel, const void **wires,
+                                int local_size, int own, char *partial,
+                                size_t count);
+
 #endif

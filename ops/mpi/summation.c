@@ -16,6 +16,28 @@ void rondel__summation_plan(rondel_route *route)
 
 /* ---- Within the node ---- */
 
+/* Whether an owner takes its own contribution straight from the inputs. */
+static bool reads_inputs(const rondel_route *route)
+{
+    return route->kernel.direct && !route->batch->lacks_inputs &&
+           route->placement->node_count > 1;
+}
+
+static void pack(rondel_lane *lane)
+{
+    const rondel_kernel *kernel = &lane->route->kernel;
+    rondel_part gap = reads_inputs(lane->route) ? rondel__lane_own_shard(lane)
+                                                : (rondel_part){0};
+    rondel_part rest = {gap.start + gap.count,
+                        lane->count - gap.start - gap.count};
+    rondel_cursor inputs = lane->cursor;
+
+    rondel__cursor_pack(&inputs, kernel, lane->wire, gap.start);
+    rondel__cursor_skip(&inputs, gap.count);
+    rondel__cursor_pack(&inputs, kernel, rondel__lane_wire(lane, rest),
+                        rest.count);
+}
+
 static void reduce_node(rondel_lane *lane)
 {
     const rondel_route *route = lane->route;
@@ -26,14 +48,20 @@ static void reduce_node(rondel_lane *lane)
         route->wires[local] = local == placement->local_rank
                                   ? rondel__lane_wire(lane, own)
                                   : route->local->shard_from(lane, local);
+    lane->next = placement->node_count > 1 ? lane->between_nodes : lane->finish;
     if (placement->node_count == 1) {
         rondel__kernel_reduce(&route->kernel, rondel__lane_wire(lane, own),
                               NULL, route->wires, own.count);
-        lane->next = lane->finish;
+    } else if (reads_inputs(route)) {
+        rondel_cursor inputs = lane->cursor;
+
+        rondel__cursor_skip(&inputs, own.start);
+        rondel__cursor_reduce_node(&inputs, &route->kernel, route->wires,
+                                   placement->local_size, placement->local_rank,
+                                   lane->partial, own.count);
     } else {
         rondel__kernel_reduce_node(&route->kernel, lane->partial, route->wires,
                                    placement->local_size, own.count);
-        lane->next = lane->between_nodes;
     }
 }
 
@@ -41,12 +69,11 @@ void rondel__summation_begin(rondel_lane *lane, rondel_stage *between_nodes,
                              rondel_stage *finish)
 {
     const rondel_route *route = lane->route;
-    rondel_cursor inputs = lane->cursor;
 
     lane->between_nodes = between_nodes;
     lane->finish = finish;
     lane->distance = 1;
-    rondel__cursor_pack(&inputs, &route->kernel, lane->wire, lane->count);
+    pack(lane);
     route->local->scatter(
         lane, rondel__lane_own_shard(lane).count > 0 ? reduce_node : finish);
 }
