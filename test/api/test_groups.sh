@@ -5,7 +5,11 @@ source "${top_srcdir:?}/test/support/env.sh"
 programs=$top_builddir/test/api
 cd "$scratch" || exit
 
-launch 4 "$programs/groups"
+# A creation that is given up leaves a message with MPI, as a broken engine does.
+(
+    expect_broken_engines
+    launch 4 "$programs/groups"
+)
 for program in joining messages lost_messages allocators; do
     launch 3 "$programs/$program"
 done

@@ -67,10 +67,13 @@ void *__wrap_aligned_alloc(size_t unit, size_t bytes);
 void *__wrap_aligned_alloc(size_t unit, size_t bytes)
 {
     static atomic_uint next;
+    void *block;
 
     if (atomic_fetch_sub(&allocations_left, 1) == 1)
         return NULL;
-    return lanes[next++ % LANES] = __real_aligned_alloc(unit, bytes);
+    block = __real_aligned_alloc(unit, bytes);
+    lanes[next++ % LANES] = block;
+    return block;
 }
 
 void __real_free(void *block);

@@ -39,7 +39,7 @@ expect_broken_engines() {
     {
         cat "$top_srcdir/test/support/lsan.supp"
         printf 'leak:%s\n' MPI_Comm_dup MPI_Comm_split open_lane \
-            rondel__relay_open
+            rondel__relay_open new_note opal_progress
     } >"$scratch/lsan.supp"
     LSAN_OPTIONS+=":suppressions='$scratch/lsan.supp'"
 }
