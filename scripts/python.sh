@@ -7,12 +7,21 @@ python_tools=(hatchling==1.33.0 ninja==1.13.2 mypy==2.5.0 numpy==2.4.6
 
 declare -A python_suites=(
     [python]="test/python"
+    [torch]="test/torch test/c10d"
+    ["torch-oldest"]="test/torch test/c10d"
+    ["torch-newest"]="test/torch test/c10d"
 )
 declare -A python_packages=(
     [python]="numpy ml_dtypes mpi4py cloudpickle hatchling ninja build mypy"
+    ["torch-newest"]="torch numpy"
 )
-python_default_flavours=(python)
-python_slow_flavours=()
+# From conda-forge instead, since PyPI's PyTorch brings gigabytes of CUDA.
+declare -A python_conda_packages=(
+    [torch]="pytorch>=2.14=cpu* numpy"
+    ["torch-oldest"]="pytorch=2.1=cpu* python=3.11 numpy<2"
+)
+python_default_flavours=(python torch)
+python_slow_flavours=(torch-oldest torch-newest)
 
 tools_python=${cache:?}/pypi/python-tools/bin/python
 python_site=$PWD/build/python/site
@@ -91,21 +100,34 @@ python_tests() {
     done
 }
 
+# need_python_flavour FLAVOUR: sets flavour_python.
+need_python_flavour() {
+    local packages
+
+    if [[ -v python_conda_packages[$1] ]]; then
+        read -ra packages <<<"${python_conda_packages[$1]}"
+        flavour_python=$cache/conda-envs/$1/bin/python
+        conda_environment "$1" pytest "${packages[@]}"
+    else
+        read -ra packages <<<"${python_packages[$1]}"
+        flavour_python=$cache/pypi/$1/bin/python
+        pip_install "$1" pytest "${packages[@]}"
+    fi || die "cannot install ${packages[*]}"
+}
+
 # test_python FLAVOUR [PART...]
 test_python() {
-    local flavour=$1 log=build/python/$1.log packages tests count
+    local flavour=$1 log=build/python/$1.log tests count
 
     mapfile -t tests < <(python_tests "$@")
     ((${#tests[@]})) || usage_error "no test of $flavour matches: ${*:2}"
-    read -ra packages <<<"${python_packages[$flavour]}"
-    pip_install "$flavour" pytest "${packages[@]}" ||
-        die "cannot install ${packages[*]} from PyPI"
+    need_python_flavour "$flavour"
     if ! build_wheel; then
         failures+=(build/python/wheel.out)
         return
     fi
     say "Testing the wheel: $flavour"
-    if PYTHONPATH=$python_site "$cache/pypi/$flavour/bin/python" -m pytest \
+    if PYTHONPATH=$python_site "$flavour_python" -m pytest \
         -q -rfEs --durations=5 "${tests[@]}" >"$log" 2>&1; then
         echo "PASS: $flavour: $(tail -n 1 "$log")"
     else

@@ -137,6 +137,15 @@ conda_install() {
         --override-channels -c conda-forge "$@" </dev/null >/dev/null
 }
 
+# conda_environment NAME PACKAGE...: in $cache/conda-envs/NAME.
+conda_environment() {
+    local folder=$cache/conda-envs/$1
+    shift
+
+    [[ -f $folder/installed && $(<"$folder/installed") == "$*" ]] && return
+    conda_install "$folder" "$@" && echo "$*" >"$folder/installed"
+}
+
 use_conda_prefix() {
     [[ -d $conda_prefix/conda-meta && :$PATH: != *:$conda_prefix/bin:* ]] ||
         return 0

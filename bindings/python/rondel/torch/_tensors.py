@@ -1,0 +1,118 @@
+"""The adapter for PyTorch's tensors.
+
+The engine works on a tensor's own memory where that holds its values plainly, in row-major order.
+Any other tensor has a copy stand in for it, so ranks need not agree on layouts.
+"""
+
+import torch
+from torch import Tensor
+
+from rondel import _core
+from rondel._adapter import Description, Shape
+from rondel._movers import Movers
+from rondel._placement import cross_size
+from rondel._reducers import Reducers
+
+PLAIN = (Tensor, torch.nn.Parameter)
+STRIDED = torch.strided
+
+CODES = {getattr(torch, name): code for name, code in _core.DTYPES.items() if hasattr(torch, name)}
+
+
+def check(tensor: object, writes: bool) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"expected a torch.Tensor, not a {type(tensor).__name__}")
+    if tensor.is_nested:
+        raise ValueError("a nested tensor has no one shape: pass its unbind() as a list")
+    if tensor.layout is not STRIDED:
+        raise ValueError(f"the layout is {tensor.layout}: pass the tensor's to_dense()")
+    if tensor.is_quantized:
+        raise ValueError("a quantized tensor would lose its scale: pass its dequantize()")
+    if tensor.is_meta:
+        raise ValueError("a tensor on the meta device has no values")
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    if writes and tensor.numel() and any(extent > 1 and not stride for extent, stride in steps):
+        raise ValueError("an expanded tensor cannot take a result: pass its clone()")
+
+
+def dense_copy(tensor: Tensor, device: torch.device | str) -> Tensor:
+    """copy_() resolves strides, the conjugate and negative bits, and a subclass's own storage."""
+    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=device)
+    try:
+        copy.copy_(tensor.detach())
+    except Exception as error:
+        if type(tensor) in PLAIN:
+            raise
+        raise TypeError(
+            f"a {type(tensor).__name__} cannot be copied to a plain tensor: pass the one inside it"
+        ) from error
+    return copy
+
+
+def engine_takes_cuda() -> bool:
+    """The engine's GPU path stays within a host, and ROCm builds call their devices CUDA too."""
+    return _core.WITH_CUDA and not torch.version.hip and cross_size() == 1
+
+
+class TensorAdapter:
+    def __init__(self, keeps_cuda: bool) -> None:
+        self.keeps_cuda = keeps_cuda
+
+    def describe(self, tensor: Tensor, writes: bool) -> Description[Tensor]:
+        as_it_is = (
+            type(tensor) in PLAIN
+            and tensor.layout is STRIDED
+            and tensor.dtype in CODES
+            and tensor.is_contiguous()
+            and not (tensor.is_nested or tensor.is_conj() or tensor.is_neg())
+        )
+        if as_it_is and tensor.is_cpu:
+            return tensor, tensor.data_ptr(), CODES[tensor.dtype], tensor.shape, None
+        check(tensor, writes)
+        if tensor.is_cuda and self.keeps_cuda and engine_takes_cuda():
+            owner = tensor if as_it_is else dense_copy(tensor, tensor.device)
+            stream = torch.cuda.current_stream(tensor.device).cuda_stream
+        else:
+            owner, stream = dense_copy(tensor, "cpu"), None
+        code = CODES.get(owner.dtype, -owner.element_size())
+        return owner, owner.data_ptr(), code, owner.shape, stream
+
+    @staticmethod
+    def empty(like: Tensor, shape: Shape | None) -> tuple[Tensor, int]:
+        tensor = torch.empty_like(like) if shape is None else like.new_empty(shape)
+        return tensor, tensor.data_ptr()
+
+    @staticmethod
+    def wrap(block: memoryview, like: Tensor, shape: Shape) -> Tensor:
+        if 0 in shape:
+            return like.new_empty(shape)
+        # Not view(): autograd forbids changing a view that a custom function has returned.
+        return torch.frombuffer(block, dtype=like.dtype).resize_(shape)
+
+    @staticmethod
+    def assign(out: Tensor, result: Tensor) -> None:
+        with torch.inference_mode(out.is_inference()):
+            out.detach().copy_(result.view(out.shape))
+
+    @staticmethod
+    def restore(result: Tensor, tensor: Tensor) -> Tensor:
+        """With the input's class and device and, if it has the input's shape, its memory format."""
+        same_shape = result.shape == tensor.shape
+        room = torch.empty_like(tensor) if same_shape else tensor.new_empty(result.shape)
+        if type(room) is Tensor and room.device == result.device and room.is_contiguous():
+            return result
+        return room.copy_(result)
+
+    @staticmethod
+    def counts(splits: Shape) -> Tensor:
+        return torch.tensor(splits, dtype=torch.int32, device="cpu")
+
+
+# The engine takes CUDA memory only in allreduce and broadcast. All else is staged through the host.
+direct = TensorAdapter(keeps_cuda=True)
+staged = TensorAdapter(keeps_cuda=False)
+
+direct_reducers = Reducers[Tensor, Tensor](direct)
+direct_movers = Movers[Tensor, Tensor](direct)
+staged_reducers = Reducers[Tensor, Tensor](staged)
+staged_movers = Movers[Tensor, Tensor](staged)
