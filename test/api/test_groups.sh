@@ -19,5 +19,7 @@ if [[ ${TEST_SLOW:-} == 1 ]]; then
     launch 2 "$programs/allocators"
 fi
 
+# Under a sanitizer it would count descriptors only.
+[[ -z ${SANITIZER:-} || ${TEST_SLOW:-} == 1 ]] || exit 0
 [[ -d /proc/self/fd ]] || skip "descriptors and memory are counted in /proc"
 launch 3 "$programs/churn"
