@@ -206,7 +206,7 @@ static rondel_status post(const rondel_meeting *meeting, int rank,
     if (request == MPI_REQUEST_NULL)
         free(copy);
     else
-        MPI_Request_free(&request);
+        MPI_Request_free(&request); /* NOLINT(clang-analyzer-unix.Malloc) */
     return status == RONDEL_OK ? status : give_up(meeting, status);
 }
 
@@ -234,7 +234,7 @@ static rondel_status reply(const rondel_meeting *meeting, int rank,
     rondel_status status = RONDEL_OK;
     size_t at = 0;
 
-    if (verdict.status != RONDEL_OK || items.bytes == 0)
+    if (verdict.status != RONDEL_OK || !items.data)
         return post(meeting, rank, &verdict);
     for (; at < items.bytes && status == RONDEL_OK;
          at += sizeof verdict.bytes) {
@@ -294,7 +294,7 @@ static rondel_status attend(const rondel_meeting *meeting, slip mine,
         status = receive(meeting, address(meeting, 0), &verdict);
         if (status == RONDEL_OK)
             status = result_of(&verdict);
-        if (status == RONDEL_OK && items.bytes > 0)
+        if (status == RONDEL_OK && items.data)
             memcpy(items.data + at, verdict.bytes,
                    rondel__min(items.bytes - at, sizeof verdict.bytes));
         at += sizeof verdict.bytes;

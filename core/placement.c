@@ -43,7 +43,7 @@ static void sort_by_node(rondel_placement *placement, const int *leaders,
 rondel_status rondel__placement_init(rondel_placement *placement, int rank,
                                      int size, const int *leaders)
 {
-    int *next = calloc((size_t)size, sizeof *next);
+    int *next = calloc((size_t)size + 1, sizeof *next);
     int *lists = calloc(4 * (size_t)size + 1, sizeof *lists);
 
     *placement = (rondel_placement){.rank = rank, .size = size};

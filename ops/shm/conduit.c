@@ -67,6 +67,11 @@ static void store(const shm_conduit *self, int place, int slot, stamp value)
     atomic_store_explicit(&at->stamps[slot], value, memory_order_release);
 }
 
+static bool is_full(stamp slot)
+{
+    return slot.size == FRAME_BYTES;
+}
+
 static char *buffer_of(const shm_conduit *self, stamp slot)
 {
     rack *at = rondel__region_at(self->racks, (int)(slot.buffer / SLOTS));
@@ -94,7 +99,7 @@ static bool find_free(shm_conduit *self, stamp *slot)
 static void rouse_peers(shm_conduit *self)
 {
     for (int slot = 0; slot < SLOTS; slot++)
-        if (load(self, self->place, slot).size == FRAME_BYTES)
+        if (is_full(load(self, self->place, slot)))
             return;
     rondel__node_alert(self->site->node);
     self->roused = true;
@@ -166,7 +171,7 @@ static void shm_consume(rondel_conduit *conduit)
     stamp read = {.buffer = self->arrival.buffer};
     stamp spare;
 
-    if (self->arrival.size == FRAME_BYTES && find_free(self, &spare))
+    if (is_full(self->arrival) && find_free(self, &spare))
         store(self, self->place, self->claimed, read);
     else
         spare = read;
