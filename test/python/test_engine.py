@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import signal
+import subprocess
 import time
 
 import numpy as np
@@ -148,6 +150,21 @@ def test_mpi4py_with_too_low_a_thread_level(mpirun):
     """
     job = mpirun(1, script)
     assert job.returncode != 0 and "MPI_THREAD_MULTIPLE" in job.stderr
+
+
+def test_a_second_mpi_library_is_named(mpirun, tmp_path):
+    (tmp_path / "other.c").write_text("int PMPI_Init(void) { return 0; }")
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "other.c", "-o", "other.so"], cwd=tmp_path, check=True
+    )
+    script = """
+        import ctypes, rondel
+        ctypes.CDLL("./other.so", ctypes.RTLD_GLOBAL)
+        rondel.init()
+    """
+    job = mpirun(None, script)
+    assert job.returncode == 1
+    assert re.search(r"two MPI libraries: \./other\.so, and Rondel's /.*libmpi", job.stderr)
 
 
 def test_a_forked_child_leaves_the_job_alone(mpirun):

@@ -4,6 +4,7 @@
  */
 #include "extension.h"
 
+#include <dlfcn.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -131,6 +132,29 @@ static PyObject *mpi_world(PyObject *Py_UNUSED(module),
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     return Py_BuildValue("ii", rank, size);
+}
+
+/* The file of the MPI that a library uses, or with NULL, of the global one. */
+static const char *mpi_of(const char *library)
+{
+    void *handle = dlopen(library, RTLD_LAZY | (library ? RTLD_NOLOAD : 0));
+    void *function = handle ? dlsym(handle, "PMPI_Init") : NULL;
+    Dl_info found = {0};
+
+    if (function)
+        dladdr(function, &found);
+    if (handle)
+        dlclose(handle);
+    return found.dli_fname;
+}
+
+static PyObject *mpi_files(PyObject *Py_UNUSED(module),
+                           PyObject *Py_UNUSED(unused))
+{
+    Dl_info self = {0};
+
+    dladdr((void *)mpi_files, &self);
+    return Py_BuildValue("yy", mpi_of(self.dli_fname), mpi_of(NULL));
 }
 
 static PyObject *forked(PyObject *Py_UNUSED(module),
@@ -314,6 +338,7 @@ int rondel__add_engine(PyObject *module)
         {"start", start, METH_VARARGS, NULL},
         {"start_on_ranks", start_on_ranks, METH_O, NULL},
         {"mpi_world", mpi_world, METH_NOARGS, NULL},
+        {"mpi_files", mpi_files, METH_NOARGS, NULL},
         {"forked", forked, METH_NOARGS, NULL},
         {"placement", placement, METH_NOARGS, NULL},
         {"stop", stop, METH_NOARGS, NULL},

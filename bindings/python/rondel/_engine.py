@@ -1,5 +1,6 @@
 """Starting and stopping the one engine of the process."""
 
+import os
 import sys
 import threading
 from collections.abc import Iterable
@@ -22,13 +23,19 @@ lock = threading.RLock()
 
 
 def check_one_mpi() -> None:
+    """Another library's symbols would take the place of ours, and its handles would crash us."""
+    ours, loaded = _core.mpi_files()
     mpi = sys.modules.get("mpi4py.MPI")
-    if mpi and mpi.Is_initialized() and not mpi.Is_finalized() and _core.mpi_world() is None:
-        raise _core.RondelError(
-            f"mpi4py has started {mpi.get_vendor()[0]}, which is not the MPI library that Rondel "
-            "was built with: run pip install --force-reinstall --no-binary mpi4py mpi4py, "
-            "with the same mpicc on PATH"
-        )
+    if ours and loaded and ours != loaded:
+        other = os.fsdecode(loaded)
+    elif mpi and mpi.Is_initialized() and not mpi.Is_finalized() and _core.mpi_world() is None:
+        other = f"mpi4py's {mpi.get_vendor()[0]}"
+    else:
+        return
+    raise _core.RondelError(
+        f"this process has two MPI libraries: {other}, and Rondel's {os.fsdecode(ours or b'own')}. "
+        "Build Rondel and the package that loads the other, such as mpi4py, with the same mpicc"
+    )
 
 
 def start_on_ranks(ranks: list[int]) -> None:
