@@ -6,6 +6,7 @@ libengine_la_SOURCES += \
 	core/hints.c core/hints.h \
 	core/interfaces.c core/interfaces.h \
 	core/job.c core/job.h \
+	core/launcher.c core/launcher.h \
 	core/log.c core/log.h \
 	core/meeting.c core/meeting.h \
 	core/node.c core/node.h \

@@ -1,6 +1,7 @@
 #include "core/hints.h"
 
 #include "core/interfaces.h"
+#include "core/launcher.h"
 #include "core/settings.h"
 #include "core/util.h"
 
@@ -9,13 +10,16 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statvfs.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #define OMPI_PREFIX "OMPI_MCA_"
 
 static const char tcp_include[] = OMPI_PREFIX "btl_tcp_if_include";
 static const char tcp_exclude[] = OMPI_PREFIX "btl_tcp_if_exclude";
 
+/* A NULL value hides the variable. */
 static void give(rondel_hints *hints, const char *name, const char *value)
 {
     const char *present = rondel__environment(name);
@@ -26,7 +30,10 @@ static void give(rondel_hints *hints, const char *name, const char *value)
     assert(hints->count < RONDEL_COUNT_OF(hints->given));
     hints->given[hints->count].name = name;
     hints->given[hints->count++].before = before;
-    setenv(name, value, 1);
+    if (value)
+        setenv(name, value, 1);
+    else
+        unsetenv(name);
 }
 
 static void suggest(rondel_hints *hints, const char *name, const char *value)
@@ -176,27 +183,50 @@ static void choose_interfaces(rondel_hints *hints)
     freeifaddrs(list);
 }
 
-static bool has_launcher(void)
-{
-    static const char *const signs[] = {
-        "OMPI_COMM_WORLD_SIZE", "PMIX_RANK",  "PMI_RANK", "PMI_FD",
-        "SLURM_STEP_ID",        "ALPS_APP_PE"};
+/* ---- /dev/shm ---- */
 
-    for (size_t i = 0; i < RONDEL_COUNT_OF(signs); i++)
-        if (rondel__environment(signs[i]))
-            return true;
-    return false;
+/* Open MPI keeps a segment for each rank there, of up to 16 MiB, and dies of
+ * SIGBUS if a page cannot be had. A rank tells its peers where its own is, so
+ * they need not choose alike. The launcher clears its folder away. */
+static void avoid_small_shm(rondel_hints *hints)
+{
+    static const char *const parameters[] = {
+        OMPI_PREFIX "btl_vader_backing_directory",
+        OMPI_PREFIX "btl_sm_backing_directory"};
+    const char *folder = rondel__environment("PMIX_SERVER_TMPDIR");
+    long ranks = rondel__launcher_local_size();
+    uint64_t wanted_mib = 32 * (uint64_t)(ranks ? ranks : 32);
+    struct statvfs shm;
+
+    if (statvfs("/dev/shm", &shm) != 0 || shm.f_blocks == 0 /* no limit */ ||
+        (uint64_t)shm.f_bavail * shm.f_frsize / RONDEL_MIB >= wanted_mib ||
+        is_configured(parameters[0]) || is_configured(parameters[1]))
+        return;
+    if (!folder || access(folder, W_OK) != 0)
+        folder = "/tmp";
+    /* Version 5 has renamed it, and still takes the old name. */
+    give(hints, parameters[0], folder);
+}
+
+/* A lone process needs no daemon, no ssh and no search for networks. And a
+ * library aborts on the traces of a launcher that it cannot use. */
+static void stand_alone(rondel_hints *hints)
+{
+    suggest(hints, OMPI_PREFIX "ess_singleton_isolated", "1");
+    suggest(hints, OMPI_PREFIX "pml", "ob1");
+    suggest(hints, OMPI_PREFIX "btl", "self");
+    give(hints, "SLURM_NODELIST", NULL);
+    give(hints, "PMIX_NAMESPACE", NULL);
+    give(hints, "PMIX_RANK", NULL);
 }
 
 void rondel__hints_give(rondel_hints *hints)
 {
     hints->count = 0;
-    if (has_launcher()) {
-        choose_interfaces(hints);
+    if (rondel__launcher_is_absent()) {
+        stand_alone(hints);
         return;
     }
-    /* A lone process needs no daemon, no ssh and no search for networks. */
-    suggest(hints, OMPI_PREFIX "ess_singleton_isolated", "1");
-    suggest(hints, OMPI_PREFIX "pml", "ob1");
-    suggest(hints, OMPI_PREFIX "btl", "self");
+    choose_interfaces(hints);
+    avoid_small_shm(hints);
 }

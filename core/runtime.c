@@ -2,6 +2,7 @@
 
 #include "core/hints.h"
 #include "core/job.h"
+#include "core/launcher.h"
 #include "core/status.h"
 
 #include <pthread.h>
@@ -57,10 +58,13 @@ bool rondel__runtime_started_mpi(void)
 
 static rondel_status start_mpi(void)
 {
+    rondel_status status = rondel__launcher_check_early();
     rondel_hints hints;
     int level;
     int code;
 
+    if (status != RONDEL_OK)
+        return status;
     rondel__hints_give(&hints);
     code = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
     rondel__hints_withdraw(&hints);
@@ -100,6 +104,8 @@ rondel_status rondel__runtime_start(void)
     else if (!initialized)
         status = start_mpi();
     pthread_mutex_unlock(&start_lock);
+    if (status == RONDEL_OK)
+        status = rondel__launcher_check_world();
     return status == RONDEL_OK ? check_thread_level() : status;
 }
 

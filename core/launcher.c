@@ -1,0 +1,123 @@
+#include "core/launcher.h"
+
+#include "core/settings.h"
+#include "core/status.h"
+#include "core/util.h"
+
+#include <mpi.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct launcher {
+    const char *name;
+    const char *sign;   /* is set in each process that it starts */
+    const char *size;   /* has the number of those */
+    const char *unless; /* is set if just one of them is in use */
+    const char *advice;
+} launcher;
+
+enum { TORCHRUN, OPEN_MPI_MPIRUN, PMI, BY_HAND, SRUN };
+
+/* Launchers nest, and the first that is present counts: mpirun starts its
+ * daemons with srun, and under it RANK and WORLD_SIZE may be stale. A batch
+ * script is one process, whatever its SLURM_NTASKS or WORLD_SIZE. */
+static const launcher launchers[] = {
+    [TORCHRUN] = {"torchrun", "TORCHELASTIC_RUN_ID", "WORLD_SIZE", NULL,
+                  "; it also takes --nproc-per-node and a script"},
+    [OPEN_MPI_MPIRUN] = {"another MPI's launcher", "OMPI_COMM_WORLD_RANK",
+                         "OMPI_COMM_WORLD_SIZE", NULL, ""},
+    [PMI] = {"another MPI's launcher", "PMI_RANK", "PMI_SIZE", NULL, ""},
+    [BY_HAND] = {"a launcher that is not MPI's", "RANK", "WORLD_SIZE", NULL,
+                 "; if it is meant to run alone, unset RANK and WORLD_SIZE"},
+    [SRUN] = {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_PTY_PORT",
+              ", or give srun a --mpi= that the library speaks, such as pmix"},
+};
+
+static long number_in(const char *variable)
+{
+    const char *text = rondel__environment(variable);
+    char *end = NULL;
+    long number = text ? strtol(text, &end, 10) : 0;
+
+    return number > 0 && !*end ? number : 0;
+}
+
+/* How many processes it has started; 0 if it is not present. */
+static long size_of(const launcher *by)
+{
+    if (!rondel__environment(by->sign))
+        return 0;
+    return by->unless && rondel__environment(by->unless) ? 1
+                                                         : number_in(by->size);
+}
+
+static const launcher *find_launcher(void)
+{
+    for (size_t i = 0; i < RONDEL_COUNT_OF(launchers); i++)
+        if (size_of(&launchers[i]))
+            return &launchers[i];
+    return NULL;
+}
+
+bool rondel__launcher_is_absent(void)
+{
+    const launcher *by = find_launcher();
+
+    if (rondel__environment("ALPS_APP_PE"))
+        return false;
+#ifdef OPEN_MPI
+    if (rondel__environment("PMIX_RANK"))
+        return false;
+    /* Version 4 may have been built for Slurm's PMI. */
+    return !rondel__environment("PMI_RANK") || (by && size_of(by) == 1);
+#else
+    if (rondel__environment("PMI_RANK") || rondel__environment("PMI_PORT"))
+        return false;
+    return by == &launchers[OPEN_MPI_MPIRUN] ||
+           !(rondel__environment("PMIX_RANK") ||
+             rondel__environment("SLURM_STEP_ID"));
+#endif
+}
+
+long rondel__launcher_local_size(void)
+{
+    return number_in("OMPI_COMM_WORLD_LOCAL_SIZE");
+}
+
+static rondel_status refuse(const launcher *by)
+{
+    char library[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+    int length;
+
+    MPI_Get_library_version(library, &length);
+    library[strcspn(library, ",\n")] = '\0';
+    for (char *tab = library; (tab = strchr(tab, '\t'));)
+        *tab = ' ';
+    return rondel__fail(
+        RONDEL_ERR_MPI,
+        "this process is one of %ld started by %s (%s=%ld), which Rondel's "
+        "MPI library (%s) cannot connect, so each would train alone: start "
+        "the job with \"rondel run -n %ld COMMAND\" or that library's mpirun%s",
+        size_of(by), by->name, by->size, size_of(by), library, size_of(by),
+        by->advice);
+}
+
+/* Under mpirun or srun, torchrun's workers all inherit one MPI rank. */
+rondel_status rondel__launcher_check_early(void)
+{
+    long size = size_of(&launchers[TORCHRUN]);
+
+    if (size <= 1 || size == size_of(&launchers[OPEN_MPI_MPIRUN]) ||
+        size == size_of(&launchers[PMI]) || size == size_of(&launchers[SRUN]))
+        return RONDEL_OK;
+    return refuse(&launchers[TORCHRUN]);
+}
+
+rondel_status rondel__launcher_check_world(void)
+{
+    const launcher *by = find_launcher();
+    int size;
+
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    return size == 1 && by && size_of(by) > 1 ? refuse(by) : RONDEL_OK;
+}
