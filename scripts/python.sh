@@ -6,7 +6,7 @@ python_tools=(hatchling==1.33.0 ninja==1.13.2 mypy==2.5.0 numpy==2.4.6
     ml_dtypes==0.7.0)
 
 declare -A python_suites=(
-    [python]="test/python"
+    [python]="test/python test/command"
     [torch]="test/torch test/c10d"
     ["torch-oldest"]="test/torch test/c10d"
     ["torch-newest"]="test/torch test/c10d"

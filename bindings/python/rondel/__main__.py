@@ -1,0 +1,7 @@
+"""python -m rondel"""
+
+import sys
+
+from rondel._command import main
+
+sys.exit(main())

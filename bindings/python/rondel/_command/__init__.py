@@ -1,0 +1,35 @@
+"""The command `rondel`. It loads no framework and starts no MPI in its own process."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from rondel import _core
+from rondel._command import doctor, run
+from rondel._command.errors import CommandError
+
+# Each has declare(parser) and main(options), and the first line of its docstring is its help.
+SUBCOMMANDS = {"run": run, "doctor": doctor}
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="rondel", description="Start and check Rondel's jobs.")
+    parser.add_argument("--version", action="version", version=f"rondel {_core.VERSION}")
+    choices = parser.add_subparsers(dest="subcommand", required=True)
+    for name, module in SUBCOMMANDS.items():
+        summary = (module.__doc__ or "").partition("\n")[0]
+        module.declare(
+            choices.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        )
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = make_parser().parse_args(arguments)
+    try:
+        return int(SUBCOMMANDS[options.subcommand].main(options))
+    except CommandError as error:
+        print(f"rondel {options.subcommand}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,70 @@
+"""A host's interfaces, and those by which several hosts might reach each other."""
+
+import fcntl
+import ipaddress
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+
+from rondel._command.doctor.findings import Finding, ok, problem
+from rondel._command.rank import read
+
+# Linux's requests, and where their answers lie in a struct ifreq.
+GET_FLAGS, GET_ADDRESS, GET_NETMASK = 0x8913, 0x8915, 0x891B
+FLAGS, ADDRESS = slice(16, 18), slice(20, 24)
+UP = 1
+
+Address = ipaddress.IPv4Interface | ipaddress.IPv6Interface
+Interfaces = list[tuple[str, Address]]
+
+
+def ask(name: str, request: int) -> bytes:
+    with socket.socket() as unconnected:
+        return fcntl.ioctl(unconnected, request, name.encode().ljust(40, b"\0"))
+
+
+def addresses_of(name: str) -> Iterator[Address]:
+    with suppress(OSError):
+        address, mask = (
+            socket.inet_ntoa(ask(name, r)[ADDRESS]) for r in (GET_ADDRESS, GET_NETMASK)
+        )
+        yield ipaddress.IPv4Interface((address, mask))
+    for line in read("/proc/net/if_inet6").splitlines():
+        digits, _, bits, *_, owner = line.split()
+        if owner == name:
+            yield ipaddress.IPv6Interface((int(digits, 16), int(bits, 16)))
+
+
+def list_interfaces() -> Interfaces:
+    """The addresses that MPI can use."""
+    found: Interfaces = []
+    for _, name in socket.if_nameindex() if sys.platform == "linux" else []:
+        with suppress(OSError):  # it has gone since
+            if int.from_bytes(ask(name, GET_FLAGS)[FLAGS], sys.byteorder) & UP:
+                found += [(name, each) for each in addresses_of(name) if not each.ip.is_link_local]
+    return found
+
+
+def check(interfaces: Interfaces) -> Finding:
+    if sys.platform != "linux":
+        return ok("network", "interfaces are listed only on Linux")
+    if not any(address.ip.is_loopback for _, address in interfaces):
+        text = "the loopback interface is down, and ranks reach their launcher by it"
+        return problem("network", text, "ip link set lo up")
+    outward = [f"{name} {address}" for name, address in interfaces if not address.ip.is_loopback]
+    return ok("network", ", ".join(outward) or "loopback only, which is enough for one host")
+
+
+def common_ways(hosts: list[Interfaces]) -> list[str]:
+    """Values of RONDEL_INTERFACE that give each host an address of its own.
+
+    These are networks, or if the hosts share none and so must be routed, names.
+    """
+    networks = [{str(address.network): address for _, address in host} for host in hosts]
+    for ways in (networks, [dict(reversed(host)) for host in hosts]):
+        if usable := [
+            way for way in ways[0] if len({own[way] for own in ways if way in own}) == len(hosts)
+        ]:
+            return usable
+    return []

@@ -1,0 +1,92 @@
+"""A small job, which shows whether ranks start, meet and sum rightly."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy
+
+import rondel
+from rondel._command.doctor import probes
+from rondel._command.doctor.findings import Finding, ok, problem, warning
+from rondel._command.job import Job
+from rondel._command.mpi import Mpi
+
+TOPIC = "self-test"
+BENCH = Path(rondel.__file__).parent / "_lib/rondel-bench"
+LENGTHS = (1, 1 << 20)  # one for each of the ways in which tensors travel
+
+
+def main(ranks: str) -> None:
+    """Runs on every rank."""
+    rondel.init()
+    size = rondel.size()
+    if size != int(ranks):
+        raise RuntimeError(f"{ranks} processes were started, but MPI has joined {size}")
+    for length in LENGTHS:
+        values = numpy.arange(length, dtype=numpy.int64)
+        total = rondel.allreduce(values + rondel.rank(), op=rondel.Sum)
+        if not numpy.array_equal(total, values * size + size * (size - 1) // 2):
+            raise RuntimeError(f"a sum of {length} elements is wrong")
+    rondel.barrier()
+    if rondel.rank() == 0:
+        probes.report(data_path=rondel.describe())
+
+
+@dataclass
+class SelfTest:
+    job: Job
+    launcher: Mpi
+    seconds: int
+    data_path: str | None = None  # once it has passed
+
+    def attempt(self, command: list[str], **variables: str) -> probes.Outcome:
+        # A trace would take the place of that of the user's last job.
+        variables["RONDEL_TIMELINE"] = ""
+        job = replace(self.job, command=command, variables=variables)
+        return probes.run_job(job, self.launcher, self.seconds)
+
+    def sum_with(self, **variables: str) -> probes.Outcome:
+        return self.attempt(probes.entry("selftest", str(self.job.ranks)), **variables)
+
+    def on_cpus(self, ways: list[str]) -> Iterator[Finding]:
+        """`ways` are the values of RONDEL_INTERFACE to try if the hosts do not meet."""
+        outcome = self.sum_with()
+        for name in dict.fromkeys(re.findall(r"(\w+) is not a Rondel setting", outcome.output)):
+            text = f"{name} is not a Rondel setting, and is ignored"
+            yield warning(TOPIC, text, "correct its spelling, or unset it")
+        if outcome.status != 0 or not outcome.records:
+            yield self.explain(outcome, ways)
+            return
+        self.data_path = outcome.records[0]["data_path"]
+        yield ok(TOPIC, f"{self.job.ranks} ranks summed host tensors rightly")
+
+    def explain(self, outcome: probes.Outcome, ways: list[str]) -> Finding:
+        hung = outcome.status is None
+        text = f"the job hung for {self.seconds} s" if hung else f"the job failed: {outcome.cause}"
+        if setting := re.search(r"\bRONDEL_[A-Z_]+", text):
+            return problem(TOPIC, text, f"correct {setting[0]}, or unset it")
+        for way in ways:
+            if self.sum_with(RONDEL_INTERFACE=way).status == 0:
+                text += f", but passed on {way} alone: MPI tries an interface that leads nowhere"
+                return problem("network", text, f"export RONDEL_INTERFACE={way}")
+        fixes = ["mend the other problems first"]
+        if tuning := [name for name in os.environ if re.match("(OMPI|PRTE)_MCA_|UCX_|FI_", name)]:
+            fixes.append(f"try without {', '.join(sorted(tuning))}")
+        if not self.job.is_local:
+            fixes.append("see that no firewall blocks TCP between the hosts, on any port")
+        return problem(TOPIC, text, "; ".join(fixes + ["raise --timeout"] * hung))
+
+    def on_gpus(self) -> Finding:
+        if not self.job.is_local and len(self.job.hosts) > 1:
+            text = "device tensors cannot be reduced across hosts"
+            return warning("gpu", text, "keep a job on one host, or copy tensors to host memory")
+        sizes = ["-b", "4K", "-e", "4M", "-f", "1024", "-n", "1", "-w", "0"]
+        outcome = self.attempt([str(BENCH), "--device", "gpu", *sizes])
+        if outcome.status != 0:
+            fix = "use a driver as new as the toolkit that built Rondel, and GPUs with peer access"
+            return problem(TOPIC, f"on device tensors the job failed: {outcome.cause}", fix)
+        self.data_path = f"{self.data_path}; CUDA IPC for device tensors"
+        return ok(TOPIC, f"{self.job.ranks} ranks summed device tensors rightly")

@@ -1,0 +1,141 @@
+"""From what the user wants to the launcher's command line."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rondel._command import rank
+from rondel._command.errors import CommandError
+from rondel._command.hosts import Host, is_ipv6
+from rondel._command.mpi import OPEN_MPI, Mpi
+
+HOSTFILE = "rondel-hosts"
+SCHEDULER_SIGNS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE")
+
+# These describe one host or one login, or are the launcher's to pass on.
+NOT_FORWARDED = re.compile(
+    "_|HOST|HOSTNAME|HOME|USER|LOGNAME|SHELL|SHLVL|MAIL|PWD|OLDPWD|DISPLAY|TMPDIR|RONDEL_HOST_ID"
+    "|(SSH|XDG|DBUS|SLURMD?|PBS|LSB|OMPI|PRTE|PMIX?|HYDRA)_.*"
+)
+
+
+@dataclass
+class Job:
+    command: list[str]
+    ranks: int
+    hosts: list[Host] = field(default_factory=list)  # each with the ranks that it runs
+    per_host: int | None = None  # for hosts that a scheduler has chosen
+    variables: dict[str, str] = field(default_factory=dict)  # for all ranks
+    bind: bool = True
+    like_torchrun: bool = False  # set RANK, LOCAL_RANK and the rest
+    launcher_arguments: list[str] = field(default_factory=list)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether all ranks are sure to run on this host."""
+        if not self.hosts:
+            return not is_scheduled()
+        names = {host.name for host in self.hosts}
+        return names <= {"localhost", "127.0.0.1", os.uname().nodename}
+
+
+@dataclass
+class Launch:
+    arguments: list[str]
+    variables: dict[str, str]  # added to this process's own
+    hostfile: str = ""  # the text of the file that the word HOSTFILE stands for
+
+    def as_shell(self) -> str:
+        settings = [f"{name}={shlex.quote(value)}" for name, value in self.variables.items()]
+        line = " ".join([*settings, shlex.join(self.arguments)])
+        if self.hostfile:
+            return f"printf '%s\\n' {shlex.join(self.hostfile.splitlines())} >{HOSTFILE}\n{line}"
+        return line
+
+    def with_hostfile_in(self, folder: Path) -> list[str]:
+        if not self.hostfile:
+            return self.arguments
+        (folder / HOSTFILE).write_text(self.hostfile)
+        at = self.arguments.index("--hostfile") + 1
+        return [*self.arguments[:at], str(folder / HOSTFILE), *self.arguments[at + 1 :]]
+
+
+def is_scheduled() -> bool:
+    return any(os.environ.get(sign) for sign in SCHEDULER_SIGNS)
+
+
+def forwarded_names(job: Job, variables: dict[str, str]) -> list[str]:
+    """Only names go on the command line, where anyone may read: a value may be a secret."""
+    inherited = (name for name in os.environ if name.isascii() and name.isidentifier())
+    names = {name for name in inherited if not NOT_FORWARDED.fullmatch(name)}
+    return [] if job.is_local else sorted(names | set(variables))
+
+
+def host_list(job: Job) -> str:
+    return ",".join(f"{host.name}:{host.slots}" for host in job.hosts)
+
+
+def open_mpi_settings(job: Job, major: int) -> dict[str, str]:
+    settings = {}
+    if job.hosts:
+        settings[("OMPI_MCA_orte" if major < 5 else "PRTE_MCA_prte") + "_keep_fqdn_hostnames"] = "1"
+    if major < 5 and job.hosts:
+        settings["OMPI_MCA_regx"] = "naive"  # the default garbles or refuses unusual names
+    if major < 5 and job.is_local and not shutil.which("ssh"):
+        settings["OMPI_MCA_plm"] = "isolated"  # or it insists on ssh, which it would not use
+    return {name: value for name, value in settings.items() if name not in os.environ}
+
+
+def add_open_mpi_options(launch: Launch, job: Job, names: list[str]) -> None:
+    options = launch.arguments
+    if os.geteuid() == 0:
+        options.append("--allow-run-as-root")
+    mapping = f"ppr:{job.per_host}:node" if job.per_host else "slot"
+    options += ["--bind-to", "none", "--map-by", f"{mapping}:OVERSUBSCRIBE"]
+    if any(is_ipv6(host.name) for host in job.hosts):  # -H would cut it at the first colon
+        launch.hostfile = "".join(f"{host.name} slots={host.slots}\n" for host in job.hosts)
+        options += ["--hostfile", HOSTFILE]
+    elif job.hosts:
+        options += ["-H", host_list(job)]
+    for name in names:
+        options += ["-x", name]
+
+
+def add_mpich_options(launch: Launch, job: Job, names: list[str]) -> None:
+    for host in job.hosts:
+        if is_ipv6(host.name):
+            raise CommandError(
+                f"MPICH's launcher cannot take the IPv6 address {host.name}: "
+                "give the host a name, in /etc/hosts or ~/.ssh/config"
+            )
+    launch.arguments += ["-bind-to", "none"]
+    if job.hosts:
+        launch.arguments += ["-hosts", host_list(job)]
+    if job.per_host:
+        launch.arguments += ["-ppn", str(job.per_host)]
+    if names:
+        launch.arguments += ["-genvlist", ",".join(names)]
+
+
+def plan(job: Job, launcher: Mpi) -> Launch:
+    paths = {kept: (os.environ | job.variables).get(name) for name, kept in rank.KEPT_PATHS.items()}
+    variables = job.variables | {kept: value for kept, value in paths.items() if value}
+    launch = Launch([str(launcher.path), "-n", str(job.ranks)], variables)
+    names = forwarded_names(job, variables)
+    if launcher.family == OPEN_MPI:
+        launch.variables |= open_mpi_settings(job, launcher.major)
+        add_open_mpi_options(launch, job, names)
+    else:
+        add_mpich_options(launch, job, names)
+    launch.arguments += [
+        *job.launcher_arguments,
+        *(sys.executable, "-I", "-S", rank.__file__),
+        "bind" if job.bind else "float",
+        "torchrun" if job.like_torchrun else "plain",
+        *map(rank.wrap, job.command),
+    ]
+    return launch
