@@ -3,7 +3,8 @@ examples_allreduce_SOURCES = examples/allreduce.c
 examples_allreduce_CPPFLAGS = $(user_cppflags)
 examples_allreduce_LDADD = librondel.la
 
-EXTRA_DIST += examples/fashion_mnist.py examples/tensorflow_loop.py
+EXTRA_DIST += examples/fashion_mnist.py examples/keras_fit.py \
+	examples/tensorflow_loop.py
 
 if HAVE_ZLIB
 noinst_PROGRAMS += examples/train/train

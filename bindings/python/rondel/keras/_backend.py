@@ -1,0 +1,19 @@
+"""Which Keras is in use."""
+
+import os
+
+# The rule by which TensorFlow chooses `tf.keras`.
+if os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True"):
+    import tf_keras as keras
+else:
+    import keras
+
+__all__ = ["KERAS_3", "keras"]
+
+KERAS_3 = hasattr(keras, "ops")
+
+if KERAS_3 and keras.backend.backend() != "tensorflow":
+    raise ImportError(
+        f'rondel.keras needs the TensorFlow backend, but Keras runs on "{keras.backend.backend()}"'
+        ": set KERAS_BACKEND=tensorflow before Keras is imported"
+    )

@@ -1,0 +1,35 @@
+"""Keras 2 without eager execution, which a process cannot turn on again."""
+
+import numpy as np
+import tensorflow as tf
+from keras_training import BATCH, broadcast, keras, make_data, make_model
+
+import rondel.keras as hvd
+
+tf.compat.v1.disable_eager_execution()
+hvd.init()
+
+
+def train(seed, distribute, x, y, batch, *callbacks):
+    model = make_model(seed)
+    model.compile(distribute(keras.optimizers.legacy.SGD(0.1, 0.9, clipnorm=0.2)), "mse")
+    schedule = hvd.callbacks.LearningRateScheduleCallback(0.1, 0.5)
+    x, y = (part.reshape(-1, part.shape[-1]) for part in (x, y))
+    history = model.fit(x, y, batch, 2, 0, [*callbacks, schedule], shuffle=False).history
+    np.testing.assert_allclose(history["lr"], [0.1, 0.05])
+    return np.concatenate([weight.ravel() for weight in model.get_weights()])
+
+
+data = make_data()
+own = [part[:, :, hvd.rank()] for part in data]
+callbacks = [broadcast(), hvd.callbacks.MetricAverageCallback()]
+weights = train(hvd.rank(), hvd.DistributedOptimizer, *own, BATCH, *callbacks)
+reference = train(0, lambda optimizer: optimizer, *data, BATCH * hvd.size())
+np.testing.assert_allclose(weights, reference, rtol=0, atol=2e-6)
+np.testing.assert_array_equal(weights, hvd.broadcast(weights, 0))
+
+own_rank = tf.Variable(float(hvd.rank()))
+keras.backend.set_value(own_rank, hvd.rank())
+hvd.broadcast_global_variables(1)
+assert keras.backend.get_value(own_rank) == 1
+print("trained alike")

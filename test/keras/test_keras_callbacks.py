@@ -1,0 +1,182 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras_training import (
+    assert_trained_alike,
+    batches,
+    broadcast,
+    compiled,
+    distinct_across_ranks,
+    fit,
+    flat,
+    joined_batches,
+    keras,
+    make_data,
+    make_model,
+    only_on,
+    own_batches,
+)
+
+import rondel
+import rondel.keras as hvd
+from rondel.keras.callbacks import (
+    BestModelCheckpoint,
+    LearningRateScheduleCallback,
+    LearningRateWarmupCallback,
+    MetricAverageCallback,
+)
+
+slow = pytest.mark.slow
+optimizers = keras.optimizers
+pytestmark = pytest.mark.ranks(2)
+
+
+def distributed_model(built=True, **options):
+    optimizer = hvd.DistributedOptimizer(optimizers.SGD(0.1, momentum=0.9))
+    return compiled(make_model(hvd.rank(), built=built), optimizer, **options)
+
+
+@pytest.mark.parametrize("xla", [False, pytest.param(True, marks=slow)])
+def test_a_model_that_is_not_built_starts_from_the_roots_weights(xla):
+    model = distributed_model(built=False, jit_compile=xla)
+    reference = compiled(make_model(1), optimizers.SGD(0.1, momentum=0.9))
+    fit(model, own_batches(make_data()), broadcast(1))
+    fit(reference, joined_batches(make_data()))
+    assert_trained_alike(model, reference)
+
+
+def test_weights_that_appear_in_an_eager_step_are_broadcast_after_it():
+    model = distributed_model(built=False, run_eagerly=True)
+    fit(model, own_batches(make_data(steps=2)), broadcast())
+    assert distinct_across_ranks(model.weights) == 1
+
+
+def begin(callback, model):
+    callback.set_model(model)
+    callback.on_train_batch_begin(0)
+
+
+def test_local_variables_are_not_broadcast():
+    model = distributed_model()
+    first, _, second, _ = model.weights
+    begin(broadcast(local_variables=[first]), model)
+    assert (distinct_across_ranks([first]), distinct_across_ranks([second])) == (2, 1)
+
+
+def test_preprocessing_layers_that_each_rank_adapted():
+    lookup = keras.layers.IntegerLookup(vocabulary=[10, 20])
+    normalization = keras.layers.Normalization(axis=None)
+    normalization.adapt(np.float32([-1, 1]) + 5 * hvd.rank())
+    model = keras.Sequential([keras.Input((1,), dtype="int64"), lookup, normalization])
+    begin(broadcast(1), model)
+    assert model(np.array([[20]])).numpy() == 2 - 5
+
+
+def test_different_models_are_an_error_on_all_ranks():
+    model = make_model(0, embedding=hvd.rank() == 1)
+    with pytest.raises(tf.errors.FailedPreconditionError, match="ranks disagree"):
+        begin(broadcast(), model)
+
+
+def test_metrics_are_averaged_for_later_callbacks():
+    own = {}
+    before = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: own.update(logs))
+    history = fit(distributed_model(), own_batches(make_data()), before, MetricAverageCallback())
+    losses = rondel.allgather_object(own["loss"])
+    assert losses[0] != losses[1]
+    assert history["loss"] == [np.mean(losses)]
+
+
+def test_metrics_of_any_kind_and_from_one_rank():
+    rank = hvd.rank()
+    logs = {"count": rank, "classes": tf.constant([rank, 4.0]), "note": f"rank {rank}"}
+    if rank == 1:
+        logs = {"val_loss": 7.0} | logs
+    MetricAverageCallback().on_epoch_end(0, logs)
+    assert logs.pop("classes").tolist() == [0.5, 4]
+    assert logs == {"count": 0.5, "val_loss": 7, "note": f"rank {rank}"}
+    with pytest.raises(ValueError, match='disagree on the shape of metric "classes"'):
+        MetricAverageCallback().on_epoch_end(0, {"classes": np.zeros(rank + 1)})
+
+
+def line_model(optimizer, **options):
+    """One weight that starts at 0, and whose gradient is always -1."""
+    layer = keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")
+    model = keras.Sequential([keras.Input((1,)), layer])
+    model.compile(optimizer, lambda _, y: -y, jit_compile=False, **options)
+    return model
+
+
+def ones(steps):
+    return batches(*np.ones((2, steps, 1, 1), "float32"))
+
+
+def moves(model, steps, *callbacks, **options):
+    """How far each batch moved the weight: with plain SGD, the rate that it really used."""
+    places = [0.0]
+    watch = keras.callbacks.LambdaCallback(
+        on_batch_end=lambda batch, logs: places.append(flat(model.weights)[0])
+    )
+    history = fit(model, ones(steps), *callbacks, watch, **options)
+    return np.diff(places), history
+
+
+def test_warm_up_and_then_a_schedule():
+    warm_up = LearningRateWarmupCallback(8, warmup_epochs=2)
+    decay = LearningRateScheduleCallback(2, 0.5, start_epoch=3, end_epoch=5)
+    rates, history = moves(line_model(optimizers.SGD(99.0)), 2, warm_up, decay, epochs=6)
+    assert rates.tolist() == [5, 6, 7, 8, 8, 8, 2, 2, 1, 1, 1, 1]
+    assert history["lr"] == [6, 8, 8, 2, 1, 1]
+
+
+def test_a_smooth_schedule_resumes_at_its_epoch():
+    schedule = LearningRateScheduleCallback(2, lambda epoch: epoch, staircase=False)
+    rates, _ = moves(line_model(optimizers.SGD(99.0)), 2, schedule, initial_epoch=3, epochs=5)
+    assert rates.tolist() == [6, 7, 8, 9]
+
+
+def test_warm_up_ends_at_the_full_rate_when_callbacks_skip_batches(capsys):
+    warm_up = LearningRateWarmupCallback(8, warmup_epochs=1, verbose=1)
+    history = fit(line_model(optimizers.SGD(99.0), steps_per_execution=2), ones(4), warm_up)
+    assert history["lr"] == [8]
+    assert ("learning rate of 8" in capsys.readouterr().out) == (hvd.rank() == 0)
+
+
+@pytest.mark.parametrize(
+    ("make", "correct", "expected"),
+    [
+        (lambda: optimizers.SGD(1.0, 0.5), True, [1, 2 * 1.5, 4 * 1.75]),
+        pytest.param(lambda: optimizers.SGD(1.0, 0.5), False, [1, 2.5, 5.25], marks=slow),
+        pytest.param(lambda: optimizers.RMSprop(1.0, 0.0, 0.5), True, [1, 3, 7], marks=slow),
+        *only_on(False, lambda: optimizers.legacy.SGD(1.0, 0.5), True, [1, 3, 7]),
+        *only_on(False, lambda: optimizers.legacy.RMSprop(1.0, 0.0, 0.5), True, [1, 3, 7]),
+    ],
+)
+def test_momentum_correction(make, correct, expected):
+    """Corrected, a step is the present rate times a momentum of the gradients alone."""
+    schedule = LearningRateScheduleCallback(1, 2, momentum_correction=correct)
+    steps, _ = moves(line_model(make()), 1, schedule, epochs=3)
+    np.testing.assert_allclose(steps, expected, rtol=1e-5)
+
+
+def test_schedules_that_cannot_work_say_why():
+    own_schedule = optimizers.SGD(optimizers.schedules.ExponentialDecay(1.0, 1, 0.5))
+    with pytest.raises(ValueError, match="a schedule of its own"):
+        fit(line_model(own_schedule), ones(1), LearningRateScheduleCallback(1, 0.5))
+    of_unknown_length = ones(1).filter(lambda *_: True)
+    with pytest.raises(ValueError, match="pass steps_per_epoch"):
+        fit(line_model(optimizers.SGD()), of_unknown_length, LearningRateWarmupCallback(1))
+
+
+def test_the_best_epoch_is_the_one_saved(tmp_path):
+    path = tmp_path / "best.weights.h5"
+    best = BestModelCheckpoint(save_weights_only=True)
+    model = line_model(optimizers.SGD(1.0))
+    with pytest.raises(ValueError, match="give it a filepath"):
+        fit(model, ones(1), best)
+    best.filepath = path
+    up_and_down = LearningRateScheduleCallback(1, lambda epoch: [1, 2, -1][epoch])
+    fit(model, ones(1), up_and_down, best, epochs=3, validation_data=ones(1))
+    assert flat(model.weights) == 2
+    model.load_weights(str(path))
+    assert flat(model.weights) == 3
