@@ -14,7 +14,7 @@ unsigned rondel__tf_traits(tf_collective collective)
 
 void rondel__tf_fail(tf_status *status, tf_code code, const char *format, ...)
 {
-    char message[RONDEL_MAX_NAME_BYTES + 512];
+    char message[512];
     va_list arguments;
 
     if (!tf_ok(status))
@@ -103,11 +103,11 @@ void rondel__tf_set_dtype(const tf_call *call, rondel_tensor *tensor,
     if (reduces || tensor->element_bytes == 0)
         rondel__tf_fail(
             status, TF_INVALID_ARGUMENT,
-            "\"%s\": the dtype of tensor %td is not supported. Rondel reduces "
+            "the dtype of tensor %td is not supported. Rondel reduces "
             "float16, bfloat16, float32, float64, complex64, complex128, bool "
             "and integers of 8 to 64 bits, and moves any dtype of a fixed "
             "size. For strings, use broadcast_object or allgather_object",
-            call->name, tensor - call->tensors);
+            tensor - call->tensors);
 }
 
 static rondel_status start(const tf_call *call, const rondel_set *set, int root,
@@ -135,6 +135,16 @@ static rondel_status start(const tf_call *call, const rondel_set *set, int root,
         return rondel_reduce_scatter_async(group, call->name, call->tensors,
                                            call->count, op, &call->options,
                                            request);
+    case TF_REDUCE:
+        return rondel_reduce_async(group, call->name, call->tensors,
+                                   call->count, op, root, &call->options,
+                                   request);
+    case TF_GATHER:
+        return rondel_gather_async(group, call->name, call->tensors,
+                                   call->count, root, &call->options, request);
+    case TF_SCATTER:
+        return rondel_scatter_async(group, call->name, call->tensors,
+                                    call->count, root, &call->options, request);
     case TF_BARRIER:
         return rondel_barrier_async(group, call->name, request);
     default:
@@ -142,7 +152,7 @@ static rondel_status start(const tf_call *call, const rondel_set *set, int root,
     }
 }
 
-rondel_request *rondel__tf_submit(const tf_call *call, const rondel_set *set,
+rondel_request *rondel__tf_submit(tf_call *call, const rondel_set *set,
                                   tf_status *status)
 {
     int root = rondel_set_member(set, call->root);
@@ -151,9 +161,13 @@ rondel_request *rondel__tf_submit(const tf_call *call, const rondel_set *set,
 
     if (rondel__tf_traits(call->collective) & ROOTED && root < 0)
         rondel__tf_fail(status, TF_INVALID_ARGUMENT,
-                        "\"%s\": root_rank %d is not in the process set",
-                        call->name, call->root);
+                        "root_rank %d is not in the process set", call->root);
+    if (!tf_ok(status))
+        call->options.refusal = tf.Message(status);
     result = start(call, set, root, &request);
+    /* The engine's report will say the same, with the name and the rank. */
+    if (tf.GetCode(status) == TF_INVALID_ARGUMENT)
+        tf.SetStatus(status, TF_OK, "");
     rondel__tf_blame(status, result, rondel_last_error());
     return request;
 }

@@ -13,7 +13,10 @@
     X(ALLTOALL, "RondelAlltoall", MOVES | COLLECTS | SPLITS)                   \
     X(REDUCESCATTER, "RondelReducescatter", MOVES | REDUCES | SHARES)          \
     X(BARRIER, "RondelBarrier", 0)                                             \
-    X(JOIN, "RondelJoin", 0)
+    X(JOIN, "RondelJoin", 0)                                                   \
+    X(REDUCE, "RondelReduce", MOVES | REDUCES | ROOTED | TO_ROOT)              \
+    X(GATHER, "RondelGather", MOVES | COLLECTS | ROOTED | TO_ROOT)             \
+    X(SCATTER, "RondelScatter", MOVES | SHARES | ROOTED)
 
 typedef enum tf_collective {
 #define TF_COLLECTIVE_ENUM(name, op, traits) TF_##name,
@@ -29,7 +32,8 @@ enum {
     SPLITS = 1 << 3,   /* takes the rows for each rank */
     COLLECTS = 1 << 4, /* the rows that it gives depend on the peers */
     SHARES = 1 << 5,   /* it gives this rank's share of the rows */
-    ON_DEVICE = 1 << 6 /* the engine takes device memory for it */
+    TO_ROOT = 1 << 6,  /* the others get zeros, or no rows if it collects */
+    ON_DEVICE = 1 << 7 /* the engine takes device memory for it */
 };
 
 typedef struct tf_call {
@@ -47,11 +51,7 @@ typedef struct tf_call {
 
 unsigned rondel__tf_traits(tf_collective collective);
 
-/*
- * Functions that take a status leave the first failure in it. A call that has
- * failed on this rank is still submitted, in a form that the engine refuses, so
- * that the peers fail too and do not wait.
- */
+/* Functions that take a status leave the first failure in it. */
 
 void rondel__tf_fail(tf_status *status, tf_code code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
@@ -67,8 +67,11 @@ const rondel_set *rondel__tf_acquire(int set_id, tf_status *status);
 void rondel__tf_set_dtype(const tf_call *call, rondel_tensor *tensor,
                           tf_dtype dtype, tf_status *status);
 
-/** Gives NULL if the call has failed at once. */
-rondel_request *rondel__tf_submit(const tf_call *call, const rondel_set *set,
+/**
+ * Gives NULL if the call has failed at once. If the status holds a failure, the
+ * call is submitted as a refusal, so that the peers fail too and do not wait.
+ */
+rondel_request *rondel__tf_submit(tf_call *call, const rondel_set *set,
                                   tf_status *status);
 
 #endif

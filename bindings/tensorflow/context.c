@@ -23,18 +23,24 @@ static void *take_data(tf_tensor *handle)
     return data;
 }
 
-void *rondel__tf_allocate(tf_context *context, int index, const int64_t *shape,
-                          int ndim, tf_status *status)
+size_t rondel__tf_output_bytes(tf_context *context, int index,
+                               const int64_t *shape, int ndim)
 {
-    tf_dtype dtype = tf.ExpectedOutputDataType(context, index);
-    size_t bytes = tf.DataTypeSize(dtype);
-    tf_status *latest = tf.NewStatus();
-    tf_tensor *output;
+    size_t bytes = tf.DataTypeSize(tf.ExpectedOutputDataType(context, index));
 
     for (int axis = 0; axis < ndim; axis++)
         bytes *= (size_t)shape[axis];
-    output =
-        tf.AllocateOutput(context, index, dtype, shape, ndim, bytes, latest);
+    return bytes;
+}
+
+void *rondel__tf_allocate(tf_context *context, int index, const int64_t *shape,
+                          int ndim, tf_status *status)
+{
+    tf_status *latest = tf.NewStatus();
+    tf_tensor *output = tf.AllocateOutput(
+        context, index, tf.ExpectedOutputDataType(context, index), shape, ndim,
+        rondel__tf_output_bytes(context, index, shape, ndim), latest);
+
     merge_status(status, latest);
     return take_data(output);
 }

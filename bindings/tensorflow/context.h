@@ -16,6 +16,9 @@ const void *rondel__tf_input(tf_context *context, int index, int64_t **shape,
 const void *rondel__tf_vector(tf_context *context, int index, int64_t *elements,
                               tf_status *status);
 
+size_t rondel__tf_output_bytes(tf_context *context, int index,
+                               const int64_t *shape, int ndim);
+
 void *rondel__tf_allocate(tf_context *context, int index, const int64_t *shape,
                           int ndim, tf_status *status);
 

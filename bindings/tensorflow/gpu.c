@@ -48,7 +48,7 @@ static int wait_for_context(void *stream)
     return error;
 }
 
-bool rondel__tf_follow_gpu(void **stream, tf_status *status)
+void *rondel__tf_follow_gpu(tf_status *status)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     int error;
@@ -58,14 +58,14 @@ bool rondel__tf_follow_gpu(void **stream, tf_status *status)
         rondel__tf_fail(status, TF_INVALID_ARGUMENT,
                         "this GPU is no CUDA device: make the call under "
                         "tf.device(\"CPU\")");
-        return false;
+        return NULL;
     }
-    *stream = STREAM_PER_THREAD;
-    error = cu.record_context ? wait_for_context(*stream) : cu.synchronize();
+    error = cu.record_context ? wait_for_context(STREAM_PER_THREAD)
+                              : cu.synchronize();
     if (error)
         rondel__tf_fail(status, TF_UNKNOWN,
                         "cannot follow TensorFlow's work on the GPU: CUDA "
                         "error %d",
                         error);
-    return !error;
+    return STREAM_PER_THREAD;
 }

@@ -8,6 +8,6 @@
  * It stands in for TensorFlow's own stream, which the C interface hides, and
  * serves until this thread's next call.
  */
-bool rondel__tf_follow_gpu(void **stream, tf_status *status);
+void *rondel__tf_follow_gpu(tf_status *status);
 
 #endif

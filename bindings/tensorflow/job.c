@@ -56,15 +56,29 @@ static void write_name(tf_job *job, int input, bool scoped, char *name)
 
 /* ---- The tensors ---- */
 
-static void *allocate_share(tf_job *job, const rondel_set *set, int index,
-                            int64_t *shape, int ndim)
+/* An output that is shaped as the input, but for its rows. */
+static void *allocate_rows(tf_job *job, int index, int64_t *shape, int ndim,
+                           int64_t rows)
 {
-    int64_t rows = shape[0];
+    int64_t input_rows = shape[0];
     void *data;
 
-    shape[0] = rondel_share(set->group, set->rank, rows);
-    data = rondel__tf_allocate(job->context, index, shape, ndim, job->status);
     shape[0] = rows;
+    data = rondel__tf_allocate(job->context, index, shape, ndim ? ndim : 1,
+                               job->status);
+    shape[0] = input_rows;
+    return data;
+}
+
+static void *allocate_zeros(tf_job *job, int index, const int64_t *shape,
+                            int ndim)
+{
+    void *data =
+        rondel__tf_allocate(job->context, index, shape, ndim, job->status);
+
+    if (data)
+        memset(data, 0,
+               rondel__tf_output_bytes(job->context, index, shape, ndim));
     return data;
 }
 
@@ -80,10 +94,11 @@ static rondel_status allocate_collected(const rondel_output *output,
     return tf_ok(job->status) ? RONDEL_OK : RONDEL_ERR_NOMEM;
 }
 
-static bool describe_tensor(tf_job *job, const rondel_set *set, tf_call *call,
+static void describe_tensor(tf_job *job, const rondel_set *set, tf_call *call,
                             int index)
 {
     unsigned traits = rondel__tf_traits(call->collective);
+    bool idle = traits & TO_ROOT && set->ranks[set->rank] != call->root;
     rondel_tensor *tensor = &call->tensors[index];
     int64_t *shape;
     int ndim;
@@ -91,31 +106,34 @@ static bool describe_tensor(tf_job *job, const rondel_set *set, tf_call *call,
         rondel__tf_input(job->context, index, &shape, &ndim, job->status);
 
     *tensor = rondel_tensor_of(input, NULL, 0, ndim, shape);
-    if (!shape)
-        return false;
     rondel__tf_set_dtype(call, tensor,
                          tf.ExpectedOutputDataType(job->context, index),
                          job->status);
-    if (traits & SHARES)
-        tensor->output = allocate_share(job, set, index, shape, ndim);
+    if (!shape || !tf_ok(job->status))
+        return;
+    if (idle && traits & COLLECTS)
+        allocate_rows(job, index, shape, ndim, 0);
+    else if (idle)
+        allocate_zeros(job, index, shape, ndim);
+    else if (traits & SHARES)
+        tensor->output =
+            allocate_rows(job, index, shape, ndim,
+                          rondel_share(set->group, set->rank, shape[0]));
     else if (!(traits & COLLECTS))
         tensor->output =
             rondel__tf_reuse(job->context, index, shape, ndim, job->status);
-    return true;
 }
 
-static bool describe_tensors(tf_job *job, const rondel_set *set, tf_call *call)
+static void describe_tensors(tf_job *job, const rondel_set *set, tf_call *call)
 {
     call->tensors = calloc(call->count, sizeof *call->tensors);
     if (!call->tensors) {
         rondel__tf_blame(job->status, RONDEL_ERR_NOMEM,
                          "no memory for the list of tensors");
-        return false;
+        return;
     }
-    for (size_t i = 0; i < call->count; i++)
-        if (!describe_tensor(job, set, call, (int)i))
-            return false;
-    return true;
+    for (size_t i = 0; i < call->count && tf_ok(job->status); i++)
+        describe_tensor(job, set, call, (int)i);
 }
 
 static void forget_tensors(tf_call *call)
@@ -123,12 +141,11 @@ static void forget_tensors(tf_call *call)
     for (size_t i = 0; call->tensors && i < call->count; i++)
         free((void *)call->tensors[i].shape);
     free(call->tensors);
-    call->tensors = NULL;
 }
 
 /* ---- The rest of the call ---- */
 
-static bool read_scales(tf_job *job, tf_call *call)
+static void read_scales(tf_job *job, tf_call *call)
 {
     int64_t elements;
     const double *scales = rondel__tf_vector(job->context, (int)call->count + 1,
@@ -136,59 +153,54 @@ static bool read_scales(tf_job *job, tf_call *call)
 
     if (elements != 2) {
         rondel__tf_fail(job->status, TF_INVALID_ARGUMENT,
-                        "\"%s\": the two scales must be scalars", call->name);
-        return false;
+                        "the two scales must be scalars");
+        return;
     }
     call->options.prescale = scales[0];
     call->options.postscale = scales[1];
-    return true;
 }
 
 /* No splits at all ask for even ones. */
-static bool read_splits(tf_job *job, tf_call *call)
+static void read_splits(tf_job *job, tf_call *call)
 {
-    int64_t elements, wanted = (int64_t)call->count * job->ranks;
+    int64_t elements;
     const int64_t *splits = rondel__tf_vector(
         job->context, (int)call->count + 1, &elements, job->status);
 
-    if (elements == wanted)
+    if (elements == (int64_t)call->count * job->ranks)
         call->splits = splits;
     else if (elements > 0)
         rondel__tf_fail(job->status, TF_INVALID_ARGUMENT,
-                        "\"%s\": there are %lld splits for %d ranks",
-                        call->name, (long long)elements, job->ranks);
-    return elements == wanted || elements == 0;
+                        "there are %lld splits for %d ranks",
+                        (long long)elements, job->ranks);
 }
 
-static bool expect_rows(tf_job *job, tf_call *call)
+static void expect_rows(tf_job *job, tf_call *call)
 {
     int64_t shape[] = {(int64_t)call->count, job->ranks};
 
-    job->rows = rondel__tf_allocate(job->context, (int)call->count, shape, 2,
-                                    job->status);
+    job->rows = allocate_zeros(job, (int)call->count, shape, 2);
     call->options.allocator = allocate_collected;
     call->options.allocator_arg = job;
-    return job->rows != NULL;
 }
 
-/* Gives false after a failure that the engine would not find by itself. */
-static bool describe(tf_job *job, const rondel_set *set, tf_call *call)
+static void describe(tf_job *job, const rondel_set *set, tf_call *call)
 {
     unsigned traits = rondel__tf_traits(call->collective);
 
     if (call->collective == TF_JOIN)
-        call->last_rank =
-            rondel__tf_allocate(job->context, 0, NULL, 0, job->status);
-    if (!(traits & MOVES))
-        return true;
-    if ((traits & REDUCES && !read_scales(job, call)) ||
-        (traits & SPLITS && !read_splits(job, call)) ||
-        (traits & COLLECTS && !expect_rows(job, call)) ||
-        !describe_tensors(job, set, call))
-        return false;
+        call->last_rank = allocate_zeros(job, 0, NULL, 0);
+    if (traits & REDUCES)
+        read_scales(job, call);
+    if (traits & SPLITS)
+        read_splits(job, call);
+    if (traits & COLLECTS)
+        expect_rows(job, call);
+    if (traits & MOVES)
+        describe_tensors(job, set, call);
     /* Last, as earlier work may still use the memory of the new outputs. */
-    return call->options.memory == RONDEL_HOST ||
-           rondel__tf_follow_gpu(&call->options.stream, job->status);
+    if (call->options.memory == RONDEL_CUDA)
+        call->options.stream = rondel__tf_follow_gpu(job->status);
 }
 
 rondel_request *rondel__tf_job_submit(tf_job *job, tf_call call, bool scoped)
@@ -204,8 +216,7 @@ rondel_request *rondel__tf_job_submit(tf_job *job, tf_call call, bool scoped)
         tf.NumInputs(job->context) - rondel__tf_extra_inputs(call.collective);
     write_name(job, (int)call.count, scoped, name);
     call.name = name;
-    if (!describe(job, set, &call))
-        forget_tensors(&call);
+    describe(job, set, &call);
     request = rondel__tf_submit(&call, set, job->status);
     forget_tensors(&call);
     rondel_set_release(set);

@@ -49,32 +49,28 @@ static void read_call(tf_reader *reader, tf_call *call)
     call->count = read_number(reader, 0, RONDEL_MAX_TENSORS);
 }
 
-/* Until the name is known, the dtype is left as TensorFlow's number. */
-static void read_tensor(tf_reader *reader, rondel_tensor *tensor)
+static void read_tensor(tf_reader *reader, const tf_call *call,
+                        rondel_tensor *tensor, tf_status *status)
 {
-    rondel_dtype dtype = (rondel_dtype)read_number(reader, 0, INT32_MAX);
+    tf_dtype dtype = (tf_dtype)read_number(reader, 0, INT32_MAX);
     int ndim = (int)read_number(reader, 0, INT32_MAX);
 
-    *tensor = rondel_tensor_of(NULL, NULL, dtype, ndim, reader->extents);
+    *tensor = rondel_tensor_of(NULL, NULL, 0, ndim, reader->extents);
+    rondel__tf_set_dtype(call, tensor, dtype, status);
     for (int axis = 0; axis < ndim && !reader->bad; axis++)
         *reader->extents++ = read_number(reader, 0, INT64_MAX);
 }
 
 /* The results were given their sizes at tracing, perhaps in another job. */
-static bool results_fit(const tf_reader *traced, const tf_call *call,
-                        const rondel_set *set, tf_status *status)
+static void check_results(const tf_reader *traced, const tf_call *call,
+                          const rondel_set *set, tf_status *status)
 {
-    unsigned traits = rondel__tf_traits(call->collective);
-
-    if (!(traits & (COLLECTS | SHARES)) ||
-        (traced->size == set->size && traced->rank == set->rank))
-        return true;
-    rondel__tf_fail(status, TF_FAILED_PRECONDITION,
-                    "\"%s\" was compiled for rank %d of %d, and this is rank "
-                    "%d of %d: trace the function again",
-                    call->name, traced->rank, traced->size, set->rank,
-                    set->size);
-    return false;
+    if (rondel__tf_traits(call->collective) & (COLLECTS | SHARES) &&
+        (traced->size != set->size || traced->rank != set->rank))
+        rondel__tf_fail(status, TF_INVALID_ARGUMENT,
+                        "it was compiled for rank %d of %d, and this is rank "
+                        "%d of %d: trace the function again",
+                        traced->rank, traced->size, set->rank, set->size);
 }
 
 static void run_call(const tf_xla_frame *frame, const tf_reader *traced,
@@ -85,14 +81,12 @@ static void run_call(const tf_xla_frame *frame, const tf_reader *traced,
 
     if (!set)
         return;
-    if (!results_fit(traced, call, set, status))
-        call->count = 0;
+    check_results(traced, call, set, status);
     for (size_t i = 0; i < call->count; i++) {
         rondel_tensor *tensor = &call->tensors[i];
 
         tensor->input = frame->locate(frame, call->count, i, false);
         tensor->output = frame->locate(frame, call->count, i, true);
-        rondel__tf_set_dtype(call, tensor, (tf_dtype)tensor->dtype, status);
     }
     request = rondel__tf_submit(call, set, status);
     rondel_set_release(set);
@@ -116,7 +110,7 @@ void rondel__tf_xla_run(const tf_xla_frame *frame, tf_status *status)
         call.tensors = calloc(call.count + 1, sizeof *call.tensors);
     }
     for (size_t i = 0; call.tensors && i < call.count; i++)
-        read_tensor(&reader, &call.tensors[i]);
+        read_tensor(&reader, &call, &call.tensors[i], status);
     call.name = reader.next;
     call.options.memory = frame->memory;
     call.options.stream = frame->stream;

@@ -1,4 +1,4 @@
-"""The gradient of each collective, as Horovod defines it."""
+"""The gradient of each collective, as Horovod defines it, and exact for those that it lacks."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -36,6 +36,17 @@ class Backward:
     def average(self, gradients: list[Tensor]) -> list[Tensor]:
         return self.exchange(gradients, collective=Collective.ALLREDUCE, reduction=Average)
 
+    def scaled(self, gradients: list[Tensor], size_power: int) -> list[Tensor]:
+        size = tf.cast(self.ask(Question.SIZE, self.call.process_set_id), tf.float64)
+        scales = tf.convert_to_tensor(self.call.scales, tf.float64)
+        factor = tf.reduce_prod(scales) * size**size_power
+        return [gradient * tf.cast(factor, gradient.dtype) for gradient in gradients]
+
+    def shaped(self, gradients: list[Tensor], places: list[int]) -> list[Tensor]:
+        """A scalar travels as one row."""
+        shapes = [tf.shape(self.inputs[i], tf.int64) for i in places]
+        return [tf.reshape(x, shape) for x, shape in zip(gradients, shapes, strict=True)]
+
     def allreduce(self, gradients: list[Tensor], places: list[int]) -> list[Tensor]:
         return self.exchange(gradients)
 
@@ -47,10 +58,8 @@ class Backward:
         rank = self.ask(Question.RANK, self.call.process_set_id)
         ends = tf.cumsum(self.rows, axis=1)[:, rank]
         starts = ends - tf.gather(self.rows, rank, axis=1)
-        return [
-            tf.reshape(mean[starts[i] : ends[i]], tf.shape(self.inputs[i], tf.int64))
-            for i, mean in zip(places, self.average(gradients), strict=True)
-        ]
+        means = zip(places, self.average(gradients), strict=True)
+        return self.shaped([mean[starts[i] : ends[i]] for i, mean in means], places)
 
     def alltoall(self, gradients: list[Tensor], places: list[int]) -> list[Tensor]:
         if self.call.splits is None:
@@ -58,8 +67,24 @@ class Backward:
         return self.exchange(gradients, splits=tf.gather(self.rows, places))
 
     def reducescatter(self, gradients: list[Tensor], places: list[int]) -> list[Tensor]:
-        factor = tf.reduce_prod(tf.convert_to_tensor(self.call.scales, tf.float64))
-        if self.call.reduction == Sum:
-            factor *= tf.cast(self.ask(Question.SIZE, self.call.process_set_id), tf.float64)
         whole = self.exchange(gradients, collective=Collective.ALLGATHER, scales=(1.0, 1.0))
-        return [gradient * tf.cast(factor, gradient.dtype) for gradient in whole]
+        return self.scaled(whole, size_power=1 if self.call.reduction == Sum else 0)
+
+    def reduce(self, gradients: list[Tensor], places: list[int]) -> list[Tensor]:
+        if self.call.reduction not in (Sum, Average):
+            raise NotImplementedError(f"reduce has no gradient for {self.call.reduction.name}")
+        copies = self.exchange(gradients, collective=Collective.BROADCAST)
+        return self.scaled(copies, size_power=0 if self.call.reduction == Sum else -1)
+
+    def gather(self, gradients: list[Tensor], places: list[int]) -> list[Tensor]:
+        splits = tf.gather(self.rows, places)
+        return self.shaped(
+            self.exchange(gradients, collective=Collective.ALLTOALL, splits=splits), places
+        )
+
+    def scatter(self, gradients: list[Tensor], places: list[int]) -> list[Tensor]:
+        wholes = self.exchange(gradients, collective=Collective.GATHER)
+        return [
+            tf.concat([whole, tf.zeros_like(self.inputs[i])[tf.shape(whole)[0] :]], 0)
+            for i, whole in zip(places, wholes, strict=True)
+        ]

@@ -21,14 +21,25 @@ class Collective(IntEnum):
     REDUCESCATTER = 4
     BARRIER = 5
     JOIN = 6
+    REDUCE = 7
+    GATHER = 8
+    SCATTER = 9
+
+    @property
+    def moves(self) -> bool:
+        return self.name not in ("BARRIER", "JOIN")
 
     @property
     def reduces(self) -> bool:
-        return self in (Collective.ALLREDUCE, Collective.REDUCESCATTER)
+        return self.name in ("ALLREDUCE", "REDUCESCATTER", "REDUCE")
+
+    @property
+    def rooted(self) -> bool:
+        return self.name in ("BROADCAST", "REDUCE", "GATHER", "SCATTER")
 
     @property
     def collects(self) -> bool:
-        return self in (Collective.ALLGATHER, Collective.ALLTOALL)
+        return self.name in ("ALLGATHER", "ALLTOALL", "GATHER")
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,7 +23,7 @@ from rondel.tensorflow._dispatch import (
     run,
     scales_of,
 )
-from rondel.tensorflow._tracing import unconverted
+from rondel.tensorflow._tracing import in_session_graph, unconverted
 
 __all__ = [
     "allgather",
@@ -31,12 +31,26 @@ __all__ = [
     "alltoall",
     "barrier",
     "broadcast",
+    "gather",
     "grouped_allgather",
     "grouped_allreduce",
     "grouped_reducescatter",
     "join",
+    "reduce",
     "reducescatter",
+    "scatter",
 ]
+
+
+def _rooted(
+    collective: Collective,
+    root_rank: int,
+    name: str | None,
+    ignore_name_scope: bool,
+    process_set: ProcessSet,
+) -> Call:
+    root_rank = operator.index(root_rank)
+    return Call(collective, id_of(process_set), name, ignore_name_scope, root_rank=root_rank)
 
 
 @unconverted
@@ -121,8 +135,8 @@ def broadcast(
     process_set: ProcessSet = global_process_set,
 ) -> Tensor:
     """Give the root's tensor. All ranks pass one of the same shape and dtype."""
-    call = Call(Collective.BROADCAST, id_of(process_set), name, ignore_name_scope)
-    return run(replace(call, root_rank=operator.index(root_rank)), [tensor]).tensors[0]
+    call = _rooted(Collective.BROADCAST, root_rank, name, ignore_name_scope, process_set)
+    return run(call, [tensor]).tensors[0]
 
 
 @unconverted
@@ -184,9 +198,58 @@ def grouped_reducescatter(
 
 
 @unconverted
+def reduce(
+    tensor: Any,
+    root_rank: int,
+    name: str | None = None,
+    *,
+    op: int = Average,
+    prescale_factor: Any = 1.0,
+    postscale_factor: Any = 1.0,
+    compression: Compressor = Compression.none,
+    ignore_name_scope: bool = False,
+    process_set: ProcessSet = global_process_set,
+) -> Tensor:
+    """As allreduce(), but all ranks except the root get zeros."""
+    call = _rooted(Collective.REDUCE, root_rank, name, ignore_name_scope, process_set)
+    scales = scales_of(prescale_factor, postscale_factor)
+    call = replace(call, reduction=choose_op(None, op), scales=scales)
+    return reduce_dense(call, [tensor], compression)[0]
+
+
+@unconverted
+def gather(
+    tensor: Any,
+    root_rank: int,
+    name: str | None = None,
+    *,
+    ignore_name_scope: bool = False,
+    process_set: ProcessSet = global_process_set,
+) -> Tensor:
+    """As allgather(), but all ranks except the root get a tensor with no rows."""
+    call = _rooted(Collective.GATHER, root_rank, name, ignore_name_scope, process_set)
+    return run(call, [tensor]).tensors[0]
+
+
+@unconverted
+def scatter(
+    tensor: Any,
+    root_rank: int,
+    name: str | None = None,
+    *,
+    ignore_name_scope: bool = False,
+    process_set: ProcessSet = global_process_set,
+) -> Tensor:
+    """Share out the root's rows. The others pass a tensor of its shape and dtype."""
+    call = _rooted(Collective.SCATTER, root_rank, name, ignore_name_scope, process_set)
+    return run(call, [tensor]).tensors[0]
+
+
+@unconverted
 def barrier(process_set: ProcessSet = global_process_set) -> Any:
-    """Wait for all ranks. In a graph, give the op."""
-    return next(iter(run(Call(Collective.BARRIER, id_of(process_set))).tensors), None)
+    """Wait for all ranks. In a TensorFlow 1 graph, give the op."""
+    results = run(Call(Collective.BARRIER, id_of(process_set)))
+    return results.tensors[0] if in_session_graph() else None
 
 
 @unconverted

@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
+from rondel import _reductions
 from rondel.tensorflow._call import Tensor
 
 
@@ -16,9 +17,9 @@ class Compressor(Protocol):
 class Narrowing:
     """The engine does this itself as it copies. The methods serve compressors that build on it."""
 
-    def __init__(self, dtype: Any, setting: int) -> None:
+    def __init__(self, dtype: Any, setting: _reductions.Compression) -> None:
         self.dtype = dtype
-        self.setting = setting  # a rondel_compression
+        self.setting = setting
 
     def compress(self, tensor: Tensor) -> tuple[Tensor, Any]:
         if self.dtype is None or not tensor.dtype.is_floating:
@@ -32,6 +33,6 @@ class Narrowing:
 class Compression:
     """`fp16` and `bf16` send float32 tensors in 16 bits, and leave other dtypes alone."""
 
-    none = Narrowing(None, 0)
-    fp16 = Narrowing(tf.float16, 1)
-    bf16 = Narrowing(tf.bfloat16, 2)
+    none = Narrowing(None, _reductions.Compression.none)
+    fp16 = Narrowing(tf.float16, _reductions.Compression.fp16)
+    bf16 = Narrowing(tf.bfloat16, _reductions.Compression.bf16)

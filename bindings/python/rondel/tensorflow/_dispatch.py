@@ -26,7 +26,7 @@ def as_tensor(value: Any) -> Tensor:
 
 @unconverted
 def run(call: Call, tensors: Sequence[Any] = ()) -> Results:
-    if not tensors and call.collective not in (Collective.BARRIER, Collective.JOIN):
+    if not tensors and call.collective.moves:
         return Results([])
     route = _xla.run if in_xla() else _kernels.run
     return route(call, [as_tensor(tensor) for tensor in tensors])

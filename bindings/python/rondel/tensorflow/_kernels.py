@@ -46,8 +46,8 @@ def _arguments(call: Call, tensors: list[Tensor]) -> dict[str, Any]:
     if call.collective.reduces:
         arguments["scales"] = call.scales
         arguments["reduction"] = int(call.reduction)
-        arguments["compression"] = call.compression
-    if call.collective is Collective.BROADCAST:
+        arguments["compression"] = int(call.compression)
+    if call.collective.rooted:
         arguments["root_rank"] = call.root_rank
     if call.collective is Collective.ALLTOALL:
         arguments["splits"] = np.empty(0, np.int64) if call.splits is None else call.splits
@@ -89,7 +89,7 @@ def _call_of(op: Any, collective: Collective, count: int) -> Call:
         details["scales"] = op.inputs[count + 1]
         details["reduction"] = ReduceOp(op.get_attr("reduction"))
         details["compression"] = op.get_attr("compression")
-    if collective is Collective.BROADCAST:
+    if collective.rooted:
         details["root_rank"] = op.get_attr("root_rank")
     if collective is Collective.ALLTOALL:
         details["splits"] = op.inputs[count + 1]
@@ -112,7 +112,8 @@ def _gradient(op: Any, *upstream: Tensor) -> list[Tensor | None]:
     return gradients + [None] * (len(op.inputs) - count)
 
 
-for _op_type in ("Allreduce", "Broadcast", "Allgather", "Alltoall", "Reducescatter"):
-    tf.RegisterGradient(f"Rondel{_op_type}")(_gradient)
+for _collective in Collective:
+    if _collective.moves:
+        tf.RegisterGradient(f"Rondel{_collective.name.title()}")(_gradient)
 tf.no_gradient("RondelJoin")
 tf.no_gradient("RondelQuery")

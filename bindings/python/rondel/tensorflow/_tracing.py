@@ -26,17 +26,33 @@ class Trace:
     xla_token: Tensor | None = None
 
 
-def current_trace() -> Trace:
+def _trace_of(graph: Any) -> Trace:
     """It is kept on the graph, since a table of graphs would keep them alive through the ops."""
-    graph = tf.compat.v1.get_default_graph()
     if not hasattr(graph, "_rondel_trace"):
         graph._rondel_trace = Trace()
     trace: Trace = graph._rondel_trace
     return trace
 
 
+def current_trace() -> Trace:
+    return _trace_of(tf.compat.v1.get_default_graph())
+
+
+def _function_trace() -> Trace:
+    """The branches and loops of one function can run at once, so they share its names."""
+    graph = tf.compat.v1.get_default_graph()
+    while getattr(graph, "is_control_flow_graph", False):
+        graph = graph.outer_graph
+    return _trace_of(graph)
+
+
 def in_xla() -> bool:
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def in_session_graph() -> bool:
+    """Whether an op runs only if it is fetched."""
+    return not tf.executing_eagerly() and not tf.inside_function()
 
 
 def _default_name(call: Call, tensors: list[Tensor]) -> str:
@@ -54,7 +70,7 @@ def label_for(call: Call, tensors: list[Tensor]) -> str:
         return call.name or ""
     name = call.name or _default_name(call, tensors)
     scope = None if call.ignore_name_scope else tf.get_current_name_scope()
-    uses = current_trace().uses
+    uses = (current_trace() if call.ignore_name_scope else _function_trace()).uses
     uses[scope, name] += 1
     return name if uses[scope, name] == 1 else f"{name}#{uses[scope, name]}"
 

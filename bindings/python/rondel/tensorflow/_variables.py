@@ -9,7 +9,7 @@ import tensorflow as tf
 from rondel._process_set import ProcessSet, global_process_set
 from rondel.tensorflow._call import Call, Collective, Tensor, id_of
 from rondel.tensorflow._dispatch import on_device, run
-from rondel.tensorflow._tracing import outside_name_scopes, unconverted
+from rondel.tensorflow._tracing import in_session_graph, outside_name_scopes, unconverted
 
 __all__ = [
     "BroadcastGlobalVariablesHook",
@@ -46,9 +46,9 @@ def broadcast_variables(
     process_set: ProcessSet = global_process_set,
     inplace: bool = False,
 ) -> Any:
-    """As broadcast_(). In a graph, give the op. `inplace` changes nothing."""
+    """As broadcast_(). In a TensorFlow 1 graph, give the op. `inplace` changes nothing."""
     values = broadcast_(variables, root_rank, process_set=process_set)
-    return None if tf.executing_eagerly() else tf.group(values)
+    return tf.group(values) if in_session_graph() else None
 
 
 def broadcast_global_variables(root_rank: int) -> Any:

@@ -38,8 +38,8 @@ def _refuse(call: Call, reason: str) -> NoReturn:
 def _check(call: Call, tensors: list[Tensor]) -> None:
     if _library.xla_problem:
         _refuse(call, f"in TensorFlow {tf.__version__}, {_library.xla_problem}")
-    if call.collective is Collective.JOIN:
-        _refuse(call, "it gives a result that only the host has")
+    if call.collective > Collective.BARRIER:
+        _refuse(call, "it exists only as a plain op")
     if call.splits is not None:
         _refuse(call, "with splits, the shape of its result depends on the other ranks")
     if tf.get_static_value(call.scales) is None:
