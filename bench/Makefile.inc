@@ -17,3 +17,5 @@ bench_rondel_bench_SOURCES = \
 	bench/workload.c bench/workload.h
 bench_rondel_bench_CPPFLAGS = $(user_cppflags) $(MPI_CFLAGS)
 bench_rondel_bench_LDADD = librondel.la $(MPI_LIBS)
+
+EXTRA_DIST += bench/tensorflow.sh bench/tensorflow_gradients.py
