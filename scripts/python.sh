@@ -7,12 +7,16 @@ python_tools=(hatchling==1.33.0 ninja==1.13.2 mypy==2.5.0 numpy==2.4.6
 
 declare -A python_suites=(
     [python]="test/python test/command"
+    [tensorflow]="test/tensorflow test/keras"
+    ["tensorflow-oldest"]="test/tensorflow test/keras"
     [torch]="test/torch test/c10d"
     ["torch-oldest"]="test/torch test/c10d"
     ["torch-newest"]="test/torch test/c10d"
 )
 declare -A python_packages=(
     [python]="numpy ml_dtypes mpi4py cloudpickle hatchling ninja build mypy"
+    [tensorflow]="tensorflow"
+    ["tensorflow-oldest"]="tensorflow==2.15.*"
     ["torch-newest"]="torch numpy"
 )
 # From conda-forge instead, since PyPI's PyTorch brings gigabytes of CUDA.
@@ -20,8 +24,8 @@ declare -A python_conda_packages=(
     [torch]="pytorch>=2.14=cpu* numpy"
     ["torch-oldest"]="pytorch=2.1=cpu* python=3.11 numpy<2"
 )
-python_default_flavours=(python torch)
-python_slow_flavours=(torch-oldest torch-newest)
+python_default_flavours=(python tensorflow torch)
+python_slow_flavours=(tensorflow-oldest torch-oldest torch-newest)
 
 tools_python=${cache:?}/pypi/python-tools/bin/python
 python_site=$PWD/build/python/site

@@ -1,0 +1,184 @@
+"""Bad calls fail on every rank, name their cause, and leave the job usable."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow_modes import assert_same, every_mode, everyones, graph, mine, without_xla, xla
+
+import rondel.tensorflow as hvd
+from rondel.tensorflow import _library
+
+pytestmark = pytest.mark.ranks(3)
+
+
+@pytest.fixture(autouse=True)
+def still_usable():
+    yield
+    assert int(hvd.allreduce(1, op=hvd.Sum)) == hvd.size()
+
+
+def odd_one(usual, unusual):
+    return unusual if hvd.rank() == 1 else usual
+
+
+@every_mode
+def test_a_mismatch_names_the_tensor_and_the_ranks(mode):
+    untyped = mode is xla and not _library.XLA_HAS_FFI
+    with pytest.raises(
+        tf.errors.InternalError if untyped else tf.errors.FailedPreconditionError
+    ) as caught:
+        mode(lambda x: hvd.allreduce(x, name="fc1"))(tf.ones(odd_one(2, 3)))
+    for part in '"fc1"', "ranks 0, 2", "float32[2]", "rank 1", "float32[3]":
+        assert part in caught.value.message
+
+
+@without_xla
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: hvd.allreduce(odd_one(1.0, 1), name="x"),
+        lambda: hvd.allreduce(1.0, op=odd_one(hvd.Sum, hvd.Max), name="x"),
+        lambda: hvd.broadcast(1.0, odd_one(0, 1), name="x"),
+        lambda: hvd.allgather(tf.ones([1, odd_one(2, 3)]), name="x"),
+        lambda: odd_one(hvd.allreduce, hvd.reducescatter)(tf.ones(3), name="x"),
+    ],
+    ids=["dtype", "op", "root", "columns", "collective"],
+)
+def test_ranks_must_agree(mode, call):
+    with pytest.raises(tf.errors.FailedPreconditionError, match='"x": ranks disagree'):
+        mode(call)()
+
+
+def test_a_mismatch_among_many_calls_ends_the_step():
+    run = graph(lambda xs: [hvd.allreduce(x, name=f"g{i}") for i, x in enumerate(xs)])
+    for _ in range(10):
+        with pytest.raises(tf.errors.FailedPreconditionError, match='"g7"'):
+            run([tf.ones(odd_one(2, 3) if i == 7 else 1000) for i in range(30)])
+
+
+@without_xla
+@pytest.mark.parametrize(
+    "collective", [hvd.allreduce, hvd.allgather, lambda x: hvd.broadcast(x, 0)]
+)
+def test_an_unsupported_dtype_says_what_is_supported(mode, collective):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="reduces float16, bfloat16, float32"):
+        mode(collective)(tf.constant(["text"]))
+
+
+@without_xla
+@pytest.mark.parametrize(
+    ("usual", "unusual", "reason"),
+    [
+        (lambda: hvd.allreduce(1, name="x"), lambda: hvd.allreduce("1", name="x"), "not supported"),
+        (
+            lambda: hvd.broadcast(1, 0, "x"),
+            lambda: hvd.broadcast(1, 3, "x"),
+            "root_rank 3 is not in the process set",
+        ),
+        (
+            lambda: hvd.alltoall([1, 2, 3], [1, 1, 1], "x"),
+            lambda: hvd.alltoall([1, 2, 3], [1, 2], "x"),
+            "2 splits for 3 ranks",
+        ),
+        (
+            lambda: hvd.alltoall([1, 2, 3], [1, 1, 1], "x"),
+            lambda: hvd.alltoall([1, 2, 3], [1, 1, 2], "x"),
+            "splits",
+        ),
+        (
+            lambda: hvd.reducescatter([1], name="x"),
+            lambda: hvd.reducescatter(1, name="x"),
+            "scalar|rows",
+        ),
+    ],
+    ids=["dtype", "root", "number of splits", "sum of splits", "scalar"],
+)
+def test_one_ranks_bad_argument_fails_on_all(mode, usual, unusual, reason):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f'"x": rank 1 refused.*({reason})'):
+        mode(odd_one(usual, unusual))()
+
+
+def test_a_name_that_is_too_long_is_not_cut():
+    with pytest.raises(tf.errors.InvalidArgumentError, match="name"):
+        hvd.allreduce(1.0, name="x" * 5000)
+
+
+def test_a_failed_broadcast_changes_no_variable():
+    variables = [tf.Variable(mine(2)), tf.Variable(tf.ones(odd_one(2, 3)))]
+    with pytest.raises(tf.errors.FailedPreconditionError, match="broadcast_variables"):
+        hvd.broadcast_variables(variables, 0)
+    assert_same(variables[0].numpy(), mine(2))
+
+
+@every_mode
+@pytest.mark.parametrize("unusual", ["none", "sparse"])
+def test_ranks_must_have_the_same_kinds_of_gradient(mode, unusual):
+    """Two of one shape, so that skipping one could pair the wrong ones."""
+    a, b = tf.Variable(mine(2)), tf.Variable(mine(2))
+
+    @mode
+    def step():
+        with hvd.DistributedGradientTape(tf.GradientTape()) as tape:
+            loss = odd_one(a, b) * 2 if unusual == "none" else odd_one(a * 1, tf.gather(a, [0, 1]))
+        return tape.gradient(loss, [a, b])
+
+    if mode is xla and unusual == "sparse":
+        assert_same(step()[0], np.float32([1, 1]))
+        return
+    with pytest.raises(tf.errors.OpError, match=r"DistributedGradientTape.*ranks disagree"):
+        step()
+
+
+def test_bad_arguments_are_refused_at_once():
+    x = mine(2)
+    slices = tf.IndexedSlices(x, [0, 1], [2])
+    for error, reason, call in [
+        (ValueError, "op or average", lambda: hvd.allreduce(x, average=True, op=hvd.Sum)),
+        (NotImplementedError, "Adasum", lambda: hvd.allreduce(x, op=hvd.Adasum)),
+        (NotImplementedError, "Max needs a dense", lambda: hvd.allreduce(slices, op=hvd.Max)),
+        (NotImplementedError, "prescale", lambda: hvd.allreduce(slices, prescale_factor=2)),
+        (ValueError, "null", lambda: hvd.allreduce(x, name="a\0b")),
+        (ValueError, "add_process_set", lambda: hvd.allgather(x, process_set=hvd.ProcessSet([0]))),
+        (TypeError, "integer", lambda: hvd.broadcast(x, 0.5)),
+        (TypeError, "integers", lambda: hvd.alltoall(x, [0.5, 0.5, 1])),
+        (ValueError, "groups", lambda: hvd.DistributedGradientTape(None, groups=-1)),
+        (
+            ValueError,
+            "Keras layer",
+            lambda: hvd.PartialDistributedGradientTape(None, local_layers=[1]),
+        ),
+        (ValueError, "fused", lambda: hvd.SyncBatchNormalization(fused=True)),
+        (RuntimeError, "broadcast_variables", lambda: hvd.broadcast_global_variables(0)),
+        (tf.errors.FailedPreconditionError, "process set", lambda: hvd.size_op(99)),
+        (
+            ValueError,
+            "op=Average",
+            lambda: hvd.DistributedGradientTape(None, op=hvd.Sum, gradient_predivide_factor=2),
+        ),
+    ]:
+        with pytest.raises(error, match=reason):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [
+        (lambda x: hvd.join(), "join"),
+        (lambda x: hvd.gather(x, 0), "gather"),
+        (lambda x: hvd.alltoall(x, [1, 1, 1]), "with splits"),
+        (lambda x: hvd.allreduce(x[x > 1]), "tf.ensure_shape"),
+        (lambda x: hvd.allreduce(x, prescale_factor=x[0]), "scales are not constants"),
+        (lambda x: hvd.allreduce(tf.bitcast(x, tf.qint32)), "but not qint32"),
+    ],
+)
+def test_what_xla_cannot_compile_says_so_with_the_way_round(call, reason):
+    with pytest.raises(NotImplementedError, match=f"{reason}.*Make the call outside"):
+        xla(call)(mine(3))
+
+
+def test_the_way_round_works_where_xla_takes_no_custom_call(monkeypatch):
+    monkeypatch.setattr(_library, "xla_problem", "it lacks something")
+    with pytest.raises(NotImplementedError, match=r"it lacks something.*Make the call outside"):
+        xla(hvd.allreduce)(mine(3))
+    result = graph(lambda x: hvd.allreduce(xla(tf.square)(x), op=hvd.Sum))(mine(3))
+    assert_same(result, (everyones(3) ** 2).sum(0))

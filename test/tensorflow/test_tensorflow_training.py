@@ -1,0 +1,200 @@
+"""Ranks with different seeds end with identical weights: one process's on the joined batch."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow_modes import (
+    assert_near,
+    assert_same,
+    eager,
+    every_mode,
+    everyones,
+    graph,
+    mine,
+    without_xla,
+    xla,
+)
+
+import rondel.tensorflow as hvd
+
+pytestmark = pytest.mark.ranks(2, 3)
+v1 = tf.compat.v1
+
+STEPS, BATCH = 4, 4
+
+
+def make_weights(seed):
+    """An embedding, a dense layer, and one weight that has no gradient."""
+    random = np.random.default_rng(seed)
+    shapes = [(11, 4), (4, 3), (3,), (2,)]
+    return [tf.Variable(random.normal(size=shape).astype(np.float32)) for shape in shapes]
+
+
+def loss_of(weights, words, targets):
+    table, kernel, bias, _ = weights
+    return tf.reduce_mean((tf.tanh(tf.gather(table, words)) @ kernel + bias - targets) ** 2)
+
+
+def batches(shard=slice(None)):
+    random, rows = np.random.default_rng(7), BATCH * hvd.size()
+    for _ in range(STEPS):
+        words, targets = random.integers(0, 11, rows), random.normal(size=(rows, 3))
+        yield words[shard], targets[shard].astype(np.float32)
+
+
+def my_shard():
+    return slice(hvd.rank(), None, hvd.size())
+
+
+def train(mode, weights, data, wrap):
+    @mode
+    def step(words, targets):
+        with wrap(tf.GradientTape()) as tape:
+            loss = loss_of(weights, words, targets)
+        *gradients, absent = tape.gradient(loss, weights)
+        assert absent is None
+        clipped, _ = tf.clip_by_global_norm([tf.convert_to_tensor(x) for x in gradients], 1.0)
+        for weight, gradient in zip(weights, clipped, strict=False):
+            weight.assign_sub(0.5 * gradient)
+
+    for batch in data:
+        step(*batch)
+    return [weight.numpy() for weight in weights]
+
+
+def assert_matches(weights, alone):
+    for weight, expected in zip(weights, alone, strict=True):
+        assert_same(hvd.allgather(weight[None]), [weight] * hvd.size())
+        assert_near(weight, expected)
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        (eager, lambda weights: {}),
+        (graph, lambda weights: {}),
+        (xla, lambda weights: {}),
+        (graph, lambda weights: {"sparse_as_dense": True, "gradient_predivide_factor": 4}),
+        (graph, lambda weights: {"groups": 2}),
+        (graph, lambda weights: {"groups": [weights[::2]], "device_dense": "/CPU:0"}),
+    ],
+)
+def test_the_tape_trains_as_one_process_does(mode, options):
+    weights = make_weights(hvd.rank())
+    hvd.broadcast_variables(weights, 0)
+
+    def wrap(tape):
+        return hvd.DistributedGradientTape(tape, **options(weights))
+
+    trained = train(mode, weights, batches(my_shard()), wrap)
+    assert_matches(trained, train(eager, make_weights(0), batches(), lambda tape: tape))
+
+
+@without_xla
+@pytest.mark.parametrize("sparse_as_dense", [False, True])
+def test_the_tape_keeps_structure_and_sparsity(mode, sparse_as_dense):
+    table, scale = tf.Variable(tf.ones([5, 2])), tf.Variable(1.0)
+
+    @mode
+    def step():
+        with tf.GradientTape(persistent=True) as tape:
+            loss = tf.gather(table, [hvd.rank()]) * scale
+        tape = hvd.DistributedGradientTape(tape, op=hvd.Sum, sparse_as_dense=sparse_as_dense)
+        return tape.gradient(loss, {"table": table, "rest": (scale,)}), tape.gradient(loss, scale)
+
+    nested, single = step()
+    assert isinstance(nested["table"], tf.IndexedSlices) != sparse_as_dense
+    assert_near(tf.convert_to_tensor(nested["table"]), np.c_[:5, :5] < hvd.size())
+    assert float(nested["rest"][0]) == float(single) == 2 * hvd.size()
+
+
+def test_groups_and_compression_reach_the_ops():
+    weights = [tf.Variable(1.0) for _ in range(5)]
+
+    @graph
+    def step():
+        options = {"groups": 2, "compression": hvd.Compression.fp16}
+        with hvd.DistributedGradientTape(tf.GradientTape(), **options) as tape:
+            loss = tf.add_n(weights) * 2051
+        return tape.gradient(loss, weights)
+
+    assert_same(step(), np.float32([2052] * 5))
+    ops = step.get_concrete_function().graph.get_operations()
+    assert [len(op.outputs) for op in ops if op.type == "RondelAllreduce"] == [3, 2]
+
+
+@every_mode
+@pytest.mark.parametrize("scale", [True, False])
+def test_local_gradients_are_not_reduced(mode, scale):
+    layer = tf.keras.layers.Dense(1, use_bias=False)
+    layer.build([None, 2])
+    shared = tf.Variable([0.0, 0.0])
+
+    @mode
+    def step(x):
+        options = {"local_layers": layer, "scale_local_gradients": scale}
+        with hvd.PartialDistributedGradientTape(tf.GradientTape(), **options) as tape:
+            loss = layer(x[None])[0, 0] + tf.reduce_sum(shared * x)
+        local, others = tape.get_local_and_global_gradients(loss, [layer.kernel, shared])
+        assert (local[0][0] is layer.kernel, others[0][0] is shared) == (True, True)
+        return local[0][1][:, 0], others[0][1]
+
+    local, reduced = step(mine(2))
+    assert_near(local, mine(2) / (hvd.size() if scale else 1))
+    assert_near(reduced, everyones(2).mean(0))
+
+
+def test_ranks_outside_the_process_set_keep_their_gradients():
+    upper = hvd.add_process_set(range(1, hvd.size()))
+    weight = tf.Variable([0.0, 0.0])
+    with hvd.DistributedGradientTape(tf.GradientTape(), process_set=upper) as tape:
+        loss = weight * mine(2)
+    assert_near(tape.gradient(loss, weight), everyones(2)[1:].mean(0) if hvd.rank() else mine(2))
+    hvd.remove_process_set(upper)
+
+
+def test_keras_optimizers_are_wrapped_too():
+    weight = tf.Variable([0.0, 0.0])
+    optimizer = hvd.DistributedOptimizer(tf.keras.optimizers.SGD(1.0), op=hvd.Sum)
+    optimizer.apply_gradients([(mine(2), weight)])
+    assert_near(weight.numpy(), -everyones(2).sum(0))
+
+
+def train_in_session(seed, data, wrap, hooks=()):
+    with tf.Graph().as_default():
+        weights = make_weights(seed)
+        words, targets = v1.placeholder(tf.int64, [None]), v1.placeholder(tf.float32, [None, 3])
+        optimizer = wrap(v1.train.MomentumOptimizer(0.1, 0.9))
+        count = v1.train.get_or_create_global_step()
+        step = optimizer.minimize(loss_of(weights, words, targets), count)
+        with v1.train.MonitoredSession(hooks=list(hooks)) as session:
+            for batch in data:
+                session.run(step, dict(zip((words, targets), batch, strict=True)))
+            assert optimizer.get_slot_names() == ["momentum"]
+            return session.run([weights, count])
+
+
+def densely(optimizer):
+    """Sparse momentum skips the rows that a batch lacks, and accumulation is dense."""
+    apply = optimizer.apply_gradients
+    optimizer.apply_gradients = lambda pairs, *args, **kwargs: apply(
+        [(tf.convert_to_tensor(g), v) for g, v in pairs if g is not None], *args, **kwargs
+    )
+    return optimizer
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+def test_a_tensorflow_1_session_trains_as_one_process_does(passes):
+    def wrap(optimizer):
+        options = {"backward_passes_per_step": passes, "average_aggregated_gradients": True}
+        return hvd.DistributedOptimizer(optimizer, **options)
+
+    hooks = [hvd.BroadcastGlobalVariablesHook(0)]
+    trained, count = train_in_session(hvd.rank(), batches(my_shard()), wrap, hooks)
+    whole = list(batches())
+    joined = [
+        [np.concatenate(part) for part in zip(*whole[i : i + passes], strict=True)]
+        for i in range(0, STEPS, passes)
+    ]
+    assert_matches(trained, train_in_session(0, joined, densely if passes > 1 else lambda x: x)[0])
+    assert count == STEPS
