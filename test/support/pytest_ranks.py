@@ -97,8 +97,9 @@ class Rank:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item):
-        faulthandler.dump_traceback_later(seconds_for(item), exit=True, file=self.stderr)
+        faulthandler.dump_traceback_later(START_SECONDS, exit=True, file=self.stderr)
         rondel.init()
+        faulthandler.dump_traceback_later(seconds_for(item), exit=True, file=self.stderr)
         rank, size = rondel.rank(), rondel.size()
         (self.folder / "started").touch()
         result = yield
