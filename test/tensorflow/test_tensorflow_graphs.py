@@ -144,7 +144,12 @@ def test_tapes_in_two_branches_have_different_names(mode):
             loss = weight * 2
         return tape.gradient(loss, weight)
 
-    run = mode(lambda on: [tf.cond(on, lambda w=w: gradient(w), w.value) for w in weights])
+    @mode
+    def run(on):
+        for weight in weights:
+            on = tf.cond(on, lambda weight=weight: gradient(weight), weight.value)[0] > 0
+        return on
+
     with pytest.raises(tf.errors.OpError, match=r'DistributedGradientTape(/0)?#2": ranks disagree'):
         run(tf.constant(True))
 

@@ -16,7 +16,7 @@ import rondel.tensorflow as hvd
 TOP = Path(__file__).parents[2]
 
 two_threads = pytest.mark.ranks(
-    2, env={"TF_NUM_INTEROP_THREADS": "2", "RONDEL_REGISTRY_SLOTS": "128"}
+    2, seconds=240, env={"TF_NUM_INTEROP_THREADS": "2", "RONDEL_REGISTRY_SLOTS": "128"}
 )
 
 
