@@ -1,5 +1,6 @@
 #include "coordinator/census.h"
 
+#include "coordinator/overlap.h"
 #include "coordinator/request.h"
 #include "core/status.h"
 
@@ -43,14 +44,15 @@ static size_t item_count(const rondel_census *census)
 
 /* ---- Verdicts: 0, or the greater the lower the rank that failed ---- */
 
+/* In place of a status; no allocator can give it. */
+#define OVERLAPS ((rondel_status)INT8_MIN)
+
 static int64_t verdict_of(const rondel_census *census, rondel_status status)
 {
     const rondel_placement *placement = census->placement;
 
     if (status == RONDEL_OK)
         return 0;
-    if (status > 0 || status < INT8_MIN)
-        status = RONDEL_ERR_INVALID;
     return (int64_t)(placement->size - placement->rank) << 8 | -status;
 }
 
@@ -59,12 +61,18 @@ rondel_status rondel__census_verdict(const rondel_census *census, size_t item)
     const rondel_placement *placement = census->placement;
     int64_t verdict = census->verdicts[item];
     rondel_status status = (rondel_status)(-(verdict & 0xff));
+    int rank;
 
     if (verdict == 0)
         return RONDEL_OK;
+    rank = placement->world_rank[placement->size - (verdict >> 8)];
+    if (status == OVERLAPS)
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "rank %d's output overlaps its input, which only a "
+                            "gather may have, at just its own rows",
+                            rank);
     return rondel__fail(status, "rank %d could not allocate its output: %s",
-                        placement->world_rank[placement->size - (verdict >> 8)],
-                        rondel_status_string(status));
+                        rank, rondel_status_string(status));
 }
 
 /* ---- The three batches, from the last to the first ---- */
@@ -114,22 +122,39 @@ static bool describe(const rondel_item *item, int ranks, int64_t *shape,
     return !overflow;
 }
 
-static rondel_status allocate(rondel_item *item, int ranks)
+static bool overlaps(const rondel_item *item, int rank, size_t bytes)
+{
+    uintptr_t input = (uintptr_t)item->span.input;
+    uintptr_t output = (uintptr_t)item->span.output;
+    uintptr_t own = output;
+
+    for (int before = 0; before < rank; before++)
+        own += (uint64_t)item->received[before] * item->row_count;
+    return rondel__uses_overlap(
+               (rondel_use){input, input + item->span.count, false},
+               (rondel_use){output, output + bytes, true}) &&
+           (input != own || rondel__traits(item->head->kind)->divides);
+}
+
+static rondel_status allocate(rondel_item *item,
+                              const rondel_placement *placement)
 {
     const rondel_payload *payload = &item->request->payload;
     int64_t shape[RONDEL_MAX_DIMS];
     rondel_output output;
     rondel_status status;
 
-    if (!describe(item, ranks, shape, &output))
+    if (!describe(item, placement->size, shape, &output))
         return RONDEL_ERR_NOMEM;
     if (!payload->allocator)
         return RONDEL_OK;
     status =
         payload->allocator(&output, &item->span.output, payload->allocator_arg);
-    if (status == RONDEL_OK && !item->span.output && output.bytes > 0)
+    if (status != RONDEL_OK)
+        return status < 0 && status > OVERLAPS ? status : RONDEL_ERR_INVALID;
+    if (!item->span.output && output.bytes > 0)
         return RONDEL_ERR_NOMEM;
-    return status;
+    return overlaps(item, placement->rank, output.bytes) ? OVERLAPS : RONDEL_OK;
 }
 
 static const rondel_batch *agree(rondel_census *census)
@@ -138,8 +163,8 @@ static const rondel_batch *agree(rondel_census *census)
     size_t count = item_count(census);
 
     for (size_t i = 0; i < count; i++)
-        census->verdicts[i] = verdict_of(
-            census, allocate(planner->items[i], census->placement->size));
+        census->verdicts[i] =
+            verdict_of(census, allocate(planner->items[i], census->placement));
     lay_out(census);
     census->verdicts[count] = (int64_t)planner->batch.longest;
 

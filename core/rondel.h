@@ -294,7 +294,8 @@ typedef struct rondel_output {
  * returns. An error fails the call on all ranks, and leaves what was allocated
  * for the list's other tensors undefined.
  *
- * @param[out] memory  May be left NULL for 0 bytes.
+ * @param[out] memory  May be left NULL for 0 bytes. It must not overlap the
+ *                     input, unless a gather is in place; that is checked.
  */
 typedef rondel_status (*rondel_allocator)(const rondel_output *output,
                                           void **memory, void *arg);

@@ -38,6 +38,7 @@ RAISE = "raise KeyError('no such ' + 'layer')"
         (RAISE, "sleep", "mpi4py", ["\nKeyError: 'no such layer'"]),
         ("sys.exit(3)", "wait", "", []),
         ("sys.exit(3)", "sleep", "", []),
+        ("sys.exit(3)", "wait", "thread", []),
         ("sys.exit(3)", "sleep", "mpi4py", []),
         ("sys.exit('bad ' + 'input')", "wait", "mpi4py", ["bad input"]),
         ("raise SystemExit(3)", "wait", "mpi4py", ["rank 1 has exited"]),

@@ -126,6 +126,17 @@ def test_an_out_too_small_for_what_is_gathered(rank):
     assert not out.any()
 
 
+def test_an_out_that_overlaps_the_input(rank, size):
+    rows = np.full(2 * size, rank)
+    with pytest.raises((ValueError, rondel.RondelError), match="rank 0's output overlaps its"):
+        rondel.alltoall(rows, out=rows)
+    with pytest.raises((ValueError, rondel.RondelError), match="rank 1's output overlaps its"):
+        rondel.allgather(rows[:2], out=rows)
+    assert (rows == rank).all()
+    rondel.allgather(rows[2 * rank : 2 * rank + 2], out=rows)
+    assert (rows == np.arange(size).repeat(2)).all()
+
+
 def test_a_refused_send_fails_its_receive(rank):
     if rank == 0:
         with pytest.raises(ValueError, match="dtype object"):

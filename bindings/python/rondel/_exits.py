@@ -22,12 +22,11 @@ def tell_mpi4py(error: BaseException) -> None:
         importlib.import_module("mpi4py.run").set_abort_status(error)
 
 
-def give_up(error: BaseException) -> None:
+def give_up(error: BaseException, reason: str) -> None:
     # The launcher may kill this rank as soon as a peer has heard.
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()
-    reason = "".join(traceback.format_exception_only(error)).strip()
     with suppress(ValueError, _core.RondelError):  # shut down, or forked
         _core.abort(reason.encode(errors="backslashreplace"))
     tell_mpi4py(error)
@@ -47,7 +46,7 @@ def watch_exceptions() -> None:
             show(kind, error, trace)
         finally:
             if ends_the_program(error):
-                give_up(error)
+                give_up(error, "".join(traceback.format_exception_only(error)).strip())
 
     sys.excepthook = hook
 
@@ -57,8 +56,9 @@ class WatchedExit(SystemExit):
 
     def __getattribute__(self, name: str) -> object:
         value = super().__getattribute__(name)
-        if name == "code" and sys._getframe().f_back is None:
-            tell_mpi4py(SystemExit(value))
+        if name == "code" and sys._getframe().f_back is None and value:
+            how = f"with status {value}" if isinstance(value, int) else f"saying: {value}"
+            give_up(SystemExit(value), f"it exited {how}")
         return value
 
 
@@ -78,5 +78,4 @@ def watch_sys_exit() -> None:
 def watch() -> None:
     """Call this before starting MPI."""
     watch_exceptions()
-    if "mpi4py.MPI" in sys.modules and _core.mpi_world() is not None:
-        watch_sys_exit()
+    watch_sys_exit()
