@@ -4,7 +4,7 @@ examples_allreduce_CPPFLAGS = $(user_cppflags)
 examples_allreduce_LDADD = librondel.la
 
 EXTRA_DIST += examples/fashion_mnist.py examples/keras_fit.py \
-	examples/tensorflow_loop.py
+	examples/tensorflow_loop.py examples/torch_loop.py
 
 if HAVE_ZLIB
 noinst_PROGRAMS += examples/train/train

@@ -1,6 +1,5 @@
 """Reduce a model's gradients: what the tape and the optimizers share."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rondel._gradient_options import checked_groups, group_numbers, predivide_scales
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average, choose_op
 from rondel.tensorflow._call import Call, Collective, Tensor, id_of
@@ -33,17 +33,6 @@ def _key(variable: Any) -> int:
     return id(getattr(variable, "_value", variable))
 
 
-def _checked_groups(num_groups: int, groups: Any) -> int | list[list[Any]]:
-    if num_groups:
-        warnings.warn("num_groups is deprecated: use groups", DeprecationWarning, stacklevel=4)
-    groups = num_groups if groups is None else groups
-    if isinstance(groups, int) and groups >= 0:
-        return groups
-    if isinstance(groups, list) and all(isinstance(group, list | tuple) for group in groups):
-        return [list(group) for group in groups]
-    raise ValueError("groups must be a non-negative integer or a list of lists of variables")
-
-
 class GradientReducer:
     """Ranks match gradients by `name` and position, so their variables' names may differ."""
 
@@ -63,17 +52,13 @@ class GradientReducer:
         scale_local_gradients: bool = True,
     ) -> None:
         self._reduction = choose_op(None, op)
-        if gradient_predivide_factor != 1 and self._reduction != Average:
-            raise ValueError("gradient_predivide_factor needs op=Average")
-        if not 0 < gradient_predivide_factor < float("inf"):
-            raise ValueError("gradient_predivide_factor must be positive and finite")
         self._name = name
         self._device_dense = device_dense
         self._device_sparse = device_sparse
         self._compression = compression
         self._sparse_as_dense = sparse_as_dense
-        self._scales = (1 / gradient_predivide_factor, float(gradient_predivide_factor))
-        self._groups = _checked_groups(num_groups, groups)
+        self._scales = predivide_scales(gradient_predivide_factor, self._reduction)
+        self._groups = checked_groups(num_groups, groups, stacklevel=4)
         self._process_set = process_set
         self._scale_local_gradients = scale_local_gradients
         self._local: list[Any] = []
@@ -128,11 +113,7 @@ class GradientReducer:
         count = len(variables)
         if tf.executing_eagerly() or in_xla():  # calls block, so one is best
             return [(self._name, list(range(count)))]
-        if isinstance(self._groups, int):
-            group_of = {i: i * self._groups // count for i in range(count) if self._groups}
-        else:
-            listed = {_key(x): number for number, group in enumerate(self._groups) for x in group}
-            group_of = {i: listed[_key(x)] for i, x in enumerate(variables) if _key(x) in listed}
+        group_of = group_numbers(self._groups, variables, _key)
         calls: dict[str, list[int]] = {}
         for i in range(count):
             suffix = f"group{group_of[i]}" if i in group_of else i

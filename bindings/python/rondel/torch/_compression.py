@@ -1,0 +1,56 @@
+"""How tensors travel in a reduction."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from rondel import _reductions
+
+
+class Compressor(Protocol):
+    def compress(self, tensor: Tensor) -> tuple[Tensor, Any]: ...
+
+    def decompress(self, tensor: Tensor, context: Any) -> Tensor: ...
+
+
+class Narrowing:
+    """Known to the engine by its number. The methods are for compressors that build on it."""
+
+    def __init__(self, setting: _reductions.Compression, dtype: torch.dtype | None) -> None:
+        self.setting = setting
+        self.dtype = dtype
+
+    def __index__(self) -> int:
+        return int(self.setting)
+
+    def compress(self, tensor: Tensor) -> tuple[Tensor, Any]:
+        narrows = self.dtype is not None and tensor.is_floating_point()
+        return tensor.to(self.dtype) if narrows else tensor, tensor.dtype
+
+    def decompress(self, tensor: Tensor, context: Any) -> Tensor:
+        return tensor.to(context)
+
+
+class Compression:
+    """With `fp16` and `bf16`, float32 travels in 16 bits. Other dtypes travel as they are."""
+
+    none = Narrowing(_reductions.Compression.none, None)
+    fp16 = Narrowing(_reductions.Compression.fp16, torch.float16)
+    bf16 = Narrowing(_reductions.Compression.bf16, torch.bfloat16)
+
+
+def compress(
+    compression: Compressor, tensors: Sequence[Tensor]
+) -> tuple[Sequence[Tensor], Any, Callable[[list[Tensor]], list[Tensor]]]:
+    """What to send, the engine's setting, and a function that decompresses the results."""
+    if type(compression) is Narrowing or not hasattr(compression, "compress"):
+        return tensors, compression, list
+    pairs = [compression.compress(tensor) for tensor in tensors]
+
+    def decompress(results: list[Tensor]) -> list[Tensor]:
+        contexts = (context for _, context in pairs)
+        return list(map(compression.decompress, results, contexts))
+
+    return [tensor for tensor, _ in pairs], Compression.none, decompress

@@ -1,0 +1,163 @@
+"""DistributedOptimizer."""
+
+import functools
+import itertools
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from rondel._gradient_options import checked_groups, predivide_scales
+from rondel._process_set import ProcessSet, global_process_set
+from rondel._reductions import Average, choose_op
+from rondel.torch._collectives import allreduce
+from rondel.torch._compiler import uncompiled
+from rondel.torch._compression import Compression, Compressor
+from rondel.torch._exchange import Settings
+from rondel.torch._gradients import GradientReducer
+
+# By a set's ranks. Members match optimizers by the order in which they make them.
+numbers: defaultdict[tuple[int, ...], Iterator[int]] = defaultdict(itertools.count)
+
+
+class Distributed:
+    """Goes in front of the optimizer's own class."""
+
+    _reducer: GradientReducer
+    _skips_synchronize = False
+
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        return self._step_with(super().step, *args, **kwargs)  # type: ignore[misc]
+
+    # Or PyTorch would wrap this too, and run the user's step hooks twice.
+    step.hooked = True  # type: ignore[attr-defined]
+
+    def _step_with(self, step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if args and callable(args[0]):
+            args = (functools.partial(self._evaluate, args[0]), *args[1:])
+        elif kwargs.get("closure") is not None:
+            kwargs["closure"] = functools.partial(self._evaluate, kwargs["closure"])
+        else:
+            self._settle()
+        return step(*args, **kwargs)
+
+    @uncompiled
+    def _settle(self) -> None:
+        self._reducer.before_update(reduces=not self._skips_synchronize)
+
+    def _evaluate(self, closure: Callable[[], Any]) -> Any:
+        loss = closure()
+        self._settle()
+        settings = self._reducer.settings
+        if not (isinstance(self, torch.optim.LBFGS) and settings.process_set.included()):
+            return loss
+        # It decides by the loss how to go on, and all ranks must decide alike.
+        own = torch.as_tensor(loss).detach()
+        name = f"{settings.name} loss"
+        return allreduce(own, name=name, op=settings.op, process_set=settings.process_set)
+
+    @uncompiled
+    def zero_grad(self, *args: Any, **kwargs: Any) -> Any:
+        self._reducer.before_clearing()
+        return super().zero_grad(*args, **kwargs)  # type: ignore[misc]
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)  # type: ignore[misc]
+        self._reducer.add(param_group["params"])
+
+    @uncompiled
+    def synchronize(self) -> None:
+        """Reduce the gradients now, unless backward() has done so."""
+        self._reducer.synchronize()
+
+    @contextmanager
+    def skip_synchronize(self) -> Iterator[None]:
+        """Inside this, step() takes the gradients as they are."""
+        before, self._skips_synchronize = self._skips_synchronize, True
+        try:
+            yield
+        finally:
+            self._skips_synchronize = before
+
+    def set_backward_passes_per_step(self, passes: int) -> None:
+        self._reducer.passes_per_round = checked_passes(passes)
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise TypeError("a copy of a DistributedOptimizer would not reduce: save its state_dict()")
+
+
+@functools.cache
+def distributed_class(base: type) -> type:
+    return type(base.__name__, (Distributed, base), {})
+
+
+def checked_passes(passes: int) -> int:
+    if not isinstance(passes, int) or passes < 1:
+        raise ValueError(f"backward_passes_per_step is {passes!r}, but must be 1 or more")
+    return passes
+
+
+def names_of(named: Iterable[tuple[str, Tensor]], parameters: list[Tensor]) -> dict[int, str]:
+    """By each parameter's id."""
+    pairs = list(named)
+    if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
+        raise ValueError("named_parameters must be pairs, as model.named_parameters() gives")
+    counts = Counter(name for name, _ in pairs)
+    if repeated := [str(name) for name, count in counts.items() if count > 1]:
+        raise ValueError(f"named_parameters repeats these names: {', '.join(repeated)}")
+    names = {id(parameter): name for name, parameter in pairs}
+    if missing := [tuple(x.shape) for x in parameters if id(x) not in names]:
+        raise ValueError(f"named_parameters lacks the optimizer's parameters of shapes {missing}")
+    return names
+
+
+def keep_own_step(optimizer: Any) -> None:
+    """A scheduler that was made earlier has put a step() on the instance, which hides ours."""
+    if (step := vars(optimizer).get("step")) is not None:
+        proxy: Any = weakref.proxy(optimizer)
+        ours = functools.partial(Distributed._step_with, proxy, step)
+        optimizer.step = functools.update_wrapper(ours, step)
+
+
+def DistributedOptimizer(
+    optimizer: Optimizer,
+    named_parameters: Iterable[tuple[str, Tensor]] | None = None,
+    compression: Compressor = Compression.none,
+    backward_passes_per_step: int = 1,
+    op: int = Average,
+    gradient_predivide_factor: float = 1.0,
+    num_groups: int = 0,
+    groups: int | list[list[Tensor]] | None = None,
+    sparse_as_dense: bool = False,
+    process_set: ProcessSet = global_process_set,
+) -> Any:
+    """Make the optimizer reduce its gradients during backward(), and give it back.
+
+    When backward() returns, all ranks have the same gradients, ready to be clipped or unscaled.
+    """
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"expected a torch.optim.Optimizer, not a {type(optimizer).__name__}")
+    if isinstance(optimizer, Distributed):
+        raise ValueError("the optimizer is a DistributedOptimizer already")
+    if process_set.included() is None:
+        raise ValueError(f"{process_set} has not been added: see add_process_set()")
+    parameters = [x for group in optimizer.param_groups for x in group["params"]]
+    names = {} if named_parameters is None else names_of(named_parameters, parameters)
+    op = choose_op(None, op)
+    scales = predivide_scales(gradient_predivide_factor, op)
+    grouping = checked_groups(num_groups, groups, stacklevel=3)
+    passes = checked_passes(backward_passes_per_step)
+
+    name = f"optimizer{next(numbers[tuple(process_set.ranks or ())])}"
+    settings = Settings(name, compression, op, scales, sparse_as_dense, process_set)
+    optimizer._reducer = GradientReducer(settings, names, grouping)
+    optimizer._reducer.passes_per_round = passes
+    optimizer._reducer.add(parameters)
+    optimizer.__class__ = distributed_class(type(optimizer))  # type: ignore[arg-type]
+    keep_own_step(optimizer)
+    return optimizer

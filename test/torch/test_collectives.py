@@ -1,0 +1,148 @@
+"""Horovod's calls, their arguments in Horovod's order, and their gradients."""
+
+import pytest
+import torch
+from torch import tensor
+from torch.testing import assert_close
+
+import rondel.torch as hvd
+
+pytestmark = pytest.mark.ranks(2)
+
+
+def mine(*shape, **options):
+    return torch.full(shape, hvd.rank() + 1.0, **options)
+
+
+def test_reductions_and_scales():
+    ops = {hvd.Average: 1.5, hvd.Sum: 3, hvd.Min: 1, hvd.Max: 2, hvd.Product: 2}
+    assert {op: hvd.allreduce(mine(), op=op).item() for op in ops} == ops
+    assert hvd.allreduce(mine(), False).item() == 3
+    assert hvd.allreduce(mine(), None, "x", hvd.Compression.none, hvd.Max, 2, 3).item() == 12
+    assert hvd.reducescatter(mine(2), "x", hvd.Compression.none, hvd.Sum).tolist() == [3]
+
+
+@pytest.mark.parametrize(
+    ("call", "arguments", "expected"),
+    [
+        ("allreduce", (), [1.5, 1.5]),
+        ("allgather", (), [1, 1, 2, 2]),
+        ("reducescatter", (), [1.5]),
+        ("broadcast", (1,), [2, 2]),
+    ],
+)
+def test_every_form(call, arguments, expected):
+    groupings = [""] if call == "broadcast" else ["", "grouped_"]
+    forms = ["", "_async"] + ["_", "_async_"] * (call in ("allreduce", "broadcast"))
+    for grouped in groupings:
+        for form in forms:
+            given = [mine(2), mine(2).double()] if grouped else [mine(2)]
+            result = getattr(hvd, grouped + call + form)(given if grouped else given[0], *arguments)
+            result = hvd.synchronize(result) if "async" in form else result
+            for before, after in zip(given, result if grouped else [result], strict=True):
+                assert (after.tolist(), after.dtype) == (expected, before.dtype)
+                assert (after is before) == form.endswith("_")
+
+
+def test_alltoall_gives_the_splits_received():
+    sent = torch.arange(4) + 10 * hvd.rank()
+    result, splits = hvd.alltoall(sent, tensor([1, 3], dtype=torch.int32))
+    assert result.tolist() == [[0, 10], [1, 2, 3, 11, 12, 13]][hvd.rank()]
+    assert (splits.tolist(), splits.dtype) == ([[1, 1], [3, 3]][hvd.rank()], torch.int32)
+    assert hvd.synchronize(hvd.alltoall_async(sent))[1].tolist() == [2, 2]
+    with pytest.raises(ValueError, match="3 rows do not divide" if hvd.rank() else "refused"):
+        hvd.alltoall(mine(2 + hvd.rank()))
+
+
+def test_a_mismatch_names_the_tensor():
+    with pytest.raises(hvd.HorovodInternalError, match=r'"bias".*shape'):
+        hvd.allreduce(mine(1 + hvd.rank()), name="bias")
+
+
+class Doubling:
+    @staticmethod
+    def compress(tensor):
+        return (2 * tensor).half(), tensor.dtype
+
+    @staticmethod
+    def decompress(tensor, dtype):
+        return tensor.to(dtype) / 2
+
+
+def test_compression():
+    exact = tensor([1 + 2**-9 + 2**-20] * 2)
+    rounded = {hvd.Compression.fp16: 1 + 2**-9, hvd.Compression.bf16: 1.0, Doubling: 1 + 2**-9}
+    for compression, value in rounded.items():
+        assert_close(hvd.allreduce(exact, compression=compression), tensor([value] * 2), **BITS)
+        assert_close(hvd.reducescatter(exact, compression=compression), tensor([value]), **BITS)
+    narrow, context = hvd.Compression.fp16.compress(exact)
+    assert narrow.dtype == torch.float16
+    assert hvd.Compression.fp16.decompress(narrow, context).dtype == torch.float32
+
+
+BITS = {"rtol": 0, "atol": 0}
+
+
+def test_sparse_tensors_stay_sparse():
+    dense = torch.zeros(3, 2)
+    dense[: hvd.rank() + 1] = 3
+    result = hvd.sparse_allreduce_async(dense.to_sparse(1), "rows", hvd.Average)()
+    assert result.is_sparse
+    assert result.to_dense().tolist() == [[3, 3], [1.5, 1.5], [0, 0]]
+    whole = hvd.sparse_allreduce_async(dense.long().to_sparse(), "rows", hvd.Average)()
+    assert whole.to_dense().tolist() == [[3, 3], [1, 1], [0, 0]]
+    with pytest.raises(NotImplementedError, match="Max needs a dense one"):
+        hvd.sparse_allreduce_async(dense.to_sparse(), None, hvd.Max)
+    with pytest.raises(hvd.HorovodInternalError, match="disagree"):
+        hvd.sparse_allreduce_async(mine(2 + hvd.rank()).to_sparse(), "size", hvd.Sum)()
+
+
+def test_a_joined_rank_adds_zeros():
+    if hvd.rank():
+        assert hvd.allreduce(tensor(4.0)).item() == 2
+        assert hvd.allgather(mine(1)).tolist() == [2]
+    assert hvd.join() == 1
+
+
+def test_objects_hold_tensors():
+    assert [x.item() for x in hvd.allgather_object(mine())] == [1, 2]
+
+
+def uneven_alltoall(x):
+    return hvd.alltoall(x, [[1, 1], [3, 0]][hvd.rank()])[0]
+
+
+# Each rank weights its result by rank + 1. The gradients on ranks 0 and 1 follow.
+GRADIENTS = {
+    "average": (hvd.allreduce, [1.5] * 2, [1.5] * 2),
+    "scaled sum": (lambda x: hvd.allreduce(x, False, prescale_factor=2), [6] * 2, [6] * 2),
+    "compressed": (lambda x: hvd.allreduce(x, compression=Doubling), [1.5] * 2, [1.5] * 2),
+    "broadcast": (lambda x: hvd.broadcast(x, 1, "named"), [0] * 2, [1.5] * 2),
+    "allgather": (lambda x: hvd.allgather(x) * torch.arange(5), [0, 1.5], [3, 4.5, 6]),
+    "alltoall": (uneven_alltoall, [1, 2], [1, 1, 1]),
+    "reducescatter": (hvd.reducescatter, [1, 1, 2], [1, 1, 2]),
+    "reducescatter sum": (lambda x: hvd.reducescatter(x, op=hvd.Sum), [2, 4], [2, 4]),
+}
+
+
+@pytest.mark.parametrize("case", GRADIENTS.values(), ids=GRADIENTS)
+def test_gradients_are_horovods(case):
+    call, expected = case[0], case[1 + hvd.rank()]
+    x = mine(len(expected), requires_grad=True)
+    call(x).mul_(hvd.rank() + 1).sum().backward()
+    assert x.grad.tolist() == expected
+
+
+def test_gradients_of_lists_with_scalars_and_integers():
+    scalar, rows = mine(requires_grad=True), mine(1, requires_grad=True)
+    first, counts, last = hvd.grouped_allgather([scalar, tensor([1]), rows])
+    assert not counts.requires_grad
+    (first @ tensor([3.0, 5.0]) + last.sum()).backward()
+    assert (scalar.grad.item(), rows.grad.tolist()) == (3 + 2 * hvd.rank(), [1])
+
+
+def test_second_derivatives():
+    x = mine(requires_grad=True)
+    (slope,) = torch.autograd.grad(hvd.allreduce(x) ** 3, x, create_graph=True)
+    assert slope.item() == 3 * 1.5**2
+    assert torch.autograd.grad(slope, x)[0].item() == 6 * 1.5

@@ -1,0 +1,436 @@
+"""Every way to train ends with the same weights on all ranks as one process would have."""
+
+import copy
+import gc
+import time
+import warnings
+import weakref
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+from torch_twins import (
+    adamw,
+    assert_agree,
+    batch_of,
+    joined,
+    plain_loss,
+    plain_step,
+    sgd,
+    train_both,
+    twins,
+)
+
+import rondel.torch as hvd
+
+pytestmark = pytest.mark.ranks(2)
+
+FLOAT32 = {"rtol": 1e-4, "atol": 1e-6}
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"groups": 2}, {"groups": 99}, {"gradient_predivide_factor": 4}], ids=str
+)
+def test_a_plain_loop(options):
+    model, twin = twins()
+    optimizer = train_both(model, twin, **options)
+    assert isinstance(optimizer, torch.optim.SGD)
+    assert_agree(model, twin)
+
+
+def test_gradients_are_reduced_while_backward_runs():
+    model, _ = twins()
+    optimizer = hvd.DistributedOptimizer(sgd(model))
+    seen = []
+
+    def look(_):
+        seen.extend(wait()[0] for wait in optimizer._reducer.exchange.calls.values())
+
+    hidden = model[:4](batch_of(0, hvd.rank()))
+    hidden.grad_fn.next_functions[0][0].register_prehook(look)
+    model[4](hidden).square().sum().backward()
+    seen.sort(key=torch.numel)
+    assert_close(seen, [model[4].bias.grad, model[4].weight.grad], rtol=0, atol=0)
+
+
+def clipping(model, optimizer, loss_at, step):
+    model.zero_grad(set_to_none=False)
+    loss_at(step).backward()
+    nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+    optimizer.step()
+
+
+def clipping_as_in_horovod(model, optimizer, loss_at, step):
+    if not hasattr(optimizer, "synchronize"):
+        clipping(model, optimizer, loss_at, step)
+        return
+    optimizer.zero_grad()
+    loss_at(step).backward()
+    optimizer.synchronize()
+    nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+    with optimizer.skip_synchronize():
+        optimizer.step()
+
+
+def accumulating(model, optimizer, loss_at, step):
+    optimizer.zero_grad()
+    for part in range(3):
+        loss_at(3 * step + part).backward()
+    optimizer.step()
+
+
+def by_hand(model, optimizer, loss_at, step):
+    parameters = list(model.parameters())
+    for x, gradient in zip(parameters, torch.autograd.grad(loss_at(step), parameters), strict=True):
+        x.grad = gradient
+    optimizer.step()
+
+
+def with_closure(model, optimizer, loss_at, step):
+    def closure():
+        optimizer.zero_grad()
+        loss = loss_at(step)
+        loss.backward()
+        return loss
+
+    optimizer.step(closure) if step % 2 else optimizer.step(closure=closure)
+
+
+@pytest.mark.parametrize("step", [clipping, clipping_as_in_horovod, by_hand, with_closure])
+def test_kinds_of_step(step):
+    model, twin = twins()
+    train_both(model, twin, take_step=step)
+    assert_agree(model, twin)
+
+
+@pytest.mark.parametrize("passes", [1, 2, 3, 4])
+def test_accumulation_whatever_the_passes_declared(passes):
+    model, twin = twins()
+    train_both(model, twin, take_step=accumulating, backward_passes_per_step=passes)
+    assert_agree(model, twin)
+
+
+def test_accumulated_passes_send_nothing():
+    model, _ = twins()
+    optimizer = hvd.DistributedOptimizer(sgd(model), backward_passes_per_step=2)
+    if hvd.rank():
+        plain_loss(model, 0, 0).backward()
+    hvd.barrier()
+    assert not optimizer._reducer.exchange.calls
+
+
+def test_a_sum_is_taken_once_and_refuses_a_further_pass():
+    model, twin = twins()
+    optimizer = hvd.DistributedOptimizer(sgd(model), op=hvd.Sum)
+    plain_loss(model, 0, hvd.rank()).backward()
+    optimizer.synchronize()
+    optimizer.step()
+    (2 * joined(plain_loss, twin, 0)).backward()
+    assert_close(model[0].weight.grad, twin[0].weight.grad)
+    plain_loss(model, 0, 0).backward()
+    with pytest.raises(AssertionError, match="backward_passes_per_step"):
+        plain_loss(model, 0, 0).backward()
+
+
+def test_lbfgs_searches_alike_on_all_ranks():
+    def lbfgs(model):
+        return torch.optim.LBFGS(model.parameters(), max_iter=2, line_search_fn="strong_wolfe")
+
+    model, twin = twins()
+    train_both(model, twin, make=lbfgs, take_step=with_closure)
+    assert_agree(model, twin, rtol=1e-6, atol=1e-8)
+
+
+def branching(model, step, rank):
+    """The middle layer is used by both ranks, then by one, by none, and by the other."""
+    hidden = model[0](batch_of(step, rank))
+    if rank in [(0, 1), (0,), (), (1,)][step]:
+        hidden = model[2](hidden)
+    return model[4](hidden).square().mean()
+
+
+@pytest.mark.parametrize("groups", [None, 1, 2])
+def test_unused_parameters_do_not_decay(groups):
+    model, twin = twins()
+    train_both(model, twin, branching, adamw, groups=groups)
+    assert_agree(model, twin)
+
+
+def test_a_rank_with_no_pass_takes_part_in_step():
+    model, twin = twins()
+    optimizer = hvd.DistributedOptimizer(sgd(model))
+    if hvd.rank():
+        plain_loss(model, 0, 1).backward()
+    optimizer.step()
+    plain_step(twin, sgd(twin), lambda _: plain_loss(twin, 0, 1) / 2, 0)
+    assert_agree(model, twin)
+
+
+def test_ranks_that_make_more_passes_than_others_are_told():
+    model, _ = twins()
+    optimizer = hvd.DistributedOptimizer(sgd(model))
+    plain_loss(model, 0, 0).backward()
+    if hvd.rank():
+        optimizer.step()
+    with pytest.raises(hvd.HorovodInternalError, match=r"call backward\(\) as often"):
+        plain_loss(model, 0, 0).backward()
+
+
+@pytest.mark.parametrize("passes", [1, 3])
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_nested_checkpoints_that_share_a_layer(reentrant, passes):
+    def saved(function, x):
+        return checkpoint(function, x, use_reentrant=reentrant)
+
+    def loss(model, step, rank):
+        hidden = saved(model[:2], batch_of(step, rank).requires_grad_())
+        for _ in range(rank + 1):
+            hidden = saved(model[2:4], hidden)
+        return saved(lambda x: saved(model[2:], x), hidden).square().mean()
+
+    def take_step(model, optimizer, loss_at, step):
+        optimizer.zero_grad()
+        for part in range(passes):
+            loss_at(3 * step + part).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+        optimizer.step()
+
+    model, twin = twins()
+    with warnings.catch_warnings(action="ignore"):  # of the inner one, while nothing is recorded
+        train_both(model, twin, loss, take_step=take_step, backward_passes_per_step=passes)
+    assert_agree(model, twin)
+
+
+def test_a_gradient_whose_memory_backward_still_reads():
+    def make():
+        return nn.ParameterList([torch.randn(4), torch.randn(4)])
+
+    def loss(model, step, rank):
+        early = model[0] * batch_of(step, rank, [1, 4])
+        early.register_hook(lambda _: time.sleep(0.01))
+        return (early + model[1].unsqueeze(0)).square().sum()
+
+    model, twin = twins(make)
+    train_both(model, twin, loss)
+    assert_agree(model, twin)
+
+
+def test_gradients_stay_in_a_flat_buffer():
+    model, twin = twins(lambda: nn.Linear(4, 1))
+    flat = torch.zeros(5, dtype=torch.float64)
+    model.weight.grad, model.bias.grad = flat[:4].view(1, 4), flat[4:]
+    _optimizer = hvd.DistributedOptimizer(sgd(model))
+    plain_loss(model, 0, hvd.rank()).backward()
+    joined(plain_loss, twin, 0).backward()
+    assert_close(flat, torch.cat([twin.weight.grad[0], twin.bias.grad]))
+
+
+@pytest.mark.parametrize("clears", ["model", "optimizer"])
+def test_training_goes_on_after_a_pass_that_failed(clears):
+    def take_step(model, optimizer, loss_at, step):
+        hook = model[0].weight.register_hook(lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            loss_at(9).backward()
+        hook.remove()
+        (model if clears == "model" else optimizer).zero_grad()
+        loss_at(step).backward()
+        optimizer.step()
+
+    model, twin = twins()
+    train_both(model, twin, take_step=take_step)
+    assert_agree(model, twin)
+
+
+@pytest.mark.skipif(not hasattr(torch.amp, "GradScaler"), reason="it needs a GPU before torch 2.3")
+def test_grad_scaler_skips_on_all_ranks_when_one_overflows():
+    def loss(model, step, rank):
+        return plain_loss(model, step, rank) * (1e38 if (step, rank) == (1, 1) else 1)
+
+    def take_step(model, optimizer, loss_at, step):
+        scaler = scalers[model]
+        optimizer.zero_grad()
+        scaler.scale(loss_at(step)).backward()
+        scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        scaler.step(optimizer)
+        scaler.update()
+
+    model, twin = twins(dtype=torch.float32)
+    scalers = {x: torch.amp.GradScaler("cpu", init_scale=1024) for x in (model, twin)}
+    train_both(model, twin, loss, take_step=take_step)
+    assert scalers[model].get_scale() == 512
+    assert_agree(model, twin, **FLOAT32)
+
+
+def test_compressed_gradients_are_rounded():
+    model, twin = twins(dtype=torch.float32)
+    train_both(model, twin, compression=hvd.Compression.fp16)
+    assert torch.equal(model[0].weight.grad, model[0].weight.grad.half().float())
+    assert_agree(model, twin, rtol=1e-2, atol=1e-3)
+
+
+def test_channels_last():
+    def loss(model, step, rank):
+        return model(batch_of(step, rank, [2, 3, 4, 4])).square().mean()
+
+    model, twin = twins(lambda: nn.Conv2d(3, 2, 2).to(memory_format=torch.channels_last))
+    train_both(model, twin, loss)
+    assert model.weight.grad.is_contiguous(memory_format=torch.channels_last)
+    assert_agree(model, twin)
+
+
+@pytest.mark.parametrize("as_dense", [False, True])
+def test_sparse_gradients_that_a_rank_lacks_or_has_dense(as_dense):
+    def loss(model, step, rank):
+        if (step, rank) == (1, 0):
+            return model[1].bias.sum()
+        tied = model[0].weight.square().sum() if (step, rank) == (2, 1) else 0
+        return model(torch.tensor([step, rank, 5])).square().mean() + tied
+
+    def make(model):
+        return torch.optim.SGD(model.parameters(), lr=0.1)
+
+    model, twin = twins(lambda: nn.Sequential(nn.Embedding(6, 4, sparse=True), nn.Linear(4, 1)))
+    train_both(model, twin, loss, make, sparse_as_dense=as_dense)
+    assert model[0].weight.grad.is_sparse != as_dense
+    assert_agree(model, twin)
+
+
+def test_two_optimizers_whose_gradients_come_in_either_order():
+    def loss(model, step, rank):
+        first, second = (model[0], model[2]) if rank else (model[2], model[0])
+        return second(first(batch_of(step, rank))).square().mean()
+
+    model, twin = twins()
+    optimizers = [hvd.DistributedOptimizer(sgd(x), x.named_parameters()) for x in model[:3:2]]
+    loss(model, 0, hvd.rank()).backward()
+    for optimizer in optimizers:
+        optimizer.step()
+    plain_step(twin, sgd(twin), lambda _: joined(loss, twin, 0), 0)
+    assert_agree(model, twin)
+
+
+def test_optimizers_that_share_parameters_reduce_once_and_go_when_dropped():
+    model, twin = twins()
+    older, newer = (hvd.DistributedOptimizer(sgd(model), op=hvd.Sum) for _ in range(2))
+    (2 * joined(plain_loss, twin, 0)).backward()
+    for _ in range(2):
+        older.zero_grad()
+        plain_loss(model, 0, hvd.rank()).backward()
+        assert_close(model[0].weight.grad, twin[0].weight.grad)
+        newer = None  # noqa: F841
+    reducer = weakref.ref(older._reducer)
+    del older
+    gc.collect()
+    assert reducer() is None
+    assert not model[0].weight._post_accumulate_grad_hooks
+
+
+def test_parameters_that_thaw_or_are_added_later():
+    def make(model):
+        model[0].requires_grad_(False)
+        return torch.optim.SGD(model[:3].parameters(), lr=0.1)
+
+    def take_step(model, optimizer, loss_at, step):
+        if step == 0:
+            optimizer.add_param_group({"params": model[4].parameters()})
+        model[0].requires_grad_(step > 1)
+        clipping(model, optimizer, loss_at, step)
+
+    model, twin = twins()
+    train_both(model, twin, make=make, take_step=take_step)
+    assert_agree(model, twin)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scheduler_first", [False, True])
+def test_schedulers_and_step_hooks(scheduler_first):
+    model, twin = twins()
+    optimizer, hooked = sgd(model), []
+    optimizer.register_step_post_hook(lambda *_: hooked.append(1))
+    if not scheduler_first:
+        hvd.DistributedOptimizer(optimizer)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+    if scheduler_first:
+        hvd.DistributedOptimizer(optimizer)
+    optimizer.load_state_dict(optimizer.state_dict())
+    by_hand(model, optimizer, lambda _: plain_loss(model, 0, hvd.rank()), 0)
+    scheduler.step()
+    by_hand(twin, sgd(twin), lambda _: joined(plain_loss, twin, 0), 0)
+    assert (optimizer.param_groups[0]["lr"], hooked) == (0.05, [1])
+    assert_agree(model, twin)
+
+
+@pytest.mark.parametrize(("op", "share"), [(hvd.Average, 0.5), (hvd.AverageActive, 1)])
+def test_a_rank_runs_out_of_data_and_joins(op, share):
+    model, twin = twins()
+    optimizer, twins_optimizer = hvd.DistributedOptimizer(sgd(model), op=op), sgd(twin)
+    for step in range(1 + hvd.rank()):
+        plain_step(model, optimizer, lambda step: plain_loss(model, step, hvd.rank()), step)
+    last = hvd.join()
+    hvd.broadcast_parameters(model.state_dict(), last)
+    hvd.broadcast_optimizer_state(optimizer, last)
+    plain_step(twin, twins_optimizer, lambda _: joined(plain_loss, twin, 0), 0)
+    plain_step(twin, twins_optimizer, lambda _: share * plain_loss(twin, 1, 1), 1)
+    plain_step(model, optimizer, lambda _: plain_loss(model, 2, hvd.rank()), 2)
+    plain_step(twin, twins_optimizer, lambda _: joined(plain_loss, twin, 2), 2)
+    assert_agree(model, twin)
+
+
+def test_ranks_outside_the_process_set_train_alone():
+    alone = hvd.add_process_set([1])
+    model, twin = twins()
+    optimizer = hvd.DistributedOptimizer(sgd(model), process_set=alone)
+    plain_step(model, optimizer, lambda _: plain_loss(model, 0, hvd.rank()), 0)
+    plain_step(twin, sgd(twin), lambda _: plain_loss(twin, 0, hvd.rank()), 0)
+    hvd.remove_process_set(alone)
+    assert_close(model.state_dict(), twin.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"named_parameters": []}, "lacks the optimizer's parameters"),
+        ({"named_parameters": [("a", 1), ("a", 2)]}, "repeats these names: a"),
+        ({"named_parameters": [1]}, "must be pairs"),
+        ({"backward_passes_per_step": 0}, "must be 1 or more"),
+        ({"op": hvd.Sum, "gradient_predivide_factor": 2}, "needs op=Average"),
+        ({"groups": -1}, "non-negative"),
+        ({"process_set": hvd.ProcessSet([0])}, "has not been added"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(ValueError, match=message):
+        hvd.DistributedOptimizer(sgd(nn.Linear(1, 1)), **options)
+
+
+def test_it_is_neither_wrapped_twice_nor_copied():
+    optimizer = hvd.DistributedOptimizer(sgd(nn.Linear(1, 1)))
+    with pytest.raises(ValueError, match="already"):
+        hvd.DistributedOptimizer(optimizer)
+    with pytest.raises(TypeError, match="state_dict"):
+        copy.deepcopy(optimizer)
+
+
+@pytest.mark.ranks(2, seconds=600)
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_a_compiled_step_with_a_collective_in_it(backend):
+    def take_step(batch):
+        optimizer.zero_grad()
+        loss = model(batch).square().mean()
+        loss.backward()
+        optimizer.step()
+        return hvd.allreduce(loss.detach()) + hvd.allreduce_(loss.detach().clone())
+
+    model, twin = twins(dtype=torch.float32)
+    # With momentum, PyTorch 2.1 cannot compile even its own step().
+    optimizer, twins_optimizer = (torch.optim.SGD(x.parameters(), lr=0.1) for x in (model, twin))
+    hvd.DistributedOptimizer(optimizer)
+    compiled = torch.compile(take_step, backend=backend)
+    for step in range(3):
+        loss = compiled(batch_of(step, hvd.rank(), dtype=torch.float32))
+        assert_close(loss, 2 * joined(plain_loss, twin, step))
+        plain_step(twin, twins_optimizer, lambda step: joined(plain_loss, twin, step), step)
+    assert_agree(model, twin, **FLOAT32)

@@ -1,0 +1,70 @@
+"""Whole programs: DataLoader workers, the example and the benchmark."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+TOP = Path(__file__).parents[2]
+
+WORKERS = """
+    import sys
+    import torch
+    from torch.utils.data import DataLoader, Dataset
+    import rondel.torch as hvd
+
+    class Rows(Dataset):
+        def __init__(self, rank):
+            self.rank = rank
+
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, i):
+            return torch.tensor([i + 10.0 * self.rank])
+
+    if __name__ == "__main__":
+        hvd.init()
+        model = torch.nn.Linear(1, 1, bias=False)
+        torch.nn.init.zeros_(model.weight)
+        optimizer = hvd.DistributedOptimizer(torch.optim.SGD(model.parameters(), lr=1))
+        for method in sys.argv[1:]:
+            loader = DataLoader(Rows(hvd.rank()), num_workers=1, multiprocessing_context=method)
+            for batch in loader:
+                optimizer.zero_grad()
+                model(batch).sum().backward()
+                optimizer.step()
+        weights = hvd.allgather(model.weight.detach())
+        if hvd.rank() == 0:
+            print(weights.flatten().tolist())
+"""
+
+
+@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
+def test_workers_forked_and_spawned(mpirun, ranks):
+    job = mpirun(ranks, WORKERS, "fork", "spawn", "fork", seconds=300)
+    assert job.returncode == 0
+    assert json.loads(job.stdout) == [-3 * (6 + 20 * (ranks - 1))] * ranks
+
+
+@pytest.mark.parametrize("ranks", [2, pytest.param(None, marks=pytest.mark.slow)])
+def test_the_example_learns(mpirun, ranks):
+    if "TEST_DATASET" not in os.environ:
+        pytest.skip("TEST_DATASET does not name the folder of Fashion-MNIST")
+    options = ["--data", os.environ["TEST_DATASET"], "--epochs", "1"]
+    job = mpirun(ranks, TOP / "examples/torch_loop.py", *options, seconds=300)
+    assert job.returncode == 0
+    assert float(re.search(r"test accuracy ([\d.]+)", job.stdout)[1]) > 0.78
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", ["rondel", "gloo"])
+def test_the_benchmark_checks_its_results_and_prints_times(mpirun, tmp_path, library):
+    options = ["--steps", "2", "--store", tmp_path / "store"]
+    job = mpirun(2, TOP / "bench/torch_gradients.py", library, *options, seconds=300)
+    assert job.returncode == 0
+    small, *sets = map(float, job.stdout.split())
+    assert len(sets) == 2
+    assert min(small, *sets) > 0
