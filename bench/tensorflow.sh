@@ -4,26 +4,17 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-source scripts/setup.sh
-source scripts/build.sh
-source scripts/python.sh
-
-rounds=${1:-5}
-[[ $rounds =~ ^[1-9][0-9]*$ ]] || die "the number of rounds is \"$rounds\""
+source bench/frameworks.sh
 
 horovod=${cache:?}/horovod
 [[ -x $horovod/bin/horovodrun ]] ||
     conda_install "$horovod" horovod=0.28.1 'tensorflow=2.15.*=cpu*' 'numpy<2'
 need_python_flavour tensorflow-oldest
 need_python_flavour tensorflow
-build_wheel || die "cannot build the wheel: see build/python/wheel.out"
 
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-
-# measure MPIRUN PYTHON LIBRARY: unbound, as horovodrun starts ranks.
+# measure MPIRUN PYTHON LIBRARY
 measure() {
-    "$1" -n 2 --bind-to none "$2" bench/tensorflow_gradients.py "$3" \
-        2>build/python/bench.err || die "$3 failed: see build/python/bench.err"
+    on_two_ranks "$1" "$2" bench/tensorflow_gradients.py "$3"
 }
 
 measure_rondel() {
@@ -32,7 +23,7 @@ measure_rondel() {
 
 say "Milliseconds a step, and how many times as fast as Horovod"
 printf '%14s %22s %22s\n' "Horovod, 2.15" "Rondel, 2.15" "Rondel, newest"
-for ((round = 0; round < rounds; round++)); do
+for ((round = 0; round < ${rounds:?}; round++)); do
     base=$(measure "$horovod/bin/mpirun" "$horovod/bin/python" horovod)
     oldest=$(measure_rondel tensorflow-oldest)
     newest=$(measure_rondel tensorflow)

@@ -1,0 +1,13 @@
+"""The sizes of real models' gradients, for the benchmarks in Python."""
+
+
+def resnet50() -> list[int]:
+    """The elements of each of the 161 tensors, in the order of backpropagation."""
+    convolutions, width = [(3, 64, 7)], 64
+    for middle, blocks in (64, 3), (128, 4), (256, 6), (512, 3):
+        for block in range(blocks):
+            convolutions += [(width, middle, 1), (middle, middle, 3), (middle, 4 * middle, 1)]
+            convolutions += [(width, 4 * middle, 1)] * (block == 0)
+            width = 4 * middle
+    sizes = [size for a, b, side in convolutions for size in (a * b * side * side, b, b)]
+    return [*sizes, width * 1000, 1000][::-1]
