@@ -212,12 +212,15 @@ static void avoid_small_shm(rondel_hints *hints)
  * library aborts on the traces of a launcher that it cannot use. */
 static void stand_alone(rondel_hints *hints)
 {
+    static const char *const traces[] = {"SLURM_NODELIST", "PMIX_NAMESPACE",
+                                         "PMIX_RANK", "PMIX_VERSION",
+                                         "PRTE_LAUNCHED"};
+
     suggest(hints, OMPI_PREFIX "ess_singleton_isolated", "1");
     suggest(hints, OMPI_PREFIX "pml", "ob1");
     suggest(hints, OMPI_PREFIX "btl", "self");
-    give(hints, "SLURM_NODELIST", NULL);
-    give(hints, "PMIX_NAMESPACE", NULL);
-    give(hints, "PMIX_RANK", NULL);
+    for (size_t i = 0; i < RONDEL_COUNT_OF(traces); i++)
+        give(hints, traces[i], NULL);
 }
 
 void rondel__hints_give(rondel_hints *hints)

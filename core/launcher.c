@@ -23,7 +23,7 @@ enum { TORCHRUN, OPEN_MPI_MPIRUN, PMI, BY_HAND, SRUN };
  * script is one process, whatever its SLURM_NTASKS or WORLD_SIZE. */
 static const launcher launchers[] = {
     [TORCHRUN] = {"torchrun", "TORCHELASTIC_RUN_ID", "WORLD_SIZE", NULL,
-                  "; it also takes --nproc-per-node and a script"},
+                  "; rondel run also takes --nproc-per-node and a script"},
     [OPEN_MPI_MPIRUN] = {"another MPI's launcher", "OMPI_COMM_WORLD_RANK",
                          "OMPI_COMM_WORLD_SIZE", NULL, ""},
     [PMI] = {"another MPI's launcher", "PMI_RANK", "PMI_SIZE", NULL, ""},
