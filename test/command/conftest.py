@@ -28,7 +28,8 @@ CLEAN = {
 # Like ssh, it passes no environment on. The last digit of an address is its host's.
 SSH = """#!/bin/bash
 while [[ $1 == -* ]]; do shift; done
-exec env -i PATH="$PATH" TWO_HOSTS_STAGE=built {two_hosts} "h${{1: -1}}" "{login}" "${{@:2}}"
+exec env -i HOME=~ PATH="$PATH" TWO_HOSTS_STAGE=built \\
+    {two_hosts} "h${{1: -1}}" "{login}" "${{@:2}}"
 """
 
 

@@ -32,9 +32,7 @@ def test_values_stay_off_the_command_line(dry_run, monkeypatch):
     line = dry_run("-H a:2 -H b train")
     assert "-n 3 " in line and "-H a:2,b:1 " in line and "-x API_TOKEN " in line
     assert "hunter2" not in line and "RONDEL_HOST_ID" not in line
-    words = dry_run("-H a:2,b train", mpi.MPICH).split()
-    assert words[words.index("-hosts") + 1] == "a:2,b:1"
-    assert "API_TOKEN" in words[words.index("-genvlist") + 1].split(",")
+    assert "-hosts a:2,b:1 " in dry_run("-H a:2,b train", mpi.MPICH)
 
 
 def test_ipv6_goes_in_a_file(dry_run):

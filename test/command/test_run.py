@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from rondel._command import rank
+from rondel._command import rank, supervisor
 
 DUMP = """import json, os, sys
 own = os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"]
@@ -39,11 +39,26 @@ def dumps(user, ranks):
     return [json.loads((user.folder / f"rank{each}.json").read_text()) for each in range(ranks)]
 
 
+def in_background(user, *arguments, terminal=None):
+    """Whatever signals pytest was told to ignore, and whether or not it has a terminal."""
+    session = ["env", "--default-signal", "setsid", *["--ctty"] * bool(terminal)]
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal) if terminal else {}
+    return user.start(*session, sys.executable, "-m", "rondel", "run", *arguments, **streams)
+
+
+def line_from(job):
+    line = b""
+    while not line.endswith(b"\n"):
+        assert select.select([job.stdout], [], [], 60)[0], "the job is silent"
+        letter = os.read(job.stdout.fileno(), 1)
+        assert letter, job.stderr.read()
+        line += letter
+    return line.decode()
+
+
 def waiting(user, *handled):
-    script = user.write("wait.py", WAIT)
-    command = [sys.executable, "-m", "rondel", "run", "--nproc-per-node", 2, script, *handled]
-    job = user.start(*command, start_new_session=True)
-    return job, [int(job.stdout.readline()) for _ in range(2)]
+    job = in_background(user, "--nproc-per-node", 2, user.write("wait.py", WAIT), *handled)
+    return job, [int(line_from(job)) for _ in range(2)]
 
 
 def assert_gone(pids):
@@ -121,8 +136,9 @@ def test_a_missing_program(user):
 def test_ranks_have_time_to_act_on_signals(any_user):
     job, _ = waiting(any_user, "SIGUSR1", "SIGTERM")
     job.send_signal(signal.SIGUSR1)
-    assert [job.stdout.readline() for _ in range(2)] == ["SIGUSR1\n"] * 2
-    os.killpg(job.pid, signal.SIGTERM)
+    assert [line_from(job) for _ in range(2)] == ["SIGUSR1\n"] * 2
+    job.terminate()
+    os.killpg(job.pid, signal.SIGTERM)  # both, as from `timeout`
     assert job.communicate(timeout=60)[0].count("SIGTERM\n") == 2
     assert job.returncode == 7
 
@@ -145,11 +161,11 @@ def test_a_signal_leaves_no_rank_behind(any_user, number):
 @pytest.mark.slow
 def test_a_second_signal_ends_ranks_that_ignore_the_first(any_user):
     script = "trap 'echo heard' INT; echo $$; while :; do sleep 1; done"
-    command = [sys.executable, "-m", "rondel", "run", "-n", 1, "sh", "-c", script]
-    job = any_user.start(*command, start_new_session=True)
-    pid = int(job.stdout.readline())
+    job = in_background(any_user, "-n", 1, "sh", "-c", script)
+    pid = int(line_from(job))
     job.send_signal(signal.SIGINT)
-    assert job.stdout.readline() == "heard\n"
+    assert line_from(job) == "heard\n"
+    time.sleep(2 * supervisor.ECHO_SECONDS)
     job.send_signal(signal.SIGINT)
     assert job.wait(25) == 130
     assert_gone([pid])
@@ -166,8 +182,7 @@ def test_a_terminal_gives_input_and_control_c(any_user):
 
     keyboard, terminal = pty.openpty()
     script = "echo ready; read word; echo pid $$ got $word; sleep 100"
-    command = ["setsid", "-c", sys.executable, "-m", "rondel", "run", "-n", 1, "sh", "-c", script]
-    job = any_user.start(*command, stdin=terminal, stdout=terminal, stderr=terminal)
+    job = in_background(any_user, "-n", 1, "sh", "-c", script, terminal=terminal)
     read_until(b"ready")
     os.write(keyboard, b"hello\n")
     pid = int(read_until(b"got hello").partition(b"pid ")[2].split()[0])
@@ -176,7 +191,7 @@ def test_a_terminal_gives_input_and_control_c(any_user):
     assert_gone([pid])
 
 
-def test_two_hosts_with_variables_forwarded(any_user):
+def test_two_hosts_with_variables_forwarded(any_user, flavour):
     any_user.write("hosts", "# ours\r\n\r\nh1 slots=1\r\nh2:2\r\n")
     job = any_user.rondel(
         *("run", "--hostfile", "hosts", "--take-over", "-x", "B=2"),
@@ -188,7 +203,9 @@ def test_two_hosts_with_variables_forwarded(any_user):
     seen = dumps(any_user, 3)
     assert [each["host"] for each in seen] == ["h1", "h2", "h2"]
     assert seen[2]["arguments"] == AWKWARD
-    assert [seen[2]["env"].get(name) for name in ("A", "B", "SSH_TTY")] == ["x; 'y' $z", "2", None]
+    assert [seen[2]["env"].get(name) for name in "AB"] == ["x; 'y' $z", "2"]
+    assert seen[2]["env"]["PATH"] == any_user.env["PATH"]
+    assert ("SSH_TTY" in seen[2]["env"]) == (flavour == "mpich")
     hook, own = seen[2]["env"]["PYTHONPATH"].split(":")
     assert Path(hook, "sitecustomize.py").exists() and own == any_user.env["PYTHONPATH"]
 

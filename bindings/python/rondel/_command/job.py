@@ -90,7 +90,7 @@ def open_mpi_settings(job: Job, major: int) -> dict[str, str]:
     return {name: value for name, value in settings.items() if name not in os.environ}
 
 
-def add_open_mpi_options(launch: Launch, job: Job, names: list[str]) -> None:
+def add_open_mpi_options(launch: Launch, job: Job) -> None:
     options = launch.arguments
     if os.geteuid() == 0:
         options.append("--allow-run-as-root")
@@ -101,11 +101,12 @@ def add_open_mpi_options(launch: Launch, job: Job, names: list[str]) -> None:
         options += ["--hostfile", HOSTFILE]
     elif job.hosts:
         options += ["-H", host_list(job)]
-    for name in names:
+    for name in forwarded_names(job, launch.variables):
         options += ["-x", name]
 
 
-def add_mpich_options(launch: Launch, job: Job, names: list[str]) -> None:
+def add_mpich_options(launch: Launch, job: Job) -> None:
+    """It forwards all variables. -genvlist would narrow that, but loses the environment's last."""
     for host in job.hosts:
         if is_ipv6(host.name):
             raise CommandError(
@@ -117,20 +118,17 @@ def add_mpich_options(launch: Launch, job: Job, names: list[str]) -> None:
         launch.arguments += ["-hosts", host_list(job)]
     if job.per_host:
         launch.arguments += ["-ppn", str(job.per_host)]
-    if names:
-        launch.arguments += ["-genvlist", ",".join(names)]
 
 
 def plan(job: Job, launcher: Mpi) -> Launch:
     paths = {kept: (os.environ | job.variables).get(name) for name, kept in rank.KEPT_PATHS.items()}
     variables = job.variables | {kept: value for kept, value in paths.items() if value}
     launch = Launch([str(launcher.path), "-n", str(job.ranks)], variables)
-    names = forwarded_names(job, variables)
     if launcher.family == OPEN_MPI:
+        add_open_mpi_options(launch, job)
         launch.variables |= open_mpi_settings(job, launcher.major)
-        add_open_mpi_options(launch, job, names)
     else:
-        add_mpich_options(launch, job, names)
+        add_mpich_options(launch, job)
     launch.arguments += [
         *job.launcher_arguments,
         *(sys.executable, "-I", "-S", rank.__file__),

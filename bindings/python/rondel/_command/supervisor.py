@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,6 +23,7 @@ ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 PASSING = (signal.SIGUSR1, signal.SIGUSR2)
 GRACE_SECONDS = 30
 LAUNCHER_GRACE_SECONDS = 10
+ECHO_SECONDS = 0.5  # `timeout` signals its child, and then the child's group
 PR_SET_PDEATHSIG = 1
 
 
@@ -73,14 +75,19 @@ def started(launch: Launch, output: IO[bytes] | None = None) -> Iterator[subproc
             end(process)
 
 
+class OutOfPatience(Exception):
+    """The job must end now."""
+
+
 class Relay:
     """The signal handlers of a running job."""
 
     def __init__(self, job: Job, launcher: Mpi) -> None:
         self.job, self.launcher = job, launcher
         self.process: subprocess.Popen[bytes] | None = None
-        self.ended_by = 0
+        self.ended_by, self.ended_at = 0, 0.0
         self.ranks_decide = False  # the exit status
+        self.shares_terminal = owns_terminal()
 
     def tell_ranks(self, process: subprocess.Popen[bytes], number: int) -> bool:
         """Only if all can be told. Each leads a process group, with whatever it has started."""
@@ -99,32 +106,41 @@ class Relay:
             self.process.send_signal(number)
 
     def end_job(self, number: int, _: object) -> None:
-        """The first signal asks. A second one, or the alarm, leaves the block in supervise()."""
-        first = not self.ended_by
-        self.ended_by = self.ended_by or number
-        if not (first and self.process):
-            raise InterruptedError
+        """The first signal asks. A second one, or the alarm, insists."""
+        if self.ended_by:
+            if time.monotonic() - self.ended_at > ECHO_SECONDS:
+                raise OutOfPatience
+            return
+        self.ended_by, self.ended_at = number, time.monotonic()
+        if not self.process:
+            raise OutOfPatience
         signal.alarm(GRACE_SECONDS)
         self.ranks_decide = self.tell_ranks(self.process, number)
-        if number == signal.SIGINT and owns_terminal():
+        if number == signal.SIGINT and self.shares_terminal:
             self.ranks_decide = False  # the launcher has had it too, and takes a second for force
         elif not self.ranks_decide:
             self.process.send_signal(signal.SIGTERM if number == signal.SIGHUP else number)
 
-    def install(self) -> None:
-        for number in (*ENDING, *PASSING):
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, self.end_job if number in ENDING else self.pass_on)
-        signal.signal(signal.SIGALRM, self.end_job)
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        before = {
+            number: signal.signal(number, self.pass_on if number in PASSING else self.end_job)
+            for number in (*ENDING, *PASSING, signal.SIGALRM)
+            if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
+        }
+        try:
+            yield
+        finally:
+            signal.alarm(0)
+            for number, handler in before.items():
+                signal.signal(number, handler)
 
 
 def supervise(job: Job, launcher: Mpi) -> int:
-    """Run the job to its end, and give its exit status as a shell would."""
+    """Run the job to its end, and give its exit status as a shell would. Main thread only."""
     launch, relay = plan(job, launcher), Relay(job, launcher)
-    with suppress(InterruptedError):
-        relay.install()
-        with started(launch) as relay.process:
-            status = relay.process.wait()
+    with suppress(OutOfPatience), relay.installed(), started(launch) as relay.process:
+        status = relay.process.wait()
         if relay.ranks_decide or not relay.ended_by:
             return status if status >= 0 else 128 - status
     return 128 + relay.ended_by

@@ -65,7 +65,8 @@ def check_framework(name: str, versions: dict[str, str], seconds: float) -> Find
         return problem("frameworks", f"importing {name} took over {seconds} s", "raise --timeout")
     if not found:
         text = f"{name} is installed, but cannot be imported: {outcome.cause}"
-        return problem("frameworks", text, f"{PIP} --force-reinstall {name}")
+        backend = "set KERAS_BACKEND to an installed framework, or " if name == "keras" else ""
+        return problem("frameworks", text, f"{backend}{PIP} --force-reinstall {name}")
     versions[name] = found[1]
     if (int(found[2]), int(found[3])) < OLDEST[name]:
         oldest = ".".join(map(str, OLDEST[name]))

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 
@@ -72,7 +73,7 @@ def collect(hosts: list[Host], outcome: probes.Outcome) -> dict[str, Survey]:
 
 
 def out_of_reach(host: Host, outcome: probes.Outcome) -> Finding:
-    if "cannot run" in outcome.output or "Traceback" in outcome.output:
+    if sys.executable in outcome.output or "Traceback" in outcome.output:
         fix = "install Python, Rondel and MPI there under the same paths as here, or share them"
         found = problem("python", f"Rondel does not start there: {outcome.cause}", fix)
     else:
