@@ -49,7 +49,8 @@ def test_workers_forked_and_spawned(mpirun, ranks):
     assert json.loads(job.stdout) == [-3 * (6 + 20 * (ranks - 1))] * ranks
 
 
-@pytest.mark.parametrize("ranks", [2, pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [2, None])
 def test_the_example_learns(mpirun, ranks):
     if "TEST_DATASET" not in os.environ:
         pytest.skip("TEST_DATASET does not name the folder of Fashion-MNIST")
