@@ -63,6 +63,33 @@ def test_local_variables_are_not_broadcast():
     assert (distinct_across_ranks([first]), distinct_across_ranks([second])) == (2, 1)
 
 
+def test_a_shared_weight_whose_name_extends_a_local_ones():
+    class Tables(keras.layers.Layer):
+        def build(self, shape):
+            self.table = self.add_weight(name="table", shape=(2,))
+            self.bias = self.add_weight(name="table_bias", shape=(2,))
+
+        def call(self, x):
+            return x * self.table + self.bias
+
+    layer = Tables()
+    optimizer = hvd.DistributedOptimizer(optimizers.SGD(0.1, momentum=0.9))
+    model = compiled(keras.Sequential([keras.Input((2,)), layer]), optimizer)
+    optimizer.build(model.trainable_weights)
+    for momentum in optimizer.momentums:
+        momentum.assign([hvd.rank()] * 2)
+    begin(broadcast(local_variables=[layer.table]), model)
+    assert [distinct_across_ranks([each]) for each in optimizer.momentums] == [2, 1]
+
+
+def test_one_callback_serves_several_fits():
+    callback = broadcast()
+    for _ in range(2):
+        model = distributed_model()
+        fit(model, own_batches(make_data(steps=1)), callback)
+        assert distinct_across_ranks(model.weights) == 1
+
+
 def test_preprocessing_layers_that_each_rank_adapted():
     lookup = keras.layers.IntegerLookup(vocabulary=[10, 20])
     normalization = keras.layers.Normalization(axis=None)

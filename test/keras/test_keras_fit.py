@@ -94,9 +94,10 @@ def test_arrays_whose_last_batch_differs_between_ranks(mode):
     assert np.abs(flat(model.weights) - start).max() > 0.01
 
 
-def test_rows_that_repeat_leave_the_same_bits_on_all_ranks():
+@pytest.mark.parametrize("legacy", [False, *only_on(False, True)])
+def test_rows_that_repeat_leave_the_same_bits_on_all_ranks(legacy):
     """From about a thousand rows, TensorFlow scatters with several threads."""
-    optimizer = hvd.DistributedOptimizer(optimizers.SGD(1.0))
+    optimizer = hvd.DistributedOptimizer((optimizers.legacy if legacy else optimizers).SGD(1.0))
     model = compiled(make_model(hvd.rank(), embedding=True), optimizer)
     fit(model, own_batches(make_data(embedding=True, batch=4096)), broadcast())
     assert distinct_across_ranks(model.weights) == 1

@@ -41,6 +41,10 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
         """Leave this variable out."""
         self._local_variables.append(var)
 
+    def on_train_begin(self, logs: Any = None) -> None:
+        """Each `fit` may have another model, or one that only the root has restored."""
+        self._started = self.broadcast_done = False
+
     def on_batch_begin(self, batch: int, logs: Any = None) -> None:
         """This is later than on_train_begin, where other callbacks restore checkpoints."""
         if self._started:
@@ -89,8 +93,11 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
             if distribution := _hooks.distribution_of(optimizer):
                 local += distribution.local_weights()
         local_ids = set(map(id, local))
+        owners = [*weights, *local]
         return [weight for weight in weights if id(weight) not in local_ids] + [
-            slot for slot in state if not any(_compat.is_slot_of(slot, each) for each in local)
+            slot
+            for slot in state
+            if not local or id(_compat.owner_of(slot, owners)) not in local_ids
         ]
 
     def _broadcast(self) -> None:

@@ -89,8 +89,15 @@ def optimizer_state(optimizer: Any, weights: Sequence[Any]) -> list[Any]:
     return state
 
 
-def is_slot_of(slot: Any, weight: Any) -> bool:
-    """Keras records what an optimizer's variable belongs to only in its name."""
+def owner_of(slot: Any, weights: Sequence[Any]) -> Any:
+    """Keras records a slot's weight only in its name, and one name may be part of another."""
+    candidates = [weight for weight in weights if _is_named_after(slot, weight)]
+    return max(
+        candidates, key=lambda each: len(each.path if KERAS_3 else each._shared_name), default=None
+    )
+
+
+def _is_named_after(slot: Any, weight: Any) -> bool:
     if KERAS_3:
         return bool(slot.name.startswith(weight.path.replace("/", "_") + "_"))
     return f"/{weight._shared_name}/" in f"/{slot._shared_name}/"

@@ -63,15 +63,26 @@ def _aggregate_gradients(original: Method, optimizer: Any, grads_and_vars: Any) 
         return original(optimizer, list(zip(reduced, variables, strict=True)))
 
 
-def _without_repeats(original: Method) -> Method:
-    """Keras 3 scatters rows that repeat, and threads add them in another order on each rank."""
+def _merged(value: Any) -> Any:
+    """Some optimizers scatter rows that repeat, and threads add them in any order."""
+    if not isinstance(value, tf.IndexedSlices):
+        return value
+    rows, places = tf.unique(value.indices)
+    sums = tf.math.unsorted_segment_sum(value.values, places, tf.size(rows))
+    return tf.IndexedSlices(sums, rows, value.dense_shape)
 
+
+def _without_repeats(original: Method) -> Method:
     def method(optimizer: Any, variable: Any, value: Any) -> Any:
-        if isinstance(value, tf.IndexedSlices):
-            rows, places = tf.unique(value.indices)
-            sums = tf.math.unsorted_segment_sum(value.values, places, tf.size(rows))
-            value = tf.IndexedSlices(sums, rows, value.dense_shape)
-        return original(optimizer, variable, value)
+        return original(optimizer, variable, _merged(value))
+
+    return method
+
+
+def _legacy_without_repeats(original: Method) -> Method:
+    def method(optimizer: Any, grad: Any, handle: Any, indices: Any, **kwargs: Any) -> Any:
+        merged = _merged(tf.IndexedSlices(grad, indices))
+        return original(optimizer, merged.values, handle, merged.indices, **kwargs)
 
     return method
 
@@ -134,5 +145,8 @@ def attach(optimizer: Any, distribution: Distribution) -> None:
     if KERAS_3:
         for name in ("assign_add", "assign_sub"):
             methods[name] = _without_repeats(getattr(type(inner), name))
+    elif isinstance(inner, keras.optimizers.legacy.SGD):
+        name = "_resource_apply_sparse_duplicate_indices"
+        methods[name] = _legacy_without_repeats(getattr(type(inner), name))
     for name, method in methods.items():
         vars(inner)[name] = MethodType(method, inner)
