@@ -5,6 +5,14 @@ passed=0
 failures=() # the log of each
 skips=()    # a line on each
 
+# What a sanitizer runs only when named, or with --slow. It is slow there, and
+# reaches little of the engine that the other tests do not.
+repetitive='programs/(train_|bench_(errors|output))|hosts/networks|mpi/same_bits'
+declare -A left_for_slow=(
+    [asan]=$repetitive
+    [tsan]="$repetitive|mpi/(broadcast|moves|reduce)"
+)
+
 # selected_tests FLAVOUR [PART...]: the tests with any such part in their path.
 selected_tests() {
     local flavour=$1 all test part
@@ -15,6 +23,8 @@ selected_tests() {
         # These have only one thread.
         [[ $flavour == tsan && $# == 0 && $test =~ ^test/(unit|kernels)/ ]] &&
             continue
+        [[ $# == 0 && ${TEST_SLOW:-} != 1 && -v left_for_slow[$flavour] &&
+            $test =~ ^test/(${left_for_slow[$flavour]}) ]] && continue
         for part in "${@:-}"; do
             if [[ $test == *"$part"* ]]; then
                 echo "$test"
