@@ -5,6 +5,8 @@ examples_allreduce_LDADD = librondel.la
 
 EXTRA_DIST += examples/fashion_mnist.py examples/keras_fit.py \
 	examples/tensorflow_loop.py examples/torch_loop.py
+EXTRA_DIST += examples/torch_ddp.py examples/question_answering.py \
+	examples/squad_sample.json
 
 if HAVE_ZLIB
 noinst_PROGRAMS += examples/train/train

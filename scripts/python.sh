@@ -12,6 +12,7 @@ declare -A python_suites=(
     [torch]="test/torch test/c10d"
     ["torch-oldest"]="test/torch test/c10d"
     ["torch-newest"]="test/torch test/c10d"
+    [trainers]="test/trainers"
 )
 declare -A python_packages=(
     [python]="numpy ml_dtypes mpi4py cloudpickle hatchling ninja build mypy"
@@ -23,9 +24,10 @@ declare -A python_packages=(
 declare -A python_conda_packages=(
     [torch]="pytorch>=2.14=cpu* numpy"
     ["torch-oldest"]="pytorch=2.1=cpu* python=3.11 numpy<2"
+    [trainers]="pytorch>=2.14=cpu* transformers>=5 accelerate lightning"
 )
 python_default_flavours=(python tensorflow torch)
-python_slow_flavours=(tensorflow-oldest torch-oldest torch-newest)
+python_slow_flavours=(tensorflow-oldest torch-oldest torch-newest trainers)
 
 tools_python=${cache:?}/pypi/python-tools/bin/python
 python_site=$PWD/build/python/site

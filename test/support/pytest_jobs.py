@@ -51,14 +51,27 @@ def run_job(ranks, command, seconds, env=None, cwd=None):
 def mpirun(tmp_path):
     """Run Python source, or the script at a Path, in tmp_path."""
 
-    def run(ranks, script, *arguments, seconds=60, env=None):
+    def run(ranks, script, *arguments, seconds=60, env=None, via=()):
         if not isinstance(script, Path):
             source, script = dedent(script), tmp_path / "job.py"
             script.write_text(source)
-        job = run_job(ranks, [sys.executable, script, *arguments], seconds, env, tmp_path)
+        job = run_job(ranks, [sys.executable, *via, script, *arguments], seconds, env, tmp_path)
         print(job.stdout, job.stderr, sep="\n")
         assert not job.timed_out, f"the job still ran after {seconds} s"
         return job
+
+    return run
+
+
+@pytest.fixture
+def take_over(mpirun, tmp_path):
+    """As mpirun, by `rondel run --take-over`. The script can import from this folder."""
+
+    def run(ranks, script, *arguments, seconds=60, env=None):
+        path = [*filter(None, [ENVIRONMENT.get("PYTHONPATH")]), str(Path(__file__).parent)]
+        env = {"PYTHONPATH": os.pathsep.join([*path, str(tmp_path / "modules")])} | (env or {})
+        command = ["-m", "rondel", "run", "-n", ranks, "--take-over", sys.executable]
+        return mpirun(None, script, *arguments, seconds=seconds, env=env, via=command)
 
     return run
 

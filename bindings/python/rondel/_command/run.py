@@ -106,6 +106,7 @@ def job_of(options: argparse.Namespace) -> Job:
 def main(options: argparse.Namespace) -> int:
     job = job_of(options)
     job.variables, job.bind = variables_of(options), not options.no_bind
+    job.like_torchrun |= options.take_over
     try:
         job.launcher_arguments = shlex.split(options.mpi_args)
     except ValueError as error:

@@ -1,0 +1,131 @@
+"""Make the backend "rondel" known to torch.distributed. Rondel loads only once it is asked for.
+
+torch finds its peers before it calls a backend, by an address and a port. To do without those,
+init_process_group() is wrapped.
+"""
+
+import functools
+import importlib
+import inspect
+import sys
+import warnings
+from collections.abc import Callable
+from datetime import timedelta
+from types import ModuleType
+from typing import Any
+
+NAME = "rondel"
+C10D = "torch.distributed.distributed_c10d"
+
+# A take-over leaves others alone, such as "fake" and "xla". With "undefined", torch would choose.
+REPLACEABLE = {"nccl", "gloo", "mpi", "undefined"}
+
+Function = Callable[..., Any]
+
+
+class State:
+    installed = False
+    taking_over = False
+    started = False  # Rondel has been the default group
+
+
+def backend() -> ModuleType:
+    return importlib.import_module("rondel.torch.distributed._start")
+
+
+def is_ours(asked: object) -> bool:
+    """`asked` is a name, a list such as "cpu:gloo,cuda:nccl", or None."""
+    names = {part.rpartition(":")[2] for part in str(asked or "undefined").lower().split(",")}
+    return NAME in names or (State.taking_over and names <= REPLACEABLE)
+
+
+def on_rondel(plain: Function, *args: object, **kwargs: object) -> dict[str, Any]:
+    """The arguments by name, without those that only mean something to NCCL."""
+    arguments = inspect.signature(plain).bind(*args, **kwargs).arguments
+    arguments.pop("device_id", None)
+    arguments.pop("pg_options", None)
+    return arguments | {"backend": NAME}
+
+
+def init_process_group(plain: Function, *args: object, **kwargs: object) -> object:
+    asked = args[0] if args else kwargs.get("backend")
+    if not is_ours(asked):
+        return plain(*args, **kwargs)
+    arguments = on_rondel(plain, *args, **kwargs)
+    if State.taking_over:
+        arguments.pop("init_method", None)
+    first, State.started = not State.started, True
+    backend().init_process_group(plain, arguments)
+    if first and State.taking_over:
+        backend().announce(asked)
+    return None
+
+
+def new_group(plain: Function, *args: object, **kwargs: object) -> object:
+    asked = args[2] if len(args) > 2 else kwargs.get("backend")
+    if is_ours(asked or sys.modules[C10D].get_backend()):
+        return plain(**on_rondel(plain, *args, **kwargs))
+    return plain(*args, **kwargs)
+
+
+def monitored_barrier(
+    plain: Function,
+    group: object = None,
+    timeout: timedelta | float | None = None,
+    wait_all_ranks: bool = False,
+) -> object:
+    """torch has this for Gloo alone, so a script that uses it would fail once taken over."""
+    c10d = sys.modules[C10D]
+    if c10d.get_rank(group) < 0 or c10d.get_backend(group) != NAME:
+        return plain(group, timeout, wait_all_ranks)
+    work = c10d.barrier(group, async_op=True)
+    work.wait(timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout)
+    return None
+
+
+def wrap(wrapper: Function) -> None:
+    """Put the wrapper in place of torch's function of that name, wherever torch has bound it."""
+    name = wrapper.__name__
+    plain = getattr(sys.modules[C10D], name)
+
+    @functools.wraps(plain)
+    def wrapped(*args: object, **kwargs: object) -> object:
+        return wrapper(plain, *args, **kwargs)
+
+    for module in map(
+        sys.modules.get, (C10D, "torch.distributed", "torch.distributed.device_mesh")
+    ):
+        if getattr(module, name, None) is plain:
+            setattr(module, name, wrapped)
+
+
+def create_group(options: object, _backend_options: object) -> object:
+    return backend().create_group(options)
+
+
+def install() -> None:
+    """torch's module distributed_c10d must have been imported."""
+    if State.installed:
+        return
+    State.installed = True
+    register = sys.modules[C10D].Backend.register_backend
+    register(NAME, create_group, extended_api=True, devices=["cpu", "cuda"])
+    wrap(init_process_group)
+    wrap(new_group)
+
+
+def take_over() -> None:
+    install()
+    State.taking_over = True
+    wrap(monitored_barrier)
+
+
+def autoload() -> None:
+    """The entry point torch.backends. An exception here would make `import torch` fail."""
+    try:
+        if importlib.import_module("torch.distributed").is_available():
+            install()
+    except Exception as error:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always")  # never an error
+            warnings.warn(f'cannot register the backend "{NAME}": {error!r}', stacklevel=1)

@@ -1,0 +1,170 @@
+"""torch.distributed's calls as the engine's. Roots and peers here are ranks of the world.
+
+As with NCCL and Gloo, ranks must agree on the number of elements but not on the shape, so tensors
+travel flat.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+import rondel
+from rondel import Handle, ProcessSet
+from rondel.torch._sparse import sparse_allreduce_async
+from rondel.torch._tensors import direct_movers, direct_reducers, staged_movers, staged_reducers
+from rondel.torch.distributed._work import Step
+
+Op = dist.ReduceOp
+OPS = {
+    Op.SUM: rondel.Sum,
+    Op.PREMUL_SUM: rondel.Sum,
+    Op.AVG: rondel.Average,
+    Op.MIN: rondel.Min,
+    Op.MAX: rondel.Max,
+    Op.PRODUCT: rondel.Product,
+}
+BITWISE = {Op.BAND: torch.bitwise_and, Op.BOR: torch.bitwise_or, Op.BXOR: torch.bitwise_xor}
+
+
+def reduction(op: dist.ReduceOp) -> dict[str, Any]:
+    kind = op.op
+    if kind not in OPS:
+        raise ValueError(f"Rondel has ReduceOp.{kind.name} for all_reduce only")
+    factor = float(op.__getstate__()[1]) if kind == Op.PREMUL_SUM else 1.0
+    return {"op": OPS[kind], "prescale_factor": factor}
+
+
+def flat(tensor: Tensor) -> Tensor:
+    return tensor if tensor.dim() == 1 else tensor.detach().reshape(-1)
+
+
+def joined(tensors: Sequence[Tensor]) -> Tensor:
+    if len({tensor.dtype for tensor in tensors}) > 1:
+        raise ValueError("the tensors of a list must have one dtype")
+    return torch.cat([flat(tensor) for tensor in tensors])
+
+
+def into(output: Tensor, start: Callable[[Tensor], Handle[Any]]) -> Step:
+    """Start a call that writes to the flat form of the output."""
+    room = flat(output)
+    if room is output or output.is_contiguous():
+        return Step(start(room))
+    return Step(start(room), lambda _: direct_movers.adapter.assign(output, room))
+
+
+def spread(outputs: Sequence[Tensor], result: Tensor) -> None:
+    counts = [output.numel() for output in outputs]
+    if sum(counts) != result.numel():
+        raise ValueError(f"the outputs have {counts} elements, but {result.numel()} have arrived")
+    for output, part in zip(outputs, result.split(counts), strict=True):
+        direct_movers.adapter.assign(output, part)
+
+
+def check_splits(expected: list[int], received: Tensor) -> None:
+    if received.tolist() != expected:
+        raise ValueError(f"the output's splits are {expected}, but {received.tolist()} arrived")
+
+
+def allreduce(members: ProcessSet, tensor: Tensor, op: dist.ReduceOp) -> Step:
+    if tensor.is_sparse:
+        return allreduce_sparse(members, tensor, op)
+    if fold := BITWISE.get(op.op):
+        handle = staged_movers.allgather_async(flat(tensor)[None], None, members)
+        return Step(handle, lambda rows: spread([tensor], functools.reduce(fold, rows)))
+    start = direct_reducers.allreduce_async_
+    return into(tensor, lambda room: start(room, process_set=members, **reduction(op)))
+
+
+def allreduce_sparse(members: ProcessSet, tensor: Tensor, op: dist.ReduceOp) -> Step:
+    if op.op != Op.SUM:
+        raise ValueError(f"a sparse tensor takes ReduceOp.SUM, not {op.op.name}")
+    result = sparse_allreduce_async(tensor.detach(), None, rondel.Sum, members)
+
+    def deliver(_: None) -> None:
+        with torch.no_grad():
+            tensor.copy_(result().coalesce())
+
+    # That call has no handle to wait on. Once this has completed, all ranks have made it.
+    return Step(rondel.barrier_async(members), deliver)
+
+
+def reduce(
+    members: ProcessSet, output: Tensor, tensor: Tensor, root: int, op: dist.ReduceOp
+) -> Step:
+    def start(room: Tensor | None) -> Handle[Any]:
+        return staged_reducers.reduce_async(
+            flat(tensor), root, process_set=members, out=room, **reduction(op)
+        )
+
+    return into(output, start) if root == rondel.rank() else Step(start(None))
+
+
+def reduce_scatter(members: ProcessSet, output: Tensor, tensor: Tensor, op: dist.ReduceOp) -> Step:
+    start = staged_reducers.reducescatter_async
+    return into(
+        output, lambda room: start(flat(tensor), process_set=members, out=room, **reduction(op))
+    )
+
+
+def broadcast(members: ProcessSet, tensor: Tensor, root: int) -> Step:
+    return into(tensor, lambda room: direct_movers.broadcast_async_(room, root, None, members))
+
+
+def allgather(members: ProcessSet, output: Tensor, tensor: Tensor) -> Step:
+    start = staged_movers.allgather_async
+    return into(output, lambda room: start(flat(tensor), None, members, out=room))
+
+
+def allgather_list(members: ProcessSet, outputs: Sequence[Tensor], tensor: Tensor) -> Step:
+    handle = staged_movers.allgather_async(flat(tensor), None, members)
+    return Step(handle, functools.partial(spread, outputs))
+
+
+def gather(members: ProcessSet, outputs: Sequence[Tensor], tensor: Tensor, root: int) -> Step:
+    handle = staged_movers.gather_async(flat(tensor), root, None, members)
+    return Step(handle, functools.partial(spread, outputs) if root == rondel.rank() else None)
+
+
+def scatter(members: ProcessSet, output: Tensor, tensors: Sequence[Tensor], root: int) -> Step:
+    if root != rondel.rank():
+        count = output.numel() * (members.size() or 0)
+        whole = torch.empty(count, dtype=output.dtype, device="cpu")  # never touched
+    elif any(tensor.numel() != output.numel() for tensor in tensors):
+        raise ValueError(f"each tensor to scatter needs the output's {output.numel()} elements")
+    else:
+        whole = joined(tensors)
+    start = staged_movers.scatter_async
+    return into(output, lambda room: start(whole, root, None, members, out=room))
+
+
+def alltoall(
+    members: ProcessSet, output: Tensor, tensor: Tensor, expected: list[int], splits: list[int]
+) -> Step:
+    """Empty splits are equal ones."""
+    size = members.size() or 0
+    splits = splits or [len(tensor) // size] * size
+    handle = staged_movers.alltoall_async(tensor, splits, None, members, out=output)
+    return Step(handle, (lambda result: check_splits(expected, result[1])) if expected else None)
+
+
+def alltoall_list(
+    members: ProcessSet, outputs: Sequence[Tensor], tensors: Sequence[Tensor]
+) -> Step:
+    def deliver(result: tuple[Tensor, Tensor]) -> None:
+        check_splits([output.numel() for output in outputs], result[1])
+        spread(outputs, result[0])
+
+    splits = [tensor.numel() for tensor in tensors]
+    return Step(staged_movers.alltoall_async(joined(tensors), splits, None, members), deliver)
+
+
+def send(members: ProcessSet, tensor: Tensor, peer: int, tag: int) -> Step:
+    return Step(staged_movers.send_async(flat(tensor), peer, tag, members))
+
+
+def receive(members: ProcessSet, tensor: Tensor, peer: int | None, tag: int) -> Step:
+    return into(tensor, lambda room: staged_movers.receive_async(room, peer, tag, members))

@@ -1,0 +1,237 @@
+"""The process group, with the methods that torch calls from Python and from C++."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, Self
+
+import torch.distributed as dist
+from torch import Tensor
+
+import rondel
+from _rondel_hooks.c10d import NAME
+from rondel import ProcessSet
+from rondel.torch.distributed import _calls, _sets
+from rondel.torch.distributed._work import Step, Work
+
+Tensors = list[Tensor]
+Options = Any  # each call has a class of its own
+
+SUM = dist.ReduceOp(dist.ReduceOp.SUM)
+
+
+def op_in(opts: Options) -> dist.ReduceOp:
+    """torch's own methods also take the bare op."""
+    op = getattr(opts, "reduceOp", SUM if opts is None else opts)
+    return op if hasattr(op, "op") else dist.ReduceOp(op)
+
+
+def listed(tensors: Tensors | Tensor) -> Tensors:
+    return [tensors] if isinstance(tensors, Tensor) else tensors
+
+
+class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
+    def __init__(self, members: ProcessSet, name: str, timeout: timedelta) -> None:
+        super().__init__(members.rank(), members.size())
+        self.members = members
+        self.ranks = list(members.ranks or ())
+        self.limit = timeout
+        self.label = name
+        self.description = "undefined"
+
+    def getBackendName(self) -> str:
+        return NAME
+
+    def getGroupName(self) -> str:
+        return self.label
+
+    def setGroupName(self, name: str) -> None:
+        self.label = name
+
+    def getGroupDesc(self) -> str:
+        return self.description
+
+    def setGroupDesc(self, description: str) -> None:
+        self.description = description
+
+    name = _get_backend_name = getBackendName
+    _set_group_name = setGroupName
+    _set_group_desc = setGroupDesc
+    group_name = property(getGroupName)
+    group_desc = property(getGroupDesc)
+
+    def _get_backend(self, device: object) -> Self:
+        """torch asks a group's backend what it supports. This group is its own."""
+        return self
+
+    supports_coalescing = supports_splitting = supports_time_estimate = False
+
+    def supports_tensor_alloc(self, device: object) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return f"ProcessGroupRondel(name={self.label!r}, ranks={self.ranks})"
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self.limit = timeout
+
+    def shutdown(self) -> None:
+        _sets.retire(self.members)
+
+    abort = shutdown
+
+    def work(self, what: str, steps: Sequence[Step], outputs: Tensors) -> Work:
+        return Work(what, steps, outputs, self.ranks, self.limit)
+
+    def world_rank(self, rank: int) -> int:
+        if not 0 <= rank < len(self.ranks):
+            raise ValueError(f"a group of {len(self.ranks)} ranks has no rank {rank}")
+        return self.ranks[rank]
+
+    def root_in(self, opts: Options) -> int:
+        return self.world_rank(getattr(opts, "rootRank", opts or 0))
+
+    # ---- Reductions ----
+
+    def allreduce(self, tensors: Tensors | Tensor, opts: Options = None) -> Work:
+        tensors, op = listed(tensors), op_in(opts)
+        steps = [_calls.allreduce(self.members, tensor, op) for tensor in tensors]
+        return self.work("all_reduce", steps, tensors)
+
+    allreduce_coalesced = allreduce
+
+    def reduce(self, tensors: Tensors, opts: Options = None) -> Work:
+        root, op = self.root_in(opts), op_in(opts)
+        steps = [_calls.reduce(self.members, tensor, tensor, root, op) for tensor in tensors]
+        return self.work("reduce", steps, tensors)
+
+    def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Options = None) -> Work:
+        """The ranks' shares may differ in size, so each is a call."""
+        steps = [
+            _calls.reduce(self.members, output, share, root, op_in(opts))
+            for output, shares in zip(outputs, inputs, strict=True)
+            for root, share in zip(self.ranks, self.one_for_each(shares), strict=True)
+        ]
+        return self.work("reduce_scatter", steps, outputs)
+
+    def reduce_scatter_single_coalesced(
+        self, outputs: Tensors, inputs: Tensors, opts: Options = None
+    ) -> Work:
+        pairs = zip(outputs, inputs, strict=True)
+        steps = [_calls.reduce_scatter(self.members, *pair, op_in(opts)) for pair in pairs]
+        return self.work("reduce_scatter", steps, outputs)
+
+    def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Work:
+        return self.reduce_scatter_single_coalesced([output], [tensor], opts)
+
+    # ---- Moving data ----
+
+    def one_for_each(self, tensors: Tensors) -> Tensors:
+        if len(tensors) != len(self.ranks):
+            raise ValueError(f"the list has {len(tensors)} tensors for {len(self.ranks)} ranks")
+        return tensors
+
+    def broadcast(self, tensors: Tensors | Tensor, opts: Options = None) -> Work:
+        tensors, root = listed(tensors), self.root_in(opts)
+        steps = [_calls.broadcast(self.members, tensor, root) for tensor in tensors]
+        return self.work("broadcast", steps, tensors)
+
+    def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Options = None) -> Work:
+        pairs = zip(map(self.one_for_each, outputs), inputs, strict=True)
+        steps = [_calls.allgather_list(self.members, *pair) for pair in pairs]
+        return self.work("all_gather", steps, [part for parts in outputs for part in parts])
+
+    def allgather_coalesced(
+        self, outputs: list[Tensors], inputs: Tensors, opts: Options = None
+    ) -> Work:
+        """Here `outputs` has a list for each rank, not for each input."""
+        return self.allgather([list(parts) for parts in zip(*outputs, strict=True)], inputs)
+
+    def all_gather_single_coalesced(
+        self, outputs: Tensors, inputs: Tensors, opts: Options = None
+    ) -> Work:
+        pairs = zip(outputs, inputs, strict=True)
+        return self.work("all_gather", [_calls.allgather(self.members, *p) for p in pairs], outputs)
+
+    def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Work:
+        return self.all_gather_single_coalesced([output], [tensor])
+
+    def gather(self, outputs: list[Tensors], inputs: Tensors, opts: Options = None) -> Work:
+        root = self.root_in(opts)
+        parts = self.one_for_each(outputs[0]) if root == rondel.rank() else []
+        return self.work("gather", [_calls.gather(self.members, parts, inputs[0], root)], parts)
+
+    def gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Work:
+        step = _calls.gather(self.members, [output], tensor, self.root_in(opts))
+        return self.work("gather", [step], [output])
+
+    def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Options = None) -> Work:
+        root = self.root_in(opts)
+        parts = self.one_for_each(inputs[0]) if root == rondel.rank() else []
+        step = _calls.scatter(self.members, outputs[0], parts, root)
+        return self.work("scatter", [step], outputs)
+
+    def all_to_all_single(
+        self,
+        output: Tensor,
+        tensor: Tensor,
+        output_splits: Sequence[int],
+        input_splits: Sequence[int],
+        opts: Options = None,
+    ) -> Work:
+        splits = [int(rows) for rows in output_splits], [int(rows) for rows in input_splits]
+        step = _calls.alltoall(self.members, output, tensor, *splits)
+        return self.work("all_to_all", [step], [output])
+
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Options = None) -> Work:
+        step = _calls.alltoall_list(self.members, outputs, inputs)
+        return self.work("all_to_all", [step], outputs)
+
+    def barrier(self, opts: Options = None) -> Work:
+        return self.work("barrier", [Step(rondel.barrier_async(self.members))], [])
+
+    # The names that older versions of torch use.
+    _reduce_scatter_base = reduce_scatter_single
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    _allgather_base = all_gather_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    alltoall_base = all_to_all_single
+
+    # ---- Send and receive ----
+
+    def send(self, tensors: Tensors, rank: int, tag: int = 0) -> Work:
+        peer = self.world_rank(rank)
+        steps = [_calls.send(self.members, tensor, peer, tag) for tensor in tensors]
+        return Work(f"the send to rank {peer}", steps, tensors, [peer], self.limit)
+
+    def recv(self, tensors: Tensors, rank: int, tag: int = 0) -> Work:
+        peer = self.world_rank(rank)
+        steps = [_calls.receive(self.members, tensor, peer, tag) for tensor in tensors]
+        return Receive(f"the receive from rank {peer}", steps, tensors, [peer], self)
+
+    def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
+        steps = [_calls.receive(self.members, tensor, None, tag) for tensor in tensors]
+        return Receive("the receive from any rank", steps, tensors, self.ranks, self)
+
+    recvAnysource = recv_anysource
+
+
+class Receive(Work):
+    any_one = True
+
+    def __init__(
+        self,
+        what: str,
+        steps: Sequence[Step],
+        outputs: Tensors,
+        peers: Sequence[int],
+        group: ProcessGroupRondel,
+    ) -> None:
+        super().__init__(what, steps, outputs, peers, group.limit)
+        self.handle = steps[0].handle
+        self.ranks = group.ranks
+
+    def source_rank(self) -> int:
+        self.wait()
+        return self.ranks.index(self.handle.wait())
+
+    _source_rank = source_rank

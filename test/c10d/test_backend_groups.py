@@ -1,0 +1,127 @@
+"""Groups, stores, and the arguments of init_process_group()."""
+
+import os
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import rondel
+from rondel.torch.distributed import _sets
+
+pytestmark = pytest.mark.ranks(4)
+
+
+def total(rank, group):
+    value = torch.tensor(rank)
+    dist.all_reduce(value, group=group)
+    return value.item()
+
+
+def test_roots_and_peers_in_a_group(rank):
+    group = dist.new_group([3, 1])
+    if rank not in (1, 3):
+        return
+    assert dist.get_rank(group) == rank // 2
+    value = torch.tensor([rank])
+    dist.broadcast(value, 3, group)
+    assert value == 3
+    if rank == 3:
+        dist.send(torch.tensor([7]), 1, group)
+    else:
+        assert dist.recv(value, group=group) == 3
+        assert value == 7
+
+
+def test_groups_of_the_same_ranks_keep_their_own_order(rank):
+    groups = [dist.group.WORLD, dist.new_group(), dist.new_group()]
+    values = [torch.tensor(index) for index in range(3)]
+    order = [(rank + step) % 3 for step in range(3)]
+    for work in [dist.all_reduce(values[i], group=groups[i], async_op=True) for i in order]:
+        work.wait()
+    assert values == [0, 4, 8]
+
+
+def test_only_members_make_a_group(rank):
+    if rank >= 2:
+        assert total(rank, dist.new_group([2, 3], use_local_synchronization=True)) == 5
+
+
+def test_horovods_sets_still_agree_on_their_ids(rank):
+    dist.new_group([0, 1])
+    pair = rondel.add_process_set([0, 1])
+    assert len(set(rondel.allgather_object(pair.process_set_id))) == 1
+    assert rondel.remove_process_set(pair)
+
+
+def test_a_group_outlasts_the_first_to_destroy_it(rank):
+    group = dist.new_group([0, 1, 2])
+    if rank == 2:
+        dist.destroy_process_group(group)
+    dist.new_group()  # frees what can be
+    dist.barrier()
+    value = torch.tensor([rank])
+    if rank == 0:
+        dist.recv(value, 1, group)
+        assert value == 1
+    elif rank == 1:
+        dist.send(value, 0, group)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="torch does not tell a group of its end")
+def test_destroyed_groups_are_freed(rank):
+    groups = [dist.new_group() for _ in range(3)]
+    for group in groups:
+        dist.destroy_process_group(group)
+    for _, barrier in _sets.retired:
+        barrier.wait()
+    dist.new_group()
+    assert [group.members.process_set_id for group in groups] == [None] * 3
+
+
+def test_the_store_is_shared(rank):
+    store = dist.distributed_c10d._get_default_store()
+    store.set(f"from {rank}", str(rank))
+    assert [store.get(f"from {peer}") for peer in range(4)] == [b"0", b"1", b"2", b"3"]
+
+
+def test_gloo_beside_rondel(rank, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    group = dist.new_group(backend="gloo")
+    assert dist.get_backend(group) == "gloo"
+    assert total(rank, group) == 6
+
+
+def test_rondel_beside_gloo(shared_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    url = f"file://{shared_path}/store"
+    dist.init_process_group("gloo", url, rank=rondel.rank(), world_size=4)
+    assert dist.get_backend() == "gloo"
+    assert total(rondel.rank(), dist.new_group(backend="rondel")) == 6
+    dist.destroy_process_group()
+
+
+def test_several_hosts_have_a_store_only_if_given_one(shared_path, monkeypatch):
+    rondel.shutdown()
+    monkeypatch.setenv("RONDEL_HOST_ID", str(os.getpid()))
+    dist.init_process_group("rondel")
+    assert rondel.local_size() == 1
+    assert total(dist.get_rank(), dist.new_group()) == 6
+    with pytest.raises(RuntimeError, match=r"has no store.* pass store="):
+        dist.distributed_c10d._get_default_store().get("key")
+    dist.destroy_process_group()
+
+    dist.init_process_group("rondel", f"file://{shared_path}/store")
+    store = dist.distributed_c10d._get_default_store()
+    store.add("count", 1)
+    dist.barrier()
+    assert store.add("count", 0) == 4
+    dist.barrier()
+    dist.destroy_process_group()
+    rondel.shutdown()
+
+
+def test_a_wrong_world_size_is_refused():
+    with pytest.raises(ValueError, match=r"world_size=8, but this process is rank \d of 4"):
+        dist.init_process_group("rondel", world_size=8)
+    assert not dist.is_initialized()

@@ -1,0 +1,132 @@
+"""torch's own ways to train in parallel."""
+
+import pytest
+import torch
+import torch.distributed as dist
+from joined_batch import batches, check, loss_of, network, optimizer_for, train, weights
+from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+from torch.nn.parallel import DistributedDataParallel
+
+SIZE = 4
+pytestmark = pytest.mark.ranks(SIZE, seconds=120)
+needs_meshes = pytest.mark.skipif(torch.__version__ < "2.6", reason="this torch has no FSDP2")
+
+
+def shares(rank, size=SIZE):
+    return batches()[:, rank::size]
+
+
+def on_all_ranks(model):
+    gathered = [None] * SIZE
+    dist.all_gather_object(gathered, weights(model))
+    return gathered
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"bucket_cap_mb": 1e-5, "gradient_as_bucket_view": True},
+        {"static_graph": True},
+    ],
+    ids=["plain", "many_buckets", "static_graph"],
+)
+def test_ddp(rank, options):
+    model = DistributedDataParallel(network(seed=rank), **options)
+    check(on_all_ranks(train(model, shares(rank))))
+
+
+def test_ddp_with_a_hook(rank):
+    model = DistributedDataParallel(network(seed=rank))
+    model.register_comm_hook(None, allreduce_hook)
+    check(on_all_ranks(train(model, shares(rank))))
+
+
+class Tables(nn.Module):
+    """Sparse gradients, and a parameter that no step uses."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.table = nn.Embedding(4, 3, sparse=True)
+        self.unused = nn.Parameter(torch.ones(2))
+        self.bias = nn.Parameter(torch.ones(3))
+
+    def forward(self, inputs):
+        return self.table(inputs[:, :4].argmax(1)) + self.bias
+
+
+def test_ddp_with_sparse_and_unused_parameters(rank):
+    model = DistributedDataParallel(Tables(), find_unused_parameters=True)
+    check(on_all_ranks(train(model, shares(rank))), weights(train(Tables(), batches())))
+    assert model.module.unused.grad is None
+
+
+def test_ddp_with_uneven_inputs(rank):
+    model = DistributedDataParallel(network())
+    with model.join():
+        train(model, shares(rank)[: 3 if rank else 2])
+    alone = network()
+    optimizer = optimizer_for(alone)
+    train(alone, batches()[:2], optimizer)
+    rest = torch.cat([shares(peer)[2:] for peer in range(1, SIZE)], 1)
+    train(alone, rest, optimizer, lambda *arguments: loss_of(*arguments) * 3 / SIZE)
+    check(on_all_ranks(model), weights(alone))
+
+
+def test_ddp_raises_the_engines_error(rank):
+    model = DistributedDataParallel(network())
+    loss = loss_of(model, shares(rank)[0])
+    with pytest.raises(RuntimeError, match="rank 0 passed barrier"):
+        dist.barrier() if rank == 0 else loss.backward()
+
+
+def test_zero_redundancy(rank):
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    model = DistributedDataParallel(network(seed=rank))
+    optimizer = optimizer_for(model, ZeroRedundancyOptimizer, optimizer_class=torch.optim.SGD)
+    check(on_all_ranks(train(model, shares(rank), optimizer)))
+
+
+def mesh_of(**extents):
+    from torch.distributed.device_mesh import init_device_mesh
+
+    return init_device_mesh("cpu", tuple(extents.values()), mesh_dim_names=tuple(extents))
+
+
+def sharded(model, mesh):
+    from torch.distributed.fsdp import fully_shard
+
+    for module in (model[0], model[2], model):
+        fully_shard(module, mesh=mesh)
+    return model
+
+
+@needs_meshes
+@pytest.mark.parametrize("extents", [{"shard": 4}, {"copy": 2, "shard": 2}], ids=["1d", "2d"])
+def test_fsdp2(rank, extents):
+    model = sharded(network(), mesh_of(**extents))
+    assert len(model[0].weight.to_local()) == 12 // extents["shard"]
+    check(on_all_ranks(train(model, shares(rank))))
+
+
+@needs_meshes
+def test_tensor_parallel(rank):
+    from torch.distributed.tensor import parallel
+
+    plan = {"0": parallel.ColwiseParallel(), "2": parallel.RowwiseParallel()}
+    model = parallel.parallelize_module(network(), mesh_of(model=4), plan)
+    check(on_all_ranks(train(model, batches())))
+
+
+@needs_meshes
+def test_a_sharded_checkpoint(rank, shared_path):
+    from torch.distributed import checkpoint
+
+    mesh = mesh_of(shard=4)
+    checkpoint.save(sharded(network(), mesh).state_dict(), checkpoint_id=shared_path)
+    model = sharded(network(seed=1), mesh)
+    checkpoint.load(model.state_dict(), checkpoint_id=shared_path)
+    check(on_all_ranks(model), weights(network()))

@@ -1,0 +1,115 @@
+"""Hugging Face's Trainer, accelerate and Lightning, unmodified, under a take-over.
+
+Each rank draws its own weights and sees its own rows, so without an exchange of gradients they
+could end neither with the same weights nor with those of one process on the joined batch.
+"""
+
+import json
+
+import torch
+from joined_batch import ROWS, STEPS, batches, check, network, saved, train, weights
+
+PRELUDE = """
+    import os
+    import torch
+    from joined_batch import ROWS, batches, loss_of, network, optimizer_for, save
+    from torch.utils.data import DataLoader
+
+    model = network(seed=int(os.environ["RANK"]))
+    rows = batches().flatten(0, 1)
+"""
+
+TRAINER = """
+    from transformers import Trainer, TrainingArguments
+
+    class Scored(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = model
+            self.seen = []
+
+        def forward(self, batch):
+            self.seen.append(batch)
+            return {"loss": loss_of(self.model, batch)}
+
+    arguments = TrainingArguments(
+        "output", per_device_train_batch_size=ROWS // 2, num_train_epochs=1, max_grad_norm=0,
+        lr_scheduler_type="constant", dataloader_num_workers=1, save_strategy="no",
+    )
+    scored = Scored()
+    data = [{"batch": row} for row in rows]
+    Trainer(scored, arguments, train_dataset=data, optimizers=(optimizer_for(scored), None)).train()
+    save(model)
+    torch.save(torch.stack(scored.seen), f"seen-{os.environ['RANK']}.pt")
+"""
+
+ACCELERATE = """
+    from accelerate import Accelerator
+
+    accelerator = Accelerator()
+    loader = DataLoader(rows, ROWS // 2)
+    model, optimizer, loader = accelerator.prepare(model, optimizer_for(model), loader)
+    for batch, whole in zip(loader, batches(), strict=True):
+        optimizer.zero_grad()
+        accelerator.backward(loss_of(model, batch))
+        optimizer.step()
+        assert accelerator.gather(batch).equal(whole)
+    save(model)
+    accelerator.end_training()
+"""
+
+LIGHTNING = """
+    import lightning
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.model = model
+
+        def training_step(self, batch):
+            self.log("rank", float(self.global_rank), sync_dist=True)
+            return loss_of(self.model, batch)
+
+        def configure_optimizers(self):
+            return optimizer_for(self)
+
+    sampler = torch.utils.data.DistributedSampler(rows, 2, int(os.environ["RANK"]), shuffle=False)
+    trainer = lightning.Trainer(accelerator="cpu", devices=2, max_epochs=1, logger=False)
+    trainer.fit(Module(), DataLoader(rows, ROWS // 2, sampler=sampler))
+    assert trainer.callback_metrics["rank"] == 0.5
+    save(model)
+"""
+
+
+def run(take_over, script, **env):
+    job = take_over(2, PRELUDE + script, env=env, seconds=600)
+    assert job.returncode == 0
+    assert job.stderr.count("rondel: ") == job.stderr.count("rondel: taking over") == 1
+
+
+def test_trainer(take_over, tmp_path):
+    run(take_over, TRAINER, RONDEL_TIMELINE="trace.json")
+    seen = [torch.load(tmp_path / f"seen-{rank}.pt") for rank in range(2)]
+    joined = torch.cat(seen, 1)
+    assert joined.shape[:2] == (STEPS, ROWS)
+    assert joined.flatten(0, 1).unique(dim=0).equal(batches().flatten(0, 1).unique(dim=0))
+
+    ranks = saved(tmp_path, 2)
+    check(ranks, weights(train(network(), joined)))
+    assert (ranks[0] - weights(train(network(), seen[0]))).abs().max() > 1e-3
+
+    trace = json.loads((tmp_path / "trace.json").read_text())
+    events = trace["traceEvents"] if isinstance(trace, dict) else trace
+    whole = [event for event in events if event.get("args", {}).get("bytes") == ranks[0].nbytes]
+    exchanges = sorted(event["pid"] for event in whole if event["name"] == "allreduce")
+    assert exchanges == [0] * STEPS + [1] * STEPS
+
+
+def test_accelerate(take_over, tmp_path):
+    run(take_over, ACCELERATE)
+    check(saved(tmp_path, 2))
+
+
+def test_lightning(take_over, tmp_path):
+    run(take_over, LIGHTNING)
+    check(saved(tmp_path, 2))
