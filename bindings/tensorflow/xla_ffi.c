@@ -103,6 +103,9 @@ typedef struct ffi_api {
 
 /* ---- The handler ---- */
 
+/* Written once. The frame that asks for metadata has no `api` in 2.19. */
+static ffi_version xla_version;
+
 /* The fields above are the same in every minor version, so claim XLA's own. */
 static bool answer_metadata(const ffi_frame *frame)
 {
@@ -110,7 +113,7 @@ static bool answer_metadata(const ffi_frame *frame)
 
     if (!extension || extension->type != EXTENSION_METADATA)
         return false;
-    extension->metadata->version = frame->api->version;
+    extension->metadata->version = xla_version;
     extension->metadata->traits = 0;
     return true;
 }
@@ -189,6 +192,7 @@ const char *rondel_tensorflow_open_xla_ffi(void)
     api = get_api();
     if (api->version.major != 0)
         return "its foreign function interface is newer than Rondel";
+    xla_version = api->version;
     if (!register_handler(api, "Host", run_on_host) ||
         !register_handler(api, "CUDA", run_on_gpu))
         return "XLA refused Rondel's handler";
