@@ -21,6 +21,36 @@ def odd_one(usual, unusual):
     return unusual if hvd.rank() == 1 else usual
 
 
+def test_an_empty_list_on_one_rank_is_a_mismatch():
+    with pytest.raises(tf.errors.FailedPreconditionError, match="rank 1 passed"):
+        hvd.broadcast_variables(odd_one([tf.Variable(1.0)], []), 0)
+
+
+def test_reducescatter_has_no_gradient_for_max():
+    x = tf.ones(hvd.size())
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = hvd.reducescatter(x, op=hvd.Max)
+    with pytest.raises(NotImplementedError, match="reducescatter has no gradient for Max"):
+        tape.gradient(y, x)
+
+
+def test_a_step_that_fails_for_want_of_data_sends_nothing():
+    table, unused = tf.Variable(tf.zeros([4, 2])), tf.Variable(0.0)
+
+    @tf.function
+    def step(batches):
+        with hvd.DistributedGradientTape(tf.GradientTape()) as tape:
+            loss = tf.gather(table, next(batches))
+        return tape.gradient(loss, [table, unused])[0].indices
+
+    rows = tf.data.Dataset.from_tensors([hvd.rank()])
+    if hvd.rank() == 1:
+        with pytest.raises(tf.errors.OutOfRangeError):
+            step(iter(rows.take(0)))
+    assert step(iter(rows)).numpy().tolist() == list(range(hvd.size()))
+
+
 @every_mode
 def test_a_mismatch_names_the_tensor_and_the_ranks(mode):
     untyped = mode is xla and not _library.XLA_HAS_FFI

@@ -144,6 +144,14 @@ def test_local_gradients_are_not_reduced(mode, scale):
     assert_near(reduced, everyones(2).mean(0))
 
 
+def test_a_local_layer_may_be_built_on_the_tape():
+    layer = tf.keras.layers.Dense(1)
+    options = {"local_layers": layer, "scale_local_gradients": False}
+    with hvd.PartialDistributedGradientTape(tf.GradientTape(), **options) as tape:
+        loss = layer(mine(2)[None])
+    assert_near(tape.gradient(loss, layer.kernel)[:, 0], mine(2))
+
+
 def test_ranks_outside_the_process_set_keep_their_gradients():
     upper = hvd.add_process_set(range(1, hvd.size()))
     weight = tf.Variable([0.0, 0.0])

@@ -47,6 +47,11 @@ class Backward:
         shapes = [tf.shape(self.inputs[i], tf.int64) for i in places]
         return [tf.reshape(x, shape) for x, shape in zip(gradients, shapes, strict=True)]
 
+    def require_linear(self) -> None:
+        if self.call.reduction not in (Sum, Average):
+            kind = self.call.collective.name.lower()
+            raise NotImplementedError(f"{kind} has no gradient for {self.call.reduction.name}")
+
     def allreduce(self, gradients: list[Tensor], places: list[int]) -> list[Tensor]:
         return self.exchange(gradients)
 
@@ -67,12 +72,12 @@ class Backward:
         return self.exchange(gradients, splits=tf.gather(self.rows, places))
 
     def reducescatter(self, gradients: list[Tensor], places: list[int]) -> list[Tensor]:
+        self.require_linear()
         whole = self.exchange(gradients, collective=Collective.ALLGATHER, scales=(1.0, 1.0))
         return self.scaled(whole, size_power=1 if self.call.reduction == Sum else 0)
 
     def reduce(self, gradients: list[Tensor], places: list[int]) -> list[Tensor]:
-        if self.call.reduction not in (Sum, Average):
-            raise NotImplementedError(f"reduce has no gradient for {self.call.reduction.name}")
+        self.require_linear()
         copies = self.exchange(gradients, collective=Collective.BROADCAST)
         return self.scaled(copies, size_power=0 if self.call.reduction == Sum else -1)
 

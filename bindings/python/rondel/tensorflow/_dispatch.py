@@ -26,9 +26,11 @@ def as_tensor(value: Any) -> Tensor:
 
 @unconverted
 def run(call: Call, tensors: Sequence[Any] = ()) -> Results:
-    if not tensors and call.collective.moves:
-        return Results([])
     route = _xla.run if in_xla() else _kernels.run
+    if not tensors and call.collective.moves:
+        # An op needs an input, and a peer whose list is not empty must hear of this call.
+        route(call, [tf.zeros([0], tf.int8)])
+        return Results([])
     return route(call, [as_tensor(tensor) for tensor in tensors])
 
 

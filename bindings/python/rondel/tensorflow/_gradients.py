@@ -62,13 +62,14 @@ class GradientReducer:
         self._process_set = process_set
         self._scale_local_gradients = scale_local_gradients
         self._local: list[Any] = []
+        self.local_layers: Any = None  # asked each time, as they may not be built yet
 
     def register_local(self, variable: Any) -> None:
         """Leave this variable's gradient unreduced."""
         self._local.append(variable)
 
     def which_local(self, variables: Iterable[Any]) -> list[bool]:
-        keys = {_key(variable) for variable in self._local}
+        keys = {_key(variable) for variable in (*self._local, *weights_of(self.local_layers))}
         return [_key(variable) in keys for variable in variables]
 
     @unconverted
@@ -85,9 +86,10 @@ class GradientReducer:
                 None if is_local else self._prepare(gradient, variable)
                 for gradient, variable, is_local in zip(gradients, variables, local, strict=True)
             ]
+            anchor = next((x for x in reversed(gradients) if x is not None), None)
             reduced: dict[int, Any] = {}
             for name, places in self._partition(variables):
-                results = self._reduce(replace(call, name=name), shared, places)
+                results = self._reduce(replace(call, name=name), shared, places, anchor)
                 reduced.update(zip(places, results, strict=True))
         return [self._keep(x) if local[i] else reduced[i] for i, x in enumerate(gradients)]
 
@@ -120,10 +122,15 @@ class GradientReducer:
             calls.setdefault(f"{self._name}/{suffix}", []).append(i)
         return list(calls.items())
 
-    def _reduce(self, call: Call, gradients: list[Any], places: Sequence[int]) -> list[Any]:
+    def _reduce(
+        self, call: Call, gradients: list[Any], places: Sequence[int], anchor: Any
+    ) -> list[Any]:
         group = [gradients[i] for i in places]
         dense = [_ABSENT if x is None else _SPARSE if is_sparse(x) else x for x in group]
-        with on_device(self._device_dense):
+        # A stand-in is a constant. By itself, it would be sent even in a step that has failed.
+        behind = [anchor if x is None else x for x in group if x is None or is_sparse(x)]
+        after = [x.values if is_sparse(x) else x for x in behind if x is not None]
+        with on_device(self._device_dense), tf.control_dependencies(after):
             results = reduce_dense(call, dense, self._compression)
         sparse = iter(self._gather(call, [x for x in group if is_sparse(x)], after=results))
         return [
@@ -136,3 +143,11 @@ class GradientReducer:
             return []
         with on_device(self._device_sparse), tf.control_dependencies(after[:1]):
             return reduce_sparse(replace(call, name=f"{call.name}/sparse"), slices)
+
+
+def weights_of(local_layers: Any) -> list[Any]:
+    """The trainable weights of a layer, of several, or of None."""
+    layers = [] if local_layers is None else tf.nest.flatten(local_layers)
+    if not all(hasattr(layer, "trainable_weights") for layer in layers):
+        raise ValueError("local_layers must be a Keras layer or a list of them")
+    return [weight for layer in layers for weight in layer.trainable_weights]

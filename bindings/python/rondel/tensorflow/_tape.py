@@ -7,7 +7,7 @@ import tensorflow as tf
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average
 from rondel.tensorflow._compression import Compression, Compressor
-from rondel.tensorflow._gradients import GradientReducer
+from rondel.tensorflow._gradients import GradientReducer, weights_of
 from rondel.tensorflow._tracing import unconverted
 
 __all__ = ["DistributedGradientTape", "PartialDistributedGradientTape"]
@@ -114,18 +114,9 @@ def PartialDistributedGradientTape(
     scale_local_gradients: bool = True,
 ) -> DistributedGradientTape:
     """A DistributedGradientTape that leaves the gradients of `local_layers` unreduced."""
-    variables = weights_of(local_layers)
+    weights_of(local_layers)  # refuses what is no layer
     options = (device_dense, device_sparse, compression, sparse_as_dense, op)
     grouping = (gradient_predivide_factor, num_groups, groups, process_set)
     tape = DistributedGradientTape(gradtape, *options, *grouping, scale_local_gradients)
-    for variable in variables:
-        tape.register_local_source(variable)
+    tape._reducer.local_layers = local_layers
     return tape
-
-
-def weights_of(local_layers: Any) -> list[Any]:
-    """The trainable weights of a layer, of several, or of None."""
-    layers = [] if local_layers is None else tf.nest.flatten(local_layers)
-    if not all(hasattr(layer, "trainable_weights") for layer in layers):
-        raise ValueError("local_layers must be a Keras layer or a list of them")
-    return [weight for layer in layers for weight in layer.trainable_weights]
