@@ -129,7 +129,7 @@ class GradientReducer:
         dense = [_ABSENT if x is None else _SPARSE if is_sparse(x) else x for x in group]
         # A stand-in is a constant. By itself, it would be sent even in a step that has failed.
         behind = [anchor if x is None else x for x in group if x is None or is_sparse(x)]
-        after = [x.values if is_sparse(x) else x for x in behind if x is not None]
+        after = [x for x in tf.nest.flatten(behind, expand_composites=True) if x is not None]
         with on_device(self._device_dense), tf.control_dependencies(after):
             results = reduce_dense(call, dense, self._compression)
         sparse = iter(self._gather(call, [x for x in group if is_sparse(x)], after=results))
