@@ -12,7 +12,7 @@ typedef struct launcher {
     const char *name;
     const char *sign;   /* is set in each process that it starts */
     const char *size;   /* has the number of those */
-    const char *unless; /* is set if just one of them is in use */
+    const char *unless; /* is set if just the first is in use */
     const char *advice;
 } launcher;
 
@@ -20,7 +20,8 @@ enum { TORCHRUN, OPEN_MPI_MPIRUN, PMI, BY_HAND, SRUN };
 
 /* Launchers nest, and the first that is present counts: mpirun starts its
  * daemons with srun, and under it RANK and WORLD_SIZE may be stale. A batch
- * script is one process, whatever its SLURM_NTASKS or WORLD_SIZE. */
+ * script is one process, whatever its SLURM_NTASKS or WORLD_SIZE. An image may
+ * come with a WORLD_SIZE of 1, which says nothing. */
 static const launcher launchers[] = {
     [TORCHRUN] = {"torchrun", "TORCHELASTIC_RUN_ID", "WORLD_SIZE", NULL,
                   "; rondel run also takes --nproc-per-node and a script"},
@@ -47,14 +48,16 @@ static long size_of(const launcher *by)
 {
     if (!rondel__environment(by->sign))
         return 0;
-    return by->unless && rondel__environment(by->unless) ? 1
-                                                         : number_in(by->size);
+    if (by->unless && rondel__environment(by->unless) &&
+        number_in(by->sign) == 0)
+        return 1;
+    return number_in(by->size);
 }
 
 static const launcher *find_launcher(void)
 {
     for (size_t i = 0; i < RONDEL_COUNT_OF(launchers); i++)
-        if (size_of(&launchers[i]))
+        if (size_of(&launchers[i]) > (i == BY_HAND))
             return &launchers[i];
     return NULL;
 }
@@ -102,13 +105,20 @@ static rondel_status refuse(const launcher *by)
         by->advice);
 }
 
+/* Whether torchrun's variables only repeat what that launcher has set. */
+static bool mirrors(int index)
+{
+    const launcher *by = &launchers[index];
+
+    return size_of(&launchers[TORCHRUN]) == size_of(by) &&
+           number_in("RANK") == number_in(by->sign);
+}
+
 /* Under mpirun or srun, torchrun's workers all inherit one MPI rank. */
 rondel_status rondel__launcher_check_early(void)
 {
-    long size = size_of(&launchers[TORCHRUN]);
-
-    if (size <= 1 || size == size_of(&launchers[OPEN_MPI_MPIRUN]) ||
-        size == size_of(&launchers[PMI]) || size == size_of(&launchers[SRUN]))
+    if (size_of(&launchers[TORCHRUN]) <= 1 || mirrors(OPEN_MPI_MPIRUN) ||
+        mirrors(PMI) || mirrors(SRUN))
         return RONDEL_OK;
     return refuse(&launchers[TORCHRUN]);
 }

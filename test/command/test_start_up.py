@@ -32,8 +32,13 @@ def test_a_single_process_works(any_user, summing, variables):
         (TORCHRUN | {"WORLD_SIZE": "4"}, "torchrun (WORLD_SIZE=4)"),
         ({"RANK": "3", "WORLD_SIZE": "4"}, "unset RANK and WORLD_SIZE"),
         (SRUN | {"SLURM_STEP_NUM_TASKS": "4"}, "srun (SLURM_STEP_NUM_TASKS=4)"),
+        (SRUN | {"SLURM_STEP_NUM_TASKS": "4", "RANK": "0", "WORLD_SIZE": "1"}, "srun ("),
+        (
+            SRUN | {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "1", "SLURM_PROCID": "2"},
+            "srun (",
+        ),
     ],
-    ids=["torchrun", "by hand", "srun"],
+    ids=["torchrun", "by hand", "srun", "srun and a stale size", "srun in a shell"],
 )
 def test_one_of_several_refuses(any_user, summing, variables, cause):
     job = any_user.call("python", summing, env=variables)
@@ -41,11 +46,12 @@ def test_one_of_several_refuses(any_user, summing, variables, cause):
     assert cause in job.err and '"rondel run -n 4 COMMAND"' in job.err
 
 
-def test_torchrun_under_mpirun_refuses(any_user, summing):
+@pytest.mark.parametrize("size", [2, 4])
+def test_torchrun_under_mpirun_refuses(any_user, summing, size):
     inner = [f"{name}={value}" for name, value in TORCHRUN.items()]
-    job = any_user.rondel("run", "-n", 2, "env", *inner, "WORLD_SIZE=4", "python", summing)
+    job = any_user.rondel("run", "-n", 2, "env", *inner, f"WORLD_SIZE={size}", "python", summing)
     assert job.returncode != 0 and "size" not in job.out
-    assert "one of 4 started by torchrun" in job.err
+    assert f"one of {size} started by torchrun" in job.err
 
 
 def test_mpirun_outranks_stale_variables(user, summing):
