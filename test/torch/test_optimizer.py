@@ -243,6 +243,22 @@ def test_training_goes_on_after_a_pass_that_failed(clears):
     assert_agree(model, twin)
 
 
+def test_a_pass_that_fails_on_one_rank_fails_on_all():
+    model, twin = twins()
+    optimizer = hvd.DistributedOptimizer(sgd(model))
+    hook = model[0].weight.register_hook(lambda gradient: gradient * (1 / hvd.rank()))
+    expected = (hvd.HorovodInternalError, "failed on rank 0")
+    kind, text = expected if hvd.rank() else (ZeroDivisionError, "zero")
+    with pytest.raises(kind, match=text):
+        plain_loss(model, 9, hvd.rank()).backward()
+    hook.remove()
+    optimizer.zero_grad()
+    plain_loss(model, 0, hvd.rank()).backward()
+    optimizer.step()
+    plain_step(twin, sgd(twin), lambda _: (plain_loss(twin, 0, 0) + plain_loss(twin, 0, 1)) / 2, 0)
+    assert_agree(model, twin)
+
+
 @pytest.mark.skipif(not hasattr(torch.amp, "GradScaler"), reason="it needs a GPU before torch 2.3")
 def test_grad_scaler_skips_on_all_ranks_when_one_overflows():
     def loss(model, step, rank):

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from rondel import _arrays
 from rondel._core import RondelError
+from rondel._placement import rank
 from rondel._process_set import ProcessSet
 from rondel._reductions import Max
 from rondel.torch._compression import Compressor, compress
@@ -89,9 +90,9 @@ class Exchange:
                 gradient = self.parameters[member].grad
                 self.sent[member] = gradient, version_of(gradient)
 
-    def finish(self, buckets: dict[int, Bucket], earlier_rounds: int) -> None:
+    def finish(self, buckets: dict[int, Bucket], earlier_rounds: int, failed: bool) -> None:
         """Reduce the gradients at these places. One that no rank has stays None."""
-        ledger = self._compare(list(buckets), earlier_rounds)
+        ledger, failed_rank = self._compare(list(buckets), earlier_rounds, failed)
         for place, bucket in buckets.items():
             if ledger[place].sent and bucket not in self.calls:
                 self.calls[bucket] = self._start(bucket.name, bucket.places)
@@ -107,6 +108,11 @@ class Exchange:
             if place not in results and (entry.dense or entry.sparse_dims)
         }
         results.update((place, wait()) for place, wait in rest.items())
+        if failed_rank >= 0 and not failed:
+            raise RondelError(
+                f"backward() failed on rank {failed_rank}, which has dropped this step: "
+                "all ranks must drop it, or their weights would differ"
+            )
         for place, result in results.items():
             deliver(self.parameters[place], result)
 
@@ -122,10 +128,16 @@ class Exchange:
         sent, version = self.sent[place]
         return Entry(dense, sparse_dims, True, gradient is not sent or version_of(sent) != version)
 
-    def _compare(self, places: list[int], earlier_rounds: int) -> dict[int, Entry]:
+    def _compare(
+        self, places: list[int], earlier_rounds: int, failed: bool
+    ) -> tuple[dict[int, Entry], int]:
+        """Gives the ledger, and a rank whose pass has failed or else -1."""
         settings = self.settings
-        lines = [*map(self._entry, places), (earlier_rounds, -earlier_rounds, 0, 0)]
-        *entries, (most, minus_fewest, _, _) = _arrays.reducers.allreduce_(
+        lines = [
+            *map(self._entry, places),
+            (earlier_rounds, -earlier_rounds, rank() if failed else -1, 0),
+        ]
+        *entries, (most, minus_fewest, failed_rank, _) = _arrays.reducers.allreduce_(
             np.array(lines, np.int64), None, settings.name, Max, process_set=settings.process_set
         ).tolist()
         if most != -minus_fewest:
@@ -133,7 +145,7 @@ class Exchange:
                 f"ranks have reduced gradients from {1 - minus_fewest} to {1 + most} times since "
                 "the optimizer's last step() or zero_grad(): all must call backward() as often"
             )
-        return dict(zip(places, map(Entry._make, entries), strict=True))
+        return dict(zip(places, map(Entry._make, entries), strict=True)), failed_rank
 
     def _dense_gradient(self, place: int) -> Tensor:
         parameter = self.parameters[place]

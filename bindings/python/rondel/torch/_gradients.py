@@ -70,7 +70,7 @@ class GradientReducer(BackwardWatcher):
         if self.passes >= self.passes_per_round:
             self.finish_round()
 
-    def finish_round(self) -> None:
+    def finish_round(self, failed: bool = False) -> None:
         exchange, earlier_rounds = self.exchange, self.rounds
         self.exchange = Exchange(self.settings, self.parameters, self.names)
         self.passes = 0
@@ -78,7 +78,7 @@ class GradientReducer(BackwardWatcher):
         owned = {place: x for place, x in enumerate(self.bucket_at) if self.owns(place)}
         if owned:
             with torch.no_grad():
-                exchange.finish(owned, earlier_rounds)
+                exchange.finish(owned, earlier_rounds, failed)
 
     def synchronize(self) -> None:
         """This also serves gradients that were set by hand, and a rank that made no pass."""
@@ -95,6 +95,6 @@ class GradientReducer(BackwardWatcher):
 
     def before_clearing(self) -> None:
         if self.exchange.calls:  # a pass has failed, and the peers wait for the rest
-            self.finish_round()
+            self.finish_round(failed=True)
         self.passes = self.rounds = 0
         self.synchronized = False
