@@ -53,7 +53,7 @@ static int64_t verdict_of(const rondel_census *census, rondel_status status)
 
     if (status == RONDEL_OK)
         return 0;
-    return (int64_t)(placement->size - placement->rank) << 8 | -status;
+    return (int64_t)(placement->size - placement->rank) * 256 - status;
 }
 
 rondel_status rondel__census_verdict(const rondel_census *census, size_t item)

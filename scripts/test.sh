@@ -5,12 +5,13 @@ passed=0
 failures=() # the log of each
 skips=()    # a line on each
 
-# What a sanitizer runs only when named, or with --slow. It is slow there, and
-# reaches little of the engine that the other tests do not.
-repetitive='programs/(train_|bench_(errors|output))|hosts/networks|mpi/same_bits'
+# What a sanitizer runs only when named, or with --slow, to keep the default run
+# short. The plain flavour runs these, and mpi/random makes every kind of call.
+lengthy='programs/(train|bench)_|hosts/|faults/|api/test_process'
+lengthy+='|mpi/(allreduce|broadcast|same_bits)'
 declare -A left_for_slow=(
-    [asan]=$repetitive
-    [tsan]="$repetitive|mpi/(broadcast|moves|reduce)"
+    [asan]="$lengthy|mpi/matching|timeline/test_traced|unit/protocol"
+    [tsan]="$lengthy|mpi/(moves|reduce)"
 )
 
 # selected_tests FLAVOUR [PART...]: the tests with any such part in their path.
@@ -134,7 +135,7 @@ dev_test() {
     if ((${#flavours[@]} == 0)); then
         flavours=(plain asan tsan)
         [[ ${TEST_SLOW:-} != 1 ]] || flavours+=(mpich openmpi5)
-        ((${#parts[@]})) || flavours+=(neon)
+        [[ ${TEST_SLOW:-} != 1 ]] || ((${#parts[@]})) || flavours+=(neon)
         ((${#parts[@]})) ||
             mapfile -t -O "${#flavours[@]}" flavours < <(python_flavours && echo dist)
     fi
