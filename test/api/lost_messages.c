@@ -101,7 +101,7 @@ static void a_missing_tensor_or_buffer_fails_both(void)
 
 static void a_peer_that_is_no_member_fails_at_once(void)
 {
-    int32_t value;
+    int32_t value = 0;
     rondel_tensor t = rondel_tensor_of(&value, &value, RONDEL_INT32, 0, NULL);
     rondel_request *request = (rondel_request *)&job;
 
