@@ -15,7 +15,7 @@ declare -A python_suites=(
     [trainers]="test/trainers"
 )
 declare -A python_packages=(
-    [python]="numpy ml_dtypes mpi4py cloudpickle hatchling ninja build mypy"
+    [python]="numpy ml_dtypes mpi4py cloudpickle pyyaml hatchling ninja build mypy"
     [tensorflow]="tensorflow"
     ["tensorflow-oldest"]="tensorflow==2.15.*"
     ["torch-newest"]="torch numpy"
