@@ -1,5 +1,6 @@
 # pip builds these, from the lists here: see python/backend/native.py.
-process_sources = bindings/process.c bindings/process.h
+process_sources = bindings/process.c bindings/process.h bindings/steps.c \
+	bindings/steps.h
 python_extension_sources = \
 	bindings/python/extension/arguments.c \
 	bindings/python/extension/arguments.h \

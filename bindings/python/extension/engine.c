@@ -4,6 +4,8 @@
  */
 #include "extension.h"
 
+#include "bindings/steps.h"
+
 #include <dlfcn.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -260,23 +262,41 @@ static PyObject *clock_ns(PyObject *Py_UNUSED(module),
     return PyLong_FromUnsignedLongLong(rondel_clock_ns());
 }
 
-/* A step, or a span if there is a name. Nothing records without an engine. */
-static PyObject *timeline_mark(PyObject *Py_UNUSED(module), PyObject *args)
+/* Nothing records without an engine. */
+static PyObject *timeline_span(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    unsigned long long step_or_begin_ns;
+    unsigned long long begin_ns;
     const rondel_set *world;
-    const char *name = NULL;
+    const char *name;
     const char *why;
 
-    if (!PyArg_ParseTuple(args, "K|s", &step_or_begin_ns, &name))
+    if (!PyArg_ParseTuple(args, "sK", &name, &begin_ns))
         return NULL;
     world = rondel_set_acquire(RONDEL_GLOBAL_SET, &why);
-    if (world && name)
-        rondel_timeline_span(world->engine, name, step_or_begin_ns);
-    else if (world)
-        rondel_timeline_step(world->engine, step_or_begin_ns);
+    if (world)
+        rondel_timeline_span(world->engine, name, begin_ns);
     rondel_set_release(world);
     return Py_NewRef(Py_None);
+}
+
+static PyObject *pass_number(void (*call)(uint64_t), PyObject *number)
+{
+    uint64_t value = PyLong_AsUnsignedLongLongMask(number);
+
+    if (PyErr_Occurred())
+        return NULL;
+    call(value);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *steps_mark(PyObject *Py_UNUSED(module), PyObject *step)
+{
+    return pass_number(rondel_steps_mark, step);
+}
+
+static PyObject *steps_report(PyObject *Py_UNUSED(module), PyObject *source)
+{
+    return pass_number(rondel_steps_report, source);
 }
 
 /* ---- Process sets ---- */
@@ -346,7 +366,9 @@ int rondel__add_engine(PyObject *module)
         {"close", close_process, METH_NOARGS, NULL},
         {"timeline_start", timeline_start, METH_O, NULL},
         {"timeline_stop", timeline_stop, METH_NOARGS, NULL},
-        {"timeline_mark", timeline_mark, METH_VARARGS, NULL},
+        {"timeline_span", timeline_span, METH_VARARGS, NULL},
+        {"steps_mark", steps_mark, METH_O, NULL},
+        {"steps_report", steps_report, METH_O, NULL},
         {"clock_ns", clock_ns, METH_NOARGS, NULL},
         {"add_set", add_set, METH_VARARGS, NULL},
         {"remove_set", remove_set, METH_VARARGS, NULL},

@@ -22,8 +22,16 @@ def stop_timeline() -> None:
 
 
 def timeline_step(step: int) -> None:
-    """Mark the start of a training step, if recording."""
-    _core.timeline_mark(int(step))
+    """Mark the start of a training step, if recording. Optimizers then mark none of their own."""
+    _core.steps_mark(int(step))
+
+
+def mark_step(source: object) -> None:
+    """For optimizers and callbacks: a step of `source` has ended, and its next begins.
+
+    `source` must be the same object at every step. Of several, one counts: see bindings/steps.h.
+    """
+    _core.steps_report(id(source))
 
 
 @contextmanager
@@ -33,4 +41,4 @@ def timeline_span(name: str) -> Iterator[None]:
     try:
         yield
     finally:
-        _core.timeline_mark(begin_ns, name)
+        _core.timeline_span(name, begin_ns)
