@@ -35,6 +35,12 @@ def test_values_stay_off_the_command_line(dry_run, monkeypatch):
     assert "-hosts a:2,b:1 " in dry_run("-H a:2,b train", mpi.MPICH)
 
 
+def test_the_users_placement_replaces_ours(dry_run):
+    line = dry_run("-n 2 --mpi-args='-bind-to core --map-by=node' train")
+    assert (line.count("bind-to"), line.count("map-by")) == (1, 1)
+    assert dry_run("-n 2 --mpi-args='--bind-to core' train", mpi.MPICH).count("bind-to") == 1
+
+
 def test_ipv6_goes_in_a_file(dry_run):
     first, second = dry_run("-H [fd00::1]:2,b train").splitlines()
     assert first == r"printf '%s\n' 'fd00::1 slots=2' 'b slots=1' >rondel-hosts"

@@ -42,6 +42,17 @@ class Job:
         names = {host.name for host in self.hosts}
         return names <= {"localhost", "127.0.0.1", os.uname().nodename}
 
+    def add_launcher_text(self, flag: str, text: str) -> None:
+        try:
+            self.launcher_arguments += shlex.split(text)
+        except ValueError as error:
+            raise CommandError(f"{flag} has {text!r}: {error}") from None
+
+    def unless_given(self, option: str, value: str) -> list[str]:
+        """The launcher's option, if the user has not passed it."""
+        given = {word.lstrip("-").partition("=")[0] for word in self.launcher_arguments}
+        return [] if option.lstrip("-") in given else [option, value]
+
 
 @dataclass
 class Launch:
@@ -95,7 +106,8 @@ def add_open_mpi_options(launch: Launch, job: Job) -> None:
     if os.geteuid() == 0:
         options.append("--allow-run-as-root")
     mapping = f"ppr:{job.per_host}:node" if job.per_host else "slot"
-    options += ["--bind-to", "none", "--map-by", f"{mapping}:OVERSUBSCRIBE"]
+    options += job.unless_given("--bind-to", "none")
+    options += job.unless_given("--map-by", f"{mapping}:OVERSUBSCRIBE")
     if any(is_ipv6(host.name) for host in job.hosts):  # -H would cut it at the first colon
         launch.hostfile = "".join(f"{host.name} slots={host.slots}\n" for host in job.hosts)
         options += ["--hostfile", HOSTFILE]
@@ -113,7 +125,7 @@ def add_mpich_options(launch: Launch, job: Job) -> None:
                 f"MPICH's launcher cannot take the IPv6 address {host.name}: "
                 "give the host a name, in /etc/hosts or ~/.ssh/config"
             )
-    launch.arguments += ["-bind-to", "none"]
+    launch.arguments += job.unless_given("-bind-to", "none")
     if job.hosts:
         launch.arguments += ["-hosts", host_list(job)]
     if job.per_host:

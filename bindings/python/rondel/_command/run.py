@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import os
-import shlex
 import shutil
 import sys
 
@@ -107,10 +106,7 @@ def main(options: argparse.Namespace) -> int:
     job = job_of(options)
     job.variables, job.bind = variables_of(options), not options.no_bind
     job.like_torchrun |= options.take_over
-    try:
-        job.launcher_arguments = shlex.split(options.mpi_args)
-    except ValueError as error:
-        raise CommandError(f"--mpi-args has {options.mpi_args!r}: {error}") from None
+    job.add_launcher_text("--mpi-args", options.mpi_args)
     launcher = mpi.launcher(options.mpirun)
     if options.dry_run:
         sys.stdout.buffer.write(os.fsencode(plan(job, launcher).as_shell() + "\n"))
