@@ -25,6 +25,8 @@ typedef struct rondel_settings {
     uint64_t gpu_buffer_bytes;
     uint64_t registry_slots;
     uint64_t linger_us;
+    uint64_t stall_seconds;   /* 0: no reports */
+    uint64_t timeout_seconds; /* 0: never */
     uint64_t shutdown_seconds;
     uint64_t shm;
     uint64_t portable;
