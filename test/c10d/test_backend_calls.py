@@ -10,6 +10,7 @@ from torch import tensor
 from torch.distributed import ReduceOp
 
 SIZE = 4
+MINUTE = timedelta(minutes=1)
 pytestmark = pytest.mark.ranks(SIZE)
 
 
@@ -212,14 +213,10 @@ def test_a_mismatch_fails_everywhere_and_the_group_goes_on(rank):
 
 
 def test_outputs_that_do_not_fit(rank):
-    with pytest.raises(ValueError, match="3 tensors for 4 ranks"):
-        dist.all_gather([torch.empty(1)] * 3, torch.ones(1))
     with pytest.raises(ValueError, match="4 have arrived"):
         dist.all_gather([torch.empty(2)] * SIZE, torch.ones(1))
     with pytest.raises(ValueError, match=r"splits are \[4, 0, 0, 0\], but \[1, 1, 1, 1\]"):
         dist.all_to_all_single(torch.empty(4), torch.ones(4), [4, 0, 0, 0], [1] * 4)
-    with pytest.raises(ValueError, match="BOR for all_reduce only"):
-        dist.reduce(tensor([1]), 0, ReduceOp.BOR)
 
 
 def test_a_wait_can_time_out_and_be_repeated(rank):
@@ -232,3 +229,80 @@ def test_a_wait_can_time_out_and_be_repeated(rank):
     dist.barrier()
     (work if rank == 0 else dist.all_reduce(value, group=group, async_op=True)).wait()
     assert value == SIZE
+
+
+def test_polling_sees_the_timeout(rank):
+    group = dist.new_group()
+    value = torch.ones(1)
+    if rank == 0:
+        group.set_timeout(timedelta(seconds=0.05))
+        work = dist.all_reduce(value, group=group, async_op=True)
+        while not work.is_completed():
+            time.sleep(0.001)
+        assert not work.is_success()
+        with pytest.raises(RuntimeError, match=r"timeout of 0\.05 s"):
+            work.wait(MINUTE)
+    dist.barrier()
+    (work if rank == 0 else dist.all_reduce(value, group=group, async_op=True)).wait(MINUTE)
+    assert value == SIZE
+
+
+def ones(count=SIZE, **options):
+    return [torch.ones(1, **options) for _ in range(count)]
+
+
+# By the cause: a call, which is right with `bad` as False.
+REFUSALS = {
+    "3 tensors for 4": lambda bad: dist.all_gather(ones(SIZE - bad), torch.ones(1)),
+    "5 tensors for 4": lambda bad: dist.reduce_scatter(torch.ones(1), ones(SIZE + bad)),
+    "BOR for all_reduce only": lambda bad: dist.reduce(
+        tensor([1]), 0, ReduceOp.BOR if bad else ReduceOp.SUM
+    ),
+    "takes ReduceOp.SUM": lambda bad: dist.all_reduce(
+        torch.ones(1).to_sparse(), ReduceOp.MAX if bad else ReduceOp.SUM
+    ),
+    "has no rank 9": lambda bad: dist.group.WORLD.broadcast(ones(1), 9 * bad).wait(),
+    "meta device": lambda bad: dist.group.WORLD.allreduce(
+        [*ones(1, device="meta" if bad else "cpu"), *ones(2)]
+    ).wait(),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSALS)
+def test_a_bad_argument_on_one_rank_fails_on_all(rank, cause):
+    with pytest.raises(ValueError, match=cause if rank == 1 else f"rank 1 refused.*{cause}"):
+        REFUSALS[cause](rank == 1)
+    value = torch.ones(1)
+    dist.all_reduce(value)
+    assert value == SIZE
+
+
+@layouts
+def test_a_call_may_use_the_outputs_of_pending_ones(rank, layout):
+    value, whole = layout(grid(rank)), layout(torch.zeros(2 * SIZE, 3))
+    time.sleep(0.02 * (rank == 3))
+    dist.all_reduce(value, async_op=True)
+    dist.all_gather_into_tensor(whole, value, async_op=True)
+    dist.all_reduce(whole[2:4], async_op=True).wait()
+    total = sum(map(grid, range(SIZE)))
+    assert whole.equal(torch.cat([total, SIZE * total, total, total]))
+
+
+def test_calls_on_other_memory_do_not_wait_but_the_last_wait_finishes_all(rank):
+    other, parts, halves = dist.new_group(), ones(), torch.ones(2, 3)
+    if rank:
+        dist.barrier(other)
+    dist.all_gather(parts, tensor([2.0 * rank]), async_op=True)
+    works = [dist.all_reduce(half, async_op=True) for half in halves]
+    if not rank:
+        dist.barrier(other)
+    works[-1].wait()
+    assert torch.cat(parts).tolist() == [0, 2, 4, 6]
+    assert halves.equal(torch.full([2, 3], 4.0))
+
+
+def test_a_failure_that_nobody_waits_for_is_reported_once(rank):
+    dist.all_reduce(torch.ones(2 if rank == 3 else 1), async_op=True)
+    with pytest.raises(RuntimeError, match=r"an earlier all_reduce has failed: .*rank 3 passed"):
+        dist.barrier()
+    dist.barrier()

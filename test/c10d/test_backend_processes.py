@@ -58,6 +58,10 @@ def test_a_rank_that_finishes_early(mpirun, tmp_path):
         futures = [dist.barrier(async_op=True), dist.irecv(torch.ones(1), 2)]
         futures = [work.get_future() for work in futures]
         if rank == 0:
+            polled = dist.irecv(torch.ones(1), 2, tag=6)
+            while not polled.is_completed():
+                time.sleep(0.01)
+            assert "rank 2 has exited" in str(polled.exception())
             dist.recv(value)  # outlasts the time after which rank 2 counts as gone
             assert value == 1
         else:

@@ -1,20 +1,22 @@
 """torch.distributed's calls as the engine's. Roots and peers here are ranks of the world.
 
 As with NCCL and Gloo, ranks must agree on the number of elements but not on the shape, so tensors
-travel flat.
+travel flat. The functions here only check and prepare, so that a call which raises has not yet
+taken its number.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 import rondel
-from rondel import Handle, ProcessSet
-from rondel.torch._sparse import sparse_allreduce_async
+from rondel import Handle, ProcessSet, RondelError
+from rondel.torch._sparse import gather_parts, reduced
 from rondel.torch._tensors import direct_movers, direct_reducers, staged_movers, staged_reducers
 from rondel.torch.distributed._work import Step
 
@@ -28,6 +30,26 @@ OPS = {
     Op.PRODUCT: rondel.Product,
 }
 BITWISE = {Op.BAND: torch.bitwise_and, Op.BOR: torch.bitwise_or, Op.BXOR: torch.bitwise_xor}
+
+
+class Call(NamedTuple):
+    start: Callable[[], Handle[Any]]
+    deliver: Callable[[Any], object] | None = None
+
+    def begin(self) -> Step:
+        return Step(self.start(), self.deliver)
+
+
+def refuse(members: ProcessSet, error: Exception, count: int) -> None:
+    """Fail as many calls on the peers. The extension does so for a list that raises."""
+
+    def raising() -> Iterator[Tensor]:
+        yield from ()
+        raise ValueError(str(error))
+
+    for _ in range(count):
+        with suppress(ValueError, RondelError):
+            direct_reducers.grouped_allreduce_async(raising(), process_set=members)
 
 
 def reduction(op: dist.ReduceOp) -> dict[str, Any]:
@@ -48,12 +70,12 @@ def joined(tensors: Sequence[Tensor]) -> Tensor:
     return torch.cat([flat(tensor) for tensor in tensors])
 
 
-def into(output: Tensor, start: Callable[[Tensor], Handle[Any]]) -> Step:
-    """Start a call that writes to the flat form of the output."""
+def into(output: Tensor, start: Callable[[Tensor], Handle[Any]]) -> Call:
+    """A call that writes to the flat form of the output."""
     room = flat(output)
     if room is output or output.is_contiguous():
-        return Step(start(room))
-    return Step(start(room), lambda _: direct_movers.adapter.assign(output, room))
+        return Call(lambda: start(room))
+    return Call(lambda: start(room), lambda _: direct_movers.adapter.assign(output, room))
 
 
 def spread(outputs: Sequence[Tensor], result: Tensor) -> None:
@@ -69,67 +91,66 @@ def check_splits(expected: list[int], received: Tensor) -> None:
         raise ValueError(f"the output's splits are {expected}, but {received.tolist()} arrived")
 
 
-def allreduce(members: ProcessSet, tensor: Tensor, op: dist.ReduceOp) -> Step:
+def allreduce(members: ProcessSet, tensor: Tensor, op: dist.ReduceOp) -> Call:
     if tensor.is_sparse:
         return allreduce_sparse(members, tensor, op)
     if fold := BITWISE.get(op.op):
-        handle = staged_movers.allgather_async(flat(tensor)[None], None, members)
-        return Step(handle, lambda rows: spread([tensor], functools.reduce(fold, rows)))
-    start = direct_reducers.allreduce_async_
-    return into(tensor, lambda room: start(room, process_set=members, **reduction(op)))
+        row = flat(tensor)[None]
+        return Call(
+            lambda: staged_movers.allgather_async(row, None, members),
+            lambda rows: spread([tensor], functools.reduce(fold, rows)),
+        )
+    start, options = direct_reducers.allreduce_async_, reduction(op)
+    return into(tensor, lambda room: start(room, process_set=members, **options))
 
 
-def allreduce_sparse(members: ProcessSet, tensor: Tensor, op: dist.ReduceOp) -> Step:
+def allreduce_sparse(members: ProcessSet, tensor: Tensor, op: dist.ReduceOp) -> Call:
     if op.op != Op.SUM:
         raise ValueError(f"a sparse tensor takes ReduceOp.SUM, not {op.op.name}")
-    result = sparse_allreduce_async(tensor.detach(), None, rondel.Sum, members)
 
-    def deliver(_: None) -> None:
+    def deliver(parts: list[Tensor]) -> None:
         with torch.no_grad():
-            tensor.copy_(result().coalesce())
+            tensor.copy_(reduced(parts, members.size() or 0).coalesce())
 
-    # That call has no handle to wait on. Once this has completed, all ranks have made it.
-    return Step(rondel.barrier_async(members), deliver)
+    return Call(lambda: gather_parts(tensor.detach(), None, rondel.Sum, members), deliver)
 
 
 def reduce(
     members: ProcessSet, output: Tensor, tensor: Tensor, root: int, op: dist.ReduceOp
-) -> Step:
-    def start(room: Tensor | None) -> Handle[Any]:
-        return staged_reducers.reduce_async(
-            flat(tensor), root, process_set=members, out=room, **reduction(op)
-        )
+) -> Call:
+    own, options = flat(tensor), reduction(op)
 
-    return into(output, start) if root == rondel.rank() else Step(start(None))
+    def start(room: Tensor | None = None) -> Handle[Any]:
+        return staged_reducers.reduce_async(own, root, process_set=members, out=room, **options)
 
-
-def reduce_scatter(members: ProcessSet, output: Tensor, tensor: Tensor, op: dist.ReduceOp) -> Step:
-    start = staged_reducers.reducescatter_async
-    return into(
-        output, lambda room: start(flat(tensor), process_set=members, out=room, **reduction(op))
-    )
+    return into(output, start) if root == rondel.rank() else Call(start)
 
 
-def broadcast(members: ProcessSet, tensor: Tensor, root: int) -> Step:
+def reduce_scatter(members: ProcessSet, output: Tensor, tensor: Tensor, op: dist.ReduceOp) -> Call:
+    start, own, options = staged_reducers.reducescatter_async, flat(tensor), reduction(op)
+    return into(output, lambda room: start(own, process_set=members, out=room, **options))
+
+
+def broadcast(members: ProcessSet, tensor: Tensor, root: int) -> Call:
     return into(tensor, lambda room: direct_movers.broadcast_async_(room, root, None, members))
 
 
-def allgather(members: ProcessSet, output: Tensor, tensor: Tensor) -> Step:
-    start = staged_movers.allgather_async
-    return into(output, lambda room: start(flat(tensor), None, members, out=room))
+def allgather(members: ProcessSet, output: Tensor, tensor: Tensor) -> Call:
+    own = flat(tensor)
+    return into(output, lambda room: staged_movers.allgather_async(own, None, members, out=room))
 
 
-def allgather_list(members: ProcessSet, outputs: Sequence[Tensor], tensor: Tensor) -> Step:
-    handle = staged_movers.allgather_async(flat(tensor), None, members)
-    return Step(handle, functools.partial(spread, outputs))
+def allgather_list(members: ProcessSet, outputs: Sequence[Tensor], tensor: Tensor) -> Call:
+    start = functools.partial(staged_movers.allgather_async, flat(tensor), None, members)
+    return Call(start, functools.partial(spread, outputs))
 
 
-def gather(members: ProcessSet, outputs: Sequence[Tensor], tensor: Tensor, root: int) -> Step:
-    handle = staged_movers.gather_async(flat(tensor), root, None, members)
-    return Step(handle, functools.partial(spread, outputs) if root == rondel.rank() else None)
+def gather(members: ProcessSet, outputs: Sequence[Tensor], tensor: Tensor, root: int) -> Call:
+    start = functools.partial(staged_movers.gather_async, flat(tensor), root, None, members)
+    return Call(start, functools.partial(spread, outputs) if root == rondel.rank() else None)
 
 
-def scatter(members: ProcessSet, output: Tensor, tensors: Sequence[Tensor], root: int) -> Step:
+def scatter(members: ProcessSet, output: Tensor, tensors: Sequence[Tensor], root: int) -> Call:
     if root != rondel.rank():
         count = output.numel() * (members.size() or 0)
         whole = torch.empty(count, dtype=output.dtype, device="cpu")  # never touched
@@ -142,24 +163,34 @@ def scatter(members: ProcessSet, output: Tensor, tensors: Sequence[Tensor], root
 
 
 def alltoall(
-    members: ProcessSet, output: Tensor, tensor: Tensor, expected: list[int], splits: list[int]
-) -> Step:
+    members: ProcessSet,
+    output: Tensor,
+    tensor: Tensor,
+    output_splits: Sequence[int],
+    input_splits: Sequence[int],
+) -> Call:
     """Empty splits are equal ones."""
-    size = members.size() or 0
-    splits = splits or [len(tensor) // size] * size
-    handle = staged_movers.alltoall_async(tensor, splits, None, members, out=output)
-    return Step(handle, (lambda result: check_splits(expected, result[1])) if expected else None)
+    size, expected = members.size() or 0, list(map(int, output_splits))
+    splits = list(map(int, input_splits)) or [len(tensor) // size] * size
+    return Call(
+        lambda: staged_movers.alltoall_async(tensor, splits, None, members, out=output),
+        (lambda result: check_splits(expected, result[1])) if expected else None,
+    )
 
 
 def alltoall_list(
     members: ProcessSet, outputs: Sequence[Tensor], tensors: Sequence[Tensor]
-) -> Step:
+) -> Call:
     def deliver(result: tuple[Tensor, Tensor]) -> None:
         check_splits([output.numel() for output in outputs], result[1])
         spread(outputs, result[0])
 
-    splits = [tensor.numel() for tensor in tensors]
-    return Step(staged_movers.alltoall_async(joined(tensors), splits, None, members), deliver)
+    whole, splits = joined(tensors), [tensor.numel() for tensor in tensors]
+    return Call(lambda: staged_movers.alltoall_async(whole, splits, None, members), deliver)
+
+
+def barrier(members: ProcessSet) -> Call:
+    return Call(lambda: rondel.barrier_async(members))
 
 
 def send(members: ProcessSet, tensor: Tensor, peer: int, tag: int) -> Step:
@@ -167,4 +198,4 @@ def send(members: ProcessSet, tensor: Tensor, peer: int, tag: int) -> Step:
 
 
 def receive(members: ProcessSet, tensor: Tensor, peer: int | None, tag: int) -> Step:
-    return into(tensor, lambda room: staged_movers.receive_async(room, peer, tag, members))
+    return into(tensor, lambda room: staged_movers.receive_async(room, peer, tag, members)).begin()

@@ -8,6 +8,7 @@ hide that it has gone: a wait that grows long looks for notices from the ranks t
 import atexit
 import functools
 import threading
+import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import timedelta
@@ -69,28 +70,43 @@ def stay_for_peers() -> None:
     atexit.register(leave)
 
 
-def watched(
-    wait: Callable[[float], T],
-    what: str,
-    peers: Collection[int],
-    timeout: timedelta,
-    *,
-    any_one: bool = False,
-) -> T:
-    """Repeat a wait that raises TimeoutError, while it can succeed. It needs all peers, or any."""
-    seconds = timeout.total_seconds()
-    looks = 0
-    while looks < GRACE_LOOKS:
-        try:
-            return wait(min(LOOK_SECONDS, seconds))
-        except TimeoutError:
-            seconds -= LOOK_SECONDS
-        if seconds <= 0:
+class Watch:
+    """Gives up on a call for its timeout, or for the exit of its peers. It needs all, or any."""
+
+    def __init__(
+        self, what: str, peers: Collection[int], timeout: timedelta, any_one: bool = False
+    ) -> None:
+        self.what = what
+        self.peers = peers
+        self.seconds = timeout.total_seconds()
+        self.any_one = any_one
+        self.begin = self.last_look = time.monotonic()
+        self.hopeless_looks = 0
+
+    def check(self) -> None:
+        """For a call that is still pending."""
+        now = time.monotonic()
+        if now - self.begin >= self.seconds:
             raise RondelError(
-                f"{what} has not completed within its timeout of {timeout.total_seconds():g} s"
+                f"{self.what} has not completed within its timeout of {self.seconds:g} s"
             )
-        others = [peer for peer in peers if peer != rondel.rank()]
+        if now - self.last_look >= LOOK_SECONDS:
+            self.last_look = now
+            self.look()
+
+    def look(self) -> None:
+        others = [peer for peer in self.peers if peer != rondel.rank()]
         gone = [peer for peer in others if has_left(peer)]
-        looks += bool(gone) and (gone == others or not any_one)
-    who = f"rank {gone[0]} has" if len(gone) == 1 else f"ranks {str(gone)[1:-1]} have"
-    raise RondelError(f"{what} cannot complete: {who} exited")
+        self.hopeless_looks += bool(gone) and (gone == others or not self.any_one)
+        if self.hopeless_looks >= GRACE_LOOKS:
+            who = f"rank {gone[0]} has" if len(gone) == 1 else f"ranks {str(gone)[1:-1]} have"
+            raise RondelError(f"{self.what} cannot complete: {who} exited")
+
+    def repeat(self, wait: Callable[[float], T]) -> T:
+        """Repeat a wait that raises TimeoutError, while it can succeed."""
+        while True:
+            try:
+                return wait(max(0, min(LOOK_SECONDS, self.seconds)))
+            except TimeoutError:
+                pass
+            self.check()

@@ -1,6 +1,6 @@
 """The process group, with the methods that torch calls from Python and from C++."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any, Self
 
@@ -11,6 +11,8 @@ import rondel
 from _rondel_hooks.c10d import NAME
 from rondel import ProcessSet
 from rondel.torch.distributed import _calls, _sets
+from rondel.torch.distributed._calls import Call
+from rondel.torch.distributed._order import Collective, Footprint, Stream
 from rondel.torch.distributed._work import Step, Work
 
 Tensors = list[Tensor]
@@ -29,6 +31,10 @@ def listed(tensors: Tensors | Tensor) -> Tensors:
     return [tensors] if isinstance(tensors, Tensor) else tensors
 
 
+def chained(lists: list[Tensors]) -> Tensors:
+    return [tensor for tensors in lists for tensor in tensors]
+
+
 class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
     def __init__(self, members: ProcessSet, name: str, timeout: timedelta) -> None:
         super().__init__(members.rank(), members.size())
@@ -37,6 +43,7 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
         self.limit = timeout
         self.label = name
         self.description = "undefined"
+        self.stream = Stream()
 
     def getBackendName(self) -> str:
         return NAME
@@ -79,8 +86,23 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
 
     abort = shutdown
 
-    def work(self, what: str, steps: Sequence[Step], outputs: Tensors) -> Work:
-        return Work(what, steps, outputs, self.ranks, self.limit)
+    def start(
+        self, what: str, plan: Iterator[Call], count: int, inputs: Tensors, outputs: Tensors
+    ) -> Work:
+        """Whatever goes wrong here, `count` calls take their numbers, as they do on the peers.
+
+        The plan is a generator, so that it reads no tensor before earlier calls have written it.
+        """
+        footprint, steps = Footprint(inputs, outputs), []
+        try:
+            self.stream.make_way(footprint)
+            for call in list(plan):
+                count -= 1
+                steps.append(call.begin())
+        except Exception as error:
+            _calls.refuse(self.members, error, count)
+            raise
+        return Collective(what, steps, footprint, self.ranks, self.limit, stream=self.stream)
 
     def world_rank(self, rank: int) -> int:
         if not 0 <= rank < len(self.ranks):
@@ -93,82 +115,90 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
     # ---- Reductions ----
 
     def allreduce(self, tensors: Tensors | Tensor, opts: Options = None) -> Work:
-        tensors, op = listed(tensors), op_in(opts)
-        steps = [_calls.allreduce(self.members, tensor, op) for tensor in tensors]
-        return self.work("all_reduce", steps, tensors)
+        tensors = listed(tensors)
+        plan = (_calls.allreduce(self.members, tensor, op_in(opts)) for tensor in tensors)
+        return self.start("all_reduce", plan, len(tensors), [], tensors)
 
     allreduce_coalesced = allreduce
 
     def reduce(self, tensors: Tensors, opts: Options = None) -> Work:
-        root, op = self.root_in(opts), op_in(opts)
-        steps = [_calls.reduce(self.members, tensor, tensor, root, op) for tensor in tensors]
-        return self.work("reduce", steps, tensors)
+        plan = (_calls.reduce(self.members, x, x, self.root_in(opts), op_in(opts)) for x in tensors)
+        return self.start("reduce", plan, len(tensors), [], tensors)
 
     def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Options = None) -> Work:
         """The ranks' shares may differ in size, so each is a call."""
-        steps = [
+        plan = (
             _calls.reduce(self.members, output, share, root, op_in(opts))
             for output, shares in zip(outputs, inputs, strict=True)
             for root, share in zip(self.ranks, self.one_for_each(shares), strict=True)
-        ]
-        return self.work("reduce_scatter", steps, outputs)
+        )
+        count = len(outputs) * len(self.ranks)
+        return self.start("reduce_scatter", plan, count, chained(inputs), outputs)
 
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Options = None
     ) -> Work:
         pairs = zip(outputs, inputs, strict=True)
-        steps = [_calls.reduce_scatter(self.members, *pair, op_in(opts)) for pair in pairs]
-        return self.work("reduce_scatter", steps, outputs)
+        plan = (_calls.reduce_scatter(self.members, *pair, op_in(opts)) for pair in pairs)
+        return self.start("reduce_scatter", plan, len(inputs), inputs, outputs)
 
     def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Work:
         return self.reduce_scatter_single_coalesced([output], [tensor], opts)
 
     # ---- Moving data ----
 
-    def one_for_each(self, tensors: Tensors) -> Tensors:
+    def one_for_each(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         if len(tensors) != len(self.ranks):
             raise ValueError(f"the list has {len(tensors)} tensors for {len(self.ranks)} ranks")
         return tensors
 
+    def at_root(self, lists: list[Tensors], opts: Options) -> Sequence[Tensor]:
+        return self.one_for_each(chained(lists)) if self.root_in(opts) == rondel.rank() else []
+
     def broadcast(self, tensors: Tensors | Tensor, opts: Options = None) -> Work:
-        tensors, root = listed(tensors), self.root_in(opts)
-        steps = [_calls.broadcast(self.members, tensor, root) for tensor in tensors]
-        return self.work("broadcast", steps, tensors)
+        tensors = listed(tensors)
+        plan = (_calls.broadcast(self.members, tensor, self.root_in(opts)) for tensor in tensors)
+        return self.start("broadcast", plan, len(tensors), [], tensors)
 
     def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Options = None) -> Work:
         pairs = zip(map(self.one_for_each, outputs), inputs, strict=True)
-        steps = [_calls.allgather_list(self.members, *pair) for pair in pairs]
-        return self.work("all_gather", steps, [part for parts in outputs for part in parts])
+        plan = (_calls.allgather_list(self.members, *pair) for pair in pairs)
+        return self.start("all_gather", plan, len(inputs), inputs, chained(outputs))
 
     def allgather_coalesced(
         self, outputs: list[Tensors], inputs: Tensors, opts: Options = None
     ) -> Work:
         """Here `outputs` has a list for each rank, not for each input."""
-        return self.allgather([list(parts) for parts in zip(*outputs, strict=True)], inputs)
+        pairs = zip(map(self.one_for_each, zip(*outputs, strict=True)), inputs, strict=True)
+        plan = (_calls.allgather_list(self.members, *pair) for pair in pairs)
+        return self.start("all_gather", plan, len(inputs), inputs, chained(outputs))
 
     def all_gather_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Options = None
     ) -> Work:
-        pairs = zip(outputs, inputs, strict=True)
-        return self.work("all_gather", [_calls.allgather(self.members, *p) for p in pairs], outputs)
+        plan = (_calls.allgather(self.members, *pair) for pair in zip(outputs, inputs, strict=True))
+        return self.start("all_gather", plan, len(inputs), inputs, outputs)
 
     def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Work:
         return self.all_gather_single_coalesced([output], [tensor])
 
     def gather(self, outputs: list[Tensors], inputs: Tensors, opts: Options = None) -> Work:
-        root = self.root_in(opts)
-        parts = self.one_for_each(outputs[0]) if root == rondel.rank() else []
-        return self.work("gather", [_calls.gather(self.members, parts, inputs[0], root)], parts)
+        plan = (
+            _calls.gather(self.members, self.at_root(outputs, opts), tensor, self.root_in(opts))
+            for tensor in inputs
+        )
+        return self.start("gather", plan, len(inputs), inputs, chained(outputs))
 
     def gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Work:
-        step = _calls.gather(self.members, [output], tensor, self.root_in(opts))
-        return self.work("gather", [step], [output])
+        plan = (_calls.gather(self.members, [output], x, self.root_in(opts)) for x in [tensor])
+        return self.start("gather", plan, 1, [tensor], [output])
 
     def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Options = None) -> Work:
-        root = self.root_in(opts)
-        parts = self.one_for_each(inputs[0]) if root == rondel.rank() else []
-        step = _calls.scatter(self.members, outputs[0], parts, root)
-        return self.work("scatter", [step], outputs)
+        plan = (
+            _calls.scatter(self.members, output, self.at_root(inputs, opts), self.root_in(opts))
+            for output in outputs
+        )
+        return self.start("scatter", plan, len(outputs), chained(inputs), outputs)
 
     def all_to_all_single(
         self,
@@ -178,16 +208,16 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
         input_splits: Sequence[int],
         opts: Options = None,
     ) -> Work:
-        splits = [int(rows) for rows in output_splits], [int(rows) for rows in input_splits]
-        step = _calls.alltoall(self.members, output, tensor, *splits)
-        return self.work("all_to_all", [step], [output])
+        splits = output_splits, input_splits
+        plan = (_calls.alltoall(self.members, output, x, *splits) for x in [tensor])
+        return self.start("all_to_all", plan, 1, [tensor], [output])
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Options = None) -> Work:
-        step = _calls.alltoall_list(self.members, outputs, inputs)
-        return self.work("all_to_all", [step], outputs)
+        plan = (_calls.alltoall_list(self.members, outputs, x) for x in [inputs])
+        return self.start("all_to_all", plan, 1, inputs, outputs)
 
     def barrier(self, opts: Options = None) -> Work:
-        return self.work("barrier", [Step(rondel.barrier_async(self.members))], [])
+        return self.start("barrier", iter([_calls.barrier(self.members)]), 1, [], [])
 
     # The names that older versions of torch use.
     _reduce_scatter_base = reduce_scatter_single

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import rondel
 from rondel import Handle, ProcessSet, RondelError, _core, _membership
-from rondel.torch.distributed._departures import watched
+from rondel.torch.distributed._departures import Watch
 
 # Far above those that all ranks agree on. None is used twice.
 ids = itertools.count(1 << 20)
@@ -33,7 +33,7 @@ def create(ranks: list[int], timeout: timedelta) -> ProcessSet:
 
     # The engine's call has no time limit.
     threading.Thread(target=add, name="rondel", daemon=True).start()
-    watched(added.result, f"new_group({ranks})", ranks, timeout)
+    Watch(f"new_group({ranks})", ranks, timeout).repeat(added.result)
     return members
 
 

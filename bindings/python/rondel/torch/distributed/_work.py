@@ -14,9 +14,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from rondel import Handle
+from rondel import Handle, RondelError
 from rondel.torch.distributed._completer import completer
-from rondel.torch.distributed._departures import watched
+from rondel.torch.distributed._departures import Watch
 
 # Before 2.6, C++ holds a Work without its Python half, and would wait forever once that is gone.
 # It soon waits or takes the future, but Python's callers may never, so the number has a limit.
@@ -49,42 +49,57 @@ class Work(dist.Work):  # type: ignore[misc]
         self.peers = peers
         self.limit = timeout
         self.lock = threading.Lock()  # outputs are written once, whichever threads wait
+        self.is_heeded = False  # the program has waited for it or taken its future
+        self.polling: Watch | None = None  # since the first poll
+        self.given_up: RondelError | None = None  # by polling, until a wait has reported it
         if NEEDS_KEEPING:
             kept.append(self)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """C++ passes a timeout of 0 for none."""
-        self.stop_keeping()
-        limit = timeout or self.limit
-        results = [
-            watched(step.handle.wait, self.what, self.peers, limit, any_one=self.any_one)
-            for step in self.steps
-        ]
+        self.heed()
+        error, self.given_up, self.polling = self.given_up, None, None
+        if error and not self.is_done():
+            raise error
+        self.finish(timeout)
+        return True
+
+    def finish(self, timeout: timedelta | None) -> None:
+        watch = Watch(self.what, self.peers, timeout or self.limit, self.any_one)
+        results = [watch.repeat(step.handle.wait) for step in self.steps]
         with self.lock:
             for step, result in zip(self.steps, results, strict=False):
                 if step.deliver:
                     step.deliver(result)
             self.steps = ()
-        return True
 
-    def stop_keeping(self) -> None:
+    def heed(self) -> None:
+        self.is_heeded = True
         if kept:
             with suppress(ValueError):
                 kept.remove(self)
 
+    def is_done(self) -> bool:
+        return all(step.handle.done() for step in self.steps)
+
     def is_completed(self) -> bool:
-        done = all(step.handle.done() for step in self.steps)
-        if done:
-            self.exception()
-        return done
+        """As with Gloo, also if it has failed."""
+        done = self.is_done()
+        return self.exception() is not None or done
 
     def exception(self) -> Exception | None:
-        try:
-            if all(step.handle.done() for step in self.steps):
+        if self.is_done():
+            try:
                 self.wait()
-        except Exception as error:
-            return error
-        return None
+            except Exception as error:
+                return error
+        elif not self.given_up:
+            self.polling = self.polling or Watch(self.what, self.peers, self.limit, self.any_one)
+            try:
+                self.polling.check()
+            except RondelError as error:
+                self.given_up = error
+        return self.given_up
 
     def is_success(self) -> bool:
         return self.exception() is None
@@ -94,7 +109,7 @@ class Work(dist.Work):  # type: ignore[misc]
         return self.outputs
 
     def get_future(self) -> "torch.futures.Future[list[Tensor]]":
-        self.stop_keeping()
+        self.heed()
         # set_exception() would hand C++ the exception as a value. A callback's is a real error.
         devices = list({tensor.device for tensor in self.outputs if tensor.is_cuda})
         trigger: torch.futures.Future[None] = torch.futures.Future(devices=devices)
