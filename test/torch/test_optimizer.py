@@ -1,10 +1,8 @@
 """Every way to train ends with the same weights on all ranks as one process would have."""
 
 import copy
-import gc
 import time
 import warnings
-import weakref
 
 import pytest
 import torch
@@ -158,14 +156,34 @@ def test_unused_parameters_do_not_decay(groups):
     assert_agree(model, twin)
 
 
-def test_a_rank_with_no_pass_takes_part_in_step():
+def test_a_rank_with_no_pass_steps_as_the_others_do():
+    """They clip, and skip the third step."""
+
+    def take_step(model, optimizer, loss, step):
+        optimizer.zero_grad()
+        if loss is not None:
+            loss.backward()
+        norm = nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+        if step != 2 or norm == 0:
+            optimizer.step()
+
     model, twin = twins()
-    optimizer = hvd.DistributedOptimizer(sgd(model))
-    if hvd.rank():
-        plain_loss(model, 0, 1).backward()
-    optimizer.step()
-    plain_step(twin, sgd(twin), lambda _: plain_loss(twin, 0, 1) / 2, 0)
+    optimizer, twins_optimizer = hvd.DistributedOptimizer(sgd(model)), sgd(twin)
+    for step in range(4):
+        loss = plain_loss(model, step, 0) if hvd.rank() == step % 2 else None
+        take_step(model, optimizer, loss, step)
+        take_step(twin, twins_optimizer, plain_loss(twin, step, 0) / 2, step)
     assert_agree(model, twin)
+
+
+def test_clipping_before_the_reduction_gets_a_warning():
+    model, _ = twins()
+    optimizer = hvd.DistributedOptimizer(sgd(model), backward_passes_per_step=2)
+    with warnings.catch_warnings(action="error"):
+        plain_step(model, optimizer, lambda _: plain_loss(model, 0, hvd.rank()), 0)
+    with pytest.warns(UserWarning, match=r"synchronize\(\) first"):
+        clipping(model, optimizer, lambda _: plain_loss(model, 1, hvd.rank()), 1)
+    assert_agree(model, model)
 
 
 def test_ranks_that_make_more_passes_than_others_are_told():
@@ -217,6 +235,21 @@ def test_a_gradient_whose_memory_backward_still_reads():
     assert_agree(model, twin)
 
 
+def test_results_reuse_memory_unless_it_is_kept():
+    model, twin = twins(lambda: nn.Linear(4, 4096, bias=False))
+    optimizer, addresses, kept = hvd.DistributedOptimizer(sgd(model)), [], []
+    for step in range(4):
+        optimizer.zero_grad()
+        kept.append(torch.empty_like(model.weight))  # would take memory that had been freed
+        plain_loss(model, step, hvd.rank()).backward()
+        addresses.append(model.weight.grad.data_ptr())
+        if step == 1:
+            view = model.weight.grad[1:]
+    assert addresses[0] == addresses[1] != addresses[2] == addresses[3]
+    joined(plain_loss, twin, 1).backward()
+    assert_close(view, twin.weight.grad[1:])
+
+
 def test_gradients_stay_in_a_flat_buffer():
     model, twin = twins(lambda: nn.Linear(4, 1))
     flat = torch.zeros(5, dtype=torch.float64)
@@ -260,7 +293,8 @@ def test_a_pass_that_fails_on_one_rank_fails_on_all():
 
 
 @pytest.mark.skipif(not hasattr(torch.amp, "GradScaler"), reason="it needs a GPU before torch 2.3")
-def test_grad_scaler_skips_on_all_ranks_when_one_overflows():
+@pytest.mark.parametrize(("passes", "clips"), [(1, True), (2, True), (2, False)])
+def test_grad_scaler_skips_on_all_ranks_when_one_overflows(passes, clips):
     def loss(model, step, rank):
         return plain_loss(model, step, rank) * (1e38 if (step, rank) == (1, 1) else 1)
 
@@ -268,14 +302,15 @@ def test_grad_scaler_skips_on_all_ranks_when_one_overflows():
         scaler = scalers[model]
         optimizer.zero_grad()
         scaler.scale(loss_at(step)).backward()
-        scaler.unscale_(optimizer)
-        nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        if clips:
+            scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
         scaler.step(optimizer)
         scaler.update()
 
     model, twin = twins(dtype=torch.float32)
     scalers = {x: torch.amp.GradScaler("cpu", init_scale=1024) for x in (model, twin)}
-    train_both(model, twin, loss, take_step=take_step)
+    train_both(model, twin, loss, take_step=take_step, backward_passes_per_step=passes)
     assert scalers[model].get_scale() == 512
     assert_agree(model, twin, **FLOAT32)
 
@@ -312,36 +347,6 @@ def test_sparse_gradients_that_a_rank_lacks_or_has_dense(as_dense):
     train_both(model, twin, loss, make, sparse_as_dense=as_dense)
     assert model[0].weight.grad.is_sparse != as_dense
     assert_agree(model, twin)
-
-
-def test_two_optimizers_whose_gradients_come_in_either_order():
-    def loss(model, step, rank):
-        first, second = (model[0], model[2]) if rank else (model[2], model[0])
-        return second(first(batch_of(step, rank))).square().mean()
-
-    model, twin = twins()
-    optimizers = [hvd.DistributedOptimizer(sgd(x), x.named_parameters()) for x in model[:3:2]]
-    loss(model, 0, hvd.rank()).backward()
-    for optimizer in optimizers:
-        optimizer.step()
-    plain_step(twin, sgd(twin), lambda _: joined(loss, twin, 0), 0)
-    assert_agree(model, twin)
-
-
-def test_optimizers_that_share_parameters_reduce_once_and_go_when_dropped():
-    model, twin = twins()
-    older, newer = (hvd.DistributedOptimizer(sgd(model), op=hvd.Sum) for _ in range(2))
-    (2 * joined(plain_loss, twin, 0)).backward()
-    for _ in range(2):
-        older.zero_grad()
-        plain_loss(model, 0, hvd.rank()).backward()
-        assert_close(model[0].weight.grad, twin[0].weight.grad)
-        newer = None  # noqa: F841
-    reducer = weakref.ref(older._reducer)
-    del older
-    gc.collect()
-    assert reducer() is None
-    assert not model[0].weight._post_accumulate_grad_hooks
 
 
 def test_parameters_that_thaw_or_are_added_later():
@@ -393,6 +398,19 @@ def test_a_rank_runs_out_of_data_and_joins(op, share):
     plain_step(model, optimizer, lambda _: plain_loss(model, 2, hvd.rank()), 2)
     plain_step(twin, twins_optimizer, lambda _: joined(plain_loss, twin, 2), 2)
     assert_agree(model, twin)
+
+
+@pytest.mark.parametrize(("op", "mean"), [(hvd.Average, 0.5), (hvd.AverageActive, 1)])
+def test_sparse_gradients_while_a_rank_has_joined(op, mean):
+    model = nn.Embedding(3, 1, sparse=True)
+    optimizer = hvd.DistributedOptimizer(sgd(model), op=op)
+    model(torch.tensor(hvd.rank())).sum().backward()
+    assert model.weight.grad.to_dense().flatten().tolist() == [0.5, 0.5, 0]
+    if hvd.rank():
+        optimizer.zero_grad()
+        model(torch.tensor(2)).sum().backward()
+        assert model.weight.grad.to_dense().flatten().tolist() == [0, 0, mean]
+    hvd.join()
 
 
 def test_ranks_outside_the_process_set_train_alone():

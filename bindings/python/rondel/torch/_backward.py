@@ -1,8 +1,8 @@
 """Following backward passes: each gradient as it arrives, and the end of the pass."""
 
+import functools
 import weakref
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -16,27 +16,24 @@ def remove_all(hooks: list[Any]) -> None:
 
 
 class BackwardWatcher:
-    """Its hooks do not keep it alive, and go when it does."""
+    """Its hooks keep it alive for as long as the parameters live, or until it stops."""
 
-    # In the order of their making, which unlike that of their gradients is the same on all ranks.
-    everyone: ClassVar[weakref.WeakValueDictionary[int, "BackwardWatcher"]] = (
-        weakref.WeakValueDictionary()
-    )
+    everyone: ClassVar[weakref.WeakSet[Any]] = weakref.WeakSet()
 
     def __init__(self) -> None:
-        self.everyone[max(self.everyone, default=0) + 1] = self
+        self.everyone.add(self)
         self._hooks: list[Any] = []
         self._relays: list[Any] = []
         self._task = -1  # the run of autograd's engine whose end is awaited
         self._in_pass = False
-        weakref.finalize(self, remove_all, self._hooks)
 
     def on_gradient(self, place: int) -> None:
         """Reentrant checkpoints can have this called more than once in a pass."""
         raise NotImplementedError
 
-    def on_pass_end(self) -> None:
-        """Called inside backward(), if it has given any gradient and has not failed."""
+    @classmethod
+    def on_pass_end(cls, reached: list[Self]) -> None:
+        """Called inside a backward() that has not failed, with all that it gave a gradient."""
         raise NotImplementedError
 
     def watch(self, parameter: Tensor, place: int) -> None:
@@ -45,10 +42,15 @@ class BackwardWatcher:
             return
         trains = parameter.requires_grad
         parameter.requires_grad_(True)
-        self._hooks.append(parameter.register_post_accumulate_grad_hook(hook_for(self, place)))
+        hook = functools.partial(self._arrive, place)
+        self._hooks.append(parameter.register_post_accumulate_grad_hook(hook))
         parameter.requires_grad_(trains)
 
-    def _arrive(self, place: int) -> None:
+    def stop(self) -> None:
+        remove_all(self._hooks)
+
+    @uncompiled
+    def _arrive(self, place: int, _parameter: Tensor) -> None:
         self._in_pass = True
         self._await_end()
         self.on_gradient(place)
@@ -69,19 +71,8 @@ class BackwardWatcher:
             following = [after for after, _ in node.next_functions if after is not None]
             self._relays += [after.register_prehook(self._await_end) for after in following]
             return
-        for watcher in list(self.everyone.values()):
-            if watcher._in_pass and watcher._task == self._task:
-                watcher._in_pass = False
-                remove_all(watcher._relays)
-                watcher.on_pass_end()
-
-
-def hook_for(watcher: BackwardWatcher, place: int) -> Callable[[Tensor], None]:
-    reference = weakref.ref(watcher)
-
-    @uncompiled
-    def hook(_parameter: Tensor) -> None:
-        if (alive := reference()) is not None:
-            alive._arrive(place)
-
-    return hook
+        reached = [x for x in list(self.everyone) if x._in_pass and x._task == self._task]
+        for watcher in reached:
+            watcher._in_pass = False
+            remove_all(watcher._relays)
+        self.on_pass_end(reached)

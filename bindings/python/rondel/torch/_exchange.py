@@ -5,6 +5,7 @@ that memory, or add to it. Then the ranks compare a ledger of what each has and 
 work out from it the same calls for whatever remains.
 """
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,12 +16,12 @@ from torch import Tensor
 
 from rondel import _arrays
 from rondel._core import RondelError
-from rondel._placement import rank
 from rondel._process_set import ProcessSet
+from rondel._reducers import Reducers
 from rondel._reductions import Max
 from rondel.torch._compression import Compressor, compress
+from rondel.torch._recycling import RecyclingAdapter
 from rondel.torch._sparse import sparse_allreduce_async, sparse_of
-from rondel.torch._tensors import direct_reducers
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Settings:
     scales: tuple[float, float]
     sparse_as_dense: bool
     process_set: ProcessSet
+    adapter: RecyclingAdapter = field(default_factory=RecyclingAdapter)
 
 
 @dataclass(eq=False)
@@ -50,8 +52,17 @@ class Entry(NamedTuple):
     stale: int  # the gradient has changed since it was sent
 
 
-def version_of(gradient: Tensor | None) -> int:
-    return 0 if gradient is None else int(gradient._version)
+class Stamp:
+    """Tells whether a gradient has been replaced, or changed in place."""
+
+    def __init__(self, gradient: Tensor | None) -> None:
+        self.gradient = None if gradient is None else weakref.ref(gradient)
+        self.version = None if gradient is None else gradient._version
+
+    def fits(self, gradient: Tensor | None) -> bool:
+        if gradient is None or self.gradient is None:
+            return gradient is self.gradient
+        return bool(gradient._version == self.version) and gradient is self.gradient()
 
 
 def no_entries(parameter: Tensor, sparse_dims: int) -> Tensor:
@@ -75,8 +86,9 @@ class Exchange:
         self.parameters = parameters
         self.names = names
         self.calls: dict[Bucket, Callable[[], list[Tensor]]] = {}
-        self.sent: dict[int, tuple[Tensor | None, int]] = {}  # each gradient, and its version then
+        self.sent: dict[int, Stamp] = {}
         self.arrived: dict[Bucket, set[int]] = {}
+        self.most_passes = 0  # of any rank, once the ledgers have been compared
 
     def offer(self, bucket: Bucket, place: int) -> None:
         """Send the bucket if this was the last of its gradients."""
@@ -87,12 +99,16 @@ class Exchange:
         if len(arrived) == len(bucket.places):
             self.calls[bucket] = self._start(bucket.name, bucket.places)
             for member in bucket.places:
-                gradient = self.parameters[member].grad
-                self.sent[member] = gradient, version_of(gradient)
+                self.sent[member] = Stamp(self.parameters[member].grad)
 
-    def finish(self, buckets: dict[int, Bucket], earlier_rounds: int, failed: bool) -> None:
-        """Reduce the gradients at these places. One that no rank has stays None."""
-        ledger, failed_rank = self._compare(list(buckets), earlier_rounds, failed)
+    def names_sent(self) -> list[str]:
+        return [f"{self.settings.name}/{bucket.name}" for bucket in self.calls]
+
+    def finish(
+        self, buckets: dict[int, Bucket], earlier_rounds: int, passes: int
+    ) -> dict[int, Tensor]:
+        """Gives the reduced gradients at these places, but for those that no rank has."""
+        ledger = self._compare(list(buckets), earlier_rounds, passes)
         for place, bucket in buckets.items():
             if ledger[place].sent and bucket not in self.calls:
                 self.calls[bucket] = self._start(bucket.name, bucket.places)
@@ -108,13 +124,7 @@ class Exchange:
             if place not in results and (entry.dense or entry.sparse_dims)
         }
         results.update((place, wait()) for place, wait in rest.items())
-        if failed_rank >= 0 and not failed:
-            raise RondelError(
-                f"backward() failed on rank {failed_rank}, which has dropped this step: "
-                "all ranks must drop it, or their weights would differ"
-            )
-        for place, result in results.items():
-            deliver(self.parameters[place], result)
+        return results
 
     def _is_dense(self, gradient: Tensor | None) -> bool:
         return gradient is not None and (self.settings.sparse_as_dense or not gradient.is_sparse)
@@ -125,19 +135,12 @@ class Exchange:
         sparse_dims = 0 if dense or gradient is None else gradient.sparse_dim()
         if place not in self.sent:
             return Entry(dense, sparse_dims, False, False)
-        sent, version = self.sent[place]
-        return Entry(dense, sparse_dims, True, gradient is not sent or version_of(sent) != version)
+        return Entry(dense, sparse_dims, True, not self.sent[place].fits(gradient))
 
-    def _compare(
-        self, places: list[int], earlier_rounds: int, failed: bool
-    ) -> tuple[dict[int, Entry], int]:
-        """Gives the ledger, and a rank whose pass has failed or else -1."""
+    def _compare(self, places: list[int], earlier_rounds: int, passes: int) -> dict[int, Entry]:
         settings = self.settings
-        lines = [
-            *map(self._entry, places),
-            (earlier_rounds, -earlier_rounds, rank() if failed else -1, 0),
-        ]
-        *entries, (most, minus_fewest, failed_rank, _) = _arrays.reducers.allreduce_(
+        lines = [*map(self._entry, places), (earlier_rounds, -earlier_rounds, passes, 0)]
+        *entries, (most, minus_fewest, self.most_passes, _) = _arrays.reducers.allreduce_(
             np.array(lines, np.int64), None, settings.name, Max, process_set=settings.process_set
         ).tolist()
         if most != -minus_fewest:
@@ -145,7 +148,7 @@ class Exchange:
                 f"ranks have reduced gradients from {1 - minus_fewest} to {1 + most} times since "
                 "the optimizer's last step() or zero_grad(): all must call backward() as often"
             )
-        return dict(zip(places, map(Entry._make, entries), strict=True)), failed_rank
+        return dict(zip(places, map(Entry._make, entries), strict=True))
 
     def _dense_gradient(self, place: int) -> Tensor:
         parameter = self.parameters[place]
@@ -158,7 +161,7 @@ class Exchange:
         gradients = [self._dense_gradient(place) for place in places]
         tensors, setting, decompress = compress(settings.compression, gradients)
         options = (settings.op, *settings.scales, settings.process_set)
-        handle = direct_reducers.grouped_allreduce_async(
+        handle = Reducers(settings.adapter).grouped_allreduce_async(
             tensors, None, f"{settings.name}/{name}", *options, compression=setting
         )
         return lambda: decompress(handle.wait())

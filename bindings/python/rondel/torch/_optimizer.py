@@ -1,9 +1,8 @@
 """DistributedOptimizer."""
 
 import functools
-import itertools
 import weakref
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -15,14 +14,13 @@ from torch.optim import Optimizer
 from rondel._gradient_options import checked_groups, predivide_scales
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average, choose_op
+from rondel._timeline import mark_step
 from rondel.torch._collectives import allreduce
 from rondel.torch._compiler import uncompiled
 from rondel.torch._compression import Compression, Compressor
 from rondel.torch._exchange import Settings
 from rondel.torch._gradients import GradientReducer
-
-# By a set's ranks. Members match optimizers by the order in which they make them.
-numbers: defaultdict[tuple[int, ...], Iterator[int]] = defaultdict(itertools.count)
+from rondel.torch._roster import Seat
 
 
 class Distributed:
@@ -42,13 +40,19 @@ class Distributed:
             args = (functools.partial(self._evaluate, args[0]), *args[1:])
         elif kwargs.get("closure") is not None:
             kwargs["closure"] = functools.partial(self._evaluate, kwargs["closure"])
-        else:
-            self._settle()
-        return step(*args, **kwargs)
+        elif not self._settle():
+            return None
+        loss = step(*args, **kwargs)
+        self._mark_step()
+        return loss
 
     @uncompiled
-    def _settle(self) -> None:
-        self._reducer.before_update(reduces=not self._skips_synchronize)
+    def _settle(self) -> bool:
+        return self._reducer.before_update(reduces=not self._skips_synchronize)
+
+    @uncompiled
+    def _mark_step(self) -> None:
+        mark_step(self._reducer)
 
     def _evaluate(self, closure: Callable[[], Any]) -> Any:
         loss = closure()
@@ -85,7 +89,7 @@ class Distributed:
             self._skips_synchronize = before
 
     def set_backward_passes_per_step(self, passes: int) -> None:
-        self._reducer.passes_per_round = checked_passes(passes)
+        self._reducer.seat.passes_per_round = checked_passes(passes)
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise TypeError("a copy of a DistributedOptimizer would not reduce: save its state_dict()")
@@ -124,6 +128,29 @@ def keep_own_step(optimizer: Any) -> None:
         optimizer.step = functools.update_wrapper(ours, step)
 
 
+def after_reduction(method: Callable[..., Any], ends_step: bool) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def wrapped(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        if not (isinstance(optimizer, Distributed) and scaler.is_enabled()):
+            return method(scaler, optimizer, *args, **kwargs)
+        if not (optimizer._reducer.synchronized or optimizer._skips_synchronize):
+            optimizer.synchronize()
+        result = method(scaler, optimizer, *args, **kwargs)
+        if ends_step:  # also one that it has skipped
+            optimizer._reducer.synchronized = False
+        return result
+
+    return wrapped
+
+
+@functools.cache
+def prepare_scalers() -> None:
+    """GradScaler must judge reduced gradients, or only some ranks skip a step. It has no hook."""
+    scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
+    scaler.unscale_ = after_reduction(scaler.unscale_, ends_step=False)
+    scaler.step = after_reduction(scaler.step, ends_step=True)
+
+
 def DistributedOptimizer(
     optimizer: Optimizer,
     named_parameters: Iterable[tuple[str, Tensor]] | None = None,
@@ -153,11 +180,11 @@ def DistributedOptimizer(
     grouping = checked_groups(num_groups, groups, stacklevel=3)
     passes = checked_passes(backward_passes_per_step)
 
-    name = f"optimizer{next(numbers[tuple(process_set.ranks or ())])}"
-    settings = Settings(name, compression, op, scales, sparse_as_dense, process_set)
-    optimizer._reducer = GradientReducer(settings, names, grouping)
-    optimizer._reducer.passes_per_round = passes
+    seat = Seat(process_set, passes)
+    settings = Settings(seat.name, compression, op, scales, sparse_as_dense, process_set)
+    optimizer._reducer = GradientReducer(seat, settings, names, grouping)
     optimizer._reducer.add(parameters)
     optimizer.__class__ = distributed_class(type(optimizer))  # type: ignore[arg-type]
     keep_own_step(optimizer)
+    prepare_scalers()
     return optimizer
