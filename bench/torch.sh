@@ -23,11 +23,12 @@ row() {
     times=$(on_two_ranks "${3:-mpirun}" "$environments/$2/bin/python" \
         bench/torch_gradients.py "$1" --store "$store")
     # shellcheck disable=SC2086 # one word for each column
-    printf '%-8s %-14s %10s %14s %14s\n' "$1" "$2" $times
+    printf '%-8s %-14s %10s %14s %14s %14s\n' "$1" "$2" $times
 }
 
 for ((round = 0; round < ${rounds:?}; round++)); do
-    printf '%-23s %10s %14s %14s\n' "" "4 KiB, us" "in place, ms" "copied, ms"
+    printf '%-23s %10s %14s %14s %14s\n' "" \
+        "4 KiB, us" "in place, ms" "copied, ms" "optimizer, ms"
     PYTHONPATH=${python_site:?} row rondel torch
     row gloo torch
     PYTHONPATH=$python_site row rondel torch-oldest

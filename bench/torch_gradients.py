@@ -1,7 +1,8 @@
 """Time one library at averaging PyTorch tensors. Run it under mpirun.
 
-Prints three medians: a blocking allreduce of 4 KiB in microseconds, and in milliseconds ResNet-50's
-gradients averaged in place, and by way of other memory. A step lasts as long as its slowest rank's.
+Prints four medians: a blocking allreduce of 4 KiB in microseconds, and in milliseconds ResNet-50's
+gradients averaged in place, by way of other memory, and by the library's optimizer. A step lasts as
+long as its slowest rank's.
 """
 
 import argparse
@@ -29,6 +30,8 @@ class Named:
         self.rank, self.size = self.hvd.rank(), self.hvd.size()
         self.gradients = [torch.empty(size) for size in resnet50()]
         self.names = [f"gradient{i}" for i in range(len(self.gradients))]
+        self.parameters = [torch.empty_like(x, requires_grad=True) for x in self.gradients]
+        self.optimizer = self.hvd.DistributedOptimizer(torch.optim.SGD(self.parameters, lr=0))
 
     def maximum(self, tensor: Tensor) -> None:
         self.hvd.allreduce_(tensor, op=self.hvd.Max)
@@ -45,6 +48,12 @@ class Named:
 
     def copied(self) -> list[Tensor]:
         return self.each(self.hvd.allreduce_async)
+
+    def optimized(self) -> list[Tensor]:
+        for i, parameter in enumerate(self.parameters):
+            parameter.grad = self.gradients[i]
+        self.optimizer.synchronize()
+        return [parameter.grad for parameter in self.parameters]
 
 
 class Gloo:
@@ -84,6 +93,8 @@ class Gloo:
             self.buckets[i].copy_(self.stages[i])
         return self.gradients
 
+    optimized = copied  # as DistributedDataParallel does by default
+
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("library", choices=["rondel", "gloo", "horovod"])
@@ -119,12 +130,13 @@ def check(average: Callable[[], list[Tensor]]) -> None:
             sys.exit(f"gradient {i} is wrong on rank {job.rank}")
 
 
-check(job.in_place)
-check(job.copied)
+ways = [job.in_place, job.copied, job.optimized]
+for way in ways:
+    check(way)
 zeros = torch.zeros(1024)
 small = median_seconds(lambda: [job.small(zeros) for _ in range(SMALL_CALLS)]) / SMALL_CALLS
-in_place, copied = median_seconds(job.in_place), median_seconds(job.copied)
+sets = [median_seconds(way) for way in ways]
 if job.rank == 0:
-    print(f"{small * 1e6:.1f} {in_place * 1e3:.1f} {copied * 1e3:.1f}")
+    print(f"{small * 1e6:.1f}", *(f"{seconds * 1e3:.1f}" for seconds in sets))
 if options.library == "gloo":
     dist.destroy_process_group()

@@ -67,5 +67,5 @@ def test_the_benchmark_checks_its_results_and_prints_times(mpirun, tmp_path, lib
     job = mpirun(2, TOP / "bench/torch_gradients.py", library, *options, seconds=300)
     assert job.returncode == 0
     small, *sets = map(float, job.stdout.split())
-    assert len(sets) == 2
+    assert len(sets) == 3
     assert min(small, *sets) > 0
