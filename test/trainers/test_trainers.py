@@ -6,6 +6,7 @@ could end neither with the same weights nor with those of one process on the joi
 
 import json
 
+import pytest
 import torch
 from joined_batch import ROWS, STEPS, batches, check, network, saved, train, weights
 
@@ -108,6 +109,25 @@ def test_trainer(take_over, tmp_path):
 def test_accelerate(take_over, tmp_path):
     run(take_over, ACCELERATE)
     check(saved(tmp_path, 2))
+
+
+ON_APPLE = """
+    import os
+    import torch
+
+    torch.backends.mps.is_available = lambda: True
+    from accelerate import PartialState
+    from transformers import TrainingArguments
+
+    device, state = TrainingArguments("output").device, PartialState()
+    os.write(1, f"{device} {state.device} {state.num_processes}\\n".encode())
+"""
+
+
+@pytest.mark.parametrize(("env", "device"), [({}, "mps"), ({"ACCELERATE_USE_CPU": "true"}, "cpu")])
+def test_with_an_apple_gpu_the_ranks_are_one_job_on_it(take_over, env, device):
+    job = take_over(2, ON_APPLE, env=env, seconds=600)
+    assert job.stdout.replace(":0", "") == f"{device} {device} 2\n" * 2
 
 
 def test_lightning(take_over, tmp_path):

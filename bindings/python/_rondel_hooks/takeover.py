@@ -33,12 +33,19 @@ def replace_backends() -> None:
 
 
 def prepare_accelerate() -> None:
-    """With no GPU it trains independent copies, unless it is told to use the CPU."""
+    """With no GPU it trains independent copies, unless it is told to use the CPU.
+
+    On Apple's GPU too, so there it is told that, and separately where to put the tensors.
+    """
     import torch
 
     # Counting devices, unlike is_available(), does not start CUDA.
-    if not any(hasattr(torch, kind) and getattr(torch, kind).device_count() for kind in GPUS):
-        os.environ.setdefault("ACCELERATE_USE_CPU", "true")
+    has_gpu = any(hasattr(torch, kind) and getattr(torch, kind).device_count() for kind in GPUS)
+    if has_gpu or "ACCELERATE_USE_CPU" in os.environ:
+        return
+    os.environ["ACCELERATE_USE_CPU"] = "true"
+    if torch.backends.mps.is_available():
+        os.environ.setdefault("ACCELERATE_TORCH_DEVICE", "mps")
 
 
 class AfterImport:
