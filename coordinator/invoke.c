@@ -2,6 +2,10 @@
 
 #include "coordinator/engine.h"
 
+/* Beyond RONDEL_MAX_REQUESTS, for telling the peers of calls that were refused.
+ */
+enum { MOST_REFUSALS = 1024 };
+
 /* The faults of which no peer can be told. */
 static rondel_status check_target(const rondel_group *group,
                                   const rondel_arguments *arguments)
@@ -25,13 +29,52 @@ static rondel_status check_target(const rondel_group *group,
                         errand->peer, group->caller.size - 1);
 }
 
+static void release(rondel_request *request)
+{
+    request->released = true;
+    rondel__request_collect(request);
+}
+
+static bool has_too_many(rondel_group *group, size_t beyond)
+{
+    return rondel__pool_has_lent(&group->engine->pool,
+                                 RONDEL_MAX_REQUESTS + beyond);
+}
+
+static rondel_status too_many(const rondel_group *group)
+{
+    return rondel__fail(RONDEL_ERR_STATE,
+                        "rank %d has reached the limit of %d requests in "
+                        "flight: wait for earlier ones, and release them",
+                        group->engine->log.rank, RONDEL_MAX_REQUESTS);
+}
+
+/* Under the lock. The caller gets no request, as it would be one more. */
+static rondel_status turn_away(rondel_group *group, rondel_call *call)
+{
+    rondel_status status = too_many(group);
+    rondel_request *refusal;
+
+    rondel__call_refuse(call, &group->caller, status);
+    if (!has_too_many(group, MOST_REFUSALS))
+        status = rondel__group_submit(group, call, false, &refusal);
+    if (status == RONDEL_OK)
+        release(refusal);
+    else if (status != RONDEL_ERR_BUSY)
+        rondel__group_leave(group, too_many(group), "%s", rondel_last_error());
+    return too_many(group);
+}
+
 /* Under the lock. Peers wait for this call, so they must hear even of a failed
  * allocation: as a refusal if there is memory for one, or else as the end. */
 static rondel_status submit(rondel_group *group, rondel_call *call,
                             bool blocking, rondel_request **request)
 {
-    rondel_status status = rondel__group_submit(group, call, blocking, request);
+    rondel_status status;
 
+    if (group->end.status == RONDEL_OK && has_too_many(group, 0))
+        return turn_away(group, call);
+    status = rondel__group_submit(group, call, blocking, request);
     if (status == RONDEL_ERR_NOMEM && group->end.status == RONDEL_OK) {
         rondel__call_refuse(call, &group->caller, status);
         status = rondel__group_submit(group, call, blocking, request);
@@ -54,7 +97,9 @@ static rondel_status lock_and_submit(rondel_group *group,
     rondel_call call;
 
     rondel__engine_lock(group->engine);
-    *request = rondel__group_repeat(group, arguments, blocking);
+    *request = has_too_many(group, 0)
+                   ? NULL
+                   : rondel__group_repeat(group, arguments, blocking);
     if (*request)
         return RONDEL_OK;
     rondel__engine_unlock(group->engine);
@@ -64,12 +109,6 @@ static rondel_status lock_and_submit(rondel_group *group,
     status = submit(group, &call, blocking, request);
     rondel__call_destroy(&call);
     return status;
-}
-
-static void release(rondel_request *request)
-{
-    request->released = true;
-    rondel__request_collect(request);
 }
 
 /* Fail at once, for want of a way to report later, and still tell the peers. */

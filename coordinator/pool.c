@@ -36,6 +36,13 @@ static void empty_slot(rondel_pool *pool, rondel_request *replacement)
     }
 }
 
+size_t rondel__pool_count_lent(rondel_pool *pool)
+{
+    if (!pool->closed)
+        empty_slot(pool, NULL);
+    return pool->lent;
+}
+
 rondel_request *rondel__pool_take(rondel_pool *pool)
 {
     rondel_request *request;

@@ -18,6 +18,15 @@ typedef struct rondel_pool {
 rondel_request *rondel__pool_take(rondel_pool *pool);
 void rondel__pool_give(rondel_pool *pool, rondel_request *request);
 
+/* The requests that are lent, without those that have been posted back. */
+size_t rondel__pool_count_lent(rondel_pool *pool);
+
+/* Whether at least `limit` are lent. */
+static inline bool rondel__pool_has_lent(rondel_pool *pool, size_t limit)
+{
+    return pool->lent >= limit && rondel__pool_count_lent(pool) >= limit;
+}
+
 /* Give a request back without the lock. False once the pool has closed. */
 bool rondel__pool_post(rondel_pool *pool, rondel_request *request);
 

@@ -186,6 +186,9 @@ RONDEL_API int rondel_host_of(const rondel_group *group, int rank);
 #define RONDEL_MAX_NAME_BYTES 1024
 #define RONDEL_MAX_DIMS 64
 #define RONDEL_MAX_TENSORS 65536 /* in one list */
+/* That an engine holds: pending, or not yet released. A call beyond them fails
+ * at once with RONDEL_ERR_STATE, and on its peers as any refusal does. */
+#define RONDEL_MAX_REQUESTS 1048576
 
 /*
  * Structs that start with their size may gain fields at the end, for which zero
