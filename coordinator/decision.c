@@ -29,7 +29,8 @@ static void record_negotiation(const rondel_group *group,
                                  request->submitted_ns, group->now_ns,
                                  last_rank < group->placement->size
                                      ? group->placement->world_rank[last_rank]
-                                     : -1);
+                                     : -1,
+                                 request->callback != NULL);
 }
 
 /* ---- Joins ---- */

@@ -149,6 +149,7 @@ static const char *name_of(const rondel_trace_record *record)
 static bool put_negotiation(rondel_events *events,
                             const rondel_trace_record *record, span at)
 {
+    uint32_t last = (uint32_t)record->value;
     char *out;
 
     if (!take_lane(events, &events->negotiation_lanes,
@@ -156,8 +157,11 @@ static bool put_negotiation(rondel_events *events,
         return false;
     out = open_span(events, name_of(record), &at);
     out = rondel__json_raw(out, ",\"cat\":\"negotiation\",\"args\":{");
-    if (record->value > 0)
-        out = NUMBER(out, "\"last_rank\":", record->value - 1);
+    if (last > 0)
+        out = NUMBER(out, "\"last_rank\":", last - 1);
+    if (record->value & RONDEL_TRACE_CALLBACK)
+        out = rondel__json_raw(out, last > 0 ? ",\"callback\":true"
+                                             : "\"callback\":true");
     close_args(events, out);
     return true;
 }

@@ -64,10 +64,12 @@ static uint64_t this_thread(void)
 
 void rondel__timeline_negotiation(rondel_timeline *timeline, const char *name,
                                   uint64_t begin_ns, uint64_t end_ns,
-                                  int last_rank)
+                                  int last_rank, bool has_callback)
 {
+    uint64_t last = last_rank < 0 ? 0 : (uint64_t)last_rank + 1;
+
     put_named(timeline, RONDEL_TRACE_NEGOTIATION, name, begin_ns, end_ns,
-              last_rank < 0 ? 0 : (uint64_t)last_rank + 1);
+              last | (has_callback ? RONDEL_TRACE_CALLBACK : 0));
 }
 
 void rondel__timeline_blocked(rondel_timeline *timeline, const char *name,

@@ -21,6 +21,9 @@ typedef struct rondel_recorder {
     _Atomic uint64_t origin_ns; /* the trace's time 0, on this rank's clock */
 } rondel_recorder;
 
+/* In a negotiation's value, above its rank. */
+#define RONDEL_TRACE_CALLBACK (UINT64_C(1) << 32)
+
 typedef enum rondel_trace_kind {
     RONDEL_TRACE_NEGOTIATION, /* value: the last rank, plus one */
     RONDEL_TRACE_BATCH,       /* value: its number */

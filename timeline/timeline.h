@@ -39,10 +39,11 @@ bool rondel__timeline_active(const rondel_timeline *timeline);
 /* A time on the clock that ranks share while they record. */
 uint64_t rondel__timeline_stamp(const rondel_timeline *timeline, uint64_t ns);
 
-/* A call, from its submission here until all ranks had agreed on it. */
+/* A call, from its submission here until all ranks had agreed on it. One with a
+ * callback holds its caller up without blocking a thread. */
 void rondel__timeline_negotiation(rondel_timeline *timeline, const char *name,
                                   uint64_t begin_ns, uint64_t end_ns,
-                                  int last_rank);
+                                  int last_rank, bool has_callback);
 
 #define RONDEL_GROUP_LABEL_BYTES 96
 

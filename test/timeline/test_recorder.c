@@ -257,7 +257,8 @@ static void *record_until_over(void *context)
     for (uint64_t step = 0; !self->over; step++) {
         uint64_t now_ns = rondel_clock_ns();
 
-        rondel__timeline_negotiation(self->timeline, "n", now_ns, now_ns, 0);
+        rondel__timeline_negotiation(self->timeline, "n", now_ns, now_ns, 0,
+                                     false);
         rondel__timeline_blocked(self->timeline, "b", now_ns, now_ns);
         rondel__timeline_step(self->timeline, step, now_ns);
         if (step % 16 == 0)
