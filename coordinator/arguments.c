@@ -260,3 +260,57 @@ rondel_status rondel__arguments_check(const rondel_arguments *arguments,
     }
     return status;
 }
+
+/* ---- What a peer has signed ---- */
+
+static bool head_is_sound(const rondel_head *head, int ranks)
+{
+    static const rondel_tensor unread;
+    bool bare = head->kind == RONDEL_BARRIER || head->kind == RONDEL_JOIN;
+    rondel_options options = RONDEL_OPTIONS_INIT;
+    rondel_arguments arguments = {.collective = head->kind,
+                                  .tensors = &unread,
+                                  .count = bare ? 0 : head->count,
+                                  .options = &options,
+                                  .op = head->op,
+                                  .root = head->root};
+    rondel_head again;
+
+    options.memory = head->memory;
+    options.compression = head->compression;
+    options.prescale = head->prescale;
+    options.postscale = head->postscale;
+    return head->kind >= RONDEL_ALLREDUCE && head->kind <= RONDEL_JOIN &&
+           read_head(&again, &arguments, ranks) == RONDEL_OK &&
+           rondel__bytes_equal((rondel_bytes){&again, sizeof again},
+                               (rondel_bytes){head, sizeof *head});
+}
+
+static bool next_member_is_sound(rondel_bytes *rest, const rondel_head *head,
+                                 int ranks)
+{
+    int64_t shape[RONDEL_MAX_DIMS];
+    rondel_member member;
+    rondel_tensor tensor;
+
+    if (!rondel__bytes_read(rest, &member, sizeof member) ||
+        member.ndim > RONDEL_MAX_DIMS ||
+        !rondel__bytes_read(rest, shape, member.ndim * sizeof *shape))
+        return false;
+    if (member.ndim > 0 && rondel__is_ragged(rondel__traits(head->kind)))
+        shape[0] = 0;
+    tensor = rondel_tensor_of(NULL, NULL, member.dtype, member.ndim, shape);
+    tensor.element_bytes = member.element_bytes;
+    return check_tensor(&tensor, head, NULL, ranks) == RONDEL_OK;
+}
+
+bool rondel__arguments_could_sign(rondel_bytes signature, int ranks)
+{
+    rondel_head head;
+    bool sound = rondel__bytes_read(&signature, &head, sizeof head) &&
+                 head_is_sound(&head, ranks);
+
+    for (uint64_t i = 0; sound && i < head.count; i++)
+        sound = next_member_is_sound(&signature, &head, ranks);
+    return sound && signature.size == 0;
+}

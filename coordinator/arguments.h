@@ -34,6 +34,10 @@ typedef struct rondel_arguments {
 rondel_status rondel__arguments_check(const rondel_arguments *arguments,
                                       int ranks, rondel_head *head);
 
+/* Whether a peer's signature is one that those checks would have let it make.
+ */
+bool rondel__arguments_could_sign(rondel_bytes signature, int ranks);
+
 /* Say which tensor this thread's message is about, if there are several. */
 rondel_status rondel__arguments_blame(const rondel_arguments *arguments,
                                       size_t index, rondel_status status);

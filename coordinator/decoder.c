@@ -1,16 +1,16 @@
 #include "coordinator/token.h"
 
-#include "coordinator/signature.h"
+#include "coordinator/arguments.h"
 #include "core/status.h"
 #include "core/util.h"
 
-#include <limits.h>
-
 void rondel__decoder_init(rondel_decoder *decoder, rondel_registry *registry,
-                          uint32_t slots)
+                          uint32_t slots, int ranks, int voters)
 {
     *decoder = (rondel_decoder){
-        .dictionary = {.registry = registry, .capacity = slots}};
+        .dictionary = {.registry = registry, .capacity = slots},
+        .ranks = ranks,
+        .voters = voters};
 }
 
 void rondel__decoder_destroy(rondel_decoder *decoder)
@@ -105,8 +105,10 @@ static rondel_status read_call(rondel_decoder *decoder, uint32_t slot,
 {
     rondel_entry **entry = filled_slot(decoder, slot);
 
-    if (!entry || rank > INT_MAX)
+    if (!entry)
         return corrupt("a call that was never defined");
+    if (rank >= (uint32_t)decoder->ranks)
+        return corrupt("a rank that does not exist");
     message->type = RONDEL_MESSAGE_CALL;
     message->entry = *entry;
     message->last =
@@ -125,6 +127,26 @@ static rondel_status read_forget(rondel_decoder *decoder, uint32_t slot)
     return RONDEL_OK;
 }
 
+static rondel_status read_absent(rondel_decoder *decoder, uint32_t absent)
+{
+    if (absent >= (uint32_t)decoder->voters)
+        return corrupt("a call that no rank has made");
+    decoder->absent = (int)absent;
+    return RONDEL_OK;
+}
+
+static bool is_sound(rondel_bytes signature, int ranks)
+{
+    switch (rondel__signature_head(signature).kind) {
+    case RONDEL_REFUSAL:
+        return signature.size <= sizeof(rondel_refusal);
+    case RONDEL_DISPUTE:
+        return rondel__dispute_is_sound(signature, ranks);
+    default:
+        return rondel__arguments_could_sign(signature, ranks);
+    }
+}
+
 static rondel_status read_define(rondel_decoder *decoder, uint32_t slot,
                                  rondel_bytes body)
 {
@@ -135,7 +157,8 @@ static rondel_status read_define(rondel_decoder *decoder, uint32_t slot,
     rondel__bytes_read(&body, &name_size, sizeof name_size);
     name = consume(&body, name_size);
     if (slot >= dictionary->capacity || filled_slot(decoder, slot) ||
-        name_size > RONDEL_MAX_NAME_BYTES || body.size < sizeof(rondel_head))
+        name_size > RONDEL_MAX_NAME_BYTES ||
+        memchr(name.data, '\0', name.size) || !is_sound(body, decoder->ranks))
         return corrupt("a malformed definition");
     if (rondel__dictionary_extend(dictionary, slot))
         dictionary->entries[slot] =
@@ -175,8 +198,7 @@ static rondel_status interpret(rondel_decoder *decoder, rondel_bytes body,
         rondel__bytes_read(&body, &decoder->stamp, sizeof decoder->stamp);
         return RONDEL_OK;
     case RONDEL_TOKEN_ABSENT:
-        decoder->absent = (int)(token >> 32 & INT_MAX);
-        return RONDEL_OK;
+        return read_absent(decoder, token >> 32);
     case RONDEL_TOKEN_NOTICE:
         return read_notice(body, message);
     case RONDEL_TOKEN_CUT:
@@ -220,11 +242,12 @@ static rondel_entry *peek_call(const rondel_decoder *decoder, int *rank)
         return NULL;
     memcpy(&token, decoder->input.data, sizeof token);
     slot = (uint32_t)token >> 8;
-    *rank = (int)(token >> 32 & INT_MAX);
-    return (uint8_t)token == RONDEL_TOKEN_CALL &&
-                   slot < decoder->dictionary.length
-               ? decoder->dictionary.entries[slot]
-               : NULL;
+    if ((uint8_t)token != RONDEL_TOKEN_CALL ||
+        token >> 32 >= (uint64_t)decoder->ranks ||
+        slot >= decoder->dictionary.length)
+        return NULL;
+    *rank = (int)(token >> 32);
+    return decoder->dictionary.entries[slot];
 }
 
 rondel_entry *rondel__decoders_peek(const rondel_decoder *decoders, int count,

@@ -20,6 +20,7 @@ rondel_status rondel__negotiator_init(rondel_negotiator *self,
                                       rondel_registry *registry, uint32_t slots,
                                       rondel_listener listener)
 {
+    int ranks = tree->placement->size;
     rondel_status status;
 
     *self = (rondel_negotiator){
@@ -38,7 +39,8 @@ rondel_status rondel__negotiator_init(rondel_negotiator *self,
     if (!self->decoders)
         return rondel__no_memory("control messages");
     for (int i = 0; i <= tree->branch_count; i++)
-        rondel__decoder_init(&self->decoders[i], registry, slots);
+        rondel__decoder_init(&self->decoders[i], registry, slots, ranks,
+                             i ? tree->branches[i - 1].voters.count : ranks);
     return RONDEL_OK;
 }
 

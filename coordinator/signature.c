@@ -112,6 +112,39 @@ void rondel__dispute_add(rondel_dispute *dispute, rondel_bytes signature,
     }
 }
 
+static bool variant_is_sound(const rondel_variant *variant, int ranks)
+{
+    bool sound = variant->ranks > 0 && variant->ranks <= ranks;
+
+    for (int i = 0; sound && i < RONDEL_VARIANT_RANGES; i++) {
+        rondel_range range = variant->ranges[i];
+
+        sound = range.first >= 0 && range.count >= 0 &&
+                range.count <= ranks - range.first;
+    }
+    return sound;
+}
+
+bool rondel__dispute_is_sound(rondel_bytes signature, int ranks)
+{
+    rondel_variant variant;
+    rondel_head head;
+
+    rondel__bytes_read(&signature, &head, sizeof head);
+    if (head.unlisted < 0 || head.unlisted > ranks || head.count == 0 ||
+        head.count > RONDEL_DISPUTE_VARIANTS)
+        return false;
+    for (uint64_t i = 0; i < head.count; i++) {
+        if (!rondel__bytes_read(&signature, &variant, sizeof variant) ||
+            !variant_is_sound(&variant, ranks) ||
+            variant.signature_bytes > signature.size)
+            return false;
+        signature.data = (const char *)signature.data + variant.signature_bytes;
+        signature.size -= variant.signature_bytes;
+    }
+    return signature.size == 0;
+}
+
 rondel_entry *rondel__dispute_intern(const rondel_dispute *dispute,
                                      rondel_registry *registry,
                                      rondel_bytes name)

@@ -95,6 +95,10 @@ rondel_bytes rondel__refusal_write(rondel_refusal *room, rondel_status status);
 void rondel__dispute_add(rondel_dispute *dispute, rondel_bytes signature,
                          rondel_range voters);
 
+/* Whether a peer's dispute is whole, and counts no more ranks than there are.
+ */
+bool rondel__dispute_is_sound(rondel_bytes signature, int ranks);
+
 /* A new reference to the dispute's entry; NULL if memory is short. */
 rondel_entry *rondel__dispute_intern(const rondel_dispute *dispute,
                                      rondel_registry *registry,

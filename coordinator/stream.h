@@ -86,11 +86,14 @@ typedef struct rondel_decoder {
     rondel_buffer partial; /* the start of a token whose end is to come */
     uint64_t stamp;
     int absent;
-    bool lossy; /* a definition was lost, so calls are skipped */
+    int ranks, voters; /* in the group, and behind the encoder */
+    bool lossy;        /* a definition was lost, so calls are skipped */
 } rondel_decoder;
 
+/* It passes on only what a sound peer could have sent, so that signatures and
+ * ranks can be used without further checks. */
 void rondel__decoder_init(rondel_decoder *decoder, rondel_registry *registry,
-                          uint32_t slots);
+                          uint32_t slots, int ranks, int voters);
 void rondel__decoder_destroy(rondel_decoder *decoder);
 
 /* Give the decoder any piece of the stream, then take messages until NONE. Go

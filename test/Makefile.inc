@@ -28,6 +28,8 @@ include test/mpi/Makefile.inc
 include test/hosts/Makefile.inc
 include test/faults/Makefile.inc
 include test/api/Makefile.inc
+include test/fuzz/Makefile.inc
+include test/limits/Makefile.inc
 include test/timeline/Makefile.inc
 include test/cuda/Makefile.inc
 include test/programs/Makefile.inc

@@ -160,6 +160,11 @@ def full_disk(trace):
         assert trace.names(rank, "trace") == ["end"] * whole, rank
 
 
+def cut_short(trace):
+    for rank in trace.ranks:
+        assert "end" not in trace.names(rank, "trace"), rank
+
+
 def ended(trace):
     complete(trace)
     for rank in trace.ranks:
@@ -205,7 +210,7 @@ def own_file(trace):
 
 
 CHECKS = [clocks, complete, full_disk, hostile_names, killed, large, own_file]
-CHECKS += [ended, start_and_stop, training]
+CHECKS += [cut_short, ended, start_and_stop, training]
 
 if __name__ == "__main__":
     wanted, size, *paths = sys.argv[1:]

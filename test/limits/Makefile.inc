@@ -1,0 +1,10 @@
+check_PROGRAMS += test/limits/reducer test/limits/requests
+limits_scripts = test/limits/full_disk.sh test/limits/requests.sh \
+	test/limits/small_shm.sh
+TESTS += $(limits_scripts)
+EXTRA_DIST += $(limits_scripts) test/limits/mounts.sh
+
+test_limits_reducer_LDADD = test/libsupport.la librondel.la
+test_limits_reducer_LDFLAGS = -no-install
+test_limits_requests_LDADD = $(api_libs)
+test_limits_requests_LDFLAGS = -no-install

@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# Eight ranks with little or no room in /dev/shm, and what a killed job leaves.
+# shellcheck source=test/limits/mounts.sh
+source "${top_srcdir:?}/test/limits/mounts.sh"
+reducer=$top_builddir/test/limits/reducer
+export TMPDIR=$scratch
+
+leftovers() {
+    find /dev/shm "$scratch" -mindepth 1 ! -name filler
+    ipcs | grep ^0x || true
+}
+
+# job ROOM MIB [kill]: ROOM is the size of /dev/shm, or "full".
+job() {
+    local output status=0 endings=${3:+1}
+
+    echo "== $* ${RONDEL_SHM:+RONDEL_SHM=$RONDEL_SHM}"
+    mount -t tmpfs -o "size=${1/full/64m}" tmpfs /dev/shm
+    [[ $1 != full ]] || fill /dev/shm
+    output=$(launch 8 "$reducer" "${@:2}" 2>&1) || status=$?
+    [[ $output == *"the sums are right"* ]] || fail "$output"
+    (((status != 0) == ${endings:-0})) || fail "status $status: $output"
+    [[ ${3:-} || $output != *arning* ]] || fail "$output"
+    [[ -z $(leftovers) ]] || fail "left behind: $(leftovers)"
+    umount /dev/shm
+}
+
+job 64m 256
+job 1m 256
+job full 256 kill
+if [[ ${TEST_SLOW:-} == 1 ]]; then
+    job full 256
+    job 64m 256 kill
+    job 1g 256 kill
+    RONDEL_SHM=0 job 1m 256
+    RONDEL_SHM=0 job full 256 kill
+    RONDEL_PORTABLE=1 job 64m 256 kill
+fi
