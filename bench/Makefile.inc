@@ -9,11 +9,13 @@ bench_rondel_bench_SOURCES = \
 	bench/job.c bench/job.h \
 	bench/main.c \
 	bench/models.c bench/models.h \
+	bench/names.c bench/names.h \
 	bench/options.c bench/options.h \
 	bench/pattern.c bench/pattern.h \
 	bench/report.c bench/report.h \
 	bench/route.c bench/route.h \
 	bench/timing.c bench/timing.h \
+	bench/tracing.c bench/tracing.h \
 	bench/workload.c bench/workload.h
 bench_rondel_bench_CPPFLAGS = $(user_cppflags) $(MPI_CFLAGS)
 bench_rondel_bench_LDADD = librondel.la $(MPI_LIBS)

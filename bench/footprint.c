@@ -19,7 +19,8 @@ static double status_bytes(bench_job *job, const char *key)
                 bytes = 1024 * strtod(line + strlen(key), NULL);
         fclose(status);
     }
-    job_agree(job, bytes > 0 ? NULL : "--memory needs /proc/self/status",
+    job_agree(job,
+              bytes > 0 ? NULL : "measuring memory needs /proc/self/status",
               EXIT_FAILURE);
     return bytes;
 }

@@ -2,6 +2,7 @@
 #include "contender.h"
 #include "footprint.h"
 #include "help.h"
+#include "names.h"
 #include "report.h"
 
 #include <inttypes.h>
@@ -14,11 +15,19 @@ typedef struct bench_sweep {
     uint64_t wrong;
 } bench_sweep;
 
-static void run_case(bench_sweep *sweep, bench_case what)
+/* Each of these two reports, and gives the count of wrong elements. */
+static uint64_t measure_tracing(bench_workload *workload)
+{
+    bench_tracing tracing = tracing_measure(workload);
+
+    report_tracing(workload, &tracing);
+    return tracing.untraced.wrong;
+}
+
+static uint64_t measure_samples(bench_sweep *sweep, bench_workload *workload)
 {
     bench_run *run = sweep->run;
     bool timed = run->options.action == ACTION_TIME;
-    bench_workload *workload = workload_create(run, what);
     /* MPI's buffers would count as the engine's. */
     bench_timing timing =
         timing_measure(workload, timed && contender_mpi_can_run(workload));
@@ -28,7 +37,16 @@ static void run_case(bench_sweep *sweep, bench_case what)
     else
         report_memory(workload, &timing,
                       footprint_growth_bytes(&run->job, sweep->baseline_bytes));
-    sweep->wrong += timing.wrong;
+    return timing.wrong;
+}
+
+static void run_case(bench_sweep *sweep, bench_case what)
+{
+    bench_workload *workload = workload_create(sweep->run, what);
+
+    sweep->wrong += sweep->run->options.action == ACTION_TRACING
+                        ? measure_tracing(workload)
+                        : measure_samples(sweep, workload);
     workload_destroy(workload);
 }
 
@@ -124,6 +142,33 @@ static int measure_cpu_use(bench_run *run)
     return EXIT_SUCCESS;
 }
 
+static int measure_new_names(bench_run *run)
+{
+    uint64_t tenth = run->options.thousands * 100;
+    double baseline_bytes;
+    uint64_t wrong = 0;
+
+    job_start_engine(&run->job);
+    report_header(run);
+    baseline_bytes = footprint_resident_bytes(&run->job);
+    for (uint64_t made = 0; made < 10 * tenth; made += tenth) {
+        wrong += job_sum(names_call(&run->job, made, made + tenth));
+        report_new_names(run, made + tenth,
+                         footprint_growth_bytes(&run->job, baseline_bytes),
+                         wrong);
+    }
+    return wrong ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static int measure(bench_run *run)
+{
+    if (run->options.action == ACTION_CPU_USE)
+        return measure_cpu_use(run);
+    if (run->options.action == ACTION_NEW_NAMES)
+        return measure_new_names(run);
+    return measure_workloads(run);
+}
+
 /* NULL without a launcher. This spares --help and typing errors MPI's start. */
 static const char *launched_rank(void)
 {
@@ -162,8 +207,7 @@ int main(int argc, char **argv)
     if (!problem)
         problem = options_check_ranks(&run.options, run.job.size);
     job_agree(&run.job, problem, EXIT_USAGE);
-    status = action == ACTION_CPU_USE ? measure_cpu_use(&run)
-                                      : measure_workloads(&run);
+    status = measure(&run);
     job_finish(&run.job);
     return status;
 }

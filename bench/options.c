@@ -26,6 +26,8 @@ enum {
     FLAG_PAUSE,
     FLAG_MEMORY,
     FLAG_CPU_USE,
+    FLAG_TRACING,
+    FLAG_NEW_NAMES,
     FLAG_JSON,
     FLAG_VERSION
 };
@@ -52,6 +54,8 @@ static const struct option flags[] = {
     {"pause", required_argument, NULL, FLAG_PAUSE},
     {"memory", no_argument, NULL, FLAG_MEMORY},
     {"cpu-use", optional_argument, NULL, FLAG_CPU_USE},
+    {"tracing", required_argument, NULL, FLAG_TRACING},
+    {"new-names", optional_argument, NULL, FLAG_NEW_NAMES},
     {"json", no_argument, NULL, FLAG_JSON},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, FLAG_VERSION},
@@ -218,8 +222,28 @@ static bench_range read_collectives(bench_options *options, int flag)
 static void set_measurement(bench_options *options, bench_action action)
 {
     if (options->action != ACTION_TIME && options->action != action)
-        complain(options, "--memory and --cpu-use need a run each");
+        complain(
+            options,
+            "--memory, --cpu-use, --tracing and --new-names need a run each");
     options->action = action;
+}
+
+static void read_measurement(bench_options *options, int flag)
+{
+    if (flag == FLAG_MEMORY) {
+        set_measurement(options, ACTION_MEMORY);
+    } else if (flag == FLAG_TRACING) {
+        set_measurement(options, ACTION_TRACING);
+        options->trace_path = optarg;
+    } else if (flag == FLAG_CPU_USE) {
+        set_measurement(options, ACTION_CPU_USE);
+        if (optarg)
+            options->period_ms = read_count(options, flag, 1);
+    } else {
+        set_measurement(options, ACTION_NEW_NAMES);
+        if (optarg)
+            options->thousands = read_count(options, flag, 1);
+    }
 }
 
 static void read_gpu_count(bench_options *options, int flag)
@@ -290,12 +314,10 @@ static void read_flag(bench_options *options, int flag)
         options->pause_ms = read_count(options, flag, 0);
         break;
     case FLAG_MEMORY:
-        set_measurement(options, ACTION_MEMORY);
-        break;
     case FLAG_CPU_USE:
-        set_measurement(options, ACTION_CPU_USE);
-        if (optarg)
-            options->period_ms = read_count(options, flag, 1);
+    case FLAG_TRACING:
+    case FLAG_NEW_NAMES:
+        read_measurement(options, flag);
         break;
     case FLAG_JSON:
         options->json = true;
@@ -342,15 +364,20 @@ static void check_combination(bench_options *options)
     bool model = options->models.first != MODEL_NONE;
     bool sizes = options->min_bytes != UNSET || options->max_bytes != UNSET ||
                  options->step_bytes != UNSET || options->step_factor != UNSET;
+    /* These make calls of their own. */
+    const char *alone = options->action == ACTION_CPU_USE     ? "--cpu-use"
+                        : options->action == ACTION_NEW_NAMES ? "--new-names"
+                                                              : NULL;
 
     if (model && sizes)
         complain(options, "--model has its own sizes: drop -b, -e, -f and -i");
-    else if (options->action == ACTION_CPU_USE &&
-             (model || sizes || options->memory != RONDEL_HOST))
-        complain(options, "--cpu-use takes no sizes, model or GPU");
-    else if (options->action == ACTION_CPU_USE &&
-             options->collectives.last != ALLREDUCE)
-        complain(options, "--cpu-use measures allreduce only");
+    else if (alone && (model || sizes || options->memory != RONDEL_HOST))
+        complain(options, "%s takes no sizes, model or GPU", alone);
+    else if (alone && options->collectives.last != ALLREDUCE)
+        complain(options, "%s measures allreduce only", alone);
+    else if (options->action == ACTION_TRACING &&
+             (was_given(options, FLAG_PAUSE) || was_given(options, 'w')))
+        complain(options, "--tracing takes neither --pause nor -w");
     else if (options->step_bytes != UNSET && options->step_factor != UNSET)
         complain(options, "give either -f or -i, not both");
     else if (options->min_bytes != UNSET &&
@@ -407,6 +434,7 @@ const char *options_parse(bench_options *options, int argc, char **argv)
                                .samples = UNSET,
                                .warmups = UNSET,
                                .period_ms = 3000,
+                               .thousands = 10000,
                                .collectives = {ALLREDUCE, ALLREDUCE},
                                .dtypes = {RONDEL_FLOAT32, RONDEL_FLOAT32},
                                .ops = {RONDEL_SUM, RONDEL_SUM},

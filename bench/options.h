@@ -15,6 +15,8 @@ typedef enum bench_action {
     ACTION_TIME,
     ACTION_MEMORY,
     ACTION_CPU_USE,
+    ACTION_TRACING,
+    ACTION_NEW_NAMES,
     ACTION_HELP,
     ACTION_VERSION
 } bench_action;
@@ -35,6 +37,8 @@ typedef struct bench_options {
     uint64_t warmups; /* may be UNSET */
     uint64_t period_ms;
     uint64_t pause_ms;
+    uint64_t thousands; /* of calls under new names */
+    const char *trace_path;
     uint64_t given; /* a bit for each flag on the command line */
     bench_range collectives;
     bench_range dtypes;

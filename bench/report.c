@@ -26,6 +26,8 @@ void report_header(const bench_run *run)
     print_setup(run);
     if (run->options.action == ACTION_CPU_USE)
         printf("#\n#      state  busiest rank (%% of a core)\n");
+    if (run->options.action == ACTION_NEW_NAMES)
+        printf("#\n#      calls  grown (MiB)  #wrong\n");
 }
 
 static void print_arguments(const bench_options *options,
@@ -53,6 +55,10 @@ void report_title(const bench_run *run, bench_collective collective)
     print_arguments(&run->options, collective);
     if (run->options.action == ACTION_MEMORY)
         printf("%s     engine  #wrong\n%s      (MiB)\n", names, units);
+    else if (run->options.action == ACTION_TRACING)
+        printf("%s       time    added    a tensor  dropped  #wrong\n"
+               "%s       (us)      (%%)        (us)\n",
+               names, units);
     else
         printf("%s       time    algbw    busbw  #wrong        MPI    ratio\n"
                "%s       (us)   (GB/s)   (GB/s)               (us)\n",
@@ -189,6 +195,41 @@ void report_memory(const bench_workload *workload, const bench_timing *timing,
     print_figure(run, "engine_mib", 10, 2, engine_bytes / (1 << 20));
     print_wrong(workload, timing);
     end_row(run, workload->what.model);
+}
+
+void report_tracing(const bench_workload *workload,
+                    const bench_tracing *tracing)
+{
+    const bench_run *run = workload->run;
+    double us = tracing->untraced.rondel_us;
+    double tensors = workload->what.model ? (double)workload->tensor_count : 1;
+
+    if (run->job.rank != 0)
+        return;
+    begin_row(workload);
+    print_figure(run, "rondel_us", 10, 2, us);
+    print_figure(run, "added_percent", 8, 1, 100 * tracing->added_us / us);
+    print_figure(run, "added_us_per_tensor", 11, 3,
+                 tracing->added_us / tensors);
+    print_figure(run, "dropped", 8, 0, (double)tracing->dropped);
+    print_wrong(workload, &tracing->untraced);
+    end_row(run, workload->what.model);
+}
+
+void report_new_names(const bench_run *run, uint64_t calls, double grown_bytes,
+                      uint64_t wrong)
+{
+    if (run->job.rank != 0)
+        return;
+    if (run->options.json)
+        printf(
+            "{\"workload\": \"new-names\", \"ranks\": %d, \"calls\": %" PRIu64,
+            run->job.size, calls);
+    else
+        printf("%12" PRIu64, calls);
+    print_figure(run, "grown_mib", 12, 2, grown_bytes / (1 << 20));
+    print_figure(run, "wrong", 7, 0, (double)wrong);
+    end_row(run, NULL);
 }
 
 void report_cpu_use(const bench_run *run, const char *state, double percent)

@@ -2,7 +2,7 @@
 #ifndef BENCH_REPORT_H
 #define BENCH_REPORT_H
 
-#include "timing.h"
+#include "tracing.h"
 
 /* Once for the run, and then a title for each collective's rows. */
 void report_header(const bench_run *run);
@@ -11,6 +11,10 @@ void report_title(const bench_run *run, bench_collective collective);
 void report_time(const bench_workload *workload, const bench_timing *timing);
 void report_memory(const bench_workload *workload, const bench_timing *timing,
                    double engine_bytes);
+void report_tracing(const bench_workload *workload,
+                    const bench_tracing *tracing);
+void report_new_names(const bench_run *run, uint64_t calls, double grown_bytes,
+                      uint64_t wrong);
 void report_cpu_use(const bench_run *run, const char *state, double percent);
 
 #endif

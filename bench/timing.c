@@ -9,7 +9,7 @@
 
 enum { FEWEST_SAMPLES = 11, MOST_SAMPLES = 301, BYTES_PER_ROW = 1 << 30 };
 
-static uint64_t sample_count(const bench_workload *workload)
+uint64_t timing_sample_count(const bench_workload *workload)
 {
     uint64_t samples = BYTES_PER_ROW / (workload->bytes + 1);
 
@@ -21,7 +21,7 @@ static uint64_t sample_count(const bench_workload *workload)
 }
 
 /* Not the engine's clock: the judge keeps its own time. */
-static int64_t now_ns(void)
+int64_t timing_now_ns(void)
 {
     struct timespec now;
 
@@ -36,15 +36,15 @@ static double sample_us(bench_contender contender, bench_workload *workload)
     contents_fill(workload);
     job_sleep(workload->run->options.pause_ms);
     job_line_up();
-    begin_ns = now_ns();
+    begin_ns = timing_now_ns();
     contender(workload);
-    end_ns = now_ns();
+    end_ns = timing_now_ns();
     /* Untimed work must not take a core or bandwidth from a slower rank. */
     job_line_up();
     /* A sender that starts first can be done before a receiver's clock runs,
      * and then no rank has timed the transfer. The barrier makes it wait. */
     if (collective_has(workload->what.collective, ONE_WAY))
-        end_ns = now_ns();
+        end_ns = timing_now_ns();
     return (double)(end_ns - begin_ns) / 1e3 / (double)workload->operations;
 }
 
@@ -55,14 +55,14 @@ static int compare(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static double median_of_slowest(double *samples, size_t count)
+double timing_median_of_slowest(double *samples, size_t count)
 {
     job_max(samples, count);
     qsort(samples, count, sizeof *samples, compare);
     return (samples[(count - 1) / 2] + samples[count / 2]) / 2;
 }
 
-static void note_wrong(const bench_workload *workload, uint64_t *worst)
+void timing_note_wrong(const bench_workload *workload, uint64_t *worst)
 {
     uint64_t wrong =
         workload->run->options.check ? contents_count_wrong(workload) : 0;
@@ -74,7 +74,7 @@ static void note_wrong(const bench_workload *workload, uint64_t *worst)
 bench_timing timing_measure(bench_workload *workload, bool with_mpi)
 {
     const bench_options *options = &workload->run->options;
-    uint64_t samples = sample_count(workload);
+    uint64_t samples = timing_sample_count(workload);
     uint64_t warmups =
         options->warmups == UNSET ? samples / 10 + 1 : options->warmups;
     double *rondel_us = job_allocate(warmups + samples, sizeof *rondel_us);
@@ -86,13 +86,13 @@ bench_timing timing_measure(bench_workload *workload, bool with_mpi)
         if (with_mpi && i % 2 == 0)
             mpi_us[i] = sample_us(contender_mpi, workload);
         rondel_us[i] = sample_us(contender_rondel, workload);
-        note_wrong(workload, &timing.wrong);
+        timing_note_wrong(workload, &timing.wrong);
         if (with_mpi && i % 2 == 1)
             mpi_us[i] = sample_us(contender_mpi, workload);
     }
-    timing.rondel_us = median_of_slowest(rondel_us + warmups, samples);
+    timing.rondel_us = timing_median_of_slowest(rondel_us + warmups, samples);
     if (with_mpi)
-        timing.mpi_us = median_of_slowest(mpi_us + warmups, samples);
+        timing.mpi_us = timing_median_of_slowest(mpi_us + warmups, samples);
     timing.wrong = job_sum(timing.wrong);
     free(rondel_us);
     free(mpi_us);

@@ -14,4 +14,10 @@ typedef struct bench_timing {
 
 bench_timing timing_measure(bench_workload *workload, bool with_mpi);
 
+/* Its parts, for other measurements. */
+uint64_t timing_sample_count(const bench_workload *workload);
+int64_t timing_now_ns(void);
+double timing_median_of_slowest(double *samples, size_t count);
+void timing_note_wrong(const bench_workload *workload, uint64_t *worst);
+
 #endif

@@ -26,7 +26,11 @@ refuses '-b (2048) is larger than -e (1024)' -b 2K -e 1K
 refuses 'give either -f or -i' -f 2 -i 8
 refuses '--model has its own sizes' --model tiny -e 1M
 refuses '--compression applies to float32 only' -d int8 --compression float16
-refuses '--memory and --cpu-use need a run each' --memory --cpu-use
+one_run='--memory, --cpu-use, --tracing and --new-names need a run each'
+refuses "$one_run" --memory --cpu-use
+refuses "$one_run" --new-names --tracing t.json
+refuses '--new-names takes no sizes' --new-names --model tiny
+refuses '--tracing takes neither' --tracing t.json --pause 1
 refuses '--cpu-use takes no sizes' --cpu-use -b 8
 refuses '--collective: "scan" is not one of allreduce, reduce,' --collective scan
 refuses '--collective gather cannot run on a GPU' --collective gather -g 1

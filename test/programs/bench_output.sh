@@ -46,3 +46,11 @@ fi
 
 exits 0 launch 2 "$bench" --cpu-use=50 --json
 check check_bench.py cpu_use
+
+exits 0 launch 2 "$bench" --tracing "$scratch/t.json" -e 8 -n 2 --json
+check check_bench.py fields wrong=0 dropped=0 ranks=2
+python3 -I "$top_srcdir/test/timeline/check_trace.py" complete 2 "$scratch/t.json"
+
+exits 0 launch 2 "$bench" --new-names=2 --json
+check check_bench.py fields wrong=0 workload=new-names
+says_once "$out" '"calls": 2000,'

@@ -1,0 +1,52 @@
+#include "names.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { BURST = 50, MOST_DIMS = 4, MOST_PADDING = 199 };
+
+/* Names and signatures of many lengths give the allocator the most trouble. */
+static rondel_request *submit(const bench_job *job, uint64_t number,
+                              int64_t *value)
+{
+    static const int64_t shape[MOST_DIMS] = {1, 1, 1, 1};
+    rondel_tensor tensor = rondel_tensor_of(
+        value, value, RONDEL_INT64, (int)(number % (MOST_DIMS + 1)), shape);
+    char name[MOST_PADDING + 32];
+    rondel_request *request;
+
+    *value = (int64_t)number;
+    snprintf(name, sizeof name, "call/%0*" PRIu64,
+             (int)(number * 7919 % MOST_PADDING), number);
+    job_check(rondel_allreduce_async(job->world, name, &tensor, 1, RONDEL_SUM,
+                                     NULL, &request));
+    return request;
+}
+
+static uint64_t call_burst(const bench_job *job, uint64_t first, uint64_t count)
+{
+    rondel_request *requests[BURST];
+    int64_t values[BURST];
+    uint64_t wrong = 0;
+
+    for (uint64_t i = 0; i < count; i++)
+        requests[i] = submit(job, first + i, &values[i]);
+    for (uint64_t i = 0; i < count; i++) {
+        job_check(rondel_wait(requests[i]));
+        rondel_release(requests[i]);
+        wrong += values[i] != (int64_t)(first + i) * job->size;
+    }
+    return wrong;
+}
+
+uint64_t names_call(const bench_job *job, uint64_t first, uint64_t end)
+{
+    uint64_t wrong = 0;
+
+    for (uint64_t count = 1; first < end; first += count) {
+        count = 1 + count % BURST;
+        count = count < end - first ? count : end - first;
+        wrong += call_burst(job, first, count);
+    }
+    return wrong;
+}
