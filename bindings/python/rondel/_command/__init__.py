@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 
 from rondel import _core
-from rondel._command import doctor, run
+from rondel._command import doctor, run, trace
 from rondel._command.errors import CommandError
 
 # Each has declare(parser) and main(options), and the first line of its docstring is its help.
-SUBCOMMANDS = {"run": run, "doctor": doctor}
+SUBCOMMANDS = {"run": run, "doctor": doctor, "trace": trace}
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -1,0 +1,68 @@
+"""Say from a trace which rank is slow, where the time goes, and what to try."""
+
+import argparse
+import io
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from rondel._command.errors import CommandError
+from rondel._command.trace import files, page, words
+from rondel._command.trace.advice import advise
+from rondel._command.trace.progress import ProgressBar
+from rondel._command.trace.report import summarise
+from rondel._command.trace.survey import Survey
+
+JSON_VERSION = 1
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="+", type=Path, metavar="FILE", help="a job's trace, or its ranks' files")
+    add("--json", action="store_true", help="print one object, for programs")
+    add("--html", type=Path, metavar="PAGE", help="also write a page with charts")
+
+
+def read(paths: list[Path]) -> Survey:
+    survey = Survey()
+    with ProgressBar(sum(path.stat().st_size for path in paths), sys.stderr) as bar:
+        for path in paths:
+            with path.open("rb") as stream:
+                survey.add(files.TraceFile(path, stream, bar.advance))
+    return survey
+
+
+def check_page(path: Path) -> None:
+    """Before a long read. `--html trace.rank*.json` would take the first file for the page."""
+    if files.is_trace(path):
+        raise CommandError(f"{path} is a trace: give --html the name of a page to write")
+    if not path.parent.is_dir():
+        raise CommandError(f"cannot write {path}: there is no folder {path.parent}")
+
+
+def report_on(options: argparse.Namespace) -> str:
+    if options.html:
+        check_page(options.html)
+    survey = read(files.find(options.files))
+    report = summarise(survey)
+    advice = advise(report)
+    if options.html:
+        columns = {rank: each.columns(report.steps > 0) for rank, each in survey.ledgers.items()}
+        text = page.render(options.files[0].name, report, advice, columns)
+        options.html.write_text(text, encoding="utf-8")
+    if not options.json:
+        return words.render(report, advice)
+    head = {"format": "rondel-report", "version": JSON_VERSION}
+    return json.dumps(head | asdict(report) | {"advice": advice}, indent=2)
+
+
+def main(options: argparse.Namespace) -> int:
+    try:
+        text = report_on(options)
+    except OSError as error:
+        raise CommandError(f"{error.filename or options.html}: {error.strerror}") from None
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the locale
+    print(text)
+    return 0

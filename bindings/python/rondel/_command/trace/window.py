@@ -1,0 +1,78 @@
+"""Dividing a stretch of one rank's time into compute, waiting and transfer, in microseconds."""
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+from math import inf
+
+Span = tuple[float, float]
+
+
+@dataclass(slots=True)
+class Split:
+    total: float = 0
+    waiting: float = 0
+    transfer: float = 0
+
+    def __add__(self, other: "Split") -> "Split":
+        return Split(
+            self.total + other.total, self.waiting + other.waiting, self.transfer + other.transfer
+        )
+
+    @property
+    def compute(self) -> float:
+        return max(self.total - self.waiting - self.transfer, 0)
+
+
+def _covered(spans: list[Span], begin: float, end: float) -> float:
+    """How much of the time from begin to end lies in any of the spans."""
+    length = 0.0
+    for first, last in sorted(spans):
+        if first >= end:
+            break
+        if last > begin:
+            length += min(last, end) - max(first, begin)
+            begin = min(last, end)
+    return length
+
+
+class Window:
+    """The events since the last cut. The trace has each at about the time that it ended."""
+
+    def __init__(self) -> None:
+        self.begin = 0.0
+        self.blocked: list[Span] = []
+        self.batches: list[Span] = []
+        self.submissions: list[float] = []
+        self.with_callback: list[float] = []  # those of the submissions that had one
+
+    def __len__(self) -> int:
+        return len(self.blocked) + len(self.batches) + len(self.submissions)
+
+    def _since_last_submission(self, span: Span) -> Span:
+        """While one thread was blocked, another that went on to submit a call was computing."""
+        count = bisect_left(self.submissions, span[1])
+        return (max(span[0], self.submissions[count - 1]), span[1]) if count else span
+
+    def _tail(self, end: float) -> list[Span]:
+        """A graph blocks no thread. It is held up from its last call until the data has moved."""
+        last = max((at for at in self.with_callback if at < end), default=inf)
+        following = bisect_right(self.submissions, last)
+        limit = min([end, *self.submissions[following : following + 1]])
+        done = max((span[1] for span in self.batches if span[0] < limit), default=0)
+        return [(last, done)] if done > last else []
+
+    def cut(self, end: float, ends_step: bool) -> Split:
+        """Account for the time up to `end`, and keep the events that reach beyond it."""
+        begin, end = self.begin, max(self.begin, end)
+        self.submissions.sort()
+        held_up = [self._since_last_submission(span) for span in self.blocked]
+        held_up += self._tail(end) if ends_step else []
+        exposed = _covered(held_up, begin, end)
+        waiting = _covered(held_up + self.batches, begin, end) - _covered(self.batches, begin, end)
+
+        self.begin = end
+        self.blocked = [span for span in self.blocked if span[1] > end]
+        self.batches = [span for span in self.batches if span[1] > end]
+        self.submissions = [at for at in self.submissions if at > end]
+        self.with_callback = [at for at in self.with_callback if at > end]
+        return Split(end - begin, max(waiting, 0), max(exposed - waiting, 0))

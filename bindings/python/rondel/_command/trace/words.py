@@ -1,0 +1,138 @@
+"""A report in a few lines, and the forms that figures and names take in them."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from rondel._command.trace.report import Report
+
+LONGEST_NAME = 80
+MOST_RANGES = 8
+
+
+def plain(text: str) -> str:
+    """The user's text, with nothing in it that a terminal would obey."""
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[: LONGEST_NAME + 1])
+    return shown if len(shown) <= LONGEST_NAME else shown[:LONGEST_NAME] + "..."
+
+
+def quoted(name: str) -> str:
+    return f'"{plain(name)}"'
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
+
+
+def duration(ms: float) -> str:
+    if ms >= 1000:
+        return f"{figure(ms / 1000)} s"
+    return f"{figure(ms)} ms" if ms >= 0.1 or ms == 0 else f"{figure(ms * 1000)} us"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{figure(count)} {unit}"
+        count /= 1024
+    return f"{figure(count)} TiB"
+
+
+def rate(gb_s: float) -> str:
+    return f"{figure(gb_s)} GB/s" if gb_s >= 1 else f"{figure(gb_s * 1000)} MB/s"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{figure(count)} {noun}{'' if figure(count) == '1' else 's'}"
+
+
+def ranks(numbers: Iterable[int]) -> str:
+    """As in "ranks 0, 2-6"."""
+    ordered = sorted(numbers)
+    runs = [[r for _, r in run] for _, run in groupby(enumerate(ordered), lambda p: p[1] - p[0])]
+    listed = ", ".join(f"{r[0]}-{r[-1]}" if r[1:] else str(r[0]) for r in runs[:MOST_RANGES])
+    more = sum(map(len, runs[MOST_RANGES:]))
+    return f"rank{'s' if ordered[1:] else ''} {listed}{f' and {more} more' if more else ''}"
+
+
+def scope(report: Report) -> str:
+    hosts = len({rank.host for rank in report.per_rank})
+    where = "" if report.missing_ranks else f" on {counted(hosts, 'host')}"
+    steps = counted(report.steps, "step") if report.steps else "no steps"
+    return f"{counted(report.ranks, 'rank')}{where}, {duration(report.duration_ms)}, {steps}"
+
+
+def verdict(report: Report) -> str:
+    if not report.slow_ranks:
+        judged = len(report.per_rank) > 1 or report.ranks == 1
+        return "No rank is slower than the rest." if judged else "One rank's file cannot tell."
+    worst, *others = report.slow_ranks
+    host = f" on {plain(worst.host)}" if worst.host else ""
+    text = f"Rank {worst.rank}{host} is {duration(worst.delay_ms)} late "
+    text += "a step" if report.steps else "in all"
+    text += f", and came last in {worst.came_last:.0%} of calls."
+    if others:
+        least = "" if len(others) == 1 else "at least "
+        text += f" Also late: {ranks(each.rank for each in others)}"
+        text += f", by {least}{duration(others[-1].delay_ms)}."
+    return text
+
+
+def _division(report: Report) -> str:
+    times = report.typical
+    parts = {
+        "compute": times.compute_ms,
+        "waiting for peers": times.waiting_ms,
+        "exposed transfer": times.transfer_ms,
+    }
+    listed = (f"{duration(ms)} {name} ({times.share(ms):.0%})" for name, ms in parts.items())
+    return f"{duration(times.total_ms)} = {' + '.join(listed)}"
+
+
+def _traffic(report: Report) -> Iterator[tuple[str, str]]:
+    """Of the kind of batch that took longest."""
+    for main in report.batches[:1]:
+        kind = plain(f"{main.collective} of {main.dtype} over {main.path}")
+        speed = f"{rate(main.gb_s)} in " if main.gb_s else ""
+        yield "Bandwidth", f"{speed}{kind}, {size(main.bytes)} in all"
+        batches = max(main.batches, 0.01)
+        calls = counted(main.calls / batches, "call")
+        yield "Fusion", f"{calls} and {size(main.bytes / batches)} to a batch"
+    if report.gpu_ms:
+        parts = ", ".join(f"{plain(name)} {duration(ms)}" for name, ms in report.gpu_ms.items())
+        yield "GPU", f"{duration(sum(report.gpu_ms.values()))} in all: {parts}"
+
+
+def findings(report: Report) -> list[tuple[str, str]]:
+    return [("A step" if report.steps else "The run", _division(report)), *_traffic(report)]
+
+
+def _cut_short(report: Report) -> Iterator[str]:
+    cut = [rank for rank in report.per_rank if rank.cut_short]
+    if cut:
+        first = min(cut, key=lambda rank: rank.last_event_ms)
+        step = "" if first.last_step is None else f", in step {first.last_step}"
+        call = "" if first.last_call is None else f", after the call {quoted(first.last_call)}"
+        yield (
+            f"The recording of {ranks(rank.rank for rank in cut)} was cut short, or goes on. "
+            f"Rank {first.rank}'s stops at {duration(first.last_event_ms)}{step}{call}."
+        )
+
+
+def caveats(report: Report) -> Iterator[str]:
+    yield from _cut_short(report)
+    if report.missing_ranks:
+        yield f"There is nothing from {ranks(report.missing_ranks)}: copy in the other files."
+    if dropped := sum(rank.dropped_events for rank in report.per_rank):
+        yield f"{counted(dropped, 'event')} went unrecorded, so compute seems longer than it was."
+    if report.damaged_lines:
+        yield f"{counted(report.damaged_lines, 'line')} could not be read."
+    if report.step_call is not None:
+        yield f"No steps are marked, so each call of {quoted(report.step_call)} begins one."
+    elif not report.steps:
+        yield "No whole step is marked. timeline_step() gives figures for each step."
+
+
+def render(report: Report, advice: list[str]) -> str:
+    rows = [("Job", scope(report)), ("Slow rank", verdict(report)), *findings(report)]
+    rows += [("Note", text) for text in caveats(report)] + [("Try", text) for text in advice]
+    return "\n".join(f"{label:10} {text}" for label, text in rows)
