@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from rondel._command.doctor.software import check_framework
+
 autoloads = pytest.mark.skipif(torch.__version__ < "2.5", reason="this torch has no autoloading")
 
 
@@ -25,6 +27,18 @@ def test_importing_torch_registers_the_backend_and_loads_no_mpi(mpirun):
         print("alone", value.item(), get_world_size())
     """
     assert mpirun(None, script, seconds=600).stdout == "alone 1.0 1\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("autoload", ["1", "0"])
+def test_the_doctor_says_whether_torch_finds_the_backend(monkeypatch, autoload):
+    monkeypatch.setenv("TORCH_DEVICE_BACKEND_AUTOLOAD", autoload)
+    finding = check_framework("torch", {}, 600)
+    assert torch.__version__ in finding.text
+    if autoload == "1" and torch.__version__ >= "2.5":
+        assert finding.level == "ok"
+    else:
+        assert finding.level == "warning" and "import rondel.torch.distributed" in finding.fix
 
 
 def test_the_entry_point_never_raises(mpirun):

@@ -10,7 +10,7 @@ import pytest
 
 import rondel
 from rondel._command import mpi
-from rondel._command.doctor import gpu, network, survey
+from rondel._command.doctor import gpu, network, software, survey
 from rondel._command.errors import CommandError
 
 # It knows only the doctor's questions, and so cannot run a job.
@@ -83,6 +83,15 @@ def test_a_muddled_environment(user, driver):
     assert "LD_LIBRARY_PATH" in report.only("problem", "gpu", "stub")["fix"]
     assert "RONDEL_FUSION_BYTES" in report.only("problem", "self-test", '"lots"')["fix"]
     assert not report.ok and report.data_path is None
+
+
+def test_keras_on_another_backend(monkeypatch, tmp_path):
+    (tmp_path / "keras.py").write_text(
+        "__version__, ops = '3.4.0', None\nclass backend: backend = lambda: 'jax'"
+    )
+    monkeypatch.chdir(tmp_path)
+    finding = software.check_framework("keras", {}, 60)
+    assert finding.level == "warning" and "KERAS_BACKEND=tensorflow" in finding.fix
 
 
 def test_the_wrong_launcher_and_no_loopback(user):

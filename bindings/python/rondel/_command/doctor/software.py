@@ -15,11 +15,44 @@ from rondel._command.doctor.probes import run_alone
 
 OLDEST = {"torch": (2, 1), "tensorflow": (2, 15), "keras": (2, 15)}
 PIP = f"{sys.executable} -m pip install"
+REINSTALL = f"in Rondel's source folder, run {PIP} --force-reinstall --no-deps ."
 
 # The version is printed before Rondel's part can fail.
 IMPORT_FRAMEWORK = """import {0}
 print("version:", {0}.__version__, flush=True)
-import rondel.{0}"""
+{1}
+import rondel.{0}
+{2}"""
+# What to ask before Rondel's module is imported, and after.
+QUESTIONS = {
+    "torch": (
+        "import torch.distributed as d\n"
+        "if not d.is_available(): print('lacks: distributed')\n"
+        "elif 'rondel' not in d.Backend.backend_list: print('lacks: autoload')",
+        "",
+    ),
+    "tensorflow": ("", "if rondel.tensorflow._library.xla_problem: print('lacks: xla')"),
+    "keras": ("if keras.backend.backend() != 'tensorflow': print('lacks: tensorflow')", ""),
+}
+LACKS = {
+    "distributed": (
+        'was built without torch.distributed, so init_process_group("rondel") cannot work',
+        "use rondel.torch, or install another build",
+    ),
+    "autoload": (
+        'does not load the backend "rondel" by itself',
+        "import rondel.torch.distributed before init_process_group(), or use torch 2.5 or later "
+        "with TORCH_DEVICE_BACKEND_AUTOLOAD unset",
+    ),
+    "xla": (
+        "does not take Rondel's calls under XLA",
+        "pass jit_compile=False, or make the calls outside the compiled function",
+    ),
+    "tensorflow": (
+        "runs on another backend than TensorFlow, which rondel.keras needs",
+        "to use rondel.keras, set KERAS_BACKEND=tensorflow",
+    ),
+}
 ASK_MPI4PY = """import mpi4py
 mpi4py.rc.initialize = False
 from mpi4py import MPI
@@ -59,7 +92,8 @@ def check_python(versions: dict[str, str], seconds: float) -> Iterator[Finding]:
 
 
 def check_framework(name: str, versions: dict[str, str], seconds: float) -> Finding:
-    outcome = run_alone([sys.executable, "-c", IMPORT_FRAMEWORK.format(name)], seconds)
+    source = IMPORT_FRAMEWORK.format(name, *QUESTIONS[name])
+    outcome = run_alone([sys.executable, "-c", source], seconds)
     found = re.search(r"^version: ((\d+)\.(\d+)\S*)", outcome.output, re.MULTILINE)
     if outcome.status is None:
         return problem("frameworks", f"importing {name} took over {seconds} s", "raise --timeout")
@@ -72,9 +106,13 @@ def check_framework(name: str, versions: dict[str, str], seconds: float) -> Find
         oldest = ".".join(map(str, OLDEST[name]))
         text = f"{name} {found[1]} is too old: Rondel needs {oldest} or later"
         return problem("frameworks", text, f"{PIP} --upgrade {name}")
+    lack = re.search(r"^lacks: (\w+)$", outcome.output, re.MULTILINE)
+    if lack and (outcome.status == 0 or lack[1] == "tensorflow"):
+        text, fix = LACKS[lack[1]]
+        return warning("frameworks", f"{name} {found[1]} {text}", fix)
     if outcome.status != 0:
         text = f"rondel.{name} does not load with {name} {found[1]}: {outcome.cause}"
-        return problem("frameworks", text, f"install Rondel again, with {PIP} --force-reinstall")
+        return problem("frameworks", text, REINSTALL)
     return ok("frameworks", f"{name} {found[1]}: rondel.{name} loads")
 
 
