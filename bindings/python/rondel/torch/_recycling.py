@@ -35,7 +35,7 @@ class RecyclingAdapter(TensorAdapter):
             return super().empty(like, shape)
         block = spare.pop() if spare else new_block(like.nbytes)
         loan = block[:]
-        weakref.finalize(loan, give_back, weakref.ref(spare), block)
+        weakref.finalize(loan, give_back, weakref.ref(spare), block).atexit = False
         tensor = self.wrap(loan, like, like.shape)
         return tensor, tensor.data_ptr()
 
