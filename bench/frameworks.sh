@@ -9,6 +9,7 @@ rounds=${1:-5}
 [[ $rounds =~ ^[1-9][0-9]*$ ]] || die "the number of rounds is \"$rounds\""
 
 build_wheel || die "cannot build the wheel: see build/python/wheel.out"
+need_horovod
 
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 

@@ -6,9 +6,6 @@ cd "$(dirname "$0")/.."
 
 source bench/frameworks.sh
 
-horovod=${cache:?}/horovod
-[[ -x $horovod/bin/horovodrun ]] ||
-    conda_install "$horovod" horovod=0.28.1 'tensorflow=2.15.*=cpu*' 'numpy<2'
 need_python_flavour tensorflow-oldest
 need_python_flavour tensorflow
 
@@ -18,13 +15,13 @@ measure() {
 }
 
 measure_rondel() {
-    PYTHONPATH=${python_site:?} measure mpirun "$cache/pypi/$1/bin/python" rondel
+    PYTHONPATH=${python_site:?} measure mpirun "${cache:?}/pypi/$1/bin/python" rondel
 }
 
 say "Milliseconds a step, and how many times as fast as Horovod"
 printf '%14s %22s %22s\n' "Horovod, 2.15" "Rondel, 2.15" "Rondel, newest"
 for ((round = 0; round < ${rounds:?}; round++)); do
-    base=$(measure "$horovod/bin/mpirun" "$horovod/bin/python" horovod)
+    base=$(measure "${horovod:?}/mpirun" "$horovod/python" horovod)
     oldest=$(measure_rondel tensorflow-oldest)
     newest=$(measure_rondel tensorflow)
     echo "$base $oldest $newest" | awk '{

@@ -8,8 +8,6 @@ cd "$(dirname "$0")/.."
 source bench/frameworks.sh
 
 environments=${cache:?}/conda-envs
-conda_environment horovod-torch horovod=0.28.1 'pytorch=2.1=cpu*' 'numpy<2' ||
-    die "cannot install Horovod"
 need_python_flavour torch-oldest
 need_python_flavour torch
 
@@ -32,5 +30,5 @@ for ((round = 0; round < ${rounds:?}; round++)); do
     PYTHONPATH=${python_site:?} row rondel torch
     row gloo torch
     PYTHONPATH=$python_site row rondel torch-oldest
-    row horovod horovod-torch "$environments/horovod-torch/bin/mpirun"
+    row horovod horovod "${horovod:?}/mpirun"
 done

@@ -15,7 +15,7 @@ python_extension_sources = \
 	bindings/python/extension/outcome.c \
 	bindings/python/extension/tensors.c
 
-EXTRA_DIST += pyproject.toml mypy.ini bindings/python $(process_sources)
+EXTRA_DIST += pyproject.toml mypy.ini bindings/horovod bindings/python $(process_sources)
 
 # What a build in place has left.
 dist-hook:

@@ -86,7 +86,7 @@ dev_lint() {
     check layout each_of "$c_like" python3 scripts/check_layout.py
     check "ruff format" each_of '\.pyi?$' ruff format -q --diff
     check "ruff check" each_of '\.pyi?$' ruff check -q
-    if [[ ${files[*]} == *bindings/python/*.py* ]]; then
+    if [[ ${files[*]} == *bindings/*.py* ]]; then
         check mypy check_types
     fi
     check shellcheck each_of "$shell" shellcheck --external-sources

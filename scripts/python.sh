@@ -6,19 +6,21 @@ python_tools=(hatchling==1.33.0 ninja==1.13.2 mypy==2.5.0 numpy==2.4.6
     ml_dtypes==0.7.0)
 
 declare -A python_suites=(
-    [python]="test/python test/command"
-    [tensorflow]="test/tensorflow test/keras"
-    ["tensorflow-oldest"]="test/tensorflow test/keras"
-    [torch]="test/torch test/c10d"
-    ["torch-oldest"]="test/torch test/c10d"
-    ["torch-newest"]="test/torch test/c10d"
+    [python]="test/python test/command test/horovod/launcher"
+    [tensorflow]="test/tensorflow test/keras test/horovod/tensorflow"
+    ["tensorflow-oldest"]="test/tensorflow test/keras test/horovod/tensorflow"
+    [torch]="test/torch test/c10d test/horovod/torch"
+    ["torch-oldest"]="test/torch test/c10d test/horovod/torch"
+    ["torch-newest"]="test/torch test/c10d test/horovod/torch"
     [trainers]="test/trainers"
+    [horovod]="test/horovod/differential"
 )
 declare -A python_packages=(
     [python]="numpy ml_dtypes mpi4py cloudpickle pyyaml hatchling ninja build mypy"
     [tensorflow]="tensorflow"
     ["tensorflow-oldest"]="tensorflow==2.15.*"
     ["torch-newest"]="torch numpy"
+    [horovod]="numpy pyyaml"
 )
 # From conda-forge instead, since PyPI's PyTorch brings gigabytes of CUDA.
 declare -A python_conda_packages=(
@@ -27,7 +29,7 @@ declare -A python_conda_packages=(
     [trainers]="pytorch>=2.14=cpu* transformers>=5 accelerate lightning"
 )
 python_default_flavours=(python tensorflow torch)
-python_slow_flavours=(tensorflow-oldest torch-oldest torch-newest trainers)
+python_slow_flavours=(tensorflow-oldest torch-oldest torch-newest trainers horovod)
 
 tools_python=${cache:?}/pypi/python-tools/bin/python
 python_site=$PWD/build/python/site
@@ -121,12 +123,30 @@ need_python_flavour() {
     fi || die "cannot install ${packages[*]}"
 }
 
+# Horovod itself. Sets horovod to the folder of its python and its mpirun.
+need_horovod() {
+    horovod=$cache/conda-envs/horovod/bin
+    conda_environment horovod horovod=0.28.1 tensorflow-cpu=2.15.0 \
+        'pytorch=2.1.0=cpu*' 'numpy<2' || die "cannot install Horovod"
+}
+
+# Horovod's Python is too old for Rondel, which gets the same frameworks apart.
+need_horovod_and_its_frameworks() {
+    need_horovod
+    export TEST_HOROVOD_FOLDER=$horovod
+    need_python_flavour torch-oldest
+    export TEST_TORCH_PYTHON=$flavour_python
+    need_python_flavour tensorflow-oldest
+    export TEST_TENSORFLOW_PYTHON=$flavour_python
+}
+
 # test_python FLAVOUR [PART...]
 test_python() {
     local flavour=$1 log=build/python/$1.log tests count
 
     mapfile -t tests < <(python_tests "$@")
     ((${#tests[@]})) || usage_error "no test of $flavour matches: ${*:2}"
+    [[ $flavour != horovod ]] || need_horovod_and_its_frameworks
     need_python_flavour "$flavour"
     if ! build_wheel; then
         failures+=(build/python/wheel.out)

@@ -22,8 +22,10 @@ class Accumulator:
         # None for a variable that has never had a gradient.
         self._sums: list[Any] = [None] * len(variables)
 
-    def add(self, gradients: Sequence[Any], step: Callable[[list[Any]], Any]) -> None:
-        """Add one pass. On the last of a round, hand the sums to `step` and start again."""
+    def add(
+        self, gradients: Sequence[Any], step: Callable[[list[Any]], Any], skip: Callable[[], None]
+    ) -> None:
+        """Add one pass. The last of a round hands the sums to `step`, and others call `skip`."""
         for index, gradient in enumerate(gradients):
             if gradient is not None:
                 self._add_one(index, gradient)
@@ -34,7 +36,7 @@ class Accumulator:
                 if total is not None:
                     total.assign(tf.zeros_like(total))
 
-        tf.cond(self._count.assign_add(1) % self._passes == 0, finish_round, lambda: None)
+        tf.cond(self._count.assign_add(1) % self._passes == 0, finish_round, skip)
 
     def _add_one(self, index: int, gradient: Any) -> None:
         if self._sums[index] is None:

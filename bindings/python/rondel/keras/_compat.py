@@ -45,6 +45,12 @@ def build(optimizer: Any, variables: Sequence[Any]) -> None:
             optimizer.build(list(variables))
 
 
+def count_step(optimizer: Any) -> None:
+    """Keras 3 computes `iterations` from another variable, if it accumulates gradients itself."""
+    inner = innermost(optimizer)
+    (inner._iterations if KERAS_3 else inner.iterations).assign_add(1)
+
+
 def learning_rate_variable(optimizer: Any) -> Any:
     """None if a schedule or a function computes the rate."""
     optimizer = innermost(optimizer)

@@ -35,6 +35,9 @@ class Distribution:
         self.local_variables: list[Any] = []
         self.local_layers: Sequence[Any] = ()
         self.is_handed_over = False
+        # For the Horovod package, which follows Horovod in these.
+        self.counts_passes = False  # in `iterations`, and not only updates
+        self.reduces = True
 
     @contextmanager
     def handed_over(self) -> Iterator[None]:
@@ -87,15 +90,19 @@ class Distribution:
         """
 
         def finish(gradients: Sequence[Any]) -> Any:
-            if reduce:
+            if reduce and self.reduces:
                 gradients = self.reduce(optimizer, gradients, variables)
             with self.handed_over():
                 return update(gradients)
 
+        def count_pass() -> None:
+            if self.counts_passes:
+                _compat.count_step(optimizer)
+
         if self._passes == 1:
             return finish(gradients)
         _compat.build(optimizer, variables)
-        self._accumulator(variables).add(gradients, finish)
+        self._accumulator(variables).add(gradients, finish, count_pass)
         return optimizer.iterations
 
     def _accumulator(self, variables: Sequence[Any]) -> Accumulator:

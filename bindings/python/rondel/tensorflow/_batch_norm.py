@@ -28,20 +28,23 @@ def _local_moments(inputs: Tensor, axes: Sequence[int], mask: Tensor | None) -> 
     return [count, mean, average(tf.math.squared_difference(inputs, tf.stop_gradient(mean)))]
 
 
-def _job_moments(inputs: Tensor, axes: Sequence[int], mask: Tensor | None) -> list[Tensor]:
+def _job_moments(count: Tensor, mean: Tensor, variance: Tensor) -> list[Tensor]:
     """In one call. float64 has the digits to spare for taking the squared mean away again."""
-    count, mean, variance = (tf.cast(x, tf.float64) for x in _local_moments(inputs, axes, mask))
+    dtype = mean.dtype
+    count, mean, variance = (tf.cast(x, tf.float64) for x in (count, mean, variance))
     sums = count * tf.stack([tf.ones_like(mean), mean, variance + tf.square(mean)])
     call = Call(Collective.ALLREDUCE, 0, "SyncBatchNormalization", reduction=Sum, urgent=True)
     with outside_name_scopes():
         count, first, second = tf.unstack(run(call, [sums]).tensors[0])
     mean = first / tf.maximum(count, 1)
     variance = tf.maximum(second / tf.maximum(count, 1) - tf.square(mean), 0)
-    return [tf.cast(moment, inputs.dtype) for moment in (mean, variance)]
+    return [tf.cast(moment, dtype) for moment in (mean, variance)]
 
 
 class SyncBatchNormalization(tf.keras.layers.BatchNormalization):  # type: ignore[misc]
     """Trains on the mean and variance of all ranks' batches, which may differ in size."""
+
+    _weighs_batches = True
 
     def __init__(self, fused: bool | None = False, **kwargs: Any) -> None:
         if fused:
@@ -53,15 +56,19 @@ class SyncBatchNormalization(tf.keras.layers.BatchNormalization):  # type: ignor
     @unconverted
     def _moments(self, inputs: Tensor, *args: Any, **kwargs: Any) -> list[Tensor]:
         if _KERAS_3:
-            return _moments(inputs, self._reduction_axes, False, *args, **kwargs)
-        return _moments(inputs, *args, **kwargs)
+            return self._shared_moments(inputs, self._reduction_axes, False, *args, **kwargs)
+        return self._shared_moments(inputs, *args, **kwargs)
 
-
-def _moments(
-    inputs: Tensor, reduction_axes: Sequence[int], keep_dims: bool, mask: Tensor | None = None
-) -> list[Tensor]:
-    moments = _job_moments(inputs, list(reduction_axes), mask)
-    return moments if keep_dims else [tf.squeeze(x, list(reduction_axes)) for x in moments]
+    def _shared_moments(
+        self,
+        inputs: Tensor,
+        reduction_axes: Sequence[int],
+        keep_dims: bool,
+        mask: Tensor | None = None,
+    ) -> list[Tensor]:
+        count, mean, variance = _local_moments(inputs, list(reduction_axes), mask)
+        moments = _job_moments(count if self._weighs_batches else tf.sign(count), mean, variance)
+        return moments if keep_dims else [tf.squeeze(x, list(reduction_axes)) for x in moments]
 
 
 _KERAS_3 = hasattr(tf.keras, "ops")

@@ -54,6 +54,11 @@ class DistributedGradientTape:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_wrapped"), name)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that it passes for a tf.GradientTape in isinstance()."""
+        return type(self._wrapped)
+
     def __enter__(self) -> Self:
         self._wrapped.__enter__()
         return self

@@ -1,0 +1,25 @@
+"""The dependencies. Rondel is not on PyPI, so its bare name must never be among them."""
+
+import site
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+from hatchling.metadata.plugin.interface import MetadataHookInterface
+
+
+def rondel_is_installed() -> bool:
+    """pip hides the environment from a build's sys.path, but runs it in the same Python."""
+    folders = site.getsitepackages()
+    if site.ENABLE_USER_SITE:
+        folders.append(site.getusersitepackages())
+    return any(distributions(name="rondel", path=folders))
+
+
+class Hook(MetadataHookInterface):
+    def update(self, metadata: dict[str, Any]) -> None:
+        metadata["dependencies"] = ["cloudpickle", "pyyaml"]
+        # One that is installed stays, since it was built for the user's choice of MPI and CUDA.
+        source = Path(self.root).resolve().parent.parent
+        if (source / "core/rondel.h").exists() and not rondel_is_installed():
+            metadata["dependencies"].append(f"rondel @ {source.as_uri()}")

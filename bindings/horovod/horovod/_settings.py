@@ -1,0 +1,106 @@
+"""From Horovod's variables to Rondel's settings."""
+
+import functools
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from horovod._absent import NO_ELASTIC
+from rondel._command.rank import PLACE_VARIABLES
+
+PREFIX = "HOROVOD_"
+LOG_LEVELS = {
+    "trace": "info",
+    "debug": "info",
+    "info": "info",
+    "warning": "warning",
+    "error": "error",
+    "fatal": "error",
+}
+
+# Horovod's name for a number, then Rondel's, and the range into which it is brought.
+NUMBERS = {
+    "FUSION_THRESHOLD": ("RONDEL_FUSION_BYTES", 0, 1 << 30),
+    "CACHE_CAPACITY": ("RONDEL_REGISTRY_SLOTS", 4096, 1 << 20),
+    "STALL_CHECK_TIME_SECONDS": ("RONDEL_STALL_SECONDS", 1, 10**7),
+    "STALL_SHUTDOWN_TIME_SECONDS": ("RONDEL_TIMEOUT_SECONDS", 0, 10**7),
+}
+# These say where a rank is, or ask for what Rondel always does, or were for Horovod's build.
+NEED_NO_NOTE = (
+    *("RANK", "SIZE", "LOCAL_", "CROSS_", "HOSTNAME", "DYNAMIC_PROCESS_SETS", "ENABLE_XLA_OPS"),
+    *("WITH", "VERSION", "GPU", "NCCL_", "CUDA_", "BUILD_"),
+)
+
+
+@dataclass
+class Translation:
+    settings: dict[str, str] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)  # variables that have no meaning here
+
+
+@functools.cache
+def note_ignored(names: str) -> None:
+    """Once, however often a process starts a job or an engine."""
+    sys.stderr.write(f"horovod: note: ignored, having no meaning in Rondel: {names}\n")
+
+
+def number(name: str, text: str) -> int:
+    """Horovod's own launcher writes some with a fraction."""
+    try:
+        if (value := int(float(text))) >= 0:
+            return value
+    except (ValueError, OverflowError):
+        pass
+    raise ValueError(f"{PREFIX}{name} is {text!r}, but must be a number of 0 or more")
+
+
+def is_on(text: str) -> bool:
+    """As in Horovod, "true" is off."""
+    return text.isdecimal() and int(text) > 0
+
+
+def log_level(text: str) -> str:
+    if text.lower() not in LOG_LEVELS:
+        raise ValueError(f"{PREFIX}LOG_LEVEL is {text!r}, but must be in {', '.join(LOG_LEVELS)}")
+    return LOG_LEVELS[text.lower()]
+
+
+def own_core(text: str) -> str:
+    """The list has one for each local rank."""
+    signs = (*PLACE_VARIABLES["LOCAL_RANK"], "SLURM_LOCALID")
+    local_rank = next((int(os.environ[sign]) for sign in signs if sign in os.environ), 0)
+    cores = [number("THREAD_AFFINITY", core) for core in text.split(",")]
+    if local_rank >= len(cores):
+        raise ValueError(
+            f"{PREFIX}THREAD_AFFINITY is {text!r}, and has no core for local rank {local_rank}"
+        )
+    return str(cores[local_rank])
+
+
+def translate(environment: Mapping[str, str]) -> Translation:
+    """An empty variable counts as unset, and a setting of Rondel's own wins."""
+    left = {
+        name.removeprefix(PREFIX): value
+        for name, value in environment.items()
+        if name.startswith(PREFIX) and value
+    }
+    if is_on(left.pop("ELASTIC", "")):
+        raise NotImplementedError(f"{PREFIX}ELASTIC is set. {NO_ELASTIC}")
+    settings = {
+        setting: str(min(max(number(name, left.pop(name)), least), most))
+        for name, (setting, least, most) in NUMBERS.items()
+        if name in left
+    }
+    if is_on(left.pop("STALL_CHECK_DISABLE", "")):
+        settings.update(RONDEL_STALL_SECONDS="0", RONDEL_TIMEOUT_SECONDS="0")
+    if (path := left.pop("TIMELINE", "DYNAMIC")) != "DYNAMIC":
+        settings["RONDEL_TIMELINE"] = path
+    if level := left.pop("LOG_LEVEL", ""):
+        settings["RONDEL_LOG"] = log_level(level)
+    if cores := left.pop("THREAD_AFFINITY", ""):
+        settings["RONDEL_AFFINITY"] = own_core(cores)
+    return Translation(
+        {name: value for name, value in settings.items() if not environment.get(name)},
+        sorted(PREFIX + name for name in left if not name.startswith(NEED_NO_NOTE)),
+    )

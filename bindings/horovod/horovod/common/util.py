@@ -1,0 +1,5 @@
+from rondel import ccl_built, cuda_built, ddl_built, gloo_built, mpi_built, nccl_built, rocm_built
+
+__all__ = [
+    "ccl_built", "cuda_built", "ddl_built", "gloo_built", "mpi_built", "nccl_built", "rocm_built"
+]  # fmt: skip

@@ -1,0 +1,3 @@
+from horovod._absent import refuse_import
+
+refuse_import(__name__, "Ray")

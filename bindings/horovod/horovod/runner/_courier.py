@@ -1,0 +1,91 @@
+"""Carrying a function to the ranks, and their results back.
+
+It goes beside MPI, which the function must find unstarted, and needs no shared file system.
+"""
+
+import ast
+import os
+import pickle
+import secrets
+import socket
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import (
+    Client,
+    Connection,
+    Listener,
+    answer_challenge,
+    deliver_challenge,
+)
+from typing import Self
+
+from rondel._command.rank import place
+from rondel._objects import dumps
+
+# The address and the key. Only its name appears on a command line.
+TICKET = "_RONDEL_FUNCTION"
+
+
+class Courier:
+    """The side that starts the job. A job on this host alone opens no port."""
+
+    def __init__(self, function: Callable[[], object], is_local: bool) -> None:
+        import cloudpickle  # pickle would only name what __main__ defines, and ranks lack that
+
+        self.function = cloudpickle.dumps(function)
+        self.results: dict[int, bytes] = {}
+        self.errors: dict[int, str] = {}
+        self.key = secrets.token_bytes(32)
+        self.closing = False
+        self.listener = Listener(None if is_local else ("", 0), backlog=socket.SOMAXCONN)
+        address = self.listener.address
+        self.ticket = repr((address if is_local else (socket.gethostname(), address[1]), self.key))
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self.accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.closing = True
+        with suppress(OSError):  # closing the listener would not end its accept(), but this does
+            Client(self.listener.address).close()
+
+    def accept(self) -> None:
+        with self.listener:
+            while not self.closing:
+                connection = self.listener.accept()
+                threading.Thread(target=self.serve, args=[connection], daemon=True).start()
+
+    def serve(self, connection: Connection) -> None:
+        """A rank that dies is the launcher's to report."""
+        with connection, suppress(AuthenticationError, EOFError, OSError):
+            deliver_challenge(connection, self.key)
+            answer_challenge(connection, self.key)
+            connection.send_bytes(self.function)
+            rank, failed, outcome = connection.recv()
+            (self.errors if failed else self.results)[rank] = outcome
+            connection.send_bytes(b"")
+
+
+def report(connection: Connection, failed: bool, outcome: bytes | str) -> None:
+    """The answer is awaited, so that the job cannot end before the outcome has arrived."""
+    connection.send((place()["RANK"], failed, outcome))
+    connection.recv_bytes()
+
+
+def be_a_rank() -> None:
+    address, key = ast.literal_eval(os.environ.pop(TICKET))
+    try:
+        connection = Client(address, authkey=key)
+    except OSError as error:
+        raise ConnectionError(f"cannot reach horovod.run() at {address}: {error}") from None
+    with connection:
+        try:
+            result = dumps(pickle.loads(connection.recv_bytes())())
+        except Exception as error:
+            report(connection, True, "".join(traceback.format_exception_only(error)).strip())
+            raise
+        report(connection, False, result)

@@ -1,0 +1,96 @@
+"""horovod.run()."""
+
+import functools
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from horovod._absent import NO_ELASTIC
+from horovod.runner._courier import TICKET, Courier
+from horovod.runner._job import prepare
+from horovod.runner._options import parse
+from rondel._command.errors import CommandError
+from rondel._command.job import Job, plan
+from rondel._command.mpi import Mpi
+from rondel._command.supervisor import started
+
+T = TypeVar("T")
+
+RANK_PROGRAM = "from horovod.runner._courier import be_a_rank; be_a_rank()"
+
+
+def results_of(function: Callable[[], T], job: Job, launcher: Mpi) -> list[T]:
+    with Courier(function, job.is_local) as courier:
+        job.variables[TICKET] = courier.ticket
+        with started(plan(job, launcher)) as process:
+            status = process.wait()
+    if status or len(courier.results) < job.ranks:
+        causes = [f"rank {rank} raised {error}" for rank, error in courier.errors.items()]
+        summary = (
+            f"{len(courier.results)} of {job.ranks} ranks returned, and the status is {status}"
+        )
+        raise RuntimeError("; ".join([f"the job failed: {summary}", *causes[:1]]))
+    return [pickle.loads(courier.results[rank]) for rank in range(job.ranks)]
+
+
+def run(
+    func: Callable[..., T],
+    args: Iterable[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    num_proc: int = 1,
+    min_num_proc: int | None = None,
+    max_num_proc: int | None = None,
+    slots: int | None = None,
+    reset_limit: int | None = None,
+    cooldown_range: object = None,
+    hosts: str | None = None,
+    hostfile: str | Path | None = None,
+    host_discovery_script: str | None = None,
+    start_timeout: int | None = None,
+    ssh_port: int | None = None,
+    ssh_identity_file: str | None = None,
+    disable_cache: bool | None = None,
+    output_filename: str | None = None,
+    verbose: int | None = None,
+    use_gloo: bool | None = None,
+    use_mpi: bool | None = None,
+    mpi_args: str | None = None,
+    network_interface: str | None = None,
+    network_interfaces: str | Iterable[str] | None = None,
+    executable: str | None = None,
+    np: int | None = None,
+    min_np: int | None = None,
+    max_np: int | None = None,
+) -> list[T]:
+    """Call the function on each rank of a new job, and give the results in rank order."""
+    elastic = (min_num_proc, max_num_proc, min_np, max_np, slots, reset_limit, cooldown_range)
+    if any(option is not None for option in (*elastic, host_discovery_script)):
+        raise NotImplementedError(NO_ELASTIC)
+    if (hosts and hostfile) or (use_gloo and use_mpi):
+        raise ValueError("pass only one of hosts and hostfile, and of use_gloo and use_mpi")
+    if (ranks := num_proc if np is None else np) < 1:
+        raise ValueError(f"num_proc is {ranks}, but must be 1 or more")
+    interfaces = network_interfaces or network_interface
+    options = parse([])
+    vars(options).update(
+        command=[executable or sys.executable, "-c", RANK_PROGRAM],
+        num_proc=ranks,
+        hosts=hosts and [hosts],
+        hostfile=hostfile and Path(hostfile),
+        start_timeout=start_timeout,
+        ssh_port=ssh_port,
+        ssh_identity_file=ssh_identity_file,
+        disable_cache=disable_cache,
+        output_filename=output_filename,
+        verbose=verbose,
+        controller="gloo" if use_gloo else None,
+        mpi_args=mpi_args or "",
+        network_interface=[interfaces] if isinstance(interfaces, str) else interfaces,
+    )
+    try:
+        job, launcher = prepare(options)
+    except CommandError as error:
+        raise ValueError(str(error)) from None
+    return results_of(functools.partial(func, *args, **kwargs or {}), job, launcher)

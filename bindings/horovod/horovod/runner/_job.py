@@ -1,0 +1,132 @@
+"""From horovodrun's options to a job of Rondel's."""
+
+import argparse
+import os
+import sys
+
+from horovod._absent import NO_ELASTIC
+from horovod._settings import PREFIX, note_ignored, translate
+from horovod.runner import _config
+from horovod.runner._options import ELASTIC_FLAGS, SETTINGS
+from rondel._command import hosts, mpi
+from rondel._command.errors import CommandError
+from rondel._command.job import Job, plan
+from rondel._command.mpi import OPEN_MPI, Mpi
+from rondel._command.rank import PLACE_VARIABLES
+
+GLOO_NAMES = {
+    "RANK": "RANK",
+    "SIZE": "WORLD_SIZE",
+    "LOCAL_RANK": "LOCAL_RANK",
+    "LOCAL_SIZE": "LOCAL_WORLD_SIZE",
+}
+
+
+def as_under_gloo(command: list[str]) -> list[str]:
+    """With the variables by which Horovod's Gloo launcher tells a rank where it is."""
+    places = (
+        '{}{}="${{{}:-${}}}"'.format(PREFIX, name, *PLACE_VARIABLES[ours])
+        for name, ours in GLOO_NAMES.items()
+    )
+    script = f'exec env {" ".join(places)} {PREFIX}HOSTNAME="$(uname -n)" "$@"'
+    return ["sh", "-c", script, "horovodrun", *command]
+
+
+def place(options: argparse.Namespace) -> Job:
+    """Horovod leaves ranks unbound, and takes its hosts from no scheduler but LSF."""
+    if not options.command:
+        raise CommandError("there is no command, as in: horovodrun -np 2 python train.py")
+    listed = hosts.chosen(options)
+    if not (ranks := options.num_proc or sum(host.slots for host in listed)):
+        raise CommandError("say how many ranks to start, with -np")
+    if not listed and "LSB_JOBID" not in os.environ:
+        listed = [hosts.Host("localhost", ranks)]
+    command = options.command[1:] if options.command[0] == "--" else options.command
+    if options.controller == "gloo":
+        command = as_under_gloo(command)
+    return Job(command, ranks, hosts.share_out(listed, ranks) if listed else [], bind=False)
+
+
+def add_settings(job: Job, options: argparse.Namespace) -> None:
+    for setting in SETTINGS:
+        if (value := getattr(options, setting.variable)) is not None:
+            job.variables[PREFIX + setting.variable] = str(value)
+    if options.network_interface:
+        job.variables["RONDEL_INTERFACE"] = ",".join(options.network_interface)
+    try:
+        translate(os.environ | job.variables)  # one message here, and not one from each rank
+    except (ValueError, NotImplementedError) as error:
+        raise CommandError(str(error)) from None
+
+
+def add_ssh_options(job: Job, options: argparse.Namespace, launcher: Mpi) -> None:
+    words = ["-p", str(options.ssh_port)] if options.ssh_port else []
+    if path := options.ssh_identity_file:
+        if " " in path:
+            raise CommandError(f"MPI cannot pass {path!r} to ssh, since it has a space")
+        words += ["-i", path]
+    if launcher.family != OPEN_MPI:
+        name = "HYDRA_LAUNCHER_EXTRA_ARGS"
+    else:
+        name = "OMPI_MCA_plm_rsh_args" if launcher.major < 5 else "PRTE_MCA_plm_ssh_args"
+    if words:
+        job.variables[name] = " ".join([*os.environ.get(name, "").split(), *words])
+
+
+def add_open_mpi_options(job: Job, options: argparse.Namespace, major: int) -> None:
+    """Lines are tagged with their rank, as Horovod has them."""
+    folder, stamps = options.output_filename, options.prefix_output_with_timestamp
+    if major < 5:
+        job.launcher_arguments += ["--tag-output", *["--timestamp-output"] * stamps]
+        job.launcher_arguments += ["--output-filename", folder] if folder else []
+    else:
+        styles = ["tag", *["timestamp"] * stamps, *([f"dir={folder}"] if folder else [])]
+        job.launcher_arguments += ["--output", ",".join(styles)]
+    if options.tcp:
+        job.variables |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader,tcp"}
+
+
+def add_mpich_options(job: Job, options: argparse.Namespace) -> None:
+    if folder := options.output_filename:
+        try:
+            for rank in range(job.ranks):
+                os.makedirs(f"{folder}/rank.{rank}", exist_ok=True)
+        except OSError as error:
+            raise CommandError(f"cannot make {error.filename}: {error.strerror}") from None
+        for stream in ("out", "err"):
+            pattern = f"{folder.replace('%', '%%')}/rank.%r/std{stream}"
+            job.launcher_arguments += [f"-{stream}file-pattern", pattern]
+
+
+def ignored_flags(options: argparse.Namespace, launcher: Mpi) -> list[str]:
+    names = ["start_timeout", "disable_cache"]
+    if launcher.family != OPEN_MPI:
+        names += ["tcp", "prefix_output_with_timestamp"]
+    flags = ["--" + name.replace("_", "-") for name in names if getattr(options, name)]
+    if options.controller not in (None, "mpi"):
+        flags.append(f"the choice of {options.controller}")
+    return flags
+
+
+def prepare(options: argparse.Namespace) -> tuple[Job, Mpi]:
+    """The job, and the launcher for it."""
+    for name, flags in ELASTIC_FLAGS.items():
+        if getattr(options, name) is not None:
+            raise CommandError(f"{flags[0]} cannot be used. {NO_ELASTIC}")
+    unknown = _config.fill_in(options, options.config_file) if options.config_file else []
+    job, launcher = place(options), mpi.launcher()
+    add_settings(job, options)
+    add_ssh_options(job, options, launcher)
+    if launcher.family == OPEN_MPI:
+        add_open_mpi_options(job, options, launcher.major)
+    else:
+        add_mpich_options(job, options)
+    job.add_launcher_text("--binding-args", options.binding_args)
+    job.add_launcher_text("--mpi-args", options.mpi_args)
+    if ignored := ignored_flags(options, launcher) + [
+        f"{x} in {options.config_file}" for x in unknown
+    ]:
+        note_ignored(", ".join(ignored))
+    if options.verbose:
+        print(plan(job, launcher).as_shell(), file=sys.stderr)
+    return job, launcher

@@ -1,0 +1,46 @@
+"""The command horovodrun."""
+
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+import horovod
+import rondel
+from horovod.runner._job import prepare
+from horovod.runner._options import parse
+from rondel._command import mpi
+from rondel._command.errors import CommandError
+from rondel._command.supervisor import supervise
+
+
+def build_report() -> str:
+    """Scripts look for "[X] PyTorch" and the like in it."""
+    present = {
+        "TensorFlow": bool(find_spec("tensorflow")),
+        "PyTorch": bool(find_spec("torch")),
+        "MXNet": False,
+        "MPI": rondel.mpi_built(),
+        "Gloo": rondel.gloo_built(),
+        "NCCL": rondel.nccl_built(),
+        "CUDA": rondel.cuda_built(),
+    }
+    title = f"Horovod {horovod.__version__} on Rondel {rondel.__version__} and {mpi.library()}"
+    return "\n".join([title, *(f"    [{'X' if x else ' '}] {name}" for name, x in present.items())])
+
+
+def run_commandline(arguments: Sequence[str] | None = None) -> int:
+    options = parse(arguments)
+    if options.version or options.check_build:
+        print(horovod.__version__ if options.version else build_report())
+        return 0
+    try:
+        return supervise(*prepare(options))
+    except CommandError as error:
+        print(f"horovodrun: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(run_commandline())

@@ -1,0 +1,2 @@
+from rondel.tensorflow import Compression as Compression
+from rondel.tensorflow._compression import Compressor as Compressor

@@ -1,0 +1,7 @@
+"""These can be imported, and raise when they are used."""
+
+from horovod._absent import elastic
+
+run = elastic("run")
+TensorFlowKerasState = elastic("TensorFlowKerasState")
+TensorFlowState = elastic("TensorFlowState")

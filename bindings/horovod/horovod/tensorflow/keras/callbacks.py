@@ -1,0 +1,1 @@
+from horovod.keras.callbacks import *  # noqa: F403

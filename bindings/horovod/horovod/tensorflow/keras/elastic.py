@@ -1,0 +1,1 @@
+from horovod.keras.elastic import *  # noqa: F403

@@ -1,0 +1,36 @@
+"""Starting all ranks from one rank's state."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+
+import rondel.torch
+from horovod.torch.optimizer import TAKE_NO_ZEROS, give_zeros, trainable
+from rondel.torch import allgather_object, broadcast_object, broadcast_parameters
+
+__all__ = [
+    "allgather_object",
+    "broadcast_object",
+    "broadcast_optimizer_state",
+    "broadcast_parameters",
+]
+
+
+def step_on_zeros(optimizer: Any) -> None:
+    """Horovod creates an optimizer's state so. It counts as a step, and weights decay in it."""
+    parameters = trainable(optimizer)
+    for parameter in parameters:
+        parameter.grad = None
+    give_zeros(parameters)
+    with getattr(optimizer, "skip_synchronize", nullcontext)():
+        optimizer.step()
+
+
+def broadcast_optimizer_state(
+    optimizer: Any, root_rank: int, model: torch.nn.Module | None = None
+) -> None:
+    """Load the root's state and settings on the other ranks. If it has none, all make some."""
+    rondel.torch.broadcast_optimizer_state(optimizer, root_rank)
+    if not optimizer.state and not isinstance(optimizer, TAKE_NO_ZEROS):
+        step_on_zeros(optimizer)

@@ -1,0 +1,147 @@
+"""The scripts in scripts/, on Horovod 0.28.1 and on its replacement, with the same frameworks."""
+
+import functools
+import json
+import math
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from horovod_jobs import CONFIGURATION, HOROVODRUN, WITH_PACKAGE
+from pytest_jobs import ENVIRONMENT, run_job
+
+from horovod.runner._options import SETTINGS, make_parser
+
+SCRIPTS = Path(__file__).parent / "scripts"
+QUIET = {"TF_CPP_MIN_LOG_LEVEL": "2", "OMP_NUM_THREADS": "1"}
+
+# What Horovod gives on each rank, and what Rondel does. docs/migrating.md lists these.
+DIFFERENCES = {
+    "torch": {
+        "float16_average": (math.inf, 40000),
+        "large_integer_average": (0, 1),
+        "scaled_integer_average": (2, 0),
+        "compressed_float64": (False, True),
+        "minimum_after_a_join": (0, 4),
+        "more_dtypes_and_layouts": (["ValueError"] * 2, [[2], [3, 2]]),
+        "handles_are_numbers": (True, False),
+        "adasum": ([4, 2], "NotImplementedError"),
+        "elastic_state": (3, "NotImplementedError"),
+        "batch_norm_on_the_cpu": ("ValueError", [4, 2]),
+        "ranks_agree_after_thawing": (False, True),
+        "ranks_agree_after_resuming_with_weight_decay": (False, True),
+        "extra_backward_passes": ("AssertionError", None),
+        "reduced_when_backward_returns": (False, True),
+    },
+    "tensorflow": {
+        "jit_compile": ("InvalidArgumentError", 1.5),
+        "broadcast_object_fn": ("AttributeError", "from 1"),
+        "no_optimizer": ("AttributeError", "ValueError"),
+    },
+    "keras": {},
+}
+CASES = [
+    (script, case)
+    for script in DIFFERENCES
+    for case in re.findall(r"^def case_(\w+)", (SCRIPTS / f"on_{script}.py").read_text(), re.M)
+]
+
+
+def succeeding(command, env):
+    job = run_job(None, command, 900, QUIET | env)
+    assert job.returncode == 0, job.stdout[-4000:] + job.stderr[-8000:]
+    return job.stdout
+
+
+def on_horovod(*arguments):
+    folder = os.environ["TEST_HOROVOD_FOLDER"]
+    env = {"PYTHONPATH": "", "PATH": f"{folder}:{ENVIRONMENT['PATH']}"}
+    return succeeding([f"{folder}/horovodrun", "--disable-cache", *arguments], env)
+
+
+def on_rondel(*arguments):
+    return succeeding([sys.executable, *HOROVODRUN, *arguments], WITH_PACKAGE)
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    """For a script: each rank's results on Horovod, and on Rondel."""
+
+    def results(launch, python, script, folder):
+        folder.mkdir()
+        launch("-np", 2, python, SCRIPTS / f"on_{script}.py", folder)
+        ranks = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
+        assert ranks[0]["library"] == folder.name
+        return ranks
+
+    @functools.cache
+    def outcomes(script):
+        folder = tmp_path_factory.mktemp(script)
+        python = os.environ["TEST_TORCH_PYTHON" if script == "torch" else "TEST_TENSORFLOW_PYTHON"]
+        try:
+            return (
+                results(on_horovod, "python", script, folder / "horovod"),
+                results(on_rondel, python, script, folder / "rondel"),
+            )
+        except AssertionError as error:  # which is kept, or each case would run the jobs again
+            return error
+
+    return outcomes
+
+
+def within_rounding(value):
+    """Only floats may differ: the frameworks are separate builds, and momentum is scaled apart."""
+    if isinstance(value, dict):
+        return {key: within_rounding(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [within_rounding(each) for each in value]
+    return pytest.approx(value, rel=1e-5, abs=1e-6) if isinstance(value, float) else value
+
+
+@pytest.mark.parametrize(("script", "case"), CASES)
+def test_case(outcomes, script, case):
+    if isinstance(both := outcomes(script), AssertionError):
+        raise both
+    for ranks in zip(*both, strict=True):
+        theirs, ours = (rank[f"case_{case}"] for rank in ranks)
+        assert "crash" not in json.dumps([theirs, ours])
+        if case in DIFFERENCES[script]:
+            assert (theirs, ours) == DIFFERENCES[script][case]
+        else:
+            assert ours == within_rounding(theirs)
+
+
+def test_each_difference_has_a_case():
+    assert {(script, case) for script, cases in DIFFERENCES.items() for case in cases} <= {*CASES}
+
+
+def test_horovodrun_has_all_flags():
+    theirs = set(re.findall(r"(?<=[ \[])--?[a-zA-Z][a-zA-Z-]*[a-z](?=[ ,\]])", on_horovod("-h")))
+    assert len(theirs) > 50
+    assert theirs <= set(make_parser(allow_abbrev=False)._option_string_actions)
+
+
+def all_flags():
+    for setting in SETTINGS:
+        value = {"LOG_LEVEL": "INFO"}.get(setting.variable, 1)
+        if setting.flag != "--log-hide-timestamp":  # Horovod refuses it beside its other name
+            yield from [setting.flag, value] if setting.read else [setting.flag]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        list(all_flags()),
+        ["--config-file", CONFIGURATION, "--cycle-time-ms", 7, "--no-hierarchical-allreduce"],
+    ],
+    ids=["flags", "configuration"],
+)
+def test_horovodrun_sets_the_same_variables(flags):
+    theirs, ours = (
+        dict(re.findall(r"(HOROVOD_\w+)=(.*)", launch(*flags, "-np", 1, "env")))
+        for launch in (on_horovod, on_rondel)
+    )
+    assert len(theirs) > 20
+    assert ours == theirs

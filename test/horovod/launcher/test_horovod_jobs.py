@@ -1,0 +1,111 @@
+"""Jobs that horovodrun and horovod.run() start, and installing them."""
+
+import json
+import re
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from horovod_jobs import HOROVODRUN, PACKAGE, WITH_PACKAGE
+from pytest_jobs import run_job
+
+import horovod
+
+PLACES = """
+import os, sys, rondel
+from horovod._start import init
+init()
+names = ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")
+assert [int(os.environ[f"HOROVOD_{x}"]) for x in names] == [rondel.rank(), 2] * 2
+sys.stdout.write(f"sum {rondel.allreduce(1, op=rondel.Sum)} of {sys.argv[1:]}\\n")
+"""
+
+
+def test_horovodrun(mpirun, tmp_path):
+    flags = ["--gloo", "--tcp", "--output-filename", "logs", "-prefix-timestamp"]
+    flags += ["--binding-args=--bind-to none", "--mpi-args=--tag-output --allow-run-as-root"]
+    via = [*HOROVODRUN, "-np", 2, "-H", "localhost:2", *flags, sys.executable]
+    job = mpirun(None, PLACES, "a b", "$c", env=WITH_PACKAGE, via=via)
+    assert job.returncode == 0
+    lines = re.findall(r"\d\d:\d\d.*\[1,(\d)\]<stdout>:(.*)", job.stdout)
+    assert sorted(lines) == [(rank, "sum 2 of ['a b', '$c']") for rank in "01"]
+    assert "sum 2" in next(tmp_path.glob("logs/**/rank.1/stdout")).read_text()
+
+
+def test_a_ranks_status_is_the_jobs(mpirun):
+    via = [*HOROVODRUN, "-np", 1, sys.executable]
+    assert mpirun(None, "raise SystemExit(7)", env=WITH_PACKAGE, via=via).returncode == 7
+
+
+def test_run_gives_results_in_rank_order(mpirun):
+    job = mpirun(
+        None,
+        """
+        import json, horovod, rondel
+        from horovod._start import init
+        offset = 100
+
+        def work(factor, *, word):
+            init()
+            return [offset + factor * rondel.rank(), int(rondel.allreduce(1, op=rondel.Sum)), word]
+
+        print(json.dumps(horovod.run(work, args=(2,), kwargs={"word": "é"}, np=3)))
+        """,
+        env=WITH_PACKAGE,
+    )
+    assert json.loads(job.stdout) == [[100, 3, "é"], [102, 3, "é"], [104, 3, "é"]]
+
+
+def test_run_names_a_ranks_exception(mpirun):
+    job = mpirun(None, "import horovod; horovod.run(lambda: {}['key'])", env=WITH_PACKAGE)
+    assert job.stderr.splitlines()[-1] == (
+        "RuntimeError: the job failed: 0 of 1 ranks returned, and the status is 1; "
+        "rank 0 raised KeyError: 'key'"
+    )
+
+
+def test_run_refuses():
+    with pytest.raises(NotImplementedError, match="no elastic training"):
+        horovod.run(print, min_num_proc=1)
+    with pytest.raises(ValueError, match="2 ranks do not fit"):
+        horovod.run(print, num_proc=2, hosts="localhost:1")
+
+
+def test_without_rondel_the_import_says_so(mpirun):
+    job = mpirun(None, "import horovod", env={"PYTHONPATH": str(PACKAGE)})
+    assert 'run "pip install ." in Rondel\'s source folder' in job.stderr
+
+
+def pip(python, *arguments):
+    env = {"PYTHONPATH": "", "NVCC": "no", "CFLAGS": "-O0"}
+    job = run_job(None, [python, "-m", "pip", *arguments], 600, env)
+    assert job.returncode == 0, job.stdout + job.stderr
+    return job.stdout
+
+
+def requirements(source, folder):
+    pip(sys.executable, "wheel", "--no-build-isolation", "--no-deps", "-w", folder, source)
+    with zipfile.ZipFile(*folder.glob("horovod-0.28.1+rondel-*.whl")) as wheel:
+        metadata = wheel.read("horovod-0.28.1+rondel.dist-info/METADATA").decode()
+    return set(re.findall("Requires-Dist: (.*)", metadata))
+
+
+def test_rondel_is_never_asked_of_an_index(tmp_path):
+    ours = f"rondel @ {PACKAGE.resolve().parents[1].as_uri()}"
+    assert requirements(PACKAGE, tmp_path / "a") == {"cloudpickle", "pyyaml", ours}
+    alone = shutil.copytree(PACKAGE, tmp_path / "alone")
+    assert requirements(alone, tmp_path / "b") == {"cloudpickle", "pyyaml"}
+
+
+@pytest.mark.slow
+def test_one_command_installs_both(tmp_path):
+    assert run_job(None, [sys.executable, "-m", "venv", tmp_path], 120).returncode == 0
+    python, horovodrun = (Path(tmp_path, "bin", name) for name in ("python", "horovodrun"))
+    assert re.search("Successfully installed .* rondel-", pip(python, "install", PACKAGE))
+    command = [horovodrun, "-np", 2, "--gloo", python, "-c", PLACES]
+    assert run_job(None, command, 60, {"PYTHONPATH": ""}, "/").stdout.count("sum 2") == 2
+    # Now Rondel is there, and is left alone.
+    assert not re.search("Successfully installed .* rondel-", pip(python, "install", PACKAGE))
+    assert "already satisfied: horovod" in pip(python, "install", "--no-index", "horovod==0.28.1")
