@@ -28,4 +28,4 @@ library_options:
   gloo_timeout_seconds: 60
 logging:
   level: INFO
-  hide_timestamp: true
+  with_timestamp: false

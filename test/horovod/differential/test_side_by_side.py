@@ -140,7 +140,7 @@ def all_flags():
 )
 def test_horovodrun_sets_the_same_variables(flags):
     theirs, ours = (
-        dict(re.findall(r"(HOROVOD_\w+)=(.*)", launch(*flags, "-np", 1, "env")))
+        dict(re.findall(r"\b(HOROVOD_\w+)=(.*)", launch(*flags, "-np", 1, "env")))
         for launch in (on_horovod, on_rondel)
     )
     assert len(theirs) > 20
