@@ -112,10 +112,10 @@ def test_accelerate(take_over, tmp_path):
 
 
 ON_APPLE = """
-    import os
+    import functools, os
     import torch
 
-    torch.backends.mps.is_available = lambda: True
+    torch.backends.mps.is_available = functools.cache(lambda: True)  # as torch has it
     from accelerate import PartialState
     from transformers import TrainingArguments
 
