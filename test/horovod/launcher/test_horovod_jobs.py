@@ -1,6 +1,7 @@
 """Jobs that horovodrun and horovod.run() start, and installing them."""
 
 import json
+import os
 import re
 import shutil
 import sys
@@ -56,6 +57,27 @@ def test_run_gives_results_in_rank_order(mpirun):
         env=WITH_PACKAGE,
     )
     assert json.loads(job.stdout) == [[100, 3, "é"], [102, 3, "é"], [104, 3, "é"]]
+
+
+@pytest.mark.slow
+def test_run_on_two_hosts():
+    script = """
+import horovod, os, rondel
+from horovod._start import init
+
+def work():
+    init()
+    return os.uname().nodename, rondel.cross_size()
+
+print(horovod.run(work, num_proc=2, hosts="h1:1,h2:1", network_interface="eth0"))
+"""
+    two_hosts = PACKAGE.parents[1] / "test/hosts/two-hosts.sh"
+    env = WITH_PACKAGE | {"PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
+    if (trial := run_job(None, [two_hosts, "true"], 60, env)).returncode:
+        pytest.skip(f"two hosts need root and iproute2: {trial.stderr.strip()}")
+    off_loopback = ["env", "-uOMPI_MCA_btl", "-uOMPI_MCA_oob_tcp_if_include"]
+    job = run_job(None, [two_hosts, *off_loopback, sys.executable, "-c", script], 120, env)
+    assert job.stdout == "[('h1', 2), ('h2', 2)]\n", job.stderr
 
 
 def test_run_names_a_ranks_exception(mpirun):

@@ -131,6 +131,11 @@ def test_the_network(job_of, family, version, variable):
     assert job.variables == {variable: "-p 2222 -i key", "RONDEL_INTERFACE": "eth0,ib0,ib1"}
 
 
+def test_old_spellings_suit_open_mpi_5(job_of):
+    job = job_of("-np 1 --binding-args='-bind-to none' --output-filename logs x", version="5.0")
+    assert job.launcher_arguments == ["--bind-to", "none", "--output", "tag,dir=logs"]
+
+
 def test_version_and_build(capsys):
     assert launch.run_commandline(["-v"]) == launch.run_commandline(["--check-build"]) == 0
     version, title, *lines = capsys.readouterr().out.splitlines()

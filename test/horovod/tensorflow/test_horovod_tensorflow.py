@@ -39,8 +39,10 @@ def test_the_broadcast_follows_the_first_batch():
     assert fitted(optimizer, 1, hvd.callbacks.BroadcastGlobalVariablesCallback(1)) == 2 - 0.25 * 3
 
 
-def test_iterations_count_passes_on_a_copy():
+@pytest.mark.parametrize("scaled", [False, True])
+def test_iterations_count_passes_on_a_copy(scaled):
     given = keras.optimizers.SGD(0.125)
+    given = keras.mixed_precision.LossScaleOptimizer(given, initial_scale=4) if scaled else given
     optimizer = hvd.DistributedOptimizer(given, backward_passes_per_step=2)
     assert fitted(optimizer, 3) == hvd.rank() + 1 - 0.125 * 6
     assert (optimizer.iterations.numpy(), given.iterations.numpy()) == (3, 0)

@@ -21,6 +21,9 @@ GLOO_NAMES = {
     "LOCAL_SIZE": "LOCAL_WORLD_SIZE",
 }
 
+# Old job files have these with one dash, which Open MPI 5 misreads.
+RESPELLED = {option: f"-{option}" for option in ("-bind-to", "-map-by", "-rank-by")}
+
 
 def as_under_gloo(command: list[str]) -> list[str]:
     """With the variables by which Horovod's Gloo launcher tells a rank where it is."""
@@ -75,6 +78,7 @@ def add_ssh_options(job: Job, options: argparse.Namespace, launcher: Mpi) -> Non
 
 def add_open_mpi_options(job: Job, options: argparse.Namespace, major: int) -> None:
     """Lines are tagged with their rank, as Horovod has them."""
+    job.launcher_arguments = [RESPELLED.get(word, word) for word in job.launcher_arguments]
     folder, stamps = options.output_filename, options.prefix_output_with_timestamp
     if major < 5:
         job.launcher_arguments += ["--tag-output", *["--timestamp-output"] * stamps]
@@ -117,12 +121,12 @@ def prepare(options: argparse.Namespace) -> tuple[Job, Mpi]:
     job, launcher = place(options), mpi.launcher()
     add_settings(job, options)
     add_ssh_options(job, options, launcher)
+    job.add_launcher_text("--binding-args", options.binding_args)
+    job.add_launcher_text("--mpi-args", options.mpi_args)
     if launcher.family == OPEN_MPI:
         add_open_mpi_options(job, options, launcher.major)
     else:
         add_mpich_options(job, options)
-    job.add_launcher_text("--binding-args", options.binding_args)
-    job.add_launcher_text("--mpi-args", options.mpi_args)
     if ignored := ignored_flags(options, launcher) + [
         f"{x} in {options.config_file}" for x in unknown
     ]:

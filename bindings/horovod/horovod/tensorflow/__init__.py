@@ -3,10 +3,10 @@
 import rondel.tensorflow
 from horovod._keras_optimizer import on_a_copy
 from horovod.tensorflow import elastic as elastic
+from horovod.tensorflow.compression import Compression as Compression
 from horovod.tensorflow.functions import *  # noqa: F403
 from horovod.tensorflow.mpi_ops import *  # noqa: F403
 from horovod.tensorflow.sync_batch_norm import SyncBatchNormalization as SyncBatchNormalization
-from rondel.tensorflow import Compression as Compression
 from rondel.tensorflow._tape import *  # noqa: F403
 
 DistributedOptimizer = on_a_copy(rondel.tensorflow.DistributedOptimizer)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 import rondel.torch
-from horovod.torch.optimizer import TAKE_NO_ZEROS, give_zeros, trainable
+from horovod.torch.optimizer import trainable
 from rondel.torch import allgather_object, broadcast_object, broadcast_parameters
 
 __all__ = [
@@ -19,10 +19,10 @@ __all__ = [
 
 def step_on_zeros(optimizer: Any) -> None:
     """Horovod creates an optimizer's state so. It counts as a step, and weights decay in it."""
-    parameters = trainable(optimizer)
-    for parameter in parameters:
-        parameter.grad = None
-    give_zeros(parameters)
+    is_sparse = isinstance(optimizer, torch.optim.SparseAdam)
+    for parameter in trainable(optimizer):
+        zeros = torch.zeros_like(parameter)
+        parameter.grad = zeros.to_sparse() if is_sparse else zeros
     with getattr(optimizer, "skip_synchronize", nullcontext)():
         optimizer.step()
 
@@ -32,5 +32,5 @@ def broadcast_optimizer_state(
 ) -> None:
     """Load the root's state and settings on the other ranks. If it has none, all make some."""
     rondel.torch.broadcast_optimizer_state(optimizer, root_rank)
-    if not optimizer.state and not isinstance(optimizer, TAKE_NO_ZEROS):
+    if not optimizer.state and not isinstance(optimizer, torch.optim.LBFGS):
         step_on_zeros(optimizer)

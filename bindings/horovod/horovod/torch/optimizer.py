@@ -3,7 +3,6 @@
 import functools
 import inspect
 import warnings
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -17,13 +16,6 @@ TAKE_NO_ZEROS = (torch.optim.SparseAdam, torch.optim.LBFGS)
 
 def trainable(optimizer: Any) -> list[Tensor]:
     return [x for group in optimizer.param_groups for x in group["params"] if x.requires_grad]
-
-
-def give_zeros(parameters: Iterable[Tensor]) -> None:
-    """With a gradient of zeros, unlike with none, momentum and weight decay go on."""
-    for parameter in parameters:
-        if parameter.grad is None:
-            parameter.grad = torch.zeros_like(parameter)
 
 
 class Finisher:
@@ -40,7 +32,9 @@ class Finisher:
             self.sparse[id(parameter)] = parameter
 
     def __call__(self, *_: object) -> None:
-        give_zeros(self.never_absent)
+        for parameter in self.never_absent:
+            if parameter.grad is None:  # with zeros, momentum and weight decay go on
+                parameter.grad = torch.zeros_like(parameter)
         for parameter in self.sparse.values():
             if parameter.grad is not None and not parameter.grad.is_sparse:
                 parameter.grad = parameter.grad.to_sparse()

@@ -392,6 +392,7 @@ def case_sparse_gradients():
         optimizer = hvd.DistributedOptimizer(
             kind(table.parameters(), 0.1), sparse_as_dense=as_dense
         )
+        hvd.broadcast_optimizer_state(optimizer, 0, table)
         for step in range(2):
             optimizer.zero_grad()
             table(torch.tensor([0, 1 + RANK + step])).square().sum().backward()

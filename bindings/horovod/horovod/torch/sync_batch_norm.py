@@ -1,0 +1,1 @@
+from rondel.torch import SyncBatchNorm as SyncBatchNorm
