@@ -15,6 +15,7 @@ static rondel_request *claim(rondel_group *group, const rondel_entry *entry)
         STAILQ_REMOVE_HEAD(&group->unnamed, link);
     TAILQ_REMOVE(&group->undecided, request, undecided);
     request->reported = false;
+    rondel__request_agree(request);
     group->reported--;
     return request;
 }
@@ -24,13 +25,23 @@ static void record_negotiation(const rondel_group *group,
 {
     rondel_label room;
 
-    rondel__timeline_negotiation(group->engine->timeline,
-                                 rondel__request_label(request, &room),
-                                 request->submitted_ns, group->now_ns,
-                                 last_rank < group->placement->size
-                                     ? group->placement->world_rank[last_rank]
-                                     : -1,
-                                 request->callback != NULL);
+    rondel__timeline_negotiation(
+        group->engine->timeline, rondel__request_label(request, &room),
+        request->submitted_ns, group->now_ns,
+        group->placement->world_rank[last_rank], request->callback != NULL);
+}
+
+static void note_arrival(const rondel_group *group, const rondel_arrival *last)
+{
+    rondel_engine *engine = group->engine;
+    const rondel_placement *placement = group->placement;
+
+    if (last->spread_ns >= RONDEL_LEAST_LATENESS_NS)
+        rondel__count_lateness(
+            &engine->lateness[placement->world_rank[last->rank]],
+            last->spread_ns);
+    if (placement->node_count > 1)
+        rondel__stamps_catch_up(&engine->stamps, last->stamp);
 }
 
 /* ---- Joins ---- */
@@ -98,6 +109,7 @@ static rondel_status stand_in(rondel_group *group, rondel_entry *entry,
     rondel__entry_ref(entry);
     request->number = number;
     request->released = true;
+    rondel__request_agree(request);
     status = load_stand_in(request);
     rondel__runner_add(&group->runner, request, absent);
     return status;
@@ -132,29 +144,31 @@ static void carry_out(rondel_group *group, rondel_request *request, int absent)
 }
 
 static rondel_status on_decided(void *context, rondel_entry *entry,
-                                rondel_arrival last)
+                                const rondel_arrival *last)
 {
     rondel_group *group = context;
     rondel_request *request = claim(group, entry);
     const rondel_head *head = (const void *)entry->signature;
     rondel_status status;
 
+    if (!entry->key->joins)
+        note_arrival(group, last);
     if (!request && group->joined)
-        return stand_in(group, entry, last.absent);
+        return stand_in(group, entry, last->absent);
     if (!request)
         return rondel__fail(RONDEL_ERR_PROTOCOL,
                             "ranks agreed on \"%s\", which was not called here",
                             entry->key->text);
     if (request->submitted_ns && group->now_ns)
-        record_negotiation(group, request, last.rank);
+        record_negotiation(group, request, last->rank);
     if (entry->key->joins)
-        end_join(group, request, last.rank);
+        end_join(group, request, last->rank);
 
     status = entry != request->entry || head->kind == RONDEL_REFUSAL
-                 ? rondel__explain(entry, last.absent, group->placement)
-                 : check_absence(head, last.absent);
+                 ? rondel__explain(entry, last->absent, group->placement)
+                 : check_absence(head, last->absent);
     if (status == RONDEL_OK)
-        carry_out(group, request, last.absent);
+        carry_out(group, request, last->absent);
     else
         rondel__request_end(request, status, rondel_last_error());
     return RONDEL_OK;
@@ -163,6 +177,14 @@ static rondel_status on_decided(void *context, rondel_entry *entry,
 static void on_cut(void *context)
 {
     rondel__planner_cut(&((rondel_group *)context)->runner.planner);
+}
+
+/* A goodbye is a failure only where it leaves a peer's calls stranded. */
+static bool is_failure(const rondel_group *group, const rondel_notice *notice)
+{
+    return notice->status != RONDEL_ERR_SHUTDOWN ||
+           (notice->rank != group->engine->log.rank &&
+            !TAILQ_EMPTY(&group->undecided));
 }
 
 /* Transfers, and the batches of a broken group, are failed later, outside the
@@ -174,6 +196,8 @@ static void on_ended(void *context, const rondel_notice *notice)
 
     if (notice->broken)
         rondel__runtime_mark_fault();
+    if (is_failure(group, notice))
+        rondel__dump_on_failure(group->engine, notice);
     group->end = *notice;
     group->unreported = NULL;
     group->reported = 0;

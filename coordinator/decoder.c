@@ -111,9 +111,17 @@ static rondel_status read_call(rondel_decoder *decoder, uint32_t slot,
         return corrupt("a rank that does not exist");
     message->type = RONDEL_MESSAGE_CALL;
     message->entry = *entry;
-    message->last =
-        (rondel_arrival){(int)rank, decoder->stamp, decoder->absent};
+    message->last = decoder->last;
+    message->last.rank = (int)rank;
     return RONDEL_OK;
+}
+
+static void read_stamp(rondel_decoder *decoder, rondel_bytes body)
+{
+    rondel_arrival *last = &decoder->last;
+
+    rondel__bytes_read(&body, &last->stamp, sizeof last->stamp);
+    rondel__bytes_read(&body, &last->spread_ns, sizeof last->spread_ns);
 }
 
 static rondel_status read_forget(rondel_decoder *decoder, uint32_t slot)
@@ -131,7 +139,7 @@ static rondel_status read_absent(rondel_decoder *decoder, uint32_t absent)
 {
     if (absent >= (uint32_t)decoder->voters)
         return corrupt("a call that no rank has made");
-    decoder->absent = (int)absent;
+    decoder->last.absent = (int)absent;
     return RONDEL_OK;
 }
 
@@ -195,7 +203,7 @@ static rondel_status interpret(rondel_decoder *decoder, rondel_bytes body,
     case RONDEL_TOKEN_FORGET:
         return decoder->lossy ? RONDEL_OK : read_forget(decoder, slot);
     case RONDEL_TOKEN_STAMP:
-        rondel__bytes_read(&body, &decoder->stamp, sizeof decoder->stamp);
+        read_stamp(decoder, body);
         return RONDEL_OK;
     case RONDEL_TOKEN_ABSENT:
         return read_absent(decoder, token >> 32);
@@ -232,15 +240,34 @@ rondel_status rondel__decoder_next(rondel_decoder *decoder,
 
 /* ---- Several streams at once ---- */
 
-static rondel_entry *peek_call(const rondel_decoder *decoder, int *rank)
+/* The head of the next token, if this input has it all; otherwise 0. */
+static rondel_token peek(const rondel_decoder *decoder)
 {
-    rondel_token token;
+    rondel_token token = 0;
+
+    if (decoder->input.size >= sizeof token && decoder->partial.tail == 0 &&
+        !decoder->lossy)
+        memcpy(&token, decoder->input.data, sizeof token);
+    return token;
+}
+
+/* A stamp is the stream's own affair, so it is taken on the way. */
+static rondel_token peek_past_stamp(rondel_decoder *decoder, size_t bytes)
+{
+    if (bytes > decoder->input.size - sizeof(rondel_token))
+        return 0;
+    consume(&decoder->input, sizeof(rondel_token));
+    read_stamp(decoder, consume(&decoder->input, bytes));
+    return peek(decoder);
+}
+
+static inline rondel_entry *peek_call(rondel_decoder *decoder, int *rank)
+{
+    rondel_token token = peek(decoder);
     uint32_t slot;
 
-    if (decoder->input.size < sizeof token || decoder->partial.tail > 0 ||
-        decoder->lossy)
-        return NULL;
-    memcpy(&token, decoder->input.data, sizeof token);
+    if ((uint8_t)token == RONDEL_TOKEN_STAMP)
+        token = peek_past_stamp(decoder, token >> 32);
     slot = (uint32_t)token >> 8;
     if ((uint8_t)token != RONDEL_TOKEN_CALL ||
         token >> 32 >= (uint64_t)decoder->ranks ||
@@ -250,20 +277,21 @@ static rondel_entry *peek_call(const rondel_decoder *decoder, int *rank)
     return decoder->dictionary.entries[slot];
 }
 
-rondel_entry *rondel__decoders_peek(const rondel_decoder *decoders, int count,
+rondel_entry *rondel__decoders_peek(rondel_decoder *decoders, int count,
                                     rondel_arrival *last)
 {
     rondel_entry *entry = peek_call(&decoders[0], &last->rank);
 
-    last->stamp = decoders[0].stamp;
+    last->stamp = decoders[0].last.stamp;
+    last->spread_ns = 0;
     last->absent = 0;
     for (int i = 1; entry && i < count; i++) {
-        int rank;
+        rondel_arrival theirs = {0};
 
-        if (peek_call(&decoders[i], &rank) != entry)
+        if (peek_call(&decoders[i], &theirs.rank) != entry)
             return NULL;
-        if (decoders[i].stamp >= last->stamp)
-            *last = (rondel_arrival){rank, decoders[i].stamp, 0};
+        theirs.stamp = decoders[i].last.stamp;
+        rondel__arrival_merge(last, &theirs);
     }
     return entry;
 }

@@ -102,6 +102,9 @@ static rondel_progress step(rondel_driver *driver, bool curious)
         manner.curious = true;
     }
     state = rondel__roster_step(driver->engine, manner);
+    atomic_store_explicit(&driver->engine->driven_ns,
+                          rondel__engine_now(driver->engine),
+                          memory_order_relaxed);
     if (state == RONDEL_MOVED || state == RONDEL_DONE) {
         driver->spins = 0;
         driver->idle_since_ns = 0;

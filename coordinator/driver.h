@@ -12,7 +12,8 @@ typedef struct rondel_driver {
     rondel_engine *engine;
     const rondel_wish *wish; /* NULL for the engine's thread */
     uint64_t deadline_ns;
-    uint64_t leave_ns; /* set once it stays on after its wish is granted */
+    uint64_t blocked_ns; /* since when; 0 until a caller has to stay */
+    uint64_t leave_ns;   /* set once it stays on after its wish is granted */
 
     unsigned spins;         /* since anything last moved */
     uint64_t idle_since_ns; /* likewise; 0 until the clock has been read */

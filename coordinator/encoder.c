@@ -8,6 +8,8 @@
 /* Room that is always kept for the tokens that must not fail. */
 #define SPARE_BYTES (4 * sizeof(rondel_token) + 2 * sizeof(rondel_notice))
 
+#define STAMP_BYTES (2 * sizeof(uint64_t))
+
 /* Long lists must not make the dictionary large: it holds this much per slot on
  * average, and its newest entry whatever the size. */
 #define BYTES_PER_SLOT 512
@@ -125,27 +127,34 @@ static rondel_status define(rondel_encoder *encoder, rondel_entry *entry)
     return RONDEL_OK;
 }
 
+static void put_stamp(rondel_encoder *encoder, const rondel_arrival *last)
+{
+    put(encoder, RONDEL_TOKEN_STAMP, 0, STAMP_BYTES);
+    rondel__buffer_put(&encoder->out, &last->stamp, sizeof last->stamp);
+    rondel__buffer_put(&encoder->out, &last->spread_ns, sizeof last->spread_ns);
+    encoder->last.stamp = last->stamp;
+    encoder->last.spread_ns = last->spread_ns;
+}
+
 rondel_status rondel__encoder_call(rondel_encoder *encoder, rondel_entry *entry,
-                                   rondel_arrival last)
+                                   const rondel_arrival *last)
 {
     rondel_status status = RONDEL_OK;
 
     if (entry->slots[encoder->direction] == RONDEL_NO_SLOT)
         status = define(encoder, entry);
     if (status == RONDEL_OK)
-        status = reserve(encoder, 3 * sizeof(rondel_token) + sizeof last.stamp);
+        status = reserve(encoder, 3 * sizeof(rondel_token) + STAMP_BYTES);
     if (status != RONDEL_OK)
         return status;
-    if (last.stamp != encoder->stamp) {
-        put(encoder, RONDEL_TOKEN_STAMP, 0, sizeof last.stamp);
-        rondel__buffer_put(&encoder->out, &last.stamp, sizeof last.stamp);
-        encoder->stamp = last.stamp;
-    }
-    if (last.absent != encoder->absent)
-        put(encoder, RONDEL_TOKEN_ABSENT, 0, (size_t)last.absent);
-    encoder->absent = last.absent;
+    if (last->stamp != encoder->last.stamp ||
+        last->spread_ns != encoder->last.spread_ns)
+        put_stamp(encoder, last);
+    if (last->absent != encoder->last.absent)
+        put(encoder, RONDEL_TOKEN_ABSENT, 0, (size_t)last->absent);
+    encoder->last.absent = last->absent;
     put(encoder, RONDEL_TOKEN_CALL, entry->slots[encoder->direction],
-        (size_t)last.rank);
+        (size_t)last->rank);
     return RONDEL_OK;
 }
 

@@ -1,6 +1,9 @@
 /* An engine's life, as the application sees it. */
 #include "coordinator/engine.h"
 
+#include "core/clock.h"
+#include "core/guard.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -66,11 +69,12 @@ static void stop(rondel_engine *engine, const char *how)
     }
     pthread_mutex_lock(&engine->stop_lock);
     rondel__progress_stop(engine);
+    rondel__watchdog_stop(&engine->watchdog);
     pthread_mutex_unlock(&engine->stop_lock);
 }
 
 /* The process is exiting, or the application has called MPI_Finalize. If a peer
- * is silent now, MPI_Finalize would wait for it for ever. */
+ * is silent now, as has been reported, MPI_Finalize would wait for ever. */
 static void on_finalize(rondel_finalizer *finalizer)
 {
     rondel_engine *engine =
@@ -78,8 +82,6 @@ static void on_finalize(rondel_finalizer *finalizer)
 
     stop(engine, "has exited");
     if (engine->roster.abandoned.status != RONDEL_OK) {
-        rondel__log(&engine->log, RONDEL_LOG_ERROR, "%s",
-                    engine->roster.abandoned.text);
         fflush(NULL);
         _exit(EXIT_FAILURE);
     }
@@ -108,12 +110,53 @@ static rondel_status start_on(MPI_Comm comm, rondel_engine **out)
     return status;
 }
 
-/* The ranks agree on a copy, where a failure returns rather than aborts. */
-static rondel_status start(MPI_Comm comm, rondel_engine **engine)
+/* A late rank is waited for here, where the wait can end with an error. */
+static rondel_status await_all(MPI_Comm comm, const rondel_guard *guard)
 {
-    MPI_Comm copy;
-    rondel_status status = rondel__mpi_duplicate(comm, &copy);
+    MPI_Request request;
+    rondel_status status =
+        rondel__mpi_check(MPI_Ibarrier(comm, &request), "MPI_Ibarrier");
 
+    while (status == RONDEL_OK && request != MPI_REQUEST_NULL) {
+        status = rondel__mpi_wait(&request, MPI_STATUS_IGNORE,
+                                  rondel__deadline_in(RONDEL_SECOND / 4));
+        if (status == RONDEL_ERR_TIMEOUT)
+            status = rondel__guard_check(guard);
+    }
+    if (status != RONDEL_OK)
+        rondel__runtime_mark_fault();
+    return status;
+}
+
+static rondel_status find_communicator(int64_t handle, MPI_Comm *comm)
+{
+    int inter = 0;
+
+    *comm = MPI_Comm_f2c((MPI_Fint)handle);
+    if ((MPI_Fint)handle != handle || !*comm || *comm == MPI_COMM_NULL ||
+        MPI_Comm_test_inter(*comm, &inter) != MPI_SUCCESS || inter)
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "%" PRId64 " is not the Fortran handle of an "
+                            "intracommunicator: pass MPI_Comm_c2f(comm)",
+                            handle);
+    return RONDEL_OK;
+}
+
+/* The ranks agree on a copy, where a failure returns rather than aborts. */
+static rondel_status start_guarded(const int64_t *handle, rondel_guard *guard,
+                                   rondel_engine **engine)
+{
+    MPI_Comm comm = MPI_COMM_WORLD;
+    MPI_Comm copy;
+    rondel_status status = rondel__runtime_start();
+
+    guard->stage = "start-up";
+    if (status == RONDEL_OK && handle)
+        status = find_communicator(*handle, &comm);
+    if (status == RONDEL_OK)
+        status = await_all(comm, guard);
+    if (status == RONDEL_OK)
+        status = rondel__mpi_duplicate(comm, &copy);
     if (status != RONDEL_OK)
         return status;
     status = start_on(copy, engine);
@@ -121,57 +164,50 @@ static rondel_status start(MPI_Comm comm, rondel_engine **engine)
     return status;
 }
 
-static rondel_status start_mpi(rondel_engine **engine)
+/* On the world if there is no handle. */
+static rondel_status start(const int64_t *handle, rondel_engine **engine)
 {
+    rondel_status status;
+    rondel_guard guard;
+
     if (!engine)
         return rondel__fail(RONDEL_ERR_INVALID,
                             "the pointer for the engine is NULL");
     *engine = NULL;
-    return rondel__runtime_start();
+    rondel__guard_post(&guard, RONDEL_STARTING, "MPI_Init");
+    status = start_guarded(handle, &guard, engine);
+    rondel__guard_dismiss(&guard);
+    return status;
 }
 
 rondel_status rondel_init(rondel_engine **engine)
 {
-    rondel_status status = start_mpi(engine);
-
-    return status == RONDEL_OK ? start(MPI_COMM_WORLD, engine) : status;
+    return start(NULL, engine);
 }
 
 rondel_status rondel_init_comm(int64_t comm, rondel_engine **engine)
 {
-    rondel_status status = start_mpi(engine);
-    MPI_Comm handle;
-    int inter = 0;
-
-    if (status != RONDEL_OK)
-        return status;
-    handle = MPI_Comm_f2c((MPI_Fint)comm);
-    if ((MPI_Fint)comm != comm || !handle || handle == MPI_COMM_NULL ||
-        MPI_Comm_test_inter(handle, &inter) != MPI_SUCCESS || inter)
-        return rondel__fail(RONDEL_ERR_INVALID,
-                            "%" PRId64 " is not the Fortran handle of an "
-                            "intracommunicator: pass MPI_Comm_c2f(comm)",
-                            comm);
-    return start(handle, engine);
+    return start(&comm, engine);
 }
 
-static rondel_status no_engine(void)
+static rondel_status outcome_of_stop(const rondel_engine *engine)
 {
-    return rondel__fail(RONDEL_ERR_INVALID, "the engine is NULL");
+    const rondel_notice *abandoned = &engine->roster.abandoned;
+
+    return abandoned->status == RONDEL_OK
+               ? RONDEL_OK
+               : rondel__fail(RONDEL_ERR_TIMEOUT, "%s", abandoned->text);
 }
 
 rondel_status rondel_stop(rondel_engine *engine)
 {
     if (!engine)
-        return no_engine();
+        return rondel__no_engine();
     if (rondel__progress_in_callback(engine))
         return rondel__fail(RONDEL_ERR_STATE,
                             "a callback cannot shut its engine down");
     stop(engine, "has shut down");
-    if (engine->roster.abandoned.status != RONDEL_OK)
-        return rondel__fail(RONDEL_ERR_TIMEOUT, "%s",
-                            engine->roster.abandoned.text);
-    return RONDEL_OK;
+    return outcome_of_stop(engine);
 }
 
 rondel_status rondel_shutdown(rondel_engine *engine)
@@ -182,6 +218,7 @@ rondel_status rondel_shutdown(rondel_engine *engine)
         return status;
     rondel__finalizer_disarm(&engine->finalizer);
     rondel__engine_tear_down(engine);
+    status = outcome_of_stop(engine); /* tearing down may have set a message */
     rondel__engine_lock(engine);
     rondel__pool_close(&engine->pool);
     rondel__engine_let_go(engine);
@@ -191,7 +228,7 @@ rondel_status rondel_shutdown(rondel_engine *engine)
 rondel_status rondel_abort(rondel_engine *engine, const char *reason)
 {
     if (!engine)
-        return no_engine();
+        return rondel__no_engine();
     rondel__engine_lock(engine);
     rondel__roster_leave(engine, RONDEL_ERR_ABORTED, "rank %d aborted: %s",
                          engine->log.rank, reason ? reason : "no reason given");

@@ -2,9 +2,13 @@
 #ifndef RONDEL_COORDINATOR_ENGINE_H
 #define RONDEL_COORDINATOR_ENGINE_H
 
+#include "coordinator/counters.h"
+#include "coordinator/dump.h"
 #include "coordinator/pool.h"
 #include "coordinator/progress.h"
 #include "coordinator/roster.h"
+#include "coordinator/stamp.h"
+#include "coordinator/watchdog.h"
 #include "core/runtime.h"
 #include "core/util.h"
 #include "timeline/timeline.h"
@@ -15,6 +19,13 @@ struct rondel_engine {
     pthread_mutex_t lock;
     rondel_pool pool; /* the engine's memory lasts until it is finished */
     rondel_progress_state progress;
+    rondel_stamps stamps;
+    rondel_counters counters;
+    rondel_lateness *lateness; /* by rank */
+    /* On the watchdog's clock: when a request last completed, and, without the
+     * lock, when a driver last took a step. */
+    uint64_t completed_ns;
+    _Atomic uint64_t driven_ns;
 
     /* Fixed once it has started. */
     rondel_node *node; /* the world's, whose bells serve all groups */
@@ -22,6 +33,7 @@ struct rondel_engine {
     bool crowded; /* this node has more ranks than processors */
     rondel_group world;
     rondel_job job;
+    rondel_host *hosts; /* by node */
     rondel_desk desk;
     rondel_topology topology;
     uint64_t cache_bytes; /* the least of this node's ranks */
@@ -31,6 +43,8 @@ struct rondel_engine {
     char description[160];
 
     rondel_roster roster;
+    rondel_watchdog watchdog;
+    rondel_dumps dumps;
 
     pthread_mutex_t tracing_lock; /* held across a timeline's start or stop */
     bool tracing;                 /* under that lock */
@@ -38,6 +52,18 @@ struct rondel_engine {
     pthread_mutex_t stop_lock;    /* held while the thread is joined */
     rondel_finalizer finalizer;
 };
+
+/* The watchdog's clock. It costs nothing to read, moves about ten times a
+ * second, and stands still while the job is suspended. */
+static inline uint64_t rondel__engine_now(const rondel_engine *engine)
+{
+    return rondel__ticker_now(&engine->watchdog.ticker);
+}
+
+static inline rondel_status rondel__no_engine(void)
+{
+    return rondel__fail(RONDEL_ERR_INVALID, "the engine is NULL");
+}
 
 static inline void rondel__engine_lock(rondel_engine *engine)
 {

@@ -5,36 +5,22 @@
 #include "core/util.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_RUNS = 8 }; /* of ranks that one list spells out */
-
-/* Text that is cut short rather than overflow. */
-typedef struct text {
-    char bytes[RONDEL_MESSAGE_BYTES];
-    size_t length;
-} text;
-
-RONDEL_PRINTF(2, 3) static void say(text *out, const char *format, ...)
-{
-    va_list args;
-
-    va_start(args, format);
-    vsnprintf(out->bytes + out->length, sizeof out->bytes - out->length, format,
-              args);
-    va_end(args);
-    out->length += strlen(out->bytes + out->length);
-}
-
 /* ---- Who ---- */
 
-/* In the world, the lowest of a variant's ranks above `after`, or -1. */
-static int next_rank(const rondel_variant *variant,
-                     const rondel_placement *placement, int after)
+typedef struct voters {
+    const rondel_variant *variant;
+    const rondel_placement *placement;
+} voters;
+
+/* As the world numbers them. */
+static int next_rank(const void *set, int after)
 {
+    const rondel_variant *variant = ((const voters *)set)->variant;
+    const rondel_placement *placement = ((const voters *)set)->placement;
     int next = -1;
 
     for (int i = 0; i < RONDEL_VARIANT_RANGES; i++) {
@@ -54,26 +40,11 @@ static int next_rank(const rondel_variant *variant,
     return next;
 }
 
-static void say_ranks(text *out, const rondel_variant *variant,
+static void say_ranks(rondel_text *out, const rondel_variant *variant,
                       const rondel_placement *placement)
 {
-    int next = next_rank(variant, placement, -1);
-    int listed = 0;
-
-    say(out, variant->ranks == 1 ? "rank " : "ranks ");
-    for (int runs = 0; next >= 0 && runs < MOST_RUNS; runs++) {
-        int first = next;
-        int last = first;
-
-        while ((next = next_rank(variant, placement, last)) == last + 1)
-            last = next;
-        say(out, "%s%d", runs ? ", " : "", first);
-        if (last > first)
-            say(out, "-%d", last);
-        listed += last - first + 1;
-    }
-    if (listed < variant->ranks)
-        say(out, " and %d more", variant->ranks - listed);
+    rondel__say_ranks(out, next_rank, &(voters){variant, placement},
+                      variant->ranks);
 }
 
 void rondel__explain_members(const rondel_placement *placement, char *room,
@@ -81,7 +52,7 @@ void rondel__explain_members(const rondel_placement *placement, char *room,
 {
     rondel_variant all = {.ranks = placement->size,
                           .ranges = {{0, placement->size}}};
-    text out = {0};
+    rondel_text out = {0};
 
     say_ranks(&out, &all, placement);
     snprintf(room, size, "%.*s", (int)size - 1, out.bytes);
@@ -169,7 +140,7 @@ static const char *difference(rondel_bytes first, rondel_bytes second,
 }
 
 /* With as few digits as tell it from its neighbours. */
-static void say_scale(text *out, const char *label, double scale)
+static void say_scale(rondel_text *out, const char *label, double scale)
 {
     char digits[32];
 
@@ -180,7 +151,7 @@ static void say_scale(text *out, const char *label, double scale)
         if (strtod(digits, NULL) == scale)
             break;
     }
-    say(out, ", %s %s", label, digits);
+    rondel__say(out, ", %s %s", label, digits);
 }
 
 static const char *or_unknown(const char *name)
@@ -188,48 +159,48 @@ static const char *or_unknown(const char *name)
     return name ? name : "unknown";
 }
 
-static void say_reduction(text *out, const rondel_head *head)
+static void say_reduction(rondel_text *out, const rondel_head *head)
 {
-    say(out, "%s", or_unknown(rondel_op_name(head->op)));
+    rondel__say(out, "%s", or_unknown(rondel_op_name(head->op)));
     say_scale(out, "prescale", head->prescale);
     say_scale(out, "postscale", head->postscale);
     if (head->compression != RONDEL_COMPRESS_NONE)
-        say(out, ", %s compression",
-            head->compression == RONDEL_COMPRESS_FLOAT16 ? "float16"
-                                                         : "bfloat16");
+        rondel__say(out, ", %s compression",
+                    head->compression == RONDEL_COMPRESS_FLOAT16 ? "float16"
+                                                                 : "bfloat16");
 }
 
-static void say_collective(text *out, const rondel_head *head)
+static void say_collective(rondel_text *out, const rondel_head *head)
 {
     const rondel_traits *traits = rondel__traits(head->kind);
 
-    say(out, "%s", traits->name);
+    rondel__say(out, "%s", traits->name);
     if (!traits->reduces && !rondel__is_rooted(traits))
         return;
-    say(out, "(");
+    rondel__say(out, "(");
     if (traits->reduces)
         say_reduction(out, head);
     if (rondel__is_rooted(traits))
-        say(out, "%sroot %d", traits->reduces ? ", " : "", head->root);
-    say(out, ")");
+        rondel__say(out, "%sroot %d", traits->reduces ? ", " : "", head->root);
+    rondel__say(out, ")");
 }
 
-static void say_tensor(text *out, const view *call)
+static void say_tensor(rondel_text *out, const view *call)
 {
-    say(out, "%s", or_unknown(rondel_dtype_name(call->member.dtype)));
+    rondel__say(out, "%s", or_unknown(rondel_dtype_name(call->member.dtype)));
     if (call->member.dtype == RONDEL_OPAQUE)
-        say(out, "(%" PRIu32 " bytes)", call->member.element_bytes);
-    say(out, "[");
+        rondel__say(out, "(%" PRIu32 " bytes)", call->member.element_bytes);
+    rondel__say(out, "[");
     for (int i = 0; i < call->member.ndim; i++) {
         if (i == 0 && call->shape[i] == RONDEL_ANY_ROWS)
-            say(out, "*");
+            rondel__say(out, "*");
         else
-            say(out, "%s%" PRId64, i ? ", " : "", call->shape[i]);
+            rondel__say(out, "%s%" PRId64, i ? ", " : "", call->shape[i]);
     }
-    say(out, "]");
+    rondel__say(out, "]");
 }
 
-static void say_call(text *out, rondel_bytes signature, uint64_t index,
+static void say_call(rondel_text *out, rondel_bytes signature, uint64_t index,
                      bool with_memory)
 {
     view call = view_of(signature, index);
@@ -237,25 +208,36 @@ static void say_call(text *out, rondel_bytes signature, uint64_t index,
     say_collective(out, &call.head);
     if (call.head.kind == RONDEL_BARRIER || call.head.kind == RONDEL_JOIN)
         return;
-    say(out, " of ");
+    rondel__say(out, " of ");
     if (call.head.count != 1)
-        say(out, "%" PRIu64 " tensors", call.head.count);
+        rondel__say(out, "%" PRIu64 " tensors", call.head.count);
     if (index < call.head.count) {
         if (call.head.count != 1)
-            say(out, ", where tensor %" PRIu64 " is ", index);
+            rondel__say(out, ", where tensor %" PRIu64 " is ", index);
         say_tensor(out, &call);
     }
     if (rondel__is_ragged(rondel__traits(call.head.kind)))
-        say(out, " with an allocator");
+        rondel__say(out, " with an allocator");
     if (with_memory)
-        say(out, " in %s memory",
-            call.head.memory == RONDEL_CUDA ? "CUDA" : "host");
+        rondel__say(out, " in %s memory",
+                    call.head.memory == RONDEL_CUDA ? "CUDA" : "host");
+}
+
+void rondel__explain_call(rondel_bytes signature, rondel_text *out)
+{
+    rondel_head head = rondel__signature_head(signature);
+
+    if (head.kind == RONDEL_REFUSAL)
+        rondel__say(out, "refused");
+    else
+        say_call(out, signature, 0, head.memory != RONDEL_HOST);
 }
 
 /* ---- Why ---- */
 
 /* RONDEL_OK if no rank refused. */
-static rondel_status say_refusals(text *out, const rondel_dispute *dispute,
+static rondel_status say_refusals(rondel_text *out,
+                                  const rondel_dispute *dispute,
                                   const rondel_placement *placement)
 {
     rondel_status status = RONDEL_OK;
@@ -270,41 +252,41 @@ static rondel_status say_refusals(text *out, const rondel_dispute *dispute,
         if (status == RONDEL_OK)
             status = head.status < 0 ? head.status : RONDEL_ERR_PROTOCOL;
         else
-            say(out, "; ");
+            rondel__say(out, "; ");
         say_ranks(out, &dispute->sides[i].variant, placement);
-        say(out, " refused the call: %.*s", (int)reason.size,
-            (const char *)reason.data);
+        rondel__say(out, " refused the call: %.*s", (int)reason.size,
+                    (const char *)reason.data);
     }
     return status;
 }
 
-static void say_mismatch(text *out, const rondel_dispute *dispute,
+static void say_mismatch(rondel_text *out, const rondel_dispute *dispute,
                          const rondel_placement *placement)
 {
     const struct rondel_side *sides = dispute->sides;
     bool with_memory = false;
     uint64_t index;
 
-    say(out, "ranks disagree on %s",
-        difference(sides[0].signature, sides[1].signature, &index));
+    rondel__say(out, "ranks disagree on %s",
+                difference(sides[0].signature, sides[1].signature, &index));
     for (int i = 0; i < dispute->side_count; i++)
         with_memory |= rondel__signature_head(sides[i].signature).memory;
     for (int i = 0; i < dispute->side_count; i++) {
         if (i > 1)
             difference(sides[0].signature, sides[i].signature, &index);
-        say(out, i ? "; " : ": ");
+        rondel__say(out, i ? "; " : ": ");
         say_ranks(out, &sides[i].variant, placement);
-        say(out, " passed ");
+        rondel__say(out, " passed ");
         say_call(out, sides[i].signature, index, with_memory);
     }
     if (dispute->unlisted > 0)
-        say(out, "; %d more not listed", dispute->unlisted);
+        rondel__say(out, "; %d more not listed", dispute->unlisted);
 }
 
 rondel_status rondel__explain_dispute(const rondel_dispute *dispute, int absent,
                                       const rondel_placement *placement)
 {
-    text out = {0};
+    rondel_text out = {0};
     rondel_status status = say_refusals(&out, dispute, placement);
     int listed = dispute->unlisted;
 
@@ -318,8 +300,8 @@ rondel_status rondel__explain_dispute(const rondel_dispute *dispute, int absent,
     for (int i = 0; i < dispute->side_count; i++)
         listed += dispute->sides[i].variant.ranks;
     if (listed + absent > placement->size)
-        say(&out, "; but %d of these had joined, and passed nothing",
-            listed + absent - placement->size);
+        rondel__say(&out, "; but %d of these had joined, and passed nothing",
+                    listed + absent - placement->size);
     return rondel__fail(RONDEL_ERR_MISMATCH, "%s", out.bytes);
 }
 

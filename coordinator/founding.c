@@ -7,13 +7,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-typedef struct rondel_founder {
-    LIST_ENTRY(rondel_founder) link;
-    rondel_group *group;
-    rondel_meeting meeting;
-    bool all_came, last_round;
-    uint64_t waited_ns; /* that count against its patience */
-} founder;
+typedef rondel_founder founder;
 
 /* Under the lock. Fails if a member is known to have left. */
 static rondel_status check_members(const founder *self)
@@ -48,7 +42,10 @@ static rondel_status be_patient(void *context, const rondel_vigil *vigil)
     rondel_status status = RONDEL_OK;
 
     rondel__engine_lock(engine);
-    if (may_withdraw(self, vigil))
+    if (self->group->condemned)
+        status =
+            rondel__fail(RONDEL_ERR_TIMEOUT, "%s", self->group->sentence.text);
+    else if (may_withdraw(self, vigil))
         status = check_members(self);
     if (self->all_came || engine->world.end.status != RONDEL_OK)
         self->waited_ns += vigil->passed_ns;
@@ -76,6 +73,7 @@ static rondel_status enrol(founder *self)
     if (status != RONDEL_OK)
         return status;
     group->tags[group->placement->rank] = rondel__roster_take_tags(roster);
+    self->born_ns = rondel__engine_now(group->engine);
     LIST_INSERT_HEAD(&roster->founders, self, link);
     return RONDEL_OK;
 }
@@ -189,7 +187,7 @@ rondel_status rondel_group_create(rondel_engine *engine, const int *ranks,
                             "the pointer for the group is NULL");
     *group = NULL;
     if (!engine)
-        return rondel__fail(RONDEL_ERR_INVALID, "the engine is NULL");
+        return rondel__no_engine();
     if (!ranks || count == 0)
         return rondel__fail(RONDEL_ERR_INVALID,
                             "the list of the group's ranks is %s",

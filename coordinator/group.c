@@ -2,6 +2,7 @@
 #include "coordinator/group.h"
 
 #include "coordinator/engine.h"
+#include "core/hash.h"
 
 #include <stdlib.h>
 
@@ -125,11 +126,23 @@ static rondel_status open_channel(rondel_group *group)
         &group->channel);
 }
 
+/* No two groups of a rank have the same tags. */
+static uint64_t key_of(const rondel_group *group)
+{
+    size_t size = (size_t)group->placement->size;
+    uint64_t ranks =
+        rondel__hash(0, group->placement->world_rank, size * sizeof(int));
+
+    return rondel__hash(ranks, group->tags, size * sizeof *group->tags) | 1;
+}
+
 rondel_status rondel__group_open(rondel_group *group)
 {
     rondel_status status;
 
+    group->key = key_of(group);
     TAILQ_INIT(&group->undecided);
+    TAILQ_INIT(&group->history.pending);
     STAILQ_INIT(&group->unnamed);
     STAILQ_INIT(&group->transfers);
     atomic_init(&group->report_at_ns, RONDEL_NEVER);
@@ -165,6 +178,7 @@ void rondel__group_close(rondel_group *group)
     rondel__group_disconnect(group);
     rondel__negotiator_destroy(&group->negotiator);
     rondel__tree_destroy(&group->tree);
+    rondel__history_destroy(&group->history, &group->registry);
     rondel__registry_destroy(&group->registry);
     rondel__runner_close(&group->runner);
     rondel__node_close(group->site.node);

@@ -4,6 +4,7 @@
 
 #include "coordinator/channel.h"
 #include "coordinator/courier.h"
+#include "coordinator/history.h"
 #include "coordinator/runner.h"
 #include "timeline/timeline.h"
 
@@ -17,6 +18,7 @@ struct rondel_group {
     uint16_t *tags;             /* the site's */
     rondel_placement selection; /* its placement, unless it is the world */
     char label[RONDEL_GROUP_LABEL_BYTES]; /* empty for the world */
+    uint64_t key; /* the same on all members, and tells it from other groups */
 
     /* Under the engine's lock. */
     rondel_registry registry;
@@ -29,21 +31,26 @@ struct rondel_group {
     uint64_t next_number;
     bool joined;       /* its join is reported, and later calls are held back */
     rondel_notice end; /* its status is RONDEL_OK while calls are taken */
+    rondel_notice sentence; /* the watchdog's */
+    bool deserted;          /* by that, its peers are not to be waited for */
+    rondel_history history;
 
     /* Written under the lock, and watched by the driver without it. */
     _Atomic uint64_t report_at_ns; /* 0: now; RONDEL_NEVER: nothing to report */
     atomic_bool leaving;           /* `end` has yet to be announced */
+    atomic_bool condemned;         /* `sentence` has yet to be carried out */
     atomic_bool freed;             /* by the application */
     _Atomic(rondel_group *) next;  /* of the engine's; the world is the first */
 
     /* The driver's. It takes the lock as well to use the negotiator. */
     rondel_negotiator negotiator;
     rondel_channel *channel;
-    size_t reported;     /* and undecided */
-    uint64_t now_ns;     /* while negotiating; 0 unless the timeline records */
-    uint64_t give_up_ns; /* while it is ending and nothing moves; else 0 */
-    bool finished; /* has told its peers that it has nothing left to run */
-    bool over;     /* nothing more will be sent or received */
+    size_t reported; /* and undecided */
+    uint64_t now_ns; /* while negotiating; 0 unless the timeline records */
+    bool finished;   /* has told its peers that it has nothing left to run */
+    /* The watchdog reads these two, and the time is on its clock. */
+    atomic_bool over; /* nothing more will be sent or received */
+    _Atomic uint64_t moved_ns;
     rondel_courier courier;
     rondel_runner runner;
 };
@@ -89,6 +96,12 @@ rondel_listener rondel__group_listener(rondel_group *group);
 /* Take no more calls, and tell the peers why. Only the first reason counts. */
 void rondel__group_leave(rondel_group *group, rondel_status status,
                          const char *format, ...) RONDEL_PRINTF(3, 4);
+
+/* Whether its members are to tell each other that they are done with it. */
+static inline bool rondel__group_is_closing(const rondel_group *group)
+{
+    return !group->over && rondel__negotiator_is_ending(&group->negotiator);
+}
 
 /* Whether it needs a driver. Ask only while it has none. */
 bool rondel__group_has_work(const rondel_group *group);

@@ -11,15 +11,9 @@ static rondel_status check_target(const rondel_group *group,
                                   const rondel_arguments *arguments)
 {
     const rondel_errand *errand = &arguments->errand;
-    const char *name = arguments->name;
 
     if (!group)
         return rondel__fail(RONDEL_ERR_INVALID, "the group is NULL");
-    if (name && *name == *RONDEL_JOIN_NAME &&
-        arguments->collective != RONDEL_JOIN &&
-        strcmp(name, RONDEL_JOIN_NAME) == 0)
-        return rondel__fail(RONDEL_ERR_INVALID,
-                            "the name \"%s\" is the engine's own", name);
     if ((errand->peer >= 0 && errand->peer < group->caller.size) ||
         (errand->peer == RONDEL_ANY_RANK &&
          errand->role == RONDEL_ROLE_RECEIVE))
@@ -27,6 +21,18 @@ static rondel_status check_target(const rondel_group *group,
     return rondel__fail(RONDEL_ERR_INVALID,
                         "the peer is %d, but ranks go from 0 to %d",
                         errand->peer, group->caller.size - 1);
+}
+
+/* Likewise. A call that repeats another need not be asked. */
+static rondel_status check_name(const rondel_arguments *arguments)
+{
+    const char *name = arguments->name;
+
+    if (name && arguments->collective != RONDEL_JOIN &&
+        strcmp(name, RONDEL_JOIN_NAME) == 0)
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "the name \"%s\" is the engine's own", name);
+    return RONDEL_OK;
 }
 
 static void release(rondel_request *request)
@@ -102,6 +108,9 @@ static rondel_status lock_and_submit(rondel_group *group,
                    : rondel__group_repeat(group, arguments, blocking);
     if (*request)
         return RONDEL_OK;
+    status = check_name(arguments);
+    if (status != RONDEL_OK)
+        return status;
     rondel__engine_unlock(group->engine);
 
     rondel__call_init(&call, arguments, &group->caller);
@@ -119,6 +128,8 @@ static rondel_status refuse(rondel_group *group,
     rondel_request *request;
     rondel_call call;
 
+    if (check_name(arguments) != RONDEL_OK)
+        return RONDEL_ERR_INVALID;
     rondel__call_init(&call, arguments, &group->caller);
     rondel__set_error("%s", why);
     rondel__call_refuse(&call, &group->caller, status);

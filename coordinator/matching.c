@@ -43,6 +43,8 @@ void rondel__courier_complete(rondel_courier *courier, rondel_request *request,
         record(courier, request);
     courier->pending--;
     rondel__engine_lock(engine);
+    if (status == RONDEL_OK)
+        rondel__count_batch(&engine->counters, bytes_of(request));
     rondel__request_end(request, status, message);
     rondel__engine_unlock(engine);
 }
@@ -59,6 +61,7 @@ static void fail_all(rondel_courier *courier, struct rondel_requests *list,
 void rondel__courier_proceed(rondel_courier *courier, rondel_request *request,
                              struct rondel_requests *list)
 {
+    rondel__request_agree(request);
     request->unfinished = bytes_of(request);
     if (request->submitted_ns)
         request->submitted_ns = rondel_clock_ns();

@@ -57,7 +57,7 @@ void rondel__negotiator_destroy(rondel_negotiator *self)
 /* ---- Calls ---- */
 
 static rondel_status hear_call(rondel_negotiator *self, rondel_entry *entry,
-                               rondel_arrival last)
+                               const rondel_arrival *last)
 {
     if (self->heard != RONDEL_RUNNING)
         return RONDEL_OK;
@@ -71,7 +71,7 @@ static void hear_cut(rondel_negotiator *self)
 }
 
 static rondel_status decide(rondel_negotiator *self, rondel_entry *entry,
-                            rondel_arrival last)
+                            const rondel_arrival *last)
 {
     rondel_status status = RONDEL_OK;
 
@@ -91,14 +91,14 @@ static rondel_status pass_on(rondel_negotiator *self)
 
     if (!outcome)
         return rondel__no_memory("a mismatch report");
-    status = is_root(self) ? decide(self, outcome, last)
-                           : rondel__encoder_call(&self->up, outcome, last);
+    status = is_root(self) ? decide(self, outcome, &last)
+                           : rondel__encoder_call(&self->up, outcome, &last);
     rondel__entry_unref(self->tally.registry, outcome);
     return status;
 }
 
 static rondel_status vote(rondel_negotiator *self, int branch,
-                          rondel_entry *entry, rondel_arrival last)
+                          rondel_entry *entry, const rondel_arrival *last)
 {
     rondel_status status;
 
@@ -113,10 +113,10 @@ static rondel_status vote(rondel_negotiator *self, int branch,
 void rondel__negotiator_report(rondel_negotiator *self, rondel_entry *entry,
                                uint64_t stamp)
 {
-    rondel_arrival last = {self->tree->rank, stamp, 0};
+    rondel_arrival last = {.rank = self->tree->rank, .stamp = stamp};
     rondel_status status = self->tree->replicated
-                               ? rondel__encoder_call(&self->up, entry, last)
-                               : vote(self, 0, entry, last);
+                               ? rondel__encoder_call(&self->up, entry, &last)
+                               : vote(self, 0, entry, &last);
 
     if (status != RONDEL_OK)
         rondel__negotiator_fail(self, status);
@@ -192,6 +192,13 @@ void rondel__negotiator_leave(rondel_negotiator *self,
         on_branch_notice(self, notice);
 }
 
+void rondel__negotiator_wreck(rondel_negotiator *self,
+                              const rondel_notice *notice)
+{
+    hear_notice(self, notice);
+    rondel__negotiator_leave(self, notice);
+}
+
 void rondel__negotiator_fail(rondel_negotiator *self, rondel_status status)
 {
     rondel_notice notice = {
@@ -201,8 +208,7 @@ void rondel__negotiator_fail(rondel_negotiator *self, rondel_status status)
 
     snprintf(notice.text, sizeof notice.text, "rank %d failed: %.900s",
              notice.rank, rondel_last_error());
-    hear_notice(self, &notice);
-    rondel__negotiator_leave(self, &notice);
+    rondel__negotiator_wreck(self, &notice);
 }
 
 void rondel__negotiator_finish(rondel_negotiator *self)
@@ -219,7 +225,7 @@ static rondel_status from_parent(rondel_negotiator *self,
                                  const rondel_message *message)
 {
     if (message->type == RONDEL_MESSAGE_CALL)
-        return hear_call(self, message->entry, message->last);
+        return hear_call(self, message->entry, &message->last);
     if (message->type == RONDEL_MESSAGE_CUT)
         hear_cut(self);
     else if (message->type == RONDEL_MESSAGE_NOTICE)
@@ -233,7 +239,7 @@ static rondel_status from_branch(rondel_negotiator *self, int branch,
                                  const rondel_message *message)
 {
     if (message->type == RONDEL_MESSAGE_CALL)
-        return vote(self, branch, message->entry, message->last);
+        return vote(self, branch, message->entry, &message->last);
     if (message->type == RONDEL_MESSAGE_NOTICE)
         on_branch_notice(self, &message->notice);
     else if (message->type == RONDEL_MESSAGE_FINISHED)
@@ -286,7 +292,7 @@ static void decide_in_step(rondel_negotiator *self)
     while ((entry = rondel__decoders_peek(branches, count, &last)) &&
            !entry->key->joins &&
            rondel__tally_is_level(&self->tally, entry->key)) {
-        rondel_status status = decide(self, entry, last);
+        rondel_status status = decide(self, entry, &last);
 
         rondel__decoders_skip(branches, count);
         if (status != RONDEL_OK)

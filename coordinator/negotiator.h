@@ -25,7 +25,7 @@
 typedef struct rondel_listener {
     /* A call, a refusal or a dispute. A failure breaks the group. */
     rondel_status (*decided)(void *context, rondel_entry *entry,
-                             rondel_arrival last);
+                             const rondel_arrival *last);
     void (*cut)(void *context);
     /* Called a second time if a group that has ended also breaks. */
     void (*ended)(void *context, const rondel_notice *notice);
@@ -71,7 +71,10 @@ void rondel__negotiator_report(rondel_negotiator *self, rondel_entry *entry,
 void rondel__negotiator_leave(rondel_negotiator *self,
                               const rondel_notice *notice);
 
-/* End the group at once, with this thread's message. */
+/* End the group at once: with a broken notice, or with this thread's message.
+ */
+void rondel__negotiator_wreck(rondel_negotiator *self,
+                              const rondel_notice *notice);
 void rondel__negotiator_fail(rondel_negotiator *self, rondel_status status);
 
 /* Once, after the group has ended: this rank has nothing left to run. */

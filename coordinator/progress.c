@@ -80,8 +80,8 @@ static uint64_t take_turn(rondel_driver *driver)
     rondel__engine_unlock(engine);
     nap_ns = rondel__drive(driver);
     rondel__engine_lock(engine);
-    if (engine->world.over && !engine->progress.winding_up) {
-        engine->progress.winding_up = true;
+    if (engine->world.over && engine->progress.affairs == RONDEL_IN_BUSINESS) {
+        engine->progress.affairs = RONDEL_WINDING_UP;
         wake(&engine->progress, RONDEL_SLEEPER_THREAD);
     }
     if (nap_ns == 0)
@@ -111,6 +111,14 @@ static bool needs_driver(const rondel_engine *engine)
     return engine->progress.stopping || rondel__roster_has_work(engine);
 }
 
+/* The clock is too dear for a call that ends in the sprint. */
+static void start_timing(rondel_driver *driver)
+{
+    if (driver->blocked_ns == 0 && driver->wish->timeout_ns > 0 &&
+        !rondel__wish_granted(driver->wish))
+        driver->blocked_ns = rondel_clock_ns();
+}
+
 /* Gives false if no work is left. A loop of calls that each end in the sprint
  * must not starve that work, so it gets a turn even then. */
 static bool lead(rondel_driver *driver)
@@ -122,6 +130,7 @@ static bool lead(rondel_driver *driver)
     if (rondel__wish_granted(driver->wish) && !engine->progress.overdue &&
         !needs_driver(engine))
         return false;
+    start_timing(driver);
     do {
         uint64_t nap_ns = take_turn(driver);
 
@@ -137,6 +146,7 @@ static void follow(rondel_driver *driver)
 {
     rondel_engine *engine = driver->engine;
 
+    start_timing(driver);
     /* Waiting on the condition would let go of the lock without waking. */
     if (engine->progress.to_wake) {
         rondel__engine_unlock(engine);
@@ -168,6 +178,8 @@ static void block(rondel_engine *engine, const rondel_wish *wish)
     } while (!rondel__wish_granted(wish) && time_left(&driver) > 0);
     atomic_store_explicit(&progress->callers, progress->callers - 1,
                           memory_order_relaxed);
+    if (driver.blocked_ns)
+        engine->counters.blocked_ns += rondel_clock_ns() - driver.blocked_ns;
 
     /* A thread that is still the driver has yet to look at `callers`. */
     if (busy && progress->callers == 0 &&
@@ -203,12 +215,14 @@ void rondel__progress_wait(rondel_engine *engine, const rondel_wish *wish)
     if (rondel__wish_granted(wish))
         return;
     rondel__group_hurry(wish->request->group);
+    wish->request->wanted_ns = RONDEL_NEVER;
     if (testing && engine->progress.driver != RONDEL_SLEEPER_NONE)
         make_way(engine);
     else if (!testing && rondel__timeline_active(engine->timeline))
         block_on_record(engine, wish);
     else
         block(engine, wish);
+    wish->request->wanted_ns = rondel__engine_now(engine);
 }
 
 /* ---- The engine's thread ---- */
@@ -236,15 +250,17 @@ static void run_callbacks(rondel_engine *engine)
 static void wind_up(rondel_engine *engine)
 {
     rondel__engine_unlock(engine);
+    rondel__ticker_wake(&engine->watchdog.ticker);
     rondel__tracing_close(engine);
     rondel__engine_lock(engine);
-    engine->progress.wound_up = true;
+    engine->progress.affairs = RONDEL_WOUND_UP;
 }
 
 /* Ask only while no caller is blocked. */
 static bool may_stop(const rondel_engine *engine)
 {
-    return engine->progress.stopping && engine->progress.wound_up &&
+    return engine->progress.stopping &&
+           engine->progress.affairs == RONDEL_WOUND_UP &&
            rondel__roster_is_over(engine);
 }
 
@@ -257,7 +273,7 @@ static uint64_t work(rondel_driver *driver)
 
     driver->ticket = rondel__node_ticket(engine->node, RONDEL_SLEEPER_THREAD);
     /* The peers wait for this, so it cannot wait for the callers. */
-    if (progress->winding_up && !progress->wound_up) {
+    if (progress->affairs == RONDEL_WINDING_UP) {
         wind_up(engine);
         return 0;
     }
@@ -268,9 +284,8 @@ static uint64_t work(rondel_driver *driver)
     }
     nap_ns = take_turn(driver);
     step_down(engine);
-    return progress->winding_up != progress->wound_up || may_stop(engine)
-               ? 0
-               : nap_ns;
+    return progress->affairs == RONDEL_WINDING_UP || may_stop(engine) ? 0
+                                                                      : nap_ns;
 }
 
 static void rest(rondel_driver *driver, uint64_t nap_ns)

@@ -32,8 +32,8 @@ typedef struct rondel_progress_state {
     /* Callers have kept the thread from its look at the groups that are idle.
      */
     atomic_bool overdue;
-    bool winding_up; /* the world is over, so the timeline is to be closed */
-    bool wound_up;   /* it has been */
+    /* Once the world is over, the thread closes the timeline. */
+    enum { RONDEL_IN_BUSINESS, RONDEL_WINDING_UP, RONDEL_WOUND_UP } affairs;
     bool stopping, stopped;
     bool started; /* and not yet joined; under the engine's stop_lock */
 } rondel_progress_state;

@@ -21,6 +21,9 @@ rondel_request *rondel__request_create(rondel_group *group, rondel_entry *entry)
     request->callback = NULL;
     request->group = group;
     request->reported = false;
+    atomic_init(&request->agreed, false);
+    request->born_ns = request->wanted_ns = rondel__engine_now(engine);
+    request->number = 0;
     request->entry = entry;
     request->submitted_ns = rondel__tracing_clock(engine);
     request->outcome = RONDEL_OK;
@@ -28,6 +31,7 @@ rondel_request *rondel__request_create(rondel_group *group, rondel_entry *entry)
     request->errand.role = RONDEL_ROLE_COLLECTIVE;
     request->payload.count = 0;
     request->payload.many = request->payload.ready = NULL;
+    rondel__history_begin(&group->history, request);
     return request;
 }
 
@@ -96,7 +100,11 @@ void rondel__request_complete(rondel_request *request)
     rondel_group *group = request->group;
 
     rondel__request_free_name(request);
-    rondel__entry_unref(&group->registry, request->entry);
+    engine->completed_ns = rondel__engine_now(engine);
+    engine->counters.calls++;
+    engine->counters.failed_calls += request->outcome != RONDEL_OK;
+    rondel__history_end(&group->history, &group->registry, request,
+                        engine->completed_ns);
     if (request->payload.many || request->payload.ready)
         rondel__payload_destroy(&request->payload, group->caller.cuda);
     atomic_store_explicit(&request->status, request->outcome,

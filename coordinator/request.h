@@ -24,8 +24,12 @@ struct rondel_request {
 
     /* Until it is complete. */
     rondel_group *group;
-    TAILQ_ENTRY(rondel_request) undecided;
-    bool reported; /* and not yet decided */
+    TAILQ_ENTRY(rondel_request) pending, undecided;
+    bool reported;      /* and not yet decided */
+    atomic_bool agreed; /* or matched, which happens without the lock */
+    /* On the watchdog's clock: its submission, and the last time that it
+     * was waited for, which is RONDEL_NEVER meanwhile. */
+    uint64_t born_ns, wanted_ns;
     rondel_entry *entry;
     uint64_t number;       /* of an unnamed call, or of a send */
     uint64_t submitted_ns; /* 0 unless the timeline was recording */
@@ -75,6 +79,11 @@ static inline void rondel__request_own_items(rondel_request *request)
         items[i].head = (const void *)request->entry->signature;
         items[i].span.ready = request->payload.ready;
     }
+}
+
+static inline void rondel__request_agree(rondel_request *request)
+{
+    atomic_store_explicit(&request->agreed, true, memory_order_relaxed);
 }
 
 /* The name of a pending request, or else a description in `room`. */

@@ -42,12 +42,45 @@ void rondel__roster_leave(rondel_engine *engine, rondel_status status,
 
     if (end->status != RONDEL_OK)
         return;
-    end->status = status;
     va_start(args, format);
-    vsnprintf(end->text, sizeof end->text, format, args);
+    rondel__notice_write(end, status, engine->log.rank, format, args);
     va_end(args);
     for (rondel_group *group = &engine->world; group; group = group->next)
         pass_on_end(&engine->roster, group);
+}
+
+static void pass_sentence(rondel_group *group, const rondel_notice *sentence,
+                          bool deserted)
+{
+    group->sentence = *sentence;
+    group->deserted |= deserted;
+    group->condemned = true;
+}
+
+void rondel__roster_condemn(rondel_engine *engine, int judge,
+                            const rondel_verdict *verdict)
+{
+    bool all = verdict->group == RONDEL_EVERY_GROUP;
+    rondel_notice sentence = {
+        .status = RONDEL_ERR_TIMEOUT, .rank = judge, .broken = true};
+
+    memcpy(sentence.text, verdict->text, sizeof verdict->text);
+    if (verdict->deserted)
+        rondel__runtime_mark_fault();
+    rondel__dump_on_failure(engine, &sentence);
+    for (rondel_founder *at = LIST_FIRST(&engine->roster.founders); at;
+         at = LIST_NEXT(at, link))
+        if (all || at->meeting.key == verdict->group)
+            pass_sentence(at->group, &sentence, verdict->deserted);
+    for (rondel_group *at = &engine->world; at; at = at->next) {
+        if (at->over || !(all || at->key == verdict->group))
+            continue;
+        pass_sentence(at, &sentence, verdict->deserted);
+        rondel__group_leave(at, RONDEL_ERR_TIMEOUT, "%s", verdict->text);
+    }
+    if (all)
+        rondel__roster_leave(engine, RONDEL_ERR_TIMEOUT, "%s", verdict->text);
+    rondel__progress_nudge(engine);
 }
 
 bool rondel__roster_has_work(const rondel_engine *engine)

@@ -6,11 +6,22 @@
 #define RONDEL_COORDINATOR_ROSTER_H
 
 #include "coordinator/group.h"
+#include "coordinator/signals.h"
+
+/* A thread that is making a group. */
+typedef struct rondel_founder {
+    LIST_ENTRY(rondel_founder) link;
+    rondel_group *group; /* its `sentence` ends the meeting */
+    rondel_meeting meeting;
+    uint64_t born_ns; /* on the watchdog's clock */
+    bool all_came, last_round;
+    uint64_t waited_ns; /* that count against its patience */
+} rondel_founder;
 
 /* Under the engine's lock. */
 typedef struct rondel_roster {
-    LIST_HEAD(, rondel_founder) founders; /* threads that are making a group */
-    bool taken[RONDEL_MOST_GROUPS];       /* ranges of tags, but the world's */
+    LIST_HEAD(, rondel_founder) founders;
+    bool taken[RONDEL_MOST_GROUPS]; /* ranges of tags, but the world's */
     rondel_notice end;       /* why this rank has left all groups, if it has */
     rondel_notice abandoned; /* of the first group whose peer did not answer */
     bool broken;             /* a group that is gone may have left messages */
@@ -27,6 +38,10 @@ void rondel__roster_add(rondel_engine *engine, rondel_group *group);
 /* Leave every group, and any that is added later. */
 void rondel__roster_leave(rondel_engine *engine, rondel_status status,
                           const char *format, ...) RONDEL_PRINTF(3, 4);
+
+/* Fail the groups, made or in the making, that a rank's verdict is on. */
+void rondel__roster_condemn(rondel_engine *engine, int judge,
+                            const rondel_verdict *verdict);
 
 /* These two must not be asked while another thread drives. */
 bool rondel__roster_has_work(const rondel_engine *engine);

@@ -2,6 +2,7 @@
 
 #include "coordinator/engine.h"
 #include "coordinator/tracing.h"
+#include "core/dtype.h"
 #include "ops/shm/express.h"
 
 static const rondel_backend *backend_for(rondel_memory memory, bool shm)
@@ -83,6 +84,11 @@ void rondel__runner_add(rondel_runner *runner, rondel_request *request,
         rondel__request_complete(request);
 }
 
+static uint64_t bytes_of(const rondel_batch *batch)
+{
+    return batch->count * rondel__dtype_bytes(batch->reduction.dtype);
+}
+
 static void record_batch(const rondel_runner *runner, const rondel_batch *batch,
                          rondel_item *const *items)
 {
@@ -91,7 +97,7 @@ static void record_batch(const rondel_runner *runner, const rondel_batch *batch,
         &(rondel_batch_event){
             .begin_ns = runner->begin_ns,
             .number = runner->batches,
-            .bytes = batch->count * rondel_dtype_bytes(batch->reduction.dtype),
+            .bytes = bytes_of(batch),
             .collective = rondel__traits(batch->collective)->name,
             .path = runner->paths[batch->memory].backend->name,
             .dtype = rondel_dtype_name(batch->reduction.dtype)},
@@ -131,6 +137,7 @@ void rondel__runner_accept(rondel_runner *runner, rondel_request *request,
     if (runner->begin_ns)
         record_batch(runner, &runner->offer, &item);
     runner->batches++;
+    rondel__count_batch(&request->engine->counters, bytes_of(&runner->offer));
     rondel__request_complete(request);
 }
 
@@ -193,6 +200,9 @@ static void end_batch(rondel_runner *runner, rondel_status status,
     runner->running = NULL;
     runner->batches++;
     rondel__engine_lock(runner->group->engine);
+    if (status == RONDEL_OK)
+        rondel__count_batch(&runner->group->engine->counters,
+                            bytes_of(&planner->batch));
     for (size_t i = 0; i < planner->batch.span_count; i++) {
         rondel_request *request = planner->items[i]->request;
         rondel_status verdict = status == RONDEL_OK && runner->ragged

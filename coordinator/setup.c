@@ -46,14 +46,17 @@ static rondel_status configure(setup *self)
     return status;
 }
 
-static rondel_status open_job(setup *self)
+static const char *host_name(rondel_engine *engine)
 {
-    rondel_engine *engine = self->engine;
     const char *host = engine->settings.host_id;
 
-    return rondel__job_open(&engine->job, self->comm,
-                            *host ? host
-                                  : rondel__topology_host(&engine->topology));
+    return *host ? host : rondel__topology_host(&engine->topology);
+}
+
+static rondel_status open_job(setup *self)
+{
+    return rondel__job_open(&self->engine->job, self->comm,
+                            host_name(self->engine));
 }
 
 static rondel_status compare_settings(setup *self)
@@ -109,6 +112,32 @@ static rondel_status prepare_world(setup *self)
                                    &engine->timeline);
 }
 
+static rondel_status prepare_watchdog(setup *self)
+{
+    rondel_engine *engine = self->engine;
+    const rondel_placement *placement = &engine->job.placement;
+
+    engine->hosts =
+        calloc((size_t)placement->node_count, sizeof *engine->hosts);
+    engine->lateness =
+        calloc((size_t)placement->size, sizeof *engine->lateness);
+    if (!engine->hosts || !engine->lateness)
+        return rondel__no_memory("the list of ranks");
+    return rondel__watchdog_open(engine);
+}
+
+static rondel_status meet_hosts(setup *self)
+{
+    rondel_engine *engine = self->engine;
+    rondel_status status =
+        rondel__hosts_share(&engine->job, host_name(engine),
+                            engine->settings.interface, engine->hosts);
+
+    if (status == RONDEL_OK)
+        status = rondel__stamps_align(&engine->stamps, &engine->job);
+    return status == RONDEL_OK ? rondel__dump_open(engine) : status;
+}
+
 static void describe(rondel_engine *engine)
 {
     const rondel_site *site = &engine->world.site;
@@ -145,15 +174,17 @@ static rondel_status open_timeline(setup *self)
     return rondel__tracing_open(self->engine, self->rank0.timeline);
 }
 
-/* The lock holds the thread back until all ranks are known to have one. A
+/* The lock holds the threads back until all ranks are known to have theirs. A
  * binding that the system refuses costs only speed. */
-static rondel_status start_thread(setup *self)
+static rondel_status start_threads(setup *self)
 {
     rondel_engine *engine = self->engine;
     rondel_status status;
 
     rondel__engine_lock(engine);
-    status = rondel__progress_start(engine);
+    status = rondel__watchdog_start(engine);
+    if (status == RONDEL_OK)
+        status = rondel__progress_start(engine);
     if (status == RONDEL_OK)
         hwloc_set_thread_cpubind(engine->topology.machine,
                                  engine->progress.thread, self->thread_cpus, 0);
@@ -174,8 +205,9 @@ rondel_status rondel__engine_set_up(rondel_engine *engine, MPI_Comm comm)
         {configure, false},        {open_job, true},
         {compare_settings, false}, {survey_node, false},
         {measure_caches, false},   {prepare_world, false},
+        {prepare_watchdog, false}, {meet_hosts, false},
         {open_world, false},       {open_timeline, true},
-        {start_thread, true},
+        {start_threads, true},
     };
     setup self = {.engine = engine, .comm = comm};
     rondel_status status = RONDEL_OK;
@@ -198,15 +230,19 @@ rondel_status rondel__engine_set_up(rondel_engine *engine, MPI_Comm comm)
  * next communicator that gets the same context, so these are never freed. */
 void rondel__engine_disconnect(rondel_engine *engine)
 {
+    rondel__watchdog_stop(&engine->watchdog);
     if (rondel__roster_disconnect(engine) && !engine->strays &&
-        !engine->desk.strays)
+        !engine->desk.strays && !engine->watchdog.strays)
         rondel__job_close(&engine->job);
 }
 
 void rondel__engine_tear_down(rondel_engine *engine)
 {
     rondel__engine_disconnect(engine);
+    rondel__watchdog_close(&engine->watchdog);
     rondel__roster_close(engine);
+    free(engine->lateness);
+    free(engine->hosts);
     rondel__timeline_destroy(engine->timeline);
     rondel__desk_destroy(&engine->desk);
     rondel__topology_close(&engine->topology);

@@ -4,8 +4,6 @@
 #include "coordinator/tracing.h"
 #include "core/clock.h"
 
-#include <inttypes.h>
-
 /* Only a lone call is offered, so that a round with a parcel from every rank
  * can decide nothing else. */
 static bool offer(rondel_group *group)
@@ -17,9 +15,21 @@ static bool offer(rondel_group *group)
            rondel__runner_offer(&group->runner, request, group->channel);
 }
 
+/* Who joined last is a result, so that stamp must not be rough. */
+static uint64_t stamp_of(const rondel_request *request, uint64_t roughly_now)
+{
+    const rondel_stamps *stamps = &request->engine->stamps;
+
+    if (request->submitted_ns)
+        return rondel__stamp_of(stamps, request->submitted_ns);
+    return request->entry->key->joins
+               ? rondel__stamp_of(stamps, rondel_clock_ns())
+               : roughly_now;
+}
+
 static void report(rondel_group *group)
 {
-    const rondel_timeline *timeline = group->engine->timeline;
+    uint64_t roughly_now = rondel__stamp_roughly(&group->engine->stamps);
     rondel_request *request;
 
     /* One at a time, since a report can lead straight to a decision. */
@@ -28,11 +38,8 @@ static void report(rondel_group *group)
         request->reported = true;
         group->reported++;
         group->joined = request->entry->key->joins;
-        rondel__negotiator_report(
-            &group->negotiator, request->entry,
-            request->submitted_ns
-                ? rondel__timeline_stamp(timeline, request->submitted_ns)
-                : 0);
+        rondel__negotiator_report(&group->negotiator, request->entry,
+                                  stamp_of(request, roughly_now));
     }
     rondel__courier_take(&group->courier, &group->transfers);
     group->unreported_bytes = 0;
@@ -41,10 +48,19 @@ static void report(rondel_group *group)
                           memory_order_relaxed);
 }
 
+static rondel_progress note_movement(rondel_group *group)
+{
+    atomic_store_explicit(&group->moved_ns, rondel__engine_now(group->engine),
+                          memory_order_relaxed);
+    return RONDEL_MOVED;
+}
+
+/* Under the lock, so the watchdog never sees an ending with an old time. */
 static void exchange(rondel_group *group)
 {
     rondel_channel *channel = group->channel;
 
+    note_movement(group);
     channel->ops->exchange(channel, &group->negotiator);
 }
 
@@ -105,16 +121,12 @@ uint64_t rondel__group_report_in(const rondel_group *group, bool hurried)
     return at_ns - rondel__min(at_ns, rondel_clock_ns());
 }
 
-static bool is_closing(const rondel_group *group)
-{
-    return !group->over && rondel__negotiator_is_ending(&group->negotiator);
-}
-
 static bool expects_news(const rondel_group *group)
 {
     return group->reported > 0 ||
            rondel__planner_awaits_cut(&group->runner.planner) ||
-           group->channel->ops->busy(group->channel) || is_closing(group);
+           group->channel->ops->busy(group->channel) ||
+           rondel__group_is_closing(group);
 }
 
 bool rondel__group_has_work(const rondel_group *group)
@@ -183,29 +195,23 @@ static rondel_progress move_data(rondel_group *group, bool curious)
     return RONDEL_MOVED;
 }
 
-/* Nothing has moved. A group that is ending does not wait for ever. */
-static bool lose_patience(rondel_group *group)
+static void serve_sentence(rondel_group *group)
 {
     rondel_engine *engine = group->engine;
-    uint64_t seconds = engine->settings.shutdown_seconds;
+    bool deserted;
 
-    if (!is_closing(group))
-        return false;
-    if (group->give_up_ns == 0)
-        group->give_up_ns = rondel__deadline_in(seconds * RONDEL_SECOND);
-    if (rondel_clock_ns() < group->give_up_ns)
-        return false;
-    rondel__set_error("a peer did not answer for %" PRIu64
-                      " s (RONDEL_SHUTDOWN_SECONDS) while the %s was ending",
-                      seconds, *group->label ? "group" : "job");
-    fail(group, RONDEL_ERR_TIMEOUT);
-    drop_all(group);
-    group->over = true;
     rondel__engine_lock(engine);
-    if (engine->roster.abandoned.status == RONDEL_OK)
-        engine->roster.abandoned = group->end;
+    group->condemned = false;
+    deserted = group->deserted;
+    if (deserted && engine->roster.abandoned.status == RONDEL_OK)
+        engine->roster.abandoned = group->sentence;
+    rondel__negotiator_wreck(&group->negotiator, &group->sentence);
+    exchange(group);
     rondel__engine_unlock(engine);
-    return true;
+    if (deserted) {
+        drop_all(group);
+        group->over = true;
+    }
 }
 
 rondel_progress rondel__group_step(rondel_group *group, rondel_manner manner)
@@ -217,6 +223,10 @@ rondel_progress rondel__group_step(rondel_group *group, rondel_manner manner)
 
     if (group->over)
         return RONDEL_DONE;
+    if (atomic_load_explicit(&group->condemned, memory_order_relaxed)) {
+        serve_sentence(group);
+        return RONDEL_MOVED;
+    }
     moved = reporting;
     if (manner.curious || expects_news(group))
         moved |= channel->ops->poll(channel);
@@ -224,12 +234,11 @@ rondel_progress rondel__group_step(rondel_group *group, rondel_manner manner)
         negotiate(group, reporting);
 
     data = move_data(group, manner.curious);
-    group->over = group->negotiator.closed && data == RONDEL_DONE &&
-                  !channel->ops->busy(channel);
-    if (moved || group->over || data == RONDEL_MOVED || lose_patience(group)) {
-        group->give_up_ns = 0;
-        return RONDEL_MOVED;
-    }
+    if (group->negotiator.closed && data == RONDEL_DONE &&
+        !channel->ops->busy(channel))
+        group->over = true;
+    if (moved || group->over || data == RONDEL_MOVED)
+        return note_movement(group);
     if (data == RONDEL_DONE && !expects_news(group))
         return RONDEL_DONE;
     return channel->notifies && data != RONDEL_POLLING ? RONDEL_BLOCKED

@@ -10,16 +10,38 @@
 
 #include "coordinator/buffer.h"
 #include "coordinator/registry.h"
+#include "core/status.h"
+#include "core/util.h"
+
+#include <stdarg.h>
+#include <stdio.h>
 
 #define RONDEL_NOTICE_TEXT_BYTES 1024
 
 /* Of the ranks behind a report, the one that came last, and how many have not
- * made the call because they have joined. */
+ * made the call because they have joined. It is passed by address: a copy of
+ * fields that were just written stalls the processor. */
 typedef struct rondel_arrival {
     int rank;
-    uint64_t stamp; /* on the timeline's common clock; 0 unless recording */
     int absent;
+    uint64_t stamp;     /* see stamp.h */
+    uint64_t spread_ns; /* from the rank that came first */
 } rondel_arrival;
+
+/* Add the ranks behind another report. Of equal stamps, that is the later. */
+static inline void rondel__arrival_merge(rondel_arrival *all,
+                                         const rondel_arrival *more)
+{
+    uint64_t first =
+        rondel__min(all->stamp - all->spread_ns, more->stamp - more->spread_ns);
+
+    if (more->stamp >= all->stamp) {
+        all->rank = more->rank;
+        all->stamp = more->stamp;
+    }
+    all->spread_ns = all->stamp - first;
+    all->absent += more->absent;
+}
 
 /* Why a group ends. */
 typedef struct rondel_notice {
@@ -28,6 +50,16 @@ typedef struct rondel_notice {
     uint32_t broken; /* agreed batches cannot finish either */
     char text[RONDEL_NOTICE_TEXT_BYTES];
 } rondel_notice;
+
+RONDEL_PRINTF(4, 0)
+static inline void rondel__notice_write(rondel_notice *notice,
+                                        rondel_status status, int rank,
+                                        const char *format, va_list args)
+{
+    notice->status = status;
+    notice->rank = rank;
+    vsnprintf(notice->text, sizeof notice->text, format, args);
+}
 
 /* A stream has at most two notices, the second one broken, and one FINISHED. */
 typedef enum rondel_message_type {
@@ -57,8 +89,7 @@ typedef struct rondel_encoder {
     rondel_direction direction;
     uint32_t next_slot, oldest_slot;
     size_t defined_bytes;
-    uint64_t stamp;
-    int absent;
+    rondel_arrival last; /* but for its rank, it stands until it is changed */
 } rondel_encoder;
 
 rondel_status rondel__encoder_init(rondel_encoder *encoder,
@@ -67,7 +98,7 @@ rondel_status rondel__encoder_init(rondel_encoder *encoder,
 void rondel__encoder_destroy(rondel_encoder *encoder);
 
 rondel_status rondel__encoder_call(rondel_encoder *encoder, rondel_entry *entry,
-                                   rondel_arrival last);
+                                   const rondel_arrival *last);
 
 /* Pass on part of another stream, in place of writing one's own. */
 rondel_status rondel__encoder_relay(rondel_encoder *encoder,
@@ -84,10 +115,9 @@ typedef struct rondel_decoder {
     rondel_dictionary dictionary;
     rondel_bytes input;    /* not yet parsed */
     rondel_buffer partial; /* the start of a token whose end is to come */
-    uint64_t stamp;
-    int absent;
-    int ranks, voters; /* in the group, and behind the encoder */
-    bool lossy;        /* a definition was lost, so calls are skipped */
+    rondel_arrival last;   /* as the encoder's */
+    int ranks, voters;     /* in the group, and behind the encoder */
+    bool lossy;            /* a definition was lost, so calls are skipped */
 } rondel_decoder;
 
 /* It passes on only what a sound peer could have sent, so that signatures and
@@ -105,7 +135,7 @@ rondel_status rondel__decoder_next(rondel_decoder *decoder,
 /* If the input of each of the decoders goes on with the same known call, give
  * it and its last arrival, and otherwise NULL. Skipping then takes it from all.
  */
-rondel_entry *rondel__decoders_peek(const rondel_decoder *decoders, int count,
+rondel_entry *rondel__decoders_peek(rondel_decoder *decoders, int count,
                                     rondel_arrival *last);
 void rondel__decoders_skip(rondel_decoder *decoders, int count);
 

@@ -157,10 +157,9 @@ void rondel__group_leave(rondel_group *group, rondel_status status,
 
     if (group->end.status != RONDEL_OK)
         return;
-    group->end.status = status;
-    group->end.rank = group->engine->log.rank;
     va_start(args, format);
-    vsnprintf(group->end.text, sizeof group->end.text, format, args);
+    rondel__notice_write(&group->end, status, group->engine->log.rank, format,
+                         args);
     va_end(args);
     atomic_store(&group->leaving, true);
     rondel__progress_nudge(group->engine);

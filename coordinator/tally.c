@@ -11,6 +11,7 @@ struct rondel_ballot {
     TAILQ_ENTRY(rondel_ballot) link;
     rondel_key *key;
     rondel_arrival last;
+    bool blank;
     int missing;           /* branches that have neither voted nor joined */
     rondel_entry *votes[]; /* by branch; counted, and NULL until cast */
 };
@@ -84,7 +85,7 @@ static rondel_ballot *open_ballot(rondel_tally *tally, rondel_key *key)
             return NULL;
     }
     ballot->key = key;
-    ballot->last = (rondel_arrival){0};
+    ballot->blank = true;
     ballot->missing = (int)branches - tally->joined_count;
     TAILQ_INSERT_TAIL(list, ballot, link);
     return ballot;
@@ -150,7 +151,8 @@ static void excuse(rondel_tally *tally, int branch)
 }
 
 rondel_status rondel__tally_vote(rondel_tally *tally, int branch,
-                                 rondel_entry *entry, rondel_arrival last)
+                                 rondel_entry *entry,
+                                 const rondel_arrival *last)
 {
     const rondel_tree *tree = tally->tree;
     rondel_key *key = entry->key;
@@ -167,11 +169,11 @@ rondel_status rondel__tally_vote(rondel_tally *tally, int branch,
         return rondel__no_memory("the tally");
 
     ballot->votes[branch] = rondel__entry_ref(entry);
-    ballot->last.absent += last.absent;
-    if (last.stamp >= ballot->last.stamp) {
-        ballot->last.rank = last.rank;
-        ballot->last.stamp = last.stamp;
-    }
+    if (ballot->blank)
+        ballot->last = *last;
+    else
+        rondel__arrival_merge(&ballot->last, last);
+    ballot->blank = false;
     if (key->joins)
         excuse(tally, branch);
     count_one(tally, ballot);

@@ -38,7 +38,8 @@ static inline bool rondel__tally_is_level(const rondel_tally *tally,
 /* Count a branch's call. That may complete its ballot; a join, any others too.
  */
 rondel_status rondel__tally_vote(rondel_tally *tally, int branch,
-                                 rondel_entry *entry, rondel_arrival last);
+                                 rondel_entry *entry,
+                                 const rondel_arrival *last);
 
 static inline bool rondel__tally_has_outcome(const rondel_tally *tally)
 {

@@ -12,7 +12,7 @@ typedef enum rondel_token_type {
     RONDEL_TOKEN_FINISHED,
     RONDEL_TOKEN_ABSENT, /* `value` ranks, from the calls that follow */
     /* Followed by `value` bytes. */
-    RONDEL_TOKEN_STAMP,  /* uint64_t: the stamp of the calls that follow */
+    RONDEL_TOKEN_STAMP,  /* uint64_t stamp, spread: of the calls that follow */
     RONDEL_TOKEN_DEFINE, /* uint32_t name size, name, signature: fill `slot` */
     RONDEL_TOKEN_NOTICE  /* rondel_notice, to the end of its text */
 } rondel_token_type;

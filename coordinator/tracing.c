@@ -73,7 +73,7 @@ static rondel_status switch_timeline(rondel_engine *engine, const char *path)
     rondel_status status;
 
     if (!engine)
-        return rondel__fail(RONDEL_ERR_INVALID, "the engine is NULL");
+        return rondel__no_engine();
     if (rondel__progress_in_callback(engine))
         return rondel__fail(RONDEL_ERR_STATE,
                             "a callback cannot start or stop the timeline");

@@ -1,9 +1,11 @@
 libengine_la_SOURCES += \
 	core/clock.c core/clock.h \
 	core/dtype.c core/dtype.h \
+	core/guard.c core/guard.h \
 	core/handoff.c core/handoff.h \
 	core/hash.h \
 	core/hints.c core/hints.h \
+	core/hosts.c core/hosts.h \
 	core/interfaces.c core/interfaces.h \
 	core/job.c core/job.h \
 	core/launcher.c core/launcher.h \
@@ -15,6 +17,8 @@ libengine_la_SOURCES += \
 	core/runtime.c core/runtime.h \
 	core/settings.c core/settings.h \
 	core/status.c core/status.h \
+	core/text.c core/text.h \
 	core/thread.c core/thread.h \
+	core/ticker.c core/ticker.h \
 	core/topology.c core/topology.h \
 	core/util.h

@@ -208,3 +208,30 @@ rondel_names rondel__interfaces_dead_ends(const struct ifaddrs *list)
     }
     return has_way_out ? dead_ends : (rondel_names){""};
 }
+
+/* ---- For messages ---- */
+
+void rondel__interfaces_describe(const struct ifaddrs *list,
+                                 const char *setting, char *room, size_t size)
+{
+    rondel_names chosen;
+    bool choosy = *setting && rondel__interfaces_select(list, setting,
+                                                        &chosen) == RONDEL_OK;
+
+    *room = '\0';
+    for (; list; list = list->ifa_next) {
+        char address[INET6_ADDRSTRLEN];
+        size_t length = strlen(room);
+
+        if (!is_usable(list) ||
+            (choosy ? !has_name(&chosen, list->ifa_name, true)
+                    : list->ifa_flags & IFF_LOOPBACK))
+            continue;
+        inet_ntop(list->ifa_addr->sa_family, address_of(list), address,
+                  sizeof address);
+        if (snprintf(room + length, size - length, "%s%s %s",
+                     length ? ", " : "", list->ifa_name,
+                     address) >= (int)(size - length))
+            room[length] = '\0';
+    }
+}

@@ -33,4 +33,9 @@ rondel_names rondel__interfaces_dead_ends(const struct ifaddrs *list);
 /* Whether the setting is empty or selects interfaces of this host. */
 rondel_status rondel__interfaces_check(const char *setting);
 
+/* As in "eth0 10.0.0.2, ib0 10.1.0.2": those that the setting selects, or else
+ * all but the loopback. One that does not fit is left out. */
+void rondel__interfaces_describe(const struct ifaddrs *list,
+                                 const char *setting, char *room, size_t size);
+
 #endif

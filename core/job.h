@@ -14,6 +14,7 @@ enum {
     RONDEL_TAG_NEGOTIATION, /* on the control communicator */
     RONDEL_TAG_TIMELINE,
     RONDEL_TAG_MEETING,
+    RONDEL_TAG_WATCH,
 
     RONDEL_TAG_CONDUIT = 0, /* on the data communicator */
     RONDEL_TAG_FIRST_LANE,

@@ -87,6 +87,24 @@ long rondel__launcher_local_size(void)
     return number_in("OMPI_COMM_WORLD_LOCAL_SIZE");
 }
 
+int rondel__launcher_rank(void)
+{
+    const launcher *by = find_launcher();
+
+    return by ? (int)number_in(by->sign) : 0;
+}
+
+int rondel__launcher_local_rank(void)
+{
+    static const char *const variables[] = {"OMPI_COMM_WORLD_LOCAL_RANK",
+                                            "MPI_LOCALRANKID", "SLURM_LOCALID"};
+
+    for (size_t i = 0; i < RONDEL_COUNT_OF(variables); i++)
+        if (rondel__environment(variables[i]))
+            return (int)number_in(variables[i]);
+    return 0;
+}
+
 static rondel_status refuse(const launcher *by)
 {
     char library[MPI_MAX_LIBRARY_VERSION_STRING] = "";

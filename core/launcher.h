@@ -15,6 +15,10 @@ bool rondel__launcher_is_absent(void);
 /* The ranks on this host, by Open MPI's launcher; 0 if unknown. */
 long rondel__launcher_local_size(void);
 
+/* This process's number in the job, and on its host; 0 if unknown. */
+int rondel__launcher_rank(void);
+int rondel__launcher_local_rank(void);
+
 /* Before MPI starts: refuse a launch in which it might hang. */
 rondel_status rondel__launcher_check_early(void);
 

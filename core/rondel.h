@@ -80,6 +80,9 @@ typedef struct rondel_request rondel_request;
  * Starting MPI sets environment variables, which is not safe while another
  * thread reads them.
  *
+ * If a rank has not come after RONDEL_START_SECONDS, it gives
+ * RONDEL_ERR_TIMEOUT or, where MPI cannot be interrupted, ends the process.
+ *
  * @param[out] engine  Set to NULL on failure.
  */
 RONDEL_API rondel_status rondel_init(rondel_engine **engine);
@@ -588,6 +591,42 @@ RONDEL_API rondel_status rondel_on_done(rondel_request *request,
  * and its data stays borrowed until it completes. NULL is ignored.
  */
 RONDEL_API void rondel_release(rondel_request *request);
+
+/* ---- Counters and flight records ---------------------------------------- */
+
+/** This rank's totals over all its groups, since the engine started. */
+typedef struct rondel_counters {
+    size_t size;    /* sizeof(rondel_counters) */
+    uint64_t calls; /* that have completed, well or badly */
+    uint64_t failed_calls;
+    uint64_t batches; /* a send or a receive is one */
+    uint64_t bytes;   /* of the tensors in those batches */
+    /* In waits that have returned, summed over threads. A call that is over in
+     * its first microsecond is not timed. */
+    uint64_t blocked_ns;
+} rondel_counters;
+
+/** The calls that one rank made last, and 0.25 ms or more after the first. */
+typedef struct rondel_lateness {
+    size_t size; /* sizeof(rondel_lateness) */
+    uint64_t calls;
+    uint64_t total_ns, worst_ns; /* of the time from the first rank to it */
+} rondel_lateness;
+
+/** Set `size` first. Neither call waits for a peer. */
+RONDEL_API rondel_status rondel_counters_read(rondel_engine *engine,
+                                              rondel_counters *counters);
+
+/**
+ * How a rank of the world has fared in the groups that it shares with this one.
+ * All members of a group count the same. Joins, sends and receives are left
+ * out.
+ */
+RONDEL_API rondel_status rondel_lateness_read(rondel_engine *engine, int rank,
+                                              rondel_lateness *lateness);
+
+/** Write this rank's counters, pending calls and last calls to a JSON file. */
+RONDEL_API rondel_status rondel_dump(rondel_engine *engine, const char *path);
 
 /* ---- Timeline ----------------------------------------------------------- */
 

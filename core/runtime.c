@@ -1,5 +1,6 @@
 #include "core/runtime.h"
 
+#include "core/guard.h"
 #include "core/hints.h"
 #include "core/job.h"
 #include "core/launcher.h"
@@ -24,14 +25,18 @@ void rondel__runtime_mark_fault(void)
  * the job. Finalizing would wait for peers that wait for this rank. */
 static void finalize_at_exit(int exit_status, void *unused)
 {
+    rondel_guard guard;
     int finalized;
 
     (void)unused;
     if (exit_status != 0 || getpid() != starter || atomic_load(&faulted))
         return;
     MPI_Finalized(&finalized);
-    if (!finalized)
-        MPI_Finalize();
+    if (finalized)
+        return;
+    rondel__guard_post(&guard, RONDEL_EXITING, "MPI_Finalize");
+    MPI_Finalize();
+    rondel__guard_dismiss(&guard);
 }
 
 #ifndef __GLIBC__

@@ -4,6 +4,7 @@
 
 #include "core/log.h"
 #include "core/rondel.h"
+#include "core/util.h"
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -27,16 +28,24 @@ typedef struct rondel_settings {
     uint64_t linger_us;
     uint64_t stall_seconds;   /* 0: no reports */
     uint64_t timeout_seconds; /* 0: never */
+    uint64_t start_seconds;   /* 0: never */
     uint64_t shutdown_seconds;
     uint64_t shm;
     uint64_t portable;
     uint64_t simd;      /* rondel_simd */
     uint64_t log_level; /* rondel_log_level */
     char affinity[RONDEL_SETTING_TEXT_BYTES];
+    char dump_dir[RONDEL_SETTING_TEXT_BYTES];
     char host_id[RONDEL_SETTING_TEXT_BYTES];
     char interface[RONDEL_SETTING_TEXT_BYTES];
     char timeline[RONDEL_SETTING_TEXT_BYTES];
 } rondel_settings;
+
+/* Of a setting in seconds, where 0 means never. */
+static inline uint64_t rondel__limit_ns(uint64_t seconds)
+{
+    return seconds ? seconds * RONDEL_SECOND : RONDEL_NEVER;
+}
 
 /* On failure, the settings that could not be read hold their defaults. */
 rondel_status rondel__settings_read(rondel_settings *settings);

@@ -16,13 +16,6 @@ bool rondel__timeline_active(const rondel_timeline *timeline)
     return current(timeline) != 0;
 }
 
-uint64_t rondel__timeline_stamp(const rondel_timeline *timeline, uint64_t ns)
-{
-    uint64_t origin_ns = timeline->recorder.origin_ns;
-
-    return ns > origin_ns ? ns - origin_ns : 0;
-}
-
 /* The bytes that a name takes in a record, with its terminator. */
 static size_t name_bytes(const char *name)
 {

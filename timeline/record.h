@@ -18,7 +18,6 @@ typedef struct rondel_recorder {
     _Atomic uint32_t recording;
     /* Set before the first recording and kept, for the same race. */
     rondel_ring *ring;
-    _Atomic uint64_t origin_ns; /* the trace's time 0, on this rank's clock */
 } rondel_recorder;
 
 /* In a negotiation's value, above its rank. */

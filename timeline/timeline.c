@@ -68,7 +68,6 @@ static rondel_status start_writer(rondel_timeline *timeline, uint64_t origin_ns)
                               .rank = timeline->job->placement.rank,
                               .origin_ns = origin_ns};
 
-    timeline->recorder.origin_ns = origin_ns;
     return rondel__trace_writer_start(&task, &timeline->writer);
 }
 

@@ -36,9 +36,6 @@ rondel_status rondel__timeline_stop(rondel_timeline *timeline,
 /* Cheap; spares callers the clock reads. */
 bool rondel__timeline_active(const rondel_timeline *timeline);
 
-/* A time on the clock that ranks share while they record. */
-uint64_t rondel__timeline_stamp(const rondel_timeline *timeline, uint64_t ns);
-
 /* A call, from its submission here until all ranks had agreed on it. One with a
  * callback holds its caller up without blocking a thread. */
 void rondel__timeline_negotiation(rondel_timeline *timeline, const char *name,

@@ -10,6 +10,7 @@ check_PROGRAMS += \
 	test/api/allocators \
 	test/api/arguments \
 	test/api/churn \
+	test/api/counters \
 	test/api/endings \
 	test/api/engines \
 	test/api/groups \
@@ -25,6 +26,8 @@ test_api_arguments_LDADD = $(api_libs)
 test_api_arguments_LDFLAGS = -no-install
 test_api_churn_LDADD = $(api_libs)
 test_api_churn_LDFLAGS = -no-install
+test_api_counters_LDADD = $(api_libs)
+test_api_counters_LDFLAGS = -no-install
 test_api_endings_LDADD = $(api_libs)
 test_api_endings_LDFLAGS = -no-install
 test_api_engines_LDADD = $(api_libs)
@@ -44,8 +47,8 @@ test_api_process_LDFLAGS = -no-install
 test_api_requests_LDADD = $(api_libs)
 test_api_requests_LDFLAGS = -no-install
 
-api_scripts = test/api/test_calls.sh test/api/test_groups.sh \
-	test/api/test_header.sh test/api/test_process.sh
+api_scripts = test/api/test_calls.sh test/api/test_counters.sh \
+	test/api/test_groups.sh test/api/test_header.sh test/api/test_process.sh
 TESTS += $(api_scripts)
 EXTRA_DIST += $(api_scripts)
 AM_TESTS_ENVIRONMENT += export CC='$(CC)' CXX='$(CXX)';

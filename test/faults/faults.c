@@ -7,12 +7,15 @@
 #include "test/support/collective.h"
 #include "test/support/suite.h"
 
+#include <errno.h>
 #include <mpi.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { VICTIM = 1, LARGE = 1 << 20, LARGEST_FRAME = 32 << 10, LANES = 32 };
@@ -170,6 +173,38 @@ static bool live_through_a_tour(int nth_allocation)
     return refused;
 }
 
+/* A trace and a flight record are either whole or an error. */
+static bool live_through_records(int nth_allocation)
+{
+    const char *folder = getenv("RONDEL_DUMP_DIR");
+    rondel_status statuses[4] = {0};
+    rondel_engine *engine;
+    char path[512];
+    bool refused = false;
+
+    REQUIRE(folder && (mkdir(folder, 0700) == 0 || errno == EEXIST));
+    snprintf(path, sizeof path, "%s/trace.json", folder);
+    allocations_left = 0;
+    REQUIRE(rondel_init(&engine) == RONDEL_OK);
+    allocations_left = rank == VICTIM ? nth_allocation : 0;
+    statuses[0] = rondel_timeline_start(engine, path);
+    statuses[1] = sum_list(engine, "traced");
+    statuses[2] = rondel_dump(engine, "/dev/null");
+    if (statuses[0] == RONDEL_OK)
+        statuses[3] = rondel_timeline_stop(engine);
+    for (int i = 0; i < 4; i++) {
+        CHECK(statuses[i] == RONDEL_OK || statuses[i] == RONDEL_ERR_NOMEM,
+              "call %d after allocation %d failed: %s", i, nth_allocation,
+              rondel_status_string(statuses[i]));
+        refused |= statuses[i] != RONDEL_OK && statuses[3] == RONDEL_OK;
+    }
+    /* The abort's own record may be what fails. */
+    MPI_Barrier(MPI_COMM_WORLD);
+    CHECK_OK(rondel_abort(engine, "for the record"));
+    CHECK_OK(rondel_shutdown(engine));
+    return refused;
+}
+
 static void fail_each_allocation(bool (*live_once)(int nth_allocation))
 {
     int refusals = 0;
@@ -195,6 +230,7 @@ static void each_allocation_may_fail(void)
 {
     fail_each_allocation(live_through);
     fail_each_allocation(live_through_a_tour);
+    fail_each_allocation(live_through_records);
 }
 
 static rondel_engine *start_without_room(void)

@@ -33,13 +33,13 @@ static void stand_in(const rondel_entry *entry, int ranks)
 }
 
 static rondel_status on_decided(void *context, rondel_entry *entry,
-                                rondel_arrival last)
+                                const rondel_arrival *last)
 {
     const rondel_placement *placement = context;
-    rondel_status verdict = rondel__explain(entry, last.absent, placement);
+    rondel_status verdict = rondel__explain(entry, last->absent, placement);
 
-    REQUIRE(last.rank >= 0 && last.rank < placement->size);
-    REQUIRE(last.absent >= 0 && last.absent < placement->size);
+    REQUIRE(last->rank >= 0 && last->rank < placement->size);
+    REQUIRE(last->absent >= 0 && last->absent < placement->size);
     REQUIRE(strlen(entry->key->text) == entry->key->size);
     REQUIRE(verdict < RONDEL_OK && *rondel_last_error());
     reached.explained |= verdict == RONDEL_ERR_MISMATCH;

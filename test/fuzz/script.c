@@ -115,16 +115,17 @@ static void write_call(peer *from, unsigned number, uint64_t *random)
 {
     uint64_t whim = random_below(random, 16);
     rondel_arrival last = {
-        from->stage.placement.rank_at[from->voters.first],
-        random_below(random, 3),
-        whim == 0 ? (int)random_below(random, (uint64_t)from->voters.count)
-                  : 0};
+        .rank = from->stage.placement.rank_at[from->voters.first],
+        .stamp = random_below(random, 3)};
     rondel_entry *entry =
         whim < 4 && from->voters.count > 1
             ? dispute_of(&from->stage, number, from->voters)
             : stage_call(&from->stage, number + (whim == 4 ? 4 : 0));
 
-    REQUIRE(!rondel__encoder_call(&from->encoder, entry, last));
+    last.spread_ns = random_below(random, last.stamp + 1);
+    if (whim == 0)
+        last.absent = (int)random_below(random, (uint64_t)from->voters.count);
+    REQUIRE(!rondel__encoder_call(&from->encoder, entry, &last));
     rondel__entry_unref(&from->stage.registry, entry);
     if (from->act == ACT_PARENT)
         rondel__encoder_cut(&from->encoder);

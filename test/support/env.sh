@@ -33,13 +33,14 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 # Jobs that run side by side would race to make and remove one session folder.
 export OMPI_MCA_orte_tmpdir_base=$scratch PRTE_MCA_prte_tmpdir_base=$scratch
+export RONDEL_DUMP_DIR=$scratch/.dumps
 
 # A broken engine keeps its communicators and the buffers that MPI may yet use.
 expect_broken_engines() {
     {
         cat "$top_srcdir/test/support/lsan.supp"
         printf 'leak:%s\n' MPI_Comm_dup MPI_Comm_split open_lane \
-            rondel__relay_open new_note opal_progress
+            rondel__relay_open new_note add_spare opal_progress
     } >"$scratch/lsan.supp"
     LSAN_OPTIONS+=":suppressions='$scratch/lsan.supp'"
 }

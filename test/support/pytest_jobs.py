@@ -33,6 +33,7 @@ def run_job(ranks, command, seconds, env=None, cwd=None):
     with tempfile.TemporaryDirectory() as session:
         # Jobs that run side by side would race to make and remove one session folder.
         folders = {"OMPI_MCA_orte_tmpdir_base": session, "PRTE_MCA_prte_tmpdir_base": session}
+        folders["RONDEL_DUMP_DIR"] = session
         job = subprocess.run(
             ["timeout", "--kill-after=10", str(seconds), *map(str, command)],
             env=ENVIRONMENT | folders | (env or {}),

@@ -1,5 +1,5 @@
 unit_tests = test/unit/interfaces test/unit/planner test/unit/protocol \
-	test/unit/settings test/unit/topology
+	test/unit/settings test/unit/topology test/unit/watch
 check_PROGRAMS += $(unit_tests)
 TESTS += $(unit_tests)
 
@@ -11,3 +11,4 @@ test_unit_protocol_LDADD = $(test_libs)
 test_unit_settings_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_DIR='"$(abs_top_srcdir)"'
 test_unit_settings_LDADD = $(test_libs)
 test_unit_topology_LDADD = $(test_libs)
+test_unit_watch_LDADD = $(test_libs)

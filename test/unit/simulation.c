@@ -240,7 +240,7 @@ static int call_of(member *self, const rondel_entry *entry)
 }
 
 static rondel_status on_decided(void *context, rondel_entry *entry,
-                                rondel_arrival last)
+                                const rondel_arrival *last)
 {
     member *self = context;
     world *job = self->world;
@@ -251,9 +251,9 @@ static rondel_status on_decided(void *context, rondel_entry *entry,
         REQUIRE(job->plan.joining && self->made == job->calls);
         self->calls[call] = rondel__entry_ref(entry);
     }
-    REQUIRE(job->makers[index] == job->plan.ranks - last.absent);
+    REQUIRE(job->makers[index] == job->plan.ranks - last->absent);
     REQUIRE(!entry->key->joins || self->heard == job->calls - 1);
-    REQUIRE(job->plan.orderly || job->latest[index] == last.rank);
+    REQUIRE(job->plan.orderly || job->latest[index] == last->rank);
     if (self->rank == 0)
         judge(self, call, entry);
     if (entry == self->calls[call])

@@ -299,6 +299,49 @@ static PyObject *steps_report(PyObject *Py_UNUSED(module), PyObject *source)
     return pass_number(rondel_steps_report, source);
 }
 
+/* ---- Counters and flight records ---- */
+
+typedef unsigned long long wide; /* what "K" takes */
+
+static PyObject *lateness_of_all(const rondel_set *world)
+{
+    PyObject *list = PyList_New(world->size);
+
+    for (int rank = 0; list && rank < world->size; rank++) {
+        rondel_lateness late = {.size = sizeof late};
+        PyObject *item;
+
+        rondel_lateness_read(world->engine, rank, &late);
+        item = Py_BuildValue("KKK", (wide)late.calls, (wide)late.total_ns,
+                             (wide)late.worst_ns);
+        if (!item || PyList_SetItem(list, rank, item) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *counters(PyObject *Py_UNUSED(module),
+                          PyObject *Py_UNUSED(unused))
+{
+    const rondel_set *world = rondel__acquire(RONDEL_GLOBAL_SET);
+    rondel_counters sums = {.size = sizeof sums};
+    PyObject *lateness;
+
+    if (!world)
+        return NULL;
+    rondel_counters_read(world->engine, &sums);
+    lateness = lateness_of_all(world);
+    rondel_set_release(world);
+    return Py_BuildValue("KKKKKN", (wide)sums.calls, (wide)sums.failed_calls,
+                         (wide)sums.batches, (wide)sums.bytes,
+                         (wide)sums.blocked_ns, lateness);
+}
+
+static PyObject *dump(PyObject *Py_UNUSED(module), PyObject *path)
+{
+    return without_gil(rondel_dump, path);
+}
+
 /* ---- Process sets ---- */
 
 static PyObject *create_set(const rondel_set *world, int id, const int *ranks,
@@ -370,6 +413,8 @@ int rondel__add_engine(PyObject *module)
         {"steps_mark", steps_mark, METH_O, NULL},
         {"steps_report", steps_report, METH_O, NULL},
         {"clock_ns", clock_ns, METH_NOARGS, NULL},
+        {"counters", counters, METH_NOARGS, NULL},
+        {"dump", dump, METH_O, NULL},
         {"add_set", add_set, METH_VARARGS, NULL},
         {"remove_set", remove_set, METH_VARARGS, NULL},
         {0}};

@@ -1,6 +1,7 @@
 """What `rondel` and each framework's module offer alike."""
 
 from rondel._core import RondelError
+from rondel._diagnosis import counters, dump_flight_record
 from rondel._engine import abort, init, shutdown
 from rondel._features import (
     ccl_built,
@@ -47,11 +48,13 @@ __all__ = [
     "abort",
     "add_process_set",
     "ccl_built",
+    "counters",
     "cross_rank",
     "cross_size",
     "cuda_built",
     "ddl_built",
     "describe",
+    "dump_flight_record",
     "global_process_set",
     "gloo_built",
     "gloo_enabled",

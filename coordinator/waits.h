@@ -1,0 +1,13 @@
+/* What this rank waits for, as its watch sees it. Under the engine's lock. */
+#ifndef RONDEL_COORDINATOR_WAITS_H
+#define RONDEL_COORDINATOR_WAITS_H
+
+#include "coordinator/findings.h"
+
+/* These are the `look` and the `has_made` of rondel_watch_ops. */
+void rondel__waits_survey(const rondel_engine *engine, rondel_subject *subject,
+                          rondel_activity *activity, rondel_attendance *ranks);
+unsigned rondel__waits_made(const rondel_engine *engine,
+                            const rondel_question *question);
+
+#endif

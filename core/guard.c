@@ -1,0 +1,129 @@
+#include "core/guard.h"
+
+#include "core/hosts.h"
+#include "core/launcher.h"
+#include "core/text.h"
+#include "core/util.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define NAP_NS (100 * RONDEL_MS)
+
+static void say_plight(const rondel_guard *guard, rondel_text *out)
+{
+    const rondel_settings *settings = &guard->settings;
+    char name[256] = "";
+    rondel_host host;
+
+    gethostname(name, sizeof name - 1);
+    host = rondel__host_describe(name, settings->interface);
+    rondel__say(out, "%s has waited %" PRIu64 " s on %s (%s): ", guard->stage,
+                rondel__ticker_now(&guard->ticker) / RONDEL_SECOND, host.name,
+                *host.interfaces ? host.interfaces : "loopback only");
+    rondel__say(out, guard->passage == RONDEL_STARTING
+                         ? "a rank has not called rondel_init(), is frozen, or "
+                           "cannot be reached; see RONDEL_INTERFACE"
+                         : "a rank has not exited, is frozen, or cannot be "
+                           "reached");
+}
+
+static void say_failure(const rondel_guard *guard, rondel_text *out)
+{
+    rondel__say(out, "gave up (%s): ",
+                guard->passage == RONDEL_STARTING ? "RONDEL_START_SECONDS"
+                                                  : "RONDEL_TIMEOUT_SECONDS");
+    say_plight(guard, out);
+}
+
+rondel_status rondel__guard_check(const rondel_guard *guard)
+{
+    rondel_text text;
+
+    if (rondel__ticker_now(&guard->ticker) < guard->limit_ns)
+        return RONDEL_OK;
+    text = (rondel_text){0};
+    say_failure(guard, &text);
+    return rondel__fail(RONDEL_ERR_TIMEOUT, "%s", text.bytes);
+}
+
+/* False if it is dismissed first. */
+static bool stand_until(rondel_guard *guard, uint64_t until_ns)
+{
+    while (!guard->ticker.stopping &&
+           rondel__ticker_now(&guard->ticker) < until_ns)
+        rondel__ticker_nap(&guard->ticker, NAP_NS);
+    return !guard->ticker.stopping;
+}
+
+static void warn(rondel_guard *guard)
+{
+    uint64_t turns = (uint64_t)guard->turn + 1;
+    rondel_text text = {0};
+
+    if (guard->warn_ns >= guard->limit_ns / turns ||
+        !stand_until(guard, turns * guard->warn_ns))
+        return;
+    say_plight(guard, &text);
+    rondel__log(&guard->log, RONDEL_LOG_WARNING, "%s", text.bytes);
+}
+
+/* The first to exit ends the job, so each leaves the other hosts time to speak.
+ */
+static void *stand_guard(void *arg)
+{
+    rondel_guard *guard = arg;
+    uint64_t speak_ns = guard->limit_ns + (guard->turn ? 3 : 1) * RONDEL_SECOND;
+    rondel_text text = {0};
+
+    warn(guard);
+    if (guard->limit_ns == RONDEL_NEVER || !stand_until(guard, speak_ns))
+        return NULL;
+    say_failure(guard, &text);
+    rondel__log(&guard->log, RONDEL_LOG_ERROR, "%s", text.bytes);
+    if (stand_until(guard, speak_ns + RONDEL_SECOND / 2))
+        _exit(EXIT_FAILURE);
+    return NULL;
+}
+
+/* Ranks may exit hours apart, like any that are late. */
+static void set_limits(rondel_guard *guard)
+{
+    const rondel_settings *settings = &guard->settings;
+
+    guard->warn_ns = rondel__limit_ns(settings->stall_seconds);
+    if (guard->passage == RONDEL_EXITING) {
+        guard->limit_ns =
+            rondel__max(rondel__limit_ns(settings->timeout_seconds),
+                        rondel__limit_ns(settings->shutdown_seconds));
+        return;
+    }
+    guard->limit_ns = rondel__limit_ns(settings->start_seconds);
+    /* Starting takes a while, however short a stall may be later. */
+    guard->warn_ns = rondel__max(
+        guard->warn_ns, rondel__min(guard->limit_ns / 2, 60 * RONDEL_SECOND));
+}
+
+/* A bad setting is reported later, and has its default until then. */
+void rondel__guard_post(rondel_guard *guard, rondel_passage passage,
+                        const char *stage)
+{
+    memset(guard, 0, sizeof *guard);
+    guard->passage = passage;
+    guard->stage = stage;
+    rondel__settings_read(&guard->settings);
+    set_limits(guard);
+    guard->turn = rondel__launcher_local_rank();
+    guard->log = (rondel_log){(rondel_log_level)guard->settings.log_level,
+                              rondel__launcher_rank()};
+    rondel__ticker_start(&guard->ticker,
+                         rondel__os_select(guard->settings.portable),
+                         "rondel-guard", stand_guard, guard);
+}
+
+void rondel__guard_dismiss(rondel_guard *guard)
+{
+    rondel__ticker_stop(&guard->ticker);
+}

@@ -1,0 +1,34 @@
+/*
+ * A deadline round calls that block inside MPI, at start-up and at exit. They
+ * cannot be interrupted, so its thread says what is stuck and ends the process.
+ *
+ * Ranks cannot agree here on who speaks, and take turns by their local rank.
+ */
+#ifndef RONDEL_CORE_GUARD_H
+#define RONDEL_CORE_GUARD_H
+
+#include "core/settings.h"
+#include "core/ticker.h"
+
+typedef enum rondel_passage { RONDEL_STARTING, RONDEL_EXITING } rondel_passage;
+
+typedef struct rondel_guard {
+    rondel_ticker ticker;
+    rondel_passage passage;
+    _Atomic(const char *) stage; /* what it waits in: a static string */
+    uint64_t warn_ns, limit_ns;  /* either may be RONDEL_NEVER */
+    int turn;
+    rondel_log log;
+    rondel_settings settings;
+} rondel_guard;
+
+/* If there is no thread to be had, it guards nothing. */
+void rondel__guard_post(rondel_guard *guard, rondel_passage passage,
+                        const char *stage);
+void rondel__guard_dismiss(rondel_guard *guard);
+
+/* For a wait that can be interrupted: RONDEL_OK until the deadline. The guard
+ * leaves a second in which to dismiss it. */
+rondel_status rondel__guard_check(const rondel_guard *guard);
+
+#endif

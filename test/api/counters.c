@@ -1,0 +1,185 @@
+/* Counters and flight records. It needs three ranks. */
+#include "test/api/common.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { STEPS = 5, DELAY_MS = 30 };
+
+static rondel_counters counters(void)
+{
+    rondel_counters now = {.size = sizeof now};
+
+    CHECK_OK(rondel_counters_read(job.engine, &now));
+    return now;
+}
+
+static rondel_lateness lateness(int rank)
+{
+    rondel_lateness now = {.size = sizeof now};
+
+    CHECK_OK(rondel_lateness_read(job.engine, rank, &now));
+    return now;
+}
+
+static void calls_batches_and_bytes_are_exact(void)
+{
+    static float values[100000];
+    int64_t count = COUNT_OF(values);
+    rondel_tensor large =
+        rondel_tensor_of(values, values, RONDEL_FLOAT32, 1, &count);
+    rondel_tensor list[] = {
+        rondel_tensor_of(values, values, RONDEL_FLOAT32, 0, NULL),
+        rondel_tensor_of(values + 1, values + 1, RONDEL_FLOAT32, 0, NULL)};
+    uint64_t transfers = job.rank < 2;
+    rondel_counters now;
+
+    CHECK_WORKS(job.world, NULL);
+    CHECK_OK(rondel_allreduce(job.world, NULL, &large, 1, RONDEL_SUM, NULL));
+    CHECK_OK(rondel_allreduce(job.world, NULL, list, 2, RONDEL_SUM, NULL));
+    CHECK_OK(rondel_barrier(job.world, NULL));
+    CHECK_STATUS(rondel_broadcast(job.world, NULL, list, 1, job.rank, NULL),
+                 RONDEL_ERR_MISMATCH);
+    if (transfers)
+        CHECK_OK(job.rank ? rondel_receive(job.world, &large, 0, 0, NULL, NULL)
+                          : rondel_send(job.world, &large, 1, 0, NULL));
+    now = counters();
+    CU_ASSERT_EQUAL(now.calls, 5 + transfers);
+    CU_ASSERT_EQUAL(now.failed_calls, 1);
+    CU_ASSERT_EQUAL(now.batches, 3 + transfers);
+    CU_ASSERT_EQUAL(now.bytes, 4 + 8 + (1 + transfers) * sizeof values);
+    meet();
+}
+
+/* A busy machine only adds to a sleep, but may hold the others back too. */
+static void be_late(rondel_group *group, int slow)
+{
+    rondel_lateness before = lateness(slow);
+    uint64_t blocked_ns = counters().blocked_ns;
+    uint64_t least_ns = MILLISECOND * STEPS * DELAY_MS / 2;
+    uint64_t begin_ns = rondel_clock_ns();
+    rondel_lateness after;
+
+    for (int step = 0; step < STEPS; step++) {
+        if (job.rank == slow)
+            usleep(DELAY_MS * 1000);
+        CHECK_WORKS(group, "loss");
+    }
+    after = lateness(slow);
+    blocked_ns = counters().blocked_ns - blocked_ns;
+    CHECK(after.calls - before.calls >= STEPS - 1 &&
+              after.calls - before.calls <= STEPS &&
+              after.total_ns - before.total_ns >= least_ns &&
+              after.worst_ns >= least_ns / STEPS &&
+              after.worst_ns < after.total_ns,
+          "rank %d was last %d times, by %g s", slow,
+          (int)(after.calls - before.calls),
+          (double)(after.total_ns - before.total_ns) / 1e9);
+    CHECK(blocked_ns <= rondel_clock_ns() - begin_ns &&
+              (job.rank == slow || blocked_ns >= least_ns),
+          "rank %d was blocked for %g s", job.rank, (double)blocked_ns / 1e9);
+}
+
+static void the_slow_rank_is_known_to_all(void)
+{
+    for (int slow = 0; slow < job.size; slow++) {
+        rondel_lateness late;
+        char text[64];
+
+        be_late(job.world, slow);
+        late = lateness(slow);
+        snprintf(text, sizeof text, "%d %g", (int)late.calls,
+                 (double)late.total_ns);
+        CHECK(same_everywhere(text), "ranks count differently");
+    }
+}
+
+static void a_group_counts_by_the_ranks_of_the_world(void)
+{
+    rondel_group *pair = make_group(6);
+
+    if (pair)
+        be_late(pair, 2);
+    CU_ASSERT_EQUAL(lateness(0).calls, 0);
+    meet();
+}
+
+static const char *dump(void)
+{
+    static char text[1 << 16];
+    char path[] = "/tmp/rondel-test-XXXXXX";
+    int file = mkstemp(path);
+    ssize_t bytes;
+
+    CHECK_OK(rondel_dump(job.engine, path));
+    bytes = read(file, text, sizeof text - 1);
+    REQUIRE(bytes > 0);
+    text[bytes] = '\0';
+    close(file);
+    unlink(path);
+    return text;
+}
+
+static void a_record_has_the_last_calls_and_all_that_is_pending(void)
+{
+    char name[16] = "only 0";
+    rondel_request *lonely;
+    const char *text;
+
+    name[5] = (char)('0' + job.rank);
+    CHECK_OK(rondel_barrier_async(job.world, name, &lonely));
+    for (int i = 0; i < 200; i++) {
+        snprintf(name, sizeof name, "call %d", i);
+        CHECK_WORKS(job.world, name);
+    }
+    text = dump();
+    CHECK_CONTAINS(text, "\"pending\": [\n  {\"name\": \"only ");
+    CHECK_CONTAINS(text, "\"call\": \"barrier\", \"state\": \"unmatched\"");
+    CHECK_CONTAINS(text, "\"recent\": [\n  {\"name\": \"call 72\"");
+    CHECK_CONTAINS(text, "\"call 199\", \"call\": \"allreduce(sum) of int32");
+    rondel_release(lonely);
+    meet();
+}
+
+static void bad_arguments_are_refused(void)
+{
+    struct {
+        rondel_counters known;
+        uint64_t later;
+    } grown = {{.size = sizeof grown}, 7};
+    rondel_lateness late = {.size = sizeof late};
+
+    CHECK_OK(rondel_counters_read(job.engine, &grown.known));
+    CU_ASSERT(grown.later == 0 && grown.known.size == sizeof grown);
+    grown.known.size = 0;
+    CHECK_STATUS(rondel_counters_read(job.engine, &grown.known),
+                 RONDEL_ERR_INVALID);
+    CHECK_CONTAINS(rondel_last_error(), "sizeof(rondel_counters)");
+    CHECK_STATUS(rondel_counters_read(job.engine, NULL), RONDEL_ERR_INVALID);
+    CHECK_STATUS(rondel_counters_read(NULL, &grown.known), RONDEL_ERR_INVALID);
+    CHECK_STATUS(rondel_lateness_read(job.engine, job.size, &late),
+                 RONDEL_ERR_INVALID);
+    CHECK_STATUS(rondel_lateness_read(job.engine, -1, &late),
+                 RONDEL_ERR_INVALID);
+    CHECK_STATUS(rondel_dump(job.engine, NULL), RONDEL_ERR_INVALID);
+    CHECK_STATUS(rondel_dump(job.engine, "/dev/null/record"),
+                 RONDEL_ERR_SYSTEM);
+    CHECK_CONTAINS(rondel_last_error(), "/dev/null/record");
+    if (access("/dev/full", W_OK) == 0)
+        CHECK_STATUS(rondel_dump(job.engine, "/dev/full"), RONDEL_ERR_SYSTEM);
+}
+
+int main(int argc, char **argv)
+{
+    const suite_test tests[] = {
+        TEST(calls_batches_and_bytes_are_exact),
+        TEST(the_slow_rank_is_known_to_all),
+        TEST(a_group_counts_by_the_ranks_of_the_world),
+        TEST(a_record_has_the_last_calls_and_all_that_is_pending),
+        TEST(bad_arguments_are_refused),
+        {0}};
+
+    return run_on_each_path("counters", tests, argc, argv);
+}
