@@ -99,7 +99,10 @@ def test_a_rank_that_finishes_early(mpirun, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "reason"),
-    [("raise KeyError('no data')", "KeyError: 'no data'"), ("sys.exit(3)", "rank 2 has exited")],
+    [
+        ("raise KeyError('no data')", "KeyError: 'no data'"),
+        ("sys.exit(3)", "rank 2 aborted: it exited with status 3"),
+    ],
 )
 def test_a_rank_that_fails_ends_the_job(mpirun, ending, reason):
     script = f"""
