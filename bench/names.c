@@ -2,8 +2,21 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 enum { BURST = 50, MOST_DIMS = 4, MOST_PADDING = 199 };
+enum { BLOCK_BYTES = 8192, ALIGNMENT = 64 };
+
+/* As a framework allocates a tensor. The engine's blocks come in between. */
+static int64_t *new_block(void)
+{
+    void *block = aligned_alloc(ALIGNMENT, BLOCK_BYTES);
+
+    if (!block)
+        job_abort("out of memory");
+    return memset(block, 0, BLOCK_BYTES);
+}
 
 /* Names and signatures of many lengths give the allocator the most trouble. */
 static rondel_request *submit(const bench_job *job, uint64_t number,
@@ -26,15 +39,18 @@ static rondel_request *submit(const bench_job *job, uint64_t number,
 static uint64_t call_burst(const bench_job *job, uint64_t first, uint64_t count)
 {
     rondel_request *requests[BURST];
-    int64_t values[BURST];
+    int64_t *values[BURST];
     uint64_t wrong = 0;
 
-    for (uint64_t i = 0; i < count; i++)
-        requests[i] = submit(job, first + i, &values[i]);
+    for (uint64_t i = 0; i < count; i++) {
+        values[i] = new_block();
+        requests[i] = submit(job, first + i, values[i]);
+    }
     for (uint64_t i = 0; i < count; i++) {
         job_check(rondel_wait(requests[i]));
         rondel_release(requests[i]);
-        wrong += values[i] != (int64_t)(first + i) * job->size;
+        wrong += *values[i] != (int64_t)(first + i) * job->size;
+        free(values[i]);
     }
     return wrong;
 }

@@ -40,6 +40,7 @@ libengine_la_SOURCES += \
 	coordinator/setup.c \
 	coordinator/signals.h \
 	coordinator/signature.c coordinator/signature.h \
+	coordinator/slabs.c coordinator/slabs.h \
 	coordinator/stamp.c coordinator/stamp.h \
 	coordinator/step.c \
 	coordinator/stream.h \

@@ -5,7 +5,6 @@
 #include "core/util.h"
 
 #include <assert.h>
-#include <stdlib.h>
 
 bool rondel__bytes_equal(rondel_bytes a, rondel_bytes b)
 {
@@ -27,6 +26,7 @@ void rondel__registry_destroy(rondel_registry *registry)
     assert(registry->keys.count == 0 && registry->entries.count == 0);
     rondel__table_destroy(&registry->keys);
     rondel__table_destroy(&registry->entries);
+    rondel__slabs_destroy(&registry->slabs);
 }
 
 /* A new key has no references yet. */
@@ -42,11 +42,12 @@ static rondel_key *intern_key(rondel_registry *registry, rondel_bytes name)
             rondel__bytes_equal((rondel_bytes){key->text, key->size}, name))
             return key;
     }
-    key = calloc(1, sizeof *key + name.size + 1);
+    key = rondel__slabs_take(&registry->slabs, sizeof *key + name.size + 1);
     if (!key)
         return NULL;
-    key->size = (uint32_t)name.size;
+    *key = (rondel_key){.size = (uint32_t)name.size};
     memcpy(key->text, name.data, name.size);
+    key->text[name.size] = '\0';
     key->joins = strcmp(key->text, RONDEL_JOIN_NAME) == 0;
     rondel__table_insert(&registry->keys, &key->hook, hash);
     return key;
@@ -57,7 +58,7 @@ static void erase_key_if_unused(rondel_registry *registry, rondel_key *key)
     if (key->refs > 0)
         return;
     rondel__table_remove(&registry->keys, &key->hook);
-    free(key);
+    rondel__slabs_give(&registry->slabs, key);
 }
 
 static rondel_entry *intern_entry(rondel_registry *registry, rondel_key *key,
@@ -74,7 +75,8 @@ static rondel_entry *intern_entry(rondel_registry *registry, rondel_key *key,
             rondel__bytes_equal(rondel__entry_signature(entry), signature))
             return entry;
     }
-    entry = malloc(sizeof *entry + signature.size);
+    entry =
+        rondel__slabs_take(&registry->slabs, sizeof *entry + signature.size);
     if (!entry)
         return NULL;
     *entry = (rondel_entry){.key = key,
@@ -112,7 +114,7 @@ void rondel__registry_erase(rondel_registry *registry, rondel_entry *entry)
         registry->latest = NULL;
     registry->erasures++;
     rondel__table_remove(&registry->entries, &entry->hook);
-    free(entry);
+    rondel__slabs_give(&registry->slabs, entry);
     key->refs--;
     erase_key_if_unused(registry, key);
 }

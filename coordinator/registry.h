@@ -6,6 +6,7 @@
 #ifndef RONDEL_COORDINATOR_REGISTRY_H
 #define RONDEL_COORDINATOR_REGISTRY_H
 
+#include "coordinator/slabs.h"
 #include "coordinator/table.h"
 #include "core/rondel.h"
 
@@ -56,6 +57,7 @@ typedef struct rondel_registry {
     rondel_table keys, entries;
     rondel_entry *latest; /* that this rank has called; not counted */
     uint64_t erasures;
+    rondel_slabs slabs; /* of both */
 } rondel_registry;
 
 rondel_status rondel__registry_init(rondel_registry *registry);

@@ -8,7 +8,7 @@ skips=()    # a line on each
 # What a sanitizer runs only when named, or with --slow, to keep the default run
 # short. The plain flavour runs these, and mpi/random makes every kind of call.
 lengthy='programs/(train|bench)_|hosts/|faults/|api/test_process'
-lengthy+='|mpi/(allreduce|broadcast|same_bits)'
+lengthy+='|mpi/(allreduce|broadcast|same_bits)|limits/(full|small|requests)'
 declare -A left_for_slow=(
     [asan]="$lengthy|mpi/matching|timeline/test_traced|unit/protocol"
     [tsan]="$lengthy|mpi/(moves|reduce)"
@@ -22,7 +22,7 @@ selected_tests() {
     shift
     for test in "${all[@]}"; do
         # These have only one thread.
-        [[ $flavour == tsan && $# == 0 && $test =~ ^test/(unit|kernels)/ ]] &&
+        [[ $flavour == tsan && $# == 0 && $test =~ ^test/(unit|kernels|fuzz)/ ]] &&
             continue
         [[ $# == 0 && ${TEST_SLOW:-} != 1 && -v left_for_slow[$flavour] &&
             $test =~ ^test/(${left_for_slow[$flavour]}) ]] && continue

@@ -20,7 +20,7 @@ make -s -C build/plain -j "$(nproc)" "test/fuzz/$target"
 sources=("test/fuzz/$target.c" test/support/suite.c
     core/{dtype,interfaces,settings,status,topology}.c
     coordinator/{arguments,buffer,decoder,encoder,explain,item}.c
-    coordinator/{negotiator,registry,signature,table,tally}.c)
+    coordinator/{negotiator,registry,signature,slabs,table,tally}.c)
 [[ $target != control ]] || sources+=(test/fuzz/script.c)
 read -ra flags <<<"$(variable MPI_CFLAGS) $(variable HWLOC_CFLAGS)"
 read -ra libs <<<"$(variable libengine_la_LIBADD) $(variable CUNIT_LIBS)"

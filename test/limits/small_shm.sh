@@ -2,6 +2,7 @@
 # Eight ranks with little or no room in /dev/shm, and what a killed job leaves.
 # shellcheck source=test/limits/mounts.sh
 source "${top_srcdir:?}/test/limits/mounts.sh"
+[[ $("$MPIRUN" --version 2>&1) == *"Open"* ]] && steered=true || steered=false
 reducer=$top_builddir/test/limits/reducer
 export TMPDIR=$scratch
 
@@ -26,6 +27,8 @@ job() {
 }
 
 job 64m 256
+# MPICH keeps its own segments in /dev/shm, and has no setting to move them.
+$steered || exit 0
 job 1m 256
 job full 256 kill
 if [[ ${TEST_SLOW:-} == 1 ]]; then
