@@ -4,28 +4,33 @@
 
 #include <pthread.h>
 
-/* A rival that has not come back after this many reports is gone too. */
-enum { RIVAL_PATIENCE = 64 };
+enum { MOST_RIVALS = 32 };
 
 static struct {
     pthread_mutex_t lock;
     bool by_user;
     uint64_t count;
-    uint64_t source;  /* whose reports count, once there is a step */
-    uint64_t rival;   /* the first other reporter since the source's last */
-    uint64_t ignored; /* reports since the source's last */
+    uint64_t source; /* whose reports count, once there is a step */
+    uint64_t rivals[MOST_RIVALS]; /* the latest to report since it did */
+    uint64_t ignored;
 } steps = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static bool is_rival(uint64_t source)
+{
+    for (uint64_t i = 0; i < steps.ignored && i < MOST_RIVALS; i++)
+        if (steps.rivals[i] == source)
+            return true;
+    return false;
+}
 
 static bool counts(uint64_t source)
 {
-    if (steps.count == 0 || source == steps.source ||
-        (steps.ignored > 0 && source == steps.rival)) {
+    if (steps.count == 0 || source == steps.source || is_rival(source)) {
         steps.source = source;
         steps.ignored = 0;
         return true;
     }
-    if (steps.ignored++ % RIVAL_PATIENCE == 0)
-        steps.rival = source;
+    steps.rivals[steps.ignored++ % MOST_RIVALS] = source;
     return false;
 }
 

@@ -10,6 +10,7 @@ tensorflow_op_sources = \
 	bindings/tensorflow/libstdcxx.h \
 	bindings/tensorflow/ops.c \
 	bindings/tensorflow/query.c \
+	bindings/tensorflow/step.c \
 	bindings/tensorflow/xla.c bindings/tensorflow/xla.h \
 	bindings/tensorflow/xla_ffi.c \
 	bindings/tensorflow/xla_legacy.c

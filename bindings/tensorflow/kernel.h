@@ -1,4 +1,4 @@
-/* The kernels of the collectives, and of the questions about a rank. */
+/* The kernels of the collectives, the questions about a rank and step marks. */
 #ifndef RONDEL_TENSORFLOW_KERNEL_H
 #define RONDEL_TENSORFLOW_KERNEL_H
 
@@ -13,5 +13,8 @@ tf_async_function rondel__tf_kernel_run;
 
 tf_create_function rondel__tf_query_create;
 tf_compute_function rondel__tf_query_run;
+
+tf_create_function rondel__tf_step_create;
+tf_compute_function rondel__tf_step_run;
 
 #endif

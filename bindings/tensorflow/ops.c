@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #define QUERY_OP "RondelQuery"
+#define STEP_OP "RondelStep"
 #define UNKNOWN_EXTENT ((size_t)-1)
 
 /* ---- Shapes ---- */
@@ -55,6 +56,12 @@ static void infer_scalar(tf_inference *context, tf_status *status)
 
     tf.ShapeInferenceContextSetOutput(context, 0, shape, status);
     tf.DeleteShapeHandle(shape);
+}
+
+static void infer_nothing(tf_inference *context, tf_status *status)
+{
+    (void)context;
+    (void)status;
 }
 
 static void infer(tf_inference *context, tf_collective collective,
@@ -199,6 +206,21 @@ static void register_query(tf_status *status)
     }
 }
 
+static void register_step(tf_status *status)
+{
+    tf_op *op = begin_op(STEP_OP, infer_nothing);
+
+    tf.OpDefinitionBuilderAddAttr(op, "source: int");
+    tf.RegisterOpDefinition(op, status);
+    for (int gpu = 0; gpu <= 1 && tf_ok(status); gpu++)
+        tf.RegisterKernelBuilder(STEP_OP,
+                                 tf.NewKernelBuilder(STEP_OP,
+                                                     gpu ? "GPU" : "CPU",
+                                                     rondel__tf_step_create,
+                                                     rondel__tf_step_run, free),
+                                 status);
+}
+
 static const char *problem;
 
 /* tf.load_op_library() takes the ops that are registered while this loads. */
@@ -212,6 +234,8 @@ __attribute__((constructor)) static void register_ops(void)
     rondel__tf_done_probe();
     status = tf.NewStatus();
     register_query(status);
+    if (tf_ok(status))
+        register_step(status);
     for (int i = 0; i < TF_COLLECTIVE_COUNT && tf_ok(status); i++)
         register_collective(i, status);
     if (tf_ok(status))

@@ -1,5 +1,7 @@
 #include "xla.h"
 
+#include "bindings/steps.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -98,7 +100,7 @@ static void run_call(const tf_xla_frame *frame, const tf_reader *traced,
     }
 }
 
-void rondel__tf_xla_run(const tf_xla_frame *frame, tf_status *status)
+static void run_collective(const tf_xla_frame *frame, tf_status *status)
 {
     tf_call call = {.options = RONDEL_OPTIONS_INIT};
     char *text = strndup(frame->description.data, frame->description.bytes);
@@ -124,4 +126,18 @@ void rondel__tf_xla_run(const tf_xla_frame *frame, tf_status *status)
     free(call.tensors);
     free(extents);
     free(text);
+}
+
+void rondel__tf_xla_run(const tf_xla_frame *frame, tf_status *status)
+{
+    static const char step[] = "step ";
+    char start[32] = "";
+
+    memcpy(start, frame->description.data,
+           frame->description.bytes < sizeof start ? frame->description.bytes
+                                                   : sizeof start - 1);
+    if (strncmp(start, step, strlen(step)) == 0)
+        rondel_steps_report(strtoull(start + strlen(step), NULL, 10));
+    else
+        run_collective(frame, status);
 }

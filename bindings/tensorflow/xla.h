@@ -17,7 +17,8 @@ typedef struct tf_xla_frame {
      *   collective set size rank reduction compression root prescale postscale
      *   count
      * and for each tensor:
-     *   dtype ndim extent...  */
+     *   dtype ndim extent...
+     * Or "step", a space and the source that rondel_steps_report() takes. */
     tf_text description;
     rondel_memory memory;
     void *stream;

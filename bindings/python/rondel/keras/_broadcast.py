@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from rondel._basics import ProcessSet, global_process_set
+from rondel._timeline import mark_step
 from rondel.keras import _compat, _hooks, _session
 from rondel.keras._backend import keras
 from rondel.tensorflow import broadcast_variables
@@ -34,6 +35,7 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
         self._local_variables = list(local_variables or ())
         self._started = False
         self._shared_count = 0
+        self._marks_steps = False
         # Spares Keras 2 a conversion of the logs after every batch.
         self._supports_tf_logs = True
 
@@ -50,6 +52,8 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
         if self._started:
             return
         self._started = True
+        # A distributed optimizer marks its own, and knows which batches make one.
+        self._marks_steps = not any(map(_hooks.distribution_of, self._optimizers()))
         if all(layer.built for layer in self.model._flatten_layers()):
             for optimizer in self._optimizers():
                 _compat.build(optimizer, self.model.trainable_weights)
@@ -64,6 +68,8 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
         if not self.broadcast_done and len(self._shared_variables()) != self._shared_count:
             self._broadcast()
         self.broadcast_done = True
+        if self._marks_steps:
+            mark_step(BroadcastGlobalVariablesCallback)
 
     def _broadcast_once_traced(self) -> None:
         """Tracing a step creates its variables. Only the train function sees the data's shapes."""

@@ -20,6 +20,7 @@ from rondel.tensorflow._dispatch import (
     reduce_dense,
     reduce_sparse,
 )
+from rondel.tensorflow._steps import ending_step
 from rondel.tensorflow._tracing import in_xla, outside_name_scopes, unconverted
 
 # These stand in for gradients that take no part in the allreduce. Ranks that disagree on which
@@ -91,7 +92,8 @@ class GradientReducer:
             for name, places in self._partition(variables):
                 results = self._reduce(replace(call, name=name), shared, places, anchor)
                 reduced.update(zip(places, results, strict=True))
-        return [self._keep(x) if local[i] else reduced[i] for i, x in enumerate(gradients)]
+            results = ending_step(self._name, variables, [x for _, x in sorted(reduced.items())])
+        return [self._keep(x) if local[i] else results[i] for i, x in enumerate(gradients)]
 
     def _prepare(self, gradient: Any, variable: Any) -> Any:
         if gradient is None or (is_sparse(gradient) and not self._sparse_as_dense):

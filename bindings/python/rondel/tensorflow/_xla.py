@@ -147,6 +147,13 @@ def _backward(call: Call, inputs: Sequence[Tensor], rows: Tensor | None) -> Back
     return Backward(route, ask_now, call, inputs, rows)
 
 
+def report_step(source: int) -> None:
+    """After the calls so far, of which there must be one."""
+    trace = current_trace()
+    token = tf.stop_gradient(trace.xla_token)
+    [trace.xla_token] = _custom_call(f"step {source}".encode(), [token], [_TOKEN])
+
+
 def run(call: Call, tensors: list[Tensor]) -> Results:
     """A custom call blocks, so a token holds those of one graph to the order of the program."""
     call = replace(call, name=label_for(call, tensors))
