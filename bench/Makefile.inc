@@ -20,6 +20,6 @@ bench_rondel_bench_SOURCES = \
 bench_rondel_bench_CPPFLAGS = $(user_cppflags) $(MPI_CFLAGS)
 bench_rondel_bench_LDADD = librondel.la $(MPI_LIBS)
 
-EXTRA_DIST += bench/frameworks.sh bench/gradient_sets.py \
+EXTRA_DIST += bench/frameworks.sh bench/gradient_sets.py bench/trace_report.py \
 	bench/tensorflow.sh bench/tensorflow_gradients.py \
 	bench/torch.sh bench/torch_gradients.py

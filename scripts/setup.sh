@@ -34,6 +34,7 @@ has_hwloc() { pkg-config --atleast-version=2 hwloc 2>/dev/null; }
 has_zlib() { pkg-config --exists zlib 2>/dev/null; }
 has_cunit() { pkg-config --exists cunit 2>/dev/null; }
 has_iproute() { PATH=$PATH:/usr/sbin:/sbin on_path ip tc sysctl; }
+has_node() { on_path node; }
 has_arm() { on_path qemu-aarch64 && compiles_for_arm; }
 has_python() {
     python3 -c 'import ensurepip, sys, venv
@@ -63,6 +64,7 @@ declare -A apt_packages=(
     [cunit]="libcunit1-dev"
     [python]="python3 python3-venv"
     [python_headers]="python3-dev"
+    [node]="nodejs"
     [iproute]="iproute2 procps"
     [arm]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
 )
@@ -75,6 +77,7 @@ declare -A conda_packages=(
     [cunit]="cunit"
     [python]="python"
     [python_headers]="python"
+    [node]="nodejs"
 )
 
 # ---- apt ---------------------------------------------------------------------

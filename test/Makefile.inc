@@ -4,12 +4,13 @@ SH_LOG_COMPILER = bash
 AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' SANITIZER='$(SANITIZER)' \
 	top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)';
 EXTRA_DIST += test/command test/support/env.sh
-EXTRA_DIST += test/horovod test/keras
+EXTRA_DIST += test/horovod test/keras test/perfetto
 EXTRA_DIST += test/tensorflow test/torch
 EXTRA_DIST += test/c10d test/trainers test/support/joined_batch.py
 EXTRA_DIST += test/support/far_device.py
 EXTRA_DIST += test/conftest.py test/python test/support/pytest_jobs.py \
-	test/support/pytest_ranks.py test/support/horovod_jobs.py
+	test/support/pytest_ranks.py test/support/horovod_jobs.py \
+	test/support/pytest_traces.py
 
 if HAVE_CUNIT
 check_LTLIBRARIES += test/libsupport.la

@@ -2,9 +2,11 @@
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
-from math import inf
+from itertools import accumulate
 
 Span = tuple[float, float]
+
+PROMPTNESS = 0.1  # of the time between two calls
 
 
 @dataclass(slots=True)
@@ -53,20 +55,28 @@ class Window:
         count = bisect_left(self.submissions, span[1])
         return (max(span[0], self.submissions[count - 1]), span[1]) if count else span
 
-    def _tail(self, end: float) -> list[Span]:
-        """A graph blocks no thread. It is held up from its last call until the data has moved."""
-        last = max((at for at in self.with_callback if at < end), default=inf)
-        following = bisect_right(self.submissions, last)
-        limit = min([end, *self.submissions[following : following + 1]])
-        done = max((span[1] for span in self.batches if span[0] < limit), default=0)
-        return [(last, done)] if done > last else []
+    def _graph_stalls(self, end: float) -> list[Span]:
+        """A graph blocks no thread. It is held up from a call until the data has moved, if that
+        is its last call in the step, or if the next follows so soon that it needed the result."""
+        calls = sorted(at for at in self.with_callback if at < end)
+        batches = sorted(self.batches) if calls else []
+        moved = [0, *accumulate((span[1] for span in batches), max)]
+        stalls = []
+        for at in calls:
+            later = bisect_right(self.submissions, at)
+            following = min([end, *self.submissions[later : later + 1]])
+            done = moved[bisect_left(batches, (following,))]
+            needed = 0 <= following - done <= PROMPTNESS * (following - at)
+            if done > at and (needed or at == calls[-1]):
+                stalls.append((at, done))
+        return stalls
 
     def cut(self, end: float, ends_step: bool) -> Split:
         """Account for the time up to `end`, and keep the events that reach beyond it."""
         begin, end = self.begin, max(self.begin, end)
         self.submissions.sort()
         held_up = [self._since_last_submission(span) for span in self.blocked]
-        held_up += self._tail(end) if ends_step else []
+        held_up += self._graph_stalls(end) if ends_step else []
         exposed = _covered(held_up, begin, end)
         waiting = _covered(held_up + self.batches, begin, end) - _covered(self.batches, begin, end)
 
