@@ -50,8 +50,7 @@ static rondel_status read_reduction(rondel_head *head, rondel_op op,
     return RONDEL_OK;
 }
 
-static rondel_status check_options(const rondel_options *options,
-                                   const rondel_traits *traits)
+static rondel_status check_options(const rondel_options *options)
 {
     rondel_status status = check_struct("rondel_options", &options->size,
                                         sizeof *options, "RONDEL_OPTIONS_INIT");
@@ -63,10 +62,6 @@ static rondel_status check_options(const rondel_options *options,
     if ((unsigned)options->memory > RONDEL_CUDA)
         return invalid("the memory is %d, which is no rondel_memory",
                        (int)options->memory);
-    if (options->memory == RONDEL_CUDA && !traits->on_device)
-        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
-                            "%s takes host memory only: copy the tensor there",
-                            traits->name);
     return RONDEL_OK;
 }
 
@@ -75,7 +70,7 @@ static rondel_status read_head(rondel_head *head,
 {
     const rondel_options *options = rondel__arguments_options(arguments);
     const rondel_traits *traits = rondel__traits(arguments->collective);
-    rondel_status status = check_options(options, traits);
+    rondel_status status = check_options(options);
 
     if (status != RONDEL_OK)
         return status;

@@ -4,7 +4,6 @@
 #include "core/dtype.h"
 #include "core/status.h"
 #include "core/util.h"
-#include "ops/cuda/device.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -61,6 +60,8 @@ typedef struct intent {
     bool reads, writes;
     rondel_use *uses; /* so far; NULL unless it has a list */
     size_t use_count;
+    rondel_extent *extents; /* so far; NULL unless it is on a GPU */
+    size_t extent_count;
 } intent;
 
 static intent intent_of(const rondel_head *head, rondel_role role,
@@ -128,6 +129,14 @@ static void note_use(intent *call, rondel_use use)
         call->uses[call->use_count++] = use;
 }
 
+static void note_extent(intent *call, const rondel_item *item, rondel_use use)
+{
+    if (call->extents && use.start < use.end)
+        call->extents[call->extent_count++] = (rondel_extent){
+            (const void *)use.start, use.end - use.start,
+            rondel__dtype_bytes(item->arithmetic.dtype), use.written};
+}
+
 static rondel_status place(intent *call, rondel_item *item,
                            const rondel_tensor *tensor)
 {
@@ -150,8 +159,10 @@ static rondel_status place(intent *call, rondel_item *item,
         out.end = rondel__max(out.end, in.end);
     } else {
         note_use(call, in);
+        note_extent(call, item, in);
     }
     note_use(call, out);
+    note_extent(call, item, out);
     return RONDEL_OK;
 }
 
@@ -194,25 +205,14 @@ static rondel_status add_items(rondel_call *call,
     return RONDEL_OK;
 }
 
-static rondel_status admit(rondel_payload *payload, void *cuda, void *stream)
+static rondel_status make_room(intent *plan, size_t count, rondel_memory memory)
 {
-    rondel_item *items = rondel__payload_items(payload);
-    rondel_extent *extents = malloc(payload->count * sizeof *extents);
-    rondel_status status;
-
-    if (!extents)
+    if (count > 1 && !(plan->uses = malloc(2 * count * sizeof *plan->uses)))
         return rondel__no_memory("the list of tensors");
-    for (size_t i = 0; i < payload->count; i++) {
-        size_t element_bytes = rondel_dtype_bytes(items[i].arithmetic.dtype);
-
-        extents[i] =
-            (rondel_extent){items[i].span.input, items[i].span.output,
-                            items[i].span.count * element_bytes, element_bytes};
-    }
-    status = rondel__cuda_admit(cuda, extents, payload->count, stream,
-                                &payload->ready);
-    free(extents);
-    return status;
+    if (count > 0 && memory == RONDEL_CUDA &&
+        !(plan->extents = malloc(2 * count * sizeof *plan->extents)))
+        return rondel__no_memory("the list of tensors");
+    return RONDEL_OK;
 }
 
 static rondel_status load(rondel_call *call, const rondel_arguments *arguments,
@@ -227,16 +227,18 @@ static rondel_status load(rondel_call *call, const rondel_arguments *arguments,
 
     call->payload.allocator = plan.writes ? options->allocator : NULL;
     call->payload.allocator_arg = options->allocator_arg;
-    if (status == RONDEL_OK && count > 1 &&
-        !(plan.uses = malloc(2 * count * sizeof *plan.uses)))
-        status = rondel__no_memory("the list of tensors");
+    call->payload.stream = options->stream;
+    if (status == RONDEL_OK)
+        status = make_room(&plan, count, options->memory);
     if (status == RONDEL_OK)
         status = add_items(call, arguments, &plan);
-    if (status == RONDEL_OK && options->memory == RONDEL_CUDA &&
-        call->payload.count > 0)
-        status = admit(&call->payload, caller->cuda, options->stream);
+    if (status == RONDEL_OK && plan.extents && call->payload.count > 0)
+        status =
+            rondel__cuda_admit(caller->cuda, plan.extents, plan.extent_count,
+                               options->stream, &call->payload.ready);
     if (status == RONDEL_OK && plan.uses)
         status = rondel__check_overlaps(plan.uses, plan.use_count);
+    free(plan.extents);
     free(plan.uses);
     return status;
 }
@@ -253,7 +255,7 @@ rondel_status rondel__payload_init(rondel_payload *payload, size_t items,
     return payload->many ? RONDEL_OK : rondel__no_memory("the list of tensors");
 }
 
-void rondel__payload_destroy(rondel_payload *payload, void *cuda)
+void rondel__payload_destroy(rondel_payload *payload, rondel_cuda *cuda)
 {
     if (payload->ready)
         rondel__cuda_dismiss(cuda, payload->ready);

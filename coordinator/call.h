@@ -4,6 +4,7 @@
 
 #include "coordinator/arguments.h"
 #include "coordinator/item.h"
+#include "ops/cuda/device.h"
 
 /* The tensors of a call that some rank has work for. */
 typedef struct rondel_payload {
@@ -13,6 +14,7 @@ typedef struct rondel_payload {
     rondel_item one;
     rondel_allocator allocator; /* of a ragged call, if it has outputs here */
     void *allocator_arg;
+    void *stream; /* on which it gives device memory */
 } rondel_payload;
 
 typedef struct rondel_call {
@@ -30,7 +32,7 @@ typedef struct rondel_call {
 /* Who is calling. */
 typedef struct rondel_caller {
     int rank, size;
-    void *cuda; /* the back end */
+    rondel_cuda *cuda;
 } rondel_caller;
 
 /* A call with a bad argument becomes a refusal, which peers will hear of. */
@@ -47,7 +49,7 @@ void rondel__call_destroy(rondel_call *call);
 /* Empty, with room for so many items and then `spare_bytes`. */
 rondel_status rondel__payload_init(rondel_payload *payload, size_t items,
                                    size_t spare_bytes);
-void rondel__payload_destroy(rondel_payload *payload, void *cuda);
+void rondel__payload_destroy(rondel_payload *payload, rondel_cuda *cuda);
 
 static inline rondel_item *rondel__payload_items(rondel_payload *payload)
 {

@@ -1,7 +1,7 @@
 #include "coordinator/census.h"
 
+#include "coordinator/group.h"
 #include "coordinator/overlap.h"
-#include "coordinator/request.h"
 #include "core/status.h"
 
 #include <stdlib.h>
@@ -44,8 +44,9 @@ static size_t item_count(const rondel_census *census)
 
 /* ---- Verdicts: 0, or the greater the lower the rank that failed ---- */
 
-/* In place of a status; no allocator can give it. */
+/* In place of a status; no allocator can give them. */
 #define OVERLAPS ((rondel_status)INT8_MIN)
+#define UNUSABLE ((rondel_status)(INT8_MIN + 1))
 
 static int64_t verdict_of(const rondel_census *census, rondel_status status)
 {
@@ -70,6 +71,11 @@ rondel_status rondel__census_verdict(const rondel_census *census, size_t item)
         return rondel__fail(RONDEL_ERR_INVALID,
                             "rank %d's output overlaps its input, which only a "
                             "gather may have, at just its own rows",
+                            rank);
+    if (status == UNUSABLE)
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "rank %d's allocator did not give device memory of "
+                            "the output's size on the GPU that it uses",
                             rank);
     return rondel__fail(status, "rank %d could not allocate its output: %s",
                         rank, rondel_status_string(status));
@@ -136,6 +142,18 @@ static bool overlaps(const rondel_item *item, int rank, size_t bytes)
            (input != own || rondel__traits(item->head->kind)->divides);
 }
 
+static rondel_status admit(const rondel_item *item, size_t bytes)
+{
+    const rondel_request *request = item->request;
+    rondel_extent extent = {item->span.output, bytes, 1, true};
+    rondel_status status = RONDEL_OK;
+
+    if (request->payload.ready && bytes > 0)
+        status = rondel__cuda_admit_late(request->group->caller.cuda, &extent,
+                                         request->payload.stream);
+    return status == RONDEL_ERR_INVALID ? UNUSABLE : status;
+}
+
 static rondel_status allocate(rondel_item *item,
                               const rondel_placement *placement)
 {
@@ -151,10 +169,12 @@ static rondel_status allocate(rondel_item *item,
     status =
         payload->allocator(&output, &item->span.output, payload->allocator_arg);
     if (status != RONDEL_OK)
-        return status < 0 && status > OVERLAPS ? status : RONDEL_ERR_INVALID;
+        return status < 0 && status > UNUSABLE ? status : RONDEL_ERR_INVALID;
     if (!item->span.output && output.bytes > 0)
         return RONDEL_ERR_NOMEM;
-    return overlaps(item, placement->rank, output.bytes) ? OVERLAPS : RONDEL_OK;
+    return overlaps(item, placement->rank, output.bytes)
+               ? OVERLAPS
+               : admit(item, output.bytes);
 }
 
 static const rondel_batch *agree(rondel_census *census)

@@ -79,18 +79,38 @@ static rondel_status on_answer(rondel_courier *courier, int peer,
     return RONDEL_OK;
 }
 
+static rondel_status deliver(rondel_courier *courier, rondel_request *receive,
+                             rondel_bytes body)
+{
+    rondel_dock *dock = rondel__courier_dock(courier, receive->errand.peer);
+    const rondel_span *span = &receive->payload.one.span;
+    char *to = (char *)span->output + (span->count - receive->unfinished);
+    rondel_status status;
+
+    if (!span->ready) {
+        (span->count < RONDEL_UNCACHED_BYTES ? memcpy : rondel__copy_uncached)(
+            to, body.data, body.size);
+        return RONDEL_OK;
+    }
+    status = rondel__ferry_open(courier->group->caller.cuda, &dock->ferry);
+    if (status != RONDEL_OK)
+        return status;
+    return rondel__ferry_deliver(dock->ferry, to, body.data, body.size,
+                                 body.size == receive->unfinished);
+}
+
+/* RONDEL_PENDING asks for the same frame again. */
 static rondel_status on_data(rondel_courier *courier, int peer,
                              const header *head, rondel_bytes body)
 {
     rondel_request *receive = find(&courier->arriving, peer, head);
-    const rondel_span *span;
+    rondel_status status;
 
     if (!receive || body.size > receive->unfinished)
         return unexpected(courier, peer);
-    span = &receive->payload.one.span;
-    (span->count < RONDEL_UNCACHED_BYTES ? memcpy : rondel__copy_uncached)(
-        (char *)span->output + (span->count - receive->unfinished), body.data,
-        body.size);
+    status = deliver(courier, receive, body);
+    if (status != RONDEL_OK)
+        return status;
     receive->unfinished -= body.size;
     if (receive->unfinished == 0) {
         rondel__requests_remove(&courier->arriving, receive);
@@ -160,22 +180,45 @@ static bool send_offer(rondel_courier *courier, rondel_dock *dock)
     return true;
 }
 
-static bool send_data(rondel_courier *courier, rondel_dock *dock)
+/* The next of a send's data that is in host memory, or RONDEL_PENDING. */
+static rondel_status fetch(rondel_courier *courier, rondel_dock *dock,
+                           const rondel_request *send, rondel_bytes *piece)
+{
+    const rondel_span *span = &send->payload.one.span;
+    const char *data =
+        (const char *)span->input + (span->count - send->unfinished);
+    size_t bytes = send->unfinished;
+    rondel_status status = RONDEL_OK;
+
+    if (span->ready)
+        status = rondel__ferry_open(courier->group->caller.cuda, &dock->ferry);
+    if (span->ready && status == RONDEL_OK)
+        status = rondel__ferry_fetch(dock->ferry, data, bytes, &data, &bytes);
+    *piece = (rondel_bytes){
+        data, rondel__min(bytes, dock->conduit->frame_bytes - BODY_AT)};
+    return status;
+}
+
+static rondel_status send_data(rondel_courier *courier, rondel_dock *dock,
+                               bool *moved)
 {
     rondel_request *send = STAILQ_FIRST(&dock->accepted);
-    const rondel_span *span = &send->payload.one.span;
-    rondel_bytes piece = {
-        (const char *)span->input + (span->count - send->unfinished),
-        rondel__min(send->unfinished, dock->conduit->frame_bytes - BODY_AT)};
+    rondel_bytes piece;
+    rondel_status status = fetch(courier, dock, send, &piece);
 
-    if (!write_frame(dock, send->errand.peer,
+    if (status != RONDEL_OK ||
+        !write_frame(dock, send->errand.peer,
                      (header){.type = DATA, .number = send->number}, piece))
-        return false;
+        return status;
+    *moved = true;
     send->unfinished -= piece.size;
-    if (send->unfinished == 0)
-        rondel__courier_complete(courier, rondel__requests_pop(&dock->accepted),
-                                 RONDEL_OK, NULL);
-    return true;
+    if (send->unfinished > 0)
+        return RONDEL_OK;
+    if (send->payload.ready)
+        rondel__ferry_forget(dock->ferry);
+    rondel__courier_complete(courier, rondel__requests_pop(&dock->accepted),
+                             RONDEL_OK, NULL);
+    return RONDEL_OK;
 }
 
 static bool has_letters(const rondel_dock *dock)
@@ -184,63 +227,88 @@ static bool has_letters(const rondel_dock *dock)
 }
 
 /* Letters go first, so that both directions can stream at once. */
-static bool send_frames(rondel_courier *courier, rondel_dock *dock)
+static rondel_status send_frames(rondel_courier *courier, rondel_dock *dock,
+                                 bool *moved)
 {
-    bool moved = false;
-
     while (!STAILQ_EMPTY(&dock->answers) && send_answer(dock))
-        moved = true;
+        *moved = true;
     while (!STAILQ_EMPTY(&dock->unoffered) && send_offer(courier, dock))
-        moved = true;
-    if (!has_letters(dock) && !STAILQ_EMPTY(&dock->accepted))
-        moved |= send_data(courier, dock);
-    return moved;
+        *moved = true;
+    if (has_letters(dock) || STAILQ_EMPTY(&dock->accepted))
+        return RONDEL_OK;
+    return send_data(courier, dock, moved);
 }
 
 /* ---- Steps ---- */
 
-static rondel_status serve(rondel_courier *courier, rondel_dock *dock,
-                           const rondel_notice *end, bool *moved)
+static rondel_status receive_frame(rondel_courier *courier, rondel_dock *dock,
+                                   bool *moved)
 {
     rondel_conduit *conduit = dock->conduit;
-    rondel_status status = RONDEL_OK;
-    rondel_frame frame;
+    rondel_frame frame = dock->held;
+    rondel_status status;
 
-    if (conduit->ops->peek(conduit, &frame)) {
-        status = read_frame(courier, frame);
+    if (!frame.data && !conduit->ops->peek(conduit, &frame))
+        return RONDEL_OK;
+    status = read_frame(courier, frame);
+    dock->held = status == RONDEL_PENDING ? frame : (rondel_frame){0};
+    if (status != RONDEL_PENDING) {
         conduit->ops->consume(conduit);
         *moved = true;
     }
-    if (status != RONDEL_OK)
-        return status;
+    return status;
+}
+
+/* False after a failure. RONDEL_PENDING always means the GPU. */
+static bool note(rondel_courier *courier, rondel_status outcome,
+                 rondel_status *status)
+{
+    courier->awaits_gpu |= outcome == RONDEL_PENDING;
+    if (outcome < RONDEL_OK)
+        *status = outcome;
+    return outcome >= RONDEL_OK;
+}
+
+static bool serve(rondel_courier *courier, rondel_dock *dock,
+                  const rondel_notice *end, bool *moved, rondel_status *status)
+{
+    rondel_conduit *conduit = dock->conduit;
+
+    if (!note(courier, receive_frame(courier, dock, moved), status))
+        return false;
     if (end)
         rondel__courier_turn_away(courier, end);
-    *moved |= send_frames(courier, dock);
+    if (!note(courier, send_frames(courier, dock, moved), status))
+        return false;
     courier->active |= conduit->busy || has_letters(dock);
-    return rondel__mpi_check(conduit->error, "a send or a receive");
+    return note(courier,
+                rondel__mpi_check(conduit->error, "a send or a receive"),
+                status);
 }
 
 rondel_progress rondel__courier_step(rondel_courier *courier,
                                      const rondel_notice *end,
                                      rondel_status *status)
 {
-    bool moved = !STAILQ_EMPTY(&courier->fresh);
+    const rondel_request *first = STAILQ_FIRST(&courier->fresh);
+    bool moved;
 
+    courier->active = courier->awaits_gpu = false;
     if (end)
         rondel__courier_turn_away(courier, end);
-    rondel__courier_sort(courier);
-    courier->active = false;
-    for (int i = 0; i < courier->dock_count; i++) {
-        *status = serve(courier, &courier->docks[i], end, &moved);
-        if (*status != RONDEL_OK)
+    if (!note(courier, rondel__courier_sort(courier), status))
+        return RONDEL_BROKEN;
+    moved = first != STAILQ_FIRST(&courier->fresh);
+    for (int i = 0; i < courier->dock_count; i++)
+        if (!serve(courier, &courier->docks[i], end, &moved, status))
             return RONDEL_BROKEN;
-    }
-    courier->active |= courier->pending > 0;
+    courier->active |= courier->pending > 0 || courier->awaits_gpu;
     if (moved)
         return RONDEL_MOVED;
     if (!courier->active)
         return RONDEL_DONE;
-    return courier->dock_count > 1 ? RONDEL_POLLING : RONDEL_BLOCKED;
+    return courier->dock_count > 1 || courier->awaits_gpu ? RONDEL_POLLING
+                                                          : RONDEL_BLOCKED;
 }
 
 /* ---- Life ---- */
@@ -291,6 +359,7 @@ void rondel__courier_close(rondel_courier *courier)
         rondel_dock *dock = &courier->docks[--courier->dock_count];
 
         discard_all(&dock->answers);
+        rondel__ferry_close(dock->ferry);
         dock->conduit->ops->close(dock->conduit);
     }
 }

@@ -5,7 +5,8 @@
  * it, compares the signatures and *answers*. Only after a good answer does the
  * data follow, in the order of the answers. So data is always expected, and
  * never waits for the application. Every offer is answered, also while the
- * group ends.
+ * group ends. To keep that true of device tensors, a request is not looked at,
+ * and nor are later ones, until its stream has come to it.
  */
 #ifndef RONDEL_COORDINATOR_COURIER_H
 #define RONDEL_COORDINATOR_COURIER_H
@@ -13,6 +14,7 @@
 #include "coordinator/request.h"
 #include "coordinator/stream.h"
 #include "ops/conduit.h"
+#include "ops/cuda/ferry.h"
 
 /* An offer that has arrived, until it has been answered. */
 typedef struct rondel_offer rondel_offer;
@@ -23,6 +25,8 @@ typedef struct rondel_dock {
     rondel_conduit *conduit;
     struct rondel_offers answers;
     struct rondel_requests unoffered, accepted;
+    rondel_ferry *ferry; /* from the first device tensor on */
+    rondel_frame held; /* has come, and awaits the GPU; else its data is NULL */
 } rondel_dock;
 
 /* The driver's, and used without the lock. */
@@ -37,7 +41,8 @@ typedef struct rondel_courier {
     struct rondel_offers unclaimed;
     size_t pending; /* requests past `fresh` */
     uint64_t next_number;
-    bool active; /* it has something to do or to wait for */
+    bool active;     /* it has something to do or to wait for */
+    bool awaits_gpu; /* which wakes nobody */
 } rondel_courier;
 
 /* On a zeroed courier. Call rondel__courier_close() whatever it returns. */

@@ -57,8 +57,6 @@ static const char *need_for_all(const rondel_head *head)
         return "they have no rows to add: pass an allocator";
     if (head->op == RONDEL_PRODUCT && head->prescale != 1)
         return "a product with a prescale has no identity for them to add";
-    if (head->memory != RONDEL_HOST)
-        return "they take part with host memory only";
     return NULL;
 }
 

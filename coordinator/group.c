@@ -148,9 +148,8 @@ rondel_status rondel__group_open(rondel_group *group)
     atomic_init(&group->report_at_ns, RONDEL_NEVER);
 
     status = rondel__runner_open(&group->runner, group);
-    group->caller =
-        (rondel_caller){group->placement->rank, group->placement->size,
-                        group->runner.paths[RONDEL_CUDA].self};
+    group->caller = (rondel_caller){group->placement->rank,
+                                    group->placement->size, group->runner.cuda};
     if (status == RONDEL_OK)
         status = rondel__courier_open(&group->courier, group);
     if (status == RONDEL_OK)

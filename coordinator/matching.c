@@ -160,11 +160,19 @@ static void post_receive(rondel_courier *courier, rondel_request *receive)
     match(courier, offer, receive);
 }
 
-void rondel__courier_sort(rondel_courier *courier)
+rondel_status rondel__courier_sort(rondel_courier *courier)
 {
     rondel_request *request;
 
-    while ((request = rondel__requests_pop(&courier->fresh))) {
+    while ((request = STAILQ_FIRST(&courier->fresh))) {
+        void *ready = request->payload.ready;
+        rondel_status status =
+            ready ? rondel__cuda_test(courier->group->caller.cuda, ready)
+                  : RONDEL_OK;
+
+        if (status != RONDEL_OK)
+            return status;
+        STAILQ_REMOVE_HEAD(&courier->fresh, link);
         courier->pending++;
         if (request->errand.role == RONDEL_ROLE_SEND) {
             rondel_dock *dock =
@@ -175,6 +183,7 @@ void rondel__courier_sort(rondel_courier *courier)
             post_receive(courier, request);
         }
     }
+    return RONDEL_OK;
 }
 
 void rondel__courier_turn_away(rondel_courier *courier,
@@ -198,6 +207,11 @@ void rondel__courier_turn_away(rondel_courier *courier,
 
 void rondel__courier_drop(rondel_courier *courier, const rondel_notice *why)
 {
+    /* A ferry's copies wait for nothing, so neither does this for long. */
+    for (int i = 0; i < courier->dock_count; i++) {
+        rondel__ferry_close(courier->docks[i].ferry);
+        courier->docks[i].ferry = NULL;
+    }
     rondel__courier_turn_away(courier, why);
     fail_all(courier, &courier->offered, why);
     fail_all(courier, &courier->arriving, why);

@@ -21,8 +21,9 @@ rondel_dock *rondel__courier_dock(rondel_courier *courier, int peer);
  */
 void rondel__courier_match(rondel_courier *courier, rondel_offer *offer);
 
-/* Put each fresh request where it belongs. */
-void rondel__courier_sort(rondel_courier *courier);
+/* Put each fresh request where it belongs. RONDEL_PENDING if the next one's
+ * stream has yet to come to it. */
+rondel_status rondel__courier_sort(rondel_courier *courier);
 
 /* The group has ended, so nothing more is matched. */
 void rondel__courier_turn_away(rondel_courier *courier,

@@ -6,6 +6,19 @@ rondel_group *rondel_world(rondel_engine *engine)
     return engine ? &engine->world : NULL;
 }
 
+rondel_status rondel_suggest_gpu(rondel_engine *engine, int *ordinal)
+{
+    if (!engine || !ordinal)
+        return rondel__fail(RONDEL_ERR_INVALID, "the %s is NULL",
+                            engine ? "pointer for the ordinal" : "engine");
+    return rondel__cuda_suggest(engine->world.caller.cuda, ordinal);
+}
+
+const char *rondel_gpu_path(const rondel_group *group)
+{
+    return group ? rondel__cuda_path(group->caller.cuda) : NULL;
+}
+
 int rondel_rank(const rondel_group *group)
 {
     return group ? group->placement->rank : -1;

@@ -7,8 +7,6 @@
 
 #include "coordinator/item.h"
 
-#define RONDEL_BATCH_SPANS 4096
-
 /* The most items in a batch that has flows, and so a span for each rank. */
 static inline size_t rondel__most_flow_items(int ranks)
 {

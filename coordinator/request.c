@@ -1,7 +1,6 @@
 #include "coordinator/request.h"
 
 #include "coordinator/tracing.h"
-#include "ops/cuda/device.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -112,7 +112,8 @@ uint64_t rondel__roster_report_in(const rondel_engine *engine, bool hurried)
 bool rondel__roster_moves_data(const rondel_engine *engine)
 {
     for (const rondel_group *at = &engine->world; at; at = at->next)
-        if (at->runner.running || rondel__courier_moves_data(&at->courier))
+        if (rondel__runner_moves_data(&at->runner) ||
+            rondel__courier_moves_data(&at->courier))
             return true;
     return false;
 }

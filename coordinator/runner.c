@@ -5,37 +5,36 @@
 #include "core/dtype.h"
 #include "ops/shm/express.h"
 
-static const rondel_backend *backend_for(rondel_memory memory, bool shm)
+#include <stdlib.h>
+
+static const rondel_backend *host_backend(const rondel_site *site)
 {
-    if (memory == RONDEL_CUDA)
-        return &rondel__backend_cuda;
-    return shm ? &rondel__backend_shm : &rondel__backend_mpi;
+    return site->shm ? &rondel__backend_shm : &rondel__backend_mpi;
 }
 
 size_t rondel__runner_shared_bytes(const rondel_site *site)
 {
-    size_t bytes = 0;
-
-    for (rondel_memory memory = 0; memory <= RONDEL_CUDA; memory++) {
-        const rondel_backend *backend = backend_for(memory, site->shm);
-
-        if (backend->shared_bytes)
-            bytes += rondel__node_footprint(backend->shared_bytes(site));
-    }
-    return bytes;
+    return rondel__node_footprint(host_backend(site)->shared_bytes(site)) +
+           rondel__node_footprint(rondel__cuda_shared_bytes());
 }
 
 static rondel_status open_paths(rondel_runner *runner, const rondel_site *site)
 {
-    for (rondel_memory memory = 0; memory <= RONDEL_CUDA; memory++) {
-        const rondel_backend *backend = backend_for(memory, site->shm);
-        rondel_status status = backend->open(site, &runner->paths[memory].self);
+    rondel_engine *engine = runner->group->engine;
+    rondel_cuda_links links = {site,
+                               &runner->host,
+                               &engine->topology,
+                               &engine->progress.thread,
+                               engine->timeline,
+                               engine->world.runner.cuda};
+    rondel_status status = host_backend(site)->open(site, &runner->host.self);
 
-        if (status != RONDEL_OK)
-            return status;
-        runner->paths[memory].backend = backend;
-    }
-    return RONDEL_OK;
+    if (status != RONDEL_OK)
+        return status;
+    runner->host.backend = host_backend(site);
+    runner->trailers = malloc(RONDEL_GPU_DEPTH * sizeof *runner->trailers);
+    return runner->trailers ? rondel__cuda_open(&links, &runner->cuda)
+                            : rondel__no_memory("batches");
 }
 
 rondel_status rondel__runner_open(rondel_runner *runner, rondel_group *group)
@@ -55,16 +54,15 @@ rondel_status rondel__runner_open(rondel_runner *runner, rondel_group *group)
 
 void rondel__runner_detach(rondel_runner *runner)
 {
-    for (size_t i = 0; i < RONDEL_COUNT_OF(runner->paths); i++)
-        if (runner->paths[i].backend->detach)
-            runner->paths[i].backend->detach(runner->paths[i].self);
+    rondel__cuda_detach(runner->cuda);
 }
 
 void rondel__runner_close(rondel_runner *runner)
 {
-    for (size_t i = 0; i < RONDEL_COUNT_OF(runner->paths); i++)
-        if (runner->paths[i].backend)
-            runner->paths[i].backend->close(runner->paths[i].self);
+    rondel__cuda_close(runner->cuda);
+    free(runner->trailers);
+    if (runner->host.backend)
+        runner->host.backend->close(runner->host.self);
     rondel__census_destroy(&runner->census);
     rondel__layout_destroy(&runner->layout);
 }
@@ -89,19 +87,31 @@ static uint64_t bytes_of(const rondel_batch *batch)
     return batch->count * rondel__dtype_bytes(batch->reduction.dtype);
 }
 
-static void record_batch(const rondel_runner *runner, const rondel_batch *batch,
-                         rondel_item *const *items)
+static rondel_run begin_run(rondel_runner *runner, const rondel_batch *batch,
+                            rondel_item *const *items)
 {
+    return (rondel_run){batch, items, runner->batches++,
+                        .begin_ns =
+                            rondel__tracing_clock(runner->group->engine)};
+}
+
+static void record_run(const rondel_runner *runner, const rondel_run *run)
+{
+    const rondel_batch *batch = run->batch;
+    const char *path = batch->memory == RONDEL_CUDA
+                           ? rondel__cuda_path(runner->cuda)
+                           : runner->host.backend->name;
+
     rondel__tracing_batch(
         runner->group,
         &(rondel_batch_event){
-            .begin_ns = runner->begin_ns,
-            .number = runner->batches,
+            .begin_ns = run->begin_ns,
+            .number = run->number,
             .bytes = bytes_of(batch),
             .collective = rondel__traits(batch->collective)->name,
-            .path = runner->paths[batch->memory].backend->name,
+            .path = path,
             .dtype = rondel_dtype_name(batch->reduction.dtype)},
-        items, batch->span_count);
+        run->items, batch->span_count);
 }
 
 /* ---- Calls that ride with their negotiation ---- */
@@ -130,13 +140,12 @@ void rondel__runner_accept(rondel_runner *runner, rondel_request *request,
                            const void **parcels)
 {
     rondel_item *item = rondel__payload_items(&request->payload);
+    rondel_run run = begin_run(runner, &runner->offer, &item);
 
-    runner->begin_ns = rondel__tracing_clock(runner->group->engine);
     rondel__express_reduce(&runner->offer_kernel, &runner->offer, parcels,
                            runner->group->placement->rank);
-    if (runner->begin_ns)
-        record_batch(runner, &runner->offer, &item);
-    runner->batches++;
+    if (run.begin_ns)
+        record_run(runner, &run);
     rondel__count_batch(&request->engine->counters, bytes_of(&runner->offer));
     rondel__request_complete(request);
 }
@@ -159,26 +168,53 @@ static const rondel_batch *lay_out(rondel_runner *runner, rondel_batch *batch)
     return batch;
 }
 
+/* A census has batches of host memory, whatever it is about. */
+static void launch(rondel_runner *runner, const rondel_batch *batch)
+{
+    runner->on_gpu = batch->memory == RONDEL_CUDA;
+    if (runner->on_gpu)
+        rondel__cuda_start(runner->cuda, batch);
+    else
+        runner->host.backend->start(runner->host.self, batch);
+}
+
+/* The GPU path uses the host's, which all ranks must do in one order. */
+static bool may_start(const rondel_runner *runner)
+{
+    const rondel_head *head;
+
+    if (runner->running || !rondel__planner_ready(&runner->planner))
+        return false;
+    head = STAILQ_FIRST(&runner->planner.queue)->head;
+    return runner->finished == runner->taken ||
+           (head->memory == RONDEL_CUDA &&
+            !rondel__is_ragged(rondel__traits(head->kind)));
+}
+
 static void start_batch(rondel_runner *runner)
 {
     rondel_batch *batch = rondel__planner_next(&runner->planner);
 
-    runner->running = &runner->paths[batch->memory];
-    runner->fenced = false;
-    runner->begin_ns = rondel__tracing_clock(runner->group->engine);
-    runner->running->backend->start(runner->running->self,
-                                    lay_out(runner, batch));
+    runner->running = true;
+    runner->run = begin_run(runner, batch, runner->planner.items);
+    launch(runner, lay_out(runner, batch));
 }
 
-/* The back end is done. False if the batch is too. */
-static bool carry_on(rondel_runner *runner)
+/* The running batch has been through its census, if it has one. */
+static void pass_verdicts(rondel_runner *runner)
 {
-    const rondel_batch *next =
-        runner->ragged ? rondel__census_next(&runner->census) : NULL;
+    const rondel_run *run = &runner->run;
 
-    if (next)
-        runner->running->backend->start(runner->running->self, next);
-    return next != NULL;
+    for (size_t i = 0; runner->ragged && i < run->batch->span_count; i++) {
+        rondel_status verdict = rondel__census_verdict(&runner->census, i);
+
+        if (verdict == RONDEL_OK)
+            continue;
+        rondel__engine_lock(runner->group->engine);
+        rondel__request_spoil(run->items[i]->request, verdict,
+                              rondel_last_error());
+        rondel__engine_unlock(runner->group->engine);
+    }
 }
 
 static void end_item(rondel_request *request, rondel_status status,
@@ -190,48 +226,78 @@ static void end_item(rondel_request *request, rondel_status status,
         rondel__request_complete(request);
 }
 
-static void end_batch(rondel_runner *runner, rondel_status status,
-                      const char *message)
+static void end_run(rondel_runner *runner, const rondel_run *run,
+                    rondel_status status, const char *message)
 {
-    const rondel_planner *planner = &runner->planner;
-
-    if (runner->begin_ns)
-        record_batch(runner, &planner->batch, planner->items);
-    runner->running = NULL;
-    runner->batches++;
+    if (run->begin_ns)
+        record_run(runner, run);
     rondel__engine_lock(runner->group->engine);
     if (status == RONDEL_OK)
         rondel__count_batch(&runner->group->engine->counters,
-                            bytes_of(&planner->batch));
-    for (size_t i = 0; i < planner->batch.span_count; i++) {
-        rondel_request *request = planner->items[i]->request;
-        rondel_status verdict = status == RONDEL_OK && runner->ragged
-                                    ? rondel__census_verdict(&runner->census, i)
-                                    : RONDEL_OK;
+                            bytes_of(run->batch));
+    for (size_t i = 0; i < run->batch->span_count; i++) {
+        rondel_request *request = run->items[i]->request;
 
-        if (verdict != RONDEL_OK)
-            rondel__request_spoil(request, verdict, rondel_last_error());
-        request->unfenced -= !runner->fenced;
+        request->unfenced -= !run->fenced;
         end_item(request, status, message);
     }
     rondel__engine_unlock(runner->group->engine);
 }
 
-/* Let streams wait for the requests that end with this batch. */
-static bool share_fence(rondel_runner *runner)
+static void end_batch(rondel_runner *runner, rondel_status status,
+                      const char *message)
 {
-    const rondel_planner *planner = &runner->planner;
-    const rondel_path *path = runner->running;
-    void *fence = path->backend->fence && !runner->fenced
-                      ? path->backend->fence(path->self)
-                      : NULL;
+    runner->running = false;
+    end_run(runner, &runner->run, status, message);
+}
 
-    if (!fence)
-        return false;
-    runner->fenced = true;
+static rondel_progress step_host(rondel_runner *runner, rondel_status *status)
+{
+    rondel_progress progress =
+        runner->host.backend->poll(runner->host.self, status);
+    const rondel_batch *next;
+
+    if (progress != RONDEL_DONE)
+        return progress;
+    next = runner->ragged ? rondel__census_next(&runner->census) : NULL;
+    if (next) {
+        launch(runner, next);
+    } else {
+        pass_verdicts(runner);
+        end_batch(runner, RONDEL_OK, NULL);
+    }
+    return RONDEL_MOVED;
+}
+
+/* ---- Batches on the GPU ---- */
+
+static rondel_run *trailer_run(rondel_runner *runner, uint64_t number)
+{
+    return &runner->trailers[number % RONDEL_GPU_DEPTH].run;
+}
+
+static void hitch(rondel_runner *runner)
+{
+    rondel_trailer *trailer =
+        &runner->trailers[runner->taken++ % RONDEL_GPU_DEPTH];
+
+    pass_verdicts(runner);
+    trailer->run = runner->run;
+    trailer->batch = *runner->run.batch;
+    memcpy(trailer->items, runner->run.items,
+           trailer->batch.span_count * sizeof(rondel_item *));
+    trailer->run.batch = &trailer->batch;
+    trailer->run.items = trailer->items;
+    runner->running = false;
+}
+
+/* Let streams wait for the requests that end with this batch. */
+static void share_fence(rondel_runner *runner, rondel_run *run, void *fence)
+{
+    run->fenced = true;
     rondel__engine_lock(runner->group->engine);
-    for (size_t i = 0; i < planner->batch.span_count; i++) {
-        rondel_request *request = planner->items[i]->request;
+    for (size_t i = 0; i < run->batch->span_count; i++) {
+        rondel_request *request = run->items[i]->request;
 
         if (--request->unfenced == 0 && request->outcome == RONDEL_OK) {
             request->fence = fence;
@@ -240,44 +306,69 @@ static bool share_fence(rondel_runner *runner)
     }
     rondel__progress_changed(runner->group->engine);
     rondel__engine_unlock(runner->group->engine);
-    return true;
 }
+
+static rondel_progress step_gpu(rondel_runner *runner, rondel_status *status)
+{
+    rondel_gpu_news news;
+    rondel_progress progress = rondel__cuda_poll(runner->cuda, &news, status);
+
+    if (progress == RONDEL_BROKEN)
+        return progress;
+    if (progress == RONDEL_REFUSED) {
+        end_batch(runner, *status, rondel_last_error());
+        return RONDEL_MOVED;
+    }
+    if (news.taken)
+        hitch(runner);
+    if (news.fence)
+        share_fence(runner, trailer_run(runner, runner->fenced++), news.fence);
+    if (news.finished)
+        end_run(runner, trailer_run(runner, runner->finished++), RONDEL_OK,
+                NULL);
+    return progress;
+}
+
+/* ---- Steps ---- */
 
 rondel_progress rondel__runner_step(rondel_runner *runner,
                                     rondel_status *status)
 {
-    rondel_progress progress;
-
-    if (!runner->running) {
-        if (!rondel__planner_ready(&runner->planner))
-            return RONDEL_DONE;
+    if (runner->halting)
+        return RONDEL_POLLING;
+    if (may_start(runner))
         start_batch(runner);
-    }
-    progress = runner->running->backend->poll(runner->running->self, status);
-    if (progress == RONDEL_BROKEN)
-        return progress;
-    if (progress == RONDEL_DONE && carry_on(runner))
-        return RONDEL_MOVED;
-    if (progress == RONDEL_DONE)
-        end_batch(runner, RONDEL_OK, NULL);
-    else if (progress == RONDEL_REFUSED)
-        end_batch(runner, *status, rondel_last_error());
-    else if (!share_fence(runner))
-        return progress;
-    return RONDEL_MOVED;
+    if (!rondel__runner_moves_data(runner))
+        return RONDEL_DONE;
+    return runner->on_gpu ? step_gpu(runner, status)
+                          : step_host(runner, status);
 }
 
-void rondel__runner_drop(rondel_runner *runner, const rondel_notice *why)
+static void drop_running(rondel_runner *runner, const rondel_notice *why,
+                         bool wait)
 {
-    const rondel_path *path = runner->running;
+    if (runner->on_gpu)
+        runner->halting = !rondel__cuda_halt(runner->cuda, wait);
+    else if (runner->host.backend->cancel)
+        runner->host.backend->cancel(runner->host.self);
+    if (runner->halting)
+        return;
+    while (runner->finished < runner->taken)
+        end_run(runner, trailer_run(runner, runner->finished++), why->status,
+                why->text);
+    if (runner->running)
+        end_batch(runner, why->status, why->text);
+}
+
+void rondel__runner_drop(rondel_runner *runner, const rondel_notice *why,
+                         bool wait)
+{
     rondel_item *item;
 
-    if (!rondel__runner_has_work(runner))
+    if (rondel__runner_moves_data(runner))
+        drop_running(runner, why, wait);
+    if (STAILQ_EMPTY(&runner->planner.queue))
         return;
-    if (path && path->backend->cancel)
-        path->backend->cancel(path->self);
-    if (path)
-        end_batch(runner, why->status, why->text);
     rondel__engine_lock(runner->group->engine);
     while ((item = STAILQ_FIRST(&runner->planner.queue))) {
         STAILQ_REMOVE_HEAD(&runner->planner.queue, link);

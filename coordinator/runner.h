@@ -4,22 +4,39 @@
 
 #include "coordinator/census.h"
 #include "coordinator/channel.h"
-#include "ops/backend.h"
+#include "ops/cuda/device.h"
 
-typedef struct rondel_path {
-    const rondel_backend *backend;
-    void *self;
-} rondel_path;
+/* A batch, from its start until its requests are told. */
+typedef struct rondel_run {
+    const rondel_batch *batch;
+    rondel_item *const *items;
+    uint64_t number;
+    uint64_t begin_ns; /* 0 unless the timeline was recording */
+    bool fenced;       /* its requests have been given its fence */
+} rondel_run;
+
+/* A batch that the GPU path has taken, which frees the planner for the next. */
+typedef struct rondel_trailer {
+    rondel_run run;
+    rondel_batch batch; /* without its spans and flows */
+    rondel_item *items[RONDEL_BATCH_SPANS];
+} rondel_trailer;
 
 typedef struct rondel_runner {
     rondel_group *group;
-    rondel_path paths[2]; /* by rondel_memory */
+    rondel_path host;
+    rondel_cuda *cuda;
 
-    const rondel_path *running; /* of the planner's latest batch, or NULL */
-    bool ragged;                /* it goes by the census */
-    bool fenced;                /* its requests have been given its fence */
-    uint64_t begin_ns;          /* 0 unless the timeline was recording */
-    uint64_t batches;           /* so far */
+    bool running;     /* the planner's latest batch */
+    rondel_run run;   /* of that */
+    bool on_gpu;      /* it has been given to the GPU path */
+    bool ragged;      /* it goes by the census */
+    bool halting;     /* it and the trailers wait for their kernels to end */
+    uint64_t batches; /* started so far */
+
+    /* Counts of trailers. Host batches wait until all have finished. */
+    uint64_t taken, fenced, finished;
+    rondel_trailer *trailers; /* [RONDEL_GPU_DEPTH], which they take in turn */
 
     rondel_batch offer; /* the latest */
     rondel_kernel offer_kernel;
@@ -55,12 +72,20 @@ void rondel__runner_accept(rondel_runner *runner, rondel_request *request,
 rondel_progress rondel__runner_step(rondel_runner *runner,
                                     rondel_status *status);
 
-/* Fail the running batch and all that wait. */
-void rondel__runner_drop(rondel_runner *runner, const rondel_notice *why);
+/* Fail the running batches and all that wait. While kernels may still touch
+ * their tensors it either waits, or leaves them for the next call. */
+void rondel__runner_drop(rondel_runner *runner, const rondel_notice *why,
+                         bool wait);
+
+static inline bool rondel__runner_moves_data(const rondel_runner *runner)
+{
+    return runner->running || runner->finished < runner->taken;
+}
 
 static inline bool rondel__runner_has_work(const rondel_runner *runner)
 {
-    return runner->running || !STAILQ_EMPTY(&runner->planner.queue);
+    return rondel__runner_moves_data(runner) ||
+           !STAILQ_EMPTY(&runner->planner.queue);
 }
 
 #endif

@@ -167,9 +167,9 @@ static rondel_progress run_transfers(rondel_group *group, bool curious,
         &group->courier, health == RONDEL_ENDED ? &group->end : NULL, status);
 }
 
-static void drop_all(rondel_group *group)
+static void drop_all(rondel_group *group, bool for_good)
 {
-    rondel__runner_drop(&group->runner, &group->end);
+    rondel__runner_drop(&group->runner, &group->end, for_good);
     rondel__courier_drop(&group->courier, &group->end);
 }
 
@@ -180,7 +180,7 @@ static rondel_progress move_data(rondel_group *group, bool curious)
     rondel_progress progress;
 
     if (health == RONDEL_WRECKED)
-        drop_all(group);
+        drop_all(group, false);
     progress = rondel__runner_step(&group->runner, &status);
     if (progress != RONDEL_BROKEN)
         progress = rondel__progress_of_both(
@@ -209,7 +209,7 @@ static void serve_sentence(rondel_group *group)
     exchange(group);
     rondel__engine_unlock(engine);
     if (deserted) {
-        drop_all(group);
+        drop_all(group, true);
         group->over = true;
     }
 }

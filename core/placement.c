@@ -163,3 +163,14 @@ int rondel__placement_find(const rondel_placement *placement, int world_rank)
 
     return at ? (int)(at - placement->world_rank) : -1;
 }
+
+int rondel__placement_least_local(const rondel_placement *placement)
+{
+    const int *start = placement->node_start;
+    int least = placement->size;
+
+    for (int node = 0; node < placement->node_count; node++)
+        if (start[node + 1] - start[node] < least)
+            least = start[node + 1] - start[node];
+    return least;
+}

@@ -32,6 +32,9 @@ void rondel__placement_destroy(rondel_placement *placement);
 
 int rondel__placement_node_of(const rondel_placement *placement, int rank);
 
+/* The ranks on the node that has the fewest. */
+int rondel__placement_least_local(const rondel_placement *placement);
+
 /* The rank that has this rank in the world; -1 if there is none. */
 int rondel__placement_find(const rondel_placement *placement, int world_rank);
 

@@ -184,6 +184,24 @@ RONDEL_API int rondel_host_count(const rondel_group *group);
 RONDEL_API int rondel_world_rank(const rondel_group *group, int rank);
 RONDEL_API int rondel_host_of(const rondel_group *group, int rank);
 
+/* ---- GPUs --------------------------------------------------------------- */
+
+/**
+ * Suggest a GPU for this rank, by CUDA's numbering. A host's ranks get theirs
+ * evenly, and each near its processors as far as that goes, provided that they
+ * all see the same GPUs. It loads the driver, but binds the rank to nothing.
+ *
+ * @retval RONDEL_ERR_UNSUPPORTED  There is no GPU, driver or CUDA build.
+ */
+RONDEL_API rondel_status rondel_suggest_gpu(rondel_engine *engine,
+                                            int *ordinal);
+
+/**
+ * The path that the group's device tensors take: "nccl", "ipc" or "staged".
+ * NULL until its first collective on them has chosen one.
+ */
+RONDEL_API const char *rondel_gpu_path(const rondel_group *group);
+
 /* ---- Tensors ------------------------------------------------------------ */
 
 #define RONDEL_MAX_NAME_BYTES 1024
@@ -299,6 +317,10 @@ typedef struct rondel_output {
  * waiting for a request. It must not call Rondel. `output` lasts until it
  * returns. An error fails the call on all ranks, and leaves what was allocated
  * for the list's other tensors undefined.
+ *
+ * Device memory may come from a stream-ordered allocator: it is written only
+ * after the work that is on the call's stream when this returns. So that stream
+ * must last until then.
  *
  * @param[out] memory  May be left NULL for 0 bytes. It must not overlap the
  *                     input, unless a gather is in place; that is checked.
@@ -480,7 +502,7 @@ RONDEL_API rondel_status rondel_barrier_async(rondel_group *group,
  * reductions and no rows to gathers, passes barriers, and discards results.
  * These fail with RONDEL_ERR_STATE on the ranks that make them: a call whose
  * root has joined, a scatter, an all-to-all, a gather or allgather without an
- * allocator, a product with a prescale, and a call on device memory.
+ * allocator, and a product with a prescale.
  *
  * This rank's earlier calls count as usual, and its later ones wait for the
  * join to complete. Sends and receives take no notice of it.

@@ -30,6 +30,8 @@ typedef struct setting {
 
 static const char *const simd_choices[] = {"auto",   "generic", "avx2",
                                            "avx512", "neon",    NULL};
+static const char *const gpu_choices[] = {"auto", "nccl", "ipc", "staged",
+                                          NULL};
 static const char *const log_choices[] = {"error", "warning", "info", NULL};
 
 static const setting table[] = {
@@ -80,6 +82,20 @@ static const setting table[] = {
      .same_on_all_ranks = true,
      .help = "The piece in which host tensors are streamed. `auto` follows the "
              "cache size, or is 256K or 512K over MPI."},
+    {.env = "RONDEL_GPU",
+     .kind = CHOICE,
+     .offset = FIELD(gpu),
+     .preset = "auto",
+     .choices = gpu_choices,
+     .same_on_all_ranks = true,
+     .help = "The first path to try for device tensors. See [GPU](gpu.md)."},
+    {.env = "RONDEL_NCCL_SECONDS",
+     .kind = NUMBER,
+     .offset = FIELD(nccl_seconds),
+     .preset = "120",
+     .min = 1,
+     .max = 86400,
+     .help = "How long NCCL gets to connect before the next path is taken."},
     {.env = "RONDEL_GPU_BUFFER_BYTES",
      .kind = BYTES,
      .offset = FIELD(gpu_buffer_bytes),

@@ -19,11 +19,21 @@ typedef enum rondel_simd {
     RONDEL_SIMD_NEON
 } rondel_simd;
 
+/* In the order in which they are tried. */
+typedef enum rondel_gpu_choice {
+    RONDEL_GPU_AUTO,
+    RONDEL_GPU_NCCL,
+    RONDEL_GPU_IPC,
+    RONDEL_GPU_STAGED
+} rondel_gpu_choice;
+
 /* Numbers, switches and choices are all uint64_t, so one table parses them. */
 typedef struct rondel_settings {
     uint64_t fusion_bytes;
     uint64_t chunk_bytes; /* 0: from the cache size */
+    uint64_t gpu;         /* rondel_gpu_choice */
     uint64_t gpu_buffer_bytes;
+    uint64_t nccl_seconds;
     uint64_t registry_slots;
     uint64_t linger_us;
     uint64_t stall_seconds;   /* 0: no reports */

@@ -57,16 +57,21 @@ void rondel__topology_close(rondel_topology *topology)
 
 rondel_status rondel__topology_share(rondel_topology *topology, MPI_Comm local)
 {
-    unsigned long mask[MASK_WORDS];
-    int code;
+    unsigned long words[MASK_WORDS + RONDEL_KNOWN_HOMES] = {0};
+    unsigned long *homes = words + MASK_WORDS;
+    int code, rank;
 
+    MPI_Comm_rank(local, &rank);
     for (unsigned i = 0; i < MASK_WORDS; i++)
-        mask[i] = hwloc_bitmap_to_ith_ulong(topology->mine, i);
-    code = MPI_Allreduce(MPI_IN_PLACE, mask, MASK_WORDS, MPI_UNSIGNED_LONG,
-                         MPI_BOR, local);
+        words[i] = hwloc_bitmap_to_ith_ulong(topology->mine, i);
+    if (rank < RONDEL_KNOWN_HOMES)
+        homes[rank] = (unsigned)hwloc_bitmap_first(topology->mine);
+    code = MPI_Allreduce(MPI_IN_PLACE, words, RONDEL_COUNT_OF(words),
+                         MPI_UNSIGNED_LONG, MPI_BOR, local);
     for (unsigned i = 0; i < MASK_WORDS; i++)
-        if (mask[i])
-            hwloc_bitmap_set_ith_ulong(topology->taken, i, mask[i]);
+        if (words[i])
+            hwloc_bitmap_set_ith_ulong(topology->taken, i, words[i]);
+    memcpy(topology->homes, homes, sizeof topology->homes);
     return rondel__mpi_check(code, "MPI_Allreduce");
 }
 

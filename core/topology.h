@@ -8,11 +8,15 @@
 #include <mpi.h>
 #include <stdbool.h>
 
+/* The local ranks whose places are known. */
+enum { RONDEL_KNOWN_HOMES = 256 };
+
 typedef struct rondel_topology {
     hwloc_topology_t machine;
     hwloc_bitmap_t mine;     /* processors this rank is bound to */
     hwloc_bitmap_t taken;    /* those that any local rank is bound to */
     hwloc_bitmap_t launcher; /* those that the job was given */
+    unsigned long homes[RONDEL_KNOWN_HOMES]; /* each one's first processor */
 } rondel_topology;
 
 rondel_status rondel__topology_open(rondel_topology *topology);

@@ -1,4 +1,5 @@
-/* A data path: a resumable state machine that runs one batch at a time. */
+/* A path for host tensors: a resumable state machine that runs one batch at a
+ * time. */
 #ifndef RONDEL_OPS_BACKEND_H
 #define RONDEL_OPS_BACKEND_H
 
@@ -43,7 +44,7 @@ typedef enum rondel_progress {
     RONDEL_POLLING, /* waits for something that wakes nobody */
     RONDEL_BLOCKED, /* a peer will call rondel__node_notify() */
     RONDEL_DONE,
-    RONDEL_REFUSED, /* fails alike on all ranks, with no buffer changed */
+    RONDEL_REFUSED, /* a GPU batch fails alike on all ranks, changing nothing */
     RONDEL_BROKEN   /* failed here alone; the group cannot go on */
 } rondel_progress;
 
@@ -60,32 +61,29 @@ static inline rondel_progress rondel__progress_of_both(rondel_progress a,
  * and close may wait for long, and no call waits for a peer. */
 typedef struct rondel_backend {
     const char *name;
-    /* Bytes of each rank's part of the segment that open() will carve. May be
-     * NULL. The site has no node yet. */
+    /* Bytes of each rank's part of the segment that open() will carve. The
+     * site has no node yet. */
     size_t (*shared_bytes)(const rondel_site *site);
     rondel_status (*open)(const rondel_site *site, void **self);
 
     /* The batch is borrowed until poll() ends it, or cancel() returns. */
     void (*start)(void *self, const rondel_batch *batch);
-    /* Does a bounded piece of work. The last two outcomes set *status and the
-     * thread's message. After the last three, tensors are no longer touched. */
+    /* Does a bounded piece of work, and never refuses. BROKEN sets *status and
+     * the thread's message. */
     rondel_progress (*poll)(void *self, rondel_status *status);
     /* The group is broken: stop touching the batch's tensors. May be NULL. */
     void (*cancel)(void *self);
 
-    /* Once the batch's last kernel is queued, a token for
-     * rondel__cuda_order_stream(), valid until the next start(); NULL before.
-     * May be NULL. */
-    void *(*fence)(void *self);
-
-    /* No batch will follow: let go of the peers' resources. Unless the group
-     * broke, every rank does so before any closes. May be NULL. */
-    void (*detach)(void *self);
     void (*close)(void *self);
 } rondel_backend;
 
-extern const rondel_backend rondel__backend_shm;  /* needs site->shm */
-extern const rondel_backend rondel__backend_mpi;  /* works anywhere */
-extern const rondel_backend rondel__backend_cuda; /* device tensors */
+extern const rondel_backend rondel__backend_shm; /* needs site->shm */
+extern const rondel_backend rondel__backend_mpi; /* works anywhere */
+
+/* A back end that is open. */
+typedef struct rondel_path {
+    const rondel_backend *backend;
+    void *self;
+} rondel_path;
 
 #endif

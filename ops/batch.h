@@ -4,6 +4,9 @@
 
 #include "ops/collective.h"
 
+/* The most in a batch; or in all its flows, unless there are more ranks. */
+#define RONDEL_BATCH_SPANS 4096
+
 /* The arithmetic of a reduction, which docs/numerics.md defines. */
 typedef struct rondel_reduction {
     rondel_dtype dtype;             /* an integer or a real number */
@@ -36,6 +39,10 @@ typedef struct rondel_batch {
     rondel_reduction reduction;
     int root;
     bool lacks_inputs; /* for some spans, on this rank */
+    /* An allreduce between nodes alone. The owners of shards (see mpi/lane.h)
+     * pass their nodes' results, whose partial elements must have the size of
+     * wire elements. Each gets the result for its shard. */
+    bool partials;
 
     /* Whole tensors, for the collectives that need no flows. Never empty. */
     const rondel_span *spans;
@@ -53,18 +60,30 @@ static inline rondel_flow rondel__batch_whole(const rondel_batch *batch)
     return (rondel_flow){batch->spans, batch->span_count, batch->count};
 }
 
+static inline bool rondel__has_flow(const rondel_traits *traits, int root,
+                                    int from, int to)
+{
+    return (!traits->from_root || from == root) &&
+           (!traits->to_root || to == root);
+}
+
+/* Whether a rank knows a flow as a share, rather than as a slice. */
+static inline bool rondel__flow_is_share(const rondel_traits *traits, int rank,
+                                         int from)
+{
+    return traits->divides && (from == rank || !traits->stacks);
+}
+
 /* What one rank passes to another. Either must be this rank. */
 static inline rondel_flow rondel__batch_flow(const rondel_batch *batch,
                                              int rank, int from, int to)
 {
     const rondel_traits *traits = rondel__traits(batch->collective);
 
-    if ((traits->from_root && from != batch->root) ||
-        (traits->to_root && to != batch->root))
+    if (!rondel__has_flow(traits, batch->root, from, to))
         return (rondel_flow){0};
-    if (traits->divides && (from == rank || !traits->stacks))
-        return batch->shares[to];
-    return batch->slices[from];
+    return rondel__flow_is_share(traits, rank, from) ? batch->shares[to]
+                                                     : batch->slices[from];
 }
 
 #endif

@@ -2,8 +2,8 @@
 
 const rondel_traits rondel__all_traits[RONDEL_COLLECTIVES] = {
     [0] = {"an unknown call"},
-    [RONDEL_ALLREDUCE] = {"allreduce", .reduces = true, .on_device = true},
-    [RONDEL_BROADCAST] = {"broadcast", .from_root = true, .on_device = true},
+    [RONDEL_ALLREDUCE] = {"allreduce", .reduces = true},
+    [RONDEL_BROADCAST] = {"broadcast", .from_root = true},
     [RONDEL_BARRIER] = {"barrier"},
     [RONDEL_REDUCE] = {"reduce", .reduces = true, .to_root = true},
     [RONDEL_REDUCE_SCATTER] = {"reduce_scatter", .reduces = true,

@@ -31,7 +31,6 @@ typedef struct rondel_traits {
     bool from_root, to_root; /* only the root's input, or output, is used */
     bool divides;            /* the input's rows go to different ranks */
     bool stacks;             /* the output's rows come from different ranks */
-    bool on_device;          /* it takes device tensors */
     /* A *ragged* call's rows differ by rank, so they are not in its signature.
      * Each of these is 0 where there is no such other form. */
     rondel_collective ragged_form, even_form;

@@ -12,6 +12,7 @@ enum {
     MARK_TID = 1,
     THREAD_TID = 2,
     BATCH_TID = 1000,
+    GPU_TID = 9000,
     NEGOTIATION_TID = 10000
 };
 
@@ -202,6 +203,16 @@ static bool put_batch(rondel_events *events, const rondel_batch_record *batch,
     return true;
 }
 
+static bool put_gpu(rondel_events *events, const rondel_trace_record *record,
+                    span at)
+{
+    if (!take_lane(events, &events->gpu_lanes, &events->gpu_rows, &at))
+        return false;
+    events->file->cursor = rondel__json_raw(
+        open_span(events, name_of(record), &at), ",\"cat\":\"gpu\"}");
+    return true;
+}
+
 static void put_on_thread(rondel_events *events,
                           const rondel_trace_record *record, span at,
                           const char *category)
@@ -236,6 +247,8 @@ bool rondel__events_add(rondel_events *events,
         return put_negotiation(events, record, at);
     case RONDEL_TRACE_BATCH:
         return put_batch(events, (const rondel_batch_record *)record, at);
+    case RONDEL_TRACE_GPU:
+        return put_gpu(events, record, at);
     case RONDEL_TRACE_BLOCKED:
         put_on_thread(events, record, at, "blocked");
         break;
@@ -269,6 +282,7 @@ void rondel__events_init(rondel_events *events, rondel_file *file, int rank,
         .mark_rows = {.label = "marks", .first_tid = MARK_TID},
         .thread_rows = {.label = "thread", .first_tid = THREAD_TID},
         .batch_rows = {.label = "batches", .first_tid = BATCH_TID},
+        .gpu_rows = {.label = "GPU", .first_tid = GPU_TID},
         .negotiation_rows = {.label = "negotiation",
                              .first_tid = NEGOTIATION_TID},
     };
@@ -278,5 +292,6 @@ void rondel__events_init(rondel_events *events, rondel_file *file, int rank,
 void rondel__events_destroy(rondel_events *events)
 {
     rondel__lanes_destroy(&events->batch_lanes);
+    rondel__lanes_destroy(&events->gpu_lanes);
     rondel__lanes_destroy(&events->negotiation_lanes);
 }

@@ -20,8 +20,8 @@ typedef struct rondel_events {
     rondel_file *file;
     int rank;
     uint64_t origin_ns; /* the trace's time 0, on this rank's clock */
-    rondel_rows mark_rows, thread_rows, batch_rows, negotiation_rows;
-    rondel_lanes batch_lanes, negotiation_lanes;
+    rondel_rows mark_rows, thread_rows, batch_rows, gpu_rows, negotiation_rows;
+    rondel_lanes batch_lanes, gpu_lanes, negotiation_lanes;
     uint64_t threads[RONDEL_THREAD_ROWS]; /* whose each thread row is */
 } rondel_events;
 

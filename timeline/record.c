@@ -65,6 +65,12 @@ void rondel__timeline_negotiation(rondel_timeline *timeline, const char *name,
               last | (has_callback ? RONDEL_TRACE_CALLBACK : 0));
 }
 
+void rondel__timeline_gpu(rondel_timeline *timeline, const char *name,
+                          uint64_t begin_ns, uint64_t end_ns)
+{
+    put_named(timeline, RONDEL_TRACE_GPU, name, begin_ns, end_ns, 0);
+}
+
 void rondel__timeline_blocked(rondel_timeline *timeline, const char *name,
                               uint64_t begin_ns, uint64_t end_ns)
 {

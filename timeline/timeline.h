@@ -59,6 +59,10 @@ typedef struct rondel_batch_event {
 void rondel__timeline_batch(rondel_timeline *timeline,
                             const rondel_batch_event *event);
 
+/* Work of the engine's on the GPU. */
+void rondel__timeline_gpu(rondel_timeline *timeline, const char *name,
+                          uint64_t begin_ns, uint64_t end_ns);
+
 /* This thread was blocked on the named call. */
 void rondel__timeline_blocked(rondel_timeline *timeline, const char *name,
                               uint64_t begin_ns, uint64_t end_ns);

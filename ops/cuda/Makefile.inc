@@ -1,4 +1,4 @@
-libengine_la_SOURCES += ops/cuda/device.h
+libengine_la_SOURCES += ops/cuda/device.h ops/cuda/ferry.h
 
 cuda_kernel_sources = ops/cuda/kernels.cu ops/cuda/kernels.h \
 	ops/cuda/move.cuh ops/cuda/reduce.cuh ops/cuda/word.cuh
@@ -8,13 +8,22 @@ if HAVE_CUDA
 AM_CPPFLAGS += $(CUDA_CFLAGS)
 libengine_la_SOURCES += \
 	ops/cuda/backend.c ops/cuda/state.h \
+	ops/cuda/buffers.c ops/cuda/buffers.h \
 	ops/cuda/bulletin.c ops/cuda/bulletin.h \
-	ops/cuda/device.c \
-	ops/cuda/driver.c ops/cuda/driver.h \
+	ops/cuda/choice.c ops/cuda/device.c \
+	ops/cuda/driver.c ops/cuda/driver.h ops/cuda/symbols.h \
+	ops/cuda/election.c ops/cuda/election.h \
+	ops/cuda/ferry.c \
 	ops/cuda/gpu.c ops/cuda/gpu.h \
-	ops/cuda/mesh.c ops/cuda/mesh.h \
+	ops/cuda/haul.c ops/cuda/haul.h \
+	ops/cuda/ipc.c ops/cuda/nccl.c ops/cuda/staged.c ops/cuda/path.h \
+	ops/cuda/nccl_library.c ops/cuda/nccl_library.h \
+	ops/cuda/pinned.c ops/cuda/pinned.h \
 	ops/cuda/pipeline.c ops/cuda/pipeline.h \
-	ops/cuda/round.c ops/cuda/round.h
+	ops/cuda/queue.c ops/cuda/queue.h \
+	ops/cuda/round.c ops/cuda/round.h \
+	ops/cuda/self_test.c ops/cuda/self_test.h \
+	ops/cuda/stopwatch.c ops/cuda/stopwatch.h
 nodist_libengine_la_SOURCES += ops/cuda/image.c
 CLEANFILES += ops/cuda/image.c ops/cuda/kernels.fatbin
 

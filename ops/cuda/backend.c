@@ -1,159 +1,171 @@
-/* The data path for device tensors, on one node. */
+/* A group's GPU path, from its opening to its end. */
 #include "ops/cuda/state.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
-static size_t cuda_shared_bytes(const rondel_site *site)
+size_t rondel__cuda_shared_bytes(void)
 {
-    (void)site;
     return rondel__bulletin_bytes();
 }
 
-static rondel_status cuda_open(const rondel_site *site, void **self)
+static void destroy(rondel_cuda *cuda)
 {
+    rondel__haul_destroy(&cuda->haul);
+    hwloc_bitmap_free(cuda->near);
+    free(cuda->cutter.cursors);
+    free(cuda->election.cards);
+    free(cuda);
+}
+
+/* What the votes need is allocated now, so that a rank can always cast one. */
+rondel_status rondel__cuda_open(const rondel_cuda_links *links,
+                                rondel_cuda **out)
+{
+    const rondel_placement *placement = links->site->placement;
+    size_t size = (size_t)placement->size;
     rondel_cuda *cuda = calloc(1, sizeof *cuda);
 
-    *self = NULL;
+    *out = NULL;
     if (!cuda)
         return rondel__no_memory("the GPU path");
-    if (pthread_mutex_init(&cuda->lock, NULL) != 0) {
-        free(cuda);
-        return rondel__no_memory("the GPU path's lock");
+    cuda->links = *links;
+    cuda->rank = placement->rank;
+    cuda->size = placement->size;
+    cuda->usual_gpu = RONDEL_ANY_GPU;
+    cuda->election.cards = calloc(size, sizeof(rondel_card));
+    cuda->cutter.cursors = calloc(2 * size, sizeof(rondel_gpu_cursor));
+    cuda->near = hwloc_bitmap_alloc();
+    if (rondel__haul_init(&cuda->haul, links->host, cuda->size) != RONDEL_OK ||
+        !cuda->election.cards || !cuda->cutter.cursors || !cuda->near ||
+        pthread_mutex_init(&cuda->lock, NULL) != 0) {
+        destroy(cuda);
+        return rondel__no_memory("the GPU path");
     }
-    cuda->site = site;
-    rondel__bulletin_open(&cuda->bulletin, site);
-    rondel__mesh_init(&cuda->mesh, &cuda->gpu, &cuda->bulletin,
-                      site->settings->gpu_buffer_bytes);
-    *self = cuda;
+    rondel__bulletin_open(&cuda->bulletin, links->site);
+    *out = cuda;
     return RONDEL_OK;
 }
 
-static void cuda_start(void *self, const rondel_batch *batch)
+const char *rondel__cuda_path(const rondel_cuda *cuda)
 {
-    rondel_cuda *cuda = self;
+    const rondel_device_path *path = cuda->path;
 
-    cuda->fence = NULL;
-    rondel__pipeline_start(&cuda->pipeline, &cuda->mesh, batch);
+    return path ? path->name : NULL;
 }
 
-/* A queued kernel cannot be taken back, so this waits for it, and with it for
- * the work on the caller's stream that it follows. */
-static void cuda_cancel(void *self)
-{
-    rondel_cuda *cuda = self;
-    bool entered =
-        cuda->driver.cuCtxPushCurrent(cuda->gpu.context) == CUDA_SUCCESS;
+/* ---- Batches ---- */
 
-    cuda->driver.cuStreamSynchronize(cuda->gpu.stream);
-    if (entered)
-        rondel__gpu_leave(&cuda->gpu);
+void rondel__cuda_start(rondel_cuda *cuda, const rondel_batch *batch)
+{
+    cuda->cutter.batch = batch;
+    cuda->planned = false;
 }
 
-/* Report a failure once no kernel can touch the tensors any more. */
-static rondel_progress drain(rondel_cuda *cuda, rondel_status *status)
+rondel_progress rondel__cuda_poll(rondel_cuda *cuda, rondel_gpu_news *news,
+                                  rondel_status *status)
 {
-    rondel_status idle = rondel__gpu_enter(&cuda->gpu);
+    rondel_progress progress = RONDEL_BROKEN;
 
-    if (idle == RONDEL_OK) {
-        idle = RONDEL_CU(&cuda->driver, cuStreamQuery, cuda->gpu.stream);
-        rondel__gpu_leave(&cuda->gpu);
-    }
-    if (idle == RONDEL_PENDING)
-        return RONDEL_POLLING;
-    if (idle != RONDEL_OK)
-        cuda_cancel(cuda);
-    *status = rondel__fail(cuda->failure, "%s", cuda->failure_message);
-    return RONDEL_BROKEN;
-}
-
-static rondel_progress run(rondel_cuda *cuda)
-{
-    rondel_progress progress = RONDEL_MOVED;
-    rondel_status status = rondel__gpu_enter(&cuda->gpu);
-
-    if (status == RONDEL_OK) {
-        status = rondel__pipeline_poll(&cuda->pipeline, &progress);
+    *news = (rondel_gpu_news){0};
+    if (!cuda->path)
+        return rondel__election_poll(cuda, status);
+    if (!cuda->planned)
+        rondel__cutter_plan(cuda);
+    cuda->planned = true;
+    if (cuda->status == RONDEL_OK)
+        cuda->status = rondel__gpu_enter(&cuda->gpu);
+    if (cuda->status == RONDEL_OK) {
+        progress = rondel__pipeline_poll(cuda, news);
         rondel__gpu_leave(&cuda->gpu);
     }
-    if (status == RONDEL_OK) {
-        cuda->fence = rondel__pipeline_fence(&cuda->pipeline);
-        return progress;
-    }
-    cuda->failure = status;
-    snprintf(cuda->failure_message, sizeof cuda->failure_message, "%s",
-             rondel_last_error());
-    return RONDEL_MOVED;
+    *status = cuda->status;
+    return *status == RONDEL_OK ? progress : RONDEL_BROKEN;
 }
 
-static rondel_progress cuda_poll(void *self, rondel_status *status)
-{
-    rondel_cuda *cuda = self;
-
-    if (cuda->failure != RONDEL_OK)
-        return drain(cuda, status);
-    if (!rondel__mesh_connected(&cuda->mesh))
-        return rondel__mesh_connect(&cuda->mesh, status);
-    return run(cuda);
-}
-
-static void *cuda_fence(void *self)
-{
-    const rondel_cuda *cuda = self;
-
-    return cuda->fence;
-}
+/* ---- The end ---- */
 
 /* A caller may be admitting its first tensor at this very moment. */
-static bool enter_if_open(rondel_cuda *cuda)
+static bool has_gpu(rondel_cuda *cuda)
 {
     bool open;
 
     pthread_mutex_lock(&cuda->lock);
     open = cuda->gpu.context != NULL;
     pthread_mutex_unlock(&cuda->lock);
-    return open &&
-           cuda->driver.cuCtxPushCurrent(cuda->gpu.context) == CUDA_SUCCESS;
+    return open;
 }
 
-static void cuda_detach(void *self)
+/* Teardown goes on without the context: most of its calls need none. */
+void rondel__cuda_undo(rondel_cuda *cuda, void (*undo)(rondel_cuda *cuda))
 {
-    rondel_cuda *cuda = self;
+    bool entered;
 
-    if (enter_if_open(cuda)) {
-        rondel__mesh_detach(&cuda->mesh);
+    if (!undo || !has_gpu(cuda))
+        return;
+    entered = rondel__gpu_try_enter(&cuda->gpu);
+    undo(cuda);
+    if (entered)
         rondel__gpu_leave(&cuda->gpu);
-    }
 }
 
-static void cuda_close(void *self)
+static void synchronize(rondel_cuda *cuda)
 {
-    rondel_cuda *cuda = self;
-    bool freed = true;
+    for (int stage = 0; stage < RONDEL_STAGE_COUNT; stage++)
+        cuda->driver.cuStreamSynchronize(cuda->gpu.streams[stage]);
+}
 
-    if (enter_if_open(cuda)) {
-        freed = rondel__mesh_destroy(&cuda->mesh);
+/* A query that fails proves nothing, so then the streams are waited for. */
+static bool is_busy(rondel_cuda *cuda)
+{
+    CUresult result = CUDA_SUCCESS;
+
+    if (!has_gpu(cuda) || !rondel__gpu_try_enter(&cuda->gpu))
+        return false;
+    for (int i = 0; i < RONDEL_STAGE_COUNT && result == CUDA_SUCCESS; i++)
+        result = cuda->driver.cuStreamQuery(cuda->gpu.streams[i]);
+    rondel__gpu_leave(&cuda->gpu);
+    return result == CUDA_ERROR_NOT_READY;
+}
+
+bool rondel__cuda_halt(rondel_cuda *cuda, bool wait)
+{
+    rondel__haul_cancel(&cuda->haul);
+    rondel__cuda_undo(cuda, rondel__election_candidate(cuda)->abort);
+    if (!wait && is_busy(cuda))
+        return false;
+    rondel__cuda_undo(cuda, synchronize);
+    return true;
+}
+
+void rondel__cuda_detach(rondel_cuda *cuda)
+{
+    rondel__cuda_undo(cuda, rondel__election_candidate(cuda)->detach);
+}
+
+/* Releasing the context could free the buffers too. */
+static void release_gpu(rondel_cuda *cuda)
+{
+    bool entered = rondel__gpu_try_enter(&cuda->gpu);
+    bool freed = rondel__buffers_close(cuda);
+
+    if (entered)
         rondel__gpu_leave(&cuda->gpu);
-    }
-    /* Releasing the context could free the buffers too. */
-    if (!freed)
-        rondel__log(cuda->site->log, RONDEL_LOG_WARNING,
+    if (freed)
+        rondel__gpu_close(&cuda->gpu);
+    else
+        rondel__log(cuda->links.site->log, RONDEL_LOG_WARNING,
                     "a peer still has this rank's GPU buffers mapped, so they "
                     "stay allocated until the process ends");
-    else if (cuda->gpu.context)
-        rondel__gpu_close(&cuda->gpu);
-    pthread_mutex_destroy(&cuda->lock);
-    free(cuda);
 }
 
-const rondel_backend rondel__backend_cuda = {
-    .name = "cuda",
-    .shared_bytes = cuda_shared_bytes,
-    .open = cuda_open,
-    .start = cuda_start,
-    .poll = cuda_poll,
-    .cancel = cuda_cancel,
-    .fence = cuda_fence,
-    .detach = cuda_detach,
-    .close = cuda_close,
-};
+void rondel__cuda_close(rondel_cuda *cuda)
+{
+    if (!cuda)
+        return;
+    rondel__cuda_halt(cuda, true);
+    rondel__cuda_detach(cuda);
+    if (has_gpu(cuda))
+        release_gpu(cuda);
+    pthread_mutex_destroy(&cuda->lock);
+    destroy(cuda);
+}

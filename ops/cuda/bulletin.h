@@ -8,21 +8,12 @@
 #define RONDEL_OPS_CUDA_BULLETIN_H
 
 #include "ops/backend.h"
-
-#include <cuda.h>
-
-/* What a round of a batch goes through. */
-typedef enum rondel_gpu_stage {
-    RONDEL_STAGE_PACK,
-    RONDEL_STAGE_REDUCE,
-    RONDEL_STAGE_UNPACK,
-    RONDEL_STAGE_COUNT
-} rondel_gpu_stage;
+#include "ops/cuda/gpu.h"
 
 typedef struct rondel_bulletin {
     rondel_node *node;
     rondel_region notices;
-    int rank, ranks;
+    int place, places; /* this rank's, and those that share the segment */
 } rondel_bulletin;
 
 size_t rondel__bulletin_bytes(void);
@@ -35,19 +26,7 @@ void rondel__bulletin_post(const rondel_bulletin *bulletin,
 bool rondel__bulletin_reached(const rondel_bulletin *bulletin,
                               rondel_gpu_stage stage, uint64_t rounds);
 
-/* Cast this rank's next vote: a status, with the thread's message. */
-void rondel__bulletin_vote(const rondel_bulletin *bulletin,
-                           rondel_status status);
-/* RONDEL_PENDING until all have cast theirs; then the status and message of
- * the lowest rank that failed, if any did. */
-rondel_status rondel__bulletin_tally(const rondel_bulletin *bulletin);
-
-/* A rank writes its own handle before a vote, and peers read it after. */
-CUipcMemHandle *rondel__bulletin_handle(const rondel_bulletin *bulletin,
-                                        int rank);
-
-/* Whether this rank may have peers' buffers mapped, and whether any rank may.
- */
+/* Whether this rank may have peers' buffers mapped, and whether any may. */
 void rondel__bulletin_set_importing(const rondel_bulletin *bulletin,
                                     bool importing);
 bool rondel__bulletin_any_importing(const rondel_bulletin *bulletin);

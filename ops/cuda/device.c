@@ -1,12 +1,10 @@
-/* A `ready` token and a fence are both a CUevent. */
+/* Admits tensors, and orders streams. A `ready` token and a fence are both a
+ * CUevent. */
 #include "ops/cuda/device.h"
 
-#include "core/util.h"
 #include "ops/cuda/state.h"
 
 #include <inttypes.h>
-
-enum { NO_GPU = -1 };
 
 /* What the driver knows of an address: all zero for plain host memory. */
 typedef struct allocation {
@@ -15,41 +13,6 @@ typedef struct allocation {
     CUdeviceptr start;
     size_t bytes;
 } allocation;
-
-static rondel_status check_site(const rondel_site *site)
-{
-    const rondel_placement *placement = site->placement;
-
-    if (placement->node_count > 1)
-        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
-                            "device tensors need all ranks on one host, since "
-                            "they travel by CUDA IPC, and this job spans %d: "
-                            "copy them to host memory",
-                            placement->node_count);
-    if (!site->shared)
-        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
-                            "device tensors need all ranks on one host with "
-                            "shared memory, through which they order their "
-                            "GPUs, and this job has none: see RONDEL_SHM");
-    if (placement->size > RONDEL_CUDA_MAX_RANKS)
-        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
-                            "device tensors work on up to %d ranks, and this "
-                            "job has %d",
-                            RONDEL_CUDA_MAX_RANKS, placement->size);
-    return RONDEL_OK;
-}
-
-static rondel_status load_driver(rondel_cuda *cuda)
-{
-    rondel_status status = RONDEL_OK;
-
-    pthread_mutex_lock(&cuda->lock);
-    if (!cuda->driver_loaded)
-        status = rondel__cuda_load(&cuda->driver);
-    cuda->driver_loaded = status == RONDEL_OK;
-    pthread_mutex_unlock(&cuda->lock);
-    return status;
-}
 
 /* The range is the reserved one, so a tensor may span several mappings, as it
  * does under an allocator that grows its segments. */
@@ -69,11 +32,11 @@ static rondel_status look_up(const rondel_cuda_driver *driver,
 }
 
 /* `ordinal` is the GPU of the call's earlier addresses, if it has any. */
-static rondel_status check_address(const rondel_cuda_driver *driver,
-                                   const rondel_extent *extent,
-                                   const void *address, int *ordinal)
+static rondel_status check_extent(const rondel_cuda_driver *driver,
+                                  const rondel_extent *extent, int *ordinal)
 {
-    const char *role = address == extent->output ? "output" : "input";
+    const char *role = extent->written ? "output" : "input";
+    const void *address = extent->address;
     allocation found;
     uint64_t room;
     rondel_status status = look_up(driver, address, &found);
@@ -96,42 +59,13 @@ static rondel_status check_address(const rondel_cuda_driver *driver,
                             "the device %s at %p has %" PRIu64 " bytes, but "
                             "its allocation ends after %" PRIu64,
                             role, address, extent->bytes, room);
-    if (*ordinal != NO_GPU && *ordinal != found.ordinal)
+    if (*ordinal != RONDEL_ANY_GPU && *ordinal != found.ordinal)
         return rondel__fail(RONDEL_ERR_INVALID,
                             "the tensors of one call are on different GPUs, %d "
                             "and %d",
                             *ordinal, found.ordinal);
     *ordinal = found.ordinal;
     return RONDEL_OK;
-}
-
-static rondel_status check_extent(const rondel_cuda_driver *driver,
-                                  const rondel_extent *extent, int *ordinal)
-{
-    rondel_status status = RONDEL_OK;
-
-    if (extent->input && extent->input != extent->output)
-        status = check_address(driver, extent, extent->input, ordinal);
-    if (status == RONDEL_OK)
-        status = check_address(driver, extent, extent->output, ordinal);
-    return status;
-}
-
-/* The first tensor to pass the checks settles which GPU this rank uses. */
-static rondel_status use_gpu(rondel_cuda *cuda, int ordinal)
-{
-    rondel_status status = RONDEL_OK;
-
-    pthread_mutex_lock(&cuda->lock);
-    if (!cuda->gpu.context)
-        status = rondel__gpu_open(&cuda->gpu, &cuda->driver, ordinal);
-    else if (cuda->gpu.ordinal != ordinal)
-        status = rondel__fail(RONDEL_ERR_INVALID,
-                              "the tensors are on GPU %d, but a rank keeps to "
-                              "one GPU, and this one has used GPU %d",
-                              ordinal, cuda->gpu.ordinal);
-    pthread_mutex_unlock(&cuda->lock);
-    return status;
 }
 
 /* A wait for a captured event would pull the engine's stream into the graph. */
@@ -172,20 +106,18 @@ static rondel_status mark_stream(const rondel_gpu *gpu, CUstream stream,
     return RONDEL_OK;
 }
 
-rondel_status rondel__cuda_admit(void *self, const rondel_extent *extents,
-                                 size_t count, void *stream, void **ready)
+rondel_status rondel__cuda_admit(rondel_cuda *cuda,
+                                 const rondel_extent *extents, size_t count,
+                                 void *stream, void **ready)
 {
-    rondel_cuda *cuda = self;
-    int ordinal = NO_GPU;
-    rondel_status status = check_site(cuda->site);
+    int ordinal = RONDEL_ANY_GPU;
+    rondel_status status = rondel__cuda_load_driver(cuda);
 
     *ready = NULL;
-    if (status == RONDEL_OK)
-        status = load_driver(cuda);
     for (size_t i = 0; i < count && status == RONDEL_OK; i++)
         status = check_extent(&cuda->driver, &extents[i], &ordinal);
     if (status == RONDEL_OK)
-        status = use_gpu(cuda, ordinal);
+        status = rondel__cuda_use_gpu(cuda, ordinal);
     if (status == RONDEL_OK)
         status = rondel__gpu_enter(&cuda->gpu);
     if (status != RONDEL_OK)
@@ -195,24 +127,50 @@ rondel_status rondel__cuda_admit(void *self, const rondel_extent *extents,
     return status;
 }
 
-void rondel__cuda_dismiss(void *self, void *ready)
+/* An event knows its own context. */
+void rondel__cuda_dismiss(rondel_cuda *cuda, void *ready)
 {
-    const rondel_cuda *cuda = self;
+    bool entered = rondel__gpu_try_enter(&cuda->gpu);
 
-    if (cuda->driver.cuCtxPushCurrent(cuda->gpu.context) == CUDA_SUCCESS) {
-        cuda->driver.cuEventDestroy(ready);
+    cuda->driver.cuEventDestroy(ready);
+    if (entered)
         rondel__gpu_leave(&cuda->gpu);
-    }
 }
 
-rondel_status rondel__cuda_order_stream(void *self, void *fence, void *stream)
+rondel_status rondel__cuda_order_stream(rondel_cuda *cuda, void *fence,
+                                        void *stream)
 {
-    const rondel_cuda *cuda = self;
     rondel_status status = rondel__gpu_enter(&cuda->gpu);
 
     if (status != RONDEL_OK)
         return status;
     status = RONDEL_CU(&cuda->driver, cuStreamWaitEvent, stream, fence, 0);
     rondel__gpu_leave(&cuda->gpu);
+    return status;
+}
+
+rondel_status rondel__cuda_test(rondel_cuda *cuda, void *ready)
+{
+    rondel_status status = rondel__gpu_enter(&cuda->gpu);
+
+    if (status != RONDEL_OK)
+        return status;
+    status = RONDEL_CU(&cuda->driver, cuEventQuery, ready);
+    rondel__gpu_leave(&cuda->gpu);
+    return status;
+}
+
+/* All of the batch's work follows its packing. */
+rondel_status rondel__cuda_admit_late(rondel_cuda *cuda,
+                                      const rondel_extent *extent, void *stream)
+{
+    void *ready;
+    rondel_status status = rondel__cuda_admit(cuda, extent, 1, stream, &ready);
+
+    if (status != RONDEL_OK)
+        return status;
+    status = rondel__cuda_order_stream(cuda, ready,
+                                       cuda->gpu.streams[RONDEL_STAGE_PACK]);
+    rondel__cuda_dismiss(cuda, ready);
     return status;
 }

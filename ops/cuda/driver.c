@@ -1,9 +1,7 @@
 #include "ops/cuda/driver.h"
 
 #include "core/util.h"
-
-#include <dlfcn.h>
-#include <string.h>
+#include "ops/cuda/symbols.h"
 
 #define LIBRARY "libcuda.so.1"
 
@@ -12,24 +10,7 @@
 #define QUOTE(name) #name
 #define SYMBOL(call) {QUOTE(call), offsetof(rondel_cuda_driver, call)},
 
-static const struct {
-    const char *name;
-    size_t offset;
-} symbols[] = {RONDEL_DRIVER_CALLS(SYMBOL)};
-
-static rondel_status find_symbols(rondel_cuda_driver *driver, void *library)
-{
-    for (size_t i = 0; i < RONDEL_COUNT_OF(symbols); i++) {
-        void *address = dlsym(library, symbols[i].name);
-
-        if (!address)
-            return rondel__fail(RONDEL_ERR_UNSUPPORTED,
-                                "the NVIDIA driver is too old: %s has no %s",
-                                LIBRARY, symbols[i].name);
-        memcpy((char *)driver + symbols[i].offset, &address, sizeof address);
-    }
-    return RONDEL_OK;
-}
+static const rondel_symbol symbols[] = {RONDEL_DRIVER_CALLS(SYMBOL)};
 
 static rondel_status initialise(const rondel_cuda_driver *driver)
 {
@@ -51,15 +32,20 @@ static rondel_status initialise(const rondel_cuda_driver *driver)
 rondel_status rondel__cuda_load(rondel_cuda_driver *driver)
 {
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    rondel_status status;
+    const char *missing;
 
     if (!library)
         return rondel__fail(RONDEL_ERR_UNSUPPORTED,
                             "device tensors need the NVIDIA driver: %s",
                             dlerror());
-    status = find_symbols(driver, library);
+    missing = rondel__symbols_find(driver, library, symbols,
+                                   RONDEL_COUNT_OF(symbols));
     dlclose(library);
-    return status == RONDEL_OK ? initialise(driver) : status;
+    if (missing)
+        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
+                            "the NVIDIA driver is too old: %s has no %s",
+                            LIBRARY, missing);
+    return initialise(driver);
 }
 
 rondel_status rondel__cuda_check(const rondel_cuda_driver *driver,

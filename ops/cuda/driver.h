@@ -7,15 +7,20 @@
 #include <cuda.h>
 
 #define RONDEL_DRIVER_CALLS(X)                                                 \
+    X(cuCtxGetDevice)                                                          \
     X(cuCtxGetStreamPriorityRange)                                             \
     X(cuCtxPopCurrent)                                                         \
     X(cuCtxPushCurrent)                                                        \
     X(cuDeviceGet)                                                             \
+    X(cuDeviceGetCount)                                                        \
+    X(cuDeviceGetPCIBusId)                                                     \
+    X(cuDeviceGetUuid_v2)                                                      \
     X(cuDevicePrimaryCtxRelease)                                               \
     X(cuDevicePrimaryCtxRetain)                                                \
     X(cuDriverGetVersion)                                                      \
     X(cuEventCreate)                                                           \
     X(cuEventDestroy)                                                          \
+    X(cuEventElapsedTime)                                                      \
     X(cuEventQuery)                                                            \
     X(cuEventRecord)                                                           \
     X(cuGetErrorName)                                                          \
@@ -25,10 +30,11 @@
     X(cuIpcOpenMemHandle)                                                      \
     X(cuLaunchKernel)                                                          \
     X(cuMemAlloc)                                                              \
-    X(cuMemAllocHost)                                                          \
     X(cuMemFree)                                                               \
-    X(cuMemFreeHost)                                                           \
+    X(cuMemHostRegister)                                                       \
+    X(cuMemHostUnregister)                                                     \
     X(cuMemcpyDtoHAsync)                                                       \
+    X(cuMemcpyHtoDAsync)                                                       \
     X(cuMemsetD32Async)                                                        \
     X(cuModuleGetFunction)                                                     \
     X(cuModuleLoadData)                                                        \

@@ -39,19 +39,42 @@ static rondel_status find_kernels(rondel_gpu *gpu)
 }
 
 /* Peers wait for these kernels, so they go ahead of the application's. */
-static rondel_status create_stream(rondel_gpu *gpu)
+rondel_status rondel__gpu_create_stream(const rondel_gpu *gpu, CUstream *stream)
 {
-    CUstream stream;
+    CUstream fresh;
     int lowest, highest;
-    rondel_status status =
-        RONDEL_CU(gpu->driver, cuCtxGetStreamPriorityRange, &lowest, &highest);
+    rondel_status status;
 
+    if (*stream)
+        return RONDEL_OK;
+    status =
+        RONDEL_CU(gpu->driver, cuCtxGetStreamPriorityRange, &lowest, &highest);
     if (status == RONDEL_OK)
-        status = RONDEL_CU(gpu->driver, cuStreamCreateWithPriority, &stream,
+        status = RONDEL_CU(gpu->driver, cuStreamCreateWithPriority, &fresh,
                            CU_STREAM_NON_BLOCKING, highest);
     if (status == RONDEL_OK)
-        gpu->stream = stream;
+        *stream = fresh;
     return status;
+}
+
+rondel_status rondel__gpu_create_event(const rondel_gpu *gpu, CUevent *event,
+                                       unsigned flags)
+{
+    CUevent fresh;
+    rondel_status status;
+
+    if (*event)
+        return RONDEL_OK;
+    status = RONDEL_CU(gpu->driver, cuEventCreate, &fresh, flags);
+    if (status == RONDEL_OK)
+        *event = fresh;
+    return status;
+}
+
+void rondel__gpu_destroy_event(const rondel_gpu *gpu, CUevent event)
+{
+    if (event)
+        gpu->driver->cuEventDestroy(event);
 }
 
 static rondel_status furnish(rondel_gpu *gpu)
@@ -63,8 +86,8 @@ static rondel_status furnish(rondel_gpu *gpu)
     status = load_module(gpu);
     if (status == RONDEL_OK)
         status = find_kernels(gpu);
-    if (status == RONDEL_OK)
-        status = create_stream(gpu);
+    for (int i = 0; i < RONDEL_STAGE_COUNT && status == RONDEL_OK; i++)
+        status = rondel__gpu_create_stream(gpu, &gpu->streams[i]);
     rondel__gpu_leave(gpu);
     return status;
 }
@@ -94,9 +117,10 @@ void rondel__gpu_close(rondel_gpu *gpu)
 {
     const rondel_cuda_driver *driver = gpu->driver;
 
-    if (driver->cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS) {
-        if (gpu->stream)
-            driver->cuStreamDestroy(gpu->stream);
+    if (rondel__gpu_try_enter(gpu)) {
+        for (int i = 0; i < RONDEL_STAGE_COUNT; i++)
+            if (gpu->streams[i])
+                driver->cuStreamDestroy(gpu->streams[i]);
         if (gpu->module)
             driver->cuModuleUnload(gpu->module);
         rondel__gpu_leave(gpu);
@@ -110,18 +134,17 @@ rondel_status rondel__gpu_enter(const rondel_gpu *gpu)
     return RONDEL_CU(gpu->driver, cuCtxPushCurrent, gpu->context);
 }
 
+bool rondel__gpu_try_enter(const rondel_gpu *gpu)
+{
+    for (int tries = 0; tries < 2; tries++)
+        if (gpu->driver->cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS)
+            return true;
+    return false;
+}
+
 void rondel__gpu_leave(const rondel_gpu *gpu)
 {
     CUcontext popped;
 
     gpu->driver->cuCtxPopCurrent(&popped);
-}
-
-rondel_status rondel__gpu_launch(const rondel_gpu *gpu,
-                                 rondel_gpu_kernel kernel, uint32_t blocks,
-                                 void *args)
-{
-    return RONDEL_CU(gpu->driver, cuLaunchKernel, gpu->kernels[kernel], blocks,
-                     1, 1, RONDEL_BLOCK_THREADS, 1, 1, 0, gpu->stream, &args,
-                     NULL);
 }

@@ -1,9 +1,11 @@
-/* One GPU, ready for work: its primary context, the kernels and a stream. */
+/* One GPU, ready for work: its primary context, the kernels and streams. */
 #ifndef RONDEL_OPS_CUDA_GPU_H
 #define RONDEL_OPS_CUDA_GPU_H
 
 #include "ops/cuda/driver.h"
 #include "ops/cuda/kernels.h"
+
+#include <stdbool.h>
 
 typedef enum rondel_gpu_kernel {
 #define RONDEL_GPU_KERNEL(name) RONDEL_GPU_##name,
@@ -11,6 +13,15 @@ typedef enum rondel_gpu_kernel {
 #undef RONDEL_GPU_KERNEL
         RONDEL_GPU_KERNEL_COUNT
 } rondel_gpu_kernel;
+
+/* What a round of a batch goes through. Each stage has a stream, so that those
+ * of successive rounds overlap. */
+typedef enum rondel_gpu_stage {
+    RONDEL_STAGE_PACK,
+    RONDEL_STAGE_EXCHANGE,
+    RONDEL_STAGE_UNPACK,
+    RONDEL_STAGE_COUNT
+} rondel_gpu_stage;
 
 /* Does not change while it is open. */
 typedef struct rondel_gpu {
@@ -20,7 +31,7 @@ typedef struct rondel_gpu {
     CUcontext context; /* NULL unless it is open */
     CUmodule module;
     CUfunction kernels[RONDEL_GPU_KERNEL_COUNT];
-    CUstream stream;
+    CUstream streams[RONDEL_STAGE_COUNT];
 } rondel_gpu;
 
 /* The fatbin of kernels.cu. */
@@ -36,9 +47,17 @@ void rondel__gpu_close(rondel_gpu *gpu);
 rondel_status rondel__gpu_enter(const rondel_gpu *gpu);
 void rondel__gpu_leave(const rondel_gpu *gpu);
 
-/* Queue a kernel on the stream. `blocks` is not 0, and `args` is copied. */
-rondel_status rondel__gpu_launch(const rondel_gpu *gpu,
-                                 rondel_gpu_kernel kernel, uint32_t blocks,
-                                 void *args);
+/* As rondel__gpu_enter(), for teardown. That has nobody to tell and would leak,
+ * so this leaves the thread's message, and tries twice. */
+bool rondel__gpu_try_enter(const rondel_gpu *gpu);
+
+/* These leave the handle alone if they fail, and do nothing if it is set. */
+rondel_status rondel__gpu_create_stream(const rondel_gpu *gpu,
+                                        CUstream *stream);
+rondel_status rondel__gpu_create_event(const rondel_gpu *gpu, CUevent *event,
+                                       unsigned flags);
+
+/* NULL is ignored. */
+void rondel__gpu_destroy_event(const rondel_gpu *gpu, CUevent event);
 
 #endif

@@ -8,6 +8,7 @@
  * reductions a rondel_reduce_args. */
 #define RONDEL_CUDA_MOVES(X)                                                   \
     X(copy)                                                                    \
+    X(fill)                                                                    \
     X(narrow_float16)                                                          \
     X(narrow_bfloat16)                                                         \
     X(widen_float16)                                                           \
@@ -49,7 +50,8 @@ typedef struct rondel_segment {
 /* One block moves one tile of one segment. Scales stay doubles on the host,
  * whose rounding mode is the caller's. */
 typedef struct rondel_move_args {
-    double scale; /* before narrowing, or after widening */
+    double scale;     /* before narrowing, or after widening */
+    uint64_t pattern; /* what a fill repeats; it reads no `from` */
     uint32_t segment_count;
     uint32_t first_block_tile; /* the others follow it, and wrap around */
     rondel_segment segments[RONDEL_MOVE_SEGMENTS];
@@ -60,8 +62,10 @@ typedef struct rondel_reduce_args {
     double prescale, postscale;
     uint32_t op; /* rondel_op */
     uint32_t ranks;
+    uint32_t divisor; /* of an average */
     uint32_t words;
     uint64_t to;
+    uint64_t stride; /* unless 0, the sources are so far apart from from[0] */
     uint64_t from[RONDEL_CUDA_MAX_RANKS];
 } rondel_reduce_args;
 

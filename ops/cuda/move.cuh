@@ -230,6 +230,18 @@ template <typename Codec> RONDEL_INLINE void move(const rondel_move_args &args)
             move_odd_word<Codec>(share, share.byte_at(step));
 }
 
+/* Whole words, since it writes only to a fusion buffer. */
+extern "C" __global__ void rondel_fill(const rondel_move_args args)
+{
+    const Share share = find_share(args);
+    const Lanes<uint64_t> word = {{args.pattern, args.pattern}};
+
+    for (unsigned step = 0; step < RONDEL_TILE_STEPS; step++)
+        if (share.byte_at(step) < share.segment.wire_bytes)
+            store<Word>(share.segment.to + share.byte_at(step),
+                        bits_as<Word>(word));
+}
+
 #define RONDEL_MOVE_KERNEL(name, Codec)                                        \
     extern "C" __global__ void rondel_##name(const rondel_move_args args)      \
     {                                                                          \

@@ -1,6 +1,9 @@
-/* What a build without CUDA links, so that callers need no #ifdef. */
-#include "ops/backend.h"
-#include "ops/cuda/device.h"
+/* What a build without CUDA links, so that callers need no #ifdef. It admits no
+ * tensor, so the calls that follow from one are there for the linker alone. */
+#include "ops/cuda/ferry.h"
+
+/* NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter) */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
 
 static rondel_status refuse(void)
 {
@@ -10,61 +13,105 @@ static rondel_status refuse(void)
                         "./configure --with-cuda");
 }
 
-static rondel_status no_cuda_open(const rondel_site *site, void **self)
+size_t rondel__cuda_shared_bytes(void)
 {
-    (void)site;
-    *self = NULL;
+    return 0;
+}
+
+rondel_status rondel__cuda_open(const rondel_cuda_links *links,
+                                rondel_cuda **cuda)
+{
+    *cuda = NULL;
     return RONDEL_OK;
 }
 
-static void no_cuda_start(void *self, const rondel_batch *batch)
+void rondel__cuda_detach(rondel_cuda *cuda)
 {
-    (void)self;
-    (void)batch;
 }
 
-/* No rank agrees to a batch whose tensors this one has not admitted. */
-static rondel_progress no_cuda_poll(void *self, rondel_status *status)
+void rondel__cuda_close(rondel_cuda *cuda)
 {
-    (void)self;
-    *status = refuse();
-    return RONDEL_BROKEN;
 }
 
-static void no_cuda_close(void *self)
+rondel_status rondel__cuda_admit(rondel_cuda *cuda,
+                                 const rondel_extent *extents, size_t count,
+                                 void *stream, void **ready)
 {
-    (void)self;
-}
-
-const rondel_backend rondel__backend_cuda = {
-    .name = "cuda",
-    .open = no_cuda_open,
-    .start = no_cuda_start,
-    .poll = no_cuda_poll,
-    .close = no_cuda_close,
-};
-
-rondel_status rondel__cuda_admit(void *self, const rondel_extent *extents,
-                                 size_t count, void *stream, void **ready)
-{
-    (void)self;
-    (void)extents;
-    (void)count;
-    (void)stream;
     *ready = NULL;
     return refuse();
 }
 
-void rondel__cuda_dismiss(void *self, void *ready)
+void rondel__cuda_dismiss(rondel_cuda *cuda, void *ready)
 {
-    (void)self;
-    (void)ready;
 }
 
-rondel_status rondel__cuda_order_stream(void *self, void *fence, void *stream)
+rondel_status rondel__cuda_order_stream(rondel_cuda *cuda, void *fence,
+                                        void *stream)
 {
-    (void)self;
-    (void)fence;
-    (void)stream;
     return refuse();
 }
+
+const char *rondel__cuda_path(const rondel_cuda *cuda)
+{
+    return NULL;
+}
+
+rondel_status rondel__cuda_suggest(rondel_cuda *cuda, int *ordinal)
+{
+    return refuse();
+}
+
+rondel_status rondel__cuda_test(rondel_cuda *cuda, void *ready)
+{
+    return refuse();
+}
+
+rondel_status rondel__cuda_admit_late(rondel_cuda *cuda,
+                                      const rondel_extent *extent, void *stream)
+{
+    return refuse();
+}
+
+void rondel__cuda_start(rondel_cuda *cuda, const rondel_batch *batch)
+{
+}
+
+/* This rank has joined, and its peers have another build. */
+rondel_progress rondel__cuda_poll(rondel_cuda *cuda, rondel_gpu_news *news,
+                                  rondel_status *status)
+{
+    *status = refuse();
+    return RONDEL_BROKEN;
+}
+
+bool rondel__cuda_halt(rondel_cuda *cuda, bool wait)
+{
+    return true;
+}
+
+rondel_status rondel__ferry_open(rondel_cuda *cuda, rondel_ferry **ferry)
+{
+    return refuse();
+}
+
+void rondel__ferry_close(rondel_ferry *ferry)
+{
+}
+
+rondel_status rondel__ferry_fetch(rondel_ferry *ferry, const char *from,
+                                  uint64_t left, const char **data,
+                                  size_t *bytes)
+{
+    return refuse();
+}
+
+void rondel__ferry_forget(rondel_ferry *ferry)
+{
+}
+
+rondel_status rondel__ferry_deliver(rondel_ferry *ferry, char *to,
+                                    const void *data, size_t bytes, bool last)
+{
+    return refuse();
+}
+/* NOLINTEND(misc-unused-parameters,readability-non-const-parameter) */

@@ -1,141 +1,159 @@
 #include "ops/cuda/pipeline.h"
 
-static CUevent event_of(const rondel_pipeline *pipeline, rondel_gpu_stage stage,
-                        uint64_t round)
+#include "ops/cuda/state.h"
+
+/* Each phase gives RONDEL_DONE if it has no round to work on. */
+typedef rondel_progress phase(rondel_cuda *cuda, rondel_gpu_news *news);
+
+static rondel_round *round_of(rondel_cuda *cuda, uint64_t number)
 {
-    return pipeline->route.mesh->events[stage][round % RONDEL_MESH_BUFFERS];
+    return &cuda->buffers.rounds[number % RONDEL_GPU_DEPTH];
 }
 
-static bool all_packed(const rondel_pipeline *pipeline)
+static void close_stage(rondel_cuda *cuda, rondel_round *round,
+                        rondel_gpu_stage stage)
 {
-    return pipeline->packed.span == pipeline->route.batch->span_count;
+    rondel__queue_record(rondel__cuda_queue(cuda, stage), round->done[stage]);
+    cuda->pipeline.queued[stage]++;
 }
 
-/* The bulletin counts this rank too, so no stage overtakes the one before it.
- */
-static bool may_queue(const rondel_pipeline *pipeline, rondel_gpu_stage stage)
+static bool is_free(const rondel_cuda *cuda, uint64_t number)
 {
-    const rondel_bulletin *bulletin = pipeline->route.mesh->bulletin;
-    bool two_shot = pipeline->route.scheme == RONDEL_TWO_SHOT;
-    uint64_t rounds = pipeline->queued[stage] + 1;
+    uint64_t earlier = number + 1 - rondel__min(number + 1, RONDEL_GPU_DEPTH);
 
-    if (stage == RONDEL_STAGE_PACK)
-        return !all_packed(pipeline) &&
-               (rounds <= RONDEL_MESH_BUFFERS ||
-                rondel__bulletin_reached(bulletin, RONDEL_STAGE_UNPACK,
-                                         rounds - RONDEL_MESH_BUFFERS));
-    if (stage == RONDEL_STAGE_REDUCE)
-        return two_shot &&
-               rondel__bulletin_reached(bulletin, RONDEL_STAGE_PACK, rounds);
-    return rondel__bulletin_reached(
-        bulletin, two_shot ? RONDEL_STAGE_REDUCE : RONDEL_STAGE_PACK, rounds);
+    return cuda->path->shares_buffers
+               ? rondel__bulletin_reached(&cuda->bulletin, RONDEL_STAGE_UNPACK,
+                                          earlier)
+               : cuda->pipeline.finished[RONDEL_STAGE_UNPACK] >= earlier;
 }
 
-static rondel_status queue_kernels(rondel_pipeline *pipeline,
-                                   rondel_gpu_stage stage, uint64_t number)
+static rondel_progress pack(rondel_cuda *cuda, rondel_gpu_news *news)
 {
-    const rondel_gpu_route *route = &pipeline->route;
-    rondel_round *round = &pipeline->rounds[number % RONDEL_MESH_BUFFERS];
-    rondel_status status = RONDEL_OK;
+    uint64_t number = cuda->pipeline.queued[RONDEL_STAGE_PACK];
+    rondel_round *round = round_of(cuda, number);
 
-    if (stage == RONDEL_STAGE_PACK) {
-        *round = (rondel_round){.number = number, .begin = pipeline->packed};
-        status = rondel__round_pack(route, round);
-        pipeline->packed = round->end;
-        return status;
+    if (!cuda->cutter.batch)
+        return RONDEL_DONE;
+    if (!is_free(cuda, number))
+        return RONDEL_BLOCKED;
+    round->number = number;
+    round->stopwatch.running = rondel__timeline_active(cuda->links.timeline);
+    rondel__round_pack(cuda, round);
+    close_stage(cuda, round, RONDEL_STAGE_PACK);
+    news->taken = round->last;
+    if (round->last)
+        cuda->cutter.batch = NULL;
+    return RONDEL_MOVED;
+}
+
+static rondel_progress prepare(rondel_cuda *cuda, rondel_gpu_news *news)
+{
+    rondel_pipeline *pipeline = &cuda->pipeline;
+    rondel_round *round = round_of(cuda, pipeline->prepared);
+    rondel_progress progress = RONDEL_DONE;
+
+    (void)news;
+    if (pipeline->prepared == pipeline->queued[RONDEL_STAGE_PACK])
+        return RONDEL_DONE;
+    if (round->route.scheme->prepare)
+        progress = cuda->pipeline.finished[RONDEL_STAGE_PACK] > round->number
+                       ? round->route.scheme->prepare(cuda, round)
+                       : RONDEL_BLOCKED;
+    pipeline->prepared += progress == RONDEL_DONE;
+    return progress == RONDEL_DONE ? RONDEL_MOVED : progress;
+}
+
+static rondel_progress exchange(rondel_cuda *cuda, rondel_gpu_news *news)
+{
+    uint64_t number = cuda->pipeline.queued[RONDEL_STAGE_EXCHANGE];
+    rondel_round *round = round_of(cuda, number);
+    rondel_round_step *step;
+    rondel_progress progress;
+
+    (void)news;
+    if (number == cuda->pipeline.prepared)
+        return RONDEL_DONE;
+    if (round->step == 0 && !round->route.scheme->prepare)
+        rondel__queue_wait(rondel__cuda_queue(cuda, RONDEL_STAGE_EXCHANGE),
+                           round->done[RONDEL_STAGE_PACK]);
+    step = round->route.scheme->steps[round->step];
+    if (!step) {
+        close_stage(cuda, round, RONDEL_STAGE_EXCHANGE);
+        return RONDEL_MOVED;
     }
-    if (stage == RONDEL_STAGE_REDUCE || route->scheme == RONDEL_ONE_SHOT)
-        status = rondel__round_reduce(route, round);
-    if (stage == RONDEL_STAGE_UNPACK && status == RONDEL_OK)
-        status = rondel__round_unpack(route, round);
-    return status;
+    progress = step(cuda, round);
+    round->step += progress == RONDEL_DONE;
+    return progress == RONDEL_DONE ? RONDEL_MOVED : progress;
 }
 
-/* This and retire() give RONDEL_PENDING if it is too early. */
-static rondel_status queue(rondel_pipeline *pipeline, rondel_gpu_stage stage)
+static rondel_progress unpack(rondel_cuda *cuda, rondel_gpu_news *news)
 {
-    const rondel_gpu *gpu = pipeline->route.mesh->gpu;
-    uint64_t round = pipeline->queued[stage];
-    rondel_status status;
+    uint64_t number = cuda->pipeline.queued[RONDEL_STAGE_UNPACK];
+    rondel_round *round = round_of(cuda, number);
 
-    if (!may_queue(pipeline, stage))
-        return RONDEL_PENDING;
-    status = queue_kernels(pipeline, stage, round);
-    if (status == RONDEL_OK)
-        status = RONDEL_CU(gpu->driver, cuEventRecord,
-                           event_of(pipeline, stage, round), gpu->stream);
-    if (status == RONDEL_OK)
-        pipeline->queued[stage]++;
-    return status;
+    if (number == cuda->pipeline.queued[RONDEL_STAGE_EXCHANGE])
+        return RONDEL_DONE;
+    if (round->route.scheme->gathers &&
+        !rondel__bulletin_reached(&cuda->bulletin, RONDEL_STAGE_EXCHANGE,
+                                  number + 1))
+        return RONDEL_BLOCKED;
+    rondel__queue_wait(rondel__cuda_queue(cuda, RONDEL_STAGE_UNPACK),
+                       round->done[RONDEL_STAGE_EXCHANGE]);
+    rondel__round_unpack(cuda, round);
+    close_stage(cuda, round, RONDEL_STAGE_UNPACK);
+    if (round->last)
+        news->fence = round->done[RONDEL_STAGE_UNPACK];
+    return RONDEL_MOVED;
 }
 
-static rondel_status retire(rondel_pipeline *pipeline, rondel_gpu_stage stage)
+static rondel_progress retire_stage(rondel_cuda *cuda, rondel_gpu_stage stage,
+                                    rondel_gpu_news *news)
 {
-    const rondel_mesh *mesh = pipeline->route.mesh;
-    uint64_t round = pipeline->finished[stage];
-    rondel_status status;
+    uint64_t *finished = &cuda->pipeline.finished[stage];
+    rondel_round *round = round_of(cuda, *finished);
 
-    if (round == pipeline->queued[stage])
-        return RONDEL_PENDING;
-    status = RONDEL_CU(mesh->gpu->driver, cuEventQuery,
-                       event_of(pipeline, stage, round));
-    if (status == RONDEL_OK)
-        rondel__bulletin_post(mesh->bulletin, stage,
-                              ++pipeline->finished[stage]);
-    return status;
-}
-
-/* Do one thing. News for the peers comes first, then the oldest round. */
-static rondel_status advance(rondel_pipeline *pipeline)
-{
-    rondel_status status = RONDEL_PENDING;
-
-    for (int i = 0; i < RONDEL_STAGE_COUNT && status == RONDEL_PENDING; i++)
-        status = retire(pipeline, (rondel_gpu_stage)i);
-    for (int i = RONDEL_STAGE_COUNT; i > 0 && status == RONDEL_PENDING; i--)
-        status = queue(pipeline, (rondel_gpu_stage)(i - 1));
-    return status;
-}
-
-static bool gpu_is_busy(const rondel_pipeline *pipeline)
-{
-    for (int stage = 0; stage < RONDEL_STAGE_COUNT; stage++)
-        if (pipeline->finished[stage] < pipeline->queued[stage])
-            return true;
-    return false;
-}
-
-void rondel__pipeline_start(rondel_pipeline *pipeline, const rondel_mesh *mesh,
-                            const rondel_batch *batch)
-{
-    rondel__gpu_route_plan(&pipeline->route, mesh, batch);
-    pipeline->packed = (rondel_gpu_cursor){0};
-    /* Catch up on the rounds that had no such stage. */
-    pipeline->queued[RONDEL_STAGE_REDUCE] = pipeline->queued[RONDEL_STAGE_PACK];
-    pipeline->finished[RONDEL_STAGE_REDUCE] =
-        pipeline->queued[RONDEL_STAGE_PACK];
-}
-
-rondel_status rondel__pipeline_poll(rondel_pipeline *pipeline,
-                                    rondel_progress *progress)
-{
-    rondel_status status = advance(pipeline);
-    bool busy = gpu_is_busy(pipeline);
-
-    if (status == RONDEL_PENDING) {
-        *progress = busy ? RONDEL_POLLING : RONDEL_BLOCKED;
-        return RONDEL_OK;
+    if (*finished == cuda->pipeline.queued[stage])
+        return RONDEL_DONE;
+    if (!rondel__queue_reached(rondel__cuda_queue(cuda, stage),
+                               round->done[stage]))
+        return RONDEL_POLLING;
+    ++*finished;
+    if (cuda->path->shares_buffers)
+        rondel__bulletin_post(&cuda->bulletin, stage, *finished);
+    if (stage == RONDEL_STAGE_UNPACK) {
+        rondel__stopwatch_report(&round->stopwatch, &cuda->gpu,
+                                 cuda->links.timeline);
+        news->finished = round->last;
     }
-    *progress =
-        !busy && rondel__pipeline_fence(pipeline) ? RONDEL_DONE : RONDEL_MOVED;
-    return status;
+    return RONDEL_MOVED;
 }
 
-CUevent rondel__pipeline_fence(const rondel_pipeline *pipeline)
+/* No stage is seen to finish before the one that it follows. */
+static rondel_progress retire(rondel_cuda *cuda, rondel_gpu_news *news)
 {
-    uint64_t rounds = pipeline->queued[RONDEL_STAGE_UNPACK];
+    const uint64_t *finished = cuda->pipeline.finished;
+    rondel_progress progress = RONDEL_DONE;
 
-    if (!all_packed(pipeline) || rounds < pipeline->queued[RONDEL_STAGE_PACK])
-        return NULL;
-    return event_of(pipeline, RONDEL_STAGE_UNPACK, rounds - 1);
+    for (int i = 0; i < RONDEL_STAGE_COUNT && progress != RONDEL_MOVED; i++)
+        if (i == 0 || finished[i] < finished[i - 1])
+            progress = rondel__progress_of_both(
+                progress, retire_stage(cuda, (rondel_gpu_stage)i, news));
+    return progress;
+}
+
+/* News for the peers comes first. The exchange comes last, as it may have work
+ * at every poll, and the GPU should not wait for that to end. */
+rondel_progress rondel__pipeline_poll(rondel_cuda *cuda, rondel_gpu_news *news)
+{
+    static phase *const phases[] = {retire, unpack, pack, prepare, exchange};
+    rondel_progress progress = RONDEL_BLOCKED;
+
+    for (size_t i = 0; i < RONDEL_COUNT_OF(phases); i++) {
+        progress = rondel__progress_of_both(progress, phases[i](cuda, news));
+        if (progress == RONDEL_MOVED || cuda->status != RONDEL_OK)
+            return progress;
+    }
+    if (cuda->path->watch)
+        cuda->path->watch(cuda);
+    return progress;
 }

@@ -34,7 +34,7 @@ template <typename Format> struct Floating {
     RONDEL_INLINE Element finish(Work x, const rondel_reduce_args &args)
     {
         if (args.op == RONDEL_AVERAGE)
-            x = divide(x, Work(args.ranks));
+            x = divide(x, Work(args.divisor));
         return Format::encode(multiply(x, Work(args.postscale)));
     }
 };
@@ -77,7 +77,7 @@ template <typename T, typename Wide> struct Integral {
     RONDEL_INLINE T finish(Work x, const rondel_reduce_args &args)
     {
         if (args.op == RONDEL_AVERAGE)
-            x /= Work(args.ranks);
+            x /= Work(args.divisor);
         return scale(T(x), args.postscale);
     }
 };
@@ -91,8 +91,10 @@ template <typename Math>
 RONDEL_INLINE Totals<Math> contribution(const rondel_reduce_args &args,
                                         uint32_t rank, uint64_t byte)
 {
-    const auto elements = bits_as<typename Totals<Math>::Elements>(
-        load<Word>(args.from[rank] + byte));
+    const uint64_t source =
+        args.from[args.stride ? 0 : rank] + rank * args.stride;
+    const auto elements =
+        bits_as<typename Totals<Math>::Elements>(load<Word>(source + byte));
     Totals<Math> values;
 
     RONDEL_UNROLL

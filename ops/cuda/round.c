@@ -1,267 +1,309 @@
 #include "ops/cuda/round.h"
 
-#include "core/util.h"
+#include "ops/cpu/fpmode.h"
+#include "ops/cuda/state.h"
 
-/* Up to here, reading every rank's whole buffer is expected to cost less than
- * a second wait for all ranks. */
-#define ONE_SHOT_BYTES (256 * RONDEL_KIB)
+#include <string.h>
 
-/* Bounds the work of one poll, and so the depth of the driver's queue: a
- * launch into a full one would block. */
-enum { ROUND_PIECES = 2 * RONDEL_MOVE_SEGMENTS };
+/* ---- Planning ---- */
 
-/* ---- Planning ------------------------------------------------------------ */
-
-static const rondel_gpu_kernel reducers[] = {
-    [RONDEL_FLOAT32] = RONDEL_GPU_reduce_float32,
-    [RONDEL_FLOAT64] = RONDEL_GPU_reduce_float64,
-    [RONDEL_FLOAT16] = RONDEL_GPU_reduce_float16,
-    [RONDEL_BFLOAT16] = RONDEL_GPU_reduce_bfloat16,
-    [RONDEL_INT8] = RONDEL_GPU_reduce_int8,
-    [RONDEL_INT16] = RONDEL_GPU_reduce_int16,
-    [RONDEL_INT32] = RONDEL_GPU_reduce_int32,
-    [RONDEL_INT64] = RONDEL_GPU_reduce_int64,
-    [RONDEL_UINT8] = RONDEL_GPU_reduce_uint8,
-    [RONDEL_UINT16] = RONDEL_GPU_reduce_uint16,
-    [RONDEL_UINT32] = RONDEL_GPU_reduce_uint32,
-    [RONDEL_UINT64] = RONDEL_GPU_reduce_uint64,
-};
-
-static rondel_scheme choose_scheme(const rondel_gpu_route *route)
+static void choose_codec(rondel_gpu_route *route)
 {
-    const rondel_batch *batch = route->batch;
-    uint64_t most_bytes = batch->count * route->element_bytes +
-                          batch->span_count * (RONDEL_WORD_BYTES - 1);
+    rondel_reduction *wire = &route->wire;
+    bool half = wire->compression == RONDEL_COMPRESS_FLOAT16;
 
-    if (batch->collective == RONDEL_BROADCAST)
-        return RONDEL_FROM_ROOT;
-    if (most_bytes <=
-        rondel__min(ONE_SHOT_BYTES, route->mesh->buffer_bytes / 2))
-        return RONDEL_ONE_SHOT;
-    return RONDEL_TWO_SHOT;
+    route->pack = route->unpack = RONDEL_GPU_copy;
+    route->expansion = 1;
+    if (wire->compression == RONDEL_COMPRESS_NONE)
+        return;
+    route->pack = half ? RONDEL_GPU_narrow_float16 : RONDEL_GPU_narrow_bfloat16;
+    route->unpack = half ? RONDEL_GPU_widen_float16 : RONDEL_GPU_widen_bfloat16;
+    route->pack_scale = wire->prescale;
+    route->unpack_scale = wire->postscale;
+    route->expansion = 2;
+    wire->dtype = half ? RONDEL_FLOAT16 : RONDEL_BFLOAT16;
+    wire->compression = RONDEL_COMPRESS_NONE;
+    wire->prescale = wire->postscale = 1;
 }
 
-void rondel__gpu_route_plan(rondel_gpu_route *route, const rondel_mesh *mesh,
-                            const rondel_batch *batch)
+/* Both paths must give the same bits, so the CPU's kernel says how. */
+static void learn_arithmetic(rondel_gpu_route *route, const rondel_site *site)
 {
-    rondel_dtype wire = batch->reduction.dtype;
+    int size = site->placement->size;
+    rondel_kernel kernel;
+    rondel_fpmode mode;
 
-    *route = (rondel_gpu_route){.mesh = mesh,
-                                .batch = batch,
-                                .pack = RONDEL_GPU_copy,
-                                .unpack = RONDEL_GPU_copy};
-    if (batch->reduction.compression == RONDEL_COMPRESS_FLOAT16) {
-        wire = RONDEL_FLOAT16;
-        route->pack = RONDEL_GPU_narrow_float16;
-        route->unpack = RONDEL_GPU_widen_float16;
-    } else if (batch->reduction.compression == RONDEL_COMPRESS_BFLOAT16) {
-        wire = RONDEL_BFLOAT16;
-        route->pack = RONDEL_GPU_narrow_bfloat16;
-        route->unpack = RONDEL_GPU_widen_bfloat16;
+    rondel__fpmode_enter(&mode);
+    rondel__kernel_prepare(&kernel, site->isa, &route->wire, size);
+    rondel__kernel_identity(&kernel, &route->identity,
+                            sizeof route->identity / kernel.wire_bytes);
+    rondel__fpmode_leave(&mode);
+    route->narrow_partials = kernel.partial_bytes == kernel.wire_bytes;
+    route->divisor = route->wire.op == RONDEL_AVERAGE
+                         ? (uint32_t)(size - route->wire.uncounted)
+                         : 1;
+}
+
+static uint64_t length_of(rondel_flow flow, size_t element_bytes)
+{
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < flow.span_count; i++)
+        bytes += rondel__round_up(flow.spans[i].count * element_bytes,
+                                  RONDEL_WORD_BYTES);
+    return bytes;
+}
+
+static uint64_t longest_flow(const rondel_batch *batch, int size,
+                             size_t element_bytes)
+{
+    const rondel_flow *flows = batch->shares ? batch->shares : batch->slices;
+    uint64_t longest = 0;
+
+    if (!flows)
+        return length_of(rondel__batch_whole(batch), element_bytes);
+    /* Of an all-to-all, no rank knows every flow. */
+    if (batch->shares && batch->slices)
+        return batch->longest + batch->span_count * (RONDEL_WORD_BYTES - 1);
+    for (int rank = 0; rank < size; rank++)
+        longest = rondel__max(longest, length_of(flows[rank], element_bytes));
+    return longest;
+}
+
+void rondel__cutter_plan(rondel_cuda *cuda)
+{
+    rondel_cutter *cutter = &cuda->cutter;
+    const rondel_batch *batch = cutter->batch;
+    rondel_gpu_route *route = &cutter->route;
+
+    *route = (rondel_gpu_route){.collective = batch->collective,
+                                .traits = rondel__traits(batch->collective),
+                                .root = batch->root,
+                                .wire = batch->reduction,
+                                .shards = 1,
+                                .room_bytes = cuda->buffers.buffer_bytes};
+    choose_codec(route);
+    learn_arithmetic(route, cuda->links.site);
+    route->length =
+        longest_flow(batch, cuda->size, rondel_dtype_bytes(route->wire.dtype));
+    cuda->path->plan(cuda, route);
+    cutter->offset = 0;
+    memset(cutter->cursors, 0,
+           2 * (size_t)cuda->size * sizeof *cutter->cursors);
+}
+
+/* Shards start on a line. */
+static uint32_t next_window(const rondel_cutter *cutter, int size)
+{
+    const rondel_gpu_route *route = &cutter->route;
+    uint64_t windows =
+        (route->traits->divides ? (uint64_t)size : 1) + route->inboxes;
+    uint64_t grain = (uint64_t)route->shards * RONDEL_LINE_BYTES;
+
+    return (uint32_t)rondel__min(
+        route->room_bytes / windows / grain * grain,
+        rondel__round_up(route->length - cutter->offset, grain));
+}
+
+/* ---- Packing ---- */
+
+typedef struct packer {
+    rondel_round *round;
+    rondel_mover moves, fills;
+} packer;
+
+/* One flow's window. */
+typedef struct window {
+    rondel_flow flow;
+    rondel_gpu_cursor *cursor;
+    int rank; /* whose share or slice it is */
+    bool outgoing, incoming;
+} window;
+
+static void pack_piece(packer *self, const window *in, const rondel_span *span,
+                       rondel_parcel piece)
+{
+    rondel_round *round = self->round;
+    uint64_t skipped = in->cursor->wire_byte * round->route.expansion;
+    uint64_t to =
+        round->buffer + rondel__round_outbox(round, in->rank) + piece.offset;
+    bool reduces = round->route.traits->reduces;
+    bool sends = in->outgoing && (span->input || reduces);
+
+    if (sends)
+        rondel__mover_add(span->input ? &self->moves : &self->fills,
+                          (uintptr_t)span->input + skipped, to, piece.bytes);
+    round->sends |= sends;
+    piece.output = (uintptr_t)span->output + skipped;
+    if (in->incoming && span->output &&
+        (reduces || span->output != span->input))
+        round->parcels[round->parcel_count++] = piece;
+}
+
+/* Gives the bytes that the flow has in it, padding included. */
+static uint32_t pack_window(packer *self, window in)
+{
+    const rondel_round *round = self->round;
+    size_t element_bytes = rondel_dtype_bytes(round->route.wire.dtype);
+    rondel_gpu_cursor *at = in.cursor;
+    uint32_t offset = 0;
+
+    while (at->span < in.flow.span_count && offset < round->window_bytes) {
+        const rondel_span *span = &in.flow.spans[at->span];
+        uint64_t left = span->count * element_bytes - at->wire_byte;
+        uint32_t bytes =
+            (uint32_t)rondel__min(left, round->window_bytes - offset);
+
+        pack_piece(self, &in, span, (rondel_parcel){0, offset, bytes, in.rank});
+        offset += rondel__round_up(bytes, RONDEL_WORD_BYTES);
+        at->wire_byte += bytes;
+        if (bytes == left)
+            *at = (rondel_gpu_cursor){.span = at->span + 1};
     }
-    route->reduce = reducers[wire];
-    route->element_bytes = rondel_dtype_bytes(wire);
-    route->expansion = wire == batch->reduction.dtype ? 1 : 2;
-    route->scheme = choose_scheme(route);
+    return offset;
 }
 
-/* ---- Walking a round ----------------------------------------------------- */
-
-/* As much of one span as lies in one round. */
-typedef struct piece {
-    const rondel_span *span;
-    uint64_t input, output; /* addresses */
-    uint32_t offset, bytes; /* in the buffer */
-} piece;
-
-typedef struct walk {
-    rondel_gpu_cursor at;
-    uint32_t offset, pieces;
-} walk;
-
-static bool next_piece(const rondel_gpu_route *route, walk *walked, piece *next)
+static void pack_windows(packer *self, const rondel_cutter *cutter, int size)
 {
-    uint32_t room = route->mesh->buffer_bytes - walked->offset;
-    const rondel_span *span = route->batch->spans + walked->at.span;
-    uint64_t skipped = walked->at.wire_byte * route->expansion;
-    uint64_t left;
+    const rondel_batch *batch = cutter->batch;
+    rondel_gpu_cursor *cursors = cutter->cursors;
 
-    if (walked->at.span == route->batch->span_count || room == 0 ||
-        walked->pieces == ROUND_PIECES)
-        return false;
-    left = span->count * route->element_bytes - walked->at.wire_byte;
-    *next = (piece){.span = span,
-                    .input = (uintptr_t)span->input + skipped,
-                    .output = (uintptr_t)span->output + skipped,
-                    .offset = walked->offset,
-                    .bytes = (uint32_t)rondel__min(left, room)};
-
-    walked->pieces++;
-    walked->offset += rondel__round_up(next->bytes, RONDEL_WORD_BYTES);
-    walked->at.wire_byte += next->bytes;
-    if (next->bytes == left)
-        walked->at = (rondel_gpu_cursor){.span = walked->at.span + 1};
-    return true;
+    if (!batch->shares && !batch->slices)
+        pack_window(
+            self, (window){rondel__batch_whole(batch), cursors, 0, true, true});
+    for (int rank = 0; batch->shares && rank < size; rank++)
+        self->round->shares[rank] =
+            pack_window(self, (window){batch->shares[rank], &cursors[rank],
+                                       rank, true, !batch->slices});
+    for (int rank = 0; batch->slices && rank < size; rank++)
+        self->round->slices[rank] = pack_window(
+            self, (window){batch->slices[rank], &cursors[size + rank], rank,
+                           !batch->shares, true});
 }
 
-/* ---- Gathering segments into launches ------------------------------------ */
-
-/* After a failure it does nothing, so its users check only at the end. */
-typedef struct mover {
-    const rondel_mesh *mesh;
-    rondel_gpu_kernel kernel;
-    rondel_status status;
-    uint32_t tiles;
-    rondel_move_args args;
-} mover;
-
-static rondel_status flush(mover *moves)
+/* A receiver waits too: its stream may still be using the outputs. */
+static void await_producers(rondel_queue queue, const rondel_batch *batch)
 {
-    const rondel_bulletin *bulletin = moves->mesh->bulletin;
-
-    /* Each rank starts elsewhere, so that not all read one peer at a time. */
-    moves->args.first_block_tile =
-        moves->tiles * bulletin->rank / bulletin->ranks;
-    if (moves->status == RONDEL_OK && moves->tiles > 0)
-        moves->status = rondel__gpu_launch(moves->mesh->gpu, moves->kernel,
-                                           moves->tiles, &moves->args);
-    moves->tiles = 0;
-    moves->args.segment_count = 0;
-    return moves->status;
-}
-
-static void move(mover *moves, uint64_t from, uint64_t to, uint32_t wire_bytes)
-{
-    if (moves->args.segment_count == RONDEL_MOVE_SEGMENTS)
-        flush(moves);
-    moves->args.segments[moves->args.segment_count++] =
-        (rondel_segment){from, to, wire_bytes, moves->tiles};
-    moves->tiles += rondel__divide_up(wire_bytes, RONDEL_TILE_BYTES);
-}
-
-static void await_event(mover *moves, CUevent event)
-{
-    const rondel_gpu *gpu = moves->mesh->gpu;
-
-    if (moves->status == RONDEL_OK)
-        moves->status =
-            RONDEL_CU(gpu->driver, cuStreamWaitEvent, gpu->stream, event, 0);
-}
-
-/* ---- The three stages ---------------------------------------------------- */
-
-rondel_status rondel__round_pack(const rondel_gpu_route *route,
-                                 rondel_round *round)
-{
-    int rank = route->mesh->bulletin->rank;
-    bool sends =
-        route->scheme != RONDEL_FROM_ROOT || rank == route->batch->root;
-    CUdeviceptr buffer = rondel__mesh_buffer(route->mesh, rank, round->number);
-    mover moves = {.mesh = route->mesh,
-                   .kernel = route->pack,
-                   .args.scale = route->batch->reduction.prescale};
-    walk walked = {.at = round->begin};
     const void *awaited = NULL;
-    piece next;
 
-    while (next_piece(route, &walked, &next)) {
-        /* A receiver waits too: its stream may still be using the output. */
-        if (next.span->ready != awaited)
-            await_event(&moves, next.span->ready);
-        awaited = next.span->ready;
-        if (sends)
-            move(&moves, next.input, buffer + next.offset, next.bytes);
+    for (size_t i = 0; i < batch->span_count; i++) {
+        void *ready = batch->spans[i].ready;
+
+        if (ready && ready != awaited)
+            rondel__queue_wait(queue, ready);
+        awaited = ready;
     }
-    round->end = walked.at;
-    round->bytes = walked.offset;
-    return flush(&moves);
 }
 
-/* Of each shard but the last ones, which may be shorter or empty. */
-static uint32_t shard_bytes(const rondel_gpu_route *route,
-                            const rondel_round *round)
+void rondel__round_pack(rondel_cuda *cuda, rondel_round *round)
 {
-    uint64_t even =
-        rondel__divide_up(round->bytes, route->mesh->bulletin->ranks);
+    rondel_cutter *cutter = &cuda->cutter;
+    const rondel_gpu_route *route = &cutter->route;
+    rondel_queue queue = rondel__cuda_queue(cuda, RONDEL_STAGE_PACK);
+    packer self = {
+        .round = round,
+        .moves = {queue, route->pack, .args.scale = route->pack_scale},
+        .fills = {queue, RONDEL_GPU_fill, .args.pattern = route->identity}};
 
-    return (uint32_t)rondel__round_up(even, RONDEL_LINE_BYTES);
+    round->route = *route;
+    round->window_bytes = next_window(cutter, cuda->size);
+    round->parcel_count = round->step = 0;
+    round->sends = false;
+    if (cutter->offset == 0)
+        await_producers(queue, cutter->batch);
+    rondel__stopwatch_begin(&round->stopwatch, queue, "pack");
+    pack_windows(&self, cutter, cuda->size);
+    rondel__mover_flush(&self.moves);
+    rondel__mover_flush(&self.fills);
+    rondel__stopwatch_end(&round->stopwatch, queue);
+    cutter->offset += round->window_bytes;
+    round->last = cutter->offset >= route->length;
 }
 
-rondel_status rondel__round_reduce(const rondel_gpu_route *route,
-                                   const rondel_round *round)
-{
-    const rondel_mesh *mesh = route->mesh;
-    const rondel_reduction *reduction = &route->batch->reduction;
-    bool compressed = reduction->compression != RONDEL_COMPRESS_NONE;
-    uint64_t begin = 0, end = round->bytes, result = round->bytes;
-    rondel_reduce_args args = {.prescale = compressed ? 1 : reduction->prescale,
-                               .postscale =
-                                   compressed ? 1 : reduction->postscale,
-                               .op = reduction->op,
-                               .ranks = (uint32_t)mesh->bulletin->ranks};
+/* ---- Unpacking ---- */
 
-    if (route->scheme == RONDEL_TWO_SHOT) {
-        result = begin =
-            (uint64_t)mesh->bulletin->rank * shard_bytes(route, round);
-        end = rondel__min(begin + shard_bytes(route, round), end);
-    }
-    if (begin >= end)
-        return RONDEL_OK;
-    args.words = (uint32_t)((end - begin) / RONDEL_WORD_BYTES);
-    args.to =
-        rondel__mesh_buffer(mesh, mesh->bulletin->rank, round->number) + result;
-    for (int rank = 0; rank < mesh->bulletin->ranks; rank++)
-        args.from[rank] =
-            rondel__mesh_buffer(mesh, rank, round->number) + begin;
-    return rondel__gpu_launch(
-        mesh->gpu, route->reduce,
-        (uint32_t)rondel__divide_up(args.words, RONDEL_BLOCK_THREADS), &args);
-}
-
-/* Fetch each part of a piece from the rank that reduced it. */
-static void gather(mover *moves, const rondel_gpu_route *route,
-                   const rondel_round *round, piece rest)
+/* Fetch each part of a parcel from the rank that reduced it. */
+static void gather(rondel_mover *moves, const rondel_cuda *cuda,
+                   const rondel_round *round, rondel_parcel rest)
 {
-    uint32_t shard = shard_bytes(route, round);
+    uint32_t shard = rondel__round_shard_bytes(round);
 
     while (rest.bytes > 0) {
         int owner = (int)(rest.offset / shard);
         uint32_t bytes =
             (uint32_t)rondel__min(rest.bytes, shard - rest.offset % shard);
 
-        move(moves,
-             rondel__mesh_buffer(route->mesh, owner, round->number) +
-                 rest.offset,
-             rest.output, bytes);
-        rest.output += bytes * route->expansion;
+        rondel__mover_add(moves,
+                          round->route.scheme->result(cuda, round, owner) +
+                              rest.offset,
+                          rest.output, bytes);
+        rest.output += (uint64_t)bytes * round->route.expansion;
         rest.offset += bytes;
         rest.bytes -= bytes;
     }
 }
 
-rondel_status rondel__round_unpack(const rondel_gpu_route *route,
-                                   const rondel_round *round)
+void rondel__round_unpack(rondel_cuda *cuda, rondel_round *round)
 {
-    const rondel_mesh *mesh = route->mesh;
-    int rank = mesh->bulletin->rank, root = route->batch->root;
-    mover moves = {.mesh = mesh,
-                   .kernel = route->unpack,
-                   .args.scale = route->batch->reduction.postscale};
-    walk walked = {.at = round->begin};
-    piece next;
+    const rondel_placement *placement = cuda->links.site->placement;
+    const rondel_scheme *scheme = round->route.scheme;
+    rondel_mover moves = {
+        rondel__cuda_queue(cuda, RONDEL_STAGE_UNPACK), round->route.unpack,
+        (uint32_t)(256 * placement->local_rank / placement->local_size),
+        .args.scale = round->route.unpack_scale};
 
-    while (next_piece(route, &walked, &next)) {
-        if (route->scheme == RONDEL_TWO_SHOT)
-            gather(&moves, route, round, next);
-        else if (route->scheme == RONDEL_ONE_SHOT)
-            move(&moves,
-                 rondel__mesh_buffer(mesh, rank, round->number) + round->bytes +
-                     next.offset,
-                 next.output, next.bytes);
-        else if (rank != root || next.input != next.output)
-            move(&moves,
-                 rondel__mesh_buffer(mesh, root, round->number) + next.offset,
-                 next.output, next.bytes);
+    if (round->parcel_count == 0)
+        return;
+    rondel__stopwatch_begin(&round->stopwatch, moves.queue, "unpack");
+    for (size_t i = 0; i < round->parcel_count; i++) {
+        rondel_parcel parcel = round->parcels[i];
+
+        if (scheme->gathers)
+            gather(&moves, cuda, round, parcel);
+        else
+            rondel__mover_add(&moves,
+                              scheme->result(cuda, round, parcel.from) +
+                                  parcel.offset,
+                              parcel.output, parcel.bytes);
     }
-    return flush(&moves);
+    rondel__mover_flush(&moves);
+    rondel__stopwatch_end(&round->stopwatch, moves.queue);
+}
+
+/* ---- For the schemes ---- */
+
+rondel_reduce_args rondel__round_reduction(const rondel_round *round, int ranks,
+                                           uint32_t bytes)
+{
+    const rondel_reduction *wire = &round->route.wire;
+
+    return (rondel_reduce_args){.prescale = wire->prescale,
+                                .postscale = wire->postscale,
+                                .op = wire->op,
+                                .ranks = (uint32_t)ranks,
+                                .divisor = round->route.divisor,
+                                .words = bytes / RONDEL_WORD_BYTES};
+}
+
+void rondel__round_reduce(rondel_cuda *cuda, rondel_round *round,
+                          rondel_reduce_args *args)
+{
+    rondel_queue queue = rondel__cuda_queue(cuda, RONDEL_STAGE_EXCHANGE);
+
+    if (args->words == 0)
+        return;
+    rondel__stopwatch_begin(&round->stopwatch, queue, "reduce");
+    rondel__queue_reduce(queue, round->route.wire.dtype, args);
+    rondel__stopwatch_end(&round->stopwatch, queue);
+}
+
+uint32_t rondel__round_flow(const rondel_round *round, int rank, int from,
+                            int to)
+{
+    const rondel_traits *traits = round->route.traits;
+
+    if (!rondel__has_flow(traits, round->route.root, from, to))
+        return 0;
+    return rondel__flow_is_share(traits, rank, from) ? round->shares[to]
+                                                     : round->slices[from];
 }

@@ -95,3 +95,45 @@ static void begin(rondel_lane *lane)
 
 const rondel_schedule rondel__mpi_allreduce = {
     rondel__summation_plan, rondel__lane_load_whole, .first = begin};
+
+/* ---- Where the nodes have reduced their own ranks already ---- */
+
+static void plan_partials(rondel_route *route)
+{
+    route->chunk_count =
+        rondel__summation_chunk(route) / (size_t)route->least_local;
+    route->chunks = rondel__divide_up(route->batch->count, route->chunk_count);
+}
+
+/* A piece of each owner's tensor is its shard of the chunk. */
+static bool load_partials(rondel_lane *lane)
+{
+    bool loaded = rondel__lane_load_whole(lane);
+
+    lane->count *= (size_t)lane->route->least_local;
+    return loaded;
+}
+
+static void keep_shard(rondel_lane *lane)
+{
+    rondel_part own = rondel__lane_own_shard(lane);
+
+    rondel__cursor_unpack(&lane->cursor, &lane->route->kernel,
+                          rondel__lane_wire(lane, own), own.count);
+    lane->route->local->leave(lane);
+}
+
+static void begin_partials(rondel_lane *lane)
+{
+    rondel_part own = rondel__lane_own_shard(lane);
+    rondel_cursor inputs = lane->cursor;
+
+    rondel__cursor_pack(&inputs, &lane->route->kernel, lane->partial,
+                        own.count);
+    lane->finish = keep_shard;
+    lane->distance = 1;
+    lane->next = own.count > 0 ? fold : keep_shard;
+}
+
+const rondel_schedule rondel__mpi_allreduce_partials = {
+    plan_partials, load_partials, .first = begin_partials};

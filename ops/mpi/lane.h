@@ -189,6 +189,7 @@ typedef struct rondel_schedule {
 } rondel_schedule;
 
 extern const rondel_schedule rondel__mpi_allreduce;
+extern const rondel_schedule rondel__mpi_allreduce_partials;
 extern const rondel_schedule rondel__mpi_reduce;
 extern const rondel_schedule rondel__mpi_reduce_scatter;
 extern const rondel_schedule rondel__mpi_broadcast;

@@ -90,7 +90,8 @@ static void mpi_start(void *context, const rondel_batch *batch)
     route->batch = batch;
     rondel__cursor_prepare(&route->kernel, route->site->isa, batch,
                            route->placement->size);
-    self->schedule = schedules[batch->collective];
+    self->schedule = batch->partials ? &rondel__mpi_allreduce_partials
+                                     : schedules[batch->collective];
     route->one_way = self->schedule->one_way;
     self->schedule->plan(route);
     self->chunk = 0;
@@ -173,13 +174,11 @@ static void plan_route(rondel_route *route, const rondel_site *site)
     route->placement = placement;
     route->local =
         site->segment ? &rondel__local_segment : &rondel__local_messages;
-    route->least_local = placement->size;
+    route->least_local = rondel__placement_least_local(placement);
     for (int node = 0; node < placement->node_count; node++) {
         int ranks =
             placement->node_start[node + 1] - placement->node_start[node];
 
-        if (ranks < route->least_local)
-            route->least_local = ranks;
         if (ranks > route->most_local)
             route->most_local = ranks;
     }

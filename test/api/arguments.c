@@ -165,19 +165,6 @@ static void host_data_called_device_data_fails_on_all(void)
     CHECK_WORKS(job.world, "device");
 }
 
-static void device_memory_is_for_some_collectives_only(void)
-{
-    call mine;
-
-    for (collective kind = REDUCE; kind <= ALLTOALL; kind++) {
-        call_init(&mine, kind, 1);
-        mine.options.memory = RONDEL_CUDA;
-        CHECK_STATUS(call_blocking(&mine, NULL), RONDEL_ERR_UNSUPPORTED);
-        CU_ASSERT(call_untouched(&mine));
-    }
-    CHECK_WORKS(job.world, NULL);
-}
-
 static void fail_on_all(const call *mine, const char *word)
 {
     CHECK_STATUS(call_blocking(mine, "@odd"), RONDEL_ERR_INVALID);
@@ -444,7 +431,6 @@ int main(int argc, char **argv)
         TEST(a_bad_argument_on_one_rank_fails_on_all),
         TEST(a_bad_argument_on_every_rank_fails_too),
         TEST(host_data_called_device_data_fails_on_all),
-        TEST(device_memory_is_for_some_collectives_only),
         TEST(the_root_needs_both_buffers),
         TEST(sizes_that_are_bad_among_several_ranks),
         TEST(shares_are_runs_with_the_longer_first),

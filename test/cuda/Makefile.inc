@@ -1,6 +1,9 @@
-EXTRA_DIST += test/cuda/absent.sh test/cuda/collectives.sh test/cuda/env.sh \
-	test/cuda/faults.sh test/cuda/no_cuda.sh test/cuda/refusals.sh \
-	test/cuda/semantics.sh test/cuda/streams.sh
+cuda_test_scripts = test/cuda/absent.sh test/cuda/collectives.sh \
+	test/cuda/example.sh test/cuda/faults.sh test/cuda/paths.sh \
+	test/cuda/refusals.sh test/cuda/semantics.sh test/cuda/stalls.sh \
+	test/cuda/streams.sh test/cuda/suite.sh
+EXTRA_DIST += $(cuda_test_scripts) test/cuda/env.sh test/cuda/no_cuda.sh \
+	test/cuda/check_spans.py
 
 check_PROGRAMS += test/cuda/absent
 test_cuda_absent_LDADD = $(test_libs)
@@ -14,6 +17,8 @@ test_cuda_standin_libcuda_la_SOURCES = \
 	test/cuda/standin/kernels.cc test/cuda/standin/kernels.h \
 	test/cuda/standin/memory.c \
 	test/cuda/standin/module.c \
+	test/cuda/standin/nccl.c test/cuda/standin/nccl.h \
+	test/cuda/standin/nccl_kernel.c \
 	test/cuda/standin/standin.h \
 	test/cuda/standin/stream.c
 test_cuda_standin_libcuda_la_LIBADD = test/cuda/libfatbin.la
@@ -26,31 +31,53 @@ test_cuda_libfatbin_la_SOURCES = test/cuda/fatbin.c test/cuda/fatbin.h
 # Libtool must not see the stand-in, or it would tie programs to it. They ask
 # for any libcuda.so.1, and get the one that LD_LIBRARY_PATH leads to.
 cuda_standin = test/cuda/standin/.libs/libcuda.so
-$(cuda_standin): test/cuda/standin/libcuda.la ;
+$(cuda_standin): test/cuda/standin/libcuda.la
+	$(AM_V_at)ln -sf libcuda.so.1 test/cuda/standin/.libs/libnccl.so.2
 cuda_test_libs = $(test_libs) $(cuda_standin)
 
 cuda_test_device = test/cuda/device.c test/cuda/device.h
 cuda_test_rig = test/cuda/rig.c test/cuda/rig.h $(cuda_test_device)
+cuda_test_memory = test/cuda/device_memory.c $(cuda_test_rig)
 
-check_PROGRAMS += test/cuda/collectives test/cuda/faults test/cuda/refusals \
-	test/cuda/semantics test/cuda/streams test/cuda/test_image
+check_PROGRAMS += test/cuda/collectives test/cuda/faults test/cuda/paths \
+	test/cuda/refusals test/cuda/semantics test/cuda/stalls test/cuda/streams \
+	test/cuda/test_image test/cuda/test_nccl_header
 test_cuda_collectives_SOURCES = test/cuda/collectives.c $(cuda_test_rig) \
 	test/cuda/trial.c test/cuda/trial.h
 test_cuda_collectives_LDADD = $(cuda_test_libs)
 test_cuda_faults_SOURCES = test/cuda/faults.c $(cuda_test_rig)
 test_cuda_faults_LDADD = $(cuda_test_libs)
+test_cuda_paths_SOURCES = test/cuda/paths.c $(cuda_test_rig)
+test_cuda_paths_LDADD = $(cuda_test_libs)
 test_cuda_refusals_SOURCES = test/cuda/refusals.c $(cuda_test_rig)
 test_cuda_refusals_LDADD = $(cuda_test_libs)
 test_cuda_semantics_SOURCES = test/cuda/semantics.c $(cuda_test_device)
 test_cuda_semantics_LDADD = $(cuda_test_libs)
+test_cuda_stalls_SOURCES = test/cuda/stalls.c $(cuda_test_rig)
+test_cuda_stalls_LDADD = $(cuda_test_libs)
 test_cuda_streams_SOURCES = test/cuda/streams.c $(cuda_test_rig)
 test_cuda_streams_LDADD = $(cuda_test_libs)
 test_cuda_test_image_LDADD = test/cuda/libfatbin.la $(test_libs)
+test_cuda_test_nccl_header_LDADD = $(test_libs)
+
+# The tests of test/mpi, on device memory.
+check_PROGRAMS += test/cuda/join test/cuda/moves test/cuda/random \
+	test/cuda/reduce
+test_cuda_join_SOURCES = test/mpi/test_join.c $(cuda_test_memory)
+test_cuda_join_LDADD = test/mpi/libjob.la $(cuda_test_libs)
+test_cuda_moves_SOURCES = test/mpi/test_moves.c $(cuda_test_memory)
+test_cuda_moves_LDADD = $(test_cuda_join_LDADD)
+test_cuda_random_SOURCES = test/mpi/test_random.c $(cuda_test_memory)
+test_cuda_random_LDADD = $(test_cuda_join_LDADD)
+test_cuda_reduce_SOURCES = test/mpi/test_reduce.c $(cuda_test_memory)
+test_cuda_reduce_LDADD = $(test_cuda_join_LDADD)
+
+check_PROGRAMS += examples/cuda_allreduce
+examples_cuda_allreduce_CPPFLAGS = $(user_cppflags) $(CUDA_CFLAGS)
+examples_cuda_allreduce_LDADD = librondel.la $(cuda_standin)
 
 AM_TESTS_ENVIRONMENT += export CUDA_STUB='$(CUDA_STUB)';
-TESTS += test/cuda/test_image test/cuda/semantics.sh test/cuda/collectives.sh \
-	test/cuda/streams.sh test/cuda/refusals.sh test/cuda/faults.sh \
-	test/cuda/absent.sh
+TESTS += test/cuda/test_image test/cuda/test_nccl_header $(cuda_test_scripts)
 else
 TESTS += test/cuda/no_cuda.sh
 endif

@@ -43,6 +43,9 @@ static void a_device_call_says_what_is_missing(void)
         CHECK_STATUS(sum(&value, 1, RONDEL_CUDA), RONDEL_ERR_UNSUPPORTED);
         CHECK_CONTAINS(rondel_last_error(), expected);
     }
+    CHECK_STATUS(rondel_suggest_gpu(engine, &value), RONDEL_ERR_UNSUPPORTED);
+    CHECK_CONTAINS(rondel_last_error(), expected);
+    CHECK(!rondel_gpu_path(rondel_world(engine)), "there is a path");
     check_host_call();
 }
 

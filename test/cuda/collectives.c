@@ -22,7 +22,7 @@ static const reference_call packings[] = {
     {RONDEL_FLOAT32, RONDEL_AVERAGE, RONDEL_COMPRESS_BFLOAT16, 1, 1},
 };
 
-/* With buffers of 4K: in one shot, and in three rounds of two. */
+/* With buffers of 4K: in one round, and in several. */
 static void try_both_schemes(const rig *r, reference_call call, uint64_t seed)
 {
     int64_t per_kib = call.compression != RONDEL_COMPRESS_NONE

@@ -3,7 +3,17 @@
 source "${top_srcdir:?}/test/cuda/env.sh"
 
 use_chosen_driver
-for ranks in "${rank_counts[@]}"; do
-    echo "== $ranks ranks"
-    STANDIN_SEED=${STANDIN_SEED:-$ranks} launch "$ranks" "$programs/collectives"
-done
+if [[ ${TEST_SLOW:-} == 1 ]]; then
+    for path in "${paths[@]}"; do
+        for ranks in 1 2 3 4 5 6 7 8; do
+            on "$path" "$ranks" $((ranks % 2 ? 1 : 8)) collectives
+        done
+    done
+elif [[ -n $SANITIZER ]]; then
+    on ipc 3 2 collectives
+else
+    on ipc 1 1 collectives
+    on ipc 4 2 collectives
+    on nccl 3 8 collectives
+    on staged 2 1 collectives
+fi

@@ -5,6 +5,19 @@ source "${top_srcdir:?}/test/support/env.sh"
 
 programs=$top_builddir/test/cuda
 
+paths=(nccl ipc staged)
+[[ -z ${TEST_GPU_PATHS:-} ]] || read -ra paths <<<"$TEST_GPU_PATHS"
+
+# on PATH RANKS GPUS PROGRAM [ARGUMENT...]: a job on that path, with the next
+# seed. The GPUs are the stand-in's.
+seed=${TEST_SEED:-1}
+on() {
+    echo "== ${4##*/} on the $1 path: $2 ranks, $3 GPUs, seed $seed"
+    RONDEL_GPU=$1 STANDIN_GPUS=$3 STANDIN_SEED=$seed TEST_SEED=$seed \
+        launch "$2" "$programs/$4" "${@:5}"
+    seed=$((seed + 1))
+}
+
 use_standin() {
     export LD_LIBRARY_PATH=$programs/standin/.libs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
     echo "Driver: the stand-in, on the CPU. This is no test of a GPU."

@@ -4,4 +4,22 @@ source "${top_srcdir:?}/test/cuda/env.sh"
 
 expect_broken_engines
 use_standin
-launch 3 "$programs/faults"
+cd "$scratch"
+export RONDEL_GPU_BUFFER_BYTES=8K RONDEL_LOG=error
+
+{
+    TEST_CALLS=nccl on nccl 3 8 faults
+    TEST_CALLS=cuDeviceGetUuid on nccl 3 8 faults
+    # Ranks 0 and 1 on one host, and rank 2 on another.
+    TEST_CALLS=cu TEST_HOSTS=aab on ipc 3 8 faults
+    if [[ ${TEST_SLOW:-} == 1 ]]; then
+        for path in "${paths[@]}"; do
+            TEST_CALLS=cu on "$path" 3 8 faults
+        done
+    fi
+} | tee output
+
+# The calls that are left only word a failure's message.
+missed=$("$programs/faults" --list | grep -Fxv -f <(sed -n 's/^struck //p' output) | xargs)
+[[ $missed == "cuDriverGetVersion cuGetErrorName ncclGetErrorString ncclGetLastError" ]] ||
+    fail "these calls were never failed: $missed"

@@ -12,20 +12,15 @@ typedef struct attempt {
     rondel_options options;
 } attempt;
 
-static void begin(attempt *a, const char *variable, const char *value)
+static void begin(attempt *a)
 {
-    rig_start(&a->rig, variable, value);
+    rig_start(&a->rig, "RONDEL_GPU_BUFFER_BYTES", "4K");
     a->culprit = a->rig.rank == a->rig.size - 1;
     a->data = device_allocate(2 * RIG_BYTES);
     device_fill(a->data, 7, 2 * RIG_WORDS);
     a->tensors[0] = rig_tensor(a->data, a->data);
     a->tensors[1] = rig_tensor(a->data + RIG_BYTES, a->data + RIG_BYTES);
     a->options = rig_options(NULL);
-}
-
-static void begin_small(attempt *a)
-{
-    begin(a, "RONDEL_GPU_BUFFER_BYTES", "4K");
 }
 
 static void expect(attempt *a, rondel_status status, const char *cause)
@@ -65,7 +60,7 @@ static void host_memory_on_one_rank_is_a_mismatch(void)
     static int32_t host[2][RIG_WORDS];
     attempt a;
 
-    begin_small(&a);
+    begin(&a);
     for (int i = 0; i < 2 && a.culprit; i++) {
         a.tensors[i].input = a.tensors[i].output = host[i];
         a.options.memory = RONDEL_HOST;
@@ -81,7 +76,7 @@ static void host_memory_passed_as_device_memory(void)
     void *pinned;
     attempt a;
 
-    begin_small(&a);
+    begin(&a);
     CU(cuMemAllocHost(&pinned, RIG_BYTES));
     if (a.culprit)
         a.tensors[1].input = host;
@@ -99,7 +94,7 @@ static void a_tensor_that_overruns_its_allocation(void)
 {
     attempt a;
 
-    begin_small(&a);
+    begin(&a);
     if (a.culprit)
         a.tensors[1] =
             rig_tensor(a.data + RIG_BYTES + 4, a.data + RIG_BYTES + 4);
@@ -111,7 +106,7 @@ static void a_tensor_that_splits_an_element(void)
 {
     attempt a;
 
-    begin_small(&a);
+    begin(&a);
     if (a.culprit)
         a.tensors[0] = rig_tensor(a.data + 2, a.data + 2);
     expect_blame(&a, RONDEL_ERR_INVALID, "not aligned");
@@ -124,7 +119,7 @@ static void a_stream_under_capture(void)
     CUgraph graph;
     attempt a;
 
-    begin_small(&a);
+    begin(&a);
     rig_check_usable(&a.rig);
     a.options.stream = stream;
     if (a.culprit)
@@ -140,7 +135,7 @@ static void try_another_gpu(CUdeviceptr foreign, CUstream foreign_stream)
 {
     attempt a;
 
-    begin_small(&a);
+    begin(&a);
     if (a.culprit)
         a.tensors[0] = rig_tensor(foreign, foreign);
     expect_blame(&a, RONDEL_ERR_INVALID, "on different GPUs");
@@ -150,7 +145,7 @@ static void try_another_gpu(CUdeviceptr foreign, CUstream foreign_stream)
     expect_blame(&a, RONDEL_ERR_INVALID, "keeps to one GPU");
     end_usable(&a);
 
-    begin_small(&a);
+    begin(&a);
     if (a.culprit)
         a.options.stream = foreign_stream;
     expect_blame(&a, RONDEL_ERR_CUDA, "cannot use the stream");
@@ -179,24 +174,41 @@ static void tensors_or_a_stream_of_another_gpu(void)
     device_leave(other);
 }
 
-static void a_job_without_shared_memory(void)
-{
-    attempt a;
+/* What it gives, if it is the culprit's. */
+typedef struct provider {
+    const attempt *attempt;
+    CUdeviceptr good, bad;
+} provider;
 
-    begin(&a, "RONDEL_SHM", "0");
-    expect(&a, RONDEL_ERR_UNSUPPORTED, "one host with shared memory");
-    CHECK_OK(rondel_barrier(a.rig.world, NULL));
-    end(&a);
+static rondel_status provide(const rondel_output *output, void **memory,
+                             void *arg)
+{
+    const provider *self = arg;
+
+    (void)output;
+    *memory =
+        (void *)(uintptr_t)(self->attempt->culprit ? self->bad : self->good);
+    return RONDEL_OK;
 }
 
-static void a_job_on_two_hosts(void)
+static void an_allocator_that_gives_the_wrong_memory(void)
 {
+    static int32_t host[8 * RIG_WORDS];
+    CUdeviceptr good = device_allocate(sizeof host);
+    const CUdeviceptr wrong[] = {(uintptr_t)host, good + sizeof host - 4};
     attempt a;
 
-    begin(&a, "RONDEL_HOST_ID", rig_rank() == 0 ? "here" : "there");
-    expect(&a, RONDEL_ERR_UNSUPPORTED, "all ranks on one host");
-    CHECK_OK(rondel_barrier(a.rig.world, NULL));
-    end(&a);
+    begin(&a);
+    a.options.allocator = provide;
+    for (size_t i = 0; i < COUNT_OF(wrong); i++) {
+        a.options.allocator_arg = &(provider){&a, good, wrong[i]};
+        CHECK_STATUS(
+            rondel_allgather(a.rig.world, NULL, a.tensors, 1, &a.options),
+            RONDEL_ERR_INVALID);
+        CHECK_CONTAINS(rondel_last_error(), "did not give device memory");
+    }
+    end_usable(&a);
+    CU(cuMemFree(good));
 }
 
 int main(int argc, char **argv)
@@ -207,8 +219,7 @@ int main(int argc, char **argv)
                                 TEST(a_tensor_that_splits_an_element),
                                 TEST(a_stream_under_capture),
                                 TEST(tensors_or_a_stream_of_another_gpu),
-                                TEST(a_job_without_shared_memory),
-                                TEST(a_job_on_two_hosts),
+                                TEST(an_allocator_that_gives_the_wrong_memory),
                                 {0}};
 
     return rig_main("refused device calls", tests, argc, argv);

@@ -1,10 +1,12 @@
 #include "test/cuda/rig.h"
 
 #include "test/cuda/standin/control.h"
+#include "test/support/reference.h"
 
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 /* A real driver has no such call. */
@@ -23,6 +25,7 @@ void rig_start(rig *r, const char *variable, const char *value)
     REQUIRE(rondel_init(&r->engine) == RONDEL_OK);
     if (variable)
         unsetenv(variable);
+    r->path = rig_path();
     r->world = rondel_world(r->engine);
     r->rank = rondel_rank(r->world);
     r->size = rondel_size(r->world);
@@ -30,6 +33,8 @@ void rig_start(rig *r, const char *variable, const char *value)
 
 void rig_stop(rig *r)
 {
+    if (r->path && rondel_gpu_path(r->world))
+        CHECK_CONTAINS(rondel_gpu_path(r->world), r->path);
     rig_barrier();
     CHECK_OK(rondel_shutdown(r->engine));
     CHECK(live_objects() == r->live_objects, "%d driver objects have leaked",
@@ -58,6 +63,18 @@ int rig_rank(void)
 int rig_gpu(void)
 {
     return rig_rank() % device_count();
+}
+
+const char *rig_path(void)
+{
+    const char *path = getenv("RONDEL_GPU");
+
+    return path ? path : "ipc";
+}
+
+bool rig_path_is(const char *name)
+{
+    return strcmp(rig_path(), name) == 0;
 }
 
 rondel_options rig_options(CUstream stream)
@@ -127,13 +144,40 @@ static void seed_this_rank(void)
     setenv("STANDIN_SEED", seed, 1);
 }
 
+/* NCCL lets ranks share a GPU if it takes them to be on different hosts. */
+static void deceive_nccl(void)
+{
+    char host[32];
+    int size;
+
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    if (size <= device_count())
+        return;
+    snprintf(host, sizeof host, "host%d", rig_rank());
+    setenv("NCCL_HOSTID", host, 1);
+    setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+}
+
+void rig_enter(void)
+{
+    const char *hosts = getenv("TEST_HOSTS"); /* a letter for each rank */
+
+    if (hosts)
+        setenv("RONDEL_HOST_ID", (char[]){hosts[rig_rank()], '\0'}, 1);
+    seed_this_rank();
+    setenv("RONDEL_GPU", rig_path(), 0);
+    if (rig_path_is("nccl"))
+        deceive_nccl();
+    reference_tame(rig_path_is("nccl"));
+    device_enter(rig_gpu());
+}
+
 int rig_main(const char *name, const suite_test *tests, int argc, char **argv)
 {
     int provided, status;
 
     MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
-    seed_this_rank();
-    device_enter(rig_gpu());
+    rig_enter();
     status = suite_run(name, tests, argc, argv, rig_rank() != 0);
     device_leave(rig_gpu());
     MPI_Finalize();

@@ -8,12 +8,14 @@ typedef struct rig {
     rondel_engine *engine;
     rondel_group *world;
     int rank, size;
+    const char *path; /* that is expected; at first rig_path() */
     int live_objects; /* the stand-in's, before the engine started */
 } rig;
 
 /* Start an engine, with one variable set unless its name is NULL. */
 void rig_start(rig *r, const char *variable, const char *value);
-/* On the stand-in, also checks that nothing has leaked. */
+/* Checks the path, unless it is NULL or there is none. On the stand-in, also
+ * checks that nothing has leaked. */
 void rig_stop(rig *r);
 
 /* Through MPI, so whatever the state of the engine. */
@@ -22,6 +24,10 @@ int rig_rank(void);
 
 /* The GPU whose context is current on the main thread. */
 int rig_gpu(void);
+
+/* The path that RONDEL_GPU asks for, which is "ipc" unless it is set. */
+const char *rig_path(void);
+bool rig_path_is(const char *name);
 
 rondel_options rig_options(CUstream stream);
 
@@ -39,6 +45,9 @@ void rig_check_filled(CUdeviceptr address, uint32_t word, const char *file,
 uint32_t rig_sum(const rig *r);
 /* Checks that an allreduce of device memory works. */
 void rig_check_usable(const rig *r);
+
+/* Once MPI is up: make this rank's GPU current, and prepare for the path. */
+void rig_enter(void);
 
 /* As suite_run(), with MPI started and a context current. */
 int rig_main(const char *name, const suite_test *tests, int argc, char **argv);

@@ -3,7 +3,7 @@
  * as it agrees with a real one, so this program runs on either.
  */
 #include "core/util.h"
-#include "ops/cuda/gpu.h"
+#include "ops/cuda/queue.h"
 #include "test/cuda/device.h"
 
 #include <pthread.h>
@@ -19,6 +19,15 @@ enum { OLD = 1, NEW = 2, FAULTED = 42, PATIENCE_US = 20000 };
 
 static rondel_cuda_driver driver;
 static rondel_gpu gpu;
+
+static rondel_status launch(rondel_reduce_args *args)
+{
+    rondel_status status = RONDEL_OK;
+
+    rondel__queue_reduce((rondel_queue){&gpu, gpu.streams[0], &status},
+                         RONDEL_INT8, args);
+    return status;
+}
 
 /* ---- Order --------------------------------------------------------------- */
 
@@ -82,7 +91,7 @@ static void a_missing_wait_reads_stale_data(void)
     producer slow;
 
     producer_start(&slow, CU_STREAM_NON_BLOCKING);
-    expect_stale(&slow, gpu.stream);
+    expect_stale(&slow, gpu.streams[0]);
 }
 
 static void a_wait_orders_two_streams(void)
@@ -91,8 +100,8 @@ static void a_wait_orders_two_streams(void)
 
     producer_start(&slow, CU_STREAM_NON_BLOCKING);
     CHECK_CU(cuEventQuery(slow.written), CUDA_ERROR_NOT_READY);
-    CU(cuStreamWaitEvent(gpu.stream, slow.written, 0));
-    expect_held_then_fresh(&slow, gpu.stream);
+    CU(cuStreamWaitEvent(gpu.streams[0], slow.written, 0));
+    expect_held_then_fresh(&slow, gpu.streams[0]);
 }
 
 static void a_wait_outlasts_a_later_record_and_the_event(void)
@@ -103,11 +112,54 @@ static void a_wait_outlasts_a_later_record_and_the_event(void)
 
     producer_start(&slow, CU_STREAM_NON_BLOCKING);
     CU(cuEventRecord(event, slow.stream));
-    CU(cuStreamWaitEvent(gpu.stream, event, 0));
+    CU(cuStreamWaitEvent(gpu.streams[0], event, 0));
     CU(cuEventRecord(event, idle));
     CU(cuEventDestroy(event));
-    expect_held_then_fresh(&slow, gpu.stream);
+    expect_held_then_fresh(&slow, gpu.streams[0]);
     CU(cuStreamDestroy(idle));
+}
+
+/* Otherwise the host would stand at the gate. */
+static void copies_with_registered_memory_do_not_block(void)
+{
+    enum { BYTES = 1 << 20 };
+    uint32_t *host = aligned_alloc(BYTES, BYTES);
+    CUdeviceptr other = device_allocate(BYTES);
+    producer slow;
+
+    REQUIRE(host != NULL);
+    CU(cuMemHostRegister(host, BYTES, 0));
+    producer_start(&slow, CU_STREAM_NON_BLOCKING);
+    *host = 0;
+    CU(cuMemcpyDtoHAsync(host, slow.word, sizeof *host, slow.stream));
+    CU(cuMemcpyHtoDAsync(other, host, BYTES, slow.stream));
+    CHECK_CU(cuStreamQuery(slow.stream), CUDA_ERROR_NOT_READY);
+    producer_end(&slow);
+    CHECK(device_word(other) == NEW, "the copy back did not wait");
+    CU(cuMemHostUnregister(host));
+    CU(cuMemFree(other));
+    free(host);
+}
+
+static void events_on_two_streams_share_a_clock(void)
+{
+    CUevent begin, end;
+    producer slow;
+    float ms = 0;
+
+    CU(cuEventCreate(&begin, CU_EVENT_DEFAULT));
+    CU(cuEventCreate(&end, CU_EVENT_DEFAULT));
+    CU(cuEventRecord(begin, gpu.streams[0]));
+    CU(cuStreamSynchronize(gpu.streams[0]));
+    producer_start(&slow, CU_STREAM_NON_BLOCKING);
+    CU(cuEventRecord(end, slow.stream));
+    usleep(PATIENCE_US);
+    CHECK_CU(cuEventElapsedTime(&ms, begin, end), CUDA_ERROR_NOT_READY);
+    producer_end(&slow);
+    CU(cuEventElapsedTime(&ms, begin, end));
+    CHECK(ms >= PATIENCE_US / 1e3, "the gate held for only %g ms", ms);
+    CU(cuEventDestroy(begin));
+    CU(cuEventDestroy(end));
 }
 
 static void an_unrecorded_event_counts_as_done(void)
@@ -117,9 +169,9 @@ static void an_unrecorded_event_counts_as_done(void)
 
     producer_start(&slow, CU_STREAM_NON_BLOCKING);
     CHECK_CU(cuEventQuery(event), CUDA_SUCCESS);
-    CU(cuStreamWaitEvent(gpu.stream, event, 0));
+    CU(cuStreamWaitEvent(gpu.streams[0], event, 0));
     CU(cuEventRecord(event, slow.stream));
-    expect_stale(&slow, gpu.stream);
+    expect_stale(&slow, gpu.streams[0]);
     CU(cuEventDestroy(event));
 }
 
@@ -191,9 +243,8 @@ static void an_empty_grid_is_refused(void)
 {
     rondel_reduce_args args = {0};
 
-    CHECK_STATUS(rondel__gpu_launch(&gpu, RONDEL_GPU_reduce_int8, 0, &args),
-                 RONDEL_ERR_CUDA);
-    CHECK_CU(cuStreamSynchronize(gpu.stream), CUDA_SUCCESS);
+    CHECK_STATUS(launch(&args), RONDEL_ERR_CUDA);
+    CHECK_CU(cuStreamSynchronize(gpu.streams[0]), CUDA_SUCCESS);
 }
 
 /* ---- What needs a process of its own ------------------------------------- */
@@ -242,9 +293,8 @@ static int child_loads_at(uint64_t offset)
                                .from = {address + offset}};
     CUresult result;
 
-    REQUIRE(rondel__gpu_launch(&gpu, RONDEL_GPU_reduce_int8, 1, &args) ==
-            RONDEL_OK);
-    result = cuStreamSynchronize(gpu.stream);
+    REQUIRE(launch(&args) == RONDEL_OK);
+    result = cuStreamSynchronize(gpu.streams[0]);
     REQUIRE(cuMemAlloc(&more, 1) == result);
     return result == CUDA_SUCCESS ? 0 : FAULTED;
 }
@@ -308,6 +358,8 @@ int main(int argc, char **argv)
         TEST(a_missing_wait_reads_stale_data),
         TEST(a_wait_orders_two_streams),
         TEST(a_wait_outlasts_a_later_record_and_the_event),
+        TEST(copies_with_registered_memory_do_not_block),
+        TEST(events_on_two_streams_share_a_clock),
         TEST(an_unrecorded_event_counts_as_done),
         TEST(the_default_stream_follows_blocking_streams_only),
         TEST(a_new_thread_can_look_up_addresses_but_not_allocate),

@@ -67,34 +67,31 @@ static void a_call_waits_for_a_slow_producer(void)
     CU(cuStreamDestroy(stream));
 }
 
-/* A held call keeps the engine busy, so the next two are fused. Only the second
- * of them has a slow producer. */
+/* Calls linger until the wait, and so are fused. Only the last has a slow
+ * producer. */
 static void fused_calls_each_wait_for_their_own_stream(void)
 {
     CUstream streams[3];
     CUdeviceptr data[3];
     rondel_request *requests[3];
-    gate first, last;
+    gate held;
     rig r;
 
-    rig_start(&r, "RONDEL_GPU_BUFFER_BYTES", "64K");
+    rig_start(&r, "RONDEL_LINGER_US", "1000000");
     rig_check_usable(&r);
     for (int i = 0; i < 3; i++) {
         streams[i] = device_stream(CU_STREAM_NON_BLOCKING);
         data[i] = rig_filled(STALE);
     }
-    if (is_slow(&r)) {
-        gate_close(&first, streams[0]);
-        gate_close(&last, streams[2]);
+    if (is_slow(&r))
+        gate_close(&held, streams[2]);
+    for (int i = 0; i < 3; i++)
+        requests[i] = produce_and_submit(&r, data[i], streams[i]);
+    expect_held_by(&r, requests[2], &held);
+    for (int i = 0; i < 2; i++) {
+        CHECK_OK(rondel_wait(requests[i]));
+        rondel_release(requests[i]);
     }
-    requests[0] = produce_and_submit(&r, data[0], streams[0]);
-    CHECK_STATUS(rondel_wait_for(requests[0], PATIENCE_NS), RONDEL_PENDING);
-    requests[1] = produce_and_submit(&r, data[1], streams[1]);
-    requests[2] = produce_and_submit(&r, data[2], streams[2]);
-    expect_held_by(&r, requests[0], &first);
-    expect_held_by(&r, requests[2], &last);
-    CHECK_OK(rondel_wait(requests[1]));
-    rondel_release(requests[1]);
     for (int i = 0; i < 3; i++) {
         CHECK_FILLED(data[i], rig_sum(&r));
         CU(cuMemFree(data[i]));
@@ -120,11 +117,104 @@ static void a_broadcast_waits_for_its_receivers_streams(void)
     CU(cuMemsetD32Async(data, r.rank + 1, RIG_WORDS, stream));
     REQUIRE(rondel_broadcast_async(r.world, NULL, &tensor, 1, 0, &options,
                                    &request) == RONDEL_OK);
-    expect_held_by(&r, request, &held);
+    if (is_slow(&r)) {
+        CHECK_STATUS(rondel_wait_for(request, PATIENCE_NS), RONDEL_PENDING);
+        gate_open(&held);
+    }
+    CHECK_OK(rondel_wait(request));
+    rondel_release(request);
     CHECK_FILLED(data, 1);
     rig_stop(&r);
     CU(cuMemFree(data));
     CU(cuStreamDestroy(stream));
+}
+
+/* Both ends are slow: the send must not read early, nor the receive write. */
+static void sends_and_receives_wait_for_their_streams(void)
+{
+    CUstream stream = device_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr sent = rig_filled(STALE), received = rig_filled(STALE);
+    rondel_tensor tensor = rig_tensor(sent, received);
+    rondel_options options = rig_options(stream);
+    rondel_request *send, *receive;
+    gate held;
+    rig r;
+
+    start_warm(&r);
+    if (is_slow(&r))
+        gate_close(&held, stream);
+    CU(cuMemsetD32Async(sent, r.rank + 1, RIG_WORDS, stream));
+    CU(cuMemsetD32Async(received, STALE, RIG_WORDS, stream));
+    CHECK_OK(rondel_send_async(r.world, &tensor, (r.rank + 1) % r.size, 0,
+                               &options, &send));
+    CHECK_OK(rondel_receive_async(r.world, &tensor, RONDEL_ANY_RANK, 0, NULL,
+                                  &options, &receive));
+    if (is_slow(&r)) {
+        CHECK_STATUS(rondel_wait_for(receive, PATIENCE_NS), RONDEL_PENDING);
+        gate_open(&held);
+    }
+    CHECK_OK(rondel_wait_stream(receive, stream));
+    CHECK_OK(rondel_wait(send));
+    CHECK_FILLED(received, r.rank > 0 ? r.rank : r.size);
+    rondel_release(send);
+    rondel_release(receive);
+    rig_stop(&r);
+    CU(cuMemFree(sent));
+    CU(cuMemFree(received));
+    CU(cuStreamDestroy(stream));
+}
+
+/* It gives memory whose last owner has yet to finish with it on the stream. */
+typedef struct recycler {
+    CUcontext context;
+    CUstream stream;
+    CUdeviceptr memory;
+    gate held;
+    atomic_bool asked;
+} recycler;
+
+static rondel_status recycle(const rondel_output *output, void **memory,
+                             void *arg)
+{
+    recycler *self = arg;
+
+    CU(cuCtxPushCurrent(self->context));
+    gate_close(&self->held, self->stream);
+    CU(cuMemsetD32Async(self->memory, STALE, output->bytes / 4, self->stream));
+    CU(cuCtxPopCurrent(&(CUcontext){0}));
+    *memory = (void *)(uintptr_t)self->memory;
+    atomic_store(&self->asked, true);
+    return RONDEL_OK;
+}
+
+static void an_allocators_memory_is_written_in_stream_order(void)
+{
+    recycler pool = {.stream = device_stream(CU_STREAM_NON_BLOCKING)};
+    CUdeviceptr data = rig_filled(rig_rank() + 1);
+    rondel_tensor tensor = rig_tensor(data, 0);
+    rondel_options options = rig_options(pool.stream);
+    rondel_request *request;
+    rig r;
+
+    start_warm(&r);
+    CU(cuCtxGetCurrent(&pool.context));
+    pool.memory = device_allocate((size_t)r.size * RIG_BYTES);
+    options.allocator = recycle;
+    options.allocator_arg = &pool;
+    CHECK_OK(
+        rondel_allgather_async(r.world, NULL, &tensor, 1, &options, &request));
+    do
+        CHECK_STATUS(rondel_wait_for(request, PATIENCE_NS), RONDEL_PENDING);
+    while (!atomic_load(&pool.asked));
+    gate_open(&pool.held);
+    CHECK_OK(rondel_wait(request));
+    rondel_release(request);
+    for (int rank = 0; rank < r.size; rank++)
+        CHECK_FILLED(pool.memory + (size_t)rank * RIG_BYTES, rank + 1);
+    CU(cuMemFree(pool.memory));
+    rig_stop(&r);
+    CU(cuMemFree(data));
+    CU(cuStreamDestroy(pool.stream));
 }
 
 static void later_work_on_the_stream_does_not_hold_a_call_up(void)
@@ -204,6 +294,8 @@ int main(int argc, char **argv)
         TEST(a_call_waits_for_a_slow_producer),
         TEST(fused_calls_each_wait_for_their_own_stream),
         TEST(a_broadcast_waits_for_its_receivers_streams),
+        TEST(sends_and_receives_wait_for_their_streams),
+        TEST(an_allocators_memory_is_written_in_stream_order),
         TEST(later_work_on_the_stream_does_not_hold_a_call_up),
         TEST(a_stream_that_waits_sees_the_result),
         TEST(a_thread_keeps_its_context_or_its_lack_of_one),

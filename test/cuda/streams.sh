@@ -3,5 +3,8 @@
 source "${top_srcdir:?}/test/cuda/env.sh"
 
 use_chosen_driver
-launch 1 "$programs/streams"
-STANDIN_GPUS=1 launch 3 "$programs/streams"
+export RONDEL_GPU_BUFFER_BYTES=2M
+on ipc 1 1 streams
+for path in "${paths[@]}"; do
+    on "$path" 3 1 streams
+done

@@ -62,8 +62,9 @@ static void kernels_move_sixteen_bytes_at_a_time(void)
 {
     for (size_t k = 0; k < RONDEL_COUNT_OF(kernels); k++) {
         char *ptx = read_kernel(kernels[k]);
+        bool loads = strcmp(kernels[k], "rondel_fill") != 0;
 
-        CHECK(strstr(ptx, "ld.global.cg.v4.u32") &&
+        CHECK((!loads || strstr(ptx, "ld.global.cg.v4.u32")) &&
                   strstr(ptx, "st.global.cg.v4.u32"),
               "%s lacks a 16-byte load or store", kernels[k]);
         CHECK(!strstr(ptx, ".local"), "%s uses local memory", kernels[k]);

@@ -88,6 +88,7 @@ static void prepare(trial *t)
 void trial_begin(trial *t, const rig *r, reference_call call, const view *views,
                  size_t count, uint64_t seed)
 {
+    call.prescale = reference_prescale(call.prescale);
     *t = (trial){
         .rig = r, .call = call, .count = count, .views = views, .seed = seed};
     prepare(t);

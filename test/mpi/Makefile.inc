@@ -3,12 +3,16 @@ test_mpi_libjob_la_SOURCES = \
 	test/mpi/answer.c test/mpi/answer.h \
 	test/mpi/call.c test/mpi/call.h \
 	test/mpi/job.c test/mpi/job.h \
-	test/mpi/member.c test/mpi/member.h \
+	test/mpi/member.c test/mpi/member.h test/mpi/memory.h \
 	test/mpi/team.c test/mpi/team.h \
 	test/mpi/workload.c test/mpi/workload.h
 
+check_LTLIBRARIES += test/mpi/libhost.la
+test_mpi_libhost_la_SOURCES = test/mpi/host_memory.c
+
 # The shared library, so that these tests reach only what users can.
-mpi_test_libs = test/mpi/libjob.la test/libsupport.la librondel.la $(MPI_LIBS)
+mpi_test_libs = test/mpi/libjob.la test/mpi/libhost.la test/libsupport.la \
+	librondel.la $(MPI_LIBS)
 
 check_PROGRAMS += \
 	test/mpi/test_allreduce \

@@ -1,5 +1,6 @@
 #include "test/mpi/answer.h"
 
+#include "test/mpi/memory.h"
 #include "test/support/random.h"
 #include "test/support/reference.h"
 
@@ -142,8 +143,9 @@ static void solve_reduction(answer *a, const problem *p)
     reference_fill(a->input.values, p->dtype, count, p->seed, t->rank);
     make_side(&a->output, p, p->rows);
     if (!shared || t->rank == 0)
-        reference_expect_joined(&reduction, t->size, t->hosts, t->joined,
-                                p->seed, a->output.values, count);
+        reference_expect_joined(&reduction, t->size,
+                                !t->group && memory_is_flat() ? NULL : t->hosts,
+                                t->joined, p->seed, a->output.values, count);
     if (shared)
         MPI_Bcast(a->output.values, (int)a->output.bytes, MPI_BYTE, 0,
                   MPI_COMM_WORLD);

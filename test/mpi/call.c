@@ -1,7 +1,9 @@
 #include "test/mpi/call.h"
 
 #include "test/mpi/member.h"
+#include "test/mpi/memory.h"
 #include "test/support/random.h"
+#include "test/support/reference.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +14,8 @@ void call_add_form(call *c, form f)
     rondel_tensor *tensor = &c->tensors[c->count];
 
     REQUIRE(m != NULL && c->count < (c->kind == SHIFT ? 1 : CALL_MAX_TENSORS));
+    c->options.memory = memory_kind();
+    c->options.prescale = reference_prescale(c->options.prescale);
     m->answer = answer_create(c, f, c->seed * CALL_MAX_TENSORS + c->count);
     *tensor = rondel_tensor_of(NULL, NULL, f.dtype, f.ndim,
                                f.ndim ? m->answer.form.shape : NULL);
@@ -71,11 +75,11 @@ static rondel_status shift(call *c, rondel_group *group,
     int64_t tag = (int64_t)c->seed;
 
     c->sender = -1;
-    REQUIRE(rondel_receive_async(group, c->tensors, from, tag, &c->sender, NULL,
-                                 &c->receive) == RONDEL_OK);
-    return request
-               ? rondel_send_async(group, c->tensors, to, tag, NULL, request)
-               : rondel_send(group, c->tensors, to, tag, NULL);
+    REQUIRE(rondel_receive_async(group, c->tensors, from, tag, &c->sender,
+                                 &c->options, &c->receive) == RONDEL_OK);
+    return request ? rondel_send_async(group, c->tensors, to, tag, &c->options,
+                                       request)
+                   : rondel_send(group, c->tensors, to, tag, &c->options);
 }
 
 /* The splits and options live only as long as this, so they must be copied. */

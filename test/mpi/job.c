@@ -1,5 +1,7 @@
 #include "test/mpi/job.h"
 
+#include "test/mpi/memory.h"
+
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,10 +23,10 @@ int job_size(void)
 const int *job_hosts(layout l)
 {
     static const int hosts[LAYOUTS][JOB_MAX_RANKS] = {
-        [HOST_PER_RANK] = {0, 1, 2, 3, 4, 5, 6},
-        [INTERLEAVED] = {0, 1, 0, 1, 0, 1, 0},
-        [UNEQUAL] = {0, 1, 1, 2, 1, 0, 1},
-        [SCATTERED] = {0, 1, 2, 0, 3, 4, 2},
+        [HOST_PER_RANK] = {0, 1, 2, 3, 4, 5, 6, 7},
+        [INTERLEAVED] = {0, 1, 0, 1, 0, 1, 0, 1},
+        [UNEQUAL] = {0, 1, 1, 2, 1, 0, 1, 2},
+        [SCATTERED] = {0, 1, 2, 0, 3, 4, 2, 4},
     };
 
     return l == AS_LAUNCHED ? real_hosts : hosts[l];
@@ -86,6 +88,7 @@ void job_start(job *j, layout l, const char *settings)
 
 void job_stop(job *j)
 {
+    memory_check_path(j->world);
     CHECK_OK(rondel_shutdown(j->engine));
     *j = (job){0};
 }
@@ -102,9 +105,31 @@ static void run_on(void (*test)(const job *, layout), layout l,
     job_stop(&j);
 }
 
+/* Small chunks become small fusion buffers too. */
+static void run_on_device(void (*test)(const job *, layout),
+                          const char *settings)
+{
+    const char *path = strstr(settings, "CHUNK") ? "GPU_BUFFER_BYTES=4K"
+                                                 : "GPU_BUFFER_BYTES=1M";
+
+    if (real_host_count > 1) {
+        run_on(test, AS_LAUNCHED, path, settings);
+        return;
+    }
+    run_on(test, ONE_HOST, path, settings);
+    if (world_size > 1)
+        run_on(test, world_size > 3 ? INTERLEAVED : UNEQUAL, path, settings);
+    if (world_size > 4 && suite_is_slow())
+        run_on(test, UNEQUAL, path, settings);
+}
+
 void job_on_every_path(void (*test)(const job *j, layout l),
                        const char *settings)
 {
+    if (memory_kind() == RONDEL_CUDA) {
+        run_on_device(test, settings);
+        return;
+    }
     if (real_host_count > 1) {
         run_on(test, AS_LAUNCHED, "SHM=1", settings);
         run_on(test, AS_LAUNCHED, "SHM=0", settings);
@@ -151,6 +176,7 @@ int job_main(const char *name, const suite_test *tests, int argc, char **argv)
     MPI_Comm_size(MPI_COMM_WORLD, &world_size);
     REQUIRE(level == MPI_THREAD_MULTIPLE && world_size <= JOB_MAX_RANKS);
     find_real_hosts();
+    memory_start();
     status = suite_run(name, tests, argc, argv, world_rank > 0);
     MPI_Finalize();
     return status;

@@ -5,7 +5,7 @@
 
 #include "test/support/suite.h"
 
-enum { JOB_MAX_RANKS = 7 };
+enum { JOB_MAX_RANKS = 8 };
 
 /* How ranks pretend to be spread over hosts. */
 typedef enum layout {
@@ -38,7 +38,8 @@ void job_stop(job *j);
 
 /* Run `test` on one host with shared memory, with portable shared memory and
  * with neither, and then on each other layout that this many ranks allow. A job
- * that really spans hosts is run as it is, with and without shared memory. */
+ * that really spans hosts is run as it is, with and without shared memory.
+ * Device memory gets one host, and one layout of several. */
 void job_on_every_path(void (*test)(const job *j, layout l),
                        const char *settings);
 

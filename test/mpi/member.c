@@ -1,5 +1,6 @@
 #include "test/mpi/member.h"
 
+#include "test/mpi/memory.h"
 #include "test/support/random.h"
 #include "test/support/reference.h"
 
@@ -8,20 +9,40 @@
 
 enum { GUARD = 0xa5, GUARD_BYTES = 64 };
 
-static unsigned char *allocate(buffer *b, size_t bytes, uint64_t *random)
+/* A GPU needs the numbers that it reduces aligned. */
+static size_t alignment_of(const call *c, const member *m)
 {
-    size_t before = GUARD_BYTES + random_below(random, 64);
+    size_t parts = 1;
+    rondel_dtype dtype = reference_parts(m->answer.form.dtype, &parts);
+
+    return memory_kind() == RONDEL_CUDA && collective_reduces(c->kind)
+               ? rondel_dtype_bytes(dtype)
+               : 1;
+}
+
+static void allocate(member *m, const call *c, buffer *b, size_t bytes)
+{
+    uint64_t *random = &m->random;
+    size_t unit = alignment_of(c, m);
+    size_t before = GUARD_BYTES + random_below(random, 64 / unit) * unit;
 
     /* Frameworks often give an empty tensor no address. */
     if (bytes == 0 && random_below(random, 2))
-        return NULL;
+        return;
     b->block_bytes = before + bytes + GUARD_BYTES;
     b->block = malloc(b->block_bytes);
     b->image = malloc(b->block_bytes);
     REQUIRE(b->block && b->image);
     memset(b->block, GUARD, b->block_bytes);
     memset(b->image, GUARD, b->block_bytes);
-    return b->data = b->block + before;
+    b->data = b->block + before;
+    b->twin = memory_twin(b->block, b->block_bytes);
+}
+
+static void publish(const buffer *b)
+{
+    if (b->block)
+        memory_upload(b->twin, b->block, b->block_bytes);
 }
 
 /* These two give the address of the side, which lies `offset` bytes in. */
@@ -31,7 +52,7 @@ static void *expect(const buffer *b, const side *s, size_t offset)
         return NULL;
     if (s->used)
         memcpy(b->image + (b->data - b->block) + offset, s->values, s->bytes);
-    return b->data + offset;
+    return b->twin + (b->data - b->block) + offset;
 }
 
 static void *provide(const buffer *b, const side *s, size_t offset)
@@ -41,14 +62,14 @@ static void *provide(const buffer *b, const side *s, size_t offset)
     return expect(b, s, offset);
 }
 
-static void arm_in_place(member *m, rondel_tensor *tensor)
+static void arm_in_place(member *m, const call *c, rondel_tensor *tensor)
 {
     const side *in = &m->answer.input, *out = &m->answer.output;
 
-    allocate(&m->output, in->bytes > out->bytes ? in->bytes : out->bytes,
-             &m->random);
+    allocate(m, c, &m->output, in->bytes > out->bytes ? in->bytes : out->bytes);
     tensor->input = provide(&m->output, in, in->offset);
     tensor->output = expect(&m->output, out, out->offset);
+    publish(&m->output);
 }
 
 void member_arm(member *m, const call *c, rondel_tensor *tensor, uint64_t seed)
@@ -59,15 +80,17 @@ void member_arm(member *m, const call *c, rondel_tensor *tensor, uint64_t seed)
     *m = (member){.answer = m->answer, .random = seed};
     if (!allocated && c->kind != ALLTOALL && c->kind != SHIFT &&
         random_below(&m->random, 2)) {
-        arm_in_place(m, tensor);
+        arm_in_place(m, c, tensor);
         return;
     }
     if (in->used || random_below(&m->random, 2))
-        allocate(&m->input, in->bytes, &m->random);
+        allocate(m, c, &m->input, in->bytes);
     if (!allocated && (out->used || random_below(&m->random, 2)))
-        allocate(&m->output, out->bytes, &m->random);
+        allocate(m, c, &m->output, out->bytes);
     tensor->input = provide(&m->input, in, 0);
     tensor->output = expect(&m->output, out, 0);
+    publish(&m->input);
+    publish(&m->output);
 }
 
 static bool describes(const rondel_output *o, const answer *a, int ranks)
@@ -99,7 +122,8 @@ rondel_status member_allocate(const rondel_output *output, void **memory,
                c->name, collective_name(c->kind), m->allocations, output->index,
                output->bytes, m->answer.output.bytes))
         return RONDEL_ERR_INVALID;
-    allocate(&m->output, output->bytes, &m->random);
+    allocate(m, c, &m->output, output->bytes);
+    publish(&m->output);
     *memory = expect(&m->output, &m->answer.output, 0);
     return RONDEL_OK;
 }
@@ -107,10 +131,12 @@ rondel_status member_allocate(const rondel_output *output, void **memory,
 static void check_and_free(buffer *b, const char *which, const call *c,
                            size_t index, const job *j)
 {
-    size_t at =
-        reference_compare(b->block, b->image, RONDEL_UINT8, b->block_bytes);
     const answer *a = &c->members[index]->answer;
+    size_t at;
 
+    if (b->block)
+        memory_download(b->block, b->twin, b->block_bytes);
+    at = reference_compare(b->block, b->image, RONDEL_UINT8, b->block_bytes);
     if (at < b->block_bytes)
         CHECK(false,
               "%s: \"%s\" (%s on %d ranks, joined %#x, %s, root %d, rule %d, "

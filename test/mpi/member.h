@@ -7,6 +7,7 @@
 /* Memory between guard bytes, and a copy of how all of it must end up. */
 typedef struct buffer {
     unsigned char *block, *image, *data; /* NULL if there is none */
+    unsigned char *twin;                 /* of the block, for the engine */
     size_t block_bytes;
 } buffer;
 

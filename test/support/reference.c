@@ -447,6 +447,32 @@ static uint64_t make_float(rondel_dtype dtype, kind k, uint64_t *state)
     }
 }
 
+static bool tamed;
+
+void reference_tame(bool tame)
+{
+    tamed = tame;
+}
+
+double reference_prescale(double wanted)
+{
+    if (!tamed || wanted == 0)
+        return wanted;
+    return copysign(exp2(fmax(-100, fmin(100, floor(log2(fabs(wanted)))))),
+                    wanted);
+}
+
+/* From 1/8 to 16, with ten bits after the leading one. */
+static uint64_t make_tame(rondel_dtype dtype, uint64_t *state)
+{
+    const struct format *f = &formats[dtype];
+    uint64_t exponent = (uint64_t)f->bias - 3 + random_below(state, 7);
+
+    return random_below(state, 2) << (f->bits - 1) |
+           (exponent << 10 | random_below(state, 1 << 10))
+               << (f->fraction_bits - 10);
+}
+
 static uint64_t make_value(rondel_dtype dtype, uint64_t seed, size_t index,
                            int rank)
 {
@@ -458,6 +484,8 @@ static uint64_t make_value(rondel_dtype dtype, uint64_t seed, size_t index,
 
     if (dtype == RONDEL_BOOL)
         return k == ZERO ? 0 : k == LIMIT ? 1 : random_below(&own, 2);
+    if (tamed && (dtype == RONDEL_FLOAT32 || dtype == RONDEL_FLOAT64))
+        return make_tame(dtype, &own);
     /* At some elements each rank has a kind of its own. */
     if (pick == KINDS)
         k = (kind)random_below(&own, KINDS);

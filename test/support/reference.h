@@ -9,6 +9,8 @@
 
 #include "core/rondel.h"
 
+#include <stdbool.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -43,6 +45,13 @@ void reference_expect_joined(const reference_call *call, int ranks,
  * does not depend on `count`. */
 void reference_fill(void *data, rondel_dtype dtype, size_t count, uint64_t seed,
                     int rank);
+
+/* From now on, or no longer, have reference_fill() give float32 and float64
+ * values whose sums are exact, and so the same in any order. */
+void reference_tame(bool tame);
+
+/* While it does, a prescale near this one that keeps them exact. */
+double reference_prescale(double wanted);
 
 /* The type of a complex number's parts, with *count doubled. Other types are
  * left as they are. The next two functions take parts only. */

@@ -12,3 +12,9 @@ test_unit_settings_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_DIR='"$(abs_top_srcdir)"'
 test_unit_settings_LDADD = $(test_libs)
 test_unit_topology_LDADD = $(test_libs)
 test_unit_watch_LDADD = $(test_libs)
+
+check_PROGRAMS += test/unit/locality
+TESTS += test/unit/locality
+EXTRA_DIST += test/unit/two_sockets.xml
+test_unit_locality_CPPFLAGS = $(test_unit_settings_CPPFLAGS)
+test_unit_locality_LDADD = $(test_libs)

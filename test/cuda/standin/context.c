@@ -14,6 +14,7 @@ static int gpus; /* 0 before cuInit */
 static struct CUctx_st contexts[MAX_GPUS];
 static _Thread_local CUcontext stack[MAX_DEPTH];
 static _Thread_local int depth;
+static _Thread_local CUresult verdict; /* of a call that works, and yet fails */
 
 static struct {
     char call[64];
@@ -64,15 +65,40 @@ int standin_live_objects(void)
     return live;
 }
 
-static bool is_injected(const char *call)
+bool standin_has_struck(void)
+{
+    bool struck;
+
+    pthread_mutex_lock(&standin_lock);
+    struck = *injected.call && !injected.always && injected.countdown == 0;
+    pthread_mutex_unlock(&standin_lock);
+    return struck;
+}
+
+bool standin_strikes(const char *call, CUresult *result)
 {
     size_t length = strcspn(call, "_");
 
-    if (strlen(injected.call) != length ||
+    if (strcspn(injected.call, "_") != length ||
         strncmp(call, injected.call, length) != 0)
         return false;
-    return injected.always ||
-           (injected.countdown > 0 && --injected.countdown == 0);
+    if (!injected.always &&
+        (injected.countdown == 0 || --injected.countdown > 0))
+        return false;
+    *result = injected.result;
+    return true;
+}
+
+static bool works_despite_failing(const char *call)
+{
+    static const char *const verbs[] = {"Destroy", "Free",       "Close",
+                                        "Unload",  "Release",    "Unregister",
+                                        "Pop",     "Synchronize"};
+
+    for (size_t i = 0; i < sizeof verbs / sizeof *verbs; i++)
+        if (strstr(call, verbs[i]))
+            return true;
+    return false;
 }
 
 CUcontext standin_current(void)
@@ -98,10 +124,13 @@ bool standin_enter(const char *call, standin_needs needs, CUresult *result)
 {
     pthread_mutex_lock(&standin_lock);
     *result = check_needs(needs);
-    if (is_injected(call))
-        *result = injected.result;
-    else if (*result == CUDA_SUCCESS)
-        return true;
+    verdict = CUDA_SUCCESS;
+    if (!standin_strikes(call,
+                         works_despite_failing(call) ? &verdict : result) ||
+        verdict != CUDA_SUCCESS) {
+        if (*result == CUDA_SUCCESS)
+            return true;
+    }
     pthread_mutex_unlock(&standin_lock);
     return false;
 }
@@ -109,7 +138,7 @@ bool standin_enter(const char *call, standin_needs needs, CUresult *result)
 CUresult standin_leave(CUresult result)
 {
     pthread_mutex_unlock(&standin_lock);
-    return result;
+    return verdict != CUDA_SUCCESS ? verdict : result;
 }
 
 static CUresult give(int *place, int value)
@@ -177,6 +206,40 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
     return STANDIN_CALL(NEEDS_INIT, is_gpu(ordinal)
                                         ? give(device, ordinal)
                                         : CUDA_ERROR_INVALID_DEVICE);
+}
+
+static CUresult print(CUdevice device, char *text, size_t bytes,
+                      const char *before, const char *after)
+{
+    if (!is_gpu(device))
+        return CUDA_ERROR_INVALID_DEVICE;
+    memset(text, 0, bytes);
+    snprintf(text, bytes, "%s%d%s", before, device, after);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
+{
+    return STANDIN_CALL(NEEDS_INIT, print(dev, name, (size_t)len, "stand-in ",
+                                          " (on the CPU, no GPU)"));
+}
+
+CUresult cuDeviceGetPCIBusId(char *pciBusId, int len, CUdevice dev)
+{
+    return STANDIN_CALL(NEEDS_INIT,
+                        print(dev, pciBusId, (size_t)len, "0000:1", ":00.0"));
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice dev)
+{
+    return STANDIN_CALL(
+        NEEDS_INIT, print(dev, uuid->bytes, sizeof uuid->bytes, "GPU-", ""));
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+    return STANDIN_CALL(NEEDS_CONTEXT,
+                        give(device, standin_current()->ordinal));
 }
 
 static CUresult retain(CUcontext *context, CUdevice device)

@@ -6,7 +6,10 @@
  * says "undefined", it aborts.
  *
  * STANDIN_SEED seeds its delays. STANDIN_GPUS is how many GPUs it pretends to
- * have: 2 unless set. The calls below exist only in the stand-in.
+ * have: 2 unless set. With STANDIN_PEER_ACCESS=0 they cannot map each other's
+ * memory. Under the name libnccl.so.2 it stands in for NCCL too.
+ *
+ * The calls below exist only in the stand-in.
  */
 #ifndef RONDEL_TEST_STANDIN_CONTROL_H
 #define RONDEL_TEST_STANDIN_CONTROL_H
@@ -16,10 +19,17 @@
 
 /* Have the nth call from now of a function, named without its _v2, do nothing
  * and give `result`; with an `nth` of 0, every call. CUDA_SUCCESS thus makes
- * calls vanish. It replaces the last such order, and NULL withdraws it. */
+ * calls vanish. It replaces the last such order, and NULL withdraws it.
+ *
+ * A call that releases or awaits something still does so, as it does when it
+ * reports the fault of earlier work. NCCL's calls give a system error. */
 void standin_inject(const char *call, unsigned nth, CUresult result);
 
-/* Allocations, imports, events, streams, modules and context references. */
+/* Whether that nth call has come. */
+bool standin_has_struck(void);
+
+/* Allocations, imports, events, streams, modules, context references and
+ * communicators. */
 int standin_live_objects(void);
 
 /* How often a kernel has been launched. */

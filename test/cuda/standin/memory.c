@@ -37,12 +37,14 @@ typedef struct ticket {
     int fd;
     uint64_t serial;
     size_t bytes;
+    int ordinal;
 } ticket;
 
 typedef struct pinned {
     struct pinned *next;
     size_t bytes;
-    max_align_t data[];
+    void *data; /* `own`, unless it was registered */
+    max_align_t own[];
 } pinned;
 
 static block blocks[SLOTS];
@@ -201,21 +203,33 @@ CUresult cuMemFree(CUdeviceptr dptr)
     return STANDIN_CALL(NEEDS_CONTEXT, deallocate(find_start(dptr, false)));
 }
 
+/* With *address NULL, it allocates. */
 static CUresult pin(void **address, size_t bytes)
 {
-    pinned *fresh = standin_allocate(sizeof *fresh + bytes);
+    pinned *fresh;
 
+    if (*address && is_pinned((uintptr_t)*address))
+        return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+    fresh = standin_allocate(sizeof *fresh + (*address ? 0 : bytes));
     fresh->bytes = bytes;
     fresh->next = pinned_blocks;
     pinned_blocks = fresh;
     standin_live++;
-    *address = fresh->data;
+    *address = fresh->data = *address ? *address : fresh->own;
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemAllocHost(void **pp, size_t bytesize)
 {
+    *pp = NULL;
     return STANDIN_CALL(NEEDS_CONTEXT, pin(pp, bytesize));
+}
+
+CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned Flags)
+{
+    return STANDIN_CALL(NEEDS_CONTEXT, p && Flags == 0
+                                           ? pin(&p, bytesize)
+                                           : CUDA_ERROR_INVALID_VALUE);
 }
 
 static CUresult unpin(const void *address)
@@ -238,6 +252,11 @@ CUresult cuMemFreeHost(void *p)
     return STANDIN_CALL(NEEDS_CONTEXT, unpin(p));
 }
 
+CUresult cuMemHostUnregister(void *p)
+{
+    return STANDIN_CALL(NEEDS_CONTEXT, unpin(p));
+}
+
 /* ---- IPC ----------------------------------------------------------------- */
 
 static CUresult export_block(CUipcMemHandle *handle, const block *found)
@@ -246,7 +265,8 @@ static CUresult export_block(CUipcMemHandle *handle, const block *found)
 
     if (!found)
         return CUDA_ERROR_INVALID_VALUE;
-    made = (ticket){getpid(), found->fd, found->shared->serial, found->bytes};
+    made = (ticket){getpid(), found->fd, found->shared->serial, found->bytes,
+                    found->context->ordinal};
     *handle = (CUipcMemHandle){0};
     memcpy(handle->reserved, &made, sizeof made);
     return CUDA_SUCCESS;
@@ -271,6 +291,9 @@ static CUresult import_block(CUdeviceptr *address, const CUipcMemHandle *handle,
         return CUDA_ERROR_INVALID_VALUE;
     if (given.pid == getpid())
         return CUDA_ERROR_INVALID_CONTEXT;
+    if (given.ordinal != standin_current()->ordinal &&
+        !standin_setting("STANDIN_PEER_ACCESS", 1))
+        return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)given.pid, given.fd);
     fd = open(path, O_RDWR | O_CLOEXEC);
     if (fd < 0)
@@ -334,12 +357,14 @@ static CUresult copy(void *to, const void *from, size_t bytes, CUstream stream,
                      bool wait)
 {
     transfer job = {to, from, bytes, 0};
-    CUresult result = CUDA_ERROR_INVALID_VALUE;
+    CUresult result;
 
-    if (to && from)
-        result = standin_queue(stream, run_transfer, &job, sizeof job);
-    return wait && result == CUDA_SUCCESS ? standin_await_stream(stream)
-                                          : result;
+    if (!to || !from)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!wait)
+        return standin_queue(stream, run_transfer, &job, sizeof job);
+    result = standin_await_stream(stream);
+    return result == CUDA_SUCCESS ? run_transfer(NULL, &job) : result;
 }
 
 static CUresult fill(CUdeviceptr address, uint32_t value, size_t count,
@@ -374,6 +399,22 @@ CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice,
     return STANDIN_CALL(NEEDS_CONTEXT,
                         copy(dstHost, reach(srcDevice, ByteCount), ByteCount,
                              hStream, !is_pinned((uintptr_t)dstHost)));
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost,
+                           size_t ByteCount, CUstream hStream)
+{
+    return STANDIN_CALL(NEEDS_CONTEXT,
+                        copy(reach(dstDevice, ByteCount), srcHost, ByteCount,
+                             hStream, !is_pinned((uintptr_t)srcHost)));
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice,
+                           size_t ByteCount, CUstream hStream)
+{
+    return STANDIN_CALL(NEEDS_CONTEXT, copy(reach(dstDevice, ByteCount),
+                                            reach(srcDevice, ByteCount),
+                                            ByteCount, hStream, false));
 }
 
 CUresult cuMemsetD32Async(CUdeviceptr dstDevice, unsigned ui, size_t N,

@@ -48,6 +48,9 @@ unsigned long standin_setting(const char *name, unsigned long preset);
 /* The rest needs the lock. */
 CUcontext standin_current(void);
 
+/* Count a call. True, and *result is set, if it is the one to fail. */
+bool standin_strikes(const char *call, CUresult *result);
+
 /* Runs on a stream's thread, without the lock. An error is a device fault. */
 typedef CUresult (*standin_work)(CUcontext context, const void *arguments);
 

@@ -5,6 +5,7 @@
 #include <fenv.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 /* The first `count` tasks of a stream; of none, if it is NULL. */
@@ -28,11 +29,16 @@ struct CUstream_st {
     task *first, *last;
     uint64_t queued, done;
     uint64_t random;
+    pthread_cond_t fed;
 };
 
 struct CUevent_st {
     CUcontext context;
     position recorded;
+    bool timed;
+    int stamps;  /* that are queued; it is not freed before they have run */
+    bool doomed; /* the last of them frees it */
+    double ms;
 };
 
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
@@ -92,7 +98,7 @@ static void *run_stream(void *arg)
         task *next = stream->first;
 
         if (!next) {
-            pthread_cond_wait(&changed, &standin_lock);
+            pthread_cond_wait(&stream->fed, &standin_lock);
             continue;
         }
         perform(stream, next);
@@ -115,6 +121,7 @@ static CUstream start_stream(bool blocking)
     stream->context = standin_current();
     stream->blocking = blocking;
     stream->random = standin_setting("STANDIN_SEED", 1) << 32 | started++;
+    pthread_cond_init(&stream->fed, NULL);
     stream->next = streams;
     streams = stream;
     if (pthread_create(&thread, NULL, run_stream, stream) != 0)
@@ -154,7 +161,7 @@ static void append(CUstream stream, position after, standin_work work,
         stream->first = last;
     stream->last = last;
     stream->queued++;
-    pthread_cond_broadcast(&changed);
+    pthread_cond_signal(&stream->fed);
 }
 
 /* The legacy stream and the blocking streams wait for each other. */
@@ -185,6 +192,7 @@ CUresult standin_await_stream(CUstream stream)
     stream = resolve(stream);
     if (!stream)
         return CUDA_ERROR_INVALID_HANDLE;
+    order_with_legacy(stream);
     await(end_of(stream));
     return stream->context->fault;
 }
@@ -200,10 +208,11 @@ CUresult standin_await_context(CUcontext context)
 void standin_retire_context(CUcontext context)
 {
     standin_await_context(context);
-    if (context->legacy)
+    if (context->legacy) {
         context->legacy->destroyed = true;
+        pthread_cond_signal(&context->legacy->fed);
+    }
     context->legacy = NULL;
-    pthread_cond_broadcast(&changed);
 }
 
 /* ---- Streams ------------------------------------------------------------- */
@@ -233,7 +242,7 @@ static CUresult destroy_stream(CUstream stream)
         return CUDA_ERROR_INVALID_HANDLE;
     stream->destroyed = true;
     standin_live--;
-    pthread_cond_broadcast(&changed);
+    pthread_cond_signal(&stream->fed);
     return CUDA_SUCCESS;
 }
 
@@ -320,9 +329,10 @@ CUresult cuStreamIsCapturing(CUstream hStream,
 
 /* ---- Events -------------------------------------------------------------- */
 
-static CUresult create_event(CUevent *event)
+static CUresult create_event(CUevent *event, unsigned flags)
 {
     *event = standin_allocate(sizeof **event);
+    (*event)->timed = !(flags & CU_EVENT_DISABLE_TIMING);
     (*event)->context = standin_current();
     standin_live++;
     return CUDA_SUCCESS;
@@ -330,15 +340,16 @@ static CUresult create_event(CUevent *event)
 
 CUresult cuEventCreate(CUevent *phEvent, unsigned Flags)
 {
-    (void)Flags;
-    return STANDIN_CALL(NEEDS_CONTEXT, create_event(phEvent));
+    return STANDIN_CALL(NEEDS_CONTEXT, create_event(phEvent, Flags));
 }
 
 static CUresult destroy_event(CUevent event)
 {
     if (!event)
         return CUDA_ERROR_INVALID_HANDLE;
-    free(event);
+    event->doomed = true;
+    if (event->stamps == 0)
+        free(event);
     standin_live--;
     return CUDA_SUCCESS;
 }
@@ -348,11 +359,30 @@ CUresult cuEventDestroy(CUevent hEvent)
     return STANDIN_CALL(NEEDS_CONTEXT, destroy_event(hEvent));
 }
 
+static CUresult stamp(CUcontext context, const void *arguments)
+{
+    CUevent event = *(const CUevent *)arguments;
+    struct timespec now;
+
+    (void)context;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    pthread_mutex_lock(&standin_lock);
+    event->ms = (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+    if (--event->stamps == 0 && event->doomed)
+        free(event);
+    pthread_mutex_unlock(&standin_lock);
+    return CUDA_SUCCESS;
+}
+
 static CUresult record(CUevent event, CUstream stream)
 {
     if (!event || !stream || event->context != stream->context)
         return CUDA_ERROR_INVALID_HANDLE;
     order_with_legacy(stream);
+    if (event->timed) {
+        event->stamps++;
+        append(stream, (position){0}, stamp, &event, sizeof(CUevent));
+    }
     event->recorded = end_of(stream);
     return CUDA_SUCCESS;
 }
@@ -374,11 +404,28 @@ CUresult cuEventQuery(CUevent hEvent)
     return STANDIN_CALL(NEEDS_CONTEXT, query_event(hEvent));
 }
 
+static CUresult measure(float *ms, CUevent from, CUevent to)
+{
+    if (!from->timed || !to->timed || !from->recorded.stream ||
+        !to->recorded.stream)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (!is_reached(from->recorded) || !is_reached(to->recorded))
+        return CUDA_ERROR_NOT_READY;
+    *ms = (float)(to->ms - from->ms);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd)
+{
+    return STANDIN_CALL(NEEDS_CONTEXT, measure(pMilliseconds, hStart, hEnd));
+}
+
 static CUresult wait_for_event(CUstream stream, CUevent event)
 {
     if (!event || !stream)
         return CUDA_ERROR_INVALID_HANDLE;
-    append(stream, event->recorded, NULL, NULL, 0);
+    if (!is_reached(event->recorded))
+        append(stream, event->recorded, NULL, NULL, 0);
     return CUDA_SUCCESS;
 }
 

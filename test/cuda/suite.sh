@@ -1,0 +1,21 @@
+# shellcheck shell=bash
+# shellcheck source=test/cuda/env.sh
+source "${top_srcdir:?}/test/cuda/env.sh"
+
+# The tests of test/mpi on device memory: every collective, groups and joins, on
+# one host and on several pretended ones.
+use_chosen_driver
+for path in "${paths[@]}"; do
+    if [[ ${TEST_SLOW:-} != 1 ]]; then
+        on "$path" 3 8 random with_small_chunks_batches_and_registries
+        [[ -n $SANITIZER ]] || on "$path" 3 1 join a_joined_rank_adds_the_identity
+        continue
+    fi
+    for ranks in 1 2 3 4 5 6 7 8; do
+        on "$path" "$ranks" $((ranks % 2 ? 8 : 1)) random
+    done
+    for program in join moves reduce; do
+        on "$path" 2 1 "$program"
+        on "$path" 5 8 "$program"
+    done
+done
