@@ -42,43 +42,58 @@ static rondel_status count_gpus(const rondel_cuda *cuda, int *count)
     return status;
 }
 
-/* With no tensor to go by: that of the rank's other groups, or of the thread's
- * context, or the one that scripts choose by custom. */
+/* How strongly the process looks to be using a GPU. */
+static int evidence_for(const rondel_cuda_driver *driver, int ordinal)
+{
+    CUdevice device, current;
+    unsigned flags;
+    int active = 0;
+
+    if (driver->cuDeviceGet(&device, ordinal) != CUDA_SUCCESS)
+        return 0;
+    driver->cuDevicePrimaryCtxGetState(device, &flags, &active);
+    return (active != 0) + (driver->cuCtxGetDevice(&current) == CUDA_SUCCESS &&
+                            current == device);
+}
+
+/* With no tensor to go by: that of the rank's tensors in other groups, or of
+ * the thread's context, or one with a context at all. Among equals, scripts
+ * choose by local rank. */
 static rondel_status guess(rondel_cuda *cuda, int *ordinal)
 {
-    const rondel_cuda_driver *driver = &cuda->driver;
     rondel_cuda *world = world_of(cuda);
-    CUdevice current, device;
-    int count = 0;
+    int count = 0, best = -1;
     rondel_status status;
 
     *ordinal = world->usual_gpu;
     if (*ordinal != RONDEL_ANY_GPU)
         return RONDEL_OK;
     status = count_gpus(cuda, &count);
-    if (status != RONDEL_OK)
-        return status;
-    *ordinal = world->links.site->placement->local_rank % count;
-    if (driver->cuCtxGetDevice(&current) != CUDA_SUCCESS)
-        return RONDEL_OK;
-    for (int i = 0; i < count; i++)
-        if (driver->cuDeviceGet(&device, i) == CUDA_SUCCESS &&
-            device == current)
-            *ordinal = i;
-    return RONDEL_OK;
+    for (int i = 0; status == RONDEL_OK && i < count; i++) {
+        int next = (world->links.site->placement->local_rank + i) % count;
+        int evidence = evidence_for(&cuda->driver, next);
+
+        if (evidence > best) {
+            best = evidence;
+            *ordinal = next;
+        }
+    }
+    return status;
 }
 
-static rondel_status open_gpu(rondel_cuda *cuda, int ordinal)
+static rondel_status open_gpu(rondel_cuda *cuda, int wanted)
 {
+    int ordinal = wanted;
     rondel_status status =
-        ordinal == RONDEL_ANY_GPU ? guess(cuda, &ordinal) : RONDEL_OK;
+        wanted == RONDEL_ANY_GPU ? guess(cuda, &ordinal) : RONDEL_OK;
     rondel_bus_id id;
 
     if (status == RONDEL_OK)
         status = rondel__gpu_open(&cuda->gpu, &cuda->driver, ordinal);
     if (status != RONDEL_OK)
         return status;
-    world_of(cuda)->usual_gpu = ordinal;
+    if (wanted != RONDEL_ANY_GPU)
+        world_of(cuda)->usual_gpu = wanted;
     id = bus_id_of(&cuda->driver, ordinal);
     rondel__locality_find(cuda->links.topology, &id, 1, &cuda->near);
     return RONDEL_OK;

@@ -15,6 +15,7 @@
     X(cuDeviceGetCount)                                                        \
     X(cuDeviceGetPCIBusId)                                                     \
     X(cuDeviceGetUuid_v2)                                                      \
+    X(cuDevicePrimaryCtxGetState)                                              \
     X(cuDevicePrimaryCtxRelease)                                               \
     X(cuDevicePrimaryCtxRetain)                                                \
     X(cuDriverGetVersion)                                                      \

@@ -16,7 +16,7 @@ enum { RONDEL_ANY_GPU = -1 };
 struct rondel_cuda {
     rondel_cuda_links links;
     int rank, size;
-    atomic_int usual_gpu; /* the world's: the last that any group has taken */
+    atomic_int usual_gpu; /* the world's: where any group's tensors were */
 
     /* Set up once, under the lock. Whoever has been through that since, or has
      * a ready token or a fence, reads them without. */

@@ -170,6 +170,29 @@ static void other_groups_leave_nccl_to_the_world(void)
     rig_stop(&r);
 }
 
+/* Rank 1 looks as if it were a host's first, and so would take GPU 0 by custom.
+ */
+static void a_rank_that_joins_at_once_finds_its_gpu(void)
+{
+    CUdeviceptr data = rig_filled(1);
+    rondel_tensor tensor = rig_tensor(data, data);
+    rondel_options options = rig_options(NULL);
+    CUcontext own;
+    rig r;
+
+    rig_start(&r, "RONDEL_HOST_ID", rig_rank() == 0 ? "here" : "there");
+    CU(cuCtxPopCurrent(&own));
+    if (r.rank != 1)
+        CHECK_OK(
+            rondel_allreduce(r.world, NULL, &tensor, 1, RONDEL_SUM, &options));
+    CHECK_OK(rondel_join(r.world, NULL));
+    CU(cuCtxPushCurrent(own));
+    CHECK_FILLED(data, r.rank == 1 ? 1 : 2);
+    rig_check_usable(&r);
+    rig_stop(&r);
+    CU(cuMemFree(data));
+}
+
 static void each_rank_is_suggested_a_gpu_of_its_own(void)
 {
     int ordinal = -1;
@@ -194,6 +217,7 @@ int main(int argc, char **argv)
         TEST(a_self_test_catches_work_that_vanishes),
         TEST(with_no_path_left_a_call_fails_and_the_next_tries_again),
         TEST(other_groups_leave_nccl_to_the_world),
+        TEST(a_rank_that_joins_at_once_finds_its_gpu),
         TEST(each_rank_is_suggested_a_gpu_of_its_own),
         {0}};
 

@@ -258,6 +258,19 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
     return STANDIN_CALL(NEEDS_INIT, retain(pctx, dev));
 }
 
+static CUresult give_state(CUdevice device, unsigned *flags, int *active)
+{
+    if (!is_gpu(device))
+        return CUDA_ERROR_INVALID_DEVICE;
+    *flags = 0;
+    return give(active, contexts[device].references > 0);
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice dev, unsigned *flags, int *active)
+{
+    return STANDIN_CALL(NEEDS_INIT, give_state(dev, flags, active));
+}
+
 /* What is still alive in the context stays counted, as a leak. */
 static CUresult release(CUdevice device)
 {
