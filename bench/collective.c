@@ -6,10 +6,10 @@ static const struct {
     const char *name;
     unsigned traits;
 } collectives[COLLECTIVE_COUNT] = {
-    [ALLREDUCE] = {"allreduce", REDUCTION | ON_GPU},
+    [ALLREDUCE] = {"allreduce", REDUCTION},
     [REDUCE] = {"reduce", REDUCTION | TO_ROOT},
     [REDUCE_SCATTER] = {"reduce_scatter", REDUCTION | CUTS},
-    [BROADCAST] = {"broadcast", MOVEMENT | IN_PLACE | FROM_ROOT | ON_GPU},
+    [BROADCAST] = {"broadcast", MOVEMENT | IN_PLACE | FROM_ROOT},
     [ALLGATHER] = {"allgather", MOVEMENT | IN_PLACE | JOINS},
     [GATHER] = {"gather", MOVEMENT | IN_PLACE | JOINS | TO_ROOT},
     [SCATTER] = {"scatter", MOVEMENT | IN_PLACE | CUTS | FROM_ROOT},

@@ -33,7 +33,6 @@ typedef enum bench_trait {
     RAGGED = 1 << 7,    /* those parts differ in size */
     IN_PLACE = 1 << 8,  /* it can work in place */
     NAMED = 1 << 9,     /* a model's tensors can be submitted together */
-    ON_GPU = 1 << 10,
     ONE_WAY = FROM_ROOT | TO_ROOT, /* a sender needs no answer */
     HAS_ROOT = ONE_WAY | WITH_ROOT
 } bench_trait;

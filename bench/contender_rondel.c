@@ -16,7 +16,7 @@ static rondel_status provide_output(const rondel_output *output, void **memory,
                tensor->route.ranks * sizeof *output->splits) != 0)
         job_abort("%s: the allocator was told the wrong size or splits",
                   collective_name(tensor->route.collective));
-    *memory = tensor->output;
+    *memory = tensor->provided;
     return RONDEL_OK;
 }
 

@@ -341,14 +341,6 @@ static void check_collective(bench_options *options)
     bench_collective first = options->collectives.first;
     bool all = options->collectives.last > options->collectives.first;
 
-    if (options->memory == RONDEL_CUDA &&
-        (all || !collective_has(first, ON_GPU))) {
-        complain(
-            options,
-            "--collective %s cannot run on a GPU; allreduce and broadcast can",
-            all ? "all" : collective_name(first));
-        return;
-    }
     for (size_t i = 0; i < COUNT_OF(needs) && !all; i++)
         if (was_given(options, needs[i].flag) &&
             !collective_has(first, needs[i].traits)) {

@@ -169,6 +169,7 @@ static void place_tensor(const bench_workload *workload, bench_tensor *tensor,
         output += own;
     tensor->input = run->host + input;
     tensor->output = run->host + output;
+    tensor->provided = base + output;
     tensor->view = rondel_tensor_of(base + input, base + output, what->dtype, 1,
                                     &tensor->rows);
     if (collective_has(what->collective, RAGGED))

@@ -43,6 +43,7 @@ typedef struct bench_tensor {
     int64_t part;         /* the elements that this rank gives itself */
     unsigned char *input; /* on the host, even if the view is on a GPU */
     unsigned char *output;
+    void *provided; /* the output as the allocator gives it */
     bench_parts sent;
     bench_parts received;
     rondel_tensor view;

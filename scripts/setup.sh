@@ -264,7 +264,10 @@ need_nvcc() {
         return
     pip_install cuda nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 \
         nvidia-nvvm==13.0.88 nvidia-cuda-runtime==13.0.96 \
-        nvidia-cuda-cccl==13.0.85 || die "cannot install nvcc from PyPI"
+        nvidia-cuda-cccl==13.0.85 nvidia-nccl-cu13==2.28.9 ||
+        die "cannot install nvcc from PyPI"
     found=("$cache"/pypi/cuda/lib/python*/site-packages/nvidia/cu13/bin)
     export PATH=${found[0]}:$PATH
+    # For the test that compares with nccl.h.
+    export C_INCLUDE_PATH=${found[0]}/../../nccl/include${C_INCLUDE_PATH:+:$C_INCLUDE_PATH}
 }

@@ -7,14 +7,14 @@
 
 /* name, op, traits. Compiled programs hold the position: add at the end. */
 #define TF_COLLECTIVES(X)                                                      \
-    X(ALLREDUCE, "RondelAllreduce", MOVES | REDUCES | ON_DEVICE)               \
-    X(BROADCAST, "RondelBroadcast", MOVES | ROOTED | ON_DEVICE)                \
+    X(ALLREDUCE, "RondelAllreduce", MOVES | REDUCES)                           \
+    X(BROADCAST, "RondelBroadcast", MOVES | ROOTED)                            \
     X(ALLGATHER, "RondelAllgather", MOVES | COLLECTS)                          \
     X(ALLTOALL, "RondelAlltoall", MOVES | COLLECTS | SPLITS)                   \
     X(REDUCESCATTER, "RondelReducescatter", MOVES | REDUCES | SHARES)          \
     X(BARRIER, "RondelBarrier", 0)                                             \
     X(JOIN, "RondelJoin", 0)                                                   \
-    X(REDUCE, "RondelReduce", MOVES | REDUCES | ROOTED | TO_ROOT)              \
+    X(REDUCE, "RondelReduce", MOVES | REDUCES | ROOTED | TO_ROOT | ON_HOST)    \
     X(GATHER, "RondelGather", MOVES | COLLECTS | ROOTED | TO_ROOT)             \
     X(SCATTER, "RondelScatter", MOVES | SHARES | ROOTED)
 
@@ -33,7 +33,7 @@ enum {
     COLLECTS = 1 << 4, /* the rows that it gives depend on the peers */
     SHARES = 1 << 5,   /* it gives this rank's share of the rows */
     TO_ROOT = 1 << 6,  /* the others get zeros, or no rows if it collects */
-    ON_DEVICE = 1 << 7 /* the engine takes device memory for it */
+    ON_HOST = 1 << 7   /* also on a GPU, since it writes those zeros itself */
 };
 
 typedef struct tf_call {

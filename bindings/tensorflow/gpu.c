@@ -11,6 +11,8 @@ enum { EVENT_DISABLE_TIMING = 0x2 };
 /* Written once. Each function gives a CUresult. */
 static struct {
     int (*get_context)(void **context);
+    int (*push_context)(void *context);
+    int (*pop_context)(void **context);
     int (*synchronize)(void);
     int (*create_event)(void **event, unsigned flags);
     int (*record_context)(void *context, void *event); /* since CUDA 12.5 */
@@ -25,6 +27,8 @@ static void find_driver(void)
     if (!driver)
         return;
     *(void **)&cu.get_context = dlsym(driver, "cuCtxGetCurrent");
+    *(void **)&cu.push_context = dlsym(driver, "cuCtxPushCurrent_v2");
+    *(void **)&cu.pop_context = dlsym(driver, "cuCtxPopCurrent_v2");
     *(void **)&cu.synchronize = dlsym(driver, "cuCtxSynchronize");
     *(void **)&cu.create_event = dlsym(driver, "cuEventCreate");
     *(void **)&cu.record_context = dlsym(driver, "cuCtxRecordEvent");
@@ -32,13 +36,11 @@ static void find_driver(void)
     *(void **)&cu.destroy_event = dlsym(driver, "cuEventDestroy_v2");
 }
 
-static int wait_for_context(void *stream)
+static int wait_for_context(void *context, void *stream)
 {
-    void *context, *event;
-    int error = cu.get_context(&context);
+    void *event;
+    int error = cu.create_event(&event, EVENT_DISABLE_TIMING);
 
-    if (!error)
-        error = cu.create_event(&event, EVENT_DISABLE_TIMING);
     if (error)
         return error;
     error = cu.record_context(context, event);
@@ -48,7 +50,19 @@ static int wait_for_context(void *stream)
     return error;
 }
 
-void *rondel__tf_follow_gpu(tf_status *status)
+static int follow(void *context)
+{
+    int error = cu.push_context(context);
+
+    if (error)
+        return error;
+    error = cu.record_context ? wait_for_context(context, STREAM_PER_THREAD)
+                              : cu.synchronize();
+    cu.pop_context(&context);
+    return error;
+}
+
+void *rondel__tf_follow_gpu(void **context, tf_status *status)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     int error;
@@ -60,8 +74,9 @@ void *rondel__tf_follow_gpu(tf_status *status)
                         "tf.device(\"CPU\")");
         return NULL;
     }
-    error = cu.record_context ? wait_for_context(STREAM_PER_THREAD)
-                              : cu.synchronize();
+    error = *context ? 0 : cu.get_context(context);
+    if (!error)
+        error = follow(*context);
     if (error)
         rondel__tf_fail(status, TF_UNKNOWN,
                         "cannot follow TensorFlow's work on the GPU: CUDA "

@@ -4,10 +4,12 @@
 #include "api.h"
 
 /**
- * Give a stream that follows all work now queued in this thread's CUDA context.
- * It stands in for TensorFlow's own stream, which the C interface hides, and
- * serves until this thread's next call.
+ * Give a stream that follows all work now queued in a CUDA context. It stands
+ * in for TensorFlow's own stream, which the C interface hides. The handle is
+ * always the same, and means each thread's own.
+ *
+ * @param context  If it holds NULL, it is set to this thread's.
  */
-void *rondel__tf_follow_gpu(tf_status *status);
+void *rondel__tf_follow_gpu(void **context, tf_status *status);
 
 #endif

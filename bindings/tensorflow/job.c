@@ -91,6 +91,8 @@ static rondel_status allocate_collected(const rondel_output *output,
            job->ranks * sizeof *job->rows);
     *memory = rondel__tf_allocate(job->context, (int)output->index,
                                   output->shape, output->ndim, job->status);
+    if (job->gpu)
+        rondel__tf_follow_gpu(&job->gpu, job->status);
     return tf_ok(job->status) ? RONDEL_OK : RONDEL_ERR_NOMEM;
 }
 
@@ -200,7 +202,7 @@ static void describe(tf_job *job, const rondel_set *set, tf_call *call)
         describe_tensors(job, set, call);
     /* Last, as earlier work may still use the memory of the new outputs. */
     if (call->options.memory == RONDEL_CUDA)
-        call->options.stream = rondel__tf_follow_gpu(job->status);
+        call->options.stream = rondel__tf_follow_gpu(&job->gpu, job->status);
 }
 
 rondel_request *rondel__tf_job_submit(tf_job *job, tf_call call, bool scoped)

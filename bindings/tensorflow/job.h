@@ -12,6 +12,7 @@ typedef struct tf_job {
     tf_done done;
     int64_t *rows; /* the output: for each tensor, the rows from each rank */
     int ranks;
+    void *gpu; /* the CUDA context, if the tensors are in device memory */
 } tf_job;
 
 /*

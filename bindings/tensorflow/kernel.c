@@ -50,7 +50,7 @@ void *rondel__tf_kernel_create(tf_construction *construction,
     if (self) {
         self->call.collective = collective;
         self->call.options = (rondel_options)RONDEL_OPTIONS_INIT;
-        if (gpu && rondel__tf_traits(collective) & ON_DEVICE)
+        if (gpu && (rondel__tf_traits(collective) & (MOVES | ON_HOST)) == MOVES)
             self->call.options.memory = RONDEL_CUDA;
         read_attributes(self, construction, status);
     } else {
@@ -99,8 +99,8 @@ static void give_up(tf_job *job)
 
 void rondel__tf_kernel_run(void *arg, tf_context *context, void *done)
 {
-    tf_job begun = {context, tf.NewStatus(), rondel__tf_done_keep(done), NULL,
-                    0};
+    tf_job begun = {context, tf.NewStatus(),
+                    .done = rondel__tf_done_keep(done)};
     tf_job *job = malloc(sizeof *job);
     const kernel *self = arg;
     rondel_request *request;

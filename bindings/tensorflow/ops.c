@@ -157,7 +157,7 @@ static void declare_host_memory(tf_kernel *kernel, tf_collective collective)
     unsigned traits = rondel__tf_traits(collective);
 
     tf.KernelBuilder_HostMemory(kernel, "label");
-    if (traits & MOVES && !(traits & ON_DEVICE)) {
+    if (traits & ON_HOST) {
         tf.KernelBuilder_HostMemory(kernel, "tensors");
         tf.KernelBuilder_HostMemory(kernel, "results");
     }

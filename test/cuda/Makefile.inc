@@ -1,9 +1,11 @@
 cuda_test_scripts = test/cuda/absent.sh test/cuda/collectives.sh \
-	test/cuda/example.sh test/cuda/faults.sh test/cuda/paths.sh \
+	test/cuda/example.sh test/cuda/faults.sh test/cuda/gpu_check.sh \
+	test/cuda/paths.sh \
 	test/cuda/refusals.sh test/cuda/semantics.sh test/cuda/stalls.sh \
 	test/cuda/streams.sh test/cuda/suite.sh
 EXTRA_DIST += $(cuda_test_scripts) test/cuda/env.sh test/cuda/no_cuda.sh \
-	test/cuda/check_spans.py
+	test/cuda/adapter_job.py test/cuda/check_spans.py \
+	test/cuda/tensorflow_job.py test/cuda/torch_job.py
 
 check_PROGRAMS += test/cuda/absent
 test_cuda_absent_LDADD = $(test_libs)
@@ -71,6 +73,11 @@ test_cuda_random_SOURCES = test/mpi/test_random.c $(cuda_test_memory)
 test_cuda_random_LDADD = $(test_cuda_join_LDADD)
 test_cuda_reduce_SOURCES = test/mpi/test_reduce.c $(cuda_test_memory)
 test_cuda_reduce_LDADD = $(test_cuda_join_LDADD)
+
+check_PROGRAMS += test/cuda/measure
+test_cuda_measure_SOURCES = test/cuda/measure.c bench/models.c $(cuda_test_rig)
+test_cuda_measure_CPPFLAGS = $(AM_CPPFLAGS) $(user_cppflags)
+test_cuda_measure_LDADD = $(cuda_test_libs)
 
 check_PROGRAMS += examples/cuda_allreduce
 examples_cuda_allreduce_CPPFLAGS = $(user_cppflags) $(CUDA_CFLAGS)

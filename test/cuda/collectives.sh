@@ -9,11 +9,6 @@ if [[ ${TEST_SLOW:-} == 1 ]]; then
             on "$path" "$ranks" $((ranks % 2 ? 1 : 8)) collectives
         done
     done
-elif [[ -n $SANITIZER ]]; then
-    on ipc 3 2 collectives
 else
-    on ipc 1 1 collectives
-    on ipc 4 2 collectives
-    on nccl 3 8 collectives
-    on staged 2 1 collectives
+    on ipc 3 2 collectives
 fi

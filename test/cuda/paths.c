@@ -181,6 +181,7 @@ static void a_rank_that_joins_at_once_finds_its_gpu(void)
     rig r;
 
     rig_start(&r, "RONDEL_HOST_ID", rig_rank() == 0 ? "here" : "there");
+    r.path = "nccl";
     CU(cuCtxPopCurrent(&own));
     if (r.rank != 1)
         CHECK_OK(

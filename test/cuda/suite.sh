@@ -8,7 +8,6 @@ use_chosen_driver
 for path in "${paths[@]}"; do
     if [[ ${TEST_SLOW:-} != 1 ]]; then
         on "$path" 3 8 random with_small_chunks_batches_and_registries
-        [[ -n $SANITIZER ]] || on "$path" 3 1 join a_joined_rank_adds_the_identity
         continue
     fi
     for ranks in 1 2 3 4 5 6 7 8; do

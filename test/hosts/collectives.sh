@@ -10,6 +10,16 @@ across -- -H h1:3,h2:2 -n 5 --map-by node "$programs/test_broadcast"
 echo "every call, in groups"
 across -- -H h1:2,h2:2 -n 4 --map-by node "$programs/test_random"
 
+if [[ -x $top_builddir/test/cuda/random ]]; then
+    for path in ipc staged nccl; do
+        echo "device tensors on the stand-in driver: $path"
+        RONDEL_GPU=$path across -- -H h1:2,h2:2 -n 4 -x STANDIN_GPUS=4 \
+            -x "LD_LIBRARY_PATH=$top_builddir/test/cuda/standin/.libs:${LD_LIBRARY_PATH:-}" \
+            "$top_builddir/test/cuda/random" with_small_chunks_batches_and_registries
+        [[ ${TEST_SLOW:-} == 1 ]] || break
+    done
+fi
+
 [[ -z ${SANITIZER:-} || ${TEST_SLOW:-} == 1 ]] || exit 0
 echo "the other collectives"
 across -- -H h1:2,h2:1 -n 3 "$programs/test_moves"

@@ -33,8 +33,6 @@ refuses '--new-names takes no sizes' --new-names --model tiny
 refuses '--tracing takes neither' --tracing t.json --pause 1
 refuses '--cpu-use takes no sizes' --cpu-use -b 8
 refuses '--collective: "scan" is not one of allreduce, reduce,' --collective scan
-refuses '--collective gather cannot run on a GPU' --collective gather -g 1
-refuses '--collective all cannot run on a GPU' --collective all --device gpu
 refuses '-o/--op does not apply to allgather' -o max --collective allgather
 refuses '--compression does not apply to broadcast' --collective broadcast \
     --compression float16

@@ -154,17 +154,11 @@ class OnCuda(torch.Tensor):
 
 
 @pytest.mark.parametrize(
-    ("adapter", "built", "hosts", "stream"),
-    [
-        ("direct", True, 1, 77),
-        ("direct", False, 1, None),
-        ("direct", True, 2, None),
-        ("staged", True, 1, None),
-    ],
+    ("adapter", "built", "stream"),
+    [("direct", True, 77), ("direct", False, None), ("staged", True, None)],
 )
-def test_cuda_is_described_with_its_stream_or_staged(monkeypatch, adapter, built, hosts, stream):
+def test_cuda_is_described_with_its_stream_or_staged(monkeypatch, adapter, built, stream):
     monkeypatch.setattr(_core, "WITH_CUDA", built)
-    monkeypatch.setattr(_tensors, "cross_size", lambda: hosts)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=77))
     owner, *_, found = getattr(_tensors, adapter).describe(block(1).as_subclass(OnCuda), False)
     assert found == stream

@@ -185,6 +185,38 @@ static PyObject *placement(PyObject *Py_UNUSED(module),
     return result;
 }
 
+/* It may start the driver, which takes a while. */
+static PyObject *suggest_gpu(PyObject *Py_UNUSED(module),
+                             PyObject *Py_UNUSED(unused))
+{
+    const rondel_set *world = rondel__acquire(RONDEL_GLOBAL_SET);
+    PyThreadState *thread;
+    rondel_status status;
+    PyObject *result;
+    int ordinal;
+
+    if (!world)
+        return NULL;
+    thread = PyEval_SaveThread();
+    status = rondel_suggest_gpu(world->engine, &ordinal);
+    PyEval_RestoreThread(thread);
+    result = status == RONDEL_OK ? PyLong_FromLong(ordinal)
+                                 : rondel__raise(status, rondel_last_error());
+    rondel_set_release(world);
+    return result;
+}
+
+static PyObject *gpu_path(PyObject *Py_UNUSED(module),
+                          PyObject *Py_UNUSED(unused))
+{
+    const rondel_set *world = rondel__acquire(RONDEL_GLOBAL_SET);
+    PyObject *result =
+        world ? Py_BuildValue("z", rondel_gpu_path(world->group)) : NULL;
+
+    rondel_set_release(world);
+    return result;
+}
+
 /* ---- Ending, and the timeline ---- */
 
 typedef rondel_status (*engine_call)(rondel_engine *engine, const char *text);
@@ -404,6 +436,8 @@ int rondel__add_engine(PyObject *module)
         {"mpi_files", mpi_files, METH_NOARGS, NULL},
         {"forked", forked, METH_NOARGS, NULL},
         {"placement", placement, METH_NOARGS, NULL},
+        {"suggest_gpu", suggest_gpu, METH_NOARGS, NULL},
+        {"gpu_path", gpu_path, METH_NOARGS, NULL},
         {"stop", stop, METH_NOARGS, NULL},
         {"abort", give_up, METH_O, NULL},
         {"close", close_process, METH_NOARGS, NULL},

@@ -15,6 +15,7 @@ from rondel._features import (
     nccl_built,
     rocm_built,
 )
+from rondel._gpus import gpu_path, suggest_gpu
 from rondel._membership import add_process_set, remove_process_set
 from rondel._placement import (
     cross_rank,
@@ -58,6 +59,7 @@ __all__ = [
     "global_process_set",
     "gloo_built",
     "gloo_enabled",
+    "gpu_path",
     "init",
     "is_homogeneous",
     "is_initialized",
@@ -74,6 +76,7 @@ __all__ = [
     "size",
     "start_timeline",
     "stop_timeline",
+    "suggest_gpu",
     "timeline_span",
     "timeline_step",
 ]

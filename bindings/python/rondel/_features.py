@@ -27,9 +27,14 @@ def cuda_built(verbose: bool = False) -> bool:
     return _core.WITH_CUDA
 
 
+def nccl_built(verbose: bool = False) -> bool:
+    """Every build with CUDA can use NCCL, which it looks for at run time."""
+    return _core.WITH_CUDA
+
+
 def _absent(verbose: bool = False) -> bool:
     """False: Rondel is not built against this library."""
     return False
 
 
-gloo_built = nccl_built = ddl_built = ccl_built = rocm_built = _absent
+gloo_built = ddl_built = ccl_built = rocm_built = _absent

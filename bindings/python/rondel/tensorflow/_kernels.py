@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from rondel._features import cuda_built
-from rondel._placement import cross_size, is_initialized
 from rondel._reductions import ReduceOp
 from rondel.tensorflow._adjoints import Backward
 from rondel.tensorflow._call import Call, Collective, Results, Tensor
@@ -26,7 +25,7 @@ def _has_gpu() -> bool:
 
 def _placement() -> AbstractContextManager[Any]:
     """Have TensorFlow stage GPU tensors through the host where the engine cannot take them."""
-    on_host = _has_gpu() and (not cuda_built() or (is_initialized() and cross_size() > 1))
+    on_host = _has_gpu() and not cuda_built()
     placement: AbstractContextManager[Any] = tf.device("/CPU:0") if on_host else nullcontext()
     return placement
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from rondel._placement import rank
 from rondel._process_set import ProcessSet
 from rondel._reductions import Sum, choose_op
-from rondel.torch._tensors import direct_movers, direct_reducers, staged_movers, staged_reducers
+from rondel.torch._tensors import direct_movers, direct_reducers, staged_movers
 
 
 class Recorded(torch.autograd.Function):  # type: ignore[misc]
@@ -80,7 +80,7 @@ class Reducescatter(Call):
 
     def forward(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         options = (self.compression, self.op, self.process_set, *self.scales)
-        return staged_reducers.grouped_reducescatter(tensors, self.name, *options)
+        return direct_reducers.grouped_reducescatter(tensors, self.name, *options)
 
     def backward(self, gradients: list[Tensor], shapes: list[torch.Size]) -> list[Tensor]:
         factor = self.scales[0] * self.scales[1]

@@ -22,7 +22,7 @@ from rondel.torch._autograd import (
 )
 from rondel.torch._compiler import uncompiled
 from rondel.torch._compression import Compression, Compressor, compress
-from rondel.torch._tensors import direct_movers, direct_reducers, staged_movers, staged_reducers
+from rondel.torch._tensors import direct_movers, direct_reducers, staged_movers
 
 __all__ = [
     "allgather", "allgather_async", "allreduce", "allreduce_", "allreduce_async",
@@ -39,8 +39,8 @@ allreduce_async_ = uncompiled(direct_reducers.allreduce_async_)
 grouped_allreduce_ = uncompiled(direct_reducers.grouped_allreduce_)
 grouped_allreduce_async = uncompiled(direct_reducers.grouped_allreduce_async)
 grouped_allreduce_async_ = uncompiled(direct_reducers.grouped_allreduce_async_)
-reducescatter_async = uncompiled(staged_reducers.reducescatter_async)
-grouped_reducescatter_async = uncompiled(staged_reducers.grouped_reducescatter_async)
+reducescatter_async = uncompiled(direct_reducers.reducescatter_async)
+grouped_reducescatter_async = uncompiled(direct_reducers.grouped_reducescatter_async)
 broadcast_ = uncompiled(direct_movers.broadcast_)
 broadcast_async = uncompiled(direct_movers.broadcast_async)
 broadcast_async_ = uncompiled(direct_movers.broadcast_async_)

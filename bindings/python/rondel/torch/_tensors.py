@@ -10,7 +10,6 @@ from torch import Tensor
 from rondel import _core
 from rondel._adapter import Description, Shape
 from rondel._movers import Movers
-from rondel._placement import cross_size
 from rondel._reducers import Reducers
 
 PLAIN = (Tensor, torch.nn.Parameter)
@@ -50,8 +49,8 @@ def dense_copy(tensor: Tensor, device: torch.device | str) -> Tensor:
 
 
 def engine_takes_cuda() -> bool:
-    """The engine's GPU path stays within a host, and ROCm builds call their devices CUDA too."""
-    return _core.WITH_CUDA and not torch.version.hip and cross_size() == 1
+    """ROCm builds call their devices CUDA too."""
+    return _core.WITH_CUDA and not torch.version.hip
 
 
 class TensorAdapter:
@@ -108,11 +107,11 @@ class TensorAdapter:
         return torch.tensor(splits, dtype=torch.int32, device="cpu")
 
 
-# The engine takes CUDA memory only in allreduce and broadcast. All else is staged through the host.
+# An output whose size is known only after negotiation is made without the GIL, and so in host memory.
+# Calls that have such outputs are staged through the host.
 direct = TensorAdapter(keeps_cuda=True)
 staged = TensorAdapter(keeps_cuda=False)
 
 direct_reducers = Reducers[Tensor, Tensor](direct)
 direct_movers = Movers[Tensor, Tensor](direct)
-staged_reducers = Reducers[Tensor, Tensor](staged)
 staged_movers = Movers[Tensor, Tensor](staged)

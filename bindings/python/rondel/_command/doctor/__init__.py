@@ -69,7 +69,7 @@ class Visit:
         test = SelfTest(self.job, launcher, self.options.timeout)
         yield from test.on_cpus(ways)
         if test.data_path and all(each.has_gpu for each in surveys):
-            yield test.on_gpus()
+            yield from test.on_gpus()
         self.data_path = test.data_path
 
 

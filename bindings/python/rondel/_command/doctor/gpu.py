@@ -97,11 +97,11 @@ def nccl_from_pip() -> str | None:
 
 def check_nccl(version: str | None) -> Finding:
     if not version:
-        return ok("nccl", "not found, and Rondel does not use it")
+        return ok("nccl", "not found, so device tensors take Rondel's own kernels")
     if is_shm_small() and [int(part) for part in re.findall(r"\d+", version)[:2]] < [2, 19]:
         text = f"NCCL {version} dies of SIGBUS when so small a /dev/shm fills up"
         return warning("nccl", text, f"use rondel run --take-over; or {ENLARGE_SHM}")
-    return ok("nccl", f"NCCL {version}, which Rondel does not use")
+    return ok("nccl", f"NCCL {version}")
 
 
 def check(versions: dict[str, str], seconds: float) -> Iterator[Finding]:

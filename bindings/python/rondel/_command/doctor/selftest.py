@@ -79,14 +79,15 @@ class SelfTest:
             fixes.append("see that no firewall blocks TCP between the hosts, on any port")
         return problem(TOPIC, text, "; ".join(fixes + ["raise --timeout"] * hung))
 
-    def on_gpus(self) -> Finding:
-        if not self.job.is_local and len(self.job.hosts) > 1:
-            text = "device tensors cannot be reduced across hosts"
-            return warning("gpu", text, "keep a job on one host, or copy tensors to host memory")
+    def on_gpus(self) -> Iterator[Finding]:
         sizes = ["-b", "4K", "-e", "4M", "-f", "1024", "-n", "1", "-w", "0"]
-        outcome = self.attempt([str(BENCH), "--device", "gpu", *sizes])
-        if outcome.status != 0:
-            fix = "use a driver as new as the toolkit that built Rondel, and GPUs with peer access"
-            return problem(TOPIC, f"on device tensors the job failed: {outcome.cause}", fix)
-        self.data_path = f"{self.data_path}; CUDA IPC for device tensors"
-        return ok(TOPIC, f"{self.job.ranks} ranks summed device tensors rightly")
+        outcome = self.attempt([str(BENCH), "--device", "gpu", *sizes], RONDEL_LOG="info")
+        taken = re.search(r"device tensors take the (\w+) path", outcome.output)
+        if outcome.status != 0 or not taken:
+            fix = "use a driver as new as the toolkit that built Rondel"
+            yield problem(TOPIC, f"on device tensors the job failed: {outcome.cause}", fix)
+            return
+        for text in re.findall(r"device tensors cannot take .*", outcome.output):
+            yield warning("gpu", text, f"remove that cause, or export RONDEL_GPU={taken[1]}")
+        self.data_path = f"{self.data_path}; the {taken[1]} path for device tensors"
+        yield ok(TOPIC, f"{self.job.ranks} ranks summed device tensors rightly")

@@ -17,7 +17,7 @@ from torch import Tensor
 import rondel
 from rondel import Handle, ProcessSet, RondelError
 from rondel.torch._sparse import gather_parts, reduced
-from rondel.torch._tensors import direct_movers, direct_reducers, staged_movers, staged_reducers
+from rondel.torch._tensors import direct_movers, direct_reducers, staged_movers
 from rondel.torch.distributed._work import Step
 
 Op = dist.ReduceOp
@@ -121,13 +121,13 @@ def reduce(
     own, options = flat(tensor), reduction(op)
 
     def start(room: Tensor | None = None) -> Handle[Any]:
-        return staged_reducers.reduce_async(own, root, process_set=members, out=room, **options)
+        return direct_reducers.reduce_async(own, root, process_set=members, out=room, **options)
 
     return into(output, start) if root == rondel.rank() else Call(start)
 
 
 def reduce_scatter(members: ProcessSet, output: Tensor, tensor: Tensor, op: dist.ReduceOp) -> Call:
-    start, own, options = staged_reducers.reducescatter_async, flat(tensor), reduction(op)
+    start, own, options = direct_reducers.reducescatter_async, flat(tensor), reduction(op)
     return into(output, lambda room: start(own, process_set=members, out=room, **options))
 
 
@@ -137,7 +137,7 @@ def broadcast(members: ProcessSet, tensor: Tensor, root: int) -> Call:
 
 def allgather(members: ProcessSet, output: Tensor, tensor: Tensor) -> Call:
     own = flat(tensor)
-    return into(output, lambda room: staged_movers.allgather_async(own, None, members, out=room))
+    return into(output, lambda room: direct_movers.allgather_async(own, None, members, out=room))
 
 
 def allgather_list(members: ProcessSet, outputs: Sequence[Tensor], tensor: Tensor) -> Call:
@@ -153,12 +153,12 @@ def gather(members: ProcessSet, outputs: Sequence[Tensor], tensor: Tensor, root:
 def scatter(members: ProcessSet, output: Tensor, tensors: Sequence[Tensor], root: int) -> Call:
     if root != rondel.rank():
         count = output.numel() * (members.size() or 0)
-        whole = torch.empty(count, dtype=output.dtype, device="cpu")  # never touched
+        whole = output.new_empty(count)  # never touched
     elif any(tensor.numel() != output.numel() for tensor in tensors):
         raise ValueError(f"each tensor to scatter needs the output's {output.numel()} elements")
     else:
         whole = joined(tensors)
-    start = staged_movers.scatter_async
+    start = direct_movers.scatter_async
     return into(output, lambda room: start(whole, root, None, members, out=room))
 
 
@@ -173,7 +173,7 @@ def alltoall(
     size, expected = members.size() or 0, list(map(int, output_splits))
     splits = list(map(int, input_splits)) or [len(tensor) // size] * size
     return Call(
-        lambda: staged_movers.alltoall_async(tensor, splits, None, members, out=output),
+        lambda: direct_movers.alltoall_async(tensor, splits, None, members, out=output),
         (lambda result: check_splits(expected, result[1])) if expected else None,
     )
 
@@ -194,8 +194,8 @@ def barrier(members: ProcessSet) -> Call:
 
 
 def send(members: ProcessSet, tensor: Tensor, peer: int, tag: int) -> Step:
-    return Step(staged_movers.send_async(flat(tensor), peer, tag, members))
+    return Step(direct_movers.send_async(flat(tensor), peer, tag, members))
 
 
 def receive(members: ProcessSet, tensor: Tensor, peer: int | None, tag: int) -> Step:
-    return into(tensor, lambda room: staged_movers.receive_async(room, peer, tag, members)).begin()
+    return into(tensor, lambda room: direct_movers.receive_async(room, peer, tag, members)).begin()

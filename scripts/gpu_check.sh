@@ -1,0 +1,257 @@
+#!/usr/bin/env bash
+# `./dev gpu-check`: the proof of the GPU path on this host. It installs nothing,
+# goes on past failures, and writes one report. See docs/gpu.md.
+set -uo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+
+usage() {
+    cat <<END
+Usage: ./dev gpu-check [OPTION...]
+  --out DIR       for the report and the logs (build/gpu-check)
+  --mpi DIR       use this MPI bundle; the kit's is used if there is no mpicc
+  --tree DIR      use this configured build tree, and make no new one
+  --ranks "N..."  the sizes of job ("1 2 4")
+  --seconds N     the time for all of it (465)
+  --stand-in      rehearse on the stand-in driver, which is no test of a GPU
+  --make-kit      only make build/gpu-kit, on a machine with a network
+END
+}
+
+out=$root/build/gpu-check kit=$root/build/gpu-kit
+bundle='' tree='' rank_list="1 2 4" seconds=465 standin=false
+while (($#)); do
+    case $1 in
+    --stand-in) standin=true ;;
+    --out) out=$(realpath -m "${2:?$1 needs a value}") && shift ;;
+    --mpi) bundle=$(realpath -m "${2:?$1 needs a value}") && shift ;;
+    --tree) tree=$(realpath -m "${2:?$1 needs a value}") && shift ;;
+    --ranks) rank_list=${2:?$1 needs a value} && shift ;;
+    --seconds) seconds=${2:?$1 needs a value} && shift ;;
+    -h | --help) usage && exit ;;
+    *) echo "gpu-check: there is no option \"$1\"" >&2 && exit 2 ;;
+    esac
+    shift
+done
+if [[ ! $seconds =~ ^[0-9]+$ || ! $rank_list =~ ^[1-8](\ [1-8])*$ ]]; then
+    echo "gpu-check: --seconds takes a number, and --ranks numbers from 1 to 8" >&2
+    exit 2
+fi
+
+# ---- The report ----
+
+report=$out/report.txt
+failed=0 passed=0 skipped=0
+
+say() {
+    printf '%s\n' "$*" | tee -a "$report"
+}
+
+quote() {
+    sed 's/^/        /' | cut -c 1-200 | tee -a "$report"
+}
+
+skip() {
+    say "SKIP    $1: $2"
+    skipped=$((skipped + 1))
+}
+
+# step TITLE LIMIT_SECONDS COMMAND...: its output goes to $log.
+step() {
+    local title=$1 limit=$2 began=$SECONDS left=$((seconds - SECONDS)) status=124
+    shift 2
+
+    log=$out/${title//[^a-zA-Z0-9]/_}.log
+    $standin && limit=$left
+    echo "There was no time left for it." >"$log"
+    if ((left > 0)); then
+        timeout --kill-after=3 $((limit < left ? limit : left)) "$@" >"$log" 2>&1 </dev/null
+        status=$?
+    fi
+    if ((status == 0)); then
+        say "PASS    $title ($((SECONDS - began)) s)"
+        passed=$((passed + 1))
+        return
+    fi
+    ((status == 124 || status == 137)) && title+=": out of time"
+    say "FAIL    $title ($((SECONDS - began)) s)"
+    { grep -aE '\.c:[0-9]+|rondel|rror' "$log" | head -n 6 | grep . || tail -n 6 "$log"; } | quote
+    failed=$((failed + 1))
+    return 1
+}
+
+describe_host() {
+    if $standin; then
+        say "REHEARSAL on the stand-in driver. It uses the CPU: nothing here is about a GPU."
+    else
+        say "GPU check of Rondel"
+        nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv,noheader 2>&1 | quote
+    fi
+    {
+        git -C "$root" describe --always --dirty 2>/dev/null
+        nvcc --version 2>&1 | grep release
+        echo "$(nproc) cores, $(df -h --output=avail /dev/shm | tail -n 1 | xargs) free in /dev/shm"
+    } | quote
+}
+
+# ---- Building ----
+
+use_bundle() {
+    # shellcheck source=/dev/null
+    source "$bundle/env.sh" || exit 2
+    configure_flags=("MPIRUN=$bundle/bin/mpirun" "MPI_CFLAGS=-isystem $bundle/include"
+        "MPI_LIBS=-L$bundle/lib -lmpi" "HWLOC_CFLAGS=-isystem $bundle/include"
+        "HWLOC_LIBS=-L$bundle/lib -lhwloc" "CUNIT_CFLAGS=-isystem $bundle/include"
+        "CUNIT_LIBS=-L$bundle/lib -lcunit" PKG_CONFIG=false)
+    echo "MPI bundle: $bundle" | quote
+}
+
+# A host without the autotools builds the kit's tarball.
+find_source() {
+    source_folder=$root
+    if command -v autoreconf >/dev/null && command -v libtoolize >/dev/null; then
+        [[ -f $root/configure ]] || step autogen 60 env -C "$root" ./autogen.sh
+    else
+        source_folder=$root/build/gpu-source
+        rm -rf "$source_folder" && mkdir -p "$source_folder"
+        step "unpack the kit's source" 10 \
+            tar -xzf "$kit/source.tar.gz" -C "$source_folder" --strip-components 1
+    fi
+}
+
+# Compiling for this host's GPUs alone saves most of nvcc's time.
+configure_tree() {
+    local archs
+
+    archs=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
+        tr -d . | grep -Ex '[0-9]+' | sort -nu | xargs)
+    tree=$root/build/gpu
+    rm -rf "$tree" && mkdir -p "$tree"
+    find_source &&
+        step configure 60 env -C "$tree" "$source_folder/configure" --with-cuda \
+            --disable-static "CUDA_ARCHS=${archs:-90}" "${configure_flags[@]}"
+}
+
+build() {
+    local targets=(test/cuda/{semantics,collectives,streams,refusals,random,join,measure})
+
+    { [[ -n $tree ]] || configure_tree; } &&
+        step build 180 make -C "$tree" -j "$(nproc)" "${targets[@]}"
+}
+
+# ---- Checking ----
+
+# job TITLE LIMIT RANKS PROGRAM [ARGUMENT...]
+job() {
+    step "$1" "$2" "${MPIRUN:-mpirun}" -n "$3" "$tree/test/cuda/$4" "${@:5}"
+}
+
+# The tests fail if the engine takes another path than the one asked for.
+run_suite() {
+    local path=$1 ranks=$2 where="$1 path, $2 ranks"
+
+    export RONDEL_GPU=$path
+    job "every call at random: $where" 25 "$ranks" random || return
+    ((ranks == 1)) || job "stream order: $where" 15 "$ranks" streams
+    if ((ranks == 2)); then
+        job "types, sizes and views: $where" 25 2 collectives
+        job "joins: $where" 25 2 join a_joined_rank_adds_the_identity
+    fi
+}
+
+run_suites() {
+    local path ranks
+
+    for path in ipc staged nccl; do
+        if [[ $path == nccl ]] && ! has_nccl; then
+            skip "nccl path" "no libnccl.so.2 is on LD_LIBRARY_PATH or known to ldconfig"
+            continue
+        fi
+        for ranks in $rank_list; do
+            run_suite "$path" "$ranks"
+        done
+    done
+    unset RONDEL_GPU
+    job "refused calls" 15 2 refusals
+}
+
+has_nccl() {
+    local folders folder
+
+    IFS=: read -ra folders <<<"${LD_LIBRARY_PATH:-}"
+    for folder in "${folders[@]}"; do
+        [[ ! -e $folder/libnccl.so.2 ]] || return 0
+    done
+    [[ $(PATH=$PATH:/sbin ldconfig -p) == *libnccl.so.2* ]]
+}
+
+measure() {
+    local gpus model models=(resnet50 bert-base) ranks=2
+
+    $standin && models=(tiny) && export TEST_SAMPLES=1
+    gpus=$(nvidia-smi -L 2>/dev/null | grep -c ^GPU)
+    ((gpus < 2)) || ranks=$gpus
+    job "kernel rates" 20 1 measure kernels "${models[0]}" && quote <"$log"
+    for model in "${models[@]}"; do
+        TEST_SAMPLES=${TEST_SAMPLES:-7} job "$model on $ranks ranks" 30 "$ranks" \
+            measure sets "$model" && quote <"$log"
+    done
+}
+
+# Polls report "not ready", which is no error.
+sanitize() {
+    if $standin; then
+        skip compute-sanitizer "it needs a GPU; the stand-in checks each access itself"
+    elif ! command -v compute-sanitizer >/dev/null; then
+        skip compute-sanitizer "it is not on PATH"
+    else
+        step compute-sanitizer 45 "${MPIRUN:-mpirun}" -n 2 compute-sanitizer \
+            --tool memcheck --target-processes all --report-api-errors no \
+            --error-exitcode 1 "$tree/test/cuda/collectives" \
+            misaligned_views long_lists compression
+    fi
+}
+
+has_module() {
+    python3 -c "import sys, importlib.util as u; sys.exit(not u.find_spec('$1'))" 2>/dev/null
+}
+
+run_framework() {
+    has_module rondel || export PYTHONPATH=$kit/python${PYTHONPATH:+:$PYTHONPATH}
+    if $standin; then
+        skip "$1" "it needs a GPU"
+    elif ! has_module "$1"; then
+        skip "$1" "python3 does not have it"
+    elif ! has_module rondel; then
+        skip "$1" "python3 does not have Rondel, and there is no kit"
+    else
+        step "$1" 50 "${MPIRUN:-mpirun}" -n 2 python3 "$root/test/cuda/$1_job.py" cuda &&
+            grep -a 'passed on' "$log" | quote
+    fi
+}
+
+mkdir -p "$out" && : >"$report" || exit 2
+PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
+unset "${!RONDEL_@}"
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_pml=ob1
+export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
+export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+export OMPI_MCA_btl=^openib,ofi,uct,usnic,tcp OMPI_MCA_oob_tcp_if_include=lo
+
+describe_host
+configure_flags=()
+command -v mpicc >/dev/null || [[ -n $bundle || ! -d $kit/mpi ]] || bundle=$kit/mpi
+[[ -z $bundle ]] || use_bundle
+if build; then
+    if $standin; then
+        export LD_LIBRARY_PATH=$tree/test/cuda/standin/.libs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+        export RONDEL_GPU_BUFFER_BYTES=1M STANDIN_GPUS=${STANDIN_GPUS:-1}
+    fi
+    step "driver semantics" 30 "$tree/test/cuda/semantics"
+    measure
+    run_suites
+    sanitize
+fi
+run_framework torch
+run_framework tensorflow
+say "$passed passed, $failed failed, $skipped skipped, in $SECONDS s. The report is $report"
+((failed == 0))

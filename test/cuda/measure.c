@@ -1,0 +1,314 @@
+/*
+ * The figures of `./dev gpu-check`, on a model's gradients in float32.
+ *
+ *     measure kernels MODEL   pack and reduce, against the device's own copy
+ *     measure sets MODEL      Rondel against NCCL alone, under mpirun
+ *
+ * Each is the median of TEST_SAMPLES runs, after one to warm up.
+ */
+#include "bench/models.h"
+#include "core/util.h"
+#include "ops/cuda/nccl_library.h"
+#include "ops/cuda/queue.h"
+#include "test/cuda/rig.h"
+
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define TARGET 0.8
+#define ROUND_BYTES (32 * RONDEL_MIB)  /* the engine's default */
+#define BUCKET_BYTES (25 * RONDEL_MIB) /* PyTorch DDP's */
+#define TENSOR_ALIGNMENT 512           /* that of PyTorch's allocator */
+
+enum { MOST_SAMPLES = 101 };
+
+typedef struct subject {
+    const bench_model *model;
+    size_t bytes;           /* of all tensors */
+    CUdeviceptr tensors[2]; /* where they lie, each aligned */
+    CUdeviceptr flat;
+    rondel_queue queue;
+    rig rig;
+    rondel_nccl nccl;
+    rondel_nccl_comm comm;
+} subject;
+
+typedef void contender(subject *s);
+
+static size_t bytes_of(const subject *s, size_t tensor)
+{
+    return sizeof(float) *
+           (size_t)s->model->sizes[tensor % s->model->size_count];
+}
+
+static void allocate(subject *s)
+{
+    size_t room = 0;
+
+    for (size_t i = 0; i < s->model->tensor_count; i++) {
+        s->bytes += bytes_of(s, i);
+        room += rondel__round_up(bytes_of(s, i), TENSOR_ALIGNMENT);
+    }
+    s->flat = device_allocate(room);
+    for (int i = 0; i < 2; i++) {
+        s->tensors[i] = device_allocate(room);
+        device_fill(s->tensors[i], 0, room / sizeof(float));
+    }
+    device_fill(s->flat, 0, room / sizeof(float));
+}
+
+static int compare(const void *left, const void *right)
+{
+    double a = *(const double *)left, b = *(const double *)right;
+
+    return (a > b) - (a < b);
+}
+
+static double median_ms(double (*sample)(subject *, contender *), subject *s,
+                        contender *run)
+{
+    const char *setting = getenv("TEST_SAMPLES");
+    size_t count = setting ? strtoul(setting, NULL, 10) : 21;
+    double ms[MOST_SAMPLES];
+
+    REQUIRE(count > 0 && count <= MOST_SAMPLES);
+    sample(s, run);
+    for (size_t i = 0; i < count; i++)
+        ms[i] = sample(s, run);
+    qsort(ms, count, sizeof *ms, compare);
+    return ms[count / 2];
+}
+
+/* ---- Kernels ---- */
+
+static void copy(subject *s)
+{
+    CU(cuMemcpyDtoDAsync(s->flat, s->tensors[0], s->bytes, s->queue.stream));
+}
+
+static void pack(subject *s)
+{
+    rondel_mover moves = {s->queue, .kernel = RONDEL_GPU_copy};
+    size_t from = 0, to = 0, flushed = 0;
+
+    for (size_t i = 0; i < s->model->tensor_count; i++) {
+        rondel__mover_add(&moves, s->tensors[0] + from, s->flat + to,
+                          (uint32_t)bytes_of(s, i));
+        from += rondel__round_up(bytes_of(s, i), TENSOR_ALIGNMENT);
+        to += rondel__round_up(bytes_of(s, i), RONDEL_WORD_BYTES);
+        if (to - flushed >= ROUND_BYTES) {
+            rondel__mover_flush(&moves);
+            flushed = to;
+        }
+    }
+    rondel__mover_flush(&moves);
+}
+
+/* An average of two ranks. */
+static void reduce(subject *s)
+{
+    for (size_t at = 0; at < s->bytes; at += ROUND_BYTES) {
+        rondel_reduce_args args = {
+            .prescale = 1,
+            .postscale = 1,
+            .op = RONDEL_AVERAGE,
+            .ranks = 2,
+            .divisor = 2,
+            .words = (uint32_t)rondel__divide_up(
+                rondel__min(s->bytes - at, ROUND_BYTES), RONDEL_WORD_BYTES),
+            .to = s->flat + at,
+            .from = {s->tensors[0] + at, s->tensors[1] + at}};
+
+        rondel__queue_reduce(s->queue, RONDEL_FLOAT32, &args);
+    }
+}
+
+/* Behind a gate, so that the time is the GPU's and not that of the launches. */
+static double time_on_gpu(subject *s, contender *run)
+{
+    CUevent begin, end;
+    gate held;
+    float ms;
+
+    CU(cuEventCreate(&begin, CU_EVENT_DEFAULT));
+    CU(cuEventCreate(&end, CU_EVENT_DEFAULT));
+    gate_close(&held, s->queue.stream);
+    CU(cuEventRecord(begin, s->queue.stream));
+    run(s);
+    CU(cuEventRecord(end, s->queue.stream));
+    gate_open(&held);
+    CU(cuStreamSynchronize(s->queue.stream));
+    REQUIRE(*s->queue.status == RONDEL_OK);
+    CU(cuEventElapsedTime(&ms, begin, end));
+    CU(cuEventDestroy(begin));
+    CU(cuEventDestroy(end));
+    return ms;
+}
+
+/* In GB/s, read plus written. A kernel's first launch may load it, and so wait
+ * for the GPU: that must not happen behind the gate. */
+static double rate_of(subject *s, contender *run, int passes)
+{
+    run(s);
+    return passes * (double)s->bytes / median_ms(time_on_gpu, s, run) / 1e6;
+}
+
+static void print_rate(const char *kernel, double rate, double copy_rate)
+{
+    printf("%s: %.4g GB/s, %.0f%% of the copy rate: the target of %.0f%% is "
+           "%s\n",
+           kernel, rate, 100 * rate / copy_rate, 100 * TARGET,
+           rate >= TARGET * copy_rate ? "met" : "MISSED");
+}
+
+static void measure_kernels(subject *s)
+{
+    rondel_status status = RONDEL_OK;
+    rondel_cuda_driver driver;
+    rondel_gpu gpu;
+    double copy_rate;
+
+    REQUIRE(rondel__cuda_load(&driver) == RONDEL_OK);
+    REQUIRE(rondel__gpu_open(&gpu, &driver, rig_gpu()) == RONDEL_OK);
+    s->queue = (rondel_queue){&gpu, gpu.streams[0], &status};
+    copy_rate = rate_of(s, copy, 2);
+    printf("copy: %.4g GB/s, read plus written\n", copy_rate);
+    print_rate("pack", rate_of(s, pack, 2), copy_rate);
+    print_rate("reduce", rate_of(s, reduce, 3), copy_rate);
+    s->queue = (rondel_queue){0};
+    rondel__gpu_close(&gpu);
+}
+
+/* ---- Gradient sets ---- */
+
+static void by_rondel(subject *s)
+{
+    size_t count = s->model->tensor_count;
+    rondel_request **requests = calloc(count, sizeof(rondel_request *));
+    rondel_options options = rig_options(s->queue.stream);
+    CUdeviceptr at = s->tensors[0];
+
+    REQUIRE(requests != NULL);
+    for (size_t i = 0; i < count; i++) {
+        rondel_tensor tensor = rig_tensor(at, at);
+
+        tensor.dtype = RONDEL_FLOAT32;
+        tensor.shape = &(int64_t){(int64_t)(bytes_of(s, i) / sizeof(float))};
+        REQUIRE(rondel_allreduce_async(s->rig.world, NULL, &tensor, 1,
+                                       RONDEL_SUM, &options,
+                                       &requests[i]) == RONDEL_OK);
+        at += rondel__round_up(bytes_of(s, i), TENSOR_ALIGNMENT);
+    }
+    for (size_t i = 0; i < count; i++) {
+        REQUIRE(rondel_wait(requests[i]) == RONDEL_OK);
+        rondel_release(requests[i]);
+    }
+    free(requests);
+}
+
+static void settle(subject *s, unsigned state)
+{
+    while (state == RONDEL_NCCL_IN_PROGRESS)
+        REQUIRE(s->nccl.ncclCommGetAsyncError(s->comm, &state) == 0);
+    REQUIRE(state == RONDEL_NCCL_SUCCESS);
+}
+
+/* At its best: in buckets, which nobody has to pack. */
+static void by_nccl(subject *s)
+{
+    for (size_t at = 0; at < s->bytes; at += BUCKET_BYTES) {
+        void *bucket = (void *)(uintptr_t)(s->flat + at);
+        size_t bytes = rondel__min(s->bytes - at, BUCKET_BYTES);
+
+        settle(s, s->nccl.ncclAllReduce(bucket, bucket, bytes / sizeof(float),
+                                        RONDEL_NCCL_FLOAT32, RONDEL_NCCL_SUM,
+                                        s->comm, s->queue.stream));
+    }
+    CU(cuStreamSynchronize(s->queue.stream));
+}
+
+static double time_of_slowest(subject *s, contender *run)
+{
+    double ms;
+
+    MPI_Barrier(MPI_COMM_WORLD);
+    ms = -1e3 * MPI_Wtime();
+    run(s);
+    ms += 1e3 * MPI_Wtime();
+    MPI_Allreduce(MPI_IN_PLACE, &ms, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    return ms;
+}
+
+static double time_nccl(subject *s)
+{
+    rondel_nccl_config config = {sizeof config, RONDEL_NCCL_MAGIC,
+                                 RONDEL_NCCL_OLDEST, .blocking = 0};
+    rondel_nccl_id id = {{0}};
+    double ms;
+
+    REQUIRE(rondel__nccl_load(&s->nccl) == RONDEL_OK);
+    REQUIRE(s->rig.rank != 0 || s->nccl.ncclGetUniqueId(&id) == 0);
+    MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
+    settle(s, s->nccl.ncclCommInitRankConfig(&s->comm, s->rig.size, id,
+                                             s->rig.rank, &config));
+    ms = median_ms(time_of_slowest, s, by_nccl);
+    s->nccl.ncclCommAbort(s->comm);
+    return ms;
+}
+
+/* NCCL is timed only if the engine has found it to work. */
+static void measure_sets(subject *s)
+{
+    static const char *const paths[] = {"nccl", "ipc", "staged"};
+    double nccl_ms = 0;
+
+    s->queue.stream = device_stream(CU_STREAM_NON_BLOCKING);
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        const char *taken;
+        double ms;
+
+        rig_start(&s->rig, "RONDEL_GPU", paths[i]);
+        ms = median_ms(time_of_slowest, s, by_rondel);
+        s->rig.path = taken = rondel_gpu_path(s->rig.world);
+        rig_stop(&s->rig);
+        if (strcmp(taken, "nccl") == 0)
+            nccl_ms = time_nccl(s);
+        if (s->rig.rank != 0)
+            continue;
+        printf("%s path: %.4g ms", taken, ms);
+        if (nccl_ms > 0)
+            printf(", NCCL alone %.4g ms: NCCL / Rondel is %.2f", nccl_ms,
+                   nccl_ms / ms);
+        printf("%s\n",
+               s->rig.size > device_count() ? " (ranks share a GPU)" : "");
+    }
+    CU(cuStreamDestroy(s->queue.stream));
+}
+
+int main(int argc, char **argv)
+{
+    subject s = {0};
+    char name[128];
+    int level;
+
+    for (int id = MODEL_RESNET50; argc == 3 && id <= MODEL_TINY; id++)
+        if (strcmp(model_get(id)->name, argv[2]) == 0)
+            s.model = model_get(id);
+    REQUIRE(s.model != NULL);
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
+    setenv("RONDEL_GPU", "nccl", 1);
+    rig_enter();
+    CU(cuDeviceGetName(name, sizeof name, rig_gpu()));
+    if (rig_rank() == 0)
+        printf("%s on %s\n", s.model->name, name);
+    allocate(&s);
+    (strcmp(argv[1], "kernels") == 0 ? measure_kernels : measure_sets)(&s);
+    CU(cuMemFree(s.flat));
+    CU(cuMemFree(s.tensors[0]));
+    CU(cuMemFree(s.tensors[1]));
+    device_leave(rig_gpu());
+    MPI_Finalize();
+    return 0;
+}
