@@ -190,10 +190,10 @@ measure() {
     $standin && models=(tiny) && export TEST_SAMPLES=1
     gpus=$(nvidia-smi -L 2>/dev/null | grep -c ^GPU)
     ((gpus < 2)) || ranks=$gpus
-    job "kernel rates" 20 1 measure kernels "${models[0]}" && quote <"$log"
+    TEST_MODEL=${models[0]} job "kernel rates" 20 1 measure kernels && quote <"$log"
     for model in "${models[@]}"; do
-        TEST_SAMPLES=${TEST_SAMPLES:-7} job "$model on $ranks ranks" 30 "$ranks" \
-            measure sets "$model" && quote <"$log"
+        TEST_MODEL=$model TEST_SAMPLES=${TEST_SAMPLES:-7} \
+            job "$model on $ranks ranks" 30 "$ranks" measure sets && quote <"$log"
     done
 }
 

@@ -1,8 +1,8 @@
 /*
- * The figures of `./dev gpu-check`, on a model's gradients in float32.
+ * The figures of `./dev gpu-check`, on TEST_MODEL's gradients in float32.
  *
- *     measure kernels MODEL   pack and reduce, against the device's own copy
- *     measure sets MODEL      Rondel against NCCL alone, under mpirun
+ *     measure kernels   pack and reduce, against the device's own copy
+ *     measure sets      Rondel against NCCL alone, under mpirun
  *
  * Each is the median of TEST_SAMPLES runs, after one to warm up.
  */
@@ -287,28 +287,46 @@ static void measure_sets(subject *s)
     CU(cuStreamDestroy(s->queue.stream));
 }
 
-int main(int argc, char **argv)
+static void measure(contender *figures)
 {
+    const char *wanted = getenv("TEST_MODEL");
     subject s = {0};
     char name[128];
-    int level;
 
-    for (int id = MODEL_RESNET50; argc == 3 && id <= MODEL_TINY; id++)
-        if (strcmp(model_get(id)->name, argv[2]) == 0)
+    for (int id = MODEL_RESNET50; wanted && id <= MODEL_TINY; id++)
+        if (strcmp(model_get(id)->name, wanted) == 0)
             s.model = model_get(id);
     REQUIRE(s.model != NULL);
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
-    setenv("RONDEL_GPU", "nccl", 1);
-    rig_enter();
     CU(cuDeviceGetName(name, sizeof name, rig_gpu()));
     if (rig_rank() == 0)
         printf("%s on %s\n", s.model->name, name);
     allocate(&s);
-    (strcmp(argv[1], "kernels") == 0 ? measure_kernels : measure_sets)(&s);
+    figures(&s);
     CU(cuMemFree(s.flat));
     CU(cuMemFree(s.tensors[0]));
     CU(cuMemFree(s.tensors[1]));
+}
+
+static void kernels(void)
+{
+    measure(measure_kernels);
+}
+
+static void sets(void)
+{
+    measure(measure_sets);
+}
+
+int main(int argc, char **argv)
+{
+    const suite_test tests[] = {TEST(kernels), TEST(sets), {0}};
+    int level, status;
+
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
+    setenv("RONDEL_GPU", "nccl", 1);
+    rig_enter();
+    status = suite_run("figures", tests, argc, argv, true);
     device_leave(rig_gpu());
     MPI_Finalize();
-    return 0;
+    return status;
 }
