@@ -320,7 +320,7 @@ typedef struct rondel_output {
  *
  * Device memory may come from a stream-ordered allocator: it is written only
  * after the work that is on the call's stream when this returns. So that stream
- * must last until then.
+ * must last until then, and cudaStreamPerThread means that of this thread.
  *
  * @param[out] memory  May be left NULL for 0 bytes. It must not overlap the
  *                     input, unless a gather is in place; that is checked.

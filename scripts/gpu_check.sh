@@ -7,7 +7,7 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 usage() {
     cat <<END
 Usage: ./dev gpu-check [OPTION...]
-  --out DIR       for the report and the logs (build/gpu-check)
+  --out DIR       for report.txt and logs.tar.gz (build/gpu-check)
   --mpi DIR       use this MPI bundle; the kit's is used if there is no mpicc
   --tree DIR      use this configured build tree, and make no new one
   --ranks "N..."  the sizes of job ("1 2 4")
@@ -60,7 +60,7 @@ step() {
     local title=$1 limit=$2 began=$SECONDS left=$((seconds - SECONDS)) status=124
     shift 2
 
-    log=$out/${title//[^a-zA-Z0-9]/_}.log
+    log=$logs/${title//[^a-zA-Z0-9]/_}.log
     $standin && limit=$left
     echo "There was no time left for it." >"$log"
     if ((left > 0)); then
@@ -158,20 +158,25 @@ run_suite() {
     fi
 }
 
-run_suites() {
-    local path ranks
+run_path() {
+    local ranks
 
-    for path in ipc staged nccl; do
-        if [[ $path == nccl ]] && ! has_nccl; then
-            skip "nccl path" "no libnccl.so.2 is on LD_LIBRARY_PATH or known to ldconfig"
-            continue
-        fi
-        for ranks in $rank_list; do
-            run_suite "$path" "$ranks"
-        done
+    if [[ $1 == nccl ]] && ! has_nccl; then
+        skip "nccl path" "neither the loader nor python3 has a libnccl.so.2"
+        return
+    fi
+    for ranks in $rank_list; do
+        run_suite "$1" "$ranks"
     done
     unset RONDEL_GPU
-    job "refused calls" 15 2 refusals
+}
+
+# PyTorch's wheels bring one, which is on no search path.
+borrow_nccl() {
+    local package
+
+    has_nccl || ! package=$(python3 -c 'import nvidia.nccl as n; print(*n.__path__)' 2>/dev/null) ||
+        export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$package/lib
 }
 
 has_nccl() {
@@ -184,16 +189,15 @@ has_nccl() {
     [[ $(PATH=$PATH:/sbin ldconfig -p) == *libnccl.so.2* ]]
 }
 
-measure() {
-    local gpus model models=(resnet50 bert-base) ranks=2
+measure_sets() {
+    local gpus model ranks=2
 
-    $standin && models=(tiny) && export TEST_SAMPLES=1
     gpus=$(nvidia-smi -L 2>/dev/null | grep -c ^GPU)
     ((gpus < 2)) || ranks=$gpus
-    TEST_MODEL=${models[0]} job "kernel rates" 20 1 measure kernels && quote <"$log"
     for model in "${models[@]}"; do
         TEST_MODEL=$model TEST_SAMPLES=${TEST_SAMPLES:-7} \
-            job "$model on $ranks ranks" 30 "$ranks" measure sets && quote <"$log"
+            job "$model on $ranks ranks" 30 "$ranks" measure sets
+        grep -aE " on |path|NCCL" "$log" | head -n 8 | quote
     done
 }
 
@@ -229,29 +233,38 @@ run_framework() {
     fi
 }
 
-mkdir -p "$out" && : >"$report" || exit 2
+mkdir -p "$out" && : >"$report" && logs=$(mktemp -d) || exit 2
+trap 'tar -czf "$out/logs.tar.gz" -C "$logs" . && rm -rf "$logs"' EXIT
 PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
 unset "${!RONDEL_@}"
+export RONDEL_NCCL_SECONDS=12 NCCL_DEBUG=${NCCL_DEBUG:-WARN}
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_pml=ob1
 export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
 export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 export OMPI_MCA_btl=^openib,ofi,uct,usnic,tcp OMPI_MCA_oob_tcp_if_include=lo
 
 describe_host
-configure_flags=()
+configure_flags=() models=(resnet50 bert-base)
+$standin && models=(tiny) && export TEST_SAMPLES=1
 command -v mpicc >/dev/null || [[ -n $bundle || ! -d $kit/mpi ]] || bundle=$kit/mpi
 [[ -z $bundle ]] || use_bundle
+# The most telling steps come first, and those that need NCCL last.
 if build; then
     if $standin; then
         export LD_LIBRARY_PATH=$tree/test/cuda/standin/.libs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
         export RONDEL_GPU_BUFFER_BYTES=1M STANDIN_GPUS=${STANDIN_GPUS:-1}
     fi
+    borrow_nccl
     step "driver semantics" 30 "$tree/test/cuda/semantics"
-    measure
-    run_suites
+    TEST_MODEL=${models[0]} job "kernel rates" 20 1 measure kernels && quote <"$log"
+    run_path ipc
+    job "refused calls" 15 2 refusals
     sanitize
+    run_framework torch
+    run_framework tensorflow
+    run_path staged
+    measure_sets
+    run_path nccl
 fi
-run_framework torch
-run_framework tensorflow
 say "$passed passed, $failed failed, $skipped skipped, in $SECONDS s. The report is $report"
 ((failed == 0))

@@ -20,6 +20,7 @@ libengine_la_SOURCES += \
 	ops/cuda/nccl_library.c ops/cuda/nccl_library.h \
 	ops/cuda/pinned.c ops/cuda/pinned.h \
 	ops/cuda/pipeline.c ops/cuda/pipeline.h \
+	ops/cuda/porter.c ops/cuda/porter.h \
 	ops/cuda/queue.c ops/cuda/queue.h \
 	ops/cuda/round.c ops/cuda/round.h \
 	ops/cuda/self_test.c ops/cuda/self_test.h \

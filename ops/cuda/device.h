@@ -26,7 +26,7 @@ typedef struct rondel_cuda_links {
 
 size_t rondel__cuda_shared_bytes(void);
 rondel_status rondel__cuda_open(const rondel_cuda_links *links,
-                                rondel_cuda **cuda);
+                                rondel_cuda **out);
 
 /* No batch will follow: let go of the peers' resources. Unless the group broke,
  * every rank does so before any closes. */

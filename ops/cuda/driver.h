@@ -46,7 +46,8 @@
     X(cuStreamIsCapturing)                                                     \
     X(cuStreamQuery)                                                           \
     X(cuStreamSynchronize)                                                     \
-    X(cuStreamWaitEvent)
+    X(cuStreamWaitEvent)                                                       \
+    X(cuThreadExchangeStreamCaptureMode)
 
 typedef struct rondel_cuda_driver {
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator */

@@ -12,8 +12,8 @@
 
 typedef struct rondel_ferry rondel_ferry;
 
-/* Does nothing if *ferry is set. */
-rondel_status rondel__ferry_open(rondel_cuda *cuda, rondel_ferry **ferry);
+/* Does nothing if *out is set. */
+rondel_status rondel__ferry_open(rondel_cuda *cuda, rondel_ferry **out);
 
 /* Waits for its copies. NULL is ignored. */
 void rondel__ferry_close(rondel_ferry *ferry);

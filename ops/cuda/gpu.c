@@ -129,15 +129,35 @@ void rondel__gpu_close(rondel_gpu *gpu)
     gpu->context = NULL;
 }
 
+/* While any thread captures a graph in CUDA's default mode, queries and
+ * allocations fail on all that are not relaxed, and spoil the capture. */
+static _Thread_local struct {
+    int depth;
+    bool relaxed;
+    CUstreamCaptureMode mode; /* to give back */
+} visit;
+
+static CUresult push(const rondel_gpu *gpu)
+{
+    CUresult result = gpu->driver->cuCtxPushCurrent(gpu->context);
+
+    if (result == CUDA_SUCCESS && visit.depth++ == 0) {
+        visit.mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        visit.relaxed = gpu->driver->cuThreadExchangeStreamCaptureMode(
+                            &visit.mode) == CUDA_SUCCESS;
+    }
+    return result;
+}
+
 rondel_status rondel__gpu_enter(const rondel_gpu *gpu)
 {
-    return RONDEL_CU(gpu->driver, cuCtxPushCurrent, gpu->context);
+    return rondel__cuda_check(gpu->driver, push(gpu), "cuCtxPushCurrent");
 }
 
 bool rondel__gpu_try_enter(const rondel_gpu *gpu)
 {
     for (int tries = 0; tries < 2; tries++)
-        if (gpu->driver->cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS)
+        if (push(gpu) == CUDA_SUCCESS)
             return true;
     return false;
 }
@@ -146,5 +166,7 @@ void rondel__gpu_leave(const rondel_gpu *gpu)
 {
     CUcontext popped;
 
+    if (--visit.depth == 0 && visit.relaxed)
+        gpu->driver->cuThreadExchangeStreamCaptureMode(&visit.mode);
     gpu->driver->cuCtxPopCurrent(&popped);
 }

@@ -19,6 +19,8 @@
 #define SHM_FOLDER "/dev/shm"
 #define SHM_BYTES_PER_RANK (64 * RONDEL_MIB)
 
+#define WATCH_EVERY_NS (10 * RONDEL_MS)
+
 /* ---- Calls. Each returns at once, and must settle before the next. ---- */
 
 static void note(rondel_cuda *cuda, rondel_status status)
@@ -36,20 +38,51 @@ static void note(rondel_cuda *cuda, rondel_status status)
                              (cuda)->gpu.streams[RONDEL_STAGE_EXCHANGE]));     \
     } while (0)
 
-static bool has_settled(rondel_cuda *cuda)
+static rondel_progress poll_state(rondel_cuda *cuda, rondel_round *round)
 {
     unsigned state = RONDEL_NCCL_IN_PROGRESS;
 
-    note(cuda,
-         RONDEL_NCCL(&cuda->nccl, ncclCommGetAsyncError, cuda->comm, &state));
+    (void)round;
+    if (cuda->status == RONDEL_OK)
+        note(cuda, RONDEL_NCCL(&cuda->nccl, ncclCommGetAsyncError, cuda->comm,
+                               &state));
     if (cuda->status == RONDEL_OK)
         note(cuda, rondel__nccl_check(&cuda->nccl, state, "NCCL"));
-    return state == RONDEL_NCCL_SUCCESS;
+    return state == RONDEL_NCCL_SUCCESS ? RONDEL_DONE : RONDEL_POLLING;
+}
+
+/* For all but a round's steps, which the porter takes anyway. */
+static bool by_porter(rondel_cuda *cuda, rondel_round_step *step)
+{
+    return rondel__porter_take(cuda->porter, step, NULL) == RONDEL_DONE;
 }
 
 static void watch(rondel_cuda *cuda)
 {
-    has_settled(cuda);
+    uint64_t now_ns = rondel_clock_ns();
+
+    if (now_ns - cuda->nccl_watched_ns < WATCH_EVERY_NS)
+        return;
+    cuda->nccl_watched_ns = now_ns;
+    by_porter(cuda, poll_state);
+}
+
+/* A group belongs to the thread, so it is ended whatever happens in it. */
+static void in_group(rondel_cuda *cuda, const rondel_round *round,
+                     void (*enqueue)(rondel_cuda *, const rondel_round *))
+{
+    const rondel_nccl *nccl = &cuda->nccl;
+    unsigned result;
+
+    if (cuda->status == RONDEL_OK)
+        note(cuda, rondel__nccl_check(nccl, nccl->ncclGroupStart(),
+                                      "ncclGroupStart"));
+    if (cuda->status != RONDEL_OK)
+        return;
+    enqueue(cuda, round);
+    result = nccl->ncclGroupEnd();
+    if (cuda->status == RONDEL_OK)
+        note(cuda, rondel__nccl_check(nccl, result, "ncclGroupEnd"));
 }
 
 static void *at(const rondel_round *round, uint64_t offset)
@@ -69,7 +102,7 @@ static void begin_lap(rondel_cuda *cuda, rondel_round *round)
 /* Only then is NCCL's kernel on the stream. */
 static rondel_progress settle(rondel_cuda *cuda, rondel_round *round)
 {
-    if (!has_settled(cuda))
+    if (poll_state(cuda, round) != RONDEL_DONE)
         return RONDEL_POLLING;
     rondel__stopwatch_end(&round->stopwatch,
                           rondel__cuda_queue(cuda, RONDEL_STAGE_EXCHANGE));
@@ -159,23 +192,16 @@ static void trade_with(rondel_cuda *cuda, const rondel_round *round, int peer)
                 RONDEL_NCCL_UINT8, peer);
 }
 
-/* A group belongs to the thread, so it is ended whatever happens in it. */
-static rondel_progress trade(rondel_cuda *cuda, rondel_round *round)
+static void trade_with_all(rondel_cuda *cuda, const rondel_round *round)
 {
-    const rondel_nccl *nccl = &cuda->nccl;
-    unsigned result;
-
-    begin_lap(cuda, round);
-    if (cuda->status == RONDEL_OK)
-        note(cuda, rondel__nccl_check(nccl, nccl->ncclGroupStart(),
-                                      "ncclGroupStart"));
-    if (cuda->status != RONDEL_OK)
-        return RONDEL_BROKEN;
     for (int peer = 0; peer < cuda->size; peer++)
         trade_with(cuda, round, peer);
-    result = nccl->ncclGroupEnd();
-    if (cuda->status == RONDEL_OK)
-        note(cuda, rondel__nccl_check(nccl, result, "ncclGroupEnd"));
+}
+
+static rondel_progress trade(rondel_cuda *cuda, rondel_round *round)
+{
+    begin_lap(cuda, round);
+    in_group(cuda, round, trade_with_all);
     return RONDEL_DONE;
 }
 
@@ -317,25 +343,39 @@ static bool compare_cards(rondel_cuda *cuda)
     return true;
 }
 
-static bool make_id(rondel_cuda *cuda)
+static rondel_progress call_for_id(rondel_cuda *cuda, rondel_round *round)
 {
-    if (cuda->rank == 0)
+    (void)round;
+    if (cuda->rank == 0 && cuda->status == RONDEL_OK)
         cuda->status = RONDEL_NCCL(&cuda->nccl, ncclGetUniqueId,
                                    &cuda->election.cards[0].id);
-    return true;
+    return RONDEL_DONE;
 }
 
-static bool connect_ranks(rondel_cuda *cuda)
+static bool make_id(rondel_cuda *cuda)
+{
+    cuda->status = rondel__porter_open(cuda, &cuda->porter);
+    return cuda->status != RONDEL_OK || by_porter(cuda, call_for_id);
+}
+
+static rondel_progress call_to_connect(rondel_cuda *cuda, rondel_round *round)
 {
     rondel_nccl_config config = {sizeof config, RONDEL_NCCL_MAGIC,
                                  RONDEL_NCCL_OLDEST, .blocking = 0};
 
+    (void)round;
+    if (cuda->status == RONDEL_OK)
+        note(cuda, RONDEL_NCCL(&cuda->nccl, ncclCommInitRankConfig, &cuda->comm,
+                               cuda->size, cuda->election.cards[0].id,
+                               cuda->rank, &config));
+    return RONDEL_DONE;
+}
+
+static bool connect_ranks(rondel_cuda *cuda)
+{
     cuda->nccl_deadline_ns = rondel__deadline_in(
         cuda->links.site->settings->nccl_seconds * RONDEL_SECOND);
-    note(cuda, RONDEL_NCCL(&cuda->nccl, ncclCommInitRankConfig, &cuda->comm,
-                           cuda->size, cuda->election.cards[0].id, cuda->rank,
-                           &config));
-    return true;
+    return by_porter(cuda, call_to_connect);
 }
 
 /* A wrong choice of interface shows as nothing but silence. */
@@ -353,35 +393,91 @@ static bool in_time(rondel_cuda *cuda, bool done)
 
 static bool await_nccl(rondel_cuda *cuda)
 {
-    return in_time(cuda, has_settled(cuda));
+    return in_time(cuda, by_porter(cuda, poll_state));
 }
 
+static void *mark_of(const rondel_cuda *cuda)
+{
+    return (void *)(uintptr_t)rondel__self_test_source(cuda,
+                                                       cuda->buffers.memory);
+}
+
+/* The second line of the buffers. */
+static void *relay_of(const rondel_cuda *cuda)
+{
+    return (void *)(uintptr_t)(cuda->buffers.memory + RONDEL_LINE_BYTES);
+}
+
+static void pass_mark_on(rondel_cuda *cuda, const rondel_round *round)
+{
+    (void)round;
+    ENQUEUE(cuda, ncclSend, mark_of(cuda), 1, RONDEL_NCCL_UINT32,
+            (cuda->rank + 1) % cuda->size);
+    ENQUEUE(cuda, ncclRecv, relay_of(cuda), 1, RONDEL_NCCL_UINT32,
+            (cuda->rank + cuda->size - 1) % cuda->size);
+}
+
+static rondel_progress call_to_pass_on(rondel_cuda *cuda, rondel_round *round)
+{
+    in_group(cuda, round, pass_mark_on);
+    return RONDEL_DONE;
+}
+
+static rondel_progress call_to_sum(rondel_cuda *cuda, rondel_round *round)
+{
+    (void)round;
+    ENQUEUE(cuda, ncclAllReduce, relay_of(cuda),
+            (void *)(uintptr_t)cuda->buffers.memory, 1, RONDEL_NCCL_UINT32,
+            RONDEL_NCCL_SUM);
+    return RONDEL_DONE;
+}
+
+/* Sends have connections of their own, so each mark first goes to a neighbour.
+ */
 static bool start_self_test(rondel_cuda *cuda)
 {
-    CUdeviceptr memory = cuda->buffers.memory;
     uint32_t marks = 0;
 
     for (int rank = 0; rank < cuda->size; rank++)
         marks += rondel__self_test_mark(rank);
     rondel__self_test_begin(cuda, marks);
-    ENQUEUE(cuda, ncclAllReduce,
-            (void *)(uintptr_t)rondel__self_test_source(cuda, memory),
-            (void *)(uintptr_t)memory, 1, RONDEL_NCCL_UINT32, RONDEL_NCCL_SUM);
-    return true;
+    rondel__queue_set(rondel__cuda_queue(cuda, RONDEL_STAGE_EXCHANGE),
+                      (uintptr_t)relay_of(cuda), 0, RONDEL_WORD_BYTES);
+    return by_porter(cuda, call_to_pass_on);
+}
+
+static bool sum_marks(rondel_cuda *cuda)
+{
+    return by_porter(cuda, call_to_sum);
 }
 
 static bool judge_self_test(rondel_cuda *cuda)
 {
-    return in_time(cuda, has_settled(cuda) && rondel__self_test_judge(cuda));
+    return in_time(cuda, by_porter(cuda, poll_state) &&
+                             rondel__self_test_judge(cuda));
 }
 
 /* It needs no peer, unlike an orderly end. After all ranks have finished their
  * batches, it interrupts nothing either. */
-static void abort_comm(rondel_cuda *cuda)
+static rondel_progress call_to_abort(rondel_cuda *cuda, rondel_round *round)
 {
+    (void)round;
     if (cuda->comm)
         cuda->nccl.ncclCommAbort(cuda->comm);
     cuda->comm = NULL;
+    return RONDEL_DONE;
+}
+
+static void abort_comm(rondel_cuda *cuda)
+{
+    rondel_status before = cuda->status;
+
+    if (!cuda->porter)
+        return;
+    by_porter(cuda, call_to_abort);
+    rondel__porter_close(cuda->porter);
+    cuda->porter = NULL;
+    cuda->status = before;
 }
 
 static rondel_setup_step *const setup[] = {
@@ -396,6 +492,8 @@ static rondel_setup_step *const setup[] = {
     await_nccl,
     NULL,
     start_self_test,
+    await_nccl,
+    sum_marks,
     await_nccl,
     rondel__self_test_fetch,
     judge_self_test,

@@ -19,9 +19,9 @@ size_t rondel__cuda_shared_bytes(void)
 }
 
 rondel_status rondel__cuda_open(const rondel_cuda_links *links,
-                                rondel_cuda **cuda)
+                                rondel_cuda **out)
 {
-    *cuda = NULL;
+    *out = NULL;
     return RONDEL_OK;
 }
 
@@ -89,7 +89,7 @@ bool rondel__cuda_halt(rondel_cuda *cuda, bool wait)
     return true;
 }
 
-rondel_status rondel__ferry_open(rondel_cuda *cuda, rondel_ferry **ferry)
+rondel_status rondel__ferry_open(rondel_cuda *cuda, rondel_ferry **out)
 {
     return refuse();
 }

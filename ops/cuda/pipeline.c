@@ -81,7 +81,8 @@ static rondel_progress exchange(rondel_cuda *cuda, rondel_gpu_news *news)
         close_stage(cuda, round, RONDEL_STAGE_EXCHANGE);
         return RONDEL_MOVED;
     }
-    progress = step(cuda, round);
+    progress = cuda->porter ? rondel__porter_take(cuda->porter, step, round)
+                            : step(cuda, round);
     round->step += progress == RONDEL_DONE;
     return progress == RONDEL_DONE ? RONDEL_MOVED : progress;
 }

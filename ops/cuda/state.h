@@ -9,6 +9,7 @@
 #include "ops/cuda/election.h"
 #include "ops/cuda/haul.h"
 #include "ops/cuda/pipeline.h"
+#include "ops/cuda/porter.h"
 #include "ops/cuda/self_test.h"
 
 enum { RONDEL_ANY_GPU = -1 };
@@ -43,7 +44,9 @@ struct rondel_cuda {
     /* The NCCL path's. */
     rondel_nccl nccl;
     rondel_nccl_comm comm;
-    uint64_t nccl_deadline_ns;
+    rondel_porter *porter;     /* takes all steps that call it */
+    uint64_t nccl_deadline_ns; /* of the set-up */
+    uint64_t nccl_watched_ns;
 };
 
 static inline rondel_queue rondel__cuda_queue(rondel_cuda *cuda,

@@ -5,8 +5,8 @@ source "${top_srcdir:?}/test/support/env.sh"
 
 programs=$top_builddir/test/cuda
 
+# shellcheck disable=SC2034 # for the scripts that source this
 paths=(nccl ipc staged)
-[[ -z ${TEST_GPU_PATHS:-} ]] || read -ra paths <<<"$TEST_GPU_PATHS"
 
 # on PATH RANKS GPUS PROGRAM [ARGUMENT...]: a job on that path, with the next
 # seed. The GPUs are the stand-in's.

@@ -17,8 +17,10 @@ says() {
 says "^REHEARSAL on the stand-in"
 for path in "${paths[@]}"; do
     says "^PASS    types, sizes and views: $path path, 2 ranks"
-    says "$path path: .* ms, NCCL alone"
+    says "$path path: .* ms"
 done
+says "NCCL alone: "
+[[ $(tar -tzf "$scratch/logs.tar.gz") == *driver_semantics.log* ]] || fail "no logs"
 says "pack: .* of the copy rate"
 says "^SKIP    compute-sanitizer: it needs a GPU"
 

@@ -258,32 +258,28 @@ static double time_nccl(subject *s)
     return ms;
 }
 
-/* NCCL is timed only if the engine has found it to work. */
+/* NCCL comes last, in case it hangs, and is timed alone only if the engine has
+ * found it to work. */
 static void measure_sets(subject *s)
 {
-    static const char *const paths[] = {"nccl", "ipc", "staged"};
-    double nccl_ms = 0;
+    static const char *const paths[] = {"ipc", "staged", "nccl"};
+    double ms[COUNT_OF(paths)], nccl_ms;
 
     s->queue.stream = device_stream(CU_STREAM_NON_BLOCKING);
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
-        const char *taken;
-        double ms;
-
         rig_start(&s->rig, "RONDEL_GPU", paths[i]);
-        ms = median_ms(time_of_slowest, s, by_rondel);
-        s->rig.path = taken = rondel_gpu_path(s->rig.world);
+        ms[i] = median_ms(time_of_slowest, s, by_rondel);
+        s->rig.path = rondel_gpu_path(s->rig.world);
         rig_stop(&s->rig);
-        if (strcmp(taken, "nccl") == 0)
-            nccl_ms = time_nccl(s);
-        if (s->rig.rank != 0)
-            continue;
-        printf("%s path: %.4g ms", taken, ms);
-        if (nccl_ms > 0)
-            printf(", NCCL alone %.4g ms: NCCL / Rondel is %.2f", nccl_ms,
-                   nccl_ms / ms);
-        printf("%s\n",
-               s->rig.size > device_count() ? " (ranks share a GPU)" : "");
+        if (s->rig.rank == 0)
+            printf("%s path: %.4g ms%s\n", s->rig.path, ms[i],
+                   s->rig.size > device_count() ? " (ranks share a GPU)" : "");
+        fflush(stdout);
     }
+    nccl_ms = strcmp(s->rig.path, "nccl") == 0 ? time_nccl(s) : 0;
+    if (nccl_ms > 0 && s->rig.rank == 0)
+        printf("NCCL alone: %.4g ms; NCCL / Rondel is %.2f, %.2f and %.2f\n",
+               nccl_ms, nccl_ms / ms[0], nccl_ms / ms[1], nccl_ms / ms[2]);
     CU(cuStreamDestroy(s->queue.stream));
 }
 

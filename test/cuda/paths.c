@@ -12,6 +12,7 @@
 static unsigned long shm_free_mib = 1024;
 
 /* In place of the C library's, for the engine that this program links. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 int statvfs(const char *restrict path, struct statvfs *restrict found)
 {
     *found = (struct statvfs){.f_frsize = 1 << 20, .f_bavail = shm_free_mib};

@@ -269,6 +269,33 @@ static void a_stream_that_waits_sees_the_result(void)
     CU(cuStreamDestroy(producer));
 }
 
+static void a_call_goes_on_while_another_stream_is_captured(void)
+{
+    CUstream captured = device_stream(CU_STREAM_NON_BLOCKING);
+    CUstream stream = device_stream(CU_STREAM_NON_BLOCKING);
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+    CUdeviceptr data = rig_filled(STALE);
+    rondel_request *request;
+    CUgraph graph;
+    rig r;
+
+    start_warm(&r);
+    CHECK_OK(rondel_wait(request = produce_and_submit(&r, data, stream)));
+    rondel_release(request);
+    CU(cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK_OK(rondel_wait(request = produce_and_submit(&r, data, stream)));
+    rondel_release(request);
+    CU(cuStreamEndCapture(captured, &graph));
+    CU(cuThreadExchangeStreamCaptureMode(&mode));
+    CHECK(mode == CU_STREAM_CAPTURE_MODE_GLOBAL,
+          "the thread's mode has changed");
+    CHECK_FILLED(data, rig_sum(&r));
+    rig_stop(&r);
+    CU(cuMemFree(data));
+    CU(cuStreamDestroy(stream));
+    CU(cuStreamDestroy(captured));
+}
+
 static void a_thread_keeps_its_context_or_its_lack_of_one(void)
 {
     CUdeviceptr data = rig_filled(1);
@@ -298,6 +325,7 @@ int main(int argc, char **argv)
         TEST(an_allocators_memory_is_written_in_stream_order),
         TEST(later_work_on_the_stream_does_not_hold_a_call_up),
         TEST(a_stream_that_waits_sees_the_result),
+        TEST(a_call_goes_on_while_another_stream_is_captured),
         TEST(a_thread_keeps_its_context_or_its_lack_of_one),
         {0}};
 

@@ -134,8 +134,9 @@ static void check_and_free(buffer *b, const char *which, const call *c,
     const answer *a = &c->members[index]->answer;
     size_t at;
 
-    if (b->block)
-        memory_download(b->block, b->twin, b->block_bytes);
+    if (!b->block)
+        return;
+    memory_download(b->block, b->twin, b->block_bytes);
     at = reference_compare(b->block, b->image, RONDEL_UINT8, b->block_bytes);
     if (at < b->block_bytes)
         CHECK(false,

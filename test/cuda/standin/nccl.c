@@ -119,6 +119,7 @@ static unsigned create(rondel_nccl_comm *out, int size,
     *out = comm = standin_allocate(sizeof *comm);
     comm->shared = map_clique(id);
     comm->context = standin_current();
+    comm->thread = pthread_self();
     comm->rank = rank;
     comm->size = size;
     comm->random = standin_setting("STANDIN_SEED", 1);
@@ -204,6 +205,8 @@ static unsigned submit(const operation *job)
 
     if (!comm->connected || comm->polls > 0)
         standin_abort("an NCCL call comes before the last one has settled");
+    if (!pthread_equal(comm->thread, pthread_self()))
+        standin_abort("NCCL is called from several threads");
     comm->deferred = *job;
     comm->polls = (int)random_below(&comm->random, 4);
     return comm->polls > 0 ? RONDEL_NCCL_IN_PROGRESS : launch(comm);

@@ -54,6 +54,7 @@ typedef struct operation {
 struct ncclComm {
     clique *shared;
     CUcontext context;
+    pthread_t thread;
     int rank, size;
     uint64_t random;
     uint64_t collectives;

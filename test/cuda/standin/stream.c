@@ -44,6 +44,8 @@ struct CUevent_st {
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static CUstream streams;
 static uint32_t started;
+static bool capturing_globally;
+static _Thread_local CUstreamCaptureMode capture_mode;
 
 /* ---- Running ------------------------------------------------------------- */
 
@@ -291,24 +293,41 @@ CUresult cuLaunchHostFunc(CUstream hStream, CUhostFn fn, void *userData)
 }
 
 /* Capture is only a flag: there are no graphs. */
-static CUresult set_capturing(CUstream stream, bool capturing)
+static CUresult set_capturing(CUstream stream, bool capturing, bool globally)
 {
     if (!stream)
         return CUDA_ERROR_INVALID_HANDLE;
     stream->capturing = capturing;
+    capturing_globally = globally;
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode)
 {
-    (void)mode;
-    return STANDIN_CALL(NEEDS_CONTEXT, set_capturing(resolve(hStream), true));
+    return STANDIN_CALL(NEEDS_CONTEXT,
+                        set_capturing(resolve(hStream), true,
+                                      mode == CU_STREAM_CAPTURE_MODE_GLOBAL));
 }
 
 CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
 {
     *phGraph = NULL;
-    return STANDIN_CALL(NEEDS_CONTEXT, set_capturing(resolve(hStream), false));
+    return STANDIN_CALL(NEEDS_CONTEXT,
+                        set_capturing(resolve(hStream), false, false));
+}
+
+static CUresult exchange_mode(CUstreamCaptureMode *mode)
+{
+    CUstreamCaptureMode before = capture_mode;
+
+    capture_mode = *mode;
+    *mode = before;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+    return STANDIN_CALL(NEEDS_INIT, exchange_mode(mode));
 }
 
 static CUresult get_capturing(CUstream stream, CUstreamCaptureStatus *status)
@@ -396,6 +415,8 @@ static CUresult query_event(CUevent event)
 {
     if (!event)
         return CUDA_ERROR_INVALID_HANDLE;
+    if (capturing_globally && capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL)
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     return is_reached(event->recorded) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
