@@ -32,7 +32,7 @@ def report(trace: Path) -> tuple[float, float]:
 
 
 def main() -> None:
-    steps = int(sys.argv[1]) if sys.argv[1:] else 200
+    steps = int(sys.argv[1]) if sys.argv[1:] else 100
     print(f"{'steps':>8} {'MB':>8} {'seconds':>8} {'peak MiB':>9}")
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder, "trace.json")
