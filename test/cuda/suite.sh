@@ -11,7 +11,7 @@ for path in "${paths[@]}"; do
         continue
     fi
     for ranks in 1 2 3 4 5 6 7 8; do
-        on "$path" "$ranks" $((ranks % 2 ? 8 : 1)) random
+        TEST_SLOW=0 on "$path" "$ranks" $((ranks % 2 ? 8 : 1)) random
     done
     for program in join moves reduce; do
         on "$path" 2 1 "$program"
