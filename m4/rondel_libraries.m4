@@ -1,6 +1,7 @@
 # hwloc for the engine; CUnit and zlib for the tests and the training example.
 AC_DEFUN([RONDEL_LIBRARIES], [
-AS_IF([test -z "$PKG_CONFIG"], [AC_MSG_ERROR([pkg-config is missing: install
+AS_IF([test -z "$PKG_CONFIG$HWLOC_LIBS"],
+    [AC_MSG_ERROR([pkg-config is missing: install
 pkg-config (Debian, Ubuntu, conda-forge)])])
 
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0], [],

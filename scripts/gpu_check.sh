@@ -101,7 +101,7 @@ use_bundle() {
     configure_flags=("MPIRUN=$bundle/bin/mpirun" "MPI_CFLAGS=-isystem $bundle/include"
         "MPI_LIBS=-L$bundle/lib -lmpi" "HWLOC_CFLAGS=-isystem $bundle/include"
         "HWLOC_LIBS=-L$bundle/lib -lhwloc" "CUNIT_CFLAGS=-isystem $bundle/include"
-        "CUNIT_LIBS=-L$bundle/lib -lcunit" PKG_CONFIG=false)
+        "CUNIT_LIBS=-L$bundle/lib -lcunit")
     echo "MPI bundle: $bundle" | quote
 }
 
