@@ -256,7 +256,8 @@ if build; then
     fi
     borrow_nccl
     step "driver semantics" 30 "$tree/test/cuda/semantics"
-    TEST_MODEL=${models[0]} job "kernel rates" 20 1 measure kernels && quote <"$log"
+    TEST_MODEL=${models[0]} job "kernel rates" 20 1 measure kernels &&
+        grep -aE " on |GB/s" "$log" | quote
     run_path ipc
     job "refused calls" 15 2 refusals
     sanitize
