@@ -10,6 +10,23 @@ typedef struct rondel_telegram {
     rondel_signal signal;
 } telegram;
 
+/* Any call lets MPI copy the driver's data too. ThreadSanitizer sees those
+ * copies but not the atomics that order them, so it is told to look away. */
+#ifdef __SANITIZE_THREAD__
+void AnnotateIgnoreWritesBegin(const char *file, int line);
+void AnnotateIgnoreWritesEnd(const char *file, int line);
+
+static int look_back(int code)
+{
+    AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+    return code;
+}
+#define UNSEEN(call)                                                           \
+    (AnnotateIgnoreWritesBegin(__FILE__, __LINE__), look_back(call))
+#else
+#define UNSEEN(call) (call)
+#endif
+
 static telegram *pop(struct rondel_telegrams *list)
 {
     telegram *first = SLIST_FIRST(list);
@@ -66,7 +83,8 @@ bool rondel__telegraph_is_idle(rondel_telegraph *self)
         struct rondel_telegrams *list = &self->sending;
         int done = 0;
 
-        succeeds(self, MPI_Test(&at->request, &done, MPI_STATUS_IGNORE));
+        succeeds(self,
+                 UNSEEN(MPI_Test(&at->request, &done, MPI_STATUS_IGNORE)));
         if (at->request == MPI_REQUEST_NULL)
             list = &self->spare;
         SLIST_INSERT_HEAD(list, at, link);
@@ -98,9 +116,9 @@ void rondel__telegraph_send(rondel_telegraph *self, int rank,
     }
     at = pop(&self->spare);
     at->signal = *signal;
-    if (!succeeds(self, MPI_Isend(&at->signal, bytes_of(signal), MPI_BYTE, rank,
-                                  RONDEL_TAG_WATCH, self->job->control,
-                                  &at->request)))
+    if (!succeeds(self, UNSEEN(MPI_Isend(&at->signal, bytes_of(signal),
+                                         MPI_BYTE, rank, RONDEL_TAG_WATCH,
+                                         self->job->control, &at->request))))
         list = &self->spare;
     SLIST_INSERT_HEAD(list, at, link);
 }
@@ -129,15 +147,15 @@ bool rondel__telegraph_receive(rondel_telegraph *self, int *from,
     int found = 0;
 
     for (int probes = 0; probes < 2 && !found; probes++)
-        if (!succeeds(self, MPI_Iprobe(MPI_ANY_SOURCE, RONDEL_TAG_WATCH, comm,
-                                       &found, &status)))
+        if (!succeeds(self, UNSEEN(MPI_Iprobe(MPI_ANY_SOURCE, RONDEL_TAG_WATCH,
+                                              comm, &found, &status))))
             return false;
     if (!found)
         return false;
     *from = status.MPI_SOURCE;
     *signal = (rondel_signal){0};
-    return succeeds(self,
-                    MPI_Recv(signal, sizeof *signal, MPI_BYTE, *from,
-                             RONDEL_TAG_WATCH, comm, MPI_STATUS_IGNORE)) &&
+    return succeeds(self, UNSEEN(MPI_Recv(signal, sizeof *signal, MPI_BYTE,
+                                          *from, RONDEL_TAG_WATCH, comm,
+                                          MPI_STATUS_IGNORE))) &&
            is_sound(self, signal);
 }

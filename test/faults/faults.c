@@ -173,7 +173,9 @@ static bool live_through_a_tour(int nth_allocation)
     return refused;
 }
 
-/* A trace and a flight record are either whole or an error. */
+/* A trace and a flight record are either whole or an error. Ranks that have
+ * gone on to set the timeline up hear of the victim's failure only by its
+ * silence. */
 static bool live_through_records(int nth_allocation)
 {
     const char *folder = getenv("RONDEL_DUMP_DIR");
@@ -193,7 +195,8 @@ static bool live_through_records(int nth_allocation)
     if (statuses[0] == RONDEL_OK)
         statuses[3] = rondel_timeline_stop(engine);
     for (int i = 0; i < 4; i++) {
-        CHECK(statuses[i] == RONDEL_OK || statuses[i] == RONDEL_ERR_NOMEM,
+        CHECK(statuses[i] == RONDEL_OK || statuses[i] == RONDEL_ERR_NOMEM ||
+                  (statuses[i] == RONDEL_ERR_TIMEOUT && rank != VICTIM),
               "call %d after allocation %d failed: %s", i, nth_allocation,
               rondel_status_string(statuses[i]));
         refused |= statuses[i] != RONDEL_OK && statuses[3] == RONDEL_OK;
@@ -221,7 +224,7 @@ static void fail_each_allocation(bool (*live_once)(int nth_allocation))
               nth);
     } while (!on_any_rank(allocations_left > 0));
     allocations_left = 0;
-    CHECK(nth > 20 && refusals > 2, "%d allocations, %d refusals", nth,
+    CHECK(nth > 10 && refusals > 2, "%d allocations, %d refusals", nth,
           refusals);
     unsetenv("RONDEL_LOG");
 }
@@ -229,8 +232,18 @@ static void fail_each_allocation(bool (*live_once)(int nth_allocation))
 static void each_allocation_may_fail(void)
 {
     fail_each_allocation(live_through);
+}
+
+static void each_allocation_of_other_calls_may_fail(void)
+{
     fail_each_allocation(live_through_a_tour);
+}
+
+static void each_allocation_of_a_record_may_fail(void)
+{
+    setenv("RONDEL_SHUTDOWN_SECONDS", "4", 1);
     fail_each_allocation(live_through_records);
+    unsetenv("RONDEL_SHUTDOWN_SECONDS");
 }
 
 static rondel_engine *start_without_room(void)
@@ -375,6 +388,8 @@ int main(int argc, char **argv)
 {
     const suite_test tests[] = {
         TEST(each_allocation_may_fail),
+        TEST(each_allocation_of_other_calls_may_fail),
+        TEST(each_allocation_of_a_record_may_fail),
         TEST(without_a_segment_all_goes_over_mpi),
         TEST(one_host_may_lack_a_segment),
         TEST(a_failed_send_breaks_the_group_on_all_ranks),

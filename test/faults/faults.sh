@@ -13,15 +13,16 @@ launch 4 "$faults" one_host_may_lack_a_segment
 # up on purpose. The program counts leaks by itself where there may be none.
 export ASAN_OPTIONS=${ASAN_OPTIONS:-}:detect_leaks=0
 
-launch 3 "$faults" each_allocation_may_fail \
+allocations=(each_allocation_{,of_other_calls_,of_a_record_}may_fail)
+launch 3 "$faults" "${allocations[@]}" \
     a_frozen_peer_does_not_hang_a_shutdown
-RONDEL_SHM=0 launch 3 "$faults" each_allocation_may_fail \
+RONDEL_SHM=0 launch 3 "$faults" "${allocations[@]}" \
     a_failed_send_breaks_the_group_on_all_ranks \
     a_failed_send_breaks_the_other_calls_too \
     a_frozen_peer_does_not_hang_a_shutdown
 # shellcheck disable=SC2016 # each rank expands this
 launch 4 bash -c 'RONDEL_HOST_ID=$((${PMIX_RANK:-$PMI_RANK} % 2)) exec "$@"' - \
-    "$faults" each_allocation_may_fail \
+    "$faults" "${allocations[@]}" \
     a_failed_send_breaks_the_group_on_all_ranks \
     a_failed_send_breaks_the_other_calls_too \
     a_frozen_peer_does_not_hang_a_shutdown

@@ -3,6 +3,8 @@
 # side by side, as they mostly sleep, each with a folder of its own.
 export scenes=${top_builddir:?}/test/faults/scenes
 cases=()
+most_at_once=8
+[[ -z ${SANITIZER:-} ]] || most_at_once=4
 export JOB_SECONDS=90 RONDEL_STALL_SECONDS=1
 # These jobs end in mid-flight.
 export ASAN_OPTIONS=${ASAN_OPTIONS:-}:detect_leaks=0:handle_segv=0
@@ -23,6 +25,7 @@ judge() {
 run_case() {
     local folder=${scratch:?}/case${#cases[@]}
 
+    while (($(jobs -pr | wc -l) >= most_at_once)); do sleep 0.1; done
     mkdir "$folder"
     judge "$folder" "$@" &
     cases+=($!)

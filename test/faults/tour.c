@@ -71,6 +71,39 @@ static void pass_round(tour *t)
     rondel_release(receive);
 }
 
+/* The refusal that goes back to the sender has a message. */
+static void pass_the_wrong_shape(tour *t)
+{
+    rondel_status status = RONDEL_ERR_MISMATCH;
+
+    t->rows = t->rank + 1;
+    if (t->rank == 0)
+        status = rondel_send(t->world, &t->tensor, 1, 1, NULL);
+    if (t->rank == 1)
+        status = rondel_receive(t->world, &t->tensor, 0, 1, NULL, NULL);
+    CHECK(status == RONDEL_ERR_MISMATCH || status == RONDEL_ERR_NOMEM,
+          "a wrong shape gave \"%s\"", rondel_status_string(status));
+    t->rows = 1;
+}
+
+/* More tensors, and then more names, than there is room for at first. */
+static void call_much(tour *t)
+{
+    enum { TENSORS = 100, NAMES = 20 };
+    rondel_tensor list[TENSORS];
+    int32_t sums[TENSORS];
+
+    for (int i = 0; i < TENSORS; i++)
+        list[i] = rondel_tensor_of(t->input, i ? &sums[i] : t->output,
+                                   RONDEL_INT32, 0, NULL);
+    judge(t, "long list",
+          rondel_allreduce(t->world, NULL, list, TENSORS, RONDEL_MAX, NULL), 0,
+          10 * (t->size - 1));
+    for (int i = 0; i < NAMES; i++)
+        judge(t, "barrier",
+              rondel_barrier(t->world, (char[]){(char)('a' + i), '\0'}), 0, 0);
+}
+
 /* The victim is the one that joins early. */
 static void join(tour *t)
 {
@@ -111,6 +144,8 @@ bool tour_without_memory(rondel_engine *engine, int nth_allocation)
     t.ragged.allocator_arg = t.output;
     move_rows(&t);
     pass_round(&t);
+    pass_the_wrong_shape(&t);
+    call_much(&t);
     join(&t);
     if (t.rank < 3)
         use_a_group(&t, engine);

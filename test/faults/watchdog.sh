@@ -211,8 +211,6 @@ run_all() {
         layout=${layouts[index % $#]}
         read -ra words <<<"${all_cases[index]}"
         run_case "${words[@]}"
-        # A sanitizer's jobs would crowd each other out.
-        [[ -z ${SANITIZER:-} ]] || ((index % 5 < 4)) || await_cases
     done
     await_cases
 }
