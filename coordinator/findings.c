@@ -29,6 +29,7 @@ void rondel__findings_clear(rondel_findings *findings)
     memset(findings->ranks, 0,
            (size_t)findings->placement->size * sizeof *findings->ranks);
     findings->unanswered = 0;
+    findings->busy = false;
     findings->silent_ns = 0;
     findings->stuck_ns = RONDEL_NEVER;
     findings->activity_count = 1;
@@ -70,6 +71,7 @@ void rondel__findings_add(rondel_findings *findings,
     at->made = (uint8_t)answer->made;
     at->activity = classify(findings, answer->activity.label);
     findings->unanswered--;
+    findings->busy |= at->needed && answer->activity.busy;
     findings->silent_ns = rondel__max(findings->silent_ns, answer->deaf_ns);
     findings->stuck_ns =
         rondel__min(findings->stuck_ns, answer->activity.stuck_ns);

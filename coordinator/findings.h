@@ -35,6 +35,7 @@ typedef struct rondel_findings {
     const rondel_host *hosts; /* by node */
     rondel_attendance *ranks;
     int unanswered;
+    bool busy;          /* is any that the subject needs */
     uint64_t silent_ns; /* the longest that any rank's ward has been */
     uint64_t stuck_ns;  /* the least of any rank */
     int activity_count; /* the first is to have no wait */

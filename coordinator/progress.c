@@ -208,6 +208,13 @@ static void make_way(rondel_engine *engine)
     rondel__engine_lock(engine);
 }
 
+static void want(rondel_request *request, uint64_t now_ns)
+{
+    if (now_ns - rondel__min(now_ns, request->wanted_ns) > RONDEL_WANTED_NS)
+        request->wanted_since_ns = now_ns;
+    request->wanted_ns = RONDEL_NEVER;
+}
+
 void rondel__progress_wait(rondel_engine *engine, const rondel_wish *wish)
 {
     bool testing = wish->timeout_ns == 0;
@@ -215,7 +222,7 @@ void rondel__progress_wait(rondel_engine *engine, const rondel_wish *wish)
     if (rondel__wish_granted(wish))
         return;
     rondel__group_hurry(wish->request->group);
-    wish->request->wanted_ns = RONDEL_NEVER;
+    want(wish->request, rondel__engine_now(engine));
     if (testing && engine->progress.driver != RONDEL_SLEEPER_NONE)
         make_way(engine);
     else if (!testing && rondel__timeline_active(engine->timeline))

@@ -21,7 +21,8 @@ rondel_request *rondel__request_create(rondel_group *group, rondel_entry *entry)
     request->group = group;
     request->reported = false;
     atomic_init(&request->agreed, false);
-    request->born_ns = request->wanted_ns = rondel__engine_now(engine);
+    request->born_ns = request->wanted_ns = request->wanted_since_ns =
+        rondel__engine_now(engine);
     request->number = 0;
     request->entry = entry;
     request->submitted_ns = rondel__tracing_clock(engine);

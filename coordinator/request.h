@@ -3,8 +3,12 @@
 #define RONDEL_COORDINATOR_REQUEST_H
 
 #include "coordinator/call.h"
+#include "core/util.h"
 
 #include <stdatomic.h>
+
+/* How long a request counts as wanted after a wait or a test. */
+#define RONDEL_WANTED_NS RONDEL_SECOND
 
 struct rondel_request {
     /* These three may be read without the lock; `error` once it is complete. */
@@ -29,7 +33,7 @@ struct rondel_request {
     atomic_bool agreed; /* or matched, which happens without the lock */
     /* On the watchdog's clock: its submission, and the last time that it
      * was waited for, which is RONDEL_NEVER meanwhile. */
-    uint64_t born_ns, wanted_ns;
+    uint64_t born_ns, wanted_ns, wanted_since_ns;
     rondel_entry *entry;
     uint64_t number;       /* of an unnamed call, or of a send */
     uint64_t submitted_ns; /* 0 unless the timeline was recording */

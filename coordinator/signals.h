@@ -36,9 +36,9 @@ typedef struct rondel_question {
 
 /* What a rank is doing. */
 typedef struct rondel_activity {
-    bool held; /* its engine's work is not being done */
-    uint64_t
-        stuck_ns; /* that it has waited for a match, and completed nothing */
+    bool held;         /* its engine's work is not being done */
+    bool busy;         /* with the last transfers of a group that is ending */
+    uint64_t stuck_ns; /* waiting for a match, and completing nothing */
     char label[RONDEL_WAIT_LABEL_BYTES]; /* its longest wait; empty if none */
 } rondel_activity;
 

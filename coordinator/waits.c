@@ -45,8 +45,10 @@ static wait wait_of(const rondel_request *request)
         found.kind = RONDEL_WAIT_DATA;
         since_ns = rondel__max(since_ns, group->moved_ns);
     } else if (receives && !request->callback &&
-               time_since(engine, request->wanted_ns) > 2 * MOMENT_NS) {
+               time_since(engine, request->wanted_ns) > RONDEL_WANTED_NS) {
         found.kind = RONDEL_WAIT_NONE;
+    } else if (receives && !request->callback) {
+        since_ns = rondel__max(request->wanted_since_ns, engine->completed_ns);
     } else if (receives || group->joined) {
         since_ns = rondel__max(since_ns, engine->completed_ns);
     } else if (awaits_all(request) && !request->reported) {
@@ -103,6 +105,10 @@ static wait find_longest(const rondel_engine *engine)
             continue;
         if (rondel__group_is_closing(at))
             keep_longer(&ending, wait_for_end(at));
+        else if (at->leaving) /* and the driver is away */
+            keep_longer(&longest, (wait){RONDEL_WAIT_DATA,
+                                         time_since(engine, engine->driven_ns),
+                                         .group = at});
         else
             find_among_calls(at, &longest);
     }
@@ -205,12 +211,22 @@ static void mark_needed(wait subject, rondel_attendance *ranks)
             (errand->peer == RONDEL_ANY_RANK && rank != members->rank);
 }
 
+static bool is_busy(const rondel_engine *engine)
+{
+    for (const rondel_group *at = &engine->world; at; at = at->next)
+        if (rondel__group_is_closing(at) && at->history.pending_count > 0 &&
+            time_since(engine, at->moved_ns) <= 2 * MOMENT_NS)
+            return true;
+    return false;
+}
+
 void rondel__waits_survey(const rondel_engine *engine, rondel_subject *subject,
                           rondel_activity *activity, rondel_attendance *ranks)
 {
     wait longest = find_longest(engine);
 
     activity->held = time_since(engine, engine->driven_ns) > MOMENT_NS;
+    activity->busy = is_busy(engine);
     if (longest.kind == RONDEL_WAIT_NONE)
         return;
     subject->kind = longest.kind;

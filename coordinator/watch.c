@@ -127,6 +127,14 @@ static rondel_signal answer_to(const rondel_watch *self,
                    .activity = self->activity}};
 }
 
+/* After parting, a roll call about another group misses whom this rank needs.
+ */
+static bool speaks_for(const rondel_watch *self, const rondel_signal *call)
+{
+    return !self->parted ||
+           call->question.group == self->subject.question.group;
+}
+
 /* A caller that wants to fail may itself be lost, so others soon try again. */
 static void heed(rondel_watch *self, const rondel_signal *call, int route)
 {
@@ -138,8 +146,9 @@ static void heed(rondel_watch *self, const rondel_signal *call, int route)
     self->brisk_until_ns = self->now_ns + 2 * call->grace_ns;
     self->calling = false;
     self->due_ns = RONDEL_NEVER;
-    if (purpose >= RONDEL_TO_REPORT && reports(self))
-        self->report_after_ns = self->now_ns + self->stall_ns;
+    if (purpose >= RONDEL_TO_REPORT && reports(self) && speaks_for(self, call))
+        self->report_after_ns =
+            self->now_ns + rondel__max(self->stall_ns, 3 * call->grace_ns / 2);
     if (purpose == RONDEL_TO_FAIL)
         self->fail_after_ns = self->now_ns + 3 * call->grace_ns;
     if (purpose == RONDEL_TO_DUMP) {
@@ -398,8 +407,10 @@ static void note_silence(rondel_watch *self)
 static void conclude(rondel_watch *self)
 {
     const rondel_subject *subject = lasting_subject(self);
+    bool excused =
+        subject && subject->kind == RONDEL_WAIT_END && self->findings.busy;
     const rondel_subject *overdue =
-        subject && is_overdue(subject) ? subject : NULL;
+        subject && is_overdue(subject) && !excused ? subject : NULL;
     rondel_purpose purpose = self->roll.purpose;
 
     self->calling = false;

@@ -155,6 +155,14 @@ static void jam(rondel_request *request, rondel_status status, void *unused)
     sleep(LONG_SECONDS);
 }
 
+static void doze(rondel_request *request, rondel_status status, void *unused)
+{
+    (void)request;
+    (void)status;
+    (void)unused;
+    sleep(4);
+}
+
 static void stuck_in_a_callback(void)
 {
     rondel_request *request;
@@ -165,6 +173,19 @@ static void stuck_in_a_callback(void)
     if (rank == victim)
         check(rondel_on_done(request, jam, NULL));
     detain_victim(LONG_SECONDS);
+    usleep(200000);
+}
+
+/* No peer is left to notice. */
+static void all_stuck_in_callbacks(void)
+{
+    rondel_request *request;
+
+    start();
+    check(rondel_barrier_async(world, NULL, &request));
+    check(rondel_wait(request));
+    check(rondel_on_done(request, doze, NULL));
+    rondel_release(request);
     usleep(200000);
 }
 
@@ -297,6 +318,9 @@ static void patient(void)
     check(rondel_receive_async(world, &nothing, (rank + 1) % size, 0, NULL,
                                NULL, &receive));
     sleep(3);
+    if (rondel_test(receive) != RONDEL_PENDING)
+        abort();
+    sleep(2);
     for (int i = 0; i < 30 && rank != victim; i++) {
         usleep(100000);
         check(rondel_barrier(world, NULL));
@@ -336,6 +360,7 @@ int main(int argc, char **argv)
                   SCENE(never_sends),
                   SCENE(never_stops_the_timeline),
                   SCENE(stuck_in_a_callback),
+                  SCENE(all_stuck_in_callbacks),
                   SCENE(exits),
                   SCENE(throws),
                   SCENE(between_calls),

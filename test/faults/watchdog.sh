@@ -130,6 +130,11 @@ is_very_late() {
     [[ ! -e $RONDEL_DUMP_DIR ]] || flunk "a healthy job left files"
 }
 
+all_dawdle_in_callbacks() {
+    finishes play all_stuck_in_callbacks 0
+    says 'warning: the end of the job has waited' 'ranks 0-3: a callback'
+}
+
 is_late_in_silence() {
     RONDEL_STALL_SECONDS=0 finishes play very_late 0
     says_times 0 0 '^rondel'
@@ -174,6 +179,7 @@ all_cases=(
     "is_stopped in_mid_transfer 2"
     "is_stopped after_the_world_has_ended 2"
     "waits_with_reason"
+    "all_dawdle_in_callbacks"
     "never_starts never_starts_mpi MPI_Init"
     "names_differ"
     "never_submits 0"

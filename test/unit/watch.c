@@ -22,9 +22,10 @@ typedef struct player {
     rondel_placement placement;
     STAILQ_HEAD(, letter) inbox;
     int phase;
-    bool frozen;
-    int side; /* of a cut */
-    const char *call;
+    bool frozen, busy;
+    int side;         /* of a cut */
+    const char *call; /* "end" is the group's */
+    int partner;      /* unless 0, the call is in a group with that rank */
     uint64_t since_ns;
     int received, dumps, sentences;
     rondel_verdict verdict;
@@ -75,17 +76,21 @@ static void look(void *context, rondel_subject *subject,
 {
     const player *self = context;
 
+    activity->busy = self->busy;
     if (!self->call)
         return;
-    subject->kind = RONDEL_WAIT_MATCH;
+    subject->kind =
+        strcmp(self->call, "end") == 0 ? RONDEL_WAIT_END : RONDEL_WAIT_MATCH;
     subject->age_ns = activity->stuck_ns = job.now_ns - self->since_ns;
     subject->limit_ns = job.limit_ns;
-    subject->question = (rondel_question){
-        .group = GROUP, .calls = {(uint64_t)*self->call}, .count = 1};
+    subject->question =
+        (rondel_question){.group = GROUP + (uint64_t)self->partner,
+                          .calls = {(uint64_t)*self->call},
+                          .count = 1};
     memcpy(subject->labels[0], self->call, strlen(self->call));
     memcpy(activity->label, self->call, strlen(self->call));
     for (int rank = 0; ranks && rank < job.members; rank++)
-        ranks[rank].needed = true;
+        ranks[rank].needed = !self->partner || rank == self->partner;
 }
 
 static unsigned has_made(void *context, const rondel_question *question)
@@ -485,6 +490,48 @@ static void a_group_is_watched_after_the_world_has_ended(void)
     end();
 }
 
+/* Rank 0 waits for rank 1, which waits for rank 2 in another group. */
+static void so_is_a_chain_of_groups(void)
+{
+    begin(3, 10);
+    part();
+    freeze(2, 2);
+    job.ranks[0].partner = 1;
+    job.ranks[1].partner = 2;
+    call(0, 0, "a");
+    run_until(8);
+    call(1, 1, "b");
+    run_until(120);
+    CHECK_CONTAINS(job.ranks[1].verdict.text, "rank 2 on h0 (eth) has been");
+    end();
+}
+
+static void an_ending_waits_for_transfers_that_move(void)
+{
+    begin(3, 0);
+    job.limit_ns = 2 * RONDEL_SECOND;
+    call(0, 0, "end");
+    job.ranks[2].busy = true;
+    run_until(20);
+    CHECK(sentenced() == 0, "%s", job.report);
+    job.ranks[2].busy = false;
+    run_until(30);
+    CHECK(sentenced() == 3, "%d failed", sentenced());
+    end();
+}
+
+/* A roll call of so many takes longer than the stall. */
+static void a_large_job_with_a_short_stall_comes_to_a_verdict(void)
+{
+    begin(1024, 1);
+    run_until(1);
+    freeze(700, 700);
+    call(0, 699, "grad");
+    run_until(25);
+    CHECK(sentenced() == 1023, "%d failed", sentenced());
+    end();
+}
+
 int main(int argc, char **argv)
 {
     const suite_test tests[] = {
@@ -502,6 +549,9 @@ int main(int argc, char **argv)
         TEST(nothing_is_on_its_way_after_parting),
         TEST(a_ward_that_has_said_goodbye_is_not_missed),
         TEST(a_group_is_watched_after_the_world_has_ended),
+        TEST(so_is_a_chain_of_groups),
+        TEST(an_ending_waits_for_transfers_that_move),
+        TEST(a_large_job_with_a_short_stall_comes_to_a_verdict),
         {0}};
 
     return suite_run("watch", tests, argc, argv, false);
