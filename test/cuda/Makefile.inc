@@ -48,6 +48,7 @@ test_cuda_collectives_SOURCES = test/cuda/collectives.c $(cuda_test_rig) \
 	test/cuda/trial.c test/cuda/trial.h
 test_cuda_collectives_LDADD = $(cuda_test_libs)
 test_cuda_faults_SOURCES = test/cuda/faults.c $(cuda_test_rig)
+test_cuda_faults_LDFLAGS = -Wl,--wrap=malloc,--wrap=calloc
 test_cuda_faults_LDADD = $(cuda_test_libs)
 test_cuda_paths_SOURCES = test/cuda/paths.c $(cuda_test_rig)
 test_cuda_paths_LDADD = $(cuda_test_libs)

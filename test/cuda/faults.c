@@ -17,9 +17,57 @@
 #define NCCL_NAME(call, result, parameters) #call,
 
 static const char *const calls[] = {
-    RONDEL_DRIVER_CALLS(DRIVER_NAME) RONDEL_NCCL_CALLS(NCCL_NAME) "ncclKernel"};
+    RONDEL_DRIVER_CALLS(DRIVER_NAME) RONDEL_NCCL_CALLS(NCCL_NAME) "ncclKernel",
+    "memory"};
 
 enum { RANKS = 3, TENSORS = 6 };
+
+/* ---- "memory" stands for the engine's allocations, which the linker wraps --
+ */
+
+static atomic_int allocations_left; /* until one fails; then 0 */
+
+static bool is_refused(void)
+{
+    return allocations_left > 0 && --allocations_left == 0;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+void *__real_malloc(size_t bytes), *__wrap_malloc(size_t bytes);
+void *__real_calloc(size_t count, size_t bytes),
+    *__wrap_calloc(size_t count, size_t bytes);
+
+void *__wrap_malloc(size_t bytes)
+{
+    return is_refused() ? NULL : __real_malloc(bytes);
+}
+
+void *__wrap_calloc(size_t count, size_t bytes)
+{
+    return is_refused() ? NULL : __real_calloc(count, bytes);
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+static void arm(const char *call, unsigned nth)
+{
+    if (strcmp(call, "memory") == 0)
+        allocations_left = (int)nth;
+    else
+        standin_inject(call, nth, CUDA_ERROR_UNKNOWN);
+}
+
+/* Gives whether the call has come. */
+static bool disarm(const char *call)
+{
+    bool struck = strcmp(call, "memory") == 0
+                      ? atomic_exchange(&allocations_left, 0) == 0
+                      : standin_has_struck();
+
+    standin_inject(NULL, 0, CUDA_SUCCESS);
+    return struck;
+}
+
+/* ---- One life of an engine ---- */
 
 /* As float32, these are denormals, which add as the integers do. */
 typedef struct scene {
@@ -138,14 +186,14 @@ static bool fail_once(const char *call, unsigned nth)
 
     for (int i = 0; i < TENSORS; i++)
         s.outputs[i] = rig_filled(0);
+    suite_reset_clock();
     rig_start(&s.rig, timed ? "RONDEL_TIMELINE" : NULL, "faults.json");
     s.rig.path = NULL;
     if (s.rig.rank == victim_of(call))
-        standin_inject(call, nth, CUDA_ERROR_UNKNOWN);
+        arm(call, nth);
     play(&s);
     rig_stop(&s.rig);
-    struck = anywhere(standin_has_struck());
-    standin_inject(NULL, 0, CUDA_SUCCESS);
+    struck = anywhere(s.rig.rank == victim_of(call) && disarm(call));
     CHECK(anywhere(s.failed) == s.failed && (struck || !s.failed),
           "call %u of %s: rank %d %s", nth, call, s.rig.rank,
           s.failed ? "has failed for no reason"
@@ -159,9 +207,11 @@ static bool fail_once(const char *call, unsigned nth)
 
 /* The slow run takes every one of the first, and then ever fewer, as some calls
  * are polls. */
-static unsigned next_time(unsigned nth)
+static unsigned next_time(const char *call, unsigned nth)
 {
-    return suite_is_slow() ? nth + 1 + nth / 32 : 6 * nth;
+    return suite_is_slow() || strcmp(call, "memory") == 0
+               ? nth + 1 + nth / 64 * (nth / 4)
+               : 6 * nth;
 }
 
 static void each_call_fails_in_turn(void)
@@ -175,7 +225,7 @@ static void each_call_fails_in_turn(void)
         if (strncmp(calls[i], prefix, strlen(prefix)) != 0)
             continue;
         while (nth < 2000 && fail_once(calls[i], nth))
-            nth = next_time(nth);
+            nth = next_time(calls[i], nth);
         if (nth > 1 && rig_rank() == 0)
             printf("\nstruck %s\n", calls[i]);
     }

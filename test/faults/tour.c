@@ -92,10 +92,11 @@ static void call_much(tour *t)
     enum { TENSORS = 100, NAMES = 20 };
     rondel_tensor list[TENSORS];
     int32_t sums[TENSORS];
+    const int64_t one = 1; /* so that the signature is too long for a slab */
 
     for (int i = 0; i < TENSORS; i++)
         list[i] = rondel_tensor_of(t->input, i ? &sums[i] : t->output,
-                                   RONDEL_INT32, 0, NULL);
+                                   RONDEL_INT32, 1, &one);
     judge(t, "long list",
           rondel_allreduce(t->world, NULL, list, TENSORS, RONDEL_MAX, NULL), 0,
           10 * (t->size - 1));

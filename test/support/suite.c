@@ -27,7 +27,7 @@ static void on_alarm(int signal)
 }
 
 /* Restart the clock for the test that is about to run. */
-static void arm_alarm(void)
+void suite_reset_clock(void)
 {
     const char *setting = getenv("TEST_SECONDS");
     unsigned seconds =
@@ -69,8 +69,8 @@ int suite_run(const char *name, const suite_test *tests, int argc, char **argv,
     bool passed;
 
     REQUIRE(CU_initialize_registry() == CUE_SUCCESS);
-    suite =
-        CU_add_suite_with_setup_and_teardown(name, NULL, NULL, arm_alarm, NULL);
+    suite = CU_add_suite_with_setup_and_teardown(name, NULL, NULL,
+                                                 suite_reset_clock, NULL);
     REQUIRE(suite != NULL);
     for (table = tests; tests->name; tests++)
         if (is_selected(tests->name, argc, argv))

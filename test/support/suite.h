@@ -23,6 +23,10 @@ int suite_run(const char *name, const suite_test *tests, int argc, char **argv,
 /* Have suite_run() pass each test to `wrapper`, which runs it. */
 void suite_wrap(void (*wrapper)(void (*test)(void)));
 
+/* Give the running test its whole time again, as for the next case of a sweep.
+ */
+void suite_reset_clock(void);
+
 /* Whether TEST_SLOW asks for the long form of each test. */
 bool suite_is_slow(void);
 
