@@ -20,6 +20,14 @@ bench_rondel_bench_SOURCES = \
 bench_rondel_bench_CPPFLAGS = $(user_cppflags) $(MPI_CFLAGS)
 bench_rondel_bench_LDADD = librondel.la $(MPI_LIBS)
 
-EXTRA_DIST += bench/frameworks.sh bench/gradient_sets.py bench/trace_report.py \
-	bench/tensorflow.sh bench/tensorflow_gradients.py \
-	bench/torch.sh bench/torch_gradients.py
+# Built by ./dev bench.
+EXTRA_PROGRAMS = bench/mpi-alone
+CLEANFILES += bench/mpi-alone
+bench_mpi_alone_SOURCES = bench/alone.c bench/collective.c \
+	bench/contender_mpi.c bench/contender_rondel.c bench/contents.c \
+	bench/gpu.c bench/job.c bench/models.c bench/options.c bench/pattern.c \
+	bench/route.c bench/timing.c bench/workload.c
+bench_mpi_alone_CPPFLAGS = $(bench_rondel_bench_CPPFLAGS)
+bench_mpi_alone_LDADD = $(bench_rondel_bench_LDADD)
+
+EXTRA_DIST += bench/compare bench/trace_report.py

@@ -50,19 +50,12 @@ static void run_case(bench_sweep *sweep, bench_case what)
     workload_destroy(workload);
 }
 
-static uint64_t next_size(const bench_options *options, uint64_t bytes)
-{
-    if (options->step_bytes != UNSET)
-        return bytes + options->step_bytes;
-    return bytes ? bytes * options->step_factor : 8;
-}
-
 static void run_sizes(bench_sweep *sweep, bench_case what)
 {
     const bench_options *options = &sweep->run->options;
 
     for (what.bytes = options->min_bytes; what.bytes <= options->max_bytes;
-         what.bytes = next_size(options, what.bytes))
+         what.bytes = options_next_size(options, what.bytes))
         run_case(sweep, what);
 }
 

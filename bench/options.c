@@ -463,6 +463,13 @@ bool options_in_place(const bench_options *options, bench_collective collective)
     return !options->out_of_place && collective_has(collective, IN_PLACE);
 }
 
+uint64_t options_next_size(const bench_options *options, uint64_t bytes)
+{
+    if (options->step_bytes != UNSET)
+        return bytes + options->step_bytes;
+    return bytes ? bytes * options->step_factor : 8;
+}
+
 const char *options_device_name(const bench_options *options)
 {
     return devices[options->memory].word;

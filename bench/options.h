@@ -65,6 +65,7 @@ bool options_allow(const bench_options *options, bench_collective collective,
                    int ranks);
 bool options_in_place(const bench_options *options,
                       bench_collective collective);
+uint64_t options_next_size(const bench_options *options, uint64_t bytes);
 
 const char *options_device_name(const bench_options *options);
 const char *options_compression_name(rondel_compression compression);

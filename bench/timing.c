@@ -1,6 +1,5 @@
 #include "timing.h"
 
-#include "contender.h"
 #include "contents.h"
 
 #include <math.h>
@@ -18,6 +17,13 @@ uint64_t timing_sample_count(const bench_workload *workload)
     if (samples < FEWEST_SAMPLES)
         return FEWEST_SAMPLES;
     return samples < MOST_SAMPLES ? samples : MOST_SAMPLES;
+}
+
+static uint64_t warmup_count(const bench_workload *workload)
+{
+    uint64_t warmups = workload->run->options.warmups;
+
+    return warmups == UNSET ? timing_sample_count(workload) / 10 + 1 : warmups;
 }
 
 /* Not the engine's clock: the judge keeps its own time. */
@@ -73,10 +79,8 @@ void timing_note_wrong(const bench_workload *workload, uint64_t *worst)
 
 bench_timing timing_measure(bench_workload *workload, bool with_mpi)
 {
-    const bench_options *options = &workload->run->options;
     uint64_t samples = timing_sample_count(workload);
-    uint64_t warmups =
-        options->warmups == UNSET ? samples / 10 + 1 : options->warmups;
+    uint64_t warmups = warmup_count(workload);
     double *rondel_us = job_allocate(warmups + samples, sizeof *rondel_us);
     double *mpi_us = job_allocate(warmups + samples, sizeof *mpi_us);
     bench_timing timing = {.samples = samples, .mpi_us = NAN};
@@ -97,4 +101,18 @@ bench_timing timing_measure(bench_workload *workload, bool with_mpi)
     free(rondel_us);
     free(mpi_us);
     return timing;
+}
+
+double timing_alone_us(bench_contender contender, bench_workload *workload)
+{
+    uint64_t samples = timing_sample_count(workload);
+    uint64_t warmups = warmup_count(workload);
+    double *us = job_allocate(warmups + samples, sizeof *us);
+    double median_us;
+
+    for (uint64_t i = 0; i < warmups + samples; i++)
+        us[i] = sample_us(contender, workload);
+    median_us = timing_median_of_slowest(us + warmups, samples);
+    free(us);
+    return median_us;
 }

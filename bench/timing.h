@@ -2,7 +2,7 @@
 #ifndef BENCH_TIMING_H
 #define BENCH_TIMING_H
 
-#include "workload.h"
+#include "contender.h"
 
 /* The same on all ranks. Times are medians, for one operation. */
 typedef struct bench_timing {
@@ -13,6 +13,9 @@ typedef struct bench_timing {
 } bench_timing;
 
 bench_timing timing_measure(bench_workload *workload, bool with_mpi);
+
+/* The same samples of one contender, unchecked. The last one's result stays. */
+double timing_alone_us(bench_contender contender, bench_workload *workload);
 
 /* Its parts, for other measurements. */
 uint64_t timing_sample_count(const bench_workload *workload);

@@ -202,7 +202,8 @@ static void lay_out(bench_workload *workload)
  * add up. The average stays exact if each host has the same mean. */
 static void choose_pattern(bench_workload *workload)
 {
-    const rondel_group *world = workload->run->job.world;
+    const bench_job *job = &workload->run->job;
+    const rondel_group *world = job->world;
     const bench_case *what = &workload->what;
     bool narrow = what->dtype == RONDEL_FLOAT16 ||
                   what->dtype == RONDEL_BFLOAT16 ||
@@ -216,8 +217,8 @@ static void choose_pattern(bench_workload *workload)
         pattern_init(&workload->pattern, what->dtype, what->op,
                      rondel_local_rank(world), rondel_local_size(world));
     else
-        pattern_init(&workload->pattern, what->dtype, what->op,
-                     rondel_rank(world), rondel_size(world));
+        pattern_init(&workload->pattern, what->dtype, what->op, job->rank,
+                     job->size);
 }
 
 bench_workload *workload_create(const bench_run *run, bench_case what)

@@ -3,7 +3,7 @@ TEST_EXTENSIONS = .sh
 SH_LOG_COMPILER = bash
 AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' SANITIZER='$(SANITIZER)' \
 	top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)';
-EXTRA_DIST += test/command test/support/env.sh
+EXTRA_DIST += test/bench test/command test/support/env.sh
 EXTRA_DIST += test/horovod test/keras test/perfetto
 EXTRA_DIST += test/tensorflow test/torch
 EXTRA_DIST += test/c10d test/trainers test/support/joined_batch.py

@@ -1,5 +1,6 @@
 """Loading, overlap, memory, the end of a job, and the programs that come with the package."""
 
+import json
 import os
 import re
 import time
@@ -184,8 +185,10 @@ def test_the_example_learns(mpirun, options):
 
 
 @pytest.mark.slow
-def test_the_benchmark_checks_its_results_and_prints_a_time(mpirun):
-    script = TOP / "bench/tensorflow_gradients.py"
-    job = mpirun(2, script, "rondel", "--steps", "2", "--warm-up", "1", seconds=180)
+def test_the_benchmark_checks_its_results_and_prints_times(mpirun):
+    script = TOP / "bench/compare/jobs/tensorflow_job.py"
+    job = mpirun(2, script, "rondel", "--steps", "2", seconds=180)
     assert job.returncode == 0
-    assert float(job.stdout) > 0
+    times = {row["workload"]: row["us"] for row in map(json.loads, job.stdout.splitlines())}
+    assert {"bert-base, new tensors", "training step"} <= times.keys()
+    assert min(times.values()) > 0

@@ -64,8 +64,8 @@ def test_the_example_learns(mpirun, ranks):
 @pytest.mark.parametrize("library", ["rondel", "gloo"])
 def test_the_benchmark_checks_its_results_and_prints_times(mpirun, tmp_path, library):
     options = ["--steps", "2", "--store", tmp_path / "store"]
-    job = mpirun(2, TOP / "bench/torch_gradients.py", library, *options, seconds=300)
+    job = mpirun(2, TOP / "bench/compare/jobs/torch_job.py", library, *options, seconds=300)
     assert job.returncode == 0
-    small, *sets = map(float, job.stdout.split())
-    assert len(sets) == 3
-    assert min(small, *sets) > 0
+    times = {row["workload"]: row["us"] for row in map(json.loads, job.stdout.splitlines())}
+    assert {"4096", "bert-base, optimizer", "training step"} <= times.keys()
+    assert min(times.values()) > 0

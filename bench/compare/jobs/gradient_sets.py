@@ -11,3 +11,20 @@ def resnet50() -> list[int]:
             width = 4 * middle
     sizes = [size for a, b, side in convolutions for size in (a * b * side * side, b, b)]
     return [*sizes, width * 1000, 1000][::-1]
+
+
+def bert_base() -> list[int]:
+    """Likewise, of 199 tensors."""
+    width = 768
+
+    def linear(inputs: int, outputs: int) -> list[int]:
+        return [inputs * outputs, outputs]
+
+    norm = [width, width]
+    attention = linear(width, width) * 4 + norm
+    feed_forward = linear(width, 4 * width) + linear(4 * width, width) + norm
+    embeddings = [rows * width for rows in (30522, 512, 2)] + norm
+    return (embeddings + (attention + feed_forward) * 12 + linear(width, width))[::-1]
+
+
+SETS = {"resnet50": resnet50(), "bert-base": bert_base(), "tiny": [256] * 1000}

@@ -1,0 +1,183 @@
+"""Time one library from PyTorch, and check its results. Run it under mpirun.
+
+Prints an object of JSON for each workload.
+"""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Union
+
+import torch
+import torch.distributed as dist
+from gradient_sets import SETS
+from stopwatch import CLASSES, IMAGES, SIDE, Stopwatch, parse_options
+from torch import Tensor, nn
+from torch.optim import SGD, Optimizer
+from torch_resnet import resnet50
+
+SIZES = [8, 4 << 10, 64 << 10, 1 << 20, 16 << 20]
+BUCKET_ELEMENTS = 25 * 2**20 // 4  # as in DistributedDataParallel
+SMALL_CALLS = 20  # in a step, so that starting it does not count
+
+
+class NamedGradients:
+    """Rondel or Horovod: an asynchronous call for each gradient."""
+
+    def __init__(self, hvd: ModuleType, model: str) -> None:
+        self.hvd = hvd
+        self.tensors = [torch.empty(size) for size in SETS[model]]
+        self.names = [f"{model}.{i}" for i in range(len(self.tensors))]
+        self.parameters = [torch.empty_like(x, requires_grad=True) for x in self.tensors]
+        named = [(f"{name}.weight", self.parameters[i]) for i, name in enumerate(self.names)]
+        self.optimizer = hvd.DistributedOptimizer(SGD(self.parameters, lr=0), named)
+
+    def each(self, call: Callable[..., object]) -> list[Tensor]:
+        handles = [call(x, name=self.names[i]) for i, x in enumerate(self.tensors)]
+        return [self.hvd.synchronize(handle) for handle in handles]
+
+    def in_place(self) -> list[Tensor]:
+        return self.each(self.hvd.allreduce_async_)
+
+    def copied(self) -> list[Tensor]:
+        return self.each(self.hvd.allreduce_async)
+
+    def optimized(self) -> list[Tensor]:
+        for i, parameter in enumerate(self.parameters):
+            parameter.grad = self.tensors[i]
+        self.optimizer.synchronize()
+        return [parameter.grad for parameter in self.parameters]
+
+
+class Buckets:
+    """Gloo: an asynchronous call for each bucket, where the gradients lie or are copied."""
+
+    def __init__(self, model: str) -> None:
+        sizes: list[list[int]] = [[]]
+        for size in SETS[model]:
+            if sum(sizes[-1]) >= BUCKET_ELEMENTS:
+                sizes.append([])
+            sizes[-1].append(size)
+        self.ranks = dist.get_world_size()
+        self.buckets = [torch.empty(sum(x)) for x in sizes]
+        self.tensors = [x for i, bucket in enumerate(self.buckets) for x in bucket.split(sizes[i])]
+        self.stages = [torch.empty_like(bucket) for bucket in self.buckets]
+
+    def in_place(self) -> list[Tensor]:
+        for work in [dist.all_reduce(x.div_(self.ranks), async_op=True) for x in self.buckets]:
+            work.wait()
+        return self.tensors
+
+    def copied(self) -> list[Tensor]:
+        works = [
+            dist.all_reduce(torch.div(bucket, self.ranks, out=self.stages[i]), async_op=True)
+            for i, bucket in enumerate(self.buckets)
+        ]
+        for i, work in enumerate(works):
+            work.wait()
+            self.buckets[i].copy_(self.stages[i])
+        return self.tensors
+
+    optimized = copied  # as DistributedDataParallel does by default
+
+
+class Named:
+    def __init__(self, library: str) -> None:
+        self.hvd = importlib.import_module(f"{library}.torch")
+        self.hvd.init()
+        self.rank, self.size = self.hvd.rank(), self.hvd.size()
+
+    def maximum(self, value: float) -> float:
+        tensor = torch.tensor([value], dtype=torch.float64)
+        return self.hvd.allreduce_(tensor, name="maximum", op=self.hvd.Max).item()
+
+    def sum(self, tensor: Tensor) -> None:
+        self.hvd.allreduce_(tensor, name="sum", op=self.hvd.Sum)
+
+    def gradients(self, model: str) -> NamedGradients:
+        return NamedGradients(self.hvd, model)
+
+    def distribute(self, model: nn.Module, optimizer: Optimizer) -> tuple[nn.Module, Optimizer]:
+        return model, self.hvd.DistributedOptimizer(optimizer, model.named_parameters())
+
+
+class Gloo:
+    def __init__(self, store: str) -> None:
+        self.rank, self.size = (int(os.environ[f"OMPI_COMM_WORLD_{x}"]) for x in ("RANK", "SIZE"))
+        dist.init_process_group("gloo", f"file://{store}", rank=self.rank, world_size=self.size)
+
+    def maximum(self, value: float) -> float:
+        tensor = torch.tensor([value], dtype=torch.float64)
+        dist.all_reduce(tensor, dist.ReduceOp.MAX)
+        return tensor.item()
+
+    def sum(self, tensor: Tensor) -> None:
+        dist.all_reduce(tensor)
+
+    def gradients(self, model: str) -> Buckets:
+        return Buckets(model)
+
+    def distribute(self, model: nn.Module, optimizer: Optimizer) -> tuple[nn.Module, Optimizer]:
+        # The others keep each rank's own running statistics too.
+        options = {"broadcast_buffers": False, "gradient_as_bucket_view": True}
+        return nn.parallel.DistributedDataParallel(model, **options), optimizer
+
+
+Job = Union[Named, Gloo]
+
+
+def time_size(job: Job, watch: Stopwatch, size: int) -> None:
+    tensor = torch.ones(size // 4)
+    job.sum(tensor)
+    if tensor.sub_(job.size).any():
+        sys.exit(f"the sum of {size} bytes is wrong on rank {job.rank}")
+    calls = SMALL_CALLS if size <= 64 << 10 else 1
+    watch.report(str(size), lambda: [job.sum(tensor) for _ in range(calls)], calls)
+
+
+def time_gradients(job: Job, watch: Stopwatch, model: str) -> None:
+    gradients = job.gradients(model)
+    pattern = (torch.arange(max(SETS[model]), dtype=torch.int32) % 251).float()
+    ways = {"in place": gradients.in_place, "optimizer": gradients.optimized}
+    if model == "resnet50":
+        ways["new tensors"] = gradients.copied
+    for way, average in ways.items():
+        for tensor in gradients.tensors:
+            torch.add(pattern[: len(tensor)], 2 * job.rank - (job.size - 1), out=tensor)
+        if not all(torch.equal(x, pattern[: len(x)]) for x in average()):
+            sys.exit(f"{model}, {way}: an average is wrong on rank {job.rank}")
+        watch.report(f"{model}, {way}", average)
+
+
+def time_training(job: Job, watch: Stopwatch) -> None:
+    torch.manual_seed(0)
+    model = resnet50(CLASSES)
+    model, optimizer = job.distribute(model, SGD(model.parameters(), lr=1e-3, momentum=0.9))
+    torch.manual_seed(job.rank)
+    images, labels = torch.randn(IMAGES, 3, SIDE, SIDE), torch.randint(CLASSES, [IMAGES])
+
+    def step() -> None:
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(images), labels).backward()
+        optimizer.step()
+
+    watch.report_training(step, lambda: sum(x.sum().item() for x in model.parameters()))
+
+
+def main() -> None:
+    options = parse_options(__doc__, ["rondel", "gloo", "horovod"])
+    job = Gloo(options.store) if options.library == "gloo" else Named(options.library)
+    watch = Stopwatch(job.maximum, job.rank, options.steps)
+    time_training(job, watch)  # first, so that it meets the heap that a real script would
+    for size in SIZES:
+        time_size(job, watch, size)
+    for model in SETS:
+        time_gradients(job, watch, model)
+    if options.library == "gloo":
+        dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
