@@ -17,4 +17,25 @@ def uncompiled(function: Function) -> Function:
     def noted(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
-    return cast(Function, torch._disable_dynamo(noted))
+    disable = disable_once if torch.__version__ < "2.5" else torch._disable_dynamo
+    return cast(Function, disable(noted))
+
+
+def disable_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The old torch._disable_dynamo builds its wrapper anew for each call, which takes 20 us."""
+    disabled: Any = None
+
+    def prepare() -> None:
+        nonlocal disabled
+        disabled = torch._dynamo.disable(function)
+        torch._dynamo.disable(call, recursive=False)
+
+    prepare_untraced = torch._disable_dynamo(prepare)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if disabled is None:
+            prepare_untraced()
+        return disabled(*args, **kwargs)
+
+    return call
