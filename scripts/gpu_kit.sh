@@ -13,6 +13,6 @@ make_gpu_kit() {
     quietly build/dist.out make -C build/plain dist
     mv "build/plain/$(make_variable plain distdir).tar.gz" "$kit/source.tar.gz"
     build_wheel
-    cp -r "$python_site" "$kit/python"
+    cp -r "${python_site:?}" "$kit/python"
     say "Made $kit ($(du -sh "$kit" | cut -f 1)). Take it along with the checkout."
 }

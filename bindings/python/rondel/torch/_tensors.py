@@ -107,8 +107,8 @@ class TensorAdapter:
         return torch.tensor(splits, dtype=torch.int32, device="cpu")
 
 
-# An output whose size is known only after negotiation is made without the GIL, and so in host memory.
-# Calls that have such outputs are staged through the host.
+# An output whose size is known only after negotiation is made without the GIL, and so in host
+# memory. Calls that have such outputs are staged through the host.
 direct = TensorAdapter(keeps_cuda=True)
 staged = TensorAdapter(keeps_cuda=False)
 
