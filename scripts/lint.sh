@@ -31,10 +31,20 @@ each_of() {
         xargs -r -d '\n' "$@"
 }
 
+# tidy_one FILE FLAG...: it is slow, so a pass is remembered. $setting stands for
+# all else that the outcome depends on.
+tidy_one() {
+    local passed
+
+    passed=build/tidy/$({ echo "${setting:?} $*" && cat "$1"; } | sha256sum | cut -c 1-32)
+    [[ -e $passed ]] ||
+        { env -C build/plain "$clang_tidy" --quiet "$PWD/$1" -- "${@:2}" && touch "$passed"; }
+}
+
 # tidy REGEX FLAG...: headers are checked with the files that include them, and
 # the CUDA kernels with the stand-in driver, which compiles them as C++.
 tidy() {
-    local pattern=$1 flags sysroot
+    local pattern=$1 flags sysroot setting
     shift
 
     # shellcheck disable=SC2016 # make lists the flags of every target
@@ -47,8 +57,15 @@ tidy() {
         flags+=("--sysroot=$sysroot" "--gcc-toolchain=$conda_prefix"
             "--target=$("${CC:-gcc}" -dumpmachine)")
     fi
-    each_of "$pattern" -P "$(nproc)" -I {} env -C build/plain \
-        "$clang_tidy" --quiet "$PWD/{}" -- "${flags[@]}" "$@" 2>&1 |
+    setting=$({
+        "$clang_tidy" --version
+        source_files '*.clang-tidy' '*.h' '*.cuh' | xargs -d '\n' cat
+    } | sha256sum)
+    mkdir -p build/tidy
+    export -f tidy_one
+    # shellcheck disable=SC2016 # the inner shell expands this
+    setting=$setting clang_tidy=$clang_tidy each_of "$pattern" -P "$(nproc)" -I {} \
+        bash -c 'tidy_one "$@"' - {} "${flags[@]}" "$@" 2>&1 |
         { grep -Ev '^[0-9]+ warnings? generated\.$' || true; }
 }
 
