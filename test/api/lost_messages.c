@@ -13,7 +13,7 @@ static const struct {
     [DTYPE] = {RONDEL_ERR_MISMATCH, "uint32"},
     [BAD_DTYPE] = {RONDEL_ERR_INVALID, "99"},
     [BAD_OPTIONS] = {RONDEL_ERR_INVALID, "size"},
-    [DEVICE] = {RONDEL_ERR_UNSUPPORTED, "host memory"},
+    [DEVICE] = {RONDEL_ERR_UNSUPPORTED, "refused the call"},
 };
 
 static void spoil(parcel *p, flaw what)
