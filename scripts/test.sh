@@ -9,10 +9,10 @@ skips=()    # a line on each
 # short. The plain flavour runs these, and mpi/random makes every kind of call.
 lengthy='programs/(train|bench)_|hosts/|faults/|api/test_process'
 lengthy+='|mpi/(allreduce|broadcast|same_bits)|limits/(full|small|requests)'
-lengthy+='|cuda/(gpu_check|absent|example|test_)'
+lengthy+='|cuda/(gpu_check|absent|example|test_|faults|paths)|mpi/(moves|reduce)'
 declare -A left_for_slow=(
-    [asan]="$lengthy|mpi/matching|timeline/test_traced|unit/protocol"
-    [tsan]="$lengthy|mpi/(moves|reduce)|cuda/(faults|paths|collectives)"
+    [asan]="$lengthy|mpi/(matching|join)|api/test_groups|timeline/test_traced|unit/protocol"
+    [tsan]="$lengthy|cuda/collectives"
 )
 
 # selected_tests FLAVOUR [PART...]: the tests with any such part in their path.

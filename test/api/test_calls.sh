@@ -9,6 +9,17 @@ run() {
     launch "$2" env "${@:3}" "$top_builddir/test/api/$1"
 }
 
+# A sanitizer gets each program once, unless the run is slow.
+if [[ -n ${SANITIZER:-} && ${TEST_SLOW:-} != 1 ]]; then
+    run mismatch 3 RONDEL_SHM=0
+    run arguments 2
+    run requests 3 RONDEL_SHM=1
+    run engines 2
+    expect_broken_engines
+    run endings 3 RONDEL_SHM=1
+    exit 0
+fi
+
 for program in mismatch arguments requests engines; do
     run $program 3 RONDEL_SHM=1
     run $program 3 RONDEL_SHM=0

@@ -21,10 +21,10 @@ export UBSAN_OPTIONS=exitcode=99:print_stacktrace=1
 export TSAN_OPTIONS="exitcode=99:allocator_may_return_null=1:atexit_sleep_ms=0"
 TSAN_OPTIONS+=":suppressions='$top_srcdir/test/support/tsan.supp'"
 
-# The sizes of job to try. Sanitizers are slow, so they get all only on request.
+# The sizes of job to try. The slow run gets all.
 rank_counts=(1 2 3 4 7)
 if [[ ${TEST_SLOW:-} != 1 ]]; then
-    [[ ${SANITIZER:-} != address* ]] || rank_counts=(1 2 7)
+    rank_counts=(1 2 7)
     [[ ${SANITIZER:-} != thread ]] || rank_counts=(3)
 fi
 export rank_counts
