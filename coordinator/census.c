@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const rondel_reduction moving = {
-    .dtype = RONDEL_UINT8, .op = RONDEL_SUM, .prescale = 1, .postscale = 1};
 static const rondel_reduction greatest = {
     .dtype = RONDEL_INT64, .op = RONDEL_MAX, .prescale = 1, .postscale = 1};
 
@@ -224,7 +222,7 @@ const rondel_batch *rondel__census_begin(rondel_census *census)
 
     census->batch = (rondel_batch){.collective = divides ? RONDEL_ALLTOALL
                                                          : RONDEL_ALLGATHER,
-                                   .reduction = moving};
+                                   .reduction = rondel__no_reduction()};
     rondel__layout_begin(census->layout, &census->batch, item_count(census));
     for (size_t i = 0; i < item_count(census); i++)
         count_rows(census, i, divides);

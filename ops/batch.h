@@ -16,6 +16,13 @@ typedef struct rondel_reduction {
     int uncounted; /* ranks that an average does not divide by */
 } rondel_reduction;
 
+/* Of a batch that only moves bytes. */
+static inline rondel_reduction rondel__no_reduction(void)
+{
+    return (rondel_reduction){
+        .dtype = RONDEL_UINT8, .op = RONDEL_SUM, .prescale = 1, .postscale = 1};
+}
+
 /* A tensor of a batch, or some rows of one. Never empty. */
 typedef struct rondel_span {
     const void *input; /* NULL: a reduction takes its identity */

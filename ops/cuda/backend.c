@@ -110,8 +110,7 @@ void rondel__cuda_undo(rondel_cuda *cuda, void (*undo)(rondel_cuda *cuda))
 
 static void synchronize(rondel_cuda *cuda)
 {
-    for (int stage = 0; stage < RONDEL_STAGE_COUNT; stage++)
-        cuda->driver.cuStreamSynchronize(cuda->gpu.streams[stage]);
+    rondel__gpu_synchronize(&cuda->gpu);
 }
 
 /* A query that fails proves nothing, so then the streams are waited for. */

@@ -124,8 +124,7 @@ static rondel_progress reject(rondel_cuda *cuda, int culprit,
 
 static void vote(rondel_cuda *cuda, rondel_status status)
 {
-    static const rondel_reduction moving = {
-        .dtype = RONDEL_UINT8, .op = RONDEL_SUM, .prescale = 1, .postscale = 1};
+    const rondel_reduction moving = rondel__no_reduction();
     rondel_election *election = &cuda->election;
     rondel_card *own = &election->cards[cuda->rank];
 

@@ -77,6 +77,12 @@ void rondel__gpu_destroy_event(const rondel_gpu *gpu, CUevent event)
         gpu->driver->cuEventDestroy(event);
 }
 
+void rondel__gpu_synchronize(const rondel_gpu *gpu)
+{
+    for (int stage = 0; stage < RONDEL_STAGE_COUNT; stage++)
+        gpu->driver->cuStreamSynchronize(gpu->streams[stage]);
+}
+
 static rondel_status furnish(rondel_gpu *gpu)
 {
     rondel_status status = rondel__gpu_enter(gpu);

@@ -51,6 +51,9 @@ void rondel__gpu_leave(const rondel_gpu *gpu);
  * so this leaves the thread's message, and tries twice. */
 bool rondel__gpu_try_enter(const rondel_gpu *gpu);
 
+/* For teardown: wait for all its streams, whatever they report. */
+void rondel__gpu_synchronize(const rondel_gpu *gpu);
+
 /* These leave the handle alone if they fail, and do nothing if it is set. */
 rondel_status rondel__gpu_create_stream(const rondel_gpu *gpu,
                                         CUstream *stream);

@@ -269,8 +269,7 @@ static bool start_self_test(rondel_cuda *cuda)
 /* Kernels that read the peers' buffers may still be queued. */
 static void close_imports(rondel_cuda *cuda)
 {
-    for (int stage = 0; stage < RONDEL_STAGE_COUNT; stage++)
-        cuda->driver.cuStreamSynchronize(cuda->gpu.streams[stage]);
+    rondel__gpu_synchronize(&cuda->gpu);
     for (int local = 0; local < RONDEL_CUDA_MAX_RANKS; local++) {
         if (cuda->imports[local] && local != placement_of(cuda)->local_rank)
             cuda->driver.cuIpcCloseMemHandle(cuda->imports[local]);

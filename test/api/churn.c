@@ -1,18 +1,10 @@
 /* Groups made and freed for ever cost nothing. It needs three ranks. */
 #include "test/api/parcel.h"
+#include "test/support/heap.h"
 
 #include <dirent.h>
 #include <stdio.h>
 #include <unistd.h>
-
-/* A sanitizer holds on to what is freed, and finds leaks by itself. */
-#if defined(__GLIBC__) && !defined(__SANITIZE_ADDRESS__) &&                    \
-    !defined(__SANITIZE_THREAD__)
-#include <malloc.h>
-#define COUNTS_MEMORY __GLIBC_PREREQ(2, 33)
-#else
-#define COUNTS_MEMORY 0
-#endif
 
 typedef struct usage {
     long descriptors, mappings, heap_kib;

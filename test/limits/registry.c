@@ -1,20 +1,12 @@
 /* The registry's memory under names that never come back. */
 #include "coordinator/registry.h"
+#include "test/support/heap.h"
 #include "test/support/random.h"
 #include "test/support/suite.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* A sanitizer has an allocator of its own. */
-#if defined(__GLIBC__) && !defined(__SANITIZE_ADDRESS__) &&                    \
-    !defined(__SANITIZE_THREAD__)
-#include <malloc.h>
-#define COUNTS_MEMORY __GLIBC_PREREQ(2, 33)
-#else
-#define COUNTS_MEMORY 0
-#endif
 
 enum { SLOTS = 4096, LONGEST = 1600 };
 
