@@ -11,6 +11,18 @@ leftovers() {
     ipcs | grep ^0x || true
 }
 
+# mpirun does not wait for the ranks that it has killed. Until the last has let
+# go of its memory, /dev/shm is busy and its segments are listed.
+clear_up() {
+    local deadline=$((SECONDS + 60))
+
+    until [[ -z $(leftovers) ]] && umount /dev/shm 2>/dev/null; do
+        ((SECONDS < deadline)) ||
+            fail "left behind: $(leftovers) $(umount /dev/shm 2>&1)"
+        sleep 0.1
+    done
+}
+
 # job ROOM MIB [kill]: ROOM is the size of /dev/shm, or "full".
 job() {
     local output status=0 endings=${3:+1}
@@ -22,8 +34,7 @@ job() {
     [[ $output == *"the sums are right"* ]] || fail "$output"
     (((status != 0) == ${endings:-0})) || fail "status $status: $output"
     [[ ${3:-} || $output != *arning* ]] || fail "$output"
-    [[ -z $(leftovers) ]] || fail "left behind: $(leftovers)"
-    umount /dev/shm
+    clear_up
 }
 
 job 64m 256
