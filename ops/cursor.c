@@ -47,19 +47,36 @@ static char *output_of(piece at, const rondel_kernel *kernel)
     return (char *)at.span->output + at.offset * kernel->tensor_bytes;
 }
 
-/* A reduction's outputs are often its inputs, whose lines have been read. */
-void rondel__cursor_prepare(rondel_kernel *kernel, const rondel_isa *isa,
-                            const rondel_batch *batch, int ranks)
+static uint64_t moved_bytes(const rondel_batch *batch, int ranks)
 {
     uint64_t bytes = batch->slices ? 0 : batch->count;
 
     for (int rank = 0; batch->slices && rank < ranks; rank++)
         bytes += batch->slices[rank].count;
-    if (batch->collective == RONDEL_SCATTER)
-        bytes = batch->longest;
+    return batch->collective == RONDEL_SCATTER ? batch->longest : bytes;
+}
+
+/* In place, a reduction has just read the lines that it writes. */
+static bool reduces_mostly_apart(const rondel_batch *batch)
+{
+    uint64_t apart = 0;
+
+    for (size_t i = 0; i < batch->span_count; i++)
+        if (batch->spans[i].input != batch->spans[i].output)
+            apart += batch->spans[i].count;
+    return apart > batch->count / 2;
+}
+
+void rondel__cursor_prepare(rondel_kernel *kernel, const rondel_isa *isa,
+                            const rondel_batch *batch, int ranks)
+{
     rondel__kernel_prepare(kernel, isa, &batch->reduction, ranks);
-    kernel->uncached = !rondel__traits(batch->collective)->reduces &&
-                       bytes >= RONDEL_UNCACHED_BYTES;
+    if (!rondel__traits(batch->collective)->reduces)
+        kernel->uncached = moved_bytes(batch, ranks) >= RONDEL_UNCACHED_BYTES;
+    else if (batch->collective == RONDEL_ALLREDUCE)
+        kernel->uncached =
+            batch->count * kernel->tensor_bytes >= RONDEL_UNCACHED_BYTES &&
+            reduces_mostly_apart(batch);
 }
 
 void rondel__cursor_skip(rondel_cursor *cursor, size_t count)

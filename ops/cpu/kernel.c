@@ -133,10 +133,25 @@ void rondel__kernel_unpack(const rondel_kernel *kernel, void *tensor,
         memcpy(tensor, wire, count * kernel->wire_bytes);
 }
 
+/* Among more ranks than two, most of an output is unpacked instead. */
+static bool can_bypass_cache(const rondel_kernel *kernel, const void *result,
+                             size_t count)
+{
+    rondel_dtype dtype = kernel->recipe.dtype;
+
+    return !is_integer(dtype) && kernel->fold == kernel->isa->add_pair[dtype] &&
+           count * kernel->wire_bytes >= RONDEL_UNCACHED_RUN_BYTES &&
+           (uintptr_t)result % kernel->wire_bytes == 0;
+}
+
 void rondel__kernel_reduce(const rondel_kernel *kernel, void *result,
                            void *copy, const void *const *wires, size_t count)
 {
-    kernel->fold(&kernel->recipe, result, copy, wires, count);
+    rondel_fold *fold = kernel->fold;
+
+    if (kernel->uncached && copy && can_bypass_cache(kernel, result, count))
+        fold = kernel->isa->add_pair_uncached[kernel->recipe.dtype];
+    fold(&kernel->recipe, result, copy, wires, count);
 }
 
 enum { WIDE_BLOCK = 512 }; /* elements that are widened at a time */

@@ -70,7 +70,8 @@ void rondel__kernel_identity(const rondel_kernel *kernel, void *wire,
                              size_t count);
 
 /* Reduce the wire elements of all ranks, in rank order, to the final wire
- * elements. They go to `result` and, unless it is NULL, to `copy`. */
+ * elements. They go to `result` and, unless it is NULL, to `copy`. With a copy,
+ * `result` counts as an output, which may be uncached. */
 void rondel__kernel_reduce(const rondel_kernel *kernel, void *result,
                            void *copy, const void *const *wires, size_t count);
 

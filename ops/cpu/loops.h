@@ -8,6 +8,7 @@
 #ifndef RONDEL_OPS_CPU_LOOPS_H
 #define RONDEL_OPS_CPU_LOOPS_H
 
+#include "ops/cpu/copy.h"
 #include "ops/cpu/isa.h"
 #include "ops/cpu/lanes.h"
 
@@ -101,28 +102,71 @@ INLINE void fold(rondel_dtype dtype, rondel_op op, const rondel_recipe *recipe,
         fold_one(dtype, op, &p, i, false);
 }
 
-INLINE vector sum_at(rondel_dtype dtype, const void *a, const void *b,
-                     vector factor, size_t index, bool whole)
-{
-    vector x = load(dtype, a, index, whole), y = load(dtype, b, index, whole);
+/* A pair's arguments, likewise. */
+typedef struct pair {
+    vector factor;
+    const char *a, *b;
+    char *result, *copy;
+} pair;
 
-    return multiply(dtype, add(dtype, x, y), factor);
+/* The processor's own prefetcher gets too few lines under way to hide a trip to
+ * memory, or to another core's cache. */
+enum { AHEAD_BYTES = 4096 };
+
+INLINE void add_one(rondel_dtype dtype, const pair *p, size_t index, bool whole)
+{
+    vector x = load(dtype, p->a, index, whole);
+    vector y = load(dtype, p->b, index, whole);
+
+    store(dtype, p->result, p->copy, index,
+          multiply(dtype, add(dtype, x, y), p->factor), whole);
+}
+
+/* All but the last AHEAD_BYTES from `index` on, in bursts that also go to
+ * `uncached` unless it is NULL. Gives the index after them. */
+INLINE size_t add_ahead(rondel_dtype dtype, const pair *p, char *uncached,
+                        size_t index, size_t count)
+{
+    size_t size = bytes_of(dtype), burst = RONDEL_BURST_BYTES / size;
+
+    for (; index + AHEAD_BYTES / size < count; index += burst) {
+        __builtin_prefetch(p->a + index * size + AHEAD_BYTES);
+        __builtin_prefetch(p->b + index * size + AHEAD_BYTES);
+#pragma GCC unroll 4
+        for (size_t i = 0; i < burst; i += lanes_of(dtype))
+            add_one(dtype, p, index + i, true);
+        if (uncached)
+            rondel__copy_burst(uncached + index * size,
+                               p->result + index * size);
+    }
+    return index;
 }
 
 INLINE void add_pair(rondel_dtype dtype, const rondel_recipe *recipe,
                      void *result, void *copy, const void *const *sources,
-                     size_t count)
+                     size_t count, bool uncached)
 {
-    const void *a = sources[0], *b = sources[1];
-    vector factor = splat(dtype, recipe->reciprocal);
-    size_t lanes = lanes_of(dtype), i = 0;
+    const pair both = {splat(dtype, recipe->reciprocal), sources[0], sources[1],
+                       result, copy};
+    size_t i = 0;
 
-    for (; i + lanes <= count; i += lanes)
-        store(dtype, result, copy, i, sum_at(dtype, a, b, factor, i, true),
-              true);
+    if (uncached) {
+        const pair one = {both.factor, both.a, both.b, copy, NULL};
+
+        for (; (uintptr_t)(both.result + i * bytes_of(dtype)) %
+                   RONDEL_BURST_BYTES !=
+               0;
+             i++)
+            add_one(dtype, &both, i, false);
+        i = add_ahead(dtype, &one, result, i, count);
+        rondel__copy_fence();
+    } else {
+        i = add_ahead(dtype, &both, NULL, 0, count);
+    }
+    for (; i + lanes_of(dtype) <= count; i += lanes_of(dtype))
+        add_one(dtype, &both, i, true);
     for (; i < count; i++)
-        store(dtype, result, copy, i, sum_at(dtype, a, b, factor, i, false),
-              false);
+        add_one(dtype, &both, i, false);
 }
 
 INLINE void convert(rondel_dtype to_dtype, void *to, rondel_dtype from_dtype,
@@ -150,17 +194,21 @@ INLINE void convert(rondel_dtype to_dtype, void *to, rondel_dtype from_dtype,
         fold(RONDEL_##T, RONDEL_##OP, recipe, result, copy, sources, count);   \
     }
 
+#define DEFINE_PAIR(T, NAME, UNCACHED)                                         \
+    static TARGET void NAME##_##T(const rondel_recipe *recipe, void *result,   \
+                                  void *copy, const void *const *sources,      \
+                                  size_t count)                                \
+    {                                                                          \
+        add_pair(RONDEL_##T, recipe, result, copy, sources, count, UNCACHED);  \
+    }
+
 #define DEFINE_FLOAT(T)                                                        \
     DEFINE_FOLD(T, SUM)                                                        \
     DEFINE_FOLD(T, PRODUCT)                                                    \
     DEFINE_FOLD(T, MIN)                                                        \
     DEFINE_FOLD(T, MAX)                                                        \
-    static TARGET void add_pair_##T(const rondel_recipe *recipe, void *result, \
-                                    void *copy, const void *const *sources,    \
-                                    size_t count)                              \
-    {                                                                          \
-        add_pair(RONDEL_##T, recipe, result, copy, sources, count);            \
-    }
+    DEFINE_PAIR(T, add_pair, false)                                            \
+    DEFINE_PAIR(T, add_pair_uncached, true)
 
 /* Signed sums and products use the unsigned ones. */
 #define DEFINE_INTEGERS(T)                                                     \
@@ -200,7 +248,8 @@ DEFINE_COMPRESSION(BFLOAT16)
                          [RONDEL_MIN] = fold_##T##_MIN,                        \
                          [RONDEL_MAX] = fold_##T##_MAX,                        \
                          [RONDEL_PRODUCT] = fold_##T##_PRODUCT},               \
-    .add_pair[RONDEL_##T] = add_pair_##T
+    .add_pair[RONDEL_##T] = add_pair_##T,                                      \
+    .add_pair_uncached[RONDEL_##T] = add_pair_uncached_##T
 
 #define INTEGER_ENTRIES(T, UNSIGNED)                                           \
     .fold[RONDEL_##T] = {[RONDEL_SUM] = fold_##UNSIGNED##_SUM,                 \

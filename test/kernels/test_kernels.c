@@ -97,6 +97,25 @@ static void every_short_count(void)
     }
 }
 
+/* From 4 KiB on, a pair's sources are fetched ahead, and its result may bypass
+ * the cache. Each seed gives the arrays other alignments. */
+static void long_pairs(void)
+{
+    for (rondel_dtype dtype = RONDEL_FLOAT32; dtype <= RONDEL_BFLOAT16;
+         dtype++) {
+        size_t edge = 4096 / rondel_dtype_bytes(dtype);
+
+        for (size_t i = 0; i < 400; i++)
+            trial_run(&(trial){
+                .call = {dtype, RONDEL_AVERAGE, RONDEL_COMPRESS_NONE, 1, 1},
+                .ranks = 2,
+                .count = edge - 2 + i / 4 + (i % 3 ? 0 : edge),
+                .seed = i,
+                .aliased = i % 4 == 0,
+                .uncached = i % 4 != 1});
+    }
+}
+
 /* Each value by itself, and beside its neighbour, with which it ties. */
 static void run_all_values(rondel_dtype dtype)
 {
@@ -228,6 +247,7 @@ int main(int argc, char **argv)
         TEST(one_host),
         TEST(several_hosts),
         TEST(every_short_count),
+        TEST(long_pairs),
         TEST(all_16_bit_values),
         TEST(compression_at_every_tie),
         TEST(tails_read_nothing_beyond_the_end),

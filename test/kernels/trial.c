@@ -170,6 +170,7 @@ static void run_on(const rondel_isa *isa, const trial *t,
     void *wires[TRIAL_MAX_RANKS] = {0}, *wire, *output;
 
     rondel__kernel_prepare(&r.kernel, isa, &reduction, t->ranks);
+    r.kernel.uncached = t->uncached;
     REQUIRE(r.kernel.partial_bytes <= RONDEL_MAX_PARTIAL_BYTES);
     for (int rank = 0; rank < t->ranks; rank++)
         wires[rank] = pack(&r, inputs[rank]);

@@ -17,6 +17,7 @@ typedef struct trial {
     uint64_t seed;             /* picks values and addresses */
     const void *const *inputs; /* NULL for seeded values */
     bool aliased;              /* write over sources wherever that is allowed */
+    bool uncached; /* treat the outputs as too large for any cache */
 } trial;
 
 void trial_run(const trial *t);

@@ -13,6 +13,15 @@ exits 0 launch 2 "$bench" "${once[@]}" -b 0 -e 2 -i 2 -d half --out-of-place \
 check check_bench.py fields in_place=false
 check check_bench.py all_right 27
 
+# Outputs so large that they are written past the cache, with a ragged end.
+large=(-n 1 -w 0 -b 16777300 -e 16777300 --out-of-place -o average --json)
+for ranks in 2 3; do
+    exits 0 launch "$ranks" "$bench" "${large[@]}"
+    check check_bench.py all_right 1
+done
+exits 0 launch 2 env RONDEL_SHM=0 "$bench" "${large[@]}"
+check check_bench.py all_right 1
+
 exits 0 alone "$bench" "${once[@]}" -b 1K -e 1K
 check check_bench.py titles_on_one_rank
 
