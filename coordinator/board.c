@@ -12,6 +12,7 @@
 
 #include "core/status.h"
 #include "core/util.h"
+#include "ops/shm/express.h"
 
 #include <stdlib.h>
 
@@ -19,13 +20,14 @@ enum { POST_BYTES = 32 * 1024, LINE_BYTES = 64, MOST_EXPECTED_BYTES = 6 * 64 };
 
 typedef struct letter {
     uint32_t parcel_bytes, stream_bytes;
-    char bytes[POST_BYTES]; /* the two in that order */
+    char bytes[POST_BYTES]; /* the two in that order, unless one is freight */
 } letter;
 
 /* A short letter shares the line of the round's number, and arrives with it. */
 typedef struct post {
     _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t round;
     letter letter;
+    _Alignas(RONDEL_LINE_BYTES) char freight[RONDEL_EXPRESS_BYTES];
 } post;
 
 typedef struct board {
@@ -98,15 +100,35 @@ static const letter *letter_of(const board *self, int rank)
     return rank == self->rank ? &self->own : &post_of(self, rank)->letter;
 }
 
+/* A long parcel is packed straight into lines of its own, which nobody polls.
+ */
+static bool is_freight(size_t parcel_bytes)
+{
+    return parcel_bytes > MOST_EXPECTED_BYTES;
+}
+
+static size_t stream_offset(const letter *any)
+{
+    return is_freight(any->parcel_bytes) ? 0 : any->parcel_bytes;
+}
+
+static const char *parcel_of(const board *self, int rank)
+{
+    const letter *theirs = letter_of(self, rank);
+
+    return is_freight(theirs->parcel_bytes) ? post_of(self, rank)->freight
+                                            : theirs->bytes;
+}
+
 static void write_post(board *self, rondel_buffer *news)
 {
     post *mine = post_of(self, self->rank);
     letter *own = &self->own;
-    size_t bytes;
+    size_t bytes = stream_offset(own);
 
-    own->stream_bytes = (uint32_t)rondel__buffer_take(
-        news, own->bytes + own->parcel_bytes, POST_BYTES - own->parcel_bytes);
-    bytes = offsetof(letter, bytes) + own->parcel_bytes + own->stream_bytes;
+    own->stream_bytes = (uint32_t)rondel__buffer_take(news, own->bytes + bytes,
+                                                      POST_BYTES - bytes);
+    bytes += offsetof(letter, bytes) + own->stream_bytes;
     memcpy(&mine->letter, own, bytes);
     atomic_store_explicit(&mine->round, self->round, memory_order_release);
 
@@ -124,7 +146,8 @@ static char *board_attach(rondel_channel *channel, size_t bytes)
     if (self->posted)
         return NULL;
     self->own.parcel_bytes = (uint32_t)bytes;
-    return self->own.bytes;
+    return is_freight(bytes) ? post_of(self, self->rank)->freight
+                             : self->own.bytes;
 }
 
 static const void **board_parcels(rondel_channel *channel)
@@ -134,7 +157,7 @@ static const void **board_parcels(rondel_channel *channel)
     for (int rank = 0; rank < self->size; rank++) {
         if (letter_of(self, rank)->parcel_bytes == 0)
             return NULL;
-        self->parcels[rank] = letter_of(self, rank)->bytes;
+        self->parcels[rank] = parcel_of(self, rank);
     }
     return self->parcels;
 }
@@ -143,13 +166,14 @@ static void read_round(board *self, rondel_negotiator *negotiator)
 {
     for (int rank = 0; rank < self->size; rank++) {
         const letter *theirs = letter_of(self, rank);
+        const char *parcel = parcel_of(self, rank);
 
-        for (size_t at = LINE_BYTES; at < theirs->parcel_bytes;
+        for (size_t at = 0; rank != self->rank && at < theirs->parcel_bytes;
              at += LINE_BYTES)
-            __builtin_prefetch(theirs->bytes + at);
+            __builtin_prefetch(parcel + at);
         rondel__negotiator_feed(
             negotiator, rank,
-            (rondel_bytes){theirs->bytes + theirs->parcel_bytes,
+            (rondel_bytes){theirs->bytes + stream_offset(theirs),
                            theirs->stream_bytes});
     }
     rondel__negotiator_read_round(negotiator);

@@ -14,9 +14,8 @@ bool rondel__express_prepare(rondel_kernel *kernel, const rondel_isa *isa,
         return false;
     rondel__kernel_prepare(kernel, isa, &batch->reduction, ranks);
     bytes = batch->count * kernel->wire_bytes;
-    /* Every rank reads every rank's elements, so this suits few ranks best. */
     return bytes <= RONDEL_EXPRESS_BYTES &&
-           bytes * (uint64_t)ranks <= 8 * RONDEL_EXPRESS_BYTES;
+           bytes * (uint64_t)ranks <= RONDEL_EXPRESS_TOTAL_BYTES;
 }
 
 void rondel__express_pack(const rondel_kernel *kernel,

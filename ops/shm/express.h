@@ -8,7 +8,10 @@
 
 #include "ops/cpu/kernel.h"
 
-#define RONDEL_EXPRESS_BYTES 4096
+/* The most from one rank, and from all. Every rank reads every rank's elements,
+ * so this suits few ranks best. */
+#define RONDEL_EXPRESS_BYTES 16384
+#define RONDEL_EXPRESS_TOTAL_BYTES 32768
 
 /* Ready the kernel for a batch. False if the batch cannot go this way. */
 bool rondel__express_prepare(rondel_kernel *kernel, const rondel_isa *isa,

@@ -52,6 +52,31 @@ static void sizes_at_the_edges(void)
     job_on_every_path(edge_sizes_on, "CHUNK_BYTES=4K");
 }
 
+/* Where a call stops sharing its report's lines, and stops going in one shot.
+ */
+static void small_edges_on(const job *j, layout l)
+{
+    static const size_t edge_bytes[] = {384, 4 * RONDEL_KIB, 16 * RONDEL_KIB};
+    workload w = workload_create(l);
+    rondel_options compressed = RONDEL_OPTIONS_INIT;
+
+    compressed.compression = RONDEL_COMPRESS_FLOAT16;
+    for (size_t i = 0; i < RONDEL_COUNT_OF(edge_bytes); i++) {
+        for (size_t more = 0; more < 2; more++) {
+            call_add(workload_allreduce(&w, RONDEL_SUM, NULL), RONDEL_FLOAT32,
+                     edge_bytes[i] / 4 + more);
+            call_add(workload_allreduce(&w, RONDEL_SUM, &compressed),
+                     RONDEL_FLOAT32, edge_bytes[i] / 2 + more);
+        }
+    }
+    workload_run_and_destroy(&w, j);
+}
+
+static void sizes_at_the_edges_of_one_shot(void)
+{
+    job_on_every_path(small_edges_on, "");
+}
+
 static void large_tensors_on(const job *j, layout l)
 {
     workload w = workload_create(l);
@@ -137,6 +162,7 @@ int main(int argc, char **argv)
         TEST(every_dtype_and_reduction),
         TEST(every_reduction_in_many_chunks),
         TEST(sizes_at_the_edges),
+        TEST(sizes_at_the_edges_of_one_shot),
         TEST(tensors_of_megabytes),
         TEST(lists),
         TEST(lists_beyond_the_fusion_limit),
