@@ -429,7 +429,7 @@ def test_ranks_outside_the_process_set_train_alone():
         ({"named_parameters": []}, "lacks the optimizer's parameters"),
         ({"named_parameters": [("a", 1), ("a", 2)]}, "repeats these names: a"),
         ({"named_parameters": [1]}, "must be pairs"),
-        ({"backward_passes_per_step": 0}, "must be 1 or more"),
+        ({"backward_passes_per_step": 0}, "must be a positive integer"),
         ({"op": hvd.Sum, "gradient_predivide_factor": 2}, "needs op=Average"),
         ({"groups": -1}, "non-negative"),
         ({"process_set": hvd.ProcessSet([0])}, "has not been added"),

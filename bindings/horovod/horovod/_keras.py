@@ -3,12 +3,11 @@
 import functools
 from typing import Any
 
-import tensorflow as tf
-
 import rondel.keras
 from horovod._basics import *  # noqa: F403
 from horovod._keras_optimizer import imitate_horovod, on_a_copy
 from rondel.keras import Compression as Compression
+from rondel.keras._compat import optimizers_of
 from rondel.keras._values import allgather as allgather
 from rondel.keras._values import allreduce as allreduce
 from rondel.keras._values import broadcast as broadcast
@@ -21,7 +20,6 @@ PartialDistributedOptimizer = on_a_copy(rondel.keras.PartialDistributedOptimizer
 @functools.wraps(rondel.keras.load_model, assigned=("__doc__",))
 def load_model(*args: Any, **kwargs: Any) -> Any:
     model = rondel.keras.load_model(*args, **kwargs)
-    for optimizer in tf.nest.flatten(getattr(model, "optimizer", None)):
-        if optimizer is not None:
-            imitate_horovod(optimizer)
+    for optimizer in optimizers_of(model):
+        imitate_horovod(optimizer)
     return model

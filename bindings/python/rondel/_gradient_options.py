@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Sequence
+from numbers import Integral
 from typing import Any, TypeAlias
 
 from rondel._reductions import Average
@@ -16,6 +17,12 @@ def predivide_scales(factor: float, op: int) -> tuple[float, float]:
     if not 0 < factor < float("inf"):
         raise ValueError("gradient_predivide_factor must be positive and finite")
     return 1 / factor, float(factor)
+
+
+def checked_passes(passes: object) -> int:
+    if not isinstance(passes, Integral) or int(passes) < 1:
+        raise ValueError(f"backward_passes_per_step must be a positive integer, not {passes!r}")
+    return int(passes)
 
 
 def checked_groups(num_groups: int, groups: object, stacklevel: int) -> Groups:

@@ -1,34 +1,17 @@
-"""Callbacks for `Model.fit`."""
+"""As horovod.tensorflow.keras.callbacks, but for one class's arguments."""
 
-from typing import Any
-
-from rondel.keras import callbacks
-from rondel.keras.callbacks import (
-    BestModelCheckpoint,
-    LearningRateScheduleCallback,
-    LearningRateWarmupCallback,
-    MetricAverageCallback,
-)
-
-__all__ = [
-    "BestModelCheckpoint",
-    "BroadcastGlobalVariablesCallback",
-    "LearningRateScheduleCallback",
-    "LearningRateWarmupCallback",
-    "MetricAverageCallback",
-]
+from horovod import _keras_callbacks
+from horovod._keras_callbacks import *  # noqa: F403
 
 
-class BroadcastGlobalVariablesCallback(callbacks.BroadcastGlobalVariablesCallback):
-    """Copy the root's weights and optimizer state once, after the first batch as Horovod does."""
+class BestModelCheckpoint(_keras_callbacks.BestModelCheckpoint):  # type: ignore[no-redef]
+    """Save the whole model whenever `monitor` is the best so far."""
 
-    def on_train_begin(self, logs: Any = None) -> None:
-        pass
-
-    def on_batch_begin(self, batch: int, logs: Any = None) -> None:
-        pass
-
-    def on_batch_end(self, batch: int, logs: Any = None) -> None:
-        if not self.broadcast_done:
-            self._broadcast()
-            self.broadcast_done = True
+    def __init__(
+        self,
+        monitor: str = "val_loss",
+        verbose: int = 0,
+        mode: str = "auto",
+        save_freq: str | int = "epoch",
+    ) -> None:
+        super().__init__(monitor, verbose, mode=mode, save_freq=save_freq)

@@ -1,2 +1,2 @@
+from rondel._compressors import Compressor as Compressor
 from rondel.tensorflow import Compression as Compression
-from rondel.tensorflow._compression import Compressor as Compressor

@@ -1,2 +1,2 @@
+from rondel._compressors import Compressor as Compressor
 from rondel.torch import Compression as Compression
-from rondel.torch._compression import Compressor as Compressor

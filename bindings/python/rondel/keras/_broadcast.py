@@ -86,8 +86,7 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
         model.train_function = first_step
 
     def _optimizers(self) -> list[Any]:
-        optimizers = tf.nest.flatten(getattr(self.model, "optimizer", None))
-        return list(filter(_compat.is_optimizer, optimizers))
+        return list(filter(_compat.is_optimizer, _compat.optimizers_of(self.model)))
 
     def _shared_variables(self) -> list[Any]:
         # Not model.variables, which in Keras 3 has the metrics and the seeds of dropout.

@@ -21,6 +21,11 @@ def is_optimizer(candidate: Any) -> bool:
     return isinstance(candidate, keras.optimizers.Optimizer) or is_legacy(candidate)
 
 
+def optimizers_of(model: Any) -> list[Any]:
+    """A model may have none, and Keras 2 allows several."""
+    return [x for x in tf.nest.flatten(getattr(model, "optimizer", None)) if x is not None]
+
+
 def innermost(optimizer: Any) -> Any:
     """The optimizer that updates the weights, without the loss scaling around it."""
     return optimizer.inner_optimizer if isinstance(optimizer, LossScaleOptimizer) else optimizer

@@ -1,17 +1,15 @@
 """Making a Keras optimizer distributed."""
 
 from collections.abc import Iterable, Mapping
-from numbers import Integral
 from typing import Any
 
-import tensorflow as tf
-
 from rondel._basics import Average, ProcessSet, global_process_set
+from rondel._gradient_options import checked_passes
 from rondel.keras import _compat, _hooks
 from rondel.keras._backend import KERAS_3, keras
 from rondel.keras._distribution import Distribution
 from rondel.tensorflow import Compression
-from rondel.tensorflow._gradients import GradientReducer
+from rondel.tensorflow._gradients import GradientReducer, checked_layers
 
 
 def _check_optimizer(optimizer: Any) -> None:
@@ -50,10 +48,7 @@ def DistributedOptimizer(
     The optimizer is changed in place and keeps its state. Call this before `compile`.
     """
     _check_optimizer(optimizer)
-    if not isinstance(backward_passes_per_step, Integral) or backward_passes_per_step < 1:
-        raise ValueError(
-            f"backward_passes_per_step must be a positive integer, not {backward_passes_per_step!r}"
-        )
+    passes = checked_passes(backward_passes_per_step)
     reducer = GradientReducer(
         name=name or f"Distributed{type(_compat.innermost(optimizer)).__name__}",
         device_dense=device_dense,
@@ -67,7 +62,6 @@ def DistributedOptimizer(
         process_set=process_set,
         scale_local_gradients=scale_local_gradients,
     )
-    passes = int(backward_passes_per_step)
     _hooks.attach(optimizer, Distribution(reducer, passes, average_aggregated_gradients))
     return optimizer
 
@@ -87,10 +81,7 @@ def PartialDistributedOptimizer(
     scale_local_gradients: bool = True,
 ) -> Any:
     """As DistributedOptimizer, but the weights of `local_layers` are each rank's own."""
-    layers = tf.nest.flatten([] if local_layers is None else local_layers)
-    for layer in layers:
-        if not isinstance(layer, keras.layers.Layer):
-            raise ValueError(f"local_layers must be a Keras layer or a list of them, not {layer!r}")
+    layers = checked_layers(local_layers)
     DistributedOptimizer(
         optimizer,
         name,
@@ -123,8 +114,6 @@ def load_model(
     """
     objects = {kind.__name__: kind for kind in custom_optimizers or ()} | dict(custom_objects or {})
     model = keras.models.load_model(filepath, custom_objects=objects)
-    # A model that was saved without an optimizer has none, and Keras 2 allows several.
-    for optimizer in tf.nest.flatten(getattr(model, "optimizer", None)):
-        if optimizer is not None:
-            DistributedOptimizer(optimizer, compression=compression, **options)
+    for optimizer in _compat.optimizers_of(model):
+        DistributedOptimizer(optimizer, compression=compression, **options)
     return model

@@ -11,10 +11,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from rondel._compressors import Compressor
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average, choose_op
 from rondel.tensorflow._call import Call, Collective, Tensor, id_of
-from rondel.tensorflow._compression import Compression, Compressor
+from rondel.tensorflow._compression import Compression
 from rondel.tensorflow._dispatch import (
     is_sparse,
     on_device,

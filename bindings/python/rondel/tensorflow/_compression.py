@@ -1,6 +1,6 @@
 """How tensors travel in a reduction."""
 
-from typing import Any, Protocol
+from typing import Any
 
 import tensorflow as tf
 
@@ -8,18 +8,12 @@ from rondel import _reductions
 from rondel.tensorflow._call import Tensor
 
 
-class Compressor(Protocol):
-    def compress(self, tensor: Tensor) -> tuple[Tensor, Any]: ...
-
-    def decompress(self, tensor: Tensor, context: Any) -> Tensor: ...
-
-
 class Narrowing:
     """The engine does this itself as it copies. The methods serve compressors that build on it."""
 
-    def __init__(self, dtype: Any, setting: _reductions.Compression) -> None:
-        self.dtype = dtype
+    def __init__(self, setting: _reductions.Compression, dtype: Any) -> None:
         self.setting = setting
+        self.dtype = dtype
 
     def compress(self, tensor: Tensor) -> tuple[Tensor, Any]:
         if self.dtype is None or not tensor.dtype.is_floating:
@@ -33,6 +27,6 @@ class Narrowing:
 class Compression:
     """`fp16` and `bf16` send float32 tensors in 16 bits, and leave other dtypes alone."""
 
-    none = Narrowing(None, _reductions.Compression.none)
-    fp16 = Narrowing(tf.float16, _reductions.Compression.fp16)
-    bf16 = Narrowing(tf.bfloat16, _reductions.Compression.bf16)
+    none = Narrowing(_reductions.Compression.none, None)
+    fp16 = Narrowing(_reductions.Compression.fp16, tf.float16)
+    bf16 = Narrowing(_reductions.Compression.bf16, tf.bfloat16)

@@ -7,10 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from rondel._compressors import Compressor, compress_each
 from rondel._reductions import Average, Sum
 from rondel.tensorflow import _kernels, _xla
 from rondel.tensorflow._call import Call, Collective, Results, Tensor
-from rondel.tensorflow._compression import Compressor, Narrowing
+from rondel.tensorflow._compression import Narrowing
 from rondel.tensorflow._queries import Question, ask
 from rondel.tensorflow._tracing import in_xla, unconverted
 
@@ -46,12 +47,8 @@ def scales_of(prescale: Any, postscale: Any) -> Tensor:
 def reduce_dense(call: Call, tensors: Sequence[Any], compression: Compressor) -> list[Tensor]:
     if type(compression) is Narrowing:
         return run(replace(call, compression=compression.setting), tensors).tensors
-    compressed = [compression.compress(as_tensor(tensor)) for tensor in tensors]
-    results = run(call, [tensor for tensor, _ in compressed]).tensors
-    return [
-        compression.decompress(result, context)
-        for result, (_, context) in zip(results, compressed, strict=True)
-    ]
+    sent, decompress = compress_each(compression, map(as_tensor, tensors))
+    return decompress(run(call, sent).tensors)
 
 
 def divide_by_size(tensor: Tensor, process_set_id: int) -> Tensor:

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rondel._compressors import Compressor
 from rondel._gradient_options import checked_groups, group_numbers, predivide_scales
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average, choose_op
 from rondel.tensorflow._call import Call, Collective, Tensor, id_of
-from rondel.tensorflow._compression import Compression, Compressor
+from rondel.tensorflow._compression import Compression
 from rondel.tensorflow._dispatch import (
     as_tensor,
     divide_by_size,
@@ -63,14 +64,15 @@ class GradientReducer:
         self._process_set = process_set
         self._scale_local_gradients = scale_local_gradients
         self._local: list[Any] = []
-        self.local_layers: Any = None  # asked each time, as they may not be built yet
+        self.local_layers: Sequence[Any] = ()  # asked each time, as they may not be built yet
 
     def register_local(self, variable: Any) -> None:
         """Leave this variable's gradient unreduced."""
         self._local.append(variable)
 
     def which_local(self, variables: Iterable[Any]) -> list[bool]:
-        keys = {_key(variable) for variable in (*self._local, *weights_of(self.local_layers))}
+        weights = [weight for layer in self.local_layers for weight in layer.trainable_weights]
+        keys = {_key(variable) for variable in (*self._local, *weights)}
         return [_key(variable) in keys for variable in variables]
 
     @unconverted
@@ -147,9 +149,11 @@ class GradientReducer:
             return reduce_sparse(replace(call, name=f"{call.name}/sparse"), slices)
 
 
-def weights_of(local_layers: Any) -> list[Any]:
-    """The trainable weights of a layer, of several, or of None."""
-    layers = [] if local_layers is None else tf.nest.flatten(local_layers)
-    if not all(hasattr(layer, "trainable_weights") for layer in layers):
-        raise ValueError("local_layers must be a Keras layer or a list of them")
-    return [weight for layer in layers for weight in layer.trainable_weights]
+def checked_layers(local_layers: Any) -> list[Any]:
+    """From a layer, several, or None."""
+    layers: list[Any] = [] if local_layers is None else tf.nest.flatten(local_layers)
+    for layer in layers:
+        # Of its class, since Keras 2 raises for a model that is not built.
+        if not hasattr(type(layer), "trainable_weights"):
+            raise ValueError(f"local_layers must be a Keras layer or a list of them, not {layer!r}")
+    return layers

@@ -4,10 +4,11 @@ from typing import Any, Self
 
 import tensorflow as tf
 
+from rondel._compressors import Compressor
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average
-from rondel.tensorflow._compression import Compression, Compressor
-from rondel.tensorflow._gradients import GradientReducer, weights_of
+from rondel.tensorflow._compression import Compression
+from rondel.tensorflow._gradients import GradientReducer, checked_layers
 from rondel.tensorflow._tracing import unconverted
 
 __all__ = ["DistributedGradientTape", "PartialDistributedGradientTape"]
@@ -119,9 +120,9 @@ def PartialDistributedGradientTape(
     scale_local_gradients: bool = True,
 ) -> DistributedGradientTape:
     """A DistributedGradientTape that leaves the gradients of `local_layers` unreduced."""
-    weights_of(local_layers)  # refuses what is no layer
+    layers = checked_layers(local_layers)
     options = (device_dense, device_sparse, compression, sparse_as_dense, op)
     grouping = (gradient_predivide_factor, num_groups, groups, process_set)
     tape = DistributedGradientTape(gradtape, *options, *grouping, scale_local_gradients)
-    tape._reducer.local_layers = local_layers
+    tape._reducer.local_layers = layers
     return tape

@@ -9,6 +9,7 @@ from typing import Any, SupportsIndex
 from torch import Tensor
 
 from rondel import _waits
+from rondel._compressors import Compressor
 from rondel._core import Handle
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average
@@ -21,7 +22,7 @@ from rondel.torch._autograd import (
     equal_splits,
 )
 from rondel.torch._compiler import uncompiled
-from rondel.torch._compression import Compression, Compressor, compress
+from rondel.torch._compression import Compression, compress
 from rondel.torch._tensors import direct_movers, direct_reducers, staged_movers
 
 __all__ = [

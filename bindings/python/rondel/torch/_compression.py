@@ -1,18 +1,13 @@
 """How tensors travel in a reduction."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from rondel import _reductions
-
-
-class Compressor(Protocol):
-    def compress(self, tensor: Tensor) -> tuple[Tensor, Any]: ...
-
-    def decompress(self, tensor: Tensor, context: Any) -> Tensor: ...
+from rondel._compressors import Compressor, compress_each
 
 
 class Narrowing:
@@ -47,10 +42,5 @@ def compress(
     """What to send, the engine's setting, and a function that decompresses the results."""
     if type(compression) is Narrowing or not hasattr(compression, "compress"):
         return tensors, compression, list
-    pairs = [compression.compress(tensor) for tensor in tensors]
-
-    def decompress(results: list[Tensor]) -> list[Tensor]:
-        contexts = (context for _, context in pairs)
-        return list(map(compression.decompress, results, contexts))
-
-    return [tensor for tensor, _ in pairs], Compression.none, decompress
+    sent, decompress = compress_each(compression, tensors)
+    return sent, Compression.none, decompress

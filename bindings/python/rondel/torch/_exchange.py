@@ -15,11 +15,12 @@ import torch
 from torch import Tensor
 
 from rondel import _arrays
+from rondel._compressors import Compressor
 from rondel._core import RondelError
 from rondel._process_set import ProcessSet
 from rondel._reducers import Reducers
 from rondel._reductions import Max
-from rondel.torch._compression import Compressor, compress
+from rondel.torch._compression import compress
 from rondel.torch._recycling import RecyclingAdapter
 from rondel.torch._sparse import sparse_allreduce_async, sparse_of
 

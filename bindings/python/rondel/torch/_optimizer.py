@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from rondel._gradient_options import checked_groups, predivide_scales
+from rondel._compressors import Compressor
+from rondel._gradient_options import checked_groups, checked_passes, predivide_scales
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average, choose_op
 from rondel._timeline import mark_step
 from rondel.torch._collectives import allreduce
 from rondel.torch._compiler import uncompiled
-from rondel.torch._compression import Compression, Compressor
+from rondel.torch._compression import Compression
 from rondel.torch._exchange import Settings
 from rondel.torch._gradients import GradientReducer
 from rondel.torch._roster import Seat
@@ -98,12 +99,6 @@ class Distributed:
 @functools.cache
 def distributed_class(base: type) -> type:
     return type(base.__name__, (Distributed, base), {})
-
-
-def checked_passes(passes: int) -> int:
-    if not isinstance(passes, int) or passes < 1:
-        raise ValueError(f"backward_passes_per_step is {passes!r}, but must be 1 or more")
-    return passes
 
 
 def names_of(named: Iterable[tuple[str, Tensor]], parameters: list[Tensor]) -> dict[int, str]:

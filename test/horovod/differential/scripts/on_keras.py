@@ -55,8 +55,8 @@ def case_order_of_arguments():
 
 def case_order_of_callbacks_arguments():
     names = ["BroadcastGlobalVariables", "MetricAverage", "LearningRateSchedule"]
-    kinds = [getattr(hvd.callbacks, f"{name}Callback") for name in (*names, "LearningRateWarmup")]
-    return [*map(positional, (*kinds, hvd.callbacks.BestModelCheckpoint))]
+    names = [*(f"{name}Callback" for name in (*names, "LearningRateWarmup")), "BestModelCheckpoint"]
+    return [positional(getattr(x.callbacks, name)) for x in (hvd, standalone) for name in names]
 
 
 def case_values():
