@@ -6,9 +6,10 @@ work out from it the same calls for whatever remains.
 """
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import chain
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -33,7 +34,20 @@ class Settings:
     scales: tuple[float, float]
     sparse_as_dense: bool
     process_set: ProcessSet
-    adapter: RecyclingAdapter = field(default_factory=RecyclingAdapter)
+
+    def __post_init__(self) -> None:
+        self.adapter = RecyclingAdapter()
+        self._submit = Reducers(self.adapter).grouped_allreduce_async
+
+    def start(self, name: str, gradients: list[Tensor]) -> Callable[[], list[Tensor]]:
+        """Gives the function that waits for the results."""
+        tensors, setting, decompress = compress(self.compression, gradients)
+        prescale, postscale = self.scales
+        handle = self._submit(
+            tensors, None, f"{self.name}/{name}", self.op, prescale, postscale, self.process_set,
+            compression=setting,
+        )  # fmt: skip
+        return handle.wait if tensors is gradients else lambda: decompress(handle.wait())
 
 
 @dataclass(eq=False)
@@ -44,17 +58,15 @@ class Bucket:
     places: list[int] = field(default_factory=list)
 
 
-class Entry(NamedTuple):
-    """A parameter's line in the ledger. The ranks' maximum says what holds on any of them."""
-
-    dense: int
-    sparse_dims: int
-    sent: int
-    stale: int  # the gradient has changed since it was sent
+# A parameter's line in the ledger: whether its gradient is dense, or else its sparse dimensions,
+# whether it was sent, and whether it has changed since. The ranks' maximum says what holds on any.
+Entry: TypeAlias = Sequence[int]
 
 
 class Stamp:
     """Tells whether a gradient has been replaced, or changed in place."""
+
+    __slots__ = ("gradient", "version")
 
     def __init__(self, gradient: Tensor | None) -> None:
         self.gradient = None if gradient is None else weakref.ref(gradient)
@@ -93,14 +105,18 @@ class Exchange:
 
     def offer(self, bucket: Bucket, place: int) -> None:
         """Send the bucket if this was the last of its gradients."""
-        if bucket in self.calls or not self._is_dense(self.parameters[place].grad):
+        gradient = self.parameters[place].grad
+        if gradient is None or bucket in self.calls:
             return
-        arrived = self.arrived.setdefault(bucket, set())
-        arrived.add(place)
-        if len(arrived) == len(bucket.places):
-            self.calls[bucket] = self._start(bucket.name, bucket.places)
-            for member in bucket.places:
-                self.sent[member] = Stamp(self.parameters[member].grad)
+        if len(bucket.places) == 1 and not gradient.is_sparse:  # nearly always
+            self.calls[bucket] = self.settings.start(bucket.name, [gradient])
+            self.sent[place] = Stamp(gradient)
+        elif self._is_dense(gradient):
+            arrived = self.arrived.setdefault(bucket, set())
+            arrived.add(place)
+            if len(arrived) == len(bucket.places):
+                self.calls[bucket] = self._start(bucket)
+                self.sent.update((x, Stamp(self.parameters[x].grad)) for x in bucket.places)
 
     def names_sent(self) -> list[str]:
         return [f"{self.settings.name}/{bucket.name}" for bucket in self.calls]
@@ -110,69 +126,61 @@ class Exchange:
     ) -> dict[int, Tensor]:
         """Gives the reduced gradients at these places, but for those that no rank has."""
         ledger = self._compare(list(buckets), earlier_rounds, passes)
-        for place, bucket in buckets.items():
-            if ledger[place].sent and bucket not in self.calls:
-                self.calls[bucket] = self._start(bucket.name, bucket.places)
-        results = {
-            place: result
-            for bucket, wait in self.calls.items()
-            for place, result in zip(bucket.places, wait(), strict=True)
-            if place in ledger and ledger[place].dense and not ledger[place].stale
-        }
-        rest = {
-            place: self._start_alone(place, entry)
-            for place, entry in ledger.items()
-            if place not in results and (entry.dense or entry.sparse_dims)
-        }
-        results.update((place, wait()) for place, wait in rest.items())
+        for place, (_, _, sent, _) in ledger.items():
+            if sent and buckets[place] not in self.calls:
+                self.calls[buckets[place]] = self._start(buckets[place])
+        early: dict[int, Tensor] = {}
+        for bucket, wait in self.calls.items():
+            early.update(zip(bucket.places, wait(), strict=True))
+        results, rest = {}, {}
+        for place, (dense, sparse_dims, _, stale) in ledger.items():
+            if dense and not stale and place in early:
+                results[place] = early[place]
+            elif dense:
+                rest[place] = self.settings.start(self.names[place], [self._dense_gradient(place)])
+            elif sparse_dims:
+                rest[place] = self._start_sparse(place, sparse_dims)
+        for place, wait in rest.items():
+            (results[place],) = wait()
         return results
 
-    def _is_dense(self, gradient: Tensor | None) -> bool:
-        return gradient is not None and (self.settings.sparse_as_dense or not gradient.is_sparse)
+    def _is_dense(self, gradient: Tensor) -> bool:
+        return self.settings.sparse_as_dense or not gradient.is_sparse
 
     def _entry(self, place: int) -> Entry:
-        gradient = self.parameters[place].grad
-        dense = self._is_dense(gradient)
+        gradient, stamp = self.parameters[place].grad, self.sent.get(place)
+        dense = gradient is not None and self._is_dense(gradient)
         sparse_dims = 0 if dense or gradient is None else gradient.sparse_dim()
-        if place not in self.sent:
-            return Entry(dense, sparse_dims, False, False)
-        return Entry(dense, sparse_dims, True, not self.sent[place].fits(gradient))
+        if stamp is None:
+            return dense, sparse_dims, False, False
+        return dense, sparse_dims, True, not stamp.fits(gradient)
 
     def _compare(self, places: list[int], earlier_rounds: int, passes: int) -> dict[int, Entry]:
         settings = self.settings
-        lines = [*map(self._entry, places), (earlier_rounds, -earlier_rounds, passes, 0)]
+        lines = chain(map(self._entry, places), [(earlier_rounds, -earlier_rounds, passes, 0)])
+        own = np.fromiter(chain.from_iterable(lines), np.int64).reshape(len(places) + 1, -1)
         *entries, (most, minus_fewest, self.most_passes, _) = _arrays.reducers.allreduce_(
-            np.array(lines, np.int64), None, settings.name, Max, process_set=settings.process_set
+            own, None, settings.name, Max, process_set=settings.process_set
         ).tolist()
         if most != -minus_fewest:
             raise RondelError(
                 f"ranks have reduced gradients from {1 - minus_fewest} to {1 + most} times since "
                 "the optimizer's last step() or zero_grad(): all must call backward() as often"
             )
-        return dict(zip(places, map(Entry._make, entries), strict=True))
+        return dict(zip(places, entries, strict=True))
 
     def _dense_gradient(self, place: int) -> Tensor:
-        parameter = self.parameters[place]
-        if parameter.grad is None:
-            return torch.zeros_like(parameter)
-        return parameter.grad.to_dense() if parameter.grad.is_sparse else parameter.grad
+        gradient = self.parameters[place].grad
+        if gradient is None:
+            return torch.zeros_like(self.parameters[place])
+        return gradient.to_dense() if gradient.is_sparse else gradient
 
-    def _start(self, name: str, places: list[int]) -> Callable[[], list[Tensor]]:
-        settings = self.settings
-        gradients = [self._dense_gradient(place) for place in places]
-        tensors, setting, decompress = compress(settings.compression, gradients)
-        options = (settings.op, *settings.scales, settings.process_set)
-        handle = Reducers(settings.adapter).grouped_allreduce_async(
-            tensors, None, f"{settings.name}/{name}", *options, compression=setting
-        )
-        return lambda: decompress(handle.wait())
+    def _start(self, bucket: Bucket) -> Callable[[], list[Tensor]]:
+        return self.settings.start(bucket.name, list(map(self._dense_gradient, bucket.places)))
 
-    def _start_alone(self, place: int, entry: Entry) -> Callable[[], Tensor]:
-        settings, parameter, name = self.settings, self.parameters[place], self.names[place]
-        if entry.dense:
-            wait = self._start(name, [place])
-            return lambda: wait()[0]
-        absent = parameter.grad is None
-        gradient = no_entries(parameter, entry.sparse_dims) if absent else parameter.grad
-        name = f"{settings.name}/{name}"
-        return sparse_allreduce_async(gradient, name, settings.op, settings.process_set)
+    def _start_sparse(self, place: int, sparse_dims: int) -> Callable[[], list[Tensor]]:
+        settings, parameter = self.settings, self.parameters[place]
+        gradient = no_entries(parameter, sparse_dims) if parameter.grad is None else parameter.grad
+        name = f"{settings.name}/{self.names[place]}"
+        wait = sparse_allreduce_async(gradient, name, settings.op, settings.process_set)
+        return lambda: [wait()]

@@ -39,6 +39,7 @@ class GradientReducer:
         self.groups = groups
         self.parameters: list[Tensor] = []
         self.ids: set[int] = set()
+        self.owns_all = True  # spares a look at `owners` for each parameter, several times a step
         self.names: list[str] = []
         self.bucket_at: list[Bucket] = []
         self.exchange = Exchange(settings, self.parameters, self.names)
@@ -82,11 +83,18 @@ class GradientReducer:
             name = self.names[place] if group is None else f"#group{first + group}"
             self.bucket_at.append(buckets.setdefault(name, Bucket(name)))
             self.bucket_at[place].places.append(place)
-            self.owners[id(parameter)] = self
+            self.take_over(parameter)
             self.settings.adapter.expect(parameter)
             self.seat.watch(parameter, place)
 
+    def take_over(self, parameter: Tensor) -> None:
+        for other in self.everyone:
+            other.owns_all &= other is self or id(parameter) not in other.ids
+        self.owners[id(parameter)] = self
+
     def owner_of(self, parameter: Tensor) -> "GradientReducer":
+        if self.owns_all:
+            return self
         if (owner := self.owners.get(id(parameter))) is None:
             heirs = [x for x in self.everyone if id(parameter) in x.ids]
             owner = self.owners[id(parameter)] = max(heirs, key=lambda x: x.serial)
@@ -99,6 +107,8 @@ class GradientReducer:
                 f"{self.settings.name} cannot be used, since another rank has dropped its own or "
                 "never made it: ranks must make and keep their DistributedOptimizers alike"
             )
+        if self.owns_all and self.parameters:
+            return [self]
         return sorted(set(map(self.owner_of, self.parameters)), key=lambda x: x.serial)
 
     # ---- Rounds ----
@@ -113,9 +123,13 @@ class GradientReducer:
                 "backward() ran more than backward_passes_per_step times, which only an average "
                 "allows: raise that, or call the optimizer's step() or zero_grad() in between"
             )
-        if self.seat.passes + 1 >= self.seat.passes_per_round:
+        if self.seat.passes + 1 < self.seat.passes_per_round:
+            return
+        if torch.is_grad_enabled():  # only under create_graph
             with torch.no_grad():
                 self.exchange.offer(self.bucket_at[place], place)
+        else:
+            self.exchange.offer(self.bucket_at[place], place)
 
     def on_pass_end(self) -> None:
         self.stamp(self.seat.passes < self.seat.passes_per_round)
@@ -130,7 +144,7 @@ class GradientReducer:
         owned = {
             place: self.bucket_at[place]
             for place, parameter in enumerate(self.parameters)
-            if self.owner_of(parameter) is self
+            if self.owns_all or self.owner_of(parameter) is self
         }
         results = exchange.finish(owned, earlier_rounds, passes) if owned else {}
         if self.outcome and self.outcome.handle:
