@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { STEPS = 5, DELAY_MS = 30 };
+enum { STEPS = 5, DELAY_MS = 80 };
 
 static rondel_counters counters(void)
 {

@@ -226,7 +226,8 @@ def test_ipv6_literals(any_user, summing, flavour):
 def test_a_signal_ends_a_job_on_two_hosts(any_user):
     script = """python -m rondel run -H h1,h2 sh -c 'echo $$ >$(hostname).pid; sleep 100' &
         until [ -s h1.pid ] && [ -s h2.pid ]; do sleep 0.1; done
-        kill $!; wait $!; echo "status $?"; sleep 1; cat /proc/$(cat h2.pid)/cmdline"""
+        kill $!; wait $!; echo "status $?"; rank=/proc/$(cat h2.pid)/cmdline
+        for _ in $(seq 300); do grep -qs . $rank || break; sleep 0.1; done; cat $rank"""
     assert any_user.call(*any_user.two_hosts(), "sh", "-c", script).out.endswith("status 143\n")
 
 

@@ -3,7 +3,8 @@
 source "${top_srcdir:?}/test/cuda/env.sh"
 
 # A rehearsal of `./dev gpu-check`, which is also the test of each path on one GPU.
-check=("$top_srcdir/scripts/gpu_check.sh" --stand-in --out "$scratch" --tree "$top_builddir")
+check=("$top_srcdir/scripts/gpu_check.sh" --stand-in --out "$scratch" --tree "$top_builddir"
+    --seconds 3000)
 report=$scratch/report.txt
 # It must not share the jobs of the make that runs this test.
 unset MAKEFLAGS

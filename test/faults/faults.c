@@ -5,6 +5,7 @@
 #include "core/rondel.h"
 #include "test/faults/tour.h"
 #include "test/support/collective.h"
+#include "test/support/stopped.h"
 #include "test/support/suite.h"
 
 #include <errno.h>
@@ -374,7 +375,7 @@ static void a_frozen_peer_does_not_hang_a_shutdown(void)
     MPI_Bcast(&victim, 1, MPI_INT, VICTIM, MPI_COMM_WORLD);
     if (rank == 0) {
         kill(victim, SIGSTOP);
-        usleep(200000);
+        await_stopped(victim);
         CHECK_STATUS(rondel_shutdown(engine), RONDEL_ERR_TIMEOUT);
         CHECK_CONTAINS(rondel_last_error(), "RONDEL_SHUTDOWN_SECONDS");
         kill(victim, SIGCONT);

@@ -3,9 +3,11 @@
  * fails prints the error and exits with status 1. The scripts judge the rest.
  */
 #include "core/rondel.h"
+#include "test/support/stopped.h"
 
 #include <mpi.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,6 +21,7 @@ static rondel_engine *engine;
 static rondel_group *world;
 static int rank, size, victim;
 static int blow; /* the signal that strikes the victim */
+static atomic_bool called_back;
 
 static void check(rondel_status status)
 {
@@ -152,6 +155,7 @@ static void jam(rondel_request *request, rondel_status status, void *unused)
     (void)request;
     (void)status;
     (void)unused;
+    called_back = true;
     sleep(LONG_SECONDS);
 }
 
@@ -160,7 +164,15 @@ static void doze(rondel_request *request, rondel_status status, void *unused)
     (void)request;
     (void)status;
     (void)unused;
+    called_back = true;
     sleep(4);
+}
+
+static void enter_callback(rondel_request *request, rondel_callback callback)
+{
+    check(rondel_on_done(request, callback, NULL));
+    while (!called_back)
+        usleep(1000);
 }
 
 static void stuck_in_a_callback(void)
@@ -171,9 +183,9 @@ static void stuck_in_a_callback(void)
     check(rondel_barrier_async(world, NULL, &request));
     check(rondel_wait(request));
     if (rank == victim)
-        check(rondel_on_done(request, jam, NULL));
+        enter_callback(request, jam);
+    MPI_Barrier(MPI_COMM_WORLD);
     detain_victim(LONG_SECONDS);
-    usleep(200000);
 }
 
 /* No peer is left to notice. */
@@ -184,9 +196,8 @@ static void all_stuck_in_callbacks(void)
     start();
     check(rondel_barrier_async(world, NULL, &request));
     check(rondel_wait(request));
-    check(rondel_on_done(request, doze, NULL));
+    enter_callback(request, doze);
     rondel_release(request);
-    usleep(200000);
 }
 
 static void exits(void)
@@ -248,9 +259,12 @@ static void in_mid_transfer(void)
 
 static void before_shutdown(void)
 {
+    int pid = getpid();
+
     start();
+    MPI_Bcast(&pid, 1, MPI_INT, victim, MPI_COMM_WORLD);
     strike_victim();
-    usleep(500000);
+    await_stopped(pid);
 }
 
 static void after_the_world_has_ended(void)
@@ -332,14 +346,22 @@ static void patient(void)
     sum(world, "last");
 }
 
+/* Until the script makes the file $ENOUGH. */
 static void trains(void)
 {
+    const char *path = getenv("ENOUGH");
+    int32_t enough = 0;
+    rondel_tensor tensor =
+        rondel_tensor_of(&enough, &enough, RONDEL_INT32, 0, NULL);
+
     start();
     tell_script();
-    for (int step = 0; step < 30; step++) {
-        if (rank == victim)
+    while (!enough) {
+        if (rank == victim) {
             usleep(100000);
-        sum(world, "loss");
+            enough = path && access(path, F_OK) == 0;
+        }
+        check(rondel_allreduce(world, "loss", &tensor, 1, RONDEL_SUM, NULL));
     }
 }
 

@@ -13,7 +13,7 @@ export TSAN_OPTIONS=${TSAN_OPTIONS:-}:report_thread_leaks=0
 # judge FOLDER FUNCTION [ARGUMENT...]
 judge() {
     title="${*:2} (${layout:-two hosts})" output=$1/output
-    export RONDEL_DUMP_DIR=$1/dumps
+    export RONDEL_DUMP_DIR=$1/dumps ENOUGH=$1/enough
     export OMPI_MCA_orte_tmpdir_base=$1 PRTE_MCA_prte_tmpdir_base=$1
     "${@:2}"
     says_times 0 0 Sanitizer

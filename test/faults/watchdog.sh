@@ -154,16 +154,26 @@ is_suspended() {
     kill -STOP "${pids[@]}"
     sleep 7
     kill -CONT "${pids[@]}"
+    sleep 2
+    touch "$ENOUGH"
     wait "$job"
     says_times 0 0 '^rondel.*error'
 }
 
 is_asked_for_records() {
+    local job
+
     finishes play trains 2 &
+    job=$!
     await_ranks >/dev/null
+    sleep 0.5 # for steps to count
     mkdir "$RONDEL_DUMP_DIR"
     touch "$RONDEL_DUMP_DIR/request"
-    wait $!
+    while kill -0 "$job" && (($(find "$RONDEL_DUMP_DIR" -name '*.json' | wc -l) < 4)); do
+        sleep 0.1
+    done
+    touch "$ENOUGH"
+    wait "$job"
     says_times 1 1 'warning: on request: '
     record 2 'r["reason"] == "on request" and r["counters"]["calls"] > 1'
     record 3 'max(r["came_last"], key=lambda late: late["total_ns"])["rank"] == 2'

@@ -14,16 +14,16 @@ def test_counters_name_the_slow_rank(rank):
     rondel.barrier()
     before = rondel.counters()
     for _ in range(4):
-        time.sleep(0.05 * (rank == 1))
+        time.sleep(0.25 * (rank == 1))
         rondel.allreduce(np.ones(10, np.float32))
     after = rondel.counters()
     late = [
         new.total_seconds - old.total_seconds
         for new, old in zip(after.came_last, before.came_last, strict=True)
     ]
-    assert late.index(max(late)) == 1 and 0.1 < late[1] < 5
+    assert late.index(max(late)) == 1 and 0.5 < late[1] < 30
     assert (after.calls - before.calls, after.bytes - before.bytes) == (4, 160)
-    assert rank == 1 or 0.1 < after.blocked_seconds - before.blocked_seconds < 5
+    assert rank == 1 or 0.5 < after.blocked_seconds - before.blocked_seconds < 30
 
 
 @pytest.mark.ranks(2)

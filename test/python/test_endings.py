@@ -108,8 +108,8 @@ WAITS = {
 def test_ctrl_c_ends_a_wait(rank, shared_path, wait):
     done = shared_path / "done"
     if rank == 0:
-        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
         with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
             WAITS[wait]()
         done.touch()
     while not done.exists():
@@ -121,8 +121,8 @@ def test_ctrl_c_ends_a_wait(rank, shared_path, wait):
 def test_an_interrupted_call_goes_on(rank):
     if rank == 0:
         handle = rondel.allreduce_async(1.0, name="slow")
-        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
         with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
             handle.wait()
     rondel.barrier()
     assert (handle.wait() if rank == 0 else rondel.allreduce(3.0, name="slow")) == 2

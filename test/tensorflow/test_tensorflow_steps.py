@@ -82,9 +82,9 @@ def test_a_slow_rank_is_named_though_a_graph_blocks_no_thread(shared_path):
     train = graph(lambda: train_once(weights))
 
     def step():
-        time.sleep(0.1 * hvd.rank())
+        time.sleep(0.3 * hvd.rank())
         train()
 
     record(step, shared_path / "t")
     [slow] = report_on(shared_path / "t")["slow_ranks"]
-    assert slow["rank"] == 1 and slow["delay_ms"] == pytest.approx(100, rel=0.3)
+    assert slow["rank"] == 1 and slow["delay_ms"] == pytest.approx(300, rel=0.3)

@@ -13,9 +13,12 @@ GRADIENTS, STEPS, TENSOR_BYTES = 40, 3, 256
 class Trace:
     """A trace file, which has passed the checks that hold for all of them."""
 
-    def __init__(self, path, job_size):
+    def __init__(self, path, job_size, was_killed=False):
+        content = Path(path).read_bytes()
+        if was_killed:  # perhaps inside a write, which leaves a remnant after the end
+            content = b"".join(content.partition(b"\n]}\n")[:2])
         # Strict: invalid UTF-8 and raw control bytes are both errors.
-        text = Path(path).read_bytes().decode()
+        text = content.decode()
         document = json.loads(text, parse_float=Decimal)
         about = document["otherData"]
         assert about == {"format": "rondel", "version": 1, "ranks": job_size}, about
@@ -217,4 +220,4 @@ if __name__ == "__main__":
     (check,) = (c for c in CHECKS if c.__name__ == wanted)
     assert paths
     for trace_path in paths:
-        check(Trace(trace_path, int(size)))
+        check(Trace(trace_path, int(size), was_killed=check is killed))
