@@ -11,6 +11,7 @@ import pytest
 from pytest_traces import report_on, text_of
 
 from rondel._command import main
+from rondel._command.trace.window import Window
 
 HOSTILE = [
     '</title></td><script>alert("x")</script>',
@@ -107,6 +108,16 @@ class Job:
         about = json.dumps({"format": "rondel", "version": 1, "ranks": self.ranks})
         path.write_text(f'{{"otherData":{about},"traceEvents":[' + ",\n".join(lines) + "\n]}\n")
         return path
+
+
+@pytest.mark.parametrize(("following", "waiting"), [(1010, 1000), (1030, 1000), (1500, 10)])
+def test_a_graph_that_goes_on_after_an_empty_call_was_held_up_by_it(following, waiting):
+    """Another call's data may still be moving, or be yet to move, when the next call comes."""
+    window = Window()
+    window.with_callback = [(0, 1000), (5, 1000), (following, following + 10)]
+    window.submissions = [begin for begin, _ in window.with_callback]
+    window.batches = [(1020, 1100), (following + 10, following + 20)]
+    assert window.cut(2000, ends_step=True).waiting == pytest.approx(waiting, abs=20)
 
 
 def late(ms, *ranks):

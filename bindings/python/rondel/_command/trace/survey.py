@@ -158,7 +158,7 @@ class Survey:
         ledger.last_call = name
         ledger.window.submissions.append(begin)
         if "callback" in args:
-            ledger.window.with_callback.append(begin)
+            ledger.window.with_callback.append((begin, begin + duration))
         last = args.get("last_rank")
         if not (isinstance(last, int) and 0 <= last < self.ranks):
             return

@@ -45,7 +45,7 @@ class Window:
         self.blocked: list[Span] = []
         self.batches: list[Span] = []
         self.submissions: list[float] = []
-        self.with_callback: list[float] = []  # those of the submissions that had one
+        self.with_callback: list[Span] = []  # the negotiations of those that had one
 
     def __len__(self) -> int:
         return len(self.blocked) + len(self.batches) + len(self.submissions)
@@ -57,18 +57,21 @@ class Window:
 
     def _graph_stalls(self, end: float) -> list[Span]:
         """A graph blocks no thread. It is held up from a call until the data has moved, if that
-        is its last call in the step, or if the next follows so soon that it needed the result."""
-        calls = sorted(at for at in self.with_callback if at < end)
+        is its last call in the step, or if the next follows so soon that it needed the result.
+        A call with no elements has its result once it is agreed."""
+        calls = sorted(span for span in self.with_callback if span[0] < end)
         batches = sorted(self.batches) if calls else []
         moved = [0, *accumulate((span[1] for span in batches), max)]
         stalls = []
-        for at in calls:
+        for at, agreed in calls:
             later = bisect_right(self.submissions, at)
             following = min([end, *self.submissions[later : later + 1]])
             done = moved[bisect_left(batches, (following,))]
-            needed = 0 <= following - done <= PROMPTNESS * (following - at)
-            if done > at and (needed or at == calls[-1]):
+            soon = following - PROMPTNESS * (following - at)
+            if done > at and (soon <= done <= following or at == calls[-1][0]):
                 stalls.append((at, done))
+            elif soon <= agreed <= following:
+                stalls.append((at, agreed))
         return stalls
 
     def cut(self, end: float, ends_step: bool) -> Split:
@@ -84,5 +87,5 @@ class Window:
         self.blocked = [span for span in self.blocked if span[1] > end]
         self.batches = [span for span in self.batches if span[1] > end]
         self.submissions = [at for at in self.submissions if at > end]
-        self.with_callback = [at for at in self.with_callback if at > end]
+        self.with_callback = [span for span in self.with_callback if span[0] > end]
         return Split(end - begin, max(waiting, 0), max(exposed - waiting, 0))
