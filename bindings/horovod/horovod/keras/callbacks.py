@@ -1,11 +1,13 @@
 """As horovod.tensorflow.keras.callbacks, but for one class's arguments."""
 
+from typing import Any
+
 from horovod import _keras_callbacks
 from horovod._keras_callbacks import *  # noqa: F403
 
 
 class BestModelCheckpoint(_keras_callbacks.BestModelCheckpoint):  # type: ignore[no-redef]
-    """Save the whole model whenever `monitor` is the best so far."""
+    """Save the model to its `filepath` whenever `monitor` is the best so far."""
 
     def __init__(
         self,
@@ -13,5 +15,6 @@ class BestModelCheckpoint(_keras_callbacks.BestModelCheckpoint):  # type: ignore
         verbose: int = 0,
         mode: str = "auto",
         save_freq: str | int = "epoch",
+        **options: Any,
     ) -> None:
-        super().__init__(monitor, verbose, mode=mode, save_freq=save_freq)
+        super().__init__(monitor, verbose, mode=mode, save_freq=save_freq, **options)
