@@ -15,9 +15,19 @@ static void every_dtype_and_reduction(void)
     job_on_every_path(every_reduction_on, "");
 }
 
+/* The fewer the ranks, the more goes in one shot. */
+static void long_reductions_on(const job *j, layout l)
+{
+    workload w = workload_create(l);
+
+    workload_add_every_reduction(&w, ALLREDUCE, 1,
+                                 (size_t)10000 / (size_t)job_size());
+    workload_run_and_destroy(&w, j);
+}
+
 static void every_reduction_in_many_chunks(void)
 {
-    job_on_every_path(every_reduction_on, "CHUNK_BYTES=1K");
+    job_on_every_path(long_reductions_on, "CHUNK_BYTES=1K");
 }
 
 static void add_sizes(workload *w, rondel_dtype dtype, rondel_op op,
@@ -26,7 +36,7 @@ static void add_sizes(workload *w, rondel_dtype dtype, rondel_op op,
     static const size_t few[] = {CALL_SCALAR, 0, 1, 2, 3, 6, 8, 13};
     size_t chunk = 4 * RONDEL_KIB / rondel_dtype_bytes(dtype);
     size_t round = chunk * (size_t)job_size();
-    size_t edges[] = {chunk, 2 * chunk, round, 3 * round};
+    size_t edges[] = {chunk, 2 * chunk, round, 3 * round, 10 * chunk};
 
     for (size_t i = 0; i < RONDEL_COUNT_OF(few); i++)
         call_add(workload_allreduce(w, op, options), dtype, few[i]);

@@ -98,7 +98,7 @@ static void make_other_calls(workload *w, const job *j)
         if (c->kind == BARRIER)
             continue;
         call_add_rows(c, i % 2 ? RONDEL_FLOAT32 : RONDEL_FLOAT16,
-                      i % 3 == 2 ? 1500 : 4, 3);
+                      i % 3 == 2 ? 3000 : 4, 3);
         if (i % 3 == 0 && c->kind != REDUCE_SCATTER)
             call_add(c, RONDEL_INT64, CALL_SCALAR);
     }

@@ -32,7 +32,7 @@ static void add_few_rows(workload *w)
 
 static void add_every_root(workload *w)
 {
-    static const size_t counts[] = {CALL_SCALAR, 0, 1023, 1024, 1025};
+    static const size_t counts[] = {CALL_SCALAR, 0, 1024, 4096, 4097};
 
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         for (int root = 0; root < job_size(); root++)
