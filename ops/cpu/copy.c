@@ -6,7 +6,7 @@ void *rondel__copy_uncached(void *to, const void *from, size_t bytes)
     const char *source = from;
     char *target = to;
 
-    if (bytes < RONDEL_UNCACHED_RUN_BYTES)
+    if (!RONDEL_HAS_UNCACHED_STORES || bytes < RONDEL_UNCACHED_RUN_BYTES)
         return memcpy(to, from, bytes);
     memcpy(target, source, at);
     for (; at + RONDEL_BURST_BYTES <= bytes; at += RONDEL_BURST_BYTES)

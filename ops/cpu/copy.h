@@ -7,10 +7,14 @@
 
 #include "core/util.h"
 
+#include <stdbool.h>
 #include <string.h>
 
 #ifdef __x86_64__
 #include <emmintrin.h>
+#define RONDEL_HAS_UNCACHED_STORES true
+#else
+#define RONDEL_HAS_UNCACHED_STORES false
 #endif
 
 /* The least size of such an output, and of a run in it that is worth a fence.

@@ -139,7 +139,8 @@ static bool can_bypass_cache(const rondel_kernel *kernel, const void *result,
 {
     rondel_dtype dtype = kernel->recipe.dtype;
 
-    return !is_integer(dtype) && kernel->fold == kernel->isa->add_pair[dtype] &&
+    return RONDEL_HAS_UNCACHED_STORES && !is_integer(dtype) &&
+           kernel->fold == kernel->isa->add_pair[dtype] &&
            count * kernel->wire_bytes >= RONDEL_UNCACHED_RUN_BYTES &&
            (uintptr_t)result % kernel->wire_bytes == 0;
 }
