@@ -105,4 +105,4 @@ def tensorflow_part(environments: Path) -> list[Job]:
 
 
 PARTS = {"mpi": mpi_part, "torch": torch_part, "tensorflow": tensorflow_part}
-ROUNDS = {"mpi": 3, "torch": 2, "tensorflow": 2}
+ROUNDS = {"mpi": 7, "torch": 5, "tensorflow": 3}
