@@ -3,6 +3,9 @@ source "${top_srcdir:?}/test/hosts/env.sh"
 
 programs=$top_builddir/test/mpi
 
+placed=$(across -- -H h1:1,h2:2 -n 3 hostname | sort | xargs)
+[[ $placed == "h1 h2 h2" ]] || fail "the launcher put the ranks on: $placed"
+
 echo "unequal hosts"
 across -- -H h1:1,h2:2 -n 3 "$programs/test_allreduce"
 echo "interleaved ranks"

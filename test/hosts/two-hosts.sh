@@ -90,4 +90,6 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 # Each host takes the machine's cores for its own.
 export OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_mpi_yield_when_idle=1
 export PRTE_MCA_hwloc_default_binding_policy=none
+# Allowed to oversubscribe, Open MPI 5 would put all ranks on the first host.
+export PRTE_MCA_rmaps_default_mapping_policy=slot:oversubscribe
 "$self" h1 "$(printf '%q ' "$@")"
