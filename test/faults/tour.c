@@ -2,6 +2,8 @@
 
 #include "test/support/suite.h"
 
+#include <mpi.h>
+
 enum { MOST_RANKS = 4 };
 
 typedef struct tour {
@@ -129,6 +131,17 @@ static void use_a_group(tour *t, rondel_engine *engine)
     CHECK_OK(rondel_group_free(group));
 }
 
+/* Had a rank outside the group ended the world, a member's lack of memory could
+ * show only as a time-out. */
+static void keep_the_outsider(const tour *t)
+{
+    if (t->rank < 3 && t->size > 3)
+        MPI_Send(NULL, 0, MPI_BYTE, 3, 0, MPI_COMM_WORLD);
+    for (int member = 0; t->rank == 3 && member < 3; member++)
+        MPI_Recv(NULL, 0, MPI_BYTE, member, 0, MPI_COMM_WORLD,
+                 MPI_STATUS_IGNORE);
+}
+
 bool tour_without_memory(rondel_engine *engine, int nth_allocation)
 {
     tour t = {.world = rondel_world(engine),
@@ -150,5 +163,6 @@ bool tour_without_memory(rondel_engine *engine, int nth_allocation)
     join(&t);
     if (t.rank < 3)
         use_a_group(&t, engine);
+    keep_the_outsider(&t);
     return t.recovered;
 }
