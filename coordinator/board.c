@@ -100,8 +100,7 @@ static const letter *letter_of(const board *self, int rank)
     return rank == self->rank ? &self->own : &post_of(self, rank)->letter;
 }
 
-/* A long parcel is packed straight into lines of its own, which nobody polls.
- */
+/* A long parcel is packed straight into lines that nobody polls. */
 static bool is_freight(size_t parcel_bytes)
 {
     return parcel_bytes > MOST_EXPECTED_BYTES;

@@ -17,8 +17,7 @@
 #define RONDEL_HAS_UNCACHED_STORES false
 #endif
 
-/* The least size of such an output, and of a run in it that is worth a fence.
- */
+/* The least such output, and the least run in it that is worth a fence. */
 #define RONDEL_UNCACHED_BYTES (16 * RONDEL_MIB)
 #define RONDEL_UNCACHED_RUN_BYTES (4 * RONDEL_KIB)
 

@@ -16,8 +16,7 @@ struct rondel_isa {
     /* By floating dtype: (first + second) * reciprocal, and nothing else. */
     rondel_fold *add_pair[RONDEL_BFLOAT16 + 1];
     /* The same, with `result` written past the cache. It needs a `copy`, a
-     * `result` that is aligned to its elements, and a burst of those or more.
-     */
+     * `result` that is aligned to its elements, and at least a burst. */
     rondel_fold *add_pair_uncached[RONDEL_BFLOAT16 + 1];
     /* By compression. */
     rondel_convert *compress[RONDEL_COMPRESS_BFLOAT16 + 1];

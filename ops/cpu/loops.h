@@ -152,11 +152,9 @@ INLINE void add_pair(rondel_dtype dtype, const rondel_recipe *recipe,
 
     if (uncached) {
         const pair one = {both.factor, both.a, both.b, copy, NULL};
+        size_t head_bytes = -(uintptr_t)result % RONDEL_BURST_BYTES;
 
-        for (; (uintptr_t)(both.result + i * bytes_of(dtype)) %
-                   RONDEL_BURST_BYTES !=
-               0;
-             i++)
+        for (; i < head_bytes / bytes_of(dtype); i++)
             add_one(dtype, &both, i, false);
         i = add_ahead(dtype, &one, result, i, count);
         rondel__copy_fence();
