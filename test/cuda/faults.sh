@@ -9,10 +9,13 @@ export RONDEL_GPU_BUFFER_BYTES=8K RONDEL_LOG=error
 
 {
     TEST_CALLS=nccl on nccl 3 8 faults
-    TEST_CALLS=memory on nccl 3 8 faults
+    for path in "${paths[@]}"; do
+        TEST_CALLS=memory on "$path" 3 8 faults
+    done
     TEST_CALLS=cuDeviceGetUuid on nccl 3 8 faults
     # Ranks 0 and 1 on one host, and rank 2 on another.
     TEST_CALLS=cu TEST_HOSTS=aab on ipc 3 8 faults
+    TEST_CALLS=memory TEST_HOSTS=aab on ipc 3 8 faults
     if [[ ${TEST_SLOW:-} == 1 ]]; then
         for path in "${paths[@]}"; do
             TEST_CALLS=cu on "$path" 3 8 faults
