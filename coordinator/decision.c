@@ -40,7 +40,8 @@ static void note_arrival(const rondel_group *group, const rondel_arrival *last)
         rondel__count_lateness(
             &engine->lateness[placement->world_rank[last->rank]],
             last->spread_ns);
-    if (placement->node_count > 1)
+    /* Each rank catches up alone, so even one host's clocks may then differ. */
+    if (engine->job.placement.node_count > 1)
         rondel__stamps_catch_up(&engine->stamps, last->stamp);
 }
 

@@ -24,12 +24,13 @@ rondel_status rondel__tally_init(rondel_tally *tally, rondel_registry *registry,
         .tree = tree,
         .next_unnamed =
             calloc((size_t)tree->branch_count, sizeof(rondel_ballot *)),
-        .joined = calloc((size_t)tree->branch_count, sizeof(bool))};
+        .joined = calloc((size_t)tree->branch_count, sizeof(bool)),
+        .joins = calloc((size_t)tree->branch_count, sizeof(rondel_arrival))};
     TAILQ_INIT(&tally->named);
     TAILQ_INIT(&tally->unnamed);
     TAILQ_INIT(&tally->ripe);
     TAILQ_INIT(&tally->spare);
-    return tally->next_unnamed && tally->joined
+    return tally->next_unnamed && tally->joined && tally->joins
                ? RONDEL_OK
                : rondel__no_memory("the tally");
 }
@@ -58,6 +59,7 @@ void rondel__tally_destroy(rondel_tally *tally)
     free_ballots(tally, &tally->unnamed);
     free_ballots(tally, &tally->ripe);
     free_ballots(tally, &tally->spare);
+    free(tally->joins);
     free(tally->joined);
     free(tally->next_unnamed);
 }
@@ -174,8 +176,10 @@ rondel_status rondel__tally_vote(rondel_tally *tally, int branch,
     else
         rondel__arrival_merge(&ballot->last, last);
     ballot->blank = false;
-    if (key->joins)
+    if (key->joins) {
+        tally->joins[branch] = *last;
         excuse(tally, branch);
+    }
     count_one(tally, ballot);
     return RONDEL_OK;
 }
@@ -226,6 +230,20 @@ static rondel_entry *merge_dispute(rondel_tally *tally,
         (rondel_bytes){ballot->key->text, ballot->key->size});
 }
 
+/* A call waits for a join as for a vote, but does not begin with it. Whoever
+ * hears the outcome then knows a time that is later than the join's. */
+static void count_absence(const rondel_tally *tally, rondel_ballot *ballot,
+                          int branch)
+{
+    const rondel_arrival *join = &tally->joins[branch];
+
+    if (join->stamp > ballot->last.stamp)
+        rondel__arrival_merge(
+            &ballot->last,
+            &(rondel_arrival){.rank = join->rank, .stamp = join->stamp});
+    ballot->last.absent += tally->tree->branches[branch].voters.count;
+}
+
 /* Disputes of two branches list different ranks, so they never look alike. */
 static rondel_entry *outcome_of(rondel_tally *tally, rondel_ballot *ballot)
 {
@@ -237,7 +255,7 @@ static rondel_entry *outcome_of(rondel_tally *tally, rondel_ballot *ballot)
         rondel_entry *vote = ballot->votes[i];
 
         if (!vote)
-            ballot->last.absent += tally->tree->branches[i].voters.count;
+            count_absence(tally, ballot, i);
         else if (!call)
             call = vote;
         else

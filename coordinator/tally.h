@@ -18,7 +18,8 @@ typedef struct rondel_tally {
     /* Each branch's n-th unnamed call joins the n-th unnamed ballot. This is
      * the one for its next call, or NULL if that opens a new one. */
     rondel_ballot **next_unnamed;
-    bool *joined; /* by branch: all its ranks have */
+    bool *joined;          /* by branch: all its ranks have */
+    rondel_arrival *joins; /* by branch: the last of those joins */
     int joined_count;
 } rondel_tally;
 

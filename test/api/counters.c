@@ -106,6 +106,20 @@ static void a_group_counts_by_the_ranks_of_the_world(void)
     meet();
 }
 
+/* Only while it has yet to join does rank 1 hold the others up. */
+static void a_late_join_counts_once(void)
+{
+    uint64_t least_ns = MILLISECOND * STEPS * DELAY_MS / 2;
+
+    if (job.rank == 1)
+        usleep(STEPS * DELAY_MS * 1000);
+    for (int step = 0; job.rank != 1 && step < STEPS; step++)
+        CHECK_OK(rondel_barrier(job.world, NULL));
+    CHECK_OK(rondel_join(job.world, NULL));
+    CU_ASSERT_EQUAL(lateness(1).calls, 1);
+    CU_ASSERT(lateness(1).total_ns >= least_ns);
+}
+
 static const char *dump(void)
 {
     static char text[1 << 16];
@@ -177,6 +191,7 @@ int main(int argc, char **argv)
         TEST(calls_batches_and_bytes_are_exact),
         TEST(the_slow_rank_is_known_to_all),
         TEST(a_group_counts_by_the_ranks_of_the_world),
+        TEST(a_late_join_counts_once),
         TEST(a_record_has_the_last_calls_and_all_that_is_pending),
         TEST(bad_arguments_are_refused),
         {0}};

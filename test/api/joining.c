@@ -1,4 +1,5 @@
 /* When a join counts, and what it refuses. It needs three ranks. */
+#include "coordinator/engine.h"
 #include "test/api/call.h"
 
 static rondel_request *start_join(int *last_rank)
@@ -10,22 +11,48 @@ static rondel_request *start_join(int *last_rank)
 }
 
 /* Its barrier passes only when all others have joined. */
-static void join_with_last(int last)
+static void join_with_last(rondel_group *group, int last)
 {
     int reported = -1;
 
-    if (job.rank == last)
-        CHECK_OK(rondel_barrier(job.world, NULL));
-    CHECK_OK(rondel_join(job.world, &reported));
+    if (rondel_rank(group) == last)
+        CHECK_OK(rondel_barrier(group, NULL));
+    CHECK_OK(rondel_join(group, &reported));
     CU_ASSERT_EQUAL(reported, last);
 }
 
 static void each_join_names_the_last_rank(void)
 {
     for (int round = 0; round < 30; round++) {
-        join_with_last(round * round / 2 % job.size);
+        join_with_last(job.world, round * round / 2 % job.size);
         if (round % 4 == 0)
             CHECK_WORKS(job.world, NULL);
+    }
+}
+
+/* As drift would, which only the ranks of several hosts have. */
+static void put_the_clock_back(uint64_t ns)
+{
+    pthread_mutex_lock(&job.engine->lock);
+    if (job.engine->job.placement.node_count > 1)
+        job.engine->stamps.offset_ns -= ns;
+    job.engine->stamps.period = 0;
+    pthread_mutex_unlock(&job.engine->lock);
+}
+
+static void a_slow_clock_does_not_hide_the_last_rank(void)
+{
+    static const unsigned members[] = {7, 5, 3};
+
+    for (size_t i = 0; i < COUNT_OF(members); i++) {
+        rondel_group *group = make_group(members[i]);
+
+        for (int last = 0; group && last < rondel_size(group); last++) {
+            if (rondel_rank(group) == last)
+                put_the_clock_back(1000 * MILLISECOND);
+            join_with_last(group, last);
+        }
+        meet();
     }
 }
 
@@ -226,6 +253,7 @@ int main(int argc, char **argv)
 {
     const suite_test tests[] = {
         TEST(each_join_names_the_last_rank),
+        TEST(a_slow_clock_does_not_hide_the_last_rank),
         TEST(a_join_waits_for_all_and_all_agree_on_the_last),
         TEST(ranks_run_out_one_after_another),
         TEST(later_calls_wait_for_the_join),

@@ -32,6 +32,7 @@ typedef struct member {
     int step, made, heard, unnamed_made, unnamed_heard;
     int order[MOST_CALLS];
     rondel_entry *calls[MOST_CALLS];
+    bool has_made[MOST_CALLS];
     bool left, finished;
 
     rondel_planner *planner;
@@ -46,7 +47,7 @@ struct world {
     member *members;
     int calls;           /* in a step, its join included */
     int *makers;         /* ranks that have made each call of the run */
-    int *latest;         /* the last of them */
+    int *latest;         /* the last rank to make it, or to join instead */
     uint64_t now;        /* calls made so far, as a clock */
     int quitter;         /* a rank */
     rondel_node *node;   /* for the board to ring */
@@ -117,6 +118,21 @@ static rondel_entry *intern_call(member *self, int call)
                     : (rondel_bytes){&sound, sizeof sound});
 }
 
+static void note_arrival(member *self, int call)
+{
+    const world *job = self->world;
+    int first = self->step * job->calls;
+
+    job->makers[first + call]++;
+    job->latest[first + call] = self->rank;
+    self->has_made[call] = true;
+    for (int other = 0; is_join(job, call) && other < call; other++) {
+        if (!self->has_made[other])
+            job->latest[first + other] = self->rank;
+        self->has_made[other] = false;
+    }
+}
+
 static void make_call(member *self)
 {
     world *job = self->world;
@@ -132,8 +148,7 @@ static void make_call(member *self)
         call = job->plan.named + self->unnamed_made++;
     self->calls[call] = intern_call(self, call);
     REQUIRE(self->calls[call] != NULL);
-    job->makers[self->step * job->calls + call]++;
-    job->latest[self->step * job->calls + call] = self->rank;
+    note_arrival(self, call);
     rondel__negotiator_report(&self->negotiator, self->calls[call],
                               job->plan.orderly ? 0 : ++job->now);
 }
