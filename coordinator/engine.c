@@ -159,7 +159,10 @@ static rondel_status start_guarded(const int64_t *handle, rondel_guard *guard,
         status = rondel__mpi_duplicate(comm, &copy);
     if (status != RONDEL_OK)
         return status;
-    status = start_on(copy, engine);
+    if (comm == MPI_COMM_WORLD)
+        status = rondel__runtime_open_lobby(copy);
+    if (status == RONDEL_OK)
+        status = start_on(copy, engine);
     MPI_Comm_free(&copy);
     return status;
 }

@@ -9,6 +9,7 @@ libengine_la_SOURCES += \
 	core/interfaces.c core/interfaces.h \
 	core/job.c core/job.h \
 	core/launcher.c core/launcher.h \
+	core/lobby.c core/lobby.h \
 	core/locality.c core/locality.h \
 	core/log.c core/log.h \
 	core/meeting.c core/meeting.h \

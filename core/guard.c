@@ -15,6 +15,7 @@
 static void say_plight(const rondel_guard *guard, rondel_text *out)
 {
     const rondel_settings *settings = &guard->settings;
+    const char *suspect = guard->suspect;
     char name[256] = "";
     rondel_host host;
 
@@ -23,11 +24,11 @@ static void say_plight(const rondel_guard *guard, rondel_text *out)
     rondel__say(out, "%s has waited %" PRIu64 " s on %s (%s): ", guard->stage,
                 rondel__ticker_now(&guard->ticker) / RONDEL_SECOND, host.name,
                 *host.interfaces ? host.interfaces : "loopback only");
+    rondel__say(out, "%s ", suspect ? suspect : "a rank");
     rondel__say(out, guard->passage == RONDEL_STARTING
-                         ? "a rank has not called rondel_init(), is frozen, or "
-                           "cannot be reached; see RONDEL_INTERFACE"
-                         : "a rank has not exited, is frozen, or cannot be "
-                           "reached");
+                         ? "has not called rondel_init(), is frozen, or cannot "
+                           "be reached; see RONDEL_INTERFACE"
+                         : "has not exited, is frozen, or cannot be reached");
 }
 
 static void say_failure(const rondel_guard *guard, rondel_text *out)
@@ -49,42 +50,62 @@ rondel_status rondel__guard_check(const rondel_guard *guard)
     return rondel__fail(RONDEL_ERR_TIMEOUT, "%s", text.bytes);
 }
 
-/* False if it is dismissed first. */
-static bool stand_until(rondel_guard *guard, uint64_t until_ns)
-{
-    while (!guard->ticker.stopping &&
-           rondel__ticker_now(&guard->ticker) < until_ns)
-        rondel__ticker_nap(&guard->ticker, NAP_NS);
-    return !guard->ticker.stopping;
-}
-
-static void warn(rondel_guard *guard)
+/* RONDEL_NEVER if its turn would come too late. */
+static uint64_t time_to_warn(const rondel_guard *guard)
 {
     uint64_t turns = (uint64_t)guard->turn + 1;
-    rondel_text text = {0};
 
-    if (guard->warn_ns >= guard->limit_ns / turns ||
-        !stand_until(guard, turns * guard->warn_ns))
-        return;
-    say_plight(guard, &text);
-    rondel__log(&guard->log, RONDEL_LOG_WARNING, "%s", text.bytes);
+    return guard->warn_ns < guard->limit_ns / turns ? turns * guard->warn_ns
+                                                    : RONDEL_NEVER;
 }
 
 /* The first to exit ends the job, so each leaves the other hosts time to speak.
  */
+static uint64_t time_to_fail(const rondel_guard *guard)
+{
+    return guard->limit_ns == RONDEL_NEVER
+               ? RONDEL_NEVER
+               : guard->limit_ns + (guard->turn ? 3 : 1) * RONDEL_SECOND;
+}
+
+static void warn(const rondel_guard *guard)
+{
+    rondel_text text = {0};
+
+    say_plight(guard, &text);
+    rondel__log(&guard->log, RONDEL_LOG_WARNING, "%s", text.bytes);
+}
+
+static void fail(const rondel_guard *guard)
+{
+    rondel_text text = {0};
+
+    say_failure(guard, &text);
+    rondel__log(&guard->log, RONDEL_LOG_ERROR, "%s", text.bytes);
+}
+
+/* Its turn may change at any time. */
 static void *stand_guard(void *arg)
 {
     rondel_guard *guard = arg;
-    uint64_t speak_ns = guard->limit_ns + (guard->turn ? 3 : 1) * RONDEL_SECOND;
-    rondel_text text = {0};
+    uint64_t exit_ns = RONDEL_NEVER;
+    bool warned = false;
 
-    warn(guard);
-    if (guard->limit_ns == RONDEL_NEVER || !stand_until(guard, speak_ns))
-        return NULL;
-    say_failure(guard, &text);
-    rondel__log(&guard->log, RONDEL_LOG_ERROR, "%s", text.bytes);
-    if (stand_until(guard, speak_ns + RONDEL_SECOND / 2))
-        _exit(EXIT_FAILURE);
+    for (; !guard->ticker.stopping;
+         rondel__ticker_nap(&guard->ticker, NAP_NS)) {
+        uint64_t now_ns = rondel__ticker_now(&guard->ticker);
+
+        if (now_ns >= exit_ns)
+            _exit(EXIT_FAILURE);
+        if (!warned && now_ns >= time_to_warn(guard)) {
+            warn(guard);
+            warned = true;
+        }
+        if (exit_ns == RONDEL_NEVER && now_ns >= time_to_fail(guard)) {
+            fail(guard);
+            exit_ns = now_ns + RONDEL_SECOND / 2;
+        }
+    }
     return NULL;
 }
 
@@ -126,4 +147,12 @@ void rondel__guard_post(rondel_guard *guard, rondel_passage passage,
 void rondel__guard_dismiss(rondel_guard *guard)
 {
     rondel__ticker_stop(&guard->ticker);
+}
+
+void rondel__guard_blame(rondel_guard *guard, const char *suspect)
+{
+    if (!guard)
+        return;
+    guard->suspect = suspect;
+    guard->turn = suspect ? 0 : rondel__launcher_local_rank() + 1;
 }

@@ -2,7 +2,8 @@
  * A deadline round calls that block inside MPI, at start-up and at exit. They
  * cannot be interrupted, so its thread says what is stuck and ends the process.
  *
- * Ranks cannot agree here on who speaks, and take turns by their local rank.
+ * Ranks cannot agree here on who speaks. One that can name a missing rank goes
+ * first, and the others take turns by their local rank.
  */
 #ifndef RONDEL_CORE_GUARD_H
 #define RONDEL_CORE_GUARD_H
@@ -15,9 +16,10 @@ typedef enum rondel_passage { RONDEL_STARTING, RONDEL_EXITING } rondel_passage;
 typedef struct rondel_guard {
     rondel_ticker ticker;
     rondel_passage passage;
-    _Atomic(const char *) stage; /* what it waits in: a static string */
-    uint64_t warn_ns, limit_ns;  /* either may be RONDEL_NEVER */
-    int turn;
+    _Atomic(const char *) stage;   /* what it waits in: a static string */
+    uint64_t warn_ns, limit_ns;    /* either may be RONDEL_NEVER */
+    _Atomic(const char *) suspect; /* or NULL */
+    atomic_int turn;
     rondel_log log;
     rondel_settings settings;
 } rondel_guard;
@@ -26,6 +28,10 @@ typedef struct rondel_guard {
 void rondel__guard_post(rondel_guard *guard, rondel_passage passage,
                         const char *stage);
 void rondel__guard_dismiss(rondel_guard *guard);
+
+/* Name a rank that is missing; the text is borrowed until the dismissal. NULL
+ * says that if any is, another rank will name it. The guard may be NULL. */
+void rondel__guard_blame(rondel_guard *guard, const char *suspect);
 
 /* For a wait that can be interrupted: RONDEL_OK until the deadline. The guard
  * leaves a second in which to dismiss it. */

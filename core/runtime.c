@@ -4,6 +4,7 @@
 #include "core/hints.h"
 #include "core/job.h"
 #include "core/launcher.h"
+#include "core/lobby.h"
 #include "core/status.h"
 
 #include <pthread.h>
@@ -15,6 +16,9 @@
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 static pid_t starter;
 static atomic_bool faulted;
+static rondel_lobby lobby;
+static rondel_finalizer last_finalizer;
+static rondel_guard *exit_guard; /* NULL if the application finalizes */
 
 void rondel__runtime_mark_fault(void)
 {
@@ -35,7 +39,9 @@ static void finalize_at_exit(int exit_status, void *unused)
     if (finalized)
         return;
     rondel__guard_post(&guard, RONDEL_EXITING, "MPI_Finalize");
+    exit_guard = &guard;
     MPI_Finalize();
+    exit_guard = NULL;
     rondel__guard_dismiss(&guard);
 }
 
@@ -61,6 +67,18 @@ bool rondel__runtime_started_mpi(void)
     return starter != 0;
 }
 
+/* Finalizers run in reverse order, so all engines have said goodbye by now. */
+static void wait_in_lobby(rondel_finalizer *unused)
+{
+    (void)unused;
+    rondel__lobby_wait(&lobby, exit_guard);
+}
+
+rondel_status rondel__runtime_open_lobby(MPI_Comm world)
+{
+    return rondel__lobby_open(&lobby, world, last_finalizer.armed);
+}
+
 static rondel_status start_mpi(void)
 {
     rondel_status status = rondel__launcher_check_early();
@@ -77,7 +95,7 @@ static rondel_status start_mpi(void)
         return rondel__fail(RONDEL_ERR_MPI,
                             "MPI_Init_thread failed with code %d", code);
     register_exit_handler();
-    return RONDEL_OK;
+    return rondel__finalizer_arm(&last_finalizer, wait_in_lobby);
 }
 
 static rondel_status check_thread_level(void)

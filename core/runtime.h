@@ -4,6 +4,7 @@
 
 #include "core/rondel.h"
 
+#include <mpi.h>
 #include <stdbool.h>
 
 /* Start MPI, or join an application that did. If Rondel started it, Rondel
@@ -11,6 +12,10 @@
 rondel_status rondel__runtime_start(void);
 
 bool rondel__runtime_started_mpi(void);
+
+/* Collective, on a copy of MPI_COMM_WORLD. If Rondel started MPI on all ranks,
+ * they will wait for each other in the lobby before they finalize it. */
+rondel_status rondel__runtime_open_lobby(MPI_Comm world);
 
 /* Peers may be stuck or gone, so finalizing could hang: exit without it. */
 void rondel__runtime_mark_fault(void);

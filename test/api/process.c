@@ -7,6 +7,7 @@
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -110,6 +111,34 @@ static void the_application_finalizes_rondels_mpi(void)
     stop_engine();
 }
 
+/* The ranks must meet at the end, whoever starts and finalizes MPI on each. */
+static void one_rank_finalizes_rondels_mpi(void)
+{
+    start_engine();
+    CHECK_WORKS(job.world, NULL);
+    meet();
+    if (job.rank == 1)
+        MPI_Finalize();
+    stop_engine();
+}
+
+static void one_rank_has_its_own_mpi(void)
+{
+    const char *rank = getenv(getenv("PMIX_RANK") ? "PMIX_RANK" : "PMI_RANK");
+    bool own;
+    int level;
+
+    REQUIRE(rank != NULL);
+    own = strcmp(rank, "1") == 0;
+    if (own)
+        MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
+    start_engine();
+    CHECK_WORKS(job.world, NULL);
+    stop_engine();
+    if (own)
+        MPI_Finalize();
+}
+
 static void a_forked_child_exits_harmlessly(void)
 {
     start_engine();
@@ -171,6 +200,8 @@ int main(int argc, char **argv)
                                 TEST(mpi_below_thread_multiple_is_refused),
                                 TEST(the_application_finalizes_its_own_mpi),
                                 TEST(the_application_finalizes_rondels_mpi),
+                                TEST(one_rank_finalizes_rondels_mpi),
+                                TEST(one_rank_has_its_own_mpi),
                                 TEST(a_forked_child_exits_harmlessly),
                                 TEST(a_callback_exits_during_the_shutdown),
                                 TEST(without_a_launcher_there_is_one_rank),

@@ -21,6 +21,8 @@ for shm in 1 0; do
         fail "exit(3) ended the job with status $status"
 done
 
+launch 3 "$process" one_rank_finalizes_rondels_mpi
+launch 3 "$process" one_rank_has_its_own_mpi
 launch 1 "$process" a_callback_exits_during_the_shutdown
 launch 2 "$process" mpi_below_thread_multiple_is_refused
 

@@ -118,8 +118,11 @@ never_starts() {
 }
 
 never_exits() {
-    RONDEL_TIMEOUT_SECONDS=3 RONDEL_SHUTDOWN_SECONDS=3 ends_badly play never_exits 1
-    says 'error: gave up \(RONDEL_TIMEOUT_SECONDS\): MPI_Finalize has waited'
+    local plight
+
+    plight="MPI_Finalize has waited .*: rank $1 on $(hostname) has not exited"
+    RONDEL_TIMEOUT_SECONDS=3 RONDEL_SHUTDOWN_SECONDS=3 ends_badly play never_exits "$1"
+    says "warning: $plight" "error: gave up \(RONDEL_TIMEOUT_SECONDS\): $plight"
 }
 
 # ---- Healthy jobs ----
@@ -192,6 +195,7 @@ all_cases=(
     "all_dawdle_in_callbacks"
     "never_starts never_starts_mpi MPI_Init"
     "names_differ"
+    "never_exits 2"
     "never_submits 0"
     "is_stopped_at_the_end 3"
     "is_asked_for_records"
@@ -208,7 +212,7 @@ slow_cases=(
     "is_very_late 3"
     "is_late_in_silence"
     "never_starts never_starts_rondel start-up"
-    "never_exits"
+    "never_exits 0"
     "groups_cross"
     "never_submits 3"
     "is_stopped_at_the_end 0"
