@@ -30,6 +30,7 @@ struct rondel_group {
     struct rondel_requests transfers; /* not yet with the courier */
     uint64_t next_number;
     bool joined;       /* its join is reported, and later calls are held back */
+    uint64_t join_ns;  /* when the last join was submitted */
     rondel_notice end; /* its status is RONDEL_OK while calls are taken */
     rondel_notice sentence; /* the watchdog's */
     bool deserted;          /* by that, its peers are not to be waited for */

@@ -20,10 +20,10 @@ static uint64_t stamp_of(const rondel_request *request, uint64_t roughly_now)
 {
     const rondel_stamps *stamps = &request->engine->stamps;
 
-    if (request->submitted_ns)
-        return rondel__stamp_of(stamps, request->submitted_ns);
-    return request->entry->key->joins
-               ? rondel__stamp_of(stamps, rondel_clock_ns())
+    if (request->entry->key->joins)
+        return rondel__stamp_of(stamps, request->group->join_ns);
+    return request->submitted_ns
+               ? rondel__stamp_of(stamps, request->submitted_ns)
                : roughly_now;
 }
 

@@ -74,6 +74,8 @@ static void enqueue(rondel_group *group, rondel_request *request)
     rondel__registry_note_call(&group->registry, entry);
     if (rondel__entry_is_named(entry)) {
         entry->key->request = request;
+        if (entry->key->joins)
+            group->join_ns = rondel_clock_ns();
     } else {
         request->number = group->next_number++;
         STAILQ_INSERT_TAIL(&group->unnamed, request, link);

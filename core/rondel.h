@@ -628,7 +628,10 @@ typedef struct rondel_counters {
     uint64_t blocked_ns;
 } rondel_counters;
 
-/** The calls that one rank made last, and 0.25 ms or more after the first. */
+/**
+ * The calls that one rank made last, or held up by joining late, 0.25 ms or
+ * more after the first.
+ */
 typedef struct rondel_lateness {
     size_t size; /* sizeof(rondel_lateness) */
     uint64_t calls;
@@ -641,8 +644,8 @@ RONDEL_API rondel_status rondel_counters_read(rondel_engine *engine,
 
 /**
  * How a rank of the world has fared in the groups that it shares with this one.
- * All members of a group count the same. Joins, sends and receives are left
- * out.
+ * All members of a group count the same. Joins themselves, sends and receives
+ * are left out.
  */
 RONDEL_API rondel_status rondel_lateness_read(rondel_engine *engine, int rank,
                                               rondel_lateness *lateness);

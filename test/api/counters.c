@@ -109,10 +109,18 @@ static void a_group_counts_by_the_ranks_of_the_world(void)
 /* Only while it has yet to join does rank 1 hold the others up. */
 static void a_late_join_counts_once(void)
 {
-    uint64_t least_ns = MILLISECOND * STEPS * DELAY_MS / 2;
+    uint64_t least_ns = MILLISECOND * DELAY_MS / 2;
+    rondel_request *first = NULL;
 
+    if (job.rank != 1) {
+        CHECK_OK(rondel_barrier_async(job.world, NULL, &first));
+        CHECK_WAITS(first);
+    }
+    meet();
     if (job.rank == 1)
-        usleep(STEPS * DELAY_MS * 1000);
+        usleep(DELAY_MS * 1000);
+    else
+        CHECK_OK(finish(first));
     for (int step = 0; job.rank != 1 && step < STEPS; step++)
         CHECK_OK(rondel_barrier(job.world, NULL));
     CHECK_OK(rondel_join(job.world, NULL));

@@ -2,6 +2,8 @@
 #include "coordinator/engine.h"
 #include "test/api/call.h"
 
+#include <unistd.h>
+
 static rondel_request *start_join(int *last_rank)
 {
     rondel_request *request;
@@ -27,6 +29,21 @@ static void each_join_names_the_last_rank(void)
         join_with_last(job.world, round * round / 2 % job.size);
         if (round % 4 == 0)
             CHECK_WORKS(job.world, NULL);
+    }
+}
+
+/* It counts from the call, and not from the end of its lingering. */
+static void an_asynchronous_join_keeps_its_place(void)
+{
+    for (int round = 0; round < 30; round++) {
+        int last = -1;
+        rondel_request *join = job.rank == 0 ? start_join(&last) : NULL;
+
+        meet();
+        if (join)
+            usleep(1000); /* a wait would end the lingering */
+        CHECK_OK(join ? finish(join) : rondel_join(job.world, &last));
+        CU_ASSERT(last != 0 || job.engine->job.placement.node_count > 1);
     }
 }
 
@@ -253,6 +270,7 @@ int main(int argc, char **argv)
 {
     const suite_test tests[] = {
         TEST(each_join_names_the_last_rank),
+        TEST(an_asynchronous_join_keeps_its_place),
         TEST(a_slow_clock_does_not_hide_the_last_rank),
         TEST(a_join_waits_for_all_and_all_agree_on_the_last),
         TEST(ranks_run_out_one_after_another),
