@@ -50,22 +50,28 @@ rondel_status rondel__guard_check(const rondel_guard *guard)
     return rondel__fail(RONDEL_ERR_TIMEOUT, "%s", text.bytes);
 }
 
+static int turn(const rondel_guard *guard)
+{
+    return guard->suspect ? 0 : guard->local_rank + guard->defers;
+}
+
 /* RONDEL_NEVER if its turn would come too late. */
 static uint64_t time_to_warn(const rondel_guard *guard)
 {
-    uint64_t turns = (uint64_t)guard->turn + 1;
+    uint64_t turns = (uint64_t)turn(guard) + 1;
 
     return guard->warn_ns < guard->limit_ns / turns ? turns * guard->warn_ns
                                                     : RONDEL_NEVER;
 }
 
 /* The first to exit ends the job, so each leaves the other hosts time to speak.
- */
+ * The rank with a suspect counts from its own arrival, which may be late. */
 static uint64_t time_to_fail(const rondel_guard *guard)
 {
-    return guard->limit_ns == RONDEL_NEVER
-               ? RONDEL_NEVER
-               : guard->limit_ns + (guard->turn ? 3 : 1) * RONDEL_SECOND;
+    if (guard->limit_ns == RONDEL_NEVER)
+        return RONDEL_NEVER;
+    return (guard->defers ? 2 : 1) * guard->limit_ns +
+           (turn(guard) ? 3 : 1) * RONDEL_SECOND;
 }
 
 static void warn(const rondel_guard *guard)
@@ -136,7 +142,7 @@ void rondel__guard_post(rondel_guard *guard, rondel_passage passage,
     guard->stage = stage;
     rondel__settings_read(&guard->settings);
     set_limits(guard);
-    guard->turn = rondel__launcher_local_rank();
+    guard->local_rank = rondel__launcher_local_rank();
     guard->log = (rondel_log){(rondel_log_level)guard->settings.log_level,
                               rondel__launcher_rank()};
     rondel__ticker_start(&guard->ticker,
@@ -154,5 +160,5 @@ void rondel__guard_blame(rondel_guard *guard, const char *suspect)
     if (!guard)
         return;
     guard->suspect = suspect;
-    guard->turn = suspect ? 0 : rondel__launcher_local_rank() + 1;
+    guard->defers = !suspect;
 }

@@ -19,7 +19,8 @@ typedef struct rondel_guard {
     _Atomic(const char *) stage;   /* what it waits in: a static string */
     uint64_t warn_ns, limit_ns;    /* either may be RONDEL_NEVER */
     _Atomic(const char *) suspect; /* or NULL */
-    atomic_int turn;
+    atomic_bool defers;            /* to a rank that has a suspect */
+    int local_rank;
     rondel_log log;
     rondel_settings settings;
 } rondel_guard;

@@ -305,10 +305,13 @@ static void never_starts_rondel(void)
     start();
 }
 
+/* The one rank that can name it is the last to exit. */
 static void never_exits(void)
 {
     start();
     check(rondel_stop(engine));
+    if ((rank + 1) % size == victim)
+        sleep(3);
     detain_victim(LONG_SECONDS);
 }
 

@@ -121,7 +121,7 @@ never_exits() {
     local plight
 
     plight="MPI_Finalize has waited .*: rank $1 on $(hostname) has not exited"
-    RONDEL_TIMEOUT_SECONDS=3 RONDEL_SHUTDOWN_SECONDS=3 ends_badly play never_exits "$1"
+    RONDEL_TIMEOUT_SECONDS=5 RONDEL_SHUTDOWN_SECONDS=5 ends_badly play never_exits "$1"
     says "warning: $plight" "error: gave up \(RONDEL_TIMEOUT_SECONDS\): $plight"
 }
 
@@ -163,6 +163,12 @@ is_suspended() {
     says_times 0 0 '^rondel.*error'
 }
 
+# The report follows the records, and a job that ends before it makes none.
+has_answered() {
+    (($(find "$RONDEL_DUMP_DIR" -name '*.json' | wc -l) == 4)) &&
+        grep -aq 'on request: ' "$output"
+}
+
 is_asked_for_records() {
     local job
 
@@ -172,7 +178,7 @@ is_asked_for_records() {
     sleep 0.5 # for steps to count
     mkdir "$RONDEL_DUMP_DIR"
     touch "$RONDEL_DUMP_DIR/request"
-    while kill -0 "$job" && (($(find "$RONDEL_DUMP_DIR" -name '*.json' | wc -l) < 4)); do
+    while kill -0 "$job" && ! has_answered; do
         sleep 0.1
     done
     touch "$ENOUGH"
@@ -187,6 +193,7 @@ all_cases=(
     "is_stopped while_all_compute 1"
     "is_suspended"
     "is_very_late 0"
+    "never_exits 2"
     "is_stopped between_calls 0"
     "is_stopped in_mid_transfer 0"
     "is_stopped in_mid_transfer 2"
@@ -195,7 +202,6 @@ all_cases=(
     "all_dawdle_in_callbacks"
     "never_starts never_starts_mpi MPI_Init"
     "names_differ"
-    "never_exits 2"
     "never_submits 0"
     "is_stopped_at_the_end 3"
     "is_asked_for_records"
