@@ -28,7 +28,7 @@ declare -A python_packages=(
 # From conda-forge instead, since PyPI's PyTorch brings gigabytes of CUDA.
 declare -A python_conda_packages=(
     [torch]="pytorch>=2.14=cpu* numpy"
-    ["torch-oldest"]="pytorch=2.1=cpu* python=3.11 numpy<2"
+    ["torch-oldest"]="pytorch=2.1=cpu* python=3.11 numpy<2 setuptools<70" # for Inductor
     [trainers]="pytorch>=2.14=cpu* transformers>=5 accelerate lightning"
 )
 python_default_flavours=(python perfetto tensorflow torch)

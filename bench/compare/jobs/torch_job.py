@@ -176,7 +176,8 @@ def main() -> None:
     for model in SETS:
         time_gradients(job, watch, model)
     if options.library == "gloo":
-        dist.destroy_process_group()
+        # In torch 2.1, ending the group deadlocks on the GIL if a worker is yet to free a tensor.
+        os._exit(0)
 
 
 if __name__ == "__main__":
