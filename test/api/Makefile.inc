@@ -19,7 +19,8 @@ check_PROGRAMS += \
 	test/api/messages \
 	test/api/mismatch \
 	test/api/process \
-	test/api/requests
+	test/api/requests \
+	test/api/sanitizer
 test_api_allocators_LDADD = $(api_libs)
 test_api_allocators_LDFLAGS = -no-install
 test_api_arguments_LDADD = $(api_libs)
@@ -46,9 +47,12 @@ test_api_process_LDADD = $(api_libs)
 test_api_process_LDFLAGS = -no-install
 test_api_requests_LDADD = $(api_libs)
 test_api_requests_LDFLAGS = -no-install
+test_api_sanitizer_LDADD = $(api_libs)
+test_api_sanitizer_LDFLAGS = -no-install
 
 api_scripts = test/api/test_calls.sh test/api/test_counters.sh \
-	test/api/test_groups.sh test/api/test_header.sh test/api/test_process.sh
+	test/api/test_groups.sh test/api/test_header.sh test/api/test_process.sh \
+	test/api/test_sanitizer.sh
 TESTS += $(api_scripts)
 EXTRA_DIST += $(api_scripts)
 AM_TESTS_ENVIRONMENT += export CC='$(CC)' CXX='$(CXX)';

@@ -1,5 +1,7 @@
 #include "test/support/suite.h"
 
+#include "test/support/mpi_copies.h"
+
 #include <CUnit/Basic.h>
 #include <pthread.h>
 #include <signal.h>
