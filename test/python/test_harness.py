@@ -46,3 +46,18 @@ def test_each_outcome_is_reported(tmp_path):
     ]
     for text in "the wrong rank", "in test_hangs_on_one", "a reason":
         assert text in job.stdout
+
+
+def test_ranks_write_whole_lines_whatever_the_developer_has_set(mpirun):
+    job = mpirun(
+        None,
+        """
+        import sys
+        from pytest_jobs import run_job
+
+        code = "import sys; print(sys.stdout.write_through)"
+        print(sys.stdout.write_through, run_job(1, [sys.executable, "-c", code], 30).stdout)
+        """,
+        env={"PYTHONUNBUFFERED": "1", "PYTHONPATH": str(Path(__file__).parents[1] / "support")},
+    )
+    assert job.stdout.split() == ["True", "False"]

@@ -4,7 +4,7 @@ set -euo pipefail
 : "${MPIRUN:?}" "${top_srcdir:?}" "${top_builddir:?}"
 
 # The developer's own settings must not change what the tests see.
-unset "${!RONDEL_@}"
+unset "${!RONDEL_@}" PYTHONUNBUFFERED
 
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export OMPI_MCA_rmaps_base_oversubscribe=1

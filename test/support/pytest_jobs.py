@@ -20,9 +20,12 @@ MPI_SETTINGS = {
     "OMPI_MCA_oob_tcp_if_include": "lo",
 }
 
-# Taken before a test can start MPI in this process, or set a variable.
+# Taken before a test can start MPI in this process, or set a variable. Unbuffered, Python writes a
+# line in pieces, and those of two ranks would mix.
 ENVIRONMENT = {
-    name: value for name, value in os.environ.items() if not name.startswith("RONDEL_")
+    name: value
+    for name, value in os.environ.items()
+    if not name.startswith("RONDEL_") and name != "PYTHONUNBUFFERED"
 } | MPI_SETTINGS
 
 
