@@ -76,18 +76,23 @@ def test_a_rank_that_finishes_early(mpirun, tmp_path):
             while not polled.is_completed():
                 time.sleep(0.01)
             assert "rank 2 has exited" in str(polled.exception())
-            dist.recv(value)  # outlasts the time after which rank 2 counts as gone
-            assert value == 1
         else:
             with pytest.raises(RuntimeError, match="new_group.* rank 2 has exited"):
                 dist.new_group([1, 2], use_local_synchronization=True)
-            time.sleep(0.5)
-            dist.send(value, 0)
-            dist.recv(value, 2, tag=5)
-            assert value == 2
         for future in futures:
             with pytest.raises(RuntimeError, match="cannot complete: rank 2 has exited"):
                 future.wait()
+
+        # Neither exits before the other is here.
+        if rank == 0:
+            dist.recv(value)
+            assert value == 1
+            dist.send(value, 1)
+        else:
+            dist.send(value, 0)
+            dist.recv(value, 0)
+            dist.recv(value, 2, tag=5)
+            assert value == 2
         os.write(1, b"done\\n")
     """
     (tmp_path / "tmp").mkdir()

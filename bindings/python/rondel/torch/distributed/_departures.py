@@ -81,7 +81,7 @@ class Watch:
         self.seconds = timeout.total_seconds()
         self.any_one = any_one
         self.begin = self.last_look = time.monotonic()
-        self.hopeless_looks = 0
+        self.absences: dict[int, int] = {}  # how many looks have found each peer gone
 
     def check(self) -> None:
         """For a call that is still pending."""
@@ -96,9 +96,12 @@ class Watch:
 
     def look(self) -> None:
         others = [peer for peer in self.peers if peer != rondel.rank()]
-        gone = [peer for peer in others if has_left(peer)]
-        self.hopeless_looks += bool(gone) and (gone == others or not self.any_one)
-        if self.hopeless_looks >= GRACE_LOOKS:
+        for peer in others:
+            self.absences[peer] = self.absences.get(peer, 0) + has_left(peer)
+        decisive = min if self.any_one else max
+        if decisive(self.absences.values(), default=0) >= GRACE_LOOKS:
+            # Not those that left later, likely for this very error. A notice can be one look late.
+            gone = [peer for peer in others if self.absences[peer] >= GRACE_LOOKS - 1]
             who = f"rank {gone[0]} has" if len(gone) == 1 else f"ranks {str(gone)[1:-1]} have"
             raise RondelError(f"{self.what} cannot complete: {who} exited")
 
