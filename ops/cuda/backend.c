@@ -128,8 +128,12 @@ static bool is_busy(rondel_cuda *cuda)
 
 bool rondel__cuda_halt(rondel_cuda *cuda, bool wait)
 {
+    const rondel_device_path *path = rondel__election_candidate(cuda);
+
     rondel__haul_cancel(&cuda->haul);
-    rondel__cuda_undo(cuda, rondel__election_candidate(cuda)->abort);
+    if (!wait && path->begin_abort && !path->begin_abort(cuda))
+        return false;
+    rondel__cuda_undo(cuda, path->abort);
     if (!wait && is_busy(cuda))
         return false;
     rondel__cuda_undo(cuda, synchronize);

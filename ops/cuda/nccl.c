@@ -459,25 +459,26 @@ static bool judge_self_test(rondel_cuda *cuda)
 
 /* It needs no peer, unlike an orderly end. After all ranks have finished their
  * batches, it interrupts nothing either. */
-static rondel_progress call_to_abort(rondel_cuda *cuda, rondel_round *round)
+static void call_to_abort(rondel_cuda *cuda)
 {
-    (void)round;
     if (cuda->comm)
         cuda->nccl.ncclCommAbort(cuda->comm);
     cuda->comm = NULL;
-    return RONDEL_DONE;
+}
+
+/* NCCL waits for its kernels, which may be queued behind the caller's work. */
+static bool begin_abort(rondel_cuda *cuda)
+{
+    return !cuda->porter || rondel__porter_dismiss(cuda->porter, call_to_abort);
 }
 
 static void abort_comm(rondel_cuda *cuda)
 {
-    rondel_status before = cuda->status;
-
     if (!cuda->porter)
         return;
-    by_porter(cuda, call_to_abort);
+    begin_abort(cuda);
     rondel__porter_close(cuda->porter);
     cuda->porter = NULL;
-    cuda->status = before;
 }
 
 static rondel_setup_step *const setup[] = {
@@ -506,4 +507,5 @@ const rondel_device_path rondel__gpu_nccl = {.name = "nccl",
                                                  RONDEL_COUNT_OF(setup),
                                              .plan = plan,
                                              .watch = watch,
+                                             .begin_abort = begin_abort,
                                              .abort = abort_comm};

@@ -45,6 +45,8 @@ typedef struct rondel_device_path {
 
     /* The rest may be NULL. */
     void (*watch)(rondel_cuda *cuda); /* for faults, while the GPU is awaited */
+    /* Needs no context, and gives false while `abort` would have to wait. */
+    bool (*begin_abort)(rondel_cuda *cuda);
     /* These two undo the set-up, however far it has come, and may be repeated.
      * The first ends work that waits for peers; the second needs it ended. */
     void (*abort)(rondel_cuda *cuda);

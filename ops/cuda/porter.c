@@ -3,6 +3,7 @@
 #include "core/thread.h"
 #include "ops/cuda/state.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -11,14 +12,14 @@ struct rondel_porter {
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    bool closing;
+    void (*undo)(rondel_cuda *cuda); /* set to dismiss it */
+    atomic_bool has_undone;
     rondel_round_step *step; /* NULL once it has been taken */
     rondel_round *round;
     rondel_progress progress;
     char message[RONDEL_MESSAGE_BYTES];
 };
 
-/* A step runs even without the context, since it may be the teardown. */
 static void take(rondel_porter *porter)
 {
     rondel_cuda *cuda = porter->cuda;
@@ -39,7 +40,7 @@ static void *serve(void *arg)
     rondel_porter *porter = arg;
 
     pthread_mutex_lock(&porter->lock);
-    while (!porter->closing) {
+    while (!porter->undo) {
         if (porter->step) {
             take(porter);
             porter->step = NULL;
@@ -48,6 +49,8 @@ static void *serve(void *arg)
         pthread_cond_wait(&porter->changed, &porter->lock);
     }
     pthread_mutex_unlock(&porter->lock);
+    rondel__cuda_undo(porter->cuda, porter->undo);
+    porter->has_undone = true;
     return NULL;
 }
 
@@ -87,12 +90,19 @@ rondel_status rondel__porter_open(rondel_cuda *cuda, rondel_porter **out)
     return status;
 }
 
-void rondel__porter_close(rondel_porter *porter)
+bool rondel__porter_dismiss(rondel_porter *porter,
+                            void (*undo)(rondel_cuda *cuda))
 {
     pthread_mutex_lock(&porter->lock);
-    porter->closing = true;
+    if (!porter->undo)
+        porter->undo = undo;
     pthread_cond_signal(&porter->changed);
     pthread_mutex_unlock(&porter->lock);
+    return porter->has_undone;
+}
+
+void rondel__porter_close(rondel_porter *porter)
+{
     pthread_join(porter->thread, NULL);
     pthread_cond_destroy(&porter->changed);
     pthread_mutex_destroy(&porter->lock);

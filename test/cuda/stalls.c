@@ -114,7 +114,7 @@ static void a_failed_call_ends_only_after_its_kernels(void)
 }
 
 /* Here the victim fails, and it is its peers' kernels that are still queued.
- * Meanwhile they go on with another group. */
+ * Meanwhile they go on with another group, though NCCL's abort waits too. */
 static void a_cancelled_call_ends_only_after_its_kernels(void)
 {
     unsigned launches = standin_launches("rondel_narrow_float16");
@@ -138,10 +138,7 @@ static void a_cancelled_call_ends_only_after_its_kernels(void)
     rig_barrier();
     if (others) {
         CHECK_STATUS(rondel_wait_for(request, PATIENCE_NS), RONDEL_PENDING);
-        /* NCCL's abort waits for the kernels that it has behind the held one.
-         */
-        if (!rig_path_is("nccl"))
-            CHECK_OK(rondel_barrier(others, NULL));
+        CHECK_OK(rondel_barrier(others, NULL));
     }
     standin_hold("rondel_narrow_float16", false);
     CHECK(rondel_wait(request) < 0, "the call survived");
