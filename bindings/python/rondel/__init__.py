@@ -5,6 +5,7 @@ from rondel._basics import *  # noqa: F403
 from rondel._core import Handle
 from rondel._objects import allgather_object, broadcast_object
 from rondel._reductions import Compression
+from rondel._replicas import check_replicas
 from rondel._waits import barrier, barrier_async, join, join_async, poll, synchronize
 
 __version__ = _core.VERSION
@@ -62,6 +63,7 @@ __all__ = [
     "broadcast_async",
     "broadcast_async_",
     "broadcast_object",
+    "check_replicas",
     "gather",
     "gather_async",
     "grouped_allgather",
