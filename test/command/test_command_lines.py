@@ -77,6 +77,8 @@ def test_ranks_for_each_host(dry_run, monkeypatch):
         ("train", "say how many ranks"),
         ("-n 5 -H a:2,b:2 train", "5 ranks do not fit in the hosts' 4 slots"),
         ("-n 1 --hosts=-v train", "'-v' is not a host name"),
+        ("-n 4 -H a:4 b:4 train", "'b:4' looks like more of -H"),
+        ("-n 4 -H a ,b train", "',b' looks like more of -H"),
         ("-n 3 --nproc-per-node 2 t.py", "-n is 3"),
         ("--nnodes 2 --nproc-per-node 2 t.py", "--nnodes 2 needs that many hosts"),
         ("-n 1 -x NOT_SET_ANYWHERE train", "which is not set"),

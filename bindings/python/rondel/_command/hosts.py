@@ -4,19 +4,28 @@ Only a name that has passed check_name() reaches a launcher, which hands it to s
 """
 
 import argparse
-import codecs
 import ipaddress
 import re
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
-from rondel._command.errors import CommandError, count
+from rondel._command.errors import CommandError
 
 NAME = re.compile(r"\w[\w.-]*", re.ASCII)
-# What follows the name. Open MPI's max_slots limits nothing that `slots` does not.
+# As Slurm writes gpu01, gpu02 and gpu07: gpu[01-02,07].
+RANGES = re.compile(r"(?<=[\w.\]-])\[(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\]", re.ASCII)
+MOST_NAMES_IN_AN_ENTRY = 100_000
+# What follows the name.
 SLOTS = re.compile(r"(?:(?::|(?:slots?|cpu|count) ?=)? ?(?P<slots>[^ =]+))?", re.IGNORECASE)
-MAX_SLOTS = re.compile(r"\bmax[_-]slots ?= ?\d+", re.IGNORECASE)
+MAX_SLOTS = re.compile(r"\bmax[_-]slots ?= ?(\S+)", re.IGNORECASE)
+LAUNCHER_FIELD = re.compile(r"\b(port|user(name)?|user[_-]name|ifhn|binding) ?=", re.IGNORECASE)
+# Grid Engine writes a host, its slots, a queue and the processors.
+GRID_ENGINE_LINE = re.compile(r"\s*(\S+\s+\d+)\s+\S+\s+(?:UNDEFINED|<NULL>|\d+,\d[\d,:]*)\s*")
+# A space separates hosts too, unless slots follow it.
+SEPARATOR = re.compile(r";|,(?![\d,-]*\])|(?<![:=\s])\s+(?![\s:=]|[\w-]+\s*=|\d+(?:[\s,;]|$))")
 FORMS = "write HOST, HOST:N, HOST slots=N or [IPV6]:N"
 
 
@@ -37,12 +46,23 @@ def is_ipv6(name: str) -> bool:
 
 def check_name(name: str) -> str:
     *user, host = name.split("@", 1)
-    if re.search(r"\[\d+[-,]", host):
-        raise ValueError("ranges are not expanded: scontrol show hostnames does that")
     is_host = is_ipv6(host) or (NAME.fullmatch(host) and not host.isdigit())
     if not is_host or "@" in host or not all(map(NAME.fullmatch, user)):
         raise ValueError(f"{name!r} is not a host name or an address")
     return "localhost" if name == "::1" else name
+
+
+def expand(name: str) -> Iterator[str]:
+    """The names that one with ranges stands for."""
+    if not (found := RANGES.search(name)):
+        yield name
+        return
+    for part in found[1].split(","):
+        first, _, last = part.partition("-")
+        if not (numbers := range(int(first), int(last or first) + 1)):
+            raise ValueError(f"the range {part} is empty")
+        for number in numbers:
+            yield from expand(f"{name[: found.start()]}{number:0{len(first)}}{name[found.end() :]}")
 
 
 def split_entry(entry: str) -> tuple[str, str]:
@@ -54,16 +74,41 @@ def split_entry(entry: str) -> tuple[str, str]:
     return name, entry[len(name) :]
 
 
-def parse_entry(entry: str, where: str) -> Host:
+def slot_count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text) < 2**31):
+        raise ValueError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def parse_slots(text: str) -> int | None:
+    """As in Open MPI, max_slots stands in for slots that are not given."""
+    if field := LAUNCHER_FIELD.search(text):
+        raise ValueError(
+            f"{field[1]}= is for one MPI's launcher, which can be given the file itself, "
+            "with --mpi-args='-hostfile FILE'"
+        )
+    if not (found := SLOTS.fullmatch(MAX_SLOTS.sub("", text).strip())):
+        raise ValueError(f"{text.strip()!r} is not a number of slots")
+    most = min(map(slot_count, MAX_SLOTS.findall(text)), default=None)
+    if not found["slots"]:
+        return most
+    slots = slot_count(found["slots"])
+    if most is not None and slots > most:
+        raise ValueError("slots is more than max_slots")
+    return slots
+
+
+def parse_entry(entry: str, where: str) -> list[Host]:
     entry = " ".join(entry.split())
-    name, rest = split_entry(entry)
+    pattern, rest = split_entry(entry)
     try:
-        name = check_name(name)
-        if not (found := SLOTS.fullmatch(MAX_SLOTS.sub("", rest).strip())):
-            raise ValueError(f"{rest.strip()!r} is not a number of slots")
-        return Host(name, count(found["slots"])) if found["slots"] else Host(name, stated=False)
-    except (ValueError, argparse.ArgumentTypeError) as error:
+        names = [check_name(name) for name in islice(expand(pattern), MOST_NAMES_IN_AN_ENTRY + 1)]
+        if len(names) > MOST_NAMES_IN_AN_ENTRY:
+            raise ValueError(f"that is over {MOST_NAMES_IN_AN_ENTRY} hosts")
+        slots = parse_slots(rest)
+    except ValueError as error:
         raise CommandError(f"{where} has {entry!r}: {error}; {FORMS}") from None
+    return [Host(name, stated=False) if slots is None else Host(name, slots) for name in names]
 
 
 def merge(hosts: Iterable[Host], where: str) -> list[Host]:
@@ -75,29 +120,38 @@ def merge(hosts: Iterable[Host], where: str) -> list[Host]:
         merged[key] = Host(first.name, first.slots + host.slots, first.stated or host.stated)
     if not merged:
         raise CommandError(f"{where} names no host; {FORMS}")
-    return list(merged.values())
+    if not (usable := [host for host in merged.values() if host.slots]):
+        raise CommandError(f"{where} gives every host 0 slots")
+    return usable
 
 
-def parse_list(text: str) -> list[Host]:
-    """As in -H a:2,b:2. A space separates hosts too, unless slots follow it."""
-    entries = re.split(r"[,;\n]|(?<![:=\s])\s+(?![\s:=]|slots\b|\d+(?:[\s,;]|$))", text)
-    return merge((parse_entry(entry, "-H") for entry in entries if entry.strip()), "-H")
+def without_queue(line: str) -> str:
+    found = GRID_ENGINE_LINE.fullmatch(line)
+    return found[1] if found else line
 
 
-def decode(data: bytes) -> str:
-    """Names are ASCII, so a comment in some other encoding does no harm."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8", errors="replace")
-    return text.replace("\ufeff", "").removesuffix("\x1a")
+def parse_list(text: str, where: str = "-H") -> list[Host]:
+    """As in -H a:2,b:2."""
+    entries = (entry for line in text.split("\n") for entry in SEPARATOR.split(without_queue(line)))
+    hosts = (host for entry in entries if entry.strip() for host in parse_entry(entry, where))
+    return merge(hosts, where)
 
 
 def read_file(path: Path) -> list[Host]:
     try:
-        lines = re.split(r"\r\n?|\n", decode(path.read_bytes()))
+        # Names are ASCII, so a comment in some other encoding does no harm.
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         raise CommandError(f"cannot read the hostfile {path}: {error.strerror}") from None
-    entries = enumerate((line.partition("#")[0] for line in lines), 1)
-    hosts = (parse_entry(text, f"{path}, line {at},") for at, text in entries if text.strip())
+    if "\0" in text:
+        raise CommandError(
+            f"the hostfile {path} is not UTF-8 text: if it is UTF-16, convert it with "
+            "iconv -f UTF-16 -t UTF-8"
+        )
+    hosts = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if entry := line.partition("#")[0].strip():
+            hosts += parse_entry(without_queue(entry), f"{path}, line {number},")
     return merge(hosts, str(path))
 
 
@@ -130,8 +184,21 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def check_first_word(word: str) -> None:
+    """After -H a:4 b:4, the second host is where the command should begin."""
+    if re.fullmatch(r"[^/\s]*:\d+,?|,\S*", word) and not shutil.which(word):
+        raise CommandError(
+            f"{word!r} looks like more of -H, and is no command: put commas between the hosts, "
+            "with no spaces"
+        )
+
+
 def chosen(options: argparse.Namespace) -> list[Host]:
     """Those that the options name; none if this is left to the launcher."""
     if options.hostfile:
         return read_file(options.hostfile)
-    return parse_list(",".join(options.hosts)) if options.hosts else []
+    if not options.hosts:
+        return []
+    if command := getattr(options, "command", None):
+        check_first_word(command[0])
+    return parse_list("\n".join(options.hosts))
