@@ -1,11 +1,16 @@
 """Scripts that know nothing of Rondel, under `rondel run --take-over`."""
 
+import os
 import subprocess
+import sys
 import venv
+from pathlib import Path
 
 import pytest
+import torch
 from joined_batch import check, saved
 
+from _rondel_hooks import takeover
 from rondel import _takeover
 
 NCCL_SCRIPT = """
@@ -87,6 +92,91 @@ def test_a_python_with_torch_but_not_rondel_is_stopped(tmp_path):
     job = run()
     assert (job.returncode, job.stdout) == (1, "")
     assert "has torch but not Rondel" in job.stderr
+
+
+@pytest.mark.parametrize("ranks_by_host", [[2, 2], [3, 1], [1, 1, 4]])
+def test_the_group_rank_is_the_hosts_index(monkeypatch, ranks_by_host):
+    for name, value in _takeover.environment(ranks_by_host).items():
+        monkeypatch.setenv(name, value)
+    expected = [host for host, ranks in enumerate(ranks_by_host) for _ in range(ranks)]
+    assert [takeover.host_index(rank) for rank in range(len(expected))] == expected
+
+
+SUM = """
+    import os, sys, torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    one = torch.ones(1)
+    dist.all_reduce(one)
+    torch.optim.SGD([one], lr=1).step()
+    os.write(1, f"{os.environ['WORLD_SIZE']} {one.item()} {sys.argv[1:]}\\n".encode())
+"""
+TORCHRUN = ["-m", "torch.distributed.run", "--standalone"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--nproc-per-node=2"],
+        *(pytest.param(flags, marks=pytest.mark.slow) for flags in ([], ["--run-path"])),
+    ],
+)
+def test_torchrun_as_the_command_becomes_the_script(take_over, flags):
+    job = take_over(2, SUM, "a b", via=[*TORCHRUN, *flags], seconds=600)
+    assert (job.returncode, job.stdout) == (0, "2 2.0 ['a b']\n" * 2)
+    assert len(said(job)) == 1
+
+
+@pytest.mark.slow
+def test_the_older_launcher_passes_the_local_rank(take_over):
+    job = take_over(2, SUM, via=["-m", "torch.distributed.launch"], seconds=600)
+    assert sorted(job.stdout.splitlines()) == [f"2 2.0 ['--local-rank={rank}']" for rank in (0, 1)]
+
+
+def test_torchrun_with_another_number_is_refused(take_over):
+    job = take_over(1, SUM, via=[*TORCHRUN, "--nproc-per-node=2"], seconds=600)
+    assert (job.returncode, job.stdout) == (1, "")
+    assert "is to start 2 processes, but rondel run has started 1" in job.stderr
+
+
+@pytest.mark.slow
+def test_an_unknown_launcher_that_renumbers_the_ranks_is_refused(take_over):
+    job = take_over(2, "    import os; os.environ.update(RANK='0', WORLD_SIZE='1')" + SUM)
+    assert job.returncode != 0 and "was given rank=0 and world_size=1" in job.stderr
+
+
+def test_a_step_without_a_group_is_refused(take_over):
+    script = """
+        import torch
+        torch.optim.SGD([torch.ones(1)], lr=1).step()
+        print("trained")
+    """
+    job = take_over(2, script, seconds=600)
+    assert job.returncode != 0 and "trained" not in job.stdout
+    assert "so each rank would train alone" in job.stderr
+
+
+@pytest.mark.slow
+def test_steps_are_allowed_with_rondels_own_calls(take_over):
+    script = """
+        import torch, rondel
+        rondel.init()
+        torch.optim.SGD([torch.ones(1)], lr=1).step()
+    """
+    assert take_over(2, script, seconds=600).returncode == 0
+
+
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="torch loads backends by itself from 2.5 on")
+def test_a_wrapper_that_replaces_the_path_is_taken_over_too(mpirun, tmp_path):
+    # As an installed package has it.
+    (metadata := tmp_path / "hooks-1.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: hooks\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text(
+        "[torch.backends]\nrondel = _rondel_hooks.c10d:autoload\n"
+    )
+    path = os.pathsep.join([str(tmp_path), str(Path(_takeover.__file__).parents[1])])
+    run = ["-m", "rondel", "run", "-n", 2, "--take-over", "env", f"PYTHONPATH={path}"]
+    job = mpirun(None, SUM, via=[*run, sys.executable], seconds=600)
+    assert (job.returncode, job.stdout) == (0, "2 2.0 []\n" * 2)
 
 
 @pytest.mark.slow

@@ -71,10 +71,10 @@ def mpirun(tmp_path):
 def take_over(mpirun, tmp_path):
     """As mpirun, by `rondel run --take-over`. The script can import from this folder."""
 
-    def run(ranks, script, *arguments, seconds=60, env=None):
+    def run(ranks, script, *arguments, seconds=60, env=None, via=()):
         path = [*filter(None, [ENVIRONMENT.get("PYTHONPATH")]), str(Path(__file__).parent)]
         env = {"PYTHONPATH": os.pathsep.join([*path, str(tmp_path / "modules")])} | (env or {})
-        command = ["-m", "rondel", "run", "-n", ranks, "--take-over", sys.executable]
+        command = ["-m", "rondel", "run", "-n", ranks, "--take-over", sys.executable, *via]
         return mpirun(None, script, *arguments, seconds=seconds, env=env, via=command)
 
     return run

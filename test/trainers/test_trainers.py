@@ -5,6 +5,8 @@ could end neither with the same weights nor with those of one process on the joi
 """
 
 import json
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -82,8 +84,8 @@ LIGHTNING = """
 """
 
 
-def run(take_over, script, **env):
-    job = take_over(2, PRELUDE + script, env=env, seconds=600)
+def run(take_over, script, via=(), **env):
+    job = take_over(2, PRELUDE + script, env=env, via=via, seconds=600)
     assert job.returncode == 0
     assert job.stderr.count("rondel: ") == job.stderr.count("rondel: taking over") == 1
 
@@ -106,9 +108,33 @@ def test_trainer(take_over, tmp_path):
     assert exchanges == [0] * STEPS + [1] * STEPS
 
 
-def test_accelerate(take_over, tmp_path):
-    run(take_over, ACCELERATE)
+LAUNCH = [Path(sys.executable).with_name("accelerate"), "launch"]
+
+
+@pytest.mark.parametrize(
+    "via",
+    [
+        [],
+        LAUNCH,
+        ["-m", "accelerate.commands.launch", "--cpu", "--num_processes=2"],
+        [*LAUNCH, "--multi_gpu", "--num_processes=2", "--main_process_port=0"],
+    ],
+    ids=["python", "launch", "as a module", "by way of torchrun"],
+)
+def test_accelerate(take_over, tmp_path, via):
+    run(take_over, ACCELERATE, via)
     check(saved(tmp_path, 2))
+
+
+def test_accelerate_launch_with_another_number_is_refused(take_over):
+    job = take_over(1, "print('ran')", via=[*LAUNCH, "--num_processes=2"], seconds=600)
+    assert (job.returncode, job.stdout) == (1, "")
+    assert "is to start 2 processes, but rondel run has started 1" in job.stderr
+
+
+def test_accelerates_state_alone_has_all_ranks(take_over):
+    script = "import accelerate; print(accelerate.PartialState().num_processes)"
+    assert take_over(2, script, seconds=600).stdout == "2\n2\n"
 
 
 ON_APPLE = """
@@ -133,3 +159,8 @@ def test_with_an_apple_gpu_the_ranks_are_one_job_on_it(take_over, env, device):
 def test_lightning(take_over, tmp_path):
     run(take_over, LIGHTNING)
     check(saved(tmp_path, 2))
+
+
+def test_lightning_on_one_device_is_refused(take_over):
+    job = take_over(2, PRELUDE + LIGHTNING.replace("devices=2", "devices=1"), seconds=600)
+    assert job.returncode != 0 and "so each rank would train alone" in job.stderr

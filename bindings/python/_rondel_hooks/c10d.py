@@ -7,12 +7,15 @@ init_process_group() is wrapped.
 import functools
 import importlib
 import inspect
+import os
 import sys
 import warnings
 from collections.abc import Callable
 from datetime import timedelta
 from types import ModuleType
 from typing import Any
+
+from _rondel_hooks import takeover, training
 
 NAME = "rondel"
 C10D = "torch.distributed.distributed_c10d"
@@ -47,13 +50,23 @@ def on_rondel(plain: Function, *args: object, **kwargs: object) -> dict[str, Any
     return arguments | {"backend": NAME}
 
 
+def place_in_variables() -> dict[str, Any]:
+    """What the script believes. A launcher inside the rank may have changed it from MPI's."""
+    if "rondel" in sys.modules:  # the script may have narrowed the job
+        return {}
+    names = ("rank", "world_size")
+    return {name: int(value) for name in names if (value := os.environ.get(name.upper()))}
+
+
 def init_process_group(plain: Function, *args: object, **kwargs: object) -> object:
     asked = args[0] if args else kwargs.get("backend")
+    training.allow_steps()
     if not is_ours(asked):
         return plain(*args, **kwargs)
     arguments = on_rondel(plain, *args, **kwargs)
     if State.taking_over:
         arguments.pop("init_method", None)
+        arguments = place_in_variables() | arguments
     first, State.started = not State.started, True
     backend().init_process_group(plain, arguments)
     if first and State.taking_over:
@@ -125,6 +138,8 @@ def autoload() -> None:
     try:
         if importlib.import_module("torch.distributed").is_available():
             install()
+            if takeover.REQUEST in os.environ:  # for a Python that has not run sitecustomize
+                takeover.begin()
     except Exception as error:
         with warnings.catch_warnings():
             warnings.simplefilter("always")  # never an error

@@ -7,58 +7,66 @@ that a rank starts. So it imports neither torch nor Rondel, but waits for the pr
 import atexit
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
+from itertools import accumulate
 from types import ModuleType
 
+# Asks for the take-over. It has the number of ranks on each host, as in "4,2", or else "unknown".
+REQUEST = "_RONDEL_TAKE_OVER"
 # Set to the id of the rank's own process, by which those that it starts know that they are not it.
 RANK_PROCESS = "_RONDEL_RANK_PROCESS"
+# Has the job's size until the rank makes a process group, in its own process or in a child.
+AWAITS_GROUP = "_RONDEL_AWAITS_GROUP"
 
-GPUS = ("cuda", "xpu")
+# After each module of the framework's has run, a function of this package is called.
+ACTIONS = {
+    "torch.distributed.distributed_c10d": "c10d.take_over",
+    "torch.optim.optimizer": "training.refuse_steps_without_group",
+    "accelerate.state": "training.prepare_accelerate",
+    "torch.distributed.launcher.api": "launchers.bypass_torchrun",
+    "accelerate.utils.launch": "launchers.bypass_accelerate_launch",
+}
+
+
+def host_index(rank: int) -> int:
+    """Hosts have runs of consecutive ranks. If their lengths are unknown, they count as equal."""
+    lengths = os.environ.get(REQUEST, "").split(",")
+    if all(map(str.isdigit, lengths)):
+        return sum(end <= rank for end in accumulate(map(int, lengths)))
+    return -((int(os.environ["LOCAL_RANK"]) - rank) // int(os.environ["LOCAL_WORLD_SIZE"]))
 
 
 def complete_variables(rank: int) -> None:
     """Those of torchrun's that the launcher has not set."""
-    os.environ["GROUP_RANK"] = str(rank // int(os.environ["LOCAL_WORLD_SIZE"]))
+    os.environ["GROUP_RANK"] = str(host_index(rank))
     # Scripts insist on these two. Nothing listens there.
     os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
     os.environ.setdefault("MASTER_PORT", "29500")
 
 
-def replace_backends() -> None:
-    from _rondel_hooks import c10d
+def ranks_without_group() -> int:
+    """The job's size while nothing connects its ranks, and 0 from then on."""
+    return int(os.environ.get(AWAITS_GROUP, "0"))
 
-    c10d.take_over()
 
-
-def prepare_accelerate() -> None:
-    """With no GPU it trains independent copies, unless it is told to use the CPU.
-
-    On Apple's GPU too, so there it is told that, and separately where to put the tensors.
-    """
-    import torch
-
-    # Counting devices, unlike is_available(), does not start CUDA.
-    has_gpu = any(hasattr(torch, kind) and getattr(torch, kind).device_count() for kind in GPUS)
-    if has_gpu or "ACCELERATE_USE_CPU" in os.environ:
-        return
-    os.environ["ACCELERATE_USE_CPU"] = "true"
-    if torch.backends.mps.is_available():
-        os.environ.setdefault("ACCELERATE_TORCH_DEVICE", "mps")
+def act_on(name: str) -> None:
+    module, function = ACTIONS[name].split(".")
+    getattr(import_module(f"{__package__}.{module}"), function)()
 
 
 class AfterImport:
-    """A finder that calls a function once a module has run, before its importer sees it."""
+    """A finder that calls a module's action once it has run, before its importer sees it."""
 
-    def __init__(self, actions: dict[str, Callable[[], None]]) -> None:
-        self.actions = actions
+    def __init__(self) -> None:
         self.searching: set[str] = set()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in self.actions or name in self.searching:
+        if name not in ACTIONS or name in self.searching:
             return None
         self.searching.add(name)
         try:
@@ -71,17 +79,17 @@ class AfterImport:
             def execute_and_act(module: ModuleType) -> None:
                 execute(module)
                 if module.__name__ == name:  # a loader may serve many
-                    self.actions[name]()
+                    act_on(name)
 
             spec.loader.exec_module = execute_and_act  # type: ignore[method-assign]
         return spec
 
 
-def warn_if_unused(size: int) -> None:
-    hook = sys.modules.get("_rondel_hooks.c10d")
+def warn_if_unused() -> None:
     is_rank = os.environ.get(RANK_PROCESS) == str(os.getpid())
+    uses_torch_alone = "torch" in sys.modules and "rondel" not in sys.modules
     failed = hasattr(sys, "last_value")
-    if hook and not hook.State.started and is_rank and not failed and "rondel" not in sys.modules:
+    if (size := ranks_without_group()) > 1 and is_rank and uses_torch_alone and not failed:
         print(
             "rondel: warning: the program never called torch.distributed.init_process_group(), "
             f"so it ran as {size} independent copies",
@@ -89,15 +97,25 @@ def warn_if_unused(size: int) -> None:
         )
 
 
+def claim_rank() -> None:
+    """The first Python of a rank does this, and again whatever it becomes by exec."""
+    if os.environ.setdefault(RANK_PROCESS, str(os.getpid())) != str(os.getpid()):
+        return
+    rank = int(os.environ["RANK"])
+    complete_variables(rank)
+    os.environ[AWAITS_GROUP] = os.environ["WORLD_SIZE"]
+    if rank == 0:
+        atexit.register(warn_if_unused)
+
+
 def begin() -> None:
-    actions = {
-        "torch.distributed.distributed_c10d": replace_backends,
-        "accelerate.state": prepare_accelerate,
-    }
-    sys.meta_path.insert(0, AfterImport(actions))
-    if RANK_PROCESS not in os.environ and "LOCAL_WORLD_SIZE" in os.environ:
-        os.environ[RANK_PROCESS] = str(os.getpid())
-        rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-        complete_variables(rank)
-        if rank == 0 and size > 1:
-            atexit.register(warn_if_unused, size)
+    """As Python starts, or else at the end of `import torch`."""
+    if any(isinstance(finder, AfterImport) for finder in sys.meta_path):
+        return
+    sys.meta_path.insert(0, AfterImport())
+    if {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"} <= os.environ.keys():
+        claim_rank()
+    for name in ACTIONS:
+        # One whose own import has brought torch in is not complete yet.
+        if name in sys.modules and name.startswith("torch."):
+            act_on(name)

@@ -1,0 +1,65 @@
+"""Under a take-over, the ranks train together or not at all."""
+
+import functools
+import os
+import sys
+from typing import Any
+
+from _rondel_hooks import launchers, takeover
+
+# accelerate connects the ranks by itself if torch has one of these.
+ACCELERATORS = ("cuda", "xpu", "npu", "mlu", "musa", "hpu", "sdaa")
+
+
+class StepHook:
+    handle: Any = None
+
+
+def check_step(*_: object) -> None:
+    rondel = sys.modules.get("rondel")
+    if (size := takeover.ranks_without_group()) > 1 and not (rondel and rondel.is_initialized()):
+        raise RuntimeError(
+            f"rondel run --take-over has started {size} ranks, but the program takes an optimizer "
+            "step without having called torch.distributed.init_process_group(), so each rank "
+            "would train alone. Make the group first; with Lightning, set devices to the ranks on "
+            "each host. If separate runs are meant, use --nproc-per-node without --take-over"
+        )
+
+
+def refuse_steps_without_group() -> None:
+    if takeover.ranks_without_group() > 1:
+        optimizers = sys.modules["torch.optim.optimizer"]
+        StepHook.handle = optimizers.register_optimizer_step_pre_hook(check_step)
+
+
+def allow_steps() -> None:
+    """Also in the processes that this one starts from now on."""
+    os.environ.pop(takeover.AWAITS_GROUP, None)
+    if StepHook.handle:
+        StepHook.handle.remove()
+
+
+def prepare_accelerate() -> None:
+    """With no GPU it trains independent copies, unless it is told to use the CPU.
+
+    On Apple's GPU too, so there it is told that, and separately where to put the tensors.
+    """
+    import torch
+
+    # Counting devices, unlike is_available(), does not start CUDA.
+    kinds = (getattr(torch, kind) for kind in ACCELERATORS if hasattr(torch, kind))
+    if launchers.is_this_program() or any(kind.device_count() for kind in kinds):
+        return
+    # `accelerate launch` sets it to "False" unless it is given --cpu.
+    if os.environ.get("ACCELERATE_USE_CPU", "").lower() not in ("1", "y", "yes", "t", "true", "on"):
+        os.environ["ACCELERATE_USE_CPU"] = "true"
+        if torch.backends.mps.is_available():
+            os.environ.setdefault("ACCELERATE_TORCH_DEVICE", "mps")
+    state = sys.modules["accelerate.state"].PartialState
+    plain = state.__init__
+
+    @functools.wraps(plain)
+    def on_cpu(self: object, cpu: bool = True, **options: object) -> None:
+        plain(self, True, **options)
+
+    state.__init__ = on_cpu  # made directly, it does not read the variable
