@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import pytest
 from pytest_jobs import ENVIRONMENT
 
 import rondel
+from rondel._command import main, mpi
+from rondel._command.default_hosts import SCHEDULER_SIGNS
 
 ROOT = Path(__file__).parents[2]
 TWO_HOSTS = ROOT / "test/hosts/two-hosts.sh"
@@ -165,6 +168,21 @@ def any_user(user, site):
     """A user of each MPI in turn."""
     user.env["PYTHONPATH"] = str(site)
     return user
+
+
+@pytest.fixture
+def dry_run(monkeypatch, capfd):
+    for name in SCHEDULER_SIGNS:
+        monkeypatch.delenv(name, raising=False)
+
+    def run(arguments, family=mpi.OPEN_MPI):
+        monkeypatch.setattr(mpi, "launcher", lambda _: mpi.Mpi(family, "4.1", Path("/x/mpirun")))
+        status = main(["run", "--dry-run", *shlex.split(arguments)])
+        out, err = capfd.readouterr()
+        assert status == (2 if err else 0)
+        return err or out.rstrip()
+
+    return run
 
 
 @pytest.fixture

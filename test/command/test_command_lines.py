@@ -3,27 +3,10 @@
 import os
 import shlex
 import sys
-from pathlib import Path
 
 import pytest
 
-from rondel._command import main, mpi, rank
-from rondel._command.job import SCHEDULER_SIGNS
-
-
-@pytest.fixture
-def dry_run(monkeypatch, capfd):
-    for name in SCHEDULER_SIGNS:
-        monkeypatch.delenv(name, raising=False)
-
-    def run(arguments, family=mpi.OPEN_MPI):
-        monkeypatch.setattr(mpi, "launcher", lambda _: mpi.Mpi(family, "4.1", Path("/x/mpirun")))
-        status = main(["run", "--dry-run", *shlex.split(arguments)])
-        out, err = capfd.readouterr()
-        assert status == (2 if err else 0)
-        return err or out.rstrip()
-
-    return run
+from rondel._command import mpi, rank
 
 
 def test_values_stay_off_the_command_line(dry_run, monkeypatch):

@@ -59,6 +59,28 @@ def test_run_gives_results_in_rank_order(mpirun):
     assert json.loads(job.stdout) == [[100, 3, "é"], [102, 3, "é"], [104, 3, "é"]]
 
 
+AFTER_INIT = """
+    import horovod, rondel
+    rondel.init()
+
+    def work():
+        rondel.init()
+        return rondel.size()
+
+    print(horovod.run(work, np=3))
+"""
+
+
+@pytest.mark.parametrize("ranks", [None, 1])
+def test_run_from_a_process_that_has_called_init(mpirun, ranks):
+    assert mpirun(ranks, AFTER_INIT, env=WITH_PACKAGE).stdout == "[3, 3, 3]\n"
+
+
+def test_run_on_each_rank_of_a_job_says_why_not(mpirun):
+    job = mpirun(2, AFTER_INIT, env=WITH_PACKAGE)
+    assert "ValueError: this is one of several processes started by mpi" in job.stderr
+
+
 @pytest.mark.slow
 def test_run_on_two_hosts():
     script = """

@@ -10,8 +10,8 @@ from horovod.runner import launch
 from horovod.runner._job import prepare
 from horovod.runner._options import parse
 from rondel._command import mpi
+from rondel._command.default_hosts import SCHEDULER_SIGNS
 from rondel._command.hosts import Host
-from rondel._command.job import SCHEDULER_SIGNS
 
 
 @pytest.fixture
@@ -96,6 +96,7 @@ def test_a_bad_configuration(complaint, tmp_path, text, cause):
         ("-np 2", "there is no command"),
         ("train", "say how many ranks"),
         ("-np 3 -H a:2 train", "3 ranks do not fit"),
+        ("-np 4 -H a:2 b:2 train", "'b:2' looks like more of -H"),
         ("-np 2 --config-file absent train", "cannot read the configuration absent"),
         ("-np 2 --fusion-threshold-mb -1 train", "HOROVOD_FUSION_THRESHOLD is"),
         ("-np 2 -i 'my key' train", "has a space"),
@@ -141,3 +142,21 @@ def test_version_and_build(capsys):
     version, title, *lines = capsys.readouterr().out.splitlines()
     assert version == "0.28.1" and "on Rondel" in title
     assert {"    [X] MPI", "    [ ] MXNet"} <= set(lines)
+
+
+def test_the_hosts_of_an_mpi_job(job_of, tmp_path, monkeypatch):
+    (tmp_path / "hosts").write_text("a slots=2\nb slots=2\n")
+    monkeypatch.setenv("OMPI_MCA_orte_default_hostfile", "hosts")
+    assert job_of("-np 4 train").hosts == [Host("a", 2), Host("b", 2)]
+    assert job_of("-np 4 -H localhost:4 train").is_local
+    left_to_mpirun = job_of("-np 4 --mpi-args='-hostfile other' train")
+    assert (left_to_mpirun.hosts, left_to_mpirun.is_local) == ([], False)
+
+
+def test_started_on_each_node(job_of, complaint, monkeypatch):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    monkeypatch.setenv("SLURM_PROCID", "0")
+    assert "If separate jobs are meant, unset SLURM_STEP_NUM_TASKS" in complaint("-np 2 train")
+    assert job_of("-H a:2,b:2 train").ranks == 4
+    monkeypatch.setenv("SLURM_PROCID", "1")
+    assert "one of several processes started by srun" in complaint("-H a:2,b:2 train")

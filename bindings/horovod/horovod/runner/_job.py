@@ -8,9 +8,9 @@ from horovod._absent import NO_ELASTIC
 from horovod._settings import PREFIX, note_ignored, translate
 from horovod.runner import _config
 from horovod.runner._options import ELASTIC_FLAGS, SETTINGS
-from rondel._command import hosts, mpi
+from rondel._command import default_hosts, hosts, mpi, outer_launcher, output
 from rondel._command.errors import CommandError
-from rondel._command.job import Job, plan
+from rondel._command.job import Job, names_other_hosts, plan, split_arguments
 from rondel._command.mpi import OPEN_MPI, Mpi
 from rondel._command.rank import PLACE_VARIABLES
 
@@ -39,15 +39,19 @@ def place(options: argparse.Namespace) -> Job:
     """Horovod leaves ranks unbound, and takes its hosts from no scheduler but LSF."""
     if not options.command:
         raise CommandError("there is no command, as in: horovodrun -np 2 python train.py")
-    listed = hosts.chosen(options)
+    arguments = split_arguments("--binding-args", options.binding_args)
+    arguments += split_arguments("--mpi-args", options.mpi_args)
+    listed = hosts.chosen(options) or default_hosts.find(arguments)
+    outer_launcher.check_started_once(names_other_hosts(listed, arguments))
     if not (ranks := options.num_proc or sum(host.slots for host in listed)):
         raise CommandError("say how many ranks to start, with -np")
-    if not listed and "LSB_JOBID" not in os.environ:
+    if not (listed or "LSB_JOBID" in os.environ or default_hosts.are_named_in(arguments)):
         listed = [hosts.Host("localhost", ranks)]
     command = options.command[1:] if options.command[0] == "--" else options.command
     if options.controller == "gloo":
         command = as_under_gloo(command)
-    return Job(command, ranks, hosts.share_out(listed, ranks) if listed else [], bind=False)
+    used = hosts.share_out(listed, ranks) if listed else []
+    return Job(command, ranks, used, bind=False, launcher_arguments=arguments)
 
 
 def add_settings(job: Job, options: argparse.Namespace) -> None:
@@ -121,8 +125,6 @@ def prepare(options: argparse.Namespace) -> tuple[Job, Mpi]:
     job, launcher = place(options), mpi.launcher()
     add_settings(job, options)
     add_ssh_options(job, options, launcher)
-    job.add_launcher_text("--binding-args", options.binding_args)
-    job.add_launcher_text("--mpi-args", options.mpi_args)
     if launcher.family == OPEN_MPI:
         add_open_mpi_options(job, options, launcher.major)
     else:
@@ -132,5 +134,5 @@ def prepare(options: argparse.Namespace) -> tuple[Job, Mpi]:
     ]:
         note_ignored(", ".join(ignored))
     if options.verbose:
-        print(plan(job, launcher).as_shell(), file=sys.stderr)
+        output.write(sys.stderr, plan(job, launcher).as_shell() + "\n")
     return job, launcher

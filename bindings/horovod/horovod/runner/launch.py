@@ -8,8 +8,7 @@ import horovod
 import rondel
 from horovod.runner._job import prepare
 from horovod.runner._options import parse
-from rondel._command import mpi
-from rondel._command.errors import CommandError
+from rondel._command import mpi, output
 from rondel._command.supervisor import supervise
 
 
@@ -28,18 +27,16 @@ def build_report() -> str:
     return "\n".join([title, *(f"    [{'X' if x else ' '}] {name}" for name, x in present.items())])
 
 
-def run_commandline(arguments: Sequence[str] | None = None) -> int:
+def dispatch(arguments: Sequence[str] | None) -> int:
     options = parse(arguments)
     if options.version or options.check_build:
-        print(horovod.__version__ if options.version else build_report())
+        output.show(horovod.__version__ if options.version else build_report())
         return 0
-    try:
-        return supervise(*prepare(options))
-    except CommandError as error:
-        print(f"horovodrun: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+    return supervise(*prepare(options))
+
+
+def run_commandline(arguments: Sequence[str] | None = None) -> int:
+    return output.status_of("horovodrun", lambda: dispatch(arguments))
 
 
 if __name__ == "__main__":

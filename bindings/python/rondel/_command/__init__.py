@@ -5,8 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from rondel import _core
-from rondel._command import doctor, run, trace
-from rondel._command.errors import CommandError
+from rondel._command import doctor, output, run, trace
 
 # Each has declare(parser) and main(options), and the first line of its docstring is its help.
 SUBCOMMANDS = {"run": run, "doctor": doctor, "trace": trace}
@@ -24,12 +23,11 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def dispatch(words: Sequence[str]) -> int:
+    options = make_parser().parse_args(words)
+    return int(SUBCOMMANDS[options.subcommand].main(options))
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = make_parser().parse_args(arguments)
-    try:
-        return int(SUBCOMMANDS[options.subcommand].main(options))
-    except CommandError as error:
-        print(f"rondel {options.subcommand}: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+    words = sys.argv[1:] if arguments is None else arguments
+    return output.status_of(" ".join(["rondel", *words[:1]]), lambda: dispatch(words))

@@ -8,17 +8,17 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rondel._command import rank
+from rondel._command import default_hosts, outer_launcher, rank
 from rondel._command.errors import CommandError
 from rondel._command.hosts import Host, is_ipv6
 from rondel._command.mpi import OPEN_MPI, Mpi
 
 HOSTFILE = "rondel-hosts"
-SCHEDULER_SIGNS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE")
 
 # These describe one host or one login, or are the launcher's to pass on.
 NOT_FORWARDED = re.compile(
     "_|HOST|HOSTNAME|HOME|USER|LOGNAME|SHELL|SHLVL|MAIL|PWD|OLDPWD|DISPLAY|TMPDIR|RONDEL_HOST_ID"
+    "|K_MPI_JOB_ROLE|NVIDIA_VISIBLE_DEVICES|NVIDIA_DRIVER_CAPABILITIES"
     "|(SSH|XDG|DBUS|SLURMD?|PBS|LSB|OMPI|PRTE|PMIX?|HYDRA)_.*"
 )
 
@@ -38,15 +38,8 @@ class Job:
     def is_local(self) -> bool:
         """Whether all ranks are sure to run on this host."""
         if not self.hosts:
-            return not is_scheduled()
-        names = {host.name for host in self.hosts}
-        return names <= {"localhost", "127.0.0.1", os.uname().nodename}
-
-    def add_launcher_text(self, flag: str, text: str) -> None:
-        try:
-            self.launcher_arguments += shlex.split(text)
-        except ValueError as error:
-            raise CommandError(f"{flag} has {text!r}: {error}") from None
+            return not default_hosts.are_left_to_launcher(self.launcher_arguments)
+        return not names_other_hosts(self.hosts, self.launcher_arguments)
 
     def unless_given(self, option: str, value: str) -> list[str]:
         """The launcher's option, if the user has not passed it."""
@@ -75,14 +68,23 @@ class Launch:
         return [*self.arguments[:at], str(folder / HOSTFILE), *self.arguments[at + 1 :]]
 
 
-def is_scheduled() -> bool:
-    return any(os.environ.get(sign) for sign in SCHEDULER_SIGNS)
+def split_arguments(flag: str, text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise CommandError(f"{flag} has {text!r}: {error}") from None
+
+
+def names_other_hosts(hosts: list[Host], launcher_arguments: list[str]) -> bool:
+    others = {host.name for host in hosts} - {"localhost", "127.0.0.1", os.uname().nodename}
+    return bool(others) or default_hosts.are_named_in(launcher_arguments)
 
 
 def forwarded_names(job: Job, variables: dict[str, str]) -> list[str]:
     """Only names go on the command line, where anyone may read: a value may be a secret."""
     inherited = (name for name in os.environ if name.isascii() and name.isidentifier())
     names = {name for name in inherited if not NOT_FORWARDED.fullmatch(name)}
+    names -= set(outer_launcher.inherited_place())
     return [] if job.is_local else sorted(names | set(variables))
 
 
@@ -132,10 +134,16 @@ def add_mpich_options(launch: Launch, job: Job) -> None:
         launch.arguments += ["-ppn", str(job.per_host)]
 
 
+def unsetting(names: list[str]) -> list[str]:
+    """The words that run a command without these variables."""
+    return ["/usr/bin/env", *(f"-u{name}" for name in names)] if names else []
+
+
 def plan(job: Job, launcher: Mpi) -> Launch:
     paths = {kept: (os.environ | job.variables).get(name) for name, kept in rank.KEPT_PATHS.items()}
     variables = job.variables | {kept: value for kept, value in paths.items() if value}
-    launch = Launch([str(launcher.path), "-n", str(job.ranks)], variables)
+    stale = [name for name in outer_launcher.inherited_place() if name not in variables]
+    launch = Launch([*unsetting(stale), str(launcher.path), "-n", str(job.ranks)], variables)
     if launcher.family == OPEN_MPI:
         add_open_mpi_options(launch, job)
         launch.variables |= open_mpi_settings(job, launcher.major)

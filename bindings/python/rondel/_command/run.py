@@ -1,15 +1,15 @@
 """Start a command on several ranks."""
 
 import argparse
-import importlib
 import os
 import shutil
 import sys
 
-from rondel._command import hosts, mpi
+from rondel import _takeover
+from rondel._command import default_hosts, hosts, mpi, outer_launcher, output
 from rondel._command.errors import CommandError, count
 from rondel._command.hosts import Host
-from rondel._command.job import Job, is_scheduled, plan
+from rondel._command.job import Job, names_other_hosts, plan, split_arguments
 from rondel._command.supervisor import supervise
 
 
@@ -40,9 +40,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--nnodes", type=count, metavar="N", help="how many of the hosts to use")
     add("-m", "--module", action="store_true", help="SCRIPT is a module's name")
     add("--no-python", "--no_python", action="store_true", help="SCRIPT is a program")
-    # There is no rendezvous to set up.
-    add("--standalone", action="store_true", help=argparse.SUPPRESS)
-    add("--master-addr", "--master_addr", "--master-port", "--master_port", help=argparse.SUPPRESS)
+    add("--standalone", action="store_true", help="a job of its own, even under srun or the like")
+    # There is no rendezvous to set up. These two only show that each node starts the command.
+    add("--node-rank", "--node_rank", type=int, default=0, help=argparse.SUPPRESS)
+    add("--rdzv-endpoint", "--rdzv_endpoint", help=argparse.SUPPRESS)
+    for name in ("master-addr", "master-port", "rdzv-backend", "rdzv-id", "rdzv-conf"):
+        add(f"--{name}", f"--{name.replace('-', '_')}", help=argparse.SUPPRESS)
 
 
 def command_of(options: argparse.Namespace) -> list[str]:
@@ -59,7 +62,7 @@ def command_of(options: argparse.Namespace) -> list[str]:
     return [sys.executable, "-u", "--", *words] if is_script and not options.no_python else words
 
 
-def variables_of(options: argparse.Namespace) -> dict[str, str]:
+def variables_of(options: argparse.Namespace, job: Job) -> dict[str, str]:
     variables = {}
     for setting in options.x:
         name, equals, value = setting.partition("=")
@@ -72,43 +75,82 @@ def variables_of(options: argparse.Namespace) -> dict[str, str]:
         variables["RONDEL_TIMELINE"] = os.path.abspath(options.timeline)
     if options.take_over:
         os.environ.update(variables)  # it adds to PYTHONPATH
-        variables |= importlib.import_module("rondel._takeover").environment()
+        variables |= _takeover.environment([host.slots for host in job.hosts])
     return variables
 
 
-def job_by_host(options: argparse.Namespace, listed: list[Host], command: list[str]) -> Job:
+def check_started_once(options: argparse.Namespace, names_others: bool) -> None:
+    if options.node_rank or (options.rdzv_endpoint and (options.nnodes or 1) > 1):
+        flag = f"--node-rank {options.node_rank}" if options.node_rank else "--rdzv-endpoint"
+        raise CommandError(
+            f"{flag} is for a command that each node starts, but rondel run is started once, and "
+            "itself starts the ranks on all hosts: name those with -H or --hostfile"
+        )
+    outer_launcher.check_started_once(names_others, "pass --standalone")
+
+
+def hosts_of(options: argparse.Namespace, launcher_arguments: list[str]) -> list[Host]:
+    listed = hosts.chosen(options)
+    if not options.standalone:
+        listed = listed or default_hosts.find(launcher_arguments)
+        check_started_once(options, names_other_hosts(listed, launcher_arguments))
+        return listed
+    # One of several jobs must not take the whole allocation, nor any job a default hostfile.
+    if outer_launcher.signs() or not default_hosts.are_left_to_launcher(launcher_arguments):
+        return listed or [Host("localhost", stated=False)]
+    return listed
+
+
+def ranks_for_each_host() -> int:
+    """For a command line that has no number. A PyTorchJob passes torchrun's in this variable."""
+    if not (text := os.environ.get("PET_NPROC_PER_NODE")):
+        raise CommandError("say how many ranks to start, with -n, -H or --nproc-per-node")
+    try:
+        return count(text)
+    except argparse.ArgumentTypeError as error:
+        raise CommandError(f"PET_NPROC_PER_NODE: {error}; pass --nproc-per-node") from None
+
+
+def job_by_host(options: argparse.Namespace, listed: list[Host], arguments: list[str]) -> Job:
     each, nodes = options.nproc_per_node, options.nnodes or len(listed) or 1
     if options.ranks not in (None, each * nodes):
         raise CommandError(
             f"-n is {options.ranks}, but {nodes} times --nproc-per-node {each} is not"
         )
-    if nodes > max(len(listed), 1) and (listed or not is_scheduled()):
+    if nodes > max(len(listed), 1) and (
+        listed or not default_hosts.are_left_to_launcher(arguments)
+    ):
         raise CommandError(
             f"--nnodes {nodes} needs that many hosts in -H or --hostfile: "
             "rondel run is started once, and itself starts the ranks on all hosts"
         )
     used = [Host(host.name, each) for host in listed[:nodes]]
-    return Job(command, each * nodes, used, None if listed else each, like_torchrun=True)
+    job = Job(command_of(options), each * nodes, used, like_torchrun=True)
+    job.per_host, job.launcher_arguments = None if listed else each, arguments
+    return job
 
 
 def job_of(options: argparse.Namespace) -> Job:
-    listed, command = hosts.chosen(options), command_of(options)
+    arguments = split_arguments("--mpi-args", options.mpi_args)
+    listed = hosts_of(options, arguments)
+    names_hosts = options.hosts or options.hostfile or any(host.stated for host in listed)
+    if not (options.ranks or options.nproc_per_node or options.nnodes or names_hosts):
+        options.nproc_per_node = ranks_for_each_host()
     if options.nproc_per_node:
-        return job_by_host(options, listed, command)
+        return job_by_host(options, listed, arguments)
     if options.nnodes:
         raise CommandError("--nnodes needs --nproc-per-node")
-    if not (ranks := options.ranks or sum(host.slots for host in listed)):
-        raise CommandError("say how many ranks to start, with -n, -H or --nproc-per-node")
-    return Job(command, ranks, hosts.share_out(listed, ranks) if listed else [])
+    ranks = options.ranks or sum(host.slots for host in listed)
+    used = hosts.share_out(listed, ranks) if listed else []
+    return Job(command_of(options), ranks, used, launcher_arguments=arguments)
 
 
 def main(options: argparse.Namespace) -> int:
     job = job_of(options)
-    job.variables, job.bind = variables_of(options), not options.no_bind
+    job.variables, job.bind = variables_of(options, job), not options.no_bind
     job.like_torchrun |= options.take_over
-    job.add_launcher_text("--mpi-args", options.mpi_args)
     launcher = mpi.launcher(options.mpirun)
     if options.dry_run:
-        sys.stdout.buffer.write(os.fsencode(plan(job, launcher).as_shell() + "\n"))
+        output.show(plan(job, launcher).as_shell(), errors="surrogateescape")
         return 0
     return supervise(job, launcher)

@@ -4,7 +4,7 @@ import argparse
 import os
 from collections.abc import Iterator
 
-from rondel._command import hosts, mpi
+from rondel._command import hosts, mpi, output
 from rondel._command.doctor import findings, network, software, survey
 from rondel._command.doctor.findings import Finding, ok, problem
 from rondel._command.doctor.selftest import SelfTest
@@ -76,5 +76,5 @@ class Visit:
 def main(options: argparse.Namespace) -> int:
     visit = Visit(options)
     found = findings.grouped(list(visit.examine()))
-    print((findings.as_json if options.json else findings.as_text)(found, visit.data_path))
+    output.show((findings.as_json if options.json else findings.as_text)(found, visit.data_path))
     return 0 if findings.is_healthy(found) else 1

@@ -1,12 +1,12 @@
 """Say from a trace which rank is slow, where the time goes, and what to try."""
 
 import argparse
-import io
 import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
 
+from rondel._command import output
 from rondel._command.errors import CommandError
 from rondel._command.trace import files, page, words
 from rondel._command.trace.advice import advise
@@ -62,7 +62,5 @@ def main(options: argparse.Namespace) -> int:
         text = report_on(options)
     except OSError as error:
         raise CommandError(f"{error.filename or options.html}: {error.strerror}") from None
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the locale
-    print(text)
+    output.show(text)
     return 0

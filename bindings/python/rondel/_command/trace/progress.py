@@ -6,9 +6,9 @@ WIDTH = 30
 
 
 class ProgressBar:
-    def __init__(self, total_bytes: int, out: TextIO) -> None:
+    def __init__(self, total_bytes: int, out: TextIO | None) -> None:
         self._total = total_bytes
-        self._out = out if total_bytes and out.isatty() else None
+        self._out = out if total_bytes and out and out.isatty() else None
         self._done = 0
         self._shown = ""
 
@@ -20,7 +20,7 @@ class ProgressBar:
             self._show(f"reading [{bar:{WIDTH}}] {share:4.0%} of {self._total / 1e6:,.1f} MB")
 
     def _show(self, line: str) -> None:
-        if line != self._shown:
+        if self._out and line != self._shown:
             print(f"\r{line}", end="\r", file=self._out, flush=True)
             self._shown = line
 
