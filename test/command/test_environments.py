@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from rondel._command import default_hosts, mpi
+from rondel._command import default_hosts, mpi, outer_launcher
 
 SRUN = "SLURM_JOB_ID=7 SLURM_STEP_NUM_TASKS=2"
 
@@ -127,6 +127,12 @@ def test_only_the_first_of_several_may_name_other_hosts(dry_run, export):
     assert "-H a:2,b:2 " in line and "-uRANK " in line and "-x RANK " not in line
     export("PET_NODE_RANK=1")
     assert "one of several" in dry_run("-H a:2,b:2 train")
+
+
+def test_a_rank_that_has_called_init_means_a_separate_job(dry_run, export):
+    export(f"SLURM_JOB_ID=7 PMI_RANK=1 PMI_SIZE=2 {outer_launcher.CLAIMED_RANK}=1")
+    line = dry_run("-n 2 train")
+    assert "-H localhost:2 " in line and "-uPMI_RANK " in line
 
 
 def test_torchruns_flags_and_variables(dry_run, export):

@@ -77,7 +77,7 @@ def test_run_from_a_process_that_has_called_init(mpirun, ranks):
 
 
 def test_run_on_each_rank_of_a_job_says_why_not(mpirun):
-    job = mpirun(2, AFTER_INIT, env=WITH_PACKAGE)
+    job = mpirun(2, "import horovod; horovod.run(print)", env=WITH_PACKAGE)
     assert "ValueError: this is one of several processes started by mpi" in job.stderr
 
 

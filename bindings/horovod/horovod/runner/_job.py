@@ -41,8 +41,10 @@ def place(options: argparse.Namespace) -> Job:
         raise CommandError("there is no command, as in: horovodrun -np 2 python train.py")
     arguments = split_arguments("--binding-args", options.binding_args)
     arguments += split_arguments("--mpi-args", options.mpi_args)
-    listed = hosts.chosen(options) or default_hosts.find(arguments)
-    outer_launcher.check_started_once(names_other_hosts(listed, arguments))
+    listed = hosts.chosen(options)
+    if not outer_launcher.is_in_running_job():
+        listed = listed or default_hosts.find(arguments)
+        outer_launcher.check_started_once(names_other_hosts(listed, arguments))
     if not (ranks := options.num_proc or sum(host.slots for host in listed)):
         raise CommandError("say how many ranks to start, with -np")
     if not (listed or "LSB_JOBID" in os.environ or default_hosts.are_named_in(arguments)):

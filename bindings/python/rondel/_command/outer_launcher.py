@@ -32,6 +32,9 @@ LAUNCHERS = (
 # Only that it is not the first can be told from these.
 NODE_INDICES = ("PET_NODE_RANK", "NODE_RANK", "PBS_NODENUM")
 
+# The engine sets this in a rank that has called init().
+CLAIMED_RANK = "_RONDEL_CLAIMED_RANK"
+
 # A launcher sets these for its ranks, and MPI_Init() sets some in a process that has no launcher.
 # They are no settings: a new launcher or its ranks would take them for their own place.
 PLACE_VARIABLES = re.compile(
@@ -45,7 +48,7 @@ PLACE_VARIABLES = re.compile(
     r"|BFROP_BUFFER_TYPE|PARAM_FILE_PASSED|SERVER_\w+|DSTORE_\w+)"
     r"|PMI_(ID|RANK|SIZE|FD|PORT|JOBID|HOSTNAME)|MPI_LOCAL(RANKID|NRANKS)|HYDI_CONTROL_FD"
     r"|ORTE_SCHIZO_DETECTION|PRTE_LAUNCHED|OPAL_USER_PARAMS_GIVEN|TORCHELASTIC_RUN_ID"
-    rf"|{takeover.RANK_PROCESS}|{takeover.AWAITS_GROUP}"
+    rf"|{takeover.RANK_PROCESS}|{takeover.AWAITS_GROUP}|{CLAIMED_RANK}"
 )
 # Alone, a RANK may be anything of the user's.
 TORCHRUN_VARIABLES = re.compile(r"(LOCAL_|GROUP_|NODE_|ROLE_)?(RANK|WORLD_SIZE)")
@@ -77,6 +80,11 @@ def signs() -> dict[str, str]:
     """The variables by which this process is one of several, each with who has set it."""
     found = {name: "a launcher" for name in NODE_INDICES if number_in(name)}
     return {each.count: each.name for each in LAUNCHERS if has_started_several(each)} | found
+
+
+def is_in_running_job() -> bool:
+    """A rank that has joined its own job, and then starts another, means a separate one."""
+    return CLAIMED_RANK in os.environ
 
 
 def is_first() -> bool:

@@ -91,7 +91,7 @@ def check_started_once(options: argparse.Namespace, names_others: bool) -> None:
 
 def hosts_of(options: argparse.Namespace, launcher_arguments: list[str]) -> list[Host]:
     listed = hosts.chosen(options)
-    if not options.standalone:
+    if not (options.standalone or outer_launcher.is_in_running_job()):
         listed = listed or default_hosts.find(launcher_arguments)
         check_started_once(options, names_other_hosts(listed, launcher_arguments))
         return listed
