@@ -306,3 +306,21 @@ def test_a_failure_that_nobody_waits_for_is_reported_once(rank):
     with pytest.raises(RuntimeError, match=r"an earlier all_reduce has failed: .*rank 3 passed"):
         dist.barrier()
     dist.barrier()
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
+def test_versions_are_bumped_by_the_calls_that_bump_them_in_gloo(rank):
+    def ones(count=SIZE):
+        return torch.ones(count)
+
+    def bumps(call):
+        call(output := ones())
+        return output._version > 0
+
+    assert bumps(lambda x: dist.all_gather([x, ones(), ones(), ones()], ones()))
+    assert bumps(lambda x: dist.all_gather_into_tensor(x, ones(1)))
+    assert bumps(lambda x: dist.reduce_scatter_tensor(x, ones(SIZE * SIZE)))
+    assert bumps(lambda x: dist.reduce_scatter(x, [ones()] * SIZE))
+    assert bumps(lambda x: dist.all_reduce_coalesced([x, ones()]))
+    assert not bumps(dist.all_reduce)
+    assert not bumps(lambda x: dist.broadcast(x, 0))

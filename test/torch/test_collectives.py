@@ -97,6 +97,49 @@ def test_sparse_tensors_stay_sparse():
         hvd.sparse_allreduce_async(mine(2 + hvd.rank()).to_sparse(), "size", hvd.Sum)()
 
 
+@pytest.mark.ranks(3)
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.int64], ids=str)
+def test_a_sparse_integer_average_is_exact(dtype):
+    low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+    rows = [[high, low, 1, high, low], [high, low, 1, high - 1, low + 1], [high, low, 1, 0, 2]]
+    own = tensor(rows[hvd.rank()], dtype=dtype)
+    result = hvd.sparse_allreduce_async(own.to_sparse())().to_dense()
+    sums = map(sum, zip(*rows, strict=True))
+    assert result.dtype == dtype
+    assert result.tolist() == [x // 3 if x > 0 else -(-x // 3) for x in sums]
+
+
+IN_PLACE = {
+    "allreduce_": hvd.allreduce_,
+    "allreduce_async_": lambda x: hvd.allreduce_async_(x).wait(),
+    "grouped_allreduce_": lambda x: hvd.grouped_allreduce_([mine(), x]),
+    "grouped_allreduce_async_": lambda x: hvd.grouped_allreduce_async_([x]).wait(),
+    "broadcast_": lambda x: hvd.broadcast_(x, 0),
+    "broadcast_async_": lambda x: hvd.broadcast_async_(x[:1], 0).wait(),
+    "broadcast_parameters": lambda x: hvd.broadcast_parameters({"x": x}, 0),
+}
+
+
+@pytest.mark.parametrize("call", IN_PLACE.values(), ids=IN_PLACE)
+def test_autograd_notices_a_call_in_place(call):
+    saved = mine(2, requires_grad=True).exp()
+    hvd.allreduce(saved.detach())
+    saved.sum().backward(retain_graph=True)
+    call(saved.detach())
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        saved.sum().backward()
+
+
+def test_gathered_results_can_be_resized():
+    results = [hvd.allgather(mine(1)), hvd.allgather(mine(1, requires_grad=True))]
+    results += [*hvd.grouped_allgather_async([mine(1)]).wait(), hvd.alltoall(mine(2))]
+    results += [hvd.allgather_async(mine(1)).wait(), hvd.alltoall_async(mine(2)).wait()[0]]
+    for result in results:
+        result.untyped_storage().resize_(4000)
+        assert result.tolist() == [1, 2]
+    assert results[0].resize_(5000)[:2].tolist() == [1, 2]
+
+
 def test_a_joined_rank_adds_zeros():
     if hvd.rank():
         assert hvd.allreduce(tensor(4.0)).item() == 2

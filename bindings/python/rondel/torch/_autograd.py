@@ -10,7 +10,7 @@ from torch import Tensor
 from rondel._placement import rank
 from rondel._process_set import ProcessSet
 from rondel._reductions import Sum, choose_op
-from rondel.torch._tensors import direct_movers, direct_reducers, staged_movers
+from rondel.torch._tensors import direct_movers, direct_reducers, resizable_movers
 
 
 class Recorded(torch.autograd.Function):  # type: ignore[misc]
@@ -92,7 +92,7 @@ class Reducescatter(Call):
 @dataclass
 class Allgather(Call):
     def forward(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        return staged_movers.grouped_allgather(tensors, self.name, self.process_set)
+        return resizable_movers.grouped_allgather(tensors, self.name, self.process_set)
 
     def backward(self, gradients: list[Tensor], shapes: list[torch.Size]) -> list[Tensor]:
         counts = [shape[0] if shape else 1 for shape in shapes]
@@ -126,7 +126,7 @@ class Alltoall(Call):
 
     def forward(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         options = (self.splits, self.name, self.process_set)
-        result, self.received = staged_movers.alltoall(tensors[0], *options)
+        result, self.received = resizable_movers.alltoall(tensors[0], *options)
         return [result]
 
     def backward(self, gradients: list[Tensor], shapes: list[torch.Size]) -> list[Tensor]:

@@ -23,7 +23,7 @@ from rondel.torch._autograd import (
 )
 from rondel.torch._compiler import uncompiled
 from rondel.torch._compression import Compression, compress
-from rondel.torch._tensors import direct_movers, direct_reducers, staged_movers
+from rondel.torch._tensors import direct_movers, direct_reducers, resizable_movers
 
 __all__ = [
     "allgather", "allgather_async", "allreduce", "allreduce_", "allreduce_async",
@@ -45,8 +45,8 @@ grouped_reducescatter_async = uncompiled(direct_reducers.grouped_reducescatter_a
 broadcast_ = uncompiled(direct_movers.broadcast_)
 broadcast_async = uncompiled(direct_movers.broadcast_async)
 broadcast_async_ = uncompiled(direct_movers.broadcast_async_)
-allgather_async = uncompiled(staged_movers.allgather_async)
-grouped_allgather_async = uncompiled(staged_movers.grouped_allgather_async)
+allgather_async = uncompiled(resizable_movers.allgather_async)
+grouped_allgather_async = uncompiled(resizable_movers.grouped_allgather_async)
 barrier = uncompiled(_waits.barrier)
 join = uncompiled(_waits.join)
 poll = uncompiled(_waits.poll)
@@ -165,4 +165,4 @@ def alltoall_async(
 ) -> Handle[tuple[Tensor, Tensor]]:
     """The result has the splits received, even if none were passed."""
     rows = equal_splits(tensor, process_set) if splits is None else splits
-    return staged_movers.alltoall_async(tensor, rows, name, process_set)
+    return resizable_movers.alltoall_async(tensor, rows, name, process_set)

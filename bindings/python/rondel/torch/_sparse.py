@@ -18,6 +18,10 @@ def sparse_of(indices: Tensor, values: Tensor, shape: Sequence[int]) -> Tensor:
     )
 
 
+def is_integer(tensor: Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex())
+
+
 def parts_of(tensor: Tensor, op: int) -> Iterator[Tensor]:
     """A generator, so that it raises inside the call, and the peers hear of it."""
     if not getattr(tensor, "is_sparse", False):
@@ -27,6 +31,8 @@ def parts_of(tensor: Tensor, op: int) -> Iterator[Tensor]:
         raise NotImplementedError(
             f"sparse tensors can be summed or averaged, but {reduction.name} needs a dense one"
         )
+    if reduction != Sum and is_integer(tensor):  # its repeated entries wrap, as in to_dense()
+        tensor = tensor.coalesce()
     yield tensor._indices().t()
     yield tensor._values()
     # The engine compares neither of these, since they shape no part.
@@ -39,20 +45,29 @@ def gather_parts(
     return staged_movers.grouped_allgather_async(parts_of(tensor, op), name, process_set)
 
 
+def integer_average(indices: Tensor, values: Tensor, shape: Sequence[int], count: int) -> Tensor:
+    """Truncated toward zero. Quotients and remainders are summed apart, so that none overflows."""
+    wide = values.long()
+    quotients, remainders = (
+        sparse_of(indices, part, shape).coalesce() for part in (wide // count, wide % count)
+    )
+    floor = quotients.values() + remainders.values() // count
+    mean = floor + ((floor < 0) & (remainders.values() % count > 0))
+    return sparse_of(quotients.indices(), mean.to(values.dtype), shape)
+
+
 def reduced(parts: list[Tensor], size: int) -> Tensor:
     """`calls` has a row from each rank that has not joined."""
     indices, values, calls = parts
     if (calls != calls[0]).any():
         raise RondelError(f"ranks disagree on a sparse tensor's [op, *shape]: {calls.tolist()}")
     op, *shape = calls[0].tolist()
-    if op != Sum:
-        is_whole = not (values.is_floating_point() or values.is_complex())
-        if is_whole:  # shares would each be truncated
-            total = sparse_of(indices.t(), values, shape).coalesce()
-            indices, values = total.indices().t(), total.values()
-        count = size if op == Average else len(calls)
-        values = values.div(count, rounding_mode="trunc" if is_whole else None)
-    return sparse_of(indices.t(), values, shape)
+    if op == Sum:
+        return sparse_of(indices.t(), values, shape)
+    count = size if op == Average else len(calls)
+    if is_integer(values):
+        return integer_average(indices.t(), values, shape, count)
+    return sparse_of(indices.t(), values / count, shape)
 
 
 @uncompiled

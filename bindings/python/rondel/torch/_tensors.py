@@ -53,11 +53,20 @@ def engine_takes_cuda() -> bool:
     return _core.WITH_CUDA and not torch.version.hip
 
 
+def bump_version(tensor: Tensor) -> None:
+    """Autograd then refuses a backward pass that needs the tensor's old values."""
+    if not tensor.is_inference():
+        torch.autograd.graph.increment_version(tensor)
+
+
 class TensorAdapter:
-    def __init__(self, keeps_cuda: bool) -> None:
+    def __init__(self, keeps_cuda: bool, bumps_versions: bool = True) -> None:
         self.keeps_cuda = keeps_cuda
+        self.bumps_versions = bumps_versions
 
     def describe(self, tensor: Tensor, writes: bool) -> Description[Tensor]:
+        if writes and self.bumps_versions and isinstance(tensor, Tensor):
+            bump_version(tensor)
         as_it_is = (
             type(tensor) in PLAIN
             and tensor.layout is STRIDED
@@ -107,6 +116,14 @@ class TensorAdapter:
         return torch.tensor(splits, dtype=torch.int32, device="cpu")
 
 
+class ResizableAdapter(TensorAdapter):
+    """For results that the user gets. A storage on a buffer cannot be resized."""
+
+    @staticmethod
+    def wrap(block: memoryview, like: Tensor, shape: Shape) -> Tensor:
+        return TensorAdapter.wrap(block, like, shape).clone()
+
+
 # An output whose size is known only after negotiation is made without the GIL, and so in host
 # memory. Calls that have such outputs are staged through the host.
 direct = TensorAdapter(keeps_cuda=True)
@@ -115,3 +132,4 @@ staged = TensorAdapter(keeps_cuda=False)
 direct_reducers = Reducers[Tensor, Tensor](direct)
 direct_movers = Movers[Tensor, Tensor](direct)
 staged_movers = Movers[Tensor, Tensor](staged)
+resizable_movers = Movers[Tensor, Tensor](ResizableAdapter(keeps_cuda=False))

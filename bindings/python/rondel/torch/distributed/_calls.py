@@ -16,8 +16,10 @@ from torch import Tensor
 
 import rondel
 from rondel import Handle, ProcessSet, RondelError
+from rondel._movers import Movers
+from rondel._reducers import Reducers
 from rondel.torch._sparse import gather_parts, reduced
-from rondel.torch._tensors import direct_movers, direct_reducers, staged_movers
+from rondel.torch._tensors import TensorAdapter, direct_movers, direct_reducers, staged_movers
 from rondel.torch.distributed._work import Step
 
 Op = dist.ReduceOp
@@ -30,6 +32,12 @@ OPS = {
     Op.PRODUCT: rondel.Product,
 }
 BITWISE = {Op.BAND: torch.bitwise_and, Op.BOR: torch.bitwise_or, Op.BXOR: torch.bitwise_xor}
+
+# For the calls that leave autograd's version counter alone in Gloo and NCCL too. Programs that were
+# written for those may overwrite a saved tensor on purpose.
+unversioned = TensorAdapter(keeps_cuda=True, bumps_versions=False)
+unversioned_reducers = Reducers[Tensor, Tensor](unversioned)
+unversioned_movers = Movers[Tensor, Tensor](unversioned)
 
 
 class Call(NamedTuple):
@@ -100,7 +108,7 @@ def allreduce(members: ProcessSet, tensor: Tensor, op: dist.ReduceOp) -> Call:
             lambda: staged_movers.allgather_async(row, None, members),
             lambda rows: spread([tensor], functools.reduce(fold, rows)),
         )
-    start, options = direct_reducers.allreduce_async_, reduction(op)
+    start, options = unversioned_reducers.allreduce_async_, reduction(op)
     return into(tensor, lambda room: start(room, process_set=members, **options))
 
 
@@ -119,9 +127,10 @@ def reduce(
     members: ProcessSet, output: Tensor, tensor: Tensor, root: int, op: dist.ReduceOp
 ) -> Call:
     own, options = flat(tensor), reduction(op)
+    reducers = unversioned_reducers if output is tensor else direct_reducers
 
     def start(room: Tensor | None = None) -> Handle[Any]:
-        return direct_reducers.reduce_async(own, root, process_set=members, out=room, **options)
+        return reducers.reduce_async(own, root, process_set=members, out=room, **options)
 
     return into(output, start) if root == rondel.rank() else Call(start)
 
@@ -132,7 +141,8 @@ def reduce_scatter(members: ProcessSet, output: Tensor, tensor: Tensor, op: dist
 
 
 def broadcast(members: ProcessSet, tensor: Tensor, root: int) -> Call:
-    return into(tensor, lambda room: direct_movers.broadcast_async_(room, root, None, members))
+    start = unversioned_movers.broadcast_async_
+    return into(tensor, lambda room: start(room, root, None, members))
 
 
 def allgather(members: ProcessSet, output: Tensor, tensor: Tensor) -> Call:
@@ -158,7 +168,7 @@ def scatter(members: ProcessSet, output: Tensor, tensors: Sequence[Tensor], root
         raise ValueError(f"each tensor to scatter needs the output's {output.numel()} elements")
     else:
         whole = joined(tensors)
-    start = direct_movers.scatter_async
+    start = unversioned_movers.scatter_async
     return into(output, lambda room: start(whole, root, None, members, out=room))
 
 
@@ -173,7 +183,7 @@ def alltoall(
     size, expected = members.size() or 0, list(map(int, output_splits))
     splits = list(map(int, input_splits)) or [len(tensor) // size] * size
     return Call(
-        lambda: direct_movers.alltoall_async(tensor, splits, None, members, out=output),
+        lambda: unversioned_movers.alltoall_async(tensor, splits, None, members, out=output),
         (lambda result: check_splits(expected, result[1])) if expected else None,
     )
 
@@ -198,4 +208,5 @@ def send(members: ProcessSet, tensor: Tensor, peer: int, tag: int) -> Step:
 
 
 def receive(members: ProcessSet, tensor: Tensor, peer: int | None, tag: int) -> Step:
-    return into(tensor, lambda room: direct_movers.receive_async(room, peer, tag, members)).begin()
+    start = unversioned_movers.receive_async
+    return into(tensor, lambda room: start(room, peer, tag, members)).begin()

@@ -10,6 +10,7 @@ from torch import Tensor
 import rondel
 from _rondel_hooks.c10d import NAME
 from rondel import ProcessSet
+from rondel.torch._tensors import bump_version
 from rondel.torch.distributed import _calls, _sets
 from rondel.torch.distributed._calls import Call
 from rondel.torch.distributed._order import Collective, Footprint, Stream
@@ -119,7 +120,11 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
         plan = (_calls.allreduce(self.members, tensor, op_in(opts)) for tensor in tensors)
         return self.start("all_reduce", plan, len(tensors), [], tensors)
 
-    allreduce_coalesced = allreduce
+    def allreduce_coalesced(self, tensors: Tensors, opts: Options = None) -> Work:
+        work = self.allreduce(tensors, opts)
+        for tensor in tensors:
+            bump_version(tensor)
+        return work
 
     def reduce(self, tensors: Tensors, opts: Options = None) -> Work:
         plan = (_calls.reduce(self.members, x, x, self.root_in(opts), op_in(opts)) for x in tensors)
