@@ -8,6 +8,8 @@ from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.nn.parallel import DistributedDataParallel
 
+import rondel.torch
+
 SIZE = 4
 pytestmark = pytest.mark.ranks(SIZE, seconds=120)
 needs_meshes = pytest.mark.skipif(torch.__version__ < "2.6", reason="this torch has no FSDP2")
@@ -130,3 +132,13 @@ def test_a_sharded_checkpoint(rank, shared_path):
     model = sharded(network(seed=1), mesh)
     checkpoint.load(model.state_dict(), checkpoint_id=shared_path)
     check(on_all_ranks(model), weights(network()))
+
+
+@pytest.mark.parametrize("ddp_first", [False, True])
+def test_ddp_beside_a_distributed_optimizer_is_refused(rank, ddp_first):
+    plain = network()
+    model = DistributedDataParallel(plain) if ddp_first else None
+    optimizer = rondel.torch.DistributedOptimizer(optimizer_for(plain))
+    model = model or DistributedDataParallel(plain)
+    with pytest.raises(RuntimeError, match="would both reduce"):
+        train(model, shares(rank), optimizer)

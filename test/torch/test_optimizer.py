@@ -1,6 +1,5 @@
 """Every way to train ends with the same weights on all ranks as one process would have."""
 
-import copy
 import time
 import warnings
 
@@ -174,16 +173,6 @@ def test_a_rank_with_no_pass_steps_as_the_others_do():
         take_step(model, optimizer, loss, step)
         take_step(twin, twins_optimizer, plain_loss(twin, step, 0) / 2, step)
     assert_agree(model, twin)
-
-
-def test_clipping_before_the_reduction_gets_a_warning():
-    model, _ = twins()
-    optimizer = hvd.DistributedOptimizer(sgd(model), backward_passes_per_step=2)
-    with warnings.catch_warnings(action="error"):
-        plain_step(model, optimizer, lambda _: plain_loss(model, 0, hvd.rank()), 0)
-    with pytest.warns(UserWarning, match=r"synchronize\(\) first"):
-        clipping(model, optimizer, lambda _: plain_loss(model, 1, hvd.rank()), 1)
-    assert_agree(model, model)
 
 
 def test_ranks_that_make_more_passes_than_others_are_told():
@@ -440,12 +429,10 @@ def test_bad_arguments(options, message):
         hvd.DistributedOptimizer(sgd(nn.Linear(1, 1)), **options)
 
 
-def test_it_is_neither_wrapped_twice_nor_copied():
+def test_it_is_not_wrapped_twice():
     optimizer = hvd.DistributedOptimizer(sgd(nn.Linear(1, 1)))
     with pytest.raises(ValueError, match="already"):
         hvd.DistributedOptimizer(optimizer)
-    with pytest.raises(TypeError, match="state_dict"):
-        copy.deepcopy(optimizer)
 
 
 @pytest.mark.ranks(2, seconds=600)

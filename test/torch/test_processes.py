@@ -49,6 +49,21 @@ def test_workers_forked_and_spawned(mpirun, ranks):
     assert json.loads(job.stdout) == [-3 * (6 + 20 * (ranks - 1))] * ranks
 
 
+def test_a_checkpoint_opens_in_a_process_that_is_no_rank(mpirun):
+    script = """
+        import io, torch, rondel.torch as hvd
+        hvd.init()
+        model = torch.nn.Linear(1, 1)
+        optimizer = hvd.DistributedOptimizer(torch.optim.SGD(model.parameters(), lr=0.5))
+        torch.save((model, optimizer), file := io.BytesIO())
+        hvd.shutdown()
+        model, optimizer = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+        model.bias.sum().backward()
+        print(optimizer.state_dict()["param_groups"][0]["lr"], model.bias.grad.item())
+    """
+    assert mpirun(None, script, seconds=120).stdout.split() == ["0.5", "1.0"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("ranks", [2, None])
 def test_the_example_learns(mpirun, ranks):

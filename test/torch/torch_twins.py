@@ -1,6 +1,7 @@
 """A model on each rank, beside a twin that one process trains on all ranks' batches."""
 
 import copy
+import io
 
 import torch
 from torch import nn
@@ -50,6 +51,11 @@ def plain_step(model, optimizer, loss_at, step):
     optimizer.zero_grad()
     loss_at(step).backward()
     optimizer.step()
+
+
+def reloaded(value, weights_only=False):
+    torch.save(value, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=weights_only)
 
 
 def assert_agree(model, twin, **tolerances):

@@ -22,10 +22,14 @@ class BackwardWatcher:
 
     def __init__(self) -> None:
         self.everyone.add(self)
-        self._hooks: list[Any] = []
+        self._hooks: dict[int, list[Any]] = {}  # by place
         self._relays: list[Any] = []
         self._task = -1  # the run of autograd's engine whose end is awaited
         self._in_pass = False
+
+    def before_gradient(self, place: int) -> None:
+        """Called before a gradient is added to .grad, and under torch.autograd.grad() too."""
+        raise NotImplementedError
 
     def on_gradient(self, place: int) -> None:
         """Reentrant checkpoints can have this called more than once in a pass."""
@@ -36,18 +40,33 @@ class BackwardWatcher:
         """Called inside a backward() that has not failed, with all that it gave a gradient."""
         raise NotImplementedError
 
-    def watch(self, parameter: Tensor, place: int) -> None:
+    def watch(self, parameter: Tensor, place: int, before_too: bool) -> None:
         """A frozen parameter is watched too, since it may thaw."""
+        self.unwatch(place)
         if not (parameter.is_leaf and (parameter.is_floating_point() or parameter.is_complex())):
             return
-        trains = parameter.requires_grad
-        parameter.requires_grad_(True)
-        hook = functools.partial(self._arrive, place)
-        self._hooks.append(parameter.register_post_accumulate_grad_hook(hook))
-        parameter.requires_grad_(trains)
+        with torch._C.DisableTorchFunctionSubclass():  # a lazy parameter refuses most methods
+            trains = parameter.requires_grad
+            parameter.requires_grad_(True)
+            arrive, approach = (functools.partial(x, place) for x in (self._arrive, self._approach))
+            self._hooks[place] = [parameter.register_post_accumulate_grad_hook(arrive)]
+            # swap_tensors() leaves the hooks listed, but only setting the list attaches it again.
+            parameter._post_accumulate_grad_hooks = parameter._post_accumulate_grad_hooks
+            if before_too:
+                self._hooks[place].append(parameter.register_hook(approach))
+                parameter._backward_hooks = parameter._backward_hooks
+            parameter.requires_grad_(trains)
+
+    def unwatch(self, place: int) -> None:
+        remove_all(self._hooks.pop(place, []))
 
     def stop(self) -> None:
-        remove_all(self._hooks)
+        for place in list(self._hooks):
+            self.unwatch(place)
+
+    @uncompiled
+    def _approach(self, place: int, _gradient: Tensor) -> None:
+        self.before_gradient(place)
 
     @uncompiled
     def _arrive(self, place: int, _parameter: Tensor) -> None:

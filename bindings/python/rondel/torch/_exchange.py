@@ -5,7 +5,6 @@ that memory, or add to it. Then the ranks compare a ledger of what each has and 
 work out from it the same calls for whatever remains.
 """
 
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -17,13 +16,15 @@ from torch import Tensor
 
 from rondel import _arrays
 from rondel._compressors import Compressor
-from rondel._core import RondelError
 from rondel._process_set import ProcessSet
 from rondel._reducers import Reducers
 from rondel._reductions import Max
 from rondel.torch._compression import compress
+from rondel.torch._history import History
 from rondel.torch._recycling import RecyclingAdapter
+from rondel.torch._replicas import checksum, same_on_all_ranks
 from rondel.torch._sparse import sparse_allreduce_async, sparse_of
+from rondel.torch._summary import Summary
 
 
 @dataclass
@@ -59,23 +60,9 @@ class Bucket:
 
 
 # A parameter's line in the ledger: whether its gradient is dense, or else its sparse dimensions,
-# whether it was sent, and whether it has changed since. The ranks' maximum says what holds on any.
+# whether it was sent, and whether it has changed since it was sent or, if not sent, last reduced.
+# The ranks' maximum says what holds on any.
 Entry: TypeAlias = Sequence[int]
-
-
-class Stamp:
-    """Tells whether a gradient has been replaced, or changed in place."""
-
-    __slots__ = ("gradient", "version")
-
-    def __init__(self, gradient: Tensor | None) -> None:
-        self.gradient = None if gradient is None else weakref.ref(gradient)
-        self.version = None if gradient is None else gradient._version
-
-    def fits(self, gradient: Tensor | None) -> bool:
-        if gradient is None or self.gradient is None:
-            return gradient is self.gradient
-        return bool(gradient._version == self.version) and gradient is self.gradient()
 
 
 def no_entries(parameter: Tensor, sparse_dims: int) -> Tensor:
@@ -94,14 +81,15 @@ def deliver(parameter: Tensor, result: Tensor) -> None:
 
 
 class Exchange:
-    def __init__(self, settings: Settings, parameters: list[Tensor], names: list[str]) -> None:
+    def __init__(self, settings: Settings, history: History, names: list[str]) -> None:
         self.settings = settings
-        self.parameters = parameters
+        self.history = history
+        self.parameters = history.parameters
         self.names = names
         self.calls: dict[Bucket, Callable[[], list[Tensor]]] = {}
-        self.sent: dict[int, Stamp] = {}
+        self.sent: dict[int, tuple[Tensor, int]] = {}  # a gradient, and its version then
         self.arrived: dict[Bucket, set[int]] = {}
-        self.most_passes = 0  # of any rank, once the ledgers have been compared
+        self.ledger: dict[int, Entry] = {}
 
     def offer(self, bucket: Bucket, place: int) -> None:
         """Send the bucket if this was the last of its gradients."""
@@ -110,31 +98,47 @@ class Exchange:
             return
         if len(bucket.places) == 1 and not gradient.is_sparse:  # nearly always
             self.calls[bucket] = self.settings.start(bucket.name, [gradient])
-            self.sent[place] = Stamp(gradient)
+            self.sent[place] = gradient, gradient._version
         elif self._is_dense(gradient):
             arrived = self.arrived.setdefault(bucket, set())
             arrived.add(place)
             if len(arrived) == len(bucket.places):
                 self.calls[bucket] = self._start(bucket)
-                self.sent.update((x, Stamp(self.parameters[x].grad)) for x in bucket.places)
+                for member in bucket.places:
+                    if (gradient := self.parameters[member].grad) is not None:
+                        self.sent[member] = gradient, gradient._version
 
     def names_sent(self) -> list[str]:
         return [f"{self.settings.name}/{bucket.name}" for bucket in self.calls]
 
-    def finish(
-        self, buckets: dict[int, Bucket], earlier_rounds: int, passes: int
-    ) -> dict[int, Tensor]:
-        """Gives the reduced gradients at these places, but for those that no rank has."""
-        ledger = self._compare(list(buckets), earlier_rounds, passes)
-        for place, (_, _, sent, _) in ledger.items():
+    def compare(self, places: list[int], own: Summary) -> tuple[Summary, Summary]:
+        """Exchange the ledgers, and give the highest and the lowest of the ranks' summaries."""
+        entries = (self._entry(place, own.passes) for place in places)
+        numbers = np.fromiter(chain(*entries, own, (-x for x in own)), np.int64)
+        settings = self.settings
+        _arrays.reducers.allreduce_(
+            numbers, None, settings.name, Max, process_set=settings.process_set
+        )
+        lines, summaries = numbers[: -2 * len(own)], numbers[-2 * len(own) :].tolist()
+        self.ledger = dict(zip(places, lines.reshape(len(places), -1).tolist(), strict=True))
+        return Summary(*summaries[: len(own)]), Summary(*(-x for x in summaries[len(own) :]))
+
+    def finish(self, buckets: dict[int, Bucket]) -> dict[int, Tensor]:
+        """Gives the results at these places, except where no rank has anything to reduce."""
+        unchanged = []
+        for place, (dense, sparse_dims, sent, changed) in self.ledger.items():
             if sent and buckets[place] not in self.calls:
                 self.calls[buckets[place]] = self._start(buckets[place])
+            elif (dense or sparse_dims) and not (sent or changed):
+                unchanged.append(place)
+        for place in self._already_reduced(unchanged):
+            del self.ledger[place]
         early: dict[int, Tensor] = {}
         for bucket, wait in self.calls.items():
             early.update(zip(bucket.places, wait(), strict=True))
         results, rest = {}, {}
-        for place, (dense, sparse_dims, _, stale) in ledger.items():
-            if dense and not stale and place in early:
+        for place, (dense, sparse_dims, _, changed) in self.ledger.items():
+            if dense and not changed and place in early:
                 results[place] = early[place]
             elif dense:
                 rest[place] = self.settings.start(self.names[place], [self._dense_gradient(place)])
@@ -147,27 +151,23 @@ class Exchange:
     def _is_dense(self, gradient: Tensor) -> bool:
         return self.settings.sparse_as_dense or not gradient.is_sparse
 
-    def _entry(self, place: int) -> Entry:
-        gradient, stamp = self.parameters[place].grad, self.sent.get(place)
+    def _entry(self, place: int, passes: int) -> Entry:
+        gradient, sent = self.parameters[place].grad, self.sent.get(place)
         dense = gradient is not None and self._is_dense(gradient)
         sparse_dims = 0 if dense or gradient is None else gradient.sparse_dim()
-        if stamp is None:
-            return dense, sparse_dims, False, False
-        return dense, sparse_dims, True, not stamp.fits(gradient)
+        if sent is None:
+            changed = gradient is not None and not self.history.seems_reduced(place, not passes)
+            return dense, sparse_dims, False, changed
+        return dense, sparse_dims, True, gradient is not sent[0] or sent[0]._version != sent[1]
 
-    def _compare(self, places: list[int], earlier_rounds: int, passes: int) -> dict[int, Entry]:
-        settings = self.settings
-        lines = chain(map(self._entry, places), [(earlier_rounds, -earlier_rounds, passes, 0)])
-        own = np.fromiter(chain.from_iterable(lines), np.int64).reshape(len(places) + 1, -1)
-        *entries, (most, minus_fewest, self.most_passes, _) = _arrays.reducers.allreduce_(
-            own, None, settings.name, Max, process_set=settings.process_set
-        ).tolist()
-        if most != -minus_fewest:
-            raise RondelError(
-                f"ranks have reduced gradients from {1 - minus_fewest} to {1 + most} times since "
-                "the optimizer's last step() or zero_grad(): all must call backward() as often"
-            )
-        return dict(zip(places, entries, strict=True))
+    def _already_reduced(self, places: list[int]) -> list[int]:
+        """Stamps cannot prove it, since a write through `.data` leaves no trace. Checksums can."""
+        if not places:
+            return []
+        gradients = (self.parameters[place].grad for place in places)
+        checksums = [-1 if x is None else checksum(x) for x in gradients]
+        same = same_on_all_ranks(checksums, self.settings.name, self.settings.process_set)
+        return [place for place, is_same in zip(places, same, strict=True) if is_same]
 
     def _dense_gradient(self, place: int) -> Tensor:
         gradient = self.parameters[place].grad

@@ -5,7 +5,8 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -16,19 +17,31 @@ from rondel._gradient_options import checked_groups, checked_passes, predivide_s
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average, choose_op
 from rondel._timeline import mark_step
+from rondel.torch import _saving
 from rondel.torch._collectives import allreduce
 from rondel.torch._compiler import uncompiled
 from rondel.torch._compression import Compression
-from rondel.torch._exchange import Settings
 from rondel.torch._gradients import GradientReducer
-from rondel.torch._roster import Seat
+from rondel.torch._options import Options
+from rondel.torch._parameters import parameters_of
+from rondel.torch._patches import patch_torch
+
+PICKLE_KEY = "rondel"
 
 
 class Distributed:
     """Goes in front of the optimizer's own class."""
 
+    _plain_class: ClassVar[type]
+    _class_options: ClassVar[Options]
     _reducer: GradientReducer
     _skips_synchronize = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """For type(optimizer)(params, ...), which reduces as that optimizer does."""
+        self._reducer = GradientReducer(self, self._class_options)
+        super().__init__(*args, **kwargs)
+        self._reducer.refresh()
 
     def step(self, *args: Any, **kwargs: Any) -> Any:
         return self._step_with(super().step, *args, **kwargs)  # type: ignore[misc]
@@ -44,7 +57,7 @@ class Distributed:
         elif not self._settle():
             return None
         loss = step(*args, **kwargs)
-        self._mark_step()
+        self._finish_step()
         return loss
 
     @uncompiled
@@ -52,7 +65,8 @@ class Distributed:
         return self._reducer.before_update(reduces=not self._skips_synchronize)
 
     @uncompiled
-    def _mark_step(self) -> None:
+    def _finish_step(self) -> None:
+        self._reducer.after_update()
         mark_step(self._reducer)
 
     def _evaluate(self, closure: Callable[[], Any]) -> Any:
@@ -73,7 +87,7 @@ class Distributed:
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)  # type: ignore[misc]
-        self._reducer.add(param_group["params"])
+        self._reducer.refresh()
 
     @uncompiled
     def synchronize(self) -> None:
@@ -90,29 +104,81 @@ class Distributed:
             self._skips_synchronize = before
 
     def set_backward_passes_per_step(self, passes: int) -> None:
-        self._reducer.seat.passes_per_round = checked_passes(passes)
+        self._reducer.set_passes_per_round(checked_passes(passes))
 
-    def __reduce_ex__(self, protocol: object) -> NoReturn:
-        raise TypeError("a copy of a DistributedOptimizer would not reduce: save its state_dict()")
+    # ---- Saving and copying ----
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        state: dict[str, Any] = super().state_dict(*args, **kwargs)  # type: ignore[misc]
+        if gradients := _saving.saved_gradients(self._reducer):
+            state[_saving.KEY] = gradients
+        return state
+
+    def load_state_dict(self, state_dict: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        own = {key: x for key, x in state_dict.items() if key != _saving.KEY}
+        result = super().load_state_dict(own, *args, **kwargs)  # type: ignore[misc]
+        self._reducer.refresh()
+        self._reducer.weight_check.is_requested = True
+        if _saving.KEY in state_dict:
+            _saving.restore_gradients(self._reducer, state_dict[_saving.KEY])
+        return result
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        state, reducer = self.__getstate__(), self._reducer
+        if isinstance(state, dict):  # some optimizers give their whole __dict__
+            state = {key: x for key, x in state.items() if key not in ("_reducer", "step")}
+        options = replace(reducer.options, passes=reducer.seat.passes_per_round)
+        saved = {
+            "version": _saving.VERSION,
+            "options": vars(options.only_for(parameters_of(self))),
+            "gradients": _saving.saved_gradients(reducer),
+            "state": state,
+        }
+        return unpickled_optimizer, (self._plain_class,), {PICKLE_KEY: saved}
+
+    def __copy__(self) -> Self:
+        """It shares the parameters, whose gradients must stay as they are."""
+        copy: Self = unpickled_optimizer(self._plain_class)
+        saved = self.__reduce_ex__(None)[2][PICKLE_KEY]
+        copy.__setstate__({PICKLE_KEY: saved | {"gradients": None}})
+        copy._reducer.is_alias = True
+        return copy
+
+    def __setstate__(self, state: Any) -> None:
+        if not (isinstance(state, dict) and PICKLE_KEY in state):  # from load_state_dict()
+            super().__setstate__(state)  # type: ignore[misc]
+            return
+        saved = state[PICKLE_KEY]
+        _saving.check_version(saved["version"])
+        self.__class__ = self._plain_class
+        self.__setstate__(saved["state"])
+        distribute(self, Options(**saved["options"]))
+        if saved["gradients"]:
+            _saving.restore_gradients(self._reducer, saved["gradients"])
 
 
-@functools.cache
-def distributed_class(base: type) -> type:
-    return type(base.__name__, (Distributed, base), {})
+def distributed_class(plain: type, **attributes: Any) -> type:
+    return type(plain.__name__, (Distributed, plain), {"_plain_class": plain, **attributes})
 
 
-def names_of(named: Iterable[tuple[str, Tensor]], parameters: list[Tensor]) -> dict[int, str]:
-    """By each parameter's id."""
+def unpickled_optimizer(plain: type) -> Any:
+    """An optimizer that awaits its state. Checkpoints refer to this function by name."""
+    return object.__new__(distributed_class(plain))
+
+
+def checked_names(
+    named: Iterable[tuple[str, Tensor]], parameters: list[Tensor]
+) -> list[tuple[str, Tensor]]:
     pairs = list(named)
     if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
         raise ValueError("named_parameters must be pairs, as model.named_parameters() gives")
     counts = Counter(name for name, _ in pairs)
     if repeated := [str(name) for name, count in counts.items() if count > 1]:
         raise ValueError(f"named_parameters repeats these names: {', '.join(repeated)}")
-    names = {id(parameter): name for name, parameter in pairs}
-    if missing := [tuple(x.shape) for x in parameters if id(x) not in names]:
+    ids = {id(parameter) for _, parameter in pairs}
+    if missing := [tuple(x.size()) for x in parameters if id(x) not in ids]:
         raise ValueError(f"named_parameters lacks the optimizer's parameters of shapes {missing}")
-    return names
+    return pairs
 
 
 def keep_own_step(optimizer: Any) -> None:
@@ -123,27 +189,50 @@ def keep_own_step(optimizer: Any) -> None:
         optimizer.step = functools.update_wrapper(ours, step)
 
 
-def after_reduction(method: Callable[..., Any], ends_step: bool) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def wrapped(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (isinstance(optimizer, Distributed) and scaler.is_enabled()):
-            return method(scaler, optimizer, *args, **kwargs)
-        if not (optimizer._reducer.synchronized or optimizer._skips_synchronize):
-            optimizer.synchronize()
-        result = method(scaler, optimizer, *args, **kwargs)
-        if ends_step:  # also one that it has skipped
-            optimizer._reducer.synchronized = False
-        return result
-
-    return wrapped
+def distribute(optimizer: Any, options: Options) -> None:
+    """Give an optimizer a new reducer, which has yet to start."""
+    plain = optimizer._plain_class if isinstance(optimizer, Distributed) else type(optimizer)
+    if plain is type(optimizer):
+        keep_own_step(optimizer)
+    optimizer.__class__ = distributed_class(plain, _class_options=options.only_for([]))
+    optimizer._reducer = GradientReducer(optimizer, options)
+    optimizer._reducer.refresh()
+    patch_torch()
 
 
-@functools.cache
-def prepare_scalers() -> None:
-    """GradScaler must judge reduced gradients, or only some ranks skip a step. It has no hook."""
-    scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
-    scaler.unscale_ = after_reduction(scaler.unscale_, ends_step=False)
-    scaler.step = after_reduction(scaler.step, ends_step=True)
+def wrap(
+    optimizer: Optimizer,
+    named_parameters: Iterable[tuple[str, Tensor]] | None,
+    compression: Compressor,
+    backward_passes_per_step: int,
+    op: int,
+    gradient_predivide_factor: float,
+    num_groups: int,
+    groups: int | list[list[Tensor]] | None,
+    sparse_as_dense: bool,
+    process_set: ProcessSet,
+    check_replicas: bool,
+) -> Any:
+    """As DistributedOptimizer(), but one that is distributed already takes the new arguments."""
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"expected a torch.optim.Optimizer, not a {type(optimizer).__name__}")
+    if process_set.included() is None:
+        raise ValueError(f"{process_set} has not been added: see add_process_set()")
+    parameters, op = parameters_of(optimizer), choose_op(None, op)
+    options = Options(
+        [] if named_parameters is None else checked_names(named_parameters, parameters),
+        compression,
+        checked_passes(backward_passes_per_step),
+        int(op),
+        predivide_scales(gradient_predivide_factor, op),
+        checked_groups(num_groups, groups, stacklevel=4),
+        sparse_as_dense,
+        None if process_set.process_set_id == 0 else process_set.ranks,
+        check_replicas,
+    )
+    distribute(optimizer, options)
+    optimizer._reducer.start()
+    return optimizer
 
 
 def DistributedOptimizer(
@@ -157,29 +246,17 @@ def DistributedOptimizer(
     groups: int | list[list[Tensor]] | None = None,
     sparse_as_dense: bool = False,
     process_set: ProcessSet = global_process_set,
+    *,
+    check_replicas: bool = True,
 ) -> Any:
     """Make the optimizer reduce its gradients during backward(), and give it back.
 
     When backward() returns, all ranks have the same gradients, ready to be clipped or unscaled.
+    With `check_replicas`, some steps raise RondelError if the ranks' weights have come to differ.
     """
-    if not isinstance(optimizer, Optimizer):
-        raise TypeError(f"expected a torch.optim.Optimizer, not a {type(optimizer).__name__}")
     if isinstance(optimizer, Distributed):
         raise ValueError("the optimizer is a DistributedOptimizer already")
-    if process_set.included() is None:
-        raise ValueError(f"{process_set} has not been added: see add_process_set()")
-    parameters = [x for group in optimizer.param_groups for x in group["params"]]
-    names = {} if named_parameters is None else names_of(named_parameters, parameters)
-    op = choose_op(None, op)
-    scales = predivide_scales(gradient_predivide_factor, op)
-    grouping = checked_groups(num_groups, groups, stacklevel=3)
-    passes = checked_passes(backward_passes_per_step)
-
-    seat = Seat(process_set, passes)
-    settings = Settings(seat.name, compression, op, scales, sparse_as_dense, process_set)
-    optimizer._reducer = GradientReducer(seat, settings, names, grouping)
-    optimizer._reducer.add(parameters)
-    optimizer.__class__ = distributed_class(type(optimizer))  # type: ignore[arg-type]
-    keep_own_step(optimizer)
-    prepare_scalers()
-    return optimizer
+    return wrap(
+        optimizer, named_parameters, compression, backward_passes_per_step, op,
+        gradient_predivide_factor, num_groups, groups, sparse_as_dense, process_set, check_replicas,
+    )  # fmt: skip

@@ -5,12 +5,13 @@ only some. So every round begins with a roll call, and then all ranks serve each
 any has asked for, in the order of their making.
 """
 
+import itertools
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from enum import IntEnum
-from typing import NamedTuple, Protocol, Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
@@ -19,10 +20,11 @@ from rondel import _arrays
 from rondel._core import RondelError
 from rondel._objects import allgather_object
 from rondel._placement import is_initialized, rank
-from rondel._process_set import ProcessSet
+from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Max
 from rondel._waits import barrier_async
 from rondel.torch._backward import BackwardWatcher
+from rondel.torch._second_order import LocalGradient, keep_graph
 
 ROLL_CALL = "the optimizers' roll call"
 
@@ -52,25 +54,37 @@ class Round(NamedTuple):
 
 
 class Holder(Protocol):
+    def before_gradient(self, place: int) -> None: ...
     def on_gradient(self, place: int) -> None: ...
-    def on_pass_end(self) -> None: ...
-    def finish_round(self, agreed: Round) -> None: ...
+    def on_pass_end(self) -> bool: ...
+    def finish_round(self, agreed: Round) -> list[LocalGradient]: ...
     def retire(self) -> None: ...
 
 
 class Seat(BackwardWatcher):
     """An optimizer's place in the roll calls of its process set, which can outlive it."""
 
-    def __init__(self, process_set: ProcessSet, passes_per_round: int) -> None:
+    serials: ClassVar = itertools.count()
+
+    def __init__(self, passes_per_round: int) -> None:
         super().__init__()
-        self.process_set = process_set
-        self.roster = rosters[tuple(process_set.ranks or ())]
-        self.number = self.roster.enrol(self)
-        self.name = f"optimizer{self.number}"
+        self.serial = next(self.serials)
+        self.process_set = global_process_set
+        self.roster: Roster | None = None  # until it is enrolled
+        self.number = -1
         self.holder: Callable[[], Holder | None] = lambda: None
         self.passes_per_round = passes_per_round
         self.passes = 0  # since the last round
         self.unanswered: list[str] = []  # calls that a holder which has gone had begun
+
+    def enrol(self, process_set: ProcessSet) -> None:
+        self.process_set = process_set
+        self.roster = rosters[tuple(process_set.ranks or ())]
+        self.number = self.roster.enrol(self)
+
+    def before_gradient(self, place: int) -> None:
+        if holder := self.holder():
+            holder.before_gradient(place)
 
     def on_gradient(self, place: int) -> None:
         if holder := self.holder():
@@ -78,21 +92,26 @@ class Seat(BackwardWatcher):
 
     @classmethod
     def on_pass_end(cls, reached: list[Self]) -> None:
-        for seat in reached:
-            seat.passes += 1
-            if holder := seat.holder():
-                holder.on_pass_end()
-            elif not (is_initialized() and seat.process_set.included()):
-                seat.leave()
-        due = [x for x in reached if x.passes >= x.passes_per_round and x.is_seated()]
-        finish_rounds(due, Moment.IN_TIME)
+        # In order, since a copy enrols here if nothing has used it before.
+        due = [x for x in sorted(reached, key=lambda x: x.serial) if x.count_pass()]
+        finish_rounds([x for x in due if x.is_seated()], Moment.IN_TIME)
+
+    def count_pass(self) -> bool:
+        """Gives whether a round is due."""
+        self.passes += 1
+        if holder := self.holder():
+            return holder.on_pass_end()
+        if not (self.roster and is_initialized() and self.process_set.included()):
+            self.leave()
+        return self.passes >= self.passes_per_round
 
     def is_seated(self) -> bool:
-        return self.number in self.roster.seats
+        return self.roster is not None and self.number in self.roster.seats
 
     def leave(self) -> None:
         self.stop()
-        self.roster.seats.pop(self.number, None)
+        if self.roster:
+            self.roster.seats.pop(self.number, None)
 
 
 class Roster:
@@ -117,7 +136,7 @@ class Roster:
         at = {Moment(answer.moment): who for who, answer in answers.items()}
         leader = at.get(Moment.IN_TIME) if Moment.LATE in at else None
         agreed = Round(moment, leader, Moment.FAILED in at)
-        serve_all([holders[number] for number in sorted(wanted - gone)], agreed)
+        serve_all([holders[number] for number in sorted(wanted - gone)], agreed, members)
         if agreed.has_failed and moment != Moment.FAILED:
             raise RondelError(
                 f"backward() failed on rank {at[Moment.FAILED]}, which has dropped this step: "
@@ -158,15 +177,17 @@ def retire(seats: list[Seat], members: ProcessSet) -> None:
             handle.wait()
 
 
-def serve_all(holders: list[Holder], agreed: Round) -> None:
+def serve_all(holders: list[Holder], agreed: Round, members: ProcessSet) -> None:
     """Even after an error, since some ranks may have sent gradients of those that follow."""
-    errors = []
+    errors, differentiable = [], []
     for holder in holders:
         try:
             with torch.no_grad():
-                holder.finish_round(agreed)
+                differentiable += holder.finish_round(agreed)
         except RondelError as error:
             errors.append(error)
+    if differentiable:
+        keep_graph(differentiable, members)
     if errors:
         raise errors[0]
 

@@ -1,0 +1,138 @@
+"""Checking that ranks hold the same tensors: on request, and now and then in an optimizer."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rondel import _arrays, _replicas
+from rondel._process_set import ProcessSet, global_process_set
+from rondel._reductions import Max
+from rondel.torch._compiler import uncompiled
+from rondel.torch._tensors import PLAIN, dense_copy
+
+# Words this far apart are summed together. With a prime, moving a tensor's rows changes the sums.
+COLUMNS = 1021
+
+
+def plain(tensor: Tensor) -> Tensor:
+    """Its values in row-major order, on its own device if it is no subclass."""
+    if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
+        return torch.empty(0, device="cpu")
+    tensor = tensor.detach()
+    if tensor.is_quantized:
+        return tensor.dequantize().contiguous()
+    if tensor.layout is not torch.strided:
+        return tensor.to_dense().contiguous()
+    if type(tensor) not in PLAIN:
+        return dense_copy(tensor, "cpu")
+    return tensor.resolve_conj().resolve_neg().contiguous()
+
+
+def checksum(tensor: Tensor) -> int:
+    """Of the bits. The tensor's device sums them, and only a few kilobytes come to the host."""
+    if tensor.layout is not torch.strided:
+        entries = tensor.detach().to_sparse_coo().coalesce()
+        return checksum(entries.indices()) ^ checksum(entries.values())
+    values = plain(tensor)
+    if not values.numel():
+        return 0
+    word = {1: torch.int8, 2: torch.int16}.get(values.element_size(), torch.int32)
+    words = values.as_strided([values.numel()], [1]).view(word)
+    whole = len(words) // COLUMNS * COLUMNS
+    if whole > COLUMNS:
+        words = torch.cat([words[:whole].view(-1, COLUMNS).sum(0, dtype=word), words[whole:]])
+    return zlib.crc32(words.cpu().numpy())
+
+
+def same_on_all_ranks(numbers: list[int], name: str, process_set: ProcessSet) -> list[bool]:
+    own = np.array(numbers, np.int64)
+    high, inverted_low = _arrays.reducers.allreduce(
+        np.stack([own, ~own]), name=name, op=Max, process_set=process_set
+    )
+    return list(high == ~inverted_low)
+
+
+def on_host(tensor: Tensor) -> np.ndarray:
+    """Widened if NumPy lacks the dtype."""
+    values = plain(tensor).cpu()
+    if values.is_complex():
+        values = values if values.element_size() >= 8 else values.to(torch.complex64)
+    elif values.is_floating_point() and values.element_size() < 4:
+        values = values.float()
+    return np.asarray(values.numpy())
+
+
+def replica_of(name: str, value: object) -> _replicas.Replica:
+    if not isinstance(value, Tensor):
+        return _replicas.replica_of(name, value)
+    dtype = str(value.dtype).removeprefix("torch.")
+    shape = () if torch.nn.parameter.is_lazy(value) else tuple(value.shape)
+    return _replicas.Replica(name, dtype, shape, checksum(value), lambda: on_host(value))
+
+
+@uncompiled
+def check_replicas(
+    tensors: Any, name: str | None = None, process_set: ProcessSet = global_process_set
+) -> None:
+    """Raise RondelError on all ranks if any tensor differs between them by more than rounding.
+
+    `tensors` is one tensor, several, a state_dict(), pairs of a name and a tensor, or a module. Of
+    a module only the parameters count, since ranks keep their own statistics in buffers.
+    """
+    if isinstance(tensors, torch.nn.Module):
+        tensors = tensors.named_parameters()
+    pairs = _replicas.named(tensors, torch.is_tensor)
+    if hasattr(tensors, "_metadata"):  # a state_dict(), whose extra state may be any object
+        pairs = [pair for pair in pairs if torch.is_tensor(pair[1])]
+    _replicas.compare([replica_of(*pair) for pair in pairs], name, process_set)
+
+
+def elements_of(gradient: Tensor | None) -> int:
+    if gradient is None:
+        return 0
+    return int((gradient._values() if gradient.is_sparse else gradient).numel())
+
+
+class WeightCheck:
+    """An optimizer's check of its weights.
+
+    Checksums are compared in a round, where all ranks are sure to be. Only if they differ are the
+    weights compared, and not before the update: a rank may have perturbed its own for the pass.
+    """
+
+    def __init__(self, is_enabled: bool) -> None:
+        self.is_enabled = is_enabled
+        self.updates = 0
+        self.period = _replicas.PERIOD
+        self.is_requested = False  # outside the schedule, because something has been replaced
+        self.checked_at = 0
+        self.suspects: Sequence[tuple[str, Tensor]] = ()
+
+    def is_due(self) -> bool:
+        if not (self.is_enabled and self.updates):
+            return False
+        is_scheduled = self.checked_at != self.updates and _replicas.is_due(
+            self.updates, self.period
+        )
+        return self.is_requested or is_scheduled
+
+    def compare_checksums(
+        self, weights: list[tuple[str, Tensor]], name: str, process_set: ProcessSet
+    ) -> None:
+        self.is_requested, self.checked_at = False, self.updates
+        tensors = [x for _, x in weights if not torch.nn.parameter.is_lazy(x)]
+        (same,) = same_on_all_ranks([hash(tuple(map(checksum, tensors)))], name, process_set)
+        self.suspects = () if same else weights
+        self.period = _replicas.period_for(
+            sum(x.numel() for x in tensors), sum(elements_of(x.grad) for x in tensors)
+        )
+
+    def before_update(self, name: str, process_set: ProcessSet) -> None:
+        weights, self.suspects = self.suspects, ()
+        self.is_requested = True  # again in the next step, if the caller catches the error
+        _replicas.compare([replica_of(*x) for x in weights], name, process_set, self.updates)
+        self.is_requested = False
