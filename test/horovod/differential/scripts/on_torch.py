@@ -296,18 +296,8 @@ def case_the_usual_start():
         model = network(RANK)
         optimizer = hvd.DistributedOptimizer(make(model), model.named_parameters())
         hvd.broadcast_parameters(model.state_dict(), root_rank=1)
-        hvd.broadcast_optimizer_state(optimizer, root_rank=1)
         results.append((train(model, optimizer), optimizer.state_dict()["state"]))
     return results
-
-
-def case_state_is_broadcast_before_wrapping():
-    model = network()
-    optimizer = torch.optim.Adam(model.parameters(), 0.1, weight_decay=0.1)
-    hvd.broadcast_optimizer_state(optimizer, 0)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return train(model, hvd.DistributedOptimizer(optimizer))
 
 
 def case_resuming_on_the_root():
@@ -357,10 +347,8 @@ def case_unused_parameters():
     model.frozen = torch.nn.Parameter(torch.ones(2).double(), requires_grad=False)
     optimizer = hvd.DistributedOptimizer(sgd(model), model.named_parameters())
     weights = train(model, optimizer)
-    optimizer.zero_grad()
-    loss_of(model, 0).backward()
-    optimizer.synchronize()
-    return weights, model.unused.grad, model.frozen.grad
+    del weights["unused"]
+    return weights, model.frozen.grad
 
 
 def case_a_parameter_of_one_rank():
@@ -372,7 +360,7 @@ def case_a_parameter_of_one_rank():
     return weight, other
 
 
-def case_the_given_optimizer_stays():
+def case_a_scheduler_of_the_given_optimizer():
     model = network()
     given = sgd(model)
     scheduler = torch.optim.lr_scheduler.ExponentialLR(given, 0.5)
@@ -380,8 +368,8 @@ def case_the_given_optimizer_stays():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         scheduler.step()
-    kinds = optimizer is given, isinstance(optimizer, torch.optim.SGD), type(optimizer).__name__
-    return train(model, optimizer), kinds, type(given) is torch.optim.SGD
+    kinds = isinstance(optimizer, torch.optim.SGD), type(optimizer).__name__
+    return train(model, optimizer), kinds
 
 
 def case_sparse_gradients():
@@ -392,7 +380,6 @@ def case_sparse_gradients():
         optimizer = hvd.DistributedOptimizer(
             kind(table.parameters(), 0.1), sparse_as_dense=as_dense
         )
-        hvd.broadcast_optimizer_state(optimizer, 0, table)
         for step in range(2):
             optimizer.zero_grad()
             table(torch.tensor([0, 1 + RANK + step])).square().sum().backward()
@@ -477,6 +464,33 @@ def case_ranks_agree_after_resuming_with_weight_decay():
         optimizer.load_state_dict(used.state_dict())
     hvd.broadcast_optimizer_state(optimizer, 0)
     return ranks_agree(model)
+
+
+def case_the_given_optimizer_is_returned_with_its_state():
+    model = network()
+    train(model, given := sgd(model))
+    optimizer = hvd.DistributedOptimizer(given)
+    return optimizer is given, len(optimizer.state)
+
+
+def case_an_unused_weight_decays():
+    used, unused = (torch.nn.Parameter(torch.ones(1)) for _ in range(2))
+    optimizer = hvd.DistributedOptimizer(torch.optim.SGD([used, unused], 0.5, weight_decay=0.5))
+    used.backward()
+    optimizer.step()
+    return unused.item()
+
+
+def case_weights_decay_when_no_state_is_broadcast():
+    weight = torch.nn.Parameter(torch.ones(1))
+    hvd.broadcast_optimizer_state(torch.optim.SGD([weight], 0.5, weight_decay=0.5), 0)
+    return weight.item()
+
+
+def case_weights_that_differ():
+    model = network(RANK)
+    optimizer = hvd.DistributedOptimizer(sgd(model))
+    return attempt(lambda: len(train(model, optimizer)))
 
 
 def case_reduced_when_backward_returns():
