@@ -222,6 +222,21 @@ def test_one_ranks_own_passes_stop_the_step_unless_they_are_dropped(loaders, cle
             optimizer.step()
 
 
+def test_a_step_that_was_skipped_does_not_count_in_a_later_checkpoint():
+    model, twin = twins()
+    optimizer = hvd.DistributedOptimizer(sgd(model), backward_passes_per_step=3, op=hvd.Sum)
+    for step in range(3):
+        own_loss(model, step).backward()
+    optimizer.synchronize()
+    model.zero_grad()
+    own_loss(model, 0).backward()
+    model, optimizer = reloaded((model, optimizer))
+    for step in 1, 2:
+        own_loss(model, step).backward()
+    sum(2 * joined(plain_loss, twin, step) for step in range(3)).backward()
+    assert_close(gradients_of(model), gradients_of(twin))
+
+
 def test_a_checkpoint_between_steps_has_no_gradients():
     model, optimizer, _ = after_one_of_three_passes()
     optimizer.step()

@@ -442,6 +442,7 @@ def test_a_compiled_step_with_a_collective_in_it(backend):
         optimizer.zero_grad()
         loss = model(batch).square().mean()
         loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1e6)
         optimizer.step()
         return hvd.allreduce(loss.detach()) + hvd.allreduce_(loss.detach().clone())
 

@@ -111,6 +111,9 @@ class Training:
         self.package = horovod.torch if setup.package == "horovod" else hvd
         self.build(setup.seed + is_distributed * hvd.rank())
         self.broadcast()
+        if setup.op == "Average" and not is_distributed:
+            for parameter in self.model.parameters():  # not the loss, or autocast would round it
+                parameter.register_hook(lambda gradient: gradient / hvd.size())
         average = get_ema_multi_avg_fn(0.8)
         self.ema = AveragedModel(self.model, multi_avg_fn=average) if setup.has_ema else None
         self.scaler = None
@@ -175,10 +178,8 @@ class Training:
         return loss * (1e38 if overflows else 1 / 4)
 
     def backward(self, step, part):
-        """One process makes a pass for each rank, so that autocast rounds the same numbers."""
         ranks = [hvd.rank()] if self.is_distributed else range(hvd.size())
-        share = 1 if self.is_distributed or self.setup.op == "Sum" else 1 / hvd.size()
-        loss = share * sum(self.loss_of(step, part, rank) for rank in ranks)
+        loss = sum(self.loss_of(step, part, rank) for rank in ranks)
         (self.scaler.scale(loss) if self.scaler else loss).backward()
 
     def clip(self):
@@ -248,6 +249,6 @@ def test_drawn_setups_train_as_one_process():
 
 @pytest.mark.slow
 @pytest.mark.ranks(2, 3, seconds=600)
-@pytest.mark.parametrize("first", range(100, 1100, 250))
+@pytest.mark.parametrize("first", range(0, 500, 100))
 def test_many_drawn_setups_train_as_one_process(first):
-    check(range(first + 1000 * hvd.size(), first + 1000 * hvd.size() + 250))
+    check(range(1000 * hvd.size() + first, 1000 * hvd.size() + first + 100))

@@ -2,7 +2,8 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -28,15 +29,14 @@ def scaling_after_reduction(method: Function, ends_step: bool) -> Function:
             optimizer.synchronize()
         result = method(scaler, optimizer, *args, **kwargs)
         if ends_step:  # also one that it has skipped
-            reducer.synchronized = False
+            reducer.synchronized, reducer.unapplied_passes = False, 0
         return result
 
     return wrapped
 
 
-@uncompiled
-def reduce_for_clipping(parameters: list[Tensor]) -> Callable[[], None]:
-    """Gives the function to call once they have been clipped."""
+@contextmanager
+def reduced_for_clipping(parameters: list[Tensor]) -> Iterator[None]:
     clipped = {}
     for reducer in sorted(GradientReducer.everyone, key=lambda x: x.seat.serial):
         reducer.refresh()
@@ -45,30 +45,20 @@ def reduce_for_clipping(parameters: list[Tensor]) -> Callable[[], None]:
             clipped[reducer] = [places[id(x)] for x in parameters if id(x) in places]
     due = [x for x, places in clipped.items() if x.has_local_gradients(places)]
     finish_rounds([x.seat for x in due], Moment.IN_TIME)
-
-    def finish() -> None:
-        for reducer, places in clipped.items():
-            reducer.after_clipping(places, reducer in due)
-
-    return finish
-
-
-@uncompiled
-def call(function: Callable[[], None]) -> None:
-    function()
+    yield
+    for reducer, places in clipped.items():
+        reducer.after_clipping(places, reducer in due)
 
 
 def clipping_after_reduction(clip: Function) -> Function:
-    @functools.wraps(clip)
-    def wrapped(parameters: Tensor | Iterable[Tensor], *args: Any, **kwargs: Any) -> Any:
+    @uncompiled
+    def run(parameters: Tensor | Iterable[Tensor], *args: Any, **kwargs: Any) -> Any:
         listed = [parameters] if isinstance(parameters, Tensor) else list(parameters)
-        finish = reduce_for_clipping(listed)
-        # PyTorch warns of a generator that was used up, so that one is passed on.
-        result = clip(listed or parameters, *args, **kwargs)
-        call(finish)
-        return result
+        with reduced_for_clipping(listed):
+            # PyTorch warns of a generator that was used up, so that one is passed on.
+            return clip(listed or parameters, *args, **kwargs)
 
-    return wrapped
+    return functools.update_wrapper(run, clip, updated=())
 
 
 @uncompiled

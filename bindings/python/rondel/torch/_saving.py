@@ -26,17 +26,19 @@ def check_version(version: int) -> None:
 def saved_gradients(reducer: GradientReducer) -> dict[str, Any] | None:
     """None unless a step is part of the way through its backward_passes_per_step."""
     history, seat = reducer.history, reducer.seat
-    passes = reducer.unapplied_passes + (reducer.restored_passes if history.has_restored() else 0)
-    gradients = [x.grad for x in parameters_of(reducer.optimizer())]
-    if not (seat.passes or 0 < passes < seat.passes_per_round) or all(x is None for x in gradients):
+    is_restored = history.has_restored()
+    if not (seat.passes or is_restored or reducer.unapplied_passes % seat.passes_per_round):
         return None
-    saver = history.saver if history.has_restored() else None
+    gradients = [x.grad for x in parameters_of(reducer.optimizer())]
+    if all(x is None for x in gradients):
+        return None
+    saver = history.saver if is_restored else None
     if saver is None and seat.passes:
         saver = [rank(), size()] if is_initialized() else [-1, 0]
     return {
         "version": VERSION,
         "saver": saver,
-        "passes": passes,
+        "passes": seat.passes + (reducer.restored_passes if is_restored else 0),  # not yet reduced
         "gradients": [None if x is None else x.detach() for x in gradients],
     }
 
