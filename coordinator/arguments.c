@@ -4,7 +4,6 @@
 
 #include <float.h>
 #include <inttypes.h>
-#include <math.h>
 
 #define invalid(...) rondel__fail(RONDEL_ERR_INVALID, __VA_ARGS__)
 
@@ -13,11 +12,11 @@
 /* A caller built for a later version passes a larger struct. That is fine so
  * long as it asks for nothing that this version would have to ignore. */
 static rondel_status check_struct(const char *type, const size_t *size,
-                                  size_t known, const char *maker)
+                                  size_t least, size_t known, const char *maker)
 {
     if (*size == known)
         return RONDEL_OK;
-    if (*size < known || *size > 4 * known || *size % sizeof(size_t) != 0)
+    if (*size < least || *size > 4 * known || *size % sizeof(size_t) != 0)
         return invalid("%s.size is %zu, but must be %zu: start from %s", type,
                        *size, known, maker);
     for (size_t at = known; at < *size; at++)
@@ -28,31 +27,44 @@ static rondel_status check_struct(const char *type, const size_t *size,
     return RONDEL_OK;
 }
 
+static rondel_status read_scale(const rondel_options *options, const char *name,
+                                double given, double *scale)
+{
+    *scale = rondel__options_scale(options, given);
+    if (!isfinite(given))
+        return invalid("the %s is %g, but must be finite", name, given);
+    if (isnan(*scale))
+        return invalid("the %s is 0, which may be meant or left unset: set it "
+                       "to 1 for no scaling, or build with a newer rondel.h",
+                       name);
+    return RONDEL_OK;
+}
+
 static rondel_status read_reduction(rondel_head *head, rondel_op op,
                                     const rondel_options *options)
 {
+    rondel_status status;
+
     if (!rondel_op_name(op))
         return invalid("the reduction op is %d, which is no rondel_op",
                        (int)op);
-    if (!isfinite(options->prescale))
-        return invalid("the prescale is %g, but must be finite",
-                       options->prescale);
-    if (!isfinite(options->postscale))
-        return invalid("the postscale is %g, but must be finite",
-                       options->postscale);
     if ((unsigned)options->compression > RONDEL_COMPRESS_BFLOAT16)
         return invalid("the compression is %d, which is no rondel_compression",
                        (int)options->compression);
     head->op = (uint8_t)op;
     head->compression = (uint8_t)options->compression;
-    head->prescale = options->prescale;
-    head->postscale = options->postscale;
-    return RONDEL_OK;
+    status =
+        read_scale(options, "prescale", options->prescale, &head->prescale);
+    if (status != RONDEL_OK)
+        return status;
+    return read_scale(options, "postscale", options->postscale,
+                      &head->postscale);
 }
 
 static rondel_status check_options(const rondel_options *options)
 {
     rondel_status status = check_struct("rondel_options", &options->size,
+                                        RONDEL_LEAST_OPTIONS_BYTES,
                                         sizeof *options, "RONDEL_OPTIONS_INIT");
 
     if (status != RONDEL_OK)
@@ -68,7 +80,8 @@ static rondel_status check_options(const rondel_options *options)
 static rondel_status read_head(rondel_head *head,
                                const rondel_arguments *arguments, int ranks)
 {
-    const rondel_options *options = rondel__arguments_options(arguments);
+    rondel_options room;
+    const rondel_options *options = rondel__arguments_options(arguments, &room);
     const rondel_traits *traits = rondel__traits(arguments->collective);
     rondel_status status = check_options(options);
 
@@ -218,8 +231,9 @@ static rondel_status check_tensor(const rondel_tensor *tensor,
     bool ragged = rondel__is_ragged(traits);
     bool grows = traits->stacks && !traits->divides && !ragged;
     size_t element_bytes = 0;
-    rondel_status status = check_struct("rondel_tensor", &tensor->size,
-                                        sizeof *tensor, "rondel_tensor_of()");
+    rondel_status status =
+        check_struct("rondel_tensor", &tensor->size, RONDEL_LEAST_TENSOR_BYTES,
+                     sizeof *tensor, "rondel_tensor_of()");
 
     if (status == RONDEL_OK && traits->reduces)
         status = check_reducible(tensor->dtype, head);
@@ -247,9 +261,18 @@ rondel_status rondel__arguments_check(const rondel_arguments *arguments,
     const int64_t *splits = arguments->splits;
 
     for (size_t i = 0; status == RONDEL_OK && i < arguments->count; i++) {
+        rondel_tensor room;
+        const rondel_tensor *tensor =
+            rondel__arguments_tensor(arguments, i, &room);
+
         status =
-            check_tensor(rondel__arguments_tensor(arguments, i), head,
-                         splits ? splits + i * (size_t)ranks : NULL, ranks);
+            tensor->size > arguments->tensors->size
+                ? invalid(
+                      "rondel_tensor.size is %zu, but the list's stride is %zu",
+                      tensor->size, arguments->tensors->size)
+                : check_tensor(tensor, head,
+                               splits ? splits + i * (size_t)ranks : NULL,
+                               ranks);
         if (status != RONDEL_OK)
             return rondel__arguments_blame(arguments, i, status);
     }

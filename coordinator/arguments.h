@@ -3,6 +3,15 @@
 #define RONDEL_COORDINATOR_ARGUMENTS_H
 
 #include "coordinator/signature.h"
+#include "core/util.h"
+
+#include <math.h>
+#include <string.h>
+
+/* The sizes that these structs had in the first release. */
+#define RONDEL_LEAST_OPTIONS_BYTES RONDEL_BYTES_THROUGH(rondel_options, refusal)
+#define RONDEL_LEAST_TENSOR_BYTES                                              \
+    RONDEL_BYTES_THROUGH(rondel_tensor, element_bytes)
 
 typedef enum rondel_role {
     RONDEL_ROLE_COLLECTIVE,
@@ -42,20 +51,50 @@ bool rondel__arguments_could_sign(rondel_bytes signature, int ranks);
 rondel_status rondel__arguments_blame(const rondel_arguments *arguments,
                                       size_t index, rondel_status status);
 
+/* The caller's struct if it has all the fields that this version knows, or else
+ * a copy in `room` with zeros for the rest. Its `size` stays the caller's. */
+static inline const void *rondel__struct_view(const void *given, size_t bytes,
+                                              void *room, size_t known_bytes)
+{
+    if (bytes >= known_bytes)
+        return given;
+    memset(room, 0, known_bytes);
+    return memcpy(room, given, rondel__max(bytes, sizeof(size_t)));
+}
+
 static inline const rondel_options *
-rondel__arguments_options(const rondel_arguments *arguments)
+rondel__arguments_options(const rondel_arguments *arguments,
+                          rondel_options *room)
 {
     static const rondel_options defaults = RONDEL_OPTIONS_INIT;
+    const rondel_options *given = arguments->options;
 
-    return arguments->options ? arguments->options : &defaults;
+    return given ? rondel__struct_view(given, given->size, room, sizeof *room)
+                 : &defaults;
 }
 
 static inline const rondel_tensor *
-rondel__arguments_tensor(const rondel_arguments *arguments, size_t index)
+rondel__arguments_tensor(const rondel_arguments *arguments, size_t index,
+                         rondel_tensor *room)
 {
-    const rondel_tensor *list = arguments->tensors;
+    size_t stride = arguments->tensors->size;
 
-    return (const void *)((const char *)list + index * list->size);
+    return rondel__struct_view((const char *)arguments->tensors +
+                                   index * stride,
+                               stride, room, sizeof *room);
+}
+
+/* What one of the options' two scales means. NaN if that cannot be told: with
+ * no `scales_are_set`, a lone 0 may have been meant or left out. */
+static inline double rondel__options_scale(const rondel_options *options,
+                                           double scale)
+{
+    if (scale != 0 || options->scales_are_set)
+        return scale;
+    return options->size == RONDEL_LEAST_OPTIONS_BYTES &&
+                   options->prescale != options->postscale
+               ? NAN
+               : 1;
 }
 
 #endif

@@ -34,9 +34,10 @@ static rondel_status sign(rondel_call *call, const rondel_head *head,
     bool ragged = rondel__is_ragged(rondel__traits(head->kind));
     size_t bytes = sizeof *head + head->count * sizeof(rondel_member);
     char *at = call->room.bytes;
+    rondel_tensor room;
 
     for (size_t i = 0; i < head->count; i++)
-        bytes += (size_t)rondel__arguments_tensor(arguments, i)->ndim *
+        bytes += (size_t)rondel__arguments_tensor(arguments, i, &room)->ndim *
                  sizeof(int64_t);
     if (bytes > sizeof call->room)
         at = call->long_signature = malloc(bytes);
@@ -47,7 +48,8 @@ static rondel_status sign(rondel_call *call, const rondel_head *head,
     memcpy(at, head, sizeof *head);
     at += sizeof *head;
     for (size_t i = 0; i < head->count; i++)
-        at = sign_tensor(at, rondel__arguments_tensor(arguments, i), ragged);
+        at = sign_tensor(at, rondel__arguments_tensor(arguments, i, &room),
+                         ragged);
     return RONDEL_OK;
 }
 
@@ -184,10 +186,12 @@ static rondel_status add_items(rondel_call *call,
     const rondel_head *head = call->signature.data;
     const rondel_member *member = (const void *)(head + 1);
     rondel_payload *payload = &call->payload;
+    rondel_tensor room;
 
     for (size_t i = 0; i < head->count;
          i++, member = rondel__member_next(member)) {
-        const rondel_tensor *tensor = rondel__arguments_tensor(arguments, i);
+        const rondel_tensor *tensor =
+            rondel__arguments_tensor(arguments, i, &room);
         rondel_item *item = &rondel__payload_items(payload)[payload->count];
         uint64_t rows = tensor->ndim > 0 ? (uint64_t)tensor->shape[0] : 1;
 
@@ -218,7 +222,8 @@ static rondel_status make_room(intent *plan, size_t count, rondel_memory memory)
 static rondel_status load(rondel_call *call, const rondel_arguments *arguments,
                           const rondel_caller *caller)
 {
-    const rondel_options *options = rondel__arguments_options(arguments);
+    rondel_options room;
+    const rondel_options *options = rondel__arguments_options(arguments, &room);
     intent plan = intent_of(call->signature.data, call->errand.role, caller);
     size_t count = arguments->count;
     size_t splits = arguments->splits ? count * (size_t)caller->size : 0;

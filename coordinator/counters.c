@@ -1,19 +1,21 @@
 #include "coordinator/engine.h"
 
-/* Copy into a struct of the caller's, which starts with its size. */
+/* Copy into a struct of the caller's, which starts with its size. That may be
+ * any from `least`, the size in the first release. */
 static rondel_status hand_over(rondel_engine *engine, const char *type,
-                               size_t *out, const size_t *source, size_t known)
+                               size_t *out, const size_t *source, size_t least,
+                               size_t known)
 {
     if (!out)
         return rondel__fail(RONDEL_ERR_INVALID,
                             "the pointer for the %s is NULL", type);
-    if (*out < known || *out > 4 * known)
+    if (*out < least || *out > 4 * known)
         return rondel__fail(RONDEL_ERR_INVALID,
                             "%s.size is %zu, but must be sizeof(%s)", type,
                             *out, type);
     memset(out + 1, 0, *out - sizeof *out);
     rondel__engine_lock(engine);
-    memcpy(out + 1, source + 1, known - sizeof *out);
+    memcpy(out + 1, source + 1, rondel__min(*out, known) - sizeof *out);
     rondel__engine_unlock(engine);
     return RONDEL_OK;
 }
@@ -24,7 +26,9 @@ rondel_status rondel_counters_read(rondel_engine *engine,
     if (!engine)
         return rondel__no_engine();
     return hand_over(engine, "rondel_counters", (size_t *)counters,
-                     (const size_t *)&engine->counters, sizeof *counters);
+                     (const size_t *)&engine->counters,
+                     RONDEL_BYTES_THROUGH(rondel_counters, blocked_ns),
+                     sizeof *counters);
 }
 
 rondel_status rondel_lateness_read(rondel_engine *engine, int rank,
@@ -37,5 +41,7 @@ rondel_status rondel_lateness_read(rondel_engine *engine, int rank,
                             "the rank is %d, but ranks go from 0 to %d", rank,
                             engine->job.placement.size - 1);
     return hand_over(engine, "rondel_lateness", (size_t *)lateness,
-                     (const size_t *)&engine->lateness[rank], sizeof *lateness);
+                     (const size_t *)&engine->lateness[rank],
+                     RONDEL_BYTES_THROUGH(rondel_lateness, worst_ns),
+                     sizeof *lateness);
 }

@@ -22,27 +22,41 @@ static bool same_bits(double a, double b)
     return bits[0] == bits[1];
 }
 
+/* A larger struct may ask for more, and is left to the full checks. */
+static bool is_known_size(size_t bytes, size_t least, size_t known)
+{
+    return bytes >= least && bytes <= known && bytes % sizeof(size_t) == 0;
+}
+
 static bool repeats_head(const rondel_head *head,
                          const rondel_arguments *arguments)
 {
-    const rondel_options *options = rondel__arguments_options(arguments);
+    rondel_options room;
+    const rondel_options *options = rondel__arguments_options(arguments, &room);
 
     return head->kind == RONDEL_ALLREDUCE && head->count == 1 &&
            head->memory == RONDEL_HOST && head->op == arguments->op &&
-           options->size == sizeof *options && options->memory == RONDEL_HOST &&
-           !options->refusal && options->compression == head->compression &&
-           same_bits(options->prescale, head->prescale) &&
-           same_bits(options->postscale, head->postscale);
+           is_known_size(options->size, RONDEL_LEAST_OPTIONS_BYTES,
+                         sizeof room) &&
+           options->memory == RONDEL_HOST && !options->refusal &&
+           options->compression == head->compression &&
+           same_bits(rondel__options_scale(options, options->prescale),
+                     head->prescale) &&
+           same_bits(rondel__options_scale(options, options->postscale),
+                     head->postscale);
 }
 
-/* The tensor's elements, or 0 if it differs. */
+/* The tensor's elements, or 0 if it differs. This and its caller read only
+ * fields that every size of the struct has. */
 static uint64_t repeats_member(const rondel_member *member,
                                const rondel_tensor *tensor)
 {
     const int64_t *shape = rondel__member_shape(member);
     uint64_t elements = 1;
 
-    if (!tensor || tensor->size != sizeof *tensor ||
+    if (!tensor ||
+        !is_known_size(tensor->size, RONDEL_LEAST_TENSOR_BYTES,
+                       sizeof *tensor) ||
         tensor->dtype != member->dtype || member->dtype > RONDEL_UINT64 ||
         tensor->ndim != member->ndim || (tensor->ndim > 0 && !tensor->shape))
         return 0;

@@ -328,7 +328,10 @@ typedef struct rondel_output {
 typedef rondel_status (*rondel_allocator)(const rondel_output *output,
                                           void **memory, void *arg);
 
-/** Start from RONDEL_OPTIONS_INIT. A NULL pointer means just that. */
+/**
+ * Start from RONDEL_OPTIONS_INIT, or from {.size = sizeof options}. A NULL
+ * pointer asks for the same defaults.
+ */
 typedef struct rondel_options {
     size_t size;      /* sizeof(rondel_options) */
     double prescale;  /* reductions: multiplies each rank's input */
@@ -345,12 +348,14 @@ typedef struct rondel_options {
     /* For a binding that has found a fault of its own: the call counts, and
      * fails on all ranks with RONDEL_ERR_INVALID and this text. */
     const char *refusal;
+    /* If this is 0, a scale of 0 has been left unset, and counts as 1. */
+    uint64_t scales_are_set;
 } rondel_options;
 
 #define RONDEL_OPTIONS_INIT                                                    \
     {                                                                          \
         sizeof(rondel_options), 1.0, 1.0, RONDEL_COMPRESS_NONE, RONDEL_HOST,   \
-            NULL, NULL, NULL, NULL                                             \
+            NULL, NULL, NULL, NULL, 1                                          \
     }
 
 /* ---- Collectives -------------------------------------------------------- */
@@ -377,7 +382,8 @@ typedef struct rondel_options {
  *    call does not count.
  *  - a NULL `request` (RONDEL_ERR_INVALID). The call counts: it fails on the
  *    peers too, and its name is in flight until they have made it. The same
- *    goes for a blocking call in a callback (RONDEL_ERR_STATE).
+ *    goes for a blocking call in a callback, and for a call beyond
+ *    RONDEL_MAX_REQUESTS (both RONDEL_ERR_STATE).
  *  - no memory even to tell the peers (RONDEL_ERR_NOMEM). The group ends.
  */
 

@@ -18,6 +18,10 @@
 
 #define RONDEL_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+/* The bytes of a struct up to the end of a field. */
+#define RONDEL_BYTES_THROUGH(type, field)                                      \
+    (offsetof(type, field) + sizeof(((type *)NULL)->field))
+
 #define RONDEL_CONTAINER_OF(pointer, type, field)                              \
     ((type *)(void *)((char *)(pointer)-offsetof(type, field)))
 

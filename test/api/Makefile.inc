@@ -19,6 +19,7 @@ check_PROGRAMS += \
 	test/api/messages \
 	test/api/mismatch \
 	test/api/process \
+	test/api/released/program \
 	test/api/requests \
 	test/api/sanitizer
 test_api_allocators_LDADD = $(api_libs)
@@ -45,6 +46,10 @@ test_api_mismatch_LDADD = $(api_libs)
 test_api_mismatch_LDFLAGS = -no-install
 test_api_process_LDADD = $(api_libs)
 test_api_process_LDFLAGS = -no-install
+test_api_released_program_SOURCES = test/api/released/program.c \
+	test/api/released/rondel.h
+test_api_released_program_LDADD = librondel.la
+test_api_released_program_LDFLAGS = -no-install
 test_api_requests_LDADD = $(api_libs)
 test_api_requests_LDFLAGS = -no-install
 test_api_sanitizer_LDADD = $(api_libs)
@@ -52,7 +57,9 @@ test_api_sanitizer_LDFLAGS = -no-install
 
 api_scripts = test/api/test_calls.sh test/api/test_counters.sh \
 	test/api/test_groups.sh test/api/test_header.sh test/api/test_process.sh \
-	test/api/test_sanitizer.sh
+	test/api/test_released.sh test/api/test_sanitizer.sh
 TESTS += $(api_scripts)
 EXTRA_DIST += $(api_scripts)
-AM_TESTS_ENVIRONMENT += export CC='$(CC)' CXX='$(CXX)';
+AM_TESTS_ENVIRONMENT += export CC='$(CC)' CXX='$(CXX)' \
+	ENGINE_CFLAGS='$(MPI_CFLAGS) $(HWLOC_CFLAGS)' \
+	ENGINE_LIBS='$(LDFLAGS) $(MPI_LIBS) $(HWLOC_LIBS) $(LIBS) -pthread';

@@ -425,6 +425,35 @@ static void structs_of_a_later_version_are_understood(void)
     CHECK_CONTAINS(rondel_last_error(), "does not have");
 }
 
+/* The second call of each takes the fast path. */
+static void check_scaled(const rondel_options *options, float scale)
+{
+    for (int repeat = 0; repeat < 2; repeat++) {
+        float value = 1;
+        rondel_tensor tensor =
+            rondel_tensor_of(&value, &value, RONDEL_FLOAT32, 0, NULL);
+
+        CHECK_OK(rondel_allreduce(job.world, "scaled", &tensor, 1, RONDEL_SUM,
+                                  options));
+        CHECK(value == scale * (float)job.size, "%g for a scale of %g", value,
+              scale);
+    }
+}
+
+static void a_scale_that_is_left_out_counts_as_1(void)
+{
+    rondel_options options = RONDEL_OPTIONS_INIT;
+
+    options.prescale = 0;
+    check_scaled(&options, 0);
+    check_scaled(&(rondel_options){.size = sizeof options, .postscale = 1}, 1);
+    options.postscale = 0;
+    check_scaled(&options, 0);
+    check_scaled(&(rondel_options){.size = sizeof options}, 1);
+    check_scaled(&(rondel_options){.size = sizeof options, .prescale = 2}, 2);
+    check_scaled(&(rondel_options){.size = sizeof options, .postscale = 4}, 4);
+}
+
 int main(int argc, char **argv)
 {
     const suite_test tests[] = {
@@ -433,6 +462,7 @@ int main(int argc, char **argv)
         TEST(host_data_called_device_data_fails_on_all),
         TEST(the_root_needs_both_buffers),
         TEST(sizes_that_are_bad_among_several_ranks),
+        TEST(a_scale_that_is_left_out_counts_as_1),
         TEST(shares_are_runs_with_the_longer_first),
         TEST(null_handles_fail_here_alone),
         TEST(a_null_request_fails_at_once_and_on_all),

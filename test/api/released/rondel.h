@@ -1,0 +1,682 @@
+/*
+ * Rondel: negotiated, fused collectives for data-parallel training.
+ *
+ * Each rank submits named tensors, from any thread and in any order. The
+ * engine agrees with its peers on which are ready everywhere, checks that all
+ * ranks asked for the same thing, and runs them in fused batches.
+ *
+ * Every function is thread-safe unless it says otherwise. One that fails
+ * returns a status and leaves the full message in rondel_last_error().
+ */
+#ifndef RONDEL_H
+#define RONDEL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define RONDEL_API __attribute__((visibility("default")))
+
+#define RONDEL_VERSION_MAJOR 0
+#define RONDEL_VERSION_MINOR 1
+#define RONDEL_VERSION_PATCH 0
+
+/** The version of the library that is loaded, such as "0.1.0". */
+RONDEL_API const char *rondel_version(void);
+
+/* ---- Status ------------------------------------------------------------- */
+
+#define RONDEL_STATUS_LIST(X)                                                  \
+    X(RONDEL_OK, 0, "success")                                                 \
+    X(RONDEL_PENDING, 1, "the request has not completed yet")                  \
+    X(RONDEL_ERR_INVALID, -1, "invalid argument")                              \
+    X(RONDEL_ERR_MISMATCH, -2, "ranks disagree on a call")                     \
+    X(RONDEL_ERR_BUSY, -3, "the name is already in flight")                    \
+    X(RONDEL_ERR_NOMEM, -4, "out of memory")                                   \
+    X(RONDEL_ERR_SETTING, -5, "bad setting")                                   \
+    X(RONDEL_ERR_STATE, -6, "the call is not allowed here")                    \
+    X(RONDEL_ERR_UNSUPPORTED, -7, "not supported")                             \
+    X(RONDEL_ERR_SHUTDOWN, -8, "a rank has shut down")                         \
+    X(RONDEL_ERR_ABORTED, -9, "a rank has aborted")                            \
+    X(RONDEL_ERR_TIMEOUT, -10, "a peer did not answer in time")                \
+    X(RONDEL_ERR_MPI, -11, "MPI failed")                                       \
+    X(RONDEL_ERR_CUDA, -12, "CUDA failed")                                     \
+    X(RONDEL_ERR_SYSTEM, -13, "the operating system refused")                  \
+    X(RONDEL_ERR_PROTOCOL, -14, "a control message is corrupt")
+
+/** Errors are negative. Later versions may add more. */
+typedef enum rondel_status {
+#define RONDEL_STATUS_ENUM(name, value, text) name = (value),
+    RONDEL_STATUS_LIST(RONDEL_STATUS_ENUM)
+#undef RONDEL_STATUS_ENUM
+} rondel_status;
+
+/** A few words on a status. Never NULL. */
+RONDEL_API const char *rondel_status_string(rondel_status status);
+
+/**
+ * The message of the call that has just failed on this thread. Never NULL;
+ * valid until this thread calls Rondel again.
+ */
+RONDEL_API const char *rondel_last_error(void);
+
+/* ---- Engine ------------------------------------------------------------- */
+
+typedef struct rondel_engine rondel_engine;
+typedef struct rondel_group rondel_group;
+typedef struct rondel_request rondel_request;
+
+/**
+ * Start an engine on all ranks of the job. In MPI's terms it is a collective on
+ * MPI_COMM_WORLD, so no other thread may run one there at the same time.
+ *
+ * Starts MPI unless the application has, in which case it must have asked for
+ * MPI_THREAD_MULTIPLE. Without mpirun the job has one rank. Settings are read
+ * from the environment; a bad one on any rank fails the call on all.
+ *
+ * Starting MPI sets environment variables, which is not safe while another
+ * thread reads them.
+ *
+ * If a rank has not come after RONDEL_START_SECONDS, it gives
+ * RONDEL_ERR_TIMEOUT or, where MPI cannot be interrupted, ends the process.
+ *
+ * @param[out] engine  Set to NULL on failure.
+ */
+RONDEL_API rondel_status rondel_init(rondel_engine **engine);
+
+/**
+ * As rondel_init(), on one communicator in place of MPI_COMM_WORLD.
+ *
+ * @param comm  MPI_Comm_c2f() of an intracommunicator. It is duplicated.
+ */
+RONDEL_API rondel_status rondel_init_comm(int64_t comm, rondel_engine **engine);
+
+/**
+ * Stop the engine, and wait until its peers have done with this rank.
+ *
+ * Every group that has this rank ends: batches that are already agreed finish,
+ * and all other requests, and every later call, fail on all its members with
+ * RONDEL_ERR_SHUTDOWN. Groups without this rank go on. All callbacks run. Peers
+ * need not stop at the same time.
+ *
+ * Handles stay valid, so other threads may be in any call meanwhile. It may be
+ * repeated.
+ *
+ * @retval RONDEL_ERR_TIMEOUT  A peer was silent; the engine has stopped anyway.
+ * @retval RONDEL_ERR_STATE    Called from a callback; nothing was done.
+ */
+RONDEL_API rondel_status rondel_stop(rondel_engine *engine);
+
+/**
+ * rondel_stop(), and then free the engine and its groups, unless that gave
+ * RONDEL_ERR_STATE. MPI stays up, so an engine can start again.
+ *
+ * No other thread may be in a call that was passed the engine or a group: to
+ * get them out, use rondel_stop() first. Requests stay valid until released,
+ * and may be waited for meanwhile.
+ */
+RONDEL_API rondel_status rondel_shutdown(rondel_engine *engine);
+
+/**
+ * Give up: every group that has this rank ends as in rondel_stop(), but with
+ * RONDEL_ERR_ABORTED and a message that has this rank's number and the reason.
+ * Does not wait. rondel_shutdown() is still needed.
+ */
+RONDEL_API rondel_status rondel_abort(rondel_engine *engine,
+                                      const char *reason);
+
+/**
+ * One line for people on how the engine runs: data path, vector width and
+ * chunk size. The engine owns it. Its wording may change.
+ */
+RONDEL_API const char *rondel_describe(const rondel_engine *engine);
+
+/* ---- Groups ------------------------------------------------------------- */
+
+/*
+ * A group has names, an order of calls and data paths of its own, and never
+ * waits for another. Its members are numbered from 0, in the order of their
+ * ranks in the world. Arguments and results use those numbers; error messages
+ * and the timeline use the world's.
+ */
+
+/** The group of all the engine's ranks. The engine owns it. */
+RONDEL_API rondel_group *rondel_world(rondel_engine *engine);
+
+/**
+ * Make a group. Only its members call this, and it waits for them. Calls match
+ * by their set of ranks, and several for the same set match in order.
+ *
+ * Once any rank has shut down, a member that is RONDEL_SHUTDOWN_SECONDS late is
+ * taken to have done so too. Peers are not told of the three errors below.
+ *
+ * @param ranks       Distinct ranks of the world, in any order, with this one.
+ * @param[out] group  Set to NULL on failure.
+ * @retval RONDEL_ERR_INVALID  A bad argument.
+ * @retval RONDEL_ERR_BUSY     Another thread is making a group of these ranks.
+ * @retval RONDEL_ERR_STATE    Called from a callback.
+ */
+RONDEL_API rondel_status rondel_group_create(rondel_engine *engine,
+                                             const int *ranks, size_t count,
+                                             rondel_group **group);
+
+/**
+ * End a group and give up its handle, without waiting. As in rondel_stop(),
+ * what is agreed finishes and all else fails on every member. Each member frees
+ * its own handle, or leaves that to rondel_shutdown(). Requests stay valid.
+ *
+ * @retval RONDEL_ERR_INVALID  It is the world. NULL is ignored.
+ */
+RONDEL_API rondel_status rondel_group_free(rondel_group *group);
+
+/* Each of these gives -1 for a NULL group. "Local" means on this host. */
+RONDEL_API int rondel_rank(const rondel_group *group);
+RONDEL_API int rondel_size(const rondel_group *group);
+RONDEL_API int rondel_local_rank(const rondel_group *group);
+RONDEL_API int rondel_local_size(const rondel_group *group);
+RONDEL_API int rondel_host_index(const rondel_group *group);
+RONDEL_API int rondel_host_count(const rondel_group *group);
+
+/* Each of these gives -1 unless `rank` is a member's number. */
+RONDEL_API int rondel_world_rank(const rondel_group *group, int rank);
+RONDEL_API int rondel_host_of(const rondel_group *group, int rank);
+
+/* ---- GPUs --------------------------------------------------------------- */
+
+/**
+ * Suggest a GPU for this rank, by CUDA's numbering. A host's ranks get theirs
+ * evenly, and each near its processors as far as that goes, provided that they
+ * all see the same GPUs. It loads the driver, but binds the rank to nothing.
+ *
+ * @retval RONDEL_ERR_UNSUPPORTED  There is no GPU, driver or CUDA build.
+ */
+RONDEL_API rondel_status rondel_suggest_gpu(rondel_engine *engine,
+                                            int *ordinal);
+
+/**
+ * The path that the group's device tensors take: "nccl", "ipc" or "staged".
+ * NULL until its first collective on them has chosen one.
+ */
+RONDEL_API const char *rondel_gpu_path(const rondel_group *group);
+
+/* ---- Tensors ------------------------------------------------------------ */
+
+#define RONDEL_MAX_NAME_BYTES 1024
+#define RONDEL_MAX_DIMS 64
+#define RONDEL_MAX_TENSORS 65536 /* in one list */
+/* That an engine holds: pending, or not yet released. A call beyond them fails
+ * at once with RONDEL_ERR_STATE, and on its peers as any refusal does. */
+#define RONDEL_MAX_REQUESTS 1048576
+
+/*
+ * Structs that start with their size may gain fields at the end, for which zero
+ * is the default. Every earlier size stays valid, and so is a later one whose
+ * unknown fields are zero. In a list, the first tensor's size is the stride.
+ */
+
+typedef enum rondel_dtype {
+    RONDEL_FLOAT32 = 1,
+    RONDEL_FLOAT64 = 2,
+    RONDEL_FLOAT16 = 3,
+    RONDEL_BFLOAT16 = 4,
+    RONDEL_INT8 = 5,
+    RONDEL_INT16 = 6,
+    RONDEL_INT32 = 7,
+    RONDEL_INT64 = 8,
+    RONDEL_UINT8 = 9,
+    RONDEL_UINT16 = 10,
+    RONDEL_UINT32 = 11,
+    RONDEL_UINT64 = 12,
+    RONDEL_OPAQUE = 13, /* element_bytes each; can be moved, not reduced */
+    /* One byte, 0 or 1. Sum and max are "or"; product and min are "and". */
+    RONDEL_BOOL = 14,
+    /* Pairs of float32 and of float64. They can be summed and averaged. */
+    RONDEL_COMPLEX64 = 15,
+    RONDEL_COMPLEX128 = 16
+} rondel_dtype;
+
+/** Bytes in one element; 0 for RONDEL_OPAQUE and for unknown values. */
+RONDEL_API size_t rondel_dtype_bytes(rondel_dtype dtype);
+
+/** "float32" and so on; NULL for unknown values. */
+RONDEL_API const char *rondel_dtype_name(rondel_dtype dtype);
+
+typedef enum rondel_op {
+    RONDEL_SUM = 1,
+    RONDEL_AVERAGE = 2,
+    RONDEL_MIN = 3,
+    RONDEL_MAX = 4,
+    RONDEL_PRODUCT = 5,
+    RONDEL_AVERAGE_ACTIVE = 6 /* does not count the ranks that have joined */
+} rondel_op;
+
+/** "sum" and so on; NULL for unknown values. */
+RONDEL_API const char *rondel_op_name(rondel_op op);
+
+/**
+ * A dense tensor. The struct and its shape are copied by the call. The data is
+ * borrowed until the request completes, and never touched afterwards.
+ *
+ * The shape is the input's. Its first extent counts *rows*.
+ *
+ * Input and output do not overlap, unless the call is *in place*: they are the
+ * same address, or where one is this rank's rows of the other, it lies at just
+ * that place. An output must not overlap another tensor in flight; within a
+ * list that is checked. Host memory may have any alignment; device memory must
+ * be aligned to its element.
+ */
+typedef struct rondel_tensor {
+    size_t size; /* sizeof(rondel_tensor) */
+    const void *input;
+    void *output;
+    const int64_t *shape; /* ndim extents, each 0 or more */
+    int ndim;             /* 0 for a scalar */
+    rondel_dtype dtype;
+    size_t element_bytes; /* read for RONDEL_OPAQUE only */
+} rondel_tensor;
+
+/** Describe a tensor. Pass one address twice to work in place. */
+static inline rondel_tensor rondel_tensor_of(const void *input, void *output,
+                                             rondel_dtype dtype, int ndim,
+                                             const int64_t *shape)
+{
+    rondel_tensor tensor = {sizeof tensor, input, output, shape,
+                            ndim,          dtype, 0};
+
+    return tensor;
+}
+
+typedef enum rondel_memory { RONDEL_HOST = 0, RONDEL_CUDA = 1 } rondel_memory;
+
+/** How float32 tensors travel. Other types always travel as they are. */
+typedef enum rondel_compression {
+    RONDEL_COMPRESS_NONE = 0,
+    RONDEL_COMPRESS_FLOAT16 = 1,
+    RONDEL_COMPRESS_BFLOAT16 = 2
+} rondel_compression;
+
+/** An output whose size has just become known. It may gain fields. */
+typedef struct rondel_output {
+    size_t size;  /* sizeof(rondel_output) */
+    size_t index; /* of the tensor in the call's list */
+    size_t bytes; /* may be 0 */
+    const int64_t *shape;
+    int ndim;
+    rondel_dtype dtype;
+    const int64_t *splits; /* the rows that come from each rank of the group */
+} rondel_output;
+
+/**
+ * Provide the memory for an output. It stays the caller's, whatever happens.
+ *
+ * Called at most once for each tensor, and just once if the call succeeds. It
+ * runs before the request completes, on the engine's thread or on any that is
+ * waiting for a request. It must not call Rondel. `output` lasts until it
+ * returns. An error fails the call on all ranks, and leaves what was allocated
+ * for the list's other tensors undefined.
+ *
+ * Device memory may come from a stream-ordered allocator: it is written only
+ * after the work that is on the call's stream when this returns. So that stream
+ * must last until then, and cudaStreamPerThread means that of this thread.
+ *
+ * @param[out] memory  May be left NULL for 0 bytes. It must not overlap the
+ *                     input, unless a gather is in place; that is checked.
+ */
+typedef rondel_status (*rondel_allocator)(const rondel_output *output,
+                                          void **memory, void *arg);
+
+/** Start from RONDEL_OPTIONS_INIT. A NULL pointer means just that. */
+typedef struct rondel_options {
+    size_t size;      /* sizeof(rondel_options) */
+    double prescale;  /* reductions: multiplies each rank's input */
+    double postscale; /* reductions: multiplies the result */
+    rondel_compression compression; /* reductions */
+    rondel_memory memory;           /* where all tensors of the call are */
+    /* RONDEL_CUDA: a CUstream or cudaStream_t. The call is ordered after the
+     * work already queued there. NULL is the legacy default stream. */
+    void *stream;
+    /* Allgather, gather and all-to-all: lets the rows differ by rank, and takes
+     * the place of the tensors' outputs. All ranks pass one, or none does. */
+    rondel_allocator allocator;
+    void *allocator_arg;
+    /* For a binding that has found a fault of its own: the call counts, and
+     * fails on all ranks with RONDEL_ERR_INVALID and this text. */
+    const char *refusal;
+} rondel_options;
+
+#define RONDEL_OPTIONS_INIT                                                    \
+    {                                                                          \
+        sizeof(rondel_options), 1.0, 1.0, RONDEL_COMPRESS_NONE, RONDEL_HOST,   \
+            NULL, NULL, NULL, NULL                                             \
+    }
+
+/* ---- Collectives -------------------------------------------------------- */
+
+/*
+ * What all collectives share:
+ *
+ * Ranks match calls by name, in any order. The name is copied, and may be used
+ * again, with any arguments, once its request has completed. Calls whose name
+ * is NULL or empty match in the order in which each rank makes them. Names that
+ * begin with "rondel." are the engine's own.
+ *
+ * `tensors` is a list of `count` tensors that complete together.
+ *
+ * If ranks pass different arguments, or any rank passes a bad one, the call
+ * fails on every rank with a message that says who passed what. No buffer
+ * changes, and the engine stays usable.
+ *
+ * The _async form never waits for a peer. It returns RONDEL_OK and a request,
+ * which reports the outcome, bad arguments included. It fails at once, and sets
+ * *request to NULL, only in these cases:
+ *  - a NULL group or the name "rondel.join" (RONDEL_ERR_INVALID), a name still
+ *    in flight on this rank (RONDEL_ERR_BUSY), or a group that has ended. The
+ *    call does not count.
+ *  - a NULL `request` (RONDEL_ERR_INVALID). The call counts: it fails on the
+ *    peers too, and its name is in flight until they have made it. The same
+ *    goes for a blocking call in a callback (RONDEL_ERR_STATE).
+ *  - no memory even to tell the peers (RONDEL_ERR_NOMEM). The group ends.
+ */
+
+/** Reduce each tensor across the group. All ranks get the same bits. */
+RONDEL_API rondel_status rondel_allreduce(rondel_group *group, const char *name,
+                                          const rondel_tensor *tensors,
+                                          size_t count, rondel_op op,
+                                          const rondel_options *options);
+RONDEL_API rondel_status rondel_allreduce_async(rondel_group *group,
+                                                const char *name,
+                                                const rondel_tensor *tensors,
+                                                size_t count, rondel_op op,
+                                                const rondel_options *options,
+                                                rondel_request **request);
+
+/** As rondel_allreduce(), to the bit, but only the root's output is used. */
+RONDEL_API rondel_status rondel_reduce(rondel_group *group, const char *name,
+                                       const rondel_tensor *tensors,
+                                       size_t count, rondel_op op, int root,
+                                       const rondel_options *options);
+RONDEL_API rondel_status rondel_reduce_async(
+    rondel_group *group, const char *name, const rondel_tensor *tensors,
+    size_t count, rondel_op op, int root, const rondel_options *options,
+    rondel_request **request);
+
+/**
+ * The rows that a rank gets when they are shared out: runs in rank order, of
+ * which the first `rows % size` are one longer. -1 for a bad argument.
+ */
+RONDEL_API int64_t rondel_share(const rondel_group *group, int rank,
+                                int64_t rows);
+
+/** As rondel_allreduce(), to the bit, but each output is a rank's share. */
+RONDEL_API rondel_status rondel_reduce_scatter(rondel_group *group,
+                                               const char *name,
+                                               const rondel_tensor *tensors,
+                                               size_t count, rondel_op op,
+                                               const rondel_options *options);
+RONDEL_API rondel_status rondel_reduce_scatter_async(
+    rondel_group *group, const char *name, const rondel_tensor *tensors,
+    size_t count, rondel_op op, const rondel_options *options,
+    rondel_request **request);
+
+/** Copy the root's input to every rank's output. Other inputs are not read. */
+RONDEL_API rondel_status rondel_broadcast(rondel_group *group, const char *name,
+                                          const rondel_tensor *tensors,
+                                          size_t count, int root,
+                                          const rondel_options *options);
+RONDEL_API rondel_status rondel_broadcast_async(rondel_group *group,
+                                                const char *name,
+                                                const rondel_tensor *tensors,
+                                                size_t count, int root,
+                                                const rondel_options *options,
+                                                rondel_request **request);
+
+/**
+ * Put all ranks' rows, in rank order, in every rank's output. A scalar is one
+ * row. The rows may differ by rank only if there is an allocator.
+ */
+RONDEL_API rondel_status rondel_allgather(rondel_group *group, const char *name,
+                                          const rondel_tensor *tensors,
+                                          size_t count,
+                                          const rondel_options *options);
+RONDEL_API rondel_status rondel_allgather_async(
+    rondel_group *group, const char *name, const rondel_tensor *tensors,
+    size_t count, const rondel_options *options, rondel_request **request);
+
+/** As rondel_allgather(), but only the root's output or allocator is used. */
+RONDEL_API rondel_status rondel_gather(rondel_group *group, const char *name,
+                                       const rondel_tensor *tensors,
+                                       size_t count, int root,
+                                       const rondel_options *options);
+RONDEL_API rondel_status rondel_gather_async(rondel_group *group,
+                                             const char *name,
+                                             const rondel_tensor *tensors,
+                                             size_t count, int root,
+                                             const rondel_options *options,
+                                             rondel_request **request);
+
+/**
+ * Give each rank its share of the root's rows. All ranks pass the shape of the
+ * root's input. Other inputs are not read.
+ */
+RONDEL_API rondel_status rondel_scatter(rondel_group *group, const char *name,
+                                        const rondel_tensor *tensors,
+                                        size_t count, int root,
+                                        const rondel_options *options);
+RONDEL_API rondel_status rondel_scatter_async(rondel_group *group,
+                                              const char *name,
+                                              const rondel_tensor *tensors,
+                                              size_t count, int root,
+                                              const rondel_options *options,
+                                              rondel_request **request);
+
+/**
+ * Send a run of rows to each rank, and put those received in rank order. It
+ * cannot work in place.
+ *
+ * @param splits  For each tensor in turn, the rows for each rank. It is copied,
+ *                and needs an allocator, which is told the splits received.
+ *                With NULL, the rows must divide evenly.
+ */
+RONDEL_API rondel_status rondel_alltoall(rondel_group *group, const char *name,
+                                         const rondel_tensor *tensors,
+                                         size_t count, const int64_t *splits,
+                                         const rondel_options *options);
+RONDEL_API rondel_status rondel_alltoall_async(
+    rondel_group *group, const char *name, const rondel_tensor *tensors,
+    size_t count, const int64_t *splits, const rondel_options *options,
+    rondel_request **request);
+
+/** Complete once every rank has called it. It does not wait for requests. */
+RONDEL_API rondel_status rondel_barrier(rondel_group *group, const char *name);
+RONDEL_API rondel_status rondel_barrier_async(rondel_group *group,
+                                              const char *name,
+                                              rondel_request **request);
+
+/**
+ * Say that this rank has no more calls to make. Completes once all have joined.
+ *
+ * Until then the others' calls go on without this rank. It adds the identity to
+ * reductions and no rows to gathers, passes barriers, and discards results.
+ * These fail with RONDEL_ERR_STATE on the ranks that make them: a call whose
+ * root has joined, a scatter, an all-to-all, a gather or allgather without an
+ * allocator, and a product with a prescale.
+ *
+ * This rank's earlier calls count as usual, and its later ones wait for the
+ * join to complete. Sends and receives take no notice of it.
+ *
+ * @param[out] last_rank  On completion, the rank that joined last; the same on
+ *                        all. It is borrowed until then, and may be NULL.
+ * @retval RONDEL_ERR_BUSY  This rank's last join has not completed.
+ */
+RONDEL_API rondel_status rondel_join(rondel_group *group, int *last_rank);
+RONDEL_API rondel_status rondel_join_async(rondel_group *group, int *last_rank,
+                                           rondel_request **request);
+
+/* ---- Send and receive --------------------------------------------------- */
+
+#define RONDEL_ANY_RANK (-1)
+
+/*
+ * A send matches the first pending receive that has its group, tag and sender,
+ * and one rank's sends are matched in the order in which it makes them. A send
+ * completes only after it is matched. A rank may send to itself.
+ *
+ * If the two differ in dtype or shape, or either has a bad argument, both fail
+ * and no buffer changes. A peer that is no member fails at once, here alone.
+ */
+
+/** Send the tensor's input. Its output is not used. */
+RONDEL_API rondel_status rondel_send(rondel_group *group,
+                                     const rondel_tensor *tensor, int peer,
+                                     int64_t tag,
+                                     const rondel_options *options);
+RONDEL_API rondel_status rondel_send_async(rondel_group *group,
+                                           const rondel_tensor *tensor,
+                                           int peer, int64_t tag,
+                                           const rondel_options *options,
+                                           rondel_request **request);
+
+/**
+ * Fill the tensor's output. Its input is not used.
+ *
+ * @param peer         May be RONDEL_ANY_RANK.
+ * @param[out] sender  Set once it is matched. It is borrowed until the request
+ *                     completes, and may be NULL.
+ */
+RONDEL_API rondel_status rondel_receive(rondel_group *group,
+                                        const rondel_tensor *tensor, int peer,
+                                        int64_t tag, int *sender,
+                                        const rondel_options *options);
+RONDEL_API rondel_status rondel_receive_async(
+    rondel_group *group, const rondel_tensor *tensor, int peer, int64_t tag,
+    int *sender, const rondel_options *options, rondel_request **request);
+
+/* ---- Requests ----------------------------------------------------------- */
+
+/**
+ * Wait for a request and give its status. The caller does the engine's work
+ * meanwhile. A request can be waited for many times and by several threads.
+ *
+ * @retval RONDEL_ERR_STATE  Called from a callback, on a pending request.
+ */
+RONDEL_API rondel_status rondel_wait(rondel_request *request);
+
+/** As rondel_wait(), but gives RONDEL_PENDING once the time has passed. */
+RONDEL_API rondel_status rondel_wait_for(rondel_request *request,
+                                         uint64_t timeout_ns);
+
+/** The request's status, or RONDEL_PENDING. Never waits for a peer. */
+RONDEL_API rondel_status rondel_test(rondel_request *request);
+
+/**
+ * Order a CUDA stream after the request.
+ *
+ * Returns once the request's last kernel is queued, which needs every rank's
+ * input to be ready, and does not wait for that kernel. Work queued on the
+ * stream afterwards sees the result. The request itself may still be pending,
+ * but its name is free for the next call.
+ */
+RONDEL_API rondel_status rondel_wait_stream(rondel_request *request,
+                                            void *stream);
+
+/**
+ * Why the request failed; "" while it is pending or if it succeeded. Valid
+ * until the request is released.
+ */
+RONDEL_API const char *rondel_request_error(const rondel_request *request);
+
+/** @param request  Valid until the callback returns, even if released. */
+typedef void (*rondel_callback)(rondel_request *request, rondel_status status,
+                                void *arg);
+
+/**
+ * Have a function called when the request has completed, or soon if it has.
+ *
+ * It runs exactly once, on the engine's thread and under no lock. It may
+ * submit, test and release, but not wait, and should be brief.
+ *
+ * Stop the engine before the process exits. Otherwise callbacks run from an
+ * exit handler, after any registered since rondel_init(), or if the exit status
+ * is not 0, never.
+ *
+ * @retval RONDEL_ERR_STATE  The request has a callback already, or its engine
+ *                           has stopped. The function will not be called.
+ */
+RONDEL_API rondel_status rondel_on_done(rondel_request *request,
+                                        rondel_callback callback, void *arg);
+
+/**
+ * Give up the handle; each request needs this once. A pending request goes on,
+ * and its data stays borrowed until it completes. NULL is ignored.
+ */
+RONDEL_API void rondel_release(rondel_request *request);
+
+/* ---- Counters and flight records ---------------------------------------- */
+
+/** This rank's totals over all its groups, since the engine started. */
+typedef struct rondel_counters {
+    size_t size;    /* sizeof(rondel_counters) */
+    uint64_t calls; /* that have completed, well or badly */
+    uint64_t failed_calls;
+    uint64_t batches; /* a send or a receive is one */
+    uint64_t bytes;   /* of the tensors in those batches */
+    /* In waits that have returned, summed over threads. A call that is over in
+     * its first microsecond is not timed. */
+    uint64_t blocked_ns;
+} rondel_counters;
+
+/**
+ * The calls that one rank made last, or held up by joining late, 0.25 ms or
+ * more after the first.
+ */
+typedef struct rondel_lateness {
+    size_t size; /* sizeof(rondel_lateness) */
+    uint64_t calls;
+    uint64_t total_ns, worst_ns; /* of the time from the first rank to it */
+} rondel_lateness;
+
+/** Set `size` first. Neither call waits for a peer. */
+RONDEL_API rondel_status rondel_counters_read(rondel_engine *engine,
+                                              rondel_counters *counters);
+
+/**
+ * How a rank of the world has fared in the groups that it shares with this one.
+ * All members of a group count the same. Joins themselves, sends and receives
+ * are left out.
+ */
+RONDEL_API rondel_status rondel_lateness_read(rondel_engine *engine, int rank,
+                                              rondel_lateness *lateness);
+
+/** Write this rank's counters, pending calls and last calls to a JSON file. */
+RONDEL_API rondel_status rondel_dump(rondel_engine *engine, const char *path);
+
+/* ---- Timeline ----------------------------------------------------------- */
+
+/**
+ * Start recording a Chrome trace, as RONDEL_TIMELINE does at start-up. Every
+ * rank must call it; it fails on all if any cannot write.
+ */
+RONDEL_API rondel_status rondel_timeline_start(rondel_engine *engine,
+                                               const char *path);
+
+/** Stop, and leave one file for the job on rank 0. Every rank must call it. */
+RONDEL_API rondel_status rondel_timeline_stop(rondel_engine *engine);
+
+/** The timeline's clock. */
+RONDEL_API uint64_t rondel_clock_ns(void);
+
+/** Record a span from begin_ns until now. Does nothing unless recording. */
+RONDEL_API void rondel_timeline_span(rondel_engine *engine, const char *name,
+                                     uint64_t begin_ns);
+
+/** Mark the start of a training step. Does nothing unless recording. */
+RONDEL_API void rondel_timeline_step(rondel_engine *engine, uint64_t step);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
