@@ -4,6 +4,7 @@
 #include "coordinator/logbook.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <strings.h>
 #include <sys/stat.h>
@@ -65,11 +66,34 @@ static rondel_status cannot(const char *verb, const char *path)
                         strerror(errno));
 }
 
+/* A record has the job's names and shapes, so only its owner may read it. That
+ * goes for a file that it replaces too, but not for a device. */
+static FILE *create_private(const char *path)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    struct stat found;
+    FILE *file;
+
+    if (fd < 0)
+        return NULL;
+    if (fstat(fd, &found) == 0 && S_ISREG(found.st_mode))
+        fchmod(fd, 0600); /* some file systems have no modes */
+    file = fdopen(fd, "w");
+    if (!file)
+        close(fd);
+    return file;
+}
+
 static rondel_status write_file(const char *path, const rondel_buffer *record)
 {
-    FILE *file = fopen(path, "we");
+    FILE *file;
     bool whole;
 
+    if (rondel__exceeds_file_limit(record->tail)) {
+        errno = EFBIG;
+        return cannot("write", path);
+    }
+    file = create_private(path);
     if (!file)
         return cannot("create", path);
     whole = fwrite(record->memory, record->tail, 1, file) == 1;

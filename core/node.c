@@ -7,7 +7,6 @@
 #include <assert.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 /* The start of each rank's part. Peers read `listener` after every store they
@@ -86,12 +85,9 @@ static rondel_status open_door(rondel_node *node)
                                : status;
 }
 
-/* Growing a file past the limit would raise SIGXFSZ. */
 static rondel_status check_file_limit(size_t bytes)
 {
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur >= bytes)
+    if (!rondel__exceeds_file_limit(bytes))
         return RONDEL_OK;
     return rondel__fail(RONDEL_ERR_SYSTEM,
                         "the file size limit (ulimit -f) is below the %zu "

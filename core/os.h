@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -53,6 +54,15 @@ static inline const rondel_os *rondel__os_select(bool portable)
 #endif
     (void)portable;
     return &rondel__os_posix;
+}
+
+/* Making a file this long would raise SIGXFSZ, which ends the process. */
+static inline bool rondel__exceeds_file_limit(uint64_t bytes)
+{
+    struct rlimit limit;
+
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 &&
+           limit.rlim_cur != RLIM_INFINITY && bytes > limit.rlim_cur;
 }
 
 #endif

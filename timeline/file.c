@@ -1,5 +1,6 @@
 #include "timeline/file.h"
 
+#include "core/os.h"
 #include "core/status.h"
 #include "timeline/json.h"
 
@@ -8,7 +9,6 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <sys/file.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 static const char closer[] = "\n]}\n";
@@ -22,19 +22,10 @@ rondel_status rondel__file_fail(const char *verb, const char *path, int error)
                         verb, path, strerror(error));
 }
 
-/* Writing past the limit would raise SIGXFSZ, which ends the process. */
-static bool exceeds_limit(uint64_t bytes)
-{
-    struct rlimit limit;
-
-    return getrlimit(RLIMIT_FSIZE, &limit) == 0 &&
-           limit.rlim_cur != RLIM_INFINITY && bytes > limit.rlim_cur;
-}
-
 static void write_at(rondel_file *file, uint64_t offset, const char *text,
                      size_t bytes)
 {
-    if (!file->error && exceeds_limit(offset + bytes))
+    if (!file->error && rondel__exceeds_file_limit(offset + bytes))
         file->error = EFBIG;
     for (size_t done = 0; done < bytes && !file->error;) {
         ssize_t wrote =

@@ -1,9 +1,12 @@
 /* Counters and flight records. It needs three ranks. */
 #include "test/api/common.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { STEPS = 5, DELAY_MS = 80 };
@@ -165,6 +168,28 @@ static void a_record_has_the_last_calls_and_all_that_is_pending(void)
     meet();
 }
 
+static void a_record_is_private_and_heeds_the_file_size_limit(void)
+{
+    char path[] = "/tmp/rondel-test-XXXXXX";
+    int file = mkstemp(path);
+    struct rlimit before;
+    rondel_status status;
+    struct stat found;
+
+    REQUIRE(fchmod(file, 0644) == 0 && getrlimit(RLIMIT_FSIZE, &before) == 0);
+    CHECK_OK(rondel_dump(job.engine, path));
+    CU_ASSERT(stat(path, &found) == 0 && (found.st_mode & 0777) == 0600);
+
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){16, before.rlim_max});
+    status = rondel_dump(job.engine, path);
+    setrlimit(RLIMIT_FSIZE, &before);
+    CHECK_STATUS(status, RONDEL_ERR_SYSTEM);
+    CHECK_CONTAINS(rondel_last_error(), strerror(EFBIG));
+    CU_ASSERT_EQUAL(lseek(file, 0, SEEK_END), found.st_size);
+    close(file);
+    unlink(path);
+}
+
 static void bad_arguments_are_refused(void)
 {
     struct {
@@ -201,6 +226,7 @@ int main(int argc, char **argv)
         TEST(a_group_counts_by_the_ranks_of_the_world),
         TEST(a_late_join_counts_once),
         TEST(a_record_has_the_last_calls_and_all_that_is_pending),
+        TEST(a_record_is_private_and_heeds_the_file_size_limit),
         TEST(bad_arguments_are_refused),
         {0}};
 
