@@ -1,4 +1,5 @@
 libengine_la_SOURCES += \
+	timeline/earlier.c timeline/earlier.h \
 	timeline/events.c timeline/events.h \
 	timeline/file.c timeline/file.h \
 	timeline/json.c timeline/json.h \

@@ -15,8 +15,7 @@ static bool fits(int length)
     return length >= 0 && length < RONDEL_PATH_BYTES;
 }
 
-/* The length of a path without its ".json". */
-static int stem_bytes(const char *path)
+int rondel__paths_stem_bytes(const char *path)
 {
     const char *dot = strrchr(path, '.');
 
@@ -26,7 +25,7 @@ static int stem_bytes(const char *path)
 
 static bool derive(rondel_paths *paths, const char *job, int rank)
 {
-    int stem = stem_bytes(job);
+    int stem = rondel__paths_stem_bytes(job);
 
     memcpy(paths->job, job, strlen(job) + 1);
     return fits(snprintf(paths->partial, RONDEL_PATH_BYTES, "%s.part", job)) &&

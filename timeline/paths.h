@@ -16,6 +16,9 @@ typedef struct rondel_paths {
 rondel_status rondel__paths_init(rondel_paths *paths, const char *path,
                                  int rank);
 
+/* The length of a path without its ".json". */
+int rondel__paths_stem_bytes(const char *path);
+
 /* Fail if something is at the job's path that a trace must not replace. */
 rondel_status rondel__paths_check_job(const rondel_paths *paths);
 

@@ -2,6 +2,7 @@
 #include "timeline/state.h"
 
 #include "core/status.h"
+#include "timeline/earlier.h"
 #include "timeline/json.h"
 
 #include <errno.h>
@@ -57,6 +58,8 @@ static void close_own(rondel_timeline *timeline, bool keep)
     if (!keep)
         unlink(timeline->paths.own);
     rondel__file_close(&timeline->file);
+    if (keep)
+        rondel__earlier_note(timeline->paths.own);
 }
 
 static rondel_status start_writer(rondel_timeline *timeline, uint64_t origin_ns)
@@ -82,6 +85,8 @@ static rondel_status open_own(rondel_timeline *timeline, const char *path,
         status =
             rondel__ring_create(RONDEL_RING_CELLS, RONDEL_LARGEST_RECORD_BYTES,
                                 &timeline->recorder.ring);
+    if (status == RONDEL_OK)
+        status = rondel__earlier_keep(timeline->paths.own, timeline->log);
     if (status == RONDEL_OK)
         status = rondel__file_create(&timeline->file, timeline->paths.own,
                                      placement->size);
@@ -164,6 +169,8 @@ static rondel_status lead_start(void *context)
         status = rondel__paths_check_job(paths);
     for (int node = 0; status == RONDEL_OK && node < nodes; node++)
         status = open_node(call, node, origin_ns);
+    if (status == RONDEL_OK)
+        status = rondel__earlier_keep(paths->job, call->timeline->log);
     /* If this job is killed, an older trace must not pass for its own. */
     if (status == RONDEL_OK)
         unlink(paths->job);
@@ -276,7 +283,10 @@ rondel_status rondel__timeline_stop(rondel_timeline *timeline,
     stop_writer(timeline);
     status = rondel__link_converse(timeline->link, &conversation);
     close_own(timeline, status != RONDEL_OK);
-    if (status != RONDEL_OK)
+    /* On every rank, as any of them may be rank 0 of a later engine. */
+    if (status == RONDEL_OK)
+        rondel__earlier_note(timeline->paths.job);
+    else
         rondel__set_error("%s; this rank's events stay in %s",
                           rondel_last_error(), timeline->paths.own);
     return status;

@@ -288,6 +288,37 @@ static void recording_may_race_with_start_and_stop(void)
     rondel__timeline_destroy(shared.timeline);
 }
 
+static void earlier_recordings_are_kept(void)
+{
+    static const char *const names[] = {"first", "second", "third"};
+    static const char *const files[] = {"k.1.json", "k.2.json", "k.json"};
+
+    for (size_t i = 0; i < RONDEL_COUNT_OF(names); i++) {
+        rondel_timeline *timeline = new_timeline();
+
+        CHECK_OK(start(timeline, "k.json"));
+        mark(timeline, names[i]);
+        CHECK_OK(stop(timeline));
+        rondel__timeline_destroy(timeline);
+    }
+    for (size_t i = 0; i < RONDEL_COUNT_OF(names); i++) {
+        CU_ASSERT_EQUAL(lines_with(files[i], names[i]), 1);
+        unlink(files[i]);
+    }
+}
+
+/* The tests use one path again and again. */
+static void remove_earlier_recordings(void)
+{
+    char path[32];
+    int number = 0;
+
+    do
+        snprintf(path, sizeof path, "t.%d.json", ++number);
+    while (unlink(path) == 0);
+    unlink("t.rank0.1.json");
+}
+
 int main(int argc, char **argv)
 {
     const suite_test tests[] = {
@@ -297,6 +328,7 @@ int main(int argc, char **argv)
         TEST(two_timelines_cannot_share_a_path),
         TEST(changing_directory_does_not_move_the_trace),
         TEST(a_failed_merge_keeps_the_own_file),
+        TEST(earlier_recordings_are_kept),
         TEST(drops_are_counted_in_the_trace),
         TEST(a_late_record_stays_out_of_the_next_recording),
         TEST(recording_may_race_with_start_and_stop),
