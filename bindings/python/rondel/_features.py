@@ -1,7 +1,24 @@
 """Horovod's questions about the build. Its `verbose` argument changes nothing here."""
 
+import ctypes
+import functools
+import os
+import subprocess
+import sys
+from contextlib import suppress
+
 from rondel import _core
 from rondel._placement import here
+
+NCCL = "libnccl.so.2"
+OLDEST_NCCL = 21400
+
+ASK_NCCL = f"""
+import ctypes
+code = ctypes.c_int()
+ctypes.CDLL({NCCL!r}).ncclGetVersion(ctypes.byref(code))
+print(code.value)
+"""
 
 
 def mpi_threads_supported() -> bool:
@@ -27,9 +44,29 @@ def cuda_built(verbose: bool = False) -> bool:
     return _core.WITH_CUDA
 
 
-def nccl_built(verbose: bool = False) -> bool:
-    """Every build with CUDA can use NCCL, which it looks for at run time."""
-    return _core.WITH_CUDA
+@functools.cache
+def installed_nccl() -> int:
+    """Another process asks, as this NCCL would take the place of one that PyTorch loads later."""
+    child = subprocess.run(
+        [sys.executable, "-I", "-S", "-c", ASK_NCCL],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=False,
+    )
+    return int(child.stdout.split()[-1]) if child.returncode == 0 else 0
+
+
+def loaded_nccl() -> int:
+    code = ctypes.c_int()
+    with suppress(OSError):
+        ctypes.CDLL(NCCL, os.RTLD_NOLOAD).ncclGetVersion(ctypes.byref(code))
+    return code.value
+
+
+def nccl_built(verbose: bool = False) -> int:
+    """The version code of the NCCL that device tensors would use, such as 22803, or 0 for none."""
+    code = (loaded_nccl() or installed_nccl()) if _core.WITH_CUDA else 0
+    return code if code >= OLDEST_NCCL else 0
 
 
 def _absent(verbose: bool = False) -> bool:
