@@ -18,7 +18,7 @@ AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
 # The ABI's current:revision:age, which is not the release number.
-AC_SUBST([RONDEL_ABI], [0:0:0])
+AC_SUBST([RONDEL_ABI], [1:0:1])
 
 AC_PROG_CC
 AC_PROG_CXX

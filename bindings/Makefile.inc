@@ -9,6 +9,7 @@ python_extension_sources = \
 	bindings/python/extension/call.h \
 	bindings/python/extension/dlpack.c \
 	bindings/python/extension/engine.c \
+	bindings/python/extension/exits.c \
 	bindings/python/extension/extension.h \
 	bindings/python/extension/handle.c \
 	bindings/python/extension/module.c \

@@ -1,5 +1,6 @@
 libengine_la_SOURCES += \
 	coordinator/arguments.c coordinator/arguments.h \
+	coordinator/blocking.c coordinator/blocking.h \
 	coordinator/board.c \
 	coordinator/buffer.c coordinator/buffer.h \
 	coordinator/call.c coordinator/call.h \

@@ -1,6 +1,7 @@
 /* What a rank does about each decision of its group. Under the lock. */
 #include "coordinator/engine.h"
 #include "coordinator/explain.h"
+#include "core/exit_order.h"
 
 /* The reported request that a decision is about, taken off the lists. */
 static rondel_request *claim(rondel_group *group, const rondel_entry *entry)
@@ -197,6 +198,8 @@ static void on_ended(void *context, const rondel_notice *notice)
         rondel__runtime_mark_fault();
     if (is_failure(group, notice))
         rondel__dump_on_failure(group->engine, notice);
+    if (group == &group->engine->world)
+        rondel__exit_order_set_leader(group->engine, notice->rank);
     group->end = *notice;
     group->unreported = NULL;
     group->reported = 0;

@@ -2,7 +2,9 @@
 #include "coordinator/engine.h"
 
 #include "core/clock.h"
+#include "core/exit_order.h"
 #include "core/guard.h"
+#include "core/rank_list.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -88,30 +90,41 @@ static void on_finalize(rondel_finalizer *finalizer)
     rondel__engine_disconnect(engine);
 }
 
+/* A peer may have left the world already. */
+static void hand_over(rondel_engine *engine, MPI_Comm comm)
+{
+    rondel__engine_lock(engine);
+    rondel__exit_order_open(engine, comm, &engine->settings);
+    if (engine->world.end.status != RONDEL_OK)
+        rondel__exit_order_set_leader(engine, engine->world.end.rank);
+    rondel__engine_unlock(engine);
+}
+
+/* It takes the communicator over. */
 static rondel_status start_on(MPI_Comm comm, rondel_engine **out)
 {
     rondel_engine *engine = create();
     rondel_status status = rondel__job_agree(
-        comm, engine ? rondel__finalizer_arm(&engine->finalizer, on_finalize)
-                     : rondel__no_memory("the engine"));
+        comm, engine ? RONDEL_OK : rondel__no_memory("the engine"));
 
-    if (!engine)
-        return status;
-    if (status == RONDEL_OK) {
+    if (status == RONDEL_OK && engine) {
         status = rondel__engine_set_up(engine, comm);
         if (status == RONDEL_OK) {
+            rondel__finalizer_arm(&engine->finalizer, on_finalize);
+            hand_over(engine, comm);
             *out = engine;
             return RONDEL_OK;
         }
         rondel__engine_tear_down(engine);
     }
-    rondel__finalizer_disarm(&engine->finalizer);
-    destroy(engine);
+    if (engine)
+        destroy(engine);
+    MPI_Comm_free(&comm);
     return status;
 }
 
 /* A late rank is waited for here, where the wait can end with an error. */
-static rondel_status await_all(MPI_Comm comm, const rondel_guard *guard)
+static rondel_status await_all(MPI_Comm comm, rondel_guard *guard)
 {
     MPI_Request request;
     rondel_status status =
@@ -143,32 +156,51 @@ static rondel_status find_communicator(int64_t handle, MPI_Comm *comm)
 }
 
 /* The ranks agree on a copy, where a failure returns rather than aborts. */
-static rondel_status start_guarded(const int64_t *handle, rondel_guard *guard,
+static rondel_status start_on_copy(MPI_Comm comm, rondel_guard *guard,
                                    rondel_engine **engine)
 {
-    MPI_Comm comm = MPI_COMM_WORLD;
+    rondel_status status = await_all(comm, guard);
     MPI_Comm copy;
-    rondel_status status = rondel__runtime_start();
 
-    guard->stage = "start-up";
-    if (status == RONDEL_OK && handle)
-        status = find_communicator(*handle, &comm);
-    if (status == RONDEL_OK)
-        status = await_all(comm, guard);
     if (status == RONDEL_OK)
         status = rondel__mpi_duplicate(comm, &copy);
     if (status != RONDEL_OK)
         return status;
-    if (comm == MPI_COMM_WORLD)
-        status = rondel__runtime_open_lobby(copy);
+    status = rondel__runtime_open_lobby(copy);
     if (status == RONDEL_OK)
-        status = start_on(copy, engine);
+        return start_on(copy, engine);
     MPI_Comm_free(&copy);
     return status;
 }
 
-/* On the world if there is no handle. */
-static rondel_status start(const int64_t *handle, rondel_engine **engine)
+/* The ranks of an engine: the world's, unless there is a handle or a list. */
+typedef struct scope {
+    const int64_t *handle;
+    bool is_list;
+    const int *ranks;
+    size_t count;
+} scope;
+
+static rondel_status start_guarded(scope on, rondel_guard *guard,
+                                   rondel_engine **engine)
+{
+    MPI_Comm comm = MPI_COMM_WORLD;
+    rondel_status status = rondel__runtime_start();
+
+    guard->stage = "start-up";
+    if (status == RONDEL_OK && on.handle)
+        status = find_communicator(*on.handle, &comm);
+    if (status == RONDEL_OK && on.is_list)
+        status = rondel__rank_list_connect(on.ranks, on.count, guard, &comm);
+    if (status != RONDEL_OK)
+        return status;
+    status = start_on_copy(comm, guard, engine);
+    if (on.is_list)
+        MPI_Comm_free(&comm);
+    return status;
+}
+
+static rondel_status start(scope on, rondel_engine **engine)
 {
     rondel_status status;
     rondel_guard guard;
@@ -177,20 +209,32 @@ static rondel_status start(const int64_t *handle, rondel_engine **engine)
         return rondel__fail(RONDEL_ERR_INVALID,
                             "the pointer for the engine is NULL");
     *engine = NULL;
+    if (on.is_list && (!on.ranks || on.count == 0))
+        return rondel__fail(RONDEL_ERR_INVALID, "the list of ranks is %s",
+                            on.ranks ? "empty" : "NULL");
     rondel__guard_post(&guard, RONDEL_STARTING, "MPI_Init");
-    status = start_guarded(handle, &guard, engine);
+    status = start_guarded(on, &guard, engine);
     rondel__guard_dismiss(&guard);
+    /* This failure is not owed to whoever left an earlier engine. */
+    if (status != RONDEL_OK)
+        rondel__exit_order_close();
     return status;
 }
 
 rondel_status rondel_init(rondel_engine **engine)
 {
-    return start(NULL, engine);
+    return start((scope){0}, engine);
 }
 
 rondel_status rondel_init_comm(int64_t comm, rondel_engine **engine)
 {
-    return start(&comm, engine);
+    return start((scope){.handle = &comm}, engine);
+}
+
+rondel_status rondel_init_ranks(const int *ranks, size_t count,
+                                rondel_engine **engine)
+{
+    return start((scope){NULL, true, ranks, count}, engine);
 }
 
 static rondel_status outcome_of_stop(const rondel_engine *engine)

@@ -22,6 +22,10 @@ struct rondel_engine {
     rondel_stamps stamps;
     rondel_counters counters;
     rondel_lateness *lateness; /* by rank */
+    /* Of the failures that the application has not seen: how many are in the
+     * log, and whether the end of a group is among them. */
+    unsigned logged_failures;
+    bool logged_end;
     /* On the watchdog's clock: when a request last completed, and, without the
      * lock, when a driver last took a step. */
     uint64_t completed_ns;

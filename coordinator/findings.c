@@ -31,7 +31,7 @@ void rondel__findings_clear(rondel_findings *findings)
     findings->unanswered = 0;
     findings->busy = false;
     findings->silent_ns = 0;
-    findings->stuck_ns = RONDEL_NEVER;
+    findings->stuck_ns = findings->blocked_ns = RONDEL_NEVER;
     findings->activity_count = 1;
 }
 
@@ -75,6 +75,13 @@ void rondel__findings_add(rondel_findings *findings,
     findings->silent_ns = rondel__max(findings->silent_ns, answer->deaf_ns);
     findings->stuck_ns =
         rondel__min(findings->stuck_ns, answer->activity.stuck_ns);
+    findings->blocked_ns =
+        rondel__min(findings->blocked_ns, answer->activity.blocked_ns);
+    /* The caller's own answer comes first. */
+    if (answer->rank == findings->placement->rank)
+        findings->sole_group = answer->activity.sole_group;
+    else if (answer->activity.sole_group != findings->sole_group)
+        findings->sole_group = RONDEL_EVERY_GROUP;
 }
 
 void rondel__findings_strike(rondel_findings *findings, int rank)

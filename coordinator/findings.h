@@ -35,10 +35,12 @@ typedef struct rondel_findings {
     const rondel_host *hosts; /* by node */
     rondel_attendance *ranks;
     int unanswered;
-    bool busy;          /* is any that the subject needs */
-    uint64_t silent_ns; /* the longest that any rank's ward has been */
-    uint64_t stuck_ns;  /* the least of any rank */
-    int activity_count; /* the first is to have no wait */
+    bool busy;           /* is any that the subject needs */
+    uint64_t silent_ns;  /* the longest that any rank's ward has been */
+    uint64_t stuck_ns;   /* the least of any rank */
+    uint64_t blocked_ns; /* likewise */
+    uint64_t sole_group; /* if that is the same on all */
+    int activity_count;  /* the first is to have no wait */
     char activities[RONDEL_ACTIVITIES][RONDEL_WAIT_LABEL_BYTES];
 } rondel_findings;
 

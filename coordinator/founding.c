@@ -3,6 +3,7 @@
 #include "coordinator/engine.h"
 #include "coordinator/explain.h"
 #include "core/hash.h"
+#include "core/threads.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -125,6 +126,7 @@ static rondel_status found(rondel_group *group)
     const rondel_placement *placement = group->placement;
     founder self = {
         .group = group,
+        .on_main_thread = rondel__is_main_thread(),
         .meeting = {.desk = &engine->desk,
                     .key = rondel__hash(0, placement->world_rank,
                                         (size_t)placement->size * sizeof(int)),

@@ -5,6 +5,7 @@
 #include "coordinator/tracing.h"
 #include "core/clock.h"
 #include "core/thread.h"
+#include "core/threads.h"
 
 #include <sched.h>
 
@@ -114,9 +115,11 @@ static bool needs_driver(const rondel_engine *engine)
 /* The clock is too dear for a call that ends in the sprint. */
 static void start_timing(rondel_driver *driver)
 {
-    if (driver->blocked_ns == 0 && driver->wish->timeout_ns > 0 &&
-        !rondel__wish_granted(driver->wish))
-        driver->blocked_ns = rondel_clock_ns();
+    if (driver->blocked_ns != 0 || driver->wish->timeout_ns == 0 ||
+        rondel__wish_granted(driver->wish))
+        return;
+    driver->blocked_ns = rondel_clock_ns();
+    driver->engine->progress.main_waits |= rondel__is_main_thread();
 }
 
 /* Gives false if no work is left. A loop of calls that each end in the sprint
@@ -178,8 +181,10 @@ static void block(rondel_engine *engine, const rondel_wish *wish)
     } while (!rondel__wish_granted(wish) && time_left(&driver) > 0);
     atomic_store_explicit(&progress->callers, progress->callers - 1,
                           memory_order_relaxed);
-    if (driver.blocked_ns)
+    if (driver.blocked_ns) {
         engine->counters.blocked_ns += rondel_clock_ns() - driver.blocked_ns;
+        progress->main_waits &= !rondel__is_main_thread();
+    }
 
     /* A thread that is still the driver has yet to look at `callers`. */
     if (busy && progress->callers == 0 &&

@@ -18,6 +18,7 @@ typedef struct rondel_progress_state {
     pthread_cond_t changed; /* for callers that do not drive */
     unsigned followers;     /* of those, the ones asleep on it */
     atomic_uint callers;    /* all that are blocked; the thread watches it */
+    bool main_waits;        /* the process's main thread is one of those */
 
     rondel_sleeper driver;
     unsigned asleep;   /* bits, by rondel_sleeper */

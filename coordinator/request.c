@@ -5,6 +5,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+enum { MOST_LOGGED_FAILURES = 100 };
+
 rondel_request *rondel__request_create(rondel_group *group, rondel_entry *entry)
 {
     rondel_engine *engine = group->engine;
@@ -15,7 +17,8 @@ rondel_request *rondel__request_create(rondel_group *group, rondel_entry *entry)
     request->engine = engine;
     atomic_init(&request->status, RONDEL_PENDING);
     request->error = NULL;
-    request->released = false;
+    atomic_init(&request->failure_seen, false);
+    request->released = request->logs_failure = false;
     request->called_back = true;
     request->callback = NULL;
     request->group = group;
@@ -94,6 +97,27 @@ void rondel__request_free_name(rondel_request *request)
         key->request = NULL;
 }
 
+/* One end fails all of a group's calls with the same words, so once is enough.
+ * A receive may stand ready for a message that need never come. */
+static void log_failure(rondel_request *request)
+{
+    rondel_engine *engine = request->engine;
+
+    if (request->status >= RONDEL_OK ||
+        (request->ended_with_group &&
+         (engine->logged_end || request->errand.role == RONDEL_ROLE_RECEIVE)) ||
+        engine->logged_failures == MOST_LOGGED_FAILURES)
+        return;
+    engine->logged_end |= request->ended_with_group;
+    engine->logged_failures++;
+    rondel__log(&engine->log, RONDEL_LOG_WARNING,
+                "a call failed, and its handle was dropped: %s%s",
+                rondel_request_error(request),
+                engine->logged_failures == MOST_LOGGED_FAILURES
+                    ? " (no more of these are logged)"
+                    : "");
+}
+
 void rondel__request_complete(rondel_request *request)
 {
     rondel_engine *engine = request->engine;
@@ -107,8 +131,11 @@ void rondel__request_complete(rondel_request *request)
                         engine->completed_ns);
     if (request->payload.many || request->payload.ready)
         rondel__payload_destroy(&request->payload, group->caller.cuda);
+    request->ended_with_group = request->outcome == group->end.status;
     atomic_store_explicit(&request->status, request->outcome,
                           memory_order_release);
+    if (request->logs_failure)
+        log_failure(request);
     rondel__progress_completed(engine, request);
     rondel__request_collect(request);
 }
@@ -121,13 +148,15 @@ void rondel__request_end(rondel_request *request, rondel_status status,
     rondel__request_complete(request);
 }
 
-rondel_status rondel__request_result(const rondel_request *request)
+rondel_status rondel__request_result(rondel_request *request)
 {
     rondel_status status =
         atomic_load_explicit(&request->status, memory_order_acquire);
 
-    if (status < RONDEL_OK)
+    if (status < RONDEL_OK) {
+        request->failure_seen = true;
         rondel__set_error("%s", rondel_request_error(request));
+    }
     return status;
 }
 
@@ -236,6 +265,23 @@ rondel_status rondel_on_done(rondel_request *request, rondel_callback callback,
     return status;
 }
 
+/* Under the lock. */
+static void log_when_complete(rondel_request *request)
+{
+    if (!request->logs_failure)
+        log_failure(request);
+    request->logs_failure = true;
+}
+
+void rondel_log_failure(rondel_request *request)
+{
+    if (!request || request->status == RONDEL_OK)
+        return;
+    rondel__engine_lock(request->engine);
+    log_when_complete(request);
+    rondel__engine_unlock(request->engine);
+}
+
 void rondel_release(rondel_request *request)
 {
     rondel_engine *engine;
@@ -243,10 +289,12 @@ void rondel_release(rondel_request *request)
     if (!request)
         return;
     engine = request->engine;
-    if (!rondel__request_pending(request) && !request->callback &&
+    if (request->status == RONDEL_OK && !request->callback &&
         rondel__pool_post(&engine->pool, request))
         return;
     rondel__engine_lock(engine);
+    if (!request->callback && !request->failure_seen)
+        log_when_complete(request);
     request->released = true;
     rondel__request_collect(request);
     rondel__engine_let_go(engine);

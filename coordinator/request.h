@@ -11,12 +11,15 @@
 #define RONDEL_WANTED_NS RONDEL_SECOND
 
 struct rondel_request {
-    /* These three may be read without the lock; `error` once it is complete. */
+    /* These four may be used without the lock; `error` once it is complete. */
     rondel_engine *engine;
     _Atomic rondel_status status;
-    char *error; /* NULL if there was no memory for it */
+    char *error;              /* NULL if there was no memory for it */
+    atomic_bool failure_seen; /* by the application */
 
     bool released;
+    bool logs_failure;
+    bool ended_with_group;
     bool called_back; /* or it never will be, having no callback */
     rondel_callback callback;
     void *callback_arg;
@@ -112,7 +115,7 @@ void rondel__request_end(rondel_request *request, rondel_status status,
 void rondel__request_collect(rondel_request *request);
 
 /* The status, with the message of a failure left for rondel_last_error(). */
-rondel_status rondel__request_result(const rondel_request *request);
+rondel_status rondel__request_result(rondel_request *request);
 
 static inline bool rondel__request_pending(const rondel_request *request)
 {

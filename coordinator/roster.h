@@ -14,6 +14,7 @@ typedef struct rondel_founder {
     rondel_group *group; /* its `sentence` ends the meeting */
     rondel_meeting meeting;
     uint64_t born_ns; /* on the watchdog's clock */
+    bool on_main_thread;
     bool all_came, last_round;
     uint64_t waited_ns; /* that count against its patience */
 } rondel_founder;

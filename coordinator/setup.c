@@ -3,6 +3,7 @@
 #include "coordinator/engine.h"
 
 #include "coordinator/tracing.h"
+#include "core/fabric.h"
 #include "core/interfaces.h"
 
 #include <stdlib.h>
@@ -133,6 +134,9 @@ static rondel_status meet_hosts(setup *self)
         rondel__hosts_share(&engine->job, host_name(engine),
                             engine->settings.interface, engine->hosts);
 
+    if (status == RONDEL_OK && engine->log.rank == 0)
+        rondel__fabric_check(engine->hosts, engine->job.placement.node_count,
+                             &engine->log);
     if (status == RONDEL_OK)
         status = rondel__stamps_align(&engine->stamps, &engine->job);
     return status == RONDEL_OK ? rondel__dump_open(engine) : status;

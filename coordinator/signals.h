@@ -36,9 +36,13 @@ typedef struct rondel_question {
 
 /* What a rank is doing. */
 typedef struct rondel_activity {
-    bool held;         /* its engine's work is not being done */
-    bool busy;         /* with the last transfers of a group that is ending */
-    uint64_t stuck_ns; /* waiting for a match, and completing nothing */
+    bool held;           /* its engine's work is not being done */
+    bool busy;           /* with the last transfers of a group that is ending */
+    uint64_t stuck_ns;   /* waiting for a match, and completing nothing */
+    uint64_t blocked_ns; /* of that time: see blocking.h */
+    /* The group of all its calls if they are collectives of just one, or else
+     * RONDEL_EVERY_GROUP. */
+    uint64_t sole_group;
     char label[RONDEL_WAIT_LABEL_BYTES]; /* its longest wait; empty if none */
 } rondel_activity;
 

@@ -220,6 +220,22 @@ static bool is_busy(const rondel_engine *engine)
     return false;
 }
 
+/* Of a rank that waits for a match. */
+static uint64_t sole_group(const rondel_engine *engine, wait longest)
+{
+    const rondel_request *request;
+
+    if (!LIST_EMPTY(&engine->roster.founders))
+        return RONDEL_EVERY_GROUP;
+    for (const rondel_group *at = &engine->world; at; at = at->next)
+        if (at != longest.group && at->history.pending_count > 0)
+            return RONDEL_EVERY_GROUP;
+    TAILQ_FOREACH (request, &longest.group->history.pending, pending)
+        if (!awaits_all(request))
+            return RONDEL_EVERY_GROUP;
+    return longest.group->key;
+}
+
 void rondel__waits_survey(const rondel_engine *engine, rondel_subject *subject,
                           rondel_activity *activity, rondel_attendance *ranks)
 {
@@ -241,8 +257,38 @@ void rondel__waits_survey(const rondel_engine *engine, rondel_subject *subject,
     if (longest.kind == RONDEL_WAIT_MATCH)
         activity->stuck_ns = rondel__min(
             longest.age_ns, time_since(engine, engine->completed_ns));
+    if (activity->stuck_ns > 0 && engine->world.over)
+        activity->sole_group = sole_group(engine, longest);
     if (ranks)
         mark_needed(longest, ranks);
+}
+
+static bool has_callback(const rondel_group *group)
+{
+    const rondel_request *request;
+
+    /* A dropped handle may have one too, but nothing waits for that. */
+    TAILQ_FOREACH (request, &group->history.pending, pending)
+        if (request->callback && !request->logs_failure)
+            return true;
+    return false;
+}
+
+rondel_waiter rondel__waits_waiter(const rondel_engine *engine)
+{
+    const rondel_founder *founder;
+
+    if (engine->progress.main_waits)
+        return RONDEL_MAIN_WAITS;
+    LIST_FOREACH (founder, &engine->roster.founders, link)
+        if (founder->on_main_thread)
+            return RONDEL_MAIN_WAITS;
+    for (const rondel_group *at = &engine->world; at; at = at->next)
+        if (has_callback(at))
+            return RONDEL_OTHERS_WAIT;
+    return engine->progress.callers > 0 || !LIST_EMPTY(&engine->roster.founders)
+               ? RONDEL_OTHERS_WAIT
+               : RONDEL_NOBODY_WAITS;
 }
 
 /* ---- Answering ---- */

@@ -2,6 +2,7 @@
 #ifndef RONDEL_COORDINATOR_WAITS_H
 #define RONDEL_COORDINATOR_WAITS_H
 
+#include "coordinator/blocking.h"
 #include "coordinator/findings.h"
 
 /* These are the `look` and the `has_made` of rondel_watch_ops. */
@@ -9,5 +10,7 @@ void rondel__waits_survey(const rondel_engine *engine, rondel_subject *subject,
                           rondel_activity *activity, rondel_attendance *ranks);
 unsigned rondel__waits_made(const rondel_engine *engine,
                             const rondel_question *question);
+
+rondel_waiter rondel__waits_waiter(const rondel_engine *engine);
 
 #endif

@@ -36,7 +36,7 @@ rondel_status rondel__watch_init(rondel_watch *self, const rondel_host *hosts)
         self->levels++;
     }
     self->ward = self->placement->size > 1 ? rank_after(self, -1) : -1;
-    self->due_ns = RONDEL_NEVER;
+    self->due_ns = self->deadlock_at_ns = RONDEL_NEVER;
     return rondel__findings_init(&self->findings, self->placement, hosts);
 }
 
@@ -146,6 +146,8 @@ static void heed(rondel_watch *self, const rondel_signal *call, int route)
     self->brisk_until_ns = self->now_ns + 2 * call->grace_ns;
     self->calling = false;
     self->due_ns = RONDEL_NEVER;
+    if (speaks_for(self, call))
+        self->deadlock_at_ns = RONDEL_NEVER;
     if (purpose >= RONDEL_TO_REPORT && reports(self) && speaks_for(self, call))
         self->report_after_ns =
             self->now_ns + rondel__max(self->stall_ns, 3 * call->grace_ns / 2);
@@ -185,6 +187,11 @@ static void on_answer(rondel_watch *self, const rondel_signal *signal)
     }
 }
 
+static bool deserts_all(const rondel_verdict *verdict)
+{
+    return verdict->group == RONDEL_EVERY_GROUP && verdict->deserted;
+}
+
 static void on_verdict(rondel_watch *self, int from,
                        const rondel_signal *signal)
 {
@@ -194,7 +201,7 @@ static void on_verdict(rondel_watch *self, int from,
     } else if (!self->parted) {
         return;
     }
-    self->condemned |= signal->verdict.group == RONDEL_EVERY_GROUP;
+    self->condemned |= deserts_all(&signal->verdict);
     self->ops->condemn(self->context, signal->roll.caller, &signal->verdict);
 }
 
@@ -253,7 +260,9 @@ static rondel_purpose cause_to_call(const rondel_watch *self)
 {
     if (self->condemned)
         return RONDEL_TO_DO_NOTHING;
-    if ((is_overdue(&self->subject) || ward_is_lost(self)) &&
+    if ((is_overdue(&self->subject) || ward_is_lost(self) ||
+         (self->now_ns >= self->deadlock_at_ns &&
+          self->activity.blocked_ns > 0)) &&
         self->now_ns >= self->fail_after_ns)
         return RONDEL_TO_FAIL;
     if (self->dump_wanted)
@@ -358,27 +367,61 @@ static const char *limit_passed(const rondel_subject *overdue)
                : "gave up (RONDEL_TIMEOUT_SECONDS): ";
 }
 
-/* With a rank silent, the world could not end either, so everything fails. */
 static void give_verdict(rondel_watch *self, const rondel_subject *subject,
-                         const rondel_subject *overdue)
+                         const char *heading, uint64_t group, bool deserted)
 {
-    bool silence = self->findings.unanswered > 0;
-    rondel_signal signal = {.type = RONDEL_SIGNAL_VERDICT, .roll = self->roll};
+    rondel_signal signal = {.type = RONDEL_SIGNAL_VERDICT,
+                            .roll = self->roll,
+                            .verdict = {group, deserted}};
     rondel_verdict *verdict = &signal.verdict;
     rondel_text text = {0};
 
-    verdict->group =
-        overdue && !silence ? overdue->question.group : RONDEL_EVERY_GROUP;
-    verdict->deserted = !overdue || silence || overdue->kind == RONDEL_WAIT_END;
-    rondel__say(&text, "%s", limit_passed(overdue));
+    rondel__say(&text, "%s", heading);
     rondel__findings_say(&self->findings, subject, "; ", &text);
     memcpy(verdict->text, text.bytes, sizeof verdict->text - 1);
 
-    report(self, subject, limit_passed(overdue));
+    report(self, subject, heading);
     self->judged = signal.roll;
     proclaim(self, &signal);
-    self->condemned |= verdict->group == RONDEL_EVERY_GROUP;
+    self->condemned |= deserts_all(verdict);
     self->ops->condemn(self->context, signal.roll.caller, verdict);
+}
+
+/* With a rank silent, the world could not end either, so everything fails. */
+static void time_out(rondel_watch *self, const rondel_subject *subject,
+                     const rondel_subject *overdue)
+{
+    bool silence = self->findings.unanswered > 0;
+
+    give_verdict(self, subject, limit_passed(overdue),
+                 overdue && !silence ? overdue->question.group
+                                     : RONDEL_EVERY_GROUP,
+                 !overdue || silence || overdue->kind == RONDEL_WAIT_END);
+}
+
+/* How much longer all ranks may stay blocked; RONDEL_NEVER if they are not.
+ * After parting only one group is asked, whose members might wait for others.
+ */
+static uint64_t time_to_deadlock(const rondel_watch *self,
+                                 const rondel_subject *subject)
+{
+    const rondel_findings *findings = &self->findings;
+    uint64_t limit_ns = STALLS_TO_FAIL * self->stall_ns;
+
+    if (!subject || !reports(self) || findings->blocked_ns == 0 ||
+        !rondel__findings_deadlocked(findings, 0) ||
+        (self->parted && findings->sole_group == RONDEL_EVERY_GROUP))
+        return RONDEL_NEVER;
+    return limit_ns - rondel__min(findings->blocked_ns, limit_ns);
+}
+
+static void end_deadlock(rondel_watch *self, const rondel_subject *subject)
+{
+    give_verdict(self, subject,
+                 "gave up (5 times RONDEL_STALL_SECONDS): every rank is "
+                 "blocked, and nothing matches: ",
+                 self->parted ? subject->question.group : RONDEL_EVERY_GROUP,
+                 false);
 }
 
 static void adopt_ward(rondel_watch *self)
@@ -412,12 +455,18 @@ static void conclude(rondel_watch *self)
     const rondel_subject *overdue =
         subject && is_overdue(subject) && !excused ? subject : NULL;
     rondel_purpose purpose = self->roll.purpose;
+    uint64_t left_ns;
 
     self->calling = false;
     note_silence(self);
+    left_ns = time_to_deadlock(self, subject);
+    if (left_ns != RONDEL_NEVER)
+        self->deadlock_at_ns = self->now_ns + left_ns;
     if (purpose == RONDEL_TO_FAIL) {
         if (overdue || ward_is_lost(self))
-            give_verdict(self, subject, overdue);
+            time_out(self, subject, overdue);
+        else if (left_ns == 0)
+            end_deadlock(self, subject);
     } else if (purpose == RONDEL_TO_DUMP) {
         report(self, NULL, "on request: ");
     } else if (subject && rondel__findings_deadlocked(&self->findings,

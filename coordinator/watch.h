@@ -67,6 +67,7 @@ typedef struct rondel_watch {
     uint64_t brisk_until_ns;  /* so long, answers may need passing on */
     uint64_t report_after_ns; /* when this rank may next call for each */
     uint64_t fail_after_ns;
+    uint64_t deadlock_at_ns; /* when one that it found would fail; or NEVER */
     uint64_t due_ns; /* since when it has had cause to; or RONDEL_NEVER */
 
     /* While the foremost is its own, and is open. */

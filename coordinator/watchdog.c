@@ -6,6 +6,9 @@
 /* Between ticks, while a roll call is about. */
 #define BRISK_NS (10 * RONDEL_MS)
 
+/* Before this, it is not worth asking whether a rank is blocked. */
+#define STUCK_NS (RONDEL_SECOND / 2)
+
 /* For the neighbours' goodbyes, which they send when the world ends. */
 #define FAREWELL_NS (5 * RONDEL_SECOND)
 
@@ -23,9 +26,22 @@ static void send_signal(void *context, int rank, const rondel_signal *signal)
 static void look(void *context, rondel_subject *subject,
                  rondel_activity *activity, rondel_attendance *ranks)
 {
-    rondel__engine_lock(context);
-    rondel__waits_survey(context, subject, activity, ranks);
-    rondel__engine_unlock(context);
+    rondel_engine *engine = context;
+    rondel_watchdog *self = &engine->watchdog;
+    rondel_waiter waiter;
+    bool stuck;
+
+    rondel__engine_lock(engine);
+    rondel__waits_survey(engine, subject, activity, ranks);
+    stuck =
+        activity->stuck_ns >= STUCK_NS && self->watch.stall_ns != RONDEL_NEVER;
+    waiter = stuck ? rondel__waits_waiter(engine) : RONDEL_NOBODY_WAITS;
+    rondel__engine_unlock(engine);
+    if (stuck)
+        activity->blocked_ns = rondel__blocking_update(
+            &self->blocking, waiter, self->watch.now_ns, self->watch.stall_ns);
+    else
+        self->blocking = (rondel_blocking){0};
 }
 
 static unsigned has_made(void *context, const rondel_question *question)

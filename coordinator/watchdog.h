@@ -5,6 +5,7 @@
 #ifndef RONDEL_COORDINATOR_WATCHDOG_H
 #define RONDEL_COORDINATOR_WATCHDOG_H
 
+#include "coordinator/blocking.h"
 #include "coordinator/telegraph.h"
 #include "coordinator/watch.h"
 #include "core/ticker.h"
@@ -13,6 +14,7 @@
 typedef struct rondel_watchdog {
     rondel_ticker ticker;
     rondel_watch watch;
+    rondel_blocking blocking;
     rondel_telegraph telegraph;
     bool strays; /* signals may still be on their way; read once it has stopped
                   */

@@ -6,16 +6,32 @@
 #include "core/util.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define NAP_NS (100 * RONDEL_MS)
 
-static void say_plight(const rondel_guard *guard, rondel_text *out)
+static void say_cause(rondel_guard *guard, rondel_text *out)
+{
+    const char *suspect = guard->suspect;
+
+    pthread_mutex_lock(&guard->lock);
+    if (*guard->cause)
+        rondel__say(out, "%s", guard->cause);
+    else
+        rondel__say(out, "%s %s", suspect ? suspect : "a rank",
+                    guard->passage == RONDEL_STARTING
+                        ? "has not called rondel_init(), is frozen, or cannot "
+                          "be reached; see RONDEL_INTERFACE"
+                        : "has not exited, is frozen, or cannot be reached");
+    pthread_mutex_unlock(&guard->lock);
+}
+
+static void say_plight(rondel_guard *guard, rondel_text *out)
 {
     const rondel_settings *settings = &guard->settings;
-    const char *suspect = guard->suspect;
     char name[256] = "";
     rondel_host host;
 
@@ -24,14 +40,10 @@ static void say_plight(const rondel_guard *guard, rondel_text *out)
     rondel__say(out, "%s has waited %" PRIu64 " s on %s (%s): ", guard->stage,
                 rondel__ticker_now(&guard->ticker) / RONDEL_SECOND, host.name,
                 *host.interfaces ? host.interfaces : "loopback only");
-    rondel__say(out, "%s ", suspect ? suspect : "a rank");
-    rondel__say(out, guard->passage == RONDEL_STARTING
-                         ? "has not called rondel_init(), is frozen, or cannot "
-                           "be reached; see RONDEL_INTERFACE"
-                         : "has not exited, is frozen, or cannot be reached");
+    say_cause(guard, out);
 }
 
-static void say_failure(const rondel_guard *guard, rondel_text *out)
+static void say_failure(rondel_guard *guard, rondel_text *out)
 {
     rondel__say(out, "gave up (%s): ",
                 guard->passage == RONDEL_STARTING ? "RONDEL_START_SECONDS"
@@ -39,7 +51,7 @@ static void say_failure(const rondel_guard *guard, rondel_text *out)
     say_plight(guard, out);
 }
 
-rondel_status rondel__guard_check(const rondel_guard *guard)
+rondel_status rondel__guard_check(rondel_guard *guard)
 {
     rondel_text text;
 
@@ -74,7 +86,7 @@ static uint64_t time_to_fail(const rondel_guard *guard)
            (turn(guard) ? 3 : 1) * RONDEL_SECOND;
 }
 
-static void warn(const rondel_guard *guard)
+static void warn(rondel_guard *guard)
 {
     rondel_text text = {0};
 
@@ -82,7 +94,7 @@ static void warn(const rondel_guard *guard)
     rondel__log(&guard->log, RONDEL_LOG_WARNING, "%s", text.bytes);
 }
 
-static void fail(const rondel_guard *guard)
+static void fail(rondel_guard *guard)
 {
     rondel_text text = {0};
 
@@ -138,6 +150,7 @@ void rondel__guard_post(rondel_guard *guard, rondel_passage passage,
                         const char *stage)
 {
     memset(guard, 0, sizeof *guard);
+    guard->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     guard->passage = passage;
     guard->stage = stage;
     rondel__settings_read(&guard->settings);
@@ -157,8 +170,17 @@ void rondel__guard_dismiss(rondel_guard *guard)
 
 void rondel__guard_blame(rondel_guard *guard, const char *suspect)
 {
-    if (!guard)
-        return;
     guard->suspect = suspect;
     guard->defers = !suspect;
+}
+
+void rondel__guard_explain(rondel_guard *guard, const char *format, ...)
+{
+    va_list args;
+
+    pthread_mutex_lock(&guard->lock);
+    va_start(args, format);
+    vsnprintf(guard->cause, sizeof guard->cause, format, args);
+    va_end(args);
+    pthread_mutex_unlock(&guard->lock);
 }

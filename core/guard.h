@@ -20,6 +20,8 @@ typedef struct rondel_guard {
     uint64_t warn_ns, limit_ns;    /* either may be RONDEL_NEVER */
     _Atomic(const char *) suspect; /* or NULL */
     atomic_bool defers;            /* to a rank that has a suspect */
+    pthread_mutex_t lock;          /* guards `cause` */
+    char cause[400];
     int local_rank;
     rondel_log log;
     rondel_settings settings;
@@ -31,11 +33,16 @@ void rondel__guard_post(rondel_guard *guard, rondel_passage passage,
 void rondel__guard_dismiss(rondel_guard *guard);
 
 /* Name a rank that is missing; the text is borrowed until the dismissal. NULL
- * says that if any is, another rank will name it. The guard may be NULL. */
+ * says that if any is, another rank will name it. */
 void rondel__guard_blame(rondel_guard *guard, const char *suspect);
+
+/* Give the cause of a wait in other words than the usual, or with "" no longer.
+ */
+void rondel__guard_explain(rondel_guard *guard, const char *format, ...)
+    RONDEL_PRINTF(2, 3);
 
 /* For a wait that can be interrupted: RONDEL_OK until the deadline. The guard
  * leaves a second in which to dismiss it. */
-rondel_status rondel__guard_check(const rondel_guard *guard);
+rondel_status rondel__guard_check(rondel_guard *guard);
 
 #endif

@@ -1,5 +1,6 @@
 #include "core/hosts.h"
 
+#include "core/fabric.h"
 #include "core/interfaces.h"
 
 #include <stdio.h>
@@ -27,8 +28,10 @@ rondel_status rondel__hosts_share(const rondel_job *job, const char *name,
         snprintf(hosts->name, sizeof hosts->name, "%s", name);
         return RONDEL_OK;
     }
-    if (placement->local_rank == 0)
+    if (placement->local_rank == 0) {
         hosts[placement->node] = rondel__host_describe(name, setting);
+        rondel__fabric_survey("", &hosts[placement->node]);
+    }
     return rondel__mpi_check(
         MPI_Allreduce(MPI_IN_PLACE, hosts,
                       placement->node_count * (int)sizeof *hosts, MPI_BYTE,

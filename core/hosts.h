@@ -7,6 +7,8 @@
 typedef struct rondel_host {
     char name[64];
     char interfaces[96]; /* as in "eth0 10.0.0.2"; may be empty */
+    char adapter[31];    /* for RDMA, with a port that is up; may be empty */
+    bool uses_adapter;
 } rondel_host;
 
 /* This one. `setting` is RONDEL_INTERFACE. */

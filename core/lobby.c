@@ -1,15 +1,18 @@
 #include "core/lobby.h"
 
 #include "core/clock.h"
+#include "core/exit_order.h"
 
 #include <stdio.h>
 #include <unistd.h>
 
 /* This also connects the neighbours, while both are known to be there. */
-static rondel_status introduce(rondel_lobby *lobby, int rank)
+static rondel_status introduce(rondel_lobby *lobby)
 {
     char host[64] = "", name[sizeof lobby->next_name] = "";
+    int rank;
 
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     gethostname(host, sizeof host - 1);
     snprintf(name, sizeof name, "rank %d on %s", rank, host);
     return rondel__mpi_check(MPI_Sendrecv(name, sizeof name, MPI_CHAR,
@@ -27,7 +30,7 @@ rondel_status rondel__lobby_open(rondel_lobby *lobby, MPI_Comm comm,
 
     MPI_Comm_rank(comm, &rank);
     MPI_Comm_size(comm, &size);
-    if (size == 1 || lobby->open)
+    if (size == 1)
         return RONDEL_OK;
     status = rondel__mpi_check(
         MPI_Allreduce(MPI_IN_PLACE, &wanted, 1, MPI_INT, MPI_MIN, comm),
@@ -39,14 +42,18 @@ rondel_status rondel__lobby_open(rondel_lobby *lobby, MPI_Comm comm,
     lobby->open = true;
     lobby->previous = (rank + size - 1) % size;
     lobby->next = (rank + 1) % size;
-    return introduce(lobby, rank);
+    return introduce(lobby);
 }
 
-/* An error here would be MPI_Finalize's too, so it is left for that to tell. */
+/* An error here would be MPI_Finalize's too, so it is left for that to tell. A
+ * rank that fails never comes, and must not wait for this one in turn. */
 static void await(int code, MPI_Request *request)
 {
-    if (code == MPI_SUCCESS)
-        rondel__mpi_wait(request, MPI_STATUS_IGNORE, RONDEL_NEVER);
+    while (code == MPI_SUCCESS &&
+           rondel__mpi_wait(request, MPI_STATUS_IGNORE,
+                            rondel__deadline_in(100 * RONDEL_MS)) ==
+               RONDEL_ERR_TIMEOUT)
+        rondel__exit_order_release();
 }
 
 void rondel__lobby_wait(rondel_lobby *lobby, rondel_guard *guard)

@@ -22,8 +22,8 @@ typedef struct rondel_lobby {
 rondel_status rondel__lobby_open(rondel_lobby *lobby, MPI_Comm comm,
                                  bool promises);
 
-/* Until all have come, and then close it. The guard, which may be NULL, is told
- * whom to blame meanwhile. */
+/* Until all have come, and then close it. The guard is told whom
+ * to blame meanwhile. */
 void rondel__lobby_wait(rondel_lobby *lobby, rondel_guard *guard);
 
 #endif

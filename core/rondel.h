@@ -77,8 +77,8 @@ typedef struct rondel_request rondel_request;
  * MPI_THREAD_MULTIPLE. Without mpirun the job has one rank. Settings are read
  * from the environment; a bad one on any rank fails the call on all.
  *
- * Starting MPI sets environment variables, which is not safe while another
- * thread reads them.
+ * The first call sets environment variables, which is not safe while another
+ * thread reads them. In a rank's child process it gives RONDEL_ERR_STATE.
  *
  * If a rank has not come after RONDEL_START_SECONDS, it gives
  * RONDEL_ERR_TIMEOUT or, where MPI cannot be interrupted, ends the process.
@@ -93,6 +93,18 @@ RONDEL_API rondel_status rondel_init(rondel_engine **engine);
  * @param comm  MPI_Comm_c2f() of an intracommunicator. It is duplicated.
  */
 RONDEL_API rondel_status rondel_init_comm(int64_t comm, rondel_engine **engine);
+
+/**
+ * As rondel_init(), on some ranks of MPI_COMM_WORLD, which alone call this.
+ * They compare their lists by messages on MPI_COMM_WORLD, with the tags 32766
+ * and 32767. A member that starts with other ranks counts as one that has not
+ * come.
+ *
+ * @param ranks  Distinct, with this one, and in the engine's order.
+ * @retval RONDEL_ERR_MISMATCH  Two members passed different lists.
+ */
+RONDEL_API rondel_status rondel_init_ranks(const int *ranks, size_t count,
+                                           rondel_engine **engine);
 
 /**
  * Stop the engine, and wait until its peers have done with this rank.
@@ -127,6 +139,15 @@ RONDEL_API rondel_status rondel_shutdown(rondel_engine *engine);
  */
 RONDEL_API rondel_status rondel_abort(rondel_engine *engine,
                                       const char *reason);
+
+/**
+ * Say that the process has begun to exit with this status, unless it is 0.
+ *
+ * Ranks that fail wait for each other's exit handlers, and the one that left
+ * the engine first exits first. exit() sees to that by itself. This call is for
+ * a language whose own handlers run before exit() is called.
+ */
+RONDEL_API void rondel_announce_exit(int status);
 
 /**
  * One line for people on how the engine runs: data path, vector width and
@@ -615,8 +636,16 @@ RONDEL_API rondel_status rondel_on_done(rondel_request *request,
                                         rondel_callback callback, void *arg);
 
 /**
+ * Have the request's failure, past or to come, logged as a warning. This is for
+ * a binding whose user has dropped a handle without seeing its outcome.
+ */
+RONDEL_API void rondel_log_failure(rondel_request *request);
+
+/**
  * Give up the handle; each request needs this once. A pending request goes on,
  * and its data stays borrowed until it completes. NULL is ignored.
+ *
+ * A failure that no wait, test or callback has delivered is logged.
  */
 RONDEL_API void rondel_release(rondel_request *request);
 

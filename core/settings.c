@@ -150,8 +150,9 @@ static const setting table[] = {
      .preset = "60",
      .max = 10000000,
      .same_on_all_ranks = true,
-     .help = "Report a rank that is this late, or this long silent. One that "
-             "is silent five times as long fails the job. 0 turns both off."},
+     .help = "Report a rank that is this late, or this long silent. After "
+             "five times as long, a silent rank or a deadlock fails the job. "
+             "0 turns both off."},
     {.env = "RONDEL_TIMEOUT_SECONDS",
      .kind = NUMBER,
      .offset = FIELD(timeout_seconds),

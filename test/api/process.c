@@ -170,6 +170,49 @@ static void without_a_launcher_there_is_one_rank(void)
     }
 }
 
+static rondel_request *submit_mismatch(const char *name)
+{
+    rondel_request *request;
+
+    CHECK_OK(rondel_broadcast_async(job.world, name, NULL, 0, job.rank, NULL,
+                                    &request));
+    return request;
+}
+
+/* The script reads the log. Calls complete in the order of their submission. */
+static void failures_that_nobody_sees(void)
+{
+    rondel_request *late;
+
+    start_engine();
+    rondel_release(submit_mismatch("released early"));
+    late = submit_mismatch("released late");
+    CHECK_STATUS(finish(submit_mismatch("seen")), RONDEL_ERR_MISMATCH);
+    rondel_release(late);
+    stop_engine();
+}
+
+static int require_stopped(MPI_Comm comm, int key, void *value, void *unused)
+{
+    (void)comm;
+    (void)value;
+    (void)unused;
+    MPI_Comm_free_keyval(&key);
+    if (rondel_barrier(job.world, NULL) != RONDEL_ERR_SHUTDOWN)
+        _exit(EXIT_FAILURE);
+    return MPI_SUCCESS;
+}
+
+/* The newest attribute is the first that MPI_Finalize deletes. */
+static void the_engine_stops_before_mpi_finalize_begins(void)
+{
+    int key;
+
+    start_engine();
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, require_stopped, &key, NULL);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+}
+
 static void exit_from_callback(rondel_request *request, rondel_status status,
                                void *unused)
 {
@@ -192,20 +235,23 @@ static void a_callback_exits_during_the_shutdown(void)
 
 int main(int argc, char **argv)
 {
-    const suite_test tests[] = {TEST(the_first_rank_returns_early),
-                                TEST(the_last_rank_returns_early),
-                                TEST(no_rank_shuts_down),
-                                TEST(one_rank_exits_with_3),
-                                TEST(one_rank_aborts_and_all_leave),
-                                TEST(mpi_below_thread_multiple_is_refused),
-                                TEST(the_application_finalizes_its_own_mpi),
-                                TEST(the_application_finalizes_rondels_mpi),
-                                TEST(one_rank_finalizes_rondels_mpi),
-                                TEST(one_rank_has_its_own_mpi),
-                                TEST(a_forked_child_exits_harmlessly),
-                                TEST(a_callback_exits_during_the_shutdown),
-                                TEST(without_a_launcher_there_is_one_rank),
-                                {0}};
+    const suite_test tests[] = {
+        TEST(the_first_rank_returns_early),
+        TEST(the_last_rank_returns_early),
+        TEST(no_rank_shuts_down),
+        TEST(one_rank_exits_with_3),
+        TEST(one_rank_aborts_and_all_leave),
+        TEST(mpi_below_thread_multiple_is_refused),
+        TEST(the_application_finalizes_its_own_mpi),
+        TEST(the_application_finalizes_rondels_mpi),
+        TEST(one_rank_finalizes_rondels_mpi),
+        TEST(one_rank_has_its_own_mpi),
+        TEST(a_forked_child_exits_harmlessly),
+        TEST(failures_that_nobody_sees),
+        TEST(the_engine_stops_before_mpi_finalize_begins),
+        TEST(a_callback_exits_during_the_shutdown),
+        TEST(without_a_launcher_there_is_one_rank),
+        {0}};
 
     REQUIRE(argc == 2);
     return suite_run("process", tests, argc, argv, true);

@@ -32,5 +32,5 @@ library=$top_builddir/.libs/librondel.so
     sed -n 's/.*visibility("default")))[^(]*[ *]\(rondel_[a-z_]*\)(.*/\1/p' |
     sort >declared
 nm -D --defined-only "$library" | awk '{ print $3 }' |
-    grep -vE '^(_init|_fini|_end|_edata|__bss_start)$' | sort >exported
+    grep -vE '^(_init|_fini|_end|_edata|__bss_start|MPI_Finalize)$' | sort >exported
 diff declared exported || fail "the header (<) and the library (>) differ"

@@ -24,7 +24,12 @@ done
 launch 3 "$process" one_rank_finalizes_rondels_mpi
 launch 3 "$process" one_rank_has_its_own_mpi
 launch 1 "$process" a_callback_exits_during_the_shutdown
+launch 2 "$process" the_engine_stops_before_mpi_finalize_begins
 launch 2 "$process" mpi_below_thread_multiple_is_refused
+
+log=$(launch 2 "$process" failures_that_nobody_sees 2>&1) || fail "$log"
+[[ $(grep -c 'was dropped: "released .*disagree' <<<"$log") == 4 && $log != *'"seen"'* ]] ||
+    fail "not just the failures that nobody saw are logged: $log"
 
 # With no help from the launcher or from its settings.
 unset "${!OMPI_@}" "${!PRTE_@}"

@@ -6,6 +6,8 @@
 #include "test/support/stopped.h"
 
 #include <mpi.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -217,6 +219,67 @@ static void throws(void)
     sum(world, "second");
 }
 
+static void *sum_in_thread(void *name)
+{
+    sum(world, name);
+    return NULL;
+}
+
+static void post(rondel_request *request, rondel_status status, void *done)
+{
+    (void)request;
+    (void)status;
+    sem_post(done);
+}
+
+/* Each main thread is blocked in another way. */
+static void deadlock(void)
+{
+    rondel_request *request;
+    pthread_t thread;
+    sem_t done;
+
+    start();
+    if (rank == 0) {
+        make_group(0, 3);
+    } else if (rank == 1) {
+        pthread_create(&thread, NULL, sum_in_thread, "thread");
+        pthread_join(thread, NULL);
+    } else if (rank == 2) {
+        sem_init(&done, 0, 0);
+        check(rondel_barrier_async(world, "callback", &request));
+        check(rondel_on_done(request, post, &done));
+        sem_wait(&done);
+        check(rondel_wait(request));
+    }
+    sum(world, "main");
+}
+
+/* It takes longer than a launcher leaves between an exit and its kill. */
+static void save(void)
+{
+    sleep(rank == victim ? 3 : 0);
+    printf("rank %d has saved\n", rank);
+}
+
+static void shuts_down_and_fails(void)
+{
+    atexit(save);
+    start();
+    if (rank == victim) {
+        rondel_shutdown(engine);
+        exit(42);
+    }
+    sum(world, "second");
+}
+
+static void all_fail(void)
+{
+    start();
+    atexit(save);
+    exit(42);
+}
+
 /* ---- Ranks that are struck ---- */
 
 static void between_calls(void)
@@ -388,6 +451,9 @@ int main(int argc, char **argv)
                   SCENE(all_stuck_in_callbacks),
                   SCENE(exits),
                   SCENE(throws),
+                  SCENE(deadlock),
+                  SCENE(shuts_down_and_fails),
+                  SCENE(all_fail),
                   SCENE(between_calls),
                   SCENE(while_all_compute),
                   SCENE(in_mid_transfer),

@@ -75,6 +75,21 @@ leaves() {
     says "^rank . got .*$3"
 }
 
+deadlocks() {
+    ends_badly play deadlock 0
+    gives_up RONDEL_STALL_SECONDS 'every rank is blocked, and nothing matches'
+}
+
+# MPICH's launcher mixes in the signal with which it ends the others.
+keeps_its_status() {
+    local status=0
+
+    play "$1" "$2" >>"$output" 2>&1 || status=$?
+    [[ $status == 42 || ($status != 0 && $("$MPIRUN" --version) == HYDRA*) ]] ||
+        flunk "the status is $status"
+    says_times 4 4 '^rank . has saved'
+}
+
 has_other_settings() {
     # shellcheck disable=SC2016 # each rank expands this
     also='export RONDEL_STALL_SECONDS=$((rank == 3 ? 7 : 1))' ends_badly play trains 0
@@ -191,7 +206,9 @@ is_asked_for_records() {
 # Longest first. By default the layouts take turns; the slow run has all on each.
 all_cases=(
     "is_stopped while_all_compute 1"
+    "leaves throws 3 rank.3.aborted:.KeyError"
     "is_suspended"
+    "deadlocks"
     "is_very_late 0"
     "never_exits 2"
     "is_stopped between_calls 0"
@@ -208,7 +225,8 @@ all_cases=(
     "times_out never_makes_the_group 0 making.of.the.group.of.ranks.0-2.*for.rank.0"
     "times_out never_sends 2 the.receive.from.rank.2.with.tag.7.*for.rank.2"
     "leaves exits 1 rank.1.has.exited"
-    "leaves throws 3 rank.3.aborted:.KeyError"
+    "keeps_its_status shuts_down_and_fails 1"
+    "keeps_its_status all_fail 2"
     "is_killed between_calls 0"
     "is_killed in_mid_transfer 2"
     "has_other_settings"

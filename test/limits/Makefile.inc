@@ -1,7 +1,7 @@
 check_PROGRAMS += test/limits/reducer test/limits/registry \
 	test/limits/requests
-limits_scripts = test/limits/full_disk.sh test/limits/requests.sh \
-	test/limits/small_shm.sh
+limits_scripts = test/limits/full_disk.sh test/limits/idle_fabric.sh \
+	test/limits/requests.sh test/limits/small_shm.sh
 TESTS += test/limits/registry $(limits_scripts)
 EXTRA_DIST += $(limits_scripts) test/limits/mounts.sh
 

@@ -28,6 +28,6 @@ check check_bench.py sizes 1024
 
 exits 0 nm -D --defined-only "$library"
 says_once "$out" " T rondel_init_comm"
-if grep ' T ' "$out" | grep -Ev ' T (rondel_[a-z]|_init$|_fini$)'; then
+if grep ' T ' "$out" | grep -Ev ' T (rondel_[a-z]|_init$|_fini$|MPI_Finalize$)'; then
     fail "the library exports internal functions"
 fi

@@ -1,6 +1,7 @@
 """A rank that fails ends the job, and Ctrl-C ends any wait."""
 
 import os
+import re
 import signal
 import threading
 import time
@@ -41,7 +42,7 @@ RAISE = "raise KeyError('no such ' + 'layer')"
         ("sys.exit(3)", "wait", "thread", []),
         ("sys.exit(3)", "sleep", "mpi4py", []),
         ("sys.exit('bad ' + 'input')", "wait", "mpi4py", ["bad input"]),
-        ("raise SystemExit(3)", "wait", "mpi4py", ["rank 1 has exited"]),
+        ("raise SystemExit(3)", "wait", "thread", ["rank 1 aborted: it exited with status 3"]),
         ("sys.exit(0)", "wait", "", ["RondelError", "rank 1 has exited"]),
     ],
 )
@@ -50,8 +51,7 @@ def test_a_failed_rank_ends_the_job_in_5_seconds(mpirun, tmp_path, failure, peer
     assert time.time() - (tmp_path / "failed").stat().st_mtime < 5
     assert job.returncode != 0
     assert all(text in job.stderr for text in texts)
-    if failure == "sys.exit(3)":  # a peer that hears of it may be the first to exit
-        assert job.returncode == 3 or "rank 1 aborted: it exited with status 3" in job.stderr
+    assert job.returncode == 3 or "(3)" not in failure
 
 
 def test_peers_hear_the_reason(mpirun, tmp_path):
@@ -90,6 +90,28 @@ def test_what_is_caught_or_only_printed_ends_nothing(mpirun):
     job = mpirun(2, script)
     assert job.returncode == 0
     assert "shown" in job.stderr and "Exit" not in job.stderr
+
+
+def test_a_failure_that_nobody_sees_is_logged(mpirun):
+    script = """
+        import numpy, pytest, rondel
+        rondel.init()
+        odd = numpy.ones(1 + rondel.rank())
+        rondel.allreduce_async_(odd, name="dropped early")
+        late, polled = (rondel.allreduce_async(odd, name=x) for x in ("dropped late", "polled"))
+        with pytest.raises(rondel.RondelError):
+            rondel.allreduce_async(odd, name="seen").wait()
+        assert polled.done()
+        del late, polled
+        rondel.receive_async(odd)
+        for number in range(3):
+            rondel.allreduce_async(odd, name=f"unmatched {rondel.rank()} {number}")
+        rondel.barrier()
+    """
+    job = mpirun(2, script)
+    logged = re.findall(r'rondel\[0\]: warning: .* handle was dropped: "(.*?)"', job.stderr)
+    assert logged == ["dropped early", "dropped late", "polled", "unmatched 0 0"]
+    assert (job.returncode, len(job.stderr.splitlines())) == (0, 8)
 
 
 WAITS = {

@@ -116,6 +116,40 @@ def test_a_job_on_some_of_the_ranks(mpirun):
     passes(mpirun(3, script))
 
 
+@pytest.mark.parametrize(
+    ("lists", "text"),
+    [
+        ([[0, 1], [1, 0]], "rank 0 passed [0, 1]; rank 1 passed [1, 0]"),
+        ([[0, 1], [1]], "rank 1 has not started with the list [0, 1]"),
+    ],
+)
+def test_lists_of_ranks_that_differ(mpirun, lists, text):
+    script = f"""
+        from mpi4py import MPI
+        import os, rondel
+        os.environ["RONDEL_START_SECONDS"] = "2"
+        rondel.init({lists}[MPI.COMM_WORLD.rank])
+    """
+    job = mpirun(2, script)
+    assert job.returncode == 1
+    assert re.search(f"RondelError: .*{re.escape(text)}", job.stderr)
+
+
+@pytest.mark.parametrize(("version", "code"), [(22803, 22803), (21304, 0)])
+def test_nccl_built_gives_the_version(mpirun, tmp_path, version, code):
+    (tmp_path / "nccl.c").write_text(f"int ncclGetVersion(int *v) {{ *v = {version}; return 0; }}")
+    command = ["cc", "-shared", "-fPIC", "nccl.c", "-o", "libnccl.so.2"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    script = """
+        import rondel
+        assert rondel.nccl_built() is not True and rondel.nccl_built() is not False
+        rondel._core.WITH_CUDA = True
+        print(rondel.nccl_built(), "libnccl" in open("/proc/self/maps").read())
+    """
+    job = mpirun(None, script, env={"LD_LIBRARY_PATH": str(tmp_path)})
+    assert job.stdout == f"{code} False\n"
+
+
 @pytest.mark.parametrize("order", ["before", "after"])
 def test_mpi4py_in_either_order(mpirun, order):
     script = """
@@ -217,3 +251,26 @@ def test_timeline(rank, shared_path):
     assert all(span["dur"] >= 20_000 for span in spans)
     names = {event["name"] for event in events}
     assert {"during", "step 41"} <= names and "before" not in names
+
+
+def test_a_process_replaces_none_of_its_own_timelines(mpirun, tmp_path):
+    script = """
+        import rondel
+        for phase in "training", "evaluation":
+            rondel.init()
+            rondel.barrier(name=phase)
+            rondel.shutdown()
+        rondel.init([1, 0])
+        rondel.barrier(name="reordered")
+        rondel.stop_timeline()
+        rondel.start_timeline("./trace.json")
+        rondel.barrier(name="restarted")
+    """
+    (tmp_path / "trace.json").write_text("an older job's")
+    passes(mpirun(2, script, env={"RONDEL_TIMELINE": "trace.json"}))
+    traces = sorted(tmp_path.glob("trace*"))
+    assert [path.name for path in traces] == [*(f"trace.{n}.json" for n in "123"), "trace.json"]
+    for path, name in zip(
+        traces, ["training", "evaluation", "reordered", "restarted"], strict=True
+    ):
+        assert name in {event["name"] for event in json.loads(path.read_text())["traceEvents"]}

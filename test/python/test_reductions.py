@@ -118,3 +118,9 @@ def test_reducescatter_gives_the_first_ranks_a_row_more(rank, size):
     out = np.empty_like(shares[0])
     assert rondel.reducescatter(arrays[0], out=out) is out
     assert_same(out, shares[0] / size)
+
+
+def test_a_scale_of_0_multiplies_by_0():
+    for scales in (0, 1), (1, 0), (0, 0):
+        result = rondel.allreduce(1.0, prescale_factor=scales[0], postscale_factor=scales[1])
+        assert result == 0

@@ -1,8 +1,9 @@
-unit_tests = test/unit/interfaces test/unit/planner test/unit/protocol \
-	test/unit/settings test/unit/topology test/unit/watch
+unit_tests = test/unit/fabric test/unit/interfaces test/unit/planner \
+	test/unit/protocol test/unit/settings test/unit/topology test/unit/watch
 check_PROGRAMS += $(unit_tests)
 TESTS += $(unit_tests)
 
+test_unit_fabric_LDADD = $(test_libs)
 test_unit_interfaces_LDADD = $(test_libs)
 test_unit_planner_LDADD = $(test_libs)
 test_unit_protocol_SOURCES = test/unit/protocol.c \

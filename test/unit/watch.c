@@ -22,7 +22,7 @@ typedef struct player {
     rondel_placement placement;
     STAILQ_HEAD(, letter) inbox;
     int phase;
-    bool frozen, busy;
+    bool frozen, busy, blocked;
     int side;         /* of a cut */
     const char *call; /* "end" is the group's */
     int partner;      /* unless 0, the call is in a group with that rank */
@@ -82,6 +82,8 @@ static void look(void *context, rondel_subject *subject,
     subject->kind =
         strcmp(self->call, "end") == 0 ? RONDEL_WAIT_END : RONDEL_WAIT_MATCH;
     subject->age_ns = activity->stuck_ns = job.now_ns - self->since_ns;
+    activity->blocked_ns = self->blocked ? activity->stuck_ns : 0;
+    activity->sole_group = GROUP + (uint64_t)self->partner;
     subject->limit_ns = job.limit_ns;
     subject->question =
         (rondel_question){.group = GROUP + (uint64_t)self->partner,
@@ -313,6 +315,31 @@ static void a_deadlock_is_reported_within_ten_seconds(void)
     }
 }
 
+static void block(int first, int last, const char *name)
+{
+    call(first, last, name);
+    for (int rank = first; rank <= last; rank++)
+        job.ranks[rank].blocked = true;
+}
+
+static void a_deadlock_fails_five_stalls_after_the_last_rank_blocks(void)
+{
+    for (int lag = 0; lag < 200; lag += 13) {
+        begin(12, 20);
+        block(0, 10, "a");
+        call(11, 11, "b");
+        run_until(lag);
+        block(11, 11, "b");
+        run_until(lag + 99);
+        CHECK(sentenced() == 0, "failed early: %s", job.report);
+        run_until(lag + 105);
+        CHECK(sentenced() == 12, "%d failed", sentenced());
+        CHECK_CONTAINS(job.ranks[5].verdict.text, "every rank is blocked");
+        CHECK(!job.ranks[5].verdict.deserted, "they could end in good order");
+        end();
+    }
+}
+
 static void freeze_and_wait(int size, int first, int last, const char *who)
 {
     begin(size, 10);
@@ -506,6 +533,24 @@ static void so_is_a_chain_of_groups(void)
     end();
 }
 
+/* Rank 1 waits in a group of its own with rank 2, which is only late. */
+static void after_parting_only_a_deadlock_within_one_group_fails(void)
+{
+    begin(3, 10);
+    part();
+    job.ranks[0].partner = 1;
+    job.ranks[1].partner = 2;
+    block(0, 0, "a");
+    block(1, 1, "b");
+    run_until(200);
+    CHECK(sentenced() == 0, "%s", job.report);
+    job.members = 2;
+    job.ranks[0].partner = job.ranks[1].partner = 0;
+    run_until(230);
+    CHECK(sentenced() == 2, "%d failed", sentenced());
+    end();
+}
+
 static void an_ending_waits_for_transfers_that_move(void)
 {
     begin(3, 0);
@@ -539,6 +584,7 @@ int main(int argc, char **argv)
         TEST(late_ranks_are_reported_once_a_period),
         TEST(a_report_stays_short),
         TEST(a_deadlock_is_reported_within_ten_seconds),
+        TEST(a_deadlock_fails_five_stalls_after_the_last_rank_blocks),
         TEST(frozen_ranks_are_named_and_then_fail_the_job),
         TEST(each_side_of_a_cut_names_the_other),
         TEST(a_rank_that_thaws_in_time_fails_nothing),
@@ -550,6 +596,7 @@ int main(int argc, char **argv)
         TEST(a_ward_that_has_said_goodbye_is_not_missed),
         TEST(a_group_is_watched_after_the_world_has_ended),
         TEST(so_is_a_chain_of_groups),
+        TEST(after_parting_only_a_deadlock_within_one_group_fails),
         TEST(an_ending_waits_for_transfers_that_move),
         TEST(a_large_job_with_a_short_stall_comes_to_a_verdict),
         {0}};

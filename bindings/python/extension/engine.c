@@ -8,7 +8,6 @@
 
 #include <dlfcn.h>
 #include <mpi.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 /* A tuple of ints as an array, to be freed with PyMem_Free(). */
@@ -33,24 +32,6 @@ static int *ranks_of(PyObject *tuple, int *count)
 
 /* ---- Starting ---- */
 
-#ifdef __GLIBC__
-/* Python tells its own exit handlers nothing of the status. */
-static void say_why_at_exit(int status, void *unused)
-{
-    const char *why;
-    const rondel_set *world = rondel_set_acquire(RONDEL_GLOBAL_SET, &why);
-    char reason[64];
-
-    (void)unused;
-    if (world && status != 0) {
-        snprintf(reason, sizeof reason, "it exited with status %d", status);
-        rondel_abort(world->engine, reason);
-        rondel_stop(world->engine);
-    }
-    rondel_set_release(world);
-}
-#endif
-
 static PyObject *adopt(rondel_status status, rondel_engine *engine)
 {
     if (status != RONDEL_OK)
@@ -59,11 +40,7 @@ static PyObject *adopt(rondel_status status, rondel_engine *engine)
         rondel_shutdown(engine);
         return PyErr_NoMemory();
     }
-#ifdef __GLIBC__
-    static bool registered;
-
-    registered = registered || on_exit(say_why_at_exit, NULL) == 0;
-#endif
+    rondel__watch_exit();
     return Py_NewRef(Py_None);
 }
 
@@ -83,25 +60,6 @@ static PyObject *start(PyObject *Py_UNUSED(module), PyObject *args)
     return adopt(status, engine);
 }
 
-/* Only the listed ranks take part. MPI ends the job if one of these fails. */
-static rondel_status init_on_ranks(const int *ranks, int count,
-                                   rondel_engine **engine)
-{
-    rondel_status status;
-    MPI_Group world;
-    MPI_Group chosen;
-    MPI_Comm comm;
-
-    MPI_Comm_group(MPI_COMM_WORLD, &world);
-    MPI_Group_incl(world, count, ranks, &chosen);
-    MPI_Comm_create_group(MPI_COMM_WORLD, chosen, 0, &comm);
-    MPI_Group_free(&chosen);
-    MPI_Group_free(&world);
-    status = rondel_init_comm(MPI_Comm_c2f(comm), engine);
-    MPI_Comm_free(&comm);
-    return status;
-}
-
 static PyObject *start_on_ranks(PyObject *Py_UNUSED(module), PyObject *tuple)
 {
     rondel_engine *engine;
@@ -113,7 +71,7 @@ static PyObject *start_on_ranks(PyObject *Py_UNUSED(module), PyObject *tuple)
     if (!ranks)
         return NULL;
     thread = PyEval_SaveThread();
-    status = init_on_ranks(ranks, count, &engine);
+    status = rondel_init_ranks(ranks, (size_t)count, &engine);
     PyEval_RestoreThread(thread);
     PyMem_Free(ranks);
     return adopt(status, engine);
@@ -157,6 +115,14 @@ static PyObject *mpi_files(PyObject *Py_UNUSED(module),
 
     dladdr((void *)mpi_files, &self);
     return Py_BuildValue("yy", mpi_of(self.dli_fname), mpi_of(NULL));
+}
+
+/* os.environ does not see what C code sets. */
+static PyObject *get_variable(PyObject *Py_UNUSED(module), PyObject *name)
+{
+    const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
+
+    return text ? Py_BuildValue("z", getenv(text)) : NULL;
 }
 
 static PyObject *forked(PyObject *Py_UNUSED(module),
@@ -434,6 +400,7 @@ int rondel__add_engine(PyObject *module)
         {"start_on_ranks", start_on_ranks, METH_O, NULL},
         {"mpi_world", mpi_world, METH_NOARGS, NULL},
         {"mpi_files", mpi_files, METH_NOARGS, NULL},
+        {"getenv", get_variable, METH_O, NULL},
         {"forked", forked, METH_NOARGS, NULL},
         {"placement", placement, METH_NOARGS, NULL},
         {"suggest_gpu", suggest_gpu, METH_NOARGS, NULL},

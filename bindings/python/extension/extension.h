@@ -27,12 +27,16 @@ bool rondel__inside_call(void);
 /* Free the dropped calls that have completed since. */
 void rondel__free_orphans(void);
 
+/* Have the engine stopped if the process exits with a status other than 0. */
+void rondel__watch_exit(void);
+
 /* Each adds its file's functions and types, and gives -1 on failure. */
 int rondel__add_arguments(PyObject *module);
 int rondel__add_blocks(PyObject *module);
 int rondel__add_calls(PyObject *module);
 int rondel__add_dlpack(PyObject *module);
 int rondel__add_engine(PyObject *module);
+int rondel__add_exits(PyObject *module);
 int rondel__add_handles(PyObject *module);
 int rondel__add_tensors(PyObject *module);
 

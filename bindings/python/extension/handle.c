@@ -10,6 +10,7 @@ typedef struct handle {
     PyObject *result;  /* once the call has succeeded */
     int waiters;
     bool settling; /* a thread is making the result, and may lose the GIL */
+    bool raised;   /* the user has had the call's error */
 } handle;
 
 static PyTypeObject *handle_type;
@@ -101,6 +102,7 @@ static PyObject *handle_wait(PyObject *object, PyObject *args, PyObject *kwargs)
     if (done == 0)
         return PyErr_Format(PyExc_TimeoutError,
                             "the call is still pending after %R s", timeout);
+    self->raised = !self->result;
     return self->result ? Py_NewRef(self->result)
                         : rondel__call_result(self->call);
 }
@@ -135,6 +137,8 @@ static void destroy(PyObject *object)
     handle *self = (handle *)object;
 
     PyObject_GC_UnTrack(object);
+    if (self->call && !self->raised && !rondel_process_forked())
+        rondel_log_failure(self->call->request);
     drop_call(self);
     Py_XDECREF(self->result);
     PyObject_GC_Del(object);

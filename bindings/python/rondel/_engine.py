@@ -21,6 +21,9 @@ from rondel._process_set import (
 
 lock = threading.RLock()
 
+# By this the engine knows a rank's child, which may have been given a copy of os.environ.
+CLAIM = "_RONDEL_CLAIMED_RANK"
+
 
 def check_one_mpi() -> None:
     """Another library's symbols would take the place of ours, and its handles would crash us."""
@@ -38,27 +41,13 @@ def check_one_mpi() -> None:
     )
 
 
-def start_on_ranks(ranks: list[int]) -> None:
-    while (world := _core.mpi_world()) is None:
-        # The engine alone knows how MPI should be started.
-        _core.start()
-        _core.close()
-    rank, count = world
-    if rank not in ranks or len(set(ranks)) < len(ranks) or not set(ranks) <= set(range(count)):
-        raise ValueError(
-            f"comm is {ranks}, but must have distinct ranks below {count}, "
-            f"and this one ({rank}) among them"
-        )
-    _core.start_on_ranks(tuple(ranks))
-
-
 def start(comm: Ranks | None) -> list[int] | None:
     """Gives the job's ranks in MPI_COMM_WORLD, unless it has them all."""
     if is_communicator(comm):
         _core.start(comm.py2f())
         return mpi_ranks_of(comm)
     if comm is not None and (ranks := rank_list(comm)):
-        start_on_ranks(ranks)
+        _core.start_on_ranks(tuple(ranks))
         return ranks
     _core.start()
     return None
@@ -88,6 +77,8 @@ def init(
         _exits.watch()
         with fatal_interrupts():
             Process.mpi_ranks = start(comm)
+        if claim := _core.getenv(CLAIM):
+            os.environ[CLAIM] = claim
         Process.placement = locate(*_core.placement())
         global_process_set.ranks = list(range(size()))
         global_process_set.mpi_comm = comm if is_communicator(comm) else None

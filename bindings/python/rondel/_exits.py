@@ -1,35 +1,76 @@
-"""When one rank fails, the job ends and the peers know why.
+"""When one rank fails, the peers hear why at once, and it keeps its exit handlers and its status.
 
-The extension deals with an exit status other than 0. What is here must happen sooner: before
-Python joins threads that may be in a call, and before mpi4py waits for the peers in MPI_Finalize.
+The engine learns of a failing exit when exit() is called. What is here must happen sooner: before
+Python joins threads that may be in a call, runs its exit handlers, and lets mpi4py finalize MPI.
 """
 
+import atexit
 import functools
-import importlib
+import gc
+import os
+import signal
 import sys
+import threading
 import traceback
 from contextlib import suppress
-from types import TracebackType
-from typing import NoReturn
+from types import ModuleType, TracebackType
+from typing import Any, NoReturn
 
 from rondel import _core
 from rondel._interrupts import in_main_thread
 
-
-def tell_mpi4py(error: BaseException) -> None:
-    """Have it abort the job in place of finalizing, unless this is an exit with status 0."""
-    if "mpi4py.MPI" in sys.modules and not _core.forked():
-        importlib.import_module("mpi4py.run").set_abort_status(error)
+# Taken for good by the thread that runs the exit handlers.
+handlers_lock = threading.RLock()
 
 
-def give_up(error: BaseException, reason: str) -> None:
-    # The launcher may kill this rank as soon as a peer has heard.
+def flush_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()
-    with suppress(ValueError, _core.RondelError):  # shut down, or forked
+
+
+def exit_without_threads(status: int, seconds: int) -> None:
+    """Python would wait for ever for a thread that is stuck, and the job with it."""
+    if not handlers_lock.acquire(blocking=False):
+        return
+    others = set(threading.enumerate()) - {threading.main_thread()}
+    names = ", ".join(sorted(thread.name for thread in others if not thread.daemon))
+    if not names:
+        handlers_lock.release()
+        return
+    with suppress(Exception):
+        sys.stderr.write(
+            f"rondel: error: gave up (RONDEL_SHUTDOWN_SECONDS): the exit with status {status} "
+            f"has waited {seconds} s for these threads: {names}\n"
+        )
+    atexit._run_exitfuncs()
+    flush_streams()
+    _core.exit(status)
+
+
+def limit_wait_for_threads(status: int) -> None:
+    seconds = int(os.environ.get("RONDEL_SHUTDOWN_SECONDS") or 60)
+    timer = threading.Timer(seconds, exit_without_threads, (status, seconds))
+    timer.daemon = True
+    atexit.register(handlers_lock.acquire)
+    timer.start()
+
+
+def give_up(status: int, reason: str) -> None:
+    if _core.forked():
+        return
+    flush_streams()  # so that the cause is printed before the peers' errors
+    with suppress(ValueError, _core.RondelError):  # it has shut down
         _core.abort(reason.encode(errors="backslashreplace"))
-    tell_mpi4py(error)
+    _core.announce_exit(status)
+    world = _core.mpi_world()
+    if world is None or world[1] == 1:
+        return
+    # mpi4py would wait for the peers in MPI_Finalize, or kill them with MPI_Abort.
+    if "mpi4py.MPI" in sys.modules:
+        _core.skip_finalizers(status)
+    with suppress(ValueError, RuntimeError):  # a bad setting, or no thread to be had
+        limit_wait_for_threads(status)
 
 
 def ends_the_program(error: BaseException) -> bool:
@@ -46,36 +87,63 @@ def watch_exceptions() -> None:
             show(kind, error, trace)
         finally:
             if ends_the_program(error):
-                give_up(error, "".join(traceback.format_exception_only(error)).strip())
+                status = 128 + signal.SIGINT if kind is KeyboardInterrupt else 1
+                give_up(status, "".join(traceback.format_exception_only(error)).strip())
 
     sys.excepthook = hook
 
 
-class WatchedExit(SystemExit):
-    """No hook sees an uncaught SystemExit, but the interpreter reads its code from no frame."""
-
-    def __getattribute__(self, name: str) -> object:
-        value = super().__getattribute__(name)
-        if name == "code" and sys._getframe().f_back is None and value:
-            how = f"with status {value}" if isinstance(value, int) else f"saying: {value}"
-            give_up(SystemExit(value), f"it exited {how}")
-        return value
+def on_system_exit(code: object) -> None:
+    if not isinstance(code, int | None):
+        give_up(1, f"it exited saying: {code}")
+    elif code and code % 256:
+        give_up(code % 256, f"it exited with status {int(code)}")
 
 
-def watch_sys_exit() -> None:
+def watch_system_exit() -> None:
+    """No hook sees an uncaught SystemExit, but only the interpreter reads its code from no frame.
+
+    A built-in class refuses new attributes, so the descriptor is replaced in its dictionary.
+    """
+    attributes: dict[str, Any] = gc.get_referents(SystemExit.__dict__)[0]
+    member = attributes["code"]
+
+    def read(error: SystemExit) -> object:
+        code = member.__get__(error)
+        if sys._getframe().f_back is None and in_main_thread():
+            with suppress(Exception):  # an error here would change the status
+                on_system_exit(code)
+        return code
+
+    attributes["code"] = property(read, member.__set__, member.__delete__, member.__doc__)
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+
+
+def make_sys_exit_raise_an_instance() -> None:
+    """Before Python 3.12 it makes no SystemExit, and so has no code read, unless that is caught."""
     plain_exit = sys.exit
 
     @functools.wraps(plain_exit)
-    def watched_exit(status: str | int | None = None, /) -> NoReturn:
-        if status and in_main_thread():
-            raise WatchedExit(status)
-        plain_exit(status)
+    def catching_exit(status: str | int | None = None, /) -> NoReturn:
+        try:
+            plain_exit(status)
+        except SystemExit as error:
+            raise error
 
-    sys.exit = watched_exit
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType):
+            names = object.__getattribute__(module, "__dict__")  # a lazy module stays unloaded
+            names.update(
+                {name: catching_exit for name, x in names.copy().items() if x is plain_exit}
+            )
 
 
 @functools.cache
 def watch() -> None:
     """Call this before starting MPI."""
     watch_exceptions()
-    watch_sys_exit()
+    watch_system_exit()
+    if sys.version_info < (3, 12):
+        make_sys_exit_raise_an_instance()
+    if "mpi4py.MPI" in sys.modules:
+        _core.stop_before_finalizers()

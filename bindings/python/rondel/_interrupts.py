@@ -1,6 +1,7 @@
 """Ctrl-C during those calls of the engine that have no time limit to pass."""
 
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,8 +9,9 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-# A signal that another thread receives does not end a wait on a lock.
-LOOK_SECONDS = 0.1
+# A signal that another thread receives does not end a wait on a lock. Linux gives a process's
+# signals to its main thread, and there a wait with no limit lets the engine see that it is blocked.
+LOOK_SECONDS = None if sys.platform == "linux" else 0.1
 
 
 def in_main_thread() -> bool:

@@ -1,0 +1,94 @@
+"""A failing rank keeps its exit handlers and its status, and its peers still hear at once."""
+
+import sys
+
+import pytest
+
+# Each rank's handler saves a file. Rank 1's first waits until the others have heard, and then
+# takes longer than a launcher leaves between the first exit and its kill.
+JOB = """
+    import atexit, pathlib, sys, threading, time
+    from sys import exit as imported_exit
+    failure, *extras = sys.argv[1:]
+    if "mpi4py" in extras:
+        from mpi4py import MPI
+    import rondel
+
+    def save():
+        while not all(pathlib.Path(f"heard-{peer}").exists() for peer in (0, 2)):
+            time.sleep(0.01)
+        if rank == (2 if "slow peer" in extras else 1):
+            time.sleep(2.5)
+        pathlib.Path(f"saved-{rank}").touch()
+
+    atexit.register(save)
+    rondel.init()
+    rank = rondel.rank()
+    rondel.barrier()
+    if "thread" in extras:
+        threading.Thread(target=threading.Event().wait, name="prefetcher").start()
+    if rank == 1:
+        exec(failure)
+    try:
+        rondel.allreduce(1.0)
+    except rondel.RondelError as error:
+        pathlib.Path(f"heard-{rank}").write_text(str(error))
+    sys.exit(7)
+"""
+
+EXITED = "rank 1 aborted: it exited with status 42"
+slow = pytest.mark.slow
+
+
+def check(job, folder, status, reason):
+    assert job.returncode == status
+    assert sorted(path.name for path in folder.glob("saved-*")) == [f"saved-{r}" for r in "012"]
+    assert reason in (folder / "heard-0").read_text()
+
+
+@pytest.mark.parametrize(
+    ("failure", "extra", "status", "reason"),
+    [
+        ("raise SystemExit(42)", "mpi4py", 42, EXITED),
+        ("raise KeyError('layer')", "slow peer", 1, "rank 1 aborted: KeyError: 'layer'"),
+        ("rondel.shutdown(); imported_exit(42)", "", 42, "rank 1 has shut down"),
+        pytest.param("sys.exit(42)", "slow peer", 42, EXITED, marks=slow),
+        pytest.param("imported_exit(42)", "", 42, EXITED, marks=slow),
+        pytest.param("exit(42)", "", 42, EXITED, marks=slow),
+        pytest.param("sys.exit('')", "mpi4py", 1, "rank 1 aborted: it exited saying", marks=slow),
+        pytest.param("rondel.abort('full'); sys.exit(42)", "", 42, "aborted: full", marks=slow),
+    ],
+)
+def test_handlers_finish_and_the_status_is_kept(mpirun, tmp_path, failure, extra, status, reason):
+    check(mpirun(3, JOB, failure, extra), tmp_path, status, reason)
+
+
+def test_a_stuck_thread_costs_neither_under_rondel_run(mpirun, tmp_path):
+    via = ["-m", "rondel", "run", "-n", "3", sys.executable]
+    env = {"RONDEL_SHUTDOWN_SECONDS": "2"}
+    job = mpirun(None, JOB, "imported_exit(42)", "thread", via=via, env=env)
+    check(job, tmp_path, 42, EXITED)
+    assert "status 42 has waited 2 s for these threads: prefetcher" in job.stderr
+
+
+@slow
+def test_a_stuck_handler_does_not_keep_the_job(mpirun):
+    env = {"RONDEL_SHUTDOWN_SECONDS": "2", "RONDEL_STALL_SECONDS": "1"}
+    job = mpirun(3, JOB, "atexit.register(time.sleep, 100); sys.exit(42)", env=env)
+    assert job.returncode == 42
+    assert "exit handlers of 1 rank, this one included" in job.stderr
+
+
+@pytest.mark.parametrize("start", ["init()", pytest.param("init([1, 0])", marks=slow)])
+def test_a_rank_that_does_not_exit_is_named_under_mpi4py(mpirun, start):
+    script = f"""
+        from mpi4py import MPI
+        import time, rondel
+        rondel.{start}
+        rondel.shutdown()
+        time.sleep(100 * MPI.COMM_WORLD.rank)
+    """
+    env = {f"RONDEL_{name}_SECONDS": "1" for name in ("STALL", "TIMEOUT", "SHUTDOWN")}
+    job = mpirun(2, script, env=env)
+    assert job.returncode != 0
+    assert "MPI_Finalize has waited" in job.stderr and "rank 1 on " in job.stderr
