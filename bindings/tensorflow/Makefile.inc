@@ -1,6 +1,7 @@
 # The wheel's build makes rondel/tensorflow/_ops.so of these.
 tensorflow_op_sources = \
 	bindings/tensorflow/api.c bindings/tensorflow/api.h \
+	bindings/tensorflow/assertion.c bindings/tensorflow/assertion.h \
 	bindings/tensorflow/call.c bindings/tensorflow/call.h \
 	bindings/tensorflow/context.c bindings/tensorflow/context.h \
 	bindings/tensorflow/done.c bindings/tensorflow/done.h \

@@ -18,6 +18,9 @@ static struct {
     int (*record_context)(void *context, void *event); /* since CUDA 12.5 */
     int (*wait_event)(void *stream, void *event, unsigned flags);
     int (*destroy_event)(void *event);
+    int (*copy_to_host)(void *host, uint64_t device, size_t bytes,
+                        void *stream);
+    int (*synchronize_stream)(void *stream);
 } cu;
 
 static void find_driver(void)
@@ -34,6 +37,20 @@ static void find_driver(void)
     *(void **)&cu.record_context = dlsym(driver, "cuCtxRecordEvent");
     *(void **)&cu.wait_event = dlsym(driver, "cuStreamWaitEvent");
     *(void **)&cu.destroy_event = dlsym(driver, "cuEventDestroy_v2");
+    *(void **)&cu.copy_to_host = dlsym(driver, "cuMemcpyDtoHAsync_v2");
+    *(void **)&cu.synchronize_stream = dlsym(driver, "cuStreamSynchronize");
+}
+
+static bool has_driver(tf_status *status)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, find_driver);
+    if (!cu.synchronize)
+        rondel__tf_fail(status, TF_INVALID_ARGUMENT,
+                        "this GPU is no CUDA device: make the call under "
+                        "tf.device(\"CPU\")");
+    return cu.synchronize;
 }
 
 static int wait_for_context(void *context, void *stream)
@@ -64,16 +81,10 @@ static int follow(void *context)
 
 void *rondel__tf_follow_gpu(void **context, tf_status *status)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     int error;
 
-    pthread_once(&once, find_driver);
-    if (!cu.synchronize) {
-        rondel__tf_fail(status, TF_INVALID_ARGUMENT,
-                        "this GPU is no CUDA device: make the call under "
-                        "tf.device(\"CPU\")");
+    if (!has_driver(status))
         return NULL;
-    }
     error = *context ? 0 : cu.get_context(context);
     if (!error)
         error = follow(*context);
@@ -83,4 +94,19 @@ void *rondel__tf_follow_gpu(void **context, tf_status *status)
                         "error %d",
                         error);
     return STREAM_PER_THREAD;
+}
+
+void rondel__tf_copy_to_host(void *host, const void *device, size_t bytes,
+                             void *stream, tf_status *status)
+{
+    int error;
+
+    if (!has_driver(status))
+        return;
+    error = cu.copy_to_host(host, (uintptr_t)device, bytes, stream);
+    if (!error)
+        error = cu.synchronize_stream(stream);
+    if (error)
+        rondel__tf_fail(status, TF_UNKNOWN,
+                        "cannot copy from the GPU: CUDA error %d", error);
 }

@@ -12,4 +12,8 @@
  */
 void *rondel__tf_follow_gpu(void **context, tf_status *status);
 
+/** Copy device memory after the work on a stream, and wait for the copy. */
+void rondel__tf_copy_to_host(void *host, const void *device, size_t bytes,
+                             void *stream, tf_status *status);
+
 #endif

@@ -2,11 +2,13 @@
  * The ops' definitions, shape functions and registration. Saved models depend
  * on the names here, and on what the attributes mean.
  */
+#include "assertion.h"
 #include "job.h"
 #include "kernel.h"
 
 #include <stdlib.h>
 
+#define ASSERT_OP "RondelAssert"
 #define QUERY_OP "RondelQuery"
 #define STEP_OP "RondelStep"
 #define UNKNOWN_EXTENT ((size_t)-1)
@@ -221,6 +223,25 @@ static void register_step(tf_status *status)
                                  status);
 }
 
+/* TensorFlow copies the values from a GPU for us. */
+static void register_assertion(tf_status *status)
+{
+    tf_op *op = begin_op(ASSERT_OP, infer_nothing);
+
+    tf.OpDefinitionBuilderAddInput(op, "description: uint8");
+    tf.OpDefinitionBuilderAddInput(op, "values: double");
+    tf.RegisterOpDefinition(op, status);
+    for (int gpu = 0; gpu <= 1 && tf_ok(status); gpu++) {
+        tf_kernel *kernel =
+            tf.NewKernelBuilder(ASSERT_OP, gpu ? "GPU" : "CPU", NULL,
+                                rondel__tf_assertion_run, NULL);
+
+        tf.KernelBuilder_HostMemory(kernel, "description");
+        tf.KernelBuilder_HostMemory(kernel, "values");
+        tf.RegisterKernelBuilder(ASSERT_OP, kernel, status);
+    }
+}
+
 static const char *problem;
 
 /* tf.load_op_library() takes the ops that are registered while this loads. */
@@ -236,6 +257,8 @@ __attribute__((constructor)) static void register_ops(void)
     register_query(status);
     if (tf_ok(status))
         register_step(status);
+    if (tf_ok(status))
+        register_assertion(status);
     for (int i = 0; i < TF_COLLECTIVE_COUNT && tf_ok(status); i++)
         register_collective(i, status);
     if (tf_ok(status))

@@ -1,13 +1,18 @@
 #include "xla.h"
 
+#include "assertion.h"
 #include "bindings/steps.h"
+#include "gpu.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#define NO_MEMORY "no memory for the call"
+#define UNREADABLE "this version of Rondel cannot read the call"
+
 /* A description may come from a saved model, so it is checked as it is read. */
 typedef struct tf_reader {
-    char *next;
+    const char *next;
     int64_t *extents; /* the free part of an array with room for all numbers */
     int size, rank;   /* of the set, when the program was traced */
     bool bad;
@@ -100,14 +105,14 @@ static void run_call(const tf_xla_frame *frame, const tf_reader *traced,
     }
 }
 
-static void run_collective(const tf_xla_frame *frame, tf_status *status)
+static void run_collective(const tf_xla_frame *frame, const char *text,
+                           tf_status *status)
 {
     tf_call call = {.options = RONDEL_OPTIONS_INIT};
-    char *text = strndup(frame->description.data, frame->description.bytes);
     int64_t *extents = calloc(frame->description.bytes + 1, sizeof *extents);
     tf_reader reader = {.next = text, .extents = extents};
 
-    if (text && extents) {
+    if (extents) {
         read_call(&reader, &call);
         call.tensors = calloc(call.count + 1, sizeof *call.tensors);
     }
@@ -117,27 +122,55 @@ static void run_collective(const tf_xla_frame *frame, tf_status *status)
     call.options.memory = frame->memory;
     call.options.stream = frame->stream;
     if (!call.tensors)
-        rondel__tf_blame(status, RONDEL_ERR_NOMEM, "no memory for the call");
+        rondel__tf_blame(status, RONDEL_ERR_NOMEM, NO_MEMORY);
     else if (reader.bad)
-        rondel__tf_blame(status, RONDEL_ERR_INVALID,
-                         "this version of Rondel cannot read the call");
+        rondel__tf_blame(status, RONDEL_ERR_INVALID, UNREADABLE);
     else
         run_call(frame, &reader, &call, status);
     free(call.tensors);
     free(extents);
-    free(text);
+}
+
+static void run_assertion(const tf_xla_frame *frame, const char *text,
+                          tf_status *status)
+{
+    tf_reader reader = {.next = text};
+    size_t count = read_number(&reader, 1, INT32_MAX);
+    const double *operand = frame->locate(frame, 1, 0, false);
+    double *values = calloc(count, sizeof *values);
+
+    if (!values)
+        rondel__tf_blame(status, RONDEL_ERR_NOMEM, NO_MEMORY);
+    else if (reader.bad || !operand)
+        rondel__tf_blame(status, RONDEL_ERR_INVALID, UNREADABLE);
+    else if (frame->memory == RONDEL_HOST)
+        memcpy(values, operand, count * sizeof *values);
+    else
+        rondel__tf_copy_to_host(values, operand, count * sizeof *values,
+                                frame->stream, status);
+    if (tf_ok(status))
+        rondel__tf_assert((tf_text){reader.next, strlen(reader.next)}, values,
+                          count, status);
+    free(values);
+}
+
+static bool starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
 void rondel__tf_xla_run(const tf_xla_frame *frame, tf_status *status)
 {
-    static const char step[] = "step ";
-    char start[32] = "";
+    static const char step[] = "step ", assertion[] = "assert ";
+    char *text = strndup(frame->description.data, frame->description.bytes);
 
-    memcpy(start, frame->description.data,
-           frame->description.bytes < sizeof start ? frame->description.bytes
-                                                   : sizeof start - 1);
-    if (strncmp(start, step, strlen(step)) == 0)
-        rondel_steps_report(strtoull(start + strlen(step), NULL, 10));
+    if (!text)
+        rondel__tf_blame(status, RONDEL_ERR_NOMEM, NO_MEMORY);
+    else if (starts_with(text, step))
+        rondel_steps_report(strtoull(text + strlen(step), NULL, 10));
+    else if (starts_with(text, assertion))
+        run_assertion(frame, text + strlen(assertion), status);
     else
-        run_collective(frame, status);
+        run_collective(frame, text, status);
+    free(text);
 }

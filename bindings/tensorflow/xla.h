@@ -18,7 +18,9 @@ typedef struct tf_xla_frame {
      *   count
      * and for each tensor:
      *   dtype ndim extent...
-     * Or "step", a space and the source that rondel_steps_report() takes. */
+     * Or "step", a space and the source that rondel_steps_report() takes.
+     * Or "assert", the number of doubles in the first operand and what
+     * rondel__tf_assert() takes, with spaces between. */
     tf_text description;
     rondel_memory memory;
     void *stream;

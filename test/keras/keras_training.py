@@ -18,14 +18,7 @@ def only_on(keras_3, *values, **options):
     return [pytest.param(*values, **options)] if keras_3 == KERAS_3 else []
 
 
-class DenseEmbedding(keras.layers.Embedding):
-    """Its gradient is dense, as any embedding's is once Rondel has reduced it under XLA."""
-
-    def call(self, inputs):
-        return tf.gather(self.embeddings * 1, inputs)
-
-
-def make_model(seed, embedding=False, built=True, table=keras.layers.Embedding):
+def make_model(seed, embedding=False, built=True):
     def start():
         return keras.initializers.GlorotUniform(seed + 1)
 
@@ -34,7 +27,11 @@ def make_model(seed, embedding=False, built=True, table=keras.layers.Embedding):
         keras.layers.Dense(2, kernel_initializer=start()),
     ]
     if embedding:
-        layers = [table(WORDS, 3, start()), keras.layers.Reshape([FEATURES * 3]), *layers]
+        layers = [
+            keras.layers.Embedding(WORDS, 3, start()),
+            keras.layers.Reshape([FEATURES * 3]),
+            *layers,
+        ]
     if built:
         layers = [keras.Input((FEATURES,), dtype="int32" if embedding else "float32"), *layers]
     return keras.Sequential(layers)
@@ -96,15 +93,12 @@ def train_both(
     data,
     distribute=hvd.DistributedOptimizer,
     tolerance=2e-6,
-    reference_table=keras.layers.Embedding,
     **options,
 ):
     """Ranks with different seeds must end where one process does on the joined batches."""
     embedding = data[0].dtype == "int32"
     model = compiled(make_model(hvd.rank(), embedding), distribute(make_optimizer()), **options)
-    reference = compiled(
-        make_model(0, embedding, table=reference_table), make_optimizer(), **options
-    )
+    reference = compiled(make_model(0, embedding), make_optimizer(), **options)
     start = flat(reference.weights)
     assert distinct_across_ranks(model.weights) == hvd.size()
 

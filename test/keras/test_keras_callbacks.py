@@ -17,7 +17,6 @@ from keras_training import (
     own_batches,
 )
 
-import rondel
 import rondel.keras as hvd
 from rondel.keras.callbacks import (
     BestModelCheckpoint,
@@ -99,19 +98,62 @@ def test_preprocessing_layers_that_each_rank_adapted():
     assert model(np.array([[20]])).numpy() == 2 - 5
 
 
+@pytest.mark.parametrize("mode", ["int", "tf_idf"])
+def test_vocabularies_that_each_rank_adapted(mode):
+    texts = [["red fox", "red hen"], ["blue fox", "blue cow"]]
+    own, roots = (keras.layers.TextVectorization(output_mode=mode) for _ in range(2))
+    own.adapt(texts[hvd.rank()])
+    roots.adapt(texts[1])
+    begin(broadcast(1), keras.Sequential([keras.Input((1,), dtype="string"), own]))
+    sample = tf.constant([["blue red cow"]])
+    np.testing.assert_array_equal(own(sample), roots(sample))
+
+
+def test_bins_that_each_rank_adapted():
+    layer = keras.layers.Discretization(num_bins=2)
+    layer.adapt(np.arange(10.0)[:, None] + 100 * hvd.rank())
+    begin(broadcast(1), keras.Sequential([keras.Input((1,)), layer]))
+    assert layer(tf.constant([[50.0], [150.0]])).numpy().tolist() == [[0], [1]]
+
+
+class TwoOptimizers(keras.Model):
+    """Each trains one layer, and `compile` knows of neither."""
+
+    def __init__(self, seed, distribute):
+        super().__init__()
+        self.net = make_model(seed)
+        self.first = distribute(optimizers.Adam(0.05))
+        self.others = {"second": [distribute(optimizers.SGD(0.05, momentum=0.9))]}
+
+    def call(self, x):
+        return self.net(x)
+
+    def train_step(self, data):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean((self.net(data[0]) - data[1]) ** 2)
+        weights = self.net.trainable_weights
+        pairs = list(zip(tape.gradient(loss, weights), weights, strict=True))
+        self.first.apply_gradients(pairs[:2])
+        self.others["second"][0].apply_gradients(pairs[2:])
+        return {"error": loss}
+
+
+def test_the_state_of_every_optimizer_that_a_model_holds():
+    """Only the root has trained before, as if it had restored a checkpoint."""
+    model, reference = (TwoOptimizers(seed, lambda plain: plain) for seed in (hvd.rank(), 0))
+    for each in [model, reference][hvd.rank() :]:
+        each.train_step(next(iter(joined_batches(make_data()))))
+    for optimizer in model.first, model.others["second"][0]:
+        hvd.DistributedOptimizer(optimizer)
+    fit(compiled(model, "sgd"), own_batches(make_data()), broadcast())
+    fit(compiled(reference, "sgd"), joined_batches(make_data()))
+    assert_trained_alike(model.net, reference.net)
+
+
 def test_different_models_are_an_error_on_all_ranks():
     model = make_model(0, embedding=hvd.rank() == 1)
     with pytest.raises(tf.errors.FailedPreconditionError, match="ranks disagree"):
         begin(broadcast(), model)
-
-
-def test_metrics_are_averaged_for_later_callbacks():
-    own = {}
-    before = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: own.update(logs))
-    history = fit(distributed_model(), own_batches(make_data()), before, MetricAverageCallback())
-    losses = rondel.allgather_object(own["loss"])
-    assert losses[0] != losses[1]
-    assert history["loss"] == [np.mean(losses)]
 
 
 def test_metrics_of_any_kind_and_from_one_rank():

@@ -5,14 +5,16 @@ from functools import partial
 import numpy as np
 import pytest
 from keras_training import (
+    FEATURES,
     KERAS_3,
-    DenseEmbedding,
     LossScale,
+    assert_trained_alike,
     broadcast,
     compiled,
     distinct_across_ranks,
     fit,
     flat,
+    joined_batches,
     keras,
     make_data,
     make_model,
@@ -72,14 +74,12 @@ def test_embedding(mode):
     train_both(sgd, make_data(embedding=True), **mode)
 
 
-@slow
-@pytest.mark.parametrize("mode", [GRAPH, XLA])
-@pytest.mark.parametrize("clip", ["clipnorm", "global_clipnorm"])
+@pytest.mark.parametrize("mode", [pytest.param({}, id="graph", marks=slow), XLA])
+@pytest.mark.parametrize("clip", ["clipnorm", pytest.param("global_clipnorm", marks=slow)])
 def test_embedding_with_adam_and_clipping(clip, mode):
     """Keras squares a sparse gradient's repeated rows one by one, and a dense one's as a sum."""
-    table = DenseEmbedding if mode else keras.layers.Embedding
     make = partial(optimizers.Adam, 0.01, **{clip: 0.1})
-    train_both(make, make_data(embedding=True), reference_table=table, **mode)
+    train_both(make, make_data(embedding=True), **mode)
 
 
 @slow
@@ -110,14 +110,17 @@ def test_backward_passes_per_step(mode):
     assert int(model.optimizer.iterations.numpy()) == 4
 
 
-@slow
 @pytest.mark.parametrize(
-    "make", [sgd, *only_on(False, lambda: optimizers.legacy.SGD(0.1, 0.9), id="legacy")]
+    "make",
+    [
+        pytest.param(lambda: optimizers.Adam(0.01, clipnorm=0.1), id="adam"),
+        *only_on(False, lambda: optimizers.legacy.SGD(0.1, 0.9), id="legacy"),
+    ],
 )
-@pytest.mark.parametrize("mode", [GRAPH, XLA])
+@pytest.mark.parametrize("mode", [GRAPH, SLOW_XLA])
 def test_backward_passes_with_an_embedding(make, mode):
     data = make_data(passes=2, embedding=True)
-    train_both(make, data, in_passes(2), reference_table=DenseEmbedding, **mode)
+    train_both(make, data, in_passes(2), **mode)
 
 
 if KERAS_3:
@@ -211,5 +214,33 @@ def test_process_set_trains_apart():
         average = hvd.callbacks.MetricAverageCallback(process_set=members)
         fit(model, own_batches(make_data()), broadcast(1, process_set=members), average)
         assert np.abs(flat(model.weights) - start).max() > 0.01
+    assert distinct_across_ranks(model.weights) == 2
+    hvd.remove_process_set(members)
+
+
+def normalizing_model():
+    layers = [keras.layers.BatchNormalization(synchronized=True), *make_model(0).layers]
+    return keras.Sequential(
+        [
+            keras.Input((FEATURES,)),
+            keras.layers.Dense(FEATURES, kernel_initializer="identity"),
+            *layers,
+        ]
+    )
+
+
+@pytest.mark.parametrize("mode", [GRAPH, SLOW_XLA, EAGER])
+def test_batch_normalization_that_keras_calls_synchronized(mode):
+    model, reference = normalizing_model(), normalizing_model()
+    reference.layers[1].synchronized = False
+    fit(compiled(model, hvd.DistributedOptimizer(sgd()), **mode), own_batches(make_data()))
+    fit(compiled(reference, sgd()), joined_batches(make_data()))
+    assert_trained_alike(model, reference, 1e-5)
+
+
+def test_synchronized_batch_normalization_keeps_to_the_optimizers_ranks():
+    members = hvd.add_process_set(list(range(1, hvd.size())))
+    model = compiled(normalizing_model(), hvd.DistributedOptimizer(sgd(), process_set=members))
+    fit(model, own_batches(make_data(steps=2 + members.included())))
     assert distinct_across_ranks(model.weights) == 2
     hvd.remove_process_set(members)

@@ -78,6 +78,43 @@ def test_two_optimizers_of_one_kind_in_one_graph(passes):
     assert flat([first, second]).tolist() == [-6, -60]
 
 
+def summed_by_a_tape(weight):
+    with rondel.tensorflow.DistributedGradientTape(tf.GradientTape(), op=hvd.Sum) as tape:
+        loss = weight * own_gradient()
+    return tape.gradient(loss, weight)
+
+
+@on_ranks
+@kinds
+@pytest.mark.parametrize("passes", [1, 2])
+@pytest.mark.parametrize(
+    "mode",
+    [
+        lambda step: step,
+        tf.function,
+        pytest.param(tf.function(jit_compile=True), marks=pytest.mark.slow),
+    ],
+    ids=["eager", "graph", "xla"],
+)
+def test_a_gradient_is_summed_once(kind, passes, mode):
+    weight = variable()
+    optimizer = hvd.DistributedOptimizer(kind(1.0), op=hvd.Sum, backward_passes_per_step=passes)
+    for gradient, expected in [
+        (lambda: summed_by_a_tape(weight), 3),
+        (lambda: tf.clip_by_norm(summed_by_a_tape(weight), 2.0), 2),
+        (tf.function(lambda: summed_by_a_tape(weight)), 3),
+        (lambda: hvd.allreduce(own_gradient(), op=hvd.Sum), 3),
+        (own_gradient, 3),
+    ]:
+        weight.assign([0.0])
+        step = mode(
+            lambda gradient=gradient: optimizer.apply_gradients([(gradient(), weight)]) is None
+        )
+        for _ in range(passes):
+            step()
+        assert flat([weight]) == -expected * passes
+
+
 @on_ranks
 def test_other_optimizers_stay_local():
     hvd.DistributedOptimizer(SGD(1.0))
@@ -123,6 +160,16 @@ else:
         assert pairs[0][0].numpy() == 3
         optimizer.apply_gradients(pairs, experimental_aggregate_gradients=False)
         assert flat([weight]) == -3
+
+    @on_ranks
+    @kinds
+    @pytest.mark.parametrize("op", [hvd.Average, hvd.Sum])
+    def test_computed_gradients_are_reduced_before_a_script_clips_them(kind, op):
+        weight, optimizer = variable(), hvd.DistributedOptimizer(kind(1.0), op=op)
+        compute = getattr(optimizer, "compute_gradients", None) or optimizer._compute_gradients
+        [(gradient, _)] = compute(lambda: weight * (10.0, -2.0)[hvd.rank()], [weight])
+        optimizer.apply_gradients([(tf.clip_by_norm(gradient, 1.0), weight)])
+        assert flat([gradient, weight]).tolist() == [8 if op == hvd.Sum else 4, -1]
 
 
 @on_ranks

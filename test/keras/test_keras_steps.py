@@ -25,6 +25,8 @@ def test_fit_marks_each_update(passes, options, shared_path):
     optimizer = keras.optimizers.SGD(0.01)
     if passes:
         optimizer = hvd.DistributedOptimizer(optimizer, backward_passes_per_step=passes)
+    else:
+        optimizer = hvd.LocalOptimizer(optimizer)
     model = compiled(make_model(0), optimizer, **options)
 
     def fit():

@@ -1,6 +1,5 @@
 """Bad calls fail on every rank, name their cause, and leave the job usable."""
 
-import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow_modes import assert_same, every_mode, everyones, graph, mine, without_xla, xla
@@ -152,9 +151,6 @@ def test_ranks_must_have_the_same_kinds_of_gradient(mode, unusual):
             loss = odd_one(a, b) * 2 if unusual == "none" else odd_one(a * 1, tf.gather(a, [0, 1]))
         return tape.gradient(loss, [a, b])
 
-    if mode is xla and unusual == "sparse":
-        assert_same(step()[0], np.float32([1, 1]))
-        return
     with pytest.raises(tf.errors.OpError, match=r"DistributedGradientTape.*ranks disagree"):
         step()
 

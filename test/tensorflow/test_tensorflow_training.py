@@ -1,5 +1,7 @@
 """Ranks with different seeds end with identical weights: one process's on the joined batch."""
 
+import copy
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -90,7 +92,7 @@ def test_the_tape_trains_as_one_process_does(mode, options):
     assert_matches(trained, train(eager, make_weights(0), batches(), lambda tape: tape))
 
 
-@without_xla
+@every_mode
 @pytest.mark.parametrize("sparse_as_dense", [False, True])
 def test_the_tape_keeps_structure_and_sparsity(mode, sparse_as_dense):
     table, scale = tf.Variable(tf.ones([5, 2])), tf.Variable(1.0)
@@ -106,6 +108,34 @@ def test_the_tape_keeps_structure_and_sparsity(mode, sparse_as_dense):
     assert isinstance(nested["table"], tf.IndexedSlices) != sparse_as_dense
     assert_near(tf.convert_to_tensor(nested["table"]), np.c_[:5, :5] < hvd.size())
     assert float(nested["rest"][0]) == float(single) == 2 * hvd.size()
+
+
+def rows_of_a_gradient(table):
+    """Each use of a row has the gradient 1, so the squares count uses if rows stay apart."""
+
+    @tf.function(jit_compile=True, input_signature=[tf.TensorSpec([None], tf.int32)])
+    def squares(words):
+        with hvd.DistributedGradientTape(tf.GradientTape(), op=hvd.Sum) as tape:
+            loss = tf.gather(table, words)
+        rows = tape.gradient(loss, table)
+        return tf.math.unsorted_segment_sum(rows.values[:, 0] ** 2, rows.indices, table.shape[0])
+
+    return squares
+
+
+def test_xla_gathers_rows_whose_number_differs_by_rank():
+    """The table is so wide that they travel in several chunks."""
+    words = [np.int32([0, 1, 1, 1, 1, 1, 1, 1, 1])[: 5 + 2 * rank] for rank in range(hvd.size())]
+    squares = rows_of_a_gradient(tf.Variable(tf.ones([3, 8192])))
+    assert squares(words[hvd.rank()]).numpy().tolist() == [*np.bincount(np.concatenate(words)), 0]
+
+
+def test_xla_says_when_a_rank_has_more_rows_than_another_has_room_for():
+    squares = rows_of_a_gradient(tf.Variable(tf.ones([3, 8192])))
+    with pytest.raises(
+        tf.errors.OpError, match="has 50 rows, and XLA was compiled with room for 2"
+    ):
+        squares(np.zeros(50 if hvd.rank() else 1, np.int32))
 
 
 def test_groups_and_compression_reach_the_ops():
@@ -182,15 +212,6 @@ def train_in_session(seed, data, wrap, hooks=()):
             return session.run([weights, count])
 
 
-def densely(optimizer):
-    """Sparse momentum skips the rows that a batch lacks, and accumulation is dense."""
-    apply = optimizer.apply_gradients
-    optimizer.apply_gradients = lambda pairs, *args, **kwargs: apply(
-        [(tf.convert_to_tensor(g), v) for g, v in pairs if g is not None], *args, **kwargs
-    )
-    return optimizer
-
-
 @pytest.mark.parametrize("passes", [1, 2])
 def test_a_tensorflow_1_session_trains_as_one_process_does(passes):
     def wrap(optimizer):
@@ -204,5 +225,45 @@ def test_a_tensorflow_1_session_trains_as_one_process_does(passes):
         [np.concatenate(part) for part in zip(*whole[i : i + passes], strict=True)]
         for i in range(0, STEPS, passes)
     ]
-    assert_matches(trained, train_in_session(0, joined, densely if passes > 1 else lambda x: x)[0])
+    assert_matches(trained, train_in_session(0, joined, lambda x: x)[0])
     assert count == STEPS
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+def test_a_tensorflow_1_optimizer_reduces_gradients_from_elsewhere(passes):
+    with tf.Graph().as_default():
+        weight = tf.Variable(0.0)
+        plain = v1.train.GradientDescentOptimizer(1.0)
+        optimizer = hvd.DistributedOptimizer(plain, op=hvd.Sum, backward_passes_per_step=passes)
+        step = copy.deepcopy(optimizer).apply_gradients([(tf.constant(hvd.rank() + 1.0), weight)])
+        with v1.train.MonitoredSession() as session:
+            for _ in range(2):
+                session.run(step)
+            assert session.run(weight) == -hvd.size() * (hvd.size() + 1)
+
+
+def test_a_tensorflow_1_session_stops_if_the_weights_differ():
+    with pytest.raises(
+        tf.errors.FailedPreconditionError, match="differs between ranks after step 1"
+    ):
+        train_in_session(hvd.rank(), batches(my_shard()), hvd.DistributedOptimizer)
+
+
+@without_xla
+def test_strings_are_broadcast_with_other_variables(mode):
+    def words(rank):
+        return [[b"\0\xff" * rank, b""], [b"rank", str(rank).encode()]]
+
+    label, number = tf.Variable(words(hvd.rank())), tf.Variable(hvd.rank())
+    mode(lambda: hvd.broadcast_variables([label, number], 1))()
+    assert (label.numpy().tolist(), number.numpy()) == (words(1), 1)
+
+
+@without_xla
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.uint8, np.uint64])
+def test_sparse_integers_have_the_average_of_dense_ones(mode, dtype):
+    limits = np.iinfo(dtype)
+    values = np.array([1, 1, 3 + hvd.rank(), limits.max, limits.min + hvd.rank()], dtype)
+    rows = tf.IndexedSlices(tf.constant(values), tf.constant([0, 0, 1, 2, 3]), tf.constant([4]))
+    average = mode(lambda: tf.convert_to_tensor(hvd.allreduce(rows)))()
+    assert_same(average, hvd.allreduce(tf.convert_to_tensor(rows)))

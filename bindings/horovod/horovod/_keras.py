@@ -7,6 +7,8 @@ import rondel.keras
 from horovod._basics import *  # noqa: F403
 from horovod._keras_optimizer import imitate_horovod, on_a_copy
 from rondel.keras import Compression as Compression
+from rondel.keras import LocalOptimizer as LocalOptimizer
+from rondel.keras import check_replicas as check_replicas
 from rondel.keras._compat import optimizers_of
 from rondel.keras._values import allgather as allgather
 from rondel.keras._values import allreduce as allreduce

@@ -49,7 +49,7 @@ def is_due(updates: Any, period: Any = PERIOD) -> Any:
     It takes numbers or tensors. There is no check before the first update, since Horovod's
     scripts broadcast the weights after it.
     """
-    return (updates > 0) & (((updates & (updates - 1)) == 0) | (updates % period == 0))
+    return (updates > 0) & (((updates & (updates - 1)) < 1) | (updates % period < 1))
 
 
 def period_for(weight_elements: Any, gradient_elements: Any) -> Any:
@@ -76,17 +76,15 @@ def rank_ranges(ranks: Sequence[int]) -> str:
     return f"ranks {text}" if ranks[1:] else f"rank {text}"
 
 
-def difference(name: str, what: str, values: Mapping[int, object], updates: int | None) -> str:
+def difference(name: str, what: str, values: Mapping[int, object], step: int | None) -> str:
     """The message for a tensor of which `what` has these `values` on the ranks."""
     holders: dict[str, list[int]] = {}
     for holder, value in values.items():
         holders.setdefault(str(value), []).append(holder)
     parts = [f"{value} on {rank_ranges(ranks)}" for value, ranks in holders.items()]
     listed = "; ".join(parts[:6]) + (f"; and {len(parts) - 6} more values" if parts[6:] else "")
-    if updates is None:
-        return f'"{name}" differs between ranks: {what} is {listed}'
-    when = f"after step {updates}"
-    return f'"{name}" differs between ranks {when}: {what} is {listed}. {cause_after(updates)}'
+    when = "" if step is None else f" after step {step}"
+    return f'"{name}" differs between ranks{when}: {what} is {listed}'
 
 
 def _comparable(values: Array) -> Array:
@@ -98,7 +96,8 @@ def _comparable(values: Array) -> Array:
         return flat if flat.dtype.kind in "iu" else flat.view(np.uint8)
     flat = flat.astype(np.promote_types(flat.dtype, np.float32))
     limit = np.finfo(flat.dtype).max / 4
-    return np.nan_to_num(flat, copy=False, nan=limit, posinf=limit / 2, neginf=-limit / 2)
+    np.nan_to_num(flat, copy=False, nan=limit, posinf=limit / 2, neginf=-limit / 2)
+    return flat
 
 
 def _worst_element(
@@ -124,10 +123,12 @@ def compare(
     name: str | None = None,
     process_set: ProcessSet = global_process_set,
     updates: int | None = None,
+    cause: str | None = None,
 ) -> None:
     """Raise the same RondelError on all ranks if theirs differ. Tensors match by position.
 
-    An optimizer passes the `updates` that it has made. Ranks that have joined take no part.
+    An optimizer passes the `updates` that it has made, and the `cause` if it knows better than
+    cause_after(). Ranks that have joined take no part.
     """
     if process_set.included() is False:
         return
@@ -139,7 +140,8 @@ def compare(
     def fail(tensor: str, what: str, value: object) -> RondelError:
         found = gather((tensor, updates, value))
         tensor, step, _ = found[min(found)]
-        return RondelError(difference(tensor, what, {r: x[2] for r, x in found.items()}, step))
+        message = difference(tensor, what, {r: x[2] for r, x in found.items()}, step)
+        return RondelError(message if step is None else f"{message}. {cause or cause_after(step)}")
 
     tables = gather([(each.dtype, each.shape, each.checksum) for each in replicas]).values()
     if len({len(table) for table in tables}) > 1:

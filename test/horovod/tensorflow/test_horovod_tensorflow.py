@@ -34,9 +34,9 @@ def fitted(optimizer, batches, *callbacks):
     return model.get_weights()[0].item()
 
 
-def test_the_broadcast_follows_the_first_batch():
+def test_the_broadcast_comes_before_the_first_batch():
     optimizer = horovod.keras.DistributedOptimizer(keras.optimizers.SGD(0.25))
-    assert fitted(optimizer, 1, hvd.callbacks.BroadcastGlobalVariablesCallback(1)) == 2 - 0.25 * 3
+    assert fitted(optimizer, 1, hvd.callbacks.BroadcastGlobalVariablesCallback(1)) == 2 - 0.25 * 4
 
 
 @pytest.mark.parametrize("scaled", [False, True])
@@ -48,18 +48,47 @@ def test_iterations_count_passes_on_a_copy(scaled):
     assert (optimizer.iterations.numpy(), given.iterations.numpy()) == (3, 0)
 
 
-def test_gradients_from_elsewhere():
-    weight, optimizer = tf.Variable(0.0), hvd.DistributedOptimizer(keras.optimizers.SGD(1.0))
-    pairs = [(tf.constant(hvd.rank() + 1.0), weight)]
-    if KERAS_3:
-        optimizer.apply_gradients(pairs)
-    else:
-        with pytest.warns(UserWarning, match="does not reduce gradients"):
-            optimizer.apply_gradients(pairs)
-    assert -weight.numpy() == (1.5 if KERAS_3 else hvd.rank() + 1)
+KINDS = [keras.optimizers] if KERAS_3 else [keras.optimizers, keras.optimizers.legacy]
 
 
-def test_batch_statistics_are_not_weighted():
+@pytest.mark.parametrize("kinds", KINDS)
+def test_only_the_schedule_sees_passes(kinds):
+    """Adam's first update moves a weight by the rate, if its bias correction counts updates."""
+    schedule = keras.optimizers.schedules.ExponentialDecay(1.0, 1, 0.5)
+    optimizer = hvd.DistributedOptimizer(kinds.Adam(schedule), backward_passes_per_step=3)
+    assert fitted(optimizer, 3) == pytest.approx(hvd.rank() + 1 - 0.5**2, abs=1e-4)
+
+
+def test_a_moving_average_with_accumulation():
+    optimizer = keras.optimizers.SGD(0.0, use_ema=True)
+    optimizer = hvd.DistributedOptimizer(optimizer, backward_passes_per_step=2)
+    share = hvd.callbacks.BroadcastGlobalVariablesCallback(1)
+    assert fitted(optimizer, 8, share) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("kinds", KINDS)
+def test_gradients_from_elsewhere_are_reduced(kinds):
+    weight, optimizer = tf.Variable(0.0), hvd.DistributedOptimizer(kinds.SGD(1.0))
+    optimizer.apply_gradients([(tf.constant(hvd.rank() + 1.0), weight)])
+    assert weight.numpy() == -1.5
+
+
+@pytest.mark.parametrize("kinds", KINDS)
+def test_an_optimizer_that_has_trained_keeps_its_state(kinds):
+    weight, given = tf.Variable(0.0), kinds.SGD(1.0, momentum=0.5)
+    given.apply_gradients([(tf.constant(8.0), weight)])
+    hvd.DistributedOptimizer(given).apply_gradients([(tf.constant(hvd.rank() + 1.0), weight)])
+    assert weight.numpy() == -8 - (4 + 1.5)
+
+
+def test_a_copy_keeps_what_is_excluded_from_weight_decay():
+    weight, given = tf.Variable(8.0), keras.optimizers.SGD(1.0, weight_decay=0.5)
+    given.exclude_from_weight_decay([weight])
+    hvd.DistributedOptimizer(given).apply_gradients([(tf.constant(hvd.rank() + 1.0), weight)])
+    assert weight.numpy() == 8 - 1.5
+
+
+def test_batch_statistics_count_each_sample_the_same():
     layer = horovod.tensorflow.SyncBatchNormalization(momentum=0.0)
     layer(tf.fill([1 + 2 * hvd.rank(), 1], 4.0 * hvd.rank()), training=True)
-    assert layer.moving_mean.numpy() == 2
+    assert layer.moving_mean.numpy() == 3

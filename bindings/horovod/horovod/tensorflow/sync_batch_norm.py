@@ -5,6 +5,4 @@ import rondel.tensorflow
 
 @tf.keras.utils.register_keras_serializable("horovod")
 class SyncBatchNormalization(rondel.tensorflow.SyncBatchNormalization):
-    """As in Horovod, each rank's statistics count the same, whatever the size of its batch."""
-
-    _weighs_batches = False
+    """A class of its own, so that saved models name it as the script does."""

@@ -6,15 +6,23 @@ from typing import Any
 
 import tensorflow as tf
 
+import rondel
+from rondel import _replicas
 from rondel._basics import ProcessSet, global_process_set
 from rondel._timeline import mark_step
-from rondel.keras import _compat, _hooks, _session
+from rondel.keras import _compat, _guard, _session
 from rondel.keras._backend import keras
+from rondel.keras._distribution import active_distribution_of
 from rondel.tensorflow import broadcast_variables
+from rondel.tensorflow._gradients import weights_of
+from rondel.tensorflow._replication import name_of, replication_of
+from rondel.tensorflow._vocabularies import broadcast_vocabularies, has_vocabulary
+
+_NOT_DISTRIBUTED = f"The likely cause is that its optimizer is not distributed. {_guard.REMEDY}"
 
 
 class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignore[misc]
-    """Copy the weights and the optimizer's state from `root_rank`, before the first batch.
+    """Copy the weights and the optimizers' state from `root_rank`, before the first batch.
 
     Local variables stay as they are, and so does the optimizer's state for them. They are those
     given here and those that the optimizer knows as local.
@@ -34,6 +42,7 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
         self._process_set = process_set
         self._local_variables = list(local_variables or ())
         self._started = False
+        self._batches = 0
         self._shared_count = 0
         self._marks_steps = False
         # Spares Keras 2 a conversion of the logs after every batch.
@@ -46,30 +55,47 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
     def on_train_begin(self, logs: Any = None) -> None:
         """Each `fit` may have another model, or one that only the root has restored."""
         self._started = self.broadcast_done = False
+        self._batches = 0
 
     def on_batch_begin(self, batch: int, logs: Any = None) -> None:
         """This is later than on_train_begin, where other callbacks restore checkpoints."""
         if self._started:
             return
         self._started = True
+        for variable in self._local_variables:
+            replication_of(variable).is_local = True
         # A distributed optimizer marks its own, and knows which batches make one.
-        self._marks_steps = not any(map(_hooks.distribution_of, self._optimizers()))
-        if all(layer.built for layer in self.model._flatten_layers()):
-            for optimizer in self._optimizers():
-                _compat.build(optimizer, self.model.trainable_weights)
-            self._broadcast()
-        elif self.model.run_eagerly or getattr(self.model, "train_function", None) is None:
-            self._broadcast()
-        else:
+        self._marks_steps = not any(map(active_distribution_of, self._optimizers()))
+        self._broadcast_preprocessing()
+        built = all(layer.built for layer in self.model._flatten_layers())
+        for optimizer in _compat.optimizers_of(self.model) if built else ():
+            _compat.build(optimizer, self.model.trainable_weights)
+        can_trace = not self.model.run_eagerly and getattr(self.model, "train_function", None)
+        if can_trace and not (built and all(map(_compat.has_state, self._optimizers()))):
             self._broadcast_once_traced()
+        else:
+            self._broadcast()
 
     def on_batch_end(self, batch: int, logs: Any = None) -> None:
         """Catch up on variables that came to exist only when the first batch ran."""
+        self._batches += 1
         if not self.broadcast_done and len(self._shared_variables()) != self._shared_count:
             self._broadcast()
         self.broadcast_done = True
+        if _replicas.is_due(self._batches):
+            self._check_other_weights()
         if self._marks_steps:
             mark_step(BroadcastGlobalVariablesCallback)
+
+    def _check_other_weights(self) -> None:
+        """Those that no distributed optimizer or tape looks after. A step may reduce by hand."""
+        replicas = [
+            _replicas.replica_of(name_of(weight), _session.value_of(weight))
+            for weight in self.model.trainable_weights
+            if not replication_of(weight).is_accounted_for()
+        ]
+        if replicas and self._process_set.size() != 1:
+            _replicas.compare(replicas, None, self._process_set, self._batches, _NOT_DISTRIBUTED)
 
     def _broadcast_once_traced(self) -> None:
         """Tracing a step creates its variables. Only the train function sees the data's shapes."""
@@ -86,26 +112,58 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
         model.train_function = first_step
 
     def _optimizers(self) -> list[Any]:
-        return list(filter(_compat.is_optimizer, _compat.optimizers_of(self.model)))
+        return _compat.optimizers_held_by(*self.model._flatten_layers())
+
+    def _local(self) -> list[Any]:
+        distributions = filter(None, map(active_distribution_of, self._optimizers()))
+        known = [variable for each in distributions for variable in each.reducer.local_variables()]
+        return self._local_variables + known
 
     def _shared_variables(self) -> list[Any]:
         # Not model.variables, which in Keras 3 has the metrics and the seeds of dropout.
-        weights = _compat.weights_of(self.model)
-        local = list(self._local_variables)
-        state = []
-        for optimizer in self._optimizers():
-            state += _compat.optimizer_state(optimizer, weights)
-            if distribution := _hooks.distribution_of(optimizer):
-                local += distribution.local_weights()
+        weights, local = weights_of(self.model), self._local()
+        state = [x for each in self._optimizers() for x in _compat.optimizer_state(each, weights)]
         local_ids = set(map(id, local))
-        owners = [*weights, *local]
-        return [weight for weight in weights if id(weight) not in local_ids] + [
+        # Keras 2 lists the variables of an optimizer that a model holds among the model's.
+        state_ids = set(map(id, state))
+        owners = [*(weight for weight in weights if id(weight) not in state_ids), *local]
+        return [weight for weight in owners if id(weight) not in local_ids] + [
             slot
             for slot in state
             if not local or id(_compat.owner_of(slot, owners)) not in local_ids
         ]
 
+    def _broadcast_preprocessing(self) -> None:
+        """What layers have adapted to and keep outside their weights, and so inside the graph."""
+        distributions = filter(None, map(active_distribution_of, self._optimizers()))
+        if self._local() or any(each.reducer.local_layers for each in distributions):
+            return  # a rank's own table may have its own vocabulary
+        layers = list(self.model._flatten_layers())
+        root, process_set = self.root_rank, self._process_set
+        changed = broadcast_vocabularies(list(filter(has_vocabulary, layers)), root, process_set)
+        for layer in layers:
+            if isinstance(layer, keras.layers.Discretization):
+                own = None if layer.bin_boundaries is None else list(layer.bin_boundaries)
+                layer.bin_boundaries = rondel.broadcast_object(own, root, "keras.bins", process_set)
+                changed |= own != layer.bin_boundaries
+        if changed:
+            self.model.test_function = self.model.predict_function = None
+            if getattr(self.model, "train_function", None):
+                self.model.make_train_function(force=True)
+
+    def _build_optimizers_alike(self) -> None:
+        """A rank that has restored a checkpoint has state that the others have yet to make."""
+        optimizers, weights = self._optimizers(), weights_of(self.model)
+        own = [_compat.built_for(optimizer, weights) for optimizer in optimizers]
+        everyones = rondel.allgather_object(own, "keras.optimizers", self._process_set)
+        # If the models differ, the broadcast says so.
+        for optimizer, ours, *theirs in zip(optimizers, own, *everyones, strict=False):
+            places = max(theirs, key=len)
+            if places and not ours and max(places) < len(weights):
+                _compat.build(optimizer, [weights[place] for place in places])
+
     def _broadcast(self) -> None:
+        self._build_optimizers_alike()
         variables = self._shared_variables()
         self._shared_count = len(variables)
         _session.evaluate(broadcast_variables(variables, self.root_rank, self._process_set))

@@ -1,14 +1,38 @@
 """What happens to gradients between the backward pass and the optimizer."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
 
+from rondel._placement import is_initialized
 from rondel.keras import _compat, _session
-from rondel.keras._accumulation import Accumulator
+from rondel.keras._backend import KERAS_3
+from rondel.keras._options import Options
 from rondel.tensorflow._gradients import GradientReducer
+from rondel.tensorflow._passes import Passes, divided
+from rondel.tensorflow._reduce_once import reduce_once
+from rondel.tensorflow._replicas import check_if_due
+from rondel.tensorflow._replication import replication_of
+
+ATTRIBUTE = "_rondel_distribution"
+
+# Keras has gradients that are reduced, and may pass them to other methods or to inner optimizers.
+is_handed_over = ContextVar("is_handed_over", default=False)
+# Keras 2 computes gradients that it will itself pass to `apply_gradients`.
+is_minimizing = ContextVar("is_minimizing", default=False)
+
+
+@contextmanager
+def setting(flag: ContextVar[Any], value: Any) -> Iterator[None]:
+    before = flag.set(value)
+    try:
+        yield
+    finally:
+        flag.reset(before)
 
 
 def _values(gradient: Any) -> Any:
@@ -24,55 +48,86 @@ def _spoil(gradient: Any, spoiled: Any) -> Any:
     return values
 
 
+def _share_overflow(gradients: Sequence[Any]) -> list[Any]:
+    """An overflow in a gradient that stays here must still make all ranks skip the step."""
+    finite = [tf.reduce_all(tf.math.is_finite(_values(g))) for g in gradients if g is not None]
+    overflow = tf.logical_not(tf.reduce_all(finite))
+    return [None if g is None else _spoil(g, overflow) for g in gradients]
+
+
 class Distribution:
-    """Rondel's part of one optimizer."""
+    """Rondel's part of one optimizer.
 
-    def __init__(self, reducer: GradientReducer, passes: int, average_passes: bool) -> None:
-        self._reducer = reducer
-        self._passes = passes
-        self._average_passes = average_passes
-        self._accumulators: dict[tuple[int, ...], Accumulator] = {}
-        self.local_variables: list[Any] = []
-        self.local_layers: Sequence[Any] = ()
-        self.is_handed_over = False
-        # For the Horovod package, which follows Horovod in these.
-        self.counts_passes = False  # in `iterations`, and not only updates
-        self.reduces = True
+    With `as_horovod`, `iterations` and schedules count passes, and on Keras 2 any gradient that is
+    given to `apply_gradients` may have been reduced by the user.
+    """
 
-    @contextmanager
-    def handed_over(self) -> Iterator[None]:
-        """Keras has gradients that have been through here, and may pass them to other hooks."""
-        self.is_handed_over = True
-        try:
-            yield
-        finally:
-            self.is_handed_over = False
+    def __init__(self, optimizer: Any, options: Options, is_inherited: bool = False) -> None:
+        self.options = options
+        self.is_inherited = is_inherited  # from a configuration, so the user may replace it
+        self.reducer = GradientReducer(
+            name=options.name or f"Distributed{type(_compat.innermost(optimizer)).__name__}",
+            device_dense=options.device_dense,
+            device_sparse=options.device_sparse,
+            compression=options.compression,
+            sparse_as_dense=options.sparse_as_dense,
+            op=options.op,
+            gradient_predivide_factor=options.gradient_predivide_factor,
+            groups=options.groups,
+            process_set=options.process_set,
+            scale_local_gradients=options.scale_local_gradients,
+        )
+        self._passes: dict[tuple[int, ...], Passes] = {}
 
-    def local_weights(self) -> list[Any]:
-        """Layers are asked each time, since they may not have been built when they were given."""
-        of_layers = [weight for layer in self.local_layers for weight in _compat.weights_of(layer)]
-        return self.local_variables + of_layers
+    def __getstate__(self) -> dict[str, Any]:
+        """Keras 2 copies an optimizer's attributes, but not the variables that it trains."""
+        self.warn_of_pending_passes()
+        return vars(self) | {"_passes": {}}
 
-    def reduce(self, optimizer: Any, gradients: Sequence[Any], variables: Sequence[Any]) -> Any:
-        local = self.local_weights()
-        for variable, known in zip(local, self._reducer.which_local(local), strict=True):
-            if not known:
-                self._reducer.register_local(variable)
-        if local and _compat.innermost(optimizer).global_clipnorm:
+    def warn_of_pending_passes(self) -> None:
+        """The sums differ between ranks, so the file of one rank cannot hold them."""
+        if not tf.executing_eagerly():
+            return
+        per_step = self.options.backward_passes_per_step
+        if pending := max((passes.pending() for passes in self._passes.values()), default=0):
+            warnings.warn(
+                f"{pending} of the {per_step} backward passes of a step have been added up on each "
+                "rank but not applied, and what is being saved or copied leaves them out. Save "
+                f"after a multiple of {per_step} batches",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+    def _check_usable(self, optimizer: Any, variables: Sequence[Any]) -> None:
+        if self.options.missing:
+            raise ValueError(
+                "this optimizer was loaded or copied from a distributed one, whose "
+                f"{' and '.join(self.options.missing)} a copy cannot hold: pass it to "
+                "DistributedOptimizer again with those arguments"
+            )
+        if self.reducer.local_variables() and _compat.innermost(optimizer).global_clipnorm:
             raise ValueError(
                 "global_clipnorm cannot be used with local variables: each rank would clip the "
                 "shared gradients by another factor. Use clipnorm or clipvalue"
             )
-        if local and isinstance(optimizer, _compat.LossScaleOptimizer):
-            gradients = self._share_overflow(gradients)
-        return self._reducer(list(gradients), list(variables))
+        if any(getattr(variable, "overwrite_with_gradient", False) for variable in variables):
+            raise NotImplementedError(
+                "float8 training is not supported: its scales travel as gradients, and their "
+                "average over the ranks would be too small"
+            )
 
-    @staticmethod
-    def _share_overflow(gradients: Sequence[Any]) -> list[Any]:
-        """An overflow in a gradient that stays here must still make all ranks skip the step."""
-        finite = [tf.reduce_all(tf.math.is_finite(_values(g))) for g in gradients if g is not None]
-        overflow = tf.logical_not(tf.reduce_all(finite))
-        return [None if g is None else _spoil(g, overflow) for g in gradients]
+    def reduce_early(
+        self, optimizer: Any, gradients: Sequence[Any], variables: Sequence[Any]
+    ) -> Any:
+        self._check_usable(optimizer, variables)
+        return self.reducer.reduce_early(gradients, variables)
+
+    def reduce(self, optimizer: Any, gradients: Sequence[Any], variables: Sequence[Any]) -> Any:
+        self._check_usable(optimizer, variables)
+        if self.reducer.local_variables() and isinstance(optimizer, _compat.LossScaleOptimizer):
+            gradients = _share_overflow(gradients)
+        doubt_all = self.options.as_horovod and not KERAS_3 and not is_minimizing.get()
+        return reduce_once(self.reducer, gradients, variables, doubt_all)
 
     def step(
         self,
@@ -88,30 +143,70 @@ class Distribution:
         overflows would skip the step alone. It also must see only whole rounds of passes, so that
         the scale is the same for all terms of a sum.
         """
+        options = self.options
+        per_step = options.backward_passes_per_step
+        counts_passes = options.as_horovod and per_step > 1
+        if options.process_set.included() and options.process_set.size() != 1:
+            for variable in variables:
+                replication_of(variable).is_trained = True
 
         def finish(gradients: Sequence[Any]) -> Any:
-            if reduce and self.reduces:
+            if reduce:
                 gradients = self.reduce(optimizer, gradients, variables)
-            with self.handed_over():
+            with (
+                tf.control_dependencies(self._check_weights(optimizer, gradients, variables)),
+                setting(is_handed_over, True),
+                _compat.counting_updates(optimizer, per_step) if counts_passes else nullcontext(),
+            ):
                 return update(gradients)
 
-        def count_pass() -> None:
-            if self.counts_passes:
-                _compat.count_step(optimizer)
-
-        if self._passes == 1:
+        if per_step == 1:
             return finish(gradients)
         _compat.build(optimizer, variables)
-        self._accumulator(variables).add(gradients, finish, count_pass)
+        totals, is_last = self._passes_for(variables).add(gradients)
+
+        def finish_round() -> None:
+            finish(divided(totals, per_step if options.average_aggregated_gradients else 1))
+
+        def count_pass() -> None:
+            if counts_passes:
+                _compat.step_counter(optimizer).assign_add(1)
+
+        tf.cond(is_last, finish_round, count_pass)
         return optimizer.iterations
 
-    def _accumulator(self, variables: Sequence[Any]) -> Accumulator:
+    def _check_weights(
+        self, optimizer: Any, gradients: Sequence[Any], variables: Sequence[Any]
+    ) -> list[Any]:
+        """Gives what the update must follow in a TensorFlow 1 graph."""
+        if not self.options.check_replicas:
+            return []
+        process_set = self.options.process_set
+        checked = check_if_due(gradients, variables, process_set, _compat.step_of(optimizer))
+        return [checked] if checked is not None and _session.in_use() else []
+
+    def _passes_for(self, variables: Sequence[Any]) -> Passes:
         if _session.in_use():
             raise NotImplementedError(
                 "backward_passes_per_step needs eager execution or tf.function with a Keras "
                 "optimizer: in a TensorFlow 1 graph, use a tf.compat.v1.train optimizer"
             )
         key = tuple(map(id, variables))
-        if key not in self._accumulators:
-            self._accumulators[key] = Accumulator(variables, self._passes, self._average_passes)
-        return self._accumulators[key]
+        if key not in self._passes:
+            per_step, dense = self.options.backward_passes_per_step, self.options.sparse_as_dense
+            self._passes[key] = Passes(variables, per_step, dense)
+        return self._passes[key]
+
+
+def distribution_of(optimizer: Any) -> Distribution | None:
+    return getattr(_compat.innermost(optimizer), ATTRIBUTE, None)
+
+
+def active_distribution_of(optimizer: Any) -> Distribution | None:
+    """A model that is loaded in a program which does not start Rondel trains as Keras has it."""
+    distribution = distribution_of(optimizer)
+    return (
+        None
+        if distribution and distribution.is_inherited and not is_initialized()
+        else distribution
+    )

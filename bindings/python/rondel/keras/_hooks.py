@@ -1,29 +1,43 @@
 """Putting a Distribution in front of an optimizer's methods.
 
 The hooks are attributes of the optimizer, whose class stays as it is. So it keeps its state, and a
-saved model loads without Rondel.
+saved model loads without Rondel. They can be copied and pickled with it.
 """
 
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from types import MethodType
 from typing import Any
 
 import tensorflow as tf
 
 from rondel.keras import _compat
-from rondel.keras._backend import KERAS_3, keras
-from rondel.keras._distribution import Distribution
-from rondel.tensorflow._tracing import unconverted
+from rondel.keras._backend import KERAS_3
+from rondel.keras._distribution import (
+    ATTRIBUTE,
+    Distribution,
+    active_distribution_of,
+    distribution_of,
+    is_handed_over,
+    is_minimizing,
+    setting,
+)
+from rondel.keras._options import SUFFIX
+from rondel.tensorflow._tracing import in_xla, unconverted
 
 Method = Callable[..., Any]
 
-_ATTRIBUTE = "_rondel_distribution"
+
+def unzip(pairs: Iterable[Any]) -> tuple[list[Any], list[Any]]:
+    pairs = list(pairs)
+    return [gradient for gradient, _ in pairs], [variable for _, variable in pairs]
 
 
-def distribution_of(optimizer: Any) -> Distribution | None:
-    return getattr(_compat.innermost(optimizer), _ATTRIBUTE, None)
+def require_distribution(optimizer: Any) -> Distribution:
+    distribution = distribution_of(optimizer)
+    if distribution is None:
+        raise ValueError("this optimizer has not been through DistributedOptimizer")
+    return distribution
 
 
 def _apply(original: Method, optimizer: Any, grads: Any, trainable_variables: Any = None) -> Any:
@@ -43,7 +57,7 @@ def _apply_gradients(
     original: Method, optimizer: Any, grads_and_vars: Any, *args: Any, **kwargs: Any
 ) -> Any:
     """Every update of Keras 2 comes through `apply_gradients`."""
-    gradients, variables = _unzip(grads_and_vars)
+    gradients, variables = unzip(grads_and_vars)
 
     def update(ready: Sequence[Any]) -> Any:
         return original(optimizer, list(zip(ready, variables, strict=True)), *args, **kwargs)
@@ -56,75 +70,116 @@ def _apply_gradients(
 
 def _aggregate_gradients(original: Method, optimizer: Any, grads_and_vars: Any) -> Any:
     """Keras 2 lets a loop aggregate first, and then tell `apply_gradients` not to."""
-    gradients, variables = _unzip(grads_and_vars)
-    distribution = require_distribution(optimizer)
-    reduced = distribution.reduce(optimizer, gradients, variables)
-    with distribution.handed_over():
+    gradients, variables = unzip(grads_and_vars)
+    reduced = require_distribution(optimizer).reduce_early(optimizer, gradients, variables)
+    with setting(is_handed_over, True):
         return original(optimizer, list(zip(reduced, variables, strict=True)))
+
+
+def _minimize(original: Method, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    with setting(is_minimizing, True):
+        return original(optimizer, *args, **kwargs)
+
+
+def _compute_gradients(original: Method, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    """A script that clips these gradients must see their reduction."""
+    if is_minimizing.get():
+        return original(optimizer, *args, **kwargs)
+    gradients, variables = unzip(_minimize(original, optimizer, *args, **kwargs))
+    reduced = require_distribution(optimizer).reduce_early(optimizer, gradients, variables)
+    return list(zip(reduced, variables, strict=True))
+
+
+def _get_gradients(original: Method, optimizer: Any, loss: Any, params: Any) -> Any:
+    if is_minimizing.get():
+        return original(optimizer, loss, params)
+    gradients = _minimize(original, optimizer, loss, params)
+    return require_distribution(optimizer).reduce_early(
+        optimizer, gradients, tf.nest.flatten(params)
+    )
 
 
 def _merged(value: Any) -> Any:
     """Some optimizers scatter rows that repeat, and threads add them in any order."""
-    if not isinstance(value, tf.IndexedSlices):
+    if not isinstance(value, tf.IndexedSlices) or in_xla():
         return value
     rows, places = tf.unique(value.indices)
     sums = tf.math.unsorted_segment_sum(value.values, places, tf.size(rows))
     return tf.IndexedSlices(sums, rows, value.dense_shape)
 
 
-def _without_repeats(original: Method) -> Method:
-    def method(optimizer: Any, variable: Any, value: Any) -> Any:
-        return original(optimizer, variable, _merged(value))
-
-    return method
+def _assign(original: Method, optimizer: Any, variable: Any, value: Any) -> Any:
+    return original(optimizer, variable, _merged(value))
 
 
-def _legacy_without_repeats(original: Method) -> Method:
-    def method(optimizer: Any, grad: Any, handle: Any, indices: Any, **kwargs: Any) -> Any:
-        merged = _merged(tf.IndexedSlices(grad, indices))
-        return original(optimizer, merged.values, handle, merged.indices, **kwargs)
+def _apply_sparse(
+    original: Method, optimizer: Any, grad: Any, handle: Any, indices: Any, **kwargs: Any
+) -> Any:
+    merged = _merged(tf.IndexedSlices(grad, indices))
+    return original(optimizer, merged.values, handle, merged.indices, **kwargs)
 
-    return method
+
+def _save(original: Method, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    require_distribution(optimizer).warn_of_pending_passes()
+    return original(optimizer, *args, **kwargs)
 
 
-def _register_local_var(optimizer: Any, var: Any) -> None:
+def _get_config(original: Method, optimizer: Any) -> Any:
+    config, distribution = _save(original, optimizer), require_distribution(optimizer)
+    if isinstance(config.get("name"), str):
+        reducer = distribution.reducer
+        suffix = distribution.options.suffix(
+            bool(reducer.local_layers or reducer.local_variables())
+        )
+        config["name"] = SUFFIX.sub("", config["name"]) + suffix
+    return config
+
+
+def register_local_var(optimizer: Any, var: Any) -> None:
     """Keep this variable's gradient on its rank. Call it before the first step."""
-    require_distribution(optimizer).local_variables.append(var)
+    require_distribution(optimizer).reducer.register_local(var)
 
 
-def _unzip(pairs: Iterable[Any]) -> tuple[list[Any], list[Any]]:
-    pairs = list(pairs)
-    return [gradient for gradient, _ in pairs], [variable for _, variable in pairs]
+# These act on the outermost optimizer, and so also on a loss scaler.
+_OUTER: dict[str, Method] = (
+    {"apply": _apply}
+    if KERAS_3
+    else {
+        "apply_gradients": _apply_gradients,
+        "aggregate_gradients": _aggregate_gradients,
+        "_aggregate_gradients": _aggregate_gradients,
+        "compute_gradients": _compute_gradients,
+        "_compute_gradients": _compute_gradients,
+        "get_gradients": _get_gradients,
+        "minimize": _minimize,
+        "get_updates": _minimize,
+    }
+)
+_INNER: dict[str, Method] = {
+    "assign_add": _assign,
+    "assign_sub": _assign,
+    "_resource_apply_sparse_duplicate_indices": _apply_sparse,
+    "get_config": _get_config,
+    "save_own_variables": _save,
+    "_trackable_children": _save,  # tf.train.Checkpoint and SavedModel
+}
 
 
-def require_distribution(optimizer: Any) -> Distribution:
-    distribution = distribution_of(optimizer)
-    if distribution is None:
-        raise ValueError("this optimizer has not been through DistributedOptimizer")
-    return distribution
+@unconverted
+def _call(name: str, original: Method | None, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Go through the hook, except where there is nothing left to do for Rondel."""
+    original = original or getattr(type(optimizer), name)
+    if not active_distribution_of(optimizer) or (name in _OUTER and is_handed_over.get()):
+        return original(optimizer, *args, **kwargs)
+    return (_OUTER.get(name) or _INNER[name])(original, optimizer, *args, **kwargs)
 
 
-def _intercept(original: Method, hook: Method) -> Method:
-    """A method that goes through `hook`, except where there is nothing left to do for Rondel."""
-
+def _as_method(name: str, original: Method) -> Method:
     @functools.wraps(original)
     def method(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        distribution = distribution_of(optimizer)
-        if distribution is None or distribution.is_handed_over:
-            return original(optimizer, *args, **kwargs)
-        return hook(original, optimizer, *args, **kwargs)
+        return _call(name, original, optimizer, *args, **kwargs)
 
     return unconverted(method)
-
-
-def _hooks_for(kind: type) -> dict[str, Method]:
-    hooks: dict[str, Method] = {"apply": _apply}
-    if not KERAS_3:
-        legacy = issubclass(kind, keras.optimizers.legacy.Optimizer)
-        aggregate = "_aggregate_gradients" if legacy else "aggregate_gradients"
-        hooks = {"apply_gradients": _apply_gradients, aggregate: _aggregate_gradients}
-    methods = {name: _intercept(getattr(kind, name), hook) for name, hook in hooks.items()}
-    return methods | {"register_local_var": _register_local_var}
 
 
 @functools.cache
@@ -132,21 +187,17 @@ def _hook_loss_scaling() -> None:
     """`compile` wraps a loss scaler around the optimizer, which is never told. Hence the class."""
     base = _compat.LossScaleOptimizer
     for kind in [base] if KERAS_3 else base.__subclasses__():
-        for name, method in _hooks_for(kind).items():
-            setattr(kind, name, method)
+        kind.register_local_var = register_local_var
+        for name in filter(functools.partial(hasattr, kind), _OUTER):
+            setattr(kind, name, _as_method(name, getattr(kind, name)))
 
 
-def attach(optimizer: Any, distribution: Distribution) -> None:
+def attach(optimizer: Any, distribution: Distribution | None) -> None:
     _hook_loss_scaling()
     inner = _compat.innermost(optimizer)
     # Past __setattr__, so that Keras tracks none of this.
-    vars(inner)[_ATTRIBUTE] = distribution
-    methods = _hooks_for(type(inner))
-    if KERAS_3:
-        for name in ("assign_add", "assign_sub"):
-            methods[name] = _without_repeats(getattr(type(inner), name))
-    elif isinstance(inner, keras.optimizers.legacy.SGD):
-        name = "_resource_apply_sparse_duplicate_indices"
-        methods[name] = _legacy_without_repeats(getattr(type(inner), name))
-    for name, method in methods.items():
-        vars(inner)[name] = MethodType(method, inner)
+    attributes = vars(inner)
+    attributes[ATTRIBUTE] = distribution
+    attributes["register_local_var"] = functools.partial(register_local_var, inner)
+    for name in filter(functools.partial(hasattr, type(inner)), [*_OUTER, *_INNER]):
+        attributes[name] = functools.partial(_call, name, None, inner)

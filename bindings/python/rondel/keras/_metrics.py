@@ -8,7 +8,11 @@ import tensorflow as tf
 
 import rondel
 from rondel._basics import ProcessSet, global_process_set
+from rondel.keras import _metric_state
 from rondel.keras._backend import keras
+from rondel.keras._metric_state import State
+
+Logs = dict[str, Any]
 
 
 def _is_numeric(value: Any) -> bool:
@@ -16,27 +20,96 @@ def _is_numeric(value: Any) -> bool:
     return numeric and np.asarray(value).dtype.kind in "iuf"
 
 
-class MetricAverageCallback(keras.callbacks.Callback):  # type: ignore[misc]
-    """Replace each metric of an epoch by its mean over the ranks that report it.
+def _numbers_in(logs: Logs) -> Logs:
+    return {key: np.asarray(value) for key, value in logs.items() if _is_numeric(value)}
 
-    Put it before the callbacks that read metrics, so that they decide alike on all ranks.
+
+def _plain(value: Any) -> Any:
+    return value if np.ndim(value) else float(value)
+
+
+def _same(logged: Any, result: Any) -> bool:
+    return np.shape(logged) == np.shape(result) and np.allclose(logged, result, equal_nan=True)
+
+
+def _means(reports: list[Logs]) -> Logs:
+    means = {}
+    for key in dict.fromkeys(key for report in reports for key in report):
+        values = [report[key] for report in reports if key in report]
+        if len(shapes := {value.shape for value in values}) > 1:
+            raise ValueError(f'ranks disagree on the shape of metric "{key}": {sorted(shapes)}')
+        means[key] = _plain(np.mean(values, axis=0, dtype=np.float64))
+    return means
+
+
+class MetricAverageCallback(keras.callbacks.Callback):  # type: ignore[misc]
+    """Give an epoch or an evaluation the figures of one process on the data of all ranks.
+
+    It merges the variables of the model's metrics, before any callback reads the logs. Other
+    numbers in the logs become their mean over the ranks that report them.
     """
 
     def __init__(self, device: str = "", *, process_set: ProcessSet = global_process_set) -> None:
         super().__init__()
         self._process_set = process_set
+        self._in_epoch = False
+        self._training: State | None = None  # of this epoch, once validation has begun
+        self._validation: tuple[Logs, Logs] = ({}, {})  # its own results, and the merged ones
 
-    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+    def _gather(self, value: Any) -> list[Any]:
+        return rondel.allgather_object(value, name="keras.metrics", process_set=self._process_set)
+
+    def _combine(self, logs: Logs) -> tuple[Logs, Logs]:
+        """Gives the metrics' results before and after. A step may log others under their names."""
+        own, numbers = _metric_state.results(self.model), _numbers_in(logs)
+        plain = {k: x for k, x in numbers.items() if k not in own or not _same(x, own[k])}
+        reports = self._gather((_metric_state.read(self.model), plain, list(numbers)))
+        _metric_state.merge(self.model, [state for state, _, _ in reports])
+        merged = _metric_state.results(self.model)
+        keys = [key for *_, keys in reports for key in keys if key in merged]
+        logs |= {key: _plain(merged[key]) for key in keys}
+        logs |= _means([plain for _, plain, _ in reports])
+        return own, merged
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._in_epoch, self._training = False, None
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._in_epoch, self._training = True, None
+
+    def before_test(self, logs: Any = None) -> None:
+        """Validation is about to reset the metrics."""
+        if self._in_epoch:
+            self._training = _metric_state.read(self.model)
+
+    def combine_test(self, logs: Logs | None = None) -> None:
+        if logs is None and not self._in_epoch:
+            raise NotImplementedError(
+                "MetricAverageCallback cannot change what evaluate() gives in a TensorFlow 1 graph"
+            )
+        self._validation = self._combine({} if logs is None else logs)
+
+    def combine_epoch(self, epoch: int, logs: Logs | None = None) -> None:
         logs = {} if logs is None else logs
-        own = {key: np.asarray(value) for key, value in logs.items() if _is_numeric(value)}
-        # Gathered rather than reduced, since often only one rank validates.
-        reports = rondel.allgather_object(own, name="keras.metrics", process_set=self._process_set)
-        for key in dict.fromkeys(key for report in reports for key in report):
-            values = [report[key] for report in reports if key in report]
-            if len(shapes := {value.shape for value in values}) > 1:
-                raise ValueError(f'ranks disagree on the shape of metric "{key}": {sorted(shapes)}')
-            mean = np.mean(values, axis=0, dtype=np.float64)
-            logs[key] = mean if mean.ndim else float(mean)
+        training, self._in_epoch = self._training, False
+        if training is None:
+            self._gather(([], {}, []))  # often only one rank validates
+            self._combine(logs)
+            return
+        # In a TensorFlow 1 graph, this is the first sight of the validation's logs.
+        own, merged = self._validation
+        for key in merged:
+            if key in own and f"val_{key}" in logs and _same(logs[f"val_{key}"], own[key]):
+                logs[f"val_{key}"] = _plain(merged[key])
+        validation = _metric_state.read(self.model)
+        _metric_state.write(self.model, training)
+        self._combine(logs)
+        _metric_state.write(self.model, validation)
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        """For what the callbacks before this one have added."""
+        logs = {} if logs is None else logs
+        logs |= _means(self._gather(_numbers_in(logs)))
 
 
 class BestModelCheckpoint(keras.callbacks.ModelCheckpoint):  # type: ignore[misc]

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rondel._basics import Average, ProcessSet, global_process_set
-from rondel._gradient_options import checked_passes
-from rondel.keras import _compat, _hooks
+from rondel._gradient_options import checked_groups, checked_passes
+from rondel._reductions import choose_op
+from rondel.keras import _compat, _guard, _hooks
 from rondel.keras._backend import KERAS_3, keras
-from rondel.keras._distribution import Distribution
+from rondel.keras._distribution import Distribution, distribution_of
+from rondel.keras._options import Options
 from rondel.tensorflow import Compression
-from rondel.tensorflow._gradients import GradientReducer, checked_layers
+from rondel.tensorflow._gradients import checked_layers
 
 
 def _check_optimizer(optimizer: Any) -> None:
@@ -20,7 +22,7 @@ def _check_optimizer(optimizer: Any) -> None:
             f"{kind.__module__}.{kind.__name__}. Rondel uses tf_keras if TF_USE_LEGACY_KERAS=1 is "
             "set, and keras otherwise"
         )
-    if _hooks.distribution_of(optimizer):
+    if (distribution := distribution_of(optimizer)) and not distribution.is_inherited:
         raise ValueError(
             "this optimizer is distributed already: DistributedOptimizer and load_model change it "
             "in place, so make a new optimizer for each call"
@@ -42,27 +44,30 @@ def DistributedOptimizer(
     groups: Any = None,
     process_set: ProcessSet = global_process_set,
     scale_local_gradients: bool = True,
+    *,
+    check_replicas: bool = True,
 ) -> Any:
     """Make `optimizer` reduce gradients across ranks before it does anything else, and return it.
 
     The optimizer is changed in place and keeps its state. Call this before `compile`.
     """
     _check_optimizer(optimizer)
-    passes = checked_passes(backward_passes_per_step)
-    reducer = GradientReducer(
-        name=name or f"Distributed{type(_compat.innermost(optimizer)).__name__}",
+    options = Options(
+        name=name,
         device_dense=device_dense,
         device_sparse=device_sparse,
         compression=compression,
         sparse_as_dense=sparse_as_dense,
-        op=op,
         gradient_predivide_factor=gradient_predivide_factor,
-        num_groups=num_groups,
-        groups=groups,
+        op=choose_op(None, op),
+        backward_passes_per_step=checked_passes(backward_passes_per_step),
+        average_aggregated_gradients=average_aggregated_gradients,
+        groups=checked_groups(num_groups, groups, stacklevel=3),
         process_set=process_set,
         scale_local_gradients=scale_local_gradients,
+        check_replicas=check_replicas,
     )
-    _hooks.attach(optimizer, Distribution(reducer, passes, average_aggregated_gradients))
+    _hooks.attach(optimizer, Distribution(optimizer, options))
     return optimizer
 
 
@@ -79,6 +84,8 @@ def PartialDistributedOptimizer(
     process_set: ProcessSet = global_process_set,
     local_layers: Any = None,
     scale_local_gradients: bool = True,
+    *,
+    check_replicas: bool = True,
 ) -> Any:
     """As DistributedOptimizer, but the weights of `local_layers` are each rank's own."""
     layers = checked_layers(local_layers)
@@ -94,8 +101,18 @@ def PartialDistributedOptimizer(
         groups=groups,
         process_set=process_set,
         scale_local_gradients=scale_local_gradients,
+        check_replicas=check_replicas,
     )
-    _hooks.require_distribution(optimizer).local_layers = layers
+    _hooks.require_distribution(optimizer).reducer.local_layers = layers
+    return optimizer
+
+
+def LocalOptimizer(optimizer: Any) -> Any:
+    """Say that `optimizer` is meant to train each rank's weights apart, and return it."""
+    _check_optimizer(optimizer)
+    if distribution_of(optimizer):
+        _hooks.attach(optimizer, None)
+    vars(_compat.innermost(optimizer))[_guard.IS_LOCAL] = True
     return optimizer
 
 
@@ -109,11 +126,16 @@ def load_model(
 ) -> Any:
     """Load a model with its optimizer's state, and make that optimizer distributed.
 
-    A file holds none of DistributedOptimizer's arguments: pass them again as `options`. It does say
-    whether the optimizer is a legacy one, so `legacy_opts` is not needed.
+    `options` are DistributedOptimizer's arguments, in place of those that it was saved with. The
+    file says whether the optimizer is a legacy one, so `legacy_opts` is not needed.
     """
     objects = {kind.__name__: kind for kind in custom_optimizers or ()} | dict(custom_objects or {})
     model = keras.models.load_model(filepath, custom_objects=objects)
+    if compression is not Compression.none:
+        options["compression"] = compression
     for optimizer in _compat.optimizers_of(model):
-        DistributedOptimizer(optimizer, compression=compression, **options)
+        distribution = distribution_of(optimizer)
+        saved = dict(vars(distribution.options if distribution else Options()))
+        del saved["missing"], saved["as_horovod"]
+        DistributedOptimizer(optimizer, **saved | options)
     return model

@@ -19,11 +19,17 @@ def evaluate(result: Any, feeds: Any = None) -> Any:
     return result
 
 
+def value_of(tensor: Any) -> Any:
+    """Of a tensor, a variable or a number."""
+    tensor = tf.convert_to_tensor(tensor)
+    return evaluate(tensor) if in_use() else tensor.numpy()
+
+
 def read(variable: Any) -> float:
-    return float(evaluate(variable) if in_use() else variable.numpy())
+    return float(value_of(variable))
 
 
-def write(variable: Any, value: float) -> None:
+def write(variable: Any, value: Any) -> None:
     if in_use():
         keras.backend.set_value(variable, value)  # adds no op to the graph after the first time
     else:

@@ -1,14 +1,23 @@
 """Batch normalisation over the batch of the whole job."""
 
+import functools
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
 
+from rondel._placement import is_initialized
+from rondel._process_set import global_process_set
 from rondel._reductions import Sum
-from rondel.tensorflow._call import Call, Collective, Tensor
+from rondel.tensorflow._call import Call, Collective, Tensor, id_of
 from rondel.tensorflow._dispatch import run
 from rondel.tensorflow._tracing import outside_name_scopes, unconverted
+
+_KERAS_3 = hasattr(tf.keras, "ops")
+
+# The ranks that train together. While `fit` runs, they are those of the model's optimizer.
+training_set = ContextVar("training_set", default=global_process_set)
 
 
 def _local_moments(inputs: Tensor, axes: Sequence[int], mask: Tensor | None) -> list[Tensor]:
@@ -33,7 +42,8 @@ def _job_moments(count: Tensor, mean: Tensor, variance: Tensor) -> list[Tensor]:
     dtype = mean.dtype
     count, mean, variance = (tf.cast(x, tf.float64) for x in (count, mean, variance))
     sums = count * tf.stack([tf.ones_like(mean), mean, variance + tf.square(mean)])
-    call = Call(Collective.ALLREDUCE, 0, "SyncBatchNormalization", reduction=Sum, urgent=True)
+    set_id = id_of(training_set.get())
+    call = Call(Collective.ALLREDUCE, set_id, "SyncBatchNormalization", reduction=Sum, urgent=True)
     with outside_name_scopes():
         count, first, second = tf.unstack(run(call, [sums]).tensors[0])
     mean = first / tf.maximum(count, 1)
@@ -41,10 +51,28 @@ def _job_moments(count: Tensor, mean: Tensor, variance: Tensor) -> list[Tensor]:
     return [tf.cast(moment, dtype) for moment in (mean, variance)]
 
 
+def _shared_moments(
+    inputs: Tensor, reduction_axes: Sequence[int], keep_dims: bool, mask: Tensor | None = None
+) -> list[Tensor]:
+    count, mean, variance = _local_moments(inputs, list(reduction_axes), mask)
+    moments = [mean, variance]
+    if training_set.get().included():
+        moments = _job_moments(count, mean, variance)
+    return moments if keep_dims else [tf.squeeze(x, list(reduction_axes)) for x in moments]
+
+
+@unconverted
+def _moments(layer: Any, inputs: Tensor, *args: Any, **kwargs: Any) -> list[Tensor]:
+    if _KERAS_3:
+        return _shared_moments(inputs, layer._reduction_axes, False, *args, **kwargs)
+    return _shared_moments(inputs, *args, **kwargs)
+
+
+@tf.keras.utils.register_keras_serializable("rondel")
 class SyncBatchNormalization(tf.keras.layers.BatchNormalization):  # type: ignore[misc]
     """Trains on the mean and variance of all ranks' batches, which may differ in size."""
 
-    _weighs_batches = True
+    _moments = _moments
 
     def __init__(self, fused: bool | None = False, **kwargs: Any) -> None:
         if fused:
@@ -53,23 +81,19 @@ class SyncBatchNormalization(tf.keras.layers.BatchNormalization):  # type: ignor
             kwargs["fused"] = False
         super().__init__(**kwargs)
 
-    @unconverted
-    def _moments(self, inputs: Tensor, *args: Any, **kwargs: Any) -> list[Tensor]:
-        if _KERAS_3:
-            return self._shared_moments(inputs, self._reduction_axes, False, *args, **kwargs)
-        return self._shared_moments(inputs, *args, **kwargs)
 
-    def _shared_moments(
-        self,
-        inputs: Tensor,
-        reduction_axes: Sequence[int],
-        keep_dims: bool,
-        mask: Tensor | None = None,
-    ) -> list[Tensor]:
-        count, mean, variance = _local_moments(inputs, list(reduction_axes), mask)
-        moments = _job_moments(count if self._weighs_batches else tf.sign(count), mean, variance)
-        return moments if keep_dims else [tf.squeeze(x, list(reduction_axes)) for x in moments]
+def _honour_synchronized() -> None:
+    """By itself, `synchronized=True` works only under a tf.distribute strategy."""
+    kinds = tf.keras.layers.BatchNormalization.__mro__
+    base = next(kind for kind in kinds if "_moments" in vars(kind))
+    plain = base._moments
+
+    @functools.wraps(plain)
+    def moments(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        shared = layer.synchronized and is_initialized() and global_process_set.size() != 1
+        return (_moments if shared else plain)(layer, *args, **kwargs)
+
+    base._moments = unconverted(moments)
 
 
-_KERAS_3 = hasattr(tf.keras, "ops")
-tf.keras.utils.register_keras_serializable("rondel")(SyncBatchNormalization)
+_honour_synchronized()

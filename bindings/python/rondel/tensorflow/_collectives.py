@@ -24,6 +24,8 @@ from rondel.tensorflow._dispatch import (
     run,
     scales_of,
 )
+from rondel.tensorflow._replicas import restart_counts
+from rondel.tensorflow._replication import mark_reduced
 from rondel.tensorflow._tracing import in_session_graph, unconverted
 
 __all__ = [
@@ -102,7 +104,7 @@ def grouped_allreduce(
         sparse = iter(
             reduce_sparse(call, [x for x in tensors if is_sparse(x)]) if any(kinds) else ()
         )
-    return [next(sparse if kind else dense) for kind in kinds]
+    return mark_reduced([next(sparse if kind else dense) for kind in kinds], call.process_set_id)
 
 
 @unconverted
@@ -256,4 +258,6 @@ def barrier(process_set: ProcessSet = global_process_set) -> Any:
 @unconverted
 def join() -> Tensor:
     """Let the other ranks go on without this one until all have joined, and give the last."""
-    return run(Call(Collective.JOIN, 0)).tensors[0]
+    last = run(Call(Collective.JOIN, 0)).tensors[0]
+    with tf.control_dependencies([last]), tf.control_dependencies(restart_counts()):
+        return tf.identity(last)

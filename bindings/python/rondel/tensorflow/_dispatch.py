@@ -56,22 +56,50 @@ def divide_by_size(tensor: Tensor, process_set_id: int) -> Tensor:
     return tf.truncatediv(tensor, size) if tensor.dtype.is_integer else tensor / size
 
 
-def reduce_sparse(call: Call, slices: Sequence[Any]) -> list[Any]:
-    """All ranks' slices together stand for their sum."""
-    if slices and call.reduction not in (Sum, Average):
+def _integer_average(slices: Any, process_set_id: int) -> Any:
+    """Each row is added up before it is divided, in two parts that cannot overflow."""
+    dtype = slices.values.dtype
+    values = tf.cast(slices.values, tf.uint64 if dtype == tf.uint64 else tf.int64)
+    size = tf.cast(ask(Question.SIZE, process_set_id), values.dtype)
+    rows, places = tf.unique(slices.indices)
+    quotients, remainders = (
+        tf.math.unsorted_segment_sum(part, places, tf.size(rows))
+        for part in (values // size, values % size)
+    )
+    floor = quotients + remainders // size
+    average = floor + tf.cast((floor < 0) & (remainders % size > 0), floor.dtype)
+    return tf.IndexedSlices(tf.cast(average, dtype), rows, slices.dense_shape)
+
+
+def check_sparse_reduction(call: Call) -> None:
+    if call.reduction not in (Sum, Average):
         raise NotImplementedError(
             f"tf.IndexedSlices can be summed or averaged, but {call.reduction.name} needs a dense "
             "tensor: use tf.convert_to_tensor, or sparse_as_dense=True"
         )
+
+
+def reduction_of_gathered(call: Call, slices: Any) -> Any:
+    """All ranks' slices together stand for their sum."""
+    if call.reduction == Sum:
+        return slices
+    if slices.values.dtype.is_integer:
+        return _integer_average(slices, call.process_set_id)
+    values = divide_by_size(slices.values, call.process_set_id)
+    return tf.IndexedSlices(values, slices.indices, slices.dense_shape)
+
+
+def reduce_sparse(call: Call, slices: Sequence[Any]) -> list[Any]:
+    if slices:
+        check_sparse_reduction(call)
     gather = Call(Collective.ALLGATHER, call.process_set_id, call.name, call.ignore_name_scope)
     parts = run(gather, [part for one in slices for part in (one.values, one.indices)]).tensors
-    results = []
-    for one, values, indices in zip(slices, parts[::2], parts[1::2], strict=True):
-        share = divide_by_size(values, call.process_set_id) if call.reduction == Average else values
-        results.append(tf.IndexedSlices(share, indices, one.dense_shape))
-    return results
+    return [
+        reduction_of_gathered(call, tf.IndexedSlices(values, indices, one.dense_shape))
+        for one, values, indices in zip(slices, parts[::2], parts[1::2], strict=True)
+    ]
 
 
 def is_sparse(value: Any) -> bool:
-    """XLA fixes shapes before ranks can tell each other their rows, so there all is dense."""
+    """XLA fixes shapes before ranks can compare their rows, so there allreduce() is dense."""
     return isinstance(value, tf.IndexedSlices) and not in_xla()

@@ -15,14 +15,17 @@ from rondel.tensorflow._call import Call, Collective, Tensor, id_of
 from rondel.tensorflow._compression import Compression
 from rondel.tensorflow._dispatch import (
     as_tensor,
+    check_sparse_reduction,
     divide_by_size,
-    is_sparse,
     on_device,
     reduce_dense,
     reduce_sparse,
+    reduction_of_gathered,
 )
+from rondel.tensorflow._replication import mark_reduced, replication_of, unwrapped
 from rondel.tensorflow._steps import ending_step
 from rondel.tensorflow._tracing import in_xla, outside_name_scopes, unconverted
+from rondel.tensorflow._xla_rows import gather_rows
 
 # These stand in for gradients that take no part in the allreduce. Ranks that disagree on which
 # those are then get a mismatch, where they would have waited or paired the wrong gradients.
@@ -31,8 +34,11 @@ _SPARSE = np.empty([0, 0], np.float32)
 
 
 def _key(variable: Any) -> int:
-    """The same for a Keras 3 variable and the tf.Variable inside it."""
-    return id(getattr(variable, "_value", variable))
+    return id(unwrapped(variable))
+
+
+def is_sparse(gradient: Any) -> bool:
+    return isinstance(gradient, tf.IndexedSlices)
 
 
 class GradientReducer:
@@ -54,14 +60,14 @@ class GradientReducer:
         scale_local_gradients: bool = True,
     ) -> None:
         self._reduction = choose_op(None, op)
-        self._name = name
+        self.name = name
         self._device_dense = device_dense
         self._device_sparse = device_sparse
         self._compression = compression
-        self._sparse_as_dense = sparse_as_dense
+        self.sparse_as_dense = sparse_as_dense
         self._scales = predivide_scales(gradient_predivide_factor, self._reduction)
         self._groups = checked_groups(num_groups, groups, stacklevel=4)
-        self._process_set = process_set
+        self.process_set = process_set
         self._scale_local_gradients = scale_local_gradients
         self._local: list[Any] = []
         self.local_layers: Sequence[Any] = ()  # asked each time, as they may not be built yet
@@ -69,36 +75,56 @@ class GradientReducer:
     def register_local(self, variable: Any) -> None:
         """Leave this variable's gradient unreduced."""
         self._local.append(variable)
+        replication_of(variable).is_local = True
+
+    def local_variables(self) -> list[Any]:
+        return [*self._local, *(x for layer in self.local_layers for x in weights_of(layer))]
 
     def which_local(self, variables: Iterable[Any]) -> list[bool]:
-        weights = [weight for layer in self.local_layers for weight in layer.trainable_weights]
-        keys = {_key(variable) for variable in (*self._local, *weights)}
+        local = self.local_variables()
+        for variable in local:
+            replication_of(variable).is_local = True
+        keys = set(map(_key, local))
         return [_key(variable) in keys for variable in variables]
 
     @unconverted
     def __call__(self, gradients: Iterable[Any], variables: Iterable[Any]) -> list[Any]:
         """Dense, sparse and None gradients stay so. Ranks outside the process set keep theirs."""
         gradients, variables = list(gradients), list(variables)
-        call = Call(Collective.ALLREDUCE, id_of(self._process_set), self._name)
-        if not self._process_set.included():
+        call = Call(Collective.ALLREDUCE, id_of(self.process_set), self.name)
+        if not self.process_set.included():
             return gradients
         call = replace(call, reduction=self._reduction, scales=self._scales)
         local = self.which_local(variables)
         with outside_name_scopes():
             shared = [
-                None if is_local else self._prepare(gradient, variable)
+                None if is_local else self.prepare(gradient, variable)
                 for gradient, variable, is_local in zip(gradients, variables, local, strict=True)
             ]
             anchor = next((x for x in reversed(gradients) if x is not None), None)
             reduced: dict[int, Any] = {}
             for name, places in self._partition(variables):
-                results = self._reduce(replace(call, name=name), shared, places, anchor)
+                group = [(shared[i], variables[i]) for i in places]
+                results = self._reduce(replace(call, name=name), group, anchor)
                 reduced.update(zip(places, results, strict=True))
-            results = ending_step(self._name, variables, [x for _, x in sorted(reduced.items())])
-        return [self._keep(x) if local[i] else results[i] for i, x in enumerate(gradients)]
+            results = ending_step(self.name, variables, [x for _, x in sorted(reduced.items())])
+        results = [self._keep(x) if local[i] else results[i] for i, x in enumerate(gradients)]
+        return mark_reduced(results, call.process_set_id)
 
-    def _prepare(self, gradient: Any, variable: Any) -> Any:
-        if gradient is None or (is_sparse(gradient) and not self._sparse_as_dense):
+    def reduce_early(self, gradients: Iterable[Any], variables: Iterable[Any]) -> list[Any]:
+        """For gradients that the user gets, and may then pass to a distributed optimizer."""
+        variables = list(variables)
+        if self.process_set.included():
+            for variable in variables:
+                replication_of(variable).reduced_over = self.process_set
+        return self(gradients, variables)
+
+    def prepare(self, gradient: Any, variable: Any) -> Any:
+        """The gradient in the form in which it is reduced."""
+        dense = self.sparse_as_dense or (
+            in_xla() and not tf.TensorShape(variable.shape).is_fully_defined()
+        )
+        if gradient is None or (is_sparse(gradient) and not dense):
             return gradient
         gradient = as_tensor(gradient)
         if gradient.shape.is_fully_defined() or not in_xla():
@@ -108,7 +134,7 @@ class GradientReducer:
     def _keep(self, gradient: Any) -> Any:
         if gradient is None or not self._scale_local_gradients:
             return gradient
-        process_set_id = id_of(self._process_set)
+        process_set_id = id_of(self.process_set)
         if not isinstance(gradient, tf.IndexedSlices):
             return divide_by_size(gradient, process_set_id)
         values = divide_by_size(gradient.values, process_set_id)
@@ -118,35 +144,47 @@ class GradientReducer:
         """The name of each call, and the positions of its gradients."""
         count = len(variables)
         if tf.executing_eagerly() or in_xla():  # calls block, so one is best
-            return [(self._name, list(range(count)))]
+            return [(self.name, list(range(count)))]
         group_of = group_numbers(self._groups, variables, _key)
         calls: dict[str, list[int]] = {}
         for i in range(count):
             suffix = f"group{group_of[i]}" if i in group_of else i
-            calls.setdefault(f"{self._name}/{suffix}", []).append(i)
+            calls.setdefault(f"{self.name}/{suffix}", []).append(i)
         return list(calls.items())
 
-    def _reduce(
-        self, call: Call, gradients: list[Any], places: Sequence[int], anchor: Any
-    ) -> list[Any]:
-        group = [gradients[i] for i in places]
+    def _reduce(self, call: Call, pairs: list[tuple[Any, Any]], anchor: Any) -> list[Any]:
+        group = [gradient for gradient, _ in pairs]
         dense = [_ABSENT if x is None else _SPARSE if is_sparse(x) else x for x in group]
         # A stand-in is a constant. By itself, it would be sent even in a step that has failed.
         behind = [anchor if x is None else x for x in group if x is None or is_sparse(x)]
         after = [x for x in tf.nest.flatten(behind, expand_composites=True) if x is not None]
         with on_device(self._device_dense), tf.control_dependencies(after):
             results = reduce_dense(call, dense, self._compression)
-        sparse = iter(self._gather(call, [x for x in group if is_sparse(x)], after=results))
+        sparse = iter(self._gather(call, [x for x in pairs if is_sparse(x[0])], after=results))
         return [
             None if x is None else next(sparse) if is_sparse(x) else result
             for x, result in zip(group, results, strict=True)
         ]
 
-    def _gather(self, call: Call, slices: list[Any], after: list[Tensor]) -> list[Any]:
-        if not slices:
+    def _gather(self, call: Call, pairs: list[tuple[Any, Any]], after: list[Tensor]) -> list[Any]:
+        if not pairs:
             return []
+        call = replace(call, name=f"{call.name}/sparse")
         with on_device(self._device_sparse), tf.control_dependencies(after[:1]):
-            return reduce_sparse(replace(call, name=f"{call.name}/sparse"), slices)
+            if not in_xla():
+                return reduce_sparse(call, [slices for slices, _ in pairs])
+            check_sparse_reduction(call)
+            return [reduction_of_gathered(call, gather_rows(call, *pair)) for pair in pairs]
+
+
+def weights_of(layer: Any) -> list[Any]:
+    """Without the vocabularies that Keras 2 lists among them."""
+    try:
+        return [weight for weight in layer.weights if hasattr(weight, "assign")]
+    except ValueError:
+        if layer.built:
+            raise
+        return []  # Keras 2 refuses to list those of a model that is not built
 
 
 def checked_layers(local_layers: Any) -> list[Any]:

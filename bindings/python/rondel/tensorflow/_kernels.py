@@ -13,6 +13,7 @@ from rondel._reductions import ReduceOp
 from rondel.tensorflow._adjoints import Backward
 from rondel.tensorflow._call import Call, Collective, Results, Tensor
 from rondel.tensorflow._library import ops
+from rondel.tensorflow._order import order_uses_of
 from rondel.tensorflow._queries import ask
 from rondel.tensorflow._tracing import current_trace, label_for, run_independently
 
@@ -61,6 +62,8 @@ def _apply(call: Call, tensors: list[Tensor]) -> Any:
 def _apply_in_function(call: Call, tensors: list[Tensor]) -> Any:
     """Calls overlap freely, but keep to their side of a barrier or a join."""
     trace = current_trace()
+    if call.ignore_name_scope:
+        order_uses_of(call.name or call.collective.name)
     with tf.control_dependencies(trace.fence + ([] if tensors else trace.since_fence)):
         outputs = _apply(call, tensors)
     first = tf.nest.flatten(outputs)[0]

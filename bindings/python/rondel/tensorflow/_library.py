@@ -12,7 +12,7 @@ _PATH = str(Path(__file__).with_name("_ops.so"))
 
 
 def _ask(function: str) -> str | None:
-    ask = getattr(ctypes.CDLL(_PATH), f"rondel_tensorflow_{function}")
+    ask = getattr(functions, f"rondel_tensorflow_{function}")
     ask.restype = ctypes.c_char_p
     problem: bytes | None = ask()
     return problem.decode() if problem else None
@@ -21,6 +21,7 @@ def _ask(function: str) -> str | None:
 if VERSION < (2, 15):
     raise ImportError(f"Rondel needs TensorFlow 2.15 or later, and this is {tf.__version__}")
 ops = tf.load_op_library(_PATH)
+functions = ctypes.CDLL(_PATH)
 if _problem := _ask("problem"):
     raise ImportError(f"Rondel cannot use TensorFlow {tf.__version__}: {_problem}")
 xla_problem = _ask("open_xla_ffi" if XLA_HAS_FFI else "open_xla_legacy")

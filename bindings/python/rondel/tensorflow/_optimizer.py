@@ -11,7 +11,7 @@ from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average
 from rondel.tensorflow._compression import Compression
 from rondel.tensorflow._gradients import GradientReducer
-from rondel.tensorflow._version1 import Passes, Version1Optimizer
+from rondel.tensorflow._version1 import Version1Optimizer
 
 
 def DistributedOptimizer(
@@ -30,6 +30,8 @@ def DistributedOptimizer(
     groups: Any = None,
     process_set: ProcessSet = global_process_set,
     scale_local_gradients: bool = True,
+    *,
+    check_replicas: bool = True,
 ) -> Any:
     """An optimizer that reduces gradients across ranks before it applies them."""
     options: dict[str, Any] = {
@@ -51,9 +53,11 @@ def DistributedOptimizer(
             name=name,
             backward_passes_per_step=backward_passes_per_step,
             average_aggregated_gradients=average_aggregated_gradients,
+            check_replicas=check_replicas,
             **options,
         )
     name = name or f"Distributed{type(optimizer).__name__}"
     reducer = GradientReducer(name=name, **options)
-    passes = Passes(checked_passes(backward_passes_per_step), average_aggregated_gradients)
-    return Version1Optimizer(optimizer, name, use_locking, reducer, passes)
+    passes = checked_passes(backward_passes_per_step)
+    divisor = passes if average_aggregated_gradients else 1
+    return Version1Optimizer(optimizer, use_locking, reducer, passes, divisor, check_replicas)

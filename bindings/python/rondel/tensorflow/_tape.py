@@ -1,5 +1,8 @@
 """A gradient tape whose gradients are reduced across ranks."""
 
+import functools
+import importlib
+from contextlib import suppress
 from typing import Any, Self
 
 import tensorflow as tf
@@ -9,11 +12,19 @@ from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average
 from rondel.tensorflow._compression import Compression
 from rondel.tensorflow._gradients import GradientReducer, checked_layers
+from rondel.tensorflow._replication import replication_of
 from rondel.tensorflow._tracing import unconverted
 
 __all__ = ["DistributedGradientTape", "PartialDistributedGradientTape"]
 
 Pairs = list[tuple[Any, Any]]
+
+
+@functools.cache
+def _watch_keras_optimizers() -> None:
+    """The optimizer that applies a tape's gradients checks the weights, as it knows the steps."""
+    with suppress(ImportError):  # Keras runs on another backend
+        importlib.import_module("rondel.keras")
 
 
 class DistributedGradientTape:
@@ -36,8 +47,12 @@ class DistributedGradientTape:
         groups: Any = None,
         process_set: ProcessSet = global_process_set,
         scale_local_gradients: bool = True,
+        *,
+        check_replicas: bool = True,
     ) -> None:
+        _watch_keras_optimizers()
         self._wrapped = gradtape
+        self._check_replicas = check_replicas
         self._reducer = GradientReducer(
             name="DistributedGradientTape",
             device_dense=device_dense,
@@ -83,7 +98,10 @@ class DistributedGradientTape:
     ) -> Any:
         """Gradients are always matched by position, whatever `use_generic_names` says."""
         gradients = self._wrapped.gradient(target, sources, output_gradients, unconnected_gradients)
-        reduced = self._reducer(tf.nest.flatten(gradients), tf.nest.flatten(sources))
+        sources = tf.nest.flatten(sources)
+        for source in sources:
+            replication_of(source).is_checked = self._check_replicas
+        reduced = self._reducer.reduce_early(tf.nest.flatten(gradients), sources)
         return tf.nest.pack_sequence_as(gradients, reduced)
 
     @unconverted
@@ -118,11 +136,15 @@ def PartialDistributedGradientTape(
     process_set: ProcessSet = global_process_set,
     local_layers: Any = None,
     scale_local_gradients: bool = True,
+    *,
+    check_replicas: bool = True,
 ) -> DistributedGradientTape:
     """A DistributedGradientTape that leaves the gradients of `local_layers` unreduced."""
     layers = checked_layers(local_layers)
     options = (device_dense, device_sparse, compression, sparse_as_dense, op)
     grouping = (gradient_predivide_factor, num_groups, groups, process_set)
-    tape = DistributedGradientTape(gradtape, *options, *grouping, scale_local_gradients)
+    tape = DistributedGradientTape(
+        gradtape, *options, *grouping, scale_local_gradients, check_replicas=check_replicas
+    )
     tape._reducer.local_layers = layers
     return tape

@@ -23,7 +23,8 @@ class Trace:
     uses: Counter[tuple[str | None, str]] = field(default_factory=Counter)
     fence: list[Any] = field(default_factory=list)  # the last barrier or join
     since_fence: list[Any] = field(default_factory=list)
-    xla_token: Tensor | None = None
+    token_writes: list[Any] = field(default_factory=list)  # under XLA
+    tokens: list[Any] = field(default_factory=list)  # which last as long as the graph
 
 
 def _trace_of(graph: Any) -> Trace:
@@ -38,12 +39,17 @@ def current_trace() -> Trace:
     return _trace_of(tf.compat.v1.get_default_graph())
 
 
-def _function_trace() -> Trace:
-    """The branches and loops of one function can run at once, so they share its names."""
+def enclosing_function() -> Any:
+    """The graph that is being traced, outside all its branches and loops."""
     graph = tf.compat.v1.get_default_graph()
     while getattr(graph, "is_control_flow_graph", False):
         graph = graph.outer_graph
-    return _trace_of(graph)
+    return graph
+
+
+def _function_trace() -> Trace:
+    """The branches and loops of one function can run at once, so they share its names."""
+    return _trace_of(enclosing_function())
 
 
 def in_xla() -> bool:

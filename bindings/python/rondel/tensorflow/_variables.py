@@ -9,7 +9,10 @@ import tensorflow as tf
 from rondel._process_set import ProcessSet, global_process_set
 from rondel.tensorflow._call import Call, Collective, Tensor, id_of
 from rondel.tensorflow._dispatch import on_device, run
+from rondel.tensorflow._queries import Question, ask
+from rondel.tensorflow._replicas import restart_counts
 from rondel.tensorflow._tracing import in_session_graph, outside_name_scopes, unconverted
+from rondel.tensorflow._vocabularies import broadcast_vocabularies
 
 __all__ = [
     "BroadcastGlobalVariablesHook",
@@ -17,6 +20,20 @@ __all__ = [
     "broadcast_global_variables",
     "broadcast_variables",
 ]
+
+
+def _is_text(variable: Any) -> bool:
+    return bool(tf.as_dtype(variable.dtype).base_dtype == tf.string)
+
+
+def _broadcast_text(call: Call, variable: Any) -> Tensor:
+    """Strings have no fixed size, so their bytes travel in a gather that only the root fills."""
+    own = tf.io.decode_raw(tf.io.serialize_tensor(tf.convert_to_tensor(variable)), tf.uint8)
+    count = tf.where(tf.equal(ask(Question.RANK), call.root_rank), tf.size(own), 0)
+    gather = Call(Collective.ALLGATHER, call.process_set_id, f"{call.name}/text")
+    codes = tf.cast(run(gather, [own[:count]]).tensors[0], tf.int32)
+    serialized = tf.strings.reduce_join(tf.gather([bytes([code]) for code in range(256)], codes))
+    return tf.ensure_shape(tf.io.parse_tensor(serialized, tf.string), variable.shape)
 
 
 @unconverted
@@ -30,9 +47,21 @@ def broadcast_(
     variables = list(variables)
     name = name or "broadcast_variables"
     call = Call(Collective.BROADCAST, id_of(process_set), name, root_rank=operator.index(root_rank))
+    # Keras 2 lists a lookup layer's vocabulary among the variables.
+    if tables := [each for each in variables if hasattr(each, "get_tensors")]:
+        broadcast_vocabularies([table._layer for table in tables], root_rank, process_set)
+        variables = [each for each in variables if not hasattr(each, "get_tensors")]
     with outside_name_scopes():
-        values = run(call, variables).tensors
+        # A string's stand-in has its shape, for the ranks to compare.
+        sent = [
+            tf.zeros_like(tf.strings.length(x), tf.bool) if _is_text(x) else x for x in variables
+        ]
+        values = run(call, sent).tensors
+        with tf.control_dependencies(values[:1]):
+            pairs = zip(variables, values, strict=True)
+            values = [_broadcast_text(call, x) if _is_text(x) else value for x, value in pairs]
     updates = [variable.assign(value) for variable, value in zip(variables, values, strict=True)]
+    updates += restart_counts(variables, call.process_set_id)
     if tf.executing_eagerly():
         return values
     with tf.control_dependencies([update for update in updates if tf.is_tensor(update)]):

@@ -11,11 +11,11 @@ from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from rondel.tensorflow import _library
 from rondel.tensorflow._adjoints import Backward
 from rondel.tensorflow._call import Call, Collective, Results, Tensor
+from rondel.tensorflow._order import TOKEN, in_xla_order
 from rondel.tensorflow._queries import Question, ask_now
-from rondel.tensorflow._tracing import current_trace, label_for, run_independently
+from rondel.tensorflow._tracing import label_for, run_independently
 
 _TARGET = "rondel_collective"
-_TOKEN = tf.TensorSpec([1], tf.int32)
 
 _MLIR_TYPES = {
     "bool": "i1",
@@ -38,6 +38,8 @@ def _refuse(call: Call, reason: str) -> NoReturn:
 def _check(call: Call, tensors: list[Tensor]) -> None:
     if _library.xla_problem:
         _refuse(call, f"in TensorFlow {tf.__version__}, {_library.xla_problem}")
+    if not tf.compat.v1.executing_eagerly_outside_functions():
+        _refuse(call, "a TensorFlow 1 graph would not keep it in order with other calls")
     if call.collective > Collective.BARRIER:
         _refuse(call, "it exists only as a plain op")
     if call.splits is not None:
@@ -148,14 +150,16 @@ def _backward(call: Call, inputs: Sequence[Tensor], rows: Tensor | None) -> Back
 
 
 def report_step(source: int) -> None:
-    """After the calls so far, of which there must be one."""
-    trace = current_trace()
-    token = tf.stop_gradient(trace.xla_token)
-    [trace.xla_token] = _custom_call(f"step {source}".encode(), [token], [_TOKEN])
+    in_xla_order([], lambda token: _custom_call(f"step {source}".encode(), [token], [TOKEN]))
+
+
+def run_assertion(description: bytes, values: Tensor) -> None:
+    text = b"assert %d %s" % (values.shape[0], description)
+    in_xla_order([values], lambda token: _custom_call(text, [values, token], [TOKEN]))
 
 
 def run(call: Call, tensors: list[Tensor]) -> Results:
-    """A custom call blocks, so a token holds those of one graph to the order of the program."""
+    """A custom call blocks, so all ranks must make them in the order of the program."""
     call = replace(call, name=label_for(call, tensors))
     tensors = [tf.convert_to_tensor(tensor) for tensor in tensors]
     _check(call, tensors)
@@ -168,10 +172,8 @@ def run(call: Call, tensors: list[Tensor]) -> Results:
 
     def forward(*operands: Tensor) -> tuple[list[Tensor], Any]:
         backward = _backward(call, operands[:-1], rows)
-        results = _custom_call(description, list(operands), [*specs, _TOKEN])
+        results = _custom_call(description, list(operands), [*specs, TOKEN])
         return results, lambda *upstream: [*backward(upstream), None]
 
-    trace = current_trace()
-    token = tf.zeros(_TOKEN.shape, _TOKEN.dtype) if trace.xla_token is None else trace.xla_token
-    *results, trace.xla_token = tf.custom_gradient(forward)(*tensors, token)
+    results = in_xla_order(tensors, lambda token: tf.custom_gradient(forward)(*tensors, token))
     return Results(results, rows)

@@ -1,0 +1,100 @@
+"""The variables of a model's metrics, and what they would be in one process that saw all data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rondel._arrays import Array
+from rondel.keras import _session
+from rondel.keras._backend import KERAS_3, keras
+
+# For each metric that has any, its name and the values of its variables.
+State = list[tuple[str, list[Array]]]
+
+
+def _metrics_of(model: Any) -> list[Any]:
+    """Keras 3 keeps those that `compile` was given inside one more."""
+    found: dict[int, Any] = {}
+    compiled: Any = getattr(model, "_compile_metrics", None)
+    for metric in model.metrics if model else ():
+        inner = compiled.metrics if metric is compiled else [metric]
+        found |= {id(each): each for each in inner if each.variables}
+    return list(found.values())
+
+
+def _read(metric: Any) -> list[Array]:
+    return [np.array(_session.value_of(variable)) for variable in metric.variables]
+
+
+def _write(metric: Any, values: Sequence[Array]) -> None:
+    for variable, value in zip(metric.variables, values, strict=True):
+        _session.write(variable, value)
+
+
+def read(model: Any) -> State:
+    return [(metric.name, _read(metric)) for metric in _metrics_of(model)]
+
+
+def write(model: Any, state: State) -> None:
+    for metric, values in _paired(model, state):
+        _write(metric, values)
+
+
+def _paired(model: Any, state: State) -> list[tuple[Any, list[Array]]]:
+    """A metric makes its variables when it first has data, which some ranks may not give it."""
+    rest, pairs = list(state), []
+    for metric in _metrics_of(model):
+        place = next((i for i, (name, _) in enumerate(rest) if name == metric.name), None)
+        if place is not None:
+            pairs.append((metric, rest.pop(place)[1]))
+    return pairs
+
+
+def results(model: Any) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for metric in _metrics_of(model):
+        result = tf.nest.map_structure(_session.value_of, metric.result())
+        found |= result if isinstance(result, dict) else {metric.name: result}
+    return found
+
+
+def _merge_by_its_method(metric: Any, parts: list[list[Array]]) -> None:
+    others = [type(metric).from_config(metric.get_config()) for _ in parts[1:]]
+    for each, values in zip([metric, *others], parts, strict=True):
+        _write(each, values)
+    metric.merge_state(others)
+
+
+def _merge_by_aggregation(metric: Any, parts: list[list[Array]]) -> None:
+    """What a variable holds after a reset, such as a threshold, counts once."""
+    metric.reset_state()
+    merged = []
+    for variable, start, *values in zip(metric.variables, _read(metric), *parts, strict=True):
+        how = str(getattr(variable, "aggregation", "")).lower()
+        if how.endswith("only_first_replica") or all(np.array_equal(x, start) for x in values):
+            merged.append(values[0])
+        elif how.endswith("mean"):
+            merged.append(np.mean(values, axis=0).astype(start.dtype))
+        elif all(value.shape == start.shape for value in values):
+            wide = np.promote_types(
+                start.dtype, np.float64 if start.dtype.kind == "f" else np.int64
+            )
+            merged.append((np.sum(values, 0, wide) - start * (len(values) - 1)).astype(start.dtype))
+        else:  # it collects rows, such as all predictions
+            merged.append(np.concatenate(values))
+    _write(metric, merged)
+
+
+def merge(model: Any, states: Sequence[State]) -> None:
+    """Give the model's metrics the ranks' states together."""
+    parts: dict[int, list[list[Array]]] = {}
+    for state in states:
+        for metric, values in _paired(model, state):
+            parts.setdefault(id(metric), []).append(values)
+    for metric in _metrics_of(model):
+        method = getattr(type(metric), "merge_state", None)
+        has_own = method is not None and (KERAS_3 or method is not keras.metrics.Metric.merge_state)
+        if id(metric) in parts:
+            (_merge_by_its_method if has_own else _merge_by_aggregation)(metric, parts[id(metric)])

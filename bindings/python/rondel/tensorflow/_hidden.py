@@ -1,0 +1,73 @@
+"""Variables that Rondel's part of a graph uses, and that no model or checkpoint lists."""
+
+import functools
+import weakref
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
+
+_by_handle: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def hidden_zeros(name: str, shape: Any, dtype: Any, *, grows: bool = False) -> Any:
+    """A variable whose first extent may change if it `grows`.
+
+    In a TensorFlow 1 graph it is in no collection, so nothing initializes it.
+    """
+    with tf.init_scope():
+        zeros = tf.zeros(shape, dtype)
+        free = tf.TensorShape([None, *zeros.shape[1:]]) if grows else None
+        variable = tf.compat.v1.Variable(
+            zeros, trainable=False, collections=[], name=name, use_resource=True, shape=free
+        )
+    _save_with_functions()
+    _by_handle[id(variable.handle)] = variable
+    return variable
+
+
+class _Saved(tf.saved_model.experimental.TrackableResource):  # type: ignore[misc]
+    """Stands for a hidden variable in a SavedModel, which makes it anew when it is loaded."""
+
+    def __init__(self, variable: Any) -> None:
+        super().__init__()
+        self._resource_handle = variable.handle
+        self._spec = tf.TensorSpec(variable.shape, variable.dtype)
+        self._variable = weakref.ref(variable)
+
+    def _create_resource(self) -> Any:
+        return tf.raw_ops.VarHandleOp(
+            dtype=self._spec.dtype, shape=self._spec.shape, shared_name=context.anonymous_name()
+        )
+
+    def _initialize(self) -> Any:
+        with tf.init_scope():
+            shape = tf.shape(self._variable()).numpy()
+        zeros = tf.zeros(shape, self._spec.dtype)
+        return tf.raw_ops.AssignVariableOp(resource=self.resource_handle, value=zeros)
+
+
+def _saved(variable: Any) -> _Saved:
+    """All functions that use the variable must find the same."""
+    if "_rondel_saved" not in vars(variable):
+        vars(variable)["_rondel_saved"] = _Saved(variable)
+    saved: _Saved = variable._rondel_saved
+    return saved
+
+
+@functools.cache
+def _save_with_functions() -> None:
+    """A SavedModel refuses a function that uses a variable which no object of it holds."""
+    plain = ConcreteFunction._trackable_children
+
+    @functools.wraps(plain)
+    def children(function: Any, save_type: Any = "checkpoint", **options: Any) -> Any:
+        found = plain(function, save_type, **options)
+        if save_type != "checkpoint":
+            for number, (handle, _) in enumerate(function.graph.captures):
+                if (variable := _by_handle.get(id(handle))) is not None:
+                    found[f"rondel_{number}"] = _saved(variable)
+        return found
+
+    ConcreteFunction._trackable_children = children
