@@ -342,6 +342,7 @@ int main(int argc, char **argv)
     result = suite_run("recorder", tests, argc, argv, false);
     rondel__placement_destroy(&job.placement);
     unlink(JOB_FILE);
+    remove_earlier_recordings();
     REQUIRE(chdir("..") == 0 && rmdir(directory) == 0);
     return result;
 }
