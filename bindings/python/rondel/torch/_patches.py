@@ -41,8 +41,8 @@ def reduced_for_clipping(parameters: list[Tensor]) -> Iterator[None]:
     for reducer in sorted(GradientReducer.everyone, key=lambda x: x.seat.serial):
         reducer.refresh()
         if not reducer.is_ready_to_clip():
-            places = reducer.table.places
-            clipped[reducer] = [places[id(x)] for x in parameters if id(x) in places]
+            by_id = reducer.table.places
+            clipped[reducer] = [by_id[id(x)] for x in parameters if id(x) in by_id]
     due = [x for x, places in clipped.items() if x.has_local_gradients(places)]
     finish_rounds([x.seat for x in due], Moment.IN_TIME)
     yield
