@@ -18,9 +18,6 @@ enum {
 #define NAP_NS (20 * RONDEL_MS)
 #define HOLD_EVERY_NS RONDEL_SECOND
 
-/* For ranks that fail together to hear of each other. */
-#define GATHER_NS RONDEL_SECOND
-
 /* For a leader that has left the engine to begin its exit, or to repeat HOLD.
  */
 #define SILENCE_NS (10 * RONDEL_SECOND)
@@ -81,6 +78,13 @@ static bool receive(MPI_Status *message)
 
 /* ---- The two roles. Each gives whether this rank must not exit yet. ---- */
 
+/* For ranks that fail together to hear of each other. The world's end reaches
+ * all at once, and without it they may be further apart. */
+static uint64_t gather_ns(void)
+{
+    return (order.world_ended ? 1 : 2) * RONDEL_SECOND;
+}
+
 static void say_delay(const exchange *self, rondel_log_level level,
                       uint64_t now_ns)
 {
@@ -129,7 +133,7 @@ static bool lead(exchange *self, uint64_t now_ns)
         limit_delay(self, now_ns);
     return self->finished < self->begun ||
            (self->begun < order.size - 1 &&
-            now_ns < self->since_ns + GATHER_NS);
+            now_ns < self->since_ns + gather_ns());
 }
 
 static bool follow(exchange *self, uint64_t now_ns)
@@ -149,7 +153,7 @@ static bool follow(exchange *self, uint64_t now_ns)
     }
     return !self->released &&
            now_ns - self->since_ns <
-               (self->held || order.world_ended ? SILENCE_NS : GATHER_NS);
+               (self->held || order.world_ended ? SILENCE_NS : gather_ns());
 }
 
 static bool take_turn(exchange *self, uint64_t now_ns)

@@ -76,6 +76,10 @@ leaves() {
 }
 
 deadlocks() {
+    if [[ ${SANITIZER:-} == thread ]]; then
+        echo "SKIPPED: ThreadSanitizer's own thread sleeps, so a rank may seem late" | tee "$output"
+        return
+    fi
     ends_badly play deadlock 0
     gives_up RONDEL_STALL_SECONDS 'every rank is blocked, and nothing matches'
 }
