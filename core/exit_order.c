@@ -66,11 +66,11 @@ static void send_to(int rank, int tag)
         MPI_Request_free(&request);
 }
 
-static bool receive(MPI_Status *message)
+static bool receive(int rank, int tag, MPI_Status *message)
 {
     int found = 0;
 
-    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, order.comm, &found, message);
+    MPI_Iprobe(rank, tag, order.comm, &found, message);
     return found &&
            MPI_Recv(NULL, 0, MPI_BYTE, message->MPI_SOURCE, message->MPI_TAG,
                     order.comm, MPI_STATUS_IGNORE) == MPI_SUCCESS;
@@ -117,7 +117,7 @@ static bool lead(exchange *self, uint64_t now_ns)
 {
     MPI_Status message;
 
-    while (receive(&message)) {
+    while (receive(MPI_ANY_SOURCE, MPI_ANY_TAG, &message)) {
         self->finished += message.MPI_TAG == FINISHED;
         if (message.MPI_TAG == BEGUN && self->begun < order.size) {
             self->followers[self->begun++] = message.MPI_SOURCE;
@@ -136,13 +136,13 @@ static bool lead(exchange *self, uint64_t now_ns)
             now_ns < self->since_ns + gather_ns());
 }
 
+/* Other messages stay queued, as this rank may yet learn that it leads. */
 static bool follow(exchange *self, uint64_t now_ns)
 {
     MPI_Status message;
 
-    while (receive(&message)) {
-        if (message.MPI_SOURCE != self->leader)
-            continue;
+    while (receive(self->leader, HOLD, &message) ||
+           receive(self->leader, RELEASE, &message)) {
         self->since_ns = now_ns;
         self->held = true;
         self->released |= message.MPI_TAG == RELEASE;
@@ -229,9 +229,8 @@ void rondel__exit_order_release(void)
     MPI_Status message;
 
     pthread_mutex_lock(&order.lock);
-    while (order.engine && receive(&message))
-        if (message.MPI_TAG == BEGUN)
-            send_to(message.MPI_SOURCE, RELEASE);
+    while (order.engine && receive(MPI_ANY_SOURCE, BEGUN, &message))
+        send_to(message.MPI_SOURCE, RELEASE);
     pthread_mutex_unlock(&order.lock);
 }
 

@@ -2,6 +2,7 @@
  * Jobs that go wrong, as users' do: `scenes SCENE VICTIM`. A rank whose call
  * fails prints the error and exits with status 1. The scripts judge the rest.
  */
+#include "core/exit_order.h"
 #include "core/rondel.h"
 #include "test/support/stopped.h"
 
@@ -280,6 +281,23 @@ static void all_fail(void)
     exit(42);
 }
 
+/* The world's end reaches the ranks one by one, so the others may tell a leader
+ * that they are failing before it knows that it leads. */
+static void leader_hears_last(void)
+{
+    enum { LEADER = 1 };
+
+    start();
+    atexit(save);
+    if (rank != LEADER)
+        rondel__exit_order_set_leader(engine, LEADER);
+    rondel_announce_exit(42);
+    MPI_Barrier(MPI_COMM_WORLD);
+    usleep(200000); /* for their messages to come first */
+    rondel__exit_order_set_leader(engine, LEADER);
+    exit(42);
+}
+
 /* ---- Ranks that are struck ---- */
 
 static void between_calls(void)
@@ -454,6 +472,7 @@ int main(int argc, char **argv)
                   SCENE(deadlock),
                   SCENE(shuts_down_and_fails),
                   SCENE(all_fail),
+                  SCENE(leader_hears_last),
                   SCENE(between_calls),
                   SCENE(while_all_compute),
                   SCENE(in_mid_transfer),

@@ -234,6 +234,7 @@ all_cases=(
     "is_killed between_calls 0"
     "is_killed in_mid_transfer 2"
     "has_other_settings"
+    "keeps_its_status leader_hears_last 2"
 )
 slow_cases=(
     "is_stopped between_calls 3"
