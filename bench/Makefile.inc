@@ -30,4 +30,4 @@ bench_mpi_alone_SOURCES = bench/alone.c bench/collective.c \
 bench_mpi_alone_CPPFLAGS = $(bench_rondel_bench_CPPFLAGS)
 bench_mpi_alone_LDADD = $(bench_rondel_bench_LDADD)
 
-EXTRA_DIST += bench/compare bench/trace_report.py
+EXTRA_DIST += bench/compare bench/replica_check.py bench/trace_report.py

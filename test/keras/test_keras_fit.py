@@ -244,3 +244,9 @@ def test_synchronized_batch_normalization_keeps_to_the_optimizers_ranks():
     fit(model, own_batches(make_data(steps=2 + members.included())))
     assert distinct_across_ranks(model.weights) == 2
     hvd.remove_process_set(members)
+
+
+def test_a_local_optimizer_keeps_batch_normalization_on_its_rank():
+    model = compiled(normalizing_model(), hvd.LocalOptimizer(sgd()))
+    fit(model, own_batches(make_data(steps=1 + hvd.rank())))
+    assert distinct_across_ranks(model.weights) == hvd.size()

@@ -35,6 +35,9 @@ class Above(metrics.Metric):
 
 
 class Highest(Above):
+    def __init__(self):
+        super().__init__("top")
+
     def update_state(self, y_true, y_pred, sample_weight=None):
         self.count.assign(tf.maximum(self.count, tf.reduce_max(y_pred)))
 
@@ -45,7 +48,7 @@ class Highest(Above):
 def classifier(distribute=hvd.DistributedOptimizer):
     layer = keras.layers.Dense(1, "sigmoid", kernel_initializer="ones")
     model = keras.Sequential([keras.Input((1,)), layer])
-    kinds = [metrics.AUC(name="auc"), metrics.TruePositives(name="hits"), Above(), Highest("top")]
+    kinds = [metrics.AUC(name="auc"), metrics.TruePositives(name="hits"), Above(), Highest()]
     kinds += [metrics.F1Score(threshold=0.5), metrics.RootMeanSquaredError()]
     optimizer = distribute(keras.optimizers.SGD(0.0))
     model.compile(optimizer, "binary_crossentropy", metrics=kinds, jit_compile=False)
@@ -101,3 +104,33 @@ def test_numbers_that_are_no_metrics_get_their_mean():
     adding = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, x: x.update(added=hvd.rank()))
     history = model.fit(*shard(24), verbose=0, callbacks=[adding, MetricAverageCallback()]).history
     assert history == {"loss": [1.5], "own": [0.5], "added": [0.5]}
+
+
+def test_a_metric_that_a_step_logs_under_another_key():
+    class Renaming(keras.Sequential):
+        def test_step(self, data):
+            return {f"my_{key}": value for key, value in super().test_step(data).items()}
+
+    model = Renaming([keras.Input((1,)), keras.layers.Activation("sigmoid")])
+    model.compile(loss="mse", metrics=[metrics.TruePositives(name="hits")])
+    options = {"verbose": 0, "return_dict": True}
+    logs = model.evaluate(*shard(41), callbacks=[MetricAverageCallback()], **options)
+    assert_figures(logs, model.evaluate(X, Y, **options))
+
+
+def test_two_outputs_with_metrics_of_one_name():
+    x = keras.Input((1,))
+    outputs = {
+        name: keras.layers.Rescaling(0.2, at, name=name)(x)
+        for name, at in [("a", 0.5), ("b", 0.45)]
+    }
+    model = keras.Model(x, outputs)
+    hits = {name: [metrics.TruePositives(name="hits")] for name in outputs}
+    model.compile(loss=dict.fromkeys(outputs, "mse"), metrics=hits)
+    x, y = shard(41)
+    # Keras 3 gives the loss of each output as a plain mean over the batches.
+    options = {"verbose": 0, "return_dict": True, "batch_size": 1}
+    logs = model.evaluate(
+        x, dict.fromkeys(outputs, y), callbacks=[MetricAverageCallback()], **options
+    )
+    assert_figures(logs, model.evaluate(X, dict.fromkeys(outputs, Y), **options))

@@ -116,6 +116,32 @@ def test_a_gradient_is_summed_once(kind, passes, mode):
 
 
 @on_ranks
+def test_gradients_that_differ_only_in_their_rows_are_not_taken_as_reduced():
+    table, optimizer = tf.Variable([0.0, 0.0]), hvd.DistributedOptimizer(SGD(1.0))
+    summed_by_a_tape(table)
+    optimizer.apply_gradients(
+        [(tf.IndexedSlices(tf.ones(1), tf.constant([hvd.rank()]), tf.constant([2])), table)]
+    )
+    optimizer.apply_gradients([(tf.one_hot(hvd.rank(), 2), table)])
+    assert table.numpy().tolist() == [-1, -1]
+
+
+@on_ranks
+def test_a_subclass_that_clips_sees_the_average_and_so_does_its_copy():
+    class Clipping(SGD):
+        def __init__(self, **options):
+            super().__init__(**options | {"name": "clipping", "learning_rate": 1.0})
+
+        def apply_gradients(self, pairs):
+            return super().apply_gradients([(tf.minimum(g, 1.25), v) for g, v in pairs])
+
+    weight, optimizer = variable(), hvd.DistributedOptimizer(Clipping())
+    for each in optimizer, Clipping.from_config(optimizer.get_config()):
+        each.apply_gradients([(own_gradient(), weight)])
+    assert flat([weight]) == -2.5
+
+
+@on_ranks
 def test_other_optimizers_stay_local():
     hvd.DistributedOptimizer(SGD(1.0))
     weight = variable()

@@ -3,7 +3,16 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from keras_training import broadcast, compiled, fit, keras, make_data, make_model, own_batches
+from keras_training import (
+    broadcast,
+    compiled,
+    distinct_across_ranks,
+    fit,
+    keras,
+    make_data,
+    make_model,
+    own_batches,
+)
 
 import rondel.tensorflow as hvd
 
@@ -41,7 +50,8 @@ def test_weights_that_move_apart_stop_all_ranks(mode, by_tape):
     with pytest.raises(tf.errors.OpError) as caught:
         steps(1)
     assert (
-        '"b:0" differs between ranks after step 8: its sum is -2.0 on rank 0; -1.5 on rank 1. '
+        '"b:0" differs between ranks after step 8: its norm is 2.4494898 on rank 0; '
+        "2.6925824 on rank 1. "
         "The likely cause is that some ranks changed"
     ) in caught.value.message
 
@@ -59,6 +69,33 @@ def test_a_fit_with_different_learning_rates_stops():
     own_rate = keras.callbacks.LearningRateScheduler(lambda epoch: 0.1 + 0.1 * epoch * hvd.rank())
     with pytest.raises(tf.errors.OpError, match=r"after step 4: .* changed the learning rate"):
         fit(model, own_batches(make_data(steps=3)), broadcast(), own_rate, epochs=2)
+
+
+def test_weights_with_the_same_values_in_other_places_stop_all_ranks():
+    weights, steps = training(tf.function, hvd.DistributedOptimizer(SGD(0.0)))
+    weights[2].assign(np.roll(weights[2], hvd.rank()))
+    with pytest.raises(tf.errors.OpError, match=r'"c:0" differs .* a weighted sum of it is'):
+        steps(2)
+
+
+def test_a_rank_that_has_made_its_model_anew_checks_with_the_others():
+    weights, steps = training(tf.function, hvd.DistributedOptimizer(SGD(0.25)))
+    steps(3)
+    if hvd.rank() == 0:
+        values = [weight.numpy() for weight in weights]
+        weights, steps = training(tf.function, hvd.DistributedOptimizer(SGD(0.25)))
+        for weight, value in zip(weights, values, strict=True):
+            weight.assign(value)
+    steps(5)
+    assert weights[0][0] == 1 - 8 * 0.375
+
+
+def test_ranks_that_train_outside_a_process_set_are_left_alone():
+    first = hvd.add_process_set([0])
+    model = compiled(make_model(hvd.rank()), hvd.DistributedOptimizer(SGD(), process_set=first))
+    fit(model, own_batches(make_data()), broadcast())
+    assert distinct_across_ranks(model.weights) == 2
+    hvd.remove_process_set(first)
 
 
 def test_rounding_passes():

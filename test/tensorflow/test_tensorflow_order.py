@@ -66,7 +66,11 @@ def test_two_calls_of_a_compiled_function_that_was_saved(tmp_path):
     assert_paired_rightly(graph, tf.saved_model.load(str(tmp_path)).total)
 
 
-@pytest.mark.parametrize("total", [plain_total, in_a_branch, in_a_loop])
+def compiled_in_a_branch(x):
+    return tf.cond(x > 0, lambda: xla(plain_total)(x), lambda: x)
+
+
+@pytest.mark.parametrize("total", [plain_total, in_a_branch, in_a_loop, compiled_in_a_branch])
 def test_gradients_through_a_compiled_function(total):
     x = tf.constant(1.0 + hvd.rank())
     with tf.GradientTape() as tape:

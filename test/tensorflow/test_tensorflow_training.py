@@ -133,7 +133,7 @@ def test_xla_gathers_rows_whose_number_differs_by_rank():
 def test_xla_says_when_a_rank_has_more_rows_than_another_has_room_for():
     squares = rows_of_a_gradient(tf.Variable(tf.ones([3, 8192])))
     with pytest.raises(
-        tf.errors.OpError, match="has 50 rows, and XLA was compiled with room for 2"
+        tf.errors.OpError, match="has 50 rows, and XLA was compiled with room for 32"
     ):
         squares(np.zeros(50 if hvd.rank() else 1, np.int32))
 

@@ -42,9 +42,14 @@ DIFFERENCES = {
     "tensorflow": {
         "jit_compile": ("InvalidArgumentError", 1.5),
         "broadcast_object_fn": ("AttributeError", "from 1"),
+        "mean_of_batches_of_different_sizes": (2, 3),
         "no_optimizer": ("AttributeError", "ValueError"),
     },
-    "keras": {},
+    "keras": {
+        "first_update_of_adam_after_two_passes": (0.256, 0),
+        "broadcast_callback": (1.25, 1),
+        "ranks_agree_after_apply_gradients_alone": ([False, False], [True, True]),
+    },
 }
 CASES = [
     (script, case)

@@ -146,15 +146,18 @@ class Distribution:
         options = self.options
         per_step = options.backward_passes_per_step
         counts_passes = options.as_horovod and per_step > 1
-        if options.process_set.included() and options.process_set.size() != 1:
-            for variable in variables:
-                replication_of(variable).is_trained = True
+        is_shared = options.process_set.included() and options.process_set.size() != 1
+        self.reducer.which_local(variables)  # which marks those of local layers
+        for record in map(replication_of, variables):
+            record.is_trained |= bool(is_shared)
+            record.is_trained_alone |= not is_shared
 
         def finish(gradients: Sequence[Any]) -> Any:
+            checked = self._check_weights(optimizer, gradients, variables)
             if reduce:
                 gradients = self.reduce(optimizer, gradients, variables)
             with (
-                tf.control_dependencies(self._check_weights(optimizer, gradients, variables)),
+                tf.control_dependencies(checked),
                 setting(is_handed_over, True),
                 _compat.counting_updates(optimizer, per_step) if counts_passes else nullcontext(),
             ):

@@ -56,8 +56,10 @@ def _apply(original: Method, optimizer: Any, grads: Any, trainable_variables: An
 def _apply_gradients(
     original: Method, optimizer: Any, grads_and_vars: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    """Every update of Keras 2 comes through `apply_gradients`."""
+    """Every update of Keras 2 comes through `apply_gradients`, and a subclass may clip there."""
     gradients, variables = unzip(grads_and_vars)
+    if not gradients:
+        return original(optimizer, [], *args, **kwargs)
 
     def update(ready: Sequence[Any]) -> Any:
         return original(optimizer, list(zip(ready, variables, strict=True)), *args, **kwargs)
@@ -142,7 +144,7 @@ def register_local_var(optimizer: Any, var: Any) -> None:
 
 # These act on the outermost optimizer, and so also on a loss scaler.
 _OUTER: dict[str, Method] = (
-    {"apply": _apply}
+    {"apply": _apply, "apply_gradients": _apply_gradients}
     if KERAS_3
     else {
         "apply_gradients": _apply_gradients,

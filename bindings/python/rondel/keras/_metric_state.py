@@ -53,18 +53,41 @@ def _paired(model: Any, state: State) -> list[tuple[Any, list[Array]]]:
 
 
 def results(model: Any) -> dict[str, Any]:
+    """Each metric's, by name. Metrics that share a name are told apart by `#`s after it."""
     found: dict[str, Any] = {}
-    for metric in _metrics_of(model):
+    compiled: Any = getattr(model, "_compile_metrics", None)
+    # First under the names of the logs, which in Keras 3 may start with that of an output.
+    named = [compiled] if compiled is not None and compiled.built else []
+    for metric in [*named, *_metrics_of(model)]:
         result = tf.nest.map_structure(_session.value_of, metric.result())
-        found |= result if isinstance(result, dict) else {metric.name: result}
+        for name, value in (result if isinstance(result, dict) else {metric.name: result}).items():
+            key = name
+            while key in found:
+                key += "#"
+            found[key] = value
     return found
 
 
+def _twin(metric: Any, values: Sequence[Array]) -> Any:
+    """The metric with another rank's variables. Its class need not be able to make one."""
+    pairs = zip(metric.variables, values, strict=True)
+    others = {id(variable): tf.Variable(value) for variable, value in pairs}
+
+    def replaced(value: Any) -> Any:
+        if isinstance(value, list):
+            return [replaced(item) for item in value]
+        if isinstance(value, keras.metrics.Metric):
+            twin = object.__new__(type(value))
+            vars(twin).update({name: replaced(each) for name, each in vars(value).items()})
+            return twin
+        return others.get(id(value), value)
+
+    return replaced(metric)
+
+
 def _merge_by_its_method(metric: Any, parts: list[list[Array]]) -> None:
-    others = [type(metric).from_config(metric.get_config()) for _ in parts[1:]]
-    for each, values in zip([metric, *others], parts, strict=True):
-        _write(each, values)
-    metric.merge_state(others)
+    _write(metric, parts[0])
+    metric.merge_state([_twin(metric, values) for values in parts[1:]])
 
 
 def _merge_by_aggregation(metric: Any, parts: list[list[Array]]) -> None:
@@ -77,6 +100,8 @@ def _merge_by_aggregation(metric: Any, parts: list[list[Array]]) -> None:
             merged.append(values[0])
         elif how.endswith("mean"):
             merged.append(np.mean(values, axis=0).astype(start.dtype))
+        elif start.size and start.dtype.kind == "f" and np.isinf(start).all():  # an extreme
+            merged.append((np.max if start.max() < 0 else np.min)(values, axis=0))
         elif all(value.shape == start.shape for value in values):
             wide = np.promote_types(
                 start.dtype, np.float64 if start.dtype.kind == "f" else np.int64

@@ -1,6 +1,7 @@
 """Callbacks that act on an epoch's metrics."""
 
 import os
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,9 @@ def _plain(value: Any) -> Any:
 
 
 def _same(logged: Any, result: Any) -> bool:
-    return np.shape(logged) == np.shape(result) and np.allclose(logged, result, equal_nan=True)
+    return np.shape(logged) == np.shape(result) and np.allclose(
+        logged, result, rtol=1e-6, atol=0, equal_nan=True
+    )
 
 
 def _means(reports: list[Logs]) -> Logs:
@@ -59,16 +62,24 @@ class MetricAverageCallback(keras.callbacks.Callback):  # type: ignore[misc]
     def _gather(self, value: Any) -> list[Any]:
         return rondel.allgather_object(value, name="keras.metrics", process_set=self._process_set)
 
-    def _combine(self, logs: Logs) -> tuple[Logs, Logs]:
-        """Gives the metrics' results before and after. A step may log others under their names."""
+    def _combine(self, logs: Logs, done: Container[str] = ()) -> tuple[Logs, Logs]:
+        """Gives the metrics' results before and after. The keys that are `done` come from none.
+
+        A step may log a metric under any key, and any number under a metric's name. So a number
+        counts as a metric's result if it equals that on every rank.
+        """
         own, numbers = _metric_state.results(self.model), _numbers_in(logs)
-        plain = {k: x for k, x in numbers.items() if k not in own or not _same(x, own[k])}
-        reports = self._gather((_metric_state.read(self.model), plain, list(numbers)))
+        sources = {
+            key: [name for name in own if key not in done and _same(value, own[name])]
+            for key, value in numbers.items()
+        }
+        reports = self._gather((_metric_state.read(self.model), numbers, sources))
         _metric_state.merge(self.model, [state for state, _, _ in reports])
         merged = _metric_state.results(self.model)
-        keys = [key for *_, keys in reports for key in keys if key in merged]
-        logs |= {key: _plain(merged[key]) for key in keys}
-        logs |= _means([plain for _, plain, _ in reports])
+        for key, mean in _means([numbers for _, numbers, _ in reports]).items():
+            lists = [sources[key] for *_, sources in reports if key in sources]
+            names = [name for name in (key, *merged) if all(name in each for each in lists)]
+            logs[key] = _plain(merged[names[0]]) if names and names[0] in merged else mean
         return own, merged
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -93,7 +104,7 @@ class MetricAverageCallback(keras.callbacks.Callback):  # type: ignore[misc]
         logs = {} if logs is None else logs
         training, self._in_epoch = self._training, False
         if training is None:
-            self._gather(([], {}, []))  # often only one rank validates
+            self._gather(([], {}, {}))  # often only one rank validates
             self._combine(logs)
             return
         # In a TensorFlow 1 graph, this is the first sight of the validation's logs.
@@ -103,7 +114,7 @@ class MetricAverageCallback(keras.callbacks.Callback):  # type: ignore[misc]
                 logs[f"val_{key}"] = _plain(merged[key])
         validation = _metric_state.read(self.model)
         _metric_state.write(self.model, training)
-        self._combine(logs)
+        self._combine(logs, done=[key for key in logs if key.startswith("val_")])
         _metric_state.write(self.model, validation)
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:

@@ -4,18 +4,27 @@ None of it acts in a program that uses no distributed optimizer, tape or callbac
 """
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from rondel._basics import global_process_set
+from rondel._basics import ProcessSet, global_process_set
 from rondel.keras import _compat, _guard, _hooks, _session
 from rondel.keras._backend import KERAS_3, keras
-from rondel.keras._distribution import Distribution, active_distribution_of, is_handed_over, setting
+from rondel.keras._distribution import (
+    Distribution,
+    active_distribution_of,
+    distribution_of,
+    is_handed_over,
+    setting,
+)
 from rondel.keras._metrics import MetricAverageCallback
 from rondel.keras._options import SUFFIX, Options
 from rondel.tensorflow._batch_norm import training_set
+from rondel.tensorflow._gradients import weights_of
+from rondel.tensorflow._replication import replication_of
 from rondel.tensorflow._tracing import unconverted
 
 Method = Callable[..., Any]
@@ -31,18 +40,35 @@ def _wrap(kind: Any, name: str, hook: Method) -> None:
     setattr(kind, name, unconverted(method))
 
 
+def _inherit(optimizer: Any, suffix: re.Match[str]) -> None:
+    options = Options.from_suffix(suffix)
+    _hooks.attach(optimizer, Distribution(optimizer, options, is_inherited=True))
+
+
 def _make_optimizer(original: Method, optimizer: Any, *args: Any, **kwargs: Any) -> None:
     """One that is made from a distributed optimizer's configuration is distributed too."""
     name = kwargs.get("name", next((x for x in args if isinstance(x, str)), None))
-    if not isinstance(name, str) or not (suffix := SUFFIX.search(name)):
-        return original(optimizer, *args, **kwargs)  # type: ignore[no-any-return]
-    plain = name[: suffix.start()]
+    suffix = SUFFIX.search(name) if isinstance(name, str) else None
+    plain = suffix.string[: suffix.start()] if suffix else name
     args = tuple(plain if x is name else x for x in args)
     original(optimizer, *args, **{key: plain if x is name else x for key, x in kwargs.items()})
-    _hooks.attach(
-        optimizer, Distribution(optimizer, Options.from_suffix(suffix), is_inherited=True)
-    )
-    return None
+    if suffix:
+        _inherit(optimizer, suffix)
+
+
+def _inherit_in_from_config(base: Any) -> None:
+    """For a class that sets its own name, whatever the configuration says."""
+    original = base.from_config.__func__
+
+    @functools.wraps(original)
+    def from_config(kind: type, config: Any, *args: Any, **kwargs: Any) -> Any:
+        suffix = SUFFIX.search(str(config.get("name")))
+        optimizer = original(kind, config, *args, **kwargs)
+        if suffix and not distribution_of(optimizer):
+            _inherit(optimizer, suffix)
+        return optimizer
+
+    base.from_config = classmethod(from_config)
 
 
 def _apply(original: Method, optimizer: Any, grads: Any, trainable_variables: Any = None) -> Any:
@@ -81,11 +107,25 @@ def _compile(original: Method, model: Any, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
+def _training_set_of(model: Any) -> ProcessSet:
+    optimizers = _compat.optimizers_held_by(model)
+    for distribution in filter(None, map(active_distribution_of, optimizers)):
+        return distribution.options.process_set
+    is_local = any(hasattr(_compat.innermost(each), _guard.IS_LOCAL) for each in optimizers)
+    return ProcessSet([]) if is_local else global_process_set
+
+
 def _train(original: Method, model: Any, *args: Any, **kwargs: Any) -> Any:
     """Batch normalization spans the ranks that the optimizer does."""
-    sets = [distribution.options.process_set for distribution in _distributions_of(model)]
-    with setting(training_set, sets[0] if sets else global_process_set):
+    with setting(training_set, _training_set_of(model)):
         return original(model, *args, **kwargs)
+
+
+def _fit(original: Method, model: Any, *args: Any, **kwargs: Any) -> Any:
+    """A tape that was used before says nothing about these gradients."""
+    for weight in weights_of(model) if _distributions_of(model) else ():
+        replication_of(weight).reduced_over = None
+    return _train(original, model, *args, **kwargs)
 
 
 def _metrics_first(combine: Method) -> Method:
@@ -102,19 +142,19 @@ def _metrics_first(combine: Method) -> Method:
 
 def install() -> None:
     optimizers = keras.optimizers
-    _wrap(optimizers.Optimizer, "__init__", _make_optimizer)
-    if KERAS_3:
-        _wrap(optimizers.Optimizer, "apply", _apply)
-    else:
-        _wrap(optimizers.legacy.Optimizer, "__init__", _make_optimizer)
-        for kind in optimizers.Optimizer, optimizers.legacy.Optimizer:
-            _wrap(kind, "apply_gradients", _apply_gradients)
+    for base in [optimizers.Optimizer, *([] if KERAS_3 else [optimizers.legacy.Optimizer])]:
+        _wrap(base, "__init__", _make_optimizer)
+        _inherit_in_from_config(base)
+        if KERAS_3:
+            _wrap(base, "apply", _apply)
+        else:
+            _wrap(base, "apply_gradients", _apply_gradients)
     # Keras compares `compile` with that of the class which defines it, to see if it is overridden.
     _wrap(
         next(kind for kind in keras.Model.__mro__ if "compile" in vars(kind)), "compile", _compile
     )
-    for name in "fit", "train_on_batch":
-        _wrap(keras.Model, name, _train)
+    _wrap(keras.Model, "fit", _fit)
+    _wrap(keras.Model, "train_on_batch", _train)
     callbacks = keras.callbacks.CallbackList
     _wrap(callbacks, "on_test_begin", _metrics_first(MetricAverageCallback.before_test))
     _wrap(callbacks, "on_test_end", _metrics_first(MetricAverageCallback.combine_test))

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.saved_model.save_context import in_save_context
 
 from rondel._placement import is_initialized
 from rondel._process_set import global_process_set
@@ -91,7 +92,8 @@ def _honour_synchronized() -> None:
     @functools.wraps(plain)
     def moments(layer: Any, *args: Any, **kwargs: Any) -> Any:
         shared = layer.synchronized and is_initialized() and global_process_set.size() != 1
-        return (_moments if shared else plain)(layer, *args, **kwargs)
+        # A SavedModel of Keras's own layers must load without Rondel.
+        return (_moments if shared and not in_save_context() else plain)(layer, *args, **kwargs)
 
     base._moments = unconverted(moments)
 

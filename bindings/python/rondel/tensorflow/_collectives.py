@@ -24,7 +24,6 @@ from rondel.tensorflow._dispatch import (
     run,
     scales_of,
 )
-from rondel.tensorflow._replicas import restart_counts
 from rondel.tensorflow._replication import mark_reduced
 from rondel.tensorflow._tracing import in_session_graph, unconverted
 
@@ -258,6 +257,4 @@ def barrier(process_set: ProcessSet = global_process_set) -> Any:
 @unconverted
 def join() -> Tensor:
     """Let the other ranks go on without this one until all have joined, and give the last."""
-    last = run(Call(Collective.JOIN, 0)).tensors[0]
-    with tf.control_dependencies([last]), tf.control_dependencies(restart_counts()):
-        return tf.identity(last)
+    return run(Call(Collective.JOIN, 0)).tensors[0]

@@ -114,9 +114,11 @@ class GradientReducer:
     def reduce_early(self, gradients: Iterable[Any], variables: Iterable[Any]) -> list[Any]:
         """For gradients that the user gets, and may then pass to a distributed optimizer."""
         variables = list(variables)
-        if self.process_set.included():
-            for variable in variables:
-                replication_of(variable).reduced_over = self.process_set
+        for record in map(replication_of, variables):
+            if self.process_set.included():
+                record.reduced_over = self.process_set
+            else:
+                record.is_trained_alone = True
         return self(gradients, variables)
 
     def prepare(self, gradient: Any, variable: Any) -> Any:

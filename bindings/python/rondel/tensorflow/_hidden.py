@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
+from tensorflow.python.ops import cond_v2, while_v2
 
 _by_handle: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -23,6 +24,7 @@ def hidden_zeros(name: str, shape: Any, dtype: Any, *, grows: bool = False) -> A
             zeros, trainable=False, collections=[], name=name, use_resource=True, shape=free
         )
     _save_with_functions()
+    _capture_in_gradients()
     _by_handle[id(variable.handle)] = variable
     return variable
 
@@ -71,3 +73,15 @@ def _save_with_functions() -> None:
         return found
 
     ConcreteFunction._trackable_children = children
+
+
+@functools.cache
+def _capture_in_gradients() -> None:
+    """The gradient of a branch or a loop can capture a variable only through its outer graph."""
+
+    def capture(graph: Any, tensor: Any, *args: Any, **options: Any) -> Any:
+        if id(tensor) in _by_handle:
+            tensor = graph.outer_graph.capture(tensor)
+        return tf.__internal__.FuncGraph.capture(graph, tensor, *args, **options)
+
+    cond_v2._CondGradFuncGraph.capture = while_v2._WhileBodyGradFuncGraph.capture = capture

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from rondel.tensorflow._call import Tensor
 from rondel.tensorflow._hidden import hidden_zeros
-from rondel.tensorflow._tracing import current_trace, enclosing_function
+from rondel.tensorflow._tracing import current_trace
 
 TOKEN = tf.TensorSpec([1], tf.int64)  # TensorFlow keeps int32 variables off the GPU
 
@@ -36,9 +36,7 @@ def _token_on(device: str) -> Any:
 def in_xla_order(inputs: list[Tensor], call: Callable[[Tensor], list[Tensor]]) -> list[Tensor]:
     """`call` takes a token, and gives its results and then the next token."""
     with tf.init_scope():
-        token = _token_on(tf.zeros(TOKEN.shape, TOKEN.dtype).device)
-    # The gradient of a branch or a loop can capture only what its function has.
-    handle = enclosing_function().capture(token.handle)
+        handle = _token_on(tf.zeros(TOKEN.shape, TOKEN.dtype).device).handle
     # The graphs of gradients get no control dependencies from TensorFlow.
     writes = current_trace().token_writes
     with tf.control_dependencies([*writes[-1:], *inputs]):

@@ -15,8 +15,8 @@ from rondel._replicas import ROUNDING
 from rondel.tensorflow._call import Call, Collective, Tensor, id_of
 from rondel.tensorflow._dispatch import run
 from rondel.tensorflow._gradients import GradientReducer, is_sparse
-from rondel.tensorflow._replicas import summarize
 from rondel.tensorflow._replication import reduced_over, replication_of
+from rondel.tensorflow._summary import summarize
 from rondel.tensorflow._tracing import in_xla, outside_name_scopes
 
 
@@ -34,13 +34,13 @@ def choose(condition: Tensor, compute: Callable[[], list[Any]], otherwise: list[
 
 def _differ(reducer: GradientReducer, gradients: list[Any]) -> Tensor:
     """The same answer on all ranks."""
-    figures = summarize([x.values if is_sparse(x) else x for x in gradients])
+    figures = summarize(gradients)
     set_id = id_of(reducer.process_set)
     call = Call(Collective.ALLREDUCE, set_id, f"{reducer.name}/compare", reduction=Max, urgent=True)
     with outside_name_scopes():
         high, negated_low = tf.unstack(run(call, [tf.stack([figures, -figures])]).tensors[0])
-    norms = tf.tile(tf.sqrt(2 * high[len(gradients) :]), [2])
-    return ~tf.reduce_all(high + negated_low <= ROUNDING["float32"] * (tf.abs(high) + norms))
+    magnitudes = tf.reduce_sum(tf.abs(high), 1, keepdims=True)
+    return ~tf.reduce_all(high + negated_low <= ROUNDING["float32"] * magnitudes)
 
 
 def _reduce_if_they_differ(

@@ -1,10 +1,9 @@
 """Check that ranks hold the same weights, from inside a training step or by a plain call.
 
-A step compares only the sum and the norm of each weight. That needs no copy of it, and compiles.
+A step compares only a summary of each weight, which needs no copy of it, and which XLA can compile.
 """
 
 import math
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,21 +13,20 @@ import tensorflow as tf
 from rondel import _replicas
 from rondel._arrays import Array
 from rondel._process_set import ProcessSet, global_process_set
-from rondel._reductions import Sum
+from rondel._reductions import Min, Sum
 from rondel.tensorflow._assertions import assertion, run_if
 from rondel.tensorflow._call import Call, Collective, Tensor, id_of
 from rondel.tensorflow._dispatch import run
 from rondel.tensorflow._hidden import hidden_zeros
 from rondel.tensorflow._queries import Question, ask
 from rondel.tensorflow._replication import name_of, replication_of, unwrapped
+from rondel.tensorflow._summary import FIGURES, summarize
 from rondel.tensorflow._tracing import in_xla, outside_name_scopes, unconverted
 
 __all__ = ["check_replicas"]
 
 # What a step is taken to touch of the tables that have sparse gradients.
 _SPARSE_ELEMENTS = 2**20
-
-_all_counts: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 @unconverted
@@ -51,16 +49,6 @@ def check_replicas(
     _replicas.compare(replicas, name, process_set)
 
 
-def summarize(tensors: Sequence[Any]) -> Tensor:
-    """The sum of each, and then half the sum of its squares."""
-    wide = [tf.abs(x) if x.dtype.is_complex else x for x in map(tf.convert_to_tensor, tensors)]
-    wide = [x if x.dtype == tf.float64 else tf.cast(x, tf.float32) for x in wide]
-    figures = [figure(x) for figure in (tf.reduce_sum, tf.nn.l2_loss) for x in wide]
-    if len({figure.dtype for figure in figures}) > 1:
-        figures = [tf.cast(figure, tf.float64) for figure in figures]
-    return tf.cast(tf.stack(figures), tf.float64)
-
-
 def _differ(values: Array, tolerance: float) -> bool:
     if not np.isfinite(values).all():
         return len(np.unique(values)) > 1
@@ -70,14 +58,14 @@ def _differ(values: Array, tolerance: float) -> bool:
 @assertion
 def same_weights(weights: list[tuple[str, str]], values: Array) -> str | None:
     """Each rank has a row: its rank, its updates, its step and its summary. Zeros if it joined."""
-    table = values.reshape(-1, 3 + 2 * len(weights))
+    table = values.reshape(-1, 3 + len(FIGURES) * len(weights))
     table = table[table[:, 1] > 0]
     ranks, updates, steps = table[:, :3].astype(np.int64).T.tolist()
-    sums, squares = np.split(table[:, 3:].T, 2)
-    for (name, dtype), total, norm in zip(weights, sums, np.sqrt(2 * squares), strict=True):
-        rounding = _replicas.ROUNDING.get(dtype, 0)
-        for what, figures in ("its sum", total), ("its norm", norm):
-            if _differ(figures, rounding * (norm.max() + np.abs(figures).max())):
+    summaries = table[:, 3:].T.reshape(len(weights), len(FIGURES), -1)
+    for (name, dtype), summary in zip(weights, summaries, strict=True):
+        tolerance = _replicas.ROUNDING.get(dtype, 0) * np.abs(summary).max(1).sum()
+        for what, figures in zip(FIGURES, summary, strict=True):
+            if _differ(figures, tolerance):
                 shown = figures.astype(np.float64 if dtype == "float64" else np.float32)
                 message = _replicas.difference(
                     name, what, dict(zip(ranks, shown, strict=True)), steps[0]
@@ -94,7 +82,7 @@ def _compare(weights: list[Any], set_id: int, updates: Tensor, step: Tensor) -> 
         # Inlined, each of its ops would cost time in the steps that skip it.
         summary = tf.function(summary, autograph=False, experimental_attributes={"_noinline": True})
     head = [tf.cast(x, tf.float64) for x in (ask(Question.RANK), updates, step)]
-    row = tf.concat([head, summary()], 0)
+    row = tf.concat([head, tf.reshape(summary(), [-1])], 0)
     rank, size = (ask(question, set_id) for question in (Question.RANK, Question.SIZE))
     # Unlike an allgather, this has the same shape while a rank has joined.
     rows = tf.scatter_nd([[rank]], row[None], [size, row.shape[0]])
@@ -104,12 +92,11 @@ def _compare(weights: list[Any], set_id: int, updates: Tensor, step: Tensor) -> 
 
 
 def _count_update(weight: Any, set_id: int) -> Tensor:
-    """Give the number of updates so far, which is the same on all ranks."""
+    """Give the number of updates that this rank has made so far."""
     record = replication_of(weight)
     record.updates = record.updates or {}
     if set_id not in record.updates:
-        count = record.updates[set_id] = hidden_zeros("rondel_updates", [], tf.int64)
-        _all_counts[id(count)] = count
+        record.updates[set_id] = hidden_zeros("rondel_updates", [], tf.int64)
     count = record.updates[set_id]
     if tf.compat.v1.executing_eagerly_outside_functions():
         return count.assign_add(1) - 1
@@ -117,26 +104,20 @@ def _count_update(weight: Any, set_id: int) -> Tensor:
     return count.assign(before + 1) - 1
 
 
-def restart_counts(variables: Sequence[Any] | None = None, set_id: int = 0) -> list[Any]:
-    """Ranks that join, or restore a model alone, have made different numbers of updates.
-
-    A broadcast passes its variables, and a join none. Gives the assignments.
-    """
-    if variables is None:
-        counts = list(_all_counts.values())
-    else:
-        tables = [replication_of(variable).updates or {} for variable in variables]
-        counts = [count for each in tables for over, count in each.items() if set_id in (0, over)]
-    with tf.init_scope():
-        graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
-    here = [x for x in counts if (x.graph if x._in_graph_mode else None) is graph]
-    return [count.assign(0) for count in here]
+def _fewest_updates(weight: Any, set_id: int) -> Tensor:
+    """Ranks that have joined, or have loaded a model alone, count differently. They must agree."""
+    # The call travels with the gradients, unless those have been reduced already.
+    urgent = replication_of(weight).reduced_over is not None
+    call = Call(
+        Collective.ALLREDUCE, set_id, "check_replicas/updates", reduction=Min, urgent=urgent
+    )
+    return run(call, [_count_update(weight, set_id)]).tensors[0]
 
 
 def check_if_due(
     gradients: Sequence[Any], variables: Sequence[Any], process_set: ProcessSet, step: Any = None
 ) -> Tensor | None:
-    """Call this before each update, with the reduced gradients. `step` is for the message."""
+    """Call this before each update, with its gradients. `step` is for the message."""
     pairs = [
         (gradient, variable)
         for gradient, variable in zip(gradients, variables, strict=True)
@@ -156,7 +137,7 @@ def check_if_due(
     last = [gradient for gradient, _ in pairs if gradient is not None][-1:]
     after = tf.nest.flatten(last, expand_composites=True)[:1]
     with outside_name_scopes(), tf.control_dependencies(after):
-        updates = _count_update(weights[0], set_id)
+        updates = _fewest_updates(weights[0], set_id)
         return run_if(
             _replicas.is_due(updates, period),
             lambda: _compare(weights, set_id, updates, updates if step is None else step()),

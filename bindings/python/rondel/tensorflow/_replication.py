@@ -15,7 +15,7 @@ _REDUCED = "_rondel_reduced_over"
 class Replication:
     is_local: bool = False  # the user has said that each rank has its own
     is_trained: bool = False  # by a distributed optimizer
-    is_trained_alone: bool = False  # by a LocalOptimizer
+    is_trained_alone: bool = False  # by a LocalOptimizer, or outside a process set
     reduced_over: ProcessSet | None = None  # before an optimizer saw the gradient, as by a tape
     is_checked: bool = True  # as that tape was told
     most_rows: int = 0  # in a sparse gradient that has been traced

@@ -39,17 +39,12 @@ def current_trace() -> Trace:
     return _trace_of(tf.compat.v1.get_default_graph())
 
 
-def enclosing_function() -> Any:
-    """The graph that is being traced, outside all its branches and loops."""
+def _function_trace() -> Trace:
+    """The branches and loops of one function can run at once, so they share its names."""
     graph = tf.compat.v1.get_default_graph()
     while getattr(graph, "is_control_flow_graph", False):
         graph = graph.outer_graph
-    return graph
-
-
-def _function_trace() -> Trace:
-    """The branches and loops of one function can run at once, so they share its names."""
-    return _trace_of(enclosing_function())
+    return _trace_of(graph)
 
 
 def in_xla() -> bool:

@@ -10,7 +10,6 @@ from rondel._process_set import ProcessSet, global_process_set
 from rondel.tensorflow._call import Call, Collective, Tensor, id_of
 from rondel.tensorflow._dispatch import on_device, run
 from rondel.tensorflow._queries import Question, ask
-from rondel.tensorflow._replicas import restart_counts
 from rondel.tensorflow._tracing import in_session_graph, outside_name_scopes, unconverted
 from rondel.tensorflow._vocabularies import broadcast_vocabularies
 
@@ -61,7 +60,6 @@ def broadcast_(
             pairs = zip(variables, values, strict=True)
             values = [_broadcast_text(call, x) if _is_text(x) else value for x, value in pairs]
     updates = [variable.assign(value) for variable, value in zip(variables, values, strict=True)]
-    updates += restart_counts(variables, call.process_set_id)
     if tf.executing_eagerly():
         return values
     with tf.control_dependencies([update for update in updates if tf.is_tensor(update)]):

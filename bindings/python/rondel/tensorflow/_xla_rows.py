@@ -20,6 +20,7 @@ from rondel.tensorflow._queries import Question, ask_now
 from rondel.tensorflow._replication import replication_of
 
 _LEAST_CHUNK_ELEMENTS, _MOST_CHUNK_ELEMENTS = 2**14, 2**20
+_LEAST_ROOM_ELEMENTS = 2**18
 
 NO_ROOM = (
     "a sparse gradient has {} rows, and XLA was compiled with room for {}. Give all batches the "
@@ -77,7 +78,8 @@ def gather_rows(call: Call, slices: Any, variable: Any) -> Any:
     values = tf.ensure_shape(slices.values, [None, *row_shape])
     indices = tf.cast(tf.ensure_shape(slices.indices, [None]), tf.int64)
     own = tf.shape(indices)[0]
-    room = _divided_up(tf.maximum(2 * own, max(share, most_rows_seen(slices, variable), 1)), chunk)
+    least = max(share, most_rows_seen(slices, variable), _LEAST_ROOM_ELEMENTS // width, 1)
+    room = _divided_up(tf.maximum(2 * own, least), chunk)
 
     name, set_id = call.name, call.process_set_id
     counting = Call(Collective.ALLREDUCE, set_id, f"{name}/rows", reduction=Max)

@@ -94,9 +94,25 @@ def case_clipping():
 
 def case_accumulation():
     return [
-        trained(legacy.Adam(0.1), backward_passes_per_step=2, average_aggregated_gradients=average)
-        for average in (False, True)
+        trained(legacy.SGD(0.01, 0.9), backward_passes_per_step=2, average_aggregated_gradients=x)
+        for x in (False, True)
     ]
+
+
+def one_weight_after(optimizer, batches, *callbacks):
+    """It starts as 1, or with callbacks as the rank plus 1. Its gradient is twice itself."""
+    start = keras.initializers.Constant(1.0 + RANK * len(callbacks))
+    layer = keras.layers.Dense(1, use_bias=False, kernel_initializer=start)
+    model = keras.Sequential([keras.Input([1]), layer])
+    model.compile(optimizer, "mse")
+    model.fit(np.ones([batches, 1]), np.zeros([batches, 1]), 1, verbose=0, callbacks=[*callbacks])
+    return round(model.get_weights()[0].item(), 3)
+
+
+def case_first_update_of_adam_after_two_passes():
+    return one_weight_after(
+        hvd.DistributedOptimizer(legacy.Adam(1.0), backward_passes_per_step=2), 2
+    )
 
 
 def case_accumulation_with_a_schedule():
@@ -105,8 +121,8 @@ def case_accumulation_with_a_schedule():
 
 
 def case_broadcast_callback():
-    model = network(hvd.DistributedOptimizer(legacy.Adam(0.1)), seed=RANK)
-    return fit(model, hvd.callbacks.BroadcastGlobalVariablesCallback(1), epochs=2)
+    callback = hvd.callbacks.BroadcastGlobalVariablesCallback(1)
+    return one_weight_after(hvd.DistributedOptimizer(legacy.SGD(0.25)), 1, callback)
 
 
 def case_metric_average():
@@ -165,12 +181,12 @@ def case_the_class_is_kept():
     return kind, optimizer.learning_rate
 
 
-def case_custom_loop():
+def case_ranks_agree_after_apply_gradients_alone():
     results = []
     for kind in (legacy.SGD, keras.optimizers.SGD):
         weight = tf.Variable([1.0])
         hvd.DistributedOptimizer(kind(1.0)).apply_gradients([(tf.constant([RANK + 1.0]), weight)])
-        results.append(weight)
+        results.append(len({*hvd.allgather(weight.numpy()).numpy()}) == 1)
     return results
 
 

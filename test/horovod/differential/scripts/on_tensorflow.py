@@ -30,7 +30,10 @@ def case_order_of_arguments():
     names += ["broadcast_object", "broadcast_object_fn", "allgather_object"]
     names += ["DistributedGradientTape", "PartialDistributedGradientTape", "DistributedOptimizer"]
     names += ["broadcast_global_variables", "BroadcastGlobalVariablesHook"]
-    return {name: list(inspect.signature(getattr(hvd, name)).parameters) for name in names}
+    lists = {name: inspect.signature(getattr(hvd, name)).parameters.values() for name in names}
+    return {
+        name: [x.name for x in each if x.kind != x.KEYWORD_ONLY] for name, each in lists.items()
+    }
 
 
 def case_queries():
@@ -251,7 +254,13 @@ def normalised(count):
 
 
 def case_batch_norm():
-    return normalised(4), normalised(2 + 3 * RANK)
+    return normalised(4)
+
+
+def case_mean_of_batches_of_different_sizes():
+    layer = hvd.SyncBatchNormalization(momentum=0.0)
+    layer(tf.fill([1 + 2 * RANK, 1], 4.0 * RANK), training=True)
+    return float(layer.moving_mean[0])
 
 
 def case_keras_optimizer():
