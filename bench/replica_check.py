@@ -12,12 +12,17 @@ from rondel._replicas import PERIOD
 keras = tf.keras
 
 
-def make_step(widths: list[int], batch: int, check: bool) -> Callable[[], object]:
+def make_step(widths: list[int], batch: int, check: bool, by_keras: bool) -> Callable[[], object]:
     keras.utils.set_random_seed(0)
     layers = [keras.layers.Dense(width, "relu") for width in widths[1:]]
     model = keras.Sequential([keras.Input([widths[0]]), *layers])
     optimizer = hvd.DistributedOptimizer(keras.optimizers.Adam(1e-5), check_replicas=check)
     inputs = tf.random.normal([batch, widths[0]], seed=hvd.rank())
+
+    if by_keras:
+        model.compile(optimizer, "mse")
+        targets = tf.ones([batch, widths[-1]])
+        return lambda: model.train_on_batch(inputs, targets)
 
     @tf.function
     def step() -> None:
@@ -35,9 +40,9 @@ def seconds(step: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def measure(widths: list[int], batch: int) -> str:
+def measure(widths: list[int], batch: int, by_keras: bool) -> str:
     """Steps with and without the check take turns, and the median of their ratios counts."""
-    steps = [make_step(widths, batch, check) for check in (False, True)]
+    steps = [make_step(widths, batch, check, by_keras) for check in (False, True)]
     times = []
     for turn in range(2 * PERIOD + 1):
         order = 1 if turn % 2 else -1
@@ -52,7 +57,7 @@ def measure(widths: list[int], batch: int) -> str:
 
 
 hvd.init()
-for widths, batch in ([784, 256, 10], 128), ([1024] * 5, 128):
-    line = measure(widths, batch)
+for widths, by_keras in ([784, 256, 10], True), ([784, 256, 10], False), ([1024] * 5, False):
+    line = measure(widths, 128, by_keras)
     if hvd.rank() == 0:
-        print(line, flush=True)
+        print("train_on_batch" if by_keras else "tf.function", line, flush=True)

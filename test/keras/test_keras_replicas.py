@@ -56,18 +56,16 @@ def test_weights_that_move_apart_stop_all_ranks(mode, by_tape):
     ) in caught.value.message
 
 
-def test_a_fit_without_a_broadcast_stops_in_its_second_step():
+def test_a_fit_without_a_broadcast_stops_after_its_first_step():
     model = compiled(make_model(hvd.rank()), hvd.DistributedOptimizer(SGD()))
-    with pytest.raises(
-        tf.errors.OpError, match=r"kernel.* after step 1: .* started from different"
-    ):
+    with pytest.raises(hvd.RondelError, match=r"kernel.* after step 1: .* started from different"):
         fit(model, own_batches(make_data()))
 
 
 def test_a_fit_with_different_learning_rates_stops():
     model = compiled(make_model(0), hvd.DistributedOptimizer(SGD(0.1)))
     own_rate = keras.callbacks.LearningRateScheduler(lambda epoch: 0.1 + 0.1 * epoch * hvd.rank())
-    with pytest.raises(tf.errors.OpError, match=r"after step 4: .* changed the learning rate"):
+    with pytest.raises(hvd.RondelError, match=r"after step 4: .* changed the learning rate"):
         fit(model, own_batches(make_data(steps=3)), broadcast(), own_rate, epochs=2)
 
 
@@ -96,6 +94,15 @@ def test_ranks_that_train_outside_a_process_set_are_left_alone():
     fit(model, own_batches(make_data()), broadcast())
     assert distinct_across_ranks(model.weights) == 2
     hvd.remove_process_set(first)
+
+
+def test_train_on_batch_checks_after_a_fit():
+    model, data = compiled(make_model(0), hvd.DistributedOptimizer(SGD())), own_batches(make_data())
+    fit(model, data.take(3))
+    model.weights[1].assign_add([hvd.rank()] * 5)
+    model.train_on_batch(*next(iter(data)))
+    with pytest.raises(hvd.RondelError, match=r"bias.* differs between ranks after step 4"):
+        model.train_on_batch(*next(iter(data)))
 
 
 def test_rounding_passes():

@@ -10,12 +10,12 @@ import rondel
 from rondel import _replicas
 from rondel._basics import ProcessSet, global_process_set
 from rondel._timeline import mark_step
-from rondel.keras import _compat, _guard, _session
+from rondel.keras import _batch_check, _compat, _guard, _session
 from rondel.keras._backend import keras
 from rondel.keras._distribution import active_distribution_of
 from rondel.tensorflow import broadcast_variables
 from rondel.tensorflow._gradients import weights_of
-from rondel.tensorflow._replication import name_of, replication_of
+from rondel.tensorflow._replication import replication_of
 from rondel.tensorflow._vocabularies import broadcast_vocabularies, has_vocabulary
 
 _NOT_DISTRIBUTED = f"The likely cause is that its optimizer is not distributed. {_guard.REMEDY}"
@@ -89,13 +89,11 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
 
     def _check_other_weights(self) -> None:
         """Those that no distributed optimizer or tape looks after. A step may reduce by hand."""
-        replicas = [
-            _replicas.replica_of(name_of(weight), _session.value_of(weight))
-            for weight in self.model.trainable_weights
-            if not replication_of(weight).is_accounted_for()
+        weights = [
+            x for x in self.model.trainable_weights if not replication_of(x).is_accounted_for()
         ]
-        if replicas and self._process_set.size() != 1:
-            _replicas.compare(replicas, None, self._process_set, self._batches, _NOT_DISTRIBUTED)
+        if weights and self._process_set.size() != 1:
+            _batch_check.compare(weights, self._process_set, self._batches, _NOT_DISTRIBUTED)
 
     def _broadcast_once_traced(self) -> None:
         """Tracing a step creates its variables. Only the train function sees the data's shapes."""

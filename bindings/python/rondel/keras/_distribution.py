@@ -15,7 +15,7 @@ from rondel.keras._options import Options
 from rondel.tensorflow._gradients import GradientReducer
 from rondel.tensorflow._passes import Passes, divided
 from rondel.tensorflow._reduce_once import reduce_once
-from rondel.tensorflow._replicas import check_if_due
+from rondel.tensorflow._replicas import check_if_due, note_sparse
 from rondel.tensorflow._replication import replication_of
 
 ATTRIBUTE = "_rondel_distribution"
@@ -24,6 +24,8 @@ ATTRIBUTE = "_rondel_distribution"
 is_handed_over = ContextVar("is_handed_over", default=False)
 # Keras 2 computes gradients that it will itself pass to `apply_gradients`.
 is_minimizing = ContextVar("is_minimizing", default=False)
+# The BatchCheck of the `fit` or `train_on_batch` that is running.
+batch_check: ContextVar[Any] = ContextVar("batch_check", default=None)
 
 
 @contextmanager
@@ -77,12 +79,22 @@ class Distribution:
             process_set=options.process_set,
             scale_local_gradients=options.scale_local_gradients,
         )
+        self.batches = 0  # of `fit` and `train_on_batch`
         self._passes: dict[tuple[int, ...], Passes] = {}
+        self._variables: dict[int, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """Keras 2 copies an optimizer's attributes, but not the variables that it trains."""
         self.warn_of_pending_passes()
-        return vars(self) | {"_passes": {}}
+        return vars(self) | {"batches": 0, "_passes": {}, "_variables": {}}
+
+    def is_shared(self) -> bool:
+        """Whether this rank trains together with others."""
+        return bool(self.options.process_set.included() and self.options.process_set.size() != 1)
+
+    def variables(self) -> list[Any]:
+        """Those that it has been given gradients for."""
+        return list(self._variables.values())
 
     def warn_of_pending_passes(self) -> None:
         """The sums differ between ranks, so the file of one rank cannot hold them."""
@@ -146,10 +158,11 @@ class Distribution:
         options = self.options
         per_step = options.backward_passes_per_step
         counts_passes = options.as_horovod and per_step > 1
-        is_shared = options.process_set.included() and options.process_set.size() != 1
+        is_shared = self.is_shared()
+        self._variables |= {id(variable): variable for variable in variables}
         self.reducer.which_local(variables)  # which marks those of local layers
         for record in map(replication_of, variables):
-            record.is_trained |= bool(is_shared)
+            record.is_trained |= is_shared
             record.is_trained_alone |= not is_shared
 
         def finish(gradients: Sequence[Any]) -> Any:
@@ -183,6 +196,9 @@ class Distribution:
     ) -> list[Any]:
         """Gives what the update must follow in a TensorFlow 1 graph."""
         if not self.options.check_replicas:
+            return []
+        if (between_batches := batch_check.get()) and between_batches.covers(self):
+            note_sparse(gradients, variables)
             return []
         process_set = self.options.process_set
         checked = check_if_due(gradients, variables, process_set, _compat.step_of(optimizer))

@@ -5,17 +5,20 @@ None of it acts in a program that uses no distributed optimizer, tape or callbac
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import tensorflow as tf
 
-from rondel._basics import ProcessSet, global_process_set
+from rondel._basics import ProcessSet, global_process_set, is_initialized
 from rondel.keras import _compat, _guard, _hooks, _session
 from rondel.keras._backend import KERAS_3, keras
+from rondel.keras._batch_check import BatchCheck
 from rondel.keras._distribution import (
     Distribution,
     active_distribution_of,
+    batch_check,
     distribution_of,
     is_handed_over,
     setting,
@@ -95,8 +98,7 @@ def _distributions_of(model: Any) -> list[Distribution]:
 
 
 def _compile(original: Method, model: Any, *args: Any, **kwargs: Any) -> Any:
-    sets = [distribution.options.process_set for distribution in _distributions_of(model)]
-    shared = any(each.included() and each.size() != 1 for each in sets if each.ranks)
+    shared = is_initialized() and any(each.is_shared() for each in _distributions_of(model))
     shared |= any(
         hasattr(_compat.innermost(x), _guard.HAS_REPLACED) for x in _compat.optimizers_of(model)
     )
@@ -115,9 +117,19 @@ def _training_set_of(model: Any) -> ProcessSet:
     return ProcessSet([]) if is_local else global_process_set
 
 
-def _train(original: Method, model: Any, *args: Any, **kwargs: Any) -> Any:
+@contextmanager
+def _training(model: Any) -> Iterator[BatchCheck]:
     """Batch normalization spans the ranks that the optimizer does."""
-    with setting(training_set, _training_set_of(model)):
+    check = BatchCheck(model)
+    with setting(training_set, _training_set_of(model)), setting(batch_check, check):
+        yield check
+
+
+def _train_on_batch(original: Method, model: Any, *args: Any, **kwargs: Any) -> Any:
+    """It shares its traced step with `fit`, and so must check as that does."""
+    with _training(model) as check:
+        check.run_if_due()  # not after the batch, where a script may broadcast
+        check.count_batch()
         return original(model, *args, **kwargs)
 
 
@@ -125,7 +137,15 @@ def _fit(original: Method, model: Any, *args: Any, **kwargs: Any) -> Any:
     """A tape that was used before says nothing about these gradients."""
     for weight in weights_of(model) if _distributions_of(model) else ():
         replication_of(weight).reduced_over = None
-    return _train(original, model, *args, **kwargs)
+    with _training(model):
+        return original(model, *args, **kwargs)
+
+
+def _end_batch(original: Method, callbacks: Any, *args: Any, **kwargs: Any) -> None:
+    original(callbacks, *args, **kwargs)
+    if check := batch_check.get():
+        check.count_batch()
+        check.run_if_due()
 
 
 def _metrics_first(combine: Method) -> Method:
@@ -154,8 +174,9 @@ def install() -> None:
         next(kind for kind in keras.Model.__mro__ if "compile" in vars(kind)), "compile", _compile
     )
     _wrap(keras.Model, "fit", _fit)
-    _wrap(keras.Model, "train_on_batch", _train)
+    _wrap(keras.Model, "train_on_batch", _train_on_batch)
     callbacks = keras.callbacks.CallbackList
+    _wrap(callbacks, "on_train_batch_end", _end_batch)
     _wrap(callbacks, "on_test_begin", _metrics_first(MetricAverageCallback.before_test))
     _wrap(callbacks, "on_test_end", _metrics_first(MetricAverageCallback.combine_test))
     _wrap(callbacks, "on_epoch_end", _metrics_first(MetricAverageCallback.combine_epoch))

@@ -114,6 +114,22 @@ def _fewest_updates(weight: Any, set_id: int) -> Tensor:
     return run(call, [_count_update(weight, set_id)]).tensors[0]
 
 
+def note_sparse(gradients: Sequence[Any], variables: Sequence[Any]) -> None:
+    for gradient, variable in zip(gradients, variables, strict=True):
+        replication_of(variable).has_sparse_gradient = isinstance(gradient, tf.IndexedSlices)
+
+
+def period_of(weights: Sequence[Any]) -> int:
+    dense = sparse = 0
+    for weight in weights:
+        size = math.prod(extent or 1 for extent in tf.TensorShape(weight.shape).as_list())
+        if replication_of(weight).has_sparse_gradient:
+            sparse += size
+        else:
+            dense += size
+    return int(_replicas.period_for(dense + sparse, dense + min(sparse, _SPARSE_ELEMENTS)))
+
+
 def check_if_due(
     gradients: Sequence[Any], variables: Sequence[Any], process_set: ProcessSet, step: Any = None
 ) -> Tensor | None:
@@ -125,20 +141,14 @@ def check_if_due(
     ]
     if not pairs or not process_set.included() or process_set.size() == 1:
         return None
+    note_sparse(gradients, variables)
     set_id, weights = id_of(process_set), [variable for _, variable in pairs]
-    sizes = [
-        math.prod(n or 1 for n in tf.TensorShape(weight.shape).as_list()) for weight in weights
-    ]
-    sparse = sum(
-        n for n, (x, _) in zip(sizes, pairs, strict=True) if isinstance(x, tf.IndexedSlices)
-    )
-    period = _replicas.period_for(sum(sizes), sum(sizes) - sparse + min(sparse, _SPARSE_ELEMENTS))
     # A step that fails before it has a gradient, as at the end of the data, must make no call.
     last = [gradient for gradient, _ in pairs if gradient is not None][-1:]
     after = tf.nest.flatten(last, expand_composites=True)[:1]
     with outside_name_scopes(), tf.control_dependencies(after):
         updates = _fewest_updates(weights[0], set_id)
         return run_if(
-            _replicas.is_due(updates, period),
+            _replicas.is_due(updates, period_of(weights)),
             lambda: _compare(weights, set_id, updates, updates if step is None else step()),
         )

@@ -18,6 +18,7 @@ class Replication:
     is_trained_alone: bool = False  # by a LocalOptimizer, or outside a process set
     reduced_over: ProcessSet | None = None  # before an optimizer saw the gradient, as by a tape
     is_checked: bool = True  # as that tape was told
+    has_sparse_gradient: bool = False
     most_rows: int = 0  # in a sparse gradient that has been traced
     updates: dict[int, Any] | None = None  # by process set, if it is an optimizer's first variable
 

@@ -1,0 +1,50 @@
+"""Check the ranks' weights between the batches of `fit`, which costs the step's graph nothing."""
+
+from typing import Any
+
+import rondel
+from rondel import _replicas
+from rondel.keras import _compat, _session
+from rondel.keras._distribution import active_distribution_of
+from rondel.tensorflow._replicas import period_of
+from rondel.tensorflow._replication import name_of, replication_of
+
+
+def compare(weights: list[Any], process_set: rondel.ProcessSet, step: int, cause: str) -> None:
+    replicas = [_replicas.replica_of(name_of(x), _session.value_of(x)) for x in weights]
+    _replicas.compare(replicas, None, process_set, step, cause)
+
+
+class BatchCheck:
+    """For the distributed optimizers that a model holds."""
+
+    def __init__(self, model: Any) -> None:
+        self._optimizers = [
+            (optimizer, distribution)
+            for optimizer in _compat.optimizers_held_by(model)
+            if (distribution := active_distribution_of(optimizer))
+            and distribution.options.check_replicas
+            and distribution.is_shared()
+        ]
+
+    def covers(self, distribution: object) -> bool:
+        return any(distribution is ours for _, ours in self._optimizers)
+
+    def count_batch(self) -> None:
+        for _, distribution in self._optimizers:
+            distribution.batches += 1
+
+    def run_if_due(self) -> None:
+        for optimizer, distribution in self._optimizers:
+            process_set = distribution.options.process_set
+            # Ranks that have joined, or have loaded a model alone, count differently.
+            own = distribution.batches
+            batches = int(
+                rondel.allreduce(own, name="check_replicas", op=rondel.Min, process_set=process_set)
+            )
+            if not _replicas.is_due(batches):
+                continue
+            weights = [x for x in distribution.variables() if not replication_of(x).is_local]
+            if _replicas.is_due(batches, period_of(weights)):
+                step = int(_session.value_of(_compat.step_counter(optimizer)))
+                compare(weights, process_set, step, _replicas.cause_after(batches))
