@@ -3,11 +3,13 @@
 import statistics
 import time
 from collections.abc import Callable
+from unittest.mock import patch
 
 import tensorflow as tf
 
 import rondel.keras as hvd
 from rondel._replicas import PERIOD
+from rondel.keras._batch_check import BatchCheck
 
 keras = tf.keras
 
@@ -56,8 +58,32 @@ def measure(widths: list[int], batch: int, by_keras: bool) -> str:
     )
 
 
+def measure_fit(widths: list[int], batch: int) -> str:
+    """`fit` checks between its batches, where the time can be taken directly."""
+    layers = [keras.layers.Dense(width, "relu") for width in widths[1:]]
+    model = keras.Sequential([keras.Input([widths[0]]), *layers])
+    model.compile(hvd.DistributedOptimizer(keras.optimizers.Adam(1e-5)), "mse")
+    data = tf.data.Dataset.from_tensors((tf.ones([batch, widths[0]]), tf.ones([batch, widths[-1]])))
+    callbacks = [hvd.callbacks.BroadcastGlobalVariablesCallback(0)]
+    model.fit(data.repeat(PERIOD), callbacks=callbacks, verbose=0)
+    checks: list[float] = []
+    plain = BatchCheck.after_batch
+    with patch.object(
+        BatchCheck, "after_batch", lambda self: checks.append(seconds(lambda: plain(self)))
+    ):
+        whole = seconds(lambda: model.fit(data.repeat(4 * PERIOD), verbose=0))
+    due = statistics.median(checks[PERIOD - 1 :: PERIOD])
+    return (
+        f"{widths}, batch {batch}: step {whole / len(checks) * 1e3:.2f} ms, each step "
+        f"{statistics.median(checks) * 1e6:+.0f} us, a check {due * 1e3:+.2f} ms, "
+        f"in all {sum(checks) / whole:+.2%}"
+    )
+
+
 hvd.init()
-for widths, by_keras in ([784, 256, 10], True), ([784, 256, 10], False), ([1024] * 5, False):
-    line = measure(widths, 128, by_keras)
-    if hvd.rank() == 0:
-        print("train_on_batch" if by_keras else "tf.function", line, flush=True)
+lines = {"fit": measure_fit([784, 256, 10], 128)}
+# With four weights, what is added to each step stands out from the noise.
+lines["train_on_batch"] = measure([1, 2], 128, by_keras=True)
+lines["tf.function"] = measure([1, 2], 128, by_keras=False)
+if hvd.rank() == 0:
+    print(*(f"{way} {line}" for way, line in lines.items()), sep="\n")

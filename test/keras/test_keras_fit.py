@@ -69,7 +69,7 @@ def test_optimizers(make):
     train_both(make, make_data())
 
 
-@pytest.mark.parametrize("mode", [GRAPH, XLA, EAGER])
+@pytest.mark.parametrize("mode", [GRAPH, SLOW_XLA, EAGER])
 def test_embedding(mode):
     train_both(sgd, make_data(embedding=True), **mode)
 

@@ -56,9 +56,9 @@ def test_weights_that_move_apart_stop_all_ranks(mode, by_tape):
     ) in caught.value.message
 
 
-def test_a_fit_without_a_broadcast_stops_after_its_first_step():
+def test_a_fit_without_a_broadcast_stops_after_its_second_step():
     model = compiled(make_model(hvd.rank()), hvd.DistributedOptimizer(SGD()))
-    with pytest.raises(hvd.RondelError, match=r"kernel.* after step 1: .* started from different"):
+    with pytest.raises(hvd.RondelError, match=r"kernel.* after step 2: .* started from different"):
         fit(model, own_batches(make_data()))
 
 
@@ -100,7 +100,6 @@ def test_train_on_batch_checks_after_a_fit():
     model, data = compiled(make_model(0), hvd.DistributedOptimizer(SGD())), own_batches(make_data())
     fit(model, data.take(3))
     model.weights[1].assign_add([hvd.rank()] * 5)
-    model.train_on_batch(*next(iter(data)))
     with pytest.raises(hvd.RondelError, match=r"bias.* differs between ranks after step 4"):
         model.train_on_batch(*next(iter(data)))
 

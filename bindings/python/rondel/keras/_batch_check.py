@@ -19,6 +19,7 @@ class BatchCheck:
     """For the distributed optimizers that a model holds."""
 
     def __init__(self, model: Any) -> None:
+        self._has_agreed = False
         self._optimizers = [
             (optimizer, distribution)
             for optimizer in _compat.optimizers_held_by(model)
@@ -30,21 +31,28 @@ class BatchCheck:
     def covers(self, distribution: object) -> bool:
         return any(distribution is ours for _, ours in self._optimizers)
 
-    def count_batch(self) -> None:
-        for _, distribution in self._optimizers:
-            distribution.batches += 1
-
-    def run_if_due(self) -> None:
-        for optimizer, distribution in self._optimizers:
-            process_set = distribution.options.process_set
-            # Ranks that have joined, or have loaded a model alone, count differently.
-            own = distribution.batches
-            batches = int(
-                rondel.allreduce(own, name="check_replicas", op=rondel.Min, process_set=process_set)
+    def _agree_on_counts(self) -> None:
+        """Ranks that have joined, or have loaded a model alone, count differently."""
+        for _, each in self._optimizers:
+            process_set = each.options.process_set
+            each.batches = int(
+                rondel.allreduce(
+                    each.batches, name="check_replicas", op=rondel.Min, process_set=process_set
+                )
             )
-            if not _replicas.is_due(batches):
+        self._has_agreed = True
+
+    def after_batch(self) -> None:
+        if not self._has_agreed:
+            self._agree_on_counts()
+        for optimizer, distribution in self._optimizers:
+            options = distribution.options
+            distribution.batches += 1
+            updates, passes = divmod(distribution.batches, options.backward_passes_per_step)
+            # A script may broadcast once its first update is over.
+            if passes or updates < 2 or not _replicas.is_due(updates):
                 continue
             weights = [x for x in distribution.variables() if not replication_of(x).is_local]
-            if _replicas.is_due(batches, period_of(weights)):
+            if _replicas.is_due(updates, period_of(weights)):
                 step = int(_session.value_of(_compat.step_counter(optimizer)))
-                compare(weights, process_set, step, _replicas.cause_after(batches))
+                compare(weights, options.process_set, step, _replicas.cause_after(updates - 1))

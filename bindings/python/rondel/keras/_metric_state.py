@@ -14,10 +14,14 @@ from rondel.keras._backend import KERAS_3, keras
 State = list[tuple[str, list[Array]]]
 
 
+def _compiled_metrics(model: Any) -> Any:
+    """Keras 3 keeps the metrics that `compile` was given inside one more."""
+    return getattr(model, "_compile_metrics", None) if KERAS_3 else None
+
+
 def _metrics_of(model: Any) -> list[Any]:
-    """Keras 3 keeps those that `compile` was given inside one more."""
     found: dict[int, Any] = {}
-    compiled: Any = getattr(model, "_compile_metrics", None)
+    compiled = _compiled_metrics(model)
     for metric in model.metrics if model else ():
         inner = compiled.metrics if metric is compiled else [metric]
         found |= {id(each): each for each in inner if each.variables}
@@ -55,7 +59,7 @@ def _paired(model: Any, state: State) -> list[tuple[Any, list[Array]]]:
 def results(model: Any) -> dict[str, Any]:
     """Each metric's, by name. Metrics that share a name are told apart by `#`s after it."""
     found: dict[str, Any] = {}
-    compiled: Any = getattr(model, "_compile_metrics", None)
+    compiled = _compiled_metrics(model)
     # First under the names of the logs, which in Keras 3 may start with that of an output.
     named = [compiled] if compiled is not None and compiled.built else []
     for metric in [*named, *_metrics_of(model)]:

@@ -128,9 +128,9 @@ def _training(model: Any) -> Iterator[BatchCheck]:
 def _train_on_batch(original: Method, model: Any, *args: Any, **kwargs: Any) -> Any:
     """It shares its traced step with `fit`, and so must check as that does."""
     with _training(model) as check:
-        check.run_if_due()  # not after the batch, where a script may broadcast
-        check.count_batch()
-        return original(model, *args, **kwargs)
+        logs = original(model, *args, **kwargs)
+        check.after_batch()
+        return logs
 
 
 def _fit(original: Method, model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -144,8 +144,7 @@ def _fit(original: Method, model: Any, *args: Any, **kwargs: Any) -> Any:
 def _end_batch(original: Method, callbacks: Any, *args: Any, **kwargs: Any) -> None:
     original(callbacks, *args, **kwargs)
     if check := batch_check.get():
-        check.count_batch()
-        check.run_if_due()
+        check.after_batch()
 
 
 def _metrics_first(combine: Method) -> Method:
