@@ -193,7 +193,7 @@ if not KERAS_3:
         model = compiled(make_model(0), hvd.DistributedOptimizer(keras.optimizers.legacy.SGD(0.1)))
         estimator = keras.estimator.model_to_estimator(model, model_dir=str(tmp_path))
         estimator.train(lambda: own_batches(make_data()))
-        name = next(x for x in estimator.get_variable_names() if x.endswith("/kernel"))
+        name = next(x for x in estimator.get_variable_names() if "/kernel" in x)
         kernel = estimator.get_variable_value(name)
         rondel.check_replicas(kernel)
         assert np.abs(kernel - model.weights[0]).max() > 0.01
