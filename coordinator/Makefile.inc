@@ -1,57 +1,70 @@
 libengine_la_SOURCES += \
-	coordinator/arguments.c coordinator/arguments.h \
-	coordinator/blocking.c coordinator/blocking.h \
-	coordinator/board.c \
-	coordinator/buffer.c coordinator/buffer.h \
-	coordinator/call.c coordinator/call.h \
-	coordinator/census.c coordinator/census.h \
-	coordinator/channel.h \
-	coordinator/collectives.c \
-	coordinator/counters.c coordinator/counters.h \
-	coordinator/courier.c coordinator/courier.h \
-	coordinator/decision.c \
-	coordinator/decoder.c \
-	coordinator/driver.c coordinator/driver.h \
-	coordinator/dump.c coordinator/dump.h \
-	coordinator/encoder.c \
-	coordinator/engine.c coordinator/engine.h \
-	coordinator/explain.c coordinator/explain.h \
-	coordinator/findings.c coordinator/findings.h \
-	coordinator/founding.c \
-	coordinator/group.c coordinator/group.h \
-	coordinator/history.h \
-	coordinator/invoke.c coordinator/invoke.h \
-	coordinator/item.c coordinator/item.h \
-	coordinator/layout.c coordinator/layout.h \
-	coordinator/logbook.c coordinator/logbook.h \
-	coordinator/mailbox.h \
-	coordinator/matching.c coordinator/matching.h \
-	coordinator/members.c \
-	coordinator/negotiator.c coordinator/negotiator.h \
-	coordinator/overlap.c coordinator/overlap.h \
-	coordinator/planner.c coordinator/planner.h \
-	coordinator/pool.c coordinator/pool.h \
-	coordinator/progress.c coordinator/progress.h \
-	coordinator/registry.c coordinator/registry.h \
-	coordinator/relay.c \
-	coordinator/repeat.c coordinator/repeat.h \
-	coordinator/request.c coordinator/request.h \
-	coordinator/roster.c coordinator/roster.h \
-	coordinator/runner.c coordinator/runner.h \
-	coordinator/setup.c \
-	coordinator/signals.h \
-	coordinator/signature.c coordinator/signature.h \
-	coordinator/slabs.c coordinator/slabs.h \
-	coordinator/stamp.c coordinator/stamp.h \
-	coordinator/step.c \
-	coordinator/stream.h \
-	coordinator/submission.c \
-	coordinator/table.c coordinator/table.h \
-	coordinator/tally.c coordinator/tally.h \
-	coordinator/telegraph.c coordinator/telegraph.h \
-	coordinator/token.h \
-	coordinator/tracing.c coordinator/tracing.h \
-	coordinator/tree.c coordinator/tree.h \
-	coordinator/waits.c coordinator/waits.h \
-	coordinator/watch.c coordinator/watch.h \
-	coordinator/watchdog.c coordinator/watchdog.h
+	coordinator/api/collectives.c \
+	coordinator/api/engine.c coordinator/api/engine.h \
+	coordinator/api/group_create.c \
+	coordinator/api/query.c \
+	coordinator/api/setup.c \
+	coordinator/api/submit.c coordinator/api/submit.h
+
+libengine_la_SOURCES += \
+	coordinator/call/arguments.c coordinator/call/arguments.h \
+	coordinator/call/call.c coordinator/call/call.h \
+	coordinator/call/fast_path.c coordinator/call/fast_path.h \
+	coordinator/call/item.c coordinator/call/item.h \
+	coordinator/call/mismatch.c coordinator/call/mismatch.h \
+	coordinator/call/overlap.c coordinator/call/overlap.h \
+	coordinator/call/registry.c coordinator/call/registry.h \
+	coordinator/call/signature.c coordinator/call/signature.h
+
+libengine_la_SOURCES += \
+	coordinator/group/decision.c \
+	coordinator/group/group.c coordinator/group/group.h \
+	coordinator/group/group_list.c coordinator/group/group_list.h \
+	coordinator/group/group_progress.c
+
+libengine_la_SOURCES += \
+	coordinator/p2p/p2p.c coordinator/p2p/p2p.h \
+	coordinator/p2p/tag_match.c coordinator/p2p/tag_match.h
+
+libengine_la_SOURCES += \
+	coordinator/progress/poll.c coordinator/progress/poll.h \
+	coordinator/progress/progress.c coordinator/progress/progress.h
+
+libengine_la_SOURCES += \
+	coordinator/protocol/channel.h \
+	coordinator/protocol/channel_shm.c \
+	coordinator/protocol/channel_tree.c \
+	coordinator/protocol/clock_sync.c coordinator/protocol/clock_sync.h \
+	coordinator/protocol/decoder.c \
+	coordinator/protocol/encoder.c \
+	coordinator/protocol/mailbox.h \
+	coordinator/protocol/negotiator.c coordinator/protocol/negotiator.h \
+	coordinator/protocol/tally.c coordinator/protocol/tally.h \
+	coordinator/protocol/token.h \
+	coordinator/protocol/tree.c coordinator/protocol/tree.h \
+	coordinator/protocol/wire.h
+
+libengine_la_SOURCES += \
+	coordinator/request/counters.c coordinator/request/counters.h \
+	coordinator/request/flight_recorder.c coordinator/request/flight_recorder.h \
+	coordinator/request/history.h \
+	coordinator/request/logbook.c coordinator/request/logbook.h \
+	coordinator/request/pool.c coordinator/request/pool.h \
+	coordinator/request/request.c coordinator/request/request.h \
+	coordinator/request/submission.c \
+	coordinator/request/trace_events.c coordinator/request/trace_events.h
+
+libengine_la_SOURCES += \
+	coordinator/run/flows.c coordinator/run/flows.h \
+	coordinator/run/fusion.c coordinator/run/fusion.h \
+	coordinator/run/runner.c coordinator/run/runner.h \
+	coordinator/run/size_exchange.c coordinator/run/size_exchange.h
+
+libengine_la_SOURCES += \
+	coordinator/watchdog/blocking.c coordinator/watchdog/blocking.h \
+	coordinator/watchdog/detector.c coordinator/watchdog/detector.h \
+	coordinator/watchdog/messages.h \
+	coordinator/watchdog/overlay.c coordinator/watchdog/overlay.h \
+	coordinator/watchdog/report.c coordinator/watchdog/report.h \
+	coordinator/watchdog/stalls.c coordinator/watchdog/stalls.h \
+	coordinator/watchdog/watchdog.c coordinator/watchdog/watchdog.h

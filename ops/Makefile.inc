@@ -1,14 +1,29 @@
 libengine_la_SOURCES += \
-	ops/backend.h ops/batch.h \
+	ops/backend.h \
+	ops/batch.h \
 	ops/collective.c ops/collective.h \
-	ops/conduit.h \
 	ops/cursor.c ops/cursor.h \
-	ops/mpi/allgather.c ops/mpi/allreduce.c \
-	ops/mpi/binomial.h ops/mpi/broadcast.c ops/mpi/conduit.c \
-	ops/mpi/lane.c ops/mpi/lane.h \
-	ops/mpi/local_messages.c ops/mpi/local_segment.c \
-	ops/mpi/pairwise.c ops/mpi/reduce.c ops/mpi/road.c \
-	ops/mpi/summation.c ops/mpi/summation.h \
-	ops/shm/allreduce.c ops/shm/broadcast.c ops/shm/conduit.c \
-	ops/shm/exchange.c ops/shm/express.c ops/shm/express.h \
-	ops/shm/shm.c ops/shm/shm.h
+	ops/p2p_backend.h
+
+libengine_la_SOURCES += \
+	ops/mpi/allgather.c \
+	ops/mpi/allreduce.c \
+	ops/mpi/backend.c \
+	ops/mpi/binomial.h \
+	ops/mpi/broadcast.c \
+	ops/mpi/chunk.c ops/mpi/chunk.h \
+	ops/mpi/local_messages.c \
+	ops/mpi/local_segment.c \
+	ops/mpi/p2p.c \
+	ops/mpi/pairwise.c \
+	ops/mpi/reduce.c \
+	ops/mpi/reduce_tree.c ops/mpi/reduce_tree.h
+
+libengine_la_SOURCES += \
+	ops/shm/allreduce.c \
+	ops/shm/backend.c \
+	ops/shm/broadcast.c \
+	ops/shm/exchange.c \
+	ops/shm/oneshot.c ops/shm/oneshot.h \
+	ops/shm/p2p.c \
+	ops/shm/stages.h

@@ -3,10 +3,10 @@
 #ifndef RONDEL_OPS_BACKEND_H
 #define RONDEL_OPS_BACKEND_H
 
-#include "core/job.h"
-#include "core/log.h"
-#include "core/node.h"
-#include "core/settings.h"
+#include "core/mpi/comms.h"
+#include "core/node/segment.h"
+#include "core/util/log.h"
+#include "core/util/settings.h"
 #include "ops/cpu/kernel.h"
 
 /* Where a back end works. It outlives the back end. */

@@ -1,6 +1,6 @@
 #include "timeline/earlier.h"
 
-#include "core/hash.h"
+#include "core/containers/hash.h"
 #include "timeline/file.h"
 #include "timeline/paths.h"
 

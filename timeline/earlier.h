@@ -5,7 +5,7 @@
 #ifndef RONDEL_TIMELINE_EARLIER_H
 #define RONDEL_TIMELINE_EARLIER_H
 
-#include "core/log.h"
+#include "core/util/log.h"
 
 /* Does nothing if there is no such file on this host. */
 void rondel__earlier_note(const char *path);

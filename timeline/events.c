@@ -1,6 +1,6 @@
 #include "timeline/events.h"
 
-#include "timeline/json.h"
+#include "core/util/json.h"
 
 #include <unistd.h>
 

@@ -3,8 +3,8 @@
 #define RONDEL_TIMELINE_EVENTS_H
 
 #include "timeline/file.h"
-#include "timeline/lanes.h"
 #include "timeline/record.h"
+#include "timeline/tracks.h"
 
 /* Any threads beyond these share the last row. */
 #define RONDEL_THREAD_ROWS 998

@@ -1,8 +1,8 @@
 #include "timeline/file.h"
 
-#include "core/os.h"
-#include "core/status.h"
-#include "timeline/json.h"
+#include "core/os/os.h"
+#include "core/util/json.h"
+#include "core/util/status.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -12,7 +12,7 @@
 #define RONDEL_TIMELINE_FILE_H
 
 #include "core/rondel.h"
-#include "core/util.h"
+#include "core/util/util.h"
 
 #define RONDEL_TRACE_VERSION 1
 #define RONDEL_FILE_BUFFER_BYTES (256 * RONDEL_KIB)

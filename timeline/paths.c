@@ -1,6 +1,6 @@
 #include "timeline/paths.h"
 
-#include "core/status.h"
+#include "core/util/status.h"
 #include "timeline/file.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
 #ifndef RONDEL_TIMELINE_RECORD_H
 #define RONDEL_TIMELINE_RECORD_H
 
-#include "core/util.h"
+#include "core/util/util.h"
 #include "timeline/ring.h"
 #include "timeline/timeline.h"
 

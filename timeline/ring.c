@@ -1,7 +1,7 @@
 #include "timeline/ring.h"
 
-#include "core/status.h"
-#include "core/util.h"
+#include "core/util/status.h"
+#include "core/util/util.h"
 
 #include <fcntl.h>
 #include <poll.h>

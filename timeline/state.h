@@ -2,7 +2,7 @@
 #ifndef RONDEL_TIMELINE_STATE_H
 #define RONDEL_TIMELINE_STATE_H
 
-#include "timeline/link.h"
+#include "timeline/control.h"
 #include "timeline/paths.h"
 #include "timeline/record.h"
 #include "timeline/timeline.h"

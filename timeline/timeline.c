@@ -1,9 +1,9 @@
 /* Starting a recording on all ranks, and gathering it into one file. */
 #include "timeline/state.h"
 
-#include "core/status.h"
+#include "core/util/json.h"
+#include "core/util/status.h"
 #include "timeline/earlier.h"
-#include "timeline/json.h"
 
 #include <errno.h>
 #include <stdio.h>

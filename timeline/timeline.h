@@ -8,8 +8,8 @@
 #ifndef RONDEL_TIMELINE_TIMELINE_H
 #define RONDEL_TIMELINE_TIMELINE_H
 
-#include "core/job.h"
-#include "core/log.h"
+#include "core/mpi/comms.h"
+#include "core/util/log.h"
 
 #include <stdbool.h>
 

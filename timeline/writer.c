@@ -1,7 +1,7 @@
 #include "timeline/writer.h"
 
-#include "core/clock.h"
-#include "core/thread.h"
+#include "core/os/thread.h"
+#include "core/util/clock.h"
 #include "timeline/events.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 #ifndef RONDEL_TIMELINE_WRITER_H
 #define RONDEL_TIMELINE_WRITER_H
 
-#include "core/log.h"
+#include "core/util/log.h"
 #include "timeline/file.h"
 #include "timeline/record.h"
 

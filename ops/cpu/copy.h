@@ -5,7 +5,7 @@
 #ifndef RONDEL_OPS_CPU_COPY_H
 #define RONDEL_OPS_CPU_COPY_H
 
-#include "core/util.h"
+#include "core/util/util.h"
 
 #include <stdbool.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* Choosing the instruction set. */
 #include "ops/cpu/isa.h"
 
-#include "core/status.h"
-#include "core/util.h"
+#include "core/util/status.h"
+#include "core/util/util.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>

@@ -1,8 +1,8 @@
 /* Each step of a reduction becomes a recipe, and the fold that runs it. */
 #include "ops/cpu/kernel.h"
 
-#include "core/dtype.h"
-#include "core/util.h"
+#include "core/util/dtype.h"
+#include "core/util/util.h"
 #include "ops/cpu/copy.h"
 #include "ops/cpu/isa.h"
 

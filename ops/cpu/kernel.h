@@ -13,7 +13,7 @@
 #ifndef RONDEL_OPS_CPU_KERNEL_H
 #define RONDEL_OPS_CPU_KERNEL_H
 
-#include "core/settings.h"
+#include "core/util/settings.h"
 #include "ops/batch.h"
 
 #include <stdbool.h>

@@ -1,30 +1,30 @@
-libengine_la_SOURCES += ops/cuda/device.h ops/cuda/ferry.h
+libengine_la_SOURCES += ops/cuda/device.h ops/cuda/p2p_staging.h
 
-cuda_kernel_sources = ops/cuda/kernels.cu ops/cuda/kernels.h \
-	ops/cuda/move.cuh ops/cuda/reduce.cuh ops/cuda/word.cuh
-EXTRA_DIST += $(cuda_kernel_sources) ops/cuda/embed.sh
+cuda_kernel_sources = ops/cuda/kernels/kernels.cu ops/cuda/kernels/kernels.h \
+	ops/cuda/kernels/move.cuh ops/cuda/kernels/reduce.cuh ops/cuda/kernels/word.cuh
+EXTRA_DIST += $(cuda_kernel_sources) ops/cuda/kernels/embed.sh
 
 if HAVE_CUDA
 AM_CPPFLAGS += $(CUDA_CFLAGS)
 libengine_la_SOURCES += \
-	ops/cuda/backend.c ops/cuda/state.h \
-	ops/cuda/buffers.c ops/cuda/buffers.h \
-	ops/cuda/bulletin.c ops/cuda/bulletin.h \
-	ops/cuda/choice.c ops/cuda/device.c \
-	ops/cuda/driver.c ops/cuda/driver.h ops/cuda/symbols.h \
-	ops/cuda/election.c ops/cuda/election.h \
-	ops/cuda/ferry.c \
-	ops/cuda/gpu.c ops/cuda/gpu.h \
-	ops/cuda/haul.c ops/cuda/haul.h \
-	ops/cuda/ipc.c ops/cuda/nccl.c ops/cuda/staged.c ops/cuda/path.h \
-	ops/cuda/nccl_library.c ops/cuda/nccl_library.h \
-	ops/cuda/pinned.c ops/cuda/pinned.h \
+	ops/cuda/backend.c ops/cuda/driver/state.h \
+	ops/cuda/round/buffers.c ops/cuda/round/buffers.h \
+	ops/cuda/round/peer_flags.c ops/cuda/round/peer_flags.h \
+	ops/cuda/driver/select_gpu.c ops/cuda/device.c \
+	ops/cuda/driver/driver.c ops/cuda/driver/driver.h ops/cuda/driver/symbols.h \
+	ops/cuda/select_path.c ops/cuda/select_path.h \
+	ops/cuda/p2p_staging.c \
+	ops/cuda/driver/gpu.c ops/cuda/driver/gpu.h \
+	ops/cuda/round/host_collective.c ops/cuda/round/host_collective.h \
+	ops/cuda/paths/ipc.c ops/cuda/paths/nccl.c ops/cuda/paths/staged.c ops/cuda/driver/path.h \
+	ops/cuda/driver/nccl_library.c ops/cuda/driver/nccl_library.h \
+	ops/cuda/driver/pinned.c ops/cuda/driver/pinned.h \
 	ops/cuda/pipeline.c ops/cuda/pipeline.h \
-	ops/cuda/porter.c ops/cuda/porter.h \
-	ops/cuda/queue.c ops/cuda/queue.h \
-	ops/cuda/round.c ops/cuda/round.h \
-	ops/cuda/self_test.c ops/cuda/self_test.h \
-	ops/cuda/stopwatch.c ops/cuda/stopwatch.h
+	ops/cuda/round/nccl_thread.c ops/cuda/round/nccl_thread.h \
+	ops/cuda/driver/launch.c ops/cuda/driver/launch.h \
+	ops/cuda/round/round.c ops/cuda/round/round.h \
+	ops/cuda/paths/self_test.c ops/cuda/paths/self_test.h \
+	ops/cuda/driver/event_timer.c ops/cuda/driver/event_timer.h
 nodist_libengine_la_SOURCES += ops/cuda/image.c
 CLEANFILES += ops/cuda/image.c ops/cuda/kernels.fatbin
 
@@ -38,10 +38,10 @@ cuda_exact_flags = --fmad=false --ftz=false --prec-div=true
 ops/cuda/kernels.fatbin: $(cuda_kernel_sources) core/rondel.h
 	@$(MKDIR_P) ops/cuda
 	$(nvcc_verbose)$(NVCC) $(NVCCFLAGS) $(CUDA_FATBIN_FLAGS) -I$(srcdir) \
-	    -o $@ $(srcdir)/ops/cuda/kernels.cu $(cuda_exact_flags)
+	    -o $@ $(srcdir)/ops/cuda/kernels/kernels.cu $(cuda_exact_flags)
 
-ops/cuda/image.c: ops/cuda/kernels.fatbin ops/cuda/embed.sh
-	$(AM_V_GEN)$(SHELL) $(srcdir)/ops/cuda/embed.sh ops/cuda/kernels.fatbin \
+ops/cuda/image.c: ops/cuda/kernels.fatbin ops/cuda/kernels/embed.sh
+	$(AM_V_GEN)$(SHELL) $(srcdir)/ops/cuda/kernels/embed.sh ops/cuda/kernels.fatbin \
 	    >$@.tmp && mv $@.tmp $@
 else
 libengine_la_SOURCES += ops/cuda/no_cuda.c

@@ -1,5 +1,5 @@
 /* A group's GPU path, from its opening to its end. */
-#include "ops/cuda/state.h"
+#include "ops/cuda/driver/state.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
  * CUevent. */
 #include "ops/cuda/device.h"
 
-#include "ops/cuda/state.h"
+#include "ops/cuda/driver/state.h"
 
 #include <inttypes.h>
 

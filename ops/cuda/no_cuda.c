@@ -1,6 +1,6 @@
 /* What a build without CUDA links, so that callers need no #ifdef. It admits no
  * tensor, so the calls that follow from one are there for the linker alone. */
-#include "ops/cuda/ferry.h"
+#include "ops/cuda/p2p_staging.h"
 
 /* NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter) */
 #pragma GCC diagnostic ignored "-Wunused-parameter"

@@ -1,6 +1,6 @@
 #include "ops/cuda/pipeline.h"
 
-#include "ops/cuda/state.h"
+#include "ops/cuda/driver/state.h"
 
 /* Each phase gives RONDEL_DONE if it has no round to work on. */
 typedef rondel_progress phase(rondel_cuda *cuda, rondel_gpu_news *news);

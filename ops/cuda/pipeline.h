@@ -9,7 +9,7 @@
 #ifndef RONDEL_OPS_CUDA_PIPELINE_H
 #define RONDEL_OPS_CUDA_PIPELINE_H
 
-#include "ops/cuda/round.h"
+#include "ops/cuda/round/round.h"
 
 /* Rounds of all batches so far. Zero at first. */
 typedef struct rondel_pipeline {

@@ -4,7 +4,7 @@
  * doubles what it has in each exchange with another. So a piece enters a node
  * once, and a chunk takes as many steps as the logarithm of the nodes.
  */
-#include "ops/mpi/lane.h"
+#include "ops/mpi/chunk.h"
 
 /* Each piece is rounded up, so a chunk keeps a byte in hand for every rank. */
 static void plan(rondel_route *route)

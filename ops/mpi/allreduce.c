@@ -3,7 +3,7 @@
  * doubling, in which the even node of a pair speaks for both. A ring would be
  * as fast, but would add each shard in another order.
  */
-#include "ops/mpi/summation.h"
+#include "ops/mpi/reduce_tree.h"
 
 static rondel_stage halve;
 

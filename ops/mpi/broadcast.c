@@ -1,7 +1,7 @@
 /* Broadcast over MPI. Each chunk goes down a binomial tree of the nodes, in
  * which one rank carries it for each, and then spreads within the node. */
 #include "ops/mpi/binomial.h"
-#include "ops/mpi/lane.h"
+#include "ops/mpi/chunk.h"
 
 static rondel_binomial tree_of_nodes(const rondel_lane *lane)
 {

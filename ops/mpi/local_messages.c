@@ -1,6 +1,6 @@
 /* The stages within a node that has no segment. */
 #include "ops/mpi/binomial.h"
-#include "ops/mpi/lane.h"
+#include "ops/mpi/chunk.h"
 
 static int rank_of(const rondel_lane *lane, int local_rank)
 {

@@ -1,6 +1,6 @@
 /* The stages within a node whose ranks can read each other's `wire`. A rank
  * packs a lane's next chunk only once all have drained the last. */
-#include "ops/mpi/lane.h"
+#include "ops/mpi/chunk.h"
 
 #include <string.h>
 

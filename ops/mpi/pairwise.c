@@ -7,7 +7,7 @@
  * its tag whatever their other flows. Each lane works through the batch by
  * itself.
  */
-#include "ops/mpi/lane.h"
+#include "ops/mpi/chunk.h"
 
 static rondel_stage exchange;
 

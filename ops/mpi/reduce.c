@@ -3,7 +3,7 @@
  * root's node, so every other node sends it just once. In a reduce-scatter the
  * ranks take turns as the root, which evens out what the nodes receive.
  */
-#include "ops/mpi/summation.h"
+#include "ops/mpi/reduce_tree.h"
 
 static rondel_stage climb;
 

@@ -6,7 +6,7 @@
  * allgather, in which rank r reduces shard r of each chunk. In a reduce, only
  * the root has outputs to gather into.
  */
-#include "ops/shm/shm.h"
+#include "ops/shm/stages.h"
 
 /* Two shots suffice: a rank can reach shot n + 2 only once all have published
  * n + 1, and so have finished reading n. */

@@ -1,5 +1,5 @@
 /* Broadcast on one node: the root packs each chunk, and the others drain it. */
-#include "ops/shm/shm.h"
+#include "ops/shm/stages.h"
 
 rondel_progress rondel__shm_broadcast(rondel_shm *shm)
 {

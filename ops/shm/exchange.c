@@ -6,7 +6,7 @@
  * packs the piece for rank r into shard r of its buffer. Otherwise it has one
  * flow, which gets the whole buffer. Its piece for itself takes no detour.
  */
-#include "ops/shm/shm.h"
+#include "ops/shm/stages.h"
 
 static rondel_shm_tap tap_on(const rondel_shm *shm, int from, int to)
 {

@@ -1,5 +1,5 @@
 /* When a join counts, and what it refuses. It needs three ranks. */
-#include "coordinator/engine.h"
+#include "coordinator/api/engine.h"
 #include "test/api/call.h"
 
 #include <unistd.h>

@@ -1,5 +1,5 @@
 /* Allreduce and broadcast of device tensors give the right bits. */
-#include "core/util.h"
+#include "core/util/util.h"
 #include "test/cuda/trial.h"
 #include "test/support/random.h"
 

@@ -4,7 +4,7 @@
  * ranks that names the call, and nothing may leak. It prints the calls it has
  * failed, and with --list, all.
  */
-#include "ops/cuda/nccl_library.h"
+#include "ops/cuda/driver/nccl_library.h"
 #include "test/cuda/rig.h"
 #include "test/cuda/standin/control.h"
 

@@ -7,9 +7,9 @@
  * Each is the median of TEST_SAMPLES runs, after one to warm up.
  */
 #include "bench/models.h"
-#include "core/util.h"
-#include "ops/cuda/nccl_library.h"
-#include "ops/cuda/queue.h"
+#include "core/util/util.h"
+#include "ops/cuda/driver/launch.h"
+#include "ops/cuda/driver/nccl_library.h"
 #include "test/cuda/rig.h"
 
 #include <mpi.h>

@@ -2,8 +2,8 @@
  * What the engine assumes of a CUDA driver. The stand-in is worth only as much
  * as it agrees with a real one, so this program runs on either.
  */
-#include "core/util.h"
-#include "ops/cuda/queue.h"
+#include "core/util/util.h"
+#include "ops/cuda/driver/launch.h"
 #include "test/cuda/device.h"
 
 #include <pthread.h>

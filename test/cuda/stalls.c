@@ -1,7 +1,7 @@
 /* What only the stand-in can arrange: kernels that stall, and calls that fail
  * or vanish meanwhile. It takes three ranks or more, and rank 1 is the victim.
  */
-#include "core/util.h"
+#include "core/util/util.h"
 #include "test/cuda/rig.h"
 #include "test/cuda/standin/control.h"
 

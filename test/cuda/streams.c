@@ -1,5 +1,5 @@
 /* Calls are ordered with their callers' streams. */
-#include "core/util.h"
+#include "core/util/util.h"
 #include "test/cuda/rig.h"
 
 #define PATIENCE_NS (50 * RONDEL_MS)

@@ -1,6 +1,6 @@
 /* The fatbin that is embedded in the library: the code that a GPU would run. */
-#include "core/util.h"
-#include "ops/cuda/gpu.h"
+#include "core/util/util.h"
+#include "ops/cuda/driver/gpu.h"
 #include "test/cuda/fatbin.h"
 #include "test/support/suite.h"
 

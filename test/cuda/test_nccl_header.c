@@ -6,7 +6,7 @@
 
 #define RONDEL_NCCL_ID ncclUniqueId
 #define RONDEL_NCCL_CONFIG ncclConfig_t
-#include "ops/cuda/nccl_library.h"
+#include "ops/cuda/driver/nccl_library.h"
 #include "test/support/suite.h"
 
 #include <stddef.h>

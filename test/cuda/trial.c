@@ -1,6 +1,6 @@
 #include "test/cuda/trial.h"
 
-#include "core/util.h"
+#include "core/util/util.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
  * Jobs that go wrong, as users' do: `scenes SCENE VICTIM`. A rank whose call
  * fails prints the error and exits with status 1. The scripts judge the rest.
  */
-#include "core/exit_order.h"
+#include "core/mpi/exit_order.h"
 #include "core/rondel.h"
 #include "test/support/stopped.h"
 

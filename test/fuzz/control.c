@@ -1,8 +1,8 @@
 /* A rank's negotiator under any bytes from its neighbours, with a listener that
  * uses each decision as the engine would. */
-#include "coordinator/explain.h"
-#include "coordinator/item.h"
-#include "core/util.h"
+#include "coordinator/call/item.h"
+#include "coordinator/call/mismatch.h"
+#include "core/util/util.h"
 #include "test/fuzz/script.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Runs a target on seeded mutations of its examples. Given a folder, it writes
  * the examples there instead. */
-#include "core/util.h"
+#include "core/util/util.h"
 #include "test/fuzz/target.h"
 
 #include <stdio.h>

@@ -1,8 +1,8 @@
 /* Scripts in which the peers behave, written by the production encoder. */
 #include "test/fuzz/script.h"
 
-#include "core/status.h"
-#include "core/util.h"
+#include "core/util/status.h"
+#include "core/util/util.h"
 
 enum { MOST_CALLS = 6 };
 

@@ -5,7 +5,7 @@
 #ifndef RONDEL_TEST_FUZZ_SCRIPT_H
 #define RONDEL_TEST_FUZZ_SCRIPT_H
 
-#include "coordinator/negotiator.h"
+#include "coordinator/protocol/negotiator.h"
 #include "test/fuzz/target.h"
 
 enum { MOST_RANKS = 12, SAMPLE_CALLS = 64 };

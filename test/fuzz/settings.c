@@ -1,9 +1,9 @@
 /* The settings under any environment. An input is lines, each of a byte that
  * chooses a variable and then its value. */
-#include "core/settings.h"
-#include "core/interfaces.h"
-#include "core/topology.h"
-#include "core/util.h"
+#include "core/util/settings.h"
+#include "core/host/interfaces.h"
+#include "core/node/topology.h"
+#include "core/util/util.h"
 #include "test/fuzz/target.h"
 
 #include <stdlib.h>

@@ -5,7 +5,7 @@
 #ifndef RONDEL_TEST_FUZZ_TARGET_H
 #define RONDEL_TEST_FUZZ_TARGET_H
 
-#include "coordinator/buffer.h"
+#include "core/containers/buffer.h"
 #include "test/support/random.h"
 #include "test/support/suite.h"
 

@@ -1,5 +1,5 @@
 /* The CPU kernels of every instruction set against the reference. */
-#include "core/util.h"
+#include "core/util/util.h"
 #include "ops/cpu/kernel.h"
 #include "test/kernels/trial.h"
 #include "test/support/suite.h"

@@ -1,6 +1,6 @@
 /* The reference judges the engine, so it is held to cases worked out from
  * docs/numerics.md, and its values to the variety that it claims. */
-#include "core/util.h"
+#include "core/util/util.h"
 #include "test/support/reference.h"
 #include "test/support/suite.h"
 

@@ -1,5 +1,5 @@
 /* The registry's memory under names that never come back. */
-#include "coordinator/registry.h"
+#include "coordinator/call/registry.h"
 #include "test/support/heap.h"
 #include "test/support/random.h"
 #include "test/support/suite.h"

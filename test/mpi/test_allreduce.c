@@ -1,5 +1,5 @@
 /* Allreduce against the reference, bit for bit, on every data path. */
-#include "core/util.h"
+#include "core/util/util.h"
 #include "test/mpi/workload.h"
 
 static void every_reduction_on(const job *j, layout l)

@@ -1,6 +1,6 @@
 /* Broadcast on every data path. Receivers pass no input, an unread one or
  * their output, as call_arm() draws. */
-#include "core/util.h"
+#include "core/util/util.h"
 #include "test/mpi/workload.h"
 
 static void run_and_destroy(workload *w, const job *j)

@@ -1,5 +1,5 @@
 /* Which calls meet: barriers, unnamed calls, and names that come back. */
-#include "core/util.h"
+#include "core/util/util.h"
 #include "test/mpi/workload.h"
 
 #include <mpi.h>

@@ -1,5 +1,5 @@
 /* The bits depend on no setting, no order and no floating-point mode. */
-#include "core/util.h"
+#include "core/util/util.h"
 #include "test/mpi/workload.h"
 
 #include <stdio.h>

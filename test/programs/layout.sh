@@ -5,7 +5,7 @@ source "${top_srcdir:?}/test/programs/common.sh"
 
 cd "$scratch"
 mkdir -p core ops/cpu bench test other
-touch core/rondel.h core/log.h core/job.h ops/batch.h bench/job.h test/suite.h
+touch core/rondel.h core/util/log.h core/mpi/comms.h ops/batch.h bench/job.h test/suite.h
 
 # includes STATUS FILE HEADER
 includes() {
@@ -13,7 +13,7 @@ includes() {
     exits "$1" python3 "$top_srcdir/scripts/check_layout.py" "$2"
 }
 
-includes 0 ops/cpu/a.c '"core/log.h"'
+includes 0 ops/cpu/a.c '"core/util/log.h"'
 includes 0 ops/cpu/a.c '"ops/batch.h"'
 includes 0 bench/a.c '<rondel.h>'
 includes 0 bench/a.c '"job.h"'
@@ -25,6 +25,6 @@ says_once "$err" "core/ may not include ops/batch.h"
 includes 1 ops/cpu/a.c '"test/suite.h"'
 says_once "$err" "ops/ may not include test/suite.h"
 includes 1 bench/a.c '<log.h>'
-says_once "$err" "bench/ may not include core/log.h"
+says_once "$err" "bench/ may not include core/util/log.h"
 includes 1 other/a.c '<rondel.h>'
 says_once "$err" "other is not in the layout table"

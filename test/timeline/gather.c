@@ -1,8 +1,8 @@
 /* Start and stop across ranks, without an engine. test_gather.sh runs it. */
-#include "core/clock.h"
-#include "core/runtime.h"
+#include "core/mpi/runtime.h"
+#include "core/util/clock.h"
 #include "test/support/suite.h"
-#include "timeline/link.h"
+#include "timeline/control.h"
 #include "timeline/timeline.h"
 
 #include <inttypes.h>

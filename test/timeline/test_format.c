@@ -1,9 +1,9 @@
 /* JSON values, and the lanes of overlapping spans. */
-#include "core/util.h"
+#include "core/util/json.h"
+#include "core/util/util.h"
 #include "test/support/random.h"
 #include "test/support/suite.h"
-#include "timeline/json.h"
-#include "timeline/lanes.h"
+#include "timeline/tracks.h"
 
 #include <inttypes.h>
 #include <stdio.h>

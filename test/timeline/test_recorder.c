@@ -1,7 +1,7 @@
 /* A whole timeline on a job of one rank, which needs no MPI. */
 #include "timeline/state.h"
 
-#include "core/clock.h"
+#include "core/util/clock.h"
 #include "test/support/suite.h"
 
 #include <stdio.h>

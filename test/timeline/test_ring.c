@@ -1,7 +1,7 @@
 /* The ring, alone. */
 #include "timeline/ring.h"
 
-#include "core/clock.h"
+#include "core/util/clock.h"
 #include "test/support/random.h"
 #include "test/support/suite.h"
 

@@ -1,5 +1,5 @@
 /* Choosing interfaces, on made-up hosts. */
-#include "core/interfaces.h"
+#include "core/host/interfaces.h"
 #include "test/support/suite.h"
 
 #include <arpa/inet.h>

@@ -1,6 +1,6 @@
 /* GPUs and ranks on a made-up machine: two sockets, each with four cores and
  * two GPUs. */
-#include "core/locality.h"
+#include "core/node/gpu_affinity.h"
 #include "test/support/suite.h"
 
 #include <stdlib.h>

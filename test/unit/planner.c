@@ -1,5 +1,5 @@
 /* Which tensors the planner fuses. */
-#include "coordinator/planner.h"
+#include "coordinator/run/fusion.h"
 #include "test/support/suite.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Reading the environment. */
-#include "core/settings.h"
-#include "core/util.h"
+#include "core/util/settings.h"
+#include "core/util/util.h"
 #include "test/support/suite.h"
 
 #include <stdlib.h>

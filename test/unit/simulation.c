@@ -1,11 +1,11 @@
 #include "test/unit/simulation.h"
 
-#include "coordinator/channel.h"
-#include "coordinator/explain.h"
-#include "coordinator/mailbox.h"
-#include "coordinator/planner.h"
-#include "core/hash.h"
-#include "core/util.h"
+#include "coordinator/call/mismatch.h"
+#include "coordinator/protocol/channel.h"
+#include "coordinator/protocol/mailbox.h"
+#include "coordinator/run/fusion.h"
+#include "core/containers/hash.h"
+#include "core/util/util.h"
 #include "test/support/random.h"
 #include "test/support/suite.h"
 

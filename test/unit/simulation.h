@@ -6,7 +6,7 @@
 #ifndef RONDEL_TEST_SIMULATION_H
 #define RONDEL_TEST_SIMULATION_H
 
-#include "core/status.h"
+#include "core/util/status.h"
 
 #include <stdbool.h>
 

@@ -1,5 +1,5 @@
 /* Many watches in one process, on a clock that the test moves. */
-#include "coordinator/watch.h"
+#include "coordinator/watchdog/detector.h"
 #include "test/support/random.h"
 #include "test/support/suite.h"
 

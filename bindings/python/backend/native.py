@@ -64,8 +64,8 @@ class Plan:
         nvcc = shell([*cuda.nvcc, f"-I{ROOT}", *exact])
         self.writer.rule("nvcc", f"{nvcc} -MMD -MF $out.d $in -o $out", depfile="$out.d")
         self.writer.rule("embed", "sh $in >$out")
-        self.writer.build("kernels.fatbin", "nvcc", str(ROOT / "ops/cuda/kernels.cu"))
-        self.writer.build("image.c", "embed", [str(ROOT / "ops/cuda/embed.sh"), "kernels.fatbin"])
+        self.writer.build("kernels.fatbin", "nvcc", str(ROOT / "ops/cuda/kernels/kernels.cu"))
+        self.writer.build("image.c", "embed", [str(ROOT / "ops/cuda/kernels/embed.sh"), "kernels.fatbin"])
         return self.compile(Path("image.c"), "objects/image.o", cuda.cflags)
 
     def link(self, binary: str, objects: list[str], flags: list[str]) -> None:

@@ -58,8 +58,8 @@ template <typename T> void store(uint64_t address, T value)
 #undef __global__
 #define __global__ inline __attribute__((always_inline))
 
-#include "ops/cuda/move.cuh"
-#include "ops/cuda/reduce.cuh"
+#include "ops/cuda/kernels/move.cuh"
+#include "ops/cuda/kernels/reduce.cuh"
 
 #define KERNEL(name, Args)                                                     \
     {"rondel_" #name, sizeof(Args), [](const void *arguments) {                \

@@ -4,7 +4,7 @@
  */
 #include "test/cuda/standin/nccl.h"
 
-#include "ops/cuda/nccl_library.h"
+#include "ops/cuda/driver/nccl_library.h"
 #include "test/support/random.h"
 
 #include <fcntl.h>

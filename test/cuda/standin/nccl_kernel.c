@@ -1,5 +1,5 @@
 /* The stand-in NCCL's kernel. It aborts if ranks make different calls. */
-#include "ops/cuda/nccl_library.h"
+#include "ops/cuda/driver/nccl_library.h"
 #include "test/cuda/standin/nccl.h"
 
 #include <stdlib.h>

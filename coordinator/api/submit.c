@@ -1,0 +1,186 @@
+#include "coordinator/api/submit.h"
+
+#include "coordinator/api/engine.h"
+
+/* Beyond RONDEL_MAX_REQUESTS, for telling the peers of calls that were refused.
+ */
+enum { MOST_REFUSALS = 1024 };
+
+/* The faults of which no peer can be told. */
+static rondel_status check_target(const rondel_group *group,
+                                  const rondel_arguments *arguments)
+{
+    const rondel_errand *errand = &arguments->errand;
+
+    if (!group)
+        return rondel__fail(RONDEL_ERR_INVALID, "the group is NULL");
+    if ((errand->peer >= 0 && errand->peer < group->caller.size) ||
+        (errand->peer == RONDEL_ANY_RANK &&
+         errand->role == RONDEL_ROLE_RECEIVE))
+        return RONDEL_OK;
+    return rondel__fail(RONDEL_ERR_INVALID,
+                        "the peer is %d, but ranks go from 0 to %d",
+                        errand->peer, group->caller.size - 1);
+}
+
+/* Likewise. A call that repeats another need not be asked. */
+static rondel_status check_name(const rondel_arguments *arguments)
+{
+    const char *name = arguments->name;
+
+    if (name && arguments->collective != RONDEL_JOIN &&
+        strcmp(name, RONDEL_JOIN_NAME) == 0)
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "the name \"%s\" is the engine's own", name);
+    return RONDEL_OK;
+}
+
+static void release(rondel_request *request)
+{
+    request->released = true;
+    rondel__request_collect(request);
+}
+
+static bool has_too_many(rondel_group *group, size_t beyond)
+{
+    return rondel__pool_has_lent(&group->engine->pool,
+                                 RONDEL_MAX_REQUESTS + beyond);
+}
+
+static rondel_status too_many(const rondel_group *group)
+{
+    return rondel__fail(RONDEL_ERR_STATE,
+                        "rank %d has reached the limit of %d requests in "
+                        "flight: wait for earlier ones, and release them",
+                        group->engine->log.rank, RONDEL_MAX_REQUESTS);
+}
+
+/* Under the lock. The caller gets no request, as it would be one more. */
+static rondel_status turn_away(rondel_group *group, rondel_call *call)
+{
+    rondel_status status = too_many(group);
+    rondel_request *refusal;
+
+    rondel__call_refuse(call, &group->caller, status);
+    if (!has_too_many(group, MOST_REFUSALS))
+        status = rondel__group_submit(group, call, false, &refusal);
+    if (status == RONDEL_OK)
+        release(refusal);
+    else if (status != RONDEL_ERR_BUSY)
+        rondel__group_leave(group, too_many(group), "%s", rondel_last_error());
+    return too_many(group);
+}
+
+/* Under the lock. Peers wait for this call, so they must hear even of a failed
+ * allocation: as a refusal if there is memory for one, or else as the end. */
+static rondel_status submit(rondel_group *group, rondel_call *call,
+                            bool blocking, rondel_request **request)
+{
+    rondel_status status;
+
+    if (group->end.status == RONDEL_OK && has_too_many(group, 0))
+        return turn_away(group, call);
+    status = rondel__group_submit(group, call, blocking, request);
+    if (status == RONDEL_ERR_NOMEM && group->end.status == RONDEL_OK) {
+        rondel__call_refuse(call, &group->caller, status);
+        status = rondel__group_submit(group, call, blocking, request);
+    }
+    if (status == RONDEL_ERR_NOMEM)
+        rondel__group_leave(group, status, "rank %d is out of memory",
+                            group->engine->log.rank);
+    if (status != RONDEL_OK)
+        rondel__payload_destroy(&call->payload, group->caller.cuda);
+    return status;
+}
+
+/* Takes the lock and keeps it. New arguments are checked without it, since that
+ * may allocate, or load the CUDA driver. */
+static rondel_status lock_and_submit(rondel_group *group,
+                                     const rondel_arguments *arguments,
+                                     bool blocking, rondel_request **request)
+{
+    rondel_status status;
+    rondel_call call;
+
+    rondel__engine_lock(group->engine);
+    *request = has_too_many(group, 0)
+                   ? NULL
+                   : rondel__group_repeat(group, arguments, blocking);
+    if (*request)
+        return RONDEL_OK;
+    status = check_name(arguments);
+    if (status != RONDEL_OK)
+        return status;
+    rondel__engine_unlock(group->engine);
+
+    rondel__call_init(&call, arguments, &group->caller);
+    rondel__engine_lock(group->engine);
+    status = submit(group, &call, blocking, request);
+    rondel__call_destroy(&call);
+    return status;
+}
+
+/* Fail at once, for want of a way to report later, and still tell the peers. */
+static rondel_status refuse(rondel_group *group,
+                            const rondel_arguments *arguments,
+                            rondel_status status, const char *why)
+{
+    rondel_request *request;
+    rondel_call call;
+
+    if (check_name(arguments) != RONDEL_OK)
+        return RONDEL_ERR_INVALID;
+    rondel__call_init(&call, arguments, &group->caller);
+    rondel__set_error("%s", why);
+    rondel__call_refuse(&call, &group->caller, status);
+    rondel__engine_lock(group->engine);
+    if (submit(group, &call, false, &request) == RONDEL_OK)
+        release(request);
+    rondel__engine_unlock(group->engine);
+    rondel__call_destroy(&call);
+    return rondel__fail(status, "%s", why);
+}
+
+rondel_status rondel__call_start(rondel_group *group,
+                                 const rondel_arguments *arguments,
+                                 rondel_request **request)
+{
+    rondel_status status;
+
+    if (request)
+        *request = NULL;
+    status = check_target(group, arguments);
+    if (status != RONDEL_OK)
+        return status;
+    if (!request)
+        return refuse(group, arguments, RONDEL_ERR_INVALID,
+                      "the pointer for the request is NULL");
+    status = lock_and_submit(group, arguments, false, request);
+    rondel__engine_unlock(group->engine);
+    return status;
+}
+
+rondel_status rondel__call_run(rondel_group *group,
+                               const rondel_arguments *arguments)
+{
+    rondel_wish wish = {.timeout_ns = RONDEL_NEVER};
+    rondel_engine *engine;
+    rondel_status status;
+
+    status = check_target(group, arguments);
+    if (status != RONDEL_OK)
+        return status;
+    engine = group->engine;
+    if (rondel__progress_in_callback(engine))
+        return refuse(group, arguments, RONDEL_ERR_STATE,
+                      "a callback cannot wait, so this call fails on all "
+                      "ranks; in a callback, use the _async form");
+    status = lock_and_submit(group, arguments, true, &wish.request);
+    if (status == RONDEL_OK) {
+        rondel__progress_wait(engine, &wish);
+        status = rondel__request_result(wish.request);
+        release(wish.request);
+    }
+    rondel__engine_unlock(engine);
+    return status;
+}

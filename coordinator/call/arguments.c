@@ -1,0 +1,334 @@
+#include "coordinator/call/arguments.h"
+
+#include "core/util/status.h"
+
+#include <float.h>
+#include <inttypes.h>
+
+#define invalid(...) rondel__fail(RONDEL_ERR_INVALID, __VA_ARGS__)
+
+/* ---- Options ---- */
+
+/* A caller built for a later version passes a larger struct. That is fine so
+ * long as it asks for nothing that this version would have to ignore. */
+static rondel_status check_struct(const char *type, const size_t *size,
+                                  size_t least, size_t known, const char *maker)
+{
+    if (*size == known)
+        return RONDEL_OK;
+    if (*size < least || *size > 4 * known || *size % sizeof(size_t) != 0)
+        return invalid("%s.size is %zu, but must be %zu: start from %s", type,
+                       *size, known, maker);
+    for (size_t at = known; at < *size; at++)
+        if (((const char *)size)[at] != 0)
+            return invalid("%s.size is %zu, and it sets fields that Rondel %s "
+                           "does not have",
+                           type, *size, rondel_version());
+    return RONDEL_OK;
+}
+
+static rondel_status read_scale(const rondel_options *options, const char *name,
+                                double given, double *scale)
+{
+    *scale = rondel__options_scale(options, given);
+    if (!isfinite(given))
+        return invalid("the %s is %g, but must be finite", name, given);
+    if (isnan(*scale))
+        return invalid("the %s is 0, which may be meant or left unset: set it "
+                       "to 1 for no scaling, or build with a newer rondel.h",
+                       name);
+    return RONDEL_OK;
+}
+
+static rondel_status read_reduction(rondel_head *head, rondel_op op,
+                                    const rondel_options *options)
+{
+    rondel_status status;
+
+    if (!rondel_op_name(op))
+        return invalid("the reduction op is %d, which is no rondel_op",
+                       (int)op);
+    if ((unsigned)options->compression > RONDEL_COMPRESS_BFLOAT16)
+        return invalid("the compression is %d, which is no rondel_compression",
+                       (int)options->compression);
+    head->op = (uint8_t)op;
+    head->compression = (uint8_t)options->compression;
+    status =
+        read_scale(options, "prescale", options->prescale, &head->prescale);
+    if (status != RONDEL_OK)
+        return status;
+    return read_scale(options, "postscale", options->postscale,
+                      &head->postscale);
+}
+
+static rondel_status check_options(const rondel_options *options)
+{
+    rondel_status status = check_struct("rondel_options", &options->size,
+                                        RONDEL_LEAST_OPTIONS_BYTES,
+                                        sizeof *options, "RONDEL_OPTIONS_INIT");
+
+    if (status != RONDEL_OK)
+        return status;
+    if (options->refusal)
+        return invalid("%s", options->refusal);
+    if ((unsigned)options->memory > RONDEL_CUDA)
+        return invalid("the memory is %d, which is no rondel_memory",
+                       (int)options->memory);
+    return RONDEL_OK;
+}
+
+static rondel_status read_head(rondel_head *head,
+                               const rondel_arguments *arguments, int ranks)
+{
+    rondel_options room;
+    const rondel_options *options = rondel__arguments_options(arguments, &room);
+    const rondel_traits *traits = rondel__traits(arguments->collective);
+    rondel_status status = check_options(options);
+
+    if (status != RONDEL_OK)
+        return status;
+    if (arguments->count > RONDEL_MAX_TENSORS)
+        return invalid("the list has %zu tensors, but the limit is %d",
+                       arguments->count, RONDEL_MAX_TENSORS);
+    if (arguments->count > 0 && !arguments->tensors)
+        return invalid(arguments->errand.role ? "the tensor is NULL"
+                                              : "the list of tensors is NULL");
+    if (arguments->root < 0 || arguments->root >= ranks)
+        return invalid("the root is %d, but ranks go from 0 to %d",
+                       arguments->root, ranks - 1);
+    if (arguments->splits && !options->allocator)
+        return invalid("splits need an allocator in the options, since the "
+                       "output's size depends on the peers");
+
+    *head = (rondel_head){.kind = (uint8_t)arguments->collective,
+                          .op = RONDEL_SUM,
+                          .memory = (uint8_t)options->memory,
+                          .root = arguments->root,
+                          .prescale = 1.0,
+                          .postscale = 1.0,
+                          .count = arguments->count};
+    if (traits->ragged_form && options->allocator)
+        head->kind = (uint8_t)traits->ragged_form;
+    return traits->reduces ? read_reduction(head, arguments->op, options)
+                           : RONDEL_OK;
+}
+
+/* ---- Tensors ---- */
+
+static bool works_in_float32(rondel_dtype dtype)
+{
+    return dtype == RONDEL_FLOAT32 || dtype == RONDEL_FLOAT16 ||
+           dtype == RONDEL_BFLOAT16 || dtype == RONDEL_COMPLEX64;
+}
+
+static rondel_status check_reducible(rondel_dtype dtype,
+                                     const rondel_head *head)
+{
+    bool averages =
+        head->op == RONDEL_AVERAGE || head->op == RONDEL_AVERAGE_ACTIVE;
+    bool scales = head->prescale != 1 || head->postscale != 1;
+
+    if (works_in_float32(dtype) &&
+        (fabs(head->prescale) > FLT_MAX || fabs(head->postscale) > FLT_MAX))
+        return invalid("%s is scaled in float32, in which a scale of %g is not "
+                       "finite",
+                       rondel_dtype_name(dtype),
+                       fabs(head->prescale) > FLT_MAX ? head->prescale
+                                                      : head->postscale);
+    if (dtype == RONDEL_OPAQUE)
+        return invalid("the opaque dtype can be moved, but not reduced");
+    if (dtype == RONDEL_BOOL && (averages || scales))
+        return invalid("bool has a sum, product, min and max, but cannot be "
+                       "averaged or scaled");
+    if ((dtype == RONDEL_COMPLEX64 || dtype == RONDEL_COMPLEX128) &&
+        !averages && head->op != RONDEL_SUM)
+        return invalid("%s can be summed and averaged, but has no %s",
+                       rondel_dtype_name(dtype), rondel_op_name(head->op));
+    return RONDEL_OK;
+}
+
+static rondel_status measure_element(const rondel_tensor *tensor, size_t *bytes)
+{
+    *bytes = rondel_dtype_bytes(tensor->dtype);
+    if (*bytes > 0)
+        return RONDEL_OK;
+    if (tensor->dtype != RONDEL_OPAQUE)
+        return invalid("the dtype is %d, which is no rondel_dtype",
+                       (int)tensor->dtype);
+    *bytes = tensor->element_bytes;
+    if (*bytes == 0 || *bytes > UINT32_MAX)
+        return invalid("element_bytes is %zu, but must be from 1 to %" PRIu32,
+                       *bytes, UINT32_MAX);
+    return RONDEL_OK;
+}
+
+/* An output holds `copies` of the input. A ragged call without rows may yet get
+ * some, so a row of it must not overflow either. */
+static rondel_status check_shape(const rondel_tensor *tensor,
+                                 size_t element_bytes, int copies, bool ragged)
+{
+    ptrdiff_t bytes = (ptrdiff_t)element_bytes * copies;
+    bool overflow = false;
+    bool empty = false;
+
+    if (tensor->ndim < 0 || tensor->ndim > RONDEL_MAX_DIMS)
+        return invalid("ndim is %d, but must be from 0 to %d", tensor->ndim,
+                       RONDEL_MAX_DIMS);
+    if (tensor->ndim > 0 && !tensor->shape)
+        return invalid("the shape is NULL, but ndim is %d", tensor->ndim);
+    for (int i = tensor->ndim - 1; i >= 0; i--) {
+        if (tensor->shape[i] < 0)
+            return invalid("shape[%d] is %" PRId64 ", which is negative", i,
+                           tensor->shape[i]);
+        empty |= tensor->shape[i] == 0 && (i > 0 || !ragged);
+        overflow |= __builtin_mul_overflow(bytes, tensor->shape[i], &bytes);
+    }
+    if (overflow && !empty)
+        return invalid("the shape is too large: its bytes overflow 63 bits");
+    return RONDEL_OK;
+}
+
+static rondel_status check_splits(const int64_t *splits, int64_t rows,
+                                  int ranks)
+{
+    int64_t sum = 0;
+
+    for (int rank = 0; rank < ranks; rank++) {
+        if (splits[rank] < 0)
+            return invalid("splits[%d] is %" PRId64 ", which is negative", rank,
+                           splits[rank]);
+        if (__builtin_add_overflow(sum, splits[rank], &sum))
+            return invalid("the sum of the splits overflows 63 bits");
+    }
+    if (sum != rows)
+        return invalid("the splits add up to %" PRId64
+                       ", but the tensor has %" PRId64 " rows",
+                       sum, rows);
+    return RONDEL_OK;
+}
+
+static rondel_status check_division(const rondel_tensor *tensor,
+                                    const rondel_traits *traits,
+                                    const int64_t *splits, int ranks)
+{
+    if (tensor->ndim == 0)
+        return invalid("%s divides a tensor's rows, but a scalar has none",
+                       traits->name);
+    if (splits)
+        return check_splits(splits, tensor->shape[0], ranks);
+    if (traits->stacks && tensor->shape[0] % ranks != 0)
+        return invalid("%" PRId64 " rows do not divide evenly among %d ranks: "
+                       "pass splits",
+                       tensor->shape[0], ranks);
+    return RONDEL_OK;
+}
+
+static rondel_status check_tensor(const rondel_tensor *tensor,
+                                  const rondel_head *head,
+                                  const int64_t *splits, int ranks)
+{
+    const rondel_traits *traits = rondel__traits(head->kind);
+    bool ragged = rondel__is_ragged(traits);
+    bool grows = traits->stacks && !traits->divides && !ragged;
+    size_t element_bytes = 0;
+    rondel_status status =
+        check_struct("rondel_tensor", &tensor->size, RONDEL_LEAST_TENSOR_BYTES,
+                     sizeof *tensor, "rondel_tensor_of()");
+
+    if (status == RONDEL_OK && traits->reduces)
+        status = check_reducible(tensor->dtype, head);
+    if (status == RONDEL_OK)
+        status = measure_element(tensor, &element_bytes);
+    if (status == RONDEL_OK)
+        status = check_shape(tensor, element_bytes, grows ? ranks : 1, ragged);
+    if (status == RONDEL_OK && traits->divides)
+        status = check_division(tensor, traits, splits, ranks);
+    return status;
+}
+
+rondel_status rondel__arguments_blame(const rondel_arguments *arguments,
+                                      size_t index, rondel_status status)
+{
+    if (arguments->count > 1)
+        rondel__set_error("tensor %zu: %s", index, rondel_last_error());
+    return status;
+}
+
+rondel_status rondel__arguments_check(const rondel_arguments *arguments,
+                                      int ranks, rondel_head *head)
+{
+    rondel_status status = read_head(head, arguments, ranks);
+    const int64_t *splits = arguments->splits;
+
+    for (size_t i = 0; status == RONDEL_OK && i < arguments->count; i++) {
+        rondel_tensor room;
+        const rondel_tensor *tensor =
+            rondel__arguments_tensor(arguments, i, &room);
+
+        status =
+            tensor->size > arguments->tensors->size
+                ? invalid(
+                      "rondel_tensor.size is %zu, but the list's stride is %zu",
+                      tensor->size, arguments->tensors->size)
+                : check_tensor(tensor, head,
+                               splits ? splits + i * (size_t)ranks : NULL,
+                               ranks);
+        if (status != RONDEL_OK)
+            return rondel__arguments_blame(arguments, i, status);
+    }
+    return status;
+}
+
+/* ---- What a peer has signed ---- */
+
+static bool head_is_sound(const rondel_head *head, int ranks)
+{
+    static const rondel_tensor unread;
+    bool bare = head->kind == RONDEL_BARRIER || head->kind == RONDEL_JOIN;
+    rondel_options options = RONDEL_OPTIONS_INIT;
+    rondel_arguments arguments = {.collective = head->kind,
+                                  .tensors = &unread,
+                                  .count = bare ? 0 : head->count,
+                                  .options = &options,
+                                  .op = head->op,
+                                  .root = head->root};
+    rondel_head again;
+
+    options.memory = head->memory;
+    options.compression = head->compression;
+    options.prescale = head->prescale;
+    options.postscale = head->postscale;
+    return head->kind >= RONDEL_ALLREDUCE && head->kind <= RONDEL_JOIN &&
+           read_head(&again, &arguments, ranks) == RONDEL_OK &&
+           rondel__bytes_equal((rondel_bytes){&again, sizeof again},
+                               (rondel_bytes){head, sizeof *head});
+}
+
+static bool next_member_is_sound(rondel_bytes *rest, const rondel_head *head,
+                                 int ranks)
+{
+    int64_t shape[RONDEL_MAX_DIMS];
+    rondel_member member;
+    rondel_tensor tensor;
+
+    if (!rondel__bytes_read(rest, &member, sizeof member) ||
+        member.ndim > RONDEL_MAX_DIMS ||
+        !rondel__bytes_read(rest, shape, member.ndim * sizeof *shape))
+        return false;
+    if (member.ndim > 0 && rondel__is_ragged(rondel__traits(head->kind)))
+        shape[0] = 0;
+    tensor = rondel_tensor_of(NULL, NULL, member.dtype, member.ndim, shape);
+    tensor.element_bytes = member.element_bytes;
+    return check_tensor(&tensor, head, NULL, ranks) == RONDEL_OK;
+}
+
+bool rondel__arguments_could_sign(rondel_bytes signature, int ranks)
+{
+    rondel_head head;
+    bool sound = rondel__bytes_read(&signature, &head, sizeof head) &&
+                 head_is_sound(&head, ranks);
+
+    for (uint64_t i = 0; sound && i < head.count; i++)
+        sound = next_member_is_sound(&signature, &head, ranks);
+    return sound && signature.size == 0;
+}

@@ -1,0 +1,100 @@
+/* A call as the application made it, and the checks that need no peer. */
+#ifndef RONDEL_COORDINATOR_CALL_ARGUMENTS_H
+#define RONDEL_COORDINATOR_CALL_ARGUMENTS_H
+
+#include "coordinator/call/signature.h"
+#include "core/util/util.h"
+
+#include <math.h>
+#include <string.h>
+
+/* The sizes that these structs had in the first release. */
+#define RONDEL_LEAST_OPTIONS_BYTES RONDEL_BYTES_THROUGH(rondel_options, refusal)
+#define RONDEL_LEAST_TENSOR_BYTES                                              \
+    RONDEL_BYTES_THROUGH(rondel_tensor, element_bytes)
+
+typedef enum rondel_role {
+    RONDEL_ROLE_COLLECTIVE,
+    RONDEL_ROLE_SEND,
+    RONDEL_ROLE_RECEIVE
+} rondel_role;
+
+/* What concerns this rank alone, and so is in no signature. */
+typedef struct rondel_errand {
+    rondel_role role;
+    int peer;
+    int64_t tag;
+    int *rank_out; /* for a receive's sender, or the last to join; or NULL */
+} rondel_errand;
+
+typedef struct rondel_arguments {
+    rondel_collective collective; /* never a ragged one */
+    const char *name;
+    const rondel_tensor *tensors;
+    size_t count;
+    const rondel_options *options;
+    rondel_op op;
+    int root;
+    const int64_t *splits;
+    rondel_errand errand;
+} rondel_arguments;
+
+/* Check all but the addresses, and give the head of the signature. */
+rondel_status rondel__arguments_check(const rondel_arguments *arguments,
+                                      int ranks, rondel_head *head);
+
+/* Whether a peer's signature is one that those checks would have let it make.
+ */
+bool rondel__arguments_could_sign(rondel_bytes signature, int ranks);
+
+/* Say which tensor this thread's message is about, if there are several. */
+rondel_status rondel__arguments_blame(const rondel_arguments *arguments,
+                                      size_t index, rondel_status status);
+
+/* The caller's struct if it has all the fields that this version knows, or else
+ * a copy in `room` with zeros for the rest. Its `size` stays the caller's. */
+static inline const void *rondel__struct_view(const void *given, size_t bytes,
+                                              void *room, size_t known_bytes)
+{
+    if (bytes >= known_bytes)
+        return given;
+    memset(room, 0, known_bytes);
+    return memcpy(room, given, rondel__max(bytes, sizeof(size_t)));
+}
+
+static inline const rondel_options *
+rondel__arguments_options(const rondel_arguments *arguments,
+                          rondel_options *room)
+{
+    static const rondel_options defaults = RONDEL_OPTIONS_INIT;
+    const rondel_options *given = arguments->options;
+
+    return given ? rondel__struct_view(given, given->size, room, sizeof *room)
+                 : &defaults;
+}
+
+static inline const rondel_tensor *
+rondel__arguments_tensor(const rondel_arguments *arguments, size_t index,
+                         rondel_tensor *room)
+{
+    size_t stride = arguments->tensors->size;
+
+    return rondel__struct_view((const char *)arguments->tensors +
+                                   index * stride,
+                               stride, room, sizeof *room);
+}
+
+/* What one of the options' two scales means. NaN if that cannot be told: with
+ * no `scales_are_set`, a lone 0 may have been meant or left out. */
+static inline double rondel__options_scale(const rondel_options *options,
+                                           double scale)
+{
+    if (scale != 0 || options->scales_are_set)
+        return scale;
+    return options->size == RONDEL_LEAST_OPTIONS_BYTES &&
+                   options->prescale != options->postscale
+               ? NAN
+               : 1;
+}
+
+#endif

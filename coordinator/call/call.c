@@ -1,0 +1,323 @@
+#include "coordinator/call/call.h"
+
+#include "coordinator/call/overlap.h"
+#include "core/util/dtype.h"
+#include "core/util/status.h"
+#include "core/util/util.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define invalid(...) rondel__fail(RONDEL_ERR_INVALID, __VA_ARGS__)
+
+/* ---- The signature ---- */
+
+static char *sign_tensor(char *at, const rondel_tensor *tensor, bool ragged)
+{
+    rondel_member member = {(uint16_t)tensor->dtype, (uint16_t)tensor->ndim, 0};
+
+    if (tensor->dtype == RONDEL_OPAQUE)
+        member.element_bytes = (uint32_t)tensor->element_bytes;
+    memcpy(at, &member, sizeof member);
+    at += sizeof member;
+    for (int i = 0; i < tensor->ndim; i++, at += sizeof(int64_t)) {
+        int64_t extent = ragged && i == 0 ? RONDEL_ANY_ROWS : tensor->shape[i];
+
+        memcpy(at, &extent, sizeof extent);
+    }
+    return at;
+}
+
+static rondel_status sign(rondel_call *call, const rondel_head *head,
+                          const rondel_arguments *arguments)
+{
+    bool ragged = rondel__is_ragged(rondel__traits(head->kind));
+    size_t bytes = sizeof *head + head->count * sizeof(rondel_member);
+    char *at = call->room.bytes;
+    rondel_tensor room;
+
+    for (size_t i = 0; i < head->count; i++)
+        bytes += (size_t)rondel__arguments_tensor(arguments, i, &room)->ndim *
+                 sizeof(int64_t);
+    if (bytes > sizeof call->room)
+        at = call->long_signature = malloc(bytes);
+    if (!at)
+        return rondel__no_memory("the list of tensors");
+
+    call->signature = (rondel_bytes){at, bytes};
+    memcpy(at, head, sizeof *head);
+    at += sizeof *head;
+    for (size_t i = 0; i < head->count; i++)
+        at = sign_tensor(at, rondel__arguments_tensor(arguments, i, &room),
+                         ragged);
+    return RONDEL_OK;
+}
+
+/* ---- Addresses ---- */
+
+/* What a call does with its tensors on this rank. */
+typedef struct intent {
+    const rondel_traits *traits;
+    int rank, size;
+    bool reads, writes;
+    rondel_use *uses; /* so far; NULL unless it has a list */
+    size_t use_count;
+    rondel_extent *extents; /* so far; NULL unless it is on a GPU */
+    size_t extent_count;
+} intent;
+
+static intent intent_of(const rondel_head *head, rondel_role role,
+                        const rondel_caller *caller)
+{
+    const rondel_traits *traits = rondel__traits(head->kind);
+    bool is_root = caller->rank == head->root;
+
+    return (intent){
+        .traits = traits,
+        .rank = caller->rank,
+        .size = caller->size,
+        .reads = role != RONDEL_ROLE_RECEIVE && (is_root || !traits->from_root),
+        .writes = role != RONDEL_ROLE_SEND && (is_root || !traits->to_root)};
+}
+
+static rondel_use use_of(const rondel_item *item, const void *address,
+                         uint64_t rows, bool written)
+{
+    uint64_t bytes =
+        rows * item->row_count * rondel__dtype_bytes(item->arithmetic.dtype);
+
+    return (rondel_use){(uintptr_t)address, (uintptr_t)address + bytes,
+                        written};
+}
+
+static uint64_t output_rows(const intent *call, const rondel_item *item)
+{
+    if (call->traits->divides == call->traits->stacks)
+        return item->rows;
+    return call->traits->stacks
+               ? item->rows * (uint64_t)call->size
+               : rondel__share_rows(item->rows, call->rank, call->size);
+}
+
+static bool is_in_place(const intent *call, const rondel_item *item)
+{
+    const rondel_span *span = &item->span;
+    uint64_t before = rondel__share_start(item->rows, call->rank, call->size);
+
+    if (call->traits->divides)
+        return !call->traits->stacks &&
+               use_of(item, span->input, before, false).end ==
+                   (uintptr_t)span->output;
+    before = call->traits->stacks ? item->rows * (uint64_t)call->rank : 0;
+    return use_of(item, span->output, before, false).end ==
+           (uintptr_t)span->input;
+}
+
+static rondel_status partial_overlap(const rondel_traits *traits)
+{
+    if (traits->divides && traits->stacks)
+        return invalid("the input and output overlap, but %s cannot work in "
+                       "place",
+                       traits->name);
+    if (traits->divides || traits->stacks)
+        return invalid("the input and output overlap without one being this "
+                       "rank's rows of the other");
+    return invalid("the input and output overlap without being the same");
+}
+
+static void note_use(intent *call, rondel_use use)
+{
+    if (call->uses && use.start < use.end)
+        call->uses[call->use_count++] = use;
+}
+
+static void note_extent(intent *call, const rondel_item *item, rondel_use use)
+{
+    if (call->extents && use.start < use.end)
+        call->extents[call->extent_count++] = (rondel_extent){
+            (const void *)use.start, use.end - use.start,
+            rondel__dtype_bytes(item->arithmetic.dtype), use.written};
+}
+
+static rondel_status place(intent *call, rondel_item *item,
+                           const rondel_tensor *tensor)
+{
+    bool has_output = call->writes && !rondel__is_ragged(call->traits);
+    rondel_use in =
+        use_of(item, tensor->input, call->reads ? item->rows : 0, false);
+    rondel_use out = use_of(item, tensor->output,
+                            has_output ? output_rows(call, item) : 0, true);
+
+    item->span.input = call->reads ? tensor->input : NULL;
+    item->span.output = has_output ? tensor->output : NULL;
+    if (!tensor->output && out.end > 0)
+        return invalid("the output is NULL");
+    if (!tensor->input && in.end > 0)
+        return invalid("the input is NULL");
+    if (rondel__uses_overlap(in, out)) {
+        if (!is_in_place(call, item))
+            return partial_overlap(call->traits);
+        out.start = rondel__min(out.start, in.start);
+        out.end = rondel__max(out.end, in.end);
+    } else {
+        note_use(call, in);
+        note_extent(call, item, in);
+    }
+    note_use(call, out);
+    note_extent(call, item, out);
+    return RONDEL_OK;
+}
+
+/* ---- The payload ---- */
+
+static const int64_t *copy_splits(rondel_payload *payload,
+                                  const rondel_arguments *arguments,
+                                  size_t index, size_t ranks)
+{
+    int64_t *copies = (void *)(payload->many + arguments->count);
+
+    return memcpy(copies + index * ranks, arguments->splits + index * ranks,
+                  ranks * sizeof *copies);
+}
+
+static rondel_status add_items(rondel_call *call,
+                               const rondel_arguments *arguments, intent *plan)
+{
+    const rondel_head *head = call->signature.data;
+    const rondel_member *member = (const void *)(head + 1);
+    rondel_payload *payload = &call->payload;
+    rondel_tensor room;
+
+    for (size_t i = 0; i < head->count;
+         i++, member = rondel__member_next(member)) {
+        const rondel_tensor *tensor =
+            rondel__arguments_tensor(arguments, i, &room);
+        rondel_item *item = &rondel__payload_items(payload)[payload->count];
+        uint64_t rows = tensor->ndim > 0 ? (uint64_t)tensor->shape[0] : 1;
+
+        if (!rondel__item_init(item, head, member, rows))
+            continue;
+        if (place(plan, item, tensor) != RONDEL_OK)
+            return rondel__arguments_blame(arguments, i, RONDEL_ERR_INVALID);
+        if (arguments->splits)
+            item->sent = copy_splits(payload, arguments, i, (size_t)plan->size);
+        item->index = (uint32_t)i;
+        payload->count++;
+        call->bytes +=
+            item->span.count * rondel__dtype_bytes(item->arithmetic.dtype);
+    }
+    return RONDEL_OK;
+}
+
+static rondel_status make_room(intent *plan, size_t count, rondel_memory memory)
+{
+    if (count > 1 && !(plan->uses = malloc(2 * count * sizeof *plan->uses)))
+        return rondel__no_memory("the list of tensors");
+    if (count > 0 && memory == RONDEL_CUDA &&
+        !(plan->extents = malloc(2 * count * sizeof *plan->extents)))
+        return rondel__no_memory("the list of tensors");
+    return RONDEL_OK;
+}
+
+static rondel_status load(rondel_call *call, const rondel_arguments *arguments,
+                          const rondel_caller *caller)
+{
+    rondel_options room;
+    const rondel_options *options = rondel__arguments_options(arguments, &room);
+    intent plan = intent_of(call->signature.data, call->errand.role, caller);
+    size_t count = arguments->count;
+    size_t splits = arguments->splits ? count * (size_t)caller->size : 0;
+    rondel_status status =
+        rondel__payload_init(&call->payload, count, splits * sizeof(int64_t));
+
+    call->payload.allocator = plan.writes ? options->allocator : NULL;
+    call->payload.allocator_arg = options->allocator_arg;
+    call->payload.stream = options->stream;
+    if (status == RONDEL_OK)
+        status = make_room(&plan, count, options->memory);
+    if (status == RONDEL_OK)
+        status = add_items(call, arguments, &plan);
+    if (status == RONDEL_OK && plan.extents && call->payload.count > 0)
+        status =
+            rondel__cuda_admit(caller->cuda, plan.extents, plan.extent_count,
+                               options->stream, &call->payload.ready);
+    if (status == RONDEL_OK && plan.uses)
+        status = rondel__check_overlaps(plan.uses, plan.use_count);
+    free(plan.extents);
+    free(plan.uses);
+    return status;
+}
+
+rondel_status rondel__payload_init(rondel_payload *payload, size_t items,
+                                   size_t spare_bytes)
+{
+    payload->count = 0;
+    payload->many = payload->ready = NULL;
+    payload->allocator = NULL;
+    if (items <= 1 && spare_bytes == 0)
+        return RONDEL_OK;
+    payload->many = malloc(items * sizeof *payload->many + spare_bytes);
+    return payload->many ? RONDEL_OK : rondel__no_memory("the list of tensors");
+}
+
+void rondel__payload_destroy(rondel_payload *payload, rondel_cuda *cuda)
+{
+    if (payload->ready)
+        rondel__cuda_dismiss(cuda, payload->ready);
+    if (payload->many)
+        free(payload->many);
+    rondel__payload_init(payload, 0, 0);
+}
+
+/* ---- The call ---- */
+
+static rondel_status prepare(rondel_call *call,
+                             const rondel_arguments *arguments,
+                             const rondel_caller *caller)
+{
+    rondel_head head;
+    rondel_status status =
+        rondel__arguments_check(arguments, caller->size, &head);
+
+    if (status == RONDEL_OK)
+        status = sign(call, &head, arguments);
+    return status == RONDEL_OK ? load(call, arguments, caller) : status;
+}
+
+void rondel__call_init(rondel_call *call, const rondel_arguments *arguments,
+                       const rondel_caller *caller)
+{
+    const char *name = arguments->name ? arguments->name : "";
+    size_t name_size = strnlen(name, RONDEL_MAX_NAME_BYTES + 1);
+    rondel_status status;
+
+    /* Peers with the same long name refuse under the same first bytes. */
+    call->name =
+        (rondel_bytes){name, rondel__min(name_size, RONDEL_MAX_NAME_BYTES)};
+    rondel__payload_init(&call->payload, 0, 0);
+    call->errand = arguments->errand;
+    call->bytes = 0;
+    call->long_signature = NULL;
+
+    status = name_size > RONDEL_MAX_NAME_BYTES
+                 ? invalid("the name is longer than the limit of %d bytes",
+                           RONDEL_MAX_NAME_BYTES)
+                 : prepare(call, arguments, caller);
+    if (status != RONDEL_OK)
+        rondel__call_refuse(call, caller, status);
+}
+
+void rondel__call_refuse(rondel_call *call, const rondel_caller *caller,
+                         rondel_status status)
+{
+    call->signature = rondel__refusal_write(&call->room.refusal, status);
+    call->errand.rank_out = NULL;
+    call->bytes = 0;
+    rondel__payload_destroy(&call->payload, caller->cuda);
+}
+
+void rondel__call_destroy(rondel_call *call)
+{
+    if (call->long_signature)
+        free(call->long_signature);
+}

@@ -1,0 +1,59 @@
+/* Turns a call's arguments into a signature and items. */
+#ifndef RONDEL_COORDINATOR_CALL_CALL_H
+#define RONDEL_COORDINATOR_CALL_CALL_H
+
+#include "coordinator/call/arguments.h"
+#include "coordinator/call/item.h"
+#include "ops/cuda/device.h"
+
+/* The tensors of a call that some rank has work for. */
+typedef struct rondel_payload {
+    size_t count;
+    rondel_item *many; /* allocated, with the splits, unless `one` will do */
+    void *ready;       /* from rondel__cuda_admit() */
+    rondel_item one;
+    rondel_allocator allocator; /* of a ragged call, if it has outputs here */
+    void *allocator_arg;
+    void *stream; /* on which it gives device memory */
+} rondel_payload;
+
+typedef struct rondel_call {
+    rondel_bytes name, signature;
+    rondel_payload payload;
+    rondel_errand errand;
+    uint64_t bytes;
+    char *long_signature; /* allocated, if `room` is too small */
+    union {
+        char bytes[sizeof(rondel_refusal) + 64];
+        rondel_refusal refusal;
+    } room;
+} rondel_call;
+
+/* Who is calling. */
+typedef struct rondel_caller {
+    int rank, size;
+    rondel_cuda *cuda;
+} rondel_caller;
+
+/* A call with a bad argument becomes a refusal, which peers will hear of. */
+void rondel__call_init(rondel_call *call, const rondel_arguments *arguments,
+                       const rondel_caller *caller);
+
+/* Make it a refusal, with this thread's message. */
+void rondel__call_refuse(rondel_call *call, const rondel_caller *caller,
+                         rondel_status status);
+
+/* Leaves the payload alone. */
+void rondel__call_destroy(rondel_call *call);
+
+/* Empty, with room for so many items and then `spare_bytes`. */
+rondel_status rondel__payload_init(rondel_payload *payload, size_t items,
+                                   size_t spare_bytes);
+void rondel__payload_destroy(rondel_payload *payload, rondel_cuda *cuda);
+
+static inline rondel_item *rondel__payload_items(rondel_payload *payload)
+{
+    return payload->many ? payload->many : &payload->one;
+}
+
+#endif

@@ -1,0 +1,85 @@
+#include "coordinator/call/fast_path.h"
+
+#include "core/util/dtype.h"
+
+#include <string.h>
+
+static bool overlap_in_part(const void *input, const void *output,
+                            uint64_t bytes)
+{
+    uintptr_t from = (uintptr_t)input;
+    uintptr_t to = (uintptr_t)output;
+
+    return from != to && (from < to ? to - from : from - to) < bytes;
+}
+
+static bool same_bits(double a, double b)
+{
+    uint64_t bits[2];
+
+    memcpy(&bits[0], &a, sizeof a);
+    memcpy(&bits[1], &b, sizeof b);
+    return bits[0] == bits[1];
+}
+
+/* A larger struct may ask for more, and is left to the full checks. */
+static bool is_known_size(size_t bytes, size_t least, size_t known)
+{
+    return bytes >= least && bytes <= known && bytes % sizeof(size_t) == 0;
+}
+
+static bool repeats_head(const rondel_head *head,
+                         const rondel_arguments *arguments)
+{
+    rondel_options room;
+    const rondel_options *options = rondel__arguments_options(arguments, &room);
+
+    return head->kind == RONDEL_ALLREDUCE && head->count == 1 &&
+           head->memory == RONDEL_HOST && head->op == arguments->op &&
+           is_known_size(options->size, RONDEL_LEAST_OPTIONS_BYTES,
+                         sizeof room) &&
+           options->memory == RONDEL_HOST && !options->refusal &&
+           options->compression == head->compression &&
+           same_bits(rondel__options_scale(options, options->prescale),
+                     head->prescale) &&
+           same_bits(rondel__options_scale(options, options->postscale),
+                     head->postscale);
+}
+
+/* The tensor's elements, or 0 if it differs. This and its caller read only
+ * fields that every size of the struct has. */
+static uint64_t repeats_member(const rondel_member *member,
+                               const rondel_tensor *tensor)
+{
+    const int64_t *shape = rondel__member_shape(member);
+    uint64_t elements = 1;
+
+    if (!tensor ||
+        !is_known_size(tensor->size, RONDEL_LEAST_TENSOR_BYTES,
+                       sizeof *tensor) ||
+        tensor->dtype != member->dtype || member->dtype > RONDEL_UINT64 ||
+        tensor->ndim != member->ndim || (tensor->ndim > 0 && !tensor->shape))
+        return 0;
+    for (int i = 0; i < tensor->ndim; i++)
+        elements *= tensor->shape[i] == shape[i] ? (uint64_t)shape[i] : 0;
+    return elements;
+}
+
+uint64_t rondel__call_repeats(const rondel_entry *known,
+                              const rondel_arguments *arguments)
+{
+    const rondel_head *head = (const void *)known->signature;
+    const rondel_tensor *tensor = arguments->tensors;
+    uint64_t elements;
+
+    if (arguments->collective != RONDEL_ALLREDUCE || arguments->count != 1 ||
+        !repeats_head(head, arguments) ||
+        strcmp(arguments->name ? arguments->name : "", known->key->text) != 0)
+        return 0;
+    elements = repeats_member((const void *)(head + 1), tensor);
+    if (elements == 0 || !tensor->input || !tensor->output ||
+        overlap_in_part(tensor->input, tensor->output,
+                        elements * rondel__dtype_bytes(tensor->dtype)))
+        return 0;
+    return elements;
+}

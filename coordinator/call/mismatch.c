@@ -1,0 +1,316 @@
+#include "coordinator/call/mismatch.h"
+
+#include "coordinator/call/signature.h"
+#include "core/util/status.h"
+#include "core/util/util.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* ---- Who ---- */
+
+typedef struct voters {
+    const rondel_variant *variant;
+    const rondel_placement *placement;
+} voters;
+
+/* As the world numbers them. */
+static int next_rank(const void *set, int after)
+{
+    const rondel_variant *variant = ((const voters *)set)->variant;
+    const rondel_placement *placement = ((const voters *)set)->placement;
+    int next = -1;
+
+    for (int i = 0; i < RONDEL_VARIANT_RANGES; i++) {
+        rondel_range range = variant->ranges[i];
+
+        if (range.first < 0 || range.count > placement->size - range.first)
+            continue;
+        for (int at = range.first; at < range.first + range.count; at++) {
+            int rank = placement->world_rank[placement->rank_at[at]];
+
+            if (rank == after + 1)
+                return rank;
+            if (rank > after && (next < 0 || rank < next))
+                next = rank;
+        }
+    }
+    return next;
+}
+
+static void say_ranks(rondel_text *out, const rondel_variant *variant,
+                      const rondel_placement *placement)
+{
+    rondel__say_ranks(out, next_rank, &(voters){variant, placement},
+                      variant->ranks);
+}
+
+void rondel__explain_members(const rondel_placement *placement, char *room,
+                             size_t size)
+{
+    rondel_variant all = {.ranks = placement->size,
+                          .ranges = {{0, placement->size}}};
+    rondel_text out = {0};
+
+    say_ranks(&out, &all, placement);
+    snprintf(room, size, "%.*s", (int)size - 1, out.bytes);
+}
+
+/* ---- What ---- */
+
+/* A signature's head, and one of its tensors. */
+typedef struct view {
+    rondel_head head;
+    rondel_member member;
+    int64_t shape[RONDEL_MAX_DIMS];
+    rondel_bytes rest;
+} view;
+
+static bool next_member(view *call)
+{
+    memset(call->shape, 0, sizeof call->shape);
+    if (!rondel__bytes_read(&call->rest, &call->member, sizeof call->member))
+        return false;
+    call->member.ndim = rondel__min(call->member.ndim, RONDEL_MAX_DIMS);
+    return rondel__bytes_read(&call->rest, call->shape,
+                              call->member.ndim * sizeof(int64_t));
+}
+
+static view view_of(rondel_bytes signature, uint64_t index)
+{
+    view call = {.rest = signature};
+
+    rondel__bytes_read(&call.rest, &call.head, sizeof call.head);
+    for (uint64_t i = 0; i <= index && next_member(&call); i++)
+        continue;
+    return call;
+}
+
+static const char *head_difference(const rondel_head *a, const rondel_head *b)
+{
+    if (a->kind != b->kind && strcmp(rondel__traits(a->kind)->name,
+                                     rondel__traits(b->kind)->name) == 0)
+        return "whether to pass an allocator";
+    if (a->kind != b->kind)
+        return "the collective";
+    if (a->op != b->op)
+        return "the reduction";
+    if (a->root != b->root)
+        return "the root";
+    if (a->memory != b->memory)
+        return "the kind of memory";
+    if (a->compression != b->compression)
+        return "the compression";
+    if (a->count != b->count)
+        return "the number of tensors";
+    if (a->prescale != b->prescale)
+        return "the prescale";
+    return a->postscale != b->postscale ? "the postscale" : NULL;
+}
+
+static const char *member_difference(const view *a, const view *b)
+{
+    if (a->member.dtype != b->member.dtype)
+        return "the dtype";
+    if (a->member.element_bytes != b->member.element_bytes)
+        return "the element size";
+    if (a->member.ndim != b->member.ndim ||
+        memcmp(a->shape, b->shape, sizeof a->shape) != 0)
+        return "the shape";
+    return NULL;
+}
+
+/* The first thing that differs, and in which tensor of the list. */
+static const char *difference(rondel_bytes first, rondel_bytes second,
+                              uint64_t *index)
+{
+    view a = view_of(first, 0);
+    view b = view_of(second, 0);
+    const char *what = head_difference(&a.head, &b.head);
+
+    *index = 0;
+    while (!what && !(what = member_difference(&a, &b))) {
+        if (!next_member(&a) || !next_member(&b))
+            return "the call";
+        ++*index;
+    }
+    return what;
+}
+
+/* With as few digits as tell it from its neighbours. */
+static void say_scale(rondel_text *out, const char *label, double scale)
+{
+    char digits[32];
+
+    if (scale == 1.0)
+        return;
+    for (int precision = 6; precision <= 17; precision++) {
+        snprintf(digits, sizeof digits, "%.*g", precision, scale);
+        if (strtod(digits, NULL) == scale)
+            break;
+    }
+    rondel__say(out, ", %s %s", label, digits);
+}
+
+static const char *or_unknown(const char *name)
+{
+    return name ? name : "unknown";
+}
+
+static void say_reduction(rondel_text *out, const rondel_head *head)
+{
+    rondel__say(out, "%s", or_unknown(rondel_op_name(head->op)));
+    say_scale(out, "prescale", head->prescale);
+    say_scale(out, "postscale", head->postscale);
+    if (head->compression != RONDEL_COMPRESS_NONE)
+        rondel__say(out, ", %s compression",
+                    head->compression == RONDEL_COMPRESS_FLOAT16 ? "float16"
+                                                                 : "bfloat16");
+}
+
+static void say_collective(rondel_text *out, const rondel_head *head)
+{
+    const rondel_traits *traits = rondel__traits(head->kind);
+
+    rondel__say(out, "%s", traits->name);
+    if (!traits->reduces && !rondel__is_rooted(traits))
+        return;
+    rondel__say(out, "(");
+    if (traits->reduces)
+        say_reduction(out, head);
+    if (rondel__is_rooted(traits))
+        rondel__say(out, "%sroot %d", traits->reduces ? ", " : "", head->root);
+    rondel__say(out, ")");
+}
+
+static void say_tensor(rondel_text *out, const view *call)
+{
+    rondel__say(out, "%s", or_unknown(rondel_dtype_name(call->member.dtype)));
+    if (call->member.dtype == RONDEL_OPAQUE)
+        rondel__say(out, "(%" PRIu32 " bytes)", call->member.element_bytes);
+    rondel__say(out, "[");
+    for (int i = 0; i < call->member.ndim; i++) {
+        if (i == 0 && call->shape[i] == RONDEL_ANY_ROWS)
+            rondel__say(out, "*");
+        else
+            rondel__say(out, "%s%" PRId64, i ? ", " : "", call->shape[i]);
+    }
+    rondel__say(out, "]");
+}
+
+static void say_call(rondel_text *out, rondel_bytes signature, uint64_t index,
+                     bool with_memory)
+{
+    view call = view_of(signature, index);
+
+    say_collective(out, &call.head);
+    if (call.head.kind == RONDEL_BARRIER || call.head.kind == RONDEL_JOIN)
+        return;
+    rondel__say(out, " of ");
+    if (call.head.count != 1)
+        rondel__say(out, "%" PRIu64 " tensors", call.head.count);
+    if (index < call.head.count) {
+        if (call.head.count != 1)
+            rondel__say(out, ", where tensor %" PRIu64 " is ", index);
+        say_tensor(out, &call);
+    }
+    if (rondel__is_ragged(rondel__traits(call.head.kind)))
+        rondel__say(out, " with an allocator");
+    if (with_memory)
+        rondel__say(out, " in %s memory",
+                    call.head.memory == RONDEL_CUDA ? "CUDA" : "host");
+}
+
+void rondel__explain_call(rondel_bytes signature, rondel_text *out)
+{
+    rondel_head head = rondel__signature_head(signature);
+
+    if (head.kind == RONDEL_REFUSAL)
+        rondel__say(out, "refused");
+    else
+        say_call(out, signature, 0, head.memory != RONDEL_HOST);
+}
+
+/* ---- Why ---- */
+
+/* RONDEL_OK if no rank refused. */
+static rondel_status say_refusals(rondel_text *out,
+                                  const rondel_dispute *dispute,
+                                  const rondel_placement *placement)
+{
+    rondel_status status = RONDEL_OK;
+
+    for (int i = 0; i < dispute->side_count; i++) {
+        rondel_bytes reason = dispute->sides[i].signature;
+        rondel_head head;
+
+        rondel__bytes_read(&reason, &head, sizeof head);
+        if (head.kind != RONDEL_REFUSAL)
+            continue;
+        if (status == RONDEL_OK)
+            status = head.status < 0 ? head.status : RONDEL_ERR_PROTOCOL;
+        else
+            rondel__say(out, "; ");
+        say_ranks(out, &dispute->sides[i].variant, placement);
+        rondel__say(out, " refused the call: %.*s", (int)reason.size,
+                    (const char *)reason.data);
+    }
+    return status;
+}
+
+static void say_mismatch(rondel_text *out, const rondel_dispute *dispute,
+                         const rondel_placement *placement)
+{
+    const struct rondel_side *sides = dispute->sides;
+    bool with_memory = false;
+    uint64_t index;
+
+    rondel__say(out, "ranks disagree on %s",
+                difference(sides[0].signature, sides[1].signature, &index));
+    for (int i = 0; i < dispute->side_count; i++)
+        with_memory |= rondel__signature_head(sides[i].signature).memory;
+    for (int i = 0; i < dispute->side_count; i++) {
+        if (i > 1)
+            difference(sides[0].signature, sides[i].signature, &index);
+        rondel__say(out, i ? "; " : ": ");
+        say_ranks(out, &sides[i].variant, placement);
+        rondel__say(out, " passed ");
+        say_call(out, sides[i].signature, index, with_memory);
+    }
+    if (dispute->unlisted > 0)
+        rondel__say(out, "; %d more not listed", dispute->unlisted);
+}
+
+rondel_status rondel__explain_dispute(const rondel_dispute *dispute, int absent,
+                                      const rondel_placement *placement)
+{
+    rondel_text out = {0};
+    rondel_status status = say_refusals(&out, dispute, placement);
+    int listed = dispute->unlisted;
+
+    if (status != RONDEL_OK)
+        return rondel__fail(status, "%s", out.bytes);
+    if (dispute->side_count < 2)
+        return rondel__fail(RONDEL_ERR_PROTOCOL,
+                            "ranks agreed on a call that was not made here");
+    say_mismatch(&out, dispute, placement);
+    /* A branch speaks for all its ranks, though some may have joined. */
+    for (int i = 0; i < dispute->side_count; i++)
+        listed += dispute->sides[i].variant.ranks;
+    if (listed + absent > placement->size)
+        rondel__say(&out, "; but %d of these had joined, and passed nothing",
+                    listed + absent - placement->size);
+    return rondel__fail(RONDEL_ERR_MISMATCH, "%s", out.bytes);
+}
+
+rondel_status rondel__explain(const rondel_entry *verdict, int absent,
+                              const rondel_placement *placement)
+{
+    rondel_dispute dispute = {0};
+
+    rondel__dispute_add(&dispute, rondel__entry_signature(verdict),
+                        (rondel_range){0, placement->size});
+    return rondel__explain_dispute(&dispute, absent, placement);
+}

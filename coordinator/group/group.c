@@ -1,0 +1,186 @@
+/* Opens and closes what a group is made of. */
+#include "coordinator/group/group.h"
+
+#include "coordinator/api/engine.h"
+#include "core/containers/hash.h"
+
+#include <stdlib.h>
+
+/* ---- The site ---- */
+
+/* Long shards suit the processor's prefetcher, but the chunks in flight, and
+ * the stretch of tensor behind them, should stay in every rank's cache. */
+static size_t chunk_bytes_for(const rondel_group *group)
+{
+    const rondel_engine *engine = group->engine;
+    uint64_t least_bytes = (uint64_t)group->placement->size * 16 * RONDEL_KIB;
+    int hosts = group->placement->node_count;
+
+    if (engine->settings.chunk_bytes > 0)
+        return engine->settings.chunk_bytes;
+    /* A host's ranks divide a chunk, and short messages are dear. */
+    if (hosts > 1 && hosts < group->placement->size)
+        return 512 * RONDEL_KIB;
+    if (!group->site.shm)
+        return 256 * RONDEL_KIB;
+    return rondel__min(rondel__max(engine->cache_bytes / 4, least_bytes),
+                       RONDEL_MIB);
+}
+
+/* What rondel__group_open() will carve from each part of the segment. */
+static size_t shared_bytes(const rondel_site *site)
+{
+    return rondel__runner_shared_bytes(site) +
+           rondel__node_footprint(rondel__shm_conduit_bytes()) +
+           rondel__node_footprint(site->shm ? rondel__board_bytes()
+                                            : rondel__relay_bytes(site));
+}
+
+static rondel_status open_node(rondel_group *group, const rondel_meeting *local,
+                               bool sharing)
+{
+    const rondel_engine *engine = group->engine;
+    const rondel_os *os = rondel__os_select(engine->settings.portable);
+    rondel_site *site = &group->site;
+    size_t bytes;
+
+    site->shm = sharing && group->placement->node_count == 1;
+    site->segment = sharing && group->placement->local_size > 1;
+    site->shared = site->shm || group->placement->size == 1;
+    site->chunk_bytes = chunk_bytes_for(group);
+    bytes = shared_bytes(site);
+    return site->segment ? rondel__node_open_shared(
+                               local, os, &engine->topology, bytes, &site->node)
+                         : rondel__node_open_private(os, bytes, &site->node);
+}
+
+/* Each node chooses for itself; the others cannot tell. */
+static rondel_status choose_path(rondel_group *group,
+                                 const rondel_meeting *meeting, bool sharing)
+{
+    rondel_meeting local = rondel__meeting_local(*meeting);
+    rondel_status status = open_node(group, &local, sharing);
+
+    if (status == RONDEL_OK || !group->site.segment ||
+        rondel__meeting_state(&local) != RONDEL_OK)
+        return status;
+    if (group->placement->local_rank == 0)
+        rondel__log(&group->engine->log, RONDEL_LOG_WARNING,
+                    "no shared memory on this host%s%s, so all goes over MPI, "
+                    "which is slower: %s",
+                    *group->label ? " for the group of " : "", group->label,
+                    rondel_last_error());
+    return open_node(group, &local, false);
+}
+
+static void borrow_bells(const rondel_group *group, const rondel_site *world)
+{
+    for (int rank = 0; rank < group->placement->size; rank++) {
+        int place = rondel__site_neighbour(&group->site, rank);
+
+        if (place >= 0)
+            rondel__node_lodge(group->site.node, place, world->node,
+                               rondel__site_neighbour(
+                                   world, group->placement->world_rank[rank]));
+    }
+}
+
+rondel_status rondel__group_house(rondel_group *group,
+                                  const rondel_meeting *meeting)
+{
+    rondel_engine *engine = group->engine;
+    bool is_world = group == &engine->world;
+    bool has_bells = is_world || engine->world.site.segment ||
+                     group->placement->local_size == 1;
+    rondel_status status;
+
+    group->site = (rondel_site){.settings = &engine->settings,
+                                .log = &engine->log,
+                                .placement = group->placement,
+                                .isa = engine->isa,
+                                .data = engine->job.data,
+                                .tags = group->tags};
+    status = choose_path(group, meeting, engine->settings.shm && has_bells);
+    if (status == RONDEL_OK && !is_world)
+        borrow_bells(group, &engine->world.site);
+    return status;
+}
+
+/* ---- The rest ---- */
+
+static rondel_status open_channel(rondel_group *group)
+{
+    const rondel_site *site = &group->site;
+    rondel_tree *tree = &group->tree;
+    rondel_status status =
+        site->shm ? rondel__tree_init_replicated(tree, site->placement)
+                  : rondel__tree_init(tree, site->placement);
+
+    if (status != RONDEL_OK)
+        return status;
+    if (!site->shm)
+        return rondel__relay_open(tree, site, group->engine->job.control,
+                                  &group->channel);
+    return rondel__board_open(
+        tree, site->node, rondel__node_carve(site->node, rondel__board_bytes()),
+        &group->channel);
+}
+
+/* No two groups of a rank have the same tags. */
+static uint64_t key_of(const rondel_group *group)
+{
+    size_t size = (size_t)group->placement->size;
+    uint64_t ranks =
+        rondel__hash(0, group->placement->world_rank, size * sizeof(int));
+
+    return rondel__hash(ranks, group->tags, size * sizeof *group->tags) | 1;
+}
+
+rondel_status rondel__group_open(rondel_group *group)
+{
+    rondel_status status;
+
+    group->key = key_of(group);
+    TAILQ_INIT(&group->undecided);
+    TAILQ_INIT(&group->history.pending);
+    STAILQ_INIT(&group->unnamed);
+    STAILQ_INIT(&group->transfers);
+    atomic_init(&group->report_at_ns, RONDEL_NEVER);
+
+    status = rondel__runner_open(&group->runner, group);
+    group->caller = (rondel_caller){group->placement->rank,
+                                    group->placement->size, group->runner.cuda};
+    if (status == RONDEL_OK)
+        status = rondel__courier_open(&group->courier, group);
+    if (status == RONDEL_OK)
+        status = rondel__registry_init(&group->registry);
+    if (status == RONDEL_OK)
+        status = open_channel(group);
+    if (status == RONDEL_OK)
+        status = rondel__negotiator_init(
+            &group->negotiator, &group->tree, &group->registry,
+            (uint32_t)group->site.settings->registry_slots,
+            rondel__group_listener(group));
+    return status;
+}
+
+void rondel__group_disconnect(rondel_group *group)
+{
+    rondel__courier_close(&group->courier);
+    if (group->channel)
+        group->channel->ops->close(group->channel);
+    group->channel = NULL;
+}
+
+void rondel__group_close(rondel_group *group)
+{
+    rondel__group_disconnect(group);
+    rondel__negotiator_destroy(&group->negotiator);
+    rondel__tree_destroy(&group->tree);
+    rondel__history_destroy(&group->history, &group->registry);
+    rondel__registry_destroy(&group->registry);
+    rondel__runner_close(&group->runner);
+    rondel__node_close(group->site.node);
+    rondel__placement_destroy(&group->selection);
+    free(group->tags);
+}

@@ -1,0 +1,246 @@
+/* A group's work, a step at a time: report, exchange, run batches, and end. */
+#include "coordinator/group/group.h"
+
+#include "coordinator/request/trace_events.h"
+#include "core/util/clock.h"
+
+/* Only a lone call is offered, so that a round with a parcel from every rank
+ * can decide nothing else. */
+static bool offer(rondel_group *group)
+{
+    rondel_request *request = group->unreported;
+
+    return request && !TAILQ_NEXT(request, undecided) && group->reported == 0 &&
+           !rondel__runner_has_work(&group->runner) &&
+           rondel__runner_offer(&group->runner, request, group->channel);
+}
+
+/* Who joined last is a result, so that stamp must not be rough. */
+static uint64_t stamp_of(const rondel_request *request, uint64_t roughly_now)
+{
+    const rondel_stamps *stamps = &request->engine->stamps;
+
+    if (request->entry->key->joins)
+        return rondel__stamp_of(stamps, request->group->join_ns);
+    return request->submitted_ns
+               ? rondel__stamp_of(stamps, request->submitted_ns)
+               : roughly_now;
+}
+
+static void report(rondel_group *group)
+{
+    uint64_t roughly_now = rondel__stamp_roughly(&group->engine->stamps);
+    rondel_request *request;
+
+    /* One at a time, since a report can lead straight to a decision. */
+    while (!group->joined && (request = group->unreported)) {
+        group->unreported = TAILQ_NEXT(request, undecided);
+        request->reported = true;
+        group->reported++;
+        group->joined = request->entry->key->joins;
+        rondel__negotiator_report(&group->negotiator, request->entry,
+                                  stamp_of(request, roughly_now));
+    }
+    rondel__courier_take(&group->courier, &group->transfers);
+    group->unreported_bytes = 0;
+    group->awaited &= group->report_at_ns == 0;
+    atomic_store_explicit(&group->report_at_ns, RONDEL_NEVER,
+                          memory_order_relaxed);
+}
+
+static rondel_progress note_movement(rondel_group *group)
+{
+    atomic_store_explicit(&group->moved_ns, rondel__engine_now(group->engine),
+                          memory_order_relaxed);
+    return RONDEL_MOVED;
+}
+
+/* Under the lock, so the watchdog never sees an ending with an old time. */
+static void exchange(rondel_group *group)
+{
+    rondel_channel *channel = group->channel;
+
+    note_movement(group);
+    channel->ops->exchange(channel, &group->negotiator);
+}
+
+static void read_clock(rondel_group *group)
+{
+    group->now_ns = rondel__tracing_clock(group->engine);
+}
+
+void rondel__group_sprint(rondel_group *group, int polls)
+{
+    rondel_channel *channel = group->channel;
+
+    if (group->leaving || !offer(group))
+        return;
+    read_clock(group);
+    report(group);
+    exchange(group);
+    for (; polls > 0 && group->reported > 0; polls--) {
+        if (channel->ops->poll(channel)) {
+            read_clock(group);
+            exchange(group);
+            return;
+        }
+        rondel__relax();
+    }
+}
+
+static void negotiate(rondel_group *group, bool reporting)
+{
+    rondel__engine_lock(group->engine);
+    read_clock(group);
+    if (reporting && !group->leaving) {
+        offer(group);
+        report(group);
+    }
+    if (group->leaving) {
+        rondel_notice notice = group->end;
+
+        atomic_store(&group->leaving, false);
+        rondel__negotiator_leave(&group->negotiator, &notice);
+    }
+    exchange(group);
+    rondel__engine_unlock(group->engine);
+}
+
+/* While batches queue, reports are held back and so become one larger batch. */
+uint64_t rondel__group_report_in(const rondel_group *group, bool hurried)
+{
+    uint64_t at_ns =
+        atomic_load_explicit(&group->report_at_ns, memory_order_relaxed);
+
+    if (atomic_load_explicit(&group->leaving, memory_order_relaxed))
+        return 0;
+    if (at_ns == RONDEL_NEVER || rondel__planner_ready(&group->runner.planner))
+        return RONDEL_NEVER;
+    if (at_ns == 0 || hurried)
+        return 0;
+    return at_ns - rondel__min(at_ns, rondel_clock_ns());
+}
+
+static bool expects_news(const rondel_group *group)
+{
+    return group->reported > 0 ||
+           rondel__planner_awaits_cut(&group->runner.planner) ||
+           group->channel->ops->busy(group->channel) ||
+           rondel__group_is_closing(group);
+}
+
+bool rondel__group_has_work(const rondel_group *group)
+{
+    return !group->over &&
+           (group->end.status != RONDEL_OK || group->unreported ||
+            !STAILQ_EMPTY(&group->transfers) || group->courier.active ||
+            rondel__runner_has_work(&group->runner) || expects_news(group));
+}
+
+static void fail(rondel_group *group, rondel_status status)
+{
+    rondel__engine_lock(group->engine);
+    rondel__negotiator_fail(&group->negotiator, status);
+    exchange(group);
+    rondel__engine_unlock(group->engine);
+}
+
+static void finish(rondel_group *group)
+{
+    rondel__runner_detach(&group->runner);
+    rondel__engine_lock(group->engine);
+    group->finished = true;
+    rondel__negotiator_finish(&group->negotiator);
+    exchange(group);
+    rondel__engine_unlock(group->engine);
+}
+
+static rondel_progress run_transfers(rondel_group *group, bool curious,
+                                     rondel_status *status)
+{
+    rondel_health health = group->negotiator.heard;
+
+    if (health == RONDEL_WRECKED ||
+        (health == RONDEL_RUNNING && !curious && !group->courier.active))
+        return RONDEL_DONE;
+    return rondel__courier_step(
+        &group->courier, health == RONDEL_ENDED ? &group->end : NULL, status);
+}
+
+static void drop_all(rondel_group *group, bool for_good)
+{
+    rondel__runner_drop(&group->runner, &group->end, for_good);
+    rondel__courier_drop(&group->courier, &group->end);
+}
+
+static rondel_progress move_data(rondel_group *group, bool curious)
+{
+    rondel_health health = group->negotiator.heard;
+    rondel_status status = RONDEL_OK;
+    rondel_progress progress;
+
+    if (health == RONDEL_WRECKED)
+        drop_all(group, false);
+    progress = rondel__runner_step(&group->runner, &status);
+    if (progress != RONDEL_BROKEN)
+        progress = rondel__progress_of_both(
+            progress, run_transfers(group, curious, &status));
+    if (progress == RONDEL_BROKEN)
+        fail(group, status);
+    else if (progress == RONDEL_DONE && health != RONDEL_RUNNING &&
+             !group->finished)
+        finish(group);
+    else
+        return progress;
+    return RONDEL_MOVED;
+}
+
+static void serve_sentence(rondel_group *group)
+{
+    rondel_engine *engine = group->engine;
+    bool deserted;
+
+    rondel__engine_lock(engine);
+    group->condemned = false;
+    deserted = group->deserted;
+    if (deserted && engine->roster.abandoned.status == RONDEL_OK)
+        engine->roster.abandoned = group->sentence;
+    rondel__negotiator_wreck(&group->negotiator, &group->sentence);
+    exchange(group);
+    rondel__engine_unlock(engine);
+    if (deserted) {
+        drop_all(group, true);
+        group->over = true;
+    }
+}
+
+rondel_progress rondel__group_step(rondel_group *group, rondel_manner manner)
+{
+    rondel_channel *channel = group->channel;
+    bool reporting = rondel__group_report_in(group, manner.hurried) == 0;
+    bool moved;
+    rondel_progress data;
+
+    if (group->over)
+        return RONDEL_DONE;
+    if (atomic_load_explicit(&group->condemned, memory_order_relaxed)) {
+        serve_sentence(group);
+        return RONDEL_MOVED;
+    }
+    moved = reporting;
+    if (manner.curious || expects_news(group))
+        moved |= channel->ops->poll(channel);
+    if (moved)
+        negotiate(group, reporting);
+
+    data = move_data(group, manner.curious);
+    if (group->negotiator.closed && data == RONDEL_DONE &&
+        !channel->ops->busy(channel))
+        group->over = true;
+    if (moved || group->over || data == RONDEL_MOVED)
+        return note_movement(group);
+    if (data == RONDEL_DONE && !expects_news(group))
+        return RONDEL_DONE;
+    return channel->notifies && data != RONDEL_POLLING ? RONDEL_BLOCKED
+                                                       : RONDEL_POLLING;
+}

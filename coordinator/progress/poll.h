@@ -1,0 +1,38 @@
+/* A turn at the engine's work: step, spin briefly, and say when to sleep. */
+#ifndef RONDEL_COORDINATOR_PROGRESS_POLL_H
+#define RONDEL_COORDINATOR_PROGRESS_POLL_H
+
+#include "coordinator/progress/progress.h"
+#include "core/util/util.h"
+
+/* MPI wakes nobody, so even a rank with nothing pending looks this often. */
+#define RONDEL_IDLE_NS (50 * RONDEL_MS)
+
+typedef struct rondel_driver {
+    rondel_engine *engine;
+    const rondel_wish *wish; /* NULL for the engine's thread */
+    uint64_t deadline_ns;
+    uint64_t blocked_ns; /* since when; 0 until a caller has to stay */
+    uint64_t leave_ns;   /* set once it stays on after its wish is granted */
+
+    unsigned spins;         /* since anything last moved */
+    uint64_t idle_since_ns; /* likewise; 0 until the clock has been read */
+    uint32_t ticket;        /* to sleep on */
+} rondel_driver;
+
+static inline rondel_sleeper rondel__driver_kind(const rondel_driver *driver)
+{
+    return driver->wish ? RONDEL_SLEEPER_CALLER : RONDEL_SLEEPER_THREAD;
+}
+
+static inline bool rondel__wish_granted(const rondel_wish *wish)
+{
+    return !rondel__request_pending(wish->request) ||
+           (wish->or_fence && wish->request->fence);
+}
+
+/* Drive, without the lock, until the driver has something else to do or should
+ * sleep. Gives the time to sleep on its ticket, or 0. */
+uint64_t rondel__drive(rondel_driver *driver);
+
+#endif

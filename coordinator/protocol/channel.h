@@ -1,0 +1,45 @@
+/* Carries a negotiator's streams. Used by one thread at a time; never waits. */
+#ifndef RONDEL_COORDINATOR_PROTOCOL_CHANNEL_H
+#define RONDEL_COORDINATOR_PROTOCOL_CHANNEL_H
+
+#include "coordinator/protocol/negotiator.h"
+#include "ops/backend.h"
+
+typedef struct rondel_channel rondel_channel;
+
+typedef struct rondel_channel_ops {
+    /* Whether exchange() has something to do. Needs no lock. */
+    bool (*poll)(rondel_channel *channel);
+    /* Deliver what has arrived, and send what the negotiator has written. */
+    void (*exchange)(rondel_channel *channel, rondel_negotiator *negotiator);
+    /* Whether polling must go on for all that was written to be delivered. */
+    bool (*busy)(const rondel_channel *channel);
+    void (*close)(rondel_channel *channel);
+
+    /* Optional. Room for a parcel that leaves with the next exchange, or NULL.
+     * While that round is delivered, parcels() has every rank's if all sent
+     * one, and is NULL otherwise. */
+    char *(*attach)(rondel_channel *channel, size_t bytes);
+    const void **(*parcels)(rondel_channel *channel);
+
+} rondel_channel_ops;
+
+struct rondel_channel {
+    const rondel_channel_ops *ops;
+    bool notifies; /* every arrival comes with rondel__node_notify() */
+};
+
+/* Between the neighbours of a tree: through the site's segment where both share
+ * it, and otherwise over MPI. The tree is borrowed. */
+size_t rondel__relay_bytes(const rondel_site *site);
+rondel_status rondel__relay_open(const rondel_tree *tree,
+                                 const rondel_site *site, MPI_Comm comm,
+                                 rondel_channel **channel);
+
+/* Between the replicas on one node, through a zeroed region of this size. */
+size_t rondel__board_bytes(void);
+rondel_status rondel__board_open(const rondel_tree *tree, rondel_node *node,
+                                 rondel_region region,
+                                 rondel_channel **channel);
+
+#endif

@@ -1,0 +1,262 @@
+/*
+ * The streams of a tree, cut into frames. Each direction has one frame on its
+ * way at a time, and each neighbour over MPI has a receive posted at all times.
+ */
+#include "coordinator/protocol/channel.h"
+
+#include "coordinator/protocol/mailbox.h"
+
+#include <stdlib.h>
+
+enum { MOST_LINKS = 1 + 2 * RONDEL_TREE_FAN };
+
+typedef struct peer {
+    int rank;                 /* -1 for the root's parent */
+    rondel_mailbox *in, *out; /* NULL over MPI */
+    bool filled;              /* `out` was full when last seen */
+    int arrived;              /* over MPI: bytes not yet delivered */
+    char inbox[RONDEL_FRAME_BYTES];
+} peer;
+
+/* Link 0 is to the parent, and link n to branch n. */
+typedef struct relay {
+    rondel_channel channel;
+    const rondel_site *site;
+    MPI_Comm comm;
+    bool uses_mpi; /* for data, if not for any link */
+    int error;     /* the first */
+    bool deaf;     /* the negotiator has heard of that */
+    int link_count;
+    MPI_Request requests[2 * MOST_LINKS]; /* receives, then sends */
+    char up[RONDEL_FRAME_BYTES], down[RONDEL_FRAME_BYTES];
+    peer links[];
+} relay;
+
+static bool is_sending(const relay *self, int from_link, int to_link)
+{
+    for (int i = from_link; i < to_link; i++)
+        if (self->links[i].filled ||
+            self->requests[self->link_count + i] != MPI_REQUEST_NULL)
+            return true;
+    return false;
+}
+
+static void note(relay *self, int code)
+{
+    if (self->error == MPI_SUCCESS)
+        self->error = code;
+}
+
+static int tag_at(const relay *self, int receiver)
+{
+    return rondel__site_tag(self->site, receiver, RONDEL_TAG_NEGOTIATION);
+}
+
+static int address_of(const relay *self, const peer *link)
+{
+    return self->site->placement->world_rank[link->rank];
+}
+
+static void expect(relay *self, int index)
+{
+    peer *from = &self->links[index];
+
+    note(self, MPI_Irecv(from->inbox, sizeof from->inbox, MPI_BYTE,
+                         address_of(self, from),
+                         tag_at(self, self->site->placement->rank), self->comm,
+                         &self->requests[index]));
+}
+
+static rondel_bytes frame_from(const peer *from)
+{
+    return from->in ? rondel__mailbox_peek(from->in)
+                    : (rondel_bytes){from->inbox, (size_t)from->arrived};
+}
+
+static bool poll_mpi(relay *self)
+{
+    MPI_Status statuses[2 * MOST_LINKS];
+    int indices[2 * MOST_LINKS];
+    int count = 0;
+
+    note(self, MPI_Testsome(2 * self->link_count, self->requests, &count,
+                            indices, statuses));
+    if (self->error != MPI_SUCCESS)
+        return true;
+    for (int i = 0; count != MPI_UNDEFINED && i < count; i++)
+        if (indices[i] < self->link_count)
+            MPI_Get_count(&statuses[i], MPI_BYTE,
+                          &self->links[indices[i]].arrived);
+    return count != MPI_UNDEFINED && count > 0;
+}
+
+static bool relay_poll(rondel_channel *channel)
+{
+    relay *self = (relay *)channel;
+    bool news = !channel->notifies && !self->deaf && poll_mpi(self);
+    int unused;
+
+    /* MPI may still have to send something for a request that has completed. */
+    if (channel->notifies && self->uses_mpi)
+        MPI_Iprobe(MPI_ANY_SOURCE, RONDEL_TAG_NEGOTIATION, self->comm, &unused,
+                   MPI_STATUS_IGNORE);
+    for (peer *at = self->links; at < self->links + self->link_count; at++) {
+        if (at->filled && rondel__mailbox_peek(at->out).size == 0) {
+            at->filled = false;
+            news = true;
+        }
+        news |= frame_from(at).size > 0;
+    }
+    return news;
+}
+
+static void deliver(relay *self, rondel_negotiator *negotiator)
+{
+    for (int i = 0; i < self->link_count; i++) {
+        peer *from = &self->links[i];
+        rondel_bytes frame = frame_from(from);
+
+        if (frame.size == 0 ||
+            !rondel__negotiator_receive(negotiator, i ? i : RONDEL_FROM_PARENT,
+                                        frame))
+            continue;
+        from->arrived = 0;
+        if (from->in)
+            rondel__mailbox_empty(from->in);
+        else
+            expect(self, i);
+    }
+    rondel__negotiator_cut(negotiator);
+}
+
+static bool send_frame(relay *self, rondel_buffer *stream, char *room,
+                       int from_link, int to_link)
+{
+    rondel_bytes frame = {room, 0};
+
+    if (!is_sending(self, from_link, to_link))
+        frame.size = rondel__buffer_take(stream, room, RONDEL_FRAME_BYTES);
+    /* The last links lead furthest, so they go first. */
+    for (int i = to_link - 1; frame.size > 0 && i >= from_link; i--) {
+        peer *to = &self->links[i];
+
+        to->filled = to->out != NULL;
+        if (to->out)
+            rondel__mailbox_fill(to->out, frame);
+        else
+            note(self,
+                 MPI_Isend(room, (int)frame.size, MPI_BYTE,
+                           address_of(self, to), tag_at(self, to->rank),
+                           self->comm, &self->requests[self->link_count + i]));
+    }
+    return frame.size > 0;
+}
+
+static void send_frames(relay *self, rondel_negotiator *negotiator)
+{
+    bool sent = send_frame(self, &negotiator->up.out, self->up, 0, 1);
+
+    sent |= send_frame(self, &negotiator->down.out, self->down, 1,
+                       self->link_count);
+    if (sent && rondel__negotiator_is_ending(negotiator))
+        rondel__node_alert(self->site->node);
+    else
+        rondel__node_notify(self->site->node);
+}
+
+static void relay_exchange(rondel_channel *channel,
+                           rondel_negotiator *negotiator)
+{
+    relay *self = (relay *)channel;
+
+    deliver(self, negotiator);
+    send_frames(self, negotiator);
+    if (self->error == MPI_SUCCESS || self->deaf)
+        return;
+    self->deaf = true;
+    rondel__negotiator_fail(
+        negotiator, rondel__mpi_check(self->error, "a control message"));
+    send_frames(self, negotiator);
+}
+
+/* What could not be sent yet waits behind a frame that was. */
+static bool relay_busy(const rondel_channel *channel)
+{
+    const relay *self = (const relay *)channel;
+
+    return is_sending(self, 0, self->link_count);
+}
+
+/* After a fault MPI may hold on to a frame, and so the memory is given up. */
+static void relay_close(rondel_channel *channel)
+{
+    relay *self = (relay *)channel;
+    bool quiet = rondel__mpi_withdraw(self->requests, self->link_count, true);
+
+    if (rondel__mpi_withdraw(self->requests + self->link_count,
+                             self->link_count, false) &&
+        quiet)
+        free(self);
+}
+
+size_t rondel__relay_bytes(const rondel_site *site)
+{
+    return site->segment ? sizeof(rondel_mailboxes) : 0;
+}
+
+/* The mailboxes of a rank that shares the segment; otherwise NULL. */
+static rondel_mailboxes *mailboxes_of(const rondel_site *site,
+                                      rondel_region region, int rank)
+{
+    int place =
+        site->segment && rank >= 0 ? rondel__site_neighbour(site, rank) : -1;
+
+    return place < 0 ? NULL : rondel__region_at(region, place);
+}
+
+static void open_link(relay *self, int index, const rondel_site *site,
+                      rondel_region region)
+{
+    peer *to = &self->links[index];
+    rondel_mailboxes *theirs = mailboxes_of(site, region, to->rank);
+    rondel_mailboxes *mine = mailboxes_of(site, region, site->placement->rank);
+
+    self->requests[index] = MPI_REQUEST_NULL;
+    self->requests[self->link_count + index] = MPI_REQUEST_NULL;
+    if (theirs) {
+        to->in = index ? &theirs->up : &mine->down;
+        to->out = index ? &theirs->down : &mine->up;
+    } else if (to->rank >= 0) {
+        self->channel.notifies = false;
+        expect(self, index); /* the first poll reports a failure */
+    }
+}
+
+rondel_status rondel__relay_open(const rondel_tree *tree,
+                                 const rondel_site *site, MPI_Comm comm,
+                                 rondel_channel **channel)
+{
+    static const rondel_channel_ops ops = {.poll = relay_poll,
+                                           .exchange = relay_exchange,
+                                           .busy = relay_busy,
+                                           .close = relay_close};
+    rondel_region region =
+        rondel__node_carve(site->node, rondel__relay_bytes(site));
+    relay *self =
+        calloc(1, sizeof *self + (size_t)tree->branch_count * sizeof(peer));
+
+    *channel = NULL;
+    if (!self)
+        return rondel__no_memory("control messages");
+    self->channel = (rondel_channel){&ops, .notifies = true};
+    self->site = site;
+    self->comm = comm;
+    self->uses_mpi = site->placement->size > 1;
+    self->link_count = tree->branch_count;
+    for (int i = 0; i < self->link_count; i++) {
+        self->links[i].rank = i ? tree->branches[i].rank : tree->parent;
+        open_link(self, i, site, region);
+    }
+    *channel = &self->channel;
+    return RONDEL_OK;
+}

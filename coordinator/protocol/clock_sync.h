@@ -1,0 +1,56 @@
+/*
+ * The time on a clock that all ranks share, for telling who came last.
+ *
+ * Ranks of one host have such a clock anyway. Other hosts are set by rank 0's
+ * at start-up. From then on no call can be decided before it was made, so a
+ * rank that hears of a stamp from the future puts its clock forward.
+ */
+#ifndef RONDEL_COORDINATOR_PROTOCOL_CLOCK_SYNC_H
+#define RONDEL_COORDINATOR_PROTOCOL_CLOCK_SYNC_H
+
+#include "core/mpi/comms.h"
+
+/* Under the engine's lock. */
+typedef struct rondel_stamps {
+    uint64_t offset_ns;        /* from rondel_clock_ns(), modulo 2^64 */
+    uint64_t rough_ns, period; /* the last reading, and when it was taken */
+} rondel_stamps;
+
+/* Collective. */
+rondel_status rondel__stamps_align(rondel_stamps *stamps,
+                                   const rondel_job *job);
+
+/* Of a time on this rank's own clock. */
+static inline uint64_t rondel__stamp_of(const rondel_stamps *stamps,
+                                        uint64_t ns)
+{
+    return ns + stamps->offset_ns;
+}
+
+/* Changes about every 100 us. Reading the clock would add a tenth to a small
+ * call, and reading the cycle counter does not. */
+static inline uint64_t rondel__stamp_period(void)
+{
+#ifdef __x86_64__
+    return __builtin_ia32_rdtsc() >> 18;
+#else
+    return rondel_clock_ns() >> 17;
+#endif
+}
+
+/* Of now, or of up to one period ago. */
+static inline uint64_t rondel__stamp_roughly(rondel_stamps *stamps)
+{
+    uint64_t period = rondel__stamp_period();
+
+    if (period != stamps->period) {
+        stamps->period = period;
+        stamps->rough_ns = rondel_clock_ns();
+    }
+    return rondel__stamp_of(stamps, stamps->rough_ns);
+}
+
+/* A call with this stamp has been decided. */
+void rondel__stamps_catch_up(rondel_stamps *stamps, uint64_t stamp);
+
+#endif

@@ -1,0 +1,36 @@
+/* Whose reports a rank merges, and where it sends the result. */
+#ifndef RONDEL_COORDINATOR_PROTOCOL_TREE_H
+#define RONDEL_COORDINATOR_PROTOCOL_TREE_H
+
+#include "coordinator/call/signature.h"
+#include "core/mpi/placement.h"
+
+#define RONDEL_TREE_FAN 8
+
+/* A rank, and the ranks that it speaks for. */
+typedef struct rondel_branch {
+    int rank;
+    rondel_range voters;
+} rondel_branch;
+
+typedef struct rondel_tree {
+    const rondel_placement *placement; /* borrowed */
+    int rank;
+    int parent; /* a rank, or -1 where calls are decided */
+    /* Every rank is a root, and hears all ranks' reports in the same order.
+     * Otherwise the first branch is this rank itself. */
+    bool replicated;
+    int branch_count;
+    rondel_branch *branches; /* in order of position */
+} rondel_tree;
+
+/* Ranks report to their node's first rank, and those to each other. No rank has
+ * more than RONDEL_TREE_FAN children of either kind. */
+rondel_status rondel__tree_init(rondel_tree *tree,
+                                const rondel_placement *placement);
+
+rondel_status rondel__tree_init_replicated(rondel_tree *tree,
+                                           const rondel_placement *placement);
+void rondel__tree_destroy(rondel_tree *tree);
+
+#endif

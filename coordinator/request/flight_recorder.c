@@ -1,0 +1,221 @@
+#include "coordinator/request/flight_recorder.h"
+
+#include "coordinator/api/engine.h"
+#include "coordinator/request/logbook.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#endif
+
+/* ---- Requests from outside ---- */
+
+static struct timespec time_of_request(const rondel_dumps *dumps)
+{
+    char path[PATH_MAX];
+    struct stat file;
+
+    snprintf(path, sizeof path, "%s/request", dumps->folder);
+    return stat(path, &file) == 0 ? file.st_mtim : dumps->requested;
+}
+
+bool rondel__dump_is_requested(rondel_engine *engine, uint64_t now_ns)
+{
+    rondel_dumps *dumps = &engine->dumps;
+    struct timespec before = dumps->requested;
+
+    if (!*dumps->folder || now_ns < dumps->look_at_ns)
+        return false;
+    dumps->look_at_ns = now_ns + RONDEL_SECOND;
+    dumps->requested = time_of_request(dumps);
+    return dumps->requested.tv_sec != before.tv_sec ||
+           dumps->requested.tv_nsec != before.tv_nsec;
+}
+
+rondel_status rondel__dump_open(rondel_engine *engine)
+{
+    rondel_dumps *dumps = &engine->dumps;
+    const char *setting = engine->settings.dump_dir;
+    const char *temporary = rondel__environment("TMPDIR");
+
+    dumps->is_default = !*setting;
+    if (dumps->is_default)
+        snprintf(dumps->folder, sizeof dumps->folder, "%.1000s/rondel-%ld",
+                 temporary ? temporary : "/tmp", (long)geteuid());
+    else if (strcasecmp(setting, "off") != 0)
+        snprintf(dumps->folder, sizeof dumps->folder, "%s", setting);
+    if (*dumps->folder)
+        dumps->requested = time_of_request(dumps);
+    dumps->job = getpid();
+    return rondel__mpi_check(
+        MPI_Bcast(&dumps->job, 1, MPI_LONG, 0, engine->job.control),
+        "MPI_Bcast");
+}
+
+/* ---- Files ---- */
+
+static rondel_status cannot(const char *verb, const char *path)
+{
+    return rondel__fail(RONDEL_ERR_SYSTEM, "cannot %s %s: %s", verb, path,
+                        strerror(errno));
+}
+
+/* A record has the job's names and shapes, so only its owner may read it. That
+ * goes for a file that it replaces too, but not for a device. */
+static FILE *create_private(const char *path)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    struct stat found;
+    FILE *file;
+
+    if (fd < 0)
+        return NULL;
+    if (fstat(fd, &found) == 0 && S_ISREG(found.st_mode))
+        fchmod(fd, 0600); /* some file systems have no modes */
+    file = fdopen(fd, "w");
+    if (!file)
+        close(fd);
+    return file;
+}
+
+static rondel_status write_file(const char *path, const rondel_buffer *record)
+{
+    FILE *file;
+    bool whole;
+
+    if (rondel__exceeds_file_limit(record->tail)) {
+        errno = EFBIG;
+        return cannot("write", path);
+    }
+    file = create_private(path);
+    if (!file)
+        return cannot("create", path);
+    whole = fwrite(record->memory, record->tail, 1, file) == 1;
+    return fclose(file) == 0 && whole ? RONDEL_OK : cannot("write", path);
+}
+
+static rondel_status make_folder(const rondel_dumps *dumps)
+{
+    struct stat folder;
+
+    if (mkdir(dumps->folder, 0700) != 0 && errno != EEXIST)
+        return cannot("create", dumps->folder);
+    if (dumps->is_default &&
+        (lstat(dumps->folder, &folder) != 0 || !S_ISDIR(folder.st_mode) ||
+         folder.st_uid != geteuid()))
+        return rondel__fail(RONDEL_ERR_SYSTEM,
+                            "%s is no folder of this user's: set "
+                            "RONDEL_DUMP_DIR",
+                            dumps->folder);
+    return RONDEL_OK;
+}
+
+/* A reader sees a whole file or none. A failure and a request may write at
+ * once, so each has a `draft` of its own. */
+static rondel_status file_away(const rondel_engine *engine,
+                               const rondel_buffer *record, const char *draft)
+{
+    const rondel_dumps *dumps = &engine->dumps;
+    char path[PATH_MAX / 2];
+    char partial[PATH_MAX];
+    rondel_status status = make_folder(dumps);
+
+    if (status != RONDEL_OK)
+        return status;
+    snprintf(path, sizeof path, "%s/job-%ld-rank-%d.json", dumps->folder,
+             dumps->job, engine->log.rank);
+    snprintf(partial, sizeof partial, "%s.%s", path, draft);
+    status = write_file(partial, record);
+    if (status == RONDEL_OK && rename(partial, path) != 0)
+        status = cannot("write", path);
+    if (status != RONDEL_OK)
+        unlink(partial);
+    return status;
+}
+
+/* ---- Occasions ---- */
+
+void rondel__dump_announce(const rondel_engine *engine)
+{
+    const rondel_dumps *dumps = &engine->dumps;
+
+    if (*dumps->folder)
+        rondel__log(&engine->log, RONDEL_LOG_WARNING,
+                    "flight records are in %s/job-%ld-rank-*.json%s",
+                    dumps->folder, dumps->job,
+                    engine->job.placement.node_count > 1 ? " on each host"
+                                                         : "");
+}
+
+static void warn_of_loss(const rondel_engine *engine)
+{
+    rondel__log(&engine->log, RONDEL_LOG_WARNING, "no flight record: %s",
+                rondel_last_error());
+}
+
+/* The lock is kept, since the process may exit as soon as a call has failed. */
+void rondel__dump_on_failure(rondel_engine *engine, const rondel_notice *why)
+{
+    bool fault = why->status != RONDEL_ERR_SHUTDOWN;
+    bool announcing = fault && why->rank == engine->log.rank;
+    unsigned kind = fault ? RONDEL_FAULT_DUMP : RONDEL_GOODBYE_DUMP;
+    rondel_buffer record = {0};
+    rondel_status status;
+
+    if (engine->dumps.dumped >= kind || !*engine->dumps.folder)
+        return;
+    engine->dumps.dumped = kind;
+    status = rondel__logbook_write(engine, why->text, &record);
+    if (status == RONDEL_OK)
+        status = file_away(engine, &record, "failure");
+    rondel__buffer_destroy(&record);
+    if (announcing && status == RONDEL_OK)
+        rondel__dump_announce(engine);
+    else if (announcing)
+        warn_of_loss(engine);
+}
+
+/* To the engine's own file if the path is NULL. */
+static rondel_status dump_now(rondel_engine *engine, const char *path)
+{
+    rondel_buffer record = {0};
+    rondel_status status;
+
+    rondel__engine_lock(engine);
+    status = rondel__logbook_write(engine, "on request", &record);
+    rondel__engine_unlock(engine);
+    if (status == RONDEL_OK)
+        status = path ? write_file(path, &record)
+                      : file_away(engine, &record, "request");
+    rondel__buffer_destroy(&record);
+    return status;
+}
+
+/* The request may have come by a peer, so the file's own is taken as answered.
+ */
+void rondel__dump_on_request(rondel_engine *engine)
+{
+    rondel_dumps *dumps = &engine->dumps;
+
+    if (!*dumps->folder)
+        return;
+    dumps->requested = time_of_request(dumps);
+    if (dump_now(engine, NULL) != RONDEL_OK &&
+        engine->job.placement.local_rank == 0)
+        warn_of_loss(engine);
+}
+
+rondel_status rondel_dump(rondel_engine *engine, const char *path)
+{
+    if (!engine)
+        return rondel__no_engine();
+    if (!path)
+        return rondel__fail(RONDEL_ERR_INVALID, "the path is NULL");
+    return dump_now(engine, path);
+}

@@ -1,0 +1,74 @@
+/*
+ * A group's flight recorder: the calls that are pending, and the last that have
+ * completed. It copies no text and reads no clock, so it is always on. Under
+ * the engine's lock.
+ */
+#ifndef RONDEL_COORDINATOR_REQUEST_HISTORY_H
+#define RONDEL_COORDINATOR_REQUEST_HISTORY_H
+
+#include "coordinator/request/request.h"
+
+#define RONDEL_RECORDED_CALLS 128
+
+typedef struct rondel_recollection {
+    rondel_entry *entry; /* counted; NULL where nothing has been recorded */
+    int64_t number;      /* of an unnamed call; or a transfer's tag */
+    uint64_t born_ns, done_ns; /* on the watchdog's clock */
+    int32_t peer;
+    int8_t role, status;
+} rondel_recollection;
+
+typedef struct rondel_history {
+    TAILQ_HEAD(, rondel_request) pending; /* in order of submission */
+    size_t pending_count;
+    uint64_t completed;
+    rondel_recollection past[RONDEL_RECORDED_CALLS];
+} rondel_history;
+
+static inline void rondel__history_begin(rondel_history *history,
+                                         rondel_request *request)
+{
+    TAILQ_INSERT_TAIL(&history->pending, request, pending);
+    history->pending_count++;
+}
+
+/* It borrows the request's entry. */
+static inline rondel_recollection
+rondel__recollect(const rondel_request *request, rondel_status status,
+                  uint64_t now_ns)
+{
+    const rondel_errand *errand = &request->errand;
+    bool transfer = errand->role != RONDEL_ROLE_COLLECTIVE;
+
+    return (rondel_recollection){.entry = request->entry,
+                                 .number = transfer ? errand->tag
+                                                    : (int64_t)request->number,
+                                 .born_ns = request->born_ns,
+                                 .done_ns = now_ns,
+                                 .peer = transfer ? errand->peer : 0,
+                                 .role = (int8_t)errand->role,
+                                 .status = (int8_t)status};
+}
+
+/* Takes over the request's reference to its entry. */
+static inline void rondel__history_end(rondel_history *history,
+                                       rondel_registry *registry,
+                                       rondel_request *request, uint64_t now_ns)
+{
+    rondel_recollection *oldest =
+        &history->past[history->completed++ % RONDEL_RECORDED_CALLS];
+
+    TAILQ_REMOVE(&history->pending, request, pending);
+    history->pending_count--;
+    rondel__entry_unref(registry, oldest->entry);
+    *oldest = rondel__recollect(request, request->outcome, now_ns);
+}
+
+static inline void rondel__history_destroy(rondel_history *history,
+                                           rondel_registry *registry)
+{
+    for (size_t i = 0; i < RONDEL_RECORDED_CALLS; i++)
+        rondel__entry_unref(registry, history->past[i].entry);
+}
+
+#endif

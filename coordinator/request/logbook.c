@@ -1,0 +1,195 @@
+#include "coordinator/request/logbook.h"
+
+#include "coordinator/api/engine.h"
+#include "coordinator/call/mismatch.h"
+#include "core/util/json.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <unistd.h>
+
+enum { FORMAT_VERSION = 1, LINE_BYTES = 512 };
+
+typedef struct logbook {
+    const rondel_engine *engine;
+    uint64_t now_ns;
+    rondel_buffer *out;
+    bool short_of_memory;
+    bool fresh; /* the list has no item yet */
+} logbook;
+
+/* NULL if memory is or was short. */
+static char *room_for(logbook *self, size_t bytes)
+{
+    self->short_of_memory =
+        self->short_of_memory || !rondel__buffer_reserve(self->out, bytes);
+    return self->short_of_memory ? NULL : self->out->memory + self->out->tail;
+}
+
+/* For keys, punctuation and whole numbers. */
+RONDEL_PRINTF(2, 3) static void put(logbook *self, const char *format, ...)
+{
+    char *room = room_for(self, LINE_BYTES);
+    va_list args;
+
+    va_start(args, format);
+    if (room)
+        self->out->tail += (size_t)vsnprintf(room, LINE_BYTES, format, args);
+    va_end(args);
+}
+
+static void put_text(logbook *self, const char *key, const char *text)
+{
+    char *room;
+
+    put(self, "\"%s\": \"", key);
+    room = room_for(self, RONDEL_JSON_TEXT_BYTES(strlen(text)));
+    if (room)
+        self->out->tail += (size_t)(rondel__json_text(room, text) - room);
+    put(self, "\", ");
+}
+
+static void open_list(logbook *self, const char *key)
+{
+    put(self, "\n \"%s\": [", key);
+    self->fresh = true;
+}
+
+static void open_item(logbook *self)
+{
+    put(self, "%s\n  {", self->fresh ? "" : ",");
+    self->fresh = false;
+}
+
+static uint64_t ms_ago(const logbook *self, uint64_t then_ns)
+{
+    return (self->now_ns - rondel__min(then_ns, self->now_ns)) / RONDEL_MS;
+}
+
+/* ---- Calls ---- */
+
+static void put_call(logbook *self, const rondel_group *group,
+                     const rondel_recollection *call, const char *state)
+{
+    rondel_text what = {0};
+
+    open_item(self);
+    if (call->role != RONDEL_ROLE_COLLECTIVE)
+        put(self, "\"%s\": %d, \"tag\": %" PRId64 ", ",
+            call->role == RONDEL_ROLE_SEND ? "to" : "from",
+            call->peer < 0 ? -1 : group->placement->world_rank[call->peer],
+            call->number);
+    else if (rondel__entry_is_named(call->entry))
+        put_text(self, "name", call->entry->key->text);
+    else
+        put(self, "\"number\": %" PRId64 ", ", call->number);
+    rondel__explain_call(rondel__entry_signature(call->entry), &what);
+    put_text(self, "call", what.bytes);
+    put_text(self, "state", state);
+    put(self, "\"made_ms_ago\": %" PRIu64, ms_ago(self, call->born_ns));
+    if (call->status != RONDEL_PENDING)
+        put(self, ", \"done_ms_ago\": %" PRIu64, ms_ago(self, call->done_ns));
+    put(self, "}");
+}
+
+static void put_pending(logbook *self, const rondel_group *group)
+{
+    open_list(self, "pending");
+    for (const rondel_request *at = TAILQ_FIRST(&group->history.pending); at;
+         at = TAILQ_NEXT(at, pending)) {
+        rondel_recollection call = rondel__recollect(at, RONDEL_PENDING, 0);
+
+        put_call(self, group, &call, at->agreed ? "agreed" : "unmatched");
+    }
+    put(self, "],");
+}
+
+static void put_recent(logbook *self, const rondel_group *group)
+{
+    const rondel_history *history = &group->history;
+    uint64_t end = history->completed;
+
+    open_list(self, "recent");
+    for (uint64_t at = end - rondel__min(end, RONDEL_RECORDED_CALLS); at < end;
+         at++) {
+        const rondel_recollection *call =
+            &history->past[at % RONDEL_RECORDED_CALLS];
+
+        put_call(self, group, call,
+                 rondel_status_string((rondel_status)call->status));
+    }
+    put(self, "]");
+}
+
+/* ---- The rest ---- */
+
+static void put_groups(logbook *self)
+{
+    const rondel_engine *engine = self->engine;
+
+    open_list(self, "groups");
+    for (const rondel_group *at = &engine->world; at; at = at->next) {
+        self->fresh = at == &engine->world;
+        open_item(self);
+        put_text(self, "group", *at->label ? at->label : "world");
+        put(self, "\"completed\": %" PRIu64 ",", at->history.completed);
+        put_pending(self, at);
+        put_recent(self, at);
+        put(self, "}");
+    }
+    put(self, "],");
+    open_list(self, "groups_being_made");
+    for (const rondel_founder *at = LIST_FIRST(&engine->roster.founders); at;
+         at = LIST_NEXT(at, link)) {
+        open_item(self);
+        put_text(self, "group", at->group->label);
+        put(self, "\"made_ms_ago\": %" PRIu64 "}", ms_ago(self, at->born_ns));
+    }
+    put(self, "]");
+}
+
+static void put_counters(logbook *self)
+{
+    const rondel_counters *counters = &self->engine->counters;
+
+    put(self,
+        "\n \"counters\": {\"calls\": %" PRIu64 ", \"failed_calls\": %" PRIu64
+        ", \"batches\": %" PRIu64 ", \"bytes\": %" PRIu64
+        ", \"blocked_ns\": %" PRIu64 "},",
+        counters->calls, counters->failed_calls, counters->batches,
+        counters->bytes, counters->blocked_ns);
+    open_list(self, "came_last");
+    for (int rank = 0; rank < self->engine->job.placement.size; rank++) {
+        const rondel_lateness *late = &self->engine->lateness[rank];
+
+        if (late->calls == 0)
+            continue;
+        open_item(self);
+        put(self,
+            "\"rank\": %d, \"calls\": %" PRIu64 ", \"total_ns\": %" PRIu64
+            ", \"worst_ns\": %" PRIu64 "}",
+            rank, late->calls, late->total_ns, late->worst_ns);
+    }
+    put(self, "],");
+}
+
+rondel_status rondel__logbook_write(const rondel_engine *engine,
+                                    const char *reason, rondel_buffer *out)
+{
+    const rondel_placement *placement = &engine->job.placement;
+    logbook self = {
+        .engine = engine, .now_ns = rondel__engine_now(engine), .out = out};
+
+    put(&self, "{\"format\": \"rondel flight record\", \"version\": %d,\n ",
+        FORMAT_VERSION);
+    put_text(&self, "reason", reason);
+    put_text(&self, "host", engine->hosts[placement->node].name);
+    put(&self, "\"rank\": %d, \"size\": %d, \"pid\": %ld, \"time\": %lld,",
+        placement->rank, placement->size, (long)getpid(),
+        (long long)time(NULL));
+    put_counters(&self);
+    put_groups(&self);
+    put(&self, "}\n");
+    return self.short_of_memory ? rondel__no_memory("a flight record")
+                                : RONDEL_OK;
+}

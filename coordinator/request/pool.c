@@ -1,0 +1,85 @@
+#include "coordinator/request/pool.h"
+
+#include <stdlib.h>
+
+enum { MOST_SPARE = 4096 };
+
+/* What the slot of a closed pool holds. Never dereferenced. */
+static rondel_request *seal_of(rondel_pool *pool)
+{
+    return (rondel_request *)(void *)pool;
+}
+
+void rondel__pool_give(rondel_pool *pool, rondel_request *request)
+{
+    pool->lent--;
+    if (request->error)
+        free(request->error);
+    if (pool->closed || pool->spare_count == MOST_SPARE) {
+        free(request);
+        return;
+    }
+    request->next_spare = pool->spare;
+    pool->spare = request;
+    pool->spare_count++;
+}
+
+static void empty_slot(rondel_pool *pool, rondel_request *replacement)
+{
+    rondel_request *request = atomic_exchange(&pool->slot, replacement);
+
+    while (request) {
+        rondel_request *next = request->next_spare;
+
+        rondel__pool_give(pool, request);
+        request = next;
+    }
+}
+
+size_t rondel__pool_count_lent(rondel_pool *pool)
+{
+    if (!pool->closed)
+        empty_slot(pool, NULL);
+    return pool->lent;
+}
+
+rondel_request *rondel__pool_take(rondel_pool *pool)
+{
+    rondel_request *request;
+
+    if (!pool->spare)
+        empty_slot(pool, NULL);
+    request = pool->spare;
+    if (request) {
+        pool->spare = request->next_spare;
+        pool->spare_count--;
+    } else {
+        request = malloc(sizeof *request);
+    }
+    pool->lent += request != NULL;
+    return request;
+}
+
+bool rondel__pool_post(rondel_pool *pool, rondel_request *request)
+{
+    rondel_request *top = atomic_load(&pool->slot);
+
+    do {
+        if (top == seal_of(pool))
+            return false;
+        request->next_spare = top;
+    } while (!atomic_compare_exchange_weak(&pool->slot, &top, request));
+    return true;
+}
+
+void rondel__pool_close(rondel_pool *pool)
+{
+    pool->closed = true;
+    empty_slot(pool, seal_of(pool));
+    while (pool->spare) {
+        rondel_request *request = pool->spare;
+
+        pool->spare = request->next_spare;
+        free(request);
+    }
+}

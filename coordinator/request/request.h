@@ -1,0 +1,126 @@
+/* A call from its submission until it is released. Under the engine's lock. */
+#ifndef RONDEL_COORDINATOR_REQUEST_REQUEST_H
+#define RONDEL_COORDINATOR_REQUEST_REQUEST_H
+
+#include "coordinator/call/call.h"
+#include "core/util/util.h"
+
+#include <stdatomic.h>
+
+/* How long a request counts as wanted after a wait or a test. */
+#define RONDEL_WANTED_NS RONDEL_SECOND
+
+struct rondel_request {
+    /* These four may be used without the lock; `error` once it is complete. */
+    rondel_engine *engine;
+    _Atomic rondel_status status;
+    char *error;              /* NULL if there was no memory for it */
+    atomic_bool failure_seen; /* by the application */
+
+    bool released;
+    bool logs_failure;
+    bool ended_with_group;
+    bool called_back; /* or it never will be, having no callback */
+    rondel_callback callback;
+    void *callback_arg;
+
+    rondel_request *next_spare;
+    /* Among the group's unnamed calls or on one of its courier's lists, and
+     * later among the callbacks due. */
+    STAILQ_ENTRY(rondel_request) link;
+
+    /* Until it is complete. */
+    rondel_group *group;
+    TAILQ_ENTRY(rondel_request) pending, undecided;
+    bool reported;      /* and not yet decided */
+    atomic_bool agreed; /* or matched, which happens without the lock */
+    /* On the watchdog's clock: its submission, and the last time that it
+     * was waited for, which is RONDEL_NEVER meanwhile. */
+    uint64_t born_ns, wanted_ns, wanted_since_ns;
+    rondel_entry *entry;
+    uint64_t number;       /* of an unnamed call, or of a send */
+    uint64_t submitted_ns; /* 0 unless the timeline was recording */
+    rondel_status outcome; /* the first failure of any item */
+    size_t unfinished;     /* items; of a send or a receive, bytes */
+    size_t unfenced;       /* items whose last kernel is not queued */
+    void *fence;           /* once there are none */
+    rondel_errand errand;
+    rondel_payload payload;
+};
+
+STAILQ_HEAD(rondel_requests, rondel_request);
+
+/* The first of a list, taken off it; NULL if it is empty. */
+static inline rondel_request *rondel__requests_pop(struct rondel_requests *list)
+{
+    rondel_request *request = STAILQ_FIRST(list);
+
+    if (request)
+        STAILQ_REMOVE_HEAD(list, link);
+    return request;
+}
+
+static inline void rondel__requests_remove(struct rondel_requests *list,
+                                           rondel_request *request)
+{
+    STAILQ_REMOVE(list, request, rondel_request, link);
+}
+
+/* Room for what stands for a call that has no name. */
+typedef struct rondel_label {
+    char text[64];
+} rondel_label;
+
+/* With an empty payload. It takes over a reference to the entry, unless it is
+ * NULL for want of memory. */
+rondel_request *rondel__request_create(rondel_group *group,
+                                       rondel_entry *entry);
+
+/* Have the items, once they are in the payload, point to the request. */
+static inline void rondel__request_own_items(rondel_request *request)
+{
+    rondel_item *items = rondel__payload_items(&request->payload);
+
+    for (size_t i = 0; i < request->payload.count; i++) {
+        items[i].request = request;
+        items[i].head = (const void *)request->entry->signature;
+        items[i].span.ready = request->payload.ready;
+    }
+}
+
+static inline void rondel__request_agree(rondel_request *request)
+{
+    atomic_store_explicit(&request->agreed, true, memory_order_relaxed);
+}
+
+/* The name of a pending request, or else a description in `room`. */
+const char *rondel__request_label(const rondel_request *request,
+                                  rondel_label *room);
+
+/* Record a failure, unless there is one already. It stays pending. The message
+ * is given the request's name. */
+void rondel__request_spoil(rondel_request *request, rondel_status status,
+                           const char *message);
+
+/* Let another call take the name of an agreed request. */
+void rondel__request_free_name(rondel_request *request);
+
+void rondel__request_complete(rondel_request *request);
+
+/* Spoil it, unless the status is RONDEL_OK, and complete it. */
+void rondel__request_end(rondel_request *request, rondel_status status,
+                         const char *message);
+
+/* Recycle the request, if neither the engine nor the application needs it. */
+void rondel__request_collect(rondel_request *request);
+
+/* The status, with the message of a failure left for rondel_last_error(). */
+rondel_status rondel__request_result(rondel_request *request);
+
+static inline bool rondel__request_pending(const rondel_request *request)
+{
+    return atomic_load_explicit(&request->status, memory_order_acquire) ==
+           RONDEL_PENDING;
+}
+
+#endif

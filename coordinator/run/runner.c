@@ -1,0 +1,378 @@
+#include "coordinator/run/runner.h"
+
+#include "coordinator/api/engine.h"
+#include "coordinator/request/trace_events.h"
+#include "core/util/dtype.h"
+#include "ops/shm/oneshot.h"
+
+#include <stdlib.h>
+
+static const rondel_backend *host_backend(const rondel_site *site)
+{
+    return site->shm ? &rondel__backend_shm : &rondel__backend_mpi;
+}
+
+size_t rondel__runner_shared_bytes(const rondel_site *site)
+{
+    return rondel__node_footprint(host_backend(site)->shared_bytes(site)) +
+           rondel__node_footprint(rondel__cuda_shared_bytes());
+}
+
+static rondel_status open_paths(rondel_runner *runner, const rondel_site *site)
+{
+    rondel_engine *engine = runner->group->engine;
+    rondel_cuda_links links = {site,
+                               &runner->host,
+                               &engine->topology,
+                               &engine->progress.thread,
+                               engine->timeline,
+                               engine->world.runner.cuda};
+    rondel_status status = host_backend(site)->open(site, &runner->host.self);
+
+    if (status != RONDEL_OK)
+        return status;
+    runner->host.backend = host_backend(site);
+    runner->trailers = malloc(RONDEL_GPU_DEPTH * sizeof *runner->trailers);
+    return runner->trailers ? rondel__cuda_open(&links, &runner->cuda)
+                            : rondel__no_memory("batches");
+}
+
+rondel_status rondel__runner_open(rondel_runner *runner, rondel_group *group)
+{
+    const rondel_placement *placement = group->placement;
+    rondel_status status =
+        rondel__layout_init(&runner->layout, placement->rank, placement->size);
+
+    runner->group = group;
+    rondel__planner_init(&runner->planner, group->site.settings->fusion_bytes,
+                         placement->size);
+    if (status == RONDEL_OK)
+        status = rondel__census_init(&runner->census, placement,
+                                     &runner->planner, &runner->layout);
+    return status == RONDEL_OK ? open_paths(runner, &group->site) : status;
+}
+
+void rondel__runner_detach(rondel_runner *runner)
+{
+    rondel__cuda_detach(runner->cuda);
+}
+
+void rondel__runner_close(rondel_runner *runner)
+{
+    rondel__cuda_close(runner->cuda);
+    free(runner->trailers);
+    if (runner->host.backend)
+        runner->host.backend->close(runner->host.self);
+    rondel__census_destroy(&runner->census);
+    rondel__layout_destroy(&runner->layout);
+}
+
+void rondel__runner_add(rondel_runner *runner, rondel_request *request,
+                        int absent)
+{
+    rondel_payload *payload = &request->payload;
+    rondel_item *items = rondel__payload_items(payload);
+
+    request->unfinished = request->unfenced = payload->count;
+    for (size_t i = 0; i < payload->count; i++) {
+        items[i].uncounted = items[i].arithmetic.by_active ? absent : 0;
+        rondel__planner_add(&runner->planner, &items[i]);
+    }
+    if (payload->count == 0)
+        rondel__request_complete(request);
+}
+
+static uint64_t bytes_of(const rondel_batch *batch)
+{
+    return batch->count * rondel__dtype_bytes(batch->reduction.dtype);
+}
+
+static rondel_run begin_run(rondel_runner *runner, const rondel_batch *batch,
+                            rondel_item *const *items)
+{
+    return (rondel_run){batch, items, runner->batches++,
+                        .begin_ns =
+                            rondel__tracing_clock(runner->group->engine)};
+}
+
+static void record_run(const rondel_runner *runner, const rondel_run *run)
+{
+    const rondel_batch *batch = run->batch;
+    const char *path = batch->memory == RONDEL_CUDA
+                           ? rondel__cuda_path(runner->cuda)
+                           : runner->host.backend->name;
+
+    rondel__tracing_batch(
+        runner->group,
+        &(rondel_batch_event){
+            .begin_ns = run->begin_ns,
+            .number = run->number,
+            .bytes = bytes_of(batch),
+            .collective = rondel__traits(batch->collective)->name,
+            .path = path,
+            .dtype = rondel_dtype_name(batch->reduction.dtype)},
+        run->items, batch->span_count);
+}
+
+/* ---- Calls that ride with their negotiation ---- */
+
+bool rondel__runner_offer(rondel_runner *runner, rondel_request *request,
+                          rondel_channel *channel)
+{
+    const rondel_site *site = &runner->group->site;
+    rondel_kernel *kernel = &runner->offer_kernel;
+    char *parcel;
+
+    if (!channel->ops->attach || request->payload.count != 1)
+        return false;
+    rondel__batch_of(&runner->offer, rondel__payload_items(&request->payload));
+    if (!rondel__express_prepare(kernel, site->isa, &runner->offer,
+                                 site->placement->size))
+        return false;
+    parcel =
+        channel->ops->attach(channel, runner->offer.count * kernel->wire_bytes);
+    if (parcel)
+        rondel__express_pack(kernel, &runner->offer, parcel);
+    return parcel != NULL;
+}
+
+void rondel__runner_accept(rondel_runner *runner, rondel_request *request,
+                           const void **parcels)
+{
+    rondel_item *item = rondel__payload_items(&request->payload);
+    rondel_run run = begin_run(runner, &runner->offer, &item);
+
+    rondel__express_reduce(&runner->offer_kernel, &runner->offer, parcels,
+                           runner->group->placement->rank);
+    if (run.begin_ns)
+        record_run(runner, &run);
+    rondel__count_batch(&request->engine->counters, bytes_of(&runner->offer));
+    rondel__request_complete(request);
+}
+
+/* ---- Batches ---- */
+
+static const rondel_batch *lay_out(rondel_runner *runner, rondel_batch *batch)
+{
+    rondel_item *const *items = runner->planner.items;
+    const rondel_traits *traits = rondel__traits(items[0]->head->kind);
+
+    runner->ragged = rondel__is_ragged(traits);
+    if (runner->ragged)
+        return rondel__census_begin(&runner->census);
+    if (rondel__has_flows(traits)) {
+        rondel__layout_begin(&runner->layout, batch, batch->span_count);
+        for (size_t i = 0; i < batch->span_count; i++)
+            rondel__layout_add(&runner->layout, items[i]);
+    }
+    return batch;
+}
+
+/* A census has batches of host memory, whatever it is about. */
+static void launch(rondel_runner *runner, const rondel_batch *batch)
+{
+    runner->on_gpu = batch->memory == RONDEL_CUDA;
+    if (runner->on_gpu)
+        rondel__cuda_start(runner->cuda, batch);
+    else
+        runner->host.backend->start(runner->host.self, batch);
+}
+
+/* The GPU path uses the host's, which all ranks must do in one order. */
+static bool may_start(const rondel_runner *runner)
+{
+    const rondel_head *head;
+
+    if (runner->running || !rondel__planner_ready(&runner->planner))
+        return false;
+    head = STAILQ_FIRST(&runner->planner.queue)->head;
+    return runner->finished == runner->taken ||
+           (head->memory == RONDEL_CUDA &&
+            !rondel__is_ragged(rondel__traits(head->kind)));
+}
+
+static void start_batch(rondel_runner *runner)
+{
+    rondel_batch *batch = rondel__planner_next(&runner->planner);
+
+    runner->running = true;
+    runner->run = begin_run(runner, batch, runner->planner.items);
+    launch(runner, lay_out(runner, batch));
+}
+
+/* The running batch has been through its census, if it has one. */
+static void pass_verdicts(rondel_runner *runner)
+{
+    const rondel_run *run = &runner->run;
+
+    for (size_t i = 0; runner->ragged && i < run->batch->span_count; i++) {
+        rondel_status verdict = rondel__census_verdict(&runner->census, i);
+
+        if (verdict == RONDEL_OK)
+            continue;
+        rondel__engine_lock(runner->group->engine);
+        rondel__request_spoil(run->items[i]->request, verdict,
+                              rondel_last_error());
+        rondel__engine_unlock(runner->group->engine);
+    }
+}
+
+static void end_item(rondel_request *request, rondel_status status,
+                     const char *message)
+{
+    if (status != RONDEL_OK)
+        rondel__request_spoil(request, status, message);
+    if (--request->unfinished == 0)
+        rondel__request_complete(request);
+}
+
+static void end_run(rondel_runner *runner, const rondel_run *run,
+                    rondel_status status, const char *message)
+{
+    if (run->begin_ns)
+        record_run(runner, run);
+    rondel__engine_lock(runner->group->engine);
+    if (status == RONDEL_OK)
+        rondel__count_batch(&runner->group->engine->counters,
+                            bytes_of(run->batch));
+    for (size_t i = 0; i < run->batch->span_count; i++) {
+        rondel_request *request = run->items[i]->request;
+
+        request->unfenced -= !run->fenced;
+        end_item(request, status, message);
+    }
+    rondel__engine_unlock(runner->group->engine);
+}
+
+static void end_batch(rondel_runner *runner, rondel_status status,
+                      const char *message)
+{
+    runner->running = false;
+    end_run(runner, &runner->run, status, message);
+}
+
+static rondel_progress step_host(rondel_runner *runner, rondel_status *status)
+{
+    rondel_progress progress =
+        runner->host.backend->poll(runner->host.self, status);
+    const rondel_batch *next;
+
+    if (progress != RONDEL_DONE)
+        return progress;
+    next = runner->ragged ? rondel__census_next(&runner->census) : NULL;
+    if (next) {
+        launch(runner, next);
+    } else {
+        pass_verdicts(runner);
+        end_batch(runner, RONDEL_OK, NULL);
+    }
+    return RONDEL_MOVED;
+}
+
+/* ---- Batches on the GPU ---- */
+
+static rondel_run *trailer_run(rondel_runner *runner, uint64_t number)
+{
+    return &runner->trailers[number % RONDEL_GPU_DEPTH].run;
+}
+
+static void hitch(rondel_runner *runner)
+{
+    rondel_trailer *trailer =
+        &runner->trailers[runner->taken++ % RONDEL_GPU_DEPTH];
+
+    pass_verdicts(runner);
+    trailer->run = runner->run;
+    trailer->batch = *runner->run.batch;
+    memcpy(trailer->items, runner->run.items,
+           trailer->batch.span_count * sizeof(rondel_item *));
+    trailer->run.batch = &trailer->batch;
+    trailer->run.items = trailer->items;
+    runner->running = false;
+}
+
+/* Let streams wait for the requests that end with this batch. */
+static void share_fence(rondel_runner *runner, rondel_run *run, void *fence)
+{
+    run->fenced = true;
+    rondel__engine_lock(runner->group->engine);
+    for (size_t i = 0; i < run->batch->span_count; i++) {
+        rondel_request *request = run->items[i]->request;
+
+        if (--request->unfenced == 0 && request->outcome == RONDEL_OK) {
+            request->fence = fence;
+            rondel__request_free_name(request);
+        }
+    }
+    rondel__progress_changed(runner->group->engine);
+    rondel__engine_unlock(runner->group->engine);
+}
+
+static rondel_progress step_gpu(rondel_runner *runner, rondel_status *status)
+{
+    rondel_gpu_news news;
+    rondel_progress progress = rondel__cuda_poll(runner->cuda, &news, status);
+
+    if (progress == RONDEL_BROKEN)
+        return progress;
+    if (progress == RONDEL_REFUSED) {
+        end_batch(runner, *status, rondel_last_error());
+        return RONDEL_MOVED;
+    }
+    if (news.taken)
+        hitch(runner);
+    if (news.fence)
+        share_fence(runner, trailer_run(runner, runner->fenced++), news.fence);
+    if (news.finished)
+        end_run(runner, trailer_run(runner, runner->finished++), RONDEL_OK,
+                NULL);
+    return progress;
+}
+
+/* ---- Steps ---- */
+
+rondel_progress rondel__runner_step(rondel_runner *runner,
+                                    rondel_status *status)
+{
+    if (runner->halting)
+        return RONDEL_POLLING;
+    if (may_start(runner))
+        start_batch(runner);
+    if (!rondel__runner_moves_data(runner))
+        return RONDEL_DONE;
+    return runner->on_gpu ? step_gpu(runner, status)
+                          : step_host(runner, status);
+}
+
+static void drop_running(rondel_runner *runner, const rondel_notice *why,
+                         bool wait)
+{
+    if (runner->on_gpu)
+        runner->halting = !rondel__cuda_halt(runner->cuda, wait);
+    else if (runner->host.backend->cancel)
+        runner->host.backend->cancel(runner->host.self);
+    if (runner->halting)
+        return;
+    while (runner->finished < runner->taken)
+        end_run(runner, trailer_run(runner, runner->finished++), why->status,
+                why->text);
+    if (runner->running)
+        end_batch(runner, why->status, why->text);
+}
+
+void rondel__runner_drop(rondel_runner *runner, const rondel_notice *why,
+                         bool wait)
+{
+    rondel_item *item;
+
+    if (rondel__runner_moves_data(runner))
+        drop_running(runner, why, wait);
+    if (STAILQ_EMPTY(&runner->planner.queue))
+        return;
+    rondel__engine_lock(runner->group->engine);
+    while ((item = STAILQ_FIRST(&runner->planner.queue))) {
+        STAILQ_REMOVE_HEAD(&runner->planner.queue, link);
+        end_item(item->request, why->status, why->text);
+    }
+    rondel__engine_unlock(runner->group->engine);
+}

@@ -1,0 +1,325 @@
+#include "coordinator/watchdog/stalls.h"
+
+#include "coordinator/api/engine.h"
+#include "core/containers/hash.h"
+
+enum { SHOWN_NAME_BYTES = 72 };
+
+/* No limit is shorter. It is also how long a driver or a waiter may be away. */
+#define MOMENT_NS (RONDEL_SECOND / 2)
+
+/* Of a request, of the making of a group, or else of a group's end. */
+typedef struct wait {
+    rondel_wait_kind kind;
+    uint64_t age_ns;
+    const rondel_group *group;
+    const rondel_request *request;
+    const rondel_founder *founder;
+} wait;
+
+static uint64_t time_since(const rondel_engine *engine, uint64_t then_ns)
+{
+    uint64_t now_ns = rondel__engine_now(engine);
+
+    return now_ns - rondel__min(then_ns, now_ns);
+}
+
+/* ---- Finding the longest ---- */
+
+static bool awaits_all(const rondel_request *request)
+{
+    return !request->agreed && request->errand.role == RONDEL_ROLE_COLLECTIVE;
+}
+
+/* A receive may stand ready for hours, and a join lasts as long as the others
+ * work. Those are stalls only while nothing else completes. */
+static wait wait_of(const rondel_request *request)
+{
+    const rondel_engine *engine = request->engine;
+    const rondel_group *group = request->group;
+    bool receives = request->errand.role == RONDEL_ROLE_RECEIVE;
+    wait found = {RONDEL_WAIT_MATCH, .group = group, .request = request};
+    uint64_t since_ns = request->born_ns;
+
+    if (request->agreed) {
+        found.kind = RONDEL_WAIT_DATA;
+        since_ns = rondel__max(since_ns, group->moved_ns);
+    } else if (receives && !request->callback &&
+               time_since(engine, request->wanted_ns) > RONDEL_WANTED_NS) {
+        found.kind = RONDEL_WAIT_NONE;
+    } else if (receives && !request->callback) {
+        since_ns = rondel__max(request->wanted_since_ns, engine->completed_ns);
+    } else if (receives || group->joined) {
+        since_ns = rondel__max(since_ns, engine->completed_ns);
+    } else if (awaits_all(request) && !request->reported) {
+        since_ns = rondel__max(since_ns, group->moved_ns); /* it is held back */
+    }
+    found.age_ns = time_since(engine, since_ns);
+    return found;
+}
+
+static void keep_longer(wait *longest, wait other)
+{
+    if (other.kind != RONDEL_WAIT_NONE &&
+        (longest->kind == RONDEL_WAIT_NONE || other.age_ns > longest->age_ns))
+        *longest = other;
+}
+
+/* No wait is older than its request, so the walk ends early. */
+static void find_among_calls(const rondel_group *group, wait *longest)
+{
+    for (const rondel_request *at = TAILQ_FIRST(&group->history.pending); at;
+         at = TAILQ_NEXT(at, pending)) {
+        if (longest->kind != RONDEL_WAIT_NONE &&
+            time_since(group->engine, at->born_ns) <=
+                rondel__max(longest->age_ns, MOMENT_NS))
+            break;
+        keep_longer(longest, wait_of(at));
+    }
+}
+
+/* Time in which this rank's own driver was away is not held against peers. */
+static wait wait_for_end(const rondel_group *group)
+{
+    uint64_t driven_ns = group->engine->driven_ns;
+
+    return (wait){RONDEL_WAIT_END,
+                  driven_ns - rondel__min(group->moved_ns, driven_ns),
+                  .group = group};
+}
+
+static uint64_t limit_of(const rondel_engine *engine, rondel_wait_kind kind)
+{
+    return rondel__limit_ns(kind == RONDEL_WAIT_END
+                                ? engine->settings.shutdown_seconds
+                                : engine->settings.timeout_seconds);
+}
+
+static wait find_longest(const rondel_engine *engine)
+{
+    wait longest = {0};
+    wait ending = {0};
+
+    for (const rondel_group *at = &engine->world; at; at = at->next) {
+        if (at->condemned)
+            continue;
+        if (rondel__group_is_closing(at))
+            keep_longer(&ending, wait_for_end(at));
+        else if (at->leaving) /* and the driver is away */
+            keep_longer(&longest, (wait){RONDEL_WAIT_DATA,
+                                         time_since(engine, engine->driven_ns),
+                                         .group = at});
+        else
+            find_among_calls(at, &longest);
+    }
+    for (const rondel_founder *at = LIST_FIRST(&engine->roster.founders); at;
+         at = LIST_NEXT(at, link))
+        keep_longer(&longest,
+                    (wait){RONDEL_WAIT_MATCH, time_since(engine, at->born_ns),
+                           at->group, .founder = at});
+    if (ending.age_ns >= limit_of(engine, RONDEL_WAIT_END))
+        return ending;
+    keep_longer(&longest, ending);
+    return longest;
+}
+
+/* ---- Describing it ---- */
+
+/* The same on all ranks that have made the call. */
+static uint64_t key_of(const rondel_request *request)
+{
+    const rondel_key *name = request->entry->key;
+
+    if (request->errand.role != RONDEL_ROLE_COLLECTIVE)
+        return rondel__hash(1, &request->errand.tag, sizeof(int64_t));
+    return name->size > 0 ? rondel__hash(0, name->text, name->size)
+                          : request->number + 1;
+}
+
+/* On one line, and cut between characters. */
+static void say_name(rondel_text *out, const rondel_key *name)
+{
+    size_t shown = rondel__min(name->size, SHOWN_NAME_BYTES);
+
+    while (shown > 0 && (name->text[shown] & 0xc0) == 0x80)
+        shown--;
+    rondel__say(out, "\"");
+    for (size_t i = 0; i < shown; i++)
+        rondel__say(out, "%c",
+                    (unsigned char)name->text[i] < ' ' ? '?' : name->text[i]);
+    rondel__say(out, "%s\"", shown < name->size ? "..." : "");
+}
+
+static void say_request(rondel_text *out, const rondel_request *request)
+{
+    const rondel_key *name = request->entry->key;
+    rondel_label room;
+
+    if (request->agreed)
+        rondel__say(out, "the transfer of ");
+    if (name->joins)
+        rondel__say(out, "the join");
+    else if (name->size > 0)
+        say_name(out, name);
+    else
+        rondel__say(out, "%s %s", request->errand.role ? "the" : "unnamed call",
+                    rondel__request_label(request, &room));
+}
+
+static void add_call(rondel_subject *subject, wait call)
+{
+    const char *group = call.group->label;
+    int index = subject->question.count++;
+    rondel_text text = {0};
+
+    if (call.request) {
+        say_request(&text, call.request);
+        rondel__say(&text, "%s%s", *group ? " in the group of " : "", group);
+        subject->question.calls[index] = key_of(call.request);
+    } else {
+        rondel__say(&text, "the %s of the %s%s",
+                    call.founder ? "making" : "end",
+                    *group ? "group of " : "job", group);
+    }
+    memcpy(subject->labels[index], text.bytes, RONDEL_WAIT_LABEL_BYTES - 1);
+}
+
+static void add_later_calls(rondel_subject *subject, wait first)
+{
+    const rondel_request *at =
+        awaits_all(first.request) ? TAILQ_NEXT(first.request, undecided) : NULL;
+
+    for (; at && subject->question.count < RONDEL_QUESTIONS;
+         at = TAILQ_NEXT(at, undecided))
+        add_call(subject, wait_of(at));
+    subject->question.excuses_joined = awaits_all(first.request);
+    subject->others =
+        first.group->history.pending_count - (size_t)subject->question.count;
+}
+
+static void mark_needed(wait subject, rondel_attendance *ranks)
+{
+    const rondel_placement *members = subject.group->placement;
+    const rondel_errand *errand =
+        subject.request && subject.request->errand.role
+            ? &subject.request->errand
+            : NULL;
+
+    for (int rank = 0; rank < members->size; rank++)
+        ranks[members->world_rank[rank]].needed =
+            !errand || errand->peer == rank ||
+            (errand->peer == RONDEL_ANY_RANK && rank != members->rank);
+}
+
+static bool is_busy(const rondel_engine *engine)
+{
+    for (const rondel_group *at = &engine->world; at; at = at->next)
+        if (rondel__group_is_closing(at) && at->history.pending_count > 0 &&
+            time_since(engine, at->moved_ns) <= 2 * MOMENT_NS)
+            return true;
+    return false;
+}
+
+/* Of a rank that waits for a match. */
+static uint64_t sole_group(const rondel_engine *engine, wait longest)
+{
+    const rondel_request *request;
+
+    if (!LIST_EMPTY(&engine->roster.founders))
+        return RONDEL_EVERY_GROUP;
+    for (const rondel_group *at = &engine->world; at; at = at->next)
+        if (at != longest.group && at->history.pending_count > 0)
+            return RONDEL_EVERY_GROUP;
+    TAILQ_FOREACH (request, &longest.group->history.pending, pending)
+        if (!awaits_all(request))
+            return RONDEL_EVERY_GROUP;
+    return longest.group->key;
+}
+
+void rondel__waits_survey(const rondel_engine *engine, rondel_subject *subject,
+                          rondel_activity *activity, rondel_attendance *ranks)
+{
+    wait longest = find_longest(engine);
+
+    activity->held = time_since(engine, engine->driven_ns) > MOMENT_NS;
+    activity->busy = is_busy(engine);
+    if (longest.kind == RONDEL_WAIT_NONE)
+        return;
+    subject->kind = longest.kind;
+    subject->age_ns = longest.age_ns;
+    subject->limit_ns = limit_of(engine, longest.kind);
+    subject->question.group =
+        longest.founder ? longest.founder->meeting.key : longest.group->key;
+    add_call(subject, longest);
+    if (longest.request)
+        add_later_calls(subject, longest);
+    memcpy(activity->label, subject->labels[0], sizeof activity->label);
+    if (longest.kind == RONDEL_WAIT_MATCH)
+        activity->stuck_ns = rondel__min(
+            longest.age_ns, time_since(engine, engine->completed_ns));
+    if (activity->stuck_ns > 0 && engine->world.over)
+        activity->sole_group = sole_group(engine, longest);
+    if (ranks)
+        mark_needed(longest, ranks);
+}
+
+static bool has_callback(const rondel_group *group)
+{
+    const rondel_request *request;
+
+    /* A dropped handle may have one too, but nothing waits for that. */
+    TAILQ_FOREACH (request, &group->history.pending, pending)
+        if (request->callback && !request->logs_failure)
+            return true;
+    return false;
+}
+
+rondel_waiter rondel__waits_waiter(const rondel_engine *engine)
+{
+    const rondel_founder *founder;
+
+    if (engine->progress.main_waits)
+        return RONDEL_MAIN_WAITS;
+    LIST_FOREACH (founder, &engine->roster.founders, link)
+        if (founder->on_main_thread)
+            return RONDEL_MAIN_WAITS;
+    for (const rondel_group *at = &engine->world; at; at = at->next)
+        if (has_callback(at))
+            return RONDEL_OTHERS_WAIT;
+    return engine->progress.callers > 0 || !LIST_EMPTY(&engine->roster.founders)
+               ? RONDEL_OTHERS_WAIT
+               : RONDEL_NOBODY_WAITS;
+}
+
+/* ---- Answering ---- */
+
+/* Had a peer made a send's or a receive's counterpart, they would match. */
+static unsigned made_in(const rondel_group *group,
+                        const rondel_question *question)
+{
+    unsigned made = 0;
+
+    for (const rondel_request *at = TAILQ_FIRST(&group->undecided); at;
+         at = TAILQ_NEXT(at, undecided)) {
+        uint64_t key = key_of(at);
+
+        for (int i = 0; i < question->count; i++)
+            made |= (unsigned)(question->calls[i] == key) << i;
+    }
+    return made;
+}
+
+unsigned rondel__waits_made(const rondel_engine *engine,
+                            const rondel_question *question)
+{
+    for (const rondel_founder *at = LIST_FIRST(&engine->roster.founders); at;
+         at = LIST_NEXT(at, link))
+        if (at->meeting.key == question->group)
+            return 1;
+    for (const rondel_group *at = &engine->world; at; at = at->next)
+        if (at->key == question->group)
+            return at->joined && question->excuses_joined
+                       ? ~0U
+                       : made_in(at, question);
+    return 0;
+}

@@ -1,0 +1,16 @@
+/* What this rank waits for, as its watch sees it. Under the engine's lock. */
+#ifndef RONDEL_COORDINATOR_WATCHDOG_STALLS_H
+#define RONDEL_COORDINATOR_WATCHDOG_STALLS_H
+
+#include "coordinator/watchdog/blocking.h"
+#include "coordinator/watchdog/report.h"
+
+/* These are the `look` and the `has_made` of rondel_watch_ops. */
+void rondel__waits_survey(const rondel_engine *engine, rondel_subject *subject,
+                          rondel_activity *activity, rondel_attendance *ranks);
+unsigned rondel__waits_made(const rondel_engine *engine,
+                            const rondel_question *question);
+
+rondel_waiter rondel__waits_waiter(const rondel_engine *engine);
+
+#endif

@@ -1,0 +1,31 @@
+/*
+ * The thread that runs an engine's watch. It is not the engine's own thread, so
+ * that a rank counts as silent only if its whole process is.
+ */
+#ifndef RONDEL_COORDINATOR_WATCHDOG_WATCHDOG_H
+#define RONDEL_COORDINATOR_WATCHDOG_WATCHDOG_H
+
+#include "coordinator/watchdog/blocking.h"
+#include "coordinator/watchdog/detector.h"
+#include "coordinator/watchdog/overlay.h"
+#include "core/os/timer_thread.h"
+
+/* The thread's, but for the ticker. */
+typedef struct rondel_watchdog {
+    rondel_ticker ticker;
+    rondel_watch watch;
+    rondel_blocking blocking;
+    rondel_telegraph telegraph;
+    bool strays; /* signals may still be on their way; read once it has stopped
+                  */
+} rondel_watchdog;
+
+/* Call rondel__watchdog_close() whatever these two return. */
+rondel_status rondel__watchdog_open(rondel_engine *engine);
+rondel_status rondel__watchdog_start(rondel_engine *engine);
+
+/* Once all groups are over. It needs MPI the first time. */
+void rondel__watchdog_stop(rondel_watchdog *self);
+void rondel__watchdog_close(rondel_watchdog *self);
+
+#endif

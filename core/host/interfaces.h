@@ -1,0 +1,41 @@
+/* This host's network interfaces, and which of them lead to other hosts. */
+#ifndef RONDEL_CORE_HOST_INTERFACES_H
+#define RONDEL_CORE_HOST_INTERFACES_H
+
+#include "core/rondel.h"
+
+#include <ifaddrs.h>
+#include <stdbool.h>
+
+/* Names with commas between them. One that does not fit is left out. */
+typedef struct rondel_names {
+    char text[2048];
+} rondel_names;
+
+/* `list` is from getifaddrs(). Only interfaces with an IP address count. */
+
+/* The interfaces that RONDEL_INTERFACE's names and CIDRs select. Fails, listing
+ * what there is, if any of them selects none. */
+rondel_status rondel__interfaces_select(const struct ifaddrs *list,
+                                        const char *setting,
+                                        rondel_names *selected);
+
+/* The others, for Open MPI to exclude. It matches by prefix, so "eth1" is left
+ * out if "eth10" is selected. */
+rondel_names rondel__interfaces_except(const struct ifaddrs *list,
+                                       const rondel_names *selected);
+
+/* The bridges of containers and virtual machines. They have the same address on
+ * every host, so a message sent there never leaves. Empty if the host has no
+ * other way out. */
+rondel_names rondel__interfaces_dead_ends(const struct ifaddrs *list);
+
+/* Whether the setting is empty or selects interfaces of this host. */
+rondel_status rondel__interfaces_check(const char *setting);
+
+/* As in "eth0 10.0.0.2, ib0 10.1.0.2": those that the setting selects, or else
+ * all but the loopback. One that does not fit is left out. */
+void rondel__interfaces_describe(const struct ifaddrs *list,
+                                 const char *setting, char *room, size_t size);
+
+#endif

@@ -1,0 +1,285 @@
+#include "core/mpi/exit_order.h"
+
+#include "core/os/timer_thread.h"
+#include "core/util/clock.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* The messages are empty, and these are their tags. */
+enum {
+    BEGUN,    /* to the leader: this rank is failing too */
+    FINISHED, /* to the leader: its exit handlers have run */
+    HOLD,     /* from the leader, repeatedly: it is still exiting */
+    RELEASE   /* from the leader: it exits with status 0 */
+};
+
+#define NAP_NS (20 * RONDEL_MS)
+#define HOLD_EVERY_NS RONDEL_SECOND
+
+/* For a leader that has left the engine to begin its exit, or to repeat HOLD.
+ */
+#define SILENCE_NS (10 * RONDEL_SECOND)
+
+#define WARN_NS (10 * RONDEL_SECOND)
+
+/* What this rank knows under one leader. Times are on the ticker's clock. */
+typedef struct exchange {
+    int leader;
+    uint64_t since_ns; /* for a follower, since the leader was last heard */
+    /* The leader's. */
+    int *followers;
+    int begun, finished;
+    uint64_t hold_at_ns;
+    bool warned;
+    /* A follower's. */
+    bool held, released, said_finished;
+} exchange;
+
+/* One for the process, which exits only once. */
+static struct {
+    pthread_mutex_t lock; /* guards these, and is held across calls to MPI */
+    const void *engine;   /* NULL while it is closed */
+    MPI_Comm comm;
+    int size, leader;
+    bool world_ended;
+    uint64_t limit_ns;
+    rondel_log log;
+
+    /* exit() may have interrupted the lock's holder, so these go without. */
+    _Atomic pid_t owner; /* 0 while it is closed */
+    atomic_int exit_status;
+    atomic_bool handlers_finished;
+    _Atomic uint64_t wait_until_ns;
+    rondel_ticker ticker;
+} order = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* ---- Messages. A rank that cannot be reached counts as not exiting. ---- */
+
+static void send_to(int rank, int tag)
+{
+    MPI_Request request;
+
+    if (MPI_Isend(NULL, 0, MPI_BYTE, rank, tag, order.comm, &request) ==
+        MPI_SUCCESS)
+        MPI_Request_free(&request);
+}
+
+static bool receive(int rank, int tag, MPI_Status *message)
+{
+    int found = 0;
+
+    MPI_Iprobe(rank, tag, order.comm, &found, message);
+    return found &&
+           MPI_Recv(NULL, 0, MPI_BYTE, message->MPI_SOURCE, message->MPI_TAG,
+                    order.comm, MPI_STATUS_IGNORE) == MPI_SUCCESS;
+}
+
+/* ---- The two roles. Each gives whether this rank must not exit yet. ---- */
+
+/* For ranks that fail together to hear of each other. The world's end reaches
+ * all at once, and without it they may be further apart. */
+static uint64_t gather_ns(void)
+{
+    return (order.world_ended ? 1 : 2) * RONDEL_SECOND;
+}
+
+static void say_delay(const exchange *self, rondel_log_level level,
+                      uint64_t now_ns)
+{
+    int slow = self->begun - self->finished + !order.handlers_finished;
+
+    rondel__log(
+        &order.log, level,
+        "%sthe job's exit with status %d has waited %" PRIu64
+        " s for the threads and exit handlers of %d rank%s%s",
+        level == RONDEL_LOG_ERROR ? "gave up (RONDEL_SHUTDOWN_SECONDS "
+                                    "and 5 times RONDEL_STALL_SECONDS): "
+                                  : "",
+        order.exit_status, now_ns / RONDEL_SECOND, slow, slow == 1 ? "" : "s",
+        order.handlers_finished ? "" : ", this one included");
+}
+
+static void limit_delay(exchange *self, uint64_t now_ns)
+{
+    if (now_ns >= order.limit_ns) {
+        say_delay(self, RONDEL_LOG_ERROR, now_ns);
+        _exit(order.exit_status);
+    }
+    if (now_ns >= WARN_NS && !self->warned) {
+        say_delay(self, RONDEL_LOG_WARNING, now_ns);
+        self->warned = true;
+    }
+}
+
+static bool lead(exchange *self, uint64_t now_ns)
+{
+    MPI_Status message;
+
+    while (receive(MPI_ANY_SOURCE, MPI_ANY_TAG, &message)) {
+        self->finished += message.MPI_TAG == FINISHED;
+        if (message.MPI_TAG == BEGUN && self->begun < order.size) {
+            self->followers[self->begun++] = message.MPI_SOURCE;
+            send_to(message.MPI_SOURCE, HOLD);
+        }
+    }
+    if (now_ns >= self->hold_at_ns) {
+        for (int i = 0; i < self->begun; i++)
+            send_to(self->followers[i], HOLD);
+        self->hold_at_ns = now_ns + HOLD_EVERY_NS;
+    }
+    if (self->begun > 0)
+        limit_delay(self, now_ns);
+    return self->finished < self->begun ||
+           (self->begun < order.size - 1 &&
+            now_ns < self->since_ns + gather_ns());
+}
+
+/* Other messages stay queued, as this rank may yet learn that it leads. */
+static bool follow(exchange *self, uint64_t now_ns)
+{
+    MPI_Status message;
+
+    while (receive(self->leader, HOLD, &message) ||
+           receive(self->leader, RELEASE, &message)) {
+        self->since_ns = now_ns;
+        self->held = true;
+        self->released |= message.MPI_TAG == RELEASE;
+    }
+    if (order.handlers_finished && !self->said_finished) {
+        send_to(self->leader, FINISHED);
+        self->said_finished = true;
+    }
+    return !self->released &&
+           now_ns - self->since_ns <
+               (self->held || order.world_ended ? SILENCE_NS : gather_ns());
+}
+
+static bool take_turn(exchange *self, uint64_t now_ns)
+{
+    bool leads = order.leader == order.log.rank;
+
+    if (self->leader != order.leader) {
+        *self = (exchange){order.leader, now_ns, .followers = self->followers};
+        if (!leads)
+            send_to(order.leader, BEGUN);
+    }
+    return leads ? lead(self, now_ns) : follow(self, now_ns);
+}
+
+/* The exiting thread waits only while this one renews the time. It ends before
+ * that thread goes on, as MPI's own libraries are then torn down. */
+static void *run_thread(void *unused)
+{
+    exchange self = {.leader = -1};
+    bool going_on = true;
+
+    (void)unused;
+    while (going_on) {
+        bool finished = order.handlers_finished;
+
+        pthread_mutex_lock(&order.lock);
+        if (order.engine && !self.followers)
+            self.followers = calloc((size_t)order.size, sizeof(int));
+        going_on =
+            order.engine && self.followers &&
+            (take_turn(&self, rondel__ticker_now(&order.ticker)) || !finished);
+        pthread_mutex_unlock(&order.lock);
+        if (going_on) {
+            order.wait_until_ns = rondel__deadline_in(SILENCE_NS);
+            rondel__ticker_nap(&order.ticker, NAP_NS);
+        }
+    }
+    free(self.followers);
+    order.wait_until_ns = 0;
+    return NULL;
+}
+
+/* ---- Exiting ---- */
+
+void rondel__exit_order_begin(int exit_status)
+{
+    int none = 0;
+
+    if (exit_status == 0 || order.owner != getpid() ||
+        !atomic_compare_exchange_strong(&order.exit_status, &none, exit_status))
+        return;
+    order.wait_until_ns = rondel__deadline_in(SILENCE_NS);
+    if (rondel__ticker_start(&order.ticker, rondel__os_select(false),
+                             "rondel-exit", run_thread, NULL) == RONDEL_OK)
+        pthread_detach(order.ticker.thread);
+    else
+        order.wait_until_ns = 0;
+}
+
+void rondel__exit_order_wait(void)
+{
+    if (order.exit_status == 0 || order.owner != getpid())
+        return;
+    /* The launcher will kill a rank that waits here. */
+    fflush(NULL);
+    order.handlers_finished = true;
+    while (rondel_clock_ns() < order.wait_until_ns)
+        rondel__sleep(NAP_NS);
+}
+
+void rondel__exit_order_release(void)
+{
+    MPI_Status message;
+
+    pthread_mutex_lock(&order.lock);
+    while (order.engine && receive(MPI_ANY_SOURCE, BEGUN, &message))
+        send_to(message.MPI_SOURCE, RELEASE);
+    pthread_mutex_unlock(&order.lock);
+}
+
+/* ---- Engines ---- */
+
+static void forget_engine(void)
+{
+    if (order.engine)
+        MPI_Comm_free(&order.comm);
+    order.engine = NULL;
+    order.owner = 0;
+}
+
+void rondel__exit_order_open(const void *engine, MPI_Comm comm,
+                             const rondel_settings *settings)
+{
+    pthread_mutex_lock(&order.lock);
+    forget_engine();
+    order.engine = engine;
+    order.comm = comm;
+    order.leader = 0;
+    order.world_ended = false;
+    order.limit_ns =
+        settings->stall_seconds
+            ? (settings->shutdown_seconds + 5 * settings->stall_seconds) *
+                  RONDEL_SECOND
+            : RONDEL_NEVER;
+    order.log.level = (rondel_log_level)settings->log_level;
+    MPI_Comm_rank(comm, &order.log.rank);
+    MPI_Comm_size(comm, &order.size);
+    order.owner = getpid();
+    if (order.size == 1 || order.exit_status != 0)
+        forget_engine();
+    pthread_mutex_unlock(&order.lock);
+}
+
+void rondel__exit_order_close(void)
+{
+    pthread_mutex_lock(&order.lock);
+    forget_engine();
+    pthread_mutex_unlock(&order.lock);
+}
+
+void rondel__exit_order_set_leader(const void *engine, int rank)
+{
+    pthread_mutex_lock(&order.lock);
+    if (order.engine == engine && !order.world_ended) {
+        order.leader = rank;
+        order.world_ended = true;
+    }
+    pthread_mutex_unlock(&order.lock);
+}

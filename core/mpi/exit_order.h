@@ -1,0 +1,38 @@
+/*
+ * The order in which failing ranks exit.
+ *
+ * A launcher kills the job as soon as one rank has exited with a status other
+ * than 0, and takes that status for the job's. So the ranks that exit in this
+ * way have a *leader*: the rank that left the engine first, or while none has,
+ * rank 0. The leader waits until the others have run their exit handlers, and
+ * they wait for it to exit first. A rank that is not exiting is not waited for.
+ */
+#ifndef RONDEL_CORE_MPI_EXIT_ORDER_H
+#define RONDEL_CORE_MPI_EXIT_ORDER_H
+
+#include "core/util/settings.h"
+
+#include <mpi.h>
+
+/* An engine has started. This takes over a communicator of its ranks, in place
+ * of any other. `engine` only tells it from other engines. */
+void rondel__exit_order_open(const void *engine, MPI_Comm comm,
+                             const rondel_settings *settings);
+
+/* Forget the last engine, and make no more calls to MPI for it. */
+void rondel__exit_order_close(void);
+
+/* That engine's world has ended. Only the first rank that is named counts. */
+void rondel__exit_order_set_leader(const void *engine, int rank);
+
+/* The process has begun to exit with a status other than 0. May be repeated. */
+void rondel__exit_order_begin(int exit_status);
+
+/* Its exit handlers have run: wait for its turn. May be repeated. */
+void rondel__exit_order_wait(void);
+
+/* For a process that exits with status 0: tell any rank that waits for it not
+ * to. It must be repeated for those that ask later. */
+void rondel__exit_order_release(void);
+
+#endif

@@ -1,0 +1,235 @@
+#include "core/mpi/mpi_env.h"
+
+#include "core/host/interfaces.h"
+#include "core/host/launcher.h"
+#include "core/util/settings.h"
+#include "core/util/util.h"
+
+#include <assert.h>
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#define OMPI_PREFIX "OMPI_MCA_"
+
+static const char tcp_include[] = OMPI_PREFIX "btl_tcp_if_include";
+static const char tcp_exclude[] = OMPI_PREFIX "btl_tcp_if_exclude";
+
+/* A NULL value hides the variable. */
+static void give(rondel_hints *hints, const char *name, const char *value)
+{
+    const char *present = rondel__environment(name);
+    char *before = present ? strdup(present) : NULL;
+
+    if (present && !before)
+        return;
+    assert(hints->count < RONDEL_COUNT_OF(hints->given));
+    hints->given[hints->count].name = name;
+    hints->given[hints->count++].before = before;
+    if (value)
+        setenv(name, value, 1);
+    else
+        unsetenv(name);
+}
+
+static void suggest(rondel_hints *hints, const char *name, const char *value)
+{
+    if (!rondel__environment(name))
+        give(hints, name, value);
+}
+
+void rondel__hints_withdraw(rondel_hints *hints)
+{
+    for (size_t i = 0; i < hints->count; i++) {
+        if (hints->given[i].before)
+            setenv(hints->given[i].name, hints->given[i].before, 1);
+        else
+            unsetenv(hints->given[i].name);
+        free(hints->given[i].before);
+    }
+    hints->count = 0;
+}
+
+/* ---- What the user has told Open MPI ---- */
+
+static bool file_sets(const char *path, const char *parameter)
+{
+    FILE *file = fopen(path, "re");
+    char line[1024];
+    bool found = false;
+
+    if (!file)
+        return false;
+    while (!found && fgets(line, sizeof line, file)) {
+        const char *at = strstr(line, parameter);
+
+        found = at && !memchr(line, '#', (size_t)(at - line));
+    }
+    fclose(file);
+    return found;
+}
+
+/* Whether it is set in any of a list of paths, with `leaf` appended. */
+static bool files_set(const char *paths, const char *leaf,
+                      const char *parameter)
+{
+    for (const char *at = paths; at && *at; at += strspn(at, ",:")) {
+        size_t length = strcspn(at, ",:");
+        char path[PATH_MAX];
+
+        snprintf(path, sizeof path, "%.*s%s", (int)length, at, leaf);
+        if (file_sets(path, parameter))
+            return true;
+        at += length;
+    }
+    return false;
+}
+
+/* The folder that holds libmpi, or "". */
+static void find_library(char *folder, size_t bytes)
+{
+    void *function = dlsym(RTLD_DEFAULT, "PMPI_Init");
+    const char *slash = NULL;
+    Dl_info found;
+
+    if (function && dladdr(function, &found))
+        slash = strrchr(found.dli_fname, '/');
+    snprintf(folder, bytes, "%.*s", slash ? (int)(slash - found.dli_fname) : 0,
+             slash ? found.dli_fname : "");
+}
+
+/* MPI's tools interface could tell, but once it is open the environment is no
+ * longer read. So this looks where Open MPI will. */
+static bool is_configured(const char *variable)
+{
+    const char *parameter = variable + strlen(OMPI_PREFIX);
+    char library[PATH_MAX];
+    char by_machine[PATH_MAX]; /* as on Fedora and RHEL */
+    struct utsname system = {0};
+    const char *const places[][2] = {
+        {rondel__environment(OMPI_PREFIX "mca_base_param_files"), ""},
+        {rondel__environment(OMPI_PREFIX "mca_param_files"), ""},
+        {rondel__environment(OMPI_PREFIX "mca_base_param_file_prefix"), ""},
+        {rondel__environment(OMPI_PREFIX "mca_base_envar_file_prefix"), ""},
+        {rondel__environment("HOME"), "/.openmpi/mca-params.conf"},
+        {rondel__environment("OPAL_SYSCONFDIR"), "/openmpi-mca-params.conf"},
+        {rondel__environment("MPI_SYSCONFIG"), "/openmpi-mca-params.conf"},
+        {by_machine, "/openmpi-mca-params.conf"},
+        {library, "/../etc/openmpi-mca-params.conf"},
+        {library, "/../etc/openmpi-mca-params-override.conf"},
+        {"/etc/openmpi", "/openmpi-mca-params.conf"},
+        {"/etc/openmpi", "/openmpi-mca-params-override.conf"}};
+
+    find_library(library, sizeof library);
+    uname(&system);
+    snprintf(by_machine, sizeof by_machine, "/etc/openmpi-%s", system.machine);
+    for (size_t i = 0; i < RONDEL_COUNT_OF(places); i++)
+        if (files_set(places[i][0], places[i][1], parameter))
+            return true;
+    return rondel__environment(variable) != NULL;
+}
+
+/* ---- Interfaces. Open MPI aborts if both of its two lists are set. ---- */
+
+static void use_only(rondel_hints *hints, const struct ifaddrs *list,
+                     rondel_names *selected)
+{
+    if (is_configured(tcp_exclude))
+        give(hints, tcp_exclude,
+             rondel__interfaces_except(list, selected).text);
+    else
+        give(hints, tcp_include, selected->text);
+
+    /* MPICH's transports take one name. */
+    selected->text[strcspn(selected->text, ",")] = '\0';
+    give(hints, "FI_TCP_IFACE", selected->text);
+    give(hints, "FI_SOCKETS_IFACE", selected->text);
+    give(hints, "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", selected->text);
+}
+
+static void avoid_dead_ends(rondel_hints *hints, const struct ifaddrs *list)
+{
+    rondel_names dead_ends = rondel__interfaces_dead_ends(list);
+    char value[sizeof dead_ends + 16];
+
+    if (!*dead_ends.text || is_configured(tcp_include) ||
+        is_configured(tcp_exclude))
+        return;
+    /* It replaces Open MPI's own list, without which a job hangs. */
+    snprintf(value, sizeof value, "lo,sppp,%s", dead_ends.text);
+    give(hints, tcp_exclude, value);
+}
+
+/* A bad setting is reported once MPI is up, and all ranks can hear of it. */
+static void choose_interfaces(rondel_hints *hints)
+{
+    rondel_settings settings;
+    rondel_names selected;
+    struct ifaddrs *list;
+
+    if (getifaddrs(&list) != 0)
+        return;
+    rondel__settings_read(&settings);
+    if (*settings.interface &&
+        rondel__interfaces_select(list, settings.interface, &selected) ==
+            RONDEL_OK)
+        use_only(hints, list, &selected);
+    else
+        avoid_dead_ends(hints, list);
+    freeifaddrs(list);
+}
+
+/* ---- /dev/shm ---- */
+
+/* Open MPI keeps a segment for each rank there, of up to 16 MiB, and dies of
+ * SIGBUS if a page cannot be had. A rank tells its peers where its own is, so
+ * they need not choose alike. The launcher clears its folder away. */
+static void avoid_small_shm(rondel_hints *hints)
+{
+    static const char *const parameters[] = {
+        OMPI_PREFIX "btl_vader_backing_directory",
+        OMPI_PREFIX "btl_sm_backing_directory"};
+    const char *folder = rondel__environment("PMIX_SERVER_TMPDIR");
+    long ranks = rondel__launcher_local_size();
+    uint64_t wanted_mib = 32 * (uint64_t)(ranks ? ranks : 32);
+    struct statvfs shm;
+
+    if (statvfs("/dev/shm", &shm) != 0 || shm.f_blocks == 0 /* no limit */ ||
+        (uint64_t)shm.f_bavail * shm.f_frsize / RONDEL_MIB >= wanted_mib ||
+        is_configured(parameters[0]) || is_configured(parameters[1]))
+        return;
+    if (!folder || access(folder, W_OK) != 0)
+        folder = "/tmp";
+    /* Version 5 has renamed it, and still takes the old name. */
+    give(hints, parameters[0], folder);
+}
+
+/* A lone process needs no daemon, no ssh and no search for networks. And a
+ * library aborts on the traces of a launcher that it cannot use. */
+static void stand_alone(rondel_hints *hints)
+{
+    static const char *const traces[] = {"SLURM_NODELIST", "PMIX_NAMESPACE",
+                                         "PMIX_RANK", "PMIX_VERSION",
+                                         "PRTE_LAUNCHED"};
+
+    suggest(hints, OMPI_PREFIX "ess_singleton_isolated", "1");
+    suggest(hints, OMPI_PREFIX "pml", "ob1");
+    suggest(hints, OMPI_PREFIX "btl", "self");
+    for (size_t i = 0; i < RONDEL_COUNT_OF(traces); i++)
+        give(hints, traces[i], NULL);
+}
+
+void rondel__hints_give(rondel_hints *hints)
+{
+    hints->count = 0;
+    if (rondel__launcher_is_absent()) {
+        stand_alone(hints);
+        return;
+    }
+    choose_interfaces(hints);
+    avoid_small_shm(hints);
+}

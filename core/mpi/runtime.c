@@ -1,0 +1,276 @@
+#include "core/mpi/runtime.h"
+
+#include "core/host/launcher.h"
+#include "core/host/rank_claim.h"
+#include "core/mpi/comms.h"
+#include "core/mpi/deadline.h"
+#include "core/mpi/exit_barrier.h"
+#include "core/mpi/exit_order.h"
+#include "core/mpi/mpi_env.h"
+#include "core/util/status.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* MPI is one for the process, and so are these. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pid_t starter;
+static bool attached;
+static atomic_bool faulted;
+static LIST_HEAD(, rondel_finalizer) finalizers;
+static rondel_lobby world_lobby;
+static rondel_lobby part_lobby; /* of the first engine on fewer ranks */
+static atomic_bool part_lobby_taken;
+static atomic_bool finalizing;
+
+void rondel__runtime_mark_fault(void)
+{
+    atomic_store(&faulted, true);
+}
+
+bool rondel__runtime_started_mpi(void)
+{
+    return starter != 0;
+}
+
+/* ---- Finalizing ---- */
+
+void rondel__finalizer_arm(rondel_finalizer *finalizer,
+                           void (*run)(rondel_finalizer *))
+{
+    pthread_mutex_lock(&lock);
+    finalizer->run = run;
+    LIST_INSERT_HEAD(&finalizers, finalizer, link);
+    pthread_mutex_unlock(&lock);
+}
+
+void rondel__finalizer_disarm(rondel_finalizer *finalizer)
+{
+    pthread_mutex_lock(&lock);
+    if (finalizer->run)
+        LIST_REMOVE(finalizer, link);
+    finalizer->run = NULL;
+    pthread_mutex_unlock(&lock);
+}
+
+static void run_finalizers(void)
+{
+    rondel_finalizer *first;
+
+    pthread_mutex_lock(&lock);
+    while ((first = LIST_FIRST(&finalizers))) {
+        void (*run)(rondel_finalizer *) = first->run;
+
+        LIST_REMOVE(first, link);
+        first->run = NULL;
+        pthread_mutex_unlock(&lock);
+        run(first);
+        pthread_mutex_lock(&lock);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+rondel_status rondel__runtime_open_lobby(MPI_Comm comm)
+{
+    rondel_status status;
+    bool available;
+    int likeness;
+
+    MPI_Comm_compare(comm, MPI_COMM_WORLD, &likeness);
+    if (likeness != MPI_UNEQUAL)
+        return world_lobby.open ? RONDEL_OK
+                                : rondel__lobby_open(&world_lobby, comm, true);
+    available = !atomic_exchange(&part_lobby_taken, true);
+    status = rondel__lobby_open(&part_lobby, comm, available);
+    if (available)
+        part_lobby_taken = part_lobby.open;
+    return status;
+}
+
+/* Stop all of Rondel's threads that call MPI, and wait for the other ranks.
+ * Then call `finalize`, unless it is NULL. */
+static void prepare_to_finalize(int (*finalize)(void))
+{
+    rondel_guard guard;
+
+    if (atomic_exchange(&finalizing, true))
+        return;
+    rondel__guard_post(&guard, RONDEL_EXITING, "MPI_Finalize");
+    run_finalizers();
+    rondel__lobby_wait(&world_lobby, &guard);
+    rondel__lobby_wait(&part_lobby, &guard);
+    rondel__exit_order_close();
+    if (finalize)
+        finalize();
+    rondel__guard_dismiss(&guard);
+}
+
+/* MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF. */
+static int on_attribute_deleted(MPI_Comm comm, int key, void *value,
+                                void *unused)
+{
+    (void)comm;
+    (void)value;
+    (void)unused;
+    MPI_Comm_free_keyval(&key);
+    prepare_to_finalize(NULL);
+    return MPI_SUCCESS;
+}
+
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40300000
+/* These versions may switch their locks off before they delete attributes, so
+ * the application's call is caught through the profiling interface. */
+RONDEL_API int MPI_Finalize(void)
+{
+    void *symbol = dlsym(RTLD_NEXT, "MPI_Finalize");
+    int (*next)(void) = PMPI_Finalize;
+
+    if (symbol)
+        memcpy(&next, &symbol, sizeof next);
+    prepare_to_finalize(NULL);
+    return next();
+}
+#endif
+
+/* ---- Exiting ---- */
+
+/* After a failure, leaving without MPI_Finalize is what makes the launcher end
+ * the job. Finalizing would wait for peers that wait for this rank. */
+static void at_exit(int exit_status, void *unused)
+{
+    (void)unused;
+    rondel__exit_order_begin(exit_status);
+    if (!starter)
+        rondel__exit_order_wait();
+    else if (exit_status == 0 && getpid() == starter && !atomic_load(&faulted))
+        prepare_to_finalize(MPI_Finalize);
+}
+
+/* This runs after all exit handlers, and before the destructors of libraries
+ * that were loaded later. So it is the better place to wait, but only if MPI
+ * has loaded its components after this library. */
+__attribute__((destructor)) static void after_exit_handlers(void)
+{
+    rondel__exit_order_wait();
+}
+
+void rondel_announce_exit(int status)
+{
+    rondel__exit_order_begin(status);
+}
+
+#ifdef __GLIBC__
+extern void *__dso_handle;
+int __cxa_thread_atexit_impl(void (*run)(void *), void *arg, void *library);
+
+static void before_exit_handlers(int exit_status, void *unused)
+{
+    (void)unused;
+    rondel__exit_order_begin(exit_status);
+}
+
+/* exit() runs its thread's destructors first, and then the exit handlers from
+ * the newest on. So one that is added here learns the status before all others.
+ */
+static void at_thread_exit(void *unused)
+{
+    on_exit(before_exit_handlers, unused);
+}
+
+static void watch_exit(void)
+{
+    on_exit(at_exit, NULL);
+    __cxa_thread_atexit_impl(at_thread_exit, NULL, &__dso_handle);
+}
+#else
+static void at_exit_whatever_the_status(void)
+{
+    at_exit(0, NULL);
+}
+
+static void watch_exit(void)
+{
+    atexit(at_exit_whatever_the_status);
+}
+#endif
+
+/* ---- Starting ---- */
+
+static rondel_status start_mpi(void)
+{
+    rondel_status status = rondel__launcher_check_early();
+    rondel_hints hints;
+    int level;
+    int code;
+
+    if (status == RONDEL_OK)
+        status = rondel__claim_rank();
+    if (status != RONDEL_OK)
+        return status;
+    rondel__hints_give(&hints);
+    code = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
+    rondel__hints_withdraw(&hints);
+    if (code != MPI_SUCCESS)
+        return rondel__fail(RONDEL_ERR_MPI,
+                            "MPI_Init_thread failed with code %d", code);
+    starter = getpid();
+    return RONDEL_OK;
+}
+
+/* Once MPI runs, whoever has started it. */
+static rondel_status attach(void)
+{
+    int key;
+    int code = MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN,
+                                      on_attribute_deleted, &key, NULL);
+
+    if (code == MPI_SUCCESS)
+        code = MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+    if (code != MPI_SUCCESS)
+        return rondel__mpi_check(code, "MPI_Comm_set_attr");
+    if (!starter)
+        rondel__claim_rank(); /* for its children's sake: it has the rank */
+    watch_exit();
+    attached = true;
+    return RONDEL_OK;
+}
+
+static rondel_status check_thread_level(void)
+{
+    int level;
+
+    MPI_Query_thread(&level);
+    if (level >= MPI_THREAD_MULTIPLE)
+        return RONDEL_OK;
+    return rondel__fail(
+        RONDEL_ERR_MPI,
+        "MPI runs below MPI_THREAD_MULTIPLE, which Rondel's thread needs: "
+        "start it with MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, "
+        "&provided), or let rondel_init() start it");
+}
+
+rondel_status rondel__runtime_start(void)
+{
+    rondel_status status = RONDEL_OK;
+    int initialized;
+    int finalized;
+
+    pthread_mutex_lock(&lock);
+    MPI_Initialized(&initialized);
+    MPI_Finalized(&finalized);
+    if (finalized || finalizing)
+        status = rondel__fail(RONDEL_ERR_STATE,
+                              "MPI has been finalized and cannot start again");
+    else if (!initialized)
+        status = start_mpi();
+    if (status == RONDEL_OK && !attached)
+        status = attach();
+    pthread_mutex_unlock(&lock);
+    if (status == RONDEL_OK)
+        status = rondel__launcher_check_world();
+    return status == RONDEL_OK ? check_thread_level() : status;
+}

@@ -1,0 +1,37 @@
+/* MPI's life in this process, which all engines share. */
+#ifndef RONDEL_CORE_MPI_RUNTIME_H
+#define RONDEL_CORE_MPI_RUNTIME_H
+
+#include "core/rondel.h"
+
+#include <mpi.h>
+#include <stdbool.h>
+#include <sys/queue.h>
+
+/* Start MPI, or join an application that did. If Rondel started it, Rondel
+ * finalizes it when the process exits with status 0. */
+rondel_status rondel__runtime_start(void);
+
+bool rondel__runtime_started_mpi(void);
+
+/* Collective. Its ranks will wait for each other in a lobby before MPI_Finalize
+ * does, unless it lacks some ranks and an earlier such engine had any of these.
+ */
+rondel_status rondel__runtime_open_lobby(MPI_Comm comm);
+
+/* Peers may be stuck or gone, so finalizing could hang: exit without it. */
+void rondel__runtime_mark_fault(void);
+
+/* A function that runs before MPI is finalized, whoever does that. */
+typedef struct rondel_finalizer {
+    void (*run)(struct rondel_finalizer *finalizer); /* NULL unless armed */
+    LIST_ENTRY(rondel_finalizer) link;
+} rondel_finalizer;
+
+void rondel__finalizer_arm(rondel_finalizer *finalizer,
+                           void (*run)(rondel_finalizer *));
+
+/* Does nothing unless it is armed and has not run. */
+void rondel__finalizer_disarm(rondel_finalizer *finalizer);
+
+#endif

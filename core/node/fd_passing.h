@@ -1,0 +1,13 @@
+/* Passing a file descriptor to the other ranks of a node. */
+#ifndef RONDEL_CORE_NODE_FD_PASSING_H
+#define RONDEL_CORE_NODE_FD_PASSING_H
+
+#include "core/mpi/bootstrap.h"
+#include "core/os/os.h"
+
+/* Collective; all ranks succeed or all fail. The others get a copy of the
+ * chair's descriptor in *fd, which is theirs to close even after a failure. */
+rondel_status rondel__handoff(const rondel_os *os, const rondel_meeting *local,
+                              int *fd);
+
+#endif

@@ -1,0 +1,166 @@
+#include "core/node/topology.h"
+
+#include "core/mpi/comms.h"
+#include "core/util/status.h"
+#include "core/util/util.h"
+
+#include <string.h>
+#include <unistd.h>
+
+/* Enough for 8,192 processors. */
+enum { MASK_WORDS = 8192 / (8 * sizeof(unsigned long)) };
+
+/* Where a binding cannot be read, nothing is bound. */
+static void read_bindings(rondel_topology *topology)
+{
+    hwloc_topology_t machine = topology->machine;
+    hwloc_const_cpuset_t allowed = hwloc_topology_get_allowed_cpuset(machine);
+
+    if (hwloc_get_cpubind(machine, topology->mine, HWLOC_CPUBIND_THREAD) != 0)
+        hwloc_bitmap_copy(topology->mine, allowed);
+    /* Not hwloc's process-wide query, which the launcher's threads widen. */
+    if (hwloc_get_proc_cpubind(machine, getppid(), topology->launcher,
+                               HWLOC_CPUBIND_THREAD) != 0)
+        hwloc_bitmap_copy(topology->launcher, topology->mine);
+    hwloc_bitmap_copy(topology->taken, topology->mine);
+}
+
+rondel_status rondel__topology_open(rondel_topology *topology)
+{
+    rondel_status status = RONDEL_OK;
+
+    *topology = (rondel_topology){.mine = hwloc_bitmap_alloc(),
+                                  .taken = hwloc_bitmap_alloc(),
+                                  .launcher = hwloc_bitmap_alloc()};
+    if (!topology->mine || !topology->taken || !topology->launcher)
+        status = rondel__no_memory("the machine's topology");
+    else if (hwloc_topology_init(&topology->machine) != 0 ||
+             hwloc_topology_load(topology->machine) != 0)
+        status = rondel__fail_errno("hwloc cannot read the topology");
+
+    if (status == RONDEL_OK)
+        read_bindings(topology);
+    else
+        rondel__topology_close(topology);
+    return status;
+}
+
+void rondel__topology_close(rondel_topology *topology)
+{
+    if (topology->machine)
+        hwloc_topology_destroy(topology->machine);
+    hwloc_bitmap_free(topology->mine);
+    hwloc_bitmap_free(topology->taken);
+    hwloc_bitmap_free(topology->launcher);
+    *topology = (rondel_topology){0};
+}
+
+rondel_status rondel__topology_share(rondel_topology *topology, MPI_Comm local)
+{
+    unsigned long words[MASK_WORDS + RONDEL_KNOWN_HOMES] = {0};
+    unsigned long *homes = words + MASK_WORDS;
+    int code, rank;
+
+    MPI_Comm_rank(local, &rank);
+    for (unsigned i = 0; i < MASK_WORDS; i++)
+        words[i] = hwloc_bitmap_to_ith_ulong(topology->mine, i);
+    if (rank < RONDEL_KNOWN_HOMES)
+        homes[rank] = (unsigned)hwloc_bitmap_first(topology->mine);
+    code = MPI_Allreduce(MPI_IN_PLACE, words, RONDEL_COUNT_OF(words),
+                         MPI_UNSIGNED_LONG, MPI_BOR, local);
+    for (unsigned i = 0; i < MASK_WORDS; i++)
+        if (words[i])
+            hwloc_bitmap_set_ith_ulong(topology->taken, i, words[i]);
+    memcpy(topology->homes, homes, sizeof topology->homes);
+    return rondel__mpi_check(code, "MPI_Allreduce");
+}
+
+const char *rondel__topology_host(const rondel_topology *topology)
+{
+    const char *name = NULL;
+
+    if (topology->machine)
+        name = hwloc_obj_get_info_by_name(hwloc_get_root_obj(topology->machine),
+                                          "HostName");
+    return name ? name : "";
+}
+
+size_t rondel__topology_cache_bytes(const rondel_topology *topology)
+{
+    hwloc_obj_t cache = hwloc_get_next_obj_covering_cpuset_by_type(
+        topology->machine, topology->mine, HWLOC_OBJ_L2CACHE, NULL);
+
+    return cache && cache->attr->cache.size ? cache->attr->cache.size
+                                            : 512 * RONDEL_KIB;
+}
+
+bool rondel__topology_crowded(const rondel_topology *topology, int local_size)
+{
+    return hwloc_bitmap_weight(topology->taken) < local_size;
+}
+
+/* A preference: it must not fail the job when the near node is full. */
+void rondel__topology_place_memory(const rondel_topology *topology,
+                                   void *address, size_t bytes)
+{
+    if (hwloc_get_nbobjs_by_type(topology->machine, HWLOC_OBJ_NUMANODE) > 1)
+        hwloc_set_area_membind(topology->machine, address, bytes,
+                               topology->mine, HWLOC_MEMBIND_BIND, 0);
+}
+
+/* mpirun binds a rank to one core, and its threads inherit that. Spare cores
+ * nearby let the engine move data without pausing the application. */
+static void add_spare_cpus(const rondel_topology *topology, hwloc_bitmap_t cpus)
+{
+    hwloc_obj_t numa = NULL;
+
+    hwloc_bitmap_zero(cpus);
+    while ((numa = hwloc_get_next_obj_by_type(topology->machine,
+                                              HWLOC_OBJ_NUMANODE, numa)))
+        if (hwloc_bitmap_intersects(numa->cpuset, topology->mine))
+            hwloc_bitmap_or(cpus, cpus, numa->cpuset);
+    hwloc_bitmap_and(cpus, cpus, topology->launcher);
+    hwloc_bitmap_andnot(cpus, cpus, topology->taken);
+    hwloc_bitmap_or(cpus, cpus, topology->mine);
+}
+
+/* hwloc's parser takes "1-" as endless, and allocates for any index. */
+static bool is_plain_list(const char *text)
+{
+    for (;; text++) {
+        size_t digits = strspn(text, "0123456789");
+
+        if (digits == 0 || digits > 5)
+            return false;
+        text += digits;
+        if (*text != ',' && *text != '-')
+            return *text == '\0';
+    }
+}
+
+rondel_status rondel__topology_thread_cpus(const rondel_topology *topology,
+                                           const char *affinity,
+                                           hwloc_bitmap_t cpus)
+{
+    hwloc_const_cpuset_t allowed =
+        hwloc_topology_get_allowed_cpuset(topology->machine);
+    char list[256];
+
+    if (strcmp(affinity, "auto") == 0) {
+        add_spare_cpus(topology, cpus);
+        return RONDEL_OK;
+    }
+    if (strcmp(affinity, "inherit") == 0) {
+        hwloc_bitmap_copy(cpus, topology->mine);
+        return RONDEL_OK;
+    }
+    if (is_plain_list(affinity) &&
+        hwloc_bitmap_list_sscanf(cpus, affinity) == 0 &&
+        !hwloc_bitmap_iszero(cpus) && hwloc_bitmap_isincluded(cpus, allowed))
+        return RONDEL_OK;
+    hwloc_bitmap_list_snprintf(list, sizeof list, allowed);
+    return rondel__fail(RONDEL_ERR_SETTING,
+                        "RONDEL_AFFINITY is \"%s\", but must be auto, inherit "
+                        "or a list of processors among %s",
+                        affinity, list);
+}

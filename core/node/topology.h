@@ -1,0 +1,45 @@
+/* What hwloc knows of this machine, and where the engine should sit on it. */
+#ifndef RONDEL_CORE_NODE_TOPOLOGY_H
+#define RONDEL_CORE_NODE_TOPOLOGY_H
+
+#include "core/rondel.h"
+
+#include <hwloc.h>
+#include <mpi.h>
+#include <stdbool.h>
+
+/* The local ranks whose places are known. */
+enum { RONDEL_KNOWN_HOMES = 256 };
+
+typedef struct rondel_topology {
+    hwloc_topology_t machine;
+    hwloc_bitmap_t mine;     /* processors this rank is bound to */
+    hwloc_bitmap_t taken;    /* those that any local rank is bound to */
+    hwloc_bitmap_t launcher; /* those that the job was given */
+    unsigned long homes[RONDEL_KNOWN_HOMES]; /* each one's first processor */
+} rondel_topology;
+
+rondel_status rondel__topology_open(rondel_topology *topology);
+void rondel__topology_close(rondel_topology *topology);
+
+/* Collective on the node: learn where the other local ranks are bound. */
+rondel_status rondel__topology_share(rondel_topology *topology, MPI_Comm local);
+
+const char *rondel__topology_host(const rondel_topology *topology);
+
+/* The size of this rank's level 2 cache, or a common size if it is unknown. */
+size_t rondel__topology_cache_bytes(const rondel_topology *topology);
+
+/* Whether the node's ranks outnumber their processors. */
+bool rondel__topology_crowded(const rondel_topology *topology, int local_size);
+
+/* Ask that pages not yet touched come from this rank's NUMA node. */
+void rondel__topology_place_memory(const rondel_topology *topology,
+                                   void *address, size_t bytes);
+
+/* The processors for the engine's thread, under RONDEL_AFFINITY. */
+rondel_status rondel__topology_thread_cpus(const rondel_topology *topology,
+                                           const char *affinity,
+                                           hwloc_bitmap_t cpus);
+
+#endif

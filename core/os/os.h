@@ -1,0 +1,68 @@
+/* What differs between Linux and plain POSIX. */
+#ifndef RONDEL_CORE_OS_OS_H
+#define RONDEL_CORE_OS_OS_H
+
+#include "core/rondel.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+/* A counter that threads of any process can sleep on. */
+typedef struct rondel_bell {
+    _Atomic uint32_t rings;
+    pthread_mutex_t mutex; /* these two stand in for a futex */
+    pthread_cond_t cond;
+} rondel_bell;
+
+typedef struct rondel_address {
+    struct sockaddr_un name;
+    socklen_t length;
+} rondel_address;
+
+typedef struct rondel_os {
+    /* A nameless file of the given size, to be mapped by several processes. */
+    rondel_status (*memory_create)(size_t bytes, int *fd);
+    /* Back a range with pages now, so that touching it cannot raise SIGBUS. */
+    rondel_status (*memory_reserve)(int fd, size_t offset, size_t bytes);
+
+    /* Bind a Unix socket to a fresh address, and later remove its traces. */
+    rondel_status (*socket_bind)(int fd, rondel_address *address);
+    void (*socket_unbind)(const rondel_address *address);
+    /* Whether the other end of a connection belongs to this user. */
+    bool (*socket_trusted)(int fd);
+
+    rondel_status (*bell_init)(rondel_bell *bell);
+    /* Sleep unless the count has moved on from `rings`. May wake early. */
+    void (*bell_wait)(rondel_bell *bell, uint32_t rings, uint64_t timeout_ns);
+    void (*bell_ring)(rondel_bell *bell);
+} rondel_os;
+
+extern const rondel_os rondel__os_posix;
+#ifdef __linux__
+extern const rondel_os rondel__os_linux;
+#endif
+
+static inline const rondel_os *rondel__os_select(bool portable)
+{
+#ifdef __linux__
+    if (!portable)
+        return &rondel__os_linux;
+#endif
+    (void)portable;
+    return &rondel__os_posix;
+}
+
+/* Making a file this long would raise SIGXFSZ, which ends the process. */
+static inline bool rondel__exceeds_file_limit(uint64_t bytes)
+{
+    struct rlimit limit;
+
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 &&
+           limit.rlim_cur != RLIM_INFINITY && bytes > limit.rlim_cur;
+}
+
+#endif

@@ -1,0 +1,103 @@
+#include "core/os/os.h"
+
+#ifdef __linux__
+
+#include "core/util/clock.h"
+#include "core/util/status.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* A memfd does not live in /dev/shm, so the size of that cannot matter. */
+static rondel_status memory_create(size_t bytes, int *fd)
+{
+    rondel_status status = RONDEL_OK;
+
+    *fd = memfd_create("rondel", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (*fd < 0)
+        return rondel__fail_errno("memfd_create");
+    if (ftruncate(*fd, (off_t)bytes) != 0 ||
+        fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) != 0) {
+        status = rondel__fail_errno("cannot size a memfd");
+        close(*fd);
+        *fd = -1;
+    }
+    return status;
+}
+
+static rondel_status memory_reserve(int fd, size_t offset, size_t bytes)
+{
+    while (fallocate(fd, 0, (off_t)offset, (off_t)bytes) != 0)
+        if (errno != EINTR)
+            return rondel__fail_errno("cannot reserve shared memory");
+    return RONDEL_OK;
+}
+
+/* An abstract address leaves nothing behind, even after SIGKILL. */
+static rondel_status socket_bind(int fd, rondel_address *address)
+{
+    char *path = address->name.sun_path;
+    int length;
+
+    *address = (rondel_address){.name.sun_family = AF_UNIX};
+    length = snprintf(path + 1, sizeof address->name.sun_path - 1,
+                      "rondel-%d-%" PRIu64, (int)getpid(), rondel_clock_ns());
+    address->length =
+        (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
+    if (bind(fd, (struct sockaddr *)&address->name, address->length) != 0)
+        return rondel__fail_errno("cannot bind a Unix socket");
+    return RONDEL_OK;
+}
+
+static void socket_unbind(const rondel_address *address)
+{
+    (void)address;
+}
+
+static bool socket_trusted(int fd)
+{
+    struct ucred peer;
+    socklen_t length = sizeof peer;
+
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
+           peer.uid == geteuid();
+}
+
+static rondel_status bell_init(rondel_bell *bell)
+{
+    atomic_init(&bell->rings, 0);
+    return RONDEL_OK;
+}
+
+static void bell_wait(rondel_bell *bell, uint32_t rings, uint64_t timeout_ns)
+{
+    struct timespec timeout = rondel__timespec(timeout_ns);
+
+    syscall(SYS_futex, &bell->rings, FUTEX_WAIT, rings, &timeout, NULL, 0);
+}
+
+static void bell_ring(rondel_bell *bell)
+{
+    atomic_fetch_add(&bell->rings, 1);
+    syscall(SYS_futex, &bell->rings, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
+const rondel_os rondel__os_linux = {
+    .memory_create = memory_create,
+    .memory_reserve = memory_reserve,
+    .socket_bind = socket_bind,
+    .socket_unbind = socket_unbind,
+    .socket_trusted = socket_trusted,
+    .bell_init = bell_init,
+    .bell_wait = bell_wait,
+    .bell_ring = bell_ring,
+};
+
+#endif

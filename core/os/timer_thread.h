@@ -1,0 +1,41 @@
+/*
+ * A thread that naps, and a clock that runs only while it does. So the time for
+ * which a job is suspended counts against no deadline.
+ */
+#ifndef RONDEL_CORE_OS_TIMER_THREAD_H
+#define RONDEL_CORE_OS_TIMER_THREAD_H
+
+#include "core/os/os.h"
+
+typedef struct rondel_ticker {
+    const rondel_os *os;
+    pthread_t thread;
+    bool started;
+    atomic_bool stopping;
+    rondel_bell bell;
+    uint32_t rings;   /* the thread's: as of its last nap */
+    uint64_t woke_ns; /* likewise */
+    _Atomic uint64_t now_ns;
+} rondel_ticker;
+
+/* On a zeroed ticker. */
+rondel_status rondel__ticker_start(rondel_ticker *ticker, const rondel_os *os,
+                                   const char *name, void *(*run)(void *),
+                                   void *arg);
+
+/* Set `stopping`, and wait for the thread to return. May be repeated. */
+void rondel__ticker_stop(rondel_ticker *ticker);
+
+/* Cut the present nap short, or else the next. */
+void rondel__ticker_wake(rondel_ticker *ticker);
+
+/* For the thread: sleep for at most so long, and move the clock on. */
+void rondel__ticker_nap(rondel_ticker *ticker, uint64_t nap_ns);
+
+/* From 0 at the start. Any thread may ask. */
+static inline uint64_t rondel__ticker_now(const rondel_ticker *ticker)
+{
+    return atomic_load_explicit(&ticker->now_ns, memory_order_relaxed);
+}
+
+#endif

@@ -1,0 +1,385 @@
+#include "core/util/settings.h"
+
+#include "core/util/util.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+enum { SHOWN_BYTES = 160 };
+
+typedef enum kind { BYTES, NUMBER, SWITCH, CHOICE, TEXT } kind;
+
+typedef struct setting {
+    const char *env;
+    const char *preset;
+    const char *help;
+    const char *const *choices; /* CHOICE: in the order of their values */
+    size_t offset;
+    uint64_t min, max;
+    kind kind;
+    bool may_be_auto; /* stored as 0 */
+    bool same_on_all_ranks;
+} setting;
+
+#define FIELD(name) offsetof(rondel_settings, name)
+
+static const char *const simd_choices[] = {"auto",   "generic", "avx2",
+                                           "avx512", "neon",    NULL};
+static const char *const gpu_choices[] = {"auto", "nccl", "ipc", "staged",
+                                          NULL};
+static const char *const log_choices[] = {"error", "warning", "info", NULL};
+
+static const setting table[] = {
+    {.env = "RONDEL_TIMELINE",
+     .kind = TEXT,
+     .offset = FIELD(timeline),
+     .preset = "",
+     .help = "Write a Chrome trace to this file. Rank 0's value counts."},
+    {.env = "RONDEL_DUMP_DIR",
+     .kind = TEXT,
+     .offset = FIELD(dump_dir),
+     .preset = "",
+     .help = "The folder for [flight records](faults.md#flight-records), or "
+             "`off`. Unset, it is `rondel-UID` in `TMPDIR` or `/tmp`."},
+    {.env = "RONDEL_LOG",
+     .kind = CHOICE,
+     .offset = FIELD(log_level),
+     .preset = "warning",
+     .choices = log_choices,
+     .help = "What goes to standard error. `info` adds the data path."},
+    {.env = "RONDEL_INTERFACE",
+     .kind = TEXT,
+     .offset = FIELD(interface),
+     .preset = "",
+     .help = "Interfaces for TCP between hosts: names, or CIDRs of either "
+             "family, with commas between. See [several hosts](hosts.md)."},
+    {.env = "RONDEL_FUSION_BYTES",
+     .kind = BYTES,
+     .offset = FIELD(fusion_bytes),
+     .preset = "64M",
+     .max = 1024 * RONDEL_MIB,
+     .same_on_all_ranks = true,
+     .help = "Largest fused batch; 0 turns fusion off. It costs no memory."},
+    {.env = "RONDEL_LINGER_US",
+     .kind = NUMBER,
+     .offset = FIELD(linger_us),
+     .preset = "200",
+     .max = 1000000,
+     .help = "How long small asynchronous calls wait for others to fuse with. "
+             "Any wait or test ends it."},
+    {.env = "RONDEL_CHUNK_BYTES",
+     .kind = BYTES,
+     .offset = FIELD(chunk_bytes),
+     .preset = "auto",
+     .min = RONDEL_KIB,
+     .max = RONDEL_MIB,
+     .may_be_auto = true,
+     .same_on_all_ranks = true,
+     .help = "The piece in which host tensors are streamed. `auto` follows the "
+             "cache size, or is 256K or 512K over MPI."},
+    {.env = "RONDEL_GPU",
+     .kind = CHOICE,
+     .offset = FIELD(gpu),
+     .preset = "auto",
+     .choices = gpu_choices,
+     .same_on_all_ranks = true,
+     .help = "The first path to try for device tensors. See [GPU](gpu.md)."},
+    {.env = "RONDEL_NCCL_SECONDS",
+     .kind = NUMBER,
+     .offset = FIELD(nccl_seconds),
+     .preset = "120",
+     .min = 1,
+     .max = 86400,
+     .help = "How long NCCL gets to connect before the next path is taken."},
+    {.env = "RONDEL_GPU_BUFFER_BYTES",
+     .kind = BYTES,
+     .offset = FIELD(gpu_buffer_bytes),
+     .preset = "32M",
+     .min = 4 * RONDEL_KIB,
+     .max = 1024 * RONDEL_MIB,
+     .same_on_all_ranks = true,
+     .help = "The piece in which device tensors are streamed."},
+    {.env = "RONDEL_REGISTRY_SLOTS",
+     .kind = NUMBER,
+     .offset = FIELD(registry_slots),
+     .preset = "4096",
+     .min = 1,
+     .max = 1 << 20,
+     .same_on_all_ranks = true,
+     .help = "How many distinct calls are remembered, and so travel as a "
+             "number. Keep it above the calls in one step."},
+    {.env = "RONDEL_SHM",
+     .kind = SWITCH,
+     .offset = FIELD(shm),
+     .preset = "1",
+     .same_on_all_ranks = true,
+     .help = "Use shared memory within a host. With 0, all goes over MPI."},
+    {.env = "RONDEL_SIMD",
+     .kind = CHOICE,
+     .offset = FIELD(simd),
+     .preset = "auto",
+     .choices = simd_choices,
+     .help = "Instruction set of the CPU kernels. All give the same bits."},
+    {.env = "RONDEL_AFFINITY",
+     .kind = TEXT,
+     .offset = FIELD(affinity),
+     .preset = "auto",
+     .help = "Processors for the engine's thread: `inherit`, a list such as "
+             "`2,4-7`, or `auto`, which adds to the rank's own those of its "
+             "NUMA node that no rank is bound to."},
+    {.env = "RONDEL_HOST_ID",
+     .kind = TEXT,
+     .offset = FIELD(host_id),
+     .preset = "",
+     .help = "Ranks with different values count as being on different hosts. "
+             "Unset, it is the host name."},
+    {.env = "RONDEL_PORTABLE",
+     .kind = SWITCH,
+     .offset = FIELD(portable),
+     .preset = "0",
+     .same_on_all_ranks = true,
+     .help = "Use POSIX calls in place of Linux's futex and memfd."},
+    {.env = "RONDEL_STALL_SECONDS",
+     .kind = NUMBER,
+     .offset = FIELD(stall_seconds),
+     .preset = "60",
+     .max = 10000000,
+     .same_on_all_ranks = true,
+     .help = "Report a rank that is this late, or this long silent. After "
+             "five times as long, a silent rank or a deadlock fails the job. "
+             "0 turns both off."},
+    {.env = "RONDEL_TIMEOUT_SECONDS",
+     .kind = NUMBER,
+     .offset = FIELD(timeout_seconds),
+     .preset = "0",
+     .max = 10000000,
+     .same_on_all_ranks = true,
+     .help = "Fail a group when a call has waited this long for a peer. With "
+             "0, a call waits for ever for a rank that is alive."},
+    {.env = "RONDEL_START_SECONDS",
+     .kind = NUMBER,
+     .offset = FIELD(start_seconds),
+     .preset = "600",
+     .max = 10000000,
+     .help = "How long start-up waits for the other ranks. With 0, for ever."},
+    {.env = "RONDEL_SHUTDOWN_SECONDS",
+     .kind = NUMBER,
+     .offset = FIELD(shutdown_seconds),
+     .preset = "60",
+     .min = 1,
+     .max = 86400,
+     .help = "How long a shutdown waits for a peer that does not answer."},
+};
+
+const char *rondel__environment(const char *name)
+{
+    const char *value = getenv(name);
+
+    return value && *value ? value : NULL;
+}
+
+/* Digits and, for sizes, K, M or G with an optional "B" or "iB". */
+static bool parse_number(const char *text, bool with_unit, uint64_t *value)
+{
+    static const char units[] = "KMG";
+    const char *unit = NULL;
+    unsigned shift = 0;
+    char *end;
+
+    if (!isdigit((unsigned char)*text))
+        return false;
+    errno = 0;
+    *value = strtoull(text, &end, 10);
+    if (with_unit && *end)
+        unit = strchr(units, toupper((unsigned char)*end));
+    if (unit) {
+        shift = 10 * (unsigned)(unit - units + 1);
+        end += strcasecmp(end + 1, "iB") == 0 ? 2 : 1;
+    }
+    if (with_unit && strcasecmp(end, "B") == 0)
+        end++;
+    if (errno != 0 || *end || *value > UINT64_MAX >> shift)
+        return false;
+    *value <<= shift;
+    return true;
+}
+
+static bool parse_choice(const char *text, const char *const *choices,
+                         uint64_t *value)
+{
+    for (*value = 0; choices[*value]; ++*value)
+        if (strcasecmp(text, choices[*value]) == 0)
+            return true;
+    return false;
+}
+
+static bool parse_value(const setting *entry, const char *text, uint64_t *value)
+{
+    static const char *const switches[] = {"0",   "1",   "false", "true", "no",
+                                           "yes", "off", "on",    NULL};
+    bool known;
+
+    if (entry->kind == CHOICE)
+        return parse_choice(text, entry->choices, value);
+    if (entry->kind == SWITCH) {
+        known = parse_choice(text, switches, value);
+        *value %= 2;
+        return known;
+    }
+    *value = 0;
+    if (entry->may_be_auto && strcasecmp(text, "auto") == 0)
+        return true;
+    return parse_number(text, entry->kind == BYTES, value) &&
+           *value >= entry->min && *value <= entry->max;
+}
+
+/* Leaves the field alone on failure. */
+static bool store(const setting *entry, const char *text,
+                  rondel_settings *settings)
+{
+    char *field = (char *)settings + entry->offset;
+    uint64_t value;
+
+    if (entry->kind == TEXT) {
+        if (strlen(text) >= RONDEL_SETTING_TEXT_BYTES)
+            return false;
+        memcpy(field, text, strlen(text) + 1);
+        return true;
+    }
+    if (!parse_value(entry, text, &value))
+        return false;
+    memcpy(field, &value, sizeof value);
+    return true;
+}
+
+typedef struct shown {
+    char text[SHOWN_BYTES];
+} shown;
+
+static shown show_value(const setting *entry, uint64_t value)
+{
+    static const char *const units[] = {"", "K", "M", "G"};
+    shown out = {"auto"};
+    size_t unit = 0;
+
+    if (entry->may_be_auto && value == 0)
+        return out;
+    while (entry->kind == BYTES && value && value % 1024 == 0 && unit < 3) {
+        value /= 1024;
+        unit++;
+    }
+    snprintf(out.text, sizeof out.text, "%" PRIu64 "%s", value, units[unit]);
+    return out;
+}
+
+static shown show_accepted(const setting *entry)
+{
+    shown out = {"0 or 1"};
+    size_t length = 0;
+
+    if (entry->kind == TEXT)
+        snprintf(out.text, sizeof out.text, "text under %d bytes",
+                 RONDEL_SETTING_TEXT_BYTES);
+    if (entry->kind == BYTES || entry->kind == NUMBER)
+        snprintf(out.text, sizeof out.text, "%s%s from %.20s to %.20s",
+                 entry->may_be_auto ? "auto or " : "",
+                 entry->kind == BYTES ? "a size" : "a whole number",
+                 show_value(entry, entry->min).text,
+                 show_value(entry, entry->max).text);
+    for (size_t i = 0; entry->kind == CHOICE && entry->choices[i]; i++) {
+        const char *joint = entry->choices[i + 1] ? ", " : " or ";
+
+        length += (size_t)snprintf(out.text + length, sizeof out.text - length,
+                                   "%s%s", i ? joint : "", entry->choices[i]);
+    }
+    return out;
+}
+
+rondel_status rondel__settings_read(rondel_settings *settings)
+{
+    rondel_status status = RONDEL_OK;
+
+    memset(settings, 0, sizeof *settings);
+    for (size_t i = 0; i < RONDEL_COUNT_OF(table); i++) {
+        const setting *entry = &table[i];
+        const char *text = rondel__environment(entry->env);
+
+        store(entry, entry->preset, settings);
+        if (text && !store(entry, text, settings) && status == RONDEL_OK)
+            status = rondel__fail(RONDEL_ERR_SETTING,
+                                  "%s is \"%.200s\", but must be %s",
+                                  entry->env, text, show_accepted(entry).text);
+    }
+    return status;
+}
+
+rondel_status rondel__settings_compare(const rondel_settings *mine,
+                                       const rondel_settings *rank0)
+{
+    for (size_t i = 0; i < RONDEL_COUNT_OF(table); i++) {
+        const setting *entry = &table[i];
+        uint64_t here;
+        uint64_t there;
+
+        if (!entry->same_on_all_ranks)
+            continue;
+        memcpy(&here, (const char *)mine + entry->offset, sizeof here);
+        memcpy(&there, (const char *)rank0 + entry->offset, sizeof there);
+        if (here != there)
+            return rondel__fail(
+                RONDEL_ERR_SETTING,
+                "%s is %s here and %s on rank 0, but must be the same on all "
+                "ranks (Open MPI forwards it with: mpirun -x %s)",
+                entry->env, show_value(entry, here).text,
+                show_value(entry, there).text, entry->env);
+    }
+    return RONDEL_OK;
+}
+
+static bool is_setting(const char *name, size_t length)
+{
+    for (size_t i = 0; i < RONDEL_COUNT_OF(table); i++)
+        if (strlen(table[i].env) == length &&
+            memcmp(table[i].env, name, length) == 0)
+            return true;
+    return false;
+}
+
+#ifndef __GLIBC__
+extern char **environ;
+#endif
+
+void rondel__settings_warn_unknown(const rondel_log *log)
+{
+    static const char prefix[] = "RONDEL_";
+
+    for (char **variable = environ; variable && *variable; variable++) {
+        size_t length = strcspn(*variable, "=");
+
+        if (strncmp(*variable, prefix, sizeof prefix - 1) == 0 &&
+            !is_setting(*variable, length))
+            rondel__log(log, RONDEL_LOG_WARNING,
+                        "%.*s is not a Rondel setting, and is ignored",
+                        (int)length, *variable);
+    }
+}
+
+void rondel__settings_document(FILE *out)
+{
+    fputs("| Variable | Default | Accepts | Same on all ranks | Meaning |\n"
+          "|---|---|---|---|---|\n",
+          out);
+    for (size_t i = 0; i < RONDEL_COUNT_OF(table); i++) {
+        const setting *entry = &table[i];
+
+        fprintf(out, "| `%s` | %s | %s | %s | %s |\n", entry->env,
+                *entry->preset ? entry->preset : "unset",
+                show_accepted(entry).text,
+                entry->same_on_all_ranks ? "yes" : "no", entry->help);
+    }
+}

@@ -1,0 +1,65 @@
+#include "ops/cuda/driver/driver.h"
+
+#include "core/util/util.h"
+#include "ops/cuda/driver/symbols.h"
+
+#define LIBRARY "libcuda.so.1"
+
+/* cuda.h renames calls whose ABI has changed, such as cuMemAlloc to
+ * cuMemAlloc_v2, and the bare name is the old ABI. So quote after expansion. */
+#define QUOTE(name) #name
+#define SYMBOL(call) {QUOTE(call), offsetof(rondel_cuda_driver, call)},
+
+static const rondel_symbol symbols[] = {RONDEL_DRIVER_CALLS(SYMBOL)};
+
+static rondel_status initialise(const rondel_cuda_driver *driver)
+{
+    CUresult result = driver->cuInit(0);
+
+    if (result == CUDA_ERROR_STUB_LIBRARY)
+        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
+                            "device tensors need the NVIDIA driver, but %s is "
+                            "the CUDA Toolkit's stub: take its folder off "
+                            "LD_LIBRARY_PATH",
+                            LIBRARY);
+    if (result == CUDA_ERROR_NO_DEVICE)
+        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
+                            "device tensors need a GPU, and the NVIDIA driver "
+                            "finds none: check CUDA_VISIBLE_DEVICES");
+    return rondel__cuda_check(driver, result, "cuInit");
+}
+
+rondel_status rondel__cuda_load(rondel_cuda_driver *driver)
+{
+    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    const char *missing;
+
+    if (!library)
+        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
+                            "device tensors need the NVIDIA driver: %s",
+                            dlerror());
+    missing = rondel__symbols_find(driver, library, symbols,
+                                   RONDEL_COUNT_OF(symbols));
+    dlclose(library);
+    if (missing)
+        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
+                            "the NVIDIA driver is too old: %s has no %s",
+                            LIBRARY, missing);
+    return initialise(driver);
+}
+
+rondel_status rondel__cuda_check(const rondel_cuda_driver *driver,
+                                 CUresult result, const char *call)
+{
+    const char *name = NULL;
+
+    if (result == CUDA_SUCCESS)
+        return RONDEL_OK;
+    if (result == CUDA_ERROR_NOT_READY)
+        return RONDEL_PENDING;
+    if (driver->cuGetErrorName(result, &name) != CUDA_SUCCESS)
+        name = "an unknown error";
+    return rondel__fail(result == CUDA_ERROR_OUT_OF_MEMORY ? RONDEL_ERR_NOMEM
+                                                           : RONDEL_ERR_CUDA,
+                        "%s failed with %s (%d)", call, name, (int)result);
+}

@@ -1,0 +1,178 @@
+#include "ops/cuda/driver/gpu.h"
+
+#define KERNEL_NAME(name) "rondel_" #name,
+static const char *const kernel_names[] = {RONDEL_CUDA_KERNELS(KERNEL_NAME)};
+
+_Static_assert(sizeof(rondel_move_args) <= 4096 &&
+                   sizeof(rondel_reduce_args) <= 4096,
+               "a kernel's arguments must fit on every GPU");
+
+/* The usual cause is a driver older than the toolkit, so name both. */
+static rondel_status load_module(rondel_gpu *gpu)
+{
+    CUmodule module;
+    int version = 0;
+    rondel_status status =
+        RONDEL_CU(gpu->driver, cuModuleLoadData, &module, rondel__gpu_image);
+
+    if (status == RONDEL_OK) {
+        gpu->module = module;
+        return RONDEL_OK;
+    }
+    gpu->driver->cuDriverGetVersion(&version);
+    return rondel__fail(status,
+                        "cannot load kernels built with CUDA %d.%d on GPU %d, "
+                        "whose driver supports CUDA %d.%d: %s",
+                        CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10,
+                        gpu->ordinal, version / 1000, version % 1000 / 10,
+                        rondel_last_error());
+}
+
+static rondel_status find_kernels(rondel_gpu *gpu)
+{
+    rondel_status status = RONDEL_OK;
+
+    for (int i = 0; i < RONDEL_GPU_KERNEL_COUNT && status == RONDEL_OK; i++)
+        status = RONDEL_CU(gpu->driver, cuModuleGetFunction, &gpu->kernels[i],
+                           gpu->module, kernel_names[i]);
+    return status;
+}
+
+/* Peers wait for these kernels, so they go ahead of the application's. */
+rondel_status rondel__gpu_create_stream(const rondel_gpu *gpu, CUstream *stream)
+{
+    CUstream fresh;
+    int lowest, highest;
+    rondel_status status;
+
+    if (*stream)
+        return RONDEL_OK;
+    status =
+        RONDEL_CU(gpu->driver, cuCtxGetStreamPriorityRange, &lowest, &highest);
+    if (status == RONDEL_OK)
+        status = RONDEL_CU(gpu->driver, cuStreamCreateWithPriority, &fresh,
+                           CU_STREAM_NON_BLOCKING, highest);
+    if (status == RONDEL_OK)
+        *stream = fresh;
+    return status;
+}
+
+rondel_status rondel__gpu_create_event(const rondel_gpu *gpu, CUevent *event,
+                                       unsigned flags)
+{
+    CUevent fresh;
+    rondel_status status;
+
+    if (*event)
+        return RONDEL_OK;
+    status = RONDEL_CU(gpu->driver, cuEventCreate, &fresh, flags);
+    if (status == RONDEL_OK)
+        *event = fresh;
+    return status;
+}
+
+void rondel__gpu_destroy_event(const rondel_gpu *gpu, CUevent event)
+{
+    if (event)
+        gpu->driver->cuEventDestroy(event);
+}
+
+void rondel__gpu_synchronize(const rondel_gpu *gpu)
+{
+    for (int stage = 0; stage < RONDEL_STAGE_COUNT; stage++)
+        gpu->driver->cuStreamSynchronize(gpu->streams[stage]);
+}
+
+static rondel_status furnish(rondel_gpu *gpu)
+{
+    rondel_status status = rondel__gpu_enter(gpu);
+
+    if (status != RONDEL_OK)
+        return status;
+    status = load_module(gpu);
+    if (status == RONDEL_OK)
+        status = find_kernels(gpu);
+    for (int i = 0; i < RONDEL_STAGE_COUNT && status == RONDEL_OK; i++)
+        status = rondel__gpu_create_stream(gpu, &gpu->streams[i]);
+    rondel__gpu_leave(gpu);
+    return status;
+}
+
+rondel_status rondel__gpu_open(rondel_gpu *gpu,
+                               const rondel_cuda_driver *driver, int ordinal)
+{
+    rondel_gpu fresh = {.driver = driver, .ordinal = ordinal};
+    rondel_status status =
+        RONDEL_CU(driver, cuDeviceGet, &fresh.device, ordinal);
+
+    if (status == RONDEL_OK)
+        status = RONDEL_CU(driver, cuDevicePrimaryCtxRetain, &fresh.context,
+                           fresh.device);
+    if (status != RONDEL_OK)
+        return status;
+    status = furnish(&fresh);
+    if (status == RONDEL_OK)
+        *gpu = fresh;
+    else
+        rondel__gpu_close(&fresh);
+    return status;
+}
+
+/* Teardown ignores errors, and leaves the thread's message as it is. */
+void rondel__gpu_close(rondel_gpu *gpu)
+{
+    const rondel_cuda_driver *driver = gpu->driver;
+
+    if (rondel__gpu_try_enter(gpu)) {
+        for (int i = 0; i < RONDEL_STAGE_COUNT; i++)
+            if (gpu->streams[i])
+                driver->cuStreamDestroy(gpu->streams[i]);
+        if (gpu->module)
+            driver->cuModuleUnload(gpu->module);
+        rondel__gpu_leave(gpu);
+    }
+    driver->cuDevicePrimaryCtxRelease(gpu->device);
+    gpu->context = NULL;
+}
+
+/* While any thread captures a graph in CUDA's default mode, queries and
+ * allocations fail on all that are not relaxed, and spoil the capture. */
+static _Thread_local struct {
+    int depth;
+    bool relaxed;
+    CUstreamCaptureMode mode; /* to give back */
+} visit;
+
+static CUresult push(const rondel_gpu *gpu)
+{
+    CUresult result = gpu->driver->cuCtxPushCurrent(gpu->context);
+
+    if (result == CUDA_SUCCESS && visit.depth++ == 0) {
+        visit.mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        visit.relaxed = gpu->driver->cuThreadExchangeStreamCaptureMode(
+                            &visit.mode) == CUDA_SUCCESS;
+    }
+    return result;
+}
+
+rondel_status rondel__gpu_enter(const rondel_gpu *gpu)
+{
+    return rondel__cuda_check(gpu->driver, push(gpu), "cuCtxPushCurrent");
+}
+
+bool rondel__gpu_try_enter(const rondel_gpu *gpu)
+{
+    for (int tries = 0; tries < 2; tries++)
+        if (push(gpu) == CUDA_SUCCESS)
+            return true;
+    return false;
+}
+
+void rondel__gpu_leave(const rondel_gpu *gpu)
+{
+    CUcontext popped;
+
+    if (--visit.depth == 0 && visit.relaxed)
+        gpu->driver->cuThreadExchangeStreamCaptureMode(&visit.mode);
+    gpu->driver->cuCtxPopCurrent(&popped);
+}

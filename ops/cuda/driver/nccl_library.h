@@ -1,0 +1,88 @@
+/*
+ * NCCL, loaded at run time. Its interface is declared here, so that Rondel can
+ * use it whether or not it was there at the build. A test compares this with
+ * nccl.h.
+ */
+#ifndef RONDEL_OPS_CUDA_DRIVER_NCCL_LIBRARY_H
+#define RONDEL_OPS_CUDA_DRIVER_NCCL_LIBRARY_H
+
+#include "ops/cuda/driver/driver.h"
+
+/* 2.14 brought communicators whose calls do not block. */
+#define RONDEL_NCCL_OLDEST 21400
+#define RONDEL_NCCL_MAGIC 0xcafebeef
+
+typedef struct ncclComm *rondel_nccl_comm;
+
+typedef struct rondel_nccl_id {
+    char internal[128];
+} rondel_nccl_id;
+
+/* As of the oldest version. Later ones give their other fields defaults. */
+typedef struct rondel_nccl_config {
+    size_t size;
+    unsigned magic, version;
+    int blocking;
+} rondel_nccl_config;
+
+enum { RONDEL_NCCL_SUCCESS = 0, RONDEL_NCCL_IN_PROGRESS = 7 };
+enum { RONDEL_NCCL_SUM = 0 };
+enum {
+    RONDEL_NCCL_UINT8 = 1,
+    RONDEL_NCCL_UINT32 = 3,
+    RONDEL_NCCL_FLOAT32 = 7,
+    RONDEL_NCCL_FLOAT64 = 8
+};
+
+/* Name, result and parameters. A test defines these two types as nccl.h's. */
+#ifndef RONDEL_NCCL_ID
+#define RONDEL_NCCL_ID rondel_nccl_id
+#define RONDEL_NCCL_CONFIG rondel_nccl_config
+#endif
+#define RONDEL_NCCL_CALLS(X)                                                   \
+    X(ncclAllGather, unsigned,                                                 \
+      (const void *, void *, size_t, unsigned, rondel_nccl_comm, CUstream))    \
+    X(ncclAllReduce, unsigned,                                                 \
+      (const void *, void *, size_t, unsigned, unsigned, rondel_nccl_comm,     \
+       CUstream))                                                              \
+    X(ncclBroadcast, unsigned,                                                 \
+      (const void *, void *, size_t, unsigned, int, rondel_nccl_comm,          \
+       CUstream))                                                              \
+    X(ncclCommAbort, unsigned, (rondel_nccl_comm))                             \
+    X(ncclCommGetAsyncError, unsigned, (rondel_nccl_comm, unsigned *))         \
+    X(ncclCommInitRankConfig, unsigned,                                        \
+      (rondel_nccl_comm *, int, RONDEL_NCCL_ID, int, RONDEL_NCCL_CONFIG *))    \
+    X(ncclGetErrorString, const char *, (unsigned))                            \
+    X(ncclGetLastError, const char *, (rondel_nccl_comm))                      \
+    X(ncclGetUniqueId, unsigned, (RONDEL_NCCL_ID *))                           \
+    X(ncclGetVersion, unsigned, (int *))                                       \
+    X(ncclGroupEnd, unsigned, (void))                                          \
+    X(ncclGroupStart, unsigned, (void))                                        \
+    X(ncclRecv, unsigned,                                                      \
+      (void *, size_t, unsigned, int, rondel_nccl_comm, CUstream))             \
+    X(ncclReduce, unsigned,                                                    \
+      (const void *, void *, size_t, unsigned, unsigned, int,                  \
+       rondel_nccl_comm, CUstream))                                            \
+    X(ncclSend, unsigned,                                                      \
+      (const void *, size_t, unsigned, int, rondel_nccl_comm, CUstream))
+
+typedef struct rondel_nccl {
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator */
+#define RONDEL_NCCL_FIELD(call, result, parameters) result(*call) parameters;
+    RONDEL_NCCL_CALLS(RONDEL_NCCL_FIELD)
+#undef RONDEL_NCCL_FIELD
+    int version;
+} rondel_nccl;
+
+/* The one that the process has loaded already, if any. It runs threads of its
+ * own, so it is never unloaded. */
+rondel_status rondel__nccl_load(rondel_nccl *nccl);
+
+/* Turn a result into a status. "In progress" is RONDEL_PENDING. */
+rondel_status rondel__nccl_check(const rondel_nccl *nccl, unsigned result,
+                                 const char *call);
+
+#define RONDEL_NCCL(nccl, call, ...)                                           \
+    rondel__nccl_check(nccl, (nccl)->call(__VA_ARGS__), #call)
+
+#endif

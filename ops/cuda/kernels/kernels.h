@@ -1,0 +1,72 @@
+/* The kernels' names and arguments: what host code and device code share. */
+#ifndef RONDEL_OPS_CUDA_KERNELS_KERNELS_H
+#define RONDEL_OPS_CUDA_KERNELS_KERNELS_H
+
+#include <stdint.h>
+
+/* Each is rondel_<name> in the module. Moves take a rondel_move_args, and
+ * reductions a rondel_reduce_args. */
+#define RONDEL_CUDA_MOVES(X)                                                   \
+    X(copy)                                                                    \
+    X(fill)                                                                    \
+    X(narrow_float16)                                                          \
+    X(narrow_bfloat16)                                                         \
+    X(widen_float16)                                                           \
+    X(widen_bfloat16)
+#define RONDEL_CUDA_REDUCTIONS(X)                                              \
+    X(reduce_float32)                                                          \
+    X(reduce_float64)                                                          \
+    X(reduce_float16)                                                          \
+    X(reduce_bfloat16)                                                         \
+    X(reduce_int8)                                                             \
+    X(reduce_int16)                                                            \
+    X(reduce_int32)                                                            \
+    X(reduce_int64)                                                            \
+    X(reduce_uint8)                                                            \
+    X(reduce_uint16)                                                           \
+    X(reduce_uint32)                                                           \
+    X(reduce_uint64)
+#define RONDEL_CUDA_KERNELS(X) RONDEL_CUDA_MOVES(X) RONDEL_CUDA_REDUCTIONS(X)
+
+enum {
+    RONDEL_WORD_BYTES = 16, /* the widest access */
+    RONDEL_BLOCK_THREADS = 256,
+    RONDEL_TILE_STEPS = 4, /* words that one thread moves */
+    RONDEL_TILE_BYTES =
+        RONDEL_WORD_BYTES * RONDEL_BLOCK_THREADS * RONDEL_TILE_STEPS,
+    /* These two keep a kernel's arguments under 4,096 bytes. */
+    RONDEL_MOVE_SEGMENTS = 160,
+    RONDEL_CUDA_MAX_RANKS = 64
+};
+
+/* A stretch of one tensor, on its way to or from a fusion buffer. The address
+ * in the buffer is a multiple of RONDEL_WORD_BYTES. */
+typedef struct rondel_segment {
+    uint64_t from, to;
+    uint32_t wire_bytes; /* never 0 */
+    uint32_t first_tile; /* the number of tiles in earlier segments */
+} rondel_segment;
+
+/* One block moves one tile of one segment. Scales stay doubles on the host,
+ * whose rounding mode is the caller's. */
+typedef struct rondel_move_args {
+    double scale;     /* before narrowing, or after widening */
+    uint64_t pattern; /* what a fill repeats; it reads no `from` */
+    uint32_t segment_count;
+    uint32_t first_block_tile; /* the others follow it, and wrap around */
+    rondel_segment segments[RONDEL_MOVE_SEGMENTS];
+} rondel_move_args;
+
+/* One thread reduces one word. `to` may be one of the sources. */
+typedef struct rondel_reduce_args {
+    double prescale, postscale;
+    uint32_t op; /* rondel_op */
+    uint32_t ranks;
+    uint32_t divisor; /* of an average */
+    uint32_t words;
+    uint64_t to;
+    uint64_t stride; /* unless 0, the sources are so far apart from from[0] */
+    uint64_t from[RONDEL_CUDA_MAX_RANKS];
+} rondel_reduce_args;
+
+#endif

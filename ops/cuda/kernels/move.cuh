@@ -1,0 +1,257 @@
+/* The kernels that pack tensors into a fusion buffer and unpack them again. */
+#ifndef RONDEL_OPS_CUDA_KERNELS_MOVE_CUH
+#define RONDEL_OPS_CUDA_KERNELS_MOVE_CUH
+
+#include "ops/cuda/kernels/word.cuh"
+
+template <typename Unit>
+RONDEL_INLINE Word load_units(uint64_t address, uint32_t bytes)
+{
+    Lanes<Unit> units = {};
+
+    RONDEL_UNROLL
+    for (unsigned i = 0; i < units.count; i++)
+        if (i * sizeof(Unit) < bytes)
+            units.at[i] = load<Unit>(address + i * sizeof(Unit));
+    return bits_as<Word>(units);
+}
+
+template <typename Unit>
+RONDEL_INLINE void store_units(uint64_t address, uint32_t bytes, Word word)
+{
+    const auto units = bits_as<Lanes<Unit>>(word);
+
+    RONDEL_UNROLL
+    for (unsigned i = 0; i < units.count; i++)
+        if (i * sizeof(Unit) < bytes)
+            store<Unit>(address + i * sizeof(Unit), units.at[i]);
+}
+
+/* Up to one word, by the widest accesses that address and size allow. Both
+ * are known to be multiples of `grain`. */
+template <unsigned grain>
+RONDEL_INLINE Word load_part(uint64_t address, uint32_t bytes)
+{
+    const uint32_t low_bits = uint32_t(address) | bytes;
+
+    if (grain >= 4 || low_bits % 4 == 0)
+        return load_units<uint32_t>(address, bytes);
+    if (grain >= 2 || low_bits % 2 == 0)
+        return load_units<uint16_t>(address, bytes);
+    return load_units<uint8_t>(address, bytes);
+}
+
+template <unsigned grain>
+RONDEL_INLINE void store_part(uint64_t address, uint32_t bytes, Word word)
+{
+    const uint32_t low_bits = uint32_t(address) | bytes;
+
+    if (grain >= 4 || low_bits % 4 == 0)
+        store_units<uint32_t>(address, bytes, word);
+    else if (grain >= 2 || low_bits % 2 == 0)
+        store_units<uint16_t>(address, bytes, word);
+    else
+        store_units<uint8_t>(address, bytes, word);
+}
+
+/* The words that stand for one word of the wire, on one side of a move. */
+template <unsigned count> struct Words {
+    Word at[count];
+};
+
+template <unsigned count>
+RONDEL_INLINE Words<count> load_whole(uint64_t address)
+{
+    Words<count> words;
+
+    RONDEL_UNROLL
+    for (unsigned i = 0; i < count; i++)
+        words.at[i] = load<Word>(address + i * sizeof(Word));
+    return words;
+}
+
+template <unsigned count>
+RONDEL_INLINE void store_whole(uint64_t address, const Words<count> &words)
+{
+    RONDEL_UNROLL
+    for (unsigned i = 0; i < count; i++)
+        store<Word>(address + i * sizeof(Word), words.at[i]);
+}
+
+/* How many of `bytes` fall into the word at `index`. */
+RONDEL_INLINE uint32_t bytes_in_word(uint32_t bytes, unsigned index)
+{
+    const uint32_t before = index * RONDEL_WORD_BYTES;
+    const uint32_t left = bytes > before ? bytes - before : 0;
+
+    return left < sizeof(Word) ? left : sizeof(Word);
+}
+
+/* A codec says how many words on each side make one word of the wire, how
+ * many bytes an element has on the wire, and how to get across. */
+struct Copy {
+    static constexpr unsigned from = 1, to = 1, grain = 1;
+
+    RONDEL_INLINE Words<1> convert(const Words<1> &words, float /* scale */)
+    {
+        return words;
+    }
+};
+
+struct Singles {
+    uint32_t at[Lanes<uint16_t>::count];
+};
+
+template <typename Format> struct Narrow {
+    static constexpr unsigned from = 2, to = 1, grain = 2;
+
+    RONDEL_INLINE Words<1> convert(const Words<2> &words, float scale)
+    {
+        const auto singles = bits_as<Singles>(words);
+        Lanes<uint16_t> halves;
+
+        RONDEL_UNROLL
+        for (unsigned i = 0; i < halves.count; i++)
+            halves.at[i] =
+                Format::encode(multiply(Float32::decode(singles.at[i]), scale));
+        return bits_as<Words<1>>(halves);
+    }
+};
+
+template <typename Format> struct Widen {
+    static constexpr unsigned from = 1, to = 2, grain = 2;
+
+    RONDEL_INLINE Words<2> convert(const Words<1> &words, float scale)
+    {
+        const auto halves = bits_as<Lanes<uint16_t>>(words);
+        Singles singles;
+
+        RONDEL_UNROLL
+        for (unsigned i = 0; i < halves.count; i++)
+            singles.at[i] =
+                Float32::encode(multiply(Format::decode(halves.at[i]), scale));
+        return bits_as<Words<2>>(singles);
+    }
+};
+
+/* One thread's share of a tile. */
+struct Share {
+    rondel_segment segment;
+    uint32_t first_byte; /* on the wire, from the start of the segment */
+    float scale;
+
+    __device__ uint64_t byte_at(unsigned step) const
+    {
+        return first_byte + step * RONDEL_BLOCK_THREADS * RONDEL_WORD_BYTES;
+    }
+};
+
+/* All loads come before the first store, so that they are in flight at once. */
+template <typename Codec>
+RONDEL_INLINE void move_whole_words(const Share &share)
+{
+    Words<Codec::from> words[RONDEL_TILE_STEPS] = {};
+
+    RONDEL_UNROLL
+    for (unsigned step = 0; step < RONDEL_TILE_STEPS; step++) {
+        const uint64_t byte = share.byte_at(step);
+
+        if (byte + sizeof(Word) <= share.segment.wire_bytes)
+            words[step] = load_whole<Codec::from>(share.segment.from +
+                                                  byte * Codec::from);
+    }
+    RONDEL_UNROLL
+    for (unsigned step = 0; step < RONDEL_TILE_STEPS; step++) {
+        const uint64_t byte = share.byte_at(step);
+
+        if (byte + sizeof(Word) <= share.segment.wire_bytes)
+            store_whole(share.segment.to + byte * Codec::to,
+                        Codec::convert(words[step], share.scale));
+    }
+}
+
+/* A word of a misaligned tensor, or the last one of any, cut short. */
+template <typename Codec>
+RONDEL_INLINE void move_odd_word(const Share &share, uint64_t byte)
+{
+    const uint32_t bytes = bytes_in_word(share.segment.wire_bytes - byte, 0);
+    const uint64_t from = share.segment.from + byte * Codec::from;
+    const uint64_t to = share.segment.to + byte * Codec::to;
+    Words<Codec::from> words;
+
+    RONDEL_UNROLL
+    for (unsigned i = 0; i < Codec::from; i++)
+        words.at[i] = load_part<Codec::grain * Codec::from>(
+            from + i * sizeof(Word), bytes_in_word(bytes * Codec::from, i));
+
+    const auto converted = Codec::convert(words, share.scale);
+
+    RONDEL_UNROLL
+    for (unsigned i = 0; i < Codec::to; i++)
+        store_part<Codec::grain * Codec::to>(
+            to + i * sizeof(Word), bytes_in_word(bytes * Codec::to, i),
+            converted.at[i]);
+}
+
+RONDEL_INLINE Share find_share(const rondel_move_args &args)
+{
+    uint32_t tile = blockIdx.x + args.first_block_tile;
+    uint32_t low = 0, high = args.segment_count;
+
+    if (tile >= gridDim.x)
+        tile -= gridDim.x;
+    while (high - low > 1) {
+        const uint32_t middle = (low + high) / 2;
+
+        if (args.segments[middle].first_tile <= tile)
+            low = middle;
+        else
+            high = middle;
+    }
+    tile -= args.segments[low].first_tile;
+    return {args.segments[low],
+            tile * RONDEL_TILE_BYTES + threadIdx.x * RONDEL_WORD_BYTES,
+            float(args.scale)};
+}
+
+template <typename Codec> RONDEL_INLINE void move(const rondel_move_args &args)
+{
+    const Share share = find_share(args);
+    const uint32_t end = share.segment.wire_bytes;
+    uint32_t first_odd_byte = 0;
+
+    if ((share.segment.from | share.segment.to) % sizeof(Word) == 0) {
+        move_whole_words<Codec>(share);
+        first_odd_byte = end - end % sizeof(Word);
+    }
+    for (unsigned step = 0;
+         step < RONDEL_TILE_STEPS && share.byte_at(step) < end; step++)
+        if (share.byte_at(step) >= first_odd_byte)
+            move_odd_word<Codec>(share, share.byte_at(step));
+}
+
+/* Whole words, since it writes only to a fusion buffer. */
+extern "C" __global__ void rondel_fill(const rondel_move_args args)
+{
+    const Share share = find_share(args);
+    const Lanes<uint64_t> word = {{args.pattern, args.pattern}};
+
+    for (unsigned step = 0; step < RONDEL_TILE_STEPS; step++)
+        if (share.byte_at(step) < share.segment.wire_bytes)
+            store<Word>(share.segment.to + share.byte_at(step),
+                        bits_as<Word>(word));
+}
+
+#define RONDEL_MOVE_KERNEL(name, Codec)                                        \
+    extern "C" __global__ void rondel_##name(const rondel_move_args args)      \
+    {                                                                          \
+        move<Codec>(args);                                                     \
+    }
+
+RONDEL_MOVE_KERNEL(copy, Copy)
+RONDEL_MOVE_KERNEL(narrow_float16, Narrow<Float16>)
+RONDEL_MOVE_KERNEL(narrow_bfloat16, Narrow<Bfloat16>)
+RONDEL_MOVE_KERNEL(widen_float16, Widen<Float16>)
+RONDEL_MOVE_KERNEL(widen_bfloat16, Widen<Bfloat16>)
+
+#endif

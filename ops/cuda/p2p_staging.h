@@ -1,0 +1,32 @@
+/*
+ * Takes the frames of sends and receives from and to device memory, through two
+ * pinned chunks each way. For one thread at a time.
+ *
+ * Its copies follow nothing on the GPU, so the tensors must be ready. Both ways
+ * give RONDEL_PENDING to be called again with the same arguments.
+ */
+#ifndef RONDEL_OPS_CUDA_P2P_STAGING_H
+#define RONDEL_OPS_CUDA_P2P_STAGING_H
+
+#include "ops/cuda/device.h"
+
+typedef struct rondel_ferry rondel_ferry;
+
+/* Does nothing if *out is set. */
+rondel_status rondel__ferry_open(rondel_cuda *cuda, rondel_ferry **out);
+
+/* Waits for its copies. NULL is ignored. */
+void rondel__ferry_close(rondel_ferry *ferry);
+
+/* The next bytes of a tensor, which are valid until the next call. A tensor is
+ * read in order and to its end, and then forgotten before the next. */
+rondel_status rondel__ferry_fetch(rondel_ferry *ferry, const char *from,
+                                  uint64_t left, const char **data,
+                                  size_t *bytes);
+void rondel__ferry_forget(rondel_ferry *ferry);
+
+/* After a tensor's last frame, RONDEL_OK means that all of it has arrived. */
+rondel_status rondel__ferry_deliver(rondel_ferry *ferry, char *to,
+                                    const void *data, size_t bytes, bool last);
+
+#endif

@@ -1,0 +1,133 @@
+#include "ops/cuda/round/buffers.h"
+
+#include "core/util/clock.h"
+#include "ops/cuda/driver/state.h"
+
+#include <stdlib.h>
+
+/* The driver carves small allocations from blocks of this size, and exporting
+ * one would share its neighbours too. */
+#define EXPORT_UNIT_BYTES (2 * RONDEL_MIB)
+
+/* Long enough for a copy to reach the speed of the bus. A longer one would
+ * only put off the overlap with the next. */
+#define STAGING_BYTES (8 * RONDEL_MIB)
+
+/* How long the ranks of a broken group get to unmap this rank's buffers. */
+#define UNMAP_PATIENCE_NS RONDEL_SECOND
+
+/* There must be a line for every window that a round can have. */
+static void choose_sizes(rondel_buffers *buffers, const rondel_site *site)
+{
+    size_t least = 2 * (size_t)site->placement->size * RONDEL_LINE_BYTES;
+    size_t wanted =
+        rondel__round_up(site->settings->gpu_buffer_bytes, RONDEL_LINE_BYTES);
+
+    buffers->buffer_bytes = rondel__max(wanted, least);
+    buffers->staging_bytes =
+        rondel__max(rondel__min(wanted, STAGING_BYTES), least);
+}
+
+static rondel_status open_round(rondel_round *round, const rondel_cuda *cuda)
+{
+    size_t size = (size_t)cuda->size;
+    rondel_status status;
+
+    if (!round->shares)
+        round->shares = calloc(2 * size, sizeof *round->shares);
+    if (!round->parcels)
+        round->parcels = calloc(rondel__max(RONDEL_BATCH_SPANS, size),
+                                sizeof *round->parcels);
+    if (!round->shares || !round->parcels)
+        return rondel__no_memory("the GPU path");
+    round->slices = round->shares + size;
+    status = rondel__gpu_create_event(&cuda->gpu, &round->downloaded,
+                                      CU_EVENT_DISABLE_TIMING);
+    for (int i = 0; i < RONDEL_STAGE_COUNT && status == RONDEL_OK; i++)
+        status = rondel__gpu_create_event(&cuda->gpu, &round->done[i],
+                                          CU_EVENT_DISABLE_TIMING);
+    return status;
+}
+
+static void close_round(rondel_round *round, const rondel_gpu *gpu)
+{
+    rondel__stopwatch_destroy(&round->stopwatch, gpu);
+    rondel__gpu_destroy_event(gpu, round->downloaded);
+    for (int i = 0; i < RONDEL_STAGE_COUNT; i++)
+        rondel__gpu_destroy_event(gpu, round->done[i]);
+    free(round->parcels);
+    free(round->shares);
+}
+
+static rondel_status allocate(rondel_buffers *buffers, const rondel_gpu *gpu)
+{
+    size_t bytes = rondel__round_up(RONDEL_GPU_DEPTH * buffers->buffer_bytes,
+                                    EXPORT_UNIT_BYTES);
+    CUdeviceptr memory;
+    rondel_status status = RONDEL_CU(gpu->driver, cuMemAlloc, &memory, bytes);
+
+    if (status != RONDEL_OK)
+        return rondel__fail(status,
+                            "no %zu bytes for %d fusion buffers of "
+                            "RONDEL_GPU_BUFFER_BYTES: %s",
+                            bytes, RONDEL_GPU_DEPTH, rondel_last_error());
+    buffers->memory = memory;
+    for (size_t i = 0; i < RONDEL_GPU_DEPTH; i++)
+        buffers->rounds[i].buffer = memory + i * buffers->buffer_bytes;
+    return RONDEL_OK;
+}
+
+rondel_status rondel__buffers_open(rondel_cuda *cuda)
+{
+    rondel_buffers *buffers = &cuda->buffers;
+    rondel_status status =
+        rondel__pinned_open(&buffers->probe, cuda, sizeof buffers->expected);
+
+    choose_sizes(buffers, cuda->links.site);
+    for (int i = 0; i < RONDEL_GPU_DEPTH && status == RONDEL_OK; i++)
+        status = open_round(&buffers->rounds[i], cuda);
+    if (status == RONDEL_OK && !buffers->memory)
+        status = allocate(buffers, &cuda->gpu);
+    return status;
+}
+
+rondel_status rondel__buffers_add_staging(rondel_cuda *cuda)
+{
+    rondel_buffers *buffers = &cuda->buffers;
+    rondel_status status = rondel__pinned_open(
+        &buffers->staging, cuda, RONDEL_GPU_DEPTH * buffers->staging_bytes);
+
+    for (size_t i = 0; i < RONDEL_GPU_DEPTH && status == RONDEL_OK; i++)
+        buffers->rounds[i].staging =
+            buffers->staging.data + i * buffers->staging_bytes;
+    return status;
+}
+
+static bool await_unmapping(const rondel_bulletin *bulletin)
+{
+    uint64_t deadline_ns = rondel__deadline_in(UNMAP_PATIENCE_NS);
+
+    while (rondel__bulletin_any_importing(bulletin)) {
+        if (rondel_clock_ns() >= deadline_ns)
+            return false;
+        rondel__sleep(RONDEL_MS);
+    }
+    return true;
+}
+
+bool rondel__buffers_close(rondel_cuda *cuda)
+{
+    rondel_buffers *buffers = &cuda->buffers;
+
+    for (int i = 0; i < RONDEL_GPU_DEPTH; i++)
+        close_round(&buffers->rounds[i], &cuda->gpu);
+    rondel__pinned_close(&buffers->staging, cuda);
+    rondel__pinned_close(&buffers->probe, cuda);
+    if (!buffers->memory)
+        return true;
+    /* To free memory that a peer has mapped is undefined. */
+    if (!await_unmapping(&cuda->bulletin))
+        return false;
+    cuda->driver.cuMemFree(buffers->memory);
+    return true;
+}

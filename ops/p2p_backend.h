@@ -1,0 +1,46 @@
+/*
+ * Frames from one rank of a group to another, in order for each pair. It has a
+ * fixed number of buffers, is used by one thread at a time, and never waits.
+ */
+#ifndef RONDEL_OPS_P2P_BACKEND_H
+#define RONDEL_OPS_P2P_BACKEND_H
+
+#include "ops/backend.h"
+
+typedef struct rondel_conduit rondel_conduit;
+
+typedef struct rondel_frame {
+    int peer;
+    char *data; /* aligned to a line */
+    size_t size;
+} rondel_frame;
+
+typedef struct rondel_conduit_ops {
+    const char *name;
+    /* Room for the next frame to go, or NULL for now; then send it. */
+    char *(*claim)(rondel_conduit *conduit);
+    void (*send)(rondel_conduit *conduit, int peer, size_t bytes);
+    /* The next frame that has come, if any; then give its buffer back. */
+    bool (*peek)(rondel_conduit *conduit, rondel_frame *frame);
+    void (*consume)(rondel_conduit *conduit);
+    void (*close)(rondel_conduit *conduit);
+} rondel_conduit_ops;
+
+struct rondel_conduit {
+    const rondel_conduit_ops *ops;
+    size_t frame_bytes; /* the most in one frame; 8 KiB or more */
+    bool busy;          /* frames leave only if peek() goes on being called */
+    int error;          /* MPI's first; nothing moves after it */
+};
+
+/* To this rank and its neighbours; see rondel__site_neighbour(). Every arrival,
+ * and every buffer that comes free, brings a rondel__node_notify(). */
+size_t rondel__shm_conduit_bytes(void);
+rondel_status rondel__shm_conduit_open(const rondel_site *site,
+                                       rondel_conduit **conduit);
+
+/* To any rank. */
+rondel_status rondel__mpi_conduit_open(const rondel_site *site,
+                                       rondel_conduit **conduit);
+
+#endif

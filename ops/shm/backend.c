@@ -1,0 +1,117 @@
+#include "ops/shm/stages.h"
+
+#include "ops/cpu/fpmode.h"
+
+#include <stdlib.h>
+
+bool rondel__shm_all_done(rondel_shm *shm, rondel_shm_stage stage,
+                          uint64_t chunks)
+{
+    uint64_t least = UINT64_MAX;
+
+    if (shm->mine[stage] < chunks)
+        return false;
+    if (shm->peers[stage] >= chunks)
+        return true;
+    for (int rank = 0; rank < shm->size; rank++)
+        if (rank != shm->rank)
+            least = rondel__min(least, rondel__shm_done(shm, rank, stage));
+    shm->peers[stage] = least;
+    return least >= chunks;
+}
+
+bool rondel__shm_can_pack(rondel_shm *shm)
+{
+    uint64_t next = shm->mine[RONDEL_PACKED];
+
+    return shm->left[RONDEL_PACKED] > 0 &&
+           (next < RONDEL_SHM_DEPTH ||
+            rondel__shm_all_done(shm, RONDEL_DRAINED,
+                                 next - RONDEL_SHM_DEPTH + 1));
+}
+
+void rondel__shm_publish(rondel_shm *shm, rondel_shm_stage stage)
+{
+    shm->left[stage] -= rondel__shm_count(shm, stage);
+    atomic_store_explicit(&rondel__shm_part(shm, shm->rank)->done[stage].chunks,
+                          ++shm->mine[stage], memory_order_release);
+}
+
+static size_t shard_bytes(const rondel_site *site)
+{
+    return rondel__round_up(
+        rondel__divide_up(site->chunk_bytes, (size_t)site->placement->size),
+        RONDEL_LINE_BYTES);
+}
+
+static size_t shm_shared_bytes(const rondel_site *site)
+{
+    return sizeof(rondel_shm_part) +
+           (size_t)site->placement->size * shard_bytes(site) * RONDEL_SHM_DEPTH;
+}
+
+static rondel_status shm_backend_open(const rondel_site *site, void **self)
+{
+    int size = site->placement->size;
+    rondel_shm *shm =
+        calloc(1, sizeof *shm + (size_t)size *
+                                    (sizeof(void *) + sizeof(rondel_shm_link)));
+
+    *self = shm;
+    if (!shm)
+        return rondel__no_memory("the shared-memory path");
+    shm->links = (rondel_shm_link *)&shm->wires[size];
+    shm->node = site->node;
+    shm->parts = rondel__node_carve(site->node, shm_shared_bytes(site));
+    shm->isa = site->isa;
+    shm->rank = site->placement->rank;
+    shm->size = size;
+    shm->shard_bytes = shard_bytes(site);
+    return RONDEL_OK;
+}
+
+static void shm_start(void *self, const rondel_batch *batch)
+{
+    rondel_shm *shm = self;
+
+    shm->batch = batch;
+    for (int stage = 0; stage < RONDEL_SHM_STAGES; stage++) {
+        shm->cursors[stage] = rondel__cursor_start(batch);
+        shm->left[stage] = batch->count;
+    }
+    if (rondel__express_prepare(&shm->kernel, shm->isa, batch, shm->size)) {
+        shm->step = rondel__shm_one_shot;
+        return;
+    }
+    rondel__cursor_prepare(&shm->kernel, shm->isa, batch, shm->size);
+    shm->chunk_count =
+        shm->shard_bytes / shm->kernel.wire_bytes * (size_t)shm->size;
+    if (batch->shares || batch->slices)
+        rondel__shm_exchange_start(shm);
+    else if (batch->collective == RONDEL_BROADCAST)
+        shm->step = rondel__shm_broadcast;
+    else
+        shm->step = rondel__shm_allreduce;
+}
+
+static rondel_progress shm_poll(void *self, rondel_status *status)
+{
+    rondel_shm *shm = self;
+    rondel_progress progress;
+    rondel_fpmode mode;
+
+    *status = RONDEL_OK;
+    rondel__fpmode_enter(&mode);
+    progress = shm->step(shm);
+    rondel__fpmode_leave(&mode);
+    return progress;
+}
+
+const rondel_backend rondel__backend_shm = {
+    .name = "shm",
+    .shared_bytes = shm_shared_bytes,
+    .open = shm_backend_open,
+    .start = shm_start,
+    .poll = shm_poll,
+    .close = free,
+};

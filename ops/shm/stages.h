@@ -1,0 +1,127 @@
+/*
+ * Collectives through the node's shared segment.
+ *
+ * Batches stream through a few cache-sized buffers in each rank's part. Chunks
+ * are numbered from the start of the job, alike on all ranks, and each rank
+ * publishes how many it has packed, reduced and drained.
+ */
+#ifndef RONDEL_OPS_SHM_STAGES_H
+#define RONDEL_OPS_SHM_STAGES_H
+
+#include "core/util/util.h"
+#include "ops/backend.h"
+#include "ops/cursor.h"
+#include "ops/shm/oneshot.h"
+
+#define RONDEL_SHM_DEPTH 2 /* chunks in flight */
+
+typedef enum rondel_shm_stage {
+    RONDEL_PACKED,
+    RONDEL_REDUCED,
+    RONDEL_DRAINED,
+    RONDEL_SHM_STAGES
+} rondel_shm_stage;
+
+/* A small contribution. Its first bytes arrive with the number. */
+typedef struct rondel_shm_shot {
+    _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t number;
+    char wire[RONDEL_EXPRESS_BYTES];
+} rondel_shm_shot;
+
+/* One rank's part. Only its owner writes the counters and the shots. */
+typedef struct rondel_shm_part {
+    struct {
+        _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t chunks;
+    } done[RONDEL_SHM_STAGES];
+    rondel_shm_shot shots[2];
+    _Alignas(RONDEL_LINE_BYTES) char buffers[]; /* DEPTH of size shards */
+} rondel_shm_part;
+
+/* The rest of a flow. */
+typedef struct rondel_shm_tap {
+    rondel_cursor cursor;
+    uint64_t left;
+} rondel_shm_tap;
+
+/* With one peer, in a batch that has flows. */
+typedef struct rondel_shm_link {
+    rondel_shm_tap out, in;
+} rondel_shm_link;
+
+typedef struct rondel_shm {
+    rondel_node *node;
+    rondel_region parts;
+    const rondel_isa *isa;
+    int rank, size;
+    size_t shard_bytes; /* a buffer has one shard for each rank */
+
+    uint64_t mine[RONDEL_SHM_STAGES];  /* this rank's counters */
+    uint64_t peers[RONDEL_SHM_STAGES]; /* every peer's is at least this */
+    uint64_t shots;                    /* one-shot batches so far */
+
+    /* The running batch. */
+    rondel_progress (*step)(struct rondel_shm *shm);
+    const rondel_batch *batch;
+    rondel_kernel kernel;
+    rondel_cursor cursors[RONDEL_SHM_STAGES];
+    uint64_t left[RONDEL_SHM_STAGES]; /* elements that each stage has to do */
+    size_t chunk_count;               /* elements in a full chunk */
+
+    rondel_shm_link *links; /* [size] */
+    const void *wires[];    /* [size] */
+} rondel_shm;
+
+rondel_progress rondel__shm_one_shot(rondel_shm *shm);
+rondel_progress rondel__shm_allreduce(rondel_shm *shm);
+rondel_progress rondel__shm_broadcast(rondel_shm *shm);
+
+/* Ready a batch that has flows, and then run it. */
+void rondel__shm_exchange_start(rondel_shm *shm);
+rondel_progress rondel__shm_exchange(rondel_shm *shm);
+
+/* Whether a reducer takes its own contribution straight from the inputs. */
+static inline bool rondel__shm_reads_inputs(const rondel_shm *shm)
+{
+    return shm->kernel.direct && !shm->batch->lacks_inputs;
+}
+
+static inline rondel_shm_part *rondel__shm_part(const rondel_shm *shm, int rank)
+{
+    return rondel__region_at(shm->parts, rank);
+}
+
+/* The buffer of a rank that holds the stage's next chunk. */
+static inline char *rondel__shm_buffer(const rondel_shm *shm, int rank,
+                                       rondel_shm_stage stage)
+{
+    size_t turn = shm->mine[stage] % RONDEL_SHM_DEPTH;
+
+    return rondel__shm_part(shm, rank)->buffers +
+           turn * (size_t)shm->size * shm->shard_bytes;
+}
+
+/* The elements in the stage's next chunk. */
+static inline size_t rondel__shm_count(const rondel_shm *shm,
+                                       rondel_shm_stage stage)
+{
+    return rondel__min(shm->left[stage], shm->chunk_count);
+}
+
+static inline uint64_t rondel__shm_done(const rondel_shm *shm, int rank,
+                                        rondel_shm_stage stage)
+{
+    return atomic_load_explicit(
+        &rondel__shm_part(shm, rank)->done[stage].chunks, memory_order_acquire);
+}
+
+/* Whether every rank has taken `chunks` chunks through the stage. */
+bool rondel__shm_all_done(rondel_shm *shm, rondel_shm_stage stage,
+                          uint64_t chunks);
+
+/* Whether there is a chunk to pack, and all ranks are done with its buffer. */
+bool rondel__shm_can_pack(rondel_shm *shm);
+
+/* Count the stage's next chunk as done. Peers must still be notified. */
+void rondel__shm_publish(rondel_shm *shm, rondel_shm_stage stage);
+
+#endif
