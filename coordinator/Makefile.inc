@@ -67,4 +67,5 @@ libengine_la_SOURCES += \
 	coordinator/watchdog/overlay.c coordinator/watchdog/overlay.h \
 	coordinator/watchdog/report.c coordinator/watchdog/report.h \
 	coordinator/watchdog/stalls.c coordinator/watchdog/stalls.h \
+	coordinator/watchdog/status_query.c \
 	coordinator/watchdog/watchdog.c coordinator/watchdog/watchdog.h

@@ -58,24 +58,24 @@ static void pass_sentence(rondel_group *group, const rondel_notice *sentence,
 }
 
 void rondel__roster_condemn(rondel_engine *engine, int judge,
-                            const rondel_verdict *verdict)
+                            const rondel_abort_order *verdict)
 {
     bool all = verdict->group == RONDEL_EVERY_GROUP;
     rondel_notice sentence = {
         .status = RONDEL_ERR_TIMEOUT, .rank = judge, .broken = true};
 
     memcpy(sentence.text, verdict->text, sizeof verdict->text);
-    if (verdict->deserted)
+    if (verdict->peer_lost)
         rondel__runtime_mark_fault();
     rondel__dump_on_failure(engine, &sentence);
     for (rondel_founder *at = LIST_FIRST(&engine->roster.founders); at;
          at = LIST_NEXT(at, link))
         if (all || at->meeting.key == verdict->group)
-            pass_sentence(at->group, &sentence, verdict->deserted);
+            pass_sentence(at->group, &sentence, verdict->peer_lost);
     for (rondel_group *at = &engine->world; at; at = at->next) {
         if (at->over || !(all || at->key == verdict->group))
             continue;
-        pass_sentence(at, &sentence, verdict->deserted);
+        pass_sentence(at, &sentence, verdict->peer_lost);
         rondel__group_leave(at, RONDEL_ERR_TIMEOUT, "%s", verdict->text);
     }
     if (all)

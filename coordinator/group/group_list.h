@@ -42,7 +42,7 @@ void rondel__roster_leave(rondel_engine *engine, rondel_status status,
 
 /* Fail the groups, made or in the making, that a rank's verdict is on. */
 void rondel__roster_condemn(rondel_engine *engine, int judge,
-                            const rondel_verdict *verdict);
+                            const rondel_abort_order *verdict);
 
 /* These two must not be asked while another thread drives. */
 bool rondel__roster_has_work(const rondel_engine *engine);

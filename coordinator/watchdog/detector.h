@@ -1,100 +1,120 @@
 /*
- * The watchdog's logic, as a pure state machine: no threads, clock or I/O.
+ * The failure detector: a state machine with no threads, clock or I/O.
+ * detector.c decides when to query, report and abort, and status_query.c sends
+ * and receives the messages.
  *
- * In a healthy job each rank only sends heartbeats to the next, whose *ward* it
- * is. A rank that has waited too long, or whose ward is silent, holds a *roll
- * call*: all say what they are doing, and the caller reports, or gives a
- * verdict that fails a group or the job. Whoever hears a roll call does not
- * hold one for a while, and of two at once the lesser is dropped. So there is
- * one report, and no rank is special.
+ * In a healthy job each rank only sends heartbeats to the next rank, which
+ * monitors it. A rank that has waited too long, or whose monitored peer is
+ * silent, starts a status query. Every rank replies with what it is doing, and
+ * the query's origin prints a report, or aborts a group or the job. A rank that
+ * receives a query starts none for a while, and of two concurrent queries one
+ * is dropped. So there is one report, although no rank is special.
  *
- * Calls and verdicts are flooded between *neighbours*, whose positions differ
- * by a power of two, and answers go back the way that the call came. That goes
- * round silent ranks, and needs only links that were opened at start-up: MPI
- * aborts the job if it cannot open one.
+ * Queries and aborts are flooded between neighbours, whose positions differ by
+ * a power of two, and replies go back the way that the query came. This routes
+ * around silent ranks. It uses only links that were opened at start-up, because
+ * MPI aborts the job if it cannot open one.
  *
- * Once the world has ended, any rank may be gone, so neighbours *part*. A roll
- * call then goes straight to the ranks that its subject needs, and the first
- * that is silent becomes the caller's ward.
+ * Once the world has closed, any rank may have exited, so neighbours
+ * disconnect. A query then goes straight to the ranks that the origin waits
+ * for, and the origin monitors the first that does not reply.
  */
 #ifndef RONDEL_COORDINATOR_WATCHDOG_DETECTOR_H
 #define RONDEL_COORDINATOR_WATCHDOG_DETECTOR_H
 
 #include "coordinator/watchdog/report.h"
-#include "core/util/log.h"
 #include "core/util/util.h"
 
-#define RONDEL_WATCH_TICK_NS (100 * RONDEL_MS)
-#define RONDEL_MOST_NEIGHBOURS 62
+#define RONDEL_DETECTOR_TICK_NS (100 * RONDEL_MS)
+#define RONDEL_MAX_NEIGHBOURS 62
 
-/* How the watch sees and acts on its rank. */
-typedef struct rondel_watch_ops {
-    /* In order for each receiver. */
-    void (*send)(void *context, int rank, const rondel_signal *signal);
-    /* Fill in the zeroed subject and activity. If `ranks` is not NULL, also
-     * mark there which the subject needs. */
-    void (*look)(void *context, rondel_subject *subject,
-                 rondel_activity *activity, rondel_attendance *ranks);
-    /* A bit for each of the calls that this rank has made. */
-    unsigned (*has_made)(void *context, const rondel_question *question);
-    void (*report)(void *context, rondel_purpose purpose, const char *text);
+/* How the detector observes its rank and acts on it. */
+typedef struct rondel_detector_ops {
+    /* Messages to one rank must arrive in order. */
+    void (*send)(void *context, int rank,
+                 const rondel_watchdog_message *message);
+    /* Fill in `wait` and `activity`, which are zeroed. Unless `ranks` is NULL,
+     * also mark the ranks that the wait needs. */
+    void (*inspect)(void *context, rondel_longest_wait *wait,
+                    rondel_activity *activity, rondel_rank_status *ranks);
+    /* Returns a bit for each of the calls that this rank has submitted. */
+    unsigned (*submitted)(void *context, const rondel_call_keys *calls);
+    void (*report)(void *context, rondel_query_purpose purpose,
+                   const char *text);
     void (*dump)(void *context);
-    void (*condemn)(void *context, int caller, const rondel_verdict *verdict);
-} rondel_watch_ops;
+    void (*abort)(void *context, int origin, const rondel_abort_order *order);
+} rondel_detector_ops;
 
-typedef struct rondel_watch {
-    const rondel_watch_ops *ops;
+typedef struct rondel_detector {
+    const rondel_detector_ops *ops;
     void *context;
     const rondel_placement *placement;
-    uint64_t stall_ns; /* RONDEL_NEVER: no reports */
-    int neighbours[RONDEL_MOST_NEIGHBOURS];
-    int neighbour_count, goodbyes;
-    int levels; /* bits in the highest position */
-    bool greeted, parted;
-    bool condemned; /* with the whole job, so there is nothing left to find */
-    bool dump_wanted;
+    uint64_t stall_ns; /* RONDEL_NEVER turns reports off. */
+    int neighbours[RONDEL_MAX_NEIGHBOURS];
+    int neighbour_count, disconnects_received;
+    int levels; /* The number of bits in the highest position. */
+    bool connected, disconnected;
+    bool job_aborted, dump_wanted;
 
+    /* The time and this rank's state at the last tick. */
     uint64_t now_ns;
-    rondel_subject subject; /* both as of the last tick */
+    rondel_longest_wait wait;
     rondel_activity activity;
-    int ward; /* or -1 */
-    uint64_t heard_ns, beat_at_ns;
+    int monitored; /* A rank, or -1. */
+    uint64_t last_heard_ns, next_heartbeat_ns;
 
-    /* The foremost roll call so far, and the foremost with a verdict. */
-    rondel_roll roll, judged;
-    int route;                /* for its answers */
-    uint64_t roll_ns;         /* when it was heard */
-    uint64_t brisk_until_ns;  /* so long, answers may need passing on */
-    uint64_t report_after_ns; /* when this rank may next call for each */
-    uint64_t fail_after_ns;
-    uint64_t deadlock_at_ns; /* when one that it found would fail; or NEVER */
-    uint64_t due_ns; /* since when it has had cause to; or RONDEL_NEVER */
+    /* The highest query seen, and the highest that has ended in an abort. */
+    rondel_query_id query, abort_query;
+    int reply_to; /* The neighbour that `query` came from, or -1. */
+    uint64_t query_seen_ns;
+    uint64_t fast_poll_until_ns; /* Until then, replies may need forwarding. */
+    /* This rank starts no query to report or to abort before these times. */
+    uint64_t report_after_ns, abort_after_ns;
+    /* When a deadlock that this rank found will be due for an abort, and since
+     * when it has had a reason to query. Either may be RONDEL_NEVER. */
+    uint64_t deadlock_at_ns, query_due_ns;
 
-    /* While the foremost is its own, and is open. */
-    bool calling;
-    uint64_t grace_ns, close_at_ns;
-    rondel_subject asked;
-    rondel_findings findings;
-} rondel_watch;
+    /* These are in use while this rank's own query is open. */
+    bool querying;
+    uint64_t reply_timeout_ns, close_at_ns;
+    rondel_longest_wait queried_wait;
+    rondel_replies replies;
+} rondel_detector;
 
-/* On a watch that is zeroed but for its first four fields. The hosts are
+/* The caller sets the first four fields and zeroes the rest. The hosts are
  * borrowed. Time starts at 0. */
-rondel_status rondel__watch_init(rondel_watch *self, const rondel_host *hosts);
-void rondel__watch_destroy(rondel_watch *self);
+rondel_status rondel__detector_init(rondel_detector *self,
+                                    const rondel_host *hosts);
+void rondel__detector_destroy(rondel_detector *self);
 
-/* At least every RONDEL_WATCH_TICK_NS. */
-void rondel__watch_tick(rondel_watch *self, uint64_t now_ns);
+/* Call this at least every RONDEL_DETECTOR_TICK_NS. */
+void rondel__detector_tick(rondel_detector *self, uint64_t now_ns);
 
-void rondel__watch_receive(rondel_watch *self, int from,
-                           const rondel_signal *signal);
+void rondel__detector_receive(rondel_detector *self, int from,
+                              const rondel_watchdog_message *message);
 
-/* The world has ended in good order, as it will on all ranks. */
-void rondel__watch_part(rondel_watch *self);
+/* Call this once the world has closed by agreement, as it will on all ranks. */
+void rondel__detector_disconnect(rondel_detector *self);
 
-/* Whether it has parted, and no neighbour has more to send. */
-static inline bool rondel__watch_is_released(const rondel_watch *self)
+/* Whether this rank and all its neighbours have disconnected. */
+static inline bool rondel__detector_is_done(const rondel_detector *self)
 {
-    return self->parted && self->goodbyes == self->neighbour_count;
+    return self->disconnected &&
+           self->disconnects_received == self->neighbour_count;
 }
+
+/* ---- What status_query.c does for detector.c ---- */
+
+void rondel__heartbeat_send(rondel_detector *self);
+
+/* How long the monitored peer has been silent. It is 0 if reports are off. */
+uint64_t rondel__heartbeat_silence_ns(const rondel_detector *self);
+
+/* Ask about `wait`, whose ranks have just been marked as needed. */
+void rondel__query_start(rondel_detector *self, rondel_query_purpose purpose);
+
+/* Abort on this rank, and on all that its last query asked. */
+void rondel__query_abort(rondel_detector *self,
+                         const rondel_abort_order *order);
 
 #endif

@@ -1,4 +1,7 @@
-/* What watches say to each other. Ranks are the world's. Host byte order. */
+/*
+ * The messages that the ranks' watchdogs exchange. All ranks are world ranks,
+ * and all numbers are in host byte order.
+ */
 #ifndef RONDEL_COORDINATOR_WATCHDOG_MESSAGES_H
 #define RONDEL_COORDINATOR_WATCHDOG_MESSAGES_H
 
@@ -6,77 +9,79 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define RONDEL_QUESTIONS 4
+#define RONDEL_QUERY_MAX_CALLS 4
 #define RONDEL_WAIT_LABEL_BYTES 200
-#define RONDEL_EVERY_GROUP 0 /* in place of a group's key */
+#define RONDEL_EVERY_GROUP 0 /* This stands in place of a group's key. */
 
-/* Of a roll call. Each serves the ones before it too. */
-typedef enum rondel_purpose {
-    RONDEL_TO_DO_NOTHING,
-    RONDEL_TO_CHECK, /* report only if every rank is waiting */
-    RONDEL_TO_REPORT,
-    RONDEL_TO_DUMP,
-    RONDEL_TO_FAIL
-} rondel_purpose;
+/* Why a status query is made. Each purpose includes those before it. */
+typedef enum rondel_query_purpose {
+    RONDEL_QUERY_NONE,
+    RONDEL_QUERY_CHECK, /* Report only if every rank is waiting. */
+    RONDEL_QUERY_REPORT,
+    RONDEL_QUERY_DUMP,
+    RONDEL_QUERY_ABORT
+} rondel_query_purpose;
 
-/* Tells roll calls apart, and orders them. */
-typedef struct rondel_roll {
-    uint64_t serial; /* one more than any that its caller had heard of */
-    rondel_purpose purpose;
-    int caller;
-} rondel_roll;
+/* Identifies a query, and orders it against concurrent ones. */
+typedef struct rondel_query_id {
+    uint64_t serial; /* One more than the highest that its origin had seen. */
+    rondel_query_purpose purpose;
+    int origin;
+} rondel_query_id;
 
-/* Which of these calls have you made? */
-typedef struct rondel_question {
+/* A query asks each rank which of these calls it has submitted. */
+typedef struct rondel_call_keys {
     uint64_t group;
-    uint64_t calls[RONDEL_QUESTIONS];
+    uint64_t keys[RONDEL_QUERY_MAX_CALLS];
     int count;
-    bool excuses_joined; /* they do not wait for a rank that has joined */
-} rondel_question;
+    bool ignores_joined; /* The calls do not wait for a rank that has joined. */
+} rondel_call_keys;
 
 /* What a rank is doing. */
 typedef struct rondel_activity {
-    bool held;           /* its engine's work is not being done */
-    bool busy;           /* with the last transfers of a group that is ending */
-    uint64_t stuck_ns;   /* waiting for a match, and completing nothing */
-    uint64_t blocked_ns; /* of that time: see blocking.h */
-    /* The group of all its calls if they are collectives of just one, or else
-     * RONDEL_EVERY_GROUP. */
+    bool no_progress;    /* No thread is making progress on its engine. */
+    bool draining;       /* A group that is closing still moves data. */
+    uint64_t stuck_ns;   /* It has waited for a match and completed nothing. */
+    uint64_t blocked_ns; /* It has also been blocked, as blocking.h defines. */
+    /* If all its pending calls are collectives of one group, this is that
+     * group's key. Otherwise it is RONDEL_EVERY_GROUP. */
     uint64_t sole_group;
-    char label[RONDEL_WAIT_LABEL_BYTES]; /* its longest wait; empty if none */
+    char label[RONDEL_WAIT_LABEL_BYTES]; /* Its longest wait, or empty. */
 } rondel_activity;
 
-typedef struct rondel_answer {
+typedef struct rondel_query_reply {
     int rank;
-    unsigned made;    /* a bit for each call of the question */
-    uint64_t deaf_ns; /* since it has heard from its ward */
+    unsigned submitted; /* One bit for each call in the query. */
+    uint64_t
+        silence_ns; /* How long the peer that it monitors has been silent. */
     rondel_activity activity;
-} rondel_answer;
+} rondel_query_reply;
 
-typedef struct rondel_verdict {
+/* Tells ranks to fail one group, or all, with RONDEL_ERR_TIMEOUT. */
+typedef struct rondel_abort_order {
     uint64_t group;
-    bool deserted; /* it cannot end in good order */
+    bool peer_lost; /* The group cannot close by agreement. */
     char text[900];
-} rondel_verdict;
+} rondel_abort_order;
 
-typedef enum rondel_signal_type {
-    RONDEL_SIGNAL_BEAT,
-    RONDEL_SIGNAL_BYE, /* the last to this neighbour */
-    RONDEL_SIGNAL_CALL,
-    RONDEL_SIGNAL_ANSWER,
-    RONDEL_SIGNAL_VERDICT
-} rondel_signal_type;
+typedef enum rondel_watchdog_message_type {
+    RONDEL_WATCHDOG_HEARTBEAT,
+    RONDEL_WATCHDOG_DISCONNECT, /* The last message to this neighbour. */
+    RONDEL_WATCHDOG_QUERY,
+    RONDEL_WATCHDOG_REPLY,
+    RONDEL_WATCHDOG_ABORT
+} rondel_watchdog_message_type;
 
-/* Short enough for every MPI to send without asking the receiver. */
-typedef struct rondel_signal {
-    rondel_signal_type type;
-    rondel_roll roll;
-    uint64_t grace_ns; /* that its caller waits for the next answer */
+/* It must stay small enough for every MPI to send it eagerly. */
+typedef struct rondel_watchdog_message {
+    rondel_watchdog_message_type type;
+    rondel_query_id query;
+    uint64_t reply_timeout_ns; /* How long the origin waits for each reply. */
     union {
-        rondel_question question;
-        rondel_answer answer;
-        rondel_verdict verdict;
+        rondel_call_keys calls;
+        rondel_query_reply reply;
+        rondel_abort_order order;
     };
-} rondel_signal;
+} rondel_watchdog_message;
 
 #endif

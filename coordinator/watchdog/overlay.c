@@ -7,7 +7,7 @@
 typedef struct rondel_telegram {
     SLIST_ENTRY(rondel_telegram) link;
     MPI_Request request;
-    rondel_signal signal;
+    rondel_watchdog_message signal;
 } telegram;
 
 /* Any call lets MPI copy the driver's data too. ThreadSanitizer sees those
@@ -92,20 +92,20 @@ bool rondel__telegraph_is_idle(rondel_telegraph *self)
     return SLIST_EMPTY(&self->sending);
 }
 
-static int bytes_of(const rondel_signal *signal)
+static int bytes_of(const rondel_watchdog_message *signal)
 {
-    size_t head = offsetof(rondel_signal, question);
+    size_t head = offsetof(rondel_watchdog_message, calls);
 
-    if (signal->type == RONDEL_SIGNAL_CALL)
-        return (int)(head + sizeof signal->question);
-    if (signal->type == RONDEL_SIGNAL_ANSWER)
-        return (int)(head + sizeof signal->answer);
-    return signal->type == RONDEL_SIGNAL_VERDICT ? sizeof *signal
+    if (signal->type == RONDEL_WATCHDOG_QUERY)
+        return (int)(head + sizeof signal->calls);
+    if (signal->type == RONDEL_WATCHDOG_REPLY)
+        return (int)(head + sizeof signal->reply);
+    return signal->type == RONDEL_WATCHDOG_ABORT ? sizeof *signal
                                                  : sizeof signal->type;
 }
 
 void rondel__telegraph_send(rondel_telegraph *self, int rank,
-                            const rondel_signal *signal)
+                            const rondel_watchdog_message *signal)
 {
     struct rondel_telegrams *list = &self->sending;
     telegram *at;
@@ -124,15 +124,16 @@ void rondel__telegraph_send(rondel_telegraph *self, int rank,
 }
 
 /* Ranks run one version, but an index or a text must be safe whatever came. */
-static bool is_sound(const rondel_telegraph *self, rondel_signal *signal)
+static bool is_sound(const rondel_telegraph *self,
+                     rondel_watchdog_message *signal)
 {
-    rondel_answer *answer = &signal->answer;
+    rondel_query_reply *answer = &signal->reply;
 
-    if (signal->type == RONDEL_SIGNAL_CALL)
-        return (unsigned)signal->question.count <= RONDEL_QUESTIONS;
-    if (signal->type == RONDEL_SIGNAL_VERDICT)
-        signal->verdict.text[sizeof signal->verdict.text - 1] = '\0';
-    if (signal->type != RONDEL_SIGNAL_ANSWER)
+    if (signal->type == RONDEL_WATCHDOG_QUERY)
+        return (unsigned)signal->calls.count <= RONDEL_QUERY_MAX_CALLS;
+    if (signal->type == RONDEL_WATCHDOG_ABORT)
+        signal->order.text[sizeof signal->order.text - 1] = '\0';
+    if (signal->type != RONDEL_WATCHDOG_REPLY)
         return true;
     answer->activity.label[sizeof answer->activity.label - 1] = '\0';
     return answer->rank >= 0 && answer->rank < self->job->placement.size;
@@ -140,7 +141,7 @@ static bool is_sound(const rondel_telegraph *self, rondel_signal *signal)
 
 /* A probe looks first and makes progress afterwards, so it takes two. */
 bool rondel__telegraph_receive(rondel_telegraph *self, int *from,
-                               rondel_signal *signal)
+                               rondel_watchdog_message *signal)
 {
     MPI_Comm comm = self->job->control;
     MPI_Status status;
@@ -153,7 +154,7 @@ bool rondel__telegraph_receive(rondel_telegraph *self, int *from,
     if (!found)
         return false;
     *from = status.MPI_SOURCE;
-    *signal = (rondel_signal){0};
+    *signal = (rondel_watchdog_message){0};
     return succeeds(self, UNSEEN(MPI_Recv(signal, sizeof *signal, MPI_BYTE,
                                           *from, RONDEL_TAG_WATCH, comm,
                                           MPI_STATUS_IGNORE))) &&

@@ -25,11 +25,11 @@ rondel_status rondel__telegraph_open(rondel_telegraph *self,
 void rondel__telegraph_close(rondel_telegraph *self);
 
 void rondel__telegraph_send(rondel_telegraph *self, int rank,
-                            const rondel_signal *signal);
+                            const rondel_watchdog_message *signal);
 
 /* False if none has come. */
 bool rondel__telegraph_receive(rondel_telegraph *self, int *from,
-                               rondel_signal *signal);
+                               rondel_watchdog_message *signal);
 
 /* Whether MPI has done with all that was sent. */
 bool rondel__telegraph_is_idle(rondel_telegraph *self);

@@ -3,210 +3,181 @@
 #include "core/util/util.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
-enum { IDLE = 0, UNLISTED = RONDEL_ACTIVITIES, MOST_HOSTS = 3 };
+enum { NO_WAIT = 0, UNLISTED = RONDEL_REPORT_MAX_LABELS, MAX_HOSTS = 3 };
 
-rondel_status rondel__findings_init(rondel_findings *findings,
-                                    const rondel_placement *placement,
-                                    const rondel_host *hosts)
+void rondel__replies_begin(rondel_replies *replies, bool ask_all)
 {
-    *findings = (rondel_findings){
-        .placement = placement,
-        .hosts = hosts,
-        .ranks = calloc((size_t)placement->size, sizeof *findings->ranks)};
-    return findings->ranks ? RONDEL_OK : rondel__no_memory("the watchdog");
-}
+    *replies = (rondel_replies){.placement = replies->placement,
+                                .hosts = replies->hosts,
+                                .ranks = replies->ranks,
+                                .stuck_ns = RONDEL_NEVER,
+                                .blocked_ns = RONDEL_NEVER,
+                                .label_count = 1};
+    for (int rank = 0; rank < replies->placement->size; rank++) {
+        rondel_rank_status *status = &replies->ranks[rank];
 
-void rondel__findings_destroy(rondel_findings *findings)
-{
-    free(findings->ranks);
-}
-
-void rondel__findings_clear(rondel_findings *findings)
-{
-    memset(findings->ranks, 0,
-           (size_t)findings->placement->size * sizeof *findings->ranks);
-    findings->unanswered = 0;
-    findings->busy = false;
-    findings->silent_ns = 0;
-    findings->stuck_ns = findings->blocked_ns = RONDEL_NEVER;
-    findings->activity_count = 1;
-}
-
-void rondel__findings_open(rondel_findings *findings, bool asking_all)
-{
-    for (int rank = 0; rank < findings->placement->size; rank++) {
-        rondel_attendance *at = &findings->ranks[rank];
-
-        at->asked =
-            asking_all || at->needed || rank == findings->placement->rank;
-        findings->unanswered += at->asked;
+        status->asked =
+            ask_all || status->needed || rank == replies->placement->rank;
+        replies->outstanding += status->asked;
     }
 }
 
-static uint8_t classify(rondel_findings *findings, const char *label)
+/* Returns UNLISTED if the label is new and the table is full. */
+static uint8_t intern_label(rondel_replies *replies, const char *label)
 {
     int index = 0;
 
-    while (index < findings->activity_count &&
-           strcmp(findings->activities[index], label) != 0)
+    while (index < replies->label_count &&
+           strcmp(replies->labels[index], label) != 0)
         index++;
-    if (index == findings->activity_count && index < UNLISTED)
-        memcpy(findings->activities[findings->activity_count++], label,
+    if (index == replies->label_count && index < UNLISTED)
+        memcpy(replies->labels[replies->label_count++], label,
                RONDEL_WAIT_LABEL_BYTES);
     return (uint8_t)index;
 }
 
-void rondel__findings_add(rondel_findings *findings,
-                          const rondel_answer *answer)
+void rondel__replies_add(rondel_replies *replies,
+                         const rondel_query_reply *reply)
 {
-    rondel_attendance *at = &findings->ranks[answer->rank];
+    rondel_rank_status *status = &replies->ranks[reply->rank];
+    const rondel_activity *activity = &reply->activity;
 
-    if (!at->asked || at->answered)
+    if (!status->asked || status->replied)
         return;
-    at->answered = true;
-    at->held = answer->activity.held;
-    at->made = (uint8_t)answer->made;
-    at->activity = classify(findings, answer->activity.label);
-    findings->unanswered--;
-    findings->busy |= at->needed && answer->activity.busy;
-    findings->silent_ns = rondel__max(findings->silent_ns, answer->deaf_ns);
-    findings->stuck_ns =
-        rondel__min(findings->stuck_ns, answer->activity.stuck_ns);
-    findings->blocked_ns =
-        rondel__min(findings->blocked_ns, answer->activity.blocked_ns);
-    /* The caller's own answer comes first. */
-    if (answer->rank == findings->placement->rank)
-        findings->sole_group = answer->activity.sole_group;
-    else if (answer->activity.sole_group != findings->sole_group)
-        findings->sole_group = RONDEL_EVERY_GROUP;
-}
-
-void rondel__findings_strike(rondel_findings *findings, int rank)
-{
-    findings->unanswered += findings->ranks[rank].answered;
-    findings->ranks[rank].answered = false;
+    status->replied = true;
+    status->no_progress = activity->no_progress;
+    status->submitted = (uint8_t)reply->submitted;
+    status->label_index = intern_label(replies, activity->label);
+    replies->outstanding--;
+    replies->draining |= status->needed && activity->draining;
+    replies->silence_ns = rondel__max(replies->silence_ns, reply->silence_ns);
+    replies->stuck_ns = rondel__min(replies->stuck_ns, activity->stuck_ns);
+    replies->blocked_ns =
+        rondel__min(replies->blocked_ns, activity->blocked_ns);
+    if (reply->rank == replies->placement->rank)
+        replies->sole_group = activity->sole_group;
+    else if (activity->sole_group != replies->sole_group)
+        replies->sole_group = RONDEL_EVERY_GROUP;
 }
 
 /* ---- Sets of ranks ---- */
 
-typedef enum trait { SILENT, HELD, MISSING, OUT_OF_ACTION, DOING } trait;
+typedef struct rank_set {
+    const rondel_replies *replies;
+    enum { SILENT, NO_PROGRESS, LACKS_CALL, UNRESPONSIVE, WAITS_IN } filter;
+    int index; /* It names the call for LACKS_CALL, and the label for WAITS_IN.
+                */
+} rank_set;
 
-typedef struct set {
-    const rondel_findings *findings;
-    trait trait;
-    int index; /* of the call that is MISSING, or of what they are DOING */
-} set;
-
-static bool has(const set *ranks, int rank)
+static bool contains(const rank_set *set, int rank)
 {
-    const rondel_attendance *at = &ranks->findings->ranks[rank];
+    const rondel_rank_status *status = &set->replies->ranks[rank];
 
-    switch (ranks->trait) {
+    switch (set->filter) {
     case SILENT:
-        return at->asked && !at->answered;
-    case HELD:
-        return at->answered && at->held;
-    case MISSING:
-        return at->needed && (!at->answered || !(at->made >> ranks->index & 1));
-    case OUT_OF_ACTION:
-        return at->needed && (!at->answered || at->held);
+        return status->asked && !status->replied;
+    case NO_PROGRESS:
+        return status->replied && status->no_progress;
+    case LACKS_CALL:
+        return status->needed &&
+               (!status->replied || !(status->submitted >> set->index & 1));
+    case UNRESPONSIVE:
+        return status->needed && (!status->replied || status->no_progress);
     default:
-        return at->answered && at->activity == ranks->index;
+        return status->replied && status->label_index == set->index;
     }
 }
 
-static int next_in(const void *context, int after)
+static int next_rank(const void *context, int after)
 {
-    const set *ranks = context;
+    const rank_set *set = context;
 
-    for (int rank = after + 1; rank < ranks->findings->placement->size; rank++)
-        if (has(ranks, rank))
+    for (int rank = after + 1; rank < set->replies->placement->size; rank++)
+        if (contains(set, rank))
             return rank;
     return -1;
 }
 
-static int size_of(const set *ranks)
+static int count_ranks(const rank_set *set)
 {
     int count = 0;
 
-    for (int rank = 0; rank < ranks->findings->placement->size; rank++)
-        count += has(ranks, rank);
+    for (int rank = 0; rank < set->replies->placement->size; rank++)
+        count += contains(set, rank);
     return count;
 }
 
-static bool same_ranks(const set *a, const set *b)
+static bool same_ranks(const rank_set *a, const rank_set *b)
 {
-    for (int rank = 0; rank < a->findings->placement->size; rank++)
-        if (has(a, rank) != has(b, rank))
+    for (int rank = 0; rank < a->replies->placement->size; rank++)
+        if (contains(a, rank) != contains(b, rank))
             return false;
     return true;
 }
 
-static bool is_on(const set *ranks, int node)
+static bool has_rank_on(const rank_set *set, int node)
 {
-    const rondel_placement *placement = ranks->findings->placement;
+    const rondel_placement *placement = set->replies->placement;
 
     for (int at = placement->node_start[node];
          at < placement->node_start[node + 1]; at++)
-        if (has(ranks, placement->rank_at[at]))
+        if (contains(set, placement->rank_at[at]))
             return true;
     return false;
 }
 
-bool rondel__findings_deadlocked(const rondel_findings *findings,
-                                 uint64_t stuck_ns)
+bool rondel__replies_show_deadlock(const rondel_replies *replies,
+                                   uint64_t stuck_ns)
 {
-    return findings->unanswered == 0 && findings->stuck_ns >= stuck_ns &&
-           size_of(&(set){findings, MISSING, 0}) > 0;
+    return replies->outstanding == 0 && replies->stuck_ns >= stuck_ns &&
+           count_ranks(&(rank_set){replies, LACKS_CALL, 0}) > 0;
 }
 
-/* ---- Words ---- */
+/* ---- The report's text ---- */
 
 typedef struct report {
-    const rondel_findings *findings;
-    rondel_text *out;
-    const char *joint;
-    bool begun;
+    const rondel_replies *replies;
+    const char *separator;
+    int clauses;
+    rondel_text text;
 } report;
 
 static void begin_clause(report *self)
 {
-    if (self->begun)
-        rondel__say(self->out, "%s", self->joint);
-    self->begun = true;
+    if (self->clauses++ > 0)
+        rondel__say(&self->text, "%s", self->separator);
 }
 
-/* The way to a host matters only if it cannot be heard. */
-static void say_hosts(const report *self, const set *ranks)
+/* Returns the size of the set. An empty set begins no clause. */
+static int begin_clause_with(report *self, const rank_set *set)
 {
-    int count = 0;
-
-    for (int node = 0; node < self->findings->placement->node_count; node++) {
-        const rondel_host *host = &self->findings->hosts[node];
-
-        if (!is_on(ranks, node) || ++count > MOST_HOSTS)
-            continue;
-        rondel__say(self->out, "%s%s", count > 1 ? ", " : " on ", host->name);
-        if (ranks->trait == SILENT && *host->interfaces)
-            rondel__say(self->out, " (%s)", host->interfaces);
-    }
-    if (count > MOST_HOSTS)
-        rondel__say(self->out, " and %d more", count - MOST_HOSTS);
-}
-
-/* Gives how many there are, and says nothing if none. */
-static int begin_with_ranks(report *self, const set *ranks)
-{
-    int count = size_of(ranks);
+    int count = count_ranks(set);
 
     if (count > 0) {
         begin_clause(self);
-        rondel__say_ranks(self->out, next_in, ranks, count);
+        rondel__say_ranks(&self->text, next_rank, set, count);
     }
     return count;
+}
+
+/* Network interfaces are listed only for hosts that are silent. */
+static void say_hosts(report *self, const rank_set *set)
+{
+    int count = 0;
+
+    for (int node = 0; node < self->replies->placement->node_count; node++) {
+        const rondel_host *host = &self->replies->hosts[node];
+
+        if (!has_rank_on(set, node) || ++count > MAX_HOSTS)
+            continue;
+        rondel__say(&self->text, "%s%s", count > 1 ? ", " : " on ", host->name);
+        if (set->filter == SILENT && *host->interfaces)
+            rondel__say(&self->text, " (%s)", host->interfaces);
+    }
+    if (count > MAX_HOSTS)
+        rondel__say(&self->text, " and %d more", count - MAX_HOSTS);
 }
 
 static uint64_t in_seconds(uint64_t ns)
@@ -214,115 +185,105 @@ static uint64_t in_seconds(uint64_t ns)
     return (ns + RONDEL_SECOND / 2) / RONDEL_SECOND;
 }
 
-static void say_silent(report *self)
+static void say_silent_ranks(report *self)
 {
-    set silent = {self->findings, SILENT, 0};
-    int count = begin_with_ranks(self, &silent);
+    rank_set silent = {self->replies, SILENT, 0};
+    int count = begin_clause_with(self, &silent);
 
     if (count == 0)
         return;
     say_hosts(self, &silent);
     rondel__say(
-        self->out, " %s been silent for %" PRIu64 " s: frozen or cut off",
-        count == 1 ? "has" : "have", in_seconds(self->findings->silent_ns));
+        &self->text, " %s been silent for %" PRIu64 " s: frozen or cut off",
+        count == 1 ? "has" : "have", in_seconds(self->replies->silence_ns));
 }
 
-static void say_held(report *self)
+static rank_set awaited_ranks(const report *self,
+                              const rondel_longest_wait *wait, int call)
 {
-    if (begin_with_ranks(self, &(set){self->findings, HELD, 0}) > 0)
-        rondel__say(self->out, ": a callback, an allocator or a driver call "
-                               "holds the engine up");
-}
+    rank_set missing = {self->replies, LACKS_CALL, call};
 
-static set culprits(const report *self, const rondel_subject *subject, int call)
-{
-    set missing = {self->findings, MISSING, call};
-
-    return subject->kind == RONDEL_WAIT_MATCH && size_of(&missing) > 0
+    return wait->kind == RONDEL_WAIT_MATCH && count_ranks(&missing) > 0
                ? missing
-               : (set){self->findings, OUT_OF_ACTION, 0};
+               : (rank_set){self->replies, UNRESPONSIVE, 0};
 }
 
-/* One call, and the later ones that wait for the same ranks. Gives their bits.
- */
-static unsigned say_calls(report *self, const rondel_subject *subject,
+/* Describe one call, together with the later ones that wait for the same ranks.
+ * Returns a bit for each of them. */
+static unsigned say_calls(report *self, const rondel_longest_wait *wait,
                           int first)
 {
-    set awaited = culprits(self, subject, first);
+    rank_set awaited = awaited_ranks(self, wait, first);
     unsigned calls = 0;
 
     begin_clause(self);
-    for (int i = first; i < subject->question.count; i++) {
-        set theirs = culprits(self, subject, i);
+    for (int i = first; i < wait->calls.count; i++) {
+        rank_set theirs = awaited_ranks(self, wait, i);
 
         if (!same_ranks(&awaited, &theirs))
             continue;
-        rondel__say(self->out, "%s%s", calls ? ", " : "", subject->labels[i]);
+        rondel__say(&self->text, "%s%s", calls ? ", " : "", wait->labels[i]);
         calls |= 1U << i;
     }
-    rondel__say(self->out, " %s waited %s%" PRIu64 " s",
+    rondel__say(&self->text, " %s waited %s%" PRIu64 " s",
                 calls == 1U << first ? "has" : "have",
-                calls == 1 ? "" : "up to ", in_seconds(subject->age_ns));
-    if (size_of(&awaited) == 0) {
-        rondel__say(self->out, ", though every rank is there");
+                calls == 1 ? "" : "up to ", in_seconds(wait->age_ns));
+    if (count_ranks(&awaited) == 0) {
+        rondel__say(&self->text, ", though every rank is there");
         return calls;
     }
-    rondel__say(self->out, " for ");
-    rondel__say_ranks(self->out, next_in, &awaited, size_of(&awaited));
+    rondel__say(&self->text, " for ");
+    rondel__say_ranks(&self->text, next_rank, &awaited, count_ranks(&awaited));
     say_hosts(self, &awaited);
     return calls;
 }
 
-static void say_subject(report *self, const rondel_subject *subject)
+static void say_longest_wait(report *self, const rondel_longest_wait *wait)
 {
     unsigned said = 0;
 
-    for (int i = 0; i < subject->question.count; i++)
+    for (int i = 0; i < wait->calls.count; i++)
         if (!(said >> i & 1))
-            said |= say_calls(self, subject, i);
-    if (subject->others > 0)
-        rondel__say(self->out, " (%zu more pending)", subject->others);
+            said |= say_calls(self, wait, i);
+    if (wait->unlisted > 0)
+        rondel__say(&self->text, " (%zu more pending)", wait->unlisted);
 }
 
-static void say_activity(report *self, int index)
+static void say_ranks_waiting_in(report *self, int label)
 {
-    int count = begin_with_ranks(self, &(set){self->findings, DOING, index});
+    int count =
+        begin_clause_with(self, &(rank_set){self->replies, WAITS_IN, label});
 
-    if (count > 0 && index == IDLE)
-        rondel__say(self->out, " %s waiting for nothing",
-                    count == 1 ? "is" : "are");
-    else if (count > 0)
-        rondel__say(self->out, " %s waiting in %s", count == 1 ? "is" : "are",
-                    index == UNLISTED ? "another call"
-                                      : self->findings->activities[index]);
+    if (count > 0)
+        rondel__say(&self->text, " %s waiting %s%s", count == 1 ? "is" : "are",
+                    label == NO_WAIT ? "for nothing" : "in ",
+                    label == UNLISTED ? "another call"
+                                      : self->replies->labels[label]);
 }
 
-/* In the order of their lowest ranks, whatever the order of the answers. */
-static void say_activities(report *self)
+rondel_text rondel__stall_report(const rondel_replies *replies,
+                                 const rondel_longest_wait *wait,
+                                 const char *heading, const char *separator)
 {
-    const rondel_findings *findings = self->findings;
+    report self = {.replies = replies, .separator = separator};
     unsigned said = 1U << UNLISTED;
 
-    for (int rank = 0; rank < findings->placement->size; rank++) {
-        const rondel_attendance *at = &findings->ranks[rank];
+    rondel__say(&self.text, "%s", heading);
+    say_silent_ranks(&self);
+    if (wait)
+        say_longest_wait(&self, wait);
+    if (begin_clause_with(&self, &(rank_set){replies, NO_PROGRESS, 0}) > 0)
+        rondel__say(&self.text, ": a callback, an allocator or a driver call "
+                                "holds the engine up");
+    /* Go by rank, so that the order of the replies does not show. */
+    for (int rank = 0; rank < replies->placement->size; rank++) {
+        const rondel_rank_status *status = &replies->ranks[rank];
 
-        if (at->answered && !(said >> at->activity & 1)) {
-            say_activity(self, at->activity);
-            said |= 1U << at->activity;
+        if (status->replied && !(said >> status->label_index & 1)) {
+            say_ranks_waiting_in(&self, status->label_index);
+            said |= 1U << status->label_index;
         }
     }
-    say_activity(self, UNLISTED);
-}
-
-void rondel__findings_say(const rondel_findings *findings,
-                          const rondel_subject *subject, const char *joint,
-                          rondel_text *out)
-{
-    report self = {.findings = findings, .out = out, .joint = joint};
-
-    say_silent(&self);
-    if (subject)
-        say_subject(&self, subject);
-    say_held(&self);
-    say_activities(&self);
+    say_ranks_waiting_in(&self, UNLISTED);
+    return self.text;
 }

@@ -1,4 +1,4 @@
-/* The answers to a roll call, and what they come to in words. */
+/* Collects the replies to a status query, and words the stall report. */
 #ifndef RONDEL_COORDINATOR_WATCHDOG_REPORT_H
 #define RONDEL_COORDINATOR_WATCHDOG_REPORT_H
 
@@ -6,69 +6,60 @@
 #include "core/mpi/hosts.h"
 #include "core/util/text.h"
 
-#define RONDEL_ACTIVITIES 6 /* that a report tells apart */
+#define RONDEL_REPORT_MAX_LABELS 6
 
 typedef enum rondel_wait_kind {
     RONDEL_WAIT_NONE,
-    RONDEL_WAIT_MATCH, /* for peers to make a call */
-    RONDEL_WAIT_DATA,  /* for an agreed call's data to move */
-    RONDEL_WAIT_END    /* for peers to be done with a group */
+    RONDEL_WAIT_MATCH, /* Peers have yet to submit a call. */
+    RONDEL_WAIT_DATA,  /* An agreed call's data has yet to move. */
+    RONDEL_WAIT_END    /* Peers have yet to close a group. */
 } rondel_wait_kind;
 
-/* A rank's longest wait, and the next few in its group. */
-typedef struct rondel_subject {
+/* A rank's longest wait. A wait for a match also lists the next few calls. */
+typedef struct rondel_longest_wait {
     rondel_wait_kind kind;
-    uint64_t age_ns, limit_ns; /* the limit may be RONDEL_NEVER */
-    rondel_question question;  /* only a MATCH has more than one call */
-    char labels[RONDEL_QUESTIONS][RONDEL_WAIT_LABEL_BYTES];
-    size_t others; /* calls pending in the group besides those */
-} rondel_subject;
+    uint64_t age_ns, limit_ns; /* The limit may be RONDEL_NEVER. */
+    rondel_call_keys calls;
+    char labels[RONDEL_QUERY_MAX_CALLS][RONDEL_WAIT_LABEL_BYTES];
+    size_t unlisted; /* So many more calls are pending in the group. */
+} rondel_longest_wait;
 
-typedef struct rondel_attendance {
-    bool needed; /* by the subject */
-    bool asked, answered, held;
-    uint8_t made, activity;
-} rondel_attendance;
+typedef struct rondel_rank_status {
+    bool needed; /* The origin's longest wait depends on this rank. */
+    bool asked, replied, no_progress;
+    uint8_t submitted, label_index;
+} rondel_rank_status;
 
-typedef struct rondel_findings {
+typedef struct rondel_replies {
     const rondel_placement *placement;
-    const rondel_host *hosts; /* by node */
-    rondel_attendance *ranks;
-    int unanswered;
-    bool busy;           /* is any that the subject needs */
-    uint64_t silent_ns;  /* the longest that any rank's ward has been */
-    uint64_t stuck_ns;   /* the least of any rank */
-    uint64_t blocked_ns; /* likewise */
-    uint64_t sole_group; /* if that is the same on all */
-    int activity_count;  /* the first is to have no wait */
-    char activities[RONDEL_ACTIVITIES][RONDEL_WAIT_LABEL_BYTES];
-} rondel_findings;
+    const rondel_host *hosts;  /* One for each node. */
+    rondel_rank_status *ranks; /* One for each rank. */
+    int outstanding;
+    bool draining;                 /* A needed rank is draining. */
+    uint64_t silence_ns;           /* The maximum over the replies. */
+    uint64_t stuck_ns, blocked_ns; /* The minima over the replies. */
+    uint64_t sole_group; /* It is RONDEL_EVERY_GROUP unless all agree. */
+    /* The distinct waits. The first label is empty, for ranks with no wait. */
+    int label_count;
+    char labels[RONDEL_REPORT_MAX_LABELS][RONDEL_WAIT_LABEL_BYTES];
+} rondel_replies;
 
-/* Both arguments are borrowed. */
-rondel_status rondel__findings_init(rondel_findings *findings,
-                                    const rondel_placement *placement,
-                                    const rondel_host *hosts);
-void rondel__findings_destroy(rondel_findings *findings);
+/* Begin a query. It asks all ranks, or else this one and those that are marked
+ * as needed. The caller has zeroed the other fields of `ranks`. */
+void rondel__replies_begin(rondel_replies *replies, bool ask_all);
 
-/* To start afresh: clear, mark the ranks that are needed, and open. Either all
- * ranks are asked, or only those and this one. */
-void rondel__findings_clear(rondel_findings *findings);
-void rondel__findings_open(rondel_findings *findings, bool asking_all);
+/* The origin must add its own reply first. */
+void rondel__replies_add(rondel_replies *replies,
+                         const rondel_query_reply *reply);
 
-void rondel__findings_add(rondel_findings *findings,
-                          const rondel_answer *answer);
+/* Whether all have been stuck for so long, and some lack the first call. */
+bool rondel__replies_show_deadlock(const rondel_replies *replies,
+                                   uint64_t stuck_ns);
 
-/* Take a rank for silent, though its answer may have come by a detour. */
-void rondel__findings_strike(rondel_findings *findings, int rank);
-
-/* Whether every rank has been stuck so long, and some lack the first call. */
-bool rondel__findings_deadlocked(const rondel_findings *findings,
-                                 uint64_t stuck_ns);
-
-/* Who is silent, whom the subject waits for, and who waits for what. The joint
- * goes between those clauses. The subject may be NULL. */
-void rondel__findings_say(const rondel_findings *findings,
-                          const rondel_subject *subject, const char *joint,
-                          rondel_text *out);
+/* After the heading, say who is silent, whom `wait` is waiting for (unless it
+ * is NULL), and what each rank waits in. The separator joins these clauses. */
+rondel_text rondel__stall_report(const rondel_replies *replies,
+                                 const rondel_longest_wait *wait,
+                                 const char *heading, const char *separator);
 
 #endif

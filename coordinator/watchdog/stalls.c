@@ -166,16 +166,16 @@ static void say_request(rondel_text *out, const rondel_request *request)
                     rondel__request_label(request, &room));
 }
 
-static void add_call(rondel_subject *subject, wait call)
+static void add_call(rondel_longest_wait *subject, wait call)
 {
     const char *group = call.group->label;
-    int index = subject->question.count++;
+    int index = subject->calls.count++;
     rondel_text text = {0};
 
     if (call.request) {
         say_request(&text, call.request);
         rondel__say(&text, "%s%s", *group ? " in the group of " : "", group);
-        subject->question.calls[index] = key_of(call.request);
+        subject->calls.keys[index] = key_of(call.request);
     } else {
         rondel__say(&text, "the %s of the %s%s",
                     call.founder ? "making" : "end",
@@ -184,20 +184,20 @@ static void add_call(rondel_subject *subject, wait call)
     memcpy(subject->labels[index], text.bytes, RONDEL_WAIT_LABEL_BYTES - 1);
 }
 
-static void add_later_calls(rondel_subject *subject, wait first)
+static void add_later_calls(rondel_longest_wait *subject, wait first)
 {
     const rondel_request *at =
         awaits_all(first.request) ? TAILQ_NEXT(first.request, undecided) : NULL;
 
-    for (; at && subject->question.count < RONDEL_QUESTIONS;
+    for (; at && subject->calls.count < RONDEL_QUERY_MAX_CALLS;
          at = TAILQ_NEXT(at, undecided))
         add_call(subject, wait_of(at));
-    subject->question.excuses_joined = awaits_all(first.request);
-    subject->others =
-        first.group->history.pending_count - (size_t)subject->question.count;
+    subject->calls.ignores_joined = awaits_all(first.request);
+    subject->unlisted =
+        first.group->history.pending_count - (size_t)subject->calls.count;
 }
 
-static void mark_needed(wait subject, rondel_attendance *ranks)
+static void mark_needed(wait subject, rondel_rank_status *ranks)
 {
     const rondel_placement *members = subject.group->placement;
     const rondel_errand *errand =
@@ -236,19 +236,20 @@ static uint64_t sole_group(const rondel_engine *engine, wait longest)
     return longest.group->key;
 }
 
-void rondel__waits_survey(const rondel_engine *engine, rondel_subject *subject,
-                          rondel_activity *activity, rondel_attendance *ranks)
+void rondel__waits_survey(const rondel_engine *engine,
+                          rondel_longest_wait *subject,
+                          rondel_activity *activity, rondel_rank_status *ranks)
 {
     wait longest = find_longest(engine);
 
-    activity->held = time_since(engine, engine->driven_ns) > MOMENT_NS;
-    activity->busy = is_busy(engine);
+    activity->no_progress = time_since(engine, engine->driven_ns) > MOMENT_NS;
+    activity->draining = is_busy(engine);
     if (longest.kind == RONDEL_WAIT_NONE)
         return;
     subject->kind = longest.kind;
     subject->age_ns = longest.age_ns;
     subject->limit_ns = limit_of(engine, longest.kind);
-    subject->question.group =
+    subject->calls.group =
         longest.founder ? longest.founder->meeting.key : longest.group->key;
     add_call(subject, longest);
     if (longest.request)
@@ -295,7 +296,7 @@ rondel_waiter rondel__waits_waiter(const rondel_engine *engine)
 
 /* Had a peer made a send's or a receive's counterpart, they would match. */
 static unsigned made_in(const rondel_group *group,
-                        const rondel_question *question)
+                        const rondel_call_keys *question)
 {
     unsigned made = 0;
 
@@ -304,13 +305,13 @@ static unsigned made_in(const rondel_group *group,
         uint64_t key = key_of(at);
 
         for (int i = 0; i < question->count; i++)
-            made |= (unsigned)(question->calls[i] == key) << i;
+            made |= (unsigned)(question->keys[i] == key) << i;
     }
     return made;
 }
 
 unsigned rondel__waits_made(const rondel_engine *engine,
-                            const rondel_question *question)
+                            const rondel_call_keys *question)
 {
     for (const rondel_founder *at = LIST_FIRST(&engine->roster.founders); at;
          at = LIST_NEXT(at, link))
@@ -318,7 +319,7 @@ unsigned rondel__waits_made(const rondel_engine *engine,
             return 1;
     for (const rondel_group *at = &engine->world; at; at = at->next)
         if (at->key == question->group)
-            return at->joined && question->excuses_joined
+            return at->joined && question->ignores_joined
                        ? ~0U
                        : made_in(at, question);
     return 0;

@@ -5,11 +5,12 @@
 #include "coordinator/watchdog/blocking.h"
 #include "coordinator/watchdog/report.h"
 
-/* These are the `look` and the `has_made` of rondel_watch_ops. */
-void rondel__waits_survey(const rondel_engine *engine, rondel_subject *subject,
-                          rondel_activity *activity, rondel_attendance *ranks);
+/* These are the `look` and the `has_made` of rondel_detector_ops. */
+void rondel__waits_survey(const rondel_engine *engine,
+                          rondel_longest_wait *subject,
+                          rondel_activity *activity, rondel_rank_status *ranks);
 unsigned rondel__waits_made(const rondel_engine *engine,
-                            const rondel_question *question);
+                            const rondel_call_keys *question);
 
 rondel_waiter rondel__waits_waiter(const rondel_engine *engine);
 

@@ -15,16 +15,17 @@
 /* ---- What the watch asks for ---- */
 
 /* Nothing tells whether a signal after the goodbye was received. */
-static void send_signal(void *context, int rank, const rondel_signal *signal)
+static void send_signal(void *context, int rank,
+                        const rondel_watchdog_message *signal)
 {
     rondel_watchdog *self = &((rondel_engine *)context)->watchdog;
 
-    self->strays |= self->watch.parted;
+    self->strays |= self->watch.disconnected;
     rondel__telegraph_send(&self->telegraph, rank, signal);
 }
 
-static void look(void *context, rondel_subject *subject,
-                 rondel_activity *activity, rondel_attendance *ranks)
+static void look(void *context, rondel_longest_wait *subject,
+                 rondel_activity *activity, rondel_rank_status *ranks)
 {
     rondel_engine *engine = context;
     rondel_watchdog *self = &engine->watchdog;
@@ -44,7 +45,7 @@ static void look(void *context, rondel_subject *subject,
         self->blocking = (rondel_blocking){0};
 }
 
-static unsigned has_made(void *context, const rondel_question *question)
+static unsigned has_made(void *context, const rondel_call_keys *question)
 {
     unsigned made;
 
@@ -54,15 +55,16 @@ static unsigned has_made(void *context, const rondel_question *question)
     return made;
 }
 
-static void report(void *context, rondel_purpose purpose, const char *text)
+static void report(void *context, rondel_query_purpose purpose,
+                   const char *text)
 {
     rondel_engine *engine = context;
 
     rondel__log(&engine->log,
-                purpose == RONDEL_TO_FAIL ? RONDEL_LOG_ERROR
-                                          : RONDEL_LOG_WARNING,
+                purpose == RONDEL_QUERY_ABORT ? RONDEL_LOG_ERROR
+                                              : RONDEL_LOG_WARNING,
                 "%s", text);
-    if (purpose == RONDEL_TO_DUMP)
+    if (purpose == RONDEL_QUERY_DUMP)
         rondel__dump_announce(engine);
 }
 
@@ -71,7 +73,8 @@ static void dump(void *context)
     rondel__dump_on_request(context);
 }
 
-static void condemn(void *context, int caller, const rondel_verdict *verdict)
+static void condemn(void *context, int caller,
+                    const rondel_abort_order *verdict)
 {
     rondel__engine_lock(context);
     rondel__roster_condemn(context, caller, verdict);
@@ -84,7 +87,7 @@ static void condemn(void *context, int caller, const rondel_verdict *verdict)
  * or it was deserted. Then no goodbye can be counted on. */
 static bool follow_world(rondel_engine *engine)
 {
-    rondel_watch *watch = &engine->watchdog.watch;
+    rondel_detector *watch = &engine->watchdog.watch;
     bool over;
     bool closed;
 
@@ -92,39 +95,39 @@ static bool follow_world(rondel_engine *engine)
     over = engine->world.over;
     closed = engine->world.negotiator.closed;
     rondel__engine_unlock(engine);
-    if (over && closed && !watch->parted)
-        rondel__watch_part(watch);
+    if (over && closed && !watch->disconnected)
+        rondel__detector_disconnect(watch);
     return !over || closed;
 }
 
 /* Gives whether MPI has done with this rank's own signals. */
 static bool listen_in(rondel_watchdog *self)
 {
-    rondel_signal signal;
+    rondel_watchdog_message signal;
     int from;
 
     while (self->watch.neighbour_count > 0 &&
            rondel__telegraph_receive(&self->telegraph, &from, &signal))
-        rondel__watch_receive(&self->watch, from, &signal);
+        rondel__detector_receive(&self->watch, from, &signal);
     return rondel__telegraph_is_idle(&self->telegraph);
 }
 
 static void keep_watch(rondel_engine *engine)
 {
     rondel_watchdog *self = &engine->watchdog;
-    rondel_watch *watch = &self->watch;
+    rondel_detector *watch = &self->watch;
 
     while (!self->ticker.stopping) {
         uint64_t now_ns = rondel__ticker_now(&self->ticker);
 
         watch->dump_wanted |= rondel__dump_is_requested(engine, now_ns);
-        rondel__watch_tick(watch, now_ns);
+        rondel__detector_tick(watch, now_ns);
         listen_in(self);
-        rondel__ticker_nap(&self->ticker, now_ns < watch->brisk_until_ns
+        rondel__ticker_nap(&self->ticker, now_ns < watch->fast_poll_until_ns
                                               ? BRISK_NS
-                                              : RONDEL_WATCH_TICK_NS);
+                                              : RONDEL_DETECTOR_TICK_NS);
         if (!follow_world(engine))
-            watch->ward = -1; /* it may leave without a goodbye */
+            watch->monitored = -1; /* it may leave without a goodbye */
     }
 }
 
@@ -134,8 +137,8 @@ static bool see_off(rondel_watchdog *self)
     uint64_t begin_ns = rondel__ticker_now(&self->ticker);
     uint64_t waited_ns = 0;
 
-    while (self->watch.parted && waited_ns < FAREWELL_NS) {
-        if (listen_in(self) && rondel__watch_is_released(&self->watch))
+    while (self->watch.disconnected && waited_ns < FAREWELL_NS) {
+        if (listen_in(self) && rondel__detector_is_done(&self->watch))
             return true;
         rondel__ticker_nap(&self->ticker,
                            rondel__min(waited_ns / 4, RONDEL_MS) + 1);
@@ -163,17 +166,17 @@ static void *run_thread(void *arg)
 
 rondel_status rondel__watchdog_open(rondel_engine *engine)
 {
-    static const rondel_watch_ops ops = {send_signal, look, has_made,
-                                         report,      dump, condemn};
+    static const rondel_detector_ops ops = {send_signal, look, has_made,
+                                            report,      dump, condemn};
     rondel_watchdog *self = &engine->watchdog;
-    rondel_watch *watch = &self->watch;
+    rondel_detector *watch = &self->watch;
     rondel_status status;
 
     watch->ops = &ops;
     watch->context = engine;
     watch->placement = &engine->job.placement;
     watch->stall_ns = rondel__limit_ns(engine->settings.stall_seconds);
-    status = rondel__watch_init(watch, engine->hosts);
+    status = rondel__detector_init(watch, engine->hosts);
     if (status != RONDEL_OK)
         return status;
     return rondel__telegraph_open(&self->telegraph, &engine->job,
@@ -196,5 +199,5 @@ void rondel__watchdog_stop(rondel_watchdog *self)
 void rondel__watchdog_close(rondel_watchdog *self)
 {
     rondel__watchdog_stop(self);
-    rondel__watch_destroy(&self->watch);
+    rondel__detector_destroy(&self->watch);
 }

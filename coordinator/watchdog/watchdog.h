@@ -13,7 +13,7 @@
 /* The thread's, but for the ticker. */
 typedef struct rondel_watchdog {
     rondel_ticker ticker;
-    rondel_watch watch;
+    rondel_detector watch;
     rondel_blocking blocking;
     rondel_telegraph telegraph;
     bool strays; /* signals may still be on their way; read once it has stopped

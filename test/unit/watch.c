@@ -9,16 +9,16 @@
 
 enum { PER_HOST = 8, GROUP = 5, STEPS_PER_TICK = 10 };
 
-#define STEP_NS (RONDEL_WATCH_TICK_NS / STEPS_PER_TICK)
+#define STEP_NS (RONDEL_DETECTOR_TICK_NS / STEPS_PER_TICK)
 
 typedef struct letter {
     STAILQ_ENTRY(letter) link;
     int from;
-    rondel_signal signal;
+    rondel_watchdog_message signal;
 } letter;
 
 typedef struct player {
-    rondel_watch watch;
+    rondel_detector watch;
     rondel_placement placement;
     STAILQ_HEAD(, letter) inbox;
     int phase;
@@ -28,7 +28,7 @@ typedef struct player {
     int partner;      /* unless 0, the call is in a group with that rank */
     uint64_t since_ns;
     int received, dumps, sentences;
-    rondel_verdict verdict;
+    rondel_abort_order verdict;
 } player;
 
 static struct {
@@ -56,13 +56,13 @@ static bool are_neighbours(const player *self, int rank)
     return false;
 }
 
-static void post(void *context, int rank, const rondel_signal *signal)
+static void post(void *context, int rank, const rondel_watchdog_message *signal)
 {
     const player *self = context;
     letter *next;
 
-    REQUIRE(self->watch.parted ? rank < job.members
-                               : are_neighbours(self, rank));
+    REQUIRE(self->watch.disconnected ? rank < job.members
+                                     : are_neighbours(self, rank));
     if (job.ranks[rank].side != self->side)
         return;
     REQUIRE((next = malloc(sizeof *next)) != NULL);
@@ -71,12 +71,12 @@ static void post(void *context, int rank, const rondel_signal *signal)
     job.in_flight++;
 }
 
-static void look(void *context, rondel_subject *subject,
-                 rondel_activity *activity, rondel_attendance *ranks)
+static void look(void *context, rondel_longest_wait *subject,
+                 rondel_activity *activity, rondel_rank_status *ranks)
 {
     const player *self = context;
 
-    activity->busy = self->busy;
+    activity->draining = self->busy;
     if (!self->call)
         return;
     subject->kind =
@@ -85,24 +85,25 @@ static void look(void *context, rondel_subject *subject,
     activity->blocked_ns = self->blocked ? activity->stuck_ns : 0;
     activity->sole_group = GROUP + (uint64_t)self->partner;
     subject->limit_ns = job.limit_ns;
-    subject->question =
-        (rondel_question){.group = GROUP + (uint64_t)self->partner,
-                          .calls = {(uint64_t)*self->call},
-                          .count = 1};
+    subject->calls =
+        (rondel_call_keys){.group = GROUP + (uint64_t)self->partner,
+                           .keys = {(uint64_t)*self->call},
+                           .count = 1};
     memcpy(subject->labels[0], self->call, strlen(self->call));
     memcpy(activity->label, self->call, strlen(self->call));
     for (int rank = 0; ranks && rank < job.members; rank++)
         ranks[rank].needed = !self->partner || rank == self->partner;
 }
 
-static unsigned has_made(void *context, const rondel_question *question)
+static unsigned has_made(void *context, const rondel_call_keys *question)
 {
     const player *self = context;
 
-    return self->call && (uint64_t)*self->call == question->calls[0];
+    return self->call && (uint64_t)*self->call == question->keys[0];
 }
 
-static void report(void *context, rondel_purpose purpose, const char *text)
+static void report(void *context, rondel_query_purpose purpose,
+                   const char *text)
 {
     (void)context;
     (void)purpose;
@@ -116,7 +117,8 @@ static void dump(void *context)
     ((player *)context)->dumps++;
 }
 
-static void condemn(void *context, int caller, const rondel_verdict *verdict)
+static void condemn(void *context, int caller,
+                    const rondel_abort_order *verdict)
 {
     player *self = context;
 
@@ -128,8 +130,8 @@ static void condemn(void *context, int caller, const rondel_verdict *verdict)
 
 static void seat(int rank, uint64_t stall_seconds)
 {
-    static const rondel_watch_ops ops = {post,   look, has_made,
-                                         report, dump, condemn};
+    static const rondel_detector_ops ops = {post,   look, has_made,
+                                            report, dump, condemn};
     static uint64_t seed = 7;
     player *self = &job.ranks[rank];
 
@@ -142,7 +144,7 @@ static void seat(int rank, uint64_t stall_seconds)
     self->watch.placement = &self->placement;
     self->watch.stall_ns =
         stall_seconds ? stall_seconds * RONDEL_SECOND : RONDEL_NEVER;
-    REQUIRE(rondel__watch_init(&self->watch, job.hosts) == RONDEL_OK);
+    REQUIRE(rondel__detector_init(&self->watch, job.hosts) == RONDEL_OK);
 }
 
 static void begin(int size, uint64_t stall_seconds)
@@ -174,7 +176,7 @@ static void empty_inbox(player *self, bool reading)
     while ((next = STAILQ_FIRST(&self->inbox))) {
         STAILQ_REMOVE_HEAD(&self->inbox, link);
         if (reading)
-            rondel__watch_receive(&self->watch, next->from, &next->signal);
+            rondel__detector_receive(&self->watch, next->from, &next->signal);
         self->received++;
         job.in_flight--;
         free(next);
@@ -185,7 +187,7 @@ static void end(void)
 {
     for (player *at = job.ranks; at < job.ranks + job.size; at++) {
         empty_inbox(at, false);
-        rondel__watch_destroy(&at->watch);
+        rondel__detector_destroy(&at->watch);
     }
     rondel__placement_destroy(&job.placement);
     free(job.hosts);
@@ -199,10 +201,10 @@ static void run_until(double seconds)
         int phase = (int)((job.now_ns += STEP_NS) / STEP_NS % STEPS_PER_TICK);
 
         for (player *at = job.ranks; at < job.ranks + job.size; at++) {
-            if (at->frozen ||
-                (phase != at->phase && job.now_ns >= at->watch.brisk_until_ns))
+            if (at->frozen || (phase != at->phase &&
+                               job.now_ns >= at->watch.fast_poll_until_ns))
                 continue;
-            rondel__watch_tick(&at->watch, job.now_ns);
+            rondel__detector_tick(&at->watch, job.now_ns);
             empty_inbox(at, true);
         }
     }
@@ -335,7 +337,7 @@ static void a_deadlock_fails_five_stalls_after_the_last_rank_blocks(void)
         run_until(lag + 105);
         CHECK(sentenced() == 12, "%d failed", sentenced());
         CHECK_CONTAINS(job.ranks[5].verdict.text, "every rank is blocked");
-        CHECK(!job.ranks[5].verdict.deserted, "they could end in good order");
+        CHECK(!job.ranks[5].verdict.peer_lost, "they could end in good order");
         end();
     }
 }
@@ -358,7 +360,7 @@ static void freeze_and_wait(int size, int first, int last, const char *who)
     CHECK(job.reports <= 5, "%s: %d reports", who, job.reports);
     CHECK_CONTAINS(job.report, "gave up");
     CHECK_CONTAINS(job.ranks[(last + 1) % size].verdict.text, who);
-    CHECK(job.ranks[(last + 1) % size].verdict.deserted, "they would wait on");
+    CHECK(job.ranks[(last + 1) % size].verdict.peer_lost, "they would wait on");
     end();
 }
 
@@ -396,7 +398,7 @@ static void a_rank_that_thaws_in_time_fails_nothing(void)
     freeze(4, 4);
     run_until(45);
     job.ranks[4].frozen = false;
-    job.ranks[4].watch.heard_ns = job.now_ns; /* its clock stood still */
+    job.ranks[4].watch.last_heard_ns = job.now_ns; /* its clock stood still */
     job.reports = 0;
     run_until(150);
     CHECK_REPORTS(0);
@@ -416,7 +418,8 @@ static void a_timeout_fails_the_group_even_without_reports(void)
     CHECK(sentenced() == 40, "%d failed", sentenced());
     CHECK_CONTAINS(job.ranks[0].verdict.text, "RONDEL_TIMEOUT_SECONDS");
     CHECK_CONTAINS(job.ranks[0].verdict.text, "for rank 0 on h0; ");
-    CHECK(job.ranks[0].verdict.group == GROUP && !job.ranks[0].verdict.deserted,
+    CHECK(job.ranks[0].verdict.group == GROUP &&
+              !job.ranks[0].verdict.peer_lost,
           "it fails more than it must");
     end();
 }
@@ -444,7 +447,7 @@ static void another_rank_takes_over_from_a_caller_that_freezes(void)
     begin(8, 0);
     job.limit_ns = 2 * RONDEL_SECOND;
     call(0, 6, "grad");
-    while (!job.ranks[0].watch.calling)
+    while (!job.ranks[0].watch.querying)
         run_until((double)job.now_ns / 1e9 + 0.005);
     freeze(0, 0);
     run_until(20);
@@ -470,7 +473,7 @@ static void part(void)
 {
     run_until(5);
     for (int rank = 0; rank < job.size; rank++)
-        rondel__watch_part(&job.ranks[rank].watch);
+        rondel__detector_disconnect(&job.ranks[rank].watch);
     run_until(6);
 }
 
@@ -480,7 +483,7 @@ static void nothing_is_on_its_way_after_parting(void)
         begin(size, 1);
         part();
         for (int rank = 0; rank < size; rank++)
-            CHECK(rondel__watch_is_released(&job.ranks[rank].watch),
+            CHECK(rondel__detector_is_done(&job.ranks[rank].watch),
                   "rank %d of %d waits for a goodbye", rank, size);
         most_received();
         run_until(20);
@@ -494,8 +497,8 @@ static void a_ward_that_has_said_goodbye_is_not_missed(void)
 {
     begin(4, 1);
     run_until(1);
-    rondel__watch_part(&job.ranks[0].watch);
-    rondel__watch_part(&job.ranks[1].watch);
+    rondel__detector_disconnect(&job.ranks[0].watch);
+    rondel__detector_disconnect(&job.ranks[1].watch);
     run_until(20);
     CHECK_REPORTS(0);
     end();
