@@ -17,7 +17,7 @@ typedef struct rondel_site {
     const rondel_isa *isa;
     MPI_Comm data;
     const uint16_t *tags; /* by rank: the first of the group's; see job.h */
-    rondel_node *node;
+    rondel_segment *node;
     bool segment;       /* the node's ranks, more than one, share its memory */
     bool shared;        /* all ranks are on one node, and share its segment */
     bool shm;           /* the same, and host tensors go through it */
@@ -42,7 +42,7 @@ static inline int rondel__site_neighbour(const rondel_site *site, int rank)
 typedef enum rondel_progress {
     RONDEL_MOVED,   /* did some work; poll again */
     RONDEL_POLLING, /* waits for something that wakes nobody */
-    RONDEL_BLOCKED, /* a peer will call rondel__node_notify() */
+    RONDEL_BLOCKED, /* a peer will call rondel__segment_notify() */
     RONDEL_DONE,
     RONDEL_REFUSED, /* a GPU batch fails alike on all ranks, changing nothing */
     RONDEL_BROKEN   /* failed here alone; the group cannot go on */

@@ -34,7 +34,7 @@ struct rondel_conduit {
 };
 
 /* To this rank and its neighbours; see rondel__site_neighbour(). Every arrival,
- * and every buffer that comes free, brings a rondel__node_notify(). */
+ * and every buffer that comes free, brings a rondel__segment_notify(). */
 size_t rondel__shm_conduit_bytes(void);
 rondel_status rondel__shm_conduit_open(const rondel_site *site,
                                        rondel_conduit **conduit);

@@ -51,9 +51,9 @@ void rondel__engine_unlock_and_wake(rondel_engine *engine)
     progress->rings++; /* a shutdown keeps the bells until this is undone */
     pthread_mutex_unlock(&engine->lock);
     if (sleepers & 1U << RONDEL_SLEEPER_CALLER)
-        rondel__node_wake(engine->node, RONDEL_SLEEPER_CALLER);
+        rondel__segment_wake(engine->node, RONDEL_SLEEPER_CALLER);
     if (sleepers & 1U << RONDEL_SLEEPER_THREAD)
-        rondel__node_wake(engine->node, RONDEL_SLEEPER_THREAD);
+        rondel__segment_wake(engine->node, RONDEL_SLEEPER_THREAD);
     progress->rings--;
 }
 
@@ -124,7 +124,7 @@ static rondel_status start_on(MPI_Comm comm, rondel_engine **out)
 }
 
 /* A late rank is waited for here, where the wait can end with an error. */
-static rondel_status await_all(MPI_Comm comm, rondel_guard *guard)
+static rondel_status await_all(MPI_Comm comm, rondel_deadline *guard)
 {
     MPI_Request request;
     rondel_status status =
@@ -134,7 +134,7 @@ static rondel_status await_all(MPI_Comm comm, rondel_guard *guard)
         status = rondel__mpi_wait(&request, MPI_STATUS_IGNORE,
                                   rondel__deadline_in(RONDEL_SECOND / 4));
         if (status == RONDEL_ERR_TIMEOUT)
-            status = rondel__guard_check(guard);
+            status = rondel__deadline_check(guard);
     }
     if (status != RONDEL_OK)
         rondel__runtime_mark_fault();
@@ -156,7 +156,7 @@ static rondel_status find_communicator(int64_t handle, MPI_Comm *comm)
 }
 
 /* The ranks agree on a copy, where a failure returns rather than aborts. */
-static rondel_status start_on_copy(MPI_Comm comm, rondel_guard *guard,
+static rondel_status start_on_copy(MPI_Comm comm, rondel_deadline *guard,
                                    rondel_engine **engine)
 {
     rondel_status status = await_all(comm, guard);
@@ -181,7 +181,7 @@ typedef struct scope {
     size_t count;
 } scope;
 
-static rondel_status start_guarded(scope on, rondel_guard *guard,
+static rondel_status start_guarded(scope on, rondel_deadline *guard,
                                    rondel_engine **engine)
 {
     MPI_Comm comm = MPI_COMM_WORLD;
@@ -203,7 +203,7 @@ static rondel_status start_guarded(scope on, rondel_guard *guard,
 static rondel_status start(scope on, rondel_engine **engine)
 {
     rondel_status status;
-    rondel_guard guard;
+    rondel_deadline guard;
 
     if (!engine)
         return rondel__fail(RONDEL_ERR_INVALID,
@@ -212,9 +212,9 @@ static rondel_status start(scope on, rondel_engine **engine)
     if (on.is_list && (!on.ranks || on.count == 0))
         return rondel__fail(RONDEL_ERR_INVALID, "the list of ranks is %s",
                             on.ranks ? "empty" : "NULL");
-    rondel__guard_post(&guard, RONDEL_STARTING, "MPI_Init");
+    rondel__deadline_start(&guard, RONDEL_STARTING, "MPI_Init");
     status = start_guarded(on, &guard, engine);
-    rondel__guard_dismiss(&guard);
+    rondel__deadline_stop(&guard);
     /* This failure is not owed to whoever left an earlier engine. */
     if (status != RONDEL_OK)
         rondel__exit_order_close();

@@ -32,7 +32,7 @@ struct rondel_engine {
     _Atomic uint64_t driven_ns;
 
     /* Fixed once it has started. */
-    rondel_node *node; /* the world's, whose bells serve all groups */
+    rondel_segment *node; /* the world's, whose bells serve all groups */
     rondel_timeline *timeline;
     bool crowded; /* this node has more ranks than processors */
     rondel_group world;
@@ -61,7 +61,7 @@ struct rondel_engine {
  * second, and stands still while the job is suspended. */
 static inline uint64_t rondel__engine_now(const rondel_engine *engine)
 {
-    return rondel__ticker_now(&engine->watchdog.ticker);
+    return rondel__timer_now(&engine->watchdog.timer);
 }
 
 static inline rondel_status rondel__no_engine(void)

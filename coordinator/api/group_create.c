@@ -89,7 +89,7 @@ static rondel_status meet(founder *self)
             rondel__fail(RONDEL_ERR_STATE,
                          "it is in %d groups, which is the limit: free some",
                          RONDEL_MOST_GROUPS);
-    status = rondel__meeting_share(&self->meeting, status, group->tags);
+    status = rondel__bootstrap_share(&self->meeting, status, group->tags);
     if (status != RONDEL_OK)
         return status;
     self->all_came = true;
@@ -98,7 +98,7 @@ static rondel_status meet(founder *self)
     if (status == RONDEL_OK)
         status = rondel__group_open(group);
     self->last_round = true;
-    return rondel__meeting_agree(&self->meeting, status);
+    return rondel__bootstrap_agree(&self->meeting, status);
 }
 
 /* If a meeting was given up, some members may think that the group exists, and

@@ -81,7 +81,7 @@ static rondel_status survey_node(setup *self)
 
     if (status != RONDEL_OK)
         return status;
-    engine->crowded = rondel__topology_crowded(
+    engine->crowded = rondel__topology_oversubscribed(
         &engine->topology, engine->job.placement.local_size);
     return rondel__topology_thread_cpus(
         &engine->topology, engine->settings.affinity, self->thread_cpus);
@@ -161,9 +161,9 @@ static rondel_status open_world(setup *self)
 {
     rondel_engine *engine = self->engine;
     rondel_group *world = &engine->world;
-    rondel_meeting meeting = {.desk = &engine->desk,
-                              .placement = world->placement,
-                              .count = world->placement->size};
+    rondel_bootstrap meeting = {.desk = &engine->desk,
+                                .placement = world->placement,
+                                .count = world->placement->size};
     rondel_status status = rondel__group_house(world, &meeting);
 
     if (status != RONDEL_OK)

@@ -43,8 +43,8 @@ static int next_rank(const void *set, int after)
 static void say_ranks(rondel_text *out, const rondel_variant *variant,
                       const rondel_placement *placement)
 {
-    rondel__say_ranks(out, next_rank, &(voters){variant, placement},
-                      variant->ranks);
+    rondel__append_ranks(out, next_rank, &(voters){variant, placement},
+                         variant->ranks);
 }
 
 void rondel__explain_members(const rondel_placement *placement, char *room,
@@ -151,7 +151,7 @@ static void say_scale(rondel_text *out, const char *label, double scale)
         if (strtod(digits, NULL) == scale)
             break;
     }
-    rondel__say(out, ", %s %s", label, digits);
+    rondel__append(out, ", %s %s", label, digits);
 }
 
 static const char *or_unknown(const char *name)
@@ -161,43 +161,46 @@ static const char *or_unknown(const char *name)
 
 static void say_reduction(rondel_text *out, const rondel_head *head)
 {
-    rondel__say(out, "%s", or_unknown(rondel_op_name(head->op)));
+    rondel__append(out, "%s", or_unknown(rondel_op_name(head->op)));
     say_scale(out, "prescale", head->prescale);
     say_scale(out, "postscale", head->postscale);
     if (head->compression != RONDEL_COMPRESS_NONE)
-        rondel__say(out, ", %s compression",
-                    head->compression == RONDEL_COMPRESS_FLOAT16 ? "float16"
-                                                                 : "bfloat16");
+        rondel__append(out, ", %s compression",
+                       head->compression == RONDEL_COMPRESS_FLOAT16
+                           ? "float16"
+                           : "bfloat16");
 }
 
 static void say_collective(rondel_text *out, const rondel_head *head)
 {
     const rondel_traits *traits = rondel__traits(head->kind);
 
-    rondel__say(out, "%s", traits->name);
+    rondel__append(out, "%s", traits->name);
     if (!traits->reduces && !rondel__is_rooted(traits))
         return;
-    rondel__say(out, "(");
+    rondel__append(out, "(");
     if (traits->reduces)
         say_reduction(out, head);
     if (rondel__is_rooted(traits))
-        rondel__say(out, "%sroot %d", traits->reduces ? ", " : "", head->root);
-    rondel__say(out, ")");
+        rondel__append(out, "%sroot %d", traits->reduces ? ", " : "",
+                       head->root);
+    rondel__append(out, ")");
 }
 
 static void say_tensor(rondel_text *out, const view *call)
 {
-    rondel__say(out, "%s", or_unknown(rondel_dtype_name(call->member.dtype)));
+    rondel__append(out, "%s",
+                   or_unknown(rondel_dtype_name(call->member.dtype)));
     if (call->member.dtype == RONDEL_OPAQUE)
-        rondel__say(out, "(%" PRIu32 " bytes)", call->member.element_bytes);
-    rondel__say(out, "[");
+        rondel__append(out, "(%" PRIu32 " bytes)", call->member.element_bytes);
+    rondel__append(out, "[");
     for (int i = 0; i < call->member.ndim; i++) {
         if (i == 0 && call->shape[i] == RONDEL_ANY_ROWS)
-            rondel__say(out, "*");
+            rondel__append(out, "*");
         else
-            rondel__say(out, "%s%" PRId64, i ? ", " : "", call->shape[i]);
+            rondel__append(out, "%s%" PRId64, i ? ", " : "", call->shape[i]);
     }
-    rondel__say(out, "]");
+    rondel__append(out, "]");
 }
 
 static void say_call(rondel_text *out, rondel_bytes signature, uint64_t index,
@@ -208,19 +211,19 @@ static void say_call(rondel_text *out, rondel_bytes signature, uint64_t index,
     say_collective(out, &call.head);
     if (call.head.kind == RONDEL_BARRIER || call.head.kind == RONDEL_JOIN)
         return;
-    rondel__say(out, " of ");
+    rondel__append(out, " of ");
     if (call.head.count != 1)
-        rondel__say(out, "%" PRIu64 " tensors", call.head.count);
+        rondel__append(out, "%" PRIu64 " tensors", call.head.count);
     if (index < call.head.count) {
         if (call.head.count != 1)
-            rondel__say(out, ", where tensor %" PRIu64 " is ", index);
+            rondel__append(out, ", where tensor %" PRIu64 " is ", index);
         say_tensor(out, &call);
     }
     if (rondel__is_ragged(rondel__traits(call.head.kind)))
-        rondel__say(out, " with an allocator");
+        rondel__append(out, " with an allocator");
     if (with_memory)
-        rondel__say(out, " in %s memory",
-                    call.head.memory == RONDEL_CUDA ? "CUDA" : "host");
+        rondel__append(out, " in %s memory",
+                       call.head.memory == RONDEL_CUDA ? "CUDA" : "host");
 }
 
 void rondel__explain_call(rondel_bytes signature, rondel_text *out)
@@ -228,7 +231,7 @@ void rondel__explain_call(rondel_bytes signature, rondel_text *out)
     rondel_head head = rondel__signature_head(signature);
 
     if (head.kind == RONDEL_REFUSAL)
-        rondel__say(out, "refused");
+        rondel__append(out, "refused");
     else
         say_call(out, signature, 0, head.memory != RONDEL_HOST);
 }
@@ -252,10 +255,10 @@ static rondel_status say_refusals(rondel_text *out,
         if (status == RONDEL_OK)
             status = head.status < 0 ? head.status : RONDEL_ERR_PROTOCOL;
         else
-            rondel__say(out, "; ");
+            rondel__append(out, "; ");
         say_ranks(out, &dispute->sides[i].variant, placement);
-        rondel__say(out, " refused the call: %.*s", (int)reason.size,
-                    (const char *)reason.data);
+        rondel__append(out, " refused the call: %.*s", (int)reason.size,
+                       (const char *)reason.data);
     }
     return status;
 }
@@ -267,20 +270,20 @@ static void say_mismatch(rondel_text *out, const rondel_dispute *dispute,
     bool with_memory = false;
     uint64_t index;
 
-    rondel__say(out, "ranks disagree on %s",
-                difference(sides[0].signature, sides[1].signature, &index));
+    rondel__append(out, "ranks disagree on %s",
+                   difference(sides[0].signature, sides[1].signature, &index));
     for (int i = 0; i < dispute->side_count; i++)
         with_memory |= rondel__signature_head(sides[i].signature).memory;
     for (int i = 0; i < dispute->side_count; i++) {
         if (i > 1)
             difference(sides[0].signature, sides[i].signature, &index);
-        rondel__say(out, i ? "; " : ": ");
+        rondel__append(out, i ? "; " : ": ");
         say_ranks(out, &sides[i].variant, placement);
-        rondel__say(out, " passed ");
+        rondel__append(out, " passed ");
         say_call(out, sides[i].signature, index, with_memory);
     }
     if (dispute->unlisted > 0)
-        rondel__say(out, "; %d more not listed", dispute->unlisted);
+        rondel__append(out, "; %d more not listed", dispute->unlisted);
 }
 
 rondel_status rondel__explain_dispute(const rondel_dispute *dispute, int absent,
@@ -300,8 +303,8 @@ rondel_status rondel__explain_dispute(const rondel_dispute *dispute, int absent,
     for (int i = 0; i < dispute->side_count; i++)
         listed += dispute->sides[i].variant.ranks;
     if (listed + absent > placement->size)
-        rondel__say(&out, "; but %d of these had joined, and passed nothing",
-                    listed + absent - placement->size);
+        rondel__append(&out, "; but %d of these had joined, and passed nothing",
+                       listed + absent - placement->size);
     return rondel__fail(RONDEL_ERR_MISMATCH, "%s", out.bytes);
 }
 

@@ -14,8 +14,8 @@ bool rondel__bytes_equal(rondel_bytes a, rondel_bytes b)
 rondel_status rondel__registry_init(rondel_registry *registry)
 {
     *registry = (rondel_registry){0};
-    if (rondel__table_init(&registry->keys) &&
-        rondel__table_init(&registry->entries))
+    if (rondel__hash_table_init(&registry->keys) &&
+        rondel__hash_table_init(&registry->entries))
         return RONDEL_OK;
     rondel__registry_destroy(registry);
     return rondel__no_memory("the registry");
@@ -24,8 +24,8 @@ rondel_status rondel__registry_init(rondel_registry *registry)
 void rondel__registry_destroy(rondel_registry *registry)
 {
     assert(registry->keys.count == 0 && registry->entries.count == 0);
-    rondel__table_destroy(&registry->keys);
-    rondel__table_destroy(&registry->entries);
+    rondel__hash_table_destroy(&registry->keys);
+    rondel__hash_table_destroy(&registry->entries);
     rondel__slabs_destroy(&registry->slabs);
 }
 
@@ -33,7 +33,7 @@ void rondel__registry_destroy(rondel_registry *registry)
 static rondel_key *intern_key(rondel_registry *registry, rondel_bytes name)
 {
     uint64_t hash = rondel__hash(0, name.data, name.size);
-    rondel_hook *hook = rondel__table_chain(&registry->keys, hash);
+    rondel_hash_link *hook = rondel__hash_table_chain(&registry->keys, hash);
     rondel_key *key;
 
     for (; hook; hook = hook->next) {
@@ -42,14 +42,14 @@ static rondel_key *intern_key(rondel_registry *registry, rondel_bytes name)
             rondel__bytes_equal((rondel_bytes){key->text, key->size}, name))
             return key;
     }
-    key = rondel__slabs_take(&registry->slabs, sizeof *key + name.size + 1);
+    key = rondel__slabs_alloc(&registry->slabs, sizeof *key + name.size + 1);
     if (!key)
         return NULL;
     *key = (rondel_key){.size = (uint32_t)name.size};
     memcpy(key->text, name.data, name.size);
     key->text[name.size] = '\0';
     key->joins = strcmp(key->text, RONDEL_JOIN_NAME) == 0;
-    rondel__table_insert(&registry->keys, &key->hook, hash);
+    rondel__hash_table_insert(&registry->keys, &key->hook, hash);
     return key;
 }
 
@@ -57,8 +57,8 @@ static void erase_key_if_unused(rondel_registry *registry, rondel_key *key)
 {
     if (key->refs > 0)
         return;
-    rondel__table_remove(&registry->keys, &key->hook);
-    rondel__slabs_give(&registry->slabs, key);
+    rondel__hash_table_remove(&registry->keys, &key->hook);
+    rondel__slabs_free(&registry->slabs, key);
 }
 
 static rondel_entry *intern_entry(rondel_registry *registry, rondel_key *key,
@@ -66,7 +66,7 @@ static rondel_entry *intern_entry(rondel_registry *registry, rondel_key *key,
 {
     uint64_t hash =
         rondel__hash(key->hook.hash, signature.data, signature.size);
-    rondel_hook *hook = rondel__table_chain(&registry->entries, hash);
+    rondel_hash_link *hook = rondel__hash_table_chain(&registry->entries, hash);
     rondel_entry *entry;
 
     for (; hook; hook = hook->next) {
@@ -76,14 +76,14 @@ static rondel_entry *intern_entry(rondel_registry *registry, rondel_key *key,
             return entry;
     }
     entry =
-        rondel__slabs_take(&registry->slabs, sizeof *entry + signature.size);
+        rondel__slabs_alloc(&registry->slabs, sizeof *entry + signature.size);
     if (!entry)
         return NULL;
     *entry = (rondel_entry){.key = key,
                             .slots = {RONDEL_NO_SLOT, RONDEL_NO_SLOT},
                             .size = (uint32_t)signature.size};
     memcpy(entry->signature, signature.data, signature.size);
-    rondel__table_insert(&registry->entries, &entry->hook, hash);
+    rondel__hash_table_insert(&registry->entries, &entry->hook, hash);
     key->refs++;
     return entry;
 }
@@ -113,8 +113,8 @@ void rondel__registry_erase(rondel_registry *registry, rondel_entry *entry)
     if (registry->latest == entry)
         registry->latest = NULL;
     registry->erasures++;
-    rondel__table_remove(&registry->entries, &entry->hook);
-    rondel__slabs_give(&registry->slabs, entry);
+    rondel__hash_table_remove(&registry->entries, &entry->hook);
+    rondel__slabs_free(&registry->slabs, entry);
     key->refs--;
     erase_key_if_unused(registry, key);
 }

@@ -29,7 +29,7 @@ typedef enum rondel_direction {
 
 /* A name. The empty one stands for all unnamed calls. */
 typedef struct rondel_key {
-    rondel_hook hook;
+    rondel_hash_link hook;
     struct rondel_entry *recent;  /* a guess at its next call; not counted */
     struct rondel_ballot *ballot; /* the negotiator's */
     rondel_request *request;      /* the group's: in flight under this name */
@@ -41,7 +41,7 @@ typedef struct rondel_key {
 
 /* A name with a signature. */
 typedef struct rondel_entry {
-    rondel_hook hook;
+    rondel_hash_link hook;
     rondel_key *key;
     /* The call that this rank made after it last time. Not counted, so it holds
      * only while the registry's `erasures` are as they were. */
@@ -54,7 +54,7 @@ typedef struct rondel_entry {
 } rondel_entry;
 
 typedef struct rondel_registry {
-    rondel_table keys, entries;
+    rondel_hash_table keys, entries;
     rondel_entry *latest; /* that this rank has called; not counted */
     uint64_t erasures;
     rondel_slabs slabs; /* of both */

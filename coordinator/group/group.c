@@ -31,13 +31,13 @@ static size_t chunk_bytes_for(const rondel_group *group)
 static size_t shared_bytes(const rondel_site *site)
 {
     return rondel__runner_shared_bytes(site) +
-           rondel__node_footprint(rondel__shm_conduit_bytes()) +
-           rondel__node_footprint(site->shm ? rondel__board_bytes()
-                                            : rondel__relay_bytes(site));
+           rondel__segment_footprint(rondel__shm_conduit_bytes()) +
+           rondel__segment_footprint(site->shm ? rondel__board_bytes()
+                                               : rondel__relay_bytes(site));
 }
 
-static rondel_status open_node(rondel_group *group, const rondel_meeting *local,
-                               bool sharing)
+static rondel_status open_node(rondel_group *group,
+                               const rondel_bootstrap *local, bool sharing)
 {
     const rondel_engine *engine = group->engine;
     const rondel_os *os = rondel__os_select(engine->settings.portable);
@@ -49,20 +49,20 @@ static rondel_status open_node(rondel_group *group, const rondel_meeting *local,
     site->shared = site->shm || group->placement->size == 1;
     site->chunk_bytes = chunk_bytes_for(group);
     bytes = shared_bytes(site);
-    return site->segment ? rondel__node_open_shared(
+    return site->segment ? rondel__segment_open_shared(
                                local, os, &engine->topology, bytes, &site->node)
-                         : rondel__node_open_private(os, bytes, &site->node);
+                         : rondel__segment_open_private(os, bytes, &site->node);
 }
 
 /* Each node chooses for itself; the others cannot tell. */
 static rondel_status choose_path(rondel_group *group,
-                                 const rondel_meeting *meeting, bool sharing)
+                                 const rondel_bootstrap *meeting, bool sharing)
 {
-    rondel_meeting local = rondel__meeting_local(*meeting);
+    rondel_bootstrap local = rondel__bootstrap_local(*meeting);
     rondel_status status = open_node(group, &local, sharing);
 
     if (status == RONDEL_OK || !group->site.segment ||
-        rondel__meeting_state(&local) != RONDEL_OK)
+        rondel__bootstrap_state(&local) != RONDEL_OK)
         return status;
     if (group->placement->local_rank == 0)
         rondel__log(&group->engine->log, RONDEL_LOG_WARNING,
@@ -79,14 +79,15 @@ static void borrow_bells(const rondel_group *group, const rondel_site *world)
         int place = rondel__site_neighbour(&group->site, rank);
 
         if (place >= 0)
-            rondel__node_lodge(group->site.node, place, world->node,
-                               rondel__site_neighbour(
-                                   world, group->placement->world_rank[rank]));
+            rondel__segment_share_doorbells(
+                group->site.node, place, world->node,
+                rondel__site_neighbour(world,
+                                       group->placement->world_rank[rank]));
     }
 }
 
 rondel_status rondel__group_house(rondel_group *group,
-                                  const rondel_meeting *meeting)
+                                  const rondel_bootstrap *meeting)
 {
     rondel_engine *engine = group->engine;
     bool is_world = group == &engine->world;
@@ -122,7 +123,8 @@ static rondel_status open_channel(rondel_group *group)
         return rondel__relay_open(tree, site, group->engine->job.control,
                                   &group->channel);
     return rondel__board_open(
-        tree, site->node, rondel__node_carve(site->node, rondel__board_bytes()),
+        tree, site->node,
+        rondel__segment_reserve(site->node, rondel__board_bytes()),
         &group->channel);
 }
 
@@ -180,7 +182,7 @@ void rondel__group_close(rondel_group *group)
     rondel__history_destroy(&group->history, &group->registry);
     rondel__registry_destroy(&group->registry);
     rondel__runner_close(&group->runner);
-    rondel__node_close(group->site.node);
+    rondel__segment_close(group->site.node);
     rondel__placement_destroy(&group->selection);
     free(group->tags);
 }

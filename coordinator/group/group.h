@@ -67,7 +67,7 @@ typedef struct rondel_manner {
 
 /* Fill in the site. Collective among the meeting's members on this node. */
 rondel_status rondel__group_house(rondel_group *group,
-                                  const rondel_meeting *meeting);
+                                  const rondel_bootstrap *meeting);
 rondel_status rondel__group_open(rondel_group *group);
 
 /* The part of closing that needs MPI. May be repeated. */

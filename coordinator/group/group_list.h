@@ -12,7 +12,7 @@
 typedef struct rondel_founder {
     LIST_ENTRY(rondel_founder) link;
     rondel_group *group; /* its `sentence` ends the meeting */
-    rondel_meeting meeting;
+    rondel_bootstrap meeting;
     uint64_t born_ns; /* on the watchdog's clock */
     bool on_main_thread;
     bool all_came, last_round;

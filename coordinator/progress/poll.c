@@ -114,7 +114,7 @@ static rondel_progress step(rondel_driver *driver, bool curious)
 
 uint64_t rondel__drive(rondel_driver *driver)
 {
-    rondel_node *node = driver->engine->node;
+    rondel_segment *node = driver->engine->node;
     rondel_sleeper kind = rondel__driver_kind(driver);
     /* A caller with a time limit may never get as far as sleeping. */
     bool curious = !driver->wish || driver->deadline_ns != RONDEL_NEVER;
@@ -122,16 +122,16 @@ uint64_t rondel__drive(rondel_driver *driver)
     for (;;) {
         rondel_progress state;
 
-        rondel__node_listen(node, RONDEL_SLEEPER_NONE);
+        rondel__segment_listen(node, RONDEL_SLEEPER_NONE);
         do {
             state = step(driver, curious);
             if (is_wanted_elsewhere(driver))
                 return 0;
         } while (state == RONDEL_MOVED || spin(driver, state));
 
-        driver->ticket = rondel__node_ticket(node, kind);
+        driver->ticket = rondel__segment_doorbell_count(node, kind);
         if (state != RONDEL_DONE)
-            rondel__node_listen(node, kind);
+            rondel__segment_listen(node, kind);
         if (step(driver, true) == state)
             return nap_ns(driver, state);
     }

@@ -65,7 +65,7 @@ static void doze(rondel_engine *engine, rondel_sleeper sleeper, uint32_t ticket,
 {
     engine->progress.asleep |= 1U << sleeper;
     rondel__engine_unlock(engine);
-    rondel__node_sleep(engine->node, sleeper, ticket, timeout_ns);
+    rondel__segment_sleep(engine->node, sleeper, ticket, timeout_ns);
     rondel__engine_lock(engine);
     engine->progress.asleep &= ~(1U << sleeper);
 }
@@ -262,7 +262,7 @@ static void run_callbacks(rondel_engine *engine)
 static void wind_up(rondel_engine *engine)
 {
     rondel__engine_unlock(engine);
-    rondel__ticker_wake(&engine->watchdog.ticker);
+    rondel__timer_wake(&engine->watchdog.timer);
     rondel__tracing_close(engine);
     rondel__engine_lock(engine);
     engine->progress.affairs = RONDEL_WOUND_UP;
@@ -283,7 +283,8 @@ static uint64_t work(rondel_driver *driver)
     rondel_progress_state *progress = &engine->progress;
     uint64_t nap_ns;
 
-    driver->ticket = rondel__node_ticket(engine->node, RONDEL_SLEEPER_THREAD);
+    driver->ticket =
+        rondel__segment_doorbell_count(engine->node, RONDEL_SLEEPER_THREAD);
     /* The peers wait for this, so it cannot wait for the callers. */
     if (progress->affairs == RONDEL_WINDING_UP) {
         wind_up(engine);

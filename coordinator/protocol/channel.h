@@ -26,7 +26,7 @@ typedef struct rondel_channel_ops {
 
 struct rondel_channel {
     const rondel_channel_ops *ops;
-    bool notifies; /* every arrival comes with rondel__node_notify() */
+    bool notifies; /* every arrival comes with rondel__segment_notify() */
 };
 
 /* Between the neighbours of a tree: through the site's segment where both share
@@ -38,7 +38,7 @@ rondel_status rondel__relay_open(const rondel_tree *tree,
 
 /* Between the replicas on one node, through a zeroed region of this size. */
 size_t rondel__board_bytes(void);
-rondel_status rondel__board_open(const rondel_tree *tree, rondel_node *node,
+rondel_status rondel__board_open(const rondel_tree *tree, rondel_segment *node,
                                  rondel_region region,
                                  rondel_channel **channel);
 

@@ -32,7 +32,7 @@ typedef struct post {
 
 typedef struct board {
     rondel_channel channel;
-    rondel_node *node;
+    rondel_segment *node;
     rondel_region posts;
     int rank, size;
     uint64_t round;        /* the first that has not been read here */
@@ -135,7 +135,7 @@ static void write_post(board *self, rondel_buffer *news)
     self->expected_bytes = bytes <= MOST_EXPECTED_BYTES ? bytes : 0;
     self->posted = true;
     self->awaited = false;
-    rondel__node_notify(self->node);
+    rondel__segment_notify(self->node);
 }
 
 static char *board_attach(rondel_channel *channel, size_t bytes)
@@ -197,7 +197,7 @@ static void board_exchange(rondel_channel *channel,
     }
     /* A notice needs an answer from idle peers too. */
     if (self->posted && negotiator->announced != RONDEL_RUNNING)
-        rondel__node_alert(self->node);
+        rondel__segment_notify_all(self->node);
 }
 
 /* What could not be posted yet waits behind a round that was. */
@@ -211,7 +211,7 @@ static void board_close(rondel_channel *channel)
     free(channel);
 }
 
-rondel_status rondel__board_open(const rondel_tree *tree, rondel_node *node,
+rondel_status rondel__board_open(const rondel_tree *tree, rondel_segment *node,
                                  rondel_region region, rondel_channel **channel)
 {
     static const rondel_channel_ops ops = {.poll = board_poll,

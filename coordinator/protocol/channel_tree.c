@@ -159,9 +159,9 @@ static void send_frames(relay *self, rondel_negotiator *negotiator)
     sent |= send_frame(self, &negotiator->down.out, self->down, 1,
                        self->link_count);
     if (sent && rondel__negotiator_is_ending(negotiator))
-        rondel__node_alert(self->site->node);
+        rondel__segment_notify_all(self->site->node);
     else
-        rondel__node_notify(self->site->node);
+        rondel__segment_notify(self->site->node);
 }
 
 static void relay_exchange(rondel_channel *channel,
@@ -241,7 +241,7 @@ rondel_status rondel__relay_open(const rondel_tree *tree,
                                            .busy = relay_busy,
                                            .close = relay_close};
     rondel_region region =
-        rondel__node_carve(site->node, rondel__relay_bytes(site));
+        rondel__segment_reserve(site->node, rondel__relay_bytes(site));
     relay *self =
         calloc(1, sizeof *self + (size_t)tree->branch_count * sizeof(peer));
 

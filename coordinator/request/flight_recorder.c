@@ -42,7 +42,7 @@ rondel_status rondel__dump_open(rondel_engine *engine)
 {
     rondel_dumps *dumps = &engine->dumps;
     const char *setting = engine->settings.dump_dir;
-    const char *temporary = rondel__environment("TMPDIR");
+    const char *temporary = rondel__getenv("TMPDIR");
 
     dumps->is_default = !*setting;
     if (dumps->is_default)

@@ -14,8 +14,8 @@ static const rondel_backend *host_backend(const rondel_site *site)
 
 size_t rondel__runner_shared_bytes(const rondel_site *site)
 {
-    return rondel__node_footprint(host_backend(site)->shared_bytes(site)) +
-           rondel__node_footprint(rondel__cuda_shared_bytes());
+    return rondel__segment_footprint(host_backend(site)->shared_bytes(site)) +
+           rondel__segment_footprint(rondel__cuda_shared_bytes());
 }
 
 static rondel_status open_paths(rondel_runner *runner, const rondel_site *site)

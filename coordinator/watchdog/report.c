@@ -147,7 +147,7 @@ typedef struct report {
 static void begin_clause(report *self)
 {
     if (self->clauses++ > 0)
-        rondel__say(&self->text, "%s", self->separator);
+        rondel__append(&self->text, "%s", self->separator);
 }
 
 /* Returns the size of the set. An empty set begins no clause. */
@@ -157,7 +157,7 @@ static int begin_clause_with(report *self, const rank_set *set)
 
     if (count > 0) {
         begin_clause(self);
-        rondel__say_ranks(&self->text, next_rank, set, count);
+        rondel__append_ranks(&self->text, next_rank, set, count);
     }
     return count;
 }
@@ -172,12 +172,13 @@ static void say_hosts(report *self, const rank_set *set)
 
         if (!has_rank_on(set, node) || ++count > MAX_HOSTS)
             continue;
-        rondel__say(&self->text, "%s%s", count > 1 ? ", " : " on ", host->name);
+        rondel__append(&self->text, "%s%s", count > 1 ? ", " : " on ",
+                       host->name);
         if (set->filter == SILENT && *host->interfaces)
-            rondel__say(&self->text, " (%s)", host->interfaces);
+            rondel__append(&self->text, " (%s)", host->interfaces);
     }
     if (count > MAX_HOSTS)
-        rondel__say(&self->text, " and %d more", count - MAX_HOSTS);
+        rondel__append(&self->text, " and %d more", count - MAX_HOSTS);
 }
 
 static uint64_t in_seconds(uint64_t ns)
@@ -193,7 +194,7 @@ static void say_silent_ranks(report *self)
     if (count == 0)
         return;
     say_hosts(self, &silent);
-    rondel__say(
+    rondel__append(
         &self->text, " %s been silent for %" PRIu64 " s: frozen or cut off",
         count == 1 ? "has" : "have", in_seconds(self->replies->silence_ns));
 }
@@ -222,18 +223,19 @@ static unsigned say_calls(report *self, const rondel_longest_wait *wait,
 
         if (!same_ranks(&awaited, &theirs))
             continue;
-        rondel__say(&self->text, "%s%s", calls ? ", " : "", wait->labels[i]);
+        rondel__append(&self->text, "%s%s", calls ? ", " : "", wait->labels[i]);
         calls |= 1U << i;
     }
-    rondel__say(&self->text, " %s waited %s%" PRIu64 " s",
-                calls == 1U << first ? "has" : "have",
-                calls == 1 ? "" : "up to ", in_seconds(wait->age_ns));
+    rondel__append(&self->text, " %s waited %s%" PRIu64 " s",
+                   calls == 1U << first ? "has" : "have",
+                   calls == 1 ? "" : "up to ", in_seconds(wait->age_ns));
     if (count_ranks(&awaited) == 0) {
-        rondel__say(&self->text, ", though every rank is there");
+        rondel__append(&self->text, ", though every rank is there");
         return calls;
     }
-    rondel__say(&self->text, " for ");
-    rondel__say_ranks(&self->text, next_rank, &awaited, count_ranks(&awaited));
+    rondel__append(&self->text, " for ");
+    rondel__append_ranks(&self->text, next_rank, &awaited,
+                         count_ranks(&awaited));
     say_hosts(self, &awaited);
     return calls;
 }
@@ -246,7 +248,7 @@ static void say_longest_wait(report *self, const rondel_longest_wait *wait)
         if (!(said >> i & 1))
             said |= say_calls(self, wait, i);
     if (wait->unlisted > 0)
-        rondel__say(&self->text, " (%zu more pending)", wait->unlisted);
+        rondel__append(&self->text, " (%zu more pending)", wait->unlisted);
 }
 
 static void say_ranks_waiting_in(report *self, int label)
@@ -255,10 +257,10 @@ static void say_ranks_waiting_in(report *self, int label)
         begin_clause_with(self, &(rank_set){self->replies, WAITS_IN, label});
 
     if (count > 0)
-        rondel__say(&self->text, " %s waiting %s%s", count == 1 ? "is" : "are",
-                    label == NO_WAIT ? "for nothing" : "in ",
-                    label == UNLISTED ? "another call"
-                                      : self->replies->labels[label]);
+        rondel__append(
+            &self->text, " %s waiting %s%s", count == 1 ? "is" : "are",
+            label == NO_WAIT ? "for nothing" : "in ",
+            label == UNLISTED ? "another call" : self->replies->labels[label]);
 }
 
 rondel_text rondel__stall_report(const rondel_replies *replies,
@@ -268,13 +270,14 @@ rondel_text rondel__stall_report(const rondel_replies *replies,
     report self = {.replies = replies, .separator = separator};
     unsigned said = 1U << UNLISTED;
 
-    rondel__say(&self.text, "%s", heading);
+    rondel__append(&self.text, "%s", heading);
     say_silent_ranks(&self);
     if (wait)
         say_longest_wait(&self, wait);
     if (begin_clause_with(&self, &(rank_set){replies, NO_PROGRESS, 0}) > 0)
-        rondel__say(&self.text, ": a callback, an allocator or a driver call "
-                                "holds the engine up");
+        rondel__append(&self.text,
+                       ": a callback, an allocator or a driver call "
+                       "holds the engine up");
     /* Go by rank, so that the order of the replies does not show. */
     for (int rank = 0; rank < replies->placement->size; rank++) {
         const rondel_rank_status *status = &replies->ranks[rank];

@@ -143,11 +143,12 @@ static void say_name(rondel_text *out, const rondel_key *name)
 
     while (shown > 0 && (name->text[shown] & 0xc0) == 0x80)
         shown--;
-    rondel__say(out, "\"");
+    rondel__append(out, "\"");
     for (size_t i = 0; i < shown; i++)
-        rondel__say(out, "%c",
-                    (unsigned char)name->text[i] < ' ' ? '?' : name->text[i]);
-    rondel__say(out, "%s\"", shown < name->size ? "..." : "");
+        rondel__append(out, "%c",
+                       (unsigned char)name->text[i] < ' ' ? '?'
+                                                          : name->text[i]);
+    rondel__append(out, "%s\"", shown < name->size ? "..." : "");
 }
 
 static void say_request(rondel_text *out, const rondel_request *request)
@@ -156,14 +157,15 @@ static void say_request(rondel_text *out, const rondel_request *request)
     rondel_label room;
 
     if (request->agreed)
-        rondel__say(out, "the transfer of ");
+        rondel__append(out, "the transfer of ");
     if (name->joins)
-        rondel__say(out, "the join");
+        rondel__append(out, "the join");
     else if (name->size > 0)
         say_name(out, name);
     else
-        rondel__say(out, "%s %s", request->errand.role ? "the" : "unnamed call",
-                    rondel__request_label(request, &room));
+        rondel__append(out, "%s %s",
+                       request->errand.role ? "the" : "unnamed call",
+                       rondel__request_label(request, &room));
 }
 
 static void add_call(rondel_longest_wait *subject, wait call)
@@ -174,12 +176,12 @@ static void add_call(rondel_longest_wait *subject, wait call)
 
     if (call.request) {
         say_request(&text, call.request);
-        rondel__say(&text, "%s%s", *group ? " in the group of " : "", group);
+        rondel__append(&text, "%s%s", *group ? " in the group of " : "", group);
         subject->calls.keys[index] = key_of(call.request);
     } else {
-        rondel__say(&text, "the %s of the %s%s",
-                    call.founder ? "making" : "end",
-                    *group ? "group of " : "job", group);
+        rondel__append(&text, "the %s of the %s%s",
+                       call.founder ? "making" : "end",
+                       *group ? "group of " : "job", group);
     }
     memcpy(subject->labels[index], text.bytes, RONDEL_WAIT_LABEL_BYTES - 1);
 }

@@ -117,13 +117,13 @@ static void keep_watch(rondel_engine *engine)
     rondel_watchdog *self = &engine->watchdog;
     rondel_detector *watch = &self->watch;
 
-    while (!self->ticker.stopping) {
-        uint64_t now_ns = rondel__ticker_now(&self->ticker);
+    while (!self->timer.stopping) {
+        uint64_t now_ns = rondel__timer_now(&self->timer);
 
         watch->dump_wanted |= rondel__dump_is_requested(engine, now_ns);
         rondel__detector_tick(watch, now_ns);
         listen_in(self);
-        rondel__ticker_nap(&self->ticker, now_ns < watch->fast_poll_until_ns
+        rondel__timer_sleep(&self->timer, now_ns < watch->fast_poll_until_ns
                                               ? BRISK_NS
                                               : RONDEL_DETECTOR_TICK_NS);
         if (!follow_world(engine))
@@ -134,15 +134,15 @@ static void keep_watch(rondel_engine *engine)
 /* Gives false if signals may be left on their way. */
 static bool see_off(rondel_watchdog *self)
 {
-    uint64_t begin_ns = rondel__ticker_now(&self->ticker);
+    uint64_t begin_ns = rondel__timer_now(&self->timer);
     uint64_t waited_ns = 0;
 
     while (self->watch.disconnected && waited_ns < FAREWELL_NS) {
         if (listen_in(self) && rondel__detector_is_done(&self->watch))
             return true;
-        rondel__ticker_nap(&self->ticker,
-                           rondel__min(waited_ns / 4, RONDEL_MS) + 1);
-        waited_ns = rondel__ticker_now(&self->ticker) - begin_ns;
+        rondel__timer_sleep(&self->timer,
+                            rondel__min(waited_ns / 4, RONDEL_MS) + 1);
+        waited_ns = rondel__timer_now(&self->timer) - begin_ns;
     }
     return false;
 }
@@ -185,14 +185,14 @@ rondel_status rondel__watchdog_open(rondel_engine *engine)
 
 rondel_status rondel__watchdog_start(rondel_engine *engine)
 {
-    return rondel__ticker_start(&engine->watchdog.ticker,
-                                rondel__os_select(engine->settings.portable),
-                                "rondel-watch", run_thread, engine);
+    return rondel__timer_start(&engine->watchdog.timer,
+                               rondel__os_select(engine->settings.portable),
+                               "rondel-watch", run_thread, engine);
 }
 
 void rondel__watchdog_stop(rondel_watchdog *self)
 {
-    rondel__ticker_stop(&self->ticker);
+    rondel__timer_stop(&self->timer);
     rondel__telegraph_close(&self->telegraph);
 }
 

@@ -10,9 +10,9 @@
 #include "coordinator/watchdog/overlay.h"
 #include "core/os/timer_thread.h"
 
-/* The thread's, but for the ticker. */
+/* The thread's, but for the timer. */
 typedef struct rondel_watchdog {
-    rondel_ticker ticker;
+    rondel_timer timer;
     rondel_detector watch;
     rondel_blocking blocking;
     rondel_telegraph telegraph;

@@ -6,27 +6,28 @@
 #include <stddef.h>
 #include <stdint.h>
 
-typedef struct rondel_hook {
-    struct rondel_hook *next;
+typedef struct rondel_hash_link {
+    struct rondel_hash_link *next;
     uint64_t hash;
-} rondel_hook;
+} rondel_hash_link;
 
-typedef struct rondel_table {
-    rondel_hook **chains;
+typedef struct rondel_hash_table {
+    rondel_hash_link **chains;
     size_t mask; /* chains, less one */
     size_t count;
-} rondel_table;
+} rondel_hash_table;
 
-bool rondel__table_init(rondel_table *table);
-void rondel__table_destroy(rondel_table *table);
+bool rondel__hash_table_init(rondel_hash_table *table);
+void rondel__hash_table_destroy(rondel_hash_table *table);
 
 /* Cannot fail: a table that cannot grow gets longer chains. */
-void rondel__table_insert(rondel_table *table, rondel_hook *hook,
-                          uint64_t hash);
-void rondel__table_remove(rondel_table *table, rondel_hook *hook);
+void rondel__hash_table_insert(rondel_hash_table *table, rondel_hash_link *hook,
+                               uint64_t hash);
+void rondel__hash_table_remove(rondel_hash_table *table,
+                               rondel_hash_link *hook);
 
-static inline rondel_hook *rondel__table_chain(const rondel_table *table,
-                                               uint64_t hash)
+static inline rondel_hash_link *
+rondel__hash_table_chain(const rondel_hash_table *table, uint64_t hash)
 {
     return table->chains[hash & table->mask];
 }

@@ -76,7 +76,7 @@ static void *take_large(size_t bytes)
     return taken + 1;
 }
 
-void *rondel__slabs_take(rondel_slabs *slabs, size_t bytes)
+void *rondel__slabs_alloc(rondel_slabs *slabs, size_t bytes)
 {
     size_t kind = (sizeof(block) + bytes - 1) / CLASS_BYTES;
     slab *self;
@@ -104,7 +104,7 @@ static void give_to(slab *self, struct rondel_slab_list *open, block *given)
     }
 }
 
-void rondel__slabs_give(rondel_slabs *slabs, void *memory)
+void rondel__slabs_free(rondel_slabs *slabs, void *memory)
 {
     block *given = (block *)memory - 1;
     slab *self = given->home;

@@ -20,8 +20,8 @@ typedef struct rondel_slabs {
 } rondel_slabs;
 
 /* Of any size, uninitialised and aligned to 8; NULL if memory is short. */
-void *rondel__slabs_take(rondel_slabs *slabs, size_t bytes);
-void rondel__slabs_give(rondel_slabs *slabs, void *memory);
+void *rondel__slabs_alloc(rondel_slabs *slabs, size_t bytes);
+void rondel__slabs_free(rondel_slabs *slabs, void *memory);
 
 /* All blocks must have been given back. */
 void rondel__slabs_destroy(rondel_slabs *slabs);

@@ -193,7 +193,7 @@ static bool is_dead_end(const char *name)
            strspn(name + 3, "0123456789abcdef") == NETWORK_ID_DIGITS;
 }
 
-rondel_names rondel__interfaces_dead_ends(const struct ifaddrs *list)
+rondel_names rondel__interfaces_local_bridges(const struct ifaddrs *list)
 {
     rondel_names dead_ends = {""};
     bool has_way_out = false;

@@ -28,7 +28,7 @@ rondel_names rondel__interfaces_except(const struct ifaddrs *list,
 /* The bridges of containers and virtual machines. They have the same address on
  * every host, so a message sent there never leaves. Empty if the host has no
  * other way out. */
-rondel_names rondel__interfaces_dead_ends(const struct ifaddrs *list);
+rondel_names rondel__interfaces_local_bridges(const struct ifaddrs *list);
 
 /* Whether the setting is empty or selects interfaces of this host. */
 rondel_status rondel__interfaces_check(const char *setting);

@@ -36,7 +36,7 @@ static const launcher launchers[] = {
 
 static long number_in(const char *variable)
 {
-    const char *text = rondel__environment(variable);
+    const char *text = rondel__getenv(variable);
     char *end = NULL;
     long number = text ? strtol(text, &end, 10) : 0;
 
@@ -46,10 +46,9 @@ static long number_in(const char *variable)
 /* How many processes it has started; 0 if it is not present. */
 static long size_of(const launcher *by)
 {
-    if (!rondel__environment(by->sign))
+    if (!rondel__getenv(by->sign))
         return 0;
-    if (by->unless && rondel__environment(by->unless) &&
-        number_in(by->sign) == 0)
+    if (by->unless && rondel__getenv(by->unless) && number_in(by->sign) == 0)
         return 1;
     return number_in(by->size);
 }
@@ -66,19 +65,18 @@ bool rondel__launcher_is_absent(void)
 {
     const launcher *by = find_launcher();
 
-    if (rondel__environment("ALPS_APP_PE"))
+    if (rondel__getenv("ALPS_APP_PE"))
         return false;
 #ifdef OPEN_MPI
-    if (rondel__environment("PMIX_RANK"))
+    if (rondel__getenv("PMIX_RANK"))
         return false;
     /* Version 4 may have been built for Slurm's PMI. */
-    return !rondel__environment("PMI_RANK") || (by && size_of(by) == 1);
+    return !rondel__getenv("PMI_RANK") || (by && size_of(by) == 1);
 #else
-    if (rondel__environment("PMI_RANK") || rondel__environment("PMI_PORT"))
+    if (rondel__getenv("PMI_RANK") || rondel__getenv("PMI_PORT"))
         return false;
     return by == &launchers[OPEN_MPI_MPIRUN] ||
-           !(rondel__environment("PMIX_RANK") ||
-             rondel__environment("SLURM_STEP_ID"));
+           !(rondel__getenv("PMIX_RANK") || rondel__getenv("SLURM_STEP_ID"));
 #endif
 }
 
@@ -100,7 +98,7 @@ int rondel__launcher_local_rank(void)
                                             "MPI_LOCALRANKID", "SLURM_LOCALID"};
 
     for (size_t i = 0; i < RONDEL_COUNT_OF(variables); i++)
-        if (rondel__environment(variables[i]))
+        if (rondel__getenv(variables[i]))
             return (int)number_in(variables[i]);
     return 0;
 }

@@ -26,7 +26,7 @@ static uint64_t hash_place(const struct stat *pmi_socket)
     uint64_t hash = pmi_socket->st_ino;
 
     for (size_t i = 0; i < RONDEL_COUNT_OF(variables); i++) {
-        const char *value = rondel__environment(variables[i]);
+        const char *value = rondel__getenv(variables[i]);
 
         if (value)
             hash = rondel__hash(hash, value, strlen(value));
@@ -47,7 +47,7 @@ static bool is_locked_by_another(int fd)
 /* It stays open for good, and the launcher removes its folder. */
 static int open_lock_file(const char *place)
 {
-    const char *folder = rondel__environment("PMIX_SERVER_TMPDIR");
+    const char *folder = rondel__getenv("PMIX_SERVER_TMPDIR");
     char path[PATH_MAX];
 
     if (!folder)
@@ -69,8 +69,8 @@ static rondel_status refuse(void)
 
 rondel_status rondel__claim_rank(void)
 {
-    const char *pmi_fd = rondel__environment("PMI_FD");
-    const char *mark = rondel__environment(MARK);
+    const char *pmi_fd = rondel__getenv("PMI_FD");
+    const char *mark = rondel__getenv(MARK);
     int fd = pmi_fd ? (int)strtol(pmi_fd, NULL, 10) : -1;
     struct stat pmi_socket = {0};
     char place[17];

@@ -63,7 +63,7 @@ static rondel_status sort_post(rondel_desk *desk)
 }
 
 /* Under the desk's lock. */
-static note *find(const rondel_meeting *meeting, int sender)
+static note *find(const rondel_bootstrap *meeting, int sender)
 {
     note *at = TAILQ_FIRST(&meeting->desk->arrived);
 
@@ -100,7 +100,7 @@ static rondel_status result_of(const slip *verdict)
                : rondel__fail(verdict->status, "%.1000s", verdict->bytes);
 }
 
-static rondel_status give_up(const rondel_meeting *meeting,
+static rondel_status give_up(const rondel_bootstrap *meeting,
                              rondel_status status)
 {
     rondel_desk *desk = meeting->desk;
@@ -114,7 +114,7 @@ static rondel_status give_up(const rondel_meeting *meeting,
     return status;
 }
 
-rondel_status rondel__meeting_state(const rondel_meeting *meeting)
+rondel_status rondel__bootstrap_state(const rondel_bootstrap *meeting)
 {
     const note *reason;
 
@@ -125,7 +125,7 @@ rondel_status rondel__meeting_state(const rondel_meeting *meeting)
 }
 
 /* RONDEL_PENDING unless the rank's next note has come. */
-static rondel_status take(const rondel_meeting *meeting, int rank, slip *out)
+static rondel_status take(const rondel_bootstrap *meeting, int rank, slip *out)
 {
     rondel_desk *desk = meeting->desk;
     rondel_status status;
@@ -145,8 +145,8 @@ static rondel_status take(const rondel_meeting *meeting, int rank, slip *out)
 }
 
 /* Pause, and give RONDEL_PENDING; or the reason to give up. */
-static rondel_status wait_on(const rondel_meeting *meeting, rondel_vigil *vigil,
-                             uint64_t since_ns)
+static rondel_status wait_on(const rondel_bootstrap *meeting,
+                             rondel_vigil *vigil, uint64_t since_ns)
 {
     uint64_t now_ns = rondel_clock_ns();
     rondel_status status = meeting->patience
@@ -160,7 +160,8 @@ static rondel_status wait_on(const rondel_meeting *meeting, rondel_vigil *vigil,
     return RONDEL_PENDING;
 }
 
-static rondel_status receive(const rondel_meeting *meeting, int rank, slip *out)
+static rondel_status receive(const rondel_bootstrap *meeting, int rank,
+                             slip *out)
 {
     rondel_vigil vigil = {.rank = rank};
     uint64_t since_ns = rondel_clock_ns();
@@ -172,7 +173,7 @@ static rondel_status receive(const rondel_meeting *meeting, int rank, slip *out)
     return status == RONDEL_OK ? status : give_up(meeting, status);
 }
 
-static rondel_status await_send(const rondel_meeting *meeting, int rank,
+static rondel_status await_send(const rondel_bootstrap *meeting, int rank,
                                 MPI_Request *request)
 {
     rondel_vigil vigil = {.rank = rank, .sending = true};
@@ -191,7 +192,7 @@ static rondel_status await_send(const rondel_meeting *meeting, int rank,
 }
 
 /* MPI gets a copy, which it keeps for good if the wait is given up. */
-static rondel_status post(const rondel_meeting *meeting, int rank,
+static rondel_status post(const rondel_bootstrap *meeting, int rank,
                           const slip *what)
 {
     MPI_Request request = MPI_REQUEST_NULL;
@@ -218,17 +219,17 @@ typedef struct agenda {
     size_t bytes;
 } agenda;
 
-static int member(const rondel_meeting *meeting, int index)
+static int member(const rondel_bootstrap *meeting, int index)
 {
     return meeting->placement->rank_at[meeting->first + index];
 }
 
-static int address(const rondel_meeting *meeting, int index)
+static int address(const rondel_bootstrap *meeting, int index)
 {
     return meeting->placement->world_rank[member(meeting, index)];
 }
 
-static rondel_status reply(const rondel_meeting *meeting, int rank,
+static rondel_status reply(const rondel_bootstrap *meeting, int rank,
                            slip verdict, agenda items)
 {
     rondel_status status = RONDEL_OK;
@@ -246,7 +247,7 @@ static rondel_status reply(const rondel_meeting *meeting, int rank,
 }
 
 /* Gives the number of members, from the first on, that have been heard. */
-static int hear_members(const rondel_meeting *meeting, slip *verdict,
+static int hear_members(const rondel_bootstrap *meeting, slip *verdict,
                         uint16_t *table)
 {
     for (int i = 1; i < meeting->count; i++) {
@@ -266,7 +267,7 @@ static int hear_members(const rondel_meeting *meeting, slip *verdict,
 
 /* Only members that have come get a reply; another would find it in its next
  * meeting. */
-static rondel_status chair(const rondel_meeting *meeting, slip verdict,
+static rondel_status chair(const rondel_bootstrap *meeting, slip verdict,
                            agenda items)
 {
     int heard = hear_members(meeting, &verdict, items.table);
@@ -283,7 +284,7 @@ static rondel_status chair(const rondel_meeting *meeting, slip verdict,
     return result_of(&verdict);
 }
 
-static rondel_status attend(const rondel_meeting *meeting, slip mine,
+static rondel_status attend(const rondel_bootstrap *meeting, slip mine,
                             agenda items)
 {
     rondel_status status = post(meeting, address(meeting, 0), &mine);
@@ -302,7 +303,7 @@ static rondel_status attend(const rondel_meeting *meeting, slip mine,
     return status;
 }
 
-static rondel_status meet(const rondel_meeting *meeting, rondel_status status,
+static rondel_status meet(const rondel_bootstrap *meeting, rondel_status status,
                           agenda items)
 {
     const rondel_placement *placement = meeting->placement;
@@ -313,35 +314,35 @@ static rondel_status meet(const rondel_meeting *meeting, rondel_status status,
     if (status != RONDEL_OK)
         snprintf(mine.bytes, sizeof mine.bytes, "rank %d: %.900s",
                  placement->world_rank[placement->rank], rondel_last_error());
-    status = rondel__meeting_state(meeting);
+    status = rondel__bootstrap_state(meeting);
     if (status != RONDEL_OK)
         return status;
     return member(meeting, 0) == placement->rank ? chair(meeting, mine, items)
                                                  : attend(meeting, mine, items);
 }
 
-rondel_meeting rondel__meeting_local(rondel_meeting meeting)
+rondel_bootstrap rondel__bootstrap_local(rondel_bootstrap meeting)
 {
     meeting.first = meeting.placement->node_start[meeting.placement->node];
     meeting.count = meeting.placement->local_size;
     return meeting;
 }
 
-rondel_status rondel__meeting_agree(const rondel_meeting *meeting,
-                                    rondel_status status)
+rondel_status rondel__bootstrap_agree(const rondel_bootstrap *meeting,
+                                      rondel_status status)
 {
     return meet(meeting, status, (agenda){0});
 }
 
-rondel_status rondel__meeting_announce(const rondel_meeting *meeting,
-                                       rondel_status status, void *data,
-                                       size_t bytes)
+rondel_status rondel__bootstrap_announce(const rondel_bootstrap *meeting,
+                                         rondel_status status, void *data,
+                                         size_t bytes)
 {
     return meet(meeting, status, (agenda){.data = data, .bytes = bytes});
 }
 
-rondel_status rondel__meeting_share(const rondel_meeting *meeting,
-                                    rondel_status status, uint16_t *table)
+rondel_status rondel__bootstrap_share(const rondel_bootstrap *meeting,
+                                      rondel_status status, uint16_t *table)
 {
     size_t bytes = (size_t)meeting->placement->size * sizeof *table;
 

@@ -36,34 +36,34 @@ typedef struct rondel_vigil {
  * members may then be out of step, so all later ones with that key fail too. */
 typedef rondel_status rondel_patience(void *context, const rondel_vigil *vigil);
 
-typedef struct rondel_meeting {
+typedef struct rondel_bootstrap {
     rondel_desk *desk;
     uint64_t key; /* tells it from others that run at the same time */
     const rondel_placement *placement;
     int first, count; /* the members' positions; the first is the chair */
     rondel_patience *patience; /* may be NULL */
     void *context;
-} rondel_meeting;
+} rondel_bootstrap;
 
 /* The meeting of those members that are on this node. */
-rondel_meeting rondel__meeting_local(rondel_meeting meeting);
+rondel_bootstrap rondel__bootstrap_local(rondel_bootstrap meeting);
 
 /* RONDEL_OK, unless it has been given up: then the reason. */
-rondel_status rondel__meeting_state(const rondel_meeting *meeting);
+rondel_status rondel__bootstrap_state(const rondel_bootstrap *meeting);
 
 /* All members make the same calls. If any passes an error, all fail with the
  * status and message of the first such. */
-rondel_status rondel__meeting_agree(const rondel_meeting *meeting,
-                                    rondel_status status);
+rondel_status rondel__bootstrap_agree(const rondel_bootstrap *meeting,
+                                      rondel_status status);
 
 /* The same, and copy the chair's data to all. */
-rondel_status rondel__meeting_announce(const rondel_meeting *meeting,
-                                       rondel_status status, void *data,
-                                       size_t bytes);
+rondel_status rondel__bootstrap_announce(const rondel_bootstrap *meeting,
+                                         rondel_status status, void *data,
+                                         size_t bytes);
 
 /* The same, and copy each member's own entry to all. The table has one for
  * every rank of the placement. */
-rondel_status rondel__meeting_share(const rondel_meeting *meeting,
-                                    rondel_status status, uint16_t *table);
+rondel_status rondel__bootstrap_share(const rondel_bootstrap *meeting,
+                                      rondel_status status, uint16_t *table);
 
 #endif

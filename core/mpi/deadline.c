@@ -13,23 +13,24 @@
 
 #define NAP_NS (100 * RONDEL_MS)
 
-static void say_cause(rondel_guard *guard, rondel_text *out)
+static void say_cause(rondel_deadline *guard, rondel_text *out)
 {
     const char *suspect = guard->suspect;
 
     pthread_mutex_lock(&guard->lock);
     if (*guard->cause)
-        rondel__say(out, "%s", guard->cause);
+        rondel__append(out, "%s", guard->cause);
     else
-        rondel__say(out, "%s %s", suspect ? suspect : "a rank",
-                    guard->passage == RONDEL_STARTING
-                        ? "has not called rondel_init(), is frozen, or cannot "
-                          "be reached; see RONDEL_INTERFACE"
-                        : "has not exited, is frozen, or cannot be reached");
+        rondel__append(
+            out, "%s %s", suspect ? suspect : "a rank",
+            guard->passage == RONDEL_STARTING
+                ? "has not called rondel_init(), is frozen, or cannot "
+                  "be reached; see RONDEL_INTERFACE"
+                : "has not exited, is frozen, or cannot be reached");
     pthread_mutex_unlock(&guard->lock);
 }
 
-static void say_plight(rondel_guard *guard, rondel_text *out)
+static void say_plight(rondel_deadline *guard, rondel_text *out)
 {
     const rondel_settings *settings = &guard->settings;
     char name[256] = "";
@@ -37,38 +38,40 @@ static void say_plight(rondel_guard *guard, rondel_text *out)
 
     gethostname(name, sizeof name - 1);
     host = rondel__host_describe(name, settings->interface);
-    rondel__say(out, "%s has waited %" PRIu64 " s on %s (%s): ", guard->stage,
-                rondel__ticker_now(&guard->ticker) / RONDEL_SECOND, host.name,
-                *host.interfaces ? host.interfaces : "loopback only");
+    rondel__append(out,
+                   "%s has waited %" PRIu64 " s on %s (%s): ", guard->stage,
+                   rondel__timer_now(&guard->timer) / RONDEL_SECOND, host.name,
+                   *host.interfaces ? host.interfaces : "loopback only");
     say_cause(guard, out);
 }
 
-static void say_failure(rondel_guard *guard, rondel_text *out)
+static void say_failure(rondel_deadline *guard, rondel_text *out)
 {
-    rondel__say(out, "gave up (%s): ",
-                guard->passage == RONDEL_STARTING ? "RONDEL_START_SECONDS"
-                                                  : "RONDEL_TIMEOUT_SECONDS");
+    rondel__append(out, "gave up (%s): ",
+                   guard->passage == RONDEL_STARTING
+                       ? "RONDEL_START_SECONDS"
+                       : "RONDEL_TIMEOUT_SECONDS");
     say_plight(guard, out);
 }
 
-rondel_status rondel__guard_check(rondel_guard *guard)
+rondel_status rondel__deadline_check(rondel_deadline *guard)
 {
     rondel_text text;
 
-    if (rondel__ticker_now(&guard->ticker) < guard->limit_ns)
+    if (rondel__timer_now(&guard->timer) < guard->limit_ns)
         return RONDEL_OK;
     text = (rondel_text){0};
     say_failure(guard, &text);
     return rondel__fail(RONDEL_ERR_TIMEOUT, "%s", text.bytes);
 }
 
-static int turn(const rondel_guard *guard)
+static int turn(const rondel_deadline *guard)
 {
     return guard->suspect ? 0 : guard->local_rank + guard->defers;
 }
 
 /* RONDEL_NEVER if its turn would come too late. */
-static uint64_t time_to_warn(const rondel_guard *guard)
+static uint64_t time_to_warn(const rondel_deadline *guard)
 {
     uint64_t turns = (uint64_t)turn(guard) + 1;
 
@@ -78,7 +81,7 @@ static uint64_t time_to_warn(const rondel_guard *guard)
 
 /* The first to exit ends the job, so each leaves the other hosts time to speak.
  * The rank with a suspect counts from its own arrival, which may be late. */
-static uint64_t time_to_fail(const rondel_guard *guard)
+static uint64_t time_to_fail(const rondel_deadline *guard)
 {
     if (guard->limit_ns == RONDEL_NEVER)
         return RONDEL_NEVER;
@@ -86,7 +89,7 @@ static uint64_t time_to_fail(const rondel_guard *guard)
            (turn(guard) ? 3 : 1) * RONDEL_SECOND;
 }
 
-static void warn(rondel_guard *guard)
+static void warn(rondel_deadline *guard)
 {
     rondel_text text = {0};
 
@@ -94,7 +97,7 @@ static void warn(rondel_guard *guard)
     rondel__log(&guard->log, RONDEL_LOG_WARNING, "%s", text.bytes);
 }
 
-static void fail(rondel_guard *guard)
+static void fail(rondel_deadline *guard)
 {
     rondel_text text = {0};
 
@@ -105,13 +108,12 @@ static void fail(rondel_guard *guard)
 /* Its turn may change at any time. */
 static void *stand_guard(void *arg)
 {
-    rondel_guard *guard = arg;
+    rondel_deadline *guard = arg;
     uint64_t exit_ns = RONDEL_NEVER;
     bool warned = false;
 
-    for (; !guard->ticker.stopping;
-         rondel__ticker_nap(&guard->ticker, NAP_NS)) {
-        uint64_t now_ns = rondel__ticker_now(&guard->ticker);
+    for (; !guard->timer.stopping; rondel__timer_sleep(&guard->timer, NAP_NS)) {
+        uint64_t now_ns = rondel__timer_now(&guard->timer);
 
         if (now_ns >= exit_ns)
             _exit(EXIT_FAILURE);
@@ -128,7 +130,7 @@ static void *stand_guard(void *arg)
 }
 
 /* Ranks may exit hours apart, like any that are late. */
-static void set_limits(rondel_guard *guard)
+static void set_limits(rondel_deadline *guard)
 {
     const rondel_settings *settings = &guard->settings;
 
@@ -146,8 +148,8 @@ static void set_limits(rondel_guard *guard)
 }
 
 /* A bad setting is reported later, and has its default until then. */
-void rondel__guard_post(rondel_guard *guard, rondel_passage passage,
-                        const char *stage)
+void rondel__deadline_start(rondel_deadline *guard, rondel_passage passage,
+                            const char *stage)
 {
     memset(guard, 0, sizeof *guard);
     guard->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
@@ -158,23 +160,23 @@ void rondel__guard_post(rondel_guard *guard, rondel_passage passage,
     guard->local_rank = rondel__launcher_local_rank();
     guard->log = (rondel_log){(rondel_log_level)guard->settings.log_level,
                               rondel__launcher_rank()};
-    rondel__ticker_start(&guard->ticker,
-                         rondel__os_select(guard->settings.portable),
-                         "rondel-guard", stand_guard, guard);
+    rondel__timer_start(&guard->timer,
+                        rondel__os_select(guard->settings.portable),
+                        "rondel-guard", stand_guard, guard);
 }
 
-void rondel__guard_dismiss(rondel_guard *guard)
+void rondel__deadline_stop(rondel_deadline *guard)
 {
-    rondel__ticker_stop(&guard->ticker);
+    rondel__timer_stop(&guard->timer);
 }
 
-void rondel__guard_blame(rondel_guard *guard, const char *suspect)
+void rondel__deadline_blame(rondel_deadline *guard, const char *suspect)
 {
     guard->suspect = suspect;
     guard->defers = !suspect;
 }
 
-void rondel__guard_explain(rondel_guard *guard, const char *format, ...)
+void rondel__deadline_explain(rondel_deadline *guard, const char *format, ...)
 {
     va_list args;
 

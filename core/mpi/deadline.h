@@ -13,8 +13,8 @@
 
 typedef enum rondel_passage { RONDEL_STARTING, RONDEL_EXITING } rondel_passage;
 
-typedef struct rondel_guard {
-    rondel_ticker ticker;
+typedef struct rondel_deadline {
+    rondel_timer timer;
     rondel_passage passage;
     _Atomic(const char *) stage;   /* what it waits in: a static string */
     uint64_t warn_ns, limit_ns;    /* either may be RONDEL_NEVER */
@@ -25,24 +25,24 @@ typedef struct rondel_guard {
     int local_rank;
     rondel_log log;
     rondel_settings settings;
-} rondel_guard;
+} rondel_deadline;
 
 /* If there is no thread to be had, it guards nothing. */
-void rondel__guard_post(rondel_guard *guard, rondel_passage passage,
-                        const char *stage);
-void rondel__guard_dismiss(rondel_guard *guard);
+void rondel__deadline_start(rondel_deadline *guard, rondel_passage passage,
+                            const char *stage);
+void rondel__deadline_stop(rondel_deadline *guard);
 
 /* Name a rank that is missing; the text is borrowed until the dismissal. NULL
  * says that if any is, another rank will name it. */
-void rondel__guard_blame(rondel_guard *guard, const char *suspect);
+void rondel__deadline_blame(rondel_deadline *guard, const char *suspect);
 
 /* Give the cause of a wait in other words than the usual, or with "" no longer.
  */
-void rondel__guard_explain(rondel_guard *guard, const char *format, ...)
+void rondel__deadline_explain(rondel_deadline *guard, const char *format, ...)
     RONDEL_PRINTF(2, 3);
 
 /* For a wait that can be interrupted: RONDEL_OK until the deadline. The guard
  * leaves a second in which to dismiss it. */
-rondel_status rondel__guard_check(rondel_guard *guard);
+rondel_status rondel__deadline_check(rondel_deadline *guard);
 
 #endif

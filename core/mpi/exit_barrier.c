@@ -56,7 +56,7 @@ static void await(int code, MPI_Request *request)
         rondel__exit_order_release();
 }
 
-void rondel__lobby_wait(rondel_lobby *lobby, rondel_guard *guard)
+void rondel__lobby_wait(rondel_lobby *lobby, rondel_deadline *guard)
 {
     MPI_Request greeted, greeting, all;
     int code;
@@ -66,10 +66,10 @@ void rondel__lobby_wait(rondel_lobby *lobby, rondel_guard *guard)
     code =
         MPI_Irecv(NULL, 0, MPI_BYTE, lobby->previous, 0, lobby->comm, &greeted);
     /* A synchronous send completes only once its receiver has come. */
-    rondel__guard_blame(guard, lobby->next_name);
+    rondel__deadline_blame(guard, lobby->next_name);
     await(MPI_Issend(NULL, 0, MPI_BYTE, lobby->next, 0, lobby->comm, &greeting),
           &greeting);
-    rondel__guard_blame(guard, NULL);
+    rondel__deadline_blame(guard, NULL);
     await(code, &greeted);
     await(MPI_Ibarrier(lobby->comm, &all), &all);
     MPI_Comm_free(&lobby->comm);

@@ -24,6 +24,6 @@ rondel_status rondel__lobby_open(rondel_lobby *lobby, MPI_Comm comm,
 
 /* Until all have come, and then close it. The guard is told whom
  * to blame meanwhile. */
-void rondel__lobby_wait(rondel_lobby *lobby, rondel_guard *guard);
+void rondel__lobby_wait(rondel_lobby *lobby, rondel_deadline *guard);
 
 #endif

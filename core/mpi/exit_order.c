@@ -24,7 +24,7 @@ enum {
 
 #define WARN_NS (10 * RONDEL_SECOND)
 
-/* What this rank knows under one leader. Times are on the ticker's clock. */
+/* What this rank knows under one leader. Times are on the timer's clock. */
 typedef struct exchange {
     int leader;
     uint64_t since_ns; /* for a follower, since the leader was last heard */
@@ -52,7 +52,7 @@ static struct {
     atomic_int exit_status;
     atomic_bool handlers_finished;
     _Atomic uint64_t wait_until_ns;
-    rondel_ticker ticker;
+    rondel_timer timer;
 } order = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* ---- Messages. A rank that cannot be reached counts as not exiting. ---- */
@@ -184,11 +184,11 @@ static void *run_thread(void *unused)
             self.followers = calloc((size_t)order.size, sizeof(int));
         going_on =
             order.engine && self.followers &&
-            (take_turn(&self, rondel__ticker_now(&order.ticker)) || !finished);
+            (take_turn(&self, rondel__timer_now(&order.timer)) || !finished);
         pthread_mutex_unlock(&order.lock);
         if (going_on) {
             order.wait_until_ns = rondel__deadline_in(SILENCE_NS);
-            rondel__ticker_nap(&order.ticker, NAP_NS);
+            rondel__timer_sleep(&order.timer, NAP_NS);
         }
     }
     free(self.followers);
@@ -206,9 +206,9 @@ void rondel__exit_order_begin(int exit_status)
         !atomic_compare_exchange_strong(&order.exit_status, &none, exit_status))
         return;
     order.wait_until_ns = rondel__deadline_in(SILENCE_NS);
-    if (rondel__ticker_start(&order.ticker, rondel__os_select(false),
-                             "rondel-exit", run_thread, NULL) == RONDEL_OK)
-        pthread_detach(order.ticker.thread);
+    if (rondel__timer_start(&order.timer, rondel__os_select(false),
+                            "rondel-exit", run_thread, NULL) == RONDEL_OK)
+        pthread_detach(order.timer.thread);
     else
         order.wait_until_ns = 0;
 }

@@ -22,7 +22,7 @@ static const char tcp_exclude[] = OMPI_PREFIX "btl_tcp_if_exclude";
 /* A NULL value hides the variable. */
 static void give(rondel_hints *hints, const char *name, const char *value)
 {
-    const char *present = rondel__environment(name);
+    const char *present = rondel__getenv(name);
     char *before = present ? strdup(present) : NULL;
 
     if (present && !before)
@@ -38,7 +38,7 @@ static void give(rondel_hints *hints, const char *name, const char *value)
 
 static void suggest(rondel_hints *hints, const char *name, const char *value)
 {
-    if (!rondel__environment(name))
+    if (!rondel__getenv(name))
         give(hints, name, value);
 }
 
@@ -111,13 +111,13 @@ static bool is_configured(const char *variable)
     char by_machine[PATH_MAX]; /* as on Fedora and RHEL */
     struct utsname system = {0};
     const char *const places[][2] = {
-        {rondel__environment(OMPI_PREFIX "mca_base_param_files"), ""},
-        {rondel__environment(OMPI_PREFIX "mca_param_files"), ""},
-        {rondel__environment(OMPI_PREFIX "mca_base_param_file_prefix"), ""},
-        {rondel__environment(OMPI_PREFIX "mca_base_envar_file_prefix"), ""},
-        {rondel__environment("HOME"), "/.openmpi/mca-params.conf"},
-        {rondel__environment("OPAL_SYSCONFDIR"), "/openmpi-mca-params.conf"},
-        {rondel__environment("MPI_SYSCONFIG"), "/openmpi-mca-params.conf"},
+        {rondel__getenv(OMPI_PREFIX "mca_base_param_files"), ""},
+        {rondel__getenv(OMPI_PREFIX "mca_param_files"), ""},
+        {rondel__getenv(OMPI_PREFIX "mca_base_param_file_prefix"), ""},
+        {rondel__getenv(OMPI_PREFIX "mca_base_envar_file_prefix"), ""},
+        {rondel__getenv("HOME"), "/.openmpi/mca-params.conf"},
+        {rondel__getenv("OPAL_SYSCONFDIR"), "/openmpi-mca-params.conf"},
+        {rondel__getenv("MPI_SYSCONFIG"), "/openmpi-mca-params.conf"},
         {by_machine, "/openmpi-mca-params.conf"},
         {library, "/../etc/openmpi-mca-params.conf"},
         {library, "/../etc/openmpi-mca-params-override.conf"},
@@ -130,7 +130,7 @@ static bool is_configured(const char *variable)
     for (size_t i = 0; i < RONDEL_COUNT_OF(places); i++)
         if (files_set(places[i][0], places[i][1], parameter))
             return true;
-    return rondel__environment(variable) != NULL;
+    return rondel__getenv(variable) != NULL;
 }
 
 /* ---- Interfaces. Open MPI aborts if both of its two lists are set. ---- */
@@ -153,7 +153,7 @@ static void use_only(rondel_hints *hints, const struct ifaddrs *list,
 
 static void avoid_dead_ends(rondel_hints *hints, const struct ifaddrs *list)
 {
-    rondel_names dead_ends = rondel__interfaces_dead_ends(list);
+    rondel_names dead_ends = rondel__interfaces_local_bridges(list);
     char value[sizeof dead_ends + 16];
 
     if (!*dead_ends.text || is_configured(tcp_include) ||
@@ -193,7 +193,7 @@ static void avoid_small_shm(rondel_hints *hints)
     static const char *const parameters[] = {
         OMPI_PREFIX "btl_vader_backing_directory",
         OMPI_PREFIX "btl_sm_backing_directory"};
-    const char *folder = rondel__environment("PMIX_SERVER_TMPDIR");
+    const char *folder = rondel__getenv("PMIX_SERVER_TMPDIR");
     long ranks = rondel__launcher_local_size();
     uint64_t wanted_mib = 32 * (uint64_t)(ranks ? ranks : 32);
     struct statvfs shm;

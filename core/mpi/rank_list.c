@@ -27,7 +27,7 @@ typedef struct list_note {
 typedef struct comparison {
     const int *ranks;
     size_t count;
-    rondel_guard *guard;
+    rondel_deadline *guard;
     list_note own;
 } comparison;
 
@@ -38,7 +38,7 @@ static list_note describe(const int *ranks, size_t count)
 
     MPI_Comm_rank(MPI_COMM_WORLD, &note.rank);
     for (size_t i = 0; i < count && i < SHOWN_RANKS; i++)
-        rondel__say(&text, "%s%d", i ? ", " : "", ranks[i]);
+        rondel__append(&text, "%s%d", i ? ", " : "", ranks[i]);
     snprintf(note.text, sizeof note.text, "[%.220s%s]", text.bytes,
              count > SHOWN_RANKS ? ", ..." : "");
     return note;
@@ -87,7 +87,7 @@ static rondel_status receive_note(const comparison *self, list_note *note,
     rondel_status status = RONDEL_OK;
     int found = 0;
 
-    rondel__guard_explain(
+    rondel__deadline_explain(
         self->guard,
         "rank %d has not %s the list %s: all ranks of a list "
         "must start with the same one",
@@ -99,9 +99,9 @@ static rondel_status receive_note(const comparison *self, list_note *note,
             MPI_Iprobe(rank, tag, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE),
             "MPI_Iprobe");
         if (status == RONDEL_OK && !found)
-            status = rondel__guard_check(self->guard);
+            status = rondel__deadline_check(self->guard);
     }
-    rondel__guard_explain(self->guard, "%s", "");
+    rondel__deadline_explain(self->guard, "%s", "");
     if (status != RONDEL_OK)
         return status;
     return rondel__mpi_check(MPI_Recv(note, sizeof *note, MPI_BYTE, rank, tag,
@@ -164,7 +164,7 @@ static rondel_status create(const comparison *self, MPI_Comm *comm)
 }
 
 rondel_status rondel__rank_list_connect(const int *ranks, size_t count,
-                                        rondel_guard *guard, MPI_Comm *comm)
+                                        rondel_deadline *guard, MPI_Comm *comm)
 {
     comparison self = {ranks, count, guard, describe(ranks, count)};
     rondel_status status = check(&self);

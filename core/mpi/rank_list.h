@@ -8,6 +8,6 @@
 
 /* Fails if the members' lists differ, or at the guard's deadline. */
 rondel_status rondel__rank_list_connect(const int *ranks, size_t count,
-                                        rondel_guard *guard, MPI_Comm *comm);
+                                        rondel_deadline *guard, MPI_Comm *comm);
 
 #endif

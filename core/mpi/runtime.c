@@ -95,18 +95,18 @@ rondel_status rondel__runtime_open_lobby(MPI_Comm comm)
  * Then call `finalize`, unless it is NULL. */
 static void prepare_to_finalize(int (*finalize)(void))
 {
-    rondel_guard guard;
+    rondel_deadline guard;
 
     if (atomic_exchange(&finalizing, true))
         return;
-    rondel__guard_post(&guard, RONDEL_EXITING, "MPI_Finalize");
+    rondel__deadline_start(&guard, RONDEL_EXITING, "MPI_Finalize");
     run_finalizers();
     rondel__lobby_wait(&world_lobby, &guard);
     rondel__lobby_wait(&part_lobby, &guard);
     rondel__exit_order_close();
     if (finalize)
         finalize();
-    rondel__guard_dismiss(&guard);
+    rondel__deadline_stop(&guard);
 }
 
 /* MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF. */

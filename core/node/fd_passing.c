@@ -100,25 +100,25 @@ static rondel_status serve(const rondel_os *os, int endpoint, int fd)
     return errno == EAGAIN ? RONDEL_OK : rondel__fail_errno("accept");
 }
 
-static rondel_status exchange(const rondel_os *os, const rondel_meeting *local,
-                              int endpoint, const rondel_address *address,
-                              int *fd)
+static rondel_status exchange(const rondel_os *os,
+                              const rondel_bootstrap *local, int endpoint,
+                              const rondel_address *address, int *fd)
 {
     bool leader = local->placement->local_rank == 0;
-    rondel_status status = rondel__meeting_agree(
+    rondel_status status = rondel__bootstrap_agree(
         local, leader ? RONDEL_OK : join(os, endpoint, address));
 
     if (status == RONDEL_OK)
-        status = rondel__meeting_agree(local, leader ? serve(os, endpoint, *fd)
-                                                     : RONDEL_OK);
+        status = rondel__bootstrap_agree(
+            local, leader ? serve(os, endpoint, *fd) : RONDEL_OK);
     if (status == RONDEL_OK)
-        status = rondel__meeting_agree(
+        status = rondel__bootstrap_agree(
             local, leader ? RONDEL_OK : receive_descriptor(endpoint, fd));
     return status;
 }
 
-rondel_status rondel__handoff(const rondel_os *os, const rondel_meeting *local,
-                              int *fd)
+rondel_status rondel__fd_broadcast(const rondel_os *os,
+                                   const rondel_bootstrap *local, int *fd)
 {
     rondel_address address = {0};
     bool bound = false;
@@ -131,7 +131,8 @@ rondel_status rondel__handoff(const rondel_os *os, const rondel_meeting *local,
     }
     if (bound && listen(endpoint, SOMAXCONN) != 0)
         status = rondel__fail_errno("listen");
-    status = rondel__meeting_announce(local, status, &address, sizeof address);
+    status =
+        rondel__bootstrap_announce(local, status, &address, sizeof address);
     if (status == RONDEL_OK)
         status = exchange(os, local, endpoint, &address, fd);
     if (bound)

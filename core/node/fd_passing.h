@@ -7,7 +7,7 @@
 
 /* Collective; all ranks succeed or all fail. The others get a copy of the
  * chair's descriptor in *fd, which is theirs to close even after a failure. */
-rondel_status rondel__handoff(const rondel_os *os, const rondel_meeting *local,
-                              int *fd);
+rondel_status rondel__fd_broadcast(const rondel_os *os,
+                                   const rondel_bootstrap *local, int *fd);
 
 #endif

@@ -20,9 +20,9 @@ static hwloc_topology_t load_with_buses(void)
     return NULL;
 }
 
-void rondel__locality_find(const rondel_topology *topology,
-                           const rondel_bus_id *ids, int count,
-                           hwloc_bitmap_t *near)
+void rondel__gpu_affinity_find(const rondel_topology *topology,
+                               const rondel_bus_id *ids, int count,
+                               hwloc_bitmap_t *near)
 {
     hwloc_topology_t machine = NULL;
 
@@ -42,8 +42,8 @@ void rondel__locality_find(const rondel_topology *topology,
     hwloc_topology_destroy(machine);
 }
 
-void *rondel__locality_allocate(const rondel_topology *topology,
-                                hwloc_const_bitmap_t near, size_t bytes)
+void *rondel__gpu_affinity_allocate(const rondel_topology *topology,
+                                    hwloc_const_bitmap_t near, size_t bytes)
 {
     void *memory = hwloc_alloc(topology->machine, bytes);
 
@@ -53,25 +53,25 @@ void *rondel__locality_allocate(const rondel_topology *topology,
     return memory;
 }
 
-void rondel__locality_thread_cpus(const rondel_topology *topology,
-                                  hwloc_const_bitmap_t near,
-                                  hwloc_bitmap_t cpus)
+void rondel__gpu_affinity_thread_cpus(const rondel_topology *topology,
+                                      hwloc_const_bitmap_t near,
+                                      hwloc_bitmap_t cpus)
 {
     hwloc_bitmap_andnot(cpus, topology->launcher, topology->taken);
     hwloc_bitmap_or(cpus, cpus, topology->mine);
     hwloc_bitmap_and(cpus, cpus, near);
 }
 
-void rondel__locality_attract(const rondel_topology *topology,
-                              hwloc_const_bitmap_t near, const char *affinity,
-                              pthread_t thread)
+void rondel__gpu_affinity_bind_thread(const rondel_topology *topology,
+                                      hwloc_const_bitmap_t near,
+                                      const char *affinity, pthread_t thread)
 {
     hwloc_bitmap_t cpus =
         strcmp(affinity, "auto") == 0 ? hwloc_bitmap_alloc() : NULL;
 
     if (!cpus)
         return;
-    rondel__locality_thread_cpus(topology, near, cpus);
+    rondel__gpu_affinity_thread_cpus(topology, near, cpus);
     if (!hwloc_bitmap_iszero(cpus))
         hwloc_set_thread_cpubind(topology->machine, thread, cpus, 0);
     hwloc_bitmap_free(cpus);
@@ -123,10 +123,10 @@ static int deal_to(deal *self, int wanted, int local_size)
     return device;
 }
 
-rondel_status rondel__locality_assign(const rondel_topology *topology,
-                                      const rondel_bus_id *ids, int count,
-                                      int local_rank, int local_size,
-                                      int *device)
+rondel_status rondel__gpu_affinity_assign(const rondel_topology *topology,
+                                          const rondel_bus_id *ids, int count,
+                                          int local_rank, int local_size,
+                                          int *device)
 {
     deal self = {topology, calloc((size_t)count, sizeof(hwloc_bitmap_t)),
                  calloc((size_t)count, sizeof(bool)), count};
@@ -135,7 +135,7 @@ rondel_status rondel__locality_assign(const rondel_topology *topology,
     for (int i = 0; complete && i < count; i++)
         complete = (self.near[i] = hwloc_bitmap_alloc()) != NULL;
     if (complete) {
-        rondel__locality_find(topology, ids, count, self.near);
+        rondel__gpu_affinity_find(topology, ids, count, self.near);
         *device = deal_to(&self, local_rank, local_size);
     }
     for (int i = 0; self.near && i < count; i++)

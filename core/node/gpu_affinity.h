@@ -14,30 +14,30 @@ typedef struct rondel_bus_id {
 } rondel_bus_id;
 
 /* Set the processors near each device. They stay empty if all are as near. */
-void rondel__locality_find(const rondel_topology *topology,
-                           const rondel_bus_id *ids, int count,
-                           hwloc_bitmap_t *near);
+void rondel__gpu_affinity_find(const rondel_topology *topology,
+                               const rondel_bus_id *ids, int count,
+                               hwloc_bitmap_t *near);
 
 /* Whole pages, for hwloc_free(); NULL if there are none anywhere. */
-void *rondel__locality_allocate(const rondel_topology *topology,
-                                hwloc_const_bitmap_t near, size_t bytes);
+void *rondel__gpu_affinity_allocate(const rondel_topology *topology,
+                                    hwloc_const_bitmap_t near, size_t bytes);
 
 /* The processors near a device that the engine's thread may have: its own
  * rank's, and those of the job that no rank is bound to. */
-void rondel__locality_thread_cpus(const rondel_topology *topology,
-                                  hwloc_const_bitmap_t near,
-                                  hwloc_bitmap_t cpus);
+void rondel__gpu_affinity_thread_cpus(const rondel_topology *topology,
+                                      hwloc_const_bitmap_t near,
+                                      hwloc_bitmap_t cpus);
 
 /* Move the thread to those, if there are any and RONDEL_AFFINITY is auto. */
-void rondel__locality_attract(const rondel_topology *topology,
-                              hwloc_const_bitmap_t near, const char *affinity,
-                              pthread_t thread);
+void rondel__gpu_affinity_bind_thread(const rondel_topology *topology,
+                                      hwloc_const_bitmap_t near,
+                                      const char *affinity, pthread_t thread);
 
 /* Deal the devices out evenly to the local ranks, each near its rank as far as
  * that goes, and give one rank's. All ranks come to the same deal. */
-rondel_status rondel__locality_assign(const rondel_topology *topology,
-                                      const rondel_bus_id *ids, int count,
-                                      int local_rank, int local_size,
-                                      int *device);
+rondel_status rondel__gpu_affinity_assign(const rondel_topology *topology,
+                                          const rondel_bus_id *ids, int count,
+                                          int local_rank, int local_size,
+                                          int *device);
 
 #endif

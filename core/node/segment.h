@@ -13,7 +13,7 @@
 
 #include <stdbool.h>
 
-typedef struct rondel_node rondel_node;
+typedef struct rondel_segment rondel_segment;
 
 /* The same stretch of every local rank's part. */
 typedef struct rondel_region {
@@ -34,47 +34,49 @@ typedef enum rondel_sleeper {
 } rondel_sleeper;
 
 /* Collective on the node; all its ranks succeed, or all fail. `bytes` is the
- * sum of rondel__node_footprint() over what will be carved. */
-rondel_status rondel__node_open_shared(const rondel_meeting *local,
-                                       const rondel_os *os,
-                                       const rondel_topology *topology,
-                                       size_t bytes, rondel_node **node);
+ * sum of rondel__segment_footprint() over what will be carved. */
+rondel_status rondel__segment_open_shared(const rondel_bootstrap *local,
+                                          const rondel_os *os,
+                                          const rondel_topology *topology,
+                                          size_t bytes, rondel_segment **node);
 
 /* A node of this rank alone, in private memory. */
-rondel_status rondel__node_open_private(const rondel_os *os, size_t bytes,
-                                        rondel_node **node);
-void rondel__node_close(rondel_node *node);
+rondel_status rondel__segment_open_private(const rondel_os *os, size_t bytes,
+                                           rondel_segment **node);
+void rondel__segment_close(rondel_segment *node);
 
 /* A rank sleeps on one pair of bells for all its groups. Have this node ring,
  * for one of its ranks, those of a rank of `host`, which must outlive it. */
-void rondel__node_lodge(rondel_node *node, int local_rank,
-                        const rondel_node *host, int host_local_rank);
+void rondel__segment_share_doorbells(rondel_segment *node, int local_rank,
+                                     const rondel_segment *host,
+                                     int host_local_rank);
 
 /* MPI may yet write to the segment, so closing must leave it mapped. */
-void rondel__node_pin(rondel_node *node);
+void rondel__segment_pin(rondel_segment *node);
 
-size_t rondel__node_footprint(size_t bytes);
+size_t rondel__segment_footprint(size_t bytes);
 
 /* Take the next page-aligned region. All ranks carve in the same order. */
-rondel_region rondel__node_carve(rondel_node *node, size_t bytes);
+rondel_region rondel__segment_reserve(rondel_segment *node, size_t bytes);
 
 /* Call after each store that a peer may be waiting for. Wakes the peers that
  * listen, and costs only a fence when none does. */
-void rondel__node_notify(rondel_node *node);
+void rondel__segment_notify(rondel_segment *node);
 
-/* As rondel__node_notify(), but idle peers wake too. */
-void rondel__node_alert(rondel_node *node);
+/* As rondel__segment_notify(), but idle peers wake too. */
+void rondel__segment_notify_all(rondel_segment *node);
 
 /*
  * To sleep without missing a wake-up: take a ticket, listen, look for work
  * once more, and then sleep on the ticket.
  */
-uint32_t rondel__node_ticket(rondel_node *node, rondel_sleeper sleeper);
-void rondel__node_listen(rondel_node *node, rondel_sleeper sleeper);
-void rondel__node_sleep(rondel_node *node, rondel_sleeper sleeper,
-                        uint32_t ticket, uint64_t timeout_ns);
+uint32_t rondel__segment_doorbell_count(rondel_segment *node,
+                                        rondel_sleeper sleeper);
+void rondel__segment_listen(rondel_segment *node, rondel_sleeper sleeper);
+void rondel__segment_sleep(rondel_segment *node, rondel_sleeper sleeper,
+                           uint32_t ticket, uint64_t timeout_ns);
 
 /* Wake one of this rank's own sleepers. */
-void rondel__node_wake(rondel_node *node, rondel_sleeper sleeper);
+void rondel__segment_wake(rondel_segment *node, rondel_sleeper sleeper);
 
 #endif

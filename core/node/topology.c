@@ -94,7 +94,8 @@ size_t rondel__topology_cache_bytes(const rondel_topology *topology)
                                             : 512 * RONDEL_KIB;
 }
 
-bool rondel__topology_crowded(const rondel_topology *topology, int local_size)
+bool rondel__topology_oversubscribed(const rondel_topology *topology,
+                                     int local_size)
 {
     return hwloc_bitmap_weight(topology->taken) < local_size;
 }

@@ -31,7 +31,8 @@ const char *rondel__topology_host(const rondel_topology *topology);
 size_t rondel__topology_cache_bytes(const rondel_topology *topology);
 
 /* Whether the node's ranks outnumber their processors. */
-bool rondel__topology_crowded(const rondel_topology *topology, int local_size);
+bool rondel__topology_oversubscribed(const rondel_topology *topology,
+                                     int local_size);
 
 /* Ask that pages not yet touched come from this rank's NUMA node. */
 void rondel__topology_place_memory(const rondel_topology *topology,

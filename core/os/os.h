@@ -12,11 +12,11 @@
 #include <sys/un.h>
 
 /* A counter that threads of any process can sleep on. */
-typedef struct rondel_bell {
+typedef struct rondel_doorbell {
     _Atomic uint32_t rings;
     pthread_mutex_t mutex; /* these two stand in for a futex */
     pthread_cond_t cond;
-} rondel_bell;
+} rondel_doorbell;
 
 typedef struct rondel_address {
     struct sockaddr_un name;
@@ -35,10 +35,11 @@ typedef struct rondel_os {
     /* Whether the other end of a connection belongs to this user. */
     bool (*socket_trusted)(int fd);
 
-    rondel_status (*bell_init)(rondel_bell *bell);
+    rondel_status (*doorbell_init)(rondel_doorbell *bell);
     /* Sleep unless the count has moved on from `rings`. May wake early. */
-    void (*bell_wait)(rondel_bell *bell, uint32_t rings, uint64_t timeout_ns);
-    void (*bell_ring)(rondel_bell *bell);
+    void (*doorbell_wait)(rondel_doorbell *bell, uint32_t rings,
+                          uint64_t timeout_ns);
+    void (*doorbell_ring)(rondel_doorbell *bell);
 } rondel_os;
 
 extern const rondel_os rondel__os_posix;

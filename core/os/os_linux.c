@@ -70,20 +70,21 @@ static bool socket_trusted(int fd)
            peer.uid == geteuid();
 }
 
-static rondel_status bell_init(rondel_bell *bell)
+static rondel_status doorbell_init(rondel_doorbell *bell)
 {
     atomic_init(&bell->rings, 0);
     return RONDEL_OK;
 }
 
-static void bell_wait(rondel_bell *bell, uint32_t rings, uint64_t timeout_ns)
+static void doorbell_wait(rondel_doorbell *bell, uint32_t rings,
+                          uint64_t timeout_ns)
 {
     struct timespec timeout = rondel__timespec(timeout_ns);
 
     syscall(SYS_futex, &bell->rings, FUTEX_WAIT, rings, &timeout, NULL, 0);
 }
 
-static void bell_ring(rondel_bell *bell)
+static void doorbell_ring(rondel_doorbell *bell)
 {
     atomic_fetch_add(&bell->rings, 1);
     syscall(SYS_futex, &bell->rings, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
@@ -95,9 +96,9 @@ const rondel_os rondel__os_linux = {
     .socket_bind = socket_bind,
     .socket_unbind = socket_unbind,
     .socket_trusted = socket_trusted,
-    .bell_init = bell_init,
-    .bell_wait = bell_wait,
-    .bell_ring = bell_ring,
+    .doorbell_init = doorbell_init,
+    .doorbell_wait = doorbell_wait,
+    .doorbell_ring = doorbell_ring,
 };
 
 #endif

@@ -55,7 +55,7 @@ static rondel_status socket_bind(int fd, rondel_address *address)
 {
     static const char leaf[] = "/socket";
     const size_t room = sizeof address->name.sun_path - sizeof leaf;
-    const char *tmp = rondel__environment("TMPDIR");
+    const char *tmp = rondel__getenv("TMPDIR");
     char *path = address->name.sun_path;
     rondel_status status;
 
@@ -87,7 +87,7 @@ static bool socket_trusted(int fd)
     return true; /* the folder has kept other users out */
 }
 
-static rondel_status bell_init(rondel_bell *bell)
+static rondel_status doorbell_init(rondel_doorbell *bell)
 {
     pthread_mutexattr_t mutex_attr;
     pthread_condattr_t cond_attr;
@@ -110,7 +110,8 @@ static rondel_status bell_init(rondel_bell *bell)
                      : rondel__fail_errno("cannot share a condition variable");
 }
 
-static void bell_wait(rondel_bell *bell, uint32_t rings, uint64_t timeout_ns)
+static void doorbell_wait(rondel_doorbell *bell, uint32_t rings,
+                          uint64_t timeout_ns)
 {
     pthread_mutex_lock(&bell->mutex);
     if (atomic_load(&bell->rings) == rings)
@@ -118,7 +119,7 @@ static void bell_wait(rondel_bell *bell, uint32_t rings, uint64_t timeout_ns)
     pthread_mutex_unlock(&bell->mutex);
 }
 
-static void bell_ring(rondel_bell *bell)
+static void doorbell_ring(rondel_doorbell *bell)
 {
     pthread_mutex_lock(&bell->mutex);
     atomic_fetch_add(&bell->rings, 1);
@@ -132,7 +133,7 @@ const rondel_os rondel__os_posix = {
     .socket_bind = socket_bind,
     .socket_unbind = socket_unbind,
     .socket_trusted = socket_trusted,
-    .bell_init = bell_init,
-    .bell_wait = bell_wait,
-    .bell_ring = bell_ring,
+    .doorbell_init = doorbell_init,
+    .doorbell_wait = doorbell_wait,
+    .doorbell_ring = doorbell_ring,
 };

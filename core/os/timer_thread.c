@@ -6,43 +6,43 @@
 /* To oversleep by more than this is taken for a suspension. */
 #define LONGEST_DELAY_NS (100 * RONDEL_MS)
 
-rondel_status rondel__ticker_start(rondel_ticker *ticker, const rondel_os *os,
-                                   const char *name, void *(*run)(void *),
-                                   void *arg)
+rondel_status rondel__timer_start(rondel_timer *timer, const rondel_os *os,
+                                  const char *name, void *(*run)(void *),
+                                  void *arg)
 {
-    rondel_status status = os->bell_init(&ticker->bell);
+    rondel_status status = os->doorbell_init(&timer->bell);
 
-    ticker->os = os;
-    ticker->woke_ns = rondel_clock_ns();
+    timer->os = os;
+    timer->woke_ns = rondel_clock_ns();
     if (status == RONDEL_OK)
-        status = rondel__thread_start(&ticker->thread, name, run, arg);
-    ticker->started = status == RONDEL_OK;
+        status = rondel__thread_start(&timer->thread, name, run, arg);
+    timer->started = status == RONDEL_OK;
     return status;
 }
 
-void rondel__ticker_wake(rondel_ticker *ticker)
+void rondel__timer_wake(rondel_timer *timer)
 {
-    if (ticker->started)
-        ticker->os->bell_ring(&ticker->bell);
+    if (timer->started)
+        timer->os->doorbell_ring(&timer->bell);
 }
 
-void rondel__ticker_stop(rondel_ticker *ticker)
+void rondel__timer_stop(rondel_timer *timer)
 {
-    if (!ticker->started)
+    if (!timer->started)
         return;
-    ticker->stopping = true;
-    rondel__ticker_wake(ticker);
-    pthread_join(ticker->thread, NULL);
-    ticker->started = false;
+    timer->stopping = true;
+    rondel__timer_wake(timer);
+    pthread_join(timer->thread, NULL);
+    timer->started = false;
 }
 
-void rondel__ticker_nap(rondel_ticker *ticker, uint64_t nap_ns)
+void rondel__timer_sleep(rondel_timer *timer, uint64_t nap_ns)
 {
-    uint64_t before_ns = ticker->woke_ns;
+    uint64_t before_ns = timer->woke_ns;
 
-    ticker->os->bell_wait(&ticker->bell, ticker->rings, nap_ns);
-    ticker->rings = ticker->bell.rings;
-    ticker->woke_ns = rondel_clock_ns();
-    ticker->now_ns +=
-        rondel__min(ticker->woke_ns - before_ns, nap_ns + LONGEST_DELAY_NS);
+    timer->os->doorbell_wait(&timer->bell, timer->rings, nap_ns);
+    timer->rings = timer->bell.rings;
+    timer->woke_ns = rondel_clock_ns();
+    timer->now_ns +=
+        rondel__min(timer->woke_ns - before_ns, nap_ns + LONGEST_DELAY_NS);
 }

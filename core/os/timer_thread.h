@@ -7,35 +7,35 @@
 
 #include "core/os/os.h"
 
-typedef struct rondel_ticker {
+typedef struct rondel_timer {
     const rondel_os *os;
     pthread_t thread;
     bool started;
     atomic_bool stopping;
-    rondel_bell bell;
+    rondel_doorbell bell;
     uint32_t rings;   /* the thread's: as of its last nap */
     uint64_t woke_ns; /* likewise */
     _Atomic uint64_t now_ns;
-} rondel_ticker;
+} rondel_timer;
 
-/* On a zeroed ticker. */
-rondel_status rondel__ticker_start(rondel_ticker *ticker, const rondel_os *os,
-                                   const char *name, void *(*run)(void *),
-                                   void *arg);
+/* On a zeroed timer. */
+rondel_status rondel__timer_start(rondel_timer *timer, const rondel_os *os,
+                                  const char *name, void *(*run)(void *),
+                                  void *arg);
 
 /* Set `stopping`, and wait for the thread to return. May be repeated. */
-void rondel__ticker_stop(rondel_ticker *ticker);
+void rondel__timer_stop(rondel_timer *timer);
 
 /* Cut the present nap short, or else the next. */
-void rondel__ticker_wake(rondel_ticker *ticker);
+void rondel__timer_wake(rondel_timer *timer);
 
 /* For the thread: sleep for at most so long, and move the clock on. */
-void rondel__ticker_nap(rondel_ticker *ticker, uint64_t nap_ns);
+void rondel__timer_sleep(rondel_timer *timer, uint64_t nap_ns);
 
 /* From 0 at the start. Any thread may ask. */
-static inline uint64_t rondel__ticker_now(const rondel_ticker *ticker)
+static inline uint64_t rondel__timer_now(const rondel_timer *timer)
 {
-    return atomic_load_explicit(&ticker->now_ns, memory_order_relaxed);
+    return atomic_load_explicit(&timer->now_ns, memory_order_relaxed);
 }
 
 #endif

@@ -176,7 +176,7 @@ static const setting table[] = {
      .help = "How long a shutdown waits for a peer that does not answer."},
 };
 
-const char *rondel__environment(const char *name)
+const char *rondel__getenv(const char *name)
 {
     const char *value = getenv(name);
 
@@ -307,7 +307,7 @@ rondel_status rondel__settings_read(rondel_settings *settings)
     memset(settings, 0, sizeof *settings);
     for (size_t i = 0; i < RONDEL_COUNT_OF(table); i++) {
         const setting *entry = &table[i];
-        const char *text = rondel__environment(entry->env);
+        const char *text = rondel__getenv(entry->env);
 
         store(entry, entry->preset, settings);
         if (text && !store(entry, text, settings) && status == RONDEL_OK)

@@ -71,6 +71,6 @@ void rondel__settings_warn_unknown(const rondel_log *log);
 void rondel__settings_document(FILE *out);
 
 /* Any other variable; NULL if it is unset or empty. */
-const char *rondel__environment(const char *name);
+const char *rondel__getenv(const char *name);
 
 #endif

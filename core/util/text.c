@@ -6,7 +6,7 @@
 
 enum { MOST_RUNS = 8 };
 
-void rondel__say(rondel_text *out, const char *format, ...)
+void rondel__append(rondel_text *out, const char *format, ...)
 {
     va_list args;
 
@@ -17,24 +17,24 @@ void rondel__say(rondel_text *out, const char *format, ...)
     out->length += strlen(out->bytes + out->length);
 }
 
-void rondel__say_ranks(rondel_text *out, rondel_next_rank *next_rank,
-                       const void *set, int count)
+void rondel__append_ranks(rondel_text *out, rondel_next_rank *next_rank,
+                          const void *set, int count)
 {
     int next = next_rank(set, -1);
     int listed = 0;
 
-    rondel__say(out, count == 1 ? "rank " : "ranks ");
+    rondel__append(out, count == 1 ? "rank " : "ranks ");
     for (int runs = 0; next >= 0 && runs < MOST_RUNS; runs++) {
         int first = next;
         int last = first;
 
         while ((next = next_rank(set, last)) == last + 1)
             last = next;
-        rondel__say(out, "%s%d", runs ? ", " : "", first);
+        rondel__append(out, "%s%d", runs ? ", " : "", first);
         if (last > first)
-            rondel__say(out, "-%d", last);
+            rondel__append(out, "-%d", last);
         listed += last - first + 1;
     }
     if (listed < count)
-        rondel__say(out, " and %d more", count - listed);
+        rondel__append(out, " and %d more", count - listed);
 }

@@ -10,13 +10,14 @@ typedef struct rondel_text {
     size_t length;
 } rondel_text;
 
-void rondel__say(rondel_text *out, const char *format, ...) RONDEL_PRINTF(2, 3);
+void rondel__append(rondel_text *out, const char *format, ...)
+    RONDEL_PRINTF(2, 3);
 
 /* The lowest rank of a set above `after`, or -1. */
 typedef int rondel_next_rank(const void *set, int after);
 
 /* As in "ranks 0, 2-3". Only the first few runs are spelled out. */
-void rondel__say_ranks(rondel_text *out, rondel_next_rank *next_rank,
-                       const void *set, int count);
+void rondel__append_ranks(rondel_text *out, rondel_next_rank *next_rank,
+                          const void *set, int count);
 
 #endif

@@ -17,9 +17,9 @@ static bool open_buffers(rondel_cuda *cuda)
 
 static bool move_thread(rondel_cuda *cuda)
 {
-    rondel__locality_attract(cuda->links.topology, cuda->near,
-                             cuda->links.site->settings->affinity,
-                             *cuda->links.thread);
+    rondel__gpu_affinity_bind_thread(cuda->links.topology, cuda->near,
+                                     cuda->links.site->settings->affinity,
+                                     *cuda->links.thread);
     return true;
 }
 

@@ -108,7 +108,7 @@ static void abandon(rondel_lane *lane)
         return;
     lane->inbox = NULL;
     if (lane->berths.base)
-        rondel__node_pin(lane->route->site->node);
+        rondel__segment_pin(lane->route->site->node);
 }
 
 static void mpi_cancel(void *context)
@@ -135,7 +135,8 @@ static void mpi_close(void *context)
 
 static size_t berth_bytes(const rondel_route *route)
 {
-    return rondel__node_footprint(sizeof(rondel_berth) + route->buffer_bytes);
+    return rondel__segment_footprint(sizeof(rondel_berth) +
+                                     route->buffer_bytes);
 }
 
 static bool open_lane(rondel_lane *lane, rondel_route *route, int index)
@@ -159,7 +160,7 @@ static bool open_lane(rondel_lane *lane, rondel_route *route, int index)
         rondel_berth *mine;
 
         lane->berths =
-            rondel__node_carve(route->site->node, berth_bytes(route));
+            rondel__segment_reserve(route->site->node, berth_bytes(route));
         mine = rondel__region_at(lane->berths, route->placement->local_rank);
         lane->wire = mine->wire;
     }

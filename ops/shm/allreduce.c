@@ -24,7 +24,7 @@ static void fire(rondel_shm *shm)
     rondel__express_pack(&shm->kernel, shm->batch, shot->wire);
     atomic_store_explicit(&shot->number, shm->shots, memory_order_release);
     shm->left[RONDEL_PACKED] = 0;
-    rondel__node_notify(shm->node);
+    rondel__segment_notify(shm->node);
 }
 
 rondel_progress rondel__shm_one_shot(rondel_shm *shm)
@@ -157,6 +157,6 @@ rondel_progress rondel__shm_allreduce(rondel_shm *shm)
     }
     if (!moved)
         return RONDEL_BLOCKED;
-    rondel__node_notify(shm->node);
+    rondel__segment_notify(shm->node);
     return shm->left[RONDEL_DRAINED] > 0 ? RONDEL_MOVED : RONDEL_DONE;
 }

@@ -62,7 +62,7 @@ static rondel_status shm_backend_open(const rondel_site *site, void **self)
         return rondel__no_memory("the shared-memory path");
     shm->links = (rondel_shm_link *)&shm->wires[size];
     shm->node = site->node;
-    shm->parts = rondel__node_carve(site->node, shm_shared_bytes(site));
+    shm->parts = rondel__segment_reserve(site->node, shm_shared_bytes(site));
     shm->isa = site->isa;
     shm->rank = site->placement->rank;
     shm->size = size;

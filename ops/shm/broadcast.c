@@ -24,6 +24,6 @@ rondel_progress rondel__shm_broadcast(rondel_shm *shm)
     /* All counters move, so that the next batch finds them level. */
     for (int stage = 0; stage < RONDEL_SHM_STAGES; stage++)
         rondel__shm_publish(shm, stage);
-    rondel__node_notify(shm->node);
+    rondel__segment_notify(shm->node);
     return shm->left[RONDEL_DRAINED] > 0 ? RONDEL_MOVED : RONDEL_DONE;
 }

@@ -84,7 +84,7 @@ static void pack(rondel_shm *shm)
             (reduces(shm) && !rondel__shm_reads_inputs(shm)))
             pack_for(shm, peer);
     rondel__shm_publish(shm, RONDEL_PACKED);
-    rondel__node_notify(shm->node);
+    rondel__segment_notify(shm->node);
     if (!reduces(shm))
         rondel__cursor_copy(&own->cursor, &shm->kernel, draw(shm, own));
 }
@@ -119,7 +119,7 @@ static void drain(rondel_shm *shm)
     (reduces(shm) ? reduce : unpack)(shm);
     rondel__shm_publish(shm, RONDEL_REDUCED);
     rondel__shm_publish(shm, RONDEL_DRAINED);
-    rondel__node_notify(shm->node);
+    rondel__segment_notify(shm->node);
 }
 
 rondel_progress rondel__shm_exchange(rondel_shm *shm)

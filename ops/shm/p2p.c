@@ -101,7 +101,7 @@ static void rouse_peers(shm_conduit *self)
     for (int slot = 0; slot < SLOTS; slot++)
         if (is_full(load(self, self->place, slot)))
             return;
-    rondel__node_alert(self->site->node);
+    rondel__segment_notify_all(self->site->node);
     self->roused = true;
 }
 
@@ -126,7 +126,7 @@ static void shm_send(rondel_conduit *conduit, int peer, size_t bytes)
     store(self, self->place, self->claimed,
           (stamp){(unsigned)place + 1, self->counts[place].sent++, bytes,
                   self->blank.buffer});
-    rondel__node_notify(self->site->node);
+    rondel__segment_notify(self->site->node);
 }
 
 /* ---- Receiving ---- */
@@ -177,7 +177,7 @@ static void shm_consume(rondel_conduit *conduit)
         spare = read;
     store(self, self->sender, self->found, spare);
     self->counts[self->sender].received++;
-    rondel__node_notify(self->site->node);
+    rondel__segment_notify(self->site->node);
 }
 
 /* ---- Life ---- */
@@ -200,7 +200,7 @@ rondel_status rondel__shm_conduit_open(const rondel_site *site,
         return rondel__no_memory("sends and receives");
     self->conduit = (rondel_conduit){&ops, .frame_bytes = FRAME_BYTES};
     self->site = site;
-    self->racks = rondel__node_carve(site->node, sizeof(rack));
+    self->racks = rondel__segment_reserve(site->node, sizeof(rack));
     self->place = rondel__site_neighbour(site, site->placement->rank);
     self->places = places;
     *conduit = &self->conduit;

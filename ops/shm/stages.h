@@ -49,7 +49,7 @@ typedef struct rondel_shm_link {
 } rondel_shm_link;
 
 typedef struct rondel_shm {
-    rondel_node *node;
+    rondel_segment *node;
     rondel_region parts;
     const rondel_isa *isa;
     int rank, size;

@@ -90,15 +90,16 @@ static void what_selects_nothing_is_refused_with_a_list(void)
 
 static void bridges_are_dead_ends_unless_there_is_nothing_else(void)
 {
-    CHECK_NAMES(rondel__interfaces_dead_ends(HOST(
+    CHECK_NAMES(rondel__interfaces_local_bridges(HOST(
                     "br-lan", "10.0.0.1", "docker0", "172.17.0.1", "virbr0",
                     "192.168.122.1", "br-0123456789ab", "172.18.0.1")),
                 "docker0,virbr0,br-0123456789ab");
-    CHECK_NAMES(rondel__interfaces_dead_ends(HOST("eth0", "172.17.0.2")), "");
-    CHECK_NAMES(
-        rondel__interfaces_dead_ends(HOST("lo", "127.0.0.1", "docker0",
-                                          "172.17.0.1", "veth1", "fe80::2")),
-        "");
+    CHECK_NAMES(rondel__interfaces_local_bridges(HOST("eth0", "172.17.0.2")),
+                "");
+    CHECK_NAMES(rondel__interfaces_local_bridges(HOST("lo", "127.0.0.1",
+                                                      "docker0", "172.17.0.1",
+                                                      "veth1", "fe80::2")),
+                "");
 }
 
 int main(int argc, char **argv)

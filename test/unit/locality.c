@@ -29,7 +29,7 @@ static void check_near(const char *bus_id, const char *expected)
     rondel_bus_id id;
 
     snprintf(id.text, sizeof id.text, "%s", bus_id);
-    rondel__locality_find(&topology, &id, 1, &near);
+    rondel__gpu_affinity_find(&topology, &id, 1, &near);
     check_cpus(near, expected);
     hwloc_bitmap_free(near);
 }
@@ -51,7 +51,7 @@ static void check_thread(const char *mine, const char *taken,
     hwloc_bitmap_list_sscanf(topology.launcher, "0-6");
     hwloc_bitmap_list_sscanf(topology.mine, mine);
     hwloc_bitmap_list_sscanf(topology.taken, taken);
-    rondel__locality_thread_cpus(&topology, near, cpus);
+    rondel__gpu_affinity_thread_cpus(&topology, near, cpus);
     check_cpus(cpus, expected);
     hwloc_bitmap_free(near);
     hwloc_bitmap_free(cpus);
@@ -74,8 +74,8 @@ static void check_deal(const char *homes, const char *expected)
     for (int rank = 0; rank < ranks; rank++)
         topology.homes[rank] = (unsigned long)(homes[rank] - '0');
     for (int rank = 0; rank < ranks; rank++) {
-        CHECK_OK(rondel__locality_assign(&topology, gpus, GPUS, rank, ranks,
-                                         &device));
+        CHECK_OK(rondel__gpu_affinity_assign(&topology, gpus, GPUS, rank, ranks,
+                                             &device));
         dealt[rank] = (char)('0' + device);
     }
     CHECK(strcmp(dealt, expected) == 0, "ranks on cores %s get GPUs %s, not %s",

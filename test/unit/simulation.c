@@ -45,13 +45,13 @@ struct world {
     scenario plan;
     uint64_t random;
     member *members;
-    int calls;           /* in a step, its join included */
-    int *makers;         /* ranks that have made each call of the run */
-    int *latest;         /* the last rank to make it, or to join instead */
-    uint64_t now;        /* calls made so far, as a clock */
-    int quitter;         /* a rank */
-    rondel_node *node;   /* for the board to ring */
-    rondel_region posts; /* the board */
+    int calls;            /* in a step, its join included */
+    int *makers;          /* ranks that have made each call of the run */
+    int *latest;          /* the last rank to make it, or to join instead */
+    uint64_t now;         /* calls made so far, as a clock */
+    int quitter;          /* a rank */
+    rondel_segment *node; /* for the board to ring */
+    rondel_region posts;  /* the board */
     outcome result;
 };
 
@@ -430,7 +430,7 @@ static void open_world(world *job)
     REQUIRE(leaders && leader_of_node && job->members && job->makers &&
             job->latest && job->posts.base != MAP_FAILED);
     REQUIRE(
-        !rondel__node_open_private(rondel__os_select(false), 0, &job->node));
+        !rondel__segment_open_private(rondel__os_select(false), 0, &job->node));
 
     for (int rank = 0; rank < job->plan.ranks; rank++) {
         uint64_t nodes = (uint64_t)job->plan.nodes;
@@ -453,7 +453,7 @@ static void close_world(world *job)
 {
     for (int rank = 0; rank < job->plan.ranks; rank++)
         close_member(&job->members[rank]);
-    rondel__node_close(job->node);
+    rondel__segment_close(job->node);
     munmap(job->posts.base, (size_t)job->plan.ranks * job->posts.stride);
     free(job->latest);
     free(job->makers);

@@ -66,8 +66,9 @@ static void caches_and_crowding_come_from_the_machine(void)
     rondel_topology topology = machine_with("1", "0-2", "0-7");
 
     CHECK(rondel__topology_cache_bytes(&topology) == 2097152, "wrong cache");
-    CHECK(!rondel__topology_crowded(&topology, 3), "3 ranks crowd 3 cores");
-    CHECK(rondel__topology_crowded(&topology, 4), "4 ranks fit 3 cores");
+    CHECK(!rondel__topology_oversubscribed(&topology, 3),
+          "3 ranks crowd 3 cores");
+    CHECK(rondel__topology_oversubscribed(&topology, 4), "4 ranks fit 3 cores");
     rondel__topology_close(&topology);
 }
 

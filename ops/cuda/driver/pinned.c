@@ -11,7 +11,7 @@ rondel_status rondel__pinned_open(rondel_pinned *pinned,
 
     if (pinned->data)
         return RONDEL_OK;
-    data = rondel__locality_allocate(topology, cuda->near, bytes);
+    data = rondel__gpu_affinity_allocate(topology, cuda->near, bytes);
     if (!data)
         return rondel__no_memory("staging device tensors");
     status = RONDEL_CU(&cuda->driver, cuMemHostRegister, data, bytes, 0);

@@ -95,7 +95,7 @@ static rondel_status open_gpu(rondel_cuda *cuda, int wanted)
     if (wanted != RONDEL_ANY_GPU)
         world_of(cuda)->usual_gpu = wanted;
     id = bus_id_of(&cuda->driver, ordinal);
-    rondel__locality_find(cuda->links.topology, &id, 1, &cuda->near);
+    rondel__gpu_affinity_find(cuda->links.topology, &id, 1, &cuda->near);
     return RONDEL_OK;
 }
 
@@ -133,9 +133,9 @@ rondel_status rondel__cuda_suggest(rondel_cuda *cuda, int *ordinal)
         return rondel__no_memory("the list of GPUs");
     for (int i = 0; i < count; i++)
         ids[i] = bus_id_of(&cuda->driver, i);
-    status = rondel__locality_assign(cuda->links.topology, ids, count,
-                                     placement->local_rank,
-                                     placement->local_size, ordinal);
+    status = rondel__gpu_affinity_assign(cuda->links.topology, ids, count,
+                                         placement->local_rank,
+                                         placement->local_size, ordinal);
     free(ids);
     return status;
 }

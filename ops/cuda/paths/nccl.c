@@ -295,7 +295,7 @@ static void plan(const rondel_cuda *cuda, rondel_gpu_route *route)
 static bool load(rondel_cuda *cuda)
 {
     rondel_card *card = &cuda->election.cards[cuda->rank];
-    const char *host = rondel__environment("NCCL_HOSTID");
+    const char *host = rondel__getenv("NCCL_HOSTID");
 
     card->host = host ? rondel__hash(0, host, strlen(host)) : 0;
     cuda->status = rondel__nccl_load(&cuda->nccl);

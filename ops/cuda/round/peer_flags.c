@@ -19,7 +19,7 @@ size_t rondel__bulletin_bytes(void)
 void rondel__bulletin_open(rondel_bulletin *bulletin, const rondel_site *site)
 {
     bulletin->node = site->node;
-    bulletin->notices = rondel__node_carve(site->node, sizeof(notice));
+    bulletin->notices = rondel__segment_reserve(site->node, sizeof(notice));
     bulletin->place = rondel__site_neighbour(site, site->placement->rank);
     bulletin->places = site->segment ? site->placement->local_size : 1;
 }
@@ -28,7 +28,7 @@ void rondel__bulletin_post(const rondel_bulletin *bulletin,
                            rondel_gpu_stage stage, uint64_t rounds)
 {
     atomic_store(&notice_of(bulletin, bulletin->place)->rounds[stage], rounds);
-    rondel__node_notify(bulletin->node);
+    rondel__segment_notify(bulletin->node);
 }
 
 bool rondel__bulletin_reached(const rondel_bulletin *bulletin,

@@ -11,7 +11,7 @@
 #include "ops/cuda/driver/gpu.h"
 
 typedef struct rondel_bulletin {
-    rondel_node *node;
+    rondel_segment *node;
     rondel_region notices;
     int place, places; /* this rank's, and those that share the segment */
 } rondel_bulletin;
