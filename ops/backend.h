@@ -10,7 +10,7 @@
 #include "ops/cpu/kernel.h"
 
 /* Where a back end works. It outlives the back end. */
-typedef struct rondel_site {
+typedef struct rondel_backend_context {
     const rondel_settings *settings;
     const rondel_log *log;
     const rondel_placement *placement;
@@ -22,20 +22,22 @@ typedef struct rondel_site {
     bool shared;        /* all ranks are on one node, and share its segment */
     bool shm;           /* the same, and host tensors go through it */
     size_t chunk_bytes; /* the same on all ranks */
-} rondel_site;
+} rondel_backend_context;
 
 /* The tag under which a rank receives one kind of the group's messages. */
-static inline int rondel__site_tag(const rondel_site *site, int rank, int kind)
+static inline int rondel__backend_tag(const rondel_backend_context *ctx,
+                                      int rank, int kind)
 {
-    return site->tags[rank] + kind;
+    return ctx->tags[rank] + kind;
 }
 
 /* A rank's place in the site's node; -1 unless this rank can reach it there. */
-static inline int rondel__site_neighbour(const rondel_site *site, int rank)
+static inline int rondel__backend_local_rank(const rondel_backend_context *ctx,
+                                             int rank)
 {
-    if (site->segment)
-        return rondel__placement_local(site->placement, rank);
-    return rank == site->placement->rank ? 0 : -1;
+    if (ctx->segment)
+        return rondel__placement_local(ctx->placement, rank);
+    return rank == ctx->placement->rank ? 0 : -1;
 }
 
 /* The first four are in order of urgency. */
@@ -63,8 +65,8 @@ typedef struct rondel_backend {
     const char *name;
     /* Bytes of each rank's part of the segment that open() will carve. The
      * site has no node yet. */
-    size_t (*shared_bytes)(const rondel_site *site);
-    rondel_status (*open)(const rondel_site *site, void **self);
+    size_t (*shared_bytes)(const rondel_backend_context *ctx);
+    rondel_status (*open)(const rondel_backend_context *ctx, void **self);
 
     /* The batch is borrowed until poll() ends it, or cancel() returns. */
     void (*start)(void *self, const rondel_batch *batch);
@@ -81,9 +83,9 @@ extern const rondel_backend rondel__backend_shm; /* needs site->shm */
 extern const rondel_backend rondel__backend_mpi; /* works anywhere */
 
 /* A back end that is open. */
-typedef struct rondel_path {
+typedef struct rondel_backend_instance {
     const rondel_backend *backend;
     void *self;
-} rondel_path;
+} rondel_backend_instance;
 
 #endif

@@ -28,7 +28,7 @@ typedef struct rondel_span {
     const void *input; /* NULL: a reduction takes its identity */
     void *output;      /* NULL: the result is discarded */
     uint64_t count;    /* elements */
-    void *ready;       /* device tensors: what rondel__cuda_admit() gave */
+    void *ready; /* device tensors: what rondel__cuda_record_ready() gave */
 } rondel_span;
 
 /* Spans that travel as one stream. It may be empty. */

@@ -15,7 +15,7 @@
 
 struct rondel_engine {
     /* Guards submissions, requests and the choice of driver. It is held for
-     * no more than one express call's data, and a moment's wait for a peer. */
+     * no more than one one-shot call's data, and a moment's wait for a peer. */
     pthread_mutex_t lock;
     rondel_pool pool; /* the engine's memory lasts until it is finished */
     rondel_progress_state progress;

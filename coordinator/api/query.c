@@ -11,12 +11,12 @@ rondel_status rondel_suggest_gpu(rondel_engine *engine, int *ordinal)
     if (!engine || !ordinal)
         return rondel__fail(RONDEL_ERR_INVALID, "the %s is NULL",
                             engine ? "pointer for the ordinal" : "engine");
-    return rondel__cuda_suggest(engine->world.caller.cuda, ordinal);
+    return rondel__cuda_suggest_gpu(engine->world.caller.cuda, ordinal);
 }
 
 const char *rondel_gpu_path(const rondel_group *group)
 {
-    return group ? rondel__cuda_path(group->caller.cuda) : NULL;
+    return group ? rondel__cuda_path_name(group->caller.cuda) : NULL;
 }
 
 int rondel_rank(const rondel_group *group)

@@ -144,17 +144,19 @@ static rondel_status meet_hosts(setup *self)
 
 static void describe(rondel_engine *engine)
 {
-    const rondel_site *site = &engine->world.site;
-    const rondel_placement *placement = site->placement;
-    const char *path = site->segment ? "shared memory and MPI point-to-point"
-                                     : "MPI point-to-point";
+    const rondel_backend_context *backend_ctx = &engine->world.backend_ctx;
+    const rondel_placement *placement = backend_ctx->placement;
+    const char *path = backend_ctx->segment
+                           ? "shared memory and MPI point-to-point"
+                           : "MPI point-to-point";
 
     snprintf(engine->description, sizeof engine->description,
              "%d rank%s on %d host%s, %s, %s kernels, %zu KiB chunks",
              placement->size, placement->size == 1 ? "" : "s",
              placement->node_count, placement->node_count == 1 ? "" : "s",
-             site->shm ? "shared memory" : path, rondel__isa_name(site->isa),
-             site->chunk_bytes / RONDEL_KIB);
+             backend_ctx->shm ? "shared memory" : path,
+             rondel__isa_name(backend_ctx->isa),
+             backend_ctx->chunk_bytes / RONDEL_KIB);
 }
 
 static rondel_status open_world(setup *self)
@@ -168,7 +170,7 @@ static rondel_status open_world(setup *self)
 
     if (status != RONDEL_OK)
         return status;
-    engine->node = world->site.node;
+    engine->node = world->backend_ctx.node;
     describe(engine);
     return rondel__group_open(world);
 }

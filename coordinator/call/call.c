@@ -238,9 +238,9 @@ static rondel_status load(rondel_call *call, const rondel_arguments *arguments,
     if (status == RONDEL_OK)
         status = add_items(call, arguments, &plan);
     if (status == RONDEL_OK && plan.extents && call->payload.count > 0)
-        status =
-            rondel__cuda_admit(caller->cuda, plan.extents, plan.extent_count,
-                               options->stream, &call->payload.ready);
+        status = rondel__cuda_record_ready(caller->cuda, plan.extents,
+                                           plan.extent_count, options->stream,
+                                           &call->payload.ready);
     if (status == RONDEL_OK && plan.uses)
         status = rondel__check_overlaps(plan.uses, plan.use_count);
     free(plan.extents);
@@ -263,7 +263,7 @@ rondel_status rondel__payload_init(rondel_payload *payload, size_t items,
 void rondel__payload_destroy(rondel_payload *payload, rondel_cuda *cuda)
 {
     if (payload->ready)
-        rondel__cuda_dismiss(cuda, payload->ready);
+        rondel__cuda_release_ready(cuda, payload->ready);
     if (payload->many)
         free(payload->many);
     rondel__payload_init(payload, 0, 0);

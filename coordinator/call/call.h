@@ -10,7 +10,7 @@
 typedef struct rondel_payload {
     size_t count;
     rondel_item *many; /* allocated, with the splits, unless `one` will do */
-    void *ready;       /* from rondel__cuda_admit() */
+    void *ready;       /* from rondel__cuda_record_ready() */
     rondel_item one;
     rondel_allocator allocator; /* of a ragged call, if it has outputs here */
     void *allocator_arg;

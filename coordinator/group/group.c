@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-/* ---- The site ---- */
+/* ---- The backend context ---- */
 
 /* Long shards suit the processor's prefetcher, but the chunks in flight, and
  * the stretch of tensor behind them, should stay in every rank's cache. */
@@ -21,19 +21,20 @@ static size_t chunk_bytes_for(const rondel_group *group)
     /* A host's ranks divide a chunk, and short messages are dear. */
     if (hosts > 1 && hosts < group->placement->size)
         return 512 * RONDEL_KIB;
-    if (!group->site.shm)
+    if (!group->backend_ctx.shm)
         return 256 * RONDEL_KIB;
     return rondel__min(rondel__max(engine->cache_bytes / 4, least_bytes),
                        RONDEL_MIB);
 }
 
 /* What rondel__group_open() will carve from each part of the segment. */
-static size_t shared_bytes(const rondel_site *site)
+static size_t shared_bytes(const rondel_backend_context *backend_ctx)
 {
-    return rondel__runner_shared_bytes(site) +
-           rondel__segment_footprint(rondel__shm_conduit_bytes()) +
-           rondel__segment_footprint(site->shm ? rondel__board_bytes()
-                                               : rondel__relay_bytes(site));
+    return rondel__runner_shared_bytes(backend_ctx) +
+           rondel__segment_footprint(rondel__shm_p2p_bytes()) +
+           rondel__segment_footprint(backend_ctx->shm
+                                         ? rondel__board_bytes()
+                                         : rondel__relay_bytes(backend_ctx));
 }
 
 static rondel_status open_node(rondel_group *group,
@@ -41,17 +42,18 @@ static rondel_status open_node(rondel_group *group,
 {
     const rondel_engine *engine = group->engine;
     const rondel_os *os = rondel__os_select(engine->settings.portable);
-    rondel_site *site = &group->site;
+    rondel_backend_context *backend_ctx = &group->backend_ctx;
     size_t bytes;
 
-    site->shm = sharing && group->placement->node_count == 1;
-    site->segment = sharing && group->placement->local_size > 1;
-    site->shared = site->shm || group->placement->size == 1;
-    site->chunk_bytes = chunk_bytes_for(group);
-    bytes = shared_bytes(site);
-    return site->segment ? rondel__segment_open_shared(
-                               local, os, &engine->topology, bytes, &site->node)
-                         : rondel__segment_open_private(os, bytes, &site->node);
+    backend_ctx->shm = sharing && group->placement->node_count == 1;
+    backend_ctx->segment = sharing && group->placement->local_size > 1;
+    backend_ctx->shared = backend_ctx->shm || group->placement->size == 1;
+    backend_ctx->chunk_bytes = chunk_bytes_for(group);
+    bytes = shared_bytes(backend_ctx);
+    return backend_ctx->segment
+               ? rondel__segment_open_shared(local, os, &engine->topology,
+                                             bytes, &backend_ctx->node)
+               : rondel__segment_open_private(os, bytes, &backend_ctx->node);
 }
 
 /* Each node chooses for itself; the others cannot tell. */
@@ -61,7 +63,7 @@ static rondel_status choose_path(rondel_group *group,
     rondel_bootstrap local = rondel__bootstrap_local(*meeting);
     rondel_status status = open_node(group, &local, sharing);
 
-    if (status == RONDEL_OK || !group->site.segment ||
+    if (status == RONDEL_OK || !group->backend_ctx.segment ||
         rondel__bootstrap_state(&local) != RONDEL_OK)
         return status;
     if (group->placement->local_rank == 0)
@@ -73,16 +75,17 @@ static rondel_status choose_path(rondel_group *group,
     return open_node(group, &local, false);
 }
 
-static void borrow_bells(const rondel_group *group, const rondel_site *world)
+static void borrow_bells(const rondel_group *group,
+                         const rondel_backend_context *world)
 {
     for (int rank = 0; rank < group->placement->size; rank++) {
-        int place = rondel__site_neighbour(&group->site, rank);
+        int place = rondel__backend_local_rank(&group->backend_ctx, rank);
 
         if (place >= 0)
             rondel__segment_share_doorbells(
-                group->site.node, place, world->node,
-                rondel__site_neighbour(world,
-                                       group->placement->world_rank[rank]));
+                group->backend_ctx.node, place, world->node,
+                rondel__backend_local_rank(world,
+                                           group->placement->world_rank[rank]));
     }
 }
 
@@ -91,19 +94,19 @@ rondel_status rondel__group_house(rondel_group *group,
 {
     rondel_engine *engine = group->engine;
     bool is_world = group == &engine->world;
-    bool has_bells = is_world || engine->world.site.segment ||
+    bool has_bells = is_world || engine->world.backend_ctx.segment ||
                      group->placement->local_size == 1;
     rondel_status status;
 
-    group->site = (rondel_site){.settings = &engine->settings,
-                                .log = &engine->log,
-                                .placement = group->placement,
-                                .isa = engine->isa,
-                                .data = engine->job.data,
-                                .tags = group->tags};
+    group->backend_ctx = (rondel_backend_context){.settings = &engine->settings,
+                                                  .log = &engine->log,
+                                                  .placement = group->placement,
+                                                  .isa = engine->isa,
+                                                  .data = engine->job.data,
+                                                  .tags = group->tags};
     status = choose_path(group, meeting, engine->settings.shm && has_bells);
     if (status == RONDEL_OK && !is_world)
-        borrow_bells(group, &engine->world.site);
+        borrow_bells(group, &engine->world.backend_ctx);
     return status;
 }
 
@@ -111,20 +114,21 @@ rondel_status rondel__group_house(rondel_group *group,
 
 static rondel_status open_channel(rondel_group *group)
 {
-    const rondel_site *site = &group->site;
+    const rondel_backend_context *backend_ctx = &group->backend_ctx;
     rondel_tree *tree = &group->tree;
     rondel_status status =
-        site->shm ? rondel__tree_init_replicated(tree, site->placement)
-                  : rondel__tree_init(tree, site->placement);
+        backend_ctx->shm
+            ? rondel__tree_init_replicated(tree, backend_ctx->placement)
+            : rondel__tree_init(tree, backend_ctx->placement);
 
     if (status != RONDEL_OK)
         return status;
-    if (!site->shm)
-        return rondel__relay_open(tree, site, group->engine->job.control,
+    if (!backend_ctx->shm)
+        return rondel__relay_open(tree, backend_ctx, group->engine->job.control,
                                   &group->channel);
     return rondel__board_open(
-        tree, site->node,
-        rondel__segment_reserve(site->node, rondel__board_bytes()),
+        tree, backend_ctx->node,
+        rondel__segment_reserve(backend_ctx->node, rondel__board_bytes()),
         &group->channel);
 }
 
@@ -161,7 +165,7 @@ rondel_status rondel__group_open(rondel_group *group)
     if (status == RONDEL_OK)
         status = rondel__negotiator_init(
             &group->negotiator, &group->tree, &group->registry,
-            (uint32_t)group->site.settings->registry_slots,
+            (uint32_t)group->backend_ctx.settings->registry_slots,
             rondel__group_listener(group));
     return status;
 }
@@ -182,7 +186,7 @@ void rondel__group_close(rondel_group *group)
     rondel__history_destroy(&group->history, &group->registry);
     rondel__registry_destroy(&group->registry);
     rondel__runner_close(&group->runner);
-    rondel__segment_close(group->site.node);
+    rondel__segment_close(group->backend_ctx.node);
     rondel__placement_destroy(&group->selection);
     free(group->tags);
 }

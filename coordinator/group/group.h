@@ -14,8 +14,8 @@ struct rondel_group {
     const rondel_placement *placement;
     rondel_caller caller;
     rondel_tree tree;
-    rondel_site site;
-    uint16_t *tags;             /* the site's */
+    rondel_backend_context backend_ctx;
+    uint16_t *tags;             /* the backend context's */
     rondel_placement selection; /* its placement, unless it is the world */
     char label[RONDEL_GROUP_LABEL_BYTES]; /* empty for the world */
     uint64_t key; /* the same on all members, and tells it from other groups */
@@ -65,7 +65,8 @@ typedef struct rondel_manner {
 /* To open a zeroed group, set its engine, placement and tags, and then call the
  * next two. Call rondel__group_close() whatever they return. */
 
-/* Fill in the site. Collective among the meeting's members on this node. */
+/* Fill in the backend context. Collective among the meeting's members on this
+ * node. */
 rondel_status rondel__group_house(rondel_group *group,
                                   const rondel_bootstrap *meeting);
 rondel_status rondel__group_open(rondel_group *group);

@@ -92,11 +92,12 @@ static rondel_status deliver(rondel_courier *courier, rondel_request *receive,
             to, body.data, body.size);
         return RONDEL_OK;
     }
-    status = rondel__ferry_open(courier->group->caller.cuda, &dock->ferry);
+    status =
+        rondel__p2p_staging_open(courier->group->caller.cuda, &dock->staging);
     if (status != RONDEL_OK)
         return status;
-    return rondel__ferry_deliver(dock->ferry, to, body.data, body.size,
-                                 body.size == receive->unfinished);
+    return rondel__p2p_staging_write(dock->staging, to, body.data, body.size,
+                                     body.size == receive->unfinished);
 }
 
 /* RONDEL_PENDING asks for the same frame again. */
@@ -139,14 +140,14 @@ static rondel_status read_frame(rondel_courier *courier, rondel_frame frame)
 static bool write_frame(rondel_dock *dock, int peer, header head,
                         rondel_bytes body)
 {
-    rondel_conduit *conduit = dock->conduit;
-    char *frame = conduit->ops->claim(conduit);
+    rondel_p2p_backend *backend = dock->backend;
+    char *frame = backend->ops->claim(backend);
 
     if (!frame)
         return false;
     memcpy(frame, &head, sizeof head);
     memcpy(frame + BODY_AT, body.data, body.size);
-    conduit->ops->send(conduit, peer, BODY_AT + body.size);
+    backend->ops->send(backend, peer, BODY_AT + body.size);
     return true;
 }
 
@@ -191,11 +192,13 @@ static rondel_status fetch(rondel_courier *courier, rondel_dock *dock,
     rondel_status status = RONDEL_OK;
 
     if (span->ready)
-        status = rondel__ferry_open(courier->group->caller.cuda, &dock->ferry);
+        status = rondel__p2p_staging_open(courier->group->caller.cuda,
+                                          &dock->staging);
     if (span->ready && status == RONDEL_OK)
-        status = rondel__ferry_fetch(dock->ferry, data, bytes, &data, &bytes);
+        status =
+            rondel__p2p_staging_read(dock->staging, data, bytes, &data, &bytes);
     *piece = (rondel_bytes){
-        data, rondel__min(bytes, dock->conduit->frame_bytes - BODY_AT)};
+        data, rondel__min(bytes, dock->backend->frame_bytes - BODY_AT)};
     return status;
 }
 
@@ -215,7 +218,7 @@ static rondel_status send_data(rondel_courier *courier, rondel_dock *dock,
     if (send->unfinished > 0)
         return RONDEL_OK;
     if (send->payload.ready)
-        rondel__ferry_forget(dock->ferry);
+        rondel__p2p_staging_end_read(dock->staging);
     rondel__courier_complete(courier, rondel__requests_pop(&dock->accepted),
                              RONDEL_OK, NULL);
     return RONDEL_OK;
@@ -244,16 +247,16 @@ static rondel_status send_frames(rondel_courier *courier, rondel_dock *dock,
 static rondel_status receive_frame(rondel_courier *courier, rondel_dock *dock,
                                    bool *moved)
 {
-    rondel_conduit *conduit = dock->conduit;
+    rondel_p2p_backend *backend = dock->backend;
     rondel_frame frame = dock->held;
     rondel_status status;
 
-    if (!frame.data && !conduit->ops->peek(conduit, &frame))
+    if (!frame.data && !backend->ops->peek(backend, &frame))
         return RONDEL_OK;
     status = read_frame(courier, frame);
     dock->held = status == RONDEL_PENDING ? frame : (rondel_frame){0};
     if (status != RONDEL_PENDING) {
-        conduit->ops->consume(conduit);
+        backend->ops->consume(backend);
         *moved = true;
     }
     return status;
@@ -272,7 +275,7 @@ static bool note(rondel_courier *courier, rondel_status outcome,
 static bool serve(rondel_courier *courier, rondel_dock *dock,
                   const rondel_notice *end, bool *moved, rondel_status *status)
 {
-    rondel_conduit *conduit = dock->conduit;
+    rondel_p2p_backend *backend = dock->backend;
 
     if (!note(courier, receive_frame(courier, dock, moved), status))
         return false;
@@ -280,9 +283,9 @@ static bool serve(rondel_courier *courier, rondel_dock *dock,
         rondel__courier_turn_away(courier, end);
     if (!note(courier, send_frames(courier, dock, moved), status))
         return false;
-    courier->active |= conduit->busy || has_letters(dock);
+    courier->active |= backend->busy || has_letters(dock);
     return note(courier,
-                rondel__mpi_check(conduit->error, "a send or a receive"),
+                rondel__mpi_check(backend->error, "a send or a receive"),
                 status);
 }
 
@@ -313,12 +316,13 @@ rondel_progress rondel__courier_step(rondel_courier *courier,
 
 /* ---- Life ---- */
 
-static rondel_status add_dock(rondel_courier *courier,
-                              rondel_status (*open)(const rondel_site *,
-                                                    rondel_conduit **))
+static rondel_status
+add_dock(rondel_courier *courier,
+         rondel_status (*open)(const rondel_backend_context *,
+                               rondel_p2p_backend **))
 {
     rondel_dock *dock = &courier->docks[courier->dock_count];
-    rondel_status status = open(&courier->group->site, &dock->conduit);
+    rondel_status status = open(&courier->group->backend_ctx, &dock->backend);
 
     STAILQ_INIT(&dock->answers);
     STAILQ_INIT(&dock->unoffered);
@@ -337,9 +341,9 @@ rondel_status rondel__courier_open(rondel_courier *courier, rondel_group *group)
     STAILQ_INIT(&courier->unmatched);
     STAILQ_INIT(&courier->arriving);
     STAILQ_INIT(&courier->unclaimed);
-    status = add_dock(courier, rondel__shm_conduit_open);
-    if (status == RONDEL_OK && !group->site.shared)
-        status = add_dock(courier, rondel__mpi_conduit_open);
+    status = add_dock(courier, rondel__shm_p2p_open);
+    if (status == RONDEL_OK && !group->backend_ctx.shared)
+        status = add_dock(courier, rondel__mpi_p2p_open);
     return status;
 }
 
@@ -359,7 +363,7 @@ void rondel__courier_close(rondel_courier *courier)
         rondel_dock *dock = &courier->docks[--courier->dock_count];
 
         discard_all(&dock->answers);
-        rondel__ferry_close(dock->ferry);
-        dock->conduit->ops->close(dock->conduit);
+        rondel__p2p_staging_close(dock->staging);
+        dock->backend->ops->close(dock->backend);
     }
 }

@@ -20,12 +20,12 @@
 typedef struct rondel_offer rondel_offer;
 STAILQ_HEAD(rondel_offers, rondel_offer);
 
-/* What waits to leave by one conduit. */
+/* What waits to leave by one p2p backend. */
 typedef struct rondel_dock {
-    rondel_conduit *conduit;
+    rondel_p2p_backend *backend;
     struct rondel_offers answers;
     struct rondel_requests unoffered, accepted;
-    rondel_ferry *ferry; /* from the first device tensor on */
+    rondel_p2p_staging *staging; /* from the first device tensor on */
     rondel_frame held; /* has come, and awaits the GPU; else its data is NULL */
 } rondel_dock;
 

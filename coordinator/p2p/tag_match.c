@@ -5,8 +5,8 @@
 
 rondel_dock *rondel__courier_dock(rondel_courier *courier, int peer)
 {
-    return &courier->docks[rondel__site_neighbour(&courier->group->site, peer) <
-                           0];
+    return &courier->docks[rondel__backend_local_rank(
+                               &courier->group->backend_ctx, peer) < 0];
 }
 
 /* ---- Completion ---- */
@@ -29,7 +29,7 @@ static void record(rondel_courier *courier, rondel_request *request)
             .bytes = bytes_of(request),
             .collective = sent ? "send" : "receive",
             .path = rondel__courier_dock(courier, request->errand.peer)
-                        ->conduit->ops->name,
+                        ->backend->ops->name,
             .dtype = rondel_dtype_name(RONDEL_UINT8)},
         &item, 1);
 }
@@ -167,7 +167,7 @@ rondel_status rondel__courier_sort(rondel_courier *courier)
     while ((request = STAILQ_FIRST(&courier->fresh))) {
         void *ready = request->payload.ready;
         rondel_status status =
-            ready ? rondel__cuda_test(courier->group->caller.cuda, ready)
+            ready ? rondel__cuda_test_ready(courier->group->caller.cuda, ready)
                   : RONDEL_OK;
 
         if (status != RONDEL_OK)
@@ -207,10 +207,11 @@ void rondel__courier_turn_away(rondel_courier *courier,
 
 void rondel__courier_drop(rondel_courier *courier, const rondel_notice *why)
 {
-    /* A ferry's copies wait for nothing, so neither does this for long. */
+    /* A staging buffer's copies wait for nothing, so neither does this for
+     * long. */
     for (int i = 0; i < courier->dock_count; i++) {
-        rondel__ferry_close(courier->docks[i].ferry);
-        courier->docks[i].ferry = NULL;
+        rondel__p2p_staging_close(courier->docks[i].staging);
+        courier->docks[i].staging = NULL;
     }
     rondel__courier_turn_away(courier, why);
     fail_all(courier, &courier->offered, why);

@@ -29,12 +29,12 @@ struct rondel_channel {
     bool notifies; /* every arrival comes with rondel__segment_notify() */
 };
 
-/* Between the neighbours of a tree: through the site's segment where both share
- * it, and otherwise over MPI. The tree is borrowed. */
-size_t rondel__relay_bytes(const rondel_site *site);
+/* Between the neighbours of a tree: through the backend context's segment where
+ * both share it, and otherwise over MPI. The tree is borrowed. */
+size_t rondel__relay_bytes(const rondel_backend_context *backend_ctx);
 rondel_status rondel__relay_open(const rondel_tree *tree,
-                                 const rondel_site *site, MPI_Comm comm,
-                                 rondel_channel **channel);
+                                 const rondel_backend_context *backend_ctx,
+                                 MPI_Comm comm, rondel_channel **channel);
 
 /* Between the replicas on one node, through a zeroed region of this size. */
 size_t rondel__board_bytes(void);

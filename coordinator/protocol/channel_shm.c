@@ -27,7 +27,7 @@ typedef struct letter {
 typedef struct post {
     _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t round;
     letter letter;
-    _Alignas(RONDEL_LINE_BYTES) char freight[RONDEL_EXPRESS_BYTES];
+    _Alignas(RONDEL_LINE_BYTES) char freight[RONDEL_ONESHOT_BYTES];
 } post;
 
 typedef struct board {

@@ -21,7 +21,7 @@ typedef struct peer {
 /* Link 0 is to the parent, and link n to branch n. */
 typedef struct relay {
     rondel_channel channel;
-    const rondel_site *site;
+    const rondel_backend_context *backend_ctx;
     MPI_Comm comm;
     bool uses_mpi; /* for data, if not for any link */
     int error;     /* the first */
@@ -49,12 +49,13 @@ static void note(relay *self, int code)
 
 static int tag_at(const relay *self, int receiver)
 {
-    return rondel__site_tag(self->site, receiver, RONDEL_TAG_NEGOTIATION);
+    return rondel__backend_tag(self->backend_ctx, receiver,
+                               RONDEL_TAG_NEGOTIATION);
 }
 
 static int address_of(const relay *self, const peer *link)
 {
-    return self->site->placement->world_rank[link->rank];
+    return self->backend_ctx->placement->world_rank[link->rank];
 }
 
 static void expect(relay *self, int index)
@@ -63,8 +64,8 @@ static void expect(relay *self, int index)
 
     note(self, MPI_Irecv(from->inbox, sizeof from->inbox, MPI_BYTE,
                          address_of(self, from),
-                         tag_at(self, self->site->placement->rank), self->comm,
-                         &self->requests[index]));
+                         tag_at(self, self->backend_ctx->placement->rank),
+                         self->comm, &self->requests[index]));
 }
 
 static rondel_bytes frame_from(const peer *from)
@@ -159,9 +160,9 @@ static void send_frames(relay *self, rondel_negotiator *negotiator)
     sent |= send_frame(self, &negotiator->down.out, self->down, 1,
                        self->link_count);
     if (sent && rondel__negotiator_is_ending(negotiator))
-        rondel__segment_notify_all(self->site->node);
+        rondel__segment_notify_all(self->backend_ctx->node);
     else
-        rondel__segment_notify(self->site->node);
+        rondel__segment_notify(self->backend_ctx->node);
 }
 
 static void relay_exchange(rondel_channel *channel,
@@ -199,27 +200,30 @@ static void relay_close(rondel_channel *channel)
         free(self);
 }
 
-size_t rondel__relay_bytes(const rondel_site *site)
+size_t rondel__relay_bytes(const rondel_backend_context *backend_ctx)
 {
-    return site->segment ? sizeof(rondel_mailboxes) : 0;
+    return backend_ctx->segment ? sizeof(rondel_mailboxes) : 0;
 }
 
 /* The mailboxes of a rank that shares the segment; otherwise NULL. */
-static rondel_mailboxes *mailboxes_of(const rondel_site *site,
+static rondel_mailboxes *mailboxes_of(const rondel_backend_context *backend_ctx,
                                       rondel_region region, int rank)
 {
-    int place =
-        site->segment && rank >= 0 ? rondel__site_neighbour(site, rank) : -1;
+    int place = backend_ctx->segment && rank >= 0
+                    ? rondel__backend_local_rank(backend_ctx, rank)
+                    : -1;
 
     return place < 0 ? NULL : rondel__region_at(region, place);
 }
 
-static void open_link(relay *self, int index, const rondel_site *site,
+static void open_link(relay *self, int index,
+                      const rondel_backend_context *backend_ctx,
                       rondel_region region)
 {
     peer *to = &self->links[index];
-    rondel_mailboxes *theirs = mailboxes_of(site, region, to->rank);
-    rondel_mailboxes *mine = mailboxes_of(site, region, site->placement->rank);
+    rondel_mailboxes *theirs = mailboxes_of(backend_ctx, region, to->rank);
+    rondel_mailboxes *mine =
+        mailboxes_of(backend_ctx, region, backend_ctx->placement->rank);
 
     self->requests[index] = MPI_REQUEST_NULL;
     self->requests[self->link_count + index] = MPI_REQUEST_NULL;
@@ -233,15 +237,15 @@ static void open_link(relay *self, int index, const rondel_site *site,
 }
 
 rondel_status rondel__relay_open(const rondel_tree *tree,
-                                 const rondel_site *site, MPI_Comm comm,
-                                 rondel_channel **channel)
+                                 const rondel_backend_context *backend_ctx,
+                                 MPI_Comm comm, rondel_channel **channel)
 {
     static const rondel_channel_ops ops = {.poll = relay_poll,
                                            .exchange = relay_exchange,
                                            .busy = relay_busy,
                                            .close = relay_close};
-    rondel_region region =
-        rondel__segment_reserve(site->node, rondel__relay_bytes(site));
+    rondel_region region = rondel__segment_reserve(
+        backend_ctx->node, rondel__relay_bytes(backend_ctx));
     relay *self =
         calloc(1, sizeof *self + (size_t)tree->branch_count * sizeof(peer));
 
@@ -249,13 +253,13 @@ rondel_status rondel__relay_open(const rondel_tree *tree,
     if (!self)
         return rondel__no_memory("control messages");
     self->channel = (rondel_channel){&ops, .notifies = true};
-    self->site = site;
+    self->backend_ctx = backend_ctx;
     self->comm = comm;
-    self->uses_mpi = site->placement->size > 1;
+    self->uses_mpi = backend_ctx->placement->size > 1;
     self->link_count = tree->branch_count;
     for (int i = 0; i < self->link_count; i++) {
         self->links[i].rank = i ? tree->branches[i].rank : tree->parent;
-        open_link(self, i, site, region);
+        open_link(self, i, backend_ctx, region);
     }
     *channel = &self->channel;
     return RONDEL_OK;

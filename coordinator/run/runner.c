@@ -7,33 +7,34 @@
 
 #include <stdlib.h>
 
-static const rondel_backend *host_backend(const rondel_site *site)
+static const rondel_backend *
+host_backend(const rondel_backend_context *backend_ctx)
 {
-    return site->shm ? &rondel__backend_shm : &rondel__backend_mpi;
+    return backend_ctx->shm ? &rondel__backend_shm : &rondel__backend_mpi;
 }
 
-size_t rondel__runner_shared_bytes(const rondel_site *site)
+size_t rondel__runner_shared_bytes(const rondel_backend_context *backend_ctx)
 {
-    return rondel__segment_footprint(host_backend(site)->shared_bytes(site)) +
+    return rondel__segment_footprint(
+               host_backend(backend_ctx)->shared_bytes(backend_ctx)) +
            rondel__segment_footprint(rondel__cuda_shared_bytes());
 }
 
-static rondel_status open_paths(rondel_runner *runner, const rondel_site *site)
+static rondel_status open_paths(rondel_runner *runner,
+                                const rondel_backend_context *backend_ctx)
 {
     rondel_engine *engine = runner->group->engine;
-    rondel_cuda_links links = {site,
-                               &runner->host,
-                               &engine->topology,
-                               &engine->progress.thread,
-                               engine->timeline,
-                               engine->world.runner.cuda};
-    rondel_status status = host_backend(site)->open(site, &runner->host.self);
+    rondel_cuda_params params = {backend_ctx,       &runner->host,
+                                 &engine->topology, &engine->progress.thread,
+                                 engine->timeline,  engine->world.runner.cuda};
+    rondel_status status =
+        host_backend(backend_ctx)->open(backend_ctx, &runner->host.self);
 
     if (status != RONDEL_OK)
         return status;
-    runner->host.backend = host_backend(site);
+    runner->host.backend = host_backend(backend_ctx);
     runner->trailers = malloc(RONDEL_GPU_DEPTH * sizeof *runner->trailers);
-    return runner->trailers ? rondel__cuda_open(&links, &runner->cuda)
+    return runner->trailers ? rondel__cuda_open(&params, &runner->cuda)
                             : rondel__no_memory("batches");
 }
 
@@ -44,12 +45,14 @@ rondel_status rondel__runner_open(rondel_runner *runner, rondel_group *group)
         rondel__layout_init(&runner->layout, placement->rank, placement->size);
 
     runner->group = group;
-    rondel__planner_init(&runner->planner, group->site.settings->fusion_bytes,
+    rondel__planner_init(&runner->planner,
+                         group->backend_ctx.settings->fusion_bytes,
                          placement->size);
     if (status == RONDEL_OK)
         status = rondel__census_init(&runner->census, placement,
                                      &runner->planner, &runner->layout);
-    return status == RONDEL_OK ? open_paths(runner, &group->site) : status;
+    return status == RONDEL_OK ? open_paths(runner, &group->backend_ctx)
+                               : status;
 }
 
 void rondel__runner_detach(rondel_runner *runner)
@@ -99,7 +102,7 @@ static void record_run(const rondel_runner *runner, const rondel_run *run)
 {
     const rondel_batch *batch = run->batch;
     const char *path = batch->memory == RONDEL_CUDA
-                           ? rondel__cuda_path(runner->cuda)
+                           ? rondel__cuda_path_name(runner->cuda)
                            : runner->host.backend->name;
 
     rondel__tracing_batch(
@@ -119,20 +122,20 @@ static void record_run(const rondel_runner *runner, const rondel_run *run)
 bool rondel__runner_offer(rondel_runner *runner, rondel_request *request,
                           rondel_channel *channel)
 {
-    const rondel_site *site = &runner->group->site;
+    const rondel_backend_context *backend_ctx = &runner->group->backend_ctx;
     rondel_kernel *kernel = &runner->offer_kernel;
     char *parcel;
 
     if (!channel->ops->attach || request->payload.count != 1)
         return false;
     rondel__batch_of(&runner->offer, rondel__payload_items(&request->payload));
-    if (!rondel__express_prepare(kernel, site->isa, &runner->offer,
-                                 site->placement->size))
+    if (!rondel__oneshot_prepare(kernel, backend_ctx->isa, &runner->offer,
+                                 backend_ctx->placement->size))
         return false;
     parcel =
         channel->ops->attach(channel, runner->offer.count * kernel->wire_bytes);
     if (parcel)
-        rondel__express_pack(kernel, &runner->offer, parcel);
+        rondel__oneshot_pack(kernel, &runner->offer, parcel);
     return parcel != NULL;
 }
 
@@ -142,7 +145,7 @@ void rondel__runner_accept(rondel_runner *runner, rondel_request *request,
     rondel_item *item = rondel__payload_items(&request->payload);
     rondel_run run = begin_run(runner, &runner->offer, &item);
 
-    rondel__express_reduce(&runner->offer_kernel, &runner->offer, parcels,
+    rondel__oneshot_reduce(&runner->offer_kernel, &runner->offer, parcels,
                            runner->group->placement->rank);
     if (run.begin_ns)
         record_run(runner, &run);
@@ -310,8 +313,9 @@ static void share_fence(rondel_runner *runner, rondel_run *run, void *fence)
 
 static rondel_progress step_gpu(rondel_runner *runner, rondel_status *status)
 {
-    rondel_gpu_news news;
-    rondel_progress progress = rondel__cuda_poll(runner->cuda, &news, status);
+    rondel_gpu_batch_status batch_status;
+    rondel_progress progress =
+        rondel__cuda_poll(runner->cuda, &batch_status, status);
 
     if (progress == RONDEL_BROKEN)
         return progress;
@@ -319,11 +323,12 @@ static rondel_progress step_gpu(rondel_runner *runner, rondel_status *status)
         end_batch(runner, *status, rondel_last_error());
         return RONDEL_MOVED;
     }
-    if (news.taken)
+    if (batch_status.taken)
         hitch(runner);
-    if (news.fence)
-        share_fence(runner, trailer_run(runner, runner->fenced++), news.fence);
-    if (news.finished)
+    if (batch_status.fence)
+        share_fence(runner, trailer_run(runner, runner->fenced++),
+                    batch_status.fence);
+    if (batch_status.finished)
         end_run(runner, trailer_run(runner, runner->finished++), RONDEL_OK,
                 NULL);
     return progress;
@@ -348,7 +353,7 @@ static void drop_running(rondel_runner *runner, const rondel_notice *why,
                          bool wait)
 {
     if (runner->on_gpu)
-        runner->halting = !rondel__cuda_halt(runner->cuda, wait);
+        runner->halting = !rondel__cuda_abort(runner->cuda, wait);
     else if (runner->host.backend->cancel)
         runner->host.backend->cancel(runner->host.self);
     if (runner->halting)

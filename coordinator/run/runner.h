@@ -24,7 +24,7 @@ typedef struct rondel_trailer {
 
 typedef struct rondel_runner {
     rondel_group *group;
-    rondel_path host;
+    rondel_backend_instance host;
     rondel_cuda *cuda;
 
     bool running;     /* the planner's latest batch */
@@ -46,7 +46,7 @@ typedef struct rondel_runner {
     rondel_planner planner;
 } rondel_runner;
 
-size_t rondel__runner_shared_bytes(const rondel_site *site);
+size_t rondel__runner_shared_bytes(const rondel_backend_context *backend_ctx);
 
 /* On a zeroed runner. Call rondel__runner_close() whatever it returns. */
 rondel_status rondel__runner_open(rondel_runner *runner, rondel_group *group);

@@ -147,7 +147,7 @@ static rondel_status admit(const rondel_item *item, size_t bytes)
     rondel_status status = RONDEL_OK;
 
     if (request->payload.ready && bytes > 0)
-        status = rondel__cuda_admit_late(request->group->caller.cuda, &extent,
+        status = rondel__cuda_add_output(request->group->caller.cuda, &extent,
                                          request->payload.stream);
     return status == RONDEL_ERR_INVALID ? UNUSABLE : status;
 }

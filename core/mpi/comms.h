@@ -16,7 +16,7 @@ enum {
     RONDEL_TAG_MEETING,
     RONDEL_TAG_WATCH,
 
-    RONDEL_TAG_CONDUIT = 0, /* on the data communicator */
+    RONDEL_TAG_P2P = 0, /* on the data communicator */
     RONDEL_TAG_FIRST_LANE,
 
     RONDEL_GROUP_TAGS = 16,

@@ -18,35 +18,35 @@ static void destroy(rondel_cuda *cuda)
 }
 
 /* What the votes need is allocated now, so that a rank can always cast one. */
-rondel_status rondel__cuda_open(const rondel_cuda_links *links,
+rondel_status rondel__cuda_open(const rondel_cuda_params *params,
                                 rondel_cuda **out)
 {
-    const rondel_placement *placement = links->site->placement;
+    const rondel_placement *placement = params->ctx->placement;
     size_t size = (size_t)placement->size;
     rondel_cuda *cuda = calloc(1, sizeof *cuda);
 
     *out = NULL;
     if (!cuda)
         return rondel__no_memory("the GPU path");
-    cuda->links = *links;
+    cuda->params = *params;
     cuda->rank = placement->rank;
     cuda->size = placement->size;
     cuda->usual_gpu = RONDEL_ANY_GPU;
     cuda->election.cards = calloc(size, sizeof(rondel_card));
     cuda->cutter.cursors = calloc(2 * size, sizeof(rondel_gpu_cursor));
     cuda->near = hwloc_bitmap_alloc();
-    if (rondel__haul_init(&cuda->haul, links->host, cuda->size) != RONDEL_OK ||
+    if (rondel__haul_init(&cuda->haul, params->host, cuda->size) != RONDEL_OK ||
         !cuda->election.cards || !cuda->cutter.cursors || !cuda->near ||
         pthread_mutex_init(&cuda->lock, NULL) != 0) {
         destroy(cuda);
         return rondel__no_memory("the GPU path");
     }
-    rondel__bulletin_open(&cuda->bulletin, links->site);
+    rondel__bulletin_open(&cuda->bulletin, params->ctx);
     *out = cuda;
     return RONDEL_OK;
 }
 
-const char *rondel__cuda_path(const rondel_cuda *cuda)
+const char *rondel__cuda_path_name(const rondel_cuda *cuda)
 {
     const rondel_device_path *path = cuda->path;
 
@@ -61,12 +61,13 @@ void rondel__cuda_start(rondel_cuda *cuda, const rondel_batch *batch)
     cuda->planned = false;
 }
 
-rondel_progress rondel__cuda_poll(rondel_cuda *cuda, rondel_gpu_news *news,
+rondel_progress rondel__cuda_poll(rondel_cuda *cuda,
+                                  rondel_gpu_batch_status *batch_status,
                                   rondel_status *status)
 {
     rondel_progress progress = RONDEL_BROKEN;
 
-    *news = (rondel_gpu_news){0};
+    *batch_status = (rondel_gpu_batch_status){0};
     if (!cuda->path)
         return rondel__election_poll(cuda, status);
     if (!cuda->planned)
@@ -75,7 +76,7 @@ rondel_progress rondel__cuda_poll(rondel_cuda *cuda, rondel_gpu_news *news,
     if (cuda->status == RONDEL_OK)
         cuda->status = rondel__gpu_enter(&cuda->gpu);
     if (cuda->status == RONDEL_OK) {
-        progress = rondel__pipeline_poll(cuda, news);
+        progress = rondel__pipeline_poll(cuda, batch_status);
         rondel__gpu_leave(&cuda->gpu);
     }
     *status = cuda->status;
@@ -126,7 +127,7 @@ static bool is_busy(rondel_cuda *cuda)
     return result == CUDA_ERROR_NOT_READY;
 }
 
-bool rondel__cuda_halt(rondel_cuda *cuda, bool wait)
+bool rondel__cuda_abort(rondel_cuda *cuda, bool wait)
 {
     const rondel_device_path *path = rondel__election_candidate(cuda);
 
@@ -156,7 +157,7 @@ static void release_gpu(rondel_cuda *cuda)
     if (freed)
         rondel__gpu_close(&cuda->gpu);
     else
-        rondel__log(cuda->links.site->log, RONDEL_LOG_WARNING,
+        rondel__log(cuda->params.ctx->log, RONDEL_LOG_WARNING,
                     "a peer still has this rank's GPU buffers mapped, so they "
                     "stay allocated until the process ends");
 }
@@ -165,7 +166,7 @@ void rondel__cuda_close(rondel_cuda *cuda)
 {
     if (!cuda)
         return;
-    rondel__cuda_halt(cuda, true);
+    rondel__cuda_abort(cuda, true);
     rondel__cuda_detach(cuda);
     if (has_gpu(cuda))
         release_gpu(cuda);

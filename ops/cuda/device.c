@@ -106,9 +106,10 @@ static rondel_status mark_stream(const rondel_gpu *gpu, CUstream stream,
     return RONDEL_OK;
 }
 
-rondel_status rondel__cuda_admit(rondel_cuda *cuda,
-                                 const rondel_extent *extents, size_t count,
-                                 void *stream, void **ready)
+rondel_status rondel__cuda_record_ready(rondel_cuda *cuda,
+                                        const rondel_extent *extents,
+                                        size_t count, void *stream,
+                                        void **ready)
 {
     int ordinal = RONDEL_ANY_GPU;
     rondel_status status = rondel__cuda_load_driver(cuda);
@@ -128,7 +129,7 @@ rondel_status rondel__cuda_admit(rondel_cuda *cuda,
 }
 
 /* An event knows its own context. */
-void rondel__cuda_dismiss(rondel_cuda *cuda, void *ready)
+void rondel__cuda_release_ready(rondel_cuda *cuda, void *ready)
 {
     bool entered = rondel__gpu_try_enter(&cuda->gpu);
 
@@ -149,7 +150,7 @@ rondel_status rondel__cuda_order_stream(rondel_cuda *cuda, void *fence,
     return status;
 }
 
-rondel_status rondel__cuda_test(rondel_cuda *cuda, void *ready)
+rondel_status rondel__cuda_test_ready(rondel_cuda *cuda, void *ready)
 {
     rondel_status status = rondel__gpu_enter(&cuda->gpu);
 
@@ -161,16 +162,17 @@ rondel_status rondel__cuda_test(rondel_cuda *cuda, void *ready)
 }
 
 /* All of the batch's work follows its packing. */
-rondel_status rondel__cuda_admit_late(rondel_cuda *cuda,
+rondel_status rondel__cuda_add_output(rondel_cuda *cuda,
                                       const rondel_extent *extent, void *stream)
 {
     void *ready;
-    rondel_status status = rondel__cuda_admit(cuda, extent, 1, stream, &ready);
+    rondel_status status =
+        rondel__cuda_record_ready(cuda, extent, 1, stream, &ready);
 
     if (status != RONDEL_OK)
         return status;
     status = rondel__cuda_order_stream(cuda, ready,
                                        cuda->gpu.streams[RONDEL_STAGE_PACK]);
-    rondel__cuda_dismiss(cuda, ready);
+    rondel__cuda_release_ready(cuda, ready);
     return status;
 }

@@ -18,7 +18,7 @@ size_t rondel__cuda_shared_bytes(void)
     return 0;
 }
 
-rondel_status rondel__cuda_open(const rondel_cuda_links *links,
+rondel_status rondel__cuda_open(const rondel_cuda_params *params,
                                 rondel_cuda **out)
 {
     *out = NULL;
@@ -33,15 +33,16 @@ void rondel__cuda_close(rondel_cuda *cuda)
 {
 }
 
-rondel_status rondel__cuda_admit(rondel_cuda *cuda,
-                                 const rondel_extent *extents, size_t count,
-                                 void *stream, void **ready)
+rondel_status rondel__cuda_record_ready(rondel_cuda *cuda,
+                                        const rondel_extent *extents,
+                                        size_t count, void *stream,
+                                        void **ready)
 {
     *ready = NULL;
     return refuse();
 }
 
-void rondel__cuda_dismiss(rondel_cuda *cuda, void *ready)
+void rondel__cuda_release_ready(rondel_cuda *cuda, void *ready)
 {
 }
 
@@ -51,22 +52,22 @@ rondel_status rondel__cuda_order_stream(rondel_cuda *cuda, void *fence,
     return refuse();
 }
 
-const char *rondel__cuda_path(const rondel_cuda *cuda)
+const char *rondel__cuda_path_name(const rondel_cuda *cuda)
 {
     return NULL;
 }
 
-rondel_status rondel__cuda_suggest(rondel_cuda *cuda, int *ordinal)
+rondel_status rondel__cuda_suggest_gpu(rondel_cuda *cuda, int *ordinal)
 {
     return refuse();
 }
 
-rondel_status rondel__cuda_test(rondel_cuda *cuda, void *ready)
+rondel_status rondel__cuda_test_ready(rondel_cuda *cuda, void *ready)
 {
     return refuse();
 }
 
-rondel_status rondel__cuda_admit_late(rondel_cuda *cuda,
+rondel_status rondel__cuda_add_output(rondel_cuda *cuda,
                                       const rondel_extent *extent, void *stream)
 {
     return refuse();
@@ -77,40 +78,43 @@ void rondel__cuda_start(rondel_cuda *cuda, const rondel_batch *batch)
 }
 
 /* This rank has joined, and its peers have another build. */
-rondel_progress rondel__cuda_poll(rondel_cuda *cuda, rondel_gpu_news *news,
+rondel_progress rondel__cuda_poll(rondel_cuda *cuda,
+                                  rondel_gpu_batch_status *batch_status,
                                   rondel_status *status)
 {
     *status = refuse();
     return RONDEL_BROKEN;
 }
 
-bool rondel__cuda_halt(rondel_cuda *cuda, bool wait)
+bool rondel__cuda_abort(rondel_cuda *cuda, bool wait)
 {
     return true;
 }
 
-rondel_status rondel__ferry_open(rondel_cuda *cuda, rondel_ferry **out)
+rondel_status rondel__p2p_staging_open(rondel_cuda *cuda,
+                                       rondel_p2p_staging **out)
 {
     return refuse();
 }
 
-void rondel__ferry_close(rondel_ferry *ferry)
+void rondel__p2p_staging_close(rondel_p2p_staging *staging)
 {
 }
 
-rondel_status rondel__ferry_fetch(rondel_ferry *ferry, const char *from,
-                                  uint64_t left, const char **data,
-                                  size_t *bytes)
+rondel_status rondel__p2p_staging_read(rondel_p2p_staging *staging,
+                                       const char *from, uint64_t left,
+                                       const char **data, size_t *bytes)
 {
     return refuse();
 }
 
-void rondel__ferry_forget(rondel_ferry *ferry)
+void rondel__p2p_staging_end_read(rondel_p2p_staging *staging)
 {
 }
 
-rondel_status rondel__ferry_deliver(rondel_ferry *ferry, char *to,
-                                    const void *data, size_t bytes, bool last)
+rondel_status rondel__p2p_staging_write(rondel_p2p_staging *staging, char *to,
+                                        const void *data, size_t bytes,
+                                        bool last)
 {
     return refuse();
 }

@@ -21,7 +21,7 @@ typedef struct lane {
     int current;
 } lane;
 
-struct rondel_ferry {
+struct rondel_p2p_staging {
     rondel_cuda *cuda;
     rondel_status status;
     rondel_pinned memory;
@@ -29,21 +29,22 @@ struct rondel_ferry {
     bool landing; /* the last frame is in, and its copy is awaited */
 };
 
-static rondel_queue queue_of(rondel_ferry *ferry, const lane *way)
+static rondel_queue queue_of(rondel_p2p_staging *staging, const lane *way)
 {
-    return (rondel_queue){&ferry->cuda->gpu, way->stream, &ferry->status};
+    return (rondel_queue){&staging->cuda->gpu, way->stream, &staging->status};
 }
 
-static bool enter(rondel_ferry *ferry)
+static bool enter(rondel_p2p_staging *staging)
 {
-    ferry->status = rondel__gpu_enter(&ferry->cuda->gpu);
-    return ferry->status == RONDEL_OK;
+    staging->status = rondel__gpu_enter(&staging->cuda->gpu);
+    return staging->status == RONDEL_OK;
 }
 
-static rondel_status leave(rondel_ferry *ferry, bool done)
+static rondel_status leave(rondel_p2p_staging *staging, bool done)
 {
-    rondel__gpu_leave(&ferry->cuda->gpu);
-    return ferry->status == RONDEL_OK && !done ? RONDEL_PENDING : ferry->status;
+    rondel__gpu_leave(&staging->cuda->gpu);
+    return staging->status == RONDEL_OK && !done ? RONDEL_PENDING
+                                                 : staging->status;
 }
 
 /* ---- From the GPU ---- */
@@ -75,25 +76,25 @@ static chunk *chunk_with(rondel_queue queue, lane *out, CUdeviceptr from,
     return &out->chunks[out->current];
 }
 
-rondel_status rondel__ferry_fetch(rondel_ferry *ferry, const char *from,
-                                  uint64_t left, const char **data,
-                                  size_t *bytes)
+rondel_status rondel__p2p_staging_read(rondel_p2p_staging *staging,
+                                       const char *from, uint64_t left,
+                                       const char **data, size_t *bytes)
 {
-    rondel_queue queue = queue_of(ferry, &ferry->out);
+    rondel_queue queue = queue_of(staging, &staging->out);
     CUdeviceptr address = (uintptr_t)from;
     const chunk *found;
 
-    if (!enter(ferry))
-        return ferry->status;
-    found = chunk_with(queue, &ferry->out, address, address + left);
+    if (!enter(staging))
+        return staging->status;
+    found = chunk_with(queue, &staging->out, address, address + left);
     *data = found->data + (address - found->address);
     *bytes = found->bytes - (address - found->address);
-    return leave(ferry, rondel__queue_reached(queue, found->copied));
+    return leave(staging, rondel__queue_reached(queue, found->copied));
 }
 
-void rondel__ferry_forget(rondel_ferry *ferry)
+void rondel__p2p_staging_end_read(rondel_p2p_staging *staging)
 {
-    ferry->out.chunks[ferry->out.current].bytes = 0;
+    staging->out.chunks[staging->out.current].bytes = 0;
 }
 
 /* ---- To the GPU ---- */
@@ -127,22 +128,23 @@ static bool stow(rondel_queue queue, lane *in, CUdeviceptr to, const void *data,
     return true;
 }
 
-rondel_status rondel__ferry_deliver(rondel_ferry *ferry, char *to,
-                                    const void *data, size_t bytes, bool last)
+rondel_status rondel__p2p_staging_write(rondel_p2p_staging *staging, char *to,
+                                        const void *data, size_t bytes,
+                                        bool last)
 {
-    rondel_queue queue = queue_of(ferry, &ferry->in);
+    rondel_queue queue = queue_of(staging, &staging->in);
 
-    if (!enter(ferry))
-        return ferry->status;
-    if (!ferry->landing) {
-        if (!stow(queue, &ferry->in, (uintptr_t)to, data, bytes))
-            return leave(ferry, false);
+    if (!enter(staging))
+        return staging->status;
+    if (!staging->landing) {
+        if (!stow(queue, &staging->in, (uintptr_t)to, data, bytes))
+            return leave(staging, false);
         if (!last)
-            return leave(ferry, true);
-        upload(queue, &ferry->in);
+            return leave(staging, true);
+        upload(queue, &staging->in);
     }
-    ferry->landing = !rondel__queue_reached(queue, NULL);
-    return leave(ferry, !ferry->landing);
+    staging->landing = !rondel__queue_reached(queue, NULL);
+    return leave(staging, !staging->landing);
 }
 
 /* ---- Life ---- */
@@ -169,52 +171,53 @@ static void close_lane(const lane *way, const rondel_gpu *gpu)
     rondel__gpu_destroy_event(gpu, way->chunks[1].copied);
 }
 
-static rondel_status furnish(rondel_ferry *ferry)
+static rondel_status furnish(rondel_p2p_staging *staging)
 {
-    const rondel_gpu *gpu = &ferry->cuda->gpu;
+    const rondel_gpu *gpu = &staging->cuda->gpu;
 
-    if (!enter(ferry))
-        return ferry->status;
-    ferry->status =
-        rondel__pinned_open(&ferry->memory, ferry->cuda, 4 * CHUNK_BYTES);
-    if (ferry->status == RONDEL_OK)
-        ferry->status = open_lane(&ferry->out, gpu, ferry->memory.data);
-    if (ferry->status == RONDEL_OK)
-        ferry->status =
-            open_lane(&ferry->in, gpu, ferry->memory.data + 2 * CHUNK_BYTES);
-    return leave(ferry, true);
+    if (!enter(staging))
+        return staging->status;
+    staging->status =
+        rondel__pinned_open(&staging->memory, staging->cuda, 4 * CHUNK_BYTES);
+    if (staging->status == RONDEL_OK)
+        staging->status = open_lane(&staging->out, gpu, staging->memory.data);
+    if (staging->status == RONDEL_OK)
+        staging->status = open_lane(&staging->in, gpu,
+                                    staging->memory.data + 2 * CHUNK_BYTES);
+    return leave(staging, true);
 }
 
-rondel_status rondel__ferry_open(rondel_cuda *cuda, rondel_ferry **out)
+rondel_status rondel__p2p_staging_open(rondel_cuda *cuda,
+                                       rondel_p2p_staging **out)
 {
-    rondel_ferry *ferry;
+    rondel_p2p_staging *staging;
     rondel_status status;
 
     if (*out)
         return RONDEL_OK;
-    ferry = calloc(1, sizeof *ferry);
-    if (!ferry)
+    staging = calloc(1, sizeof *staging);
+    if (!staging)
         return rondel__no_memory("sends and receives");
-    ferry->cuda = cuda;
-    status = furnish(ferry);
+    staging->cuda = cuda;
+    status = furnish(staging);
     if (status == RONDEL_OK)
-        *out = ferry;
+        *out = staging;
     else
-        rondel__ferry_close(ferry);
+        rondel__p2p_staging_close(staging);
     return status;
 }
 
-void rondel__ferry_close(rondel_ferry *ferry)
+void rondel__p2p_staging_close(rondel_p2p_staging *staging)
 {
     bool entered;
 
-    if (!ferry)
+    if (!staging)
         return;
-    entered = rondel__gpu_try_enter(&ferry->cuda->gpu);
-    close_lane(&ferry->out, &ferry->cuda->gpu);
-    close_lane(&ferry->in, &ferry->cuda->gpu);
-    rondel__pinned_close(&ferry->memory, ferry->cuda);
+    entered = rondel__gpu_try_enter(&staging->cuda->gpu);
+    close_lane(&staging->out, &staging->cuda->gpu);
+    close_lane(&staging->in, &staging->cuda->gpu);
+    rondel__pinned_close(&staging->memory, staging->cuda);
     if (entered)
-        rondel__gpu_leave(&ferry->cuda->gpu);
-    free(ferry);
+        rondel__gpu_leave(&staging->cuda->gpu);
+    free(staging);
 }

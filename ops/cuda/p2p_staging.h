@@ -10,23 +10,25 @@
 
 #include "ops/cuda/device.h"
 
-typedef struct rondel_ferry rondel_ferry;
+typedef struct rondel_p2p_staging rondel_p2p_staging;
 
 /* Does nothing if *out is set. */
-rondel_status rondel__ferry_open(rondel_cuda *cuda, rondel_ferry **out);
+rondel_status rondel__p2p_staging_open(rondel_cuda *cuda,
+                                       rondel_p2p_staging **out);
 
 /* Waits for its copies. NULL is ignored. */
-void rondel__ferry_close(rondel_ferry *ferry);
+void rondel__p2p_staging_close(rondel_p2p_staging *staging);
 
 /* The next bytes of a tensor, which are valid until the next call. A tensor is
  * read in order and to its end, and then forgotten before the next. */
-rondel_status rondel__ferry_fetch(rondel_ferry *ferry, const char *from,
-                                  uint64_t left, const char **data,
-                                  size_t *bytes);
-void rondel__ferry_forget(rondel_ferry *ferry);
+rondel_status rondel__p2p_staging_read(rondel_p2p_staging *staging,
+                                       const char *from, uint64_t left,
+                                       const char **data, size_t *bytes);
+void rondel__p2p_staging_end_read(rondel_p2p_staging *staging);
 
 /* After a tensor's last frame, RONDEL_OK means that all of it has arrived. */
-rondel_status rondel__ferry_deliver(rondel_ferry *ferry, char *to,
-                                    const void *data, size_t bytes, bool last);
+rondel_status rondel__p2p_staging_write(rondel_p2p_staging *staging, char *to,
+                                        const void *data, size_t bytes,
+                                        bool last);
 
 #endif

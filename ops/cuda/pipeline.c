@@ -3,7 +3,8 @@
 #include "ops/cuda/driver/state.h"
 
 /* Each phase gives RONDEL_DONE if it has no round to work on. */
-typedef rondel_progress phase(rondel_cuda *cuda, rondel_gpu_news *news);
+typedef rondel_progress phase(rondel_cuda *cuda,
+                              rondel_gpu_batch_status *batch_status);
 
 static rondel_round *round_of(rondel_cuda *cuda, uint64_t number)
 {
@@ -27,7 +28,8 @@ static bool is_free(const rondel_cuda *cuda, uint64_t number)
                : cuda->pipeline.finished[RONDEL_STAGE_UNPACK] >= earlier;
 }
 
-static rondel_progress pack(rondel_cuda *cuda, rondel_gpu_news *news)
+static rondel_progress pack(rondel_cuda *cuda,
+                            rondel_gpu_batch_status *batch_status)
 {
     uint64_t number = cuda->pipeline.queued[RONDEL_STAGE_PACK];
     rondel_round *round = round_of(cuda, number);
@@ -37,22 +39,23 @@ static rondel_progress pack(rondel_cuda *cuda, rondel_gpu_news *news)
     if (!is_free(cuda, number))
         return RONDEL_BLOCKED;
     round->number = number;
-    round->stopwatch.running = rondel__timeline_active(cuda->links.timeline);
+    round->stopwatch.running = rondel__timeline_active(cuda->params.timeline);
     rondel__round_pack(cuda, round);
     close_stage(cuda, round, RONDEL_STAGE_PACK);
-    news->taken = round->last;
+    batch_status->taken = round->last;
     if (round->last)
         cuda->cutter.batch = NULL;
     return RONDEL_MOVED;
 }
 
-static rondel_progress prepare(rondel_cuda *cuda, rondel_gpu_news *news)
+static rondel_progress prepare(rondel_cuda *cuda,
+                               rondel_gpu_batch_status *batch_status)
 {
     rondel_pipeline *pipeline = &cuda->pipeline;
     rondel_round *round = round_of(cuda, pipeline->prepared);
     rondel_progress progress = RONDEL_DONE;
 
-    (void)news;
+    (void)batch_status;
     if (pipeline->prepared == pipeline->queued[RONDEL_STAGE_PACK])
         return RONDEL_DONE;
     if (round->route.scheme->prepare)
@@ -63,14 +66,15 @@ static rondel_progress prepare(rondel_cuda *cuda, rondel_gpu_news *news)
     return progress == RONDEL_DONE ? RONDEL_MOVED : progress;
 }
 
-static rondel_progress exchange(rondel_cuda *cuda, rondel_gpu_news *news)
+static rondel_progress exchange(rondel_cuda *cuda,
+                                rondel_gpu_batch_status *batch_status)
 {
     uint64_t number = cuda->pipeline.queued[RONDEL_STAGE_EXCHANGE];
     rondel_round *round = round_of(cuda, number);
     rondel_round_step *step;
     rondel_progress progress;
 
-    (void)news;
+    (void)batch_status;
     if (number == cuda->pipeline.prepared)
         return RONDEL_DONE;
     if (round->step == 0 && !round->route.scheme->prepare)
@@ -87,7 +91,8 @@ static rondel_progress exchange(rondel_cuda *cuda, rondel_gpu_news *news)
     return progress == RONDEL_DONE ? RONDEL_MOVED : progress;
 }
 
-static rondel_progress unpack(rondel_cuda *cuda, rondel_gpu_news *news)
+static rondel_progress unpack(rondel_cuda *cuda,
+                              rondel_gpu_batch_status *batch_status)
 {
     uint64_t number = cuda->pipeline.queued[RONDEL_STAGE_UNPACK];
     rondel_round *round = round_of(cuda, number);
@@ -103,12 +108,12 @@ static rondel_progress unpack(rondel_cuda *cuda, rondel_gpu_news *news)
     rondel__round_unpack(cuda, round);
     close_stage(cuda, round, RONDEL_STAGE_UNPACK);
     if (round->last)
-        news->fence = round->done[RONDEL_STAGE_UNPACK];
+        batch_status->fence = round->done[RONDEL_STAGE_UNPACK];
     return RONDEL_MOVED;
 }
 
 static rondel_progress retire_stage(rondel_cuda *cuda, rondel_gpu_stage stage,
-                                    rondel_gpu_news *news)
+                                    rondel_gpu_batch_status *batch_status)
 {
     uint64_t *finished = &cuda->pipeline.finished[stage];
     rondel_round *round = round_of(cuda, *finished);
@@ -123,14 +128,15 @@ static rondel_progress retire_stage(rondel_cuda *cuda, rondel_gpu_stage stage,
         rondel__bulletin_post(&cuda->bulletin, stage, *finished);
     if (stage == RONDEL_STAGE_UNPACK) {
         rondel__stopwatch_report(&round->stopwatch, &cuda->gpu,
-                                 cuda->links.timeline);
-        news->finished = round->last;
+                                 cuda->params.timeline);
+        batch_status->finished = round->last;
     }
     return RONDEL_MOVED;
 }
 
 /* No stage is seen to finish before the one that it follows. */
-static rondel_progress retire(rondel_cuda *cuda, rondel_gpu_news *news)
+static rondel_progress retire(rondel_cuda *cuda,
+                              rondel_gpu_batch_status *batch_status)
 {
     const uint64_t *finished = cuda->pipeline.finished;
     rondel_progress progress = RONDEL_DONE;
@@ -138,19 +144,22 @@ static rondel_progress retire(rondel_cuda *cuda, rondel_gpu_news *news)
     for (int i = 0; i < RONDEL_STAGE_COUNT && progress != RONDEL_MOVED; i++)
         if (i == 0 || finished[i] < finished[i - 1])
             progress = rondel__progress_of_both(
-                progress, retire_stage(cuda, (rondel_gpu_stage)i, news));
+                progress,
+                retire_stage(cuda, (rondel_gpu_stage)i, batch_status));
     return progress;
 }
 
 /* News for the peers comes first. The exchange comes last, as it may have work
  * at every poll, and the GPU should not wait for that to end. */
-rondel_progress rondel__pipeline_poll(rondel_cuda *cuda, rondel_gpu_news *news)
+rondel_progress rondel__pipeline_poll(rondel_cuda *cuda,
+                                      rondel_gpu_batch_status *batch_status)
 {
     static phase *const phases[] = {retire, unpack, pack, prepare, exchange};
     rondel_progress progress = RONDEL_BLOCKED;
 
     for (size_t i = 0; i < RONDEL_COUNT_OF(phases); i++) {
-        progress = rondel__progress_of_both(progress, phases[i](cuda, news));
+        progress =
+            rondel__progress_of_both(progress, phases[i](cuda, batch_status));
         if (progress == RONDEL_MOVED || cuda->status != RONDEL_OK)
             return progress;
     }

@@ -19,6 +19,7 @@ typedef struct rondel_pipeline {
 
 /* Do one thing. Needs a path and the GPU's context. A failure is left in the
  * state's `status`, and kernels may then still be running. */
-rondel_progress rondel__pipeline_poll(rondel_cuda *cuda, rondel_gpu_news *news);
+rondel_progress rondel__pipeline_poll(rondel_cuda *cuda,
+                                      rondel_gpu_batch_status *batch_status);
 
 #endif

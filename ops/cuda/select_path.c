@@ -17,9 +17,9 @@ static bool open_buffers(rondel_cuda *cuda)
 
 static bool move_thread(rondel_cuda *cuda)
 {
-    rondel__gpu_affinity_bind_thread(cuda->links.topology, cuda->near,
-                                     cuda->links.site->settings->affinity,
-                                     *cuda->links.thread);
+    rondel__gpu_affinity_bind_thread(cuda->params.topology, cuda->near,
+                                     cuda->params.ctx->settings->affinity,
+                                     *cuda->params.thread);
     return true;
 }
 
@@ -63,12 +63,12 @@ const rondel_device_path *rondel__election_candidate(const rondel_cuda *cuda)
 
 static size_t first_choice(const rondel_cuda *cuda)
 {
-    size_t choice = cuda->links.site->settings->gpu;
+    size_t choice = cuda->params.ctx->settings->gpu;
 
     if (choice == RONDEL_GPU_AUTO)
         choice = cuda->size > 1 ? RONDEL_GPU_NCCL : RONDEL_GPU_IPC;
-    return choice == RONDEL_GPU_NCCL && cuda->links.world ? RONDEL_GPU_IPC
-                                                          : choice;
+    return choice == RONDEL_GPU_NCCL && cuda->params.world ? RONDEL_GPU_IPC
+                                                           : choice;
 }
 
 static void nominate(rondel_election *election, size_t candidate)
@@ -87,19 +87,19 @@ static void approve(rondel_cuda *cuda)
     }
     cuda->path = path;
     if (cuda->rank == 0)
-        rondel__log(cuda->links.site->log, RONDEL_LOG_INFO,
+        rondel__log(cuda->params.ctx->log, RONDEL_LOG_INFO,
                     "device tensors take the %s path%s", path->name,
-                    cuda->links.world ? " in a group" : "");
+                    cuda->params.world ? " in a group" : "");
 }
 
 static rondel_progress reject(rondel_cuda *cuda, int culprit,
                               rondel_status *status)
 {
-    const rondel_site *site = cuda->links.site;
+    const rondel_backend_context *ctx = cuda->params.ctx;
     rondel_election *election = &cuda->election;
     const rondel_device_path *path = rondel__election_candidate(cuda);
     const rondel_card *card = &election->cards[culprit];
-    int rank = site->placement->world_rank[culprit];
+    int rank = ctx->placement->world_rank[culprit];
 
     rondel__cuda_undo(cuda, path->abort);
     rondel__cuda_undo(cuda, path->detach);
@@ -112,7 +112,7 @@ static rondel_progress reject(rondel_cuda *cuda, int culprit,
     }
     nominate(election, election->candidate + 1);
     if (cuda->rank == 0)
-        rondel__log(site->log, RONDEL_LOG_WARNING,
+        rondel__log(ctx->log, RONDEL_LOG_WARNING,
                     "device tensors cannot take the %s path, so the %s path is "
                     "next (RONDEL_GPU): rank %d: %s",
                     path->name, rondel__election_candidate(cuda)->name, rank,

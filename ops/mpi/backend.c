@@ -16,7 +16,7 @@ static const rondel_schedule *const schedules[] = {
     [RONDEL_ALLTOALL] = &rondel__mpi_pairwise,
 };
 
-typedef struct road {
+typedef struct mpi_backend {
     rondel_route route;
     rondel_lane lanes[RONDEL_LANES];
 
@@ -24,20 +24,20 @@ typedef struct road {
     const rondel_schedule *schedule;
     uint64_t chunk; /* the first that is not yet on a lane */
     int turn;
-} road;
+} mpi_backend;
 
 static bool is_free(const rondel_lane *lane)
 {
     return !lane->next && lane->request_count == 0;
 }
 
-static bool can_load(const road *self)
+static bool can_load(const mpi_backend *self)
 {
     return self->chunk < self->route.chunks &&
            is_free(&self->lanes[self->turn]);
 }
 
-static void load_lanes(road *self)
+static void load_lanes(mpi_backend *self)
 {
     while (can_load(self)) {
         rondel_lane *lane = &self->lanes[self->turn];
@@ -56,7 +56,7 @@ static void load_lanes(road *self)
 
 static rondel_progress mpi_poll(void *context, rondel_status *status)
 {
-    road *self = context;
+    mpi_backend *self = context;
     bool moved = false;
     bool polling = false;
     bool done;
@@ -84,11 +84,11 @@ static rondel_progress mpi_poll(void *context, rondel_status *status)
 
 static void mpi_start(void *context, const rondel_batch *batch)
 {
-    road *self = context;
+    mpi_backend *self = context;
     rondel_route *route = &self->route;
 
     route->batch = batch;
-    rondel__cursor_prepare(&route->kernel, route->site->isa, batch,
+    rondel__cursor_prepare(&route->kernel, route->ctx->isa, batch,
                            route->placement->size);
     self->schedule = batch->partials ? &rondel__mpi_allreduce_partials
                                      : schedules[batch->collective];
@@ -108,12 +108,12 @@ static void abandon(rondel_lane *lane)
         return;
     lane->inbox = NULL;
     if (lane->berths.base)
-        rondel__segment_pin(lane->route->site->node);
+        rondel__segment_pin(lane->route->ctx->node);
 }
 
 static void mpi_cancel(void *context)
 {
-    road *self = context;
+    mpi_backend *self = context;
 
     for (int i = 0; i < RONDEL_LANES; i++)
         abandon(&self->lanes[i]);
@@ -121,7 +121,7 @@ static void mpi_cancel(void *context)
 
 static void mpi_close(void *context)
 {
-    road *self = context;
+    mpi_backend *self = context;
 
     for (int i = 0; i < RONDEL_LANES; i++) {
         free(self->lanes[i].inbox);
@@ -160,21 +160,21 @@ static bool open_lane(rondel_lane *lane, rondel_route *route, int index)
         rondel_berth *mine;
 
         lane->berths =
-            rondel__segment_reserve(route->site->node, berth_bytes(route));
+            rondel__segment_reserve(route->ctx->node, berth_bytes(route));
         mine = rondel__region_at(lane->berths, route->placement->local_rank);
         lane->wire = mine->wire;
     }
     return true;
 }
 
-static void plan_route(rondel_route *route, const rondel_site *site)
+static void plan_route(rondel_route *route, const rondel_backend_context *ctx)
 {
-    const rondel_placement *placement = site->placement;
+    const rondel_placement *placement = ctx->placement;
 
-    route->site = site;
+    route->ctx = ctx;
     route->placement = placement;
     route->local =
-        site->segment ? &rondel__local_segment : &rondel__local_messages;
+        ctx->segment ? &rondel__local_segment : &rondel__local_messages;
     route->least_local = rondel__placement_least_local(placement);
     for (int node = 0; node < placement->node_count; node++) {
         int ranks =
@@ -184,7 +184,7 @@ static void plan_route(rondel_route *route, const rondel_site *site)
             route->most_local = ranks;
     }
     route->buffer_bytes = rondel__round_up(
-        rondel__max(site->chunk_bytes,
+        rondel__max(ctx->chunk_bytes,
                     (size_t)placement->size * RONDEL_MAX_PARTIAL_BYTES),
         RONDEL_LINE_BYTES);
 }
@@ -201,26 +201,26 @@ static void fill_rota(rondel_route *route)
                 *next++ = rondel__placement_rank(placement, node, local);
 }
 
-static size_t mpi_shared_bytes(const rondel_site *site)
+static size_t mpi_shared_bytes(const rondel_backend_context *ctx)
 {
     rondel_route route = {0};
 
-    plan_route(&route, site);
-    return site->segment ? RONDEL_LANES * berth_bytes(&route) : 0;
+    plan_route(&route, ctx);
+    return ctx->segment ? RONDEL_LANES * berth_bytes(&route) : 0;
 }
 
-static rondel_status mpi_open(const rondel_site *site, void **out)
+static rondel_status mpi_open(const rondel_backend_context *ctx, void **out)
 {
-    road *self = calloc(1, sizeof *self);
+    mpi_backend *self = calloc(1, sizeof *self);
     bool complete;
 
     *out = NULL;
     if (!self)
         return rondel__no_memory("the MPI path");
-    plan_route(&self->route, site);
-    self->route.rota = calloc((size_t)site->placement->size, sizeof(int));
+    plan_route(&self->route, ctx);
+    self->route.rota = calloc((size_t)ctx->placement->size, sizeof(int));
     self->route.wires =
-        calloc((size_t)site->placement->local_size, sizeof(void *));
+        calloc((size_t)ctx->placement->local_size, sizeof(void *));
     complete = self->route.wires && self->route.rota;
     for (int i = 0; i < RONDEL_LANES; i++)
         complete &= open_lane(&self->lanes[i], &self->route, i);

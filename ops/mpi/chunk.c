@@ -9,8 +9,8 @@ static void track(rondel_lane *lane, int code, const char *call)
 
 static int tag_at(const rondel_lane *lane, int receiver)
 {
-    return rondel__site_tag(lane->route->site, receiver,
-                            RONDEL_TAG_FIRST_LANE + lane->index);
+    return rondel__backend_tag(lane->route->ctx, receiver,
+                               RONDEL_TAG_FIRST_LANE + lane->index);
 }
 
 /* MPI completes a short send at once, and queues it at the receiver. A rank
@@ -27,7 +27,7 @@ void rondel__lane_send(rondel_lane *lane, int rank, const char *data,
               (paced ? MPI_Issend : MPI_Isend)(
                   data, (int)bytes, MPI_BYTE,
                   route->placement->world_rank[rank], tag_at(lane, rank),
-                  route->site->data, &lane->requests[lane->request_count]),
+                  route->ctx->data, &lane->requests[lane->request_count]),
               paced ? "MPI_Issend" : "MPI_Isend");
 }
 
@@ -39,7 +39,7 @@ void rondel__lane_receive(rondel_lane *lane, int rank, char *data, size_t bytes)
         track(lane,
               MPI_Irecv(data, (int)bytes, MPI_BYTE,
                         route->placement->world_rank[rank],
-                        tag_at(lane, route->placement->rank), route->site->data,
+                        tag_at(lane, route->placement->rank), route->ctx->data,
                         &lane->requests[lane->request_count]),
               "MPI_Irecv");
 }

@@ -70,7 +70,7 @@ typedef struct rondel_berth {
 
 /* What the lanes share. */
 typedef struct rondel_route {
-    const rondel_site *site;
+    const rondel_backend_context *ctx;
     const rondel_placement *placement;
     const rondel_local *local;
     size_t buffer_bytes;

@@ -18,7 +18,7 @@ static void mark(rondel_lane *lane, rondel_mark what)
 
     atomic_store_explicit(&mine->marks[what].turn, lane->turn,
                           memory_order_release);
-    rondel__segment_notify(lane->route->site->node);
+    rondel__segment_notify(lane->route->ctx->node);
 }
 
 static void await(rondel_lane *lane, rondel_mark what, int from, int to,

@@ -21,7 +21,7 @@ static void fire(rondel_shm *shm)
 
     shm->shots++;
     shot = shot_of(shm, shm->rank);
-    rondel__express_pack(&shm->kernel, shm->batch, shot->wire);
+    rondel__oneshot_pack(&shm->kernel, shm->batch, shot->wire);
     atomic_store_explicit(&shot->number, shm->shots, memory_order_release);
     shm->left[RONDEL_PACKED] = 0;
     rondel__segment_notify(shm->node);
@@ -40,7 +40,7 @@ rondel_progress rondel__shm_one_shot(rondel_shm *shm)
             return RONDEL_BLOCKED;
         shm->wires[rank] = shot->wire;
     }
-    rondel__express_reduce(&shm->kernel, shm->batch, shm->wires, shm->rank);
+    rondel__oneshot_reduce(&shm->kernel, shm->batch, shm->wires, shm->rank);
     return RONDEL_DONE;
 }
 

@@ -37,22 +37,23 @@ void rondel__shm_publish(rondel_shm *shm, rondel_shm_stage stage)
                           ++shm->mine[stage], memory_order_release);
 }
 
-static size_t shard_bytes(const rondel_site *site)
+static size_t shard_bytes(const rondel_backend_context *ctx)
 {
     return rondel__round_up(
-        rondel__divide_up(site->chunk_bytes, (size_t)site->placement->size),
+        rondel__divide_up(ctx->chunk_bytes, (size_t)ctx->placement->size),
         RONDEL_LINE_BYTES);
 }
 
-static size_t shm_shared_bytes(const rondel_site *site)
+static size_t shm_shared_bytes(const rondel_backend_context *ctx)
 {
     return sizeof(rondel_shm_part) +
-           (size_t)site->placement->size * shard_bytes(site) * RONDEL_SHM_DEPTH;
+           (size_t)ctx->placement->size * shard_bytes(ctx) * RONDEL_SHM_DEPTH;
 }
 
-static rondel_status shm_backend_open(const rondel_site *site, void **self)
+static rondel_status shm_backend_open(const rondel_backend_context *ctx,
+                                      void **self)
 {
-    int size = site->placement->size;
+    int size = ctx->placement->size;
     rondel_shm *shm =
         calloc(1, sizeof *shm + (size_t)size *
                                     (sizeof(void *) + sizeof(rondel_shm_link)));
@@ -61,12 +62,12 @@ static rondel_status shm_backend_open(const rondel_site *site, void **self)
     if (!shm)
         return rondel__no_memory("the shared-memory path");
     shm->links = (rondel_shm_link *)&shm->wires[size];
-    shm->node = site->node;
-    shm->parts = rondel__segment_reserve(site->node, shm_shared_bytes(site));
-    shm->isa = site->isa;
-    shm->rank = site->placement->rank;
+    shm->node = ctx->node;
+    shm->parts = rondel__segment_reserve(ctx->node, shm_shared_bytes(ctx));
+    shm->isa = ctx->isa;
+    shm->rank = ctx->placement->rank;
     shm->size = size;
-    shm->shard_bytes = shard_bytes(site);
+    shm->shard_bytes = shard_bytes(ctx);
     return RONDEL_OK;
 }
 
@@ -79,7 +80,7 @@ static void shm_start(void *self, const rondel_batch *batch)
         shm->cursors[stage] = rondel__cursor_start(batch);
         shm->left[stage] = batch->count;
     }
-    if (rondel__express_prepare(&shm->kernel, shm->isa, batch, shm->size)) {
+    if (rondel__oneshot_prepare(&shm->kernel, shm->isa, batch, shm->size)) {
         shm->step = rondel__shm_one_shot;
         return;
     }

@@ -3,22 +3,22 @@
 #include "ops/cpu/fpmode.h"
 #include "ops/cursor.h"
 
-bool rondel__express_prepare(rondel_kernel *kernel, const rondel_isa *isa,
+bool rondel__oneshot_prepare(rondel_kernel *kernel, const rondel_isa *isa,
                              const rondel_batch *batch, int ranks)
 {
     uint64_t bytes;
 
     if ((batch->collective != RONDEL_ALLREDUCE &&
          batch->collective != RONDEL_REDUCE) ||
-        batch->memory != RONDEL_HOST || batch->count > RONDEL_EXPRESS_BYTES)
+        batch->memory != RONDEL_HOST || batch->count > RONDEL_ONESHOT_BYTES)
         return false;
     rondel__kernel_prepare(kernel, isa, &batch->reduction, ranks);
     bytes = batch->count * kernel->wire_bytes;
-    return bytes <= RONDEL_EXPRESS_BYTES &&
-           bytes * (uint64_t)ranks <= RONDEL_EXPRESS_TOTAL_BYTES;
+    return bytes <= RONDEL_ONESHOT_BYTES &&
+           bytes * (uint64_t)ranks <= RONDEL_ONESHOT_TOTAL_BYTES;
 }
 
-void rondel__express_pack(const rondel_kernel *kernel,
+void rondel__oneshot_pack(const rondel_kernel *kernel,
                           const rondel_batch *batch, char *wire)
 {
     rondel_cursor cursor = rondel__cursor_start(batch);
@@ -34,12 +34,12 @@ void rondel__express_pack(const rondel_kernel *kernel,
     rondel__fpmode_leave(&mode);
 }
 
-void rondel__express_reduce(const rondel_kernel *kernel,
+void rondel__oneshot_reduce(const rondel_kernel *kernel,
                             const rondel_batch *batch, const void **wires,
                             int rank)
 {
     rondel_cursor cursor = rondel__cursor_start(batch);
-    char scratch[RONDEL_EXPRESS_BYTES];
+    char scratch[RONDEL_ONESHOT_BYTES];
     rondel_fpmode mode;
 
     rondel__fpmode_enter(&mode);

@@ -28,9 +28,9 @@ typedef struct rack {
     _Alignas(RONDEL_LINE_BYTES) char buffers[SLOTS][FRAME_BYTES];
 } rack;
 
-typedef struct shm_conduit {
-    rondel_conduit conduit;
-    const rondel_site *site;
+typedef struct shm_p2p {
+    rondel_p2p_backend backend;
+    const rondel_backend_context *ctx;
     rondel_region racks;
     int place, places;
     bool roused;       /* the peers, since a slot was last free */
@@ -40,9 +40,9 @@ typedef struct shm_conduit {
     struct {
         uint8_t sent, received;
     } counts[]; /* [places] */
-} shm_conduit;
+} shm_p2p;
 
-size_t rondel__shm_conduit_bytes(void)
+size_t rondel__shm_p2p_bytes(void)
 {
     return sizeof(rack);
 }
@@ -50,7 +50,7 @@ size_t rondel__shm_conduit_bytes(void)
 /* ---- Slots ---- */
 
 /* Gives the number of the buffer itself. */
-static stamp load(const shm_conduit *self, int place, int slot)
+static stamp load(const shm_p2p *self, int place, int slot)
 {
     rack *at = rondel__region_at(self->racks, place);
     stamp seen = atomic_load_explicit(&at->stamps[slot], memory_order_acquire);
@@ -59,7 +59,7 @@ static stamp load(const shm_conduit *self, int place, int slot)
     return seen;
 }
 
-static void store(const shm_conduit *self, int place, int slot, stamp value)
+static void store(const shm_p2p *self, int place, int slot, stamp value)
 {
     rack *at = rondel__region_at(self->racks, place);
 
@@ -72,7 +72,7 @@ static bool is_full(stamp slot)
     return slot.size == FRAME_BYTES;
 }
 
-static char *buffer_of(const shm_conduit *self, stamp slot)
+static char *buffer_of(const shm_p2p *self, stamp slot)
 {
     rack *at = rondel__region_at(self->racks, (int)(slot.buffer / SLOTS));
 
@@ -80,7 +80,7 @@ static char *buffer_of(const shm_conduit *self, stamp slot)
 }
 
 /* Of this rank's own, starting with the last that was. It becomes `claimed`. */
-static bool find_free(shm_conduit *self, stamp *slot)
+static bool find_free(shm_p2p *self, stamp *slot)
 {
     for (int tries = 0; tries < SLOTS; tries++) {
         *slot = load(self, self->place, self->claimed);
@@ -96,18 +96,18 @@ static bool find_free(shm_conduit *self, stamp *slot)
 /* A full frame is data, which its receiver is waiting for. If there is none,
  * the slots may be held by peers that are idle and will not look for a while.
  */
-static void rouse_peers(shm_conduit *self)
+static void rouse_peers(shm_p2p *self)
 {
     for (int slot = 0; slot < SLOTS; slot++)
         if (is_full(load(self, self->place, slot)))
             return;
-    rondel__segment_notify_all(self->site->node);
+    rondel__segment_notify_all(self->ctx->node);
     self->roused = true;
 }
 
-static char *shm_claim(rondel_conduit *conduit)
+static char *shm_claim(rondel_p2p_backend *backend)
 {
-    shm_conduit *self = (shm_conduit *)conduit;
+    shm_p2p *self = (shm_p2p *)backend;
 
     if (find_free(self, &self->blank)) {
         self->roused = false;
@@ -118,22 +118,22 @@ static char *shm_claim(rondel_conduit *conduit)
     return NULL;
 }
 
-static void shm_send(rondel_conduit *conduit, int peer, size_t bytes)
+static void shm_send(rondel_p2p_backend *backend, int peer, size_t bytes)
 {
-    shm_conduit *self = (shm_conduit *)conduit;
-    int place = rondel__site_neighbour(self->site, peer);
+    shm_p2p *self = (shm_p2p *)backend;
+    int place = rondel__backend_local_rank(self->ctx, peer);
 
     store(self, self->place, self->claimed,
           (stamp){(unsigned)place + 1, self->counts[place].sent++, bytes,
                   self->blank.buffer});
-    rondel__segment_notify(self->site->node);
+    rondel__segment_notify(self->ctx->node);
 }
 
 /* ---- Receiving ---- */
 
-static bool look_at(shm_conduit *self, int place, rondel_frame *frame)
+static bool look_at(shm_p2p *self, int place, rondel_frame *frame)
 {
-    const rondel_placement *placement = self->site->placement;
+    const rondel_placement *placement = self->ctx->placement;
 
     for (self->found = 0; self->found < SLOTS; self->found++) {
         stamp seen = load(self, place, self->found);
@@ -153,9 +153,9 @@ static bool look_at(shm_conduit *self, int place, rondel_frame *frame)
 }
 
 /* Senders take turns. */
-static bool shm_peek(rondel_conduit *conduit, rondel_frame *frame)
+static bool shm_peek(rondel_p2p_backend *backend, rondel_frame *frame)
 {
-    shm_conduit *self = (shm_conduit *)conduit;
+    shm_p2p *self = (shm_p2p *)backend;
 
     for (int tries = 0; tries < self->places; tries++) {
         self->sender = self->sender + 1 < self->places ? self->sender + 1 : 0;
@@ -165,9 +165,9 @@ static bool shm_peek(rondel_conduit *conduit, rondel_frame *frame)
     return false;
 }
 
-static void shm_consume(rondel_conduit *conduit)
+static void shm_consume(rondel_p2p_backend *backend)
 {
-    shm_conduit *self = (shm_conduit *)conduit;
+    shm_p2p *self = (shm_p2p *)backend;
     stamp read = {.buffer = self->arrival.buffer};
     stamp spare;
 
@@ -177,32 +177,32 @@ static void shm_consume(rondel_conduit *conduit)
         spare = read;
     store(self, self->sender, self->found, spare);
     self->counts[self->sender].received++;
-    rondel__segment_notify(self->site->node);
+    rondel__segment_notify(self->ctx->node);
 }
 
 /* ---- Life ---- */
 
-static void shm_close(rondel_conduit *conduit)
+static void shm_close(rondel_p2p_backend *backend)
 {
-    free(conduit);
+    free(backend);
 }
 
-rondel_status rondel__shm_conduit_open(const rondel_site *site,
-                                       rondel_conduit **conduit)
+rondel_status rondel__shm_p2p_open(const rondel_backend_context *ctx,
+                                   rondel_p2p_backend **backend)
 {
-    static const rondel_conduit_ops ops = {"shm",    shm_claim,   shm_send,
-                                           shm_peek, shm_consume, shm_close};
-    int places = site->segment ? site->placement->local_size : 1;
-    shm_conduit *self =
+    static const rondel_p2p_ops ops = {"shm",    shm_claim,   shm_send,
+                                       shm_peek, shm_consume, shm_close};
+    int places = ctx->segment ? ctx->placement->local_size : 1;
+    shm_p2p *self =
         calloc(1, sizeof *self + (size_t)places * sizeof *self->counts);
 
     if (!self)
         return rondel__no_memory("sends and receives");
-    self->conduit = (rondel_conduit){&ops, .frame_bytes = FRAME_BYTES};
-    self->site = site;
-    self->racks = rondel__segment_reserve(site->node, sizeof(rack));
-    self->place = rondel__site_neighbour(site, site->placement->rank);
+    self->backend = (rondel_p2p_backend){&ops, .frame_bytes = FRAME_BYTES};
+    self->ctx = ctx;
+    self->racks = rondel__segment_reserve(ctx->node, sizeof(rack));
+    self->place = rondel__backend_local_rank(ctx, ctx->placement->rank);
     self->places = places;
-    *conduit = &self->conduit;
+    *backend = &self->backend;
     return RONDEL_OK;
 }

@@ -25,7 +25,7 @@ typedef enum rondel_shm_stage {
 /* A small contribution. Its first bytes arrive with the number. */
 typedef struct rondel_shm_shot {
     _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t number;
-    char wire[RONDEL_EXPRESS_BYTES];
+    char wire[RONDEL_ONESHOT_BYTES];
 } rondel_shm_shot;
 
 /* One rank's part. Only its owner writes the counters and the shots. */

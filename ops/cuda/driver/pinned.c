@@ -5,7 +5,7 @@
 rondel_status rondel__pinned_open(rondel_pinned *pinned,
                                   const rondel_cuda *cuda, size_t bytes)
 {
-    const rondel_topology *topology = cuda->links.topology;
+    const rondel_topology *topology = cuda->params.topology;
     char *data;
     rondel_status status;
 
@@ -27,6 +27,6 @@ void rondel__pinned_close(rondel_pinned *pinned, const rondel_cuda *cuda)
     if (!pinned->data)
         return;
     cuda->driver.cuMemHostUnregister(pinned->data);
-    hwloc_free(cuda->links.topology->machine, pinned->data, pinned->bytes);
+    hwloc_free(cuda->params.topology->machine, pinned->data, pinned->bytes);
     pinned->data = NULL;
 }

@@ -30,7 +30,7 @@ static rondel_bus_id bus_id_of(const rondel_cuda_driver *driver, int ordinal)
 
 static rondel_cuda *world_of(rondel_cuda *cuda)
 {
-    return cuda->links.world ? cuda->links.world : cuda;
+    return cuda->params.world ? cuda->params.world : cuda;
 }
 
 static rondel_status count_gpus(const rondel_cuda *cuda, int *count)
@@ -70,7 +70,7 @@ static rondel_status guess(rondel_cuda *cuda, int *ordinal)
         return RONDEL_OK;
     status = count_gpus(cuda, &count);
     for (int i = 0; status == RONDEL_OK && i < count; i++) {
-        int next = (world->links.site->placement->local_rank + i) % count;
+        int next = (world->params.ctx->placement->local_rank + i) % count;
         int evidence = evidence_for(&cuda->driver, next);
 
         if (evidence > best) {
@@ -95,7 +95,7 @@ static rondel_status open_gpu(rondel_cuda *cuda, int wanted)
     if (wanted != RONDEL_ANY_GPU)
         world_of(cuda)->usual_gpu = wanted;
     id = bus_id_of(&cuda->driver, ordinal);
-    rondel__gpu_affinity_find(cuda->links.topology, &id, 1, &cuda->near);
+    rondel__gpu_affinity_find(cuda->params.topology, &id, 1, &cuda->near);
     return RONDEL_OK;
 }
 
@@ -117,9 +117,9 @@ rondel_status rondel__cuda_use_gpu(rondel_cuda *cuda, int ordinal)
     return status;
 }
 
-rondel_status rondel__cuda_suggest(rondel_cuda *cuda, int *ordinal)
+rondel_status rondel__cuda_suggest_gpu(rondel_cuda *cuda, int *ordinal)
 {
-    const rondel_placement *placement = cuda->links.site->placement;
+    const rondel_placement *placement = cuda->params.ctx->placement;
     rondel_status status = rondel__cuda_load_driver(cuda);
     rondel_bus_id *ids;
     int count = 0;
@@ -133,7 +133,7 @@ rondel_status rondel__cuda_suggest(rondel_cuda *cuda, int *ordinal)
         return rondel__no_memory("the list of GPUs");
     for (int i = 0; i < count; i++)
         ids[i] = bus_id_of(&cuda->driver, i);
-    status = rondel__gpu_affinity_assign(cuda->links.topology, ids, count,
+    status = rondel__gpu_affinity_assign(cuda->params.topology, ids, count,
                                          placement->local_rank,
                                          placement->local_size, ordinal);
     free(ids);

@@ -15,7 +15,7 @@
 enum { RONDEL_ANY_GPU = -1 };
 
 struct rondel_cuda {
-    rondel_cuda_links links;
+    rondel_cuda_params params;
     int rank, size;
     atomic_int usual_gpu; /* the world's: where any group's tensors were */
 

@@ -11,7 +11,7 @@
 
 static const rondel_placement *placement_of(const rondel_cuda *cuda)
 {
-    return cuda->links.site->placement;
+    return cuda->params.ctx->placement;
 }
 
 /* ---- Rounds ---- */

@@ -308,7 +308,7 @@ static bool load(rondel_cuda *cuda)
 
 static bool check_shm(rondel_cuda *cuda)
 {
-    uint64_t ranks = (uint64_t)cuda->links.site->placement->local_size;
+    uint64_t ranks = (uint64_t)cuda->params.ctx->placement->local_size;
     uint64_t free_bytes = 0;
     struct statvfs folder;
 
@@ -326,7 +326,7 @@ static bool check_shm(rondel_cuda *cuda)
 
 static bool compare_cards(rondel_cuda *cuda)
 {
-    const int *world_rank = cuda->links.site->placement->world_rank;
+    const int *world_rank = cuda->params.ctx->placement->world_rank;
     const rondel_card *cards = cuda->election.cards, *own = &cards[cuda->rank];
 
     for (int rank = 0; rank < cuda->size && cuda->status == RONDEL_OK; rank++) {
@@ -374,7 +374,7 @@ static rondel_progress call_to_connect(rondel_cuda *cuda, rondel_round *round)
 static bool connect_ranks(rondel_cuda *cuda)
 {
     cuda->nccl_deadline_ns = rondel__deadline_in(
-        cuda->links.site->settings->nccl_seconds * RONDEL_SECOND);
+        cuda->params.ctx->settings->nccl_seconds * RONDEL_SECOND);
     return by_porter(cuda, call_to_connect);
 }
 
@@ -387,7 +387,7 @@ static bool in_time(rondel_cuda *cuda, bool done)
             RONDEL_ERR_TIMEOUT,
             "NCCL did not connect in %" PRIu64 " s (RONDEL_NCCL_SECONDS); "
             "NCCL_DEBUG=INFO shows the interfaces that it tries",
-            cuda->links.site->settings->nccl_seconds);
+            cuda->params.ctx->settings->nccl_seconds);
     return done;
 }
 

@@ -17,11 +17,12 @@
 #define UNMAP_PATIENCE_NS RONDEL_SECOND
 
 /* There must be a line for every window that a round can have. */
-static void choose_sizes(rondel_buffers *buffers, const rondel_site *site)
+static void choose_sizes(rondel_buffers *buffers,
+                         const rondel_backend_context *ctx)
 {
-    size_t least = 2 * (size_t)site->placement->size * RONDEL_LINE_BYTES;
+    size_t least = 2 * (size_t)ctx->placement->size * RONDEL_LINE_BYTES;
     size_t wanted =
-        rondel__round_up(site->settings->gpu_buffer_bytes, RONDEL_LINE_BYTES);
+        rondel__round_up(ctx->settings->gpu_buffer_bytes, RONDEL_LINE_BYTES);
 
     buffers->buffer_bytes = rondel__max(wanted, least);
     buffers->staging_bytes =
@@ -83,7 +84,7 @@ rondel_status rondel__buffers_open(rondel_cuda *cuda)
     rondel_status status =
         rondel__pinned_open(&buffers->probe, cuda, sizeof buffers->expected);
 
-    choose_sizes(buffers, cuda->links.site);
+    choose_sizes(buffers, cuda->params.ctx);
     for (int i = 0; i < RONDEL_GPU_DEPTH && status == RONDEL_OK; i++)
         status = open_round(&buffers->rounds[i], cuda);
     if (status == RONDEL_OK && !buffers->memory)

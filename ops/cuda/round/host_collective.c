@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-rondel_status rondel__haul_init(rondel_haul *haul, const rondel_path *host,
-                                int size)
+rondel_status rondel__haul_init(rondel_haul *haul,
+                                const rondel_backend_instance *host, int size)
 {
     size_t flows = 2 * (size_t)size;
 
@@ -56,7 +56,7 @@ void rondel__haul_slice(rondel_haul *haul, int rank, rondel_span span)
 
 rondel_progress rondel__haul_poll(rondel_haul *haul, rondel_status *status)
 {
-    const rondel_path *host = haul->host;
+    const rondel_backend_instance *host = haul->host;
     rondel_status outcome = RONDEL_OK;
     rondel_progress progress;
 

@@ -5,7 +5,7 @@
 #include "ops/backend.h"
 
 typedef struct rondel_haul {
-    const rondel_path *host;
+    const rondel_backend_instance *host;
     int size;
     bool running;
     rondel_batch batch;
@@ -14,8 +14,8 @@ typedef struct rondel_haul {
 } rondel_haul;
 
 /* Call rondel__haul_destroy() whatever it returns. */
-rondel_status rondel__haul_init(rondel_haul *haul, const rondel_path *host,
-                                int size);
+rondel_status rondel__haul_init(rondel_haul *haul,
+                                const rondel_backend_instance *host, int size);
 void rondel__haul_destroy(rondel_haul *haul);
 
 /* Begin a batch. If it has flows, each is then set, with at most `whole.count`

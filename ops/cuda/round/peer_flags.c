@@ -16,12 +16,13 @@ size_t rondel__bulletin_bytes(void)
     return sizeof(notice);
 }
 
-void rondel__bulletin_open(rondel_bulletin *bulletin, const rondel_site *site)
+void rondel__bulletin_open(rondel_bulletin *bulletin,
+                           const rondel_backend_context *ctx)
 {
-    bulletin->node = site->node;
-    bulletin->notices = rondel__segment_reserve(site->node, sizeof(notice));
-    bulletin->place = rondel__site_neighbour(site, site->placement->rank);
-    bulletin->places = site->segment ? site->placement->local_size : 1;
+    bulletin->node = ctx->node;
+    bulletin->notices = rondel__segment_reserve(ctx->node, sizeof(notice));
+    bulletin->place = rondel__backend_local_rank(ctx, ctx->placement->rank);
+    bulletin->places = ctx->segment ? ctx->placement->local_size : 1;
 }
 
 void rondel__bulletin_post(const rondel_bulletin *bulletin,

@@ -17,7 +17,8 @@ typedef struct rondel_bulletin {
 } rondel_bulletin;
 
 size_t rondel__bulletin_bytes(void);
-void rondel__bulletin_open(rondel_bulletin *bulletin, const rondel_site *site);
+void rondel__bulletin_open(rondel_bulletin *bulletin,
+                           const rondel_backend_context *ctx);
 
 /* This rank's GPU has taken that many rounds, of all batches, past a stage. */
 void rondel__bulletin_post(const rondel_bulletin *bulletin,

@@ -27,14 +27,15 @@ static void choose_codec(rondel_gpu_route *route)
 }
 
 /* Both paths must give the same bits, so the CPU's kernel says how. */
-static void learn_arithmetic(rondel_gpu_route *route, const rondel_site *site)
+static void learn_arithmetic(rondel_gpu_route *route,
+                             const rondel_backend_context *ctx)
 {
-    int size = site->placement->size;
+    int size = ctx->placement->size;
     rondel_kernel kernel;
     rondel_fpmode mode;
 
     rondel__fpmode_enter(&mode);
-    rondel__kernel_prepare(&kernel, site->isa, &route->wire, size);
+    rondel__kernel_prepare(&kernel, ctx->isa, &route->wire, size);
     rondel__kernel_identity(&kernel, &route->identity,
                             sizeof route->identity / kernel.wire_bytes);
     rondel__fpmode_leave(&mode);
@@ -83,7 +84,7 @@ void rondel__cutter_plan(rondel_cuda *cuda)
                                 .shards = 1,
                                 .room_bytes = cuda->buffers.buffer_bytes};
     choose_codec(route);
-    learn_arithmetic(route, cuda->links.site);
+    learn_arithmetic(route, cuda->params.ctx);
     route->length =
         longest_flow(batch, cuda->size, rondel_dtype_bytes(route->wire.dtype));
     cuda->path->plan(cuda, route);
@@ -245,7 +246,7 @@ static void gather(rondel_mover *moves, const rondel_cuda *cuda,
 
 void rondel__round_unpack(rondel_cuda *cuda, rondel_round *round)
 {
-    const rondel_placement *placement = cuda->links.site->placement;
+    const rondel_placement *placement = cuda->params.ctx->placement;
     const rondel_scheme *scheme = round->route.scheme;
     rondel_mover moves = {
         rondel__cuda_queue(cuda, RONDEL_STAGE_UNPACK), round->route.unpack,
