@@ -4,7 +4,9 @@ libengine_la_SOURCES += \
 	coordinator/api/group_create.c \
 	coordinator/api/query.c \
 	coordinator/api/setup.c \
-	coordinator/api/submit.c coordinator/api/submit.h
+	coordinator/api/submit.c coordinator/api/submit.h \
+	coordinator/api/timeline.c \
+	coordinator/api/wait.c
 
 libengine_la_SOURCES += \
 	coordinator/call/arguments.c coordinator/call/arguments.h \
@@ -45,14 +47,15 @@ libengine_la_SOURCES += \
 	coordinator/protocol/wire.h
 
 libengine_la_SOURCES += \
-	coordinator/request/counters.c coordinator/request/counters.h \
+	coordinator/request/context.h \
+	coordinator/request/flight_json.c \
 	coordinator/request/flight_recorder.c coordinator/request/flight_recorder.h \
 	coordinator/request/history.h \
-	coordinator/request/logbook.c coordinator/request/logbook.h \
 	coordinator/request/pool.c coordinator/request/pool.h \
+	coordinator/request/queue.c coordinator/request/queue.h \
 	coordinator/request/request.c coordinator/request/request.h \
-	coordinator/request/submission.c \
-	coordinator/request/trace_events.c coordinator/request/trace_events.h
+	coordinator/request/trace_events.c coordinator/request/trace_events.h \
+	coordinator/request/wake.c
 
 libengine_la_SOURCES += \
 	coordinator/run/flows.c coordinator/run/flows.h \

@@ -16,61 +16,50 @@ static rondel_engine *create(void)
 
     if (!engine)
         return NULL;
-    engine->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    engine->tracing_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    engine->context.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    engine->context.tracing_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     engine->stop_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    engine->progress.changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    STAILQ_INIT(&engine->progress.callbacks);
+    engine->context.wake.changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    STAILQ_INIT(&engine->context.wake.callbacks);
+    engine->context.queues = &engine->groups.world.queue;
+    engine->groups.context = &engine->context;
+    engine->progress.context = engine->watchdog.context = &engine->context;
+    engine->progress.groups = engine->watchdog.groups = &engine->groups;
     return engine;
 }
 
 static void destroy(rondel_engine *engine)
 {
-    pthread_cond_destroy(&engine->progress.changed);
-    pthread_mutex_destroy(&engine->tracing_lock);
+    pthread_cond_destroy(&engine->context.wake.changed);
+    pthread_mutex_destroy(&engine->context.tracing_lock);
     pthread_mutex_destroy(&engine->stop_lock);
-    pthread_mutex_destroy(&engine->lock);
+    pthread_mutex_destroy(&engine->context.lock);
     free(engine);
 }
 
 void rondel__engine_let_go(rondel_engine *engine)
 {
-    bool finished = rondel__pool_is_finished(&engine->pool);
+    bool finished = rondel__pool_is_finished(&engine->context.pool);
 
-    rondel__engine_unlock(engine);
+    rondel__unlock(&engine->context);
     if (finished)
         destroy(engine);
-}
-
-void rondel__engine_unlock_and_wake(rondel_engine *engine)
-{
-    rondel_progress_state *progress = &engine->progress;
-    unsigned sleepers = progress->to_wake;
-
-    progress->to_wake = 0;
-    progress->rings++; /* a shutdown keeps the bells until this is undone */
-    pthread_mutex_unlock(&engine->lock);
-    if (sleepers & 1U << RONDEL_SLEEPER_CALLER)
-        rondel__segment_wake(engine->node, RONDEL_SLEEPER_CALLER);
-    if (sleepers & 1U << RONDEL_SLEEPER_THREAD)
-        rondel__segment_wake(engine->node, RONDEL_SLEEPER_THREAD);
-    progress->rings--;
 }
 
 /* Say goodbye, and wait until the peers have done with this rank. */
 static void stop(rondel_engine *engine, const char *how)
 {
-    rondel__engine_lock(engine);
-    rondel__roster_leave(engine, RONDEL_ERR_SHUTDOWN, "rank %d %s",
-                         engine->log.rank, how);
-    rondel__engine_unlock(engine);
+    rondel__lock(&engine->context);
+    rondel__groups_leave(&engine->groups, RONDEL_ERR_SHUTDOWN, "rank %d %s",
+                         engine->context.log.rank, how);
+    rondel__unlock(&engine->context);
     /* A callback that calls exit() must not wait for whoever is joining it. */
-    if (rondel__progress_in_callback(engine)) {
-        rondel__progress_take_over(engine);
+    if (rondel__progress_in_callback(&engine->progress)) {
+        rondel__progress_take_over(&engine->progress);
         return;
     }
     pthread_mutex_lock(&engine->stop_lock);
-    rondel__progress_stop(engine);
+    rondel__progress_stop(&engine->progress);
     rondel__watchdog_stop(&engine->watchdog);
     pthread_mutex_unlock(&engine->stop_lock);
 }
@@ -83,7 +72,7 @@ static void on_finalize(rondel_finalizer *finalizer)
         RONDEL_CONTAINER_OF(finalizer, rondel_engine, finalizer);
 
     stop(engine, "has exited");
-    if (engine->roster.abandoned.status != RONDEL_OK) {
+    if (engine->context.peer_lost.status != RONDEL_OK) {
         fflush(NULL);
         _exit(EXIT_FAILURE);
     }
@@ -93,11 +82,12 @@ static void on_finalize(rondel_finalizer *finalizer)
 /* A peer may have left the world already. */
 static void hand_over(rondel_engine *engine, MPI_Comm comm)
 {
-    rondel__engine_lock(engine);
-    rondel__exit_order_open(engine, comm, &engine->settings);
-    if (engine->world.end.status != RONDEL_OK)
-        rondel__exit_order_set_leader(engine, engine->world.end.rank);
-    rondel__engine_unlock(engine);
+    rondel__lock(&engine->context);
+    rondel__exit_order_open(engine, comm, &engine->context.settings);
+    if (engine->groups.world.queue.end.status != RONDEL_OK)
+        rondel__exit_order_set_leader(engine,
+                                      engine->groups.world.queue.end.rank);
+    rondel__unlock(&engine->context);
 }
 
 /* It takes the communicator over. */
@@ -239,7 +229,7 @@ rondel_status rondel_init_ranks(const int *ranks, size_t count,
 
 static rondel_status outcome_of_stop(const rondel_engine *engine)
 {
-    const rondel_notice *abandoned = &engine->roster.abandoned;
+    const rondel_notice *abandoned = &engine->context.peer_lost;
 
     return abandoned->status == RONDEL_OK
                ? RONDEL_OK
@@ -250,7 +240,7 @@ rondel_status rondel_stop(rondel_engine *engine)
 {
     if (!engine)
         return rondel__no_engine();
-    if (rondel__progress_in_callback(engine))
+    if (rondel__progress_in_callback(&engine->progress))
         return rondel__fail(RONDEL_ERR_STATE,
                             "a callback cannot shut its engine down");
     stop(engine, "has shut down");
@@ -261,13 +251,13 @@ rondel_status rondel_shutdown(rondel_engine *engine)
 {
     rondel_status status = rondel_stop(engine);
 
-    if (!engine || rondel__progress_in_callback(engine))
+    if (!engine || rondel__progress_in_callback(&engine->progress))
         return status;
     rondel__finalizer_disarm(&engine->finalizer);
     rondel__engine_tear_down(engine);
     status = outcome_of_stop(engine); /* tearing down may have set a message */
-    rondel__engine_lock(engine);
-    rondel__pool_close(&engine->pool);
+    rondel__lock(&engine->context);
+    rondel__pool_close(&engine->context.pool);
     rondel__engine_let_go(engine);
     return status;
 }
@@ -276,10 +266,11 @@ rondel_status rondel_abort(rondel_engine *engine, const char *reason)
 {
     if (!engine)
         return rondel__no_engine();
-    rondel__engine_lock(engine);
-    rondel__roster_leave(engine, RONDEL_ERR_ABORTED, "rank %d aborted: %s",
-                         engine->log.rank, reason ? reason : "no reason given");
-    rondel__engine_unlock(engine);
+    rondel__lock(&engine->context);
+    rondel__groups_leave(&engine->groups, RONDEL_ERR_ABORTED,
+                         "rank %d aborted: %s", engine->context.log.rank,
+                         reason ? reason : "no reason given");
+    rondel__unlock(&engine->context);
     return RONDEL_OK;
 }
 

@@ -8,18 +8,25 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-typedef rondel_founder founder;
+/* The state of a thread that is making a group. */
+typedef struct founder {
+    rondel_pending_group pending;
+    rondel_group *group; /* its `sentence` ends the meeting */
+    rondel_bootstrap meeting;
+    bool all_came, last_round;
+    uint64_t waited_ns; /* that count against its patience */
+} founder;
 
 /* Under the lock. Fails if a member is known to have left. */
 static rondel_status check_members(const founder *self)
 {
-    const rondel_engine *engine = self->group->engine;
-    const rondel_notice *end = &engine->roster.end;
+    const rondel_engine *engine = rondel__engine_of(self->group->queue.context);
+    const rondel_notice *end = &engine->groups.end;
 
     if (end->status == RONDEL_OK &&
-        rondel__placement_find(self->group->placement,
-                               engine->world.end.rank) >= 0)
-        end = &engine->world.end;
+        rondel__placement_find(self->group->queue.placement,
+                               engine->groups.world.queue.end.rank) >= 0)
+        end = &engine->groups.world.queue.end;
     return end->status == RONDEL_OK
                ? RONDEL_OK
                : rondel__fail(end->status, "%s", end->text);
@@ -30,7 +37,7 @@ static rondel_status check_members(const founder *self)
 static bool may_withdraw(const founder *self, const rondel_vigil *vigil)
 {
     return !self->last_round ||
-           (self->group->placement->rank == 0 && !vigil->sending);
+           (self->group->queue.placement->rank == 0 && !vigil->sending);
 }
 
 /* A member may take as long as it likes to come. But once the world has ended,
@@ -38,19 +45,19 @@ static bool may_withdraw(const founder *self, const rondel_vigil *vigil)
 static rondel_status be_patient(void *context, const rondel_vigil *vigil)
 {
     founder *self = context;
-    rondel_engine *engine = self->group->engine;
-    uint64_t seconds = engine->settings.shutdown_seconds;
+    rondel_engine *engine = rondel__engine_of(self->group->queue.context);
+    uint64_t seconds = engine->context.settings.shutdown_seconds;
     rondel_status status = RONDEL_OK;
 
-    rondel__engine_lock(engine);
+    rondel__lock(&engine->context);
     if (self->group->condemned)
         status =
             rondel__fail(RONDEL_ERR_TIMEOUT, "%s", self->group->sentence.text);
     else if (may_withdraw(self, vigil))
         status = check_members(self);
-    if (self->all_came || engine->world.end.status != RONDEL_OK)
+    if (self->all_came || engine->groups.world.queue.end.status != RONDEL_OK)
         self->waited_ns += vigil->passed_ns;
-    rondel__engine_unlock(engine);
+    rondel__unlock(&engine->context);
     if (status != RONDEL_OK || self->waited_ns < seconds * RONDEL_SECOND)
         return status;
     return rondel__fail(RONDEL_ERR_TIMEOUT,
@@ -62,20 +69,23 @@ static rondel_status be_patient(void *context, const rondel_vigil *vigil)
 static rondel_status enrol(founder *self)
 {
     rondel_group *group = self->group;
-    rondel_roster *roster = &group->engine->roster;
+    rondel_engine *engine = rondel__engine_of(group->queue.context);
     rondel_status status = check_members(self);
-    const founder *other = LIST_FIRST(&roster->founders);
+    const rondel_pending_group *other =
+        LIST_FIRST(&engine->context.pending_groups);
 
-    while (other && other->meeting.key != self->meeting.key)
+    while (other && other->key != self->meeting.key)
         other = LIST_NEXT(other, link);
     if (status == RONDEL_OK && other)
         status = rondel__fail(RONDEL_ERR_BUSY,
                               "another thread is making such a group");
     if (status != RONDEL_OK)
         return status;
-    group->tags[group->placement->rank] = rondel__roster_take_tags(roster);
-    self->born_ns = rondel__engine_now(group->engine);
-    LIST_INSERT_HEAD(&roster->founders, self, link);
+    group->tags[group->queue.placement->rank] =
+        rondel__groups_take_tags(&engine->groups);
+    self->pending.key = self->meeting.key;
+    self->pending.born_ns = rondel__coarse_now(&engine->context);
+    LIST_INSERT_HEAD(&engine->context.pending_groups, &self->pending, link);
     return RONDEL_OK;
 }
 
@@ -84,7 +94,7 @@ static rondel_status meet(founder *self)
     rondel_group *group = self->group;
     rondel_status status = RONDEL_OK;
 
-    if (group->tags[group->placement->rank] == 0)
+    if (group->tags[group->queue.placement->rank] == 0)
         status =
             rondel__fail(RONDEL_ERR_STATE,
                          "it is in %d groups, which is the limit: free some",
@@ -105,28 +115,29 @@ static rondel_status meet(founder *self)
  * send to its tags. */
 static void resign(founder *self, uint16_t tags, rondel_status status)
 {
-    rondel_engine *engine = self->group->engine;
+    rondel_engine *engine = rondel__engine_of(self->group->queue.context);
 
     if (status != RONDEL_OK)
         rondel__group_disconnect(self->group);
-    rondel__engine_lock(engine);
-    LIST_REMOVE(self, link);
+    rondel__lock(&engine->context);
+    LIST_REMOVE(&self->pending, link);
     if (status == RONDEL_OK)
-        rondel__roster_add(engine, self->group);
+        rondel__groups_add(&engine->groups, self->group);
     else if (!engine->desk.strays)
-        rondel__roster_return_tags(&engine->roster, tags);
+        rondel__groups_return_tags(&engine->groups, tags);
     if (engine->progress.stopping)
-        rondel__progress_nudge(engine);
-    rondel__engine_unlock(engine);
+        rondel__wake_owner(&engine->context);
+    rondel__unlock(&engine->context);
 }
 
 static rondel_status found(rondel_group *group)
 {
-    rondel_engine *engine = group->engine;
-    const rondel_placement *placement = group->placement;
+    rondel_engine *engine = rondel__engine_of(group->queue.context);
+    const rondel_placement *placement = group->queue.placement;
     founder self = {
         .group = group,
-        .on_main_thread = rondel__is_main_thread(),
+        .pending = {.queue = &group->queue,
+                    .on_main_thread = rondel__is_main_thread()},
         .meeting = {.desk = &engine->desk,
                     .key = rondel__hash(0, placement->world_rank,
                                         (size_t)placement->size * sizeof(int)),
@@ -136,10 +147,11 @@ static rondel_status found(rondel_group *group)
                     .context = &self}};
     rondel_status status;
 
-    rondel__explain_members(placement, group->label, sizeof group->label);
-    rondel__engine_lock(engine);
+    rondel__explain_members(placement, group->queue.label,
+                            sizeof group->queue.label);
+    rondel__lock(&engine->context);
     status = enrol(&self);
-    rondel__engine_unlock(engine);
+    rondel__unlock(&engine->context);
     if (status == RONDEL_OK) {
         uint16_t tags = group->tags[placement->rank];
 
@@ -147,7 +159,7 @@ static rondel_status found(rondel_group *group)
         resign(&self, tags, status);
     }
     if (status != RONDEL_OK)
-        rondel__set_error("cannot make the group of %s: %s", group->label,
+        rondel__set_error("cannot make the group of %s: %s", group->queue.label,
                           rondel_last_error());
     return status;
 }
@@ -159,21 +171,24 @@ static rondel_status allocate(rondel_engine *engine, const int *ranks,
     rondel_group *group = *out = calloc(1, sizeof *group);
     rondel_status status =
         group ? rondel__placement_select(&group->selection,
-                                         &engine->job.placement, ranks, count)
+                                         &engine->context.job.placement, ranks,
+                                         count)
               : rondel__no_memory("a group");
 
     if (status == RONDEL_OK) {
-        group->engine = engine;
-        group->placement = &group->selection;
+        group->queue.context = &engine->context;
+        group->world = &engine->groups.world;
+        group->queue.placement = &group->selection;
         group->tags = calloc(count, sizeof *group->tags);
         if (!group->tags)
             status = rondel__no_memory("a group");
     }
     if (status == RONDEL_ERR_NOMEM) {
-        rondel__engine_lock(engine);
-        rondel__group_leave(&engine->world, status, "rank %d is out of memory",
-                            engine->log.rank);
-        rondel__engine_unlock(engine);
+        rondel__lock(&engine->context);
+        rondel__queue_leave(&engine->groups.world.queue, status,
+                            "rank %d is out of memory",
+                            engine->context.log.rank);
+        rondel__unlock(&engine->context);
     }
     return status;
 }
@@ -194,7 +209,7 @@ rondel_status rondel_group_create(rondel_engine *engine, const int *ranks,
         return rondel__fail(RONDEL_ERR_INVALID,
                             "the list of the group's ranks is %s",
                             count ? "NULL" : "empty");
-    if (rondel__progress_in_callback(engine))
+    if (rondel__progress_in_callback(&engine->progress))
         return rondel__fail(RONDEL_ERR_STATE, "a callback cannot make a group");
     status = allocate(engine, ranks, count, &made);
     if (status == RONDEL_OK)
@@ -210,18 +225,20 @@ rondel_status rondel_group_create(rondel_engine *engine, const int *ranks,
 
 rondel_status rondel_group_free(rondel_group *group)
 {
-    rondel_engine *engine = group ? group->engine : NULL;
+    rondel_engine *engine;
 
     if (!group)
         return RONDEL_OK;
-    if (group == &engine->world)
+    engine = rondel__engine_of(group->queue.context);
+    if (group == group->world)
         return rondel__fail(RONDEL_ERR_INVALID,
                             "the world cannot be freed: shut the engine down");
-    rondel__engine_lock(engine);
-    rondel__group_leave(group, RONDEL_ERR_SHUTDOWN,
-                        "rank %d has freed the group", engine->log.rank);
+    rondel__lock(&engine->context);
+    rondel__queue_leave(&group->queue, RONDEL_ERR_SHUTDOWN,
+                        "rank %d has freed the group",
+                        engine->context.log.rank);
     group->freed = true;
-    rondel__progress_nudge(engine);
-    rondel__engine_unlock(engine);
+    rondel__wake_owner(&engine->context);
+    rondel__unlock(&engine->context);
     return RONDEL_OK;
 }

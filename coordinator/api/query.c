@@ -3,7 +3,7 @@
 
 rondel_group *rondel_world(rondel_engine *engine)
 {
-    return engine ? &engine->world : NULL;
+    return engine ? &engine->groups.world : NULL;
 }
 
 rondel_status rondel_suggest_gpu(rondel_engine *engine, int *ordinal)
@@ -11,58 +11,60 @@ rondel_status rondel_suggest_gpu(rondel_engine *engine, int *ordinal)
     if (!engine || !ordinal)
         return rondel__fail(RONDEL_ERR_INVALID, "the %s is NULL",
                             engine ? "pointer for the ordinal" : "engine");
-    return rondel__cuda_suggest_gpu(engine->world.caller.cuda, ordinal);
+    return rondel__cuda_suggest_gpu(engine->groups.world.queue.caller.cuda,
+                                    ordinal);
 }
 
 const char *rondel_gpu_path(const rondel_group *group)
 {
-    return group ? rondel__cuda_path_name(group->caller.cuda) : NULL;
+    return group ? rondel__cuda_path_name(group->queue.caller.cuda) : NULL;
 }
 
 int rondel_rank(const rondel_group *group)
 {
-    return group ? group->placement->rank : -1;
+    return group ? group->queue.placement->rank : -1;
 }
 
 int rondel_size(const rondel_group *group)
 {
-    return group ? group->placement->size : -1;
+    return group ? group->queue.placement->size : -1;
 }
 
 int rondel_local_rank(const rondel_group *group)
 {
-    return group ? group->placement->local_rank : -1;
+    return group ? group->queue.placement->local_rank : -1;
 }
 
 int rondel_local_size(const rondel_group *group)
 {
-    return group ? group->placement->local_size : -1;
+    return group ? group->queue.placement->local_size : -1;
 }
 
 int rondel_host_index(const rondel_group *group)
 {
-    return group ? group->placement->node : -1;
+    return group ? group->queue.placement->node : -1;
 }
 
 int rondel_host_count(const rondel_group *group)
 {
-    return group ? group->placement->node_count : -1;
+    return group ? group->queue.placement->node_count : -1;
 }
 
 static bool is_member(const rondel_group *group, int rank)
 {
-    return group && rank >= 0 && rank < group->placement->size;
+    return group && rank >= 0 && rank < group->queue.placement->size;
 }
 
 int rondel_world_rank(const rondel_group *group, int rank)
 {
-    return is_member(group, rank) ? group->placement->world_rank[rank] : -1;
+    return is_member(group, rank) ? group->queue.placement->world_rank[rank]
+                                  : -1;
 }
 
 int rondel_host_of(const rondel_group *group, int rank)
 {
     return is_member(group, rank)
-               ? rondel__placement_node_of(group->placement, rank)
+               ? rondel__placement_node_of(group->queue.placement, rank)
                : -1;
 }
 
@@ -71,5 +73,62 @@ int64_t rondel_share(const rondel_group *group, int rank, int64_t rows)
     if (!is_member(group, rank) || rows < 0)
         return -1;
     return (int64_t)rondel__share_rows((uint64_t)rows, rank,
-                                       group->placement->size);
+                                       group->queue.placement->size);
+}
+
+/* ---- Counters and the flight record ---- */
+
+/* Copy into a struct of the caller's, which starts with its size. That may be
+ * any from `least`, the size in the first release. */
+static rondel_status hand_over(rondel_engine *engine, const char *type,
+                               size_t *out, const size_t *source, size_t least,
+                               size_t known)
+{
+    if (!out)
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "the pointer for the %s is NULL", type);
+    if (*out < least || *out > 4 * known)
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "%s.size is %zu, but must be sizeof(%s)", type,
+                            *out, type);
+    memset(out + 1, 0, *out - sizeof *out);
+    rondel__lock(&engine->context);
+    memcpy(out + 1, source + 1, rondel__min(*out, known) - sizeof *out);
+    rondel__unlock(&engine->context);
+    return RONDEL_OK;
+}
+
+rondel_status rondel_counters_read(rondel_engine *engine,
+                                   rondel_counters *counters)
+{
+    if (!engine)
+        return rondel__no_engine();
+    return hand_over(engine, "rondel_counters", (size_t *)counters,
+                     (const size_t *)&engine->context.counters,
+                     RONDEL_BYTES_THROUGH(rondel_counters, blocked_ns),
+                     sizeof *counters);
+}
+
+rondel_status rondel_lateness_read(rondel_engine *engine, int rank,
+                                   rondel_lateness *lateness)
+{
+    if (!engine)
+        return rondel__no_engine();
+    if (rank < 0 || rank >= engine->context.job.placement.size)
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "the rank is %d, but ranks go from 0 to %d", rank,
+                            engine->context.job.placement.size - 1);
+    return hand_over(engine, "rondel_lateness", (size_t *)lateness,
+                     (const size_t *)&engine->context.lateness[rank],
+                     RONDEL_BYTES_THROUGH(rondel_lateness, worst_ns),
+                     sizeof *lateness);
+}
+
+rondel_status rondel_dump(rondel_engine *engine, const char *path)
+{
+    if (!engine)
+        return rondel__no_engine();
+    if (!path)
+        return rondel__fail(RONDEL_ERR_INVALID, "the path is NULL");
+    return rondel__dump_now(&engine->context, path);
 }

@@ -18,10 +18,10 @@ typedef struct setup {
 
 static void warn_of_idle_settings(const rondel_engine *engine)
 {
-    rondel__settings_warn_unknown(&engine->log);
-    if (*engine->settings.interface && !rondel__runtime_started_mpi())
+    rondel__settings_warn_unknown(&engine->context.log);
+    if (*engine->context.settings.interface && !rondel__runtime_started_mpi())
         rondel__log(
-            &engine->log, RONDEL_LOG_WARNING,
+            &engine->context.log, RONDEL_LOG_WARNING,
             "RONDEL_INTERFACE has no effect, as the application has "
             "started MPI: call rondel_init() first, or tell MPI itself");
 }
@@ -29,19 +29,20 @@ static void warn_of_idle_settings(const rondel_engine *engine)
 static rondel_status configure(setup *self)
 {
     rondel_engine *engine = self->engine;
-    rondel_settings *settings = &engine->settings;
+    rondel_settings *settings = &engine->context.settings;
     rondel_status status = rondel__settings_read(settings);
 
-    engine->log.level = (rondel_log_level)settings->log_level;
-    MPI_Comm_rank(self->comm, &engine->log.rank);
-    if (engine->log.rank == 0)
+    engine->context.log.level = (rondel_log_level)settings->log_level;
+    MPI_Comm_rank(self->comm, &engine->context.log.rank);
+    if (engine->context.log.rank == 0)
         warn_of_idle_settings(engine);
     if (status == RONDEL_OK)
         status = rondel__interfaces_check(settings->interface);
     if (status == RONDEL_OK)
-        status = rondel__isa_select((rondel_simd)settings->simd, &engine->isa);
+        status = rondel__isa_select((rondel_simd)settings->simd,
+                                    &engine->context.isa);
     if (status == RONDEL_OK)
-        status = rondel__topology_open(&engine->topology);
+        status = rondel__topology_open(&engine->context.topology);
     if (status == RONDEL_OK && !(self->thread_cpus = hwloc_bitmap_alloc()))
         status = rondel__no_memory("the machine's topology");
     return status;
@@ -49,14 +50,14 @@ static rondel_status configure(setup *self)
 
 static const char *host_name(rondel_engine *engine)
 {
-    const char *host = engine->settings.host_id;
+    const char *host = engine->context.settings.host_id;
 
-    return *host ? host : rondel__topology_host(&engine->topology);
+    return *host ? host : rondel__topology_host(&engine->context.topology);
 }
 
 static rondel_status open_job(setup *self)
 {
-    return rondel__job_open(&self->engine->job, self->comm,
+    return rondel__job_open(&self->engine->context.job, self->comm,
                             host_name(self->engine));
 }
 
@@ -65,86 +66,93 @@ static rondel_status compare_settings(setup *self)
     rondel_engine *engine = self->engine;
     int code;
 
-    self->rank0 = engine->settings;
+    self->rank0 = engine->context.settings;
     code = MPI_Bcast(&self->rank0, sizeof self->rank0, MPI_BYTE, 0,
-                     engine->job.control);
+                     engine->context.job.control);
     if (code != MPI_SUCCESS)
         return rondel__mpi_check(code, "MPI_Bcast");
-    return rondel__settings_compare(&engine->settings, &self->rank0);
+    return rondel__settings_compare(&engine->context.settings, &self->rank0);
 }
 
 static rondel_status survey_node(setup *self)
 {
     rondel_engine *engine = self->engine;
-    rondel_status status =
-        rondel__topology_share(&engine->topology, engine->job.local);
+    rondel_status status = rondel__topology_share(&engine->context.topology,
+                                                  engine->context.job.local);
 
     if (status != RONDEL_OK)
         return status;
-    engine->crowded = rondel__topology_oversubscribed(
-        &engine->topology, engine->job.placement.local_size);
-    return rondel__topology_thread_cpus(
-        &engine->topology, engine->settings.affinity, self->thread_cpus);
+    engine->context.crowded = rondel__topology_oversubscribed(
+        &engine->context.topology, engine->context.job.placement.local_size);
+    return rondel__topology_thread_cpus(&engine->context.topology,
+                                        engine->context.settings.affinity,
+                                        self->thread_cpus);
 }
 
 static rondel_status measure_caches(setup *self)
 {
     rondel_engine *engine = self->engine;
 
-    engine->cache_bytes = rondel__topology_cache_bytes(&engine->topology);
-    return rondel__mpi_check(MPI_Allreduce(MPI_IN_PLACE, &engine->cache_bytes,
-                                           1, MPI_UINT64_T, MPI_MIN,
-                                           engine->job.local),
-                             "MPI_Allreduce");
+    engine->context.cache_bytes =
+        rondel__topology_cache_bytes(&engine->context.topology);
+    return rondel__mpi_check(
+        MPI_Allreduce(MPI_IN_PLACE, &engine->context.cache_bytes, 1,
+                      MPI_UINT64_T, MPI_MIN, engine->context.job.local),
+        "MPI_Allreduce");
 }
 
 static rondel_status prepare_world(setup *self)
 {
     rondel_engine *engine = self->engine;
-    rondel_group *world = &engine->world;
+    rondel_group *world = &engine->groups.world;
 
-    engine->desk.comm = engine->job.control;
-    world->engine = engine;
-    world->placement = &engine->job.placement;
-    world->tags = calloc((size_t)world->placement->size, sizeof *world->tags);
+    engine->desk.comm = engine->context.job.control;
+    world->queue.context = &engine->context;
+    world->world = world;
+    world->queue.placement = &engine->context.job.placement;
+    world->tags =
+        calloc((size_t)world->queue.placement->size, sizeof *world->tags);
     if (!world->tags)
         return rondel__no_memory("the list of ranks");
-    return rondel__timeline_create(&engine->job, &engine->log,
-                                   &engine->timeline);
+    return rondel__timeline_create(&engine->context.job, &engine->context.log,
+                                   &engine->context.timeline);
 }
 
 static rondel_status prepare_watchdog(setup *self)
 {
     rondel_engine *engine = self->engine;
-    const rondel_placement *placement = &engine->job.placement;
+    const rondel_placement *placement = &engine->context.job.placement;
 
-    engine->hosts =
-        calloc((size_t)placement->node_count, sizeof *engine->hosts);
-    engine->lateness =
-        calloc((size_t)placement->size, sizeof *engine->lateness);
-    if (!engine->hosts || !engine->lateness)
+    engine->context.hosts =
+        calloc((size_t)placement->node_count, sizeof *engine->context.hosts);
+    engine->context.lateness =
+        calloc((size_t)placement->size, sizeof *engine->context.lateness);
+    if (!engine->context.hosts || !engine->context.lateness)
         return rondel__no_memory("the list of ranks");
-    return rondel__watchdog_open(engine);
+    return rondel__watchdog_open(&engine->watchdog);
 }
 
 static rondel_status meet_hosts(setup *self)
 {
     rondel_engine *engine = self->engine;
-    rondel_status status =
-        rondel__hosts_share(&engine->job, host_name(engine),
-                            engine->settings.interface, engine->hosts);
+    rondel_status status = rondel__hosts_share(
+        &engine->context.job, host_name(engine),
+        engine->context.settings.interface, engine->context.hosts);
 
-    if (status == RONDEL_OK && engine->log.rank == 0)
-        rondel__fabric_check(engine->hosts, engine->job.placement.node_count,
-                             &engine->log);
+    if (status == RONDEL_OK && engine->context.log.rank == 0)
+        rondel__fabric_check(engine->context.hosts,
+                             engine->context.job.placement.node_count,
+                             &engine->context.log);
     if (status == RONDEL_OK)
-        status = rondel__stamps_align(&engine->stamps, &engine->job);
-    return status == RONDEL_OK ? rondel__dump_open(engine) : status;
+        status =
+            rondel__stamps_align(&engine->context.stamps, &engine->context.job);
+    return status == RONDEL_OK ? rondel__dump_open(&engine->context) : status;
 }
 
 static void describe(rondel_engine *engine)
 {
-    const rondel_backend_context *backend_ctx = &engine->world.backend_ctx;
+    const rondel_backend_context *backend_ctx =
+        &engine->groups.world.backend_ctx;
     const rondel_placement *placement = backend_ctx->placement;
     const char *path = backend_ctx->segment
                            ? "shared memory and MPI point-to-point"
@@ -162,22 +170,25 @@ static void describe(rondel_engine *engine)
 static rondel_status open_world(setup *self)
 {
     rondel_engine *engine = self->engine;
-    rondel_group *world = &engine->world;
+    rondel_group *world = &engine->groups.world;
     rondel_bootstrap meeting = {.desk = &engine->desk,
-                                .placement = world->placement,
-                                .count = world->placement->size};
+                                .placement = world->queue.placement,
+                                .count = world->queue.placement->size};
     rondel_status status = rondel__group_house(world, &meeting);
 
     if (status != RONDEL_OK)
         return status;
-    engine->node = world->backend_ctx.node;
+    engine->context.node = world->backend_ctx.node;
     describe(engine);
     return rondel__group_open(world);
 }
 
 static rondel_status open_timeline(setup *self)
 {
-    return rondel__tracing_open(self->engine, self->rank0.timeline);
+    const char *path = self->rank0.timeline;
+
+    return *path ? rondel__tracing_start(&self->engine->context, path)
+                 : RONDEL_OK;
 }
 
 /* The lock holds the threads back until all ranks are known to have theirs. A
@@ -187,18 +198,18 @@ static rondel_status start_threads(setup *self)
     rondel_engine *engine = self->engine;
     rondel_status status;
 
-    rondel__engine_lock(engine);
-    status = rondel__watchdog_start(engine);
+    rondel__lock(&engine->context);
+    status = rondel__watchdog_start(&engine->watchdog);
     if (status == RONDEL_OK)
-        status = rondel__progress_start(engine);
+        status = rondel__progress_start(&engine->progress);
     if (status == RONDEL_OK)
-        hwloc_set_thread_cpubind(engine->topology.machine,
-                                 engine->progress.thread, self->thread_cpus, 0);
+        hwloc_set_thread_cpubind(engine->context.topology.machine,
+                                 engine->context.thread, self->thread_cpus, 0);
     status = rondel__job_agree(self->comm, status);
-    engine->world.over = status != RONDEL_OK;
-    rondel__engine_unlock(engine);
+    engine->groups.world.over = status != RONDEL_OK;
+    rondel__unlock(&engine->context);
     if (status != RONDEL_OK)
-        rondel__progress_stop(engine);
+        rondel__progress_stop(&engine->progress);
     return status;
 }
 
@@ -218,7 +229,8 @@ rondel_status rondel__engine_set_up(rondel_engine *engine, MPI_Comm comm)
     setup self = {.engine = engine, .comm = comm};
     rondel_status status = RONDEL_OK;
 
-    engine->job.control = engine->job.data = engine->job.local = MPI_COMM_NULL;
+    engine->context.job.control = engine->context.job.data =
+        engine->context.job.local = MPI_COMM_NULL;
     rondel__desk_init(&engine->desk);
     for (size_t i = 0; i < RONDEL_COUNT_OF(stages) && status == RONDEL_OK;
          i++) {
@@ -226,8 +238,9 @@ rondel_status rondel__engine_set_up(rondel_engine *engine, MPI_Comm comm)
         if (!stages[i].agrees)
             status = rondel__job_agree(comm, status);
     }
-    if (status == RONDEL_OK && engine->log.rank == 0)
-        rondel__log(&engine->log, RONDEL_LOG_INFO, "%s", engine->description);
+    if (status == RONDEL_OK && engine->context.log.rank == 0)
+        rondel__log(&engine->context.log, RONDEL_LOG_INFO, "%s",
+                    engine->description);
     hwloc_bitmap_free(self.thread_cpus);
     return status;
 }
@@ -237,20 +250,20 @@ rondel_status rondel__engine_set_up(rondel_engine *engine, MPI_Comm comm)
 void rondel__engine_disconnect(rondel_engine *engine)
 {
     rondel__watchdog_stop(&engine->watchdog);
-    if (rondel__roster_disconnect(engine) && !engine->strays &&
+    if (rondel__groups_disconnect(&engine->groups) && !engine->context.strays &&
         !engine->desk.strays && !engine->watchdog.strays)
-        rondel__job_close(&engine->job);
+        rondel__job_close(&engine->context.job);
 }
 
 void rondel__engine_tear_down(rondel_engine *engine)
 {
     rondel__engine_disconnect(engine);
     rondel__watchdog_close(&engine->watchdog);
-    rondel__roster_close(engine);
-    free(engine->lateness);
-    free(engine->hosts);
-    rondel__timeline_destroy(engine->timeline);
+    rondel__groups_close(&engine->groups);
+    free(engine->context.lateness);
+    free(engine->context.hosts);
+    rondel__timeline_destroy(engine->context.timeline);
     rondel__desk_destroy(&engine->desk);
-    rondel__topology_close(&engine->topology);
-    rondel__placement_destroy(&engine->job.placement);
+    rondel__topology_close(&engine->context.topology);
+    rondel__placement_destroy(&engine->context.job.placement);
 }

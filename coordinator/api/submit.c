@@ -14,13 +14,13 @@ static rondel_status check_target(const rondel_group *group,
 
     if (!group)
         return rondel__fail(RONDEL_ERR_INVALID, "the group is NULL");
-    if ((errand->peer >= 0 && errand->peer < group->caller.size) ||
+    if ((errand->peer >= 0 && errand->peer < group->queue.caller.size) ||
         (errand->peer == RONDEL_ANY_RANK &&
          errand->role == RONDEL_ROLE_RECEIVE))
         return RONDEL_OK;
     return rondel__fail(RONDEL_ERR_INVALID,
                         "the peer is %d, but ranks go from 0 to %d",
-                        errand->peer, group->caller.size - 1);
+                        errand->peer, group->queue.caller.size - 1);
 }
 
 /* Likewise. A call that repeats another need not be asked. */
@@ -43,7 +43,7 @@ static void release(rondel_request *request)
 
 static bool has_too_many(rondel_group *group, size_t beyond)
 {
-    return rondel__pool_has_lent(&group->engine->pool,
+    return rondel__pool_has_lent(&group->queue.context->pool,
                                  RONDEL_MAX_REQUESTS + beyond);
 }
 
@@ -52,7 +52,7 @@ static rondel_status too_many(const rondel_group *group)
     return rondel__fail(RONDEL_ERR_STATE,
                         "rank %d has reached the limit of %d requests in "
                         "flight: wait for earlier ones, and release them",
-                        group->engine->log.rank, RONDEL_MAX_REQUESTS);
+                        group->queue.context->log.rank, RONDEL_MAX_REQUESTS);
 }
 
 /* Under the lock. The caller gets no request, as it would be one more. */
@@ -61,13 +61,14 @@ static rondel_status turn_away(rondel_group *group, rondel_call *call)
     rondel_status status = too_many(group);
     rondel_request *refusal;
 
-    rondel__call_refuse(call, &group->caller, status);
+    rondel__call_refuse(call, &group->queue.caller, status);
     if (!has_too_many(group, MOST_REFUSALS))
-        status = rondel__group_submit(group, call, false, &refusal);
+        status = rondel__queue_submit(&group->queue, call, false, &refusal);
     if (status == RONDEL_OK)
         release(refusal);
     else if (status != RONDEL_ERR_BUSY)
-        rondel__group_leave(group, too_many(group), "%s", rondel_last_error());
+        rondel__queue_leave(&group->queue, too_many(group), "%s",
+                            rondel_last_error());
     return too_many(group);
 }
 
@@ -78,18 +79,18 @@ static rondel_status submit(rondel_group *group, rondel_call *call,
 {
     rondel_status status;
 
-    if (group->end.status == RONDEL_OK && has_too_many(group, 0))
+    if (group->queue.end.status == RONDEL_OK && has_too_many(group, 0))
         return turn_away(group, call);
-    status = rondel__group_submit(group, call, blocking, request);
-    if (status == RONDEL_ERR_NOMEM && group->end.status == RONDEL_OK) {
-        rondel__call_refuse(call, &group->caller, status);
-        status = rondel__group_submit(group, call, blocking, request);
+    status = rondel__queue_submit(&group->queue, call, blocking, request);
+    if (status == RONDEL_ERR_NOMEM && group->queue.end.status == RONDEL_OK) {
+        rondel__call_refuse(call, &group->queue.caller, status);
+        status = rondel__queue_submit(&group->queue, call, blocking, request);
     }
     if (status == RONDEL_ERR_NOMEM)
-        rondel__group_leave(group, status, "rank %d is out of memory",
-                            group->engine->log.rank);
+        rondel__queue_leave(&group->queue, status, "rank %d is out of memory",
+                            group->queue.context->log.rank);
     if (status != RONDEL_OK)
-        rondel__payload_destroy(&call->payload, group->caller.cuda);
+        rondel__payload_destroy(&call->payload, group->queue.caller.cuda);
     return status;
 }
 
@@ -102,19 +103,20 @@ static rondel_status lock_and_submit(rondel_group *group,
     rondel_status status;
     rondel_call call;
 
-    rondel__engine_lock(group->engine);
-    *request = has_too_many(group, 0)
-                   ? NULL
-                   : rondel__group_repeat(group, arguments, blocking);
+    rondel__lock(group->queue.context);
+    *request =
+        has_too_many(group, 0)
+            ? NULL
+            : rondel__queue_submit_repeat(&group->queue, arguments, blocking);
     if (*request)
         return RONDEL_OK;
     status = check_name(arguments);
     if (status != RONDEL_OK)
         return status;
-    rondel__engine_unlock(group->engine);
+    rondel__unlock(group->queue.context);
 
-    rondel__call_init(&call, arguments, &group->caller);
-    rondel__engine_lock(group->engine);
+    rondel__call_init(&call, arguments, &group->queue.caller);
+    rondel__lock(group->queue.context);
     status = submit(group, &call, blocking, request);
     rondel__call_destroy(&call);
     return status;
@@ -130,13 +132,13 @@ static rondel_status refuse(rondel_group *group,
 
     if (check_name(arguments) != RONDEL_OK)
         return RONDEL_ERR_INVALID;
-    rondel__call_init(&call, arguments, &group->caller);
+    rondel__call_init(&call, arguments, &group->queue.caller);
     rondel__set_error("%s", why);
-    rondel__call_refuse(&call, &group->caller, status);
-    rondel__engine_lock(group->engine);
+    rondel__call_refuse(&call, &group->queue.caller, status);
+    rondel__lock(group->queue.context);
     if (submit(group, &call, false, &request) == RONDEL_OK)
         release(request);
-    rondel__engine_unlock(group->engine);
+    rondel__unlock(group->queue.context);
     rondel__call_destroy(&call);
     return rondel__fail(status, "%s", why);
 }
@@ -156,7 +158,7 @@ rondel_status rondel__call_start(rondel_group *group,
         return refuse(group, arguments, RONDEL_ERR_INVALID,
                       "the pointer for the request is NULL");
     status = lock_and_submit(group, arguments, false, request);
-    rondel__engine_unlock(group->engine);
+    rondel__unlock(group->queue.context);
     return status;
 }
 
@@ -170,17 +172,17 @@ rondel_status rondel__call_run(rondel_group *group,
     status = check_target(group, arguments);
     if (status != RONDEL_OK)
         return status;
-    engine = group->engine;
-    if (rondel__progress_in_callback(engine))
+    engine = rondel__engine_of(group->queue.context);
+    if (rondel__progress_in_callback(&engine->progress))
         return refuse(group, arguments, RONDEL_ERR_STATE,
                       "a callback cannot wait, so this call fails on all "
                       "ranks; in a callback, use the _async form");
     status = lock_and_submit(group, arguments, true, &wish.request);
     if (status == RONDEL_OK) {
-        rondel__progress_wait(engine, &wish);
+        rondel__progress_wait(&engine->progress, &wish);
         status = rondel__request_result(wish.request);
         release(wish.request);
     }
-    rondel__engine_unlock(engine);
+    rondel__unlock(&engine->context);
     return status;
 }

@@ -1,20 +1,26 @@
 /* What a rank does about each decision of its group. Under the lock. */
-#include "coordinator/api/engine.h"
+#include "coordinator/group/group.h"
+
 #include "coordinator/call/mismatch.h"
+#include "coordinator/request/flight_recorder.h"
 #include "core/mpi/exit_order.h"
+#include "core/mpi/runtime.h"
+
+/* Less than this is within the error of the time stamps. */
+#define LEAST_LATENESS_NS (250 * RONDEL_US)
 
 /* The reported request that a decision is about, taken off the lists. */
 static rondel_request *claim(rondel_group *group, const rondel_entry *entry)
 {
     bool named = rondel__entry_is_named(entry);
     rondel_request *request =
-        named ? entry->key->request : STAILQ_FIRST(&group->unnamed);
+        named ? entry->key->request : STAILQ_FIRST(&group->queue.unnamed);
 
     if (!request || !request->reported)
         return NULL;
     if (!named)
-        STAILQ_REMOVE_HEAD(&group->unnamed, link);
-    TAILQ_REMOVE(&group->undecided, request, undecided);
+        STAILQ_REMOVE_HEAD(&group->queue.unnamed, link);
+    TAILQ_REMOVE(&group->queue.undecided, request, undecided);
     request->reported = false;
     rondel__request_agree(request);
     group->reported--;
@@ -26,24 +32,29 @@ static void record_negotiation(const rondel_group *group,
 {
     rondel_label room;
 
-    rondel__timeline_negotiation(
-        group->engine->timeline, rondel__request_label(request, &room),
-        request->submitted_ns, group->now_ns,
-        group->placement->world_rank[last_rank], request->callback != NULL);
+    rondel__timeline_negotiation(group->queue.context->timeline,
+                                 rondel__request_label(request, &room),
+                                 request->submitted_ns, group->now_ns,
+                                 group->queue.placement->world_rank[last_rank],
+                                 request->callback != NULL);
 }
 
 static void note_arrival(const rondel_group *group, const rondel_arrival *last)
 {
-    rondel_engine *engine = group->engine;
-    const rondel_placement *placement = group->placement;
+    rondel_context *context = group->queue.context;
+    const rondel_placement *placement = group->queue.placement;
 
-    if (last->spread_ns >= RONDEL_LEAST_LATENESS_NS)
-        rondel__count_lateness(
-            &engine->lateness[placement->world_rank[last->rank]],
-            last->spread_ns);
+    if (last->spread_ns >= LEAST_LATENESS_NS) {
+        rondel_lateness *lateness =
+            &context->lateness[placement->world_rank[last->rank]];
+
+        lateness->calls++;
+        lateness->total_ns += last->spread_ns;
+        lateness->worst_ns = rondel__max(lateness->worst_ns, last->spread_ns);
+    }
     /* Each rank catches up alone, so even one host's clocks may then differ. */
-    if (engine->job.placement.node_count > 1)
-        rondel__stamps_catch_up(&engine->stamps, last->stamp);
+    if (context->job.placement.node_count > 1)
+        rondel__stamps_catch_up(&context->stamps, last->stamp);
 }
 
 /* ---- Joins ---- */
@@ -97,13 +108,14 @@ static rondel_status stand_in(rondel_group *group, rondel_entry *entry,
                               int absent)
 {
     const rondel_head *head = (const void *)entry->signature;
-    uint64_t number = rondel__entry_is_named(entry) ? 0 : group->next_number++;
+    uint64_t number =
+        rondel__entry_is_named(entry) ? 0 : group->queue.next_number++;
     rondel_request *request;
     rondel_status status;
 
     if (head->kind >= RONDEL_COLLECTIVES || need_for_all(head))
         return RONDEL_OK;
-    request = rondel__request_create(group, entry);
+    request = rondel__request_create(&group->queue, entry);
     if (!request)
         return rondel__no_memory("a request");
     rondel__entry_ref(entry);
@@ -118,15 +130,15 @@ static rondel_status stand_in(rondel_group *group, rondel_entry *entry,
 /* Calls are numbered afresh, starting with those that were held back. */
 static void end_join(rondel_group *group, rondel_request *join, int last_rank)
 {
-    rondel_request *held = STAILQ_FIRST(&group->unnamed);
+    rondel_request *held = STAILQ_FIRST(&group->queue.unnamed);
 
     if (join->errand.rank_out)
         *join->errand.rank_out = last_rank;
-    group->joined = false;
-    for (group->next_number = 0; held; held = STAILQ_NEXT(held, link))
-        held->number = group->next_number++;
-    if (group->unreported)
-        atomic_store(&group->report_at_ns, 0);
+    group->queue.joined = false;
+    for (group->queue.next_number = 0; held; held = STAILQ_NEXT(held, link))
+        held->number = group->queue.next_number++;
+    if (group->queue.unreported)
+        atomic_store(&group->queue.report_at_ns, 0);
 }
 
 /* ---- The listener ---- */
@@ -143,17 +155,17 @@ static void carry_out(rondel_group *group, rondel_request *request, int absent)
         rondel__runner_add(&group->runner, request, absent);
 }
 
-static rondel_status on_decided(void *context, rondel_entry *entry,
+static rondel_status on_decided(void *arg, rondel_entry *entry,
                                 const rondel_arrival *last)
 {
-    rondel_group *group = context;
+    rondel_group *group = arg;
     rondel_request *request = claim(group, entry);
     const rondel_head *head = (const void *)entry->signature;
     rondel_status status;
 
     if (!entry->key->joins)
         note_arrival(group, last);
-    if (!request && group->joined)
+    if (!request && group->queue.joined)
         return stand_in(group, entry, last->absent);
     if (!request)
         return rondel__fail(RONDEL_ERR_PROTOCOL,
@@ -165,7 +177,7 @@ static rondel_status on_decided(void *context, rondel_entry *entry,
         end_join(group, request, last->rank);
 
     status = entry != request->entry || head->kind == RONDEL_REFUSAL
-                 ? rondel__explain(entry, last->absent, group->placement)
+                 ? rondel__explain(entry, last->absent, group->queue.placement)
                  : check_absence(head, last->absent);
     if (status == RONDEL_OK)
         carry_out(group, request, last->absent);
@@ -174,41 +186,41 @@ static rondel_status on_decided(void *context, rondel_entry *entry,
     return RONDEL_OK;
 }
 
-static void on_cut(void *context)
+static void on_cut(void *arg)
 {
-    rondel__planner_cut(&((rondel_group *)context)->runner.planner);
+    rondel__planner_cut(&((rondel_group *)arg)->runner.planner);
 }
 
 /* A goodbye is a failure only where it leaves a peer's calls stranded. */
 static bool is_failure(const rondel_group *group, const rondel_notice *notice)
 {
     return notice->status != RONDEL_ERR_SHUTDOWN ||
-           (notice->rank != group->engine->log.rank &&
-            !TAILQ_EMPTY(&group->undecided));
+           (notice->rank != group->queue.context->log.rank &&
+            !TAILQ_EMPTY(&group->queue.undecided));
 }
 
 /* Transfers, and the batches of a broken group, are failed later, outside the
  * lock. */
-static void on_ended(void *context, const rondel_notice *notice)
+static void on_ended(void *arg, const rondel_notice *notice)
 {
-    rondel_group *group = context;
+    rondel_group *group = arg;
     rondel_request *request;
 
     if (notice->broken)
         rondel__runtime_mark_fault();
     if (is_failure(group, notice))
-        rondel__dump_on_failure(group->engine, notice);
-    if (group == &group->engine->world)
-        rondel__exit_order_set_leader(group->engine, notice->rank);
-    group->end = *notice;
-    group->unreported = NULL;
+        rondel__dump_on_failure(group->queue.context, notice);
+    if (group == group->world)
+        rondel__exit_order_set_leader(group->queue.context, notice->rank);
+    group->queue.end = *notice;
+    group->queue.unreported = NULL;
     group->reported = 0;
-    atomic_store(&group->report_at_ns, RONDEL_NEVER);
-    atomic_store(&group->leaving, false);
-    STAILQ_INIT(&group->unnamed);
-    rondel__courier_take(&group->courier, &group->transfers);
-    while ((request = TAILQ_FIRST(&group->undecided))) {
-        TAILQ_REMOVE(&group->undecided, request, undecided);
+    atomic_store(&group->queue.report_at_ns, RONDEL_NEVER);
+    atomic_store(&group->queue.leaving, false);
+    STAILQ_INIT(&group->queue.unnamed);
+    rondel__courier_take(&group->courier, &group->queue.transfers);
+    while ((request = TAILQ_FIRST(&group->queue.undecided))) {
+        TAILQ_REMOVE(&group->queue.undecided, request, undecided);
         rondel__request_end(request, notice->status, notice->text);
     }
 }

@@ -1,7 +1,7 @@
 /* Opens and closes what a group is made of. */
 #include "coordinator/group/group.h"
 
-#include "coordinator/api/engine.h"
+#include "coordinator/group/group.h"
 #include "core/containers/hash.h"
 
 #include <stdlib.h>
@@ -12,18 +12,19 @@
  * the stretch of tensor behind them, should stay in every rank's cache. */
 static size_t chunk_bytes_for(const rondel_group *group)
 {
-    const rondel_engine *engine = group->engine;
-    uint64_t least_bytes = (uint64_t)group->placement->size * 16 * RONDEL_KIB;
-    int hosts = group->placement->node_count;
+    const rondel_context *context = group->queue.context;
+    uint64_t least_bytes =
+        (uint64_t)group->queue.placement->size * 16 * RONDEL_KIB;
+    int hosts = group->queue.placement->node_count;
 
-    if (engine->settings.chunk_bytes > 0)
-        return engine->settings.chunk_bytes;
+    if (context->settings.chunk_bytes > 0)
+        return context->settings.chunk_bytes;
     /* A host's ranks divide a chunk, and short messages are dear. */
-    if (hosts > 1 && hosts < group->placement->size)
+    if (hosts > 1 && hosts < group->queue.placement->size)
         return 512 * RONDEL_KIB;
     if (!group->backend_ctx.shm)
         return 256 * RONDEL_KIB;
-    return rondel__min(rondel__max(engine->cache_bytes / 4, least_bytes),
+    return rondel__min(rondel__max(context->cache_bytes / 4, least_bytes),
                        RONDEL_MIB);
 }
 
@@ -40,18 +41,18 @@ static size_t shared_bytes(const rondel_backend_context *backend_ctx)
 static rondel_status open_node(rondel_group *group,
                                const rondel_bootstrap *local, bool sharing)
 {
-    const rondel_engine *engine = group->engine;
-    const rondel_os *os = rondel__os_select(engine->settings.portable);
+    const rondel_context *context = group->queue.context;
+    const rondel_os *os = rondel__os_select(context->settings.portable);
     rondel_backend_context *backend_ctx = &group->backend_ctx;
     size_t bytes;
 
-    backend_ctx->shm = sharing && group->placement->node_count == 1;
-    backend_ctx->segment = sharing && group->placement->local_size > 1;
-    backend_ctx->shared = backend_ctx->shm || group->placement->size == 1;
+    backend_ctx->shm = sharing && group->queue.placement->node_count == 1;
+    backend_ctx->segment = sharing && group->queue.placement->local_size > 1;
+    backend_ctx->shared = backend_ctx->shm || group->queue.placement->size == 1;
     backend_ctx->chunk_bytes = chunk_bytes_for(group);
     bytes = shared_bytes(backend_ctx);
     return backend_ctx->segment
-               ? rondel__segment_open_shared(local, os, &engine->topology,
+               ? rondel__segment_open_shared(local, os, &context->topology,
                                              bytes, &backend_ctx->node)
                : rondel__segment_open_private(os, bytes, &backend_ctx->node);
 }
@@ -66,47 +67,48 @@ static rondel_status choose_path(rondel_group *group,
     if (status == RONDEL_OK || !group->backend_ctx.segment ||
         rondel__bootstrap_state(&local) != RONDEL_OK)
         return status;
-    if (group->placement->local_rank == 0)
-        rondel__log(&group->engine->log, RONDEL_LOG_WARNING,
+    if (group->queue.placement->local_rank == 0)
+        rondel__log(&group->queue.context->log, RONDEL_LOG_WARNING,
                     "no shared memory on this host%s%s, so all goes over MPI, "
                     "which is slower: %s",
-                    *group->label ? " for the group of " : "", group->label,
-                    rondel_last_error());
+                    *group->queue.label ? " for the group of " : "",
+                    group->queue.label, rondel_last_error());
     return open_node(group, &local, false);
 }
 
 static void borrow_bells(const rondel_group *group,
                          const rondel_backend_context *world)
 {
-    for (int rank = 0; rank < group->placement->size; rank++) {
+    for (int rank = 0; rank < group->queue.placement->size; rank++) {
         int place = rondel__backend_local_rank(&group->backend_ctx, rank);
 
         if (place >= 0)
             rondel__segment_share_doorbells(
                 group->backend_ctx.node, place, world->node,
-                rondel__backend_local_rank(world,
-                                           group->placement->world_rank[rank]));
+                rondel__backend_local_rank(
+                    world, group->queue.placement->world_rank[rank]));
     }
 }
 
 rondel_status rondel__group_house(rondel_group *group,
                                   const rondel_bootstrap *meeting)
 {
-    rondel_engine *engine = group->engine;
-    bool is_world = group == &engine->world;
-    bool has_bells = is_world || engine->world.backend_ctx.segment ||
-                     group->placement->local_size == 1;
+    rondel_context *context = group->queue.context;
+    bool is_world = group == group->world;
+    bool has_bells = is_world || group->world->backend_ctx.segment ||
+                     group->queue.placement->local_size == 1;
     rondel_status status;
 
-    group->backend_ctx = (rondel_backend_context){.settings = &engine->settings,
-                                                  .log = &engine->log,
-                                                  .placement = group->placement,
-                                                  .isa = engine->isa,
-                                                  .data = engine->job.data,
-                                                  .tags = group->tags};
-    status = choose_path(group, meeting, engine->settings.shm && has_bells);
+    group->backend_ctx =
+        (rondel_backend_context){.settings = &context->settings,
+                                 .log = &context->log,
+                                 .placement = group->queue.placement,
+                                 .isa = context->isa,
+                                 .data = context->job.data,
+                                 .tags = group->tags};
+    status = choose_path(group, meeting, context->settings.shm && has_bells);
     if (status == RONDEL_OK && !is_world)
-        borrow_bells(group, &engine->world.backend_ctx);
+        borrow_bells(group, &group->world->backend_ctx);
     return status;
 }
 
@@ -124,7 +126,8 @@ static rondel_status open_channel(rondel_group *group)
     if (status != RONDEL_OK)
         return status;
     if (!backend_ctx->shm)
-        return rondel__relay_open(tree, backend_ctx, group->engine->job.control,
+        return rondel__relay_open(tree, backend_ctx,
+                                  group->queue.context->job.control,
                                   &group->channel);
     return rondel__board_open(
         tree, backend_ctx->node,
@@ -135,9 +138,9 @@ static rondel_status open_channel(rondel_group *group)
 /* No two groups of a rank have the same tags. */
 static uint64_t key_of(const rondel_group *group)
 {
-    size_t size = (size_t)group->placement->size;
+    size_t size = (size_t)group->queue.placement->size;
     uint64_t ranks =
-        rondel__hash(0, group->placement->world_rank, size * sizeof(int));
+        rondel__hash(0, group->queue.placement->world_rank, size * sizeof(int));
 
     return rondel__hash(ranks, group->tags, size * sizeof *group->tags) | 1;
 }
@@ -146,25 +149,29 @@ rondel_status rondel__group_open(rondel_group *group)
 {
     rondel_status status;
 
-    group->key = key_of(group);
-    TAILQ_INIT(&group->undecided);
-    TAILQ_INIT(&group->history.pending);
-    STAILQ_INIT(&group->unnamed);
-    STAILQ_INIT(&group->transfers);
-    atomic_init(&group->report_at_ns, RONDEL_NEVER);
+    group->queue.key = key_of(group);
+    TAILQ_INIT(&group->queue.undecided);
+    TAILQ_INIT(&group->queue.history.pending);
+    STAILQ_INIT(&group->queue.unnamed);
+    STAILQ_INIT(&group->queue.transfers);
+    atomic_init(&group->queue.report_at_ns, RONDEL_NEVER);
 
-    status = rondel__runner_open(&group->runner, group);
-    group->caller = (rondel_caller){group->placement->rank,
-                                    group->placement->size, group->runner.cuda};
+    status =
+        rondel__runner_open(&group->runner, &group->queue, &group->backend_ctx,
+                            group->world->runner.cuda);
+    group->queue.caller =
+        (rondel_caller){group->queue.placement->rank,
+                        group->queue.placement->size, group->runner.cuda};
     if (status == RONDEL_OK)
-        status = rondel__courier_open(&group->courier, group);
+        status = rondel__courier_open(&group->courier, &group->queue,
+                                      &group->backend_ctx);
     if (status == RONDEL_OK)
-        status = rondel__registry_init(&group->registry);
+        status = rondel__registry_init(&group->queue.registry);
     if (status == RONDEL_OK)
         status = open_channel(group);
     if (status == RONDEL_OK)
         status = rondel__negotiator_init(
-            &group->negotiator, &group->tree, &group->registry,
+            &group->negotiator, &group->tree, &group->queue.registry,
             (uint32_t)group->backend_ctx.settings->registry_slots,
             rondel__group_listener(group));
     return status;
@@ -183,8 +190,8 @@ void rondel__group_close(rondel_group *group)
     rondel__group_disconnect(group);
     rondel__negotiator_destroy(&group->negotiator);
     rondel__tree_destroy(&group->tree);
-    rondel__history_destroy(&group->history, &group->registry);
-    rondel__registry_destroy(&group->registry);
+    rondel__history_destroy(&group->queue.history, &group->queue.registry);
+    rondel__registry_destroy(&group->queue.registry);
     rondel__runner_close(&group->runner);
     rondel__segment_close(group->backend_ctx.node);
     rondel__placement_destroy(&group->selection);

@@ -4,44 +4,24 @@
 
 #include "coordinator/p2p/p2p.h"
 #include "coordinator/protocol/channel.h"
-#include "coordinator/request/history.h"
+
 #include "coordinator/run/runner.h"
-#include "timeline/timeline.h"
 
 struct rondel_group {
+    rondel_queue queue; /* it comes first, for rondel__group_of() */
+
     /* Fixed once it is open. */
-    rondel_engine *engine;
-    const rondel_placement *placement;
-    rondel_caller caller;
+    const rondel_group *world;
     rondel_tree tree;
     rondel_backend_context backend_ctx;
-    uint16_t *tags;             /* the backend context's */
+    uint16_t *tags;             /* by rank: the first that it receives under */
     rondel_placement selection; /* its placement, unless it is the world */
-    char label[RONDEL_GROUP_LABEL_BYTES]; /* empty for the world */
-    uint64_t key; /* the same on all members, and tells it from other groups */
 
-    /* Under the engine's lock. */
-    rondel_registry registry;
-    TAILQ_HEAD(, rondel_request) undecided; /* in order of submission */
-    rondel_request *unreported;             /* the first of them that is */
-    uint64_t unreported_bytes;
-    bool awaited;                   /* the last lingering was ended by a wait */
-    struct rondel_requests unnamed; /* the undecided among them */
-    struct rondel_requests transfers; /* not yet with the courier */
-    uint64_t next_number;
-    bool joined;       /* its join is reported, and later calls are held back */
-    uint64_t join_ns;  /* when the last join was submitted */
-    rondel_notice end; /* its status is RONDEL_OK while calls are taken */
-    rondel_notice sentence; /* the watchdog's */
-    bool deserted;          /* by that, its peers are not to be waited for */
-    rondel_history history;
-
-    /* Written under the lock, and watched by the driver without it. */
-    _Atomic uint64_t report_at_ns; /* 0: now; RONDEL_NEVER: nothing to report */
-    atomic_bool leaving;           /* `end` has yet to be announced */
-    atomic_bool condemned;         /* `sentence` has yet to be carried out */
-    atomic_bool freed;             /* by the application */
-    _Atomic(rondel_group *) next;  /* of the engine's; the world is the first */
+    /* Written under the lock. The progress owner reads the flags without it. */
+    atomic_bool freed;      /* by the application */
+    atomic_bool condemned;  /* the watchdog's abort has yet to be carried out */
+    bool deserted;          /* the abort says not to wait for the peers */
+    rondel_notice sentence; /* why the watchdog aborts it */
 
     /* The driver's. It takes the lock as well to use the negotiator. */
     rondel_negotiator negotiator;
@@ -55,6 +35,17 @@ struct rondel_group {
     rondel_courier courier;
     rondel_runner runner;
 };
+
+static inline rondel_group *rondel__group_of(rondel_queue *queue)
+{
+    return (rondel_group *)queue;
+}
+
+/* The engine's next group, or NULL. The world is the first. */
+static inline rondel_group *rondel__group_next(const rondel_group *group)
+{
+    return rondel__group_of(group->queue.next);
+}
 
 /* How a driver goes about a step. */
 typedef struct rondel_manner {
@@ -77,27 +68,8 @@ void rondel__group_close(rondel_group *group);
 
 /* ---- Under the lock ---- */
 
-/* Queue a call. On success the request owns the payload. */
-rondel_status rondel__group_submit(rondel_group *group, rondel_call *call,
-                                   bool blocking, rondel_request **request);
-
-/* Queue the call if it is the one that was predicted; otherwise give NULL. */
-rondel_request *rondel__group_repeat(rondel_group *group,
-                                     const rondel_arguments *arguments,
-                                     bool blocking);
-
-/* End the lingering of the calls submitted so far. */
-void rondel__group_hurry(rondel_group *group);
-
-/* The calls that linger have a callback, so nobody may come to wait. */
-void rondel__group_expect_no_wait(rondel_group *group);
-
 /* What the group hears from its negotiator. */
 rondel_listener rondel__group_listener(rondel_group *group);
-
-/* Take no more calls, and tell the peers why. Only the first reason counts. */
-void rondel__group_leave(rondel_group *group, rondel_status status,
-                         const char *format, ...) RONDEL_PRINTF(3, 4);
 
 /* Whether its members are to tell each other that they are done with it. */
 static inline bool rondel__group_is_closing(const rondel_group *group)

@@ -1,52 +1,55 @@
 #include "coordinator/group/group_list.h"
 
-#include "coordinator/api/engine.h"
+#include "coordinator/request/flight_recorder.h"
+#include "core/mpi/runtime.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
 
-uint16_t rondel__roster_take_tags(rondel_roster *roster)
+uint16_t rondel__groups_take_tags(rondel_group_list *groups)
 {
     for (int range = 1; range < RONDEL_MOST_GROUPS; range++) {
-        if (!roster->taken[range]) {
-            roster->taken[range] = true;
+        if (!groups->taken[range]) {
+            groups->taken[range] = true;
             return (uint16_t)(range * RONDEL_GROUP_TAGS);
         }
     }
     return 0;
 }
 
-void rondel__roster_return_tags(rondel_roster *roster, uint16_t first)
+void rondel__groups_return_tags(rondel_group_list *groups, uint16_t first)
 {
-    roster->taken[first / RONDEL_GROUP_TAGS] = false;
+    groups->taken[first / RONDEL_GROUP_TAGS] = false;
 }
 
-static void pass_on_end(const rondel_roster *roster, rondel_group *group)
+static void pass_on_end(const rondel_group_list *groups, rondel_group *group)
 {
-    if (roster->end.status != RONDEL_OK)
-        rondel__group_leave(group, roster->end.status, "%s", roster->end.text);
+    if (groups->end.status != RONDEL_OK)
+        rondel__queue_leave(&group->queue, groups->end.status, "%s",
+                            groups->end.text);
 }
 
-void rondel__roster_add(rondel_engine *engine, rondel_group *group)
+void rondel__groups_add(rondel_group_list *groups, rondel_group *group)
 {
-    pass_on_end(&engine->roster, group);
-    group->next = engine->world.next;
-    engine->world.next = group;
+    pass_on_end(groups, group);
+    group->queue.next = groups->world.queue.next;
+    groups->world.queue.next = &group->queue;
 }
 
-void rondel__roster_leave(rondel_engine *engine, rondel_status status,
+void rondel__groups_leave(rondel_group_list *groups, rondel_status status,
                           const char *format, ...)
 {
-    rondel_notice *end = &engine->roster.end;
+    rondel_notice *end = &groups->end;
     va_list args;
 
     if (end->status != RONDEL_OK)
         return;
     va_start(args, format);
-    rondel__notice_write(end, status, engine->log.rank, format, args);
+    rondel__notice_write(end, status, groups->context->log.rank, format, args);
     va_end(args);
-    for (rondel_group *group = &engine->world; group; group = group->next)
-        pass_on_end(&engine->roster, group);
+    for (rondel_group *group = &groups->world; group;
+         group = rondel__group_next(group))
+        pass_on_end(groups, group);
 }
 
 static void pass_sentence(rondel_group *group, const rondel_notice *sentence,
@@ -57,124 +60,133 @@ static void pass_sentence(rondel_group *group, const rondel_notice *sentence,
     group->condemned = true;
 }
 
-void rondel__roster_condemn(rondel_engine *engine, int judge,
-                            const rondel_abort_order *verdict)
+void rondel__groups_condemn(rondel_group_list *groups, uint64_t key, int origin,
+                            const char *text, bool peer_lost)
 {
-    bool all = verdict->group == RONDEL_EVERY_GROUP;
+    bool all = key == RONDEL_EVERY_GROUP;
     rondel_notice sentence = {
-        .status = RONDEL_ERR_TIMEOUT, .rank = judge, .broken = true};
+        .status = RONDEL_ERR_TIMEOUT, .rank = origin, .broken = true};
 
-    memcpy(sentence.text, verdict->text, sizeof verdict->text);
-    if (verdict->peer_lost)
+    snprintf(sentence.text, sizeof sentence.text, "%s", text);
+    if (peer_lost)
         rondel__runtime_mark_fault();
-    rondel__dump_on_failure(engine, &sentence);
-    for (rondel_founder *at = LIST_FIRST(&engine->roster.founders); at;
-         at = LIST_NEXT(at, link))
-        if (all || at->meeting.key == verdict->group)
-            pass_sentence(at->group, &sentence, verdict->peer_lost);
-    for (rondel_group *at = &engine->world; at; at = at->next) {
-        if (at->over || !(all || at->key == verdict->group))
+    rondel__dump_on_failure(groups->context, &sentence);
+    for (rondel_pending_group *at =
+             LIST_FIRST(&groups->context->pending_groups);
+         at; at = LIST_NEXT(at, link))
+        if (all || at->key == key)
+            pass_sentence(rondel__group_of(at->queue), &sentence, peer_lost);
+    for (rondel_group *at = &groups->world; at; at = rondel__group_next(at)) {
+        if (at->over || !(all || at->queue.key == key))
             continue;
-        pass_sentence(at, &sentence, verdict->peer_lost);
-        rondel__group_leave(at, RONDEL_ERR_TIMEOUT, "%s", verdict->text);
+        pass_sentence(at, &sentence, peer_lost);
+        rondel__queue_leave(&at->queue, RONDEL_ERR_TIMEOUT, "%s", text);
     }
     if (all)
-        rondel__roster_leave(engine, RONDEL_ERR_TIMEOUT, "%s", verdict->text);
-    rondel__progress_nudge(engine);
+        rondel__groups_leave(groups, RONDEL_ERR_TIMEOUT, "%s", text);
+    rondel__wake_owner(groups->context);
 }
 
-bool rondel__roster_has_work(const rondel_engine *engine)
+bool rondel__groups_has_work(const rondel_group_list *groups)
 {
-    for (const rondel_group *at = &engine->world; at; at = at->next)
+    for (const rondel_group *at = &groups->world; at;
+         at = rondel__group_next(at))
         if (rondel__group_has_work(at))
             return true;
     return false;
 }
 
-bool rondel__roster_is_over(const rondel_engine *engine)
+bool rondel__groups_is_over(const rondel_group_list *groups)
 {
-    for (const rondel_group *at = &engine->world; at; at = at->next)
+    for (const rondel_group *at = &groups->world; at;
+         at = rondel__group_next(at))
         if (!at->over)
             return false;
-    return LIST_EMPTY(&engine->roster.founders);
+    return LIST_EMPTY(&groups->context->pending_groups);
 }
 
-uint64_t rondel__roster_report_in(const rondel_engine *engine, bool hurried)
+uint64_t rondel__groups_report_in(const rondel_group_list *groups, bool hurried)
 {
     uint64_t soonest_ns = RONDEL_NEVER;
 
-    for (const rondel_group *at = &engine->world; at; at = at->next)
+    for (const rondel_group *at = &groups->world; at;
+         at = rondel__group_next(at))
         soonest_ns =
             rondel__min(soonest_ns, rondel__group_report_in(at, hurried));
     return soonest_ns;
 }
 
-bool rondel__roster_moves_data(const rondel_engine *engine)
+bool rondel__groups_moves_data(const rondel_group_list *groups)
 {
-    for (const rondel_group *at = &engine->world; at; at = at->next)
+    for (const rondel_group *at = &groups->world; at;
+         at = rondel__group_next(at))
         if (rondel__runner_moves_data(&at->runner) ||
             rondel__courier_moves_data(&at->courier))
             return true;
     return false;
 }
 
-static void unlink_group(rondel_engine *engine, const rondel_group *group)
+static void unlink_group(rondel_group_list *groups, const rondel_group *group)
 {
-    rondel_group *before = &engine->world;
+    rondel_queue *before = &groups->world.queue;
 
-    while (before->next != group)
+    while (before->next != &group->queue)
         before = before->next;
-    before->next = group->next;
+    before->next = group->queue.next;
 }
 
 /* Its tags are not free until its receives are withdrawn, and never if messages
  * for them may still come. */
-static void retire(rondel_engine *engine, rondel_group *group)
+static void retire(rondel_group_list *groups, rondel_group *group)
 {
     rondel__group_disconnect(group);
-    rondel__engine_lock(engine);
-    unlink_group(engine, group);
-    engine->roster.broken |= group->end.broken;
-    if (!group->end.broken)
-        rondel__roster_return_tags(&engine->roster,
-                                   group->tags[group->placement->rank]);
-    rondel__engine_unlock(engine);
+    rondel__lock(groups->context);
+    unlink_group(groups, group);
+    groups->broken |= group->queue.end.broken;
+    if (!group->queue.end.broken)
+        rondel__groups_return_tags(groups,
+                                   group->tags[group->queue.placement->rank]);
+    rondel__unlock(groups->context);
     rondel__group_close(group);
     free(group);
 }
 
-rondel_progress rondel__roster_step(rondel_engine *engine, rondel_manner manner)
+rondel_progress rondel__groups_step(rondel_group_list *groups,
+                                    rondel_manner manner)
 {
-    rondel_progress progress = rondel__group_step(&engine->world, manner);
+    rondel_progress progress = rondel__group_step(&groups->world, manner);
 
-    for (rondel_group *group = engine->world.next, *next; group; group = next) {
-        next = group->next;
+    for (rondel_group *group = rondel__group_next(&groups->world), *next; group;
+         group = next) {
+        next = rondel__group_next(group);
         progress = rondel__progress_of_both(progress,
                                             rondel__group_step(group, manner));
         if (group->over && group->freed)
-            retire(engine, group);
+            retire(groups, group);
     }
     return progress;
 }
 
-bool rondel__roster_disconnect(rondel_engine *engine)
+bool rondel__groups_disconnect(rondel_group_list *groups)
 {
-    bool broken = engine->roster.broken;
+    bool broken = groups->broken;
 
-    for (rondel_group *group = &engine->world; group; group = group->next) {
+    for (rondel_group *group = &groups->world; group;
+         group = rondel__group_next(group)) {
         rondel__group_disconnect(group);
-        broken |= group->end.broken;
+        broken |= group->queue.end.broken;
     }
     return !broken;
 }
 
 /* The world comes last, as the others ring its bells. */
-void rondel__roster_close(rondel_engine *engine)
+void rondel__groups_close(rondel_group_list *groups)
 {
-    for (rondel_group *group = engine->world.next, *next; group; group = next) {
-        next = group->next;
+    for (rondel_group *group = rondel__group_next(&groups->world), *next; group;
+         group = next) {
+        next = rondel__group_next(group);
         rondel__group_close(group);
         free(group);
     }
-    rondel__group_close(&engine->world);
+    rondel__group_close(&groups->world);
 }

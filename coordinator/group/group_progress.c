@@ -1,14 +1,13 @@
 /* A group's work, a step at a time: report, exchange, run batches, and end. */
 #include "coordinator/group/group.h"
 
-#include "coordinator/request/trace_events.h"
 #include "core/util/clock.h"
 
 /* Only a lone call is offered, so that a round with a parcel from every rank
  * can decide nothing else. */
 static bool offer(rondel_group *group)
 {
-    rondel_request *request = group->unreported;
+    rondel_request *request = group->queue.unreported;
 
     return request && !TAILQ_NEXT(request, undecided) && group->reported == 0 &&
            !rondel__runner_has_work(&group->runner) &&
@@ -18,10 +17,10 @@ static bool offer(rondel_group *group)
 /* Who joined last is a result, so that stamp must not be rough. */
 static uint64_t stamp_of(const rondel_request *request, uint64_t roughly_now)
 {
-    const rondel_stamps *stamps = &request->engine->stamps;
+    const rondel_stamps *stamps = &request->context->stamps;
 
     if (request->entry->key->joins)
-        return rondel__stamp_of(stamps, request->group->join_ns);
+        return rondel__stamp_of(stamps, request->queue->join_ns);
     return request->submitted_ns
                ? rondel__stamp_of(stamps, request->submitted_ns)
                : roughly_now;
@@ -29,28 +28,29 @@ static uint64_t stamp_of(const rondel_request *request, uint64_t roughly_now)
 
 static void report(rondel_group *group)
 {
-    uint64_t roughly_now = rondel__stamp_roughly(&group->engine->stamps);
+    uint64_t roughly_now = rondel__stamp_roughly(&group->queue.context->stamps);
     rondel_request *request;
 
     /* One at a time, since a report can lead straight to a decision. */
-    while (!group->joined && (request = group->unreported)) {
-        group->unreported = TAILQ_NEXT(request, undecided);
+    while (!group->queue.joined && (request = group->queue.unreported)) {
+        group->queue.unreported = TAILQ_NEXT(request, undecided);
         request->reported = true;
         group->reported++;
-        group->joined = request->entry->key->joins;
+        group->queue.joined = request->entry->key->joins;
         rondel__negotiator_report(&group->negotiator, request->entry,
                                   stamp_of(request, roughly_now));
     }
-    rondel__courier_take(&group->courier, &group->transfers);
-    group->unreported_bytes = 0;
-    group->awaited &= group->report_at_ns == 0;
-    atomic_store_explicit(&group->report_at_ns, RONDEL_NEVER,
+    rondel__courier_take(&group->courier, &group->queue.transfers);
+    group->queue.unreported_bytes = 0;
+    group->queue.awaited &= group->queue.report_at_ns == 0;
+    atomic_store_explicit(&group->queue.report_at_ns, RONDEL_NEVER,
                           memory_order_relaxed);
 }
 
 static rondel_progress note_movement(rondel_group *group)
 {
-    atomic_store_explicit(&group->moved_ns, rondel__engine_now(group->engine),
+    atomic_store_explicit(&group->moved_ns,
+                          rondel__coarse_now(group->queue.context),
                           memory_order_relaxed);
     return RONDEL_MOVED;
 }
@@ -66,14 +66,14 @@ static void exchange(rondel_group *group)
 
 static void read_clock(rondel_group *group)
 {
-    group->now_ns = rondel__tracing_clock(group->engine);
+    group->now_ns = rondel__tracing_clock(group->queue.context);
 }
 
 void rondel__group_sprint(rondel_group *group, int polls)
 {
     rondel_channel *channel = group->channel;
 
-    if (group->leaving || !offer(group))
+    if (group->queue.leaving || !offer(group))
         return;
     read_clock(group);
     report(group);
@@ -90,29 +90,29 @@ void rondel__group_sprint(rondel_group *group, int polls)
 
 static void negotiate(rondel_group *group, bool reporting)
 {
-    rondel__engine_lock(group->engine);
+    rondel__lock(group->queue.context);
     read_clock(group);
-    if (reporting && !group->leaving) {
+    if (reporting && !group->queue.leaving) {
         offer(group);
         report(group);
     }
-    if (group->leaving) {
-        rondel_notice notice = group->end;
+    if (group->queue.leaving) {
+        rondel_notice notice = group->queue.end;
 
-        atomic_store(&group->leaving, false);
+        atomic_store(&group->queue.leaving, false);
         rondel__negotiator_leave(&group->negotiator, &notice);
     }
     exchange(group);
-    rondel__engine_unlock(group->engine);
+    rondel__unlock(group->queue.context);
 }
 
 /* While batches queue, reports are held back and so become one larger batch. */
 uint64_t rondel__group_report_in(const rondel_group *group, bool hurried)
 {
     uint64_t at_ns =
-        atomic_load_explicit(&group->report_at_ns, memory_order_relaxed);
+        atomic_load_explicit(&group->queue.report_at_ns, memory_order_relaxed);
 
-    if (atomic_load_explicit(&group->leaving, memory_order_relaxed))
+    if (atomic_load_explicit(&group->queue.leaving, memory_order_relaxed))
         return 0;
     if (at_ns == RONDEL_NEVER || rondel__planner_ready(&group->runner.planner))
         return RONDEL_NEVER;
@@ -132,27 +132,27 @@ static bool expects_news(const rondel_group *group)
 bool rondel__group_has_work(const rondel_group *group)
 {
     return !group->over &&
-           (group->end.status != RONDEL_OK || group->unreported ||
-            !STAILQ_EMPTY(&group->transfers) || group->courier.active ||
+           (group->queue.end.status != RONDEL_OK || group->queue.unreported ||
+            !STAILQ_EMPTY(&group->queue.transfers) || group->courier.active ||
             rondel__runner_has_work(&group->runner) || expects_news(group));
 }
 
 static void fail(rondel_group *group, rondel_status status)
 {
-    rondel__engine_lock(group->engine);
+    rondel__lock(group->queue.context);
     rondel__negotiator_fail(&group->negotiator, status);
     exchange(group);
-    rondel__engine_unlock(group->engine);
+    rondel__unlock(group->queue.context);
 }
 
 static void finish(rondel_group *group)
 {
     rondel__runner_detach(&group->runner);
-    rondel__engine_lock(group->engine);
+    rondel__lock(group->queue.context);
     group->finished = true;
     rondel__negotiator_finish(&group->negotiator);
     exchange(group);
-    rondel__engine_unlock(group->engine);
+    rondel__unlock(group->queue.context);
 }
 
 static rondel_progress run_transfers(rondel_group *group, bool curious,
@@ -164,13 +164,14 @@ static rondel_progress run_transfers(rondel_group *group, bool curious,
         (health == RONDEL_RUNNING && !curious && !group->courier.active))
         return RONDEL_DONE;
     return rondel__courier_step(
-        &group->courier, health == RONDEL_ENDED ? &group->end : NULL, status);
+        &group->courier, health == RONDEL_ENDED ? &group->queue.end : NULL,
+        status);
 }
 
 static void drop_all(rondel_group *group, bool for_good)
 {
-    rondel__runner_drop(&group->runner, &group->end, for_good);
-    rondel__courier_drop(&group->courier, &group->end);
+    rondel__runner_drop(&group->runner, &group->queue.end, for_good);
+    rondel__courier_drop(&group->courier, &group->queue.end);
 }
 
 static rondel_progress move_data(rondel_group *group, bool curious)
@@ -197,17 +198,17 @@ static rondel_progress move_data(rondel_group *group, bool curious)
 
 static void serve_sentence(rondel_group *group)
 {
-    rondel_engine *engine = group->engine;
+    rondel_context *context = group->queue.context;
     bool deserted;
 
-    rondel__engine_lock(engine);
+    rondel__lock(context);
     group->condemned = false;
     deserted = group->deserted;
-    if (deserted && engine->roster.abandoned.status == RONDEL_OK)
-        engine->roster.abandoned = group->sentence;
+    if (deserted && context->peer_lost.status == RONDEL_OK)
+        context->peer_lost = group->sentence;
     rondel__negotiator_wreck(&group->negotiator, &group->sentence);
     exchange(group);
-    rondel__engine_unlock(engine);
+    rondel__unlock(context);
     if (deserted) {
         drop_all(group, true);
         group->over = true;

@@ -1,7 +1,6 @@
 /* The half of a courier that reads and writes frames. */
 #include "coordinator/p2p/tag_match.h"
 
-#include "coordinator/group/group.h"
 #include "ops/cpu/copy.h"
 
 #include <stdlib.h>
@@ -31,7 +30,7 @@ static rondel_status unexpected(const rondel_courier *courier, int peer)
 {
     return rondel__fail(RONDEL_ERR_PROTOCOL,
                         "rank %d sent a frame that nothing here expects",
-                        courier->group->placement->world_rank[peer]);
+                        courier->queue->placement->world_rank[peer]);
 }
 
 static rondel_status on_offer(rondel_courier *courier, int peer,
@@ -93,7 +92,7 @@ static rondel_status deliver(rondel_courier *courier, rondel_request *receive,
         return RONDEL_OK;
     }
     status =
-        rondel__p2p_staging_open(courier->group->caller.cuda, &dock->staging);
+        rondel__p2p_staging_open(courier->queue->caller.cuda, &dock->staging);
     if (status != RONDEL_OK)
         return status;
     return rondel__p2p_staging_write(dock->staging, to, body.data, body.size,
@@ -192,7 +191,7 @@ static rondel_status fetch(rondel_courier *courier, rondel_dock *dock,
     rondel_status status = RONDEL_OK;
 
     if (span->ready)
-        status = rondel__p2p_staging_open(courier->group->caller.cuda,
+        status = rondel__p2p_staging_open(courier->queue->caller.cuda,
                                           &dock->staging);
     if (span->ready && status == RONDEL_OK)
         status =
@@ -322,7 +321,7 @@ add_dock(rondel_courier *courier,
                                rondel_p2p_backend **))
 {
     rondel_dock *dock = &courier->docks[courier->dock_count];
-    rondel_status status = open(&courier->group->backend_ctx, &dock->backend);
+    rondel_status status = open(courier->backend_ctx, &dock->backend);
 
     STAILQ_INIT(&dock->answers);
     STAILQ_INIT(&dock->unoffered);
@@ -331,18 +330,20 @@ add_dock(rondel_courier *courier,
     return status;
 }
 
-rondel_status rondel__courier_open(rondel_courier *courier, rondel_group *group)
+rondel_status rondel__courier_open(rondel_courier *courier, rondel_queue *queue,
+                                   const rondel_backend_context *backend_ctx)
 {
     rondel_status status;
 
-    courier->group = group;
+    courier->queue = queue;
+    courier->backend_ctx = backend_ctx;
     STAILQ_INIT(&courier->fresh);
     STAILQ_INIT(&courier->offered);
     STAILQ_INIT(&courier->unmatched);
     STAILQ_INIT(&courier->arriving);
     STAILQ_INIT(&courier->unclaimed);
     status = add_dock(courier, rondel__shm_p2p_open);
-    if (status == RONDEL_OK && !group->backend_ctx.shared)
+    if (status == RONDEL_OK && !backend_ctx->shared)
         status = add_dock(courier, rondel__mpi_p2p_open);
     return status;
 }

@@ -11,8 +11,7 @@
 #ifndef RONDEL_COORDINATOR_P2P_P2P_H
 #define RONDEL_COORDINATOR_P2P_P2P_H
 
-#include "coordinator/protocol/wire.h"
-#include "coordinator/request/request.h"
+#include "coordinator/request/queue.h"
 #include "ops/cuda/p2p_staging.h"
 #include "ops/p2p_backend.h"
 
@@ -31,7 +30,8 @@ typedef struct rondel_dock {
 
 /* The driver's, and used without the lock. */
 typedef struct rondel_courier {
-    rondel_group *group;
+    rondel_queue *queue;
+    const rondel_backend_context *backend_ctx;
     rondel_dock docks[2]; /* for neighbours, and if need be for the others */
     int dock_count;
     struct rondel_requests fresh;
@@ -46,8 +46,8 @@ typedef struct rondel_courier {
 } rondel_courier;
 
 /* On a zeroed courier. Call rondel__courier_close() whatever it returns. */
-rondel_status rondel__courier_open(rondel_courier *courier,
-                                   rondel_group *group);
+rondel_status rondel__courier_open(rondel_courier *courier, rondel_queue *queue,
+                                   const rondel_backend_context *backend_ctx);
 
 /* May be repeated. It needs MPI the first time. */
 void rondel__courier_close(rondel_courier *courier);

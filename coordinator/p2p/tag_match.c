@@ -5,8 +5,8 @@
 
 rondel_dock *rondel__courier_dock(rondel_courier *courier, int peer)
 {
-    return &courier->docks[rondel__backend_local_rank(
-                               &courier->group->backend_ctx, peer) < 0];
+    return &courier->docks[rondel__backend_local_rank(courier->backend_ctx,
+                                                      peer) < 0];
 }
 
 /* ---- Completion ---- */
@@ -22,7 +22,7 @@ static void record(rondel_courier *courier, rondel_request *request)
     bool sent = request->errand.role == RONDEL_ROLE_SEND;
 
     rondel__tracing_batch(
-        courier->group,
+        courier->queue,
         &(rondel_batch_event){
             .begin_ns = request->submitted_ns,
             .number = request->number,
@@ -37,16 +37,16 @@ static void record(rondel_courier *courier, rondel_request *request)
 void rondel__courier_complete(rondel_courier *courier, rondel_request *request,
                               rondel_status status, const char *message)
 {
-    rondel_engine *engine = courier->group->engine;
+    rondel_context *context = courier->queue->context;
 
     if (request->submitted_ns && status == RONDEL_OK && bytes_of(request) > 0)
         record(courier, request);
     courier->pending--;
-    rondel__engine_lock(engine);
+    rondel__lock(context);
     if (status == RONDEL_OK)
-        rondel__count_batch(&engine->counters, bytes_of(request));
+        rondel__count_batch(&context->counters, bytes_of(request));
     rondel__request_end(request, status, message);
-    rondel__engine_unlock(engine);
+    rondel__unlock(context);
 }
 
 static void fail_all(rondel_courier *courier, struct rondel_requests *list,
@@ -87,7 +87,7 @@ static void answer(rondel_courier *courier, rondel_offer *offer,
 static rondel_status compare(const rondel_offer *offer,
                              const rondel_request *receive)
 {
-    const rondel_placement *placement = receive->group->placement;
+    const rondel_placement *placement = receive->queue->placement;
     rondel_bytes theirs = {offer->signature, offer->size};
     rondel_bytes mine = rondel__entry_signature(receive->entry);
     rondel_dispute dispute;
@@ -111,9 +111,9 @@ static void match(rondel_courier *courier, rondel_offer *offer,
 
     receive->number = offer->number;
     if (receive->errand.peer != offer->peer) { /* a waiter may be reading it */
-        rondel__engine_lock(receive->engine);
+        rondel__lock(receive->context);
         receive->errand.peer = offer->peer;
-        rondel__engine_unlock(receive->engine);
+        rondel__unlock(receive->context);
     }
     if (receive->errand.rank_out)
         *receive->errand.rank_out = offer->peer;
@@ -167,7 +167,7 @@ rondel_status rondel__courier_sort(rondel_courier *courier)
     while ((request = STAILQ_FIRST(&courier->fresh))) {
         void *ready = request->payload.ready;
         rondel_status status =
-            ready ? rondel__cuda_test_ready(courier->group->caller.cuda, ready)
+            ready ? rondel__cuda_test_ready(courier->queue->caller.cuda, ready)
                   : RONDEL_OK;
 
         if (status != RONDEL_OK)

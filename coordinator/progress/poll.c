@@ -1,6 +1,5 @@
 #include "coordinator/progress/poll.h"
 
-#include "coordinator/api/engine.h"
 #include "core/util/clock.h"
 
 #include <sched.h>
@@ -26,7 +25,7 @@ enum { BLIND_SPINS = 64 };
 static bool overstays(rondel_driver *driver)
 {
     if (driver->deadline_ns != RONDEL_NEVER || driver->wish->or_fence ||
-        !rondel__roster_moves_data(driver->engine))
+        !rondel__groups_moves_data(driver->progress->groups))
         return false;
     if (driver->leave_ns == 0)
         driver->leave_ns = rondel__deadline_in(OVERSTAY_NS);
@@ -35,10 +34,11 @@ static bool overstays(rondel_driver *driver)
 
 static bool is_wanted_elsewhere(rondel_driver *driver)
 {
-    rondel_engine *engine = driver->engine;
+    rondel_progress_state *progress = driver->progress;
 
     if (!driver->wish)
-        return engine->progress.callers > 0 || engine->progress.has_callbacks;
+        return progress->context->wake.callers > 0 ||
+               progress->context->wake.has_callbacks;
     if (rondel__wish_granted(driver->wish))
         return !overstays(driver);
     return driver->deadline_ns != RONDEL_NEVER &&
@@ -57,7 +57,7 @@ static uint64_t idle_ns(rondel_driver *driver)
 static uint64_t spin_limit_ns(const rondel_driver *driver,
                               rondel_progress state)
 {
-    if (!rondel__roster_moves_data(driver->engine))
+    if (!rondel__groups_moves_data(driver->progress->groups))
         return driver->wish ? SPIN_NS : THREAD_SPIN_NS;
     return state == RONDEL_POLLING ? TRANSFER_SPIN_NS : SPIN_NS;
 }
@@ -66,7 +66,7 @@ static uint64_t spin_limit_ns(const rondel_driver *driver,
  * the awaited peer may need this very core, so it is given up at once. */
 static bool spin(rondel_driver *driver, rondel_progress state)
 {
-    bool crowded = driver->engine->crowded;
+    bool crowded = driver->progress->context->crowded;
     uint64_t waited_ns = 0;
 
     if (state == RONDEL_DONE)
@@ -93,7 +93,7 @@ static uint64_t nap_ns(rondel_driver *driver, rondel_progress state)
 
 static rondel_progress step(rondel_driver *driver, bool curious)
 {
-    atomic_bool *overdue = &driver->engine->progress.overdue;
+    atomic_bool *overdue = &driver->progress->overdue;
     rondel_manner manner = {.hurried = driver->wish, .curious = curious};
     rondel_progress state;
 
@@ -101,9 +101,9 @@ static rondel_progress step(rondel_driver *driver, bool curious)
         *overdue = false;
         manner.curious = true;
     }
-    state = rondel__roster_step(driver->engine, manner);
-    atomic_store_explicit(&driver->engine->driven_ns,
-                          rondel__engine_now(driver->engine),
+    state = rondel__groups_step(driver->progress->groups, manner);
+    atomic_store_explicit(&driver->progress->context->driven_ns,
+                          rondel__coarse_now(driver->progress->context),
                           memory_order_relaxed);
     if (state == RONDEL_MOVED || state == RONDEL_DONE) {
         driver->spins = 0;
@@ -114,7 +114,7 @@ static rondel_progress step(rondel_driver *driver, bool curious)
 
 uint64_t rondel__drive(rondel_driver *driver)
 {
-    rondel_segment *node = driver->engine->node;
+    rondel_segment *node = driver->progress->context->node;
     rondel_sleeper kind = rondel__driver_kind(driver);
     /* A caller with a time limit may never get as far as sleeping. */
     bool curious = !driver->wish || driver->deadline_ns != RONDEL_NEVER;

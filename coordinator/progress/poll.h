@@ -5,11 +5,8 @@
 #include "coordinator/progress/progress.h"
 #include "core/util/util.h"
 
-/* MPI wakes nobody, so even a rank with nothing pending looks this often. */
-#define RONDEL_IDLE_NS (50 * RONDEL_MS)
-
 typedef struct rondel_driver {
-    rondel_engine *engine;
+    rondel_progress_state *progress;
     const rondel_wish *wish; /* NULL for the engine's thread */
     uint64_t deadline_ns;
     uint64_t blocked_ns; /* since when; 0 until a caller has to stay */

@@ -43,6 +43,9 @@ static inline void rondel__arrival_merge(rondel_arrival *all,
     all->absent += more->absent;
 }
 
+/* Stands in place of one group's key, which is never 0. */
+#define RONDEL_EVERY_GROUP 0
+
 /* Why a group ends. */
 typedef struct rondel_notice {
     int32_t status;

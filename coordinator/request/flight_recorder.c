@@ -1,8 +1,5 @@
 #include "coordinator/request/flight_recorder.h"
 
-#include "coordinator/api/engine.h"
-#include "coordinator/request/logbook.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -25,9 +22,9 @@ static struct timespec time_of_request(const rondel_dumps *dumps)
     return stat(path, &file) == 0 ? file.st_mtim : dumps->requested;
 }
 
-bool rondel__dump_is_requested(rondel_engine *engine, uint64_t now_ns)
+bool rondel__dump_is_requested(rondel_context *context, uint64_t now_ns)
 {
-    rondel_dumps *dumps = &engine->dumps;
+    rondel_dumps *dumps = &context->dumps;
     struct timespec before = dumps->requested;
 
     if (!*dumps->folder || now_ns < dumps->look_at_ns)
@@ -38,10 +35,10 @@ bool rondel__dump_is_requested(rondel_engine *engine, uint64_t now_ns)
            dumps->requested.tv_nsec != before.tv_nsec;
 }
 
-rondel_status rondel__dump_open(rondel_engine *engine)
+rondel_status rondel__dump_open(rondel_context *context)
 {
-    rondel_dumps *dumps = &engine->dumps;
-    const char *setting = engine->settings.dump_dir;
+    rondel_dumps *dumps = &context->dumps;
+    const char *setting = context->settings.dump_dir;
     const char *temporary = rondel__getenv("TMPDIR");
 
     dumps->is_default = !*setting;
@@ -54,7 +51,7 @@ rondel_status rondel__dump_open(rondel_engine *engine)
         dumps->requested = time_of_request(dumps);
     dumps->job = getpid();
     return rondel__mpi_check(
-        MPI_Bcast(&dumps->job, 1, MPI_LONG, 0, engine->job.control),
+        MPI_Bcast(&dumps->job, 1, MPI_LONG, 0, context->job.control),
         "MPI_Bcast");
 }
 
@@ -118,10 +115,10 @@ static rondel_status make_folder(const rondel_dumps *dumps)
 
 /* A reader sees a whole file or none. A failure and a request may write at
  * once, so each has a `draft` of its own. */
-static rondel_status file_away(const rondel_engine *engine,
+static rondel_status file_away(const rondel_context *context,
                                const rondel_buffer *record, const char *draft)
 {
-    const rondel_dumps *dumps = &engine->dumps;
+    const rondel_dumps *dumps = &context->dumps;
     char path[PATH_MAX / 2];
     char partial[PATH_MAX];
     rondel_status status = make_folder(dumps);
@@ -129,7 +126,7 @@ static rondel_status file_away(const rondel_engine *engine,
     if (status != RONDEL_OK)
         return status;
     snprintf(path, sizeof path, "%s/job-%ld-rank-%d.json", dumps->folder,
-             dumps->job, engine->log.rank);
+             dumps->job, context->log.rank);
     snprintf(partial, sizeof partial, "%s.%s", path, draft);
     status = write_file(partial, record);
     if (status == RONDEL_OK && rename(partial, path) != 0)
@@ -141,81 +138,71 @@ static rondel_status file_away(const rondel_engine *engine,
 
 /* ---- Occasions ---- */
 
-void rondel__dump_announce(const rondel_engine *engine)
+void rondel__dump_announce(const rondel_context *context)
 {
-    const rondel_dumps *dumps = &engine->dumps;
+    const rondel_dumps *dumps = &context->dumps;
 
     if (*dumps->folder)
-        rondel__log(&engine->log, RONDEL_LOG_WARNING,
+        rondel__log(&context->log, RONDEL_LOG_WARNING,
                     "flight records are in %s/job-%ld-rank-*.json%s",
                     dumps->folder, dumps->job,
-                    engine->job.placement.node_count > 1 ? " on each host"
-                                                         : "");
+                    context->job.placement.node_count > 1 ? " on each host"
+                                                          : "");
 }
 
-static void warn_of_loss(const rondel_engine *engine)
+static void warn_of_loss(const rondel_context *context)
 {
-    rondel__log(&engine->log, RONDEL_LOG_WARNING, "no flight record: %s",
+    rondel__log(&context->log, RONDEL_LOG_WARNING, "no flight record: %s",
                 rondel_last_error());
 }
 
 /* The lock is kept, since the process may exit as soon as a call has failed. */
-void rondel__dump_on_failure(rondel_engine *engine, const rondel_notice *why)
+void rondel__dump_on_failure(rondel_context *context, const rondel_notice *why)
 {
     bool fault = why->status != RONDEL_ERR_SHUTDOWN;
-    bool announcing = fault && why->rank == engine->log.rank;
+    bool announcing = fault && why->rank == context->log.rank;
     unsigned kind = fault ? RONDEL_FAULT_DUMP : RONDEL_GOODBYE_DUMP;
     rondel_buffer record = {0};
     rondel_status status;
 
-    if (engine->dumps.dumped >= kind || !*engine->dumps.folder)
+    if (context->dumps.dumped >= kind || !*context->dumps.folder)
         return;
-    engine->dumps.dumped = kind;
-    status = rondel__logbook_write(engine, why->text, &record);
+    context->dumps.dumped = kind;
+    status = rondel__logbook_write(context, why->text, &record);
     if (status == RONDEL_OK)
-        status = file_away(engine, &record, "failure");
+        status = file_away(context, &record, "failure");
     rondel__buffer_destroy(&record);
     if (announcing && status == RONDEL_OK)
-        rondel__dump_announce(engine);
+        rondel__dump_announce(context);
     else if (announcing)
-        warn_of_loss(engine);
+        warn_of_loss(context);
 }
 
-/* To the engine's own file if the path is NULL. */
-static rondel_status dump_now(rondel_engine *engine, const char *path)
+rondel_status rondel__dump_now(rondel_context *context, const char *path)
 {
     rondel_buffer record = {0};
     rondel_status status;
 
-    rondel__engine_lock(engine);
-    status = rondel__logbook_write(engine, "on request", &record);
-    rondel__engine_unlock(engine);
+    rondel__lock(context);
+    status = rondel__logbook_write(context, "on request", &record);
+    rondel__unlock(context);
     if (status == RONDEL_OK)
         status = path ? write_file(path, &record)
-                      : file_away(engine, &record, "request");
+                      : file_away(context, &record, "request");
     rondel__buffer_destroy(&record);
     return status;
 }
 
 /* The request may have come by a peer, so the file's own is taken as answered.
  */
-void rondel__dump_on_request(rondel_engine *engine)
+void rondel__dump_on_request(rondel_context *context)
 {
-    rondel_dumps *dumps = &engine->dumps;
+    rondel_dumps *dumps = &context->dumps;
 
     if (!*dumps->folder)
         return;
     dumps->requested = time_of_request(dumps);
-    if (dump_now(engine, NULL) != RONDEL_OK &&
-        engine->job.placement.local_rank == 0)
-        warn_of_loss(engine);
-}
-
-rondel_status rondel_dump(rondel_engine *engine, const char *path)
-{
-    if (!engine)
-        return rondel__no_engine();
-    if (!path)
-        return rondel__fail(RONDEL_ERR_INVALID, "the path is NULL");
-    return dump_now(engine, path);
+    if (rondel__dump_now(context, NULL) != RONDEL_OK &&
+        context->job.placement.local_rank == 0)
+        warn_of_loss(context);
 }

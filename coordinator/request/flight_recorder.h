@@ -1,39 +1,34 @@
-/* When and where a rank's flight record is written. */
+/*
+ * Writes a rank's flight record: its pending and its latest calls, as JSON.
+ * flight_recorder.c decides when and where, and flight_json.c has the format.
+ */
 #ifndef RONDEL_COORDINATOR_REQUEST_FLIGHT_RECORDER_H
 #define RONDEL_COORDINATOR_REQUEST_FLIGHT_RECORDER_H
 
-#include "coordinator/protocol/wire.h"
-#include "core/util/settings.h"
+#include "coordinator/request/context.h"
 
-#include <time.h>
+/* Choose the folder, but create nothing. It is collective. */
+rondel_status rondel__dump_open(rondel_context *context);
 
-typedef struct rondel_dumps {
-    /* Fixed once it is open. */
-    char folder[RONDEL_SETTING_TEXT_BYTES + 32]; /* empty if dumps are off */
-    bool is_default; /* so it may be where any user can write */
-    long job;        /* rank 0's process */
+/* Call this under the lock, before pending calls are failed. It writes only for
+ * the first shutdown that strands a call, and for the first fault. */
+void rondel__dump_on_failure(rondel_context *context, const rondel_notice *why);
 
-    /* Under the engine's lock: what has been dumped for. */
-    enum { RONDEL_NO_DUMP, RONDEL_GOODBYE_DUMP, RONDEL_FAULT_DUMP } dumped;
+/* Write to `path`, or to the rank's own file if that is NULL. It takes the
+ * lock. */
+rondel_status rondel__dump_now(rondel_context *context, const char *path);
 
-    /* The watchdog's. */
-    struct timespec requested;
-    uint64_t look_at_ns;
-} rondel_dumps;
+/* The watchdog calls these without the lock. The first says whether a user has
+ * touched the file that asks for a record, and the second writes that record.
+ */
+bool rondel__dump_is_requested(rondel_context *context, uint64_t now_ns);
+void rondel__dump_on_request(rondel_context *context);
 
-/* Collective. It creates nothing. */
-rondel_status rondel__dump_open(rondel_engine *engine);
+/* Log where the records are. */
+void rondel__dump_announce(const rondel_context *context);
 
-/* Under the lock, before pending calls are failed. Only the first goodbye and
- * the first fault count. */
-void rondel__dump_on_failure(rondel_engine *engine, const rondel_notice *why);
-
-/* For the watchdog, without the lock: whether the file that asks for a dump has
- * been touched, and the answer to that. */
-bool rondel__dump_is_requested(rondel_engine *engine, uint64_t now_ns);
-void rondel__dump_on_request(rondel_engine *engine);
-
-/* Say where the files are. */
-void rondel__dump_announce(const rondel_engine *engine);
+/* Needs the lock. The caller destroys the buffer, even after a failure. */
+rondel_status rondel__logbook_write(const rondel_context *context,
+                                    const char *reason, rondel_buffer *out);
 
 #endif

@@ -10,9 +10,12 @@
 /* How long a request counts as wanted after a wait or a test. */
 #define RONDEL_WANTED_NS RONDEL_SECOND
 
+typedef struct rondel_context rondel_context;
+typedef struct rondel_queue rondel_queue;
+
 struct rondel_request {
     /* These four may be used without the lock; `error` once it is complete. */
-    rondel_engine *engine;
+    rondel_context *context;
     _Atomic rondel_status status;
     char *error;              /* NULL if there was no memory for it */
     atomic_bool failure_seen; /* by the application */
@@ -30,7 +33,7 @@ struct rondel_request {
     STAILQ_ENTRY(rondel_request) link;
 
     /* Until it is complete. */
-    rondel_group *group;
+    rondel_queue *queue;
     TAILQ_ENTRY(rondel_request) pending, undecided;
     bool reported;      /* and not yet decided */
     atomic_bool agreed; /* or matched, which happens without the lock */
@@ -73,7 +76,7 @@ typedef struct rondel_label {
 
 /* With an empty payload. It takes over a reference to the entry, unless it is
  * NULL for want of memory. */
-rondel_request *rondel__request_create(rondel_group *group,
+rondel_request *rondel__request_create(rondel_queue *queue,
                                        rondel_entry *entry);
 
 /* Have the items, once they are in the payload, point to the request. */
@@ -110,6 +113,9 @@ void rondel__request_complete(rondel_request *request);
 /* Spoil it, unless the status is RONDEL_OK, and complete it. */
 void rondel__request_end(rondel_request *request, rondel_status status,
                          const char *message);
+
+/* Log its failure, now or when it completes, since nobody will read it. */
+void rondel__request_log_failure(rondel_request *request);
 
 /* Recycle the request, if neither the engine nor the application needs it. */
 void rondel__request_collect(rondel_request *request);

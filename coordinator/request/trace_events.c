@@ -1,112 +1,42 @@
 #include "coordinator/request/trace_events.h"
 
-static uint64_t patience_ns(const rondel_engine *engine)
+static uint64_t patience_ns(const rondel_context *context)
 {
-    return engine->settings.shutdown_seconds * RONDEL_SECOND;
+    return context->settings.shutdown_seconds * RONDEL_SECOND;
 }
 
-static rondel_status start(rondel_engine *engine, const char *path)
+rondel_status rondel__tracing_start(rondel_context *context, const char *path)
 {
     rondel_status status =
-        rondel__timeline_start(engine->timeline, path, patience_ns(engine));
+        rondel__timeline_start(context->timeline, path, patience_ns(context));
 
-    engine->tracing |= status == RONDEL_OK;
-    engine->strays |= status == RONDEL_ERR_TIMEOUT;
+    context->tracing |= status == RONDEL_OK;
+    context->strays |= status == RONDEL_ERR_TIMEOUT;
     return status;
 }
 
-static rondel_status stop(rondel_engine *engine)
+rondel_status rondel__tracing_stop(rondel_context *context)
 {
     rondel_status status =
-        rondel__timeline_stop(engine->timeline, patience_ns(engine));
+        rondel__timeline_stop(context->timeline, patience_ns(context));
 
-    engine->tracing = false;
-    engine->strays |= status == RONDEL_ERR_TIMEOUT;
+    context->tracing = false;
+    context->strays |= status == RONDEL_ERR_TIMEOUT;
     return status;
-}
-
-rondel_status rondel__tracing_open(rondel_engine *engine, const char *path)
-{
-    return *path ? start(engine, path) : RONDEL_OK;
 }
 
 /* A lost trace is no reason to fail a job that has done its work. */
-void rondel__tracing_close(rondel_engine *engine)
+void rondel__tracing_close(rondel_context *context)
 {
     rondel_status status = RONDEL_OK;
 
-    pthread_mutex_lock(&engine->tracing_lock);
-    if (engine->tracing && engine->world.negotiator.closed)
-        status = stop(engine);
-    pthread_mutex_unlock(&engine->tracing_lock);
+    pthread_mutex_lock(&context->tracing_lock);
+    if (context->tracing)
+        status = rondel__tracing_stop(context);
+    pthread_mutex_unlock(&context->tracing_lock);
     if (status != RONDEL_OK)
-        rondel__log(&engine->log, RONDEL_LOG_WARNING, "%s",
+        rondel__log(&context->log, RONDEL_LOG_WARNING, "%s",
                     rondel_last_error());
-}
-
-/* A negotiated call brings the ranks together first, so a missing or dissenting
- * rank is dealt with as in any collective. */
-static rondel_status meet(rondel_engine *engine, bool starting)
-{
-    int32_t callers[] = {!starting, starting};
-    int size = engine->world.caller.size;
-    rondel_tensor tensor =
-        rondel_tensor_of(callers, callers, RONDEL_INT32, 1, (int64_t[]){2});
-    rondel_status status = rondel_allreduce(&engine->world, "rondel.timeline",
-                                            &tensor, 1, RONDEL_SUM, NULL);
-
-    if (status != RONDEL_OK || callers[starting] == size)
-        return status;
-    if (callers[!starting] == 0)
-        return rondel__fail(RONDEL_ERR_STATE,
-                            "the timeline cannot start or stop while ranks "
-                            "have joined");
-    return rondel__fail(RONDEL_ERR_MISMATCH,
-                        "%d of %d ranks called rondel_timeline_start(), and "
-                        "the others rondel_timeline_stop()",
-                        (int)callers[true], size);
-}
-
-/* Starts if there is a path. */
-static rondel_status switch_timeline(rondel_engine *engine, const char *path)
-{
-    rondel_status status;
-
-    if (!engine)
-        return rondel__no_engine();
-    if (rondel__progress_in_callback(engine))
-        return rondel__fail(RONDEL_ERR_STATE,
-                            "a callback cannot start or stop the timeline");
-    pthread_mutex_lock(&engine->tracing_lock);
-    status = meet(engine, path != NULL);
-    if (status == RONDEL_OK)
-        status = path ? start(engine, path) : stop(engine);
-    pthread_mutex_unlock(&engine->tracing_lock);
-    return status;
-}
-
-rondel_status rondel_timeline_start(rondel_engine *engine, const char *path)
-{
-    return switch_timeline(engine, path ? path : "");
-}
-
-rondel_status rondel_timeline_stop(rondel_engine *engine)
-{
-    return switch_timeline(engine, NULL);
-}
-
-void rondel_timeline_span(rondel_engine *engine, const char *name,
-                          uint64_t begin_ns)
-{
-    if (engine && rondel__timeline_active(engine->timeline))
-        rondel__timeline_span(engine->timeline, name ? name : "", begin_ns,
-                              rondel_clock_ns());
-}
-
-void rondel_timeline_step(rondel_engine *engine, uint64_t step)
-{
-    if (engine && rondel__timeline_active(engine->timeline))
-        rondel__timeline_step(engine->timeline, step, rondel_clock_ns());
 }
 
 /* Walks a batch's requests, each once: a list's items are adjacent. */
@@ -133,7 +63,7 @@ static const char *next_member(void *context, size_t index)
                                  &members->room);
 }
 
-void rondel__tracing_batch(const rondel_group *group,
+void rondel__tracing_batch(const rondel_queue *queue,
                            const rondel_batch_event *event,
                            rondel_item *const *items, size_t count)
 {
@@ -141,10 +71,10 @@ void rondel__tracing_batch(const rondel_group *group,
     rondel_batch_event whole = *event;
 
     whole.end_ns = rondel_clock_ns();
-    whole.group = group->label;
+    whole.group = queue->label;
     whole.member = next_member;
     whole.context = &members;
     for (size_t at = 0; at < count; at++)
         whole.member_count += starts_member(&members, at);
-    rondel__timeline_batch(group->engine->timeline, &whole);
+    rondel__timeline_batch(queue->context->timeline, &whole);
 }

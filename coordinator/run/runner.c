@@ -1,6 +1,5 @@
 #include "coordinator/run/runner.h"
 
-#include "coordinator/api/engine.h"
 #include "coordinator/request/trace_events.h"
 #include "core/util/dtype.h"
 #include "ops/shm/oneshot.h"
@@ -20,13 +19,13 @@ size_t rondel__runner_shared_bytes(const rondel_backend_context *backend_ctx)
            rondel__segment_footprint(rondel__cuda_shared_bytes());
 }
 
-static rondel_status open_paths(rondel_runner *runner,
-                                const rondel_backend_context *backend_ctx)
+static rondel_status open_paths(rondel_runner *runner, rondel_cuda *world_cuda)
 {
-    rondel_engine *engine = runner->group->engine;
-    rondel_cuda_params params = {backend_ctx,       &runner->host,
-                                 &engine->topology, &engine->progress.thread,
-                                 engine->timeline,  engine->world.runner.cuda};
+    const rondel_backend_context *backend_ctx = runner->backend_ctx;
+    rondel_context *context = runner->queue->context;
+    rondel_cuda_params params = {backend_ctx,        &runner->host,
+                                 &context->topology, &context->thread,
+                                 context->timeline,  world_cuda};
     rondel_status status =
         host_backend(backend_ctx)->open(backend_ctx, &runner->host.self);
 
@@ -38,21 +37,22 @@ static rondel_status open_paths(rondel_runner *runner,
                             : rondel__no_memory("batches");
 }
 
-rondel_status rondel__runner_open(rondel_runner *runner, rondel_group *group)
+rondel_status rondel__runner_open(rondel_runner *runner, rondel_queue *queue,
+                                  const rondel_backend_context *backend_ctx,
+                                  rondel_cuda *world_cuda)
 {
-    const rondel_placement *placement = group->placement;
+    const rondel_placement *placement = queue->placement;
     rondel_status status =
         rondel__layout_init(&runner->layout, placement->rank, placement->size);
 
-    runner->group = group;
-    rondel__planner_init(&runner->planner,
-                         group->backend_ctx.settings->fusion_bytes,
+    runner->queue = queue;
+    runner->backend_ctx = backend_ctx;
+    rondel__planner_init(&runner->planner, backend_ctx->settings->fusion_bytes,
                          placement->size);
     if (status == RONDEL_OK)
         status = rondel__census_init(&runner->census, placement,
                                      &runner->planner, &runner->layout);
-    return status == RONDEL_OK ? open_paths(runner, &group->backend_ctx)
-                               : status;
+    return status == RONDEL_OK ? open_paths(runner, world_cuda) : status;
 }
 
 void rondel__runner_detach(rondel_runner *runner)
@@ -95,7 +95,7 @@ static rondel_run begin_run(rondel_runner *runner, const rondel_batch *batch,
 {
     return (rondel_run){batch, items, runner->batches++,
                         .begin_ns =
-                            rondel__tracing_clock(runner->group->engine)};
+                            rondel__tracing_clock(runner->queue->context)};
 }
 
 static void record_run(const rondel_runner *runner, const rondel_run *run)
@@ -106,7 +106,7 @@ static void record_run(const rondel_runner *runner, const rondel_run *run)
                            : runner->host.backend->name;
 
     rondel__tracing_batch(
-        runner->group,
+        runner->queue,
         &(rondel_batch_event){
             .begin_ns = run->begin_ns,
             .number = run->number,
@@ -122,7 +122,7 @@ static void record_run(const rondel_runner *runner, const rondel_run *run)
 bool rondel__runner_offer(rondel_runner *runner, rondel_request *request,
                           rondel_channel *channel)
 {
-    const rondel_backend_context *backend_ctx = &runner->group->backend_ctx;
+    const rondel_backend_context *backend_ctx = runner->backend_ctx;
     rondel_kernel *kernel = &runner->offer_kernel;
     char *parcel;
 
@@ -146,10 +146,10 @@ void rondel__runner_accept(rondel_runner *runner, rondel_request *request,
     rondel_run run = begin_run(runner, &runner->offer, &item);
 
     rondel__oneshot_reduce(&runner->offer_kernel, &runner->offer, parcels,
-                           runner->group->placement->rank);
+                           runner->queue->placement->rank);
     if (run.begin_ns)
         record_run(runner, &run);
-    rondel__count_batch(&request->engine->counters, bytes_of(&runner->offer));
+    rondel__count_batch(&request->context->counters, bytes_of(&runner->offer));
     rondel__request_complete(request);
 }
 
@@ -213,10 +213,10 @@ static void pass_verdicts(rondel_runner *runner)
 
         if (verdict == RONDEL_OK)
             continue;
-        rondel__engine_lock(runner->group->engine);
+        rondel__lock(runner->queue->context);
         rondel__request_spoil(run->items[i]->request, verdict,
                               rondel_last_error());
-        rondel__engine_unlock(runner->group->engine);
+        rondel__unlock(runner->queue->context);
     }
 }
 
@@ -234,9 +234,9 @@ static void end_run(rondel_runner *runner, const rondel_run *run,
 {
     if (run->begin_ns)
         record_run(runner, run);
-    rondel__engine_lock(runner->group->engine);
+    rondel__lock(runner->queue->context);
     if (status == RONDEL_OK)
-        rondel__count_batch(&runner->group->engine->counters,
+        rondel__count_batch(&runner->queue->context->counters,
                             bytes_of(run->batch));
     for (size_t i = 0; i < run->batch->span_count; i++) {
         rondel_request *request = run->items[i]->request;
@@ -244,7 +244,7 @@ static void end_run(rondel_runner *runner, const rondel_run *run,
         request->unfenced -= !run->fenced;
         end_item(request, status, message);
     }
-    rondel__engine_unlock(runner->group->engine);
+    rondel__unlock(runner->queue->context);
 }
 
 static void end_batch(rondel_runner *runner, rondel_status status,
@@ -298,7 +298,7 @@ static void hitch(rondel_runner *runner)
 static void share_fence(rondel_runner *runner, rondel_run *run, void *fence)
 {
     run->fenced = true;
-    rondel__engine_lock(runner->group->engine);
+    rondel__lock(runner->queue->context);
     for (size_t i = 0; i < run->batch->span_count; i++) {
         rondel_request *request = run->items[i]->request;
 
@@ -307,8 +307,8 @@ static void share_fence(rondel_runner *runner, rondel_run *run, void *fence)
             rondel__request_free_name(request);
         }
     }
-    rondel__progress_changed(runner->group->engine);
-    rondel__engine_unlock(runner->group->engine);
+    rondel__wake_waiters(runner->queue->context);
+    rondel__unlock(runner->queue->context);
 }
 
 static rondel_progress step_gpu(rondel_runner *runner, rondel_status *status)
@@ -374,10 +374,10 @@ void rondel__runner_drop(rondel_runner *runner, const rondel_notice *why,
         drop_running(runner, why, wait);
     if (STAILQ_EMPTY(&runner->planner.queue))
         return;
-    rondel__engine_lock(runner->group->engine);
+    rondel__lock(runner->queue->context);
     while ((item = STAILQ_FIRST(&runner->planner.queue))) {
         STAILQ_REMOVE_HEAD(&runner->planner.queue, link);
         end_item(item->request, why->status, why->text);
     }
-    rondel__engine_unlock(runner->group->engine);
+    rondel__unlock(runner->queue->context);
 }

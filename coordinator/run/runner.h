@@ -3,6 +3,7 @@
 #define RONDEL_COORDINATOR_RUN_RUNNER_H
 
 #include "coordinator/protocol/channel.h"
+#include "coordinator/request/queue.h"
 #include "coordinator/run/size_exchange.h"
 #include "ops/cuda/device.h"
 
@@ -23,7 +24,8 @@ typedef struct rondel_trailer {
 } rondel_trailer;
 
 typedef struct rondel_runner {
-    rondel_group *group;
+    rondel_queue *queue;
+    const rondel_backend_context *backend_ctx;
     rondel_backend_instance host;
     rondel_cuda *cuda;
 
@@ -49,7 +51,9 @@ typedef struct rondel_runner {
 size_t rondel__runner_shared_bytes(const rondel_backend_context *backend_ctx);
 
 /* On a zeroed runner. Call rondel__runner_close() whatever it returns. */
-rondel_status rondel__runner_open(rondel_runner *runner, rondel_group *group);
+rondel_status rondel__runner_open(rondel_runner *runner, rondel_queue *queue,
+                                  const rondel_backend_context *backend_ctx,
+                                  rondel_cuda *world_cuda);
 void rondel__runner_detach(rondel_runner *runner);
 void rondel__runner_close(rondel_runner *runner);
 

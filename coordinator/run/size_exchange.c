@@ -1,7 +1,7 @@
 #include "coordinator/run/size_exchange.h"
 
 #include "coordinator/call/overlap.h"
-#include "coordinator/group/group.h"
+#include "coordinator/request/queue.h"
 #include "core/util/status.h"
 
 #include <stdlib.h>
@@ -147,7 +147,7 @@ static rondel_status admit(const rondel_item *item, size_t bytes)
     rondel_status status = RONDEL_OK;
 
     if (request->payload.ready && bytes > 0)
-        status = rondel__cuda_add_output(request->group->caller.cuda, &extent,
+        status = rondel__cuda_add_output(request->queue->caller.cuda, &extent,
                                          request->payload.stream);
     return status == RONDEL_ERR_INVALID ? UNUSABLE : status;
 }

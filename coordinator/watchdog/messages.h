@@ -5,13 +5,14 @@
 #ifndef RONDEL_COORDINATOR_WATCHDOG_MESSAGES_H
 #define RONDEL_COORDINATOR_WATCHDOG_MESSAGES_H
 
+#include "coordinator/protocol/wire.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #define RONDEL_QUERY_MAX_CALLS 4
 #define RONDEL_WAIT_LABEL_BYTES 200
-#define RONDEL_EVERY_GROUP 0 /* This stands in place of a group's key. */
 
 /* Why a status query is made. Each purpose includes those before it. */
 typedef enum rondel_query_purpose {

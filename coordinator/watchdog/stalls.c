@@ -1,6 +1,6 @@
 #include "coordinator/watchdog/stalls.h"
 
-#include "coordinator/api/engine.h"
+#include "coordinator/group/group_list.h"
 #include "core/containers/hash.h"
 
 enum { SHOWN_NAME_BYTES = 72 };
@@ -14,12 +14,12 @@ typedef struct wait {
     uint64_t age_ns;
     const rondel_group *group;
     const rondel_request *request;
-    const rondel_founder *founder;
+    const rondel_pending_group *founder;
 } wait;
 
-static uint64_t time_since(const rondel_engine *engine, uint64_t then_ns)
+static uint64_t time_since(const rondel_context *context, uint64_t then_ns)
 {
-    uint64_t now_ns = rondel__engine_now(engine);
+    uint64_t now_ns = rondel__coarse_now(context);
 
     return now_ns - rondel__min(then_ns, now_ns);
 }
@@ -35,8 +35,8 @@ static bool awaits_all(const rondel_request *request)
  * work. Those are stalls only while nothing else completes. */
 static wait wait_of(const rondel_request *request)
 {
-    const rondel_engine *engine = request->engine;
-    const rondel_group *group = request->group;
+    const rondel_context *context = request->context;
+    const rondel_group *group = rondel__group_of(request->queue);
     bool receives = request->errand.role == RONDEL_ROLE_RECEIVE;
     wait found = {RONDEL_WAIT_MATCH, .group = group, .request = request};
     uint64_t since_ns = request->born_ns;
@@ -45,16 +45,16 @@ static wait wait_of(const rondel_request *request)
         found.kind = RONDEL_WAIT_DATA;
         since_ns = rondel__max(since_ns, group->moved_ns);
     } else if (receives && !request->callback &&
-               time_since(engine, request->wanted_ns) > RONDEL_WANTED_NS) {
+               time_since(context, request->wanted_ns) > RONDEL_WANTED_NS) {
         found.kind = RONDEL_WAIT_NONE;
     } else if (receives && !request->callback) {
-        since_ns = rondel__max(request->wanted_since_ns, engine->completed_ns);
-    } else if (receives || group->joined) {
-        since_ns = rondel__max(since_ns, engine->completed_ns);
+        since_ns = rondel__max(request->wanted_since_ns, context->completed_ns);
+    } else if (receives || group->queue.joined) {
+        since_ns = rondel__max(since_ns, context->completed_ns);
     } else if (awaits_all(request) && !request->reported) {
         since_ns = rondel__max(since_ns, group->moved_ns); /* it is held back */
     }
-    found.age_ns = time_since(engine, since_ns);
+    found.age_ns = time_since(context, since_ns);
     return found;
 }
 
@@ -68,10 +68,10 @@ static void keep_longer(wait *longest, wait other)
 /* No wait is older than its request, so the walk ends early. */
 static void find_among_calls(const rondel_group *group, wait *longest)
 {
-    for (const rondel_request *at = TAILQ_FIRST(&group->history.pending); at;
-         at = TAILQ_NEXT(at, pending)) {
+    for (const rondel_request *at = TAILQ_FIRST(&group->queue.history.pending);
+         at; at = TAILQ_NEXT(at, pending)) {
         if (longest->kind != RONDEL_WAIT_NONE &&
-            time_since(group->engine, at->born_ns) <=
+            time_since(group->queue.context, at->born_ns) <=
                 rondel__max(longest->age_ns, MOMENT_NS))
             break;
         keep_longer(longest, wait_of(at));
@@ -81,43 +81,45 @@ static void find_among_calls(const rondel_group *group, wait *longest)
 /* Time in which this rank's own driver was away is not held against peers. */
 static wait wait_for_end(const rondel_group *group)
 {
-    uint64_t driven_ns = group->engine->driven_ns;
+    uint64_t driven_ns = group->queue.context->driven_ns;
 
     return (wait){RONDEL_WAIT_END,
                   driven_ns - rondel__min(group->moved_ns, driven_ns),
                   .group = group};
 }
 
-static uint64_t limit_of(const rondel_engine *engine, rondel_wait_kind kind)
+static uint64_t limit_of(const rondel_context *context, rondel_wait_kind kind)
 {
     return rondel__limit_ns(kind == RONDEL_WAIT_END
-                                ? engine->settings.shutdown_seconds
-                                : engine->settings.timeout_seconds);
+                                ? context->settings.shutdown_seconds
+                                : context->settings.timeout_seconds);
 }
 
-static wait find_longest(const rondel_engine *engine)
+static wait find_longest(const rondel_context *context)
 {
     wait longest = {0};
     wait ending = {0};
 
-    for (const rondel_group *at = &engine->world; at; at = at->next) {
+    for (const rondel_group *at = rondel__group_of(context->queues); at;
+         at = rondel__group_next(at)) {
         if (at->condemned)
             continue;
         if (rondel__group_is_closing(at))
             keep_longer(&ending, wait_for_end(at));
-        else if (at->leaving) /* and the driver is away */
-            keep_longer(&longest, (wait){RONDEL_WAIT_DATA,
-                                         time_since(engine, engine->driven_ns),
-                                         .group = at});
+        else if (at->queue.leaving) /* and the driver is away */
+            keep_longer(&longest,
+                        (wait){RONDEL_WAIT_DATA,
+                               time_since(context, context->driven_ns),
+                               .group = at});
         else
             find_among_calls(at, &longest);
     }
-    for (const rondel_founder *at = LIST_FIRST(&engine->roster.founders); at;
-         at = LIST_NEXT(at, link))
+    for (const rondel_pending_group *at = LIST_FIRST(&context->pending_groups);
+         at; at = LIST_NEXT(at, link))
         keep_longer(&longest,
-                    (wait){RONDEL_WAIT_MATCH, time_since(engine, at->born_ns),
-                           at->group, .founder = at});
-    if (ending.age_ns >= limit_of(engine, RONDEL_WAIT_END))
+                    (wait){RONDEL_WAIT_MATCH, time_since(context, at->born_ns),
+                           rondel__group_of(at->queue), .founder = at});
+    if (ending.age_ns >= limit_of(context, RONDEL_WAIT_END))
         return ending;
     keep_longer(&longest, ending);
     return longest;
@@ -170,7 +172,7 @@ static void say_request(rondel_text *out, const rondel_request *request)
 
 static void add_call(rondel_longest_wait *subject, wait call)
 {
-    const char *group = call.group->label;
+    const char *group = call.group->queue.label;
     int index = subject->calls.count++;
     rondel_text text = {0};
 
@@ -196,12 +198,12 @@ static void add_later_calls(rondel_longest_wait *subject, wait first)
         add_call(subject, wait_of(at));
     subject->calls.ignores_joined = awaits_all(first.request);
     subject->unlisted =
-        first.group->history.pending_count - (size_t)subject->calls.count;
+        first.group->queue.history.pending_count - (size_t)subject->calls.count;
 }
 
 static void mark_needed(wait subject, rondel_rank_status *ranks)
 {
-    const rondel_placement *members = subject.group->placement;
+    const rondel_placement *members = subject.group->queue.placement;
     const rondel_errand *errand =
         subject.request && subject.request->errand.role
             ? &subject.request->errand
@@ -213,55 +215,58 @@ static void mark_needed(wait subject, rondel_rank_status *ranks)
             (errand->peer == RONDEL_ANY_RANK && rank != members->rank);
 }
 
-static bool is_busy(const rondel_engine *engine)
+static bool is_busy(const rondel_context *context)
 {
-    for (const rondel_group *at = &engine->world; at; at = at->next)
-        if (rondel__group_is_closing(at) && at->history.pending_count > 0 &&
-            time_since(engine, at->moved_ns) <= 2 * MOMENT_NS)
+    for (const rondel_group *at = rondel__group_of(context->queues); at;
+         at = rondel__group_next(at))
+        if (rondel__group_is_closing(at) &&
+            at->queue.history.pending_count > 0 &&
+            time_since(context, at->moved_ns) <= 2 * MOMENT_NS)
             return true;
     return false;
 }
 
 /* Of a rank that waits for a match. */
-static uint64_t sole_group(const rondel_engine *engine, wait longest)
+static uint64_t sole_group(const rondel_context *context, wait longest)
 {
     const rondel_request *request;
 
-    if (!LIST_EMPTY(&engine->roster.founders))
+    if (!LIST_EMPTY(&context->pending_groups))
         return RONDEL_EVERY_GROUP;
-    for (const rondel_group *at = &engine->world; at; at = at->next)
-        if (at != longest.group && at->history.pending_count > 0)
+    for (const rondel_group *at = rondel__group_of(context->queues); at;
+         at = rondel__group_next(at))
+        if (at != longest.group && at->queue.history.pending_count > 0)
             return RONDEL_EVERY_GROUP;
-    TAILQ_FOREACH (request, &longest.group->history.pending, pending)
+    TAILQ_FOREACH (request, &longest.group->queue.history.pending, pending)
         if (!awaits_all(request))
             return RONDEL_EVERY_GROUP;
-    return longest.group->key;
+    return longest.group->queue.key;
 }
 
-void rondel__waits_survey(const rondel_engine *engine,
+void rondel__waits_survey(const rondel_context *context,
                           rondel_longest_wait *subject,
                           rondel_activity *activity, rondel_rank_status *ranks)
 {
-    wait longest = find_longest(engine);
+    wait longest = find_longest(context);
 
-    activity->no_progress = time_since(engine, engine->driven_ns) > MOMENT_NS;
-    activity->draining = is_busy(engine);
+    activity->no_progress = time_since(context, context->driven_ns) > MOMENT_NS;
+    activity->draining = is_busy(context);
     if (longest.kind == RONDEL_WAIT_NONE)
         return;
     subject->kind = longest.kind;
     subject->age_ns = longest.age_ns;
-    subject->limit_ns = limit_of(engine, longest.kind);
+    subject->limit_ns = limit_of(context, longest.kind);
     subject->calls.group =
-        longest.founder ? longest.founder->meeting.key : longest.group->key;
+        longest.founder ? longest.founder->key : longest.group->queue.key;
     add_call(subject, longest);
     if (longest.request)
         add_later_calls(subject, longest);
     memcpy(activity->label, subject->labels[0], sizeof activity->label);
     if (longest.kind == RONDEL_WAIT_MATCH)
         activity->stuck_ns = rondel__min(
-            longest.age_ns, time_since(engine, engine->completed_ns));
-    if (activity->stuck_ns > 0 && engine->world.over)
-        activity->sole_group = sole_group(engine, longest);
+            longest.age_ns, time_since(context, context->completed_ns));
+    if (activity->stuck_ns > 0 && rondel__group_of(context->queues)->over)
+        activity->sole_group = sole_group(context, longest);
     if (ranks)
         mark_needed(longest, ranks);
 }
@@ -271,25 +276,26 @@ static bool has_callback(const rondel_group *group)
     const rondel_request *request;
 
     /* A dropped handle may have one too, but nothing waits for that. */
-    TAILQ_FOREACH (request, &group->history.pending, pending)
+    TAILQ_FOREACH (request, &group->queue.history.pending, pending)
         if (request->callback && !request->logs_failure)
             return true;
     return false;
 }
 
-rondel_waiter rondel__waits_waiter(const rondel_engine *engine)
+rondel_waiter rondel__waits_waiter(const rondel_context *context)
 {
-    const rondel_founder *founder;
+    const rondel_pending_group *founder;
 
-    if (engine->progress.main_waits)
+    if (context->wake.main_waits)
         return RONDEL_MAIN_WAITS;
-    LIST_FOREACH (founder, &engine->roster.founders, link)
+    LIST_FOREACH (founder, &context->pending_groups, link)
         if (founder->on_main_thread)
             return RONDEL_MAIN_WAITS;
-    for (const rondel_group *at = &engine->world; at; at = at->next)
+    for (const rondel_group *at = rondel__group_of(context->queues); at;
+         at = rondel__group_next(at))
         if (has_callback(at))
             return RONDEL_OTHERS_WAIT;
-    return engine->progress.callers > 0 || !LIST_EMPTY(&engine->roster.founders)
+    return context->wake.callers > 0 || !LIST_EMPTY(&context->pending_groups)
                ? RONDEL_OTHERS_WAIT
                : RONDEL_NOBODY_WAITS;
 }
@@ -302,7 +308,7 @@ static unsigned made_in(const rondel_group *group,
 {
     unsigned made = 0;
 
-    for (const rondel_request *at = TAILQ_FIRST(&group->undecided); at;
+    for (const rondel_request *at = TAILQ_FIRST(&group->queue.undecided); at;
          at = TAILQ_NEXT(at, undecided)) {
         uint64_t key = key_of(at);
 
@@ -312,16 +318,17 @@ static unsigned made_in(const rondel_group *group,
     return made;
 }
 
-unsigned rondel__waits_made(const rondel_engine *engine,
+unsigned rondel__waits_made(const rondel_context *context,
                             const rondel_call_keys *question)
 {
-    for (const rondel_founder *at = LIST_FIRST(&engine->roster.founders); at;
-         at = LIST_NEXT(at, link))
-        if (at->meeting.key == question->group)
-            return 1;
-    for (const rondel_group *at = &engine->world; at; at = at->next)
+    for (const rondel_pending_group *at = LIST_FIRST(&context->pending_groups);
+         at; at = LIST_NEXT(at, link))
         if (at->key == question->group)
-            return at->joined && question->ignores_joined
+            return 1;
+    for (const rondel_group *at = rondel__group_of(context->queues); at;
+         at = rondel__group_next(at))
+        if (at->queue.key == question->group)
+            return at->queue.joined && question->ignores_joined
                        ? ~0U
                        : made_in(at, question);
     return 0;

@@ -5,14 +5,15 @@
 #ifndef RONDEL_COORDINATOR_WATCHDOG_WATCHDOG_H
 #define RONDEL_COORDINATOR_WATCHDOG_WATCHDOG_H
 
+#include "coordinator/group/group_list.h"
 #include "coordinator/watchdog/blocking.h"
 #include "coordinator/watchdog/detector.h"
 #include "coordinator/watchdog/overlay.h"
-#include "core/os/timer_thread.h"
 
-/* The thread's, but for the timer. */
+/* Only the watchdog's thread uses it while that runs. */
 typedef struct rondel_watchdog {
-    rondel_timer timer;
+    rondel_context *context;
+    rondel_group_list *groups;
     rondel_detector watch;
     rondel_blocking blocking;
     rondel_telegraph telegraph;
@@ -21,8 +22,8 @@ typedef struct rondel_watchdog {
 } rondel_watchdog;
 
 /* Call rondel__watchdog_close() whatever these two return. */
-rondel_status rondel__watchdog_open(rondel_engine *engine);
-rondel_status rondel__watchdog_start(rondel_engine *engine);
+rondel_status rondel__watchdog_open(rondel_watchdog *self);
+rondel_status rondel__watchdog_start(rondel_watchdog *self);
 
 /* Once all groups are over. It needs MPI the first time. */
 void rondel__watchdog_stop(rondel_watchdog *self);

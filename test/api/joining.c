@@ -43,18 +43,19 @@ static void an_asynchronous_join_keeps_its_place(void)
         if (join)
             usleep(1000); /* a wait would end the lingering */
         CHECK_OK(join ? finish(join) : rondel_join(job.world, &last));
-        CU_ASSERT(last != 0 || job.engine->job.placement.node_count > 1);
+        CU_ASSERT(last != 0 ||
+                  job.engine->context.job.placement.node_count > 1);
     }
 }
 
 /* As drift would, which only the ranks of several hosts have. */
 static void put_the_clock_back(uint64_t ns)
 {
-    pthread_mutex_lock(&job.engine->lock);
-    if (job.engine->job.placement.node_count > 1)
-        job.engine->stamps.offset_ns -= ns;
-    job.engine->stamps.period = 0;
-    pthread_mutex_unlock(&job.engine->lock);
+    pthread_mutex_lock(&job.engine->context.lock);
+    if (job.engine->context.job.placement.node_count > 1)
+        job.engine->context.stamps.offset_ns -= ns;
+    job.engine->context.stamps.period = 0;
+    pthread_mutex_unlock(&job.engine->context.lock);
 }
 
 static void a_slow_clock_does_not_hide_the_last_rank(void)

@@ -1,7 +1,7 @@
-#include "coordinator/request/logbook.h"
 
-#include "coordinator/api/engine.h"
 #include "coordinator/call/mismatch.h"
+#include "coordinator/request/flight_recorder.h"
+#include "coordinator/request/queue.h"
 #include "core/util/json.h"
 
 #include <inttypes.h>
@@ -11,7 +11,7 @@
 enum { FORMAT_VERSION = 1, LINE_BYTES = 512 };
 
 typedef struct logbook {
-    const rondel_engine *engine;
+    const rondel_context *context;
     uint64_t now_ns;
     rondel_buffer *out;
     bool short_of_memory;
@@ -68,7 +68,7 @@ static uint64_t ms_ago(const logbook *self, uint64_t then_ns)
 
 /* ---- Calls ---- */
 
-static void put_call(logbook *self, const rondel_group *group,
+static void put_call(logbook *self, const rondel_queue *queue,
                      const rondel_recollection *call, const char *state)
 {
     rondel_text what = {0};
@@ -77,7 +77,7 @@ static void put_call(logbook *self, const rondel_group *group,
     if (call->role != RONDEL_ROLE_COLLECTIVE)
         put(self, "\"%s\": %d, \"tag\": %" PRId64 ", ",
             call->role == RONDEL_ROLE_SEND ? "to" : "from",
-            call->peer < 0 ? -1 : group->placement->world_rank[call->peer],
+            call->peer < 0 ? -1 : queue->placement->world_rank[call->peer],
             call->number);
     else if (rondel__entry_is_named(call->entry))
         put_text(self, "name", call->entry->key->text);
@@ -92,21 +92,21 @@ static void put_call(logbook *self, const rondel_group *group,
     put(self, "}");
 }
 
-static void put_pending(logbook *self, const rondel_group *group)
+static void put_pending(logbook *self, const rondel_queue *queue)
 {
     open_list(self, "pending");
-    for (const rondel_request *at = TAILQ_FIRST(&group->history.pending); at;
+    for (const rondel_request *at = TAILQ_FIRST(&queue->history.pending); at;
          at = TAILQ_NEXT(at, pending)) {
         rondel_recollection call = rondel__recollect(at, RONDEL_PENDING, 0);
 
-        put_call(self, group, &call, at->agreed ? "agreed" : "unmatched");
+        put_call(self, queue, &call, at->agreed ? "agreed" : "unmatched");
     }
     put(self, "],");
 }
 
-static void put_recent(logbook *self, const rondel_group *group)
+static void put_recent(logbook *self, const rondel_queue *queue)
 {
-    const rondel_history *history = &group->history;
+    const rondel_history *history = &queue->history;
     uint64_t end = history->completed;
 
     open_list(self, "recent");
@@ -115,7 +115,7 @@ static void put_recent(logbook *self, const rondel_group *group)
         const rondel_recollection *call =
             &history->past[at % RONDEL_RECORDED_CALLS];
 
-        put_call(self, group, call,
+        put_call(self, queue, call,
                  rondel_status_string((rondel_status)call->status));
     }
     put(self, "]");
@@ -125,11 +125,11 @@ static void put_recent(logbook *self, const rondel_group *group)
 
 static void put_groups(logbook *self)
 {
-    const rondel_engine *engine = self->engine;
+    const rondel_context *context = self->context;
 
     open_list(self, "groups");
-    for (const rondel_group *at = &engine->world; at; at = at->next) {
-        self->fresh = at == &engine->world;
+    for (const rondel_queue *at = context->queues; at; at = at->next) {
+        self->fresh = at == context->queues;
         open_item(self);
         put_text(self, "group", *at->label ? at->label : "world");
         put(self, "\"completed\": %" PRIu64 ",", at->history.completed);
@@ -139,10 +139,10 @@ static void put_groups(logbook *self)
     }
     put(self, "],");
     open_list(self, "groups_being_made");
-    for (const rondel_founder *at = LIST_FIRST(&engine->roster.founders); at;
-         at = LIST_NEXT(at, link)) {
+    for (const rondel_pending_group *at = LIST_FIRST(&context->pending_groups);
+         at; at = LIST_NEXT(at, link)) {
         open_item(self);
-        put_text(self, "group", at->group->label);
+        put_text(self, "group", at->queue->label);
         put(self, "\"made_ms_ago\": %" PRIu64 "}", ms_ago(self, at->born_ns));
     }
     put(self, "]");
@@ -150,7 +150,7 @@ static void put_groups(logbook *self)
 
 static void put_counters(logbook *self)
 {
-    const rondel_counters *counters = &self->engine->counters;
+    const rondel_counters *counters = &self->context->counters;
 
     put(self,
         "\n \"counters\": {\"calls\": %" PRIu64 ", \"failed_calls\": %" PRIu64
@@ -159,8 +159,8 @@ static void put_counters(logbook *self)
         counters->calls, counters->failed_calls, counters->batches,
         counters->bytes, counters->blocked_ns);
     open_list(self, "came_last");
-    for (int rank = 0; rank < self->engine->job.placement.size; rank++) {
-        const rondel_lateness *late = &self->engine->lateness[rank];
+    for (int rank = 0; rank < self->context->job.placement.size; rank++) {
+        const rondel_lateness *late = &self->context->lateness[rank];
 
         if (late->calls == 0)
             continue;
@@ -173,17 +173,17 @@ static void put_counters(logbook *self)
     put(self, "],");
 }
 
-rondel_status rondel__logbook_write(const rondel_engine *engine,
+rondel_status rondel__logbook_write(const rondel_context *context,
                                     const char *reason, rondel_buffer *out)
 {
-    const rondel_placement *placement = &engine->job.placement;
+    const rondel_placement *placement = &context->job.placement;
     logbook self = {
-        .engine = engine, .now_ns = rondel__engine_now(engine), .out = out};
+        .context = context, .now_ns = rondel__coarse_now(context), .out = out};
 
     put(&self, "{\"format\": \"rondel flight record\", \"version\": %d,\n ",
         FORMAT_VERSION);
     put_text(&self, "reason", reason);
-    put_text(&self, "host", engine->hosts[placement->node].name);
+    put_text(&self, "host", context->hosts[placement->node].name);
     put(&self, "\"rank\": %d, \"size\": %d, \"pid\": %ld, \"time\": %lld,",
         placement->rank, placement->size, (long)getpid(),
         (long long)time(NULL));

@@ -1,0 +1,72 @@
+/* The public calls that start, stop and annotate the timeline. */
+#include "coordinator/api/engine.h"
+#include "coordinator/request/trace_events.h"
+
+/* A negotiated call brings the ranks together first, so a missing or dissenting
+ * rank is dealt with as in any collective. */
+static rondel_status meet(rondel_engine *engine, bool starting)
+{
+    int32_t callers[] = {!starting, starting};
+    int size = engine->groups.world.queue.caller.size;
+    rondel_tensor tensor =
+        rondel_tensor_of(callers, callers, RONDEL_INT32, 1, (int64_t[]){2});
+    rondel_status status = rondel_allreduce(
+        &engine->groups.world, "rondel.timeline", &tensor, 1, RONDEL_SUM, NULL);
+
+    if (status != RONDEL_OK || callers[starting] == size)
+        return status;
+    if (callers[!starting] == 0)
+        return rondel__fail(RONDEL_ERR_STATE,
+                            "the timeline cannot start or stop while ranks "
+                            "have joined");
+    return rondel__fail(RONDEL_ERR_MISMATCH,
+                        "%d of %d ranks called rondel_timeline_start(), and "
+                        "the others rondel_timeline_stop()",
+                        (int)callers[true], size);
+}
+
+/* Starts if there is a path. */
+static rondel_status switch_timeline(rondel_engine *engine, const char *path)
+{
+    rondel_context *context;
+    rondel_status status;
+
+    if (!engine)
+        return rondel__no_engine();
+    if (rondel__progress_in_callback(&engine->progress))
+        return rondel__fail(RONDEL_ERR_STATE,
+                            "a callback cannot start or stop the timeline");
+    context = &engine->context;
+    pthread_mutex_lock(&context->tracing_lock);
+    status = meet(engine, path != NULL);
+    if (status == RONDEL_OK)
+        status = path ? rondel__tracing_start(context, path)
+                      : rondel__tracing_stop(context);
+    pthread_mutex_unlock(&context->tracing_lock);
+    return status;
+}
+
+rondel_status rondel_timeline_start(rondel_engine *engine, const char *path)
+{
+    return switch_timeline(engine, path ? path : "");
+}
+
+rondel_status rondel_timeline_stop(rondel_engine *engine)
+{
+    return switch_timeline(engine, NULL);
+}
+
+void rondel_timeline_span(rondel_engine *engine, const char *name,
+                          uint64_t begin_ns)
+{
+    if (engine && rondel__timeline_active(engine->context.timeline))
+        rondel__timeline_span(engine->context.timeline, name ? name : "",
+                              begin_ns, rondel_clock_ns());
+}
+
+void rondel_timeline_step(rondel_engine *engine, uint64_t step)
+{
+    if (engine && rondel__timeline_active(engine->context.timeline))
+        rondel__timeline_step(engine->context.timeline, step,
+                              rondel_clock_ns());
+}

@@ -1,0 +1,135 @@
+/* What the application does with a request: wait for it, test it, give it a
+ * callback, and release it. */
+#include "coordinator/api/engine.h"
+
+static rondel_status no_request(void)
+{
+    return rondel__fail(RONDEL_ERR_INVALID, "the request is NULL");
+}
+
+const char *rondel_request_error(const rondel_request *request)
+{
+    rondel_status status = request ? atomic_load(&request->status) : RONDEL_OK;
+
+    if (status >= RONDEL_OK)
+        return "";
+    return request->error ? request->error : rondel_status_string(status);
+}
+
+static rondel_status waiting_in_callback(void)
+{
+    return rondel__fail(RONDEL_ERR_STATE,
+                        "a callback cannot wait for a pending request: give "
+                        "that request a callback of its own");
+}
+
+rondel_status rondel_wait_for(rondel_request *request, uint64_t timeout_ns)
+{
+    rondel_wish wish = {.request = request, .timeout_ns = timeout_ns};
+
+    if (!request)
+        return no_request();
+    if (!rondel__request_pending(request))
+        return rondel__request_result(request);
+    if (timeout_ns > 0 && rondel__progress_in_callback(
+                              &rondel__engine_of(request->context)->progress))
+        return waiting_in_callback();
+    rondel__lock(request->context);
+    rondel__progress_wait(&rondel__engine_of(request->context)->progress,
+                          &wish);
+    rondel__unlock(request->context);
+    return rondel__request_result(request);
+}
+
+rondel_status rondel_wait(rondel_request *request)
+{
+    return rondel_wait_for(request, RONDEL_NEVER);
+}
+
+rondel_status rondel_test(rondel_request *request)
+{
+    return rondel_wait_for(request, 0);
+}
+
+rondel_status rondel_wait_stream(rondel_request *request, void *stream)
+{
+    rondel_wish wish = {
+        .request = request, .timeout_ns = RONDEL_NEVER, .or_fence = true};
+    rondel_engine *engine;
+    rondel_status status;
+
+    if (!request)
+        return no_request();
+    engine = rondel__engine_of(request->context);
+    if (rondel__request_pending(request) &&
+        rondel__progress_in_callback(&engine->progress))
+        return waiting_in_callback();
+
+    /* The fence lasts as long as the request is pending, so keep the lock. */
+    rondel__lock(&engine->context);
+    rondel__progress_wait(&engine->progress, &wish);
+    status = rondel__request_result(request);
+    if (status == RONDEL_PENDING)
+        status = rondel__cuda_order_stream(request->queue->caller.cuda,
+                                           request->fence, stream);
+    rondel__unlock(&engine->context);
+    return status;
+}
+
+rondel_status rondel_on_done(rondel_request *request, rondel_callback callback,
+                             void *arg)
+{
+    rondel_status status = RONDEL_OK;
+    rondel_engine *engine;
+
+    if (!request)
+        return no_request();
+    if (!callback)
+        return rondel__fail(RONDEL_ERR_INVALID, "the callback is NULL");
+    engine = rondel__engine_of(request->context);
+    rondel__lock(&engine->context);
+    if (request->callback) {
+        status = rondel__fail(RONDEL_ERR_STATE,
+                              "the request has a callback already");
+    } else if (engine->progress.stopped) {
+        status = rondel__fail(RONDEL_ERR_STATE,
+                              "the request's engine has shut down");
+    } else {
+        request->callback = callback;
+        request->callback_arg = arg;
+        request->called_back = false;
+        if (rondel__request_pending(request))
+            rondel__queue_expect_no_wait(request->queue);
+        else
+            rondel__wake_for_completion(&engine->context, request);
+    }
+    rondel__unlock(&engine->context);
+    return status;
+}
+
+void rondel_log_failure(rondel_request *request)
+{
+    if (!request || request->status == RONDEL_OK)
+        return;
+    rondel__lock(request->context);
+    rondel__request_log_failure(request);
+    rondel__unlock(request->context);
+}
+
+void rondel_release(rondel_request *request)
+{
+    rondel_engine *engine;
+
+    if (!request)
+        return;
+    engine = rondel__engine_of(request->context);
+    if (request->status == RONDEL_OK && !request->callback &&
+        rondel__pool_post(&engine->context.pool, request))
+        return;
+    rondel__lock(&engine->context);
+    if (!request->callback && !request->failure_seen)
+        rondel__request_log_failure(request);
+    request->released = true;
+    rondel__request_collect(request);
+    rondel__engine_let_go(engine);
+}

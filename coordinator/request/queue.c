@@ -1,0 +1,168 @@
+#include "coordinator/request/queue.h"
+
+#include "coordinator/call/fast_path.h"
+#include "core/util/clock.h"
+#include "core/util/dtype.h"
+
+#include <stdarg.h>
+
+/* Calls that add up to this much gain nothing by waiting for more. */
+#define LINGER_BYTES (1024 * RONDEL_KIB)
+
+static bool has_news(const rondel_queue *queue)
+{
+    return queue->unreported || !STAILQ_EMPTY(&queue->transfers);
+}
+
+void rondel__queue_flush(rondel_queue *queue)
+{
+    if (!has_news(queue) || queue->report_at_ns == 0)
+        return;
+    atomic_store_explicit(&queue->report_at_ns, 0, memory_order_relaxed);
+    queue->awaited = true;
+}
+
+void rondel__queue_expect_no_wait(rondel_queue *queue)
+{
+    if (!has_news(queue) || !queue->awaited)
+        return;
+    queue->awaited = false;
+    rondel__wake_owner(queue->context);
+}
+
+static void linger(rondel_queue *queue)
+{
+    rondel_context *context = queue->context;
+    uint64_t now_ns = rondel_clock_ns();
+
+    atomic_store_explicit(&queue->report_at_ns,
+                          now_ns + context->settings.linger_us * RONDEL_US,
+                          memory_order_relaxed);
+    if (queue->awaited)
+        rondel__wake_lazily(context, now_ns);
+    else
+        rondel__wake_owner(context);
+}
+
+/* The driver hears of the first call of a burst, and again when it grows large.
+ * A blocking caller is about to drive, unless another caller does. */
+static void schedule_report(rondel_queue *queue, uint64_t bytes, bool blocking)
+{
+    rondel_context *context = queue->context;
+
+    queue->unreported_bytes += bytes;
+    if (!blocking && queue->unreported_bytes < LINGER_BYTES) {
+        if (queue->report_at_ns == RONDEL_NEVER)
+            linger(queue);
+    } else if (queue->report_at_ns != 0) {
+        queue->awaited |= blocking && queue->report_at_ns != RONDEL_NEVER;
+        atomic_store_explicit(&queue->report_at_ns, 0, memory_order_relaxed);
+        if (!blocking || context->wake.driver == RONDEL_SLEEPER_CALLER)
+            rondel__wake_owner(context);
+    }
+}
+
+static void enqueue(rondel_queue *queue, rondel_request *request)
+{
+    rondel_entry *entry = request->entry;
+
+    rondel__request_own_items(request);
+    if (request->errand.role != RONDEL_ROLE_COLLECTIVE) {
+        STAILQ_INSERT_TAIL(&queue->transfers, request, link);
+        return;
+    }
+    rondel__registry_note_call(&queue->registry, entry);
+    if (rondel__entry_is_named(entry)) {
+        entry->key->request = request;
+        if (entry->key->joins)
+            queue->join_ns = rondel_clock_ns();
+    } else {
+        request->number = queue->next_number++;
+        STAILQ_INSERT_TAIL(&queue->unnamed, request, link);
+    }
+    TAILQ_INSERT_TAIL(&queue->undecided, request, undecided);
+    if (!queue->unreported)
+        queue->unreported = request;
+}
+
+rondel_status rondel__queue_submit(rondel_queue *queue, rondel_call *call,
+                                   bool blocking, rondel_request **request)
+{
+    rondel_entry *entry;
+    bool busy;
+
+    if (queue->end.status != RONDEL_OK)
+        return rondel__fail(queue->end.status, "%s", queue->end.text);
+    entry =
+        rondel__registry_intern(&queue->registry, call->name, call->signature);
+    busy = entry && entry->key->request;
+    *request = entry && !busy ? rondel__request_create(queue, entry) : NULL;
+    if (!*request) {
+        bool joins = busy && entry->key->joins;
+
+        rondel__entry_unref(&queue->registry, entry);
+        if (!busy)
+            return rondel__no_memory("a request");
+        if (joins)
+            return rondel__fail(
+                RONDEL_ERR_BUSY,
+                "rank %d has joined already: wait for that join to complete",
+                queue->context->log.rank);
+        return rondel__fail(RONDEL_ERR_BUSY,
+                            "\"%.*s\" is already in flight on rank %d: wait "
+                            "for it, or use another name",
+                            (int)call->name.size, (const char *)call->name.data,
+                            queue->context->log.rank);
+    }
+    (*request)->payload = call->payload;
+    (*request)->errand = call->errand;
+    enqueue(queue, *request);
+    /* Whatever its size, a transfer is most often waited for at once. */
+    schedule_report(queue, call->errand.role ? 0 : call->bytes, blocking);
+    return RONDEL_OK;
+}
+
+rondel_request *rondel__queue_submit_repeat(rondel_queue *queue,
+                                            const rondel_arguments *arguments,
+                                            bool blocking)
+{
+    rondel_entry *entry = rondel__registry_predict(&queue->registry);
+    const rondel_tensor *tensor = arguments->tensors;
+    rondel_request *request;
+    rondel_item *item;
+    uint64_t elements;
+
+    if (!entry || entry->key->request || queue->end.status != RONDEL_OK)
+        return NULL;
+    elements = rondel__call_repeats(entry, arguments);
+    request = elements ? rondel__request_create(queue, entry) : NULL;
+    if (!request)
+        return NULL;
+
+    rondel__entry_ref(entry);
+    request->payload.count = 1;
+    item = &request->payload.one;
+    item->span = (rondel_span){tensor->input, tensor->output, elements, NULL};
+    item->arithmetic =
+        rondel__plain_arithmetic((const void *)entry->signature, tensor->dtype);
+    item->uncounted = 0;
+    enqueue(queue, request);
+    schedule_report(queue, elements * rondel__dtype_bytes(tensor->dtype),
+                    blocking);
+    return request;
+}
+
+void rondel__queue_leave(rondel_queue *queue, rondel_status status,
+                         const char *format, ...)
+{
+    va_list args;
+
+    if (queue->end.status != RONDEL_OK)
+        return;
+    va_start(args, format);
+    rondel__notice_write(&queue->end, status, queue->context->log.rank, format,
+                         args);
+    va_end(args);
+    atomic_store(&queue->leaving, true);
+    rondel__wake_owner(queue->context);
+}

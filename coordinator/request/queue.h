@@ -1,0 +1,67 @@
+/*
+ * One group's calls on this rank, from their submission until they complete.
+ * An asynchronous call may linger here briefly, so that it is reported and
+ * fused together with the calls that follow it.
+ */
+#ifndef RONDEL_COORDINATOR_REQUEST_QUEUE_H
+#define RONDEL_COORDINATOR_REQUEST_QUEUE_H
+
+#include "coordinator/request/context.h"
+#include "coordinator/request/history.h"
+
+struct rondel_queue {
+    /* Fixed once the group is open. */
+    rondel_context *context;
+    const rondel_placement *placement;
+    rondel_caller caller;
+
+    /* Under the lock. */
+    rondel_registry registry;
+    TAILQ_HEAD(, rondel_request) undecided; /* in order of submission */
+    rondel_request *unreported; /* the first of them that is not reported */
+    uint64_t unreported_bytes;
+    bool awaited;                     /* a wait ended the last lingering */
+    struct rondel_requests unnamed;   /* the undecided calls with no name */
+    struct rondel_requests transfers; /* new sends and receives */
+    uint64_t next_number;             /* for the next unnamed call */
+    bool joined;      /* a join is reported, so later calls are held back */
+    uint64_t join_ns; /* when the last join was submitted */
+
+    /* Written under the lock. The progress owner reads them without it. */
+    _Atomic uint64_t report_at_ns; /* 0: now; RONDEL_NEVER: nothing to report */
+    atomic_bool leaving;           /* the peers have yet to be told of `end` */
+    _Atomic(rondel_queue *) next;  /* in the context's list */
+
+    /* Under the lock too. */
+    rondel_notice end; /* its status is RONDEL_OK while calls are accepted */
+    rondel_history history;
+
+    /* Fixed once the group is open, and read only for messages. */
+    char label[RONDEL_GROUP_LABEL_BYTES]; /* empty for the world */
+    uint64_t key; /* the same on all members, and unique to the group */
+};
+
+/* All of these need the lock. */
+
+/* Queue a call. On success the request owns the call's payload. */
+rondel_status rondel__queue_submit(rondel_queue *queue, rondel_call *call,
+                                   bool blocking, rondel_request **request);
+
+/* Queue the call if it is the one that the registry predicts, which spares most
+ * checks. Otherwise return NULL. */
+rondel_request *rondel__queue_submit_repeat(rondel_queue *queue,
+                                            const rondel_arguments *arguments,
+                                            bool blocking);
+
+/* End the lingering of the calls submitted so far. */
+void rondel__queue_flush(rondel_queue *queue);
+
+/* A lingering call has been given a callback, so no caller may come to wait. */
+void rondel__queue_expect_no_wait(rondel_queue *queue);
+
+/* Accept no more calls, and tell the peers why. Only the first reason counts.
+ */
+void rondel__queue_leave(rondel_queue *queue, rondel_status status,
+                         const char *format, ...) RONDEL_PRINTF(3, 4);
+
+#endif
