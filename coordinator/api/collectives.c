@@ -190,7 +190,7 @@ rondel_status rondel_join(rondel_group *group, int *last_rank)
 {
     return rondel__call_run(group,
                             &(rondel_arguments){RONDEL_JOIN, RONDEL_JOIN_NAME,
-                                                .errand.rank_out = last_rank});
+                                                .local.rank_out = last_rank});
 }
 
 rondel_status rondel_join_async(rondel_group *group, int *last_rank,
@@ -198,7 +198,7 @@ rondel_status rondel_join_async(rondel_group *group, int *last_rank,
 {
     return rondel__call_start(group,
                               &(rondel_arguments){RONDEL_JOIN, RONDEL_JOIN_NAME,
-                                                  .errand.rank_out = last_rank},
+                                                  .local.rank_out = last_rank},
                               request);
 }
 
@@ -208,7 +208,7 @@ rondel_status rondel_send(rondel_group *group, const rondel_tensor *tensor,
     return rondel__call_run(
         group,
         &(rondel_arguments){RONDEL_TRANSFER, NULL, tensor, 1, options,
-                            .errand = {RONDEL_ROLE_SEND, peer, tag, NULL}});
+                            .local = {RONDEL_ROLE_SEND, peer, tag, NULL}});
 }
 
 rondel_status rondel_send_async(rondel_group *group,
@@ -219,7 +219,7 @@ rondel_status rondel_send_async(rondel_group *group,
     return rondel__call_start(
         group,
         &(rondel_arguments){RONDEL_TRANSFER, NULL, tensor, 1, options,
-                            .errand = {RONDEL_ROLE_SEND, peer, tag, NULL}},
+                            .local = {RONDEL_ROLE_SEND, peer, tag, NULL}},
         request);
 }
 
@@ -228,9 +228,9 @@ rondel_status rondel_receive(rondel_group *group, const rondel_tensor *tensor,
                              const rondel_options *options)
 {
     return rondel__call_run(
-        group, &(rondel_arguments){
-                   RONDEL_TRANSFER, NULL, tensor, 1, options,
-                   .errand = {RONDEL_ROLE_RECEIVE, peer, tag, sender}});
+        group,
+        &(rondel_arguments){RONDEL_TRANSFER, NULL, tensor, 1, options,
+                            .local = {RONDEL_ROLE_RECEIVE, peer, tag, sender}});
 }
 
 rondel_status rondel_receive_async(rondel_group *group,
@@ -242,6 +242,6 @@ rondel_status rondel_receive_async(rondel_group *group,
     return rondel__call_start(
         group,
         &(rondel_arguments){RONDEL_TRANSFER, NULL, tensor, 1, options,
-                            .errand = {RONDEL_ROLE_RECEIVE, peer, tag, sender}},
+                            .local = {RONDEL_ROLE_RECEIVE, peer, tag, sender}},
         request);
 }

@@ -37,7 +37,7 @@ static void destroy(rondel_engine *engine)
     free(engine);
 }
 
-void rondel__engine_let_go(rondel_engine *engine)
+void rondel__engine_unlock_and_release(rondel_engine *engine)
 {
     bool finished = rondel__pool_is_finished(&engine->context.pool);
 
@@ -258,7 +258,7 @@ rondel_status rondel_shutdown(rondel_engine *engine)
     status = outcome_of_stop(engine); /* tearing down may have set a message */
     rondel__lock(&engine->context);
     rondel__pool_close(&engine->context.pool);
-    rondel__engine_let_go(engine);
+    rondel__engine_unlock_and_release(engine);
     return status;
 }
 

@@ -29,7 +29,7 @@ static inline rondel_status rondel__no_engine(void)
 }
 
 /* Unlock, and free an engine that has shut down and has no requests left. */
-void rondel__engine_let_go(rondel_engine *engine);
+void rondel__engine_unlock_and_release(rondel_engine *engine);
 
 /* Collective; all ranks succeed or all fail. Fills in a zeroed engine and
  * starts its thread. Call rondel__engine_tear_down() whatever it returns. */

@@ -11,7 +11,7 @@
 /* The state of a thread that is making a group. */
 typedef struct founder {
     rondel_pending_group pending;
-    rondel_group *group; /* its `sentence` ends the meeting */
+    rondel_group *group; /* its `abort_notice` ends the meeting */
     rondel_bootstrap meeting;
     bool all_came, last_round;
     uint64_t waited_ns; /* that count against its patience */
@@ -50,9 +50,9 @@ static rondel_status be_patient(void *context, const rondel_vigil *vigil)
     rondel_status status = RONDEL_OK;
 
     rondel__lock(&engine->context);
-    if (self->group->condemned)
-        status =
-            rondel__fail(RONDEL_ERR_TIMEOUT, "%s", self->group->sentence.text);
+    if (self->group->aborting)
+        status = rondel__fail(RONDEL_ERR_TIMEOUT, "%s",
+                              self->group->abort_notice.text);
     else if (may_withdraw(self, vigil))
         status = check_members(self);
     if (self->all_came || engine->groups.world.queue.end.status != RONDEL_OK)
@@ -84,7 +84,7 @@ static rondel_status enrol(founder *self)
     group->tags[group->queue.placement->rank] =
         rondel__groups_take_tags(&engine->groups);
     self->pending.key = self->meeting.key;
-    self->pending.born_ns = rondel__coarse_now(&engine->context);
+    self->pending.created_ns = rondel__coarse_now(&engine->context);
     LIST_INSERT_HEAD(&engine->context.pending_groups, &self->pending, link);
     return RONDEL_OK;
 }
@@ -104,7 +104,7 @@ static rondel_status meet(founder *self)
         return status;
     self->all_came = true;
     self->waited_ns = 0;
-    status = rondel__group_house(group, &self->meeting);
+    status = rondel__group_open_segment(group, &self->meeting);
     if (status == RONDEL_OK)
         status = rondel__group_open(group);
     self->last_round = true;

@@ -82,7 +82,7 @@ static rondel_status survey_node(setup *self)
 
     if (status != RONDEL_OK)
         return status;
-    engine->context.crowded = rondel__topology_oversubscribed(
+    engine->context.oversubscribed = rondel__topology_oversubscribed(
         &engine->context.topology, engine->context.job.placement.local_size);
     return rondel__topology_thread_cpus(&engine->context.topology,
                                         engine->context.settings.affinity,
@@ -174,7 +174,7 @@ static rondel_status open_world(setup *self)
     rondel_bootstrap meeting = {.desk = &engine->desk,
                                 .placement = world->queue.placement,
                                 .count = world->queue.placement->size};
-    rondel_status status = rondel__group_house(world, &meeting);
+    rondel_status status = rondel__group_open_segment(world, &meeting);
 
     if (status != RONDEL_OK)
         return status;

@@ -10,17 +10,16 @@ enum { MOST_REFUSALS = 1024 };
 static rondel_status check_target(const rondel_group *group,
                                   const rondel_arguments *arguments)
 {
-    const rondel_errand *errand = &arguments->errand;
+    const rondel_local_args *local = &arguments->local;
 
     if (!group)
         return rondel__fail(RONDEL_ERR_INVALID, "the group is NULL");
-    if ((errand->peer >= 0 && errand->peer < group->queue.caller.size) ||
-        (errand->peer == RONDEL_ANY_RANK &&
-         errand->role == RONDEL_ROLE_RECEIVE))
+    if ((local->peer >= 0 && local->peer < group->queue.caller.size) ||
+        (local->peer == RONDEL_ANY_RANK && local->role == RONDEL_ROLE_RECEIVE))
         return RONDEL_OK;
     return rondel__fail(RONDEL_ERR_INVALID,
                         "the peer is %d, but ranks go from 0 to %d",
-                        errand->peer, group->queue.caller.size - 1);
+                        local->peer, group->queue.caller.size - 1);
 }
 
 /* Likewise. A call that repeats another need not be asked. */
@@ -38,13 +37,13 @@ static rondel_status check_name(const rondel_arguments *arguments)
 static void release(rondel_request *request)
 {
     request->released = true;
-    rondel__request_collect(request);
+    rondel__request_recycle(request);
 }
 
 static bool has_too_many(rondel_group *group, size_t beyond)
 {
-    return rondel__pool_has_lent(&group->queue.context->pool,
-                                 RONDEL_MAX_REQUESTS + beyond);
+    return rondel__pool_is_at_limit(&group->queue.context->pool,
+                                    RONDEL_MAX_REQUESTS + beyond);
 }
 
 static rondel_status too_many(const rondel_group *group)
@@ -165,7 +164,7 @@ rondel_status rondel__call_start(rondel_group *group,
 rondel_status rondel__call_run(rondel_group *group,
                                const rondel_arguments *arguments)
 {
-    rondel_wish wish = {.timeout_ns = RONDEL_NEVER};
+    rondel_wait_spec spec = {.timeout_ns = RONDEL_NEVER};
     rondel_engine *engine;
     rondel_status status;
 
@@ -177,11 +176,11 @@ rondel_status rondel__call_run(rondel_group *group,
         return refuse(group, arguments, RONDEL_ERR_STATE,
                       "a callback cannot wait, so this call fails on all "
                       "ranks; in a callback, use the _async form");
-    status = lock_and_submit(group, arguments, true, &wish.request);
+    status = lock_and_submit(group, arguments, true, &spec.request);
     if (status == RONDEL_OK) {
-        rondel__progress_wait(&engine->progress, &wish);
-        status = rondel__request_result(wish.request);
-        release(wish.request);
+        rondel__progress_wait(&engine->progress, &spec);
+        status = rondel__request_result(spec.request);
+        release(spec.request);
     }
     rondel__unlock(&engine->context);
     return status;

@@ -25,7 +25,7 @@ static rondel_status waiting_in_callback(void)
 
 rondel_status rondel_wait_for(rondel_request *request, uint64_t timeout_ns)
 {
-    rondel_wish wish = {.request = request, .timeout_ns = timeout_ns};
+    rondel_wait_spec spec = {.request = request, .timeout_ns = timeout_ns};
 
     if (!request)
         return no_request();
@@ -36,7 +36,7 @@ rondel_status rondel_wait_for(rondel_request *request, uint64_t timeout_ns)
         return waiting_in_callback();
     rondel__lock(request->context);
     rondel__progress_wait(&rondel__engine_of(request->context)->progress,
-                          &wish);
+                          &spec);
     rondel__unlock(request->context);
     return rondel__request_result(request);
 }
@@ -53,7 +53,7 @@ rondel_status rondel_test(rondel_request *request)
 
 rondel_status rondel_wait_stream(rondel_request *request, void *stream)
 {
-    rondel_wish wish = {
+    rondel_wait_spec spec = {
         .request = request, .timeout_ns = RONDEL_NEVER, .or_fence = true};
     rondel_engine *engine;
     rondel_status status;
@@ -67,7 +67,7 @@ rondel_status rondel_wait_stream(rondel_request *request, void *stream)
 
     /* The fence lasts as long as the request is pending, so keep the lock. */
     rondel__lock(&engine->context);
-    rondel__progress_wait(&engine->progress, &wish);
+    rondel__progress_wait(&engine->progress, &spec);
     status = rondel__request_result(request);
     if (status == RONDEL_PENDING)
         status = rondel__cuda_order_stream(request->queue->caller.cuda,
@@ -124,12 +124,12 @@ void rondel_release(rondel_request *request)
         return;
     engine = rondel__engine_of(request->context);
     if (request->status == RONDEL_OK && !request->callback &&
-        rondel__pool_post(&engine->context.pool, request))
+        rondel__pool_give_unlocked(&engine->context.pool, request))
         return;
     rondel__lock(&engine->context);
     if (!request->callback && !request->failure_seen)
         rondel__request_log_failure(request);
     request->released = true;
-    rondel__request_collect(request);
-    rondel__engine_let_go(engine);
+    rondel__request_recycle(request);
+    rondel__engine_unlock_and_release(engine);
 }

@@ -40,7 +40,7 @@ static rondel_status read_scale(const rondel_options *options, const char *name,
     return RONDEL_OK;
 }
 
-static rondel_status read_reduction(rondel_head *head, rondel_op op,
+static rondel_status read_reduction(rondel_header *header, rondel_op op,
                                     const rondel_options *options)
 {
     rondel_status status;
@@ -51,14 +51,14 @@ static rondel_status read_reduction(rondel_head *head, rondel_op op,
     if ((unsigned)options->compression > RONDEL_COMPRESS_BFLOAT16)
         return invalid("the compression is %d, which is no rondel_compression",
                        (int)options->compression);
-    head->op = (uint8_t)op;
-    head->compression = (uint8_t)options->compression;
+    header->op = (uint8_t)op;
+    header->compression = (uint8_t)options->compression;
     status =
-        read_scale(options, "prescale", options->prescale, &head->prescale);
+        read_scale(options, "prescale", options->prescale, &header->prescale);
     if (status != RONDEL_OK)
         return status;
     return read_scale(options, "postscale", options->postscale,
-                      &head->postscale);
+                      &header->postscale);
 }
 
 static rondel_status check_options(const rondel_options *options)
@@ -77,7 +77,7 @@ static rondel_status check_options(const rondel_options *options)
     return RONDEL_OK;
 }
 
-static rondel_status read_head(rondel_head *head,
+static rondel_status read_head(rondel_header *header,
                                const rondel_arguments *arguments, int ranks)
 {
     rondel_options room;
@@ -91,8 +91,8 @@ static rondel_status read_head(rondel_head *head,
         return invalid("the list has %zu tensors, but the limit is %d",
                        arguments->count, RONDEL_MAX_TENSORS);
     if (arguments->count > 0 && !arguments->tensors)
-        return invalid(arguments->errand.role ? "the tensor is NULL"
-                                              : "the list of tensors is NULL");
+        return invalid(arguments->local.role ? "the tensor is NULL"
+                                             : "the list of tensors is NULL");
     if (arguments->root < 0 || arguments->root >= ranks)
         return invalid("the root is %d, but ranks go from 0 to %d",
                        arguments->root, ranks - 1);
@@ -100,16 +100,16 @@ static rondel_status read_head(rondel_head *head,
         return invalid("splits need an allocator in the options, since the "
                        "output's size depends on the peers");
 
-    *head = (rondel_head){.kind = (uint8_t)arguments->collective,
-                          .op = RONDEL_SUM,
-                          .memory = (uint8_t)options->memory,
-                          .root = arguments->root,
-                          .prescale = 1.0,
-                          .postscale = 1.0,
-                          .count = arguments->count};
+    *header = (rondel_header){.kind = (uint8_t)arguments->collective,
+                              .op = RONDEL_SUM,
+                              .memory = (uint8_t)options->memory,
+                              .root = arguments->root,
+                              .prescale = 1.0,
+                              .postscale = 1.0,
+                              .count = arguments->count};
     if (traits->ragged_form && options->allocator)
-        head->kind = (uint8_t)traits->ragged_form;
-    return traits->reduces ? read_reduction(head, arguments->op, options)
+        header->kind = (uint8_t)traits->ragged_form;
+    return traits->reduces ? read_reduction(header, arguments->op, options)
                            : RONDEL_OK;
 }
 
@@ -122,28 +122,28 @@ static bool works_in_float32(rondel_dtype dtype)
 }
 
 static rondel_status check_reducible(rondel_dtype dtype,
-                                     const rondel_head *head)
+                                     const rondel_header *header)
 {
     bool averages =
-        head->op == RONDEL_AVERAGE || head->op == RONDEL_AVERAGE_ACTIVE;
-    bool scales = head->prescale != 1 || head->postscale != 1;
+        header->op == RONDEL_AVERAGE || header->op == RONDEL_AVERAGE_ACTIVE;
+    bool scales = header->prescale != 1 || header->postscale != 1;
 
     if (works_in_float32(dtype) &&
-        (fabs(head->prescale) > FLT_MAX || fabs(head->postscale) > FLT_MAX))
+        (fabs(header->prescale) > FLT_MAX || fabs(header->postscale) > FLT_MAX))
         return invalid("%s is scaled in float32, in which a scale of %g is not "
                        "finite",
                        rondel_dtype_name(dtype),
-                       fabs(head->prescale) > FLT_MAX ? head->prescale
-                                                      : head->postscale);
+                       fabs(header->prescale) > FLT_MAX ? header->prescale
+                                                        : header->postscale);
     if (dtype == RONDEL_OPAQUE)
         return invalid("the opaque dtype can be moved, but not reduced");
     if (dtype == RONDEL_BOOL && (averages || scales))
         return invalid("bool has a sum, product, min and max, but cannot be "
                        "averaged or scaled");
     if ((dtype == RONDEL_COMPLEX64 || dtype == RONDEL_COMPLEX128) &&
-        !averages && head->op != RONDEL_SUM)
+        !averages && header->op != RONDEL_SUM)
         return invalid("%s can be summed and averaged, but has no %s",
-                       rondel_dtype_name(dtype), rondel_op_name(head->op));
+                       rondel_dtype_name(dtype), rondel_op_name(header->op));
     return RONDEL_OK;
 }
 
@@ -224,10 +224,10 @@ static rondel_status check_division(const rondel_tensor *tensor,
 }
 
 static rondel_status check_tensor(const rondel_tensor *tensor,
-                                  const rondel_head *head,
+                                  const rondel_header *header,
                                   const int64_t *splits, int ranks)
 {
-    const rondel_traits *traits = rondel__traits(head->kind);
+    const rondel_traits *traits = rondel__traits(header->kind);
     bool ragged = rondel__is_ragged(traits);
     bool grows = traits->stacks && !traits->divides && !ragged;
     size_t element_bytes = 0;
@@ -236,7 +236,7 @@ static rondel_status check_tensor(const rondel_tensor *tensor,
                      sizeof *tensor, "rondel_tensor_of()");
 
     if (status == RONDEL_OK && traits->reduces)
-        status = check_reducible(tensor->dtype, head);
+        status = check_reducible(tensor->dtype, header);
     if (status == RONDEL_OK)
         status = measure_element(tensor, &element_bytes);
     if (status == RONDEL_OK)
@@ -246,8 +246,8 @@ static rondel_status check_tensor(const rondel_tensor *tensor,
     return status;
 }
 
-rondel_status rondel__arguments_blame(const rondel_arguments *arguments,
-                                      size_t index, rondel_status status)
+rondel_status rondel__arguments_name_tensor(const rondel_arguments *arguments,
+                                            size_t index, rondel_status status)
 {
     if (arguments->count > 1)
         rondel__set_error("tensor %zu: %s", index, rondel_last_error());
@@ -255,9 +255,9 @@ rondel_status rondel__arguments_blame(const rondel_arguments *arguments,
 }
 
 rondel_status rondel__arguments_check(const rondel_arguments *arguments,
-                                      int ranks, rondel_head *head)
+                                      int ranks, rondel_header *header)
 {
-    rondel_status status = read_head(head, arguments, ranks);
+    rondel_status status = read_head(header, arguments, ranks);
     const int64_t *splits = arguments->splits;
 
     for (size_t i = 0; status == RONDEL_OK && i < arguments->count; i++) {
@@ -270,65 +270,65 @@ rondel_status rondel__arguments_check(const rondel_arguments *arguments,
                 ? invalid(
                       "rondel_tensor.size is %zu, but the list's stride is %zu",
                       tensor->size, arguments->tensors->size)
-                : check_tensor(tensor, head,
+                : check_tensor(tensor, header,
                                splits ? splits + i * (size_t)ranks : NULL,
                                ranks);
         if (status != RONDEL_OK)
-            return rondel__arguments_blame(arguments, i, status);
+            return rondel__arguments_name_tensor(arguments, i, status);
     }
     return status;
 }
 
 /* ---- What a peer has signed ---- */
 
-static bool head_is_sound(const rondel_head *head, int ranks)
+static bool head_is_sound(const rondel_header *header, int ranks)
 {
     static const rondel_tensor unread;
-    bool bare = head->kind == RONDEL_BARRIER || head->kind == RONDEL_JOIN;
+    bool bare = header->kind == RONDEL_BARRIER || header->kind == RONDEL_JOIN;
     rondel_options options = RONDEL_OPTIONS_INIT;
-    rondel_arguments arguments = {.collective = head->kind,
+    rondel_arguments arguments = {.collective = header->kind,
                                   .tensors = &unread,
-                                  .count = bare ? 0 : head->count,
+                                  .count = bare ? 0 : header->count,
                                   .options = &options,
-                                  .op = head->op,
-                                  .root = head->root};
-    rondel_head again;
+                                  .op = header->op,
+                                  .root = header->root};
+    rondel_header again;
 
-    options.memory = head->memory;
-    options.compression = head->compression;
-    options.prescale = head->prescale;
-    options.postscale = head->postscale;
-    return head->kind >= RONDEL_ALLREDUCE && head->kind <= RONDEL_JOIN &&
+    options.memory = header->memory;
+    options.compression = header->compression;
+    options.prescale = header->prescale;
+    options.postscale = header->postscale;
+    return header->kind >= RONDEL_ALLREDUCE && header->kind <= RONDEL_JOIN &&
            read_head(&again, &arguments, ranks) == RONDEL_OK &&
            rondel__bytes_equal((rondel_bytes){&again, sizeof again},
-                               (rondel_bytes){head, sizeof *head});
+                               (rondel_bytes){header, sizeof *header});
 }
 
-static bool next_member_is_sound(rondel_bytes *rest, const rondel_head *head,
-                                 int ranks)
+static bool next_member_is_sound(rondel_bytes *rest,
+                                 const rondel_header *header, int ranks)
 {
     int64_t shape[RONDEL_MAX_DIMS];
-    rondel_member member;
+    rondel_tensor_desc desc;
     rondel_tensor tensor;
 
-    if (!rondel__bytes_read(rest, &member, sizeof member) ||
-        member.ndim > RONDEL_MAX_DIMS ||
-        !rondel__bytes_read(rest, shape, member.ndim * sizeof *shape))
+    if (!rondel__bytes_read(rest, &desc, sizeof desc) ||
+        desc.ndim > RONDEL_MAX_DIMS ||
+        !rondel__bytes_read(rest, shape, desc.ndim * sizeof *shape))
         return false;
-    if (member.ndim > 0 && rondel__is_ragged(rondel__traits(head->kind)))
+    if (desc.ndim > 0 && rondel__is_ragged(rondel__traits(header->kind)))
         shape[0] = 0;
-    tensor = rondel_tensor_of(NULL, NULL, member.dtype, member.ndim, shape);
-    tensor.element_bytes = member.element_bytes;
-    return check_tensor(&tensor, head, NULL, ranks) == RONDEL_OK;
+    tensor = rondel_tensor_of(NULL, NULL, desc.dtype, desc.ndim, shape);
+    tensor.element_bytes = desc.element_bytes;
+    return check_tensor(&tensor, header, NULL, ranks) == RONDEL_OK;
 }
 
-bool rondel__arguments_could_sign(rondel_bytes signature, int ranks)
+bool rondel__signature_is_valid(rondel_bytes signature, int ranks)
 {
-    rondel_head head;
-    bool sound = rondel__bytes_read(&signature, &head, sizeof head) &&
-                 head_is_sound(&head, ranks);
+    rondel_header header;
+    bool sound = rondel__bytes_read(&signature, &header, sizeof header) &&
+                 head_is_sound(&header, ranks);
 
-    for (uint64_t i = 0; sound && i < head.count; i++)
-        sound = next_member_is_sound(&signature, &head, ranks);
+    for (uint64_t i = 0; sound && i < header.count; i++)
+        sound = next_member_is_sound(&signature, &header, ranks);
     return sound && signature.size == 0;
 }

@@ -20,12 +20,12 @@ typedef enum rondel_role {
 } rondel_role;
 
 /* What concerns this rank alone, and so is in no signature. */
-typedef struct rondel_errand {
+typedef struct rondel_local_args {
     rondel_role role;
     int peer;
     int64_t tag;
     int *rank_out; /* for a receive's sender, or the last to join; or NULL */
-} rondel_errand;
+} rondel_local_args;
 
 typedef struct rondel_arguments {
     rondel_collective collective; /* never a ragged one */
@@ -36,20 +36,20 @@ typedef struct rondel_arguments {
     rondel_op op;
     int root;
     const int64_t *splits;
-    rondel_errand errand;
+    rondel_local_args local;
 } rondel_arguments;
 
 /* Check all but the addresses, and give the head of the signature. */
 rondel_status rondel__arguments_check(const rondel_arguments *arguments,
-                                      int ranks, rondel_head *head);
+                                      int ranks, rondel_header *header);
 
 /* Whether a peer's signature is one that those checks would have let it make.
  */
-bool rondel__arguments_could_sign(rondel_bytes signature, int ranks);
+bool rondel__signature_is_valid(rondel_bytes signature, int ranks);
 
 /* Say which tensor this thread's message is about, if there are several. */
-rondel_status rondel__arguments_blame(const rondel_arguments *arguments,
-                                      size_t index, rondel_status status);
+rondel_status rondel__arguments_name_tensor(const rondel_arguments *arguments,
+                                            size_t index, rondel_status status);
 
 /* The caller's struct if it has all the fields that this version knows, or else
  * a copy in `room` with zeros for the rest. Its `size` stays the caller's. */

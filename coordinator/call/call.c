@@ -14,12 +14,13 @@
 
 static char *sign_tensor(char *at, const rondel_tensor *tensor, bool ragged)
 {
-    rondel_member member = {(uint16_t)tensor->dtype, (uint16_t)tensor->ndim, 0};
+    rondel_tensor_desc desc = {(uint16_t)tensor->dtype, (uint16_t)tensor->ndim,
+                               0};
 
     if (tensor->dtype == RONDEL_OPAQUE)
-        member.element_bytes = (uint32_t)tensor->element_bytes;
-    memcpy(at, &member, sizeof member);
-    at += sizeof member;
+        desc.element_bytes = (uint32_t)tensor->element_bytes;
+    memcpy(at, &desc, sizeof desc);
+    at += sizeof desc;
     for (int i = 0; i < tensor->ndim; i++, at += sizeof(int64_t)) {
         int64_t extent = ragged && i == 0 ? RONDEL_ANY_ROWS : tensor->shape[i];
 
@@ -28,15 +29,15 @@ static char *sign_tensor(char *at, const rondel_tensor *tensor, bool ragged)
     return at;
 }
 
-static rondel_status sign(rondel_call *call, const rondel_head *head,
+static rondel_status sign(rondel_call *call, const rondel_header *header,
                           const rondel_arguments *arguments)
 {
-    bool ragged = rondel__is_ragged(rondel__traits(head->kind));
-    size_t bytes = sizeof *head + head->count * sizeof(rondel_member);
+    bool ragged = rondel__is_ragged(rondel__traits(header->kind));
+    size_t bytes = sizeof *header + header->count * sizeof(rondel_tensor_desc);
     char *at = call->room.bytes;
     rondel_tensor room;
 
-    for (size_t i = 0; i < head->count; i++)
+    for (size_t i = 0; i < header->count; i++)
         bytes += (size_t)rondel__arguments_tensor(arguments, i, &room)->ndim *
                  sizeof(int64_t);
     if (bytes > sizeof call->room)
@@ -45,9 +46,9 @@ static rondel_status sign(rondel_call *call, const rondel_head *head,
         return rondel__no_memory("the list of tensors");
 
     call->signature = (rondel_bytes){at, bytes};
-    memcpy(at, head, sizeof *head);
-    at += sizeof *head;
-    for (size_t i = 0; i < head->count; i++)
+    memcpy(at, header, sizeof *header);
+    at += sizeof *header;
+    for (size_t i = 0; i < header->count; i++)
         at = sign_tensor(at, rondel__arguments_tensor(arguments, i, &room),
                          ragged);
     return RONDEL_OK;
@@ -66,11 +67,11 @@ typedef struct intent {
     size_t extent_count;
 } intent;
 
-static intent intent_of(const rondel_head *head, rondel_role role,
+static intent intent_of(const rondel_header *header, rondel_role role,
                         const rondel_caller *caller)
 {
-    const rondel_traits *traits = rondel__traits(head->kind);
-    bool is_root = caller->rank == head->root;
+    const rondel_traits *traits = rondel__traits(header->kind);
+    bool is_root = caller->rank == header->root;
 
     return (intent){
         .traits = traits,
@@ -183,22 +184,22 @@ static const int64_t *copy_splits(rondel_payload *payload,
 static rondel_status add_items(rondel_call *call,
                                const rondel_arguments *arguments, intent *plan)
 {
-    const rondel_head *head = call->signature.data;
-    const rondel_member *member = (const void *)(head + 1);
+    const rondel_header *header = call->signature.data;
+    const rondel_tensor_desc *desc = (const void *)(header + 1);
     rondel_payload *payload = &call->payload;
     rondel_tensor room;
 
-    for (size_t i = 0; i < head->count;
-         i++, member = rondel__member_next(member)) {
+    for (size_t i = 0; i < header->count; i++, desc = rondel__desc_next(desc)) {
         const rondel_tensor *tensor =
             rondel__arguments_tensor(arguments, i, &room);
         rondel_item *item = &rondel__payload_items(payload)[payload->count];
         uint64_t rows = tensor->ndim > 0 ? (uint64_t)tensor->shape[0] : 1;
 
-        if (!rondel__item_init(item, head, member, rows))
+        if (!rondel__item_init(item, header, desc, rows))
             continue;
         if (place(plan, item, tensor) != RONDEL_OK)
-            return rondel__arguments_blame(arguments, i, RONDEL_ERR_INVALID);
+            return rondel__arguments_name_tensor(arguments, i,
+                                                 RONDEL_ERR_INVALID);
         if (arguments->splits)
             item->sent = copy_splits(payload, arguments, i, (size_t)plan->size);
         item->index = (uint32_t)i;
@@ -224,7 +225,7 @@ static rondel_status load(rondel_call *call, const rondel_arguments *arguments,
 {
     rondel_options room;
     const rondel_options *options = rondel__arguments_options(arguments, &room);
-    intent plan = intent_of(call->signature.data, call->errand.role, caller);
+    intent plan = intent_of(call->signature.data, call->local.role, caller);
     size_t count = arguments->count;
     size_t splits = arguments->splits ? count * (size_t)caller->size : 0;
     rondel_status status =
@@ -275,12 +276,12 @@ static rondel_status prepare(rondel_call *call,
                              const rondel_arguments *arguments,
                              const rondel_caller *caller)
 {
-    rondel_head head;
+    rondel_header header;
     rondel_status status =
-        rondel__arguments_check(arguments, caller->size, &head);
+        rondel__arguments_check(arguments, caller->size, &header);
 
     if (status == RONDEL_OK)
-        status = sign(call, &head, arguments);
+        status = sign(call, &header, arguments);
     return status == RONDEL_OK ? load(call, arguments, caller) : status;
 }
 
@@ -295,7 +296,7 @@ void rondel__call_init(rondel_call *call, const rondel_arguments *arguments,
     call->name =
         (rondel_bytes){name, rondel__min(name_size, RONDEL_MAX_NAME_BYTES)};
     rondel__payload_init(&call->payload, 0, 0);
-    call->errand = arguments->errand;
+    call->local = arguments->local;
     call->bytes = 0;
     call->long_signature = NULL;
 
@@ -311,7 +312,7 @@ void rondel__call_refuse(rondel_call *call, const rondel_caller *caller,
                          rondel_status status)
 {
     call->signature = rondel__refusal_write(&call->room.refusal, status);
-    call->errand.rank_out = NULL;
+    call->local.rank_out = NULL;
     call->bytes = 0;
     rondel__payload_destroy(&call->payload, caller->cuda);
 }

@@ -20,7 +20,7 @@ typedef struct rondel_payload {
 typedef struct rondel_call {
     rondel_bytes name, signature;
     rondel_payload payload;
-    rondel_errand errand;
+    rondel_local_args local;
     uint64_t bytes;
     char *long_signature; /* allocated, if `room` is too small */
     union {

@@ -28,37 +28,37 @@ static bool is_known_size(size_t bytes, size_t least, size_t known)
     return bytes >= least && bytes <= known && bytes % sizeof(size_t) == 0;
 }
 
-static bool repeats_head(const rondel_head *head,
+static bool repeats_head(const rondel_header *header,
                          const rondel_arguments *arguments)
 {
     rondel_options room;
     const rondel_options *options = rondel__arguments_options(arguments, &room);
 
-    return head->kind == RONDEL_ALLREDUCE && head->count == 1 &&
-           head->memory == RONDEL_HOST && head->op == arguments->op &&
+    return header->kind == RONDEL_ALLREDUCE && header->count == 1 &&
+           header->memory == RONDEL_HOST && header->op == arguments->op &&
            is_known_size(options->size, RONDEL_LEAST_OPTIONS_BYTES,
                          sizeof room) &&
            options->memory == RONDEL_HOST && !options->refusal &&
-           options->compression == head->compression &&
+           options->compression == header->compression &&
            same_bits(rondel__options_scale(options, options->prescale),
-                     head->prescale) &&
+                     header->prescale) &&
            same_bits(rondel__options_scale(options, options->postscale),
-                     head->postscale);
+                     header->postscale);
 }
 
 /* The tensor's elements, or 0 if it differs. This and its caller read only
  * fields that every size of the struct has. */
-static uint64_t repeats_member(const rondel_member *member,
+static uint64_t repeats_member(const rondel_tensor_desc *desc,
                                const rondel_tensor *tensor)
 {
-    const int64_t *shape = rondel__member_shape(member);
+    const int64_t *shape = rondel__desc_shape(desc);
     uint64_t elements = 1;
 
     if (!tensor ||
         !is_known_size(tensor->size, RONDEL_LEAST_TENSOR_BYTES,
                        sizeof *tensor) ||
-        tensor->dtype != member->dtype || member->dtype > RONDEL_UINT64 ||
-        tensor->ndim != member->ndim || (tensor->ndim > 0 && !tensor->shape))
+        tensor->dtype != desc->dtype || desc->dtype > RONDEL_UINT64 ||
+        tensor->ndim != desc->ndim || (tensor->ndim > 0 && !tensor->shape))
         return 0;
     for (int i = 0; i < tensor->ndim; i++)
         elements *= tensor->shape[i] == shape[i] ? (uint64_t)shape[i] : 0;
@@ -68,15 +68,15 @@ static uint64_t repeats_member(const rondel_member *member,
 uint64_t rondel__call_repeats(const rondel_entry *known,
                               const rondel_arguments *arguments)
 {
-    const rondel_head *head = (const void *)known->signature;
+    const rondel_header *header = (const void *)known->signature;
     const rondel_tensor *tensor = arguments->tensors;
     uint64_t elements;
 
     if (arguments->collective != RONDEL_ALLREDUCE || arguments->count != 1 ||
-        !repeats_head(head, arguments) ||
+        !repeats_head(header, arguments) ||
         strcmp(arguments->name ? arguments->name : "", known->key->text) != 0)
         return 0;
-    elements = repeats_member((const void *)(head + 1), tensor);
+    elements = repeats_member((const void *)(header + 1), tensor);
     if (elements == 0 || !tensor->input || !tensor->output ||
         overlap_in_part(tensor->input, tensor->output,
                         elements * rondel__dtype_bytes(tensor->dtype)))

@@ -16,15 +16,15 @@ typedef struct rondel_arithmetic {
 typedef struct rondel_item {
     STAILQ_ENTRY(rondel_item) link;
     rondel_request *request;
-    const rondel_head *head; /* of the request's signature */
-    rondel_span span;        /* its count is the input's */
+    const rondel_header *header; /* of the request's signature */
+    rondel_span span;            /* its count is the input's */
     rondel_arithmetic arithmetic;
-    int uncounted;  /* ranks that its average leaves out */
-    uint32_t round; /* cuts before it */
+    int uncounted; /* ranks that its average leaves out */
+    uint32_t cuts; /* cuts before it */
 
     /* Only where the collective has flows. */
-    uint32_t index;     /* in the call's list */
-    uint32_t member_at; /* bytes into the signature */
+    uint32_t index;       /* in the call's list */
+    uint32_t desc_offset; /* bytes into the signature */
     uint64_t rows, row_count;
     const int64_t *sent, *received; /* rows by rank; NULL where they are even */
 } rondel_item;
@@ -33,24 +33,25 @@ STAILQ_HEAD(rondel_items, rondel_item);
 
 /* For the types that are reduced as they are. */
 static inline rondel_arithmetic
-rondel__plain_arithmetic(const rondel_head *head, rondel_dtype dtype)
+rondel__plain_arithmetic(const rondel_header *header, rondel_dtype dtype)
 {
-    bool by_active = head->op == RONDEL_AVERAGE_ACTIVE;
+    bool by_active = header->op == RONDEL_AVERAGE_ACTIVE;
 
     return (rondel_arithmetic){
-        (uint8_t)dtype, by_active ? RONDEL_AVERAGE : head->op,
-        dtype == RONDEL_FLOAT32 ? head->compression : RONDEL_COMPRESS_NONE,
+        (uint8_t)dtype, by_active ? RONDEL_AVERAGE : header->op,
+        dtype == RONDEL_FLOAT32 ? header->compression : RONDEL_COMPRESS_NONE,
         by_active};
 }
 
 /* Describe a member of a signature, of which this rank has `rows` if the call
  * is ragged. Leaves the addresses NULL. False if no rank has anything to do. */
-bool rondel__item_init(rondel_item *item, const rondel_head *head,
-                       const rondel_member *member, uint64_t rows);
+bool rondel__item_init(rondel_item *item, const rondel_header *header,
+                       const rondel_tensor_desc *desc, uint64_t rows);
 
-static inline const rondel_member *rondel__item_member(const rondel_item *item)
+static inline const rondel_tensor_desc *
+rondel__item_desc(const rondel_item *item)
 {
-    return (const void *)((const char *)item->head + item->member_at);
+    return (const void *)((const char *)item->header + item->desc_offset);
 }
 
 #endif

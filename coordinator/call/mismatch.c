@@ -11,16 +11,16 @@
 
 /* ---- Who ---- */
 
-typedef struct voters {
+typedef struct positions {
     const rondel_variant *variant;
     const rondel_placement *placement;
-} voters;
+} positions;
 
 /* As the world numbers them. */
 static int next_rank(const void *set, int after)
 {
-    const rondel_variant *variant = ((const voters *)set)->variant;
-    const rondel_placement *placement = ((const voters *)set)->placement;
+    const rondel_variant *variant = ((const positions *)set)->variant;
+    const rondel_placement *placement = ((const positions *)set)->placement;
     int next = -1;
 
     for (int i = 0; i < RONDEL_VARIANT_RANGES; i++) {
@@ -43,7 +43,7 @@ static int next_rank(const void *set, int after)
 static void say_ranks(rondel_text *out, const rondel_variant *variant,
                       const rondel_placement *placement)
 {
-    rondel__append_ranks(out, next_rank, &(voters){variant, placement},
+    rondel__append_ranks(out, next_rank, &(positions){variant, placement},
                          variant->ranks);
 }
 
@@ -62,8 +62,8 @@ void rondel__explain_members(const rondel_placement *placement, char *room,
 
 /* A signature's head, and one of its tensors. */
 typedef struct view {
-    rondel_head head;
-    rondel_member member;
+    rondel_header header;
+    rondel_tensor_desc desc;
     int64_t shape[RONDEL_MAX_DIMS];
     rondel_bytes rest;
 } view;
@@ -71,24 +71,25 @@ typedef struct view {
 static bool next_member(view *call)
 {
     memset(call->shape, 0, sizeof call->shape);
-    if (!rondel__bytes_read(&call->rest, &call->member, sizeof call->member))
+    if (!rondel__bytes_read(&call->rest, &call->desc, sizeof call->desc))
         return false;
-    call->member.ndim = rondel__min(call->member.ndim, RONDEL_MAX_DIMS);
+    call->desc.ndim = rondel__min(call->desc.ndim, RONDEL_MAX_DIMS);
     return rondel__bytes_read(&call->rest, call->shape,
-                              call->member.ndim * sizeof(int64_t));
+                              call->desc.ndim * sizeof(int64_t));
 }
 
 static view view_of(rondel_bytes signature, uint64_t index)
 {
     view call = {.rest = signature};
 
-    rondel__bytes_read(&call.rest, &call.head, sizeof call.head);
+    rondel__bytes_read(&call.rest, &call.header, sizeof call.header);
     for (uint64_t i = 0; i <= index && next_member(&call); i++)
         continue;
     return call;
 }
 
-static const char *head_difference(const rondel_head *a, const rondel_head *b)
+static const char *head_difference(const rondel_header *a,
+                                   const rondel_header *b)
 {
     if (a->kind != b->kind && strcmp(rondel__traits(a->kind)->name,
                                      rondel__traits(b->kind)->name) == 0)
@@ -112,11 +113,11 @@ static const char *head_difference(const rondel_head *a, const rondel_head *b)
 
 static const char *member_difference(const view *a, const view *b)
 {
-    if (a->member.dtype != b->member.dtype)
+    if (a->desc.dtype != b->desc.dtype)
         return "the dtype";
-    if (a->member.element_bytes != b->member.element_bytes)
+    if (a->desc.element_bytes != b->desc.element_bytes)
         return "the element size";
-    if (a->member.ndim != b->member.ndim ||
+    if (a->desc.ndim != b->desc.ndim ||
         memcmp(a->shape, b->shape, sizeof a->shape) != 0)
         return "the shape";
     return NULL;
@@ -128,7 +129,7 @@ static const char *difference(rondel_bytes first, rondel_bytes second,
 {
     view a = view_of(first, 0);
     view b = view_of(second, 0);
-    const char *what = head_difference(&a.head, &b.head);
+    const char *what = head_difference(&a.header, &b.header);
 
     *index = 0;
     while (!what && !(what = member_difference(&a, &b))) {
@@ -159,42 +160,41 @@ static const char *or_unknown(const char *name)
     return name ? name : "unknown";
 }
 
-static void say_reduction(rondel_text *out, const rondel_head *head)
+static void say_reduction(rondel_text *out, const rondel_header *header)
 {
-    rondel__append(out, "%s", or_unknown(rondel_op_name(head->op)));
-    say_scale(out, "prescale", head->prescale);
-    say_scale(out, "postscale", head->postscale);
-    if (head->compression != RONDEL_COMPRESS_NONE)
+    rondel__append(out, "%s", or_unknown(rondel_op_name(header->op)));
+    say_scale(out, "prescale", header->prescale);
+    say_scale(out, "postscale", header->postscale);
+    if (header->compression != RONDEL_COMPRESS_NONE)
         rondel__append(out, ", %s compression",
-                       head->compression == RONDEL_COMPRESS_FLOAT16
+                       header->compression == RONDEL_COMPRESS_FLOAT16
                            ? "float16"
                            : "bfloat16");
 }
 
-static void say_collective(rondel_text *out, const rondel_head *head)
+static void say_collective(rondel_text *out, const rondel_header *header)
 {
-    const rondel_traits *traits = rondel__traits(head->kind);
+    const rondel_traits *traits = rondel__traits(header->kind);
 
     rondel__append(out, "%s", traits->name);
     if (!traits->reduces && !rondel__is_rooted(traits))
         return;
     rondel__append(out, "(");
     if (traits->reduces)
-        say_reduction(out, head);
+        say_reduction(out, header);
     if (rondel__is_rooted(traits))
         rondel__append(out, "%sroot %d", traits->reduces ? ", " : "",
-                       head->root);
+                       header->root);
     rondel__append(out, ")");
 }
 
 static void say_tensor(rondel_text *out, const view *call)
 {
-    rondel__append(out, "%s",
-                   or_unknown(rondel_dtype_name(call->member.dtype)));
-    if (call->member.dtype == RONDEL_OPAQUE)
-        rondel__append(out, "(%" PRIu32 " bytes)", call->member.element_bytes);
+    rondel__append(out, "%s", or_unknown(rondel_dtype_name(call->desc.dtype)));
+    if (call->desc.dtype == RONDEL_OPAQUE)
+        rondel__append(out, "(%" PRIu32 " bytes)", call->desc.element_bytes);
     rondel__append(out, "[");
-    for (int i = 0; i < call->member.ndim; i++) {
+    for (int i = 0; i < call->desc.ndim; i++) {
         if (i == 0 && call->shape[i] == RONDEL_ANY_ROWS)
             rondel__append(out, "*");
         else
@@ -208,73 +208,73 @@ static void say_call(rondel_text *out, rondel_bytes signature, uint64_t index,
 {
     view call = view_of(signature, index);
 
-    say_collective(out, &call.head);
-    if (call.head.kind == RONDEL_BARRIER || call.head.kind == RONDEL_JOIN)
+    say_collective(out, &call.header);
+    if (call.header.kind == RONDEL_BARRIER || call.header.kind == RONDEL_JOIN)
         return;
     rondel__append(out, " of ");
-    if (call.head.count != 1)
-        rondel__append(out, "%" PRIu64 " tensors", call.head.count);
-    if (index < call.head.count) {
-        if (call.head.count != 1)
+    if (call.header.count != 1)
+        rondel__append(out, "%" PRIu64 " tensors", call.header.count);
+    if (index < call.header.count) {
+        if (call.header.count != 1)
             rondel__append(out, ", where tensor %" PRIu64 " is ", index);
         say_tensor(out, &call);
     }
-    if (rondel__is_ragged(rondel__traits(call.head.kind)))
+    if (rondel__is_ragged(rondel__traits(call.header.kind)))
         rondel__append(out, " with an allocator");
     if (with_memory)
         rondel__append(out, " in %s memory",
-                       call.head.memory == RONDEL_CUDA ? "CUDA" : "host");
+                       call.header.memory == RONDEL_CUDA ? "CUDA" : "host");
 }
 
 void rondel__explain_call(rondel_bytes signature, rondel_text *out)
 {
-    rondel_head head = rondel__signature_head(signature);
+    rondel_header header = rondel__signature_header(signature);
 
-    if (head.kind == RONDEL_REFUSAL)
+    if (header.kind == RONDEL_REFUSAL)
         rondel__append(out, "refused");
     else
-        say_call(out, signature, 0, head.memory != RONDEL_HOST);
+        say_call(out, signature, 0, header.memory != RONDEL_HOST);
 }
 
 /* ---- Why ---- */
 
 /* RONDEL_OK if no rank refused. */
 static rondel_status say_refusals(rondel_text *out,
-                                  const rondel_dispute *dispute,
+                                  const rondel_mismatch *mismatch,
                                   const rondel_placement *placement)
 {
     rondel_status status = RONDEL_OK;
 
-    for (int i = 0; i < dispute->side_count; i++) {
-        rondel_bytes reason = dispute->sides[i].signature;
-        rondel_head head;
+    for (int i = 0; i < mismatch->side_count; i++) {
+        rondel_bytes reason = mismatch->sides[i].signature;
+        rondel_header header;
 
-        rondel__bytes_read(&reason, &head, sizeof head);
-        if (head.kind != RONDEL_REFUSAL)
+        rondel__bytes_read(&reason, &header, sizeof header);
+        if (header.kind != RONDEL_REFUSAL)
             continue;
         if (status == RONDEL_OK)
-            status = head.status < 0 ? head.status : RONDEL_ERR_PROTOCOL;
+            status = header.status < 0 ? header.status : RONDEL_ERR_PROTOCOL;
         else
             rondel__append(out, "; ");
-        say_ranks(out, &dispute->sides[i].variant, placement);
+        say_ranks(out, &mismatch->sides[i].variant, placement);
         rondel__append(out, " refused the call: %.*s", (int)reason.size,
                        (const char *)reason.data);
     }
     return status;
 }
 
-static void say_mismatch(rondel_text *out, const rondel_dispute *dispute,
+static void say_mismatch(rondel_text *out, const rondel_mismatch *mismatch,
                          const rondel_placement *placement)
 {
-    const struct rondel_side *sides = dispute->sides;
+    const struct rondel_side *sides = mismatch->sides;
     bool with_memory = false;
     uint64_t index;
 
     rondel__append(out, "ranks disagree on %s",
                    difference(sides[0].signature, sides[1].signature, &index));
-    for (int i = 0; i < dispute->side_count; i++)
-        with_memory |= rondel__signature_head(sides[i].signature).memory;
-    for (int i = 0; i < dispute->side_count; i++) {
+    for (int i = 0; i < mismatch->side_count; i++)
+        with_memory |= rondel__signature_header(sides[i].signature).memory;
+    for (int i = 0; i < mismatch->side_count; i++) {
         if (i > 1)
             difference(sides[0].signature, sides[i].signature, &index);
         rondel__append(out, i ? "; " : ": ");
@@ -282,26 +282,27 @@ static void say_mismatch(rondel_text *out, const rondel_dispute *dispute,
         rondel__append(out, " passed ");
         say_call(out, sides[i].signature, index, with_memory);
     }
-    if (dispute->unlisted > 0)
-        rondel__append(out, "; %d more not listed", dispute->unlisted);
+    if (mismatch->unlisted > 0)
+        rondel__append(out, "; %d more not listed", mismatch->unlisted);
 }
 
-rondel_status rondel__explain_dispute(const rondel_dispute *dispute, int absent,
-                                      const rondel_placement *placement)
+rondel_status rondel__explain_mismatch(const rondel_mismatch *mismatch,
+                                       int absent,
+                                       const rondel_placement *placement)
 {
     rondel_text out = {0};
-    rondel_status status = say_refusals(&out, dispute, placement);
-    int listed = dispute->unlisted;
+    rondel_status status = say_refusals(&out, mismatch, placement);
+    int listed = mismatch->unlisted;
 
     if (status != RONDEL_OK)
         return rondel__fail(status, "%s", out.bytes);
-    if (dispute->side_count < 2)
+    if (mismatch->side_count < 2)
         return rondel__fail(RONDEL_ERR_PROTOCOL,
                             "ranks agreed on a call that was not made here");
-    say_mismatch(&out, dispute, placement);
+    say_mismatch(&out, mismatch, placement);
     /* A branch speaks for all its ranks, though some may have joined. */
-    for (int i = 0; i < dispute->side_count; i++)
-        listed += dispute->sides[i].variant.ranks;
+    for (int i = 0; i < mismatch->side_count; i++)
+        listed += mismatch->sides[i].variant.ranks;
     if (listed + absent > placement->size)
         rondel__append(&out, "; but %d of these had joined, and passed nothing",
                        listed + absent - placement->size);
@@ -311,9 +312,9 @@ rondel_status rondel__explain_dispute(const rondel_dispute *dispute, int absent,
 rondel_status rondel__explain(const rondel_entry *verdict, int absent,
                               const rondel_placement *placement)
 {
-    rondel_dispute dispute = {0};
+    rondel_mismatch mismatch = {0};
 
-    rondel__dispute_add(&dispute, rondel__entry_signature(verdict),
-                        (rondel_range){0, placement->size});
-    return rondel__explain_dispute(&dispute, absent, placement);
+    rondel__mismatch_add(&mismatch, rondel__entry_signature(verdict),
+                         (rondel_range){0, placement->size});
+    return rondel__explain_mismatch(&mismatch, absent, placement);
 }

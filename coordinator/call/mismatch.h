@@ -11,8 +11,9 @@
  * `absent` ranks had joined. */
 rondel_status rondel__explain(const rondel_entry *verdict, int absent,
                               const rondel_placement *placement);
-rondel_status rondel__explain_dispute(const rondel_dispute *dispute, int absent,
-                                      const rondel_placement *placement);
+rondel_status rondel__explain_mismatch(const rondel_mismatch *mismatch,
+                                       int absent,
+                                       const rondel_placement *placement);
 
 /* As in "allreduce(sum) of float32[2]". */
 void rondel__explain_call(rondel_bytes signature, rondel_text *out);

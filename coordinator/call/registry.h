@@ -30,9 +30,9 @@ typedef enum rondel_direction {
 /* A name. The empty one stands for all unnamed calls. */
 typedef struct rondel_key {
     rondel_hash_link hook;
-    struct rondel_entry *recent;  /* a guess at its next call; not counted */
-    struct rondel_ballot *ballot; /* the negotiator's */
-    rondel_request *request;      /* the group's: in flight under this name */
+    struct rondel_entry *recent; /* a guess at its next call; not counted */
+    struct rondel_open_call *open_call; /* the negotiator's */
+    rondel_request *request; /* the group's: in flight under this name */
     uint32_t refs;
     uint32_t size;
     bool joins;  /* it is RONDEL_JOIN_NAME */

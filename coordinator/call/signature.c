@@ -14,48 +14,48 @@ bool rondel__bytes_read(rondel_bytes *from, void *out, size_t size)
     return true;
 }
 
-rondel_head rondel__signature_head(rondel_bytes signature)
+rondel_header rondel__signature_header(rondel_bytes signature)
 {
-    rondel_head head;
+    rondel_header header;
 
-    rondel__bytes_read(&signature, &head, sizeof head);
-    return head;
+    rondel__bytes_read(&signature, &header, sizeof header);
+    return header;
 }
 
 rondel_bytes rondel__refusal_write(rondel_refusal *room, rondel_status status)
 {
     size_t length = strnlen(rondel_last_error(), sizeof room->text);
 
-    room->head = (rondel_head){.kind = RONDEL_REFUSAL, .status = status};
+    room->header = (rondel_header){.kind = RONDEL_REFUSAL, .status = status};
     memcpy(room->text, rondel_last_error(), length);
-    return (rondel_bytes){room, sizeof room->head + length};
+    return (rondel_bytes){room, sizeof room->header + length};
 }
 
 static bool is_refusal(rondel_bytes signature)
 {
-    return rondel__signature_head(signature).kind == RONDEL_REFUSAL;
+    return rondel__signature_header(signature).kind == RONDEL_REFUSAL;
 }
 
 /* NULL if the dispute is full. A refusal names the cause, so the first one
  * always gets a place. */
-static struct rondel_side *side_for(rondel_dispute *dispute,
+static struct rondel_side *side_for(rondel_mismatch *mismatch,
                                     rondel_bytes signature)
 {
     struct rondel_side *side;
     bool has_refusal = false;
 
-    for (int i = 0; i < dispute->side_count; i++) {
-        if (rondel__bytes_equal(dispute->sides[i].signature, signature))
-            return &dispute->sides[i];
-        has_refusal |= is_refusal(dispute->sides[i].signature);
+    for (int i = 0; i < mismatch->side_count; i++) {
+        if (rondel__bytes_equal(mismatch->sides[i].signature, signature))
+            return &mismatch->sides[i];
+        has_refusal |= is_refusal(mismatch->sides[i].signature);
     }
-    if (dispute->side_count == RONDEL_DISPUTE_VARIANTS) {
+    if (mismatch->side_count == RONDEL_MISMATCH_VARIANTS) {
         if (has_refusal || !is_refusal(signature))
             return NULL;
-        dispute->unlisted +=
-            dispute->sides[--dispute->side_count].variant.ranks;
+        mismatch->unlisted +=
+            mismatch->sides[--mismatch->side_count].variant.ranks;
     }
-    side = &dispute->sides[dispute->side_count++];
+    side = &mismatch->sides[mismatch->side_count++];
     *side = (struct rondel_side){.variant.signature_bytes =
                                      (uint32_t)signature.size,
                                  .signature = signature};
@@ -76,13 +76,13 @@ static void add_range(rondel_variant *variant, rondel_range range)
     }
 }
 
-static void add_variant(rondel_dispute *dispute, const rondel_variant *variant,
-                        rondel_bytes signature)
+static void add_variant(rondel_mismatch *mismatch,
+                        const rondel_variant *variant, rondel_bytes signature)
 {
-    struct rondel_side *side = side_for(dispute, signature);
+    struct rondel_side *side = side_for(mismatch, signature);
 
     if (!side) {
-        dispute->unlisted += variant->ranks;
+        mismatch->unlisted += variant->ranks;
         return;
     }
     side->variant.ranks += variant->ranks;
@@ -90,22 +90,22 @@ static void add_variant(rondel_dispute *dispute, const rondel_variant *variant,
         add_range(&side->variant, variant->ranges[i]);
 }
 
-void rondel__dispute_add(rondel_dispute *dispute, rondel_bytes signature,
-                         rondel_range voters)
+void rondel__mismatch_add(rondel_mismatch *mismatch, rondel_bytes signature,
+                          rondel_range positions)
 {
-    rondel_variant variant = {.ranks = voters.count, .ranges = {voters}};
+    rondel_variant variant = {.ranks = positions.count, .ranges = {positions}};
     rondel_bytes rest = signature;
-    rondel_head head;
+    rondel_header header;
 
-    rondel__bytes_read(&rest, &head, sizeof head);
-    if (head.kind != RONDEL_DISPUTE) {
-        add_variant(dispute, &variant, signature);
+    rondel__bytes_read(&rest, &header, sizeof header);
+    if (header.kind != RONDEL_MISMATCH) {
+        add_variant(mismatch, &variant, signature);
         return;
     }
-    dispute->unlisted += head.unlisted;
+    mismatch->unlisted += header.unlisted;
     while (rondel__bytes_read(&rest, &variant, sizeof variant) &&
            variant.signature_bytes <= rest.size) {
-        add_variant(dispute, &variant,
+        add_variant(mismatch, &variant,
                     (rondel_bytes){rest.data, variant.signature_bytes});
         rest.data = (const char *)rest.data + variant.signature_bytes;
         rest.size -= variant.signature_bytes;
@@ -125,16 +125,16 @@ static bool variant_is_sound(const rondel_variant *variant, int ranks)
     return sound;
 }
 
-bool rondel__dispute_is_sound(rondel_bytes signature, int ranks)
+bool rondel__mismatch_is_valid(rondel_bytes signature, int ranks)
 {
     rondel_variant variant;
-    rondel_head head;
+    rondel_header header;
 
-    rondel__bytes_read(&signature, &head, sizeof head);
-    if (head.unlisted < 0 || head.unlisted > ranks || head.count == 0 ||
-        head.count > RONDEL_DISPUTE_VARIANTS)
+    rondel__bytes_read(&signature, &header, sizeof header);
+    if (header.unlisted < 0 || header.unlisted > ranks || header.count == 0 ||
+        header.count > RONDEL_MISMATCH_VARIANTS)
         return false;
-    for (uint64_t i = 0; i < head.count; i++) {
+    for (uint64_t i = 0; i < header.count; i++) {
         if (!rondel__bytes_read(&signature, &variant, sizeof variant) ||
             !variant_is_sound(&variant, ranks) ||
             variant.signature_bytes > signature.size)
@@ -145,24 +145,24 @@ bool rondel__dispute_is_sound(rondel_bytes signature, int ranks)
     return signature.size == 0;
 }
 
-rondel_entry *rondel__dispute_intern(const rondel_dispute *dispute,
-                                     rondel_registry *registry,
-                                     rondel_bytes name)
+rondel_entry *rondel__mismatch_intern(const rondel_mismatch *mismatch,
+                                      rondel_registry *registry,
+                                      rondel_bytes name)
 {
-    rondel_head head = {.kind = RONDEL_DISPUTE,
-                        .unlisted = dispute->unlisted,
-                        .count = (uint64_t)dispute->side_count};
+    rondel_header header = {.kind = RONDEL_MISMATCH,
+                            .unlisted = mismatch->unlisted,
+                            .count = (uint64_t)mismatch->side_count};
     rondel_buffer out = {0};
-    size_t bytes = sizeof head;
+    size_t bytes = sizeof header;
     rondel_entry *entry;
 
-    for (int i = 0; i < dispute->side_count; i++)
-        bytes += sizeof(rondel_variant) + dispute->sides[i].signature.size;
+    for (int i = 0; i < mismatch->side_count; i++)
+        bytes += sizeof(rondel_variant) + mismatch->sides[i].signature.size;
     if (!rondel__buffer_reserve(&out, bytes))
         return NULL;
-    rondel__buffer_put(&out, &head, sizeof head);
-    for (int i = 0; i < dispute->side_count; i++) {
-        const struct rondel_side *side = &dispute->sides[i];
+    rondel__buffer_put(&out, &header, sizeof header);
+    for (int i = 0; i < mismatch->side_count; i++) {
+        const struct rondel_side *side = &mismatch->sides[i];
 
         rondel__buffer_put(&out, &side->variant, sizeof side->variant);
         rondel__buffer_put(&out, side->signature.data, side->signature.size);

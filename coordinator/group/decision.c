@@ -60,44 +60,44 @@ static void note_arrival(const rondel_group *group, const rondel_arrival *last)
 /* ---- Joins ---- */
 
 /* Why a call cannot do without some ranks; NULL if it can. */
-static const char *need_for_all(const rondel_head *head)
+static const char *need_for_all(const rondel_header *header)
 {
-    const rondel_traits *traits = rondel__traits(head->kind);
+    const rondel_traits *traits = rondel__traits(header->kind);
 
     if (traits->divides && !traits->reduces)
         return "the rows for them would be lost";
     if (traits->ragged_form)
         return "they have no rows to add: pass an allocator";
-    if (head->op == RONDEL_PRODUCT && head->prescale != 1)
+    if (header->op == RONDEL_PRODUCT && header->prescale != 1)
         return "a product with a prescale has no identity for them to add";
     return NULL;
 }
 
-static rondel_status check_absence(const rondel_head *head, int absent)
+static rondel_status check_absence(const rondel_header *header, int absent)
 {
-    const char *need = absent > 0 ? need_for_all(head) : NULL;
+    const char *need = absent > 0 ? need_for_all(header) : NULL;
 
     if (!need)
         return RONDEL_OK;
     return rondel__fail(
         RONDEL_ERR_STATE,
         "this %s needs every rank, but %d of the ranks %s joined, and %s",
-        rondel__traits(head->kind)->name, absent, absent == 1 ? "has" : "have",
-        need);
+        rondel__traits(header->kind)->name, absent,
+        absent == 1 ? "has" : "have", need);
 }
 
 /* Its items have no addresses, so they add the identity and keep nothing. */
 static rondel_status load_stand_in(rondel_request *request)
 {
-    const rondel_head *head = (const void *)request->entry->signature;
-    const rondel_member *member = (const void *)(head + 1);
+    const rondel_header *header = (const void *)request->entry->signature;
+    const rondel_tensor_desc *desc = (const void *)(header + 1);
     rondel_payload *payload = &request->payload;
-    rondel_status status = rondel__payload_init(payload, head->count, 0);
+    rondel_status status = rondel__payload_init(payload, header->count, 0);
 
-    for (size_t i = 0; status == RONDEL_OK && i < head->count; i++) {
+    for (size_t i = 0; status == RONDEL_OK && i < header->count; i++) {
         payload->count += rondel__item_init(
-            &rondel__payload_items(payload)[payload->count], head, member, 0);
-        member = rondel__member_next(member);
+            &rondel__payload_items(payload)[payload->count], header, desc, 0);
+        desc = rondel__desc_next(desc);
     }
     rondel__request_own_items(request);
     return status;
@@ -107,13 +107,13 @@ static rondel_status load_stand_in(rondel_request *request)
 static rondel_status stand_in(rondel_group *group, rondel_entry *entry,
                               int absent)
 {
-    const rondel_head *head = (const void *)entry->signature;
+    const rondel_header *header = (const void *)entry->signature;
     uint64_t number =
         rondel__entry_is_named(entry) ? 0 : group->queue.next_number++;
     rondel_request *request;
     rondel_status status;
 
-    if (head->kind >= RONDEL_COLLECTIVES || need_for_all(head))
+    if (header->kind >= RONDEL_COLLECTIVES || need_for_all(header))
         return RONDEL_OK;
     request = rondel__request_create(&group->queue, entry);
     if (!request)
@@ -132,8 +132,8 @@ static void end_join(rondel_group *group, rondel_request *join, int last_rank)
 {
     rondel_request *held = STAILQ_FIRST(&group->queue.unnamed);
 
-    if (join->errand.rank_out)
-        *join->errand.rank_out = last_rank;
+    if (join->local.rank_out)
+        *join->local.rank_out = last_rank;
     group->queue.joined = false;
     for (group->queue.next_number = 0; held; held = STAILQ_NEXT(held, link))
         held->number = group->queue.next_number++;
@@ -146,11 +146,12 @@ static void end_join(rondel_group *group, rondel_request *join, int last_rank)
 static void carry_out(rondel_group *group, rondel_request *request, int absent)
 {
     rondel_channel *channel = group->channel;
-    const void **parcels =
-        channel->ops->parcels ? channel->ops->parcels(channel) : NULL;
+    const void **eager_payloads = channel->ops->eager_payloads
+                                      ? channel->ops->eager_payloads(channel)
+                                      : NULL;
 
-    if (parcels)
-        rondel__runner_accept(&group->runner, request, parcels);
+    if (eager_payloads)
+        rondel__runner_reduce_eager(&group->runner, request, eager_payloads);
     else
         rondel__runner_add(&group->runner, request, absent);
 }
@@ -160,7 +161,7 @@ static rondel_status on_decided(void *arg, rondel_entry *entry,
 {
     rondel_group *group = arg;
     rondel_request *request = claim(group, entry);
-    const rondel_head *head = (const void *)entry->signature;
+    const rondel_header *header = (const void *)entry->signature;
     rondel_status status;
 
     if (!entry->key->joins)
@@ -176,9 +177,9 @@ static rondel_status on_decided(void *arg, rondel_entry *entry,
     if (entry->key->joins)
         end_join(group, request, last->rank);
 
-    status = entry != request->entry || head->kind == RONDEL_REFUSAL
+    status = entry != request->entry || header->kind == RONDEL_REFUSAL
                  ? rondel__explain(entry, last->absent, group->queue.placement)
-                 : check_absence(head, last->absent);
+                 : check_absence(header, last->absent);
     if (status == RONDEL_OK)
         carry_out(group, request, last->absent);
     else
@@ -188,7 +189,7 @@ static rondel_status on_decided(void *arg, rondel_entry *entry,
 
 static void on_cut(void *arg)
 {
-    rondel__planner_cut(&((rondel_group *)arg)->runner.planner);
+    rondel__fusion_cut(&((rondel_group *)arg)->runner.fusion);
 }
 
 /* A goodbye is a failure only where it leaves a peer's calls stranded. */
@@ -218,7 +219,7 @@ static void on_ended(void *arg, const rondel_notice *notice)
     atomic_store(&group->queue.report_at_ns, RONDEL_NEVER);
     atomic_store(&group->queue.leaving, false);
     STAILQ_INIT(&group->queue.unnamed);
-    rondel__courier_take(&group->courier, &group->queue.transfers);
+    rondel__p2p_take(&group->p2p, &group->queue.transfers);
     while ((request = TAILQ_FIRST(&group->queue.undecided))) {
         TAILQ_REMOVE(&group->queue.undecided, request, undecided);
         rondel__request_end(request, notice->status, notice->text);

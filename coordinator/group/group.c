@@ -34,7 +34,7 @@ static size_t shared_bytes(const rondel_backend_context *backend_ctx)
     return rondel__runner_shared_bytes(backend_ctx) +
            rondel__segment_footprint(rondel__shm_p2p_bytes()) +
            rondel__segment_footprint(backend_ctx->shm
-                                         ? rondel__board_bytes()
+                                         ? rondel__shm_channel_bytes()
                                          : rondel__relay_bytes(backend_ctx));
 }
 
@@ -90,8 +90,8 @@ static void borrow_bells(const rondel_group *group,
     }
 }
 
-rondel_status rondel__group_house(rondel_group *group,
-                                  const rondel_bootstrap *meeting)
+rondel_status rondel__group_open_segment(rondel_group *group,
+                                         const rondel_bootstrap *meeting)
 {
     rondel_context *context = group->queue.context;
     bool is_world = group == group->world;
@@ -129,9 +129,9 @@ static rondel_status open_channel(rondel_group *group)
         return rondel__relay_open(tree, backend_ctx,
                                   group->queue.context->job.control,
                                   &group->channel);
-    return rondel__board_open(
+    return rondel__shm_channel_open(
         tree, backend_ctx->node,
-        rondel__segment_reserve(backend_ctx->node, rondel__board_bytes()),
+        rondel__segment_reserve(backend_ctx->node, rondel__shm_channel_bytes()),
         &group->channel);
 }
 
@@ -163,8 +163,8 @@ rondel_status rondel__group_open(rondel_group *group)
         (rondel_caller){group->queue.placement->rank,
                         group->queue.placement->size, group->runner.cuda};
     if (status == RONDEL_OK)
-        status = rondel__courier_open(&group->courier, &group->queue,
-                                      &group->backend_ctx);
+        status =
+            rondel__p2p_open(&group->p2p, &group->queue, &group->backend_ctx);
     if (status == RONDEL_OK)
         status = rondel__registry_init(&group->queue.registry);
     if (status == RONDEL_OK)
@@ -179,7 +179,7 @@ rondel_status rondel__group_open(rondel_group *group)
 
 void rondel__group_disconnect(rondel_group *group)
 {
-    rondel__courier_close(&group->courier);
+    rondel__p2p_close(&group->p2p);
     if (group->channel)
         group->channel->ops->close(group->channel);
     group->channel = NULL;

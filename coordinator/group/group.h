@@ -18,10 +18,10 @@ struct rondel_group {
     rondel_placement selection; /* its placement, unless it is the world */
 
     /* Written under the lock. The progress owner reads the flags without it. */
-    atomic_bool freed;      /* by the application */
-    atomic_bool condemned;  /* the watchdog's abort has yet to be carried out */
-    bool deserted;          /* the abort says not to wait for the peers */
-    rondel_notice sentence; /* why the watchdog aborts it */
+    atomic_bool freed;    /* by the application */
+    atomic_bool aborting; /* the watchdog's abort has yet to be carried out */
+    bool peer_lost;       /* the abort says not to wait for the peers */
+    rondel_notice abort_notice; /* why the watchdog aborts it */
 
     /* The driver's. It takes the lock as well to use the negotiator. */
     rondel_negotiator negotiator;
@@ -32,7 +32,7 @@ struct rondel_group {
     /* The watchdog reads these two, and the time is on its clock. */
     atomic_bool over; /* nothing more will be sent or received */
     _Atomic uint64_t moved_ns;
-    rondel_courier courier;
+    rondel_p2p p2p;
     rondel_runner runner;
 };
 
@@ -48,18 +48,18 @@ static inline rondel_group *rondel__group_next(const rondel_group *group)
 }
 
 /* How a driver goes about a step. */
-typedef struct rondel_manner {
-    bool hurried; /* does not let calls linger */
-    bool curious; /* looks for news from peers even if it expects none */
-} rondel_manner;
+typedef struct rondel_step_flags {
+    bool flush;      /* does not let calls linger */
+    bool poll_peers; /* looks for news from peers even if it expects none */
+} rondel_step_flags;
 
 /* To open a zeroed group, set its engine, placement and tags, and then call the
  * next two. Call rondel__group_close() whatever they return. */
 
 /* Fill in the backend context. Collective among the meeting's members on this
  * node. */
-rondel_status rondel__group_house(rondel_group *group,
-                                  const rondel_bootstrap *meeting);
+rondel_status rondel__group_open_segment(rondel_group *group,
+                                         const rondel_bootstrap *meeting);
 rondel_status rondel__group_open(rondel_group *group);
 
 /* The part of closing that needs MPI. May be repeated. */
@@ -83,15 +83,16 @@ bool rondel__group_has_work(const rondel_group *group);
 /* For the driver: if its one call in flight can ride with the negotiation, send
  * it and poll so many times for the answer. Peers that are in step answer in
  * less time than it takes to let go of the lock and take it again twice. */
-void rondel__group_sprint(rondel_group *group, int polls);
+void rondel__group_try_eager(rondel_group *group, int polls);
 
 /* For the driver: how long until it has something to report. */
-uint64_t rondel__group_report_in(const rondel_group *group, bool hurried);
+uint64_t rondel__group_report_in(const rondel_group *group, bool flush);
 
 /* ---- For the driver, without the lock ---- */
 
 /* Do a bounded piece of work. Gives MOVED, BLOCKED, POLLING, or DONE if there
  * is nothing to wait for. */
-rondel_progress rondel__group_step(rondel_group *group, rondel_manner manner);
+rondel_progress rondel__group_step(rondel_group *group,
+                                   rondel_step_flags flags);
 
 #endif

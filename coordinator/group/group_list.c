@@ -52,34 +52,35 @@ void rondel__groups_leave(rondel_group_list *groups, rondel_status status,
         pass_on_end(groups, group);
 }
 
-static void pass_sentence(rondel_group *group, const rondel_notice *sentence,
-                          bool deserted)
+static void pass_sentence(rondel_group *group,
+                          const rondel_notice *abort_notice, bool peer_lost)
 {
-    group->sentence = *sentence;
-    group->deserted |= deserted;
-    group->condemned = true;
+    group->abort_notice = *abort_notice;
+    group->peer_lost |= peer_lost;
+    group->aborting = true;
 }
 
-void rondel__groups_condemn(rondel_group_list *groups, uint64_t key, int origin,
-                            const char *text, bool peer_lost)
+void rondel__groups_abort(rondel_group_list *groups, uint64_t key, int origin,
+                          const char *text, bool peer_lost)
 {
     bool all = key == RONDEL_EVERY_GROUP;
-    rondel_notice sentence = {
+    rondel_notice abort_notice = {
         .status = RONDEL_ERR_TIMEOUT, .rank = origin, .broken = true};
 
-    snprintf(sentence.text, sizeof sentence.text, "%s", text);
+    snprintf(abort_notice.text, sizeof abort_notice.text, "%s", text);
     if (peer_lost)
         rondel__runtime_mark_fault();
-    rondel__dump_on_failure(groups->context, &sentence);
+    rondel__dump_on_failure(groups->context, &abort_notice);
     for (rondel_pending_group *at =
              LIST_FIRST(&groups->context->pending_groups);
          at; at = LIST_NEXT(at, link))
         if (all || at->key == key)
-            pass_sentence(rondel__group_of(at->queue), &sentence, peer_lost);
+            pass_sentence(rondel__group_of(at->queue), &abort_notice,
+                          peer_lost);
     for (rondel_group *at = &groups->world; at; at = rondel__group_next(at)) {
         if (at->over || !(all || at->queue.key == key))
             continue;
-        pass_sentence(at, &sentence, peer_lost);
+        pass_sentence(at, &abort_notice, peer_lost);
         rondel__queue_leave(&at->queue, RONDEL_ERR_TIMEOUT, "%s", text);
     }
     if (all)
@@ -87,7 +88,7 @@ void rondel__groups_condemn(rondel_group_list *groups, uint64_t key, int origin,
     rondel__wake_owner(groups->context);
 }
 
-bool rondel__groups_has_work(const rondel_group_list *groups)
+bool rondel__groups_have_work(const rondel_group_list *groups)
 {
     for (const rondel_group *at = &groups->world; at;
          at = rondel__group_next(at))
@@ -96,7 +97,7 @@ bool rondel__groups_has_work(const rondel_group_list *groups)
     return false;
 }
 
-bool rondel__groups_is_over(const rondel_group_list *groups)
+bool rondel__groups_are_over(const rondel_group_list *groups)
 {
     for (const rondel_group *at = &groups->world; at;
          at = rondel__group_next(at))
@@ -105,23 +106,23 @@ bool rondel__groups_is_over(const rondel_group_list *groups)
     return LIST_EMPTY(&groups->context->pending_groups);
 }
 
-uint64_t rondel__groups_report_in(const rondel_group_list *groups, bool hurried)
+uint64_t rondel__groups_report_in(const rondel_group_list *groups, bool flush)
 {
     uint64_t soonest_ns = RONDEL_NEVER;
 
     for (const rondel_group *at = &groups->world; at;
          at = rondel__group_next(at))
         soonest_ns =
-            rondel__min(soonest_ns, rondel__group_report_in(at, hurried));
+            rondel__min(soonest_ns, rondel__group_report_in(at, flush));
     return soonest_ns;
 }
 
-bool rondel__groups_moves_data(const rondel_group_list *groups)
+bool rondel__groups_move_data(const rondel_group_list *groups)
 {
     for (const rondel_group *at = &groups->world; at;
          at = rondel__group_next(at))
         if (rondel__runner_moves_data(&at->runner) ||
-            rondel__courier_moves_data(&at->courier))
+            rondel__p2p_moves_data(&at->p2p))
             return true;
     return false;
 }
@@ -152,15 +153,15 @@ static void retire(rondel_group_list *groups, rondel_group *group)
 }
 
 rondel_progress rondel__groups_step(rondel_group_list *groups,
-                                    rondel_manner manner)
+                                    rondel_step_flags flags)
 {
-    rondel_progress progress = rondel__group_step(&groups->world, manner);
+    rondel_progress progress = rondel__group_step(&groups->world, flags);
 
     for (rondel_group *group = rondel__group_next(&groups->world), *next; group;
          group = next) {
         next = rondel__group_next(group);
         progress = rondel__progress_of_both(progress,
-                                            rondel__group_step(group, manner));
+                                            rondel__group_step(group, flags));
         if (group->over && group->freed)
             retire(groups, group);
     }

@@ -29,24 +29,23 @@ void rondel__groups_leave(rondel_group_list *groups, rondel_status status,
                           const char *format, ...) RONDEL_PRINTF(3, 4);
 
 /* Fail the groups, made or in the making, that a rank's verdict is on. */
-void rondel__groups_condemn(rondel_group_list *groups, uint64_t key, int origin,
-                            const char *text, bool peer_lost);
+void rondel__groups_abort(rondel_group_list *groups, uint64_t key, int origin,
+                          const char *text, bool peer_lost);
 
 /* These two must not be asked while another thread drives. */
-bool rondel__groups_has_work(const rondel_group_list *groups);
-bool rondel__groups_is_over(const rondel_group_list *groups);
+bool rondel__groups_have_work(const rondel_group_list *groups);
+bool rondel__groups_are_over(const rondel_group_list *groups);
 
 /* For the driver: the soonest rondel__group_report_in(). */
-uint64_t rondel__groups_report_in(const rondel_group_list *groups,
-                                  bool hurried);
+uint64_t rondel__groups_report_in(const rondel_group_list *groups, bool flush);
 
 /* ---- For the driver, without the lock ---- */
 
 /* Give each group a step, and close those that are over and freed. */
 rondel_progress rondel__groups_step(rondel_group_list *groups,
-                                    rondel_manner manner);
+                                    rondel_step_flags flags);
 
-bool rondel__groups_moves_data(const rondel_group_list *groups);
+bool rondel__groups_move_data(const rondel_group_list *groups);
 
 /* ---- Once the engine's thread has stopped ---- */
 

@@ -11,7 +11,7 @@ static bool offer(rondel_group *group)
 
     return request && !TAILQ_NEXT(request, undecided) && group->reported == 0 &&
            !rondel__runner_has_work(&group->runner) &&
-           rondel__runner_offer(&group->runner, request, group->channel);
+           rondel__runner_pack_eager(&group->runner, request, group->channel);
 }
 
 /* Who joined last is a result, so that stamp must not be rough. */
@@ -40,7 +40,7 @@ static void report(rondel_group *group)
         rondel__negotiator_report(&group->negotiator, request->entry,
                                   stamp_of(request, roughly_now));
     }
-    rondel__courier_take(&group->courier, &group->queue.transfers);
+    rondel__p2p_take(&group->p2p, &group->queue.transfers);
     group->queue.unreported_bytes = 0;
     group->queue.awaited &= group->queue.report_at_ns == 0;
     atomic_store_explicit(&group->queue.report_at_ns, RONDEL_NEVER,
@@ -69,7 +69,7 @@ static void read_clock(rondel_group *group)
     group->now_ns = rondel__tracing_clock(group->queue.context);
 }
 
-void rondel__group_sprint(rondel_group *group, int polls)
+void rondel__group_try_eager(rondel_group *group, int polls)
 {
     rondel_channel *channel = group->channel;
 
@@ -107,16 +107,16 @@ static void negotiate(rondel_group *group, bool reporting)
 }
 
 /* While batches queue, reports are held back and so become one larger batch. */
-uint64_t rondel__group_report_in(const rondel_group *group, bool hurried)
+uint64_t rondel__group_report_in(const rondel_group *group, bool flush)
 {
     uint64_t at_ns =
         atomic_load_explicit(&group->queue.report_at_ns, memory_order_relaxed);
 
     if (atomic_load_explicit(&group->queue.leaving, memory_order_relaxed))
         return 0;
-    if (at_ns == RONDEL_NEVER || rondel__planner_ready(&group->runner.planner))
+    if (at_ns == RONDEL_NEVER || rondel__fusion_ready(&group->runner.fusion))
         return RONDEL_NEVER;
-    if (at_ns == 0 || hurried)
+    if (at_ns == 0 || flush)
         return 0;
     return at_ns - rondel__min(at_ns, rondel_clock_ns());
 }
@@ -124,7 +124,7 @@ uint64_t rondel__group_report_in(const rondel_group *group, bool hurried)
 static bool expects_news(const rondel_group *group)
 {
     return group->reported > 0 ||
-           rondel__planner_awaits_cut(&group->runner.planner) ||
+           rondel__fusion_awaits_cut(&group->runner.fusion) ||
            group->channel->ops->busy(group->channel) ||
            rondel__group_is_closing(group);
 }
@@ -133,7 +133,7 @@ bool rondel__group_has_work(const rondel_group *group)
 {
     return !group->over &&
            (group->queue.end.status != RONDEL_OK || group->queue.unreported ||
-            !STAILQ_EMPTY(&group->queue.transfers) || group->courier.active ||
+            !STAILQ_EMPTY(&group->queue.transfers) || group->p2p.active ||
             rondel__runner_has_work(&group->runner) || expects_news(group));
 }
 
@@ -155,37 +155,36 @@ static void finish(rondel_group *group)
     rondel__unlock(group->queue.context);
 }
 
-static rondel_progress run_transfers(rondel_group *group, bool curious,
+static rondel_progress run_transfers(rondel_group *group, bool poll_peers,
                                      rondel_status *status)
 {
-    rondel_health health = group->negotiator.heard;
+    rondel_group_state health = group->negotiator.delivered;
 
-    if (health == RONDEL_WRECKED ||
-        (health == RONDEL_RUNNING && !curious && !group->courier.active))
+    if (health == RONDEL_FAILED ||
+        (health == RONDEL_RUNNING && !poll_peers && !group->p2p.active))
         return RONDEL_DONE;
-    return rondel__courier_step(
-        &group->courier, health == RONDEL_ENDED ? &group->queue.end : NULL,
-        status);
+    return rondel__p2p_step(
+        &group->p2p, health == RONDEL_ENDED ? &group->queue.end : NULL, status);
 }
 
 static void drop_all(rondel_group *group, bool for_good)
 {
-    rondel__runner_drop(&group->runner, &group->queue.end, for_good);
-    rondel__courier_drop(&group->courier, &group->queue.end);
+    rondel__runner_fail_all(&group->runner, &group->queue.end, for_good);
+    rondel__p2p_fail_all(&group->p2p, &group->queue.end);
 }
 
-static rondel_progress move_data(rondel_group *group, bool curious)
+static rondel_progress move_data(rondel_group *group, bool poll_peers)
 {
-    rondel_health health = group->negotiator.heard;
+    rondel_group_state health = group->negotiator.delivered;
     rondel_status status = RONDEL_OK;
     rondel_progress progress;
 
-    if (health == RONDEL_WRECKED)
+    if (health == RONDEL_FAILED)
         drop_all(group, false);
     progress = rondel__runner_step(&group->runner, &status);
     if (progress != RONDEL_BROKEN)
         progress = rondel__progress_of_both(
-            progress, run_transfers(group, curious, &status));
+            progress, run_transfers(group, poll_peers, &status));
     if (progress == RONDEL_BROKEN)
         fail(group, status);
     else if (progress == RONDEL_DONE && health != RONDEL_RUNNING &&
@@ -199,42 +198,42 @@ static rondel_progress move_data(rondel_group *group, bool curious)
 static void serve_sentence(rondel_group *group)
 {
     rondel_context *context = group->queue.context;
-    bool deserted;
+    bool peer_lost;
 
     rondel__lock(context);
-    group->condemned = false;
-    deserted = group->deserted;
-    if (deserted && context->peer_lost.status == RONDEL_OK)
-        context->peer_lost = group->sentence;
-    rondel__negotiator_wreck(&group->negotiator, &group->sentence);
+    group->aborting = false;
+    peer_lost = group->peer_lost;
+    if (peer_lost && context->peer_lost.status == RONDEL_OK)
+        context->peer_lost = group->abort_notice;
+    rondel__negotiator_abort(&group->negotiator, &group->abort_notice);
     exchange(group);
     rondel__unlock(context);
-    if (deserted) {
+    if (peer_lost) {
         drop_all(group, true);
         group->over = true;
     }
 }
 
-rondel_progress rondel__group_step(rondel_group *group, rondel_manner manner)
+rondel_progress rondel__group_step(rondel_group *group, rondel_step_flags flags)
 {
     rondel_channel *channel = group->channel;
-    bool reporting = rondel__group_report_in(group, manner.hurried) == 0;
+    bool reporting = rondel__group_report_in(group, flags.flush) == 0;
     bool moved;
     rondel_progress data;
 
     if (group->over)
         return RONDEL_DONE;
-    if (atomic_load_explicit(&group->condemned, memory_order_relaxed)) {
+    if (atomic_load_explicit(&group->aborting, memory_order_relaxed)) {
         serve_sentence(group);
         return RONDEL_MOVED;
     }
     moved = reporting;
-    if (manner.curious || expects_news(group))
+    if (flags.poll_peers || expects_news(group))
         moved |= channel->ops->poll(channel);
     if (moved)
         negotiate(group, reporting);
 
-    data = move_data(group, manner.curious);
+    data = move_data(group, flags.poll_peers);
     if (group->negotiator.closed && data == RONDEL_DONE &&
         !channel->ops->busy(channel))
         group->over = true;

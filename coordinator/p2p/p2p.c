@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-typedef enum frame_type { OFFER = 1, ANSWER, DATA } frame_type;
+typedef enum frame_type { RTS = 1, CTS, DATA } frame_type;
 
 /* A frame has a header and, on the next line, a body: the signature, the
  * message of a bad answer, or data. */
@@ -18,34 +18,34 @@ typedef struct header {
     int64_t tag;
 } header;
 
-static void discard(rondel_offer *offer)
+static void discard(rondel_rts *rts)
 {
-    free(offer->error);
-    free(offer);
+    free(rts->error);
+    free(rts);
 }
 
 /* ---- Frames that come ---- */
 
-static rondel_status unexpected(const rondel_courier *courier, int peer)
+static rondel_status unexpected(const rondel_p2p *p2p, int peer)
 {
     return rondel__fail(RONDEL_ERR_PROTOCOL,
                         "rank %d sent a frame that nothing here expects",
-                        courier->queue->placement->world_rank[peer]);
+                        p2p->queue->placement->world_rank[peer]);
 }
 
-static rondel_status on_offer(rondel_courier *courier, int peer,
-                              const header *head, rondel_bytes body)
+static rondel_status on_offer(rondel_p2p *p2p, int peer, const header *head,
+                              rondel_bytes body)
 {
-    rondel_offer *offer = malloc(sizeof *offer + body.size);
+    rondel_rts *rts = malloc(sizeof *rts + body.size);
 
-    if (!offer)
+    if (!rts)
         return rondel__no_memory("a peer's send");
-    *offer = (rondel_offer){.peer = peer,
-                            .number = head->number,
-                            .tag = head->tag,
-                            .size = body.size};
-    memcpy(offer->signature, body.data, body.size);
-    rondel__courier_match(courier, offer);
+    *rts = (rondel_rts){.peer = peer,
+                        .number = head->number,
+                        .tag = head->tag,
+                        .size = body.size};
+    memcpy(rts->signature, body.data, body.size);
+    rondel__p2p_match(p2p, rts);
     return RONDEL_OK;
 }
 
@@ -55,33 +55,33 @@ static rondel_request *find(const struct rondel_requests *list, int peer,
 {
     rondel_request *at = STAILQ_FIRST(list);
 
-    while (at && (at->errand.peer != peer || at->number != head->number))
+    while (at && (at->local.peer != peer || at->number != head->number))
         at = STAILQ_NEXT(at, link);
     return at;
 }
 
-static rondel_status on_answer(rondel_courier *courier, int peer,
-                               const header *head, rondel_bytes body)
+static rondel_status on_answer(rondel_p2p *p2p, int peer, const header *head,
+                               rondel_bytes body)
 {
-    rondel_request *send = find(&courier->offered, peer, head);
+    rondel_request *send = find(&p2p->awaiting_cts, peer, head);
 
     if (!send || head->status > 0)
-        return unexpected(courier, peer);
-    rondel__requests_remove(&courier->offered, send);
+        return unexpected(p2p, peer);
+    rondel__requests_remove(&p2p->awaiting_cts, send);
     if (head->status == RONDEL_OK) {
-        rondel__courier_proceed(courier, send,
-                                &rondel__courier_dock(courier, peer)->accepted);
+        rondel__p2p_start_data(p2p, send,
+                               &rondel__p2p_endpoint(p2p, peer)->data_to_send);
         return RONDEL_OK;
     }
     rondel__set_error("%.*s", (int)body.size, (const char *)body.data);
-    rondel__courier_complete(courier, send, head->status, rondel_last_error());
+    rondel__p2p_complete(p2p, send, head->status, rondel_last_error());
     return RONDEL_OK;
 }
 
-static rondel_status deliver(rondel_courier *courier, rondel_request *receive,
+static rondel_status deliver(rondel_p2p *p2p, rondel_request *receive,
                              rondel_bytes body)
 {
-    rondel_dock *dock = rondel__courier_dock(courier, receive->errand.peer);
+    rondel_endpoint *endpoint = rondel__p2p_endpoint(p2p, receive->local.peer);
     const rondel_span *span = &receive->payload.one.span;
     char *to = (char *)span->output + (span->count - receive->unfinished);
     rondel_status status;
@@ -92,54 +92,55 @@ static rondel_status deliver(rondel_courier *courier, rondel_request *receive,
         return RONDEL_OK;
     }
     status =
-        rondel__p2p_staging_open(courier->queue->caller.cuda, &dock->staging);
+        rondel__p2p_staging_open(p2p->queue->caller.cuda, &endpoint->staging);
     if (status != RONDEL_OK)
         return status;
-    return rondel__p2p_staging_write(dock->staging, to, body.data, body.size,
+    return rondel__p2p_staging_write(endpoint->staging, to, body.data,
+                                     body.size,
                                      body.size == receive->unfinished);
 }
 
 /* RONDEL_PENDING asks for the same frame again. */
-static rondel_status on_data(rondel_courier *courier, int peer,
-                             const header *head, rondel_bytes body)
+static rondel_status on_data(rondel_p2p *p2p, int peer, const header *head,
+                             rondel_bytes body)
 {
-    rondel_request *receive = find(&courier->arriving, peer, head);
+    rondel_request *receive = find(&p2p->awaiting_data, peer, head);
     rondel_status status;
 
     if (!receive || body.size > receive->unfinished)
-        return unexpected(courier, peer);
-    status = deliver(courier, receive, body);
+        return unexpected(p2p, peer);
+    status = deliver(p2p, receive, body);
     if (status != RONDEL_OK)
         return status;
     receive->unfinished -= body.size;
     if (receive->unfinished == 0) {
-        rondel__requests_remove(&courier->arriving, receive);
-        rondel__courier_complete(courier, receive, RONDEL_OK, NULL);
+        rondel__requests_remove(&p2p->awaiting_data, receive);
+        rondel__p2p_complete(p2p, receive, RONDEL_OK, NULL);
     }
     return RONDEL_OK;
 }
 
-static rondel_status read_frame(rondel_courier *courier, rondel_frame frame)
+static rondel_status read_frame(rondel_p2p *p2p, rondel_frame frame)
 {
     const header *head = (const void *)frame.data;
     rondel_bytes body = {frame.data + BODY_AT, frame.size - BODY_AT};
 
     if (frame.size < BODY_AT)
-        return unexpected(courier, frame.peer);
+        return unexpected(p2p, frame.peer);
     if (head->type == DATA)
-        return on_data(courier, frame.peer, head, body);
-    if (head->type == ANSWER)
-        return on_answer(courier, frame.peer, head, body);
-    return on_offer(courier, frame.peer, head, body);
+        return on_data(p2p, frame.peer, head, body);
+    if (head->type == CTS)
+        return on_answer(p2p, frame.peer, head, body);
+    return on_offer(p2p, frame.peer, head, body);
 }
 
 /* ---- Frames that go ---- */
 
 /* False if there is no room for it yet. */
-static bool write_frame(rondel_dock *dock, int peer, header head,
+static bool write_frame(rondel_endpoint *endpoint, int peer, header head,
                         rondel_bytes body)
 {
-    rondel_p2p_backend *backend = dock->backend;
+    rondel_p2p_backend *backend = endpoint->backend;
     char *frame = backend->ops->claim(backend);
 
     if (!frame)
@@ -150,38 +151,37 @@ static bool write_frame(rondel_dock *dock, int peer, header head,
     return true;
 }
 
-static bool send_answer(rondel_dock *dock)
+static bool send_answer(rondel_endpoint *endpoint)
 {
-    rondel_offer *offer = STAILQ_FIRST(&dock->answers);
-    rondel_status status = offer->status;
-    const char *text =
-        offer->error ? offer->error : rondel_status_string(status);
+    rondel_rts *rts = STAILQ_FIRST(&endpoint->cts_to_send);
+    rondel_status status = rts->status;
+    const char *text = rts->error ? rts->error : rondel_status_string(status);
 
-    if (!write_frame(dock, offer->peer,
-                     (header){ANSWER, status, offer->number, offer->tag},
+    if (!write_frame(endpoint, rts->peer,
+                     (header){CTS, status, rts->number, rts->tag},
                      (rondel_bytes){text, status ? strlen(text) : 0}))
         return false;
-    STAILQ_REMOVE_HEAD(&dock->answers, link);
-    discard(offer);
+    STAILQ_REMOVE_HEAD(&endpoint->cts_to_send, link);
+    discard(rts);
     return true;
 }
 
-static bool send_offer(rondel_courier *courier, rondel_dock *dock)
+static bool send_offer(rondel_p2p *p2p, rondel_endpoint *endpoint)
 {
-    rondel_request *send = STAILQ_FIRST(&dock->unoffered);
-    header head = {OFFER, RONDEL_OK, courier->next_number, send->errand.tag};
+    rondel_request *send = STAILQ_FIRST(&endpoint->rts_to_send);
+    header head = {RTS, RONDEL_OK, p2p->next_number, send->local.tag};
 
-    if (!write_frame(dock, send->errand.peer, head,
+    if (!write_frame(endpoint, send->local.peer, head,
                      rondel__entry_signature(send->entry)))
         return false;
-    send->number = courier->next_number++;
-    rondel__requests_pop(&dock->unoffered);
-    STAILQ_INSERT_TAIL(&courier->offered, send, link);
+    send->number = p2p->next_number++;
+    rondel__requests_pop(&endpoint->rts_to_send);
+    STAILQ_INSERT_TAIL(&p2p->awaiting_cts, send, link);
     return true;
 }
 
 /* The next of a send's data that is in host memory, or RONDEL_PENDING. */
-static rondel_status fetch(rondel_courier *courier, rondel_dock *dock,
+static rondel_status fetch(rondel_p2p *p2p, rondel_endpoint *endpoint,
                            const rondel_request *send, rondel_bytes *piece)
 {
     const rondel_span *span = &send->payload.one.span;
@@ -191,25 +191,25 @@ static rondel_status fetch(rondel_courier *courier, rondel_dock *dock,
     rondel_status status = RONDEL_OK;
 
     if (span->ready)
-        status = rondel__p2p_staging_open(courier->queue->caller.cuda,
-                                          &dock->staging);
+        status = rondel__p2p_staging_open(p2p->queue->caller.cuda,
+                                          &endpoint->staging);
     if (span->ready && status == RONDEL_OK)
-        status =
-            rondel__p2p_staging_read(dock->staging, data, bytes, &data, &bytes);
+        status = rondel__p2p_staging_read(endpoint->staging, data, bytes, &data,
+                                          &bytes);
     *piece = (rondel_bytes){
-        data, rondel__min(bytes, dock->backend->frame_bytes - BODY_AT)};
+        data, rondel__min(bytes, endpoint->backend->frame_bytes - BODY_AT)};
     return status;
 }
 
-static rondel_status send_data(rondel_courier *courier, rondel_dock *dock,
+static rondel_status send_data(rondel_p2p *p2p, rondel_endpoint *endpoint,
                                bool *moved)
 {
-    rondel_request *send = STAILQ_FIRST(&dock->accepted);
+    rondel_request *send = STAILQ_FIRST(&endpoint->data_to_send);
     rondel_bytes piece;
-    rondel_status status = fetch(courier, dock, send, &piece);
+    rondel_status status = fetch(p2p, endpoint, send, &piece);
 
     if (status != RONDEL_OK ||
-        !write_frame(dock, send->errand.peer,
+        !write_frame(endpoint, send->local.peer,
                      (header){.type = DATA, .number = send->number}, piece))
         return status;
     *moved = true;
@@ -217,43 +217,44 @@ static rondel_status send_data(rondel_courier *courier, rondel_dock *dock,
     if (send->unfinished > 0)
         return RONDEL_OK;
     if (send->payload.ready)
-        rondel__p2p_staging_end_read(dock->staging);
-    rondel__courier_complete(courier, rondel__requests_pop(&dock->accepted),
-                             RONDEL_OK, NULL);
+        rondel__p2p_staging_end_read(endpoint->staging);
+    rondel__p2p_complete(p2p, rondel__requests_pop(&endpoint->data_to_send),
+                         RONDEL_OK, NULL);
     return RONDEL_OK;
 }
 
-static bool has_letters(const rondel_dock *dock)
+static bool has_letters(const rondel_endpoint *endpoint)
 {
-    return !STAILQ_EMPTY(&dock->answers) || !STAILQ_EMPTY(&dock->unoffered);
+    return !STAILQ_EMPTY(&endpoint->cts_to_send) ||
+           !STAILQ_EMPTY(&endpoint->rts_to_send);
 }
 
 /* Letters go first, so that both directions can stream at once. */
-static rondel_status send_frames(rondel_courier *courier, rondel_dock *dock,
+static rondel_status send_frames(rondel_p2p *p2p, rondel_endpoint *endpoint,
                                  bool *moved)
 {
-    while (!STAILQ_EMPTY(&dock->answers) && send_answer(dock))
+    while (!STAILQ_EMPTY(&endpoint->cts_to_send) && send_answer(endpoint))
         *moved = true;
-    while (!STAILQ_EMPTY(&dock->unoffered) && send_offer(courier, dock))
+    while (!STAILQ_EMPTY(&endpoint->rts_to_send) && send_offer(p2p, endpoint))
         *moved = true;
-    if (has_letters(dock) || STAILQ_EMPTY(&dock->accepted))
+    if (has_letters(endpoint) || STAILQ_EMPTY(&endpoint->data_to_send))
         return RONDEL_OK;
-    return send_data(courier, dock, moved);
+    return send_data(p2p, endpoint, moved);
 }
 
 /* ---- Steps ---- */
 
-static rondel_status receive_frame(rondel_courier *courier, rondel_dock *dock,
+static rondel_status receive_frame(rondel_p2p *p2p, rondel_endpoint *endpoint,
                                    bool *moved)
 {
-    rondel_p2p_backend *backend = dock->backend;
-    rondel_frame frame = dock->held;
+    rondel_p2p_backend *backend = endpoint->backend;
+    rondel_frame frame = endpoint->held;
     rondel_status status;
 
     if (!frame.data && !backend->ops->peek(backend, &frame))
         return RONDEL_OK;
-    status = read_frame(courier, frame);
-    dock->held = status == RONDEL_PENDING ? frame : (rondel_frame){0};
+    status = read_frame(p2p, frame);
+    endpoint->held = status == RONDEL_PENDING ? frame : (rondel_frame){0};
     if (status != RONDEL_PENDING) {
         backend->ops->consume(backend);
         *moved = true;
@@ -262,109 +263,105 @@ static rondel_status receive_frame(rondel_courier *courier, rondel_dock *dock,
 }
 
 /* False after a failure. RONDEL_PENDING always means the GPU. */
-static bool note(rondel_courier *courier, rondel_status outcome,
-                 rondel_status *status)
+static bool note(rondel_p2p *p2p, rondel_status outcome, rondel_status *status)
 {
-    courier->awaits_gpu |= outcome == RONDEL_PENDING;
+    p2p->awaits_gpu |= outcome == RONDEL_PENDING;
     if (outcome < RONDEL_OK)
         *status = outcome;
     return outcome >= RONDEL_OK;
 }
 
-static bool serve(rondel_courier *courier, rondel_dock *dock,
+static bool serve(rondel_p2p *p2p, rondel_endpoint *endpoint,
                   const rondel_notice *end, bool *moved, rondel_status *status)
 {
-    rondel_p2p_backend *backend = dock->backend;
+    rondel_p2p_backend *backend = endpoint->backend;
 
-    if (!note(courier, receive_frame(courier, dock, moved), status))
+    if (!note(p2p, receive_frame(p2p, endpoint, moved), status))
         return false;
     if (end)
-        rondel__courier_turn_away(courier, end);
-    if (!note(courier, send_frames(courier, dock, moved), status))
+        rondel__p2p_reject_unmatched(p2p, end);
+    if (!note(p2p, send_frames(p2p, endpoint, moved), status))
         return false;
-    courier->active |= backend->busy || has_letters(dock);
-    return note(courier,
-                rondel__mpi_check(backend->error, "a send or a receive"),
+    p2p->active |= backend->busy || has_letters(endpoint);
+    return note(p2p, rondel__mpi_check(backend->error, "a send or a receive"),
                 status);
 }
 
-rondel_progress rondel__courier_step(rondel_courier *courier,
-                                     const rondel_notice *end,
-                                     rondel_status *status)
+rondel_progress rondel__p2p_step(rondel_p2p *p2p, const rondel_notice *end,
+                                 rondel_status *status)
 {
-    const rondel_request *first = STAILQ_FIRST(&courier->fresh);
+    const rondel_request *first = STAILQ_FIRST(&p2p->unposted);
     bool moved;
 
-    courier->active = courier->awaits_gpu = false;
+    p2p->active = p2p->awaits_gpu = false;
     if (end)
-        rondel__courier_turn_away(courier, end);
-    if (!note(courier, rondel__courier_sort(courier), status))
+        rondel__p2p_reject_unmatched(p2p, end);
+    if (!note(p2p, rondel__p2p_post(p2p), status))
         return RONDEL_BROKEN;
-    moved = first != STAILQ_FIRST(&courier->fresh);
-    for (int i = 0; i < courier->dock_count; i++)
-        if (!serve(courier, &courier->docks[i], end, &moved, status))
+    moved = first != STAILQ_FIRST(&p2p->unposted);
+    for (int i = 0; i < p2p->endpoint_count; i++)
+        if (!serve(p2p, &p2p->endpoints[i], end, &moved, status))
             return RONDEL_BROKEN;
-    courier->active |= courier->pending > 0 || courier->awaits_gpu;
+    p2p->active |= p2p->pending > 0 || p2p->awaits_gpu;
     if (moved)
         return RONDEL_MOVED;
-    if (!courier->active)
+    if (!p2p->active)
         return RONDEL_DONE;
-    return courier->dock_count > 1 || courier->awaits_gpu ? RONDEL_POLLING
-                                                          : RONDEL_BLOCKED;
+    return p2p->endpoint_count > 1 || p2p->awaits_gpu ? RONDEL_POLLING
+                                                      : RONDEL_BLOCKED;
 }
 
 /* ---- Life ---- */
 
 static rondel_status
-add_dock(rondel_courier *courier,
-         rondel_status (*open)(const rondel_backend_context *,
-                               rondel_p2p_backend **))
+add_dock(rondel_p2p *p2p, rondel_status (*open)(const rondel_backend_context *,
+                                                rondel_p2p_backend **))
 {
-    rondel_dock *dock = &courier->docks[courier->dock_count];
-    rondel_status status = open(courier->backend_ctx, &dock->backend);
+    rondel_endpoint *endpoint = &p2p->endpoints[p2p->endpoint_count];
+    rondel_status status = open(p2p->backend_ctx, &endpoint->backend);
 
-    STAILQ_INIT(&dock->answers);
-    STAILQ_INIT(&dock->unoffered);
-    STAILQ_INIT(&dock->accepted);
-    courier->dock_count += status == RONDEL_OK;
+    STAILQ_INIT(&endpoint->cts_to_send);
+    STAILQ_INIT(&endpoint->rts_to_send);
+    STAILQ_INIT(&endpoint->data_to_send);
+    p2p->endpoint_count += status == RONDEL_OK;
     return status;
 }
 
-rondel_status rondel__courier_open(rondel_courier *courier, rondel_queue *queue,
-                                   const rondel_backend_context *backend_ctx)
+rondel_status rondel__p2p_open(rondel_p2p *p2p, rondel_queue *queue,
+                               const rondel_backend_context *backend_ctx)
 {
     rondel_status status;
 
-    courier->queue = queue;
-    courier->backend_ctx = backend_ctx;
-    STAILQ_INIT(&courier->fresh);
-    STAILQ_INIT(&courier->offered);
-    STAILQ_INIT(&courier->unmatched);
-    STAILQ_INIT(&courier->arriving);
-    STAILQ_INIT(&courier->unclaimed);
-    status = add_dock(courier, rondel__shm_p2p_open);
+    p2p->queue = queue;
+    p2p->backend_ctx = backend_ctx;
+    STAILQ_INIT(&p2p->unposted);
+    STAILQ_INIT(&p2p->awaiting_cts);
+    STAILQ_INIT(&p2p->unmatched);
+    STAILQ_INIT(&p2p->awaiting_data);
+    STAILQ_INIT(&p2p->unexpected_rts);
+    status = add_dock(p2p, rondel__shm_p2p_open);
     if (status == RONDEL_OK && !backend_ctx->shared)
-        status = add_dock(courier, rondel__mpi_p2p_open);
+        status = add_dock(p2p, rondel__mpi_p2p_open);
     return status;
 }
 
-static void discard_all(struct rondel_offers *list)
+static void discard_all(struct rondel_rts_list *list)
 {
-    for (rondel_offer *at = STAILQ_FIRST(list), *next; at; at = next) {
+    for (rondel_rts *at = STAILQ_FIRST(list), *next; at; at = next) {
         next = STAILQ_NEXT(at, link);
         discard(at);
     }
     STAILQ_INIT(list);
 }
 
-void rondel__courier_close(rondel_courier *courier)
+void rondel__p2p_close(rondel_p2p *p2p)
 {
-    discard_all(&courier->unclaimed);
-    while (courier->dock_count > 0) {
-        rondel_dock *dock = &courier->docks[--courier->dock_count];
+    discard_all(&p2p->unexpected_rts);
+    while (p2p->endpoint_count > 0) {
+        rondel_endpoint *endpoint = &p2p->endpoints[--p2p->endpoint_count];
 
-        discard_all(&dock->answers);
-        rondel__p2p_staging_close(dock->staging);
-        dock->backend->ops->close(dock->backend);
+        discard_all(&endpoint->cts_to_send);
+        rondel__p2p_staging_close(endpoint->staging);
+        endpoint->backend->ops->close(endpoint->backend);
     }
 }

@@ -3,10 +3,10 @@
 #include "coordinator/call/mismatch.h"
 #include "coordinator/request/trace_events.h"
 
-rondel_dock *rondel__courier_dock(rondel_courier *courier, int peer)
+rondel_endpoint *rondel__p2p_endpoint(rondel_p2p *p2p, int peer)
 {
-    return &courier->docks[rondel__backend_local_rank(courier->backend_ctx,
-                                                      peer) < 0];
+    return &p2p->endpoints[rondel__backend_local_rank(p2p->backend_ctx, peer) <
+                           0];
 }
 
 /* ---- Completion ---- */
@@ -16,32 +16,32 @@ static uint64_t bytes_of(const rondel_request *request)
     return request->payload.count > 0 ? request->payload.one.span.count : 0;
 }
 
-static void record(rondel_courier *courier, rondel_request *request)
+static void record(rondel_p2p *p2p, rondel_request *request)
 {
     rondel_item *item = &request->payload.one;
-    bool sent = request->errand.role == RONDEL_ROLE_SEND;
+    bool sent = request->local.role == RONDEL_ROLE_SEND;
 
     rondel__tracing_batch(
-        courier->queue,
-        &(rondel_batch_event){
-            .begin_ns = request->submitted_ns,
-            .number = request->number,
-            .bytes = bytes_of(request),
-            .collective = sent ? "send" : "receive",
-            .path = rondel__courier_dock(courier, request->errand.peer)
-                        ->backend->ops->name,
-            .dtype = rondel_dtype_name(RONDEL_UINT8)},
+        p2p->queue,
+        &(rondel_batch_event){.begin_ns = request->submitted_ns,
+                              .number = request->number,
+                              .bytes = bytes_of(request),
+                              .collective = sent ? "send" : "receive",
+                              .path =
+                                  rondel__p2p_endpoint(p2p, request->local.peer)
+                                      ->backend->ops->name,
+                              .dtype = rondel_dtype_name(RONDEL_UINT8)},
         &item, 1);
 }
 
-void rondel__courier_complete(rondel_courier *courier, rondel_request *request,
-                              rondel_status status, const char *message)
+void rondel__p2p_complete(rondel_p2p *p2p, rondel_request *request,
+                          rondel_status status, const char *message)
 {
-    rondel_context *context = courier->queue->context;
+    rondel_context *context = p2p->queue->context;
 
     if (request->submitted_ns && status == RONDEL_OK && bytes_of(request) > 0)
-        record(courier, request);
-    courier->pending--;
+        record(p2p, request);
+    p2p->pending--;
     rondel__lock(context);
     if (status == RONDEL_OK)
         rondel__count_batch(&context->counters, bytes_of(request));
@@ -49,17 +49,17 @@ void rondel__courier_complete(rondel_courier *courier, rondel_request *request,
     rondel__unlock(context);
 }
 
-static void fail_all(rondel_courier *courier, struct rondel_requests *list,
+static void fail_all(rondel_p2p *p2p, struct rondel_requests *list,
                      const rondel_notice *why)
 {
     rondel_request *request;
 
     while ((request = rondel__requests_pop(list)))
-        rondel__courier_complete(courier, request, why->status, why->text);
+        rondel__p2p_complete(p2p, request, why->status, why->text);
 }
 
-void rondel__courier_proceed(rondel_courier *courier, rondel_request *request,
-                             struct rondel_requests *list)
+void rondel__p2p_start_data(rondel_p2p *p2p, rondel_request *request,
+                            struct rondel_requests *list)
 {
     rondel__request_agree(request);
     request->unfinished = bytes_of(request);
@@ -68,155 +68,153 @@ void rondel__courier_proceed(rondel_courier *courier, rondel_request *request,
     if (request->unfinished > 0)
         STAILQ_INSERT_TAIL(list, request, link);
     else
-        rondel__courier_complete(courier, request, RONDEL_OK, NULL);
+        rondel__p2p_complete(p2p, request, RONDEL_OK, NULL);
 }
 
 /* ---- Matching ---- */
 
-static void answer(rondel_courier *courier, rondel_offer *offer,
-                   rondel_status status, const char *message)
+static void answer(rondel_p2p *p2p, rondel_rts *rts, rondel_status status,
+                   const char *message)
 {
-    rondel_dock *dock = rondel__courier_dock(courier, offer->peer);
+    rondel_endpoint *endpoint = rondel__p2p_endpoint(p2p, rts->peer);
 
-    offer->status = status;
+    rts->status = status;
     if (status != RONDEL_OK)
-        offer->error = strndup(message, RONDEL_MESSAGE_BYTES - 1);
-    STAILQ_INSERT_TAIL(&dock->answers, offer, link);
+        rts->error = strndup(message, RONDEL_MESSAGE_BYTES - 1);
+    STAILQ_INSERT_TAIL(&endpoint->cts_to_send, rts, link);
 }
 
-static rondel_status compare(const rondel_offer *offer,
+static rondel_status compare(const rondel_rts *rts,
                              const rondel_request *receive)
 {
     const rondel_placement *placement = receive->queue->placement;
-    rondel_bytes theirs = {offer->signature, offer->size};
+    rondel_bytes theirs = {rts->signature, rts->size};
     rondel_bytes mine = rondel__entry_signature(receive->entry);
-    rondel_dispute dispute;
+    rondel_mismatch mismatch;
 
     if (rondel__bytes_equal(theirs, mine) &&
-        rondel__signature_head(mine).kind != RONDEL_REFUSAL)
+        rondel__signature_header(mine).kind != RONDEL_REFUSAL)
         return RONDEL_OK;
-    dispute = (rondel_dispute){0};
-    rondel__dispute_add(&dispute, theirs,
-                        (rondel_range){placement->position_of[offer->peer], 1});
-    rondel__dispute_add(
-        &dispute, mine,
+    mismatch = (rondel_mismatch){0};
+    rondel__mismatch_add(&mismatch, theirs,
+                         (rondel_range){placement->position_of[rts->peer], 1});
+    rondel__mismatch_add(
+        &mismatch, mine,
         (rondel_range){rondel__placement_position(placement), 1});
-    return rondel__explain_dispute(&dispute, 0, placement);
+    return rondel__explain_mismatch(&mismatch, 0, placement);
 }
 
-static void match(rondel_courier *courier, rondel_offer *offer,
-                  rondel_request *receive)
+static void match(rondel_p2p *p2p, rondel_rts *rts, rondel_request *receive)
 {
-    rondel_status status = compare(offer, receive);
+    rondel_status status = compare(rts, receive);
 
-    receive->number = offer->number;
-    if (receive->errand.peer != offer->peer) { /* a waiter may be reading it */
+    receive->number = rts->number;
+    if (receive->local.peer != rts->peer) { /* a waiter may be reading it */
         rondel__lock(receive->context);
-        receive->errand.peer = offer->peer;
+        receive->local.peer = rts->peer;
         rondel__unlock(receive->context);
     }
-    if (receive->errand.rank_out)
-        *receive->errand.rank_out = offer->peer;
-    answer(courier, offer, status, rondel_last_error());
+    if (receive->local.rank_out)
+        *receive->local.rank_out = rts->peer;
+    answer(p2p, rts, status, rondel_last_error());
     if (status == RONDEL_OK)
-        rondel__courier_proceed(courier, receive, &courier->arriving);
+        rondel__p2p_start_data(p2p, receive, &p2p->awaiting_data);
     else
-        rondel__courier_complete(courier, receive, status, rondel_last_error());
+        rondel__p2p_complete(p2p, receive, status, rondel_last_error());
 }
 
-static bool suits(const rondel_offer *offer, const rondel_request *receive)
+static bool suits(const rondel_rts *rts, const rondel_request *receive)
 {
-    const rondel_errand *wanted = &receive->errand;
+    const rondel_local_args *wanted = &receive->local;
 
-    return wanted->tag == offer->tag &&
-           (wanted->peer == offer->peer || wanted->peer == RONDEL_ANY_RANK);
+    return wanted->tag == rts->tag &&
+           (wanted->peer == rts->peer || wanted->peer == RONDEL_ANY_RANK);
 }
 
-void rondel__courier_match(rondel_courier *courier, rondel_offer *offer)
+void rondel__p2p_match(rondel_p2p *p2p, rondel_rts *rts)
 {
-    rondel_request *receive = STAILQ_FIRST(&courier->unmatched);
+    rondel_request *receive = STAILQ_FIRST(&p2p->unmatched);
 
-    while (receive && !suits(offer, receive))
+    while (receive && !suits(rts, receive))
         receive = STAILQ_NEXT(receive, link);
     if (!receive) {
-        STAILQ_INSERT_TAIL(&courier->unclaimed, offer, link);
+        STAILQ_INSERT_TAIL(&p2p->unexpected_rts, rts, link);
         return;
     }
-    rondel__requests_remove(&courier->unmatched, receive);
-    match(courier, offer, receive);
+    rondel__requests_remove(&p2p->unmatched, receive);
+    match(p2p, rts, receive);
 }
 
-static void post_receive(rondel_courier *courier, rondel_request *receive)
+static void post_receive(rondel_p2p *p2p, rondel_request *receive)
 {
-    rondel_offer *offer = STAILQ_FIRST(&courier->unclaimed);
+    rondel_rts *rts = STAILQ_FIRST(&p2p->unexpected_rts);
 
-    while (offer && !suits(offer, receive))
-        offer = STAILQ_NEXT(offer, link);
-    if (!offer) {
-        STAILQ_INSERT_TAIL(&courier->unmatched, receive, link);
+    while (rts && !suits(rts, receive))
+        rts = STAILQ_NEXT(rts, link);
+    if (!rts) {
+        STAILQ_INSERT_TAIL(&p2p->unmatched, receive, link);
         return;
     }
-    STAILQ_REMOVE(&courier->unclaimed, offer, rondel_offer, link);
-    match(courier, offer, receive);
+    STAILQ_REMOVE(&p2p->unexpected_rts, rts, rondel_rts, link);
+    match(p2p, rts, receive);
 }
 
-rondel_status rondel__courier_sort(rondel_courier *courier)
+rondel_status rondel__p2p_post(rondel_p2p *p2p)
 {
     rondel_request *request;
 
-    while ((request = STAILQ_FIRST(&courier->fresh))) {
+    while ((request = STAILQ_FIRST(&p2p->unposted))) {
         void *ready = request->payload.ready;
         rondel_status status =
-            ready ? rondel__cuda_test_ready(courier->queue->caller.cuda, ready)
+            ready ? rondel__cuda_test_ready(p2p->queue->caller.cuda, ready)
                   : RONDEL_OK;
 
         if (status != RONDEL_OK)
             return status;
-        STAILQ_REMOVE_HEAD(&courier->fresh, link);
-        courier->pending++;
-        if (request->errand.role == RONDEL_ROLE_SEND) {
-            rondel_dock *dock =
-                rondel__courier_dock(courier, request->errand.peer);
+        STAILQ_REMOVE_HEAD(&p2p->unposted, link);
+        p2p->pending++;
+        if (request->local.role == RONDEL_ROLE_SEND) {
+            rondel_endpoint *endpoint =
+                rondel__p2p_endpoint(p2p, request->local.peer);
 
-            STAILQ_INSERT_TAIL(&dock->unoffered, request, link);
+            STAILQ_INSERT_TAIL(&endpoint->rts_to_send, request, link);
         } else {
-            post_receive(courier, request);
+            post_receive(p2p, request);
         }
     }
     return RONDEL_OK;
 }
 
-void rondel__courier_turn_away(rondel_courier *courier,
-                               const rondel_notice *why)
+void rondel__p2p_reject_unmatched(rondel_p2p *p2p, const rondel_notice *why)
 {
-    rondel_offer *offer;
+    rondel_rts *rts;
     rondel_request *request;
 
-    while ((request = rondel__requests_pop(&courier->fresh))) {
-        courier->pending++;
-        rondel__courier_complete(courier, request, why->status, why->text);
+    while ((request = rondel__requests_pop(&p2p->unposted))) {
+        p2p->pending++;
+        rondel__p2p_complete(p2p, request, why->status, why->text);
     }
-    fail_all(courier, &courier->unmatched, why);
-    for (int i = 0; i < courier->dock_count; i++)
-        fail_all(courier, &courier->docks[i].unoffered, why);
-    while ((offer = STAILQ_FIRST(&courier->unclaimed))) {
-        STAILQ_REMOVE_HEAD(&courier->unclaimed, link);
-        answer(courier, offer, why->status, why->text);
+    fail_all(p2p, &p2p->unmatched, why);
+    for (int i = 0; i < p2p->endpoint_count; i++)
+        fail_all(p2p, &p2p->endpoints[i].rts_to_send, why);
+    while ((rts = STAILQ_FIRST(&p2p->unexpected_rts))) {
+        STAILQ_REMOVE_HEAD(&p2p->unexpected_rts, link);
+        answer(p2p, rts, why->status, why->text);
     }
 }
 
-void rondel__courier_drop(rondel_courier *courier, const rondel_notice *why)
+void rondel__p2p_fail_all(rondel_p2p *p2p, const rondel_notice *why)
 {
     /* A staging buffer's copies wait for nothing, so neither does this for
      * long. */
-    for (int i = 0; i < courier->dock_count; i++) {
-        rondel__p2p_staging_close(courier->docks[i].staging);
-        courier->docks[i].staging = NULL;
+    for (int i = 0; i < p2p->endpoint_count; i++) {
+        rondel__p2p_staging_close(p2p->endpoints[i].staging);
+        p2p->endpoints[i].staging = NULL;
     }
-    rondel__courier_turn_away(courier, why);
-    fail_all(courier, &courier->offered, why);
-    fail_all(courier, &courier->arriving, why);
-    for (int i = 0; i < courier->dock_count; i++)
-        fail_all(courier, &courier->docks[i].accepted, why);
-    courier->active = false;
+    rondel__p2p_reject_unmatched(p2p, why);
+    fail_all(p2p, &p2p->awaiting_cts, why);
+    fail_all(p2p, &p2p->awaiting_data, why);
+    for (int i = 0; i < p2p->endpoint_count; i++)
+        fail_all(p2p, &p2p->endpoints[i].data_to_send, why);
+    p2p->active = false;
 }

@@ -4,8 +4,8 @@
 
 #include "coordinator/p2p/p2p.h"
 
-struct rondel_offer {
-    STAILQ_ENTRY(rondel_offer) link;
+struct rondel_rts {
+    STAILQ_ENTRY(rondel_rts) link;
     int peer;
     uint64_t number;
     int64_t tag;
@@ -15,25 +15,24 @@ struct rondel_offer {
     char signature[];
 };
 
-rondel_dock *rondel__courier_dock(rondel_courier *courier, int peer);
+rondel_endpoint *rondel__p2p_endpoint(rondel_p2p *p2p, int peer);
 
 /* Take over an offer that has arrived. It goes to a dock once it has an answer.
  */
-void rondel__courier_match(rondel_courier *courier, rondel_offer *offer);
+void rondel__p2p_match(rondel_p2p *p2p, rondel_rts *rts);
 
 /* Put each fresh request where it belongs. RONDEL_PENDING if the next one's
  * stream has yet to come to it. */
-rondel_status rondel__courier_sort(rondel_courier *courier);
+rondel_status rondel__p2p_post(rondel_p2p *p2p);
 
 /* The group has ended, so nothing more is matched. */
-void rondel__courier_turn_away(rondel_courier *courier,
-                               const rondel_notice *why);
+void rondel__p2p_reject_unmatched(rondel_p2p *p2p, const rondel_notice *why);
 
 /* These two take a request that is on no list. Once both ends have agreed, it
  * waits on `list` for its data, if it has any. */
-void rondel__courier_proceed(rondel_courier *courier, rondel_request *request,
-                             struct rondel_requests *list);
-void rondel__courier_complete(rondel_courier *courier, rondel_request *request,
-                              rondel_status status, const char *message);
+void rondel__p2p_start_data(rondel_p2p *p2p, rondel_request *request,
+                            struct rondel_requests *list);
+void rondel__p2p_complete(rondel_p2p *p2p, rondel_request *request,
+                          rondel_status status, const char *message);
 
 #endif

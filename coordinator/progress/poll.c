@@ -22,117 +22,118 @@ enum { BLIND_SPINS = 64 };
  * costs about this much. So a caller stays that long to see it end. */
 #define OVERSTAY_NS (30 * RONDEL_US)
 
-static bool overstays(rondel_driver *driver)
+static bool overstays(rondel_poller *poller)
 {
-    if (driver->deadline_ns != RONDEL_NEVER || driver->wish->or_fence ||
-        !rondel__groups_moves_data(driver->progress->groups))
+    if (poller->deadline_ns != RONDEL_NEVER || poller->spec->or_fence ||
+        !rondel__groups_move_data(poller->progress->groups))
         return false;
-    if (driver->leave_ns == 0)
-        driver->leave_ns = rondel__deadline_in(OVERSTAY_NS);
-    return rondel_clock_ns() < driver->leave_ns;
+    if (poller->leave_ns == 0)
+        poller->leave_ns = rondel__deadline_in(OVERSTAY_NS);
+    return rondel_clock_ns() < poller->leave_ns;
 }
 
-static bool is_wanted_elsewhere(rondel_driver *driver)
+static bool is_wanted_elsewhere(rondel_poller *poller)
 {
-    rondel_progress_state *progress = driver->progress;
+    rondel_progress_state *progress = poller->progress;
 
-    if (!driver->wish)
+    if (!poller->spec)
         return progress->context->wake.callers > 0 ||
                progress->context->wake.has_callbacks;
-    if (rondel__wish_granted(driver->wish))
-        return !overstays(driver);
-    return driver->deadline_ns != RONDEL_NEVER &&
-           rondel_clock_ns() >= driver->deadline_ns;
+    if (rondel__wait_satisfied(poller->spec))
+        return !overstays(poller);
+    return poller->deadline_ns != RONDEL_NEVER &&
+           rondel_clock_ns() >= poller->deadline_ns;
 }
 
-static uint64_t idle_ns(rondel_driver *driver)
+static uint64_t idle_ns(rondel_poller *poller)
 {
     uint64_t now_ns = rondel_clock_ns();
 
-    if (driver->idle_since_ns == 0)
-        driver->idle_since_ns = now_ns;
-    return now_ns - driver->idle_since_ns;
+    if (poller->idle_since_ns == 0)
+        poller->idle_since_ns = now_ns;
+    return now_ns - poller->idle_since_ns;
 }
 
-static uint64_t spin_limit_ns(const rondel_driver *driver,
+static uint64_t spin_limit_ns(const rondel_poller *poller,
                               rondel_progress state)
 {
-    if (!rondel__groups_moves_data(driver->progress->groups))
-        return driver->wish ? SPIN_NS : THREAD_SPIN_NS;
+    if (!rondel__groups_move_data(poller->progress->groups))
+        return poller->spec ? SPIN_NS : THREAD_SPIN_NS;
     return state == RONDEL_POLLING ? TRANSFER_SPIN_NS : SPIN_NS;
 }
 
 /* Pause a moment; false once it is time to sleep. With more ranks than cores,
  * the awaited peer may need this very core, so it is given up at once. */
-static bool spin(rondel_driver *driver, rondel_progress state)
+static bool spin(rondel_poller *poller, rondel_progress state)
 {
-    bool crowded = driver->progress->context->crowded;
+    bool oversubscribed = poller->progress->context->oversubscribed;
     uint64_t waited_ns = 0;
 
     if (state == RONDEL_DONE)
         return false;
-    if (crowded || driver->spins == BLIND_SPINS)
-        waited_ns = idle_ns(driver);
+    if (oversubscribed || poller->spins == BLIND_SPINS)
+        waited_ns = idle_ns(poller);
     else
-        driver->spins++;
-    if (waited_ns > spin_limit_ns(driver, state))
+        poller->spins++;
+    if (waited_ns > spin_limit_ns(poller, state))
         return false;
-    if (crowded || (state == RONDEL_POLLING && waited_ns > POLITE_AFTER_NS))
+    if (oversubscribed ||
+        (state == RONDEL_POLLING && waited_ns > POLITE_AFTER_NS))
         sched_yield();
     else
         rondel__relax();
     return true;
 }
 
-static uint64_t nap_ns(rondel_driver *driver, rondel_progress state)
+static uint64_t nap_ns(rondel_poller *poller, rondel_progress state)
 {
     if (state != RONDEL_POLLING)
         return RONDEL_IDLE_NS;
-    return rondel__min(idle_ns(driver) / 8 + 1, LONGEST_POLL_NS);
+    return rondel__min(idle_ns(poller) / 8 + 1, LONGEST_POLL_NS);
 }
 
-static rondel_progress step(rondel_driver *driver, bool curious)
+static rondel_progress step(rondel_poller *poller, bool poll_peers)
 {
-    atomic_bool *overdue = &driver->progress->overdue;
-    rondel_manner manner = {.hurried = driver->wish, .curious = curious};
+    atomic_bool *idle_poll_due = &poller->progress->idle_poll_due;
+    rondel_step_flags flags = {.flush = poller->spec, .poll_peers = poll_peers};
     rondel_progress state;
 
-    if (atomic_load_explicit(overdue, memory_order_relaxed)) {
-        *overdue = false;
-        manner.curious = true;
+    if (atomic_load_explicit(idle_poll_due, memory_order_relaxed)) {
+        *idle_poll_due = false;
+        flags.poll_peers = true;
     }
-    state = rondel__groups_step(driver->progress->groups, manner);
-    atomic_store_explicit(&driver->progress->context->driven_ns,
-                          rondel__coarse_now(driver->progress->context),
+    state = rondel__groups_step(poller->progress->groups, flags);
+    atomic_store_explicit(&poller->progress->context->stepped_ns,
+                          rondel__coarse_now(poller->progress->context),
                           memory_order_relaxed);
     if (state == RONDEL_MOVED || state == RONDEL_DONE) {
-        driver->spins = 0;
-        driver->idle_since_ns = 0;
+        poller->spins = 0;
+        poller->idle_since_ns = 0;
     }
     return state;
 }
 
-uint64_t rondel__drive(rondel_driver *driver)
+uint64_t rondel__poll(rondel_poller *poller)
 {
-    rondel_segment *node = driver->progress->context->node;
-    rondel_sleeper kind = rondel__driver_kind(driver);
+    rondel_segment *node = poller->progress->context->node;
+    rondel_sleeper kind = rondel__poller_kind(poller);
     /* A caller with a time limit may never get as far as sleeping. */
-    bool curious = !driver->wish || driver->deadline_ns != RONDEL_NEVER;
+    bool poll_peers = !poller->spec || poller->deadline_ns != RONDEL_NEVER;
 
     for (;;) {
         rondel_progress state;
 
         rondel__segment_listen(node, RONDEL_SLEEPER_NONE);
         do {
-            state = step(driver, curious);
-            if (is_wanted_elsewhere(driver))
+            state = step(poller, poll_peers);
+            if (is_wanted_elsewhere(poller))
                 return 0;
-        } while (state == RONDEL_MOVED || spin(driver, state));
+        } while (state == RONDEL_MOVED || spin(poller, state));
 
-        driver->ticket = rondel__segment_doorbell_count(node, kind);
+        poller->ticket = rondel__segment_doorbell_count(node, kind);
         if (state != RONDEL_DONE)
             rondel__segment_listen(node, kind);
-        if (step(driver, true) == state)
-            return nap_ns(driver, state);
+        if (step(poller, true) == state)
+            return nap_ns(poller, state);
     }
 }

@@ -5,9 +5,9 @@
 #include "coordinator/progress/progress.h"
 #include "core/util/util.h"
 
-typedef struct rondel_driver {
+typedef struct rondel_poller {
     rondel_progress_state *progress;
-    const rondel_wish *wish; /* NULL for the engine's thread */
+    const rondel_wait_spec *spec; /* NULL for the engine's thread */
     uint64_t deadline_ns;
     uint64_t blocked_ns; /* since when; 0 until a caller has to stay */
     uint64_t leave_ns;   /* set once it stays on after its wish is granted */
@@ -15,21 +15,21 @@ typedef struct rondel_driver {
     unsigned spins;         /* since anything last moved */
     uint64_t idle_since_ns; /* likewise; 0 until the clock has been read */
     uint32_t ticket;        /* to sleep on */
-} rondel_driver;
+} rondel_poller;
 
-static inline rondel_sleeper rondel__driver_kind(const rondel_driver *driver)
+static inline rondel_sleeper rondel__poller_kind(const rondel_poller *poller)
 {
-    return driver->wish ? RONDEL_SLEEPER_CALLER : RONDEL_SLEEPER_THREAD;
+    return poller->spec ? RONDEL_SLEEPER_CALLER : RONDEL_SLEEPER_THREAD;
 }
 
-static inline bool rondel__wish_granted(const rondel_wish *wish)
+static inline bool rondel__wait_satisfied(const rondel_wait_spec *spec)
 {
-    return !rondel__request_pending(wish->request) ||
-           (wish->or_fence && wish->request->fence);
+    return !rondel__request_pending(spec->request) ||
+           (spec->or_fence && spec->request->fence);
 }
 
 /* Drive, without the lock, until the driver has something else to do or should
  * sleep. Gives the time to sleep on its ticket, or 0. */
-uint64_t rondel__drive(rondel_driver *driver);
+uint64_t rondel__poll(rondel_poller *poller);
 
 #endif

@@ -26,37 +26,36 @@ static void doze(rondel_progress_state *progress, rondel_sleeper sleeper,
 
 /* Drive, and give the time to sleep afterwards. Calls submitted meanwhile woke
  * nobody, so they are looked for once more under the lock. */
-static uint64_t take_turn(rondel_driver *driver)
+static uint64_t take_turn(rondel_poller *poller)
 {
-    rondel_progress_state *progress = driver->progress;
+    rondel_progress_state *progress = poller->progress;
     uint64_t nap_ns;
 
-    progress->context->wake.driver = rondel__driver_kind(driver);
+    progress->context->wake.owner = rondel__poller_kind(poller);
     rondel__unlock(progress->context);
-    nap_ns = rondel__drive(driver);
+    nap_ns = rondel__poll(poller);
     rondel__lock(progress->context);
-    if (progress->groups->world.over &&
-        progress->affairs == RONDEL_IN_BUSINESS) {
-        progress->affairs = RONDEL_WINDING_UP;
+    if (progress->groups->world.over && progress->state == RONDEL_WORLD_OPEN) {
+        progress->state = RONDEL_FINALIZING;
         rondel__wake(progress->context, RONDEL_SLEEPER_THREAD);
     }
     if (nap_ns == 0)
         return 0;
     return rondel__min(
-        nap_ns, rondel__groups_report_in(progress->groups, driver->wish));
+        nap_ns, rondel__groups_report_in(progress->groups, poller->spec));
 }
 
 static void step_down(rondel_progress_state *progress)
 {
-    progress->context->wake.driver = RONDEL_SLEEPER_NONE;
+    progress->context->wake.owner = RONDEL_SLEEPER_NONE;
     rondel__wake_waiters(progress->context);
 }
 
 /* ---- Blocked callers ---- */
 
-static uint64_t time_left(const rondel_driver *driver)
+static uint64_t time_left(const rondel_poller *poller)
 {
-    uint64_t deadline_ns = driver->deadline_ns;
+    uint64_t deadline_ns = poller->deadline_ns;
 
     return deadline_ns == RONDEL_NEVER
                ? RONDEL_NEVER
@@ -65,102 +64,103 @@ static uint64_t time_left(const rondel_driver *driver)
 
 static bool needs_driver(const rondel_progress_state *progress)
 {
-    return progress->stopping || rondel__groups_has_work(progress->groups);
+    return progress->stopping || rondel__groups_have_work(progress->groups);
 }
 
 /* The clock is too dear for a call that ends in the sprint. */
-static void start_timing(rondel_driver *driver)
+static void start_timing(rondel_poller *poller)
 {
-    if (driver->blocked_ns != 0 || driver->wish->timeout_ns == 0 ||
-        rondel__wish_granted(driver->wish))
+    if (poller->blocked_ns != 0 || poller->spec->timeout_ns == 0 ||
+        rondel__wait_satisfied(poller->spec))
         return;
-    driver->blocked_ns = rondel_clock_ns();
-    driver->progress->context->wake.main_waits |= rondel__is_main_thread();
+    poller->blocked_ns = rondel_clock_ns();
+    poller->progress->context->wake.main_waits |= rondel__is_main_thread();
 }
 
 /* Gives false if no work is left. A loop of calls that each end in the sprint
  * must not starve that work, so it gets a turn even then. */
-static bool lead(rondel_driver *driver)
+static bool lead(rondel_poller *poller)
 {
-    rondel_progress_state *progress = driver->progress;
+    rondel_progress_state *progress = poller->progress;
 
-    rondel__group_sprint(rondel__group_of(driver->wish->request->queue),
-                         progress->context->crowded ? 0 : SPRINT_POLLS);
-    if (rondel__wish_granted(driver->wish) && !progress->overdue &&
+    rondel__group_try_eager(rondel__group_of(poller->spec->request->queue),
+                            progress->context->oversubscribed ? 0
+                                                              : SPRINT_POLLS);
+    if (rondel__wait_satisfied(poller->spec) && !progress->idle_poll_due &&
         !needs_driver(progress))
         return false;
-    start_timing(driver);
+    start_timing(poller);
     do {
-        uint64_t nap_ns = take_turn(driver);
+        uint64_t nap_ns = take_turn(poller);
 
-        if (nap_ns > 0 && !rondel__wish_granted(driver->wish))
-            doze(progress, RONDEL_SLEEPER_CALLER, driver->ticket,
-                 rondel__min(nap_ns, time_left(driver)));
-    } while (!rondel__wish_granted(driver->wish) && time_left(driver) > 0);
+        if (nap_ns > 0 && !rondel__wait_satisfied(poller->spec))
+            doze(progress, RONDEL_SLEEPER_CALLER, poller->ticket,
+                 rondel__min(nap_ns, time_left(poller)));
+    } while (!rondel__wait_satisfied(poller->spec) && time_left(poller) > 0);
     step_down(progress);
     return true;
 }
 
-static void follow(rondel_driver *driver)
+static void follow(rondel_poller *poller)
 {
-    rondel_progress_state *progress = driver->progress;
+    rondel_progress_state *progress = poller->progress;
 
-    start_timing(driver);
+    start_timing(poller);
     /* Waiting on the condition would let go of the lock without waking. */
     if (progress->context->wake.to_wake) {
         rondel__unlock(progress->context);
         rondel__lock(progress->context);
         return;
     }
-    progress->context->wake.followers++;
+    progress->context->wake.waiters++;
     rondel__cond_wait_for(&progress->context->wake.changed,
-                          &progress->context->lock, time_left(driver));
-    progress->context->wake.followers--;
+                          &progress->context->lock, time_left(poller));
+    progress->context->wake.waiters--;
 }
 
-static void block(rondel_progress_state *progress, const rondel_wish *wish)
+static void block(rondel_progress_state *progress, const rondel_wait_spec *spec)
 {
-    rondel_driver driver = {
-        .progress = progress, .wish = wish, .deadline_ns = wish->timeout_ns};
+    rondel_poller poller = {
+        .progress = progress, .spec = spec, .deadline_ns = spec->timeout_ns};
     bool busy = true;
 
-    if (wish->timeout_ns != RONDEL_NEVER)
-        driver.deadline_ns = rondel__deadline_in(wish->timeout_ns);
+    if (spec->timeout_ns != RONDEL_NEVER)
+        poller.deadline_ns = rondel__deadline_in(spec->timeout_ns);
     atomic_store_explicit(&progress->context->wake.callers,
                           progress->context->wake.callers + 1,
                           memory_order_relaxed);
     do {
-        if (progress->context->wake.driver == RONDEL_SLEEPER_NONE)
-            busy = lead(&driver);
+        if (progress->context->wake.owner == RONDEL_SLEEPER_NONE)
+            busy = lead(&poller);
         else
-            follow(&driver);
-    } while (!rondel__wish_granted(wish) && time_left(&driver) > 0);
+            follow(&poller);
+    } while (!rondel__wait_satisfied(spec) && time_left(&poller) > 0);
     atomic_store_explicit(&progress->context->wake.callers,
                           progress->context->wake.callers - 1,
                           memory_order_relaxed);
-    if (driver.blocked_ns) {
+    if (poller.blocked_ns) {
         progress->context->counters.blocked_ns +=
-            rondel_clock_ns() - driver.blocked_ns;
+            rondel_clock_ns() - poller.blocked_ns;
         progress->context->wake.main_waits &= !rondel__is_main_thread();
     }
 
     /* A thread that is still the driver has yet to look at `callers`. */
     if (busy && progress->context->wake.callers == 0 &&
-        progress->context->wake.driver == RONDEL_SLEEPER_NONE &&
+        progress->context->wake.owner == RONDEL_SLEEPER_NONE &&
         needs_driver(progress))
         rondel__wake(progress->context, RONDEL_SLEEPER_THREAD);
 }
 
 static void block_on_record(rondel_progress_state *progress,
-                            const rondel_wish *wish)
+                            const rondel_wait_spec *spec)
 {
     char name[RONDEL_MAX_NAME_BYTES + 1];
     uint64_t begin_ns = rondel_clock_ns();
     rondel_label room;
 
     snprintf(name, sizeof name, "%s",
-             rondel__request_label(wish->request, &room));
-    block(progress, wish);
+             rondel__request_label(spec->request, &room));
+    block(progress, spec);
     rondel__timeline_blocked(progress->context->timeline, name, begin_ns,
                              rondel_clock_ns());
 }
@@ -175,27 +175,28 @@ static void make_way(rondel_progress_state *progress)
 
 static void want(rondel_request *request, uint64_t now_ns)
 {
-    if (now_ns - rondel__min(now_ns, request->wanted_ns) > RONDEL_WANTED_NS)
-        request->wanted_since_ns = now_ns;
-    request->wanted_ns = RONDEL_NEVER;
+    if (now_ns - rondel__min(now_ns, request->waited_at_ns) >
+        RONDEL_STILL_WAITED_NS)
+        request->waited_since_ns = now_ns;
+    request->waited_at_ns = RONDEL_NEVER;
 }
 
 void rondel__progress_wait(rondel_progress_state *progress,
-                           const rondel_wish *wish)
+                           const rondel_wait_spec *spec)
 {
-    bool testing = wish->timeout_ns == 0;
+    bool testing = spec->timeout_ns == 0;
 
-    if (rondel__wish_granted(wish))
+    if (rondel__wait_satisfied(spec))
         return;
-    rondel__queue_flush(wish->request->queue);
-    want(wish->request, rondel__coarse_now(progress->context));
-    if (testing && progress->context->wake.driver != RONDEL_SLEEPER_NONE)
+    rondel__queue_flush(spec->request->queue);
+    want(spec->request, rondel__coarse_now(progress->context));
+    if (testing && progress->context->wake.owner != RONDEL_SLEEPER_NONE)
         make_way(progress);
     else if (!testing && rondel__timeline_active(progress->context->timeline))
-        block_on_record(progress, wish);
+        block_on_record(progress, spec);
     else
-        block(progress, wish);
-    wish->request->wanted_ns = rondel__coarse_now(progress->context);
+        block(progress, spec);
+    spec->request->waited_at_ns = rondel__coarse_now(progress->context);
 }
 
 /* ---- The engine's thread ---- */
@@ -214,7 +215,7 @@ static void run_callbacks(rondel_progress_state *progress)
                           request->callback_arg);
         rondel__lock(progress->context);
         request->called_back = true;
-        rondel__request_collect(request);
+        rondel__request_recycle(request);
     }
     progress->context->wake.has_callbacks = false;
 }
@@ -226,58 +227,57 @@ static void wind_up(rondel_progress_state *progress)
     if (progress->groups->world.negotiator.closed)
         rondel__tracing_close(progress->context);
     rondel__lock(progress->context);
-    progress->affairs = RONDEL_WOUND_UP;
+    progress->state = RONDEL_FINALIZED;
 }
 
 /* Ask only while no caller is blocked. */
 static bool may_stop(const rondel_progress_state *progress)
 {
-    return progress->stopping && progress->affairs == RONDEL_WOUND_UP &&
-           rondel__groups_is_over(progress->groups);
+    return progress->stopping && progress->state == RONDEL_FINALIZED &&
+           rondel__groups_are_over(progress->groups);
 }
 
 /* Do what there is to do, and give the time to sleep afterwards. */
-static uint64_t work(rondel_driver *driver)
+static uint64_t work(rondel_poller *poller)
 {
-    rondel_progress_state *progress = driver->progress;
+    rondel_progress_state *progress = poller->progress;
     uint64_t nap_ns;
 
-    driver->ticket = rondel__segment_doorbell_count(progress->context->node,
+    poller->ticket = rondel__segment_doorbell_count(progress->context->node,
                                                     RONDEL_SLEEPER_THREAD);
     /* The peers wait for this, so it cannot wait for the callers. */
-    if (progress->affairs == RONDEL_WINDING_UP) {
+    if (progress->state == RONDEL_FINALIZING) {
         wind_up(progress);
         return 0;
     }
     if (progress->context->wake.callers > 0) {
-        progress->overdue = true;
-        driver->idle_since_ns = 0;
+        progress->idle_poll_due = true;
+        poller->idle_since_ns = 0;
         return RONDEL_IDLE_NS;
     }
-    nap_ns = take_turn(driver);
+    nap_ns = take_turn(poller);
     step_down(progress);
-    return progress->affairs == RONDEL_WINDING_UP || may_stop(progress)
-               ? 0
-               : nap_ns;
+    return progress->state == RONDEL_FINALIZING || may_stop(progress) ? 0
+                                                                      : nap_ns;
 }
 
-static void rest(rondel_driver *driver, uint64_t nap_ns)
+static void rest(rondel_poller *poller, uint64_t nap_ns)
 {
-    rondel_progress_state *progress = driver->progress;
+    rondel_progress_state *progress = poller->progress;
     uint64_t linger_ns = progress->context->settings.linger_us * RONDEL_US;
 
-    progress->context->wake.on_watch =
+    progress->context->wake.polling =
         linger_ns >= WATCH_NS / 5 &&
-        rondel_clock_ns() < progress->context->wake.watch_until_ns;
-    doze(progress, RONDEL_SLEEPER_THREAD, driver->ticket,
-         progress->context->wake.on_watch ? rondel__min(nap_ns, WATCH_NS)
-                                          : nap_ns);
+        rondel_clock_ns() < progress->context->wake.poll_until_ns;
+    doze(progress, RONDEL_SLEEPER_THREAD, poller->ticket,
+         progress->context->wake.polling ? rondel__min(nap_ns, WATCH_NS)
+                                         : nap_ns);
 }
 
 static void *run_thread(void *arg)
 {
     rondel_progress_state *progress = arg;
-    rondel_driver driver = {.progress = progress, .deadline_ns = RONDEL_NEVER};
+    rondel_poller poller = {.progress = progress, .deadline_ns = RONDEL_NEVER};
 
     served = progress;
     rondel__lock(progress->context);
@@ -287,9 +287,9 @@ static void *run_thread(void *arg)
         run_callbacks(progress);
         if (progress->context->wake.callers == 0 && may_stop(progress))
             break;
-        nap_ns = work(&driver);
+        nap_ns = work(&poller);
         if (nap_ns > 0 && !progress->context->wake.has_callbacks)
-            rest(&driver, nap_ns);
+            rest(&poller, nap_ns);
     }
     progress->stopped = true;
     rondel__unlock(progress->context);
@@ -331,7 +331,7 @@ void rondel__progress_stop(rondel_progress_state *progress)
         return;
     tell_to_stop(progress);
     pthread_join(progress->context->thread, NULL);
-    while (progress->context->wake.rings > 0)
+    while (progress->context->wake.waking > 0)
         sched_yield();
     progress->started = false;
 }

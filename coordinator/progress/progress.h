@@ -18,19 +18,19 @@ typedef struct rondel_progress_state {
 
     /* Callers have kept the thread from its look at the groups that are idle.
      */
-    atomic_bool overdue;
+    atomic_bool idle_poll_due;
     /* Once the world is over, the thread closes the timeline. */
-    enum { RONDEL_IN_BUSINESS, RONDEL_WINDING_UP, RONDEL_WOUND_UP } affairs;
+    enum { RONDEL_WORLD_OPEN, RONDEL_FINALIZING, RONDEL_FINALIZED } state;
     bool stopping, stopped;
     bool started; /* and not yet joined; under the engine's stop_lock */
 } rondel_progress_state;
 
 /* What a caller waits for. */
-typedef struct rondel_wish {
+typedef struct rondel_wait_spec {
     rondel_request *request;
     bool or_fence;
     uint64_t timeout_ns;
-} rondel_wish;
+} rondel_wait_spec;
 
 /* ---- Without the lock ---- */
 
@@ -49,6 +49,6 @@ bool rondel__progress_in_callback(const rondel_progress_state *progress);
 
 /* Lets go of the lock meanwhile. */
 void rondel__progress_wait(rondel_progress_state *progress,
-                           const rondel_wish *wish);
+                           const rondel_wait_spec *spec);
 
 #endif

@@ -19,8 +19,8 @@ typedef struct rondel_channel_ops {
     /* Optional. Room for a parcel that leaves with the next exchange, or NULL.
      * While that round is delivered, parcels() has every rank's if all sent
      * one, and is NULL otherwise. */
-    char *(*attach)(rondel_channel *channel, size_t bytes);
-    const void **(*parcels)(rondel_channel *channel);
+    char *(*reserve_eager)(rondel_channel *channel, size_t bytes);
+    const void **(*eager_payloads)(rondel_channel *channel);
 
 } rondel_channel_ops;
 
@@ -37,9 +37,10 @@ rondel_status rondel__relay_open(const rondel_tree *tree,
                                  MPI_Comm comm, rondel_channel **channel);
 
 /* Between the replicas on one node, through a zeroed region of this size. */
-size_t rondel__board_bytes(void);
-rondel_status rondel__board_open(const rondel_tree *tree, rondel_segment *node,
-                                 rondel_region region,
-                                 rondel_channel **channel);
+size_t rondel__shm_channel_bytes(void);
+rondel_status rondel__shm_channel_open(const rondel_tree *tree,
+                                       rondel_segment *node,
+                                       rondel_region region,
+                                       rondel_channel **channel);
 
 #endif

@@ -43,12 +43,12 @@ typedef struct board {
     /* Peers poll the post, and each look takes its line from this core. So the
      * letter is composed here, posted in one go, and read back from here. */
     letter own;
-    const void *parcels[]; /* [size] */
+    const void *eager_payloads[]; /* [size] */
 } board;
 
 /* Two posts suffice: a rank can post round n + 2 only once all have posted
  * n + 1, and so have read n. */
-size_t rondel__board_bytes(void)
+size_t rondel__shm_channel_bytes(void)
 {
     return 2 * sizeof(post);
 }
@@ -156,9 +156,9 @@ static const void **board_parcels(rondel_channel *channel)
     for (int rank = 0; rank < self->size; rank++) {
         if (letter_of(self, rank)->parcel_bytes == 0)
             return NULL;
-        self->parcels[rank] = parcel_of(self, rank);
+        self->eager_payloads[rank] = parcel_of(self, rank);
     }
-    return self->parcels;
+    return self->eager_payloads;
 }
 
 static void read_round(board *self, rondel_negotiator *negotiator)
@@ -175,7 +175,7 @@ static void read_round(board *self, rondel_negotiator *negotiator)
             (rondel_bytes){theirs->bytes + stream_offset(theirs),
                            theirs->stream_bytes});
     }
-    rondel__negotiator_read_round(negotiator);
+    rondel__negotiator_read_all(negotiator);
     self->round++;
     self->posted = false;
     self->own.parcel_bytes = 0;
@@ -196,7 +196,7 @@ static void board_exchange(rondel_channel *channel,
         read_round(self, negotiator);
     }
     /* A notice needs an answer from idle peers too. */
-    if (self->posted && negotiator->announced != RONDEL_RUNNING)
+    if (self->posted && negotiator->sent_up != RONDEL_RUNNING)
         rondel__segment_notify_all(self->node);
 }
 
@@ -211,15 +211,17 @@ static void board_close(rondel_channel *channel)
     free(channel);
 }
 
-rondel_status rondel__board_open(const rondel_tree *tree, rondel_segment *node,
-                                 rondel_region region, rondel_channel **channel)
+rondel_status rondel__shm_channel_open(const rondel_tree *tree,
+                                       rondel_segment *node,
+                                       rondel_region region,
+                                       rondel_channel **channel)
 {
     static const rondel_channel_ops ops = {.poll = board_poll,
                                            .exchange = board_exchange,
                                            .busy = board_busy,
                                            .close = board_close,
-                                           .attach = board_attach,
-                                           .parcels = board_parcels};
+                                           .reserve_eager = board_attach,
+                                           .eager_payloads = board_parcels};
     board *self =
         calloc(1, sizeof *self + (size_t)tree->branch_count * sizeof(void *));
 

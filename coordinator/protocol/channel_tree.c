@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_LINKS = 1 + 2 * RONDEL_TREE_FAN };
+enum { MOST_LINKS = 1 + 2 * RONDEL_TREE_FANOUT };
 
 typedef struct peer {
     int rank;                 /* -1 for the root's parent */

@@ -5,12 +5,12 @@
 #include "core/util/util.h"
 
 void rondel__decoder_init(rondel_decoder *decoder, rondel_registry *registry,
-                          uint32_t slots, int ranks, int voters)
+                          uint32_t slots, int ranks, int branch_ranks)
 {
     *decoder = (rondel_decoder){
         .dictionary = {.registry = registry, .capacity = slots},
         .ranks = ranks,
-        .voters = voters};
+        .branch_ranks = branch_ranks};
 }
 
 void rondel__decoder_destroy(rondel_decoder *decoder)
@@ -101,7 +101,7 @@ static rondel_entry **filled_slot(rondel_decoder *decoder, uint32_t slot)
 }
 
 static rondel_status read_call(rondel_decoder *decoder, uint32_t slot,
-                               uint32_t rank, rondel_message *message)
+                               uint32_t rank, rondel_control_message *message)
 {
     rondel_entry **entry = filled_slot(decoder, slot);
 
@@ -109,7 +109,7 @@ static rondel_status read_call(rondel_decoder *decoder, uint32_t slot,
         return corrupt("a call that was never defined");
     if (rank >= (uint32_t)decoder->ranks)
         return corrupt("a rank that does not exist");
-    message->type = RONDEL_MESSAGE_CALL;
+    message->type = RONDEL_CONTROL_CALL;
     message->entry = *entry;
     message->last = decoder->last;
     message->last.rank = (int)rank;
@@ -137,7 +137,7 @@ static rondel_status read_forget(rondel_decoder *decoder, uint32_t slot)
 
 static rondel_status read_absent(rondel_decoder *decoder, uint32_t absent)
 {
-    if (absent >= (uint32_t)decoder->voters)
+    if (absent >= (uint32_t)decoder->branch_ranks)
         return corrupt("a call that no rank has made");
     decoder->last.absent = (int)absent;
     return RONDEL_OK;
@@ -145,13 +145,13 @@ static rondel_status read_absent(rondel_decoder *decoder, uint32_t absent)
 
 static bool is_sound(rondel_bytes signature, int ranks)
 {
-    switch (rondel__signature_head(signature).kind) {
+    switch (rondel__signature_header(signature).kind) {
     case RONDEL_REFUSAL:
         return signature.size <= sizeof(rondel_refusal);
-    case RONDEL_DISPUTE:
-        return rondel__dispute_is_sound(signature, ranks);
+    case RONDEL_MISMATCH:
+        return rondel__mismatch_is_valid(signature, ranks);
     default:
-        return rondel__arguments_could_sign(signature, ranks);
+        return rondel__signature_is_valid(signature, ranks);
     }
 }
 
@@ -175,19 +175,20 @@ static rondel_status read_define(rondel_decoder *decoder, uint32_t slot,
                                       : rondel__no_memory("the registry");
 }
 
-static rondel_status read_notice(rondel_bytes body, rondel_message *message)
+static rondel_status read_notice(rondel_bytes body,
+                                 rondel_control_message *message)
 {
     message->notice = (rondel_notice){0};
     if (body.size < sizeof message->notice)
         memcpy(&message->notice, body.data, body.size);
     if (message->notice.status >= 0)
         return corrupt("a malformed notice");
-    message->type = RONDEL_MESSAGE_NOTICE;
+    message->type = RONDEL_CONTROL_NOTICE;
     return RONDEL_OK;
 }
 
 static rondel_status interpret(rondel_decoder *decoder, rondel_bytes body,
-                               rondel_message *message)
+                               rondel_control_message *message)
 {
     rondel_token token;
     uint32_t slot;
@@ -210,10 +211,10 @@ static rondel_status interpret(rondel_decoder *decoder, rondel_bytes body,
     case RONDEL_TOKEN_NOTICE:
         return read_notice(body, message);
     case RONDEL_TOKEN_CUT:
-        message->type = RONDEL_MESSAGE_CUT;
+        message->type = RONDEL_CONTROL_CUT;
         return RONDEL_OK;
     case RONDEL_TOKEN_FINISHED:
-        message->type = RONDEL_MESSAGE_FINISHED;
+        message->type = RONDEL_CONTROL_FINISHED;
         return RONDEL_OK;
     default:
         return corrupt("a token of unknown type");
@@ -221,10 +222,10 @@ static rondel_status interpret(rondel_decoder *decoder, rondel_bytes body,
 }
 
 rondel_status rondel__decoder_next(rondel_decoder *decoder,
-                                   rondel_message *message)
+                                   rondel_control_message *message)
 {
-    message->type = RONDEL_MESSAGE_NONE;
-    while (message->type == RONDEL_MESSAGE_NONE && decoder->input.size > 0) {
+    message->type = RONDEL_CONTROL_NONE;
+    while (message->type == RONDEL_CONTROL_NONE && decoder->input.size > 0) {
         rondel_bytes token;
         rondel_status status = next_token(decoder, &token);
 

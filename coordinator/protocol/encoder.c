@@ -158,7 +158,8 @@ rondel_status rondel__encoder_call(rondel_encoder *encoder, rondel_entry *entry,
     return RONDEL_OK;
 }
 
-rondel_status rondel__encoder_relay(rondel_encoder *encoder, rondel_bytes bytes)
+rondel_status rondel__encoder_forward(rondel_encoder *encoder,
+                                      rondel_bytes bytes)
 {
     rondel_status status = reserve(encoder, bytes.size);
 

@@ -40,7 +40,7 @@ rondel_status rondel__negotiator_init(rondel_negotiator *self,
         return rondel__no_memory("control messages");
     for (int i = 0; i <= tree->branch_count; i++)
         rondel__decoder_init(&self->decoders[i], registry, slots, ranks,
-                             i ? tree->branches[i - 1].voters.count : ranks);
+                             i ? tree->branches[i - 1].positions.count : ranks);
     return RONDEL_OK;
 }
 
@@ -59,14 +59,14 @@ void rondel__negotiator_destroy(rondel_negotiator *self)
 static rondel_status hear_call(rondel_negotiator *self, rondel_entry *entry,
                                const rondel_arrival *last)
 {
-    if (self->heard != RONDEL_RUNNING)
+    if (self->delivered != RONDEL_RUNNING)
         return RONDEL_OK;
     return self->listener.decided(self->listener.context, entry, last);
 }
 
 static void hear_cut(rondel_negotiator *self)
 {
-    if (self->heard == RONDEL_RUNNING)
+    if (self->delivered == RONDEL_RUNNING)
         self->listener.cut(self->listener.context);
 }
 
@@ -102,9 +102,9 @@ static rondel_status vote(rondel_negotiator *self, int branch,
 {
     rondel_status status;
 
-    if (self->heard != RONDEL_RUNNING)
+    if (self->delivered != RONDEL_RUNNING)
         return RONDEL_OK;
-    status = rondel__tally_vote(&self->tally, branch, entry, last);
+    status = rondel__tally_add(&self->tally, branch, entry, last);
     while (status == RONDEL_OK && rondel__tally_has_outcome(&self->tally))
         status = pass_on(self);
     return status;
@@ -135,9 +135,9 @@ void rondel__negotiator_cut(rondel_negotiator *self)
 /* ---- Ending ---- */
 
 /* Whether the notice is news to `health`, which it then becomes. */
-static bool worsens(rondel_health *health, const rondel_notice *notice)
+static bool worsens(rondel_group_state *health, const rondel_notice *notice)
 {
-    rondel_health now = notice->broken ? RONDEL_WRECKED : RONDEL_ENDED;
+    rondel_group_state now = notice->broken ? RONDEL_FAILED : RONDEL_ENDED;
 
     if (now <= *health)
         return false;
@@ -147,13 +147,13 @@ static bool worsens(rondel_health *health, const rondel_notice *notice)
 
 static void hear_notice(rondel_negotiator *self, const rondel_notice *notice)
 {
-    if (worsens(&self->heard, notice))
+    if (worsens(&self->delivered, notice))
         self->listener.ended(self->listener.context, notice);
 }
 
 static void announce(rondel_negotiator *self, const rondel_notice *notice)
 {
-    if (worsens(&self->announced, notice))
+    if (worsens(&self->sent_up, notice))
         rondel__encoder_notice(&self->up, notice);
 }
 
@@ -162,7 +162,7 @@ static void on_branch_notice(rondel_negotiator *self,
 {
     if (!is_root(self)) {
         announce(self, notice);
-    } else if (worsens(&self->decreed, notice)) {
+    } else if (worsens(&self->sent_down, notice)) {
         rondel__negotiator_cut(self);
         if (has_children(self))
             rondel__encoder_notice(&self->down, notice);
@@ -175,7 +175,7 @@ static void on_branch_finished(rondel_negotiator *self)
     if (--self->unfinished != 0)
         return;
     /* FINISHED is the last word of a stream, so no notice may follow it. */
-    self->announced = self->decreed = RONDEL_WRECKED;
+    self->sent_up = self->sent_down = RONDEL_FAILED;
     self->closed = is_root(self);
     if (!is_root(self))
         rondel__encoder_finished(&self->up);
@@ -192,7 +192,7 @@ void rondel__negotiator_leave(rondel_negotiator *self,
         on_branch_notice(self, notice);
 }
 
-void rondel__negotiator_wreck(rondel_negotiator *self,
+void rondel__negotiator_abort(rondel_negotiator *self,
                               const rondel_notice *notice)
 {
     hear_notice(self, notice);
@@ -208,7 +208,7 @@ void rondel__negotiator_fail(rondel_negotiator *self, rondel_status status)
 
     snprintf(notice.text, sizeof notice.text, "rank %d failed: %.900s",
              notice.rank, rondel_last_error());
-    rondel__negotiator_wreck(self, &notice);
+    rondel__negotiator_abort(self, &notice);
 }
 
 void rondel__negotiator_finish(rondel_negotiator *self)
@@ -222,13 +222,13 @@ void rondel__negotiator_finish(rondel_negotiator *self)
 /* ---- Input ---- */
 
 static rondel_status from_parent(rondel_negotiator *self,
-                                 const rondel_message *message)
+                                 const rondel_control_message *message)
 {
-    if (message->type == RONDEL_MESSAGE_CALL)
+    if (message->type == RONDEL_CONTROL_CALL)
         return hear_call(self, message->entry, &message->last);
-    if (message->type == RONDEL_MESSAGE_CUT)
+    if (message->type == RONDEL_CONTROL_CUT)
         hear_cut(self);
-    else if (message->type == RONDEL_MESSAGE_NOTICE)
+    else if (message->type == RONDEL_CONTROL_NOTICE)
         hear_notice(self, &message->notice);
     else
         self->closed = true;
@@ -236,13 +236,13 @@ static rondel_status from_parent(rondel_negotiator *self,
 }
 
 static rondel_status from_branch(rondel_negotiator *self, int branch,
-                                 const rondel_message *message)
+                                 const rondel_control_message *message)
 {
-    if (message->type == RONDEL_MESSAGE_CALL)
+    if (message->type == RONDEL_CONTROL_CALL)
         return vote(self, branch, message->entry, &message->last);
-    if (message->type == RONDEL_MESSAGE_NOTICE)
+    if (message->type == RONDEL_CONTROL_NOTICE)
         on_branch_notice(self, &message->notice);
-    else if (message->type == RONDEL_MESSAGE_FINISHED)
+    else if (message->type == RONDEL_CONTROL_FINISHED)
         on_branch_finished(self);
     return RONDEL_OK;
 }
@@ -250,12 +250,12 @@ static rondel_status from_branch(rondel_negotiator *self, int branch,
 static void read_all(rondel_negotiator *self, int from)
 {
     rondel_decoder *decoder = &self->decoders[from + 1];
-    rondel_message message;
+    rondel_control_message message;
 
     while (decoder->input.size > 0) {
         rondel_status status = rondel__decoder_next(decoder, &message);
 
-        if (status == RONDEL_OK && message.type != RONDEL_MESSAGE_NONE)
+        if (status == RONDEL_OK && message.type != RONDEL_CONTROL_NONE)
             status = from == RONDEL_FROM_PARENT
                          ? from_parent(self, &message)
                          : from_branch(self, from, &message);
@@ -268,7 +268,7 @@ bool rondel__negotiator_receive(rondel_negotiator *self, int from,
                                 rondel_bytes bytes)
 {
     if (from == RONDEL_FROM_PARENT && has_children(self) &&
-        rondel__encoder_relay(&self->down, bytes) != RONDEL_OK)
+        rondel__encoder_forward(&self->down, bytes) != RONDEL_OK)
         return false;
     rondel__decoder_feed(&self->decoders[from + 1], bytes);
     read_all(self, from);
@@ -291,7 +291,7 @@ static void decide_in_step(rondel_negotiator *self)
 
     while ((entry = rondel__decoders_peek(branches, count, &last)) &&
            !entry->key->joins &&
-           rondel__tally_is_level(&self->tally, entry->key)) {
+           rondel__tally_has_no_open_call(&self->tally, entry->key)) {
         rondel_status status = decide(self, entry, &last);
 
         rondel__decoders_skip(branches, count);
@@ -300,7 +300,7 @@ static void decide_in_step(rondel_negotiator *self)
     }
 }
 
-void rondel__negotiator_read_round(rondel_negotiator *self)
+void rondel__negotiator_read_all(rondel_negotiator *self)
 {
     decide_in_step(self);
     for (int branch = 0; branch < self->tree->branch_count; branch++)

@@ -33,11 +33,11 @@ typedef struct rondel_listener {
 } rondel_listener;
 
 /* Each is worse than the one before. */
-typedef enum rondel_health {
+typedef enum rondel_group_state {
     RONDEL_RUNNING,
     RONDEL_ENDED,
-    RONDEL_WRECKED
-} rondel_health;
+    RONDEL_FAILED
+} rondel_group_state;
 
 typedef struct rondel_negotiator {
     const rondel_tree *tree;
@@ -46,11 +46,11 @@ typedef struct rondel_negotiator {
     rondel_encoder up, down;
     rondel_decoder *decoders; /* the parent's, then each branch's */
 
-    rondel_health heard;     /* by the listener */
-    rondel_health announced; /* in the stream up */
-    rondel_health decreed;   /* at a root, in the stream down */
-    bool uncut;              /* a root has decided calls since its last cut */
-    int unfinished;          /* branches */
+    rondel_group_state delivered; /* by the listener */
+    rondel_group_state sent_up;   /* in the stream up */
+    rondel_group_state sent_down; /* at a root, in the stream down */
+    bool uncut;     /* a root has decided calls since its last cut */
+    int unfinished; /* branches */
     bool closed;
 } rondel_negotiator;
 
@@ -73,7 +73,7 @@ void rondel__negotiator_leave(rondel_negotiator *self,
 
 /* End the group at once: with a broken notice, or with this thread's message.
  */
-void rondel__negotiator_wreck(rondel_negotiator *self,
+void rondel__negotiator_abort(rondel_negotiator *self,
                               const rondel_notice *notice);
 void rondel__negotiator_fail(rondel_negotiator *self, rondel_status status);
 
@@ -83,7 +83,7 @@ void rondel__negotiator_finish(rondel_negotiator *self);
 /* Whether it has heard or sent a notice. Idle peers must then take part too. */
 static inline bool rondel__negotiator_is_ending(const rondel_negotiator *self)
 {
-    return self->heard != RONDEL_RUNNING || self->announced != RONDEL_RUNNING;
+    return self->delivered != RONDEL_RUNNING || self->sent_up != RONDEL_RUNNING;
 }
 
 /* For the channel: the next piece of the parent's or of a branch's stream.
@@ -99,6 +99,6 @@ void rondel__negotiator_cut(rondel_negotiator *self);
  * branch's stream, the same pieces on all ranks, and have it read them. */
 void rondel__negotiator_feed(rondel_negotiator *self, int branch,
                              rondel_bytes bytes);
-void rondel__negotiator_read_round(rondel_negotiator *self);
+void rondel__negotiator_read_all(rondel_negotiator *self);
 
 #endif

@@ -7,8 +7,8 @@
 
 enum { MOST_SPARE_BALLOTS = 4096 };
 
-struct rondel_ballot {
-    TAILQ_ENTRY(rondel_ballot) link;
+struct rondel_open_call {
+    TAILQ_ENTRY(rondel_open_call) link;
     rondel_key *key;
     rondel_arrival last;
     bool blank;
@@ -23,7 +23,7 @@ rondel_status rondel__tally_init(rondel_tally *tally, rondel_registry *registry,
         .registry = registry,
         .tree = tree,
         .next_unnamed =
-            calloc((size_t)tree->branch_count, sizeof(rondel_ballot *)),
+            calloc((size_t)tree->branch_count, sizeof(rondel_open_call *)),
         .joined = calloc((size_t)tree->branch_count, sizeof(bool)),
         .joins = calloc((size_t)tree->branch_count, sizeof(rondel_arrival))};
     TAILQ_INIT(&tally->named);
@@ -35,21 +35,21 @@ rondel_status rondel__tally_init(rondel_tally *tally, rondel_registry *registry,
                : rondel__no_memory("the tally");
 }
 
-static void clear_votes(rondel_tally *tally, rondel_ballot *ballot)
+static void clear_votes(rondel_tally *tally, rondel_open_call *open_call)
 {
     for (int i = 0; i < tally->tree->branch_count; i++) {
-        rondel__entry_unref(tally->registry, ballot->votes[i]);
-        ballot->votes[i] = NULL;
+        rondel__entry_unref(tally->registry, open_call->votes[i]);
+        open_call->votes[i] = NULL;
     }
 }
 
-static void free_ballots(rondel_tally *tally, struct rondel_ballots *list)
+static void free_ballots(rondel_tally *tally, struct rondel_open_calls *list)
 {
-    for (rondel_ballot *ballot = TAILQ_FIRST(list), *next; ballot;
-         ballot = next) {
-        next = TAILQ_NEXT(ballot, link);
-        clear_votes(tally, ballot);
-        free(ballot);
+    for (rondel_open_call *open_call = TAILQ_FIRST(list), *next; open_call;
+         open_call = next) {
+        next = TAILQ_NEXT(open_call, link);
+        clear_votes(tally, open_call);
+        free(open_call);
     }
 }
 
@@ -66,74 +66,75 @@ void rondel__tally_destroy(rondel_tally *tally)
 
 /* ---- Votes ---- */
 
-static struct rondel_ballots *list_for(rondel_tally *tally,
-                                       const rondel_key *key)
+static struct rondel_open_calls *list_for(rondel_tally *tally,
+                                          const rondel_key *key)
 {
     return key->size > 0 ? &tally->named : &tally->unnamed;
 }
 
-static rondel_ballot *open_ballot(rondel_tally *tally, rondel_key *key)
+static rondel_open_call *open_ballot(rondel_tally *tally, rondel_key *key)
 {
     size_t branches = (size_t)tally->tree->branch_count;
-    struct rondel_ballots *list = list_for(tally, key);
-    rondel_ballot *ballot = TAILQ_FIRST(&tally->spare);
+    struct rondel_open_calls *list = list_for(tally, key);
+    rondel_open_call *open_call = TAILQ_FIRST(&tally->spare);
 
-    if (ballot) {
-        TAILQ_REMOVE(&tally->spare, ballot, link);
+    if (open_call) {
+        TAILQ_REMOVE(&tally->spare, open_call, link);
         tally->spare_count--;
     } else {
-        ballot = calloc(1, sizeof *ballot + branches * sizeof(rondel_entry *));
-        if (!ballot)
+        open_call =
+            calloc(1, sizeof *open_call + branches * sizeof(rondel_entry *));
+        if (!open_call)
             return NULL;
     }
-    ballot->key = key;
-    ballot->blank = true;
-    ballot->missing = (int)branches - tally->joined_count;
-    TAILQ_INSERT_TAIL(list, ballot, link);
-    return ballot;
+    open_call->key = key;
+    open_call->blank = true;
+    open_call->missing = (int)branches - tally->joined_count;
+    TAILQ_INSERT_TAIL(list, open_call, link);
+    return open_call;
 }
 
-static rondel_ballot *named_ballot(rondel_tally *tally, rondel_key *key)
+static rondel_open_call *named_ballot(rondel_tally *tally, rondel_key *key)
 {
-    if (!key->ballot)
-        key->ballot = open_ballot(tally, key);
-    return key->ballot;
+    if (!key->open_call)
+        key->open_call = open_ballot(tally, key);
+    return key->open_call;
 }
 
-static rondel_ballot *unnamed_ballot(rondel_tally *tally, rondel_key *key,
-                                     int branch)
+static rondel_open_call *unnamed_ballot(rondel_tally *tally, rondel_key *key,
+                                        int branch)
 {
-    rondel_ballot *ballot = tally->next_unnamed[branch];
+    rondel_open_call *open_call = tally->next_unnamed[branch];
 
-    if (!ballot) {
-        ballot = open_ballot(tally, key);
+    if (!open_call) {
+        open_call = open_ballot(tally, key);
         for (int i = 0; i < tally->tree->branch_count; i++)
             if (!tally->next_unnamed[i] && !tally->joined[i])
-                tally->next_unnamed[i] = ballot;
+                tally->next_unnamed[i] = open_call;
     }
-    if (ballot)
-        tally->next_unnamed[branch] = TAILQ_NEXT(ballot, link);
-    return ballot;
+    if (open_call)
+        tally->next_unnamed[branch] = TAILQ_NEXT(open_call, link);
+    return open_call;
 }
 
-static void count_one(rondel_tally *tally, rondel_ballot *ballot)
+static void count_one(rondel_tally *tally, rondel_open_call *open_call)
 {
-    struct rondel_ballots *list = list_for(tally, ballot->key);
+    struct rondel_open_calls *list = list_for(tally, open_call->key);
 
-    if (--ballot->missing > 0)
+    if (--open_call->missing > 0)
         return;
-    TAILQ_REMOVE(list, ballot, link);
-    TAILQ_INSERT_TAIL(&tally->ripe, ballot, link);
+    TAILQ_REMOVE(list, open_call, link);
+    TAILQ_INSERT_TAIL(&tally->ripe, open_call, link);
 }
 
-static void excuse_from(rondel_tally *tally, struct rondel_ballots *list,
+static void excuse_from(rondel_tally *tally, struct rondel_open_calls *list,
                         int branch)
 {
-    for (rondel_ballot *ballot = TAILQ_FIRST(list), *next; ballot;
-         ballot = next) {
-        next = TAILQ_NEXT(ballot, link);
-        if (!ballot->votes[branch])
-            count_one(tally, ballot);
+    for (rondel_open_call *open_call = TAILQ_FIRST(list), *next; open_call;
+         open_call = next) {
+        next = TAILQ_NEXT(open_call, link);
+        if (!open_call->votes[branch])
+            count_one(tally, open_call);
     }
 }
 
@@ -152,140 +153,145 @@ static void excuse(rondel_tally *tally, int branch)
     tally->joined_count = 0;
 }
 
-rondel_status rondel__tally_vote(rondel_tally *tally, int branch,
-                                 rondel_entry *entry,
-                                 const rondel_arrival *last)
+rondel_status rondel__tally_add(rondel_tally *tally, int branch,
+                                rondel_entry *entry, const rondel_arrival *last)
 {
     const rondel_tree *tree = tally->tree;
     rondel_key *key = entry->key;
-    rondel_ballot *ballot;
+    rondel_open_call *open_call;
 
-    if (tally->joined[branch] || (key->ballot && key->ballot->votes[branch]))
+    if (tally->joined[branch] ||
+        (key->open_call && key->open_call->votes[branch]))
         return rondel__fail(
             RONDEL_ERR_PROTOCOL, "rank %d reported \"%s\" out of turn",
             tree->placement->world_rank[tree->branches[branch].rank],
             key->text);
-    ballot = key->size > 0 ? named_ballot(tally, key)
-                           : unnamed_ballot(tally, key, branch);
-    if (!ballot)
+    open_call = key->size > 0 ? named_ballot(tally, key)
+                              : unnamed_ballot(tally, key, branch);
+    if (!open_call)
         return rondel__no_memory("the tally");
 
-    ballot->votes[branch] = rondel__entry_ref(entry);
-    if (ballot->blank)
-        ballot->last = *last;
+    open_call->votes[branch] = rondel__entry_ref(entry);
+    if (open_call->blank)
+        open_call->last = *last;
     else
-        rondel__arrival_merge(&ballot->last, last);
-    ballot->blank = false;
+        rondel__arrival_merge(&open_call->last, last);
+    open_call->blank = false;
     if (key->joins) {
         tally->joins[branch] = *last;
         excuse(tally, branch);
     }
-    count_one(tally, ballot);
+    count_one(tally, open_call);
     return RONDEL_OK;
 }
 
 /* ---- Outcomes ---- */
 
 /* The position of the call's root, if its branch has no vote; otherwise -1. */
-static int absent_root(const rondel_tally *tally, const rondel_ballot *ballot,
+static int absent_root(const rondel_tally *tally,
+                       const rondel_open_call *open_call,
                        const rondel_entry *call)
 {
-    rondel_head head = rondel__signature_head(rondel__entry_signature(call));
+    rondel_header header =
+        rondel__signature_header(rondel__entry_signature(call));
     const rondel_tree *tree = tally->tree;
     int position;
 
-    if (!rondel__is_rooted(rondel__traits(head.kind)) || head.root < 0 ||
-        head.root >= tree->placement->size)
+    if (!rondel__is_rooted(rondel__traits(header.kind)) || header.root < 0 ||
+        header.root >= tree->placement->size)
         return -1;
-    position = tree->placement->position_of[head.root];
+    position = tree->placement->position_of[header.root];
     for (int i = 0; i < tree->branch_count; i++) {
-        rondel_range voters = tree->branches[i].voters;
+        rondel_range positions = tree->branches[i].positions;
 
-        if (position >= voters.first && position - voters.first < voters.count)
-            return ballot->votes[i] ? -1 : position;
+        if (position >= positions.first &&
+            position - positions.first < positions.count)
+            return open_call->votes[i] ? -1 : position;
     }
     return -1;
 }
 
 /* A root that has joined cannot speak, so it is spoken for. */
 static rondel_entry *merge_dispute(rondel_tally *tally,
-                                   const rondel_ballot *ballot, int root)
+                                   const rondel_open_call *open_call, int root)
 {
-    rondel_dispute dispute = {0};
+    rondel_mismatch mismatch = {0};
     rondel_refusal room;
 
     for (int i = 0; i < tally->tree->branch_count; i++)
-        if (ballot->votes[i])
-            rondel__dispute_add(&dispute,
-                                rondel__entry_signature(ballot->votes[i]),
-                                tally->tree->branches[i].voters);
+        if (open_call->votes[i])
+            rondel__mismatch_add(&mismatch,
+                                 rondel__entry_signature(open_call->votes[i]),
+                                 tally->tree->branches[i].positions);
     if (root >= 0) {
         rondel__set_error("it is the root, but has joined");
-        rondel__dispute_add(&dispute,
-                            rondel__refusal_write(&room, RONDEL_ERR_STATE),
-                            (rondel_range){root, 1});
+        rondel__mismatch_add(&mismatch,
+                             rondel__refusal_write(&room, RONDEL_ERR_STATE),
+                             (rondel_range){root, 1});
     }
-    return rondel__dispute_intern(
-        &dispute, tally->registry,
-        (rondel_bytes){ballot->key->text, ballot->key->size});
+    return rondel__mismatch_intern(
+        &mismatch, tally->registry,
+        (rondel_bytes){open_call->key->text, open_call->key->size});
 }
 
 /* A call waits for a join as for a vote, but does not begin with it. Whoever
  * hears the outcome then knows a time that is later than the join's. */
-static void count_absence(const rondel_tally *tally, rondel_ballot *ballot,
-                          int branch)
+static void count_absence(const rondel_tally *tally,
+                          rondel_open_call *open_call, int branch)
 {
     const rondel_arrival *join = &tally->joins[branch];
 
-    if (join->stamp > ballot->last.stamp)
+    if (join->stamp > open_call->last.stamp)
         rondel__arrival_merge(
-            &ballot->last,
+            &open_call->last,
             &(rondel_arrival){.rank = join->rank, .stamp = join->stamp});
-    ballot->last.absent += tally->tree->branches[branch].voters.count;
+    open_call->last.absent += tally->tree->branches[branch].positions.count;
 }
 
 /* Disputes of two branches list different ranks, so they never look alike. */
-static rondel_entry *outcome_of(rondel_tally *tally, rondel_ballot *ballot)
+static rondel_entry *outcome_of(rondel_tally *tally,
+                                rondel_open_call *open_call)
 {
     rondel_entry *call = NULL;
     bool disputed = false;
     int root = -1;
 
     for (int i = 0; i < tally->tree->branch_count; i++) {
-        rondel_entry *vote = ballot->votes[i];
+        rondel_entry *vote = open_call->votes[i];
 
         if (!vote)
-            count_absence(tally, ballot, i);
+            count_absence(tally, open_call, i);
         else if (!call)
             call = vote;
         else
             disputed |= vote != call;
     }
-    if (call && !disputed && ballot->last.absent > 0)
-        root = absent_root(tally, ballot, call);
-    return !call || disputed || root >= 0 ? merge_dispute(tally, ballot, root)
-                                          : rondel__entry_ref(call);
+    if (call && !disputed && open_call->last.absent > 0)
+        root = absent_root(tally, open_call, call);
+    return !call || disputed || root >= 0
+               ? merge_dispute(tally, open_call, root)
+               : rondel__entry_ref(call);
 }
 
-static void close_ballot(rondel_tally *tally, rondel_ballot *ballot)
+static void close_ballot(rondel_tally *tally, rondel_open_call *open_call)
 {
-    TAILQ_REMOVE(&tally->ripe, ballot, link);
-    ballot->key->ballot = NULL;
-    clear_votes(tally, ballot);
+    TAILQ_REMOVE(&tally->ripe, open_call, link);
+    open_call->key->open_call = NULL;
+    clear_votes(tally, open_call);
     if (tally->spare_count == MOST_SPARE_BALLOTS) {
-        free(ballot);
+        free(open_call);
         return;
     }
-    TAILQ_INSERT_HEAD(&tally->spare, ballot, link);
+    TAILQ_INSERT_HEAD(&tally->spare, open_call, link);
     tally->spare_count++;
 }
 
 rondel_entry *rondel__tally_outcome(rondel_tally *tally, rondel_arrival *last)
 {
-    rondel_ballot *ballot = TAILQ_FIRST(&tally->ripe);
-    rondel_entry *outcome = outcome_of(tally, ballot);
+    rondel_open_call *open_call = TAILQ_FIRST(&tally->ripe);
+    rondel_entry *outcome = outcome_of(tally, open_call);
 
-    *last = ballot->last;
-    close_ballot(tally, ballot);
+    *last = open_call->last;
+    close_ballot(tally, open_call);
     return outcome;
 }

@@ -11,8 +11,8 @@
 static rondel_range subtree(rondel_range whole, int index)
 {
     int64_t rest = whole.count - 1;
-    int from = (int)(rest * index / RONDEL_TREE_FAN);
-    int to = (int)(rest * (index + 1) / RONDEL_TREE_FAN);
+    int from = (int)(rest * index / RONDEL_TREE_FANOUT);
+    int to = (int)(rest * (index + 1) / RONDEL_TREE_FANOUT);
 
     return (rondel_range){whole.first + 1 + from, to - from};
 }
@@ -51,7 +51,7 @@ static void link_ranks(rondel_tree *tree, const rondel_placement *placement)
     if (parent >= 0)
         tree->parent = placement->rank_at[parent];
     add_branch(tree, placement, position, position + 1);
-    for (int i = 0; i < RONDEL_TREE_FAN; i++) {
+    for (int i = 0; i < RONDEL_TREE_FANOUT; i++) {
         rondel_range part = subtree(mine, i);
 
         add_branch(tree, placement, part.first, part.first + part.count);
@@ -66,7 +66,7 @@ static void link_nodes(rondel_tree *tree, const rondel_placement *placement)
 
     if (parent >= 0)
         tree->parent = rondel__placement_rank(placement, parent, 0);
-    for (int i = 0; i < RONDEL_TREE_FAN; i++) {
+    for (int i = 0; i < RONDEL_TREE_FANOUT; i++) {
         rondel_range part = subtree(mine, i);
 
         add_branch(tree, placement, placement->node_start[part.first],
@@ -89,7 +89,8 @@ static rondel_status allocate(rondel_tree *tree,
 rondel_status rondel__tree_init(rondel_tree *tree,
                                 const rondel_placement *placement)
 {
-    rondel_status status = allocate(tree, placement, 1 + 2 * RONDEL_TREE_FAN);
+    rondel_status status =
+        allocate(tree, placement, 1 + 2 * RONDEL_TREE_FANOUT);
 
     if (status != RONDEL_OK)
         return status;

@@ -5,12 +5,12 @@
 #include "coordinator/call/signature.h"
 #include "core/mpi/placement.h"
 
-#define RONDEL_TREE_FAN 8
+#define RONDEL_TREE_FANOUT 8
 
 /* A rank, and the ranks that it speaks for. */
 typedef struct rondel_branch {
     int rank;
-    rondel_range voters;
+    rondel_range positions;
 } rondel_branch;
 
 typedef struct rondel_tree {
@@ -25,7 +25,7 @@ typedef struct rondel_tree {
 } rondel_tree;
 
 /* Ranks report to their node's first rank, and those to each other. No rank has
- * more than RONDEL_TREE_FAN children of either kind. */
+ * more than RONDEL_TREE_FANOUT children of either kind. */
 rondel_status rondel__tree_init(rondel_tree *tree,
                                 const rondel_placement *placement);
 

@@ -65,20 +65,20 @@ static inline void rondel__notice_write(rondel_notice *notice,
 }
 
 /* A stream has at most two notices, the second one broken, and one FINISHED. */
-typedef enum rondel_message_type {
-    RONDEL_MESSAGE_NONE,    /* the rest has yet to arrive */
-    RONDEL_MESSAGE_CALL,    /* all behind the encoder made it, or joined */
-    RONDEL_MESSAGE_CUT,     /* the calls since the last cut may be fused */
-    RONDEL_MESSAGE_NOTICE,  /* no more calls will be agreed */
-    RONDEL_MESSAGE_FINISHED /* all ranks behind the encoder are done */
-} rondel_message_type;
+typedef enum rondel_control_type {
+    RONDEL_CONTROL_NONE,    /* the rest has yet to arrive */
+    RONDEL_CONTROL_CALL,    /* all behind the encoder made it, or joined */
+    RONDEL_CONTROL_CUT,     /* the calls since the last cut may be fused */
+    RONDEL_CONTROL_NOTICE,  /* no more calls will be agreed */
+    RONDEL_CONTROL_FINISHED /* all ranks behind the encoder are done */
+} rondel_control_type;
 
-typedef struct rondel_message {
-    rondel_message_type type;
+typedef struct rondel_control_message {
+    rondel_control_type type;
     rondel_entry *entry; /* borrowed until the decoder's next message */
     rondel_arrival last;
     rondel_notice notice;
-} rondel_message;
+} rondel_control_message;
 
 typedef struct rondel_dictionary {
     rondel_registry *registry;
@@ -104,8 +104,8 @@ rondel_status rondel__encoder_call(rondel_encoder *encoder, rondel_entry *entry,
                                    const rondel_arrival *last);
 
 /* Pass on part of another stream, in place of writing one's own. */
-rondel_status rondel__encoder_relay(rondel_encoder *encoder,
-                                    rondel_bytes bytes);
+rondel_status rondel__encoder_forward(rondel_encoder *encoder,
+                                      rondel_bytes bytes);
 
 /* These cannot fail, so a rank that is out of memory can still say so. A cut
  * must follow a call. */
@@ -116,24 +116,24 @@ void rondel__encoder_finished(rondel_encoder *encoder);
 
 typedef struct rondel_decoder {
     rondel_dictionary dictionary;
-    rondel_bytes input;    /* not yet parsed */
-    rondel_buffer partial; /* the start of a token whose end is to come */
-    rondel_arrival last;   /* as the encoder's */
-    int ranks, voters;     /* in the group, and behind the encoder */
-    bool lossy;            /* a definition was lost, so calls are skipped */
+    rondel_bytes input;      /* not yet parsed */
+    rondel_buffer partial;   /* the start of a token whose end is to come */
+    rondel_arrival last;     /* as the encoder's */
+    int ranks, branch_ranks; /* in the group, and behind the encoder */
+    bool lossy;              /* a definition was lost, so calls are skipped */
 } rondel_decoder;
 
 /* It passes on only what a sound peer could have sent, so that signatures and
  * ranks can be used without further checks. */
 void rondel__decoder_init(rondel_decoder *decoder, rondel_registry *registry,
-                          uint32_t slots, int ranks, int voters);
+                          uint32_t slots, int ranks, int branch_ranks);
 void rondel__decoder_destroy(rondel_decoder *decoder);
 
 /* Give the decoder any piece of the stream, then take messages until NONE. Go
  * on after a failure, as a notice may still be readable. */
 void rondel__decoder_feed(rondel_decoder *decoder, rondel_bytes bytes);
 rondel_status rondel__decoder_next(rondel_decoder *decoder,
-                                   rondel_message *message);
+                                   rondel_control_message *message);
 
 /* If the input of each of the decoders goes on with the same known call, give
  * it and its last arrival, and otherwise NULL. Skipping then takes it from all.

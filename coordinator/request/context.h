@@ -18,44 +18,43 @@
 /* Which threads sleep or wait, and which of them need waking. See wake.c. */
 typedef struct rondel_wake_state {
     pthread_cond_t changed; /* callers that do not own progress sleep on it */
-    unsigned followers;     /* how many sleep on `changed` */
+    unsigned waiters;       /* how many sleep on `changed` */
     atomic_uint callers;    /* all blocked callers; read without the lock */
     bool main_waits;        /* the process's main thread is one of them */
 
-    rondel_sleeper driver; /* the progress owner */
-    unsigned asleep;       /* a bit for each rondel_sleeper */
-    unsigned to_wake;      /* those to wake once the lock is released */
-    atomic_uint rings;     /* how many threads are waking them now */
+    rondel_sleeper owner; /* the progress owner */
+    unsigned asleep;      /* a bit for each rondel_sleeper */
+    unsigned to_wake;     /* those to wake once the lock is released */
+    atomic_uint waking;   /* how many threads are waking them now */
 
-    uint64_t
-        watch_until_ns; /* until then, the progress thread sleeps briefly */
-    bool on_watch;      /* its present sleep is a brief one */
+    uint64_t poll_until_ns; /* until then, the progress thread sleeps briefly */
+    bool polling;           /* its present sleep is a brief one */
 
     struct rondel_requests callbacks; /* requests whose callbacks are due */
     atomic_bool has_callbacks;
 } rondel_wake_state;
 
 /* Where flight records go. See flight_recorder.c. */
-typedef struct rondel_dumps {
+typedef struct rondel_flight_recorder {
     /* Fixed after start-up. */
     char folder[RONDEL_SETTING_TEXT_BYTES + 32]; /* empty if dumps are off */
     bool is_default; /* then it may be where any user can write */
     long job;        /* the id of rank 0's process */
 
     /* Under the lock: the gravest reason for which a record was written. */
-    enum { RONDEL_NO_DUMP, RONDEL_GOODBYE_DUMP, RONDEL_FAULT_DUMP } dumped;
+    enum { RONDEL_NO_DUMP, RONDEL_SHUTDOWN_DUMP, RONDEL_FAULT_DUMP } dumped;
 
     /* Only the watchdog's thread uses these. */
     struct timespec requested; /* when the request file was last touched */
-    uint64_t look_at_ns;
-} rondel_dumps;
+    uint64_t check_at_ns;
+} rondel_flight_recorder;
 
 /* A group that rondel_group_create() is still setting up. */
 typedef struct rondel_pending_group {
     LIST_ENTRY(rondel_pending_group) link;
     rondel_queue *queue;
-    uint64_t key;     /* a hash of its ranks */
-    uint64_t born_ns; /* on the coarse clock */
+    uint64_t key;        /* a hash of its ranks */
+    uint64_t created_ns; /* on the coarse clock */
     bool on_main_thread;
 } rondel_pending_group;
 
@@ -76,14 +75,14 @@ struct rondel_context {
     LIST_HEAD(, rondel_pending_group) pending_groups;
 
     /* Coarse: when the progress owner last took a step. It needs no lock. */
-    _Atomic uint64_t driven_ns;
+    _Atomic uint64_t stepped_ns;
 
     /* Fixed after start-up. */
     rondel_queue *queues; /* the world's, which starts the list of all */
     rondel_segment *node; /* the world's, whose doorbells serve all groups */
     rondel_timeline *timeline;
-    pthread_t thread; /* the progress thread */
-    bool crowded;     /* this node has more ranks than processors */
+    pthread_t thread;    /* the progress thread */
+    bool oversubscribed; /* this node has more ranks than processors */
     rondel_job job;
     rondel_host *hosts; /* by node */
     rondel_topology topology;
@@ -94,7 +93,7 @@ struct rondel_context {
 
     rondel_timer
         timer; /* the watchdog's thread, which moves the coarse clock */
-    rondel_dumps dumps;
+    rondel_flight_recorder recorder;
 
     /* Under the lock: why the first group that lost a peer has failed. */
     rondel_notice peer_lost;

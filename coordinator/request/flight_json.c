@@ -69,7 +69,7 @@ static uint64_t ms_ago(const logbook *self, uint64_t then_ns)
 /* ---- Calls ---- */
 
 static void put_call(logbook *self, const rondel_queue *queue,
-                     const rondel_recollection *call, const char *state)
+                     const rondel_call_record *call, const char *state)
 {
     rondel_text what = {0};
 
@@ -86,7 +86,7 @@ static void put_call(logbook *self, const rondel_queue *queue,
     rondel__explain_call(rondel__entry_signature(call->entry), &what);
     put_text(self, "call", what.bytes);
     put_text(self, "state", state);
-    put(self, "\"made_ms_ago\": %" PRIu64, ms_ago(self, call->born_ns));
+    put(self, "\"made_ms_ago\": %" PRIu64, ms_ago(self, call->created_ns));
     if (call->status != RONDEL_PENDING)
         put(self, ", \"done_ms_ago\": %" PRIu64, ms_ago(self, call->done_ns));
     put(self, "}");
@@ -97,7 +97,7 @@ static void put_pending(logbook *self, const rondel_queue *queue)
     open_list(self, "pending");
     for (const rondel_request *at = TAILQ_FIRST(&queue->history.pending); at;
          at = TAILQ_NEXT(at, pending)) {
-        rondel_recollection call = rondel__recollect(at, RONDEL_PENDING, 0);
+        rondel_call_record call = rondel__call_record(at, RONDEL_PENDING, 0);
 
         put_call(self, queue, &call, at->agreed ? "agreed" : "unmatched");
     }
@@ -112,7 +112,7 @@ static void put_recent(logbook *self, const rondel_queue *queue)
     open_list(self, "recent");
     for (uint64_t at = end - rondel__min(end, RONDEL_RECORDED_CALLS); at < end;
          at++) {
-        const rondel_recollection *call =
+        const rondel_call_record *call =
             &history->past[at % RONDEL_RECORDED_CALLS];
 
         put_call(self, queue, call,
@@ -143,7 +143,8 @@ static void put_groups(logbook *self)
          at; at = LIST_NEXT(at, link)) {
         open_item(self);
         put_text(self, "group", at->queue->label);
-        put(self, "\"made_ms_ago\": %" PRIu64 "}", ms_ago(self, at->born_ns));
+        put(self, "\"made_ms_ago\": %" PRIu64 "}",
+            ms_ago(self, at->created_ns));
     }
     put(self, "]");
 }
@@ -173,8 +174,8 @@ static void put_counters(logbook *self)
     put(self, "],");
 }
 
-rondel_status rondel__logbook_write(const rondel_context *context,
-                                    const char *reason, rondel_buffer *out)
+rondel_status rondel__flight_json(const rondel_context *context,
+                                  const char *reason, rondel_buffer *out)
 {
     const rondel_placement *placement = &context->job.placement;
     logbook self = {

@@ -13,45 +13,46 @@
 
 /* ---- Requests from outside ---- */
 
-static struct timespec time_of_request(const rondel_dumps *dumps)
+static struct timespec time_of_request(const rondel_flight_recorder *recorder)
 {
     char path[PATH_MAX];
     struct stat file;
 
-    snprintf(path, sizeof path, "%s/request", dumps->folder);
-    return stat(path, &file) == 0 ? file.st_mtim : dumps->requested;
+    snprintf(path, sizeof path, "%s/request", recorder->folder);
+    return stat(path, &file) == 0 ? file.st_mtim : recorder->requested;
 }
 
 bool rondel__dump_is_requested(rondel_context *context, uint64_t now_ns)
 {
-    rondel_dumps *dumps = &context->dumps;
-    struct timespec before = dumps->requested;
+    rondel_flight_recorder *recorder = &context->recorder;
+    struct timespec before = recorder->requested;
 
-    if (!*dumps->folder || now_ns < dumps->look_at_ns)
+    if (!*recorder->folder || now_ns < recorder->check_at_ns)
         return false;
-    dumps->look_at_ns = now_ns + RONDEL_SECOND;
-    dumps->requested = time_of_request(dumps);
-    return dumps->requested.tv_sec != before.tv_sec ||
-           dumps->requested.tv_nsec != before.tv_nsec;
+    recorder->check_at_ns = now_ns + RONDEL_SECOND;
+    recorder->requested = time_of_request(recorder);
+    return recorder->requested.tv_sec != before.tv_sec ||
+           recorder->requested.tv_nsec != before.tv_nsec;
 }
 
 rondel_status rondel__dump_open(rondel_context *context)
 {
-    rondel_dumps *dumps = &context->dumps;
+    rondel_flight_recorder *recorder = &context->recorder;
     const char *setting = context->settings.dump_dir;
     const char *temporary = rondel__getenv("TMPDIR");
 
-    dumps->is_default = !*setting;
-    if (dumps->is_default)
-        snprintf(dumps->folder, sizeof dumps->folder, "%.1000s/rondel-%ld",
-                 temporary ? temporary : "/tmp", (long)geteuid());
+    recorder->is_default = !*setting;
+    if (recorder->is_default)
+        snprintf(recorder->folder, sizeof recorder->folder,
+                 "%.1000s/rondel-%ld", temporary ? temporary : "/tmp",
+                 (long)geteuid());
     else if (strcasecmp(setting, "off") != 0)
-        snprintf(dumps->folder, sizeof dumps->folder, "%s", setting);
-    if (*dumps->folder)
-        dumps->requested = time_of_request(dumps);
-    dumps->job = getpid();
+        snprintf(recorder->folder, sizeof recorder->folder, "%s", setting);
+    if (*recorder->folder)
+        recorder->requested = time_of_request(recorder);
+    recorder->job = getpid();
     return rondel__mpi_check(
-        MPI_Bcast(&dumps->job, 1, MPI_LONG, 0, context->job.control),
+        MPI_Bcast(&recorder->job, 1, MPI_LONG, 0, context->job.control),
         "MPI_Bcast");
 }
 
@@ -97,19 +98,19 @@ static rondel_status write_file(const char *path, const rondel_buffer *record)
     return fclose(file) == 0 && whole ? RONDEL_OK : cannot("write", path);
 }
 
-static rondel_status make_folder(const rondel_dumps *dumps)
+static rondel_status make_folder(const rondel_flight_recorder *recorder)
 {
     struct stat folder;
 
-    if (mkdir(dumps->folder, 0700) != 0 && errno != EEXIST)
-        return cannot("create", dumps->folder);
-    if (dumps->is_default &&
-        (lstat(dumps->folder, &folder) != 0 || !S_ISDIR(folder.st_mode) ||
+    if (mkdir(recorder->folder, 0700) != 0 && errno != EEXIST)
+        return cannot("create", recorder->folder);
+    if (recorder->is_default &&
+        (lstat(recorder->folder, &folder) != 0 || !S_ISDIR(folder.st_mode) ||
          folder.st_uid != geteuid()))
         return rondel__fail(RONDEL_ERR_SYSTEM,
                             "%s is no folder of this user's: set "
                             "RONDEL_DUMP_DIR",
-                            dumps->folder);
+                            recorder->folder);
     return RONDEL_OK;
 }
 
@@ -118,15 +119,15 @@ static rondel_status make_folder(const rondel_dumps *dumps)
 static rondel_status file_away(const rondel_context *context,
                                const rondel_buffer *record, const char *draft)
 {
-    const rondel_dumps *dumps = &context->dumps;
+    const rondel_flight_recorder *recorder = &context->recorder;
     char path[PATH_MAX / 2];
     char partial[PATH_MAX];
-    rondel_status status = make_folder(dumps);
+    rondel_status status = make_folder(recorder);
 
     if (status != RONDEL_OK)
         return status;
-    snprintf(path, sizeof path, "%s/job-%ld-rank-%d.json", dumps->folder,
-             dumps->job, context->log.rank);
+    snprintf(path, sizeof path, "%s/job-%ld-rank-%d.json", recorder->folder,
+             recorder->job, context->log.rank);
     snprintf(partial, sizeof partial, "%s.%s", path, draft);
     status = write_file(partial, record);
     if (status == RONDEL_OK && rename(partial, path) != 0)
@@ -140,12 +141,12 @@ static rondel_status file_away(const rondel_context *context,
 
 void rondel__dump_announce(const rondel_context *context)
 {
-    const rondel_dumps *dumps = &context->dumps;
+    const rondel_flight_recorder *recorder = &context->recorder;
 
-    if (*dumps->folder)
+    if (*recorder->folder)
         rondel__log(&context->log, RONDEL_LOG_WARNING,
                     "flight records are in %s/job-%ld-rank-*.json%s",
-                    dumps->folder, dumps->job,
+                    recorder->folder, recorder->job,
                     context->job.placement.node_count > 1 ? " on each host"
                                                           : "");
 }
@@ -161,14 +162,14 @@ void rondel__dump_on_failure(rondel_context *context, const rondel_notice *why)
 {
     bool fault = why->status != RONDEL_ERR_SHUTDOWN;
     bool announcing = fault && why->rank == context->log.rank;
-    unsigned kind = fault ? RONDEL_FAULT_DUMP : RONDEL_GOODBYE_DUMP;
+    unsigned kind = fault ? RONDEL_FAULT_DUMP : RONDEL_SHUTDOWN_DUMP;
     rondel_buffer record = {0};
     rondel_status status;
 
-    if (context->dumps.dumped >= kind || !*context->dumps.folder)
+    if (context->recorder.dumped >= kind || !*context->recorder.folder)
         return;
-    context->dumps.dumped = kind;
-    status = rondel__logbook_write(context, why->text, &record);
+    context->recorder.dumped = kind;
+    status = rondel__flight_json(context, why->text, &record);
     if (status == RONDEL_OK)
         status = file_away(context, &record, "failure");
     rondel__buffer_destroy(&record);
@@ -184,7 +185,7 @@ rondel_status rondel__dump_now(rondel_context *context, const char *path)
     rondel_status status;
 
     rondel__lock(context);
-    status = rondel__logbook_write(context, "on request", &record);
+    status = rondel__flight_json(context, "on request", &record);
     rondel__unlock(context);
     if (status == RONDEL_OK)
         status = path ? write_file(path, &record)
@@ -197,11 +198,11 @@ rondel_status rondel__dump_now(rondel_context *context, const char *path)
  */
 void rondel__dump_on_request(rondel_context *context)
 {
-    rondel_dumps *dumps = &context->dumps;
+    rondel_flight_recorder *recorder = &context->recorder;
 
-    if (!*dumps->folder)
+    if (!*recorder->folder)
         return;
-    dumps->requested = time_of_request(dumps);
+    recorder->requested = time_of_request(recorder);
     if (rondel__dump_now(context, NULL) != RONDEL_OK &&
         context->job.placement.local_rank == 0)
         warn_of_loss(context);

@@ -28,7 +28,7 @@ void rondel__dump_on_request(rondel_context *context);
 void rondel__dump_announce(const rondel_context *context);
 
 /* Needs the lock. The caller destroys the buffer, even after a failure. */
-rondel_status rondel__logbook_write(const rondel_context *context,
-                                    const char *reason, rondel_buffer *out);
+rondel_status rondel__flight_json(const rondel_context *context,
+                                  const char *reason, rondel_buffer *out);
 
 #endif

@@ -10,19 +10,19 @@
 
 #define RONDEL_RECORDED_CALLS 128
 
-typedef struct rondel_recollection {
+typedef struct rondel_call_record {
     rondel_entry *entry; /* counted; NULL where nothing has been recorded */
     int64_t number;      /* of an unnamed call; or a transfer's tag */
-    uint64_t born_ns, done_ns; /* on the watchdog's clock */
+    uint64_t created_ns, done_ns; /* on the watchdog's clock */
     int32_t peer;
     int8_t role, status;
-} rondel_recollection;
+} rondel_call_record;
 
 typedef struct rondel_history {
     TAILQ_HEAD(, rondel_request) pending; /* in order of submission */
     size_t pending_count;
     uint64_t completed;
-    rondel_recollection past[RONDEL_RECORDED_CALLS];
+    rondel_call_record past[RONDEL_RECORDED_CALLS];
 } rondel_history;
 
 static inline void rondel__history_begin(rondel_history *history,
@@ -33,21 +33,21 @@ static inline void rondel__history_begin(rondel_history *history,
 }
 
 /* It borrows the request's entry. */
-static inline rondel_recollection
-rondel__recollect(const rondel_request *request, rondel_status status,
-                  uint64_t now_ns)
+static inline rondel_call_record
+rondel__call_record(const rondel_request *request, rondel_status status,
+                    uint64_t now_ns)
 {
-    const rondel_errand *errand = &request->errand;
-    bool transfer = errand->role != RONDEL_ROLE_COLLECTIVE;
+    const rondel_local_args *local = &request->local;
+    bool transfer = local->role != RONDEL_ROLE_COLLECTIVE;
 
-    return (rondel_recollection){.entry = request->entry,
-                                 .number = transfer ? errand->tag
-                                                    : (int64_t)request->number,
-                                 .born_ns = request->born_ns,
-                                 .done_ns = now_ns,
-                                 .peer = transfer ? errand->peer : 0,
-                                 .role = (int8_t)errand->role,
-                                 .status = (int8_t)status};
+    return (rondel_call_record){.entry = request->entry,
+                                .number = transfer ? local->tag
+                                                   : (int64_t)request->number,
+                                .created_ns = request->created_ns,
+                                .done_ns = now_ns,
+                                .peer = transfer ? local->peer : 0,
+                                .role = (int8_t)local->role,
+                                .status = (int8_t)status};
 }
 
 /* Takes over the request's reference to its entry. */
@@ -55,13 +55,13 @@ static inline void rondel__history_end(rondel_history *history,
                                        rondel_registry *registry,
                                        rondel_request *request, uint64_t now_ns)
 {
-    rondel_recollection *oldest =
+    rondel_call_record *oldest =
         &history->past[history->completed++ % RONDEL_RECORDED_CALLS];
 
     TAILQ_REMOVE(&history->pending, request, pending);
     history->pending_count--;
     rondel__entry_unref(registry, oldest->entry);
-    *oldest = rondel__recollect(request, request->outcome, now_ns);
+    *oldest = rondel__call_record(request, request->outcome, now_ns);
 }
 
 static inline void rondel__history_destroy(rondel_history *history,

@@ -12,7 +12,7 @@ static rondel_request *seal_of(rondel_pool *pool)
 
 void rondel__pool_give(rondel_pool *pool, rondel_request *request)
 {
-    pool->lent--;
+    pool->in_use--;
     if (request->error)
         free(request->error);
     if (pool->closed || pool->spare_count == MOST_SPARE) {
@@ -36,11 +36,11 @@ static void empty_slot(rondel_pool *pool, rondel_request *replacement)
     }
 }
 
-size_t rondel__pool_count_lent(rondel_pool *pool)
+size_t rondel__pool_count_in_use(rondel_pool *pool)
 {
     if (!pool->closed)
         empty_slot(pool, NULL);
-    return pool->lent;
+    return pool->in_use;
 }
 
 rondel_request *rondel__pool_take(rondel_pool *pool)
@@ -56,11 +56,11 @@ rondel_request *rondel__pool_take(rondel_pool *pool)
     } else {
         request = malloc(sizeof *request);
     }
-    pool->lent += request != NULL;
+    pool->in_use += request != NULL;
     return request;
 }
 
-bool rondel__pool_post(rondel_pool *pool, rondel_request *request)
+bool rondel__pool_give_unlocked(rondel_pool *pool, rondel_request *request)
 {
     rondel_request *top = atomic_load(&pool->slot);
 

@@ -57,7 +57,7 @@ static void schedule_report(rondel_queue *queue, uint64_t bytes, bool blocking)
     } else if (queue->report_at_ns != 0) {
         queue->awaited |= blocking && queue->report_at_ns != RONDEL_NEVER;
         atomic_store_explicit(&queue->report_at_ns, 0, memory_order_relaxed);
-        if (!blocking || context->wake.driver == RONDEL_SLEEPER_CALLER)
+        if (!blocking || context->wake.owner == RONDEL_SLEEPER_CALLER)
             rondel__wake_owner(context);
     }
 }
@@ -67,7 +67,7 @@ static void enqueue(rondel_queue *queue, rondel_request *request)
     rondel_entry *entry = request->entry;
 
     rondel__request_own_items(request);
-    if (request->errand.role != RONDEL_ROLE_COLLECTIVE) {
+    if (request->local.role != RONDEL_ROLE_COLLECTIVE) {
         STAILQ_INSERT_TAIL(&queue->transfers, request, link);
         return;
     }
@@ -115,10 +115,10 @@ rondel_status rondel__queue_submit(rondel_queue *queue, rondel_call *call,
                             queue->context->log.rank);
     }
     (*request)->payload = call->payload;
-    (*request)->errand = call->errand;
+    (*request)->local = call->local;
     enqueue(queue, *request);
     /* Whatever its size, a transfer is most often waited for at once. */
-    schedule_report(queue, call->errand.role ? 0 : call->bytes, blocking);
+    schedule_report(queue, call->local.role ? 0 : call->bytes, blocking);
     return RONDEL_OK;
 }
 

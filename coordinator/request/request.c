@@ -24,21 +24,21 @@ rondel_request *rondel__request_create(rondel_queue *queue, rondel_entry *entry)
     request->queue = queue;
     request->reported = false;
     atomic_init(&request->agreed, false);
-    request->born_ns = request->wanted_ns = request->wanted_since_ns =
+    request->created_ns = request->waited_at_ns = request->waited_since_ns =
         rondel__coarse_now(context);
     request->number = 0;
     request->entry = entry;
     request->submitted_ns = rondel__tracing_clock(context);
     request->outcome = RONDEL_OK;
     request->fence = NULL;
-    request->errand.role = RONDEL_ROLE_COLLECTIVE;
+    request->local.role = RONDEL_ROLE_COLLECTIVE;
     request->payload.count = 0;
     request->payload.many = request->payload.ready = NULL;
     rondel__history_begin(&queue->history, request);
     return request;
 }
 
-void rondel__request_collect(rondel_request *request)
+void rondel__request_recycle(rondel_request *request)
 {
     if (request->released && request->called_back &&
         !rondel__request_pending(request))
@@ -47,15 +47,15 @@ void rondel__request_collect(rondel_request *request)
 
 static void describe_transfer(const rondel_request *request, rondel_label *room)
 {
-    const rondel_errand *errand = &request->errand;
+    const rondel_local_args *local = &request->local;
     char peer[24] = "any rank";
 
-    if (errand->peer != RONDEL_ANY_RANK)
+    if (local->peer != RONDEL_ANY_RANK)
         snprintf(peer, sizeof peer, "rank %d",
-                 request->queue->placement->world_rank[errand->peer]);
+                 request->queue->placement->world_rank[local->peer]);
     snprintf(room->text, sizeof room->text, "%s %s with tag %" PRId64,
-             errand->role == RONDEL_ROLE_SEND ? "send to" : "receive from",
-             peer, errand->tag);
+             local->role == RONDEL_ROLE_SEND ? "send to" : "receive from", peer,
+             local->tag);
 }
 
 const char *rondel__request_label(const rondel_request *request,
@@ -63,19 +63,19 @@ const char *rondel__request_label(const rondel_request *request,
 {
     if (rondel__entry_is_named(request->entry))
         return request->entry->key->text;
-    if (request->errand.role == RONDEL_ROLE_COLLECTIVE)
+    if (request->local.role == RONDEL_ROLE_COLLECTIVE)
         snprintf(room->text, sizeof room->text, "#%" PRIu64, request->number);
     else
         describe_transfer(request, room);
     return room->text;
 }
 
-void rondel__request_spoil(rondel_request *request, rondel_status status,
-                           const char *message)
+void rondel__request_set_error(rondel_request *request, rondel_status status,
+                               const char *message)
 {
     const char *group = request->queue->label;
     const char *quote = rondel__entry_is_named(request->entry) ? "\"" : "";
-    bool numbered = !*quote && request->errand.role == RONDEL_ROLE_COLLECTIVE;
+    bool numbered = !*quote && request->local.role == RONDEL_ROLE_COLLECTIVE;
     char text[RONDEL_MESSAGE_BYTES];
     rondel_label room;
 
@@ -105,8 +105,7 @@ static void log_failure(rondel_request *request)
 
     if (request->status >= RONDEL_OK ||
         (request->ended_with_group &&
-         (context->logged_end ||
-          request->errand.role == RONDEL_ROLE_RECEIVE)) ||
+         (context->logged_end || request->local.role == RONDEL_ROLE_RECEIVE)) ||
         context->logged_failures == MOST_LOGGED_FAILURES)
         return;
     context->logged_end |= request->ended_with_group;
@@ -145,14 +144,14 @@ void rondel__request_complete(rondel_request *request)
     if (request->logs_failure)
         log_failure(request);
     rondel__wake_for_completion(context, request);
-    rondel__request_collect(request);
+    rondel__request_recycle(request);
 }
 
 void rondel__request_end(rondel_request *request, rondel_status status,
                          const char *message)
 {
     if (status != RONDEL_OK)
-        rondel__request_spoil(request, status, message);
+        rondel__request_set_error(request, status, message);
     rondel__request_complete(request);
 }
 

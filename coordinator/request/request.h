@@ -8,7 +8,7 @@
 #include <stdatomic.h>
 
 /* How long a request counts as wanted after a wait or a test. */
-#define RONDEL_WANTED_NS RONDEL_SECOND
+#define RONDEL_STILL_WAITED_NS RONDEL_SECOND
 
 typedef struct rondel_context rondel_context;
 typedef struct rondel_queue rondel_queue;
@@ -39,7 +39,7 @@ struct rondel_request {
     atomic_bool agreed; /* or matched, which happens without the lock */
     /* On the watchdog's clock: its submission, and the last time that it
      * was waited for, which is RONDEL_NEVER meanwhile. */
-    uint64_t born_ns, wanted_ns, wanted_since_ns;
+    uint64_t created_ns, waited_at_ns, waited_since_ns;
     rondel_entry *entry;
     uint64_t number;       /* of an unnamed call, or of a send */
     uint64_t submitted_ns; /* 0 unless the timeline was recording */
@@ -47,7 +47,7 @@ struct rondel_request {
     size_t unfinished;     /* items; of a send or a receive, bytes */
     size_t unfenced;       /* items whose last kernel is not queued */
     void *fence;           /* once there are none */
-    rondel_errand errand;
+    rondel_local_args local;
     rondel_payload payload;
 };
 
@@ -86,7 +86,7 @@ static inline void rondel__request_own_items(rondel_request *request)
 
     for (size_t i = 0; i < request->payload.count; i++) {
         items[i].request = request;
-        items[i].head = (const void *)request->entry->signature;
+        items[i].header = (const void *)request->entry->signature;
         items[i].span.ready = request->payload.ready;
     }
 }
@@ -102,8 +102,8 @@ const char *rondel__request_label(const rondel_request *request,
 
 /* Record a failure, unless there is one already. It stays pending. The message
  * is given the request's name. */
-void rondel__request_spoil(rondel_request *request, rondel_status status,
-                           const char *message);
+void rondel__request_set_error(rondel_request *request, rondel_status status,
+                               const char *message);
 
 /* Let another call take the name of an agreed request. */
 void rondel__request_free_name(rondel_request *request);
@@ -118,7 +118,7 @@ void rondel__request_end(rondel_request *request, rondel_status status,
 void rondel__request_log_failure(rondel_request *request);
 
 /* Recycle the request, if neither the engine nor the application needs it. */
-void rondel__request_collect(rondel_request *request);
+void rondel__request_recycle(rondel_request *request);
 
 /* The status, with the message of a failure left for rondel_last_error(). */
 rondel_status rondel__request_result(rondel_request *request);

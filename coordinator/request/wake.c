@@ -7,18 +7,18 @@ void rondel__unlock_and_wake(rondel_context *context)
     unsigned sleepers = wake->to_wake;
 
     wake->to_wake = 0;
-    wake->rings++; /* a shutdown keeps the doorbells until this is undone */
+    wake->waking++; /* a shutdown keeps the doorbells until this is undone */
     pthread_mutex_unlock(&context->lock);
     if (sleepers & 1U << RONDEL_SLEEPER_CALLER)
         rondel__segment_wake(context->node, RONDEL_SLEEPER_CALLER);
     if (sleepers & 1U << RONDEL_SLEEPER_THREAD)
         rondel__segment_wake(context->node, RONDEL_SLEEPER_THREAD);
-    wake->rings--;
+    wake->waking--;
 }
 
 void rondel__wake_owner(rondel_context *context)
 {
-    rondel__wake(context, context->wake.driver == RONDEL_SLEEPER_CALLER
+    rondel__wake(context, context->wake.owner == RONDEL_SLEEPER_CALLER
                               ? RONDEL_SLEEPER_CALLER
                               : RONDEL_SLEEPER_THREAD);
 }
@@ -27,14 +27,14 @@ void rondel__wake_lazily(rondel_context *context, uint64_t now_ns)
 {
     rondel_wake_state *wake = &context->wake;
 
-    wake->watch_until_ns = now_ns + RONDEL_IDLE_NS;
-    if (!wake->on_watch || wake->driver == RONDEL_SLEEPER_CALLER)
+    wake->poll_until_ns = now_ns + RONDEL_IDLE_NS;
+    if (!wake->polling || wake->owner == RONDEL_SLEEPER_CALLER)
         rondel__wake_owner(context);
 }
 
 void rondel__wake_waiters(rondel_context *context)
 {
-    if (context->wake.followers > 0)
+    if (context->wake.waiters > 0)
         pthread_cond_broadcast(&context->wake.changed);
 }
 

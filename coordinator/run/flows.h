@@ -5,22 +5,22 @@
 #include "coordinator/run/fusion.h"
 
 /* It holds one batch's flows at a time. */
-typedef struct rondel_layout {
+typedef struct rondel_flow_table {
     int rank, size;
     rondel_flow *flows; /* [2][size]: the shares, and then the slices */
     rondel_span *spans; /* `room` for each flow */
     size_t room;
     rondel_batch *batch;
-} rondel_layout;
+} rondel_flow_table;
 
-/* Call rondel__layout_destroy() whatever it returns. */
-rondel_status rondel__layout_init(rondel_layout *layout, int rank, int size);
-void rondel__layout_destroy(rondel_layout *layout);
+/* Call rondel__flows_destroy() whatever it returns. */
+rondel_status rondel__flows_init(rondel_flow_table *table, int rank, int size);
+void rondel__flows_destroy(rondel_flow_table *table);
 
 /* Give the batch empty flows, to which up to `items` will be added. Its
  * `longest` is then that of the flows that this rank knows. */
-void rondel__layout_begin(rondel_layout *layout, rondel_batch *batch,
-                          size_t items);
-void rondel__layout_add(rondel_layout *layout, const rondel_item *item);
+void rondel__flows_begin(rondel_flow_table *table, rondel_batch *batch,
+                         size_t items);
+void rondel__flows_add(rondel_flow_table *table, const rondel_item *item);
 
 #endif

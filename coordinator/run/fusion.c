@@ -8,53 +8,53 @@
 /* How many other tensors a batch looks past. Keeps planning linear. */
 enum { MOST_SKIPPED = 256 };
 
-void rondel__planner_init(rondel_planner *planner, uint64_t fusion_bytes,
-                          int ranks)
+void rondel__fusion_init(rondel_fusion *fusion, uint64_t fusion_bytes,
+                         int ranks)
 {
-    STAILQ_INIT(&planner->queue);
-    planner->fusion_bytes = fusion_bytes;
-    planner->ranks = ranks;
-    planner->round = 0;
+    STAILQ_INIT(&fusion->queue);
+    fusion->fusion_bytes = fusion_bytes;
+    fusion->ranks = ranks;
+    fusion->cuts = 0;
 }
 
 static bool can_fuse(const rondel_item *first, const rondel_item *other)
 {
-    const rondel_head *a = first->head;
-    const rondel_head *b = other->head;
+    const rondel_header *a = first->header;
+    const rondel_header *b = other->header;
 
     /* Scales by their bits: the caller's floating-point mode must not count. */
     return memcmp(&first->arithmetic, &other->arithmetic,
                   sizeof first->arithmetic) == 0 &&
            first->uncounted == other->uncounted &&
-           memcmp(a, b, offsetof(rondel_head, count)) == 0;
+           memcmp(a, b, offsetof(rondel_header, count)) == 0;
 }
 
 void rondel__batch_of(rondel_batch *batch, const rondel_item *item)
 {
-    const rondel_head *head = item->head;
-    rondel_collective even = rondel__traits(head->kind)->even_form;
+    const rondel_header *header = item->header;
+    rondel_collective even = rondel__traits(header->kind)->even_form;
 
     *batch = (rondel_batch){
-        .collective = even ? even : head->kind,
-        .memory = head->memory,
+        .collective = even ? even : header->kind,
+        .memory = header->memory,
         .reduction = {.dtype = item->arithmetic.dtype,
                       .op = item->arithmetic.op,
                       .compression = item->arithmetic.compression,
-                      .prescale = head->prescale,
-                      .postscale = head->postscale,
+                      .prescale = header->prescale,
+                      .postscale = header->postscale,
                       .uncounted = item->uncounted},
-        .root = head->root,
+        .root = header->root,
         .spans = &item->span,
         .span_count = 1,
         .count = item->span.count};
 }
 
-static void take(rondel_planner *planner, rondel_item *item)
+static void take(rondel_fusion *fusion, rondel_item *item)
 {
-    rondel_batch *batch = &planner->batch;
+    rondel_batch *batch = &fusion->batch;
 
-    planner->spans[batch->span_count] = item->span;
-    planner->items[batch->span_count++] = item;
+    fusion->spans[batch->span_count] = item->span;
+    fusion->items[batch->span_count++] = item;
     batch->count += item->span.count;
     batch->lacks_inputs |= !item->span.input;
 }
@@ -66,43 +66,42 @@ static uint64_t weigh(const rondel_item *item, const rondel_traits *traits)
                                      : item->span.count;
 }
 
-rondel_batch *rondel__planner_next(rondel_planner *planner)
+rondel_batch *rondel__fusion_next(rondel_fusion *fusion)
 {
     struct rondel_items skipped = STAILQ_HEAD_INITIALIZER(skipped);
-    const rondel_item *first = STAILQ_FIRST(&planner->queue);
-    const rondel_traits *traits = rondel__traits(first->head->kind);
+    const rondel_item *first = STAILQ_FIRST(&fusion->queue);
+    const rondel_traits *traits = rondel__traits(first->header->kind);
     uint64_t limit =
-        planner->fusion_bytes / rondel__dtype_bytes(first->arithmetic.dtype);
+        fusion->fusion_bytes / rondel__dtype_bytes(first->arithmetic.dtype);
     size_t most = rondel__has_flows(traits)
-                      ? rondel__most_flow_items(planner->ranks)
+                      ? rondel__most_flow_items(fusion->ranks)
                       : RONDEL_BATCH_SPANS;
-    rondel_batch *batch = &planner->batch;
+    rondel_batch *batch = &fusion->batch;
     uint64_t weight = 0;
     int skips = 0;
     rondel_item *item;
 
     rondel__batch_of(batch, first);
-    batch->spans = planner->spans;
+    batch->spans = fusion->spans;
     batch->span_count = batch->count = 0;
-    while ((item = STAILQ_FIRST(&planner->queue)) &&
-           item->round == first->round && skips < MOST_SKIPPED &&
-           batch->span_count < most) {
+    while ((item = STAILQ_FIRST(&fusion->queue)) && item->cuts == first->cuts &&
+           skips < MOST_SKIPPED && batch->span_count < most) {
         bool fuses = item == first || can_fuse(first, item);
 
         weight += fuses ? weigh(item, traits) : 0;
         if (item != first && fuses && weight > limit)
             break;
-        STAILQ_REMOVE_HEAD(&planner->queue, link);
+        STAILQ_REMOVE_HEAD(&fusion->queue, link);
         if (fuses) {
-            take(planner, item);
+            take(fusion, item);
         } else {
             STAILQ_INSERT_TAIL(&skipped, item, link);
             skips++;
         }
     }
     if (skips > 0) { /* they keep their places at the front */
-        STAILQ_CONCAT(&skipped, &planner->queue);
-        STAILQ_CONCAT(&planner->queue, &skipped);
+        STAILQ_CONCAT(&skipped, &fusion->queue);
+        STAILQ_CONCAT(&fusion->queue, &skipped);
     }
     return batch;
 }

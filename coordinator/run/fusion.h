@@ -13,51 +13,50 @@ static inline size_t rondel__most_flow_items(int ranks)
     return ranks < RONDEL_BATCH_SPANS ? RONDEL_BATCH_SPANS / (size_t)ranks : 1;
 }
 
-typedef struct rondel_planner {
+typedef struct rondel_fusion {
     struct rondel_items queue;
     uint64_t fusion_bytes;
     int ranks;
-    uint32_t round;
+    uint32_t cuts;
 
     /* The latest batch, not yet laid out in flows, and the item behind each of
      * its spans. */
     rondel_batch batch;
     rondel_span spans[RONDEL_BATCH_SPANS];
     rondel_item *items[RONDEL_BATCH_SPANS];
-} rondel_planner;
+} rondel_fusion;
 
-void rondel__planner_init(rondel_planner *planner, uint64_t fusion_bytes,
-                          int ranks);
+void rondel__fusion_init(rondel_fusion *fusion, uint64_t fusion_bytes,
+                         int ranks);
 
-static inline void rondel__planner_add(rondel_planner *planner,
-                                       rondel_item *item)
+static inline void rondel__fusion_add(rondel_fusion *fusion, rondel_item *item)
 {
-    item->round = planner->round;
-    STAILQ_INSERT_TAIL(&planner->queue, item, link);
+    item->cuts = fusion->cuts;
+    STAILQ_INSERT_TAIL(&fusion->queue, item, link);
 }
 
-static inline void rondel__planner_cut(rondel_planner *planner)
+static inline void rondel__fusion_cut(rondel_fusion *fusion)
 {
-    planner->round++;
+    fusion->cuts++;
 }
 
 /* Whether there is a batch to be had. */
-static inline bool rondel__planner_ready(const rondel_planner *planner)
+static inline bool rondel__fusion_ready(const rondel_fusion *fusion)
 {
-    const rondel_item *first = STAILQ_FIRST(&planner->queue);
+    const rondel_item *first = STAILQ_FIRST(&fusion->queue);
 
-    return first && first->round != planner->round;
+    return first && first->cuts != fusion->cuts;
 }
 
-static inline bool rondel__planner_awaits_cut(const rondel_planner *planner)
+static inline bool rondel__fusion_awaits_cut(const rondel_fusion *fusion)
 {
-    return !STAILQ_EMPTY(&planner->queue) && !rondel__planner_ready(planner);
+    return !STAILQ_EMPTY(&fusion->queue) && !rondel__fusion_ready(fusion);
 }
 
 /* The batch that an item would be alone. */
 void rondel__batch_of(rondel_batch *batch, const rondel_item *item);
 
 /* Form the next batch, in place of the last. The planner must be ready. */
-rondel_batch *rondel__planner_next(rondel_planner *planner);
+rondel_batch *rondel__fusion_next(rondel_fusion *fusion);
 
 #endif

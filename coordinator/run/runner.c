@@ -43,15 +43,15 @@ rondel_status rondel__runner_open(rondel_runner *runner, rondel_queue *queue,
 {
     const rondel_placement *placement = queue->placement;
     rondel_status status =
-        rondel__layout_init(&runner->layout, placement->rank, placement->size);
+        rondel__flows_init(&runner->table, placement->rank, placement->size);
 
     runner->queue = queue;
     runner->backend_ctx = backend_ctx;
-    rondel__planner_init(&runner->planner, backend_ctx->settings->fusion_bytes,
-                         placement->size);
+    rondel__fusion_init(&runner->fusion, backend_ctx->settings->fusion_bytes,
+                        placement->size);
     if (status == RONDEL_OK)
-        status = rondel__census_init(&runner->census, placement,
-                                     &runner->planner, &runner->layout);
+        status = rondel__size_exchange_init(&runner->size_exchange, placement,
+                                            &runner->fusion, &runner->table);
     return status == RONDEL_OK ? open_paths(runner, world_cuda) : status;
 }
 
@@ -66,8 +66,8 @@ void rondel__runner_close(rondel_runner *runner)
     free(runner->trailers);
     if (runner->host.backend)
         runner->host.backend->close(runner->host.self);
-    rondel__census_destroy(&runner->census);
-    rondel__layout_destroy(&runner->layout);
+    rondel__size_exchange_destroy(&runner->size_exchange);
+    rondel__flows_destroy(&runner->table);
 }
 
 void rondel__runner_add(rondel_runner *runner, rondel_request *request,
@@ -79,7 +79,7 @@ void rondel__runner_add(rondel_runner *runner, rondel_request *request,
     request->unfinished = request->unfenced = payload->count;
     for (size_t i = 0; i < payload->count; i++) {
         items[i].uncounted = items[i].arithmetic.by_active ? absent : 0;
-        rondel__planner_add(&runner->planner, &items[i]);
+        rondel__fusion_add(&runner->fusion, &items[i]);
     }
     if (payload->count == 0)
         rondel__request_complete(request);
@@ -119,34 +119,34 @@ static void record_run(const rondel_runner *runner, const rondel_run *run)
 
 /* ---- Calls that ride with their negotiation ---- */
 
-bool rondel__runner_offer(rondel_runner *runner, rondel_request *request,
-                          rondel_channel *channel)
+bool rondel__runner_pack_eager(rondel_runner *runner, rondel_request *request,
+                               rondel_channel *channel)
 {
     const rondel_backend_context *backend_ctx = runner->backend_ctx;
     rondel_kernel *kernel = &runner->offer_kernel;
     char *parcel;
 
-    if (!channel->ops->attach || request->payload.count != 1)
+    if (!channel->ops->reserve_eager || request->payload.count != 1)
         return false;
     rondel__batch_of(&runner->offer, rondel__payload_items(&request->payload));
     if (!rondel__oneshot_prepare(kernel, backend_ctx->isa, &runner->offer,
                                  backend_ctx->placement->size))
         return false;
-    parcel =
-        channel->ops->attach(channel, runner->offer.count * kernel->wire_bytes);
+    parcel = channel->ops->reserve_eager(channel, runner->offer.count *
+                                                      kernel->wire_bytes);
     if (parcel)
         rondel__oneshot_pack(kernel, &runner->offer, parcel);
     return parcel != NULL;
 }
 
-void rondel__runner_accept(rondel_runner *runner, rondel_request *request,
-                           const void **parcels)
+void rondel__runner_reduce_eager(rondel_runner *runner, rondel_request *request,
+                                 const void **eager_payloads)
 {
     rondel_item *item = rondel__payload_items(&request->payload);
     rondel_run run = begin_run(runner, &runner->offer, &item);
 
-    rondel__oneshot_reduce(&runner->offer_kernel, &runner->offer, parcels,
-                           runner->queue->placement->rank);
+    rondel__oneshot_reduce(&runner->offer_kernel, &runner->offer,
+                           eager_payloads, runner->queue->placement->rank);
     if (run.begin_ns)
         record_run(runner, &run);
     rondel__count_batch(&request->context->counters, bytes_of(&runner->offer));
@@ -157,16 +157,16 @@ void rondel__runner_accept(rondel_runner *runner, rondel_request *request,
 
 static const rondel_batch *lay_out(rondel_runner *runner, rondel_batch *batch)
 {
-    rondel_item *const *items = runner->planner.items;
-    const rondel_traits *traits = rondel__traits(items[0]->head->kind);
+    rondel_item *const *items = runner->fusion.items;
+    const rondel_traits *traits = rondel__traits(items[0]->header->kind);
 
     runner->ragged = rondel__is_ragged(traits);
     if (runner->ragged)
-        return rondel__census_begin(&runner->census);
+        return rondel__size_exchange_begin(&runner->size_exchange);
     if (rondel__has_flows(traits)) {
-        rondel__layout_begin(&runner->layout, batch, batch->span_count);
+        rondel__flows_begin(&runner->table, batch, batch->span_count);
         for (size_t i = 0; i < batch->span_count; i++)
-            rondel__layout_add(&runner->layout, items[i]);
+            rondel__flows_add(&runner->table, items[i]);
     }
     return batch;
 }
@@ -184,22 +184,22 @@ static void launch(rondel_runner *runner, const rondel_batch *batch)
 /* The GPU path uses the host's, which all ranks must do in one order. */
 static bool may_start(const rondel_runner *runner)
 {
-    const rondel_head *head;
+    const rondel_header *header;
 
-    if (runner->running || !rondel__planner_ready(&runner->planner))
+    if (runner->running || !rondel__fusion_ready(&runner->fusion))
         return false;
-    head = STAILQ_FIRST(&runner->planner.queue)->head;
+    header = STAILQ_FIRST(&runner->fusion.queue)->header;
     return runner->finished == runner->taken ||
-           (head->memory == RONDEL_CUDA &&
-            !rondel__is_ragged(rondel__traits(head->kind)));
+           (header->memory == RONDEL_CUDA &&
+            !rondel__is_ragged(rondel__traits(header->kind)));
 }
 
 static void start_batch(rondel_runner *runner)
 {
-    rondel_batch *batch = rondel__planner_next(&runner->planner);
+    rondel_batch *batch = rondel__fusion_next(&runner->fusion);
 
     runner->running = true;
-    runner->run = begin_run(runner, batch, runner->planner.items);
+    runner->run = begin_run(runner, batch, runner->fusion.items);
     launch(runner, lay_out(runner, batch));
 }
 
@@ -209,13 +209,14 @@ static void pass_verdicts(rondel_runner *runner)
     const rondel_run *run = &runner->run;
 
     for (size_t i = 0; runner->ragged && i < run->batch->span_count; i++) {
-        rondel_status verdict = rondel__census_verdict(&runner->census, i);
+        rondel_status verdict =
+            rondel__size_exchange_result(&runner->size_exchange, i);
 
         if (verdict == RONDEL_OK)
             continue;
         rondel__lock(runner->queue->context);
-        rondel__request_spoil(run->items[i]->request, verdict,
-                              rondel_last_error());
+        rondel__request_set_error(run->items[i]->request, verdict,
+                                  rondel_last_error());
         rondel__unlock(runner->queue->context);
     }
 }
@@ -224,7 +225,7 @@ static void end_item(rondel_request *request, rondel_status status,
                      const char *message)
 {
     if (status != RONDEL_OK)
-        rondel__request_spoil(request, status, message);
+        rondel__request_set_error(request, status, message);
     if (--request->unfinished == 0)
         rondel__request_complete(request);
 }
@@ -262,7 +263,8 @@ static rondel_progress step_host(rondel_runner *runner, rondel_status *status)
 
     if (progress != RONDEL_DONE)
         return progress;
-    next = runner->ragged ? rondel__census_next(&runner->census) : NULL;
+    next = runner->ragged ? rondel__size_exchange_next(&runner->size_exchange)
+                          : NULL;
     if (next) {
         launch(runner, next);
     } else {
@@ -281,7 +283,7 @@ static rondel_run *trailer_run(rondel_runner *runner, uint64_t number)
 
 static void hitch(rondel_runner *runner)
 {
-    rondel_trailer *trailer =
+    rondel_inflight_batch *trailer =
         &runner->trailers[runner->taken++ % RONDEL_GPU_DEPTH];
 
     pass_verdicts(runner);
@@ -365,18 +367,18 @@ static void drop_running(rondel_runner *runner, const rondel_notice *why,
         end_batch(runner, why->status, why->text);
 }
 
-void rondel__runner_drop(rondel_runner *runner, const rondel_notice *why,
-                         bool wait)
+void rondel__runner_fail_all(rondel_runner *runner, const rondel_notice *why,
+                             bool wait)
 {
     rondel_item *item;
 
     if (rondel__runner_moves_data(runner))
         drop_running(runner, why, wait);
-    if (STAILQ_EMPTY(&runner->planner.queue))
+    if (STAILQ_EMPTY(&runner->fusion.queue))
         return;
     rondel__lock(runner->queue->context);
-    while ((item = STAILQ_FIRST(&runner->planner.queue))) {
-        STAILQ_REMOVE_HEAD(&runner->planner.queue, link);
+    while ((item = STAILQ_FIRST(&runner->fusion.queue))) {
+        STAILQ_REMOVE_HEAD(&runner->fusion.queue, link);
         end_item(item->request, why->status, why->text);
     }
     rondel__unlock(runner->queue->context);

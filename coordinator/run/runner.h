@@ -17,11 +17,11 @@ typedef struct rondel_run {
 } rondel_run;
 
 /* A batch that the GPU path has taken, which frees the planner for the next. */
-typedef struct rondel_trailer {
+typedef struct rondel_inflight_batch {
     rondel_run run;
     rondel_batch batch; /* without its spans and flows */
     rondel_item *items[RONDEL_BATCH_SPANS];
-} rondel_trailer;
+} rondel_inflight_batch;
 
 typedef struct rondel_runner {
     rondel_queue *queue;
@@ -38,14 +38,15 @@ typedef struct rondel_runner {
 
     /* Counts of trailers. Host batches wait until all have finished. */
     uint64_t taken, fenced, finished;
-    rondel_trailer *trailers; /* [RONDEL_GPU_DEPTH], which they take in turn */
+    rondel_inflight_batch
+        *trailers; /* [RONDEL_GPU_DEPTH], which they take in turn */
 
     rondel_batch offer; /* the latest */
     rondel_kernel offer_kernel;
 
-    rondel_layout layout;
-    rondel_census census;
-    rondel_planner planner;
+    rondel_flow_table table;
+    rondel_size_exchange size_exchange;
+    rondel_fusion fusion;
 } rondel_runner;
 
 size_t rondel__runner_shared_bytes(const rondel_backend_context *backend_ctx);
@@ -64,12 +65,12 @@ void rondel__runner_add(rondel_runner *runner, rondel_request *request,
 
 /* If the request is small enough, pack it into a parcel for the channel. It
  * must be this rank's only call in flight. */
-bool rondel__runner_offer(rondel_runner *runner, rondel_request *request,
-                          rondel_channel *channel);
+bool rondel__runner_pack_eager(rondel_runner *runner, rondel_request *request,
+                               rondel_channel *channel);
 
 /* It was agreed, and every rank offered it: complete it from their parcels. */
-void rondel__runner_accept(rondel_runner *runner, rondel_request *request,
-                           const void **parcels);
+void rondel__runner_reduce_eager(rondel_runner *runner, rondel_request *request,
+                                 const void **eager_payloads);
 
 /* Gives DONE if no batch is ready. After BROKEN, which sets *status and the
  * thread's message, the batch stays until it is dropped. */
@@ -78,8 +79,8 @@ rondel_progress rondel__runner_step(rondel_runner *runner,
 
 /* Fail the running batches and all that wait. While kernels may still touch
  * their tensors it either waits, or leaves them for the next call. */
-void rondel__runner_drop(rondel_runner *runner, const rondel_notice *why,
-                         bool wait);
+void rondel__runner_fail_all(rondel_runner *runner, const rondel_notice *why,
+                             bool wait);
 
 static inline bool rondel__runner_moves_data(const rondel_runner *runner)
 {
@@ -89,7 +90,7 @@ static inline bool rondel__runner_moves_data(const rondel_runner *runner)
 static inline bool rondel__runner_has_work(const rondel_runner *runner)
 {
     return rondel__runner_moves_data(runner) ||
-           !STAILQ_EMPTY(&runner->planner.queue);
+           !STAILQ_EMPTY(&runner->fusion.queue);
 }
 
 #endif

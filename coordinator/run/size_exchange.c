@@ -10,34 +10,34 @@
 static const rondel_reduction greatest = {
     .dtype = RONDEL_INT64, .op = RONDEL_MAX, .prescale = 1, .postscale = 1};
 
-rondel_status rondel__census_init(rondel_census *census,
-                                  const rondel_placement *placement,
-                                  rondel_planner *planner,
-                                  rondel_layout *layout)
+rondel_status rondel__size_exchange_init(rondel_size_exchange *size_exchange,
+                                         const rondel_placement *placement,
+                                         rondel_fusion *fusion,
+                                         rondel_flow_table *table)
 {
     size_t items = rondel__most_flow_items(placement->size);
-    size_t table = items * (size_t)placement->size;
+    size_t cells = items * (size_t)placement->size;
 
-    *census = (rondel_census){
+    *size_exchange = (rondel_size_exchange){
         .placement = placement,
-        .planner = planner,
-        .layout = layout,
-        .sent = malloc((2 * table + items + 1) * sizeof(int64_t))};
-    if (!census->sent)
+        .fusion = fusion,
+        .table = table,
+        .sent = malloc((2 * cells + items + 1) * sizeof(int64_t))};
+    if (!size_exchange->sent)
         return rondel__no_memory("batches");
-    census->received = census->sent + table;
-    census->verdicts = census->received + table;
+    size_exchange->received = size_exchange->sent + cells;
+    size_exchange->verdicts = size_exchange->received + cells;
     return RONDEL_OK;
 }
 
-void rondel__census_destroy(rondel_census *census)
+void rondel__size_exchange_destroy(rondel_size_exchange *size_exchange)
 {
-    free(census->sent);
+    free(size_exchange->sent);
 }
 
-static size_t item_count(const rondel_census *census)
+static size_t item_count(const rondel_size_exchange *size_exchange)
 {
-    return census->planner->batch.span_count;
+    return size_exchange->fusion->batch.span_count;
 }
 
 /* ---- Verdicts: 0, or the greater the lower the rank that failed ---- */
@@ -46,19 +46,22 @@ static size_t item_count(const rondel_census *census)
 #define OVERLAPS ((rondel_status)INT8_MIN)
 #define UNUSABLE ((rondel_status)(INT8_MIN + 1))
 
-static int64_t verdict_of(const rondel_census *census, rondel_status status)
+static int64_t verdict_of(const rondel_size_exchange *size_exchange,
+                          rondel_status status)
 {
-    const rondel_placement *placement = census->placement;
+    const rondel_placement *placement = size_exchange->placement;
 
     if (status == RONDEL_OK)
         return 0;
     return (int64_t)(placement->size - placement->rank) * 256 - status;
 }
 
-rondel_status rondel__census_verdict(const rondel_census *census, size_t item)
+rondel_status
+rondel__size_exchange_result(const rondel_size_exchange *size_exchange,
+                             size_t item)
 {
-    const rondel_placement *placement = census->placement;
-    int64_t verdict = census->verdicts[item];
+    const rondel_placement *placement = size_exchange->placement;
+    int64_t verdict = size_exchange->verdicts[item];
     rondel_status status = (rondel_status)(-(verdict & 0xff));
     int rank;
 
@@ -81,24 +84,26 @@ rondel_status rondel__census_verdict(const rondel_census *census, size_t item)
 
 /* ---- The three batches, from the last to the first ---- */
 
-static void lay_out(rondel_census *census)
+static void lay_out(rondel_size_exchange *size_exchange)
 {
-    rondel_planner *planner = census->planner;
+    rondel_fusion *fusion = size_exchange->fusion;
 
-    rondel__layout_begin(census->layout, &planner->batch, item_count(census));
-    for (size_t i = 0; i < item_count(census); i++)
-        if (census->verdicts[i] == 0)
-            rondel__layout_add(census->layout, planner->items[i]);
+    rondel__flows_begin(size_exchange->table, &fusion->batch,
+                        item_count(size_exchange));
+    for (size_t i = 0; i < item_count(size_exchange); i++)
+        if (size_exchange->verdicts[i] == 0)
+            rondel__flows_add(size_exchange->table, fusion->items[i]);
 }
 
-static const rondel_batch *move_data(rondel_census *census)
+static const rondel_batch *move_data(rondel_size_exchange *size_exchange)
 {
-    rondel_batch *batch = &census->planner->batch;
+    rondel_batch *batch = &size_exchange->fusion->batch;
 
-    census->next = NULL;
-    lay_out(census);
+    size_exchange->next = NULL;
+    lay_out(size_exchange);
     if (batch->shares)
-        batch->longest = (uint64_t)census->verdicts[item_count(census)];
+        batch->longest =
+            (uint64_t)size_exchange->verdicts[item_count(size_exchange)];
     return batch->longest > 0 ? batch : NULL;
 }
 
@@ -106,11 +111,11 @@ static const rondel_batch *move_data(rondel_census *census)
 static bool describe(const rondel_item *item, int ranks, int64_t *shape,
                      rondel_output *output)
 {
-    const rondel_member *member = rondel__item_member(item);
+    const rondel_tensor_desc *desc = rondel__item_desc(item);
     bool overflow = false;
     ptrdiff_t bytes;
 
-    memcpy(shape, rondel__member_shape(member), member->ndim * sizeof *shape);
+    memcpy(shape, rondel__desc_shape(desc), desc->ndim * sizeof *shape);
     shape[0] = 0;
     for (int rank = 0; rank < ranks; rank++)
         overflow |=
@@ -120,8 +125,8 @@ static bool describe(const rondel_item *item, int ranks, int64_t *shape,
                               .index = item->index,
                               .bytes = (size_t)bytes,
                               .shape = shape,
-                              .ndim = member->ndim > 0 ? member->ndim : 1,
-                              .dtype = member->dtype,
+                              .ndim = desc->ndim > 0 ? desc->ndim : 1,
+                              .dtype = desc->dtype,
                               .splits = item->received};
     return !overflow;
 }
@@ -137,7 +142,7 @@ static bool overlaps(const rondel_item *item, int rank, size_t bytes)
     return rondel__uses_overlap(
                (rondel_use){input, input + item->span.count, false},
                (rondel_use){output, output + bytes, true}) &&
-           (input != own || rondel__traits(item->head->kind)->divides);
+           (input != own || rondel__traits(item->header->kind)->divides);
 }
 
 static rondel_status admit(const rondel_item *item, size_t bytes)
@@ -175,35 +180,37 @@ static rondel_status allocate(rondel_item *item,
                : admit(item, output.bytes);
 }
 
-static const rondel_batch *agree(rondel_census *census)
+static const rondel_batch *agree(rondel_size_exchange *size_exchange)
 {
-    rondel_planner *planner = census->planner;
-    size_t count = item_count(census);
+    rondel_fusion *fusion = size_exchange->fusion;
+    size_t count = item_count(size_exchange);
 
     for (size_t i = 0; i < count; i++)
-        census->verdicts[i] =
-            verdict_of(census, allocate(planner->items[i], census->placement));
-    lay_out(census);
-    census->verdicts[count] = (int64_t)planner->batch.longest;
+        size_exchange->verdicts[i] =
+            verdict_of(size_exchange,
+                       allocate(fusion->items[i], size_exchange->placement));
+    lay_out(size_exchange);
+    size_exchange->verdicts[count] = (int64_t)fusion->batch.longest;
 
-    census->span =
-        (rondel_span){census->verdicts, census->verdicts, count + 1, NULL};
-    census->batch = (rondel_batch){.collective = RONDEL_ALLREDUCE,
-                                   .reduction = greatest,
-                                   .spans = &census->span,
-                                   .span_count = 1,
-                                   .count = count + 1};
-    census->next = move_data;
-    return &census->batch;
+    size_exchange->span = (rondel_span){
+        size_exchange->verdicts, size_exchange->verdicts, count + 1, NULL};
+    size_exchange->batch = (rondel_batch){.collective = RONDEL_ALLREDUCE,
+                                          .reduction = greatest,
+                                          .spans = &size_exchange->span,
+                                          .span_count = 1,
+                                          .count = count + 1};
+    size_exchange->next = move_data;
+    return &size_exchange->batch;
 }
 
 /* Add an item that moves the other's numbers of rows, a row for each. */
-static void count_rows(rondel_census *census, size_t index, bool divides)
+static void count_rows(rondel_size_exchange *size_exchange, size_t index,
+                       bool divides)
 {
-    size_t ranks = (size_t)census->placement->size;
-    rondel_item *item = census->planner->items[index];
-    int64_t *sent = census->sent + index * ranks;
-    int64_t *received = census->received + index * ranks;
+    size_t ranks = (size_t)size_exchange->placement->size;
+    rondel_item *item = size_exchange->fusion->items[index];
+    int64_t *sent = size_exchange->sent + index * ranks;
+    int64_t *received = size_exchange->received + index * ranks;
     rondel_item counter = {
         .span = {.input = item->sent ? item->sent : sent, .output = received},
         .arithmetic.dtype = RONDEL_UINT8,
@@ -213,24 +220,27 @@ static void count_rows(rondel_census *census, size_t index, bool divides)
     for (size_t i = 0; i < counter.rows; i++)
         sent[i] = (int64_t)(item->rows / counter.rows);
     item->received = received;
-    rondel__layout_add(census->layout, &counter);
+    rondel__flows_add(size_exchange->table, &counter);
 }
 
-const rondel_batch *rondel__census_begin(rondel_census *census)
+const rondel_batch *
+rondel__size_exchange_begin(rondel_size_exchange *size_exchange)
 {
-    bool divides = census->planner->batch.collective == RONDEL_ALLTOALL;
+    bool divides = size_exchange->fusion->batch.collective == RONDEL_ALLTOALL;
 
-    census->batch = (rondel_batch){.collective = divides ? RONDEL_ALLTOALL
-                                                         : RONDEL_ALLGATHER,
-                                   .reduction = rondel__no_reduction()};
-    rondel__layout_begin(census->layout, &census->batch, item_count(census));
-    for (size_t i = 0; i < item_count(census); i++)
-        count_rows(census, i, divides);
-    census->next = agree;
-    return &census->batch;
+    size_exchange->batch = (rondel_batch){
+        .collective = divides ? RONDEL_ALLTOALL : RONDEL_ALLGATHER,
+        .reduction = rondel__no_reduction()};
+    rondel__flows_begin(size_exchange->table, &size_exchange->batch,
+                        item_count(size_exchange));
+    for (size_t i = 0; i < item_count(size_exchange); i++)
+        count_rows(size_exchange, i, divides);
+    size_exchange->next = agree;
+    return &size_exchange->batch;
 }
 
-const rondel_batch *rondel__census_next(rondel_census *census)
+const rondel_batch *
+rondel__size_exchange_next(rondel_size_exchange *size_exchange)
 {
-    return census->next ? census->next(census) : NULL;
+    return size_exchange->next ? size_exchange->next(size_exchange) : NULL;
 }

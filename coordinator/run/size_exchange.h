@@ -11,31 +11,35 @@
 #include "coordinator/run/flows.h"
 #include "core/mpi/placement.h"
 
-typedef struct rondel_census {
+typedef struct rondel_size_exchange {
     const rondel_placement *placement;
-    rondel_planner *planner; /* whose latest batch it is about */
-    rondel_layout *layout;
+    rondel_fusion *fusion; /* whose latest batch it is about */
+    rondel_flow_table *table;
 
-    const rondel_batch *(*next)(struct rondel_census *census);
+    const rondel_batch *(*next)(struct rondel_size_exchange *size_exchange);
     rondel_batch batch; /* each of the first two */
     rondel_span span;
     int64_t *sent, *received; /* [items][size] rows */
     int64_t *verdicts;        /* [items], and then the longest flow */
-} rondel_census;
+} rondel_size_exchange;
 
-/* Call rondel__census_destroy() whatever it returns. */
-rondel_status rondel__census_init(rondel_census *census,
-                                  const rondel_placement *placement,
-                                  rondel_planner *planner,
-                                  rondel_layout *layout);
-void rondel__census_destroy(rondel_census *census);
+/* Call rondel__size_exchange_destroy() whatever it returns. */
+rondel_status rondel__size_exchange_init(rondel_size_exchange *size_exchange,
+                                         const rondel_placement *placement,
+                                         rondel_fusion *fusion,
+                                         rondel_flow_table *table);
+void rondel__size_exchange_destroy(rondel_size_exchange *size_exchange);
 
 /* The first batch to run, and once that is done the next, until NULL. The
  * application's allocators are called on the way, so hold no lock. */
-const rondel_batch *rondel__census_begin(rondel_census *census);
-const rondel_batch *rondel__census_next(rondel_census *census);
+const rondel_batch *
+rondel__size_exchange_begin(rondel_size_exchange *size_exchange);
+const rondel_batch *
+rondel__size_exchange_next(rondel_size_exchange *size_exchange);
 
 /* After that, how an item has fared. A failure sets the thread's message. */
-rondel_status rondel__census_verdict(const rondel_census *census, size_t item);
+rondel_status
+rondel__size_exchange_result(const rondel_size_exchange *size_exchange,
+                             size_t item);
 
 #endif

@@ -28,7 +28,7 @@ static uint64_t time_since(const rondel_context *context, uint64_t then_ns)
 
 static bool awaits_all(const rondel_request *request)
 {
-    return !request->agreed && request->errand.role == RONDEL_ROLE_COLLECTIVE;
+    return !request->agreed && request->local.role == RONDEL_ROLE_COLLECTIVE;
 }
 
 /* A receive may stand ready for hours, and a join lasts as long as the others
@@ -37,18 +37,19 @@ static wait wait_of(const rondel_request *request)
 {
     const rondel_context *context = request->context;
     const rondel_group *group = rondel__group_of(request->queue);
-    bool receives = request->errand.role == RONDEL_ROLE_RECEIVE;
+    bool receives = request->local.role == RONDEL_ROLE_RECEIVE;
     wait found = {RONDEL_WAIT_MATCH, .group = group, .request = request};
-    uint64_t since_ns = request->born_ns;
+    uint64_t since_ns = request->created_ns;
 
     if (request->agreed) {
         found.kind = RONDEL_WAIT_DATA;
         since_ns = rondel__max(since_ns, group->moved_ns);
     } else if (receives && !request->callback &&
-               time_since(context, request->wanted_ns) > RONDEL_WANTED_NS) {
+               time_since(context, request->waited_at_ns) >
+                   RONDEL_STILL_WAITED_NS) {
         found.kind = RONDEL_WAIT_NONE;
     } else if (receives && !request->callback) {
-        since_ns = rondel__max(request->wanted_since_ns, context->completed_ns);
+        since_ns = rondel__max(request->waited_since_ns, context->completed_ns);
     } else if (receives || group->queue.joined) {
         since_ns = rondel__max(since_ns, context->completed_ns);
     } else if (awaits_all(request) && !request->reported) {
@@ -71,7 +72,7 @@ static void find_among_calls(const rondel_group *group, wait *longest)
     for (const rondel_request *at = TAILQ_FIRST(&group->queue.history.pending);
          at; at = TAILQ_NEXT(at, pending)) {
         if (longest->kind != RONDEL_WAIT_NONE &&
-            time_since(group->queue.context, at->born_ns) <=
+            time_since(group->queue.context, at->created_ns) <=
                 rondel__max(longest->age_ns, MOMENT_NS))
             break;
         keep_longer(longest, wait_of(at));
@@ -81,10 +82,10 @@ static void find_among_calls(const rondel_group *group, wait *longest)
 /* Time in which this rank's own driver was away is not held against peers. */
 static wait wait_for_end(const rondel_group *group)
 {
-    uint64_t driven_ns = group->queue.context->driven_ns;
+    uint64_t stepped_ns = group->queue.context->stepped_ns;
 
     return (wait){RONDEL_WAIT_END,
-                  driven_ns - rondel__min(group->moved_ns, driven_ns),
+                  stepped_ns - rondel__min(group->moved_ns, stepped_ns),
                   .group = group};
 }
 
@@ -102,14 +103,14 @@ static wait find_longest(const rondel_context *context)
 
     for (const rondel_group *at = rondel__group_of(context->queues); at;
          at = rondel__group_next(at)) {
-        if (at->condemned)
+        if (at->aborting)
             continue;
         if (rondel__group_is_closing(at))
             keep_longer(&ending, wait_for_end(at));
         else if (at->queue.leaving) /* and the driver is away */
             keep_longer(&longest,
                         (wait){RONDEL_WAIT_DATA,
-                               time_since(context, context->driven_ns),
+                               time_since(context, context->stepped_ns),
                                .group = at});
         else
             find_among_calls(at, &longest);
@@ -117,7 +118,8 @@ static wait find_longest(const rondel_context *context)
     for (const rondel_pending_group *at = LIST_FIRST(&context->pending_groups);
          at; at = LIST_NEXT(at, link))
         keep_longer(&longest,
-                    (wait){RONDEL_WAIT_MATCH, time_since(context, at->born_ns),
+                    (wait){RONDEL_WAIT_MATCH,
+                           time_since(context, at->created_ns),
                            rondel__group_of(at->queue), .founder = at});
     if (ending.age_ns >= limit_of(context, RONDEL_WAIT_END))
         return ending;
@@ -132,8 +134,8 @@ static uint64_t key_of(const rondel_request *request)
 {
     const rondel_key *name = request->entry->key;
 
-    if (request->errand.role != RONDEL_ROLE_COLLECTIVE)
-        return rondel__hash(1, &request->errand.tag, sizeof(int64_t));
+    if (request->local.role != RONDEL_ROLE_COLLECTIVE)
+        return rondel__hash(1, &request->local.tag, sizeof(int64_t));
     return name->size > 0 ? rondel__hash(0, name->text, name->size)
                           : request->number + 1;
 }
@@ -166,7 +168,7 @@ static void say_request(rondel_text *out, const rondel_request *request)
         say_name(out, name);
     else
         rondel__append(out, "%s %s",
-                       request->errand.role ? "the" : "unnamed call",
+                       request->local.role ? "the" : "unnamed call",
                        rondel__request_label(request, &room));
 }
 
@@ -204,15 +206,14 @@ static void add_later_calls(rondel_longest_wait *subject, wait first)
 static void mark_needed(wait subject, rondel_rank_status *ranks)
 {
     const rondel_placement *members = subject.group->queue.placement;
-    const rondel_errand *errand =
-        subject.request && subject.request->errand.role
-            ? &subject.request->errand
-            : NULL;
+    const rondel_local_args *local =
+        subject.request && subject.request->local.role ? &subject.request->local
+                                                       : NULL;
 
     for (int rank = 0; rank < members->size; rank++)
         ranks[members->world_rank[rank]].needed =
-            !errand || errand->peer == rank ||
-            (errand->peer == RONDEL_ANY_RANK && rank != members->rank);
+            !local || local->peer == rank ||
+            (local->peer == RONDEL_ANY_RANK && rank != members->rank);
 }
 
 static bool is_busy(const rondel_context *context)
@@ -249,7 +250,8 @@ void rondel__waits_survey(const rondel_context *context,
 {
     wait longest = find_longest(context);
 
-    activity->no_progress = time_since(context, context->driven_ns) > MOMENT_NS;
+    activity->no_progress =
+        time_since(context, context->stepped_ns) > MOMENT_NS;
     activity->draining = is_busy(context);
     if (longest.kind == RONDEL_WAIT_NONE)
         return;

@@ -79,8 +79,8 @@ static void condemn(void *arg, int caller, const rondel_abort_order *verdict)
     rondel_watchdog *self = arg;
 
     rondel__lock(self->context);
-    rondel__groups_condemn(self->groups, verdict->group, caller, verdict->text,
-                           verdict->peer_lost);
+    rondel__groups_abort(self->groups, verdict->group, caller, verdict->text,
+                         verdict->peer_lost);
     rondel__unlock(self->context);
 }
 

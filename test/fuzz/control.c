@@ -14,20 +14,20 @@ static struct {
 /* A joined rank has only the signature to go by. */
 static void stand_in(const rondel_entry *entry, int ranks)
 {
-    const rondel_head *head = (const void *)entry->signature;
-    const rondel_member *member = (const void *)(head + 1);
+    const rondel_header *header = (const void *)entry->signature;
+    const rondel_tensor_desc *desc = (const void *)(header + 1);
     const char *end = entry->signature + entry->size;
 
-    REQUIRE(head->root >= 0 && head->root < ranks);
-    for (uint64_t i = 0; i < head->count; i++) {
+    REQUIRE(header->root >= 0 && header->root < ranks);
+    for (uint64_t i = 0; i < header->count; i++) {
         rondel_item item;
 
-        REQUIRE((const char *)(member + 1) <= end);
-        REQUIRE((const char *)rondel__member_next(member) <= end);
-        rondel__item_init(&item, head, member, 0);
+        REQUIRE((const char *)(desc + 1) <= end);
+        REQUIRE((const char *)rondel__desc_next(desc) <= end);
+        rondel__item_init(&item, header, desc, 0);
         REQUIRE(item.span.count <= INT64_MAX);
         REQUIRE(rondel_op_name(item.arithmetic.op));
-        member = rondel__member_next(member);
+        desc = rondel__desc_next(desc);
         reached.stood_in = true;
     }
 }
@@ -71,7 +71,7 @@ static void deliver(rondel_negotiator *negotiator, int from, rondel_bytes piece)
     piece.data = memcpy(copy, piece.data, piece.size);
     if (tree->replicated && from != ACT_PARENT) {
         rondel__negotiator_feed(negotiator, from % tree->branch_count, piece);
-        rondel__negotiator_read_round(negotiator);
+        rondel__negotiator_read_all(negotiator);
     } else if (from == ACT_PARENT && tree->parent >= 0) {
         REQUIRE(
             rondel__negotiator_receive(negotiator, RONDEL_FROM_PARENT, piece));
@@ -97,7 +97,7 @@ static void act_alone(stage *self, rondel_negotiator *negotiator,
     } else if (act[0] == ACT_LEAVE) {
         rondel__negotiator_leave(negotiator, &goodbye);
     } else if (act[0] == ACT_FINISH && !*finished &&
-               negotiator->heard != RONDEL_RUNNING) {
+               negotiator->delivered != RONDEL_RUNNING) {
         rondel__negotiator_finish(negotiator);
         *finished = true;
     }
@@ -135,7 +135,7 @@ static void play_in_step(rondel_negotiator *negotiator, rondel_bytes acts)
             for (int i = 0; i < negotiator->tree->branch_count; i++)
                 rondel__negotiator_feed(negotiator, i,
                                         (rondel_bytes){piece + at, bytes});
-            rondel__negotiator_read_round(negotiator);
+            rondel__negotiator_read_all(negotiator);
         }
     }
 }

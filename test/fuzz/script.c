@@ -42,16 +42,16 @@ rondel_entry *stage_call(stage *self, unsigned number)
                        ? RONDEL_ANY_ROWS
                        : self->placement.size;
     struct {
-        rondel_head head;
+        rondel_header header;
         struct {
-            rondel_member member;
+            rondel_tensor_desc desc;
             int64_t shape[2];
         } tensors[2];
     } call = {{kind, RONDEL_SUM, .prescale = 1, .postscale = 1,
                .count = bare ? 0 : 2},
               {{{RONDEL_FLOAT32, 2, 0}, {rows, 3}},
                {{RONDEL_INT64, 2, 0}, {rows, number / 52}}}};
-    rondel_bytes signature = {&call, bare ? sizeof call.head : sizeof call};
+    rondel_bytes signature = {&call, bare ? sizeof call.header : sizeof call};
     rondel_refusal room;
     rondel_entry *entry;
 
@@ -66,19 +66,20 @@ rondel_entry *stage_call(stage *self, unsigned number)
 
 /* Between the first of the voters and the others. */
 static rondel_entry *dispute_of(stage *self, unsigned number,
-                                rondel_range voters)
+                                rondel_range positions)
 {
     rondel_entry *one = stage_call(self, number);
     rondel_entry *other = stage_call(self, number + 4);
-    rondel_dispute dispute = {0};
+    rondel_mismatch mismatch = {0};
     rondel_entry *entry;
 
-    rondel__dispute_add(&dispute, rondel__entry_signature(one),
-                        (rondel_range){voters.first, 1});
-    rondel__dispute_add(&dispute, rondel__entry_signature(other),
-                        (rondel_range){voters.first + 1, voters.count - 1});
-    entry = rondel__dispute_intern(&dispute, &self->registry,
-                                   rondel__entry_name(one));
+    rondel__mismatch_add(&mismatch, rondel__entry_signature(one),
+                         (rondel_range){positions.first, 1});
+    rondel__mismatch_add(
+        &mismatch, rondel__entry_signature(other),
+        (rondel_range){positions.first + 1, positions.count - 1});
+    entry = rondel__mismatch_intern(&mismatch, &self->registry,
+                                    rondel__entry_name(one));
     rondel__entry_unref(&self->registry, one);
     rondel__entry_unref(&self->registry, other);
     REQUIRE(entry);
@@ -89,7 +90,7 @@ static rondel_entry *dispute_of(stage *self, unsigned number,
 typedef struct peer {
     stage stage;
     rondel_encoder encoder;
-    rondel_range voters;
+    rondel_range positions;
     uint8_t act;
 } peer;
 
@@ -115,16 +116,17 @@ static void write_call(peer *from, unsigned number, uint64_t *random)
 {
     uint64_t whim = random_below(random, 16);
     rondel_arrival last = {
-        .rank = from->stage.placement.rank_at[from->voters.first],
+        .rank = from->stage.placement.rank_at[from->positions.first],
         .stamp = random_below(random, 3)};
     rondel_entry *entry =
-        whim < 4 && from->voters.count > 1
-            ? dispute_of(&from->stage, number, from->voters)
+        whim < 4 && from->positions.count > 1
+            ? dispute_of(&from->stage, number, from->positions)
             : stage_call(&from->stage, number + (whim == 4 ? 4 : 0));
 
     last.spread_ns = random_below(random, last.stamp + 1);
     if (whim == 0)
-        last.absent = (int)random_below(random, (uint64_t)from->voters.count);
+        last.absent =
+            (int)random_below(random, (uint64_t)from->positions.count);
     REQUIRE(!rondel__encoder_call(&from->encoder, entry, &last));
     rondel__entry_unref(&from->stage.registry, entry);
     if (from->act == ACT_PARENT)
@@ -147,10 +149,10 @@ static int open_peers(const stage *self, scene plan, peer *peers)
 
     for (int i = !tree->replicated; i < tree->branch_count; i++)
         peers[count++] =
-            (peer){.voters = tree->branches[i].voters, .act = (uint8_t)i};
+            (peer){.positions = tree->branches[i].positions, .act = (uint8_t)i};
     if (tree->parent >= 0)
         peers[count++] =
-            (peer){.voters = {0, self->placement.size}, .act = ACT_PARENT};
+            (peer){.positions = {0, self->placement.size}, .act = ACT_PARENT};
     for (peer *each = peers; each < peers + count; each++) {
         stage_open(&each->stage, plan);
         REQUIRE(!rondel__encoder_init(&each->encoder, &each->stage.registry,

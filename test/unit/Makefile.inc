@@ -1,11 +1,11 @@
-unit_tests = test/unit/fabric test/unit/interfaces test/unit/planner \
+unit_tests = test/unit/fabric test/unit/interfaces test/unit/fusion \
 	test/unit/protocol test/unit/settings test/unit/topology test/unit/watch
 check_PROGRAMS += $(unit_tests)
 TESTS += $(unit_tests)
 
 test_unit_fabric_LDADD = $(test_libs)
 test_unit_interfaces_LDADD = $(test_libs)
-test_unit_planner_LDADD = $(test_libs)
+test_unit_fusion_LDADD = $(test_libs)
 test_unit_protocol_SOURCES = test/unit/protocol.c \
 	test/unit/simulation.c test/unit/simulation.h
 test_unit_protocol_LDADD = $(test_libs)

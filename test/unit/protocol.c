@@ -187,7 +187,7 @@ static int every_other_differs(int rank, int step, int call)
     return step == 0 && call == 4 && rank % 2;
 }
 
-static outcome dispute(int (*dissent)(int, int, int), int nodes)
+static outcome mismatch(int (*dissent)(int, int, int), int nodes)
 {
     scenario plan = training(1024, nodes, 4096, 3);
 
@@ -204,7 +204,7 @@ static void a_dispute_names_the_odd_rank_out(void)
         "float32[15]";
 
     for (int nodes = 1; nodes <= 100; nodes *= 100) {
-        outcome result = dispute(one_differs, nodes);
+        outcome result = mismatch(one_differs, nodes);
 
         CHECK_STATUS(result.last_failure, RONDEL_ERR_MISMATCH);
         CHECK(strcmp(result.message, expected) == 0, "%s", result.message);
@@ -213,14 +213,14 @@ static void a_dispute_names_the_odd_rank_out(void)
 
 static void a_wide_dispute_stays_short(void)
 {
-    outcome result = dispute(all_differ, 1);
+    outcome result = mismatch(all_differ, 1);
 
     CHECK_CONTAINS(result.message, "rank 5 passed allreduce(sum) of "
                                    "float32[19]; 1018 more not listed");
-    result = dispute(every_other_differs, 1);
+    result = mismatch(every_other_differs, 1);
     CHECK_CONTAINS(result.message,
                    "ranks 1, 3, 5, 7, 9, 11, 13, 15 and 504 more passed");
-    result = dispute(all_differ_and_one_refuses, 30);
+    result = mismatch(all_differ_and_one_refuses, 30);
     CHECK_STATUS(result.last_failure, RONDEL_ERR_NOMEM);
     CHECK_CONTAINS(result.message, "rank 1000 refused the call: no room");
 }

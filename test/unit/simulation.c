@@ -17,7 +17,7 @@ enum { MOST_CALLS = 64, MOST_SWEEPS = 100000, FUSION_BYTES = 400 };
 
 typedef struct world world;
 
-typedef struct member {
+typedef struct desc {
     world *world;
     int rank;
     rondel_placement placement;
@@ -29,22 +29,22 @@ typedef struct member {
     uint64_t wire_bytes, messages;
 
     /* A step's calls are all made, and all decided, before the next. */
-    int step, made, heard, unnamed_made, unnamed_heard;
+    int step, made, delivered, unnamed_made, unnamed_heard;
     int order[MOST_CALLS];
     rondel_entry *calls[MOST_CALLS];
     bool has_made[MOST_CALLS];
     bool left, finished;
 
-    rondel_planner *planner;
+    rondel_fusion *fusion;
     rondel_item *items; /* one for each call of the run */
     uint64_t decision_digest, batch_digest;
     int decided, batches;
-} member;
+} desc;
 
 struct world {
     scenario plan;
     uint64_t random;
-    member *members;
+    desc *members;
     int calls;            /* in a step, its join included */
     int *makers;          /* ranks that have made each call of the run */
     int *latest;          /* the last rank to make it, or to join instead */
@@ -83,27 +83,27 @@ static bool is_join(const world *job, int call)
 }
 
 /* One rank makes every call, so that all are decided. Others may make none. */
-static bool skips(world *job, const member *self, int call)
+static bool skips(world *job, const desc *self, int call)
 {
     return job->plan.joining && !is_join(job, call) &&
            self->rank != self->step % job->plan.ranks &&
            !chance(job, self->rank % 3 * 45);
 }
 
-static rondel_entry *intern_call(member *self, int call)
+static rondel_entry *intern_call(desc *self, int call)
 {
     const world *job = self->world;
     int dissent = dissent_of(job, self->rank, self->step, call);
     struct {
-        rondel_head head;
-        rondel_member tensor;
+        rondel_header header;
+        rondel_tensor_desc tensor;
         int64_t extent;
     } sound = {{RONDEL_ALLREDUCE, RONDEL_SUM, .prescale = 1, .postscale = 1,
                 .count = 1},
                {dtype_of(call), 1, 0},
                elements_of(job, self->step, call) + dissent};
     struct {
-        rondel_head head;
+        rondel_header header;
         char text[8];
     } refusal = {{RONDEL_REFUSAL, .status = RONDEL_ERR_NOMEM}, "no room"};
     char name[32] = "";
@@ -118,7 +118,7 @@ static rondel_entry *intern_call(member *self, int call)
                     : (rondel_bytes){&sound, sizeof sound});
 }
 
-static void note_arrival(member *self, int call)
+static void note_arrival(desc *self, int call)
 {
     const world *job = self->world;
     int first = self->step * job->calls;
@@ -133,7 +133,7 @@ static void note_arrival(member *self, int call)
     }
 }
 
-static void make_call(member *self)
+static void make_call(desc *self)
 {
     world *job = self->world;
     int call;
@@ -153,7 +153,7 @@ static void make_call(member *self)
                               job->plan.orderly ? 0 : ++job->now);
 }
 
-static void quit(member *self)
+static void quit(desc *self)
 {
     const scenario *plan = &self->world->plan;
     rondel_notice notice = {RONDEL_ERR_SHUTDOWN, self->rank, false, "done"};
@@ -167,7 +167,7 @@ static void quit(member *self)
     }
 }
 
-static bool wants_to_quit(const member *self)
+static bool wants_to_quit(const desc *self)
 {
     const world *job = self->world;
 
@@ -176,9 +176,9 @@ static bool wants_to_quit(const member *self)
     return self->rank == job->quitter && self->decided >= job->plan.quit_after;
 }
 
-static void run_batch(member *self)
+static void run_batch(desc *self)
 {
-    const rondel_batch *batch = rondel__planner_next(self->planner);
+    const rondel_batch *batch = rondel__fusion_next(self->fusion);
 
     self->batches++;
     for (size_t i = 0; i < batch->span_count; i++)
@@ -187,19 +187,19 @@ static void run_batch(member *self)
             (const rondel_item *)batch->spans[i].input - self->items);
 }
 
-static void compute(member *self)
+static void compute(desc *self)
 {
     world *job = self->world;
-    bool running = self->negotiator.heard == RONDEL_RUNNING;
+    bool running = self->negotiator.delivered == RONDEL_RUNNING;
 
     if (running && !self->left && wants_to_quit(self))
         quit(self);
     while (running && !self->left && self->step < job->plan.steps &&
            self->made < job->calls && chance(job, 70))
         make_call(self);
-    while (rondel__planner_ready(self->planner) && chance(job, 70))
+    while (rondel__fusion_ready(self->fusion) && chance(job, 70))
         run_batch(self);
-    if (!running && !self->finished && !rondel__planner_ready(self->planner)) {
+    if (!running && !self->finished && !rondel__fusion_ready(self->fusion)) {
         self->finished = true;
         rondel__negotiator_finish(&self->negotiator);
     }
@@ -215,20 +215,20 @@ static bool is_disputed(const world *job, int step, int call)
     return false;
 }
 
-static void plan_call(member *self, int call)
+static void plan_call(desc *self, int call)
 {
-    static const rondel_head head = {RONDEL_ALLREDUCE, .op = RONDEL_SUM};
+    static const rondel_header header = {RONDEL_ALLREDUCE, .op = RONDEL_SUM};
     rondel_item *item = &self->items[self->step * self->world->calls + call];
 
     *item = (rondel_item){
-        .head = &head,
+        .header = &header,
         .span = {item, .count = elements_of(self->world, self->step, call)},
         .arithmetic.dtype = dtype_of(call)};
-    rondel__planner_add(self->planner, item);
+    rondel__fusion_add(self->fusion, item);
 }
 
 /* All ranks must match rank 0, so this need only be done there. */
-static void judge(member *self, int call, rondel_entry *entry)
+static void judge(desc *self, int call, rondel_entry *entry)
 {
     outcome *result = &self->world->result;
     bool disputed = is_disputed(self->world, self->step, call);
@@ -243,7 +243,7 @@ static void judge(member *self, int call, rondel_entry *entry)
              rondel_last_error());
 }
 
-static int call_of(member *self, const rondel_entry *entry)
+static int call_of(desc *self, const rondel_entry *entry)
 {
     const world *job = self->world;
 
@@ -257,7 +257,7 @@ static int call_of(member *self, const rondel_entry *entry)
 static rondel_status on_decided(void *context, rondel_entry *entry,
                                 const rondel_arrival *last)
 {
-    member *self = context;
+    desc *self = context;
     world *job = self->world;
     int call = call_of(self, entry);
     int index = self->step * job->calls + call;
@@ -267,7 +267,7 @@ static rondel_status on_decided(void *context, rondel_entry *entry,
         self->calls[call] = rondel__entry_ref(entry);
     }
     REQUIRE(job->makers[index] == job->plan.ranks - last->absent);
-    REQUIRE(!entry->key->joins || self->heard == job->calls - 1);
+    REQUIRE(!entry->key->joins || self->delivered == job->calls - 1);
     REQUIRE(job->plan.orderly || job->latest[index] == last->rank);
     if (self->rank == 0)
         judge(self, call, entry);
@@ -279,9 +279,9 @@ static rondel_status on_decided(void *context, rondel_entry *entry,
 
     rondel__entry_unref(&self->registry, self->calls[call]);
     self->calls[call] = NULL;
-    if (++self->heard == job->calls) {
+    if (++self->delivered == job->calls) {
         self->step++;
-        self->made = self->heard = 0;
+        self->made = self->delivered = 0;
         self->unnamed_made = self->unnamed_heard = 0;
     }
     return RONDEL_OK;
@@ -289,12 +289,12 @@ static rondel_status on_decided(void *context, rondel_entry *entry,
 
 static void on_cut(void *context)
 {
-    rondel__planner_cut(((member *)context)->planner);
+    rondel__fusion_cut(((desc *)context)->fusion);
 }
 
 static void on_ended(void *context, const rondel_notice *notice)
 {
-    const member *self = context;
+    const desc *self = context;
 
     REQUIRE(notice->broken == self->world->plan.quit_broken);
     REQUIRE(strstr(notice->text, notice->broken ? "broken" : "done") != NULL);
@@ -311,7 +311,7 @@ static rondel_bytes take_piece(world *job, rondel_buffer *stream, char *room,
     return (rondel_bytes){room, rondel__buffer_take(stream, room, most)};
 }
 
-static void transmit(member *sender, rondel_buffer *wire, rondel_bytes piece)
+static void transmit(desc *sender, rondel_buffer *wire, rondel_bytes piece)
 {
     if (piece.size == 0)
         return;
@@ -321,7 +321,7 @@ static void transmit(member *sender, rondel_buffer *wire, rondel_bytes piece)
     sender->messages++;
 }
 
-static void use_tree(member *self)
+static void use_tree(desc *self)
 {
     rondel_negotiator *negotiator = &self->negotiator;
     world *job = self->world;
@@ -329,7 +329,7 @@ static void use_tree(member *self)
     rondel_bytes piece;
 
     for (int link = 0; link < self->tree.branch_count; link++) {
-        member *child = &job->members[self->tree.branches[link].rank];
+        desc *child = &job->members[self->tree.branches[link].rank];
 
         piece = take_piece(job, link ? &child->to_parent : &self->from_parent,
                            room, sizeof room);
@@ -350,7 +350,7 @@ static void use_tree(member *self)
                  piece);
 }
 
-static void use_board(member *self)
+static void use_board(desc *self)
 {
     if (self->negotiator.closed)
         return;
@@ -363,16 +363,16 @@ static void use_board(member *self)
 
 static void open_member(world *job, int rank, const int *leaders)
 {
-    member *self = &job->members[rank];
+    desc *self = &job->members[rank];
     rondel_listener listener = {on_decided, on_cut, on_ended, self};
 
     self->world = job;
     self->rank = rank;
-    self->planner = malloc(sizeof *self->planner);
+    self->fusion = malloc(sizeof *self->fusion);
     self->items =
         calloc((size_t)job->plan.steps * job->calls, sizeof *self->items);
-    REQUIRE(self->planner && self->items);
-    rondel__planner_init(self->planner, FUSION_BYTES, job->plan.ranks);
+    REQUIRE(self->fusion && self->items);
+    rondel__fusion_init(self->fusion, FUSION_BYTES, job->plan.ranks);
     REQUIRE(!rondel__placement_init(&self->placement, rank, job->plan.ranks,
                                     leaders));
     if (rank > 0) { /* every rank's lists are the same, and large */
@@ -385,8 +385,8 @@ static void open_member(world *job, int rank, const int *leaders)
     REQUIRE(!rondel__registry_init(&self->registry));
     if (job->plan.board) {
         REQUIRE(!rondel__tree_init_replicated(&self->tree, &self->placement));
-        REQUIRE(!rondel__board_open(&self->tree, job->node, job->posts,
-                                    &self->board));
+        REQUIRE(!rondel__shm_channel_open(&self->tree, job->node, job->posts,
+                                          &self->board));
     } else {
         REQUIRE(!rondel__tree_init(&self->tree, &self->placement));
     }
@@ -395,7 +395,7 @@ static void open_member(world *job, int rank, const int *leaders)
                                      listener));
 }
 
-static void close_member(member *self)
+static void close_member(desc *self)
 {
     for (int call = 0; call < MOST_CALLS; call++)
         rondel__entry_unref(&self->registry, self->calls[call]);
@@ -410,7 +410,7 @@ static void close_member(member *self)
     rondel__buffer_destroy(&self->from_parent);
     rondel__buffer_destroy(&self->to_parent);
     free(self->items);
-    free(self->planner);
+    free(self->fusion);
 }
 
 static void open_world(world *job)
@@ -423,7 +423,7 @@ static void open_world(world *job)
     job->members = calloc(ranks, sizeof *job->members);
     job->makers = calloc(calls, sizeof(int));
     job->latest = calloc(calls, sizeof(int));
-    job->posts.stride = rondel__board_bytes();
+    job->posts.stride = rondel__shm_channel_bytes();
     job->posts.base =
         mmap(NULL, ranks * job->posts.stride, PROT_READ | PROT_WRITE,
              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -467,7 +467,7 @@ static bool sweep(world *job)
 
     for (int turn = 0; turn < job->plan.ranks; turn++) {
         uint64_t pick = random_below(&job->random, (uint64_t)job->plan.ranks);
-        member *self = &job->members[job->plan.orderly ? (uint64_t)turn : pick];
+        desc *self = &job->members[job->plan.orderly ? (uint64_t)turn : pick];
 
         compute(self);
         (job->plan.board ? use_board : use_tree)(self);
@@ -477,9 +477,9 @@ static bool sweep(world *job)
     return closed;
 }
 
-static void audit(world *job, const member *self)
+static void audit(world *job, const desc *self)
 {
-    const member *first = &job->members[0];
+    const desc *first = &job->members[0];
     outcome *result = &job->result;
 
     CHECK(rondel__buffer_size(&self->from_parent) == 0 &&
@@ -490,7 +490,7 @@ static void audit(world *job, const member *self)
     CHECK(job->plan.quit_broken ||
               (self->decision_digest == first->decision_digest &&
                self->batch_digest == first->batch_digest &&
-               STAILQ_EMPTY(&self->planner->queue)),
+               STAILQ_EMPTY(&self->fusion->queue)),
           "rank %d and rank 0 ran different batches (seed %llu)", self->rank,
           (unsigned long long)job->plan.seed);
     result->busiest_bytes =

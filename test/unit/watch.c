@@ -27,7 +27,7 @@ typedef struct player {
     const char *call; /* "end" is the group's */
     int partner;      /* unless 0, the call is in a group with that rank */
     uint64_t since_ns;
-    int received, dumps, sentences;
+    int received, recorder, sentences;
     rondel_abort_order verdict;
 } player;
 
@@ -114,7 +114,7 @@ static void report(void *context, rondel_query_purpose purpose,
 
 static void dump(void *context)
 {
-    ((player *)context)->dumps++;
+    ((player *)context)->recorder++;
 }
 
 static void condemn(void *context, int caller,
@@ -464,8 +464,8 @@ static void one_request_makes_each_rank_dump_once(void)
     run_until(10);
     CHECK_REPORTS(1);
     for (int rank = 0; rank < job.size; rank++)
-        CHECK(job.ranks[rank].dumps >= 1 && job.ranks[rank].dumps <= 2,
-              "rank %d dumped %d times", rank, job.ranks[rank].dumps);
+        CHECK(job.ranks[rank].recorder >= 1 && job.ranks[rank].recorder <= 2,
+              "rank %d dumped %d times", rank, job.ranks[rank].recorder);
     end();
 }
 
