@@ -45,6 +45,5 @@ include ops/cuda/Makefile.inc
 include coordinator/Makefile.inc
 include bench/Makefile.inc
 include bindings/Makefile.inc
-include bindings/tensorflow/Makefile.inc
 include examples/Makefile.inc
 include test/Makefile.inc

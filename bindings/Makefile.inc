@@ -1,22 +1,40 @@
-# pip builds these, from the lists here: see python/backend/native.py.
-process_sources = bindings/process.c bindings/process.h bindings/steps.c \
-	bindings/steps.h
+# pip builds these, from the lists here: see python/wheel_build/native.py.
+process_sources = \
+	bindings/common/process.c bindings/common/process.h \
+	bindings/common/steps.c bindings/common/steps.h
+
 python_extension_sources = \
 	bindings/python/extension/arguments.c \
 	bindings/python/extension/arguments.h \
 	bindings/python/extension/block.c \
-	bindings/python/extension/call.c \
-	bindings/python/extension/call.h \
+	bindings/python/extension/call.c bindings/python/extension/call.h \
+	bindings/python/extension/completion.c \
 	bindings/python/extension/dlpack.c \
 	bindings/python/extension/engine.c \
 	bindings/python/extension/exits.c \
+	bindings/python/extension/extension.c \
 	bindings/python/extension/extension.h \
 	bindings/python/extension/handle.c \
 	bindings/python/extension/module.c \
-	bindings/python/extension/outcome.c \
 	bindings/python/extension/tensors.c
 
-EXTRA_DIST += pyproject.toml mypy.ini bindings/horovod bindings/python $(process_sources)
+tensorflow_op_sources = \
+	bindings/xla/assertion.c bindings/xla/assertion.h \
+	bindings/xla/call.c bindings/xla/call.h \
+	bindings/xla/custom_call.c bindings/xla/custom_call.h \
+	bindings/xla/ffi.c \
+	bindings/xla/gpu.c bindings/xla/gpu.h \
+	bindings/tensorflow/api.c bindings/tensorflow/api.h \
+	bindings/tensorflow/context.c bindings/tensorflow/context.h \
+	bindings/tensorflow/done.c bindings/tensorflow/done.h \
+	bindings/tensorflow/invocation.c bindings/tensorflow/invocation.h \
+	bindings/tensorflow/kernel.c bindings/tensorflow/kernel.h \
+	bindings/tensorflow/libstdcxx.h \
+	bindings/tensorflow/ops.c \
+	bindings/tensorflow/xla_legacy.c
+
+EXTRA_DIST += pyproject.toml mypy.ini bindings/horovod bindings/python \
+	$(process_sources) $(tensorflow_op_sources)
 
 # What a build in place has left.
 dist-hook:

@@ -2,12 +2,10 @@
  * The part of TensorFlow's C interface that the ops use, found at run time in
  * the TensorFlow that is loaded. So one build serves every release.
  */
-#ifndef RONDEL_TENSORFLOW_API_H
-#define RONDEL_TENSORFLOW_API_H
+#ifndef RONDEL_BINDINGS_TENSORFLOW_API_H
+#define RONDEL_BINDINGS_TENSORFLOW_API_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "bindings/xla/call.h"
 
 typedef struct tf_status tf_status;
 typedef struct tf_tensor tf_tensor;
@@ -17,38 +15,6 @@ typedef struct tf_shape tf_shape;               /* TF_ShapeHandle */
 typedef struct tf_kernel tf_kernel;             /* TF_KernelBuilder */
 typedef struct tf_construction tf_construction; /* TF_OpKernelConstruction */
 typedef struct tf_context tf_context;           /* TF_OpKernelContext */
-
-typedef struct tf_text {
-    const char *data;
-    size_t bytes;
-} tf_text;
-
-/* XLA uses the same numbers. */
-typedef enum tf_code {
-    TF_OK = 0,
-    TF_UNKNOWN = 2,
-    TF_INVALID_ARGUMENT = 3,
-    TF_RESOURCE_EXHAUSTED = 8,
-    TF_FAILED_PRECONDITION = 9
-} tf_code;
-
-typedef enum tf_dtype {
-    TF_FLOAT = 1,
-    TF_DOUBLE = 2,
-    TF_INT32 = 3,
-    TF_UINT8 = 4,
-    TF_INT16 = 5,
-    TF_INT8 = 6,
-    TF_COMPLEX64 = 8,
-    TF_INT64 = 9,
-    TF_BOOL = 10,
-    TF_BFLOAT16 = 14,
-    TF_UINT16 = 17,
-    TF_COMPLEX128 = 18,
-    TF_HALF = 19,
-    TF_UINT32 = 22,
-    TF_UINT64 = 23
-} tf_dtype;
 
 typedef void tf_shape_function(tf_inference *, tf_status *);
 typedef void *tf_create_function(tf_construction *);
@@ -60,11 +26,11 @@ typedef void tf_delete_function(void *);
 #define TF_FUNCTIONS(X)                                                        \
     X(tf_status *, NewStatus, void)                                            \
     X(void, DeleteStatus, tf_status *)                                         \
-    X(void, SetStatus, tf_status *, tf_code, const char *)                     \
-    X(tf_code, GetCode, const tf_status *)                                     \
+    X(void, SetStatus, tf_status *, graph_code, const char *)                     \
+    X(graph_code, GetCode, const tf_status *)                                     \
     X(const char *, Message, const tf_status *)                                \
                                                                                \
-    X(size_t, DataTypeSize, tf_dtype)                                          \
+    X(size_t, DataTypeSize, graph_dtype)                                          \
     X(void, DeleteTensor, tf_tensor *)                                         \
     X(int, NumDims, const tf_tensor *)                                         \
     X(int64_t, Dim, const tf_tensor *, int)                                    \
@@ -107,11 +73,11 @@ typedef void tf_delete_function(void *);
       unsigned char *, tf_status *)                                            \
     X(void, OpKernelConstruction_Failure, tf_construction *, tf_status *)      \
                                                                                \
-    X(tf_text, GetOpKernelName, tf_context *)                                  \
+    X(graph_text, GetOpKernelName, tf_context *)                                  \
     X(int, NumInputs, tf_context *)                                            \
     X(void, GetInput, tf_context *, int, tf_tensor **, tf_status *)            \
-    X(tf_dtype, ExpectedOutputDataType, tf_context *, int)                     \
-    X(tf_tensor *, AllocateOutput, tf_context *, int, tf_dtype,                \
+    X(graph_dtype, ExpectedOutputDataType, tf_context *, int)                     \
+    X(tf_tensor *, AllocateOutput, tf_context *, int, graph_dtype,                \
       const int64_t *, int, size_t, tf_status *)                               \
     X(tf_tensor *, ForwardInputOrAllocateOutput, tf_context *, const int *,    \
       int, int, const int64_t *, int, int *, tf_status *)                      \
@@ -135,9 +101,15 @@ const char *rondel__tf_open(void);
 /** A symbol of TensorFlow or of a library that it links, or NULL. */
 void *rondel__tf_symbol(const char *name);
 
+/* Python calls these. Each returns NULL, or a message that says why the ops or
+ * XLA cannot be used. Only one of XLA's two interfaces is opened, once. */
+RONDEL_API const char *rondel_tensorflow_problem(void);
+RONDEL_API const char *rondel_tensorflow_open_xla_ffi(void);
+RONDEL_API const char *rondel_tensorflow_open_xla_legacy(void);
+
 static inline bool tf_ok(const tf_status *status)
 {
-    return tf.GetCode(status) == TF_OK;
+    return tf.GetCode(status) == GRAPH_OK;
 }
 
 #endif

@@ -2,13 +2,25 @@
 
 #include <stdlib.h>
 
-/* TensorFlow's functions clear the status that they are given, so they get one
- * of their own, which this merges into the call's. */
-static void merge_status(tf_status *status, tf_status *latest)
+/* Keep the first failure in `status`, and delete TensorFlow's own status. */
+static void merge_status(graph_status *status, tf_status *latest)
 {
-    if (!tf_ok(latest) && tf_ok(status))
-        tf.SetStatus(status, tf.GetCode(latest), tf.Message(latest));
+    if (!tf_ok(latest))
+        rondel__graph_fail(status, tf.GetCode(latest), "%s",
+                           tf.Message(latest));
     tf.DeleteStatus(latest);
+}
+
+void rondel__tf_report(tf_context *context, const graph_status *status)
+{
+    tf_status *failure;
+
+    if (status->code == GRAPH_OK)
+        return;
+    failure = tf.NewStatus();
+    tf.SetStatus(failure, status->code, status->message);
+    tf.OpKernelContext_Failure(context, failure);
+    tf.DeleteStatus(failure);
 }
 
 /* Give up a handle, if any. One that was kept would prevent reuse. */
@@ -34,7 +46,7 @@ size_t rondel__tf_output_bytes(tf_context *context, int index,
 }
 
 void *rondel__tf_allocate(tf_context *context, int index, const int64_t *shape,
-                          int ndim, tf_status *status)
+                          int ndim, graph_status *status)
 {
     tf_status *latest = tf.NewStatus();
     tf_tensor *output = tf.AllocateOutput(
@@ -46,7 +58,7 @@ void *rondel__tf_allocate(tf_context *context, int index, const int64_t *shape,
 }
 
 void *rondel__tf_reuse(tf_context *context, int index, const int64_t *shape,
-                       int ndim, tf_status *status)
+                       int ndim, graph_status *status)
 {
     tf_status *latest = tf.NewStatus();
     tf_tensor *output = tf.ForwardInputOrAllocateOutput(
@@ -56,7 +68,8 @@ void *rondel__tf_reuse(tf_context *context, int index, const int64_t *shape,
     return take_data(output);
 }
 
-static tf_tensor *get_input(tf_context *context, int index, tf_status *status)
+static tf_tensor *get_input(tf_context *context, int index,
+                            graph_status *status)
 {
     tf_status *latest = tf.NewStatus();
     tf_tensor *input = NULL;
@@ -67,21 +80,22 @@ static tf_tensor *get_input(tf_context *context, int index, tf_status *status)
 }
 
 const void *rondel__tf_input(tf_context *context, int index, int64_t **shape,
-                             int *ndim, tf_status *status)
+                             int *ndim, graph_status *status)
 {
     tf_tensor *input = get_input(context, index, status);
 
     *ndim = input ? tf.NumDims(input) : 0;
     *shape = input ? calloc(*ndim + 1, sizeof **shape) : NULL;
-    if (!*shape && tf_ok(status))
-        tf.SetStatus(status, TF_RESOURCE_EXHAUSTED, "no memory for a shape");
+    if (!*shape)
+        rondel__graph_fail(status, GRAPH_RESOURCE_EXHAUSTED,
+                           "no memory for a shape");
     for (int axis = 0; *shape && axis < *ndim; axis++)
         (*shape)[axis] = tf.Dim(input, axis);
     return take_data(input);
 }
 
 const void *rondel__tf_vector(tf_context *context, int index, int64_t *elements,
-                              tf_status *status)
+                              graph_status *status)
 {
     tf_tensor *input = get_input(context, index, status);
 

@@ -1,30 +1,33 @@
 /* The inputs and outputs of a running kernel. Their data lasts until it is
  * done. */
-#ifndef RONDEL_TENSORFLOW_CONTEXT_H
-#define RONDEL_TENSORFLOW_CONTEXT_H
+#ifndef RONDEL_BINDINGS_TENSORFLOW_CONTEXT_H
+#define RONDEL_BINDINGS_TENSORFLOW_CONTEXT_H
 
 #include "api.h"
+
+/** Fail the op if the status holds a failure. */
+void rondel__tf_report(tf_context *context, const graph_status *status);
 
 /* Each leaves the first failure in `status`. Data is NULL after a failure, and
  * may be if it is empty. */
 
 /** @param[out] shape  For free(). NULL after a failure. */
 const void *rondel__tf_input(tf_context *context, int index, int64_t **shape,
-                             int *ndim, tf_status *status);
+                             int *ndim, graph_status *status);
 
 /** An input whose shape does not matter. */
 const void *rondel__tf_vector(tf_context *context, int index, int64_t *elements,
-                              tf_status *status);
+                              graph_status *status);
 
 size_t rondel__tf_output_bytes(tf_context *context, int index,
                                const int64_t *shape, int ndim);
 
 void *rondel__tf_allocate(tf_context *context, int index, const int64_t *shape,
-                          int ndim, tf_status *status);
+                          int ndim, graph_status *status);
 
 /** As rondel__tf_allocate(), but gives the input of that index if nothing else
  * holds it. */
 void *rondel__tf_reuse(tf_context *context, int index, const int64_t *shape,
-                       int ndim, tf_status *status);
+                       int ndim, graph_status *status);
 
 #endif

@@ -4,8 +4,8 @@
  * Recent releases hand it over on the heap, and running it deletes it. Earlier
  * ones lend it from their stack, so it must be moved before compute returns.
  */
-#ifndef RONDEL_TENSORFLOW_DONE_H
-#define RONDEL_TENSORFLOW_DONE_H
+#ifndef RONDEL_BINDINGS_TENSORFLOW_DONE_H
+#define RONDEL_BINDINGS_TENSORFLOW_DONE_H
 
 #include "libstdcxx.h"
 

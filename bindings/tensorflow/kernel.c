@@ -1,6 +1,9 @@
 #include "kernel.h"
 
-#include "job.h"
+#include "bindings/common/steps.h"
+#include "bindings/xla/assertion.h"
+#include "context.h"
+#include "invocation.h"
 
 #include <stdlib.h>
 
@@ -9,114 +12,214 @@
 enum { URGENT_WAIT_NS = 200 * 1000 };
 
 typedef struct kernel {
-    tf_call call; /* what the attributes say */
-    unsigned char ignore_name_scope;
-    unsigned char urgent;
+    graph_call call; /* what the attributes say */
+    bool ignore_name_scope;
+    bool urgent;
 } kernel;
 
-/* ---- Attributes ---- */
+/* ---- Making a kernel. TensorFlow keeps the first failure. ---- */
 
-static void read_attributes(kernel *self, tf_construction *from,
-                            tf_status *status)
+static void check_and_delete(tf_construction *from, tf_status *status)
 {
-    unsigned traits = rondel__tf_traits(self->call.collective);
-    int32_t compression = RONDEL_COMPRESS_NONE;
-    const struct {
-        const char *name;
-        int32_t *value;
-        bool wanted;
-    } numbers[] = {{"process_set_id", &self->call.set_id, true},
-                   {"reduction", &self->call.reduction, traits & REDUCES},
-                   {"compression", &compression, traits & REDUCES},
-                   {"root_rank", &self->call.root, traits & ROOTED}};
-
-    tf.OpKernelConstruction_GetAttrBool(from, "urgent", &self->urgent, status);
-    if (tf_ok(status))
-        tf.OpKernelConstruction_GetAttrBool(from, "ignore_name_scope",
-                                            &self->ignore_name_scope, status);
-    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
-        if (numbers[i].wanted && tf_ok(status))
-            tf.OpKernelConstruction_GetAttrInt32(from, numbers[i].name,
-                                                 numbers[i].value, status);
-    self->call.options.compression = (rondel_compression)compression;
+    if (!tf_ok(status))
+        tf.OpKernelConstruction_Failure(from, status);
+    tf.DeleteStatus(status);
 }
 
-void *rondel__tf_kernel_create(tf_construction *construction,
-                               tf_collective collective, bool gpu)
+static void *allocate_kernel(tf_construction *from, size_t bytes)
 {
-    kernel *self = calloc(1, sizeof *self);
+    void *self = calloc(1, bytes);
     tf_status *status = tf.NewStatus();
 
-    if (self) {
-        self->call.collective = collective;
-        self->call.options = (rondel_options)RONDEL_OPTIONS_INIT;
-        if (gpu && (rondel__tf_traits(collective) & (MOVES | ON_HOST)) == MOVES)
-            self->call.options.memory = RONDEL_CUDA;
-        read_attributes(self, construction, status);
-    } else {
-        rondel__tf_blame(status, RONDEL_ERR_NOMEM, "no memory for a kernel");
-    }
-    if (!tf_ok(status))
-        tf.OpKernelConstruction_Failure(construction, status);
-    tf.DeleteStatus(status);
+    if (!self)
+        tf.SetStatus(status, GRAPH_RESOURCE_EXHAUSTED,
+                     "no memory for a kernel");
+    check_and_delete(from, status);
     return self;
 }
 
-/* ---- Running ---- */
-
-static void finish(tf_job *job)
+static int32_t int_attribute(tf_construction *from, const char *name)
 {
-    if (!tf_ok(job->status))
-        tf.OpKernelContext_Failure(job->context, job->status);
-    tf.DeleteStatus(job->status);
-    rondel__tf_done_run(&job->done);
+    tf_status *status = tf.NewStatus();
+    int32_t value = 0;
+
+    tf.OpKernelConstruction_GetAttrInt32(from, name, &value, status);
+    check_and_delete(from, status);
+    return value;
+}
+
+static bool bool_attribute(tf_construction *from, const char *name)
+{
+    tf_status *status = tf.NewStatus();
+    unsigned char value = 0;
+
+    tf.OpKernelConstruction_GetAttrBool(from, name, &value, status);
+    check_and_delete(from, status);
+    return value;
+}
+
+/* ---- Collectives ---- */
+
+void *rondel__tf_kernel_create(tf_construction *from,
+                               graph_collective collective, bool gpu)
+{
+    kernel *self = allocate_kernel(from, sizeof *self);
+    unsigned traits = rondel__graph_traits(collective);
+
+    if (!self)
+        return NULL;
+    self->urgent = bool_attribute(from, "urgent");
+    self->ignore_name_scope = bool_attribute(from, "ignore_name_scope");
+    self->call.collective = collective;
+    self->call.set_id = int_attribute(from, "process_set_id");
+    self->call.options = (rondel_options)RONDEL_OPTIONS_INIT;
+    if (gpu && (traits & (MOVES | ON_HOST)) == MOVES)
+        self->call.options.memory = RONDEL_CUDA;
+    if (traits & REDUCES) {
+        self->call.reduction = int_attribute(from, "reduction");
+        self->call.options.compression =
+            (rondel_compression)int_attribute(from, "compression");
+    }
+    if (traits & ROOTED)
+        self->call.root = int_attribute(from, "root_rank");
+    return self;
+}
+
+static void finish(tf_invocation *run)
+{
+    rondel__tf_report(run->context, &run->status);
+    rondel__tf_done_run(&run->done);
 }
 
 static void complete(rondel_request *request, rondel_status result, void *arg)
 {
-    tf_job *job = arg;
+    tf_invocation *run = arg;
 
-    rondel__tf_blame(job->status, result, rondel_request_error(request));
+    rondel__graph_fail_as(&run->status, result, rondel_request_error(request));
     rondel_release(request);
-    finish(job);
-    free(job);
+    finish(run);
+    free(run);
 }
 
-/* With no job there is no way to wait, or to make the call that peers expect.
- */
-static void give_up(tf_job *job)
+/* This rank can neither wait nor make the call that its peers expect, so it
+ * aborts the engine. */
+static void abort_without_memory(tf_context *context, tf_done done)
 {
     static const char reason[] = "no memory to run a TensorFlow op";
+    tf_invocation failed = {.context = context, .done = done};
     const char *why;
     const rondel_set *world = rondel_set_acquire(RONDEL_GLOBAL_SET, &why);
 
     if (world)
         rondel_abort(world->engine, reason);
     rondel_set_release(world);
-    rondel__tf_blame(job->status, RONDEL_ERR_NOMEM, reason);
-    finish(job);
+    rondel__graph_fail_as(&failed.status, RONDEL_ERR_NOMEM, reason);
+    finish(&failed);
 }
 
 void rondel__tf_kernel_run(void *arg, tf_context *context, void *done)
 {
-    tf_job begun = {context, tf.NewStatus(),
-                    .done = rondel__tf_done_keep(done)};
-    tf_job *job = malloc(sizeof *job);
+    tf_invocation *run = calloc(1, sizeof *run);
     const kernel *self = arg;
     rondel_request *request;
 
-    if (!job) {
-        give_up(&begun);
+    if (!run) {
+        abort_without_memory(context, rondel__tf_done_keep(done));
         return;
     }
-    *job = begun;
-    request = rondel__tf_job_submit(job, self->call, !self->ignore_name_scope);
+    run->context = context;
+    run->done = rondel__tf_done_keep(done);
+    request = rondel__tf_submit(run, self->call, !self->ignore_name_scope);
     if (!request) {
-        finish(job);
-        free(job);
+        finish(run);
+        free(run);
     } else if ((self->urgent &&
                 rondel_wait_for(request, URGENT_WAIT_NS) == RONDEL_OK) ||
-               rondel_on_done(request, complete, job) != RONDEL_OK) {
-        complete(request, rondel_wait(request), job);
+               rondel_on_done(request, complete, run) != RONDEL_OK) {
+        complete(request, rondel_wait(request), run);
     }
+}
+
+/* ---- Ranks and sizes, read when the graph runs and not when it is traced ----
+ */
+
+/* Saved graphs hold these numbers. */
+enum { SIZE, RANK, LOCAL_SIZE, LOCAL_RANK, INCLUDED };
+
+typedef struct query {
+    int question;
+    int set_id;
+} query;
+
+void *rondel__tf_query_create(tf_construction *from)
+{
+    query *self = allocate_kernel(from, sizeof *self);
+
+    if (self)
+        *self = (query){int_attribute(from, "question"),
+                        int_attribute(from, "process_set_id")};
+    return self;
+}
+
+static int32_t answer(int question, const rondel_set *set)
+{
+    switch (question) {
+    case SIZE:
+        return set->size;
+    case RANK:
+        return set->rank;
+    case LOCAL_SIZE:
+        return rondel_local_size(set->group);
+    case LOCAL_RANK:
+        return rondel_local_rank(set->group);
+    default:
+        return set->group != NULL;
+    }
+}
+
+void rondel__tf_query_run(void *arg, tf_context *context)
+{
+    const query *self = arg;
+    graph_status status = {0};
+    int32_t *output = rondel__tf_allocate(context, 0, NULL, 0, &status);
+    const char *why;
+    const rondel_set *set = rondel_set_acquire(self->set_id, &why);
+
+    if (!set)
+        rondel__graph_fail(&status, GRAPH_FAILED_PRECONDITION, "%s", why);
+    else if (output)
+        *output = answer(self->question, set);
+    rondel_set_release(set);
+    rondel__tf_report(context, &status);
+}
+
+/* ---- Step marks and assertions ---- */
+
+void *rondel__tf_step_create(tf_construction *from)
+{
+    uint64_t *source = allocate_kernel(from, sizeof *source);
+
+    if (source)
+        *source = (uint64_t)int_attribute(from, "source");
+    return source;
+}
+
+void rondel__tf_step_run(void *source, tf_context *context)
+{
+    (void)context;
+    rondel_steps_report(*(const uint64_t *)source);
+}
+
+void rondel__tf_assertion_run(void *unused, tf_context *context)
+{
+    graph_status status = {0};
+    int64_t bytes, count;
+    const char *description = rondel__tf_vector(context, 0, &bytes, &status);
+    const double *values = rondel__tf_vector(context, 1, &count, &status);
+
+    (void)unused;
+    if (status.code == GRAPH_OK)
+        rondel__graph_assert((graph_text){description, bytes}, values, count,
+                             &status);
+    rondel__tf_report(context, &status);
 }

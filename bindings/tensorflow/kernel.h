@@ -1,12 +1,12 @@
 /* The kernels of the collectives, the questions about a rank and step marks. */
-#ifndef RONDEL_TENSORFLOW_KERNEL_H
-#define RONDEL_TENSORFLOW_KERNEL_H
+#ifndef RONDEL_BINDINGS_TENSORFLOW_KERNEL_H
+#define RONDEL_BINDINGS_TENSORFLOW_KERNEL_H
 
-#include "call.h"
+#include "api.h"
 
 /** Read the attributes into a new kernel, which free() deletes. */
-void *rondel__tf_kernel_create(tf_construction *construction,
-                               tf_collective collective, bool gpu);
+void *rondel__tf_kernel_create(tf_construction *from,
+                               graph_collective collective, bool gpu);
 
 /** Submit the call. `done` runs on the engine's thread when it completes. */
 tf_async_function rondel__tf_kernel_run;
@@ -16,5 +16,7 @@ tf_compute_function rondel__tf_query_run;
 
 tf_create_function rondel__tf_step_create;
 tf_compute_function rondel__tf_step_run;
+
+tf_compute_function rondel__tf_assertion_run;
 
 #endif

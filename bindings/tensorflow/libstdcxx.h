@@ -3,8 +3,8 @@
  * lays them out. That has been frozen since GCC 5, and knowing it spares users
  * a C++ compiler that agrees with TensorFlow's.
  */
-#ifndef RONDEL_TENSORFLOW_LIBSTDCXX_H
-#define RONDEL_TENSORFLOW_LIBSTDCXX_H
+#ifndef RONDEL_BINDINGS_TENSORFLOW_LIBSTDCXX_H
+#define RONDEL_BINDINGS_TENSORFLOW_LIBSTDCXX_H
 
 #include <stdbool.h>
 #include <stddef.h>

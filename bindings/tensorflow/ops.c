@@ -2,8 +2,8 @@
  * The ops' definitions, shape functions and registration. Saved models depend
  * on the names here, and on what the attributes mean.
  */
-#include "assertion.h"
-#include "job.h"
+#include "bindings/xla/custom_call.h"
+#include "invocation.h"
 #include "kernel.h"
 
 #include <stdlib.h>
@@ -66,10 +66,10 @@ static void infer_nothing(tf_inference *context, tf_status *status)
     (void)status;
 }
 
-static void infer(tf_inference *context, tf_collective collective,
+static void infer(tf_inference *context, graph_collective collective,
                   tf_status *status)
 {
-    unsigned traits = rondel__tf_traits(collective);
+    unsigned traits = rondel__graph_traits(collective);
     int count = (int)tf.ShapeInferenceContextNumInputs(context) -
                 rondel__tf_extra_inputs(collective);
 
@@ -77,7 +77,7 @@ static void infer(tf_inference *context, tf_collective collective,
         infer_tensor(context, i, !(traits & (COLLECTS | SHARES)), status);
     if (traits & COLLECTS && tf_ok(status))
         infer_rows(context, count, status);
-    if (collective == TF_JOIN)
+    if (collective == GRAPH_JOIN)
         infer_scalar(context, status);
 }
 
@@ -87,17 +87,17 @@ static void infer(tf_inference *context, tf_collective collective,
 #define TF_COLLECTIVE_FUNCTIONS(name, op, traits)                              \
     static void infer_##name(tf_inference *context, tf_status *status)         \
     {                                                                          \
-        infer(context, TF_##name, status);                                     \
+        infer(context, GRAPH_##name, status);                                  \
     }                                                                          \
     static void *create_cpu_##name(tf_construction *construction)              \
     {                                                                          \
-        return rondel__tf_kernel_create(construction, TF_##name, false);       \
+        return rondel__tf_kernel_create(construction, GRAPH_##name, false);    \
     }                                                                          \
     static void *create_gpu_##name(tf_construction *construction)              \
     {                                                                          \
-        return rondel__tf_kernel_create(construction, TF_##name, true);        \
+        return rondel__tf_kernel_create(construction, GRAPH_##name, true);     \
     }
-TF_COLLECTIVES(TF_COLLECTIVE_FUNCTIONS)
+GRAPH_COLLECTIVES(TF_COLLECTIVE_FUNCTIONS)
 
 static const struct {
     const char *op;
@@ -106,7 +106,7 @@ static const struct {
 } collectives[] = {
 #define TF_COLLECTIVE_ENTRY(name, op, traits)                                  \
     {op, infer_##name, create_cpu_##name, create_gpu_##name},
-    TF_COLLECTIVES(TF_COLLECTIVE_ENTRY)};
+    GRAPH_COLLECTIVES(TF_COLLECTIVE_ENTRY)};
 
 /* ---- Registration ---- */
 
@@ -123,9 +123,9 @@ static tf_op *begin_op(const char *name, tf_shape_function *infer_shapes)
 
 /* What may change from step to step is an input, because eager mode keeps a
  * kernel for every value that an attribute has ever had. */
-static void define_collective(tf_collective collective, tf_status *status)
+static void define_collective(graph_collective collective, tf_status *status)
 {
-    unsigned traits = rondel__tf_traits(collective);
+    unsigned traits = rondel__graph_traits(collective);
     tf_op *op =
         begin_op(collectives[collective].op, collectives[collective].infer);
 
@@ -148,15 +148,15 @@ static void define_collective(tf_collective collective, tf_status *status)
         tf.OpDefinitionBuilderAddInput(op, "splits: int64");
     if (traits & COLLECTS)
         tf.OpDefinitionBuilderAddOutput(op, "rows: int64");
-    if (collective == TF_JOIN)
+    if (collective == GRAPH_JOIN)
         tf.OpDefinitionBuilderAddOutput(op, "last_rank: int32");
     tf.RegisterOpDefinition(op, status);
 }
 
 /* TensorFlow copies these arguments between the GPU and the host for us. */
-static void declare_host_memory(tf_kernel *kernel, tf_collective collective)
+static void declare_host_memory(tf_kernel *kernel, graph_collective collective)
 {
-    unsigned traits = rondel__tf_traits(collective);
+    unsigned traits = rondel__graph_traits(collective);
 
     tf.KernelBuilder_HostMemory(kernel, "label");
     if (traits & ON_HOST) {
@@ -169,11 +169,11 @@ static void declare_host_memory(tf_kernel *kernel, tf_collective collective)
         tf.KernelBuilder_HostMemory(kernel, "splits");
     if (traits & COLLECTS)
         tf.KernelBuilder_HostMemory(kernel, "rows");
-    if (collective == TF_JOIN)
+    if (collective == GRAPH_JOIN)
         tf.KernelBuilder_HostMemory(kernel, "last_rank");
 }
 
-static void register_collective(tf_collective collective, tf_status *status)
+static void register_collective(graph_collective collective, tf_status *status)
 {
     const char *op = collectives[collective].op;
 
@@ -191,21 +191,32 @@ static void register_collective(tf_collective collective, tf_status *status)
     }
 }
 
+/* Register an op whose kernel runs on the host, also when TensorFlow places it
+ * on a GPU. The list of its arguments ends with NULL. */
+static void register_host_op(const char *name, tf_op *op,
+                             const char *const *arguments,
+                             tf_create_function *create,
+                             tf_compute_function *run, tf_status *status)
+{
+    tf.RegisterOpDefinition(op, status);
+    for (int gpu = 0; gpu <= 1 && tf_ok(status); gpu++) {
+        tf_kernel *kernel =
+            tf.NewKernelBuilder(name, gpu ? "GPU" : "CPU", create, run, free);
+
+        for (size_t i = 0; arguments[i]; i++)
+            tf.KernelBuilder_HostMemory(kernel, arguments[i]);
+        tf.RegisterKernelBuilder(name, kernel, status);
+    }
+}
+
 static void register_query(tf_status *status)
 {
     tf_op *op = begin_op(QUERY_OP, infer_scalar);
 
     tf.OpDefinitionBuilderAddAttr(op, "question: int");
     tf.OpDefinitionBuilderAddOutput(op, "answer: int32");
-    tf.RegisterOpDefinition(op, status);
-    for (int gpu = 0; gpu <= 1 && tf_ok(status); gpu++) {
-        tf_kernel *kernel = tf.NewKernelBuilder(QUERY_OP, gpu ? "GPU" : "CPU",
-                                                rondel__tf_query_create,
-                                                rondel__tf_query_run, free);
-
-        tf.KernelBuilder_HostMemory(kernel, "answer");
-        tf.RegisterKernelBuilder(QUERY_OP, kernel, status);
-    }
+    register_host_op(QUERY_OP, op, (const char *[]){"answer", NULL},
+                     rondel__tf_query_create, rondel__tf_query_run, status);
 }
 
 static void register_step(tf_status *status)
@@ -213,33 +224,19 @@ static void register_step(tf_status *status)
     tf_op *op = begin_op(STEP_OP, infer_nothing);
 
     tf.OpDefinitionBuilderAddAttr(op, "source: int");
-    tf.RegisterOpDefinition(op, status);
-    for (int gpu = 0; gpu <= 1 && tf_ok(status); gpu++)
-        tf.RegisterKernelBuilder(STEP_OP,
-                                 tf.NewKernelBuilder(STEP_OP,
-                                                     gpu ? "GPU" : "CPU",
-                                                     rondel__tf_step_create,
-                                                     rondel__tf_step_run, free),
-                                 status);
+    register_host_op(STEP_OP, op, (const char *[]){NULL},
+                     rondel__tf_step_create, rondel__tf_step_run, status);
 }
 
-/* TensorFlow copies the values from a GPU for us. */
 static void register_assertion(tf_status *status)
 {
     tf_op *op = begin_op(ASSERT_OP, infer_nothing);
 
     tf.OpDefinitionBuilderAddInput(op, "description: uint8");
     tf.OpDefinitionBuilderAddInput(op, "values: double");
-    tf.RegisterOpDefinition(op, status);
-    for (int gpu = 0; gpu <= 1 && tf_ok(status); gpu++) {
-        tf_kernel *kernel =
-            tf.NewKernelBuilder(ASSERT_OP, gpu ? "GPU" : "CPU", NULL,
-                                rondel__tf_assertion_run, NULL);
-
-        tf.KernelBuilder_HostMemory(kernel, "description");
-        tf.KernelBuilder_HostMemory(kernel, "values");
-        tf.RegisterKernelBuilder(ASSERT_OP, kernel, status);
-    }
+    register_host_op(ASSERT_OP, op,
+                     (const char *[]){"description", "values", NULL}, NULL,
+                     rondel__tf_assertion_run, status);
 }
 
 static const char *problem;
@@ -259,7 +256,7 @@ __attribute__((constructor)) static void register_ops(void)
         register_step(status);
     if (tf_ok(status))
         register_assertion(status);
-    for (int i = 0; i < TF_COLLECTIVE_COUNT && tf_ok(status); i++)
+    for (int i = 0; i < GRAPH_COLLECTIVE_COUNT && tf_ok(status); i++)
         register_collective(i, status);
     if (tf_ok(status))
         tf.DeleteStatus(status);
@@ -267,10 +264,17 @@ __attribute__((constructor)) static void register_ops(void)
         problem = tf.Message(status);
 }
 
-/** For Python: why the ops could not be registered, or NULL. */
-RONDEL_API const char *rondel_tensorflow_problem(void);
-
 const char *rondel_tensorflow_problem(void)
 {
     return problem;
+}
+
+const char *rondel_tensorflow_open_xla_ffi(void)
+{
+    const void *(*get_api)(void);
+
+    /* xla::ffi::GetXlaFfiApi() */
+    *(void **)&get_api = rondel__tf_symbol("_ZN3xla3ffi12GetXlaFfiApiEv");
+    return get_api ? rondel__xla_register_ffi(get_api())
+                   : "it does not export XLA's foreign function interface";
 }

@@ -1,6 +1,6 @@
 /* XLA's untyped custom calls, for TensorFlow 2.15 to 2.18. */
-#include "xla.h"
-
+#include "api.h"
+#include "bindings/xla/custom_call.h"
 #include "libstdcxx.h"
 
 /* xla::CustomCallTargetRegistry::Global() and Register() */
@@ -20,18 +20,17 @@ static void set_failure(cxx_optional_string *failure, const char *message)
     failure->engaged = true;
 }
 
-static void run(const tf_xla_frame *frame, cxx_optional_string *failure)
+static void run(const xla_frame *frame, cxx_optional_string *failure)
 {
-    tf_status *status = tf.NewStatus();
+    graph_status status = {0};
 
-    rondel__tf_xla_run(frame, status);
-    if (!tf_ok(status))
-        set_failure(failure, tf.Message(status));
-    tf.DeleteStatus(status);
+    rondel__xla_run(frame, &status);
+    if (status.code != GRAPH_OK)
+        set_failure(failure, status.message);
 }
 
 /* On a GPU the results follow the operands, in the same array. */
-static void *locate(const tf_xla_frame *frame, size_t count, size_t index,
+static void *locate(const xla_frame *frame, size_t count, size_t index,
                     bool result)
 {
     void *const *operands = frame->operands;
@@ -45,7 +44,7 @@ static void run_on_host(void *results, const void **operands,
                         const char *description, size_t bytes,
                         cxx_optional_string *failure)
 {
-    tf_xla_frame frame = {
+    xla_frame frame = {
         {description, bytes}, RONDEL_HOST, NULL, locate, operands, results};
 
     run(&frame, failure);
@@ -54,7 +53,7 @@ static void run_on_host(void *results, const void **operands,
 static void run_on_gpu(void *stream, void **buffers, const char *description,
                        size_t bytes, cxx_optional_string *failure)
 {
-    tf_xla_frame frame = {
+    xla_frame frame = {
         {description, bytes}, RONDEL_CUDA, stream, locate, buffers, NULL};
 
     run(&frame, failure);

@@ -105,7 +105,7 @@ rondel_status rondel__allocate(const rondel_output *output, void **memory,
 /* The buffer object that owns the slot's block. */
 PyObject *rondel__block_of(call_slot *slot);
 
-/* ---- outcome.c ---- */
+/* ---- completion.c ---- */
 
 /* Wait for up to timeout_ns, answering signals. Gives 1 once it is complete. */
 int rondel__call_wait(python_call *call, uint64_t timeout_ns);

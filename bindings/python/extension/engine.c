@@ -4,7 +4,7 @@
  */
 #include "extension.h"
 
-#include "bindings/steps.h"
+#include "bindings/common/steps.h"
 
 #include <dlfcn.h>
 #include <mpi.h>

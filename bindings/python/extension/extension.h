@@ -7,7 +7,7 @@
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 
-#include "bindings/process.h"
+#include "bindings/common/process.h"
 
 /* Raise the exception that goes with a status. Returns NULL. */
 PyObject *rondel__raise(rondel_status status, const char *message);
@@ -32,6 +32,7 @@ void rondel__watch_exit(void);
 
 /* Each adds its file's functions and types, and gives -1 on failure. */
 int rondel__add_arguments(PyObject *module);
+int rondel__add_basics(PyObject *module);
 int rondel__add_blocks(PyObject *module);
 int rondel__add_calls(PyObject *module);
 int rondel__add_dlpack(PyObject *module);

@@ -1,5 +1,5 @@
 /* XLA's foreign function interface, version 0: TensorFlow 2.19 and later. */
-#include "xla.h"
+#include "custom_call.h"
 
 #include <string.h>
 
@@ -49,7 +49,7 @@ typedef struct ffi_attributes {
     ffi_header header;
     int64_t count;
     int *types;
-    tf_text **names;
+    graph_text **names;
     void **values;
 } ffi_attributes;
 
@@ -67,7 +67,7 @@ typedef ffi_error *ffi_handler(ffi_frame *frame);
 typedef struct ffi_error_args {
     ffi_header header;
     const char *message;
-    tf_code code;
+    graph_code code;
 } ffi_error_args;
 
 typedef struct ffi_destroy_args {
@@ -77,7 +77,7 @@ typedef struct ffi_destroy_args {
 
 typedef struct ffi_register_args {
     ffi_header header;
-    tf_text name, platform;
+    graph_text name, platform;
     ffi_handler *instantiate, *prepare, *initialize, *execute;
     /* Further stages and then the traits, whose place depends on the release.
      * All are zero, so the call is never captured into a CUDA graph. */
@@ -118,7 +118,7 @@ static bool answer_metadata(const ffi_frame *frame)
     return true;
 }
 
-static void *locate(const tf_xla_frame *frame, size_t count, size_t index,
+static void *locate(const xla_frame *frame, size_t count, size_t index,
                     bool result)
 {
     const ffi_buffers *list = result ? frame->results : frame->operands;
@@ -131,22 +131,17 @@ static ffi_error *run(const ffi_frame *frame, rondel_memory memory,
                       void *stream)
 {
     const ffi_attributes *attributes = &frame->attributes;
-    tf_xla_frame call = {{"", 0}, memory,           stream,
-                         locate,  &frame->operands, &frame->results};
-    tf_status *status = tf.NewStatus();
-    ffi_error *error = NULL;
+    xla_frame call = {{"", 0}, memory,           stream,
+                      locate,  &frame->operands, &frame->results};
+    graph_status status = {0};
 
     if (attributes->count == 1 && attributes->types[0] == ATTRIBUTE_STRING)
-        call.description = *(const tf_text *)attributes->values[0];
-    rondel__tf_xla_run(&call, status);
-    if (!tf_ok(status)) {
-        ffi_error_args args = {
-            {sizeof args, NULL}, tf.Message(status), tf.GetCode(status)};
-
-        error = frame->api->create_error(&args);
-    }
-    tf.DeleteStatus(status);
-    return error;
+        call.description = *(const graph_text *)attributes->values[0];
+    rondel__xla_run(&call, &status);
+    if (status.code == GRAPH_OK)
+        return NULL;
+    return frame->api->create_error(&(ffi_error_args){
+        {sizeof(ffi_error_args), NULL}, status.message, status.code});
 }
 
 static ffi_error *run_on_host(ffi_frame *frame)
@@ -180,16 +175,10 @@ static bool register_handler(const ffi_api *api, const char *platform,
     return !refusal.error;
 }
 
-const char *rondel_tensorflow_open_xla_ffi(void)
+const char *rondel__xla_register_ffi(const void *xla_api)
 {
-    const ffi_api *(*get_api)(void);
-    const ffi_api *api;
+    const ffi_api *api = xla_api;
 
-    /* xla::ffi::GetXlaFfiApi() */
-    *(void **)&get_api = rondel__tf_symbol("_ZN3xla3ffi12GetXlaFfiApiEv");
-    if (!get_api)
-        return "it does not export XLA's foreign function interface";
-    api = get_api();
     if (api->version.major != 0)
         return "its foreign function interface is newer than Rondel";
     xla_version = api->version;

@@ -1,6 +1,6 @@
-#include "bindings/steps.h"
+#include "bindings/common/steps.h"
 
-#include "bindings/process.h"
+#include "bindings/common/process.h"
 
 #include <pthread.h>
 

@@ -4,8 +4,8 @@
  * The Python package starts and stops the engine, and adds and removes sets.
  * Every binding reaches them through here, from any thread and without the GIL.
  */
-#ifndef RONDEL_BINDINGS_PROCESS_H
-#define RONDEL_BINDINGS_PROCESS_H
+#ifndef RONDEL_BINDINGS_COMMON_PROCESS_H
+#define RONDEL_BINDINGS_COMMON_PROCESS_H
 
 #include <rondel.h>
 #include <stdbool.h>

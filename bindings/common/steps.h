@@ -5,8 +5,8 @@
  * have several. One of them counts at a time, so that no step is marked twice.
  * Both calls are safe from any thread, and do nothing without an engine.
  */
-#ifndef RONDEL_BINDINGS_STEPS_H
-#define RONDEL_BINDINGS_STEPS_H
+#ifndef RONDEL_BINDINGS_COMMON_STEPS_H
+#define RONDEL_BINDINGS_COMMON_STEPS_H
 
 #include <rondel.h>
 

@@ -1,4 +1,4 @@
-#include "bindings/process.h"
+#include "bindings/common/process.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -1,28 +1,28 @@
 /* One run of a collective's kernel, and the call that its inputs ask for. */
-#ifndef RONDEL_TENSORFLOW_JOB_H
-#define RONDEL_TENSORFLOW_JOB_H
+#ifndef RONDEL_BINDINGS_TENSORFLOW_INVOCATION_H
+#define RONDEL_BINDINGS_TENSORFLOW_INVOCATION_H
 
-#include "call.h"
+#include "api.h"
 #include "done.h"
 
 /* Once the call is submitted, only the engine's calls back may touch this. */
-typedef struct tf_job {
+typedef struct tf_invocation {
     tf_context *context;
-    tf_status *status;
+    graph_status status;
     tf_done done;
     int64_t *rows; /* the output: for each tensor, the rows from each rank */
     int ranks;
     void *gpu; /* the CUDA context, if the tensors are in device memory */
-} tf_job;
+} tf_invocation;
 
 /*
  * A collective's inputs are its tensors, its label, and then its scales or its
  * splits if it has any. Its outputs are its tensors, and then the rows that
  * came from each rank if it COLLECTS.
  */
-static inline int rondel__tf_extra_inputs(tf_collective collective)
+static inline int rondel__tf_extra_inputs(graph_collective collective)
 {
-    return rondel__tf_traits(collective) & (REDUCES | SPLITS) ? 2 : 1;
+    return rondel__graph_traits(collective) & (REDUCES | SPLITS) ? 2 : 1;
 }
 
 /**
@@ -31,6 +31,7 @@ static inline int rondel__tf_extra_inputs(tf_collective collective)
  *
  * @param scoped  Whether the node's name scope goes in front of the label.
  */
-rondel_request *rondel__tf_job_submit(tf_job *job, tf_call call, bool scoped);
+rondel_request *rondel__tf_submit(tf_invocation *run, graph_call call,
+                                  bool scoped);
 
 #endif

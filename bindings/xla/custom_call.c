@@ -1,7 +1,7 @@
-#include "xla.h"
+#include "custom_call.h"
 
 #include "assertion.h"
-#include "bindings/steps.h"
+#include "bindings/common/steps.h"
 #include "gpu.h"
 
 #include <stdlib.h>
@@ -11,14 +11,14 @@
 #define UNREADABLE "this version of Rondel cannot read the call"
 
 /* A description may come from a saved model, so it is checked as it is read. */
-typedef struct tf_reader {
+typedef struct text_reader {
     const char *next;
     int64_t *extents; /* the free part of an array with room for all numbers */
     int size, rank;   /* of the set, when the program was traced */
     bool bad;
-} tf_reader;
+} text_reader;
 
-static int64_t read_number(tf_reader *reader, int64_t least, int64_t most)
+static int64_t read_number(text_reader *reader, int64_t least, int64_t most)
 {
     char *end;
     int64_t number = strtoll(reader->next, &end, 10);
@@ -32,7 +32,7 @@ static int64_t read_number(tf_reader *reader, int64_t least, int64_t most)
 }
 
 /* It is written as its bits, which no locale can misread. */
-static double read_scale(tf_reader *reader)
+static double read_scale(text_reader *reader)
 {
     int64_t bits = read_number(reader, INT64_MIN, INT64_MAX);
     double scale;
@@ -41,9 +41,9 @@ static double read_scale(tf_reader *reader)
     return scale;
 }
 
-static void read_call(tf_reader *reader, tf_call *call)
+static void read_call(text_reader *reader, graph_call *call)
 {
-    call->collective = (tf_collective)read_number(reader, 0, TF_BARRIER);
+    call->collective = (graph_collective)read_number(reader, 0, GRAPH_BARRIER);
     call->set_id = (int)read_number(reader, 0, INT32_MAX);
     reader->size = (int)read_number(reader, 1, INT32_MAX);
     reader->rank = (int)read_number(reader, -1, INT32_MAX);
@@ -56,34 +56,35 @@ static void read_call(tf_reader *reader, tf_call *call)
     call->count = read_number(reader, 0, RONDEL_MAX_TENSORS);
 }
 
-static void read_tensor(tf_reader *reader, const tf_call *call,
-                        rondel_tensor *tensor, tf_status *status)
+static void read_tensor(text_reader *reader, const graph_call *call,
+                        rondel_tensor *tensor, graph_status *status)
 {
-    tf_dtype dtype = (tf_dtype)read_number(reader, 0, INT32_MAX);
+    graph_dtype dtype = (graph_dtype)read_number(reader, 0, INT32_MAX);
     int ndim = (int)read_number(reader, 0, INT32_MAX);
 
     *tensor = rondel_tensor_of(NULL, NULL, 0, ndim, reader->extents);
-    rondel__tf_set_dtype(call, tensor, dtype, status);
+    rondel__graph_set_dtype(call, tensor, dtype, 0, status);
     for (int axis = 0; axis < ndim && !reader->bad; axis++)
         *reader->extents++ = read_number(reader, 0, INT64_MAX);
 }
 
 /* The results were given their sizes at tracing, perhaps in another job. */
-static void check_results(const tf_reader *traced, const tf_call *call,
-                          const rondel_set *set, tf_status *status)
+static void check_results(const text_reader *traced, const graph_call *call,
+                          const rondel_set *set, graph_status *status)
 {
-    if (rondel__tf_traits(call->collective) & (COLLECTS | SHARES) &&
+    if (rondel__graph_traits(call->collective) & (COLLECTS | SHARES) &&
         (traced->size != set->size || traced->rank != set->rank))
-        rondel__tf_fail(status, TF_INVALID_ARGUMENT,
-                        "it was compiled for rank %d of %d, and this is rank "
-                        "%d of %d: trace the function again",
-                        traced->rank, traced->size, set->rank, set->size);
+        rondel__graph_fail(
+            status, GRAPH_INVALID_ARGUMENT,
+            "it was compiled for rank %d of %d, and this is rank "
+            "%d of %d: trace the function again",
+            traced->rank, traced->size, set->rank, set->size);
 }
 
-static void run_call(const tf_xla_frame *frame, const tf_reader *traced,
-                     tf_call *call, tf_status *status)
+static void run_call(const xla_frame *frame, const text_reader *traced,
+                     graph_call *call, graph_status *status)
 {
-    const rondel_set *set = rondel__tf_acquire(call->set_id, status);
+    const rondel_set *set = rondel__graph_acquire(call->set_id, status);
     rondel_request *request;
 
     if (!set)
@@ -95,22 +96,22 @@ static void run_call(const tf_xla_frame *frame, const tf_reader *traced,
         tensor->input = frame->locate(frame, call->count, i, false);
         tensor->output = frame->locate(frame, call->count, i, true);
     }
-    request = rondel__tf_submit(call, set, status);
+    request = rondel__graph_submit(call, set, status);
     rondel_set_release(set);
     if (request) {
         rondel_status result = rondel_wait(request);
 
-        rondel__tf_blame(status, result, rondel_last_error());
+        rondel__graph_fail_as(status, result, rondel_last_error());
         rondel_release(request);
     }
 }
 
-static void run_collective(const tf_xla_frame *frame, const char *text,
-                           tf_status *status)
+static void run_collective(const xla_frame *frame, const char *text,
+                           graph_status *status)
 {
-    tf_call call = {.options = RONDEL_OPTIONS_INIT};
+    graph_call call = {.options = RONDEL_OPTIONS_INIT};
     int64_t *extents = calloc(frame->description.bytes + 1, sizeof *extents);
-    tf_reader reader = {.next = text, .extents = extents};
+    text_reader reader = {.next = text, .extents = extents};
 
     if (extents) {
         read_call(&reader, &call);
@@ -122,35 +123,35 @@ static void run_collective(const tf_xla_frame *frame, const char *text,
     call.options.memory = frame->memory;
     call.options.stream = frame->stream;
     if (!call.tensors)
-        rondel__tf_blame(status, RONDEL_ERR_NOMEM, NO_MEMORY);
+        rondel__graph_fail_as(status, RONDEL_ERR_NOMEM, NO_MEMORY);
     else if (reader.bad)
-        rondel__tf_blame(status, RONDEL_ERR_INVALID, UNREADABLE);
+        rondel__graph_fail_as(status, RONDEL_ERR_INVALID, UNREADABLE);
     else
         run_call(frame, &reader, &call, status);
     free(call.tensors);
     free(extents);
 }
 
-static void run_assertion(const tf_xla_frame *frame, const char *text,
-                          tf_status *status)
+static void run_assertion(const xla_frame *frame, const char *text,
+                          graph_status *status)
 {
-    tf_reader reader = {.next = text};
+    text_reader reader = {.next = text};
     size_t count = read_number(&reader, 1, INT32_MAX);
     const double *operand = frame->locate(frame, 1, 0, false);
     double *values = calloc(count, sizeof *values);
 
     if (!values)
-        rondel__tf_blame(status, RONDEL_ERR_NOMEM, NO_MEMORY);
+        rondel__graph_fail_as(status, RONDEL_ERR_NOMEM, NO_MEMORY);
     else if (reader.bad || !operand)
-        rondel__tf_blame(status, RONDEL_ERR_INVALID, UNREADABLE);
+        rondel__graph_fail_as(status, RONDEL_ERR_INVALID, UNREADABLE);
     else if (frame->memory == RONDEL_HOST)
         memcpy(values, operand, count * sizeof *values);
     else
-        rondel__tf_copy_to_host(values, operand, count * sizeof *values,
-                                frame->stream, status);
-    if (tf_ok(status))
-        rondel__tf_assert((tf_text){reader.next, strlen(reader.next)}, values,
-                          count, status);
+        rondel__graph_copy_to_host(values, operand, count * sizeof *values,
+                                   frame->stream, status);
+    if (status->code == GRAPH_OK)
+        rondel__graph_assert((graph_text){reader.next, strlen(reader.next)},
+                             values, count, status);
     free(values);
 }
 
@@ -159,13 +160,13 @@ static bool starts_with(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-void rondel__tf_xla_run(const tf_xla_frame *frame, tf_status *status)
+void rondel__xla_run(const xla_frame *frame, graph_status *status)
 {
     static const char step[] = "step ", assertion[] = "assert ";
     char *text = strndup(frame->description.data, frame->description.bytes);
 
     if (!text)
-        rondel__tf_blame(status, RONDEL_ERR_NOMEM, NO_MEMORY);
+        rondel__graph_fail_as(status, RONDEL_ERR_NOMEM, NO_MEMORY);
     else if (starts_with(text, step))
         rondel_steps_report(strtoull(text + strlen(step), NULL, 10));
     else if (starts_with(text, assertion))

@@ -1,7 +1,7 @@
-#ifndef RONDEL_TENSORFLOW_GPU_H
-#define RONDEL_TENSORFLOW_GPU_H
+#ifndef RONDEL_BINDINGS_XLA_GPU_H
+#define RONDEL_BINDINGS_XLA_GPU_H
 
-#include "api.h"
+#include "call.h"
 
 /**
  * Give a stream that follows all work now queued in a CUDA context. It stands
@@ -10,10 +10,10 @@
  *
  * @param context  If it holds NULL, it is set to this thread's.
  */
-void *rondel__tf_follow_gpu(void **context, tf_status *status);
+void *rondel__graph_stream_after(void **context, graph_status *status);
 
 /** Copy device memory after the work on a stream, and wait for the copy. */
-void rondel__tf_copy_to_host(void *host, const void *device, size_t bytes,
-                             void *stream, tf_status *status);
+void rondel__graph_copy_to_host(void *host, const void *device, size_t bytes,
+                                void *stream, graph_status *status);
 
 #endif

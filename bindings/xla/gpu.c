@@ -1,7 +1,5 @@
 #include "gpu.h"
 
-#include "call.h"
-
 #include <dlfcn.h>
 #include <pthread.h>
 
@@ -41,15 +39,15 @@ static void find_driver(void)
     *(void **)&cu.synchronize_stream = dlsym(driver, "cuStreamSynchronize");
 }
 
-static bool has_driver(tf_status *status)
+static bool has_driver(graph_status *status)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, find_driver);
     if (!cu.synchronize)
-        rondel__tf_fail(status, TF_INVALID_ARGUMENT,
-                        "this GPU is no CUDA device: make the call under "
-                        "tf.device(\"CPU\")");
+        rondel__graph_fail(status, GRAPH_INVALID_ARGUMENT,
+                           "this GPU is no CUDA device: make the call under "
+                           "tf.device(\"CPU\")");
     return cu.synchronize;
 }
 
@@ -79,7 +77,7 @@ static int follow(void *context)
     return error;
 }
 
-void *rondel__tf_follow_gpu(void **context, tf_status *status)
+void *rondel__graph_stream_after(void **context, graph_status *status)
 {
     int error;
 
@@ -89,15 +87,15 @@ void *rondel__tf_follow_gpu(void **context, tf_status *status)
     if (!error)
         error = follow(*context);
     if (error)
-        rondel__tf_fail(status, TF_UNKNOWN,
-                        "cannot follow TensorFlow's work on the GPU: CUDA "
-                        "error %d",
-                        error);
+        rondel__graph_fail(status, GRAPH_UNKNOWN,
+                           "cannot follow TensorFlow's work on the GPU: CUDA "
+                           "error %d",
+                           error);
     return STREAM_PER_THREAD;
 }
 
-void rondel__tf_copy_to_host(void *host, const void *device, size_t bytes,
-                             void *stream, tf_status *status)
+void rondel__graph_copy_to_host(void *host, const void *device, size_t bytes,
+                                void *stream, graph_status *status)
 {
     int error;
 
@@ -107,6 +105,6 @@ void rondel__tf_copy_to_host(void *host, const void *device, size_t bytes,
     if (!error)
         error = cu.synchronize_stream(stream);
     if (error)
-        rondel__tf_fail(status, TF_UNKNOWN,
-                        "cannot copy from the GPU: CUDA error %d", error);
+        rondel__graph_fail(status, GRAPH_UNKNOWN,
+                           "cannot copy from the GPU: CUDA error %d", error);
 }

@@ -1,0 +1,176 @@
+#include "call.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+unsigned rondel__graph_traits(graph_collective collective)
+{
+#define GRAPH_COLLECTIVE_TRAITS(name, op, traits) (traits),
+    static const unsigned traits[] = {
+        GRAPH_COLLECTIVES(GRAPH_COLLECTIVE_TRAITS)};
+#undef GRAPH_COLLECTIVE_TRAITS
+
+    return traits[collective];
+}
+
+void rondel__graph_fail(graph_status *status, graph_code code,
+                        const char *format, ...)
+{
+    va_list arguments;
+
+    if (status->code != GRAPH_OK)
+        return;
+    status->code = code;
+    va_start(arguments, format);
+    vsnprintf(status->message, sizeof status->message, format, arguments);
+    va_end(arguments);
+}
+
+static graph_code code_of(rondel_status error)
+{
+    switch (error) {
+    case RONDEL_ERR_MISMATCH:
+    case RONDEL_ERR_STATE:
+        return GRAPH_FAILED_PRECONDITION;
+    case RONDEL_ERR_INVALID:
+    case RONDEL_ERR_BUSY:
+    case RONDEL_ERR_UNSUPPORTED:
+        return GRAPH_INVALID_ARGUMENT;
+    case RONDEL_ERR_NOMEM:
+        return GRAPH_RESOURCE_EXHAUSTED;
+    default:
+        return GRAPH_UNKNOWN;
+    }
+}
+
+void rondel__graph_fail_as(graph_status *status, rondel_status error,
+                           const char *message)
+{
+    if (error < RONDEL_OK)
+        rondel__graph_fail(status, code_of(error), "%s", message);
+}
+
+const rondel_set *rondel__graph_acquire(int set_id, graph_status *status)
+{
+    const char *why;
+    const rondel_set *set = rondel_set_acquire(set_id, &why);
+
+    if (!set) {
+        rondel__graph_fail(status, GRAPH_FAILED_PRECONDITION, "%s", why);
+        return NULL;
+    }
+    if (set->group)
+        return set;
+    rondel__graph_fail(status, GRAPH_INVALID_ARGUMENT,
+                       "rank %d is not in process set %d",
+                       rondel_rank(rondel_world(set->engine)), set_id);
+    rondel_set_release(set);
+    return NULL;
+}
+
+static rondel_dtype dtype_of(graph_dtype dtype)
+{
+    static const rondel_dtype numbers[] = {[GRAPH_FLOAT] = RONDEL_FLOAT32,
+                                           [GRAPH_DOUBLE] = RONDEL_FLOAT64,
+                                           [GRAPH_HALF] = RONDEL_FLOAT16,
+                                           [GRAPH_BFLOAT16] = RONDEL_BFLOAT16,
+                                           [GRAPH_INT8] = RONDEL_INT8,
+                                           [GRAPH_UINT8] = RONDEL_UINT8,
+                                           [GRAPH_INT16] = RONDEL_INT16,
+                                           [GRAPH_UINT16] = RONDEL_UINT16,
+                                           [GRAPH_INT32] = RONDEL_INT32,
+                                           [GRAPH_UINT32] = RONDEL_UINT32,
+                                           [GRAPH_INT64] = RONDEL_INT64,
+                                           [GRAPH_UINT64] = RONDEL_UINT64,
+                                           [GRAPH_COMPLEX64] = RONDEL_COMPLEX64,
+                                           [GRAPH_COMPLEX128] =
+                                               RONDEL_COMPLEX128,
+                                           [GRAPH_BOOL] = RONDEL_BOOL};
+
+    if ((size_t)dtype < sizeof numbers / sizeof *numbers && numbers[dtype])
+        return numbers[dtype];
+    return RONDEL_OPAQUE;
+}
+
+void rondel__graph_set_dtype(const graph_call *call, rondel_tensor *tensor,
+                             graph_dtype dtype, size_t element_bytes,
+                             graph_status *status)
+{
+    bool reduces = rondel__graph_traits(call->collective) & REDUCES;
+
+    tensor->dtype = dtype_of(dtype);
+    if (tensor->dtype != RONDEL_OPAQUE)
+        return;
+    tensor->element_bytes = element_bytes;
+    if (reduces || tensor->element_bytes == 0)
+        rondel__graph_fail(
+            status, GRAPH_INVALID_ARGUMENT,
+            "the dtype of tensor %td is not supported. Rondel reduces "
+            "float16, bfloat16, float32, float64, complex64, complex128, bool "
+            "and integers of 8 to 64 bits, and moves any dtype of a fixed "
+            "size. For strings, use broadcast_object or allgather_object",
+            tensor - call->tensors);
+}
+
+static rondel_status start(const graph_call *call, const rondel_set *set,
+                           int root, rondel_request **request)
+{
+    rondel_op op = rondel_op_of_constant(call->reduction);
+    rondel_group *group = set->group;
+
+    switch (call->collective) {
+    case GRAPH_ALLREDUCE:
+        return rondel_allreduce_async(group, call->name, call->tensors,
+                                      call->count, op, &call->options, request);
+    case GRAPH_BROADCAST:
+        return rondel_broadcast_async(group, call->name, call->tensors,
+                                      call->count, root, &call->options,
+                                      request);
+    case GRAPH_ALLGATHER:
+        return rondel_allgather_async(group, call->name, call->tensors,
+                                      call->count, &call->options, request);
+    case GRAPH_ALLTOALL:
+        return rondel_alltoall_async(group, call->name, call->tensors,
+                                     call->count, call->splits, &call->options,
+                                     request);
+    case GRAPH_REDUCESCATTER:
+        return rondel_reduce_scatter_async(group, call->name, call->tensors,
+                                           call->count, op, &call->options,
+                                           request);
+    case GRAPH_REDUCE:
+        return rondel_reduce_async(group, call->name, call->tensors,
+                                   call->count, op, root, &call->options,
+                                   request);
+    case GRAPH_GATHER:
+        return rondel_gather_async(group, call->name, call->tensors,
+                                   call->count, root, &call->options, request);
+    case GRAPH_SCATTER:
+        return rondel_scatter_async(group, call->name, call->tensors,
+                                    call->count, root, &call->options, request);
+    case GRAPH_BARRIER:
+        return rondel_barrier_async(group, call->name, request);
+    default:
+        return rondel_join_async(group, call->last_rank, request);
+    }
+}
+
+rondel_request *rondel__graph_submit(graph_call *call, const rondel_set *set,
+                                     graph_status *status)
+{
+    int root = rondel_set_member(set, call->root);
+    rondel_request *request;
+    rondel_status result;
+
+    if (rondel__graph_traits(call->collective) & ROOTED && root < 0)
+        rondel__graph_fail(status, GRAPH_INVALID_ARGUMENT,
+                           "root_rank %d is not in the process set",
+                           call->root);
+    if (status->code != GRAPH_OK)
+        call->options.refusal = status->message;
+    result = start(call, set, root, &request);
+    /* The engine's report will say the same, with the name and the rank. */
+    if (status->code == GRAPH_INVALID_ARGUMENT)
+        status->code = GRAPH_OK;
+    rondel__graph_fail_as(status, result, rondel_last_error());
+    return request;
+}
