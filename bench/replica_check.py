@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import rondel.keras as hvd
 from rondel._replicas import PERIOD
-from rondel.keras._batch_check import BatchCheck
+from rondel.tensorflow._keras.batch_check import BatchCheck
 
 keras = tf.keras
 

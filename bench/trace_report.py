@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 RONDEL = [sys.executable, "-m", "rondel"]
-BENCH = [sys.executable, "-c", "from rondel._bench import main; main()"]
+BENCH = [sys.executable, "-c", "from rondel._command import bench; bench()"]
 
 
 def record(trace: Path, steps: int) -> None:

@@ -70,7 +70,7 @@ strictly() {
 
 build_python_in_place() {
     need_python_tools
-    strictly "$tools_python" bindings/python/backend/native.py \
+    strictly "$tools_python" bindings/python/wheel_build/native.py \
         build/python/native
     say "Built in place. To use it: export PYTHONPATH=$PWD/bindings/python"
 }

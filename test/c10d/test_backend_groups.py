@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 import rondel
-from rondel.torch.distributed import _sets
+from rondel.torch.distributed import _process_sets
 
 pytestmark = pytest.mark.ranks(4)
 
@@ -73,7 +73,7 @@ def test_destroyed_groups_are_freed(rank):
     groups = [dist.new_group() for _ in range(3)]
     for group in groups:
         dist.destroy_process_group(group)
-    for _, barrier in _sets.retired:
+    for _, barrier in _process_sets.retired:
         barrier.wait()
     dist.new_group()
     assert [group.members.process_set_id for group in groups] == [None] * 3

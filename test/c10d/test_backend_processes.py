@@ -44,7 +44,7 @@ def test_the_doctor_says_whether_torch_finds_the_backend(monkeypatch, autoload):
 def test_the_entry_point_never_raises(mpirun):
     script = """
         import sys, warnings
-        from _rondel_hooks.c10d import autoload
+        from _rondel_hooks import autoload
 
         warnings.simplefilter("error")
         sys.modules["torch"] = sys.modules["rondel"] = None

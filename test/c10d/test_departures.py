@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 import rondel
-from rondel.torch.distributed import _departures
-from rondel.torch.distributed._departures import GRACE_LOOKS, Watch
+from rondel.torch.distributed import _early_exit
+from rondel.torch.distributed._early_exit import GRACE_LOOKS, Watch
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def verdict(monkeypatch):
 
     def run(exits, peers=range(4), any_one=False):
         watch, gone = Watch("it", peers, timedelta(hours=1), any_one), set()
-        monkeypatch.setattr(_departures, "has_left", gone.__contains__)
+        monkeypatch.setattr(_early_exit, "has_left", gone.__contains__)
         for look in range(1, 5 * GRACE_LOOKS):
             gone.update(rank for rank in exits if exits[rank] == look)
             try:

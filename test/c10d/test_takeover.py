@@ -10,8 +10,7 @@ import pytest
 import torch
 from joined_batch import check, saved
 
-from _rondel_hooks import takeover
-from rondel import _takeover
+from _rondel_hooks import environment, takeover
 
 NCCL_SCRIPT = """
     import os
@@ -73,10 +72,10 @@ def test_other_pythons_stay_light_and_keep_their_sitecustomize(take_over, tmp_pa
 
 def test_the_variables_keep_the_users_path(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", "a:b")
-    path = _takeover.environment()["PYTHONPATH"]
-    assert path.split(":") == [_takeover.STARTUP, "a", "b"]
+    path = environment.for_takeover()["PYTHONPATH"]
+    assert path.split(":") == [environment.STARTUP, "a", "b"]
     monkeypatch.setenv("PYTHONPATH", path)
-    assert _takeover.environment()["PYTHONPATH"] == path
+    assert environment.for_takeover()["PYTHONPATH"] == path
 
 
 def test_a_python_with_torch_but_not_rondel_is_stopped(tmp_path):
@@ -84,7 +83,7 @@ def test_a_python_with_torch_but_not_rondel_is_stopped(tmp_path):
 
     def run():
         command = [tmp_path / "bare/bin/python", "-c", "print('ran')"]
-        env = {"PYTHONPATH": f"{_takeover.STARTUP}:{tmp_path}"}
+        env = {"PYTHONPATH": f"{environment.STARTUP}:{tmp_path}"}
         return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
 
     assert run().stdout == "ran\n"
@@ -96,7 +95,7 @@ def test_a_python_with_torch_but_not_rondel_is_stopped(tmp_path):
 
 @pytest.mark.parametrize("ranks_by_host", [[2, 2], [3, 1], [1, 1, 4]])
 def test_the_group_rank_is_the_hosts_index(monkeypatch, ranks_by_host):
-    for name, value in _takeover.environment(ranks_by_host).items():
+    for name, value in environment.for_takeover(ranks_by_host).items():
         monkeypatch.setenv(name, value)
     expected = [host for host, ranks in enumerate(ranks_by_host) for _ in range(ranks)]
     assert [takeover.host_index(rank) for rank in range(len(expected))] == expected
@@ -171,9 +170,9 @@ def test_a_wrapper_that_replaces_the_path_is_taken_over_too(mpirun, tmp_path):
     (metadata := tmp_path / "hooks-1.dist-info").mkdir()
     (metadata / "METADATA").write_text("Name: hooks\nVersion: 1\n")
     (metadata / "entry_points.txt").write_text(
-        "[torch.backends]\nrondel = _rondel_hooks.c10d:autoload\n"
+        "[torch.backends]\nrondel = _rondel_hooks:autoload\n"
     )
-    path = os.pathsep.join([str(tmp_path), str(Path(_takeover.__file__).parents[1])])
+    path = os.pathsep.join([str(tmp_path), str(Path(environment.__file__).parents[1])])
     run = ["-m", "rondel", "run", "-n", 2, "--take-over", "env", f"PYTHONPATH={path}"]
     job = mpirun(None, SUM, via=[*run, sys.executable], seconds=600)
     assert (job.returncode, job.stdout) == (0, "2 2.0 []\n" * 2)

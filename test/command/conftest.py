@@ -144,7 +144,7 @@ def site(flavour, tmp_path_factory):
     shutil.copytree(tested, copy)
     subprocess.run(
         [sys.executable, "-c", f"import native; native.build(native.Path({str(built)!r}))"],
-        cwd=ROOT / "bindings/python/backend",
+        cwd=ROOT / "bindings/python/wheel_build",
         env=os.environ | {"MPICC": str(prefix_of(flavour) / "bin/mpicc"), "NVCC": "no"},
         check=True,
     )

@@ -10,8 +10,8 @@ import pytest
 
 import rondel
 from rondel._command import mpi
-from rondel._command.doctor import gpu, network, software, survey
-from rondel._command.errors import CommandError
+from rondel._command.cli import CommandError
+from rondel._command.doctor import gpu, host_report, network, software
 
 # It knows only the doctor's questions, and so cannot run a job.
 DRIVER = """#include <signal.h>
@@ -141,14 +141,14 @@ def test_a_bad_mpi_parameter(user):
 
 def test_hosts_that_differ():
     surveys = {
-        name: survey.Survey(versions=versions, complete=True)
+        name: host_report.Survey(versions=versions, complete=True)
         for name, versions in {
             "a": {"MPI": "4", "Python": "3.12", "torch": "2.1"},
             "b": {"MPI": "5", "Python": "3.12"},
             "c": {"MPI": "4", "Python": "3.12"},
         }.items()
     }
-    assert [(each.level, each.text) for each in survey.compare(surveys)] == [
+    assert [(each.level, each.text) for each in host_report.compare(surveys)] == [
         ("problem", "the hosts differ in MPI: 4 on a, c; 5 on b"),
         ("warning", "the hosts differ in torch: 2.1 on a; none on b, c"),
     ]

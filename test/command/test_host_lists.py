@@ -3,7 +3,7 @@
 import pytest
 
 from rondel._command import hosts
-from rondel._command.errors import CommandError
+from rondel._command.cli import CommandError
 
 
 def pairs(listed):

@@ -295,7 +295,7 @@ def test_names_stay_text(name, trace, tmp_path):
 
 @pytest.mark.parametrize("marks", [True, False])
 def test_memory_and_the_page_do_not_grow_with_the_trace(marks, trace, tmp_path, monkeypatch):
-    monkeypatch.setattr("rondel._command.trace.survey.EVENTS_TO_INFER_FROM", 100)
+    monkeypatch.setattr("rondel._command.trace.job_totals.EVENTS_TO_INFER_FROM", 100)
     monkeypatch.setattr("rondel._command.trace.files.BLOCK_BYTES", 4096)
 
     def cost(steps):

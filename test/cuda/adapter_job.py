@@ -8,8 +8,7 @@ import weakref
 
 import rondel
 from rondel import _core
-from rondel._movers import Movers
-from rondel._reducers import Reducers
+from rondel._collectives import Collectives
 
 COUNT = 1000
 NON_BLOCKING = 1
@@ -60,20 +59,20 @@ class Adapter:
         return array, array.address.value
 
 
-reducers, movers = Reducers(Adapter()), Movers(Adapter())
+collectives = Collectives(Adapter())
 gate = threading.Event()
 hold = ctypes.CFUNCTYPE(None, Pointer)(lambda _: gate.wait())
 
 assert rondel.gpu_path() is None
-assert reducers.allreduce(Array(1), op=rondel.Sum).values() == [size]
+assert collectives.allreduce(Array(1), op=rondel.Sum).values() == [size]
 
 cu("cuLaunchHostFunc", stream, hold, None)
 own = Array(rank + 1)
 alive = weakref.ref(own)
 handles = [
-    reducers.allreduce_async(own, op=rondel.Max),
-    reducers.reducescatter_async(own, op=rondel.Sum),
-    movers.allgather_async(own, out=Array(0, size * COUNT)),
+    collectives.allreduce_async(own, op=rondel.Max),
+    collectives.reducescatter_async(own, op=rondel.Sum),
+    collectives.allgather_async(own, out=Array(0, size * COUNT)),
 ]
 del own
 gc.collect()

@@ -38,9 +38,9 @@ if KERAS_3:
 
     def test_another_backend_is_refused(monkeypatch):
         monkeypatch.setattr("keras.backend.backend", lambda: "jax")
-        monkeypatch.delitem(sys.modules, "rondel.keras._backend")
+        monkeypatch.delitem(sys.modules, "rondel._keras_backend")
         with pytest.raises(ImportError, match='the TensorFlow backend, but Keras runs on "jax"'):
-            importlib.import_module("rondel.keras._backend")
+            importlib.import_module("rondel._keras_backend")
 
 else:
 

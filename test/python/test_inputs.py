@@ -11,8 +11,7 @@ from samples import LAYOUTS, assert_same, sample, samples, total
 
 import rondel
 from rondel._arrays import ArrayAdapter
-from rondel._movers import Movers
-from rondel._reducers import Reducers
+from rondel._collectives import Collectives
 
 pytestmark = pytest.mark.ranks(2)
 
@@ -143,10 +142,10 @@ class ByAddress(ArrayAdapter):
 
 
 def test_an_adapter_that_gives_addresses(rank):
-    reducers, movers = Reducers(ByAddress()), Movers(ByAddress())
-    assert_same(reducers.allreduce(sample(rank), op=rondel.Sum), total(2))
-    assert_same(reducers.reducescatter(sample(rank), op=rondel.Sum), np.split(total(2), 2)[rank])
-    word, result = movers.allgather(np.asfortranarray(sample(rank)))
+    collectives = Collectives(ByAddress())
+    assert_same(collectives.allreduce(sample(rank), op=rondel.Sum), total(2))
+    assert_same(collectives.reducescatter(sample(rank), op=rondel.Sum), np.split(total(2), 2)[rank])
+    word, result = collectives.allgather(np.asfortranarray(sample(rank)))
     assert word == "restored"
     assert_same(result, np.concatenate(samples(2)))
 
@@ -155,6 +154,6 @@ def test_a_stream_says_that_the_memory_is_cudas(rank):
     adapter = ByAddress()
     adapter.stream = 0
     with pytest.raises((ValueError, rondel.RondelError), match=r"CUDA|device"):
-        Reducers(adapter).allreduce(sample(rank))
+        Collectives(adapter).allreduce(sample(rank))
     with pytest.raises(ValueError, match="needs out"):
-        Movers(adapter).allgather(sample(rank))
+        Collectives(adapter).allgather(sample(rank))

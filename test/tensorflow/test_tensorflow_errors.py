@@ -5,7 +5,7 @@ import tensorflow as tf
 from tensorflow_modes import assert_same, every_mode, everyones, graph, mine, without_xla, xla
 
 import rondel.tensorflow as hvd
-from rondel.tensorflow import _library
+from rondel.tensorflow._calls import library
 
 pytestmark = pytest.mark.ranks(3)
 
@@ -52,7 +52,7 @@ def test_a_step_that_fails_for_want_of_data_sends_nothing():
 
 @every_mode
 def test_a_mismatch_names_the_tensor_and_the_ranks(mode):
-    untyped = mode is xla and not _library.XLA_HAS_FFI
+    untyped = mode is xla and not library.XLA_HAS_FFI
     with pytest.raises(
         tf.errors.InternalError if untyped else tf.errors.FailedPreconditionError
     ) as caught:
@@ -203,7 +203,7 @@ def test_what_xla_cannot_compile_says_so_with_the_way_round(call, reason):
 
 
 def test_the_way_round_works_where_xla_takes_no_custom_call(monkeypatch):
-    monkeypatch.setattr(_library, "xla_problem", "it lacks something")
+    monkeypatch.setattr(library, "xla_problem", "it lacks something")
     with pytest.raises(NotImplementedError, match=r"it lacks something.*Make the call outside"):
         xla(hvd.allreduce)(mine(3))
     result = graph(lambda x: hvd.allreduce(xla(tf.square)(x), op=hvd.Sum))(mine(3))

@@ -9,12 +9,12 @@ from horovod._keras_optimizer import imitate_horovod, on_a_copy
 from rondel.keras import Compression as Compression
 from rondel.keras import LocalOptimizer as LocalOptimizer
 from rondel.keras import check_replicas as check_replicas
-from rondel.keras._compat import optimizers_of
 from rondel.keras._values import allgather as allgather
 from rondel.keras._values import allreduce as allreduce
 from rondel.keras._values import broadcast as broadcast
 from rondel.keras._values import broadcast_global_variables as broadcast_global_variables
 from rondel.keras._values import reducescatter as reducescatter
+from rondel.tensorflow._keras.compat import optimizers_of
 
 PartialDistributedOptimizer = on_a_copy(rondel.keras.PartialDistributedOptimizer)
 

@@ -6,15 +6,15 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from rondel.keras import _compat, _hooks
-from rondel.keras._distribution import distribution_of
 from rondel.tensorflow import Average
+from rondel.tensorflow._keras import compat, hooks
+from rondel.tensorflow._keras.distribution import distribution_of
 
 Function = Callable[..., Any]
 
 
 def imitate_horovod(optimizer: Any) -> None:
-    distribution = _hooks.require_distribution(optimizer)
+    distribution = hooks.require_distribution(optimizer)
     distribution.options = dataclasses.replace(distribution.options, as_horovod=True)
 
 
@@ -27,9 +27,9 @@ def on_a_copy(distribute: Function) -> Function:
     @functools.wraps(distribute, assigned=("__name__",))
     def wrapper(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         """An optimizer with the same settings and state, which reduces gradients across ranks."""
-        if not _compat.is_optimizer(optimizer):
+        if not compat.is_optimizer(optimizer):
             return distribute(optimizer, *args, **kwargs)
-        new = optimizer if _compat.has_state(optimizer) else _compat.copy_of(optimizer)
+        new = optimizer if compat.has_state(optimizer) else compat.copy_of(optimizer)
         if distribution := distribution_of(new):
             distribution.is_inherited = True
         call = inspect.signature(distribute).bind(new, *args, **kwargs)

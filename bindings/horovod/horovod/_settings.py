@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from horovod._absent import NO_ELASTIC
+from horovod._unsupported import NO_ELASTIC
 from rondel._command.rank import PLACE_VARIABLES
 
 PREFIX = "HOROVOD_"

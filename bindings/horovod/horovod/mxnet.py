@@ -1,3 +1,3 @@
-from horovod._absent import refuse_import
+from horovod._unsupported import refuse_import
 
 refuse_import(__name__, "MXNet")

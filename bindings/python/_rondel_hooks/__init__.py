@@ -2,3 +2,24 @@
 
 It lies outside the package `rondel`, since importing that loads MPI's library, and can fail.
 """
+
+import importlib
+import os
+import warnings
+
+from _rondel_hooks.environment import BACKEND_NAME, REQUEST
+
+
+def autoload() -> None:
+    """The entry point torch.backends. An exception here would make `import torch` fail."""
+    try:
+        if importlib.import_module("torch.distributed").is_available():
+            from _rondel_hooks import c10d, takeover
+
+            c10d.install()
+            if REQUEST in os.environ:  # for a Python that has not run sitecustomize
+                takeover.begin()
+    except Exception as error:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always")  # never an error
+            warnings.warn(f'cannot register the backend "{BACKEND_NAME}": {error!r}', stacklevel=1)

@@ -9,15 +9,14 @@ import importlib
 import inspect
 import os
 import sys
-import warnings
 from collections.abc import Callable
 from datetime import timedelta
 from types import ModuleType
 from typing import Any
 
-from _rondel_hooks import takeover, training
+from _rondel_hooks import training
+from _rondel_hooks.environment import BACKEND_NAME
 
-NAME = "rondel"
 C10D = "torch.distributed.distributed_c10d"
 
 # A take-over leaves others alone, such as "fake" and "xla". With "undefined", torch would choose.
@@ -39,7 +38,7 @@ def backend() -> ModuleType:
 def is_ours(asked: object) -> bool:
     """`asked` is a name, a list such as "cpu:gloo,cuda:nccl", or None."""
     names = {part.rpartition(":")[2] for part in str(asked or "undefined").lower().split(",")}
-    return NAME in names or (State.taking_over and names <= REPLACEABLE)
+    return BACKEND_NAME in names or (State.taking_over and names <= REPLACEABLE)
 
 
 def on_rondel(plain: Function, *args: object, **kwargs: object) -> dict[str, Any]:
@@ -47,7 +46,7 @@ def on_rondel(plain: Function, *args: object, **kwargs: object) -> dict[str, Any
     arguments = inspect.signature(plain).bind(*args, **kwargs).arguments
     arguments.pop("device_id", None)
     arguments.pop("pg_options", None)
-    return arguments | {"backend": NAME}
+    return arguments | {"backend": BACKEND_NAME}
 
 
 def place_in_variables() -> dict[str, Any]:
@@ -89,7 +88,7 @@ def monitored_barrier(
 ) -> object:
     """torch has this for Gloo alone, so a script that uses it would fail once taken over."""
     c10d = sys.modules[C10D]
-    if c10d.get_rank(group) < 0 or c10d.get_backend(group) != NAME:
+    if c10d.get_rank(group) < 0 or c10d.get_backend(group) != BACKEND_NAME:
         return plain(group, timeout, wait_all_ranks)
     work = c10d.barrier(group, async_op=True)
     work.wait(timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout)
@@ -122,7 +121,7 @@ def install() -> None:
         return
     State.installed = True
     register = sys.modules[C10D].Backend.register_backend
-    register(NAME, create_group, extended_api=True, devices=["cpu", "cuda"])
+    register(BACKEND_NAME, create_group, extended_api=True, devices=["cpu", "cuda"])
     wrap(init_process_group)
     wrap(new_group)
 
@@ -131,16 +130,3 @@ def take_over() -> None:
     install()
     State.taking_over = True
     wrap(monitored_barrier)
-
-
-def autoload() -> None:
-    """The entry point torch.backends. An exception here would make `import torch` fail."""
-    try:
-        if importlib.import_module("torch.distributed").is_available():
-            install()
-            if takeover.REQUEST in os.environ:  # for a Python that has not run sitecustomize
-                takeover.begin()
-    except Exception as error:
-        with warnings.catch_warnings():
-            warnings.simplefilter("always")  # never an error
-            warnings.warn(f'cannot register the backend "{NAME}": {error!r}', stacklevel=1)

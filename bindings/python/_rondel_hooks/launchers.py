@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, Protocol
 
-from _rondel_hooks import takeover
+from _rondel_hooks import environment
 
 PROGRAMS = ("torchrun", "accelerate", "accelerate-launch")
 MODULES = (
@@ -36,18 +36,18 @@ def is_this_program() -> bool:
     else:
         name = getattr(sys.modules["__main__"].__spec__, "name", "")
     is_launcher = name in MODULES or os.path.basename(sys.argv[0]) in PROGRAMS
-    return is_launcher and takeover.ranks_without_group() > 0
+    return is_launcher and environment.ranks_without_group() > 0
 
 
-def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+def become(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
     sys.stdout.flush()
     sys.stderr.flush()
-    os.execvpe(command[0], list(command), environment)
+    os.execvpe(command[0], list(command), variables)
 
 
 def check_size(least: int, most: int) -> None:
     """One process is the launchers' default, and so asks for nothing."""
-    size = takeover.ranks_without_group()
+    size = environment.ranks_without_group()
     if most > 1 and not least <= size <= most:
         sys.exit(
             f"rondel: the launcher in this command is to start {most} processes, but rondel run "

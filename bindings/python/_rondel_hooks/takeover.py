@@ -14,12 +14,7 @@ from importlib.util import find_spec
 from itertools import accumulate
 from types import ModuleType
 
-# Asks for the take-over. It has the number of ranks on each host, as in "4,2", or else "unknown".
-REQUEST = "_RONDEL_TAKE_OVER"
-# Set to the id of the rank's own process, by which those that it starts know that they are not it.
-RANK_PROCESS = "_RONDEL_RANK_PROCESS"
-# Has the job's size until the rank makes a process group, in its own process or in a child.
-AWAITS_GROUP = "_RONDEL_AWAITS_GROUP"
+from _rondel_hooks.environment import AWAITS_GROUP, RANK_PROCESS, REQUEST, ranks_without_group
 
 # After each module of the framework's has run, a function of this package is called.
 ACTIONS = {
@@ -45,11 +40,6 @@ def complete_variables(rank: int) -> None:
     # Scripts insist on these two. Nothing listens there.
     os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
     os.environ.setdefault("MASTER_PORT", "29500")
-
-
-def ranks_without_group() -> int:
-    """The job's size while nothing connects its ranks, and 0 from then on."""
-    return int(os.environ.get(AWAITS_GROUP, "0"))
 
 
 def act_on(name: str) -> None:

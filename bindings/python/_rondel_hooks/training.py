@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from _rondel_hooks import launchers, takeover
+from _rondel_hooks import environment, launchers
 
 # accelerate connects the ranks by itself if torch has one of these.
 ACCELERATORS = ("cuda", "xpu", "npu", "mlu", "musa", "hpu", "sdaa")
@@ -17,7 +17,7 @@ class StepHook:
 
 def check_step(*_: object) -> None:
     rondel = sys.modules.get("rondel")
-    if (size := takeover.ranks_without_group()) > 1 and not (rondel and rondel.is_initialized()):
+    if (size := environment.ranks_without_group()) > 1 and not (rondel and rondel.is_initialized()):
         raise RuntimeError(
             f"rondel run --take-over has started {size} ranks, but the program takes an optimizer "
             "step without having called torch.distributed.init_process_group(), so each rank "
@@ -27,14 +27,14 @@ def check_step(*_: object) -> None:
 
 
 def refuse_steps_without_group() -> None:
-    if takeover.ranks_without_group() > 1:
+    if environment.ranks_without_group() > 1:
         optimizers = sys.modules["torch.optim.optimizer"]
         StepHook.handle = optimizers.register_optimizer_step_pre_hook(check_step)
 
 
 def allow_steps() -> None:
     """Also in the processes that this one starts from now on."""
-    os.environ.pop(takeover.AWAITS_GROUP, None)
+    os.environ.pop(environment.AWAITS_GROUP, None)
     if StepHook.handle:
         StepHook.handle.remove()
 

@@ -2,47 +2,47 @@
 
 from rondel import _arrays, _basics, _core
 from rondel._basics import *  # noqa: F403
+from rondel._collectives import barrier, barrier_async, join, join_async, poll, synchronize
 from rondel._core import Handle
 from rondel._objects import allgather_object, broadcast_object
 from rondel._reductions import Compression
 from rondel._replicas import check_replicas
-from rondel._waits import barrier, barrier_async, join, join_async, poll, synchronize
 
 __version__ = _core.VERSION
 
-allreduce = _arrays.reducers.allreduce
-allreduce_async = _arrays.reducers.allreduce_async
-allreduce_ = _arrays.reducers.allreduce_
-allreduce_async_ = _arrays.reducers.allreduce_async_
-grouped_allreduce = _arrays.reducers.grouped_allreduce
-grouped_allreduce_async = _arrays.reducers.grouped_allreduce_async
-grouped_allreduce_ = _arrays.reducers.grouped_allreduce_
-grouped_allreduce_async_ = _arrays.reducers.grouped_allreduce_async_
-reducescatter = _arrays.reducers.reducescatter
-reducescatter_async = _arrays.reducers.reducescatter_async
-grouped_reducescatter = _arrays.reducers.grouped_reducescatter
-grouped_reducescatter_async = _arrays.reducers.grouped_reducescatter_async
-reduce = _arrays.reducers.reduce
-reduce_async = _arrays.reducers.reduce_async
+allreduce = _arrays.collectives.allreduce
+allreduce_async = _arrays.collectives.allreduce_async
+allreduce_ = _arrays.collectives.allreduce_
+allreduce_async_ = _arrays.collectives.allreduce_async_
+grouped_allreduce = _arrays.collectives.grouped_allreduce
+grouped_allreduce_async = _arrays.collectives.grouped_allreduce_async
+grouped_allreduce_ = _arrays.collectives.grouped_allreduce_
+grouped_allreduce_async_ = _arrays.collectives.grouped_allreduce_async_
+reducescatter = _arrays.collectives.reducescatter
+reducescatter_async = _arrays.collectives.reducescatter_async
+grouped_reducescatter = _arrays.collectives.grouped_reducescatter
+grouped_reducescatter_async = _arrays.collectives.grouped_reducescatter_async
+reduce = _arrays.collectives.reduce
+reduce_async = _arrays.collectives.reduce_async
 
-broadcast = _arrays.movers.broadcast
-broadcast_async = _arrays.movers.broadcast_async
-broadcast_ = _arrays.movers.broadcast_
-broadcast_async_ = _arrays.movers.broadcast_async_
-allgather = _arrays.movers.allgather
-allgather_async = _arrays.movers.allgather_async
-grouped_allgather = _arrays.movers.grouped_allgather
-grouped_allgather_async = _arrays.movers.grouped_allgather_async
-gather = _arrays.movers.gather
-gather_async = _arrays.movers.gather_async
-scatter = _arrays.movers.scatter
-scatter_async = _arrays.movers.scatter_async
-alltoall = _arrays.movers.alltoall
-alltoall_async = _arrays.movers.alltoall_async
-send = _arrays.movers.send
-send_async = _arrays.movers.send_async
-receive = _arrays.movers.receive
-receive_async = _arrays.movers.receive_async
+broadcast = _arrays.collectives.broadcast
+broadcast_async = _arrays.collectives.broadcast_async
+broadcast_ = _arrays.collectives.broadcast_
+broadcast_async_ = _arrays.collectives.broadcast_async_
+allgather = _arrays.collectives.allgather
+allgather_async = _arrays.collectives.allgather_async
+grouped_allgather = _arrays.collectives.grouped_allgather
+grouped_allgather_async = _arrays.collectives.grouped_allgather_async
+gather = _arrays.collectives.gather
+gather_async = _arrays.collectives.gather_async
+scatter = _arrays.collectives.scatter
+scatter_async = _arrays.collectives.scatter_async
+alltoall = _arrays.collectives.alltoall
+alltoall_async = _arrays.collectives.alltoall_async
+send = _arrays.collectives.send
+send_async = _arrays.collectives.send_async
+receive = _arrays.collectives.receive
+receive_async = _arrays.collectives.receive_async
 
 __all__ = [
     "Compression",

@@ -1,7 +1,14 @@
 """What `rondel` and each framework's module offer alike."""
 
 from rondel._core import RondelError
-from rondel._diagnosis import counters, dump_flight_record
+from rondel._diagnosis import (
+    counters,
+    dump_flight_record,
+    start_timeline,
+    stop_timeline,
+    timeline_span,
+    timeline_step,
+)
 from rondel._engine import abort, init, shutdown
 from rondel._features import (
     ccl_built,
@@ -15,22 +22,22 @@ from rondel._features import (
     nccl_built,
     rocm_built,
 )
-from rondel._gpus import gpu_path, suggest_gpu
-from rondel._membership import add_process_set, remove_process_set
 from rondel._placement import (
     cross_rank,
     cross_size,
     describe,
+    gpu_path,
     is_homogeneous,
     is_initialized,
     local_rank,
     local_size,
     rank,
     size,
+    suggest_gpu,
 )
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Adasum, Average, AverageActive, Max, Min, Product, ReduceOp, Sum
-from rondel._timeline import start_timeline, stop_timeline, timeline_span, timeline_step
+from rondel._set_registry import add_process_set, remove_process_set
 
 HorovodInternalError = RondelError
 

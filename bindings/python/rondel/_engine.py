@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal
 
-from rondel import _core, _exits, _membership
+from rondel import _core, _exits, _set_registry
 from rondel._interrupts import fatal_interrupts, interruptible
 from rondel._placement import Process, is_initialized, locate, size
 from rondel._process_set import (
@@ -85,7 +85,7 @@ def init(
         try:
             for process_set in () if isinstance(process_sets, str) else process_sets or ():
                 if process_set is not global_process_set:
-                    _membership.add_process_set(process_set)
+                    _set_registry.add_process_set(process_set)
         except Exception:
             shutdown()
             raise
@@ -100,9 +100,9 @@ def shutdown() -> None:
             return
         with suppress(_core.RondelError):  # a peer was silent, which closing says again
             interruptible(_core.stop)
-        with _membership.lock:
+        with _set_registry.lock:
             Process.placement = None
-            _membership.forget_all()
+            _set_registry.forget_all()
             _core.close()
 
 

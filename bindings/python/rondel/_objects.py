@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rondel._arrays import movers
+from rondel._arrays import collectives
 from rondel._core import RondelError
 from rondel._placement import rank
 from rondel._process_set import ProcessSet, global_process_set
@@ -51,13 +51,13 @@ def broadcast_object(
     """Give every rank the root's object. What the others pass is not used."""
     is_root = rank() == root_rank
     body, error = pack(obj) if is_root else (b"", None)
-    header = movers.broadcast(
+    header = collectives.broadcast(
         HEADER.pack(len(body), error is not None), root_rank, name, process_set
     )
     size, complains = HEADER.unpack(header.data)
     # The root needs a copy, since even there a broadcast has an output.
     room = np.frombuffer(bytearray(body), np.uint8) if is_root else np.empty(size, np.uint8)
-    movers.broadcast_(room, root_rank, name, process_set)
+    collectives.broadcast_(room, root_rank, name, process_set)
     if error:
         raise error
     return obj if is_root else unpack(room.data, complains)  # type: ignore[return-value]
@@ -68,7 +68,7 @@ def allgather_object(
 ) -> list[Any]:
     """Give every rank the list of all ranks' objects."""
     body, error = pack(obj)
-    rest = movers.allgather(
+    rest = collectives.allgather(
         HEADER.pack(len(body), error is not None) + body, name, process_set
     ).data
     if error:

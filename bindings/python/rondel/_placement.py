@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from rondel import _core
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -88,3 +90,13 @@ def is_homogeneous() -> bool:
 def describe() -> str:
     """One line for people on how the engine runs. Its wording may change."""
     return here().description
+
+
+def suggest_gpu() -> int:
+    """A GPU near this rank's processors. A host's ranks get theirs evenly."""
+    return _core.suggest_gpu()
+
+
+def gpu_path() -> str | None:
+    """Which of nccl, ipc and staged the job takes; None before its first collective on a GPU."""
+    return _core.gpu_path()

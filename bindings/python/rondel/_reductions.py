@@ -1,6 +1,8 @@
 """The reductions, under Horovod's names and numbers."""
 
+from collections.abc import Callable, Iterable
 from enum import IntEnum
+from typing import Any, Protocol
 
 
 class ReduceOp(IntEnum):
@@ -43,3 +45,24 @@ def choose_op(average: bool | None, op: int | None) -> ReduceOp:
             f"op is {op!r}, but must be Average, Sum, Min, Max, Product or AverageActive"
         )
     return ReduceOp(op)
+
+
+class Compressor(Protocol):
+    def compress(self, tensor: Any) -> tuple[Any, Any]: ...
+
+    def decompress(self, tensor: Any, context: Any) -> Any: ...
+
+
+def compress_each(
+    compression: Compressor, tensors: Iterable[Any]
+) -> tuple[list[Any], Callable[[list[Any]], list[Any]]]:
+    """What to send, and a function that decompresses the results."""
+    pairs = [compression.compress(tensor) for tensor in tensors]
+
+    def decompress(results: list[Any]) -> list[Any]:
+        return [
+            compression.decompress(result, context)
+            for result, (_, context) in zip(results, pairs, strict=True)
+        ]
+
+    return [tensor for tensor, _ in pairs], decompress

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rondel._arrays import Array, as_array, reducers
+from rondel._arrays import Array, as_array, collectives
 from rondel._core import RondelError
 from rondel._objects import allgather_object
 from rondel._placement import rank
@@ -105,8 +105,8 @@ def _worst_element(
 ) -> int | None:
     """The element on which ranks differ most, if that is more than rounding. All ranks agree."""
     own = _comparable(values)
-    low = reducers.allreduce(own, name=name, op=Min, process_set=process_set)
-    high = reducers.allreduce(own, name=name, op=Max, process_set=process_set)
+    low = collectives.allreduce(own, name=name, op=Min, process_set=process_set)
+    high = collectives.allreduce(own, name=name, op=Max, process_set=process_set)
     if tolerance:
         magnitude = np.maximum(np.abs(low), np.abs(high))
         # An element near 0 carries the rounding of updates that are as large as its neighbours.

@@ -16,7 +16,7 @@ import horovod
 
 PLACES = """
 import os, sys, rondel
-from horovod._start import init
+from horovod._basics import init
 init()
 names = ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")
 assert [int(os.environ[f"HOROVOD_{x}"]) for x in names] == [rondel.rank(), 2] * 2
@@ -45,7 +45,7 @@ def test_run_gives_results_in_rank_order(mpirun):
         None,
         """
         import json, horovod, rondel
-        from horovod._start import init
+        from horovod._basics import init
         offset = 100
 
         def work(factor, *, word):
@@ -85,7 +85,7 @@ def test_run_on_each_rank_of_a_job_says_why_not(mpirun):
 def test_run_on_two_hosts():
     script = """
 import horovod, os, rondel
-from horovod._start import init
+from horovod._basics import init
 
 def work():
     init()

@@ -80,7 +80,7 @@ def test_the_engine_takes_them_with_one_note(mpirun, tmp_path):
         2,
         """
         import os, rondel
-        from horovod._start import init
+        from horovod._basics import init
         for _ in range(2):
             init()
             assert "RONDEL_TIMELINE" not in os.environ
@@ -98,7 +98,7 @@ def test_the_engine_takes_them_with_one_note(mpirun, tmp_path):
 
 def test_a_gloo_launchers_ranks_do_not_train_alone(mpirun):
     env = WITH_PACKAGE | {"HOROVOD_SIZE": "2", "HOROVOD_GLOO_RENDEZVOUS_ADDR": "127.0.0.1"}
-    job = mpirun(None, "from horovod._start import init; init()", env=env)
+    job = mpirun(None, "from horovod._basics import init; init()", env=env)
     assert job.returncode == 1
     assert "a Gloo launcher has started this process as one of 2" in job.stderr
 

@@ -7,15 +7,15 @@ import tensorflow as tf
 import horovod.keras
 import horovod.tensorflow
 import horovod.tensorflow.keras as hvd
-from horovod import _start
-from rondel.keras._backend import KERAS_3, keras
+from horovod import _basics
+from rondel._keras_backend import KERAS_3, keras
 
 pytestmark = pytest.mark.ranks(2)
 
 
 def test_the_modules():
     for module in (hvd, horovod.keras, horovod.tensorflow):
-        assert module.init is _start.init
+        assert module.init is _basics.init
         assert module.allreduce(tf.constant(hvd.rank() + 1.0)).numpy() == 1.5
         with pytest.raises(NotImplementedError, match="elastic"):
             module.elastic.run(print)

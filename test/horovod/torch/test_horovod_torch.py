@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import horovod.torch as hvd
-from horovod import _start
+from horovod import _basics
 
 pytestmark = pytest.mark.ranks(2)
 
@@ -14,7 +14,7 @@ def weight():
 
 
 def test_the_module():
-    assert hvd.init is _start.init
+    assert hvd.init is _basics.init
     assert hvd.allreduce(torch.tensor(hvd.rank() + 1.0)).item() == 1.5
     with pytest.raises(NotImplementedError, match="Adasum"):
         hvd.DistributedOptimizer(torch.optim.SGD([weight()], 1), op=hvd.Adasum)

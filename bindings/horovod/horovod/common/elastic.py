@@ -1,6 +1,6 @@
 """These can be imported, and raise when they are used."""
 
-from horovod._absent import elastic
+from horovod._unsupported import elastic
 
 run_fn = elastic("run_fn")
 ObjectState = elastic("ObjectState")

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from horovod import _keras_callbacks
-from horovod._keras_callbacks import *  # noqa: F403
+import rondel.keras
+from rondel.keras.callbacks import *  # noqa: F403
 
 
-class BestModelCheckpoint(_keras_callbacks.BestModelCheckpoint):  # type: ignore[no-redef]
+class BestModelCheckpoint(rondel.keras.callbacks.BestModelCheckpoint):  # type: ignore[no-redef]
     """Save the model to its `filepath` whenever `monitor` is the best so far."""
 
     def __init__(

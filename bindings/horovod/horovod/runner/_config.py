@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from horovod.runner._options import SETTINGS, Setting, level
-from rondel._command.errors import CommandError
+from rondel._command.cli import CommandError
 
 BY_KEY = {setting.key.lstrip("!"): setting for setting in SETTINGS}
 SECTIONS = {key.partition(".")[0] for key in BY_KEY}

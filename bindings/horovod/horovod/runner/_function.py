@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from horovod._absent import NO_ELASTIC
-from horovod.runner._courier import TICKET, Courier
+from horovod._unsupported import NO_ELASTIC
 from horovod.runner._job import prepare
 from horovod.runner._options import parse
-from rondel._command.errors import CommandError
+from horovod.runner._transfer import TICKET, Courier
+from rondel._command.cli import CommandError
 from rondel._command.job import Job, plan
 from rondel._command.mpi import Mpi
 from rondel._command.supervisor import started
 
 T = TypeVar("T")
 
-RANK_PROGRAM = "from horovod.runner._courier import be_a_rank; be_a_rank()"
+RANK_PROGRAM = "from horovod.runner._transfer import be_a_rank; be_a_rank()"
 
 
 def results_of(function: Callable[[], T], job: Job, launcher: Mpi) -> list[T]:

@@ -4,12 +4,12 @@ import argparse
 import os
 import sys
 
-from horovod._absent import NO_ELASTIC
 from horovod._settings import PREFIX, note_ignored, translate
+from horovod._unsupported import NO_ELASTIC
 from horovod.runner import _config
 from horovod.runner._options import ELASTIC_FLAGS, SETTINGS
-from rondel._command import default_hosts, hosts, mpi, outer_launcher, output
-from rondel._command.errors import CommandError
+from rondel._command import cli, default_hosts, hosts, mpi, outer_launcher
+from rondel._command.cli import CommandError
 from rondel._command.job import Job, names_other_hosts, plan, split_arguments
 from rondel._command.mpi import OPEN_MPI, Mpi
 from rondel._command.rank import PLACE_VARIABLES
@@ -136,5 +136,5 @@ def prepare(options: argparse.Namespace) -> tuple[Job, Mpi]:
     ]:
         note_ignored(", ".join(ignored))
     if options.verbose:
-        output.write(sys.stderr, plan(job, launcher).as_shell() + "\n")
+        cli.write(sys.stderr, plan(job, launcher).as_shell() + "\n")
     return job, launcher

@@ -7,7 +7,7 @@ from typing import Any
 
 from horovod._settings import LOG_LEVELS, PREFIX
 from rondel._command import hosts
-from rondel._command.errors import count
+from rondel._command.cli import count
 
 
 def mebibytes(text: str) -> int:

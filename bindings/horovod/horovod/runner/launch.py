@@ -8,7 +8,7 @@ import horovod
 import rondel
 from horovod.runner._job import prepare
 from horovod.runner._options import parse
-from rondel._command import mpi, output
+from rondel._command import cli, mpi
 from rondel._command.supervisor import supervise
 
 
@@ -30,13 +30,13 @@ def build_report() -> str:
 def dispatch(arguments: Sequence[str] | None) -> int:
     options = parse(arguments)
     if options.version or options.check_build:
-        output.show(horovod.__version__ if options.version else build_report())
+        cli.show(horovod.__version__ if options.version else build_report())
         return 0
     return supervise(*prepare(options))
 
 
 def run_commandline(arguments: Sequence[str] | None = None) -> int:
-    return output.status_of("horovodrun", lambda: dispatch(arguments))
+    return cli.status_of("horovodrun", lambda: dispatch(arguments))
 
 
 if __name__ == "__main__":

@@ -1,2 +1,2 @@
-from rondel._compressors import Compressor as Compressor
+from rondel._reductions import Compressor as Compressor
 from rondel.tensorflow import Compression as Compression

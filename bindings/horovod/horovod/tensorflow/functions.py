@@ -1,2 +1,4 @@
-from rondel.tensorflow._objects import *  # noqa: F403
+from rondel.tensorflow import allgather_object as allgather_object
+from rondel.tensorflow import broadcast_object as broadcast_object
+from rondel.tensorflow import broadcast_object_fn as broadcast_object_fn
 from rondel.tensorflow._variables import *  # noqa: F403

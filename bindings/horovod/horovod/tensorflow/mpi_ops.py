@@ -1,3 +1,3 @@
 from horovod._basics import *  # noqa: F403
+from rondel.tensorflow._calls.queries import *  # noqa: F403
 from rondel.tensorflow._collectives import *  # noqa: F403
-from rondel.tensorflow._queries import *  # noqa: F403

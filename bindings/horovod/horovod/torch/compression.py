@@ -1,2 +1,2 @@
-from rondel._compressors import Compressor as Compressor
+from rondel._reductions import Compressor as Compressor
 from rondel.torch import Compression as Compression

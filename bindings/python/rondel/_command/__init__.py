@@ -1,11 +1,13 @@
-"""The command `rondel`. It loads no framework and starts no MPI in its own process."""
+"""The commands `rondel` and `rondel-bench`. The first loads no framework and starts no MPI."""
 
 import argparse
+import os
+import signal
 import sys
 from collections.abc import Sequence
 
 from rondel import _core
-from rondel._command import doctor, output, run, trace
+from rondel._command import cli, doctor, run, trace
 
 # Each has declare(parser) and main(options), and the first line of its docstring is its help.
 SUBCOMMANDS = {"run": run, "doctor": doctor, "trace": trace}
@@ -30,4 +32,9 @@ def dispatch(words: Sequence[str]) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if arguments is None else arguments
-    return output.status_of(" ".join(["rondel", *words[:1]]), lambda: dispatch(words))
+    return cli.status_of(" ".join(["rondel", *words[:1]]), lambda: dispatch(words))
+
+
+def bench() -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would keep that.
+    os.execv(cli.BENCH, ["rondel-bench", *sys.argv[1:]])

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rondel._command import hosts, mpi
-from rondel._command.errors import CommandError
+from rondel._command.cli import CommandError
 
 SCHEDULER_SIGNS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE")
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from rondel._command.errors import CommandError
+from rondel._command.cli import CommandError
 
 NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 # As Slurm writes gpu01, gpu02 and gpu07: gpu[01-02,07].

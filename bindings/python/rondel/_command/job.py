@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rondel._command import default_hosts, outer_launcher, rank
-from rondel._command.errors import CommandError
+from rondel._command.cli import CommandError
 from rondel._command.hosts import Host, is_ipv6
 from rondel._command.mpi import OPEN_MPI, Mpi
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rondel import _core
-from rondel._command.errors import CommandError
+from rondel._command.cli import CommandError
 
 OPEN_MPI = "Open MPI"
 MPICH = "MPICH"  # and its offspring, which share its launcher

@@ -8,8 +8,8 @@ import os
 import re
 from dataclasses import dataclass
 
-from _rondel_hooks import takeover
-from rondel._command.errors import CommandError
+from _rondel_hooks import environment
+from rondel._command.cli import CommandError
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ PLACE_VARIABLES = re.compile(
     r"|BFROP_BUFFER_TYPE|PARAM_FILE_PASSED|SERVER_\w+|DSTORE_\w+)"
     r"|PMI_(ID|RANK|SIZE|FD|PORT|JOBID|HOSTNAME)|MPI_LOCAL(RANKID|NRANKS)|HYDI_CONTROL_FD"
     r"|ORTE_SCHIZO_DETECTION|PRTE_LAUNCHED|OPAL_USER_PARAMS_GIVEN|TORCHELASTIC_RUN_ID"
-    rf"|{takeover.RANK_PROCESS}|{takeover.AWAITS_GROUP}|{CLAIMED_RANK}"
+    rf"|{environment.RANK_PROCESS}|{environment.AWAITS_GROUP}|{CLAIMED_RANK}"
 )
 # Alone, a RANK may be anything of the user's.
 TORCHRUN_VARIABLES = re.compile(r"(LOCAL_|GROUP_|NODE_|ROLE_)?(RANK|WORLD_SIZE)")

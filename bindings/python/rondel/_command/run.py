@@ -5,9 +5,9 @@ import os
 import shutil
 import sys
 
-from rondel import _takeover
-from rondel._command import default_hosts, hosts, mpi, outer_launcher, output
-from rondel._command.errors import CommandError, count
+from _rondel_hooks import environment
+from rondel._command import cli, default_hosts, hosts, mpi, outer_launcher
+from rondel._command.cli import CommandError, count
 from rondel._command.hosts import Host
 from rondel._command.job import Job, names_other_hosts, plan, split_arguments
 from rondel._command.supervisor import supervise
@@ -75,7 +75,7 @@ def variables_of(options: argparse.Namespace, job: Job) -> dict[str, str]:
         variables["RONDEL_TIMELINE"] = os.path.abspath(options.timeline)
     if options.take_over:
         os.environ.update(variables)  # it adds to PYTHONPATH
-        variables |= _takeover.environment([host.slots for host in job.hosts])
+        variables |= environment.for_takeover([host.slots for host in job.hosts])
     return variables
 
 
@@ -151,6 +151,6 @@ def main(options: argparse.Namespace) -> int:
     job.like_torchrun |= options.take_over
     launcher = mpi.launcher(options.mpirun)
     if options.dry_run:
-        output.show(plan(job, launcher).as_shell(), errors="surrogateescape")
+        cli.show(plan(job, launcher).as_shell(), errors="surrogateescape")
         return 0
     return supervise(job, launcher)

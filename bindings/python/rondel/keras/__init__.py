@@ -1,16 +1,9 @@
 """Data-parallel training with Keras 3 or Keras 2 on TensorFlow, under Horovod's names."""
 
-from rondel import _basics
+# The backend is checked first: with another one, TensorFlow may not be there to import.
+from rondel import _basics, _keras_backend  # noqa: F401
 from rondel._basics import *  # noqa: F403
-
-# _backend is first: with another backend, TensorFlow may not be there to import.
-from rondel.keras import _backend, _patches, callbacks  # noqa: F401
-from rondel.keras._optimizer import (
-    DistributedOptimizer,
-    LocalOptimizer,
-    PartialDistributedOptimizer,
-    load_model,
-)
+from rondel.keras import callbacks
 from rondel.keras._values import (
     allgather,
     allreduce,
@@ -19,6 +12,12 @@ from rondel.keras._values import (
     reducescatter,
 )
 from rondel.tensorflow import Compression, check_replicas
+from rondel.tensorflow._keras.optimizer import (
+    DistributedOptimizer,
+    LocalOptimizer,
+    PartialDistributedOptimizer,
+    load_model,
+)
 
 __all__ = [
     "Compression",
@@ -35,5 +34,3 @@ __all__ = [
     "reducescatter",
 ]
 __all__ += _basics.__all__
-
-_patches.install()

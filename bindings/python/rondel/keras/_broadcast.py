@@ -9,16 +9,16 @@ import tensorflow as tf
 import rondel
 from rondel import _replicas
 from rondel._basics import ProcessSet, global_process_set
-from rondel._timeline import mark_step
-from rondel.keras import _batch_check, _compat, _guard, _session
-from rondel.keras._backend import keras
-from rondel.keras._distribution import active_distribution_of
+from rondel._diagnosis import mark_step
+from rondel._keras_backend import keras
 from rondel.tensorflow import broadcast_variables
-from rondel.tensorflow._gradients import weights_of
-from rondel.tensorflow._replication import replication_of
-from rondel.tensorflow._vocabularies import broadcast_vocabularies, has_vocabulary
+from rondel.tensorflow._gradients.reducer import weights_of
+from rondel.tensorflow._gradients.variable_state import replication_of
+from rondel.tensorflow._keras import batch_check, compat, guard, session
+from rondel.tensorflow._keras.distribution import active_distribution_of
+from rondel.tensorflow._variables import broadcast_vocabularies, has_vocabulary
 
-_NOT_DISTRIBUTED = f"The likely cause is that its optimizer is not distributed. {_guard.REMEDY}"
+_NOT_DISTRIBUTED = f"The likely cause is that its optimizer is not distributed. {guard.REMEDY}"
 
 
 class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignore[misc]
@@ -68,10 +68,10 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
         self._marks_steps = not any(map(active_distribution_of, self._optimizers()))
         self._broadcast_preprocessing()
         built = all(layer.built for layer in self.model._flatten_layers())
-        for optimizer in _compat.optimizers_of(self.model) if built else ():
-            _compat.build(optimizer, self.model.trainable_weights)
+        for optimizer in compat.optimizers_of(self.model) if built else ():
+            compat.build(optimizer, self.model.trainable_weights)
         can_trace = not self.model.run_eagerly and getattr(self.model, "train_function", None)
-        if can_trace and not (built and all(map(_compat.has_state, self._optimizers()))):
+        if can_trace and not (built and all(map(compat.has_state, self._optimizers()))):
             self._broadcast_once_traced()
         else:
             self._broadcast()
@@ -93,7 +93,7 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
             x for x in self.model.trainable_weights if not replication_of(x).is_accounted_for()
         ]
         if weights and self._process_set.size() != 1:
-            _batch_check.compare(weights, self._process_set, self._batches, _NOT_DISTRIBUTED)
+            batch_check.compare(weights, self._process_set, self._batches, _NOT_DISTRIBUTED)
 
     def _broadcast_once_traced(self) -> None:
         """Tracing a step creates its variables. Only the train function sees the data's shapes."""
@@ -110,7 +110,7 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
         model.train_function = first_step
 
     def _optimizers(self) -> list[Any]:
-        return _compat.optimizers_held_by(*self.model._flatten_layers())
+        return compat.optimizers_held_by(*self.model._flatten_layers())
 
     def _local(self) -> list[Any]:
         distributions = filter(None, map(active_distribution_of, self._optimizers()))
@@ -120,7 +120,7 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
     def _shared_variables(self) -> list[Any]:
         # Not model.variables, which in Keras 3 has the metrics and the seeds of dropout.
         weights, local = weights_of(self.model), self._local()
-        state = [x for each in self._optimizers() for x in _compat.optimizer_state(each, weights)]
+        state = [x for each in self._optimizers() for x in compat.optimizer_state(each, weights)]
         local_ids = set(map(id, local))
         # Keras 2 lists the variables of an optimizer that a model holds among the model's.
         state_ids = set(map(id, state))
@@ -128,7 +128,7 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
         return [weight for weight in owners if id(weight) not in local_ids] + [
             slot
             for slot in state
-            if not local or id(_compat.owner_of(slot, owners)) not in local_ids
+            if not local or id(compat.owner_of(slot, owners)) not in local_ids
         ]
 
     def _broadcast_preprocessing(self) -> None:
@@ -152,19 +152,19 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
     def _build_optimizers_alike(self) -> None:
         """A rank that has restored a checkpoint has state that the others have yet to make."""
         optimizers, weights = self._optimizers(), weights_of(self.model)
-        own = [_compat.built_for(optimizer, weights) for optimizer in optimizers]
+        own = [compat.built_for(optimizer, weights) for optimizer in optimizers]
         everyones = rondel.allgather_object(own, "keras.optimizers", self._process_set)
         # If the models differ, the broadcast says so.
         for optimizer, ours, *theirs in zip(optimizers, own, *everyones, strict=False):
             places = max(theirs, key=len)
             if places and not ours and max(places) < len(weights):
-                _compat.build(optimizer, [weights[place] for place in places])
+                compat.build(optimizer, [weights[place] for place in places])
 
     def _broadcast(self) -> None:
         self._build_optimizers_alike()
         variables = self._shared_variables()
         self._shared_count = len(variables)
-        _session.evaluate(broadcast_variables(variables, self.root_rank, self._process_set))
+        session.evaluate(broadcast_variables(variables, self.root_rank, self._process_set))
         for layer in self.model._flatten_layers():
             if isinstance(layer, keras.layers.Normalization):
                 layer.finalize_state()  # it computes with copies of its weights

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from rondel._basics import rank, size
-from rondel.keras import _compat, _session
-from rondel.keras._backend import keras
+from rondel._keras_backend import keras
+from rondel.tensorflow._keras import compat, session
 
 
 class LearningRateScheduleCallback(keras.callbacks.Callback):  # type: ignore[misc]
@@ -47,7 +47,7 @@ class LearningRateScheduleCallback(keras.callbacks.Callback):  # type: ignore[mi
         self._supports_tf_logs = True
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._rate = _compat.learning_rate_variable(self.model.optimizer)
+        self._rate = compat.learning_rate_variable(self.model.optimizer)
         if self._rate is None:
             raise ValueError(
                 f"{type(self).__name__} cannot set a learning rate that the optimizer computes "
@@ -77,25 +77,25 @@ class LearningRateScheduleCallback(keras.callbacks.Callback):  # type: ignore[mi
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         if logs is not None:
-            logs["lr"] = _session.read(self._rate)
+            logs["lr"] = session.read(self._rate)
 
     def _is_active(self, epoch: int) -> bool:
         return self.start_epoch <= epoch < (math.inf if self.end_epoch is None else self.end_epoch)
 
     def _set_multiplier(self, multiplier: float) -> None:
-        old = _session.read(self._rate)
-        _session.write(self._rate, self.initial_lr * multiplier)
-        new = _session.read(self._rate)
+        old = session.read(self._rate)
+        session.write(self._rate, self.initial_lr * multiplier)
+        new = session.read(self._rate)
         if self.momentum_correction and old not in (0, new):
             self._correct_momentum(new / old)
 
     def _correct_momentum(self, factor: float) -> None:
         """The same as one step with a scaled `momentum`, which is a constant once traced."""
         if self._scale_velocities is None:
-            velocities = _compat.velocities(self.model.optimizer)
+            velocities = compat.velocities(self.model.optimizer)
             if not velocities:
                 return
-            self._scale_velocities = _session.scaler(velocities)
+            self._scale_velocities = session.scaler(velocities)
         self._scale_velocities(factor)
 
 

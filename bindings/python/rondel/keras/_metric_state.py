@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from rondel._arrays import Array
-from rondel.keras import _session
-from rondel.keras._backend import KERAS_3, keras
+from rondel._keras_backend import KERAS_3, keras
+from rondel.tensorflow._keras import session
 
 # For each metric that has any, its name and the values of its variables.
 State = list[tuple[str, list[Array]]]
@@ -29,12 +29,12 @@ def _metrics_of(model: Any) -> list[Any]:
 
 
 def _read(metric: Any) -> list[Array]:
-    return [np.array(_session.value_of(variable)) for variable in metric.variables]
+    return [np.array(session.value_of(variable)) for variable in metric.variables]
 
 
 def _write(metric: Any, values: Sequence[Array]) -> None:
     for variable, value in zip(metric.variables, values, strict=True):
-        _session.write(variable, value)
+        session.write(variable, value)
 
 
 def read(model: Any) -> State:
@@ -63,7 +63,7 @@ def results(model: Any) -> dict[str, Any]:
     # First under the names of the logs, which in Keras 3 may start with that of an output.
     named = [compiled] if compiled is not None and compiled.built else []
     for metric in [*named, *_metrics_of(model)]:
-        result = tf.nest.map_structure(_session.value_of, metric.result())
+        result = tf.nest.map_structure(session.value_of, metric.result())
         for name, value in (result if isinstance(result, dict) else {metric.name: result}).items():
             key = name
             while key in found:

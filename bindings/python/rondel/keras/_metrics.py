@@ -9,9 +9,10 @@ import tensorflow as tf
 
 import rondel
 from rondel._basics import ProcessSet, global_process_set
+from rondel._keras_backend import keras
 from rondel.keras import _metric_state
-from rondel.keras._backend import keras
 from rondel.keras._metric_state import State
+from rondel.tensorflow._keras.patches import Method, patch
 
 Logs = dict[str, Any]
 
@@ -121,6 +122,31 @@ class MetricAverageCallback(keras.callbacks.Callback):  # type: ignore[misc]
         """For what the callbacks before this one have added."""
         logs = {} if logs is None else logs
         logs |= _means(self._gather(_numbers_in(logs)))
+
+
+def _metrics_first(combine: Method) -> Method:
+    """Before any callback, and on the very logs that `evaluate` returns."""
+
+    def hook(original: Method, callbacks: Any, *args: Any, **kwargs: Any) -> Any:
+        ours = [each for each in callbacks.callbacks if isinstance(each, MetricAverageCallback)]
+        if ours:
+            combine(ours[0], *args, **kwargs)
+        return original(callbacks, *args, **kwargs)
+
+    return hook
+
+
+patch(
+    keras.callbacks.CallbackList, "on_test_begin", _metrics_first(MetricAverageCallback.before_test)
+)
+patch(
+    keras.callbacks.CallbackList, "on_test_end", _metrics_first(MetricAverageCallback.combine_test)
+)
+patch(
+    keras.callbacks.CallbackList,
+    "on_epoch_end",
+    _metrics_first(MetricAverageCallback.combine_epoch),
+)
 
 
 class BestModelCheckpoint(keras.callbacks.ModelCheckpoint):  # type: ignore[misc]

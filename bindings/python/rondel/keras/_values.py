@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import rondel.tensorflow as ops
 from rondel._basics import Average
-from rondel.keras._session import evaluate
+from rondel.tensorflow._keras.session import evaluate
 
 
 def allreduce(

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
@@ -11,14 +10,12 @@ from tensorflow.python.saved_model.save_context import in_save_context
 from rondel._placement import is_initialized
 from rondel._process_set import global_process_set
 from rondel._reductions import Sum
-from rondel.tensorflow._call import Call, Collective, Tensor, id_of
-from rondel.tensorflow._dispatch import run
-from rondel.tensorflow._tracing import outside_name_scopes, unconverted
+from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
+from rondel.tensorflow._calls.dispatch import run
+from rondel.tensorflow._calls.tracing import outside_name_scopes, unconverted
+from rondel.tensorflow._gradients.variable_state import training_set
 
 _KERAS_3 = hasattr(tf.keras, "ops")
-
-# The ranks that train together. While `fit` runs, they are those of the model's optimizer.
-training_set = ContextVar("training_set", default=global_process_set)
 
 
 def _local_moments(inputs: Tensor, axes: Sequence[int], mask: Tensor | None) -> list[Tensor]:

@@ -5,18 +5,17 @@ Eagerly they match them by `name`, or else in order. `root_rank` is a rank of th
 """
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
 
-from rondel._compressors import Compressor
+from rondel import _objects
 from rondel._process_set import ProcessSet, global_process_set
-from rondel._reductions import Average, choose_op
-from rondel.tensorflow._call import Call, Collective, Tensor, id_of
-from rondel.tensorflow._compression import Compression
-from rondel.tensorflow._dispatch import (
+from rondel._reductions import Average, Compressor, choose_op
+from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
+from rondel.tensorflow._calls.dispatch import (
     is_sparse,
     on_device,
     reduce_dense,
@@ -24,15 +23,19 @@ from rondel.tensorflow._dispatch import (
     run,
     scales_of,
 )
-from rondel.tensorflow._replication import mark_reduced
-from rondel.tensorflow._tracing import in_session_graph, unconverted
+from rondel.tensorflow._calls.tracing import in_session_graph, unconverted
+from rondel.tensorflow._compression import Compression
+from rondel.tensorflow._gradients.variable_state import mark_reduced
 
 __all__ = [
     "allgather",
+    "allgather_object",
     "allreduce",
     "alltoall",
     "barrier",
     "broadcast",
+    "broadcast_object",
+    "broadcast_object_fn",
     "gather",
     "grouped_allgather",
     "grouped_allreduce",
@@ -258,3 +261,36 @@ def barrier(process_set: ProcessSet = global_process_set) -> Any:
 def join() -> Tensor:
     """Let the other ranks go on without this one until all have joined, and give the last."""
     return run(Call(Collective.JOIN, 0)).tensors[0]
+
+
+# Objects travel at once and outside TensorFlow, so Horovod's `session` is not needed.
+
+
+@unconverted
+def broadcast_object(
+    obj: Any,
+    root_rank: int = 0,
+    session: Any = None,
+    name: str | None = None,
+    process_set: ProcessSet = global_process_set,
+) -> Any:
+    return _objects.broadcast_object(obj, root_rank, name, process_set)
+
+
+def broadcast_object_fn(
+    root_rank: int = 0,
+    session: Any = None,
+    name: str | None = None,
+    process_set: ProcessSet = global_process_set,
+) -> Callable[[Any], Any]:
+    return lambda obj: broadcast_object(obj, root_rank, session, name, process_set)
+
+
+@unconverted
+def allgather_object(
+    obj: Any,
+    session: Any = None,
+    name: str | None = None,
+    process_set: ProcessSet = global_process_set,
+) -> list[Any]:
+    return _objects.allgather_object(obj, name, process_set)

@@ -5,7 +5,6 @@ from typing import Any
 import tensorflow as tf
 
 from rondel import _reductions
-from rondel.tensorflow._call import Tensor
 
 
 class Narrowing:
@@ -15,12 +14,12 @@ class Narrowing:
         self.setting = setting
         self.dtype = dtype
 
-    def compress(self, tensor: Tensor) -> tuple[Tensor, Any]:
+    def compress(self, tensor: Any) -> tuple[Any, Any]:
         if self.dtype is None or not tensor.dtype.is_floating:
             return tensor, None
         return tf.cast(tensor, self.dtype), tensor.dtype
 
-    def decompress(self, tensor: Tensor, context: Any) -> Tensor:
+    def decompress(self, tensor: Any, context: Any) -> Any:
         return tensor if context is None else tf.cast(tensor, context)
 
 

@@ -1,16 +1,14 @@
 """DistributedOptimizer, for the optimizers of TensorFlow 1 and of Keras."""
 
-import importlib
 from typing import Any
 
 import tensorflow as tf
 
-from rondel._compressors import Compressor
 from rondel._gradient_options import checked_passes
 from rondel._process_set import ProcessSet, global_process_set
-from rondel._reductions import Average
+from rondel._reductions import Average, Compressor
 from rondel.tensorflow._compression import Compression
-from rondel.tensorflow._gradients import GradientReducer
+from rondel.tensorflow._gradients.reducer import GradientReducer
 from rondel.tensorflow._version1 import Version1Optimizer
 
 
@@ -47,8 +45,10 @@ def DistributedOptimizer(
         "scale_local_gradients": scale_local_gradients,
     }
     if not isinstance(optimizer, tf.compat.v1.train.Optimizer):
-        # It builds on this package, so it cannot be imported above.
-        return importlib.import_module("rondel.keras").DistributedOptimizer(
+        # The import patches Keras, so it waits until a Keras optimizer is given.
+        from rondel.tensorflow._keras import optimizer as keras_optimizer
+
+        return keras_optimizer.DistributedOptimizer(
             optimizer,
             name=name,
             backward_passes_per_step=backward_passes_per_step,

@@ -7,13 +7,12 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from rondel._compressors import Compressor
 from rondel._process_set import ProcessSet, global_process_set
-from rondel._reductions import Average
+from rondel._reductions import Average, Compressor
+from rondel.tensorflow._calls.tracing import unconverted
 from rondel.tensorflow._compression import Compression
-from rondel.tensorflow._gradients import GradientReducer, checked_layers
-from rondel.tensorflow._replication import replication_of
-from rondel.tensorflow._tracing import unconverted
+from rondel.tensorflow._gradients.reducer import GradientReducer, checked_layers
+from rondel.tensorflow._gradients.variable_state import replication_of
 
 __all__ = ["DistributedGradientTape", "PartialDistributedGradientTape"]
 
@@ -24,7 +23,7 @@ Pairs = list[tuple[Any, Any]]
 def _watch_keras_optimizers() -> None:
     """The optimizer that applies a tape's gradients checks the weights, as it knows the steps."""
     with suppress(ImportError):  # Keras runs on another backend
-        importlib.import_module("rondel.keras")
+        importlib.import_module("rondel.tensorflow._keras")
 
 
 class DistributedGradientTape:

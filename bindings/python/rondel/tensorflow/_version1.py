@@ -5,11 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from rondel.tensorflow._call import Tensor
-from rondel.tensorflow._gradients import GradientReducer
-from rondel.tensorflow._passes import Passes, divided
-from rondel.tensorflow._reduce_once import choose, reduce_once
-from rondel.tensorflow._replicas import check_if_due
+from rondel.tensorflow._calls.call import Tensor
+from rondel.tensorflow._gradients.accumulation import Passes, divided
+from rondel.tensorflow._gradients.reduce_once import choose, reduce_once
+from rondel.tensorflow._gradients.reducer import GradientReducer
+from rondel.tensorflow._gradients.replicas import check_if_due
 
 v1 = tf.compat.v1
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from rondel._placement import rank
 from rondel._process_set import ProcessSet
 from rondel._reductions import Sum, choose_op
-from rondel.torch._tensors import direct_movers, direct_reducers, resizable_movers
+from rondel.torch._tensors import direct, resizable
 
 
 class Recorded(torch.autograd.Function):  # type: ignore[misc]
@@ -66,7 +66,7 @@ class Allreduce(Call):
 
     def forward(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         options = (self.compression, self.op, *self.scales, self.process_set)
-        return direct_reducers.grouped_allreduce(tensors, self.average, self.name, *options)
+        return direct.grouped_allreduce(tensors, self.average, self.name, *options)
 
     def backward(self, gradients: list[Tensor], shapes: list[torch.Size]) -> list[Tensor]:
         return self(gradients)
@@ -80,7 +80,7 @@ class Reducescatter(Call):
 
     def forward(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         options = (self.compression, self.op, self.process_set, *self.scales)
-        return direct_reducers.grouped_reducescatter(tensors, self.name, *options)
+        return direct.grouped_reducescatter(tensors, self.name, *options)
 
     def backward(self, gradients: list[Tensor], shapes: list[torch.Size]) -> list[Tensor]:
         factor = self.scales[0] * self.scales[1]
@@ -92,7 +92,7 @@ class Reducescatter(Call):
 @dataclass
 class Allgather(Call):
     def forward(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        return resizable_movers.grouped_allgather(tensors, self.name, self.process_set)
+        return resizable.grouped_allgather(tensors, self.name, self.process_set)
 
     def backward(self, gradients: list[Tensor], shapes: list[torch.Size]) -> list[Tensor]:
         counts = [shape[0] if shape else 1 for shape in shapes]
@@ -110,7 +110,7 @@ class Broadcast(Call):
     root_rank: int
 
     def forward(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        return [direct_movers.broadcast(tensors[0], self.root_rank, self.name, self.process_set)]
+        return [direct.broadcast(tensors[0], self.root_rank, self.name, self.process_set)]
 
     def backward(self, gradients: list[Tensor], shapes: list[torch.Size]) -> list[Tensor]:
         (mean,) = Allreduce(self.name, self.process_set)(gradients)
@@ -126,7 +126,7 @@ class Alltoall(Call):
 
     def forward(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         options = (self.splits, self.name, self.process_set)
-        result, self.received = resizable_movers.alltoall(tensors[0], *options)
+        result, self.received = resizable.alltoall(tensors[0], *options)
         return [result]
 
     def backward(self, gradients: list[Tensor], shapes: list[torch.Size]) -> list[Tensor]:

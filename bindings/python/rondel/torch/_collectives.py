@@ -8,11 +8,10 @@ from typing import Any, SupportsIndex
 
 from torch import Tensor
 
-from rondel import _waits
-from rondel._compressors import Compressor
+from rondel import _collectives
 from rondel._core import Handle
 from rondel._process_set import ProcessSet, global_process_set
-from rondel._reductions import Average
+from rondel._reductions import Average, Compressor
 from rondel.torch._autograd import (
     Allgather,
     Allreduce,
@@ -23,7 +22,7 @@ from rondel.torch._autograd import (
 )
 from rondel.torch._compiler import uncompiled
 from rondel.torch._compression import Compression, compress
-from rondel.torch._tensors import direct_movers, direct_reducers, resizable_movers
+from rondel.torch._tensors import direct, resizable
 
 __all__ = [
     "allgather", "allgather_async", "allreduce", "allreduce_", "allreduce_async",
@@ -34,23 +33,23 @@ __all__ = [
     "poll", "reducescatter", "reducescatter_async", "synchronize",
 ]  # fmt: skip
 
-allreduce_ = uncompiled(direct_reducers.allreduce_)
-allreduce_async = uncompiled(direct_reducers.allreduce_async)
-allreduce_async_ = uncompiled(direct_reducers.allreduce_async_)
-grouped_allreduce_ = uncompiled(direct_reducers.grouped_allreduce_)
-grouped_allreduce_async = uncompiled(direct_reducers.grouped_allreduce_async)
-grouped_allreduce_async_ = uncompiled(direct_reducers.grouped_allreduce_async_)
-reducescatter_async = uncompiled(direct_reducers.reducescatter_async)
-grouped_reducescatter_async = uncompiled(direct_reducers.grouped_reducescatter_async)
-broadcast_ = uncompiled(direct_movers.broadcast_)
-broadcast_async = uncompiled(direct_movers.broadcast_async)
-broadcast_async_ = uncompiled(direct_movers.broadcast_async_)
-allgather_async = uncompiled(resizable_movers.allgather_async)
-grouped_allgather_async = uncompiled(resizable_movers.grouped_allgather_async)
-barrier = uncompiled(_waits.barrier)
-join = uncompiled(_waits.join)
-poll = uncompiled(_waits.poll)
-synchronize = uncompiled(_waits.synchronize)
+allreduce_ = uncompiled(direct.allreduce_)
+allreduce_async = uncompiled(direct.allreduce_async)
+allreduce_async_ = uncompiled(direct.allreduce_async_)
+grouped_allreduce_ = uncompiled(direct.grouped_allreduce_)
+grouped_allreduce_async = uncompiled(direct.grouped_allreduce_async)
+grouped_allreduce_async_ = uncompiled(direct.grouped_allreduce_async_)
+reducescatter_async = uncompiled(direct.reducescatter_async)
+grouped_reducescatter_async = uncompiled(direct.grouped_reducescatter_async)
+broadcast_ = uncompiled(direct.broadcast_)
+broadcast_async = uncompiled(direct.broadcast_async)
+broadcast_async_ = uncompiled(direct.broadcast_async_)
+allgather_async = uncompiled(resizable.allgather_async)
+grouped_allgather_async = uncompiled(resizable.grouped_allgather_async)
+barrier = uncompiled(_collectives.barrier)
+join = uncompiled(_collectives.join)
+poll = uncompiled(_collectives.poll)
+synchronize = uncompiled(_collectives.synchronize)
 
 
 @uncompiled
@@ -165,4 +164,4 @@ def alltoall_async(
 ) -> Handle[tuple[Tensor, Tensor]]:
     """The result has the splits received, even if none were passed."""
     rows = equal_splits(tensor, process_set) if splits is None else splits
-    return resizable_movers.alltoall_async(tensor, rows, name, process_set)
+    return resizable.alltoall_async(tensor, rows, name, process_set)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rondel import _reductions
-from rondel._compressors import Compressor, compress_each
+from rondel._reductions import Compressor, compress_each
 
 
 class Narrowing:

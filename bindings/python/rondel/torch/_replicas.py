@@ -50,7 +50,7 @@ def checksum(tensor: Tensor) -> int:
 
 def same_on_all_ranks(numbers: list[int], name: str, process_set: ProcessSet) -> list[bool]:
     own = np.array(numbers, np.int64)
-    high, inverted_low = _arrays.reducers.allreduce(
+    high, inverted_low = _arrays.collectives.allreduce(
         np.stack([own, ~own]), name=name, op=Max, process_set=process_set
     )
     return list(high == ~inverted_low)

@@ -9,7 +9,7 @@ from rondel._core import Handle, RondelError
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average, AverageActive, Sum, choose_op
 from rondel.torch._compiler import uncompiled
-from rondel.torch._tensors import staged_movers
+from rondel.torch._tensors import staged
 
 
 def sparse_of(indices: Tensor, values: Tensor, shape: Sequence[int]) -> Tensor:
@@ -42,7 +42,7 @@ def parts_of(tensor: Tensor, op: int) -> Iterator[Tensor]:
 def gather_parts(
     tensor: Tensor, name: str | None, op: int, process_set: ProcessSet
 ) -> Handle[list[Tensor]]:
-    return staged_movers.grouped_allgather_async(parts_of(tensor, op), name, process_set)
+    return staged.grouped_allgather_async(parts_of(tensor, op), name, process_set)
 
 
 def integer_average(indices: Tensor, values: Tensor, shape: Sequence[int], count: int) -> Tensor:

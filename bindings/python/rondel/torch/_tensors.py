@@ -9,8 +9,7 @@ from torch import Tensor
 
 from rondel import _core
 from rondel._adapter import Description, Shape
-from rondel._movers import Movers
-from rondel._reducers import Reducers
+from rondel._collectives import Collectives
 
 PLAIN = (Tensor, torch.nn.Parameter)
 STRIDED = torch.strided
@@ -126,10 +125,6 @@ class ResizableAdapter(TensorAdapter):
 
 # An output whose size is known only after negotiation is made without the GIL, and so in host
 # memory. Calls that have such outputs are staged through the host.
-direct = TensorAdapter(keeps_cuda=True)
-staged = TensorAdapter(keeps_cuda=False)
-
-direct_reducers = Reducers[Tensor, Tensor](direct)
-direct_movers = Movers[Tensor, Tensor](direct)
-staged_movers = Movers[Tensor, Tensor](staged)
-resizable_movers = Movers[Tensor, Tensor](ResizableAdapter(keeps_cuda=False))
+direct = Collectives[Tensor, Tensor](TensorAdapter(keeps_cuda=True))
+staged = Collectives[Tensor, Tensor](TensorAdapter(keeps_cuda=False))
+resizable = Collectives[Tensor, Tensor](ResizableAdapter(keeps_cuda=False))

@@ -1,1 +1,1 @@
-from horovod._keras_callbacks import *  # noqa: F403
+from rondel.keras.callbacks import *  # noqa: F403

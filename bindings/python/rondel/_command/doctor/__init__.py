@@ -4,11 +4,11 @@ import argparse
 import os
 from collections.abc import Iterator
 
-from rondel._command import hosts, mpi, output
-from rondel._command.doctor import findings, network, software, survey
+from rondel._command import cli, hosts, mpi
+from rondel._command.cli import CommandError, count
+from rondel._command.doctor import findings, host_report, network, software
 from rondel._command.doctor.findings import Finding, ok, problem
 from rondel._command.doctor.selftest import SelfTest
-from rondel._command.errors import CommandError, count
 from rondel._command.hosts import Host
 from rondel._command.job import Job
 
@@ -48,7 +48,7 @@ class Visit:
         surveys = self.look_around(launcher)
         for each in surveys.values():
             yield from each.findings
-        yield from survey.compare(surveys)
+        yield from host_report.compare(surveys)
         if not launcher:
             return
         yield ok("mpi", f"launcher: {launcher}")
@@ -56,13 +56,13 @@ class Visit:
         if all(each.complete for each in surveys.values()):
             yield from self.try_out(launcher, list(surveys.values()))
 
-    def look_around(self, launcher: mpi.Mpi | None) -> dict[str, survey.Survey]:
+    def look_around(self, launcher: mpi.Mpi | None) -> dict[str, host_report.Survey]:
         threads, seconds = os.environ.get("OMP_NUM_THREADS", ""), self.options.timeout
         if launcher and not self.job.is_local:
-            return survey.of_hosts(self.hosts, threads, seconds, launcher)
-        return {"localhost": survey.of_this_host(self.hosts[0].slots, threads, seconds)}
+            return host_report.of_hosts(self.hosts, threads, seconds, launcher)
+        return {"localhost": host_report.of_this_host(self.hosts[0].slots, threads, seconds)}
 
-    def try_out(self, launcher: mpi.Mpi, surveys: list[survey.Survey]) -> Iterator[Finding]:
+    def try_out(self, launcher: mpi.Mpi, surveys: list[host_report.Survey]) -> Iterator[Finding]:
         ways = network.common_ways([each.interfaces for each in surveys]) if surveys[1:] else []
         if ways:
             yield ok("network", f"all hosts are on {', '.join(ways)}")
@@ -76,5 +76,5 @@ class Visit:
 def main(options: argparse.Namespace) -> int:
     visit = Visit(options)
     found = findings.grouped(list(visit.examine()))
-    output.show((findings.as_json if options.json else findings.as_text)(found, visit.data_path))
+    cli.show((findings.as_json if options.json else findings.as_text)(found, visit.data_path))
     return 0 if findings.is_healthy(found) else 1

@@ -4,18 +4,17 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy
 
 import rondel
+from rondel._command.cli import BENCH
 from rondel._command.doctor import probes
 from rondel._command.doctor.findings import Finding, ok, problem, warning
 from rondel._command.job import Job
 from rondel._command.mpi import Mpi
 
 TOPIC = "self-test"
-BENCH = Path(rondel.__file__).parent / "_lib/rondel-bench"
 LENGTHS = (1, 1 << 20)  # one for each of the ways in which tensors travel
 
 

@@ -31,7 +31,7 @@ QUESTIONS = {
         "elif 'rondel' not in d.Backend.backend_list: print('lacks: autoload')",
         "",
     ),
-    "tensorflow": ("", "if rondel.tensorflow._library.xla_problem: print('lacks: xla')"),
+    "tensorflow": ("", "if rondel.tensorflow._calls.library.xla_problem: print('lacks: xla')"),
     "keras": ("if keras.backend.backend() != 'tensorflow': print('lacks: tensorflow')", ""),
 }
 LACKS = {

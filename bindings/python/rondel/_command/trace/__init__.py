@@ -6,13 +6,13 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from rondel._command import output
-from rondel._command.errors import CommandError
-from rondel._command.trace import files, page, words
+from rondel._command import cli
+from rondel._command.cli import CommandError
+from rondel._command.trace import files, formatting, page
 from rondel._command.trace.advice import advise
-from rondel._command.trace.progress import ProgressBar
+from rondel._command.trace.files import ProgressBar
+from rondel._command.trace.job_totals import Survey
 from rondel._command.trace.report import summarise
-from rondel._command.trace.survey import Survey
 
 JSON_VERSION = 1
 
@@ -52,7 +52,7 @@ def report_on(options: argparse.Namespace) -> str:
         text = page.render(options.files[0].name, report, advice, columns)
         options.html.write_text(text, encoding="utf-8")
     if not options.json:
-        return words.render(report, advice)
+        return formatting.render(report, advice)
     head = {"format": "rondel-report", "version": JSON_VERSION}
     return json.dumps(head | asdict(report) | {"advice": advice}, indent=2)
 
@@ -62,5 +62,5 @@ def main(options: argparse.Namespace) -> int:
         text = report_on(options)
     except OSError as error:
         raise CommandError(f"{error.filename or options.html}: {error.strerror}") from None
-    output.show(text)
+    cli.show(text)
     return 0

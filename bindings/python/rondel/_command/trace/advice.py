@@ -1,6 +1,6 @@
 """What to try next, the largest gain first."""
 
-from rondel._command.trace import words
+from rondel._command.trace import formatting
 from rondel._command.trace.report import Batches, Report
 
 COSTLY_SHARE = 0.1  # of a step
@@ -14,9 +14,11 @@ def _for_slow_ranks(report: Report) -> str:
     slow = {each.rank for each in report.slow_ranks}
     neighbours = {rank.rank for rank in report.per_rank if rank.host == worst.host}
     if worst.span is not None:
-        return f"See why the span {words.quoted(worst.span)} takes longer on rank {worst.rank}."
+        return (
+            f"See why the span {formatting.quoted(worst.span)} takes longer on rank {worst.rank}."
+        )
     if worst.host and len(neighbours) > 1 and neighbours <= slow:
-        host = words.plain(worst.host)
+        host = formatting.plain(worst.host)
         return f"All ranks on {host} are late: check its load, disk and clocks, or leave it out."
     return (
         f"See what rank {worst.rank} does that the others do not: loading, logging, larger inputs, "

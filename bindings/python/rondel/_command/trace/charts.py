@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from statistics import median_high
 
-from rondel._command.trace import words
-from rondel._command.trace.columns import Column
+from rondel._command.trace import formatting
 from rondel._command.trace.markup import Markup, tag
+from rondel._command.trace.rank_totals import Column
 from rondel._command.trace.report import Rank, Report
 
 MOST_ROWS = 24
@@ -33,7 +33,7 @@ def _percent(part: float, whole: float) -> str:
 
 def _row(report: Report, rank: Rank, plot: Markup, remark: str = "") -> Markup:
     slow = any(each.rank == rank.rank for each in report.slow_ranks)
-    host = tag("small", words.plain(rank.host), title=words.plain(rank.host))
+    host = tag("small", formatting.plain(rank.host), title=formatting.plain(rank.host))
     label = tag("div", f"Rank {rank.rank} ", host, class_="label")
     aside = tag("div", remark, class_="aside")
     return tag("div", label, plot, aside, class_="row slow" if slow else "row")
@@ -51,10 +51,10 @@ def _bar(rank: Rank, longest_ms: float) -> Iterator[Markup]:
     ):
         yield tag(
             "i",
-            words.duration(ms) if ms > longest_ms / 9 else "",
+            formatting.duration(ms) if ms > longest_ms / 9 else "",
             class_=part,
             style=f"width:{_percent(ms, longest_ms)}",
-            title=f"{PARTS[part]}: {words.duration(ms)}",
+            title=f"{PARTS[part]}: {formatting.duration(ms)}",
         )
 
 
@@ -70,7 +70,9 @@ def per_rank(report: Report) -> list[Markup]:
 
 def _describe(column: Column, by_steps: bool, parts: list[float]) -> str:
     if not by_steps:
-        where = f"{words.duration(column.begin / 1e3)} to {words.duration(column.end / 1e3)}"
+        where = (
+            f"{formatting.duration(column.begin / 1e3)} to {formatting.duration(column.end / 1e3)}"
+        )
     elif column.end - column.begin == 1:
         where = f"Step {column.first_step}"
     else:
@@ -78,7 +80,7 @@ def _describe(column: Column, by_steps: bool, parts: list[float]) -> str:
     steps = column.end - column.begin if by_steps else 1
     lines = zip(PARTS.values(), parts, strict=True)
     return "\n".join(
-        [where, *(f"{name}: {words.duration(us / steps / 1e3)}" for name, us in lines)]
+        [where, *(f"{name}: {formatting.duration(us / steps / 1e3)}" for name, us in lines)]
     )
 
 
@@ -107,7 +109,7 @@ def _column(column: Column, by_steps: bool, extent: float, top: float) -> Markup
 def _ticks(columns: list[Column], by_steps: bool, extent: float) -> list[tuple[str, str]]:
     if not by_steps:
         times = (extent * i / TICKS for i in range(TICKS))
-        return [(_percent(us, extent), words.duration(us / 1e3)) for us in times]
+        return [(_percent(us, extent), formatting.duration(us / 1e3)) for us in times]
     chosen = columns[:: -(-len(columns) // TICKS)]
     return [(_percent(each.begin, extent), f"step {each.first_step}") for each in chosen]
 
@@ -122,7 +124,7 @@ def timeline(report: Report, columns: dict[int, list[Column]]) -> list[Markup]:
     top = min(max(heights), 2 * median_high(heights))
     longest = max((each for _, each in series if each), key=lambda each: each[-1].end)
     extent = longest[-1].end
-    scale = f"0 to {words.duration(top / 1e3)}" if by_steps else "0 to 100%"
+    scale = f"0 to {formatting.duration(top / 1e3)}" if by_steps else "0 to 100%"
     rows = []
     for rank, each in series:
         plot = tag("div", (_column(one, by_steps, extent, top) for one in each), class_="steps")

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from importlib import resources
 
 from rondel import _core
-from rondel._command.trace import charts, words
-from rondel._command.trace.columns import Column
+from rondel._command.trace import charts, formatting
 from rondel._command.trace.markup import Markup, tag
+from rondel._command.trace.rank_totals import Column
 from rondel._command.trace.report import Report
 
 PAGE_VERSION = 1
@@ -38,7 +38,7 @@ def _section(title: str, remark: str, *content: str | Iterable[str]) -> Markup:
 
 
 def _summary(report: Report, advice: list[str]) -> Markup:
-    rows = words.findings(report) + [("Note", text) for text in words.caveats(report)]
+    rows = formatting.findings(report) + [("Note", text) for text in formatting.caveats(report)]
     rows += [("Try", text) for text in advice]
     items = ([tag("dt", label), tag("dd", text, class_=label.lower())] for label, text in rows)
     return tag("section", tag("dl", (part for item in items for part in item)))
@@ -64,11 +64,11 @@ def _charts(report: Report, columns: dict[int, list[Column]]) -> Iterator[Markup
 def _waits(report: Report) -> Markup:
     rows = (
         [
-            tag("code", words.plain(wait.call)),
-            words.duration(wait.wait_ms),
+            tag("code", formatting.plain(wait.call)),
+            formatting.duration(wait.wait_ms),
             f"rank {wait.last_rank}",
             f"rank {wait.rank}",
-            words.duration(wait.at_ms),
+            formatting.duration(wait.at_ms),
         ]
         for wait in report.longest_waits
     )
@@ -82,12 +82,12 @@ def _waits(report: Report) -> Markup:
 def _batches(report: Report) -> Markup:
     rows = (
         [
-            words.plain(f"{each.collective} of {each.dtype} over {each.path}"),
-            words.figure(each.batches),
-            words.figure(each.calls),
-            words.size(each.bytes),
-            words.duration(each.busy_ms),
-            words.rate(each.gb_s) if each.gb_s else "",
+            formatting.plain(f"{each.collective} of {each.dtype} over {each.path}"),
+            formatting.figure(each.batches),
+            formatting.figure(each.calls),
+            formatting.size(each.bytes),
+            formatting.duration(each.busy_ms),
+            formatting.rate(each.gb_s) if each.gb_s else "",
         ]
         for each in report.batches[:MOST_TABLE_ROWS]
     )
@@ -96,11 +96,11 @@ def _batches(report: Report) -> Markup:
 
 
 def render(name: str, report: Report, advice: list[str], columns: dict[int, list[Column]]) -> str:
-    title = words.plain(name)
+    title = formatting.plain(name)
     main = tag(
         "main",
-        tag("p", f"{title}: {words.scope(report)}", class_="remark"),
-        tag("h1", words.verdict(report)),
+        tag("p", f"{title}: {formatting.scope(report)}", class_="remark"),
+        tag("h1", formatting.verdict(report)),
         _summary(report, advice),
         _charts(report, columns),
         _waits(report) if report.longest_waits else "",

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import median, median_high
 
-from rondel._command.errors import CommandError
-from rondel._command.trace.ledger import Ledger, Period
-from rondel._command.trace.survey import Survey, Traffic, Wait
+from rondel._command.cli import CommandError
+from rondel._command.trace.job_totals import Survey, Traffic, Wait
+from rondel._command.trace.rank_totals import Ledger, Period
 
 NOTABLE_SHARE = 0.05  # of a step
 

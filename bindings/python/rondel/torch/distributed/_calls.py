@@ -16,10 +16,9 @@ from torch import Tensor
 
 import rondel
 from rondel import Handle, ProcessSet, RondelError
-from rondel._movers import Movers
-from rondel._reducers import Reducers
+from rondel._collectives import Collectives
 from rondel.torch._sparse import gather_parts, reduced
-from rondel.torch._tensors import TensorAdapter, direct_movers, direct_reducers, staged_movers
+from rondel.torch._tensors import TensorAdapter, direct, staged
 from rondel.torch.distributed._work import Step
 
 Op = dist.ReduceOp
@@ -35,9 +34,7 @@ BITWISE = {Op.BAND: torch.bitwise_and, Op.BOR: torch.bitwise_or, Op.BXOR: torch.
 
 # For the calls that leave autograd's version counter alone in Gloo and NCCL too. Programs that were
 # written for those may overwrite a saved tensor on purpose.
-unversioned = TensorAdapter(keeps_cuda=True, bumps_versions=False)
-unversioned_reducers = Reducers[Tensor, Tensor](unversioned)
-unversioned_movers = Movers[Tensor, Tensor](unversioned)
+unversioned = Collectives[Tensor, Tensor](TensorAdapter(keeps_cuda=True, bumps_versions=False))
 
 
 class Call(NamedTuple):
@@ -57,7 +54,7 @@ def refuse(members: ProcessSet, error: Exception, count: int) -> None:
 
     for _ in range(count):
         with suppress(ValueError, RondelError):
-            direct_reducers.grouped_allreduce_async(raising(), process_set=members)
+            direct.grouped_allreduce_async(raising(), process_set=members)
 
 
 def reduction(op: dist.ReduceOp) -> dict[str, Any]:
@@ -83,7 +80,7 @@ def into(output: Tensor, start: Callable[[Tensor], Handle[Any]]) -> Call:
     room = flat(output)
     if room is output or output.is_contiguous():
         return Call(lambda: start(room))
-    return Call(lambda: start(room), lambda _: direct_movers.adapter.assign(output, room))
+    return Call(lambda: start(room), lambda _: direct.adapter.assign(output, room))
 
 
 def spread(outputs: Sequence[Tensor], result: Tensor) -> None:
@@ -91,7 +88,7 @@ def spread(outputs: Sequence[Tensor], result: Tensor) -> None:
     if sum(counts) != result.numel():
         raise ValueError(f"the outputs have {counts} elements, but {result.numel()} have arrived")
     for output, part in zip(outputs, result.split(counts), strict=True):
-        direct_movers.adapter.assign(output, part)
+        direct.adapter.assign(output, part)
 
 
 def check_splits(expected: list[int], received: Tensor) -> None:
@@ -105,10 +102,10 @@ def allreduce(members: ProcessSet, tensor: Tensor, op: dist.ReduceOp) -> Call:
     if fold := BITWISE.get(op.op):
         row = flat(tensor)[None]
         return Call(
-            lambda: staged_movers.allgather_async(row, None, members),
+            lambda: staged.allgather_async(row, None, members),
             lambda rows: spread([tensor], functools.reduce(fold, rows)),
         )
-    start, options = unversioned_reducers.allreduce_async_, reduction(op)
+    start, options = unversioned.allreduce_async_, reduction(op)
     return into(tensor, lambda room: start(room, process_set=members, **options))
 
 
@@ -127,36 +124,36 @@ def reduce(
     members: ProcessSet, output: Tensor, tensor: Tensor, root: int, op: dist.ReduceOp
 ) -> Call:
     own, options = flat(tensor), reduction(op)
-    reducers = unversioned_reducers if output is tensor else direct_reducers
+    collectives = unversioned if output is tensor else direct
 
     def start(room: Tensor | None = None) -> Handle[Any]:
-        return reducers.reduce_async(own, root, process_set=members, out=room, **options)
+        return collectives.reduce_async(own, root, process_set=members, out=room, **options)
 
     return into(output, start) if root == rondel.rank() else Call(start)
 
 
 def reduce_scatter(members: ProcessSet, output: Tensor, tensor: Tensor, op: dist.ReduceOp) -> Call:
-    start, own, options = direct_reducers.reducescatter_async, flat(tensor), reduction(op)
+    start, own, options = direct.reducescatter_async, flat(tensor), reduction(op)
     return into(output, lambda room: start(own, process_set=members, out=room, **options))
 
 
 def broadcast(members: ProcessSet, tensor: Tensor, root: int) -> Call:
-    start = unversioned_movers.broadcast_async_
+    start = unversioned.broadcast_async_
     return into(tensor, lambda room: start(room, root, None, members))
 
 
 def allgather(members: ProcessSet, output: Tensor, tensor: Tensor) -> Call:
     own = flat(tensor)
-    return into(output, lambda room: direct_movers.allgather_async(own, None, members, out=room))
+    return into(output, lambda room: direct.allgather_async(own, None, members, out=room))
 
 
 def allgather_list(members: ProcessSet, outputs: Sequence[Tensor], tensor: Tensor) -> Call:
-    start = functools.partial(staged_movers.allgather_async, flat(tensor), None, members)
+    start = functools.partial(staged.allgather_async, flat(tensor), None, members)
     return Call(start, functools.partial(spread, outputs))
 
 
 def gather(members: ProcessSet, outputs: Sequence[Tensor], tensor: Tensor, root: int) -> Call:
-    start = functools.partial(staged_movers.gather_async, flat(tensor), root, None, members)
+    start = functools.partial(staged.gather_async, flat(tensor), root, None, members)
     return Call(start, functools.partial(spread, outputs) if root == rondel.rank() else None)
 
 
@@ -168,7 +165,7 @@ def scatter(members: ProcessSet, output: Tensor, tensors: Sequence[Tensor], root
         raise ValueError(f"each tensor to scatter needs the output's {output.numel()} elements")
     else:
         whole = joined(tensors)
-    start = unversioned_movers.scatter_async
+    start = unversioned.scatter_async
     return into(output, lambda room: start(whole, root, None, members, out=room))
 
 
@@ -183,7 +180,7 @@ def alltoall(
     size, expected = members.size() or 0, list(map(int, output_splits))
     splits = list(map(int, input_splits)) or [len(tensor) // size] * size
     return Call(
-        lambda: unversioned_movers.alltoall_async(tensor, splits, None, members, out=output),
+        lambda: unversioned.alltoall_async(tensor, splits, None, members, out=output),
         (lambda result: check_splits(expected, result[1])) if expected else None,
     )
 
@@ -196,7 +193,7 @@ def alltoall_list(
         spread(outputs, result[0])
 
     whole, splits = joined(tensors), [tensor.numel() for tensor in tensors]
-    return Call(lambda: staged_movers.alltoall_async(whole, splits, None, members), deliver)
+    return Call(lambda: staged.alltoall_async(whole, splits, None, members), deliver)
 
 
 def barrier(members: ProcessSet) -> Call:
@@ -204,9 +201,9 @@ def barrier(members: ProcessSet) -> Call:
 
 
 def send(members: ProcessSet, tensor: Tensor, peer: int, tag: int) -> Step:
-    return Step(direct_movers.send_async(flat(tensor), peer, tag, members))
+    return Step(direct.send_async(flat(tensor), peer, tag, members))
 
 
 def receive(members: ProcessSet, tensor: Tensor, peer: int | None, tag: int) -> Step:
-    start = unversioned_movers.receive_async
+    start = unversioned.receive_async
     return into(tensor, lambda room: start(room, peer, tag, members)).begin()

@@ -8,10 +8,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 import rondel
-from _rondel_hooks.c10d import NAME
+from _rondel_hooks.environment import BACKEND_NAME
 from rondel import ProcessSet
 from rondel.torch._tensors import bump_version
-from rondel.torch.distributed import _calls, _sets
+from rondel.torch.distributed import _calls, _process_sets
 from rondel.torch.distributed._calls import Call
 from rondel.torch.distributed._order import Collective, Footprint, Stream
 from rondel.torch.distributed._work import Step, Work
@@ -47,7 +47,7 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
         self.stream = Stream()
 
     def getBackendName(self) -> str:
-        return NAME
+        return BACKEND_NAME
 
     def getGroupName(self) -> str:
         return self.label
@@ -83,7 +83,7 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
         self.limit = timeout
 
     def shutdown(self) -> None:
-        _sets.retire(self.members)
+        _process_sets.retire(self.members)
 
     abort = shutdown
 

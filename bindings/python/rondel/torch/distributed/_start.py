@@ -13,7 +13,7 @@ import torch.distributed as dist
 import rondel
 from rondel._command.rank import place
 from rondel._placement import here
-from rondel.torch.distributed import _departures, _sets
+from rondel.torch.distributed import _early_exit, _process_sets
 from rondel.torch.distributed._group import ProcessGroupRondel
 
 STORE_CALL = "torch.distributed's store"
@@ -106,7 +106,7 @@ def create_group(options: Any) -> ProcessGroupRondel:
         check_place(dist.get_rank(), dist.get_world_size(), rondel.rank(), rondel.size())
     if ranks != sorted(ranks):
         raise ValueError(f"Rondel numbers a group's ranks in ascending order, not as in {ranks}")
-    _departures.stay_for_peers()
+    _early_exit.stay_for_peers()
     # The engine's world has data paths that other groups lack.
-    members = _sets.create(ranks, options.timeout) if ranks else rondel.global_process_set
+    members = _process_sets.create(ranks, options.timeout) if ranks else rondel.global_process_set
     return ProcessGroupRondel(members, options.group_id, options.timeout)

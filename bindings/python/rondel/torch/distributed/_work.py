@@ -3,11 +3,13 @@
 wait() does the engine's work on the caller's thread. Only a future needs another thread.
 """
 
+import atexit
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import torch
@@ -15,8 +17,42 @@ import torch.distributed as dist
 from torch import Tensor
 
 from rondel import Handle, RondelError
-from rondel.torch.distributed._completer import completer
-from rondel.torch.distributed._departures import Watch
+from rondel.torch.distributed._early_exit import Watch
+
+EXIT_SECONDS = 2
+
+
+class Completer:
+    def __init__(self) -> None:
+        self.tasks: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.changed = threading.Condition()  # guards the counts
+        self.threads = 0
+        self.unfinished = 0
+
+    def run(self, task: Callable[[], None]) -> None:
+        with self.changed:
+            self.unfinished += 1
+            if self.unfinished > self.threads:
+                threading.Thread(target=self.serve, name="rondel-future", daemon=True).start()
+                self.threads += 1
+        self.tasks.put(task)
+
+    def serve(self) -> None:
+        while True:
+            self.tasks.get()()
+            with self.changed:
+                self.unfinished -= 1
+                self.changed.notify()
+
+    def drain(self) -> None:
+        """A thread that is still inside torch when Python ends would abort the process."""
+        with self.changed:
+            self.changed.wait_for(lambda: not self.unfinished, EXIT_SECONDS)
+
+
+completer = Completer()
+atexit.register(completer.drain)
+
 
 # Before 2.6, C++ holds a Work without its Python half, and would wait forever once that is gone.
 # It soon waits or takes the future, but Python's callers may never, so the number has a limit.

@@ -1,0 +1,113 @@
+"""Adding and removing process sets. All ranks take part, so that they agree on the ids."""
+
+import itertools
+import threading
+from collections import defaultdict
+from contextlib import suppress
+from typing import NamedTuple
+
+from rondel import _core
+from rondel._collectives import barrier
+from rondel._interrupts import interruptible
+from rondel._objects import allgather_object
+from rondel._placement import Process, here, size
+from rondel._process_set import ProcessSet, Ranks, global_process_set, mpi_ranks_of
+
+CALL_NAME = "adding or removing a process set"
+
+# Held for the whole of a change, and to shut down.
+lock = threading.RLock()
+added: dict[int, ProcessSet] = {}
+
+
+class Change(NamedTuple):
+    action: str
+    ranks: tuple[int, ...] | None  # None for a communicator, which may differ by rank
+
+    def __str__(self) -> str:
+        return f"{self.action} {'a communicator' if self.ranks is None else list(self.ranks)}"
+
+
+def agree(change: Change, ranks: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Check that all ranks make this change, and give the distinct `ranks` that they pass."""
+    answers = allgather_object((change, ranks), CALL_NAME)
+    if len(answers) < size():
+        raise ValueError("process sets cannot change while a rank has joined")
+    askers = defaultdict(list)
+    for rank, (theirs, _) in enumerate(answers):
+        askers[theirs].append(rank)
+    if len(askers) > 1:
+        wishes = "; ".join(f"ranks {who} {what}" for what, who in askers.items())
+        raise ValueError(f"ranks disagree on a process set: {wishes}")
+    return sorted({theirs for _, theirs in answers if theirs})
+
+
+def ranks_in(process_set: ProcessSet) -> tuple[int, ...]:
+    if process_set.mpi_comm is None:
+        return tuple(process_set.ranks or ())
+    job = {mpi_rank: rank for rank, mpi_rank in enumerate(Process.mpi_ranks or range(size()))}
+    return tuple(sorted(job.get(rank, -1) for rank in mpi_ranks_of(process_set.mpi_comm)))
+
+
+def check(ranks: tuple[int, ...]) -> None:
+    if len(set(ranks)) < len(ranks) or not all(0 <= rank < size() for rank in ranks):
+        raise ValueError(f"a process set needs distinct ranks below {size()}, not {list(ranks)}")
+    for other in (global_process_set, *added.values()):
+        if other.ranks == list(ranks):
+            raise ValueError(f"{other} has the same ranks")
+
+
+def register(process_set: ProcessSet, ranks: tuple[int, ...]) -> None:
+    set_id = next(number for number in itertools.count(1) if number not in added)
+    _core.add_set(set_id, ranks)
+    process_set.ranks = list(ranks)
+    process_set.process_set_id = set_id
+    added[set_id] = process_set
+
+
+def add(process_set: ProcessSet) -> None:
+    """A communicator that has been split adds each of its parts."""
+    own = ranks_in(process_set)
+    with lock:
+        parts = agree(Change("add", own if process_set.mpi_comm is None else None), own)
+        if not parts:
+            raise ValueError("a process set needs at least one rank")
+        for ranks in parts:
+            check(ranks)
+        for ranks in parts:
+            register(process_set if ranks == (own or parts[0]) else ProcessSet(ranks), ranks)
+
+
+def remove(process_set: ProcessSet) -> bool:
+    own = tuple(process_set.ranks or ())
+    with lock:
+        if process_set.process_set_id is None:
+            return False
+        parts = agree(Change("remove", own if process_set.mpi_comm is None else None), own)
+        if process_set.included():
+            # Calls that all members have made are agreed by then, and so will finish.
+            with suppress(_core.RondelError):
+                barrier(process_set, name=CALL_NAME)
+        for set_id, other in list(added.items()):
+            if tuple(other.ranks or ()) in parts:
+                _core.remove_set(set_id)
+                added.pop(set_id).process_set_id = None
+    return True
+
+
+def add_process_set(process_set: ProcessSet | Ranks) -> ProcessSet:
+    """Make a set usable, and give it. All ranks call this, members or not."""
+    here()
+    chosen = process_set if isinstance(process_set, ProcessSet) else ProcessSet(process_set)
+    interruptible(lambda: add(chosen))
+    return chosen
+
+
+def remove_process_set(process_set: ProcessSet) -> bool:
+    """End a set, on all ranks. Gives False for the global set, and for one that is not added."""
+    return process_set is not global_process_set and interruptible(lambda: remove(process_set))
+
+
+def forget_all() -> None:
+    while added:
+        added.popitem()[1].process_set_id = None

@@ -1,0 +1,1 @@
+"""How one call reaches the engine: as a custom op, or as a custom call under XLA."""

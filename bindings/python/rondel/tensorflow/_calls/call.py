@@ -1,0 +1,71 @@
+"""What a collective is asked to do, apart from its tensors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, TypeAlias
+
+from rondel._process_set import ProcessSet
+from rondel._reductions import Average, ReduceOp
+
+Tensor: TypeAlias = Any
+
+
+class Collective(IntEnum):
+    """Numbered as in bindings/xla/call.h."""
+
+    ALLREDUCE = 0
+    BROADCAST = 1
+    ALLGATHER = 2
+    ALLTOALL = 3
+    REDUCESCATTER = 4
+    BARRIER = 5
+    JOIN = 6
+    REDUCE = 7
+    GATHER = 8
+    SCATTER = 9
+
+    @property
+    def moves(self) -> bool:
+        return self.name not in ("BARRIER", "JOIN")
+
+    @property
+    def reduces(self) -> bool:
+        return self.name in ("ALLREDUCE", "REDUCESCATTER", "REDUCE")
+
+    @property
+    def rooted(self) -> bool:
+        return self.name in ("BROADCAST", "REDUCE", "GATHER", "SCATTER")
+
+    @property
+    def collects(self) -> bool:
+        return self.name in ("ALLGATHER", "ALLTOALL", "GATHER")
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    collective: Collective
+    process_set_id: int
+    name: str | None = None
+    ignore_name_scope: bool = False
+    reduction: ReduceOp = Average
+    compression: int = 0
+    scales: Tensor = (1.0, 1.0)  # before and after, as float64
+    root_rank: int = 0
+    splits: Tensor | None = None
+    urgent: bool = False  # nothing else can run meanwhile, so do not linger to fuse
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    tensors: list[Tensor]
+    rows: Tensor | None = None  # if the call collects: for each tensor, the rows from each rank
+
+
+Route: TypeAlias = Callable[[Call, list[Tensor]], Results]
+
+
+def id_of(process_set: ProcessSet) -> int:
+    if process_set.process_set_id is None:
+        raise ValueError(f"pass {process_set} to init() or add_process_set() before using it")
+    return process_set.process_set_id

@@ -1,0 +1,104 @@
+"""Take a call by the route that suits where it is made, and reduce what no op takes directly."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import tensorflow as tf
+
+from rondel._reductions import Average, Compressor, Sum, compress_each
+from rondel.tensorflow._calls import kernels, xla
+from rondel.tensorflow._calls.call import Call, Collective, Results, Tensor
+from rondel.tensorflow._calls.queries import Question, ask
+from rondel.tensorflow._calls.tracing import in_xla, unconverted
+from rondel.tensorflow._compression import Narrowing
+
+
+def on_device(device: str) -> AbstractContextManager[Any]:
+    placement: AbstractContextManager[Any] = tf.device(device) if device else nullcontext()
+    return placement
+
+
+def as_tensor(value: Any) -> Tensor:
+    return value if isinstance(value, tf.Tensor) else tf.convert_to_tensor(value)
+
+
+@unconverted
+def run(call: Call, tensors: Sequence[Any] = ()) -> Results:
+    route = xla.run if in_xla() else kernels.run
+    if not tensors and call.collective.moves:
+        # An op needs an input, and a peer whose list is not empty must hear of this call.
+        route(call, [tf.zeros([0], tf.int8)])
+        return Results([])
+    return route(call, [as_tensor(tensor) for tensor in tensors])
+
+
+def scales_of(prescale: Any, postscale: Any) -> Tensor:
+    scales = (prescale, postscale)
+    if not any(tf.is_tensor(scale) for scale in scales):
+        return float(prescale), float(postscale)
+    return tf.stack(
+        [tf.cast(tf.convert_to_tensor(x, dtype_hint=tf.float64), tf.float64) for x in scales]
+    )
+
+
+def reduce_dense(call: Call, tensors: Sequence[Any], compression: Compressor) -> list[Tensor]:
+    if type(compression) is Narrowing:
+        return run(replace(call, compression=compression.setting), tensors).tensors
+    sent, decompress = compress_each(compression, map(as_tensor, tensors))
+    return decompress(run(call, sent).tensors)
+
+
+def divide_by_size(tensor: Tensor, process_set_id: int) -> Tensor:
+    size = tf.cast(ask(Question.SIZE, process_set_id), tensor.dtype)
+    return tf.truncatediv(tensor, size) if tensor.dtype.is_integer else tensor / size
+
+
+def _integer_average(slices: Any, process_set_id: int) -> Any:
+    """Each row is added up before it is divided, in two parts that cannot overflow."""
+    dtype = slices.values.dtype
+    values = tf.cast(slices.values, tf.uint64 if dtype == tf.uint64 else tf.int64)
+    size = tf.cast(ask(Question.SIZE, process_set_id), values.dtype)
+    rows, places = tf.unique(slices.indices)
+    quotients, remainders = (
+        tf.math.unsorted_segment_sum(part, places, tf.size(rows))
+        for part in (values // size, values % size)
+    )
+    floor = quotients + remainders // size
+    average = floor + tf.cast((floor < 0) & (remainders % size > 0), floor.dtype)
+    return tf.IndexedSlices(tf.cast(average, dtype), rows, slices.dense_shape)
+
+
+def check_sparse_reduction(call: Call) -> None:
+    if call.reduction not in (Sum, Average):
+        raise NotImplementedError(
+            f"tf.IndexedSlices can be summed or averaged, but {call.reduction.name} needs a dense "
+            "tensor: use tf.convert_to_tensor, or sparse_as_dense=True"
+        )
+
+
+def reduction_of_gathered(call: Call, slices: Any) -> Any:
+    """All ranks' slices together stand for their sum."""
+    if call.reduction == Sum:
+        return slices
+    if slices.values.dtype.is_integer:
+        return _integer_average(slices, call.process_set_id)
+    values = divide_by_size(slices.values, call.process_set_id)
+    return tf.IndexedSlices(values, slices.indices, slices.dense_shape)
+
+
+def reduce_sparse(call: Call, slices: Sequence[Any]) -> list[Any]:
+    if slices:
+        check_sparse_reduction(call)
+    gather = Call(Collective.ALLGATHER, call.process_set_id, call.name, call.ignore_name_scope)
+    parts = run(gather, [part for one in slices for part in (one.values, one.indices)]).tensors
+    return [
+        reduction_of_gathered(call, tf.IndexedSlices(values, indices, one.dense_shape))
+        for one, values, indices in zip(slices, parts[::2], parts[1::2], strict=True)
+    ]
+
+
+def is_sparse(value: Any) -> bool:
+    """XLA fixes shapes before ranks can compare their rows, so there allreduce() is dense."""
+    return isinstance(value, tf.IndexedSlices) and not in_xla()

@@ -1,0 +1,121 @@
+"""Run a call as a custom op."""
+
+import functools
+import re
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rondel._features import cuda_built
+from rondel._reductions import ReduceOp
+from rondel.tensorflow._calls.adjoints import Backward
+from rondel.tensorflow._calls.call import Call, Collective, Results, Tensor
+from rondel.tensorflow._calls.library import ops
+from rondel.tensorflow._calls.order import order_uses_of
+from rondel.tensorflow._calls.queries import ask
+from rondel.tensorflow._calls.tracing import current_trace, label_for, run_independently
+
+
+@functools.cache
+def _has_gpu() -> bool:
+    """Not asked at import, since it starts CUDA before a script can set CUDA_VISIBLE_DEVICES."""
+    return bool(tf.config.list_physical_devices("GPU"))
+
+
+def _placement() -> AbstractContextManager[Any]:
+    """Have TensorFlow stage GPU tensors through the host where the engine cannot take them."""
+    on_host = _has_gpu() and not cuda_built()
+    placement: AbstractContextManager[Any] = tf.device("/CPU:0") if on_host else nullcontext()
+    return placement
+
+
+def _arguments(call: Call, tensors: list[Tensor]) -> dict[str, Any]:
+    label = label_for(call, tensors)
+    eager = tf.executing_eagerly()
+    arguments = {
+        "label": np.frombuffer(label.encode(errors="backslashreplace"), np.uint8),
+        "process_set_id": call.process_set_id,
+        "ignore_name_scope": call.ignore_name_scope,
+        "urgent": call.urgent or eager,
+        "name": None if eager else "Rondel_" + re.sub(r"[^A-Za-z0-9.-]", "_", label),
+    }
+    if tensors:
+        arguments["tensors"] = tensors
+    if call.collective.reduces:
+        arguments["scales"] = call.scales
+        arguments["reduction"] = int(call.reduction)
+        arguments["compression"] = int(call.compression)
+    if call.collective.rooted:
+        arguments["root_rank"] = call.root_rank
+    if call.collective is Collective.ALLTOALL:
+        arguments["splits"] = np.empty(0, np.int64) if call.splits is None else call.splits
+    return arguments
+
+
+def _apply(call: Call, tensors: list[Tensor]) -> Any:
+    with _placement():
+        return getattr(ops, f"rondel_{call.collective.name.lower()}")(**_arguments(call, tensors))
+
+
+def _apply_in_function(call: Call, tensors: list[Tensor]) -> Any:
+    """Calls overlap freely, but keep to their side of a barrier or a join."""
+    trace = current_trace()
+    if call.ignore_name_scope:
+        order_uses_of(call.name or call.collective.name)
+    with tf.control_dependencies(trace.fence + ([] if tensors else trace.since_fence)):
+        outputs = _apply(call, tensors)
+    first = tf.nest.flatten(outputs)[0]
+    op = getattr(first, "op", first)
+    if tensors:
+        run_independently(op)
+        trace.since_fence.append(op)
+    else:
+        trace.fence, trace.since_fence = [op], []
+    return outputs
+
+
+def run(call: Call, tensors: list[Tensor]) -> Results:
+    apply = _apply_in_function if tf.inside_function() else _apply
+    outputs = apply(call, tensors)
+    if call.collective.collects:
+        return Results(list(outputs.results), outputs.rows)
+    return Results(list(outputs) if tensors else [outputs])
+
+
+def _call_of(op: Any, collective: Collective, count: int) -> Call:
+    label = tf.get_static_value(op.inputs[count])
+    details: dict[str, Any] = {}
+    if collective.reduces:
+        details["scales"] = op.inputs[count + 1]
+        details["reduction"] = ReduceOp(op.get_attr("reduction"))
+        details["compression"] = op.get_attr("compression")
+    if collective.rooted:
+        details["root_rank"] = op.get_attr("root_rank")
+    if collective is Collective.ALLTOALL:
+        details["splits"] = op.inputs[count + 1]
+    return Call(
+        collective,
+        op.get_attr("process_set_id"),
+        None if label is None else label.tobytes().decode(),
+        bool(op.get_attr("ignore_name_scope")),
+        urgent=bool(op.get_attr("urgent")),
+        **details,
+    )
+
+
+def _gradient(op: Any, *upstream: Tensor) -> list[Tensor | None]:
+    collective = Collective[op.type.removeprefix("Rondel").upper()]
+    count = len(upstream) - collective.collects
+    rows = op.outputs[count] if collective.collects else None
+    call = _call_of(op, collective, count)
+    gradients = Backward(run, ask, call, op.inputs[:count], rows)(upstream)
+    return gradients + [None] * (len(op.inputs) - count)
+
+
+for _collective in Collective:
+    if _collective.moves:
+        tf.RegisterGradient(f"Rondel{_collective.name.title()}")(_gradient)
+tf.no_gradient("RondelJoin")
+tf.no_gradient("RondelQuery")

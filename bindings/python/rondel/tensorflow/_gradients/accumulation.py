@@ -1,0 +1,143 @@
+"""Add up the gradients of several backward passes on one rank, for `backward_passes_per_step`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from rondel.tensorflow._calls.assertions import fail, run_if
+from rondel.tensorflow._calls.call import Tensor
+from rondel.tensorflow._calls.hidden_variables import hidden_zeros
+from rondel.tensorflow._calls.tracing import in_xla
+from rondel.tensorflow._gradients.xla_sparse import NO_ROOM, most_rows_seen, with_unused_rows
+
+_LEAST_XLA_ELEMENTS = 2**16
+
+
+def _zeros(name: str, shape: Any, dtype: Any, *, grows: bool = False) -> Any:
+    """It differs by rank, so it is neither saved nor broadcast."""
+    variable = hidden_zeros(name, shape, dtype, grows=grows)
+    with tf.init_scope():
+        if not tf.executing_eagerly():
+            tf.compat.v1.add_to_collection(tf.compat.v1.GraphKeys.LOCAL_VARIABLES, variable)
+    return variable
+
+
+def _padded(rows: Tensor, count: Any) -> Tensor:
+    missing = tf.maximum(count - tf.shape(rows)[0], 0)
+    return tf.pad(rows, [[0, missing], *[[0, 0]] * (rows.shape.rank - 1)])
+
+
+class _Rows:
+    """The sparse gradients of one variable. Rows that repeat stay apart, as in one large batch."""
+
+    def __init__(self, variable: Any, passes: int) -> None:
+        self._variable = variable
+        self._passes = passes
+        self._values = _zeros("gradient_rows", [0, *variable.shape[1:]], variable.dtype, grows=True)
+        self._indices = _zeros("gradient_indices", [0], tf.int64, grows=True)
+        self._count = _zeros("gradient_row_count", [], tf.int64)
+
+    def _reserve(self, slices: Any) -> None:
+        """XLA cannot resize a variable, and may not know the size of a batch when it is traced."""
+        table_rows, *row_shape = self._variable.shape
+        least = max(table_rows, _LEAST_XLA_ELEMENTS // max(math.prod(row_shape), 1))
+        rows = max(most_rows_seen(slices, self._variable) * self._passes, least)
+        with tf.init_scope():
+            for buffer in self._values, self._indices:
+                buffer.assign(_padded(buffer.read_value(), rows))
+
+    def add(self, slices: Any, is_first: Tensor) -> Any:
+        start = tf.where(is_first, 0, tf.cast(self._count, tf.int32))
+        end = start + tf.shape(slices.indices)[0]
+        if in_xla():
+            self._reserve(slices)
+            room = tf.shape(self._indices)[0]
+            run_if(end > room, lambda: fail(NO_ROOM, tf.stack([end, room])))
+        places = (start + tf.range(tf.shape(slices.indices)[0]))[:, None]
+
+        def append(buffer: Any, rows: Tensor) -> Tensor:
+            old = buffer.read_value() if in_xla() else _padded(buffer.read_value(), end)
+            new = tf.tensor_scatter_nd_update(old, places, tf.cast(rows, buffer.dtype))
+            with tf.control_dependencies([self._count.assign(tf.cast(end, tf.int64))]):
+                return tf.identity(buffer.assign(new))
+
+        values, indices = append(self._values, slices.values), append(self._indices, slices.indices)
+        if not in_xla():
+            return tf.IndexedSlices(values[:end], indices[:end], slices.dense_shape)
+        used = tf.range(tf.shape(indices)[0]) < end
+        values = tf.where(
+            tf.reshape(used, [-1] + [1] * (values.shape.rank - 1)),
+            values,
+            tf.zeros([], values.dtype),
+        )
+        return with_unused_rows(
+            values, tf.where(used, indices, -tf.ones([], tf.int64)), slices.dense_shape
+        )
+
+
+class _Sum:
+    def __init__(self, variable: Any) -> None:
+        self._sum = _zeros("gradient_sum", variable.shape, tf.as_dtype(variable.dtype).base_dtype)
+
+    def add(self, gradient: Any, is_first: Tensor) -> Tensor:
+        earlier = tf.where(is_first, tf.zeros([], self._sum.dtype), self._sum)
+        total = earlier + tf.convert_to_tensor(gradient)
+        with tf.control_dependencies([self._sum.assign(total)]):
+            return tf.identity(total)
+
+
+class Passes:
+    """The sums for one list of variables."""
+
+    def __init__(self, variables: Sequence[Any], per_step: int, sparse_as_dense: bool) -> None:
+        self._variables = variables
+        self._per_step = per_step
+        self._sparse_as_dense = sparse_as_dense
+        self._count = _zeros("passes", [], tf.int64)
+        # None for a variable that has never had a gradient.
+        self._sums: list[_Sum | _Rows | None] = [None] * len(variables)
+
+    def pending(self) -> int:
+        """How many passes have not been applied. Ask eagerly."""
+        return int(self._count) % self._per_step
+
+    def add(self, gradients: Sequence[Any]) -> tuple[list[Any], Tensor]:
+        """Give the sums so far, and whether this pass is the last of a step."""
+        place = (self._count.assign_add(1) - 1) % self._per_step
+        is_first = tf.equal(place, 0)
+        totals = [self._add_one(i, gradient, is_first) for i, gradient in enumerate(gradients)]
+        return totals, tf.equal(place, self._per_step - 1)
+
+    def _add_one(self, position: int, gradient: Any, is_first: Tensor) -> Any:
+        variable, total = self._variables[position], self._sums[position]
+        if total is None:
+            if gradient is None:
+                return None
+            sparse = isinstance(gradient, tf.IndexedSlices) and not self._sparse_as_dense
+            total = self._sums[position] = (
+                _Rows(variable, self._per_step) if sparse else _Sum(variable)
+            )
+        if isinstance(total, _Rows) and not isinstance(gradient, tf.IndexedSlices):
+            no_rows = tf.zeros([0, *variable.shape[1:]], variable.dtype)
+            gradient = _slices_of(no_rows if gradient is None else gradient, variable)
+        elif gradient is None:
+            gradient = tf.zeros(variable.shape, variable.dtype)
+        return total.add(gradient, is_first)
+
+
+def _slices_of(first_rows: Tensor, variable: Any) -> Any:
+    indices = tf.range(tf.shape(first_rows)[0])
+    return tf.IndexedSlices(first_rows, indices, tf.constant(list(variable.shape)))
+
+
+def divided(gradients: Sequence[Any], divisor: int) -> list[Any]:
+    def share(gradient: Any) -> Any:
+        if isinstance(gradient, tf.IndexedSlices):
+            return tf.IndexedSlices(
+                gradient.values / divisor, gradient.indices, gradient.dense_shape
+            )
+        return gradient / divisor
+
+    return [x if x is None or divisor == 1 else share(x) for x in gradients]

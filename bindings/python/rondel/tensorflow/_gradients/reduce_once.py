@@ -1,0 +1,91 @@
+"""Reduce an optimizer's gradients, unless a tape or the user already has.
+
+A tensor that a reduction gave is known by a mark. One that was made from it, as by clipping, or
+that another tf.function returned, has none. So where a variable's gradients have been reduced early
+before, the ranks compare theirs: those that are the same everywhere have been reduced.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from rondel._reductions import Max
+from rondel._replicas import ROUNDING
+from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
+from rondel.tensorflow._calls.dispatch import run
+from rondel.tensorflow._calls.tracing import in_xla, outside_name_scopes
+from rondel.tensorflow._gradients.reducer import GradientReducer, is_sparse
+from rondel.tensorflow._gradients.replicas import summarize
+from rondel.tensorflow._gradients.variable_state import reduced_over, replication_of
+
+
+def choose(condition: Tensor, compute: Callable[[], list[Any]], otherwise: list[Any]) -> list[Any]:
+    """tf.cond for lists of gradients, of which some may be None."""
+    places = [i for i, gradient in enumerate(otherwise) if gradient is not None]
+
+    def present(gradients: list[Any]) -> list[Any]:
+        return [gradients[i] for i in places]
+
+    results = tf.cond(condition, lambda: present(compute()), lambda: present(otherwise))
+    chosen = dict(zip(places, tf.nest.flatten(results), strict=True))
+    return [chosen.get(i) for i in range(len(otherwise))]
+
+
+def _differ(reducer: GradientReducer, gradients: list[Any]) -> Tensor:
+    """The same answer on all ranks."""
+    figures = summarize(gradients)
+    set_id = id_of(reducer.process_set)
+    call = Call(Collective.ALLREDUCE, set_id, f"{reducer.name}/compare", reduction=Max, urgent=True)
+    with outside_name_scopes():
+        high, negated_low = tf.unstack(run(call, [tf.stack([figures, -figures])]).tensors[0])
+    magnitudes = tf.reduce_sum(tf.abs(high), 1, keepdims=True)
+    return ~tf.reduce_all(high + negated_low <= ROUNDING["float32"] * magnitudes)
+
+
+def _reduce_if_they_differ(
+    reducer: GradientReducer, gradients: list[Any], variables: list[Any]
+) -> list[Any]:
+    gradients = list(map(reducer.prepare, gradients, variables))
+    # Under XLA both branches must give the same shapes, and gathering adds rows. Such a gradient
+    # counts as reduced, and the check of the weights finds one that was not.
+    rest = [None if in_xla() and is_sparse(x) else x for x in gradients]
+    local = reducer.which_local(variables)
+    shared = [x for x, is_local in zip(rest, local, strict=True) if x is not None and not is_local]
+    if not shared:
+        return gradients
+    results = choose(_differ(reducer, shared), lambda: reducer(rest, variables), rest)
+    return [x if result is None else result for x, result in zip(gradients, results, strict=True)]
+
+
+def reduce_once(
+    reducer: GradientReducer,
+    gradients: Sequence[Any],
+    variables: Sequence[Any],
+    doubt_all: bool = False,
+) -> list[Any]:
+    """With `doubt_all`, any gradient may have been reduced early."""
+    process_set, results = reducer.process_set, list(gradients)
+    if not process_set.included():
+        return reducer(gradients, variables)
+    known, doubtful, local = [], [], []
+    for place, (gradient, variable) in enumerate(zip(gradients, variables, strict=True)):
+        earlier = replication_of(variable).reduced_over
+        if reduced_over(gradient) == process_set.process_set_id:
+            known.append(place)
+        elif gradient is not None and (
+            doubt_all or (earlier and earlier.ranks == process_set.ranks)
+        ):
+            doubtful.append(place)
+        else:
+            local.append(place)
+    if (known or doubtful) and all(gradients[place] is None for place in local):
+        local = []
+    for places, reduce in (local, GradientReducer.__call__), (doubtful, _reduce_if_they_differ):
+        if places:
+            reduced = reduce(
+                reducer, [gradients[i] for i in places], [variables[i] for i in places]
+            )
+            for place, result in zip(places, reduced, strict=True):
+                results[place] = result
+    return results

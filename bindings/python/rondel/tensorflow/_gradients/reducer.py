@@ -1,0 +1,243 @@
+"""Reduce a model's gradients: what the tape and the optimizers share."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rondel import _core
+from rondel._gradient_options import checked_groups, group_numbers, predivide_scales
+from rondel._process_set import ProcessSet, global_process_set
+from rondel._reductions import Average, Compressor, choose_op
+from rondel.tensorflow._calls import xla
+from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
+from rondel.tensorflow._calls.dispatch import (
+    as_tensor,
+    check_sparse_reduction,
+    divide_by_size,
+    on_device,
+    reduce_dense,
+    reduce_sparse,
+    reduction_of_gathered,
+)
+from rondel.tensorflow._calls.library import ops
+from rondel.tensorflow._calls.tracing import (
+    in_session_graph,
+    in_xla,
+    outside_name_scopes,
+    run_independently,
+    unconverted,
+)
+from rondel.tensorflow._compression import Compression
+from rondel.tensorflow._gradients.variable_state import mark_reduced, replication_of, unwrapped
+from rondel.tensorflow._gradients.xla_sparse import gather_rows
+
+
+def _source(name: str, variables: list[Any]) -> int:
+    """The same for each new tape over these variables, and on each run, since graphs hold it."""
+    first = variables[0]
+    label = getattr(first, "path", None) or getattr(first, "name", "")
+    return zlib.crc32(ascii((name, len(variables), label, str(first.shape))).encode()) >> 1
+
+
+def _behind(gradient: Any, mark: Any) -> Any:
+    with tf.control_dependencies([mark]):
+        if isinstance(gradient, tf.IndexedSlices):
+            values = tf.identity(gradient.values)
+            return tf.IndexedSlices(values, gradient.indices, gradient.dense_shape)
+        return tf.identity(gradient)
+
+
+def ending_step(name: str, variables: list[Any], gradients: list[Any]) -> list[Any]:
+    """Give the reduced gradients back, with a mark for the time when all have arrived."""
+    places = [i for i, gradient in enumerate(gradients) if gradient is not None]
+    if not places:
+        return gradients
+    source = _source(name, variables)
+    if tf.executing_eagerly():
+        _core.steps_report(source)
+    elif in_xla():
+        xla.report_step(source)
+    else:
+        parts = tf.nest.flatten([gradients[i] for i in places], expand_composites=True)
+        with tf.control_dependencies([part for part in parts if tf.is_symbolic_tensor(part)]):
+            mark = ops.rondel_step(source=source)
+        run_independently(mark)
+        if in_session_graph():
+            return [_behind(x, mark) if i == places[0] else x for i, x in enumerate(gradients)]
+    return gradients
+
+
+# These stand in for gradients that take no part in the allreduce. Ranks that disagree on which
+# those are then get a mismatch, where they would have waited or paired the wrong gradients.
+_ABSENT = np.empty([0], np.float32)
+_SPARSE = np.empty([0, 0], np.float32)
+
+
+def _key(variable: Any) -> int:
+    return id(unwrapped(variable))
+
+
+def is_sparse(gradient: Any) -> bool:
+    return isinstance(gradient, tf.IndexedSlices)
+
+
+class GradientReducer:
+    """Ranks match gradients by `name` and position, so their variables' names may differ."""
+
+    def __init__(
+        self,
+        *,
+        name: str = "gradients",
+        device_dense: str = "",
+        device_sparse: str = "",
+        compression: Compressor = Compression.none,
+        sparse_as_dense: bool = False,
+        op: int = Average,
+        gradient_predivide_factor: float = 1.0,
+        num_groups: int = 0,
+        groups: Any = None,
+        process_set: ProcessSet = global_process_set,
+        scale_local_gradients: bool = True,
+    ) -> None:
+        self._reduction = choose_op(None, op)
+        self.name = name
+        self._device_dense = device_dense
+        self._device_sparse = device_sparse
+        self._compression = compression
+        self.sparse_as_dense = sparse_as_dense
+        self._scales = predivide_scales(gradient_predivide_factor, self._reduction)
+        self._groups = checked_groups(num_groups, groups, stacklevel=4)
+        self.process_set = process_set
+        self._scale_local_gradients = scale_local_gradients
+        self._local: list[Any] = []
+        self.local_layers: Sequence[Any] = ()  # asked each time, as they may not be built yet
+
+    def register_local(self, variable: Any) -> None:
+        """Leave this variable's gradient unreduced."""
+        self._local.append(variable)
+        replication_of(variable).is_local = True
+
+    def local_variables(self) -> list[Any]:
+        return [*self._local, *(x for layer in self.local_layers for x in weights_of(layer))]
+
+    def which_local(self, variables: Iterable[Any]) -> list[bool]:
+        local = self.local_variables()
+        for variable in local:
+            replication_of(variable).is_local = True
+        keys = set(map(_key, local))
+        return [_key(variable) in keys for variable in variables]
+
+    @unconverted
+    def __call__(self, gradients: Iterable[Any], variables: Iterable[Any]) -> list[Any]:
+        """Dense, sparse and None gradients stay so. Ranks outside the process set keep theirs."""
+        gradients, variables = list(gradients), list(variables)
+        call = Call(Collective.ALLREDUCE, id_of(self.process_set), self.name)
+        if not self.process_set.included():
+            return gradients
+        call = replace(call, reduction=self._reduction, scales=self._scales)
+        local = self.which_local(variables)
+        with outside_name_scopes():
+            shared = [
+                None if is_local else self.prepare(gradient, variable)
+                for gradient, variable, is_local in zip(gradients, variables, local, strict=True)
+            ]
+            anchor = next((x for x in reversed(gradients) if x is not None), None)
+            reduced: dict[int, Any] = {}
+            for name, places in self._partition(variables):
+                group = [(shared[i], variables[i]) for i in places]
+                results = self._reduce(replace(call, name=name), group, anchor)
+                reduced.update(zip(places, results, strict=True))
+            results = ending_step(self.name, variables, [x for _, x in sorted(reduced.items())])
+        results = [self._keep(x) if local[i] else results[i] for i, x in enumerate(gradients)]
+        return mark_reduced(results, call.process_set_id)
+
+    def reduce_early(self, gradients: Iterable[Any], variables: Iterable[Any]) -> list[Any]:
+        """For gradients that the user gets, and may then pass to a distributed optimizer."""
+        variables = list(variables)
+        for record in map(replication_of, variables):
+            if self.process_set.included():
+                record.reduced_over = self.process_set
+            else:
+                record.is_trained_alone = True
+        return self(gradients, variables)
+
+    def prepare(self, gradient: Any, variable: Any) -> Any:
+        """The gradient in the form in which it is reduced."""
+        dense = self.sparse_as_dense or (
+            in_xla() and not tf.TensorShape(variable.shape).is_fully_defined()
+        )
+        if gradient is None or (is_sparse(gradient) and not dense):
+            return gradient
+        gradient = as_tensor(gradient)
+        if gradient.shape.is_fully_defined() or not in_xla():
+            return gradient
+        return tf.ensure_shape(gradient, variable.shape)
+
+    def _keep(self, gradient: Any) -> Any:
+        if gradient is None or not self._scale_local_gradients:
+            return gradient
+        process_set_id = id_of(self.process_set)
+        if not isinstance(gradient, tf.IndexedSlices):
+            return divide_by_size(gradient, process_set_id)
+        values = divide_by_size(gradient.values, process_set_id)
+        return tf.IndexedSlices(values, gradient.indices, gradient.dense_shape)
+
+    def _partition(self, variables: list[Any]) -> list[tuple[str, list[int]]]:
+        """The name of each call, and the positions of its gradients."""
+        count = len(variables)
+        if tf.executing_eagerly() or in_xla():  # calls block, so one is best
+            return [(self.name, list(range(count)))]
+        group_of = group_numbers(self._groups, variables, _key)
+        calls: dict[str, list[int]] = {}
+        for i in range(count):
+            suffix = f"group{group_of[i]}" if i in group_of else i
+            calls.setdefault(f"{self.name}/{suffix}", []).append(i)
+        return list(calls.items())
+
+    def _reduce(self, call: Call, pairs: list[tuple[Any, Any]], anchor: Any) -> list[Any]:
+        group = [gradient for gradient, _ in pairs]
+        dense = [_ABSENT if x is None else _SPARSE if is_sparse(x) else x for x in group]
+        # A stand-in is a constant. By itself, it would be sent even in a step that has failed.
+        behind = [anchor if x is None else x for x in group if x is None or is_sparse(x)]
+        after = [x for x in tf.nest.flatten(behind, expand_composites=True) if x is not None]
+        with on_device(self._device_dense), tf.control_dependencies(after):
+            results = reduce_dense(call, dense, self._compression)
+        sparse = iter(self._gather(call, [x for x in pairs if is_sparse(x[0])], after=results))
+        return [
+            None if x is None else next(sparse) if is_sparse(x) else result
+            for x, result in zip(group, results, strict=True)
+        ]
+
+    def _gather(self, call: Call, pairs: list[tuple[Any, Any]], after: list[Tensor]) -> list[Any]:
+        if not pairs:
+            return []
+        call = replace(call, name=f"{call.name}/sparse")
+        with on_device(self._device_sparse), tf.control_dependencies(after[:1]):
+            if not in_xla():
+                return reduce_sparse(call, [slices for slices, _ in pairs])
+            check_sparse_reduction(call)
+            return [reduction_of_gathered(call, gather_rows(call, *pair)) for pair in pairs]
+
+
+def weights_of(layer: Any) -> list[Any]:
+    """Without the vocabularies that Keras 2 lists among them."""
+    try:
+        return [weight for weight in layer.weights if hasattr(weight, "assign")]
+    except ValueError:
+        if layer.built:
+            raise
+        return []  # Keras 2 refuses to list those of a model that is not built
+
+
+def checked_layers(local_layers: Any) -> list[Any]:
+    """From a layer, several, or None."""
+    layers: list[Any] = [] if local_layers is None else tf.nest.flatten(local_layers)
+    for layer in layers:
+        # Of its class, since Keras 2 raises for a model that is not built.
+        if not hasattr(type(layer), "trainable_weights"):
+            raise ValueError(f"local_layers must be a Keras layer or a list of them, not {layer!r}")
+    return layers

@@ -1,0 +1,94 @@
+"""Gradients that an optimizer has accumulated, in its checkpoint.
+
+Saving makes no collective call, since often only one rank saves. So unreduced gradients are saved
+with their rank, and the first round after loading fails unless every rank has its own.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_map
+
+from rondel._objects import broadcast_object
+from rondel._placement import is_initialized, rank, size
+from rondel._process_set import ProcessSet, global_process_set
+from rondel.torch._optimizer.parameters import parameters_of
+from rondel.torch._optimizer.reducer import GradientReducer
+from rondel.torch._tensors import staged
+
+KEY = "accumulated_gradients"
+VERSION = 1  # of that entry, and of a pickled optimizer
+
+
+def check_version(version: int) -> None:
+    if version > VERSION:
+        raise ValueError(
+            f"the optimizer was saved in format {version}, but this Rondel reads up to {VERSION}"
+        )
+
+
+def saved_gradients(reducer: GradientReducer) -> dict[str, Any] | None:
+    """None unless a step is part of the way through its backward_passes_per_step."""
+    history, seat = reducer.history, reducer.seat
+    is_restored = history.has_restored()
+    if not (seat.passes or is_restored or reducer.unapplied_passes % seat.passes_per_round):
+        return None
+    gradients = [x.grad for x in parameters_of(reducer.optimizer())]
+    if all(x is None for x in gradients):
+        return None
+    saver = history.saver if is_restored else None
+    if saver is None and seat.passes:
+        saver = [rank(), size()] if is_initialized() else [-1, 0]
+    return {
+        "version": VERSION,
+        "saver": saver,
+        "passes": seat.passes + (reducer.restored_passes if is_restored else 0),  # not yet reduced
+        "gradients": [None if x is None else x.detach() for x in gradients],
+    }
+
+
+def restore_gradients(reducer: GradientReducer, saved: dict[str, Any]) -> None:
+    check_version(saved["version"])
+    parameters = parameters_of(reducer.optimizer())
+    with torch.no_grad():
+        for parameter, gradient in zip(parameters, saved["gradients"], strict=True):
+            parameter.grad = None if gradient is None else gradient.to(parameter, copy=True)
+    reducer.history.note_restored(saved["saver"])
+    reducer.seat.passes = reducer.unapplied_passes = reducer.rounds = 0
+    reducer.restored_passes, reducer.users, reducer.synchronized = saved["passes"], None, False
+
+
+def without_local_gradients(state: dict[str, Any]) -> dict[str, Any]:
+    is_local = KEY in state and state[KEY]["saver"] is not None
+    return {key: x for key, x in state.items() if key != KEY} if is_local else state
+
+
+def is_dense(value: object) -> bool:
+    return type(value) is Tensor and value.layout is torch.strided  # type: ignore[attr-defined]
+
+
+def hollow(state: Any, device: str) -> Any:
+    """With new, unfilled tensors in place of the dense ones."""
+    return tree_map(lambda x: torch.empty_like(x, device=device) if is_dense(x) else x, state)
+
+
+def broadcast_optimizer_state(
+    optimizer: torch.optim.Optimizer,
+    root_rank: int,
+    model: torch.nn.Module | None = None,
+    process_set: ProcessSet = global_process_set,
+) -> None:
+    """Load the root's state and settings on the other ranks, which need have no state yet.
+
+    Nothing takes a trial step, so Horovod's `model` is not needed.
+    """
+    is_root = rank() == root_rank
+    state = without_local_gradients(optimizer.state_dict()) if is_root else None
+    outline = broadcast_object(hollow(state, "meta"), root_rank, "optimizer state", process_set)
+    if not is_root:
+        state = hollow(outline, "cpu")  # loading moves each to its parameter's device
+    for tensor in filter(is_dense, tree_flatten(state)[0]):
+        staged.broadcast_(tensor, root_rank, "optimizer state", process_set)
+    if not is_root:
+        optimizer.load_state_dict(state)

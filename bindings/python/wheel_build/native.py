@@ -1,0 +1,136 @@
+"""Build the package's binaries with ninja. As a script, put them in the source tree."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import ninja
+import sources
+import toolchain
+from ninja.ninja_syntax import Writer, escape
+from sources import ROOT, literal
+from toolchain import Cuda, setting
+
+PACKAGE = ROOT / "bindings/python/rondel"
+
+MACOS = sys.platform == "darwin"
+ORIGIN = "@loader_path" if MACOS else "$ORIGIN"
+# A name of its own, so that an installed librondel is never loaded in its place.
+ENGINE_NAME = "librondel-python.so"
+ENGINE = f"_lib/{ENGINE_NAME}"
+
+
+def shell(words: list[str]) -> str:
+    return str(escape(shlex.join(words)))
+
+
+class Plan:
+    """A build.ninja in the making. Binaries are named by their path in the package."""
+
+    def __init__(self, writer: Writer, compiler: list[str], cuda: Cuda | None) -> None:
+        self.writer = writer
+        self.variables = sources.variables({"HAVE_CUDA"} if cuda else set())
+        self.binaries: list[str] = []
+        self.compilers = {".c": compiler, ".cc": setting("CXX", "c++")}
+        writer.rule("compile", "$tool -MMD -MF $out.d -c $in -o $out", depfile="$out.d", deps="gcc")
+        writer.rule("link", "$tool $in -o $out $flags")
+
+    def compile_command(self, suffix: str) -> list[str]:
+        kind = "C" if suffix == ".c" else "CXX"
+        return [
+            *self.compilers[suffix],
+            *("-D_GNU_SOURCE", f"-I{ROOT}", f"-I{ROOT}/core", "-fPIC", "-fvisibility=hidden"),
+            *literal(self.variables[f"AM_{kind}FLAGS"] + self.variables["common_flags"]),
+            *("-O2", *setting("CPPFLAGS"), *setting(f"{kind}FLAGS")),
+        ]
+
+    def compile(self, source: Path, target: str, cflags: list[str]) -> str:
+        tool = shell(self.compile_command(source.suffix) + cflags)
+        self.writer.build(target, "compile", str(source), variables={"tool": tool})
+        return target
+
+    def objects(self, variable: str, cflags: list[str]) -> list[str]:
+        return [
+            self.compile(ROOT / name, f"objects/{name}.o", cflags)
+            for name in self.variables[variable]
+            if Path(name).suffix in self.compilers
+        ]
+
+    def gpu_image(self, cuda: Cuda) -> str:
+        exact = self.variables["cuda_exact_flags"]
+        nvcc = shell([*cuda.nvcc, f"-I{ROOT}", *exact])
+        self.writer.rule("nvcc", f"{nvcc} -MMD -MF $out.d $in -o $out", depfile="$out.d")
+        self.writer.rule("embed", "sh $in >$out")
+        self.writer.build("kernels.fatbin", "nvcc", str(ROOT / "ops/cuda/kernels/kernels.cu"))
+        self.writer.build(
+            "image.c", "embed", [str(ROOT / "ops/cuda/kernels/embed.sh"), "kernels.fatbin"]
+        )
+        return self.compile(Path("image.c"), "objects/image.o", cuda.cflags)
+
+    def link(self, binary: str, objects: list[str], flags: list[str]) -> None:
+        tool = self.compilers[".cc" if any(name.endswith(".cc.o") for name in objects) else ".c"]
+        flags = [*flags, *setting("LDFLAGS"), "-pthread", "-lm", "-ldl"]
+        if binary != ENGINE:
+            folder = os.path.relpath(Path(ENGINE).parent, Path(binary).parent)
+            objects, flags = [*objects, ENGINE], [f"-Wl,-rpath,{ORIGIN}/{folder}", *flags]
+        variables = {"tool": shell(tool), "flags": shell(flags)}
+        self.writer.build(binary, "link", objects, variables=variables)
+        self.binaries.append(binary)
+
+
+def engine_link_flags() -> list[str]:
+    if MACOS:
+        return ["-shared", f"-Wl,-install_name,@rpath/{ENGINE_NAME}"]
+    return ["-shared", f"-Wl,-soname,{ENGINE_NAME},-z,nodelete,-z,defs,-Bsymbolic", "-lrt"]
+
+
+def write_plan(writer: Writer) -> list[str]:
+    compiler = toolchain.find_compiler()
+    python = toolchain.find_python()
+    mpi = toolchain.find_mpi(compiler)
+    hwloc = toolchain.find_hwloc(compiler, mpi)
+    cuda = toolchain.find_cuda()
+    plan = Plan(writer, compiler, cuda)
+
+    cflags = mpi.cflags + hwloc.cflags + (cuda.cflags if cuda else [])
+    engine = plan.objects("libengine_la_SOURCES", cflags) + plan.objects("process_sources", [])
+    if cuda:
+        engine.append(plan.gpu_image(cuda))
+    plan.link(ENGINE, engine, engine_link_flags() + mpi.libs + hwloc.libs)
+
+    bench = plan.objects("bench_rondel_bench_SOURCES", mpi.cflags)
+    plan.link("_lib/rondel-bench", bench, mpi.libs)
+
+    module = ["-bundle", "-undefined", "dynamic_lookup"] if MACOS else ["-shared"]
+    cflags = [*python, *mpi.cflags, *(["-DRONDEL_WITH_CUDA"] if cuda else [])]
+    plan.link("_core.abi3.so", plan.objects("python_extension_sources", cflags), module + mpi.libs)
+    if ops := plan.objects("tensorflow_op_sources", []):
+        plan.link("tensorflow/_ops.so", ops, module)
+    return plan.binaries
+
+
+def build(folder: Path) -> list[str]:
+    """Build what is out of date in the folder, and name the binaries."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "build.ninja", "w", encoding="utf-8") as file:
+        binaries = write_plan(Writer(file, width=1 << 20))
+    program = shutil.which("ninja", path=os.pathsep.join([ninja.BIN_DIR, *os.get_exec_path()]))
+    jobs = str(os.cpu_count() or 1)
+    if subprocess.call([program or "ninja", "--quiet", "-j", jobs], cwd=folder) != 0:
+        sys.exit("Rondel cannot be built: the compiler's messages are above.")
+    return binaries
+
+
+def build_in_place(folder: Path) -> None:
+    for binary in build(folder):
+        target = PACKAGE / binary
+        target.parent.mkdir(exist_ok=True)
+        target.unlink(missing_ok=True)  # a running process may have it mapped
+        shutil.copy(folder / binary, target)
+
+
+if __name__ == "__main__":
+    build_in_place(Path(sys.argv[1]))
