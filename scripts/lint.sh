@@ -104,6 +104,7 @@ dev_lint() {
     check "ruff format" each_of '\.pyi?$' ruff format -q --diff
     check "ruff check" each_of '\.pyi?$' ruff check -q
     if [[ ${files[*]} == *bindings/*.py* ]]; then
+        check imports python3 scripts/check_imports.py
         check mypy check_types
     fi
     check shellcheck each_of "$shell" shellcheck --external-sources
