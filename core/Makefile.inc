@@ -5,22 +5,25 @@ libengine_la_SOURCES += \
 	core/containers/slabs.c core/containers/slabs.h
 
 libengine_la_SOURCES += \
-	core/host/fabric.c core/host/fabric.h \
-	core/host/interfaces.c core/host/interfaces.h \
-	core/host/launcher.c core/host/launcher.h \
-	core/host/rank_claim.c core/host/rank_claim.h
+	core/host/host.c core/host/host.h \
+	core/host/interfaces.c core/host/interfaces.h
 
 libengine_la_SOURCES += \
-	core/mpi/bootstrap.c core/mpi/bootstrap.h \
-	core/mpi/comms.c core/mpi/comms.h \
+	core/mpi/comm.c core/mpi/comm.h \
+	core/mpi/connect.c core/mpi/connect.h \
 	core/mpi/deadline.c core/mpi/deadline.h \
 	core/mpi/exit_barrier.c core/mpi/exit_barrier.h \
 	core/mpi/exit_order.c core/mpi/exit_order.h \
-	core/mpi/hosts.c core/mpi/hosts.h \
+	core/mpi/launcher.c core/mpi/launcher.h \
 	core/mpi/mpi_env.c core/mpi/mpi_env.h \
-	core/mpi/placement.c core/mpi/placement.h \
-	core/mpi/rank_list.c core/mpi/rank_list.h \
+	core/mpi/native.h \
 	core/mpi/runtime.c core/mpi/runtime.h
+
+libengine_la_SOURCES += \
+	core/net/bootstrap.c core/net/bootstrap.h \
+	core/net/job.c core/net/job.h \
+	core/net/placement.c core/net/placement.h \
+	core/net/send_queue.c core/net/send_queue.h
 
 libengine_la_SOURCES += \
 	core/node/fd_passing.c core/node/fd_passing.h \

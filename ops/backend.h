@@ -3,7 +3,7 @@
 #ifndef RONDEL_OPS_BACKEND_H
 #define RONDEL_OPS_BACKEND_H
 
-#include "core/mpi/comms.h"
+#include "core/net/job.h"
 #include "core/node/segment.h"
 #include "core/util/log.h"
 #include "core/util/settings.h"
@@ -15,7 +15,7 @@ typedef struct rondel_backend_context {
     const rondel_log *log;
     const rondel_placement *placement;
     const rondel_isa *isa;
-    MPI_Comm data;
+    rondel_comm *data;
     const uint16_t *tags; /* by rank: the first of the group's; see job.h */
     rondel_segment *node;
     bool segment;       /* the node's ranks, more than one, share its memory */

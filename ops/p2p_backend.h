@@ -30,7 +30,7 @@ struct rondel_p2p_backend {
     const rondel_p2p_ops *ops;
     size_t frame_bytes; /* the most in one frame; 8 KiB or more */
     bool busy;          /* frames leave only if peek() goes on being called */
-    int error;          /* MPI's first; nothing moves after it */
+    rondel_error error; /* nothing moves after the first */
 };
 
 /* To this rank and its neighbours; see rondel__backend_local_rank(). Every

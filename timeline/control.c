@@ -1,269 +1,201 @@
 #include "timeline/control.h"
 
 #include "core/util/clock.h"
-#include "core/util/status.h"
 
-#include <stdbool.h>
-#include <stdlib.h>
 #include <string.h>
 
-enum { VERDICT = 0, REASSURANCES_PER_PATIENCE = 4, NOBODY = -1 };
+/* The topic of rank 0's last message. Its value says whether `lost` is set. */
+enum { RESULT = 0 };
 
-struct rondel_link {
-    const rondel_job *job;
-    const rondel_conversation *conversation; /* the one in progress */
-    uint64_t reassure_at_ns;
-    bool broken;
-    int silent_rank; /* the one that was given up on, or NOBODY */
-    /* MPI may still use a note, and cannot be stopped: never free them. */
-    bool lent;
-    rondel_note question, answer, verdict;
-};
+enum { HEARTBEATS_PER_TIMEOUT = 4, NOBODY = -1 };
 
-rondel_status rondel__link_create(const rondel_job *job, rondel_link **link)
-{
-    *link = calloc(1, sizeof **link);
-    if (!*link)
-        return rondel__no_memory("the timeline");
-    (*link)->job = job;
-    (*link)->silent_rank = NOBODY;
-    return RONDEL_OK;
-}
-
-void rondel__link_destroy(rondel_link *link)
-{
-    if (link && !link->lent)
-        free(link);
-}
-
-/* ---- Notes -------------------------------------------------------------- */
-
-static void compose(rondel_note *note, int topic, uint64_t value,
+static void compose(rondel_control_message *message, int topic, uint64_t value,
                     const char *text)
 {
-    note->topic = topic;
-    note->status = RONDEL_OK;
-    note->value = value;
-    note->bytes = text ? strnlen(text, RONDEL_NOTE_BYTES) : 0;
+    message->topic = topic;
+    message->status = RONDEL_OK;
+    message->value = value;
+    message->bytes = text ? strnlen(text, RONDEL_CONTROL_TEXT_BYTES) : 0;
     if (text)
-        memcpy(note->text, text, note->bytes);
-    note->text[note->bytes] = '\0';
+        memcpy(message->text, text, message->bytes);
+    message->text[message->bytes] = '\0';
 }
 
-/* Carries this thread's message, if the status is an error. */
-static void compose_status(rondel_note *note, rondel_status status)
+/* An error takes this thread's message along. */
+static void compose_status(rondel_control_message *message,
+                           rondel_status status)
 {
-    compose(note, VERDICT, 0, status == RONDEL_OK ? NULL : rondel_last_error());
-    note->status = status;
+    compose(message, RESULT, 0,
+            status == RONDEL_OK ? NULL : rondel_last_error());
+    message->status = status;
 }
 
-static int wire_bytes(const rondel_note *note)
+static size_t wire_bytes(const rondel_control_message *message)
 {
-    return (int)(offsetof(rondel_note, text) + note->bytes);
+    return offsetof(rondel_control_message, text) + message->bytes;
 }
 
-/* ---- Messages ----------------------------------------------------------- */
+/* ---- Messages ---- */
 
-static rondel_status give_up(rondel_link *link, int rank, MPI_Request *request,
-                             rondel_status status)
+static rondel_status check_peer(rondel_control *self, int rank,
+                                rondel_status status)
 {
-    link->broken = true;
-    link->silent_rank = rank;
-    if (*request != MPI_REQUEST_NULL) {
-        link->lent = true;
-        MPI_Request_free(request);
+    if (status != RONDEL_OK) {
+        self->lost = true;
+        self->silent_rank = rank;
     }
-    if (status != RONDEL_ERR_TIMEOUT)
-        return status;
-    return rondel__fail(status,
-                        "the timeline had no word from rank %d for %g s", rank,
-                        (double)link->conversation->patience_ns / 1e9);
+    return status;
 }
 
-/* Without a note, the message is empty: a reassurance. */
-static rondel_status send_note(rondel_link *link, int rank,
-                               const rondel_note *note)
+/* A NULL message is a heartbeat, which is empty. */
+static rondel_status send_to(rondel_control *self, int rank,
+                             const rondel_control_message *message)
 {
-    MPI_Request request = MPI_REQUEST_NULL;
-    rondel_status status = rondel__mpi_check(
-        MPI_Isend(note, note ? wire_bytes(note) : 0, MPI_BYTE, rank,
-                  RONDEL_TAG_TIMELINE, link->job->control, &request),
-        "MPI_Isend");
+    return check_peer(
+        self, rank,
+        rondel__bootstrap_send(&self->bootstrap, rank, message,
+                               message ? wire_bytes(message) : 0));
+}
 
+static rondel_status receive_from(rondel_control *self, int rank,
+                                  rondel_control_message *message)
+{
+    rondel_status status = RONDEL_OK;
+    size_t bytes = 0;
+
+    while (status == RONDEL_OK && bytes == 0) {
+        bytes = sizeof *message;
+        status =
+            rondel__bootstrap_recv(&self->bootstrap, rank, message, &bytes);
+    }
+    if (status == RONDEL_OK && (message->bytes > RONDEL_CONTROL_TEXT_BYTES ||
+                                wire_bytes(message) != bytes))
+        status = rondel__fail(RONDEL_ERR_PROTOCOL,
+                              "the timeline got a corrupt message from rank %d",
+                              rank);
     if (status == RONDEL_OK)
-        status = rondel__mpi_wait(
-            &request, MPI_STATUS_IGNORE,
-            rondel__deadline_in(link->conversation->patience_ns));
-    return status == RONDEL_OK ? status : give_up(link, rank, &request, status);
+        message->text[message->bytes] = '\0';
+    return check_peer(self, rank, status);
 }
 
-static void plan_reassurance(rondel_link *link)
+static void schedule_heartbeats(rondel_control *self)
 {
-    uint64_t period_ns =
-        link->conversation->patience_ns / REASSURANCES_PER_PATIENCE;
+    uint64_t period_ns = self->exchange->timeout_ns / HEARTBEATS_PER_TIMEOUT;
 
-    link->reassure_at_ns = link->job->placement.rank == 0
-                               ? rondel__deadline_in(period_ns)
-                               : RONDEL_NEVER;
+    self->heartbeat_at_ns = self->bootstrap.placement->rank == 0
+                                ? rondel__deadline_in(period_ns)
+                                : RONDEL_NEVER;
 }
 
-static rondel_status reassure_if_due(rondel_link *link, int except_rank)
+static rondel_status send_heartbeats(rondel_control *self, int except_rank)
 {
     rondel_status status = RONDEL_OK;
 
-    if (rondel_clock_ns() < link->reassure_at_ns)
+    if (rondel_clock_ns() < self->heartbeat_at_ns)
         return RONDEL_OK;
-    plan_reassurance(link);
-    for (int rank = 1; rank < link->job->placement.size; rank++)
+    schedule_heartbeats(self);
+    for (int rank = 1; rank < self->bootstrap.placement->size; rank++)
         if (rank != except_rank && status == RONDEL_OK)
-            status = send_note(link, rank, NULL);
+            status = send_to(self, rank, NULL);
     return status;
 }
 
 /* While rank 0 waits for a silent rank, the others must not blame rank 0. */
-static rondel_status await(rondel_link *link, int rank, MPI_Request *request,
-                           MPI_Status *arrival)
+static rondel_status should_wait(void *context, const rondel_wait_info *wait)
 {
-    uint64_t deadline_ns = rondel__deadline_in(link->conversation->patience_ns);
+    rondel_control *self = context;
+    uint64_t timeout_ns = self->exchange->timeout_ns;
+
+    if (rondel_clock_ns() - wait->since_ns >= timeout_ns)
+        return rondel__fail(RONDEL_ERR_TIMEOUT,
+                            "the timeline had no word from rank %d for %g s",
+                            wait->rank, (double)timeout_ns / RONDEL_SECOND);
+    return wait->sending ? RONDEL_OK : send_heartbeats(self, wait->rank);
+}
+
+void rondel__control_init(rondel_control *self, rondel_job *job)
+{
+    self->bootstrap = (rondel_bootstrap){.inbox = &job->inbox,
+                                         .key = RONDEL_KEY_TIMELINE,
+                                         .placement = &job->placement,
+                                         .should_wait = should_wait,
+                                         .context = self};
+    self->lost = false;
+    self->silent_rank = NOBODY;
+}
+
+/* ---- Exchanges ---- */
+
+static void respond(rondel_control *self)
+{
     rondel_status status;
 
-    do {
-        status = rondel__mpi_wait(
-            request, arrival, rondel__min(deadline_ns, link->reassure_at_ns));
-    } while (status == RONDEL_ERR_TIMEOUT && rondel_clock_ns() < deadline_ns &&
-             reassure_if_due(link, rank) == RONDEL_OK);
+    compose(&self->reply, self->query.topic, 0, NULL);
+    status = self->exchange->respond(self->exchange->context, &self->query,
+                                     &self->reply);
+    if (status != RONDEL_OK)
+        compose_status(&self->reply, status);
+}
 
-    if (status == RONDEL_ERR_TIMEOUT) {
-        MPI_Cancel(request);
-        rondel__mpi_wait(request, arrival, rondel__deadline_in(RONDEL_MS));
-    }
+rondel_status rondel__control_ask(rondel_control *self, int rank, int topic,
+                                  uint64_t value, const char *text)
+{
+    rondel_status status = send_heartbeats(self, rank);
+
+    compose(&self->query, topic, value, text);
+    if (status == RONDEL_OK && rank == 0)
+        respond(self);
+    if (status == RONDEL_OK && rank != 0)
+        status = send_to(self, rank, &self->query);
+    if (status == RONDEL_OK && rank != 0)
+        status = receive_from(self, rank, &self->reply);
+    if (status == RONDEL_OK && self->reply.status != RONDEL_OK)
+        return rondel__fail(self->reply.status, "rank %d: %s", rank,
+                            self->reply.text);
     return status;
 }
 
-static rondel_status receive_message(rondel_link *link, int rank,
-                                     rondel_note *note, int *bytes)
+/* Both roles leave the result in `query`. It stands even if a rank does not
+ * hear of it. */
+static rondel_status lead(rondel_control *self)
 {
-    MPI_Request request = MPI_REQUEST_NULL;
-    MPI_Status arrival;
-    rondel_status status = rondel__mpi_check(
-        MPI_Irecv(note, sizeof *note, MPI_BYTE, rank, RONDEL_TAG_TIMELINE,
-                  link->job->control, &request),
-        "MPI_Irecv");
-
-    if (status == RONDEL_OK)
-        status = await(link, rank, &request, &arrival);
-    if (status != RONDEL_OK)
-        return give_up(link, rank, &request, status);
-    MPI_Get_count(&arrival, MPI_BYTE, bytes);
+    compose_status(&self->query, self->exchange->lead(self->exchange->context));
+    self->query.value = self->lost;
+    for (int rank = 1; rank < self->bootstrap.placement->size; rank++)
+        if (rank != self->silent_rank)
+            send_to(self, rank, &self->query);
     return RONDEL_OK;
 }
 
-static rondel_status receive_note(rondel_link *link, int rank,
-                                  rondel_note *note)
+static rondel_status follow(rondel_control *self)
 {
-    int bytes = 0;
+    rondel_status status;
 
-    while (bytes == 0) {
-        rondel_status status = receive_message(link, rank, note, &bytes);
-
+    while ((status = receive_from(self, 0, &self->query)) == RONDEL_OK &&
+           self->query.topic != RESULT) {
+        respond(self);
+        status = send_to(self, 0, &self->reply);
         if (status != RONDEL_OK)
             return status;
     }
-    if (note->bytes > RONDEL_NOTE_BYTES || wire_bytes(note) != bytes) {
-        link->broken = true;
-        return rondel__fail(RONDEL_ERR_PROTOCOL,
-                            "the timeline got a corrupt message from rank %d",
-                            rank);
-    }
-    note->text[note->bytes] = '\0';
-    return RONDEL_OK;
+    self->lost |= self->query.value != 0;
+    return status;
 }
 
-/* ---- Conversations ------------------------------------------------------ */
-
-static void respond(rondel_link *link)
+rondel_status rondel__control_run(rondel_control *self,
+                                  const rondel_control_exchange *exchange)
 {
-    const rondel_conversation *conversation = link->conversation;
     rondel_status status;
 
-    compose(&link->answer, link->question.topic, 0, NULL);
-    status = conversation->respond(conversation->context, &link->question,
-                                   &link->answer);
-    if (status != RONDEL_OK)
-        compose_status(&link->answer, status);
-}
-
-static rondel_status exchange(rondel_link *link, int rank)
-{
-    rondel_status status = send_note(link, rank, &link->question);
-
-    return status == RONDEL_OK ? receive_note(link, rank, &link->answer)
-                               : status;
-}
-
-rondel_status rondel__link_ask(rondel_link *link, int rank, int topic,
-                               uint64_t value, const char *text,
-                               const rondel_note **answer)
-{
-    rondel_status status = reassure_if_due(link, rank);
-
-    *answer = &link->answer;
-    compose(&link->question, topic, value, text);
-    if (status == RONDEL_OK && rank == 0)
-        respond(link);
-    else if (status == RONDEL_OK)
-        status = exchange(link, rank);
-    if (status == RONDEL_OK && link->answer.status != RONDEL_OK)
-        return rondel__fail(link->answer.status, "rank %d: %s", rank,
-                            link->answer.text);
-    return status;
-}
-
-static rondel_status outcome(const rondel_note *verdict)
-{
-    if (verdict->status == RONDEL_OK)
-        return RONDEL_OK;
-    return rondel__fail(verdict->status, "%s", verdict->text);
-}
-
-static rondel_status lead(rondel_link *link)
-{
-    const rondel_conversation *conversation = link->conversation;
-
-    compose_status(&link->verdict, conversation->lead(conversation->context));
-    link->verdict.value = link->broken;
-    /* The verdict stands even if a rank does not hear it. */
-    for (int rank = 1; rank < link->job->placement.size; rank++)
-        if (rank != link->silent_rank)
-            send_note(link, rank, &link->verdict);
-    return outcome(&link->verdict);
-}
-
-static rondel_status follow(rondel_link *link)
-{
-    rondel_status status = RONDEL_OK;
-
-    while (status == RONDEL_OK) {
-        status = receive_note(link, 0, &link->question);
-        if (status != RONDEL_OK)
-            break;
-        if (link->question.topic == VERDICT) {
-            link->broken = link->question.value != 0;
-            return outcome(&link->question);
-        }
-        respond(link);
-        status = send_note(link, 0, &link->answer);
-    }
-    return status;
-}
-
-rondel_status rondel__link_converse(rondel_link *link,
-                                    const rondel_conversation *conversation)
-{
-    if (link->broken)
+    if (self->lost)
         return rondel__fail(RONDEL_ERR_STATE,
                             "the timeline lost touch with a rank earlier");
-    link->conversation = conversation;
-    plan_reassurance(link);
-    return link->job->placement.rank == 0 ? lead(link) : follow(link);
+    self->exchange = exchange;
+    schedule_heartbeats(self);
+    status = self->bootstrap.placement->rank == 0 ? lead(self) : follow(self);
+    if (self->lost)
+        self->bootstrap.inbox->comm->dirty = true;
+    if (status != RONDEL_OK || self->query.status == RONDEL_OK)
+        return status;
+    return rondel__fail(self->query.status, "%s", self->query.text);
 }

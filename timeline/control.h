@@ -1,58 +1,55 @@
 /*
- * The conversation that starts or stops a timeline.
+ * The exchange of bootstrap messages that starts or stops a timeline.
  *
- * Rank 0 asks questions, of one rank at a time, and ends with a verdict for
- * all. The others speak only when asked, so a conversation that fails halfway
- * leaves no message behind. Rank 0 reassures those who wait for their turn:
- * patience bounds a silence, not the conversation.
- *
- * Once a rank has been given up on, messages may be astray, and all later
- * conversations fail.
+ * Rank 0 sends queries, to one rank at a time, and ends with a result for all.
+ * The others only reply, so an exchange that fails halfway leaves no message
+ * behind. Rank 0 sends heartbeats to the ranks that wait for their turn, so the
+ * timeout bounds a silence and not the whole exchange.
  */
 #ifndef RONDEL_TIMELINE_CONTROL_H
 #define RONDEL_TIMELINE_CONTROL_H
 
-#include "core/mpi/comms.h"
+#include "core/net/job.h"
 #include "core/util/util.h"
 
-#define RONDEL_NOTE_BYTES (128 * RONDEL_KIB)
+#define RONDEL_CONTROL_TEXT_BYTES (128 * RONDEL_KIB)
 
-typedef struct rondel_link rondel_link;
-
-typedef struct rondel_note {
-    int32_t topic;  /* above 0; its meaning is the caller's */
-    int32_t status; /* the link's own */
+typedef struct rondel_control_message {
+    int32_t topic; /* above 0; its meaning is the caller's */
+    int32_t status;
     uint64_t value;
     size_t bytes; /* of the text, which is terminated on arrival */
-    char text[RONDEL_NOTE_BYTES + 1];
-} rondel_note;
+    char text[RONDEL_CONTROL_TEXT_BYTES + 1];
+} rondel_control_message;
 
-/* Fills in the answer's value and text, which start empty, or fails. */
-typedef rondel_status (*rondel_responder)(void *context,
-                                          const rondel_note *question,
-                                          rondel_note *answer);
-
-/* Each rank runs one side. Both get the context of the rank they run on. */
-typedef struct rondel_conversation {
+typedef struct rondel_control_exchange {
+    /* Runs on rank 0, and calls rondel__control_ask(). */
     rondel_status (*lead)(void *context);
-    rondel_responder respond;
+    /* Runs on the rank that is asked. The reply starts empty. */
+    rondel_status (*respond)(void *context, const rondel_control_message *query,
+                             rondel_control_message *reply);
     void *context;
-    uint64_t patience_ns;
-} rondel_conversation;
+    uint64_t timeout_ns;
+} rondel_control_exchange;
 
-rondel_status rondel__link_create(const rondel_job *job, rondel_link **link);
-void rondel__link_destroy(rondel_link *link);
+typedef struct rondel_control {
+    rondel_bootstrap bootstrap;
+    const rondel_control_exchange *exchange; /* the one in progress */
+    uint64_t heartbeat_at_ns;
+    bool lost;       /* a rank was given up on, so all later exchanges fail */
+    int silent_rank; /* that rank, or -1 */
+    rondel_control_message query, reply;
+} rondel_control;
+
+void rondel__control_init(rondel_control *self, rondel_job *job);
 
 /* Collective. All ranks get the status and the message of `lead`. */
-rondel_status rondel__link_converse(rondel_link *link,
-                                    const rondel_conversation *conversation);
+rondel_status rondel__control_run(rondel_control *self,
+                                  const rondel_control_exchange *exchange);
 
-/*
- * For `lead`: ask any rank, rank 0 too. `text` may be NULL. The answer lasts
- * until the next question. A failure's message names the rank.
- */
-rondel_status rondel__link_ask(rondel_link *link, int rank, int topic,
-                               uint64_t value, const char *text,
-                               const rondel_note **answer);
+/* Ask any rank, rank 0 too, and leave its answer in `reply`. `text` may be
+ * NULL. The message of a failure names the rank. */
+rondel_status rondel__control_ask(rondel_control *self, int rank, int topic,
+                                  uint64_t value, const char *text);
 
 #endif

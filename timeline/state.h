@@ -13,13 +13,14 @@ struct rondel_timeline {
     rondel_recorder recorder;
     const rondel_job *job;
     const rondel_log *log;
-    rondel_link *link;
+
     uint32_t recordings; /* so far */
 
     /* From start to stop, even if a failed write ends the recording early. */
     rondel_trace_writer *writer;
     rondel_file file; /* the writer's, until it has stopped */
     rondel_paths paths;
+    rondel_control control;
 };
 
 #endif

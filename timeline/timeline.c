@@ -24,24 +24,17 @@ typedef struct start_call {
     const char *path;
 } start_call;
 
-rondel_status rondel__timeline_create(const rondel_job *job,
-                                      const rondel_log *log,
+rondel_status rondel__timeline_create(rondel_job *job, const rondel_log *log,
                                       rondel_timeline **out)
 {
     rondel_timeline *timeline = calloc(1, sizeof *timeline);
-    rondel_status status;
 
-    *out = NULL;
+    *out = timeline;
     if (!timeline)
         return rondel__no_memory("the timeline");
     timeline->job = job;
     timeline->log = log;
-    status = rondel__link_create(job, &timeline->link);
-    if (status != RONDEL_OK) {
-        free(timeline);
-        return status;
-    }
-    *out = timeline;
+    rondel__control_init(&timeline->control, job);
     return RONDEL_OK;
 }
 
@@ -107,7 +100,7 @@ void rondel__timeline_destroy(rondel_timeline *timeline)
         close_own(timeline, true);
     }
     rondel__ring_destroy(timeline->recorder.ring);
-    rondel__link_destroy(timeline->link);
+
     free(timeline);
 }
 
@@ -117,23 +110,22 @@ void rondel__timeline_destroy(rondel_timeline *timeline)
  * What to add to rank 0's clock, modulo 2^64, to get another rank's. The
  * quickest round trip is the one to trust: the error is at most half of it.
  */
-static rondel_status measure_offset(rondel_link *link, int rank,
+static rondel_status measure_offset(rondel_control *control, int rank,
                                     uint64_t *offset_ns)
 {
     uint64_t quickest_ns = RONDEL_NEVER;
 
     for (int sample = 0; sample < CLOCK_SAMPLES; sample++) {
-        const rondel_note *answer;
         uint64_t asked_ns = rondel_clock_ns();
         rondel_status status =
-            rondel__link_ask(link, rank, ASK_TIME, 0, NULL, &answer);
+            rondel__control_ask(control, rank, ASK_TIME, 0, NULL);
         uint64_t trip_ns = rondel_clock_ns() - asked_ns;
 
         if (status != RONDEL_OK)
             return status;
         if (trip_ns < quickest_ns) {
             quickest_ns = trip_ns;
-            *offset_ns = answer->value - (asked_ns + trip_ns / 2);
+            *offset_ns = control->reply.value - (asked_ns + trip_ns / 2);
         }
     }
     return RONDEL_OK;
@@ -143,17 +135,16 @@ static rondel_status open_node(const start_call *call, int node,
                                uint64_t origin_ns)
 {
     const rondel_placement *placement = &call->timeline->job->placement;
-    rondel_link *link = call->timeline->link;
+    rondel_control *control = &call->timeline->control;
     int at = placement->node_start[node];
     rondel_status status = RONDEL_OK;
-    const rondel_note *answer;
     uint64_t offset_ns = 0;
 
     if (node != placement->node)
-        status = measure_offset(link, placement->rank_at[at], &offset_ns);
+        status = measure_offset(control, placement->rank_at[at], &offset_ns);
     for (; status == RONDEL_OK && at < placement->node_start[node + 1]; at++)
-        status = rondel__link_ask(link, placement->rank_at[at], ASK_OPEN,
-                                  origin_ns + offset_ns, call->path, &answer);
+        status = rondel__control_ask(control, placement->rank_at[at], ASK_OPEN,
+                                     origin_ns + offset_ns, call->path);
     return status;
 }
 
@@ -177,32 +168,33 @@ static rondel_status lead_start(void *context)
     return status;
 }
 
-static rondel_status answer_start(void *context, const rondel_note *question,
-                                  rondel_note *answer)
+static rondel_status respond_to_start(void *context,
+                                      const rondel_control_message *query,
+                                      rondel_control_message *reply)
 {
     const start_call *call = context;
 
-    if (question->topic == ASK_OPEN)
-        return open_own(call->timeline, question->text, question->value);
-    if (question->topic != ASK_TIME)
+    if (query->topic == ASK_OPEN)
+        return open_own(call->timeline, query->text, query->value);
+    if (query->topic != ASK_TIME)
         return rondel__fail(RONDEL_ERR_STATE, "the timeline is not recording");
-    answer->value = rondel_clock_ns();
+    reply->value = rondel_clock_ns();
     return RONDEL_OK;
 }
 
 rondel_status rondel__timeline_start(rondel_timeline *timeline,
-                                     const char *path, uint64_t patience_ns)
+                                     const char *path, uint64_t timeout_ns)
 {
     start_call call = {timeline, path};
-    rondel_conversation conversation = {lead_start, answer_start, &call,
-                                        patience_ns};
+    rondel_control_exchange exchange = {lead_start, respond_to_start, &call,
+                                        timeout_ns};
     rondel_status status;
 
     if (timeline->writer)
         return rondel__fail(RONDEL_ERR_STATE,
                             "the timeline is already recording to %s",
                             timeline->paths.job);
-    status = rondel__link_converse(timeline->link, &conversation);
+    status = rondel__control_run(&timeline->control, &exchange);
     if (status == RONDEL_OK) {
         atomic_store(&timeline->recorder.recording, timeline->recordings);
     } else if (timeline->writer) {
@@ -214,15 +206,16 @@ rondel_status rondel__timeline_start(rondel_timeline *timeline,
 
 /* ---- Stop --------------------------------------------------------------- */
 
-static rondel_status append_rank(rondel_link *link, int rank, rondel_file *file)
+static rondel_status append_rank(rondel_control *control, int rank,
+                                 rondel_file *file)
 {
-    const rondel_note *piece;
+    const rondel_control_message *piece = &control->reply;
 
     if (rank > 0)
         file->cursor = rondel__json_raw(rondel__file_room(file, 2), ",\n");
     for (uint64_t offset = 0; !file->error; offset += piece->bytes) {
         rondel_status status =
-            rondel__link_ask(link, rank, ASK_PIECE, offset, NULL, &piece);
+            rondel__control_ask(control, rank, ASK_PIECE, offset, NULL);
 
         if (status != RONDEL_OK || piece->bytes == 0)
             return status;
@@ -245,7 +238,7 @@ static rondel_status lead_stop(void *context)
     if (status != RONDEL_OK)
         return status;
     for (int rank = 0; status == RONDEL_OK && rank < ranks; rank++)
-        status = append_rank(timeline->link, rank, &file);
+        status = append_rank(&timeline->control, rank, &file);
     if (status == RONDEL_OK)
         status = rondel__file_commit(&file);
     error = rondel__file_close(&file);
@@ -259,29 +252,30 @@ static rondel_status lead_stop(void *context)
     return status;
 }
 
-static rondel_status answer_stop(void *context, const rondel_note *question,
-                                 rondel_note *answer)
+static rondel_status respond_to_stop(void *context,
+                                     const rondel_control_message *query,
+                                     rondel_control_message *reply)
 {
     const rondel_timeline *timeline = context;
 
-    if (question->topic != ASK_PIECE)
+    if (query->topic != ASK_PIECE)
         return rondel__fail(RONDEL_ERR_STATE, "the timeline is stopping");
-    answer->bytes = RONDEL_NOTE_BYTES;
-    return rondel__file_read(&timeline->file, question->value, answer->text,
-                             &answer->bytes);
+    reply->bytes = RONDEL_CONTROL_TEXT_BYTES;
+    return rondel__file_read(&timeline->file, query->value, reply->text,
+                             &reply->bytes);
 }
 
 rondel_status rondel__timeline_stop(rondel_timeline *timeline,
-                                    uint64_t patience_ns)
+                                    uint64_t timeout_ns)
 {
-    rondel_conversation conversation = {lead_stop, answer_stop, timeline,
-                                        patience_ns};
+    rondel_control_exchange exchange = {lead_stop, respond_to_stop, timeline,
+                                        timeout_ns};
     rondel_status status;
 
     if (!timeline->writer)
         return rondel__fail(RONDEL_ERR_STATE, "the timeline is not recording");
     stop_writer(timeline);
-    status = rondel__link_converse(timeline->link, &conversation);
+    status = rondel__control_run(&timeline->control, &exchange);
     close_own(timeline, status != RONDEL_OK);
     /* On every rank, as any of them may be rank 0 of a later engine. */
     if (status == RONDEL_OK)

@@ -8,7 +8,7 @@
 #ifndef RONDEL_TIMELINE_TIMELINE_H
 #define RONDEL_TIMELINE_TIMELINE_H
 
-#include "core/mpi/comms.h"
+#include "core/net/job.h"
 #include "core/util/log.h"
 
 #include <stdbool.h>
@@ -16,8 +16,7 @@
 typedef struct rondel_timeline rondel_timeline;
 
 /* The job and the log are borrowed. */
-rondel_status rondel__timeline_create(const rondel_job *job,
-                                      const rondel_log *log,
+rondel_status rondel__timeline_create(rondel_job *job, const rondel_log *log,
                                       rondel_timeline **out);
 
 /* A recording still in progress ends here, and leaves this rank's own file. */
@@ -26,12 +25,12 @@ void rondel__timeline_destroy(rondel_timeline *timeline);
 /*
  * Both are collective and block. The caller has made sure that all ranks are
  * on their way, and that only one of these calls runs at a time. A peer that is
- * silent for `patience_ns` is given up on.
+ * silent for `timeout_ns` is given up on.
  */
 rondel_status rondel__timeline_start(rondel_timeline *timeline,
-                                     const char *path, uint64_t patience_ns);
+                                     const char *path, uint64_t timeout_ns);
 rondel_status rondel__timeline_stop(rondel_timeline *timeline,
-                                    uint64_t patience_ns);
+                                    uint64_t timeout_ns);
 
 /* Cheap; spares callers the clock reads. */
 bool rondel__timeline_active(const rondel_timeline *timeline);

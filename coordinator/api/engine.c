@@ -1,12 +1,10 @@
 /* An engine's life, as the application sees it. */
 #include "coordinator/api/engine.h"
 
+#include "core/mpi/connect.h"
 #include "core/mpi/deadline.h"
 #include "core/mpi/exit_order.h"
-#include "core/mpi/rank_list.h"
-#include "core/util/clock.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -80,7 +78,7 @@ static void on_finalize(rondel_finalizer *finalizer)
 }
 
 /* A peer may have left the world already. */
-static void hand_over(rondel_engine *engine, MPI_Comm comm)
+static void hand_over(rondel_engine *engine, const rondel_comm *comm)
 {
     rondel__lock(&engine->context);
     rondel__exit_order_open(engine, comm, &engine->context.settings);
@@ -90,121 +88,59 @@ static void hand_over(rondel_engine *engine, MPI_Comm comm)
     rondel__unlock(&engine->context);
 }
 
+/* The peers learn of the failure in the first agreement of their set-up. */
+static rondel_status fail_without_engine(const rondel_comm *comm)
+{
+    rondel_job job;
+    rondel_status status = rondel__job_open(&job, comm);
+
+    if (status == RONDEL_OK)
+        status = rondel__bootstrap_agree(&job.startup,
+                                         rondel__no_memory("the engine"));
+    rondel__job_close(&job);
+    return status;
+}
+
 /* It takes the communicator over. */
-static rondel_status start_on(MPI_Comm comm, rondel_engine **out)
+static rondel_status start_on(rondel_comm *comm, rondel_engine **out)
 {
     rondel_engine *engine = create();
-    rondel_status status = rondel__job_agree(
-        comm, engine ? RONDEL_OK : rondel__no_memory("the engine"));
+    rondel_status status = engine ? rondel__engine_set_up(engine, comm)
+                                  : fail_without_engine(comm);
 
     if (status == RONDEL_OK && engine) {
-        status = rondel__engine_set_up(engine, comm);
-        if (status == RONDEL_OK) {
-            rondel__finalizer_arm(&engine->finalizer, on_finalize);
-            hand_over(engine, comm);
-            *out = engine;
-            return RONDEL_OK;
-        }
+        rondel__finalizer_arm(&engine->finalizer, on_finalize);
+        hand_over(engine, comm);
+        *out = engine;
+        return RONDEL_OK;
+    }
+    if (engine) {
         rondel__engine_tear_down(engine);
-    }
-    if (engine)
         destroy(engine);
-    MPI_Comm_free(&comm);
-    return status;
-}
-
-/* A late rank is waited for here, where the wait can end with an error. */
-static rondel_status await_all(MPI_Comm comm, rondel_deadline *guard)
-{
-    MPI_Request request;
-    rondel_status status =
-        rondel__mpi_check(MPI_Ibarrier(comm, &request), "MPI_Ibarrier");
-
-    while (status == RONDEL_OK && request != MPI_REQUEST_NULL) {
-        status = rondel__mpi_wait(&request, MPI_STATUS_IGNORE,
-                                  rondel__deadline_in(RONDEL_SECOND / 4));
-        if (status == RONDEL_ERR_TIMEOUT)
-            status = rondel__deadline_check(guard);
     }
-    if (status != RONDEL_OK)
-        rondel__runtime_mark_fault();
+    rondel__comm_close(comm);
     return status;
 }
 
-static rondel_status find_communicator(int64_t handle, MPI_Comm *comm)
+static rondel_status start(rondel_scope scope, bool is_list,
+                           rondel_engine **engine)
 {
-    int inter = 0;
-
-    *comm = MPI_Comm_f2c((MPI_Fint)handle);
-    if ((MPI_Fint)handle != handle || !*comm || *comm == MPI_COMM_NULL ||
-        MPI_Comm_test_inter(*comm, &inter) != MPI_SUCCESS || inter)
-        return rondel__fail(RONDEL_ERR_INVALID,
-                            "%" PRId64 " is not the Fortran handle of an "
-                            "intracommunicator: pass MPI_Comm_c2f(comm)",
-                            handle);
-    return RONDEL_OK;
-}
-
-/* The ranks agree on a copy, where a failure returns rather than aborts. */
-static rondel_status start_on_copy(MPI_Comm comm, rondel_deadline *guard,
-                                   rondel_engine **engine)
-{
-    rondel_status status = await_all(comm, guard);
-    MPI_Comm copy;
-
-    if (status == RONDEL_OK)
-        status = rondel__mpi_duplicate(comm, &copy);
-    if (status != RONDEL_OK)
-        return status;
-    status = rondel__runtime_open_lobby(copy);
-    if (status == RONDEL_OK)
-        return start_on(copy, engine);
-    MPI_Comm_free(&copy);
-    return status;
-}
-
-/* The ranks of an engine: the world's, unless there is a handle or a list. */
-typedef struct scope {
-    const int64_t *handle;
-    bool is_list;
-    const int *ranks;
-    size_t count;
-} scope;
-
-static rondel_status start_guarded(scope on, rondel_deadline *guard,
-                                   rondel_engine **engine)
-{
-    MPI_Comm comm = MPI_COMM_WORLD;
-    rondel_status status = rondel__runtime_start();
-
-    guard->stage = "start-up";
-    if (status == RONDEL_OK && on.handle)
-        status = find_communicator(*on.handle, &comm);
-    if (status == RONDEL_OK && on.is_list)
-        status = rondel__rank_list_connect(on.ranks, on.count, guard, &comm);
-    if (status != RONDEL_OK)
-        return status;
-    status = start_on_copy(comm, guard, engine);
-    if (on.is_list)
-        MPI_Comm_free(&comm);
-    return status;
-}
-
-static rondel_status start(scope on, rondel_engine **engine)
-{
+    rondel_deadline deadline;
     rondel_status status;
-    rondel_deadline guard;
+    rondel_comm comm;
 
     if (!engine)
         return rondel__fail(RONDEL_ERR_INVALID,
                             "the pointer for the engine is NULL");
     *engine = NULL;
-    if (on.is_list && (!on.ranks || on.count == 0))
+    if (is_list && (!scope.ranks || scope.count == 0))
         return rondel__fail(RONDEL_ERR_INVALID, "the list of ranks is %s",
-                            on.ranks ? "empty" : "NULL");
-    rondel__deadline_start(&guard, RONDEL_STARTING, "MPI_Init");
-    status = start_guarded(on, &guard, engine);
-    rondel__deadline_stop(&guard);
+                            scope.ranks ? "empty" : "NULL");
+    rondel__deadline_start(&deadline, RONDEL_STARTING);
+    status = rondel__connect(scope, &deadline, &comm);
+    if (status == RONDEL_OK)
+        status = start_on(&comm, engine);
+    rondel__deadline_stop(&deadline);
     /* This failure is not owed to whoever left an earlier engine. */
     if (status != RONDEL_OK)
         rondel__exit_order_close();
@@ -213,18 +149,18 @@ static rondel_status start(scope on, rondel_engine **engine)
 
 rondel_status rondel_init(rondel_engine **engine)
 {
-    return start((scope){0}, engine);
+    return start((rondel_scope){0}, false, engine);
 }
 
 rondel_status rondel_init_comm(int64_t comm, rondel_engine **engine)
 {
-    return start((scope){.handle = &comm}, engine);
+    return start((rondel_scope){.handle = &comm}, false, engine);
 }
 
 rondel_status rondel_init_ranks(const int *ranks, size_t count,
                                 rondel_engine **engine)
 {
-    return start((scope){NULL, true, ranks, count}, engine);
+    return start((rondel_scope){NULL, ranks, count}, true, engine);
 }
 
 static rondel_status outcome_of_stop(const rondel_engine *engine)

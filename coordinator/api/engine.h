@@ -12,7 +12,7 @@ struct rondel_engine {
     rondel_progress_state progress;
     rondel_group_list groups;
     rondel_watchdog watchdog;
-    rondel_desk desk;
+
     char description[160];
     pthread_mutex_t stop_lock; /* held while the progress thread is joined */
     rondel_finalizer finalizer;
@@ -33,7 +33,8 @@ void rondel__engine_unlock_and_release(rondel_engine *engine);
 
 /* Collective; all ranks succeed or all fail. Fills in a zeroed engine and
  * starts its thread. Call rondel__engine_tear_down() whatever it returns. */
-rondel_status rondel__engine_set_up(rondel_engine *engine, MPI_Comm comm);
+rondel_status rondel__engine_set_up(rondel_engine *engine,
+                                    const rondel_comm *comm);
 
 /* Once the thread has stopped: the part that needs MPI, which may be repeated,
  * and then the rest. */

@@ -34,15 +34,15 @@ static rondel_status check_members(const founder *self)
 
 /* Once the last verdict may have gone out, others have the group, and so this
  * rank must see it through. */
-static bool may_withdraw(const founder *self, const rondel_vigil *vigil)
+static bool may_withdraw(const founder *self, const rondel_wait_info *wait)
 {
     return !self->last_round ||
-           (self->group->queue.placement->rank == 0 && !vigil->sending);
+           (self->group->queue.placement->rank == 0 && !wait->sending);
 }
 
 /* A member may take as long as it likes to come. But once the world has ended,
  * nothing would tell of its leaving too. */
-static rondel_status be_patient(void *context, const rondel_vigil *vigil)
+static rondel_status be_patient(void *context, const rondel_wait_info *wait)
 {
     founder *self = context;
     rondel_engine *engine = rondel__engine_of(self->group->queue.context);
@@ -53,17 +53,17 @@ static rondel_status be_patient(void *context, const rondel_vigil *vigil)
     if (self->group->aborting)
         status = rondel__fail(RONDEL_ERR_TIMEOUT, "%s",
                               self->group->abort_notice.text);
-    else if (may_withdraw(self, vigil))
+    else if (may_withdraw(self, wait))
         status = check_members(self);
     if (self->all_came || engine->groups.world.queue.end.status != RONDEL_OK)
-        self->waited_ns += vigil->passed_ns;
+        self->waited_ns += wait->passed_ns;
     rondel__unlock(&engine->context);
     if (status != RONDEL_OK || self->waited_ns < seconds * RONDEL_SECOND)
         return status;
     return rondel__fail(RONDEL_ERR_TIMEOUT,
                         "rank %d did not answer for %" PRIu64
                         " s (RONDEL_SHUTDOWN_SECONDS), and may have shut down",
-                        vigil->rank, seconds);
+                        wait->rank, seconds);
 }
 
 static rondel_status enrol(founder *self)
@@ -99,7 +99,9 @@ static rondel_status meet(founder *self)
             rondel__fail(RONDEL_ERR_STATE,
                          "it is in %d groups, which is the limit: free some",
                          RONDEL_MOST_GROUPS);
-    status = rondel__bootstrap_share(&self->meeting, status, group->tags);
+    status = rondel__bootstrap_merge(&self->meeting, status, group->tags,
+                                     (size_t)group->queue.placement->size *
+                                         sizeof *group->tags);
     if (status != RONDEL_OK)
         return status;
     self->all_came = true;
@@ -123,7 +125,7 @@ static void resign(founder *self, uint16_t tags, rondel_status status)
     LIST_REMOVE(&self->pending, link);
     if (status == RONDEL_OK)
         rondel__groups_add(&engine->groups, self->group);
-    else if (!engine->desk.strays)
+    else if (!rondel__bootstrap_is_abandoned(&self->meeting))
         rondel__groups_return_tags(&engine->groups, tags);
     if (engine->progress.stopping)
         rondel__wake_owner(&engine->context);
@@ -138,12 +140,11 @@ static rondel_status found(rondel_group *group)
         .group = group,
         .pending = {.queue = &group->queue,
                     .on_main_thread = rondel__is_main_thread()},
-        .meeting = {.desk = &engine->desk,
+        .meeting = {.inbox = &engine->context.job.inbox,
                     .key = rondel__hash(0, placement->world_rank,
                                         (size_t)placement->size * sizeof(int)),
                     .placement = placement,
-                    .count = placement->size,
-                    .patience = be_patient,
+                    .should_wait = be_patient,
                     .context = &self}};
     rondel_status status;
 

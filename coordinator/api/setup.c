@@ -3,7 +3,7 @@
 #include "coordinator/api/engine.h"
 
 #include "coordinator/request/trace_events.h"
-#include "core/host/fabric.h"
+#include "core/host/host.h"
 #include "core/host/interfaces.h"
 
 #include <stdlib.h>
@@ -11,7 +11,7 @@
 /* What only start-up needs. */
 typedef struct setup {
     rondel_engine *engine;
-    MPI_Comm comm;
+    rondel_job *job;
     hwloc_bitmap_t thread_cpus;
     rondel_settings rank0;
 } setup;
@@ -33,7 +33,7 @@ static rondel_status configure(setup *self)
     rondel_status status = rondel__settings_read(settings);
 
     engine->context.log.level = (rondel_log_level)settings->log_level;
-    MPI_Comm_rank(self->comm, &engine->context.log.rank);
+    engine->context.log.rank = self->job->control.rank;
     if (engine->context.log.rank == 0)
         warn_of_idle_settings(engine);
     if (status == RONDEL_OK)
@@ -55,30 +55,29 @@ static const char *host_name(rondel_engine *engine)
     return *host ? host : rondel__topology_host(&engine->context.topology);
 }
 
-static rondel_status open_job(setup *self)
+static rondel_status place_ranks(setup *self)
 {
-    return rondel__job_open(&self->engine->context.job, self->comm,
-                            host_name(self->engine));
+    return rondel__job_place(self->job, host_name(self->engine));
 }
 
 static rondel_status compare_settings(setup *self)
 {
-    rondel_engine *engine = self->engine;
-    int code;
+    const rondel_settings *settings = &self->engine->context.settings;
+    rondel_status status;
 
-    self->rank0 = engine->context.settings;
-    code = MPI_Bcast(&self->rank0, sizeof self->rank0, MPI_BYTE, 0,
-                     engine->context.job.control);
-    if (code != MPI_SUCCESS)
-        return rondel__mpi_check(code, "MPI_Bcast");
-    return rondel__settings_compare(&engine->context.settings, &self->rank0);
+    self->rank0 = *settings;
+    status = rondel__bootstrap_broadcast(&self->job->startup, &self->rank0,
+                                         sizeof self->rank0);
+    return status == RONDEL_OK
+               ? rondel__settings_compare(settings, &self->rank0)
+               : status;
 }
 
 static rondel_status survey_node(setup *self)
 {
     rondel_engine *engine = self->engine;
-    rondel_status status = rondel__topology_share(&engine->context.topology,
-                                                  engine->context.job.local);
+    rondel_status status =
+        rondel__topology_share(&engine->context.topology, &self->job->local);
 
     if (status != RONDEL_OK)
         return status;
@@ -89,24 +88,11 @@ static rondel_status survey_node(setup *self)
                                         self->thread_cpus);
 }
 
-static rondel_status measure_caches(setup *self)
-{
-    rondel_engine *engine = self->engine;
-
-    engine->context.cache_bytes =
-        rondel__topology_cache_bytes(&engine->context.topology);
-    return rondel__mpi_check(
-        MPI_Allreduce(MPI_IN_PLACE, &engine->context.cache_bytes, 1,
-                      MPI_UINT64_T, MPI_MIN, engine->context.job.local),
-        "MPI_Allreduce");
-}
-
 static rondel_status prepare_world(setup *self)
 {
     rondel_engine *engine = self->engine;
     rondel_group *world = &engine->groups.world;
 
-    engine->desk.comm = engine->context.job.control;
     world->queue.context = &engine->context;
     world->world = world;
     world->queue.placement = &engine->context.job.placement;
@@ -135,7 +121,7 @@ static rondel_status prepare_watchdog(setup *self)
 static rondel_status meet_hosts(setup *self)
 {
     rondel_engine *engine = self->engine;
-    rondel_status status = rondel__hosts_share(
+    rondel_status status = rondel__job_share_hosts(
         &engine->context.job, host_name(engine),
         engine->context.settings.interface, engine->context.hosts);
 
@@ -171,10 +157,8 @@ static rondel_status open_world(setup *self)
 {
     rondel_engine *engine = self->engine;
     rondel_group *world = &engine->groups.world;
-    rondel_bootstrap meeting = {.desk = &engine->desk,
-                                .placement = world->queue.placement,
-                                .count = world->queue.placement->size};
-    rondel_status status = rondel__group_open_segment(world, &meeting);
+
+    rondel_status status = rondel__group_open_segment(world, &self->job->local);
 
     if (status != RONDEL_OK)
         return status;
@@ -205,7 +189,7 @@ static rondel_status start_threads(setup *self)
     if (status == RONDEL_OK)
         hwloc_set_thread_cpubind(engine->context.topology.machine,
                                  engine->context.thread, self->thread_cpus, 0);
-    status = rondel__job_agree(self->comm, status);
+    status = rondel__bootstrap_agree(&self->job->startup, status);
     engine->groups.world.over = status != RONDEL_OK;
     rondel__unlock(&engine->context);
     if (status != RONDEL_OK)
@@ -213,30 +197,27 @@ static rondel_status start_threads(setup *self)
     return status;
 }
 
-rondel_status rondel__engine_set_up(rondel_engine *engine, MPI_Comm comm)
+rondel_status rondel__engine_set_up(rondel_engine *engine,
+                                    const rondel_comm *comm)
 {
     static const struct {
         rondel_status (*run)(setup *self);
         bool agrees; /* by itself */
     } stages[] = {
-        {configure, false},        {open_job, true},
+        {configure, false},        {place_ranks, false},
         {compare_settings, false}, {survey_node, false},
-        {measure_caches, false},   {prepare_world, false},
-        {prepare_watchdog, false}, {meet_hosts, false},
-        {open_world, false},       {open_timeline, true},
-        {start_threads, true},
+        {prepare_world, false},    {prepare_watchdog, false},
+        {meet_hosts, false},       {open_world, false},
+        {open_timeline, true},     {start_threads, true},
     };
-    setup self = {.engine = engine, .comm = comm};
-    rondel_status status = RONDEL_OK;
+    setup self = {.engine = engine, .job = &engine->context.job};
+    rondel_status status = rondel__job_open(self.job, comm);
 
-    engine->context.job.control = engine->context.job.data =
-        engine->context.job.local = MPI_COMM_NULL;
-    rondel__desk_init(&engine->desk);
     for (size_t i = 0; i < RONDEL_COUNT_OF(stages) && status == RONDEL_OK;
          i++) {
         status = stages[i].run(&self);
         if (!stages[i].agrees)
-            status = rondel__job_agree(comm, status);
+            status = rondel__bootstrap_agree(&self.job->startup, status);
     }
     if (status == RONDEL_OK && engine->context.log.rank == 0)
         rondel__log(&engine->context.log, RONDEL_LOG_INFO, "%s",
@@ -245,14 +226,11 @@ rondel_status rondel__engine_set_up(rondel_engine *engine, MPI_Comm comm)
     return status;
 }
 
-/* After a fault, messages may still be on their way. MPI would hand them to the
- * next communicator that gets the same context, so these are never freed. */
 void rondel__engine_disconnect(rondel_engine *engine)
 {
     rondel__watchdog_stop(&engine->watchdog);
-    if (rondel__groups_disconnect(&engine->groups) && !engine->context.strays &&
-        !engine->desk.strays && !engine->watchdog.strays)
-        rondel__job_close(&engine->context.job);
+    rondel__groups_disconnect(&engine->groups);
+    rondel__job_close(&engine->context.job);
 }
 
 void rondel__engine_tear_down(rondel_engine *engine)
@@ -263,7 +241,7 @@ void rondel__engine_tear_down(rondel_engine *engine)
     free(engine->context.lateness);
     free(engine->context.hosts);
     rondel__timeline_destroy(engine->context.timeline);
-    rondel__desk_destroy(&engine->desk);
+
     rondel__topology_close(&engine->context.topology);
     rondel__placement_destroy(&engine->context.job.placement);
 }

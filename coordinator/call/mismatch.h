@@ -4,7 +4,7 @@
 #define RONDEL_COORDINATOR_CALL_MISMATCH_H
 
 #include "coordinator/call/signature.h"
-#include "core/mpi/placement.h"
+#include "core/net/placement.h"
 #include "core/util/text.h"
 
 /* Give the status of a refusal or a dispute, and set the thread's message.

@@ -51,7 +51,7 @@ rondel__desc_next(const rondel_tensor_desc *desc)
     return (const void *)(rondel__desc_shape(desc) + desc->ndim);
 }
 
-/* Consecutive positions; see core/mpi/placement.h. */
+/* Consecutive positions; see core/net/placement.h. */
 typedef struct rondel_range {
     int32_t first, count;
 } rondel_range;

@@ -24,8 +24,9 @@ static size_t chunk_bytes_for(const rondel_group *group)
         return 512 * RONDEL_KIB;
     if (!group->backend_ctx.shm)
         return 256 * RONDEL_KIB;
-    return rondel__min(rondel__max(context->cache_bytes / 4, least_bytes),
-                       RONDEL_MIB);
+    return rondel__min(
+        rondel__max(context->topology.cache_bytes / 4, least_bytes),
+        RONDEL_MIB);
 }
 
 /* What rondel__group_open() will carve from each part of the segment. */
@@ -61,11 +62,13 @@ static rondel_status open_node(rondel_group *group,
 static rondel_status choose_path(rondel_group *group,
                                  const rondel_bootstrap *meeting, bool sharing)
 {
-    rondel_bootstrap local = rondel__bootstrap_local(*meeting);
-    rondel_status status = open_node(group, &local, sharing);
+    rondel_bootstrap local = *meeting;
+    rondel_status status;
 
+    local.local = true;
+    status = open_node(group, &local, sharing);
     if (status == RONDEL_OK || !group->backend_ctx.segment ||
-        rondel__bootstrap_state(&local) != RONDEL_OK)
+        rondel__bootstrap_is_abandoned(&local))
         return status;
     if (group->queue.placement->local_rank == 0)
         rondel__log(&group->queue.context->log, RONDEL_LOG_WARNING,
@@ -104,7 +107,7 @@ rondel_status rondel__group_open_segment(rondel_group *group,
                                  .log = &context->log,
                                  .placement = group->queue.placement,
                                  .isa = context->isa,
-                                 .data = context->job.data,
+                                 .data = &context->job.data,
                                  .tags = group->tags};
     status = choose_path(group, meeting, context->settings.shm && has_bells);
     if (status == RONDEL_OK && !is_world)
@@ -127,7 +130,7 @@ static rondel_status open_channel(rondel_group *group)
         return status;
     if (!backend_ctx->shm)
         return rondel__relay_open(tree, backend_ctx,
-                                  group->queue.context->job.control,
+                                  &group->queue.context->job.control,
                                   &group->channel);
     return rondel__shm_channel_open(
         tree, backend_ctx->node,
@@ -179,6 +182,8 @@ rondel_status rondel__group_open(rondel_group *group)
 
 void rondel__group_disconnect(rondel_group *group)
 {
+    if (group->queue.end.broken)
+        group->queue.context->job.control.dirty = true;
     rondel__p2p_close(&group->p2p);
     if (group->channel)
         group->channel->ops->close(group->channel);

@@ -143,7 +143,7 @@ static void retire(rondel_group_list *groups, rondel_group *group)
     rondel__group_disconnect(group);
     rondel__lock(groups->context);
     unlink_group(groups, group);
-    groups->broken |= group->queue.end.broken;
+
     if (!group->queue.end.broken)
         rondel__groups_return_tags(groups,
                                    group->tags[group->queue.placement->rank]);
@@ -168,16 +168,11 @@ rondel_progress rondel__groups_step(rondel_group_list *groups,
     return progress;
 }
 
-bool rondel__groups_disconnect(rondel_group_list *groups)
+void rondel__groups_disconnect(rondel_group_list *groups)
 {
-    bool broken = groups->broken;
-
     for (rondel_group *group = &groups->world; group;
-         group = rondel__group_next(group)) {
+         group = rondel__group_next(group))
         rondel__group_disconnect(group);
-        broken |= group->queue.end.broken;
-    }
-    return !broken;
 }
 
 /* The world comes last, as the others ring its bells. */

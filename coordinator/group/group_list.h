@@ -13,7 +13,6 @@ typedef struct rondel_group_list {
     rondel_group world;
     bool taken[RONDEL_MOST_GROUPS]; /* ranges of tags, but the world's */
     rondel_notice end; /* why this rank has left all groups, if it has */
-    bool broken;       /* a group that is gone may have left messages */
 } rondel_group_list;
 
 /* ---- Under the lock ---- */
@@ -49,8 +48,8 @@ bool rondel__groups_move_data(const rondel_group_list *groups);
 
 /* ---- Once the engine's thread has stopped ---- */
 
-/* The part of closing that needs MPI. Gives false if messages may be left. */
-bool rondel__groups_disconnect(rondel_group_list *groups);
+/* The part of closing that needs MPI. */
+void rondel__groups_disconnect(rondel_group_list *groups);
 void rondel__groups_close(rondel_group_list *groups);
 
 #endif

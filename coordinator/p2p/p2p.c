@@ -283,8 +283,7 @@ static bool serve(rondel_p2p *p2p, rondel_endpoint *endpoint,
     if (!note(p2p, send_frames(p2p, endpoint, moved), status))
         return false;
     p2p->active |= backend->busy || has_letters(endpoint);
-    return note(p2p, rondel__mpi_check(backend->error, "a send or a receive"),
-                status);
+    return note(p2p, rondel__error_raise(&backend->error), status);
 }
 
 rondel_progress rondel__p2p_step(rondel_p2p *p2p, const rondel_notice *end,

@@ -34,7 +34,7 @@ struct rondel_channel {
 size_t rondel__relay_bytes(const rondel_backend_context *backend_ctx);
 rondel_status rondel__relay_open(const rondel_tree *tree,
                                  const rondel_backend_context *backend_ctx,
-                                 MPI_Comm comm, rondel_channel **channel);
+                                 rondel_comm *comm, rondel_channel **channel);
 
 /* Between the replicas on one node, through a zeroed region of this size. */
 size_t rondel__shm_channel_bytes(void);

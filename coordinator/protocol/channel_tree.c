@@ -14,7 +14,6 @@ typedef struct peer {
     int rank;                 /* -1 for the root's parent */
     rondel_mailbox *in, *out; /* NULL over MPI */
     bool filled;              /* `out` was full when last seen */
-    int arrived;              /* over MPI: bytes not yet delivered */
     char inbox[RONDEL_FRAME_BYTES];
 } peer;
 
@@ -22,29 +21,22 @@ typedef struct peer {
 typedef struct relay {
     rondel_channel channel;
     const rondel_backend_context *backend_ctx;
-    MPI_Comm comm;
-    bool uses_mpi; /* for data, if not for any link */
-    int error;     /* the first */
-    bool deaf;     /* the negotiator has heard of that */
+    rondel_comm *comm;
+    bool is_alone;       /* the group has no other rank */
+    bool error_reported; /* to the negotiator */
     int link_count;
-    MPI_Request requests[2 * MOST_LINKS]; /* receives, then sends */
+    rondel_comm_request requests[2 * MOST_LINKS]; /* receives, then sends */
     char up[RONDEL_FRAME_BYTES], down[RONDEL_FRAME_BYTES];
+    rondel_error error;
     peer links[];
 } relay;
 
 static bool is_sending(const relay *self, int from_link, int to_link)
 {
     for (int i = from_link; i < to_link; i++)
-        if (self->links[i].filled ||
-            self->requests[self->link_count + i] != MPI_REQUEST_NULL)
+        if (self->links[i].filled || self->requests[self->link_count + i].comm)
             return true;
     return false;
-}
-
-static void note(relay *self, int code)
-{
-    if (self->error == MPI_SUCCESS)
-        self->error = code;
 }
 
 static int tag_at(const relay *self, int receiver)
@@ -62,51 +54,51 @@ static void expect(relay *self, int index)
 {
     peer *from = &self->links[index];
 
-    note(self, MPI_Irecv(from->inbox, sizeof from->inbox, MPI_BYTE,
-                         address_of(self, from),
-                         tag_at(self, self->backend_ctx->placement->rank),
-                         self->comm, &self->requests[index]));
+    rondel__error_keep(
+        &self->error,
+        rondel__comm_recv(self->comm, address_of(self, from),
+                          tag_at(self, self->backend_ctx->placement->rank),
+                          from->inbox, sizeof from->inbox,
+                          &self->requests[index]));
 }
 
-static rondel_bytes frame_from(const peer *from)
+static rondel_bytes frame_from(const relay *self, int index)
 {
+    const peer *from = &self->links[index];
+
     return from->in ? rondel__mailbox_peek(from->in)
-                    : (rondel_bytes){from->inbox, (size_t)from->arrived};
+                    : (rondel_bytes){from->inbox,
+                                     self->requests[index].received.bytes};
 }
 
-static bool poll_mpi(relay *self)
+/* Returns whether a request has completed or failed. */
+static bool poll_requests(relay *self)
 {
-    MPI_Status statuses[2 * MOST_LINKS];
-    int indices[2 * MOST_LINKS];
-    int count = 0;
-
-    note(self, MPI_Testsome(2 * self->link_count, self->requests, &count,
-                            indices, statuses));
-    if (self->error != MPI_SUCCESS)
-        return true;
-    for (int i = 0; count != MPI_UNDEFINED && i < count; i++)
-        if (indices[i] < self->link_count)
-            MPI_Get_count(&statuses[i], MPI_BYTE,
-                          &self->links[indices[i]].arrived);
-    return count != MPI_UNDEFINED && count > 0;
+    return rondel__error_keep(
+               &self->error,
+               rondel__comm_test_some(self->requests, 2 * self->link_count)) ||
+           self->error.status != RONDEL_OK;
 }
 
 static bool relay_poll(rondel_channel *channel)
 {
     relay *self = (relay *)channel;
-    bool news = !channel->notifies && !self->deaf && poll_mpi(self);
-    int unused;
+    bool news =
+        !channel->notifies && !self->error_reported && poll_requests(self);
+    rondel_envelope unused;
 
     /* MPI may still have to send something for a request that has completed. */
-    if (channel->notifies && self->uses_mpi)
-        MPI_Iprobe(MPI_ANY_SOURCE, RONDEL_TAG_NEGOTIATION, self->comm, &unused,
-                   MPI_STATUS_IGNORE);
-    for (peer *at = self->links; at < self->links + self->link_count; at++) {
+    if (channel->notifies && !self->is_alone)
+        rondel__comm_probe(self->comm, RONDEL_ANY, RONDEL_TAG_NEGOTIATION,
+                           &unused);
+    for (int i = 0; i < self->link_count; i++) {
+        peer *at = &self->links[i];
+
         if (at->filled && rondel__mailbox_peek(at->out).size == 0) {
             at->filled = false;
             news = true;
         }
-        news |= frame_from(at).size > 0;
+        news |= frame_from(self, i).size > 0;
     }
     return news;
 }
@@ -115,13 +107,12 @@ static void deliver(relay *self, rondel_negotiator *negotiator)
 {
     for (int i = 0; i < self->link_count; i++) {
         peer *from = &self->links[i];
-        rondel_bytes frame = frame_from(from);
+        rondel_bytes frame = frame_from(self, i);
 
         if (frame.size == 0 ||
             !rondel__negotiator_receive(negotiator, i ? i : RONDEL_FROM_PARENT,
                                         frame))
             continue;
-        from->arrived = 0;
         if (from->in)
             rondel__mailbox_empty(from->in);
         else
@@ -145,10 +136,11 @@ static bool send_frame(relay *self, rondel_buffer *stream, char *room,
         if (to->out)
             rondel__mailbox_fill(to->out, frame);
         else
-            note(self,
-                 MPI_Isend(room, (int)frame.size, MPI_BYTE,
-                           address_of(self, to), tag_at(self, to->rank),
-                           self->comm, &self->requests[self->link_count + i]));
+            rondel__error_keep(
+                &self->error,
+                rondel__comm_send(self->comm, address_of(self, to),
+                                  tag_at(self, to->rank), room, frame.size,
+                                  &self->requests[self->link_count + i]));
     }
     return frame.size > 0;
 }
@@ -172,11 +164,10 @@ static void relay_exchange(rondel_channel *channel,
 
     deliver(self, negotiator);
     send_frames(self, negotiator);
-    if (self->error == MPI_SUCCESS || self->deaf)
+    if (self->error.status == RONDEL_OK || self->error_reported)
         return;
-    self->deaf = true;
-    rondel__negotiator_fail(
-        negotiator, rondel__mpi_check(self->error, "a control message"));
+    self->error_reported = true;
+    rondel__negotiator_fail(negotiator, rondel__error_raise(&self->error));
     send_frames(self, negotiator);
 }
 
@@ -192,11 +183,8 @@ static bool relay_busy(const rondel_channel *channel)
 static void relay_close(rondel_channel *channel)
 {
     relay *self = (relay *)channel;
-    bool quiet = rondel__mpi_withdraw(self->requests, self->link_count, true);
 
-    if (rondel__mpi_withdraw(self->requests + self->link_count,
-                             self->link_count, false) &&
-        quiet)
+    if (rondel__comm_cancel(self->requests, 2 * self->link_count))
         free(self);
 }
 
@@ -225,8 +213,6 @@ static void open_link(relay *self, int index,
     rondel_mailboxes *mine =
         mailboxes_of(backend_ctx, region, backend_ctx->placement->rank);
 
-    self->requests[index] = MPI_REQUEST_NULL;
-    self->requests[self->link_count + index] = MPI_REQUEST_NULL;
     if (theirs) {
         to->in = index ? &theirs->up : &mine->down;
         to->out = index ? &theirs->down : &mine->up;
@@ -238,7 +224,7 @@ static void open_link(relay *self, int index,
 
 rondel_status rondel__relay_open(const rondel_tree *tree,
                                  const rondel_backend_context *backend_ctx,
-                                 MPI_Comm comm, rondel_channel **channel)
+                                 rondel_comm *comm, rondel_channel **channel)
 {
     static const rondel_channel_ops ops = {.poll = relay_poll,
                                            .exchange = relay_exchange,
@@ -255,7 +241,7 @@ rondel_status rondel__relay_open(const rondel_tree *tree,
     self->channel = (rondel_channel){&ops, .notifies = true};
     self->backend_ctx = backend_ctx;
     self->comm = comm;
-    self->uses_mpi = backend_ctx->placement->size > 1;
+    self->is_alone = backend_ctx->placement->size == 1;
     self->link_count = tree->branch_count;
     for (int i = 0; i < self->link_count; i++) {
         self->links[i].rank = i ? tree->branches[i].rank : tree->parent;

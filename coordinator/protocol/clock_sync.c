@@ -19,22 +19,24 @@ void rondel__stamps_catch_up(rondel_stamps *stamps, uint64_t stamp)
 /* Each broadcast gives a lower bound, and the quickest gives the best. */
 rondel_status rondel__stamps_align(rondel_stamps *stamps, const rondel_job *job)
 {
-    int code = MPI_SUCCESS;
+    rondel_status status = RONDEL_OK;
 
     if (job->placement.node_count == 1)
         return RONDEL_OK;
     if (job->placement.node != 0)
         stamps->offset_ns = 0 - rondel_clock_ns();
-    for (int i = 0; i < ALIGNMENTS && code == MPI_SUCCESS; i++) {
+    for (int i = 0; i < ALIGNMENTS && status == RONDEL_OK; i++) {
         uint64_t stamp;
 
-        code = MPI_Barrier(job->control);
+        status = rondel__bootstrap_agree(&job->startup, RONDEL_OK);
         stamp = rondel_clock_ns();
-        if (code == MPI_SUCCESS)
-            code = MPI_Bcast(&stamp, 1, MPI_UINT64_T, 0, job->control);
+        if (status == RONDEL_OK)
+            status = rondel__bootstrap_broadcast(&job->startup, &stamp,
+                                                 sizeof stamp);
         advance(stamps, stamp);
     }
-    if (code == MPI_SUCCESS)
-        code = MPI_Bcast(&stamps->offset_ns, 1, MPI_UINT64_T, 0, job->local);
-    return rondel__mpi_check(code, "aligning the clocks");
+    if (status != RONDEL_OK)
+        return status;
+    return rondel__bootstrap_broadcast(&job->local, &stamps->offset_ns,
+                                       sizeof stamps->offset_ns);
 }

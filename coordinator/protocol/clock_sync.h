@@ -8,7 +8,7 @@
 #ifndef RONDEL_COORDINATOR_PROTOCOL_CLOCK_SYNC_H
 #define RONDEL_COORDINATOR_PROTOCOL_CLOCK_SYNC_H
 
-#include "core/mpi/comms.h"
+#include "core/net/job.h"
 
 /* Under the engine's lock. */
 typedef struct rondel_stamps {

@@ -3,7 +3,7 @@
 #define RONDEL_COORDINATOR_PROTOCOL_TREE_H
 
 #include "coordinator/call/signature.h"
-#include "core/mpi/placement.h"
+#include "core/net/placement.h"
 
 #define RONDEL_TREE_FANOUT 8
 

@@ -8,7 +8,7 @@
 #include "coordinator/protocol/clock_sync.h"
 #include "coordinator/protocol/wire.h"
 #include "coordinator/request/pool.h"
-#include "core/mpi/hosts.h"
+#include "core/host/host.h"
 #include "core/node/segment.h"
 #include "core/os/timer_thread.h"
 #include "timeline/timeline.h"
@@ -86,7 +86,6 @@ struct rondel_context {
     rondel_job job;
     rondel_host *hosts; /* by node */
     rondel_topology topology;
-    uint64_t cache_bytes; /* the least among this node's ranks */
     const rondel_isa *isa;
     rondel_settings settings;
     rondel_log log;
@@ -100,7 +99,6 @@ struct rondel_context {
 
     pthread_mutex_t tracing_lock; /* held while the timeline starts or stops */
     bool tracing;                 /* under that lock */
-    bool strays;                  /* its messages may still be on their way */
 };
 
 /* The coarse clock costs one load to read. It moves about ten times a second,

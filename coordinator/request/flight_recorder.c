@@ -51,9 +51,8 @@ rondel_status rondel__dump_open(rondel_context *context)
     if (*recorder->folder)
         recorder->requested = time_of_request(recorder);
     recorder->job = getpid();
-    return rondel__mpi_check(
-        MPI_Bcast(&recorder->job, 1, MPI_LONG, 0, context->job.control),
-        "MPI_Bcast");
+    return rondel__bootstrap_broadcast(&context->job.startup, &recorder->job,
+                                       sizeof recorder->job);
 }
 
 /* ---- Files ---- */

@@ -11,7 +11,6 @@ rondel_status rondel__tracing_start(rondel_context *context, const char *path)
         rondel__timeline_start(context->timeline, path, patience_ns(context));
 
     context->tracing |= status == RONDEL_OK;
-    context->strays |= status == RONDEL_ERR_TIMEOUT;
     return status;
 }
 
@@ -21,7 +20,6 @@ rondel_status rondel__tracing_stop(rondel_context *context)
         rondel__timeline_stop(context->timeline, patience_ns(context));
 
     context->tracing = false;
-    context->strays |= status == RONDEL_ERR_TIMEOUT;
     return status;
 }
 

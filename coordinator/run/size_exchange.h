@@ -9,7 +9,7 @@
 #define RONDEL_COORDINATOR_RUN_SIZE_EXCHANGE_H
 
 #include "coordinator/run/flows.h"
-#include "core/mpi/placement.h"
+#include "core/net/placement.h"
 
 typedef struct rondel_size_exchange {
     const rondel_placement *placement;

@@ -1,37 +1,32 @@
-/* Carries the watches' signals over MPI. For one thread; it never waits. */
+/* Carries the watchdogs' messages between ranks. One thread at a time may use
+ * it, and it never waits. A lost message makes the communicator dirty. */
 #ifndef RONDEL_COORDINATOR_WATCHDOG_OVERLAY_H
 #define RONDEL_COORDINATOR_WATCHDOG_OVERLAY_H
 
 #include "coordinator/watchdog/messages.h"
-#include "core/mpi/comms.h"
+#include "core/net/send_queue.h"
 
-#include <sys/queue.h>
+/* A zeroed overlay is closed. */
+typedef struct rondel_overlay {
+    rondel_send_queue sends;
+} rondel_overlay;
 
-SLIST_HEAD(rondel_telegrams, rondel_telegram);
+/* Reserves buffers for so many outgoing messages, and allocates more on demand.
+ * Call rondel__overlay_close() whatever it returns. */
+rondel_status rondel__overlay_open(rondel_overlay *self, rondel_comm *comm,
+                                   int buffers);
 
-/* All zeros is closed. */
-typedef struct rondel_telegraph {
-    const rondel_job *job;
-    struct rondel_telegrams sending, spare;
-    bool faulty; /* a signal was lost */
-} rondel_telegraph;
+/* It needs the transport unless it is idle, and it may be repeated. */
+void rondel__overlay_close(rondel_overlay *self);
 
-/* With room for so many signals on their way; more are allocated. Call
- * rondel__telegraph_close() whatever it returns. */
-rondel_status rondel__telegraph_open(rondel_telegraph *self,
-                                     const rondel_job *job, int room);
+void rondel__overlay_send(rondel_overlay *self, int rank,
+                          const rondel_watchdog_message *message);
 
-/* Needs MPI unless it is idle. May be repeated. */
-void rondel__telegraph_close(rondel_telegraph *self);
+/* Returns false if no message has come. */
+bool rondel__overlay_receive(rondel_overlay *self, int *from,
+                             rondel_watchdog_message *message);
 
-void rondel__telegraph_send(rondel_telegraph *self, int rank,
-                            const rondel_watchdog_message *signal);
-
-/* False if none has come. */
-bool rondel__telegraph_receive(rondel_telegraph *self, int *from,
-                               rondel_watchdog_message *signal);
-
-/* Whether MPI has done with all that was sent. */
-bool rondel__telegraph_is_idle(rondel_telegraph *self);
+/* Whether all sends have completed. */
+bool rondel__overlay_is_idle(rondel_overlay *self);
 
 #endif

@@ -3,7 +3,8 @@
 #define RONDEL_COORDINATOR_WATCHDOG_REPORT_H
 
 #include "coordinator/watchdog/messages.h"
-#include "core/mpi/hosts.h"
+#include "core/host/host.h"
+#include "core/net/placement.h"
 #include "core/util/text.h"
 
 #define RONDEL_REPORT_MAX_LABELS 6

@@ -20,8 +20,9 @@ static void send_signal(void *arg, int rank,
 {
     rondel_watchdog *self = arg;
 
-    self->strays |= self->watch.disconnected;
-    rondel__telegraph_send(&self->telegraph, rank, signal);
+    if (self->watch.disconnected)
+        self->context->job.control.dirty = true;
+    rondel__overlay_send(&self->overlay, rank, signal);
 }
 
 static void look(void *arg, rondel_longest_wait *subject,
@@ -110,9 +111,9 @@ static bool listen_in(rondel_watchdog *self)
     int from;
 
     while (self->watch.neighbour_count > 0 &&
-           rondel__telegraph_receive(&self->telegraph, &from, &signal))
+           rondel__overlay_receive(&self->overlay, &from, &signal))
         rondel__detector_receive(&self->watch, from, &signal);
-    return rondel__telegraph_is_idle(&self->telegraph);
+    return rondel__overlay_is_idle(&self->overlay);
 }
 
 static void keep_watch(rondel_watchdog *self)
@@ -153,14 +154,13 @@ static bool see_off(rondel_watchdog *self)
 static void *run_thread(void *arg)
 {
     rondel_watchdog *self = arg;
-    bool quiet;
 
     if (!follow_world(self))
         return NULL;
     keep_watch(self);
     follow_world(self);
-    quiet = see_off(self);
-    self->strays |= !quiet || self->telegraph.faulty;
+    if (!see_off(self))
+        self->context->job.control.dirty = true;
     return NULL;
 }
 
@@ -180,8 +180,8 @@ rondel_status rondel__watchdog_open(rondel_watchdog *self)
     status = rondel__detector_init(watch, self->context->hosts);
     if (status != RONDEL_OK)
         return status;
-    return rondel__telegraph_open(&self->telegraph, &self->context->job,
-                                  2 * watch->neighbour_count);
+    return rondel__overlay_open(&self->overlay, &self->context->job.control,
+                                2 * watch->neighbour_count);
 }
 
 rondel_status rondel__watchdog_start(rondel_watchdog *self)
@@ -195,7 +195,7 @@ rondel_status rondel__watchdog_start(rondel_watchdog *self)
 void rondel__watchdog_stop(rondel_watchdog *self)
 {
     rondel__timer_stop(&self->context->timer);
-    rondel__telegraph_close(&self->telegraph);
+    rondel__overlay_close(&self->overlay);
 }
 
 void rondel__watchdog_close(rondel_watchdog *self)

@@ -16,9 +16,7 @@ typedef struct rondel_watchdog {
     rondel_group_list *groups;
     rondel_detector watch;
     rondel_blocking blocking;
-    rondel_telegraph telegraph;
-    bool strays; /* signals may still be on their way; read once it has stopped
-                  */
+    rondel_overlay overlay;
 } rondel_watchdog;
 
 /* Call rondel__watchdog_close() whatever these two return. */

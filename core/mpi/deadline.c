@@ -1,7 +1,7 @@
 #include "core/mpi/deadline.h"
 
-#include "core/host/launcher.h"
-#include "core/mpi/hosts.h"
+#include "core/host/host.h"
+#include "core/mpi/launcher.h"
 #include "core/util/text.h"
 #include "core/util/util.h"
 
@@ -148,13 +148,12 @@ static void set_limits(rondel_deadline *guard)
 }
 
 /* A bad setting is reported later, and has its default until then. */
-void rondel__deadline_start(rondel_deadline *guard, rondel_passage passage,
-                            const char *stage)
+void rondel__deadline_start(rondel_deadline *guard, rondel_passage passage)
 {
     memset(guard, 0, sizeof *guard);
     guard->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     guard->passage = passage;
-    guard->stage = stage;
+    guard->stage = passage == RONDEL_STARTING ? "MPI_Init" : "MPI_Finalize";
     rondel__settings_read(&guard->settings);
     set_limits(guard);
     guard->local_rank = rondel__launcher_local_rank();

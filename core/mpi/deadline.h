@@ -28,8 +28,7 @@ typedef struct rondel_deadline {
 } rondel_deadline;
 
 /* If there is no thread to be had, it guards nothing. */
-void rondel__deadline_start(rondel_deadline *guard, rondel_passage passage,
-                            const char *stage);
+void rondel__deadline_start(rondel_deadline *guard, rondel_passage passage);
 void rondel__deadline_stop(rondel_deadline *guard);
 
 /* Name a rank that is missing; the text is borrowed until the dismissal. NULL

@@ -1,77 +1,73 @@
 #include "core/mpi/exit_barrier.h"
 
 #include "core/mpi/exit_order.h"
+#include "core/mpi/native.h"
 #include "core/util/clock.h"
 
 #include <stdio.h>
 #include <unistd.h>
 
 /* This also connects the neighbours, while both are known to be there. */
-static rondel_status introduce(rondel_lobby *lobby)
+static rondel_status exchange_names(rondel_exit_barrier *barrier)
 {
-    char host[64] = "", name[sizeof lobby->next_name] = "";
-    int rank;
+    char host[64] = "", name[sizeof barrier->next_name] = "";
 
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     gethostname(host, sizeof host - 1);
-    snprintf(name, sizeof name, "rank %d on %s", rank, host);
-    return rondel__mpi_check(MPI_Sendrecv(name, sizeof name, MPI_CHAR,
-                                          lobby->previous, 0, lobby->next_name,
-                                          sizeof name, MPI_CHAR, lobby->next, 0,
-                                          lobby->comm, MPI_STATUS_IGNORE),
-                             "MPI_Sendrecv");
+    snprintf(name, sizeof name, "rank %d on %s", barrier->comm.launcher_rank,
+             host);
+    return rondel__mpi_check(
+        MPI_Sendrecv(name, sizeof name, MPI_CHAR, barrier->previous, 0,
+                     barrier->next_name, sizeof name, MPI_CHAR, barrier->next,
+                     0, rondel__mpi_handle(&barrier->comm), MPI_STATUS_IGNORE),
+        "MPI_Sendrecv");
 }
 
-rondel_status rondel__lobby_open(rondel_lobby *lobby, MPI_Comm comm,
-                                 bool promises)
+rondel_status rondel__exit_barrier_open(rondel_exit_barrier *barrier,
+                                        const rondel_comm *comm, bool will_wait)
 {
-    int wanted = promises, rank, size;
+    int wanted = will_wait;
     rondel_status status;
 
-    MPI_Comm_rank(comm, &rank);
-    MPI_Comm_size(comm, &size);
-    if (size == 1)
+    if (comm->size == 1)
         return RONDEL_OK;
-    status = rondel__mpi_check(
-        MPI_Allreduce(MPI_IN_PLACE, &wanted, 1, MPI_INT, MPI_MIN, comm),
-        "MPI_Allreduce");
+    status = rondel__mpi_check(MPI_Allreduce(MPI_IN_PLACE, &wanted, 1, MPI_INT,
+                                             MPI_MIN, rondel__mpi_handle(comm)),
+                               "MPI_Allreduce");
     if (status == RONDEL_OK && wanted)
-        status = rondel__mpi_duplicate(comm, &lobby->comm);
+        status = rondel__comm_duplicate(comm, &barrier->comm);
     if (status != RONDEL_OK || !wanted)
         return status;
-    lobby->open = true;
-    lobby->previous = (rank + size - 1) % size;
-    lobby->next = (rank + 1) % size;
-    return introduce(lobby);
+    barrier->open = true;
+    barrier->previous = (comm->rank + comm->size - 1) % comm->size;
+    barrier->next = (comm->rank + 1) % comm->size;
+    return exchange_names(barrier);
 }
 
-/* An error here would be MPI_Finalize's too, so it is left for that to tell. A
+/* MPI_Finalize would meet the same errors, so they are left for it to report. A
  * rank that fails never comes, and must not wait for this one in turn. */
-static void await(int code, MPI_Request *request)
+static void await(rondel_comm_request *request)
 {
-    while (code == MPI_SUCCESS &&
-           rondel__mpi_wait(request, MPI_STATUS_IGNORE,
-                            rondel__deadline_in(100 * RONDEL_MS)) ==
-               RONDEL_ERR_TIMEOUT)
+    while (rondel__mpi_wait(request, rondel__deadline_in(100 * RONDEL_MS)) ==
+           RONDEL_PENDING)
         rondel__exit_order_release();
 }
 
-void rondel__lobby_wait(rondel_lobby *lobby, rondel_deadline *guard)
+void rondel__exit_barrier_wait(rondel_exit_barrier *barrier,
+                               rondel_deadline *deadline)
 {
-    MPI_Request greeted, greeting, all;
-    int code;
+    rondel_comm *comm = &barrier->comm;
+    rondel_comm_request from_previous, to_next, all;
 
-    if (!lobby->open)
+    if (!barrier->open)
         return;
-    code =
-        MPI_Irecv(NULL, 0, MPI_BYTE, lobby->previous, 0, lobby->comm, &greeted);
-    /* A synchronous send completes only once its receiver has come. */
-    rondel__deadline_blame(guard, lobby->next_name);
-    await(MPI_Issend(NULL, 0, MPI_BYTE, lobby->next, 0, lobby->comm, &greeting),
-          &greeting);
-    rondel__deadline_blame(guard, NULL);
-    await(code, &greeted);
-    await(MPI_Ibarrier(lobby->comm, &all), &all);
-    MPI_Comm_free(&lobby->comm);
-    lobby->open = false;
+    rondel__comm_recv(comm, barrier->previous, 0, NULL, 0, &from_previous);
+    rondel__deadline_blame(deadline, barrier->next_name);
+    rondel__comm_send_sync(comm, barrier->next, 0, NULL, 0, &to_next);
+    await(&to_next);
+    rondel__deadline_blame(deadline, NULL);
+    await(&from_previous);
+    rondel__mpi_barrier(comm, &all);
+    await(&all);
+    rondel__comm_close(comm);
+    barrier->open = false;
 }

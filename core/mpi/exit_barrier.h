@@ -1,29 +1,31 @@
 /*
- * Where the ranks wait for each other before MPI_Finalize does.
+ * A barrier in which the ranks wait for each other before MPI_Finalize.
  *
- * That cannot say who is missing. And if a rank gives up while it waits there,
- * Open MPI 4's launcher may crash, or never return.
+ * MPI_Finalize cannot say which rank is missing. And if a rank gives up while
+ * it waits there, Open MPI 4's launcher may crash, or never return.
  */
 #ifndef RONDEL_CORE_MPI_EXIT_BARRIER_H
 #define RONDEL_CORE_MPI_EXIT_BARRIER_H
 
-#include "core/mpi/comms.h"
+#include "core/mpi/comm.h"
 #include "core/mpi/deadline.h"
 
-/* Zeroed, it is closed. Each rank looks out for the next, round a ring. */
-typedef struct rondel_lobby {
+/* A zeroed barrier is closed. Each rank watches for the next one in a ring. */
+typedef struct rondel_exit_barrier {
     bool open;
-    MPI_Comm comm;
+    rondel_comm comm;
     int previous, next;
     char next_name[96]; /* as in "rank 3 on node1" */
-} rondel_lobby;
+} rondel_exit_barrier;
 
-/* Collective. It opens only if all ranks promise to wait in it. */
-rondel_status rondel__lobby_open(rondel_lobby *lobby, MPI_Comm comm,
-                                 bool promises);
+/* Collective. The barrier opens only if all ranks will wait in it. */
+rondel_status rondel__exit_barrier_open(rondel_exit_barrier *barrier,
+                                        const rondel_comm *comm,
+                                        bool will_wait);
 
-/* Until all have come, and then close it. The guard is told whom
- * to blame meanwhile. */
-void rondel__lobby_wait(rondel_lobby *lobby, rondel_deadline *guard);
+/* Wait until all ranks have come, and then close the barrier. Meanwhile the
+ * deadline is told which rank to blame. */
+void rondel__exit_barrier_wait(rondel_exit_barrier *barrier,
+                               rondel_deadline *deadline);
 
 #endif

@@ -41,8 +41,8 @@ typedef struct exchange {
 static struct {
     pthread_mutex_t lock; /* guards these, and is held across calls to MPI */
     const void *engine;   /* NULL while it is closed */
-    MPI_Comm comm;
-    int size, leader;
+    rondel_comm comm;
+    int leader;
     bool world_ended;
     uint64_t limit_ns;
     rondel_log log;
@@ -59,21 +59,16 @@ static struct {
 
 static void send_to(int rank, int tag)
 {
-    MPI_Request request;
+    rondel_comm_request request;
 
-    if (MPI_Isend(NULL, 0, MPI_BYTE, rank, tag, order.comm, &request) ==
-        MPI_SUCCESS)
-        MPI_Request_free(&request);
+    rondel__comm_send(&order.comm, rank, tag, NULL, 0, &request);
+    rondel__comm_abandon(&request);
 }
 
-static bool receive(int rank, int tag, MPI_Status *message)
+static bool receive(int rank, int tag, rondel_envelope *message)
 {
-    int found = 0;
-
-    MPI_Iprobe(rank, tag, order.comm, &found, message);
-    return found &&
-           MPI_Recv(NULL, 0, MPI_BYTE, message->MPI_SOURCE, message->MPI_TAG,
-                    order.comm, MPI_STATUS_IGNORE) == MPI_SUCCESS;
+    return rondel__comm_try_recv(&order.comm, rank, tag, NULL, 0, message) ==
+           RONDEL_OK;
 }
 
 /* ---- The two roles. Each gives whether this rank must not exit yet. ---- */
@@ -115,13 +110,13 @@ static void limit_delay(exchange *self, uint64_t now_ns)
 
 static bool lead(exchange *self, uint64_t now_ns)
 {
-    MPI_Status message;
+    rondel_envelope message;
 
-    while (receive(MPI_ANY_SOURCE, MPI_ANY_TAG, &message)) {
-        self->finished += message.MPI_TAG == FINISHED;
-        if (message.MPI_TAG == BEGUN && self->begun < order.size) {
-            self->followers[self->begun++] = message.MPI_SOURCE;
-            send_to(message.MPI_SOURCE, HOLD);
+    while (receive(RONDEL_ANY, RONDEL_ANY, &message)) {
+        self->finished += message.tag == FINISHED;
+        if (message.tag == BEGUN && self->begun < order.comm.size) {
+            self->followers[self->begun++] = message.source;
+            send_to(message.source, HOLD);
         }
     }
     if (now_ns >= self->hold_at_ns) {
@@ -132,20 +127,20 @@ static bool lead(exchange *self, uint64_t now_ns)
     if (self->begun > 0)
         limit_delay(self, now_ns);
     return self->finished < self->begun ||
-           (self->begun < order.size - 1 &&
+           (self->begun < order.comm.size - 1 &&
             now_ns < self->since_ns + gather_ns());
 }
 
 /* Other messages stay queued, as this rank may yet learn that it leads. */
 static bool follow(exchange *self, uint64_t now_ns)
 {
-    MPI_Status message;
+    rondel_envelope message;
 
     while (receive(self->leader, HOLD, &message) ||
            receive(self->leader, RELEASE, &message)) {
         self->since_ns = now_ns;
         self->held = true;
-        self->released |= message.MPI_TAG == RELEASE;
+        self->released |= message.tag == RELEASE;
     }
     if (order.handlers_finished && !self->said_finished) {
         send_to(self->leader, FINISHED);
@@ -181,7 +176,7 @@ static void *run_thread(void *unused)
 
         pthread_mutex_lock(&order.lock);
         if (order.engine && !self.followers)
-            self.followers = calloc((size_t)order.size, sizeof(int));
+            self.followers = calloc((size_t)order.comm.size, sizeof(int));
         going_on =
             order.engine && self.followers &&
             (take_turn(&self, rondel__timer_now(&order.timer)) || !finished);
@@ -226,11 +221,11 @@ void rondel__exit_order_wait(void)
 
 void rondel__exit_order_release(void)
 {
-    MPI_Status message;
+    rondel_envelope message;
 
     pthread_mutex_lock(&order.lock);
-    while (order.engine && receive(MPI_ANY_SOURCE, BEGUN, &message))
-        send_to(message.MPI_SOURCE, RELEASE);
+    while (order.engine && receive(RONDEL_ANY, BEGUN, &message))
+        send_to(message.source, RELEASE);
     pthread_mutex_unlock(&order.lock);
 }
 
@@ -238,19 +233,18 @@ void rondel__exit_order_release(void)
 
 static void forget_engine(void)
 {
-    if (order.engine)
-        MPI_Comm_free(&order.comm);
+    rondel__comm_close(&order.comm);
     order.engine = NULL;
     order.owner = 0;
 }
 
-void rondel__exit_order_open(const void *engine, MPI_Comm comm,
+void rondel__exit_order_open(const void *engine, const rondel_comm *comm,
                              const rondel_settings *settings)
 {
     pthread_mutex_lock(&order.lock);
     forget_engine();
     order.engine = engine;
-    order.comm = comm;
+    order.comm = *comm;
     order.leader = 0;
     order.world_ended = false;
     order.limit_ns =
@@ -259,10 +253,9 @@ void rondel__exit_order_open(const void *engine, MPI_Comm comm,
                   RONDEL_SECOND
             : RONDEL_NEVER;
     order.log.level = (rondel_log_level)settings->log_level;
-    MPI_Comm_rank(comm, &order.log.rank);
-    MPI_Comm_size(comm, &order.size);
+    order.log.rank = comm->rank;
     order.owner = getpid();
-    if (order.size == 1 || order.exit_status != 0)
+    if (order.comm.size == 1 || order.exit_status != 0)
         forget_engine();
     pthread_mutex_unlock(&order.lock);
 }

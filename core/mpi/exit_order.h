@@ -10,13 +10,12 @@
 #ifndef RONDEL_CORE_MPI_EXIT_ORDER_H
 #define RONDEL_CORE_MPI_EXIT_ORDER_H
 
+#include "core/mpi/comm.h"
 #include "core/util/settings.h"
-
-#include <mpi.h>
 
 /* An engine has started. This takes over a communicator of its ranks, in place
  * of any other. `engine` only tells it from other engines. */
-void rondel__exit_order_open(const void *engine, MPI_Comm comm,
+void rondel__exit_order_open(const void *engine, const rondel_comm *comm,
                              const rondel_settings *settings);
 
 /* Forget the last engine, and make no more calls to MPI for it. */

@@ -1,7 +1,7 @@
 #include "core/mpi/mpi_env.h"
 
 #include "core/host/interfaces.h"
-#include "core/host/launcher.h"
+#include "core/mpi/launcher.h"
 #include "core/util/settings.h"
 #include "core/util/util.h"
 

@@ -1,12 +1,11 @@
 #include "core/mpi/runtime.h"
 
-#include "core/host/launcher.h"
-#include "core/host/rank_claim.h"
-#include "core/mpi/comms.h"
 #include "core/mpi/deadline.h"
 #include "core/mpi/exit_barrier.h"
 #include "core/mpi/exit_order.h"
+#include "core/mpi/launcher.h"
 #include "core/mpi/mpi_env.h"
+#include "core/mpi/native.h"
 #include "core/util/status.h"
 
 #include <dlfcn.h>
@@ -22,9 +21,10 @@ static pid_t starter;
 static bool attached;
 static atomic_bool faulted;
 static LIST_HEAD(, rondel_finalizer) finalizers;
-static rondel_lobby world_lobby;
-static rondel_lobby part_lobby; /* of the first engine on fewer ranks */
-static atomic_bool part_lobby_taken;
+static rondel_exit_barrier world_barrier;
+static rondel_exit_barrier
+    part_barrier; /* of the first engine on fewer ranks */
+static atomic_bool part_barrier_taken;
 static atomic_bool finalizing;
 
 void rondel__runtime_mark_fault(void)
@@ -74,20 +74,21 @@ static void run_finalizers(void)
     pthread_mutex_unlock(&lock);
 }
 
-rondel_status rondel__runtime_open_lobby(MPI_Comm comm)
+rondel_status rondel__runtime_open_exit_barrier(const rondel_comm *comm)
 {
     rondel_status status;
     bool available;
     int likeness;
 
-    MPI_Comm_compare(comm, MPI_COMM_WORLD, &likeness);
+    MPI_Comm_compare(rondel__mpi_handle(comm), MPI_COMM_WORLD, &likeness);
     if (likeness != MPI_UNEQUAL)
-        return world_lobby.open ? RONDEL_OK
-                                : rondel__lobby_open(&world_lobby, comm, true);
-    available = !atomic_exchange(&part_lobby_taken, true);
-    status = rondel__lobby_open(&part_lobby, comm, available);
+        return world_barrier.open
+                   ? RONDEL_OK
+                   : rondel__exit_barrier_open(&world_barrier, comm, true);
+    available = !atomic_exchange(&part_barrier_taken, true);
+    status = rondel__exit_barrier_open(&part_barrier, comm, available);
     if (available)
-        part_lobby_taken = part_lobby.open;
+        part_barrier_taken = part_barrier.open;
     return status;
 }
 
@@ -95,18 +96,18 @@ rondel_status rondel__runtime_open_lobby(MPI_Comm comm)
  * Then call `finalize`, unless it is NULL. */
 static void prepare_to_finalize(int (*finalize)(void))
 {
-    rondel_deadline guard;
+    rondel_deadline deadline;
 
     if (atomic_exchange(&finalizing, true))
         return;
-    rondel__deadline_start(&guard, RONDEL_EXITING, "MPI_Finalize");
+    rondel__deadline_start(&deadline, RONDEL_EXITING);
     run_finalizers();
-    rondel__lobby_wait(&world_lobby, &guard);
-    rondel__lobby_wait(&part_lobby, &guard);
+    rondel__exit_barrier_wait(&world_barrier, &deadline);
+    rondel__exit_barrier_wait(&part_barrier, &deadline);
     rondel__exit_order_close();
     if (finalize)
         finalize();
-    rondel__deadline_stop(&guard);
+    rondel__deadline_stop(&deadline);
 }
 
 /* MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF. */
@@ -208,7 +209,7 @@ static rondel_status start_mpi(void)
     int code;
 
     if (status == RONDEL_OK)
-        status = rondel__claim_rank();
+        status = rondel__launcher_claim_rank();
     if (status != RONDEL_OK)
         return status;
     rondel__hints_give(&hints);
@@ -233,7 +234,8 @@ static rondel_status attach(void)
     if (code != MPI_SUCCESS)
         return rondel__mpi_check(code, "MPI_Comm_set_attr");
     if (!starter)
-        rondel__claim_rank(); /* for its children's sake: it has the rank */
+        rondel__launcher_claim_rank(); /* for its children's sake: it has the
+                                          rank */
     watch_exit();
     attached = true;
     return RONDEL_OK;

@@ -2,10 +2,8 @@
 #ifndef RONDEL_CORE_MPI_RUNTIME_H
 #define RONDEL_CORE_MPI_RUNTIME_H
 
-#include "core/rondel.h"
+#include "core/mpi/comm.h"
 
-#include <mpi.h>
-#include <stdbool.h>
 #include <sys/queue.h>
 
 /* Start MPI, or join an application that did. If Rondel started it, Rondel
@@ -14,10 +12,9 @@ rondel_status rondel__runtime_start(void);
 
 bool rondel__runtime_started_mpi(void);
 
-/* Collective. Its ranks will wait for each other in a lobby before MPI_Finalize
- * does, unless it lacks some ranks and an earlier such engine had any of these.
- */
-rondel_status rondel__runtime_open_lobby(MPI_Comm comm);
+/* Collective. The ranks will meet in an exit barrier before MPI_Finalize. If
+ * they are only part of the job, that holds just for each rank's first part. */
+rondel_status rondel__runtime_open_exit_barrier(const rondel_comm *comm);
 
 /* Peers may be stuck or gone, so finalizing could hang: exit without it. */
 void rondel__runtime_mark_fault(void);

@@ -131,8 +131,7 @@ rondel_status rondel__fd_broadcast(const rondel_os *os,
     }
     if (bound && listen(endpoint, SOMAXCONN) != 0)
         status = rondel__fail_errno("listen");
-    status =
-        rondel__bootstrap_announce(local, status, &address, sizeof address);
+    status = rondel__bootstrap_merge(local, status, &address, sizeof address);
     if (status == RONDEL_OK)
         status = exchange(os, local, endpoint, &address, fd);
     if (bound)

@@ -2,7 +2,7 @@
 #ifndef RONDEL_CORE_NODE_FD_PASSING_H
 #define RONDEL_CORE_NODE_FD_PASSING_H
 
-#include "core/mpi/bootstrap.h"
+#include "core/net/bootstrap.h"
 #include "core/os/os.h"
 
 /* Collective; all ranks succeed or all fail. The others get a copy of the

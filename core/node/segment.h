@@ -7,7 +7,7 @@
 #ifndef RONDEL_CORE_NODE_SEGMENT_H
 #define RONDEL_CORE_NODE_SEGMENT_H
 
-#include "core/mpi/bootstrap.h"
+#include "core/net/bootstrap.h"
 #include "core/node/topology.h"
 #include "core/os/os.h"
 

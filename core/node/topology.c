@@ -1,6 +1,5 @@
 #include "core/node/topology.h"
 
-#include "core/mpi/comms.h"
 #include "core/util/status.h"
 #include "core/util/util.h"
 
@@ -55,24 +54,32 @@ void rondel__topology_close(rondel_topology *topology)
     *topology = (rondel_topology){0};
 }
 
-rondel_status rondel__topology_share(rondel_topology *topology, MPI_Comm local)
+rondel_status rondel__topology_share(rondel_topology *topology,
+                                     const rondel_bootstrap *local)
 {
-    unsigned long words[MASK_WORDS + RONDEL_KNOWN_HOMES] = {0};
-    unsigned long *homes = words + MASK_WORDS;
-    int code, rank;
+    struct {
+        unsigned long mask[MASK_WORDS], homes[RONDEL_KNOWN_HOMES];
+        uint64_t cache_bytes[RONDEL_KNOWN_HOMES];
+    } all = {0};
+    int rank = local->placement->local_rank;
+    rondel_status status;
 
-    MPI_Comm_rank(local, &rank);
     for (unsigned i = 0; i < MASK_WORDS; i++)
-        words[i] = hwloc_bitmap_to_ith_ulong(topology->mine, i);
-    if (rank < RONDEL_KNOWN_HOMES)
-        homes[rank] = (unsigned)hwloc_bitmap_first(topology->mine);
-    code = MPI_Allreduce(MPI_IN_PLACE, words, RONDEL_COUNT_OF(words),
-                         MPI_UNSIGNED_LONG, MPI_BOR, local);
+        all.mask[i] = hwloc_bitmap_to_ith_ulong(topology->mine, i);
+    if (rank < RONDEL_KNOWN_HOMES) {
+        all.homes[rank] = (unsigned)hwloc_bitmap_first(topology->mine);
+        all.cache_bytes[rank] = rondel__topology_cache_bytes(topology);
+    }
+    status = rondel__bootstrap_merge(local, RONDEL_OK, &all, sizeof all);
     for (unsigned i = 0; i < MASK_WORDS; i++)
-        if (words[i])
-            hwloc_bitmap_set_ith_ulong(topology->taken, i, words[i]);
-    memcpy(topology->homes, homes, sizeof topology->homes);
-    return rondel__mpi_check(code, "MPI_Allreduce");
+        if (all.mask[i])
+            hwloc_bitmap_set_ith_ulong(topology->taken, i, all.mask[i]);
+    memcpy(topology->homes, all.homes, sizeof topology->homes);
+    topology->cache_bytes = UINT64_MAX;
+    for (int i = 0; i < RONDEL_KNOWN_HOMES && all.cache_bytes[i]; i++)
+        topology->cache_bytes =
+            rondel__min(topology->cache_bytes, all.cache_bytes[i]);
+    return status;
 }
 
 const char *rondel__topology_host(const rondel_topology *topology)

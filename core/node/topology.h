@@ -2,11 +2,9 @@
 #ifndef RONDEL_CORE_NODE_TOPOLOGY_H
 #define RONDEL_CORE_NODE_TOPOLOGY_H
 
-#include "core/rondel.h"
+#include "core/net/bootstrap.h"
 
 #include <hwloc.h>
-#include <mpi.h>
-#include <stdbool.h>
 
 /* The local ranks whose places are known. */
 enum { RONDEL_KNOWN_HOMES = 256 };
@@ -17,13 +15,16 @@ typedef struct rondel_topology {
     hwloc_bitmap_t taken;    /* those that any local rank is bound to */
     hwloc_bitmap_t launcher; /* those that the job was given */
     unsigned long homes[RONDEL_KNOWN_HOMES]; /* each one's first processor */
+    uint64_t cache_bytes; /* the smallest level 2 cache among those ranks */
 } rondel_topology;
 
 rondel_status rondel__topology_open(rondel_topology *topology);
 void rondel__topology_close(rondel_topology *topology);
 
-/* Collective on the node: learn where the other local ranks are bound. */
-rondel_status rondel__topology_share(rondel_topology *topology, MPI_Comm local);
+/* Collective on the node. Learn where the local ranks are bound, and the sizes
+ * of their caches. */
+rondel_status rondel__topology_share(rondel_topology *topology,
+                                     const rondel_bootstrap *local);
 
 const char *rondel__topology_host(const rondel_topology *topology);
 

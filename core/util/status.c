@@ -49,3 +49,12 @@ rondel_status rondel__fail_errno(const char *what)
     return rondel__fail(code == ENOMEM ? RONDEL_ERR_NOMEM : RONDEL_ERR_SYSTEM,
                         "%s: %s", what, strerror(code));
 }
+
+bool rondel__error_keep(rondel_error *error, rondel_status status)
+{
+    if (status < RONDEL_OK && error->status == RONDEL_OK) {
+        error->status = status;
+        memcpy(error->text, last_error, sizeof last_error);
+    }
+    return status == RONDEL_OK && error->status == RONDEL_OK;
+}

@@ -102,8 +102,7 @@ static void mpi_start(void *context, const rondel_batch *batch)
 static void abandon(rondel_lane *lane)
 {
     for (int i = 0; i < lane->request_count; i++)
-        if (lane->requests[i] != MPI_REQUEST_NULL)
-            MPI_Request_free(&lane->requests[i]);
+        rondel__comm_abandon(&lane->requests[i]);
     if (lane->request_count == 0)
         return;
     lane->inbox = NULL;
@@ -149,7 +148,7 @@ static bool open_lane(rondel_lane *lane, rondel_route *route, int index)
     lane->index = index;
     lane->starts =
         calloc((size_t)route->placement->size + 1, sizeof *lane->starts);
-    lane->requests = calloc(requests, sizeof(MPI_Request));
+    lane->requests = calloc(requests, sizeof *lane->requests);
     lane->inbox = aligned_alloc(RONDEL_LINE_BYTES,
                                 (shares_wire ? 2 : 3) * route->buffer_bytes);
     if (!lane->starts || !lane->requests || !lane->inbox)

@@ -1,9 +1,9 @@
 #include "ops/mpi/chunk.h"
 
-static void track(rondel_lane *lane, int code, const char *call)
+static void track(rondel_lane *lane, rondel_status status)
 {
-    lane->route->status = rondel__mpi_check(code, call);
-    if (code == MPI_SUCCESS)
+    lane->route->status = status;
+    if (status == RONDEL_OK)
         lane->request_count++;
 }
 
@@ -23,12 +23,10 @@ void rondel__lane_send(rondel_lane *lane, int rank, const char *data,
     bool paced = route->one_way && lane->chunk >= RONDEL_LANES;
 
     if (bytes > 0 && route->status == RONDEL_OK)
-        track(lane,
-              (paced ? MPI_Issend : MPI_Isend)(
-                  data, (int)bytes, MPI_BYTE,
-                  route->placement->world_rank[rank], tag_at(lane, rank),
-                  route->ctx->data, &lane->requests[lane->request_count]),
-              paced ? "MPI_Issend" : "MPI_Isend");
+        track(lane, (paced ? rondel__comm_send_sync : rondel__comm_send)(
+                        route->ctx->data, route->placement->world_rank[rank],
+                        tag_at(lane, rank), data, bytes,
+                        &lane->requests[lane->request_count]));
 }
 
 void rondel__lane_receive(rondel_lane *lane, int rank, char *data, size_t bytes)
@@ -36,12 +34,10 @@ void rondel__lane_receive(rondel_lane *lane, int rank, char *data, size_t bytes)
     const rondel_route *route = lane->route;
 
     if (bytes > 0 && route->status == RONDEL_OK)
-        track(lane,
-              MPI_Irecv(data, (int)bytes, MPI_BYTE,
-                        route->placement->world_rank[rank],
-                        tag_at(lane, route->placement->rank), route->ctx->data,
-                        &lane->requests[lane->request_count]),
-              "MPI_Irecv");
+        track(lane, rondel__comm_recv(
+                        route->ctx->data, route->placement->world_rank[rank],
+                        tag_at(lane, route->placement->rank), data, bytes,
+                        &lane->requests[lane->request_count]));
 }
 
 void rondel__lane_send_wire(rondel_lane *lane, int rank, rondel_part part)
@@ -103,15 +99,14 @@ static bool gate_is_open(rondel_lane *lane)
 static bool settle(rondel_lane *lane)
 {
     while (lane->request_count > 0 && lane->route->status == RONDEL_OK) {
-        int done = 0;
+        rondel_status status =
+            rondel__comm_test(&lane->requests[lane->request_count - 1]);
 
-        lane->route->status =
-            rondel__mpi_check(MPI_Test(&lane->requests[lane->request_count - 1],
-                                       &done, MPI_STATUS_IGNORE),
-                              "MPI_Test");
-        if (!done)
+        if (status == RONDEL_PENDING)
             break;
-        lane->request_count--;
+        lane->route->status = status;
+        if (status == RONDEL_OK)
+            lane->request_count--;
     }
     return lane->request_count == 0 && lane->route->status == RONDEL_OK;
 }

@@ -90,7 +90,7 @@ typedef struct rondel_route {
 struct rondel_lane {
     rondel_route *route;
     int index;
-    MPI_Request *requests;
+    rondel_comm_request *requests;
     int request_count;
 
     rondel_region berths; /* with a segment */

@@ -17,26 +17,20 @@ typedef struct mpi_p2p {
     int tag;
     bool listening;
     int claimed, next; /* of the buffers to send from, and to receive in */
-    MPI_Request sends[DEPTH], receives[DEPTH];
+    rondel_comm_request sends[DEPTH], receives[DEPTH];
     _Alignas(RONDEL_LINE_BYTES) char out[DEPTH][FRAME_BYTES];
     char in[DEPTH][FRAME_BYTES];
 } mpi_p2p;
 
-static bool succeeds(mpi_p2p *self, int code)
+static bool succeeds(mpi_p2p *self, rondel_status status)
 {
-    if (self->backend.error == MPI_SUCCESS)
-        self->backend.error = code;
-    return self->backend.error == MPI_SUCCESS;
+    return rondel__error_keep(&self->backend.error, status);
 }
 
 static bool has_left(mpi_p2p *self, int buffer)
 {
-    int done = self->sends[buffer] == MPI_REQUEST_NULL;
-
-    if (!done)
-        succeeds(self,
-                 MPI_Test(&self->sends[buffer], &done, MPI_STATUS_IGNORE));
-    return done;
+    succeeds(self, rondel__comm_test(&self->sends[buffer]));
+    return !self->sends[buffer].comm;
 }
 
 static char *mpi_claim(rondel_p2p_backend *backend)
@@ -44,7 +38,7 @@ static char *mpi_claim(rondel_p2p_backend *backend)
     mpi_p2p *self = (mpi_p2p *)backend;
 
     for (self->claimed = 0; self->claimed < DEPTH; self->claimed++)
-        if (has_left(self, self->claimed) && backend->error == MPI_SUCCESS)
+        if (has_left(self, self->claimed) && backend->error.status == RONDEL_OK)
             return self->out[self->claimed];
     return NULL;
 }
@@ -54,30 +48,30 @@ static void mpi_send(rondel_p2p_backend *backend, int peer, size_t bytes)
     mpi_p2p *self = (mpi_p2p *)backend;
     const rondel_backend_context *ctx = self->ctx;
 
-    backend->busy =
-        succeeds(self, MPI_Isend(self->out[self->claimed], (int)bytes, MPI_BYTE,
-                                 ctx->placement->world_rank[peer],
-                                 rondel__backend_tag(ctx, peer, RONDEL_TAG_P2P),
-                                 ctx->data, &self->sends[self->claimed]));
+    backend->busy = succeeds(
+        self, rondel__comm_send(ctx->data, ctx->placement->world_rank[peer],
+                                rondel__backend_tag(ctx, peer, RONDEL_TAG_P2P),
+                                self->out[self->claimed], bytes,
+                                &self->sends[self->claimed]));
 }
 
 static void expect(mpi_p2p *self, int buffer)
 {
-    succeeds(self,
-             MPI_Irecv(self->in[buffer], FRAME_BYTES, MPI_BYTE, MPI_ANY_SOURCE,
-                       self->tag, self->ctx->data, &self->receives[buffer]));
+    succeeds(self, rondel__comm_recv(self->ctx->data, RONDEL_ANY, self->tag,
+                                     self->in[buffer], FRAME_BYTES,
+                                     &self->receives[buffer]));
 }
 
 static bool start_listening(mpi_p2p *self)
 {
-    int found = 0;
+    rondel_envelope found;
 
-    succeeds(self, MPI_Iprobe(MPI_ANY_SOURCE, self->tag, self->ctx->data,
-                              &found, MPI_STATUS_IGNORE));
-    for (int i = 0; found && i < DEPTH; i++)
+    self->listening =
+        succeeds(self, rondel__comm_probe(self->ctx->data, RONDEL_ANY,
+                                          self->tag, &found));
+    for (int i = 0; self->listening && i < DEPTH; i++)
         expect(self, i);
-    self->listening = found;
-    return found && self->backend.error == MPI_SUCCESS;
+    return self->listening;
 }
 
 static void retire_sends(mpi_p2p *self)
@@ -90,22 +84,16 @@ static void retire_sends(mpi_p2p *self)
 static bool mpi_peek(rondel_p2p_backend *backend, rondel_frame *frame)
 {
     mpi_p2p *self = (mpi_p2p *)backend;
-    MPI_Status status;
-    int done = 0;
-    int bytes = 0;
+    rondel_comm_request *next = &self->receives[self->next];
 
     if (backend->busy)
         retire_sends(self);
-    if (backend->error != MPI_SUCCESS ||
-        (!self->listening && !start_listening(self)) ||
-        !succeeds(self,
-                  MPI_Test(&self->receives[self->next], &done, &status)) ||
-        !done)
+    if ((!self->listening && !start_listening(self)) ||
+        !succeeds(self, rondel__comm_test(next)))
         return false;
-    MPI_Get_count(&status, MPI_BYTE, &bytes);
     *frame = (rondel_frame){
-        rondel__placement_find(self->ctx->placement, status.MPI_SOURCE),
-        self->in[self->next], (size_t)bytes};
+        rondel__placement_find(self->ctx->placement, next->received.source),
+        self->in[self->next], next->received.bytes};
     return true;
 }
 
@@ -121,9 +109,9 @@ static void mpi_consume(rondel_p2p_backend *backend)
 static void mpi_close(rondel_p2p_backend *backend)
 {
     mpi_p2p *self = (mpi_p2p *)backend;
-    bool quiet = rondel__mpi_withdraw(self->receives, DEPTH, true);
+    bool quiet = rondel__comm_cancel(self->receives, DEPTH);
 
-    if (rondel__mpi_withdraw(self->sends, DEPTH, false) && quiet)
+    if (rondel__comm_cancel(self->sends, DEPTH) && quiet)
         free(self);
 }
 
@@ -136,14 +124,13 @@ rondel_status rondel__mpi_p2p_open(const rondel_backend_context *ctx,
 
     if (!self)
         return rondel__no_memory("sends and receives");
-    self->backend = (rondel_p2p_backend){&ops, .frame_bytes = FRAME_BYTES,
-                                         .error = MPI_SUCCESS};
+    self->backend = (rondel_p2p_backend){&ops, .frame_bytes = FRAME_BYTES};
     self->ctx = ctx;
     self->tag = rondel__backend_tag(ctx, ctx->placement->rank, RONDEL_TAG_P2P);
     self->listening = false;
     self->next = 0;
     for (int i = 0; i < DEPTH; i++)
-        self->sends[i] = self->receives[i] = MPI_REQUEST_NULL;
+        self->sends[i] = self->receives[i] = (rondel_comm_request){0};
     *backend = &self->backend;
     return RONDEL_OK;
 }

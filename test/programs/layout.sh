@@ -5,7 +5,7 @@ source "${top_srcdir:?}/test/programs/common.sh"
 
 cd "$scratch"
 mkdir -p core ops/cpu bench test other
-touch core/rondel.h core/util/log.h core/mpi/comms.h ops/batch.h bench/job.h test/suite.h
+touch core/rondel.h core/util/log.h core/net/job.h ops/batch.h bench/job.h test/suite.h
 
 # includes STATUS FILE HEADER
 includes() {

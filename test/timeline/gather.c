@@ -1,4 +1,5 @@
 /* Start and stop across ranks, without an engine. test_gather.sh runs it. */
+#include "core/mpi/native.h"
 #include "core/mpi/runtime.h"
 #include "core/util/clock.h"
 #include "test/support/suite.h"
@@ -10,8 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define PATIENT_NS (120 * RONDEL_SECOND)
-#define IMPATIENT_NS RONDEL_SECOND
+#define LONG_TIMEOUT_NS (120 * RONDEL_SECOND)
+#define SHORT_TIMEOUT_NS RONDEL_SECOND
 
 static rondel_job job;
 static rondel_log rank_log = {.level = RONDEL_LOG_WARNING};
@@ -61,12 +62,12 @@ static void clocks_are_aligned(void)
     char name[32];
     uint64_t now_ns;
 
-    CHECK_OK(rondel__timeline_start(timeline, "clocks.json", PATIENT_NS));
+    CHECK_OK(rondel__timeline_start(timeline, "clocks.json", LONG_TIMEOUT_NS));
     now_ns = rondel_clock_ns();
     snprintf(name, sizeof name, "%" PRIu64,
              now_ns - (uint64_t)skew_seconds * RONDEL_SECOND);
     rondel__timeline_span(timeline, name, now_ns, now_ns);
-    CHECK_OK(rondel__timeline_stop(timeline, PATIENT_NS));
+    CHECK_OK(rondel__timeline_stop(timeline, LONG_TIMEOUT_NS));
     rondel__timeline_destroy(timeline);
 }
 
@@ -86,7 +87,7 @@ static void large_traces_arrive_whole(void)
                                 .member = member_name};
 
     CHECK_OK(rondel__timeline_start(timeline, rank ? NULL : "large.json",
-                                    PATIENT_NS));
+                                    LONG_TIMEOUT_NS));
     for (uint64_t step = 0; step < 20000; step++)
         rondel__timeline_step(timeline, step, rondel_clock_ns());
     /* The first list fits in a record, and the second does not. */
@@ -95,7 +96,7 @@ static void large_traces_arrive_whole(void)
         batch.begin_ns = batch.end_ns = rondel_clock_ns();
         rondel__timeline_batch(timeline, &batch);
     }
-    CHECK_OK(rondel__timeline_stop(timeline, PATIENT_NS));
+    CHECK_OK(rondel__timeline_stop(timeline, LONG_TIMEOUT_NS));
     rondel__timeline_destroy(timeline);
 }
 
@@ -106,9 +107,9 @@ static void hosts_need_not_share_files(void)
 
     snprintf(directory, sizeof directory, "disk%d", rank);
     REQUIRE(mkdir(directory, 0700) == 0 && chdir(directory) == 0);
-    CHECK_OK(rondel__timeline_start(timeline, "apart.json", PATIENT_NS));
+    CHECK_OK(rondel__timeline_start(timeline, "apart.json", LONG_TIMEOUT_NS));
     CU_ASSERT(exists("apart", true));
-    CHECK_OK(rondel__timeline_stop(timeline, PATIENT_NS));
+    CHECK_OK(rondel__timeline_stop(timeline, LONG_TIMEOUT_NS));
     CU_ASSERT(!exists("apart", true) && exists("apart", false) == (rank == 0));
     REQUIRE(chdir("..") == 0);
     rondel__timeline_destroy(timeline);
@@ -118,9 +119,9 @@ static void a_failed_merge_keeps_every_file(void)
 {
     rondel_timeline *timeline = new_timeline();
 
-    CHECK_OK(rondel__timeline_start(timeline, "kept.json", PATIENT_NS));
+    CHECK_OK(rondel__timeline_start(timeline, "kept.json", LONG_TIMEOUT_NS));
     REQUIRE(rank != 0 || mkdir("kept.json", 0700) == 0);
-    CHECK_STATUS(rondel__timeline_stop(timeline, PATIENT_NS),
+    CHECK_STATUS(rondel__timeline_stop(timeline, LONG_TIMEOUT_NS),
                  RONDEL_ERR_SYSTEM);
     CHECK_CONTAINS(rondel_last_error(), "kept.json: Is a directory");
     CU_ASSERT(exists("kept", true));
@@ -128,39 +129,38 @@ static void a_failed_merge_keeps_every_file(void)
     rondel__timeline_destroy(timeline);
 }
 
-/* Asks rank 1 alone, for twice as long as the others' patience. */
-static rondel_status keep_others_waiting(void *link)
+/* Asks rank 1 alone, for twice as long as the others' timeout. */
+static rondel_status keep_others_waiting(void *control)
 {
-    uint64_t until_ns = rondel__deadline_in(2 * IMPATIENT_NS);
+    uint64_t until_ns = rondel__deadline_in(2 * SHORT_TIMEOUT_NS);
     rondel_status status = RONDEL_OK;
-    const rondel_note *answer;
 
     while (status == RONDEL_OK && rondel_clock_ns() < until_ns)
-        status = rondel__link_ask(link, 1, 1, 0, NULL, &answer);
+        status = rondel__control_ask(control, 1, 1, 0, NULL);
     return status;
 }
 
-static rondel_status answer_slowly(void *link, const rondel_note *question,
-                                   rondel_note *answer)
+static rondel_status respond_slowly(void *control,
+                                    const rondel_control_message *query,
+                                    rondel_control_message *reply)
 {
-    (void)link;
-    (void)question;
-    (void)answer;
+    (void)control;
+    (void)query;
+    (void)reply;
     rondel__sleep(20 * RONDEL_MS);
     return RONDEL_OK;
 }
 
 static void waiting_for_a_turn_is_not_silence(void)
 {
-    rondel_conversation conversation = {keep_others_waiting, answer_slowly,
-                                        .patience_ns = IMPATIENT_NS};
-    rondel_link *link;
+    rondel_control_exchange exchange = {keep_others_waiting, respond_slowly,
+                                        .timeout_ns = SHORT_TIMEOUT_NS};
+    static rondel_control control;
 
-    REQUIRE(rondel__link_create(&job, &link) == RONDEL_OK);
-    conversation.context = link;
+    rondel__control_init(&control, &job);
+    exchange.context = &control;
     MPI_Barrier(MPI_COMM_WORLD);
-    CHECK_OK(rondel__link_converse(link, &conversation));
-    rondel__link_destroy(link);
+    CHECK_OK(rondel__control_run(&control, &exchange));
 }
 
 /* Last, since it leaves a message that nobody receives. */
@@ -168,14 +168,15 @@ static void a_silent_rank_is_named(void)
 {
     rondel_timeline *timeline = new_timeline();
 
-    CHECK_OK(rondel__timeline_start(timeline, "silent.json", PATIENT_NS));
+    CHECK_OK(rondel__timeline_start(timeline, "silent.json", LONG_TIMEOUT_NS));
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank != 1) {
-        CHECK_STATUS(rondel__timeline_stop(timeline, IMPATIENT_NS),
+        CHECK_STATUS(rondel__timeline_stop(timeline, SHORT_TIMEOUT_NS),
                      RONDEL_ERR_TIMEOUT);
         CHECK_CONTAINS(rondel_last_error(), "no word from rank 1");
-        CHECK_STATUS(rondel__timeline_start(timeline, "x.json", PATIENT_NS),
-                     RONDEL_ERR_STATE);
+        CHECK_STATUS(
+            rondel__timeline_start(timeline, "x.json", LONG_TIMEOUT_NS),
+            RONDEL_ERR_STATE);
     }
     rondel__timeline_destroy(timeline);
     CU_ASSERT(exists("silent", true) && !exists("silent", false));
@@ -190,13 +191,14 @@ int main(int argc, char **argv)
                                 TEST(waiting_for_a_turn_is_not_silence),
                                 TEST(a_silent_rank_is_named),
                                 {0}};
+    rondel_comm world;
     int result;
 
     REQUIRE(rondel__runtime_start() == RONDEL_OK);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    rank_log.rank = rank;
-    REQUIRE(rondel__job_open(&job, MPI_COMM_WORLD, rank % 2 ? "odd" : "even") ==
-            RONDEL_OK);
+    world = rondel__mpi_wrap(MPI_COMM_WORLD);
+    rank_log.rank = rank = world.rank;
+    REQUIRE(rondel__job_open(&job, &world) == RONDEL_OK);
+    REQUIRE(rondel__job_place(&job, rank % 2 ? "odd" : "even") == RONDEL_OK);
     /* The odd host's clock is behind rank 0's. */
     skew_seconds = rank % 2 ? 0 : SKEW_SECONDS;
     result = suite_run("gather", tests, argc, argv, rank != 0);

@@ -1,6 +1,6 @@
 /* Finding an RDMA adapter that MPI does not use, on a made-up /sys and /proc.
  */
-#include "core/host/fabric.h"
+#include "core/host/host.h"
 #include "test/support/suite.h"
 
 #include <ftw.h>

@@ -1,6 +1,6 @@
 /* Placement, on made-up machines. */
 #include "core/node/topology.h"
-#include "core/mpi/placement.h"
+#include "core/net/placement.h"
 #include "test/support/suite.h"
 
 #include <string.h>

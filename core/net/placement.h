@@ -5,8 +5,8 @@
  * gives each a *position*, so that a node, or a run of nodes, is a range of
  * positions however the launcher interleaved the ranks.
  */
-#ifndef RONDEL_CORE_MPI_PLACEMENT_H
-#define RONDEL_CORE_MPI_PLACEMENT_H
+#ifndef RONDEL_CORE_NET_PLACEMENT_H
+#define RONDEL_CORE_NET_PLACEMENT_H
 
 #include "core/rondel.h"
 

@@ -1,5 +1,6 @@
-#include "core/host/fabric.h"
+#include "core/host/host.h"
 
+#include "core/host/interfaces.h"
 #include "core/util/util.h"
 
 #include <glob.h>
@@ -9,6 +10,20 @@
 #include <unistd.h>
 
 #define ADAPTERS "/sys/class/infiniband/"
+
+rondel_host rondel__host_describe(const char *name, const char *setting)
+{
+    rondel_host host = {0};
+    struct ifaddrs *list;
+
+    snprintf(host.name, sizeof host.name, "%s", name);
+    if (getifaddrs(&list) != 0)
+        return host;
+    rondel__interfaces_describe(list, setting, host.interfaces,
+                                sizeof host.interfaces);
+    freeifaddrs(list);
+    return host;
+}
 
 /* The first path under `root` that fits the pattern and passes, or "". */
 static void find(const char *root, const char *pattern,

@@ -1,4 +1,4 @@
-#include "core/mpi/placement.h"
+#include "core/net/placement.h"
 
 #include "core/util/status.h"
 

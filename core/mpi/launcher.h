@@ -2,8 +2,8 @@
  * Who started this process, as far as its environment tells. Under a launcher
  * that it does not know, MPI makes each process rank 0 of 1 without a word.
  */
-#ifndef RONDEL_CORE_HOST_LAUNCHER_H
-#define RONDEL_CORE_HOST_LAUNCHER_H
+#ifndef RONDEL_CORE_MPI_LAUNCHER_H
+#define RONDEL_CORE_MPI_LAUNCHER_H
 
 #include "core/rondel.h"
 
@@ -24,5 +24,10 @@ rondel_status rondel__launcher_check_early(void);
 
 /* Refuse an MPI_COMM_WORLD of one, if several processes were started. */
 rondel_status rondel__launcher_check_world(void);
+
+/* A rank's child inherits the launcher's variables, and so looks like that rank
+ * to MPI, which aborts it. So the process that starts MPI claims the rank. This
+ * fails if another process has, or had, this one's place in the job. */
+rondel_status rondel__launcher_claim_rank(void);
 
 #endif

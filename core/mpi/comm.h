@@ -1,0 +1,106 @@
+/*
+ * The message layer: tagged bytes between the ranks of a communicator. Once an
+ * engine has started, nothing else calls the transport, and this header names
+ * none of the transport's types.
+ *
+ * Any thread may call these functions, but a request belongs to one thread at a
+ * time. Messages with the same sender, receiver and tag match in order. A
+ * message has less than 2 GiB.
+ *
+ * The transport may use a request's buffer until the request completes, which
+ * after a fault may be never. So pass only buffers that the engine can afford
+ * to leak, and never a caller's tensor.
+ */
+#ifndef RONDEL_CORE_MPI_COMM_H
+#define RONDEL_CORE_MPI_COMM_H
+
+#include "core/rondel.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+enum {
+    RONDEL_ANY = -1,        /* as the source or the tag of a receive or probe */
+    RONDEL_MOST_TESTED = 64 /* requests in one rondel__comm_test_some() */
+};
+
+/* A zeroed communicator is closed. */
+typedef struct rondel_comm {
+    uint64_t handle; /* the transport's */
+    int rank, size;
+    int launcher_rank; /* among all the processes that the launcher started */
+    /* Set this if messages may still be on their way. MPI would deliver them to
+     * the next communicator with the same context, so it is then not freed. */
+    atomic_bool dirty;
+} rondel_comm;
+
+typedef struct rondel_envelope {
+    int source, tag;
+    size_t bytes;
+} rondel_envelope;
+
+/* A send or a receive. A zeroed request is inactive. */
+typedef struct rondel_comm_request {
+    rondel_comm *comm; /* NULL unless it is active */
+    uint64_t handle;   /* the transport's */
+    bool is_receive;
+    rondel_envelope received; /* zero until a receive has completed */
+} rondel_comm_request;
+
+/* ---- Communicators. The first two calls are collective and block. ---- */
+
+rondel_status rondel__comm_duplicate(const rondel_comm *comm,
+                                     rondel_comm *copy);
+
+/* Find the lowest rank on this node. Ranks are on one node if the transport
+ * says that they can share memory, and they pass the same `host`. */
+rondel_status rondel__comm_node_leader(const rondel_comm *comm,
+                                       const char *host, int *leader);
+
+/* Closing a closed communicator does nothing. */
+void rondel__comm_close(rondel_comm *comm);
+
+/* ---- Starting requests. One that fails to start is inactive. ---- */
+
+rondel_status rondel__comm_send(rondel_comm *comm, int rank, int tag,
+                                const void *data, size_t bytes,
+                                rondel_comm_request *request);
+
+/* This send completes only once a receive has matched it. */
+rondel_status rondel__comm_send_sync(rondel_comm *comm, int rank, int tag,
+                                     const void *data, size_t bytes,
+                                     rondel_comm_request *request);
+
+rondel_status rondel__comm_recv(rondel_comm *comm, int rank, int tag,
+                                void *data, size_t capacity,
+                                rondel_comm_request *request);
+
+/* ---- Polling. These return RONDEL_OK, RONDEL_PENDING or an error. ---- */
+
+/* Look for a message that no receive has matched. */
+rondel_status rondel__comm_probe(const rondel_comm *comm, int rank, int tag,
+                                 rondel_envelope *found);
+
+/* Receive a message if there is one. It must be short enough to be sent
+ * eagerly, and no other thread may be receiving with the same tag. */
+rondel_status rondel__comm_try_recv(const rondel_comm *comm, int rank, int tag,
+                                    void *data, size_t capacity,
+                                    rondel_envelope *found);
+
+/* Returns RONDEL_OK if the request has completed, or was inactive already. */
+rondel_status rondel__comm_test(rondel_comm_request *request);
+
+/* Returns RONDEL_OK if any active request has completed. */
+rondel_status rondel__comm_test_some(rondel_comm_request *requests, int count);
+
+/* ---- Giving requests up ---- */
+
+/* Leave a request to the transport, which makes its communicator dirty. Returns
+ * whether it was active: if so, its buffer must never be freed or reused. */
+bool rondel__comm_abandon(rondel_comm_request *request);
+
+/* Cancel the receives among some requests, give all of them 0.1 s to end, and
+ * abandon the rest. Returns whether their buffers may be freed. */
+bool rondel__comm_cancel(rondel_comm_request *requests, int count);
+
+#endif

@@ -1,0 +1,247 @@
+#include "core/mpi/connect.h"
+
+#include "core/containers/hash.h"
+#include "core/mpi/native.h"
+#include "core/mpi/runtime.h"
+#include "core/util/clock.h"
+#include "core/util/text.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* ---- Lists of ranks ---- */
+
+/* MPI_Comm_create_group() hangs if its callers' lists differ. So each member
+ * first sends its list to the lowest, which compares them and replies. There is
+ * no communicator yet for the bootstrap to do this on. */
+
+/* On MPI_COMM_WORLD, where the application has tags of its own. */
+enum { LIST_TAG = 32766, REPLY_TAG = 32767 };
+
+enum { SHOWN_RANKS = 16 };
+
+/* A member's list, or the reply: how the lists differ, or "" if they do not. */
+typedef struct list_message {
+    uint64_t hash;
+    int rank;
+    char text[640];
+} list_message;
+
+typedef struct comparison {
+    const int *ranks;
+    size_t count;
+    rondel_deadline *deadline;
+    rondel_comm world;
+    list_message own;
+} comparison;
+
+static list_message describe_list(int rank, const int *ranks, size_t count)
+{
+    list_message message = {rondel__hash(0, ranks, count * sizeof *ranks),
+                            .rank = rank};
+    rondel_text text = {0};
+
+    for (size_t i = 0; i < count && i < SHOWN_RANKS; i++)
+        rondel__append(&text, "%s%d", i ? ", " : "", ranks[i]);
+    snprintf(message.text, sizeof message.text, "[%.220s%s]", text.bytes,
+             count > SHOWN_RANKS ? ", ..." : "");
+    return message;
+}
+
+static rondel_status check_list(const comparison *self)
+{
+    int size = self->world.size;
+    bool *listed = calloc((size_t)size, sizeof *listed);
+    bool valid = true;
+
+    if (!listed)
+        return rondel__no_memory("the list of ranks");
+    for (size_t i = 0; valid && i < self->count; i++) {
+        int rank = self->ranks[i];
+
+        valid = rank >= 0 && rank < size && !listed[rank];
+        if (valid)
+            listed[rank] = true;
+    }
+    valid = valid && listed[self->own.rank];
+    free(listed);
+    if (valid)
+        return RONDEL_OK;
+    return rondel__fail(RONDEL_ERR_INVALID,
+                        "the list is %s, but must have distinct ranks below "
+                        "%d, and this one (%d) among them",
+                        self->own.text, size, self->own.rank);
+}
+
+/* MPI sends so short a message without waiting for its receiver. */
+static rondel_status send_message(const list_message *message, int rank,
+                                  int tag)
+{
+    return rondel__mpi_check(
+        MPI_Send(message, sizeof *message, MPI_BYTE, rank, tag, MPI_COMM_WORLD),
+        "MPI_Send");
+}
+
+/* Giving up leaves no receive behind. */
+static rondel_status receive_message(const comparison *self,
+                                     list_message *message, int rank, int tag)
+{
+    uint64_t begin_ns = rondel_clock_ns();
+    rondel_envelope found;
+    rondel_status status;
+
+    rondel__deadline_explain(
+        self->deadline,
+        "rank %d has not %s the list %s: all ranks of a list "
+        "must start with the same one",
+        rank, tag == LIST_TAG ? "started with" : "heard from all of",
+        self->own.text);
+    while ((status = rondel__comm_try_recv(&self->world, rank, tag, message,
+                                           sizeof *message, &found)) ==
+               RONDEL_PENDING &&
+           (status = rondel__deadline_check(self->deadline)) == RONDEL_OK)
+        rondel__back_off(rondel_clock_ns() - begin_ns);
+    rondel__deadline_explain(self->deadline, "%s", "");
+    return status;
+}
+
+static rondel_status compare_all(const comparison *self, list_message *reply)
+{
+    const int *end = self->ranks + self->count;
+    rondel_status status = RONDEL_OK;
+
+    for (const int *at = self->ranks; status == RONDEL_OK && at < end; at++) {
+        list_message theirs = self->own;
+
+        if (*at != self->own.rank && !*reply->text)
+            status = receive_message(self, &theirs, *at, LIST_TAG);
+        if (theirs.hash != self->own.hash)
+            snprintf(reply->text, sizeof reply->text,
+                     "rank %d passed %.250s; rank %d passed %.250s",
+                     self->own.rank, self->own.text, *at, theirs.text);
+    }
+    for (const int *at = self->ranks; status == RONDEL_OK && at < end; at++)
+        if (*at != self->own.rank)
+            status = send_message(reply, *at, REPLY_TAG);
+    return status;
+}
+
+static rondel_status agree_on_list(const comparison *self)
+{
+    int lowest = self->own.rank;
+    list_message reply = {0};
+    rondel_status status;
+
+    for (size_t i = 0; i < self->count; i++)
+        lowest = self->ranks[i] < lowest ? self->ranks[i] : lowest;
+    status = lowest == self->own.rank
+                 ? compare_all(self, &reply)
+                 : send_message(&self->own, lowest, LIST_TAG);
+    if (status == RONDEL_OK && lowest != self->own.rank)
+        status = receive_message(self, &reply, lowest, REPLY_TAG);
+    if (status == RONDEL_OK && *reply.text)
+        return rondel__fail(RONDEL_ERR_MISMATCH,
+                            "ranks disagree on the list of ranks: %s",
+                            reply.text);
+    return status;
+}
+
+static rondel_status create_comm(const comparison *self, MPI_Comm *comm)
+{
+    MPI_Group world;
+    MPI_Group chosen;
+    int code;
+
+    MPI_Comm_group(MPI_COMM_WORLD, &world);
+    MPI_Group_incl(world, (int)self->count, self->ranks, &chosen);
+    code = MPI_Comm_create_group(MPI_COMM_WORLD, chosen, 0, comm);
+    MPI_Group_free(&chosen);
+    MPI_Group_free(&world);
+    return rondel__mpi_check(code, "MPI_Comm_create_group");
+}
+
+static rondel_status connect_list(const int *ranks, size_t count,
+                                  rondel_deadline *deadline, MPI_Comm *comm)
+{
+    rondel_comm world = rondel__mpi_wrap(MPI_COMM_WORLD);
+    comparison self = {ranks, count, deadline, world,
+                       describe_list(world.rank, ranks, count)};
+    rondel_status status = check_list(&self);
+
+    if (status != RONDEL_OK)
+        return status;
+    status = agree_on_list(&self);
+    if (status == RONDEL_OK)
+        return create_comm(&self, comm);
+    rondel__runtime_mark_fault();
+    return status;
+}
+
+/* ---- Any scope ---- */
+
+static rondel_status find_communicator(int64_t handle, MPI_Comm *comm)
+{
+    int inter = 0;
+
+    *comm = MPI_Comm_f2c((MPI_Fint)handle);
+    if ((MPI_Fint)handle != handle || !*comm || *comm == MPI_COMM_NULL ||
+        MPI_Comm_test_inter(*comm, &inter) != MPI_SUCCESS || inter)
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "%" PRId64 " is not the Fortran handle of an "
+                            "intracommunicator: pass MPI_Comm_c2f(comm)",
+                            handle);
+    return RONDEL_OK;
+}
+
+/* A late rank is waited for here, where the wait can end with an error. */
+static rondel_status await_all(rondel_comm *comm, rondel_deadline *deadline)
+{
+    rondel_comm_request request;
+    rondel_status status = rondel__mpi_barrier(comm, &request);
+
+    while (status == RONDEL_OK && request.comm) {
+        status =
+            rondel__mpi_wait(&request, rondel__deadline_in(RONDEL_SECOND / 4));
+        if (status == RONDEL_PENDING)
+            status = rondel__deadline_check(deadline);
+    }
+    if (status != RONDEL_OK)
+        rondel__runtime_mark_fault();
+    return status;
+}
+
+/* The ranks go on with a copy, where a failure returns rather than aborts. */
+static rondel_status make_copy(MPI_Comm native, rondel_deadline *deadline,
+                               rondel_comm *copy)
+{
+    rondel_comm original = rondel__mpi_wrap(native);
+    rondel_status status = await_all(&original, deadline);
+
+    if (status == RONDEL_OK)
+        status = rondel__comm_duplicate(&original, copy);
+    if (status != RONDEL_OK)
+        return status;
+    status = rondel__runtime_open_exit_barrier(copy);
+    if (status != RONDEL_OK)
+        rondel__comm_close(copy);
+    return status;
+}
+
+rondel_status rondel__connect(rondel_scope scope, rondel_deadline *deadline,
+                              rondel_comm *comm)
+{
+    MPI_Comm native = MPI_COMM_WORLD;
+    rondel_status status = rondel__runtime_start();
+
+    deadline->stage = "start-up";
+    if (status == RONDEL_OK && scope.handle)
+        status = find_communicator(*scope.handle, &native);
+    if (status == RONDEL_OK && scope.ranks)
+        status = connect_list(scope.ranks, scope.count, deadline, &native);
+    if (status != RONDEL_OK)
+        return status;
+    status = make_copy(native, deadline, comm);
+    if (scope.ranks)
+        MPI_Comm_free(&native);
+    return status;
+}
