@@ -42,7 +42,6 @@ libengine_la_SOURCES += \
 	coordinator/protocol/mailbox.h \
 	coordinator/protocol/negotiator.c coordinator/protocol/negotiator.h \
 	coordinator/protocol/tally.c coordinator/protocol/tally.h \
-	coordinator/protocol/token.h \
 	coordinator/protocol/tree.c coordinator/protocol/tree.h \
 	coordinator/protocol/wire.h
 

@@ -1,4 +1,7 @@
-/* What the application may ask about a group's ranks. */
+/*
+ * The public calls that ask about groups, ranks, counters and the flight
+ * record.
+ */
 #include "coordinator/api/engine.h"
 
 rondel_group *rondel_world(rondel_engine *engine)
@@ -78,11 +81,11 @@ int64_t rondel_share(const rondel_group *group, int rank, int64_t rows)
 
 /* ---- Counters and the flight record ---- */
 
-/* Copy into a struct of the caller's, which starts with its size. That may be
- * any from `least`, the size in the first release. */
-static rondel_status hand_over(rondel_engine *engine, const char *type,
-                               size_t *out, const size_t *source, size_t least,
-                               size_t known)
+/* Copy into the caller's struct, which starts with its size. That size may be
+ * anything from `least`, which it was in the first release. */
+static rondel_status copy_out(rondel_engine *engine, const char *type,
+                              size_t *out, const size_t *source, size_t least,
+                              size_t known)
 {
     if (!out)
         return rondel__fail(RONDEL_ERR_INVALID,
@@ -103,10 +106,10 @@ rondel_status rondel_counters_read(rondel_engine *engine,
 {
     if (!engine)
         return rondel__no_engine();
-    return hand_over(engine, "rondel_counters", (size_t *)counters,
-                     (const size_t *)&engine->context.counters,
-                     RONDEL_BYTES_THROUGH(rondel_counters, blocked_ns),
-                     sizeof *counters);
+    return copy_out(engine, "rondel_counters", (size_t *)counters,
+                    (const size_t *)&engine->context.counters,
+                    RONDEL_BYTES_THROUGH(rondel_counters, blocked_ns),
+                    sizeof *counters);
 }
 
 rondel_status rondel_lateness_read(rondel_engine *engine, int rank,
@@ -118,10 +121,10 @@ rondel_status rondel_lateness_read(rondel_engine *engine, int rank,
         return rondel__fail(RONDEL_ERR_INVALID,
                             "the rank is %d, but ranks go from 0 to %d", rank,
                             engine->context.job.placement.size - 1);
-    return hand_over(engine, "rondel_lateness", (size_t *)lateness,
-                     (const size_t *)&engine->context.lateness[rank],
-                     RONDEL_BYTES_THROUGH(rondel_lateness, worst_ns),
-                     sizeof *lateness);
+    return copy_out(engine, "rondel_lateness", (size_t *)lateness,
+                    (const size_t *)&engine->context.lateness[rank],
+                    RONDEL_BYTES_THROUGH(rondel_lateness, worst_ns),
+                    sizeof *lateness);
 }
 
 rondel_status rondel_dump(rondel_engine *engine, const char *path)

@@ -2,11 +2,10 @@
 
 #include "coordinator/api/engine.h"
 
-/* Beyond RONDEL_MAX_REQUESTS, for telling the peers of calls that were refused.
- */
+/* Requests beyond RONDEL_MAX_REQUESTS, for telling peers of refused calls. */
 enum { MOST_REFUSALS = 1024 };
 
-/* The faults of which no peer can be told. */
+/* These errors fail on this rank alone, since no peer can be told of them. */
 static rondel_status check_target(const rondel_group *group,
                                   const rondel_arguments *arguments)
 {
@@ -22,7 +21,7 @@ static rondel_status check_target(const rondel_group *group,
                         local->peer, group->queue.caller.size - 1);
 }
 
-/* Likewise. A call that repeats another need not be asked. */
+/* So does this one. A call on the fast path has passed it before. */
 static rondel_status check_name(const rondel_arguments *arguments)
 {
     const char *name = arguments->name;
@@ -54,8 +53,8 @@ static rondel_status too_many(const rondel_group *group)
                         group->queue.context->log.rank, RONDEL_MAX_REQUESTS);
 }
 
-/* Under the lock. The caller gets no request, as it would be one more. */
-static rondel_status turn_away(rondel_group *group, rondel_call *call)
+/* Needs the lock. The caller gets no request, since it is at the limit. */
+static rondel_status refuse_over_limit(rondel_group *group, rondel_call *call)
 {
     rondel_status status = too_many(group);
     rondel_request *refusal;
@@ -71,15 +70,16 @@ static rondel_status turn_away(rondel_group *group, rondel_call *call)
     return too_many(group);
 }
 
-/* Under the lock. Peers wait for this call, so they must hear even of a failed
- * allocation: as a refusal if there is memory for one, or else as the end. */
+/* Needs the lock. Peers wait for this call, so they must learn even of a failed
+ * allocation. They get a refusal if there is memory for one, and otherwise the
+ * group ends. */
 static rondel_status submit(rondel_group *group, rondel_call *call,
                             bool blocking, rondel_request **request)
 {
     rondel_status status;
 
     if (group->queue.end.status == RONDEL_OK && has_too_many(group, 0))
-        return turn_away(group, call);
+        return refuse_over_limit(group, call);
     status = rondel__queue_submit(&group->queue, call, blocking, request);
     if (status == RONDEL_ERR_NOMEM && group->queue.end.status == RONDEL_OK) {
         rondel__call_refuse(call, &group->queue.caller, status);
@@ -93,8 +93,8 @@ static rondel_status submit(rondel_group *group, rondel_call *call,
     return status;
 }
 
-/* Takes the lock and keeps it. New arguments are checked without it, since that
- * may allocate, or load the CUDA driver. */
+/* Returns with the lock held. It releases the lock to check new arguments,
+ * since that may allocate or load the CUDA driver. */
 static rondel_status lock_and_submit(rondel_group *group,
                                      const rondel_arguments *arguments,
                                      bool blocking, rondel_request **request)
@@ -121,7 +121,7 @@ static rondel_status lock_and_submit(rondel_group *group,
     return status;
 }
 
-/* Fail at once, for want of a way to report later, and still tell the peers. */
+/* Fail at once, since there is no way to report later, but tell the peers. */
 static rondel_status refuse(rondel_group *group,
                             const rondel_arguments *arguments,
                             rondel_status status, const char *why)

@@ -1,4 +1,7 @@
-/* The two ways in which a call is made; rondel.h says what they return. */
+/*
+ * The two ways to make a call: block until it completes, or start it and return
+ * a request. rondel.h says what they return.
+ */
 #ifndef RONDEL_COORDINATOR_API_SUBMIT_H
 #define RONDEL_COORDINATOR_API_SUBMIT_H
 

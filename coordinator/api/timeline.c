@@ -2,9 +2,9 @@
 #include "coordinator/api/engine.h"
 #include "coordinator/request/trace_events.h"
 
-/* A negotiated call brings the ranks together first, so a missing or dissenting
- * rank is dealt with as in any collective. */
-static rondel_status meet(rondel_engine *engine, bool starting)
+/* The ranks first make a negotiated call. So a rank that is missing or that
+ * disagrees is handled as in any collective. */
+static rondel_status agree_on_action(rondel_engine *engine, bool starting)
 {
     int32_t callers[] = {!starting, starting};
     int size = engine->groups.world.queue.caller.size;
@@ -25,7 +25,7 @@ static rondel_status meet(rondel_engine *engine, bool starting)
                         (int)callers[true], size);
 }
 
-/* Starts if there is a path. */
+/* Start the timeline if there is a path, and otherwise stop it. */
 static rondel_status switch_timeline(rondel_engine *engine, const char *path)
 {
     rondel_context *context;
@@ -38,7 +38,7 @@ static rondel_status switch_timeline(rondel_engine *engine, const char *path)
                             "a callback cannot start or stop the timeline");
     context = &engine->context;
     pthread_mutex_lock(&context->tracing_lock);
-    status = meet(engine, path != NULL);
+    status = agree_on_action(engine, path != NULL);
     if (status == RONDEL_OK)
         status = path ? rondel__tracing_start(context, path)
                       : rondel__tracing_stop(context);

@@ -9,16 +9,17 @@
 
 /* ---- Options ---- */
 
-/* A caller built for a later version passes a larger struct. That is fine so
- * long as it asks for nothing that this version would have to ignore. */
+/* A caller built for a later version passes a larger struct. That is accepted
+ * as long as it sets no field that this version would ignore. */
 static rondel_status check_struct(const char *type, const size_t *size,
-                                  size_t least, size_t known, const char *maker)
+                                  size_t least, size_t known,
+                                  const char *initializer)
 {
     if (*size == known)
         return RONDEL_OK;
     if (*size < least || *size > 4 * known || *size % sizeof(size_t) != 0)
         return invalid("%s.size is %zu, but must be %zu: start from %s", type,
-                       *size, known, maker);
+                       *size, known, initializer);
     for (size_t at = known; at < *size; at++)
         if (((const char *)size)[at] != 0)
             return invalid("%s.size is %zu, and it sets fields that Rondel %s "
@@ -77,8 +78,8 @@ static rondel_status check_options(const rondel_options *options)
     return RONDEL_OK;
 }
 
-static rondel_status read_head(rondel_header *header,
-                               const rondel_arguments *arguments, int ranks)
+static rondel_status read_header(rondel_header *header,
+                                 const rondel_arguments *arguments, int ranks)
 {
     rondel_options room;
     const rondel_options *options = rondel__arguments_options(arguments, &room);
@@ -162,8 +163,8 @@ static rondel_status measure_element(const rondel_tensor *tensor, size_t *bytes)
     return RONDEL_OK;
 }
 
-/* An output holds `copies` of the input. A ragged call without rows may yet get
- * some, so a row of it must not overflow either. */
+/* The output holds `copies` of the input. A ragged call with no rows here may
+ * get some from its peers, so the size of one row must not overflow either. */
 static rondel_status check_shape(const rondel_tensor *tensor,
                                  size_t element_bytes, int copies, bool ragged)
 {
@@ -257,7 +258,7 @@ rondel_status rondel__arguments_name_tensor(const rondel_arguments *arguments,
 rondel_status rondel__arguments_check(const rondel_arguments *arguments,
                                       int ranks, rondel_header *header)
 {
-    rondel_status status = read_head(header, arguments, ranks);
+    rondel_status status = read_header(header, arguments, ranks);
     const int64_t *splits = arguments->splits;
 
     for (size_t i = 0; status == RONDEL_OK && i < arguments->count; i++) {
@@ -279,33 +280,34 @@ rondel_status rondel__arguments_check(const rondel_arguments *arguments,
     return status;
 }
 
-/* ---- What a peer has signed ---- */
+/* ---- Signatures from peers ---- */
 
-static bool head_is_sound(const rondel_header *header, int ranks)
+static bool header_is_valid(const rondel_header *header, int ranks)
 {
     static const rondel_tensor unread;
-    bool bare = header->kind == RONDEL_BARRIER || header->kind == RONDEL_JOIN;
+    bool no_tensors =
+        header->kind == RONDEL_BARRIER || header->kind == RONDEL_JOIN;
     rondel_options options = RONDEL_OPTIONS_INIT;
     rondel_arguments arguments = {.collective = header->kind,
                                   .tensors = &unread,
-                                  .count = bare ? 0 : header->count,
+                                  .count = no_tensors ? 0 : header->count,
                                   .options = &options,
                                   .op = header->op,
                                   .root = header->root};
-    rondel_header again;
+    rondel_header checked;
 
     options.memory = header->memory;
     options.compression = header->compression;
     options.prescale = header->prescale;
     options.postscale = header->postscale;
     return header->kind >= RONDEL_ALLREDUCE && header->kind <= RONDEL_JOIN &&
-           read_head(&again, &arguments, ranks) == RONDEL_OK &&
-           rondel__bytes_equal((rondel_bytes){&again, sizeof again},
+           read_header(&checked, &arguments, ranks) == RONDEL_OK &&
+           rondel__bytes_equal((rondel_bytes){&checked, sizeof checked},
                                (rondel_bytes){header, sizeof *header});
 }
 
-static bool next_member_is_sound(rondel_bytes *rest,
-                                 const rondel_header *header, int ranks)
+static bool next_desc_is_valid(rondel_bytes *rest, const rondel_header *header,
+                               int ranks)
 {
     int64_t shape[RONDEL_MAX_DIMS];
     rondel_tensor_desc desc;
@@ -325,10 +327,10 @@ static bool next_member_is_sound(rondel_bytes *rest,
 bool rondel__signature_is_valid(rondel_bytes signature, int ranks)
 {
     rondel_header header;
-    bool sound = rondel__bytes_read(&signature, &header, sizeof header) &&
-                 head_is_sound(&header, ranks);
+    bool valid = rondel__bytes_read(&signature, &header, sizeof header) &&
+                 header_is_valid(&header, ranks);
 
-    for (uint64_t i = 0; sound && i < header.count; i++)
-        sound = next_member_is_sound(&signature, &header, ranks);
-    return sound && signature.size == 0;
+    for (uint64_t i = 0; valid && i < header.count; i++)
+        valid = next_desc_is_valid(&signature, &header, ranks);
+    return valid && signature.size == 0;
 }

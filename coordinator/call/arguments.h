@@ -1,4 +1,7 @@
-/* A call as the application made it, and the checks that need no peer. */
+/*
+ * A call's arguments as the application passed them, and the checks on them
+ * that need no peer.
+ */
 #ifndef RONDEL_COORDINATOR_CALL_ARGUMENTS_H
 #define RONDEL_COORDINATOR_CALL_ARGUMENTS_H
 
@@ -19,12 +22,12 @@ typedef enum rondel_role {
     RONDEL_ROLE_RECEIVE
 } rondel_role;
 
-/* What concerns this rank alone, and so is in no signature. */
+/* The arguments that concern this rank alone, and so are in no signature. */
 typedef struct rondel_local_args {
     rondel_role role;
     int peer;
     int64_t tag;
-    int *rank_out; /* for a receive's sender, or the last to join; or NULL */
+    int *rank_out; /* gets the sender, or the last to join; may be NULL */
 } rondel_local_args;
 
 typedef struct rondel_arguments {
@@ -39,20 +42,20 @@ typedef struct rondel_arguments {
     rondel_local_args local;
 } rondel_arguments;
 
-/* Check all but the addresses, and give the head of the signature. */
+/* Check everything but the addresses, and fill in the signature's header. */
 rondel_status rondel__arguments_check(const rondel_arguments *arguments,
                                       int ranks, rondel_header *header);
 
-/* Whether a peer's signature is one that those checks would have let it make.
- */
+/* Whether a signature from a peer is one that passes those checks. */
 bool rondel__signature_is_valid(rondel_bytes signature, int ranks);
 
-/* Say which tensor this thread's message is about, if there are several. */
+/* If the call has several tensors, put the index in front of this thread's
+ * error message. Returns `status`. */
 rondel_status rondel__arguments_name_tensor(const rondel_arguments *arguments,
                                             size_t index, rondel_status status);
 
-/* The caller's struct if it has all the fields that this version knows, or else
- * a copy in `room` with zeros for the rest. Its `size` stays the caller's. */
+/* Return the caller's struct if it has all the fields that this version knows.
+ * Otherwise copy it to `room` and zero the rest. Its `size` stays as given. */
 static inline const void *rondel__struct_view(const void *given, size_t bytes,
                                               void *room, size_t known_bytes)
 {
@@ -84,8 +87,9 @@ rondel__arguments_tensor(const rondel_arguments *arguments, size_t index,
                                stride, room, sizeof *room);
 }
 
-/* What one of the options' two scales means. NaN if that cannot be told: with
- * no `scales_are_set`, a lone 0 may have been meant or left out. */
+/* The factor that one of the options' two scales stands for. It is NaN if that
+ * is ambiguous: in a struct without `scales_are_set`, a single 0 may have been
+ * meant or left unset. */
 static inline double rondel__options_scale(const rondel_options *options,
                                            double scale)
 {

@@ -12,7 +12,8 @@
 
 /* ---- The signature ---- */
 
-static char *sign_tensor(char *at, const rondel_tensor *tensor, bool ragged)
+static char *write_tensor_desc(char *at, const rondel_tensor *tensor,
+                               bool ragged)
 {
     rondel_tensor_desc desc = {(uint16_t)tensor->dtype, (uint16_t)tensor->ndim,
                                0};
@@ -29,8 +30,9 @@ static char *sign_tensor(char *at, const rondel_tensor *tensor, bool ragged)
     return at;
 }
 
-static rondel_status sign(rondel_call *call, const rondel_header *header,
-                          const rondel_arguments *arguments)
+static rondel_status write_signature(rondel_call *call,
+                                     const rondel_header *header,
+                                     const rondel_arguments *arguments)
 {
     bool ragged = rondel__is_ragged(rondel__traits(header->kind));
     size_t bytes = sizeof *header + header->count * sizeof(rondel_tensor_desc);
@@ -49,31 +51,31 @@ static rondel_status sign(rondel_call *call, const rondel_header *header,
     memcpy(at, header, sizeof *header);
     at += sizeof *header;
     for (size_t i = 0; i < header->count; i++)
-        at = sign_tensor(at, rondel__arguments_tensor(arguments, i, &room),
-                         ragged);
+        at = write_tensor_desc(
+            at, rondel__arguments_tensor(arguments, i, &room), ragged);
     return RONDEL_OK;
 }
 
 /* ---- Addresses ---- */
 
-/* What a call does with its tensors on this rank. */
-typedef struct intent {
+/* How a call reads and writes its tensors on this rank. */
+typedef struct tensor_access {
     const rondel_traits *traits;
     int rank, size;
     bool reads, writes;
-    rondel_use *uses; /* so far; NULL unless it has a list */
+    rondel_use *uses; /* NULL unless the call has several tensors */
     size_t use_count;
-    rondel_extent *extents; /* so far; NULL unless it is on a GPU */
+    rondel_extent *extents; /* NULL unless they are on a GPU */
     size_t extent_count;
-} intent;
+} tensor_access;
 
-static intent intent_of(const rondel_header *header, rondel_role role,
-                        const rondel_caller *caller)
+static tensor_access access_of(const rondel_header *header, rondel_role role,
+                               const rondel_caller *caller)
 {
     const rondel_traits *traits = rondel__traits(header->kind);
     bool is_root = caller->rank == header->root;
 
-    return (intent){
+    return (tensor_access){
         .traits = traits,
         .rank = caller->rank,
         .size = caller->size,
@@ -91,25 +93,27 @@ static rondel_use use_of(const rondel_item *item, const void *address,
                         written};
 }
 
-static uint64_t output_rows(const intent *call, const rondel_item *item)
+static uint64_t output_rows(const tensor_access *access,
+                            const rondel_item *item)
 {
-    if (call->traits->divides == call->traits->stacks)
+    if (access->traits->divides == access->traits->stacks)
         return item->rows;
-    return call->traits->stacks
-               ? item->rows * (uint64_t)call->size
-               : rondel__share_rows(item->rows, call->rank, call->size);
+    return access->traits->stacks
+               ? item->rows * (uint64_t)access->size
+               : rondel__share_rows(item->rows, access->rank, access->size);
 }
 
-static bool is_in_place(const intent *call, const rondel_item *item)
+static bool is_in_place(const tensor_access *access, const rondel_item *item)
 {
     const rondel_span *span = &item->span;
-    uint64_t before = rondel__share_start(item->rows, call->rank, call->size);
+    uint64_t before =
+        rondel__share_start(item->rows, access->rank, access->size);
 
-    if (call->traits->divides)
-        return !call->traits->stacks &&
+    if (access->traits->divides)
+        return !access->traits->stacks &&
                use_of(item, span->input, before, false).end ==
                    (uintptr_t)span->output;
-    before = call->traits->stacks ? item->rows * (uint64_t)call->rank : 0;
+    before = access->traits->stacks ? item->rows * (uint64_t)access->rank : 0;
     return use_of(item, span->output, before, false).end ==
            (uintptr_t)span->input;
 }
@@ -126,46 +130,47 @@ static rondel_status partial_overlap(const rondel_traits *traits)
     return invalid("the input and output overlap without being the same");
 }
 
-static void note_use(intent *call, rondel_use use)
+static void note_use(tensor_access *access, rondel_use use)
 {
-    if (call->uses && use.start < use.end)
-        call->uses[call->use_count++] = use;
+    if (access->uses && use.start < use.end)
+        access->uses[access->use_count++] = use;
 }
 
-static void note_extent(intent *call, const rondel_item *item, rondel_use use)
+static void note_extent(tensor_access *access, const rondel_item *item,
+                        rondel_use use)
 {
-    if (call->extents && use.start < use.end)
-        call->extents[call->extent_count++] = (rondel_extent){
+    if (access->extents && use.start < use.end)
+        access->extents[access->extent_count++] = (rondel_extent){
             (const void *)use.start, use.end - use.start,
             rondel__dtype_bytes(item->arithmetic.dtype), use.written};
 }
 
-static rondel_status place(intent *call, rondel_item *item,
-                           const rondel_tensor *tensor)
+static rondel_status set_addresses(tensor_access *access, rondel_item *item,
+                                   const rondel_tensor *tensor)
 {
-    bool has_output = call->writes && !rondel__is_ragged(call->traits);
+    bool has_output = access->writes && !rondel__is_ragged(access->traits);
     rondel_use in =
-        use_of(item, tensor->input, call->reads ? item->rows : 0, false);
+        use_of(item, tensor->input, access->reads ? item->rows : 0, false);
     rondel_use out = use_of(item, tensor->output,
-                            has_output ? output_rows(call, item) : 0, true);
+                            has_output ? output_rows(access, item) : 0, true);
 
-    item->span.input = call->reads ? tensor->input : NULL;
+    item->span.input = access->reads ? tensor->input : NULL;
     item->span.output = has_output ? tensor->output : NULL;
     if (!tensor->output && out.end > 0)
         return invalid("the output is NULL");
     if (!tensor->input && in.end > 0)
         return invalid("the input is NULL");
     if (rondel__uses_overlap(in, out)) {
-        if (!is_in_place(call, item))
-            return partial_overlap(call->traits);
+        if (!is_in_place(access, item))
+            return partial_overlap(access->traits);
         out.start = rondel__min(out.start, in.start);
         out.end = rondel__max(out.end, in.end);
     } else {
-        note_use(call, in);
-        note_extent(call, item, in);
+        note_use(access, in);
+        note_extent(access, item, in);
     }
-    note_use(call, out);
-    note_extent(call, item, out);
+    note_use(access, out);
+    note_extent(access, item, out);
     return RONDEL_OK;
 }
 
@@ -182,7 +187,8 @@ static const int64_t *copy_splits(rondel_payload *payload,
 }
 
 static rondel_status add_items(rondel_call *call,
-                               const rondel_arguments *arguments, intent *plan)
+                               const rondel_arguments *arguments,
+                               tensor_access *access)
 {
     const rondel_header *header = call->signature.data;
     const rondel_tensor_desc *desc = (const void *)(header + 1);
@@ -197,11 +203,12 @@ static rondel_status add_items(rondel_call *call,
 
         if (!rondel__item_init(item, header, desc, rows))
             continue;
-        if (place(plan, item, tensor) != RONDEL_OK)
+        if (set_addresses(access, item, tensor) != RONDEL_OK)
             return rondel__arguments_name_tensor(arguments, i,
                                                  RONDEL_ERR_INVALID);
         if (arguments->splits)
-            item->sent = copy_splits(payload, arguments, i, (size_t)plan->size);
+            item->sent =
+                copy_splits(payload, arguments, i, (size_t)access->size);
         item->index = (uint32_t)i;
         payload->count++;
         call->bytes +=
@@ -210,42 +217,45 @@ static rondel_status add_items(rondel_call *call,
     return RONDEL_OK;
 }
 
-static rondel_status make_room(intent *plan, size_t count, rondel_memory memory)
+static rondel_status allocate_lists(tensor_access *access, size_t count,
+                                    rondel_memory memory)
 {
-    if (count > 1 && !(plan->uses = malloc(2 * count * sizeof *plan->uses)))
+    if (count > 1 && !(access->uses = malloc(2 * count * sizeof *access->uses)))
         return rondel__no_memory("the list of tensors");
     if (count > 0 && memory == RONDEL_CUDA &&
-        !(plan->extents = malloc(2 * count * sizeof *plan->extents)))
+        !(access->extents = malloc(2 * count * sizeof *access->extents)))
         return rondel__no_memory("the list of tensors");
     return RONDEL_OK;
 }
 
-static rondel_status load(rondel_call *call, const rondel_arguments *arguments,
-                          const rondel_caller *caller)
+static rondel_status build_payload(rondel_call *call,
+                                   const rondel_arguments *arguments,
+                                   const rondel_caller *caller)
 {
     rondel_options room;
     const rondel_options *options = rondel__arguments_options(arguments, &room);
-    intent plan = intent_of(call->signature.data, call->local.role, caller);
+    tensor_access access =
+        access_of(call->signature.data, call->local.role, caller);
     size_t count = arguments->count;
     size_t splits = arguments->splits ? count * (size_t)caller->size : 0;
     rondel_status status =
         rondel__payload_init(&call->payload, count, splits * sizeof(int64_t));
 
-    call->payload.allocator = plan.writes ? options->allocator : NULL;
+    call->payload.allocator = access.writes ? options->allocator : NULL;
     call->payload.allocator_arg = options->allocator_arg;
     call->payload.stream = options->stream;
     if (status == RONDEL_OK)
-        status = make_room(&plan, count, options->memory);
+        status = allocate_lists(&access, count, options->memory);
     if (status == RONDEL_OK)
-        status = add_items(call, arguments, &plan);
-    if (status == RONDEL_OK && plan.extents && call->payload.count > 0)
-        status = rondel__cuda_record_ready(caller->cuda, plan.extents,
-                                           plan.extent_count, options->stream,
+        status = add_items(call, arguments, &access);
+    if (status == RONDEL_OK && access.extents && call->payload.count > 0)
+        status = rondel__cuda_record_ready(caller->cuda, access.extents,
+                                           access.extent_count, options->stream,
                                            &call->payload.ready);
-    if (status == RONDEL_OK && plan.uses)
-        status = rondel__check_overlaps(plan.uses, plan.use_count);
-    free(plan.extents);
-    free(plan.uses);
+    if (status == RONDEL_OK && access.uses)
+        status = rondel__check_overlaps(access.uses, access.use_count);
+    free(access.extents);
+    free(access.uses);
     return status;
 }
 
@@ -281,8 +291,9 @@ static rondel_status prepare(rondel_call *call,
         rondel__arguments_check(arguments, caller->size, &header);
 
     if (status == RONDEL_OK)
-        status = sign(call, &header, arguments);
-    return status == RONDEL_OK ? load(call, arguments, caller) : status;
+        status = write_signature(call, &header, arguments);
+    return status == RONDEL_OK ? build_payload(call, arguments, caller)
+                               : status;
 }
 
 void rondel__call_init(rondel_call *call, const rondel_arguments *arguments,
@@ -292,7 +303,8 @@ void rondel__call_init(rondel_call *call, const rondel_arguments *arguments,
     size_t name_size = strnlen(name, RONDEL_MAX_NAME_BYTES + 1);
     rondel_status status;
 
-    /* Peers with the same long name refuse under the same first bytes. */
+    /* A name that is too long is cut, so peers that passed the same name refuse
+     * under the same key. */
     call->name =
         (rondel_bytes){name, rondel__min(name_size, RONDEL_MAX_NAME_BYTES)};
     rondel__payload_init(&call->payload, 0, 0);

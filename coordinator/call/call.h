@@ -1,4 +1,7 @@
-/* Turns a call's arguments into a signature and items. */
+/*
+ * Turns a call's arguments into a signature, which ranks compare, and a
+ * payload, which holds this rank's addresses.
+ */
 #ifndef RONDEL_COORDINATOR_CALL_CALL_H
 #define RONDEL_COORDINATOR_CALL_CALL_H
 
@@ -6,15 +9,15 @@
 #include "coordinator/call/item.h"
 #include "ops/cuda/device.h"
 
-/* The tensors of a call that some rank has work for. */
+/* A call's items: those of its tensors that are not empty on every rank. */
 typedef struct rondel_payload {
     size_t count;
-    rondel_item *many; /* allocated, with the splits, unless `one` will do */
+    rondel_item *many; /* allocated with the splits; NULL if `one` is used */
     void *ready;       /* from rondel__cuda_record_ready() */
     rondel_item one;
-    rondel_allocator allocator; /* of a ragged call, if it has outputs here */
+    rondel_allocator allocator; /* if a ragged call has outputs here */
     void *allocator_arg;
-    void *stream; /* on which it gives device memory */
+    void *stream; /* on which the allocator gives device memory */
 } rondel_payload;
 
 typedef struct rondel_call {
@@ -29,24 +32,25 @@ typedef struct rondel_call {
     } room;
 } rondel_call;
 
-/* Who is calling. */
+/* The rank that makes a call, within its group. */
 typedef struct rondel_caller {
     int rank, size;
     rondel_cuda *cuda;
 } rondel_caller;
 
-/* A call with a bad argument becomes a refusal, which peers will hear of. */
+/* It cannot fail: a call with a bad argument becomes a refusal, so that the
+ * peers learn of it. */
 void rondel__call_init(rondel_call *call, const rondel_arguments *arguments,
                        const rondel_caller *caller);
 
-/* Make it a refusal, with this thread's message. */
+/* Turn the call into a refusal that carries this thread's error message. */
 void rondel__call_refuse(rondel_call *call, const rondel_caller *caller,
                          rondel_status status);
 
-/* Leaves the payload alone. */
+/* It does not free the payload. */
 void rondel__call_destroy(rondel_call *call);
 
-/* Empty, with room for so many items and then `spare_bytes`. */
+/* Make an empty payload, with room for `items` and then `spare_bytes`. */
 rondel_status rondel__payload_init(rondel_payload *payload, size_t items,
                                    size_t spare_bytes);
 void rondel__payload_destroy(rondel_payload *payload, rondel_cuda *cuda);

@@ -22,14 +22,14 @@ static bool same_bits(double a, double b)
     return bits[0] == bits[1];
 }
 
-/* A larger struct may ask for more, and is left to the full checks. */
+/* A larger struct may set unknown fields, so it gets the full checks. */
 static bool is_known_size(size_t bytes, size_t least, size_t known)
 {
     return bytes >= least && bytes <= known && bytes % sizeof(size_t) == 0;
 }
 
-static bool repeats_head(const rondel_header *header,
-                         const rondel_arguments *arguments)
+static bool repeats_header(const rondel_header *header,
+                           const rondel_arguments *arguments)
 {
     rondel_options room;
     const rondel_options *options = rondel__arguments_options(arguments, &room);
@@ -46,10 +46,10 @@ static bool repeats_head(const rondel_header *header,
                      header->postscale);
 }
 
-/* The tensor's elements, or 0 if it differs. This and its caller read only
- * fields that every size of the struct has. */
-static uint64_t repeats_member(const rondel_tensor_desc *desc,
-                               const rondel_tensor *tensor)
+/* Return the tensor's number of elements, or 0 if it differs. This function and
+ * its caller read only fields that every version of the struct has. */
+static uint64_t repeats_desc(const rondel_tensor_desc *desc,
+                             const rondel_tensor *tensor)
 {
     const int64_t *shape = rondel__desc_shape(desc);
     uint64_t elements = 1;
@@ -73,10 +73,10 @@ uint64_t rondel__call_repeats(const rondel_entry *known,
     uint64_t elements;
 
     if (arguments->collective != RONDEL_ALLREDUCE || arguments->count != 1 ||
-        !repeats_head(header, arguments) ||
+        !repeats_header(header, arguments) ||
         strcmp(arguments->name ? arguments->name : "", known->key->text) != 0)
         return 0;
-    elements = repeats_member((const void *)(header + 1), tensor);
+    elements = repeats_desc((const void *)(header + 1), tensor);
     if (elements == 0 || !tensor->input || !tensor->output ||
         overlap_in_part(tensor->input, tensor->output,
                         elements * rondel__dtype_bytes(tensor->dtype)))

@@ -1,4 +1,4 @@
-/* One tensor of a request, in the terms in which batches are made. */
+/* An item is one tensor of a request. Fusion makes batches out of items. */
 #ifndef RONDEL_COORDINATOR_CALL_ITEM_H
 #define RONDEL_COORDINATOR_CALL_ITEM_H
 
@@ -6,8 +6,9 @@
 
 #include <sys/queue.h>
 
-/* What the kernels see: bytes where nothing is reduced, twice as many reals for
- * complex numbers, and the least or greatest byte for truth values. */
+/* The type and reduction that the kernels use. Data that is only moved counts
+ * as bytes, a complex number as two reals, and the reductions of bool as the
+ * min or max of bytes. */
 typedef struct rondel_arithmetic {
     uint8_t dtype, op, compression;
     bool by_active; /* an average leaves out the ranks that have joined */
@@ -20,18 +21,18 @@ typedef struct rondel_item {
     rondel_span span;            /* its count is the input's */
     rondel_arithmetic arithmetic;
     int uncounted; /* ranks that its average leaves out */
-    uint32_t cuts; /* cuts before it */
+    uint32_t cuts; /* how many cuts came before it was agreed */
 
-    /* Only where the collective has flows. */
+    /* These are used only if the collective has flows. */
     uint32_t index;       /* in the call's list */
-    uint32_t desc_offset; /* bytes into the signature */
+    uint32_t desc_offset; /* in bytes, from the signature's start */
     uint64_t rows, row_count;
-    const int64_t *sent, *received; /* rows by rank; NULL where they are even */
+    const int64_t *sent, *received; /* rows by rank, or NULL if even */
 } rondel_item;
 
 STAILQ_HEAD(rondel_items, rondel_item);
 
-/* For the types that are reduced as they are. */
+/* The arithmetic of a type that the kernels reduce directly. */
 static inline rondel_arithmetic
 rondel__plain_arithmetic(const rondel_header *header, rondel_dtype dtype)
 {
@@ -43,8 +44,9 @@ rondel__plain_arithmetic(const rondel_header *header, rondel_dtype dtype)
         by_active};
 }
 
-/* Describe a member of a signature, of which this rank has `rows` if the call
- * is ragged. Leaves the addresses NULL. False if no rank has anything to do. */
+/* Fill in an item from a tensor's description, leaving the addresses NULL. In a
+ * ragged call this rank has `rows` of it. Returns false if the tensor is empty
+ * on every rank. */
 bool rondel__item_init(rondel_item *item, const rondel_header *header,
                        const rondel_tensor_desc *desc, uint64_t rows);
 

@@ -9,18 +9,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* ---- Who ---- */
+/* ---- Which ranks ---- */
 
-typedef struct positions {
+typedef struct rank_set {
     const rondel_variant *variant;
     const rondel_placement *placement;
-} positions;
+} rank_set;
 
-/* As the world numbers them. */
+/* The set's next world rank, or -1. */
 static int next_rank(const void *set, int after)
 {
-    const rondel_variant *variant = ((const positions *)set)->variant;
-    const rondel_placement *placement = ((const positions *)set)->placement;
+    const rondel_variant *variant = ((const rank_set *)set)->variant;
+    const rondel_placement *placement = ((const rank_set *)set)->placement;
     int next = -1;
 
     for (int i = 0; i < RONDEL_VARIANT_RANGES; i++) {
@@ -40,10 +40,10 @@ static int next_rank(const void *set, int after)
     return next;
 }
 
-static void say_ranks(rondel_text *out, const rondel_variant *variant,
-                      const rondel_placement *placement)
+static void append_ranks(rondel_text *out, const rondel_variant *variant,
+                         const rondel_placement *placement)
 {
-    rondel__append_ranks(out, next_rank, &(positions){variant, placement},
+    rondel__append_ranks(out, next_rank, &(rank_set){variant, placement},
                          variant->ranks);
 }
 
@@ -54,13 +54,13 @@ void rondel__explain_members(const rondel_placement *placement, char *room,
                           .ranges = {{0, placement->size}}};
     rondel_text out = {0};
 
-    say_ranks(&out, &all, placement);
+    append_ranks(&out, &all, placement);
     snprintf(room, size, "%.*s", (int)size - 1, out.bytes);
 }
 
-/* ---- What ---- */
+/* ---- What they passed ---- */
 
-/* A signature's head, and one of its tensors. */
+/* A signature's header, and one of its tensors. */
 typedef struct view {
     rondel_header header;
     rondel_tensor_desc desc;
@@ -68,7 +68,7 @@ typedef struct view {
     rondel_bytes rest;
 } view;
 
-static bool next_member(view *call)
+static bool next_desc(view *call)
 {
     memset(call->shape, 0, sizeof call->shape);
     if (!rondel__bytes_read(&call->rest, &call->desc, sizeof call->desc))
@@ -83,13 +83,13 @@ static view view_of(rondel_bytes signature, uint64_t index)
     view call = {.rest = signature};
 
     rondel__bytes_read(&call.rest, &call.header, sizeof call.header);
-    for (uint64_t i = 0; i <= index && next_member(&call); i++)
+    for (uint64_t i = 0; i <= index && next_desc(&call); i++)
         continue;
     return call;
 }
 
-static const char *head_difference(const rondel_header *a,
-                                   const rondel_header *b)
+static const char *header_difference(const rondel_header *a,
+                                     const rondel_header *b)
 {
     if (a->kind != b->kind && strcmp(rondel__traits(a->kind)->name,
                                      rondel__traits(b->kind)->name) == 0)
@@ -111,7 +111,7 @@ static const char *head_difference(const rondel_header *a,
     return a->postscale != b->postscale ? "the postscale" : NULL;
 }
 
-static const char *member_difference(const view *a, const view *b)
+static const char *desc_difference(const view *a, const view *b)
 {
     if (a->desc.dtype != b->desc.dtype)
         return "the dtype";
@@ -123,25 +123,25 @@ static const char *member_difference(const view *a, const view *b)
     return NULL;
 }
 
-/* The first thing that differs, and in which tensor of the list. */
+/* Name the first thing that differs, and set `index` to its tensor. */
 static const char *difference(rondel_bytes first, rondel_bytes second,
                               uint64_t *index)
 {
     view a = view_of(first, 0);
     view b = view_of(second, 0);
-    const char *what = head_difference(&a.header, &b.header);
+    const char *what = header_difference(&a.header, &b.header);
 
     *index = 0;
-    while (!what && !(what = member_difference(&a, &b))) {
-        if (!next_member(&a) || !next_member(&b))
+    while (!what && !(what = desc_difference(&a, &b))) {
+        if (!next_desc(&a) || !next_desc(&b))
             return "the call";
         ++*index;
     }
     return what;
 }
 
-/* With as few digits as tell it from its neighbours. */
-static void say_scale(rondel_text *out, const char *label, double scale)
+/* It prints the fewest digits that read back as the same double. */
+static void append_scale(rondel_text *out, const char *label, double scale)
 {
     char digits[32];
 
@@ -160,11 +160,11 @@ static const char *or_unknown(const char *name)
     return name ? name : "unknown";
 }
 
-static void say_reduction(rondel_text *out, const rondel_header *header)
+static void append_reduction(rondel_text *out, const rondel_header *header)
 {
     rondel__append(out, "%s", or_unknown(rondel_op_name(header->op)));
-    say_scale(out, "prescale", header->prescale);
-    say_scale(out, "postscale", header->postscale);
+    append_scale(out, "prescale", header->prescale);
+    append_scale(out, "postscale", header->postscale);
     if (header->compression != RONDEL_COMPRESS_NONE)
         rondel__append(out, ", %s compression",
                        header->compression == RONDEL_COMPRESS_FLOAT16
@@ -172,7 +172,7 @@ static void say_reduction(rondel_text *out, const rondel_header *header)
                            : "bfloat16");
 }
 
-static void say_collective(rondel_text *out, const rondel_header *header)
+static void append_collective(rondel_text *out, const rondel_header *header)
 {
     const rondel_traits *traits = rondel__traits(header->kind);
 
@@ -181,14 +181,14 @@ static void say_collective(rondel_text *out, const rondel_header *header)
         return;
     rondel__append(out, "(");
     if (traits->reduces)
-        say_reduction(out, header);
+        append_reduction(out, header);
     if (rondel__is_rooted(traits))
         rondel__append(out, "%sroot %d", traits->reduces ? ", " : "",
                        header->root);
     rondel__append(out, ")");
 }
 
-static void say_tensor(rondel_text *out, const view *call)
+static void append_tensor(rondel_text *out, const view *call)
 {
     rondel__append(out, "%s", or_unknown(rondel_dtype_name(call->desc.dtype)));
     if (call->desc.dtype == RONDEL_OPAQUE)
@@ -203,12 +203,12 @@ static void say_tensor(rondel_text *out, const view *call)
     rondel__append(out, "]");
 }
 
-static void say_call(rondel_text *out, rondel_bytes signature, uint64_t index,
-                     bool with_memory)
+static void append_call(rondel_text *out, rondel_bytes signature,
+                        uint64_t index, bool with_memory)
 {
     view call = view_of(signature, index);
 
-    say_collective(out, &call.header);
+    append_collective(out, &call.header);
     if (call.header.kind == RONDEL_BARRIER || call.header.kind == RONDEL_JOIN)
         return;
     rondel__append(out, " of ");
@@ -217,7 +217,7 @@ static void say_call(rondel_text *out, rondel_bytes signature, uint64_t index,
     if (index < call.header.count) {
         if (call.header.count != 1)
             rondel__append(out, ", where tensor %" PRIu64 " is ", index);
-        say_tensor(out, &call);
+        append_tensor(out, &call);
     }
     if (rondel__is_ragged(rondel__traits(call.header.kind)))
         rondel__append(out, " with an allocator");
@@ -233,15 +233,15 @@ void rondel__explain_call(rondel_bytes signature, rondel_text *out)
     if (header.kind == RONDEL_REFUSAL)
         rondel__append(out, "refused");
     else
-        say_call(out, signature, 0, header.memory != RONDEL_HOST);
+        append_call(out, signature, 0, header.memory != RONDEL_HOST);
 }
 
-/* ---- Why ---- */
+/* ---- The message ---- */
 
-/* RONDEL_OK if no rank refused. */
-static rondel_status say_refusals(rondel_text *out,
-                                  const rondel_mismatch *mismatch,
-                                  const rondel_placement *placement)
+/* Returns RONDEL_OK if no rank refused. */
+static rondel_status append_refusals(rondel_text *out,
+                                     const rondel_mismatch *mismatch,
+                                     const rondel_placement *placement)
 {
     rondel_status status = RONDEL_OK;
 
@@ -256,15 +256,15 @@ static rondel_status say_refusals(rondel_text *out,
             status = header.status < 0 ? header.status : RONDEL_ERR_PROTOCOL;
         else
             rondel__append(out, "; ");
-        say_ranks(out, &mismatch->sides[i].variant, placement);
+        append_ranks(out, &mismatch->sides[i].variant, placement);
         rondel__append(out, " refused the call: %.*s", (int)reason.size,
                        (const char *)reason.data);
     }
     return status;
 }
 
-static void say_mismatch(rondel_text *out, const rondel_mismatch *mismatch,
-                         const rondel_placement *placement)
+static void append_mismatch(rondel_text *out, const rondel_mismatch *mismatch,
+                            const rondel_placement *placement)
 {
     const struct rondel_side *sides = mismatch->sides;
     bool with_memory = false;
@@ -278,9 +278,9 @@ static void say_mismatch(rondel_text *out, const rondel_mismatch *mismatch,
         if (i > 1)
             difference(sides[0].signature, sides[i].signature, &index);
         rondel__append(out, i ? "; " : ": ");
-        say_ranks(out, &sides[i].variant, placement);
+        append_ranks(out, &sides[i].variant, placement);
         rondel__append(out, " passed ");
-        say_call(out, sides[i].signature, index, with_memory);
+        append_call(out, sides[i].signature, index, with_memory);
     }
     if (mismatch->unlisted > 0)
         rondel__append(out, "; %d more not listed", mismatch->unlisted);
@@ -291,7 +291,7 @@ rondel_status rondel__explain_mismatch(const rondel_mismatch *mismatch,
                                        const rondel_placement *placement)
 {
     rondel_text out = {0};
-    rondel_status status = say_refusals(&out, mismatch, placement);
+    rondel_status status = append_refusals(&out, mismatch, placement);
     int listed = mismatch->unlisted;
 
     if (status != RONDEL_OK)
@@ -299,8 +299,8 @@ rondel_status rondel__explain_mismatch(const rondel_mismatch *mismatch,
     if (mismatch->side_count < 2)
         return rondel__fail(RONDEL_ERR_PROTOCOL,
                             "ranks agreed on a call that was not made here");
-    say_mismatch(&out, mismatch, placement);
-    /* A branch speaks for all its ranks, though some may have joined. */
+    append_mismatch(&out, mismatch, placement);
+    /* A branch's report lists all its ranks, even those that had joined. */
     for (int i = 0; i < mismatch->side_count; i++)
         listed += mismatch->sides[i].variant.ranks;
     if (listed + absent > placement->size)
@@ -309,12 +309,12 @@ rondel_status rondel__explain_mismatch(const rondel_mismatch *mismatch,
     return rondel__fail(RONDEL_ERR_MISMATCH, "%s", out.bytes);
 }
 
-rondel_status rondel__explain(const rondel_entry *verdict, int absent,
+rondel_status rondel__explain(const rondel_entry *outcome, int absent,
                               const rondel_placement *placement)
 {
     rondel_mismatch mismatch = {0};
 
-    rondel__mismatch_add(&mismatch, rondel__entry_signature(verdict),
+    rondel__mismatch_add(&mismatch, rondel__entry_signature(outcome),
                          (rondel_range){0, placement->size});
     return rondel__explain_mismatch(&mismatch, absent, placement);
 }

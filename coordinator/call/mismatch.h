@@ -1,4 +1,6 @@
-/* Puts a failed negotiation into words, with ranks as the world numbers them.
+/*
+ * Writes the error message for a call on which ranks disagree, or that a rank
+ * refused. Messages name ranks by their numbers in the world.
  */
 #ifndef RONDEL_COORDINATOR_CALL_MISMATCH_H
 #define RONDEL_COORDINATOR_CALL_MISMATCH_H
@@ -7,18 +9,18 @@
 #include "core/net/placement.h"
 #include "core/util/text.h"
 
-/* Give the status of a refusal or a dispute, and set the thread's message.
- * `absent` ranks had joined. */
-rondel_status rondel__explain(const rondel_entry *verdict, int absent,
+/* Return the status of a refusal or a mismatch, and set this thread's error
+ * message. `absent` is the number of ranks that had joined. */
+rondel_status rondel__explain(const rondel_entry *outcome, int absent,
                               const rondel_placement *placement);
 rondel_status rondel__explain_mismatch(const rondel_mismatch *mismatch,
                                        int absent,
                                        const rondel_placement *placement);
 
-/* As in "allreduce(sum) of float32[2]". */
+/* Describe a call, as in "allreduce(sum) of float32[2]". */
 void rondel__explain_call(rondel_bytes signature, rondel_text *out);
 
-/* As in "ranks 0, 2-3". */
+/* Describe a group's members, as in "ranks 0, 2-3". */
 void rondel__explain_members(const rondel_placement *placement, char *room,
                              size_t size);
 

@@ -23,8 +23,8 @@ static void sort(rondel_use *uses, size_t count)
     }
 }
 
-/* The first address that is both written and used by another, or 0. */
-static uintptr_t first_clash(const rondel_use *uses, size_t count)
+/* The first address that one tensor writes and another uses, or 0. */
+static uintptr_t first_overlap(const rondel_use *uses, size_t count)
 {
     uintptr_t used_until = 0;
     uintptr_t written_until = 0;
@@ -41,13 +41,13 @@ static uintptr_t first_clash(const rondel_use *uses, size_t count)
 
 rondel_status rondel__check_overlaps(rondel_use *uses, size_t count)
 {
-    uintptr_t clash;
+    uintptr_t address;
 
     sort(uses, count);
-    clash = first_clash(uses, count);
-    if (clash == 0)
+    address = first_overlap(uses, count);
+    if (address == 0)
         return RONDEL_OK;
     return rondel__fail(RONDEL_ERR_INVALID,
                         "an output overlaps another tensor of the list, at %p",
-                        (void *)clash);
+                        (void *)address);
 }

@@ -1,4 +1,4 @@
-/* Which memory a call reads and writes, and whether that clashes. */
+/* Checks that no output of a call overlaps another of its tensors. */
 #ifndef RONDEL_COORDINATOR_CALL_OVERLAP_H
 #define RONDEL_COORDINATOR_CALL_OVERLAP_H
 
@@ -17,8 +17,8 @@ static inline bool rondel__uses_overlap(rondel_use a, rondel_use b)
            b.start < a.end;
 }
 
-/* Fail if an output overlaps anything else. Sorts the list, in which none is
- * empty. */
+/* Fail if an output overlaps anything else. It sorts the list, which must hold
+ * no empty range. */
 rondel_status rondel__check_overlaps(rondel_use *uses, size_t count);
 
 #endif

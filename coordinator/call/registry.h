@@ -1,7 +1,7 @@
 /*
- * The names and calls that this rank knows of, each stored once, so that two
- * calls are the same exactly when their entries are the same pointer. Both are
- * counted, and go with their last reference.
+ * The registry stores each name and each call that this rank knows exactly
+ * once. So two calls are equal just when their entries are the same pointer.
+ * Keys and entries are reference-counted.
  */
 #ifndef RONDEL_COORDINATOR_CALL_REGISTRY_H
 #define RONDEL_COORDINATOR_CALL_REGISTRY_H
@@ -15,7 +15,7 @@ typedef struct rondel_bytes {
     size_t size;
 } rondel_bytes;
 
-/* The two streams that a rank writes. */
+/* A rank sends control messages to its parent and to its children. */
 typedef enum rondel_direction {
     RONDEL_UP,
     RONDEL_DOWN,
@@ -24,30 +24,31 @@ typedef enum rondel_direction {
 
 #define RONDEL_NO_SLOT UINT32_MAX
 
-/* Whatever a rank passes under this name, a refusal too, it has then joined. */
+/* A rank that makes any call under this name has joined, even if it refused the
+ * call. */
 #define RONDEL_JOIN_NAME "rondel.join"
 
 /* A name. The empty one stands for all unnamed calls. */
 typedef struct rondel_key {
     rondel_hash_link hook;
-    struct rondel_entry *recent; /* a guess at its next call; not counted */
-    struct rondel_open_call *open_call; /* the negotiator's */
-    rondel_request *request; /* the group's: in flight under this name */
+    struct rondel_entry *recent;        /* its latest entry; not counted */
+    struct rondel_open_call *open_call; /* the negotiator's, or NULL */
+    rondel_request *request;            /* in flight under this name, or NULL */
     uint32_t refs;
     uint32_t size;
     bool joins;  /* it is RONDEL_JOIN_NAME */
-    char text[]; /* terminated */
+    char text[]; /* ends in a NUL */
 } rondel_key;
 
 /* A name with a signature. */
 typedef struct rondel_entry {
     rondel_hash_link hook;
     rondel_key *key;
-    /* The call that this rank made after it last time. Not counted, so it holds
-     * only while the registry's `erasures` are as they were. */
+    /* The call that followed this one last time. It is not counted, so it is
+     * valid only while `erasures` equals the registry's. */
     struct rondel_entry *successor;
     uint64_t erasures;
-    uint32_t slots[RONDEL_DIRECTIONS]; /* each encoder's */
+    uint32_t slots[RONDEL_DIRECTIONS]; /* its slot in each encoder */
     uint32_t refs;
     uint32_t size;
     _Alignas(uint64_t) char signature[];
@@ -55,24 +56,24 @@ typedef struct rondel_entry {
 
 typedef struct rondel_registry {
     rondel_hash_table keys, entries;
-    rondel_entry *latest; /* that this rank has called; not counted */
+    rondel_entry *latest; /* this rank's last call; not counted */
     uint64_t erasures;
-    rondel_slabs slabs; /* of both */
+    rondel_slabs slabs; /* hold the keys and the entries */
 } rondel_registry;
 
 rondel_status rondel__registry_init(rondel_registry *registry);
 
-/* All references must have been given back. */
+/* All references must have been released. */
 void rondel__registry_destroy(rondel_registry *registry);
 
-/* A new reference to the call's entry; NULL if memory is short. */
+/* Return a new reference to the call's entry, or NULL if memory is short. */
 rondel_entry *rondel__registry_intern(rondel_registry *registry,
                                       rondel_bytes name,
                                       rondel_bytes signature);
 
 void rondel__registry_erase(rondel_registry *registry, rondel_entry *entry);
 
-/* Training makes the same calls in the same order at every step. */
+/* Remember the order of calls, which training repeats at every step. */
 static inline void rondel__registry_note_call(rondel_registry *registry,
                                               rondel_entry *entry)
 {
@@ -83,7 +84,7 @@ static inline void rondel__registry_note_call(rondel_registry *registry,
     registry->latest = entry;
 }
 
-/* A guess at this rank's next call, or NULL. */
+/* Guess this rank's next call. It may return NULL. */
 static inline rondel_entry *
 rondel__registry_predict(const rondel_registry *registry)
 {

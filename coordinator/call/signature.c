@@ -36,8 +36,8 @@ static bool is_refusal(rondel_bytes signature)
     return rondel__signature_header(signature).kind == RONDEL_REFUSAL;
 }
 
-/* NULL if the dispute is full. A refusal names the cause, so the first one
- * always gets a place. */
+/* Returns NULL if the mismatch has no room left. A refusal names the cause, so
+ * the first refusal always gets a place. */
 static struct rondel_side *side_for(rondel_mismatch *mismatch,
                                     rondel_bytes signature)
 {
@@ -112,17 +112,17 @@ void rondel__mismatch_add(rondel_mismatch *mismatch, rondel_bytes signature,
     }
 }
 
-static bool variant_is_sound(const rondel_variant *variant, int ranks)
+static bool variant_is_valid(const rondel_variant *variant, int ranks)
 {
-    bool sound = variant->ranks > 0 && variant->ranks <= ranks;
+    bool valid = variant->ranks > 0 && variant->ranks <= ranks;
 
-    for (int i = 0; sound && i < RONDEL_VARIANT_RANGES; i++) {
+    for (int i = 0; valid && i < RONDEL_VARIANT_RANGES; i++) {
         rondel_range range = variant->ranges[i];
 
-        sound = range.first >= 0 && range.count >= 0 &&
+        valid = range.first >= 0 && range.count >= 0 &&
                 range.count <= ranks - range.first;
     }
-    return sound;
+    return valid;
 }
 
 bool rondel__mismatch_is_valid(rondel_bytes signature, int ranks)
@@ -136,7 +136,7 @@ bool rondel__mismatch_is_valid(rondel_bytes signature, int ranks)
         return false;
     for (uint64_t i = 0; i < header.count; i++) {
         if (!rondel__bytes_read(&signature, &variant, sizeof variant) ||
-            !variant_is_sound(&variant, ranks) ||
+            !variant_is_valid(&variant, ranks) ||
             variant.signature_bytes > signature.size)
             return false;
         signature.data = (const char *)signature.data + variant.signature_bytes;

@@ -1,4 +1,7 @@
-/* What a rank does about each decision of its group. Under the lock. */
+/*
+ * What a rank does when the negotiation decides a call or ends the group. All
+ * of it runs under the engine's lock.
+ */
 #include "coordinator/group/group.h"
 
 #include "coordinator/call/mismatch.h"
@@ -9,8 +12,10 @@
 /* Less than this is within the error of the time stamps. */
 #define LEAST_LATENESS_NS (250 * RONDEL_US)
 
-/* The reported request that a decision is about, taken off the lists. */
-static rondel_request *claim(rondel_group *group, const rondel_entry *entry)
+/* Find the reported request that a decision is about, and take it off the
+ * queue's lists. Returns NULL if there is none. */
+static rondel_request *take_request(rondel_group *group,
+                                    const rondel_entry *entry)
 {
     bool named = rondel__entry_is_named(entry);
     rondel_request *request =
@@ -52,15 +57,15 @@ static void note_arrival(const rondel_group *group, const rondel_arrival *last)
         lateness->total_ns += last->spread_ns;
         lateness->worst_ns = rondel__max(lateness->worst_ns, last->spread_ns);
     }
-    /* Each rank catches up alone, so even one host's clocks may then differ. */
+    /* Each rank adjusts its own clock, so even one host's ranks may differ. */
     if (context->job.placement.node_count > 1)
         rondel__stamps_catch_up(&context->stamps, last->stamp);
 }
 
 /* ---- Joins ---- */
 
-/* Why a call cannot do without some ranks; NULL if it can. */
-static const char *need_for_all(const rondel_header *header)
+/* Why a call needs the ranks that have joined, or NULL if it does not. */
+static const char *why_all_are_needed(const rondel_header *header)
 {
     const rondel_traits *traits = rondel__traits(header->kind);
 
@@ -75,19 +80,19 @@ static const char *need_for_all(const rondel_header *header)
 
 static rondel_status check_absence(const rondel_header *header, int absent)
 {
-    const char *need = absent > 0 ? need_for_all(header) : NULL;
+    const char *reason = absent > 0 ? why_all_are_needed(header) : NULL;
 
-    if (!need)
+    if (!reason)
         return RONDEL_OK;
     return rondel__fail(
         RONDEL_ERR_STATE,
         "this %s needs every rank, but %d of the ranks %s joined, and %s",
         rondel__traits(header->kind)->name, absent,
-        absent == 1 ? "has" : "have", need);
+        absent == 1 ? "has" : "have", reason);
 }
 
-/* Its items have no addresses, so they add the identity and keep nothing. */
-static rondel_status load_stand_in(rondel_request *request)
+/* The items have no addresses, so they add the identity and keep no result. */
+static rondel_status add_empty_items(rondel_request *request)
 {
     const rondel_header *header = (const void *)request->entry->signature;
     const rondel_tensor_desc *desc = (const void *)(header + 1);
@@ -103,9 +108,9 @@ static rondel_status load_stand_in(rondel_request *request)
     return status;
 }
 
-/* Take part in a call that only the others have made. */
-static rondel_status stand_in(rondel_group *group, rondel_entry *entry,
-                              int absent)
+/* This rank has joined, and takes part in a call that the others have made. */
+static rondel_status run_for_joined(rondel_group *group, rondel_entry *entry,
+                                    int absent)
 {
     const rondel_header *header = (const void *)entry->signature;
     uint64_t number =
@@ -113,7 +118,7 @@ static rondel_status stand_in(rondel_group *group, rondel_entry *entry,
     rondel_request *request;
     rondel_status status;
 
-    if (header->kind >= RONDEL_COLLECTIVES || need_for_all(header))
+    if (header->kind >= RONDEL_COLLECTIVES || why_all_are_needed(header))
         return RONDEL_OK;
     request = rondel__request_create(&group->queue, entry);
     if (!request)
@@ -122,12 +127,12 @@ static rondel_status stand_in(rondel_group *group, rondel_entry *entry,
     request->number = number;
     request->released = true;
     rondel__request_agree(request);
-    status = load_stand_in(request);
+    status = add_empty_items(request);
     rondel__runner_add(&group->runner, request, absent);
     return status;
 }
 
-/* Calls are numbered afresh, starting with those that were held back. */
+/* Unnamed calls are numbered from 0 again, starting with those held back. */
 static void end_join(rondel_group *group, rondel_request *join, int last_rank)
 {
     rondel_request *held = STAILQ_FIRST(&group->queue.unnamed);
@@ -143,7 +148,8 @@ static void end_join(rondel_group *group, rondel_request *join, int last_rank)
 
 /* ---- The listener ---- */
 
-static void carry_out(rondel_group *group, rondel_request *request, int absent)
+static void run_request(rondel_group *group, rondel_request *request,
+                        int absent)
 {
     rondel_channel *channel = group->channel;
     const void **eager_payloads = channel->ops->eager_payloads
@@ -160,14 +166,14 @@ static rondel_status on_decided(void *arg, rondel_entry *entry,
                                 const rondel_arrival *last)
 {
     rondel_group *group = arg;
-    rondel_request *request = claim(group, entry);
+    rondel_request *request = take_request(group, entry);
     const rondel_header *header = (const void *)entry->signature;
     rondel_status status;
 
     if (!entry->key->joins)
         note_arrival(group, last);
     if (!request && group->queue.joined)
-        return stand_in(group, entry, last->absent);
+        return run_for_joined(group, entry, last->absent);
     if (!request)
         return rondel__fail(RONDEL_ERR_PROTOCOL,
                             "ranks agreed on \"%s\", which was not called here",
@@ -181,7 +187,7 @@ static rondel_status on_decided(void *arg, rondel_entry *entry,
                  ? rondel__explain(entry, last->absent, group->queue.placement)
                  : check_absence(header, last->absent);
     if (status == RONDEL_OK)
-        carry_out(group, request, last->absent);
+        run_request(group, request, last->absent);
     else
         rondel__request_end(request, status, rondel_last_error());
     return RONDEL_OK;
@@ -192,7 +198,7 @@ static void on_cut(void *arg)
     rondel__fusion_cut(&((rondel_group *)arg)->runner.fusion);
 }
 
-/* A goodbye is a failure only where it leaves a peer's calls stranded. */
+/* A shutdown counts as a failure only on a peer that has undecided calls. */
 static bool is_failure(const rondel_group *group, const rondel_notice *notice)
 {
     return notice->status != RONDEL_ERR_SHUTDOWN ||
@@ -200,8 +206,8 @@ static bool is_failure(const rondel_group *group, const rondel_notice *notice)
             !TAILQ_EMPTY(&group->queue.undecided));
 }
 
-/* Transfers, and the batches of a broken group, are failed later, outside the
- * lock. */
+/* Sends, receives and the batches of a broken group are failed later, without
+ * the lock. */
 static void on_ended(void *arg, const rondel_notice *notice)
 {
     rondel_group *group = arg;

@@ -1,4 +1,7 @@
-/* A set of ranks, and this rank's calls on it from submission to completion. */
+/*
+ * A group is a set of ranks. It owns the parts that take this rank's calls from
+ * submission to completion: a queue, a negotiator, a runner and p2p.
+ */
 #ifndef RONDEL_COORDINATOR_GROUP_GROUP_H
 #define RONDEL_COORDINATOR_GROUP_GROUP_H
 
@@ -23,13 +26,13 @@ struct rondel_group {
     bool peer_lost;       /* the abort says not to wait for the peers */
     rondel_notice abort_notice; /* why the watchdog aborts it */
 
-    /* The driver's. It takes the lock as well to use the negotiator. */
+    /* The progress owner's. It also takes the lock to use the negotiator. */
     rondel_negotiator negotiator;
     rondel_channel *channel;
-    size_t reported; /* and undecided */
+    size_t reported; /* calls that are reported and undecided */
     uint64_t now_ns; /* while negotiating; 0 unless the timeline records */
-    bool finished;   /* has told its peers that it has nothing left to run */
-    /* The watchdog reads these two, and the time is on its clock. */
+    bool finished;   /* it has sent FINISHED */
+    /* The watchdog reads these two. The time is on the coarse clock. */
     atomic_bool over; /* nothing more will be sent or received */
     _Atomic uint64_t moved_ns;
     rondel_p2p p2p;
@@ -47,14 +50,14 @@ static inline rondel_group *rondel__group_next(const rondel_group *group)
     return rondel__group_of(group->queue.next);
 }
 
-/* How a driver goes about a step. */
+/* Options for one step. */
 typedef struct rondel_step_flags {
-    bool flush;      /* does not let calls linger */
-    bool poll_peers; /* looks for news from peers even if it expects none */
+    bool flush;      /* report calls without letting them linger */
+    bool poll_peers; /* poll the channel even if nothing is expected */
 } rondel_step_flags;
 
-/* To open a zeroed group, set its engine, placement and tags, and then call the
- * next two. Call rondel__group_close() whatever they return. */
+/* To open a zeroed group, set its context, placement, world and tags, and call
+ * the next two functions. Call rondel__group_close() whatever they return. */
 
 /* Fill in the backend context. Collective among the meeting's members on this
  * node. */
@@ -68,30 +71,30 @@ void rondel__group_close(rondel_group *group);
 
 /* ---- Under the lock ---- */
 
-/* What the group hears from its negotiator. */
+/* The callbacks for the group's negotiator. */
 rondel_listener rondel__group_listener(rondel_group *group);
 
-/* Whether its members are to tell each other that they are done with it. */
+/* Whether it has ended, and its members are still to confirm that. */
 static inline bool rondel__group_is_closing(const rondel_group *group)
 {
     return !group->over && rondel__negotiator_is_ending(&group->negotiator);
 }
 
-/* Whether it needs a driver. Ask only while it has none. */
+/* Whether it needs a progress owner. Ask only while there is none. */
 bool rondel__group_has_work(const rondel_group *group);
 
-/* For the driver: if its one call in flight can ride with the negotiation, send
- * it and poll so many times for the answer. Peers that are in step answer in
- * less time than it takes to let go of the lock and take it again twice. */
+/* For the progress owner. If the only call in flight is small enough to go
+ * eagerly, send it and poll up to `polls` times for the answer. Peers that keep
+ * pace answer in less time than releasing and retaking the lock costs. */
 void rondel__group_try_eager(rondel_group *group, int polls);
 
-/* For the driver: how long until it has something to report. */
+/* For the progress owner: how long until there is something to report. */
 uint64_t rondel__group_report_in(const rondel_group *group, bool flush);
 
-/* ---- For the driver, without the lock ---- */
+/* ---- For the progress owner, without the lock ---- */
 
-/* Do a bounded piece of work. Gives MOVED, BLOCKED, POLLING, or DONE if there
- * is nothing to wait for. */
+/* Do a bounded piece of work. Returns MOVED, BLOCKED or POLLING, or DONE if
+ * there is nothing to wait for. */
 rondel_progress rondel__group_step(rondel_group *group,
                                    rondel_step_flags flags);
 

@@ -52,7 +52,7 @@ void rondel__groups_leave(rondel_group_list *groups, rondel_status status,
         pass_on_end(groups, group);
 }
 
-static void pass_sentence(rondel_group *group,
+static void request_abort(rondel_group *group,
                           const rondel_notice *abort_notice, bool peer_lost)
 {
     group->abort_notice = *abort_notice;
@@ -75,12 +75,12 @@ void rondel__groups_abort(rondel_group_list *groups, uint64_t key, int origin,
              LIST_FIRST(&groups->context->pending_groups);
          at; at = LIST_NEXT(at, link))
         if (all || at->key == key)
-            pass_sentence(rondel__group_of(at->queue), &abort_notice,
+            request_abort(rondel__group_of(at->queue), &abort_notice,
                           peer_lost);
     for (rondel_group *at = &groups->world; at; at = rondel__group_next(at)) {
         if (at->over || !(all || at->queue.key == key))
             continue;
-        pass_sentence(at, &abort_notice, peer_lost);
+        request_abort(at, &abort_notice, peer_lost);
         rondel__queue_leave(&at->queue, RONDEL_ERR_TIMEOUT, "%s", text);
     }
     if (all)
@@ -136,9 +136,9 @@ static void unlink_group(rondel_group_list *groups, const rondel_group *group)
     before->next = group->queue.next;
 }
 
-/* Its tags are not free until its receives are withdrawn, and never if messages
- * for them may still come. */
-static void retire(rondel_group_list *groups, rondel_group *group)
+/* Its tags can be reused only after its receives are cancelled, and never if
+ * messages for them may still arrive. */
+static void remove_group(rondel_group_list *groups, rondel_group *group)
 {
     rondel__group_disconnect(group);
     rondel__lock(groups->context);
@@ -163,7 +163,7 @@ rondel_progress rondel__groups_step(rondel_group_list *groups,
         progress = rondel__progress_of_both(progress,
                                             rondel__group_step(group, flags));
         if (group->over && group->freed)
-            retire(groups, group);
+            remove_group(groups, group);
     }
     return progress;
 }
@@ -175,7 +175,7 @@ void rondel__groups_disconnect(rondel_group_list *groups)
         rondel__group_disconnect(group);
 }
 
-/* The world comes last, as the others ring its bells. */
+/* Close the world last, since the other groups wake ranks by its doorbells. */
 void rondel__groups_close(rondel_group_list *groups)
 {
     for (rondel_group *group = rondel__group_next(&groups->world), *next; group;

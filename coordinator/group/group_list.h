@@ -1,6 +1,7 @@
 /*
  * An engine's groups, as a list that starts with the world. It changes under
- * the lock. Only the driver removes a group, so it can walk the list without.
+ * the lock. Only the progress owner removes a group, so that thread can walk
+ * the list without the lock.
  */
 #ifndef RONDEL_COORDINATOR_GROUP_GROUP_LIST_H
 #define RONDEL_COORDINATOR_GROUP_GROUP_LIST_H
@@ -11,13 +12,14 @@
 typedef struct rondel_group_list {
     rondel_context *context;
     rondel_group world;
-    bool taken[RONDEL_MOST_GROUPS]; /* ranges of tags, but the world's */
+    bool taken[RONDEL_MOST_GROUPS]; /* by range of tags; the world's is not
+                                       marked */
     rondel_notice end; /* why this rank has left all groups, if it has */
 } rondel_group_list;
 
 /* ---- Under the lock ---- */
 
-/* The first tag of a range that no group has; 0 if there is none. */
+/* Reserve a range of tags and return its first, or 0 if none is free. */
 uint16_t rondel__groups_take_tags(rondel_group_list *groups);
 void rondel__groups_return_tags(rondel_group_list *groups, uint16_t first);
 
@@ -27,18 +29,19 @@ void rondel__groups_add(rondel_group_list *groups, rondel_group *group);
 void rondel__groups_leave(rondel_group_list *groups, rondel_status status,
                           const char *format, ...) RONDEL_PRINTF(3, 4);
 
-/* Fail the groups, made or in the making, that a rank's verdict is on. */
+/* Abort the group with this key, or all for RONDEL_EVERY_GROUP, also if it is
+ * still being created. The watchdog of rank `origin` has ordered it. */
 void rondel__groups_abort(rondel_group_list *groups, uint64_t key, int origin,
                           const char *text, bool peer_lost);
 
-/* These two must not be asked while another thread drives. */
+/* Do not call these two while another thread owns progress. */
 bool rondel__groups_have_work(const rondel_group_list *groups);
 bool rondel__groups_are_over(const rondel_group_list *groups);
 
-/* For the driver: the soonest rondel__group_report_in(). */
+/* For the progress owner: the least rondel__group_report_in(). */
 uint64_t rondel__groups_report_in(const rondel_group_list *groups, bool flush);
 
-/* ---- For the driver, without the lock ---- */
+/* ---- For the progress owner, without the lock ---- */
 
 /* Give each group a step, and close those that are over and freed. */
 rondel_progress rondel__groups_step(rondel_group_list *groups,
@@ -46,7 +49,7 @@ rondel_progress rondel__groups_step(rondel_group_list *groups,
 
 bool rondel__groups_move_data(const rondel_group_list *groups);
 
-/* ---- Once the engine's thread has stopped ---- */
+/* ---- Once the progress thread has stopped ---- */
 
 /* The part of closing that needs MPI. */
 void rondel__groups_disconnect(rondel_group_list *groups);

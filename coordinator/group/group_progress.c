@@ -1,11 +1,14 @@
-/* A group's work, a step at a time: report, exchange, run batches, and end. */
+/*
+ * One step of a group's work: report calls, exchange control messages, run
+ * batches, and end.
+ */
 #include "coordinator/group/group.h"
 
 #include "core/util/clock.h"
 
-/* Only a lone call is offered, so that a round with a parcel from every rank
- * can decide nothing else. */
-static bool offer(rondel_group *group)
+/* Only a rank's sole call in flight goes eagerly. So an exchange in which every
+ * rank sends an eager payload can decide no other call. */
+static bool pack_eager(rondel_group *group)
 {
     rondel_request *request = group->queue.unreported;
 
@@ -14,7 +17,7 @@ static bool offer(rondel_group *group)
            rondel__runner_pack_eager(&group->runner, request, group->channel);
 }
 
-/* Who joined last is a result, so that stamp must not be rough. */
+/* A join returns the rank that came last, so its stamp must be exact. */
 static uint64_t stamp_of(const rondel_request *request, uint64_t roughly_now)
 {
     const rondel_stamps *stamps = &request->context->stamps;
@@ -31,7 +34,7 @@ static void report(rondel_group *group)
     uint64_t roughly_now = rondel__stamp_roughly(&group->queue.context->stamps);
     rondel_request *request;
 
-    /* One at a time, since a report can lead straight to a decision. */
+    /* Advance before each report, since a report can be decided at once. */
     while (!group->queue.joined && (request = group->queue.unreported)) {
         group->queue.unreported = TAILQ_NEXT(request, undecided);
         request->reported = true;
@@ -55,7 +58,8 @@ static rondel_progress note_movement(rondel_group *group)
     return RONDEL_MOVED;
 }
 
-/* Under the lock, so the watchdog never sees an ending with an old time. */
+/* It needs the lock, so that the watchdog never sees a group that is ending
+ * together with an old `moved_ns`. */
 static void exchange(rondel_group *group)
 {
     rondel_channel *channel = group->channel;
@@ -73,7 +77,7 @@ void rondel__group_try_eager(rondel_group *group, int polls)
 {
     rondel_channel *channel = group->channel;
 
-    if (group->queue.leaving || !offer(group))
+    if (group->queue.leaving || !pack_eager(group))
         return;
     read_clock(group);
     report(group);
@@ -93,7 +97,7 @@ static void negotiate(rondel_group *group, bool reporting)
     rondel__lock(group->queue.context);
     read_clock(group);
     if (reporting && !group->queue.leaving) {
-        offer(group);
+        pack_eager(group);
         report(group);
     }
     if (group->queue.leaving) {
@@ -106,7 +110,8 @@ static void negotiate(rondel_group *group, bool reporting)
     rondel__unlock(group->queue.context);
 }
 
-/* While batches queue, reports are held back and so become one larger batch. */
+/* While batches are queued, reports are held back. They then form one larger
+ * batch. */
 uint64_t rondel__group_report_in(const rondel_group *group, bool flush)
 {
     uint64_t at_ns =
@@ -121,7 +126,7 @@ uint64_t rondel__group_report_in(const rondel_group *group, bool flush)
     return at_ns - rondel__min(at_ns, rondel_clock_ns());
 }
 
-static bool expects_news(const rondel_group *group)
+static bool expects_messages(const rondel_group *group)
 {
     return group->reported > 0 ||
            rondel__fusion_awaits_cut(&group->runner.fusion) ||
@@ -134,7 +139,7 @@ bool rondel__group_has_work(const rondel_group *group)
     return !group->over &&
            (group->queue.end.status != RONDEL_OK || group->queue.unreported ||
             !STAILQ_EMPTY(&group->queue.transfers) || group->p2p.active ||
-            rondel__runner_has_work(&group->runner) || expects_news(group));
+            rondel__runner_has_work(&group->runner) || expects_messages(group));
 }
 
 static void fail(rondel_group *group, rondel_status status)
@@ -155,39 +160,39 @@ static void finish(rondel_group *group)
     rondel__unlock(group->queue.context);
 }
 
-static rondel_progress run_transfers(rondel_group *group, bool poll_peers,
-                                     rondel_status *status)
+static rondel_progress step_p2p(rondel_group *group, bool poll_peers,
+                                rondel_status *status)
 {
-    rondel_group_state health = group->negotiator.delivered;
+    rondel_group_state state = group->negotiator.delivered;
 
-    if (health == RONDEL_FAILED ||
-        (health == RONDEL_RUNNING && !poll_peers && !group->p2p.active))
+    if (state == RONDEL_FAILED ||
+        (state == RONDEL_RUNNING && !poll_peers && !group->p2p.active))
         return RONDEL_DONE;
     return rondel__p2p_step(
-        &group->p2p, health == RONDEL_ENDED ? &group->queue.end : NULL, status);
+        &group->p2p, state == RONDEL_ENDED ? &group->queue.end : NULL, status);
 }
 
-static void drop_all(rondel_group *group, bool for_good)
+static void fail_all(rondel_group *group, bool wait_for_gpu)
 {
-    rondel__runner_fail_all(&group->runner, &group->queue.end, for_good);
+    rondel__runner_fail_all(&group->runner, &group->queue.end, wait_for_gpu);
     rondel__p2p_fail_all(&group->p2p, &group->queue.end);
 }
 
 static rondel_progress move_data(rondel_group *group, bool poll_peers)
 {
-    rondel_group_state health = group->negotiator.delivered;
+    rondel_group_state state = group->negotiator.delivered;
     rondel_status status = RONDEL_OK;
     rondel_progress progress;
 
-    if (health == RONDEL_FAILED)
-        drop_all(group, false);
+    if (state == RONDEL_FAILED)
+        fail_all(group, false);
     progress = rondel__runner_step(&group->runner, &status);
     if (progress != RONDEL_BROKEN)
         progress = rondel__progress_of_both(
-            progress, run_transfers(group, poll_peers, &status));
+            progress, step_p2p(group, poll_peers, &status));
     if (progress == RONDEL_BROKEN)
         fail(group, status);
-    else if (progress == RONDEL_DONE && health != RONDEL_RUNNING &&
+    else if (progress == RONDEL_DONE && state != RONDEL_RUNNING &&
              !group->finished)
         finish(group);
     else
@@ -195,7 +200,7 @@ static rondel_progress move_data(rondel_group *group, bool poll_peers)
     return RONDEL_MOVED;
 }
 
-static void serve_sentence(rondel_group *group)
+static void carry_out_abort(rondel_group *group)
 {
     rondel_context *context = group->queue.context;
     bool peer_lost;
@@ -209,7 +214,7 @@ static void serve_sentence(rondel_group *group)
     exchange(group);
     rondel__unlock(context);
     if (peer_lost) {
-        drop_all(group, true);
+        fail_all(group, true);
         group->over = true;
     }
 }
@@ -224,11 +229,11 @@ rondel_progress rondel__group_step(rondel_group *group, rondel_step_flags flags)
     if (group->over)
         return RONDEL_DONE;
     if (atomic_load_explicit(&group->aborting, memory_order_relaxed)) {
-        serve_sentence(group);
+        carry_out_abort(group);
         return RONDEL_MOVED;
     }
     moved = reporting;
-    if (flags.poll_peers || expects_news(group))
+    if (flags.poll_peers || expects_messages(group))
         moved |= channel->ops->poll(channel);
     if (moved)
         negotiate(group, reporting);
@@ -239,7 +244,7 @@ rondel_progress rondel__group_step(rondel_group *group, rondel_step_flags flags)
         group->over = true;
     if (moved || group->over || data == RONDEL_MOVED)
         return note_movement(group);
-    if (data == RONDEL_DONE && !expects_news(group))
+    if (data == RONDEL_DONE && !expects_messages(group))
         return RONDEL_DONE;
     return channel->notifies && data != RONDEL_POLLING ? RONDEL_BLOCKED
                                                        : RONDEL_POLLING;

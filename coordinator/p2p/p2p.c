@@ -1,4 +1,4 @@
-/* The half of a courier that reads and writes frames. */
+/* Reads and writes the frames of sends and receives. */
 #include "coordinator/p2p/tag_match.h"
 
 #include "ops/cpu/copy.h"
@@ -7,8 +7,8 @@
 
 typedef enum frame_type { RTS = 1, CTS, DATA } frame_type;
 
-/* A frame has a header and, on the next line, a body: the signature, the
- * message of a bad answer, or data. */
+/* A frame has a header and, on the next cache line, a body. That is the
+ * signature in an RTS, any error message in a CTS, or data. */
 enum { BODY_AT = 64 };
 
 typedef struct header {
@@ -18,13 +18,13 @@ typedef struct header {
     int64_t tag;
 } header;
 
-static void discard(rondel_rts *rts)
+static void free_rts(rondel_rts *rts)
 {
     free(rts->error);
     free(rts);
 }
 
-/* ---- Frames that come ---- */
+/* ---- Receiving frames ---- */
 
 static rondel_status unexpected(const rondel_p2p *p2p, int peer)
 {
@@ -33,8 +33,8 @@ static rondel_status unexpected(const rondel_p2p *p2p, int peer)
                         p2p->queue->placement->world_rank[peer]);
 }
 
-static rondel_status on_offer(rondel_p2p *p2p, int peer, const header *head,
-                              rondel_bytes body)
+static rondel_status on_rts(rondel_p2p *p2p, int peer, const header *head,
+                            rondel_bytes body)
 {
     rondel_rts *rts = malloc(sizeof *rts + body.size);
 
@@ -49,7 +49,7 @@ static rondel_status on_offer(rondel_p2p *p2p, int peer, const header *head,
     return RONDEL_OK;
 }
 
-/* The request of a list that a peer's frame is about, or NULL. */
+/* The request in the list that a peer's frame refers to, or NULL. */
 static rondel_request *find(const struct rondel_requests *list, int peer,
                             const header *head)
 {
@@ -60,8 +60,8 @@ static rondel_request *find(const struct rondel_requests *list, int peer,
     return at;
 }
 
-static rondel_status on_answer(rondel_p2p *p2p, int peer, const header *head,
-                               rondel_bytes body)
+static rondel_status on_cts(rondel_p2p *p2p, int peer, const header *head,
+                            rondel_bytes body)
 {
     rondel_request *send = find(&p2p->awaiting_cts, peer, head);
 
@@ -100,7 +100,7 @@ static rondel_status deliver(rondel_p2p *p2p, rondel_request *receive,
                                      body.size == receive->unfinished);
 }
 
-/* RONDEL_PENDING asks for the same frame again. */
+/* If it returns RONDEL_PENDING, pass it the same frame again later. */
 static rondel_status on_data(rondel_p2p *p2p, int peer, const header *head,
                              rondel_bytes body)
 {
@@ -130,13 +130,13 @@ static rondel_status read_frame(rondel_p2p *p2p, rondel_frame frame)
     if (head->type == DATA)
         return on_data(p2p, frame.peer, head, body);
     if (head->type == CTS)
-        return on_answer(p2p, frame.peer, head, body);
-    return on_offer(p2p, frame.peer, head, body);
+        return on_cts(p2p, frame.peer, head, body);
+    return on_rts(p2p, frame.peer, head, body);
 }
 
-/* ---- Frames that go ---- */
+/* ---- Sending frames ---- */
 
-/* False if there is no room for it yet. */
+/* Returns false if there is no buffer for it yet. */
 static bool write_frame(rondel_endpoint *endpoint, int peer, header head,
                         rondel_bytes body)
 {
@@ -151,7 +151,7 @@ static bool write_frame(rondel_endpoint *endpoint, int peer, header head,
     return true;
 }
 
-static bool send_answer(rondel_endpoint *endpoint)
+static bool send_cts(rondel_endpoint *endpoint)
 {
     rondel_rts *rts = STAILQ_FIRST(&endpoint->cts_to_send);
     rondel_status status = rts->status;
@@ -162,11 +162,11 @@ static bool send_answer(rondel_endpoint *endpoint)
                      (rondel_bytes){text, status ? strlen(text) : 0}))
         return false;
     STAILQ_REMOVE_HEAD(&endpoint->cts_to_send, link);
-    discard(rts);
+    free_rts(rts);
     return true;
 }
 
-static bool send_offer(rondel_p2p *p2p, rondel_endpoint *endpoint)
+static bool send_rts(rondel_p2p *p2p, rondel_endpoint *endpoint)
 {
     rondel_request *send = STAILQ_FIRST(&endpoint->rts_to_send);
     header head = {RTS, RONDEL_OK, p2p->next_number, send->local.tag};
@@ -180,7 +180,8 @@ static bool send_offer(rondel_p2p *p2p, rondel_endpoint *endpoint)
     return true;
 }
 
-/* The next of a send's data that is in host memory, or RONDEL_PENDING. */
+/* Get the next piece of a send's data in host memory. Returns RONDEL_PENDING
+ * while that is copied from the GPU. */
 static rondel_status fetch(rondel_p2p *p2p, rondel_endpoint *endpoint,
                            const rondel_request *send, rondel_bytes *piece)
 {
@@ -223,21 +224,21 @@ static rondel_status send_data(rondel_p2p *p2p, rondel_endpoint *endpoint,
     return RONDEL_OK;
 }
 
-static bool has_letters(const rondel_endpoint *endpoint)
+static bool has_control_frames(const rondel_endpoint *endpoint)
 {
     return !STAILQ_EMPTY(&endpoint->cts_to_send) ||
            !STAILQ_EMPTY(&endpoint->rts_to_send);
 }
 
-/* Letters go first, so that both directions can stream at once. */
+/* RTS and CTS go before data, so that both directions can move data at once. */
 static rondel_status send_frames(rondel_p2p *p2p, rondel_endpoint *endpoint,
                                  bool *moved)
 {
-    while (!STAILQ_EMPTY(&endpoint->cts_to_send) && send_answer(endpoint))
+    while (!STAILQ_EMPTY(&endpoint->cts_to_send) && send_cts(endpoint))
         *moved = true;
-    while (!STAILQ_EMPTY(&endpoint->rts_to_send) && send_offer(p2p, endpoint))
+    while (!STAILQ_EMPTY(&endpoint->rts_to_send) && send_rts(p2p, endpoint))
         *moved = true;
-    if (has_letters(endpoint) || STAILQ_EMPTY(&endpoint->data_to_send))
+    if (has_control_frames(endpoint) || STAILQ_EMPTY(&endpoint->data_to_send))
         return RONDEL_OK;
     return send_data(p2p, endpoint, moved);
 }
@@ -262,8 +263,10 @@ static rondel_status receive_frame(rondel_p2p *p2p, rondel_endpoint *endpoint,
     return status;
 }
 
-/* False after a failure. RONDEL_PENDING always means the GPU. */
-static bool note(rondel_p2p *p2p, rondel_status outcome, rondel_status *status)
+/* Returns false for a failure. RONDEL_PENDING always means a wait for the
+ * GPU. */
+static bool check_outcome(rondel_p2p *p2p, rondel_status outcome,
+                          rondel_status *status)
 {
     p2p->awaits_gpu |= outcome == RONDEL_PENDING;
     if (outcome < RONDEL_OK)
@@ -271,19 +274,20 @@ static bool note(rondel_p2p *p2p, rondel_status outcome, rondel_status *status)
     return outcome >= RONDEL_OK;
 }
 
-static bool serve(rondel_p2p *p2p, rondel_endpoint *endpoint,
-                  const rondel_notice *end, bool *moved, rondel_status *status)
+static bool step_endpoint(rondel_p2p *p2p, rondel_endpoint *endpoint,
+                          const rondel_notice *end, bool *moved,
+                          rondel_status *status)
 {
     rondel_p2p_backend *backend = endpoint->backend;
 
-    if (!note(p2p, receive_frame(p2p, endpoint, moved), status))
+    if (!check_outcome(p2p, receive_frame(p2p, endpoint, moved), status))
         return false;
     if (end)
         rondel__p2p_reject_unmatched(p2p, end);
-    if (!note(p2p, send_frames(p2p, endpoint, moved), status))
+    if (!check_outcome(p2p, send_frames(p2p, endpoint, moved), status))
         return false;
-    p2p->active |= backend->busy || has_letters(endpoint);
-    return note(p2p, rondel__error_raise(&backend->error), status);
+    p2p->active |= backend->busy || has_control_frames(endpoint);
+    return check_outcome(p2p, rondel__error_raise(&backend->error), status);
 }
 
 rondel_progress rondel__p2p_step(rondel_p2p *p2p, const rondel_notice *end,
@@ -295,11 +299,11 @@ rondel_progress rondel__p2p_step(rondel_p2p *p2p, const rondel_notice *end,
     p2p->active = p2p->awaits_gpu = false;
     if (end)
         rondel__p2p_reject_unmatched(p2p, end);
-    if (!note(p2p, rondel__p2p_post(p2p), status))
+    if (!check_outcome(p2p, rondel__p2p_post(p2p), status))
         return RONDEL_BROKEN;
     moved = first != STAILQ_FIRST(&p2p->unposted);
     for (int i = 0; i < p2p->endpoint_count; i++)
-        if (!serve(p2p, &p2p->endpoints[i], end, &moved, status))
+        if (!step_endpoint(p2p, &p2p->endpoints[i], end, &moved, status))
             return RONDEL_BROKEN;
     p2p->active |= p2p->pending > 0 || p2p->awaits_gpu;
     if (moved)
@@ -310,11 +314,12 @@ rondel_progress rondel__p2p_step(rondel_p2p *p2p, const rondel_notice *end,
                                                       : RONDEL_BLOCKED;
 }
 
-/* ---- Life ---- */
+/* ---- Opening and closing ---- */
 
 static rondel_status
-add_dock(rondel_p2p *p2p, rondel_status (*open)(const rondel_backend_context *,
-                                                rondel_p2p_backend **))
+add_endpoint(rondel_p2p *p2p,
+             rondel_status (*open)(const rondel_backend_context *,
+                                   rondel_p2p_backend **))
 {
     rondel_endpoint *endpoint = &p2p->endpoints[p2p->endpoint_count];
     rondel_status status = open(p2p->backend_ctx, &endpoint->backend);
@@ -338,28 +343,28 @@ rondel_status rondel__p2p_open(rondel_p2p *p2p, rondel_queue *queue,
     STAILQ_INIT(&p2p->unmatched);
     STAILQ_INIT(&p2p->awaiting_data);
     STAILQ_INIT(&p2p->unexpected_rts);
-    status = add_dock(p2p, rondel__shm_p2p_open);
+    status = add_endpoint(p2p, rondel__shm_p2p_open);
     if (status == RONDEL_OK && !backend_ctx->shared)
-        status = add_dock(p2p, rondel__mpi_p2p_open);
+        status = add_endpoint(p2p, rondel__mpi_p2p_open);
     return status;
 }
 
-static void discard_all(struct rondel_rts_list *list)
+static void free_rts_list(struct rondel_rts_list *list)
 {
     for (rondel_rts *at = STAILQ_FIRST(list), *next; at; at = next) {
         next = STAILQ_NEXT(at, link);
-        discard(at);
+        free_rts(at);
     }
     STAILQ_INIT(list);
 }
 
 void rondel__p2p_close(rondel_p2p *p2p)
 {
-    discard_all(&p2p->unexpected_rts);
+    free_rts_list(&p2p->unexpected_rts);
     while (p2p->endpoint_count > 0) {
         rondel_endpoint *endpoint = &p2p->endpoints[--p2p->endpoint_count];
 
-        discard_all(&endpoint->cts_to_send);
+        free_rts_list(&endpoint->cts_to_send);
         rondel__p2p_staging_close(endpoint->staging);
         endpoint->backend->ops->close(endpoint->backend);
     }

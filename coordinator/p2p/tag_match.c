@@ -73,8 +73,8 @@ void rondel__p2p_start_data(rondel_p2p *p2p, rondel_request *request,
 
 /* ---- Matching ---- */
 
-static void answer(rondel_p2p *p2p, rondel_rts *rts, rondel_status status,
-                   const char *message)
+static void queue_cts(rondel_p2p *p2p, rondel_rts *rts, rondel_status status,
+                      const char *message)
 {
     rondel_endpoint *endpoint = rondel__p2p_endpoint(p2p, rts->peer);
 
@@ -116,14 +116,14 @@ static void match(rondel_p2p *p2p, rondel_rts *rts, rondel_request *receive)
     }
     if (receive->local.rank_out)
         *receive->local.rank_out = rts->peer;
-    answer(p2p, rts, status, rondel_last_error());
+    queue_cts(p2p, rts, status, rondel_last_error());
     if (status == RONDEL_OK)
         rondel__p2p_start_data(p2p, receive, &p2p->awaiting_data);
     else
         rondel__p2p_complete(p2p, receive, status, rondel_last_error());
 }
 
-static bool suits(const rondel_rts *rts, const rondel_request *receive)
+static bool matches(const rondel_rts *rts, const rondel_request *receive)
 {
     const rondel_local_args *wanted = &receive->local;
 
@@ -135,7 +135,7 @@ void rondel__p2p_match(rondel_p2p *p2p, rondel_rts *rts)
 {
     rondel_request *receive = STAILQ_FIRST(&p2p->unmatched);
 
-    while (receive && !suits(rts, receive))
+    while (receive && !matches(rts, receive))
         receive = STAILQ_NEXT(receive, link);
     if (!receive) {
         STAILQ_INSERT_TAIL(&p2p->unexpected_rts, rts, link);
@@ -149,7 +149,7 @@ static void post_receive(rondel_p2p *p2p, rondel_request *receive)
 {
     rondel_rts *rts = STAILQ_FIRST(&p2p->unexpected_rts);
 
-    while (rts && !suits(rts, receive))
+    while (rts && !matches(rts, receive))
         rts = STAILQ_NEXT(rts, link);
     if (!rts) {
         STAILQ_INSERT_TAIL(&p2p->unmatched, receive, link);
@@ -199,7 +199,7 @@ void rondel__p2p_reject_unmatched(rondel_p2p *p2p, const rondel_notice *why)
         fail_all(p2p, &p2p->endpoints[i].rts_to_send, why);
     while ((rts = STAILQ_FIRST(&p2p->unexpected_rts))) {
         STAILQ_REMOVE_HEAD(&p2p->unexpected_rts, link);
-        answer(p2p, rts, why->status, why->text);
+        queue_cts(p2p, rts, why->status, why->text);
     }
 }
 

@@ -1,4 +1,4 @@
-/* The half of a courier that pairs offers with receives, and ends requests. */
+/* Matches each send's RTS to a receive by tag and peer, and completes both. */
 #ifndef RONDEL_COORDINATOR_P2P_TAG_MATCH_H
 #define RONDEL_COORDINATOR_P2P_TAG_MATCH_H
 
@@ -9,7 +9,7 @@ struct rondel_rts {
     int peer;
     uint64_t number;
     int64_t tag;
-    rondel_status status; /* of its answer */
+    rondel_status status; /* for its CTS */
     char *error;          /* NULL if there was no memory for it */
     size_t size;
     char signature[];
@@ -17,19 +17,18 @@ struct rondel_rts {
 
 rondel_endpoint *rondel__p2p_endpoint(rondel_p2p *p2p, int peer);
 
-/* Take over an offer that has arrived. It goes to a dock once it has an answer.
- */
+/* Take over an RTS that has arrived. Once it is matched, its CTS is queued. */
 void rondel__p2p_match(rondel_p2p *p2p, rondel_rts *rts);
 
-/* Put each fresh request where it belongs. RONDEL_PENDING if the next one's
- * stream has yet to come to it. */
+/* Post the new requests: queue each send's RTS, and try to match each receive.
+ * Returns RONDEL_PENDING if a CUDA stream has yet to reach the next one. */
 rondel_status rondel__p2p_post(rondel_p2p *p2p);
 
-/* The group has ended, so nothing more is matched. */
+/* The group has ended, so fail everything that is not matched yet. */
 void rondel__p2p_reject_unmatched(rondel_p2p *p2p, const rondel_notice *why);
 
-/* These two take a request that is on no list. Once both ends have agreed, it
- * waits on `list` for its data, if it has any. */
+/* These two take a request that is on no list. The first is for a request on
+ * which both ends have agreed, and puts it on `list` if it has any data. */
 void rondel__p2p_start_data(rondel_p2p *p2p, rondel_request *request,
                             struct rondel_requests *list);
 void rondel__p2p_complete(rondel_p2p *p2p, rondel_request *request,

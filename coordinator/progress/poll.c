@@ -4,35 +4,36 @@
 
 #include <sched.h>
 
-/* Polls before the clock is first read; most waits are shorter than that. */
-enum { BLIND_SPINS = 64 };
+/* How many polls come before the clock is first read. Most waits are
+ * shorter. */
+enum { UNTIMED_SPINS = 64 };
 
-/* How long to poll before sleeping. The engine's thread shares a core with the
- * application, so it does not wait on the spot for a peer that is late. */
+/* How long to poll before sleeping. The progress thread shares a core with the
+ * application, so it hardly spins for a peer that is late. */
 #define SPIN_NS (200 * RONDEL_US)
 #define THREAD_SPIN_NS (5 * RONDEL_US)
 #define TRANSFER_SPIN_NS RONDEL_MS
 
-/* What must be polled may depend on another thread of this core. */
-#define POLITE_AFTER_NS (20 * RONDEL_US)
+/* What is being polled for may depend on another thread of this core. */
+#define YIELD_AFTER_NS (20 * RONDEL_US)
 
 #define LONGEST_POLL_NS RONDEL_MS
 
-/* Handing a transfer over to the thread, and taking it back for the next wait,
- * costs about this much. So a caller stays that long to see it end. */
-#define OVERSTAY_NS (30 * RONDEL_US)
+/* Handing a transfer to the progress thread and taking it back for the next
+ * wait costs about this much. So a caller stays that long to finish it. */
+#define FINISH_TRANSFER_NS (30 * RONDEL_US)
 
-static bool overstays(rondel_poller *poller)
+static bool stays_for_transfer(rondel_poller *poller)
 {
     if (poller->deadline_ns != RONDEL_NEVER || poller->spec->or_fence ||
         !rondel__groups_move_data(poller->progress->groups))
         return false;
     if (poller->leave_ns == 0)
-        poller->leave_ns = rondel__deadline_in(OVERSTAY_NS);
+        poller->leave_ns = rondel__deadline_in(FINISH_TRANSFER_NS);
     return rondel_clock_ns() < poller->leave_ns;
 }
 
-static bool is_wanted_elsewhere(rondel_poller *poller)
+static bool should_return(rondel_poller *poller)
 {
     rondel_progress_state *progress = poller->progress;
 
@@ -40,7 +41,7 @@ static bool is_wanted_elsewhere(rondel_poller *poller)
         return progress->context->wake.callers > 0 ||
                progress->context->wake.has_callbacks;
     if (rondel__wait_satisfied(poller->spec))
-        return !overstays(poller);
+        return !stays_for_transfer(poller);
     return poller->deadline_ns != RONDEL_NEVER &&
            rondel_clock_ns() >= poller->deadline_ns;
 }
@@ -62,8 +63,8 @@ static uint64_t spin_limit_ns(const rondel_poller *poller,
     return state == RONDEL_POLLING ? TRANSFER_SPIN_NS : SPIN_NS;
 }
 
-/* Pause a moment; false once it is time to sleep. With more ranks than cores,
- * the awaited peer may need this very core, so it is given up at once. */
+/* Pause briefly, or return false if it is time to sleep. With more ranks than
+ * cores, the awaited peer may need this very core, so it yields at once. */
 static bool spin(rondel_poller *poller, rondel_progress state)
 {
     bool oversubscribed = poller->progress->context->oversubscribed;
@@ -71,21 +72,21 @@ static bool spin(rondel_poller *poller, rondel_progress state)
 
     if (state == RONDEL_DONE)
         return false;
-    if (oversubscribed || poller->spins == BLIND_SPINS)
+    if (oversubscribed || poller->spins == UNTIMED_SPINS)
         waited_ns = idle_ns(poller);
     else
         poller->spins++;
     if (waited_ns > spin_limit_ns(poller, state))
         return false;
     if (oversubscribed ||
-        (state == RONDEL_POLLING && waited_ns > POLITE_AFTER_NS))
+        (state == RONDEL_POLLING && waited_ns > YIELD_AFTER_NS))
         sched_yield();
     else
         rondel__relax();
     return true;
 }
 
-static uint64_t nap_ns(rondel_poller *poller, rondel_progress state)
+static uint64_t sleep_time_ns(rondel_poller *poller, rondel_progress state)
 {
     if (state != RONDEL_POLLING)
         return RONDEL_IDLE_NS;
@@ -115,25 +116,26 @@ static rondel_progress step(rondel_poller *poller, bool poll_peers)
 
 uint64_t rondel__poll(rondel_poller *poller)
 {
-    rondel_segment *node = poller->progress->context->node;
+    rondel_segment *segment = poller->progress->context->node;
     rondel_sleeper kind = rondel__poller_kind(poller);
-    /* A caller with a time limit may never get as far as sleeping. */
+    /* A caller with a time limit may never reach the check before sleeping, so
+     * it polls the peers from the start. */
     bool poll_peers = !poller->spec || poller->deadline_ns != RONDEL_NEVER;
 
     for (;;) {
         rondel_progress state;
 
-        rondel__segment_listen(node, RONDEL_SLEEPER_NONE);
+        rondel__segment_listen(segment, RONDEL_SLEEPER_NONE);
         do {
             state = step(poller, poll_peers);
-            if (is_wanted_elsewhere(poller))
+            if (should_return(poller))
                 return 0;
         } while (state == RONDEL_MOVED || spin(poller, state));
 
-        poller->ticket = rondel__segment_doorbell_count(node, kind);
+        poller->doorbell_count = rondel__segment_doorbell_count(segment, kind);
         if (state != RONDEL_DONE)
-            rondel__segment_listen(node, kind);
+            rondel__segment_listen(segment, kind);
         if (step(poller, true) == state)
-            return nap_ns(poller, state);
+            return sleep_time_ns(poller, state);
     }
 }

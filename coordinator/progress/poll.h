@@ -1,4 +1,7 @@
-/* A turn at the engine's work: step, spin briefly, and say when to sleep. */
+/*
+ * The progress owner's polling loop. It steps the groups, spins briefly when
+ * nothing moves, and then says how long to sleep.
+ */
 #ifndef RONDEL_COORDINATOR_PROGRESS_POLL_H
 #define RONDEL_COORDINATOR_PROGRESS_POLL_H
 
@@ -7,14 +10,14 @@
 
 typedef struct rondel_poller {
     rondel_progress_state *progress;
-    const rondel_wait_spec *spec; /* NULL for the engine's thread */
+    const rondel_wait_spec *spec; /* NULL for the progress thread */
     uint64_t deadline_ns;
-    uint64_t blocked_ns; /* since when; 0 until a caller has to stay */
-    uint64_t leave_ns;   /* set once it stays on after its wish is granted */
+    uint64_t blocked_ns; /* when a caller began to block, or 0 */
+    uint64_t leave_ns;   /* set if it stays on after its wait is over */
 
-    unsigned spins;         /* since anything last moved */
-    uint64_t idle_since_ns; /* likewise; 0 until the clock has been read */
-    uint32_t ticket;        /* to sleep on */
+    unsigned spins;          /* since anything last moved */
+    uint64_t idle_since_ns;  /* likewise; 0 until the clock has been read */
+    uint32_t doorbell_count; /* read before the last check for work */
 } rondel_poller;
 
 static inline rondel_sleeper rondel__poller_kind(const rondel_poller *poller)
@@ -28,8 +31,8 @@ static inline bool rondel__wait_satisfied(const rondel_wait_spec *spec)
            (spec->or_fence && spec->request->fence);
 }
 
-/* Drive, without the lock, until the driver has something else to do or should
- * sleep. Gives the time to sleep on its ticket, or 0. */
+/* Poll, without the lock, until the owner has something else to do or should
+ * sleep. Returns how long to sleep on its doorbell, or 0. */
 uint64_t rondel__poll(rondel_poller *poller);
 
 #endif

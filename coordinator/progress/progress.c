@@ -8,44 +8,48 @@
 
 #include <sched.h>
 
-enum { SPRINT_POLLS = 48 }; /* about a microsecond */
+enum { EAGER_POLLS = 48 }; /* about a microsecond */
 
-/* The longest that a call can then go unseen. Whoever sets the lingering below
- * a fifth of this wants no such delay, and gets a wake-up every time. */
-#define WATCH_NS RONDEL_MS
+/* The longest delay for a call that did not wake the progress thread. If
+ * RONDEL_LINGER_US is under a fifth of this, every call wakes the thread. */
+#define LAZY_POLL_NS RONDEL_MS
 
-static void doze(rondel_progress_state *progress, rondel_sleeper sleeper,
-                 uint32_t ticket, uint64_t timeout_ns)
+static void sleep_on_doorbell(rondel_progress_state *progress,
+                              rondel_sleeper sleeper, uint32_t doorbell_count,
+                              uint64_t timeout_ns)
 {
-    progress->context->wake.asleep |= 1U << sleeper;
-    rondel__unlock(progress->context);
-    rondel__segment_sleep(progress->context->node, sleeper, ticket, timeout_ns);
-    rondel__lock(progress->context);
-    progress->context->wake.asleep &= ~(1U << sleeper);
+    rondel_context *context = progress->context;
+
+    context->wake.asleep |= 1U << sleeper;
+    rondel__unlock(context);
+    rondel__segment_sleep(context->node, sleeper, doorbell_count, timeout_ns);
+    rondel__lock(context);
+    context->wake.asleep &= ~(1U << sleeper);
 }
 
-/* Drive, and give the time to sleep afterwards. Calls submitted meanwhile woke
- * nobody, so they are looked for once more under the lock. */
-static uint64_t take_turn(rondel_poller *poller)
+/* Become the owner, poll, and return how long to sleep. Calls submitted
+ * meanwhile woke nobody, so it checks for those once more under the lock. */
+static uint64_t poll_as_owner(rondel_poller *poller)
 {
     rondel_progress_state *progress = poller->progress;
-    uint64_t nap_ns;
+    rondel_context *context = progress->context;
+    uint64_t sleep_ns;
 
-    progress->context->wake.owner = rondel__poller_kind(poller);
-    rondel__unlock(progress->context);
-    nap_ns = rondel__poll(poller);
-    rondel__lock(progress->context);
+    context->wake.owner = rondel__poller_kind(poller);
+    rondel__unlock(context);
+    sleep_ns = rondel__poll(poller);
+    rondel__lock(context);
     if (progress->groups->world.over && progress->state == RONDEL_WORLD_OPEN) {
         progress->state = RONDEL_FINALIZING;
-        rondel__wake(progress->context, RONDEL_SLEEPER_THREAD);
+        rondel__wake(context, RONDEL_SLEEPER_THREAD);
     }
-    if (nap_ns == 0)
+    if (sleep_ns == 0)
         return 0;
     return rondel__min(
-        nap_ns, rondel__groups_report_in(progress->groups, poller->spec));
+        sleep_ns, rondel__groups_report_in(progress->groups, poller->spec));
 }
 
-static void step_down(rondel_progress_state *progress)
+static void release_ownership(rondel_progress_state *progress)
 {
     progress->context->wake.owner = RONDEL_SLEEPER_NONE;
     rondel__wake_waiters(progress->context);
@@ -62,12 +66,12 @@ static uint64_t time_left(const rondel_poller *poller)
                : deadline_ns - rondel__min(deadline_ns, rondel_clock_ns());
 }
 
-static bool needs_driver(const rondel_progress_state *progress)
+static bool needs_owner(const rondel_progress_state *progress)
 {
     return progress->stopping || rondel__groups_have_work(progress->groups);
 }
 
-/* The clock is too dear for a call that ends in the sprint. */
+/* Reading the clock costs too much for a call that completes eagerly. */
 static void start_timing(rondel_poller *poller)
 {
     if (poller->blocked_ns != 0 || poller->spec->timeout_ns == 0 ||
@@ -77,82 +81,83 @@ static void start_timing(rondel_poller *poller)
     poller->progress->context->wake.main_waits |= rondel__is_main_thread();
 }
 
-/* Gives false if no work is left. A loop of calls that each end in the sprint
- * must not starve that work, so it gets a turn even then. */
-static bool lead(rondel_poller *poller)
+/* Returns false if no work is left. A loop of calls that all complete eagerly
+ * must not starve other work, so that is polled even then. */
+static bool wait_as_owner(rondel_poller *poller)
 {
     rondel_progress_state *progress = poller->progress;
 
     rondel__group_try_eager(rondel__group_of(poller->spec->request->queue),
                             progress->context->oversubscribed ? 0
-                                                              : SPRINT_POLLS);
+                                                              : EAGER_POLLS);
     if (rondel__wait_satisfied(poller->spec) && !progress->idle_poll_due &&
-        !needs_driver(progress))
+        !needs_owner(progress))
         return false;
     start_timing(poller);
     do {
-        uint64_t nap_ns = take_turn(poller);
+        uint64_t sleep_ns = poll_as_owner(poller);
 
-        if (nap_ns > 0 && !rondel__wait_satisfied(poller->spec))
-            doze(progress, RONDEL_SLEEPER_CALLER, poller->ticket,
-                 rondel__min(nap_ns, time_left(poller)));
+        if (sleep_ns > 0 && !rondel__wait_satisfied(poller->spec))
+            sleep_on_doorbell(progress, RONDEL_SLEEPER_CALLER,
+                              poller->doorbell_count,
+                              rondel__min(sleep_ns, time_left(poller)));
     } while (!rondel__wait_satisfied(poller->spec) && time_left(poller) > 0);
-    step_down(progress);
+    release_ownership(progress);
     return true;
 }
 
-static void follow(rondel_poller *poller)
+static void wait_for_owner(rondel_poller *poller)
 {
     rondel_progress_state *progress = poller->progress;
+    rondel_context *context = progress->context;
 
     start_timing(poller);
-    /* Waiting on the condition would let go of the lock without waking. */
-    if (progress->context->wake.to_wake) {
-        rondel__unlock(progress->context);
-        rondel__lock(progress->context);
+    /* Waiting on the condition would release the lock without delivering the
+     * pending wake-ups. */
+    if (context->wake.to_wake) {
+        rondel__unlock(context);
+        rondel__lock(context);
         return;
     }
-    progress->context->wake.waiters++;
-    rondel__cond_wait_for(&progress->context->wake.changed,
-                          &progress->context->lock, time_left(poller));
-    progress->context->wake.waiters--;
+    context->wake.waiters++;
+    rondel__cond_wait_for(&context->wake.changed, &context->lock,
+                          time_left(poller));
+    context->wake.waiters--;
 }
 
 static void block(rondel_progress_state *progress, const rondel_wait_spec *spec)
 {
+    rondel_context *context = progress->context;
     rondel_poller poller = {
         .progress = progress, .spec = spec, .deadline_ns = spec->timeout_ns};
     bool busy = true;
 
     if (spec->timeout_ns != RONDEL_NEVER)
         poller.deadline_ns = rondel__deadline_in(spec->timeout_ns);
-    atomic_store_explicit(&progress->context->wake.callers,
-                          progress->context->wake.callers + 1,
+    atomic_store_explicit(&context->wake.callers, context->wake.callers + 1,
                           memory_order_relaxed);
     do {
-        if (progress->context->wake.owner == RONDEL_SLEEPER_NONE)
-            busy = lead(&poller);
+        if (context->wake.owner == RONDEL_SLEEPER_NONE)
+            busy = wait_as_owner(&poller);
         else
-            follow(&poller);
+            wait_for_owner(&poller);
     } while (!rondel__wait_satisfied(spec) && time_left(&poller) > 0);
-    atomic_store_explicit(&progress->context->wake.callers,
-                          progress->context->wake.callers - 1,
+    atomic_store_explicit(&context->wake.callers, context->wake.callers - 1,
                           memory_order_relaxed);
     if (poller.blocked_ns) {
-        progress->context->counters.blocked_ns +=
-            rondel_clock_ns() - poller.blocked_ns;
-        progress->context->wake.main_waits &= !rondel__is_main_thread();
+        context->counters.blocked_ns += rondel_clock_ns() - poller.blocked_ns;
+        context->wake.main_waits &= !rondel__is_main_thread();
     }
 
-    /* A thread that is still the driver has yet to look at `callers`. */
-    if (busy && progress->context->wake.callers == 0 &&
-        progress->context->wake.owner == RONDEL_SLEEPER_NONE &&
-        needs_driver(progress))
-        rondel__wake(progress->context, RONDEL_SLEEPER_THREAD);
+    /* If the progress thread is still the owner, it will see `callers`
+     * itself. */
+    if (busy && context->wake.callers == 0 &&
+        context->wake.owner == RONDEL_SLEEPER_NONE && needs_owner(progress))
+        rondel__wake(context, RONDEL_SLEEPER_THREAD);
 }
 
-static void block_on_record(rondel_progress_state *progress,
-                            const rondel_wait_spec *spec)
+static void block_traced(rondel_progress_state *progress,
+                         const rondel_wait_spec *spec)
 {
     char name[RONDEL_MAX_NAME_BYTES + 1];
     uint64_t begin_ns = rondel_clock_ns();
@@ -165,15 +170,15 @@ static void block_on_record(rondel_progress_state *progress,
                              rondel_clock_ns());
 }
 
-/* A loop of tests must not keep the driver off a core that they share. */
-static void make_way(rondel_progress_state *progress)
+/* A loop of tests must not keep the owner off a core that they share. */
+static void yield_to_owner(rondel_progress_state *progress)
 {
     rondel__unlock(progress->context);
     sched_yield();
     rondel__lock(progress->context);
 }
 
-static void want(rondel_request *request, uint64_t now_ns)
+static void note_wait(rondel_request *request, uint64_t now_ns)
 {
     if (now_ns - rondel__min(now_ns, request->waited_at_ns) >
         RONDEL_STILL_WAITED_NS)
@@ -184,49 +189,53 @@ static void want(rondel_request *request, uint64_t now_ns)
 void rondel__progress_wait(rondel_progress_state *progress,
                            const rondel_wait_spec *spec)
 {
+    rondel_context *context = progress->context;
     bool testing = spec->timeout_ns == 0;
 
     if (rondel__wait_satisfied(spec))
         return;
     rondel__queue_flush(spec->request->queue);
-    want(spec->request, rondel__coarse_now(progress->context));
-    if (testing && progress->context->wake.owner != RONDEL_SLEEPER_NONE)
-        make_way(progress);
-    else if (!testing && rondel__timeline_active(progress->context->timeline))
-        block_on_record(progress, spec);
+    note_wait(spec->request, rondel__coarse_now(context));
+    if (testing && context->wake.owner != RONDEL_SLEEPER_NONE)
+        yield_to_owner(progress);
+    else if (!testing && rondel__timeline_active(context->timeline))
+        block_traced(progress, spec);
     else
         block(progress, spec);
-    spec->request->waited_at_ns = rondel__coarse_now(progress->context);
+    spec->request->waited_at_ns = rondel__coarse_now(context);
 }
 
-/* ---- The engine's thread ---- */
+/* ---- The progress thread ---- */
 
-/* On an engine's own thread, that engine. */
-static _Thread_local const rondel_progress_state *served;
+/* On a progress thread, the state of its engine. Elsewhere it is NULL. */
+static _Thread_local const rondel_progress_state *thread_progress;
 
 static void run_callbacks(rondel_progress_state *progress)
 {
+    rondel_context *context = progress->context;
     rondel_request *request;
 
-    while ((request = STAILQ_FIRST(&progress->context->wake.callbacks))) {
-        STAILQ_REMOVE_HEAD(&progress->context->wake.callbacks, link);
-        rondel__unlock(progress->context);
+    while ((request = STAILQ_FIRST(&context->wake.callbacks))) {
+        STAILQ_REMOVE_HEAD(&context->wake.callbacks, link);
+        rondel__unlock(context);
         request->callback(request, rondel__request_result(request),
                           request->callback_arg);
-        rondel__lock(progress->context);
+        rondel__lock(context);
         request->called_back = true;
         rondel__request_recycle(request);
     }
-    progress->context->wake.has_callbacks = false;
+    context->wake.has_callbacks = false;
 }
 
-static void wind_up(rondel_progress_state *progress)
+static void finalize(rondel_progress_state *progress)
 {
-    rondel__unlock(progress->context);
-    rondel__timer_wake(&progress->context->timer);
+    rondel_context *context = progress->context;
+
+    rondel__unlock(context);
+    rondel__timer_wake(&context->timer);
     if (progress->groups->world.negotiator.closed)
-        rondel__tracing_close(progress->context);
-    rondel__lock(progress->context);
+        rondel__tracing_close(context);
+    rondel__lock(context);
     progress->state = RONDEL_FINALIZED;
 }
 
@@ -237,17 +246,17 @@ static bool may_stop(const rondel_progress_state *progress)
            rondel__groups_are_over(progress->groups);
 }
 
-/* Do what there is to do, and give the time to sleep afterwards. */
-static uint64_t work(rondel_poller *poller)
+/* Do the work that is due, and return how long to sleep afterwards. */
+static uint64_t thread_step(rondel_poller *poller)
 {
     rondel_progress_state *progress = poller->progress;
-    uint64_t nap_ns;
+    uint64_t sleep_ns;
 
-    poller->ticket = rondel__segment_doorbell_count(progress->context->node,
-                                                    RONDEL_SLEEPER_THREAD);
+    poller->doorbell_count = rondel__segment_doorbell_count(
+        progress->context->node, RONDEL_SLEEPER_THREAD);
     /* The peers wait for this, so it cannot wait for the callers. */
     if (progress->state == RONDEL_FINALIZING) {
-        wind_up(progress);
+        finalize(progress);
         return 0;
     }
     if (progress->context->wake.callers > 0) {
@@ -255,44 +264,46 @@ static uint64_t work(rondel_poller *poller)
         poller->idle_since_ns = 0;
         return RONDEL_IDLE_NS;
     }
-    nap_ns = take_turn(poller);
-    step_down(progress);
-    return progress->state == RONDEL_FINALIZING || may_stop(progress) ? 0
-                                                                      : nap_ns;
+    sleep_ns = poll_as_owner(poller);
+    release_ownership(progress);
+    return progress->state == RONDEL_FINALIZING || may_stop(progress)
+               ? 0
+               : sleep_ns;
 }
 
-static void rest(rondel_poller *poller, uint64_t nap_ns)
+static void thread_sleep(rondel_poller *poller, uint64_t sleep_ns)
 {
     rondel_progress_state *progress = poller->progress;
-    uint64_t linger_ns = progress->context->settings.linger_us * RONDEL_US;
+    rondel_context *context = progress->context;
+    uint64_t linger_ns = context->settings.linger_us * RONDEL_US;
 
-    progress->context->wake.polling =
-        linger_ns >= WATCH_NS / 5 &&
-        rondel_clock_ns() < progress->context->wake.poll_until_ns;
-    doze(progress, RONDEL_SLEEPER_THREAD, poller->ticket,
-         progress->context->wake.polling ? rondel__min(nap_ns, WATCH_NS)
-                                         : nap_ns);
+    context->wake.polling = linger_ns >= LAZY_POLL_NS / 5 &&
+                            rondel_clock_ns() < context->wake.poll_until_ns;
+    sleep_on_doorbell(
+        progress, RONDEL_SLEEPER_THREAD, poller->doorbell_count,
+        context->wake.polling ? rondel__min(sleep_ns, LAZY_POLL_NS) : sleep_ns);
 }
 
 static void *run_thread(void *arg)
 {
     rondel_progress_state *progress = arg;
+    rondel_context *context = progress->context;
     rondel_poller poller = {.progress = progress, .deadline_ns = RONDEL_NEVER};
 
-    served = progress;
-    rondel__lock(progress->context);
+    thread_progress = progress;
+    rondel__lock(context);
     for (;;) {
-        uint64_t nap_ns;
+        uint64_t sleep_ns;
 
         run_callbacks(progress);
-        if (progress->context->wake.callers == 0 && may_stop(progress))
+        if (context->wake.callers == 0 && may_stop(progress))
             break;
-        nap_ns = work(&poller);
-        if (nap_ns > 0 && !progress->context->wake.has_callbacks)
-            rest(&poller, nap_ns);
+        sleep_ns = thread_step(&poller);
+        if (sleep_ns > 0 && !context->wake.has_callbacks)
+            thread_sleep(&poller, sleep_ns);
     }
     progress->stopped = true;
-    rondel__unlock(progress->context);
+    rondel__unlock(context);
     return NULL;
 }
 
@@ -307,7 +318,7 @@ rondel_status rondel__progress_start(rondel_progress_state *progress)
 
 bool rondel__progress_in_callback(const rondel_progress_state *progress)
 {
-    return served == progress;
+    return thread_progress == progress;
 }
 
 static void tell_to_stop(rondel_progress_state *progress)

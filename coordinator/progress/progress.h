@@ -1,10 +1,10 @@
 /*
- * Who does the engine's work.
+ * Decides which thread does the engine's work.
  *
- * One thread at a time is the *driver*. That is the engine's own thread while
- * the application computes, and otherwise one of the blocked callers, since a
- * hand-off between threads costs many times a small allreduce. Other blocked
- * callers sleep, and one takes over when the driver leaves.
+ * One thread at a time is the *progress owner*. While the application computes,
+ * that is the engine's progress thread. Otherwise it is one of the blocked
+ * callers, since a hand-off between threads costs many times a small allreduce.
+ * Other blocked callers sleep, and one takes over when the owner leaves.
  */
 #ifndef RONDEL_COORDINATOR_PROGRESS_PROGRESS_H
 #define RONDEL_COORDINATOR_PROGRESS_PROGRESS_H
@@ -16,8 +16,8 @@ typedef struct rondel_progress_state {
     rondel_context *context;
     rondel_group_list *groups;
 
-    /* Callers have kept the thread from its look at the groups that are idle.
-     */
+    /* Blocked callers have kept the progress thread from polling the idle
+     * groups, so the owner must do it. */
     atomic_bool idle_poll_due;
     /* Once the world is over, the thread closes the timeline. */
     enum { RONDEL_WORLD_OPEN, RONDEL_FINALIZING, RONDEL_FINALIZED } state;
@@ -40,14 +40,14 @@ rondel_status rondel__progress_start(rondel_progress_state *progress);
  * gone. May be repeated. */
 void rondel__progress_stop(rondel_progress_state *progress);
 
-/* The same, from a callback that will never return to the thread's own loop. */
+/* The same, from a callback that will never return to the thread's loop. */
 void rondel__progress_take_over(rondel_progress_state *progress);
 
 bool rondel__progress_in_callback(const rondel_progress_state *progress);
 
 /* ---- Under the lock ---- */
 
-/* Lets go of the lock meanwhile. */
+/* It releases the lock while it waits. */
 void rondel__progress_wait(rondel_progress_state *progress,
                            const rondel_wait_spec *spec);
 

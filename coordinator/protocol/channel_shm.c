@@ -1,12 +1,13 @@
 /*
- * The short cut within a node. Ranks post their reports in shared memory, and
- * each reads everyone's and decides for itself, which takes one trip between
- * cores where a leader would take two.
+ * The channel for a group on one node. Each rank publishes its reports in a
+ * slot in shared memory, reads everyone's, and decides for itself. That takes
+ * one trip between cores, where going through a leader would take two.
  *
- * For the replicas to decide alike, they work in rounds. A rank with news posts
- * the next round, and the others answer with their own news or with nothing.
- * A complete round is read in rank order. A rank that waits for no call need
- * not answer, as nothing can be decided without it.
+ * So that all ranks decide alike, exchanges are numbered. A rank with something
+ * to send publishes its slot for the next sequence number. The others answer
+ * with their own messages or with none. Once all have, each reads the slots in
+ * rank order. A rank that waits for no call need not answer, since nothing can
+ * be decided without it.
  */
 #include "coordinator/protocol/channel.h"
 
@@ -16,197 +17,203 @@
 
 #include <stdlib.h>
 
-enum { POST_BYTES = 32 * 1024, LINE_BYTES = 64, MOST_EXPECTED_BYTES = 6 * 64 };
+enum {
+    CONTENTS_BYTES = 32 * 1024,
+    LINE_BYTES = 64,
+    MOST_EXPECTED_BYTES = 6 * 64
+};
 
-typedef struct letter {
-    uint32_t parcel_bytes, stream_bytes;
-    char bytes[POST_BYTES]; /* the two in that order, unless one is freight */
-} letter;
+typedef struct contents {
+    uint32_t eager_bytes, control_bytes;
+    char bytes[CONTENTS_BYTES]; /* a short eager payload, then the messages */
+} contents;
 
-/* A short letter shares the line of the round's number, and arrives with it. */
-typedef struct post {
-    _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t round;
-    letter letter;
-    _Alignas(RONDEL_LINE_BYTES) char freight[RONDEL_ONESHOT_BYTES];
-} post;
+/* Short contents share a cache line with the sequence number, and so arrive
+ * with it. */
+typedef struct slot {
+    _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t sequence;
+    contents contents;
+    _Alignas(RONDEL_LINE_BYTES) char long_eager[RONDEL_ONESHOT_BYTES];
+} slot;
 
-typedef struct board {
+typedef struct shm_channel {
     rondel_channel channel;
     rondel_segment *node;
-    rondel_region posts;
+    rondel_region slots;
     int rank, size;
-    uint64_t round;        /* the first that has not been read here */
-    bool posted;           /* this rank's part of it */
-    bool awaited;          /* a peer has posted its part */
-    size_t expected_bytes; /* of each post; 0 if too many to fetch ahead */
+    uint64_t sequence;     /* of the first exchange that is not read yet */
+    bool published;        /* this rank has published its slot for that */
+    bool peer_waits;       /* a peer has published its slot for that */
+    size_t expected_bytes; /* in each slot; 0 if too many to prefetch */
 
-    /* Peers poll the post, and each look takes its line from this core. So the
-     * letter is composed here, posted in one go, and read back from here. */
-    letter own;
+    /* Peers poll the slot, and each poll takes its cache line from this core.
+     * So the contents are built here, copied to the slot in one go, and read
+     * back from here. */
+    contents own;
     const void *eager_payloads[]; /* [size] */
-} board;
+} shm_channel;
 
-/* Two posts suffice: a rank can post round n + 2 only once all have posted
- * n + 1, and so have read n. */
+/* Two slots are enough. A rank can publish n + 2 only once all have published n
+ * + 1, and by then all have read n. */
 size_t rondel__shm_channel_bytes(void)
 {
-    return 2 * sizeof(post);
+    return 2 * sizeof(slot);
 }
 
-static post *post_of(const board *self, int rank)
+static slot *slot_of(const shm_channel *self, int rank)
 {
-    return (post *)rondel__region_at(self->posts, rank) + self->round % 2;
+    return (slot *)rondel__region_at(self->slots, rank) + self->sequence % 2;
 }
 
-/* A peer's post is likely as long as this rank's. Asking for its lines along
- * with the first saves a trip; asking for many would take them from the writer.
- */
-static bool has_posted(const board *self, int rank)
+/* A peer's contents are probably as long as this rank's. Prefetching a few
+ * lines saves a trip between cores, but many would slow the writer. */
+static bool has_published(const shm_channel *self, int rank)
 {
-    const post *theirs = post_of(self, rank);
+    const slot *theirs = slot_of(self, rank);
 
     for (size_t at = LINE_BYTES; at < self->expected_bytes; at += LINE_BYTES)
         __builtin_prefetch((const char *)theirs + at);
-    return atomic_load_explicit(&theirs->round, memory_order_acquire) ==
-           self->round;
+    return atomic_load_explicit(&theirs->sequence, memory_order_acquire) ==
+           self->sequence;
 }
 
-static int peers_posted(const board *self)
+static int peers_published(const shm_channel *self)
 {
     int count = 0;
 
     for (int rank = 0; rank < self->size; rank++)
-        count += rank != self->rank && has_posted(self, rank);
+        count += rank != self->rank && has_published(self, rank);
     return count;
 }
 
-static bool is_complete(const board *self)
+static bool is_complete(const shm_channel *self)
 {
-    return self->posted && peers_posted(self) == self->size - 1;
+    return self->published && peers_published(self) == self->size - 1;
 }
 
-static bool board_poll(rondel_channel *channel)
+static bool shm_poll(rondel_channel *channel)
 {
-    board *self = (board *)channel;
+    shm_channel *self = (shm_channel *)channel;
 
-    if (self->posted)
+    if (self->published)
         return is_complete(self);
-    self->awaited = peers_posted(self) > 0;
-    return self->awaited;
+    self->peer_waits = peers_published(self) > 0;
+    return self->peer_waits;
 }
 
-static const letter *letter_of(const board *self, int rank)
+static const contents *contents_of(const shm_channel *self, int rank)
 {
-    return rank == self->rank ? &self->own : &post_of(self, rank)->letter;
+    return rank == self->rank ? &self->own : &slot_of(self, rank)->contents;
 }
 
-/* A long parcel is packed straight into lines that nobody polls. */
-static bool is_freight(size_t parcel_bytes)
+/* A long eager payload is packed straight into lines that nobody polls. */
+static bool is_long(size_t eager_bytes)
 {
-    return parcel_bytes > MOST_EXPECTED_BYTES;
+    return eager_bytes > MOST_EXPECTED_BYTES;
 }
 
-static size_t stream_offset(const letter *any)
+static size_t control_offset(const contents *any)
 {
-    return is_freight(any->parcel_bytes) ? 0 : any->parcel_bytes;
+    return is_long(any->eager_bytes) ? 0 : any->eager_bytes;
 }
 
-static const char *parcel_of(const board *self, int rank)
+static const char *eager_of(const shm_channel *self, int rank)
 {
-    const letter *theirs = letter_of(self, rank);
+    const contents *theirs = contents_of(self, rank);
 
-    return is_freight(theirs->parcel_bytes) ? post_of(self, rank)->freight
-                                            : theirs->bytes;
+    return is_long(theirs->eager_bytes) ? slot_of(self, rank)->long_eager
+                                        : theirs->bytes;
 }
 
-static void write_post(board *self, rondel_buffer *news)
+static void publish(shm_channel *self, rondel_buffer *out)
 {
-    post *mine = post_of(self, self->rank);
-    letter *own = &self->own;
-    size_t bytes = stream_offset(own);
+    slot *mine = slot_of(self, self->rank);
+    contents *own = &self->own;
+    size_t bytes = control_offset(own);
 
-    own->stream_bytes = (uint32_t)rondel__buffer_take(news, own->bytes + bytes,
-                                                      POST_BYTES - bytes);
-    bytes += offsetof(letter, bytes) + own->stream_bytes;
-    memcpy(&mine->letter, own, bytes);
-    atomic_store_explicit(&mine->round, self->round, memory_order_release);
+    own->control_bytes = (uint32_t)rondel__buffer_take(out, own->bytes + bytes,
+                                                       CONTENTS_BYTES - bytes);
+    bytes += offsetof(contents, bytes) + own->control_bytes;
+    memcpy(&mine->contents, own, bytes);
+    atomic_store_explicit(&mine->sequence, self->sequence,
+                          memory_order_release);
 
-    bytes += offsetof(post, letter);
+    bytes += offsetof(slot, contents);
     self->expected_bytes = bytes <= MOST_EXPECTED_BYTES ? bytes : 0;
-    self->posted = true;
-    self->awaited = false;
+    self->published = true;
+    self->peer_waits = false;
     rondel__segment_notify(self->node);
 }
 
-static char *board_attach(rondel_channel *channel, size_t bytes)
+static char *shm_reserve_eager(rondel_channel *channel, size_t bytes)
 {
-    board *self = (board *)channel;
+    shm_channel *self = (shm_channel *)channel;
 
-    if (self->posted)
+    if (self->published)
         return NULL;
-    self->own.parcel_bytes = (uint32_t)bytes;
-    return is_freight(bytes) ? post_of(self, self->rank)->freight
-                             : self->own.bytes;
+    self->own.eager_bytes = (uint32_t)bytes;
+    return is_long(bytes) ? slot_of(self, self->rank)->long_eager
+                          : self->own.bytes;
 }
 
-static const void **board_parcels(rondel_channel *channel)
+static const void **shm_eager_payloads(rondel_channel *channel)
 {
-    board *self = (board *)channel;
+    shm_channel *self = (shm_channel *)channel;
 
     for (int rank = 0; rank < self->size; rank++) {
-        if (letter_of(self, rank)->parcel_bytes == 0)
+        if (contents_of(self, rank)->eager_bytes == 0)
             return NULL;
-        self->eager_payloads[rank] = parcel_of(self, rank);
+        self->eager_payloads[rank] = eager_of(self, rank);
     }
     return self->eager_payloads;
 }
 
-static void read_round(board *self, rondel_negotiator *negotiator)
+static void read_slots(shm_channel *self, rondel_negotiator *negotiator)
 {
     for (int rank = 0; rank < self->size; rank++) {
-        const letter *theirs = letter_of(self, rank);
-        const char *parcel = parcel_of(self, rank);
+        const contents *theirs = contents_of(self, rank);
+        const char *payload = eager_of(self, rank);
 
-        for (size_t at = 0; rank != self->rank && at < theirs->parcel_bytes;
+        for (size_t at = 0; rank != self->rank && at < theirs->eager_bytes;
              at += LINE_BYTES)
-            __builtin_prefetch(parcel + at);
+            __builtin_prefetch(payload + at);
         rondel__negotiator_feed(
             negotiator, rank,
-            (rondel_bytes){theirs->bytes + stream_offset(theirs),
-                           theirs->stream_bytes});
+            (rondel_bytes){theirs->bytes + control_offset(theirs),
+                           theirs->control_bytes});
     }
     rondel__negotiator_read_all(negotiator);
-    self->round++;
-    self->posted = false;
-    self->own.parcel_bytes = 0;
+    self->sequence++;
+    self->published = false;
+    self->own.eager_bytes = 0;
     self->expected_bytes = 0;
 }
 
-static void board_exchange(rondel_channel *channel,
-                           rondel_negotiator *negotiator)
+static void shm_exchange(rondel_channel *channel, rondel_negotiator *negotiator)
 {
-    board *self = (board *)channel;
-    rondel_buffer *news = &negotiator->up.out;
+    shm_channel *self = (shm_channel *)channel;
+    rondel_buffer *out = &negotiator->up.out;
 
     for (;;) {
-        if (!self->posted && (self->awaited || rondel__buffer_size(news) > 0))
-            write_post(self, news);
+        if (!self->published &&
+            (self->peer_waits || rondel__buffer_size(out) > 0))
+            publish(self, out);
         if (!is_complete(self))
             break;
-        read_round(self, negotiator);
+        read_slots(self, negotiator);
     }
-    /* A notice needs an answer from idle peers too. */
-    if (self->posted && negotiator->sent_up != RONDEL_RUNNING)
+    /* Even idle peers must answer a notice. */
+    if (self->published && negotiator->sent_up != RONDEL_RUNNING)
         rondel__segment_notify_all(self->node);
 }
 
-/* What could not be posted yet waits behind a round that was. */
-static bool board_busy(const rondel_channel *channel)
+/* Unsent bytes always wait behind a published slot, so this covers them. */
+static bool shm_busy(const rondel_channel *channel)
 {
-    return ((const board *)channel)->posted;
+    return ((const shm_channel *)channel)->published;
 }
 
-static void board_close(rondel_channel *channel)
+static void shm_close(rondel_channel *channel)
 {
     free(channel);
 }
@@ -216,13 +223,14 @@ rondel_status rondel__shm_channel_open(const rondel_tree *tree,
                                        rondel_region region,
                                        rondel_channel **channel)
 {
-    static const rondel_channel_ops ops = {.poll = board_poll,
-                                           .exchange = board_exchange,
-                                           .busy = board_busy,
-                                           .close = board_close,
-                                           .reserve_eager = board_attach,
-                                           .eager_payloads = board_parcels};
-    board *self =
+    static const rondel_channel_ops ops = {.poll = shm_poll,
+                                           .exchange = shm_exchange,
+                                           .busy = shm_busy,
+                                           .close = shm_close,
+                                           .reserve_eager = shm_reserve_eager,
+                                           .eager_payloads =
+                                               shm_eager_payloads};
+    shm_channel *self =
         calloc(1, sizeof *self + (size_t)tree->branch_count * sizeof(void *));
 
     *channel = NULL;
@@ -230,10 +238,10 @@ rondel_status rondel__shm_channel_open(const rondel_tree *tree,
         return rondel__no_memory("control messages");
     self->channel = (rondel_channel){&ops, .notifies = true};
     self->node = node;
-    self->posts = region;
+    self->slots = region;
     self->rank = tree->rank;
     self->size = tree->branch_count;
-    self->round = 1;
+    self->sequence = 1;
     *channel = &self->channel;
     return RONDEL_OK;
 }

@@ -1,4 +1,5 @@
-#include "coordinator/protocol/token.h"
+/* Decodes and validates control messages. */
+#include "coordinator/protocol/wire.h"
 
 #include "coordinator/call/arguments.h"
 #include "core/util/status.h"
@@ -34,7 +35,8 @@ static rondel_status corrupt(const char *what)
 
 /* ---- From bytes to tokens ---- */
 
-/* The length of the token that starts here, as far as can be told. */
+/* The length of the token that starts here, or a lower bound if fewer than its
+ * first eight bytes are known. */
 static size_t token_bytes(const char *start, size_t known)
 {
     rondel_token token;
@@ -55,7 +57,8 @@ static rondel_bytes consume(rondel_bytes *from, size_t most)
     return front;
 }
 
-/* Collect a token that arrives in pieces. It stays empty until it is whole. */
+/* Collect a token that arrives in pieces. `token` stays empty until all of it
+ * is there. */
 static rondel_status assemble(rondel_decoder *decoder, rondel_bytes *token)
 {
     rondel_buffer *partial = &decoder->partial;
@@ -143,7 +146,7 @@ static rondel_status read_absent(rondel_decoder *decoder, uint32_t absent)
     return RONDEL_OK;
 }
 
-static bool is_sound(rondel_bytes signature, int ranks)
+static bool is_valid(rondel_bytes signature, int ranks)
 {
     switch (rondel__signature_header(signature).kind) {
     case RONDEL_REFUSAL:
@@ -166,7 +169,7 @@ static rondel_status read_define(rondel_decoder *decoder, uint32_t slot,
     name = consume(&body, name_size);
     if (slot >= dictionary->capacity || filled_slot(decoder, slot) ||
         name_size > RONDEL_MAX_NAME_BYTES ||
-        memchr(name.data, '\0', name.size) || !is_sound(body, decoder->ranks))
+        memchr(name.data, '\0', name.size) || !is_valid(body, decoder->ranks))
         return corrupt("a malformed definition");
     if (rondel__dictionary_extend(dictionary, slot))
         dictionary->entries[slot] =
@@ -239,9 +242,9 @@ rondel_status rondel__decoder_next(rondel_decoder *decoder,
     return RONDEL_OK;
 }
 
-/* ---- Several streams at once ---- */
+/* ---- Several decoders at once ---- */
 
-/* The head of the next token, if this input has it all; otherwise 0. */
+/* The next token's first eight bytes, or 0 if they are not all there. */
 static rondel_token peek(const rondel_decoder *decoder)
 {
     rondel_token token = 0;
@@ -252,7 +255,7 @@ static rondel_token peek(const rondel_decoder *decoder)
     return token;
 }
 
-/* A stamp is the stream's own affair, so it is taken on the way. */
+/* Stamps differ between senders, so each decoder consumes its own. */
 static rondel_token peek_past_stamp(rondel_decoder *decoder, size_t bytes)
 {
     if (bytes > decoder->input.size - sizeof(rondel_token))

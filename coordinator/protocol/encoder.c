@@ -1,4 +1,5 @@
-#include "coordinator/protocol/token.h"
+/* Encodes control messages, and manages the dictionary of defined calls. */
+#include "coordinator/protocol/wire.h"
 
 #include "core/util/status.h"
 #include "core/util/util.h"
@@ -10,8 +11,8 @@
 
 #define STAMP_BYTES (2 * sizeof(uint64_t))
 
-/* Long lists must not make the dictionary large: it holds this much per slot on
- * average, and its newest entry whatever the size. */
+/* Limits the dictionary's memory when calls have long lists. It holds at most
+ * this much for each slot on average, but always holds its newest entry. */
 #define BYTES_PER_SLOT 512
 
 bool rondel__dictionary_extend(rondel_dictionary *dictionary, uint32_t slot)
@@ -73,8 +74,7 @@ static size_t definition_bytes(const rondel_entry *entry)
     return sizeof entry->key->size + entry->key->size + entry->size;
 }
 
-/* Slots are used in rotation, so the filled ones run from the oldest to the
- * one before the next. */
+/* Slots are filled in rotation, so the oldest is always the next to go. */
 static void forget_oldest(rondel_encoder *encoder)
 {
     rondel_dictionary *dictionary = &encoder->dictionary;

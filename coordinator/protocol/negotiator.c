@@ -56,15 +56,15 @@ void rondel__negotiator_destroy(rondel_negotiator *self)
 
 /* ---- Calls ---- */
 
-static rondel_status hear_call(rondel_negotiator *self, rondel_entry *entry,
-                               const rondel_arrival *last)
+static rondel_status deliver_call(rondel_negotiator *self, rondel_entry *entry,
+                                  const rondel_arrival *last)
 {
     if (self->delivered != RONDEL_RUNNING)
         return RONDEL_OK;
     return self->listener.decided(self->listener.context, entry, last);
 }
 
-static void hear_cut(rondel_negotiator *self)
+static void deliver_cut(rondel_negotiator *self)
 {
     if (self->delivered == RONDEL_RUNNING)
         self->listener.cut(self->listener.context);
@@ -80,10 +80,10 @@ static rondel_status decide(rondel_negotiator *self, rondel_entry *entry,
     if (status != RONDEL_OK)
         return status;
     self->uncut = true;
-    return hear_call(self, entry, last);
+    return deliver_call(self, entry, last);
 }
 
-static rondel_status pass_on(rondel_negotiator *self)
+static rondel_status pass_outcome_on(rondel_negotiator *self)
 {
     rondel_arrival last;
     rondel_entry *outcome = rondel__tally_outcome(&self->tally, &last);
@@ -97,8 +97,8 @@ static rondel_status pass_on(rondel_negotiator *self)
     return status;
 }
 
-static rondel_status vote(rondel_negotiator *self, int branch,
-                          rondel_entry *entry, const rondel_arrival *last)
+static rondel_status add_report(rondel_negotiator *self, int branch,
+                                rondel_entry *entry, const rondel_arrival *last)
 {
     rondel_status status;
 
@@ -106,7 +106,7 @@ static rondel_status vote(rondel_negotiator *self, int branch,
         return RONDEL_OK;
     status = rondel__tally_add(&self->tally, branch, entry, last);
     while (status == RONDEL_OK && rondel__tally_has_outcome(&self->tally))
-        status = pass_on(self);
+        status = pass_outcome_on(self);
     return status;
 }
 
@@ -116,7 +116,7 @@ void rondel__negotiator_report(rondel_negotiator *self, rondel_entry *entry,
     rondel_arrival last = {.rank = self->tree->rank, .stamp = stamp};
     rondel_status status = self->tree->replicated
                                ? rondel__encoder_call(&self->up, entry, &last)
-                               : vote(self, 0, entry, &last);
+                               : add_report(self, 0, entry, &last);
 
     if (status != RONDEL_OK)
         rondel__negotiator_fail(self, status);
@@ -129,31 +129,32 @@ void rondel__negotiator_cut(rondel_negotiator *self)
     self->uncut = false;
     if (has_children(self))
         rondel__encoder_cut(&self->down);
-    hear_cut(self);
+    deliver_cut(self);
 }
 
 /* ---- Ending ---- */
 
-/* Whether the notice is news to `health`, which it then becomes. */
-static bool worsens(rondel_group_state *health, const rondel_notice *notice)
+/* Move `state` on to the notice's. Returns false if it was there already. */
+static bool advance_state(rondel_group_state *state,
+                          const rondel_notice *notice)
 {
     rondel_group_state now = notice->broken ? RONDEL_FAILED : RONDEL_ENDED;
 
-    if (now <= *health)
+    if (now <= *state)
         return false;
-    *health = now;
+    *state = now;
     return true;
 }
 
-static void hear_notice(rondel_negotiator *self, const rondel_notice *notice)
+static void deliver_notice(rondel_negotiator *self, const rondel_notice *notice)
 {
-    if (worsens(&self->delivered, notice))
+    if (advance_state(&self->delivered, notice))
         self->listener.ended(self->listener.context, notice);
 }
 
-static void announce(rondel_negotiator *self, const rondel_notice *notice)
+static void send_notice_up(rondel_negotiator *self, const rondel_notice *notice)
 {
-    if (worsens(&self->sent_up, notice))
+    if (advance_state(&self->sent_up, notice))
         rondel__encoder_notice(&self->up, notice);
 }
 
@@ -161,12 +162,12 @@ static void on_branch_notice(rondel_negotiator *self,
                              const rondel_notice *notice)
 {
     if (!is_root(self)) {
-        announce(self, notice);
-    } else if (worsens(&self->sent_down, notice)) {
+        send_notice_up(self, notice);
+    } else if (advance_state(&self->sent_down, notice)) {
         rondel__negotiator_cut(self);
         if (has_children(self))
             rondel__encoder_notice(&self->down, notice);
-        hear_notice(self, notice);
+        deliver_notice(self, notice);
     }
 }
 
@@ -174,7 +175,7 @@ static void on_branch_finished(rondel_negotiator *self)
 {
     if (--self->unfinished != 0)
         return;
-    /* FINISHED is the last word of a stream, so no notice may follow it. */
+    /* FINISHED is the last message of a channel, so no notice may follow. */
     self->sent_up = self->sent_down = RONDEL_FAILED;
     self->closed = is_root(self);
     if (!is_root(self))
@@ -187,7 +188,7 @@ void rondel__negotiator_leave(rondel_negotiator *self,
                               const rondel_notice *notice)
 {
     if (self->tree->replicated)
-        announce(self, notice);
+        send_notice_up(self, notice);
     else
         on_branch_notice(self, notice);
 }
@@ -195,7 +196,7 @@ void rondel__negotiator_leave(rondel_negotiator *self,
 void rondel__negotiator_abort(rondel_negotiator *self,
                               const rondel_notice *notice)
 {
-    hear_notice(self, notice);
+    deliver_notice(self, notice);
     rondel__negotiator_leave(self, notice);
 }
 
@@ -225,11 +226,11 @@ static rondel_status from_parent(rondel_negotiator *self,
                                  const rondel_control_message *message)
 {
     if (message->type == RONDEL_CONTROL_CALL)
-        return hear_call(self, message->entry, &message->last);
+        return deliver_call(self, message->entry, &message->last);
     if (message->type == RONDEL_CONTROL_CUT)
-        hear_cut(self);
+        deliver_cut(self);
     else if (message->type == RONDEL_CONTROL_NOTICE)
-        hear_notice(self, &message->notice);
+        deliver_notice(self, &message->notice);
     else
         self->closed = true;
     return RONDEL_OK;
@@ -239,7 +240,7 @@ static rondel_status from_branch(rondel_negotiator *self, int branch,
                                  const rondel_control_message *message)
 {
     if (message->type == RONDEL_CONTROL_CALL)
-        return vote(self, branch, message->entry, &message->last);
+        return add_report(self, branch, message->entry, &message->last);
     if (message->type == RONDEL_CONTROL_NOTICE)
         on_branch_notice(self, &message->notice);
     else if (message->type == RONDEL_CONTROL_FINISHED)
@@ -247,7 +248,7 @@ static rondel_status from_branch(rondel_negotiator *self, int branch,
     return RONDEL_OK;
 }
 
-static void read_all(rondel_negotiator *self, int from)
+static void read_messages(rondel_negotiator *self, int from)
 {
     rondel_decoder *decoder = &self->decoders[from + 1];
     rondel_control_message message;
@@ -271,7 +272,7 @@ bool rondel__negotiator_receive(rondel_negotiator *self, int from,
         rondel__encoder_forward(&self->down, bytes) != RONDEL_OK)
         return false;
     rondel__decoder_feed(&self->decoders[from + 1], bytes);
-    read_all(self, from);
+    read_messages(self, from);
     return true;
 }
 
@@ -281,8 +282,8 @@ void rondel__negotiator_feed(rondel_negotiator *self, int branch,
     rondel__decoder_feed(&self->decoders[branch + 1], bytes);
 }
 
-/* Ranks in step report the same calls in one order, which needs no tally. */
-static void decide_in_step(rondel_negotiator *self)
+/* Decide the calls that all ranks reported in the same order, with no tally. */
+static void decide_matching(rondel_negotiator *self)
 {
     rondel_decoder *branches = self->decoders + 1;
     int count = self->tree->branch_count;
@@ -302,8 +303,8 @@ static void decide_in_step(rondel_negotiator *self)
 
 void rondel__negotiator_read_all(rondel_negotiator *self)
 {
-    decide_in_step(self);
+    decide_matching(self);
     for (int branch = 0; branch < self->tree->branch_count; branch++)
-        read_all(self, branch);
+        read_messages(self, branch);
     rondel__negotiator_cut(self);
 }

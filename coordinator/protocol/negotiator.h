@@ -1,18 +1,17 @@
 /*
- * The protocol by which ranks agree, as a pure state machine: no threads, no
- * clock and no I/O. A channel carries its two streams.
+ * The protocol by which ranks agree on which calls are ready. It is a pure
+ * state machine, with no threads, clock or I/O. A channel carries its messages.
  *
- * Each rank merges its branches' reports, and passes a call up once all have
- * made it. What reaches the root is decided, and goes down to every rank as one
- * ordered stream.
+ * Each rank merges the reports of its branches, and passes a call up once all
+ * have made it. A call that reaches the root is decided. Decisions go down to
+ * every rank in one order.
  *
- * A join is a call like any other, but once a branch has made it, the others'
- * calls no longer wait for that branch. It reports nothing more until the join
- * is decided.
+ * A join is a call like any other. But once a branch has joined, calls no
+ * longer wait for it, and it reports nothing more until the join is decided.
  *
- * A group ends in two passes. Any rank's notice goes up and comes down, and
- * nothing is decided after it. Then FINISHED goes up as ranks complete what was
- * decided, and comes down. After that no message is in flight.
+ * A group ends in two passes. First a rank's notice goes up and comes down, and
+ * nothing is decided after it. Then FINISHED goes up as the ranks complete what
+ * was decided, and comes down. After that no message is in flight.
  */
 #ifndef RONDEL_COORDINATOR_PROTOCOL_NEGOTIATOR_H
 #define RONDEL_COORDINATOR_PROTOCOL_NEGOTIATOR_H
@@ -21,18 +20,21 @@
 
 #define RONDEL_FROM_PARENT (-1)
 
-/* Hears the same decisions and cuts, in the same order, on every rank. */
+/* These callbacks get the same decisions, in the same order, on every rank. */
 typedef struct rondel_listener {
-    /* A call, a refusal or a dispute. A failure breaks the group. */
+    /* The entry is a call, a refusal or a mismatch. Returning a failure breaks
+     * the group. */
     rondel_status (*decided)(void *context, rondel_entry *entry,
                              const rondel_arrival *last);
+    /* The calls that were decided since the last cut may be fused. */
     void (*cut)(void *context);
     /* Called a second time if a group that has ended also breaks. */
     void (*ended)(void *context, const rondel_notice *notice);
     void *context;
 } rondel_listener;
 
-/* Each is worse than the one before. */
+/* A group moves only down this list. Once it has ENDED, the batches that were
+ * agreed still run. Once it has FAILED, they do not. */
 typedef enum rondel_group_state {
     RONDEL_RUNNING,
     RONDEL_ENDED,
@@ -44,14 +46,14 @@ typedef struct rondel_negotiator {
     rondel_listener listener;
     rondel_tally tally;
     rondel_encoder up, down;
-    rondel_decoder *decoders; /* the parent's, then each branch's */
+    rondel_decoder *decoders; /* for the parent, and then each branch */
 
-    rondel_group_state delivered; /* by the listener */
-    rondel_group_state sent_up;   /* in the stream up */
-    rondel_group_state sent_down; /* at a root, in the stream down */
+    rondel_group_state delivered; /* what the listener has been told */
+    rondel_group_state sent_up;   /* what the parent has been told */
+    rondel_group_state sent_down; /* what a root has told its children */
     bool uncut;     /* a root has decided calls since its last cut */
-    int unfinished; /* branches */
-    bool closed;
+    int unfinished; /* branches that have not sent FINISHED */
+    bool closed;    /* FINISHED has come down */
 } rondel_negotiator;
 
 /* The tree and the registry are borrowed. */
@@ -60,43 +62,42 @@ rondel_status rondel__negotiator_init(rondel_negotiator *self,
                                       rondel_registry *registry, uint32_t slots,
                                       rondel_listener listener);
 
-/* Also after a failed init. */
+/* Call it after a failed init too. */
 void rondel__negotiator_destroy(rondel_negotiator *self);
 
-/* This rank has made a call. Its name may return once it is decided. */
+/* Report a call of this rank. Its name may be reused once it is decided. */
 void rondel__negotiator_report(rondel_negotiator *self, rondel_entry *entry,
                                uint64_t stamp);
 
-/* End the group: what is decided by the time that the root hears will run. */
+/* End the group. What is decided before the root gets the notice still runs. */
 void rondel__negotiator_leave(rondel_negotiator *self,
                               const rondel_notice *notice);
 
-/* End the group at once: with a broken notice, or with this thread's message.
- */
+/* End the group at once, with a broken notice or this thread's message. */
 void rondel__negotiator_abort(rondel_negotiator *self,
                               const rondel_notice *notice);
 void rondel__negotiator_fail(rondel_negotiator *self, rondel_status status);
 
-/* Once, after the group has ended: this rank has nothing left to run. */
+/* Call this once after the group has ended, when nothing is left to run. */
 void rondel__negotiator_finish(rondel_negotiator *self);
 
-/* Whether it has heard or sent a notice. Idle peers must then take part too. */
+/* Whether it has sent or received a notice. Idle peers must then respond. */
 static inline bool rondel__negotiator_is_ending(const rondel_negotiator *self)
 {
     return self->delivered != RONDEL_RUNNING || self->sent_up != RONDEL_RUNNING;
 }
 
-/* For the channel: the next piece of the parent's or of a branch's stream.
- * False if there is no memory to pass the parent's on: offer it again later, as
- * a gap would lead the children astray. */
+/* The channel passes in the next bytes from the parent or a branch. Returns
+ * false if there is no memory to forward the parent's bytes to the children.
+ * The channel must then pass the same bytes again later. */
 bool rondel__negotiator_receive(rondel_negotiator *self, int from,
                                 rondel_bytes bytes);
 
-/* For the channel: there is no more to receive for now. */
+/* The channel calls this when it has no more bytes for now. */
 void rondel__negotiator_cut(rondel_negotiator *self);
 
-/* For a replica's channel, in place of those two: feed it a piece of every
- * branch's stream, the same pieces on all ranks, and have it read them. */
+/* In a replicated tree the channel uses these two instead. It feeds bytes from
+ * every branch, the same on all ranks, and then has them read. */
 void rondel__negotiator_feed(rondel_negotiator *self, int branch,
                              rondel_bytes bytes);
 void rondel__negotiator_read_all(rondel_negotiator *self);

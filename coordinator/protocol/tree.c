@@ -4,10 +4,9 @@
 
 #include <stdlib.h>
 
-/*
- * One shape serves for the ranks of a node and for the nodes of a job: the
- * first item of a range is its root, and the rest divides evenly into subtrees.
- */
+/* The ranks of a node and the nodes of a job form trees of the same shape. The
+ * first item of a range is its root, and the rest divides evenly into
+ * subtrees. */
 static rondel_range subtree(rondel_range whole, int index)
 {
     int64_t rest = whole.count - 1;
@@ -17,7 +16,7 @@ static rondel_range subtree(rondel_range whole, int index)
     return (rondel_range){whole.first + 1 + from, to - from};
 }
 
-/* The subtree that `item` is the root of. Sets *parent unless it is all. */
+/* The subtree whose root is `item`. Sets *parent unless that is the whole. */
 static rondel_range descend(rondel_range whole, int item, int *parent)
 {
     while (whole.first != item) {

@@ -1,4 +1,6 @@
-/* Whose reports a rank merges, and where it sends the result. */
+/*
+ * The negotiation tree: whose reports a rank merges, and where it sends them.
+ */
 #ifndef RONDEL_COORDINATOR_PROTOCOL_TREE_H
 #define RONDEL_COORDINATOR_PROTOCOL_TREE_H
 
@@ -7,7 +9,7 @@
 
 #define RONDEL_TREE_FANOUT 8
 
-/* A rank, and the ranks that it speaks for. */
+/* This rank or one of its children, with all the ranks that it reports for. */
 typedef struct rondel_branch {
     int rank;
     rondel_range positions;
@@ -16,15 +18,15 @@ typedef struct rondel_branch {
 typedef struct rondel_tree {
     const rondel_placement *placement; /* borrowed */
     int rank;
-    int parent; /* a rank, or -1 where calls are decided */
-    /* Every rank is a root, and hears all ranks' reports in the same order.
-     * Otherwise the first branch is this rank itself. */
+    int parent; /* a rank, or -1 at a root */
+    /* If set, every rank is a root, and gets all ranks' reports in the same
+     * order. Otherwise the first branch is this rank itself. */
     bool replicated;
     int branch_count;
     rondel_branch *branches; /* in order of position */
 } rondel_tree;
 
-/* Ranks report to their node's first rank, and those to each other. No rank has
+/* Ranks report to their node's leader, and leaders to each other. No rank has
  * more than RONDEL_TREE_FANOUT children of either kind. */
 rondel_status rondel__tree_init(rondel_tree *tree,
                                 const rondel_placement *placement);

@@ -1,9 +1,10 @@
 /*
- * The control messages, as an ordered stream of bytes between two ranks.
+ * The negotiation's control messages, and their encoding as an ordered sequence
+ * of bytes between two ranks.
  *
- * The encoder alone keeps a dictionary. It defines a call once, in a numbered
- * slot, and from then on sends the number; each decoder mirrors the slots. As
- * the stream is ordered, reusing a slot needs no agreement.
+ * The encoder alone manages a dictionary. It defines a call once, in a numbered
+ * slot, and from then on sends only the number. Each decoder mirrors the slots.
+ * Since the bytes arrive in order, reusing a slot needs no agreement.
  */
 #ifndef RONDEL_COORDINATOR_PROTOCOL_WIRE_H
 #define RONDEL_COORDINATOR_PROTOCOL_WIRE_H
@@ -18,17 +19,17 @@
 
 #define RONDEL_NOTICE_TEXT_BYTES 1024
 
-/* Of the ranks behind a report, the one that came last, and how many have not
- * made the call because they have joined. It is passed by address: a copy of
- * fields that were just written stalls the processor. */
+/* Which of the ranks behind a report came last, and how many did not make the
+ * call because they have joined. Pass it by address: copying fields that were
+ * just written stalls the processor. */
 typedef struct rondel_arrival {
     int rank;
     int absent;
-    uint64_t stamp;     /* see stamp.h */
-    uint64_t spread_ns; /* from the rank that came first */
+    uint64_t stamp;     /* see clock_sync.h */
+    uint64_t spread_ns; /* since the rank that came first */
 } rondel_arrival;
 
-/* Add the ranks behind another report. Of equal stamps, that is the later. */
+/* Add the ranks behind another report. On equal stamps, it counts as later. */
 static inline void rondel__arrival_merge(rondel_arrival *all,
                                          const rondel_arrival *more)
 {
@@ -49,8 +50,8 @@ static inline void rondel__arrival_merge(rondel_arrival *all,
 /* Why a group ends. */
 typedef struct rondel_notice {
     int32_t status;
-    int32_t rank;    /* that gave it, in the world */
-    uint32_t broken; /* agreed batches cannot finish either */
+    int32_t rank;    /* the world rank that ended it */
+    uint32_t broken; /* even agreed batches cannot finish */
     char text[RONDEL_NOTICE_TEXT_BYTES];
 } rondel_notice;
 
@@ -64,13 +65,14 @@ static inline void rondel__notice_write(rondel_notice *notice,
     vsnprintf(notice->text, sizeof notice->text, format, args);
 }
 
-/* A stream has at most two notices, the second one broken, and one FINISHED. */
+/* A channel carries at most two notices, of which the second is broken, and
+ * then one FINISHED. */
 typedef enum rondel_control_type {
-    RONDEL_CONTROL_NONE,    /* the rest has yet to arrive */
-    RONDEL_CONTROL_CALL,    /* all behind the encoder made it, or joined */
+    RONDEL_CONTROL_NONE,    /* the message is not complete yet */
+    RONDEL_CONTROL_CALL,    /* the sender's ranks made it, or joined */
     RONDEL_CONTROL_CUT,     /* the calls since the last cut may be fused */
     RONDEL_CONTROL_NOTICE,  /* no more calls will be agreed */
-    RONDEL_CONTROL_FINISHED /* all ranks behind the encoder are done */
+    RONDEL_CONTROL_FINISHED /* the sender's ranks are all done */
 } rondel_control_type;
 
 typedef struct rondel_control_message {
@@ -80,19 +82,41 @@ typedef struct rondel_control_message {
     rondel_notice notice;
 } rondel_control_message;
 
+/* On the wire, messages are made of tokens, in host byte order. */
+typedef enum rondel_token_type {
+    /* These take eight bytes. */
+    RONDEL_TOKEN_CALL = 1, /* the call in `slot`; rank `value` came last */
+    RONDEL_TOKEN_CUT,
+    RONDEL_TOKEN_FORGET, /* empty `slot` */
+    RONDEL_TOKEN_FINISHED,
+    RONDEL_TOKEN_ABSENT, /* `value` ranks are absent from later calls */
+    /* These are followed by `value` bytes. */
+    RONDEL_TOKEN_STAMP,  /* uint64_t stamp and spread, for later calls */
+    RONDEL_TOKEN_DEFINE, /* uint32_t name size, name, signature: fill `slot` */
+    RONDEL_TOKEN_NOTICE  /* rondel_notice, to the end of its text */
+} rondel_token_type;
+
+/* From the low bits up: the type in 8 bits, `slot` in 24 and `value` in 32. */
+typedef uint64_t rondel_token;
+
+/* The calls that have been defined on a channel, by slot. */
 typedef struct rondel_dictionary {
     rondel_registry *registry;
     rondel_entry **entries; /* counted; NULL where empty */
     uint32_t length, capacity;
 } rondel_dictionary;
 
+/* Grow the dictionary to hold the slot. Returns false if memory is short. */
+bool rondel__dictionary_extend(rondel_dictionary *dictionary, uint32_t slot);
+void rondel__dictionary_destroy(rondel_dictionary *dictionary);
+
 typedef struct rondel_encoder {
-    rondel_buffer out; /* for the channel to take */
+    rondel_buffer out; /* bytes that the channel has yet to send */
     rondel_dictionary dictionary;
     rondel_direction direction;
     uint32_t next_slot, oldest_slot;
     size_t defined_bytes;
-    rondel_arrival last; /* but for its rank, it stands until it is changed */
+    rondel_arrival last; /* sent again only when it changes */
 } rondel_encoder;
 
 rondel_status rondel__encoder_init(rondel_encoder *encoder,
@@ -103,7 +127,7 @@ void rondel__encoder_destroy(rondel_encoder *encoder);
 rondel_status rondel__encoder_call(rondel_encoder *encoder, rondel_entry *entry,
                                    const rondel_arrival *last);
 
-/* Pass on part of another stream, in place of writing one's own. */
+/* Forward bytes that another rank has encoded. */
 rondel_status rondel__encoder_forward(rondel_encoder *encoder,
                                       rondel_bytes bytes);
 
@@ -117,27 +141,26 @@ void rondel__encoder_finished(rondel_encoder *encoder);
 typedef struct rondel_decoder {
     rondel_dictionary dictionary;
     rondel_bytes input;      /* not yet parsed */
-    rondel_buffer partial;   /* the start of a token whose end is to come */
-    rondel_arrival last;     /* as the encoder's */
-    int ranks, branch_ranks; /* in the group, and behind the encoder */
+    rondel_buffer partial;   /* the start of an incomplete token */
+    rondel_arrival last;     /* mirrors the encoder's */
+    int ranks, branch_ranks; /* in the group, and behind the sender */
     bool lossy;              /* a definition was lost, so calls are skipped */
 } rondel_decoder;
 
-/* It passes on only what a sound peer could have sent, so that signatures and
- * ranks can be used without further checks. */
+/* The decoder rejects whatever a correct peer could not have sent. So its
+ * signatures and ranks can be used without further checks. */
 void rondel__decoder_init(rondel_decoder *decoder, rondel_registry *registry,
                           uint32_t slots, int ranks, int branch_ranks);
 void rondel__decoder_destroy(rondel_decoder *decoder);
 
-/* Give the decoder any piece of the stream, then take messages until NONE. Go
- * on after a failure, as a notice may still be readable. */
+/* Feed the decoder any number of bytes, and then take messages until one is
+ * NONE. Carry on after a failure, since a notice may still be readable. */
 void rondel__decoder_feed(rondel_decoder *decoder, rondel_bytes bytes);
 rondel_status rondel__decoder_next(rondel_decoder *decoder,
                                    rondel_control_message *message);
 
-/* If the input of each of the decoders goes on with the same known call, give
- * it and its last arrival, and otherwise NULL. Skipping then takes it from all.
- */
+/* If the same known call comes next in all the decoders, return it and set
+ * `last`. Otherwise return NULL. rondel__decoders_skip() then consumes it. */
 rondel_entry *rondel__decoders_peek(rondel_decoder *decoders, int count,
                                     rondel_arrival *last);
 void rondel__decoders_skip(rondel_decoder *decoders, int count);

@@ -1,3 +1,4 @@
+/* Formats a flight record as JSON. docs/faults.md describes the format. */
 
 #include "coordinator/call/mismatch.h"
 #include "coordinator/request/flight_recorder.h"
@@ -10,24 +11,24 @@
 
 enum { FORMAT_VERSION = 1, LINE_BYTES = 512 };
 
-typedef struct logbook {
+typedef struct json_writer {
     const rondel_context *context;
     uint64_t now_ns;
     rondel_buffer *out;
     bool short_of_memory;
-    bool fresh; /* the list has no item yet */
-} logbook;
+    bool list_is_empty;
+} json_writer;
 
-/* NULL if memory is or was short. */
-static char *room_for(logbook *self, size_t bytes)
+/* Returns NULL if memory is short, now or earlier. */
+static char *room_for(json_writer *self, size_t bytes)
 {
     self->short_of_memory =
         self->short_of_memory || !rondel__buffer_reserve(self->out, bytes);
     return self->short_of_memory ? NULL : self->out->memory + self->out->tail;
 }
 
-/* For keys, punctuation and whole numbers. */
-RONDEL_PRINTF(2, 3) static void put(logbook *self, const char *format, ...)
+/* For keys, punctuation and integers, which need no escaping. */
+RONDEL_PRINTF(2, 3) static void put(json_writer *self, const char *format, ...)
 {
     char *room = room_for(self, LINE_BYTES);
     va_list args;
@@ -38,7 +39,7 @@ RONDEL_PRINTF(2, 3) static void put(logbook *self, const char *format, ...)
     va_end(args);
 }
 
-static void put_text(logbook *self, const char *key, const char *text)
+static void put_text(json_writer *self, const char *key, const char *text)
 {
     char *room;
 
@@ -49,26 +50,26 @@ static void put_text(logbook *self, const char *key, const char *text)
     put(self, "\", ");
 }
 
-static void open_list(logbook *self, const char *key)
+static void open_list(json_writer *self, const char *key)
 {
     put(self, "\n \"%s\": [", key);
-    self->fresh = true;
+    self->list_is_empty = true;
 }
 
-static void open_item(logbook *self)
+static void open_item(json_writer *self)
 {
-    put(self, "%s\n  {", self->fresh ? "" : ",");
-    self->fresh = false;
+    put(self, "%s\n  {", self->list_is_empty ? "" : ",");
+    self->list_is_empty = false;
 }
 
-static uint64_t ms_ago(const logbook *self, uint64_t then_ns)
+static uint64_t ms_ago(const json_writer *self, uint64_t then_ns)
 {
     return (self->now_ns - rondel__min(then_ns, self->now_ns)) / RONDEL_MS;
 }
 
 /* ---- Calls ---- */
 
-static void put_call(logbook *self, const rondel_queue *queue,
+static void put_call(json_writer *self, const rondel_queue *queue,
                      const rondel_call_record *call, const char *state)
 {
     rondel_text what = {0};
@@ -92,7 +93,7 @@ static void put_call(logbook *self, const rondel_queue *queue,
     put(self, "}");
 }
 
-static void put_pending(logbook *self, const rondel_queue *queue)
+static void put_pending(json_writer *self, const rondel_queue *queue)
 {
     open_list(self, "pending");
     for (const rondel_request *at = TAILQ_FIRST(&queue->history.pending); at;
@@ -104,7 +105,7 @@ static void put_pending(logbook *self, const rondel_queue *queue)
     put(self, "],");
 }
 
-static void put_recent(logbook *self, const rondel_queue *queue)
+static void put_recent(json_writer *self, const rondel_queue *queue)
 {
     const rondel_history *history = &queue->history;
     uint64_t end = history->completed;
@@ -123,13 +124,13 @@ static void put_recent(logbook *self, const rondel_queue *queue)
 
 /* ---- The rest ---- */
 
-static void put_groups(logbook *self)
+static void put_groups(json_writer *self)
 {
     const rondel_context *context = self->context;
 
     open_list(self, "groups");
     for (const rondel_queue *at = context->queues; at; at = at->next) {
-        self->fresh = at == context->queues;
+        self->list_is_empty = at == context->queues;
         open_item(self);
         put_text(self, "group", *at->label ? at->label : "world");
         put(self, "\"completed\": %" PRIu64 ",", at->history.completed);
@@ -149,7 +150,7 @@ static void put_groups(logbook *self)
     put(self, "]");
 }
 
-static void put_counters(logbook *self)
+static void put_counters(json_writer *self)
 {
     const rondel_counters *counters = &self->context->counters;
 
@@ -178,7 +179,7 @@ rondel_status rondel__flight_json(const rondel_context *context,
                                   const char *reason, rondel_buffer *out)
 {
     const rondel_placement *placement = &context->job.placement;
-    logbook self = {
+    json_writer self = {
         .context = context, .now_ns = rondel__coarse_now(context), .out = out};
 
     put(&self, "{\"format\": \"rondel flight record\", \"version\": %d,\n ",

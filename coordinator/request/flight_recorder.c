@@ -11,7 +11,7 @@
 #define st_mtim st_mtimespec
 #endif
 
-/* ---- Requests from outside ---- */
+/* ---- The file that asks for a record ---- */
 
 static struct timespec time_of_request(const rondel_flight_recorder *recorder)
 {
@@ -63,8 +63,8 @@ static rondel_status cannot(const char *verb, const char *path)
                         strerror(errno));
 }
 
-/* A record has the job's names and shapes, so only its owner may read it. That
- * goes for a file that it replaces too, but not for a device. */
+/* A record holds the job's names and shapes, so only its owner may read it. An
+ * existing file gets that mode too, but a device keeps its own. */
 static FILE *create_private(const char *path)
 {
     int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
@@ -113,10 +113,12 @@ static rondel_status make_folder(const rondel_flight_recorder *recorder)
     return RONDEL_OK;
 }
 
-/* A reader sees a whole file or none. A failure and a request may write at
- * once, so each has a `draft` of its own. */
-static rondel_status file_away(const rondel_context *context,
-                               const rondel_buffer *record, const char *draft)
+/* It writes a temporary file and renames it, so a reader never sees part of a
+ * record. A failure and a request may write at the same time, so each has its
+ * own suffix. */
+static rondel_status write_own_file(const rondel_context *context,
+                                    const rondel_buffer *record,
+                                    const char *suffix)
 {
     const rondel_flight_recorder *recorder = &context->recorder;
     char path[PATH_MAX / 2];
@@ -127,7 +129,7 @@ static rondel_status file_away(const rondel_context *context,
         return status;
     snprintf(path, sizeof path, "%s/job-%ld-rank-%d.json", recorder->folder,
              recorder->job, context->log.rank);
-    snprintf(partial, sizeof partial, "%s.%s", path, draft);
+    snprintf(partial, sizeof partial, "%s.%s", path, suffix);
     status = write_file(partial, record);
     if (status == RONDEL_OK && rename(partial, path) != 0)
         status = cannot("write", path);
@@ -136,7 +138,7 @@ static rondel_status file_away(const rondel_context *context,
     return status;
 }
 
-/* ---- Occasions ---- */
+/* ---- When records are written ---- */
 
 void rondel__dump_announce(const rondel_context *context)
 {
@@ -150,7 +152,7 @@ void rondel__dump_announce(const rondel_context *context)
                                                           : "");
 }
 
-static void warn_of_loss(const rondel_context *context)
+static void warn_not_written(const rondel_context *context)
 {
     rondel__log(&context->log, RONDEL_LOG_WARNING, "no flight record: %s",
                 rondel_last_error());
@@ -170,12 +172,12 @@ void rondel__dump_on_failure(rondel_context *context, const rondel_notice *why)
     context->recorder.dumped = kind;
     status = rondel__flight_json(context, why->text, &record);
     if (status == RONDEL_OK)
-        status = file_away(context, &record, "failure");
+        status = write_own_file(context, &record, "failure");
     rondel__buffer_destroy(&record);
     if (announcing && status == RONDEL_OK)
         rondel__dump_announce(context);
     else if (announcing)
-        warn_of_loss(context);
+        warn_not_written(context);
 }
 
 rondel_status rondel__dump_now(rondel_context *context, const char *path)
@@ -188,13 +190,13 @@ rondel_status rondel__dump_now(rondel_context *context, const char *path)
     rondel__unlock(context);
     if (status == RONDEL_OK)
         status = path ? write_file(path, &record)
-                      : file_away(context, &record, "request");
+                      : write_own_file(context, &record, "request");
     rondel__buffer_destroy(&record);
     return status;
 }
 
-/* The request may have come by a peer, so the file's own is taken as answered.
- */
+/* The request may have come from a peer. A touch of this host's file then
+ * counts as answered too. */
 void rondel__dump_on_request(rondel_context *context)
 {
     rondel_flight_recorder *recorder = &context->recorder;
@@ -204,5 +206,5 @@ void rondel__dump_on_request(rondel_context *context)
     recorder->requested = time_of_request(recorder);
     if (rondel__dump_now(context, NULL) != RONDEL_OK &&
         context->job.placement.local_rank == 0)
-        warn_of_loss(context);
+        warn_not_written(context);
 }

@@ -1,7 +1,7 @@
 /*
- * A group's flight recorder: the calls that are pending, and the last that have
- * completed. It copies no text and reads no clock, so it is always on. Under
- * the engine's lock.
+ * A group's pending calls and its last completed ones, for the flight record.
+ * Recording copies no text and reads no clock, so it is always on. It needs the
+ * engine's lock.
  */
 #ifndef RONDEL_COORDINATOR_REQUEST_HISTORY_H
 #define RONDEL_COORDINATOR_REQUEST_HISTORY_H
@@ -11,9 +11,9 @@
 #define RONDEL_RECORDED_CALLS 128
 
 typedef struct rondel_call_record {
-    rondel_entry *entry; /* counted; NULL where nothing has been recorded */
-    int64_t number;      /* of an unnamed call; or a transfer's tag */
-    uint64_t created_ns, done_ns; /* on the watchdog's clock */
+    rondel_entry *entry;          /* counted; NULL in an unused record */
+    int64_t number;               /* of an unnamed call, or else the tag */
+    uint64_t created_ns, done_ns; /* on the coarse clock */
     int32_t peer;
     int8_t role, status;
 } rondel_call_record;
@@ -32,7 +32,7 @@ static inline void rondel__history_begin(rondel_history *history,
     history->pending_count++;
 }
 
-/* It borrows the request's entry. */
+/* The record borrows the request's entry. */
 static inline rondel_call_record
 rondel__call_record(const rondel_request *request, rondel_status status,
                     uint64_t now_ns)
@@ -50,7 +50,7 @@ rondel__call_record(const rondel_request *request, rondel_status status,
                                 .status = (int8_t)status};
 }
 
-/* Takes over the request's reference to its entry. */
+/* The history takes over the request's reference to its entry. */
 static inline void rondel__history_end(rondel_history *history,
                                        rondel_registry *registry,
                                        rondel_request *request, uint64_t now_ns)

@@ -4,8 +4,8 @@
 
 enum { MOST_SPARE = 4096 };
 
-/* What the slot of a closed pool holds. Never dereferenced. */
-static rondel_request *seal_of(rondel_pool *pool)
+/* The value of `returned` in a closed pool. It is never dereferenced. */
+static rondel_request *closed_marker(rondel_pool *pool)
 {
     return (rondel_request *)(void *)pool;
 }
@@ -24,9 +24,9 @@ void rondel__pool_give(rondel_pool *pool, rondel_request *request)
     pool->spare_count++;
 }
 
-static void empty_slot(rondel_pool *pool, rondel_request *replacement)
+static void take_returned(rondel_pool *pool, rondel_request *replacement)
 {
-    rondel_request *request = atomic_exchange(&pool->slot, replacement);
+    rondel_request *request = atomic_exchange(&pool->returned, replacement);
 
     while (request) {
         rondel_request *next = request->next_spare;
@@ -39,7 +39,7 @@ static void empty_slot(rondel_pool *pool, rondel_request *replacement)
 size_t rondel__pool_count_in_use(rondel_pool *pool)
 {
     if (!pool->closed)
-        empty_slot(pool, NULL);
+        take_returned(pool, NULL);
     return pool->in_use;
 }
 
@@ -48,7 +48,7 @@ rondel_request *rondel__pool_take(rondel_pool *pool)
     rondel_request *request;
 
     if (!pool->spare)
-        empty_slot(pool, NULL);
+        take_returned(pool, NULL);
     request = pool->spare;
     if (request) {
         pool->spare = request->next_spare;
@@ -62,20 +62,20 @@ rondel_request *rondel__pool_take(rondel_pool *pool)
 
 bool rondel__pool_give_unlocked(rondel_pool *pool, rondel_request *request)
 {
-    rondel_request *top = atomic_load(&pool->slot);
+    rondel_request *top = atomic_load(&pool->returned);
 
     do {
-        if (top == seal_of(pool))
+        if (top == closed_marker(pool))
             return false;
         request->next_spare = top;
-    } while (!atomic_compare_exchange_weak(&pool->slot, &top, request));
+    } while (!atomic_compare_exchange_weak(&pool->returned, &top, request));
     return true;
 }
 
 void rondel__pool_close(rondel_pool *pool)
 {
     pool->closed = true;
-    empty_slot(pool, seal_of(pool));
+    take_returned(pool, closed_marker(pool));
     while (pool->spare) {
         rondel_request *request = pool->spare;
 

@@ -9,14 +9,14 @@
 /* Calls that add up to this much gain nothing by waiting for more. */
 #define LINGER_BYTES (1024 * RONDEL_KIB)
 
-static bool has_news(const rondel_queue *queue)
+static bool has_unreported(const rondel_queue *queue)
 {
     return queue->unreported || !STAILQ_EMPTY(&queue->transfers);
 }
 
 void rondel__queue_flush(rondel_queue *queue)
 {
-    if (!has_news(queue) || queue->report_at_ns == 0)
+    if (!has_unreported(queue) || queue->report_at_ns == 0)
         return;
     atomic_store_explicit(&queue->report_at_ns, 0, memory_order_relaxed);
     queue->awaited = true;
@@ -24,7 +24,7 @@ void rondel__queue_flush(rondel_queue *queue)
 
 void rondel__queue_expect_no_wait(rondel_queue *queue)
 {
-    if (!has_news(queue) || !queue->awaited)
+    if (!has_unreported(queue) || !queue->awaited)
         return;
     queue->awaited = false;
     rondel__wake_owner(queue->context);
@@ -44,8 +44,9 @@ static void linger(rondel_queue *queue)
         rondel__wake_owner(context);
 }
 
-/* The driver hears of the first call of a burst, and again when it grows large.
- * A blocking caller is about to drive, unless another caller does. */
+/* The progress owner is woken for the first call of a burst, and again when the
+ * burst grows large. A blocking caller is about to become the owner itself, so
+ * it wakes only another caller that is the owner. */
 static void schedule_report(rondel_queue *queue, uint64_t bytes, bool blocking)
 {
     rondel_context *context = queue->context;
@@ -117,7 +118,8 @@ rondel_status rondel__queue_submit(rondel_queue *queue, rondel_call *call,
     (*request)->payload = call->payload;
     (*request)->local = call->local;
     enqueue(queue, *request);
-    /* Whatever its size, a transfer is most often waited for at once. */
+    /* A send or a receive is usually waited for at once, so its size does not
+     * end the lingering. */
     schedule_report(queue, call->local.role ? 0 : call->bytes, blocking);
     return RONDEL_OK;
 }

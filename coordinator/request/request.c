@@ -97,8 +97,9 @@ void rondel__request_free_name(rondel_request *request)
         key->request = NULL;
 }
 
-/* One end fails all of a group's calls with the same words, so once is enough.
- * A receive may stand ready for a message that need never come. */
+/* When a group ends, all its calls fail with the same message, which is logged
+ * only once. A receive that is left over then is not logged, since a program
+ * may post receives for messages that never come. */
 static void log_failure(rondel_request *request)
 {
     rondel_context *context = request->context;

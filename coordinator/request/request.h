@@ -1,4 +1,7 @@
-/* A call from its submission until it is released. Under the engine's lock. */
+/*
+ * A request is a call from its submission until the application releases it.
+ * Unless stated otherwise, everything here needs the engine's lock.
+ */
 #ifndef RONDEL_COORDINATOR_REQUEST_REQUEST_H
 #define RONDEL_COORDINATOR_REQUEST_REQUEST_H
 
@@ -7,14 +10,14 @@
 
 #include <stdatomic.h>
 
-/* How long a request counts as wanted after a wait or a test. */
+/* For how long after a wait or a test a request still counts as waited for. */
 #define RONDEL_STILL_WAITED_NS RONDEL_SECOND
 
 typedef struct rondel_context rondel_context;
 typedef struct rondel_queue rondel_queue;
 
 struct rondel_request {
-    /* These four may be used without the lock; `error` once it is complete. */
+    /* These four need no lock. `error` may be read once it is complete. */
     rondel_context *context;
     _Atomic rondel_status status;
     char *error;              /* NULL if there was no memory for it */
@@ -23,37 +26,37 @@ struct rondel_request {
     bool released;
     bool logs_failure;
     bool ended_with_group;
-    bool called_back; /* or it never will be, having no callback */
+    bool called_back; /* also set if it has no callback */
     rondel_callback callback;
     void *callback_arg;
 
     rondel_request *next_spare;
-    /* Among the group's unnamed calls or on one of its courier's lists, and
-     * later among the callbacks due. */
+    /* Links it into the queue's unnamed calls or one of the p2p lists, and
+     * later into the list of callbacks that are due. */
     STAILQ_ENTRY(rondel_request) link;
 
-    /* Until it is complete. */
+    /* The rest is valid until it completes. */
     rondel_queue *queue;
     TAILQ_ENTRY(rondel_request) pending, undecided;
     bool reported;      /* and not yet decided */
-    atomic_bool agreed; /* or matched, which happens without the lock */
-    /* On the watchdog's clock: its submission, and the last time that it
-     * was waited for, which is RONDEL_NEVER meanwhile. */
+    atomic_bool agreed; /* or matched; set without the lock */
+    /* On the coarse clock: its submission, the last wait for it (RONDEL_NEVER
+     * during one), and the start of the present series of waits. */
     uint64_t created_ns, waited_at_ns, waited_since_ns;
     rondel_entry *entry;
     uint64_t number;       /* of an unnamed call, or of a send */
     uint64_t submitted_ns; /* 0 unless the timeline was recording */
     rondel_status outcome; /* the first failure of any item */
-    size_t unfinished;     /* items; of a send or a receive, bytes */
+    size_t unfinished;     /* items, or bytes of a send or receive */
     size_t unfenced;       /* items whose last kernel is not queued */
-    void *fence;           /* once there are none */
+    void *fence;           /* a GPU event, once all are queued */
     rondel_local_args local;
     rondel_payload payload;
 };
 
 STAILQ_HEAD(rondel_requests, rondel_request);
 
-/* The first of a list, taken off it; NULL if it is empty. */
+/* Remove and return the first request of a list, or NULL if it is empty. */
 static inline rondel_request *rondel__requests_pop(struct rondel_requests *list)
 {
     rondel_request *request = STAILQ_FIRST(list);
@@ -69,17 +72,17 @@ static inline void rondel__requests_remove(struct rondel_requests *list,
     STAILQ_REMOVE(list, request, rondel_request, link);
 }
 
-/* Room for what stands for a call that has no name. */
+/* Room for the description of a call that has no name. */
 typedef struct rondel_label {
     char text[64];
 } rondel_label;
 
-/* With an empty payload. It takes over a reference to the entry, unless it is
- * NULL for want of memory. */
+/* Create a request with an empty payload, which takes over a reference to the
+ * entry. If memory is short it returns NULL and takes nothing. */
 rondel_request *rondel__request_create(rondel_queue *queue,
                                        rondel_entry *entry);
 
-/* Have the items, once they are in the payload, point to the request. */
+/* Make the payload's items point to the request. */
 static inline void rondel__request_own_items(rondel_request *request)
 {
     rondel_item *items = rondel__payload_items(&request->payload);
@@ -100,8 +103,8 @@ static inline void rondel__request_agree(rondel_request *request)
 const char *rondel__request_label(const rondel_request *request,
                                   rondel_label *room);
 
-/* Record a failure, unless there is one already. It stays pending. The message
- * is given the request's name. */
+/* Record a failure, unless there is one already, and put the request's name in
+ * front of the message. The request stays pending. */
 void rondel__request_set_error(rondel_request *request, rondel_status status,
                                const char *message);
 
@@ -110,17 +113,18 @@ void rondel__request_free_name(rondel_request *request);
 
 void rondel__request_complete(rondel_request *request);
 
-/* Spoil it, unless the status is RONDEL_OK, and complete it. */
+/* Record the status if it is a failure, and complete the request. */
 void rondel__request_end(rondel_request *request, rondel_status status,
                          const char *message);
 
 /* Log its failure, now or when it completes, since nobody will read it. */
 void rondel__request_log_failure(rondel_request *request);
 
-/* Recycle the request, if neither the engine nor the application needs it. */
+/* Return the request to the pool if neither the engine nor the application
+ * still needs it. */
 void rondel__request_recycle(rondel_request *request);
 
-/* The status, with the message of a failure left for rondel_last_error(). */
+/* Return the status. A failure also sets this thread's error message. */
 rondel_status rondel__request_result(rondel_request *request);
 
 static inline bool rondel__request_pending(const rondel_request *request)

@@ -1,6 +1,6 @@
 #include "coordinator/request/trace_events.h"
 
-static uint64_t patience_ns(const rondel_context *context)
+static uint64_t timeout_ns(const rondel_context *context)
 {
     return context->settings.shutdown_seconds * RONDEL_SECOND;
 }
@@ -8,7 +8,7 @@ static uint64_t patience_ns(const rondel_context *context)
 rondel_status rondel__tracing_start(rondel_context *context, const char *path)
 {
     rondel_status status =
-        rondel__timeline_start(context->timeline, path, patience_ns(context));
+        rondel__timeline_start(context->timeline, path, timeout_ns(context));
 
     context->tracing |= status == RONDEL_OK;
     return status;
@@ -17,7 +17,7 @@ rondel_status rondel__tracing_start(rondel_context *context, const char *path)
 rondel_status rondel__tracing_stop(rondel_context *context)
 {
     rondel_status status =
-        rondel__timeline_stop(context->timeline, patience_ns(context));
+        rondel__timeline_stop(context->timeline, timeout_ns(context));
 
     context->tracing = false;
     return status;
@@ -37,42 +37,42 @@ void rondel__tracing_close(rondel_context *context)
                     rondel_last_error());
 }
 
-/* Walks a batch's requests, each once: a list's items are adjacent. */
-typedef struct roll {
+/* Visits each of a batch's requests once. A request's items are adjacent. */
+typedef struct request_iterator {
     rondel_item *const *items;
     size_t at;
     rondel_label room;
-} roll;
+} request_iterator;
 
-static bool starts_member(const roll *members, size_t at)
+static bool starts_request(const request_iterator *iterator, size_t at)
 {
     return at == 0 ||
-           members->items[at]->request != members->items[at - 1]->request;
+           iterator->items[at]->request != iterator->items[at - 1]->request;
 }
 
-static const char *next_member(void *context, size_t index)
+static const char *next_label(void *context, size_t index)
 {
-    roll *members = context;
+    request_iterator *iterator = context;
 
-    members->at = index == 0 ? 0 : members->at + 1;
-    while (!starts_member(members, members->at))
-        members->at++;
-    return rondel__request_label(members->items[members->at]->request,
-                                 &members->room);
+    iterator->at = index == 0 ? 0 : iterator->at + 1;
+    while (!starts_request(iterator, iterator->at))
+        iterator->at++;
+    return rondel__request_label(iterator->items[iterator->at]->request,
+                                 &iterator->room);
 }
 
 void rondel__tracing_batch(const rondel_queue *queue,
                            const rondel_batch_event *event,
                            rondel_item *const *items, size_t count)
 {
-    roll members = {.items = items};
+    request_iterator iterator = {.items = items};
     rondel_batch_event whole = *event;
 
     whole.end_ns = rondel_clock_ns();
     whole.group = queue->label;
-    whole.member = next_member;
-    whole.context = &members;
+    whole.member = next_label;
+    whole.context = &iterator;
     for (size_t at = 0; at < count; at++)
-        whole.member_count += starts_member(&members, at);
+        whole.member_count += starts_request(&iterator, at);
     rondel__timeline_batch(queue->context->timeline, &whole);
 }

@@ -56,7 +56,7 @@ static uint64_t rows_from(const rondel_flow_table *table,
                                 : item->rows;
 }
 
-/* NULL, and nothing is added, if the count is 0. */
+/* If the span is empty, it adds nothing and returns NULL. */
 static rondel_span *append(rondel_flow_table *table, int index,
                            rondel_span span)
 {
@@ -72,7 +72,7 @@ static rondel_span *append(rondel_flow_table *table, int index,
     return last;
 }
 
-/* These two give this rank's own span. */
+/* These two return this rank's own span. */
 
 static rondel_span *add_shares(rondel_flow_table *table,
                                const rondel_item *item)

@@ -1,10 +1,13 @@
-/* Cuts the items of a batch into flows, one for each rank. */
+/*
+ * Divides a batch's items into flows, one for each peer. The collectives that
+ * send different rows to different ranks need those.
+ */
 #ifndef RONDEL_COORDINATOR_RUN_FLOWS_H
 #define RONDEL_COORDINATOR_RUN_FLOWS_H
 
 #include "coordinator/run/fusion.h"
 
-/* It holds one batch's flows at a time. */
+/* It holds the flows of one batch at a time. */
 typedef struct rondel_flow_table {
     int rank, size;
     rondel_flow *flows; /* [2][size]: the shares, and then the slices */
@@ -17,8 +20,8 @@ typedef struct rondel_flow_table {
 rondel_status rondel__flows_init(rondel_flow_table *table, int rank, int size);
 void rondel__flows_destroy(rondel_flow_table *table);
 
-/* Give the batch empty flows, to which up to `items` will be added. Its
- * `longest` is then that of the flows that this rank knows. */
+/* Give the batch empty flows, with room for `items`. As items are added, its
+ * `longest` becomes that of the flows that this rank knows. */
 void rondel__flows_begin(rondel_flow_table *table, rondel_batch *batch,
                          size_t items);
 void rondel__flows_add(rondel_flow_table *table, const rondel_item *item);

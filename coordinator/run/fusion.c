@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-/* How many other tensors a batch looks past. Keeps planning linear. */
+/* How many unsuitable tensors a batch may skip. This keeps fusion linear. */
 enum { MOST_SKIPPED = 256 };
 
 void rondel__fusion_init(rondel_fusion *fusion, uint64_t fusion_bytes,
@@ -22,7 +22,7 @@ static bool can_fuse(const rondel_item *first, const rondel_item *other)
     const rondel_header *a = first->header;
     const rondel_header *b = other->header;
 
-    /* Scales by their bits: the caller's floating-point mode must not count. */
+    /* Scales are compared as bits, so the floating-point mode cannot matter. */
     return memcmp(&first->arithmetic, &other->arithmetic,
                   sizeof first->arithmetic) == 0 &&
            first->uncounted == other->uncounted &&
@@ -59,8 +59,10 @@ static void take(rondel_fusion *fusion, rondel_item *item)
     batch->lacks_inputs |= !item->span.input;
 }
 
-/* Ranks must weigh an item alike, and of a ragged one they know only a row. */
-static uint64_t weigh(const rondel_item *item, const rondel_traits *traits)
+/* The elements that an item counts for against the limit. All ranks must get
+ * the same number, and of a ragged item they share only the size of a row. */
+static uint64_t counted_elements(const rondel_item *item,
+                                 const rondel_traits *traits)
 {
     return rondel__is_ragged(traits) ? rondel__max(item->row_count, 1)
                                      : item->span.count;
@@ -77,7 +79,7 @@ rondel_batch *rondel__fusion_next(rondel_fusion *fusion)
                       ? rondel__most_flow_items(fusion->ranks)
                       : RONDEL_BATCH_SPANS;
     rondel_batch *batch = &fusion->batch;
-    uint64_t weight = 0;
+    uint64_t elements = 0;
     int skips = 0;
     rondel_item *item;
 
@@ -88,8 +90,8 @@ rondel_batch *rondel__fusion_next(rondel_fusion *fusion)
            skips < MOST_SKIPPED && batch->span_count < most) {
         bool fuses = item == first || can_fuse(first, item);
 
-        weight += fuses ? weigh(item, traits) : 0;
-        if (item != first && fuses && weight > limit)
+        elements += fuses ? counted_elements(item, traits) : 0;
+        if (item != first && fuses && elements > limit)
             break;
         STAILQ_REMOVE_HEAD(&fusion->queue, link);
         if (fuses) {

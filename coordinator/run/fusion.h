@@ -1,13 +1,14 @@
 /*
- * Fuses agreed tensors into batches. It is deterministic and looks at nothing
- * past a cut, so all ranks form the same batches whenever they get round to it.
+ * Decides which agreed tensors are fused into one batch. It is deterministic,
+ * and never fuses across a cut. So all ranks form the same batches, however far
+ * each has got.
  */
 #ifndef RONDEL_COORDINATOR_RUN_FUSION_H
 #define RONDEL_COORDINATOR_RUN_FUSION_H
 
 #include "coordinator/call/item.h"
 
-/* The most items in a batch that has flows, and so a span for each rank. */
+/* The most items in a batch with flows, where each needs a span per rank. */
 static inline size_t rondel__most_flow_items(int ranks)
 {
     return ranks < RONDEL_BATCH_SPANS ? RONDEL_BATCH_SPANS / (size_t)ranks : 1;
@@ -19,8 +20,7 @@ typedef struct rondel_fusion {
     int ranks;
     uint32_t cuts;
 
-    /* The latest batch, not yet laid out in flows, and the item behind each of
-     * its spans. */
+    /* The latest batch, not yet divided into flows, and each span's item. */
     rondel_batch batch;
     rondel_span spans[RONDEL_BATCH_SPANS];
     rondel_item *items[RONDEL_BATCH_SPANS];
@@ -40,7 +40,7 @@ static inline void rondel__fusion_cut(rondel_fusion *fusion)
     fusion->cuts++;
 }
 
-/* Whether there is a batch to be had. */
+/* Whether a batch can be formed. */
 static inline bool rondel__fusion_ready(const rondel_fusion *fusion)
 {
     const rondel_item *first = STAILQ_FIRST(&fusion->queue);
@@ -53,10 +53,10 @@ static inline bool rondel__fusion_awaits_cut(const rondel_fusion *fusion)
     return !STAILQ_EMPTY(&fusion->queue) && !rondel__fusion_ready(fusion);
 }
 
-/* The batch that an item would be alone. */
+/* Make a batch of one item. */
 void rondel__batch_of(rondel_batch *batch, const rondel_item *item);
 
-/* Form the next batch, in place of the last. The planner must be ready. */
+/* Form the next batch, which replaces the last. One must be ready. */
 rondel_batch *rondel__fusion_next(rondel_fusion *fusion);
 
 #endif

@@ -32,8 +32,8 @@ static rondel_status open_paths(rondel_runner *runner, rondel_cuda *world_cuda)
     if (status != RONDEL_OK)
         return status;
     runner->host.backend = host_backend(backend_ctx);
-    runner->trailers = malloc(RONDEL_GPU_DEPTH * sizeof *runner->trailers);
-    return runner->trailers ? rondel__cuda_open(&params, &runner->cuda)
+    runner->inflight = malloc(RONDEL_GPU_DEPTH * sizeof *runner->inflight);
+    return runner->inflight ? rondel__cuda_open(&params, &runner->cuda)
                             : rondel__no_memory("batches");
 }
 
@@ -63,7 +63,7 @@ void rondel__runner_detach(rondel_runner *runner)
 void rondel__runner_close(rondel_runner *runner)
 {
     rondel__cuda_close(runner->cuda);
-    free(runner->trailers);
+    free(runner->inflight);
     if (runner->host.backend)
         runner->host.backend->close(runner->host.self);
     rondel__size_exchange_destroy(&runner->size_exchange);
@@ -117,45 +117,48 @@ static void record_run(const rondel_runner *runner, const rondel_run *run)
         run->items, batch->span_count);
 }
 
-/* ---- Calls that ride with their negotiation ---- */
+/* ---- Eager calls, whose data travels with the negotiation ---- */
 
 bool rondel__runner_pack_eager(rondel_runner *runner, rondel_request *request,
                                rondel_channel *channel)
 {
     const rondel_backend_context *backend_ctx = runner->backend_ctx;
-    rondel_kernel *kernel = &runner->offer_kernel;
-    char *parcel;
+    rondel_kernel *kernel = &runner->eager_kernel;
+    char *payload;
 
     if (!channel->ops->reserve_eager || request->payload.count != 1)
         return false;
-    rondel__batch_of(&runner->offer, rondel__payload_items(&request->payload));
-    if (!rondel__oneshot_prepare(kernel, backend_ctx->isa, &runner->offer,
+    rondel__batch_of(&runner->eager_batch,
+                     rondel__payload_items(&request->payload));
+    if (!rondel__oneshot_prepare(kernel, backend_ctx->isa, &runner->eager_batch,
                                  backend_ctx->placement->size))
         return false;
-    parcel = channel->ops->reserve_eager(channel, runner->offer.count *
-                                                      kernel->wire_bytes);
-    if (parcel)
-        rondel__oneshot_pack(kernel, &runner->offer, parcel);
-    return parcel != NULL;
+    payload = channel->ops->reserve_eager(channel, runner->eager_batch.count *
+                                                       kernel->wire_bytes);
+    if (payload)
+        rondel__oneshot_pack(kernel, &runner->eager_batch, payload);
+    return payload != NULL;
 }
 
 void rondel__runner_reduce_eager(rondel_runner *runner, rondel_request *request,
                                  const void **eager_payloads)
 {
     rondel_item *item = rondel__payload_items(&request->payload);
-    rondel_run run = begin_run(runner, &runner->offer, &item);
+    rondel_run run = begin_run(runner, &runner->eager_batch, &item);
 
-    rondel__oneshot_reduce(&runner->offer_kernel, &runner->offer,
+    rondel__oneshot_reduce(&runner->eager_kernel, &runner->eager_batch,
                            eager_payloads, runner->queue->placement->rank);
     if (run.begin_ns)
         record_run(runner, &run);
-    rondel__count_batch(&request->context->counters, bytes_of(&runner->offer));
+    rondel__count_batch(&request->context->counters,
+                        bytes_of(&runner->eager_batch));
     rondel__request_complete(request);
 }
 
 /* ---- Batches ---- */
 
-static const rondel_batch *lay_out(rondel_runner *runner, rondel_batch *batch)
+static const rondel_batch *build_flows(rondel_runner *runner,
+                                       rondel_batch *batch)
 {
     rondel_item *const *items = runner->fusion.items;
     const rondel_traits *traits = rondel__traits(items[0]->header->kind);
@@ -171,7 +174,8 @@ static const rondel_batch *lay_out(rondel_runner *runner, rondel_batch *batch)
     return batch;
 }
 
-/* A census has batches of host memory, whatever it is about. */
+/* The first two batches of a size exchange are in host memory, even for device
+ * tensors. */
 static void launch(rondel_runner *runner, const rondel_batch *batch)
 {
     runner->on_gpu = batch->memory == RONDEL_CUDA;
@@ -181,7 +185,8 @@ static void launch(rondel_runner *runner, const rondel_batch *batch)
         runner->host.backend->start(runner->host.self, batch);
 }
 
-/* The GPU path uses the host's, which all ranks must do in one order. */
+/* The GPU path also uses the host back end, which all ranks must use in the
+ * same order. */
 static bool may_start(const rondel_runner *runner)
 {
     const rondel_header *header;
@@ -200,22 +205,22 @@ static void start_batch(rondel_runner *runner)
 
     runner->running = true;
     runner->run = begin_run(runner, batch, runner->fusion.items);
-    launch(runner, lay_out(runner, batch));
+    launch(runner, build_flows(runner, batch));
 }
 
-/* The running batch has been through its census, if it has one. */
-static void pass_verdicts(rondel_runner *runner)
+/* Call this once the running batch's size exchange, if any, is over. */
+static void set_allocation_errors(rondel_runner *runner)
 {
     const rondel_run *run = &runner->run;
 
     for (size_t i = 0; runner->ragged && i < run->batch->span_count; i++) {
-        rondel_status verdict =
+        rondel_status status =
             rondel__size_exchange_result(&runner->size_exchange, i);
 
-        if (verdict == RONDEL_OK)
+        if (status == RONDEL_OK)
             continue;
         rondel__lock(runner->queue->context);
-        rondel__request_set_error(run->items[i]->request, verdict,
+        rondel__request_set_error(run->items[i]->request, status,
                                   rondel_last_error());
         rondel__unlock(runner->queue->context);
     }
@@ -268,7 +273,7 @@ static rondel_progress step_host(rondel_runner *runner, rondel_status *status)
     if (next) {
         launch(runner, next);
     } else {
-        pass_verdicts(runner);
+        set_allocation_errors(runner);
         end_batch(runner, RONDEL_OK, NULL);
     }
     return RONDEL_MOVED;
@@ -276,23 +281,23 @@ static rondel_progress step_host(rondel_runner *runner, rondel_status *status)
 
 /* ---- Batches on the GPU ---- */
 
-static rondel_run *trailer_run(rondel_runner *runner, uint64_t number)
+static rondel_run *inflight_run(rondel_runner *runner, uint64_t number)
 {
-    return &runner->trailers[number % RONDEL_GPU_DEPTH].run;
+    return &runner->inflight[number % RONDEL_GPU_DEPTH].run;
 }
 
-static void hitch(rondel_runner *runner)
+static void push_inflight(rondel_runner *runner)
 {
-    rondel_inflight_batch *trailer =
-        &runner->trailers[runner->taken++ % RONDEL_GPU_DEPTH];
+    rondel_inflight_batch *inflight =
+        &runner->inflight[runner->taken++ % RONDEL_GPU_DEPTH];
 
-    pass_verdicts(runner);
-    trailer->run = runner->run;
-    trailer->batch = *runner->run.batch;
-    memcpy(trailer->items, runner->run.items,
-           trailer->batch.span_count * sizeof(rondel_item *));
-    trailer->run.batch = &trailer->batch;
-    trailer->run.items = trailer->items;
+    set_allocation_errors(runner);
+    inflight->run = runner->run;
+    inflight->batch = *runner->run.batch;
+    memcpy(inflight->items, runner->run.items,
+           inflight->batch.span_count * sizeof(rondel_item *));
+    inflight->run.batch = &inflight->batch;
+    inflight->run.items = inflight->items;
     runner->running = false;
 }
 
@@ -326,12 +331,12 @@ static rondel_progress step_gpu(rondel_runner *runner, rondel_status *status)
         return RONDEL_MOVED;
     }
     if (batch_status.taken)
-        hitch(runner);
+        push_inflight(runner);
     if (batch_status.fence)
-        share_fence(runner, trailer_run(runner, runner->fenced++),
+        share_fence(runner, inflight_run(runner, runner->fenced++),
                     batch_status.fence);
     if (batch_status.finished)
-        end_run(runner, trailer_run(runner, runner->finished++), RONDEL_OK,
+        end_run(runner, inflight_run(runner, runner->finished++), RONDEL_OK,
                 NULL);
     return progress;
 }
@@ -351,7 +356,7 @@ rondel_progress rondel__runner_step(rondel_runner *runner,
                           : step_host(runner, status);
 }
 
-static void drop_running(rondel_runner *runner, const rondel_notice *why,
+static void fail_running(rondel_runner *runner, const rondel_notice *why,
                          bool wait)
 {
     if (runner->on_gpu)
@@ -361,7 +366,7 @@ static void drop_running(rondel_runner *runner, const rondel_notice *why,
     if (runner->halting)
         return;
     while (runner->finished < runner->taken)
-        end_run(runner, trailer_run(runner, runner->finished++), why->status,
+        end_run(runner, inflight_run(runner, runner->finished++), why->status,
                 why->text);
     if (runner->running)
         end_batch(runner, why->status, why->text);
@@ -373,7 +378,7 @@ void rondel__runner_fail_all(rondel_runner *runner, const rondel_notice *why,
     rondel_item *item;
 
     if (rondel__runner_moves_data(runner))
-        drop_running(runner, why, wait);
+        fail_running(runner, why, wait);
     if (STAILQ_EMPTY(&runner->fusion.queue))
         return;
     rondel__lock(runner->queue->context);

@@ -1,4 +1,7 @@
-/* Runs a group's agreed batches in order. For the driver, without the lock. */
+/*
+ * Runs a group's agreed batches in order, on the host back end or the GPU path.
+ * Only the progress owner uses it, without the lock unless stated otherwise.
+ */
 #ifndef RONDEL_COORDINATOR_RUN_RUNNER_H
 #define RONDEL_COORDINATOR_RUN_RUNNER_H
 
@@ -7,7 +10,7 @@
 #include "coordinator/run/size_exchange.h"
 #include "ops/cuda/device.h"
 
-/* A batch, from its start until its requests are told. */
+/* A batch, from its start until its requests complete. */
 typedef struct rondel_run {
     const rondel_batch *batch;
     rondel_item *const *items;
@@ -16,7 +19,8 @@ typedef struct rondel_run {
     bool fenced;       /* its requests have been given its fence */
 } rondel_run;
 
-/* A batch that the GPU path has taken, which frees the planner for the next. */
+/* A copy of a batch that the GPU path has taken, so that fusion can form the
+ * next one meanwhile. */
 typedef struct rondel_inflight_batch {
     rondel_run run;
     rondel_batch batch; /* without its spans and flows */
@@ -29,20 +33,20 @@ typedef struct rondel_runner {
     rondel_backend_instance host;
     rondel_cuda *cuda;
 
-    bool running;     /* the planner's latest batch */
-    rondel_run run;   /* of that */
+    bool running;     /* fusion's latest batch is running */
+    rondel_run run;   /* of that batch */
     bool on_gpu;      /* it has been given to the GPU path */
-    bool ragged;      /* it goes by the census */
-    bool halting;     /* it and the trailers wait for their kernels to end */
+    bool ragged;      /* it needs a size exchange */
+    bool halting;     /* failed batches wait for their kernels */
     uint64_t batches; /* started so far */
 
-    /* Counts of trailers. Host batches wait until all have finished. */
+    /* How many GPU batches have got this far. A host batch waits until all of
+     * them have finished. */
     uint64_t taken, fenced, finished;
-    rondel_inflight_batch
-        *trailers; /* [RONDEL_GPU_DEPTH], which they take in turn */
+    rondel_inflight_batch *inflight; /* a ring of RONDEL_GPU_DEPTH */
 
-    rondel_batch offer; /* the latest */
-    rondel_kernel offer_kernel;
+    rondel_batch eager_batch; /* the latest that was packed */
+    rondel_kernel eager_kernel;
 
     rondel_flow_table table;
     rondel_size_exchange size_exchange;
@@ -51,34 +55,36 @@ typedef struct rondel_runner {
 
 size_t rondel__runner_shared_bytes(const rondel_backend_context *backend_ctx);
 
-/* On a zeroed runner. Call rondel__runner_close() whatever it returns. */
+/* The runner must be zeroed. Call rondel__runner_close() whatever this returns.
+ * `world_cuda` is NULL for the world. */
 rondel_status rondel__runner_open(rondel_runner *runner, rondel_queue *queue,
                                   const rondel_backend_context *backend_ctx,
                                   rondel_cuda *world_cuda);
 void rondel__runner_detach(rondel_runner *runner);
 void rondel__runner_close(rondel_runner *runner);
 
-/* Take an agreed request, which `absent` ranks have not made. This and the next
- * two need the lock. */
+/* Add an agreed request, which `absent` ranks have not made. This function and
+ * the next two need the lock. */
 void rondel__runner_add(rondel_runner *runner, rondel_request *request,
                         int absent);
 
-/* If the request is small enough, pack it into a parcel for the channel. It
- * must be this rank's only call in flight. */
+/* The eager path: if the request is small enough, pack its data to travel with
+ * its report. It must be this rank's only call in flight. */
 bool rondel__runner_pack_eager(rondel_runner *runner, rondel_request *request,
                                rondel_channel *channel);
 
-/* It was agreed, and every rank offered it: complete it from their parcels. */
+/* Complete an agreed request from the eager payloads of all ranks. */
 void rondel__runner_reduce_eager(rondel_runner *runner, rondel_request *request,
                                  const void **eager_payloads);
 
-/* Gives DONE if no batch is ready. After BROKEN, which sets *status and the
- * thread's message, the batch stays until it is dropped. */
+/* Returns DONE if no batch is ready. BROKEN sets *status and this thread's
+ * error message, and the batch stays until rondel__runner_fail_all(). */
 rondel_progress rondel__runner_step(rondel_runner *runner,
                                     rondel_status *status);
 
-/* Fail the running batches and all that wait. While kernels may still touch
- * their tensors it either waits, or leaves them for the next call. */
+/* Fail the running and the queued batches. If kernels may still touch their
+ * tensors, it either waits for those or leaves the batches for the next
+ * call. */
 void rondel__runner_fail_all(rondel_runner *runner, const rondel_notice *why,
                              bool wait);
 

@@ -7,10 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const rondel_reduction greatest = {
+static const rondel_reduction max_reduction = {
     .dtype = RONDEL_INT64, .op = RONDEL_MAX, .prescale = 1, .postscale = 1};
 
-rondel_status rondel__size_exchange_init(rondel_size_exchange *size_exchange,
+rondel_status rondel__size_exchange_init(rondel_size_exchange *exchange,
                                          const rondel_placement *placement,
                                          rondel_fusion *fusion,
                                          rondel_flow_table *table)
@@ -18,56 +18,55 @@ rondel_status rondel__size_exchange_init(rondel_size_exchange *size_exchange,
     size_t items = rondel__most_flow_items(placement->size);
     size_t cells = items * (size_t)placement->size;
 
-    *size_exchange = (rondel_size_exchange){
+    *exchange = (rondel_size_exchange){
         .placement = placement,
         .fusion = fusion,
         .table = table,
         .sent = malloc((2 * cells + items + 1) * sizeof(int64_t))};
-    if (!size_exchange->sent)
+    if (!exchange->sent)
         return rondel__no_memory("batches");
-    size_exchange->received = size_exchange->sent + cells;
-    size_exchange->verdicts = size_exchange->received + cells;
+    exchange->received = exchange->sent + cells;
+    exchange->errors = exchange->received + cells;
     return RONDEL_OK;
 }
 
-void rondel__size_exchange_destroy(rondel_size_exchange *size_exchange)
+void rondel__size_exchange_destroy(rondel_size_exchange *exchange)
 {
-    free(size_exchange->sent);
+    free(exchange->sent);
 }
 
-static size_t item_count(const rondel_size_exchange *size_exchange)
+static size_t item_count(const rondel_size_exchange *exchange)
 {
-    return size_exchange->fusion->batch.span_count;
+    return exchange->fusion->batch.span_count;
 }
 
-/* ---- Verdicts: 0, or the greater the lower the rank that failed ---- */
+/* ---- Errors, encoded so that their max is the lowest failed rank's ---- */
 
-/* In place of a status; no allocator can give them. */
+/* These stand in place of a status. No allocator can return them. */
 #define OVERLAPS ((rondel_status)INT8_MIN)
 #define UNUSABLE ((rondel_status)(INT8_MIN + 1))
 
-static int64_t verdict_of(const rondel_size_exchange *size_exchange,
-                          rondel_status status)
+static int64_t encode_error(const rondel_size_exchange *exchange,
+                            rondel_status status)
 {
-    const rondel_placement *placement = size_exchange->placement;
+    const rondel_placement *placement = exchange->placement;
 
     if (status == RONDEL_OK)
         return 0;
     return (int64_t)(placement->size - placement->rank) * 256 - status;
 }
 
-rondel_status
-rondel__size_exchange_result(const rondel_size_exchange *size_exchange,
-                             size_t item)
+rondel_status rondel__size_exchange_result(const rondel_size_exchange *exchange,
+                                           size_t item)
 {
-    const rondel_placement *placement = size_exchange->placement;
-    int64_t verdict = size_exchange->verdicts[item];
-    rondel_status status = (rondel_status)(-(verdict & 0xff));
+    const rondel_placement *placement = exchange->placement;
+    int64_t error = exchange->errors[item];
+    rondel_status status = (rondel_status)(-(error & 0xff));
     int rank;
 
-    if (verdict == 0)
+    if (error == 0)
         return RONDEL_OK;
-    rank = placement->world_rank[placement->size - (verdict >> 8)];
+    rank = placement->world_rank[placement->size - (error >> 8)];
     if (status == OVERLAPS)
         return rondel__fail(RONDEL_ERR_INVALID,
                             "rank %d's output overlaps its input, which only a "
@@ -84,30 +83,28 @@ rondel__size_exchange_result(const rondel_size_exchange *size_exchange,
 
 /* ---- The three batches, from the last to the first ---- */
 
-static void lay_out(rondel_size_exchange *size_exchange)
+static void build_flows(rondel_size_exchange *exchange)
 {
-    rondel_fusion *fusion = size_exchange->fusion;
+    rondel_fusion *fusion = exchange->fusion;
 
-    rondel__flows_begin(size_exchange->table, &fusion->batch,
-                        item_count(size_exchange));
-    for (size_t i = 0; i < item_count(size_exchange); i++)
-        if (size_exchange->verdicts[i] == 0)
-            rondel__flows_add(size_exchange->table, fusion->items[i]);
+    rondel__flows_begin(exchange->table, &fusion->batch, item_count(exchange));
+    for (size_t i = 0; i < item_count(exchange); i++)
+        if (exchange->errors[i] == 0)
+            rondel__flows_add(exchange->table, fusion->items[i]);
 }
 
-static const rondel_batch *move_data(rondel_size_exchange *size_exchange)
+static const rondel_batch *move_data(rondel_size_exchange *exchange)
 {
-    rondel_batch *batch = &size_exchange->fusion->batch;
+    rondel_batch *batch = &exchange->fusion->batch;
 
-    size_exchange->next = NULL;
-    lay_out(size_exchange);
+    exchange->next = NULL;
+    build_flows(exchange);
     if (batch->shares)
-        batch->longest =
-            (uint64_t)size_exchange->verdicts[item_count(size_exchange)];
+        batch->longest = (uint64_t)exchange->errors[item_count(exchange)];
     return batch->longest > 0 ? batch : NULL;
 }
 
-/* False if the output would be too large for any allocator. */
+/* Returns false if the output's size overflows. */
 static bool describe(const rondel_item *item, int ranks, int64_t *shape,
                      rondel_output *output)
 {
@@ -145,7 +142,7 @@ static bool overlaps(const rondel_item *item, int rank, size_t bytes)
            (input != own || rondel__traits(item->header->kind)->divides);
 }
 
-static rondel_status admit(const rondel_item *item, size_t bytes)
+static rondel_status check_device_output(const rondel_item *item, size_t bytes)
 {
     const rondel_request *request = item->request;
     rondel_extent extent = {item->span.output, bytes, 1, true};
@@ -177,70 +174,67 @@ static rondel_status allocate(rondel_item *item,
         return RONDEL_ERR_NOMEM;
     return overlaps(item, placement->rank, output.bytes)
                ? OVERLAPS
-               : admit(item, output.bytes);
+               : check_device_output(item, output.bytes);
 }
 
-static const rondel_batch *agree(rondel_size_exchange *size_exchange)
+static const rondel_batch *allocate_outputs(rondel_size_exchange *exchange)
 {
-    rondel_fusion *fusion = size_exchange->fusion;
-    size_t count = item_count(size_exchange);
+    rondel_fusion *fusion = exchange->fusion;
+    size_t count = item_count(exchange);
 
     for (size_t i = 0; i < count; i++)
-        size_exchange->verdicts[i] =
-            verdict_of(size_exchange,
-                       allocate(fusion->items[i], size_exchange->placement));
-    lay_out(size_exchange);
-    size_exchange->verdicts[count] = (int64_t)fusion->batch.longest;
+        exchange->errors[i] = encode_error(
+            exchange, allocate(fusion->items[i], exchange->placement));
+    build_flows(exchange);
+    exchange->errors[count] = (int64_t)fusion->batch.longest;
 
-    size_exchange->span = (rondel_span){
-        size_exchange->verdicts, size_exchange->verdicts, count + 1, NULL};
-    size_exchange->batch = (rondel_batch){.collective = RONDEL_ALLREDUCE,
-                                          .reduction = greatest,
-                                          .spans = &size_exchange->span,
-                                          .span_count = 1,
-                                          .count = count + 1};
-    size_exchange->next = move_data;
-    return &size_exchange->batch;
+    exchange->span =
+        (rondel_span){exchange->errors, exchange->errors, count + 1, NULL};
+    exchange->batch = (rondel_batch){.collective = RONDEL_ALLREDUCE,
+                                     .reduction = max_reduction,
+                                     .spans = &exchange->span,
+                                     .span_count = 1,
+                                     .count = count + 1};
+    exchange->next = move_data;
+    return &exchange->batch;
 }
 
-/* Add an item that moves the other's numbers of rows, a row for each. */
-static void count_rows(rondel_size_exchange *size_exchange, size_t index,
-                       bool divides)
+/* Add an item that tells each peer how many rows it will get of this one. */
+static void add_row_counts(rondel_size_exchange *exchange, size_t index,
+                           bool divides)
 {
-    size_t ranks = (size_t)size_exchange->placement->size;
-    rondel_item *item = size_exchange->fusion->items[index];
-    int64_t *sent = size_exchange->sent + index * ranks;
-    int64_t *received = size_exchange->received + index * ranks;
-    rondel_item counter = {
+    size_t ranks = (size_t)exchange->placement->size;
+    rondel_item *item = exchange->fusion->items[index];
+    int64_t *sent = exchange->sent + index * ranks;
+    int64_t *received = exchange->received + index * ranks;
+    rondel_item counts = {
         .span = {.input = item->sent ? item->sent : sent, .output = received},
         .arithmetic.dtype = RONDEL_UINT8,
         .rows = divides ? ranks : 1,
         .row_count = sizeof *sent};
 
-    for (size_t i = 0; i < counter.rows; i++)
-        sent[i] = (int64_t)(item->rows / counter.rows);
+    for (size_t i = 0; i < counts.rows; i++)
+        sent[i] = (int64_t)(item->rows / counts.rows);
     item->received = received;
-    rondel__flows_add(size_exchange->table, &counter);
+    rondel__flows_add(exchange->table, &counts);
 }
 
-const rondel_batch *
-rondel__size_exchange_begin(rondel_size_exchange *size_exchange)
+const rondel_batch *rondel__size_exchange_begin(rondel_size_exchange *exchange)
 {
-    bool divides = size_exchange->fusion->batch.collective == RONDEL_ALLTOALL;
+    bool divides = exchange->fusion->batch.collective == RONDEL_ALLTOALL;
 
-    size_exchange->batch = (rondel_batch){
-        .collective = divides ? RONDEL_ALLTOALL : RONDEL_ALLGATHER,
-        .reduction = rondel__no_reduction()};
-    rondel__flows_begin(size_exchange->table, &size_exchange->batch,
-                        item_count(size_exchange));
-    for (size_t i = 0; i < item_count(size_exchange); i++)
-        count_rows(size_exchange, i, divides);
-    size_exchange->next = agree;
-    return &size_exchange->batch;
+    exchange->batch = (rondel_batch){.collective = divides ? RONDEL_ALLTOALL
+                                                           : RONDEL_ALLGATHER,
+                                     .reduction = rondel__no_reduction()};
+    rondel__flows_begin(exchange->table, &exchange->batch,
+                        item_count(exchange));
+    for (size_t i = 0; i < item_count(exchange); i++)
+        add_row_counts(exchange, i, divides);
+    exchange->next = allocate_outputs;
+    return &exchange->batch;
 }
 
-const rondel_batch *
-rondel__size_exchange_next(rondel_size_exchange *size_exchange)
+const rondel_batch *rondel__size_exchange_next(rondel_size_exchange *exchange)
 {
-    return size_exchange->next ? size_exchange->next(size_exchange) : NULL;
+    return exchange->next ? exchange->next(exchange) : NULL;
 }
