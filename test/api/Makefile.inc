@@ -2,21 +2,21 @@ check_LTLIBRARIES += test/api/libcommon.la
 test_api_libcommon_la_SOURCES = \
 	test/api/call.c test/api/call.h \
 	test/api/common.c test/api/common.h \
-	test/api/parcel.c test/api/parcel.h
+	test/api/transfer.c test/api/transfer.h
 
 # These link the shared library, as users do.
 api_libs = test/api/libcommon.la test/libsupport.la librondel.la $(MPI_LIBS)
 check_PROGRAMS += \
 	test/api/allocators \
 	test/api/arguments \
-	test/api/churn \
+	test/api/group_leaks \
 	test/api/counters \
-	test/api/endings \
+	test/api/shutdown \
 	test/api/engines \
 	test/api/groups \
-	test/api/joining \
-	test/api/lost_messages \
-	test/api/messages \
+	test/api/join \
+	test/api/p2p_failures \
+	test/api/p2p \
 	test/api/mismatch \
 	test/api/process \
 	test/api/released/program \
@@ -26,22 +26,22 @@ test_api_allocators_LDADD = $(api_libs)
 test_api_allocators_LDFLAGS = -no-install
 test_api_arguments_LDADD = $(api_libs)
 test_api_arguments_LDFLAGS = -no-install
-test_api_churn_LDADD = $(api_libs)
-test_api_churn_LDFLAGS = -no-install
+test_api_group_leaks_LDADD = $(api_libs)
+test_api_group_leaks_LDFLAGS = -no-install
 test_api_counters_LDADD = $(api_libs)
 test_api_counters_LDFLAGS = -no-install
-test_api_endings_LDADD = $(api_libs)
-test_api_endings_LDFLAGS = -no-install
+test_api_shutdown_LDADD = $(api_libs)
+test_api_shutdown_LDFLAGS = -no-install
 test_api_engines_LDADD = $(api_libs)
 test_api_engines_LDFLAGS = -no-install
 test_api_groups_LDADD = $(api_libs)
 test_api_groups_LDFLAGS = -no-install
-test_api_joining_LDADD = $(api_libs)
-test_api_joining_LDFLAGS = -no-install
-test_api_lost_messages_LDADD = $(api_libs)
-test_api_lost_messages_LDFLAGS = -no-install
-test_api_messages_LDADD = $(api_libs)
-test_api_messages_LDFLAGS = -no-install
+test_api_join_LDADD = $(api_libs)
+test_api_join_LDFLAGS = -no-install
+test_api_p2p_failures_LDADD = $(api_libs)
+test_api_p2p_failures_LDFLAGS = -no-install
+test_api_p2p_LDADD = $(api_libs)
+test_api_p2p_LDFLAGS = -no-install
 test_api_mismatch_LDADD = $(api_libs)
 test_api_mismatch_LDFLAGS = -no-install
 test_api_process_LDADD = $(api_libs)

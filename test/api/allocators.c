@@ -3,54 +3,55 @@
 
 #include <stdatomic.h>
 
-typedef struct fussy {
+typedef struct failing_call {
     call call;
     rondel_allocator usual;
-    size_t bad_index;     /* MEMBERS for none */
-    rondel_status answer; /* there; RONDEL_OK leaves the memory NULL */
-    atomic_int asked[MEMBERS];
-} fussy;
+    size_t bad_index;     /* MAX_TENSORS for none */
+    rondel_status result; /* for that index; RONDEL_OK leaves memory NULL */
+    atomic_int asked[MAX_TENSORS];
+} failing_call;
 
-static rondel_status allocate_fussily(const rondel_output *output,
+static rondel_status allocate_or_fail(const rondel_output *output,
                                       void **memory, void *arg)
 {
-    fussy *self = arg;
+    failing_call *self = arg;
 
     CHECK(self->asked[output->index]++ == 0, "asked twice for one tensor");
     if (output->index == self->bad_index)
-        return self->answer;
+        return self->result;
     return self->usual(output, memory, &self->call);
 }
 
-static void fussy_init(fussy *self, collective kind, int bad_rank,
-                       size_t bad_index, rondel_status answer)
+static void failing_call_init(failing_call *self, collective kind, int bad_rank,
+                              size_t bad_index, rondel_status result)
 {
-    *self = (fussy){.bad_index = job.rank == bad_rank ? bad_index : MEMBERS,
-                    .answer = answer};
-    call_init(&self->call, kind, MEMBERS);
+    *self = (failing_call){.bad_index =
+                               job.rank == bad_rank ? bad_index : MAX_TENSORS,
+                           .result = result};
+    call_init(&self->call, kind, MAX_TENSORS);
     call_use_splits(&self->call);
     self->call.root = bad_rank < 0 ? 0 : bad_rank;
     self->usual = self->call.options.allocator;
-    self->call.options.allocator = allocate_fussily;
+    self->call.options.allocator = allocate_or_fail;
     self->call.options.allocator_arg = self;
 }
 
-/* Sound calls of the same kind are in flight on both sides of it. */
+/* Good calls of the same kind are in flight before and after the bad one. */
 static void fail_once(collective kind, const char *name, int bad_rank,
-                      size_t bad_index, rondel_status answer)
+                      size_t bad_index, rondel_status result)
 {
     const char *const names[] = {"before", name, NULL};
     rondel_request *requests[3];
     rondel_status status;
-    fussy calls[3];
+    failing_call calls[3];
 
     for (int i = 0; i < 3; i++) {
-        fussy_init(&calls[i], kind, bad_rank, i == 1 ? bad_index : MEMBERS,
-                   answer);
+        failing_call_init(&calls[i], kind, bad_rank,
+                          i == 1 ? bad_index : MAX_TENSORS, result);
         requests[i] = call_async(&calls[i].call, names[i]);
     }
     status = finish(requests[1]);
-    CHECK(status < 0 && (status == answer || answer == RONDEL_OK),
+    CHECK(status < 0 && (status == result || result == RONDEL_OK),
           "the status is \"%s\"", rondel_status_string(status));
     CHECK_CONTAINS(last_failure(), "allocate");
     CHECK_CONTAINS(last_failure(), name ? name : "unnamed");
@@ -60,19 +61,19 @@ static void fail_once(collective kind, const char *name, int bad_rank,
         CU_ASSERT_EQUAL(call_untouched(&calls[i].call),
                         kind == GATHER && job.rank != bad_rank);
     }
-    fussy_init(&calls[1], kind, bad_rank, MEMBERS, RONDEL_OK);
+    failing_call_init(&calls[1], kind, bad_rank, MAX_TENSORS, RONDEL_OK);
     CHECK_OK(call_blocking(&calls[1].call, name));
 }
 
-static void fail_everywhere_in_turn(rondel_status answer)
+static void fail_everywhere_in_turn(rondel_status result)
 {
     static const collective kinds[] = {ALLGATHER, GATHER, ALLTOALL};
 
     for (size_t k = 0; k < COUNT_OF(kinds); k++)
         for (int rank = 0; rank < job.size; rank++) {
-            fail_once(kinds[k], "@ragged", rank, 0, answer);
-            fail_once(kinds[k], "@ragged", rank, MEMBERS - 1, answer);
-            fail_once(kinds[k], NULL, rank, 1, answer);
+            fail_once(kinds[k], "@ragged", rank, 0, result);
+            fail_once(kinds[k], "@ragged", rank, MAX_TENSORS - 1, result);
+            fail_once(kinds[k], NULL, rank, 1, result);
         }
 }
 
@@ -81,19 +82,19 @@ static void an_error_on_one_rank_fails_the_call_on_all(void)
     fail_everywhere_in_turn(RONDEL_ERR_NOMEM);
 }
 
-static void so_does_success_without_an_address(void)
+static void success_without_an_address_fails_the_call_too(void)
 {
     fail_everywhere_in_turn(RONDEL_OK);
 }
 
 static void a_joined_rank_takes_no_notice(void)
 {
-    fussy mine;
+    failing_call mine;
 
     if (job.rank != 0) {
-        fussy_init(&mine, ALLGATHER, job.last, 1, RONDEL_ERR_NOMEM);
+        failing_call_init(&mine, ALLGATHER, job.last, 1, RONDEL_ERR_NOMEM);
         CHECK_STATUS(call_blocking(&mine.call, NULL), RONDEL_ERR_NOMEM);
-        fussy_init(&mine, ALLGATHER, -1, MEMBERS, RONDEL_OK);
+        failing_call_init(&mine, ALLGATHER, -1, MAX_TENSORS, RONDEL_OK);
         CHECK_OK(call_blocking(&mine.call, NULL));
     }
     CHECK_OK(rondel_join(job.world, NULL));
@@ -103,7 +104,7 @@ int main(int argc, char **argv)
 {
     const suite_test tests[] = {
         TEST(an_error_on_one_rank_fails_the_call_on_all),
-        TEST(so_does_success_without_an_address),
+        TEST(success_without_an_address_fails_the_call_too),
         TEST(a_joined_rank_takes_no_notice),
         {0}};
 

@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* How to spoil a valid call, and a word that the message must then have. */
+/* Each entry makes a valid call invalid, and has a word of the error message.
+ */
 #define FAULTS(X)                                                              \
     X(null_list, ALLREDUCE, "NULL", self->list = NULL)                         \
     X(long_list, ALLREDUCE, "65537", self->count = RONDEL_MAX_TENSORS + 1)     \
@@ -85,16 +86,16 @@
        self->rows[2] = 8))
 
 #define DEFINE_FAULT(name, kind, word, change)                                 \
-    static void spoil_##name(call *self)                                       \
+    static void apply_##name(call *self)                                       \
     {                                                                          \
         (change);                                                              \
     }
 FAULTS(DEFINE_FAULT)
 
-#define LIST_FAULT(name, kind, word, change) {#name, word, spoil_##name, kind},
+#define LIST_FAULT(name, kind, word, change) {#name, word, apply_##name, kind},
 static const struct fault {
     const char *label, *word;
-    void (*spoil)(call *self);
+    void (*apply)(call *self);
     collective kind;
 } faults[] = {FAULTS(LIST_FAULT)};
 
@@ -102,7 +103,8 @@ enum { EVERY_RANK = -1 };
 
 /* A good unnamed call follows at once: it matches only if the bad one took its
  * number. */
-static void commit(const struct fault *fault, const char *name, int bad_rank)
+static void make_bad_call(const struct fault *fault, const char *name,
+                          int bad_rank)
 {
     rondel_request *bad;
     rondel_request *good;
@@ -111,7 +113,7 @@ static void commit(const struct fault *fault, const char *name, int bad_rank)
 
     call_init(&mine, fault->kind, 2);
     if (job.rank == bad_rank || bad_rank == EVERY_RANK)
-        fault->spoil(&mine);
+        fault->apply(&mine);
     bad = call_async(&mine, name);
     good = submit_sum(job.world, NULL, &value);
 
@@ -138,16 +140,16 @@ static void a_bad_argument_on_one_rank_fails_on_all(void)
             char name[] = {'@', (char)('a' + i / 26), (char)('a' + i % 26),
                            '\0'};
 
-            commit(&faults[i], name, bad_rank);
-            commit(&faults[i], NULL, bad_rank);
+            make_bad_call(&faults[i], name, bad_rank);
+            make_bad_call(&faults[i], NULL, bad_rank);
         }
 }
 
 static void a_bad_argument_on_every_rank_fails_too(void)
 {
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
-        commit(&faults[i], "@all", EVERY_RANK);
-        commit(&faults[i], NULL, EVERY_RANK);
+        make_bad_call(&faults[i], "@all", EVERY_RANK);
+        make_bad_call(&faults[i], NULL, EVERY_RANK);
     }
 }
 
@@ -286,7 +288,7 @@ static void a_name_in_flight_is_refused_here_alone(void)
             CHECK_CONTAINS(last_failure(), "twice");
             CHECK_STATUS(rondel_barrier(job.world, "twice"), RONDEL_ERR_BUSY);
         }
-        meet();
+        mpi_barrier();
         if (!first)
             first = submit_sum(job.world, "twice", &value);
         CHECK_OK(rondel_wait(first));
@@ -391,14 +393,14 @@ static void the_description_of_a_call_is_copied(void)
     CHECK_OK(call_blocking(&expected, NULL));
     call_init(&mine, ALLREDUCE, 2);
     if (job.rank != 0)
-        meet();
+        mpi_barrier();
     request = call_async(&mine, name);
     memset(name, 'x', strlen(name));
     memset(mine.tensors, 0xff, sizeof mine.tensors);
     memset(mine.shapes, 0xff, sizeof mine.shapes);
     memset(&mine.options, 0xff, sizeof mine.options);
     if (job.rank == 0)
-        meet();
+        mpi_barrier();
     CHECK_OK(finish(request));
     CU_ASSERT(!memcmp(mine.outputs, expected.outputs, sizeof mine.outputs));
 }

@@ -14,7 +14,7 @@ void call_init(call *self, collective kind, size_t count)
                    .count = count};
     memset(self->inputs, INPUT_BYTE, sizeof self->inputs);
     memset(self->outputs, OUTPUT_BYTE, sizeof self->outputs);
-    for (int i = 0; i < MEMBERS; i++) {
+    for (int i = 0; i < MAX_TENSORS; i++) {
         for (int axis = 0; axis <= RONDEL_MAX_DIMS; axis++)
             self->shapes[i][axis] = 1;
         self->shapes[i][0] = kind == ALLTOALL ? 6 : 4;
@@ -24,27 +24,27 @@ void call_init(call *self, collective kind, size_t count)
     }
 }
 
-static rondel_status hand_out(const rondel_output *output, void **memory,
-                              void *arg)
+static rondel_status provide_output(const rondel_output *output, void **memory,
+                                    void *arg)
 {
     call *self = arg;
 
-    REQUIRE(output->index < MEMBERS && output->bytes <= BUFFER_BYTES);
+    REQUIRE(output->index < MAX_TENSORS && output->bytes <= BUFFER_BYTES);
     *memory = self->outputs[output->index];
     return RONDEL_OK;
 }
 
 void call_use_allocator(call *self)
 {
-    self->options.allocator = hand_out;
+    self->options.allocator = provide_output;
     self->options.allocator_arg = self;
-    for (int i = 0; i < MEMBERS; i++)
+    for (int i = 0; i < MAX_TENSORS; i++)
         self->tensors[i].output = NULL;
 }
 
 void call_use_splits(call *self)
 {
-    REQUIRE(job.size <= MOST_RANKS);
+    REQUIRE(job.size <= MAX_RANKS);
     call_use_allocator(self);
     self->splits = self->rows;
     for (size_t i = 0; i < COUNT_OF(self->rows); i++)
@@ -76,7 +76,7 @@ rondel_request *call_async(const call *self, const char *name)
 
 bool call_untouched(const call *self)
 {
-    for (int i = 0; i < MEMBERS; i++)
+    for (int i = 0; i < MAX_TENSORS; i++)
         for (int at = 0; at < BUFFER_BYTES; at++)
             if (self->inputs[i][at] != INPUT_BYTE ||
                 self->outputs[i][at] != OUTPUT_BYTE)

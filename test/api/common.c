@@ -1,6 +1,7 @@
 #include "test/api/common.h"
 
 #include <ctype.h>
+#include <dirent.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,6 +21,13 @@ void start_engine(void)
     job.rank = rondel_rank(job.world);
     job.size = rondel_size(job.world);
     job.last = job.size - 1;
+}
+
+void start_engine_with(const char *setting, const char *value)
+{
+    setenv(setting, value, 1);
+    start_engine();
+    unsetenv(setting);
 }
 
 void stop_engine(void)
@@ -42,14 +50,12 @@ int run_with_engine(const char *name, const suite_test *tests, int argc,
 
 static void run_with(const char *setting, const char *value, void (*test)(void))
 {
-    setenv(setting, value, 1);
-    start_engine();
-    unsetenv(setting);
+    start_engine_with(setting, value);
     if (job.rank == 0)
         printf("%s=%s ", setting, value);
     test();
     /* One rank's shutdown must not overtake another's last call. */
-    meet();
+    mpi_barrier();
     stop_engine();
 }
 
@@ -68,6 +74,8 @@ int run_with_mpi(const char *name, const suite_test *tests, int argc,
 
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &job.size);
+    job.last = job.size - 1;
     result = suite_run(name, tests, argc, argv, job.rank != 0);
     MPI_Finalize();
     return result;
@@ -96,14 +104,13 @@ rondel_group *make_group(unsigned members)
 }
 
 /* MPI's own barrier spins, and starves the engine where cores are few. */
-void meet(void)
+void mpi_barrier(void)
 {
     MPI_Request request;
     int done = 0;
 
     MPI_Ibarrier(MPI_COMM_WORLD, &request);
-    while (MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && !done)
-        usleep(100);
+    WAIT_UNTIL(MPI_Test(&request, &done, MPI_STATUS_IGNORE) || done);
 }
 
 bool same_everywhere(const char *text)
@@ -163,6 +170,23 @@ rondel_request *submit_sum(rondel_group *group, const char *name,
 int32_t expected_sum(const rondel_group *group)
 {
     return rondel_size(group) * (rondel_size(group) + 1) / 2;
+}
+
+rondel_request *submit_unmatched(rondel_group *group, int32_t *value)
+{
+    return submit_sum(group, (char[]){(char)('a' + job.rank), '\0'}, value);
+}
+
+int count_open_files(void)
+{
+    DIR *directory = opendir("/dev/fd");
+    int count = 0;
+
+    REQUIRE(directory != NULL);
+    while (readdir(directory))
+        count++;
+    closedir(directory);
+    return count;
 }
 
 rondel_status finish(rondel_request *request)

@@ -6,6 +6,7 @@
 #define RONDEL_TEST_API_COMMON_H
 
 #include "test/support/suite.h"
+#include "test/support/wait.h"
 
 #define MILLISECOND UINT64_C(1000000)
 
@@ -19,6 +20,7 @@ typedef struct api_job {
 extern api_job job;
 
 void start_engine(void);
+void start_engine_with(const char *setting, const char *value);
 void stop_engine(void);
 
 /* suite_run() between start_engine() and stop_engine(). */
@@ -30,7 +32,7 @@ int run_with_mpi(const char *name, const suite_test *tests, int argc,
                  char **argv);
 
 /* The same, but each test runs on three engines in turn: with shared memory,
- * without, and with odd and even ranks on pretended hosts. */
+ * without, and with odd and even ranks on simulated hosts. */
 int run_on_each_path(const char *name, const suite_test *tests, int argc,
                      char **argv);
 
@@ -38,7 +40,7 @@ int run_on_each_path(const char *name, const suite_test *tests, int argc,
 rondel_group *make_group(unsigned members);
 
 /* A barrier that does not involve the engine. */
-void meet(void);
+void mpi_barrier(void);
 
 /* Whether every rank has the same text. */
 bool same_everywhere(const char *text);
@@ -53,11 +55,16 @@ rondel_request *submit_sum(rondel_group *group, const char *name,
                            int32_t *value);
 int32_t expected_sum(const rondel_group *group);
 
+/* Submit a sum under a name that no other rank uses, so it can only fail. */
+rondel_request *submit_unmatched(rondel_group *group, int32_t *value);
+
+int count_open_files(void);
+
 /* Wait and release. The message of a failure is in last_failure(). */
 rondel_status finish(rondel_request *request);
 const char *last_failure(void);
 
-/* The whole of a sum, whether it is refused at once or fails later. */
+/* Run and check a sum. Returns its status, even if it is refused at once. */
 rondel_status sum_outcome(rondel_group *group, const char *name);
 
 /* Check that a request which cannot complete yet does not. */

@@ -53,10 +53,20 @@ static void calls_batches_and_bytes_are_exact(void)
     CU_ASSERT_EQUAL(now.failed_calls, 1);
     CU_ASSERT_EQUAL(now.batches, 3 + transfers);
     CU_ASSERT_EQUAL(now.bytes, 4 + 8 + (1 + transfers) * sizeof values);
-    meet();
+    mpi_barrier();
 }
 
-/* A busy machine only adds to a sleep, but may hold the others back too. */
+/* The slow rank submits only once the others have waited for DELAY_MS. All
+ * ranks call this, with a NULL request if they have no call pending. */
+static void let_delay_pass(rondel_request *request)
+{
+    if (request)
+        CHECK_STATUS(rondel_wait_for(request, DELAY_MS * MILLISECOND),
+                     RONDEL_PENDING);
+    mpi_barrier();
+}
+
+/* The group is NULL on a rank outside it. */
 static void be_late(rondel_group *group, int slow)
 {
     rondel_lateness before = lateness(slow);
@@ -66,10 +76,19 @@ static void be_late(rondel_group *group, int slow)
     rondel_lateness after;
 
     for (int step = 0; step < STEPS; step++) {
-        if (job.rank == slow)
-            usleep(DELAY_MS * 1000);
-        CHECK_WORKS(group, "loss");
+        int32_t value;
+        rondel_request *early = group && job.rank != slow
+                                    ? submit_sum(group, "loss", &value)
+                                    : NULL;
+
+        let_delay_pass(early);
+        if (!group)
+            continue;
+        CHECK_OK(finish(early ? early : submit_sum(group, "loss", &value)));
+        CU_ASSERT_EQUAL(value, expected_sum(group));
     }
+    if (!group)
+        return;
     after = lateness(slow);
     blocked_ns = counters().blocked_ns - blocked_ns;
     CHECK(after.calls - before.calls >= STEPS - 1 &&
@@ -101,12 +120,9 @@ static void the_slow_rank_is_known_to_all(void)
 
 static void a_group_counts_by_the_ranks_of_the_world(void)
 {
-    rondel_group *pair = make_group(6);
-
-    if (pair)
-        be_late(pair, 2);
+    be_late(make_group(6), 2);
     CU_ASSERT_EQUAL(lateness(0).calls, 0);
-    meet();
+    mpi_barrier();
 }
 
 /* Only while it has yet to join does rank 1 hold the others up. */
@@ -115,14 +131,10 @@ static void a_late_join_counts_once(void)
     uint64_t least_ns = MILLISECOND * DELAY_MS / 2;
     rondel_request *first = NULL;
 
-    if (job.rank != 1) {
+    if (job.rank != 1)
         CHECK_OK(rondel_barrier_async(job.world, NULL, &first));
-        CHECK_WAITS(first);
-    }
-    meet();
-    if (job.rank == 1)
-        usleep(DELAY_MS * 1000);
-    else
+    let_delay_pass(first);
+    if (first)
         CHECK_OK(finish(first));
     for (int step = 0; job.rank != 1 && step < STEPS; step++)
         CHECK_OK(rondel_barrier(job.world, NULL));
@@ -131,41 +143,25 @@ static void a_late_join_counts_once(void)
     CU_ASSERT(lateness(1).total_ns >= least_ns);
 }
 
-static const char *dump(void)
-{
-    static char text[1 << 16];
-    char path[] = "/tmp/rondel-test-XXXXXX";
-    int file = mkstemp(path);
-    ssize_t bytes;
-
-    CHECK_OK(rondel_dump(job.engine, path));
-    bytes = read(file, text, sizeof text - 1);
-    REQUIRE(bytes > 0);
-    text[bytes] = '\0';
-    close(file);
-    unlink(path);
-    return text;
-}
-
 static void a_record_has_the_last_calls_and_all_that_is_pending(void)
 {
     char name[16] = "only 0";
-    rondel_request *lonely;
+    rondel_request *unmatched;
     const char *text;
 
     name[5] = (char)('0' + job.rank);
-    CHECK_OK(rondel_barrier_async(job.world, name, &lonely));
+    CHECK_OK(rondel_barrier_async(job.world, name, &unmatched));
     for (int i = 0; i < 200; i++) {
         snprintf(name, sizeof name, "call %d", i);
         CHECK_WORKS(job.world, name);
     }
-    text = dump();
+    text = flight_record(job.engine);
     CHECK_CONTAINS(text, "\"pending\": [\n  {\"name\": \"only ");
     CHECK_CONTAINS(text, "\"call\": \"barrier\", \"state\": \"unmatched\"");
     CHECK_CONTAINS(text, "\"recent\": [\n  {\"name\": \"call 72\"");
     CHECK_CONTAINS(text, "\"call 199\", \"call\": \"allreduce(sum) of int32");
-    rondel_release(lonely);
-    meet();
+    rondel_release(unmatched);
+    mpi_barrier();
 }
 
 static void a_record_is_private_and_heeds_the_file_size_limit(void)

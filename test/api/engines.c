@@ -1,7 +1,6 @@
 /* Starting, describing and ending engines. Each test starts its own. */
 #include "test/api/common.h"
 
-#include <dirent.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -47,7 +46,7 @@ static void a_null_group_has_no_ranks(void)
 
 /* ---- Settings ----------------------------------------------------------- */
 
-/* With the variable set so on this rank, or as it was if `value` is NULL. */
+/* Set the variable on this rank for one start. NULL leaves it as it is. */
 static rondel_status init_with(const char *variable, const char *value,
                                rondel_engine **engine)
 {
@@ -212,21 +211,9 @@ static void unfit_communicators_are_refused(void)
 
 /* ---- Several engines ---------------------------------------------------- */
 
-static int open_files(void)
-{
-    DIR *directory = opendir("/dev/fd");
-    int count = 0;
-
-    REQUIRE(directory != NULL);
-    while (readdir(directory))
-        count++;
-    closedir(directory);
-    return count;
-}
-
 static void an_engine_can_start_again_and_again(void)
 {
-    int files = open_files();
+    int files = count_open_files();
 
     for (int round = 0; round < 10; round++) {
         start_engine();
@@ -234,7 +221,7 @@ static void an_engine_can_start_again_and_again(void)
             CHECK_WORKS(job.world, step ? "again" : NULL);
         stop_engine();
     }
-    CU_ASSERT_EQUAL(open_files(), files);
+    CU_ASSERT_EQUAL(count_open_files(), files);
 }
 
 static void two_engines_are_independent(void)
@@ -261,14 +248,6 @@ static void two_engines_are_independent(void)
 
 /* ---- A rank that leaves ------------------------------------------------- */
 
-/* A request of this rank alone, which can only fail. */
-static rondel_request *submit_lonely(int32_t *value)
-{
-    char name[] = {(char)('a' + job.rank), '\0'};
-
-    return submit_sum(job.world, name, value);
-}
-
 static void check_ended(rondel_status status, rondel_status expected,
                         int culprit, const char *reason)
 {
@@ -280,17 +259,18 @@ static void check_ended(rondel_status status, rondel_status expected,
 static void an_early_shutdown_is_named(void)
 {
     for (int leaver = 0; leaver < job.size && job.size > 1; leaver++) {
-        rondel_request *lonely;
+        rondel_request *unmatched;
         int32_t value;
 
         start_engine();
-        lonely = submit_lonely(&value);
-        CHECK_WORKS(job.world, "agreed before the goodbye");
+        unmatched = submit_unmatched(job.world, &value);
+        CHECK_WORKS(job.world, "agreed before the shutdown");
         /* Shutdown returns although the others have not called it. */
         if (job.rank == leaver)
             stop_engine();
-        meet();
-        check_ended(finish(lonely), RONDEL_ERR_SHUTDOWN, leaver, "shut down");
+        mpi_barrier();
+        check_ended(finish(unmatched), RONDEL_ERR_SHUTDOWN, leaver,
+                    "shut down");
         if (job.rank != leaver) {
             check_ended(sum_outcome(job.world, NULL), RONDEL_ERR_SHUTDOWN,
                         leaver, "shut down");
@@ -303,38 +283,38 @@ static void an_abort_is_reported_with_its_reason(void)
 {
     static const char reason[] = "the loss is 100%s NaN";
 
-    for (int quitter = 0; quitter < job.size; quitter++) {
-        rondel_request *lonely = NULL;
+    for (int aborter = 0; aborter < job.size; aborter++) {
+        rondel_request *unmatched = NULL;
         int32_t value;
 
         start_engine();
         if (job.size > 1)
-            lonely = submit_lonely(&value);
+            unmatched = submit_unmatched(job.world, &value);
         CHECK_WORKS(job.world, "agreed before the abort");
-        if (job.rank == quitter) {
+        if (job.rank == aborter) {
             CHECK_OK(rondel_abort(job.engine, reason));
             CHECK_OK(rondel_abort(job.engine, "the first reason stands"));
         }
         check_ended(sum_outcome(job.world, "later"), RONDEL_ERR_ABORTED,
-                    quitter, reason);
-        if (lonely)
-            check_ended(finish(lonely), RONDEL_ERR_ABORTED, quitter, reason);
+                    aborter, reason);
+        if (unmatched)
+            check_ended(finish(unmatched), RONDEL_ERR_ABORTED, aborter, reason);
         stop_engine();
     }
 }
 
 static void an_abort_takes_any_reason(void)
 {
-    static char essay[100000];
-    const char *const reasons[] = {NULL, "", essay};
+    static char long_reason[100000];
+    const char *const reasons[] = {NULL, "", long_reason};
 
-    memset(essay, 'e', sizeof essay - 1);
+    memset(long_reason, 'e', sizeof long_reason - 1);
     for (size_t i = 0; i < COUNT_OF(reasons); i++) {
         start_engine();
         if (job.rank == job.last)
             CHECK_OK(rondel_abort(job.engine, reasons[i]));
         check_ended(sum_outcome(job.world, NULL), RONDEL_ERR_ABORTED, job.last,
-                    reasons[i] == essay ? "eeeeeeee" : "abort");
+                    reasons[i] == long_reason ? "eeeeeeee" : "abort");
         stop_engine();
     }
 }
@@ -355,15 +335,7 @@ int main(int argc, char **argv)
                                 TEST(an_abort_is_reported_with_its_reason),
                                 TEST(an_abort_takes_any_reason),
                                 {0}};
-    int level;
-    int result;
 
     /* Here the application owns MPI; in the other programs Rondel does. */
-    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
-    MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &job.size);
-    job.last = job.size - 1;
-    result = suite_run("engines", tests, argc, argv, job.rank != 0);
-    MPI_Finalize();
-    return result;
+    return run_with_mpi("engines", tests, argc, argv);
 }

@@ -1,10 +1,8 @@
 /* How groups begin and end. It needs four ranks. */
 #include "test/api/call.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <unistd.h>
 
 static rondel_status try_group(const int *ranks, size_t count)
 {
@@ -17,7 +15,7 @@ static rondel_status try_group(const int *ranks, size_t count)
     return status;
 }
 
-/* Had one counted, the next group of these ranks would not meet its peers. */
+/* If a refused list counted as a creation, the next one would not match. */
 static void a_bad_list_fails_here_alone(void)
 {
     static const struct {
@@ -59,7 +57,7 @@ static void questions_about_no_member_give_minus_one(void)
     CU_ASSERT_EQUAL(rondel_host_of(NULL, 0), -1);
 }
 
-static void *make_pair_or_give_way(void *refusals)
+static void *create_pair_or_be_refused(void *refusals)
 {
     rondel_status status = try_group((int[]){0, 1}, 2);
 
@@ -78,11 +76,10 @@ static void two_threads_cannot_make_the_same_group(void)
     pthread_t threads[2];
 
     for (int i = 0; i < 2 && racing; i++)
-        REQUIRE(!pthread_create(&threads[i], NULL, make_pair_or_give_way,
+        REQUIRE(!pthread_create(&threads[i], NULL, create_pair_or_be_refused,
                                 &refusals));
-    while (racing && refusals == 0)
-        usleep(100);
-    /* A group in the making holds up no other. */
+    WAIT_UNTIL(!racing || refusals > 0);
+    /* One creation does not hold up another. */
     CHECK_WORKS(make_group(0xf), NULL);
     if (job.rank == 1)
         make_group(0x3);
@@ -108,8 +105,7 @@ static void a_callback_cannot_make_a_group(void)
 
     CHECK_OK(rondel_on_done(request, make_one_in_a_callback, &done));
     CHECK_OK(finish(request));
-    while (!done)
-        usleep(100);
+    WAIT_UNTIL(done);
 }
 
 static void messages_use_the_ranks_of_the_world(void)
@@ -134,12 +130,11 @@ static void freeing_a_group_fails_its_calls_on_every_member(void)
 {
     for (int leaver = 1; leaver < job.size; leaver++) {
         rondel_group *group = make_group(0xe);
-        char own_name[] = {(char)('a' + job.rank), '\0'};
         int32_t value;
         rondel_request *pending =
-            group ? submit_sum(group, own_name, &value) : NULL;
+            group ? submit_unmatched(group, &value) : NULL;
 
-        meet();
+        mpi_barrier();
         if (job.rank == leaver)
             CHECK_OK(rondel_group_free(group));
         if (group) {
@@ -154,7 +149,7 @@ static void freeing_a_group_fails_its_calls_on_every_member(void)
     }
 }
 
-/* A member that is quick to leave takes nothing from those that are slow. */
+/* A member that frees the group early does not fail the slower members. */
 static void what_has_completed_on_one_member_completes_on_all(void)
 {
     for (int round = 0; round < 10; round++) {
@@ -174,28 +169,45 @@ static void check_ended(rondel_status got, rondel_status status, int leaver)
         CHECK_CONTAINS(rondel_last_error(), "no more data");
 }
 
-/* The others have a group with the leaver and one without, and make more. */
+typedef struct departure {
+    int leaver;
+    rondel_status status;
+} departure;
+
+static void *create_pair_with_leaver(void *arg)
+{
+    const departure *left = arg;
+
+    check_ended(try_group((int[]){left->leaver, job.rank}, 2), left->status,
+                left->leaver);
+    return NULL;
+}
+
+/* The others have a group with the leaver and one without, and make more. Some
+ * are waiting for it in a creation when it leaves. */
 static void go_on_without(int leaver, rondel_status status)
 {
     unsigned others = 0xfU & ~(1U << leaver);
     rondel_group *with = make_group(0xf), *without = make_group(others);
-    int pair[] = {leaver, job.rank};
+    bool waits = job.rank != leaver && job.rank % 2;
+    departure left = {leaver, status};
+    pthread_t thread;
 
-    meet();
+    if (waits)
+        thread = start_blocked_thread(create_pair_with_leaver, &left);
+    mpi_barrier();
     if (job.rank == leaver) {
-        /* Long enough for some to be waiting in their creation. */
-        usleep(10000);
         CHECK_OK(status == RONDEL_ERR_ABORTED
                      ? rondel_abort(job.engine, "no more data")
                      : rondel_stop(job.engine));
         CHECK_STATUS(try_group(&job.rank, 1), status);
         return;
     }
-    if (job.rank % 2)
-        check_ended(try_group(pair, 2), status, leaver);
+    if (waits)
+        pthread_join(thread, NULL);
     check_ended(rondel_barrier(with, NULL), status, leaver);
     check_ended(rondel_barrier(job.world, NULL), status, leaver);
-    check_ended(try_group(pair, 2), status, leaver);
+    create_pair_with_leaver(&left);
     check_ended(try_group((int[]){0, 1, 2, 3}, 4), status, leaver);
     CHECK_WORKS(without, NULL);
     CHECK_WORKS(make_group(others), NULL);
@@ -218,7 +230,7 @@ static void ranks_leave_one_by_one(void)
     for (int leaver = 0; leaver <= job.rank; leaver++)
         CHECK_WORKS(make_group(0xfU >> leaver << leaver), NULL);
     stop_engine();
-    meet();
+    mpi_barrier();
     start_engine();
 }
 
@@ -234,9 +246,7 @@ static void a_stop_gets_a_thread_out_of_a_creation(void)
 
     if (job.rank != 0)
         return;
-    REQUIRE(
-        !pthread_create(&thread, NULL, wait_for_a_peer_that_never_comes, NULL));
-    usleep(10000);
+    thread = start_blocked_thread(wait_for_a_peer_that_never_comes, NULL);
     CHECK_OK(rondel_stop(job.engine));
     pthread_join(thread, NULL);
 }
@@ -271,14 +281,13 @@ static void ranks_blocked_in_a_group_do_not_hold_up_the_trace(void)
     if (group)
         CHECK_WORKS(group, "sum of a group");
     if (blocks)
-        REQUIRE(!pthread_create(&thread, NULL, block_in, group));
-    usleep(10000);
-    meet();
+        thread = start_blocked_thread(block_in, group);
+    mpi_barrier();
     if (job.rank == 0) {
         CHECK_OK(rondel_stop(job.engine));
         check_trace("groups.json");
     }
-    meet();
+    mpi_barrier();
     if (blocks)
         pthread_join(thread, NULL);
     else if (group)

@@ -304,7 +304,7 @@ static void calls_around_a_mismatch_succeed(void)
     }
 }
 
-/* These are no business of other ranks. */
+/* These details are not compared between ranks. */
 static void local_details_may_differ(void)
 {
     const rondel_options defaults = RONDEL_OPTIONS_INIT;

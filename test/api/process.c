@@ -36,11 +36,9 @@ static void the_last_rank_returns_early(void)
 static void no_rank_shuts_down(void)
 {
     static int32_t value;
-    char name[2] = "";
 
     start_engine();
-    name[0] = (char)('a' + job.rank);
-    rondel_release(submit_sum(job.world, name, &value));
+    rondel_release(submit_unmatched(job.world, &value));
     CHECK_WORKS(job.world, NULL);
 }
 
@@ -60,7 +58,7 @@ static void one_rank_aborts_and_all_leave(void)
     if (job.rank == job.last)
         CHECK_OK(rondel_abort(job.engine, "out of data"));
     CHECK_STATUS(sum_outcome(job.world, NULL), RONDEL_ERR_ABORTED);
-    meet();
+    mpi_barrier();
     stop_engine();
 }
 
@@ -80,18 +78,16 @@ static void mpi_below_thread_multiple_is_refused(void)
 
 static void finalize_with_an_engine_running(void)
 {
-    char name[2] = "";
-    rondel_request *lonely;
+    rondel_request *unmatched;
     rondel_engine *another;
     int32_t value;
 
     start_engine();
-    name[0] = (char)('a' + job.rank);
-    lonely = submit_sum(job.world, name, &value);
+    unmatched = submit_unmatched(job.world, &value);
     CHECK_WORKS(job.world, NULL);
     MPI_Finalize();
 
-    CHECK_STATUS(finish(lonely), RONDEL_ERR_SHUTDOWN);
+    CHECK_STATUS(finish(unmatched), RONDEL_ERR_SHUTDOWN);
     CHECK_STATUS(sum_outcome(job.world, NULL), RONDEL_ERR_SHUTDOWN);
     CHECK_STATUS(rondel_init(&another), RONDEL_ERR_STATE);
     CHECK_CONTAINS(rondel_last_error(), "finalized");
@@ -111,12 +107,12 @@ static void the_application_finalizes_rondels_mpi(void)
     stop_engine();
 }
 
-/* The ranks must meet at the end, whoever starts and finalizes MPI on each. */
+/* All ranks must reach the exit barrier, whoever starts and finalizes MPI. */
 static void one_rank_finalizes_rondels_mpi(void)
 {
     start_engine();
     CHECK_WORKS(job.world, NULL);
-    meet();
+    mpi_barrier();
     if (job.rank == 1)
         MPI_Finalize();
     stop_engine();

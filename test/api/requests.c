@@ -1,22 +1,20 @@
 /* Testing, waiting, releasing and callbacks. It needs two ranks or more. */
 #include "test/api/call.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <unistd.h>
 
 /* What a callback saw. `calls` is written last, and publishes the rest. */
-typedef struct witness {
+typedef struct callback_record {
     rondel_status status;
     pthread_t thread;
     bool has_message;
     atomic_int calls;
-} witness;
+} callback_record;
 
 static void observe(rondel_request *request, rondel_status status, void *arg)
 {
-    witness *seen = arg;
+    callback_record *seen = arg;
 
     CHECK_STATUS(rondel_test(request), status);
     seen->status = status;
@@ -25,25 +23,24 @@ static void observe(rondel_request *request, rondel_status status, void *arg)
     seen->calls++;
 }
 
-/* Without calling Rondel, so that only its own thread can make progress. */
+/* This does not call Rondel, so only the engine's thread can make progress. */
 static void await(const atomic_int *counter, int count)
 {
-    while (*counter < count)
-        usleep(200);
+    WAIT_UNTIL(*counter >= count);
 }
 
-/* On rank 0 the request stays pending until let_others_in(). */
+/* On rank 0 the request stays pending until release_others(). */
 static rondel_request *submit_early(const char *name, int32_t *value)
 {
     if (job.rank != 0)
-        meet();
+        mpi_barrier();
     return submit_sum(job.world, name, value);
 }
 
-static void let_others_in(void)
+static void release_others(void)
 {
     if (job.rank == 0)
-        meet();
+        mpi_barrier();
 }
 
 /* ---- Requests ----------------------------------------------------------- */
@@ -62,7 +59,7 @@ static void a_request_is_pending_until_all_ranks_call(void)
         CU_ASSERT(rondel_clock_ns() - begin_ns >= 30 * MILLISECOND);
         CU_ASSERT_STRING_EQUAL(rondel_request_error(request), "");
     }
-    let_others_in();
+    release_others();
     CHECK_OK(rondel_wait_for(request, UINT64_MAX));
     CU_ASSERT_EQUAL(value, expected_sum(job.world));
 
@@ -80,8 +77,7 @@ static void testing_alone_completes_a_request(void)
     int32_t value;
     rondel_request *request = submit_sum(job.world, "polled", &value);
 
-    while (rondel_test(request) == RONDEL_PENDING)
-        usleep(100);
+    WAIT_UNTIL(rondel_test(request) != RONDEL_PENDING);
     CU_ASSERT_EQUAL(value, expected_sum(job.world));
     CHECK_OK(finish(request));
 }
@@ -94,10 +90,10 @@ static void the_engine_works_while_nobody_waits(void)
         rondel_request *request = submit_sum(job.world, "unattended", &value);
 
         if (job.rank == step % job.size)
-            meet();
+            mpi_barrier();
         CHECK_OK(finish(request));
         if (job.rank != step % job.size)
-            meet();
+            mpi_barrier();
         CU_ASSERT_EQUAL(value, expected_sum(job.world));
     }
 }
@@ -110,6 +106,17 @@ static void the_engine_works_when_the_usual_wait_does_not_come(void)
             CHECK_WORKS(job.world, "unattended");
         the_engine_works_while_nobody_waits();
     }
+}
+
+/* In even steps the test races with the thread's start. */
+static pthread_t start_waiter(int step, void *(*run)(void *), void *request)
+{
+    pthread_t thread;
+
+    if (step % 2)
+        return start_blocked_thread(run, request);
+    REQUIRE(pthread_create(&thread, NULL, run, request) == 0);
+    return thread;
 }
 
 static void *wait_in_thread(void *request)
@@ -126,10 +133,8 @@ static void several_threads_wait_for_one_request(void)
         pthread_t threads[4];
 
         for (size_t i = 0; i < COUNT_OF(threads); i++)
-            REQUIRE(
-                !pthread_create(&threads[i], NULL, wait_in_thread, request));
-        usleep(500 * (unsigned)step);
-        let_others_in();
+            threads[i] = start_waiter(step, wait_in_thread, request);
+        release_others();
         for (size_t i = 0; i < COUNT_OF(threads); i++)
             pthread_join(threads[i], NULL);
         CU_ASSERT_EQUAL(value, expected_sum(job.world));
@@ -145,7 +150,7 @@ static void a_blocked_thread_does_not_hold_up_another(void)
 
     if (job.rank == 0) {
         slow = submit_sum(job.world, "slow", &value);
-        REQUIRE(pthread_create(&thread, NULL, wait_in_thread, slow) == 0);
+        thread = start_blocked_thread(wait_in_thread, slow);
     }
     for (int step = 0; step < 50; step++)
         CHECK_WORKS(job.world, "quick");
@@ -156,7 +161,7 @@ static void a_blocked_thread_does_not_hold_up_another(void)
 
 static void a_released_request_goes_on(void)
 {
-    witness seen = {0};
+    callback_record seen = {0};
     int32_t value;
     rondel_request *request = submit_early("released", &value);
 
@@ -164,7 +169,7 @@ static void a_released_request_goes_on(void)
     rondel_release(request);
     if (job.rank == 0)
         CHECK_STATUS(sum_outcome(job.world, "released"), RONDEL_ERR_BUSY);
-    let_others_in();
+    release_others();
     await(&seen.calls, 1);
     CHECK_OK(seen.status);
     CU_ASSERT_EQUAL(value, expected_sum(job.world));
@@ -179,12 +184,12 @@ static void a_barrier_waits_for_ranks_but_not_for_requests(void)
     if (job.rank == 0)
         sum = submit_sum(job.world, "overtaken", &value);
     else
-        meet();
+        mpi_barrier();
     REQUIRE(rondel_barrier_async(job.world, NULL, &barrier) == RONDEL_OK);
     if (job.rank == 0)
         CHECK_STATUS(rondel_wait_for(barrier, 20 * MILLISECOND),
                      RONDEL_PENDING);
-    let_others_in();
+    release_others();
     CHECK_OK(finish(barrier));
     CHECK_OK(finish(sum ? sum : submit_sum(job.world, "overtaken", &value)));
 }
@@ -211,7 +216,7 @@ static void each_thread_has_its_own_message(void)
 static void callbacks_run_once_on_the_engines_thread(void)
 {
     enum { CALLS = 200 };
-    static witness seen[CALLS];
+    static callback_record seen[CALLS];
     int32_t value;
 
     /* Waiting makes this thread the one that completes the request. */
@@ -236,7 +241,7 @@ static void callbacks_run_once_on_the_engines_thread(void)
 
 static void a_callback_learns_of_a_failure(void)
 {
-    witness seen = {0};
+    callback_record seen = {0};
     rondel_request *request;
     call mine;
 
@@ -257,7 +262,7 @@ typedef struct chain {
     atomic_int links;
 } chain;
 
-/* The same name again: a callback's request has completed. */
+/* The name is free again, because a callback's request has completed. */
 static void add_link(rondel_request *request, rondel_status status, void *arg)
 {
     chain *self = arg;
@@ -280,15 +285,15 @@ static void a_callback_may_submit_and_release(void)
     await(&shared.links, LINKS);
 }
 
-typedef struct impatience {
+typedef struct wait_attempt {
     rondel_request *pending;
     atomic_int calls;
-} impatience;
+} wait_attempt;
 
 static void try_to_wait(rondel_request *request, rondel_status status,
                         void *arg)
 {
-    impatience *self = arg;
+    wait_attempt *self = arg;
 
     CHECK_STATUS(rondel_wait(request), status);
     CHECK_STATUS(rondel_test(self->pending), RONDEL_PENDING);
@@ -305,7 +310,7 @@ static void a_callback_may_not_wait(void)
 {
     int32_t values[2];
     rondel_request *done = submit_sum(job.world, "done", &values[0]);
-    impatience shared = {0};
+    wait_attempt shared = {0};
 
     CHECK_OK(rondel_wait(done));
     shared.pending = submit_early("not done", &values[1]);
@@ -313,7 +318,7 @@ static void a_callback_may_not_wait(void)
         CHECK_OK(rondel_on_done(done, try_to_wait, &shared));
         await(&shared.calls, 1);
     }
-    let_others_in();
+    release_others();
     CHECK_OK(finish(shared.pending));
     rondel_release(done);
     /* The callback's barrier was refused, and took its number all the same. */
@@ -326,24 +331,23 @@ static void a_callback_may_not_wait(void)
 
 static void requests_and_callbacks_outlast_shutdown(void)
 {
-    char name[] = {(char)('a' + job.rank), '\0'};
     int32_t values[2];
     rondel_request *done = submit_sum(job.world, "done", &values[0]);
-    rondel_request *lonely = submit_sum(job.world, name, &values[1]);
-    witness seen[2] = {0};
+    rondel_request *unmatched = submit_unmatched(job.world, &values[1]);
+    callback_record seen[2] = {0};
 
     CHECK_OK(rondel_wait(done));
-    CHECK_OK(rondel_on_done(lonely, observe, &seen[0]));
-    meet();
+    CHECK_OK(rondel_on_done(unmatched, observe, &seen[0]));
+    mpi_barrier();
     stop_engine();
     CU_ASSERT(seen[0].calls == 1 && seen[0].status == RONDEL_ERR_SHUTDOWN);
     CU_ASSERT(!pthread_equal(seen[0].thread, pthread_self()));
     CHECK_STATUS(rondel_on_done(done, observe, &seen[1]), RONDEL_ERR_STATE);
 
     start_engine();
-    CHECK_STATUS(rondel_test(lonely), RONDEL_ERR_SHUTDOWN);
-    CHECK_STATUS(rondel_wait_for(lonely, 0), RONDEL_ERR_SHUTDOWN);
-    CHECK_STATUS(finish(lonely), RONDEL_ERR_SHUTDOWN);
+    CHECK_STATUS(rondel_test(unmatched), RONDEL_ERR_SHUTDOWN);
+    CHECK_STATUS(rondel_wait_for(unmatched, 0), RONDEL_ERR_SHUTDOWN);
+    CHECK_STATUS(finish(unmatched), RONDEL_ERR_SHUTDOWN);
     CHECK_OK(finish(done));
     CU_ASSERT_EQUAL(values[1], job.rank + 1);
     CU_ASSERT_EQUAL(seen[1].calls, 0);
@@ -357,22 +361,18 @@ static void *wait_for_shutdown(void *request)
 
 static void shutdown_wakes_waiting_threads(void)
 {
-    char name[] = {(char)('a' + job.rank), '\0'};
-
     for (int round = 0; round < 4; round++) {
         int32_t value;
-        rondel_request *lonely = submit_sum(job.world, name, &value);
+        rondel_request *unmatched = submit_unmatched(job.world, &value);
         pthread_t threads[3];
 
         for (size_t i = 0; i < COUNT_OF(threads); i++)
-            REQUIRE(
-                !pthread_create(&threads[i], NULL, wait_for_shutdown, lonely));
-        usleep(2000 * (unsigned)round);
-        meet();
+            threads[i] = start_waiter(round, wait_for_shutdown, unmatched);
+        mpi_barrier();
         stop_engine();
         for (size_t i = 0; i < COUNT_OF(threads); i++)
             pthread_join(threads[i], NULL);
-        rondel_release(lonely);
+        rondel_release(unmatched);
         start_engine();
     }
 }

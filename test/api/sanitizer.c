@@ -3,9 +3,7 @@
 #include "test/api/common.h"
 
 #include <mpi.h>
-#include <pthread.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
 /* More accesses than the sanitizer keeps the stacks of. */
 enum { LONG_AGO = 1 << 20 };
@@ -17,8 +15,7 @@ static atomic_bool written; /* relaxed, and so it orders nothing */
 
 static void *read_value(void *arg)
 {
-    while (!atomic_load_explicit(&written, memory_order_relaxed))
-        usleep(100);
+    WAIT_UNTIL(atomic_load_explicit(&written, memory_order_relaxed));
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     CHECK(value == VALUE, "the value is %d", value);
     return arg;
@@ -37,8 +34,8 @@ static void read_after(void (*write_value)(void), int accesses)
     pthread_join(reader, NULL);
 }
 
-/* The answer comes behind the value, and brings it in. */
-static void talk_of_something_else(void)
+/* The reply follows the value, so MPI receives the value during this call. */
+static void exchange_another_message(void)
 {
     MPI_Sendrecv(NULL, 0, MPI_INT, 1, 1, NULL, 0, MPI_INT, 1, 1, MPI_COMM_WORLD,
                  MPI_STATUS_IGNORE);
@@ -48,7 +45,7 @@ static void a_receive_that_another_thread_filled_is_no_race(void)
 {
     if (job.rank == 0) {
         MPI_Irecv(&value, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, &request);
-        read_after(talk_of_something_else, LONG_AGO);
+        read_after(exchange_another_message, LONG_AGO);
         return;
     }
     MPI_Recv(NULL, 0, MPI_INT, 0, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);

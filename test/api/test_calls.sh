@@ -16,7 +16,7 @@ if [[ -n ${SANITIZER:-} && ${TEST_SLOW:-} != 1 ]]; then
     run requests 3 RONDEL_SHM=1
     run engines 2
     expect_broken_engines
-    run endings 3 RONDEL_SHM=1
+    run shutdown 3 RONDEL_SHM=1
     exit 0
 fi
 
@@ -33,5 +33,5 @@ run arguments 3 RONDEL_REGISTRY_SLOTS=2
 run requests 3 RONDEL_PORTABLE=1
 
 expect_broken_engines
-run endings 3 RONDEL_SHM=1
-run endings 3 RONDEL_SHM=0
+run shutdown 3 RONDEL_SHM=1
+run shutdown 3 RONDEL_SHM=0

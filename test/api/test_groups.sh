@@ -10,16 +10,16 @@ cd "$scratch" || exit
     expect_broken_engines
     launch 4 "$programs/groups"
 )
-for program in joining messages lost_messages allocators; do
+for program in join p2p p2p_failures allocators; do
     launch 3 "$programs/$program"
 done
 if [[ ${TEST_SLOW:-} == 1 ]]; then
-    launch 2 "$programs/messages"
-    launch 7 "$programs/messages"
+    launch 2 "$programs/p2p"
+    launch 7 "$programs/p2p"
     launch 2 "$programs/allocators"
 fi
 
 # Under a sanitizer it would count descriptors only.
 [[ -z ${SANITIZER:-} || ${TEST_SLOW:-} == 1 ]] || exit 0
 [[ -d /proc/self/fd ]] || skip "descriptors and memory are counted in /proc"
-launch 3 "$programs/churn"
+launch 3 "$programs/group_leaks"

@@ -167,7 +167,7 @@ def test_ways_between_hosts(second, ways):
 
 def test_a_cluster_with_one_small_shm(any_user):
     login = "mount -o remount,size=64m /dev/shm;"
-    report = any_user.doctor("-H", "h1,h2", within=any_user.two_hosts("--decoy", login=login))
+    report = any_user.doctor("-H", "h1,h2", within=any_user.two_hosts("--bridge", login=login))
     assert report.only("warning", "shm", "64 MiB")["hosts"] == ["h2"]
     assert report.only("ok", "mpi", "library")["hosts"] == ["h1", "h2"]
     report.only("ok", "network", "all hosts are on 10.77.0.0/24")

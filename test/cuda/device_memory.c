@@ -81,7 +81,7 @@ static void add_slab(int order)
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the header sets the type. */
-unsigned char *memory_twin(unsigned char *block, size_t bytes)
+unsigned char *memory_mirror(unsigned char *block, size_t bytes)
 {
     int order = order_of(bytes);
     CUdeviceptr address;
@@ -100,21 +100,21 @@ unsigned char *memory_twin(unsigned char *block, size_t bytes)
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter) */
-void memory_upload(unsigned char *twin, const unsigned char *block,
+void memory_upload(unsigned char *mirror, const unsigned char *block,
                    size_t bytes)
 {
     enter();
-    device_upload((uintptr_t)twin, block, bytes);
+    device_upload((uintptr_t)mirror, block, bytes);
     leave();
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter) */
-void memory_download(unsigned char *block, unsigned char *twin, size_t bytes)
+void memory_download(unsigned char *block, unsigned char *mirror, size_t bytes)
 {
     enter();
-    device_download(block, (uintptr_t)twin, bytes);
+    device_download(block, (uintptr_t)mirror, bytes);
     leave();
     pthread_mutex_lock(&lock);
-    keep(order_of(bytes), (uintptr_t)twin);
+    keep(order_of(bytes), (uintptr_t)mirror);
     pthread_mutex_unlock(&lock);
 }

@@ -168,7 +168,7 @@ void rig_enter(void)
     setenv("RONDEL_GPU", rig_path(), 0);
     if (rig_path_is("nccl"))
         deceive_nccl();
-    reference_tame(rig_path_is("nccl"));
+    reference_use_exact_values(rig_path_is("nccl"));
     device_enter(rig_gpu());
 }
 

@@ -3,10 +3,10 @@
  * allocations here, and MPI's profiling interface does the same for its sends.
  */
 #include "core/rondel.h"
-#include "test/faults/tour.h"
+#include "test/faults/other_calls.h"
 #include "test/support/collective.h"
-#include "test/support/stopped.h"
 #include "test/support/suite.h"
+#include "test/support/wait.h"
 
 #include <errno.h>
 #include <mpi.h>
@@ -19,12 +19,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { VICTIM = 1, LARGE = 1 << 20, LARGEST_FRAME = 32 << 10, LANES = 32 };
+enum { VICTIM = 1, LARGE = 1 << 20, LARGEST_FRAME = 32 << 10, MAX_CHUNKS = 32 };
 
 static int rank, size;
 static atomic_int allocations_left; /* the one that reaches 0 fails */
 static atomic_int live_blocks;
-static atomic_int large_sends_left; /* likewise */
+static atomic_int large_sends_left; /* the one that reaches 0 fails */
 
 /* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
 #define WRAP(function, parameters, arguments, is_new)                          \
@@ -45,24 +45,24 @@ WRAP(strdup, (const char *text), (text), 1)
 WRAP(strndup, (const char *text, size_t most), (text, most), 1)
 
 /* The buffers that MPI sees. A broken batch gives them up on purpose. */
-static void *_Atomic lanes[LANES];
+static void *_Atomic chunks[MAX_CHUNKS];
 
-/* The place of a block in `lanes`, or NULL. */
-static void *_Atomic *lane_of(const void *block)
+/* The place of a block in `chunks`, or NULL. */
+static void *_Atomic *find_chunk(const void *block)
 {
-    for (int i = 0; i < LANES; i++)
-        if (lanes[i] == block)
-            return &lanes[i];
+    for (int i = 0; i < MAX_CHUNKS; i++)
+        if (chunks[i] == block)
+            return &chunks[i];
     return NULL;
 }
 
-/* Gives how many there were. */
-static int forget_lanes(void)
+/* Returns how many there were. */
+static int forget_chunks(void)
 {
     int count = 0;
 
-    for (int i = 0; i < LANES; i++)
-        count += atomic_exchange(&lanes[i], NULL) != NULL;
+    for (int i = 0; i < MAX_CHUNKS; i++)
+        count += atomic_exchange(&chunks[i], NULL) != NULL;
     return count;
 }
 
@@ -76,7 +76,7 @@ void *__wrap_aligned_alloc(size_t unit, size_t bytes)
     if (atomic_fetch_sub(&allocations_left, 1) == 1)
         return NULL;
     block = __real_aligned_alloc(unit, bytes);
-    lanes[next++ % LANES] = block;
+    chunks[next++ % MAX_CHUNKS] = block;
     return block;
 }
 
@@ -84,8 +84,8 @@ void __real_free(void *block);
 void __wrap_free(void *block);
 void __wrap_free(void *block)
 {
-    if (block && lane_of(block))
-        *lane_of(block) = NULL;
+    if (block && find_chunk(block))
+        *find_chunk(block) = NULL;
     else
         live_blocks -= block != NULL;
     __real_free(block);
@@ -127,8 +127,8 @@ static rondel_status disagree(rondel_engine *engine)
     return rondel_broadcast(rondel_world(engine), "root", NULL, 0, rank, NULL);
 }
 
-/* Gives whether a call failed and the engine stayed usable. */
-static bool live_through(int nth_allocation)
+/* Returns whether a call failed and the engine stayed usable. */
+static bool run_allreduces(int nth_allocation)
 {
     rondel_engine *engine;
     rondel_status statuses[5];
@@ -148,7 +148,7 @@ static bool live_through(int nth_allocation)
     CHECK_OK(rondel_shutdown(engine));
 
     CHECK(statuses[4] != RONDEL_OK || rank != VICTIM || allocations_left <= 0 ||
-              forget_lanes() == 0,
+              forget_chunks() == 0,
           "a sound engine kept its buffers");
     CHECK(statuses[3] != RONDEL_OK, "a mismatch succeeded");
     for (int i = 1; i < 5; i++) {
@@ -161,7 +161,7 @@ static bool live_through(int nth_allocation)
     return refused;
 }
 
-static bool live_through_a_tour(int nth_allocation)
+static bool run_other_calls(int nth_allocation)
 {
     rondel_engine *engine;
     bool refused;
@@ -169,7 +169,7 @@ static bool live_through_a_tour(int nth_allocation)
     allocations_left = 0;
     REQUIRE(rondel_init(&engine) == RONDEL_OK);
     allocations_left = rank == VICTIM ? nth_allocation : 0;
-    refused = tour_without_memory(engine, nth_allocation);
+    refused = make_other_calls(engine, nth_allocation);
     CHECK_OK(rondel_shutdown(engine));
     return refused;
 }
@@ -177,7 +177,7 @@ static bool live_through_a_tour(int nth_allocation)
 /* A trace and a flight record are either whole or an error. Ranks that have
  * gone on to set the timeline up hear of the victim's failure only by its
  * silence. */
-static bool live_through_records(int nth_allocation)
+static bool run_records(int nth_allocation)
 {
     const char *folder = getenv("RONDEL_DUMP_DIR");
     rondel_status statuses[4] = {0};
@@ -209,7 +209,7 @@ static bool live_through_records(int nth_allocation)
     return refused;
 }
 
-static void fail_each_allocation(bool (*live_once)(int nth_allocation))
+static void fail_each_allocation(bool (*run_once)(int nth_allocation))
 {
     int refusals = 0;
     int nth = 0;
@@ -218,8 +218,8 @@ static void fail_each_allocation(bool (*live_once)(int nth_allocation))
     setenv("RONDEL_LOG", "error", 1);
     do {
         live = live_blocks;
-        forget_lanes();
-        refusals += live_once(++nth);
+        forget_chunks();
+        refusals += run_once(++nth);
         CHECK(live_blocks == live || rank != VICTIM,
               "%d blocks leaked when allocation %d failed", live_blocks - live,
               nth);
@@ -232,18 +232,18 @@ static void fail_each_allocation(bool (*live_once)(int nth_allocation))
 
 static void each_allocation_may_fail(void)
 {
-    fail_each_allocation(live_through);
+    fail_each_allocation(run_allreduces);
 }
 
 static void each_allocation_of_other_calls_may_fail(void)
 {
-    fail_each_allocation(live_through_a_tour);
+    fail_each_allocation(run_other_calls);
 }
 
 static void each_allocation_of_a_record_may_fail(void)
 {
     setenv("RONDEL_SHUTDOWN_SECONDS", "4", 1);
-    fail_each_allocation(live_through_records);
+    fail_each_allocation(run_records);
     unsetenv("RONDEL_SHUTDOWN_SECONDS");
 }
 
@@ -319,11 +319,11 @@ static void a_failed_send_breaks_the_group_on_all_ranks(void)
     CHECK_OK(rondel_shutdown(engine));
 }
 
-/* The victim has to send, so it is the root only where the root does. */
-static rondel_status move_much(rondel_engine *engine, collective kind)
+/* The victim must send, so it is the root only of a scatter. */
+static rondel_status move_large_tensor(rondel_engine *engine, collective kind)
 {
-    enum { ROWS = 12, MOST_RANKS = 4 };
-    static char input[ROWS][LARGE], output[MOST_RANKS * ROWS][LARGE];
+    enum { ROWS = 12, MAX_RANKS = 4 };
+    static char input[ROWS][LARGE], output[MAX_RANKS * ROWS][LARGE];
     const int64_t shape[] = {ROWS, LARGE};
     rondel_tensor tensor =
         rondel_tensor_of(input, output, RONDEL_INT8, 2, shape);
@@ -335,7 +335,7 @@ static rondel_status move_much(rondel_engine *engine, collective kind)
                                       .op = RONDEL_SUM,
                                       .root = kind == SCATTER ? VICTIM : 0};
 
-    REQUIRE(size <= MOST_RANKS);
+    REQUIRE(size <= MAX_RANKS);
     if (kind != SHIFT)
         return collective_call(&arguments, NULL);
     if (rank == VICTIM)
@@ -353,7 +353,7 @@ static void a_failed_send_breaks_the_other_calls_too(void)
 
         REQUIRE(rondel_init(&engine) == RONDEL_OK);
         large_sends_left = rank == VICTIM ? 2 : 0;
-        status = move_much(engine, kind);
+        status = move_large_tensor(engine, kind);
         CHECK(status == RONDEL_ERR_MPI ||
                   (status == RONDEL_OK && rank > VICTIM),
               "%s gave \"%s\" on rank %d", collective_name(kind),

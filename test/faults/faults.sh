@@ -1,4 +1,5 @@
 # shellcheck shell=bash source=test/support/env.sh
+# Allocations, sends and shared memory fail under the engine.
 source "${top_srcdir:?}/test/support/env.sh"
 
 faults=$top_builddir/test/faults/faults
@@ -11,7 +12,7 @@ launch 4 "$faults" one_host_may_lack_a_segment
 
 # MPI may still write to the buffers of a broken batch, so the engine gives them
 # up on purpose. The program counts leaks by itself where there may be none.
-export ASAN_OPTIONS=${ASAN_OPTIONS:-}:detect_leaks=0
+export ASAN_OPTIONS=${ASAN_OPTIONS:-}:detect_leaks=0:fast_unwind_on_malloc=1
 
 allocations=(each_allocation_{,of_other_calls_,of_a_record_}may_fail)
 launch 3 "$faults" "${allocations[@]}" \

@@ -1,86 +1,83 @@
 # shellcheck shell=bash source=test/support/env.sh
 # Each fault ends its job and names the rank, and healthy jobs finish.
 source "${top_srcdir:?}/test/support/env.sh"
-# shellcheck source=test/faults/stage.sh
-source "$top_srcdir/test/faults/stage.sh"
+# shellcheck source=test/faults/cases.sh
+source "$top_srcdir/test/faults/cases.sh"
 
-# Four ranks: on a board, on a tree of two hosts, or with MPI for everything.
+# Run four ranks. The layout is "shm" for one host, "tree" for two simulated
+# hosts, or "mpi" for no shared memory.
 # shellcheck disable=SC2016 # each rank expands these
-play() {
+run_job() {
     local setup=:
 
     [[ $layout != tree ]] || setup='export RONDEL_HOST_ID=host$((rank / 2))'
     [[ $layout != mpi ]] || setup='export RONDEL_SHM=0'
-    launch 4 bash -c 'rank=${PMIX_RANK:-$PMI_RANK}; '"$setup; ${also:-:}"'; exec "$@"' \
-        - "$scenes" "$@"
+    launch 4 bash -c 'rank=${PMIX_RANK:-$PMI_RANK}; '"$setup; ${rank_setup:-:}"'; exec "$@"' \
+        - "$scenarios" "$@"
 }
 
 on_host_of() {
     if [[ $layout == tree ]]; then echo "on host$(($1 / 2))"; else echo "on [^ ]+"; fi
 }
 
-# gives_up SETTING REGEX: one rank says so, and a call fails with the same words.
+# gives_up SETTING REGEX: one rank logs so, and a call fails with the same words.
 gives_up() {
-    says_times 1 1 "^rondel.*error: gave up"
-    says "^rondel.*error: gave up \(.*$1\): .*$2" \
+    logs_times 1 "^rondel.*error: gave up"
+    logs "^rondel.*error: gave up \(.*$1\): .*$2" \
         "got \"a peer did not answer in time\": .*gave up .*$2"
 }
 
-# record RANK EXPRESSION: of r, that rank's flight record.
+# record RANK EXPRESSION: it must hold for r, which is that rank's flight record.
 record() {
     python3 -c 'import json, sys
 r = json.load(open(sys.argv[1], encoding="utf-8"))
 assert (r["version"], r["rank"]) == (1, int(sys.argv[2])) and eval(sys.argv[3]), r' \
-        "$RONDEL_DUMP_DIR"/job-*-rank-"$1".json "$@" || flunk "rank $1's record"
+        "$RONDEL_DUMP_DIR"/job-*-rank-"$1".json "$@" || fail_case "rank $1's record"
 }
 
 # ---- Ranks that are alive ----
 
 times_out() {
-    RONDEL_TIMEOUT_SECONDS=3 ends_badly play "$1" "$2"
+    RONDEL_TIMEOUT_SECONDS=4 fails run_job "$1" "$2"
     gives_up RONDEL_TIMEOUT_SECONDS "$3"
-    says_times 1 3 "^rondel.*warning: .* waited "
+    logs_each_stall 1 "^rondel.*warning: .* waited "
 }
 
 names_differ() {
-    times_out other_name 2 'waited . s for ranks? [0-3]'
-    says 'warning: every rank is waiting, and nothing matches' \
+    times_out other_name 2 'waited [0-9]+ s for ranks? [0-3]'
+    logs 'warning: every rank is waiting, and nothing matches' \
         '^    ranks 0-1, 3 are waiting in "fc1"$' '^    rank 2 is waiting in "fc2\?'
-    says_times 1 1 'flight records are in'
+    logs_times 1 'flight records are in'
     record 2 'r["groups"][0]["pending"][0]["name"] == "fc2\n\"\\\ufffd"'
     record 0 'r["groups"][0]["recent"][0]["call"] == "allreduce(sum) of int32[]"'
 }
 
 groups_cross() {
     times_out crossed_groups 1 'unnamed call #0'
-    says '^    ranks 0, 2 are waiting in unnamed call #0 in the group of ranks 0-2$' \
+    logs '^    ranks 0, 2 are waiting in unnamed call #0 in the group of ranks 0-2$' \
         '^    ranks 1, 3 are waiting in unnamed call #0$'
 }
 
 never_submits() {
     times_out never_submits "$1" \
-        "\"a\", \"b\", \"c\", \"d\" have waited up to . s for rank $1 $(on_host_of "$1") \(2 more"
-    says "^    rank $1 is waiting for nothing"
+        "\"a\", \"b\", \"c\", \"d\" have waited up to [0-9]+ s for rank $1 $(on_host_of "$1") \(2 more"
+    logs "^    rank $1 is waiting for nothing"
 }
 
 is_stuck_in_a_callback() {
-    RONDEL_SHUTDOWN_SECONDS=2 ends_badly play stuck_in_a_callback 1
-    gives_up RONDEL_SHUTDOWN_SECONDS 'the end of the job has waited . s for rank 1 '
-    says 'rank 1: a callback'
+    RONDEL_SHUTDOWN_SECONDS=2 fails run_job stuck_in_a_callback 1
+    gives_up RONDEL_SHUTDOWN_SECONDS 'the end of the job has waited [0-9]+ s for rank 1 '
+    logs 'rank 1: a callback'
 }
 
-# leaves SCENE VICTIM REGEX
+# leaves SCENARIO VICTIM REGEX
 leaves() {
-    ends_badly play "$1" "$2"
-    says "^rank . got .*$3"
+    fails run_job "$1" "$2"
+    logs "^rank . got .*$3"
 }
 
 deadlocks() {
-    if [[ ${SANITIZER:-} == thread ]]; then
-        echo "SKIPPED: ThreadSanitizer's own thread sleeps, so a rank may seem late" | tee "$output"
-        return
-    fi
-    ends_badly play deadlock 0
+    fails run_job deadlock 0
     gives_up RONDEL_STALL_SECONDS 'every rank is blocked, and nothing matches'
 }
 
@@ -88,129 +85,133 @@ deadlocks() {
 keeps_its_status() {
     local status=0
 
-    play "$1" "$2" >>"$output" 2>&1 || status=$?
+    run_job "$1" "$2" >>"$JOB_LOG" 2>&1 || status=$?
     [[ $status == 42 || ($status != 0 && $("$MPIRUN" --version) == HYDRA*) ]] ||
-        flunk "the status is $status"
-    says_times 4 4 '^rank . has saved'
+        fail_case "the status is $status"
+    logs_times 4 '^rank . has saved'
 }
 
 has_other_settings() {
     # shellcheck disable=SC2016 # each rank expands this
-    also='export RONDEL_STALL_SECONDS=$((rank == 3 ? 7 : 1))' ends_badly play trains 0
-    says 'rank 3: RONDEL_STALL_SECONDS is 7 here and 1 on rank 0'
+    rank_setup='export RONDEL_STALL_SECONDS=$((rank == 3 ? 7 : 2))' fails run_job trains 0
+    logs 'rank 3: RONDEL_STALL_SECONDS is 7 here and 2 on rank 0'
 }
 
-# ---- Ranks that are struck ----
+# ---- Ranks that are stopped or killed ----
 
 is_stopped() {
     local silence
 
     silence="rank $2 $(on_host_of "$2")( \(.*\))? has been silent for"
-    ends_badly play "$1" "$2" STOP
-    gives_up RONDEL_STALL_SECONDS "$silence [5-9] s"
-    says_times 1 6 "^rondel.*warning: $silence"
-    [[ $1 != in_mid_transfer ]] || says 'the transfer of "large" has waited'
+    fails run_job "$1" "$2" STOP
+    gives_up RONDEL_STALL_SECONDS "$silence [1-9][0-9]+ s"
+    logs_each_stall 1 "^rondel.*warning: $silence"
+    [[ $1 != in_mid_transfer ]] || logs 'the transfer of "large" has waited'
 }
 
 is_stopped_at_the_end() {
     RONDEL_STALL_SECONDS=60 RONDEL_SHUTDOWN_SECONDS=2 \
-        ends_badly play before_shutdown "$1" STOP
+        fails run_job before_shutdown "$1" STOP
     gives_up RONDEL_SHUTDOWN_SECONDS "rank $1 $(on_host_of "$1").* has been silent"
 }
 
 # The launcher names the rank, unless it is MPICH's.
 is_killed() {
-    ends_badly play "$1" "$2" KILL
+    fails run_job "$1" "$2" KILL
     if [[ $("$MPIRUN" --version) == HYDRA* ]]; then
-        says 'EXIT CODE: 9|signal 9'
+        logs 'EXIT CODE: 9|signal 9'
     else
-        says "process rank $2 with PID"
+        logs "process rank $2 with PID"
     fi
 }
 
 # ---- Start and exit ----
 
 never_starts() {
-    RONDEL_START_SECONDS=4 ends_badly play "$1" 1
-    says "gave up \(RONDEL_START_SECONDS\): $2 has waited . s on $(hostname) \(.+\)"
-    says_times 1 1 'warning: .* has waited'
+    RONDEL_START_SECONDS=4 fails run_job "$1" 1
+    logs "gave up \(RONDEL_START_SECONDS\): $2 has waited [0-9]+ s on $(hostname) \(.+\)"
+    logs_times 1 'warning: .* has waited'
 }
 
 never_exits() {
-    local plight
+    local message
 
-    plight="MPI_Finalize has waited .*: rank $1 on $(hostname) has not exited"
-    RONDEL_TIMEOUT_SECONDS=5 RONDEL_SHUTDOWN_SECONDS=5 ends_badly play never_exits "$1"
-    says "warning: $plight" "error: gave up \(RONDEL_TIMEOUT_SECONDS\): $plight"
+    message="MPI_Finalize has waited .*: rank $1 on $(hostname) has not exited"
+    RONDEL_TIMEOUT_SECONDS=5 RONDEL_SHUTDOWN_SECONDS=5 fails run_job never_exits "$1"
+    logs "warning: $message" "error: gave up \(RONDEL_TIMEOUT_SECONDS\): $message"
 }
 
 # ---- Healthy jobs ----
 
 is_very_late() {
-    finishes play very_late "$1"
-    says_times 3 7 "^rondel.*warning: \"second\" has waited . s for rank $1 $(on_host_of "$1")$"
-    [[ ! -e $RONDEL_DUMP_DIR ]] || flunk "a healthy job left files"
+    finishes run_job very_late "$1"
+    logs_each_stall 3 "^rondel.*warning: \"second\" has waited [0-9]+ s for rank $1 $(on_host_of "$1")$"
+    [[ ! -e $RONDEL_DUMP_DIR ]] || fail_case "a healthy job left files"
 }
 
-all_dawdle_in_callbacks() {
-    finishes play all_stuck_in_callbacks 0
-    says 'warning: the end of the job has waited' 'ranks 0-3: a callback'
+all_stay_in_callbacks() {
+    finishes run_job all_stuck_in_callbacks 0
+    logs 'warning: the end of the job has waited' 'ranks 0-3: a callback'
 }
 
 is_late_in_silence() {
-    RONDEL_STALL_SECONDS=0 finishes play very_late 0
-    says_times 0 0 '^rondel'
+    RONDEL_STALL_SECONDS=0 finishes run_job late_without_reports 0
+    logs_times 0 '^rondel'
 }
 
-waits_with_reason() {
-    RONDEL_STALL_SECONDS=2 RONDEL_TIMEOUT_SECONDS=2 finishes play patient 1
-    says_times 0 0 '^rondel.*(error|silent|waited)'
+waits_without_stalling() {
+    RONDEL_STALL_SECONDS=3 RONDEL_TIMEOUT_SECONDS=3 \
+        finishes run_job long_receive_and_join 1
+    logs_times 0 '^rondel.*(error|silent|waited)'
 }
 
+stop_training() {
+    echo "stop training" >>"$JOB_LOG"
+    wait "$1"
+}
+
+# The suspension outlasts both limits. No event can end it, since nothing runs.
 is_suspended() {
-    local job pids
+    local job pids steps
 
-    RONDEL_TIMEOUT_SECONDS=4 finishes play trains 0 &
+    RONDEL_TIMEOUT_SECONDS=8 finishes run_job trains 0 &
     job=$!
-    mapfile -t pids < <(await_ranks)
+    await_log "$job" 4 '^started: '
+    mapfile -t pids < <(rank_pids)
     kill -STOP "${pids[@]}"
-    sleep 7
+    sleep $((5 * RONDEL_STALL_SECONDS + 1))
+    steps=$(count_lines '^step ')
     kill -CONT "${pids[@]}"
-    sleep 2
-    touch "$ENOUGH"
-    wait "$job"
-    says_times 0 0 '^rondel.*error'
+    await_log "$job" $((steps + 20)) '^step '
+    stop_training "$job"
+    logs_times 0 '^rondel.*error'
 }
 
-# The report follows the records, and a job that ends before it makes none.
-has_answered() {
-    (($(find "$RONDEL_DUMP_DIR" -name '*.json' | wc -l) == 4)) &&
-        grep -aq 'on request: ' "$output"
+has_all_records() {
+    (($(find "$RONDEL_DUMP_DIR" -name '*.json' | wc -l) == 4))
 }
 
 is_asked_for_records() {
     local job
 
-    finishes play trains 2 &
+    finishes run_job trains 2 &
     job=$!
-    await_ranks >/dev/null
-    sleep 0.5 # for steps to count
+    await_log "$job" 30 '^step '
     mkdir "$RONDEL_DUMP_DIR"
     touch "$RONDEL_DUMP_DIR/request"
-    while kill -0 "$job" && ! has_answered; do
-        sleep 0.1
-    done
-    touch "$ENOUGH"
-    wait "$job"
-    says_times 1 1 'warning: on request: '
+    await_log "$job" 1 'on request: '
+    wait_until has_all_records || fail_case "a record is missing"
+    stop_training "$job"
+    logs_times 1 'warning: on request: '
     record 2 'r["reason"] == "on request" and r["counters"]["calls"] > 1'
     record 3 'max(r["came_last"], key=lambda late: late["total_ns"])["rank"] == 2'
 }
 
-# Longest first. By default the layouts take turns; the slow run has all on each.
+# The longest cases come first. By default they alternate between two layouts.
+# The slow run has every case on every layout.
 all_cases=(
     "is_stopped while_all_compute 1"
-    "leaves throws 3 rank.3.aborted:.KeyError"
+    "leaves aborts 3 rank.3.aborted:.KeyError"
     "is_suspended"
     "deadlocks"
     "is_very_late 0"
@@ -219,8 +220,11 @@ all_cases=(
     "is_stopped in_mid_transfer 0"
     "is_stopped in_mid_transfer 2"
     "is_stopped after_the_world_has_ended 2"
-    "waits_with_reason"
-    "all_dawdle_in_callbacks"
+    "waits_without_stalling"
+    "keeps_its_status shuts_down_and_fails 1"
+    "keeps_its_status all_fail 2"
+    "keeps_its_status leader_hears_last 2"
+    "all_stay_in_callbacks"
     "never_starts never_starts_mpi MPI_Init"
     "names_differ"
     "never_submits 0"
@@ -229,12 +233,9 @@ all_cases=(
     "times_out never_makes_the_group 0 making.of.the.group.of.ranks.0-2.*for.rank.0"
     "times_out never_sends 2 the.receive.from.rank.2.with.tag.7.*for.rank.2"
     "leaves exits 1 rank.1.has.exited"
-    "keeps_its_status shuts_down_and_fails 1"
-    "keeps_its_status all_fail 2"
     "is_killed between_calls 0"
     "is_killed in_mid_transfer 2"
     "has_other_settings"
-    "keeps_its_status leader_hears_last 2"
 )
 slow_cases=(
     "is_stopped between_calls 3"
@@ -259,16 +260,16 @@ run_all() {
     for index in "${!all_cases[@]}"; do
         layout=${layouts[index % $#]}
         read -ra words <<<"${all_cases[index]}"
-        run_case "${words[@]}"
+        start_case "${words[@]}"
     done
     await_cases
 }
 
 if [[ ${TEST_SLOW:-} == 1 ]]; then
     all_cases+=("${slow_cases[@]}")
-    for each in board tree mpi; do
+    for each in shm tree mpi; do
         run_all "$each"
     done
 else
-    run_all board tree
+    run_all shm tree
 fi

@@ -1,4 +1,5 @@
 # shellcheck shell=bash source=test/hosts/env.sh
+# The tests of the collectives, over TCP between two hosts.
 source "${top_srcdir:?}/test/hosts/env.sh"
 
 programs=$top_builddir/test/mpi

@@ -8,7 +8,7 @@ PATH=$PATH:/usr/sbin:/sbin
 [[ $("$MPIRUN" --version 2>&1) == *"Open"* ]] ||
     skip "two hosts are launched with Open MPI's options"
 command -v ip >/dev/null || skip "two hosts need iproute2"
-"$two_hosts" --decoy true 2>"$scratch/why" ||
+"$two_hosts" --bridge true 2>"$scratch/why" ||
     skip "cannot make network namespaces: $(head -n 1 "$scratch/why")"
 
 # The other tests keep off the network; these use MPI as users have it.

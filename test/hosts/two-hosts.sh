@@ -4,7 +4,7 @@
 #   two-hosts.sh [OPTION...] mpirun -H h1:2,h2:2 -n 4 PROGRAM
 #
 #   --ipv6       the hosts have no IPv4 addresses
-#   --decoy      each also has a docker0 bridge, with one and the same address
+#   --bridge     each also has a docker0 bridge, with one and the same address
 #   --spare      each also has an interface eth1, which leads nowhere
 #   --rate RATE  limit each direction, as in 1gbit
 #
@@ -42,7 +42,7 @@ set_up_host() {
     echo "$(add_address "$1" eth0 77) $1" >>/run/hosts
     ip -n "$1" link set lo up
     ip -n "$1" link set eth0 up
-    if $decoy; then
+    if $bridge; then
         add_bridge "$1" docker0
         ip -n "$1" address add 172.17.0.1/16 dev docker0
     fi
@@ -62,11 +62,11 @@ outside)
 built) log_in "$@" ;;
 esac
 
-ipv6=false decoy=false spare=false rate=
+ipv6=false bridge=false spare=false rate=
 while [[ ${1:-} == --* ]]; do
     case $1 in
     --ipv6) ipv6=true ;;
-    --decoy) decoy=true ;;
+    --bridge) bridge=true ;;
     --spare) spare=true ;;
     --rate) rate=${2:?--rate needs a value} && shift ;;
     *) echo "two-hosts.sh: there is no option $1" >&2 && exit 2 ;;
@@ -87,7 +87,7 @@ mount --bind /run/hosts /etc/hosts
 export TWO_HOSTS_STAGE=built
 export OMPI_MCA_plm_rsh_agent=$self PRTE_MCA_plm_ssh_agent=$self
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-# Each host takes the machine's cores for its own.
+# The hosts share the machine's cores, so ranks must not be bound to them.
 export OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_mpi_yield_when_idle=1
 export PRTE_MCA_hwloc_default_binding_policy=none
 # Allowed to oversubscribe, Open MPI 5 would put all ranks on the first host.

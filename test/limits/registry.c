@@ -1,4 +1,4 @@
-/* The registry's memory under names that never come back. */
+/* The registry's memory under names that are never used again. */
 #include "coordinator/call/registry.h"
 #include "test/support/heap.h"
 #include "test/support/random.h"

@@ -6,7 +6,7 @@
 static rondel_request **requests;
 
 /* Rank 0 makes all the calls that it may, and the others none yet. */
-static void fill_up(void)
+static void submit_to_the_limit(void)
 {
     requests = calloc(RONDEL_MAX_REQUESTS, sizeof(rondel_request *));
     REQUIRE(requests);
@@ -34,13 +34,13 @@ static void one_more_fails_at_once_and_then_everywhere(void)
 {
     rondel_request *extra;
 
-    fill_up();
+    submit_to_the_limit();
     if (job.rank == 0) {
         check_limit_named(rondel_barrier_async(job.world, NULL, &extra));
         CHECK(!extra, "a refused call has a request");
         check_limit_named(rondel_barrier(job.world, "named"));
     }
-    meet();
+    mpi_barrier();
     for (int i = 0; job.rank > 0 && i < RONDEL_MAX_REQUESTS; i++) {
         REQUIRE(!rondel_barrier_async(job.world, NULL, &extra));
         if (i % 4096 == 0)
@@ -57,7 +57,7 @@ static void one_more_fails_at_once_and_then_everywhere(void)
 
 static void a_rank_that_ignores_it_ends_the_group(void)
 {
-    fill_up();
+    submit_to_the_limit();
     for (int i = 0; job.rank == 0 && i < 2000; i++)
         check_limit_named(rondel_barrier(job.world, NULL));
     if (job.rank > 0)

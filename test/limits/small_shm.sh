@@ -2,8 +2,8 @@
 # Eight ranks with little or no room in /dev/shm, and what a killed job leaves.
 # shellcheck source=test/limits/mounts.sh
 source "${top_srcdir:?}/test/limits/mounts.sh"
-[[ $("$MPIRUN" --version 2>&1) == *"Open"* ]] && steered=true || steered=false
-reducer=$top_builddir/test/limits/reducer
+[[ $("$MPIRUN" --version 2>&1) == *"Open"* ]] && open_mpi=true || open_mpi=false
+program=$top_builddir/test/limits/allreduce
 export TMPDIR=$scratch
 
 leftovers() {
@@ -13,33 +13,27 @@ leftovers() {
 
 # mpirun does not wait for the ranks that it has killed. Until the last has let
 # go of its memory, /dev/shm is busy and its segments are listed.
-clear_up() {
-    local deadline=$((SECONDS + 60))
-
-    until [[ -z $(leftovers) ]] && umount /dev/shm 2>/dev/null; do
-        ((SECONDS < deadline)) ||
-            fail "left behind: $(leftovers) $(umount /dev/shm 2>&1)"
-        sleep 0.1
-    done
+is_clean() {
+    [[ -z $(leftovers) ]] && umount /dev/shm 2>/dev/null
 }
 
 # job ROOM MIB [kill]: ROOM is the size of /dev/shm, or "full".
 job() {
-    local output status=0 endings=${3:+1}
+    local output status=0 killed=${3:+1}
 
     echo "== $* ${RONDEL_SHM:+RONDEL_SHM=$RONDEL_SHM}"
     mount -t tmpfs -o "size=${1/full/64m}" tmpfs /dev/shm
     [[ $1 != full ]] || fill /dev/shm
-    output=$(launch 8 "$reducer" "${@:2}" 2>&1) || status=$?
+    output=$(launch 8 "$program" "${@:2}" 2>&1) || status=$?
     [[ $output == *"the sums are right"* ]] || fail "$output"
-    (((status != 0) == ${endings:-0})) || fail "status $status: $output"
+    (((status != 0) == ${killed:-0})) || fail "status $status: $output"
     [[ ${3:-} || $output != *arning* ]] || fail "$output"
-    clear_up
+    wait_until is_clean || fail "left behind: $(leftovers) $(umount /dev/shm 2>&1)"
 }
 
 job 64m 256
 # MPICH keeps its own segments in /dev/shm, and has no setting to move them.
-$steered || exit 0
+$open_mpi || exit 0
 job 1m 256
 job full 256 kill
 if [[ ${TEST_SLOW:-} == 1 ]]; then

@@ -1,10 +1,10 @@
 check_LTLIBRARIES += test/mpi/libjob.la
 test_mpi_libjob_la_SOURCES = \
-	test/mpi/answer.c test/mpi/answer.h \
+	test/mpi/expected.c test/mpi/expected.h \
 	test/mpi/call.c test/mpi/call.h \
 	test/mpi/job.c test/mpi/job.h \
-	test/mpi/member.c test/mpi/member.h test/mpi/memory.h \
-	test/mpi/team.c test/mpi/team.h \
+	test/mpi/tensor.c test/mpi/tensor.h test/mpi/memory.h \
+	test/mpi/group.c test/mpi/group.h \
 	test/mpi/workload.c test/mpi/workload.h
 
 check_LTLIBRARIES += test/mpi/libhost.la

@@ -1,7 +1,4 @@
 # shellcheck shell=bash source=test/support/env.sh
 source "${top_srcdir:?}/test/support/env.sh"
 
-for ranks in "${rank_counts[@]}"; do
-    echo "ranks: $ranks"
-    launch "$ranks" "$top_builddir/test/mpi/test_allreduce"
-done
+sweep "$top_builddir/test/mpi/test_allreduce" 1 2 7

@@ -1,26 +1,26 @@
 #include "test/mpi/call.h"
 
-#include "test/mpi/member.h"
 #include "test/mpi/memory.h"
+#include "test/mpi/tensor.h"
 #include "test/support/random.h"
 #include "test/support/reference.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-void call_add_form(call *c, form f)
+void call_add_spec(call *c, tensor_spec f)
 {
-    member *m = calloc(1, sizeof *m);
+    test_tensor *t = calloc(1, sizeof *t);
     rondel_tensor *tensor = &c->tensors[c->count];
 
-    REQUIRE(m != NULL && c->count < (c->kind == SHIFT ? 1 : CALL_MAX_TENSORS));
+    REQUIRE(t != NULL && c->count < (c->kind == SHIFT ? 1 : CALL_MAX_TENSORS));
     c->options.memory = memory_kind();
     c->options.prescale = reference_prescale(c->options.prescale);
-    m->answer = answer_create(c, f, c->seed * CALL_MAX_TENSORS + c->count);
+    t->expected = expected_create(c, f, c->seed * CALL_MAX_TENSORS + c->count);
     *tensor = rondel_tensor_of(NULL, NULL, f.dtype, f.ndim,
-                               f.ndim ? m->answer.form.shape : NULL);
+                               f.ndim ? t->expected.spec.shape : NULL);
     tensor->element_bytes = f.element_bytes;
-    c->members[c->count++] = m;
+    c->states[c->count++] = t;
 }
 
 static void add(call *c, rondel_dtype dtype, size_t element_bytes, size_t count)
@@ -28,7 +28,7 @@ static void add(call *c, rondel_dtype dtype, size_t element_bytes, size_t count)
     int ndim = count == CALL_SCALAR ? 0 : count % 3 == 0 ? 2 : 1;
     int64_t rows = (int64_t)(ndim == 2 ? count / 3 : count);
 
-    call_add_form(c, (form){dtype, element_bytes, ndim, {rows, 3}});
+    call_add_spec(c, (tensor_spec){dtype, element_bytes, ndim, {rows, 3}});
 }
 
 void call_add(call *c, rondel_dtype dtype, size_t count)
@@ -38,7 +38,7 @@ void call_add(call *c, rondel_dtype dtype, size_t count)
 
 void call_add_rows(call *c, rondel_dtype dtype, int64_t rows, int64_t width)
 {
-    call_add_form(c, (form){dtype, 0, 2, {rows, width}});
+    call_add_spec(c, (tensor_spec){dtype, 0, 2, {rows, width}});
 }
 
 void call_add_opaque(call *c, size_t element_bytes, size_t count)
@@ -49,28 +49,28 @@ void call_add_opaque(call *c, size_t element_bytes, size_t count)
 void call_destroy(call *c)
 {
     for (size_t i = 0; i < c->count; i++) {
-        answer_destroy(&c->members[i]->answer);
-        free(c->members[i]);
+        expected_destroy(&c->states[i]->expected);
+        free(c->states[i]);
     }
     c->count = 0;
 }
 
-void call_arm(call *c, uint64_t *random)
+void call_prepare(call *c, uint64_t *random)
 {
     for (size_t i = 0; i < c->count; i++)
-        member_arm(c->members[i], c, &c->tensors[i], random_next(random));
+        tensor_prepare(c->states[i], c, &c->tensors[i], random_next(random));
 }
 
 static int sender_of(const call *c)
 {
-    return (c->team.rank + c->team.size - c->root) % c->team.size;
+    return (c->group.rank + c->group.size - c->root) % c->group.size;
 }
 
 /* No other call has the tag, so a receive from any rank finds the same send. */
 static rondel_status shift(call *c, rondel_group *group,
                            rondel_request **request)
 {
-    int to = (c->team.rank + c->root) % c->team.size;
+    int to = (c->group.rank + c->root) % c->group.size;
     int from = c->seed % 3 ? sender_of(c) : RONDEL_ANY_RANK;
     int64_t tag = (int64_t)c->seed;
 
@@ -86,10 +86,10 @@ static rondel_status shift(call *c, rondel_group *group,
 static rondel_status submit(call *c, const job *j, rondel_request **request)
 {
     int64_t splits[CALL_MAX_TENSORS * JOB_MAX_RANKS];
-    size_t ranks = (size_t)c->team.size;
+    size_t ranks = (size_t)c->group.size;
     rondel_options options = c->options;
     collective_arguments arguments = {
-        c->kind,  team_group(&c->team, j),
+        c->kind,  group_handle(&c->group, j),
         c->name,  c->tensors,
         c->count, c->op,
         c->root,  c->rule > BY_SENDER ? splits : NULL,
@@ -98,11 +98,11 @@ static rondel_status submit(call *c, const job *j, rondel_request **request)
     if (c->kind == SHIFT)
         return shift(c, arguments.group, request);
     if (c->rule != FIXED) {
-        options.allocator = member_allocate;
+        options.allocator = tensor_allocate;
         options.allocator_arg = c;
     }
     for (size_t i = 0; i < c->count; i++)
-        memcpy(&splits[i * ranks], c->members[i]->answer.sent,
+        memcpy(&splits[i * ranks], c->states[i]->expected.sent,
                ranks * sizeof *splits);
     return collective_call(&arguments, request);
 }
@@ -132,5 +132,5 @@ void call_finish(call *c, const job *j)
     CHECK(c->kind != SHIFT || c->sender == sender_of(c),
           "%s: \"%s\" came from rank %d", j->label, c->name, c->sender);
     for (size_t i = 0; i < c->count; i++)
-        member_finish(c, i, j);
+        tensor_finish(c, i, j);
 }

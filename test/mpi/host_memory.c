@@ -19,25 +19,25 @@ void memory_check_path(const rondel_group *world)
     (void)world;
 }
 
-unsigned char *memory_twin(unsigned char *block, size_t bytes)
+unsigned char *memory_mirror(unsigned char *block, size_t bytes)
 {
     (void)bytes;
     return block;
 }
 
 /* NOLINTBEGIN(readability-non-const-parameter): the header sets the types. */
-void memory_upload(unsigned char *twin, const unsigned char *block,
+void memory_upload(unsigned char *mirror, const unsigned char *block,
                    size_t bytes)
 {
-    (void)twin;
+    (void)mirror;
     (void)block;
     (void)bytes;
 }
 
-void memory_download(unsigned char *block, unsigned char *twin, size_t bytes)
+void memory_download(unsigned char *block, unsigned char *mirror, size_t bytes)
 {
     (void)block;
-    (void)twin;
+    (void)mirror;
     (void)bytes;
 }
 /* NOLINTEND(readability-non-const-parameter) */

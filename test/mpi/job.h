@@ -7,14 +7,14 @@
 
 enum { JOB_MAX_RANKS = 8 };
 
-/* How ranks pretend to be spread over hosts. */
+/* How RONDEL_HOST_ID spreads the ranks over simulated hosts. */
 typedef enum layout {
     ONE_HOST,
     HOST_PER_RANK,
     INTERLEAVED, /* even and odd ranks */
     UNEQUAL,     /* up to three hosts, of different sizes */
     SCATTERED,   /* up to five hosts, of one or two ranks */
-    AS_LAUNCHED, /* no pretence */
+    AS_LAUNCHED, /* the real hosts */
     LAYOUTS
 } layout;
 

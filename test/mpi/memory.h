@@ -17,12 +17,12 @@ bool memory_is_flat(void);
 /* Check that the world has taken the path that is being tested, if any. */
 void memory_check_path(const rondel_group *world);
 
-/* The block that the engine gets for one in host memory: itself, or a twin that
- * is aligned as it is. Any thread may call these. */
-unsigned char *memory_twin(unsigned char *block, size_t bytes);
-void memory_upload(unsigned char *twin, const unsigned char *block,
+/* The block that the engine gets for one in host memory: itself, or a mirror
+ * that is aligned as it is. Any thread may call these. */
+unsigned char *memory_mirror(unsigned char *block, size_t bytes);
+void memory_upload(unsigned char *mirror, const unsigned char *block,
                    size_t bytes);
-/* It also frees the twin. */
-void memory_download(unsigned char *block, unsigned char *twin, size_t bytes);
+/* It also frees the mirror. */
+void memory_download(unsigned char *block, unsigned char *mirror, size_t bytes);
 
 #endif

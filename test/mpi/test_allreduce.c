@@ -15,7 +15,7 @@ static void every_dtype_and_reduction(void)
     job_on_every_path(every_reduction_on, "");
 }
 
-/* The fewer the ranks, the more goes in one shot. */
+/* With fewer ranks, larger tensors take the one-shot path. */
 static void long_reductions_on(const job *j, layout l)
 {
     workload w = workload_create(l);
@@ -62,8 +62,7 @@ static void sizes_at_the_edges(void)
     job_on_every_path(edge_sizes_on, "CHUNK_BYTES=4K");
 }
 
-/* Where a call stops sharing its report's lines, and stops going in one shot.
- */
+/* These sizes lie around the limits of the eager and one-shot paths. */
 static void small_edges_on(const job *j, layout l)
 {
     static const size_t edge_bytes[] = {384, 4 * RONDEL_KIB, 16 * RONDEL_KIB};
@@ -145,7 +144,8 @@ static void lists_beyond_the_fusion_limit(void)
     job_on_every_path(lists_on, "FUSION_BYTES=4K CHUNK_BYTES=1K");
 }
 
-/* The sum of the largest would overflow, and a share of the least vanish. */
+/* A plain sum of the largest values would overflow, and dividing the smallest
+ * first would make them vanish. */
 static void float16_extremes_on(const job *j, layout l)
 {
     static const uint16_t extremes[] = {0x7bff, 0xfbff, 0x0001, 0x8001};

@@ -1,5 +1,5 @@
 /* Broadcast on every data path. Receivers pass no input, an unread one or
- * their output, as call_arm() draws. */
+ * their output, as call_prepare() draws. */
 #include "core/util/util.h"
 #include "test/mpi/workload.h"
 

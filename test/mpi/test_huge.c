@@ -78,7 +78,8 @@ static const uint8_t *map_repeating(int factor)
     return data;
 }
 
-static rondel_status hand_out(const rondel_output *o, void **memory, void *arg)
+static rondel_status provide_output(const rondel_output *o, void **memory,
+                                    void *arg)
 {
     CHECK(o->bytes == (size_t)(o->splits[0] + o->splits[1]) &&
               o->shape[0] == (int64_t)o->bytes && o->bytes > (size_t)count,
@@ -108,7 +109,7 @@ static void expect(const job *j, const char *what, int64_t at, int factor,
     memset(output + at, 0, (size_t)rows);
 }
 
-static void share_out(const job *j)
+static void scatter_slices(const job *j)
 {
     int64_t first = job_rank() ? count + 1 : 0, rows = count + 1 - job_rank();
 
@@ -124,7 +125,7 @@ static void share_out(const job *j)
     expect(j, "scatter", 0, 1, first, rows);
 }
 
-static void gather_in(const job *j, const rondel_options *ragged)
+static void gather_slices(const job *j, const rondel_options *ragged)
 {
     int64_t half = count / 2, rows = job_rank() ? 5 : count;
 
@@ -163,10 +164,10 @@ static void other_calls_on(const job *j, layout l)
     rondel_options ragged = RONDEL_OPTIONS_INIT;
 
     (void)l;
-    ragged.allocator = hand_out;
+    ragged.allocator = provide_output;
     ragged.allocator_arg = output;
-    share_out(j);
-    gather_in(j, &ragged);
+    scatter_slices(j);
+    gather_slices(j, &ragged);
     exchange(j, &ragged);
 }
 

@@ -4,32 +4,33 @@
 typedef void worker(workload *w, const job *j); /* adds calls and runs them */
 
 /* Ranks that have joined do not even learn of the calls. */
-static void run_without(team t, rank_set joined, worker *work, const job *j)
+static void run_without(test_group g, rank_set joined, worker *work,
+                        const job *j)
 {
     int last = -1;
 
-    t.joined = joined & ((1U << t.size) - 1);
-    if (t.joined + 1 == 1U << t.size)
-        t.joined = 0;
-    if (!team_has_joined(&t, t.rank)) {
-        workload w = workload_create_for(t);
+    g.joined = joined & ((1U << g.size) - 1);
+    if (g.joined + 1 == 1U << g.size)
+        g.joined = 0;
+    if (!group_has_joined(&g, g.rank)) {
+        workload w = workload_create_for(g);
 
         work(&w, j);
         workload_destroy(&w);
     }
-    CHECK_OK(rondel_join(team_group(&t, j), &last));
-    CHECK(last >= 0 && last < t.size && !team_has_joined(&t, last),
+    CHECK_OK(rondel_join(group_handle(&g, j), &last));
+    CHECK(last >= 0 && last < g.size && !group_has_joined(&g, last),
           "%s: rank %d came last, though %#x came first", j->label, last,
-          t.joined);
+          g.joined);
 }
 
 /* The first rank, whole hosts of some layouts, and all ranks but the first. */
-static void run_with_each_set(team t, worker *work, const job *j)
+static void run_with_each_set(test_group g, worker *work, const job *j)
 {
     static const rank_set sets[] = {0x01, 0x5a, ~1U, 0x55, 0x22};
 
     for (size_t i = 0; i < (suite_is_slow() ? COUNT_OF(sets) : 3); i++)
-        run_without(t, sets[i], work, j);
+        run_without(g, sets[i], work, j);
 }
 
 static void add_every_dtype(workload *w, collective kind, rondel_op op,
@@ -45,8 +46,8 @@ static void add_every_dtype(workload *w, collective kind, rondel_op op,
             call_add(c, d, 61);
 }
 
-/* A prescale must not spoil the identity: it turns the order round, or is 0 or
- * huge, at least as a float32. */
+/* A joined rank's identity must survive a prescale that is negative, or that is
+ * 0 or infinite as a float32. */
 static void reduce_all(workload *w, const job *j)
 {
     static const double prescales[] = {1, 0.7, -1.5, 0, -0.0, 1e-60, -1e38};
@@ -71,7 +72,7 @@ static void reduce_all(workload *w, const job *j)
 
 static void identities_on(const job *j, layout l)
 {
-    run_with_each_set(team_of(l, team_everyone()), reduce_all, j);
+    run_with_each_set(group_of(l, all_ranks()), reduce_all, j);
 }
 
 static void a_joined_rank_adds_the_identity(void)
@@ -108,11 +109,11 @@ static void make_other_calls(workload *w, const job *j)
 
 static void other_calls_on(const job *j, layout l)
 {
-    team t = team_of(l, team_everyone());
+    test_group g = group_of(l, all_ranks());
 
-    run_with_each_set(t, make_other_calls, j);
+    run_with_each_set(g, make_other_calls, j);
     /* Their counts of unnamed calls had drifted apart. */
-    run_without(t, 0, make_other_calls, j);
+    run_without(g, 0, make_other_calls, j);
 }
 
 static void gathers_broadcasts_and_barriers_go_on(void)
@@ -125,23 +126,23 @@ static void the_same_when_calls_are_forgotten(void)
     job_on_every_path(other_calls_on, "REGISTRY_SLOTS=2 FUSION_BYTES=4K");
 }
 
-/* The world is no less whole for a join in a group. */
+/* A join in a group does not affect the world. */
 static void in_a_group_on(const job *j, layout l)
 {
-    team t = team_create(j, l, team_everyone() & ~1U);
+    test_group g = group_create(j, l, all_ranks() & ~1U);
     workload w = workload_create(l);
     rondel_request *join = NULL;
 
-    if (t.rank == 0)
-        REQUIRE(rondel_join_async(t.group, NULL, &join) == RONDEL_OK);
+    if (g.rank == 0)
+        REQUIRE(rondel_join_async(g.handle, NULL, &join) == RONDEL_OK);
     workload_add_every_kind(&w, 10);
     workload_run_and_destroy(&w, j);
-    if (t.rank >= 0) {
-        CHECK_OK(join ? rondel_wait(join) : rondel_join(t.group, NULL));
-        run_with_each_set(t, make_other_calls, j);
+    if (g.rank >= 0) {
+        CHECK_OK(join ? rondel_wait(join) : rondel_join(g.handle, NULL));
+        run_with_each_set(g, make_other_calls, j);
     }
     rondel_release(join);
-    team_free(&t);
+    group_free(&g);
 }
 
 static void a_join_holds_for_its_own_group(void)

@@ -1,12 +1,12 @@
-/* Which calls meet: barriers, unnamed calls, and names that come back. */
+/* Which calls match: barriers, unnamed calls, and names that come back. */
 #include "core/util/util.h"
 #include "test/mpi/workload.h"
+#include "test/support/wait.h"
 
 #include <mpi.h>
-#include <time.h>
 
 /* The late rank enters only once all others have seen the barrier pending. */
-static void hold_back(const job *j, const char *name, int late)
+static void enter_late(const job *j, const char *name, int late)
 {
     rondel_request *request = NULL;
 
@@ -23,7 +23,7 @@ static void pending_barriers_on(const job *j, layout l)
 {
     (void)l;
     for (int late = 0; late < job_size(); late++)
-        hold_back(j, late % 2 ? NULL : "gate", late);
+        enter_late(j, late % 2 ? NULL : "gate", late);
 }
 
 static void a_barrier_is_pending_until_the_last_rank_calls(void)
@@ -31,26 +31,23 @@ static void a_barrier_is_pending_until_the_last_rank_calls(void)
     job_on_every_path(pending_barriers_on, "");
 }
 
-/* All ranks are on one machine, and so share its monotonic clock. */
-static uint64_t now_ns(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * RONDEL_SECOND + (uint64_t)now.tv_nsec;
-}
-
+/* All ranks are on one machine, and so share its monotonic clock. The late rank
+ * enters once the others are asleep in the barrier. */
 static void blocking_barriers_on(const job *j, layout l)
 {
+    int pid = getpid(), pids[JOB_MAX_RANKS];
+
     (void)l;
+    MPI_Allgather(&pid, 1, MPI_INT, pids, 1, MPI_INT, MPI_COMM_WORLD);
     for (int late = 0; late < job_size(); late++) {
         uint64_t entered, left, last_entered;
 
-        if (job_rank() == late)
-            nanosleep(&(struct timespec){.tv_nsec = 3 * RONDEL_MS}, NULL);
-        entered = now_ns();
+        for (int rank = 0; job_rank() == late && rank < job_size(); rank++)
+            if (rank != late)
+                await_asleep(pids[rank]);
+        entered = rondel_clock_ns();
         CHECK_OK(rondel_barrier(j->world, NULL));
-        left = now_ns();
+        left = rondel_clock_ns();
         MPI_Allreduce(&entered, &last_entered, 1, MPI_UINT64_T, MPI_MAX,
                       MPI_COMM_WORLD);
         CHECK(left >= last_entered, "%s: left before all had entered",
@@ -69,7 +66,7 @@ static void barrier_past_a_request_on(const job *j, layout l)
     call *c = workload_allreduce(&w, RONDEL_SUM, NULL);
 
     call_add(c, RONDEL_FLOAT32, 100);
-    call_arm(c, &w.random);
+    call_prepare(c, &w.random);
     if (job_rank() == 0)
         call_start(c, j);
     CHECK_OK(rondel_barrier(j->world, NULL));
@@ -122,7 +119,7 @@ static void named_among_unnamed_on(const job *j, layout l)
 
     call_add(named, RONDEL_FLOAT32, 9);
     for (int i = 0; i < w.count; i++)
-        call_arm(&w.calls[i], &w.random);
+        call_prepare(&w.calls[i], &w.random);
     for (int i = 0; i < JOB_MAX_RANKS; i++) {
         if (i == job_rank())
             call_start(named, j);

@@ -7,9 +7,9 @@ static const struct variant {
     row_rule rule;
 } variants[] = {
     {ALLGATHER, FIXED},    {ALLGATHER, EQUAL},  {ALLGATHER, BY_SENDER},
-    {ALLGATHER, LOPSIDED}, {GATHER, FIXED},     {GATHER, BY_SENDER},
-    {GATHER, LOPSIDED},    {SCATTER, FIXED},    {ALLTOALL, FIXED},
-    {ALLTOALL, BY_SENDER}, {ALLTOALL, BY_PAIR}, {ALLTOALL, LOPSIDED},
+    {ALLGATHER, SKEWED},   {GATHER, FIXED},     {GATHER, BY_SENDER},
+    {GATHER, SKEWED},      {SCATTER, FIXED},    {ALLTOALL, FIXED},
+    {ALLTOALL, BY_SENDER}, {ALLTOALL, BY_PAIR}, {ALLTOALL, SKEWED},
     {SHIFT, FIXED},
 };
 
@@ -45,7 +45,7 @@ static void add_shapes(workload *w, const struct variant *v)
 
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         call_add_rows(add(w, v), RONDEL_UINT8, shapes[i][0], shapes[i][1]);
-    call_add_form(add(w, v), (form){RONDEL_INT16, 0, 3, {8, 3, 2}});
+    call_add_spec(add(w, v), (tensor_spec){RONDEL_INT16, 0, 3, {8, 3, 2}});
     call_add_opaque(add(w, v), 1501, 4);
     if (takes_scalars(v))
         call_add(add(w, v), RONDEL_COMPLEX128, CALL_SCALAR);
@@ -60,7 +60,8 @@ static void add_list(workload *w, const struct variant *v)
         return;
     c = add(w, v);
     for (rondel_dtype d = RONDEL_FLOAT32; d <= RONDEL_COMPLEX128; d++) {
-        call_add_form(c, (form){d, d == RONDEL_OPAQUE ? 7 : 0, 2, {d + 3, 5}});
+        call_add_spec(
+            c, (tensor_spec){d, d == RONDEL_OPAQUE ? 7 : 0, 2, {d + 3, 5}});
         call_add_rows(c, RONDEL_INT8, d % 3, d % 2);
     }
     if (takes_scalars(v))

@@ -15,13 +15,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { THREADS = 3, SLOTS = 4 * THREADS, TEAMS = 5, STEPS_OF_A_FORM = 100 };
+enum {
+    THREADS = 3,
+    SLOTS = 4 * THREADS,
+    GROUPS = 5,
+    STEPS_PER_SIGNATURE = 100
+};
 
 typedef struct program {
     job job;
     uint64_t seed;
     int steps;
-    team teams[TEAMS];
+    test_group groups[GROUPS];
 } program;
 
 typedef struct worker {
@@ -35,12 +40,12 @@ typedef struct worker {
 
 static rank_set draw_members(uint64_t *state)
 {
-    return 1 + (rank_set)random_below(state, team_everyone());
+    return 1 + (rank_set)random_below(state, all_ranks());
 }
 
-static form draw_form(const call *c, uint64_t *state)
+static tensor_spec draw_spec(const call *c, uint64_t *state)
 {
-    form f = {.ndim = 2};
+    tensor_spec f = {.ndim = 2};
 
     do
         f.dtype = (rondel_dtype)(1 + random_below(state, RONDEL_COMPLEX128));
@@ -54,24 +59,25 @@ static form draw_form(const call *c, uint64_t *state)
 }
 
 /* The seed gives the signature, and the step the values and ragged rows. */
-static void draw_call(call *c, team t, collective kind, uint64_t seed, int step)
+static void draw_call(call *c, test_group g, collective kind, uint64_t seed,
+                      int step)
 {
     uint64_t tensors = kind == SHIFT ? 1 : 1 + random_below(&seed, 6) / 3 * 2;
 
     *c = (call){.kind = kind,
                 .options = RONDEL_OPTIONS_INIT,
-                .team = t,
+                .group = g,
                 .seed = (uint64_t)step};
     c->op = (rondel_op)(1 + random_below(&seed, RONDEL_AVERAGE_ACTIVE));
-    c->root = team_active_rank(&t, (int)random_below(&seed, JOB_MAX_RANKS));
+    c->root = group_active_rank(&g, (int)random_below(&seed, JOB_MAX_RANKS));
     if (collective_may_allocate(kind))
-        c->rule = t.joined ? BY_SENDER : random_below(&seed, ROW_RULES);
+        c->rule = g.joined ? BY_SENDER : random_below(&seed, ROW_RULES);
     if (collective_reduces(kind) && random_below(&seed, 3) == 0) {
         c->options.compression = (rondel_compression)random_below(&seed, 3);
         c->options.postscale = 0.3;
     }
     while (kind != BARRIER && c->count < tensors)
-        call_add_form(c, draw_form(c, &seed));
+        call_add_spec(c, draw_spec(c, &seed));
 }
 
 static void finish(worker *w, int slot)
@@ -88,7 +94,7 @@ static void start(worker *w, int slot)
     call *c = &w->calls[slot];
 
     w->busy[slot] = true;
-    call_arm(c, &w->random);
+    call_prepare(c, &w->random);
     if (random_below(&w->random, 6) == 0)
         call_run(c, &w->program->job);
     else
@@ -98,41 +104,43 @@ static void start(worker *w, int slot)
 }
 
 /* Slot 0 makes a group for one call, which some members may sit out. */
-static void use_passing_group(worker *w, uint64_t *state, int step)
+static void use_temporary_group(worker *w, uint64_t *state, int step)
 {
     static const collective kinds[] = {ALLREDUCE, REDUCE_SCATTER, ALLGATHER,
                                        GATHER,    BROADCAST,      REDUCE};
     const program *p = w->program;
-    team t = team_create(&p->job, p->teams[0].layout, draw_members(state));
+    test_group g =
+        group_create(&p->job, p->groups[0].layout, draw_members(state));
     collective kind = kinds[random_below(state, COUNT_OF(kinds))];
 
-    if (t.rank < 0)
+    if (g.rank < 0)
         return;
-    t.joined = (rank_set)random_below(state, (1U << t.size) - 1);
-    if (!team_has_joined(&t, t.rank)) {
-        draw_call(&w->calls[0], t, kind, random_next(state), step);
+    g.joined = (rank_set)random_below(state, (1U << g.size) - 1);
+    if (!group_has_joined(&g, g.rank)) {
+        draw_call(&w->calls[0], g, kind, random_next(state), step);
         start(w, 0);
     }
-    CHECK_OK(rondel_join(t.group, NULL));
+    CHECK_OK(rondel_join(g.handle, NULL));
     finish(w, 0);
-    CHECK_OK(rondel_group_free(t.group));
+    CHECK_OK(rondel_group_free(g.handle));
 }
 
 static void take_step(worker *w, int slot, uint64_t *state, int step)
 {
     const program *p = w->program;
     /* Signatures come back for a while, and then change. */
-    uint64_t habit = p->seed << 32 | (uint64_t)(step / STEPS_OF_A_FORM) << 8 |
+    uint64_t habit = p->seed << 32 |
+                     (uint64_t)(step / STEPS_PER_SIGNATURE) << 8 |
                      (uint64_t)slot << 1 | (random_below(state, 4) == 0);
-    int which = (int)random_below(&habit, TEAMS);
+    int which = (int)random_below(&habit, GROUPS);
     collective kind = (collective)random_below(&habit, COLLECTIVES);
     call *c = &w->calls[slot];
 
     finish(w, slot);
     if (slot == 0 && random_below(state, 3) == 0) {
-        use_passing_group(w, state, step);
-    } else if (p->teams[which].rank >= 0) {
-        draw_call(c, p->teams[which], kind, habit, step);
+        use_temporary_group(w, state, step);
+    } else if (p->groups[which].rank >= 0) {
+        draw_call(c, p->groups[which], kind, habit, step);
         /* A group's unnamed calls all come from one thread. */
         if (slot % THREADS != which % THREADS)
             snprintf(c->name, sizeof c->name, "slot %d", slot);
@@ -166,9 +174,9 @@ static void program_on(const job *j, layout l)
     program p = {.job = *j, .steps = suite_is_slow() ? 4000 : 300};
 
     state = p.seed = 1000 * seed + ++runs;
-    p.teams[0] = team_of(l, team_everyone());
-    for (int i = 1; i < TEAMS; i++)
-        p.teams[i] = team_create(j, l, draw_members(&state));
+    p.groups[0] = group_of(l, all_ranks());
+    for (int i = 1; i < GROUPS; i++)
+        p.groups[i] = group_create(j, l, draw_members(&state));
     for (int i = 0; i < THREADS; i++) {
         workers[i] = (worker){.program = &p, .number = i};
         workers[i].random = random_next(&state) + (uint64_t)job_rank();

@@ -51,7 +51,7 @@ static void add_list(workload *w, collective kind, rondel_op op)
     for (rondel_dtype d = RONDEL_FLOAT32; d <= RONDEL_COMPLEX128; d++) {
         if (!collective_can_reduce(d, op))
             continue;
-        call_add_form(c, (form){d, 0, 3, {d, 2, 7}});
+        call_add_spec(c, (tensor_spec){d, 0, 3, {d, 2, 7}});
         call_add_rows(c, RONDEL_FLOAT32, d % 3, d % 4);
     }
 }

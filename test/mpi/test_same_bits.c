@@ -27,7 +27,7 @@ static void run_with(workload *w, const char *path, const char *settings)
     snprintf(all, sizeof all, "%s %s", path, settings);
     /* The engine's thread inherits the mode of the one that starts it. */
     mode_set(w->mode);
-    job_start(&j, w->team.layout, all);
+    job_start(&j, w->group.layout, all);
     mode_set(MODE_DEFAULT);
     workload_run_shuffled(w, &j, 4);
     workload_run_shuffled(w, &j, 1);

@@ -11,13 +11,13 @@ enum { MOST_CALLS = 1024, MOST_THREADS = 8 };
 
 workload workload_create(layout l)
 {
-    return workload_create_for(team_of(l, team_everyone()));
+    return workload_create_for(group_of(l, all_ranks()));
 }
 
-workload workload_create_for(team t)
+workload workload_create_for(test_group g)
 {
     static _Atomic uint64_t created;
-    workload w = {.team = t,
+    workload w = {.group = g,
                   .random = ++created * JOB_MAX_RANKS + (uint64_t)job_rank(),
                   .calls = malloc(MOST_CALLS * sizeof(call))};
 
@@ -39,9 +39,9 @@ call *workload_add(workload *w, collective kind)
     REQUIRE(w->count < MOST_CALLS);
     *c = (call){.kind = kind,
                 .op = RONDEL_SUM,
-                .root = team_active_rank(&w->team, w->count),
+                .root = group_active_rank(&w->group, w->count),
                 .options = RONDEL_OPTIONS_INIT,
-                .team = w->team,
+                .group = w->group,
                 .seed = (uint64_t)w->count};
     snprintf(c->name, sizeof c->name, "call %d", w->count++);
     return c;
@@ -130,7 +130,7 @@ void workload_run_singly(workload *w, const job *j)
 {
     mode_set(w->mode);
     for (call *c = w->calls; c < w->calls + w->count; c++) {
-        call_arm(c, &w->random);
+        call_prepare(c, &w->random);
         call_run(c, j);
         call_finish(c, j);
     }
@@ -141,7 +141,7 @@ void workload_run_together(workload *w, const job *j)
 {
     mode_set(w->mode);
     for (int i = 0; i < w->count; i++)
-        call_arm(&w->calls[i], &w->random);
+        call_prepare(&w->calls[i], &w->random);
     for (int i = 0; i < w->count; i++)
         call_start(&w->calls[i], j);
     for (int i = w->count - 1; i >= 0; i--)
@@ -193,7 +193,7 @@ void workload_run_shuffled(workload *w, const job *j, int threads)
     REQUIRE(threads <= MOST_THREADS);
     random_order(&w->random, order, w->count);
     for (int i = 0; i < w->count; i++)
-        call_arm(&w->calls[i], &w->random);
+        call_prepare(&w->calls[i], &w->random);
     for (int t = 0; t < threads; t++) {
         int first = w->count * t / threads, end = w->count * (t + 1) / threads;
         submitter *s = &submitters[t];

@@ -6,7 +6,7 @@
 #include "test/support/modes.h"
 
 typedef struct workload {
-    team team;
+    test_group group;
     mode mode;       /* of the threads that make the calls */
     uint64_t random; /* differs by rank */
     int count;
@@ -14,7 +14,7 @@ typedef struct workload {
 } workload;
 
 workload workload_create(layout l); /* for the world */
-workload workload_create_for(team t);
+workload workload_create_for(test_group g);
 void workload_destroy(workload *w);
 
 /* Each adds a call with a name of its own and no tensors yet. NULL options are
@@ -31,7 +31,7 @@ call *workload_broadcast(workload *w, int root);
 void workload_add_every_reduction(workload *w, collective kind, uint64_t seed,
                                   size_t most);
 
-/* Add one call of each kind, whose result shows the team's placement. */
+/* Add one call of each kind, whose result shows the group's placement. */
 void workload_add_every_kind(workload *w, int64_t rows);
 
 /* One blocking call after another, so that none is fused. */

@@ -1,4 +1,4 @@
-/* Any collective of rondel.h, as data. */
+/* Describes any collective of rondel.h in a struct, and submits it. */
 #ifndef RONDEL_TEST_COLLECTIVE_H
 #define RONDEL_TEST_COLLECTIVE_H
 
@@ -35,7 +35,7 @@ typedef struct collective_arguments {
     const rondel_options *options;
 } collective_arguments;
 
-/* The asynchronous form, or with a NULL request the blocking one. */
+/* The call blocks if `request` is NULL, and is asynchronous otherwise. */
 rondel_status collective_call(const collective_arguments *a,
                               rondel_request **request);
 

@@ -21,14 +21,6 @@ export UBSAN_OPTIONS=exitcode=99:print_stacktrace=1
 export TSAN_OPTIONS="exitcode=99:allocator_may_return_null=1:atexit_sleep_ms=0"
 TSAN_OPTIONS+=":suppressions='$top_srcdir/test/support/tsan.supp'"
 
-# The sizes of job to try. The slow run gets all.
-rank_counts=(1 2 3 4 7)
-if [[ ${TEST_SLOW:-} != 1 ]]; then
-    rank_counts=(1 2 7)
-    [[ ${SANITIZER:-} != thread ]] || rank_counts=(3)
-fi
-export rank_counts
-
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 # Jobs that run side by side would race to make and remove one session folder.
@@ -55,7 +47,17 @@ skip() {
     exit 77
 }
 
-# launch RANKS PROGRAM [ARGUMENT...]: a job that fails if it outstays its time.
+# wait_until COMMAND...: repeat it until it succeeds, or fail at the hang limit.
+wait_until() {
+    local deadline=$((SECONDS + ${JOB_SECONDS:-600}))
+
+    until "$@"; do
+        ((SECONDS < deadline)) || return 1
+        sleep 0.1
+    done
+}
+
+# launch RANKS PROGRAM [ARGUMENT...]: run a job, and end it if it hangs.
 launch() {
     local ranks=$1
     shift

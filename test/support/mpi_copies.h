@@ -1,5 +1,5 @@
 /*
- * Keeps Open MPI's copies from ThreadSanitizer. Only suite.c includes this.
+ * Hides Open MPI's copies from ThreadSanitizer. Only suite.c includes this.
  *
  * Any thread inside MPI may move the data of another thread's request, and the
  * sanitizer cannot see what orders that copy before the request's completion.
@@ -15,8 +15,7 @@
 void AnnotateIgnoreWritesBegin(const char *file, int line); /* reads too */
 void AnnotateIgnoreWritesEnd(const char *file, int line);
 
-/* Open MPI 4's returns nothing, and its callers take no notice of the result.
- */
+/* In Open MPI 4 it returns nothing, and callers ignore this result. */
 __attribute__((visibility("default"))) int opal_progress(void);
 
 int opal_progress(void)

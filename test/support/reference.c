@@ -146,24 +146,24 @@ static uint64_t encode(rondel_dtype dtype, double x)
 
 /* ---- Ranks -------------------------------------------------------------- */
 
-typedef struct crowd {
+typedef struct rank_layout {
     int ranks;
     const int *hosts;
     uint64_t joined; /* a bit for each rank */
-} crowd;
+} rank_layout;
 
 static bool is_average(const reference_call *call)
 {
     return call->op == RONDEL_AVERAGE || call->op == RONDEL_AVERAGE_ACTIVE;
 }
 
-static bool has_joined(const crowd *c, int rank)
+static bool has_joined(const rank_layout *c, int rank)
 {
     return c->joined >> rank & 1;
 }
 
 /* What a rank adds to the divisor of an average. */
-static int weight(const reference_call *call, const crowd *c, int rank)
+static int weight(const reference_call *call, const rank_layout *c, int rank)
 {
     return call->op != RONDEL_AVERAGE_ACTIVE || !has_joined(c, rank);
 }
@@ -214,8 +214,8 @@ typedef struct part {
     int ranks;
 } part;
 
-static part reduce_host(const reference_call *call, const crowd *c, int host,
-                        const uint64_t *bits)
+static part reduce_host(const reference_call *call, const rank_layout *c,
+                        int host, const uint64_t *bits)
 {
     rondel_dtype dtype = call->dtype;
     part result = {identity(call), 0};
@@ -273,7 +273,7 @@ static bool is_first_on_host(const int *hosts, int rank)
     return true;
 }
 
-static uint64_t reduce_in_tree(const reference_call *call, const crowd *c,
+static uint64_t reduce_in_tree(const reference_call *call, const rank_layout *c,
                                const uint64_t *bits)
 {
     part parts[REFERENCE_MAX_RANKS], all;
@@ -290,7 +290,7 @@ static uint64_t reduce_in_tree(const reference_call *call, const crowd *c,
 
 /* A 16-bit average of the active ranks is one of float32, rounded at the end.
  */
-static uint64_t reduce_floats(const reference_call *call, const crowd *c,
+static uint64_t reduce_floats(const reference_call *call, const rank_layout *c,
                               const uint64_t *bits)
 {
     reference_call wide = *call;
@@ -306,8 +306,8 @@ static uint64_t reduce_floats(const reference_call *call, const crowd *c,
                   decode(wide.dtype, reduce_in_tree(&wide, c, widened)));
 }
 
-static uint64_t reduce_compressed(const reference_call *call, const crowd *c,
-                                  const uint64_t *bits)
+static uint64_t reduce_compressed(const reference_call *call,
+                                  const rank_layout *c, const uint64_t *bits)
 {
     const rondel_dtype wide = RONDEL_FLOAT32;
     rondel_dtype narrow = call->compression == RONDEL_COMPRESS_FLOAT16
@@ -364,8 +364,8 @@ static int128 apply_to_integers(const reference_call *call, int128 a, int128 b)
 }
 
 /* Integer results depend on neither order nor placement. */
-static uint64_t reduce_integers(const reference_call *call, const crowd *c,
-                                const uint64_t *bits)
+static uint64_t reduce_integers(const reference_call *call,
+                                const rank_layout *c, const uint64_t *bits)
 {
     rondel_dtype dtype = call->dtype;
     int128 result = 0;
@@ -447,23 +447,23 @@ static uint64_t make_float(rondel_dtype dtype, kind k, uint64_t *state)
     }
 }
 
-static bool tamed;
+static bool exact_values;
 
-void reference_tame(bool tame)
+void reference_use_exact_values(bool exact)
 {
-    tamed = tame;
+    exact_values = exact;
 }
 
 double reference_prescale(double wanted)
 {
-    if (!tamed || wanted == 0)
+    if (!exact_values || wanted == 0)
         return wanted;
     return copysign(exp2(fmax(-100, fmin(100, floor(log2(fabs(wanted)))))),
                     wanted);
 }
 
 /* From 1/8 to 16, with ten bits after the leading one. */
-static uint64_t make_tame(rondel_dtype dtype, uint64_t *state)
+static uint64_t make_exact(rondel_dtype dtype, uint64_t *state)
 {
     const struct format *f = &formats[dtype];
     uint64_t exponent = (uint64_t)f->bias - 3 + random_below(state, 7);
@@ -484,8 +484,8 @@ static uint64_t make_value(rondel_dtype dtype, uint64_t seed, size_t index,
 
     if (dtype == RONDEL_BOOL)
         return k == ZERO ? 0 : k == LIMIT ? 1 : random_below(&own, 2);
-    if (tamed && (dtype == RONDEL_FLOAT32 || dtype == RONDEL_FLOAT64))
-        return make_tame(dtype, &own);
+    if (exact_values && (dtype == RONDEL_FLOAT32 || dtype == RONDEL_FLOAT64))
+        return make_exact(dtype, &own);
     /* At some elements each rank has a kind of its own. */
     if (pick == KINDS)
         k = (kind)random_below(&own, KINDS);
@@ -503,7 +503,7 @@ void reference_fill(void *data, rondel_dtype dtype, size_t count, uint64_t seed,
 
 /* ---- Tensors ------------------------------------------------------------ */
 
-static uint64_t reduce(const reference_call *call, crowd c,
+static uint64_t reduce(const reference_call *call, rank_layout c,
                        const uint64_t *bits)
 {
     static const int one_host[REFERENCE_MAX_RANKS];
@@ -519,7 +519,7 @@ static uint64_t reduce(const reference_call *call, crowd c,
 }
 
 /* The inputs are seeded if there are none. */
-static void reduce_tensor(reference_call call, crowd c,
+static void reduce_tensor(reference_call call, rank_layout c,
                           const void *const *inputs, uint64_t seed,
                           void *output, size_t count)
 {
@@ -541,7 +541,8 @@ void reference_allreduce(const reference_call *call, int ranks,
                          const int *hosts, const void *const *inputs,
                          void *output, size_t count)
 {
-    reduce_tensor(*call, (crowd){ranks, hosts, 0}, inputs, 0, output, count);
+    reduce_tensor(*call, (rank_layout){ranks, hosts, 0}, inputs, 0, output,
+                  count);
 }
 
 void reference_expect(const reference_call *call, int ranks, const int *hosts,
@@ -554,6 +555,6 @@ void reference_expect_joined(const reference_call *call, int ranks,
                              const int *hosts, uint64_t joined, uint64_t seed,
                              void *output, size_t count)
 {
-    reduce_tensor(*call, (crowd){ranks, hosts, joined}, NULL, seed, output,
-                  count);
+    reduce_tensor(*call, (rank_layout){ranks, hosts, joined}, NULL, seed,
+                  output, count);
 }

@@ -1,5 +1,5 @@
 /*
- * docs/numerics.md, one element at a time, and values to try it on.
+ * A reference implementation of docs/numerics.md, and test values for it.
  *
  * It is written to be plainly right and shares no code with the engine. Call
  * it in the default floating-point mode. Addresses may have any alignment.
@@ -46,11 +46,11 @@ void reference_expect_joined(const reference_call *call, int ranks,
 void reference_fill(void *data, rondel_dtype dtype, size_t count, uint64_t seed,
                     int rank);
 
-/* From now on, or no longer, have reference_fill() give float32 and float64
- * values whose sums are exact, and so the same in any order. */
-void reference_tame(bool tame);
+/* Choose whether reference_fill() gives float32 and float64 values whose sums
+ * are exact, and so the same in any order. */
+void reference_use_exact_values(bool exact);
 
-/* While it does, a prescale near this one that keeps them exact. */
+/* While values are exact, returns a nearby prescale that keeps them so. */
 double reference_prescale(double wanted);
 
 /* The type of a complex number's parts, with *count doubled. Other types are

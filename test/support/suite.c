@@ -28,7 +28,6 @@ static void on_alarm(int signal)
     _exit(EXIT_FAILURE);
 }
 
-/* Restart the clock for the test that is about to run. */
 void suite_reset_clock(void)
 {
     const char *setting = getenv("TEST_SECONDS");

@@ -15,16 +15,15 @@ typedef struct suite_test {
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define TEST(function) ((suite_test){#function, function})
 
-/* The table ends with {0}. Arguments, if any, name the tests to run. Gives the
- * exit status. With `quiet`, only failures are printed. */
+/* The table ends with {0}. Arguments, if any, name the tests to run. Returns
+ * the exit status. With `quiet`, only failures are printed. */
 int suite_run(const char *name, const suite_test *tests, int argc, char **argv,
               bool quiet);
 
 /* Have suite_run() pass each test to `wrapper`, which runs it. */
 void suite_wrap(void (*wrapper)(void (*test)(void)));
 
-/* Give the running test its whole time again, as for the next case of a sweep.
- */
+/* Restart the running test's hang limit, as a test of many long cases must. */
 void suite_reset_clock(void);
 
 /* Whether TEST_SLOW asks for the long form of each test. */

@@ -1,5 +1,6 @@
-unit_tests = test/unit/fabric test/unit/interfaces test/unit/fusion \
-	test/unit/protocol test/unit/settings test/unit/topology test/unit/watch
+unit_tests = test/unit/detector test/unit/fabric test/unit/fusion \
+	test/unit/interfaces test/unit/protocol test/unit/settings \
+	test/unit/topology
 check_PROGRAMS += $(unit_tests)
 TESTS += $(unit_tests)
 
@@ -12,7 +13,9 @@ test_unit_protocol_LDADD = $(test_libs)
 test_unit_settings_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_DIR='"$(abs_top_srcdir)"'
 test_unit_settings_LDADD = $(test_libs)
 test_unit_topology_LDADD = $(test_libs)
-test_unit_watch_LDADD = $(test_libs)
+test_unit_detector_SOURCES = test/unit/detector.c \
+	test/unit/detector_simulation.c test/unit/detector_simulation.h
+test_unit_detector_LDADD = $(test_libs)
 
 check_PROGRAMS += test/unit/locality
 TESTS += test/unit/locality

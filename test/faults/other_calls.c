@@ -1,23 +1,23 @@
-#include "test/faults/tour.h"
+#include "test/faults/other_calls.h"
 
 #include "test/support/suite.h"
 
 #include <mpi.h>
 
-enum { MOST_RANKS = 4 };
+enum { MAX_RANKS = 4 };
 
-typedef struct tour {
+typedef struct call_state {
     rondel_group *world;
     int rank, size, nth_allocation;
-    int32_t input[MOST_RANKS], output[MOST_RANKS];
+    int32_t input[MAX_RANKS], output[MAX_RANKS];
     int64_t rows;
     rondel_tensor tensor;
     rondel_options ragged;
     bool failed, recovered;
-} tour;
+} call_state;
 
-static rondel_status hand_out(const rondel_output *output, void **memory,
-                              void *arg)
+static rondel_status provide_output(const rondel_output *output, void **memory,
+                                    void *arg)
 {
     (void)output;
     *memory = arg;
@@ -25,8 +25,8 @@ static rondel_status hand_out(const rondel_output *output, void **memory,
 }
 
 /* A call that succeeds leaves `expected` at `index` of the output. */
-static void judge(tour *t, const char *what, rondel_status status, int index,
-                  int32_t expected)
+static void check_result(call_state *t, const char *what, rondel_status status,
+                         int index, int32_t expected)
 {
     CHECK(status == RONDEL_ERR_NOMEM ||
               (status == RONDEL_OK && t->output[index] == expected),
@@ -35,30 +35,31 @@ static void judge(tour *t, const char *what, rondel_status status, int index,
           status == RONDEL_OK ? "" : rondel_last_error());
     t->recovered |= t->failed && status == RONDEL_OK;
     t->failed |= status != RONDEL_OK;
-    for (int i = 0; i < MOST_RANKS; i++)
+    for (int i = 0; i < MAX_RANKS; i++)
         t->output[i] = 0;
 }
 
-static void move_rows(tour *t)
+static void move_rows(call_state *t)
 {
-    static const int64_t splits[MOST_RANKS] = {1, 1, 1, 1};
+    static const int64_t splits[MAX_RANKS] = {1, 1, 1, 1};
     int last = t->size - 1;
 
     t->rows = t->size;
-    judge(t, "all-to-all",
-          rondel_alltoall(t->world, NULL, &t->tensor, 1, splits, &t->ragged),
-          last, 10 * last + t->rank);
-    judge(t, "reduce-scatter",
-          rondel_reduce_scatter(t->world, "share", &t->tensor, 1, RONDEL_MAX,
-                                NULL),
-          0, 10 * last + t->rank);
+    check_result(
+        t, "all-to-all",
+        rondel_alltoall(t->world, NULL, &t->tensor, 1, splits, &t->ragged),
+        last, 10 * last + t->rank);
+    check_result(t, "reduce-scatter",
+                 rondel_reduce_scatter(t->world, "share", &t->tensor, 1,
+                                       RONDEL_MAX, NULL),
+                 0, 10 * last + t->rank);
     t->rows = t->rank % 2;
-    judge(t, "allgather",
-          rondel_allgather(t->world, "ragged", &t->tensor, 1, &t->ragged), 0,
-          10);
+    check_result(
+        t, "allgather",
+        rondel_allgather(t->world, "ragged", &t->tensor, 1, &t->ragged), 0, 10);
 }
 
-static void pass_round(tour *t)
+static void send_round_the_ring(call_state *t)
 {
     int from = (t->rank + t->size - 1) % t->size;
     rondel_request *receive;
@@ -69,12 +70,13 @@ static void pass_round(tour *t)
                                   &receive);
     if (rondel_send(t->world, &t->tensor, (t->rank + 1) % t->size, 0, NULL))
         CHECK_CONTAINS(rondel_last_error(), "memory");
-    judge(t, "receive", receive ? rondel_wait(receive) : status, 0, 10 * from);
+    check_result(t, "receive", receive ? rondel_wait(receive) : status, 0,
+                 10 * from);
     rondel_release(receive);
 }
 
 /* The refusal that goes back to the sender has a message. */
-static void pass_the_wrong_shape(tour *t)
+static void send_the_wrong_shape(call_state *t)
 {
     rondel_status status = RONDEL_ERR_MISMATCH;
 
@@ -89,7 +91,7 @@ static void pass_the_wrong_shape(tour *t)
 }
 
 /* More tensors, and then more names, than there is room for at first. */
-static void call_much(tour *t)
+static void make_many_calls(call_state *t)
 {
     enum { TENSORS = 100, NAMES = 20 };
     rondel_tensor list[TENSORS];
@@ -99,26 +101,28 @@ static void call_much(tour *t)
     for (int i = 0; i < TENSORS; i++)
         list[i] = rondel_tensor_of(t->input, i ? &sums[i] : t->output,
                                    RONDEL_INT32, 1, &one);
-    judge(t, "long list",
-          rondel_allreduce(t->world, NULL, list, TENSORS, RONDEL_MAX, NULL), 0,
-          10 * (t->size - 1));
+    check_result(
+        t, "long list",
+        rondel_allreduce(t->world, NULL, list, TENSORS, RONDEL_MAX, NULL), 0,
+        10 * (t->size - 1));
     for (int i = 0; i < NAMES; i++)
-        judge(t, "barrier",
-              rondel_barrier(t->world, (char[]){(char)('a' + i), '\0'}), 0, 0);
+        check_result(t, "barrier",
+                     rondel_barrier(t->world, (char[]){(char)('a' + i), '\0'}),
+                     0, 0);
 }
 
 /* The victim is the one that joins early. */
-static void join(tour *t)
+static void join(call_state *t)
 {
     if (t->rank != 1)
-        judge(t, "allgather during a join",
-              rondel_allgather(t->world, NULL, &t->tensor, 1, &t->ragged), 1,
-              20);
-    judge(t, "join", rondel_join(t->world, NULL), 0, 0);
+        check_result(
+            t, "allgather during a join",
+            rondel_allgather(t->world, NULL, &t->tensor, 1, &t->ragged), 1, 20);
+    check_result(t, "join", rondel_join(t->world, NULL), 0, 0);
 }
 
 /* A rank that cannot make the group goes on to its shutdown. */
-static void use_a_group(tour *t, rondel_engine *engine)
+static void use_a_group(call_state *t, rondel_engine *engine)
 {
     static const int ranks[] = {0, 1, 2};
     rondel_group *group = NULL;
@@ -127,13 +131,13 @@ static void use_a_group(tour *t, rondel_engine *engine)
     if (status == RONDEL_OK)
         status = rondel_allreduce(group, NULL, &t->tensor, 1, RONDEL_SUM, NULL);
     if (status != RONDEL_ERR_SHUTDOWN || t->rank == 1)
-        judge(t, "sum in a group", status, 0, 30);
+        check_result(t, "sum in a group", status, 0, 30);
     CHECK_OK(rondel_group_free(group));
 }
 
-/* Had a rank outside the group ended the world, a member's lack of memory could
- * show only as a time-out. */
-static void keep_the_outsider(const tour *t)
+/* If the rank outside the group shut down first, a member's lack of memory
+ * could show only as a timeout. */
+static void delay_the_non_member(const call_state *t)
 {
     if (t->rank < 3 && t->size > 3)
         MPI_Send(NULL, 0, MPI_BYTE, 3, 0, MPI_COMM_WORLD);
@@ -142,27 +146,27 @@ static void keep_the_outsider(const tour *t)
                  MPI_STATUS_IGNORE);
 }
 
-bool tour_without_memory(rondel_engine *engine, int nth_allocation)
+bool make_other_calls(rondel_engine *engine, int nth_allocation)
 {
-    tour t = {.world = rondel_world(engine),
-              .nth_allocation = nth_allocation,
-              .ragged = RONDEL_OPTIONS_INIT};
+    call_state t = {.world = rondel_world(engine),
+                    .nth_allocation = nth_allocation,
+                    .ragged = RONDEL_OPTIONS_INIT};
 
     t.rank = rondel_rank(t.world);
     t.size = rondel_size(t.world);
-    REQUIRE(t.size >= 3 && t.size <= MOST_RANKS);
-    for (int i = 0; i < MOST_RANKS; i++)
+    REQUIRE(t.size >= 3 && t.size <= MAX_RANKS);
+    for (int i = 0; i < MAX_RANKS; i++)
         t.input[i] = 10 * t.rank + i;
     t.tensor = rondel_tensor_of(t.input, t.output, RONDEL_INT32, 1, &t.rows);
-    t.ragged.allocator = hand_out;
+    t.ragged.allocator = provide_output;
     t.ragged.allocator_arg = t.output;
     move_rows(&t);
-    pass_round(&t);
-    pass_the_wrong_shape(&t);
-    call_much(&t);
+    send_round_the_ring(&t);
+    send_the_wrong_shape(&t);
+    make_many_calls(&t);
     join(&t);
     if (t.rank < 3)
         use_a_group(&t, engine);
-    keep_the_outsider(&t);
+    delay_the_non_member(&t);
     return t.recovered;
 }

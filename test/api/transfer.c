@@ -1,23 +1,23 @@
-#include "test/api/parcel.h"
+#include "test/api/transfer.h"
 
 #include <stdlib.h>
 
-/* One more value follows the last, and must stay blank. */
-static int32_t value_at(const parcel *self, int32_t first, int64_t index)
+/* A guard value follows the last one, and must stay blank. */
+static int32_t value_at(const transfer *self, int32_t first, int64_t index)
 {
-    return first == PARCEL_BLANK || index == self->count
-               ? PARCEL_BLANK
+    return first == TRANSFER_BLANK || index == self->count
+               ? TRANSFER_BLANK
                : first + (int32_t)index;
 }
 
-void parcel_init(parcel *self, int64_t count, int32_t first)
+void transfer_init(transfer *self, int64_t count, int32_t first)
 {
-    bool blank = first == PARCEL_BLANK;
+    bool blank = first == TRANSFER_BLANK;
 
-    *self = (parcel){.count = count,
-                     .values = malloc((size_t)(count + 1) * sizeof(int32_t)),
-                     .options = RONDEL_OPTIONS_INIT,
-                     .sender = PARCEL_BLANK};
+    *self = (transfer){.count = count,
+                       .values = malloc((size_t)(count + 1) * sizeof(int32_t)),
+                       .options = RONDEL_OPTIONS_INIT,
+                       .sender = TRANSFER_BLANK};
     REQUIRE(self->values != NULL);
     for (int64_t i = 0; i <= count; i++)
         self->values[i] = value_at(self, first, i);
@@ -26,7 +26,7 @@ void parcel_init(parcel *self, int64_t count, int32_t first)
                                     1, &self->count);
 }
 
-void parcel_start(parcel *self, rondel_group *group, int peer, int64_t tag)
+void transfer_start(transfer *self, rondel_group *group, int peer, int64_t tag)
 {
     rondel_status status =
         self->tensor.input
@@ -39,21 +39,21 @@ void parcel_start(parcel *self, rondel_group *group, int peer, int64_t tag)
     REQUIRE(status == RONDEL_OK);
 }
 
-void parcel_send(parcel *self, rondel_group *group, int peer, int64_t tag,
-                 int64_t count, int32_t first)
+void transfer_send(transfer *self, rondel_group *group, int peer, int64_t tag,
+                   int64_t count, int32_t first)
 {
-    parcel_init(self, count, first);
-    parcel_start(self, group, peer, tag);
+    transfer_init(self, count, first);
+    transfer_start(self, group, peer, tag);
 }
 
-void parcel_receive(parcel *self, rondel_group *group, int peer, int64_t tag,
-                    int64_t count)
+void transfer_receive(transfer *self, rondel_group *group, int peer,
+                      int64_t tag, int64_t count)
 {
-    parcel_init(self, count, PARCEL_BLANK);
-    parcel_start(self, group, peer, tag);
+    transfer_init(self, count, TRANSFER_BLANK);
+    transfer_start(self, group, peer, tag);
 }
 
-rondel_status parcel_finish(parcel *self, int32_t first)
+rondel_status transfer_finish(transfer *self, int32_t first)
 {
     rondel_status status = self->request ? finish(self->request) : RONDEL_OK;
     int64_t i = 0;

@@ -1,8 +1,9 @@
 /*
- * A job for a crowded /dev/shm: reducer MIB [kill]. It checks a sum of that
- * many MiB. With "kill", its last rank gets SIGKILL during a second one.
+ * A job for a small or full /dev/shm: allreduce MIB [kill]. It checks a sum of
+ * that many MiB. With "kill", its last rank gets SIGKILL during a second one.
  */
 #include "test/support/suite.h"
+#include "test/support/wait.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -20,10 +21,9 @@ static void die_in_mid_transfer(rondel_group *world,
     rondel_request *request;
     float before = first[1];
 
-    REQUIRE(!rondel_allreduce_async(world, "doomed", tensor, 1, RONDEL_SUM,
+    REQUIRE(!rondel_allreduce_async(world, "interrupted", tensor, 1, RONDEL_SUM,
                                     NULL, &request));
-    while (first[1] == before)
-        usleep(100);
+    WAIT_UNTIL(first[1] != before);
     if (rondel_rank(world) == rondel_size(world) - 1)
         raise(SIGKILL);
     pause();

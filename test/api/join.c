@@ -2,8 +2,6 @@
 #include "coordinator/api/engine.h"
 #include "test/api/call.h"
 
-#include <unistd.h>
-
 static rondel_request *start_join(int *last_rank)
 {
     rondel_request *request;
@@ -32,24 +30,27 @@ static void each_join_names_the_last_rank(void)
     }
 }
 
-/* It counts from the call, and not from the end of its lingering. */
+/* The join's time is that of the call, and not the end of RONDEL_LINGER_US.
+ * A wait would cut that short, so rank 0 waits only after the others' joins. */
 static void an_asynchronous_join_keeps_its_place(void)
 {
     for (int round = 0; round < 30; round++) {
         int last = -1;
         rondel_request *join = job.rank == 0 ? start_join(&last) : NULL;
 
-        meet();
+        mpi_barrier();
+        if (!join)
+            CHECK_OK(rondel_join(job.world, &last));
+        mpi_barrier();
         if (join)
-            usleep(1000); /* a wait would end the lingering */
-        CHECK_OK(join ? finish(join) : rondel_join(job.world, &last));
+            CHECK_OK(finish(join));
         CU_ASSERT(last != 0 ||
                   job.engine->context.job.placement.node_count > 1);
     }
 }
 
-/* As drift would, which only the ranks of several hosts have. */
-static void put_the_clock_back(uint64_t ns)
+/* Simulate clock drift, which can occur only between hosts. */
+static void set_clock_back(uint64_t ns)
 {
     pthread_mutex_lock(&job.engine->context.lock);
     if (job.engine->context.job.placement.node_count > 1)
@@ -67,10 +68,10 @@ static void a_slow_clock_does_not_hide_the_last_rank(void)
 
         for (int last = 0; group && last < rondel_size(group); last++) {
             if (rondel_rank(group) == last)
-                put_the_clock_back(1000 * MILLISECOND);
+                set_clock_back(1000 * MILLISECOND);
             join_with_last(group, last);
         }
-        meet();
+        mpi_barrier();
     }
 }
 
@@ -82,7 +83,7 @@ static void a_join_waits_for_all_and_all_agree_on_the_last(void)
 
     if (join)
         CHECK_WAITS(join);
-    meet();
+    mpi_barrier();
     CHECK_OK(finish(join ? join : start_join(&last)));
     for (int round = 0; round < 20; round++) {
         CHECK_OK(rondel_join(job.world, &last));
@@ -128,14 +129,14 @@ static void later_calls_wait_for_the_join(void)
             join = start_join(NULL);
             later = submit_sum(job.world, name, &value);
         }
-        meet();
+        mpi_barrier();
         if (job.rank == 0) {
             CHECK_WAITS(later);
         } else {
             CHECK_OK(finish(submit_sum(job.world, name, &value)));
             CU_ASSERT_EQUAL(value, 2 + 3);
         }
-        meet();
+        mpi_barrier();
         if (job.rank != 0) {
             join = start_join(NULL);
             later = submit_sum(job.world, name, &value);
@@ -152,7 +153,7 @@ static void a_second_join_is_refused_and_does_not_count(void)
 
     if (join)
         CHECK_STATUS(rondel_join(job.world, NULL), RONDEL_ERR_BUSY);
-    meet();
+    mpi_barrier();
     CHECK_OK(finish(join ? join : start_join(NULL)));
     CHECK_WORKS(job.world, NULL);
 }
@@ -222,7 +223,7 @@ static void an_earlier_call_is_not_refused(void)
             join = start_join(NULL);
             CHECK_STATUS(rondel_test(join), RONDEL_PENDING);
         }
-        meet();
+        mpi_barrier();
         CHECK_OK(finish(request ? request
                                 : call_async(&mine, i % 2 ? "early" : NULL)));
         CHECK_OK(finish(join ? join : start_join(NULL)));
@@ -253,13 +254,13 @@ static void a_shutdown_ends_a_join_and_what_waits_behind_it(void)
     int32_t value;
 
     if (job.rank == 1) {
-        meet();
+        mpi_barrier();
         CHECK_OK(rondel_stop(job.engine));
         return;
     }
     join = start_join(NULL);
     later = submit_sum(job.world, "later", &value);
-    meet();
+    mpi_barrier();
     CHECK_STATUS(finish(join), RONDEL_ERR_SHUTDOWN);
     CHECK_NAMES_RANK(last_failure(), 1);
     CHECK_STATUS(finish(later), RONDEL_ERR_SHUTDOWN);
@@ -283,5 +284,5 @@ int main(int argc, char **argv)
         TEST(a_shutdown_ends_a_join_and_what_waits_behind_it),
         {0}};
 
-    return run_on_each_path("joining", tests, argc, argv);
+    return run_on_each_path("join", tests, argc, argv);
 }

@@ -1,7 +1,7 @@
 /* How sends and receives match. It needs two ranks or more. */
-#include "test/api/parcel.h"
+#include "test/api/transfer.h"
 
-enum { MANY = 300, LARGE = 300001, MOST_RANKS = 8 };
+enum { MANY = 300, LARGE = 300001, MAX_RANKS = 8 };
 
 static int next_rank(void)
 {
@@ -31,25 +31,25 @@ static int64_t count_of(int i)
 /* The receiver takes one tag after another; the sender mixes them. */
 static void pass_many(int to, int from, bool sends_first)
 {
-    static parcel sends[MANY], receives[MANY];
+    static transfer sends[MANY], receives[MANY];
 
     for (int half = 0; half < 2; half++) {
         for (int n = 0; n < MANY; n++) {
             int i = n % (MANY / 5) * 5 + (4 - n / (MANY / 5));
 
             if (half != sends_first)
-                parcel_send(&sends[n], job.world, to, tag_of(n), count_of(n),
-                            1000 * n + job.rank);
+                transfer_send(&sends[n], job.world, to, tag_of(n), count_of(n),
+                              1000 * n + job.rank);
             else
-                parcel_receive(&receives[i], job.world, from, tag_of(i),
-                               count_of(i));
+                transfer_receive(&receives[i], job.world, from, tag_of(i),
+                                 count_of(i));
         }
-        meet();
+        mpi_barrier();
     }
     for (int i = 0; i < MANY; i++) {
-        CHECK_OK(parcel_finish(&receives[i], 1000 * i + from));
+        CHECK_OK(transfer_finish(&receives[i], 1000 * i + from));
         CU_ASSERT_EQUAL(receives[i].sender, from);
-        CHECK_OK(parcel_finish(&sends[i], 1000 * i + job.rank));
+        CHECK_OK(transfer_finish(&sends[i], 1000 * i + job.rank));
     }
 }
 
@@ -67,26 +67,26 @@ static void a_rank_may_send_to_itself(void)
 static void a_send_completes_only_once_it_is_matched(void)
 {
     for (int64_t count = 0; count < 2; count++) {
-        parcel send, receive, other_tag;
+        transfer send, receive, other_tag;
 
-        parcel_receive(&other_tag, job.world, RONDEL_ANY_RANK, 2, count);
-        parcel_send(&send, job.world, next_rank(), 1, count, 5);
+        transfer_receive(&other_tag, job.world, RONDEL_ANY_RANK, 2, count);
+        transfer_send(&send, job.world, next_rank(), 1, count, 5);
         CHECK_WAITS(send.request);
         CHECK_WAITS(other_tag.request);
-        meet();
-        parcel_receive(&receive, job.world, previous_rank(), 1, count);
-        CHECK_OK(parcel_finish(&send, 5));
-        CHECK_OK(parcel_finish(&receive, 5));
-        parcel_send(&send, job.world, next_rank(), 2, count, 6);
-        CHECK_OK(parcel_finish(&send, 6));
-        CHECK_OK(parcel_finish(&other_tag, 6));
-        meet();
+        mpi_barrier();
+        transfer_receive(&receive, job.world, previous_rank(), 1, count);
+        CHECK_OK(transfer_finish(&send, 5));
+        CHECK_OK(transfer_finish(&receive, 5));
+        transfer_send(&send, job.world, next_rank(), 2, count, 6);
+        CHECK_OK(transfer_finish(&send, 6));
+        CHECK_OK(transfer_finish(&other_tag, 6));
+        mpi_barrier();
     }
 }
 
 static void receive_from_all(int each)
 {
-    int seen[MOST_RANKS] = {0};
+    int seen[MAX_RANKS] = {0};
 
     for (int i = 0; i < each * job.last; i++) {
         int32_t value;
@@ -105,7 +105,7 @@ static void a_receive_from_any_rank_names_the_sender(void)
 {
     enum { EACH = 20 };
 
-    REQUIRE(job.size <= MOST_RANKS);
+    REQUIRE(job.size <= MAX_RANKS);
     if (job.rank == 0)
         receive_from_all(EACH);
     for (int i = 0; i < EACH && job.rank != 0; i++) {
@@ -117,38 +117,38 @@ static void a_receive_from_any_rank_names_the_sender(void)
     }
 }
 
-/* The first waits for another rank, and stands in no one's way. */
+/* The first receive is from another rank, and does not block the later ones. */
 static void the_first_receive_that_fits_is_matched(void)
 {
     const int from = previous_rank();
     const int peers[] = {job.rank, RONDEL_ANY_RANK, from, from,
                          RONDEL_ANY_RANK};
-    parcel receives[COUNT_OF(peers)], send;
+    transfer receives[COUNT_OF(peers)], send;
 
     for (size_t i = 0; i < COUNT_OF(peers); i++)
-        parcel_receive(&receives[i], job.world, peers[i], 0, 3);
+        transfer_receive(&receives[i], job.world, peers[i], 0, 3);
     for (int i = 1; i < (int)COUNT_OF(peers); i++) {
-        parcel_send(&send, job.world, next_rank(), 0, 3, 10 * i);
-        CHECK_OK(parcel_finish(&send, 10 * i));
-        CHECK_OK(parcel_finish(&receives[i], 10 * i));
+        transfer_send(&send, job.world, next_rank(), 0, 3, 10 * i);
+        CHECK_OK(transfer_finish(&send, 10 * i));
+        CHECK_OK(transfer_finish(&receives[i], 10 * i));
     }
-    parcel_send(&send, job.world, job.rank, 0, 3, 0);
-    CHECK_OK(parcel_finish(&send, 0));
-    CHECK_OK(parcel_finish(&receives[0], 0));
+    transfer_send(&send, job.world, job.rank, 0, 3, 0);
+    CHECK_OK(transfer_finish(&send, 0));
+    CHECK_OK(transfer_finish(&receives[0], 0));
 }
 
 static void all_send_much_to_all_beside_a_collective(void)
 {
-    parcel sends[MOST_RANKS], receives[MOST_RANKS];
+    transfer sends[MAX_RANKS], receives[MAX_RANKS];
 
     for (int peer = 0; peer < job.size; peer++) {
-        parcel_send(&sends[peer], job.world, peer, 0, LARGE, peer - job.rank);
-        parcel_receive(&receives[peer], job.world, peer, 0, LARGE);
+        transfer_send(&sends[peer], job.world, peer, 0, LARGE, peer - job.rank);
+        transfer_receive(&receives[peer], job.world, peer, 0, LARGE);
     }
     CHECK_WORKS(job.world, NULL);
     for (int peer = 0; peer < job.size; peer++) {
-        CHECK_OK(parcel_finish(&sends[peer], peer - job.rank));
-        CHECK_OK(parcel_finish(&receives[peer], job.rank - peer));
+        CHECK_OK(transfer_finish(&sends[peer], peer - job.rank));
+        CHECK_OK(transfer_finish(&receives[peer], job.rank - peer));
     }
 }
 
@@ -156,19 +156,19 @@ static void all_send_much_to_all_beside_a_collective(void)
 static void groups_have_their_own_tags_and_numbers(void)
 {
     rondel_group *pair = make_group(1 | 1U << job.last);
-    parcel in_world, in_pair;
+    transfer in_world, in_pair;
 
     if (job.rank == 0) {
-        parcel_receive(&in_world, job.world, RONDEL_ANY_RANK, 0, 2);
-        parcel_receive(&in_pair, pair, RONDEL_ANY_RANK, 0, 2);
+        transfer_receive(&in_world, job.world, RONDEL_ANY_RANK, 0, 2);
+        transfer_receive(&in_pair, pair, RONDEL_ANY_RANK, 0, 2);
     } else if (pair) {
-        parcel_send(&in_pair, pair, 0, 0, 2, 20);
-        parcel_send(&in_world, job.world, 0, 0, 2, 10);
+        transfer_send(&in_pair, pair, 0, 0, 2, 20);
+        transfer_send(&in_world, job.world, 0, 0, 2, 10);
     } else {
         return;
     }
-    CHECK_OK(parcel_finish(&in_pair, 20));
-    CHECK_OK(parcel_finish(&in_world, 10));
+    CHECK_OK(transfer_finish(&in_pair, 20));
+    CHECK_OK(transfer_finish(&in_world, 10));
     CHECK(job.rank != 0 || (in_pair.sender == 1 && in_world.sender == job.last),
           "the senders are %d and %d", in_pair.sender, in_world.sender);
 }
@@ -196,5 +196,5 @@ int main(int argc, char **argv)
         TEST(a_join_makes_no_difference),
         {0}};
 
-    return run_on_each_path("messages", tests, argc, argv);
+    return run_on_each_path("p2p", tests, argc, argv);
 }

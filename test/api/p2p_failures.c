@@ -1,14 +1,21 @@
 /* Sends and receives that fail, or whose group ends. It needs three ranks. */
-#include "test/api/parcel.h"
+#include "test/api/transfer.h"
 
 enum { FIRST = 40, LARGE = 3000001 };
 
-typedef enum flaw { SHAPE, DTYPE, BAD_DTYPE, BAD_OPTIONS, DEVICE, FLAWS } flaw;
+typedef enum defect {
+    SHAPE,
+    DTYPE,
+    BAD_DTYPE,
+    BAD_OPTIONS,
+    DEVICE,
+    DEFECTS
+} defect;
 
 static const struct {
     rondel_status status;
     const char *word;
-} outcomes[FLAWS] = {
+} outcomes[DEFECTS] = {
     [SHAPE] = {RONDEL_ERR_MISMATCH, "[2, 3]"},
     [DTYPE] = {RONDEL_ERR_MISMATCH, "uint32"},
     [BAD_DTYPE] = {RONDEL_ERR_INVALID, "99"},
@@ -16,7 +23,7 @@ static const struct {
     [DEVICE] = {RONDEL_ERR_UNSUPPORTED, "refused the call"},
 };
 
-static void spoil(parcel *p, flaw what)
+static void add_defect(transfer *p, defect what)
 {
     static const int64_t two_by_three[] = {2, 3};
 
@@ -34,48 +41,48 @@ static void spoil(parcel *p, flaw what)
 
 /* The group has ranks 1 and 2, and messages must call them that. A good pair
  * with the same tag follows, and matches only if both bad ones are used up. */
-static void fail_once(rondel_group *pair, flaw what, int culprit)
+static void fail_once(rondel_group *pair, defect what, int culprit)
 {
     int me = rondel_rank(pair);
-    int32_t first = me == 0 ? FIRST : PARCEL_BLANK;
-    parcel bad, good;
+    int32_t first = me == 0 ? FIRST : TRANSFER_BLANK;
+    transfer bad, good;
 
-    parcel_init(&bad, 6, first);
-    parcel_init(&good, 6, first);
+    transfer_init(&bad, 6, first);
+    transfer_init(&good, 6, first);
     if (me == culprit)
-        spoil(&bad, what);
-    parcel_start(&bad, pair, 1 - me, 77);
-    parcel_start(&good, pair, 1 - me, 77);
-    CHECK_STATUS(parcel_finish(&bad, first), outcomes[what].status);
+        add_defect(&bad, what);
+    transfer_start(&bad, pair, 1 - me, 77);
+    transfer_start(&good, pair, 1 - me, 77);
+    CHECK_STATUS(transfer_finish(&bad, first), outcomes[what].status);
     CHECK_CONTAINS(last_failure(), outcomes[what].word);
     CHECK_CONTAINS(last_failure(), "77");
     CHECK_NAMES_RANK(last_failure(), 1 + culprit);
     CHECK(!names_rank(last_failure(), 0), "%s", last_failure());
-    CHECK_OK(parcel_finish(&good, FIRST));
+    CHECK_OK(transfer_finish(&good, FIRST));
 }
 
-static void a_flaw_on_either_side_fails_both(void)
+static void a_defect_on_either_side_fails_both(void)
 {
     rondel_group *pair = make_group(6);
 
-    for (flaw what = 0; pair && what < FLAWS; what++) {
+    for (defect what = 0; pair && what < DEFECTS; what++) {
         fail_once(pair, what, 0);
         fail_once(pair, what, 1);
     }
 }
 
-static void a_flaw_fails_a_send_to_oneself(void)
+static void a_defect_fails_a_send_to_oneself(void)
 {
-    for (flaw what = 0; what < FLAWS; what++) {
-        parcel send, receive;
+    for (defect what = 0; what < DEFECTS; what++) {
+        transfer send, receive;
 
-        parcel_init(&send, 6, FIRST);
-        parcel_init(&receive, 6, PARCEL_BLANK);
-        spoil(job.rank % 2 ? &send : &receive, what);
-        parcel_start(&send, job.world, job.rank, 0);
-        parcel_start(&receive, job.world, job.rank, 0);
-        CHECK_STATUS(parcel_finish(&send, FIRST), outcomes[what].status);
-        CHECK_STATUS(parcel_finish(&receive, PARCEL_BLANK),
+        transfer_init(&send, 6, FIRST);
+        transfer_init(&receive, 6, TRANSFER_BLANK);
+        add_defect(job.rank % 2 ? &send : &receive, what);
+        transfer_start(&send, job.world, job.rank, 0);
+        transfer_start(&receive, job.world, job.rank, 0);
+        CHECK_STATUS(transfer_finish(&send, FIRST), outcomes[what].status);
+        CHECK_STATUS(transfer_finish(&receive, TRANSFER_BLANK),
                      outcomes[what].status);
     }
 }
@@ -85,10 +92,11 @@ static void a_missing_tensor_or_buffer_fails_both(void)
     int32_t value = 1;
     rondel_tensor whole =
         rondel_tensor_of(&value, &value, RONDEL_INT32, 0, NULL);
-    rondel_tensor hollow = rondel_tensor_of(NULL, NULL, RONDEL_INT32, 0, NULL);
+    rondel_tensor no_buffers =
+        rondel_tensor_of(NULL, NULL, RONDEL_INT32, 0, NULL);
 
     for (int i = 0; i < 4 && job.rank < 2; i++) {
-        const rondel_tensor *bad = i / 2 ? NULL : &hollow;
+        const rondel_tensor *bad = i / 2 ? NULL : &no_buffers;
         const rondel_tensor *mine = job.rank == i % 2 ? bad : &whole;
 
         CHECK_STATUS(job.rank
@@ -120,23 +128,25 @@ static void a_peer_that_is_no_member_fails_at_once(void)
 }
 
 /* Each rank has one of each sort pending when rank 1 ends the group. */
-static void strand(rondel_group *group, rondel_status status)
+static void end_with_transfers_pending(rondel_group *group,
+                                       rondel_status status)
 {
-    parcel pending[4];
+    transfer pending[4];
 
-    parcel_send(&pending[0], group, (job.rank + 1) % job.size, 1, 5, FIRST);
-    parcel_send(&pending[1], group, job.rank, 2, 5, FIRST);
-    parcel_receive(&pending[2], group, (job.rank + 1) % job.size, 3, 5);
-    parcel_receive(&pending[3], group, RONDEL_ANY_RANK, 4, 5);
-    meet();
+    transfer_send(&pending[0], group, (job.rank + 1) % job.size, 1, 5, FIRST);
+    transfer_send(&pending[1], group, job.rank, 2, 5, FIRST);
+    transfer_receive(&pending[2], group, (job.rank + 1) % job.size, 3, 5);
+    transfer_receive(&pending[3], group, RONDEL_ANY_RANK, 4, 5);
+    mpi_barrier();
     if (job.rank == 1 && group != job.world)
         CHECK_OK(rondel_group_free(group));
     else if (job.rank == 1)
         CHECK_OK(status == RONDEL_ERR_ABORTED ? rondel_abort(job.engine, "why")
                                               : rondel_stop(job.engine));
     for (int i = 0; i < 4; i++) {
-        CHECK_STATUS(parcel_finish(&pending[i], i < 2 ? FIRST : PARCEL_BLANK),
-                     status);
+        CHECK_STATUS(
+            transfer_finish(&pending[i], i < 2 ? FIRST : TRANSFER_BLANK),
+            status);
         CHECK_NAMES_RANK(last_failure(), 1);
     }
     if (job.rank != 1) {
@@ -148,31 +158,31 @@ static void strand(rondel_group *group, rondel_status status)
 
 static void a_shutdown_fails_those_pending(void)
 {
-    strand(job.world, RONDEL_ERR_SHUTDOWN);
+    end_with_transfers_pending(job.world, RONDEL_ERR_SHUTDOWN);
 }
 
 static void an_abort_fails_those_pending(void)
 {
-    strand(job.world, RONDEL_ERR_ABORTED);
+    end_with_transfers_pending(job.world, RONDEL_ERR_ABORTED);
 }
 
 static void freeing_the_group_fails_those_pending(void)
 {
-    strand(make_group(7), RONDEL_ERR_SHUTDOWN);
+    end_with_transfers_pending(make_group(7), RONDEL_ERR_SHUTDOWN);
     CHECK_WORKS(job.world, NULL);
 }
 
 /* The sender frees its data and leaves as soon as its send has completed. */
 static void leave_at_once(rondel_group *group, int64_t count)
 {
-    parcel p;
+    transfer p;
 
     if (job.rank == 2) {
-        parcel_receive(&p, group, 1, 0, count);
-        CHECK_OK(parcel_finish(&p, FIRST));
+        transfer_receive(&p, group, 1, 0, count);
+        CHECK_OK(transfer_finish(&p, FIRST));
     } else if (job.rank == 1) {
-        parcel_send(&p, group, 2, 0, count, FIRST);
-        CHECK_OK(parcel_finish(&p, FIRST));
+        transfer_send(&p, group, 2, 0, count, FIRST);
+        CHECK_OK(transfer_finish(&p, FIRST));
         CHECK_OK(group == job.world ? rondel_stop(job.engine)
                                     : rondel_group_free(group));
     }
@@ -182,7 +192,7 @@ static void a_message_outlives_its_sender(void)
 {
     for (int64_t count = 0; count < LARGE; count = 30 * count + 1)
         leave_at_once(make_group(7), count);
-    meet();
+    mpi_barrier();
     leave_at_once(job.world, LARGE);
 }
 
@@ -190,26 +200,26 @@ static void a_message_outlives_its_sender(void)
  * one is matched, though it may be far from done. */
 static void a_matched_message_finishes_despite_a_shutdown(void)
 {
-    int32_t first = job.rank == 1 ? FIRST : PARCEL_BLANK;
-    parcel large, small;
+    int32_t first = job.rank == 1 ? FIRST : TRANSFER_BLANK;
+    transfer large, small;
 
     if (job.rank == 0)
         return;
-    parcel_init(&large, LARGE, first);
-    parcel_init(&small, 0, first);
-    parcel_start(&large, job.world, 3 - job.rank, 0);
-    parcel_start(&small, job.world, 3 - job.rank, 0);
-    CHECK_OK(parcel_finish(&small, FIRST));
+    transfer_init(&large, LARGE, first);
+    transfer_init(&small, 0, first);
+    transfer_start(&large, job.world, 3 - job.rank, 0);
+    transfer_start(&small, job.world, 3 - job.rank, 0);
+    CHECK_OK(transfer_finish(&small, FIRST));
     if (job.rank == 1)
         CHECK_OK(rondel_stop(job.engine));
-    CHECK_OK(parcel_finish(&large, FIRST));
+    CHECK_OK(transfer_finish(&large, FIRST));
 }
 
 int main(int argc, char **argv)
 {
     const suite_test tests[] = {
-        TEST(a_flaw_on_either_side_fails_both),
-        TEST(a_flaw_fails_a_send_to_oneself),
+        TEST(a_defect_on_either_side_fails_both),
+        TEST(a_defect_fails_a_send_to_oneself),
         TEST(a_missing_tensor_or_buffer_fails_both),
         TEST(a_peer_that_is_no_member_fails_at_once),
         TEST(a_shutdown_fails_those_pending),
@@ -219,5 +229,5 @@ int main(int argc, char **argv)
         TEST(a_matched_message_finishes_despite_a_shutdown),
         {0}};
 
-    return run_on_each_path("lost messages", tests, argc, argv);
+    return run_on_each_path("p2p failures", tests, argc, argv);
 }
