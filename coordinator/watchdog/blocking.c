@@ -3,17 +3,17 @@
 #include "core/os/thread_states.h"
 #include "core/util/util.h"
 
-#define ASK_EVERY_NS RONDEL_SECOND
+#define SAMPLE_INTERVAL_NS RONDEL_SECOND
 #define SHORTEST_PERIOD_NS (2 * RONDEL_SECOND)
 
-/* A rank may be active for one part in so many. Waiting itself takes less than
- * half of that, in polls and between the slices of a binding's wait. */
-enum { ACTIVE_PART = 10 };
+/* A blocked rank may be active for a tenth of the time. Waiting itself takes
+ * under half of that, in polls and between the slices of a binding's wait. */
+enum { IDLE_DIVISOR = 10 };
 
-static void ask_system(rondel_blocking *self, rondel_waiter waiter,
-                       uint64_t now_ns)
+static void sample_threads(rondel_blocking *self, rondel_waiter waiter,
+                           uint64_t now_ns)
 {
-    self->ask_at_ns = now_ns + ASK_EVERY_NS;
+    self->next_sample_ns = now_ns + SAMPLE_INTERVAL_NS;
     self->cpu_ns = rondel__threads_cpu_ns();
     self->threads_await_each_other =
         waiter == RONDEL_OTHERS_WAIT && rondel__threads_await_each_other();
@@ -26,11 +26,12 @@ static void begin_period(rondel_blocking *self, uint64_t now_ns)
     self->unblocked_ns = 0;
 }
 
-/* The time goes down when a child ends, which counts as activity too. */
+/* Processor time drops when a child exits. The difference then wraps around,
+ * so that counts as activity too. */
 static bool was_active(const rondel_blocking *self, uint64_t period_ns)
 {
     return rondel__max(self->unblocked_ns, self->cpu_ns - self->period_cpu_ns) >
-           period_ns / ACTIVE_PART;
+           period_ns / IDLE_DIVISOR;
 }
 
 uint64_t rondel__blocking_update(rondel_blocking *self, rondel_waiter waiter,
@@ -39,8 +40,8 @@ uint64_t rondel__blocking_update(rondel_blocking *self, rondel_waiter waiter,
     uint64_t period_ns = rondel__max(stall_ns, SHORTEST_PERIOD_NS);
     bool blocked;
 
-    if (now_ns >= self->ask_at_ns)
-        ask_system(self, waiter, now_ns);
+    if (now_ns >= self->next_sample_ns)
+        sample_threads(self, waiter, now_ns);
     blocked = waiter == RONDEL_MAIN_WAITS ||
               (waiter == RONDEL_OTHERS_WAIT && self->threads_await_each_other);
     if (!blocked)

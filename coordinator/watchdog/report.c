@@ -163,7 +163,7 @@ static int begin_clause_with(report *self, const rank_set *set)
 }
 
 /* Network interfaces are listed only for hosts that are silent. */
-static void say_hosts(report *self, const rank_set *set)
+static void append_hosts(report *self, const rank_set *set)
 {
     int count = 0;
 
@@ -186,14 +186,14 @@ static uint64_t in_seconds(uint64_t ns)
     return (ns + RONDEL_SECOND / 2) / RONDEL_SECOND;
 }
 
-static void say_silent_ranks(report *self)
+static void append_silent_ranks(report *self)
 {
     rank_set silent = {self->replies, SILENT, 0};
     int count = begin_clause_with(self, &silent);
 
     if (count == 0)
         return;
-    say_hosts(self, &silent);
+    append_hosts(self, &silent);
     rondel__append(
         &self->text, " %s been silent for %" PRIu64 " s: frozen or cut off",
         count == 1 ? "has" : "have", in_seconds(self->replies->silence_ns));
@@ -211,8 +211,8 @@ static rank_set awaited_ranks(const report *self,
 
 /* Describe one call, together with the later ones that wait for the same ranks.
  * Returns a bit for each of them. */
-static unsigned say_calls(report *self, const rondel_longest_wait *wait,
-                          int first)
+static unsigned append_calls(report *self, const rondel_longest_wait *wait,
+                             int first)
 {
     rank_set awaited = awaited_ranks(self, wait, first);
     unsigned calls = 0;
@@ -236,22 +236,22 @@ static unsigned say_calls(report *self, const rondel_longest_wait *wait,
     rondel__append(&self->text, " for ");
     rondel__append_ranks(&self->text, next_rank, &awaited,
                          count_ranks(&awaited));
-    say_hosts(self, &awaited);
+    append_hosts(self, &awaited);
     return calls;
 }
 
-static void say_longest_wait(report *self, const rondel_longest_wait *wait)
+static void append_longest_wait(report *self, const rondel_longest_wait *wait)
 {
-    unsigned said = 0;
+    unsigned listed = 0;
 
     for (int i = 0; i < wait->calls.count; i++)
-        if (!(said >> i & 1))
-            said |= say_calls(self, wait, i);
+        if (!(listed >> i & 1))
+            listed |= append_calls(self, wait, i);
     if (wait->unlisted > 0)
         rondel__append(&self->text, " (%zu more pending)", wait->unlisted);
 }
 
-static void say_ranks_waiting_in(report *self, int label)
+static void append_ranks_waiting_in(report *self, int label)
 {
     int count =
         begin_clause_with(self, &(rank_set){self->replies, WAITS_IN, label});
@@ -268,12 +268,12 @@ rondel_text rondel__stall_report(const rondel_replies *replies,
                                  const char *heading, const char *separator)
 {
     report self = {.replies = replies, .separator = separator};
-    unsigned said = 1U << UNLISTED;
+    unsigned listed = 1U << UNLISTED;
 
     rondel__append(&self.text, "%s", heading);
-    say_silent_ranks(&self);
+    append_silent_ranks(&self);
     if (wait)
-        say_longest_wait(&self, wait);
+        append_longest_wait(&self, wait);
     if (begin_clause_with(&self, &(rank_set){replies, NO_PROGRESS, 0}) > 0)
         rondel__append(&self.text,
                        ": a callback, an allocator or a driver call "
@@ -282,11 +282,11 @@ rondel_text rondel__stall_report(const rondel_replies *replies,
     for (int rank = 0; rank < replies->placement->size; rank++) {
         const rondel_rank_status *status = &replies->ranks[rank];
 
-        if (status->replied && !(said >> status->label_index & 1)) {
-            say_ranks_waiting_in(&self, status->label_index);
-            said |= 1U << status->label_index;
+        if (status->replied && !(listed >> status->label_index & 1)) {
+            append_ranks_waiting_in(&self, status->label_index);
+            listed |= 1U << status->label_index;
         }
     }
-    say_ranks_waiting_in(&self, UNLISTED);
+    append_ranks_waiting_in(&self, UNLISTED);
     return self.text;
 }

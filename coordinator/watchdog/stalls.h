@@ -1,4 +1,7 @@
-/* What this rank waits for, as its watch sees it. Under the engine's lock. */
+/*
+ * Finds out what this rank is waiting for, from its groups' pending calls.
+ * All these functions need the engine's lock.
+ */
 #ifndef RONDEL_COORDINATOR_WATCHDOG_STALLS_H
 #define RONDEL_COORDINATOR_WATCHDOG_STALLS_H
 
@@ -6,13 +9,13 @@
 #include "coordinator/watchdog/blocking.h"
 #include "coordinator/watchdog/report.h"
 
-/* These are the `look` and the `has_made` of rondel_detector_ops. */
-void rondel__waits_survey(const rondel_context *context,
-                          rondel_longest_wait *subject,
-                          rondel_activity *activity, rondel_rank_status *ranks);
-unsigned rondel__waits_made(const rondel_context *context,
-                            const rondel_call_keys *question);
+/* These two implement `inspect` and `submitted` of rondel_detector_ops. */
+void rondel__stalls_inspect(const rondel_context *context,
+                            rondel_longest_wait *out, rondel_activity *activity,
+                            rondel_rank_status *ranks);
+unsigned rondel__stalls_submitted(const rondel_context *context,
+                                  const rondel_call_keys *calls);
 
-rondel_waiter rondel__waits_waiter(const rondel_context *context);
+rondel_waiter rondel__stalls_waiter(const rondel_context *context);
 
 #endif

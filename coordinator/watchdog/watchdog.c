@@ -33,10 +33,10 @@ static void look(void *arg, rondel_longest_wait *subject,
     bool stuck;
 
     rondel__lock(self->context);
-    rondel__waits_survey(self->context, subject, activity, ranks);
+    rondel__stalls_inspect(self->context, subject, activity, ranks);
     stuck =
         activity->stuck_ns >= STUCK_NS && self->watch.stall_ns != RONDEL_NEVER;
-    waiter = stuck ? rondel__waits_waiter(self->context) : RONDEL_NOBODY_WAITS;
+    waiter = stuck ? rondel__stalls_waiter(self->context) : RONDEL_NOBODY_WAITS;
     rondel__unlock(self->context);
     if (stuck)
         activity->blocked_ns = rondel__blocking_update(
@@ -51,7 +51,7 @@ static unsigned has_made(void *arg, const rondel_call_keys *question)
     unsigned made;
 
     rondel__lock(self->context);
-    made = rondel__waits_made(self->context, question);
+    made = rondel__stalls_submitted(self->context, question);
     rondel__unlock(self->context);
     return made;
 }
