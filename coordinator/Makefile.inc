@@ -66,7 +66,6 @@ libengine_la_SOURCES += \
 	coordinator/watchdog/blocking.c coordinator/watchdog/blocking.h \
 	coordinator/watchdog/detector.c coordinator/watchdog/detector.h \
 	coordinator/watchdog/messages.h \
-	coordinator/watchdog/overlay.c coordinator/watchdog/overlay.h \
 	coordinator/watchdog/report.c coordinator/watchdog/report.h \
 	coordinator/watchdog/stalls.c coordinator/watchdog/stalls.h \
 	coordinator/watchdog/status_query.c \

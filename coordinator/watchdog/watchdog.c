@@ -3,57 +3,137 @@
 #include "coordinator/request/flight_recorder.h"
 #include "coordinator/watchdog/stalls.h"
 
-/* Between ticks, while a roll call is about. */
-#define BRISK_NS (10 * RONDEL_MS)
+/* The time between ticks while a status query is under way. */
+#define FAST_TICK_NS (10 * RONDEL_MS)
 
-/* Before this, it is not worth asking whether a rank is blocked. */
-#define STUCK_NS (RONDEL_SECOND / 2)
+/* A rank that has been stuck for less is not examined for being blocked. */
+#define MIN_STUCK_NS (RONDEL_SECOND / 2)
 
-/* For the neighbours' goodbyes, which they send when the world ends. */
-#define FAREWELL_NS (5 * RONDEL_SECOND)
+/* How long to wait for the neighbours to disconnect. */
+#define DISCONNECT_NS (5 * RONDEL_SECOND)
 
-/* ---- What the watch asks for ---- */
+/* ---- Messages ---- */
 
-/* Nothing tells whether a signal after the goodbye was received. */
-static void send_signal(void *arg, int rank,
-                        const rondel_watchdog_message *signal)
+/* Any call into the transport may copy the progress owner's data too.
+ * ThreadSanitizer sees those copies but not the atomics that order them, so it
+ * must ignore them. */
+#ifdef __SANITIZE_THREAD__
+void AnnotateIgnoreWritesBegin(const char *file, int line);
+void AnnotateIgnoreWritesEnd(const char *file, int line);
+
+static rondel_status stop_ignoring(rondel_status status)
 {
-    rondel_watchdog *self = arg;
+    AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+    return status;
+}
+#define UNSANITIZED(call)                                                      \
+    (AnnotateIgnoreWritesBegin(__FILE__, __LINE__), stop_ignoring(call))
+#else
+#define UNSANITIZED(call) (call)
+#endif
 
-    if (self->watch.disconnected)
-        self->context->job.control.dirty = true;
-    rondel__overlay_send(&self->overlay, rank, signal);
+/* After an error, a message may be left in the communicator. */
+static rondel_status check(rondel_watchdog *self, rondel_status status)
+{
+    if (status < RONDEL_OK)
+        self->sends.comm->dirty = true;
+    return status;
 }
 
-static void look(void *arg, rondel_longest_wait *subject,
-                 rondel_activity *activity, rondel_rank_status *ranks)
+static size_t bytes_of(const rondel_watchdog_message *message)
+{
+    size_t header = offsetof(rondel_watchdog_message, calls);
+
+    if (message->type == RONDEL_WATCHDOG_QUERY)
+        return header + sizeof message->calls;
+    if (message->type == RONDEL_WATCHDOG_REPLY)
+        return header + sizeof message->reply;
+    return message->type == RONDEL_WATCHDOG_ABORT ? sizeof *message
+                                                  : sizeof message->type;
+}
+
+static void send_message(void *arg, int rank,
+                         const rondel_watchdog_message *message)
 {
     rondel_watchdog *self = arg;
+    rondel_watchdog_message *copy = rondel__send_queue_buffer(&self->sends);
+
+    /* A message that is sent after disconnecting may never be received. */
+    if (!copy || self->detector.disconnected)
+        self->sends.comm->dirty = true;
+    if (!copy)
+        return;
+    *copy = *message;
+    check(self, UNSANITIZED(rondel__send_queue_push(&self->sends, rank,
+                                                    bytes_of(message))));
+}
+
+/* All ranks run one version, but no index or text in a message is trusted. */
+static bool validate(rondel_watchdog_message *message, int ranks)
+{
+    rondel_query_reply *reply = &message->reply;
+
+    if (message->type == RONDEL_WATCHDOG_QUERY)
+        return (unsigned)message->calls.count <= RONDEL_QUERY_MAX_CALLS;
+    if (message->type == RONDEL_WATCHDOG_ABORT)
+        message->order.text[sizeof message->order.text - 1] = '\0';
+    if (message->type != RONDEL_WATCHDOG_REPLY)
+        return true;
+    reply->activity.label[sizeof reply->activity.label - 1] = '\0';
+    return reply->rank >= 0 && reply->rank < ranks;
+}
+
+/* Pass what has arrived to the detector. Returns whether all sends are done. */
+static bool poll_messages(rondel_watchdog *self)
+{
+    rondel_comm *comm = self->sends.comm;
+
+    while (comm->size > 1) {
+        rondel_watchdog_message message = {0};
+        rondel_envelope envelope = {0};
+        rondel_status status = UNSANITIZED(
+            rondel__comm_try_recv(comm, RONDEL_ANY, RONDEL_TAG_WATCHDOG,
+                                  &message, sizeof message, &envelope));
+
+        if (check(self, status) != RONDEL_OK || !validate(&message, comm->size))
+            break;
+        rondel__detector_receive(&self->detector, envelope.source, &message);
+    }
+    return check(self, UNSANITIZED(rondel__send_queue_test(&self->sends))) !=
+           RONDEL_PENDING;
+}
+
+/* ---- The detector's access to the engine ---- */
+
+static void inspect(void *arg, rondel_longest_wait *wait,
+                    rondel_activity *activity, rondel_rank_status *ranks)
+{
+    rondel_watchdog *self = arg;
+    uint64_t stall_ns = self->detector.stall_ns;
     rondel_waiter waiter;
     bool stuck;
 
     rondel__lock(self->context);
-    rondel__stalls_inspect(self->context, subject, activity, ranks);
-    stuck =
-        activity->stuck_ns >= STUCK_NS && self->watch.stall_ns != RONDEL_NEVER;
+    rondel__stalls_inspect(self->context, wait, activity, ranks);
+    stuck = activity->stuck_ns >= MIN_STUCK_NS && stall_ns != RONDEL_NEVER;
     waiter = stuck ? rondel__stalls_waiter(self->context) : RONDEL_NOBODY_WAITS;
     rondel__unlock(self->context);
     if (stuck)
         activity->blocked_ns = rondel__blocking_update(
-            &self->blocking, waiter, self->watch.now_ns, self->watch.stall_ns);
+            &self->blocking, waiter, self->detector.now_ns, stall_ns);
     else
         self->blocking = (rondel_blocking){0};
 }
 
-static unsigned has_made(void *arg, const rondel_call_keys *question)
+static unsigned submitted(void *arg, const rondel_call_keys *calls)
 {
     rondel_watchdog *self = arg;
-    unsigned made;
+    unsigned bits;
 
     rondel__lock(self->context);
-    made = rondel__stalls_submitted(self->context, question);
+    bits = rondel__stalls_submitted(self->context, calls);
     rondel__unlock(self->context);
-    return made;
+    return bits;
 }
 
 static void report(void *arg, rondel_query_purpose purpose, const char *text)
@@ -70,28 +150,26 @@ static void report(void *arg, rondel_query_purpose purpose, const char *text)
 
 static void dump(void *arg)
 {
-    rondel_watchdog *self = arg;
-
-    rondel__dump_on_request(self->context);
+    rondel__dump_on_request(((rondel_watchdog *)arg)->context);
 }
 
-static void condemn(void *arg, int caller, const rondel_abort_order *verdict)
+static void abort_groups(void *arg, int origin, const rondel_abort_order *order)
 {
     rondel_watchdog *self = arg;
 
     rondel__lock(self->context);
-    rondel__groups_abort(self->groups, verdict->group, caller, verdict->text,
-                         verdict->peer_lost);
+    rondel__groups_abort(self->groups, order->group, origin, order->text,
+                         order->peer_lost);
     rondel__unlock(self->context);
 }
 
 /* ---- The thread ---- */
 
-/* Gives false if the world is over without having closed: start-up has failed,
- * or it was deserted. Then no goodbye can be counted on. */
-static bool follow_world(rondel_watchdog *self)
+/* Disconnect once the world has closed. Returns false if it is over without
+ * having closed, because start-up failed or a peer was lost. Neighbours may
+ * then exit without disconnecting. */
+static bool check_world(rondel_watchdog *self)
 {
-    rondel_detector *watch = &self->watch;
     bool over;
     bool closed;
 
@@ -99,54 +177,23 @@ static bool follow_world(rondel_watchdog *self)
     over = self->groups->world.over;
     closed = self->groups->world.negotiator.closed;
     rondel__unlock(self->context);
-    if (over && closed && !watch->disconnected)
-        rondel__detector_disconnect(watch);
+    if (over && closed && !self->detector.disconnected)
+        rondel__detector_disconnect(&self->detector);
     return !over || closed;
 }
 
-/* Gives whether MPI has done with this rank's own signals. */
-static bool listen_in(rondel_watchdog *self)
+/* Returns false if messages may still be in flight. */
+static bool await_disconnects(rondel_watchdog *self)
 {
-    rondel_watchdog_message signal;
-    int from;
-
-    while (self->watch.neighbour_count > 0 &&
-           rondel__overlay_receive(&self->overlay, &from, &signal))
-        rondel__detector_receive(&self->watch, from, &signal);
-    return rondel__overlay_is_idle(&self->overlay);
-}
-
-static void keep_watch(rondel_watchdog *self)
-{
-    rondel_detector *watch = &self->watch;
-
-    while (!self->context->timer.stopping) {
-        uint64_t now_ns = rondel__timer_now(&self->context->timer);
-
-        watch->dump_wanted |= rondel__dump_is_requested(self->context, now_ns);
-        rondel__detector_tick(watch, now_ns);
-        listen_in(self);
-        rondel__timer_sleep(&self->context->timer,
-                            now_ns < watch->fast_poll_until_ns
-                                ? BRISK_NS
-                                : RONDEL_DETECTOR_TICK_NS);
-        if (!follow_world(self))
-            watch->monitored = -1; /* it may leave without a goodbye */
-    }
-}
-
-/* Gives false if signals may be left on their way. */
-static bool see_off(rondel_watchdog *self)
-{
-    uint64_t begin_ns = rondel__timer_now(&self->context->timer);
+    rondel_timer *timer = &self->context->timer;
+    uint64_t begin_ns = rondel__timer_now(timer);
     uint64_t waited_ns = 0;
 
-    while (self->watch.disconnected && waited_ns < FAREWELL_NS) {
-        if (listen_in(self) && rondel__detector_is_done(&self->watch))
+    while (self->detector.disconnected && waited_ns < DISCONNECT_NS) {
+        if (poll_messages(self) && rondel__detector_is_done(&self->detector))
             return true;
-        rondel__timer_sleep(&self->context->timer,
-                            rondel__min(waited_ns / 4, RONDEL_MS) + 1);
-        waited_ns = rondel__timer_now(&self->context->timer) - begin_ns;
+        rondel__timer_sleep(timer, rondel__min(waited_ns / 4, RONDEL_MS) + 1);
+        waited_ns = rondel__timer_now(timer) - begin_ns;
     }
     return false;
 }
@@ -154,34 +201,51 @@ static bool see_off(rondel_watchdog *self)
 static void *run_thread(void *arg)
 {
     rondel_watchdog *self = arg;
+    rondel_detector *detector = &self->detector;
+    rondel_timer *timer = &self->context->timer;
 
-    if (!follow_world(self))
+    if (!check_world(self))
         return NULL;
-    keep_watch(self);
-    follow_world(self);
-    if (!see_off(self))
-        self->context->job.control.dirty = true;
+    while (!timer->stopping) {
+        uint64_t now_ns = rondel__timer_now(timer);
+
+        detector->dump_wanted |=
+            rondel__dump_is_requested(self->context, now_ns);
+        rondel__detector_tick(detector, now_ns);
+        poll_messages(self);
+        rondel__timer_sleep(timer, now_ns < detector->fast_poll_until_ns
+                                       ? FAST_TICK_NS
+                                       : RONDEL_DETECTOR_TICK_NS);
+        if (!check_world(self))
+            detector->monitored = -1;
+    }
+    check_world(self);
+    if (!await_disconnects(self))
+        self->sends.comm->dirty = true;
     return NULL;
 }
 
-/* ---- Life ---- */
+/* ---- Opening and closing ---- */
 
 rondel_status rondel__watchdog_open(rondel_watchdog *self)
 {
-    static const rondel_detector_ops ops = {send_signal, look, has_made,
-                                            report,      dump, condemn};
-    rondel_detector *watch = &self->watch;
+    static const rondel_detector_ops ops = {
+        send_message, inspect, submitted, report, dump, abort_groups};
+    rondel_context *context = self->context;
     rondel_status status;
 
-    watch->ops = &ops;
-    watch->context = self;
-    watch->placement = &self->context->job.placement;
-    watch->stall_ns = rondel__limit_ns(self->context->settings.stall_seconds);
-    status = rondel__detector_init(watch, self->context->hosts);
-    if (status != RONDEL_OK)
-        return status;
-    return rondel__overlay_open(&self->overlay, &self->context->job.control,
-                                2 * watch->neighbour_count);
+    self->detector = (rondel_detector){
+        &ops, self, &context->job.placement,
+        .stall_ns = rondel__limit_ns(context->settings.stall_seconds)};
+    self->sends =
+        (rondel_send_queue){&context->job.control, RONDEL_TAG_WATCHDOG,
+                            .buffer_bytes = sizeof(rondel_watchdog_message)};
+    status = rondel__detector_init(&self->detector, context->hosts);
+    if (status == RONDEL_OK &&
+        !rondel__send_queue_reserve(&self->sends,
+                                    2 * self->detector.neighbour_count))
+        status = rondel__no_memory("the watchdog");
+    return status;
 }
 
 rondel_status rondel__watchdog_start(rondel_watchdog *self)
@@ -195,11 +259,11 @@ rondel_status rondel__watchdog_start(rondel_watchdog *self)
 void rondel__watchdog_stop(rondel_watchdog *self)
 {
     rondel__timer_stop(&self->context->timer);
-    rondel__overlay_close(&self->overlay);
+    rondel__send_queue_close(&self->sends);
 }
 
 void rondel__watchdog_close(rondel_watchdog *self)
 {
     rondel__watchdog_stop(self);
-    rondel__detector_destroy(&self->watch);
+    rondel__detector_destroy(&self->detector);
 }

@@ -1,6 +1,7 @@
 /*
- * The thread that runs an engine's watch. It is not the engine's own thread, so
- * that a rank counts as silent only if its whole process is.
+ * The thread that runs the failure detector, and connects it to the engine and
+ * to the message layer. It is separate from the progress thread, so that a rank
+ * counts as silent only if its whole process is.
  */
 #ifndef RONDEL_COORDINATOR_WATCHDOG_WATCHDOG_H
 #define RONDEL_COORDINATOR_WATCHDOG_WATCHDOG_H
@@ -8,22 +9,22 @@
 #include "coordinator/group/group_list.h"
 #include "coordinator/watchdog/blocking.h"
 #include "coordinator/watchdog/detector.h"
-#include "coordinator/watchdog/overlay.h"
+#include "core/net/send_queue.h"
 
-/* Only the watchdog's thread uses it while that runs. */
+/* While the watchdog's thread runs, no other thread may use this. */
 typedef struct rondel_watchdog {
     rondel_context *context;
     rondel_group_list *groups;
-    rondel_detector watch;
+    rondel_detector detector;
     rondel_blocking blocking;
-    rondel_overlay overlay;
+    rondel_send_queue sends;
 } rondel_watchdog;
 
 /* Call rondel__watchdog_close() whatever these two return. */
 rondel_status rondel__watchdog_open(rondel_watchdog *self);
 rondel_status rondel__watchdog_start(rondel_watchdog *self);
 
-/* Once all groups are over. It needs MPI the first time. */
+/* Call this once all groups are over. The first call needs the transport. */
 void rondel__watchdog_stop(rondel_watchdog *self);
 void rondel__watchdog_close(rondel_watchdog *self);
 
