@@ -1,8 +1,6 @@
-/* rondel-bench: see docs/bench.md for the method. */
-#include "contender.h"
+/* rondel-bench times Rondel's collectives beside MPI's. This file runs the
+ * cases that the options ask for, and docs/bench.md describes the method. */
 #include "footprint.h"
-#include "help.h"
-#include "names.h"
 #include "report.h"
 
 #include <inttypes.h>
@@ -11,14 +9,14 @@
 
 typedef struct bench_sweep {
     bench_run *run;
-    double baseline_bytes; /* resident before the engine started */
+    double baseline_bytes; /* resident memory before the engine started */
     uint64_t wrong;
 } bench_sweep;
 
-/* Each of these two reports, and gives the count of wrong elements. */
+/* These two functions print a row and return the number of wrong elements. */
 static uint64_t measure_tracing(bench_workload *workload)
 {
-    bench_tracing tracing = tracing_measure(workload);
+    bench_tracing tracing = timing_measure_tracing(workload);
 
     report_tracing(workload, &tracing);
     return tracing.untraced.wrong;
@@ -28,9 +26,10 @@ static uint64_t measure_samples(bench_sweep *sweep, bench_workload *workload)
 {
     bench_run *run = sweep->run;
     bool timed = run->options.action == ACTION_TIME;
-    /* MPI's buffers would count as the engine's. */
+    /* When memory is measured MPI does not run, since its buffers would count
+     * as the engine's. */
     bench_timing timing =
-        timing_measure(workload, timed && contender_mpi_can_run(workload));
+        timing_measure(workload, timed && calls_mpi_can_run(workload));
 
     if (timed)
         report_time(workload, &timing);
@@ -40,9 +39,9 @@ static uint64_t measure_samples(bench_sweep *sweep, bench_workload *workload)
     return timing.wrong;
 }
 
-static void run_case(bench_sweep *sweep, bench_case what)
+static void run_case(bench_sweep *sweep, bench_case test)
 {
-    bench_workload *workload = workload_create(sweep->run, what);
+    bench_workload *workload = workload_create(sweep->run, test);
 
     sweep->wrong += sweep->run->options.action == ACTION_TRACING
                         ? measure_tracing(workload)
@@ -50,40 +49,40 @@ static void run_case(bench_sweep *sweep, bench_case what)
     workload_destroy(workload);
 }
 
-static void run_sizes(bench_sweep *sweep, bench_case what)
+static void run_sizes(bench_sweep *sweep, bench_case test)
 {
     const bench_options *options = &sweep->run->options;
 
-    for (what.bytes = options->min_bytes; what.bytes <= options->max_bytes;
-         what.bytes = options_next_size(options, what.bytes))
-        run_case(sweep, what);
+    for (test.bytes = options->min_bytes; test.bytes <= options->max_bytes;
+         test.bytes = options_next_size(options, test.bytes))
+        run_case(sweep, test);
 }
 
-static void run_models(bench_sweep *sweep, bench_case what)
+static void run_models(bench_sweep *sweep, bench_case test)
 {
     bench_range models = sweep->run->options.models;
 
     for (int id = models.first; id <= models.last; id++) {
-        what.model = model_get(id);
-        run_case(sweep, what);
+        test.model = model_get(id);
+        run_case(sweep, test);
     }
 }
 
-static void run_types_and_ops(bench_sweep *sweep, bench_case what)
+static void run_types_and_ops(bench_sweep *sweep, bench_case test)
 {
     const bench_options *options = &sweep->run->options;
     bench_range ops = options->ops;
 
-    if (!collective_has(what.collective, REDUCES))
+    if (!collective_has(test.collective, REDUCES))
         ops.last = ops.first;
     for (int d = options->dtypes.first; d <= options->dtypes.last; d++)
         for (int op = ops.first; op <= ops.last; op++) {
-            what.dtype = d;
-            what.op = op;
+            test.dtype = d;
+            test.op = op;
             if (options->models.first == MODEL_NONE)
-                run_sizes(sweep, what);
+                run_sizes(sweep, test);
             else
-                run_models(sweep, what);
+                run_models(sweep, test);
         }
 }
 
@@ -93,16 +92,16 @@ static void run_all_cases(bench_sweep *sweep)
     bench_range range = run->options.collectives;
 
     for (int each = range.first; each <= range.last; each++) {
-        bench_case what = {
+        bench_case test = {
             .collective = each, .dtype = RONDEL_FLOAT32, .op = RONDEL_SUM};
 
         if (!options_allow(&run->options, each, run->job.size))
             continue;
         report_title(run, each);
         if (collective_has(each, HAS_DATA))
-            run_types_and_ops(sweep, what);
+            run_types_and_ops(sweep, test);
         else
-            run_case(sweep, what);
+            run_case(sweep, test);
     }
 }
 
@@ -137,7 +136,7 @@ static int measure_cpu_use(bench_run *run)
 
 static int measure_new_names(bench_run *run)
 {
-    uint64_t tenth = run->options.thousands * 100;
+    uint64_t tenth = run->options.thousand_calls * 100;
     double baseline_bytes;
     uint64_t wrong = 0;
 
@@ -145,7 +144,8 @@ static int measure_new_names(bench_run *run)
     report_header(run);
     baseline_bytes = footprint_resident_bytes(&run->job);
     for (uint64_t made = 0; made < 10 * tenth; made += tenth) {
-        wrong += job_sum(names_call(&run->job, made, made + tenth));
+        wrong +=
+            job_sum(footprint_call_new_names(&run->job, made, made + tenth));
         report_new_names(run, made + tenth,
                          footprint_growth_bytes(&run->job, baseline_bytes),
                          wrong);
@@ -162,7 +162,8 @@ static int measure(bench_run *run)
     return measure_workloads(run);
 }
 
-/* NULL without a launcher. This spares --help and typing errors MPI's start. */
+/* Return the rank that the launcher has set, or NULL without a launcher. With
+ * it, --help and bad options are handled without starting MPI. */
 static const char *launched_rank(void)
 {
     const char *rank = getenv("PMIX_RANK");
@@ -177,7 +178,7 @@ static int print_about(bench_action action)
     if (rank && strcmp(rank, "0") != 0)
         return EXIT_SUCCESS;
     if (action == ACTION_HELP)
-        help_print();
+        options_print_help();
     else
         printf("rondel-bench %s\n", rondel_version());
     return EXIT_SUCCESS;
@@ -199,7 +200,7 @@ int main(int argc, char **argv)
     job_start(&run.job, !problem && action != ACTION_MEMORY);
     if (!problem)
         problem = options_check_ranks(&run.options, run.job.size);
-    job_agree(&run.job, problem, EXIT_USAGE);
+    job_exit_on_problem(&run.job, problem, EXIT_USAGE);
     status = measure(&run);
     job_finish(&run.job);
     return status;

@@ -1,4 +1,4 @@
-"""What the check of the weights adds to a Keras step: mpirun -n 2 python replica_check.py"""
+"""Time what the replica check adds to a Keras step: mpirun -n 2 python replica_check.py"""
 
 import statistics
 import time
@@ -43,7 +43,7 @@ def seconds(step: Callable[[], object]) -> float:
 
 
 def measure(widths: list[int], batch: int, by_keras: bool) -> str:
-    """Steps with and without the check take turns, and the median of their ratios counts."""
+    """Run steps with and without the check in turns, and take the median of the differences."""
     steps = [make_step(widths, batch, check, by_keras) for check in (False, True)]
     times = []
     for turn in range(2 * PERIOD + 1):

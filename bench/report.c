@@ -82,7 +82,7 @@ static void print_field(const char *key, int decimals, double value)
         printf(", \"%s\": null", key);
 }
 
-/* A figure in whichever form was asked for. JSON keeps more digits. */
+/* Print a figure as a cell or as a field of JSON, which keeps more digits. */
 static void print_figure(const bench_run *run, const char *key, int width,
                          int decimals, double value)
 {
@@ -96,41 +96,41 @@ static void print_wrong(const bench_workload *workload,
                         const bench_timing *timing)
 {
     bool checked = workload->run->options.check &&
-                   collective_has(workload->what.collective, HAS_DATA);
+                   collective_has(workload->test.collective, HAS_DATA);
 
     print_figure(workload->run, "wrong", 7, 0,
                  checked ? (double)timing->wrong : NAN);
 }
 
-static const char *dtype_name(const bench_case *what)
+static const char *dtype_name(const bench_case *test)
 {
-    return collective_has(what->collective, HAS_DATA)
-               ? rondel_dtype_name(what->dtype)
+    return collective_has(test->collective, HAS_DATA)
+               ? rondel_dtype_name(test->dtype)
                : "none";
 }
 
-static const char *op_name(const bench_case *what)
+static const char *op_name(const bench_case *test)
 {
-    return collective_has(what->collective, REDUCES) ? rondel_op_name(what->op)
+    return collective_has(test->collective, REDUCES) ? rondel_op_name(test->op)
                                                      : "none";
 }
 
 static void begin_object(const bench_workload *workload)
 {
     const bench_options *options = &workload->run->options;
-    const bench_case *what = &workload->what;
-    const char *name = collective_name(what->collective);
+    const bench_case *test = &workload->test;
+    const char *name = collective_name(test->collective);
 
     printf("{\"collective\": \"%s\", \"workload\": \"%s\"", name,
-           what->model ? what->model->name : name);
+           test->model ? test->model->name : name);
     printf(", \"bytes\": %" PRIu64 ", \"count\": %" PRIu64
            ", \"tensors\": %zu, \"dtype\": \"%s\", \"op\": \"%s\"",
            workload->bytes, workload->count,
-           what->model ? workload->tensor_count
-                       : collective_has(what->collective, HAS_DATA),
-           dtype_name(what), op_name(what));
+           test->model ? workload->tensor_count
+                       : collective_has(test->collective, HAS_DATA),
+           dtype_name(test), op_name(test));
     print_field("root", 0,
-                collective_has(what->collective, HAS_ROOT)
+                collective_has(test->collective, HAS_ROOT)
                     ? (double)options->root
                     : NAN);
     printf(", \"ranks\": %d, \"device\": \"%s\", \"compression\": \"%s\""
@@ -142,13 +142,13 @@ static void begin_object(const bench_workload *workload)
 
 static void begin_row(const bench_workload *workload)
 {
-    const bench_case *what = &workload->what;
+    const bench_case *test = &workload->test;
 
     if (workload->run->options.json)
         begin_object(workload);
     else
         printf("%12" PRIu64 " %12" PRIu64 " %9s %8s", workload->bytes,
-               workload->count, dtype_name(what), op_name(what));
+               workload->count, dtype_name(test), op_name(test));
 }
 
 static void end_row(const bench_run *run, const bench_model *model)
@@ -164,7 +164,7 @@ static void end_row(const bench_run *run, const bench_model *model)
 void report_time(const bench_workload *workload, const bench_timing *timing)
 {
     const bench_run *run = workload->run;
-    bench_collective collective = workload->what.collective;
+    bench_collective collective = workload->test.collective;
     double algbw = collective_has(collective, HAS_DATA)
                        ? (double)workload->bytes / timing->rondel_us / 1e3
                        : NAN;
@@ -181,7 +181,7 @@ void report_time(const bench_workload *workload, const bench_timing *timing)
     print_wrong(workload, timing);
     print_figure(run, "mpi_us", 10, 2, timing->mpi_us);
     print_figure(run, "ratio", 8, 2, timing->mpi_us / timing->rondel_us);
-    end_row(run, workload->what.model);
+    end_row(run, workload->test.model);
 }
 
 void report_memory(const bench_workload *workload, const bench_timing *timing,
@@ -194,7 +194,7 @@ void report_memory(const bench_workload *workload, const bench_timing *timing,
     begin_row(workload);
     print_figure(run, "engine_mib", 10, 2, engine_bytes / (1 << 20));
     print_wrong(workload, timing);
-    end_row(run, workload->what.model);
+    end_row(run, workload->test.model);
 }
 
 void report_tracing(const bench_workload *workload,
@@ -202,7 +202,7 @@ void report_tracing(const bench_workload *workload,
 {
     const bench_run *run = workload->run;
     double us = tracing->untraced.rondel_us;
-    double tensors = workload->what.model ? (double)workload->tensor_count : 1;
+    double tensors = workload->test.model ? (double)workload->tensor_count : 1;
 
     if (run->job.rank != 0)
         return;
@@ -213,7 +213,7 @@ void report_tracing(const bench_workload *workload,
                  tracing->added_us / tensors);
     print_figure(run, "dropped", 8, 0, (double)tracing->dropped);
     print_wrong(workload, &tracing->untraced);
-    end_row(run, workload->what.model);
+    end_row(run, workload->test.model);
 }
 
 void report_new_names(const bench_run *run, uint64_t calls, double grown_bytes,

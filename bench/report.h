@@ -1,10 +1,10 @@
-/* Tables for people and JSON for programs. Only rank 0 prints. */
+/* Prints the results as a table or as JSON. Only rank 0 prints. */
 #ifndef BENCH_REPORT_H
 #define BENCH_REPORT_H
 
-#include "tracing.h"
+#include "timing.h"
 
-/* Once for the run, and then a title for each collective's rows. */
+/* The header is printed once, and a title before each collective's rows. */
 void report_header(const bench_run *run);
 void report_title(const bench_run *run, bench_collective collective);
 

@@ -1,33 +1,36 @@
 #include "timing.h"
 
-#include "contents.h"
+#include "check.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
-enum { FEWEST_SAMPLES = 11, MOST_SAMPLES = 301, BYTES_PER_ROW = 1 << 30 };
+enum { MIN_SAMPLES = 11, MAX_SAMPLES = 301, BYTES_PER_ROW = 1 << 30 };
+enum { TRACING_REPEATS = 21 };
 
-uint64_t timing_sample_count(const bench_workload *workload)
+static uint64_t sample_count(const bench_workload *workload)
 {
     uint64_t samples = BYTES_PER_ROW / (workload->bytes + 1);
 
     if (workload->run->options.samples != UNSET)
         return workload->run->options.samples;
-    if (samples < FEWEST_SAMPLES)
-        return FEWEST_SAMPLES;
-    return samples < MOST_SAMPLES ? samples : MOST_SAMPLES;
+    if (samples < MIN_SAMPLES)
+        return MIN_SAMPLES;
+    return samples < MAX_SAMPLES ? samples : MAX_SAMPLES;
 }
 
 static uint64_t warmup_count(const bench_workload *workload)
 {
     uint64_t warmups = workload->run->options.warmups;
 
-    return warmups == UNSET ? timing_sample_count(workload) / 10 + 1 : warmups;
+    return warmups == UNSET ? sample_count(workload) / 10 + 1 : warmups;
 }
 
-/* Not the engine's clock: the judge keeps its own time. */
-int64_t timing_now_ns(void)
+/* The benchmark does not rely on the clock of the library that it measures. */
+static int64_t now_ns(void)
 {
     struct timespec now;
 
@@ -35,22 +38,23 @@ int64_t timing_now_ns(void)
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-static double sample_us(bench_contender contender, bench_workload *workload)
+static double sample_us(bench_calls_fn calls, bench_workload *workload)
 {
     int64_t begin_ns, end_ns;
 
-    contents_fill(workload);
+    check_init_data(workload);
     job_sleep(workload->run->options.pause_ms);
-    job_line_up();
-    begin_ns = timing_now_ns();
-    contender(workload);
-    end_ns = timing_now_ns();
+    job_barrier();
+    begin_ns = now_ns();
+    calls(workload);
+    end_ns = now_ns();
     /* Untimed work must not take a core or bandwidth from a slower rank. */
-    job_line_up();
-    /* A sender that starts first can be done before a receiver's clock runs,
-     * and then no rank has timed the transfer. The barrier makes it wait. */
-    if (collective_has(workload->what.collective, ONE_WAY))
-        end_ns = timing_now_ns();
+    job_barrier();
+    /* A sender that starts first can be done before a receiver has started its
+     * clock, and then no rank has timed the transfer. So the time of such a
+     * call includes the barrier. */
+    if (collective_has(workload->test.collective, ONE_WAY))
+        end_ns = now_ns();
     return (double)(end_ns - begin_ns) / 1e3 / (double)workload->operations;
 }
 
@@ -61,17 +65,17 @@ static int compare(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-double timing_median_of_slowest(double *samples, size_t count)
+static double median_of_slowest(double *samples, size_t count)
 {
     job_max(samples, count);
     qsort(samples, count, sizeof *samples, compare);
     return (samples[(count - 1) / 2] + samples[count / 2]) / 2;
 }
 
-void timing_note_wrong(const bench_workload *workload, uint64_t *worst)
+static void check_sample(const bench_workload *workload, uint64_t *worst)
 {
     uint64_t wrong =
-        workload->run->options.check ? contents_count_wrong(workload) : 0;
+        workload->run->options.check ? check_count_wrong(workload) : 0;
 
     if (wrong > *worst)
         *worst = wrong;
@@ -79,40 +83,122 @@ void timing_note_wrong(const bench_workload *workload, uint64_t *worst)
 
 bench_timing timing_measure(bench_workload *workload, bool with_mpi)
 {
-    uint64_t samples = timing_sample_count(workload);
+    uint64_t samples = sample_count(workload);
     uint64_t warmups = warmup_count(workload);
     double *rondel_us = job_allocate(warmups + samples, sizeof *rondel_us);
     double *mpi_us = job_allocate(warmups + samples, sizeof *mpi_us);
     bench_timing timing = {.samples = samples, .mpi_us = NAN};
 
-    /* Each goes first in every other round. */
+    /* Rondel and MPI take turns at going first. */
     for (uint64_t i = 0; i < warmups + samples; i++) {
         if (with_mpi && i % 2 == 0)
-            mpi_us[i] = sample_us(contender_mpi, workload);
-        rondel_us[i] = sample_us(contender_rondel, workload);
-        timing_note_wrong(workload, &timing.wrong);
+            mpi_us[i] = sample_us(calls_mpi, workload);
+        rondel_us[i] = sample_us(calls_rondel, workload);
+        check_sample(workload, &timing.wrong);
         if (with_mpi && i % 2 == 1)
-            mpi_us[i] = sample_us(contender_mpi, workload);
+            mpi_us[i] = sample_us(calls_mpi, workload);
     }
-    timing.rondel_us = timing_median_of_slowest(rondel_us + warmups, samples);
+    timing.rondel_us = median_of_slowest(rondel_us + warmups, samples);
     if (with_mpi)
-        timing.mpi_us = timing_median_of_slowest(mpi_us + warmups, samples);
+        timing.mpi_us = median_of_slowest(mpi_us + warmups, samples);
     timing.wrong = job_sum(timing.wrong);
     free(rondel_us);
     free(mpi_us);
     return timing;
 }
 
-double timing_alone_us(bench_contender contender, bench_workload *workload)
+double timing_measure_calls(bench_calls_fn calls, bench_workload *workload)
 {
-    uint64_t samples = timing_sample_count(workload);
+    uint64_t samples = sample_count(workload);
     uint64_t warmups = warmup_count(workload);
     double *us = job_allocate(warmups + samples, sizeof *us);
     double median_us;
 
     for (uint64_t i = 0; i < warmups + samples; i++)
-        us[i] = sample_us(contender, workload);
-    median_us = timing_median_of_slowest(us + warmups, samples);
+        us[i] = sample_us(calls, workload);
+    median_us = median_of_slowest(us + warmups, samples);
     free(us);
     return median_us;
+}
+
+/* Add up the counts of dropped events that each rank's last event holds. */
+static uint64_t count_dropped(const char *path, int ranks)
+{
+    static const char end[] = "{\"name\":\"end\",";
+    static const char key[] = "\"dropped\":";
+    FILE *file = fopen(path, "r");
+    uint64_t dropped = 0;
+    char *line = NULL;
+    size_t room = 0;
+
+    if (!file)
+        job_abort("cannot read %s: %s", path, strerror(errno));
+    while (getline(&line, &room, file) > 0) {
+        const char *count =
+            strncmp(line, end, strlen(end)) == 0 ? strstr(line, key) : NULL;
+
+        if (count) {
+            dropped += strtoull(count + strlen(key), NULL, 10);
+            ranks--;
+        }
+    }
+    free(line);
+    fclose(file);
+    if (ranks > 0)
+        job_abort("%d of the ranks stopped recording to %s", ranks, path);
+    return dropped;
+}
+
+/* The samples follow each other without a gap, since the timeline's writer
+ * could do its work in a gap without being timed. So only the sample before
+ * them is checked. */
+static double burst_us(bench_workload *workload, bench_timing *timing)
+{
+    int64_t begin_ns;
+    double us;
+
+    check_init_data(workload);
+    calls_rondel(workload);
+    check_sample(workload, &timing->wrong);
+    job_barrier();
+    begin_ns = now_ns();
+    for (uint64_t i = 0; i < timing->samples; i++)
+        calls_rondel(workload);
+    us = (double)(now_ns() - begin_ns) / 1e3;
+    job_max(&us, 1);
+    return us / (double)(timing->samples * workload->operations);
+}
+
+static double traced_burst_us(bench_workload *workload, bench_tracing *result)
+{
+    const bench_job *job = &workload->run->job;
+    const char *path = workload->run->options.trace_path;
+    double us;
+
+    job_check(rondel_timeline_start(job->engine, path));
+    us = burst_us(workload, &result->untraced);
+    job_check(rondel_timeline_stop(job->engine));
+    if (job->rank == 0)
+        result->dropped += count_dropped(path, job->size);
+    return us;
+}
+
+bench_tracing timing_measure_tracing(bench_workload *workload)
+{
+    bench_tracing result = {.untraced.samples = sample_count(workload)};
+    double without[TRACING_REPEATS], added[TRACING_REPEATS];
+
+    /* The traced and the untraced burst take turns at going first. */
+    for (int i = 0; i < TRACING_REPEATS; i++) {
+        if (i % 2 == 0)
+            without[i] = burst_us(workload, &result.untraced);
+        added[i] = traced_burst_us(workload, &result);
+        if (i % 2 == 1)
+            without[i] = burst_us(workload, &result.untraced);
+        added[i] -= without[i];
+    }
+    result.untraced.rondel_us = median_of_slowest(without, TRACING_REPEATS);
+    result.untraced.wrong = job_sum(result.untraced.wrong);
+    result.added_us = median_of_slowest(added, TRACING_REPEATS);
+    return result;
 }

@@ -1,26 +1,31 @@
-/* Samples of a workload, with Rondel and MPI taking turns. */
+/* Times a workload. All ranks call these functions together. */
 #ifndef BENCH_TIMING_H
 #define BENCH_TIMING_H
 
-#include "contender.h"
+#include "calls.h"
 
-/* The same on all ranks. Times are medians, for one operation. */
+/* All ranks get the same figures. A time is the median for one operation. */
 typedef struct bench_timing {
     uint64_t samples;
     double rondel_us;
     double mpi_us;  /* NAN if MPI did not run */
-    uint64_t wrong; /* each rank's worst sample, added up */
+    uint64_t wrong; /* the sum over the ranks of their worst samples */
 } bench_timing;
 
+/* This is what recording a timeline adds to one operation. */
+typedef struct bench_tracing {
+    bench_timing untraced;
+    double added_us;
+    uint64_t dropped; /* all ranks' dropped events, known only on rank 0 */
+} bench_tracing;
+
+/* Time Rondel and check its results. With MPI, the two take turns. */
 bench_timing timing_measure(bench_workload *workload, bool with_mpi);
 
-/* The same samples of one contender, unchecked. The last one's result stays. */
-double timing_alone_us(bench_contender contender, bench_workload *workload);
+/* Time one function without a check. The last result stays in the tensors. */
+double timing_measure_calls(bench_calls_fn calls, bench_workload *workload);
 
-/* Its parts, for other measurements. */
-uint64_t timing_sample_count(const bench_workload *workload);
-int64_t timing_now_ns(void);
-double timing_median_of_slowest(double *samples, size_t count);
-void timing_note_wrong(const bench_workload *workload, uint64_t *worst);
+/* Time Rondel with and without a timeline, in turns. */
+bench_tracing timing_measure_tracing(bench_workload *workload);
 
 #endif

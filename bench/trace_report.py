@@ -21,7 +21,7 @@ def record(trace: Path, steps: int) -> None:
 
 
 def report(trace: Path) -> tuple[float, float]:
-    """Seconds, and peak MiB."""
+    """Return the seconds that the report took, and its peak memory in MiB."""
     command = [*RONDEL, "trace", str(trace), "--html", str(trace.with_suffix(".html"))]
     begin = time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:

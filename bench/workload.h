@@ -1,49 +1,49 @@
-/* What one row of the report runs: its tensors, and where they lie. */
+/* Lays out the tensors for one row of the report. */
 #ifndef BENCH_WORKLOAD_H
 #define BENCH_WORKLOAD_H
 
-#include "gpu.h"
-#include "job.h"
-#include "models.h"
-#include "options.h"
-#include "pattern.h"
-#include "route.h"
+#include "common/collective.h"
+#include "common/gpu.h"
+#include "common/job.h"
+#include "common/models.h"
+#include "common/options.h"
+#include "common/pattern.h"
 
-/* What stays the same for the whole run. */
+/* This state lasts for the whole run. */
 typedef struct bench_run {
     bench_job job;
     bench_options options;
     unsigned char *host; /* room for the largest workload */
-    bench_gpu *gpu;      /* as much again, or NULL */
+    bench_gpu *gpu;      /* as much device memory, or NULL */
 } bench_run;
 
-/* One point of the sweep. */
+/* A case is one point of the sweep. */
 typedef struct bench_case {
     bench_collective collective;
     rondel_dtype dtype;
     rondel_op op;
     const bench_model *model; /* NULL for a single size */
-    uint64_t bytes;           /* that size */
+    uint64_t bytes;           /* the size, if there is no model */
     bool spaced;              /* no tensor ends where the next begins */
     bool single; /* a sample of a size is one call, however small */
 } bench_case;
 
-/* A ragged array's parts, by rank. All are NULL for any other array. */
+/* These list a ragged array's parts by rank. They are NULL for other arrays. */
 typedef struct bench_parts {
     int64_t *splits; /* for Rondel */
-    int *counts;     /* for MPI, where they fit */
+    int *counts;     /* for MPI, which is not run if they overflow */
     int *offsets;
 } bench_parts;
 
 typedef struct bench_tensor {
     char name[40];
-    bench_route route;
+    bench_partition partition;
     size_t bytes;         /* of the whole array */
     int64_t rows;         /* of the input */
-    int64_t part;         /* the elements that this rank gives itself */
+    int64_t part;         /* the elements that this rank sends to itself */
     unsigned char *input; /* on the host, even if the view is on a GPU */
     unsigned char *output;
-    void *provided; /* the output as the allocator gives it */
+    void *allocated; /* what the allocator returns for the output */
     bench_parts sent;
     bench_parts received;
     rondel_tensor view;
@@ -55,16 +55,16 @@ typedef struct bench_tensor {
  * two in a ping-pong. */
 typedef struct bench_workload {
     const bench_run *run;
-    bench_case what;
+    bench_case test;
     rondel_options call;
     bench_tensor *tensors;
     size_t tensor_count;
-    size_t operations;   /* in one sample */
-    uint64_t count;      /* elements in one operation */
-    uint64_t bytes;      /* and their bytes */
-    size_t output_bytes; /* from the inputs to the outputs */
-    size_t span_bytes;   /* all inputs and outputs, with padding */
-    size_t phase;        /* moves on, so that a stale result is wrong */
+    size_t operations;    /* in one sample */
+    uint64_t count;       /* elements in one operation */
+    uint64_t bytes;       /* bytes in one operation */
+    size_t output_offset; /* from the inputs to the outputs */
+    size_t span_bytes;    /* all inputs and outputs, with padding */
+    size_t phase; /* advances with each sample, so a stale result is wrong */
     bool in_place;
     bench_pattern pattern;
 } bench_workload;
@@ -73,7 +73,7 @@ typedef struct bench_workload {
 void workload_reserve(bench_run *run);
 void workload_unreserve(bench_run *run);
 
-bench_workload *workload_create(const bench_run *run, bench_case what);
+bench_workload *workload_create(const bench_run *run, bench_case test);
 void workload_destroy(bench_workload *workload);
 
 #endif

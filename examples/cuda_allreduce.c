@@ -4,7 +4,7 @@
  *     cc cuda_allreduce.c $(pkg-config --cflags --libs rondel) -lcuda
  *     mpirun -n 4 ./a.out
  *
- * It uses CUDA's driver API. Memory and streams of the runtime API work alike.
+ * It uses CUDA's driver API. The runtime API's memory and streams work too.
  */
 #include <cuda.h>
 #include <rondel.h>
@@ -30,7 +30,7 @@ static void check_cuda(CUresult result)
     exit(EXIT_FAILURE);
 }
 
-/* Gives the last element of the average of tensors full of `value`. */
+/* Fill the tensor with `value`, average it, and return its last element. */
 static float average(rondel_group *world, CUstream stream, CUdeviceptr memory,
                      float value)
 {
@@ -45,7 +45,8 @@ static float average(rondel_group *world, CUstream stream, CUdeviceptr memory,
     memcpy(&bits, &value, sizeof bits);
     check_cuda(cuMemsetD32Async(memory, bits, COUNT, stream));
 
-    /* The call follows the work on the stream, and later work follows it. */
+    /* The call runs after the work on the stream, and later work runs after it.
+     */
     options.memory = RONDEL_CUDA;
     options.stream = stream;
     check(rondel_allreduce_async(world, "gradient", &tensor, 1, RONDEL_AVERAGE,

@@ -26,7 +26,7 @@ def read_idx(path: Path) -> np.ndarray:
 
 
 def load(folder: Path = FOLDER) -> tuple[Split, Split]:
-    """The training and the test set: float32 images of 28 by 28 from 0 to 1, and labels."""
+    """Return the training and test sets. Images are 28 by 28 float32 values from 0 to 1."""
 
     def split(name: str) -> Split:
         images = read_idx(Path(folder, f"{name}-images-idx3-ubyte.gz"))

@@ -23,7 +23,7 @@ if gpus := tf.config.list_physical_devices("GPU"):
 
 
 def shard(images: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Shards are equally long, since every rank must take as many steps."""
+    """Shards are equally long, since every rank must take the same number of steps."""
     own = slice(hvd.rank(), len(images) - len(images) % hvd.size(), hvd.size())
     return images[own], labels[own]
 

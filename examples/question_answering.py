@@ -2,7 +2,7 @@
 
     rondel run -n 2 --take-over python question_answering.py --data train-v1.1.json
 
-Nothing here knows of Rondel.
+The script does not use Rondel itself. --take-over makes Rondel its backend.
 """
 
 import argparse
@@ -56,7 +56,7 @@ def read_squad(path: Path) -> list[Question]:
 
 
 def windows(question: Question, tokenizer: PreTrainedTokenizerBase) -> Iterator[dict]:
-    """Each is labelled with the answer's first and last token, or with 0 if it lacks either."""
+    """Yield windows labelled with the answer's first and last token, or 0 if one is missing."""
     encoded = tokenizer(
         question.text,
         question.passage,
@@ -74,7 +74,7 @@ def windows(question: Question, tokenizer: PreTrainedTokenizerBase) -> Iterator[
 
 
 def exact_share(trainer: Trainer, examples: list[dict]) -> float:
-    """Of the windows, in which both ends are right."""
+    """Return the share of the windows in which both ends of the answer are predicted right."""
     output = trainer.predict(examples)
     starts, ends = (
         scores.argmax(1) == labels

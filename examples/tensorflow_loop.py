@@ -24,7 +24,7 @@ shard = slice(hvd.rank(), None, hvd.size())
 train_images, train_labels = (part[shard] for part in train)
 test_images, test_labels = (part[shard] for part in test)
 
-# Every rank must take as many steps, though shards may differ by one image.
+# Every rank must take the same number of steps, though shards may differ by one image.
 steps = len(train[0]) // hvd.size() // max(options.batch, 1)
 if options.batch < 1 or steps < 1:
     parser.error(f"--batch must be from 1 to {len(train[0]) // hvd.size()}")

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 import rondel.torch as hvd
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--data", type=Path, default=fashion_mnist.FOLDER, help="has the IDX files")
+parser.add_argument("--data", type=Path, default=fashion_mnist.FOLDER, help="the IDX files' folder")
 parser.add_argument("--batch", type=int, default=128, help="images in a step, on each rank")
 parser.add_argument("--epochs", type=int, default=3)
 options = parser.parse_args()
@@ -24,7 +24,7 @@ if torch.cuda.is_available():
 
 train, test = (TensorDataset(*map(torch.from_numpy, x)) for x in fashion_mnist.load(options.data))
 
-# The sampler gives every rank as many images, and so as many steps.
+# The sampler gives every rank the same number of images, and so of steps.
 sampler = DistributedSampler(train, hvd.size(), hvd.rank())
 loader = DataLoader(train, options.batch, sampler=sampler)
 
@@ -32,7 +32,7 @@ model = nn.Sequential(nn.Flatten(), nn.Linear(784, 256), nn.ReLU(), nn.Linear(25
 optimizer = torch.optim.Adam(model.parameters(), lr=1e-3 * hvd.size() ** 0.5)
 optimizer = hvd.DistributedOptimizer(optimizer, model.named_parameters())
 
-# The ranks' random weights differ until this.
+# Each rank drew its own random weights. Start all from rank 0's.
 hvd.broadcast_parameters(model.state_dict(), root_rank=0)
 
 for epoch in range(1, options.epochs + 1):

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# For ./dev: install and build the contenders, for bench/compare to measure.
+# For ./dev: install and build the libraries, for bench/compare to measure.
 
 bench_parts=(mpi torch tensorflow)
 
@@ -8,7 +8,7 @@ prepare_mpi() {
 
     need compiler autotools mpi hwloc zlib
     for flavour in release openmpi5 mpich; do
-        build "$flavour" bench/rondel-bench bench/mpi-alone || exit 1
+        build "$flavour" bench/rondel-bench bench/mpi-baseline || exit 1
         make_variable "$flavour" MPIRUN >"build/$flavour/bench/launcher"
     done
 }

@@ -1,10 +1,10 @@
-"""Measure Rondel beside its peers, and write docs/performance.md. ./dev bench runs it."""
+"""Measure Rondel beside other libraries, and update docs/performance.md."""
 
 import argparse
 import sys
 from pathlib import Path
 
-import contenders
+import commands
 import measure
 import plot
 import results
@@ -21,12 +21,11 @@ kept = page.with_suffix(".json")
 try:
     parts = results.load(kept) if kept.exists() or not options.parts else {}
     for name in options.parts:
-        jobs = contenders.PARTS[name](options.environments)
-        parts[name] = measure.measure(name, jobs, options.rounds or contenders.ROUNDS[name])
+        jobs = commands.PARTS[name](options.environments)
+        parts[name] = measure.measure(name, jobs, options.rounds or commands.ROUNDS[name])
         results.save(kept, parts)
     page.write_text(tables.rewrite(page.read_text("utf-8"), parts), "utf-8")
 except (OSError, results.BenchError) as error:
     sys.exit(f"dev: {error}")
 plot.draw(parts, page.with_suffix(".svg"))
-print(tables.verdict(parts))
 print(f"== Wrote {page} and its plot")

@@ -1,6 +1,5 @@
-"""Run a part's jobs in turns."""
+"""Runs the jobs of one part of the comparison in turns, and collects their times."""
 
-import datetime
 import json
 import os
 import platform
@@ -13,18 +12,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from contenders import STORE, Job
+from commands import STORE, Job
 from results import BenchError, Part
 
-LIMIT = ["timeout", "--foreground", "-k", "10", "300"]  # gently, so that mpirun ends its ranks
+# SIGTERM comes first, so that mpirun can end its ranks.
+TIME_LIMIT = ["timeout", "--foreground", "-k", "10", "300"]
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
 
 def run(job: Job) -> Iterator[tuple[str, str, float]]:
-    """Contender, workload and microseconds."""
+    """Yield the series, the workload and the microseconds of each time that the job prints."""
     STORE.unlink(missing_ok=True)
     done = subprocess.run(
-        [*LIMIT, *job.command],
+        [*TIME_LIMIT, *job.command],
         env=os.environ | AS_ROOT | job.environment,
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -40,15 +40,15 @@ def run(job: Job) -> Iterator[tuple[str, str, float]]:
         )
     for row in rows:
         workload = str(row["bytes"]) if row["workload"] == "allreduce" else row["workload"]
-        for key, contender in job.contenders.items():
-            yield contender, workload, row[key]
+        for key, series in job.series.items():
+            yield series, workload, row[key]
 
 
 def run_round(jobs: list[Job], backwards: bool) -> dict[tuple[str, str], float]:
     times = defaultdict(list)
     for job in jobs[::-1] if backwards else jobs:
-        for contender, workload, us in run(job):
-            times[contender, workload].append(us)
+        for series, workload, us in run(job):
+            times[series, workload].append(us)
     return {key: statistics.median(us) for key, us in times.items()}
 
 
@@ -57,9 +57,7 @@ def describe(rounds: int) -> str:
     found = re.search(facts, Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     processor = found.expand(r"\3 (family \1, model \2)") if found else platform.machine()
     cores = len(os.sched_getaffinity(0))
-    return (
-        f"Measured on {datetime.date.today()}, on {cores} cores of {processor}. Rounds: {rounds}."
-    )
+    return f"Measured on {cores} cores of {processor}. Rounds: {rounds}."
 
 
 def measure(name: str, jobs: list[Job], rounds: int) -> Part:
@@ -67,7 +65,7 @@ def measure(name: str, jobs: list[Job], rounds: int) -> Part:
     for index in range(rounds):
         print(f"== Measuring {name}, round {index + 1} of {rounds}:", end=" ", flush=True)
         begin = time.monotonic()
-        for (contender, workload), us in run_round(jobs, backwards=index % 2 == 1).items():
-            part.us.setdefault(contender, {}).setdefault(workload, []).append(round(us, 4))
+        for (series, workload), us in run_round(jobs, backwards=index % 2 == 1).items():
+            part.us.setdefault(series, {}).setdefault(workload, []).append(round(us, 4))
         print(f"{time.monotonic() - begin:.0f} s")
     return part

@@ -1,14 +1,13 @@
-"""The results as one picture."""
+"""Draws the results as one picture."""
 
 from pathlib import Path
 
 import matplotlib as mpl
-from contenders import MPIS
+from commands import MPIS
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from results import Part
-from tables import label, measured
-from targets import Comparison
+from tables import Comparison, label, measured
 
 COLOURS = {
     "Rondel": "#d55e00",
@@ -42,7 +41,7 @@ def draw_sweep(axes: Axes, part: Part) -> None:
 
 def draw_bars(axes: Axes, comparison: Comparison, part: Part) -> None:
     workloads = [x for x in part.workloads(comparison.ours) if not x.isdigit() and "tiny" not in x]
-    columns = {"Rondel": comparison.ours} | {rival.name: rival.name for rival in comparison.rivals}
+    columns = {"Rondel": comparison.ours} | {name: name for name in comparison.baselines}
     height = 0.8 / len(columns)
     for index, (name, column) in enumerate(columns.items()):
         places = [row - 0.4 + (index + 0.5) * height for row in range(len(workloads))]

@@ -1,4 +1,4 @@
-"""Measured times, and the file that keeps them."""
+"""Holds the measured times, and saves and loads them as JSON."""
 
 import json
 import math
@@ -16,17 +16,17 @@ class BenchError(Exception):
 
 @dataclass
 class Part:
-    """What was measured together. Times of different parts are not to be compared."""
+    """A part holds times that were measured together, and only those can be compared."""
 
-    setting: str  # when, of what and on what
-    us: dict[str, dict[str, list[float]]]  # by contender, workload and round
+    setting: str  # a sentence that names the hardware and the number of rounds
+    us: dict[str, dict[str, list[float]]]  # by series, workload and round
 
-    def workloads(self, contender: str) -> list[str]:
+    def workloads(self, series: str) -> list[str]:
         """A size is named by its bytes."""
-        return list(self.us[contender])
+        return list(self.us[series])
 
     def tunings(self, column: str, workload: str) -> list[list[float]]:
-        """The rounds of a contender, or of each one that is named "COLUMN: TUNING"."""
+        """Return the times of each series that is named COLUMN or "COLUMN: TUNING"."""
         return [us[workload] for name, us in self.us.items() if name.split(": ")[0] == column]
 
     def rounds(self, column: str, workload: str) -> list[float]:
@@ -42,7 +42,7 @@ class Part:
 def save(path: Path, parts: dict[str, Part]) -> None:
     content = {name: asdict(part) for name, part in parts.items()}
     text = json.dumps({"format": FORMAT, "version": VERSION, "parts": content}, indent=1)
-    # A line for each workload.
+    # Put each workload's times on one line.
     text = re.sub(r"\[\n[\d\s.,e+-]*\]", lambda match: json.dumps(json.loads(match[0])), text)
     draft = path.with_suffix(".new")
     draft.write_text(text + "\n", "utf-8")
@@ -63,7 +63,7 @@ def load(path: Path) -> dict[str, Part]:
 
 
 def check(part: Part) -> None:
-    for contender, times in part.us.items():
+    for series, times in part.us.items():
         for workload, rounds in times.items():
             if not rounds or not all(0 < us < math.inf for us in rounds):
-                raise ValueError(f"{contender} has the times {rounds} for {workload}")
+                raise ValueError(f"{series} has the times {rounds} for {workload}")

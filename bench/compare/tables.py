@@ -1,13 +1,35 @@
-"""The results as Markdown, in the marked block of a page."""
+"""Writes the results as Markdown tables into the marked block of a page."""
 
 import math
-from collections.abc import Iterator
+import statistics
+from dataclasses import dataclass
 
+from commands import MPIS
 from results import BenchError, Part
-from targets import COMPARISONS, Comparison, Outcome, judge
 
 BEGIN = "<!-- ./dev bench writes from here -->"
 END = "<!-- ./dev bench writes up to here -->"
+
+
+@dataclass
+class Comparison:
+    """A comparison is one table. A baseline is the fastest of some of its columns in each row."""
+
+    title: str
+    part: str
+    ours: str
+    others: list[str]
+    baselines: dict[str, list[str]]
+
+
+ALL_MPIS = [column for mpi in MPIS for column in (mpi, f"{mpi}, tuned")]
+HOROVODS = {column: [column] for column in ("Horovod", "Horovod, tuned")}
+COMPARISONS = [
+    Comparison("MPI", "mpi", "Rondel", [*ALL_MPIS, "Floor"], {"Best MPI": ALL_MPIS}),
+    Comparison("PyTorch", "torch", "Rondel", list(HOROVODS), HOROVODS),
+    Comparison("Newest PyTorch", "torch", "Rondel, newest", ["Gloo"], {"Gloo": ["Gloo"]}),
+    Comparison("TensorFlow", "tensorflow", "Rondel", list(HOROVODS), HOROVODS),
+]
 
 
 def label(workload: str) -> str:
@@ -26,65 +48,44 @@ def figure(value: float) -> str:
 
 
 def ratio_figure(ratio: float) -> str:
-    """Rounded down, so that a miss never reads as the target itself."""
+    """Round down, so that a ratio below 1 never reads as 1.00."""
     scale = 10 ** decimals(ratio)
     return figure(math.floor(ratio * scale + 1e-9) / scale)
 
 
-def outcome_cells(outcome: Outcome) -> list[str]:
-    ratio, at_best = (
-        f"**{ratio_figure(x)}**" if x < 1 else ratio_figure(x)
-        for x in (outcome.ratio, outcome.at_best)
+def ratio_cells(part: Part, ours: str, baseline: list[str], workload: str) -> list[str]:
+    """Return the ratio of the medians with its range, and the ratio of the fastest rounds."""
+    theirs = min((part.rounds(column, workload) for column in baseline), key=statistics.median)
+    fastest = min(part.fastest(column, workload) for column in baseline)
+    ratios = [a / b for a, b in zip(theirs, part.rounds(ours, workload), strict=True)]
+    of_medians, at_best = (
+        f"**{ratio_figure(ratio)}**" if ratio < 1 else ratio_figure(ratio)
+        for ratio in (
+            statistics.median(theirs) / part.median(ours, workload),
+            fastest / part.fastest(ours, workload),
+        )
     )
-    low, high = (ratio_figure(pick(outcome.rounds)) for pick in (min, max))
-    word = "**missed**" if outcome.missed else "met"
-    target = "" if outcome.target is None else f"{outcome.target:g}: {word}"
-    return [f"{ratio} ({low}\N{EN DASH}{high})", at_best, target]
-
-
-def row(comparison: Comparison, part: Part, workload: str) -> list[str]:
-    times = [part.median(column, workload) for column in (comparison.ours, *comparison.others)]
-    unit, scale = ("µs", 1) if times[0] < 1000 else ("ms", 1000)
-    cells = [label(workload), unit, *(figure(us / scale) for us in times)]
-    for rival in comparison.rivals:
-        cells += outcome_cells(judge(part, comparison.ours, rival, workload))
-    return cells
+    low, high = ratio_figure(min(ratios)), ratio_figure(max(ratios))
+    return [f"{of_medians} ({low}\N{EN DASH}{high})", at_best]
 
 
 def table(comparison: Comparison, part: Part) -> str:
-    head = ["Workload", "Unit", comparison.ours, *comparison.others]
-    rule = ["---", "---"] + ["--:"] * (len(head) - 2)
-    for rival in comparison.rivals:
-        head += [f"{rival.name} ÷ Rondel", "At best", "Target"]
-        rule += ["--:", "--:", "---"]
-    rows = [row(comparison, part, workload) for workload in part.workloads(comparison.ours)]
-    lines = "\n".join(f"| {' | '.join(cells)} |" for cells in (head, rule, *rows))
+    columns = [comparison.ours, *comparison.others]
+    head = ["Workload", *(f"{column} (µs)" for column in columns)]
+    for name in comparison.baselines:
+        head += [f"{name} ÷ Rondel", f"{name} ÷ Rondel, at best"]
+    rows = [head, ["---"] + ["--:"] * (len(head) - 1)]
+    for workload in part.workloads(comparison.ours):
+        cells = [label(workload), *(figure(part.median(column, workload)) for column in columns)]
+        for baseline in comparison.baselines.values():
+            cells += ratio_cells(part, comparison.ours, baseline, workload)
+        rows.append(cells)
+    lines = "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
     return f"### {comparison.title}\n\n{part.setting}\n\n{lines}"
 
 
 def measured(parts: dict[str, Part]) -> list[tuple[Comparison, Part]]:
     return [(each, parts[each.part]) for each in COMPARISONS if each.part in parts]
-
-
-def targets(parts: dict[str, Part]) -> Iterator[tuple[str, Outcome]]:
-    for comparison, part in measured(parts):
-        for workload in part.workloads(comparison.ours):
-            for rival in comparison.rivals:
-                outcome = judge(part, comparison.ours, rival, workload)
-                if outcome.target is not None:
-                    yield f"{comparison.title}, {label(workload)}, against {rival.name}", outcome
-
-
-def verdict(parts: dict[str, Part]) -> str:
-    judged = list(targets(parts))
-    misses = [
-        f"- {name}: {ratio_figure(outcome.ratio)}, at best {ratio_figure(outcome.at_best)}, "
-        f"for a target of {outcome.target:g}"
-        for name, outcome in judged
-        if outcome.missed
-    ]
-    count = f"{len(judged) - len(misses)} of {len(judged)} targets are met."
-    return "\n".join([f"{count} Missed:\n", *misses]) if misses else count
 
 
 def rewrite(page: str, parts: dict[str, Part]) -> str:
@@ -93,9 +94,7 @@ def rewrite(page: str, parts: dict[str, Part]) -> str:
     if not end:
         raise BenchError(f"the page has no block from {BEGIN} to {END}")
     try:
-        blocks = [verdict(parts), *(table(*each) for each in measured(parts))]
+        blocks = [table(*each) for each in measured(parts)]
     except (KeyError, ValueError) as error:
-        raise BenchError(
-            f"the results lack a contender or a row ({error}): measure again"
-        ) from None
+        raise BenchError(f"the results lack a column or a row ({error}): measure again") from None
     return "\n\n".join([before + BEGIN, *blocks, END + after])

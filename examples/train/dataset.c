@@ -8,7 +8,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-enum { MOST_IMAGES = 1000000, IDX_OF_BYTES = 0x800 };
+enum { MAX_IMAGES = 1000000, IDX_OF_BYTES = 0x800 };
 
 static const char *const files[] = {
     "train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz",
@@ -26,7 +26,8 @@ bool dataset_exists(const char *folder)
     return false;
 }
 
-/* Big-endian. The end of the file gives 0, which no header has. */
+/* Read a big-endian number. The end of the file gives 0, which is valid in no
+ * header. */
 static uint32_t read_number(gzFile file)
 {
     uint8_t bytes[4];
@@ -47,7 +48,7 @@ static const char *read_idx(gzFile file, bool images, uint8_t **data,
         return images ? "not an IDX file of images"
                       : "not an IDX file of labels";
     items = read_number(file);
-    if (items < 1 || items > MOST_IMAGES)
+    if (items < 1 || items > MAX_IMAGES)
         return "the number of items is not from 1 to 1000000";
     for (int axis = 0; images && axis < 2; axis++)
         if (read_number(file) != SIDE)

@@ -1,4 +1,4 @@
-/* Labelled images: Fashion-MNIST, or generated ones of the same form. */
+/* Reads Fashion-MNIST, or generates labelled images of the same form. */
 #ifndef TRAIN_DATASET_H
 #define TRAIN_DATASET_H
 
@@ -19,10 +19,10 @@ typedef struct dataset {
     char problem[1024];
 } dataset;
 
-/* Whether any of the four files is in the folder. */
+/* Return whether any of the four files is in the folder. */
 bool dataset_exists(const char *folder);
 
-/* Gives NULL, or what is wrong with the files. */
+/* Return NULL, or a message that says what is wrong with the files. */
 const char *dataset_read(dataset *data, const char *folder);
 
 void dataset_generate(dataset *data);

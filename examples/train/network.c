@@ -10,9 +10,9 @@
 static const int widths[LAYERS + 1] = {PIXELS, 256, 128, CLASSES};
 static const char *const names[LAYERS] = {"dense1", "dense2", "dense3"};
 
-static void layer_init(dense_layer *layer, int most_images, uint64_t *seed)
+static void layer_init(dense_layer *layer, int max_images, uint64_t *seed)
 {
-    size_t outputs = (size_t)most_images * layer->outputs;
+    size_t outputs = (size_t)max_images * layer->outputs;
     /* This range keeps the variance the same from layer to layer. */
     float range = sqrtf(6.0F / layer->inputs);
 
@@ -26,17 +26,17 @@ static void layer_init(dense_layer *layer, int most_images, uint64_t *seed)
         layer->weights[i] = range * (random_below(seed, 20001) / 1e4F - 1);
 }
 
-void network_init(network *net, int most_images, uint64_t seed)
+void network_init(network *net, int max_images, uint64_t seed)
 {
-    net->pixels = allocate((size_t)most_images * PIXELS, sizeof(float));
-    net->labels = allocate(most_images, 1);
+    net->pixels = allocate((size_t)max_images * PIXELS, sizeof(float));
+    net->labels = allocate(max_images, 1);
     for (int i = 0; i < LAYERS; i++) {
         net->layers[i] =
             (dense_layer){.name = names[i],
                           .inputs = widths[i],
                           .outputs = widths[i + 1],
                           .input = i ? net->layers[i - 1].output : net->pixels};
-        layer_init(&net->layers[i], most_images, &seed);
+        layer_init(&net->layers[i], max_images, &seed);
     }
 }
 
@@ -120,7 +120,8 @@ int network_count_correct(const network *net)
     return correct;
 }
 
-/* The cross-entropy of the softmax, and its derivative by the scores. */
+/* Return the cross-entropy of the softmax, and store its derivative by the
+ * scores. */
 static float image_loss(const float *scores, int label, float weight,
                         float *error)
 {
@@ -156,8 +157,10 @@ static void add_to_gradient(dense_layer *layer, int image)
     add_scaled(layer->gradient + layer->inputs * width, error, 1, width);
 }
 
-/* Through the weights of the layer above, and then through the ReLU. */
-static void pull_error(dense_layer *layer, const dense_layer *above, int image)
+/* Propagate the error through the weights of the next layer and through the
+ * ReLU. */
+static void propagate_error(dense_layer *layer, const dense_layer *above,
+                            int image)
 {
     int width = above->outputs;
     const float *output = layer->output + image * layer->outputs;
@@ -176,7 +179,7 @@ void network_backward(network *net, int index)
     memset(layer->gradient, 0, layer->weight_count * sizeof(float));
     for (int image = 0; image < net->images; image++) {
         if (index < LAYERS - 1)
-            pull_error(layer, layer + 1, image);
+            propagate_error(layer, layer + 1, image);
         add_to_gradient(layer, image);
     }
 }

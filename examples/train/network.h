@@ -1,4 +1,5 @@
-/* A perceptron with ReLU, softmax and momentum. It knows nothing of ranks. */
+/* Implements a multilayer perceptron with ReLU, softmax and momentum. It makes
+ * no calls to Rondel. */
 #ifndef TRAIN_NETWORK_H
 #define TRAIN_NETWORK_H
 
@@ -13,11 +14,12 @@ typedef struct dense_layer {
     int inputs;
     int outputs;
     size_t weight_count;
-    /* (inputs + 1) x outputs each. The last row is the bias. */
+    /* Each of these has inputs + 1 rows of outputs. The last row is the bias.
+     */
     float *weights;
     float *gradient;
     float *velocity;
-    /* One row for each image of the batch. */
+    /* Each of these has one row for each image of the batch. */
     const float *input;
     float *output;
     float *error; /* the derivative of the loss by the output */
@@ -30,7 +32,7 @@ typedef struct network {
     uint8_t *labels;
 } network;
 
-void network_init(network *net, int most_images, uint64_t seed);
+void network_init(network *net, int max_images, uint64_t seed);
 void network_free(network *net);
 
 /* Make the chosen images the current batch, and classify them. */
@@ -38,7 +40,7 @@ void network_forward(network *net, const image_set *set, const int *chosen,
                      int count);
 int network_count_correct(const network *net);
 
-/* Gives the batch's summed loss times `weight`, and begins backpropagation. */
+/* Return the batch's summed loss times `weight`, and begin backpropagation. */
 double network_loss(network *net, float weight);
 
 /* Compute one layer's gradient. Call it for each, from the last layer. */

@@ -6,7 +6,7 @@
 
 #define DEFAULT_DATA "/usr/share/datasets/fashion-mnist"
 
-enum { MOST = 100000 };
+enum { MAX_NUMBER = 100000 };
 
 const char train_usage[] =
     "Usage: mpirun -n RANKS train [OPTION...]\n"
@@ -36,11 +36,11 @@ static void read_number(train_options *options, const char *flag,
     char *end = NULL;
     long parsed = value ? strtol(value, &end, 10) : 0;
 
-    if (parsed >= 1 && parsed <= MOST && !*end)
+    if (parsed >= 1 && parsed <= MAX_NUMBER && !*end)
         *number = (int)parsed;
     else
         snprintf(options->problem, sizeof options->problem,
-                 "%s needs a whole number from 1 to %d", flag, MOST);
+                 "%s needs a whole number from 1 to %d", flag, MAX_NUMBER);
 }
 
 static void read_flag(train_options *options, const char *flag,
@@ -68,7 +68,7 @@ static void read_flag(train_options *options, const char *flag,
 const char *options_parse(train_options *options, int argc, char **argv)
 {
     *options = (train_options){
-        .data = DEFAULT_DATA, .epochs = 8, .steps = MOST, .batch = 256};
+        .data = DEFAULT_DATA, .epochs = 8, .steps = MAX_NUMBER, .batch = 256};
     for (int i = 1; i < argc && !options->help; i += 2) {
         read_flag(options, argv[i], argv[i + 1]);
         if (*options->problem)

@@ -1,4 +1,4 @@
-/* The command line. */
+/* Parses the command line. */
 #ifndef TRAIN_OPTIONS_H
 #define TRAIN_OPTIONS_H
 
@@ -17,7 +17,7 @@ typedef struct train_options {
 
 extern const char train_usage[];
 
-/* Gives NULL, or what is wrong with the command line. */
+/* Return NULL, or a message that says what is wrong with the command line. */
 const char *options_parse(train_options *options, int argc, char **argv);
 
 #endif

@@ -34,8 +34,8 @@ static void check(rondel_status status)
     }
 }
 
-__attribute__((format(printf, 2, 3))) static void say(const trainer *t,
-                                                      const char *format, ...)
+__attribute__((format(printf, 2, 3))) static void
+print_once(const trainer *t, const char *format, ...)
 {
     va_list args;
 
@@ -58,7 +58,7 @@ static double reduce(const trainer *t, const char *name, double value,
 }
 
 /* If any rank has a problem, the lowest such rank prints it and all exit. */
-static void stop_on(const trainer *t, const char *problem)
+static void exit_on_problem(const trainer *t, const char *problem)
 {
     double first =
         reduce(t, "problem", problem ? t->rank : t->size, RONDEL_MIN);
@@ -72,8 +72,8 @@ static void stop_on(const trainer *t, const char *problem)
     exit(EXIT_FAILURE);
 }
 
-/* Where a rank's share of `count` items begins. Shares differ by one at most.
- */
+/* Return where a rank's share of `count` items begins. The shares differ in
+ * size by one at most. */
 static int share_start(const trainer *t, int rank, int count)
 {
     return (int)((int64_t)count * rank / t->size);
@@ -101,7 +101,7 @@ static rondel_request *submit_gradient(const trainer *t, dense_layer *layer)
     return request;
 }
 
-/* Gives this rank's part of the batch's mean loss. */
+/* Return this rank's part of the batch's mean loss. */
 static double train_step(trainer *t, const int *batch, float learning_rate)
 {
     int first = share_start(t, t->rank, t->options.batch);
@@ -113,7 +113,8 @@ static double train_step(trainer *t, const int *batch, float learning_rate)
     rondel_timeline_step(t->engine, t->step++);
     began_ns = rondel_clock_ns();
     network_forward(&t->net, &t->data.train, batch + first, count);
-    /* Weigh by the whole batch and sum. An average would need equal shares. */
+    /* Each rank divides by the size of the whole batch, and the gradients are
+     * summed. An average would be right only for equal shares. */
     loss = network_loss(&t->net, 1.0F / t->options.batch);
     rondel_timeline_span(t->engine, "forward", began_ns);
 
@@ -135,7 +136,7 @@ static double train_step(trainer *t, const int *batch, float learning_rate)
     return loss;
 }
 
-/* The same on all ranks, however many there are. */
+/* The order is the same on all ranks, however many there are. */
 static int *shuffled(int count, uint64_t seed)
 {
     int *order = allocate(count, sizeof *order);
@@ -149,7 +150,7 @@ static int *shuffled(int count, uint64_t seed)
     return order;
 }
 
-/* Gives the mean loss. The learning rate falls to 0 over the whole run. */
+/* Return the mean loss. The learning rate falls to 0 over the whole run. */
 static double train_epoch(trainer *t, int epoch)
 {
     int *order = shuffled(t->data.train.count, epoch);
@@ -181,20 +182,20 @@ static void train(trainer *t)
     double accuracy = 0;
 
     if (t->options.trace)
-        stop_on(t, rondel_timeline_start(t->engine, t->options.trace)
-                       ? rondel_last_error()
-                       : NULL);
+        exit_on_problem(t, rondel_timeline_start(t->engine, t->options.trace)
+                               ? rondel_last_error()
+                               : NULL);
     for (int epoch = 1; epoch <= t->options.epochs; epoch++) {
         double loss = train_epoch(t, epoch);
 
         if (t->options.trace && epoch == 1)
             check(rondel_timeline_stop(t->engine));
         accuracy = test_accuracy(t);
-        say(t, "epoch %d/%d  loss %.6f  test accuracy %.2f%%  %.1f s\n", epoch,
-            t->options.epochs, loss, accuracy,
-            (rondel_clock_ns() - began_ns) / 1e9);
+        print_once(t, "epoch %d/%d  loss %.6f  test accuracy %.2f%%  %.1f s\n",
+                   epoch, t->options.epochs, loss, accuracy,
+                   (rondel_clock_ns() - began_ns) / 1e9);
     }
-    say(t, "Test accuracy: %.2f%%\n", accuracy);
+    print_once(t, "Test accuracy: %.2f%%\n", accuracy);
 }
 
 static void load_data(trainer *t)
@@ -203,11 +204,12 @@ static void load_data(trainer *t)
 
     /* If one rank has the files, it is an error for another to lack them. */
     if (reduce(t, "found", dataset_exists(folder), RONDEL_MAX) > 0) {
-        stop_on(t, dataset_read(&t->data, folder));
-        say(t, "Data: Fashion-MNIST from %s\n", folder);
+        exit_on_problem(t, dataset_read(&t->data, folder));
+        print_once(t, "Data: Fashion-MNIST from %s\n", folder);
     } else {
         dataset_generate(&t->data);
-        say(t,
+        print_once(
+            t,
             "Data: GENERATED images, since Fashion-MNIST is not in %s\n"
             "      (Debian and Ubuntu have it as dataset-fashion-mnist)\n",
             folder);
@@ -215,10 +217,12 @@ static void load_data(trainer *t)
     t->epoch_steps = t->data.train.count / t->options.batch;
     if (t->epoch_steps > t->options.steps)
         t->epoch_steps = t->options.steps;
-    stop_on(t, t->epoch_steps ? NULL : "--batch exceeds the training images");
+    exit_on_problem(t, t->epoch_steps ? NULL
+                                      : "--batch exceeds the training images");
 }
 
-/* Each rank draws its own weights, as in a framework, and rank 0's win. */
+/* Each rank draws its own weights, as in a framework, and then takes rank 0's.
+ */
 static void build_network(trainer *t)
 {
     network_init(&t->net, t->options.batch / t->size + 1, t->rank);
@@ -239,8 +243,8 @@ static void compare_weights(const trainer *t)
         differs |= memcmp(rank0, layer->weights, bytes) != 0;
         free(rank0);
     }
-    stop_on(t, differs ? "the weights differ between ranks" : NULL);
-    say(t, "Weights: bit-identical on all ranks\n");
+    exit_on_problem(t, differs ? "the weights differ between ranks" : NULL);
+    print_once(t, "Weights: bit-identical on all ranks\n");
 }
 
 static void save_weights(const trainer *t)
@@ -262,7 +266,7 @@ static void save_weights(const trainer *t)
 
 static void run(trainer *t)
 {
-    say(t, "Rondel: %s\n", rondel_describe(t->engine));
+    print_once(t, "Rondel: %s\n", rondel_describe(t->engine));
     load_data(t);
     build_network(t);
     train(t);
@@ -270,8 +274,8 @@ static void run(trainer *t)
     if (t->options.save && t->rank == 0)
         save_weights(t);
     if (t->options.trace)
-        say(t, "Trace of the first epoch, for ui.perfetto.dev: %s\n",
-            t->options.trace);
+        print_once(t, "Trace of the first epoch, for ui.perfetto.dev: %s\n",
+                   t->options.trace);
     network_free(&t->net);
     dataset_free(&t->data);
 }
@@ -284,9 +288,9 @@ int main(int argc, char **argv)
     t.world = rondel_world(t.engine);
     t.rank = rondel_rank(t.world);
     t.size = rondel_size(t.world);
-    stop_on(&t, options_parse(&t.options, argc, argv));
+    exit_on_problem(&t, options_parse(&t.options, argc, argv));
     if (t.options.help)
-        say(&t, "%s", train_usage);
+        print_once(&t, "%s", train_usage);
     else
         run(&t);
     check(rondel_shutdown(t.engine));

@@ -1,4 +1,5 @@
-/* Memory, and random numbers that are the same on every machine. */
+/* Allocates memory, and draws random numbers that are the same on every
+ * machine. */
 #ifndef TRAIN_UTIL_H
 #define TRAIN_UTIL_H
 
@@ -6,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Zeroed, and never NULL. */
+/* Return zeroed memory, or exit. */
 static inline void *allocate(size_t count, size_t bytes)
 {
     void *memory = calloc(count ? count : 1, bytes);
@@ -18,7 +19,7 @@ static inline void *allocate(size_t count, size_t bytes)
     return memory;
 }
 
-/* From the high bits of a linear congruential generator. */
+/* This uses the high bits of a linear congruential generator. */
 static inline uint32_t random_below(uint64_t *state, uint32_t limit)
 {
     *state = *state * 6364136223846793005U + 1442695040888963407U;

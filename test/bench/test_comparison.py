@@ -1,4 +1,4 @@
-"""The tables of ./dev bench, from made-up results."""
+"""Tests the tables of ./dev bench on made-up results."""
 
 import sys
 from pathlib import Path
@@ -11,7 +11,7 @@ sys.path.insert(0, str(TOP / "bench/compare"))
 import measure  # noqa: E402
 import results  # noqa: E402
 import tables  # noqa: E402
-from contenders import MPIS, Job  # noqa: E402
+from commands import MPIS, Job  # noqa: E402
 from results import BenchError, Part  # noqa: E402
 
 PAGE = f"Before.\n\n{tables.BEGIN}\nStale.\n{tables.END}\n\nAfter.\n"
@@ -50,31 +50,30 @@ def rows(page):
     return [line[2:-2].split(" | ") for line in lines if line.startswith("| ")]
 
 
-def test_each_row_is_judged_against_the_fastest_mpi_by_medians():
+def test_each_row_is_compared_with_the_fastest_mpi_by_medians():
     head, _, small, middle, large, tiny = rows(tables.rewrite(PAGE, {"mpi": mpi_part()}))
-    assert head[2:5] == ["Rondel", "Open MPI 4", "Open MPI 4, tuned"]
-    assert middle[:5] == ["64 KiB", "µs", "10.0", "99.0", "15.0"]
-    assert middle[-3:] == ["1.50 (0.15-4.00)", "1.75", "1.5: met"]
-    assert large[-3:] == ["1.49 (1.49-1.49)", "1.49", "1.5: **missed**"]
-    assert small[-3:] == ["**0.50** (0.50-0.50)", "**0.50**", ""]
-    assert tiny[:4] == ["tiny", "ms", "2.00", "9.00"]
+    assert head[1:4] == ["Rondel (µs)", "Open MPI 4 (µs)", "Open MPI 4, tuned (µs)"]
+    assert middle[:4] == ["64 KiB", "10.0", "99.0", "15.0"]
+    assert middle[-2:] == ["1.50 (0.15-4.00)", "1.75"]
+    assert large[-2:] == ["1.49 (1.49-1.49)", "1.49"]
+    assert small[-2:] == ["**0.50** (0.50-0.50)", "**0.50**"]
+    assert tiny[:3] == ["tiny", "2,000", "9,000"]
 
 
-def test_one_fast_round_of_any_tuning_makes_a_miss():
+def test_one_fast_round_of_any_tuning_lowers_the_ratio_at_best():
     part = mpi_part()
     part.us["MPICH, tuned: a"] = part.us["MPICH, tuned: a"] | {"65536": [99, 10, 99]}
     middle = rows(tables.rewrite(PAGE, {"mpi": part}))[3]
-    assert middle[-3:] == ["1.50 (0.15-4.00)", "1.25", "1.5: **missed**"]
+    assert middle[-2:] == ["1.50 (0.15-4.00)", "1.25"]
 
 
-def test_misses_are_listed():
-    assert tables.verdict({"torch": torch_part()}).splitlines() == [
-        "2 of 5 targets are met. Missed:",
-        "",
-        "- PyTorch, bert-base, optimizer, against Horovod: 4.90, at best 4.90, for a target of 5",
-        "- PyTorch, training step, against Horovod, tuned: 0.99, at best 0.99, for a target of 1",
-        "- Newest PyTorch, training step, against Gloo: 0.75, at best 0.75, for a target of 1",
-    ]
+def test_each_framework_baseline_has_its_own_ratios():
+    _, _, optimizer, step, *_, newest_step = rows(
+        tables.rewrite(PAGE, {"torch": torch_part()})
+    )
+    assert optimizer[4:6] == ["4.90 (4.90-4.90)", "4.90"]
+    assert step[6:] == ["**0.99** (0.99-0.99)", "**0.99**"]
+    assert newest_step[3:] == ["**0.75** (0.75-0.75)", "**0.75**"]
 
 
 def test_only_the_marked_block_changes():
@@ -87,7 +86,7 @@ def test_only_the_marked_block_changes():
         tables.rewrite(PAGE.replace(tables.END, ""), {})
 
 
-def test_results_without_a_contender_are_refused():
+def test_results_without_a_column_are_refused():
     part = torch_part()
     del part.us["Gloo"]
     with pytest.raises(BenchError, match="measure again"):

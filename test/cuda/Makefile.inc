@@ -76,7 +76,7 @@ test_cuda_reduce_SOURCES = test/mpi/test_reduce.c $(cuda_test_memory)
 test_cuda_reduce_LDADD = $(test_cuda_join_LDADD)
 
 check_PROGRAMS += test/cuda/measure
-test_cuda_measure_SOURCES = test/cuda/measure.c bench/models.c $(cuda_test_rig)
+test_cuda_measure_SOURCES = test/cuda/measure.c bench/common/models.c $(cuda_test_rig)
 test_cuda_measure_CPPFLAGS = $(AM_CPPFLAGS) $(user_cppflags)
 test_cuda_measure_LDADD = $(cuda_test_libs)
 

@@ -6,7 +6,7 @@
  *
  * Each is the median of TEST_SAMPLES runs, after one to warm up.
  */
-#include "bench/models.h"
+#include "bench/common/models.h"
 #include "core/util/util.h"
 #include "ops/cuda/driver/launch.h"
 #include "ops/cuda/driver/nccl_library.h"

@@ -17,7 +17,7 @@ EXTRA_DIST += $(program_tests) \
 	test/programs/write_idx.py \
 	test/support/lsan.supp test/support/tsan.supp
 
-# The programs again, with one rank's results damaged, to see that they notice.
+# These copies of the programs corrupt rank 1's results, which they must notice.
 check_PROGRAMS += test/programs/faulty_bench
 test_programs_faulty_bench_SOURCES = test/programs/faulty.c \
 	test/programs/faulty_moves.c

@@ -3,9 +3,9 @@
 # shellcheck source=test/programs/common.sh
 source "${top_srcdir:?}/test/programs/common.sh"
 
-# refuses MESSAGE OPTION...
+# refuses MESSAGE OPTION...: check that the options are refused with the message.
 refuses() {
-    exits 2 alone "$bench" "${@:2}"
+    exits 2 singleton "$bench" "${@:2}"
     says_once "$err" "rondel-bench: $1"
     [[ ! -s $out ]] || fail "an error came with output"
 }
@@ -47,7 +47,7 @@ refuses 'unknown option -z' -zb 8
 refuses 'unknown option --fast' --fast
 refuses 'unexpected argument "64M"' -b 8 64M
 
-# Under mpirun, one rank speaks for all.
+# Under mpirun, only one rank prints the message.
 exits 2 launch 3 "$bench" -d int7
 says_once "$err" '"int7" is not one of'
 exits 0 launch 3 "$bench" --help
@@ -58,7 +58,7 @@ says_once "$err" "RONDEL_FUSION_BYTES"
 (
     # A sanitizer reserves more address space than this, but has its own limit.
     [[ -n $SANITIZER ]] || ulimit -v $((64 << 20))
-    exits 1 alone "$bench" -b 16000G
+    exits 1 singleton "$bench" -b 16000G
     says_once "$err" "cannot allocate"
 )
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# rondel-bench on device memory.
+# rondel-bench works on device memory.
 # shellcheck source=test/programs/common.sh
 source "${top_srcdir:?}/test/programs/common.sh"
 
@@ -13,7 +13,7 @@ exits 0 launch 2 "$bench" -g 1 -b 32K -e 2M -f 8 -n 1 -w 1 --json
 check check_bench.py sizes 32768 262144 2097152
 check check_bench.py fields device=gpu mpi_us=null ratio=null
 
-# Sends of several of the ferry's chunks, among the rest.
+# At this size, a send is staged in several chunks.
 exits 0 launch 2 "$bench" -g 1 --collective all -b 3M -e 3M -n 1 -w 0 --json
 check check_bench.py fields device=gpu
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What rondel-bench prints. No figure is compared with a target.
+# rondel-bench prints the right rows and fields. No test here checks a speed.
 # shellcheck source=test/programs/common.sh
 source "${top_srcdir:?}/test/programs/common.sh"
 
@@ -16,7 +16,7 @@ check check_bench.py sizes 0 131072 262144
 check check_bench.py fields op=average dtype=float32 in_place=false \
     compression=bfloat16 samples=2 ranks=2 device=cpu
 
-exits 0 alone "$bench" -e 32 -c 0 --json
+exits 0 singleton "$bench" -e 32 -c 0 --json
 check check_bench.py fields wrong=null ranks=1 samples=301 busbw_gb_s=0
 
 exits 0 launch 2 "$bench" -e 4K --spaced --out-of-place -n 1 --json
@@ -36,7 +36,7 @@ else
     # Were the tensor counted as the engine's, the figure would exceed its size.
     exits 0 launch 2 "$bench" --memory -b 128M -n 1 -w 0 --json
     check check_bench.py memory 128
-    # Unequal hosts, between which 16-bit means are rounded.
+    # The hosts differ in size, and 16-bit means are rounded between them.
     # shellcheck disable=SC2016 # each rank's shell expands these
     exits 0 launch 9 bash -c 'hosts=aaabcccdd rank=${PMIX_RANK:-$PMI_RANK}
         RONDEL_HOST_ID=${hosts:rank:1} exec "$@"' - \

@@ -26,7 +26,7 @@ def objects():
 
 
 def is_quotient(value, top, bottom, step):
-    """Whether it is so, given that value and bottom were rounded to the step."""
+    """Return whether value is top / bottom, given that value and bottom are rounded to the step."""
     return math.isclose(value, top / bottom, rel_tol=2 * step / bottom, abs_tol=2 * step)
 
 
@@ -46,7 +46,7 @@ def check_data(row):
 
 
 def timed_rows():
-    """The objects, once their figures are seen to agree with each other."""
+    """Check that the figures of each object agree with each other, and return the objects."""
     rows = objects()
     for row in rows:
         time = row["rondel_us"]
@@ -77,7 +77,7 @@ def models(*names):
     assert seen == [(name, *MODELS[name]) for name in names], seen
 
 
-def all_right(count):
+def row_count(count):
     assert len(timed_rows()) == int(count)
 
 
@@ -112,7 +112,7 @@ def titles_on_one_rank():
     assert wrong == ["0"] * (len(names) - 1) + ["N/A"], wrong
 
 
-def damaged():
+def corrupted():
     seen = {row["collective"]: row["wrong"] for row in objects()}
     assert seen == dict.fromkeys(COLLECTIVES, 1) | {"barrier": None}, seen
 

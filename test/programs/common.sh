@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the tests of whole programs share.
+# The tests of whole programs share these variables and functions.
 # shellcheck source=test/support/env.sh
 source "${top_srcdir:?}/test/support/env.sh"
 
@@ -11,12 +11,13 @@ small_data=$scratch/data
 out=$scratch/out
 err=$scratch/err
 
-# alone PROGRAM [ARGUMENT...]: as launch, but without mpirun.
-alone() {
+# singleton PROGRAM [ARGUMENT...]: run a program as one rank, without mpirun.
+singleton() {
     timeout --kill-after=10 "$JOB_SECONDS" "$@" </dev/null
 }
 
-# exits STATUS COMMAND...: run it into $out and $err, which go to the log too.
+# exits STATUS COMMAND...: run the command and check its exit status. Its output
+# goes to $out and $err, and also to the log.
 exits() {
     local expected=$1 status=0
     shift
@@ -27,7 +28,7 @@ exits() {
     ((status == expected)) || fail "exit status $status, not $expected"
 }
 
-# says_once FILE TEXT
+# says_once FILE TEXT: check that exactly one line of the file has the text.
 says_once() {
     [[ $(grep -cF -- "$2" "$1") == 1 ]] || fail "expected once: $2"
 }
@@ -37,7 +38,7 @@ check() {
     python3 "$top_srcdir/test/programs/$1" "${@:2}" <"$out"
 }
 
-# write_data good|FLAW: a few hundred images of noise, in $small_data.
+# write_data good|FLAW: write a few hundred images of noise to $small_data.
 write_data() {
     python3 "$top_srcdir/test/programs/write_idx.py" "$small_data" "$1"
 }

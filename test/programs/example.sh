@@ -3,7 +3,7 @@
 # shellcheck source=test/programs/common.sh
 source "${top_srcdir:?}/test/programs/common.sh"
 
-exits 0 alone "$top_builddir/examples/allreduce"
+exits 0 singleton "$top_builddir/examples/allreduce"
 says_once "$out" "rank 0: 0 0 0"
 
 exits 0 launch 4 "$top_builddir/examples/allreduce"

@@ -1,11 +1,11 @@
-/* Linked into a program, this stands before the library's allreduce and flips
- * one bit in the last element of each of rank 1's results. It spares scalars,
- * which programs use to report. */
+/* When it is linked into a program, this file intercepts the library's
+ * allreduce and flips one bit in the last element of each of rank 1's results.
+ * It leaves scalars as they are, since programs use them to report. */
 #include "core/rondel.h"
 
 #include <dlfcn.h>
 
-static void damage(const rondel_tensor *tensor)
+static void corrupt(const rondel_tensor *tensor)
 {
     size_t bytes = rondel_dtype_bytes(tensor->dtype);
 
@@ -28,7 +28,7 @@ rondel_status rondel_allreduce_async(rondel_group *group, const char *name,
 
     if (status == RONDEL_OK && rondel_wait(*request) == RONDEL_OK &&
         rondel_rank(group) == 1)
-        damage(tensors);
+        corrupt(tensors);
     return status;
 }
 

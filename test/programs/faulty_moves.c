@@ -1,7 +1,7 @@
-/* As faulty.c, for the blocking forms of the other collectives. With FAULT=swap
- * the halves of rank 1's results change places, so that all values are right
- * and only their order is not. Rank 1 must be the root, and rows divide evenly
- * unless there is an allocator. */
+/* This file does what faulty.c does for the blocking forms of the other
+ * collectives. With FAULT=swap the halves of rank 1's results change places, so
+ * that only the order of the values is wrong. Rank 1 must be the root, and rows
+ * must divide evenly unless there is an allocator. */
 #include "core/rondel.h"
 
 #include <dlfcn.h>
@@ -13,8 +13,8 @@
 typedef struct result {
     unsigned char *data;
     size_t bytes;
-    const rondel_options *callers;
-    rondel_options options; /* to pass on in their place */
+    const rondel_options *caller_options;
+    rondel_options options; /* passed on in place of the caller's */
 } result;
 
 static void swap_halves(const result *output)
@@ -29,8 +29,8 @@ static void swap_halves(const result *output)
     }
 }
 
-static rondel_status damage(const rondel_group *group, const result *output,
-                            rondel_status status)
+static rondel_status corrupt(const rondel_group *group, const result *output,
+                             rondel_status status)
 {
     const char *fault = getenv("FAULT");
 
@@ -43,7 +43,7 @@ static rondel_status damage(const rondel_group *group, const result *output,
     return status;
 }
 
-/* An output as large as the input. */
+/* Describe an output that is as large as the input. */
 static result whole(const rondel_tensor *tensor)
 {
     return (result){.data = tensor->output,
@@ -59,7 +59,7 @@ static result share(const rondel_group *group, const rondel_tensor *tensor)
     return output;
 }
 
-static result joined(const rondel_group *group, const rondel_tensor *tensor)
+static result gathered(const rondel_group *group, const rondel_tensor *tensor)
 {
     result output = whole(tensor);
 
@@ -67,26 +67,27 @@ static result joined(const rondel_group *group, const rondel_tensor *tensor)
     return output;
 }
 
-static rondel_status note_memory(const rondel_output *wanted, void **memory,
-                                 void *arg)
+static rondel_status record_allocation(const rondel_output *wanted,
+                                       void **memory, void *arg)
 {
     result *output = arg;
-    rondel_status status = output->callers->allocator(
-        wanted, memory, output->callers->allocator_arg);
+    rondel_status status = output->caller_options->allocator(
+        wanted, memory, output->caller_options->allocator_arg);
 
     output->data = *memory;
     output->bytes = wanted->bytes;
     return status;
 }
 
-/* Options that tell `output` what the caller's allocator gives, if any. */
-static const rondel_options *watch(result *output,
-                                   const rondel_options *options)
+/* Return options that record in `output` what the caller's allocator returns.
+ */
+static const rondel_options *wrap_allocator(result *output,
+                                            const rondel_options *options)
 {
-    output->callers = options;
+    output->caller_options = options;
     output->options = *options;
     if (options->allocator) {
-        output->options.allocator = note_memory;
+        output->options.allocator = record_allocation;
         output->options.allocator_arg = output;
     }
     return &output->options;
@@ -99,7 +100,7 @@ rondel_status rondel_reduce(rondel_group *group, const char *name,
 {
     result output = whole(tensors);
 
-    return damage(
+    return corrupt(
         group, &output,
         REAL(rondel_reduce)(group, name, tensors, count, op, root, options));
 }
@@ -110,7 +111,7 @@ rondel_status rondel_reduce_scatter(rondel_group *group, const char *name,
 {
     result output = share(group, tensors);
 
-    return damage(
+    return corrupt(
         group, &output,
         REAL(rondel_reduce_scatter)(group, name, tensors, count, op, options));
 }
@@ -121,7 +122,7 @@ rondel_status rondel_broadcast(rondel_group *group, const char *name,
 {
     result output = whole(tensors);
 
-    return damage(
+    return corrupt(
         group, &output,
         REAL(rondel_broadcast)(group, name, tensors, count, root, options));
 }
@@ -130,22 +131,22 @@ rondel_status rondel_allgather(rondel_group *group, const char *name,
                                const rondel_tensor *tensors, size_t count,
                                const rondel_options *options)
 {
-    result output = joined(group, tensors);
+    result output = gathered(group, tensors);
 
-    return damage(group, &output,
-                  REAL(rondel_allgather)(group, name, tensors, count,
-                                         watch(&output, options)));
+    return corrupt(group, &output,
+                   REAL(rondel_allgather)(group, name, tensors, count,
+                                          wrap_allocator(&output, options)));
 }
 
 rondel_status rondel_gather(rondel_group *group, const char *name,
                             const rondel_tensor *tensors, size_t count,
                             int root, const rondel_options *options)
 {
-    result output = joined(group, tensors);
+    result output = gathered(group, tensors);
 
-    return damage(group, &output,
-                  REAL(rondel_gather)(group, name, tensors, count, root,
-                                      watch(&output, options)));
+    return corrupt(group, &output,
+                   REAL(rondel_gather)(group, name, tensors, count, root,
+                                       wrap_allocator(&output, options)));
 }
 
 rondel_status rondel_scatter(rondel_group *group, const char *name,
@@ -154,7 +155,7 @@ rondel_status rondel_scatter(rondel_group *group, const char *name,
 {
     result output = share(group, tensors);
 
-    return damage(
+    return corrupt(
         group, &output,
         REAL(rondel_scatter)(group, name, tensors, count, root, options));
 }
@@ -166,9 +167,9 @@ rondel_status rondel_alltoall(rondel_group *group, const char *name,
 {
     result output = whole(tensors);
 
-    return damage(group, &output,
-                  REAL(rondel_alltoall)(group, name, tensors, count, splits,
-                                        watch(&output, options)));
+    return corrupt(group, &output,
+                   REAL(rondel_alltoall)(group, name, tensors, count, splits,
+                                         wrap_allocator(&output, options)));
 }
 
 rondel_status rondel_receive(rondel_group *group, const rondel_tensor *tensor,
@@ -177,7 +178,7 @@ rondel_status rondel_receive(rondel_group *group, const rondel_tensor *tensor,
 {
     result output = whole(tensor);
 
-    return damage(
+    return corrupt(
         group, &output,
         REAL(rondel_receive)(group, tensor, peer, tag, sender, options));
 }
@@ -194,6 +195,6 @@ rondel_status rondel_receive_async(rondel_group *group,
                                                       sender, options, request);
 
     if (status == RONDEL_OK && rondel_rank(group) == 1)
-        damage(group, &output, rondel_wait(*request));
+        corrupt(group, &output, rondel_wait(*request));
     return status;
 }

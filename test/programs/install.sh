@@ -21,7 +21,7 @@ exits 0 "${compiler[@]}" -std=c99 -pedantic -Wall -Wextra -Werror \
 exits 0 launch 2 "$scratch/allreduce"
 says_once "$out" "rank 1: 0.5 5 50"
 
-exits 0 alone "$prefix/bin/rondel-bench" --version
+exits 0 singleton "$prefix/bin/rondel-bench" --version
 says_once "$out" "rondel-bench $(pkg-config --modversion rondel)"
 exits 0 launch 2 "$prefix/bin/rondel-bench" -b 1K -e 1K -n 1 --json
 check check_bench.py sizes 1024

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The demo without its data, with bad data and options, and with a bad engine.
+# The demo copes with missing data, and reports bad data, options and results.
 # shellcheck source=test/programs/common.sh
 source "${top_srcdir:?}/test/programs/common.sh"
 
@@ -13,7 +13,7 @@ says_once "$out" "GENERATED images, since Fashion-MNIST is not in $data"
 
 while read -r flaw message; do
     write_data "$flaw"
-    exits 1 alone "$train" --data "$data"
+    exits 1 singleton "$train" --data "$data"
     says_once "$err" "train: $data/$message"
 done <<'EOF'
 text      train-images-idx3-ubyte.gz: not an IDX file of images
@@ -30,11 +30,11 @@ EOF
 write_data good
 exits 1 launch 3 "$train" --epochs 0
 says_once "$err" "--epochs needs a whole number from 1"
-exits 1 alone "$train" --fast
+exits 1 singleton "$train" --fast
 says_once "$err" "unknown option --fast"
-exits 1 alone "$train" --data "$data" --batch 1000
+exits 1 singleton "$train" --data "$data" --batch 1000
 says_once "$err" "--batch exceeds the training images"
-exits 1 alone "$train" --data "$data" --trace "$scratch/no/trace.json"
+exits 1 singleton "$train" --data "$data" --trace "$scratch/no/trace.json"
 says_once "$err" "cannot write the timeline $scratch/no/"
 
 exits 1 launch 2 "$top_builddir/test/programs/faulty_train" --data "$data" \

@@ -1,8 +1,8 @@
-"""The sizes of real models' gradients, for the benchmarks in Python."""
+"""Lists the sizes of real models' gradients, for the benchmarks in Python."""
 
 
 def resnet50() -> list[int]:
-    """The elements of each of the 161 tensors, in the order of backpropagation."""
+    """Return the sizes of the 161 tensors, in the order of backpropagation."""
     convolutions, width = [(3, 64, 7)], 64
     for middle, blocks in (64, 3), (128, 4), (256, 6), (512, 3):
         for block in range(blocks):
@@ -14,7 +14,7 @@ def resnet50() -> list[int]:
 
 
 def bert_base() -> list[int]:
-    """Likewise, of 199 tensors."""
+    """Return the sizes of the 199 tensors, in the order of backpropagation."""
     width = 768
 
     def linear(inputs: int, outputs: int) -> list[int]:

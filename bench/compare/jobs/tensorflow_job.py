@@ -1,6 +1,6 @@
 """Time one library from TensorFlow, and check its results. Run it under mpirun.
 
-Prints an object of JSON for each workload.
+It prints one JSON object for each workload.
 """
 
 import importlib
@@ -10,10 +10,10 @@ from types import ModuleType
 import numpy as np
 import tensorflow as tf
 from gradient_sets import SETS
-from stopwatch import CLASSES, IMAGES, SIDE, Stopwatch, parse_options
+from timer import CLASSES, IMAGES, SIDE, Timer, parse_options
 
 
-def time_gradients(hvd: ModuleType, watch: Stopwatch, model: str) -> None:
+def time_gradients(hvd: ModuleType, timer: Timer, model: str) -> None:
     pattern = (np.arange(max(SETS[model]), dtype=np.int32) % 251).astype(np.float32)
     offset = 2 * hvd.rank() - (hvd.size() - 1)
     gradients = [tf.constant(pattern[:size] + offset) for size in SETS[model]]
@@ -24,15 +24,15 @@ def time_gradients(hvd: ModuleType, watch: Stopwatch, model: str) -> None:
 
     if not all(np.array_equal(x, pattern[: len(x)]) for x in average(gradients)):
         sys.exit(f"{model}: an average is wrong on rank {hvd.rank()}")
-    watch.report(f"{model}, new tensors", lambda: average(gradients))
+    timer.report(f"{model}, new tensors", lambda: average(gradients))
 
 
-def time_training(hvd: ModuleType, watch: Stopwatch) -> None:
+def time_training(hvd: ModuleType, timer: Timer) -> None:
     tf.keras.utils.set_random_seed(0)
     model = tf.keras.applications.ResNet50(weights=None, input_shape=(SIDE, SIDE, 3))
     weights = model.trainable_variables
     optimizer = tf.keras.optimizers.SGD(1e-3, momentum=0.9)
-    optimizer.build(weights)  # or the step would be traced twice
+    optimizer.build(weights)  # Otherwise the step would be traced twice.
     random = np.random.default_rng(hvd.rank())
     images = tf.constant(random.standard_normal((IMAGES, SIDE, SIDE, 3), np.float32))
     labels = tf.constant(random.integers(CLASSES, size=IMAGES))
@@ -45,7 +45,7 @@ def time_training(hvd: ModuleType, watch: Stopwatch) -> None:
         gradients = hvd.DistributedGradientTape(tape).gradient(loss, weights)
         optimizer.apply_gradients([(gradients[i], x) for i, x in enumerate(weights)])
 
-    watch.report_training(step, lambda: sum(float(x.numpy().sum()) for x in weights))
+    timer.report_training(step, lambda: sum(float(x.numpy().sum()) for x in weights))
 
 
 def main() -> None:
@@ -57,10 +57,11 @@ def main() -> None:
     def maximum(value: float) -> float:
         return float(hvd.allreduce(tf.constant(value, tf.float64), name="maximum", op=hvd.Max))
 
-    watch = Stopwatch(maximum, hvd.rank(), options.steps)
-    time_training(hvd, watch)  # first, so that it meets the heap that a real script would
+    timer = Timer(maximum, hvd.rank(), options.steps)
+    # Training comes first, so that it finds the heap as a real script would.
+    time_training(hvd, timer)
     for model in "resnet50", "bert-base":
-        time_gradients(hvd, watch, model)
+        time_gradients(hvd, timer, model)
 
 
 if __name__ == "__main__":

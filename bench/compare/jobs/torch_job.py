@@ -1,6 +1,6 @@
 """Time one library from PyTorch, and check its results. Run it under mpirun.
 
-Prints an object of JSON for each workload.
+It prints one JSON object for each workload.
 """
 
 import importlib
@@ -13,18 +13,18 @@ from typing import Union
 import torch
 import torch.distributed as dist
 from gradient_sets import SETS
-from stopwatch import CLASSES, IMAGES, SIDE, Stopwatch, parse_options
+from timer import CLASSES, IMAGES, SIDE, Timer, parse_options
 from torch import Tensor, nn
 from torch.optim import SGD, Optimizer
 from torch_resnet import resnet50
 
 SIZES = [8, 4 << 10, 64 << 10, 1 << 20, 16 << 20]
 BUCKET_ELEMENTS = 25 * 2**20 // 4  # as in DistributedDataParallel
-SMALL_CALLS = 20  # in a step, so that starting it does not count
+SMALL_CALLS = 20  # A step makes this many small calls, which hides its own overhead.
 
 
 class NamedGradients:
-    """Rondel or Horovod: an asynchronous call for each gradient."""
+    """Rondel and Horovod make one asynchronous call for each gradient."""
 
     def __init__(self, hvd: ModuleType, model: str) -> None:
         self.hvd = hvd
@@ -52,7 +52,7 @@ class NamedGradients:
 
 
 class Buckets:
-    """Gloo: an asynchronous call for each bucket, where the gradients lie or are copied."""
+    """Gloo makes one asynchronous call for each bucket of gradients, or for a copy of it."""
 
     def __init__(self, model: str) -> None:
         sizes: list[list[int]] = [[]]
@@ -63,7 +63,7 @@ class Buckets:
         self.ranks = dist.get_world_size()
         self.buckets = [torch.empty(sum(x)) for x in sizes]
         self.tensors = [x for i, bucket in enumerate(self.buckets) for x in bucket.split(sizes[i])]
-        self.stages = [torch.empty_like(bucket) for bucket in self.buckets]
+        self.copies = [torch.empty_like(bucket) for bucket in self.buckets]
 
     def in_place(self) -> list[Tensor]:
         for work in [dist.all_reduce(x.div_(self.ranks), async_op=True) for x in self.buckets]:
@@ -72,18 +72,18 @@ class Buckets:
 
     def copied(self) -> list[Tensor]:
         works = [
-            dist.all_reduce(torch.div(bucket, self.ranks, out=self.stages[i]), async_op=True)
+            dist.all_reduce(torch.div(bucket, self.ranks, out=self.copies[i]), async_op=True)
             for i, bucket in enumerate(self.buckets)
         ]
         for i, work in enumerate(works):
             work.wait()
-            self.buckets[i].copy_(self.stages[i])
+            self.buckets[i].copy_(self.copies[i])
         return self.tensors
 
-    optimized = copied  # as DistributedDataParallel does by default
+    optimized = copied  # DistributedDataParallel copies its buckets by default.
 
 
-class Named:
+class HorovodStyle:
     def __init__(self, library: str) -> None:
         self.hvd = importlib.import_module(f"{library}.torch")
         self.hvd.init()
@@ -120,24 +120,24 @@ class Gloo:
         return Buckets(model)
 
     def distribute(self, model: nn.Module, optimizer: Optimizer) -> tuple[nn.Module, Optimizer]:
-        # The others keep each rank's own running statistics too.
+        # Rondel and Horovod do not broadcast the running statistics either.
         options = {"broadcast_buffers": False, "gradient_as_bucket_view": True}
         return nn.parallel.DistributedDataParallel(model, **options), optimizer
 
 
-Job = Union[Named, Gloo]
+Job = Union[HorovodStyle, Gloo]
 
 
-def time_size(job: Job, watch: Stopwatch, size: int) -> None:
+def time_size(job: Job, timer: Timer, size: int) -> None:
     tensor = torch.ones(size // 4)
     job.sum(tensor)
     if tensor.sub_(job.size).any():
         sys.exit(f"the sum of {size} bytes is wrong on rank {job.rank}")
     calls = SMALL_CALLS if size <= 64 << 10 else 1
-    watch.report(str(size), lambda: [job.sum(tensor) for _ in range(calls)], calls)
+    timer.report(str(size), lambda: [job.sum(tensor) for _ in range(calls)], calls)
 
 
-def time_gradients(job: Job, watch: Stopwatch, model: str) -> None:
+def time_gradients(job: Job, timer: Timer, model: str) -> None:
     gradients = job.gradients(model)
     pattern = (torch.arange(max(SETS[model]), dtype=torch.int32) % 251).float()
     ways = {"in place": gradients.in_place, "optimizer": gradients.optimized}
@@ -148,10 +148,10 @@ def time_gradients(job: Job, watch: Stopwatch, model: str) -> None:
             torch.add(pattern[: len(tensor)], 2 * job.rank - (job.size - 1), out=tensor)
         if not all(torch.equal(x, pattern[: len(x)]) for x in average()):
             sys.exit(f"{model}, {way}: an average is wrong on rank {job.rank}")
-        watch.report(f"{model}, {way}", average)
+        timer.report(f"{model}, {way}", average)
 
 
-def time_training(job: Job, watch: Stopwatch) -> None:
+def time_training(job: Job, timer: Timer) -> None:
     torch.manual_seed(0)
     model = resnet50(CLASSES)
     model, optimizer = job.distribute(model, SGD(model.parameters(), lr=1e-3, momentum=0.9))
@@ -163,18 +163,19 @@ def time_training(job: Job, watch: Stopwatch) -> None:
         nn.functional.cross_entropy(model(images), labels).backward()
         optimizer.step()
 
-    watch.report_training(step, lambda: sum(x.sum().item() for x in model.parameters()))
+    timer.report_training(step, lambda: sum(x.sum().item() for x in model.parameters()))
 
 
 def main() -> None:
     options = parse_options(__doc__, ["rondel", "gloo", "horovod"])
-    job = Gloo(options.store) if options.library == "gloo" else Named(options.library)
-    watch = Stopwatch(job.maximum, job.rank, options.steps)
-    time_training(job, watch)  # first, so that it meets the heap that a real script would
+    job = Gloo(options.store) if options.library == "gloo" else HorovodStyle(options.library)
+    timer = Timer(job.maximum, job.rank, options.steps)
+    # Training comes first, so that it finds the heap as a real script would.
+    time_training(job, timer)
     for size in SIZES:
-        time_size(job, watch, size)
+        time_size(job, timer, size)
     for model in SETS:
-        time_gradients(job, watch, model)
+        time_gradients(job, timer, model)
     if options.library == "gloo":
         # In torch 2.1, ending the group deadlocks on the GIL if a worker is yet to free a tensor.
         os._exit(0)

@@ -1,4 +1,4 @@
-"""ResNet-50, since Horovod's environment has no torchvision."""
+"""Defines ResNet-50, since Horovod's environment has no torchvision."""
 
 from torch import Tensor, nn
 

@@ -1,7 +1,8 @@
-/* mpi-alone: MPI_Allreduce with no engine beside it, and so with no thread
- * support to pay for, and the memory floor. It takes rondel-bench's sizes,
+/* mpi-baseline times MPI_Allreduce in a process that starts no engine, so MPI
+ * runs without thread support. It also times one pass over the same memory,
+ * which is a lower bound for any allreduce. It takes rondel-bench's sizes,
  * models and counts, and prints JSON for ./dev bench. */
-#include "contender.h"
+#include "check.h"
 #include "timing.h"
 
 #include <inttypes.h>
@@ -14,8 +15,8 @@
 #define WITH_AVX2
 #endif
 
-/* Tensors are aligned and padded to a cache line. gcc would pass one vector of
- * that size through the stack. */
+/* Tensors are aligned and padded to a cache line. A line is handled as two
+ * vectors, because gcc would pass one vector of 64 bytes through the stack. */
 typedef float half_line __attribute__((vector_size(32), may_alias));
 typedef half_line cache_line[2];
 
@@ -27,8 +28,8 @@ WITH_AVX2 static void scale(cache_line *lines, size_t count)
     }
 }
 
-/* The least that an allreduce in place must do: read and write each byte. */
-static void contender_floor(bench_workload *workload)
+/* An allreduce in place must at least read and write each byte. */
+static void scale_in_place(bench_workload *workload)
 {
     for (size_t i = 0; i < workload->tensor_count; i++) {
         const bench_tensor *tensor = &workload->tensors[i];
@@ -38,20 +39,19 @@ static void contender_floor(bench_workload *workload)
     }
 }
 
-static void run_case(const bench_run *run, bench_case what)
+static void run_case(const bench_run *run, bench_case test)
 {
-    bench_workload *workload = workload_create(run, what);
-    double floor_us = timing_alone_us(contender_floor, workload);
-    double mpi_us = timing_alone_us(contender_mpi, workload);
-    uint64_t wrong = 0;
+    bench_workload *workload = workload_create(run, test);
+    double floor_us = timing_measure_calls(scale_in_place, workload);
+    double mpi_us = timing_measure_calls(calls_mpi, workload);
+    uint64_t wrong = run->options.check ? check_count_wrong(workload) : 0;
 
-    timing_note_wrong(workload, &wrong);
     if (wrong)
         job_abort("MPI has left %" PRIu64 " elements wrong", wrong);
     if (run->job.rank == 0)
         printf("{\"workload\": \"%s\", \"bytes\": %" PRIu64
                ", \"mpi_us\": %.4f, \"floor_us\": %.4f}\n",
-               what.model ? what.model->name : "allreduce", workload->bytes,
+               test.model ? test.model->name : "allreduce", workload->bytes,
                mpi_us, floor_us);
     workload_destroy(workload);
 }
@@ -59,18 +59,18 @@ static void run_case(const bench_run *run, bench_case what)
 static void run_cases(const bench_run *run)
 {
     const bench_options *options = &run->options;
-    bench_case what = {
+    bench_case test = {
         .collective = ALLREDUCE, .dtype = RONDEL_FLOAT32, .op = RONDEL_SUM};
 
     if (options->models.first == MODEL_NONE) {
-        for (what.bytes = options->min_bytes; what.bytes <= options->max_bytes;
-             what.bytes = options_next_size(options, what.bytes))
-            run_case(run, what);
+        for (test.bytes = options->min_bytes; test.bytes <= options->max_bytes;
+             test.bytes = options_next_size(options, test.bytes))
+            run_case(run, test);
         return;
     }
     for (int id = options->models.first; id <= options->models.last; id++) {
-        what.model = model_get(id);
-        run_case(run, what);
+        test.model = model_get(id);
+        run_case(run, test);
     }
 }
 
@@ -81,7 +81,7 @@ int main(int argc, char **argv)
 
     MPI_Init(NULL, NULL);
     job_start(&run.job, false);
-    job_agree(&run.job, problem, EXIT_USAGE);
+    job_exit_on_problem(&run.job, problem, EXIT_USAGE);
     workload_reserve(&run);
     run_cases(&run);
     workload_unreserve(&run);

@@ -17,7 +17,8 @@ void job_start(bench_job *job, bool with_engine)
     *job = (bench_job){0};
     failed = with_engine && rondel_init(&job->engine) != RONDEL_OK;
     MPI_Initialized(&initialized);
-    if (!initialized) /* the engine reports a lower level of thread support */
+    if (!initialized) /* rondel_init() reports too low a level of thread
+                         support. */
         MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &job->rank);
     MPI_Comm_size(MPI_COMM_WORLD, &job->size);
@@ -25,14 +26,15 @@ void job_start(bench_job *job, bool with_engine)
                         &host);
     MPI_Comm_rank(host, &job->local_rank);
     MPI_Comm_free(&host);
-    job_agree(job, failed ? rondel_last_error() : NULL, EXIT_FAILURE);
+    job_exit_on_problem(job, failed ? rondel_last_error() : NULL, EXIT_FAILURE);
 }
 
 void job_start_engine(bench_job *job)
 {
     bool started = job->engine || rondel_init(&job->engine) == RONDEL_OK;
 
-    job_agree(job, started ? NULL : rondel_last_error(), EXIT_FAILURE);
+    job_exit_on_problem(job, started ? NULL : rondel_last_error(),
+                        EXIT_FAILURE);
     job->world = rondel_world(job->engine);
 }
 
@@ -43,7 +45,7 @@ void job_finish(bench_job *job)
     MPI_Finalize();
 }
 
-void job_agree(bench_job *job, const char *problem, int exit_status)
+void job_exit_on_problem(bench_job *job, const char *problem, int exit_status)
 {
     int first = problem ? job->rank : job->size;
 
@@ -52,8 +54,9 @@ void job_agree(bench_job *job, const char *problem, int exit_status)
         return;
     if (first == job->rank)
         fprintf(stderr, "rondel-bench: %s\n", problem);
-    /* The launcher kills all ranks when the first one exits. */
-    job_line_up();
+    /* The launcher kills all ranks when one exits, so wait until the message is
+     * printed. */
+    job_barrier();
     job_finish(job);
     exit(exit_status);
 }
@@ -99,7 +102,7 @@ uint64_t job_sum(uint64_t value)
     return value;
 }
 
-void job_line_up(void)
+void job_barrier(void)
 {
     MPI_Barrier(MPI_COMM_WORLD);
 }

@@ -1,12 +1,13 @@
-/* One block of GPU memory, through a CUDA driver that is loaded at run time. */
-#ifndef BENCH_GPU_H
-#define BENCH_GPU_H
+/* Holds one block of GPU memory, through a CUDA driver that is loaded at run
+ * time. */
+#ifndef BENCH_COMMON_GPU_H
+#define BENCH_COMMON_GPU_H
 
 #include "job.h"
 
 typedef struct bench_gpu bench_gpu;
 
-/* All ranks call it, and all exit if any has no GPU or too little memory. The
+/* All ranks call this, and all exit if any has no GPU or too little memory. The
  * ranks of a host take its GPUs in turn. */
 bench_gpu *gpu_open(bench_job *job, size_t bytes);
 void gpu_close(bench_gpu *gpu);

@@ -4,7 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Declared here from the driver's stable ABI, so that no toolkit is needed. */
+/* The driver's ABI is stable, so these are declared here and no toolkit is
+ * needed. */
 typedef struct driver {
     int (*error_name)(int error, const char **name);
     int (*init)(unsigned flags);
@@ -33,7 +34,7 @@ static bool load_driver(bench_gpu *gpu)
     driver *cuda = &gpu->cuda;
     const struct {
         const char *name;
-        void *slot;
+        void *pointer;
     } symbols[] = {{"cuGetErrorName", &cuda->error_name},
                    {"cuInit", &cuda->init},
                    {"cuDeviceGetCount", &cuda->device_count},
@@ -47,14 +48,15 @@ static bool load_driver(bench_gpu *gpu)
                    {"cuMemFree_v2", &cuda->free},
                    {"cuMemcpyHtoD_v2", &cuda->upload},
                    {"cuMemcpyDtoH_v2", &cuda->download}};
-    /* Never closed: the driver has threads of its own. */
+    /* The library is never closed, because the driver has threads of its own.
+     */
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
     bool loaded = library != NULL;
 
     for (size_t i = 0; loaded && i < COUNT_OF(symbols); i++) {
         void *function = dlsym(library, symbols[i].name);
 
-        *(void **)symbols[i].slot = function;
+        *(void **)symbols[i].pointer = function;
         loaded = function != NULL;
     }
     if (!loaded)
@@ -104,7 +106,7 @@ bench_gpu *gpu_open(bench_job *job, size_t bytes)
                  succeeded(gpu, gpu->cuda.allocate(&gpu->address, bytes),
                            "allocate the tensors");
 
-    job_agree(job, ready ? NULL : gpu->problem, EXIT_FAILURE);
+    job_exit_on_problem(job, ready ? NULL : gpu->problem, EXIT_FAILURE);
     return gpu;
 }
 

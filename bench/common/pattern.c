@@ -3,14 +3,14 @@
 #include <stdbool.h>
 #include <string.h>
 
-typedef struct pattern_recipe {
+typedef struct pattern_params {
     rondel_op op;
     bool is_signed;
     int size;
-} pattern_recipe;
+} pattern_params;
 
-/* A number below the limit that looks random. */
-static int draw(int position, int rank, int limit)
+/* Return a pseudo-random number below the limit. */
+static int hash_below(int position, int rank, int limit)
 {
     uint32_t bits = ((uint32_t)position + 1) * 0x9e3779b1U;
 
@@ -20,32 +20,32 @@ static int draw(int position, int rank, int limit)
 
 /* One rank lies above the mean and its neighbour as far below. All values are
  * from 64 to 127, where two hosts' 16-bit means round back to the mean. */
-static int near_mean(const pattern_recipe *recipe, int position, int turn)
+static int near_mean(const pattern_params *params, int position, int turn)
 {
-    int mean = 72 + draw(position, 0, 40);
-    int distance = 1 + draw(position, 1, 7);
+    int mean = 72 + hash_below(position, 0, 40);
+    int distance = 1 + hash_below(position, 1, 7);
 
-    if (recipe->size == 1 || turn > 1)
+    if (params->size == 1 || turn > 1)
         return mean;
     return turn == 0 ? mean + distance : mean - distance;
 }
 
 /* To keep results small in a large job, the ranks take turns: at each position
  * a few give a value, and the rest give the identity. */
-static int contribution(const pattern_recipe *recipe, int position, int rank)
+static int contribution(const pattern_params *params, int position, int rank)
 {
-    int turn = (rank + position) % recipe->size;
-    int sign = recipe->is_signed && draw(position, ~rank, 2) ? -1 : 1;
+    int turn = (rank + position) % params->size;
+    int sign = params->is_signed && hash_below(position, ~rank, 2) ? -1 : 1;
 
-    switch (recipe->op) {
+    switch (params->op) {
     case RONDEL_SUM:
-        return turn < 8 ? sign * (1 + draw(position, rank, 15)) : 0;
+        return turn < 8 ? sign * (1 + hash_below(position, rank, 15)) : 0;
     case RONDEL_PRODUCT:
-        return turn < 4 ? sign * (2 + draw(position, rank, 2)) : 1;
+        return turn < 4 ? sign * (2 + hash_below(position, rank, 2)) : 1;
     case RONDEL_AVERAGE:
-        return near_mean(recipe, position, turn);
+        return near_mean(params, position, turn);
     default:
-        return sign * draw(position, rank, 121);
+        return sign * hash_below(position, rank, 121);
     }
 }
 
@@ -63,17 +63,17 @@ static int combine(rondel_op op, int left, int right)
     }
 }
 
-static int reduction(const pattern_recipe *recipe, int position)
+static int reduction(const pattern_params *params, int position)
 {
-    int total = contribution(recipe, position, 0);
+    int total = contribution(params, position, 0);
 
-    for (int rank = 1; rank < recipe->size; rank++)
+    for (int rank = 1; rank < params->size; rank++)
         total =
-            combine(recipe->op, total, contribution(recipe, position, rank));
-    return recipe->op == RONDEL_AVERAGE ? total / recipe->size : total;
+            combine(params->op, total, contribution(params, position, rank));
+    return params->op == RONDEL_AVERAGE ? total / params->size : total;
 }
 
-/* The bits of a small whole number. Nothing needs rounding. */
+/* Return the bits of a small whole number, which needs no rounding. */
 static uint64_t encode(rondel_dtype dtype, int value)
 {
     union {
@@ -93,7 +93,8 @@ static uint64_t encode(rondel_dtype dtype, int value)
         return wide.bits;
     case RONDEL_BFLOAT16:
         return narrow.bits >> 16;
-    case RONDEL_FLOAT16: /* 13 fewer bits, and a bias of 15, not 127 */
+    case RONDEL_FLOAT16: /* float16 has 13 fewer bits of mantissa, and a bias of
+                            15 in place of 127. */
         if (value == 0)
             return 0;
         return (value < 0 ? 0x8000 : 0) | ((magnitude >> 13) - (112 << 10));
@@ -114,15 +115,15 @@ void pattern_init(bench_pattern *pattern, rondel_dtype dtype, rondel_op op,
                   int rank, int size)
 {
     bool is_unsigned = dtype >= RONDEL_UINT8 && dtype <= RONDEL_UINT64;
-    pattern_recipe recipe = {op, !is_unsigned, size};
+    pattern_params params = {op, !is_unsigned, size};
     size_t bytes = rondel_dtype_bytes(dtype);
     size_t period_bytes = PATTERN_PERIOD * bytes;
 
     pattern->element_bytes = bytes;
     for (int i = 0; i < PATTERN_PERIOD; i++) {
         store(pattern->input + i * bytes,
-              encode(dtype, contribution(&recipe, i, rank)), bytes);
-        store(pattern->result + i * bytes, encode(dtype, reduction(&recipe, i)),
+              encode(dtype, contribution(&params, i, rank)), bytes);
+        store(pattern->result + i * bytes, encode(dtype, reduction(&params, i)),
               bytes);
     }
     memcpy(pattern->input + period_bytes, pattern->input, period_bytes);
@@ -144,7 +145,7 @@ void pattern_fill(const bench_pattern *pattern, size_t phase,
         memcpy(data + i * bytes, from, at_most_a_period(count - i) * bytes);
 }
 
-void pattern_spoil(unsigned char *data, size_t bytes)
+void pattern_poison(unsigned char *data, size_t bytes)
 {
     memset(data, 0x7f, bytes);
 }

@@ -1,6 +1,6 @@
-/* The sizes of the gradient tensors of some well-known models. */
-#ifndef BENCH_MODELS_H
-#define BENCH_MODELS_H
+/* Lists the sizes of the gradient tensors of some well-known models. */
+#ifndef BENCH_COMMON_MODELS_H
+#define BENCH_COMMON_MODELS_H
 
 #include <stddef.h>
 #include <stdint.h>
@@ -15,7 +15,8 @@ typedef enum bench_model_id {
 typedef struct bench_model {
     const char *name;
     size_t tensor_count;
-    /* Elements, last layer first. The list repeats if it is too short. */
+    /* These count elements, from the last layer to the first. A list that is
+     * shorter than tensor_count repeats. */
     const int32_t *sizes;
     size_t size_count;
 } bench_model;

@@ -1,6 +1,6 @@
-/* The command line. */
-#ifndef BENCH_OPTIONS_H
-#define BENCH_OPTIONS_H
+/* Parses and checks the command line. */
+#ifndef BENCH_COMMON_OPTIONS_H
+#define BENCH_COMMON_OPTIONS_H
 
 #include "collective.h"
 
@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-/* For a count that the user has left to the benchmark. */
+/* This marks a count that the user has not given. */
 #define UNSET UINT64_MAX
 
 typedef enum bench_action {
@@ -21,7 +21,7 @@ typedef enum bench_action {
     ACTION_VERSION
 } bench_action;
 
-/* The values of an enum from first to last, both included. */
+/* A range holds the values of an enum from first to last, both included. */
 typedef struct bench_range {
     int first;
     int last;
@@ -31,13 +31,13 @@ typedef struct bench_options {
     bench_action action;
     uint64_t min_bytes;
     uint64_t max_bytes;
-    uint64_t step_bytes; /* UNSET: step by the factor */
+    uint64_t step_bytes; /* UNSET if the size steps by the factor */
     uint64_t step_factor;
     uint64_t samples; /* may be UNSET */
     uint64_t warmups; /* may be UNSET */
     uint64_t period_ms;
     uint64_t pause_ms;
-    uint64_t thousands; /* of calls under new names */
+    uint64_t thousand_calls; /* for --new-names */
     const char *trace_path;
     uint64_t given; /* a bit for each flag on the command line */
     bench_range collectives;
@@ -54,19 +54,20 @@ typedef struct bench_options {
     char problem[512];
 } bench_options;
 
-/* Gives NULL, or what is wrong with the command line. */
+/* Return NULL, or a message that says what is wrong with the command line. */
 const char *options_parse(bench_options *options, int argc, char **argv);
 
-/* The same, for what depends on the size of the job. */
+/* Return the same for the options that depend on the number of ranks. */
 const char *options_check_ranks(bench_options *options, int ranks);
 
-/* Whether a collective can run. "all" passes over those that cannot. */
+/* Return whether a collective can run. "all" skips those that cannot. */
 bool options_allow(const bench_options *options, bench_collective collective,
                    int ranks);
 bool options_in_place(const bench_options *options,
                       bench_collective collective);
 uint64_t options_next_size(const bench_options *options, uint64_t bytes);
 
+void options_print_help(void);
 const char *options_device_name(const bench_options *options);
 const char *options_compression_name(rondel_compression compression);
 

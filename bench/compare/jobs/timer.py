@@ -1,4 +1,4 @@
-"""How the jobs of both frameworks time a step and report it."""
+"""Times a step and prints the result, for the jobs of both frameworks."""
 
 import argparse
 import json
@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable
 
 WARM_UP_STEPS = 2
-SECONDS_A_ROW = 0.4  # quick steps are repeated until they fill this
-MOST_STEPS = 200
+SECONDS_PER_ROW = 0.4  # quick steps are repeated until they fill this
+MAX_STEPS = 200
 
-# A training step's batch on each rank.
+# These give the size of each rank's batch in a training step.
 IMAGES, SIDE, CLASSES = 4, 64, 1000
 
 
@@ -25,8 +25,8 @@ def parse_options(description: str, libraries: list[str]) -> argparse.Namespace:
     return options
 
 
-class Stopwatch:
-    """`maximum` gives the largest value of any rank, and so also starts the ranks together."""
+class Timer:
+    """`maximum` returns the largest value that any rank passes, so it also acts as a barrier."""
 
     def __init__(self, maximum: Callable[[float], float], rank: int, steps: int) -> None:
         self.maximum, self.rank, self.steps = maximum, rank, steps
@@ -39,13 +39,13 @@ class Stopwatch:
 
     def report(self, workload: str, step: Callable[[], object], calls: int = 1) -> None:
         warm = [self.slowest_seconds(step) for _ in range(WARM_UP_STEPS)][-1]
-        steps = max(self.steps, min(MOST_STEPS, int(SECONDS_A_ROW / warm)))
+        steps = max(self.steps, min(MAX_STEPS, int(SECONDS_PER_ROW / warm)))
         seconds = statistics.median(self.slowest_seconds(step) for _ in range(steps))
         if self.rank == 0:
             print(json.dumps({"workload": workload, "us": seconds * 1e6 / calls}), flush=True)
 
     def report_training(self, step: Callable[[], object], checksum: Callable[[], float]) -> None:
-        """Ranks start alike and see different images, so only averaging keeps them alike."""
+        """Time a step, and check that it changes the weights in the same way on all ranks."""
         before = checksum()
         self.report("training step", step)
         after = checksum()

@@ -1,4 +1,4 @@
-"""The jobs of one round of each part, and how each peer is tuned."""
+"""Lists the commands that each part of the comparison runs, and how each library is tuned."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +8,7 @@ Environment = dict[str, str]
 JOBS = Path(__file__).parent / "jobs"
 STORE = Path("build/python/gloo-store").absolute()
 
-# The C library keeps what is freed, so that scratch buffers cost no page faults.
+# These make the C library keep freed memory, so that scratch buffers cause no page faults.
 KEPT_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
 HOROVOD_TUNING = KEPT_HEAP | {
     "HOROVOD_CYCLE_TIME": "0.01",
@@ -24,7 +24,7 @@ SEGMENTED_RING = {
 TWO_COPIES = {"OMPI_MCA_btl_vader_single_copy_mechanism": "none"}
 UCC = {"OMPI_MCA_coll_ucc_enable": "1", "OMPI_MCA_coll_ucc_priority": "100"}
 
-# Each MPI's flavour of ./dev, and its tunings. A row counts the best of them.
+# Each MPI has a flavour of ./dev and some tunings. A row of the table shows the fastest tuning.
 MPIS = {
     "Open MPI 4": ("release", {"own choice": {}, "ring": SEGMENTED_RING | TWO_COPIES}),
     "Open MPI 5": ("openmpi5", {"own choice": {}, "ring": SEGMENTED_RING, "UCC": UCC}),
@@ -40,11 +40,11 @@ MPI_WORKLOADS = [
 
 @dataclass
 class Job:
-    """It prints an object of JSON for each workload."""
+    """A job is a command that prints one JSON object for each workload."""
 
     command: list[str]
     environment: Environment
-    contenders: dict[str, str]  # whose time each key of those objects is
+    series: dict[str, str]  # maps a key of those objects to the series whose time it holds
 
 
 def on_two_ranks(mpirun: str | Path, binding: str, *command: str | Path) -> list[str]:
@@ -61,8 +61,8 @@ def mpi_jobs(mpi: str, workloads: str) -> list[Job]:
 
     jobs = [Job(command("rondel-bench"), {}, {"rondel_us": "Rondel", "mpi_us": mpi})]
     for name, tuning in tunings.items():
-        contenders = {"mpi_us": f"{mpi}, tuned: {name}", "floor_us": "Floor"}
-        jobs.append(Job(command("mpi-alone"), KEPT_HEAP | tuning, contenders))
+        series = {"mpi_us": f"{mpi}, tuned: {name}", "floor_us": "Floor"}
+        jobs.append(Job(command("mpi-baseline"), KEPT_HEAP | tuning, series))
     return jobs
 
 
@@ -71,7 +71,7 @@ def mpi_part(_: Path) -> list[Job]:
 
 
 def framework_job(
-    script: str, folder: Path, library: str, contender: str, tuning: Environment | None = None
+    script: str, folder: Path, library: str, series: str, tuning: Environment | None = None
 ) -> Job:
     """Untuned ranks are unbound, as horovodrun and torchrun leave them."""
     mpirun = folder / "bin/mpirun" if library == "horovod" else "mpirun"
@@ -80,7 +80,7 @@ def framework_job(
     if library == "rondel":
         environment["PYTHONPATH"] = str(Path("build/python/site").absolute())
     binding = "core" if tuning else "none"
-    return Job(on_two_ranks(mpirun, binding, *command), environment, {"us": contender})
+    return Job(on_two_ranks(mpirun, binding, *command), environment, {"us": series})
 
 
 def beside_horovod(script: str, environments: Path) -> list[Job]:

@@ -12,9 +12,9 @@
 
 #define DEFAULT_MIN_BYTES UINT64_C(8)
 #define DEFAULT_MAX_BYTES (UINT64_C(128) << 20)
-/* Small enough that no size times a factor overflows. */
-#define MOST_BYTES (UINT64_C(1) << 44)
-#define MOST_COUNT UINT64_C(1000000)
+/* These limits keep a size times a step factor from overflowing. */
+#define SIZE_LIMIT (UINT64_C(1) << 44)
+#define COUNT_LIMIT UINT64_C(1000000)
 
 enum {
     FLAG_MODEL = 256,
@@ -65,17 +65,17 @@ static const struct option flags[] = {
 static const struct {
     int flag;
     unsigned traits;
-} needs[] = {{'b', HAS_DATA},
-             {'e', HAS_DATA},
-             {'f', HAS_DATA},
-             {'i', HAS_DATA},
-             {'d', HAS_DATA},
-             {FLAG_SPACED, HAS_DATA},
-             {FLAG_OUT_OF_PLACE, HAS_DATA},
-             {'o', REDUCES},
-             {FLAG_COMPRESSION, REDUCES},
-             {'r', HAS_ROOT},
-             {FLAG_MODEL, NAMED}};
+} required_traits[] = {{'b', HAS_DATA},
+                       {'e', HAS_DATA},
+                       {'f', HAS_DATA},
+                       {'i', HAS_DATA},
+                       {'d', HAS_DATA},
+                       {FLAG_SPACED, HAS_DATA},
+                       {FLAG_OUT_OF_PLACE, HAS_DATA},
+                       {'o', REDUCES},
+                       {FLAG_COMPRESSION, REDUCES},
+                       {'r', HAS_ROOT},
+                       {FLAG_MODEL, NAMED}};
 
 /* Lists of words end with {0}. A value's first word is its name, and later
  * ones are how nccl-tests spells it. */
@@ -109,9 +109,58 @@ static const choice compressions[] = {{"none", RONDEL_COMPRESS_NONE},
                                       {"bfloat16", RONDEL_COMPRESS_BFLOAT16},
                                       {0}};
 
-/* Add to the problem. Parsing stops once there is one. */
+static const char help[] =
+    "Usage: mpirun -n RANKS rondel-bench [OPTION...]\n"
+    "Time Rondel's collectives beside MPI's, and check their results.\n"
+    "\n"
+    "Sizes are of the whole array, in bytes or with K, M or G (of 1024):\n"
+    "  -b, --minbytes SIZE     first size (8)\n"
+    "  -e, --maxbytes SIZE     last size (128M)\n"
+    "  -f, --stepfactor N      multiply the size by N at each step (2)\n"
+    "  -i, --stepbytes SIZE    or add SIZE at each step\n"
+    "      --model NAME        instead of sizes, a whole set of gradients:\n"
+    "                          resnet50, bert-base, tiny or all\n"
+    "\n"
+    "The call:\n"
+    "      --collective NAME   allreduce (default), reduce, reduce_scatter,\n"
+    "                          broadcast, allgather, gather, scatter,\n"
+    "                          alltoall, allgatherv, gatherv, alltoallv,\n"
+    "                          sendrecv, pingpong, barrier or all\n"
+    "  -r, --root RANK         the root, or who starts a ping-pong (0)\n"
+    "  -d, --datatype TYPE     float32 (default), float64, float16, bfloat16,\n"
+    "                          int8 to int64, uint8 to uint64, or all\n"
+    "  -o, --op OP             sum (default), average, min, max, product, all\n"
+    "      --device DEVICE     where the tensors are: cpu (default) or gpu\n"
+    "  -g, --ngpus 1           the same as --device gpu\n"
+    "      --compression TYPE  send float32 as float16 or bfloat16 (none)\n"
+    "      --out-of-place      keep input and output apart\n"
+    "      --spaced            leave gaps between the tensors in memory\n"
+    "\n"
+    "The run:\n"
+    "  -n, --iters N           timed samples (301, down to 11 when large)\n"
+    "  -w, --warmup_iters N    untimed samples before those (a tenth, plus 1)\n"
+    "  -c, --check N           0 skips the check of results (1)\n"
+    "      --pause MS          idle so long before each sample, of one call\n"
+    "      --memory            instead of time, the engine's peak memory\n"
+    "      --cpu-use[=MS]      instead of time, CPU use while idle and while\n"
+    "                          blocked on a late rank, over MS ms (3000)\n"
+    "      --tracing FILE      the time that recording a timeline there adds\n"
+    "      --new-names[=K]     instead of time, memory over K thousand calls\n"
+    "                          whose names never repeat (10000)\n"
+    "      --json              print one JSON object per line\n"
+    "  -h, --help\n"
+    "      --version\n"
+    "\n"
+    "Exit status: 1 for a wrong element or a failure, 2 for bad options.\n";
+
+void options_print_help(void)
+{
+    fputs(help, stdout);
+}
+
+/* Append to the error message. Parsing stops once there is one. */
 __attribute__((format(printf, 2, 3))) static void
-complain(bench_options *options, const char *format, ...)
+add_problem(bench_options *options, const char *format, ...)
 {
     size_t used = strlen(options->problem);
     va_list args;
@@ -134,15 +183,15 @@ static int flag_index(int flag)
 static void name_flag(bench_options *options, int flag)
 {
     if (flag < FLAG_MODEL)
-        complain(options, "-%c/", flag);
-    complain(options, "--%s", flags[flag_index(flag)].name);
+        add_problem(options, "-%c/", flag);
+    add_problem(options, "--%s", flags[flag_index(flag)].name);
 }
 
-/* Begin a complaint about the value of a flag. */
+/* Begin the error message for a bad value of a flag. */
 static void refuse_value(bench_options *options, int flag)
 {
     name_flag(options, flag);
-    complain(options, ": \"%.64s\" is not ", optarg);
+    add_problem(options, ": \"%.64s\" is not ", optarg);
 }
 
 static uint64_t read_count(bench_options *options, int flag, uint64_t least)
@@ -151,10 +200,10 @@ static uint64_t read_count(bench_options *options, int flag, uint64_t least)
     uint64_t value = strtoull(optarg, &end, 10);
 
     if (!isdigit((unsigned char)*optarg) || *end || value < least ||
-        value > MOST_COUNT) {
+        value > COUNT_LIMIT) {
         refuse_value(options, flag);
-        complain(options, "a whole number from %" PRIu64 " to %" PRIu64, least,
-                 MOST_COUNT);
+        add_problem(options, "a whole number from %" PRIu64 " to %" PRIu64,
+                    least, COUNT_LIMIT);
     }
     return value;
 }
@@ -172,11 +221,11 @@ static uint64_t read_size(bench_options *options, int flag, uint64_t least)
         end++;
     }
     if (isdigit((unsigned char)*optarg) && !*end && bytes >= (double)least &&
-        bytes <= (double)MOST_BYTES)
+        bytes <= (double)SIZE_LIMIT)
         return (uint64_t)bytes;
     refuse_value(options, flag);
-    complain(options, "a size from %" PRIu64 " to %" PRIu64 "G, such as 64K",
-             least, MOST_BYTES >> 30);
+    add_problem(options, "a size from %" PRIu64 " to %" PRIu64 "G, such as 64K",
+                least, SIZE_LIMIT >> 30);
     return 0;
 }
 
@@ -187,12 +236,13 @@ static int read_choice(bench_options *options, int flag, const choice *choices)
             return each->value;
     refuse_value(options, flag);
     for (const choice *each = choices; each->word; each++)
-        complain(options, "%s%s", each == choices ? "one of " : ", ",
-                 each->word);
+        add_problem(options, "%s%s", each == choices ? "one of " : ", ",
+                    each->word);
     return choices->value;
 }
 
-/* One choice, or "all". The first in the list has the lowest value. */
+/* Read one choice, or "all". The first choice in the list has the lowest value.
+ */
 static bench_range read_range(bench_options *options, int flag,
                               const choice *choices)
 {
@@ -206,7 +256,7 @@ static bench_range read_range(bench_options *options, int flag,
     }
     range.first = range.last = read_choice(options, flag, choices);
     if (*options->problem)
-        complain(options, ", all");
+        add_problem(options, ", all");
     return range;
 }
 
@@ -222,7 +272,7 @@ static bench_range read_collectives(bench_options *options, int flag)
 static void set_measurement(bench_options *options, bench_action action)
 {
     if (options->action != ACTION_TIME && options->action != action)
-        complain(
+        add_problem(
             options,
             "--memory, --cpu-use, --tracing and --new-names need a run each");
     options->action = action;
@@ -242,7 +292,7 @@ static void read_measurement(bench_options *options, int flag)
     } else {
         set_measurement(options, ACTION_NEW_NAMES);
         if (optarg)
-            options->thousands = read_count(options, flag, 1);
+            options->thousand_calls = read_count(options, flag, 1);
     }
 }
 
@@ -251,7 +301,7 @@ static void read_gpu_count(bench_options *options, int flag)
     options->memory = RONDEL_CUDA;
     if (strcmp(optarg, "1") != 0) {
         refuse_value(options, flag);
-        complain(options, "1; start one rank for each GPU");
+        add_problem(options, "1; start one rank for each GPU");
     }
 }
 
@@ -341,11 +391,12 @@ static void check_collective(bench_options *options)
     bench_collective first = options->collectives.first;
     bool all = options->collectives.last > options->collectives.first;
 
-    for (size_t i = 0; i < COUNT_OF(needs) && !all; i++)
-        if (was_given(options, needs[i].flag) &&
-            !collective_has(first, needs[i].traits)) {
-            name_flag(options, needs[i].flag);
-            complain(options, " does not apply to %s", collective_name(first));
+    for (size_t i = 0; i < COUNT_OF(required_traits) && !all; i++)
+        if (was_given(options, required_traits[i].flag) &&
+            !collective_has(first, required_traits[i].traits)) {
+            name_flag(options, required_traits[i].flag);
+            add_problem(options, " does not apply to %s",
+                        collective_name(first));
             return;
         }
 }
@@ -356,29 +407,31 @@ static void check_combination(bench_options *options)
     bool model = options->models.first != MODEL_NONE;
     bool sizes = options->min_bytes != UNSET || options->max_bytes != UNSET ||
                  options->step_bytes != UNSET || options->step_factor != UNSET;
-    /* These make calls of their own. */
-    const char *alone = options->action == ACTION_CPU_USE     ? "--cpu-use"
-                        : options->action == ACTION_NEW_NAMES ? "--new-names"
-                                                              : NULL;
+    /* These two measurements choose their own calls. */
+    const char *fixed_calls = options->action == ACTION_CPU_USE ? "--cpu-use"
+                              : options->action == ACTION_NEW_NAMES
+                                  ? "--new-names"
+                                  : NULL;
 
     if (model && sizes)
-        complain(options, "--model has its own sizes: drop -b, -e, -f and -i");
-    else if (alone && (model || sizes || options->memory != RONDEL_HOST))
-        complain(options, "%s takes no sizes, model or GPU", alone);
-    else if (alone && options->collectives.last != ALLREDUCE)
-        complain(options, "%s measures allreduce only", alone);
+        add_problem(options,
+                    "--model has its own sizes: drop -b, -e, -f and -i");
+    else if (fixed_calls && (model || sizes || options->memory != RONDEL_HOST))
+        add_problem(options, "%s takes no sizes, model or GPU", fixed_calls);
+    else if (fixed_calls && options->collectives.last != ALLREDUCE)
+        add_problem(options, "%s measures allreduce only", fixed_calls);
     else if (options->action == ACTION_TRACING &&
              (was_given(options, FLAG_PAUSE) || was_given(options, 'w')))
-        complain(options, "--tracing takes neither --pause nor -w");
+        add_problem(options, "--tracing takes neither --pause nor -w");
     else if (options->step_bytes != UNSET && options->step_factor != UNSET)
-        complain(options, "give either -f or -i, not both");
+        add_problem(options, "give either -f or -i, not both");
     else if (options->min_bytes != UNSET &&
              options->min_bytes > options->max_bytes)
-        complain(options, "-b (%" PRIu64 ") is larger than -e (%" PRIu64 ")",
-                 options->min_bytes, options->max_bytes);
+        add_problem(options, "-b (%" PRIu64 ") is larger than -e (%" PRIu64 ")",
+                    options->min_bytes, options->max_bytes);
     else if (options->compression != RONDEL_COMPRESS_NONE &&
              options->dtypes.first != RONDEL_FLOAT32)
-        complain(options, "--compression applies to float32 only");
+        add_problem(options, "--compression applies to float32 only");
     else
         check_collective(options);
 }
@@ -397,21 +450,22 @@ static void default_sizes(bench_options *options)
         options->step_factor = 2;
 }
 
-/* Gives whether there may be more to read. */
+/* Return whether there may be more to read. */
 static bool read_next(bench_options *options, int argc, char **argv)
 {
     int flag = getopt_long(argc, argv, short_flags, flags, NULL);
 
     if (flag == -1 && optind < argc)
-        complain(options, "unexpected argument \"%.64s\"", argv[optind]);
+        add_problem(options, "unexpected argument \"%.64s\"", argv[optind]);
     else if (flag == -1)
         check_combination(options);
     else if (flag == ':')
-        complain(options, "%.64s needs a value", argv[optind - 1]);
+        add_problem(options, "%.64s needs a value", argv[optind - 1]);
     else if (flag == '?' && optopt > 0 && optopt < FLAG_MODEL)
-        complain(options, "unknown option -%c; try --help", optopt);
+        add_problem(options, "unknown option -%c; try --help", optopt);
     else if (flag == '?')
-        complain(options, "unknown option %.64s; try --help", argv[optind - 1]);
+        add_problem(options, "unknown option %.64s; try --help",
+                    argv[optind - 1]);
     else
         read_flag(options, flag);
     return flag != -1 && !*options->problem && options->action < ACTION_HELP;
@@ -426,7 +480,7 @@ const char *options_parse(bench_options *options, int argc, char **argv)
                                .samples = UNSET,
                                .warmups = UNSET,
                                .period_ms = 3000,
-                               .thousands = 10000,
+                               .thousand_calls = 10000,
                                .collectives = {ALLREDUCE, ALLREDUCE},
                                .dtypes = {RONDEL_FLOAT32, RONDEL_FLOAT32},
                                .ops = {RONDEL_SUM, RONDEL_SUM},
@@ -442,11 +496,11 @@ const char *options_parse(bench_options *options, int argc, char **argv)
 const char *options_check_ranks(bench_options *options, int ranks)
 {
     if (options->root >= ranks)
-        complain(options, "-r/--root: %d is not a rank from 0 to %d",
-                 options->root, ranks - 1);
+        add_problem(options, "-r/--root: %d is not a rank from 0 to %d",
+                    options->root, ranks - 1);
     else if (!options_allow(options, options->collectives.first, ranks))
-        complain(options, "%s needs at least 2 ranks",
-                 collective_name(options->collectives.first));
+        add_problem(options, "%s needs at least 2 ranks",
+                    collective_name(options->collectives.first));
     return *options->problem ? options->problem : NULL;
 }
 
@@ -455,7 +509,7 @@ bool options_allow(const bench_options *options, bench_collective collective,
 {
     if (options->models.first != MODEL_NONE)
         return collective_has(collective, NAMED);
-    return ranks > 1 || !collective_has(collective, WITH_ROOT);
+    return ranks > 1 || !collective_has(collective, ROOT_AND_NEXT);
 }
 
 bool options_in_place(const bench_options *options, bench_collective collective)

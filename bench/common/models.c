@@ -30,7 +30,7 @@ static const int32_t bert_base[] = {
     LINEAR(768, 768),
     ENCODER, ENCODER, ENCODER, ENCODER, ENCODER, ENCODER,
     ENCODER, ENCODER, ENCODER, ENCODER, ENCODER, ENCODER,
-    /* Embeddings of segments, positions and words. */
+    /* These embed the segments, the positions and the words. */
     NORM(768), 2 * 768, 512 * 768, 30522 * 768};
 /* clang-format on */
 

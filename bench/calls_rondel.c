@@ -1,11 +1,13 @@
-#include "contender.h"
+/* Makes a workload's calls with Rondel. */
+#include "calls.h"
 
 #include <string.h>
 
 enum { TAG = 0 };
 
-/* The memory is there already, as it is for MPI. This runs inside the engine,
- * where a returned error could not say what was wrong. */
+/* This allocator returns memory that exists already, so that neither library
+ * allocates while it is timed. It aborts on a wrong size, because a status
+ * could not say what was wrong. */
 static rondel_status provide_output(const rondel_output *output, void **memory,
                                     void *arg)
 {
@@ -13,10 +15,10 @@ static rondel_status provide_output(const rondel_output *output, void **memory,
 
     if (output->bytes != tensor->bytes ||
         memcmp(output->splits, tensor->received.splits,
-               tensor->route.ranks * sizeof *output->splits) != 0)
+               tensor->partition.ranks * sizeof *output->splits) != 0)
         job_abort("%s: the allocator was told the wrong size or splits",
-                  collective_name(tensor->route.collective));
-    *memory = tensor->provided;
+                  collective_name(tensor->partition.collective));
+    *memory = tensor->allocated;
     return RONDEL_OK;
 }
 
@@ -44,28 +46,30 @@ static void receive_from(const bench_workload *workload,
                              NULL, &workload->call));
 }
 
-static void finish(bench_tensor *tensor)
+static void wait_and_release(bench_tensor *tensor)
 {
     job_check(rondel_wait(tensor->request));
     rondel_release(tensor->request);
 }
 
-static void pass_on(const bench_workload *workload, bench_tensor *tensor)
+static void sendrecv(const bench_workload *workload, bench_tensor *tensor)
 {
     const bench_job *job = &workload->run->job;
 
     job_check(rondel_receive_async(
-        job->world, &tensor->view, route_previous(&tensor->route, job->rank),
-        TAG, NULL, &workload->call, &tensor->request));
-    send_to(workload, tensor, route_next(&tensor->route, job->rank));
-    finish(tensor);
+        job->world, &tensor->view,
+        partition_previous_rank(&tensor->partition, job->rank), TAG, NULL,
+        &workload->call, &tensor->request));
+    send_to(workload, tensor,
+            partition_next_rank(&tensor->partition, job->rank));
+    wait_and_release(tensor);
 }
 
-static void ping_pong(const bench_workload *workload,
-                      const bench_tensor *tensor)
+static void pingpong(const bench_workload *workload, const bench_tensor *tensor)
 {
     int rank = workload->run->job.rank;
-    int root = tensor->route.root, partner = route_next(&tensor->route, root);
+    int root = tensor->partition.root,
+        partner = partition_next_rank(&tensor->partition, root);
 
     if (rank == root) {
         send_to(workload, tensor, partner);
@@ -76,9 +80,9 @@ static void ping_pong(const bench_workload *workload,
     }
 }
 
-/* A model's calls are started, and a size's are made in their blocking form. */
+/* A model's calls are asynchronous, and those of a single size block. */
 #define CALL(function, ...)                                                    \
-    (workload->what.model                                                      \
+    (workload->test.model                                                      \
          ? function##_async(world, tensor->name, &tensor->view, 1,             \
                             __VA_ARGS__, &tensor->request)                     \
          : function(world, tensor->name, &tensor->view, 1, __VA_ARGS__))
@@ -87,10 +91,10 @@ static rondel_status call(bench_workload *workload, bench_tensor *tensor)
 {
     rondel_group *world = workload->run->job.world;
     const rondel_options *options = options_for(workload, tensor);
-    rondel_op op = workload->what.op;
-    int root = tensor->route.root;
+    rondel_op op = workload->test.op;
+    int root = tensor->partition.root;
 
-    switch (workload->what.collective) {
+    switch (workload->test.collective) {
     case ALLREDUCE:
         return CALL(rondel_allreduce, op, options);
     case REDUCE:
@@ -111,21 +115,21 @@ static rondel_status call(bench_workload *workload, bench_tensor *tensor)
     case ALLTOALLV:
         return CALL(rondel_alltoall, tensor->sent.splits, options);
     case SENDRECV:
-        pass_on(workload, tensor);
+        sendrecv(workload, tensor);
         return RONDEL_OK;
     case PINGPONG:
-        ping_pong(workload, tensor);
+        pingpong(workload, tensor);
         return RONDEL_OK;
     default:
         return rondel_barrier(world, tensor->name);
     }
 }
 
-void contender_rondel(bench_workload *workload)
+void calls_rondel(bench_workload *workload)
 {
     for (size_t i = 0; i < workload->tensor_count; i++)
         job_check(call(workload, &workload->tensors[i]));
-    if (workload->what.model)
+    if (workload->test.model)
         for (size_t i = 0; i < workload->tensor_count; i++)
-            finish(&workload->tensors[i]);
+            wait_and_release(&workload->tensors[i]);
 }
