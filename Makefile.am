@@ -35,7 +35,8 @@ check_LTLIBRARIES =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = CHANGELOG.md README.md autogen.sh dev docs ruff.toml scripts
+EXTRA_DIST = CHANGELOG.md CONTRIBUTING.md README.md autogen.sh dev docs \
+	ruff.toml scripts
 
 include core/Makefile.inc
 include timeline/Makefile.inc

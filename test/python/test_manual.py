@@ -1,0 +1,39 @@
+"""Checks that the manual's links work, and that its index is complete."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+TOP = Path(__file__).parents[2]
+INDEX = TOP / "docs/README.md"
+PAGES = sorted([*TOP.glob("*.md"), *TOP.glob("docs/*.md")])
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+
+
+def links(page):
+    """Yield the file and the anchor of each link within the repository."""
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
+        path, _, anchor = target.partition("#")
+        yield (page.parent / path if path else page).resolve(), anchor
+
+
+def anchors(page):
+    """Return the anchors that GitHub gives the page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(TOP)))
+def test_every_link_resolves(page):
+    for path, anchor in links(page):
+        assert path.exists()
+        assert not anchor or anchor in anchors(path)
+
+
+def test_the_index_lists_every_page():
+    listed = {path for path, _ in links(INDEX)}
+    assert {page.resolve() for page in PAGES if page.name != "README.md"} <= listed
