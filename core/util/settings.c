@@ -39,39 +39,43 @@ static const setting table[] = {
      .kind = TEXT,
      .offset = FIELD(timeline),
      .preset = "",
-     .help = "Write a Chrome trace to this file. Rank 0's value counts."},
+     .help = "The file to which a [timeline](timeline.md) is written. All "
+             "ranks use rank 0's value."},
     {.env = "RONDEL_DUMP_DIR",
      .kind = TEXT,
      .offset = FIELD(dump_dir),
      .preset = "",
      .help = "The folder for [flight records](faults.md#flight-records), or "
-             "`off`. Unset, it is `rondel-UID` in `TMPDIR` or `/tmp`."},
+             "`off`. The default is `rondel-UID` in `TMPDIR` or `/tmp`."},
     {.env = "RONDEL_LOG",
      .kind = CHOICE,
      .offset = FIELD(log_level),
      .preset = "warning",
      .choices = log_choices,
-     .help = "What goes to standard error. `info` adds the data path."},
+     .help = "The messages that go to standard error. `info` also prints the "
+             "data path."},
     {.env = "RONDEL_INTERFACE",
      .kind = TEXT,
      .offset = FIELD(interface),
      .preset = "",
-     .help = "Interfaces for TCP between hosts: names, or CIDRs of either "
-             "family, with commas between. See [several hosts](hosts.md)."},
+     .help = "The [interfaces](hosts.md#interfaces) for TCP between hosts, "
+             "as names or CIDR networks with commas between them."},
     {.env = "RONDEL_FUSION_BYTES",
      .kind = BYTES,
      .offset = FIELD(fusion_bytes),
      .preset = "64M",
      .max = 1024 * RONDEL_MIB,
      .same_on_all_ranks = true,
-     .help = "Largest fused batch; 0 turns fusion off. It costs no memory."},
+     .help = "The size of the largest fused batch. 0 turns fusion off. A "
+             "larger value uses no more memory."},
     {.env = "RONDEL_LINGER_US",
      .kind = NUMBER,
      .offset = FIELD(linger_us),
      .preset = "200",
      .max = 1000000,
-     .help = "How long small asynchronous calls wait for others to fuse with. "
-             "Any wait or test ends it."},
+     .help = "How many microseconds small asynchronous calls wait for others "
+             "to fuse with. Waiting for a request or testing one ends this "
+             "delay."},
     {.env = "RONDEL_CHUNK_BYTES",
      .kind = BYTES,
      .offset = FIELD(chunk_bytes),
@@ -80,22 +84,23 @@ static const setting table[] = {
      .max = RONDEL_MIB,
      .may_be_auto = true,
      .same_on_all_ranks = true,
-     .help = "The piece in which host tensors are streamed. `auto` follows the "
-             "cache size, or is 256K or 512K over MPI."},
+     .help = "The size of the chunks in which host tensors are sent. `auto` "
+             "follows the cache size, or is 256K or 512K over MPI."},
     {.env = "RONDEL_GPU",
      .kind = CHOICE,
      .offset = FIELD(gpu),
      .preset = "auto",
      .choices = gpu_choices,
      .same_on_all_ranks = true,
-     .help = "The first path to try for device tensors. See [GPU](gpu.md)."},
+     .help = "The first [path](gpu.md#paths) to try for device tensors."},
     {.env = "RONDEL_NCCL_SECONDS",
      .kind = NUMBER,
      .offset = FIELD(nccl_seconds),
      .preset = "120",
      .min = 1,
      .max = 86400,
-     .help = "How long NCCL gets to connect before the next path is taken."},
+     .help = "How long NCCL may take to connect before the next path is "
+             "tried."},
     {.env = "RONDEL_GPU_BUFFER_BYTES",
      .kind = BYTES,
      .offset = FIELD(gpu_buffer_bytes),
@@ -103,7 +108,7 @@ static const setting table[] = {
      .min = 4 * RONDEL_KIB,
      .max = 1024 * RONDEL_MIB,
      .same_on_all_ranks = true,
-     .help = "The piece in which device tensors are streamed."},
+     .help = "The size of each fusion buffer on the GPU."},
     {.env = "RONDEL_REGISTRY_SLOTS",
      .kind = NUMBER,
      .offset = FIELD(registry_slots),
@@ -111,62 +116,68 @@ static const setting table[] = {
      .min = 1,
      .max = 1 << 20,
      .same_on_all_ranks = true,
-     .help = "How many distinct calls are remembered, and so travel as a "
-             "number. Keep it above the calls in one step."},
+     .help = "How many distinct calls the ranks remember. A remembered call "
+             "is negotiated by a short number, so keep this above the calls "
+             "in one step."},
     {.env = "RONDEL_SHM",
      .kind = SWITCH,
      .offset = FIELD(shm),
      .preset = "1",
      .same_on_all_ranks = true,
-     .help = "Use shared memory within a host. With 0, all goes over MPI."},
+     .help = "Whether ranks on one host use shared memory. With 0, "
+             "everything goes over MPI."},
     {.env = "RONDEL_SIMD",
      .kind = CHOICE,
      .offset = FIELD(simd),
      .preset = "auto",
      .choices = simd_choices,
-     .help = "Instruction set of the CPU kernels. All give the same bits."},
+     .help = "The instruction set of the CPU kernels. All give the same "
+             "bits."},
     {.env = "RONDEL_AFFINITY",
      .kind = TEXT,
      .offset = FIELD(affinity),
      .preset = "auto",
-     .help = "Processors for the engine's thread: `inherit`, a list such as "
-             "`2,4-7`, or `auto`, which adds to the rank's own those of its "
-             "NUMA node that no rank is bound to."},
+     .help = "The processors for the engine's thread: `inherit`, a list such "
+             "as `2,4-7`, or `auto`. With `auto` it runs on the rank's "
+             "processors, and on those of its NUMA node that no rank is "
+             "bound to."},
     {.env = "RONDEL_HOST_ID",
      .kind = TEXT,
      .offset = FIELD(host_id),
      .preset = "",
      .help = "Ranks with different values count as being on different hosts. "
-             "Unset, it is the host name."},
+             "The default is the host name."},
     {.env = "RONDEL_PORTABLE",
      .kind = SWITCH,
      .offset = FIELD(portable),
      .preset = "0",
      .same_on_all_ranks = true,
-     .help = "Use POSIX calls in place of Linux's futex and memfd."},
+     .help = "Whether to use POSIX calls in place of Linux's futex and "
+             "memfd."},
     {.env = "RONDEL_STALL_SECONDS",
      .kind = NUMBER,
      .offset = FIELD(stall_seconds),
      .preset = "60",
      .max = 10000000,
      .same_on_all_ranks = true,
-     .help = "Report a rank that is this late, or this long silent. After "
-             "five times as long, a silent rank or a deadlock fails the job. "
-             "0 turns both off."},
+     .help = "A rank is [reported](faults.md) if it is late or silent for "
+             "this long. After five times as long, a silent rank or a "
+             "deadlock fails the job. 0 turns both off."},
     {.env = "RONDEL_TIMEOUT_SECONDS",
      .kind = NUMBER,
      .offset = FIELD(timeout_seconds),
      .preset = "0",
      .max = 10000000,
      .same_on_all_ranks = true,
-     .help = "Fail a group when a call has waited this long for a peer. With "
-             "0, a call waits for ever for a rank that is alive."},
+     .help = "A group fails when a call has waited this long for a peer. "
+             "With 0, there is no limit as long as the peer is alive."},
     {.env = "RONDEL_START_SECONDS",
      .kind = NUMBER,
      .offset = FIELD(start_seconds),
      .preset = "600",
      .max = 10000000,
-     .help = "How long start-up waits for the other ranks. With 0, for ever."},
+     .help = "How long start-up waits for the other ranks. With 0, there is "
+             "no limit."},
     {.env = "RONDEL_SHUTDOWN_SECONDS",
      .kind = NUMBER,
      .offset = FIELD(shutdown_seconds),

@@ -68,9 +68,7 @@ def test_one_fast_round_of_any_tuning_lowers_the_ratio_at_best():
 
 
 def test_each_framework_baseline_has_its_own_ratios():
-    _, _, optimizer, step, *_, newest_step = rows(
-        tables.rewrite(PAGE, {"torch": torch_part()})
-    )
+    _, _, optimizer, step, *_, newest_step = rows(tables.rewrite(PAGE, {"torch": torch_part()}))
     assert optimizer[4:6] == ["4.90 (4.90-4.90)", "4.90"]
     assert step[6:] == ["**0.99** (0.99-0.99)", "**0.99**"]
     assert newest_step[3:] == ["**0.75** (0.75-0.75)", "**0.75**"]

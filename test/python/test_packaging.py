@@ -166,9 +166,8 @@ def test_type_checkers_see_the_results(tmp_path):
     assert re.findall(r"user.py:(\d): error", done.stdout) == ["4"]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_first_example_of_a_page(mpirun, page):
-    example = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+def test_the_first_example_of_the_python_page(mpirun):
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1]
     job = mpirun(2, example)
     assert job.returncode == 0
     assert job.stdout.count(re.search(r"print.*# (.*)", example)[1]) == 2

@@ -84,3 +84,10 @@ def test_the_benchmark_checks_its_results_and_prints_times(mpirun, tmp_path, lib
     times = {row["workload"]: row["us"] for row in map(json.loads, job.stdout.splitlines())}
     assert {"4096", "bert-base, optimizer", "training step"} <= times.keys()
     assert min(times.values()) > 0
+
+
+def test_the_example_of_the_readme(mpirun):
+    example = re.search(r"```python\n(.*?)```", (TOP / "README.md").read_text(), re.DOTALL)[1]
+    job = mpirun(2, example)
+    assert job.returncode == 0
+    assert job.stdout.count(re.search(r"print.*# (.*)", example)[1]) == 2
