@@ -1,4 +1,5 @@
-libengine_la_SOURCES += ops/cuda/device.h ops/cuda/p2p_staging.h
+libengine_la_SOURCES += ops/cuda/device.h ops/cuda/p2p_staging.h \
+	ops/cuda/round/params.h
 
 cuda_kernel_sources = ops/cuda/kernels/kernels.cu ops/cuda/kernels/kernels.h \
 	ops/cuda/kernels/move.cuh ops/cuda/kernels/reduce.cuh ops/cuda/kernels/word.cuh
@@ -7,24 +8,24 @@ EXTRA_DIST += $(cuda_kernel_sources) ops/cuda/kernels/embed.sh
 if HAVE_CUDA
 AM_CPPFLAGS += $(CUDA_CFLAGS)
 libengine_la_SOURCES += \
-	ops/cuda/backend.c ops/cuda/driver/state.h \
-	ops/cuda/round/buffers.c ops/cuda/round/buffers.h \
-	ops/cuda/round/peer_flags.c ops/cuda/round/peer_flags.h \
-	ops/cuda/driver/select_gpu.c ops/cuda/device.c \
-	ops/cuda/driver/driver.c ops/cuda/driver/driver.h ops/cuda/driver/symbols.h \
-	ops/cuda/select_path.c ops/cuda/select_path.h \
+	ops/cuda/backend.c \
+	ops/cuda/device.c \
 	ops/cuda/p2p_staging.c \
+	ops/cuda/pipeline.c \
+	ops/cuda/select.h ops/cuda/select_gpu.c ops/cuda/select_path.c \
+	ops/cuda/driver/driver.c ops/cuda/driver/driver.h \
+	ops/cuda/driver/event_timer.c ops/cuda/driver/event_timer.h \
 	ops/cuda/driver/gpu.c ops/cuda/driver/gpu.h \
-	ops/cuda/round/host_collective.c ops/cuda/round/host_collective.h \
-	ops/cuda/paths/ipc.c ops/cuda/paths/nccl.c ops/cuda/paths/staged.c ops/cuda/driver/path.h \
-	ops/cuda/driver/nccl_library.c ops/cuda/driver/nccl_library.h \
-	ops/cuda/driver/pinned.c ops/cuda/driver/pinned.h \
-	ops/cuda/pipeline.c ops/cuda/pipeline.h \
-	ops/cuda/round/nccl_thread.c ops/cuda/round/nccl_thread.h \
 	ops/cuda/driver/launch.c ops/cuda/driver/launch.h \
-	ops/cuda/round/round.c ops/cuda/round/round.h \
-	ops/cuda/paths/self_test.c ops/cuda/paths/self_test.h \
-	ops/cuda/driver/event_timer.c ops/cuda/driver/event_timer.h
+	ops/cuda/driver/nccl_library.c ops/cuda/driver/nccl_library.h \
+	ops/cuda/paths/ipc.c ops/cuda/paths/nccl.c ops/cuda/paths/staged.c \
+	ops/cuda/paths/nccl_thread.c ops/cuda/paths/nccl_thread.h \
+	ops/cuda/paths/paths.h ops/cuda/paths/self_test.c \
+	ops/cuda/round/buffers.c ops/cuda/round/buffers.h \
+	ops/cuda/round/host_collective.c ops/cuda/round/host_collective.h \
+	ops/cuda/round/path.h ops/cuda/round/state.h \
+	ops/cuda/round/peer_flags.c ops/cuda/round/peer_flags.h \
+	ops/cuda/round/round.c ops/cuda/round/round.h
 nodist_libengine_la_SOURCES += ops/cuda/image.c
 CLEANFILES += ops/cuda/image.c ops/cuda/kernels.fatbin
 

@@ -1,23 +1,24 @@
-/* A group's GPU path, from its opening to its end. */
-#include "ops/cuda/driver/state.h"
+/* Opens, aborts and closes a group's GPU back end. */
+#include "ops/cuda/select.h"
 
 #include <stdlib.h>
 
 size_t rondel__cuda_shared_bytes(void)
 {
-    return rondel__bulletin_bytes();
+    return sizeof(rondel_rank_flags);
 }
 
 static void destroy(rondel_cuda *cuda)
 {
-    rondel__haul_destroy(&cuda->haul);
-    hwloc_bitmap_free(cuda->near);
-    free(cuda->cutter.cursors);
-    free(cuda->election.cards);
+    free(cuda->host.flows);
+    free(cuda->host.spans);
+    hwloc_bitmap_free(cuda->near_cpus);
+    free(cuda->splitter.cursors);
+    free(cuda->peers);
     free(cuda);
 }
 
-/* What the votes need is allocated now, so that a rank can always cast one. */
+/* Path selection reports failures through `peers`, so that is allocated now. */
 rondel_status rondel__cuda_open(const rondel_cuda_params *params,
                                 rondel_cuda **out)
 {
@@ -31,17 +32,21 @@ rondel_status rondel__cuda_open(const rondel_cuda_params *params,
     cuda->params = *params;
     cuda->rank = placement->rank;
     cuda->size = placement->size;
-    cuda->usual_gpu = RONDEL_ANY_GPU;
-    cuda->election.cards = calloc(size, sizeof(rondel_card));
-    cuda->cutter.cursors = calloc(2 * size, sizeof(rondel_gpu_cursor));
-    cuda->near = hwloc_bitmap_alloc();
-    if (rondel__haul_init(&cuda->haul, params->host, cuda->size) != RONDEL_OK ||
-        !cuda->election.cards || !cuda->cutter.cursors || !cuda->near ||
+    cuda->used_gpu = RONDEL_ANY_GPU;
+    cuda->peers = calloc(size, sizeof(rondel_peer_info));
+    cuda->splitter.cursors = calloc(2 * size, sizeof(rondel_gpu_cursor));
+    cuda->near_cpus = hwloc_bitmap_alloc();
+    cuda->host = (rondel_host_collective){
+        params->host, cuda->size,
+        .flows = calloc(2 * size, sizeof(rondel_flow)),
+        .spans = calloc(2 * size, sizeof(rondel_span))};
+    if (!cuda->host.flows || !cuda->host.spans || !cuda->peers ||
+        !cuda->splitter.cursors || !cuda->near_cpus ||
         pthread_mutex_init(&cuda->lock, NULL) != 0) {
         destroy(cuda);
         return rondel__no_memory("the GPU path");
     }
-    rondel__bulletin_open(&cuda->bulletin, params->ctx);
+    rondel__peer_flags_open(&cuda->peer_flags, params->ctx);
     *out = cuda;
     return RONDEL_OK;
 }
@@ -53,73 +58,19 @@ const char *rondel__cuda_path_name(const rondel_cuda *cuda)
     return path ? path->name : NULL;
 }
 
-/* ---- Batches ---- */
-
-void rondel__cuda_start(rondel_cuda *cuda, const rondel_batch *batch)
-{
-    cuda->cutter.batch = batch;
-    cuda->planned = false;
-}
-
-rondel_progress rondel__cuda_poll(rondel_cuda *cuda,
-                                  rondel_gpu_batch_status *batch_status,
-                                  rondel_status *status)
-{
-    rondel_progress progress = RONDEL_BROKEN;
-
-    *batch_status = (rondel_gpu_batch_status){0};
-    if (!cuda->path)
-        return rondel__election_poll(cuda, status);
-    if (!cuda->planned)
-        rondel__cutter_plan(cuda);
-    cuda->planned = true;
-    if (cuda->status == RONDEL_OK)
-        cuda->status = rondel__gpu_enter(&cuda->gpu);
-    if (cuda->status == RONDEL_OK) {
-        progress = rondel__pipeline_poll(cuda, batch_status);
-        rondel__gpu_leave(&cuda->gpu);
-    }
-    *status = cuda->status;
-    return *status == RONDEL_OK ? progress : RONDEL_BROKEN;
-}
-
-/* ---- The end ---- */
-
-/* A caller may be admitting its first tensor at this very moment. */
-static bool has_gpu(rondel_cuda *cuda)
-{
-    bool open;
-
-    pthread_mutex_lock(&cuda->lock);
-    open = cuda->gpu.context != NULL;
-    pthread_mutex_unlock(&cuda->lock);
-    return open;
-}
-
-/* Teardown goes on without the context: most of its calls need none. */
-void rondel__cuda_undo(rondel_cuda *cuda, void (*undo)(rondel_cuda *cuda))
-{
-    bool entered;
-
-    if (!undo || !has_gpu(cuda))
-        return;
-    entered = rondel__gpu_try_enter(&cuda->gpu);
-    undo(cuda);
-    if (entered)
-        rondel__gpu_leave(&cuda->gpu);
-}
+/* ---- Teardown ---- */
 
 static void synchronize(rondel_cuda *cuda)
 {
     rondel__gpu_synchronize(&cuda->gpu);
 }
 
-/* A query that fails proves nothing, so then the streams are waited for. */
+/* If a query fails, this says idle, and the caller waits for the streams. */
 static bool is_busy(rondel_cuda *cuda)
 {
     CUresult result = CUDA_SUCCESS;
 
-    if (!has_gpu(cuda) || !rondel__gpu_try_enter(&cuda->gpu))
+    if (!rondel__cuda_has_gpu(cuda) || !rondel__gpu_try_enter(&cuda->gpu))
         return false;
     for (int i = 0; i < RONDEL_STAGE_COUNT && result == CUDA_SUCCESS; i++)
         result = cuda->driver.cuStreamQuery(cuda->gpu.streams[i]);
@@ -129,9 +80,9 @@ static bool is_busy(rondel_cuda *cuda)
 
 bool rondel__cuda_abort(rondel_cuda *cuda, bool wait)
 {
-    const rondel_device_path *path = rondel__election_candidate(cuda);
+    const rondel_device_path *path = rondel__candidate_path(cuda);
 
-    rondel__haul_cancel(&cuda->haul);
+    rondel__host_collective_cancel(&cuda->host);
     if (!wait && path->begin_abort && !path->begin_abort(cuda))
         return false;
     rondel__cuda_undo(cuda, path->abort);
@@ -143,10 +94,10 @@ bool rondel__cuda_abort(rondel_cuda *cuda, bool wait)
 
 void rondel__cuda_detach(rondel_cuda *cuda)
 {
-    rondel__cuda_undo(cuda, rondel__election_candidate(cuda)->detach);
+    rondel__cuda_undo(cuda, rondel__candidate_path(cuda)->detach);
 }
 
-/* Releasing the context could free the buffers too. */
+/* If the buffers must stay, so must the context, whose release frees them. */
 static void release_gpu(rondel_cuda *cuda)
 {
     bool entered = rondel__gpu_try_enter(&cuda->gpu);
@@ -168,7 +119,7 @@ void rondel__cuda_close(rondel_cuda *cuda)
         return;
     rondel__cuda_abort(cuda, true);
     rondel__cuda_detach(cuda);
-    if (has_gpu(cuda))
+    if (rondel__cuda_has_gpu(cuda))
         release_gpu(cuda);
     pthread_mutex_destroy(&cuda->lock);
     destroy(cuda);

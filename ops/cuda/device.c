@@ -1,12 +1,10 @@
-/* Admits tensors, and orders streams. A `ready` token and a fence are both a
- * CUevent. */
-#include "ops/cuda/device.h"
-
-#include "ops/cuda/driver/state.h"
+/* Checks device tensors, and orders the caller's streams with the engine's. A
+ * ready event and a fence are both a CUevent. */
+#include "ops/cuda/select.h"
 
 #include <inttypes.h>
 
-/* What the driver knows of an address: all zero for plain host memory. */
+/* What the driver reports of an address. It is zero for plain host memory. */
 typedef struct allocation {
     unsigned type; /* CUmemorytype */
     int ordinal;
@@ -14,8 +12,8 @@ typedef struct allocation {
     size_t bytes;
 } allocation;
 
-/* The range is the reserved one, so a tensor may span several mappings, as it
- * does under an allocator that grows its segments. */
+/* The range is the reserved address range, so a tensor may span several
+ * mappings, as it does under an allocator that grows its segments. */
 static rondel_status look_up(const rondel_cuda_driver *driver,
                              const void *address, allocation *found)
 {
@@ -38,7 +36,7 @@ static rondel_status check_extent(const rondel_cuda_driver *driver,
     const char *role = extent->written ? "output" : "input";
     const void *address = extent->address;
     allocation found;
-    uint64_t room;
+    uint64_t available;
     rondel_status status = look_up(driver, address, &found);
 
     if (status != RONDEL_OK)
@@ -53,12 +51,12 @@ static rondel_status check_extent(const rondel_cuda_driver *driver,
                             "the device %s at %p is not aligned to its "
                             "elements of %zu bytes",
                             role, address, extent->alignment);
-    room = found.start + found.bytes - (uintptr_t)address;
-    if (found.bytes > 0 && extent->bytes > room)
+    available = found.start + found.bytes - (uintptr_t)address;
+    if (found.bytes > 0 && extent->bytes > available)
         return rondel__fail(RONDEL_ERR_INVALID,
                             "the device %s at %p has %" PRIu64 " bytes, but "
                             "its allocation ends after %" PRIu64,
-                            role, address, extent->bytes, room);
+                            role, address, extent->bytes, available);
     if (*ordinal != RONDEL_ANY_GPU && *ordinal != found.ordinal)
         return rondel__fail(RONDEL_ERR_INVALID,
                             "the tensors of one call are on different GPUs, %d "
@@ -83,8 +81,8 @@ static rondel_status check_stream(const rondel_cuda_driver *driver,
     return status;
 }
 
-static rondel_status mark_stream(const rondel_gpu *gpu, CUstream stream,
-                                 void **ready)
+static rondel_status record_event(const rondel_gpu *gpu, CUstream stream,
+                                  void **ready)
 {
     CUevent event;
     rondel_status status = check_stream(gpu->driver, stream);
@@ -123,12 +121,12 @@ rondel_status rondel__cuda_record_ready(rondel_cuda *cuda,
         status = rondel__gpu_enter(&cuda->gpu);
     if (status != RONDEL_OK)
         return status;
-    status = mark_stream(&cuda->gpu, stream, ready);
+    status = record_event(&cuda->gpu, stream, ready);
     rondel__gpu_leave(&cuda->gpu);
     return status;
 }
 
-/* An event knows its own context. */
+/* An event can be destroyed even if the context could not be entered. */
 void rondel__cuda_release_ready(rondel_cuda *cuda, void *ready)
 {
     bool entered = rondel__gpu_try_enter(&cuda->gpu);
@@ -161,7 +159,7 @@ rondel_status rondel__cuda_test_ready(rondel_cuda *cuda, void *ready)
     return status;
 }
 
-/* All of the batch's work follows its packing. */
+/* It is enough that the packing waits, since all other stages follow it. */
 rondel_status rondel__cuda_add_output(rondel_cuda *cuda,
                                       const rondel_extent *extent, void *stream)
 {

@@ -1,5 +1,5 @@
-/* What a build without CUDA links, so that callers need no #ifdef. It admits no
- * tensor, so the calls that follow from one are there for the linker alone. */
+/* A build without CUDA links this file, so that callers need no #ifdef. It
+ * refuses every device tensor, so most of these functions are never called. */
 #include "ops/cuda/p2p_staging.h"
 
 /* NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter) */
@@ -77,7 +77,8 @@ void rondel__cuda_start(rondel_cuda *cuda, const rondel_batch *batch)
 {
 }
 
-/* This rank has joined, and its peers have another build. */
+/* This is reached if this rank has joined and its peers were built with
+ * CUDA. */
 rondel_progress rondel__cuda_poll(rondel_cuda *cuda,
                                   rondel_gpu_batch_status *batch_status,
                                   rondel_status *status)

@@ -1,6 +1,6 @@
 #include "ops/cuda/p2p_staging.h"
 
-#include "ops/cuda/driver/state.h"
+#include "ops/cuda/round/state.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,28 +10,30 @@
 typedef struct chunk {
     char *data;
     CUevent copied;
-    CUdeviceptr address; /* that `data` stands for */
+    CUdeviceptr address; /* the device memory that `data` mirrors */
     size_t bytes;
 } chunk;
 
-/* `current` is being read or filled, while the other is copied. */
-typedef struct lane {
+/* The host reads or fills the `current` chunk while the other is copied. */
+typedef struct direction {
     CUstream stream;
     chunk chunks[2];
     int current;
-} lane;
+} direction;
 
 struct rondel_p2p_staging {
     rondel_cuda *cuda;
     rondel_status status;
     rondel_pinned memory;
-    lane out, in;
-    bool landing; /* the last frame is in, and its copy is awaited */
+    direction out, in;
+    bool flushing; /* The copy of a tensor's last frame is in flight. */
 };
 
-static rondel_queue queue_of(rondel_p2p_staging *staging, const lane *way)
+static rondel_gpu_stream stream_of(rondel_p2p_staging *staging,
+                                   const direction *dir)
 {
-    return (rondel_queue){&staging->cuda->gpu, way->stream, &staging->status};
+    return (rondel_gpu_stream){&staging->cuda->gpu, dir->stream,
+                               &staging->status};
 }
 
 static bool enter(rondel_p2p_staging *staging)
@@ -49,28 +51,28 @@ static rondel_status leave(rondel_p2p_staging *staging, bool done)
 
 /* ---- From the GPU ---- */
 
-static void download(rondel_queue queue, chunk *into, CUdeviceptr from,
+static void download(rondel_gpu_stream stream, chunk *into, CUdeviceptr from,
                      CUdeviceptr end)
 {
     into->address = from;
     into->bytes = rondel__min(end - from, CHUNK_BYTES);
     if (into->bytes == 0)
         return;
-    rondel__queue_download(queue, into->data, from, into->bytes);
-    rondel__queue_record(queue, into->copied);
+    rondel__stream_download(stream, into->data, from, into->bytes);
+    rondel__stream_record(stream, into->copied);
 }
 
-static chunk *chunk_with(rondel_queue queue, lane *out, CUdeviceptr from,
-                         CUdeviceptr end)
+static chunk *chunk_with(rondel_gpu_stream stream, direction *out,
+                         CUdeviceptr from, CUdeviceptr end)
 {
-    chunk *now = &out->chunks[out->current],
+    chunk *current = &out->chunks[out->current],
           *next = &out->chunks[!out->current];
 
-    if (now->bytes == 0) {
-        download(queue, now, from, end);
-        download(queue, next, from + now->bytes, end);
-    } else if (from == now->address + now->bytes) {
-        download(queue, now, from + next->bytes, end);
+    if (current->bytes == 0) {
+        download(stream, current, from, end);
+        download(stream, next, from + current->bytes, end);
+    } else if (from == current->address + current->bytes) {
+        download(stream, current, from + next->bytes, end);
         out->current = !out->current;
     }
     return &out->chunks[out->current];
@@ -80,16 +82,16 @@ rondel_status rondel__p2p_staging_read(rondel_p2p_staging *staging,
                                        const char *from, uint64_t left,
                                        const char **data, size_t *bytes)
 {
-    rondel_queue queue = queue_of(staging, &staging->out);
+    rondel_gpu_stream stream = stream_of(staging, &staging->out);
     CUdeviceptr address = (uintptr_t)from;
     const chunk *found;
 
     if (!enter(staging))
         return staging->status;
-    found = chunk_with(queue, &staging->out, address, address + left);
+    found = chunk_with(stream, &staging->out, address, address + left);
     *data = found->data + (address - found->address);
     *bytes = found->bytes - (address - found->address);
-    return leave(staging, rondel__queue_reached(queue, found->copied));
+    return leave(staging, rondel__stream_query(stream, found->copied));
 }
 
 void rondel__p2p_staging_end_read(rondel_p2p_staging *staging)
@@ -99,32 +101,32 @@ void rondel__p2p_staging_end_read(rondel_p2p_staging *staging)
 
 /* ---- To the GPU ---- */
 
-static void upload(rondel_queue queue, lane *in)
+static void upload(rondel_gpu_stream stream, direction *in)
 {
     chunk *full = &in->chunks[in->current];
 
-    rondel__queue_upload(queue, full->address, full->data, full->bytes);
-    rondel__queue_record(queue, full->copied);
+    rondel__stream_upload(stream, full->address, full->data, full->bytes);
+    rondel__stream_record(stream, full->copied);
     full->bytes = 0;
     in->current = !in->current;
 }
 
-/* Frames of several tensors may alternate. False if there is no room yet. */
-static bool stow(rondel_queue queue, lane *in, CUdeviceptr to, const void *data,
-                 size_t bytes)
+/* Frames of several tensors may alternate. Returns false while it is full. */
+static bool append(rondel_gpu_stream stream, direction *in, CUdeviceptr to,
+                   const void *data, size_t bytes)
 {
-    chunk *open = &in->chunks[in->current];
+    chunk *filling = &in->chunks[in->current];
 
-    if (open->bytes > 0 && (to != open->address + open->bytes ||
-                            open->bytes + bytes > CHUNK_BYTES)) {
-        upload(queue, in);
-        open = &in->chunks[in->current];
+    if (filling->bytes > 0 && (to != filling->address + filling->bytes ||
+                               filling->bytes + bytes > CHUNK_BYTES)) {
+        upload(stream, in);
+        filling = &in->chunks[in->current];
     }
-    if (open->bytes == 0 && !rondel__queue_reached(queue, open->copied))
+    if (filling->bytes == 0 && !rondel__stream_query(stream, filling->copied))
         return false;
-    open->address = to - open->bytes;
-    memcpy(open->data + open->bytes, data, bytes);
-    open->bytes += bytes;
+    filling->address = to - filling->bytes;
+    memcpy(filling->data + filling->bytes, data, bytes);
+    filling->bytes += bytes;
     return true;
 }
 
@@ -132,46 +134,47 @@ rondel_status rondel__p2p_staging_write(rondel_p2p_staging *staging, char *to,
                                         const void *data, size_t bytes,
                                         bool last)
 {
-    rondel_queue queue = queue_of(staging, &staging->in);
+    rondel_gpu_stream stream = stream_of(staging, &staging->in);
 
     if (!enter(staging))
         return staging->status;
-    if (!staging->landing) {
-        if (!stow(queue, &staging->in, (uintptr_t)to, data, bytes))
+    if (!staging->flushing) {
+        if (!append(stream, &staging->in, (uintptr_t)to, data, bytes))
             return leave(staging, false);
         if (!last)
             return leave(staging, true);
-        upload(queue, &staging->in);
+        upload(stream, &staging->in);
     }
-    staging->landing = !rondel__queue_reached(queue, NULL);
-    return leave(staging, !staging->landing);
+    staging->flushing = !rondel__stream_query(stream, NULL);
+    return leave(staging, !staging->flushing);
 }
 
-/* ---- Life ---- */
+/* ---- Opening and closing ---- */
 
-static rondel_status open_lane(lane *way, const rondel_gpu *gpu, char *memory)
+static rondel_status open_direction(direction *dir, const rondel_gpu *gpu,
+                                    char *memory)
 {
-    rondel_status status = rondel__gpu_create_stream(gpu, &way->stream);
+    rondel_status status = rondel__gpu_create_stream(gpu, &dir->stream);
 
     for (size_t i = 0; i < 2 && status == RONDEL_OK; i++) {
-        way->chunks[i].data = memory + i * CHUNK_BYTES;
-        status = rondel__gpu_create_event(gpu, &way->chunks[i].copied,
+        dir->chunks[i].data = memory + i * CHUNK_BYTES;
+        status = rondel__gpu_create_event(gpu, &dir->chunks[i].copied,
                                           CU_EVENT_DISABLE_TIMING);
     }
     return status;
 }
 
-static void close_lane(const lane *way, const rondel_gpu *gpu)
+static void close_direction(const direction *dir, const rondel_gpu *gpu)
 {
-    if (!way->stream)
+    if (!dir->stream)
         return;
-    gpu->driver->cuStreamSynchronize(way->stream);
-    gpu->driver->cuStreamDestroy(way->stream);
-    rondel__gpu_destroy_event(gpu, way->chunks[0].copied);
-    rondel__gpu_destroy_event(gpu, way->chunks[1].copied);
+    gpu->driver->cuStreamSynchronize(dir->stream);
+    gpu->driver->cuStreamDestroy(dir->stream);
+    rondel__gpu_destroy_event(gpu, dir->chunks[0].copied);
+    rondel__gpu_destroy_event(gpu, dir->chunks[1].copied);
 }
 
-static rondel_status furnish(rondel_p2p_staging *staging)
+static rondel_status create_resources(rondel_p2p_staging *staging)
 {
     const rondel_gpu *gpu = &staging->cuda->gpu;
 
@@ -180,10 +183,11 @@ static rondel_status furnish(rondel_p2p_staging *staging)
     staging->status =
         rondel__pinned_open(&staging->memory, staging->cuda, 4 * CHUNK_BYTES);
     if (staging->status == RONDEL_OK)
-        staging->status = open_lane(&staging->out, gpu, staging->memory.data);
+        staging->status =
+            open_direction(&staging->out, gpu, staging->memory.data);
     if (staging->status == RONDEL_OK)
-        staging->status = open_lane(&staging->in, gpu,
-                                    staging->memory.data + 2 * CHUNK_BYTES);
+        staging->status = open_direction(
+            &staging->in, gpu, staging->memory.data + 2 * CHUNK_BYTES);
     return leave(staging, true);
 }
 
@@ -199,7 +203,7 @@ rondel_status rondel__p2p_staging_open(rondel_cuda *cuda,
     if (!staging)
         return rondel__no_memory("sends and receives");
     staging->cuda = cuda;
-    status = furnish(staging);
+    status = create_resources(staging);
     if (status == RONDEL_OK)
         *out = staging;
     else
@@ -214,8 +218,8 @@ void rondel__p2p_staging_close(rondel_p2p_staging *staging)
     if (!staging)
         return;
     entered = rondel__gpu_try_enter(&staging->cuda->gpu);
-    close_lane(&staging->out, &staging->cuda->gpu);
-    close_lane(&staging->in, &staging->cuda->gpu);
+    close_direction(&staging->out, &staging->cuda->gpu);
+    close_direction(&staging->in, &staging->cuda->gpu);
     rondel__pinned_close(&staging->memory, staging->cuda);
     if (entered)
         rondel__gpu_leave(&staging->cuda->gpu);

@@ -1,9 +1,9 @@
 /*
- * Takes the frames of sends and receives from and to device memory, through two
- * pinned chunks each way. For one thread at a time.
+ * Copies the frames of sends and receives between device and host memory,
+ * through two pinned chunks in each direction. One thread at a time uses it.
  *
- * Its copies follow nothing on the GPU, so the tensors must be ready. Both ways
- * give RONDEL_PENDING to be called again with the same arguments.
+ * Its copies wait for no other GPU work, so the tensors must be ready. After
+ * RONDEL_PENDING, repeat a read or a write with the same arguments.
  */
 #ifndef RONDEL_OPS_CUDA_P2P_STAGING_H
 #define RONDEL_OPS_CUDA_P2P_STAGING_H
@@ -16,11 +16,11 @@ typedef struct rondel_p2p_staging rondel_p2p_staging;
 rondel_status rondel__p2p_staging_open(rondel_cuda *cuda,
                                        rondel_p2p_staging **out);
 
-/* Waits for its copies. NULL is ignored. */
+/* Waits for the copies in flight. Does nothing if `staging` is NULL. */
 void rondel__p2p_staging_close(rondel_p2p_staging *staging);
 
-/* The next bytes of a tensor, which are valid until the next call. A tensor is
- * read in order and to its end, and then forgotten before the next. */
+/* Gives the next bytes of a tensor, which are valid until the next call. Read a
+ * tensor in order and to its end, and end the read before the next tensor. */
 rondel_status rondel__p2p_staging_read(rondel_p2p_staging *staging,
                                        const char *from, uint64_t left,
                                        const char **data, size_t *bytes);

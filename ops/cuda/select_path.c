@@ -1,66 +1,64 @@
-#include "ops/cuda/select_path.h"
-
+/*
+ * Selects the group's path, at its first device batch.
+ *
+ * The ranks set up their buffers, and then try the paths in turn. Every few
+ * steps they allgather their rondel_peer_info on the host. They also do so
+ * while a step takes long, since it may be waiting for a rank that has failed.
+ */
 #include "core/util/clock.h"
-#include "ops/cuda/driver/state.h"
+#include "ops/cuda/paths/paths.h"
+#include "ops/cuda/select.h"
 
 #include <stdio.h>
 
-#define VOTE_EVERY_NS (20 * RONDEL_MS)
+#define EXCHANGE_INTERVAL_NS (20 * RONDEL_MS)
 
 /* ---- What every path needs ---- */
 
-static bool open_buffers(rondel_cuda *cuda)
+static rondel_status bind_thread(rondel_cuda *cuda)
 {
-    cuda->status = rondel__buffers_open(cuda);
-    return true;
-}
-
-static bool move_thread(rondel_cuda *cuda)
-{
-    rondel__gpu_affinity_bind_thread(cuda->params.topology, cuda->near,
+    rondel__gpu_affinity_bind_thread(cuda->params.topology, cuda->near_cpus,
                                      cuda->params.ctx->settings->affinity,
                                      *cuda->params.thread);
-    return true;
+    return RONDEL_OK;
 }
 
-/* The marks also give a value to the padding between tensors. */
-static bool start_self_test(rondel_cuda *cuda)
+/* Filling the buffers also initialises the padding between tensors. */
+static rondel_status start_self_test(rondel_cuda *cuda)
 {
     const rondel_buffers *buffers = &cuda->buffers;
-    uint32_t mark = rondel__self_test_mark(cuda->rank);
+    uint32_t pattern = rondel__self_test_pattern(cuda->rank);
 
-    rondel__queue_set(rondel__cuda_queue(cuda, RONDEL_STAGE_EXCHANGE),
-                      buffers->memory, mark,
-                      RONDEL_GPU_DEPTH * buffers->buffer_bytes);
-    rondel__self_test_begin(cuda, mark);
+    rondel__stream_memset(rondel__exchange_stream(cuda), buffers->memory,
+                          pattern, RONDEL_GPU_DEPTH * buffers->buffer_bytes);
+    rondel__self_test_begin(cuda, pattern);
     rondel__self_test_sum(cuda, &buffers->memory, 1);
-    return true;
+    return RONDEL_OK;
 }
 
-static rondel_setup_step *const groundwork_setup[] = {open_buffers,
-                                                      move_thread,
-                                                      start_self_test,
-                                                      rondel__self_test_fetch,
-                                                      rondel__self_test_judge,
-                                                      NULL};
+static rondel_setup_step *const common_setup[] = {
+    rondel__buffers_open,     bind_thread,
+    start_self_test,          rondel__self_test_fetch,
+    rondel__self_test_verify, NULL};
 
-static const rondel_device_path groundwork = {
-    .setup = groundwork_setup,
-    .setup_count = RONDEL_COUNT_OF(groundwork_setup)};
+static const rondel_device_path common = {
+    .setup = common_setup, .setup_count = RONDEL_COUNT_OF(common_setup)};
 
 /* ---- Candidates ---- */
 
 static const rondel_device_path *const candidates[] = {
-    [RONDEL_GPU_AUTO] = &groundwork,
+    /* The set-up that all paths share goes first, like a path of its own. */
+    [RONDEL_GPU_AUTO] = &common,
     [RONDEL_GPU_NCCL] = &rondel__gpu_nccl,
     [RONDEL_GPU_IPC] = &rondel__gpu_ipc,
     [RONDEL_GPU_STAGED] = &rondel__gpu_staged};
 
-const rondel_device_path *rondel__election_candidate(const rondel_cuda *cuda)
+const rondel_device_path *rondel__candidate_path(const rondel_cuda *cuda)
 {
-    return candidates[cuda->election.candidate];
+    return candidates[cuda->selection.candidate];
 }
 
+/* Only the world group can use NCCL. */
 static size_t first_choice(const rondel_cuda *cuda)
 {
     size_t choice = cuda->params.ctx->settings->gpu;
@@ -71,18 +69,18 @@ static size_t first_choice(const rondel_cuda *cuda)
                                                            : choice;
 }
 
-static void nominate(rondel_election *election, size_t candidate)
+static void set_candidate(rondel_path_selection *selection, size_t candidate)
 {
-    election->candidate = candidate;
-    election->step = 0;
+    selection->candidate = candidate;
+    selection->step = 0;
 }
 
-static void approve(rondel_cuda *cuda)
+static void accept_candidate(rondel_cuda *cuda)
 {
-    const rondel_device_path *path = rondel__election_candidate(cuda);
+    const rondel_device_path *path = rondel__candidate_path(cuda);
 
-    if (path == &groundwork) {
-        nominate(&cuda->election, first_choice(cuda));
+    if (path == &common) {
+        set_candidate(&cuda->selection, first_choice(cuda));
         return;
     }
     cuda->path = path;
@@ -92,117 +90,120 @@ static void approve(rondel_cuda *cuda)
                     cuda->params.world ? " in a group" : "");
 }
 
-static rondel_progress reject(rondel_cuda *cuda, int culprit,
-                              rondel_status *status)
+static rondel_progress reject_candidate(rondel_cuda *cuda, int failed_rank,
+                                        rondel_status *status)
 {
     const rondel_backend_context *ctx = cuda->params.ctx;
-    rondel_election *election = &cuda->election;
-    const rondel_device_path *path = rondel__election_candidate(cuda);
-    const rondel_card *card = &election->cards[culprit];
-    int rank = ctx->placement->world_rank[culprit];
+    rondel_path_selection *selection = &cuda->selection;
+    const rondel_device_path *path = rondel__candidate_path(cuda);
+    const rondel_peer_info *info = &cuda->peers[failed_rank];
+    int rank = ctx->placement->world_rank[failed_rank];
 
     rondel__cuda_undo(cuda, path->abort);
     rondel__cuda_undo(cuda, path->detach);
-    if (path == &groundwork || path == &rondel__gpu_staged) {
-        nominate(election, 0);
+    if (path == &common || path == &rondel__gpu_staged) {
+        set_candidate(selection, 0);
         *status =
-            rondel__fail(card->status, "rank %d cannot set up its GPU: %s",
-                         rank, card->message);
+            rondel__fail(info->status, "rank %d cannot set up its GPU: %s",
+                         rank, info->message);
         return RONDEL_REFUSED;
     }
-    nominate(election, election->candidate + 1);
+    set_candidate(selection, selection->candidate + 1);
     if (cuda->rank == 0)
         rondel__log(ctx->log, RONDEL_LOG_WARNING,
                     "device tensors cannot take the %s path, so the %s path is "
                     "next (RONDEL_GPU): rank %d: %s",
-                    path->name, rondel__election_candidate(cuda)->name, rank,
-                    card->message);
+                    path->name, rondel__candidate_path(cuda)->name, rank,
+                    info->message);
     return RONDEL_MOVED;
 }
 
-/* ---- Votes ---- */
+/* ---- Exchange of peer info ---- */
 
-static void vote(rondel_cuda *cuda, rondel_status status)
+static void start_exchange(rondel_cuda *cuda, rondel_status status)
 {
-    const rondel_reduction moving = rondel__no_reduction();
-    rondel_election *election = &cuda->election;
-    rondel_card *own = &election->cards[cuda->rank];
+    const rondel_reduction no_reduction = rondel__no_reduction();
+    rondel_path_selection *selection = &cuda->selection;
+    rondel_peer_info *own = &cuda->peers[cuda->rank];
 
     own->status = status;
     snprintf(own->message, sizeof own->message, "%s",
              status < RONDEL_OK ? rondel_last_error() : "");
-    rondel__haul_begin(&cuda->haul, RONDEL_ALLGATHER, &moving, 0,
-                       (rondel_span){.count = sizeof *own});
+    rondel__host_collective_begin(&cuda->host, RONDEL_ALLGATHER, &no_reduction,
+                                  0, (rondel_span){.count = sizeof *own});
     for (int rank = 0; rank < cuda->size; rank++)
-        rondel__haul_slice(&cuda->haul, rank,
-                           (rondel_span){rank == cuda->rank ? own : NULL,
-                                         &election->cards[rank], sizeof *own,
-                                         NULL});
-    election->voting = true;
-    election->vote_at_ns = 0;
+        rondel__host_collective_slice(
+            &cuda->host, rank,
+            (rondel_span){rank == cuda->rank ? own : NULL, &cuda->peers[rank],
+                          sizeof *own, NULL});
+    selection->exchanging = true;
+    selection->exchange_at_ns = 0;
 }
 
-static rondel_progress tally(rondel_cuda *cuda, rondel_status *status)
+static rondel_progress finish_exchange(rondel_cuda *cuda, rondel_status *status)
 {
-    rondel_election *election = &cuda->election;
+    rondel_path_selection *selection = &cuda->selection;
     bool complete = true;
 
-    election->voting = false;
+    selection->exchanging = false;
     for (int rank = 0; rank < cuda->size; rank++) {
-        if (election->cards[rank].status < RONDEL_OK)
-            return reject(cuda, rank, status);
-        complete &= election->cards[rank].status == RONDEL_OK;
+        if (cuda->peers[rank].status < RONDEL_OK)
+            return reject_candidate(cuda, rank, status);
+        complete &= cuda->peers[rank].status == RONDEL_OK;
     }
     if (complete &&
-        ++election->step == rondel__election_candidate(cuda)->setup_count)
-        approve(cuda);
+        ++selection->step == rondel__candidate_path(cuda)->setup_count)
+        accept_candidate(cuda);
     return RONDEL_MOVED;
 }
 
 /* ---- Steps ---- */
 
-static rondel_status take(rondel_cuda *cuda, rondel_setup_step *step)
+static rondel_status run_step(rondel_cuda *cuda, rondel_setup_step *step)
 {
-    /* A rank that has joined may have made no device call of its own. */
+    /* A rank that has joined may not have opened its GPU yet. */
     rondel_status status = rondel__cuda_use_gpu(cuda, RONDEL_ANY_GPU);
-    bool done;
 
     if (status == RONDEL_OK)
         status = rondel__gpu_enter(&cuda->gpu);
     if (status != RONDEL_OK)
         return status;
-    done = step(cuda);
+    status = step(cuda);
     rondel__gpu_leave(&cuda->gpu);
-    status = cuda->status;
+    if (cuda->status != RONDEL_OK)
+        status = cuda->status;
     cuda->status = RONDEL_OK;
-    return status == RONDEL_OK && !done ? RONDEL_PENDING : status;
+    return status;
 }
 
-static bool is_vote_due(rondel_election *election)
+static bool is_exchange_due(rondel_path_selection *selection)
 {
-    if (election->vote_at_ns == 0)
-        election->vote_at_ns = rondel__deadline_in(VOTE_EVERY_NS);
-    return rondel_clock_ns() >= election->vote_at_ns;
+    if (selection->exchange_at_ns == 0)
+        selection->exchange_at_ns = rondel__deadline_in(EXCHANGE_INTERVAL_NS);
+    return rondel_clock_ns() >= selection->exchange_at_ns;
 }
 
-rondel_progress rondel__election_poll(rondel_cuda *cuda, rondel_status *status)
+rondel_progress rondel__select_path_poll(rondel_cuda *cuda,
+                                         rondel_status *status)
 {
-    rondel_election *election = &cuda->election;
+    rondel_path_selection *selection = &cuda->selection;
     rondel_setup_step *step =
-        rondel__election_candidate(cuda)->setup[election->step];
+        rondel__candidate_path(cuda)->setup[selection->step];
     rondel_status outcome;
 
-    if (election->voting) {
-        rondel_progress progress = rondel__haul_poll(&cuda->haul, status);
+    if (selection->exchanging) {
+        rondel_progress progress =
+            rondel__host_collective_poll(&cuda->host, status);
 
-        return progress == RONDEL_DONE ? tally(cuda, status) : progress;
+        return progress == RONDEL_DONE ? finish_exchange(cuda, status)
+                                       : progress;
     }
-    outcome = step ? take(cuda, step) : RONDEL_OK;
-    if (outcome == RONDEL_PENDING && !is_vote_due(election))
+    outcome = step ? run_step(cuda, step) : RONDEL_OK;
+    if (outcome == RONDEL_PENDING && !is_exchange_due(selection))
         return RONDEL_POLLING;
     if (step && outcome == RONDEL_OK)
-        election->step++;
+        selection->step++;
     else
-        vote(cuda, outcome);
+        start_exchange(cuda, outcome);
     return RONDEL_MOVED;
 }

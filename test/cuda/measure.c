@@ -29,7 +29,7 @@ typedef struct subject {
     size_t bytes;           /* of all tensors */
     CUdeviceptr tensors[2]; /* where they lie, each aligned */
     CUdeviceptr flat;
-    rondel_queue queue;
+    rondel_gpu_stream stream;
     rig rig;
     rondel_nccl nccl;
     rondel_nccl_comm comm;
@@ -85,25 +85,25 @@ static double median_ms(double (*sample)(subject *, contender *), subject *s,
 
 static void copy(subject *s)
 {
-    CU(cuMemcpyDtoDAsync(s->flat, s->tensors[0], s->bytes, s->queue.stream));
+    CU(cuMemcpyDtoDAsync(s->flat, s->tensors[0], s->bytes, s->stream.handle));
 }
 
 static void pack(subject *s)
 {
-    rondel_mover moves = {s->queue, .kernel = RONDEL_GPU_copy};
+    rondel_move_list moves = {s->stream, .kernel = RONDEL_GPU_copy};
     size_t from = 0, to = 0, flushed = 0;
 
     for (size_t i = 0; i < s->model->tensor_count; i++) {
-        rondel__mover_add(&moves, s->tensors[0] + from, s->flat + to,
-                          (uint32_t)bytes_of(s, i));
+        rondel__move_list_add(&moves, s->tensors[0] + from, s->flat + to,
+                              (uint32_t)bytes_of(s, i));
         from += rondel__round_up(bytes_of(s, i), TENSOR_ALIGNMENT);
         to += rondel__round_up(bytes_of(s, i), RONDEL_WORD_BYTES);
         if (to - flushed >= ROUND_BYTES) {
-            rondel__mover_flush(&moves);
+            rondel__move_list_flush(&moves);
             flushed = to;
         }
     }
-    rondel__mover_flush(&moves);
+    rondel__move_list_flush(&moves);
 }
 
 /* An average of two ranks. */
@@ -121,7 +121,7 @@ static void reduce(subject *s)
             .to = s->flat + at,
             .from = {s->tensors[0] + at, s->tensors[1] + at}};
 
-        rondel__queue_reduce(s->queue, RONDEL_FLOAT32, &args);
+        rondel__stream_reduce(s->stream, RONDEL_FLOAT32, &args);
     }
 }
 
@@ -134,13 +134,13 @@ static double time_on_gpu(subject *s, contender *run)
 
     CU(cuEventCreate(&begin, CU_EVENT_DEFAULT));
     CU(cuEventCreate(&end, CU_EVENT_DEFAULT));
-    gate_close(&held, s->queue.stream);
-    CU(cuEventRecord(begin, s->queue.stream));
+    gate_close(&held, s->stream.handle);
+    CU(cuEventRecord(begin, s->stream.handle));
     run(s);
-    CU(cuEventRecord(end, s->queue.stream));
+    CU(cuEventRecord(end, s->stream.handle));
     gate_open(&held);
-    CU(cuStreamSynchronize(s->queue.stream));
-    REQUIRE(*s->queue.status == RONDEL_OK);
+    CU(cuStreamSynchronize(s->stream.handle));
+    REQUIRE(*s->stream.status == RONDEL_OK);
     CU(cuEventElapsedTime(&ms, begin, end));
     CU(cuEventDestroy(begin));
     CU(cuEventDestroy(end));
@@ -172,12 +172,12 @@ static void measure_kernels(subject *s)
 
     REQUIRE(rondel__cuda_load(&driver) == RONDEL_OK);
     REQUIRE(rondel__gpu_open(&gpu, &driver, rig_gpu()) == RONDEL_OK);
-    s->queue = (rondel_queue){&gpu, gpu.streams[0], &status};
+    s->stream = (rondel_gpu_stream){&gpu, gpu.streams[0], &status};
     copy_rate = rate_of(s, copy, 2);
     printf("copy: %.4g GB/s, read plus written\n", copy_rate);
     print_rate("pack", rate_of(s, pack, 2), copy_rate);
     print_rate("reduce", rate_of(s, reduce, 3), copy_rate);
-    s->queue = (rondel_queue){0};
+    s->stream = (rondel_gpu_stream){0};
     rondel__gpu_close(&gpu);
 }
 
@@ -187,7 +187,7 @@ static void by_rondel(subject *s)
 {
     size_t count = s->model->tensor_count;
     rondel_request **requests = calloc(count, sizeof(rondel_request *));
-    rondel_options options = rig_options(s->queue.stream);
+    rondel_options options = rig_options(s->stream.handle);
     CUdeviceptr at = s->tensors[0];
 
     REQUIRE(requests != NULL);
@@ -224,9 +224,9 @@ static void by_nccl(subject *s)
 
         settle(s, s->nccl.ncclAllReduce(bucket, bucket, bytes / sizeof(float),
                                         RONDEL_NCCL_FLOAT32, RONDEL_NCCL_SUM,
-                                        s->comm, s->queue.stream));
+                                        s->comm, s->stream.handle));
     }
-    CU(cuStreamSynchronize(s->queue.stream));
+    CU(cuStreamSynchronize(s->stream.handle));
 }
 
 static double time_of_slowest(subject *s, contender *run)
@@ -265,7 +265,7 @@ static void measure_sets(subject *s)
     static const char *const paths[] = {"ipc", "staged", "nccl"};
     double ms[COUNT_OF(paths)], nccl_ms;
 
-    s->queue.stream = device_stream(CU_STREAM_NON_BLOCKING);
+    s->stream.handle = device_stream(CU_STREAM_NON_BLOCKING);
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         rig_start(&s->rig, "RONDEL_GPU", paths[i]);
         ms[i] = median_ms(time_of_slowest, s, by_rondel);
@@ -280,7 +280,7 @@ static void measure_sets(subject *s)
     if (nccl_ms > 0 && s->rig.rank == 0)
         printf("NCCL alone: %.4g ms; NCCL / Rondel is %.2f, %.2f and %.2f\n",
                nccl_ms, nccl_ms / ms[0], nccl_ms / ms[1], nccl_ms / ms[2]);
-    CU(cuStreamDestroy(s->queue.stream));
+    CU(cuStreamDestroy(s->stream.handle));
 }
 
 static void measure(contender *figures)

@@ -24,8 +24,8 @@ static rondel_status launch(rondel_reduce_args *args)
 {
     rondel_status status = RONDEL_OK;
 
-    rondel__queue_reduce((rondel_queue){&gpu, gpu.streams[0], &status},
-                         RONDEL_INT8, args);
+    rondel__stream_reduce((rondel_gpu_stream){&gpu, gpu.streams[0], &status},
+                          RONDEL_INT8, args);
     return status;
 }
 

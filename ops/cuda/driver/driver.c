@@ -1,16 +1,32 @@
 #include "ops/cuda/driver/driver.h"
 
 #include "core/util/util.h"
-#include "ops/cuda/driver/symbols.h"
+
+#include <dlfcn.h>
+#include <string.h>
 
 #define LIBRARY "libcuda.so.1"
 
 /* cuda.h renames calls whose ABI has changed, such as cuMemAlloc to
- * cuMemAlloc_v2, and the bare name is the old ABI. So quote after expansion. */
+ * cuMemAlloc_v2. The name is quoted after that expansion, to get the new
+ * ABI. */
 #define QUOTE(name) #name
 #define SYMBOL(call) {QUOTE(call), offsetof(rondel_cuda_driver, call)},
 
-static const rondel_symbol symbols[] = {RONDEL_DRIVER_CALLS(SYMBOL)};
+static const rondel_symbol calls[] = {RONDEL_DRIVER_CALLS(SYMBOL)};
+
+const char *rondel__symbols_find(void *table, void *library,
+                                 const rondel_symbol *symbols, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        void *address = dlsym(library, symbols[i].name);
+
+        if (!address)
+            return symbols[i].name;
+        memcpy((char *)table + symbols[i].offset, &address, sizeof address);
+    }
+    return NULL;
+}
 
 static rondel_status initialise(const rondel_cuda_driver *driver)
 {
@@ -38,8 +54,8 @@ rondel_status rondel__cuda_load(rondel_cuda_driver *driver)
         return rondel__fail(RONDEL_ERR_UNSUPPORTED,
                             "device tensors need the NVIDIA driver: %s",
                             dlerror());
-    missing = rondel__symbols_find(driver, library, symbols,
-                                   RONDEL_COUNT_OF(symbols));
+    missing =
+        rondel__symbols_find(driver, library, calls, RONDEL_COUNT_OF(calls));
     dlclose(library);
     if (missing)
         return rondel__fail(RONDEL_ERR_UNSUPPORTED,

@@ -1,4 +1,4 @@
-/* The CUDA driver, loaded at run time so that one binary runs without it. */
+/* Loads the CUDA driver at run time, so that one binary also runs without. */
 #ifndef RONDEL_OPS_CUDA_DRIVER_DRIVER_H
 #define RONDEL_OPS_CUDA_DRIVER_DRIVER_H
 
@@ -56,16 +56,26 @@ typedef struct rondel_cuda_driver {
 #undef RONDEL_DRIVER_FIELD
 } rondel_cuda_driver;
 
-/* Load and initialise the driver. It runs threads of its own, so it is never
+typedef struct rondel_symbol {
+    const char *name;
+    size_t offset; /* of its pointer in the table */
+} rondel_symbol;
+
+/* Fills a table of function pointers from a library. Returns the name of the
+ * first symbol that is missing, or NULL. */
+const char *rondel__symbols_find(void *table, void *library,
+                                 const rondel_symbol *symbols, size_t count);
+
+/* Loads and initialises the driver. It runs threads of its own, so it is never
  * unloaded. */
 rondel_status rondel__cuda_load(rondel_cuda_driver *driver);
 
-/* Turn a result into a status, naming the call if it failed. A query's "not
- * ready" is RONDEL_PENDING. */
+/* Turns a result into a status, and names the call if it failed. A query's "not
+ * ready" becomes RONDEL_PENDING. */
 rondel_status rondel__cuda_check(const rondel_cuda_driver *driver,
                                  CUresult result, const char *call);
 
-/* Make a call and yield its status. */
+/* Makes a driver call and yields its status. */
 #define RONDEL_CU(driver, call, ...)                                           \
     rondel__cuda_check(driver, (driver)->call(__VA_ARGS__), #call)
 

@@ -2,30 +2,30 @@
 
 #include "core/util/util.h"
 
-static void mark(rondel_queue queue, CUevent *event)
+static void record(rondel_gpu_stream stream, CUevent *event)
 {
-    if (*queue.status == RONDEL_OK)
-        *queue.status =
-            rondel__gpu_create_event(queue.gpu, event, CU_EVENT_DEFAULT);
-    rondel__queue_record(queue, *event);
+    if (*stream.status == RONDEL_OK)
+        *stream.status =
+            rondel__gpu_create_event(stream.gpu, event, CU_EVENT_DEFAULT);
+    rondel__stream_record(stream, *event);
 }
 
-void rondel__stopwatch_begin(rondel_stopwatch *watch, rondel_queue queue,
-                             const char *name)
+void rondel__timer_begin(rondel_event_timer *timer, rondel_gpu_stream stream,
+                         const char *name)
 {
-    if (!watch->running)
+    if (!timer->running)
         return;
-    watch->laps[watch->count].name = name;
-    mark(queue, &watch->laps[watch->count].begin);
+    timer->intervals[timer->count].name = name;
+    record(stream, &timer->intervals[timer->count].begin);
 }
 
-void rondel__stopwatch_end(rondel_stopwatch *watch, rondel_queue queue)
+void rondel__timer_end(rondel_event_timer *timer, rondel_gpu_stream stream)
 {
-    if (watch->running)
-        mark(queue, &watch->laps[watch->count++].end);
+    if (timer->running)
+        record(stream, &timer->intervals[timer->count++].end);
 }
 
-/* A time that the driver cannot give costs the trace a span, and no more. */
+/* If the driver cannot give a time, the trace only loses that span. */
 static bool time_of(const rondel_gpu *gpu, CUevent event, CUevent last,
                     uint64_t last_ns, uint64_t *ns)
 {
@@ -37,27 +37,27 @@ static bool time_of(const rondel_gpu *gpu, CUevent event, CUevent last,
     return known;
 }
 
-void rondel__stopwatch_report(rondel_stopwatch *watch, const rondel_gpu *gpu,
-                              rondel_timeline *timeline)
+void rondel__timer_report(rondel_event_timer *timer, const rondel_gpu *gpu,
+                          rondel_timeline *timeline)
 {
-    uint64_t now_ns = watch->count > 0 ? rondel_clock_ns() : 0;
+    uint64_t now_ns = timer->count > 0 ? rondel_clock_ns() : 0;
 
-    for (size_t i = 0; i < watch->count; i++) {
-        const struct rondel_lap *lap = &watch->laps[i];
-        CUevent last = watch->laps[watch->count - 1].end;
+    for (size_t i = 0; i < timer->count; i++) {
+        const struct rondel_interval *interval = &timer->intervals[i];
+        CUevent last = timer->intervals[timer->count - 1].end;
         uint64_t begin_ns, end_ns;
 
-        if (time_of(gpu, lap->begin, last, now_ns, &begin_ns) &&
-            time_of(gpu, lap->end, last, now_ns, &end_ns))
-            rondel__timeline_gpu(timeline, lap->name, begin_ns, end_ns);
+        if (time_of(gpu, interval->begin, last, now_ns, &begin_ns) &&
+            time_of(gpu, interval->end, last, now_ns, &end_ns))
+            rondel__timeline_gpu(timeline, interval->name, begin_ns, end_ns);
     }
-    watch->count = 0;
+    timer->count = 0;
 }
 
-void rondel__stopwatch_destroy(rondel_stopwatch *watch, const rondel_gpu *gpu)
+void rondel__timer_destroy(rondel_event_timer *timer, const rondel_gpu *gpu)
 {
-    for (size_t i = 0; i < RONDEL_STOPWATCH_LAPS; i++) {
-        rondel__gpu_destroy_event(gpu, watch->laps[i].begin);
-        rondel__gpu_destroy_event(gpu, watch->laps[i].end);
+    for (size_t i = 0; i < RONDEL_TIMER_INTERVALS; i++) {
+        rondel__gpu_destroy_event(gpu, timer->intervals[i].begin);
+        rondel__gpu_destroy_event(gpu, timer->intervals[i].end);
     }
 }

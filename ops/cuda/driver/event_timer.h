@@ -5,27 +5,28 @@
 #include "ops/cuda/driver/launch.h"
 #include "timeline/timeline.h"
 
-enum { RONDEL_STOPWATCH_LAPS = 6 }; /* the most that any scheme takes */
+enum { RONDEL_TIMER_INTERVALS = 6 }; /* the most in any round */
 
-/* Zero at first. Its events are made as they are needed, and kept. */
-typedef struct rondel_stopwatch {
-    bool running; /* otherwise it does nothing */
+/* It starts zeroed. Its events are created on demand and then reused. */
+typedef struct rondel_event_timer {
+    bool running; /* If false, nothing is recorded. */
     size_t count;
-    struct rondel_lap {
+    struct rondel_interval {
         const char *name;
         CUevent begin, end;
-    } laps[RONDEL_STOPWATCH_LAPS];
-} rondel_stopwatch;
+    } intervals[RONDEL_TIMER_INTERVALS];
+} rondel_event_timer;
 
-/* One lap at a time. The name is a static string. */
-void rondel__stopwatch_begin(rondel_stopwatch *watch, rondel_queue queue,
-                             const char *name);
-void rondel__stopwatch_end(rondel_stopwatch *watch, rondel_queue queue);
+/* Intervals must not overlap. The name is a static string. */
+void rondel__timer_begin(rondel_event_timer *timer, rondel_gpu_stream stream,
+                         const char *name);
+void rondel__timer_end(rondel_event_timer *timer, rondel_gpu_stream stream);
 
-/* The last lap has just been seen to end: record all, and forget them. */
-void rondel__stopwatch_report(rondel_stopwatch *watch, const rondel_gpu *gpu,
-                              rondel_timeline *timeline);
+/* Writes all intervals to the timeline and clears them. Call it as soon as the
+ * last one has ended, since that moment anchors them to the host's clock. */
+void rondel__timer_report(rondel_event_timer *timer, const rondel_gpu *gpu,
+                          rondel_timeline *timeline);
 
-void rondel__stopwatch_destroy(rondel_stopwatch *watch, const rondel_gpu *gpu);
+void rondel__timer_destroy(rondel_event_timer *timer, const rondel_gpu *gpu);
 
 #endif

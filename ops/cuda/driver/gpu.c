@@ -7,7 +7,8 @@ _Static_assert(sizeof(rondel_move_args) <= 4096 &&
                    sizeof(rondel_reduce_args) <= 4096,
                "a kernel's arguments must fit on every GPU");
 
-/* The usual cause is a driver older than the toolkit, so name both. */
+/* This usually fails when the driver is older than the toolkit, so the message
+ * names both versions. */
 static rondel_status load_module(rondel_gpu *gpu)
 {
     CUmodule module;
@@ -38,10 +39,10 @@ static rondel_status find_kernels(rondel_gpu *gpu)
     return status;
 }
 
-/* Peers wait for these kernels, so they go ahead of the application's. */
+/* Peers wait for these kernels, so they get the highest priority. */
 rondel_status rondel__gpu_create_stream(const rondel_gpu *gpu, CUstream *stream)
 {
-    CUstream fresh;
+    CUstream created;
     int lowest, highest;
     rondel_status status;
 
@@ -50,24 +51,24 @@ rondel_status rondel__gpu_create_stream(const rondel_gpu *gpu, CUstream *stream)
     status =
         RONDEL_CU(gpu->driver, cuCtxGetStreamPriorityRange, &lowest, &highest);
     if (status == RONDEL_OK)
-        status = RONDEL_CU(gpu->driver, cuStreamCreateWithPriority, &fresh,
+        status = RONDEL_CU(gpu->driver, cuStreamCreateWithPriority, &created,
                            CU_STREAM_NON_BLOCKING, highest);
     if (status == RONDEL_OK)
-        *stream = fresh;
+        *stream = created;
     return status;
 }
 
 rondel_status rondel__gpu_create_event(const rondel_gpu *gpu, CUevent *event,
                                        unsigned flags)
 {
-    CUevent fresh;
+    CUevent created;
     rondel_status status;
 
     if (*event)
         return RONDEL_OK;
-    status = RONDEL_CU(gpu->driver, cuEventCreate, &fresh, flags);
+    status = RONDEL_CU(gpu->driver, cuEventCreate, &created, flags);
     if (status == RONDEL_OK)
-        *event = fresh;
+        *event = created;
     return status;
 }
 
@@ -83,7 +84,7 @@ void rondel__gpu_synchronize(const rondel_gpu *gpu)
         gpu->driver->cuStreamSynchronize(gpu->streams[stage]);
 }
 
-static rondel_status furnish(rondel_gpu *gpu)
+static rondel_status create_resources(rondel_gpu *gpu)
 {
     rondel_status status = rondel__gpu_enter(gpu);
 
@@ -101,24 +102,24 @@ static rondel_status furnish(rondel_gpu *gpu)
 rondel_status rondel__gpu_open(rondel_gpu *gpu,
                                const rondel_cuda_driver *driver, int ordinal)
 {
-    rondel_gpu fresh = {.driver = driver, .ordinal = ordinal};
+    rondel_gpu created = {.driver = driver, .ordinal = ordinal};
     rondel_status status =
-        RONDEL_CU(driver, cuDeviceGet, &fresh.device, ordinal);
+        RONDEL_CU(driver, cuDeviceGet, &created.device, ordinal);
 
     if (status == RONDEL_OK)
-        status = RONDEL_CU(driver, cuDevicePrimaryCtxRetain, &fresh.context,
-                           fresh.device);
+        status = RONDEL_CU(driver, cuDevicePrimaryCtxRetain, &created.context,
+                           created.device);
     if (status != RONDEL_OK)
         return status;
-    status = furnish(&fresh);
+    status = create_resources(&created);
     if (status == RONDEL_OK)
-        *gpu = fresh;
+        *gpu = created;
     else
-        rondel__gpu_close(&fresh);
+        rondel__gpu_close(&created);
     return status;
 }
 
-/* Teardown ignores errors, and leaves the thread's message as it is. */
+/* Teardown ignores errors, and keeps the thread's error message. */
 void rondel__gpu_close(rondel_gpu *gpu)
 {
     const rondel_cuda_driver *driver = gpu->driver;
@@ -136,21 +137,22 @@ void rondel__gpu_close(rondel_gpu *gpu)
 }
 
 /* While any thread captures a graph in CUDA's default mode, queries and
- * allocations fail on all that are not relaxed, and spoil the capture. */
+ * allocations fail on all threads that are not in relaxed mode, and spoil the
+ * capture. A thread therefore switches to relaxed mode while it has entered. */
 static _Thread_local struct {
     int depth;
     bool relaxed;
-    CUstreamCaptureMode mode; /* to give back */
-} visit;
+    CUstreamCaptureMode mode; /* the mode to restore */
+} entry;
 
 static CUresult push(const rondel_gpu *gpu)
 {
     CUresult result = gpu->driver->cuCtxPushCurrent(gpu->context);
 
-    if (result == CUDA_SUCCESS && visit.depth++ == 0) {
-        visit.mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-        visit.relaxed = gpu->driver->cuThreadExchangeStreamCaptureMode(
-                            &visit.mode) == CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS && entry.depth++ == 0) {
+        entry.mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        entry.relaxed = gpu->driver->cuThreadExchangeStreamCaptureMode(
+                            &entry.mode) == CUDA_SUCCESS;
     }
     return result;
 }
@@ -172,7 +174,7 @@ void rondel__gpu_leave(const rondel_gpu *gpu)
 {
     CUcontext popped;
 
-    if (--visit.depth == 0 && visit.relaxed)
-        gpu->driver->cuThreadExchangeStreamCaptureMode(&visit.mode);
+    if (--entry.depth == 0 && entry.relaxed)
+        gpu->driver->cuThreadExchangeStreamCaptureMode(&entry.mode);
     gpu->driver->cuCtxPopCurrent(&popped);
 }

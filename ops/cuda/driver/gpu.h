@@ -1,4 +1,4 @@
-/* One GPU, ready for work: its primary context, the kernels and streams. */
+/* Opens one GPU for work: its primary context, the kernels and the streams. */
 #ifndef RONDEL_OPS_CUDA_DRIVER_GPU_H
 #define RONDEL_OPS_CUDA_DRIVER_GPU_H
 
@@ -14,8 +14,8 @@ typedef enum rondel_gpu_kernel {
         RONDEL_GPU_KERNEL_COUNT
 } rondel_gpu_kernel;
 
-/* What a round of a batch goes through. Each stage has a stream, so that those
- * of successive rounds overlap. */
+/* The stages of a round. Each has its own stream, so that the stages of
+ * successive rounds overlap. */
 typedef enum rondel_gpu_stage {
     RONDEL_STAGE_PACK,
     RONDEL_STAGE_EXCHANGE,
@@ -23,7 +23,7 @@ typedef enum rondel_gpu_stage {
     RONDEL_STAGE_COUNT
 } rondel_gpu_stage;
 
-/* Does not change while it is open. */
+/* No field changes while the GPU is open. */
 typedef struct rondel_gpu {
     const rondel_cuda_driver *driver;
     int ordinal;
@@ -37,30 +37,30 @@ typedef struct rondel_gpu {
 /* The fatbin of kernels.cu. */
 extern const uint64_t rondel__gpu_image[];
 
-/* May wait for the GPU, as loading a module does. */
+/* Opening may wait for the GPU, because it loads a module. */
 rondel_status rondel__gpu_open(rondel_gpu *gpu,
                                const rondel_cuda_driver *driver, int ordinal);
 void rondel__gpu_close(rondel_gpu *gpu);
 
-/* Make the context current on this thread, and then give the thread back the
- * one it had. All other work on the GPU happens between the two. */
+/* Entering makes the GPU's context current on this thread, and leaving restores
+ * the previous one. All other work on the GPU happens between the two. */
 rondel_status rondel__gpu_enter(const rondel_gpu *gpu);
 void rondel__gpu_leave(const rondel_gpu *gpu);
 
-/* As rondel__gpu_enter(), for teardown. That has nobody to tell and would leak,
- * so this leaves the thread's message, and tries twice. */
+/* Enters for teardown, which cannot report a failure and would leak after one.
+ * It therefore tries twice, and keeps the thread's error message. */
 bool rondel__gpu_try_enter(const rondel_gpu *gpu);
 
-/* For teardown: wait for all its streams, whatever they report. */
+/* Waits for all the GPU's streams and ignores their errors. */
 void rondel__gpu_synchronize(const rondel_gpu *gpu);
 
-/* These leave the handle alone if they fail, and do nothing if it is set. */
+/* These two do nothing if the handle is set, and keep it NULL on failure. */
 rondel_status rondel__gpu_create_stream(const rondel_gpu *gpu,
                                         CUstream *stream);
 rondel_status rondel__gpu_create_event(const rondel_gpu *gpu, CUevent *event,
                                        unsigned flags);
 
-/* NULL is ignored. */
+/* Does nothing if the event is NULL. */
 void rondel__gpu_destroy_event(const rondel_gpu *gpu, CUevent event);
 
 #endif

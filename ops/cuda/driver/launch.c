@@ -2,99 +2,84 @@
 
 #include "core/util/util.h"
 
-#define QUEUE(queue, call, ...)                                                \
+#define ENQUEUE(stream, call, ...)                                             \
     do {                                                                       \
-        if (*(queue).status == RONDEL_OK)                                      \
-            *(queue).status =                                                  \
-                RONDEL_CU((queue).gpu->driver, call, __VA_ARGS__);             \
+        if (*(stream).status == RONDEL_OK)                                     \
+            *(stream).status =                                                 \
+                RONDEL_CU((stream).gpu->driver, call, __VA_ARGS__);            \
     } while (0)
 
-void rondel__queue_wait(rondel_queue queue, CUevent event)
+void rondel__stream_wait(rondel_gpu_stream stream, CUevent event)
 {
-    QUEUE(queue, cuStreamWaitEvent, queue.stream, event, 0);
+    ENQUEUE(stream, cuStreamWaitEvent, stream.handle, event, 0);
 }
 
-void rondel__queue_record(rondel_queue queue, CUevent event)
+void rondel__stream_record(rondel_gpu_stream stream, CUevent event)
 {
-    QUEUE(queue, cuEventRecord, event, queue.stream);
+    ENQUEUE(stream, cuEventRecord, event, stream.handle);
 }
 
-bool rondel__queue_reached(rondel_queue queue, CUevent event)
+bool rondel__stream_query(rondel_gpu_stream stream, CUevent event)
 {
     if (event)
-        QUEUE(queue, cuEventQuery, event);
+        ENQUEUE(stream, cuEventQuery, event);
     else
-        QUEUE(queue, cuStreamQuery, queue.stream);
-    if (*queue.status != RONDEL_PENDING)
-        return *queue.status == RONDEL_OK;
-    *queue.status = RONDEL_OK;
+        ENQUEUE(stream, cuStreamQuery, stream.handle);
+    if (*stream.status != RONDEL_PENDING)
+        return *stream.status == RONDEL_OK;
+    *stream.status = RONDEL_OK;
     return false;
 }
 
-void rondel__queue_download(rondel_queue queue, void *to, CUdeviceptr from,
-                            size_t bytes)
+void rondel__stream_download(rondel_gpu_stream stream, void *to,
+                             CUdeviceptr from, size_t bytes)
 {
-    QUEUE(queue, cuMemcpyDtoHAsync, to, from, bytes, queue.stream);
+    ENQUEUE(stream, cuMemcpyDtoHAsync, to, from, bytes, stream.handle);
 }
 
-void rondel__queue_upload(rondel_queue queue, CUdeviceptr to, const void *from,
-                          size_t bytes)
+void rondel__stream_upload(rondel_gpu_stream stream, CUdeviceptr to,
+                           const void *from, size_t bytes)
 {
-    QUEUE(queue, cuMemcpyHtoDAsync, to, from, bytes, queue.stream);
+    ENQUEUE(stream, cuMemcpyHtoDAsync, to, from, bytes, stream.handle);
 }
 
-void rondel__queue_set(rondel_queue queue, CUdeviceptr to, uint32_t value,
-                       size_t bytes)
+void rondel__stream_memset(rondel_gpu_stream stream, CUdeviceptr to,
+                           uint32_t value, size_t bytes)
 {
-    QUEUE(queue, cuMemsetD32Async, to, value, bytes / sizeof value,
-          queue.stream);
+    ENQUEUE(stream, cuMemsetD32Async, to, value, bytes / sizeof value,
+            stream.handle);
 }
 
-static void launch(rondel_queue queue, rondel_gpu_kernel kernel,
+static void launch(rondel_gpu_stream stream, rondel_gpu_kernel kernel,
                    uint32_t blocks, void *args)
 {
-    QUEUE(queue, cuLaunchKernel, queue.gpu->kernels[kernel], blocks, 1, 1,
-          RONDEL_BLOCK_THREADS, 1, 1, 0, queue.stream, &args, NULL);
+    ENQUEUE(stream, cuLaunchKernel, stream.gpu->kernels[kernel], blocks, 1, 1,
+            RONDEL_BLOCK_THREADS, 1, 1, 0, stream.handle, &args, NULL);
 }
 
-void rondel__queue_reduce(rondel_queue queue, rondel_dtype dtype,
-                          rondel_reduce_args *args)
+void rondel__stream_reduce(rondel_gpu_stream stream, rondel_dtype dtype,
+                           rondel_reduce_args *args)
 {
-    static const rondel_gpu_kernel reducers[] = {
-        [RONDEL_FLOAT32] = RONDEL_GPU_reduce_float32,
-        [RONDEL_FLOAT64] = RONDEL_GPU_reduce_float64,
-        [RONDEL_FLOAT16] = RONDEL_GPU_reduce_float16,
-        [RONDEL_BFLOAT16] = RONDEL_GPU_reduce_bfloat16,
-        [RONDEL_INT8] = RONDEL_GPU_reduce_int8,
-        [RONDEL_INT16] = RONDEL_GPU_reduce_int16,
-        [RONDEL_INT32] = RONDEL_GPU_reduce_int32,
-        [RONDEL_INT64] = RONDEL_GPU_reduce_int64,
-        [RONDEL_UINT8] = RONDEL_GPU_reduce_uint8,
-        [RONDEL_UINT16] = RONDEL_GPU_reduce_uint16,
-        [RONDEL_UINT32] = RONDEL_GPU_reduce_uint32,
-        [RONDEL_UINT64] = RONDEL_GPU_reduce_uint64,
-    };
-
-    launch(queue, reducers[dtype],
+    launch(stream, RONDEL_GPU_reduce_float32 + (dtype - RONDEL_FLOAT32),
            (uint32_t)rondel__divide_up(args->words, RONDEL_BLOCK_THREADS),
            args);
 }
 
-void rondel__mover_flush(rondel_mover *mover)
+void rondel__move_list_flush(rondel_move_list *list)
 {
-    mover->args.first_block_tile = mover->tiles * mover->stagger / 256;
-    if (mover->tiles > 0)
-        launch(mover->queue, mover->kernel, mover->tiles, &mover->args);
-    mover->tiles = 0;
-    mover->args.segment_count = 0;
+    list->args.first_block_tile = list->tiles * list->stagger / 256;
+    if (list->tiles > 0)
+        launch(list->stream, list->kernel, list->tiles, &list->args);
+    list->tiles = 0;
+    list->args.piece_count = 0;
 }
 
-void rondel__mover_add(rondel_mover *mover, uint64_t from, uint64_t to,
-                       uint32_t wire_bytes)
+void rondel__move_list_add(rondel_move_list *list, uint64_t from, uint64_t to,
+                           uint32_t wire_bytes)
 {
-    if (mover->args.segment_count == RONDEL_MOVE_SEGMENTS)
-        rondel__mover_flush(mover);
-    mover->args.segments[mover->args.segment_count++] =
-        (rondel_segment){from, to, wire_bytes, mover->tiles};
-    mover->tiles += rondel__divide_up(wire_bytes, RONDEL_TILE_BYTES);
+    if (list->args.piece_count == RONDEL_MOVE_PIECES)
+        rondel__move_list_flush(list);
+    list->args.pieces[list->args.piece_count++] =
+        (rondel_move_piece){from, to, wire_bytes, list->tiles};
+    list->tiles += rondel__divide_up(wire_bytes, RONDEL_TILE_BYTES);
 }

@@ -1,51 +1,50 @@
-/*
- * Puts work on a GPU's streams. After a failure it does nothing, so its users
- * check only at the end. The GPU's context must be current.
- */
+/* Enqueues copies, events and kernels on a CUDA stream. After a failure the
+ * calls do nothing, so the caller checks the status only at the end. The GPU's
+ * context must be current. */
 #ifndef RONDEL_OPS_CUDA_DRIVER_LAUNCH_H
 #define RONDEL_OPS_CUDA_DRIVER_LAUNCH_H
 
 #include "ops/cuda/driver/gpu.h"
 
-typedef struct rondel_queue {
+typedef struct rondel_gpu_stream {
     const rondel_gpu *gpu;
-    CUstream stream;
+    CUstream handle;
     rondel_status *status; /* the first failure, which has set the message */
-} rondel_queue;
+} rondel_gpu_stream;
 
-void rondel__queue_wait(rondel_queue queue, CUevent event);
-void rondel__queue_record(rondel_queue queue, CUevent event);
+void rondel__stream_wait(rondel_gpu_stream stream, CUevent event);
+void rondel__stream_record(rondel_gpu_stream stream, CUevent event);
 
-/* Whether an event's work is done, or with NULL, all of the stream's. */
-bool rondel__queue_reached(rondel_queue queue, CUevent event);
+/* Tells whether the event has completed, or with NULL, the whole stream. */
+bool rondel__stream_query(rondel_gpu_stream stream, CUevent event);
 
 /* The host's memory must be pinned. */
-void rondel__queue_download(rondel_queue queue, void *to, CUdeviceptr from,
-                            size_t bytes);
-void rondel__queue_upload(rondel_queue queue, CUdeviceptr to, const void *from,
-                          size_t bytes);
+void rondel__stream_download(rondel_gpu_stream stream, void *to,
+                             CUdeviceptr from, size_t bytes);
+void rondel__stream_upload(rondel_gpu_stream stream, CUdeviceptr to,
+                           const void *from, size_t bytes);
 
-void rondel__queue_set(rondel_queue queue, CUdeviceptr to, uint32_t value,
-                       size_t bytes);
+void rondel__stream_memset(rondel_gpu_stream stream, CUdeviceptr to,
+                           uint32_t value, size_t bytes);
 
-/* `args` has a word or more, and is copied. */
-void rondel__queue_reduce(rondel_queue queue, rondel_dtype dtype,
-                          rondel_reduce_args *args);
+/* `args` is copied, and must cover at least one word. */
+void rondel__stream_reduce(rondel_gpu_stream stream, rondel_dtype dtype,
+                           rondel_reduce_args *args);
 
-/* Gathers segments into launches of one kernel. Set the first three fields,
- * and the scale or pattern. */
-typedef struct rondel_mover {
-    rondel_queue queue;
+/* Collects pieces of tensors, and launches a move kernel for many at once. Set
+ * the first three fields, and the scale or pattern in `args`. */
+typedef struct rondel_move_list {
+    rondel_gpu_stream stream;
     rondel_gpu_kernel kernel;
-    /* Where among the tiles the first block starts, in 256ths. Ranks differ,
-     * so that not all read one peer at a time. */
+    /* The tile at which the first block starts, in 256ths of all tiles. It
+     * differs by rank, so that ranks do not all read the same peer at once. */
     uint32_t stagger;
     uint32_t tiles;
     rondel_move_args args;
-} rondel_mover;
+} rondel_move_list;
 
-void rondel__mover_add(rondel_mover *mover, uint64_t from, uint64_t to,
-                       uint32_t wire_bytes);
-void rondel__mover_flush(rondel_mover *mover);
+void rondel__move_list_add(rondel_move_list *list, uint64_t from, uint64_t to,
+                           uint32_t wire_bytes);
+void rondel__move_list_flush(rondel_move_list *list);
 
 #endif

@@ -1,7 +1,9 @@
 #include "ops/cuda/driver/nccl_library.h"
 
 #include "core/util/util.h"
-#include "ops/cuda/driver/symbols.h"
+
+#include <dlfcn.h>
+#include <string.h>
 
 /* The loader matches this against what is loaded before it searches. */
 #define LIBRARY "libnccl.so.2"

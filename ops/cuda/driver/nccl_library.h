@@ -1,14 +1,12 @@
-/*
- * NCCL, loaded at run time. Its interface is declared here, so that Rondel can
- * use it whether or not it was there at the build. A test compares this with
- * nccl.h.
- */
+/* Loads NCCL at run time. Its interface is declared here, so that Rondel can
+ * use it even if it was absent at build time. A test compares the declarations
+ * with nccl.h. */
 #ifndef RONDEL_OPS_CUDA_DRIVER_NCCL_LIBRARY_H
 #define RONDEL_OPS_CUDA_DRIVER_NCCL_LIBRARY_H
 
 #include "ops/cuda/driver/driver.h"
 
-/* 2.14 brought communicators whose calls do not block. */
+/* NCCL 2.14 introduced non-blocking communicators. */
 #define RONDEL_NCCL_OLDEST 21400
 #define RONDEL_NCCL_MAGIC 0xcafebeef
 
@@ -18,7 +16,7 @@ typedef struct rondel_nccl_id {
     char internal[128];
 } rondel_nccl_id;
 
-/* As of the oldest version. Later ones give their other fields defaults. */
+/* This is the layout of 2.14. Later versions default their other fields. */
 typedef struct rondel_nccl_config {
     size_t size;
     unsigned magic, version;
@@ -34,7 +32,8 @@ enum {
     RONDEL_NCCL_FLOAT64 = 8
 };
 
-/* Name, result and parameters. A test defines these two types as nccl.h's. */
+/* Lists each call's name, result and parameters. A test redefines the next two
+ * types as those of nccl.h. */
 #ifndef RONDEL_NCCL_ID
 #define RONDEL_NCCL_ID rondel_nccl_id
 #define RONDEL_NCCL_CONFIG rondel_nccl_config
@@ -74,11 +73,11 @@ typedef struct rondel_nccl {
     int version;
 } rondel_nccl;
 
-/* The one that the process has loaded already, if any. It runs threads of its
+/* Prefers an NCCL that the process has already loaded. It runs threads of its
  * own, so it is never unloaded. */
 rondel_status rondel__nccl_load(rondel_nccl *nccl);
 
-/* Turn a result into a status. "In progress" is RONDEL_PENDING. */
+/* Turns a result into a status. "In progress" becomes RONDEL_PENDING. */
 rondel_status rondel__nccl_check(const rondel_nccl *nccl, unsigned result,
                                  const char *call);
 

@@ -1,13 +1,13 @@
 /*
- * The module that nvcc builds.
+ * The module of GPU kernels that nvcc builds.
  *
  * The kernels reach memory only through load() and store(), and their threads
- * never cooperate. So any other definition of the two, and a loop over blocks
- * and threads, can run the same source.
+ * never cooperate. The tests can therefore run the same source on the CPU, with
+ * their own load() and store() and a loop over blocks and threads.
  */
 #include <stdint.h>
 
-/* Each byte is touched once, so it is of no use in the first-level cache. */
+/* Each byte is touched once, so accesses bypass the first-level cache. */
 template <typename T> static __device__ T load(uint64_t address)
 {
     return __ldcg(reinterpret_cast<const T *>(address));

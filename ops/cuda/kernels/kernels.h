@@ -1,11 +1,12 @@
-/* The kernels' names and arguments: what host code and device code share. */
+/* Declares the kernels' names and arguments for both host and device code. */
 #ifndef RONDEL_OPS_CUDA_KERNELS_KERNELS_H
 #define RONDEL_OPS_CUDA_KERNELS_KERNELS_H
 
 #include <stdint.h>
 
-/* Each is rondel_<name> in the module. Moves take a rondel_move_args, and
- * reductions a rondel_reduce_args. */
+/* Each kernel is named rondel_<name> in the module. Move kernels take a
+ * rondel_move_args. Reductions take a rondel_reduce_args, and are listed in the
+ * order of rondel_dtype. */
 #define RONDEL_CUDA_MOVES(X)                                                   \
     X(copy)                                                                    \
     X(fill)                                                                    \
@@ -29,32 +30,32 @@
 #define RONDEL_CUDA_KERNELS(X) RONDEL_CUDA_MOVES(X) RONDEL_CUDA_REDUCTIONS(X)
 
 enum {
-    RONDEL_WORD_BYTES = 16, /* the widest access */
+    RONDEL_WORD_BYTES = 16, /* A "word" is the widest memory access. */
     RONDEL_BLOCK_THREADS = 256,
     RONDEL_TILE_STEPS = 4, /* words that one thread moves */
     RONDEL_TILE_BYTES =
         RONDEL_WORD_BYTES * RONDEL_BLOCK_THREADS * RONDEL_TILE_STEPS,
     /* These two keep a kernel's arguments under 4,096 bytes. */
-    RONDEL_MOVE_SEGMENTS = 160,
+    RONDEL_MOVE_PIECES = 160,
     RONDEL_CUDA_MAX_RANKS = 64
 };
 
-/* A stretch of one tensor, on its way to or from a fusion buffer. The address
+/* One piece of a tensor that is moved to or from a fusion buffer. Its address
  * in the buffer is a multiple of RONDEL_WORD_BYTES. */
-typedef struct rondel_segment {
+typedef struct rondel_move_piece {
     uint64_t from, to;
     uint32_t wire_bytes; /* never 0 */
-    uint32_t first_tile; /* the number of tiles in earlier segments */
-} rondel_segment;
+    uint32_t first_tile; /* the number of tiles in earlier pieces */
+} rondel_move_piece;
 
-/* One block moves one tile of one segment. Scales stay doubles on the host,
- * whose rounding mode is the caller's. */
+/* One block moves one tile of one piece. The kernel converts the scale to
+ * float, because the host runs in the caller's rounding mode. */
 typedef struct rondel_move_args {
-    double scale;     /* before narrowing, or after widening */
-    uint64_t pattern; /* what a fill repeats; it reads no `from` */
-    uint32_t segment_count;
-    uint32_t first_block_tile; /* the others follow it, and wrap around */
-    rondel_segment segments[RONDEL_MOVE_SEGMENTS];
+    double scale;     /* applied before narrowing, or after widening */
+    uint64_t pattern; /* what a fill writes, without reading `from` */
+    uint32_t piece_count;
+    uint32_t first_block_tile; /* later blocks follow, and wrap around */
+    rondel_move_piece pieces[RONDEL_MOVE_PIECES];
 } rondel_move_args;
 
 /* One thread reduces one word. `to` may be one of the sources. */
@@ -65,7 +66,7 @@ typedef struct rondel_reduce_args {
     uint32_t divisor; /* of an average */
     uint32_t words;
     uint64_t to;
-    uint64_t stride; /* unless 0, the sources are so far apart from from[0] */
+    uint64_t stride; /* if not 0, source i is at from[0] + i * stride */
     uint64_t from[RONDEL_CUDA_MAX_RANKS];
 } rondel_reduce_args;
 

@@ -27,8 +27,8 @@ RONDEL_INLINE void store_units(uint64_t address, uint32_t bytes, Word word)
             store<Unit>(address + i * sizeof(Unit), units.at[i]);
 }
 
-/* Up to one word, by the widest accesses that address and size allow. Both
- * are known to be multiples of `grain`. */
+/* Loads up to one word with the widest accesses that the address and size
+ * allow. Both are known to be multiples of `grain`. */
 template <unsigned grain>
 RONDEL_INLINE Word load_part(uint64_t address, uint32_t bytes)
 {
@@ -54,7 +54,7 @@ RONDEL_INLINE void store_part(uint64_t address, uint32_t bytes, Word word)
         store_units<uint8_t>(address, bytes, word);
 }
 
-/* The words that stand for one word of the wire, on one side of a move. */
+/* The source or destination words that correspond to one word on the wire. */
 template <unsigned count> struct Words {
     Word at[count];
 };
@@ -78,7 +78,7 @@ RONDEL_INLINE void store_whole(uint64_t address, const Words<count> &words)
         store<Word>(address + i * sizeof(Word), words.at[i]);
 }
 
-/* How many of `bytes` fall into the word at `index`. */
+/* Returns how many of `bytes` fall into the word at `index`. */
 RONDEL_INLINE uint32_t bytes_in_word(uint32_t bytes, unsigned index)
 {
     const uint32_t before = index * RONDEL_WORD_BYTES;
@@ -87,8 +87,8 @@ RONDEL_INLINE uint32_t bytes_in_word(uint32_t bytes, unsigned index)
     return left < sizeof(Word) ? left : sizeof(Word);
 }
 
-/* A codec says how many words on each side make one word of the wire, how
- * many bytes an element has on the wire, and how to get across. */
+/* A codec converts `from` source words into `to` destination words. `grain` is
+ * the size of an element on the wire. */
 struct Copy {
     static constexpr unsigned from = 1, to = 1, grain = 1;
 
@@ -98,7 +98,7 @@ struct Copy {
     }
 };
 
-struct Singles {
+struct Floats {
     uint32_t at[Lanes<uint16_t>::count];
 };
 
@@ -107,13 +107,13 @@ template <typename Format> struct Narrow {
 
     RONDEL_INLINE Words<1> convert(const Words<2> &words, float scale)
     {
-        const auto singles = bits_as<Singles>(words);
+        const auto floats = bits_as<Floats>(words);
         Lanes<uint16_t> halves;
 
         RONDEL_UNROLL
         for (unsigned i = 0; i < halves.count; i++)
             halves.at[i] =
-                Format::encode(multiply(Float32::decode(singles.at[i]), scale));
+                Format::encode(multiply(Float32::decode(floats.at[i]), scale));
         return bits_as<Words<1>>(halves);
     }
 };
@@ -124,20 +124,20 @@ template <typename Format> struct Widen {
     RONDEL_INLINE Words<2> convert(const Words<1> &words, float scale)
     {
         const auto halves = bits_as<Lanes<uint16_t>>(words);
-        Singles singles;
+        Floats floats;
 
         RONDEL_UNROLL
         for (unsigned i = 0; i < halves.count; i++)
-            singles.at[i] =
+            floats.at[i] =
                 Float32::encode(multiply(Format::decode(halves.at[i]), scale));
-        return bits_as<Words<2>>(singles);
+        return bits_as<Words<2>>(floats);
     }
 };
 
-/* One thread's share of a tile. */
-struct Share {
-    rondel_segment segment;
-    uint32_t first_byte; /* on the wire, from the start of the segment */
+/* The part of a tile that one thread moves. */
+struct ThreadWork {
+    rondel_move_piece piece;
+    uint32_t first_byte; /* on the wire, from the start of the piece */
     float scale;
 
     __device__ uint64_t byte_at(unsigned step) const
@@ -148,35 +148,35 @@ struct Share {
 
 /* All loads come before the first store, so that they are in flight at once. */
 template <typename Codec>
-RONDEL_INLINE void move_whole_words(const Share &share)
+RONDEL_INLINE void move_whole_words(const ThreadWork &work)
 {
     Words<Codec::from> words[RONDEL_TILE_STEPS] = {};
 
     RONDEL_UNROLL
     for (unsigned step = 0; step < RONDEL_TILE_STEPS; step++) {
-        const uint64_t byte = share.byte_at(step);
+        const uint64_t byte = work.byte_at(step);
 
-        if (byte + sizeof(Word) <= share.segment.wire_bytes)
-            words[step] = load_whole<Codec::from>(share.segment.from +
-                                                  byte * Codec::from);
+        if (byte + sizeof(Word) <= work.piece.wire_bytes)
+            words[step] =
+                load_whole<Codec::from>(work.piece.from + byte * Codec::from);
     }
     RONDEL_UNROLL
     for (unsigned step = 0; step < RONDEL_TILE_STEPS; step++) {
-        const uint64_t byte = share.byte_at(step);
+        const uint64_t byte = work.byte_at(step);
 
-        if (byte + sizeof(Word) <= share.segment.wire_bytes)
-            store_whole(share.segment.to + byte * Codec::to,
-                        Codec::convert(words[step], share.scale));
+        if (byte + sizeof(Word) <= work.piece.wire_bytes)
+            store_whole(work.piece.to + byte * Codec::to,
+                        Codec::convert(words[step], work.scale));
     }
 }
 
-/* A word of a misaligned tensor, or the last one of any, cut short. */
+/* Moves one word of a misaligned tensor, or a tensor's partial last word. */
 template <typename Codec>
-RONDEL_INLINE void move_odd_word(const Share &share, uint64_t byte)
+RONDEL_INLINE void move_partial_word(const ThreadWork &work, uint64_t byte)
 {
-    const uint32_t bytes = bytes_in_word(share.segment.wire_bytes - byte, 0);
-    const uint64_t from = share.segment.from + byte * Codec::from;
-    const uint64_t to = share.segment.to + byte * Codec::to;
+    const uint32_t bytes = bytes_in_word(work.piece.wire_bytes - byte, 0);
+    const uint64_t from = work.piece.from + byte * Codec::from;
+    const uint64_t to = work.piece.to + byte * Codec::to;
     Words<Codec::from> words;
 
     RONDEL_UNROLL
@@ -184,7 +184,7 @@ RONDEL_INLINE void move_odd_word(const Share &share, uint64_t byte)
         words.at[i] = load_part<Codec::grain * Codec::from>(
             from + i * sizeof(Word), bytes_in_word(bytes * Codec::from, i));
 
-    const auto converted = Codec::convert(words, share.scale);
+    const auto converted = Codec::convert(words, work.scale);
 
     RONDEL_UNROLL
     for (unsigned i = 0; i < Codec::to; i++)
@@ -193,52 +193,52 @@ RONDEL_INLINE void move_odd_word(const Share &share, uint64_t byte)
             converted.at[i]);
 }
 
-RONDEL_INLINE Share find_share(const rondel_move_args &args)
+RONDEL_INLINE ThreadWork find_work(const rondel_move_args &args)
 {
     uint32_t tile = blockIdx.x + args.first_block_tile;
-    uint32_t low = 0, high = args.segment_count;
+    uint32_t low = 0, high = args.piece_count;
 
     if (tile >= gridDim.x)
         tile -= gridDim.x;
     while (high - low > 1) {
         const uint32_t middle = (low + high) / 2;
 
-        if (args.segments[middle].first_tile <= tile)
+        if (args.pieces[middle].first_tile <= tile)
             low = middle;
         else
             high = middle;
     }
-    tile -= args.segments[low].first_tile;
-    return {args.segments[low],
+    tile -= args.pieces[low].first_tile;
+    return {args.pieces[low],
             tile * RONDEL_TILE_BYTES + threadIdx.x * RONDEL_WORD_BYTES,
             float(args.scale)};
 }
 
 template <typename Codec> RONDEL_INLINE void move(const rondel_move_args &args)
 {
-    const Share share = find_share(args);
-    const uint32_t end = share.segment.wire_bytes;
-    uint32_t first_odd_byte = 0;
+    const ThreadWork work = find_work(args);
+    const uint32_t end = work.piece.wire_bytes;
+    uint32_t first_partial_byte = 0;
 
-    if ((share.segment.from | share.segment.to) % sizeof(Word) == 0) {
-        move_whole_words<Codec>(share);
-        first_odd_byte = end - end % sizeof(Word);
+    if ((work.piece.from | work.piece.to) % sizeof(Word) == 0) {
+        move_whole_words<Codec>(work);
+        first_partial_byte = end - end % sizeof(Word);
     }
     for (unsigned step = 0;
-         step < RONDEL_TILE_STEPS && share.byte_at(step) < end; step++)
-        if (share.byte_at(step) >= first_odd_byte)
-            move_odd_word<Codec>(share, share.byte_at(step));
+         step < RONDEL_TILE_STEPS && work.byte_at(step) < end; step++)
+        if (work.byte_at(step) >= first_partial_byte)
+            move_partial_word<Codec>(work, work.byte_at(step));
 }
 
-/* Whole words, since it writes only to a fusion buffer. */
+/* It may write whole words, because its destination is a fusion buffer. */
 extern "C" __global__ void rondel_fill(const rondel_move_args args)
 {
-    const Share share = find_share(args);
+    const ThreadWork work = find_work(args);
     const Lanes<uint64_t> word = {{args.pattern, args.pattern}};
 
     for (unsigned step = 0; step < RONDEL_TILE_STEPS; step++)
-        if (share.byte_at(step) < share.segment.wire_bytes)
-            store<Word>(share.segment.to + share.byte_at(step),
+        if (work.byte_at(step) < work.piece.wire_bytes)
+            store<Word>(work.piece.to + work.byte_at(step),
                         bits_as<Word>(word));
 }
 

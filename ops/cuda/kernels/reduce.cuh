@@ -1,12 +1,12 @@
-/* The kernels that reduce the ranks' fusion buffers, by docs/numerics.md. */
+/* The kernels that reduce fusion buffers, as docs/numerics.md specifies. */
 #ifndef RONDEL_OPS_CUDA_KERNELS_REDUCE_CUH
 #define RONDEL_OPS_CUDA_KERNELS_REDUCE_CUH
 
 #include "core/rondel.h"
 #include "ops/cuda/kernels/word.cuh"
 
-/* An arithmetic turns elements into contributions, combines two of those, and
- * turns the outcome into an element again. */
+/* Floating and Integral each scale an element into the working type, combine
+ * two such values, and round the total back to an element. */
 template <typename Format> struct Floating {
     typedef typename Format::Bits Element;
     typedef typename Format::Work Work;
@@ -16,7 +16,7 @@ template <typename Format> struct Floating {
         return multiply(Format::decode(x), Work(args.prescale));
     }
 
-    /* Whether a is below b, with -0 below +0. */
+    /* Tells whether a is below b, where -0 counts as below +0. */
     RONDEL_INLINE bool below(Work a, Work b)
     {
         return a < b || (a == b && signbit(a));

@@ -1,4 +1,4 @@
-/* Sixteen bytes of elements, and the floating-point formats they may have. */
+/* Defines the 16-byte word of elements, and the floating-point formats. */
 #ifndef RONDEL_OPS_CUDA_KERNELS_WORD_CUH
 #define RONDEL_OPS_CUDA_KERNELS_WORD_CUH
 

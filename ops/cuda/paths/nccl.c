@@ -1,14 +1,15 @@
 /*
- * The path through NCCL, for the world alone: several communicators would need
- * one order of launches on all ranks.
+ * The path through NCCL. Only the world group uses it, because several
+ * communicators would need one order of launches on all ranks.
  *
  * NCCL does the arithmetic only for sums of float32 and float64. It would round
- * a 16-bit sum at every rank, and lose NaNs in a minimum. So for the rest it
- * moves the shards, and Rondel's kernel reduces them.
+ * a 16-bit sum at every rank, and lose NaNs in a minimum. For other reductions
+ * it only moves the shards, and Rondel's kernel reduces them.
  */
 #include "core/containers/hash.h"
 #include "core/util/clock.h"
-#include "ops/cuda/driver/state.h"
+#include "ops/cuda/paths/nccl_thread.h"
+#include "ops/cuda/paths/paths.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -19,23 +20,25 @@
 #define SHM_FOLDER "/dev/shm"
 #define SHM_BYTES_PER_RANK (64 * RONDEL_MIB)
 
-#define WATCH_EVERY_NS (10 * RONDEL_MS)
+#define ERROR_CHECK_INTERVAL_NS (10 * RONDEL_MS)
 
-/* ---- Calls. Each returns at once, and must settle before the next. ---- */
+/* ---- NCCL calls: each is non-blocking, and must finish before the next
+ * ---- */
 
-static void note(rondel_cuda *cuda, rondel_status status)
+static void keep_error(rondel_cuda *cuda, rondel_status status)
 {
     if (cuda->status == RONDEL_OK && status != RONDEL_PENDING)
         cuda->status = status;
 }
 
-/* The last two arguments are the communicator and the stream. */
+/* Makes a call whose last two arguments are the communicator and the stream. */
 #define ENQUEUE(cuda, call, ...)                                               \
     do {                                                                       \
         if ((cuda)->status == RONDEL_OK)                                       \
-            note(cuda,                                                         \
-                 RONDEL_NCCL(&(cuda)->nccl, call, __VA_ARGS__, (cuda)->comm,   \
-                             (cuda)->gpu.streams[RONDEL_STAGE_EXCHANGE]));     \
+            keep_error(                                                        \
+                cuda,                                                          \
+                RONDEL_NCCL(&(cuda)->nccl, call, __VA_ARGS__, (cuda)->comm,    \
+                            (cuda)->gpu.streams[RONDEL_STAGE_EXCHANGE]));      \
     } while (0)
 
 static rondel_progress poll_state(rondel_cuda *cuda, rondel_round *round)
@@ -44,45 +47,47 @@ static rondel_progress poll_state(rondel_cuda *cuda, rondel_round *round)
 
     (void)round;
     if (cuda->status == RONDEL_OK)
-        note(cuda, RONDEL_NCCL(&cuda->nccl, ncclCommGetAsyncError, cuda->comm,
-                               &state));
+        keep_error(cuda, RONDEL_NCCL(&cuda->nccl, ncclCommGetAsyncError,
+                                     cuda->comm, &state));
     if (cuda->status == RONDEL_OK)
-        note(cuda, rondel__nccl_check(&cuda->nccl, state, "NCCL"));
+        keep_error(cuda, rondel__nccl_check(&cuda->nccl, state, "NCCL"));
     return state == RONDEL_NCCL_SUCCESS ? RONDEL_DONE : RONDEL_POLLING;
 }
 
-/* For all but a round's steps, which the porter takes anyway. */
-static bool by_porter(rondel_cuda *cuda, rondel_round_step *step)
+/* The pipeline runs a round's steps on the NCCL thread. This runs any other. */
+static rondel_status run_on_thread(rondel_cuda *cuda, rondel_round_step *step)
 {
-    return rondel__porter_take(cuda->porter, step, NULL) == RONDEL_DONE;
+    return rondel__nccl_thread_run(cuda->nccl_thread, step, NULL) == RONDEL_DONE
+               ? RONDEL_OK
+               : RONDEL_PENDING;
 }
 
-static void watch(rondel_cuda *cuda)
+static void check_errors(rondel_cuda *cuda)
 {
     uint64_t now_ns = rondel_clock_ns();
 
-    if (now_ns - cuda->nccl_watched_ns < WATCH_EVERY_NS)
+    if (now_ns - cuda->nccl_checked_ns < ERROR_CHECK_INTERVAL_NS)
         return;
-    cuda->nccl_watched_ns = now_ns;
-    by_porter(cuda, poll_state);
+    cuda->nccl_checked_ns = now_ns;
+    run_on_thread(cuda, poll_state);
 }
 
-/* A group belongs to the thread, so it is ended whatever happens in it. */
-static void in_group(rondel_cuda *cuda, const rondel_round *round,
-                     void (*enqueue)(rondel_cuda *, const rondel_round *))
+/* An NCCL group is state of the thread, so it is ended even after a failure. */
+static void in_nccl_group(rondel_cuda *cuda, const rondel_round *round,
+                          void (*enqueue)(rondel_cuda *, const rondel_round *))
 {
     const rondel_nccl *nccl = &cuda->nccl;
     unsigned result;
 
     if (cuda->status == RONDEL_OK)
-        note(cuda, rondel__nccl_check(nccl, nccl->ncclGroupStart(),
-                                      "ncclGroupStart"));
+        keep_error(cuda, rondel__nccl_check(nccl, nccl->ncclGroupStart(),
+                                            "ncclGroupStart"));
     if (cuda->status != RONDEL_OK)
         return;
     enqueue(cuda, round);
     result = nccl->ncclGroupEnd();
     if (cuda->status == RONDEL_OK)
-        note(cuda, rondel__nccl_check(nccl, result, "ncclGroupEnd"));
+        keep_error(cuda, rondel__nccl_check(nccl, result, "ncclGroupEnd"));
 }
 
 static void *at(const rondel_round *round, uint64_t offset)
@@ -92,20 +97,17 @@ static void *at(const rondel_round *round, uint64_t offset)
 
 /* ---- Rounds ---- */
 
-static void begin_lap(rondel_cuda *cuda, rondel_round *round)
+static void begin_interval(rondel_cuda *cuda, rondel_round *round)
 {
-    rondel__stopwatch_begin(&round->stopwatch,
-                            rondel__cuda_queue(cuda, RONDEL_STAGE_EXCHANGE),
-                            "nccl");
+    rondel__timer_begin(&round->timer, rondel__exchange_stream(cuda), "nccl");
 }
 
-/* Only then is NCCL's kernel on the stream. */
-static rondel_progress settle(rondel_cuda *cuda, rondel_round *round)
+/* NCCL's kernel is on the stream only once the call has finished. */
+static rondel_progress await_enqueued(rondel_cuda *cuda, rondel_round *round)
 {
     if (poll_state(cuda, round) != RONDEL_DONE)
         return RONDEL_POLLING;
-    rondel__stopwatch_end(&round->stopwatch,
-                          rondel__cuda_queue(cuda, RONDEL_STAGE_EXCHANGE));
+    rondel__timer_end(&round->timer, rondel__exchange_stream(cuda));
     return RONDEL_DONE;
 }
 
@@ -125,16 +127,16 @@ static void scale(rondel_cuda *cuda, rondel_round *round, uint32_t divisor,
 
 static rondel_progress sum(rondel_cuda *cuda, rondel_round *round)
 {
-    const rondel_gpu_route *route = &round->route;
-    size_t count = round->window_bytes / rondel_dtype_bytes(route->wire.dtype);
-    unsigned type = route->wire.dtype == RONDEL_FLOAT32 ? RONDEL_NCCL_FLOAT32
-                                                        : RONDEL_NCCL_FLOAT64;
+    const rondel_gpu_plan *plan = &round->plan;
+    size_t count = round->window_bytes / rondel_dtype_bytes(plan->wire.dtype);
+    unsigned type = plan->wire.dtype == RONDEL_FLOAT32 ? RONDEL_NCCL_FLOAT32
+                                                       : RONDEL_NCCL_FLOAT64;
 
-    scale(cuda, round, 1, route->wire.prescale);
-    begin_lap(cuda, round);
-    if (route->traits->to_root)
+    scale(cuda, round, 1, plan->wire.prescale);
+    begin_interval(cuda, round);
+    if (plan->traits->to_root)
         ENQUEUE(cuda, ncclReduce, at(round, 0), at(round, 0), count, type,
-                RONDEL_NCCL_SUM, route->root);
+                RONDEL_NCCL_SUM, plan->root);
     else
         ENQUEUE(cuda, ncclAllReduce, at(round, 0), at(round, 0), count, type,
                 RONDEL_NCCL_SUM);
@@ -143,83 +145,83 @@ static rondel_progress sum(rondel_cuda *cuda, rondel_round *round)
 
 static rondel_progress scale_sum(rondel_cuda *cuda, rondel_round *round)
 {
-    if (round->parcel_count > 0)
-        scale(cuda, round, round->route.divisor, round->route.wire.postscale);
+    if (round->piece_count > 0)
+        scale(cuda, round, round->plan.divisor, round->plan.wire.postscale);
     return RONDEL_DONE;
 }
 
 static rondel_progress broadcast(rondel_cuda *cuda, rondel_round *round)
 {
-    begin_lap(cuda, round);
+    begin_interval(cuda, round);
     ENQUEUE(cuda, ncclBroadcast, at(round, 0), at(round, 0),
-            round->window_bytes, RONDEL_NCCL_UINT8, round->route.root);
+            round->window_bytes, RONDEL_NCCL_UINT8, round->plan.root);
     return RONDEL_DONE;
 }
 
 static rondel_progress allgather(rondel_cuda *cuda, rondel_round *round)
 {
-    begin_lap(cuda, round);
+    begin_interval(cuda, round);
     ENQUEUE(cuda, ncclAllGather, at(round, 0),
             at(round, rondel__round_inbox(round, cuda->size, 0)),
             round->window_bytes, RONDEL_NCCL_UINT8);
     return RONDEL_DONE;
 }
 
-/* What comes from the ranks lies a shard apart, from the first inbox on. */
-static uint64_t arrival(const rondel_cuda *cuda, const rondel_round *round,
-                        int from)
+/* Data from the ranks is stored a shard apart, from the first inbox on. */
+static uint64_t receive_offset(const rondel_cuda *cuda,
+                               const rondel_round *round, int from)
 {
     return rondel__round_inbox(round, cuda->size, 0) +
            (uint64_t)from * rondel__round_shard_bytes(round);
 }
 
-static void trade_with(rondel_cuda *cuda, const rondel_round *round, int peer)
+static void send_receive(rondel_cuda *cuda, const rondel_round *round, int peer)
 {
     int own = cuda->rank;
     uint32_t sent = rondel__round_shard_bytes(round), received = sent;
-    uint64_t departure = (uint64_t)peer * sent;
+    uint64_t send_offset = (uint64_t)peer * sent;
 
-    if (rondel__has_flows(round->route.traits)) {
+    if (rondel__has_flows(round->plan.traits)) {
         sent = rondel__round_flow(round, own, own, peer);
         received = rondel__round_flow(round, own, peer, own);
-        departure = rondel__round_outbox(round, peer);
+        send_offset = rondel__round_outbox(round, peer);
     }
     if (sent > 0)
-        ENQUEUE(cuda, ncclSend, at(round, departure), sent, RONDEL_NCCL_UINT8,
+        ENQUEUE(cuda, ncclSend, at(round, send_offset), sent, RONDEL_NCCL_UINT8,
                 peer);
     if (received > 0)
-        ENQUEUE(cuda, ncclRecv, at(round, arrival(cuda, round, peer)), received,
-                RONDEL_NCCL_UINT8, peer);
+        ENQUEUE(cuda, ncclRecv, at(round, receive_offset(cuda, round, peer)),
+                received, RONDEL_NCCL_UINT8, peer);
 }
 
-static void trade_with_all(rondel_cuda *cuda, const rondel_round *round)
+static void send_receive_all(rondel_cuda *cuda, const rondel_round *round)
 {
     for (int peer = 0; peer < cuda->size; peer++)
-        trade_with(cuda, round, peer);
+        send_receive(cuda, round, peer);
 }
 
-static rondel_progress trade(rondel_cuda *cuda, rondel_round *round)
+static rondel_progress alltoall(rondel_cuda *cuda, rondel_round *round)
 {
-    begin_lap(cuda, round);
-    in_group(cuda, round, trade_with_all);
+    begin_interval(cuda, round);
+    in_nccl_group(cuda, round, send_receive_all);
     return RONDEL_DONE;
 }
 
-/* Into this rank's shard of the window, or of a reduce-scatter's only one. */
+/* Returns the offset of this rank's shard. A reduce-scatter has only one. */
 static uint64_t own_shard(const rondel_cuda *cuda, const rondel_round *round)
 {
-    return (uint64_t)(cuda->rank % (int)round->route.shards) *
+    return (uint64_t)(cuda->rank % (int)round->plan.shards) *
            rondel__round_shard_bytes(round);
 }
 
-static rondel_progress reduce_arrivals(rondel_cuda *cuda, rondel_round *round)
+static rondel_progress reduce_received(rondel_cuda *cuda, rondel_round *round)
 {
     uint32_t shard = rondel__round_shard_bytes(round);
     rondel_reduce_args args = rondel__round_reduction(
         round, cuda->size,
-        round->route.traits->divides ? round->shares[cuda->rank] : shard);
+        round->plan.traits->divides ? round->shares[cuda->rank] : shard);
 
-    args.from[0] = round->buffer + arrival(cuda, round, 0);
+    args.from[0] = round->buffer + receive_offset(cuda, round, 0);
     args.stride = shard;
     args.to = round->buffer + own_shard(cuda, round);
     rondel__round_reduce(cuda, round, &args);
@@ -228,7 +230,7 @@ static rondel_progress reduce_arrivals(rondel_cuda *cuda, rondel_round *round)
 
 static rondel_progress gather_shards(rondel_cuda *cuda, rondel_round *round)
 {
-    begin_lap(cuda, round);
+    begin_interval(cuda, round);
     ENQUEUE(cuda, ncclAllGather, at(round, own_shard(cuda, round)),
             at(round, 0), rondel__round_shard_bytes(round), RONDEL_NCCL_UINT8);
     return RONDEL_DONE;
@@ -245,25 +247,28 @@ static CUdeviceptr first_window(const rondel_cuda *cuda,
 static CUdeviceptr inbox(const rondel_cuda *cuda, const rondel_round *round,
                          int from)
 {
-    const rondel_gpu_route *route = &round->route;
+    const rondel_gpu_plan *plan = &round->plan;
 
     return round->buffer +
-           arrival(cuda, round, route->traits->from_root ? route->root : from);
+           receive_offset(cuda, round,
+                          plan->traits->from_root ? plan->root : from);
 }
 
-static const rondel_scheme by_sum = {.steps = {sum, settle, scale_sum},
-                                     .result = first_window};
-static const rondel_scheme by_shards = {
-    .steps = {trade, settle, reduce_arrivals, gather_shards, settle},
+static const rondel_gpu_algorithm by_sum = {
+    .steps = {sum, await_enqueued, scale_sum}, .result = first_window};
+static const rondel_gpu_algorithm by_shards = {
+    .steps = {alltoall, await_enqueued, reduce_received, gather_shards,
+              await_enqueued},
     .result = first_window};
-static const rondel_scheme by_shares = {
-    .steps = {trade, settle, reduce_arrivals}, .result = first_window};
-static const rondel_scheme by_broadcast = {.steps = {broadcast, settle},
-                                           .result = first_window};
-static const rondel_scheme by_allgather = {.steps = {allgather, settle},
-                                           .result = inbox};
-static const rondel_scheme by_trade = {.steps = {trade, settle},
-                                       .result = inbox};
+static const rondel_gpu_algorithm by_shares = {
+    .steps = {alltoall, await_enqueued, reduce_received},
+    .result = first_window};
+static const rondel_gpu_algorithm by_broadcast = {
+    .steps = {broadcast, await_enqueued}, .result = first_window};
+static const rondel_gpu_algorithm by_allgather = {
+    .steps = {allgather, await_enqueued}, .result = inbox};
+static const rondel_gpu_algorithm by_alltoall = {
+    .steps = {alltoall, await_enqueued}, .result = inbox};
 
 static bool is_plain_sum(const rondel_reduction *wire)
 {
@@ -271,42 +276,42 @@ static bool is_plain_sum(const rondel_reduction *wire)
            (wire->op == RONDEL_SUM || wire->op == RONDEL_AVERAGE);
 }
 
-static void plan(const rondel_cuda *cuda, rondel_gpu_route *route)
+static void choose_algorithm(const rondel_cuda *cuda, rondel_gpu_plan *plan)
 {
-    if (rondel__has_flows(route->traits)) {
-        route->scheme = route->traits->reduces ? &by_shares : &by_trade;
-        if (route->collective == RONDEL_ALLGATHER)
-            route->scheme = &by_allgather;
-        route->inboxes = (uint32_t)cuda->size;
-    } else if (!route->traits->reduces) {
-        route->scheme = &by_broadcast;
-    } else if (is_plain_sum(&route->wire)) {
-        route->scheme = &by_sum;
+    if (rondel__has_flows(plan->traits)) {
+        plan->algorithm = plan->traits->reduces ? &by_shares : &by_alltoall;
+        if (plan->collective == RONDEL_ALLGATHER)
+            plan->algorithm = &by_allgather;
+        plan->inboxes = (uint32_t)cuda->size;
+    } else if (!plan->traits->reduces) {
+        plan->algorithm = &by_broadcast;
+    } else if (is_plain_sum(&plan->wire)) {
+        plan->algorithm = &by_sum;
     } else {
-        route->scheme = &by_shards;
-        route->shards = (uint32_t)cuda->size;
-        route->inboxes = 1;
+        plan->algorithm = &by_shards;
+        plan->shards = (uint32_t)cuda->size;
+        plan->inboxes = 1;
     }
 }
 
 /* ---- Set-up ---- */
 
-/* NCCL tells GPUs apart by their host too, which NCCL_HOSTID stands in for. */
-static bool load(rondel_cuda *cuda)
+/* NCCL identifies a GPU by its host too, and NCCL_HOSTID overrides the host. */
+static rondel_status load(rondel_cuda *cuda)
 {
-    rondel_card *card = &cuda->election.cards[cuda->rank];
+    rondel_peer_info *info = &cuda->peers[cuda->rank];
     const char *host = rondel__getenv("NCCL_HOSTID");
+    rondel_status status = rondel__nccl_load(&cuda->nccl);
 
-    card->host = host ? rondel__hash(0, host, strlen(host)) : 0;
-    cuda->status = rondel__nccl_load(&cuda->nccl);
-    card->nccl_version = cuda->nccl.version;
-    if (cuda->status == RONDEL_OK)
-        cuda->status = RONDEL_CU(&cuda->driver, cuDeviceGetUuid_v2, &card->gpu,
-                                 cuda->gpu.device);
-    return true;
+    info->host = host ? rondel__hash(0, host, strlen(host)) : 0;
+    info->nccl_version = cuda->nccl.version;
+    if (status != RONDEL_OK)
+        return status;
+    return RONDEL_CU(&cuda->driver, cuDeviceGetUuid_v2, &info->gpu,
+                     cuda->gpu.device);
 }
 
-static bool check_shm(rondel_cuda *cuda)
+static rondel_status check_shm(rondel_cuda *cuda)
 {
     uint64_t ranks = (uint64_t)cuda->params.ctx->placement->local_size;
     uint64_t free_bytes = 0;
@@ -315,177 +320,183 @@ static bool check_shm(rondel_cuda *cuda)
     if (statvfs(SHM_FOLDER, &folder) == 0)
         free_bytes = (uint64_t)folder.f_bavail * folder.f_frsize;
     if (cuda->size > 1 && free_bytes < ranks * SHM_BYTES_PER_RANK)
-        cuda->status = rondel__fail(RONDEL_ERR_UNSUPPORTED,
-                                    "%s has %" PRIu64
-                                    " MiB free, and NCCL may need %" PRIu64
-                                    " (in Docker, raise --shm-size)",
-                                    SHM_FOLDER, free_bytes / RONDEL_MIB,
-                                    ranks * SHM_BYTES_PER_RANK / RONDEL_MIB);
-    return true;
+        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
+                            "%s has %" PRIu64
+                            " MiB free, and NCCL may need %" PRIu64
+                            " (in Docker, raise --shm-size)",
+                            SHM_FOLDER, free_bytes / RONDEL_MIB,
+                            ranks * SHM_BYTES_PER_RANK / RONDEL_MIB);
+    return RONDEL_OK;
 }
 
-static bool compare_cards(rondel_cuda *cuda)
+static rondel_status check_peers(rondel_cuda *cuda)
 {
     const int *world_rank = cuda->params.ctx->placement->world_rank;
-    const rondel_card *cards = cuda->election.cards, *own = &cards[cuda->rank];
+    const rondel_peer_info *peers = cuda->peers, *own = &peers[cuda->rank];
 
-    for (int rank = 0; rank < cuda->size && cuda->status == RONDEL_OK; rank++) {
-        if (rank != cuda->rank && cards[rank].host == own->host &&
-            memcmp(&cards[rank].gpu, &own->gpu, sizeof own->gpu) == 0)
-            cuda->status = rondel__fail(RONDEL_ERR_UNSUPPORTED,
-                                        "it shares its GPU with rank %d",
-                                        world_rank[rank]);
-        else if (cards[rank].nccl_version != own->nccl_version)
-            cuda->status = rondel__fail(
+    for (int rank = 0; rank < cuda->size; rank++) {
+        if (rank != cuda->rank && peers[rank].host == own->host &&
+            memcmp(&peers[rank].gpu, &own->gpu, sizeof own->gpu) == 0)
+            return rondel__fail(RONDEL_ERR_UNSUPPORTED,
+                                "it shares its GPU with rank %d",
+                                world_rank[rank]);
+        if (peers[rank].nccl_version != own->nccl_version)
+            return rondel__fail(
                 RONDEL_ERR_UNSUPPORTED, "its NCCL is version %d, rank %d's %d",
-                own->nccl_version, world_rank[rank], cards[rank].nccl_version);
+                own->nccl_version, world_rank[rank], peers[rank].nccl_version);
     }
-    return true;
+    return RONDEL_OK;
 }
 
-static rondel_progress call_for_id(rondel_cuda *cuda, rondel_round *round)
+static rondel_progress get_unique_id(rondel_cuda *cuda, rondel_round *round)
 {
     (void)round;
     if (cuda->rank == 0 && cuda->status == RONDEL_OK)
-        cuda->status = RONDEL_NCCL(&cuda->nccl, ncclGetUniqueId,
-                                   &cuda->election.cards[0].id);
+        cuda->status =
+            RONDEL_NCCL(&cuda->nccl, ncclGetUniqueId, &cuda->peers[0].id);
     return RONDEL_DONE;
 }
 
-static bool make_id(rondel_cuda *cuda)
+static rondel_status make_id(rondel_cuda *cuda)
 {
-    cuda->status = rondel__porter_open(cuda, &cuda->porter);
-    return cuda->status != RONDEL_OK || by_porter(cuda, call_for_id);
+    rondel_status status = rondel__nccl_thread_open(cuda, &cuda->nccl_thread);
+
+    return status == RONDEL_OK ? run_on_thread(cuda, get_unique_id) : status;
 }
 
-static rondel_progress call_to_connect(rondel_cuda *cuda, rondel_round *round)
+static rondel_progress init_comm(rondel_cuda *cuda, rondel_round *round)
 {
     rondel_nccl_config config = {sizeof config, RONDEL_NCCL_MAGIC,
                                  RONDEL_NCCL_OLDEST, .blocking = 0};
 
     (void)round;
     if (cuda->status == RONDEL_OK)
-        note(cuda, RONDEL_NCCL(&cuda->nccl, ncclCommInitRankConfig, &cuda->comm,
-                               cuda->size, cuda->election.cards[0].id,
-                               cuda->rank, &config));
+        keep_error(cuda, RONDEL_NCCL(&cuda->nccl, ncclCommInitRankConfig,
+                                     &cuda->comm, cuda->size, cuda->peers[0].id,
+                                     cuda->rank, &config));
     return RONDEL_DONE;
 }
 
-static bool connect_ranks(rondel_cuda *cuda)
+static rondel_status connect_ranks(rondel_cuda *cuda)
 {
     cuda->nccl_deadline_ns = rondel__deadline_in(
         cuda->params.ctx->settings->nccl_seconds * RONDEL_SECOND);
-    return by_porter(cuda, call_to_connect);
+    return run_on_thread(cuda, init_comm);
 }
 
-/* A wrong choice of interface shows as nothing but silence. */
-static bool in_time(rondel_cuda *cuda, bool done)
+/* NCCL reports no error if it picks the wrong interface, so set a deadline. */
+static rondel_status check_deadline(rondel_cuda *cuda, rondel_status status)
 {
-    if (!done && cuda->status == RONDEL_OK &&
+    if (status == RONDEL_PENDING && cuda->status == RONDEL_OK &&
         rondel_clock_ns() >= cuda->nccl_deadline_ns)
-        cuda->status = rondel__fail(
+        return rondel__fail(
             RONDEL_ERR_TIMEOUT,
             "NCCL did not connect in %" PRIu64 " s (RONDEL_NCCL_SECONDS); "
             "NCCL_DEBUG=INFO shows the interfaces that it tries",
             cuda->params.ctx->settings->nccl_seconds);
-    return done;
+    return status;
 }
 
-static bool await_nccl(rondel_cuda *cuda)
+static rondel_status await_nccl(rondel_cuda *cuda)
 {
-    return in_time(cuda, by_porter(cuda, poll_state));
+    return check_deadline(cuda, run_on_thread(cuda, poll_state));
 }
 
-static void *mark_of(const rondel_cuda *cuda)
+static void *pattern_address(const rondel_cuda *cuda)
 {
     return (void *)(uintptr_t)rondel__self_test_source(cuda,
                                                        cuda->buffers.memory);
 }
 
-/* The second line of the buffers. */
-static void *relay_of(const rondel_cuda *cuda)
+/* The self-test receives into the second cache line of the buffers. */
+static void *receive_address(const rondel_cuda *cuda)
 {
     return (void *)(uintptr_t)(cuda->buffers.memory + RONDEL_LINE_BYTES);
 }
 
-static void pass_mark_on(rondel_cuda *cuda, const rondel_round *round)
+static void send_to_next(rondel_cuda *cuda, const rondel_round *round)
 {
     (void)round;
-    ENQUEUE(cuda, ncclSend, mark_of(cuda), 1, RONDEL_NCCL_UINT32,
+    ENQUEUE(cuda, ncclSend, pattern_address(cuda), 1, RONDEL_NCCL_UINT32,
             (cuda->rank + 1) % cuda->size);
-    ENQUEUE(cuda, ncclRecv, relay_of(cuda), 1, RONDEL_NCCL_UINT32,
+    ENQUEUE(cuda, ncclRecv, receive_address(cuda), 1, RONDEL_NCCL_UINT32,
             (cuda->rank + cuda->size - 1) % cuda->size);
 }
 
-static rondel_progress call_to_pass_on(rondel_cuda *cuda, rondel_round *round)
+static rondel_progress enqueue_ring_send(rondel_cuda *cuda, rondel_round *round)
 {
-    in_group(cuda, round, pass_mark_on);
+    in_nccl_group(cuda, round, send_to_next);
     return RONDEL_DONE;
 }
 
-static rondel_progress call_to_sum(rondel_cuda *cuda, rondel_round *round)
+static rondel_progress enqueue_test_sum(rondel_cuda *cuda, rondel_round *round)
 {
     (void)round;
-    ENQUEUE(cuda, ncclAllReduce, relay_of(cuda),
+    ENQUEUE(cuda, ncclAllReduce, receive_address(cuda),
             (void *)(uintptr_t)cuda->buffers.memory, 1, RONDEL_NCCL_UINT32,
             RONDEL_NCCL_SUM);
     return RONDEL_DONE;
 }
 
-/* Sends have connections of their own, so each mark first goes to a neighbour.
- */
-static bool start_self_test(rondel_cuda *cuda)
+/* Sends use other connections than collectives, so to test both, each rank
+ * sends its pattern to the next rank before the patterns are summed. */
+static rondel_status start_self_test(rondel_cuda *cuda)
 {
-    uint32_t marks = 0;
+    uint32_t expected = 0;
 
     for (int rank = 0; rank < cuda->size; rank++)
-        marks += rondel__self_test_mark(rank);
-    rondel__self_test_begin(cuda, marks);
-    rondel__queue_set(rondel__cuda_queue(cuda, RONDEL_STAGE_EXCHANGE),
-                      (uintptr_t)relay_of(cuda), 0, RONDEL_WORD_BYTES);
-    return by_porter(cuda, call_to_pass_on);
+        expected += rondel__self_test_pattern(rank);
+    rondel__self_test_begin(cuda, expected);
+    rondel__stream_memset(rondel__exchange_stream(cuda),
+                          (uintptr_t)receive_address(cuda), 0,
+                          RONDEL_WORD_BYTES);
+    return run_on_thread(cuda, enqueue_ring_send);
 }
 
-static bool sum_marks(rondel_cuda *cuda)
+static rondel_status sum_patterns(rondel_cuda *cuda)
 {
-    return by_porter(cuda, call_to_sum);
+    return run_on_thread(cuda, enqueue_test_sum);
 }
 
-static bool judge_self_test(rondel_cuda *cuda)
+static rondel_status verify_self_test(rondel_cuda *cuda)
 {
-    return in_time(cuda, by_porter(cuda, poll_state) &&
-                             rondel__self_test_judge(cuda));
+    rondel_status status = run_on_thread(cuda, poll_state);
+
+    return check_deadline(
+        cuda, status == RONDEL_OK ? rondel__self_test_verify(cuda) : status);
 }
 
-/* It needs no peer, unlike an orderly end. After all ranks have finished their
- * batches, it interrupts nothing either. */
-static void call_to_abort(rondel_cuda *cuda)
+/* An abort needs no peer, unlike an orderly end. Once all ranks have finished
+ * their batches it interrupts nothing, so it also serves as the normal end. */
+static void call_abort(rondel_cuda *cuda)
 {
     if (cuda->comm)
         cuda->nccl.ncclCommAbort(cuda->comm);
     cuda->comm = NULL;
 }
 
-/* NCCL waits for its kernels, which may be queued behind the caller's work. */
+/* The abort waits for NCCL's kernels, which may be queued behind the caller's
+ * work, so it runs in the background. */
 static bool begin_abort(rondel_cuda *cuda)
 {
-    return !cuda->porter || rondel__porter_dismiss(cuda->porter, call_to_abort);
+    return !cuda->nccl_thread ||
+           rondel__nccl_thread_stop(cuda->nccl_thread, call_abort);
 }
 
 static void abort_comm(rondel_cuda *cuda)
 {
-    if (!cuda->porter)
+    if (!cuda->nccl_thread)
         return;
     begin_abort(cuda);
-    rondel__porter_close(cuda->porter);
-    cuda->porter = NULL;
+    rondel__nccl_thread_close(cuda->nccl_thread);
+    cuda->nccl_thread = NULL;
 }
 
 static rondel_setup_step *const setup[] = {
     load,
     check_shm,
     NULL,
-    compare_cards,
+    check_peers,
     NULL,
     make_id,
     NULL,
@@ -494,18 +505,19 @@ static rondel_setup_step *const setup[] = {
     NULL,
     start_self_test,
     await_nccl,
-    sum_marks,
+    sum_patterns,
     await_nccl,
     rondel__self_test_fetch,
-    judge_self_test,
+    verify_self_test,
     NULL,
 };
 
-const rondel_device_path rondel__gpu_nccl = {.name = "nccl",
-                                             .setup = setup,
-                                             .setup_count =
-                                                 RONDEL_COUNT_OF(setup),
-                                             .plan = plan,
-                                             .watch = watch,
-                                             .begin_abort = begin_abort,
-                                             .abort = abort_comm};
+const rondel_device_path rondel__gpu_nccl = {
+    .name = "nccl",
+    .setup = setup,
+    .setup_count = RONDEL_COUNT_OF(setup),
+    .choose_algorithm = choose_algorithm,
+    .check_errors = check_errors,
+    .begin_abort = begin_abort,
+    .abort = abort_comm,
+};

@@ -1,6 +1,5 @@
-#include "ops/cuda/paths/self_test.h"
-
-#include "ops/cuda/driver/state.h"
+/* The parts of a self-test that all paths share. */
+#include "ops/cuda/paths/paths.h"
 
 CUdeviceptr rondel__self_test_source(const rondel_cuda *cuda,
                                      CUdeviceptr memory)
@@ -11,8 +10,8 @@ CUdeviceptr rondel__self_test_source(const rondel_cuda *cuda,
 void rondel__self_test_begin(rondel_cuda *cuda, uint32_t expected)
 {
     cuda->buffers.expected = expected;
-    rondel__queue_set(rondel__cuda_queue(cuda, RONDEL_STAGE_EXCHANGE),
-                      cuda->buffers.memory, ~expected, RONDEL_WORD_BYTES);
+    rondel__stream_memset(rondel__exchange_stream(cuda), cuda->buffers.memory,
+                          ~expected, RONDEL_WORD_BYTES);
 }
 
 void rondel__self_test_sum(rondel_cuda *cuda, const CUdeviceptr *memories,
@@ -27,31 +26,29 @@ void rondel__self_test_sum(rondel_cuda *cuda, const CUdeviceptr *memories,
 
     for (int i = 0; i < count; i++)
         args.from[i] = rondel__self_test_source(cuda, memories[i]);
-    rondel__queue_reduce(rondel__cuda_queue(cuda, RONDEL_STAGE_EXCHANGE),
-                         RONDEL_UINT32, &args);
+    rondel__stream_reduce(rondel__exchange_stream(cuda), RONDEL_UINT32, &args);
 }
 
-bool rondel__self_test_fetch(rondel_cuda *cuda)
+rondel_status rondel__self_test_fetch(rondel_cuda *cuda)
 {
     rondel_buffers *buffers = &cuda->buffers;
 
-    rondel__queue_download(rondel__cuda_queue(cuda, RONDEL_STAGE_EXCHANGE),
-                           buffers->probe.data, buffers->memory,
-                           sizeof buffers->expected);
-    return true;
+    rondel__stream_download(rondel__exchange_stream(cuda),
+                            buffers->test_result.data, buffers->memory,
+                            sizeof buffers->expected);
+    return RONDEL_OK;
 }
 
-bool rondel__self_test_judge(rondel_cuda *cuda)
+rondel_status rondel__self_test_verify(rondel_cuda *cuda)
 {
     const rondel_buffers *buffers = &cuda->buffers;
-    const uint32_t *found = (const void *)buffers->probe.data;
+    const uint32_t *found = (const void *)buffers->test_result.data;
 
-    if (!rondel__queue_reached(rondel__cuda_queue(cuda, RONDEL_STAGE_EXCHANGE),
-                               NULL))
-        return false;
+    if (!rondel__stream_query(rondel__exchange_stream(cuda), NULL))
+        return RONDEL_PENDING;
     if (*found != buffers->expected)
-        cuda->status = rondel__fail(
-            RONDEL_ERR_CUDA, "the self-test gave %#x instead of %#x",
-            (unsigned)*found, (unsigned)buffers->expected);
-    return true;
+        return rondel__fail(RONDEL_ERR_CUDA,
+                            "the self-test gave %#x instead of %#x",
+                            (unsigned)*found, (unsigned)buffers->expected);
+    return RONDEL_OK;
 }

@@ -1,45 +1,44 @@
-/* The path that works anywhere: each round is copied to pinned memory, goes the
- * way of host tensors, and is copied back. */
-#include "ops/cuda/driver/state.h"
+/* The path that works anywhere. It copies each round to pinned memory, runs the
+ * collective on the host back end, and copies the result back. */
+#include "ops/cuda/paths/paths.h"
 
 /* ---- Rounds ---- */
 
 void rondel__staged_download(rondel_cuda *cuda, rondel_round *round,
                              CUdeviceptr from, size_t bytes)
 {
-    rondel_queue queue = rondel__cuda_queue(cuda, RONDEL_STAGE_EXCHANGE);
+    rondel_gpu_stream stream = rondel__exchange_stream(cuda);
 
     if (bytes > 0) {
-        rondel__stopwatch_begin(&round->stopwatch, queue, "download");
-        rondel__queue_download(queue, round->staging, from, bytes);
-        rondel__stopwatch_end(&round->stopwatch, queue);
+        rondel__timer_begin(&round->timer, stream, "download");
+        rondel__stream_download(stream, round->staging, from, bytes);
+        rondel__timer_end(&round->timer, stream);
     }
-    rondel__queue_record(queue, round->downloaded);
+    rondel__stream_record(stream, round->downloaded);
 }
 
-void rondel__staged_upload(rondel_round *round, rondel_queue queue,
+void rondel__staged_upload(rondel_round *round, rondel_gpu_stream stream,
                            CUdeviceptr to, const char *from, size_t bytes)
 {
-    rondel__stopwatch_begin(&round->stopwatch, queue, "upload");
-    rondel__queue_upload(queue, to, from, bytes);
-    rondel__stopwatch_end(&round->stopwatch, queue);
+    rondel__timer_begin(&round->timer, stream, "upload");
+    rondel__stream_upload(stream, to, from, bytes);
+    rondel__timer_end(&round->timer, stream);
 }
 
 rondel_progress rondel__staged_await_download(rondel_cuda *cuda,
                                               rondel_round *round)
 {
-    return rondel__queue_reached(
-               rondel__cuda_queue(cuda, RONDEL_STAGE_EXCHANGE),
-               round->downloaded)
+    return rondel__stream_query(rondel__exchange_stream(cuda),
+                                round->downloaded)
                ? RONDEL_DONE
                : RONDEL_POLLING;
 }
 
-rondel_progress rondel__staged_await_haul(rondel_cuda *cuda,
+rondel_progress rondel__staged_await_host(rondel_cuda *cuda,
                                           rondel_round *round)
 {
     (void)round;
-    return rondel__haul_poll(&cuda->haul, &cuda->status);
+    return rondel__host_collective_poll(&cuda->host, &cuda->status);
 }
 
 /* Staging memory is laid out as the buffer is. Without flows, results take the
@@ -47,10 +46,10 @@ rondel_progress rondel__staged_await_haul(rondel_cuda *cuda,
 static uint32_t result_offset(const rondel_cuda *cuda,
                               const rondel_round *round, int from)
 {
-    if (round->route.inboxes == 0)
+    if (round->plan.inboxes == 0)
         return 0;
     return rondel__round_inbox(round, cuda->size,
-                               round->route.traits->stacks ? from : 0);
+                               round->plan.traits->stacks ? from : 0);
 }
 
 static CUdeviceptr result(const rondel_cuda *cuda, const rondel_round *round,
@@ -70,89 +69,86 @@ static rondel_progress download(rondel_cuda *cuda, rondel_round *round)
 static rondel_span span_of(const rondel_cuda *cuda, const rondel_round *round,
                            int from, int to, uint32_t bytes)
 {
-    rondel_span span = {.count = bytes /
-                                 rondel_dtype_bytes(round->route.wire.dtype)};
+    rondel_span span = {.count =
+                            bytes / rondel_dtype_bytes(round->plan.wire.dtype)};
 
     if (from == cuda->rank)
         span.input = round->staging + rondel__round_outbox(round, to);
-    if (to == cuda->rank && round->parcel_count > 0)
+    if (to == cuda->rank && round->piece_count > 0)
         span.output = round->staging + result_offset(cuda, round, from);
     return span;
 }
 
-static rondel_progress load_haul(rondel_cuda *cuda, rondel_round *round)
+static rondel_progress begin_host_collective(rondel_cuda *cuda,
+                                             rondel_round *round)
 {
-    const rondel_gpu_route *route = &round->route;
-    rondel_haul *haul = &cuda->haul;
+    const rondel_gpu_plan *plan = &round->plan;
+    rondel_host_collective *host = &cuda->host;
     int own = cuda->rank;
 
-    rondel__haul_begin(haul, route->collective, &route->wire, route->root,
-                       span_of(cuda, round, own, own, round->window_bytes));
-    for (int rank = 0; route->traits->divides && rank < cuda->size; rank++)
-        rondel__haul_share(
-            haul, rank, span_of(cuda, round, own, rank, round->shares[rank]));
-    for (int rank = 0; route->traits->stacks && rank < cuda->size; rank++)
-        rondel__haul_slice(
-            haul, rank, span_of(cuda, round, rank, own, round->slices[rank]));
+    rondel__host_collective_begin(
+        host, plan->collective, &plan->wire, plan->root,
+        span_of(cuda, round, own, own, round->window_bytes));
+    for (int rank = 0; plan->traits->divides && rank < cuda->size; rank++)
+        rondel__host_collective_share(
+            host, rank, span_of(cuda, round, own, rank, round->shares[rank]));
+    for (int rank = 0; plan->traits->stacks && rank < cuda->size; rank++)
+        rondel__host_collective_slice(
+            host, rank, span_of(cuda, round, rank, own, round->slices[rank]));
     return RONDEL_DONE;
 }
 
-/* Not on the exchange's stream, where later rounds' downloads are. */
+/* This avoids the exchange stream, which has the downloads of later rounds. */
 static rondel_progress upload(rondel_cuda *cuda, rondel_round *round)
 {
     uint32_t offset = result_offset(cuda, round, 0);
 
-    if (round->parcel_count > 0)
+    if (round->piece_count > 0)
         rondel__staged_upload(
-            round, rondel__cuda_queue(cuda, RONDEL_STAGE_UNPACK),
+            round, rondel__cuda_stream(cuda, RONDEL_STAGE_UNPACK),
             round->buffer + offset, round->staging + offset,
-            rondel__max(round->route.inboxes, 1) * round->window_bytes);
+            rondel__max(round->plan.inboxes, 1) * round->window_bytes);
     return RONDEL_DONE;
 }
 
-static const rondel_scheme through_host = {
+static const rondel_gpu_algorithm through_host = {
     .prepare = download,
-    .steps = {rondel__staged_await_download, load_haul,
-              rondel__staged_await_haul, upload},
+    .steps = {rondel__staged_await_download, begin_host_collective,
+              rondel__staged_await_host, upload},
     .result = result};
 
-static void plan(const rondel_cuda *cuda, rondel_gpu_route *route)
+static void choose_algorithm(const rondel_cuda *cuda, rondel_gpu_plan *plan)
 {
-    route->scheme = &through_host;
-    route->room_bytes = cuda->buffers.staging_bytes;
-    route->inboxes =
-        route->traits->stacks ? (uint32_t)cuda->size : route->traits->divides;
+    plan->algorithm = &through_host;
+    plan->usable_bytes = cuda->buffers.staging_bytes;
+    plan->inboxes =
+        plan->traits->stacks ? (uint32_t)cuda->size : plan->traits->divides;
 }
 
 /* ---- Set-up ---- */
 
-bool rondel__staged_allocate(rondel_cuda *cuda)
+/* Copies this rank's pattern to the host and back. */
+static rondel_status start_self_test(rondel_cuda *cuda)
 {
-    cuda->status = rondel__buffers_add_staging(cuda);
-    return true;
-}
-
-/* Take this rank's mark to the host and back. */
-static bool start_self_test(rondel_cuda *cuda)
-{
-    rondel_queue queue = rondel__cuda_queue(cuda, RONDEL_STAGE_EXCHANGE);
+    rondel_gpu_stream stream = rondel__exchange_stream(cuda);
     char *staging = cuda->buffers.rounds[0].staging;
     CUdeviceptr memory = cuda->buffers.memory;
 
-    rondel__self_test_begin(cuda, rondel__self_test_mark(cuda->rank));
-    rondel__queue_download(queue, staging,
-                           rondel__self_test_source(cuda, memory),
-                           RONDEL_WORD_BYTES);
-    rondel__queue_upload(queue, memory, staging, RONDEL_WORD_BYTES);
-    return true;
+    rondel__self_test_begin(cuda, rondel__self_test_pattern(cuda->rank));
+    rondel__stream_download(stream, staging,
+                            rondel__self_test_source(cuda, memory),
+                            RONDEL_WORD_BYTES);
+    rondel__stream_upload(stream, memory, staging, RONDEL_WORD_BYTES);
+    return RONDEL_OK;
 }
 
 static rondel_setup_step *const setup[] = {
-    rondel__staged_allocate, start_self_test, rondel__self_test_fetch,
-    rondel__self_test_judge, NULL};
+    rondel__buffers_add_staging, start_self_test, rondel__self_test_fetch,
+    rondel__self_test_verify, NULL};
 
-const rondel_device_path rondel__gpu_staged = {.name = "staged",
-                                               .setup = setup,
-                                               .setup_count =
-                                                   RONDEL_COUNT_OF(setup),
-                                               .plan = plan};
+const rondel_device_path rondel__gpu_staged = {
+    .name = "staged",
+    .setup = setup,
+    .setup_count = RONDEL_COUNT_OF(setup),
+    .choose_algorithm = choose_algorithm,
+};

@@ -1,22 +1,51 @@
 #include "ops/cuda/round/buffers.h"
 
 #include "core/util/clock.h"
-#include "ops/cuda/driver/state.h"
+#include "ops/cuda/round/state.h"
 
 #include <stdlib.h>
 
-/* The driver carves small allocations from blocks of this size, and exporting
- * one would share its neighbours too. */
+/* The driver takes small allocations from blocks of this size, so exporting a
+ * smaller one would also expose its neighbours. */
 #define EXPORT_UNIT_BYTES (2 * RONDEL_MIB)
 
-/* Long enough for a copy to reach the speed of the bus. A longer one would
- * only put off the overlap with the next. */
+/* A copy of this size reaches the speed of the bus. A larger one would only
+ * delay the overlap with the next round. */
 #define STAGING_BYTES (8 * RONDEL_MIB)
 
 /* How long the ranks of a broken group get to unmap this rank's buffers. */
-#define UNMAP_PATIENCE_NS RONDEL_SECOND
+#define UNMAP_TIMEOUT_NS RONDEL_SECOND
 
-/* There must be a line for every window that a round can have. */
+rondel_status rondel__pinned_open(rondel_pinned *pinned,
+                                  const rondel_cuda *cuda, size_t bytes)
+{
+    const rondel_topology *topology = cuda->params.topology;
+    char *data;
+    rondel_status status;
+
+    if (pinned->data)
+        return RONDEL_OK;
+    data = rondel__gpu_affinity_allocate(topology, cuda->near_cpus, bytes);
+    if (!data)
+        return rondel__no_memory("staging device tensors");
+    status = RONDEL_CU(&cuda->driver, cuMemHostRegister, data, bytes, 0);
+    if (status == RONDEL_OK)
+        *pinned = (rondel_pinned){data, bytes};
+    else
+        hwloc_free(topology->machine, data, bytes);
+    return status;
+}
+
+void rondel__pinned_close(rondel_pinned *pinned, const rondel_cuda *cuda)
+{
+    if (!pinned->data)
+        return;
+    cuda->driver.cuMemHostUnregister(pinned->data);
+    hwloc_free(cuda->params.topology->machine, pinned->data, pinned->bytes);
+    pinned->data = NULL;
+}
+
+/* A buffer has at least one cache line for every window of a round. */
 static void choose_sizes(rondel_buffers *buffers,
                          const rondel_backend_context *ctx)
 {
@@ -36,10 +65,10 @@ static rondel_status open_round(rondel_round *round, const rondel_cuda *cuda)
 
     if (!round->shares)
         round->shares = calloc(2 * size, sizeof *round->shares);
-    if (!round->parcels)
-        round->parcels = calloc(rondel__max(RONDEL_BATCH_SPANS, size),
-                                sizeof *round->parcels);
-    if (!round->shares || !round->parcels)
+    if (!round->pieces)
+        round->pieces = calloc(rondel__max(RONDEL_BATCH_SPANS, size),
+                               sizeof *round->pieces);
+    if (!round->shares || !round->pieces)
         return rondel__no_memory("the GPU path");
     round->slices = round->shares + size;
     status = rondel__gpu_create_event(&cuda->gpu, &round->downloaded,
@@ -52,11 +81,11 @@ static rondel_status open_round(rondel_round *round, const rondel_cuda *cuda)
 
 static void close_round(rondel_round *round, const rondel_gpu *gpu)
 {
-    rondel__stopwatch_destroy(&round->stopwatch, gpu);
+    rondel__timer_destroy(&round->timer, gpu);
     rondel__gpu_destroy_event(gpu, round->downloaded);
     for (int i = 0; i < RONDEL_STAGE_COUNT; i++)
         rondel__gpu_destroy_event(gpu, round->done[i]);
-    free(round->parcels);
+    free(round->pieces);
     free(round->shares);
 }
 
@@ -81,8 +110,8 @@ static rondel_status allocate(rondel_buffers *buffers, const rondel_gpu *gpu)
 rondel_status rondel__buffers_open(rondel_cuda *cuda)
 {
     rondel_buffers *buffers = &cuda->buffers;
-    rondel_status status =
-        rondel__pinned_open(&buffers->probe, cuda, sizeof buffers->expected);
+    rondel_status status = rondel__pinned_open(&buffers->test_result, cuda,
+                                               sizeof buffers->expected);
 
     choose_sizes(buffers, cuda->params.ctx);
     for (int i = 0; i < RONDEL_GPU_DEPTH && status == RONDEL_OK; i++)
@@ -104,11 +133,11 @@ rondel_status rondel__buffers_add_staging(rondel_cuda *cuda)
     return status;
 }
 
-static bool await_unmapping(const rondel_bulletin *bulletin)
+static bool await_unmapping(const rondel_peer_flags *peer_flags)
 {
-    uint64_t deadline_ns = rondel__deadline_in(UNMAP_PATIENCE_NS);
+    uint64_t deadline_ns = rondel__deadline_in(UNMAP_TIMEOUT_NS);
 
-    while (rondel__bulletin_any_importing(bulletin)) {
+    while (rondel__peer_flags_any_importing(peer_flags)) {
         if (rondel_clock_ns() >= deadline_ns)
             return false;
         rondel__sleep(RONDEL_MS);
@@ -123,11 +152,11 @@ bool rondel__buffers_close(rondel_cuda *cuda)
     for (int i = 0; i < RONDEL_GPU_DEPTH; i++)
         close_round(&buffers->rounds[i], &cuda->gpu);
     rondel__pinned_close(&buffers->staging, cuda);
-    rondel__pinned_close(&buffers->probe, cuda);
+    rondel__pinned_close(&buffers->test_result, cuda);
     if (!buffers->memory)
         return true;
-    /* To free memory that a peer has mapped is undefined. */
-    if (!await_unmapping(&cuda->bulletin))
+    /* Freeing memory that a peer has mapped is undefined behaviour in CUDA. */
+    if (!await_unmapping(&cuda->peer_flags))
         return false;
     cuda->driver.cuMemFree(buffers->memory);
     return true;

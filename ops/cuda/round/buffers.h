@@ -1,28 +1,38 @@
-/* The fusion buffers, and all else that rounds take turns on. */
+/* Allocates the fusion buffers, pinned memory and events that rounds reuse. */
 #ifndef RONDEL_OPS_CUDA_ROUND_BUFFERS_H
 #define RONDEL_OPS_CUDA_ROUND_BUFFERS_H
 
-#include "ops/cuda/driver/pinned.h"
 #include "ops/cuda/round/round.h"
 
-/* Zero at first. */
+/* Host memory that the GPU can copy to and from asynchronously. */
+typedef struct rondel_pinned {
+    char *data; /* NULL unless it is open */
+    size_t bytes;
+} rondel_pinned;
+
+/* Allocates on the NUMA node of the GPU, whose context must be current. Does
+ * nothing if the memory is already allocated. */
+rondel_status rondel__pinned_open(rondel_pinned *pinned,
+                                  const rondel_cuda *cuda, size_t bytes);
+void rondel__pinned_close(rondel_pinned *pinned, const rondel_cuda *cuda);
+
 typedef struct rondel_buffers {
     size_t buffer_bytes, staging_bytes; /* of one round */
     CUdeviceptr memory;                 /* all buffers, in one allocation */
     rondel_pinned staging;
     rondel_round rounds[RONDEL_GPU_DEPTH];
 
-    /* The self-tests'. */
-    rondel_pinned probe;
+    /* A self-test downloads its result here, to compare it with `expected`. */
+    rondel_pinned test_result;
     uint32_t expected;
 } rondel_buffers;
 
-/* All three need the GPU's context. The first two may be tried again after a
- * failure, and keep what they have. */
+/* These three need the GPU's context. The first two are set-up steps. They keep
+ * what they have allocated if they fail, and may then be called again. */
 rondel_status rondel__buffers_open(rondel_cuda *cuda);
 rondel_status rondel__buffers_add_staging(rondel_cuda *cuda);
 
-/* False if the buffers had to stay, because a peer still has them mapped. */
+/* Returns false if a peer still maps the buffers, which then stay allocated. */
 bool rondel__buffers_close(rondel_cuda *cuda);
 
 #endif

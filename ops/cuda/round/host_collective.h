@@ -1,33 +1,32 @@
-/* Runs the GPU path's own batches on the group's path for host tensors. */
+/* Runs a collective on host memory for the GPU path, on the host back end. */
 #ifndef RONDEL_OPS_CUDA_ROUND_HOST_COLLECTIVE_H
 #define RONDEL_OPS_CUDA_ROUND_HOST_COLLECTIVE_H
 
 #include "ops/backend.h"
 
-typedef struct rondel_haul {
-    const rondel_backend_instance *host;
+typedef struct rondel_host_collective {
+    const rondel_backend_instance *instance;
     int size;
     bool running;
     rondel_batch batch;
     rondel_flow *flows; /* [2][size]: the shares, and the slices */
-    rondel_span *spans; /* one for each */
-} rondel_haul;
+    rondel_span *spans; /* one for each flow */
+} rondel_host_collective;
 
-/* Call rondel__haul_destroy() whatever it returns. */
-rondel_status rondel__haul_init(rondel_haul *haul,
-                                const rondel_backend_instance *host, int size);
-void rondel__haul_destroy(rondel_haul *haul);
+/* Describes the next collective. If it has flows, set each of them next, with
+ * at most `whole.count` elements. Otherwise `whole` is its only tensor. */
+void rondel__host_collective_begin(rondel_host_collective *self,
+                                   rondel_collective collective,
+                                   const rondel_reduction *reduction, int root,
+                                   rondel_span whole);
+void rondel__host_collective_share(rondel_host_collective *self, int rank,
+                                   rondel_span span);
+void rondel__host_collective_slice(rondel_host_collective *self, int rank,
+                                   rondel_span span);
 
-/* Begin a batch. If it has flows, each is then set, with at most `whole.count`
- * elements; otherwise `whole` is its one tensor. */
-void rondel__haul_begin(rondel_haul *haul, rondel_collective collective,
-                        const rondel_reduction *reduction, int root,
-                        rondel_span whole);
-void rondel__haul_share(rondel_haul *haul, int rank, rondel_span span);
-void rondel__haul_slice(rondel_haul *haul, int rank, rondel_span span);
-
-/* The first call starts it. Sets *status only if it gives RONDEL_BROKEN. */
-rondel_progress rondel__haul_poll(rondel_haul *haul, rondel_status *status);
-void rondel__haul_cancel(rondel_haul *haul);
+/* The first call starts the collective. Only RONDEL_BROKEN sets *status. */
+rondel_progress rondel__host_collective_poll(rondel_host_collective *self,
+                                             rondel_status *status);
+void rondel__host_collective_cancel(rondel_host_collective *self);
 
 #endif

@@ -1,56 +1,47 @@
 #include "ops/cuda/round/peer_flags.h"
 
-/* One rank's part. No other rank writes to it. */
-typedef struct notice {
-    _Atomic uint64_t rounds[RONDEL_STAGE_COUNT];
-    atomic_bool importing;
-} notice;
-
-static notice *notice_of(const rondel_bulletin *bulletin, int place)
+static rondel_rank_flags *flags_of(const rondel_peer_flags *flags,
+                                   int local_rank)
 {
-    return rondel__region_at(bulletin->notices, place);
+    return rondel__region_at(flags->region, local_rank);
 }
 
-size_t rondel__bulletin_bytes(void)
+void rondel__peer_flags_open(rondel_peer_flags *flags,
+                             const rondel_backend_context *ctx)
 {
-    return sizeof(notice);
+    flags->segment = ctx->node;
+    flags->region =
+        rondel__segment_reserve(ctx->node, sizeof(rondel_rank_flags));
+    flags->local_rank = rondel__backend_local_rank(ctx, ctx->placement->rank);
+    flags->local_size = ctx->segment ? ctx->placement->local_size : 1;
 }
 
-void rondel__bulletin_open(rondel_bulletin *bulletin,
-                           const rondel_backend_context *ctx)
+void rondel__peer_flags_post(const rondel_peer_flags *flags,
+                             rondel_gpu_stage stage, uint64_t rounds)
 {
-    bulletin->node = ctx->node;
-    bulletin->notices = rondel__segment_reserve(ctx->node, sizeof(notice));
-    bulletin->place = rondel__backend_local_rank(ctx, ctx->placement->rank);
-    bulletin->places = ctx->segment ? ctx->placement->local_size : 1;
+    atomic_store(&flags_of(flags, flags->local_rank)->rounds[stage], rounds);
+    rondel__segment_notify(flags->segment);
 }
 
-void rondel__bulletin_post(const rondel_bulletin *bulletin,
-                           rondel_gpu_stage stage, uint64_t rounds)
+bool rondel__peer_flags_reached(const rondel_peer_flags *flags,
+                                rondel_gpu_stage stage, uint64_t rounds)
 {
-    atomic_store(&notice_of(bulletin, bulletin->place)->rounds[stage], rounds);
-    rondel__segment_notify(bulletin->node);
-}
-
-bool rondel__bulletin_reached(const rondel_bulletin *bulletin,
-                              rondel_gpu_stage stage, uint64_t rounds)
-{
-    for (int place = 0; place < bulletin->places; place++)
-        if (atomic_load(&notice_of(bulletin, place)->rounds[stage]) < rounds)
+    for (int rank = 0; rank < flags->local_size; rank++)
+        if (atomic_load(&flags_of(flags, rank)->rounds[stage]) < rounds)
             return false;
     return true;
 }
 
-void rondel__bulletin_set_importing(const rondel_bulletin *bulletin,
-                                    bool importing)
+void rondel__peer_flags_set_importing(const rondel_peer_flags *flags,
+                                      bool importing)
 {
-    atomic_store(&notice_of(bulletin, bulletin->place)->importing, importing);
+    atomic_store(&flags_of(flags, flags->local_rank)->importing, importing);
 }
 
-bool rondel__bulletin_any_importing(const rondel_bulletin *bulletin)
+bool rondel__peer_flags_any_importing(const rondel_peer_flags *flags)
 {
-    for (int place = 0; place < bulletin->places; place++)
-        if (atomic_load(&notice_of(bulletin, place)->importing))
+    for (int rank = 0; rank < flags->local_size; rank++)
+        if (atomic_load(&flags_of(flags, rank)->importing))
             return true;
     return false;
 }

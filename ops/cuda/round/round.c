@@ -1,48 +1,48 @@
 #include "ops/cuda/round/round.h"
 
 #include "ops/cpu/fpmode.h"
-#include "ops/cuda/driver/state.h"
+#include "ops/cuda/round/state.h"
 
 #include <string.h>
 
 /* ---- Planning ---- */
 
-static void choose_codec(rondel_gpu_route *route)
+static void choose_codec(rondel_gpu_plan *plan)
 {
-    rondel_reduction *wire = &route->wire;
+    rondel_reduction *wire = &plan->wire;
     bool half = wire->compression == RONDEL_COMPRESS_FLOAT16;
 
-    route->pack = route->unpack = RONDEL_GPU_copy;
-    route->expansion = 1;
+    plan->pack = plan->unpack = RONDEL_GPU_copy;
+    plan->expansion = 1;
     if (wire->compression == RONDEL_COMPRESS_NONE)
         return;
-    route->pack = half ? RONDEL_GPU_narrow_float16 : RONDEL_GPU_narrow_bfloat16;
-    route->unpack = half ? RONDEL_GPU_widen_float16 : RONDEL_GPU_widen_bfloat16;
-    route->pack_scale = wire->prescale;
-    route->unpack_scale = wire->postscale;
-    route->expansion = 2;
+    plan->pack = half ? RONDEL_GPU_narrow_float16 : RONDEL_GPU_narrow_bfloat16;
+    plan->unpack = half ? RONDEL_GPU_widen_float16 : RONDEL_GPU_widen_bfloat16;
+    plan->pack_scale = wire->prescale;
+    plan->unpack_scale = wire->postscale;
+    plan->expansion = 2;
     wire->dtype = half ? RONDEL_FLOAT16 : RONDEL_BFLOAT16;
     wire->compression = RONDEL_COMPRESS_NONE;
     wire->prescale = wire->postscale = 1;
 }
 
-/* Both paths must give the same bits, so the CPU's kernel says how. */
-static void learn_arithmetic(rondel_gpu_route *route,
-                             const rondel_backend_context *ctx)
+/* GPU and CPU must give the same bits, so ask the CPU's kernel for these. */
+static void set_arithmetic(rondel_gpu_plan *plan,
+                           const rondel_backend_context *ctx)
 {
     int size = ctx->placement->size;
     rondel_kernel kernel;
     rondel_fpmode mode;
 
     rondel__fpmode_enter(&mode);
-    rondel__kernel_prepare(&kernel, ctx->isa, &route->wire, size);
-    rondel__kernel_identity(&kernel, &route->identity,
-                            sizeof route->identity / kernel.wire_bytes);
+    rondel__kernel_prepare(&kernel, ctx->isa, &plan->wire, size);
+    rondel__kernel_identity(&kernel, &plan->identity,
+                            sizeof plan->identity / kernel.wire_bytes);
     rondel__fpmode_leave(&mode);
-    route->narrow_partials = kernel.partial_bytes == kernel.wire_bytes;
-    route->divisor = route->wire.op == RONDEL_AVERAGE
-                         ? (uint32_t)(size - route->wire.uncounted)
-                         : 1;
+    plan->narrow_partials = kernel.partial_bytes == kernel.wire_bytes;
+    plan->divisor = plan->wire.op == RONDEL_AVERAGE
+                        ? (uint32_t)(size - plan->wire.uncounted)
+                        : 1;
 }
 
 static uint64_t length_of(rondel_flow flow, size_t element_bytes)
@@ -63,7 +63,7 @@ static uint64_t longest_flow(const rondel_batch *batch, int size,
 
     if (!flows)
         return length_of(rondel__batch_whole(batch), element_bytes);
-    /* Of an all-to-all, no rank knows every flow. */
+    /* In an all-to-all no rank knows every flow, so assume the most padding. */
     if (batch->shares && batch->slices)
         return batch->longest + batch->span_count * (RONDEL_WORD_BYTES - 1);
     for (int rank = 0; rank < size; rank++)
@@ -71,46 +71,46 @@ static uint64_t longest_flow(const rondel_batch *batch, int size,
     return longest;
 }
 
-void rondel__cutter_plan(rondel_cuda *cuda)
+void rondel__splitter_plan(rondel_cuda *cuda)
 {
-    rondel_cutter *cutter = &cuda->cutter;
-    const rondel_batch *batch = cutter->batch;
-    rondel_gpu_route *route = &cutter->route;
+    rondel_splitter *splitter = &cuda->splitter;
+    const rondel_batch *batch = splitter->batch;
+    rondel_gpu_plan *plan = &splitter->plan;
 
-    *route = (rondel_gpu_route){.collective = batch->collective,
-                                .traits = rondel__traits(batch->collective),
-                                .root = batch->root,
-                                .wire = batch->reduction,
-                                .shards = 1,
-                                .room_bytes = cuda->buffers.buffer_bytes};
-    choose_codec(route);
-    learn_arithmetic(route, cuda->params.ctx);
-    route->length =
-        longest_flow(batch, cuda->size, rondel_dtype_bytes(route->wire.dtype));
-    cuda->path->plan(cuda, route);
-    cutter->offset = 0;
-    memset(cutter->cursors, 0,
-           2 * (size_t)cuda->size * sizeof *cutter->cursors);
+    *plan = (rondel_gpu_plan){.collective = batch->collective,
+                              .traits = rondel__traits(batch->collective),
+                              .root = batch->root,
+                              .wire = batch->reduction,
+                              .shards = 1,
+                              .usable_bytes = cuda->buffers.buffer_bytes};
+    choose_codec(plan);
+    set_arithmetic(plan, cuda->params.ctx);
+    plan->length =
+        longest_flow(batch, cuda->size, rondel_dtype_bytes(plan->wire.dtype));
+    cuda->path->choose_algorithm(cuda, plan);
+    splitter->offset = 0;
+    memset(splitter->cursors, 0,
+           2 * (size_t)cuda->size * sizeof *splitter->cursors);
 }
 
-/* Shards start on a line. */
-static uint32_t next_window(const rondel_cutter *cutter, int size)
+/* Rounds the window's size so that every shard starts on a cache line. */
+static uint32_t next_window(const rondel_splitter *splitter, int size)
 {
-    const rondel_gpu_route *route = &cutter->route;
+    const rondel_gpu_plan *plan = &splitter->plan;
     uint64_t windows =
-        (route->traits->divides ? (uint64_t)size : 1) + route->inboxes;
-    uint64_t grain = (uint64_t)route->shards * RONDEL_LINE_BYTES;
+        (plan->traits->divides ? (uint64_t)size : 1) + plan->inboxes;
+    uint64_t grain = (uint64_t)plan->shards * RONDEL_LINE_BYTES;
 
     return (uint32_t)rondel__min(
-        route->room_bytes / windows / grain * grain,
-        rondel__round_up(route->length - cutter->offset, grain));
+        plan->usable_bytes / windows / grain * grain,
+        rondel__round_up(plan->length - splitter->offset, grain));
 }
 
 /* ---- Packing ---- */
 
 typedef struct packer {
     rondel_round *round;
-    rondel_mover moves, fills;
+    rondel_move_list moves, fills;
 } packer;
 
 /* One flow's window. */
@@ -122,30 +122,31 @@ typedef struct window {
 } window;
 
 static void pack_piece(packer *self, const window *in, const rondel_span *span,
-                       rondel_parcel piece)
+                       rondel_output_piece piece)
 {
     rondel_round *round = self->round;
-    uint64_t skipped = in->cursor->wire_byte * round->route.expansion;
+    uint64_t skipped = in->cursor->wire_byte * round->plan.expansion;
     uint64_t to =
         round->buffer + rondel__round_outbox(round, in->rank) + piece.offset;
-    bool reduces = round->route.traits->reduces;
+    bool reduces = round->plan.traits->reduces;
     bool sends = in->outgoing && (span->input || reduces);
 
     if (sends)
-        rondel__mover_add(span->input ? &self->moves : &self->fills,
-                          (uintptr_t)span->input + skipped, to, piece.bytes);
+        rondel__move_list_add(span->input ? &self->moves : &self->fills,
+                              (uintptr_t)span->input + skipped, to,
+                              piece.bytes);
     round->sends |= sends;
     piece.output = (uintptr_t)span->output + skipped;
     if (in->incoming && span->output &&
         (reduces || span->output != span->input))
-        round->parcels[round->parcel_count++] = piece;
+        round->pieces[round->piece_count++] = piece;
 }
 
-/* Gives the bytes that the flow has in it, padding included. */
+/* Returns the bytes that the flow has in the window, padding included. */
 static uint32_t pack_window(packer *self, window in)
 {
     const rondel_round *round = self->round;
-    size_t element_bytes = rondel_dtype_bytes(round->route.wire.dtype);
+    size_t element_bytes = rondel_dtype_bytes(round->plan.wire.dtype);
     rondel_gpu_cursor *at = in.cursor;
     uint32_t offset = 0;
 
@@ -155,7 +156,8 @@ static uint32_t pack_window(packer *self, window in)
         uint32_t bytes =
             (uint32_t)rondel__min(left, round->window_bytes - offset);
 
-        pack_piece(self, &in, span, (rondel_parcel){0, offset, bytes, in.rank});
+        pack_piece(self, &in, span,
+                   (rondel_output_piece){0, offset, bytes, in.rank});
         offset += rondel__round_up(bytes, RONDEL_WORD_BYTES);
         at->wire_byte += bytes;
         if (bytes == left)
@@ -164,10 +166,11 @@ static uint32_t pack_window(packer *self, window in)
     return offset;
 }
 
-static void pack_windows(packer *self, const rondel_cutter *cutter, int size)
+static void pack_windows(packer *self, const rondel_splitter *splitter,
+                         int size)
 {
-    const rondel_batch *batch = cutter->batch;
-    rondel_gpu_cursor *cursors = cutter->cursors;
+    const rondel_batch *batch = splitter->batch;
+    rondel_gpu_cursor *cursors = splitter->cursors;
 
     if (!batch->shares && !batch->slices)
         pack_window(
@@ -182,8 +185,9 @@ static void pack_windows(packer *self, const rondel_cutter *cutter, int size)
                            !batch->shares, true});
 }
 
-/* A receiver waits too: its stream may still be using the outputs. */
-static void await_producers(rondel_queue queue, const rondel_batch *batch)
+/* A rank that only receives waits too: its stream may still use the outputs. */
+static void wait_for_producers(rondel_gpu_stream stream,
+                               const rondel_batch *batch)
 {
     const void *awaited = NULL;
 
@@ -191,41 +195,41 @@ static void await_producers(rondel_queue queue, const rondel_batch *batch)
         void *ready = batch->spans[i].ready;
 
         if (ready && ready != awaited)
-            rondel__queue_wait(queue, ready);
+            rondel__stream_wait(stream, ready);
         awaited = ready;
     }
 }
 
 void rondel__round_pack(rondel_cuda *cuda, rondel_round *round)
 {
-    rondel_cutter *cutter = &cuda->cutter;
-    const rondel_gpu_route *route = &cutter->route;
-    rondel_queue queue = rondel__cuda_queue(cuda, RONDEL_STAGE_PACK);
+    rondel_splitter *splitter = &cuda->splitter;
+    const rondel_gpu_plan *plan = &splitter->plan;
+    rondel_gpu_stream stream = rondel__cuda_stream(cuda, RONDEL_STAGE_PACK);
     packer self = {
         .round = round,
-        .moves = {queue, route->pack, .args.scale = route->pack_scale},
-        .fills = {queue, RONDEL_GPU_fill, .args.pattern = route->identity}};
+        .moves = {stream, plan->pack, .args.scale = plan->pack_scale},
+        .fills = {stream, RONDEL_GPU_fill, .args.pattern = plan->identity}};
 
-    round->route = *route;
-    round->window_bytes = next_window(cutter, cuda->size);
-    round->parcel_count = round->step = 0;
+    round->plan = *plan;
+    round->window_bytes = next_window(splitter, cuda->size);
+    round->piece_count = round->step = 0;
     round->sends = false;
-    if (cutter->offset == 0)
-        await_producers(queue, cutter->batch);
-    rondel__stopwatch_begin(&round->stopwatch, queue, "pack");
-    pack_windows(&self, cutter, cuda->size);
-    rondel__mover_flush(&self.moves);
-    rondel__mover_flush(&self.fills);
-    rondel__stopwatch_end(&round->stopwatch, queue);
-    cutter->offset += round->window_bytes;
-    round->last = cutter->offset >= route->length;
+    if (splitter->offset == 0)
+        wait_for_producers(stream, splitter->batch);
+    rondel__timer_begin(&round->timer, stream, "pack");
+    pack_windows(&self, splitter, cuda->size);
+    rondel__move_list_flush(&self.moves);
+    rondel__move_list_flush(&self.fills);
+    rondel__timer_end(&round->timer, stream);
+    splitter->offset += round->window_bytes;
+    round->last = splitter->offset >= plan->length;
 }
 
 /* ---- Unpacking ---- */
 
-/* Fetch each part of a parcel from the rank that reduced it. */
-static void gather(rondel_mover *moves, const rondel_cuda *cuda,
-                   const rondel_round *round, rondel_parcel rest)
+/* Fetches each part of a piece from the rank that reduced that shard. */
+static void gather(rondel_move_list *moves, const rondel_cuda *cuda,
+                   const rondel_round *round, rondel_output_piece rest)
 {
     uint32_t shard = rondel__round_shard_bytes(round);
 
@@ -234,11 +238,11 @@ static void gather(rondel_mover *moves, const rondel_cuda *cuda,
         uint32_t bytes =
             (uint32_t)rondel__min(rest.bytes, shard - rest.offset % shard);
 
-        rondel__mover_add(moves,
-                          round->route.scheme->result(cuda, round, owner) +
-                              rest.offset,
-                          rest.output, bytes);
-        rest.output += (uint64_t)bytes * round->route.expansion;
+        rondel__move_list_add(
+            moves,
+            round->plan.algorithm->result(cuda, round, owner) + rest.offset,
+            rest.output, bytes);
+        rest.output += (uint64_t)bytes * round->plan.expansion;
         rest.offset += bytes;
         rest.bytes -= bytes;
     }
@@ -247,63 +251,63 @@ static void gather(rondel_mover *moves, const rondel_cuda *cuda,
 void rondel__round_unpack(rondel_cuda *cuda, rondel_round *round)
 {
     const rondel_placement *placement = cuda->params.ctx->placement;
-    const rondel_scheme *scheme = round->route.scheme;
-    rondel_mover moves = {
-        rondel__cuda_queue(cuda, RONDEL_STAGE_UNPACK), round->route.unpack,
+    const rondel_gpu_algorithm *algorithm = round->plan.algorithm;
+    rondel_move_list moves = {
+        rondel__cuda_stream(cuda, RONDEL_STAGE_UNPACK), round->plan.unpack,
         (uint32_t)(256 * placement->local_rank / placement->local_size),
-        .args.scale = round->route.unpack_scale};
+        .args.scale = round->plan.unpack_scale};
 
-    if (round->parcel_count == 0)
+    if (round->piece_count == 0)
         return;
-    rondel__stopwatch_begin(&round->stopwatch, moves.queue, "unpack");
-    for (size_t i = 0; i < round->parcel_count; i++) {
-        rondel_parcel parcel = round->parcels[i];
+    rondel__timer_begin(&round->timer, moves.stream, "unpack");
+    for (size_t i = 0; i < round->piece_count; i++) {
+        rondel_output_piece piece = round->pieces[i];
 
-        if (scheme->gathers)
-            gather(&moves, cuda, round, parcel);
+        if (algorithm->gathers)
+            gather(&moves, cuda, round, piece);
         else
-            rondel__mover_add(&moves,
-                              scheme->result(cuda, round, parcel.from) +
-                                  parcel.offset,
-                              parcel.output, parcel.bytes);
+            rondel__move_list_add(&moves,
+                                  algorithm->result(cuda, round, piece.from) +
+                                      piece.offset,
+                                  piece.output, piece.bytes);
     }
-    rondel__mover_flush(&moves);
-    rondel__stopwatch_end(&round->stopwatch, moves.queue);
+    rondel__move_list_flush(&moves);
+    rondel__timer_end(&round->timer, moves.stream);
 }
 
-/* ---- For the schemes ---- */
+/* ---- Helpers for the algorithms ---- */
 
 rondel_reduce_args rondel__round_reduction(const rondel_round *round, int ranks,
                                            uint32_t bytes)
 {
-    const rondel_reduction *wire = &round->route.wire;
+    const rondel_reduction *wire = &round->plan.wire;
 
     return (rondel_reduce_args){.prescale = wire->prescale,
                                 .postscale = wire->postscale,
                                 .op = wire->op,
                                 .ranks = (uint32_t)ranks,
-                                .divisor = round->route.divisor,
+                                .divisor = round->plan.divisor,
                                 .words = bytes / RONDEL_WORD_BYTES};
 }
 
 void rondel__round_reduce(rondel_cuda *cuda, rondel_round *round,
                           rondel_reduce_args *args)
 {
-    rondel_queue queue = rondel__cuda_queue(cuda, RONDEL_STAGE_EXCHANGE);
+    rondel_gpu_stream stream = rondel__exchange_stream(cuda);
 
     if (args->words == 0)
         return;
-    rondel__stopwatch_begin(&round->stopwatch, queue, "reduce");
-    rondel__queue_reduce(queue, round->route.wire.dtype, args);
-    rondel__stopwatch_end(&round->stopwatch, queue);
+    rondel__timer_begin(&round->timer, stream, "reduce");
+    rondel__stream_reduce(stream, round->plan.wire.dtype, args);
+    rondel__timer_end(&round->timer, stream);
 }
 
 uint32_t rondel__round_flow(const rondel_round *round, int rank, int from,
                             int to)
 {
-    const rondel_traits *traits = round->route.traits;
+    const rondel_traits *traits = round->plan.traits;
 
-    if (!rondel__has_flow(traits, round->route.root, from, to))
+    if (!rondel__has_flow(traits, round->plan.root, from, to))
         return 0;
     return rondel__flow_is_share(traits, rank, from) ? round->shares[to]
                                                      : round->slices[from];

@@ -1,99 +1,100 @@
 /*
- * Cuts a batch into rounds that fit a fusion buffer, and packs and unpacks
- * them.
+ * Splits a batch into rounds that each fill one fusion buffer, and packs and
+ * unpacks them.
  *
- * On the wire each tensor of a flow starts on a word. A round takes the next
- * *window* of every flow. Its buffer has the windows that this rank sends, one
- * or one for each rank, and then any *inboxes* of the same size. All of that
- * depends on the counts alone, so ranks agree on it.
+ * In the buffer, each tensor of a flow starts on a word. A round takes the next
+ * *window* of every flow. Its buffer starts with the *outboxes*, which are the
+ * windows that this rank sends: one, or one for each rank. Any *inboxes*
+ * follow, and have the same size. The layout depends only on the counts, so all
+ * ranks agree on it.
  */
 #ifndef RONDEL_OPS_CUDA_ROUND_ROUND_H
 #define RONDEL_OPS_CUDA_ROUND_ROUND_H
 
-#include "ops/cuda/device.h"
 #include "ops/cuda/driver/event_timer.h"
+#include "ops/cuda/round/params.h"
 
-typedef struct rondel_scheme rondel_scheme;
+typedef struct rondel_gpu_algorithm rondel_gpu_algorithm;
 
-/* How one batch runs. */
-typedef struct rondel_gpu_route {
+/* The decisions about a batch that hold for all its rounds. */
+typedef struct rondel_gpu_plan {
     rondel_collective collective;
     const rondel_traits *traits;
     int root;
-    rondel_reduction wire; /* of wire elements, so with no compression */
+    rondel_reduction wire; /* on wire elements, so without compression */
     uint32_t divisor;
-    bool narrow_partials; /* a node's result has elements of the wire's size */
-    uint64_t length;      /* no flow has more bytes on the wire */
+    bool narrow_partials; /* A node's partial results have the wire's size. */
+    uint64_t length;      /* No flow has more bytes on the wire. */
 
-    /* The path's choices. */
-    const rondel_scheme *scheme;
+    /* The path chooses these four. */
+    const rondel_gpu_algorithm *algorithm;
     uint32_t inboxes;
-    uint32_t shards;     /* equal parts of a window */
-    uint64_t room_bytes; /* of the buffer */
+    uint32_t shards;       /* equal parts of a window */
+    uint64_t usable_bytes; /* how much of the buffer a round may use */
 
     rondel_gpu_kernel pack, unpack;
     double pack_scale, unpack_scale;
     uint64_t identity;
     uint32_t expansion; /* bytes of a tensor for each byte on the wire */
-} rondel_gpu_route;
+} rondel_gpu_plan;
 
-/* What a round delivers to one tensor. */
-typedef struct rondel_parcel {
+/* The piece of one output tensor that a round delivers. */
+typedef struct rondel_output_piece {
     uint64_t output;
     uint32_t offset, bytes; /* in the window */
-    int from;               /* the rank, if the collective stacks */
-} rondel_parcel;
+    int from;               /* the source rank, if the collective stacks */
+} rondel_output_piece;
 
-/* Once packed, it needs nothing more of its batch. */
+/* One fill of a fusion buffer. Once packed, it no longer uses its batch. */
 typedef struct rondel_round {
-    rondel_gpu_route route;
+    rondel_gpu_plan plan;
     uint64_t number; /* among the rounds of all batches */
     bool last;       /* of its batch */
     uint32_t window_bytes;
     uint32_t *shares, *slices; /* [size]: bytes that each flow has in it */
     bool sends;
-    rondel_parcel *parcels;
-    size_t parcel_count;
-    size_t step; /* of its scheme */
+    rondel_output_piece *pieces;
+    size_t piece_count;
+    size_t step; /* the next step of its algorithm */
 
-    /* These stay with the buffer. */
+    /* These belong to the buffer, and are kept from one round to the next. */
     CUdeviceptr buffer;
-    char *staging; /* pinned, on a path that has any */
+    char *staging; /* pinned memory, if the path stages */
     CUevent done[RONDEL_STAGE_COUNT], downloaded;
-    rondel_stopwatch stopwatch;
+    rondel_event_timer timer;
 } rondel_round;
 
-/* How far into a flow packing has come. */
+/* The position that packing has reached in a flow. */
 typedef struct rondel_gpu_cursor {
     size_t span;
     uint64_t wire_byte; /* within the span */
 } rondel_gpu_cursor;
 
-/* The batch that is being cut. */
-typedef struct rondel_cutter {
+/* The batch that is being split into rounds. */
+typedef struct rondel_splitter {
     const rondel_batch *batch; /* NULL once its last round is packed */
-    rondel_gpu_route route;
+    rondel_gpu_plan plan;
     uint64_t offset;            /* of the next window */
     rondel_gpu_cursor *cursors; /* [2][size]: in the shares, and the slices */
-} rondel_cutter;
+} rondel_splitter;
 
-/* Plan the cutter's batch, on the path that has been chosen. */
-void rondel__cutter_plan(rondel_cuda *cuda);
+/* Plans the splitter's batch for the selected path. */
+void rondel__splitter_plan(rondel_cuda *cuda);
 
-/* Make this the cutter's next round, and queue its packing: the first's after
- * waits for the streams that the batch's tensors came from. */
+/* Makes `round` the splitter's next round and enqueues its packing. A batch's
+ * first round waits for the streams that produce the tensors. */
 void rondel__round_pack(rondel_cuda *cuda, rondel_round *round);
 void rondel__round_unpack(rondel_cuda *cuda, rondel_round *round);
 
-/* The arguments that give final results, but for the sources and `to`. */
+/* Returns the arguments for a final result, without the sources and `to`. */
 rondel_reduce_args rondel__round_reduction(const rondel_round *round, int ranks,
                                            uint32_t bytes);
 
-/* Queue that on the exchange's stream, unless it is empty. */
+/* Enqueues a reduction on the exchange stream, unless it is empty. */
 void rondel__round_reduce(rondel_cuda *cuda, rondel_round *round,
                           rondel_reduce_args *args);
 
-/* The bytes that one rank passes to another, where there are flows. */
+/* Returns the bytes that one rank sends to another, in a batch with flows. */
 uint32_t rondel__round_flow(const rondel_round *round, int rank, int from,
                             int to);
 
@@ -101,11 +102,10 @@ uint32_t rondel__round_flow(const rondel_round *round, int rank, int from,
 
 static inline uint32_t rondel__round_outbox(const rondel_round *round, int to)
 {
-    return round->route.traits->divides ? (uint32_t)to * round->window_bytes
-                                        : 0;
+    return round->plan.traits->divides ? (uint32_t)to * round->window_bytes : 0;
 }
 
-/* `size` is the group's. */
+/* `size` is the number of ranks in the group. */
 static inline uint32_t rondel__round_inbox(const rondel_round *round, int size,
                                            int index)
 {
@@ -115,7 +115,7 @@ static inline uint32_t rondel__round_inbox(const rondel_round *round, int size,
 
 static inline uint32_t rondel__round_shard_bytes(const rondel_round *round)
 {
-    return round->window_bytes / round->route.shards;
+    return round->window_bytes / round->plan.shards;
 }
 
 #endif

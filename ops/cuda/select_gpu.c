@@ -1,5 +1,5 @@
-/* Which GPU a rank uses. */
-#include "ops/cuda/driver/state.h"
+/* Selects and opens the GPU that a rank uses. */
+#include "ops/cuda/select.h"
 
 #include <stdlib.h>
 
@@ -15,7 +15,7 @@ rondel_status rondel__cuda_load_driver(rondel_cuda *cuda)
     return status;
 }
 
-/* Some virtual GPUs have none, and are then as near to one core as another. */
+/* Some virtual GPUs have no bus id, and count as equally near to all cores. */
 static rondel_bus_id bus_id_of(const rondel_cuda_driver *driver, int ordinal)
 {
     rondel_bus_id id;
@@ -42,8 +42,8 @@ static rondel_status count_gpus(const rondel_cuda *cuda, int *count)
     return status;
 }
 
-/* How strongly the process looks to be using a GPU. */
-static int evidence_for(const rondel_cuda_driver *driver, int ordinal)
+/* Scores a GPU: one point if it has a context, and one if that is current. */
+static int usage_score(const rondel_cuda_driver *driver, int ordinal)
 {
     CUdevice device, current;
     unsigned flags;
@@ -56,25 +56,25 @@ static int evidence_for(const rondel_cuda_driver *driver, int ordinal)
                             current == device);
 }
 
-/* With no tensor to go by: that of the rank's tensors in other groups, or of
- * the thread's context, or one with a context at all. Among equals, scripts
- * choose by local rank. */
-static rondel_status guess(rondel_cuda *cuda, int *ordinal)
+/* Picks a GPU when there is no tensor to go by. It prefers that of the rank's
+ * tensors in other groups, then the best score. A tie goes to the GPU of the
+ * local rank, which is what training scripts choose. */
+static rondel_status guess_gpu(rondel_cuda *cuda, int *ordinal)
 {
     rondel_cuda *world = world_of(cuda);
     int count = 0, best = -1;
     rondel_status status;
 
-    *ordinal = world->usual_gpu;
+    *ordinal = world->used_gpu;
     if (*ordinal != RONDEL_ANY_GPU)
         return RONDEL_OK;
     status = count_gpus(cuda, &count);
     for (int i = 0; status == RONDEL_OK && i < count; i++) {
         int next = (world->params.ctx->placement->local_rank + i) % count;
-        int evidence = evidence_for(&cuda->driver, next);
+        int score = usage_score(&cuda->driver, next);
 
-        if (evidence > best) {
-            best = evidence;
+        if (score > best) {
+            best = score;
             *ordinal = next;
         }
     }
@@ -85,7 +85,7 @@ static rondel_status open_gpu(rondel_cuda *cuda, int wanted)
 {
     int ordinal = wanted;
     rondel_status status =
-        wanted == RONDEL_ANY_GPU ? guess(cuda, &ordinal) : RONDEL_OK;
+        wanted == RONDEL_ANY_GPU ? guess_gpu(cuda, &ordinal) : RONDEL_OK;
     rondel_bus_id id;
 
     if (status == RONDEL_OK)
@@ -93,9 +93,9 @@ static rondel_status open_gpu(rondel_cuda *cuda, int wanted)
     if (status != RONDEL_OK)
         return status;
     if (wanted != RONDEL_ANY_GPU)
-        world_of(cuda)->usual_gpu = wanted;
+        world_of(cuda)->used_gpu = wanted;
     id = bus_id_of(&cuda->driver, ordinal);
-    rondel__gpu_affinity_find(cuda->params.topology, &id, 1, &cuda->near);
+    rondel__gpu_affinity_find(cuda->params.topology, &id, 1, &cuda->near_cpus);
     return RONDEL_OK;
 }
 
@@ -115,6 +115,30 @@ rondel_status rondel__cuda_use_gpu(rondel_cuda *cuda, int ordinal)
                               ordinal, cuda->gpu.ordinal);
     pthread_mutex_unlock(&cuda->lock);
     return status;
+}
+
+/* This locks, because another thread may be opening the GPU right now. */
+bool rondel__cuda_has_gpu(rondel_cuda *cuda)
+{
+    bool open;
+
+    pthread_mutex_lock(&cuda->lock);
+    open = cuda->gpu.context != NULL;
+    pthread_mutex_unlock(&cuda->lock);
+    return open;
+}
+
+/* Teardown goes on even without the context, as most of its calls need none. */
+void rondel__cuda_undo(rondel_cuda *cuda, void (*undo)(rondel_cuda *cuda))
+{
+    bool entered;
+
+    if (!undo || !rondel__cuda_has_gpu(cuda))
+        return;
+    entered = rondel__gpu_try_enter(&cuda->gpu);
+    undo(cuda);
+    if (entered)
+        rondel__gpu_leave(&cuda->gpu);
 }
 
 rondel_status rondel__cuda_suggest_gpu(rondel_cuda *cuda, int *ordinal)

@@ -1,0 +1,89 @@
+/* The state of one group's GPU back end, which all its parts share. */
+#ifndef RONDEL_OPS_CUDA_ROUND_STATE_H
+#define RONDEL_OPS_CUDA_ROUND_STATE_H
+
+#include "core/node/gpu_affinity.h"
+#include "core/util/util.h"
+#include "ops/cuda/driver/nccl_library.h"
+#include "ops/cuda/round/buffers.h"
+#include "ops/cuda/round/host_collective.h"
+#include "ops/cuda/round/path.h"
+#include "ops/cuda/round/peer_flags.h"
+
+enum { RONDEL_ANY_GPU = -1 };
+
+/* What a rank tells the others while they select a path. */
+typedef struct rondel_peer_info {
+    rondel_status status; /* RONDEL_PENDING while a step is unfinished */
+    char message[320];
+    CUipcMemHandle handle;
+    CUuuid gpu;
+    uint64_t host;
+    int nccl_version;
+    rondel_nccl_id id;
+} rondel_peer_info;
+
+typedef struct rondel_path_selection {
+    size_t candidate;
+    size_t step; /* of the candidate's set-up */
+    bool exchanging;
+    uint64_t exchange_at_ns; /* 0 unless a step is unfinished */
+} rondel_path_selection;
+
+/* These count the rounds of all batches so far. */
+typedef struct rondel_pipeline {
+    uint64_t prepared;
+    uint64_t queued[RONDEL_STAGE_COUNT], finished[RONDEL_STAGE_COUNT];
+} rondel_pipeline;
+
+typedef struct rondel_nccl_thread rondel_nccl_thread;
+
+struct rondel_cuda {
+    rondel_cuda_params params;
+    int rank, size;
+    atomic_int used_gpu; /* in the world: the GPU that any group has used */
+
+    /* These are set once, under the lock. A thread may read them without it if
+     * it has held the lock since, or has a ready event or a fence. */
+    pthread_mutex_t lock;
+    bool driver_loaded;
+    rondel_cuda_driver driver;
+    rondel_gpu gpu;
+    hwloc_bitmap_t near_cpus; /* empty if no core is nearer to the GPU */
+
+    /* Only the progress owner writes the rest. */
+    _Atomic(const rondel_device_path *) path; /* NULL until it is selected */
+    rondel_status status; /* the first failure of the current work */
+    rondel_path_selection selection;
+    rondel_peer_info *peers; /* [size] */
+    rondel_buffers buffers;
+    rondel_host_collective host;
+    rondel_splitter splitter;
+    bool planned; /* The splitter's batch has a plan. */
+    rondel_pipeline pipeline;
+
+    /* Only the IPC path uses these. */
+    rondel_peer_flags peer_flags;
+    CUdeviceptr imports[RONDEL_CUDA_MAX_RANKS]; /* by local rank, or 0 */
+
+    /* Only the NCCL path uses these. */
+    rondel_nccl nccl;
+    rondel_nccl_comm comm;
+    rondel_nccl_thread *nccl_thread; /* runs all steps that call NCCL */
+    uint64_t nccl_deadline_ns;       /* of the set-up */
+    uint64_t nccl_checked_ns;
+};
+
+static inline rondel_gpu_stream rondel__cuda_stream(rondel_cuda *cuda,
+                                                    rondel_gpu_stage stage)
+{
+    return (rondel_gpu_stream){&cuda->gpu, cuda->gpu.streams[stage],
+                               &cuda->status};
+}
+
+static inline rondel_gpu_stream rondel__exchange_stream(rondel_cuda *cuda)
+{
+    return rondel__cuda_stream(cuda, RONDEL_STAGE_EXCHANGE);
+}
+
+#endif
