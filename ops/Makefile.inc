@@ -26,4 +26,4 @@ libengine_la_SOURCES += \
 	ops/shm/exchange.c \
 	ops/shm/oneshot.c ops/shm/oneshot.h \
 	ops/shm/p2p.c \
-	ops/shm/stages.h
+	ops/shm/stages.c ops/shm/stages.h

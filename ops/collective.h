@@ -1,4 +1,4 @@
-/* The kinds of call, and what sets each apart. */
+/* Lists the kinds of call, and the traits that tell them apart. */
 #ifndef RONDEL_OPS_COLLECTIVE_H
 #define RONDEL_OPS_COLLECTIVE_H
 
@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-/* These numbers travel between ranks. */
+/* These numbers are sent between ranks. */
 typedef enum rondel_collective {
     RONDEL_ALLREDUCE = 1,
     RONDEL_BROADCAST,
@@ -28,17 +28,17 @@ typedef enum rondel_collective {
 typedef struct rondel_traits {
     const char *name;
     bool reduces;
-    bool from_root, to_root; /* only the root's input, or output, is used */
-    bool divides;            /* the input's rows go to different ranks */
-    bool stacks;             /* the output's rows come from different ranks */
-    /* A *ragged* call's rows differ by rank, so they are not in its signature.
-     * Each of these is 0 where there is no such other form. */
+    bool from_root, to_root; /* Only the root's input, or output, is used. */
+    bool divides;            /* The input's rows go to different ranks. */
+    bool stacks;             /* The output's rows come from different ranks. */
+    /* In a *ragged* call the number of rows differs by rank, and is not in the
+     * signature. These link the two forms, and are 0 if there is no other. */
     rondel_collective ragged_form, even_form;
 } rondel_traits;
 
 extern const rondel_traits rondel__all_traits[RONDEL_COLLECTIVES];
 
-/* Takes any number, as one from a peer may be wrong. */
+/* Accepts any number, because one that came from a peer may be invalid. */
 static inline const rondel_traits *rondel__traits(unsigned collective)
 {
     return &rondel__all_traits[collective < RONDEL_COLLECTIVES ? collective
@@ -60,7 +60,8 @@ static inline bool rondel__is_rooted(const rondel_traits *traits)
     return traits->from_root || traits->to_root;
 }
 
-/* The rows before a rank's share. */
+/* Returns the first row of a rank's share. The first ranks get the
+ * remainder. */
 static inline uint64_t rondel__share_start(uint64_t rows, int rank, int size)
 {
     uint64_t longer = rows % (uint64_t)size;

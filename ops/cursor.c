@@ -9,8 +9,8 @@ typedef struct piece {
     size_t count;
 } piece;
 
-/* Gradients are often views of one flat buffer, and then move as one. */
-static bool runs_on(const rondel_span *span, size_t tensor_bytes)
+/* Gradients are often views of one flat buffer, and are then moved as one. */
+static bool adjoins_next(const rondel_span *span, size_t tensor_bytes)
 {
     uintptr_t bytes = span->count * tensor_bytes;
 
@@ -25,7 +25,7 @@ static piece next_piece(rondel_cursor *cursor, const rondel_kernel *kernel,
     const rondel_span *span = cursor->span;
     piece next = {span, cursor->offset, span->count - cursor->offset};
 
-    while (next.count < *left && runs_on(span, kernel->tensor_bytes))
+    while (next.count < *left && adjoins_next(span, kernel->tensor_bytes))
         next.count += (++span)->count;
     if (next.count <= *left) {
         *cursor = (rondel_cursor){span + 1, 0};
@@ -56,15 +56,15 @@ static uint64_t moved_bytes(const rondel_batch *batch, int ranks)
     return batch->collective == RONDEL_SCATTER ? batch->longest : bytes;
 }
 
-/* In place, a reduction has just read the lines that it writes. */
-static bool reduces_mostly_apart(const rondel_batch *batch)
+/* Non-temporal stores do not help in place, where the lines were just read. */
+static bool mostly_out_of_place(const rondel_batch *batch)
 {
-    uint64_t apart = 0;
+    uint64_t out_of_place = 0;
 
     for (size_t i = 0; i < batch->span_count; i++)
         if (batch->spans[i].input != batch->spans[i].output)
-            apart += batch->spans[i].count;
-    return apart > batch->count / 2;
+            out_of_place += batch->spans[i].count;
+    return out_of_place > batch->count / 2;
 }
 
 void rondel__cursor_prepare(rondel_kernel *kernel, const rondel_isa *isa,
@@ -76,7 +76,7 @@ void rondel__cursor_prepare(rondel_kernel *kernel, const rondel_isa *isa,
     else if (batch->collective == RONDEL_ALLREDUCE)
         kernel->uncached =
             batch->count * kernel->tensor_bytes >= RONDEL_UNCACHED_BYTES &&
-            reduces_mostly_apart(batch);
+            mostly_out_of_place(batch);
 }
 
 void rondel__cursor_skip(rondel_cursor *cursor, size_t count)

@@ -8,7 +8,6 @@ libengine_la_SOURCES += \
 	ops/cpu/integer.c \
 	ops/cpu/isa.c ops/cpu/isa.h \
 	ops/cpu/kernel.c ops/cpu/kernel.h \
-	ops/cpu/lanes.h \
 	ops/cpu/loops.h \
 	ops/cpu/neon.c \
 	ops/cpu/vector.h

@@ -1,7 +1,5 @@
-/*
- * Stores to an output that is too large to stay in any cache. They spare the
- * reading of the lines that they overwrite.
- */
+/* Non-temporal stores, for an output that is too large to stay in any cache.
+ * They avoid reading the cache lines that they overwrite. */
 #ifndef RONDEL_OPS_CPU_COPY_H
 #define RONDEL_OPS_CPU_COPY_H
 
@@ -17,14 +15,15 @@
 #define RONDEL_HAS_UNCACHED_STORES false
 #endif
 
-/* The least such output, and the least run in it that is worth a fence. */
+/* The smallest such output, and the smallest run in it that is worth a
+ * fence. */
 #define RONDEL_UNCACHED_BYTES (16 * RONDEL_MIB)
 #define RONDEL_UNCACHED_RUN_BYTES (4 * RONDEL_KIB)
 
-/* What the processor fetches or stores as one. */
+/* A burst is the unit in which the processor reads and writes memory. */
 #define RONDEL_BURST_BYTES 64
 
-/* `to` is aligned to a burst. A run of these ends with rondel__copy_fence(). */
+/* `to` must be aligned to a burst. Call rondel__copy_fence() after the last. */
 static inline void rondel__copy_burst(void *to, const void *from)
 {
 #ifdef __x86_64__
@@ -37,7 +36,7 @@ static inline void rondel__copy_burst(void *to, const void *from)
 #endif
 }
 
-/* A release does not order those stores. */
+/* This is needed because a release store does not order non-temporal stores. */
 static inline void rondel__copy_fence(void)
 {
 #ifdef __x86_64__
@@ -45,8 +44,8 @@ static inline void rondel__copy_fence(void)
 #endif
 }
 
-/* As memcpy(), which cannot know to do this, as it sees the output a chunk at a
- * time. */
+/* Copies with non-temporal stores. memcpy() would not choose them, because it
+ * sees only one chunk of the output at a time. */
 void *rondel__copy_uncached(void *to, const void *from, size_t bytes);
 
 #endif

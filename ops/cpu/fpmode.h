@@ -1,7 +1,5 @@
-/*
- * Kernels run on callers' threads, whose frameworks may flush denormals, round
- * another way or trap. Bracket them with these two calls.
- */
+/* Sets the default floating-point mode around kernels. They run on callers'
+ * threads, whose frameworks may flush denormals, round another way or trap. */
 #ifndef RONDEL_OPS_CPU_FPMODE_H
 #define RONDEL_OPS_CPU_FPMODE_H
 

@@ -1,4 +1,4 @@
-/* The kernels for any processor: float16 by plain arithmetic on its bits. */
+/* The kernels for any processor. They convert float16 by integer arithmetic. */
 #define VECTOR_BYTES 16
 #define TARGET
 

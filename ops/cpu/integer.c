@@ -1,7 +1,6 @@
-/*
- * Averages and scales on integers. They need a division, wide sums or doubles,
- * and no gradient takes this path, so all instruction sets share scalar code.
- */
+/* Averages and scales integers. That needs a division, wide sums or doubles,
+ * and no gradient takes this path, so all instruction sets share scalar
+ * code. */
 #include "ops/cpu/isa.h"
 
 #include <string.h>
@@ -18,7 +17,7 @@ typedef union element {
 
 typedef struct range {
     int128 lowest, highest;
-    double floor, ceiling; /* products this far out saturate */
+    double floor, ceiling; /* Products beyond these saturate. */
 } range;
 
 static range range_of(rondel_dtype dtype)
@@ -31,7 +30,7 @@ static range range_of(rondel_dtype dtype)
     return (range){-(int128)half, half - 1, -limit, limit};
 }
 
-/* The value in the range that has the same low bits. */
+/* Returns the value in the range that has the same low bits. */
 static inline int128 wrap(const range *type, uint64_t bits)
 {
     uint64_t lowest = (uint64_t)type->lowest;
@@ -114,10 +113,10 @@ static inline int128 divide(int128 x, int divisor)
     return x == (int64_t)x ? (int64_t)x / divisor : x / divisor;
 }
 
-void rondel__fold_integers(const rondel_recipe *recipe, void *result,
+void rondel__fold_integers(const rondel_fold_params *params, void *result,
                            void *copy, const void *const *sources, size_t count)
 {
-    const rondel_recipe r = *recipe; /* stores cannot alias a copy */
+    const rondel_fold_params r = *params; /* Stores cannot alias a copy. */
     const range type = range_of(r.dtype);
     /* Wide partial elements are signed, whatever the dtype. */
     bool wide = r.source_bytes > rondel_dtype_bytes(r.dtype);

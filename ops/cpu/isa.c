@@ -1,13 +1,12 @@
-/* Choosing the instruction set. */
+/* Selects the instruction set for the CPU kernels. */
 #include "ops/cpu/isa.h"
 
 #include "core/util/status.h"
-#include "core/util/util.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-/* Not all compilers' __builtin_cpu_supports() know this one. */
+/* Not every compiler's __builtin_cpu_supports() knows F16C. */
 static bool has_f16c(void)
 {
     unsigned a, b, c, d;
@@ -24,7 +23,7 @@ static bool has_avx512(void)
 }
 #endif
 
-/* NULL if this processor lacks the set. */
+/* Returns NULL if this processor lacks the set. */
 static const rondel_isa *find(rondel_simd simd)
 {
 #if defined(__x86_64__)
@@ -42,16 +41,13 @@ static const rondel_isa *find(rondel_simd simd)
 
 static const rondel_isa *find_widest(void)
 {
-    static const rondel_simd widest_first[] = {
-        RONDEL_SIMD_AVX512, RONDEL_SIMD_AVX2, RONDEL_SIMD_NEON};
+    const rondel_isa *isa = find(RONDEL_SIMD_AVX512);
 
-    for (size_t i = 0; i < RONDEL_COUNT_OF(widest_first); i++) {
-        const rondel_isa *isa = find(widest_first[i]);
-
-        if (isa)
-            return isa;
-    }
-    return &rondel__isa_generic;
+    if (!isa)
+        isa = find(RONDEL_SIMD_AVX2);
+    if (!isa)
+        isa = find(RONDEL_SIMD_NEON);
+    return isa ? isa : &rondel__isa_generic;
 }
 
 rondel_status rondel__isa_select(rondel_simd simd, const rondel_isa **isa)

@@ -1,24 +1,24 @@
-/* What kernel.c asks of an instruction set. Private to this folder. */
+/* The table of kernels for one instruction set. Only this folder uses it. */
 #ifndef RONDEL_OPS_CPU_ISA_H
 #define RONDEL_OPS_CPU_ISA_H
 
 #include "ops/cpu/kernel.h"
 
-/* Convert elements between float32 and a 16-bit type, scaling in float32. */
+/* Converts elements between float32 and a 16-bit type, scaling in float32. */
 typedef void rondel_convert(void *to, const void *from, size_t count,
                             double scale);
 
 struct rondel_isa {
     const char *name;
-    /* By dtype and op. Those for integers ignore the recipe's scales and do not
+    /* These are indexed by dtype and op. Those for integers neither scale nor
      * average: see rondel__fold_integers(). */
     rondel_fold *fold[RONDEL_UINT64 + 1][RONDEL_PRODUCT + 1];
-    /* By floating dtype: (first + second) * reciprocal, and nothing else. */
+    /* These compute only (first + second) * reciprocal, by floating dtype. */
     rondel_fold *add_pair[RONDEL_BFLOAT16 + 1];
-    /* The same, with `result` written past the cache. It needs a `copy`, a
-     * `result` that is aligned to its elements, and at least a burst. */
+    /* These do the same with non-temporal stores to `result`. They need a
+     * `copy`, a `result` aligned to its elements, and a burst of data. */
     rondel_fold *add_pair_uncached[RONDEL_BFLOAT16 + 1];
-    /* By compression. */
+    /* These are indexed by compression. */
     rondel_convert *compress[RONDEL_COMPRESS_BFLOAT16 + 1];
     rondel_convert *expand[RONDEL_COMPRESS_BFLOAT16 + 1];
 };
@@ -30,7 +30,7 @@ extern const rondel_isa rondel__isa_avx2, rondel__isa_avx512;
 extern const rondel_isa rondel__isa_neon;
 #endif
 
-/* Any recipe on integers, one element at a time. */
+/* Runs any fold on integers, one element at a time. */
 rondel_fold rondel__fold_integers;
 
 #endif

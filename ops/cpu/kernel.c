@@ -1,4 +1,4 @@
-/* Each step of a reduction becomes a recipe, and the fold that runs it. */
+/* Turns each step of a reduction into parameters and the fold that runs it. */
 #include "ops/cpu/kernel.h"
 
 #include "core/util/dtype.h"
@@ -13,51 +13,51 @@ static bool is_integer(rondel_dtype dtype)
     return dtype >= RONDEL_INT8;
 }
 
-static bool travels_as_mean(const rondel_recipe *recipe)
+static bool travels_as_mean(const rondel_fold_params *params)
 {
-    return recipe->op == RONDEL_AVERAGE && (recipe->dtype == RONDEL_FLOAT16 ||
-                                            recipe->dtype == RONDEL_BFLOAT16);
+    return params->op == RONDEL_AVERAGE && (params->dtype == RONDEL_FLOAT16 ||
+                                            params->dtype == RONDEL_BFLOAT16);
 }
 
-/* A mean needs its number of ranks, and of those that have joined only the
- * total is known. So such an average travels as float32 sums instead. */
+/* Combining means needs the number of ranks behind each, which is unknown once
+ * some have joined. Such an average travels as float32 sums instead. */
 static bool travels_wide(const rondel_kernel *kernel)
 {
-    return kernel->reduction.uncounted > 0 && travels_as_mean(&kernel->recipe);
+    return kernel->reduction.uncounted > 0 && travels_as_mean(&kernel->params);
 }
 
-static void set_divisor(rondel_recipe *recipe, int divisor)
+static void set_divisor(rondel_fold_params *params, int divisor)
 {
     bool power_of_two = (divisor & (divisor - 1)) == 0;
 
-    recipe->divisor = divisor;
-    recipe->reciprocal = power_of_two ? 1.0 / divisor : 0;
+    params->divisor = divisor;
+    params->reciprocal = power_of_two ? 1.0 / divisor : 0;
 }
 
-/* Make the recipe stop at partial elements, which cover `ranks` ranks. */
-static void stop_at_partial(rondel_recipe *recipe, const rondel_kernel *kernel,
-                            int ranks)
+/* Makes the fold produce partial elements, which cover `ranks` ranks. */
+static void stop_at_partial(rondel_fold_params *params,
+                            const rondel_kernel *kernel, int ranks)
 {
-    set_divisor(recipe, travels_as_mean(recipe) ? ranks : 1);
-    recipe->postscale = 1;
-    recipe->result_bytes = kernel->partial_bytes;
+    set_divisor(params, travels_as_mean(params) ? ranks : 1);
+    params->postscale = 1;
+    params->result_bytes = kernel->partial_bytes;
 }
 
 static rondel_fold *choose_fold(const rondel_isa *isa,
-                                const rondel_recipe *recipe)
+                                const rondel_fold_params *params)
 {
-    bool adds = recipe->op == RONDEL_SUM || recipe->op == RONDEL_AVERAGE;
-    bool scales = recipe->first_scale != 1 || recipe->scale != 1 ||
-                  recipe->postscale != 1;
+    bool adds = params->op == RONDEL_SUM || params->op == RONDEL_AVERAGE;
+    bool scales = params->first_scale != 1 || params->scale != 1 ||
+                  params->postscale != 1;
 
-    if (is_integer(recipe->dtype)) {
-        if (scales || recipe->op == RONDEL_AVERAGE)
+    if (is_integer(params->dtype)) {
+        if (scales || params->op == RONDEL_AVERAGE)
             return rondel__fold_integers;
-    } else if (adds && !scales && recipe->source_count == 2 &&
-               recipe->reciprocal != 0) {
-        return isa->add_pair[recipe->dtype];
+    } else if (adds && !scales && params->source_count == 2 &&
+               params->reciprocal != 0) {
+        return isa->add_pair[params->dtype];
     }
-    return isa->fold[recipe->dtype][recipe->op];
+    return isa->fold[params->dtype][params->op];
 }
 
 static rondel_dtype wire_dtype(const rondel_reduction *reduction)
@@ -80,7 +80,7 @@ static size_t partial_bytes(const rondel_reduction *reduction,
 void rondel__kernel_prepare(rondel_kernel *kernel, const rondel_isa *isa,
                             const rondel_reduction *reduction, int ranks)
 {
-    rondel_recipe *recipe = &kernel->recipe;
+    rondel_fold_params *params = &kernel->params;
     bool direct = reduction->compression == RONDEL_COMPRESS_NONE;
 
     kernel->isa = isa;
@@ -92,17 +92,17 @@ void rondel__kernel_prepare(rondel_kernel *kernel, const rondel_isa *isa,
     kernel->wire_bytes = direct ? kernel->tensor_bytes : sizeof(uint16_t);
     kernel->partial_bytes = partial_bytes(reduction, kernel->wire_bytes);
 
-    recipe->dtype = wire_dtype(reduction);
-    recipe->op = reduction->op;
-    recipe->source_count = ranks;
-    recipe->source_bytes = recipe->result_bytes = kernel->wire_bytes;
-    /* Under compression it is packing and unpacking that scale. */
-    recipe->first_scale = recipe->scale = direct ? reduction->prescale : 1;
-    recipe->postscale = direct ? reduction->postscale : 1;
-    set_divisor(recipe, reduction->op == RONDEL_AVERAGE
+    params->dtype = wire_dtype(reduction);
+    params->op = reduction->op;
+    params->source_count = ranks;
+    params->source_bytes = params->result_bytes = kernel->wire_bytes;
+    /* Under compression, the scales are applied by packing and unpacking. */
+    params->first_scale = params->scale = direct ? reduction->prescale : 1;
+    params->postscale = direct ? reduction->postscale : 1;
+    set_divisor(params, reduction->op == RONDEL_AVERAGE
                             ? ranks - reduction->uncounted
                             : 1);
-    kernel->fold = choose_fold(isa, recipe);
+    kernel->fold = choose_fold(isa, params);
     if (travels_wide(kernel))
         kernel->partial_bytes = sizeof(float);
 }
@@ -133,11 +133,11 @@ void rondel__kernel_unpack(const rondel_kernel *kernel, void *tensor,
         memcpy(tensor, wire, count * kernel->wire_bytes);
 }
 
-/* Among more ranks than two, most of an output is unpacked instead. */
+/* Only the sum of two ranks needs this. With more, most output is unpacked. */
 static bool can_bypass_cache(const rondel_kernel *kernel, const void *result,
                              size_t count)
 {
-    rondel_dtype dtype = kernel->recipe.dtype;
+    rondel_dtype dtype = kernel->params.dtype;
 
     return RONDEL_HAS_UNCACHED_STORES && !is_integer(dtype) &&
            kernel->fold == kernel->isa->add_pair[dtype] &&
@@ -151,30 +151,30 @@ void rondel__kernel_reduce(const rondel_kernel *kernel, void *result,
     rondel_fold *fold = kernel->fold;
 
     if (kernel->uncached && copy && can_bypass_cache(kernel, result, count))
-        fold = kernel->isa->add_pair_uncached[kernel->recipe.dtype];
-    fold(&kernel->recipe, result, copy, wires, count);
+        fold = kernel->isa->add_pair_uncached[kernel->params.dtype];
+    fold(&kernel->params, result, copy, wires, count);
 }
 
 enum { WIDE_BLOCK = 512 }; /* elements that are widened at a time */
 
-static rondel_compression form_of(const rondel_kernel *kernel)
+static rondel_compression compression_of(const rondel_kernel *kernel)
 {
-    return kernel->recipe.dtype == RONDEL_FLOAT16 ? RONDEL_COMPRESS_FLOAT16
+    return kernel->params.dtype == RONDEL_FLOAT16 ? RONDEL_COMPRESS_FLOAT16
                                                   : RONDEL_COMPRESS_BFLOAT16;
 }
 
 static void add_wide(const rondel_kernel *kernel, void *sum, const void *low,
                      const void *high, size_t count, bool last)
 {
-    rondel_recipe recipe = kernel->recipe;
+    rondel_fold_params params = kernel->params;
 
-    recipe.dtype = RONDEL_FLOAT32;
-    recipe.source_count = 2;
-    recipe.source_bytes = recipe.result_bytes = sizeof(float);
-    recipe.first_scale = recipe.scale = 1;
+    params.dtype = RONDEL_FLOAT32;
+    params.source_count = 2;
+    params.source_bytes = params.result_bytes = sizeof(float);
+    params.first_scale = params.scale = 1;
     if (!last)
-        stop_at_partial(&recipe, kernel, 1);
-    choose_fold(kernel->isa, &recipe)(&recipe, sum, NULL,
+        stop_at_partial(&params, kernel, 1);
+    choose_fold(kernel->isa, &params)(&params, sum, NULL,
                                       (const void *[]){low, high}, count);
 }
 
@@ -189,10 +189,10 @@ static void reduce_node_wide(const rondel_kernel *kernel, char *partial,
         char *sum = partial + at * sizeof(float);
 
         for (int i = 0; i < local_size; i++) {
-            kernel->isa->expand[form_of(kernel)](i > 0 ? (char *)next : sum,
-                                                 (const char *)wires[i] +
-                                                     at * kernel->wire_bytes,
-                                                 block, kernel->recipe.scale);
+            kernel->isa->expand[compression_of(kernel)](
+                i > 0 ? (char *)next : sum,
+                (const char *)wires[i] + at * kernel->wire_bytes, block,
+                kernel->params.scale);
             if (i > 0)
                 add_wide(kernel, sum, sum, next, block, false);
         }
@@ -209,8 +209,8 @@ static void finish_wide(const rondel_kernel *kernel, char *wire,
 
         add_wide(kernel, result, low + at * sizeof(float),
                  high + at * sizeof(float), block, true);
-        kernel->isa->compress[form_of(kernel)](wire + at * kernel->wire_bytes,
-                                               result, block, 1);
+        kernel->isa->compress[compression_of(kernel)](
+            wire + at * kernel->wire_bytes, result, block, 1);
     }
 }
 
@@ -218,15 +218,15 @@ void rondel__kernel_reduce_node(const rondel_kernel *kernel, void *partial,
                                 const void *const *wires, int local_size,
                                 size_t count)
 {
-    rondel_recipe recipe = kernel->recipe;
+    rondel_fold_params params = kernel->params;
 
     if (travels_wide(kernel)) {
         reduce_node_wide(kernel, partial, wires, local_size, count);
         return;
     }
-    recipe.source_count = local_size;
-    stop_at_partial(&recipe, kernel, local_size);
-    choose_fold(kernel->isa, &recipe)(&recipe, partial, NULL, wires, count);
+    params.source_count = local_size;
+    stop_at_partial(&params, kernel, local_size);
+    choose_fold(kernel->isa, &params)(&params, partial, NULL, wires, count);
 }
 
 void rondel__kernel_combine(const rondel_kernel *kernel, void *result,
@@ -234,8 +234,8 @@ void rondel__kernel_combine(const rondel_kernel *kernel, void *result,
                             int high_ranks, size_t count)
 {
     const void *sources[] = {low, high};
-    rondel_recipe recipe = kernel->recipe;
-    bool means = travels_as_mean(&recipe);
+    rondel_fold_params params = kernel->params;
+    bool means = travels_as_mean(&params);
     bool last = low_ranks + high_ranks == kernel->ranks;
 
     if (travels_wide(kernel)) {
@@ -245,11 +245,11 @@ void rondel__kernel_combine(const rondel_kernel *kernel, void *result,
             add_wide(kernel, result, low, high, count, false);
         return;
     }
-    recipe.source_count = 2;
-    recipe.source_bytes = kernel->partial_bytes;
-    recipe.first_scale = means ? low_ranks : 1;
-    recipe.scale = means ? high_ranks : 1;
+    params.source_count = 2;
+    params.source_bytes = kernel->partial_bytes;
+    params.first_scale = means ? low_ranks : 1;
+    params.scale = means ? high_ranks : 1;
     if (!last)
-        stop_at_partial(&recipe, kernel, low_ranks + high_ranks);
-    choose_fold(kernel->isa, &recipe)(&recipe, result, NULL, sources, count);
+        stop_at_partial(&params, kernel, low_ranks + high_ranks);
+    choose_fold(kernel->isa, &params)(&params, result, NULL, sources, count);
 }

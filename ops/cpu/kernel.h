@@ -1,14 +1,14 @@
 /*
- * The arithmetic of docs/numerics.md on the CPU.
+ * Runs the arithmetic of docs/numerics.md on the CPU.
  *
  * Elements take three forms. A *tensor* element is the caller's. A *wire*
- * element is what a rank contributes and what it gets back; it differs from
- * the tensor's only under compression. A *partial* element is the result of
- * some nodes, on its way up the tree.
+ * element is what a rank contributes and what it gets back; it differs from the
+ * tensor's only under compression. A *partial* element is the result of some
+ * nodes, on its way up the tree.
  *
- * Addresses may have any alignment. A destination may be the same address as
- * a source whose elements have the same size; otherwise they do not overlap.
- * The floating-point mode must be the default: see ops/cpu/fpmode.h.
+ * Addresses may have any alignment. A destination may be the same address as a
+ * source whose elements have the same size; otherwise they do not overlap. The
+ * floating-point mode must be the default: see ops/cpu/fpmode.h.
  */
 #ifndef RONDEL_OPS_CPU_KERNEL_H
 #define RONDEL_OPS_CPU_KERNEL_H
@@ -27,8 +27,9 @@ typedef struct rondel_isa rondel_isa;
 rondel_status rondel__isa_select(rondel_simd simd, const rondel_isa **isa);
 const char *rondel__isa_name(const rondel_isa *isa);
 
-/* Private: the arithmetic of one pass over some sources, in this order. */
-typedef struct rondel_recipe {
+/* Only this folder uses these. A fold combines the sources element by element:
+ * it scales each, applies the op, divides, and scales the result. */
+typedef struct rondel_fold_params {
     rondel_dtype dtype; /* of wire elements */
     rondel_op op;
     int source_count;
@@ -37,10 +38,10 @@ typedef struct rondel_recipe {
     int divisor;
     double reciprocal; /* of the divisor if that is exact, else 0 */
     double postscale;
-} rondel_recipe;
+} rondel_fold_params;
 
-typedef void rondel_fold(const rondel_recipe *recipe, void *result, void *copy,
-                         const void *const *sources, size_t count);
+typedef void rondel_fold(const rondel_fold_params *params, void *result,
+                         void *copy, const void *const *sources, size_t count);
 
 /* One reduction, ready to run. */
 typedef struct rondel_kernel {
@@ -48,11 +49,11 @@ typedef struct rondel_kernel {
     rondel_reduction reduction;
     int ranks;                                      /* in the whole group */
     size_t tensor_bytes, wire_bytes, partial_bytes; /* of one element */
-    bool direct;   /* tensor elements are wire elements: packing only copies */
-    bool uncached; /* set it if the outputs are too large for any cache */
+    bool direct;   /* Tensor elements are wire elements, so packing copies. */
+    bool uncached; /* Set it if the outputs are too large for any cache. */
 
-    /* Private: what rondel__kernel_reduce() runs. */
-    rondel_recipe recipe;
+    /* Only this folder uses these, for rondel__kernel_reduce(). */
+    rondel_fold_params params;
     rondel_fold *fold;
 } rondel_kernel;
 
@@ -64,24 +65,24 @@ void rondel__kernel_pack(const rondel_kernel *kernel, void *wire,
 void rondel__kernel_unpack(const rondel_kernel *kernel, void *tensor,
                            const void *wire, size_t count);
 
-/* Wire elements that change no result. For a product, the prescale must be 1.
- */
+/* Writes elements that change no result. A product must have a prescale of
+ * 1. */
 void rondel__kernel_identity(const rondel_kernel *kernel, void *wire,
                              size_t count);
 
-/* Reduce the wire elements of all ranks, in rank order, to the final wire
- * elements. They go to `result` and, unless it is NULL, to `copy`. With a copy,
- * `result` counts as an output, which may be uncached. */
+/* Reduces the wire elements of all ranks, in rank order, to the final wire
+ * elements. They go to `result` and, unless it is NULL, to `copy`. If there is
+ * a copy, `result` is taken to be an output, and may bypass the cache. */
 void rondel__kernel_reduce(const rondel_kernel *kernel, void *result,
                            void *copy, const void *const *wires, size_t count);
 
-/* Reduce the wire elements of one node among several to partial elements. */
+/* Reduces the wire elements of one node among several to partial elements. */
 void rondel__kernel_reduce_node(const rondel_kernel *kernel, void *partial,
                                 const void *const *wires, int local_size,
                                 size_t count);
 
-/* One step of the tree, on partial elements that cover `low_ranks` and
- * `high_ranks` ranks. The result is partial too, unless the two cover the
+/* Combines partial elements that cover `low_ranks` and `high_ranks` ranks, as
+ * one step of the tree. The result is partial too, unless the two cover the
  * whole group: then it is the final wire elements. */
 void rondel__kernel_combine(const rondel_kernel *kernel, void *result,
                             const void *low, int low_ranks, const void *high,

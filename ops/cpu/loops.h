@@ -1,5 +1,5 @@
 /*
- * The kernels, written once. Each instruction set's file includes this, and
+ * The loops of the kernels. Each instruction set's file includes this, and
  * fills its table with ISA_TABLE().
  *
  * Every step reads all its sources before it writes, so a destination may be
@@ -10,24 +10,24 @@
 
 #include "ops/cpu/copy.h"
 #include "ops/cpu/isa.h"
-#include "ops/cpu/lanes.h"
+#include "ops/cpu/vector.h"
 
-/* A fold's arguments. As a local it lives in registers, where the stores, which
- * may alias anything, do not force it to be read again. */
-typedef struct pass {
+/* A local copy of a fold's arguments. It stays in registers, so the stores,
+ * which may alias anything, do not force it to be read again. */
+typedef struct fold_args {
     vector first_scale, scale, by, postscale;
-    bool divides; /* by `by`, where multiplying by it would not be exact */
+    bool divides; /* Multiplying by a reciprocal would not be exact. */
     int source_count;
     const void *const *sources;
     void *result, *copy;
-} pass;
+} fold_args;
 
 INLINE vector scaled(rondel_dtype dtype, vector x, vector scale)
 {
     return is_float(dtype) ? multiply(dtype, x, scale) : x;
 }
 
-INLINE void finish(rondel_dtype dtype, rondel_op op, const pass *p,
+INLINE void finish(rondel_dtype dtype, rondel_op op, const fold_args *p,
                    size_t index, vector x, bool whole)
 {
     if (is_float(dtype) && op == RONDEL_SUM)
@@ -36,7 +36,7 @@ INLINE void finish(rondel_dtype dtype, rondel_op op, const pass *p,
           whole);
 }
 
-INLINE vector accumulate(rondel_dtype dtype, rondel_op op, const pass *p,
+INLINE vector accumulate(rondel_dtype dtype, rondel_op op, const fold_args *p,
                          vector total, int source, size_t index, bool whole)
 {
     vector x = load(dtype, p->sources[source], index, whole);
@@ -44,13 +44,14 @@ INLINE vector accumulate(rondel_dtype dtype, rondel_op op, const pass *p,
     return apply(dtype, op, total, scaled(dtype, x, p->scale));
 }
 
-INLINE vector begin(rondel_dtype dtype, const pass *p, size_t index, bool whole)
+INLINE vector begin(rondel_dtype dtype, const fold_args *p, size_t index,
+                    bool whole)
 {
     return scaled(dtype, load(dtype, p->sources[0], index, whole),
                   p->first_scale);
 }
 
-INLINE void fold_one(rondel_dtype dtype, rondel_op op, const pass *p,
+INLINE void fold_one(rondel_dtype dtype, rondel_op op, const fold_args *p,
                      size_t index, bool whole)
 {
     vector x = begin(dtype, p, index, whole);
@@ -61,7 +62,7 @@ INLINE void fold_one(rondel_dtype dtype, rondel_op op, const pass *p,
 }
 
 /* Two vectors at once halve the cost of walking the sources. */
-INLINE void fold_two(rondel_dtype dtype, rondel_op op, const pass *p,
+INLINE void fold_two(rondel_dtype dtype, rondel_op op, const fold_args *p,
                      size_t index)
 {
     size_t next = index + lanes_of(dtype);
@@ -75,18 +76,18 @@ INLINE void fold_two(rondel_dtype dtype, rondel_op op, const pass *p,
     finish(dtype, op, p, next, y, true);
 }
 
-INLINE void fold(rondel_dtype dtype, rondel_op op, const rondel_recipe *recipe,
-                 void *result, void *copy, const void *const *sources,
-                 size_t count)
+INLINE void fold(rondel_dtype dtype, rondel_op op,
+                 const rondel_fold_params *params, void *result, void *copy,
+                 const void *const *sources, size_t count)
 {
-    bool divides = recipe->reciprocal == 0;
-    const pass p = {
-        .first_scale = splat(dtype, recipe->first_scale),
-        .scale = splat(dtype, recipe->scale),
-        .by = splat(dtype, divides ? recipe->divisor : recipe->reciprocal),
-        .postscale = splat(dtype, recipe->postscale),
+    bool divides = params->reciprocal == 0;
+    const fold_args p = {
+        .first_scale = splat(dtype, params->first_scale),
+        .scale = splat(dtype, params->scale),
+        .by = splat(dtype, divides ? params->divisor : params->reciprocal),
+        .postscale = splat(dtype, params->postscale),
         .divides = divides,
-        .source_count = recipe->source_count,
+        .source_count = params->source_count,
         .sources = sources,
         .result = result,
         .copy = copy,
@@ -102,18 +103,19 @@ INLINE void fold(rondel_dtype dtype, rondel_op op, const rondel_recipe *recipe,
         fold_one(dtype, op, &p, i, false);
 }
 
-/* A pair's arguments, likewise. */
-typedef struct pair {
+/* A local copy of the arguments for adding two sources. */
+typedef struct pair_args {
     vector factor;
     const char *a, *b;
     char *result, *copy;
-} pair;
+} pair_args;
 
-/* The processor's own prefetcher gets too few lines under way to hide a trip to
+/* The hardware prefetcher keeps too few cache lines in flight to hide a trip to
  * memory, or to another core's cache. */
 enum { AHEAD_BYTES = 4096 };
 
-INLINE void add_one(rondel_dtype dtype, const pair *p, size_t index, bool whole)
+INLINE void add_one(rondel_dtype dtype, const pair_args *p, size_t index,
+                    bool whole)
 {
     vector x = load(dtype, p->a, index, whole);
     vector y = load(dtype, p->b, index, whole);
@@ -122,9 +124,9 @@ INLINE void add_one(rondel_dtype dtype, const pair *p, size_t index, bool whole)
           multiply(dtype, add(dtype, x, y), p->factor), whole);
 }
 
-/* All but the last AHEAD_BYTES from `index` on, in bursts that also go to
- * `uncached` unless it is NULL. Gives the index after them. */
-INLINE size_t add_ahead(rondel_dtype dtype, const pair *p, char *uncached,
+/* Adds from `index` to AHEAD_BYTES before the end, and returns where it
+ * stopped. Each burst is also copied to `uncached`, unless that is NULL. */
+INLINE size_t add_ahead(rondel_dtype dtype, const pair_args *p, char *uncached,
                         size_t index, size_t count)
 {
     size_t size = bytes_of(dtype), burst = RONDEL_BURST_BYTES / size;
@@ -142,16 +144,16 @@ INLINE size_t add_ahead(rondel_dtype dtype, const pair *p, char *uncached,
     return index;
 }
 
-INLINE void add_pair(rondel_dtype dtype, const rondel_recipe *recipe,
+INLINE void add_pair(rondel_dtype dtype, const rondel_fold_params *params,
                      void *result, void *copy, const void *const *sources,
                      size_t count, bool uncached)
 {
-    const pair both = {splat(dtype, recipe->reciprocal), sources[0], sources[1],
-                       result, copy};
+    const pair_args both = {splat(dtype, params->reciprocal), sources[0],
+                            sources[1], result, copy};
     size_t i = 0;
 
     if (uncached) {
-        const pair one = {both.factor, both.a, both.b, copy, NULL};
+        const pair_args one = {both.factor, both.a, both.b, copy, NULL};
         size_t head_bytes = -(uintptr_t)result % RONDEL_BURST_BYTES;
 
         for (; i < head_bytes / bytes_of(dtype); i++)
@@ -186,18 +188,18 @@ INLINE void convert(rondel_dtype to_dtype, void *to, rondel_dtype from_dtype,
 
 #define DEFINE_FOLD(T, OP)                                                     \
     static TARGET void fold_##T##_##OP(                                        \
-        const rondel_recipe *recipe, void *result, void *copy,                 \
+        const rondel_fold_params *params, void *result, void *copy,            \
         const void *const *sources, size_t count)                              \
     {                                                                          \
-        fold(RONDEL_##T, RONDEL_##OP, recipe, result, copy, sources, count);   \
+        fold(RONDEL_##T, RONDEL_##OP, params, result, copy, sources, count);   \
     }
 
 #define DEFINE_PAIR(T, NAME, UNCACHED)                                         \
-    static TARGET void NAME##_##T(const rondel_recipe *recipe, void *result,   \
-                                  void *copy, const void *const *sources,      \
-                                  size_t count)                                \
+    static TARGET void NAME##_##T(const rondel_fold_params *params,            \
+                                  void *result, void *copy,                    \
+                                  const void *const *sources, size_t count)    \
     {                                                                          \
-        add_pair(RONDEL_##T, recipe, result, copy, sources, count, UNCACHED);  \
+        add_pair(RONDEL_##T, params, result, copy, sources, count, UNCACHED);  \
     }
 
 #define DEFINE_FLOAT(T)                                                        \

@@ -8,63 +8,63 @@
  */
 #include "ops/shm/stages.h"
 
-/* Two shots suffice: a rank can reach shot n + 2 only once all have published
- * n + 1, and so have finished reading n. */
-static rondel_shm_shot *shot_of(const rondel_shm *shm, int rank)
+/* Two slots suffice: a rank reaches batch n + 2 only once all have published
+ * batch n + 1, and so have finished reading batch n. */
+static rondel_shm_slot *slot_of(const rondel_shm *shm, int rank)
 {
-    return &rondel__shm_part(shm, rank)->shots[shm->shots % 2];
+    return &rondel__shm_part(shm, rank)->slots[shm->oneshots % 2];
 }
 
-static void fire(rondel_shm *shm)
+static void publish_slot(rondel_shm *shm)
 {
-    rondel_shm_shot *shot;
+    rondel_shm_slot *slot;
 
-    shm->shots++;
-    shot = shot_of(shm, shm->rank);
-    rondel__oneshot_pack(&shm->kernel, shm->batch, shot->wire);
-    atomic_store_explicit(&shot->number, shm->shots, memory_order_release);
+    shm->oneshots++;
+    slot = slot_of(shm, shm->rank);
+    rondel__oneshot_pack(&shm->kernel, shm->batch, slot->wire);
+    atomic_store_explicit(&slot->number, shm->oneshots, memory_order_release);
     shm->left[RONDEL_PACKED] = 0;
-    rondel__segment_notify(shm->node);
+    rondel__segment_notify(shm->segment);
 }
 
-rondel_progress rondel__shm_one_shot(rondel_shm *shm)
+rondel_progress rondel__shm_oneshot(rondel_shm *shm)
 {
     if (shm->left[RONDEL_PACKED] > 0)
-        fire(shm);
+        publish_slot(shm);
     for (int rank = 0; rank < shm->size; rank++) {
-        rondel_shm_shot *shot = shot_of(shm, rank);
+        rondel_shm_slot *slot = slot_of(shm, rank);
 
         if (rank != shm->rank &&
-            atomic_load_explicit(&shot->number, memory_order_acquire) !=
-                shm->shots)
+            atomic_load_explicit(&slot->number, memory_order_acquire) !=
+                shm->oneshots)
             return RONDEL_BLOCKED;
-        shm->wires[rank] = shot->wire;
+        shm->wires[rank] = slot->wire;
     }
     rondel__oneshot_reduce(&shm->kernel, shm->batch, shm->wires, shm->rank);
     return RONDEL_DONE;
 }
 
-/* A chunk's shards are whole lines; the last ones may be short or empty. */
-typedef struct division {
+/* Shards are whole cache lines, but the last ones may be short or empty. */
+typedef struct shard_layout {
     size_t count, per_shard;
-} division;
+} shard_layout;
 
-static division divide(const rondel_shm *shm, rondel_shm_stage stage)
+static shard_layout layout_of(const rondel_shm *shm, rondel_shm_stage stage)
 {
     size_t count = rondel__shm_count(shm, stage);
     size_t per_line = RONDEL_LINE_BYTES / shm->kernel.wire_bytes;
 
-    return (division){
+    return (shard_layout){
         count, rondel__round_up(rondel__divide_up(count, (size_t)shm->size),
                                 per_line)};
 }
 
-static size_t shard_start(division chunk, int shard)
+static size_t shard_start(shard_layout chunk, int shard)
 {
     return rondel__min(chunk.count, chunk.per_shard * (size_t)shard);
 }
 
-static size_t shard_count(division chunk, int shard)
+static size_t shard_count(shard_layout chunk, int shard)
 {
     return shard_start(chunk, shard + 1) - shard_start(chunk, shard);
 }
@@ -86,7 +86,7 @@ static char *result_at(const rondel_shm *shm, rondel_shm_stage stage, int shard)
 static void pack(rondel_shm *shm)
 {
     rondel_cursor *cursor = &shm->cursors[RONDEL_PACKED];
-    division chunk = divide(shm, RONDEL_PACKED);
+    shard_layout chunk = layout_of(shm, RONDEL_PACKED);
 
     for (int shard = 0; shard < shm->size; shard++) {
         if (shard == shm->rank && rondel__shm_reads_inputs(shm))
@@ -102,38 +102,40 @@ static void pack(rondel_shm *shm)
 static void reduce(rondel_shm *shm)
 {
     rondel_cursor *cursor = &shm->cursors[RONDEL_REDUCED];
-    division chunk = divide(shm, RONDEL_REDUCED);
+    shard_layout chunk = layout_of(shm, RONDEL_REDUCED);
     int own = shm->rank;
-    bool keeps = shm->batch->collective == RONDEL_REDUCE &&
-                 shm->batch->root == own && shm->kernel.direct;
+    bool output_only = shm->batch->collective == RONDEL_REDUCE &&
+                       shm->batch->root == own && shm->kernel.direct;
 
     for (int rank = 0; rank < shm->size; rank++)
         shm->wires[rank] = shard_at(shm, rank, RONDEL_REDUCED, own);
     rondel__cursor_skip(cursor, shard_start(chunk, own));
     rondel__cursor_reduce(cursor, &shm->kernel, shm->wires, own,
-                          keeps ? NULL : result_at(shm, RONDEL_REDUCED, own),
+                          output_only ? NULL
+                                      : result_at(shm, RONDEL_REDUCED, own),
                           shard_count(chunk, own));
     rondel__cursor_skip(cursor, chunk.count - shard_start(chunk, own + 1));
     rondel__shm_publish(shm, RONDEL_REDUCED);
 }
 
-static void drain(rondel_shm *shm)
+static void unpack(rondel_shm *shm)
 {
-    rondel_cursor *cursor = &shm->cursors[RONDEL_DRAINED];
-    division chunk = divide(shm, RONDEL_DRAINED);
+    rondel_cursor *cursor = &shm->cursors[RONDEL_UNPACKED];
+    shard_layout chunk = layout_of(shm, RONDEL_UNPACKED);
 
     for (int shard = 0; shard < shm->size; shard++) {
         if (shard == shm->rank)
             rondel__cursor_skip(cursor, shard_count(chunk, shard));
         else
             rondel__cursor_unpack(cursor, &shm->kernel,
-                                  result_at(shm, RONDEL_DRAINED, shard),
+                                  result_at(shm, RONDEL_UNPACKED, shard),
                                   shard_count(chunk, shard));
     }
-    rondel__shm_publish(shm, RONDEL_DRAINED);
+    rondel__shm_publish(shm, RONDEL_UNPACKED);
 }
 
-/* Whether all ranks have taken its next chunk through the stage before. */
+/* Tells whether all ranks have taken the next chunk through the stage
+ * before. */
 static bool is_ready(rondel_shm *shm, rondel_shm_stage stage)
 {
     return rondel__shm_all_done(shm, stage - 1, shm->mine[stage] + 1);
@@ -151,12 +153,12 @@ rondel_progress rondel__shm_allreduce(rondel_shm *shm)
         reduce(shm);
         moved = true;
     }
-    if (is_ready(shm, RONDEL_DRAINED)) {
-        drain(shm);
+    if (is_ready(shm, RONDEL_UNPACKED)) {
+        unpack(shm);
         moved = true;
     }
     if (!moved)
         return RONDEL_BLOCKED;
-    rondel__segment_notify(shm->node);
-    return shm->left[RONDEL_DRAINED] > 0 ? RONDEL_MOVED : RONDEL_DONE;
+    rondel__segment_notify(shm->segment);
+    return shm->left[RONDEL_UNPACKED] > 0 ? RONDEL_MOVED : RONDEL_DONE;
 }

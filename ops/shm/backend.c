@@ -1,41 +1,8 @@
+/* The shared-memory back end: picks the algorithm for a batch, and runs it. */
+#include "ops/cpu/fpmode.h"
 #include "ops/shm/stages.h"
 
-#include "ops/cpu/fpmode.h"
-
 #include <stdlib.h>
-
-bool rondel__shm_all_done(rondel_shm *shm, rondel_shm_stage stage,
-                          uint64_t chunks)
-{
-    uint64_t least = UINT64_MAX;
-
-    if (shm->mine[stage] < chunks)
-        return false;
-    if (shm->peers[stage] >= chunks)
-        return true;
-    for (int rank = 0; rank < shm->size; rank++)
-        if (rank != shm->rank)
-            least = rondel__min(least, rondel__shm_done(shm, rank, stage));
-    shm->peers[stage] = least;
-    return least >= chunks;
-}
-
-bool rondel__shm_can_pack(rondel_shm *shm)
-{
-    uint64_t next = shm->mine[RONDEL_PACKED];
-
-    return shm->left[RONDEL_PACKED] > 0 &&
-           (next < RONDEL_SHM_DEPTH ||
-            rondel__shm_all_done(shm, RONDEL_DRAINED,
-                                 next - RONDEL_SHM_DEPTH + 1));
-}
-
-void rondel__shm_publish(rondel_shm *shm, rondel_shm_stage stage)
-{
-    shm->left[stage] -= rondel__shm_count(shm, stage);
-    atomic_store_explicit(&rondel__shm_part(shm, shm->rank)->done[stage].chunks,
-                          ++shm->mine[stage], memory_order_release);
-}
 
 static size_t shard_bytes(const rondel_backend_context *ctx)
 {
@@ -55,14 +22,14 @@ static rondel_status shm_backend_open(const rondel_backend_context *ctx,
 {
     int size = ctx->placement->size;
     rondel_shm *shm =
-        calloc(1, sizeof *shm + (size_t)size *
-                                    (sizeof(void *) + sizeof(rondel_shm_link)));
+        calloc(1, sizeof *shm + (size_t)size * (sizeof(void *) +
+                                                sizeof(rondel_peer_flows)));
 
     *self = shm;
     if (!shm)
         return rondel__no_memory("the shared-memory path");
-    shm->links = (rondel_shm_link *)&shm->wires[size];
-    shm->node = ctx->node;
+    shm->flows = (rondel_peer_flows *)&shm->wires[size];
+    shm->segment = ctx->node;
     shm->parts = rondel__segment_reserve(ctx->node, shm_shared_bytes(ctx));
     shm->isa = ctx->isa;
     shm->rank = ctx->placement->rank;
@@ -81,7 +48,7 @@ static void shm_start(void *self, const rondel_batch *batch)
         shm->left[stage] = batch->count;
     }
     if (rondel__oneshot_prepare(&shm->kernel, shm->isa, batch, shm->size)) {
-        shm->step = rondel__shm_one_shot;
+        shm->step = rondel__shm_oneshot;
         return;
     }
     rondel__cursor_prepare(&shm->kernel, shm->isa, batch, shm->size);

@@ -1,4 +1,5 @@
-/* Broadcast on one node: the root packs each chunk, and the others drain it. */
+/* Broadcast on one node: the root packs each chunk, and the others unpack
+ * it. */
 #include "ops/shm/stages.h"
 
 rondel_progress rondel__shm_broadcast(rondel_shm *shm)
@@ -6,7 +7,7 @@ rondel_progress rondel__shm_broadcast(rondel_shm *shm)
     int root = shm->batch->root;
     char *buffer = rondel__shm_buffer(shm, root, RONDEL_PACKED);
     size_t count = rondel__shm_count(shm, RONDEL_PACKED);
-    rondel_cursor *outputs = &shm->cursors[RONDEL_DRAINED];
+    rondel_cursor *outputs = &shm->cursors[RONDEL_UNPACKED];
 
     if (shm->rank == root) {
         if (!rondel__shm_can_pack(shm))
@@ -21,9 +22,10 @@ rondel_progress rondel__shm_broadcast(rondel_shm *shm)
         rondel__cursor_unpack(outputs, &shm->kernel, buffer, count);
     }
 
-    /* All counters move, so that the next batch finds them level. */
+    /* Advance every stage's counter, so that they are equal for the next
+     * batch. */
     for (int stage = 0; stage < RONDEL_SHM_STAGES; stage++)
         rondel__shm_publish(shm, stage);
-    rondel__segment_notify(shm->node);
-    return shm->left[RONDEL_DRAINED] > 0 ? RONDEL_MOVED : RONDEL_DONE;
+    rondel__segment_notify(shm->segment);
+    return shm->left[RONDEL_UNPACKED] > 0 ? RONDEL_MOVED : RONDEL_DONE;
 }

@@ -4,38 +4,39 @@
  *
  * Each chunk has the next piece of every flow. A rank that divides its inputs
  * packs the piece for rank r into shard r of its buffer. Otherwise it has one
- * flow, which gets the whole buffer. Its piece for itself takes no detour.
+ * flow, which gets the whole buffer. It copies its own piece directly.
  */
 #include "ops/shm/stages.h"
 
-static rondel_shm_tap tap_on(const rondel_shm *shm, int from, int to)
+static rondel_flow_cursor flow_cursor(const rondel_shm *shm, int from, int to)
 {
-    rondel_flow flow = rondel__batch_flow(shm->batch, shm->rank, from, to);
+    rondel_flow whole = rondel__batch_flow(shm->batch, shm->rank, from, to);
 
-    return (rondel_shm_tap){rondel__cursor_at(flow, 0), flow.count};
+    return (rondel_flow_cursor){rondel__cursor_at(whole, 0), whole.count};
 }
 
-/* The elements of the tap's next piece. */
-static size_t draw(const rondel_shm *shm, rondel_shm_tap *tap)
+/* Takes the next piece off the flow, and returns its number of elements. */
+static size_t take_piece(const rondel_shm *shm, rondel_flow_cursor *flow)
 {
-    size_t count = rondel__min(tap->left, shm->chunk_count);
+    size_t count = rondel__min(flow->left, shm->chunk_count);
 
-    tap->left -= count;
+    flow->left -= count;
     return count;
 }
 
-/* Two ranks that send to each other trade places each time round. Each then
- * writes lines that it has just read, which saves a trip between cores. */
+/* Two ranks that send to each other swap buffers on every reuse. Each then
+ * writes cache lines that it has just read, which saves a trip between
+ * cores. */
 static char *piece_at(const rondel_shm *shm, rondel_shm_stage stage, int from,
                       int to)
 {
     const rondel_batch *batch = shm->batch;
     bool mutual = !rondel__is_rooted(rondel__traits(batch->collective)) &&
                   (batch->shares || shm->size == 2);
-    bool traded = mutual && shm->mine[stage] / RONDEL_SHM_DEPTH % 2;
-    size_t shard = batch->shares ? (size_t)(traded ? from : to) : 0;
+    bool swapped = mutual && shm->mine[stage] / RONDEL_SHM_DEPTH % 2;
+    size_t shard = batch->shares ? (size_t)(swapped ? from : to) : 0;
 
-    return rondel__shm_buffer(shm, traded ? to : from, stage) +
+    return rondel__shm_buffer(shm, swapped ? to : from, stage) +
            shard * shm->shard_bytes;
 }
 
@@ -50,14 +51,14 @@ void rondel__shm_exchange_start(rondel_shm *shm)
     int reader = (shm->rank + 1) % shm->size;
 
     for (int peer = 0; peer < shm->size; peer++) {
-        rondel_shm_link *link = &shm->links[peer];
+        rondel_peer_flows *flows = &shm->flows[peer];
 
-        link->out = tap_on(shm, shm->rank, peer);
-        link->in = tap_on(shm, peer, shm->rank);
+        flows->out = flow_cursor(shm, shm->rank, peer);
+        flows->in = flow_cursor(shm, peer, shm->rank);
         /* An allgather's piece is packed once, and read by all. */
         if (batch->collective == RONDEL_ALLGATHER && peer != shm->rank &&
             peer != reader)
-            link->out.left = 0;
+            flows->out.left = 0;
     }
     for (int stage = 0; stage < RONDEL_SHM_STAGES; stage++)
         shm->left[stage] = batch->longest;
@@ -68,58 +69,60 @@ void rondel__shm_exchange_start(rondel_shm *shm)
 
 static void pack_for(rondel_shm *shm, int peer)
 {
-    rondel_shm_tap *tap = &shm->links[peer].out;
+    rondel_flow_cursor *flow = &shm->flows[peer].out;
 
-    rondel__cursor_pack(&tap->cursor, &shm->kernel,
+    rondel__cursor_pack(&flow->cursor, &shm->kernel,
                         piece_at(shm, RONDEL_PACKED, shm->rank, peer),
-                        draw(shm, tap));
+                        take_piece(shm, flow));
 }
 
 static void pack(rondel_shm *shm)
 {
-    rondel_shm_tap *own = &shm->links[shm->rank].out;
+    rondel_flow_cursor *own = &shm->flows[shm->rank].out;
 
     for (int peer = 0; peer < shm->size; peer++)
         if (peer != shm->rank ||
             (reduces(shm) && !rondel__shm_reads_inputs(shm)))
             pack_for(shm, peer);
     rondel__shm_publish(shm, RONDEL_PACKED);
-    rondel__segment_notify(shm->node);
+    rondel__segment_notify(shm->segment);
     if (!reduces(shm))
-        rondel__cursor_copy(&own->cursor, &shm->kernel, draw(shm, own));
+        rondel__cursor_copy(&own->cursor, &shm->kernel, take_piece(shm, own));
 }
 
 static void unpack(rondel_shm *shm)
 {
     for (int peer = 0; peer < shm->size; peer++) {
-        rondel_shm_tap *tap = &shm->links[peer].in;
+        rondel_flow_cursor *flow = &shm->flows[peer].in;
 
         if (peer != shm->rank)
             rondel__cursor_unpack(
-                &tap->cursor, &shm->kernel,
-                piece_at(shm, RONDEL_DRAINED, peer, shm->rank), draw(shm, tap));
+                &flow->cursor, &shm->kernel,
+                piece_at(shm, RONDEL_UNPACKED, peer, shm->rank),
+                take_piece(shm, flow));
     }
 }
 
 static void reduce(rondel_shm *shm)
 {
     int own = shm->rank;
-    rondel_shm_tap *tap = &shm->links[own].in;
-    char *scratch = piece_at(shm, RONDEL_DRAINED, own, own);
+    rondel_flow_cursor *flow = &shm->flows[own].in;
+    char *scratch = piece_at(shm, RONDEL_UNPACKED, own, own);
 
     for (int peer = 0; peer < shm->size; peer++)
-        shm->wires[peer] = piece_at(shm, RONDEL_DRAINED, peer, own);
-    rondel__cursor_reduce(&tap->cursor, &shm->kernel, shm->wires, own,
-                          shm->kernel.direct ? NULL : scratch, draw(shm, tap));
+        shm->wires[peer] = piece_at(shm, RONDEL_UNPACKED, peer, own);
+    rondel__cursor_reduce(&flow->cursor, &shm->kernel, shm->wires, own,
+                          shm->kernel.direct ? NULL : scratch,
+                          take_piece(shm, flow));
 }
 
-/* All counters move, so that the next batch finds them level. */
-static void drain(rondel_shm *shm)
+/* Advances both counters, so that all are equal for the next batch. */
+static void receive(rondel_shm *shm)
 {
     (reduces(shm) ? reduce : unpack)(shm);
     rondel__shm_publish(shm, RONDEL_REDUCED);
-    rondel__shm_publish(shm, RONDEL_DRAINED);
-    rondel__segment_notify(shm->node);
+    rondel__shm_publish(shm, RONDEL_UNPACKED);
+    rondel__segment_notify(shm->segment);
 }
 
 rondel_progress rondel__shm_exchange(rondel_shm *shm)
@@ -129,11 +132,11 @@ rondel_progress rondel__shm_exchange(rondel_shm *shm)
     if (moved)
         pack(shm);
     if (rondel__shm_all_done(shm, RONDEL_PACKED,
-                             shm->mine[RONDEL_DRAINED] + 1)) {
-        drain(shm);
+                             shm->mine[RONDEL_UNPACKED] + 1)) {
+        receive(shm);
         moved = true;
     }
     if (!moved)
         return RONDEL_BLOCKED;
-    return shm->left[RONDEL_DRAINED] > 0 ? RONDEL_MOVED : RONDEL_DONE;
+    return shm->left[RONDEL_UNPACKED] > 0 ? RONDEL_MOVED : RONDEL_DONE;
 }

@@ -24,8 +24,8 @@ void rondel__oneshot_pack(const rondel_kernel *kernel,
     rondel_cursor cursor = rondel__cursor_start(batch);
     rondel_fpmode mode;
 
-    if (kernel->direct &&
-        !batch->lacks_inputs) { /* a copy, whatever the mode */
+    /* A plain copy does not depend on the floating-point mode. */
+    if (kernel->direct && !batch->lacks_inputs) {
         rondel__cursor_pack(&cursor, kernel, wire, batch->count);
         return;
     }

@@ -1,11 +1,12 @@
 /*
- * Each rank has a few slots in its part of the segment, for frames to any peer.
- * A slot's stamp says whose the frame is, and its place in their stream. So a
- * peer that is slow to look holds up only the slots that are addressed to it.
+ * Sends frames between the ranks of a node, through the shared segment.
  *
- * Every slot has a buffer, but not always the same. A receiver keeps the one it
- * has just read and hands back another, as writing to lines that are in its own
- * cache saves a trip between cores.
+ * Each rank has a few slots for frames to any peer. A slot's header gives the
+ * receiver and a sequence number, so a slow peer holds up only its own frames.
+ *
+ * Buffers move between slots. A receiver keeps the buffer that it has just read
+ * and hands back another, because it is faster to write to cache lines that are
+ * already in its own cache.
  */
 #include "ops/p2p_backend.h"
 
@@ -15,28 +16,29 @@
 
 enum { SLOTS = 8, FRAME_BYTES = 32 * 1024 };
 
-/* A full slot is its receiver's to change, and a free one its owner's. */
-typedef struct stamp {
-    uint64_t receiver : 16; /* its place plus one; 0 if the slot is free */
+/* Only the receiver changes a slot that is in use, and only its owner a free
+ * one. */
+typedef struct slot_header {
+    uint64_t receiver : 16; /* its local rank plus one; 0 if the slot is free */
     uint64_t number : 8;
     uint64_t size : 20;
-    uint64_t buffer : 20; /* its number in the node, XOR that of the slot */
-} stamp;
+    uint64_t buffer : 20; /* XOR the slot's number, so 0 means its own */
+} slot_header;
 
-typedef struct rack {
-    _Alignas(RONDEL_LINE_BYTES) _Atomic stamp stamps[SLOTS];
+typedef struct slot_array {
+    _Alignas(RONDEL_LINE_BYTES) _Atomic slot_header headers[SLOTS];
     _Alignas(RONDEL_LINE_BYTES) char buffers[SLOTS][FRAME_BYTES];
-} rack;
+} slot_array;
 
 typedef struct shm_p2p {
     rondel_p2p_backend backend;
     const rondel_backend_context *ctx;
-    rondel_region racks;
-    int place, places;
-    bool roused;       /* the peers, since a slot was last free */
+    rondel_region region;
+    int local_rank, local_size;
+    bool woke_peers;   /* since a slot was last free */
     int claimed;       /* the slot that was last found free */
-    int sender, found; /* the latest frame that came: a place, and its slot */
-    stamp blank, arrival; /* of those two slots */
+    int sender, found; /* the latest frame's local rank and slot */
+    slot_header claimed_header, found_header; /* of the two slots above */
     struct {
         uint8_t sent, received;
     } counts[]; /* [places] */
@@ -44,46 +46,50 @@ typedef struct shm_p2p {
 
 size_t rondel__shm_p2p_bytes(void)
 {
-    return sizeof(rack);
+    return sizeof(slot_array);
 }
 
 /* ---- Slots ---- */
 
-/* Gives the number of the buffer itself. */
-static stamp load(const shm_p2p *self, int place, int slot)
+/* The result has the buffer's real number, counted over the whole node. */
+static slot_header load(const shm_p2p *self, int local_rank, int slot)
 {
-    rack *at = rondel__region_at(self->racks, place);
-    stamp seen = atomic_load_explicit(&at->stamps[slot], memory_order_acquire);
+    slot_array *at = rondel__region_at(self->region, local_rank);
+    slot_header seen =
+        atomic_load_explicit(&at->headers[slot], memory_order_acquire);
 
-    seen.buffer ^= (unsigned)(place * SLOTS + slot);
+    seen.buffer ^= (unsigned)(local_rank * SLOTS + slot);
     return seen;
 }
 
-static void store(const shm_p2p *self, int place, int slot, stamp value)
+static void store(const shm_p2p *self, int local_rank, int slot,
+                  slot_header value)
 {
-    rack *at = rondel__region_at(self->racks, place);
+    slot_array *at = rondel__region_at(self->region, local_rank);
 
-    value.buffer ^= (unsigned)(place * SLOTS + slot);
-    atomic_store_explicit(&at->stamps[slot], value, memory_order_release);
+    value.buffer ^= (unsigned)(local_rank * SLOTS + slot);
+    atomic_store_explicit(&at->headers[slot], value, memory_order_release);
 }
 
-static bool is_full(stamp slot)
+static bool is_full_size(slot_header slot)
 {
     return slot.size == FRAME_BYTES;
 }
 
-static char *buffer_of(const shm_p2p *self, stamp slot)
+static char *buffer_of(const shm_p2p *self, slot_header slot)
 {
-    rack *at = rondel__region_at(self->racks, (int)(slot.buffer / SLOTS));
+    slot_array *at =
+        rondel__region_at(self->region, (int)(slot.buffer / SLOTS));
 
     return at->buffers[slot.buffer % SLOTS];
 }
 
-/* Of this rank's own, starting with the last that was. It becomes `claimed`. */
-static bool find_free(shm_p2p *self, stamp *slot)
+/* Finds a free slot of this rank's, from the last one on, and sets
+ * `claimed`. */
+static bool find_free(shm_p2p *self, slot_header *slot)
 {
     for (int tries = 0; tries < SLOTS; tries++) {
-        *slot = load(self, self->place, self->claimed);
+        *slot = load(self, self->local_rank, self->claimed);
         if (slot->receiver == 0)
             return true;
         self->claimed = (self->claimed + 1) % SLOTS;
@@ -93,73 +99,76 @@ static bool find_free(shm_p2p *self, stamp *slot)
 
 /* ---- Sending ---- */
 
-/* A full frame is data, which its receiver is waiting for. If there is none,
- * the slots may be held by peers that are idle and will not look for a while.
- */
-static void rouse_peers(shm_p2p *self)
+/* Called when no slot is free. A full-size frame is data that its receiver is
+ * already waiting for. If there is none, idle peers may be holding the
+ * slots. */
+static void wake_idle_peers(shm_p2p *self)
 {
     for (int slot = 0; slot < SLOTS; slot++)
-        if (is_full(load(self, self->place, slot)))
+        if (is_full_size(load(self, self->local_rank, slot)))
             return;
     rondel__segment_notify_all(self->ctx->node);
-    self->roused = true;
+    self->woke_peers = true;
 }
 
 static char *shm_claim(rondel_p2p_backend *backend)
 {
     shm_p2p *self = (shm_p2p *)backend;
 
-    if (find_free(self, &self->blank)) {
-        self->roused = false;
-        return buffer_of(self, self->blank);
+    if (find_free(self, &self->claimed_header)) {
+        self->woke_peers = false;
+        return buffer_of(self, self->claimed_header);
     }
-    if (!self->roused)
-        rouse_peers(self);
+    if (!self->woke_peers)
+        wake_idle_peers(self);
     return NULL;
 }
 
 static void shm_send(rondel_p2p_backend *backend, int peer, size_t bytes)
 {
     shm_p2p *self = (shm_p2p *)backend;
-    int place = rondel__backend_local_rank(self->ctx, peer);
+    int local_rank = rondel__backend_local_rank(self->ctx, peer);
 
-    store(self, self->place, self->claimed,
-          (stamp){(unsigned)place + 1, self->counts[place].sent++, bytes,
-                  self->blank.buffer});
+    store(self, self->local_rank, self->claimed,
+          (slot_header){(unsigned)local_rank + 1,
+                        self->counts[local_rank].sent++, bytes,
+                        self->claimed_header.buffer});
     rondel__segment_notify(self->ctx->node);
 }
 
 /* ---- Receiving ---- */
 
-static bool look_at(shm_p2p *self, int place, rondel_frame *frame)
+static bool find_frame(shm_p2p *self, int local_rank, rondel_frame *frame)
 {
     const rondel_placement *placement = self->ctx->placement;
 
     for (self->found = 0; self->found < SLOTS; self->found++) {
-        stamp seen = load(self, place, self->found);
+        slot_header seen = load(self, local_rank, self->found);
 
-        if (seen.receiver != self->place + 1 ||
-            seen.number != self->counts[place].received)
+        if (seen.receiver != self->local_rank + 1 ||
+            seen.number != self->counts[local_rank].received)
             continue;
-        self->arrival = seen;
-        *frame = (rondel_frame){
-            place == self->place
-                ? placement->rank
-                : rondel__placement_rank(placement, placement->node, place),
-            buffer_of(self, seen), seen.size};
+        self->found_header = seen;
+        *frame =
+            (rondel_frame){local_rank == self->local_rank
+                               ? placement->rank
+                               : rondel__placement_rank(
+                                     placement, placement->node, local_rank),
+                           buffer_of(self, seen), seen.size};
         return true;
     }
     return false;
 }
 
-/* Senders take turns. */
+/* Polls the senders in turn, so that none is starved. */
 static bool shm_peek(rondel_p2p_backend *backend, rondel_frame *frame)
 {
     shm_p2p *self = (shm_p2p *)backend;
 
-    for (int tries = 0; tries < self->places; tries++) {
-        self->sender = self->sender + 1 < self->places ? self->sender + 1 : 0;
-        if (look_at(self, self->sender, frame))
+    for (int tries = 0; tries < self->local_size; tries++) {
+        self->sender =
+            self->sender + 1 < self->local_size ? self->sender + 1 : 0;
+        if (find_frame(self, self->sender, frame))
             return true;
     }
     return false;
@@ -168,11 +177,11 @@ static bool shm_peek(rondel_p2p_backend *backend, rondel_frame *frame)
 static void shm_consume(rondel_p2p_backend *backend)
 {
     shm_p2p *self = (shm_p2p *)backend;
-    stamp read = {.buffer = self->arrival.buffer};
-    stamp spare;
+    slot_header read = {.buffer = self->found_header.buffer};
+    slot_header spare;
 
-    if (is_full(self->arrival) && find_free(self, &spare))
-        store(self, self->place, self->claimed, read);
+    if (is_full_size(self->found_header) && find_free(self, &spare))
+        store(self, self->local_rank, self->claimed, read);
     else
         spare = read;
     store(self, self->sender, self->found, spare);
@@ -180,7 +189,7 @@ static void shm_consume(rondel_p2p_backend *backend)
     rondel__segment_notify(self->ctx->node);
 }
 
-/* ---- Life ---- */
+/* ---- Opening and closing ---- */
 
 static void shm_close(rondel_p2p_backend *backend)
 {
@@ -192,17 +201,17 @@ rondel_status rondel__shm_p2p_open(const rondel_backend_context *ctx,
 {
     static const rondel_p2p_ops ops = {"shm",    shm_claim,   shm_send,
                                        shm_peek, shm_consume, shm_close};
-    int places = ctx->segment ? ctx->placement->local_size : 1;
+    int local_size = ctx->segment ? ctx->placement->local_size : 1;
     shm_p2p *self =
-        calloc(1, sizeof *self + (size_t)places * sizeof *self->counts);
+        calloc(1, sizeof *self + (size_t)local_size * sizeof *self->counts);
 
     if (!self)
         return rondel__no_memory("sends and receives");
     self->backend = (rondel_p2p_backend){&ops, .frame_bytes = FRAME_BYTES};
     self->ctx = ctx;
-    self->racks = rondel__segment_reserve(ctx->node, sizeof(rack));
-    self->place = rondel__backend_local_rank(ctx, ctx->placement->rank);
-    self->places = places;
+    self->region = rondel__segment_reserve(ctx->node, sizeof(slot_array));
+    self->local_rank = rondel__backend_local_rank(ctx, ctx->placement->rank);
+    self->local_size = local_size;
     *backend = &self->backend;
     return RONDEL_OK;
 }

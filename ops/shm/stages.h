@@ -1,9 +1,9 @@
 /*
- * Collectives through the node's shared segment.
+ * The state that the collectives on one node share, and its counters.
  *
- * Batches stream through a few cache-sized buffers in each rank's part. Chunks
- * are numbered from the start of the job, alike on all ranks, and each rank
- * publishes how many it has packed, reduced and drained.
+ * A batch passes in chunks through a few cache-sized buffers in each rank's
+ * part of the segment. All ranks number the chunks alike, from the start of the
+ * job, and each publishes how many it has packed, reduced and unpacked.
  */
 #ifndef RONDEL_OPS_SHM_STAGES_H
 #define RONDEL_OPS_SHM_STAGES_H
@@ -18,48 +18,48 @@
 typedef enum rondel_shm_stage {
     RONDEL_PACKED,
     RONDEL_REDUCED,
-    RONDEL_DRAINED,
+    RONDEL_UNPACKED,
     RONDEL_SHM_STAGES
 } rondel_shm_stage;
 
-/* A small contribution. Its first bytes arrive with the number. */
-typedef struct rondel_shm_shot {
+/* A one-shot contribution. Its first bytes share the number's cache line. */
+typedef struct rondel_shm_slot {
     _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t number;
     char wire[RONDEL_ONESHOT_BYTES];
-} rondel_shm_shot;
+} rondel_shm_slot;
 
-/* One rank's part. Only its owner writes the counters and the shots. */
+/* One rank's part. Only its owner writes the counters and the slots. */
 typedef struct rondel_shm_part {
     struct {
         _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t chunks;
     } done[RONDEL_SHM_STAGES];
-    rondel_shm_shot shots[2];
-    _Alignas(RONDEL_LINE_BYTES) char buffers[]; /* DEPTH of size shards */
+    rondel_shm_slot slots[2];
+    _Alignas(RONDEL_LINE_BYTES) char buffers[]; /* [DEPTH][size] shards */
 } rondel_shm_part;
 
-/* The rest of a flow. */
-typedef struct rondel_shm_tap {
+/* What is left of a flow. */
+typedef struct rondel_flow_cursor {
     rondel_cursor cursor;
     uint64_t left;
-} rondel_shm_tap;
+} rondel_flow_cursor;
 
-/* With one peer, in a batch that has flows. */
-typedef struct rondel_shm_link {
-    rondel_shm_tap out, in;
-} rondel_shm_link;
+/* The flows to and from one peer. */
+typedef struct rondel_peer_flows {
+    rondel_flow_cursor out, in;
+} rondel_peer_flows;
 
 typedef struct rondel_shm {
-    rondel_segment *node;
+    rondel_segment *segment;
     rondel_region parts;
     const rondel_isa *isa;
     int rank, size;
-    size_t shard_bytes; /* a buffer has one shard for each rank */
+    size_t shard_bytes; /* A buffer has one shard for each rank. */
 
     uint64_t mine[RONDEL_SHM_STAGES];  /* this rank's counters */
-    uint64_t peers[RONDEL_SHM_STAGES]; /* every peer's is at least this */
-    uint64_t shots;                    /* one-shot batches so far */
+    uint64_t peers[RONDEL_SHM_STAGES]; /* Every peer's is at least this. */
+    uint64_t oneshots;                 /* one-shot batches so far */
 
-    /* The running batch. */
+    /* These describe the running batch. */
     rondel_progress (*step)(struct rondel_shm *shm);
     const rondel_batch *batch;
     rondel_kernel kernel;
@@ -67,19 +67,20 @@ typedef struct rondel_shm {
     uint64_t left[RONDEL_SHM_STAGES]; /* elements that each stage has to do */
     size_t chunk_count;               /* elements in a full chunk */
 
-    rondel_shm_link *links; /* [size] */
-    const void *wires[];    /* [size] */
+    rondel_peer_flows *flows; /* [size] */
+    const void *wires[];      /* [size] */
 } rondel_shm;
 
-rondel_progress rondel__shm_one_shot(rondel_shm *shm);
+rondel_progress rondel__shm_oneshot(rondel_shm *shm);
 rondel_progress rondel__shm_allreduce(rondel_shm *shm);
 rondel_progress rondel__shm_broadcast(rondel_shm *shm);
 
-/* Ready a batch that has flows, and then run it. */
+/* A batch with flows needs this start before its first step. */
 void rondel__shm_exchange_start(rondel_shm *shm);
 rondel_progress rondel__shm_exchange(rondel_shm *shm);
 
-/* Whether a reducer takes its own contribution straight from the inputs. */
+/* Tells whether a rank reduces its own contribution straight from the
+ * inputs. */
 static inline bool rondel__shm_reads_inputs(const rondel_shm *shm)
 {
     return shm->kernel.direct && !shm->batch->lacks_inputs;
@@ -90,7 +91,7 @@ static inline rondel_shm_part *rondel__shm_part(const rondel_shm *shm, int rank)
     return rondel__region_at(shm->parts, rank);
 }
 
-/* The buffer of a rank that holds the stage's next chunk. */
+/* Returns the buffer of a rank that holds the stage's next chunk. */
 static inline char *rondel__shm_buffer(const rondel_shm *shm, int rank,
                                        rondel_shm_stage stage)
 {
@@ -100,7 +101,7 @@ static inline char *rondel__shm_buffer(const rondel_shm *shm, int rank,
            turn * (size_t)shm->size * shm->shard_bytes;
 }
 
-/* The elements in the stage's next chunk. */
+/* Returns the number of elements in the stage's next chunk. */
 static inline size_t rondel__shm_count(const rondel_shm *shm,
                                        rondel_shm_stage stage)
 {
@@ -114,14 +115,14 @@ static inline uint64_t rondel__shm_done(const rondel_shm *shm, int rank,
         &rondel__shm_part(shm, rank)->done[stage].chunks, memory_order_acquire);
 }
 
-/* Whether every rank has taken `chunks` chunks through the stage. */
+/* Tells whether every rank has taken `chunks` chunks through the stage. */
 bool rondel__shm_all_done(rondel_shm *shm, rondel_shm_stage stage,
                           uint64_t chunks);
 
-/* Whether there is a chunk to pack, and all ranks are done with its buffer. */
+/* Tells whether a chunk is left to pack, and all are done with its buffer. */
 bool rondel__shm_can_pack(rondel_shm *shm);
 
-/* Count the stage's next chunk as done. Peers must still be notified. */
+/* Counts the stage's next chunk as done. The caller then notifies the peers. */
 void rondel__shm_publish(rondel_shm *shm, rondel_shm_stage stage);
 
 #endif
