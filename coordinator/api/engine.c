@@ -1,4 +1,4 @@
-/* An engine's life, as the application sees it. */
+/* The public calls that start and stop an engine. */
 #include "coordinator/api/engine.h"
 
 #include "core/mpi/connect.h"
@@ -44,14 +44,15 @@ void rondel__engine_unlock_and_release(rondel_engine *engine)
         destroy(engine);
 }
 
-/* Say goodbye, and wait until the peers have done with this rank. */
+/* Leave all groups, and wait until the peers no longer need this rank. */
 static void stop(rondel_engine *engine, const char *how)
 {
     rondel__lock(&engine->context);
     rondel__groups_leave(&engine->groups, RONDEL_ERR_SHUTDOWN, "rank %d %s",
                          engine->context.log.rank, how);
     rondel__unlock(&engine->context);
-    /* A callback that calls exit() must not wait for whoever is joining it. */
+    /* A callback that calls exit() runs on the progress thread, and must not
+     * wait for a thread that is joining it. */
     if (rondel__progress_in_callback(&engine->progress)) {
         rondel__progress_take_over(&engine->progress);
         return;
@@ -62,8 +63,9 @@ static void stop(rondel_engine *engine, const char *how)
     pthread_mutex_unlock(&engine->stop_lock);
 }
 
-/* The process is exiting, or the application has called MPI_Finalize. If a peer
- * is silent now, as has been reported, MPI_Finalize would wait for ever. */
+/* The process is exiting, or the application has called MPI_Finalize. That
+ * would wait for ever if a peer is lost, so the process then exits at once. The
+ * loss has already been reported. */
 static void on_finalize(rondel_finalizer *finalizer)
 {
     rondel_engine *engine =
@@ -78,7 +80,7 @@ static void on_finalize(rondel_finalizer *finalizer)
 }
 
 /* A peer may have left the world already. */
-static void hand_over(rondel_engine *engine, const rondel_comm *comm)
+static void open_exit_order(rondel_engine *engine, const rondel_comm *comm)
 {
     rondel__lock(&engine->context);
     rondel__exit_order_open(engine, comm, &engine->context.settings);
@@ -101,7 +103,7 @@ static rondel_status fail_without_engine(const rondel_comm *comm)
     return status;
 }
 
-/* It takes the communicator over. */
+/* It takes ownership of the communicator. */
 static rondel_status start_on(rondel_comm *comm, rondel_engine **out)
 {
     rondel_engine *engine = create();
@@ -110,7 +112,7 @@ static rondel_status start_on(rondel_comm *comm, rondel_engine **out)
 
     if (status == RONDEL_OK && engine) {
         rondel__finalizer_arm(&engine->finalizer, on_finalize);
-        hand_over(engine, comm);
+        open_exit_order(engine, comm);
         *out = engine;
         return RONDEL_OK;
     }
@@ -141,7 +143,7 @@ static rondel_status start(rondel_scope scope, bool is_list,
     if (status == RONDEL_OK)
         status = start_on(&comm, engine);
     rondel__deadline_stop(&deadline);
-    /* This failure is not owed to whoever left an earlier engine. */
+    /* A rank that left an earlier engine did not cause this failure. */
     if (status != RONDEL_OK)
         rondel__exit_order_close();
     return status;
@@ -165,11 +167,11 @@ rondel_status rondel_init_ranks(const int *ranks, size_t count,
 
 static rondel_status outcome_of_stop(const rondel_engine *engine)
 {
-    const rondel_notice *abandoned = &engine->context.peer_lost;
+    const rondel_notice *peer_lost = &engine->context.peer_lost;
 
-    return abandoned->status == RONDEL_OK
+    return peer_lost->status == RONDEL_OK
                ? RONDEL_OK
-               : rondel__fail(RONDEL_ERR_TIMEOUT, "%s", abandoned->text);
+               : rondel__fail(RONDEL_ERR_TIMEOUT, "%s", peer_lost->text);
 }
 
 rondel_status rondel_stop(rondel_engine *engine)

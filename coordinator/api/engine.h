@@ -28,16 +28,16 @@ static inline rondel_status rondel__no_engine(void)
     return rondel__fail(RONDEL_ERR_INVALID, "the engine is NULL");
 }
 
-/* Unlock, and free an engine that has shut down and has no requests left. */
+/* Unlock, and free the engine if it has shut down and has no requests left. */
 void rondel__engine_unlock_and_release(rondel_engine *engine);
 
-/* Collective; all ranks succeed or all fail. Fills in a zeroed engine and
- * starts its thread. Call rondel__engine_tear_down() whatever it returns. */
+/* Fill in a new engine and start its threads. It is collective, and all ranks
+ * succeed or all fail. Call rondel__engine_tear_down() whatever it returns. */
 rondel_status rondel__engine_set_up(rondel_engine *engine,
                                     const rondel_comm *comm);
 
-/* Once the thread has stopped: the part that needs MPI, which may be repeated,
- * and then the rest. */
+/* Call these once the progress thread has stopped. The first closes what needs
+ * the transport, and may be repeated. The second closes everything. */
 void rondel__engine_disconnect(rondel_engine *engine);
 void rondel__engine_tear_down(rondel_engine *engine);
 

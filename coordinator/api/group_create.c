@@ -1,5 +1,7 @@
-/* A group's life, as the application sees it. Its members meet on their own
- * threads, while the engine goes on with the other groups. */
+/*
+ * The public calls that create and free a group. The members run a bootstrap on
+ * their calling threads, while the engine goes on with the other groups.
+ */
 #include "coordinator/api/engine.h"
 #include "coordinator/call/mismatch.h"
 #include "core/containers/hash.h"
@@ -9,18 +11,19 @@
 #include <stdlib.h>
 
 /* The state of a thread that is making a group. */
-typedef struct founder {
+typedef struct creation {
+    rondel_engine *engine;
     rondel_pending_group pending;
-    rondel_group *group; /* its `abort_notice` ends the meeting */
-    rondel_bootstrap meeting;
-    bool all_came, last_round;
-    uint64_t waited_ns; /* that count against its patience */
-} founder;
+    rondel_group *group; /* its `abort_notice` ends the bootstrap */
+    rondel_bootstrap bootstrap;
+    bool all_arrived, last_agreement;
+    uint64_t waited_ns; /* counted against RONDEL_SHUTDOWN_SECONDS */
+} creation;
 
 /* Under the lock. Fails if a member is known to have left. */
-static rondel_status check_members(const founder *self)
+static rondel_status check_members(const creation *self)
 {
-    const rondel_engine *engine = rondel__engine_of(self->group->queue.context);
+    const rondel_engine *engine = self->engine;
     const rondel_notice *end = &engine->groups.end;
 
     if (end->status == RONDEL_OK &&
@@ -32,20 +35,20 @@ static rondel_status check_members(const founder *self)
                : rondel__fail(end->status, "%s", end->text);
 }
 
-/* Once the last verdict may have gone out, others have the group, and so this
- * rank must see it through. */
-static bool may_withdraw(const founder *self, const rondel_wait_info *wait)
+/* Once the result of the last agreement may have been sent, other members have
+ * the group, so this rank must finish too. */
+static bool may_give_up(const creation *self, const rondel_wait_info *wait)
 {
-    return !self->last_round ||
+    return !self->last_agreement ||
            (self->group->queue.placement->rank == 0 && !wait->sending);
 }
 
-/* A member may take as long as it likes to come. But once the world has ended,
- * nothing would tell of its leaving too. */
-static rondel_status be_patient(void *context, const rondel_wait_info *wait)
+/* A member may take as long as it likes to arrive. But once the world has
+ * ended, nothing would report that it has left, so the wait is then limited. */
+static rondel_status should_wait(void *context, const rondel_wait_info *wait)
 {
-    founder *self = context;
-    rondel_engine *engine = rondel__engine_of(self->group->queue.context);
+    creation *self = context;
+    rondel_engine *engine = self->engine;
     uint64_t seconds = engine->context.settings.shutdown_seconds;
     rondel_status status = RONDEL_OK;
 
@@ -53,9 +56,9 @@ static rondel_status be_patient(void *context, const rondel_wait_info *wait)
     if (self->group->aborting)
         status = rondel__fail(RONDEL_ERR_TIMEOUT, "%s",
                               self->group->abort_notice.text);
-    else if (may_withdraw(self, wait))
+    else if (may_give_up(self, wait))
         status = check_members(self);
-    if (self->all_came || engine->groups.world.queue.end.status != RONDEL_OK)
+    if (self->all_arrived || engine->groups.world.queue.end.status != RONDEL_OK)
         self->waited_ns += wait->passed_ns;
     rondel__unlock(&engine->context);
     if (status != RONDEL_OK || self->waited_ns < seconds * RONDEL_SECOND)
@@ -66,15 +69,15 @@ static rondel_status be_patient(void *context, const rondel_wait_info *wait)
                         wait->rank, seconds);
 }
 
-static rondel_status enrol(founder *self)
+static rondel_status add_pending(creation *self)
 {
     rondel_group *group = self->group;
-    rondel_engine *engine = rondel__engine_of(group->queue.context);
+    rondel_engine *engine = self->engine;
     rondel_status status = check_members(self);
     const rondel_pending_group *other =
         LIST_FIRST(&engine->context.pending_groups);
 
-    while (other && other->key != self->meeting.key)
+    while (other && other->key != self->bootstrap.key)
         other = LIST_NEXT(other, link);
     if (status == RONDEL_OK && other)
         status = rondel__fail(RONDEL_ERR_BUSY,
@@ -83,13 +86,13 @@ static rondel_status enrol(founder *self)
         return status;
     group->tags[group->queue.placement->rank] =
         rondel__groups_take_tags(&engine->groups);
-    self->pending.key = self->meeting.key;
+    self->pending.key = self->bootstrap.key;
     self->pending.created_ns = rondel__coarse_now(&engine->context);
     LIST_INSERT_HEAD(&engine->context.pending_groups, &self->pending, link);
     return RONDEL_OK;
 }
 
-static rondel_status meet(founder *self)
+static rondel_status open_with_members(creation *self)
 {
     rondel_group *group = self->group;
     rondel_status status = RONDEL_OK;
@@ -99,25 +102,25 @@ static rondel_status meet(founder *self)
             rondel__fail(RONDEL_ERR_STATE,
                          "it is in %d groups, which is the limit: free some",
                          RONDEL_MOST_GROUPS);
-    status = rondel__bootstrap_merge(&self->meeting, status, group->tags,
+    status = rondel__bootstrap_merge(&self->bootstrap, status, group->tags,
                                      (size_t)group->queue.placement->size *
                                          sizeof *group->tags);
     if (status != RONDEL_OK)
         return status;
-    self->all_came = true;
+    self->all_arrived = true;
     self->waited_ns = 0;
-    status = rondel__group_open_segment(group, &self->meeting);
+    status = rondel__group_open_segment(group, &self->bootstrap);
     if (status == RONDEL_OK)
         status = rondel__group_open(group);
-    self->last_round = true;
-    return rondel__bootstrap_agree(&self->meeting, status);
+    self->last_agreement = true;
+    return rondel__bootstrap_agree(&self->bootstrap, status);
 }
 
-/* If a meeting was given up, some members may think that the group exists, and
- * send to its tags. */
-static void resign(founder *self, uint16_t tags, rondel_status status)
+/* If the bootstrap was abandoned, some members may think that the group exists
+ * and send to its tags. Those tags are then never reused. */
+static void remove_pending(creation *self, uint16_t tags, rondel_status status)
 {
-    rondel_engine *engine = rondel__engine_of(self->group->queue.context);
+    rondel_engine *engine = self->engine;
 
     if (status != RONDEL_OK)
         rondel__group_disconnect(self->group);
@@ -125,39 +128,39 @@ static void resign(founder *self, uint16_t tags, rondel_status status)
     LIST_REMOVE(&self->pending, link);
     if (status == RONDEL_OK)
         rondel__groups_add(&engine->groups, self->group);
-    else if (!rondel__bootstrap_is_abandoned(&self->meeting))
+    else if (!rondel__bootstrap_is_abandoned(&self->bootstrap))
         rondel__groups_return_tags(&engine->groups, tags);
     if (engine->progress.stopping)
         rondel__wake_owner(&engine->context);
     rondel__unlock(&engine->context);
 }
 
-static rondel_status found(rondel_group *group)
+static rondel_status create(rondel_engine *engine, rondel_group *group)
 {
-    rondel_engine *engine = rondel__engine_of(group->queue.context);
     const rondel_placement *placement = group->queue.placement;
-    founder self = {
-        .group = group,
-        .pending = {.queue = &group->queue,
-                    .on_main_thread = rondel__is_main_thread()},
-        .meeting = {.inbox = &engine->context.job.inbox,
-                    .key = rondel__hash(0, placement->world_rank,
-                                        (size_t)placement->size * sizeof(int)),
-                    .placement = placement,
-                    .should_wait = be_patient,
-                    .context = &self}};
+    creation self = {.engine = engine,
+                     .group = group,
+                     .pending = {.queue = &group->queue,
+                                 .on_main_thread = rondel__is_main_thread()},
+                     .bootstrap = {.inbox = &engine->context.job.inbox,
+                                   .key = rondel__hash(0, placement->world_rank,
+                                                       (size_t)placement->size *
+                                                           sizeof(int)),
+                                   .placement = placement,
+                                   .should_wait = should_wait,
+                                   .context = &self}};
     rondel_status status;
 
     rondel__explain_members(placement, group->queue.label,
                             sizeof group->queue.label);
     rondel__lock(&engine->context);
-    status = enrol(&self);
+    status = add_pending(&self);
     rondel__unlock(&engine->context);
     if (status == RONDEL_OK) {
         uint16_t tags = group->tags[placement->rank];
 
-        status = meet(&self);
-        resign(&self, tags, status);
+        status = open_with_members(&self);
+        remove_pending(&self, tags, status);
     }
     if (status != RONDEL_OK)
         rondel__set_error("cannot make the group of %s: %s", group->queue.label,
@@ -165,7 +168,8 @@ static rondel_status found(rondel_group *group)
     return status;
 }
 
-/* Without this much, a rank cannot even tell the members, and so must leave. */
+/* If this fails, the rank cannot even tell the members, and so it leaves the
+ * world. */
 static rondel_status allocate(rondel_engine *engine, const int *ranks,
                               size_t count, rondel_group **out)
 {
@@ -176,14 +180,8 @@ static rondel_status allocate(rondel_engine *engine, const int *ranks,
                                          count)
               : rondel__no_memory("a group");
 
-    if (status == RONDEL_OK) {
-        group->queue.context = &engine->context;
-        group->world = &engine->groups.world;
-        group->queue.placement = &group->selection;
-        group->tags = calloc(count, sizeof *group->tags);
-        if (!group->tags)
-            status = rondel__no_memory("a group");
-    }
+    if (status == RONDEL_OK)
+        status = rondel__group_init(group, &engine->context, &group->selection);
     if (status == RONDEL_ERR_NOMEM) {
         rondel__lock(&engine->context);
         rondel__queue_leave(&engine->groups.world.queue, status,
@@ -214,7 +212,7 @@ rondel_status rondel_group_create(rondel_engine *engine, const int *ranks,
         return rondel__fail(RONDEL_ERR_STATE, "a callback cannot make a group");
     status = allocate(engine, ranks, count, &made);
     if (status == RONDEL_OK)
-        status = found(made);
+        status = create(engine, made);
     if (status == RONDEL_OK) {
         *group = made;
     } else if (made) {

@@ -1,5 +1,7 @@
-/* Builds an engine, stage by stage. All ranks agree on each stage's outcome, so
- * one that fails never leaves its peers waiting in the next. */
+/*
+ * Sets an engine up, stage by stage. All ranks agree on each stage's outcome,
+ * so a rank that fails never leaves its peers waiting in the next stage.
+ */
 #include "coordinator/api/engine.h"
 
 #include "coordinator/request/trace_events.h"
@@ -8,61 +10,61 @@
 
 #include <stdlib.h>
 
-/* What only start-up needs. */
+/* The state that only start-up needs. */
 typedef struct setup {
     rondel_engine *engine;
+    rondel_context *context;
     rondel_job *job;
     hwloc_bitmap_t thread_cpus;
     rondel_settings rank0;
 } setup;
 
-static void warn_of_idle_settings(const rondel_engine *engine)
+static void warn_of_unused_settings(const rondel_context *context)
 {
-    rondel__settings_warn_unknown(&engine->context.log);
-    if (*engine->context.settings.interface && !rondel__runtime_started_mpi())
+    rondel__settings_warn_unknown(&context->log);
+    if (*context->settings.interface && !rondel__runtime_started_mpi())
         rondel__log(
-            &engine->context.log, RONDEL_LOG_WARNING,
+            &context->log, RONDEL_LOG_WARNING,
             "RONDEL_INTERFACE has no effect, as the application has "
             "started MPI: call rondel_init() first, or tell MPI itself");
 }
 
 static rondel_status configure(setup *self)
 {
-    rondel_engine *engine = self->engine;
-    rondel_settings *settings = &engine->context.settings;
+    rondel_context *context = self->context;
+    rondel_settings *settings = &context->settings;
     rondel_status status = rondel__settings_read(settings);
 
-    engine->context.log.level = (rondel_log_level)settings->log_level;
-    engine->context.log.rank = self->job->control.rank;
-    if (engine->context.log.rank == 0)
-        warn_of_idle_settings(engine);
+    context->log.level = (rondel_log_level)settings->log_level;
+    context->log.rank = self->job->control.rank;
+    if (context->log.rank == 0)
+        warn_of_unused_settings(context);
     if (status == RONDEL_OK)
         status = rondel__interfaces_check(settings->interface);
     if (status == RONDEL_OK)
-        status = rondel__isa_select((rondel_simd)settings->simd,
-                                    &engine->context.isa);
+        status = rondel__isa_select((rondel_simd)settings->simd, &context->isa);
     if (status == RONDEL_OK)
-        status = rondel__topology_open(&engine->context.topology);
+        status = rondel__topology_open(&context->topology);
     if (status == RONDEL_OK && !(self->thread_cpus = hwloc_bitmap_alloc()))
         status = rondel__no_memory("the machine's topology");
     return status;
 }
 
-static const char *host_name(rondel_engine *engine)
+static const char *host_name(rondel_context *context)
 {
-    const char *host = engine->context.settings.host_id;
+    const char *host = context->settings.host_id;
 
-    return *host ? host : rondel__topology_host(&engine->context.topology);
+    return *host ? host : rondel__topology_host(&context->topology);
 }
 
 static rondel_status place_ranks(setup *self)
 {
-    return rondel__job_place(self->job, host_name(self->engine));
+    return rondel__job_place(self->job, host_name(self->context));
 }
 
 static rondel_status compare_settings(setup *self)
 {
-    const rondel_settings *settings = &self->engine->context.settings;
+    const rondel_settings *settings = &self->context->settings;
     rondel_status status;
 
     self->rank0 = *settings;
@@ -73,66 +75,59 @@ static rondel_status compare_settings(setup *self)
                : status;
 }
 
-static rondel_status survey_node(setup *self)
+static rondel_status inspect_node(setup *self)
 {
-    rondel_engine *engine = self->engine;
+    rondel_context *context = self->context;
     rondel_status status =
-        rondel__topology_share(&engine->context.topology, &self->job->local);
+        rondel__topology_share(&context->topology, &self->job->local);
 
     if (status != RONDEL_OK)
         return status;
-    engine->context.oversubscribed = rondel__topology_oversubscribed(
-        &engine->context.topology, engine->context.job.placement.local_size);
-    return rondel__topology_thread_cpus(&engine->context.topology,
-                                        engine->context.settings.affinity,
-                                        self->thread_cpus);
+    context->oversubscribed = rondel__topology_oversubscribed(
+        &context->topology, context->job.placement.local_size);
+    return rondel__topology_thread_cpus(
+        &context->topology, context->settings.affinity, self->thread_cpus);
 }
 
 static rondel_status prepare_world(setup *self)
 {
-    rondel_engine *engine = self->engine;
-    rondel_group *world = &engine->groups.world;
+    rondel_context *context = self->context;
+    rondel_status status = rondel__group_init(&self->engine->groups.world,
+                                              context, &self->job->placement);
 
-    world->queue.context = &engine->context;
-    world->world = world;
-    world->queue.placement = &engine->context.job.placement;
-    world->tags =
-        calloc((size_t)world->queue.placement->size, sizeof *world->tags);
-    if (!world->tags)
-        return rondel__no_memory("the list of ranks");
-    return rondel__timeline_create(&engine->context.job, &engine->context.log,
-                                   &engine->context.timeline);
+    if (status != RONDEL_OK)
+        return status;
+    return rondel__timeline_create(&context->job, &context->log,
+                                   &context->timeline);
 }
 
 static rondel_status prepare_watchdog(setup *self)
 {
-    rondel_engine *engine = self->engine;
-    const rondel_placement *placement = &engine->context.job.placement;
+    rondel_context *context = self->context;
+    const rondel_placement *placement = &context->job.placement;
 
-    engine->context.hosts =
-        calloc((size_t)placement->node_count, sizeof *engine->context.hosts);
-    engine->context.lateness =
-        calloc((size_t)placement->size, sizeof *engine->context.lateness);
-    if (!engine->context.hosts || !engine->context.lateness)
+    context->hosts =
+        calloc((size_t)placement->node_count, sizeof *context->hosts);
+    context->lateness =
+        calloc((size_t)placement->size, sizeof *context->lateness);
+    if (!context->hosts || !context->lateness)
         return rondel__no_memory("the list of ranks");
-    return rondel__watchdog_open(&engine->watchdog);
+    return rondel__watchdog_open(&self->engine->watchdog);
 }
 
-static rondel_status meet_hosts(setup *self)
+static rondel_status share_hosts(setup *self)
 {
-    rondel_engine *engine = self->engine;
-    rondel_status status = rondel__job_share_hosts(
-        &engine->context.job, host_name(engine),
-        engine->context.settings.interface, engine->context.hosts);
+    rondel_context *context = self->context;
+    rondel_status status =
+        rondel__job_share_hosts(&context->job, host_name(context),
+                                context->settings.interface, context->hosts);
 
-    if (status == RONDEL_OK && engine->context.log.rank == 0)
-        rondel__fabric_check(engine->context.hosts,
-                             engine->context.job.placement.node_count,
-                             &engine->context.log);
+    if (status == RONDEL_OK && context->log.rank == 0)
+        rondel__fabric_check(context->hosts, context->job.placement.node_count,
+                             &context->log);
     if (status == RONDEL_OK)
-        status =
-            rondel__stamps_align(&engine->context.stamps, &engine->context.job);
-    return status == RONDEL_OK ? rondel__dump_open(&engine->context) : status;
+        status = rondel__stamps_align(&context->stamps, &context->job);
+    return status == RONDEL_OK ? rondel__dump_open(context) : status;
 }
 
 static void describe(rondel_engine *engine)
@@ -156,13 +151,13 @@ static void describe(rondel_engine *engine)
 static rondel_status open_world(setup *self)
 {
     rondel_engine *engine = self->engine;
+    rondel_context *context = self->context;
     rondel_group *world = &engine->groups.world;
-
     rondel_status status = rondel__group_open_segment(world, &self->job->local);
 
     if (status != RONDEL_OK)
         return status;
-    engine->context.node = world->backend_ctx.node;
+    context->node = world->backend_ctx.node;
     describe(engine);
     return rondel__group_open(world);
 }
@@ -171,27 +166,28 @@ static rondel_status open_timeline(setup *self)
 {
     const char *path = self->rank0.timeline;
 
-    return *path ? rondel__tracing_start(&self->engine->context, path)
-                 : RONDEL_OK;
+    return *path ? rondel__tracing_start(self->context, path) : RONDEL_OK;
 }
 
-/* The lock holds the threads back until all ranks are known to have theirs. A
- * binding that the system refuses costs only speed. */
+/* Holding the lock keeps the threads from working until all ranks have started
+ * theirs. A binding that the system refuses costs only speed, so it is
+ * ignored. */
 static rondel_status start_threads(setup *self)
 {
     rondel_engine *engine = self->engine;
+    rondel_context *context = self->context;
     rondel_status status;
 
-    rondel__lock(&engine->context);
+    rondel__lock(context);
     status = rondel__watchdog_start(&engine->watchdog);
     if (status == RONDEL_OK)
         status = rondel__progress_start(&engine->progress);
     if (status == RONDEL_OK)
-        hwloc_set_thread_cpubind(engine->context.topology.machine,
-                                 engine->context.thread, self->thread_cpus, 0);
+        hwloc_set_thread_cpubind(context->topology.machine, context->thread,
+                                 self->thread_cpus, 0);
     status = rondel__bootstrap_agree(&self->job->startup, status);
     engine->groups.world.over = status != RONDEL_OK;
-    rondel__unlock(&engine->context);
+    rondel__unlock(context);
     if (status != RONDEL_OK)
         rondel__progress_stop(&engine->progress);
     return status;
@@ -202,15 +198,16 @@ rondel_status rondel__engine_set_up(rondel_engine *engine,
 {
     static const struct {
         rondel_status (*run)(setup *self);
-        bool agrees; /* by itself */
+        bool agrees; /* the stage ends in an agreement of its own */
     } stages[] = {
         {configure, false},        {place_ranks, false},
-        {compare_settings, false}, {survey_node, false},
+        {compare_settings, false}, {inspect_node, false},
         {prepare_world, false},    {prepare_watchdog, false},
-        {meet_hosts, false},       {open_world, false},
+        {share_hosts, false},      {open_world, false},
         {open_timeline, true},     {start_threads, true},
     };
-    setup self = {.engine = engine, .job = &engine->context.job};
+    rondel_context *context = &engine->context;
+    setup self = {.engine = engine, .context = context, .job = &context->job};
     rondel_status status = rondel__job_open(self.job, comm);
 
     for (size_t i = 0; i < RONDEL_COUNT_OF(stages) && status == RONDEL_OK;
@@ -219,9 +216,8 @@ rondel_status rondel__engine_set_up(rondel_engine *engine,
         if (!stages[i].agrees)
             status = rondel__bootstrap_agree(&self.job->startup, status);
     }
-    if (status == RONDEL_OK && engine->context.log.rank == 0)
-        rondel__log(&engine->context.log, RONDEL_LOG_INFO, "%s",
-                    engine->description);
+    if (status == RONDEL_OK && context->log.rank == 0)
+        rondel__log(&context->log, RONDEL_LOG_INFO, "%s", engine->description);
     hwloc_bitmap_free(self.thread_cpus);
     return status;
 }
@@ -241,7 +237,6 @@ void rondel__engine_tear_down(rondel_engine *engine)
     free(engine->context.lateness);
     free(engine->context.hosts);
     rondel__timeline_destroy(engine->context.timeline);
-
     rondel__topology_close(&engine->context.topology);
     rondel__placement_destroy(&engine->context.job.placement);
 }

@@ -1,26 +1,36 @@
-/* Opens and closes what a group is made of. */
+/* Opens and closes a group's parts. */
 #include "coordinator/group/group.h"
 
-#include "coordinator/group/group.h"
 #include "core/containers/hash.h"
 
 #include <stdlib.h>
 
-/* ---- The backend context ---- */
+rondel_status rondel__group_init(rondel_group *group, rondel_context *context,
+                                 const rondel_placement *placement)
+{
+    group->queue.context = context;
+    group->queue.placement = placement;
+    group->world = rondel__group_of(context->queues);
+    group->tags = calloc((size_t)placement->size, sizeof *group->tags);
+    return group->tags ? RONDEL_OK : rondel__no_memory("a group");
+}
 
-/* Long shards suit the processor's prefetcher, but the chunks in flight, and
- * the stretch of tensor behind them, should stay in every rank's cache. */
+/* ---- The segment ---- */
+
+/* Long shards suit the processor's prefetcher. But the chunks in flight, and
+ * the part of the tensor that they cover, should fit in every rank's cache. */
 static size_t chunk_bytes_for(const rondel_group *group)
 {
+    const rondel_placement *placement = group->queue.placement;
     const rondel_context *context = group->queue.context;
-    uint64_t least_bytes =
-        (uint64_t)group->queue.placement->size * 16 * RONDEL_KIB;
-    int hosts = group->queue.placement->node_count;
+    uint64_t least_bytes = (uint64_t)placement->size * 16 * RONDEL_KIB;
+    int hosts = placement->node_count;
 
     if (context->settings.chunk_bytes > 0)
         return context->settings.chunk_bytes;
-    /* A host's ranks divide a chunk, and short messages are dear. */
-    if (hosts > 1 && hosts < group->queue.placement->size)
+    /* A host's ranks each send a share of a chunk, and short messages are
+     * slow. */
+    if (hosts > 1 && hosts < placement->size)
         return 512 * RONDEL_KIB;
     if (!group->backend_ctx.shm)
         return 256 * RONDEL_KIB;
@@ -29,7 +39,8 @@ static size_t chunk_bytes_for(const rondel_group *group)
         RONDEL_MIB);
 }
 
-/* What rondel__group_open() will carve from each part of the segment. */
+/* The bytes that rondel__group_open() reserves in each rank's part of the
+ * segment. */
 static size_t shared_bytes(const rondel_backend_context *backend_ctx)
 {
     return rondel__runner_shared_bytes(backend_ctx) +
@@ -39,17 +50,18 @@ static size_t shared_bytes(const rondel_backend_context *backend_ctx)
                                          : rondel__relay_bytes(backend_ctx));
 }
 
-static rondel_status open_node(rondel_group *group,
-                               const rondel_bootstrap *local, bool sharing)
+static rondel_status open_segment(rondel_group *group,
+                                  const rondel_bootstrap *local, bool sharing)
 {
+    const rondel_placement *placement = group->queue.placement;
     const rondel_context *context = group->queue.context;
     const rondel_os *os = rondel__os_select(context->settings.portable);
     rondel_backend_context *backend_ctx = &group->backend_ctx;
     size_t bytes;
 
-    backend_ctx->shm = sharing && group->queue.placement->node_count == 1;
-    backend_ctx->segment = sharing && group->queue.placement->local_size > 1;
-    backend_ctx->shared = backend_ctx->shm || group->queue.placement->size == 1;
+    backend_ctx->shm = sharing && placement->node_count == 1;
+    backend_ctx->segment = sharing && placement->local_size > 1;
+    backend_ctx->shared = backend_ctx->shm || placement->size == 1;
     backend_ctx->chunk_bytes = chunk_bytes_for(group);
     bytes = shared_bytes(backend_ctx);
     return backend_ctx->segment
@@ -58,15 +70,17 @@ static rondel_status open_node(rondel_group *group,
                : rondel__segment_open_private(os, bytes, &backend_ctx->node);
 }
 
-/* Each node chooses for itself; the others cannot tell. */
-static rondel_status choose_path(rondel_group *group,
-                                 const rondel_bootstrap *meeting, bool sharing)
+/* If shared memory fails, this node falls back on messages. That makes no
+ * difference to the other nodes. */
+static rondel_status open_shared_or_private(rondel_group *group,
+                                            const rondel_bootstrap *bootstrap,
+                                            bool sharing)
 {
-    rondel_bootstrap local = *meeting;
+    rondel_bootstrap local = *bootstrap;
     rondel_status status;
 
     local.local = true;
-    status = open_node(group, &local, sharing);
+    status = open_segment(group, &local, sharing);
     if (status == RONDEL_OK || !group->backend_ctx.segment ||
         rondel__bootstrap_is_abandoned(&local))
         return status;
@@ -76,46 +90,49 @@ static rondel_status choose_path(rondel_group *group,
                     "which is slower: %s",
                     *group->queue.label ? " for the group of " : "",
                     group->queue.label, rondel_last_error());
-    return open_node(group, &local, false);
+    return open_segment(group, &local, false);
 }
 
-static void borrow_bells(const rondel_group *group,
-                         const rondel_backend_context *world)
+static void share_doorbells(const rondel_group *group,
+                            const rondel_backend_context *world)
 {
-    for (int rank = 0; rank < group->queue.placement->size; rank++) {
+    const rondel_placement *placement = group->queue.placement;
+
+    for (int rank = 0; rank < placement->size; rank++) {
         int place = rondel__backend_local_rank(&group->backend_ctx, rank);
 
         if (place >= 0)
             rondel__segment_share_doorbells(
                 group->backend_ctx.node, place, world->node,
-                rondel__backend_local_rank(
-                    world, group->queue.placement->world_rank[rank]));
+                rondel__backend_local_rank(world, placement->world_rank[rank]));
     }
 }
 
 rondel_status rondel__group_open_segment(rondel_group *group,
-                                         const rondel_bootstrap *meeting)
+                                         const rondel_bootstrap *bootstrap)
 {
+    const rondel_placement *placement = group->queue.placement;
     rondel_context *context = group->queue.context;
     bool is_world = group == group->world;
-    bool has_bells = is_world || group->world->backend_ctx.segment ||
-                     group->queue.placement->local_size == 1;
+    bool has_doorbells = is_world || group->world->backend_ctx.segment ||
+                         placement->local_size == 1;
     rondel_status status;
 
     group->backend_ctx =
         (rondel_backend_context){.settings = &context->settings,
                                  .log = &context->log,
-                                 .placement = group->queue.placement,
+                                 .placement = placement,
                                  .isa = context->isa,
                                  .data = &context->job.data,
                                  .tags = group->tags};
-    status = choose_path(group, meeting, context->settings.shm && has_bells);
+    status = open_shared_or_private(group, bootstrap,
+                                    context->settings.shm && has_doorbells);
     if (status == RONDEL_OK && !is_world)
-        borrow_bells(group, &group->world->backend_ctx);
+        share_doorbells(group, &group->world->backend_ctx);
     return status;
 }
 
-/* ---- The rest ---- */
+/* ---- Opening and closing ---- */
 
 static rondel_status open_channel(rondel_group *group)
 {
@@ -138,43 +155,42 @@ static rondel_status open_channel(rondel_group *group)
         &group->channel);
 }
 
-/* No two groups of a rank have the same tags. */
+/* The key is unique, since no two groups of a rank have the same tags. */
 static uint64_t key_of(const rondel_group *group)
 {
-    size_t size = (size_t)group->queue.placement->size;
-    uint64_t ranks =
-        rondel__hash(0, group->queue.placement->world_rank, size * sizeof(int));
+    const rondel_placement *placement = group->queue.placement;
+    size_t size = (size_t)placement->size;
+    uint64_t ranks = rondel__hash(0, placement->world_rank, size * sizeof(int));
 
     return rondel__hash(ranks, group->tags, size * sizeof *group->tags) | 1;
 }
 
 rondel_status rondel__group_open(rondel_group *group)
 {
+    const rondel_placement *placement = group->queue.placement;
+    rondel_queue *queue = &group->queue;
     rondel_status status;
 
-    group->queue.key = key_of(group);
-    TAILQ_INIT(&group->queue.undecided);
-    TAILQ_INIT(&group->queue.history.pending);
-    STAILQ_INIT(&group->queue.unnamed);
-    STAILQ_INIT(&group->queue.transfers);
-    atomic_init(&group->queue.report_at_ns, RONDEL_NEVER);
+    queue->key = key_of(group);
+    TAILQ_INIT(&queue->undecided);
+    TAILQ_INIT(&queue->history.pending);
+    STAILQ_INIT(&queue->unnamed);
+    STAILQ_INIT(&queue->transfers);
+    atomic_init(&queue->report_at_ns, RONDEL_NEVER);
 
-    status =
-        rondel__runner_open(&group->runner, &group->queue, &group->backend_ctx,
-                            group->world->runner.cuda);
-    group->queue.caller =
-        (rondel_caller){group->queue.placement->rank,
-                        group->queue.placement->size, group->runner.cuda};
+    status = rondel__runner_open(&group->runner, queue, &group->backend_ctx,
+                                 group->world->runner.cuda);
+    queue->caller =
+        (rondel_caller){placement->rank, placement->size, group->runner.cuda};
     if (status == RONDEL_OK)
-        status =
-            rondel__p2p_open(&group->p2p, &group->queue, &group->backend_ctx);
+        status = rondel__p2p_open(&group->p2p, queue, &group->backend_ctx);
     if (status == RONDEL_OK)
-        status = rondel__registry_init(&group->queue.registry);
+        status = rondel__registry_init(&queue->registry);
     if (status == RONDEL_OK)
         status = open_channel(group);
     if (status == RONDEL_OK)
         status = rondel__negotiator_init(
-            &group->negotiator, &group->tree, &group->queue.registry,
+            &group->negotiator, &group->tree, &queue->registry,
             (uint32_t)group->backend_ctx.settings->registry_slots,
             rondel__group_listener(group));
     return status;

@@ -7,7 +7,6 @@
 
 #include "coordinator/p2p/p2p.h"
 #include "coordinator/protocol/channel.h"
-
 #include "coordinator/run/runner.h"
 
 struct rondel_group {
@@ -56,16 +55,16 @@ typedef struct rondel_step_flags {
     bool poll_peers; /* poll the channel even if nothing is expected */
 } rondel_step_flags;
 
-/* To open a zeroed group, set its context, placement, world and tags, and call
- * the next two functions. Call rondel__group_close() whatever they return. */
-
-/* Fill in the backend context. Collective among the meeting's members on this
- * node. */
+/* To open a zeroed group, call these three in order. Call rondel__group_close()
+ * whatever they return. */
+rondel_status rondel__group_init(rondel_group *group, rondel_context *context,
+                                 const rondel_placement *placement);
+/* This one is collective among the members on this node. */
 rondel_status rondel__group_open_segment(rondel_group *group,
-                                         const rondel_bootstrap *meeting);
+                                         const rondel_bootstrap *bootstrap);
 rondel_status rondel__group_open(rondel_group *group);
 
-/* The part of closing that needs MPI. May be repeated. */
+/* The part of closing that needs the transport. It may be repeated. */
 void rondel__group_disconnect(rondel_group *group);
 void rondel__group_close(rondel_group *group);
 

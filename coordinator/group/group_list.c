@@ -143,7 +143,6 @@ static void remove_group(rondel_group_list *groups, rondel_group *group)
     rondel__group_disconnect(group);
     rondel__lock(groups->context);
     unlink_group(groups, group);
-
     if (!group->queue.end.broken)
         rondel__groups_return_tags(groups,
                                    group->tags[group->queue.placement->rank]);

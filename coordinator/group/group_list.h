@@ -12,8 +12,7 @@
 typedef struct rondel_group_list {
     rondel_context *context;
     rondel_group world;
-    bool taken[RONDEL_MOST_GROUPS]; /* by range of tags; the world's is not
-                                       marked */
+    bool taken[RONDEL_MOST_GROUPS]; /* by range of tags */
     rondel_notice end; /* why this rank has left all groups, if it has */
 } rondel_group_list;
 
@@ -51,7 +50,7 @@ bool rondel__groups_move_data(const rondel_group_list *groups);
 
 /* ---- Once the progress thread has stopped ---- */
 
-/* The part of closing that needs MPI. */
+/* The part of closing that needs the transport. */
 void rondel__groups_disconnect(rondel_group_list *groups);
 void rondel__groups_close(rondel_group_list *groups);
 

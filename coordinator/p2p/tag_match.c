@@ -205,8 +205,7 @@ void rondel__p2p_reject_unmatched(rondel_p2p *p2p, const rondel_notice *why)
 
 void rondel__p2p_fail_all(rondel_p2p *p2p, const rondel_notice *why)
 {
-    /* A staging buffer's copies wait for nothing, so neither does this for
-     * long. */
+    /* Staging copies wait for no peer, so closing them is quick. */
     for (int i = 0; i < p2p->endpoint_count; i++) {
         rondel__p2p_staging_close(p2p->endpoints[i].staging);
         p2p->endpoints[i].staging = NULL;

@@ -1,4 +1,7 @@
-/* Carries a negotiator's streams. Used by one thread at a time; never waits. */
+/*
+ * A channel carries a negotiator's control messages between ranks. One thread
+ * at a time uses it, and no call waits.
+ */
 #ifndef RONDEL_COORDINATOR_PROTOCOL_CHANNEL_H
 #define RONDEL_COORDINATOR_PROTOCOL_CHANNEL_H
 
@@ -16,12 +19,11 @@ typedef struct rondel_channel_ops {
     bool (*busy)(const rondel_channel *channel);
     void (*close)(rondel_channel *channel);
 
-    /* Optional. Room for a parcel that leaves with the next exchange, or NULL.
-     * While that round is delivered, parcels() has every rank's if all sent
-     * one, and is NULL otherwise. */
+    /* These two are optional. The first returns room for an eager payload that
+     * leaves with the next exchange, or NULL. While an exchange is delivered,
+     * the second returns every rank's payload, or NULL unless all sent one. */
     char *(*reserve_eager)(rondel_channel *channel, size_t bytes);
     const void **(*eager_payloads)(rondel_channel *channel);
-
 } rondel_channel_ops;
 
 struct rondel_channel {
@@ -36,7 +38,7 @@ rondel_status rondel__relay_open(const rondel_tree *tree,
                                  const rondel_backend_context *backend_ctx,
                                  rondel_comm *comm, rondel_channel **channel);
 
-/* Between the replicas on one node, through a zeroed region of this size. */
+/* The channel of a replicated tree, through a zeroed region of this size. */
 size_t rondel__shm_channel_bytes(void);
 rondel_status rondel__shm_channel_open(const rondel_tree *tree,
                                        rondel_segment *node,
