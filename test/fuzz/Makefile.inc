@@ -3,7 +3,7 @@ check_PROGRAMS += $(fuzz_tests)
 TESTS += $(fuzz_tests)
 EXTRA_DIST += test/fuzz/search.sh
 
-fuzz_driver = test/fuzz/driver.c test/fuzz/target.h
+fuzz_driver = test/fuzz/main.c test/fuzz/target.h
 test_fuzz_control_SOURCES = $(fuzz_driver) test/fuzz/control.c \
 	test/fuzz/script.c test/fuzz/script.h
 test_fuzz_control_LDADD = $(test_libs)

@@ -8,11 +8,11 @@
 #include <stdlib.h>
 
 static struct {
-    bool stood_in, explained, refused, closed;
+    bool built_items, explained, refused, closed;
 } reached;
 
-/* A joined rank has only the signature to go by. */
-static void stand_in(const rondel_entry *entry, int ranks)
+/* A rank that has joined builds its items from the signature alone. */
+static void build_items(const rondel_entry *entry, int ranks)
 {
     const rondel_header *header = (const void *)entry->signature;
     const rondel_tensor_desc *desc = (const void *)(header + 1);
@@ -28,7 +28,7 @@ static void stand_in(const rondel_entry *entry, int ranks)
         REQUIRE(item.span.count <= INT64_MAX);
         REQUIRE(rondel_op_name(item.arithmetic.op));
         desc = rondel__desc_next(desc);
-        reached.stood_in = true;
+        reached.built_items = true;
     }
 }
 
@@ -36,15 +36,15 @@ static rondel_status on_decided(void *context, rondel_entry *entry,
                                 const rondel_arrival *last)
 {
     const rondel_placement *placement = context;
-    rondel_status verdict = rondel__explain(entry, last->absent, placement);
+    rondel_status status = rondel__explain(entry, last->absent, placement);
 
     REQUIRE(last->rank >= 0 && last->rank < placement->size);
     REQUIRE(last->absent >= 0 && last->absent < placement->size);
     REQUIRE(strlen(entry->key->text) == entry->key->size);
-    REQUIRE(verdict < RONDEL_OK && *rondel_last_error());
-    reached.explained |= verdict == RONDEL_ERR_MISMATCH;
+    REQUIRE(status < RONDEL_OK && *rondel_last_error());
+    reached.explained |= status == RONDEL_ERR_MISMATCH;
     if ((uint8_t)*entry->signature < RONDEL_COLLECTIVES)
-        stand_in(entry, placement->size);
+        build_items(entry, placement->size);
     return RONDEL_OK;
 }
 
@@ -61,7 +61,8 @@ static void on_ended(void *context, const rondel_notice *notice)
     reached.refused |= notice->status == RONDEL_ERR_PROTOCOL;
 }
 
-/* In a block of its own, so that a sanitizer sees a read past it, or later. */
+/* The bytes get an allocation of their own, so that a sanitizer sees a read
+ * past their end or after the call. */
 static void deliver(rondel_negotiator *negotiator, int from, rondel_bytes piece)
 {
     const rondel_tree *tree = negotiator->tree;
@@ -69,10 +70,10 @@ static void deliver(rondel_negotiator *negotiator, int from, rondel_bytes piece)
 
     REQUIRE(copy);
     piece.data = memcpy(copy, piece.data, piece.size);
-    if (tree->replicated && from != ACT_PARENT) {
+    if (tree->replicated && from != ACTION_PARENT) {
         rondel__negotiator_feed(negotiator, from % tree->branch_count, piece);
         rondel__negotiator_read_all(negotiator);
-    } else if (from == ACT_PARENT && tree->parent >= 0) {
+    } else if (from == ACTION_PARENT && tree->parent >= 0) {
         REQUIRE(
             rondel__negotiator_receive(negotiator, RONDEL_FROM_PARENT, piece));
     } else if (from > 0 && from < tree->branch_count) {
@@ -82,55 +83,61 @@ static void deliver(rondel_negotiator *negotiator, int from, rondel_bytes piece)
 }
 
 /* What the rank does itself. It finishes once, and only after the end. */
-static void act_alone(stage *self, rondel_negotiator *negotiator,
-                      const uint8_t act[2], bool *finished)
+static void act_locally(test_rank *self, rondel_negotiator *negotiator,
+                        const uint8_t action[2], bool *finished)
 {
-    static const rondel_notice goodbye = {RONDEL_ERR_SHUTDOWN, .text = "bye"};
+    static const rondel_notice shutdown_notice = {RONDEL_ERR_SHUTDOWN,
+                                                  .text = "bye"};
 
-    if (act[0] == ACT_REPORT && !rondel__negotiator_is_ending(negotiator)) {
-        rondel_entry *entry = stage_call(self, act[1]);
+    if (action[0] == ACTION_REPORT &&
+        !rondel__negotiator_is_ending(negotiator)) {
+        rondel_entry *entry = sample_call(self, action[1]);
 
         rondel__negotiator_report(negotiator, entry, 1);
         rondel__entry_unref(&self->registry, entry);
-    } else if (act[0] == ACT_CUT) {
+    } else if (action[0] == ACTION_CUT) {
         rondel__negotiator_cut(negotiator);
-    } else if (act[0] == ACT_LEAVE) {
-        rondel__negotiator_leave(negotiator, &goodbye);
-    } else if (act[0] == ACT_FINISH && !*finished &&
+    } else if (action[0] == ACTION_LEAVE) {
+        rondel__negotiator_leave(negotiator, &shutdown_notice);
+    } else if (action[0] == ACTION_FINISH && !*finished &&
                negotiator->delivered != RONDEL_RUNNING) {
         rondel__negotiator_finish(negotiator);
         *finished = true;
     }
 }
 
-static void play(stage *self, rondel_negotiator *negotiator, rondel_bytes acts)
+static void replay(test_rank *self, rondel_negotiator *negotiator,
+                   rondel_bytes actions)
 {
     bool finished = false;
-    uint8_t act[2];
+    uint8_t action[2];
 
-    while (rondel__bytes_read(&acts, act, sizeof act)) {
+    while (rondel__bytes_read(&actions, action, sizeof action)) {
         uint8_t piece[UINT8_MAX];
 
-        act[0] %= ACTS;
-        if (act[0] > ACT_PARENT)
-            act_alone(self, negotiator, act, &finished);
-        else if (rondel__bytes_read(&acts, piece, act[1]))
-            deliver(negotiator, act[0], (rondel_bytes){piece, act[1]});
+        action[0] %= ACTION_COUNT;
+        if (action[0] > ACTION_PARENT)
+            act_locally(self, negotiator, action, &finished);
+        else if (rondel__bytes_read(&actions, piece, action[1]))
+            deliver(negotiator, action[0], (rondel_bytes){piece, action[1]});
     }
     reached.closed |= negotiator->closed;
 }
 
-/* On a board, ranks in step skip the tally. Here all say the same bytes. */
-static void play_in_step(rondel_negotiator *negotiator, rondel_bytes acts)
+/* In a replicated tree, calls that all ranks report in one order skip the
+ * tally. Here every branch sends the same bytes, to reach that path. */
+static void replay_on_all_branches(rondel_negotiator *negotiator,
+                                   rondel_bytes actions)
 {
-    uint8_t act[2], piece[UINT8_MAX];
+    uint8_t action[2], piece[UINT8_MAX];
 
-    while (rondel__bytes_read(&acts, act, sizeof act)) {
-        if (act[0] > ACT_PARENT || !rondel__bytes_read(&acts, piece, act[1]) ||
-            act[0] > 0)
+    while (rondel__bytes_read(&actions, action, sizeof action)) {
+        if (action[0] > ACTION_PARENT ||
+            !rondel__bytes_read(&actions, piece, action[1]) || action[0] > 0)
             continue;
-        /* A token at a time, as the short cut is taken at a round's start. */
-        for (size_t at = 0, bytes = act[1] % 8U; at < act[1];
+        /* Feed a token at a time, since that path is tried only at the start of
+         * each exchange. */
+        for (size_t at = 0, bytes = action[1] % 8U; at < action[1];
              at += bytes, bytes = 8) {
             for (int i = 0; i < negotiator->tree->branch_count; i++)
                 rondel__negotiator_feed(negotiator, i,
@@ -144,28 +151,28 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     rondel_bytes input = {data, size};
     rondel_negotiator negotiator;
-    stage self;
-    scene plan;
+    test_rank self;
+    job_shape shape;
 
-    rondel__bytes_read(&input, &plan, sizeof plan);
-    stage_open(&self, plan);
+    rondel__bytes_read(&input, &shape, sizeof shape);
+    test_rank_open(&self, shape);
     REQUIRE(!rondel__negotiator_init(
         &negotiator, &self.tree, &self.registry, self.slots,
         (rondel_listener){.decided = on_decided,
                           .cut = on_cut,
                           .ended = on_ended,
                           .context = &self.placement}));
-    if (plan.replicated % 8 == 0)
-        play_in_step(&negotiator, input);
+    if (shape.replicated % 8 == 0)
+        replay_on_all_branches(&negotiator, input);
     else
-        play(&self, &negotiator, input);
+        replay(&self, &negotiator, input);
     rondel__negotiator_destroy(&negotiator);
-    stage_close(&self);
+    test_rank_close(&self);
     return 0;
 }
 
 bool fuzz_reached_all(void)
 {
-    return reached.stood_in && reached.explained && reached.refused &&
+    return reached.built_items && reached.explained && reached.refused &&
            reached.closed;
 }

@@ -1,4 +1,4 @@
-/* Scripts in which the peers behave, written by the production encoder. */
+/* Builds inputs in which the peers behave correctly, with the real encoder. */
 #include "test/fuzz/script.h"
 
 #include "core/util/status.h"
@@ -6,33 +6,34 @@
 
 enum { MOST_CALLS = 6 };
 
-void stage_open(stage *self, scene plan)
+void test_rank_open(test_rank *self, job_shape shape)
 {
-    int ranks = 1 + plan.ranks % MOST_RANKS;
-    int hosts = plan.replicated % 4 == 0 ? 1 : 1 + plan.hosts % ranks;
+    int ranks = 1 + shape.ranks % MOST_RANKS;
+    int hosts = shape.replicated % 4 == 0 ? 1 : 1 + shape.hosts % ranks;
     int leaders[MOST_RANKS];
 
     for (int rank = 0; rank < ranks; rank++)
         leaders[rank] = rank % hosts;
-    self->slots = 1 + plan.slots % 8U;
-    REQUIRE(!rondel__placement_init(&self->placement, plan.rank % ranks, ranks,
+    self->slots = 1 + shape.slots % 8U;
+    REQUIRE(!rondel__placement_init(&self->placement, shape.rank % ranks, ranks,
                                     leaders));
-    REQUIRE(!(plan.replicated % 4 == 0
+    REQUIRE(!(shape.replicated % 4 == 0
                   ? rondel__tree_init_replicated
                   : rondel__tree_init)(&self->tree, &self->placement));
     REQUIRE(!rondel__registry_init(&self->registry));
 }
 
 /* The registry asserts that no reference is left. */
-void stage_close(stage *self)
+void test_rank_close(test_rank *self)
 {
     rondel__registry_destroy(&self->registry);
     rondel__tree_destroy(&self->tree);
     rondel__placement_destroy(&self->placement);
 }
 
-/* The low bits choose the name, so that neighbours by four disagree. */
-rondel_entry *stage_call(stage *self, unsigned number)
+/* The low bits choose the name, so calls four apart have one name and
+ * differ. */
+rondel_entry *sample_call(test_rank *self, unsigned number)
 {
     static const char *const names[] = {"", "a", "b", RONDEL_JOIN_NAME};
     const char *name = names[number % COUNT_OF(names)];
@@ -64,12 +65,12 @@ rondel_entry *stage_call(stage *self, unsigned number)
     return entry;
 }
 
-/* Between the first of the voters and the others. */
-static rondel_entry *dispute_of(stage *self, unsigned number,
-                                rondel_range positions)
+/* A mismatch between the first of these ranks and the others. */
+static rondel_entry *mismatch_of(test_rank *self, unsigned number,
+                                 rondel_range positions)
 {
-    rondel_entry *one = stage_call(self, number);
-    rondel_entry *other = stage_call(self, number + 4);
+    rondel_entry *one = sample_call(self, number);
+    rondel_entry *other = sample_call(self, number + 4);
     rondel_mismatch mismatch = {0};
     rondel_entry *entry;
 
@@ -88,15 +89,15 @@ static rondel_entry *dispute_of(stage *self, unsigned number,
 
 /* A neighbour. Its own registry keeps its slots apart from the others'. */
 typedef struct peer {
-    stage stage;
+    test_rank test_rank;
     rondel_encoder encoder;
     rondel_range positions;
-    uint8_t act;
+    uint8_t action;
 } peer;
 
-static void put_act(rondel_buffer *out, unsigned act, size_t length)
+static void put_action(rondel_buffer *out, unsigned action, size_t length)
 {
-    fuzz_put(out, (uint8_t[]){(uint8_t)act, (uint8_t)length}, 2);
+    fuzz_put(out, (uint8_t[]){(uint8_t)action, (uint8_t)length}, 2);
 }
 
 static void send_in_pieces(peer *from, uint64_t *random, rondel_buffer *out)
@@ -107,29 +108,29 @@ static void send_in_pieces(peer *from, uint64_t *random, rondel_buffer *out)
     while ((bytes = rondel__buffer_take(
                 &from->encoder.out, piece,
                 1 + random_below(random, sizeof piece))) > 0) {
-        put_act(out, from->act, bytes);
+        put_action(out, from->action, bytes);
         fuzz_put(out, piece, bytes);
     }
 }
 
 static void write_call(peer *from, unsigned number, uint64_t *random)
 {
-    uint64_t whim = random_below(random, 16);
+    uint64_t choice = random_below(random, 16);
     rondel_arrival last = {
-        .rank = from->stage.placement.rank_at[from->positions.first],
+        .rank = from->test_rank.placement.rank_at[from->positions.first],
         .stamp = random_below(random, 3)};
     rondel_entry *entry =
-        whim < 4 && from->positions.count > 1
-            ? dispute_of(&from->stage, number, from->positions)
-            : stage_call(&from->stage, number + (whim == 4 ? 4 : 0));
+        choice < 4 && from->positions.count > 1
+            ? mismatch_of(&from->test_rank, number, from->positions)
+            : sample_call(&from->test_rank, number + (choice == 4 ? 4 : 0));
 
     last.spread_ns = random_below(random, last.stamp + 1);
-    if (whim == 0)
+    if (choice == 0)
         last.absent =
             (int)random_below(random, (uint64_t)from->positions.count);
     REQUIRE(!rondel__encoder_call(&from->encoder, entry, &last));
-    rondel__entry_unref(&from->stage.registry, entry);
-    if (from->act == ACT_PARENT)
+    rondel__entry_unref(&from->test_rank.registry, entry);
+    if (from->action == ACTION_PARENT)
         rondel__encoder_cut(&from->encoder);
 }
 
@@ -142,20 +143,20 @@ static void write_ending(peer *from, uint64_t *random)
     rondel__encoder_finished(&from->encoder);
 }
 
-static int open_peers(const stage *self, scene plan, peer *peers)
+static int open_peers(const test_rank *self, job_shape shape, peer *peers)
 {
     const rondel_tree *tree = &self->tree;
     int count = 0;
 
     for (int i = !tree->replicated; i < tree->branch_count; i++)
-        peers[count++] =
-            (peer){.positions = tree->branches[i].positions, .act = (uint8_t)i};
+        peers[count++] = (peer){.positions = tree->branches[i].positions,
+                                .action = (uint8_t)i};
     if (tree->parent >= 0)
-        peers[count++] =
-            (peer){.positions = {0, self->placement.size}, .act = ACT_PARENT};
+        peers[count++] = (peer){.positions = {0, self->placement.size},
+                                .action = ACTION_PARENT};
     for (peer *each = peers; each < peers + count; each++) {
-        stage_open(&each->stage, plan);
-        REQUIRE(!rondel__encoder_init(&each->encoder, &each->stage.registry,
+        test_rank_open(&each->test_rank, shape);
+        REQUIRE(!rondel__encoder_init(&each->encoder, &each->test_rank.registry,
                                       RONDEL_UP, self->slots));
     }
     return count;
@@ -165,33 +166,33 @@ void fuzz_example(uint64_t *random, rondel_buffer *out)
 {
     uint64_t bits = random_next(random);
     peer peers[MOST_RANKS];
-    stage self;
-    scene plan;
+    test_rank self;
+    job_shape shape;
     int count;
 
-    memcpy(&plan, &bits, sizeof plan);
-    plan.rank = random_below(random, 2) ? plan.rank : 0;
-    fuzz_put(out, &plan, sizeof plan);
-    stage_open(&self, plan);
-    count = open_peers(&self, plan, peers);
+    memcpy(&shape, &bits, sizeof shape);
+    shape.rank = random_below(random, 2) ? shape.rank : 0;
+    fuzz_put(out, &shape, sizeof shape);
+    test_rank_open(&self, shape);
+    count = open_peers(&self, shape, peers);
     for (uint64_t n = 1 + random_below(random, MOST_CALLS); n > 0; n--) {
         unsigned number = (unsigned)random_below(random, SAMPLE_CALLS);
         bool joins = random_below(random, 8) == 0;
 
-        put_act(out, ACT_REPORT, joins ? 3 : number);
+        put_action(out, ACTION_REPORT, joins ? 3 : number);
         for (peer *each = peers; each < peers + count; each++) {
             write_call(each, number, random);
             send_in_pieces(each, random, out);
         }
-        put_act(out, ACT_CUT, 0);
+        put_action(out, ACTION_CUT, 0);
     }
-    put_act(out, ACT_LEAVE, 0);
+    put_action(out, ACTION_LEAVE, 0);
     for (peer *each = peers; each < peers + count; each++) {
         write_ending(each, random);
         send_in_pieces(each, random, out);
         rondel__encoder_destroy(&each->encoder);
-        stage_close(&each->stage);
+        test_rank_close(&each->test_rank);
     }
-    put_act(out, ACT_FINISH, 0);
-    stage_close(&self);
+    put_action(out, ACTION_FINISH, 0);
+    test_rank_close(&self);
 }

@@ -1,6 +1,7 @@
 /*
- * The input of the control target: a scene, and then acts to its end. An act is
- * a byte for who acts, a byte for a length, and that many bytes of a stream.
+ * The input of the control target is a job's shape, and then actions up to its
+ * end. An action is a byte that says who acts, a byte for a length, and that
+ * many bytes of control messages.
  */
 #ifndef RONDEL_TEST_FUZZ_SCRIPT_H
 #define RONDEL_TEST_FUZZ_SCRIPT_H
@@ -10,33 +11,33 @@
 
 enum { MOST_RANKS = 12, SAMPLE_CALLS = 64 };
 
-/* After the branches' numbers. The rank's own acts have no bytes. */
+/* Lower numbers are branches. The rank's own actions have no bytes. */
 enum {
-    ACT_PARENT = MOST_RANKS,
-    ACT_REPORT, /* the sample call that the length numbers */
-    ACT_CUT,
-    ACT_LEAVE,
-    ACT_FINISH,
-    ACTS
+    ACTION_PARENT = MOST_RANKS,
+    ACTION_REPORT, /* the sample call that the length numbers */
+    ACTION_CUT,
+    ACTION_LEAVE,
+    ACTION_FINISH,
+    ACTION_COUNT
 };
 
-typedef struct scene {
+typedef struct job_shape {
     uint8_t ranks, rank, hosts, slots, replicated;
-} scene;
+} job_shape;
 
-/* One rank of a job, but for its negotiator. It must not move. */
-typedef struct stage {
+/* One rank of a job, without its negotiator. It must not be moved. */
+typedef struct test_rank {
     rondel_placement placement;
     rondel_tree tree;
     rondel_registry registry;
     uint32_t slots;
-} stage;
+} test_rank;
 
-/* Any bytes make a scene. */
-void stage_open(stage *self, scene plan);
-void stage_close(stage *self);
+/* Any bytes are a valid shape. */
+void test_rank_open(test_rank *self, job_shape shape);
+void test_rank_close(test_rank *self);
 
 /* A new reference to a call that a rank could make, or to a refusal. */
-rondel_entry *stage_call(stage *self, unsigned number);
+rondel_entry *sample_call(test_rank *self, unsigned number);
 
 #endif

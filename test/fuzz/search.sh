@@ -18,9 +18,9 @@ make -s -C build/plain -j "$(nproc)" "test/fuzz/$target"
 
 # What the targets reach is instrumented; the plain build gives the rest.
 sources=("test/fuzz/$target.c" test/support/suite.c
-    core/{dtype,interfaces,settings,status,topology}.c
-    coordinator/{arguments,buffer,decoder,encoder,explain,item}.c
-    coordinator/{negotiator,registry,signature,slabs,table,tally}.c)
+    core/{util,containers}/*.c core/host/interfaces.c core/node/topology.c
+    coordinator/call/{arguments,item,mismatch,registry,signature}.c
+    coordinator/protocol/{decoder,encoder,negotiator,tally}.c)
 [[ $target != control ]] || sources+=(test/fuzz/script.c)
 read -ra flags <<<"$(variable MPI_CFLAGS) $(variable HWLOC_CFLAGS)"
 read -ra libs <<<"$(variable libengine_la_LIBADD) $(variable CUNIT_LIBS)"

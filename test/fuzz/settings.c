@@ -23,7 +23,7 @@ static struct {
     bool accepted, refused, differed, selected, bound;
 } reached;
 
-/* The manual's table has them all, so a new one is tried without ado. */
+/* The manual's table has them all, so a new one is tried automatically. */
 static void list_variables(void)
 {
     char *table = NULL;

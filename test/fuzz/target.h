@@ -1,5 +1,5 @@
 /*
- * What a fuzz target has. Linked with driver.c it is a seeded test, and linked
+ * What a fuzz target has. Linked with main.c it is a seeded test, and linked
  * with libFuzzer a longer search: see search.sh. A finding ends the process.
  */
 #ifndef RONDEL_TEST_FUZZ_TARGET_H

@@ -22,3 +22,10 @@ TESTS += test/unit/locality
 EXTRA_DIST += test/unit/two_sockets.xml
 test_unit_locality_CPPFLAGS = $(test_unit_settings_CPPFLAGS)
 test_unit_locality_LDADD = $(test_libs)
+
+check_PROGRAMS += test/unit/fast_paths
+TESTS += test/unit/fast_paths.sh
+EXTRA_DIST += test/unit/fast_paths.sh
+test_unit_fast_paths_LDADD = $(test_libs)
+test_unit_fast_paths_LDFLAGS = \
+	-Wl,--wrap=rondel__call_init,--wrap=rondel__runner_add

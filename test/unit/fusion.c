@@ -1,4 +1,4 @@
-/* Which tensors the planner fuses. */
+/* Which tensors are fused. */
 #include "coordinator/run/fusion.h"
 #include "test/support/suite.h"
 
@@ -146,5 +146,5 @@ int main(int argc, char **argv)
         TEST(a_rank_s_own_rows_do_not_decide_what_fuses),
         {0}};
 
-    return suite_run("planner", tests, argc, argv, false);
+    return suite_run("fusion", tests, argc, argv, false);
 }

@@ -17,10 +17,10 @@ static scenario training(int ranks, int nodes, uint32_t slots, uint64_t seed)
                       .reshaping = true};
 }
 
-static scenario on_board(scenario plan)
+static scenario on_shm_channel(scenario plan)
 {
     plan.nodes = 1;
-    plan.board = true;
+    plan.shm_channel = true;
     return plan;
 }
 
@@ -50,23 +50,23 @@ static void a_thousand_ranks_agree(void)
             training(1024, nodes[seed % 3], seed < 3 ? 4096 : 4, seed);
         outcome result;
 
-        plan.dissent = now_and_then;
+        plan.deviation = now_and_then;
         result = run_to_the_end(plan);
-        CHECK(result.disputed == 14, "%d disputes", result.disputed);
-        CHECK(result.batches < result.decided - result.disputed,
+        CHECK(result.mismatched == 14, "%d mismatches", result.mismatched);
+        CHECK(result.batches < result.decided - result.mismatched,
               "nothing was fused");
     }
 }
 
 static void a_thousand_replicas_agree(void)
 {
-    scenario plan = on_board(training(1024, 1, 4, 7));
+    scenario plan = on_shm_channel(training(1024, 1, 4, 7));
 
     plan.steps = 1;
     plan.named = 4;
     plan.unnamed = 1;
-    plan.dissent = now_and_then;
-    CHECK(run_to_the_end(plan).disputed == 1, "the refusal went unnoticed");
+    plan.deviation = now_and_then;
+    CHECK(run_to_the_end(plan).mismatched == 1, "the refusal went unnoticed");
 }
 
 static void small_jobs_agree_under_many_schedules(void)
@@ -78,22 +78,23 @@ static void small_jobs_agree_under_many_schedules(void)
         scenario plan =
             training(ranks, 1 + (int)(seed % 5), slots[seed % 3], seed);
 
-        plan.dissent = now_and_then;
-        run_to_the_end(seed % 2 ? plan : on_board(plan));
+        plan.deviation = now_and_then;
+        run_to_the_end(seed % 2 ? plan : on_shm_channel(plan));
     }
 }
 
-static void all_hear_the_same_when_a_rank_leaves_early(void)
+static void all_decide_the_same_when_a_rank_leaves_early(void)
 {
     for (uint64_t seed = 0; seed < 400; seed++) {
         scenario plan =
             training(seed ? 2 + (int)(seed % 23) : 1024, 4, 4, seed);
         int decided;
 
-        plan.quit_after = 1 + (int)(seed % 40);
-        plan.quit_broken = seed % 4 >= 2;
-        decided = simulate(seed % 2 ? on_board(plan) : plan).decided;
-        CHECK(decided < 72 && (plan.quit_broken || decided >= plan.quit_after),
+        plan.leave_after = 1 + (int)(seed % 40);
+        plan.leave_broken = seed % 4 >= 2;
+        decided = simulate(seed % 2 ? on_shm_channel(plan) : plan).decided;
+        CHECK(decided < 72 &&
+                  (plan.leave_broken || decided >= plan.leave_after),
               "%d calls were decided", decided);
     }
 }
@@ -106,7 +107,7 @@ static void calls_go_on_without_the_ranks_that_have_joined(void)
                                  seed % 3 ? 4096 : 4, seed);
 
         plan.joining = true;
-        run_to_the_end(seed % 2 ? on_board(plan) : plan);
+        run_to_the_end(seed % 2 ? on_shm_channel(plan) : plan);
     }
 }
 
@@ -130,7 +131,7 @@ static traffic traffic_of(int ranks)
 {
     scenario plan = {.ranks = ranks,
                      .nodes = ranks / 8,
-                     .orderly = true,
+                     .deterministic = true,
                      .slots = 4096,
                      .steps = 1,
                      .named = 32};
@@ -187,16 +188,16 @@ static int every_other_differs(int rank, int step, int call)
     return step == 0 && call == 4 && rank % 2;
 }
 
-static outcome mismatch(int (*dissent)(int, int, int), int nodes)
+static outcome mismatch(int (*deviation)(int, int, int), int nodes)
 {
     scenario plan = training(1024, nodes, 4096, 3);
 
     plan.reshaping = false;
-    plan.dissent = dissent;
+    plan.deviation = deviation;
     return run_to_the_end(plan);
 }
 
-static void a_dispute_names_the_odd_rank_out(void)
+static void a_mismatch_names_the_rank_that_differs(void)
 {
     static const char expected[] =
         "ranks disagree on the shape: ranks 0-699, 701-1023 passed "
@@ -211,7 +212,7 @@ static void a_dispute_names_the_odd_rank_out(void)
     }
 }
 
-static void a_wide_dispute_stays_short(void)
+static void a_wide_mismatch_stays_short(void)
 {
     outcome result = mismatch(all_differ, 1);
 
@@ -231,12 +232,12 @@ int main(int argc, char **argv)
         TEST(a_thousand_ranks_agree),
         TEST(a_thousand_replicas_agree),
         TEST(small_jobs_agree_under_many_schedules),
-        TEST(all_hear_the_same_when_a_rank_leaves_early),
+        TEST(all_decide_the_same_when_a_rank_leaves_early),
         TEST(calls_go_on_without_the_ranks_that_have_joined),
         TEST(the_registry_is_bounded_by_its_slots),
         TEST(traffic_grows_no_faster_than_the_logarithm),
-        TEST(a_dispute_names_the_odd_rank_out),
-        TEST(a_wide_dispute_stays_short),
+        TEST(a_mismatch_names_the_rank_that_differs),
+        TEST(a_wide_mismatch_stays_short),
         {0}};
 
     return suite_run("protocol", tests, argc, argv, false);

@@ -17,19 +17,19 @@ enum { MOST_CALLS = 64, MOST_SWEEPS = 100000, FUSION_BYTES = 400 };
 
 typedef struct world world;
 
-typedef struct desc {
+typedef struct member {
     world *world;
     int rank;
     rondel_placement placement;
     rondel_tree tree;
     rondel_registry registry;
     rondel_negotiator negotiator;
-    rondel_channel *board;
+    rondel_channel *shm_channel;
     rondel_buffer from_parent, to_parent; /* on the wire */
     uint64_t wire_bytes, messages;
 
     /* A step's calls are all made, and all decided, before the next. */
-    int step, made, delivered, unnamed_made, unnamed_heard;
+    int step, made, delivered, unnamed_made, unnamed_decided;
     int order[MOST_CALLS];
     rondel_entry *calls[MOST_CALLS];
     bool has_made[MOST_CALLS];
@@ -39,19 +39,19 @@ typedef struct desc {
     rondel_item *items; /* one for each call of the run */
     uint64_t decision_digest, batch_digest;
     int decided, batches;
-} desc;
+} member;
 
 struct world {
     scenario plan;
     uint64_t random;
-    desc *members;
+    member *members;
     int calls;            /* in a step, its join included */
     int *makers;          /* ranks that have made each call of the run */
     int *latest;          /* the last rank to make it, or to join instead */
     uint64_t now;         /* calls made so far, as a clock */
-    int quitter;          /* a rank */
-    rondel_segment *node; /* for the board to ring */
-    rondel_region posts;  /* the board */
+    int leaving_rank;     /* a rank */
+    rondel_segment *node; /* for the channel's doorbells */
+    rondel_region slots_region; /* the channel's shared memory */
     outcome result;
 };
 
@@ -59,12 +59,13 @@ struct world {
 
 static bool chance(world *job, int percent)
 {
-    return job->plan.orderly || (int)random_below(&job->random, 100) < percent;
+    return job->plan.deterministic ||
+           (int)random_below(&job->random, 100) < percent;
 }
 
-static int dissent_of(const world *job, int rank, int step, int call)
+static int deviation_of(const world *job, int rank, int step, int call)
 {
-    return job->plan.dissent ? job->plan.dissent(rank, step, call) : 0;
+    return job->plan.deviation ? job->plan.deviation(rank, step, call) : 0;
 }
 
 static int64_t elements_of(const world *job, int step, int call)
@@ -83,25 +84,25 @@ static bool is_join(const world *job, int call)
 }
 
 /* One rank makes every call, so that all are decided. Others may make none. */
-static bool skips(world *job, const desc *self, int call)
+static bool skips(world *job, const member *self, int call)
 {
     return job->plan.joining && !is_join(job, call) &&
            self->rank != self->step % job->plan.ranks &&
            !chance(job, self->rank % 3 * 45);
 }
 
-static rondel_entry *intern_call(desc *self, int call)
+static rondel_entry *intern_call(member *self, int call)
 {
     const world *job = self->world;
-    int dissent = dissent_of(job, self->rank, self->step, call);
+    int deviation = deviation_of(job, self->rank, self->step, call);
     struct {
         rondel_header header;
         rondel_tensor_desc tensor;
         int64_t extent;
-    } sound = {{RONDEL_ALLREDUCE, RONDEL_SUM, .prescale = 1, .postscale = 1,
+    } valid = {{RONDEL_ALLREDUCE, RONDEL_SUM, .prescale = 1, .postscale = 1,
                 .count = 1},
                {dtype_of(call), 1, 0},
-               elements_of(job, self->step, call) + dissent};
+               elements_of(job, self->step, call) + deviation};
     struct {
         rondel_header header;
         char text[8];
@@ -114,11 +115,11 @@ static rondel_entry *intern_call(desc *self, int call)
         snprintf(name, sizeof name, RONDEL_JOIN_NAME);
     return rondel__registry_intern(
         &self->registry, (rondel_bytes){name, strlen(name)},
-        dissent < 0 ? (rondel_bytes){&refusal, sizeof refusal}
-                    : (rondel_bytes){&sound, sizeof sound});
+        deviation < 0 ? (rondel_bytes){&refusal, sizeof refusal}
+                      : (rondel_bytes){&valid, sizeof valid});
 }
 
-static void note_arrival(desc *self, int call)
+static void note_arrival(member *self, int call)
 {
     const world *job = self->world;
     int first = self->step * job->calls;
@@ -133,7 +134,7 @@ static void note_arrival(desc *self, int call)
     }
 }
 
-static void make_call(desc *self)
+static void make_call(member *self)
 {
     world *job = self->world;
     int call;
@@ -150,16 +151,16 @@ static void make_call(desc *self)
     REQUIRE(self->calls[call] != NULL);
     note_arrival(self, call);
     rondel__negotiator_report(&self->negotiator, self->calls[call],
-                              job->plan.orderly ? 0 : ++job->now);
+                              job->plan.deterministic ? 0 : ++job->now);
 }
 
-static void quit(desc *self)
+static void leave(member *self)
 {
     const scenario *plan = &self->world->plan;
     rondel_notice notice = {RONDEL_ERR_SHUTDOWN, self->rank, false, "done"};
 
     self->left = true;
-    if (plan->quit_broken) {
+    if (plan->leave_broken) {
         rondel__set_error("broken");
         rondel__negotiator_fail(&self->negotiator, RONDEL_ERR_SYSTEM);
     } else {
@@ -167,16 +168,17 @@ static void quit(desc *self)
     }
 }
 
-static bool wants_to_quit(const desc *self)
+static bool wants_to_leave(const member *self)
 {
     const world *job = self->world;
 
-    if (job->plan.quit_after == 0)
+    if (job->plan.leave_after == 0)
         return self->step == job->plan.steps;
-    return self->rank == job->quitter && self->decided >= job->plan.quit_after;
+    return self->rank == job->leaving_rank &&
+           self->decided >= job->plan.leave_after;
 }
 
-static void run_batch(desc *self)
+static void run_batch(member *self)
 {
     const rondel_batch *batch = rondel__fusion_next(self->fusion);
 
@@ -187,13 +189,13 @@ static void run_batch(desc *self)
             (const rondel_item *)batch->spans[i].input - self->items);
 }
 
-static void compute(desc *self)
+static void compute(member *self)
 {
     world *job = self->world;
     bool running = self->negotiator.delivered == RONDEL_RUNNING;
 
-    if (running && !self->left && wants_to_quit(self))
-        quit(self);
+    if (running && !self->left && wants_to_leave(self))
+        leave(self);
     while (running && !self->left && self->step < job->plan.steps &&
            self->made < job->calls && chance(job, 70))
         make_call(self);
@@ -207,15 +209,15 @@ static void compute(desc *self)
 
 /* ---- The listener ---- */
 
-static bool is_disputed(const world *job, int step, int call)
+static bool is_mismatched(const world *job, int step, int call)
 {
     for (int rank = 0; rank < job->plan.ranks; rank++)
-        if (dissent_of(job, rank, step, call) != 0)
+        if (deviation_of(job, rank, step, call) != 0)
             return true;
     return false;
 }
 
-static void plan_call(desc *self, int call)
+static void fuse_call(member *self, int call)
 {
     static const rondel_header header = {RONDEL_ALLREDUCE, .op = RONDEL_SUM};
     rondel_item *item = &self->items[self->step * self->world->calls + call];
@@ -228,22 +230,23 @@ static void plan_call(desc *self, int call)
 }
 
 /* All ranks must match rank 0, so this need only be done there. */
-static void judge(desc *self, int call, rondel_entry *entry)
+static void check_decision(member *self, int call, rondel_entry *entry)
 {
     outcome *result = &self->world->result;
-    bool disputed = is_disputed(self->world, self->step, call);
+    bool mismatched = is_mismatched(self->world, self->step, call);
 
-    CHECK(disputed == (entry != self->calls[call]), "call %d of step %d is %s",
-          call, self->step, disputed ? "not disputed" : "disputed");
-    if (!disputed)
+    CHECK(mismatched == (entry != self->calls[call]),
+          "call %d of step %d is %s", call, self->step,
+          mismatched ? "not mismatched" : "mismatched");
+    if (!mismatched)
         return;
-    result->disputed++;
+    result->mismatched++;
     result->last_failure = rondel__explain(entry, 0, &self->placement);
     snprintf(result->message, sizeof result->message, "%s",
              rondel_last_error());
 }
 
-static int call_of(desc *self, const rondel_entry *entry)
+static int call_of(member *self, const rondel_entry *entry)
 {
     const world *job = self->world;
 
@@ -251,28 +254,28 @@ static int call_of(desc *self, const rondel_entry *entry)
         return job->calls - 1;
     return rondel__entry_is_named(entry)
                ? (int)strtol(entry->key->text, NULL, 10)
-               : job->plan.named + self->unnamed_heard++;
+               : job->plan.named + self->unnamed_decided++;
 }
 
 static rondel_status on_decided(void *context, rondel_entry *entry,
                                 const rondel_arrival *last)
 {
-    desc *self = context;
+    member *self = context;
     world *job = self->world;
     int call = call_of(self, entry);
     int index = self->step * job->calls + call;
 
-    if (!self->calls[call]) { /* stand in */
+    if (!self->calls[call]) { /* this rank has joined */
         REQUIRE(job->plan.joining && self->made == job->calls);
         self->calls[call] = rondel__entry_ref(entry);
     }
     REQUIRE(job->makers[index] == job->plan.ranks - last->absent);
     REQUIRE(!entry->key->joins || self->delivered == job->calls - 1);
-    REQUIRE(job->plan.orderly || job->latest[index] == last->rank);
+    REQUIRE(job->plan.deterministic || job->latest[index] == last->rank);
     if (self->rank == 0)
-        judge(self, call, entry);
+        check_decision(self, call, entry);
     if (entry == self->calls[call])
-        plan_call(self, call);
+        fuse_call(self, call);
     self->decided++;
     self->decision_digest = rondel__hash(self->decision_digest + call,
                                          entry->signature, entry->size);
@@ -282,36 +285,36 @@ static rondel_status on_decided(void *context, rondel_entry *entry,
     if (++self->delivered == job->calls) {
         self->step++;
         self->made = self->delivered = 0;
-        self->unnamed_made = self->unnamed_heard = 0;
+        self->unnamed_made = self->unnamed_decided = 0;
     }
     return RONDEL_OK;
 }
 
 static void on_cut(void *context)
 {
-    rondel__fusion_cut(((desc *)context)->fusion);
+    rondel__fusion_cut(((member *)context)->fusion);
 }
 
 static void on_ended(void *context, const rondel_notice *notice)
 {
-    const desc *self = context;
+    const member *self = context;
 
-    REQUIRE(notice->broken == self->world->plan.quit_broken);
+    REQUIRE(notice->broken == self->world->plan.leave_broken);
     REQUIRE(strstr(notice->text, notice->broken ? "broken" : "done") != NULL);
 }
 
 /* ---- The network ---- */
 
-/* Some of a stream: often all, and sometimes a few bytes of one message. */
-static rondel_bytes take_piece(world *job, rondel_buffer *stream, char *room,
+/* Some of the bytes: often all, and sometimes a few bytes of one message. */
+static rondel_bytes take_piece(world *job, rondel_buffer *bytes, char *room,
                                size_t room_bytes)
 {
     size_t most = chance(job, 70) ? room_bytes : random_below(&job->random, 40);
 
-    return (rondel_bytes){room, rondel__buffer_take(stream, room, most)};
+    return (rondel_bytes){room, rondel__buffer_take(bytes, room, most)};
 }
 
-static void transmit(desc *sender, rondel_buffer *wire, rondel_bytes piece)
+static void transmit(member *sender, rondel_buffer *wire, rondel_bytes piece)
 {
     if (piece.size == 0)
         return;
@@ -321,7 +324,7 @@ static void transmit(desc *sender, rondel_buffer *wire, rondel_bytes piece)
     sender->messages++;
 }
 
-static void use_tree(desc *self)
+static void use_tree(member *self)
 {
     rondel_negotiator *negotiator = &self->negotiator;
     world *job = self->world;
@@ -329,7 +332,7 @@ static void use_tree(desc *self)
     rondel_bytes piece;
 
     for (int link = 0; link < self->tree.branch_count; link++) {
-        desc *child = &job->members[self->tree.branches[link].rank];
+        member *child = &job->members[self->tree.branches[link].rank];
 
         piece = take_piece(job, link ? &child->to_parent : &self->from_parent,
                            room, sizeof room);
@@ -350,20 +353,20 @@ static void use_tree(desc *self)
                  piece);
 }
 
-static void use_board(desc *self)
+static void use_shm_channel(member *self)
 {
     if (self->negotiator.closed)
         return;
     if (chance(self->world, 80))
-        self->board->ops->poll(self->board);
-    self->board->ops->exchange(self->board, &self->negotiator);
+        self->shm_channel->ops->poll(self->shm_channel);
+    self->shm_channel->ops->exchange(self->shm_channel, &self->negotiator);
 }
 
 /* ---- The job ---- */
 
 static void open_member(world *job, int rank, const int *leaders)
 {
-    desc *self = &job->members[rank];
+    member *self = &job->members[rank];
     rondel_listener listener = {on_decided, on_cut, on_ended, self};
 
     self->world = job;
@@ -383,10 +386,10 @@ static void open_member(world *job, int rank, const int *leaders)
         self->placement.node_start = job->members[0].placement.node_start;
     }
     REQUIRE(!rondel__registry_init(&self->registry));
-    if (job->plan.board) {
+    if (job->plan.shm_channel) {
         REQUIRE(!rondel__tree_init_replicated(&self->tree, &self->placement));
-        REQUIRE(!rondel__shm_channel_open(&self->tree, job->node, job->posts,
-                                          &self->board));
+        REQUIRE(!rondel__shm_channel_open(
+            &self->tree, job->node, job->slots_region, &self->shm_channel));
     } else {
         REQUIRE(!rondel__tree_init(&self->tree, &self->placement));
     }
@@ -395,12 +398,12 @@ static void open_member(world *job, int rank, const int *leaders)
                                      listener));
 }
 
-static void close_member(desc *self)
+static void close_member(member *self)
 {
     for (int call = 0; call < MOST_CALLS; call++)
         rondel__entry_unref(&self->registry, self->calls[call]);
-    if (self->board)
-        self->board->ops->close(self->board);
+    if (self->shm_channel)
+        self->shm_channel->ops->close(self->shm_channel);
     rondel__negotiator_destroy(&self->negotiator);
     REQUIRE(self->registry.entries.count == 0);
     rondel__registry_destroy(&self->registry);
@@ -423,18 +426,18 @@ static void open_world(world *job)
     job->members = calloc(ranks, sizeof *job->members);
     job->makers = calloc(calls, sizeof(int));
     job->latest = calloc(calls, sizeof(int));
-    job->posts.stride = rondel__shm_channel_bytes();
-    job->posts.base =
-        mmap(NULL, ranks * job->posts.stride, PROT_READ | PROT_WRITE,
+    job->slots_region.stride = rondel__shm_channel_bytes();
+    job->slots_region.base =
+        mmap(NULL, ranks * job->slots_region.stride, PROT_READ | PROT_WRITE,
              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     REQUIRE(leaders && leader_of_node && job->members && job->makers &&
-            job->latest && job->posts.base != MAP_FAILED);
+            job->latest && job->slots_region.base != MAP_FAILED);
     REQUIRE(
         !rondel__segment_open_private(rondel__os_select(false), 0, &job->node));
 
     for (int rank = 0; rank < job->plan.ranks; rank++) {
         uint64_t nodes = (uint64_t)job->plan.nodes;
-        int *leader = &leader_of_node[job->plan.orderly
+        int *leader = &leader_of_node[job->plan.deterministic
                                           ? rank * nodes / ranks
                                           : random_below(&job->random, nodes)];
 
@@ -444,7 +447,7 @@ static void open_world(world *job)
     }
     for (int rank = 0; rank < job->plan.ranks; rank++)
         open_member(job, rank, leaders);
-    job->quitter = (int)random_below(&job->random, ranks);
+    job->leaving_rank = (int)random_below(&job->random, ranks);
     free(leader_of_node);
     free(leaders);
 }
@@ -454,7 +457,8 @@ static void close_world(world *job)
     for (int rank = 0; rank < job->plan.ranks; rank++)
         close_member(&job->members[rank]);
     rondel__segment_close(job->node);
-    munmap(job->posts.base, (size_t)job->plan.ranks * job->posts.stride);
+    munmap(job->slots_region.base,
+           (size_t)job->plan.ranks * job->slots_region.stride);
     free(job->latest);
     free(job->makers);
     free(job->members);
@@ -467,19 +471,20 @@ static bool sweep(world *job)
 
     for (int turn = 0; turn < job->plan.ranks; turn++) {
         uint64_t pick = random_below(&job->random, (uint64_t)job->plan.ranks);
-        desc *self = &job->members[job->plan.orderly ? (uint64_t)turn : pick];
+        member *self =
+            &job->members[job->plan.deterministic ? (uint64_t)turn : pick];
 
         compute(self);
-        (job->plan.board ? use_board : use_tree)(self);
+        (job->plan.shm_channel ? use_shm_channel : use_tree)(self);
     }
     for (int rank = 0; rank < job->plan.ranks; rank++)
         closed &= job->members[rank].negotiator.closed;
     return closed;
 }
 
-static void audit(world *job, const desc *self)
+static void check_member(world *job, const member *self)
 {
-    const desc *first = &job->members[0];
+    const member *first = &job->members[0];
     outcome *result = &job->result;
 
     CHECK(rondel__buffer_size(&self->from_parent) == 0 &&
@@ -487,7 +492,7 @@ static void audit(world *job, const desc *self)
               rondel__buffer_size(&self->negotiator.up.out) == 0 &&
               rondel__buffer_size(&self->negotiator.down.out) == 0,
           "rank %d closed with messages in flight", self->rank);
-    CHECK(job->plan.quit_broken ||
+    CHECK(job->plan.leave_broken ||
               (self->decision_digest == first->decision_digest &&
                self->batch_digest == first->batch_digest &&
                STAILQ_EMPTY(&self->fusion->queue)),
@@ -513,7 +518,7 @@ outcome simulate(scenario plan)
     while (!sweep(&job))
         REQUIRE(++sweeps < MOST_SWEEPS);
     for (int rank = 0; rank < plan.ranks; rank++)
-        audit(&job, &job.members[rank]);
+        check_member(&job, &job.members[rank]);
     job.result.decided = job.members[0].decided;
     job.result.batches = job.members[0].batches;
     close_world(&job);
