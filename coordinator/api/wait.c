@@ -7,15 +7,6 @@ static rondel_status no_request(void)
     return rondel__fail(RONDEL_ERR_INVALID, "the request is NULL");
 }
 
-const char *rondel_request_error(const rondel_request *request)
-{
-    rondel_status status = request ? atomic_load(&request->status) : RONDEL_OK;
-
-    if (status >= RONDEL_OK)
-        return "";
-    return request->error ? request->error : rondel_status_string(status);
-}
-
 static rondel_status waiting_in_callback(void)
 {
     return rondel__fail(RONDEL_ERR_STATE,

@@ -97,6 +97,15 @@ void rondel__request_free_name(rondel_request *request)
         key->request = NULL;
 }
 
+const char *rondel_request_error(const rondel_request *request)
+{
+    rondel_status status = request ? atomic_load(&request->status) : RONDEL_OK;
+
+    if (status >= RONDEL_OK)
+        return "";
+    return request->error ? request->error : rondel_status_string(status);
+}
+
 /* When a group ends, all its calls fail with the same message, which is logged
  * only once. A receive that is left over then is not logged, since a program
  * may post receives for messages that never come. */
