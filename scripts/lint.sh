@@ -31,6 +31,23 @@ each_of() {
         xargs -r -d '\n' "$@"
 }
 
+# check_calls VARIABLE...: check the calls among the files of one binary, which
+# these variables of the Makefile list. Without optimisation they compile
+# quickly, and no call is removed.
+check_calls() {
+    local flags sources objects
+
+    read -ra flags <<<"$(make_variable plain AM_CPPFLAGS user_cppflags)"
+    flags+=(-isystem "$(python_include)")
+    mapfile -t sources < <(make_variable plain "$@" | tr ' ' '\n' | grep '\.c$')
+    objects=("${sources[@]/%.c/.o}")
+    dirname "${objects[@]/#/build/layout/}" | xargs mkdir -p
+    printf '%s\n' "${sources[@]%.c}" | xargs -P "$(nproc)" -I {} \
+        env -C build/plain "${CC:-gcc}" -std=c11 -O0 "${flags[@]}" \
+        -c "$PWD/{}.c" -o "../layout/{}.o" &&
+        python3 scripts/check_layout.py --build build/layout "${objects[@]}"
+}
+
 # tidy_one FILE FLAG...: it is slow, so a pass is remembered. $setting stands for
 # all else that the outcome depends on.
 tidy_one() {
@@ -100,7 +117,15 @@ dev_lint() {
         each_of '\.pyi?$' ruff format -q
     fi
     check clang-format each_of "$c_like" clang-format --dry-run --Werror
-    check layout each_of "$c_like" python3 scripts/check_layout.py
+    check layout each_of "$c_like|\.pyi?$" python3 scripts/check_layout.py
+    if grep -Eq '^(core|timeline|ops|coordinator|bindings)/.*\.[ch]$' \
+        <(printf '%s\n' "${files[@]}"); then
+        check "calls in the engine" check_calls libengine_la_SOURCES
+        check "calls in the Python extension" \
+            check_calls process_sources python_extension_sources
+        check "calls in TensorFlow's ops" \
+            check_calls process_sources tensorflow_op_sources
+    fi
     check "ruff format" each_of '\.pyi?$' ruff format -q --diff
     check "ruff check" each_of '\.pyi?$' ruff check -q
     if [[ ${files[*]} == *bindings/*.py* ]]; then
