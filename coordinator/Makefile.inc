@@ -39,7 +39,6 @@ libengine_la_SOURCES += \
 	coordinator/protocol/clock_sync.c coordinator/protocol/clock_sync.h \
 	coordinator/protocol/decoder.c \
 	coordinator/protocol/encoder.c \
-	coordinator/protocol/mailbox.h \
 	coordinator/protocol/negotiator.c coordinator/protocol/negotiator.h \
 	coordinator/protocol/tally.c coordinator/protocol/tally.h \
 	coordinator/protocol/tree.c coordinator/protocol/tree.h \

@@ -15,7 +15,7 @@ libengine_la_SOURCES += \
 	core/mpi/exit_barrier.c core/mpi/exit_barrier.h \
 	core/mpi/exit_order.c core/mpi/exit_order.h \
 	core/mpi/launcher.c core/mpi/launcher.h \
-	core/mpi/mpi_env.c core/mpi/mpi_env.h \
+	core/mpi/mpi_env.c \
 	core/mpi/native.h \
 	core/mpi/runtime.c core/mpi/runtime.h
 

@@ -228,8 +228,8 @@ RONDEL_API const char *rondel_gpu_path(const rondel_group *group);
 #define RONDEL_MAX_NAME_BYTES 1024
 #define RONDEL_MAX_DIMS 64
 #define RONDEL_MAX_TENSORS 65536 /* in one list */
-/* That an engine holds: pending, or not yet released. A call beyond them fails
- * at once with RONDEL_ERR_STATE, and on its peers as any refusal does. */
+/* The requests that an engine can hold, pending or not yet released. A further
+ * call fails at once with RONDEL_ERR_STATE, and fails on its peers too. */
 #define RONDEL_MAX_REQUESTS 1048576
 
 /*
@@ -389,7 +389,7 @@ typedef struct rondel_options {
  * is NULL or empty match in the order in which each rank makes them. Names that
  * begin with "rondel." are the engine's own.
  *
- * `tensors` is a list of `count` tensors that complete together.
+ * `tensors` is a list of `tensor_count` tensors that complete together.
  *
  * If ranks pass different arguments, or any rank passes a bad one, the call
  * fails on every rank with a message that says who passed what. No buffer
@@ -411,23 +411,21 @@ typedef struct rondel_options {
 /** Reduce each tensor across the group. All ranks get the same bits. */
 RONDEL_API rondel_status rondel_allreduce(rondel_group *group, const char *name,
                                           const rondel_tensor *tensors,
-                                          size_t count, rondel_op op,
+                                          size_t tensor_count, rondel_op op,
                                           const rondel_options *options);
-RONDEL_API rondel_status rondel_allreduce_async(rondel_group *group,
-                                                const char *name,
-                                                const rondel_tensor *tensors,
-                                                size_t count, rondel_op op,
-                                                const rondel_options *options,
-                                                rondel_request **request);
+RONDEL_API rondel_status rondel_allreduce_async(
+    rondel_group *group, const char *name, const rondel_tensor *tensors,
+    size_t tensor_count, rondel_op op, const rondel_options *options,
+    rondel_request **request);
 
 /** As rondel_allreduce(), to the bit, but only the root's output is used. */
 RONDEL_API rondel_status rondel_reduce(rondel_group *group, const char *name,
                                        const rondel_tensor *tensors,
-                                       size_t count, rondel_op op, int root,
-                                       const rondel_options *options);
+                                       size_t tensor_count, rondel_op op,
+                                       int root, const rondel_options *options);
 RONDEL_API rondel_status rondel_reduce_async(
     rondel_group *group, const char *name, const rondel_tensor *tensors,
-    size_t count, rondel_op op, int root, const rondel_options *options,
+    size_t tensor_count, rondel_op op, int root, const rondel_options *options,
     rondel_request **request);
 
 /**
@@ -438,25 +436,23 @@ RONDEL_API int64_t rondel_share(const rondel_group *group, int rank,
                                 int64_t rows);
 
 /** As rondel_allreduce(), to the bit, but each output is a rank's share. */
-RONDEL_API rondel_status rondel_reduce_scatter(rondel_group *group,
-                                               const char *name,
-                                               const rondel_tensor *tensors,
-                                               size_t count, rondel_op op,
-                                               const rondel_options *options);
+RONDEL_API rondel_status rondel_reduce_scatter(
+    rondel_group *group, const char *name, const rondel_tensor *tensors,
+    size_t tensor_count, rondel_op op, const rondel_options *options);
 RONDEL_API rondel_status rondel_reduce_scatter_async(
     rondel_group *group, const char *name, const rondel_tensor *tensors,
-    size_t count, rondel_op op, const rondel_options *options,
+    size_t tensor_count, rondel_op op, const rondel_options *options,
     rondel_request **request);
 
 /** Copy the root's input to every rank's output. Other inputs are not read. */
 RONDEL_API rondel_status rondel_broadcast(rondel_group *group, const char *name,
                                           const rondel_tensor *tensors,
-                                          size_t count, int root,
+                                          size_t tensor_count, int root,
                                           const rondel_options *options);
 RONDEL_API rondel_status rondel_broadcast_async(rondel_group *group,
                                                 const char *name,
                                                 const rondel_tensor *tensors,
-                                                size_t count, int root,
+                                                size_t tensor_count, int root,
                                                 const rondel_options *options,
                                                 rondel_request **request);
 
@@ -466,21 +462,24 @@ RONDEL_API rondel_status rondel_broadcast_async(rondel_group *group,
  */
 RONDEL_API rondel_status rondel_allgather(rondel_group *group, const char *name,
                                           const rondel_tensor *tensors,
-                                          size_t count,
+                                          size_t tensor_count,
                                           const rondel_options *options);
-RONDEL_API rondel_status rondel_allgather_async(
-    rondel_group *group, const char *name, const rondel_tensor *tensors,
-    size_t count, const rondel_options *options, rondel_request **request);
+RONDEL_API rondel_status rondel_allgather_async(rondel_group *group,
+                                                const char *name,
+                                                const rondel_tensor *tensors,
+                                                size_t tensor_count,
+                                                const rondel_options *options,
+                                                rondel_request **request);
 
 /** As rondel_allgather(), but only the root's output or allocator is used. */
 RONDEL_API rondel_status rondel_gather(rondel_group *group, const char *name,
                                        const rondel_tensor *tensors,
-                                       size_t count, int root,
+                                       size_t tensor_count, int root,
                                        const rondel_options *options);
 RONDEL_API rondel_status rondel_gather_async(rondel_group *group,
                                              const char *name,
                                              const rondel_tensor *tensors,
-                                             size_t count, int root,
+                                             size_t tensor_count, int root,
                                              const rondel_options *options,
                                              rondel_request **request);
 
@@ -490,12 +489,12 @@ RONDEL_API rondel_status rondel_gather_async(rondel_group *group,
  */
 RONDEL_API rondel_status rondel_scatter(rondel_group *group, const char *name,
                                         const rondel_tensor *tensors,
-                                        size_t count, int root,
+                                        size_t tensor_count, int root,
                                         const rondel_options *options);
 RONDEL_API rondel_status rondel_scatter_async(rondel_group *group,
                                               const char *name,
                                               const rondel_tensor *tensors,
-                                              size_t count, int root,
+                                              size_t tensor_count, int root,
                                               const rondel_options *options,
                                               rondel_request **request);
 
@@ -509,11 +508,12 @@ RONDEL_API rondel_status rondel_scatter_async(rondel_group *group,
  */
 RONDEL_API rondel_status rondel_alltoall(rondel_group *group, const char *name,
                                          const rondel_tensor *tensors,
-                                         size_t count, const int64_t *splits,
+                                         size_t tensor_count,
+                                         const int64_t *splits,
                                          const rondel_options *options);
 RONDEL_API rondel_status rondel_alltoall_async(
     rondel_group *group, const char *name, const rondel_tensor *tensors,
-    size_t count, const int64_t *splits, const rondel_options *options,
+    size_t tensor_count, const int64_t *splits, const rondel_options *options,
     rondel_request **request);
 
 /** Complete once every rank has called it. It does not wait for requests. */
@@ -658,14 +658,14 @@ typedef struct rondel_counters {
     uint64_t failed_calls;
     uint64_t batches; /* a send or a receive is one */
     uint64_t bytes;   /* of the tensors in those batches */
-    /* In waits that have returned, summed over threads. A call that is over in
-     * its first microsecond is not timed. */
+    /* The time in waits that have returned, summed over threads. A call that is
+     * over in its first microsecond is not timed. */
     uint64_t blocked_ns;
 } rondel_counters;
 
 /**
- * The calls that one rank made last, or held up by joining late, 0.25 ms or
- * more after the first.
+ * The calls for which one rank came last, and 0.25 ms or more after the first.
+ * A rank that holds a call up by joining late counts too.
  */
 typedef struct rondel_lateness {
     size_t size; /* sizeof(rondel_lateness) */

@@ -1,6 +1,5 @@
 libengine_la_SOURCES += \
 	timeline/control.c timeline/control.h \
-	timeline/earlier.c timeline/earlier.h \
 	timeline/events.c timeline/events.h \
 	timeline/file.c timeline/file.h \
 	timeline/paths.c timeline/paths.h \
@@ -9,4 +8,4 @@ libengine_la_SOURCES += \
 	timeline/state.h \
 	timeline/timeline.c timeline/timeline.h \
 	timeline/tracks.c timeline/tracks.h \
-	timeline/writer.c timeline/writer.h
+	timeline/writer.c

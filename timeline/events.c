@@ -7,7 +7,7 @@
 /* The most that one name and the fields around it take. */
 #define EVENT_BYTES (RONDEL_JSON_TEXT_BYTES(RONDEL_MAX_NAME_BYTES) + 1024)
 
-/* Some viewers order rows by thread number alone. */
+/* Some viewers order tracks by thread number alone. */
 enum {
     MARK_TID = 1,
     THREAD_TID = 2,
@@ -59,10 +59,10 @@ static void put_sort_index(rondel_events *events, const char *name, size_t tid,
     close_args(events, out);
 }
 
-/* ---- Rows --------------------------------------------------------------- */
+/* ---- Tracks ---- */
 
 /* The rank's first event, and so the only one without a comma. */
-static void announce_process(rondel_events *events)
+static void put_process_name(rondel_events *events)
 {
     char *out = rondel__file_room(events->file, EVENT_BYTES);
     uint64_t rank = (uint64_t)events->rank;
@@ -78,46 +78,47 @@ static void announce_process(rondel_events *events)
     put_sort_index(events, "process_sort_index", MARK_TID, rank);
 }
 
-/* The thread number of a row. Rows come into use in order. */
-static size_t use_row(rondel_events *events, rondel_rows *rows, size_t index)
+/* Returns a track's thread number. Tracks come into use in order. */
+static size_t use_track(rondel_events *events, rondel_track_group *group,
+                        size_t index)
 {
-    size_t tid = rows->first_tid + index;
+    size_t tid = group->first_tid + index;
 
-    if (index == rows->count) {
+    if (index == group->count) {
         char *out = open_event(events, "thread_name", tid);
 
-        out = STRING(out, ",\"ph\":\"M\",\"args\":{\"name\":", rows->label);
+        out = STRING(out, ",\"ph\":\"M\",\"args\":{\"name\":", group->label);
         close_args(events, out);
         put_sort_index(events, "thread_sort_index", tid, tid);
-        rows->count++;
+        group->count++;
     }
     return tid;
 }
 
-static size_t thread_row(rondel_events *events, uint64_t thread)
+static size_t thread_track(rondel_events *events, uint64_t thread)
 {
-    size_t last =
-        rondel__min(events->thread_rows.count, RONDEL_THREAD_ROWS - 1);
+    size_t last = rondel__min(events->threads.count, RONDEL_THREAD_TRACKS - 1);
     size_t index = 0;
 
-    while (index < last && events->threads[index] != thread)
+    while (index < last && events->thread_ids[index] != thread)
         index++;
-    events->threads[index] = thread;
-    return use_row(events, &events->thread_rows, index);
+    events->thread_ids[index] = thread;
+    return use_track(events, &events->threads, index);
 }
 
-static bool take_lane(rondel_events *events, rondel_lanes *lanes,
-                      rondel_rows *rows, span *at)
+static bool take_track(rondel_events *events, rondel_track_group *group,
+                       span *at)
 {
-    size_t lane;
+    size_t track;
 
-    if (!rondel__lanes_take(lanes, at->begin_ns, at->end_ns, &lane))
+    if (!rondel__tracks_take(&group->free_tracks, at->begin_ns, at->end_ns,
+                             &track))
         return false;
-    at->tid = use_row(events, rows, lane);
+    at->tid = use_track(events, group, track);
     return true;
 }
 
-/* ---- Events ------------------------------------------------------------- */
+/* ---- Events ---- */
 
 /* What began before the recording did is shown from there. */
 static uint64_t trace_time(const rondel_events *events, uint64_t ns)
@@ -133,10 +134,10 @@ static char *open_span(rondel_events *events, const char *name, const span *at)
     return TIME(out, ",\"dur\":", at->end_ns - at->begin_ns);
 }
 
-/* On the first row, so that it is in view however many lanes follow. */
+/* Marks go on the first track, which stays in view however many follow. */
 static char *open_instant(rondel_events *events, const char *name, uint64_t ns)
 {
-    size_t tid = use_row(events, &events->mark_rows, 0);
+    size_t tid = use_track(events, &events->marks, 0);
 
     return TIME(open_event(events, name, tid),
                 ",\"ph\":\"i\",\"s\":\"t\",\"ts\":", ns);
@@ -153,8 +154,7 @@ static bool put_negotiation(rondel_events *events,
     uint32_t last = (uint32_t)record->value;
     char *out;
 
-    if (!take_lane(events, &events->negotiation_lanes,
-                   &events->negotiation_rows, &at))
+    if (!take_track(events, &events->negotiations, &at))
         return false;
     out = open_span(events, name_of(record), &at);
     out = rondel__json_raw(out, ",\"cat\":\"negotiation\",\"args\":{");
@@ -186,7 +186,7 @@ static bool put_batch(rondel_events *events, const rondel_batch_record *batch,
 {
     char *out;
 
-    if (!take_lane(events, &events->batch_lanes, &events->batch_rows, &at))
+    if (!take_track(events, &events->batches, &at))
         return false;
     out = open_span(events, batch->collective, &at);
     out = rondel__json_raw(out, ",\"cat\":\"batch\",\"args\":{");
@@ -206,7 +206,7 @@ static bool put_batch(rondel_events *events, const rondel_batch_record *batch,
 static bool put_gpu(rondel_events *events, const rondel_trace_record *record,
                     span at)
 {
-    if (!take_lane(events, &events->gpu_lanes, &events->gpu_rows, &at))
+    if (!take_track(events, &events->gpu, &at))
         return false;
     events->file->cursor = rondel__json_raw(
         open_span(events, name_of(record), &at), ",\"cat\":\"gpu\"}");
@@ -219,7 +219,7 @@ static void put_on_thread(rondel_events *events,
 {
     char *out;
 
-    at.tid = thread_row(events, record->value);
+    at.tid = thread_track(events, record->value);
     out = open_span(events, name_of(record), &at);
     out = STRING(out, ",\"cat\":", category);
     events->file->cursor = rondel__json_raw(out, "}");
@@ -262,8 +262,8 @@ bool rondel__events_add(rondel_events *events,
     return true;
 }
 
-void rondel__events_remark(rondel_events *events, const char *name,
-                           uint64_t dropped)
+void rondel__events_add_mark(rondel_events *events, const char *name,
+                             uint64_t dropped)
 {
     char *out =
         open_instant(events, name, trace_time(events, rondel_clock_ns()));
@@ -279,19 +279,18 @@ void rondel__events_init(rondel_events *events, rondel_file *file, int rank,
         .file = file,
         .rank = rank,
         .origin_ns = origin_ns,
-        .mark_rows = {.label = "marks", .first_tid = MARK_TID},
-        .thread_rows = {.label = "thread", .first_tid = THREAD_TID},
-        .batch_rows = {.label = "batches", .first_tid = BATCH_TID},
-        .gpu_rows = {.label = "GPU", .first_tid = GPU_TID},
-        .negotiation_rows = {.label = "negotiation",
-                             .first_tid = NEGOTIATION_TID},
+        .marks = {.label = "marks", .first_tid = MARK_TID},
+        .threads = {.label = "thread", .first_tid = THREAD_TID},
+        .batches = {.label = "batches", .first_tid = BATCH_TID},
+        .gpu = {.label = "GPU", .first_tid = GPU_TID},
+        .negotiations = {.label = "negotiation", .first_tid = NEGOTIATION_TID},
     };
-    announce_process(events);
+    put_process_name(events);
 }
 
 void rondel__events_destroy(rondel_events *events)
 {
-    rondel__lanes_destroy(&events->batch_lanes);
-    rondel__lanes_destroy(&events->gpu_lanes);
-    rondel__lanes_destroy(&events->negotiation_lanes);
+    rondel__tracks_destroy(&events->batches.free_tracks);
+    rondel__tracks_destroy(&events->gpu.free_tracks);
+    rondel__tracks_destroy(&events->negotiations.free_tracks);
 }

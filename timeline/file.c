@@ -11,10 +11,10 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-static const char closer[] = "\n]}\n";
+static const char trailer[] = "\n]}\n";
 static const char blanks[] = "    ";
-enum { CLOSER_BYTES = sizeof closer - 1 };
-_Static_assert(sizeof blanks == sizeof closer, "one replaces the other");
+enum { TRAILER_BYTES = sizeof trailer - 1 };
+_Static_assert(sizeof blanks == sizeof trailer, "one replaces the other");
 
 rondel_status rondel__file_fail(const char *verb, const char *path, int error)
 {
@@ -38,7 +38,7 @@ static void write_at(rondel_file *file, uint64_t offset, const char *text,
     }
 }
 
-void rondel__file_spill(rondel_file *file)
+void rondel__file_flush(rondel_file *file)
 {
     size_t bytes = (size_t)(file->cursor - file->buffer);
 
@@ -61,11 +61,11 @@ rondel_status rondel__file_commit(rondel_file *file)
 {
     if (rondel__file_uncommitted(file) > 0) {
         file->cursor =
-            rondel__json_raw(rondel__file_room(file, CLOSER_BYTES), closer);
-        rondel__file_spill(file);
+            rondel__json_raw(rondel__file_room(file, TRAILER_BYTES), trailer);
+        rondel__file_flush(file);
         if (file->committed > 0)
-            write_at(file, file->committed - CLOSER_BYTES, blanks,
-                     CLOSER_BYTES);
+            write_at(file, file->committed - TRAILER_BYTES, blanks,
+                     TRAILER_BYTES);
     }
     if (file->error)
         return roll_back(file);
@@ -138,7 +138,7 @@ rondel_status rondel__file_read(const rondel_file *file, uint64_t offset,
                                 char *text, size_t *bytes)
 {
     uint64_t at = file->events_at + offset;
-    uint64_t end = file->committed - CLOSER_BYTES;
+    uint64_t end = file->committed - TRAILER_BYTES;
     size_t wanted = at < end ? rondel__min(*bytes, end - at) : 0;
     ssize_t got;
 

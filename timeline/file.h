@@ -32,19 +32,19 @@ typedef struct rondel_file {
 rondel_status rondel__file_create(rondel_file *file, const char *path,
                                   int ranks);
 
-/* Does not commit. Gives an errno if the system reports a write's failure only
- * now, as network file systems may, and otherwise 0. */
+/* This does not commit. It returns an errno if the system reports a write's
+ * failure only now, as network file systems may, and otherwise 0. */
 int rondel__file_close(rondel_file *file);
 
 /* Write out the buffer, without committing it. */
-void rondel__file_spill(rondel_file *file);
+void rondel__file_flush(rondel_file *file);
 
 /* Where up to `bytes` of text can go. Set the cursor to its end afterwards. */
 static inline char *rondel__file_room(rondel_file *file, size_t bytes)
 {
     if ((size_t)(file->cursor - file->buffer) + bytes >
         RONDEL_FILE_BUFFER_BYTES)
-        rondel__file_spill(file);
+        rondel__file_flush(file);
     return file->cursor;
 }
 

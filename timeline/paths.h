@@ -2,11 +2,11 @@
 #ifndef RONDEL_TIMELINE_PATHS_H
 #define RONDEL_TIMELINE_PATHS_H
 
-#include "core/rondel.h"
+#include "core/util/log.h"
 
 #define RONDEL_PATH_BYTES 4096 /* terminator included */
 
-/* All absolute, since the application may change its directory meanwhile. */
+/* They are absolute, since the application may change its directory. */
 typedef struct rondel_paths {
     char job[RONDEL_PATH_BYTES];     /* trace.json */
     char partial[RONDEL_PATH_BYTES]; /* trace.json.part, until it is whole */
@@ -16,10 +16,16 @@ typedef struct rondel_paths {
 rondel_status rondel__paths_init(rondel_paths *paths, const char *path,
                                  int rank);
 
-/* The length of a path without its ".json". */
-int rondel__paths_stem_bytes(const char *path);
-
 /* Fail if something is at the job's path that a trace must not replace. */
 rondel_status rondel__paths_check_job(const rondel_paths *paths);
+
+/* A recording replaces an older job's trace, but never one that this process
+ * has written, under any of its engines. Remember the file as one, if it
+ * exists. */
+void rondel__paths_remember(const char *path);
+
+/* If the file is remembered, rename it to the first free name of trace.1.json,
+ * trace.2.json and so on. */
+rondel_status rondel__paths_rotate(const char *path, const rondel_log *log);
 
 #endif

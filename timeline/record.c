@@ -1,4 +1,5 @@
-/* The recording calls. They copy; all formatting is left to the writer. */
+/* The recording calls. They only copy, and leave the formatting to the writer.
+ */
 #include "timeline/state.h"
 
 #include <pthread.h>
@@ -7,8 +8,7 @@
 /* Acquire: whoever sees a recording also sees its ring. */
 static uint32_t current(const rondel_timeline *timeline)
 {
-    return atomic_load_explicit(&timeline->recorder.recording,
-                                memory_order_acquire);
+    return atomic_load_explicit(&timeline->recording, memory_order_acquire);
 }
 
 bool rondel__timeline_active(const rondel_timeline *timeline)
@@ -41,13 +41,12 @@ static void put_named(rondel_timeline *timeline, rondel_trace_kind kind,
     if (recording == 0)
         return;
     bytes = name_bytes(name);
-    if (!rondel__ring_claim(timeline->recorder.ring, sizeof *record + bytes,
-                            &claim))
+    if (!rondel__ring_claim(timeline->ring, sizeof *record + bytes, &claim))
         return;
     record = claim.data;
     *record = (rondel_trace_record){recording, kind, begin_ns, end_ns, value};
     copy_name((char *)(record + 1), name, bytes);
-    rondel__ring_publish(timeline->recorder.ring, &claim);
+    rondel__ring_publish(timeline->ring, &claim);
 }
 
 static uint64_t this_thread(void)
@@ -93,7 +92,7 @@ void rondel__timeline_step(rondel_timeline *timeline, uint64_t step,
 
 /*
  * Walk the first members, as many as fit in *bytes, and copy their names unless
- * `out` is NULL. Gives their count, and sets *bytes to what they take.
+ * `out` is NULL. Returns their count, and sets *bytes to what they take.
  */
 static size_t list_members(const rondel_batch_event *event, char *out,
                            size_t *bytes)
@@ -126,8 +125,7 @@ void rondel__timeline_batch(rondel_timeline *timeline,
     if (recording == 0)
         return;
     list_members(event, NULL, &bytes);
-    if (!rondel__ring_claim(timeline->recorder.ring, sizeof *batch + bytes,
-                            &claim))
+    if (!rondel__ring_claim(timeline->ring, sizeof *batch + bytes, &claim))
         return;
     batch = claim.data;
     *batch = (rondel_batch_record){
@@ -143,5 +141,5 @@ void rondel__timeline_batch(rondel_timeline *timeline,
         memcpy(batch->group, event->group,
                strnlen(event->group, sizeof batch->group - 1));
     batch->listed = list_members(event, (char *)(batch + 1), &bytes);
-    rondel__ring_publish(timeline->recorder.ring, &claim);
+    rondel__ring_publish(timeline->ring, &claim);
 }

@@ -3,24 +3,13 @@
 #define RONDEL_TIMELINE_RECORD_H
 
 #include "core/util/util.h"
-#include "timeline/ring.h"
 #include "timeline/timeline.h"
-
-#include <stdatomic.h>
 
 /* With these, the ring takes 7.75 MiB. */
 #define RONDEL_RING_CELLS (192 * 1024)
 #define RONDEL_LARGEST_RECORD_BYTES RONDEL_MIB
 
-typedef struct rondel_recorder {
-    /* The number of the recording in progress, or 0. Records carry it, so one
-     * that raced with a stop does not turn up in the next recording. */
-    _Atomic uint32_t recording;
-    /* Set before the first recording and kept, for the same race. */
-    rondel_ring *ring;
-} rondel_recorder;
-
-/* In a negotiation's value, above its rank. */
+/* This bit of a negotiation's value says that the call has a callback. */
 #define RONDEL_TRACE_CALLBACK (UINT64_C(1) << 32)
 
 typedef enum rondel_trace_kind {

@@ -12,18 +12,19 @@
 enum { WAKES_PER_LAP = 16 };
 
 struct rondel_ring {
-    /* Goes on past the last cell by the largest record. One that would wrap
-     * runs on into that, and leaves its cells at the start unused. */
+    /* This extends past the last cell by the largest record. A record that
+     * would wrap runs on into that space, and leaves its cells at the start
+     * unused. */
     char *data;
     /* At the first cell of a published record, its length; elsewhere 0. */
-    _Atomic uint32_t *marks;
+    _Atomic uint32_t *lengths;
     uint32_t cells;
     uint32_t wake_cells;
     size_t largest_bytes;
     /* A pipe is the portable wake-up that takes no lock and is never lost. */
-    int bell[2];
+    int wake_pipe[2];
 
-    /* Cells ever claimed, and ever read. */
+    /* The head counts the cells ever claimed, and the tail those ever read. */
     char before_head[RONDEL_LINE_BYTES];
     _Atomic uint64_t head;
     _Atomic uint64_t refused;
@@ -31,13 +32,13 @@ struct rondel_ring {
     _Atomic uint64_t tail;
 };
 
-static rondel_status open_bell(int bell[2])
+static rondel_status open_pipe(int ends[2])
 {
-    if (pipe(bell) != 0)
+    if (pipe(ends) != 0)
         return rondel__fail_errno("cannot make a pipe for the timeline");
-    for (int end = 0; end < 2; end++) {
-        fcntl(bell[end], F_SETFD, FD_CLOEXEC);
-        fcntl(bell[end], F_SETFL, O_NONBLOCK);
+    for (int i = 0; i < 2; i++) {
+        fcntl(ends[i], F_SETFD, FD_CLOEXEC);
+        fcntl(ends[i], F_SETFL, O_NONBLOCK);
     }
     return RONDEL_OK;
 }
@@ -45,7 +46,7 @@ static rondel_status open_bell(int bell[2])
 static void free_memory(rondel_ring *ring)
 {
     free(ring->data);
-    free(ring->marks);
+    free(ring->lengths);
     free(ring);
 }
 
@@ -62,9 +63,9 @@ rondel_status rondel__ring_create(uint32_t cells, size_t largest_bytes,
     ring->wake_cells = (uint32_t)rondel__divide_up(cells, WAKES_PER_LAP);
     ring->largest_bytes = largest_bytes;
     ring->data = malloc((size_t)cells * RONDEL_CELL_BYTES + largest_bytes);
-    ring->marks = calloc(cells, sizeof *ring->marks);
-    status = ring->data && ring->marks
-                 ? open_bell(ring->bell)
+    ring->lengths = calloc(cells, sizeof *ring->lengths);
+    status = ring->data && ring->lengths
+                 ? open_pipe(ring->wake_pipe)
                  : rondel__no_memory("the timeline's ring");
     if (status != RONDEL_OK) {
         free_memory(ring);
@@ -78,8 +79,8 @@ void rondel__ring_destroy(rondel_ring *ring)
 {
     if (!ring)
         return;
-    close(ring->bell[0]);
-    close(ring->bell[1]);
+    close(ring->wake_pipe[0]);
+    close(ring->wake_pipe[1]);
     free_memory(ring);
 }
 
@@ -114,7 +115,7 @@ bool rondel__ring_claim(rondel_ring *ring, size_t bytes, rondel_claim *claim)
 
 void rondel__ring_publish(rondel_ring *ring, const rondel_claim *claim)
 {
-    atomic_store_explicit(&ring->marks[claim->first], claim->cells,
+    atomic_store_explicit(&ring->lengths[claim->first], claim->cells,
                           memory_order_release);
     if (claim->first % ring->wake_cells + claim->cells >= ring->wake_cells)
         rondel__ring_wake(ring);
@@ -135,12 +136,12 @@ bool rondel__ring_drain(rondel_ring *ring,
     while (tail < head) {
         size_t first = tail % ring->cells;
         uint32_t cells =
-            atomic_load_explicit(&ring->marks[first], memory_order_acquire);
+            atomic_load_explicit(&ring->lengths[first], memory_order_acquire);
 
         if (cells == 0)
             return false;
         visit(context, ring->data + first * RONDEL_CELL_BYTES);
-        atomic_store_explicit(&ring->marks[first], 0, memory_order_relaxed);
+        atomic_store_explicit(&ring->lengths[first], 0, memory_order_relaxed);
         tail += cells;
         atomic_store_explicit(&ring->tail, tail, memory_order_release);
     }
@@ -149,11 +150,11 @@ bool rondel__ring_drain(rondel_ring *ring,
 
 void rondel__ring_sleep(rondel_ring *ring, int timeout_ms)
 {
-    struct pollfd bell = {.fd = ring->bell[0], .events = POLLIN};
-    char rings[256];
+    struct pollfd readable = {.fd = ring->wake_pipe[0], .events = POLLIN};
+    char bytes[256];
 
-    if (poll(&bell, 1, timeout_ms) > 0) {
-        ssize_t ignored = read(bell.fd, rings, sizeof rings);
+    if (poll(&readable, 1, timeout_ms) > 0) {
+        ssize_t ignored = read(readable.fd, bytes, sizeof bytes);
 
         (void)ignored;
     }
@@ -162,7 +163,7 @@ void rondel__ring_sleep(rondel_ring *ring, int timeout_ms)
 void rondel__ring_wake(rondel_ring *ring)
 {
     /* It fails only if the pipe is full, and then the reader wakes anyway. */
-    ssize_t ignored = write(ring->bell[1], "", 1);
+    ssize_t ignored = write(ring->wake_pipe[1], "", 1);
 
     (void)ignored;
 }

@@ -1,5 +1,5 @@
 /*
- * A bounded queue of records, from any number of threads to one reader.
+ * A ring buffer of records, from any number of threads to one reader.
  *
  * A record takes a run of fixed-size cells and is contiguous in memory.
  * Producers never wait, for the reader or for each other: when the ring is
@@ -35,8 +35,8 @@ void rondel__ring_publish(rondel_ring *ring, const rondel_claim *claim);
 uint64_t rondel__ring_take_refused(rondel_ring *ring);
 
 /*
- * Visit and remove the records that were claimed before this call. Gives false
- * if it had to stop at one that is not published yet.
+ * Visit and remove the records that were claimed before this call. Returns
+ * false if it had to stop at one that is not published yet.
  */
 bool rondel__ring_drain(rondel_ring *ring,
                         void (*visit)(void *context, const void *record),

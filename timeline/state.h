@@ -3,17 +3,23 @@
 #define RONDEL_TIMELINE_STATE_H
 
 #include "timeline/control.h"
+#include "timeline/file.h"
 #include "timeline/paths.h"
 #include "timeline/record.h"
-#include "timeline/timeline.h"
-#include "timeline/writer.h"
+#include "timeline/ring.h"
 
-/* Recording calls touch the recorder alone. Start and stop own the rest. */
+typedef struct rondel_trace_writer rondel_trace_writer;
+
+/* Recording calls use only the first two fields. Start and stop own the rest.
+ */
 struct rondel_timeline {
-    rondel_recorder recorder;
-    const rondel_job *job;
-    const rondel_log *log;
+    /* The number of the recording in progress, or 0. Records carry it, so one
+     * that raced with a stop does not turn up in the next recording. */
+    _Atomic uint32_t recording;
+    rondel_ring *ring; /* kept after the first recording, for the same race */
 
+    const rondel_placement *placement;
+    const rondel_log *log;
     uint32_t recordings; /* so far */
 
     /* From start to stop, even if a failed write ends the recording early. */
@@ -22,5 +28,14 @@ struct rondel_timeline {
     rondel_paths paths;
     rondel_control control;
 };
+
+/* Start the writer of the next recording. `origin_ns` is the trace's time 0 on
+ * this rank's clock. If a later write fails, it warns and ends the recording.
+ */
+rondel_status rondel__trace_writer_start(rondel_timeline *timeline,
+                                         uint64_t origin_ns);
+
+/* End the recording, commit all that it holds, and free the writer. */
+void rondel__trace_writer_stop(rondel_timeline *timeline);
 
 #endif

@@ -3,7 +3,6 @@
 
 #include "core/util/json.h"
 #include "core/util/status.h"
-#include "timeline/earlier.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -12,11 +11,11 @@
 
 enum { CLOCK_SAMPLES = 16 };
 
-/* What rank 0 asks of a rank. */
+/* The topics of rank 0's queries. */
 enum {
-    ASK_TIME = 1, /* its clock */
-    ASK_OPEN,     /* to record to the text's path, with time 0 at the value */
-    ASK_PIECE     /* its events' text, from the value's offset */
+    ASK_TIME = 1, /* reply with the time */
+    ASK_OPEN,     /* record to the text's path, with time 0 at the value */
+    ASK_PIECE     /* reply with the events' text from the value's offset */
 };
 
 typedef struct start_call {
@@ -32,62 +31,43 @@ rondel_status rondel__timeline_create(rondel_job *job, const rondel_log *log,
     *out = timeline;
     if (!timeline)
         return rondel__no_memory("the timeline");
-    timeline->job = job;
+    timeline->placement = &job->placement;
     timeline->log = log;
     rondel__control_init(&timeline->control, job);
     return RONDEL_OK;
 }
 
-/* ---- This rank's own file ----------------------------------------------- */
+/* ---- This rank's own file ---- */
 
-static void stop_writer(rondel_timeline *timeline)
-{
-    rondel__trace_writer_stop(timeline->writer);
-    timeline->writer = NULL;
-}
-
-static void close_own(rondel_timeline *timeline, bool keep)
+static void close_rank_file(rondel_timeline *timeline, bool keep)
 {
     if (!keep)
         unlink(timeline->paths.own);
     rondel__file_close(&timeline->file);
     if (keep)
-        rondel__earlier_note(timeline->paths.own);
+        rondel__paths_remember(timeline->paths.own);
 }
 
-static rondel_status start_writer(rondel_timeline *timeline, uint64_t origin_ns)
+static rondel_status open_rank_file(rondel_timeline *timeline, const char *path,
+                                    uint64_t origin_ns)
 {
-    rondel_trace_task task = {.recorder = &timeline->recorder,
-                              .recording = ++timeline->recordings,
-                              .file = &timeline->file,
-                              .log = timeline->log,
-                              .rank = timeline->job->placement.rank,
-                              .origin_ns = origin_ns};
-
-    return rondel__trace_writer_start(&task, &timeline->writer);
-}
-
-static rondel_status open_own(rondel_timeline *timeline, const char *path,
-                              uint64_t origin_ns)
-{
-    const rondel_placement *placement = &timeline->job->placement;
+    const rondel_placement *placement = timeline->placement;
     rondel_status status =
         rondel__paths_init(&timeline->paths, path, placement->rank);
 
-    if (status == RONDEL_OK && !timeline->recorder.ring)
-        status =
-            rondel__ring_create(RONDEL_RING_CELLS, RONDEL_LARGEST_RECORD_BYTES,
-                                &timeline->recorder.ring);
+    if (status == RONDEL_OK && !timeline->ring)
+        status = rondel__ring_create(
+            RONDEL_RING_CELLS, RONDEL_LARGEST_RECORD_BYTES, &timeline->ring);
     if (status == RONDEL_OK)
-        status = rondel__earlier_keep(timeline->paths.own, timeline->log);
+        status = rondel__paths_rotate(timeline->paths.own, timeline->log);
     if (status == RONDEL_OK)
         status = rondel__file_create(&timeline->file, timeline->paths.own,
                                      placement->size);
     if (status != RONDEL_OK)
         return status;
-    status = start_writer(timeline, origin_ns);
+    status = rondel__trace_writer_start(timeline, origin_ns);
     if (status != RONDEL_OK)
-        close_own(timeline, false);
+        close_rank_file(timeline, false);
     return status;
 }
 
@@ -96,15 +76,14 @@ void rondel__timeline_destroy(rondel_timeline *timeline)
     if (!timeline)
         return;
     if (timeline->writer) {
-        stop_writer(timeline);
-        close_own(timeline, true);
+        rondel__trace_writer_stop(timeline);
+        close_rank_file(timeline, true);
     }
-    rondel__ring_destroy(timeline->recorder.ring);
-
+    rondel__ring_destroy(timeline->ring);
     free(timeline);
 }
 
-/* ---- Start -------------------------------------------------------------- */
+/* ---- Start ---- */
 
 /*
  * What to add to rank 0's clock, modulo 2^64, to get another rank's. The
@@ -134,7 +113,7 @@ static rondel_status measure_offset(rondel_control *control, int rank,
 static rondel_status open_node(const start_call *call, int node,
                                uint64_t origin_ns)
 {
-    const rondel_placement *placement = &call->timeline->job->placement;
+    const rondel_placement *placement = call->timeline->placement;
     rondel_control *control = &call->timeline->control;
     int at = placement->node_start[node];
     rondel_status status = RONDEL_OK;
@@ -152,7 +131,7 @@ static rondel_status lead_start(void *context)
 {
     const start_call *call = context;
     rondel_paths *paths = &call->timeline->paths;
-    int nodes = call->timeline->job->placement.node_count;
+    int nodes = call->timeline->placement->node_count;
     uint64_t origin_ns = rondel_clock_ns();
     rondel_status status = rondel__paths_init(paths, call->path, 0);
 
@@ -161,7 +140,7 @@ static rondel_status lead_start(void *context)
     for (int node = 0; status == RONDEL_OK && node < nodes; node++)
         status = open_node(call, node, origin_ns);
     if (status == RONDEL_OK)
-        status = rondel__earlier_keep(paths->job, call->timeline->log);
+        status = rondel__paths_rotate(paths->job, call->timeline->log);
     /* If this job is killed, an older trace must not pass for its own. */
     if (status == RONDEL_OK)
         unlink(paths->job);
@@ -175,7 +154,7 @@ static rondel_status respond_to_start(void *context,
     const start_call *call = context;
 
     if (query->topic == ASK_OPEN)
-        return open_own(call->timeline, query->text, query->value);
+        return open_rank_file(call->timeline, query->text, query->value);
     if (query->topic != ASK_TIME)
         return rondel__fail(RONDEL_ERR_STATE, "the timeline is not recording");
     reply->value = rondel_clock_ns();
@@ -196,15 +175,15 @@ rondel_status rondel__timeline_start(rondel_timeline *timeline,
                             timeline->paths.job);
     status = rondel__control_run(&timeline->control, &exchange);
     if (status == RONDEL_OK) {
-        atomic_store(&timeline->recorder.recording, timeline->recordings);
+        atomic_store(&timeline->recording, timeline->recordings);
     } else if (timeline->writer) {
-        stop_writer(timeline);
-        close_own(timeline, false);
+        rondel__trace_writer_stop(timeline);
+        close_rank_file(timeline, false);
     }
     return status;
 }
 
-/* ---- Stop --------------------------------------------------------------- */
+/* ---- Stop ---- */
 
 static rondel_status append_rank(rondel_control *control, int rank,
                                  rondel_file *file)
@@ -229,7 +208,7 @@ static rondel_status append_rank(rondel_control *control, int rank,
 static rondel_status lead_stop(void *context)
 {
     rondel_timeline *timeline = context;
-    int ranks = timeline->job->placement.size;
+    int ranks = timeline->placement->size;
     const rondel_paths *paths = &timeline->paths;
     rondel_file file;
     rondel_status status = rondel__file_create(&file, paths->partial, ranks);
@@ -274,12 +253,13 @@ rondel_status rondel__timeline_stop(rondel_timeline *timeline,
 
     if (!timeline->writer)
         return rondel__fail(RONDEL_ERR_STATE, "the timeline is not recording");
-    stop_writer(timeline);
+    rondel__trace_writer_stop(timeline);
     status = rondel__control_run(&timeline->control, &exchange);
-    close_own(timeline, status != RONDEL_OK);
-    /* On every rank, as any of them may be rank 0 of a later engine. */
+    close_rank_file(timeline, status != RONDEL_OK);
+    /* Every rank remembers it, as any of them may be rank 0 of a later engine.
+     */
     if (status == RONDEL_OK)
-        rondel__earlier_note(timeline->paths.job);
+        rondel__paths_remember(timeline->paths.job);
     else
         rondel__set_error("%s; this rank's events stay in %s",
                           rondel_last_error(), timeline->paths.own);

@@ -32,11 +32,11 @@ rondel_status rondel__timeline_start(rondel_timeline *timeline,
 rondel_status rondel__timeline_stop(rondel_timeline *timeline,
                                     uint64_t timeout_ns);
 
-/* Cheap; spares callers the clock reads. */
+/* This is cheap, and lets callers skip reading the clock. */
 bool rondel__timeline_active(const rondel_timeline *timeline);
 
-/* A call, from its submission here until all ranks had agreed on it. One with a
- * callback holds its caller up without blocking a thread. */
+/* A call, from its submission here until all ranks had agreed on it. A call
+ * with a callback can delay its caller without blocking a thread. */
 void rondel__timeline_negotiation(rondel_timeline *timeline, const char *name,
                                   uint64_t begin_ns, uint64_t end_ns,
                                   int last_rank, bool has_callback);

@@ -1,6 +1,7 @@
 /*
- * Rows for spans that overlap. Viewers draw the spans of one row only if they
- * nest, so each span goes to the first lane that is free when it begins.
+ * Assigns overlapping spans to tracks. Viewers draw the spans of one track only
+ * if they nest, so each span goes to the first track that is free when it
+ * begins.
  */
 #ifndef RONDEL_TIMELINE_TRACKS_H
 #define RONDEL_TIMELINE_TRACKS_H
@@ -9,18 +10,18 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Starts as all zeroes. */
-typedef struct rondel_lanes {
-    /* When each lane is free again, from [capacity] on. Before that a binary
+/* A zeroed set has no tracks. */
+typedef struct rondel_tracks {
+    /* When each track is free again, from [capacity] on. Before that a binary
      * tree over them, with its root at [1], holds the earliest. */
     uint64_t *free_ns;
     size_t capacity;
-} rondel_lanes;
+} rondel_tracks;
 
-void rondel__lanes_destroy(rondel_lanes *lanes);
+void rondel__tracks_destroy(rondel_tracks *tracks);
 
-/* Lanes come into use in order, from 0. False when out of memory. */
-bool rondel__lanes_take(rondel_lanes *lanes, uint64_t begin_ns, uint64_t end_ns,
-                        size_t *lane);
+/* Tracks come into use in order, from 0. Returns false if memory is short. */
+bool rondel__tracks_take(rondel_tracks *tracks, uint64_t begin_ns,
+                         uint64_t end_ns, size_t *track);
 
 #endif

@@ -45,9 +45,9 @@ static size_t shared_bytes(const rondel_backend_context *backend_ctx)
 {
     return rondel__runner_shared_bytes(backend_ctx) +
            rondel__segment_footprint(rondel__shm_p2p_bytes()) +
-           rondel__segment_footprint(backend_ctx->shm
-                                         ? rondel__shm_channel_bytes()
-                                         : rondel__relay_bytes(backend_ctx));
+           rondel__segment_footprint(
+               backend_ctx->shm ? rondel__shm_channel_bytes()
+                                : rondel__tree_channel_bytes(backend_ctx));
 }
 
 static rondel_status open_segment(rondel_group *group,
@@ -146,9 +146,9 @@ static rondel_status open_channel(rondel_group *group)
     if (status != RONDEL_OK)
         return status;
     if (!backend_ctx->shm)
-        return rondel__relay_open(tree, backend_ctx,
-                                  &group->queue.context->job.control,
-                                  &group->channel);
+        return rondel__tree_channel_open(tree, backend_ctx,
+                                         &group->queue.context->job.control,
+                                         &group->channel);
     return rondel__shm_channel_open(
         tree, backend_ctx->node,
         rondel__segment_reserve(backend_ctx->node, rondel__shm_channel_bytes()),

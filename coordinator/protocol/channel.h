@@ -8,6 +8,9 @@
 #include "coordinator/protocol/negotiator.h"
 #include "ops/backend.h"
 
+/* The most that a tree channel sends in one message. */
+#define RONDEL_FRAME_BYTES (32 * RONDEL_KIB)
+
 typedef struct rondel_channel rondel_channel;
 
 typedef struct rondel_channel_ops {
@@ -33,10 +36,11 @@ struct rondel_channel {
 
 /* Between the neighbours of a tree: through the backend context's segment where
  * both share it, and otherwise over MPI. The tree is borrowed. */
-size_t rondel__relay_bytes(const rondel_backend_context *backend_ctx);
-rondel_status rondel__relay_open(const rondel_tree *tree,
-                                 const rondel_backend_context *backend_ctx,
-                                 rondel_comm *comm, rondel_channel **channel);
+size_t rondel__tree_channel_bytes(const rondel_backend_context *backend_ctx);
+rondel_status
+rondel__tree_channel_open(const rondel_tree *tree,
+                          const rondel_backend_context *backend_ctx,
+                          rondel_comm *comm, rondel_channel **channel);
 
 /* The channel of a replicated tree, through a zeroed region of this size. */
 size_t rondel__shm_channel_bytes(void);

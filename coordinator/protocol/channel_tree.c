@@ -1,37 +1,57 @@
 /*
- * The streams of a tree, cut into frames. Each direction has one frame on its
- * way at a time, and each neighbour over MPI has a receive posted at all times.
+ * The channel between the neighbours of a tree. It cuts the negotiator's bytes
+ * into frames, of which each direction has one on its way at a time. Neighbours
+ * that share a segment use mailboxes in it. For any other neighbour, a receive
+ * is posted at all times.
  */
 #include "coordinator/protocol/channel.h"
-
-#include "coordinator/protocol/mailbox.h"
 
 #include <stdlib.h>
 
 enum { MOST_LINKS = 1 + 2 * RONDEL_TREE_FANOUT };
 
+typedef struct mailbox {
+    _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t size; /* 0 while it is empty */
+    char bytes[RONDEL_FRAME_BYTES];
+} mailbox;
+
+/* Each rank's part of the segment holds its link to its parent. */
+typedef struct mailboxes {
+    mailbox up, down;
+} mailboxes;
+
 typedef struct peer {
-    int rank;                 /* -1 for the root's parent */
-    rondel_mailbox *in, *out; /* NULL over MPI */
-    bool filled;              /* `out` was full when last seen */
+    int rank;          /* -1 for the root's parent */
+    mailbox *in, *out; /* NULL unless it shares the segment */
+    bool filled;       /* `out` was full when last seen */
     char inbox[RONDEL_FRAME_BYTES];
 } peer;
 
 /* Link 0 is to the parent, and link n to branch n. */
-typedef struct relay {
+typedef struct tree_channel {
     rondel_channel channel;
-    const rondel_backend_context *backend_ctx;
+    const rondel_backend_context *ctx;
     rondel_comm *comm;
-    bool is_alone;       /* the group has no other rank */
     bool error_reported; /* to the negotiator */
     int link_count;
     rondel_comm_request requests[2 * MOST_LINKS]; /* receives, then sends */
     char up[RONDEL_FRAME_BYTES], down[RONDEL_FRAME_BYTES];
     rondel_error error;
     peer links[];
-} relay;
+} tree_channel;
 
-static bool is_sending(const relay *self, int from_link, int to_link)
+static size_t frame_bytes_in(const mailbox *box)
+{
+    return atomic_load_explicit(&box->size, memory_order_acquire);
+}
+
+static void put_frame(mailbox *box, rondel_bytes frame)
+{
+    memcpy(box->bytes, frame.data, frame.size);
+    atomic_store_explicit(&box->size, frame.size, memory_order_release);
+}
+
+static bool is_sending(const tree_channel *self, int from_link, int to_link)
 {
     for (int i = from_link; i < to_link; i++)
         if (self->links[i].filled || self->requests[self->link_count + i].comm)
@@ -39,40 +59,42 @@ static bool is_sending(const relay *self, int from_link, int to_link)
     return false;
 }
 
-static int tag_at(const relay *self, int receiver)
+static void post_receive(tree_channel *self, int index)
 {
-    return rondel__backend_tag(self->backend_ctx, receiver,
-                               RONDEL_TAG_NEGOTIATION);
-}
-
-static int address_of(const relay *self, const peer *link)
-{
-    return self->backend_ctx->placement->world_rank[link->rank];
-}
-
-static void expect(relay *self, int index)
-{
+    const rondel_placement *placement = self->ctx->placement;
     peer *from = &self->links[index];
+    int tag =
+        rondel__backend_tag(self->ctx, placement->rank, RONDEL_TAG_NEGOTIATION);
 
-    rondel__error_keep(
-        &self->error,
-        rondel__comm_recv(self->comm, address_of(self, from),
-                          tag_at(self, self->backend_ctx->placement->rank),
-                          from->inbox, sizeof from->inbox,
-                          &self->requests[index]));
+    rondel__error_keep(&self->error,
+                       rondel__comm_recv(self->comm,
+                                         placement->world_rank[from->rank], tag,
+                                         from->inbox, sizeof from->inbox,
+                                         &self->requests[index]));
 }
 
-static rondel_bytes frame_from(const relay *self, int index)
+static void post_send(tree_channel *self, int index, rondel_bytes frame)
+{
+    int rank = self->links[index].rank;
+    rondel_status status = rondel__comm_send(
+        self->comm, self->ctx->placement->world_rank[rank],
+        rondel__backend_tag(self->ctx, rank, RONDEL_TAG_NEGOTIATION),
+        frame.data, frame.size, &self->requests[self->link_count + index]);
+
+    rondel__error_keep(&self->error, status);
+}
+
+static rondel_bytes frame_from(const tree_channel *self, int index)
 {
     const peer *from = &self->links[index];
 
-    return from->in ? rondel__mailbox_peek(from->in)
+    return from->in ? (rondel_bytes){from->in->bytes, frame_bytes_in(from->in)}
                     : (rondel_bytes){from->inbox,
                                      self->requests[index].received.bytes};
 }
 
 /* Returns whether a request has completed or failed. */
-static bool poll_requests(relay *self)
+static bool poll_requests(tree_channel *self)
 {
     return rondel__error_keep(
                &self->error,
@@ -80,30 +102,30 @@ static bool poll_requests(relay *self)
            self->error.status != RONDEL_OK;
 }
 
-static bool relay_poll(rondel_channel *channel)
+static bool tree_poll(rondel_channel *channel)
 {
-    relay *self = (relay *)channel;
-    bool news =
+    tree_channel *self = (tree_channel *)channel;
+    bool changed =
         !channel->notifies && !self->error_reported && poll_requests(self);
     rondel_envelope unused;
 
     /* MPI may still have to send something for a request that has completed. */
-    if (channel->notifies && !self->is_alone)
+    if (channel->notifies && self->ctx->placement->size > 1)
         rondel__comm_probe(self->comm, RONDEL_ANY, RONDEL_TAG_NEGOTIATION,
                            &unused);
     for (int i = 0; i < self->link_count; i++) {
         peer *at = &self->links[i];
 
-        if (at->filled && rondel__mailbox_peek(at->out).size == 0) {
+        if (at->filled && frame_bytes_in(at->out) == 0) {
             at->filled = false;
-            news = true;
+            changed = true;
         }
-        news |= frame_from(self, i).size > 0;
+        changed |= frame_from(self, i).size > 0;
     }
-    return news;
+    return changed;
 }
 
-static void deliver(relay *self, rondel_negotiator *negotiator)
+static void deliver(tree_channel *self, rondel_negotiator *negotiator)
 {
     for (int i = 0; i < self->link_count; i++) {
         peer *from = &self->links[i];
@@ -114,53 +136,49 @@ static void deliver(relay *self, rondel_negotiator *negotiator)
                                         frame))
             continue;
         if (from->in)
-            rondel__mailbox_empty(from->in);
+            atomic_store_explicit(&from->in->size, 0, memory_order_release);
         else
-            expect(self, i);
+            post_receive(self, i);
     }
     rondel__negotiator_cut(negotiator);
 }
 
-static bool send_frame(relay *self, rondel_buffer *stream, char *room,
+static bool send_frame(tree_channel *self, rondel_buffer *bytes, char *buffer,
                        int from_link, int to_link)
 {
-    rondel_bytes frame = {room, 0};
+    rondel_bytes frame = {buffer, 0};
 
     if (!is_sending(self, from_link, to_link))
-        frame.size = rondel__buffer_take(stream, room, RONDEL_FRAME_BYTES);
-    /* The last links lead furthest, so they go first. */
+        frame.size = rondel__buffer_take(bytes, buffer, RONDEL_FRAME_BYTES);
+    /* The last links have the deepest subtrees, so they go first. */
     for (int i = to_link - 1; frame.size > 0 && i >= from_link; i--) {
         peer *to = &self->links[i];
 
         to->filled = to->out != NULL;
         if (to->out)
-            rondel__mailbox_fill(to->out, frame);
+            put_frame(to->out, frame);
         else
-            rondel__error_keep(
-                &self->error,
-                rondel__comm_send(self->comm, address_of(self, to),
-                                  tag_at(self, to->rank), room, frame.size,
-                                  &self->requests[self->link_count + i]));
+            post_send(self, i, frame);
     }
     return frame.size > 0;
 }
 
-static void send_frames(relay *self, rondel_negotiator *negotiator)
+static void send_frames(tree_channel *self, rondel_negotiator *negotiator)
 {
     bool sent = send_frame(self, &negotiator->up.out, self->up, 0, 1);
 
     sent |= send_frame(self, &negotiator->down.out, self->down, 1,
                        self->link_count);
     if (sent && rondel__negotiator_is_ending(negotiator))
-        rondel__segment_notify_all(self->backend_ctx->node);
+        rondel__segment_notify_all(self->ctx->node);
     else
-        rondel__segment_notify(self->backend_ctx->node);
+        rondel__segment_notify(self->ctx->node);
 }
 
-static void relay_exchange(rondel_channel *channel,
-                           rondel_negotiator *negotiator)
+static void tree_exchange(rondel_channel *channel,
+                          rondel_negotiator *negotiator)
 {
-    relay *self = (relay *)channel;
+    tree_channel *self = (tree_channel *)channel;
 
     deliver(self, negotiator);
     send_frames(self, negotiator);
@@ -171,81 +189,78 @@ static void relay_exchange(rondel_channel *channel,
     send_frames(self, negotiator);
 }
 
-/* What could not be sent yet waits behind a frame that was. */
-static bool relay_busy(const rondel_channel *channel)
+/* Bytes are left unsent only while an earlier frame is on its way. */
+static bool tree_busy(const rondel_channel *channel)
 {
-    const relay *self = (const relay *)channel;
+    const tree_channel *self = (const tree_channel *)channel;
 
     return is_sending(self, 0, self->link_count);
 }
 
-/* After a fault MPI may hold on to a frame, and so the memory is given up. */
-static void relay_close(rondel_channel *channel)
+/* If the transport keeps a frame after a fault, the channel is leaked. */
+static void tree_close(rondel_channel *channel)
 {
-    relay *self = (relay *)channel;
+    tree_channel *self = (tree_channel *)channel;
 
     if (rondel__comm_cancel(self->requests, 2 * self->link_count))
         free(self);
 }
 
-size_t rondel__relay_bytes(const rondel_backend_context *backend_ctx)
+size_t rondel__tree_channel_bytes(const rondel_backend_context *ctx)
 {
-    return backend_ctx->segment ? sizeof(rondel_mailboxes) : 0;
+    return ctx->segment ? sizeof(mailboxes) : 0;
 }
 
-/* The mailboxes of a rank that shares the segment; otherwise NULL. */
-static rondel_mailboxes *mailboxes_of(const rondel_backend_context *backend_ctx,
-                                      rondel_region region, int rank)
+/* Returns NULL unless the rank shares the segment. */
+static mailboxes *mailboxes_of(const rondel_backend_context *ctx,
+                               rondel_region region, int rank)
 {
-    int place = backend_ctx->segment && rank >= 0
-                    ? rondel__backend_local_rank(backend_ctx, rank)
-                    : -1;
+    int local_rank =
+        ctx->segment && rank >= 0 ? rondel__backend_local_rank(ctx, rank) : -1;
 
-    return place < 0 ? NULL : rondel__region_at(region, place);
+    return local_rank < 0 ? NULL : rondel__region_at(region, local_rank);
 }
 
-static void open_link(relay *self, int index,
-                      const rondel_backend_context *backend_ctx,
-                      rondel_region region)
+static void open_link(tree_channel *self, int index, rondel_region region)
 {
     peer *to = &self->links[index];
-    rondel_mailboxes *theirs = mailboxes_of(backend_ctx, region, to->rank);
-    rondel_mailboxes *mine =
-        mailboxes_of(backend_ctx, region, backend_ctx->placement->rank);
+    mailboxes *theirs = mailboxes_of(self->ctx, region, to->rank);
+    mailboxes *mine =
+        mailboxes_of(self->ctx, region, self->ctx->placement->rank);
 
     if (theirs) {
         to->in = index ? &theirs->up : &mine->down;
         to->out = index ? &theirs->down : &mine->up;
     } else if (to->rank >= 0) {
         self->channel.notifies = false;
-        expect(self, index); /* the first poll reports a failure */
+        post_receive(self, index); /* the first poll reports a failure */
     }
 }
 
-rondel_status rondel__relay_open(const rondel_tree *tree,
-                                 const rondel_backend_context *backend_ctx,
-                                 rondel_comm *comm, rondel_channel **channel)
+rondel_status rondel__tree_channel_open(const rondel_tree *tree,
+                                        const rondel_backend_context *ctx,
+                                        rondel_comm *comm,
+                                        rondel_channel **channel)
 {
-    static const rondel_channel_ops ops = {.poll = relay_poll,
-                                           .exchange = relay_exchange,
-                                           .busy = relay_busy,
-                                           .close = relay_close};
-    rondel_region region = rondel__segment_reserve(
-        backend_ctx->node, rondel__relay_bytes(backend_ctx));
-    relay *self =
+    static const rondel_channel_ops ops = {.poll = tree_poll,
+                                           .exchange = tree_exchange,
+                                           .busy = tree_busy,
+                                           .close = tree_close};
+    rondel_region region =
+        rondel__segment_reserve(ctx->node, rondel__tree_channel_bytes(ctx));
+    tree_channel *self =
         calloc(1, sizeof *self + (size_t)tree->branch_count * sizeof(peer));
 
     *channel = NULL;
     if (!self)
         return rondel__no_memory("control messages");
     self->channel = (rondel_channel){&ops, .notifies = true};
-    self->backend_ctx = backend_ctx;
+    self->ctx = ctx;
     self->comm = comm;
-    self->is_alone = backend_ctx->placement->size == 1;
     self->link_count = tree->branch_count;
     for (int i = 0; i < self->link_count; i++) {
         self->links[i].rank = i ? tree->branches[i].rank : tree->parent;
-        open_link(self, i, backend_ctx, region);
+        open_link(self, i, region);
     }
     *channel = &self->channel;
     return RONDEL_OK;

@@ -16,7 +16,7 @@ void rondel__stamps_catch_up(rondel_stamps *stamps, uint64_t stamp)
         advance(stamps, stamp);
 }
 
-/* Each broadcast gives a lower bound, and the quickest gives the best. */
+/* Each broadcast gives a lower bound on rank 0's time, and the best is kept. */
 rondel_status rondel__stamps_align(rondel_stamps *stamps, const rondel_job *job)
 {
     rondel_status status = RONDEL_OK;

@@ -1,9 +1,9 @@
 /*
- * The time on a clock that all ranks share, for telling who came last.
+ * Timestamps on a clock that all ranks share, for telling which rank came last.
  *
- * Ranks of one host have such a clock anyway. Other hosts are set by rank 0's
- * at start-up. From then on no call can be decided before it was made, so a
- * rank that hears of a stamp from the future puts its clock forward.
+ * The ranks of one host share a clock anyway. Other hosts take rank 0's time at
+ * start-up. A call cannot be decided before it was made, so a rank that later
+ * hears of a timestamp in its own future puts its clock forward.
  */
 #ifndef RONDEL_COORDINATOR_PROTOCOL_CLOCK_SYNC_H
 #define RONDEL_COORDINATOR_PROTOCOL_CLOCK_SYNC_H
@@ -20,15 +20,15 @@ typedef struct rondel_stamps {
 rondel_status rondel__stamps_align(rondel_stamps *stamps,
                                    const rondel_job *job);
 
-/* Of a time on this rank's own clock. */
+/* Convert a time on this rank's own clock. */
 static inline uint64_t rondel__stamp_of(const rondel_stamps *stamps,
                                         uint64_t ns)
 {
     return ns + stamps->offset_ns;
 }
 
-/* Changes about every 100 us. Reading the clock would add a tenth to a small
- * call, and reading the cycle counter does not. */
+/* A number that changes about every 100 us. Reading the clock would add a tenth
+ * to the time of a small call, and reading the cycle counter does not. */
 static inline uint64_t rondel__stamp_period(void)
 {
 #ifdef __x86_64__
@@ -38,7 +38,7 @@ static inline uint64_t rondel__stamp_period(void)
 #endif
 }
 
-/* Of now, or of up to one period ago. */
+/* The timestamp of now, or of up to one period ago. */
 static inline uint64_t rondel__stamp_roughly(rondel_stamps *stamps)
 {
     uint64_t period = rondel__stamp_period();
@@ -50,7 +50,7 @@ static inline uint64_t rondel__stamp_roughly(rondel_stamps *stamps)
     return rondel__stamp_of(stamps, stamps->rough_ns);
 }
 
-/* A call with this stamp has been decided. */
+/* Call this when a call with this timestamp has been decided. */
 void rondel__stamps_catch_up(rondel_stamps *stamps, uint64_t stamp);
 
 #endif

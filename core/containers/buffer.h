@@ -15,7 +15,7 @@ typedef struct rondel_buffer {
 bool rondel__buffer_grow(rondel_buffer *buffer, size_t bytes);
 void rondel__buffer_destroy(rondel_buffer *buffer);
 
-/* Move up to `most` bytes from the front to `out`, and give their number. */
+/* Move up to `most` bytes from the front to `out`, and return their number. */
 size_t rondel__buffer_take(rondel_buffer *buffer, void *out, size_t most);
 
 static inline size_t rondel__buffer_size(const rondel_buffer *buffer)

@@ -6,18 +6,17 @@ enum { FIRST_CHAINS = 16 };
 
 static bool allocate(rondel_hash_table *table, size_t chains)
 {
-    *table = (rondel_hash_table){.chains =
-                                     calloc(chains, sizeof(rondel_hash_link *)),
-                                 .mask = chains - 1};
+    *table = (rondel_hash_table){.mask = chains - 1};
+    table->chains = calloc(chains, sizeof(rondel_hash_link *));
     return table->chains != NULL;
 }
 
-static void chain_up(rondel_hash_table *table, rondel_hash_link *hook)
+static void push(rondel_hash_table *table, rondel_hash_link *link)
 {
-    rondel_hash_link **chain = &table->chains[hook->hash & table->mask];
+    rondel_hash_link **chain = &table->chains[link->hash & table->mask];
 
-    hook->next = *chain;
-    *chain = hook;
+    link->next = *chain;
+    *chain = link;
     table->count++;
 }
 
@@ -28,10 +27,9 @@ static void grow(rondel_hash_table *table)
     if (!allocate(&larger, 2 * (table->mask + 1)))
         return;
     for (size_t i = 0; i <= table->mask; i++) {
-        for (rondel_hash_link *hook = table->chains[i], *next; hook;
-             hook = next) {
-            next = hook->next;
-            chain_up(&larger, hook);
+        for (rondel_hash_link *at = table->chains[i], *next; at; at = next) {
+            next = at->next;
+            push(&larger, at);
         }
     }
     free(table->chains);
@@ -49,21 +47,21 @@ void rondel__hash_table_destroy(rondel_hash_table *table)
     table->chains = NULL;
 }
 
-void rondel__hash_table_insert(rondel_hash_table *table, rondel_hash_link *hook,
+void rondel__hash_table_insert(rondel_hash_table *table, rondel_hash_link *link,
                                uint64_t hash)
 {
     if (table->count > table->mask / 2)
         grow(table);
-    hook->hash = hash;
-    chain_up(table, hook);
+    link->hash = hash;
+    push(table, link);
 }
 
-void rondel__hash_table_remove(rondel_hash_table *table, rondel_hash_link *hook)
+void rondel__hash_table_remove(rondel_hash_table *table, rondel_hash_link *link)
 {
-    rondel_hash_link **link = &table->chains[hook->hash & table->mask];
+    rondel_hash_link **at = &table->chains[link->hash & table->mask];
 
-    while (*link != hook)
-        link = &(*link)->next;
-    *link = hook->next;
+    while (*at != link)
+        at = &(*at)->next;
+    *at = link->next;
     table->count--;
 }

@@ -18,7 +18,7 @@ typedef struct rondel_slab slab;
 
 /* The user's memory follows. */
 typedef union block {
-    slab *home;        /* while it is taken; NULL if it is too large for one */
+    slab *owner;       /* while allocated; NULL if it is too large for a slab */
     union block *next; /* while it is free */
     uint64_t alignment;
 } block;
@@ -27,7 +27,8 @@ struct rondel_slab {
     LIST_ENTRY(rondel_slab) link;
     block *free;
     size_t block_bytes;
-    size_t taken, carved; /* blocks */
+    size_t taken; /* the blocks that are allocated */
+    size_t used;  /* the blocks that ever were */
     block blocks[];
 };
 
@@ -36,7 +37,7 @@ static bool is_full(const slab *self)
     return (self->taken + 1) * self->block_bytes > SLAB_BYTES - sizeof *self;
 }
 
-static slab *open_slab(struct rondel_slab_list *open, size_t block_bytes)
+static slab *new_slab(struct rondel_slab_list *partial, size_t block_bytes)
 {
     slab *self = malloc(SLAB_BYTES);
 
@@ -44,61 +45,61 @@ static slab *open_slab(struct rondel_slab_list *open, size_t block_bytes)
         return NULL;
     *self = (slab){.block_bytes = block_bytes};
     ASAN_POISON_MEMORY_REGION(self->blocks, SLAB_BYTES - sizeof *self);
-    LIST_INSERT_HEAD(open, self, link);
+    LIST_INSERT_HEAD(partial, self, link);
     return self;
 }
 
-static void *take_from(slab *self, size_t bytes)
+static void *alloc_from(slab *self, size_t bytes)
 {
     block *taken = self->free;
 
     if (taken)
         self->free = taken->next;
     else
-        taken =
-            self->blocks + self->carved++ * self->block_bytes / sizeof *taken;
+        taken = self->blocks + self->used++ * self->block_bytes / sizeof *taken;
     ASAN_UNPOISON_MEMORY_REGION(taken, sizeof *taken + bytes);
     (void)bytes;
-    taken->home = self;
+    taken->owner = self;
     self->taken++;
     if (is_full(self))
         LIST_REMOVE(self, link);
     return taken + 1;
 }
 
-static void *take_large(size_t bytes)
+static void *alloc_large(size_t bytes)
 {
     block *taken = malloc(sizeof *taken + bytes);
 
     if (!taken)
         return NULL;
-    taken->home = NULL;
+    taken->owner = NULL;
     return taken + 1;
 }
 
 void *rondel__slabs_alloc(rondel_slabs *slabs, size_t bytes)
 {
-    size_t kind = (sizeof(block) + bytes - 1) / CLASS_BYTES;
+    size_t size_class = (sizeof(block) + bytes - 1) / CLASS_BYTES;
     slab *self;
 
-    if (kind >= RONDEL_SLAB_CLASSES)
-        return take_large(bytes);
-    self = LIST_FIRST(&slabs->open[kind]);
+    if (size_class >= RONDEL_SLAB_CLASSES)
+        return alloc_large(bytes);
+    self = LIST_FIRST(&slabs->partial[size_class]);
     if (!self)
-        self = open_slab(&slabs->open[kind], (kind + 1) * CLASS_BYTES);
-    return self ? take_from(self, bytes) : NULL;
+        self = new_slab(&slabs->partial[size_class],
+                        (size_class + 1) * CLASS_BYTES);
+    return self ? alloc_from(self, bytes) : NULL;
 }
 
-static void give_to(slab *self, struct rondel_slab_list *open, block *given)
+static void free_to(slab *self, struct rondel_slab_list *partial, block *freed)
 {
     if (is_full(self))
-        LIST_INSERT_HEAD(open, self, link);
-    ASAN_POISON_MEMORY_REGION(given + 1, self->block_bytes - sizeof *given);
-    given->next = self->free;
-    self->free = given;
-    /* The last one stays, or a lone block would cost a slab each time. */
+        LIST_INSERT_HEAD(partial, self, link);
+    ASAN_POISON_MEMORY_REGION(freed + 1, self->block_bytes - sizeof *freed);
+    freed->next = self->free;
+    self->free = freed;
+    /* Keep the last slab, or a lone block would cost a malloc() each time. */
     if (--self->taken == 0 &&
-        (LIST_FIRST(open) != self || LIST_NEXT(self, link))) {
+        (LIST_FIRST(partial) != self || LIST_NEXT(self, link))) {
         LIST_REMOVE(self, link);
         free(self);
     }
@@ -106,23 +107,25 @@ static void give_to(slab *self, struct rondel_slab_list *open, block *given)
 
 void rondel__slabs_free(rondel_slabs *slabs, void *memory)
 {
-    block *given = (block *)memory - 1;
-    slab *self = given->home;
+    block *freed = (block *)memory - 1;
+    slab *self = freed->owner;
 
     if (self)
-        give_to(self, &slabs->open[self->block_bytes / CLASS_BYTES - 1], given);
+        free_to(self, &slabs->partial[self->block_bytes / CLASS_BYTES - 1],
+                freed);
     else
-        free(given);
+        free(freed);
 }
 
 void rondel__slabs_destroy(rondel_slabs *slabs)
 {
-    for (size_t kind = 0; kind < RONDEL_SLAB_CLASSES; kind++) {
-        for (slab *self = LIST_FIRST(&slabs->open[kind]), *next; self;
+    for (size_t size_class = 0; size_class < RONDEL_SLAB_CLASSES;
+         size_class++) {
+        for (slab *self = LIST_FIRST(&slabs->partial[size_class]), *next; self;
              self = next) {
             next = LIST_NEXT(self, link);
             free(self);
         }
-        LIST_INIT(&slabs->open[kind]);
+        LIST_INIT(&slabs->partial[size_class]);
     }
 }

@@ -54,7 +54,8 @@ static bool is_active_port(const char *state_path)
            !strstr(state_path, ADAPTERS "siw");
 }
 
-/* Verbs, or the drivers of Omni-Path, True Scale and Slingshot. */
+/* Whether the link leads to a device of verbs, Omni-Path, True Scale or
+ * Slingshot. */
 static bool is_fabric_device(const char *link)
 {
     static const char *const devices[] = {"/dev/infiniband/uverbs", "/dev/hfi1",
@@ -87,15 +88,15 @@ void rondel__fabric_check(const rondel_host *hosts, int count,
                           const rondel_log *log)
 {
     const rondel_host *first = NULL;
-    int equipped = 0;
+    int with_adapter = 0;
     int idle = 0;
 
     for (const rondel_host *at = hosts; at < hosts + count; at++) {
-        equipped += *at->adapter != '\0';
+        with_adapter += *at->adapter != '\0';
         if (*at->adapter && !at->uses_adapter && idle++ == 0)
             first = at;
     }
-    if (equipped > 1 && first)
+    if (with_adapter > 1 && first)
         rondel__log(log, RONDEL_LOG_WARNING,
                     "MPI has fallen back to TCP on %d of %d hosts: %s has the "
                     "RDMA adapter %s, which MPI has not opened. Check that MPI "

@@ -15,7 +15,7 @@ typedef struct subnet {
     unsigned long bits;
 } subnet;
 
-/* NULL unless it is an IP address. */
+/* The entry's IP address, or NULL if it has none. */
 static const unsigned char *address_of(const struct ifaddrs *entry)
 {
     const void *any = entry->ifa_addr;
@@ -37,7 +37,8 @@ static bool is_usable(const struct ifaddrs *entry)
              (address[1] & 0xc0) == 0x80);
 }
 
-/* Whether it has that name or, unless `whole`, one that begins with it. */
+/* Whether the list has that name or, unless `whole`, one that begins with it.
+ */
 static bool has_name(const rondel_names *names, const char *name, bool whole)
 {
     for (const char *at = names->text; *at; at += *at == ',') {
@@ -54,10 +55,10 @@ static bool has_name(const rondel_names *names, const char *name, bool whole)
 static void add_name(rondel_names *names, const char *name)
 {
     size_t length = strlen(names->text);
-    size_t room = sizeof names->text - length;
+    size_t out = sizeof names->text - length;
 
-    if (!has_name(names, name, true) && strlen(name) + 2 <= room)
-        snprintf(names->text + length, room, "%s%s", length ? "," : "", name);
+    if (!has_name(names, name, true) && strlen(name) + 2 <= out)
+        snprintf(names->text + length, out, "%s%s", length ? "," : "", name);
 }
 
 /* ---- RONDEL_INTERFACE ---- */
@@ -107,9 +108,10 @@ static bool select_by(const struct ifaddrs *list, const char *item,
     return found;
 }
 
-static rondel_status no_such(const struct ifaddrs *list, const char *item)
+static rondel_status fail_unmatched(const struct ifaddrs *list,
+                                    const char *item)
 {
-    const char *joint = "";
+    const char *separator = "";
 
     rondel__set_error("RONDEL_INTERFACE has \"%s\", but must be the name or "
                       "the CIDR of an interface, and this host has: ",
@@ -121,9 +123,9 @@ static rondel_status no_such(const struct ifaddrs *list, const char *item)
             continue;
         inet_ntop(list->ifa_addr->sa_family, address_of(list), address,
                   sizeof address);
-        rondel__set_error("%s%s%s (%s)", rondel_last_error(), joint,
+        rondel__set_error("%s%s%s (%s)", rondel_last_error(), separator,
                           list->ifa_name, address);
-        joint = ", ";
+        separator = ", ";
     }
     return RONDEL_ERR_SETTING;
 }
@@ -137,14 +139,14 @@ rondel_status rondel__interfaces_select(const struct ifaddrs *list,
 
     selected->text[0] = '\0';
     if (!*at)
-        return no_such(list, setting);
+        return fail_unmatched(list, setting);
     for (; *at; at += strspn(at, separators)) {
         char item[RONDEL_SETTING_TEXT_BYTES];
         size_t length = strcspn(at, separators);
 
         snprintf(item, sizeof item, "%.*s", (int)length, at);
         if (!select_by(list, item, selected))
-            return no_such(list, item);
+            return fail_unmatched(list, item);
         at += length;
     }
     return RONDEL_OK;
@@ -178,8 +180,8 @@ rondel_status rondel__interfaces_check(const char *setting)
 
 /* ---- Bridges ---- */
 
-/* By name, never by subnet: a container's own eth0 is in Docker's range. */
-static bool is_dead_end(const char *name)
+/* Judge by name and not by subnet: a container's eth0 is in Docker's range. */
+static bool is_local_bridge(const char *name)
 {
     static const char *const prefixes[] = {"docker", "podman", "cni-podman",
                                            "virbr",  "lxcbr",  "lxdbr"};
@@ -188,50 +190,50 @@ static bool is_dead_end(const char *name)
     for (size_t i = 0; i < RONDEL_COUNT_OF(prefixes); i++)
         if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
             return true;
-    /* A Docker network; "br-lan" and the like are real. */
+    /* Docker names its networks like this, but "br-lan" and the like are real.
+     */
     return strncmp(name, "br-", 3) == 0 &&
            strspn(name + 3, "0123456789abcdef") == NETWORK_ID_DIGITS;
 }
 
 rondel_names rondel__interfaces_local_bridges(const struct ifaddrs *list)
 {
-    rondel_names dead_ends = {""};
-    bool has_way_out = false;
+    rondel_names bridges = {""};
+    bool has_other = false;
 
     for (; list; list = list->ifa_next) {
         if (!is_usable(list) || list->ifa_flags & IFF_LOOPBACK)
             continue;
-        if (is_dead_end(list->ifa_name))
-            add_name(&dead_ends, list->ifa_name);
+        if (is_local_bridge(list->ifa_name))
+            add_name(&bridges, list->ifa_name);
         else
-            has_way_out = true;
+            has_other = true;
     }
-    return has_way_out ? dead_ends : (rondel_names){""};
+    return has_other ? bridges : (rondel_names){""};
 }
 
 /* ---- For messages ---- */
 
 void rondel__interfaces_describe(const struct ifaddrs *list,
-                                 const char *setting, char *room, size_t size)
+                                 const char *setting, char *out, size_t size)
 {
-    rondel_names chosen;
-    bool choosy = *setting && rondel__interfaces_select(list, setting,
-                                                        &chosen) == RONDEL_OK;
+    rondel_names selected;
+    bool has_selection = *setting && rondel__interfaces_select(
+                                         list, setting, &selected) == RONDEL_OK;
 
-    *room = '\0';
+    *out = '\0';
     for (; list; list = list->ifa_next) {
         char address[INET6_ADDRSTRLEN];
-        size_t length = strlen(room);
+        size_t length = strlen(out);
 
         if (!is_usable(list) ||
-            (choosy ? !has_name(&chosen, list->ifa_name, true)
-                    : list->ifa_flags & IFF_LOOPBACK))
+            (has_selection ? !has_name(&selected, list->ifa_name, true)
+                           : list->ifa_flags & IFF_LOOPBACK))
             continue;
         inet_ntop(list->ifa_addr->sa_family, address_of(list), address,
                   sizeof address);
-        if (snprintf(room + length, size - length, "%s%s %s",
-                     length ? ", " : "", list->ifa_name,
-                     address) >= (int)(size - length))
-            room[length] = '\0';
+        if (snprintf(out + length, size - length, "%s%s %s", length ? ", " : "",
+                     list->ifa_name, address) >= (int)(size - length))
+            out[length] = '\0';
     }
 }

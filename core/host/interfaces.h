@@ -20,22 +20,22 @@ rondel_status rondel__interfaces_select(const struct ifaddrs *list,
                                         const char *setting,
                                         rondel_names *selected);
 
-/* The others, for Open MPI to exclude. It matches by prefix, so "eth1" is left
- * out if "eth10" is selected. */
+/* The interfaces that are not selected, for Open MPI to exclude. It matches by
+ * prefix, so "eth1" is left out if "eth10" is selected. */
 rondel_names rondel__interfaces_except(const struct ifaddrs *list,
                                        const rondel_names *selected);
 
 /* The bridges of containers and virtual machines. They have the same address on
- * every host, so a message sent there never leaves. Empty if the host has no
- * other way out. */
+ * every host, so a message sent there never leaves. The list is empty if the
+ * host has no other interface. */
 rondel_names rondel__interfaces_local_bridges(const struct ifaddrs *list);
 
-/* Whether the setting is empty or selects interfaces of this host. */
+/* Fail unless the setting is empty or selects interfaces of this host. */
 rondel_status rondel__interfaces_check(const char *setting);
 
 /* As in "eth0 10.0.0.2, ib0 10.1.0.2": those that the setting selects, or else
  * all but the loopback. One that does not fit is left out. */
 void rondel__interfaces_describe(const struct ifaddrs *list,
-                                 const char *setting, char *room, size_t size);
+                                 const char *setting, char *out, size_t size);
 
 #endif

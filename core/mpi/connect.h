@@ -5,8 +5,7 @@
 #include "core/mpi/comm.h"
 #include "core/mpi/deadline.h"
 
-/* The ranks of an engine: all of the job, unless there is a handle or a list.
- */
+/* An engine's ranks: the whole job, unless there is a handle or a list. */
 typedef struct rondel_scope {
     const int64_t *handle; /* of a communicator, as Fortran knows it */
     const int *ranks;

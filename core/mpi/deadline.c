@@ -2,8 +2,6 @@
 
 #include "core/host/host.h"
 #include "core/mpi/launcher.h"
-#include "core/util/text.h"
-#include "core/util/util.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -11,177 +9,148 @@
 #include <string.h>
 #include <unistd.h>
 
-#define NAP_NS (100 * RONDEL_MS)
+#define PERIOD_NS (100 * RONDEL_MS)
 
-static void say_cause(rondel_deadline *guard, rondel_text *out)
+/* Returns this thread's message, which it sets. */
+static const char *describe_wait(rondel_deadline *self, bool gave_up)
 {
-    const char *suspect = guard->suspect;
-
-    pthread_mutex_lock(&guard->lock);
-    if (*guard->cause)
-        rondel__append(out, "%s", guard->cause);
-    else
-        rondel__append(
-            out, "%s %s", suspect ? suspect : "a rank",
-            guard->passage == RONDEL_STARTING
-                ? "has not called rondel_init(), is frozen, or cannot "
-                  "be reached; see RONDEL_INTERFACE"
-                : "has not exited, is frozen, or cannot be reached");
-    pthread_mutex_unlock(&guard->lock);
-}
-
-static void say_plight(rondel_deadline *guard, rondel_text *out)
-{
-    const rondel_settings *settings = &guard->settings;
-    char name[256] = "";
+    bool starting = self->phase == RONDEL_STARTING;
+    const char *suspect = self->suspect;
+    char name[256] = "", cause[sizeof self->cause];
     rondel_host host;
 
     gethostname(name, sizeof name - 1);
-    host = rondel__host_describe(name, settings->interface);
-    rondel__append(out,
-                   "%s has waited %" PRIu64 " s on %s (%s): ", guard->stage,
-                   rondel__timer_now(&guard->timer) / RONDEL_SECOND, host.name,
-                   *host.interfaces ? host.interfaces : "loopback only");
-    say_cause(guard, out);
+    host = rondel__host_describe(name, self->settings.interface);
+    pthread_mutex_lock(&self->lock);
+    memcpy(cause, self->cause, sizeof cause);
+    pthread_mutex_unlock(&self->lock);
+    if (!*cause)
+        snprintf(cause, sizeof cause, "%s %s", suspect ? suspect : "a rank",
+                 starting ? "has not called rondel_init(), is frozen, or "
+                            "cannot be reached; see RONDEL_INTERFACE"
+                          : "has not exited, is frozen, or cannot be reached");
+    rondel__set_error(
+        "%s has waited %" PRIu64 " s on %s (%s): %s", self->stage,
+        rondel__timer_now(&self->timer) / RONDEL_SECOND, host.name,
+        *host.interfaces ? host.interfaces : "loopback only", cause);
+    if (gave_up)
+        rondel__set_error("gave up (RONDEL_%s_SECONDS): %s",
+                          starting ? "START" : "TIMEOUT", rondel_last_error());
+    return rondel_last_error();
 }
 
-static void say_failure(rondel_deadline *guard, rondel_text *out)
+rondel_status rondel__deadline_check(rondel_deadline *self)
 {
-    rondel__append(out, "gave up (%s): ",
-                   guard->passage == RONDEL_STARTING
-                       ? "RONDEL_START_SECONDS"
-                       : "RONDEL_TIMEOUT_SECONDS");
-    say_plight(guard, out);
-}
-
-rondel_status rondel__deadline_check(rondel_deadline *guard)
-{
-    rondel_text text;
-
-    if (rondel__timer_now(&guard->timer) < guard->limit_ns)
+    if (rondel__timer_now(&self->timer) < self->limit_ns)
         return RONDEL_OK;
-    text = (rondel_text){0};
-    say_failure(guard, &text);
-    return rondel__fail(RONDEL_ERR_TIMEOUT, "%s", text.bytes);
+    return rondel__fail(RONDEL_ERR_TIMEOUT, "%s", describe_wait(self, true));
 }
 
-static int turn(const rondel_deadline *guard)
+/* How many other ranks of this host get to report first. It may change. */
+static int turn(const rondel_deadline *self)
 {
-    return guard->suspect ? 0 : guard->local_rank + guard->defers;
+    return self->suspect ? 0 : self->local_rank + self->defers;
 }
 
-/* RONDEL_NEVER if its turn would come too late. */
-static uint64_t time_to_warn(const rondel_deadline *guard)
+/* Returns RONDEL_NEVER if this rank's turn would come after the deadline. */
+static uint64_t time_to_warn(const rondel_deadline *self)
 {
-    uint64_t turns = (uint64_t)turn(guard) + 1;
+    uint64_t turns = (uint64_t)turn(self) + 1;
 
-    return guard->warn_ns < guard->limit_ns / turns ? turns * guard->warn_ns
-                                                    : RONDEL_NEVER;
+    return self->warn_ns < self->limit_ns / turns ? turns * self->warn_ns
+                                                  : RONDEL_NEVER;
 }
 
-/* The first to exit ends the job, so each leaves the other hosts time to speak.
- * The rank with a suspect counts from its own arrival, which may be late. */
-static uint64_t time_to_fail(const rondel_deadline *guard)
+/* The first rank to exit ends the job, so each leaves the other hosts time to
+ * report. A rank that defers waits twice as long, because the rank with the
+ * suspect counts from its own arrival, which may be late. */
+static uint64_t time_to_fail(const rondel_deadline *self)
 {
-    if (guard->limit_ns == RONDEL_NEVER)
+    if (self->limit_ns == RONDEL_NEVER)
         return RONDEL_NEVER;
-    return (guard->defers ? 2 : 1) * guard->limit_ns +
-           (turn(guard) ? 3 : 1) * RONDEL_SECOND;
+    return (self->defers ? 2 : 1) * self->limit_ns +
+           (turn(self) ? 3 : 1) * RONDEL_SECOND;
 }
 
-static void warn(rondel_deadline *guard)
+static void *run_thread(void *arg)
 {
-    rondel_text text = {0};
-
-    say_plight(guard, &text);
-    rondel__log(&guard->log, RONDEL_LOG_WARNING, "%s", text.bytes);
-}
-
-static void fail(rondel_deadline *guard)
-{
-    rondel_text text = {0};
-
-    say_failure(guard, &text);
-    rondel__log(&guard->log, RONDEL_LOG_ERROR, "%s", text.bytes);
-}
-
-/* Its turn may change at any time. */
-static void *stand_guard(void *arg)
-{
-    rondel_deadline *guard = arg;
+    rondel_deadline *self = arg;
     uint64_t exit_ns = RONDEL_NEVER;
     bool warned = false;
 
-    for (; !guard->timer.stopping; rondel__timer_sleep(&guard->timer, NAP_NS)) {
-        uint64_t now_ns = rondel__timer_now(&guard->timer);
+    for (; !self->timer.stopping;
+         rondel__timer_sleep(&self->timer, PERIOD_NS)) {
+        uint64_t now_ns = rondel__timer_now(&self->timer);
 
         if (now_ns >= exit_ns)
             _exit(EXIT_FAILURE);
-        if (!warned && now_ns >= time_to_warn(guard)) {
-            warn(guard);
+        if (!warned && now_ns >= time_to_warn(self)) {
+            rondel__log(&self->log, RONDEL_LOG_WARNING, "%s",
+                        describe_wait(self, false));
             warned = true;
         }
-        if (exit_ns == RONDEL_NEVER && now_ns >= time_to_fail(guard)) {
-            fail(guard);
+        if (exit_ns == RONDEL_NEVER && now_ns >= time_to_fail(self)) {
+            rondel__log(&self->log, RONDEL_LOG_ERROR, "%s",
+                        describe_wait(self, true));
             exit_ns = now_ns + RONDEL_SECOND / 2;
         }
     }
     return NULL;
 }
 
-/* Ranks may exit hours apart, like any that are late. */
-static void set_limits(rondel_deadline *guard)
+/* Ranks may exit hours apart, so at exit the limit is that of any late call. */
+static void set_limits(rondel_deadline *self)
 {
-    const rondel_settings *settings = &guard->settings;
+    const rondel_settings *settings = &self->settings;
 
-    guard->warn_ns = rondel__limit_ns(settings->stall_seconds);
-    if (guard->passage == RONDEL_EXITING) {
-        guard->limit_ns =
+    self->warn_ns = rondel__limit_ns(settings->stall_seconds);
+    if (self->phase == RONDEL_EXITING) {
+        self->limit_ns =
             rondel__max(rondel__limit_ns(settings->timeout_seconds),
                         rondel__limit_ns(settings->shutdown_seconds));
         return;
     }
-    guard->limit_ns = rondel__limit_ns(settings->start_seconds);
+    self->limit_ns = rondel__limit_ns(settings->start_seconds);
     /* Starting takes a while, however short a stall may be later. */
-    guard->warn_ns = rondel__max(
-        guard->warn_ns, rondel__min(guard->limit_ns / 2, 60 * RONDEL_SECOND));
+    self->warn_ns = rondel__max(
+        self->warn_ns, rondel__min(self->limit_ns / 2, 60 * RONDEL_SECOND));
 }
 
 /* A bad setting is reported later, and has its default until then. */
-void rondel__deadline_start(rondel_deadline *guard, rondel_passage passage)
+void rondel__deadline_start(rondel_deadline *self, rondel_phase phase)
 {
-    memset(guard, 0, sizeof *guard);
-    guard->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    guard->passage = passage;
-    guard->stage = passage == RONDEL_STARTING ? "MPI_Init" : "MPI_Finalize";
-    rondel__settings_read(&guard->settings);
-    set_limits(guard);
-    guard->local_rank = rondel__launcher_local_rank();
-    guard->log = (rondel_log){(rondel_log_level)guard->settings.log_level,
-                              rondel__launcher_rank()};
-    rondel__timer_start(&guard->timer,
-                        rondel__os_select(guard->settings.portable),
-                        "rondel-guard", stand_guard, guard);
+    memset(self, 0, sizeof *self);
+    self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    self->phase = phase;
+    self->stage = phase == RONDEL_STARTING ? "MPI_Init" : "MPI_Finalize";
+    rondel__settings_read(&self->settings);
+    set_limits(self);
+    self->local_rank = rondel__launcher_local_rank();
+    self->log = (rondel_log){(rondel_log_level)self->settings.log_level,
+                             rondel__launcher_rank()};
+    rondel__timer_start(&self->timer,
+                        rondel__os_select(self->settings.portable),
+                        "rondel-deadline", run_thread, self);
 }
 
-void rondel__deadline_stop(rondel_deadline *guard)
+void rondel__deadline_stop(rondel_deadline *self)
 {
-    rondel__timer_stop(&guard->timer);
+    rondel__timer_stop(&self->timer);
 }
 
-void rondel__deadline_blame(rondel_deadline *guard, const char *suspect)
+void rondel__deadline_blame(rondel_deadline *self, const char *suspect)
 {
-    guard->suspect = suspect;
-    guard->defers = !suspect;
+    self->suspect = suspect;
+    self->defers = !suspect;
 }
 
-void rondel__deadline_explain(rondel_deadline *guard, const char *format, ...)
+void rondel__deadline_explain(rondel_deadline *self, const char *format, ...)
 {
     va_list args;
 
-    pthread_mutex_lock(&guard->lock);
+    pthread_mutex_lock(&self->lock);
     va_start(args, format);
-    vsnprintf(guard->cause, sizeof guard->cause, format, args);
+    vsnprintf(self->cause, sizeof self->cause, format, args);
     va_end(args);
-    pthread_mutex_unlock(&guard->lock);
+    pthread_mutex_unlock(&self->lock);
 }

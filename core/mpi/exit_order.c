@@ -15,31 +15,30 @@ enum {
     RELEASE   /* from the leader: it exits with status 0 */
 };
 
-#define NAP_NS (20 * RONDEL_MS)
+#define PERIOD_NS (20 * RONDEL_MS)
 #define HOLD_EVERY_NS RONDEL_SECOND
 
-/* For a leader that has left the engine to begin its exit, or to repeat HOLD.
- */
+/* How long a follower waits for the leader to begin its exit or repeat HOLD. */
 #define SILENCE_NS (10 * RONDEL_SECOND)
 
 #define WARN_NS (10 * RONDEL_SECOND)
 
 /* What this rank knows under one leader. Times are on the timer's clock. */
-typedef struct exchange {
+typedef struct exit_state {
     int leader;
     uint64_t since_ns; /* for a follower, since the leader was last heard */
-    /* The leader's. */
+    /* The leader uses these. */
     int *followers;
     int begun, finished;
     uint64_t hold_at_ns;
     bool warned;
-    /* A follower's. */
-    bool held, released, said_finished;
-} exchange;
+    /* A follower uses these. */
+    bool held, released, sent_finished;
+} exit_state;
 
 /* One for the process, which exits only once. */
 static struct {
-    pthread_mutex_t lock; /* guards these, and is held across calls to MPI */
+    pthread_mutex_t lock; /* guards these, and is held while sending */
     const void *engine;   /* NULL while it is closed */
     rondel_comm comm;
     int leader;
@@ -47,7 +46,7 @@ static struct {
     uint64_t limit_ns;
     rondel_log log;
 
-    /* exit() may have interrupted the lock's holder, so these go without. */
+    /* These need no lock, since exit() may have interrupted its holder. */
     _Atomic pid_t owner; /* 0 while it is closed */
     atomic_int exit_status;
     atomic_bool handlers_finished;
@@ -71,16 +70,16 @@ static bool receive(int rank, int tag, rondel_envelope *message)
            RONDEL_OK;
 }
 
-/* ---- The two roles. Each gives whether this rank must not exit yet. ---- */
+/* ---- The two roles. Each returns whether this rank must not exit yet. ---- */
 
-/* For ranks that fail together to hear of each other. The world's end reaches
- * all at once, and without it they may be further apart. */
-static uint64_t gather_ns(void)
+/* How long ranks that fail together get to hear of each other. The end of the
+ * world group reaches all at once, and without it they may be further apart. */
+static uint64_t discovery_ns(void)
 {
     return (order.world_ended ? 1 : 2) * RONDEL_SECOND;
 }
 
-static void say_delay(const exchange *self, rondel_log_level level,
+static void log_delay(const exit_state *self, rondel_log_level level,
                       uint64_t now_ns)
 {
     int slow = self->begun - self->finished + !order.handlers_finished;
@@ -96,19 +95,19 @@ static void say_delay(const exchange *self, rondel_log_level level,
         order.handlers_finished ? "" : ", this one included");
 }
 
-static void limit_delay(exchange *self, uint64_t now_ns)
+static void limit_delay(exit_state *self, uint64_t now_ns)
 {
     if (now_ns >= order.limit_ns) {
-        say_delay(self, RONDEL_LOG_ERROR, now_ns);
+        log_delay(self, RONDEL_LOG_ERROR, now_ns);
         _exit(order.exit_status);
     }
     if (now_ns >= WARN_NS && !self->warned) {
-        say_delay(self, RONDEL_LOG_WARNING, now_ns);
+        log_delay(self, RONDEL_LOG_WARNING, now_ns);
         self->warned = true;
     }
 }
 
-static bool lead(exchange *self, uint64_t now_ns)
+static bool lead(exit_state *self, uint64_t now_ns)
 {
     rondel_envelope message;
 
@@ -128,11 +127,11 @@ static bool lead(exchange *self, uint64_t now_ns)
         limit_delay(self, now_ns);
     return self->finished < self->begun ||
            (self->begun < order.comm.size - 1 &&
-            now_ns < self->since_ns + gather_ns());
+            now_ns < self->since_ns + discovery_ns());
 }
 
 /* Other messages stay queued, as this rank may yet learn that it leads. */
-static bool follow(exchange *self, uint64_t now_ns)
+static bool follow(exit_state *self, uint64_t now_ns)
 {
     rondel_envelope message;
 
@@ -142,48 +141,48 @@ static bool follow(exchange *self, uint64_t now_ns)
         self->held = true;
         self->released |= message.tag == RELEASE;
     }
-    if (order.handlers_finished && !self->said_finished) {
+    if (order.handlers_finished && !self->sent_finished) {
         send_to(self->leader, FINISHED);
-        self->said_finished = true;
+        self->sent_finished = true;
     }
     return !self->released &&
            now_ns - self->since_ns <
-               (self->held || order.world_ended ? SILENCE_NS : gather_ns());
+               (self->held || order.world_ended ? SILENCE_NS : discovery_ns());
 }
 
-static bool take_turn(exchange *self, uint64_t now_ns)
+static bool step(exit_state *self, uint64_t now_ns)
 {
     bool leads = order.leader == order.log.rank;
 
     if (self->leader != order.leader) {
-        *self = (exchange){order.leader, now_ns, .followers = self->followers};
+        *self =
+            (exit_state){order.leader, now_ns, .followers = self->followers};
         if (!leads)
             send_to(order.leader, BEGUN);
     }
     return leads ? lead(self, now_ns) : follow(self, now_ns);
 }
 
-/* The exiting thread waits only while this one renews the time. It ends before
- * that thread goes on, as MPI's own libraries are then torn down. */
+/* The exiting thread waits only while this one renews `wait_until_ns`. This one
+ * must end first, since MPI's own libraries are torn down next. */
 static void *run_thread(void *unused)
 {
-    exchange self = {.leader = -1};
-    bool going_on = true;
+    exit_state self = {.leader = -1};
+    bool running = true;
 
     (void)unused;
-    while (going_on) {
+    while (running) {
         bool finished = order.handlers_finished;
 
         pthread_mutex_lock(&order.lock);
         if (order.engine && !self.followers)
             self.followers = calloc((size_t)order.comm.size, sizeof(int));
-        going_on =
-            order.engine && self.followers &&
-            (take_turn(&self, rondel__timer_now(&order.timer)) || !finished);
+        running = order.engine && self.followers &&
+                  (step(&self, rondel__timer_now(&order.timer)) || !finished);
         pthread_mutex_unlock(&order.lock);
-        if (going_on) {
+        if (running) {
             order.wait_until_ns = rondel__deadline_in(SILENCE_NS);
-            rondel__timer_sleep(&order.timer, NAP_NS);
+            rondel__timer_sleep(&order.timer, PERIOD_NS);
         }
     }
     free(self.followers);
@@ -216,7 +215,7 @@ void rondel__exit_order_wait(void)
     fflush(NULL);
     order.handlers_finished = true;
     while (rondel_clock_ns() < order.wait_until_ns)
-        rondel__sleep(NAP_NS);
+        rondel__sleep(PERIOD_NS);
 }
 
 void rondel__exit_order_release(void)

@@ -13,15 +13,16 @@
 #include "core/mpi/comm.h"
 #include "core/util/settings.h"
 
-/* An engine has started. This takes over a communicator of its ranks, in place
- * of any other. `engine` only tells it from other engines. */
+/* Call this when an engine has started. It takes the communicator over, in
+ * place of any earlier one. `engine` serves only to tell engines apart. */
 void rondel__exit_order_open(const void *engine, const rondel_comm *comm,
                              const rondel_settings *settings);
 
 /* Forget the last engine, and make no more calls to MPI for it. */
 void rondel__exit_order_close(void);
 
-/* That engine's world has ended. Only the first rank that is named counts. */
+/* The engine's world group has ended. Only the first rank that is set counts.
+ */
 void rondel__exit_order_set_leader(const void *engine, int rank);
 
 /* The process has begun to exit with a status other than 0. May be repeated. */
@@ -30,8 +31,8 @@ void rondel__exit_order_begin(int exit_status);
 /* Its exit handlers have run: wait for its turn. May be repeated. */
 void rondel__exit_order_wait(void);
 
-/* For a process that exits with status 0: tell any rank that waits for it not
- * to. It must be repeated for those that ask later. */
+/* A process that exits with status 0 calls this repeatedly, to release any
+ * failing rank that waits for it. */
 void rondel__exit_order_release(void);
 
 #endif

@@ -17,9 +17,9 @@
 
 typedef struct launcher {
     const char *name;
-    const char *sign;   /* is set in each process that it starts */
-    const char *size;   /* has the number of those */
-    const char *unless; /* is set if just the first is in use */
+    const char *rank;   /* the variable that it sets in each process */
+    const char *size;   /* the variable with the number of processes */
+    const char *unless; /* if this is set, only rank 0 is in use */
     const char *advice;
 } launcher;
 
@@ -51,13 +51,14 @@ static long number_in(const char *variable)
 }
 
 /* How many processes it has started; 0 if it is not present. */
-static long size_of(const launcher *by)
+static long size_of(const launcher *found)
 {
-    if (!rondel__getenv(by->sign))
+    if (!rondel__getenv(found->rank))
         return 0;
-    if (by->unless && rondel__getenv(by->unless) && number_in(by->sign) == 0)
+    if (found->unless && rondel__getenv(found->unless) &&
+        number_in(found->rank) == 0)
         return 1;
-    return number_in(by->size);
+    return number_in(found->size);
 }
 
 static const launcher *find_launcher(void)
@@ -70,7 +71,7 @@ static const launcher *find_launcher(void)
 
 bool rondel__launcher_is_absent(void)
 {
-    const launcher *by = find_launcher();
+    const launcher *found = find_launcher();
 
     if (rondel__getenv("ALPS_APP_PE"))
         return false;
@@ -78,11 +79,11 @@ bool rondel__launcher_is_absent(void)
     if (rondel__getenv("PMIX_RANK"))
         return false;
     /* Version 4 may have been built for Slurm's PMI. */
-    return !rondel__getenv("PMI_RANK") || (by && size_of(by) == 1);
+    return !rondel__getenv("PMI_RANK") || (found && size_of(found) == 1);
 #else
     if (rondel__getenv("PMI_RANK") || rondel__getenv("PMI_PORT"))
         return false;
-    return by == &launchers[OPEN_MPI_MPIRUN] ||
+    return found == &launchers[OPEN_MPI_MPIRUN] ||
            !(rondel__getenv("PMIX_RANK") || rondel__getenv("SLURM_STEP_ID"));
 #endif
 }
@@ -94,9 +95,9 @@ long rondel__launcher_local_size(void)
 
 int rondel__launcher_rank(void)
 {
-    const launcher *by = find_launcher();
+    const launcher *found = find_launcher();
 
-    return by ? (int)number_in(by->sign) : 0;
+    return found ? (int)number_in(found->rank) : 0;
 }
 
 int rondel__launcher_local_rank(void)
@@ -110,7 +111,7 @@ int rondel__launcher_local_rank(void)
     return 0;
 }
 
-static rondel_status refuse(const launcher *by)
+static rondel_status refuse(const launcher *found)
 {
     char library[MPI_MAX_LIBRARY_VERSION_STRING] = "";
     int length;
@@ -124,46 +125,46 @@ static rondel_status refuse(const launcher *by)
         "this process is one of %ld started by %s (%s=%ld), which Rondel's "
         "MPI library (%s) cannot connect, so each would train alone: start "
         "the job with \"rondel run -n %ld COMMAND\" or that library's mpirun%s",
-        size_of(by), by->name, by->size, size_of(by), library, size_of(by),
-        by->advice);
+        size_of(found), found->name, found->size, size_of(found), library,
+        size_of(found), found->advice);
 }
 
 /* Whether torchrun's variables only repeat what that launcher has set. */
-static bool mirrors(int index)
+static bool repeats(int index)
 {
-    const launcher *by = &launchers[index];
+    const launcher *found = &launchers[index];
 
-    return size_of(&launchers[TORCHRUN]) == size_of(by) &&
-           number_in("RANK") == number_in(by->sign);
+    return size_of(&launchers[TORCHRUN]) == size_of(found) &&
+           number_in("RANK") == number_in(found->rank);
 }
 
 /* Under mpirun or srun, torchrun's workers all inherit one MPI rank. */
 rondel_status rondel__launcher_check_early(void)
 {
-    if (size_of(&launchers[TORCHRUN]) <= 1 || mirrors(OPEN_MPI_MPIRUN) ||
-        mirrors(PMI) || mirrors(SRUN))
+    if (size_of(&launchers[TORCHRUN]) <= 1 || repeats(OPEN_MPI_MPIRUN) ||
+        repeats(PMI) || repeats(SRUN))
         return RONDEL_OK;
     return refuse(&launchers[TORCHRUN]);
 }
 
 rondel_status rondel__launcher_check_world(void)
 {
-    const launcher *by = find_launcher();
+    const launcher *found = find_launcher();
     int size;
 
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    return size == 1 && by && size_of(by) > 1 ? refuse(by) : RONDEL_OK;
+    return size == 1 && found && size_of(found) > 1 ? refuse(found) : RONDEL_OK;
 }
 
 /* ---- Claiming the rank ---- */
 
-/* Tells a child that is started after the claim, even if it outlives the rank.
- * The Python package copies it to os.environ. */
+/* This variable stops a child that is started after the claim, even if it
+ * outlives the rank. The Python package copies it to os.environ. */
 #define MARK "_RONDEL_CLAIMED_RANK"
 
-/* The same in a rank and its children, but not in a job that they launch. 0 if
- * no launcher has given this process a place. */
-static uint64_t hash_place(const struct stat *pmi_socket)
+/* The hash is the same in a rank and its children, but not in a job that they
+ * launch. It is 0 if no launcher has given this process a rank. */
+static uint64_t hash_identity(const struct stat *pmi_socket)
 {
     static const char *const variables[] = {"PMIX_NAMESPACE", "PMIX_RANK",
                                             "PMIX_SERVER_TMPDIR", "PMI_PORT",
@@ -179,8 +180,8 @@ static uint64_t hash_place(const struct stat *pmi_socket)
     return hash;
 }
 
-/* Tells a child that was started before the claim. No child inherits such a
- * lock. Where there are no locks, go on without. */
+/* The lock stops a child that was started before the claim, since no child
+ * inherits such a lock. Where there are no locks, go on without. */
 static bool is_locked_by_another(int fd)
 {
     struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
@@ -190,14 +191,14 @@ static bool is_locked_by_another(int fd)
 }
 
 /* It stays open for good, and the launcher removes its folder. */
-static int open_lock_file(const char *place)
+static int open_lock_file(const char *identity)
 {
     const char *folder = rondel__getenv("PMIX_SERVER_TMPDIR");
     char path[PATH_MAX];
 
     if (!folder)
         return -1;
-    snprintf(path, sizeof path, "%s/rondel-rank-%s", folder, place);
+    snprintf(path, sizeof path, "%s/rondel-rank-%s", folder, identity);
     return open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
 }
 
@@ -218,7 +219,7 @@ rondel_status rondel__launcher_claim_rank(void)
     const char *mark = rondel__getenv(MARK);
     int fd = pmi_fd ? (int)strtol(pmi_fd, NULL, 10) : -1;
     struct stat pmi_socket = {0};
-    char place[17];
+    char identity[17];
     uint64_t hash;
 
     if (rondel__launcher_is_absent())
@@ -227,13 +228,13 @@ rondel_status rondel__launcher_claim_rank(void)
     if (pmi_fd &&
         (fstat(fd, &pmi_socket) != 0 || !S_ISSOCK(pmi_socket.st_mode)))
         return refuse_child();
-    hash = hash_place(&pmi_socket);
+    hash = hash_identity(&pmi_socket);
     if (hash == 0)
         return RONDEL_OK;
-    snprintf(place, sizeof place, "%016" PRIx64, hash);
-    if ((mark && strcmp(mark, place) == 0) ||
-        is_locked_by_another(pmi_fd ? fd : open_lock_file(place)))
+    snprintf(identity, sizeof identity, "%016" PRIx64, hash);
+    if ((mark && strcmp(mark, identity) == 0) ||
+        is_locked_by_another(pmi_fd ? fd : open_lock_file(identity)))
         return refuse_child();
-    setenv(MARK, place, 1);
+    setenv(MARK, identity, 1);
     return RONDEL_OK;
 }

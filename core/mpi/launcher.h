@@ -1,6 +1,6 @@
 /*
- * Who started this process, as far as its environment tells. Under a launcher
- * that it does not know, MPI makes each process rank 0 of 1 without a word.
+ * Finds the launcher of this process from its environment. Under a launcher
+ * that it does not know, MPI silently makes each process rank 0 of 1.
  */
 #ifndef RONDEL_CORE_MPI_LAUNCHER_H
 #define RONDEL_CORE_MPI_LAUNCHER_H

@@ -1,9 +1,12 @@
-#include "core/mpi/mpi_env.h"
-
+/*
+ * Starts MPI with environment variables that steer it. They never switch a
+ * fabric off. They are restored afterwards, so that a job which this process
+ * launches does not inherit them.
+ */
 #include "core/host/interfaces.h"
 #include "core/mpi/launcher.h"
+#include "core/mpi/native.h"
 #include "core/util/settings.h"
-#include "core/util/util.h"
 
 #include <assert.h>
 #include <dlfcn.h>
@@ -19,39 +22,40 @@
 static const char tcp_include[] = OMPI_PREFIX "btl_tcp_if_include";
 static const char tcp_exclude[] = OMPI_PREFIX "btl_tcp_if_exclude";
 
-/* A NULL value hides the variable. */
-static void give(rondel_hints *hints, const char *name, const char *value)
-{
-    const char *present = rondel__getenv(name);
-    char *before = present ? strdup(present) : NULL;
+typedef struct overrides {
+    struct {
+        const char *name;
+        char *before; /* NULL if it was unset */
+    } saved[8];
+    size_t count;
+} overrides;
 
-    if (present && !before)
-        return;
-    assert(hints->count < RONDEL_COUNT_OF(hints->given));
-    hints->given[hints->count].name = name;
-    hints->given[hints->count++].before = before;
+/* A NULL value unsets it. */
+static void put_variable(const char *name, const char *value)
+{
     if (value)
         setenv(name, value, 1);
     else
         unsetenv(name);
 }
 
-static void suggest(rondel_hints *hints, const char *name, const char *value)
+static void override(overrides *env, const char *name, const char *value)
 {
-    if (!rondel__getenv(name))
-        give(hints, name, value);
+    const char *present = rondel__getenv(name);
+    char *before = present ? strdup(present) : NULL;
+
+    if (present && !before)
+        return;
+    assert(env->count < RONDEL_COUNT_OF(env->saved));
+    env->saved[env->count].name = name;
+    env->saved[env->count++].before = before;
+    put_variable(name, value);
 }
 
-void rondel__hints_withdraw(rondel_hints *hints)
+static void set_default(overrides *env, const char *name, const char *value)
 {
-    for (size_t i = 0; i < hints->count; i++) {
-        if (hints->given[i].before)
-            setenv(hints->given[i].name, hints->given[i].before, 1);
-        else
-            unsetenv(hints->given[i].name);
-        free(hints->given[i].before);
-    }
-    hints->count = 0;
+    if (!rondel__getenv(name))
+        override(env, name, value);
 }
 
 /* ---- What the user has told Open MPI ---- */
@@ -73,7 +77,7 @@ static bool file_sets(const char *path, const char *parameter)
     return found;
 }
 
-/* Whether it is set in any of a list of paths, with `leaf` appended. */
+/* Whether any of the paths, with `leaf` appended, sets the parameter. */
 static bool files_set(const char *paths, const char *leaf,
                       const char *parameter)
 {
@@ -135,37 +139,37 @@ static bool is_configured(const char *variable)
 
 /* ---- Interfaces. Open MPI aborts if both of its two lists are set. ---- */
 
-static void use_only(rondel_hints *hints, const struct ifaddrs *list,
-                     rondel_names *selected)
+static void use_interfaces(overrides *env, const struct ifaddrs *list,
+                           rondel_names *selected)
 {
     if (is_configured(tcp_exclude))
-        give(hints, tcp_exclude,
-             rondel__interfaces_except(list, selected).text);
+        override(env, tcp_exclude,
+                 rondel__interfaces_except(list, selected).text);
     else
-        give(hints, tcp_include, selected->text);
+        override(env, tcp_include, selected->text);
 
     /* MPICH's transports take one name. */
     selected->text[strcspn(selected->text, ",")] = '\0';
-    give(hints, "FI_TCP_IFACE", selected->text);
-    give(hints, "FI_SOCKETS_IFACE", selected->text);
-    give(hints, "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", selected->text);
+    override(env, "FI_TCP_IFACE", selected->text);
+    override(env, "FI_SOCKETS_IFACE", selected->text);
+    override(env, "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", selected->text);
 }
 
-static void avoid_dead_ends(rondel_hints *hints, const struct ifaddrs *list)
+static void exclude_local_bridges(overrides *env, const struct ifaddrs *list)
 {
-    rondel_names dead_ends = rondel__interfaces_local_bridges(list);
-    char value[sizeof dead_ends + 16];
+    rondel_names bridges = rondel__interfaces_local_bridges(list);
+    char value[sizeof bridges + 16];
 
-    if (!*dead_ends.text || is_configured(tcp_include) ||
+    if (!*bridges.text || is_configured(tcp_include) ||
         is_configured(tcp_exclude))
         return;
     /* It replaces Open MPI's own list, without which a job hangs. */
-    snprintf(value, sizeof value, "lo,sppp,%s", dead_ends.text);
-    give(hints, tcp_exclude, value);
+    snprintf(value, sizeof value, "lo,sppp,%s", bridges.text);
+    override(env, tcp_exclude, value);
 }
 
 /* A bad setting is reported once MPI is up, and all ranks can hear of it. */
-static void choose_interfaces(rondel_hints *hints)
+static void choose_interfaces(overrides *env)
 {
     rondel_settings settings;
     rondel_names selected;
@@ -177,9 +181,9 @@ static void choose_interfaces(rondel_hints *hints)
     if (*settings.interface &&
         rondel__interfaces_select(list, settings.interface, &selected) ==
             RONDEL_OK)
-        use_only(hints, list, &selected);
+        use_interfaces(env, list, &selected);
     else
-        avoid_dead_ends(hints, list);
+        exclude_local_bridges(env, list);
     freeifaddrs(list);
 }
 
@@ -188,7 +192,7 @@ static void choose_interfaces(rondel_hints *hints)
 /* Open MPI keeps a segment for each rank there, of up to 16 MiB, and dies of
  * SIGBUS if a page cannot be had. A rank tells its peers where its own is, so
  * they need not choose alike. The launcher clears its folder away. */
-static void avoid_small_shm(rondel_hints *hints)
+static void avoid_small_shm(overrides *env)
 {
     static const char *const parameters[] = {
         OMPI_PREFIX "btl_vader_backing_directory",
@@ -205,31 +209,39 @@ static void avoid_small_shm(rondel_hints *hints)
     if (!folder || access(folder, W_OK) != 0)
         folder = "/tmp";
     /* Version 5 has renamed it, and still takes the old name. */
-    give(hints, parameters[0], folder);
+    override(env, parameters[0], folder);
 }
 
-/* A lone process needs no daemon, no ssh and no search for networks. And a
- * library aborts on the traces of a launcher that it cannot use. */
-static void stand_alone(rondel_hints *hints)
+/* A lone process needs no daemon, no ssh and no search for networks. And MPI
+ * aborts if it finds the variables of a launcher that it cannot use. */
+static void configure_singleton(overrides *env)
 {
-    static const char *const traces[] = {"SLURM_NODELIST", "PMIX_NAMESPACE",
-                                         "PMIX_RANK", "PMIX_VERSION",
-                                         "PRTE_LAUNCHED"};
+    static const char *const launcher_variables[] = {
+        "SLURM_NODELIST", "PMIX_NAMESPACE", "PMIX_RANK", "PMIX_VERSION",
+        "PRTE_LAUNCHED"};
 
-    suggest(hints, OMPI_PREFIX "ess_singleton_isolated", "1");
-    suggest(hints, OMPI_PREFIX "pml", "ob1");
-    suggest(hints, OMPI_PREFIX "btl", "self");
-    for (size_t i = 0; i < RONDEL_COUNT_OF(traces); i++)
-        give(hints, traces[i], NULL);
+    set_default(env, OMPI_PREFIX "ess_singleton_isolated", "1");
+    set_default(env, OMPI_PREFIX "pml", "ob1");
+    set_default(env, OMPI_PREFIX "btl", "self");
+    for (size_t i = 0; i < RONDEL_COUNT_OF(launcher_variables); i++)
+        override(env, launcher_variables[i], NULL);
 }
 
-void rondel__hints_give(rondel_hints *hints)
+int rondel__mpi_init(void)
 {
-    hints->count = 0;
+    overrides env = {0};
+    int level, code;
+
     if (rondel__launcher_is_absent()) {
-        stand_alone(hints);
-        return;
+        configure_singleton(&env);
+    } else {
+        choose_interfaces(&env);
+        avoid_small_shm(&env);
     }
-    choose_interfaces(hints);
-    avoid_small_shm(hints);
+    code = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
+    for (size_t i = 0; i < env.count; i++) {
+        put_variable(env.saved[i].name, env.saved[i].before);
+        free(env.saved[i].before);
+    }
+    return code;
 }

@@ -6,6 +6,9 @@
 
 #include <mpi.h>
 
+/* MPI_Init_thread(), in an environment that suits Rondel. Returns its code. */
+int rondel__mpi_init(void);
+
 /* Convert between the two kinds of communicator, without copying either. */
 rondel_comm rondel__mpi_wrap(MPI_Comm handle);
 MPI_Comm rondel__mpi_handle(const rondel_comm *comm);

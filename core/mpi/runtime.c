@@ -4,7 +4,6 @@
 #include "core/mpi/exit_barrier.h"
 #include "core/mpi/exit_order.h"
 #include "core/mpi/launcher.h"
-#include "core/mpi/mpi_env.h"
 #include "core/mpi/native.h"
 #include "core/util/status.h"
 
@@ -15,15 +14,14 @@
 #include <string.h>
 #include <unistd.h>
 
-/* MPI is one for the process, and so are these. */
+/* A process has one MPI, so this state is shared by all its engines. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pid_t starter;
 static bool attached;
 static atomic_bool faulted;
 static LIST_HEAD(, rondel_finalizer) finalizers;
 static rondel_exit_barrier world_barrier;
-static rondel_exit_barrier
-    part_barrier; /* of the first engine on fewer ranks */
+static rondel_exit_barrier part_barrier; /* of the first engine on a subset */
 static atomic_bool part_barrier_taken;
 static atomic_bool finalizing;
 
@@ -204,17 +202,13 @@ static void watch_exit(void)
 static rondel_status start_mpi(void)
 {
     rondel_status status = rondel__launcher_check_early();
-    rondel_hints hints;
-    int level;
     int code;
 
     if (status == RONDEL_OK)
         status = rondel__launcher_claim_rank();
     if (status != RONDEL_OK)
         return status;
-    rondel__hints_give(&hints);
-    code = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
-    rondel__hints_withdraw(&hints);
+    code = rondel__mpi_init();
     if (code != MPI_SUCCESS)
         return rondel__fail(RONDEL_ERR_MPI,
                             "MPI_Init_thread failed with code %d", code);
@@ -222,7 +216,7 @@ static rondel_status start_mpi(void)
     return RONDEL_OK;
 }
 
-/* Once MPI runs, whoever has started it. */
+/* Hook into the exit and MPI_Finalize, whoever has started MPI. */
 static rondel_status attach(void)
 {
     int key;
@@ -234,8 +228,7 @@ static rondel_status attach(void)
     if (code != MPI_SUCCESS)
         return rondel__mpi_check(code, "MPI_Comm_set_attr");
     if (!starter)
-        rondel__launcher_claim_rank(); /* for its children's sake: it has the
-                                          rank */
+        rondel__launcher_claim_rank(); /* so that its children are refused */
     watch_exit();
     attached = true;
     return RONDEL_OK;

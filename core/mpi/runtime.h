@@ -1,4 +1,4 @@
-/* MPI's life in this process, which all engines share. */
+/* Starts and finalizes MPI, which all engines of a process share. */
 #ifndef RONDEL_CORE_MPI_RUNTIME_H
 #define RONDEL_CORE_MPI_RUNTIME_H
 

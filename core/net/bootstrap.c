@@ -58,8 +58,7 @@ static entry *new_entry(int sender, size_t bytes)
     return made;
 }
 
-/* Under the lock. A message that there is no memory for is tried again later.
- */
+/* Under the lock. If memory is short, the message stays for the next call. */
 static void start_receives(rondel_inbox *inbox)
 {
     rondel_envelope found;
@@ -96,8 +95,7 @@ static entry *find(const rondel_bootstrap *self, int sender)
     return NULL;
 }
 
-/* Remove a rank's next message, or return RONDEL_PENDING. The caller frees it.
- */
+/* Take a rank's next message for the caller to free, if it has come. */
 static rondel_status take(const rondel_bootstrap *self, int rank, entry **out)
 {
     rondel_inbox *inbox = self->inbox;

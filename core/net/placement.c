@@ -68,7 +68,7 @@ static rondel_status invalid_member(int rank, const char *fault)
                         fault);
 }
 
-/* Put the ranks in order in `sorted`, which has a zero for each of the job. */
+/* Sort the ranks into `sorted`, which has a zero for each rank of the job. */
 static rondel_status sort_members(const rondel_placement *job, const int *ranks,
                                   size_t count, int *sorted)
 {

@@ -16,15 +16,15 @@ typedef struct rondel_placement {
     int node, node_count;
     int *rank_at;     /* [size]: the rank at each position */
     int *position_of; /* [size]: the reverse */
-    int *world_rank;  /* [size]: by which MPI and people know each rank */
+    int *world_rank;  /* [size]: each rank's number in the world group */
     int *node_start;  /* [node_count + 1]: each node's first position */
 } rondel_placement;
 
-/* Of a whole job. leaders[r] is the lowest rank on rank r's node. */
+/* Place a whole job. leaders[r] is the lowest rank on rank r's node. */
 rondel_status rondel__placement_init(rondel_placement *placement, int rank,
                                      int size, const int *leaders);
 
-/* Of some of a job's ranks, in any order, which must include this one. */
+/* Place some of a job's ranks, in any order, which must include this one. */
 rondel_status rondel__placement_select(rondel_placement *placement,
                                        const rondel_placement *job,
                                        const int *ranks, size_t count);
@@ -32,10 +32,10 @@ void rondel__placement_destroy(rondel_placement *placement);
 
 int rondel__placement_node_of(const rondel_placement *placement, int rank);
 
-/* The ranks on the node that has the fewest. */
+/* The number of ranks on the node that has the fewest. */
 int rondel__placement_least_local(const rondel_placement *placement);
 
-/* The rank that has this rank in the world; -1 if there is none. */
+/* Convert a rank of the world group. Returns -1 if it is not a member. */
 int rondel__placement_find(const rondel_placement *placement, int world_rank);
 
 /* A rank's number on this node; -1 if it is on another. */

@@ -19,14 +19,14 @@
 #endif
 
 /* A message of one byte with room for one descriptor. */
-typedef struct parcel {
+typedef struct fd_message {
     struct msghdr header;
     struct iovec vector;
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
     char byte;
-} parcel;
+} fd_message;
 
-static void parcel_init(parcel *message)
+static void init_message(fd_message *message)
 {
     memset(message, 0, sizeof *message);
     message->vector = (struct iovec){&message->byte, 1};
@@ -40,9 +40,9 @@ static void parcel_init(parcel *message)
 static void send_descriptor(int connection, int fd)
 {
     struct cmsghdr *control;
-    parcel message;
+    fd_message message;
 
-    parcel_init(&message);
+    init_message(&message);
     control = (struct cmsghdr *)(void *)message.control;
     control->cmsg_level = SOL_SOCKET;
     control->cmsg_type = SCM_RIGHTS;
@@ -54,9 +54,9 @@ static void send_descriptor(int connection, int fd)
 static rondel_status receive_descriptor(int connection, int *fd)
 {
     struct cmsghdr *control;
-    parcel message;
+    fd_message message;
 
-    parcel_init(&message);
+    init_message(&message);
     if (recvmsg(connection, &message.header, RECEIVE_FLAGS) < 0)
         return rondel__fail_errno("cannot receive the shared segment");
     control = CMSG_FIRSTHDR(&message.header);
@@ -76,8 +76,8 @@ static rondel_status open_socket(int *fd)
     return RONDEL_OK;
 }
 
-static rondel_status join(const rondel_os *os, int endpoint,
-                          const rondel_address *address)
+static rondel_status connect_to_leader(const rondel_os *os, int endpoint,
+                                       const rondel_address *address)
 {
     if (connect(endpoint, (const struct sockaddr *)&address->name,
                 address->length) != 0)
@@ -88,7 +88,7 @@ static rondel_status join(const rondel_os *os, int endpoint,
     return RONDEL_OK;
 }
 
-static rondel_status serve(const rondel_os *os, int endpoint, int fd)
+static rondel_status send_to_peers(const rondel_os *os, int endpoint, int fd)
 {
     int connection;
 
@@ -106,11 +106,11 @@ static rondel_status exchange(const rondel_os *os,
 {
     bool leader = local->placement->local_rank == 0;
     rondel_status status = rondel__bootstrap_agree(
-        local, leader ? RONDEL_OK : join(os, endpoint, address));
+        local, leader ? RONDEL_OK : connect_to_leader(os, endpoint, address));
 
     if (status == RONDEL_OK)
         status = rondel__bootstrap_agree(
-            local, leader ? serve(os, endpoint, *fd) : RONDEL_OK);
+            local, leader ? send_to_peers(os, endpoint, *fd) : RONDEL_OK);
     if (status == RONDEL_OK)
         status = rondel__bootstrap_agree(
             local, leader ? RONDEL_OK : receive_descriptor(endpoint, fd));

@@ -6,7 +6,7 @@
 #include "core/os/os.h"
 
 /* Collective; all ranks succeed or all fail. The others get a copy of the
- * chair's descriptor in *fd, which is theirs to close even after a failure. */
+ * leader's descriptor in *fd, which is theirs to close even after a failure. */
 rondel_status rondel__fd_broadcast(const rondel_os *os,
                                    const rondel_bootstrap *local, int *fd);
 

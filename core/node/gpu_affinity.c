@@ -77,24 +77,24 @@ void rondel__gpu_affinity_bind_thread(const rondel_topology *topology,
     hwloc_bitmap_free(cpus);
 }
 
-/* ---- Dealing devices out ---- */
+/* ---- Assigning devices ---- */
 
-typedef struct deal {
+typedef struct assignment {
     const rondel_topology *topology;
     hwloc_bitmap_t *near; /* by device */
-    bool *taken;          /* likewise, in this pass round the devices */
+    bool *taken;          /* by device, in this run of ranks */
     int count;
-} deal;
+} assignment;
 
-static bool is_near(const deal *self, int device, int rank)
+static bool is_near(const assignment *self, int device, int rank)
 {
-    return rank < RONDEL_KNOWN_HOMES &&
+    return rank < RONDEL_KNOWN_RANKS &&
            hwloc_bitmap_isset(self->near[device],
-                              (unsigned)self->topology->homes[rank]);
+                              (unsigned)self->topology->first_cpus[rank]);
 }
 
-/* The first that is free, and near the rank unless that is -1; or -1. */
-static int take(deal *self, int rank)
+/* Take the first free device near the rank, or any for rank -1; else -1. */
+static int take(assignment *self, int rank)
 {
     for (int device = 0; device < self->count; device++)
         if (!self->taken[device] && (rank < 0 || is_near(self, device, rank))) {
@@ -104,9 +104,9 @@ static int take(deal *self, int rank)
     return -1;
 }
 
-/* Each run of as many ranks as there are devices is dealt all of them. Those
- * with none left nearby choose last. */
-static int deal_to(deal *self, int wanted, int local_size)
+/* Each run of as many ranks as there are devices shares all of them out. The
+ * ranks with none left nearby choose last. */
+static int device_for(assignment *self, int wanted, int local_size)
 {
     int first = wanted - wanted % self->count;
     int unserved = 0, device = -1;
@@ -128,15 +128,15 @@ rondel_status rondel__gpu_affinity_assign(const rondel_topology *topology,
                                           int local_rank, int local_size,
                                           int *device)
 {
-    deal self = {topology, calloc((size_t)count, sizeof(hwloc_bitmap_t)),
-                 calloc((size_t)count, sizeof(bool)), count};
+    assignment self = {topology, calloc((size_t)count, sizeof(hwloc_bitmap_t)),
+                       calloc((size_t)count, sizeof(bool)), count};
     bool complete = self.near && self.taken;
 
     for (int i = 0; complete && i < count; i++)
         complete = (self.near[i] = hwloc_bitmap_alloc()) != NULL;
     if (complete) {
         rondel__gpu_affinity_find(topology, ids, count, self.near);
-        *device = deal_to(&self, local_rank, local_size);
+        *device = device_for(&self, local_rank, local_size);
     }
     for (int i = 0; self.near && i < count; i++)
         hwloc_bitmap_free(self.near[i]);

@@ -13,12 +13,13 @@ typedef struct rondel_bus_id {
     char text[32]; /* such as "0000:3b:00.0" */
 } rondel_bus_id;
 
-/* Set the processors near each device. They stay empty if all are as near. */
+/* Find the processors near each device. The set stays empty if all are near. */
 void rondel__gpu_affinity_find(const rondel_topology *topology,
                                const rondel_bus_id *ids, int count,
                                hwloc_bitmap_t *near);
 
-/* Whole pages, for hwloc_free(); NULL if there are none anywhere. */
+/* Allocate whole pages near a device, for hwloc_free(). NULL means no memory.
+ */
 void *rondel__gpu_affinity_allocate(const rondel_topology *topology,
                                     hwloc_const_bitmap_t near, size_t bytes);
 
@@ -28,13 +29,13 @@ void rondel__gpu_affinity_thread_cpus(const rondel_topology *topology,
                                       hwloc_const_bitmap_t near,
                                       hwloc_bitmap_t cpus);
 
-/* Move the thread to those, if there are any and RONDEL_AFFINITY is auto. */
+/* Bind the thread to those, if there are any and RONDEL_AFFINITY is auto. */
 void rondel__gpu_affinity_bind_thread(const rondel_topology *topology,
                                       hwloc_const_bitmap_t near,
                                       const char *affinity, pthread_t thread);
 
-/* Deal the devices out evenly to the local ranks, each near its rank as far as
- * that goes, and give one rank's. All ranks come to the same deal. */
+/* Assign the devices evenly to the local ranks, each near its rank if possible,
+ * and return one rank's. All ranks compute the same assignment. */
 rondel_status rondel__gpu_affinity_assign(const rondel_topology *topology,
                                           const rondel_bus_id *ids, int count,
                                           int local_rank, int local_size,

@@ -11,35 +11,30 @@
 
 /* The start of each rank's part. Peers read `listener` after every store they
  * publish, so it has a line to itself and changes only around a sleep. */
-typedef struct door {
+typedef struct wake_state {
     _Alignas(RONDEL_LINE_BYTES) _Atomic rondel_sleeper listener;
-    _Alignas(RONDEL_LINE_BYTES) rondel_doorbell thread_bell;
-    rondel_doorbell caller_bell;
-} door;
+    _Alignas(RONDEL_LINE_BYTES) rondel_doorbell thread_doorbell;
+    rondel_doorbell caller_doorbell;
+} wake_state;
 
 struct rondel_segment {
     const rondel_os *os;
-    rondel_region segment;
-    size_t carved_bytes; /* of each part */
+    rondel_region parts;
+    size_t reserved_bytes; /* of each part */
     int local_rank, local_size;
     bool pinned;
-    door *doors[]; /* [local_size] */
+    wake_state *states[]; /* [local_size] */
 };
 
-static door *door_of(const rondel_segment *node, int local_rank)
+static rondel_doorbell *doorbell_of(wake_state *at, rondel_sleeper sleeper)
 {
-    return node->doors[local_rank];
+    return sleeper == RONDEL_SLEEPER_CALLER ? &at->caller_doorbell
+                                            : &at->thread_doorbell;
 }
 
-static rondel_doorbell *bell_of(door *at, rondel_sleeper sleeper)
+static size_t segment_bytes(const rondel_segment *self)
 {
-    return sleeper == RONDEL_SLEEPER_CALLER ? &at->caller_bell
-                                            : &at->thread_bell;
-}
-
-static size_t segment_bytes(const rondel_segment *node)
-{
-    return node->segment.stride * (size_t)node->local_size;
+    return self->parts.stride * (size_t)self->local_size;
 }
 
 size_t rondel__segment_footprint(size_t bytes)
@@ -48,40 +43,40 @@ size_t rondel__segment_footprint(size_t bytes)
 }
 
 static rondel_status create(const rondel_os *os, size_t bytes, int local_rank,
-                            int local_size, rondel_segment **node)
+                            int local_size, rondel_segment **self)
 {
-    size_t door_bytes = rondel__segment_footprint(sizeof(door));
+    size_t header_bytes = rondel__segment_footprint(sizeof(wake_state));
 
-    *node = malloc(sizeof **node + (size_t)local_size * sizeof(door *));
-    if (!*node)
+    *self = malloc(sizeof **self + (size_t)local_size * sizeof(wake_state *));
+    if (!*self)
         return rondel__no_memory("the shared segment");
-    **node = (rondel_segment){.os = os,
-                              .segment.stride = door_bytes + bytes,
-                              .carved_bytes = door_bytes,
+    **self = (rondel_segment){.os = os,
+                              .parts.stride = header_bytes + bytes,
+                              .reserved_bytes = header_bytes,
                               .local_rank = local_rank,
                               .local_size = local_size};
     return RONDEL_OK;
 }
 
-static rondel_status map(rondel_segment *node, int flags, int fd)
+static rondel_status map(rondel_segment *self, int flags, int fd)
 {
     void *base =
-        mmap(NULL, segment_bytes(node), PROT_READ | PROT_WRITE, flags, fd, 0);
+        mmap(NULL, segment_bytes(self), PROT_READ | PROT_WRITE, flags, fd, 0);
 
     if (base == MAP_FAILED)
         return rondel__fail_errno("cannot map the shared segment");
-    node->segment.base = base;
-    for (int i = 0; i < node->local_size; i++)
-        node->doors[i] = rondel__region_at(node->segment, i);
+    self->parts.base = base;
+    for (int i = 0; i < self->local_size; i++)
+        self->states[i] = rondel__region_at(self->parts, i);
     return RONDEL_OK;
 }
 
-static rondel_status open_door(rondel_segment *node)
+static rondel_status init_doorbells(rondel_segment *self)
 {
-    door *mine = door_of(node, node->local_rank);
-    rondel_status status = node->os->doorbell_init(&mine->thread_bell);
+    wake_state *mine = self->states[self->local_rank];
+    rondel_status status = self->os->doorbell_init(&mine->thread_doorbell);
 
-    return status == RONDEL_OK ? node->os->doorbell_init(&mine->caller_bell)
+    return status == RONDEL_OK ? self->os->doorbell_init(&mine->caller_doorbell)
                                : status;
 }
 
@@ -96,34 +91,34 @@ static rondel_status check_file_limit(size_t bytes)
 }
 
 /* Each rank backs its own part, so that the pages are near it. */
-static rondel_status move_in(rondel_segment *node,
-                             const rondel_topology *topology, int fd)
+static rondel_status attach(rondel_segment *self,
+                            const rondel_topology *topology, int fd)
 {
-    size_t part_bytes = node->segment.stride;
-    rondel_status status = map(node, MAP_SHARED, fd);
+    size_t part_bytes = self->parts.stride;
+    rondel_status status = map(self, MAP_SHARED, fd);
 
     if (status != RONDEL_OK)
         return status;
-    rondel__topology_place_memory(topology, door_of(node, node->local_rank),
+    rondel__topology_place_memory(topology, self->states[self->local_rank],
                                   part_bytes);
-    status = node->os->memory_reserve(fd, (size_t)node->local_rank * part_bytes,
+    status = self->os->memory_reserve(fd, (size_t)self->local_rank * part_bytes,
                                       part_bytes);
-    return status == RONDEL_OK ? open_door(node) : status;
+    return status == RONDEL_OK ? init_doorbells(self) : status;
 }
 
-static rondel_status publish(rondel_status status, rondel_segment *node,
+static rondel_status publish(rondel_status status, rondel_segment *self,
                              rondel_segment **out)
 {
     if (status != RONDEL_OK)
-        rondel__segment_close(node);
-    *out = status == RONDEL_OK ? node : NULL;
+        rondel__segment_close(self);
+    *out = status == RONDEL_OK ? self : NULL;
     return status;
 }
 
 rondel_status rondel__segment_open_shared(const rondel_bootstrap *local,
                                           const rondel_os *os,
                                           const rondel_topology *topology,
-                                          size_t bytes, rondel_segment **node)
+                                          size_t bytes, rondel_segment **out)
 {
     const rondel_placement *placement = local->placement;
     rondel_segment *made;
@@ -139,14 +134,14 @@ rondel_status rondel__segment_open_shared(const rondel_bootstrap *local,
     if (status == RONDEL_OK)
         status = rondel__fd_broadcast(os, local, &fd);
     if (status == RONDEL_OK && made)
-        status = rondel__bootstrap_agree(local, move_in(made, topology, fd));
+        status = rondel__bootstrap_agree(local, attach(made, topology, fd));
     if (fd >= 0)
         close(fd);
-    return publish(status, made, node);
+    return publish(status, made, out);
 }
 
 rondel_status rondel__segment_open_private(const rondel_os *os, size_t bytes,
-                                           rondel_segment **node)
+                                           rondel_segment **out)
 {
     rondel_segment *made;
     rondel_status status = create(os, bytes, 0, 1, &made);
@@ -154,41 +149,41 @@ rondel_status rondel__segment_open_private(const rondel_os *os, size_t bytes,
     if (status == RONDEL_OK)
         status = map(made, MAP_PRIVATE | MAP_ANONYMOUS, -1);
     if (status == RONDEL_OK)
-        status = open_door(made);
-    return publish(status, made, node);
+        status = init_doorbells(made);
+    return publish(status, made, out);
 }
 
-void rondel__segment_close(rondel_segment *node)
+void rondel__segment_close(rondel_segment *self)
 {
-    if (node && node->segment.base && !node->pinned)
-        munmap(node->segment.base, segment_bytes(node));
-    free(node);
+    if (self && self->parts.base && !self->pinned)
+        munmap(self->parts.base, segment_bytes(self));
+    free(self);
 }
 
-void rondel__segment_share_doorbells(rondel_segment *node, int local_rank,
-                                     const rondel_segment *host,
-                                     int host_local_rank)
+void rondel__segment_share_doorbells(rondel_segment *self, int local_rank,
+                                     const rondel_segment *owner,
+                                     int owner_local_rank)
 {
-    node->doors[local_rank] = door_of(host, host_local_rank);
+    self->states[local_rank] = owner->states[owner_local_rank];
 }
 
-void rondel__segment_pin(rondel_segment *node)
+void rondel__segment_pin(rondel_segment *self)
 {
-    node->pinned = true;
+    self->pinned = true;
 }
 
-rondel_region rondel__segment_reserve(rondel_segment *node, size_t bytes)
+rondel_region rondel__segment_reserve(rondel_segment *self, size_t bytes)
 {
-    rondel_region region = node->segment;
+    rondel_region region = self->parts;
 
-    region.base += node->carved_bytes;
-    node->carved_bytes += rondel__segment_footprint(bytes);
-    assert(node->carved_bytes <= region.stride);
+    region.base += self->reserved_bytes;
+    self->reserved_bytes += rondel__segment_footprint(bytes);
+    assert(self->reserved_bytes <= region.stride);
     return region;
 }
 
-/* A publisher stores and then reads `listener`; a sleeper stores `listener`
- * and then looks for news. With this in between, one of them sees the other. */
+/* A notifier stores data and then reads `listener`. A sleeper stores `listener`
+ * and then reads the data. With this in between, one of them sees the other. */
 static void full_fence(void)
 {
 #ifdef __SANITIZE_THREAD__ /* which rejects fences */
@@ -200,40 +195,40 @@ static void full_fence(void)
 #endif
 }
 
-void rondel__segment_notify(rondel_segment *node)
+void rondel__segment_notify(rondel_segment *self)
 {
     full_fence();
-    for (int peer = 0; peer < node->local_size; peer++) {
-        door *at = door_of(node, peer);
+    for (int peer = 0; peer < self->local_size; peer++) {
+        wake_state *at = self->states[peer];
         rondel_sleeper sleeper;
 
-        if (peer == node->local_rank ||
+        if (peer == self->local_rank ||
             !atomic_load_explicit(&at->listener, memory_order_relaxed))
             continue;
         sleeper = atomic_exchange(&at->listener, RONDEL_SLEEPER_NONE);
         if (sleeper != RONDEL_SLEEPER_NONE)
-            node->os->doorbell_ring(bell_of(at, sleeper));
+            self->os->doorbell_ring(doorbell_of(at, sleeper));
     }
 }
 
-void rondel__segment_notify_all(rondel_segment *node)
+void rondel__segment_notify_all(rondel_segment *self)
 {
-    rondel__segment_notify(node);
-    for (int peer = 0; peer < node->local_size; peer++)
-        if (peer != node->local_rank)
-            node->os->doorbell_ring(&door_of(node, peer)->thread_bell);
+    rondel__segment_notify(self);
+    for (int peer = 0; peer < self->local_size; peer++)
+        if (peer != self->local_rank)
+            self->os->doorbell_ring(&self->states[peer]->thread_doorbell);
 }
 
-uint32_t rondel__segment_doorbell_count(rondel_segment *node,
+uint32_t rondel__segment_doorbell_count(rondel_segment *self,
                                         rondel_sleeper sleeper)
 {
     return atomic_load(
-        &bell_of(door_of(node, node->local_rank), sleeper)->rings);
+        &doorbell_of(self->states[self->local_rank], sleeper)->count);
 }
 
-void rondel__segment_listen(rondel_segment *node, rondel_sleeper sleeper)
+void rondel__segment_listen(rondel_segment *self, rondel_sleeper sleeper)
 {
-    door *mine = door_of(node, node->local_rank);
+    wake_state *mine = self->states[self->local_rank];
 
     if (atomic_load(&mine->listener) == sleeper)
         return;
@@ -241,14 +236,16 @@ void rondel__segment_listen(rondel_segment *node, rondel_sleeper sleeper)
     full_fence();
 }
 
-void rondel__segment_sleep(rondel_segment *node, rondel_sleeper sleeper,
-                           uint32_t ticket, uint64_t timeout_ns)
+void rondel__segment_sleep(rondel_segment *self, rondel_sleeper sleeper,
+                           uint32_t count, uint64_t timeout_ns)
 {
-    node->os->doorbell_wait(bell_of(door_of(node, node->local_rank), sleeper),
-                            ticket, timeout_ns);
+    self->os->doorbell_wait(
+        doorbell_of(self->states[self->local_rank], sleeper), count,
+        timeout_ns);
 }
 
-void rondel__segment_wake(rondel_segment *node, rondel_sleeper sleeper)
+void rondel__segment_wake(rondel_segment *self, rondel_sleeper sleeper)
 {
-    node->os->doorbell_ring(bell_of(door_of(node, node->local_rank), sleeper));
+    self->os->doorbell_ring(
+        doorbell_of(self->states[self->local_rank], sleeper));
 }

@@ -9,7 +9,7 @@
 /* Enough for 8,192 processors. */
 enum { MASK_WORDS = 8192 / (8 * sizeof(unsigned long)) };
 
-/* Where a binding cannot be read, nothing is bound. */
+/* A binding that cannot be read counts as no binding. */
 static void read_bindings(rondel_topology *topology)
 {
     hwloc_topology_t machine = topology->machine;
@@ -17,7 +17,7 @@ static void read_bindings(rondel_topology *topology)
 
     if (hwloc_get_cpubind(machine, topology->mine, HWLOC_CPUBIND_THREAD) != 0)
         hwloc_bitmap_copy(topology->mine, allowed);
-    /* Not hwloc's process-wide query, which the launcher's threads widen. */
+    /* hwloc's process-wide query would include the launcher's other threads. */
     if (hwloc_get_proc_cpubind(machine, getppid(), topology->launcher,
                                HWLOC_CPUBIND_THREAD) != 0)
         hwloc_bitmap_copy(topology->launcher, topology->mine);
@@ -58,25 +58,25 @@ rondel_status rondel__topology_share(rondel_topology *topology,
                                      const rondel_bootstrap *local)
 {
     struct {
-        unsigned long mask[MASK_WORDS], homes[RONDEL_KNOWN_HOMES];
-        uint64_t cache_bytes[RONDEL_KNOWN_HOMES];
+        unsigned long mask[MASK_WORDS], first_cpus[RONDEL_KNOWN_RANKS];
+        uint64_t cache_bytes[RONDEL_KNOWN_RANKS];
     } all = {0};
     int rank = local->placement->local_rank;
     rondel_status status;
 
     for (unsigned i = 0; i < MASK_WORDS; i++)
         all.mask[i] = hwloc_bitmap_to_ith_ulong(topology->mine, i);
-    if (rank < RONDEL_KNOWN_HOMES) {
-        all.homes[rank] = (unsigned)hwloc_bitmap_first(topology->mine);
+    if (rank < RONDEL_KNOWN_RANKS) {
+        all.first_cpus[rank] = (unsigned)hwloc_bitmap_first(topology->mine);
         all.cache_bytes[rank] = rondel__topology_cache_bytes(topology);
     }
     status = rondel__bootstrap_merge(local, RONDEL_OK, &all, sizeof all);
     for (unsigned i = 0; i < MASK_WORDS; i++)
         if (all.mask[i])
             hwloc_bitmap_set_ith_ulong(topology->taken, i, all.mask[i]);
-    memcpy(topology->homes, all.homes, sizeof topology->homes);
+    memcpy(topology->first_cpus, all.first_cpus, sizeof topology->first_cpus);
     topology->cache_bytes = UINT64_MAX;
-    for (int i = 0; i < RONDEL_KNOWN_HOMES && all.cache_bytes[i]; i++)
+    for (int i = 0; i < RONDEL_KNOWN_RANKS && all.cache_bytes[i]; i++)
         topology->cache_bytes =
             rondel__min(topology->cache_bytes, all.cache_bytes[i]);
     return status;
@@ -107,7 +107,7 @@ bool rondel__topology_oversubscribed(const rondel_topology *topology,
     return hwloc_bitmap_weight(topology->taken) < local_size;
 }
 
-/* A preference: it must not fail the job when the near node is full. */
+/* This is only a preference: it must not fail when the near node is full. */
 void rondel__topology_place_memory(const rondel_topology *topology,
                                    void *address, size_t bytes)
 {

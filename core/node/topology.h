@@ -6,15 +6,15 @@
 
 #include <hwloc.h>
 
-/* The local ranks whose places are known. */
-enum { RONDEL_KNOWN_HOMES = 256 };
+/* Only so many local ranks share their first processor and their cache size. */
+enum { RONDEL_KNOWN_RANKS = 256 };
 
 typedef struct rondel_topology {
     hwloc_topology_t machine;
     hwloc_bitmap_t mine;     /* processors this rank is bound to */
     hwloc_bitmap_t taken;    /* those that any local rank is bound to */
     hwloc_bitmap_t launcher; /* those that the job was given */
-    unsigned long homes[RONDEL_KNOWN_HOMES]; /* each one's first processor */
+    unsigned long first_cpus[RONDEL_KNOWN_RANKS]; /* by local rank */
     uint64_t cache_bytes; /* the smallest level 2 cache among those ranks */
 } rondel_topology;
 

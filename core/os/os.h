@@ -1,4 +1,4 @@
-/* What differs between Linux and plain POSIX. */
+/* The system calls that differ between Linux and plain POSIX. */
 #ifndef RONDEL_CORE_OS_OS_H
 #define RONDEL_CORE_OS_OS_H
 
@@ -13,7 +13,7 @@
 
 /* A counter that threads of any process can sleep on. */
 typedef struct rondel_doorbell {
-    _Atomic uint32_t rings;
+    _Atomic uint32_t count;
     pthread_mutex_t mutex; /* these two stand in for a futex */
     pthread_cond_t cond;
 } rondel_doorbell;
@@ -35,11 +35,11 @@ typedef struct rondel_os {
     /* Whether the other end of a connection belongs to this user. */
     bool (*socket_trusted)(int fd);
 
-    rondel_status (*doorbell_init)(rondel_doorbell *bell);
-    /* Sleep unless the count has moved on from `rings`. May wake early. */
-    void (*doorbell_wait)(rondel_doorbell *bell, uint32_t rings,
+    rondel_status (*doorbell_init)(rondel_doorbell *doorbell);
+    /* Sleep if the counter still equals `count`. It may wake early. */
+    void (*doorbell_wait)(rondel_doorbell *doorbell, uint32_t count,
                           uint64_t timeout_ns);
-    void (*doorbell_ring)(rondel_doorbell *bell);
+    void (*doorbell_ring)(rondel_doorbell *doorbell);
 } rondel_os;
 
 extern const rondel_os rondel__os_posix;

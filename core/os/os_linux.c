@@ -1,3 +1,4 @@
+/* The calls of os.h with memfd, abstract sockets and futexes. */
 #include "core/os/os.h"
 
 #ifdef __linux__
@@ -70,24 +71,24 @@ static bool socket_trusted(int fd)
            peer.uid == geteuid();
 }
 
-static rondel_status doorbell_init(rondel_doorbell *bell)
+static rondel_status doorbell_init(rondel_doorbell *self)
 {
-    atomic_init(&bell->rings, 0);
+    atomic_init(&self->count, 0);
     return RONDEL_OK;
 }
 
-static void doorbell_wait(rondel_doorbell *bell, uint32_t rings,
+static void doorbell_wait(rondel_doorbell *self, uint32_t count,
                           uint64_t timeout_ns)
 {
     struct timespec timeout = rondel__timespec(timeout_ns);
 
-    syscall(SYS_futex, &bell->rings, FUTEX_WAIT, rings, &timeout, NULL, 0);
+    syscall(SYS_futex, &self->count, FUTEX_WAIT, count, &timeout, NULL, 0);
 }
 
-static void doorbell_ring(rondel_doorbell *bell)
+static void doorbell_ring(rondel_doorbell *self)
 {
-    atomic_fetch_add(&bell->rings, 1);
-    syscall(SYS_futex, &bell->rings, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    atomic_fetch_add(&self->count, 1);
+    syscall(SYS_futex, &self->count, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
 const rondel_os rondel__os_linux = {

@@ -1,3 +1,4 @@
+/* The calls of os.h with shm_open(), socket files and condition variables. */
 #include "core/os/os.h"
 
 #include "core/util/clock.h"
@@ -43,7 +44,7 @@ static rondel_status memory_reserve(int fd, size_t offset, size_t bytes)
     return RONDEL_OK;
 }
 
-/* Splits the path at its last slash. */
+/* This cuts the path short at its last slash. */
 static void remove_folder_of(char *path)
 {
     *strrchr(path, '/') = '\0';
@@ -87,22 +88,22 @@ static bool socket_trusted(int fd)
     return true; /* the folder has kept other users out */
 }
 
-static rondel_status doorbell_init(rondel_doorbell *bell)
+static rondel_status doorbell_init(rondel_doorbell *self)
 {
     pthread_mutexattr_t mutex_attr;
     pthread_condattr_t cond_attr;
     int code;
 
-    atomic_init(&bell->rings, 0);
+    atomic_init(&self->count, 0);
     pthread_mutexattr_init(&mutex_attr);
     pthread_condattr_init(&cond_attr);
     code = pthread_mutexattr_setpshared(&mutex_attr, PTHREAD_PROCESS_SHARED);
     if (code == 0)
         code = pthread_condattr_setpshared(&cond_attr, PTHREAD_PROCESS_SHARED);
     if (code == 0)
-        code = pthread_mutex_init(&bell->mutex, &mutex_attr);
+        code = pthread_mutex_init(&self->mutex, &mutex_attr);
     if (code == 0)
-        code = pthread_cond_init(&bell->cond, &cond_attr);
+        code = pthread_cond_init(&self->cond, &cond_attr);
     pthread_condattr_destroy(&cond_attr);
     pthread_mutexattr_destroy(&mutex_attr);
     errno = code;
@@ -110,21 +111,21 @@ static rondel_status doorbell_init(rondel_doorbell *bell)
                      : rondel__fail_errno("cannot share a condition variable");
 }
 
-static void doorbell_wait(rondel_doorbell *bell, uint32_t rings,
+static void doorbell_wait(rondel_doorbell *self, uint32_t count,
                           uint64_t timeout_ns)
 {
-    pthread_mutex_lock(&bell->mutex);
-    if (atomic_load(&bell->rings) == rings)
-        rondel__cond_wait_for(&bell->cond, &bell->mutex, timeout_ns);
-    pthread_mutex_unlock(&bell->mutex);
+    pthread_mutex_lock(&self->mutex);
+    if (atomic_load(&self->count) == count)
+        rondel__cond_wait_for(&self->cond, &self->mutex, timeout_ns);
+    pthread_mutex_unlock(&self->mutex);
 }
 
-static void doorbell_ring(rondel_doorbell *bell)
+static void doorbell_ring(rondel_doorbell *self)
 {
-    pthread_mutex_lock(&bell->mutex);
-    atomic_fetch_add(&bell->rings, 1);
-    pthread_mutex_unlock(&bell->mutex);
-    pthread_cond_broadcast(&bell->cond);
+    pthread_mutex_lock(&self->mutex);
+    atomic_fetch_add(&self->count, 1);
+    pthread_mutex_unlock(&self->mutex);
+    pthread_cond_broadcast(&self->cond);
 }
 
 const rondel_os rondel__os_posix = {

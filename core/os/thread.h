@@ -1,3 +1,4 @@
+/* Starts the library's own threads. */
 #ifndef RONDEL_CORE_OS_THREAD_H
 #define RONDEL_CORE_OS_THREAD_H
 

@@ -1,17 +1,6 @@
 #include "core/os/thread_states.h"
 
-#include "core/util/util.h"
-
-#include <pthread.h>
-#include <time.h>
-
-static uint64_t read_clock(clockid_t clock)
-{
-    struct timespec time = {0};
-
-    clock_gettime(clock, &time);
-    return (uint64_t)time.tv_sec * RONDEL_SECOND + (uint64_t)time.tv_nsec;
-}
+#include "core/util/clock.h"
 
 #ifdef __linux__
 
@@ -46,7 +35,7 @@ static void read_line(long thread, const char *name, char *line, int bytes)
         fclose(file);
 }
 
-/* Until it gives false. Gives whether it has visited them all. */
+/* Stop once `visit` returns false. Returns whether all threads were visited. */
 static bool for_each_thread(bool (*visit)(long thread, void *arg), void *arg)
 {
     DIR *folder = opendir("/proc/self/task");
@@ -71,13 +60,13 @@ static bool add_children(long thread, void *total_ns)
     read_line(thread, "children", line, sizeof line);
     while ((child = strtol(at, &at, 10)) > 0)
         if (clock_getcpuclockid((pid_t)child, &clock) == 0)
-            *(uint64_t *)total_ns += read_clock(clock);
+            *(uint64_t *)total_ns += rondel__read_clock(clock);
     return true;
 }
 
 uint64_t rondel__threads_cpu_ns(void)
 {
-    uint64_t total_ns = read_clock(CLOCK_PROCESS_CPUTIME_ID);
+    uint64_t total_ns = rondel__read_clock(CLOCK_PROCESS_CPUTIME_ID);
 
     for_each_thread(add_children, &total_ns);
     return total_ns;
@@ -111,10 +100,10 @@ static int is_tensorflow(struct dl_phdr_info *library, size_t size,
     return strstr(library->dlpi_name, "libtensorflow") != NULL;
 }
 
-/* Libraries keep threads that always wait, and wake nobody. MPI's listen, and
- * are older than the caller. CUDA and PyTorch name theirs. TensorFlow's sleep
- * for a duration, whereas Python code sleeps until a deadline. */
-static bool is_housekeeping(long thread, long caller, system_call call)
+/* Libraries keep background threads that always wait, and wake nobody. MPI's
+ * poll sockets, and are older than the caller. CUDA and PyTorch name theirs.
+ * TensorFlow's sleep for a duration, but Python sleeps until a deadline. */
+static bool is_background_thread(long thread, long caller, system_call call)
 {
     char name[32];
 
@@ -138,14 +127,14 @@ static bool is_housekeeping(long thread, long caller, system_call call)
     }
 }
 
-/* A thread that is running shows in the processor time. */
+/* A running thread passes too, since the processor time reveals it. */
 static bool awaits_no_event(long thread, void *arg)
 {
     long caller = *(long *)arg;
     system_call call = system_call_of(thread);
 
     return thread == caller || call.number < 0 || call.number == SYS_futex ||
-           is_housekeeping(thread, caller, call);
+           is_background_thread(thread, caller, call);
 }
 
 bool rondel__threads_await_each_other(void)
@@ -170,7 +159,7 @@ bool rondel__is_main_thread(void)
 
 uint64_t rondel__threads_cpu_ns(void)
 {
-    return read_clock(CLOCK_PROCESS_CPUTIME_ID);
+    return rondel__read_clock(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 bool rondel__threads_await_each_other(void)

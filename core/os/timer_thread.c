@@ -10,7 +10,7 @@ rondel_status rondel__timer_start(rondel_timer *timer, const rondel_os *os,
                                   const char *name, void *(*run)(void *),
                                   void *arg)
 {
-    rondel_status status = os->doorbell_init(&timer->bell);
+    rondel_status status = os->doorbell_init(&timer->doorbell);
 
     timer->os = os;
     timer->woke_ns = rondel_clock_ns();
@@ -23,7 +23,7 @@ rondel_status rondel__timer_start(rondel_timer *timer, const rondel_os *os,
 void rondel__timer_wake(rondel_timer *timer)
 {
     if (timer->started)
-        timer->os->doorbell_ring(&timer->bell);
+        timer->os->doorbell_ring(&timer->doorbell);
 }
 
 void rondel__timer_stop(rondel_timer *timer)
@@ -36,13 +36,13 @@ void rondel__timer_stop(rondel_timer *timer)
     timer->started = false;
 }
 
-void rondel__timer_sleep(rondel_timer *timer, uint64_t nap_ns)
+void rondel__timer_sleep(rondel_timer *timer, uint64_t timeout_ns)
 {
     uint64_t before_ns = timer->woke_ns;
 
-    timer->os->doorbell_wait(&timer->bell, timer->rings, nap_ns);
-    timer->rings = timer->bell.rings;
+    timer->os->doorbell_wait(&timer->doorbell, timer->seen_count, timeout_ns);
+    timer->seen_count = timer->doorbell.count;
     timer->woke_ns = rondel_clock_ns();
     timer->now_ns +=
-        rondel__min(timer->woke_ns - before_ns, nap_ns + LONGEST_DELAY_NS);
+        rondel__min(timer->woke_ns - before_ns, timeout_ns + LONGEST_DELAY_NS);
 }

@@ -1,6 +1,6 @@
 /*
- * A thread that naps, and a clock that runs only while it does. So the time for
- * which a job is suspended counts against no deadline.
+ * A thread that wakes periodically, with a clock that stops while the process
+ * is suspended. So a suspension of the job counts against no deadline.
  */
 #ifndef RONDEL_CORE_OS_TIMER_THREAD_H
 #define RONDEL_CORE_OS_TIMER_THREAD_H
@@ -12,13 +12,13 @@ typedef struct rondel_timer {
     pthread_t thread;
     bool started;
     atomic_bool stopping;
-    rondel_doorbell bell;
-    uint32_t rings;   /* the thread's: as of its last nap */
-    uint64_t woke_ns; /* likewise */
+    rondel_doorbell doorbell;
+    uint32_t seen_count; /* the doorbell's, when the thread last woke */
+    uint64_t woke_ns;    /* when that was */
     _Atomic uint64_t now_ns;
 } rondel_timer;
 
-/* On a zeroed timer. */
+/* The timer must be zeroed. */
 rondel_status rondel__timer_start(rondel_timer *timer, const rondel_os *os,
                                   const char *name, void *(*run)(void *),
                                   void *arg);
@@ -26,13 +26,13 @@ rondel_status rondel__timer_start(rondel_timer *timer, const rondel_os *os,
 /* Set `stopping`, and wait for the thread to return. May be repeated. */
 void rondel__timer_stop(rondel_timer *timer);
 
-/* Cut the present nap short, or else the next. */
+/* End the thread's present sleep early, or else its next one. */
 void rondel__timer_wake(rondel_timer *timer);
 
-/* For the thread: sleep for at most so long, and move the clock on. */
-void rondel__timer_sleep(rondel_timer *timer, uint64_t nap_ns);
+/* Only the thread calls this. It sleeps, and then advances the clock. */
+void rondel__timer_sleep(rondel_timer *timer, uint64_t timeout_ns);
 
-/* From 0 at the start. Any thread may ask. */
+/* The time since the start. Any thread may ask. */
 static inline uint64_t rondel__timer_now(const rondel_timer *timer)
 {
     return atomic_load_explicit(&timer->now_ns, memory_order_relaxed);

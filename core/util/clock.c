@@ -2,9 +2,9 @@
 
 #include <sched.h>
 
-static uint64_t read_clock(clockid_t clock)
+uint64_t rondel__read_clock(clockid_t clock)
 {
-    struct timespec now;
+    struct timespec now = {0};
 
     clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * RONDEL_SECOND + (uint64_t)now.tv_nsec;
@@ -12,7 +12,7 @@ static uint64_t read_clock(clockid_t clock)
 
 uint64_t rondel_clock_ns(void)
 {
-    return read_clock(CLOCK_MONOTONIC);
+    return rondel__read_clock(CLOCK_MONOTONIC);
 }
 
 uint64_t rondel__deadline_in(uint64_t timeout_ns)
@@ -41,8 +41,9 @@ void rondel__back_off(uint64_t waited_ns)
 void rondel__cond_wait_for(pthread_cond_t *cond, pthread_mutex_t *mutex,
                            uint64_t timeout_ns)
 {
-    struct timespec until = rondel__timespec(
-        read_clock(CLOCK_REALTIME) + rondel__min(timeout_ns, RONDEL_SECOND));
+    struct timespec until =
+        rondel__timespec(rondel__read_clock(CLOCK_REALTIME) +
+                         rondel__min(timeout_ns, RONDEL_SECOND));
 
     pthread_cond_timedwait(cond, mutex, &until);
 }

@@ -8,6 +8,9 @@
 #include <pthread.h>
 #include <time.h>
 
+/* Any other clock, in nanoseconds; 0 if it cannot be read. */
+uint64_t rondel__read_clock(clockid_t clock);
+
 /* The time `timeout_ns` from now; RONDEL_NEVER if that is out of range. */
 uint64_t rondel__deadline_in(uint64_t timeout_ns);
 

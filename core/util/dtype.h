@@ -1,3 +1,4 @@
+/* The names and sizes of the element types. */
 #ifndef RONDEL_CORE_UTIL_DTYPE_H
 #define RONDEL_CORE_UTIL_DTYPE_H
 

@@ -1,7 +1,5 @@
 #include "core/util/settings.h"
 
-#include "core/util/util.h"
-
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -9,8 +7,6 @@
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
-
-enum { SHOWN_BYTES = 160 };
 
 typedef enum kind { BYTES, NUMBER, SWITCH, CHOICE, TEXT } kind;
 
@@ -268,14 +264,14 @@ static bool store(const setting *entry, const char *text,
     return true;
 }
 
-typedef struct shown {
-    char text[SHOWN_BYTES];
-} shown;
+typedef struct short_text {
+    char text[160];
+} short_text;
 
-static shown show_value(const setting *entry, uint64_t value)
+static short_text format_value(const setting *entry, uint64_t value)
 {
     static const char *const units[] = {"", "K", "M", "G"};
-    shown out = {"auto"};
+    short_text out = {"auto"};
     size_t unit = 0;
 
     if (entry->may_be_auto && value == 0)
@@ -288,9 +284,9 @@ static shown show_value(const setting *entry, uint64_t value)
     return out;
 }
 
-static shown show_accepted(const setting *entry)
+static short_text format_accepted(const setting *entry)
 {
-    shown out = {"0 or 1"};
+    short_text out = {"0 or 1"};
     size_t length = 0;
 
     if (entry->kind == TEXT)
@@ -300,13 +296,14 @@ static shown show_accepted(const setting *entry)
         snprintf(out.text, sizeof out.text, "%s%s from %.20s to %.20s",
                  entry->may_be_auto ? "auto or " : "",
                  entry->kind == BYTES ? "a size" : "a whole number",
-                 show_value(entry, entry->min).text,
-                 show_value(entry, entry->max).text);
+                 format_value(entry, entry->min).text,
+                 format_value(entry, entry->max).text);
     for (size_t i = 0; entry->kind == CHOICE && entry->choices[i]; i++) {
-        const char *joint = entry->choices[i + 1] ? ", " : " or ";
+        const char *separator = entry->choices[i + 1] ? ", " : " or ";
 
-        length += (size_t)snprintf(out.text + length, sizeof out.text - length,
-                                   "%s%s", i ? joint : "", entry->choices[i]);
+        length +=
+            (size_t)snprintf(out.text + length, sizeof out.text - length,
+                             "%s%s", i ? separator : "", entry->choices[i]);
     }
     return out;
 }
@@ -322,9 +319,9 @@ rondel_status rondel__settings_read(rondel_settings *settings)
 
         store(entry, entry->preset, settings);
         if (text && !store(entry, text, settings) && status == RONDEL_OK)
-            status = rondel__fail(RONDEL_ERR_SETTING,
-                                  "%s is \"%.200s\", but must be %s",
-                                  entry->env, text, show_accepted(entry).text);
+            status = rondel__fail(
+                RONDEL_ERR_SETTING, "%s is \"%.200s\", but must be %s",
+                entry->env, text, format_accepted(entry).text);
     }
     return status;
 }
@@ -346,8 +343,8 @@ rondel_status rondel__settings_compare(const rondel_settings *mine,
                 RONDEL_ERR_SETTING,
                 "%s is %s here and %s on rank 0, but must be the same on all "
                 "ranks (Open MPI forwards it with: mpirun -x %s)",
-                entry->env, show_value(entry, here).text,
-                show_value(entry, there).text, entry->env);
+                entry->env, format_value(entry, here).text,
+                format_value(entry, there).text, entry->env);
     }
     return RONDEL_OK;
 }
@@ -390,7 +387,7 @@ void rondel__settings_document(FILE *out)
 
         fprintf(out, "| `%s` | %s | %s | %s | %s |\n", entry->env,
                 *entry->preset ? entry->preset : "unset",
-                show_accepted(entry).text,
+                format_accepted(entry).text,
                 entry->same_on_all_ranks ? "yes" : "no", entry->help);
     }
 }

@@ -51,7 +51,7 @@ typedef struct rondel_settings {
     char timeline[RONDEL_SETTING_TEXT_BYTES];
 } rondel_settings;
 
-/* Of a setting in seconds, where 0 means never. */
+/* Convert a setting in seconds, where 0 means never. */
 static inline uint64_t rondel__limit_ns(uint64_t seconds)
 {
     return seconds ? seconds * RONDEL_SECOND : RONDEL_NEVER;
@@ -70,7 +70,7 @@ void rondel__settings_warn_unknown(const rondel_log *log);
 /* Print the table of docs/settings.md. */
 void rondel__settings_document(FILE *out);
 
-/* Any other variable; NULL if it is unset or empty. */
+/* Read any other variable. Returns NULL if it is unset or empty. */
 const char *rondel__getenv(const char *name);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "core/util/status.h"
 
-/* It is cut short rather than overflow. All zeros is empty. */
+/* The text is cut short rather than overflow. A zeroed one is empty. */
 typedef struct rondel_text {
     char bytes[RONDEL_MESSAGE_BYTES];
     size_t length;
@@ -16,7 +16,7 @@ void rondel__append(rondel_text *out, const char *format, ...)
 /* The lowest rank of a set above `after`, or -1. */
 typedef int rondel_next_rank(const void *set, int after);
 
-/* As in "ranks 0, 2-3". Only the first few runs are spelled out. */
+/* Append a set of `count` ranks, as in "ranks 0, 2-3 and 5 more". */
 void rondel__append_ranks(rondel_text *out, rondel_next_rank *next_rank,
                           const void *set, int count);
 

@@ -13,7 +13,8 @@
 #define RONDEL_SECOND UINT64_C(1000000000)
 #define RONDEL_NEVER UINT64_MAX
 
-/* Keeps writers apart. Two lines, since processors fetch them in pairs. */
+/* The distance that avoids false sharing. It is two cache lines, since
+ * processors fetch them in pairs. */
 #define RONDEL_LINE_BYTES 128
 
 #define RONDEL_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -25,7 +26,7 @@
 #define RONDEL_CONTAINER_OF(pointer, type, field)                              \
     ((type *)(void *)((char *)(pointer)-offsetof(type, field)))
 
-/* Between two polls of memory that another core will write. */
+/* Call this between two polls of memory that another core will write. */
 static inline void rondel__relax(void)
 {
 #if defined(__x86_64__)

@@ -1,4 +1,4 @@
-/* JSON values, and the lanes of overlapping spans. */
+/* JSON values, and the tracks of overlapping spans. */
 #include "core/util/json.h"
 #include "core/util/util.h"
 #include "test/support/random.h"
@@ -81,29 +81,29 @@ static void numbers_match_printf(void)
         check_number(random_next(&seed) >> (i % 64));
 }
 
-static void each_span_takes_the_first_free_lane(void)
+static void each_span_takes_the_first_free_track(void)
 {
     enum { SPANS = 5000 };
     static uint64_t last_end[SPANS];
-    rondel_lanes lanes = {0};
+    rondel_tracks tracks = {0};
     uint64_t seed = 2;
     size_t used = 0;
 
     for (uint64_t end = 1000; end < 1000 + SPANS; end++) {
         uint64_t begin = end - random_below(&seed, end % 1000 + 1);
         size_t expected = 0;
-        size_t lane;
+        size_t track;
 
         while (expected < used && last_end[expected] >= begin)
             expected++;
-        REQUIRE(rondel__lanes_take(&lanes, begin, end, &lane));
-        CHECK(lane == expected, "lane %zu, not %zu", lane, expected);
+        REQUIRE(rondel__tracks_take(&tracks, begin, end, &track));
+        CHECK(track == expected, "track %zu, not %zu", track, expected);
         last_end[expected] = end;
         used = rondel__max(used, expected + 1);
     }
     CU_ASSERT(used > 100);
-    CU_ASSERT(lanes.capacity < 2 * used);
-    rondel__lanes_destroy(&lanes);
+    CU_ASSERT(tracks.capacity < 2 * used);
+    rondel__tracks_destroy(&tracks);
 }
 
 int main(int argc, char **argv)
@@ -112,7 +112,7 @@ int main(int argc, char **argv)
                                 TEST(utf8_passes_unchanged),
                                 TEST(invalid_utf8_is_replaced),
                                 TEST(numbers_match_printf),
-                                TEST(each_span_takes_the_first_free_lane),
+                                TEST(each_span_takes_the_first_free_track),
                                 {0}};
 
     return suite_run("format", tests, argc, argv, false);

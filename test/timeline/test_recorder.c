@@ -200,16 +200,16 @@ static void drops_are_counted_in_the_trace(void)
     enum { SPAN_CELLS = 2, EXTRA = 10 };
     enum { ROOM = (RONDEL_RING_CELLS - SPAN_CELLS) / SPAN_CELLS };
     rondel_timeline *timeline = new_timeline();
-    rondel_claim plug;
+    rondel_claim unpublished;
 
     /* An unpublished record keeps the writer from making room. */
     CHECK_OK(start(timeline, JOB_FILE));
-    REQUIRE(rondel__ring_claim(timeline->recorder.ring,
-                               (size_t)SPAN_CELLS * RONDEL_CELL_BYTES, &plug));
+    REQUIRE(rondel__ring_claim(
+        timeline->ring, (size_t)SPAN_CELLS * RONDEL_CELL_BYTES, &unpublished));
     for (int i = 0; i < ROOM + EXTRA; i++)
         mark(timeline, "flood");
-    *(rondel_trace_record *)plug.data = (rondel_trace_record){0};
-    rondel__ring_publish(timeline->recorder.ring, &plug);
+    *(rondel_trace_record *)unpublished.data = (rondel_trace_record){0};
+    rondel__ring_publish(timeline->ring, &unpublished);
     CHECK_OK(stop(timeline));
 
     CU_ASSERT_EQUAL(lines_with(JOB_FILE, "flood"), ROOM);
@@ -250,7 +250,7 @@ typedef struct race {
     atomic_bool over;
 } race;
 
-static void *record_until_over(void *context)
+static void *record_until_stopped(void *context)
 {
     race *self = context;
 
@@ -273,7 +273,8 @@ static void recording_may_race_with_start_and_stop(void)
     pthread_t threads[3];
 
     for (size_t i = 0; i < RONDEL_COUNT_OF(threads); i++)
-        REQUIRE(!pthread_create(&threads[i], NULL, record_until_over, &shared));
+        REQUIRE(
+            !pthread_create(&threads[i], NULL, record_until_stopped, &shared));
     for (int round = 0; round < 30; round++) {
         CHECK_OK(start(shared.timeline, JOB_FILE));
         rondel__sleep(RONDEL_MS);

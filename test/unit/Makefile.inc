@@ -17,11 +17,11 @@ test_unit_detector_SOURCES = test/unit/detector.c \
 	test/unit/detector_simulation.c test/unit/detector_simulation.h
 test_unit_detector_LDADD = $(test_libs)
 
-check_PROGRAMS += test/unit/locality
-TESTS += test/unit/locality
+check_PROGRAMS += test/unit/gpu_affinity
+TESTS += test/unit/gpu_affinity
 EXTRA_DIST += test/unit/two_sockets.xml
-test_unit_locality_CPPFLAGS = $(test_unit_settings_CPPFLAGS)
-test_unit_locality_LDADD = $(test_libs)
+test_unit_gpu_affinity_CPPFLAGS = $(test_unit_settings_CPPFLAGS)
+test_unit_gpu_affinity_LDADD = $(test_libs)
 
 check_PROGRAMS += test/unit/fast_paths
 TESTS += test/unit/fast_paths.sh

@@ -1,5 +1,4 @@
-/* Finding an RDMA adapter that MPI does not use, on a made-up /sys and /proc.
- */
+/* Finds an RDMA adapter that MPI does not use, on a made-up /sys and /proc. */
 #include "core/host/host.h"
 #include "test/support/suite.h"
 
@@ -12,8 +11,8 @@
 
 static char root[] = "/tmp/rondel-test-XXXXXX";
 
-/* Under the root, with its folders made. */
-static const char *place(const char *name)
+/* Returns a path under the root, and makes its folders. */
+static const char *make_path(const char *name)
 {
     static char path[PATH_MAX];
 
@@ -28,7 +27,7 @@ static const char *place(const char *name)
 
 static void write_state(const char *name, const char *state)
 {
-    FILE *file = fopen(place(name), "w");
+    FILE *file = fopen(make_path(name), "w");
 
     REQUIRE(file != NULL);
     fputs(state, file);
@@ -52,9 +51,10 @@ static void only_hardware_with_a_port_that_is_up_counts(void)
     write_state("/sys/class/infiniband/mlx5_1/ports/2/state", "4: ACTIVE\n");
     CU_ASSERT_STRING_EQUAL(survey().adapter, "mlx5_1");
 
-    REQUIRE(symlink("socket:[7]", place("/proc/self/fd/3")) == 0);
+    REQUIRE(symlink("socket:[7]", make_path("/proc/self/fd/3")) == 0);
     CU_ASSERT(!survey().uses_adapter);
-    REQUIRE(symlink("/dev/infiniband/uverbs1", place("/proc/self/fd/4")) == 0);
+    REQUIRE(symlink("/dev/infiniband/uverbs1", make_path("/proc/self/fd/4")) ==
+            0);
     CU_ASSERT(survey().uses_adapter);
 }
 

@@ -88,7 +88,7 @@ static void what_selects_nothing_is_refused_with_a_list(void)
                  RONDEL_ERR_SETTING);
 }
 
-static void bridges_are_dead_ends_unless_there_is_nothing_else(void)
+static void bridges_are_excluded_unless_there_is_nothing_else(void)
 {
     CHECK_NAMES(rondel__interfaces_local_bridges(HOST(
                     "br-lan", "10.0.0.1", "docker0", "172.17.0.1", "virbr0",
@@ -107,7 +107,7 @@ int main(int argc, char **argv)
     const suite_test tests[] = {
         TEST(names_and_subnets_select),
         TEST(what_selects_nothing_is_refused_with_a_list),
-        TEST(bridges_are_dead_ends_unless_there_is_nothing_else),
+        TEST(bridges_are_excluded_unless_there_is_nothing_else),
         {0}};
 
     return suite_run("interfaces", tests, argc, argv, false);

@@ -2,7 +2,6 @@
 
 #include "coordinator/call/mismatch.h"
 #include "coordinator/protocol/channel.h"
-#include "coordinator/protocol/mailbox.h"
 #include "coordinator/run/fusion.h"
 #include "core/containers/hash.h"
 #include "core/util/util.h"

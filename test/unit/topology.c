@@ -61,13 +61,13 @@ static void the_thread_can_be_placed_by_hand(void)
         check_thread(machine_with("0", "0", "0-7"), bad[i], NULL);
 }
 
-static void caches_and_crowding_come_from_the_machine(void)
+static void caches_and_cores_come_from_the_machine(void)
 {
     rondel_topology topology = machine_with("1", "0-2", "0-7");
 
     CHECK(rondel__topology_cache_bytes(&topology) == 2097152, "wrong cache");
     CHECK(!rondel__topology_oversubscribed(&topology, 3),
-          "3 ranks crowd 3 cores");
+          "3 ranks oversubscribe 3 cores");
     CHECK(rondel__topology_oversubscribed(&topology, 4), "4 ranks fit 3 cores");
     rondel__topology_close(&topology);
 }
@@ -93,7 +93,7 @@ int main(int argc, char **argv)
 {
     const suite_test tests[] = {TEST(the_thread_gets_spare_cores_nearby),
                                 TEST(the_thread_can_be_placed_by_hand),
-                                TEST(caches_and_crowding_come_from_the_machine),
+                                TEST(caches_and_cores_come_from_the_machine),
                                 TEST(interleaved_ranks_are_grouped_by_node),
                                 {0}};
 

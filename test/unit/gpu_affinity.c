@@ -66,30 +66,31 @@ static void the_thread_gets_free_cores_near_the_gpu(void)
 }
 
 /* A digit for each rank: its first core, and the GPU that it should get. */
-static void check_deal(const char *homes, const char *expected)
+static void check_assignment(const char *first_cpus, const char *expected)
 {
-    int ranks = (int)strlen(homes), device;
-    char dealt[16] = "";
+    int ranks = (int)strlen(first_cpus), device;
+    char assigned[16] = "";
 
     for (int rank = 0; rank < ranks; rank++)
-        topology.homes[rank] = (unsigned long)(homes[rank] - '0');
+        topology.first_cpus[rank] = (unsigned long)(first_cpus[rank] - '0');
     for (int rank = 0; rank < ranks; rank++) {
         CHECK_OK(rondel__gpu_affinity_assign(&topology, gpus, GPUS, rank, ranks,
                                              &device));
-        dealt[rank] = (char)('0' + device);
+        assigned[rank] = (char)('0' + device);
     }
-    CHECK(strcmp(dealt, expected) == 0, "ranks on cores %s get GPUs %s, not %s",
-          homes, dealt, expected);
+    CHECK(strcmp(assigned, expected) == 0,
+          "ranks on cores %s get GPUs %s, not %s", first_cpus, assigned,
+          expected);
 }
 
 static void ranks_get_near_gpus_and_all_get_used(void)
 {
-    check_deal("0145", "1203");
-    check_deal("0415", "1023");
-    check_deal("0123", "1203");
-    check_deal("0124", "1230");
-    check_deal("4", "0");
-    check_deal("041526", "102310");
+    check_assignment("0145", "1203");
+    check_assignment("0415", "1023");
+    check_assignment("0123", "1203");
+    check_assignment("0124", "1230");
+    check_assignment("4", "0");
+    check_assignment("041526", "102310");
 }
 
 int main(int argc, char **argv)
@@ -102,7 +103,7 @@ int main(int argc, char **argv)
 
     setenv("HWLOC_XMLFILE", SOURCE_DIR "/test/unit/two_sockets.xml", 1);
     REQUIRE(rondel__topology_open(&topology) == RONDEL_OK);
-    status = suite_run("locality", tests, argc, argv, false);
+    status = suite_run("gpu_affinity", tests, argc, argv, false);
     rondel__topology_close(&topology);
     return status;
 }
