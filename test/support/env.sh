@@ -32,7 +32,7 @@ expect_broken_engines() {
     {
         cat "$top_srcdir/test/support/lsan.supp"
         printf 'leak:%s\n' MPI_Comm_dup MPI_Comm_split open_lane \
-            rondel__tree_channel_open new_note add_spare opal_progress
+            rondel__tree_channel_open rondel__send_queue_reserve opal_progress
     } >"$scratch/lsan.supp"
     LSAN_OPTIONS+=":suppressions='$scratch/lsan.supp'"
 }

@@ -29,3 +29,8 @@ EXTRA_DIST += test/unit/fast_paths.sh
 test_unit_fast_paths_LDADD = $(test_libs)
 test_unit_fast_paths_LDFLAGS = \
 	-Wl,--wrap=rondel__call_init,--wrap=rondel__runner_add
+
+check_PROGRAMS += test/unit/bootstrap
+TESTS += test/unit/bootstrap.sh
+EXTRA_DIST += test/unit/bootstrap.sh
+test_unit_bootstrap_LDADD = $(test_libs)
