@@ -1,5 +1,5 @@
-/* A path for host tensors: a resumable state machine that runs one batch at a
- * time. */
+/* The interface of a back end for host tensors: a resumable state machine that
+ * runs one batch at a time. */
 #ifndef RONDEL_OPS_BACKEND_H
 #define RONDEL_OPS_BACKEND_H
 
@@ -9,29 +9,30 @@
 #include "core/util/settings.h"
 #include "ops/cpu/kernel.h"
 
-/* Where a back end works. It outlives the back end. */
+/* What the back ends of a group know of it. This outlives them. */
 typedef struct rondel_backend_context {
     const rondel_settings *settings;
     const rondel_log *log;
     const rondel_placement *placement;
     const rondel_isa *isa;
     rondel_comm *data;
-    const uint16_t *tags; /* by rank: the first of the group's; see job.h */
+    const uint16_t *tags; /* by rank: the group's first tag; see job.h */
     rondel_segment *node;
-    bool segment;       /* the node's ranks, more than one, share its memory */
-    bool shared;        /* all ranks are on one node, and share its segment */
-    bool shm;           /* the same, and host tensors go through it */
+    bool segment; /* Several ranks of this node share its memory. */
+    bool shared;  /* The whole group is on this node, and in its segment. */
+    bool shm;     /* It is, and has several ranks: use the shm back end. */
     size_t chunk_bytes; /* the same on all ranks */
 } rondel_backend_context;
 
-/* The tag under which a rank receives one kind of the group's messages. */
+/* Returns the tag with which a rank receives one kind of the group's
+ * messages. */
 static inline int rondel__backend_tag(const rondel_backend_context *ctx,
                                       int rank, int kind)
 {
     return ctx->tags[rank] + kind;
 }
 
-/* A rank's place in the site's node; -1 unless this rank can reach it there. */
+/* Returns a rank's index in this rank's segment, or -1 if it has none. */
 static inline int rondel__backend_local_rank(const rondel_backend_context *ctx,
                                              int rank)
 {
@@ -40,17 +41,17 @@ static inline int rondel__backend_local_rank(const rondel_backend_context *ctx,
     return rank == ctx->placement->rank ? 0 : -1;
 }
 
-/* The first four are in order of urgency. */
+/* The result of a poll. The first four are in order of urgency. */
 typedef enum rondel_progress {
-    RONDEL_MOVED,   /* did some work; poll again */
-    RONDEL_POLLING, /* waits for something that wakes nobody */
-    RONDEL_BLOCKED, /* a peer will call rondel__segment_notify() */
+    RONDEL_MOVED,   /* It did some work, so poll again. */
+    RONDEL_POLLING, /* It waits for something that wakes nobody. */
+    RONDEL_BLOCKED, /* It waits for a peer's rondel__segment_notify(). */
     RONDEL_DONE,
-    RONDEL_REFUSED, /* a GPU batch fails alike on all ranks, changing nothing */
-    RONDEL_BROKEN   /* failed here alone; the group cannot go on */
+    RONDEL_REFUSED, /* A GPU batch failed on all ranks, and changed nothing. */
+    RONDEL_BROKEN   /* It failed on this rank, so the group cannot go on. */
 } rondel_progress;
 
-/* Of two things that are polled together. Neither may be REFUSED. */
+/* Combines the results of two polls. Neither may be REFUSED. */
 static inline rondel_progress rondel__progress_of_both(rondel_progress a,
                                                        rondel_progress b)
 {
@@ -59,12 +60,12 @@ static inline rondel_progress rondel__progress_of_both(rondel_progress a,
     return a < b ? a : b;
 }
 
-/* Called by one thread at a time, though not always the same one. Only open
- * and close may wait for long, and no call waits for a peer. */
+/* One thread at a time calls these, though not always the same one. Only open
+ * and close may take long, and no call waits for a peer. */
 typedef struct rondel_backend {
     const char *name;
-    /* Bytes of each rank's part of the segment that open() will carve. The
-     * site has no node yet. */
+    /* Returns the bytes that open() will reserve in each rank's part of the
+     * segment. The context has no segment yet. */
     size_t (*shared_bytes)(const rondel_backend_context *ctx);
     rondel_status (*open)(const rondel_backend_context *ctx, void **self);
 
@@ -73,7 +74,7 @@ typedef struct rondel_backend {
     /* Does a bounded piece of work, and never refuses. BROKEN sets *status and
      * the thread's message. */
     rondel_progress (*poll)(void *self, rondel_status *status);
-    /* The group is broken: stop touching the batch's tensors. May be NULL. */
+    /* Stops touching the batch's tensors after a failure. It may be NULL. */
     void (*cancel)(void *self);
 
     void (*close)(void *self);

@@ -13,7 +13,7 @@ enum {
     RONDEL_TAG_WATCHDOG,
 
     RONDEL_TAG_P2P = 0, /* on the data communicator */
-    RONDEL_TAG_FIRST_LANE,
+    RONDEL_TAG_FIRST_TASK,
 
     RONDEL_GROUP_TAGS = 16,
     RONDEL_MOST_GROUPS = 32768 / RONDEL_GROUP_TAGS /* any MPI has such tags */

@@ -1,144 +1,142 @@
-/*
- * Allgather over MPI. A chunk has the same fraction of every rank's flow, in
- * order of position. Each node's carrier collects the node's pieces, and
- * doubles what it has in each exchange with another. So a piece enters a node
- * once, and a chunk takes as many steps as the logarithm of the nodes.
- */
+/* Allgather between nodes. A chunk has the same fraction of every rank's flow,
+ * in order of position. Each node's leader gathers the node's pieces, and
+ * doubles what it has in each exchange with another leader. So a piece enters a
+ * node once, and the steps grow with the logarithm of the number of nodes. */
 #include "ops/mpi/chunk.h"
 
-/* Each piece is rounded up, so a chunk keeps a byte in hand for every rank. */
-static void plan(rondel_route *route)
+/* Each piece is rounded up, so a chunk has a spare byte for every rank. */
+static void plan(rondel_mpi_state *mpi)
 {
-    int size = route->placement->size;
+    int size = mpi->placement->size;
     uint64_t total = 0;
 
     for (int rank = 0; rank < size; rank++)
-        total += route->batch->slices[rank].count;
-    route->chunk_count = route->buffer_bytes - (size_t)size;
-    route->chunks = rondel__divide_up(total, route->chunk_count);
+        total += mpi->batch->slices[rank].count;
+    mpi->chunk_count = mpi->buffer_bytes - (size_t)size;
+    mpi->chunks = rondel__divide_up(total, mpi->chunk_count);
 }
 
-static rondel_flow flow_at(const rondel_lane *lane, int position)
+static rondel_flow flow_at(const rondel_task *task, int position)
 {
-    const rondel_route *route = lane->route;
+    const rondel_mpi_state *mpi = task->mpi;
 
-    return route->batch->slices[route->placement->rank_at[position]];
+    return mpi->batch->slices[mpi->placement->rank_at[position]];
 }
 
-static uint64_t full_piece(const rondel_lane *lane, rondel_flow flow)
+static uint64_t full_piece(const rondel_task *task, rondel_flow flow)
 {
-    return rondel__divide_up(flow.count, lane->route->chunks);
+    return rondel__divide_up(flow.count, task->mpi->chunks);
 }
 
-/* Local ranks take turns as the carrier, to share the cost of the network. */
-static bool load(rondel_lane *lane)
+/* Local ranks take turns as the leader, to share the cost of the network. */
+static bool load(rondel_task *task)
 {
-    const rondel_route *route = lane->route;
+    const rondel_mpi_state *mpi = task->mpi;
 
-    lane->count = 0;
-    for (int at = 0; at < route->placement->size; at++) {
-        rondel_flow flow = flow_at(lane, at);
+    task->count = 0;
+    for (int at = 0; at < mpi->placement->size; at++) {
+        rondel_flow flow = flow_at(task, at);
 
-        lane->count += rondel__piece_count(flow.count, full_piece(lane, flow),
-                                           lane->chunk);
-        lane->starts[at + 1] = (uint32_t)lane->count;
+        task->count += rondel__piece_count(flow.count, full_piece(task, flow),
+                                           task->chunk);
+        task->starts[at + 1] = (uint32_t)task->count;
     }
-    lane->carrier = (int)(lane->chunk % (uint64_t)route->least_local);
-    lane->distance = 1;
-    return lane->count > 0;
+    task->leader = (int)(task->chunk % (uint64_t)mpi->least_local);
+    task->distance = 1;
+    return task->count > 0;
 }
 
-static rondel_part pieces(const rondel_lane *lane, int from, int to)
+static rondel_range pieces(const rondel_task *task, int from, int to)
 {
-    return (rondel_part){lane->starts[from],
-                         lane->starts[to] - lane->starts[from]};
+    return (rondel_range){task->starts[from],
+                          task->starts[to] - task->starts[from]};
 }
 
-static rondel_part local_piece(const rondel_lane *lane, int local_rank)
+static rondel_range local_piece(const rondel_task *task, int local_rank)
 {
-    const rondel_placement *placement = lane->route->placement;
+    const rondel_placement *placement = task->mpi->placement;
     int at = placement->node_start[placement->node] + local_rank;
 
-    return pieces(lane, at, at + 1);
+    return pieces(task, at, at + 1);
 }
 
 /* The piece must not be empty. */
-static rondel_cursor cursor_at(const rondel_lane *lane, int position)
+static rondel_cursor cursor_at(const rondel_task *task, int position)
 {
-    rondel_flow flow = flow_at(lane, position);
+    rondel_flow flow = flow_at(task, position);
 
-    return rondel__cursor_at(flow, lane->chunk * full_piece(lane, flow));
+    return rondel__cursor_at(flow, task->chunk * full_piece(task, flow));
 }
 
-static void unpack(rondel_lane *lane, const char *wire)
+static void unpack(rondel_task *task, const char *wire)
 {
-    const rondel_route *route = lane->route;
-    int own = rondel__placement_position(route->placement);
+    const rondel_mpi_state *mpi = task->mpi;
+    int own = rondel__placement_position(mpi->placement);
 
-    for (int at = 0; at < route->placement->size; at++) {
-        rondel_part piece = pieces(lane, at, at + 1);
+    for (int at = 0; at < mpi->placement->size; at++) {
+        rondel_range piece = pieces(task, at, at + 1);
         rondel_cursor cursor;
 
         if (piece.count == 0)
             continue;
-        cursor = cursor_at(lane, at);
+        cursor = cursor_at(task, at);
         if (at == own)
-            rondel__cursor_copy(&cursor, &route->kernel, piece.count);
+            rondel__cursor_copy(&cursor, &mpi->kernel, piece.count);
         else
-            rondel__cursor_unpack(&cursor, &route->kernel, wire + piece.start,
+            rondel__cursor_unpack(&cursor, &mpi->kernel, wire + piece.start,
                                   piece.count);
     }
 }
 
-/* Send or receive the pieces of `count` nodes, going round past the last. */
-static void move_nodes(rondel_lane *lane, int partner, int first, int count,
-                       void (*move)(rondel_lane *, int, rondel_part))
+/* Sends or receives the pieces of `count` nodes, wrapping past the last. */
+static void move_nodes(rondel_task *task, int partner, int first, int count,
+                       void (*move)(rondel_task *, int, rondel_range))
 {
-    const rondel_placement *placement = lane->route->placement;
+    const rondel_placement *placement = task->mpi->placement;
     const int *start = placement->node_start;
-    int rank = rondel__placement_rank(placement, partner, lane->carrier);
+    int rank = rondel__placement_rank(placement, partner, task->leader);
     int beyond = first + count - placement->node_count;
 
-    move(lane, rank,
-         pieces(lane, start[first],
+    move(task, rank,
+         pieces(task, start[first],
                 start[beyond > 0 ? placement->node_count : first + count]));
     if (beyond > 0)
-        move(lane, rank, pieces(lane, 0, start[beyond]));
+        move(task, rank, pieces(task, 0, start[beyond]));
 }
 
-/* The carrier has `distance` nodes' pieces, starting with its own. */
-static void redouble(rondel_lane *lane)
+/* The leader has the pieces of `distance` nodes, starting with its own. */
+static void doubling_step(rondel_task *task)
 {
-    const rondel_placement *placement = lane->route->placement;
+    const rondel_placement *placement = task->mpi->placement;
     int nodes = placement->node_count;
-    int distance = lane->distance;
+    int distance = task->distance;
     int count = distance < nodes - distance ? distance : nodes - distance;
     int ahead = (placement->node + distance) % nodes;
 
-    if (count <= 0 || placement->local_rank != lane->carrier) {
-        lane->route->local->spread(lane, unpack);
+    if (count <= 0 || placement->local_rank != task->leader) {
+        task->mpi->local->broadcast(task, unpack);
         return;
     }
-    move_nodes(lane, ahead, ahead, count, rondel__lane_receive_wire);
-    move_nodes(lane, (placement->node + nodes - distance) % nodes,
-               placement->node, count, rondel__lane_send_wire);
-    lane->distance *= 2;
-    lane->next = redouble;
+    move_nodes(task, ahead, ahead, count, rondel__task_receive_wire);
+    move_nodes(task, (placement->node + nodes - distance) % nodes,
+               placement->node, count, rondel__task_send_wire);
+    task->distance *= 2;
+    task->next = doubling_step;
 }
 
-static void begin(rondel_lane *lane)
+static void begin(rondel_task *task)
 {
-    const rondel_route *route = lane->route;
-    rondel_part own = local_piece(lane, route->placement->local_rank);
+    const rondel_mpi_state *mpi = task->mpi;
+    rondel_range own = local_piece(task, mpi->placement->local_rank);
 
     if (own.count > 0) {
         rondel_cursor inputs =
-            cursor_at(lane, rondel__placement_position(route->placement));
+            cursor_at(task, rondel__placement_position(mpi->placement));
 
-        rondel__cursor_pack(&inputs, &route->kernel,
-                            rondel__lane_wire(lane, own), own.count);
+        rondel__cursor_pack(&inputs, &mpi->kernel, rondel__task_wire(task, own),
+                            own.count);
     }
-    route->local->collect(lane, local_piece, redouble);
+    mpi->local->gather(task, local_piece, doubling_step);
 }
 
 const rondel_schedule rondel__mpi_allgather = {plan, load, begin,

@@ -1,138 +1,135 @@
-/*
- * Allreduce over MPI. The owners of a shard go through recursive halving and
- * doubling, in which the even node of a pair speaks for both. A ring would be
- * as fast, but would add each shard in another order.
- */
+/* Allreduce between nodes. The owners of a shard do recursive halving and
+ * doubling, in which the even node of a pair acts for both. A ring would be as
+ * fast, but would add each shard in a different order. */
 #include "ops/mpi/reduce_tree.h"
 
-static rondel_stage halve;
+static rondel_task_step halving_step;
 
-/* What a leaf keeps of the shard after halving up to the present distance. */
-static rondel_part half_of(const rondel_lane *lane, int leaf)
+/* Returns the range that a leaf keeps after halving up to the task's
+ * distance. */
+static rondel_range half_of(const rondel_task *task, int leaf)
 {
-    rondel_part part = rondel__lane_own_shard(lane);
+    rondel_range range = rondel__task_own_shard(task);
 
-    for (int bit = 1; bit <= lane->distance; bit *= 2) {
-        size_t lower = part.count / 2;
+    for (int bit = 1; bit <= task->distance; bit *= 2) {
+        size_t lower = range.count / 2;
 
-        part = leaf & bit
-                   ? (rondel_part){part.start + lower, part.count - lower}
-                   : (rondel_part){part.start, lower};
+        range = leaf & bit
+                    ? (rondel_range){range.start + lower, range.count - lower}
+                    : (rondel_range){range.start, lower};
     }
-    return part;
+    return range;
 }
 
-static void unfold(rondel_lane *lane)
+static void send_to_pair(rondel_task *task)
 {
-    int node = lane->route->placement->node;
+    int node = task->mpi->placement->node;
 
-    if (node < 2 * rondel__bracket_of(lane).pairs)
-        rondel__lane_send_wire(lane, rondel__owner_on(lane, node + 1),
-                               rondel__lane_own_shard(lane));
-    lane->finish(lane);
+    if (node < 2 * rondel__reduce_tree_of(task).pairs)
+        rondel__task_send_wire(task, rondel__owner_on(task, node + 1),
+                               rondel__task_own_shard(task));
+    task->finish(task);
 }
 
-static void redouble(rondel_lane *lane)
+static void doubling_step(rondel_task *task)
 {
-    rondel_bracket bracket = rondel__bracket_of(lane);
-    int partner = bracket.leaf ^ lane->distance;
-    int rank = rondel__owner_on(lane, rondel__bracket_node(bracket, partner));
+    rondel_reduce_tree tree = rondel__reduce_tree_of(task);
+    int partner = tree.leaf ^ task->distance;
+    int rank = rondel__owner_on(task, rondel__node_of_leaf(tree, partner));
 
-    rondel__lane_receive_wire(lane, rank, half_of(lane, partner));
-    rondel__lane_send_wire(lane, rank, half_of(lane, bracket.leaf));
-    lane->distance /= 2;
-    lane->next = lane->distance > 0 ? redouble : unfold;
+    rondel__task_receive_wire(task, rank, half_of(task, partner));
+    rondel__task_send_wire(task, rank, half_of(task, tree.leaf));
+    task->distance /= 2;
+    task->next = task->distance > 0 ? doubling_step : send_to_pair;
 }
 
-static void combine_half(rondel_lane *lane)
+static void combine_half(rondel_task *task)
 {
     bool last = rondel__partial_combine(
-        lane, half_of(lane, rondel__bracket_of(lane).leaf));
+        task, half_of(task, rondel__reduce_tree_of(task).leaf));
 
     if (!last)
-        lane->distance *= 2;
-    lane->next = last ? redouble : halve;
+        task->distance *= 2;
+    task->next = last ? doubling_step : halving_step;
 }
 
-static void halve(rondel_lane *lane)
+static void halving_step(rondel_task *task)
 {
-    rondel_bracket bracket = rondel__bracket_of(lane);
-    int partner = bracket.leaf ^ lane->distance;
-    int node = rondel__bracket_node(bracket, partner);
+    rondel_reduce_tree tree = rondel__reduce_tree_of(task);
+    int partner = tree.leaf ^ task->distance;
+    int node = rondel__node_of_leaf(tree, partner);
 
-    rondel__partial_receive(lane, node, half_of(lane, bracket.leaf));
-    rondel__partial_send(lane, node, half_of(lane, partner));
-    lane->next = combine_half;
+    rondel__partial_receive(task, node, half_of(task, tree.leaf));
+    rondel__partial_send(task, node, half_of(task, partner));
+    task->next = combine_half;
 }
 
-static void combine_pair(rondel_lane *lane)
+static void combine_pair(rondel_task *task)
 {
-    rondel__partial_combine_pair(lane);
-    lane->next = halve;
+    rondel__partial_combine_pair(task);
+    task->next = halving_step;
 }
 
-static void fold(rondel_lane *lane)
+static void reduce_pair(rondel_task *task)
 {
-    int node = lane->route->placement->node;
-    rondel_part own = rondel__lane_own_shard(lane);
+    int node = task->mpi->placement->node;
+    rondel_range own = rondel__task_own_shard(task);
 
-    if (node >= 2 * rondel__bracket_of(lane).pairs) {
-        lane->next = halve;
+    if (node >= 2 * rondel__reduce_tree_of(task).pairs) {
+        task->next = halving_step;
     } else if (node % 2 == 0) {
-        rondel__partial_receive(lane, node + 1, own);
-        lane->next = combine_pair;
+        rondel__partial_receive(task, node + 1, own);
+        task->next = combine_pair;
     } else {
-        rondel__lane_receive_wire(lane, rondel__owner_on(lane, node - 1), own);
-        rondel__partial_send(lane, node - 1, own);
-        lane->next = lane->finish;
+        rondel__task_receive_wire(task, rondel__owner_on(task, node - 1), own);
+        rondel__partial_send(task, node - 1, own);
+        task->next = task->finish;
     }
 }
 
-static void begin(rondel_lane *lane)
+static void begin(rondel_task *task)
 {
-    rondel__summation_begin(lane, fold, lane->route->local->gather);
+    rondel__reduction_begin(task, reduce_pair, task->mpi->local->allgather);
 }
 
 const rondel_schedule rondel__mpi_allreduce = {
-    rondel__summation_plan, rondel__lane_load_whole, .first = begin};
+    rondel__reduction_plan, rondel__task_load_whole, .first = begin};
 
-/* ---- Where the nodes have reduced their own ranks already ---- */
+/* ---- Allreduce of partial results, for the GPU path ---- */
 
-static void plan_partials(rondel_route *route)
+static void plan_partials(rondel_mpi_state *mpi)
 {
-    route->chunk_count =
-        rondel__summation_chunk(route) / (size_t)route->least_local;
-    route->chunks = rondel__divide_up(route->batch->count, route->chunk_count);
+    mpi->chunk_count = rondel__reduction_chunk(mpi) / (size_t)mpi->least_local;
+    mpi->chunks = rondel__divide_up(mpi->batch->count, mpi->chunk_count);
 }
 
 /* A piece of each owner's tensor is its shard of the chunk. */
-static bool load_partials(rondel_lane *lane)
+static bool load_partials(rondel_task *task)
 {
-    bool loaded = rondel__lane_load_whole(lane);
+    bool loaded = rondel__task_load_whole(task);
 
-    lane->count *= (size_t)lane->route->least_local;
+    task->count *= (size_t)task->mpi->least_local;
     return loaded;
 }
 
-static void keep_shard(rondel_lane *lane)
+static void keep_shard(rondel_task *task)
 {
-    rondel_part own = rondel__lane_own_shard(lane);
+    rondel_range own = rondel__task_own_shard(task);
 
-    rondel__cursor_unpack(&lane->cursor, &lane->route->kernel,
-                          rondel__lane_wire(lane, own), own.count);
-    lane->route->local->leave(lane);
+    rondel__cursor_unpack(&task->cursor, &task->mpi->kernel,
+                          rondel__task_wire(task, own), own.count);
+    task->mpi->local->release(task);
 }
 
-static void begin_partials(rondel_lane *lane)
+static void begin_partials(rondel_task *task)
 {
-    rondel_part own = rondel__lane_own_shard(lane);
-    rondel_cursor inputs = lane->cursor;
+    rondel_range own = rondel__task_own_shard(task);
+    rondel_cursor inputs = task->cursor;
 
-    rondel__cursor_pack(&inputs, &lane->route->kernel, lane->partial,
-                        own.count);
-    lane->finish = keep_shard;
-    lane->distance = 1;
-    lane->next = own.count > 0 ? fold : keep_shard;
+    rondel__cursor_pack(&inputs, &task->mpi->kernel, task->partial, own.count);
+    task->finish = keep_shard;
+    task->distance = 1;
+    task->next = own.count > 0 ? reduce_pair : keep_shard;
 }
 
 const rondel_schedule rondel__mpi_allreduce_partials = {

@@ -1,4 +1,5 @@
-/* The back end: cuts a batch into chunks, and keeps the lanes moving. */
+/* The back end that works anywhere: cuts a batch into chunks, and polls
+ * them. */
 #include "ops/cpu/fpmode.h"
 #include "ops/mpi/binomial.h"
 #include "ops/mpi/chunk.h"
@@ -17,40 +18,40 @@ static const rondel_schedule *const schedules[] = {
 };
 
 typedef struct mpi_backend {
-    rondel_route route;
-    rondel_lane lanes[RONDEL_LANES];
+    rondel_mpi_state mpi;
+    rondel_task tasks[RONDEL_TASKS];
 
-    /* A batch's chunks take the lanes in turn, alike on every rank. */
+    /* Chunks go to the tasks in turn, in the same way on every rank. */
     const rondel_schedule *schedule;
-    uint64_t chunk; /* the first that is not yet on a lane */
-    int turn;
+    uint64_t chunk; /* the first that no task has taken */
+    int next_task;
 } mpi_backend;
 
-static bool is_free(const rondel_lane *lane)
+static bool is_free(const rondel_task *task)
 {
-    return !lane->next && lane->request_count == 0;
+    return !task->next && task->request_count == 0;
 }
 
 static bool can_load(const mpi_backend *self)
 {
-    return self->chunk < self->route.chunks &&
-           is_free(&self->lanes[self->turn]);
+    return self->chunk < self->mpi.chunks &&
+           is_free(&self->tasks[self->next_task]);
 }
 
-static void load_lanes(mpi_backend *self)
+static void load_tasks(mpi_backend *self)
 {
     while (can_load(self)) {
-        rondel_lane *lane = &self->lanes[self->turn];
+        rondel_task *task = &self->tasks[self->next_task];
 
-        lane->chunk = self->chunk++;
-        if (!self->schedule->load(lane))
+        task->chunk = self->chunk++;
+        if (!self->schedule->load(task))
             continue;
-        lane->next = self->schedule->first;
-        if (lane->berths.base && !self->schedule->aloof)
-            lane->gate =
-                (struct rondel_gate){RONDEL_MARK_DRAINED, lane->turn++, 0,
-                                     self->route.placement->local_size};
-        self->turn = (self->turn + 1) % RONDEL_LANES;
+        task->next = self->schedule->first;
+        if (task->slots.base && !self->schedule->no_local_step)
+            task->wait = (struct rondel_flag_wait){
+                RONDEL_FLAG_RELEASED, task->sequence++, 0,
+                self->mpi.placement->local_size};
+        self->next_task = (self->next_task + 1) % RONDEL_TASKS;
     }
 }
 
@@ -62,17 +63,17 @@ static rondel_progress mpi_poll(void *context, rondel_status *status)
     bool done;
     rondel_fpmode mode;
 
-    load_lanes(self);
-    done = self->chunk == self->route.chunks;
+    load_tasks(self);
+    done = self->chunk == self->mpi.chunks;
     rondel__fpmode_enter(&mode);
-    for (int i = 0; i < RONDEL_LANES; i++) {
-        moved |= rondel__lane_advance(&self->lanes[i]);
-        polling |= self->lanes[i].request_count > 0;
-        done &= is_free(&self->lanes[i]);
+    for (int i = 0; i < RONDEL_TASKS; i++) {
+        moved |= rondel__task_advance(&self->tasks[i]);
+        polling |= self->tasks[i].request_count > 0;
+        done &= is_free(&self->tasks[i]);
     }
     rondel__fpmode_leave(&mode);
 
-    *status = self->route.status;
+    *status = self->mpi.status;
     if (*status != RONDEL_OK)
         return RONDEL_BROKEN;
     if (done)
@@ -85,116 +86,115 @@ static rondel_progress mpi_poll(void *context, rondel_status *status)
 static void mpi_start(void *context, const rondel_batch *batch)
 {
     mpi_backend *self = context;
-    rondel_route *route = &self->route;
+    rondel_mpi_state *mpi = &self->mpi;
 
-    route->batch = batch;
-    rondel__cursor_prepare(&route->kernel, route->ctx->isa, batch,
-                           route->placement->size);
+    mpi->batch = batch;
+    rondel__cursor_prepare(&mpi->kernel, mpi->ctx->isa, batch,
+                           mpi->placement->size);
     self->schedule = batch->partials ? &rondel__mpi_allreduce_partials
                                      : schedules[batch->collective];
-    route->one_way = self->schedule->one_way;
-    self->schedule->plan(route);
+    mpi->one_way = self->schedule->one_way;
+    self->schedule->plan(mpi);
     self->chunk = 0;
-    self->turn = 0;
+    self->next_task = 0;
 }
 
-/* Messages of a broken batch may yet arrive, so their buffers are given up. */
-static void abandon(rondel_lane *lane)
+/* Messages of a failed batch may still arrive, so their buffers are leaked. */
+static void abandon(rondel_task *task)
 {
-    for (int i = 0; i < lane->request_count; i++)
-        rondel__comm_abandon(&lane->requests[i]);
-    if (lane->request_count == 0)
+    for (int i = 0; i < task->request_count; i++)
+        rondel__comm_abandon(&task->requests[i]);
+    if (task->request_count == 0)
         return;
-    lane->inbox = NULL;
-    if (lane->berths.base)
-        rondel__segment_pin(lane->route->ctx->node);
+    task->inbox = NULL;
+    if (task->slots.base)
+        rondel__segment_pin(task->mpi->ctx->node);
 }
 
 static void mpi_cancel(void *context)
 {
     mpi_backend *self = context;
 
-    for (int i = 0; i < RONDEL_LANES; i++)
-        abandon(&self->lanes[i]);
+    for (int i = 0; i < RONDEL_TASKS; i++)
+        abandon(&self->tasks[i]);
 }
 
 static void mpi_close(void *context)
 {
     mpi_backend *self = context;
 
-    for (int i = 0; i < RONDEL_LANES; i++) {
-        free(self->lanes[i].inbox);
-        free(self->lanes[i].requests);
-        free(self->lanes[i].starts);
+    for (int i = 0; i < RONDEL_TASKS; i++) {
+        free(self->tasks[i].inbox);
+        free(self->tasks[i].requests);
+        free(self->tasks[i].starts);
     }
-    free(self->route.wires);
-    free(self->route.rota);
+    free(self->mpi.wires);
+    free(self->mpi.order);
     free(self);
 }
 
-static size_t berth_bytes(const rondel_route *route)
+static size_t slot_bytes(const rondel_mpi_state *mpi)
 {
-    return rondel__segment_footprint(sizeof(rondel_berth) +
-                                     route->buffer_bytes);
+    return rondel__segment_footprint(sizeof(rondel_task_slot) +
+                                     mpi->buffer_bytes);
 }
 
-static bool open_lane(rondel_lane *lane, rondel_route *route, int index)
+static bool open_task(rondel_task *task, rondel_mpi_state *mpi, int index)
 {
-    bool shares_wire = route->local == &rondel__local_segment;
+    bool shares_wire = mpi->local == &rondel__local_segment;
     size_t requests =
-        2 * ((size_t)route->placement->local_size + RONDEL_BINOMIAL_CHILDREN);
+        2 * ((size_t)mpi->placement->local_size + RONDEL_BINOMIAL_CHILDREN);
 
-    lane->route = route;
-    lane->index = index;
-    lane->starts =
-        calloc((size_t)route->placement->size + 1, sizeof *lane->starts);
-    lane->requests = calloc(requests, sizeof *lane->requests);
-    lane->inbox = aligned_alloc(RONDEL_LINE_BYTES,
-                                (shares_wire ? 2 : 3) * route->buffer_bytes);
-    if (!lane->starts || !lane->requests || !lane->inbox)
+    task->mpi = mpi;
+    task->index = index;
+    task->starts =
+        calloc((size_t)mpi->placement->size + 1, sizeof *task->starts);
+    task->requests = calloc(requests, sizeof *task->requests);
+    task->inbox = aligned_alloc(RONDEL_LINE_BYTES,
+                                (shares_wire ? 2 : 3) * mpi->buffer_bytes);
+    if (!task->starts || !task->requests || !task->inbox)
         return false;
-    lane->partial = lane->inbox + route->buffer_bytes;
-    lane->wire = lane->partial + route->buffer_bytes;
+    task->partial = task->inbox + mpi->buffer_bytes;
+    task->wire = task->partial + mpi->buffer_bytes;
     if (shares_wire) {
-        rondel_berth *mine;
+        rondel_task_slot *mine;
 
-        lane->berths =
-            rondel__segment_reserve(route->ctx->node, berth_bytes(route));
-        mine = rondel__region_at(lane->berths, route->placement->local_rank);
-        lane->wire = mine->wire;
+        task->slots = rondel__segment_reserve(mpi->ctx->node, slot_bytes(mpi));
+        mine = rondel__region_at(task->slots, mpi->placement->local_rank);
+        task->wire = mine->wire;
     }
     return true;
 }
 
-static void plan_route(rondel_route *route, const rondel_backend_context *ctx)
+static void init_state(rondel_mpi_state *mpi, const rondel_backend_context *ctx)
 {
     const rondel_placement *placement = ctx->placement;
 
-    route->ctx = ctx;
-    route->placement = placement;
-    route->local =
+    mpi->ctx = ctx;
+    mpi->placement = placement;
+    mpi->local =
         ctx->segment ? &rondel__local_segment : &rondel__local_messages;
-    route->least_local = rondel__placement_least_local(placement);
+    mpi->least_local = rondel__placement_least_local(placement);
     for (int node = 0; node < placement->node_count; node++) {
         int ranks =
             placement->node_start[node + 1] - placement->node_start[node];
 
-        if (ranks > route->most_local)
-            route->most_local = ranks;
+        if (ranks > mpi->most_local)
+            mpi->most_local = ranks;
     }
-    route->buffer_bytes = rondel__round_up(
+    mpi->buffer_bytes = rondel__round_up(
         rondel__max(ctx->chunk_bytes,
                     (size_t)placement->size * RONDEL_MAX_PARTIAL_BYTES),
         RONDEL_LINE_BYTES);
 }
 
-static void fill_rota(rondel_route *route)
+static void fill_order(rondel_mpi_state *mpi)
 {
-    const rondel_placement *placement = route->placement;
+    const rondel_placement *placement = mpi->placement;
     const int *start = placement->node_start;
-    int *next = route->rota;
+    int *next = mpi->order;
 
-    for (int local = 0; local < route->most_local; local++)
+    for (int local = 0; local < mpi->most_local; local++)
         for (int node = 0; node < placement->node_count; node++)
             if (start[node] + local < start[node + 1])
                 *next++ = rondel__placement_rank(placement, node, local);
@@ -202,10 +202,10 @@ static void fill_rota(rondel_route *route)
 
 static size_t mpi_shared_bytes(const rondel_backend_context *ctx)
 {
-    rondel_route route = {0};
+    rondel_mpi_state mpi = {0};
 
-    plan_route(&route, ctx);
-    return ctx->segment ? RONDEL_LANES * berth_bytes(&route) : 0;
+    init_state(&mpi, ctx);
+    return ctx->segment ? RONDEL_TASKS * slot_bytes(&mpi) : 0;
 }
 
 static rondel_status mpi_open(const rondel_backend_context *ctx, void **out)
@@ -216,18 +216,18 @@ static rondel_status mpi_open(const rondel_backend_context *ctx, void **out)
     *out = NULL;
     if (!self)
         return rondel__no_memory("the MPI path");
-    plan_route(&self->route, ctx);
-    self->route.rota = calloc((size_t)ctx->placement->size, sizeof(int));
-    self->route.wires =
+    init_state(&self->mpi, ctx);
+    self->mpi.order = calloc((size_t)ctx->placement->size, sizeof(int));
+    self->mpi.wires =
         calloc((size_t)ctx->placement->local_size, sizeof(void *));
-    complete = self->route.wires && self->route.rota;
-    for (int i = 0; i < RONDEL_LANES; i++)
-        complete &= open_lane(&self->lanes[i], &self->route, i);
+    complete = self->mpi.wires && self->mpi.order;
+    for (int i = 0; i < RONDEL_TASKS; i++)
+        complete &= open_task(&self->tasks[i], &self->mpi, i);
     if (!complete) {
         mpi_close(self);
         return rondel__no_memory("the MPI path");
     }
-    fill_rota(&self->route);
+    fill_order(&self->mpi);
     *out = self;
     return RONDEL_OK;
 }

@@ -15,14 +15,14 @@ typedef struct rondel_binomial {
 /* Counted from the root, a member's children add a bit below its lowest one. */
 static inline rondel_binomial rondel__binomial(int member, int root, int size)
 {
-    int64_t place = member < root ? member - root + size : member - root;
+    int64_t index = member < root ? member - root + size : member - root;
     rondel_binomial tree = {
-        .parent = place ? (int)(((place & (place - 1)) + root) % size) : -1};
+        .parent = index ? (int)(((index & (index - 1)) + root) % size) : -1};
 
-    for (int64_t step = place ? (place & -place) / 2 : 1 << 30; step; step /= 2)
-        if (place + step < size)
+    for (int64_t step = index ? (index & -index) / 2 : 1 << 30; step; step /= 2)
+        if (index + step < size)
             tree.children[tree.child_count++] =
-                (int)((place + step + root) % size);
+                (int)((index + step + root) % size);
     return tree;
 }
 

@@ -1,65 +1,65 @@
-/* Broadcast over MPI. Each chunk goes down a binomial tree of the nodes, in
- * which one rank carries it for each, and then spreads within the node. */
+/* Broadcast between nodes. Each chunk goes down a binomial tree of the nodes'
+ * leaders, and each leader then broadcasts it within its node. */
 #include "ops/mpi/binomial.h"
 #include "ops/mpi/chunk.h"
 
-static rondel_binomial tree_of_nodes(const rondel_lane *lane)
+static rondel_binomial tree_of_nodes(const rondel_task *task)
 {
-    const rondel_placement *placement = lane->route->placement;
+    const rondel_placement *placement = task->mpi->placement;
 
-    return rondel__binomial(placement->node, lane->root_node,
+    return rondel__binomial(placement->node, task->root_node,
                             placement->node_count);
 }
 
-static int carrier_on(const rondel_lane *lane, int node)
+static int leader_on(const rondel_task *task, int node)
 {
-    return node == lane->root_node
-               ? lane->root
-               : rondel__placement_rank(lane->route->placement, node, 0);
+    return node == task->root_node
+               ? task->root
+               : rondel__placement_rank(task->mpi->placement, node, 0);
 }
 
-static void unpack(rondel_lane *lane, const char *wire)
+static void unpack(rondel_task *task, const char *wire)
 {
-    const rondel_route *route = lane->route;
+    const rondel_mpi_state *mpi = task->mpi;
 
-    if (lane->root == route->placement->rank)
-        rondel__cursor_copy(&lane->cursor, &route->kernel, lane->count);
+    if (task->root == mpi->placement->rank)
+        rondel__cursor_copy(&task->cursor, &mpi->kernel, task->count);
     else
-        rondel__cursor_unpack(&lane->cursor, &route->kernel, wire, lane->count);
+        rondel__cursor_unpack(&task->cursor, &mpi->kernel, wire, task->count);
 }
 
-static void pass_on(rondel_lane *lane)
+static void forward(rondel_task *task)
 {
-    rondel_binomial tree = tree_of_nodes(lane);
+    rondel_binomial tree = tree_of_nodes(task);
 
     for (int i = 0; i < tree.child_count; i++)
-        rondel__lane_send(lane, carrier_on(lane, tree.children[i]), lane->wire,
-                          lane->count);
-    lane->route->local->spread(lane, unpack);
+        rondel__task_send(task, leader_on(task, tree.children[i]), task->wire,
+                          task->count);
+    task->mpi->local->broadcast(task, unpack);
 }
 
-static void begin(rondel_lane *lane)
+static void begin(rondel_task *task)
 {
-    const rondel_route *route = lane->route;
-    rondel_cursor inputs = lane->cursor;
+    const rondel_mpi_state *mpi = task->mpi;
+    rondel_cursor inputs = task->cursor;
 
-    if (route->placement->local_rank != lane->carrier) {
-        route->local->spread(lane, unpack);
-    } else if (route->placement->node == lane->root_node) {
-        rondel__cursor_pack(&inputs, &route->kernel, lane->wire, lane->count);
-        pass_on(lane);
+    if (mpi->placement->local_rank != task->leader) {
+        mpi->local->broadcast(task, unpack);
+    } else if (mpi->placement->node == task->root_node) {
+        rondel__cursor_pack(&inputs, &mpi->kernel, task->wire, task->count);
+        forward(task);
     } else {
-        rondel__lane_receive(lane, carrier_on(lane, tree_of_nodes(lane).parent),
-                             lane->wire, lane->count);
-        lane->next = pass_on;
+        rondel__task_receive(task, leader_on(task, tree_of_nodes(task).parent),
+                             task->wire, task->count);
+        task->next = forward;
     }
 }
 
-static void plan(rondel_route *route)
+static void plan(rondel_mpi_state *mpi)
 {
-    route->chunk_count = route->buffer_bytes;
-    route->chunks = rondel__divide_up(route->batch->count, route->chunk_count);
+    mpi->chunk_count = mpi->buffer_bytes;
+    mpi->chunks = rondel__divide_up(mpi->batch->count, mpi->chunk_count);
 }
 
-const rondel_schedule rondel__mpi_broadcast = {plan, rondel__lane_load_whole,
+const rondel_schedule rondel__mpi_broadcast = {plan, rondel__task_load_whole,
                                                begin, .one_way = true};

@@ -1,126 +1,127 @@
 #include "ops/mpi/chunk.h"
 
-static void track(rondel_lane *lane, rondel_status status)
+static void add_request(rondel_task *task, rondel_status status)
 {
-    lane->route->status = status;
+    task->mpi->status = status;
     if (status == RONDEL_OK)
-        lane->request_count++;
+        task->request_count++;
 }
 
-static int tag_at(const rondel_lane *lane, int receiver)
+static int tag_at(const rondel_task *task, int receiver)
 {
-    return rondel__backend_tag(lane->route->ctx, receiver,
-                               RONDEL_TAG_FIRST_LANE + lane->index);
+    return rondel__backend_tag(task->mpi->ctx, receiver,
+                               RONDEL_TAG_FIRST_TASK + task->index);
 }
 
 /* MPI completes a short send at once, and queues it at the receiver. A rank
  * that only sends could fill that queue with a whole tensor, so past the first
  * chunks it waits for the match. */
-void rondel__lane_send(rondel_lane *lane, int rank, const char *data,
+void rondel__task_send(rondel_task *task, int rank, const char *data,
                        size_t bytes)
 {
-    const rondel_route *route = lane->route;
-    bool paced = route->one_way && lane->chunk >= RONDEL_LANES;
+    const rondel_mpi_state *mpi = task->mpi;
+    bool paced = mpi->one_way && task->chunk >= RONDEL_TASKS;
 
-    if (bytes > 0 && route->status == RONDEL_OK)
-        track(lane, (paced ? rondel__comm_send_sync : rondel__comm_send)(
-                        route->ctx->data, route->placement->world_rank[rank],
-                        tag_at(lane, rank), data, bytes,
-                        &lane->requests[lane->request_count]));
+    if (bytes > 0 && mpi->status == RONDEL_OK)
+        add_request(task, (paced ? rondel__comm_send_sync : rondel__comm_send)(
+                              mpi->ctx->data, mpi->placement->world_rank[rank],
+                              tag_at(task, rank), data, bytes,
+                              &task->requests[task->request_count]));
 }
 
-void rondel__lane_receive(rondel_lane *lane, int rank, char *data, size_t bytes)
+void rondel__task_receive(rondel_task *task, int rank, char *data, size_t bytes)
 {
-    const rondel_route *route = lane->route;
+    const rondel_mpi_state *mpi = task->mpi;
 
-    if (bytes > 0 && route->status == RONDEL_OK)
-        track(lane, rondel__comm_recv(
-                        route->ctx->data, route->placement->world_rank[rank],
-                        tag_at(lane, route->placement->rank), data, bytes,
-                        &lane->requests[lane->request_count]));
+    if (bytes > 0 && mpi->status == RONDEL_OK)
+        add_request(task, rondel__comm_recv(
+                              mpi->ctx->data, mpi->placement->world_rank[rank],
+                              tag_at(task, mpi->placement->rank), data, bytes,
+                              &task->requests[task->request_count]));
 }
 
-void rondel__lane_send_wire(rondel_lane *lane, int rank, rondel_part part)
+void rondel__task_send_wire(rondel_task *task, int rank, rondel_range range)
 {
-    rondel__lane_send(lane, rank, rondel__lane_wire(lane, part),
-                      rondel__lane_bytes(lane, part.count));
+    rondel__task_send(task, rank, rondel__task_wire(task, range),
+                      rondel__task_bytes(task, range.count));
 }
 
-void rondel__lane_receive_wire(rondel_lane *lane, int rank, rondel_part part)
+void rondel__task_receive_wire(rondel_task *task, int rank, rondel_range range)
 {
-    rondel__lane_receive(lane, rank, rondel__lane_wire(lane, part),
-                         rondel__lane_bytes(lane, part.count));
+    rondel__task_receive(task, rank, rondel__task_wire(task, range),
+                         rondel__task_bytes(task, range.count));
 }
 
-bool rondel__lane_take(rondel_lane *lane, rondel_flow flow, uint64_t number)
+bool rondel__task_take(rondel_task *task, rondel_flow flow, uint64_t number)
 {
-    size_t each = lane->route->chunk_count;
+    size_t each = task->mpi->chunk_count;
 
-    lane->count = rondel__piece_count(flow.count, each, number);
-    if (lane->count > 0)
-        lane->cursor = rondel__cursor_at(flow, number * each);
-    return lane->count > 0;
+    task->count = rondel__piece_count(flow.count, each, number);
+    if (task->count > 0)
+        task->cursor = rondel__cursor_at(flow, number * each);
+    return task->count > 0;
 }
 
-void rondel__lane_set_root(rondel_lane *lane, int root)
+void rondel__task_set_root(rondel_task *task, int root)
 {
-    const rondel_placement *placement = lane->route->placement;
+    const rondel_placement *placement = task->mpi->placement;
 
-    lane->root = root;
-    lane->root_node = rondel__placement_node_of(placement, root);
-    lane->carrier = lane->root_node == placement->node
-                        ? rondel__placement_local(placement, root)
-                        : 0;
+    task->root = root;
+    task->root_node = rondel__placement_node_of(placement, root);
+    task->leader = task->root_node == placement->node
+                       ? rondel__placement_local(placement, root)
+                       : 0;
 }
 
-bool rondel__lane_load_whole(rondel_lane *lane)
+bool rondel__task_load_whole(rondel_task *task)
 {
-    const rondel_batch *batch = lane->route->batch;
+    const rondel_batch *batch = task->mpi->batch;
 
-    rondel__lane_set_root(lane, batch->root);
-    return rondel__lane_take(lane, rondel__batch_whole(batch), lane->chunk);
+    rondel__task_set_root(task, batch->root);
+    return rondel__task_take(task, rondel__batch_whole(batch), task->chunk);
 }
 
-static bool gate_is_open(rondel_lane *lane)
+static bool flags_are_set(rondel_task *task)
 {
-    struct rondel_gate *gate = &lane->gate;
+    struct rondel_flag_wait *wait = &task->wait;
 
-    for (; gate->from < gate->to; gate->from++) {
-        rondel_berth *berth = rondel__region_at(lane->berths, gate->from);
+    for (; wait->from < wait->to; wait->from++) {
+        rondel_task_slot *slot = rondel__region_at(task->slots, wait->from);
 
-        if (atomic_load_explicit(&berth->marks[gate->mark].turn,
-                                 memory_order_acquire) < gate->turn)
+        if (atomic_load_explicit(&slot->flags[wait->flag].sequence,
+                                 memory_order_acquire) < wait->sequence)
             return false;
     }
     return true;
 }
 
-/* Retire completed messages; true once there are none left. */
-static bool settle(rondel_lane *lane)
+/* Retires completed messages, and returns true once none are left. */
+static bool test_requests(rondel_task *task)
 {
-    while (lane->request_count > 0 && lane->route->status == RONDEL_OK) {
+    while (task->request_count > 0 && task->mpi->status == RONDEL_OK) {
         rondel_status status =
-            rondel__comm_test(&lane->requests[lane->request_count - 1]);
+            rondel__comm_test(&task->requests[task->request_count - 1]);
 
         if (status == RONDEL_PENDING)
             break;
-        lane->route->status = status;
+        task->mpi->status = status;
         if (status == RONDEL_OK)
-            lane->request_count--;
+            task->request_count--;
     }
-    return lane->request_count == 0 && lane->route->status == RONDEL_OK;
+    return task->request_count == 0 && task->mpi->status == RONDEL_OK;
 }
 
-bool rondel__lane_advance(rondel_lane *lane)
+bool rondel__task_advance(rondel_task *task)
 {
     bool moved = false;
 
-    lane->resting = false;
-    while (!lane->resting && settle(lane) && lane->next && gate_is_open(lane)) {
-        rondel_stage *stage = lane->next;
+    task->yielded = false;
+    while (!task->yielded && test_requests(task) && task->next &&
+           flags_are_set(task)) {
+        rondel_task_step *step = task->next;
 
-        lane->next = NULL;
-        stage(lane);
+        task->next = NULL;
+        step(task);
         moved = true;
     }
     return moved;

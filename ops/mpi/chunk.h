@@ -1,10 +1,10 @@
 /*
- * Collectives over MPI point-to-point, with or without a segment in each node.
+ * Runs the chunks of a collective over point-to-point messages.
  *
- * A batch is cut into chunks, which take turns on a few lanes. A lane is a
- * chain of stages: each posts messages, or waits for local ranks, and names the
- * stage to run after that. MPI sees only the lanes' buffers, never a caller's
- * tensor, because a matched receive cannot be cancelled.
+ * A batch is cut into chunks, which a few tasks take in turn. A task is a chain
+ * of steps: each posts messages, or waits for local ranks, and names the next
+ * step. The transport sees only the tasks' buffers, never a caller's tensor,
+ * because a matched receive cannot be cancelled.
  */
 #ifndef RONDEL_OPS_MPI_CHUNK_H
 #define RONDEL_OPS_MPI_CHUNK_H
@@ -13,179 +13,180 @@
 #include "ops/backend.h"
 #include "ops/cursor.h"
 
-/* Enough to keep a link busy while some wait for MPI's handshake, which queues
+/* This many keep a link busy while some wait for MPI's handshake, which queues
  * behind the others' data. */
-#define RONDEL_LANES 8
+#define RONDEL_TASKS 8
 
-typedef struct rondel_lane rondel_lane;
-typedef void rondel_stage(rondel_lane *lane);
+typedef struct rondel_task rondel_task;
+typedef void rondel_task_step(rondel_task *task);
 
-/* Elements of a chunk. */
-typedef struct rondel_part {
+/* A range of a chunk's elements. */
+typedef struct rondel_range {
     size_t start, count;
-} rondel_part;
+} rondel_range;
 
-/* Which part of a chunk a local rank has. */
-typedef rondel_part rondel_division(const rondel_lane *lane, int local_rank);
-typedef void rondel_unpacker(rondel_lane *lane, const char *wire);
+/* Returns the range of a chunk that a local rank has. */
+typedef rondel_range rondel_partition(const rondel_task *task, int local_rank);
+typedef void rondel_unpacker(rondel_task *task, const char *wire);
 
-/* How the ranks of a node reach each other. Nodes need not choose alike. Each
- * rank's work on a chunk ends with one of the last three. */
-typedef struct rondel_local {
-    /* Bring each shard of the packed chunk to its owner; then `next`. */
-    void (*scatter)(rondel_lane *lane, rondel_stage *next);
-    /* Where the owner then finds another local rank's shard. */
-    const char *(*shard_from)(const rondel_lane *lane, int local_rank);
-    /* Bring each rank's part of its `wire` into the carrier's; then `next`. */
-    void (*collect)(rondel_lane *lane, rondel_division *parts,
-                    rondel_stage *next);
+/* The steps within a node, by messages or through the segment. Nodes need not
+ * choose alike. A rank's work on a chunk ends with one of the last three. */
+typedef struct rondel_local_steps {
+    /* Brings each shard of the packed chunk to its owner, then runs `next`. */
+    void (*scatter)(rondel_task *task, rondel_task_step *next);
+    /* Returns where the owner then finds another local rank's shard. */
+    const char *(*shard_from)(const rondel_task *task, int local_rank);
+    /* Brings each rank's range of `wire` to the leader, then runs `next`. */
+    void (*gather)(rondel_task *task, rondel_partition *range_of,
+                   rondel_task_step *next);
 
-    /* Unpack the chunk, of which each owner has its shard in `wire`. */
-    rondel_stage *gather;
-    /* Unpack the chunk that the carrier has in `wire`. */
-    void (*spread)(rondel_lane *lane, rondel_unpacker *unpack);
-    /* This rank needs nothing more of the chunk. */
-    rondel_stage *leave;
-} rondel_local;
+    /* Unpacks the chunk, of which each owner has its shard in `wire`. */
+    rondel_task_step *allgather;
+    /* Unpacks the chunk that the leader has in `wire`. */
+    void (*broadcast)(rondel_task *task, rondel_unpacker *unpack);
+    /* Declares that this rank needs nothing more of the chunk. */
+    rondel_task_step *release;
+} rondel_local_steps;
 
-extern const rondel_local rondel__local_messages;
-extern const rondel_local rondel__local_segment;
+extern const rondel_local_steps rondel__local_messages;
+extern const rondel_local_steps rondel__local_segment;
 
-/* What a rank has done with a lane's chunk, for local ranks to see. */
-typedef enum rondel_mark {
-    RONDEL_MARK_PACKED,
-    RONDEL_MARK_REDUCED,
-    RONDEL_MARK_COMPLETED, /* by the carrier */
-    RONDEL_MARK_DRAINED,
-    RONDEL_MARKS
-} rondel_mark;
+/* These flags show local ranks what a rank has done with a task's chunk. */
+typedef enum rondel_task_flag {
+    RONDEL_FLAG_PACKED,
+    RONDEL_FLAG_REDUCED,
+    RONDEL_FLAG_COMPLETED, /* by the leader */
+    RONDEL_FLAG_RELEASED,
+    RONDEL_FLAGS
+} rondel_task_flag;
 
-/* A lane's place in a rank's part of the segment. Only that rank writes it. */
-typedef struct rondel_berth {
+/* A task's slot in a rank's part of the segment. Only that rank writes it. */
+typedef struct rondel_task_slot {
     struct {
-        _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t turn;
-    } marks[RONDEL_MARKS];
+        _Alignas(RONDEL_LINE_BYTES) _Atomic uint64_t sequence;
+    } flags[RONDEL_FLAGS];
     char wire[];
-} rondel_berth;
+} rondel_task_slot;
 
-/* What the lanes share. */
-typedef struct rondel_route {
+/* The state that all tasks share. */
+typedef struct rondel_mpi_state {
     const rondel_backend_context *ctx;
     const rondel_placement *placement;
-    const rondel_local *local;
+    const rondel_local_steps *local;
     size_t buffer_bytes;
     int least_local, most_local; /* ranks on the smallest and largest node */
     const void **wires;          /* [local_size], scratch */
-    int *rota; /* [size]: all ranks, with the nodes taking turns */
+    int *order; /* [size]: all ranks, alternating between the nodes */
 
-    /* The running batch. */
+    /* These describe the running batch. */
     const rondel_batch *batch;
     rondel_kernel kernel;
-    bool one_way; /* as its schedule is */
+    bool one_way; /* copied from its schedule */
     uint64_t chunks;
-    size_t chunk_count;   /* elements in a full one */
-    rondel_status status; /* the first failure; no message follows it */
-} rondel_route;
+    size_t chunk_count;   /* elements in a full chunk */
+    rondel_status status; /* No message follows a failure. */
+} rondel_mpi_state;
 
-struct rondel_lane {
-    rondel_route *route;
+struct rondel_task {
+    rondel_mpi_state *mpi;
     int index;
     rondel_comm_request *requests;
     int request_count;
 
-    rondel_region berths; /* with a segment */
-    uint64_t turn;        /* chunks that it has been loaded with */
-    struct rondel_gate {
-        rondel_mark mark;
-        uint64_t turn;
-        int from, to; /* the local ranks not yet seen to have reached it */
-    } gate;
+    rondel_region slots; /* if the node has a segment */
+    uint64_t sequence;   /* how many chunks it has loaded */
+    struct rondel_flag_wait {
+        rondel_task_flag flag;
+        uint64_t sequence;
+        int from, to; /* local ranks that have yet to set the flag */
+    } wait;
 
-    rondel_stage *next; /* NULL once the chunk needs nothing more */
-    bool resting;       /* the next stage can wait for the next poll */
-    uint64_t chunk;     /* its number in the batch */
+    rondel_task_step *next; /* NULL once the chunk needs nothing more */
+    bool yielded;           /* The next step waits for the next poll. */
+    uint64_t chunk;         /* its number in the batch */
     rondel_cursor cursor;
     size_t count; /* elements in the chunk */
     int root, root_node;
-    int carrier;      /* the local rank that has the chunk for the node */
+    int leader;       /* the local rank that holds the node's chunk */
     int distance;     /* to the partner */
     uint32_t *starts; /* [size + 1]: of an allgather's pieces, by position */
 
-    /* What a stage that serves several collectives goes on with. */
-    rondel_stage *between_nodes, *finish;
-    rondel_division *parts;
+    /* A step that serves several collectives continues with these. */
+    rondel_task_step *between_nodes, *finish;
+    rondel_partition *range_of;
     rondel_unpacker *unpack;
 
     /* Each has buffer_bytes. */
     char *wire;    /* the chunk: this rank's contribution, then the result */
-    char *inbox;   /* the shard as each local rank sent it, or a partner's */
+    char *inbox;   /* the shard from each local rank, or from a partner */
     char *partial; /* the shard, reduced over some nodes */
 };
 
-/* Run the stages that are due; false if there were none. */
-bool rondel__lane_advance(rondel_lane *lane);
+/* Runs the steps that are ready, and returns false if there were none. */
+bool rondel__task_advance(rondel_task *task);
 
 /* Both ends skip an empty message. */
-void rondel__lane_send(rondel_lane *lane, int rank, const char *data,
+void rondel__task_send(rondel_task *task, int rank, const char *data,
                        size_t bytes);
-void rondel__lane_receive(rondel_lane *lane, int rank, char *data,
+void rondel__task_receive(rondel_task *task, int rank, char *data,
                           size_t bytes);
 
-void rondel__lane_send_wire(rondel_lane *lane, int rank, rondel_part part);
-void rondel__lane_receive_wire(rondel_lane *lane, int rank, rondel_part part);
+void rondel__task_send_wire(rondel_task *task, int rank, rondel_range range);
+void rondel__task_receive_wire(rondel_task *task, int rank, rondel_range range);
 
 /* A chunk has as many shards as the smallest node has ranks, and local rank s
  * of every node owns shard s. It is empty for a rank that owns none. */
-static inline rondel_part rondel__lane_shard(const rondel_lane *lane,
-                                             int local_rank)
+static inline rondel_range rondel__task_shard(const rondel_task *task,
+                                              int local_rank)
 {
     size_t each =
-        rondel__divide_up(lane->count, (size_t)lane->route->least_local);
-    size_t start = rondel__min(lane->count, each * (size_t)local_rank);
+        rondel__divide_up(task->count, (size_t)task->mpi->least_local);
+    size_t start = rondel__min(task->count, each * (size_t)local_rank);
 
-    return (rondel_part){start, rondel__min(each, lane->count - start)};
+    return (rondel_range){start, rondel__min(each, task->count - start)};
 }
 
-static inline rondel_part rondel__lane_own_shard(const rondel_lane *lane)
+static inline rondel_range rondel__task_own_shard(const rondel_task *task)
 {
-    return rondel__lane_shard(lane, lane->route->placement->local_rank);
+    return rondel__task_shard(task, task->mpi->placement->local_rank);
 }
 
-static inline size_t rondel__lane_bytes(const rondel_lane *lane, size_t count)
+static inline size_t rondel__task_bytes(const rondel_task *task, size_t count)
 {
-    return count * lane->route->kernel.wire_bytes;
+    return count * task->mpi->kernel.wire_bytes;
 }
 
-static inline char *rondel__lane_wire(const rondel_lane *lane, rondel_part part)
+static inline char *rondel__task_wire(const rondel_task *task,
+                                      rondel_range range)
 {
-    return lane->wire + rondel__lane_bytes(lane, part.start);
+    return task->wire + rondel__task_bytes(task, range.start);
 }
 
-/* The elements in piece `number` of `total`, which is cut every `each`. */
+/* Returns the size of piece `number`, when `total` is cut into `each`. */
 static inline size_t rondel__piece_count(uint64_t total, uint64_t each,
                                          uint64_t number)
 {
     return rondel__min(each, total - rondel__min(total, each * number));
 }
 
-/* Make a piece of a flow the lane's chunk. False if that is empty. */
-bool rondel__lane_take(rondel_lane *lane, rondel_flow flow, uint64_t number);
+/* Makes a piece of a flow the task's chunk. Returns false if it is empty. */
+bool rondel__task_take(rondel_task *task, rondel_flow flow, uint64_t number);
 
-/* The carrier is then the root on its own node, and local rank 0 elsewhere. */
-void rondel__lane_set_root(rondel_lane *lane, int root);
+/* The leader is then the root on its own node, and local rank 0 elsewhere. */
+void rondel__task_set_root(rondel_task *task, int root);
 
-/* Load a lane of a batch that has no flows. */
-bool rondel__lane_load_whole(rondel_lane *lane);
+/* Loads a task's chunk of a batch that has no flows. */
+bool rondel__task_load_whole(rondel_task *task);
 
-/* How a collective goes. */
+/* A schedule is the algorithm for one collective. */
 typedef struct rondel_schedule {
-    /* Set the route's `chunks` and `chunk_count`. */
-    void (*plan)(rondel_route *route);
-    /* Ready the lane for its `chunk`. False, on all ranks, to pass it over. */
-    bool (*load)(rondel_lane *lane);
-    rondel_stage *first;
-    bool one_way; /* a rank may send and never receive */
-    bool aloof;   /* it leaves `wire` and the local ranks alone */
+    /* Sets `chunks` and `chunk_count` for the batch. */
+    void (*plan)(rondel_mpi_state *mpi);
+    /* Prepares a task for its `chunk`. All ranks return false to skip it. */
+    bool (*load)(rondel_task *task);
+    rondel_task_step *first;
+    bool one_way;       /* A rank may send and never receive. */
+    bool no_local_step; /* It does not use `wire` or the local steps. */
 } rondel_schedule;
 
 extern const rondel_schedule rondel__mpi_allreduce;

@@ -1,114 +1,114 @@
-/* The stages within a node that has no segment. */
+/* The steps within a node that has no segment, which use messages. */
 #include "ops/mpi/binomial.h"
 #include "ops/mpi/chunk.h"
 
-static int rank_of(const rondel_lane *lane, int local_rank)
+static int rank_of(const rondel_task *task, int local_rank)
 {
-    const rondel_placement *placement = lane->route->placement;
+    const rondel_placement *placement = task->mpi->placement;
 
     return rondel__placement_rank(placement, placement->node, local_rank);
 }
 
-static size_t own_bytes(const rondel_lane *lane)
+static size_t own_bytes(const rondel_task *task)
 {
-    return rondel__lane_bytes(lane, rondel__lane_own_shard(lane).count);
+    return rondel__task_bytes(task, rondel__task_own_shard(task).count);
 }
 
-static void scatter(rondel_lane *lane, rondel_stage *next)
+static void scatter(rondel_task *task, rondel_task_step *next)
 {
-    const rondel_placement *placement = lane->route->placement;
-    size_t bytes = own_bytes(lane);
+    const rondel_placement *placement = task->mpi->placement;
+    size_t bytes = own_bytes(task);
 
     for (int local = 0; local < placement->local_size; local++) {
         if (local == placement->local_rank)
             continue;
-        rondel__lane_receive(lane, rank_of(lane, local),
-                             lane->inbox + (size_t)local * bytes, bytes);
-        rondel__lane_send_wire(lane, rank_of(lane, local),
-                               rondel__lane_shard(lane, local));
+        rondel__task_receive(task, rank_of(task, local),
+                             task->inbox + (size_t)local * bytes, bytes);
+        rondel__task_send_wire(task, rank_of(task, local),
+                               rondel__task_shard(task, local));
     }
-    lane->next = next;
+    task->next = next;
 }
 
-static const char *shard_from(const rondel_lane *lane, int local_rank)
+static const char *shard_from(const rondel_task *task, int local_rank)
 {
-    return lane->inbox + (size_t)local_rank * own_bytes(lane);
+    return task->inbox + (size_t)local_rank * own_bytes(task);
 }
 
-static void collect(rondel_lane *lane, rondel_division *parts,
-                    rondel_stage *next)
+static void gather(rondel_task *task, rondel_partition *range_of,
+                   rondel_task_step *next)
 {
-    const rondel_placement *placement = lane->route->placement;
+    const rondel_placement *placement = task->mpi->placement;
     int own = placement->local_rank;
 
-    lane->next = next;
-    if (own != lane->carrier) {
-        rondel__lane_send_wire(lane, rank_of(lane, lane->carrier),
-                               parts(lane, own));
+    task->next = next;
+    if (own != task->leader) {
+        rondel__task_send_wire(task, rank_of(task, task->leader),
+                               range_of(task, own));
         return;
     }
     for (int local = 0; local < placement->local_size; local++)
         if (local != own)
-            rondel__lane_receive_wire(lane, rank_of(lane, local),
-                                      parts(lane, local));
+            rondel__task_receive_wire(task, rank_of(task, local),
+                                      range_of(task, local));
 }
 
-static void unpack_shards(rondel_lane *lane)
+static void unpack_shards(rondel_task *task)
 {
-    rondel__cursor_unpack(&lane->cursor, &lane->route->kernel, lane->wire,
-                          lane->count);
+    rondel__cursor_unpack(&task->cursor, &task->mpi->kernel, task->wire,
+                          task->count);
 }
 
-static void gather(rondel_lane *lane)
+static void allgather(rondel_task *task)
 {
-    const rondel_placement *placement = lane->route->placement;
+    const rondel_placement *placement = task->mpi->placement;
 
     for (int local = 0; local < placement->local_size; local++) {
         if (local == placement->local_rank)
             continue;
-        rondel__lane_receive_wire(lane, rank_of(lane, local),
-                                  rondel__lane_shard(lane, local));
-        rondel__lane_send_wire(lane, rank_of(lane, local),
-                               rondel__lane_own_shard(lane));
+        rondel__task_receive_wire(task, rank_of(task, local),
+                                  rondel__task_shard(task, local));
+        rondel__task_send_wire(task, rank_of(task, local),
+                               rondel__task_own_shard(task));
     }
-    lane->next = unpack_shards;
+    task->next = unpack_shards;
 }
 
-static rondel_binomial tree_of_ranks(const rondel_lane *lane)
+static rondel_binomial tree_of_ranks(const rondel_task *task)
 {
-    const rondel_placement *placement = lane->route->placement;
+    const rondel_placement *placement = task->mpi->placement;
 
-    return rondel__binomial(placement->local_rank, lane->carrier,
+    return rondel__binomial(placement->local_rank, task->leader,
                             placement->local_size);
 }
 
-static void pass_on(rondel_lane *lane)
+static void forward(rondel_task *task)
 {
-    rondel_binomial tree = tree_of_ranks(lane);
+    rondel_binomial tree = tree_of_ranks(task);
 
     for (int i = 0; i < tree.child_count; i++)
-        rondel__lane_send(lane, rank_of(lane, tree.children[i]), lane->wire,
-                          lane->count);
-    lane->unpack(lane, lane->wire);
+        rondel__task_send(task, rank_of(task, tree.children[i]), task->wire,
+                          task->count);
+    task->unpack(task, task->wire);
 }
 
-static void spread(rondel_lane *lane, rondel_unpacker *unpack)
+static void broadcast(rondel_task *task, rondel_unpacker *unpack)
 {
-    int parent = tree_of_ranks(lane).parent;
+    int parent = tree_of_ranks(task).parent;
 
-    lane->unpack = unpack;
+    task->unpack = unpack;
     if (parent < 0) {
-        pass_on(lane);
+        forward(task);
         return;
     }
-    rondel__lane_receive(lane, rank_of(lane, parent), lane->wire, lane->count);
-    lane->next = pass_on;
+    rondel__task_receive(task, rank_of(task, parent), task->wire, task->count);
+    task->next = forward;
 }
 
-static void leave(rondel_lane *lane)
+static void release(rondel_task *task)
 {
-    (void)lane;
+    (void)task;
 }
 
-const rondel_local rondel__local_messages = {scatter, shard_from, collect,
-                                             gather,  spread,     leave};
+const rondel_local_steps rondel__local_messages = {
+    scatter, shard_from, gather, allgather, broadcast, release};

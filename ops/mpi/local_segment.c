@@ -1,113 +1,114 @@
-/* The stages within a node whose ranks can read each other's `wire`. A rank
- * packs a lane's next chunk only once all have drained the last. */
+/* The steps within a node whose ranks read each other's `wire` in the segment.
+ * A rank packs a task's next chunk only once all have released the last. */
 #include "ops/mpi/chunk.h"
 
 #include <string.h>
 
-static const char *wire_of(const rondel_lane *lane, int local_rank)
+static const char *wire_of(const rondel_task *task, int local_rank)
 {
-    const rondel_berth *berth = rondel__region_at(lane->berths, local_rank);
+    const rondel_task_slot *slot = rondel__region_at(task->slots, local_rank);
 
-    return berth->wire;
+    return slot->wire;
 }
 
-static void mark(rondel_lane *lane, rondel_mark what)
+static void set_flag(rondel_task *task, rondel_task_flag flag)
 {
-    rondel_berth *mine =
-        rondel__region_at(lane->berths, lane->route->placement->local_rank);
+    rondel_task_slot *mine =
+        rondel__region_at(task->slots, task->mpi->placement->local_rank);
 
-    atomic_store_explicit(&mine->marks[what].turn, lane->turn,
+    atomic_store_explicit(&mine->flags[flag].sequence, task->sequence,
                           memory_order_release);
-    rondel__segment_notify(lane->route->ctx->node);
+    rondel__segment_notify(task->mpi->ctx->node);
 }
 
-static void await(rondel_lane *lane, rondel_mark what, int from, int to,
-                  rondel_stage *next)
+static void await_flag(rondel_task *task, rondel_task_flag flag, int from,
+                       int to, rondel_task_step *next)
 {
-    lane->gate = (struct rondel_gate){what, lane->turn, from, to};
-    lane->next = next;
+    task->wait = (struct rondel_flag_wait){flag, task->sequence, from, to};
+    task->next = next;
 }
 
-static void scatter(rondel_lane *lane, rondel_stage *next)
+static void scatter(rondel_task *task, rondel_task_step *next)
 {
-    mark(lane, RONDEL_MARK_PACKED);
-    await(lane, RONDEL_MARK_PACKED, 0, lane->route->placement->local_size,
-          next);
+    set_flag(task, RONDEL_FLAG_PACKED);
+    await_flag(task, RONDEL_FLAG_PACKED, 0, task->mpi->placement->local_size,
+               next);
 }
 
-static const char *shard_from(const rondel_lane *lane, int local_rank)
+static const char *shard_from(const rondel_task *task, int local_rank)
 {
-    return wire_of(lane, local_rank) +
-           rondel__lane_bytes(lane, rondel__lane_own_shard(lane).start);
+    return wire_of(task, local_rank) +
+           rondel__task_bytes(task, rondel__task_own_shard(task).start);
 }
 
-static void leave(rondel_lane *lane)
+static void release(rondel_task *task)
 {
-    mark(lane, RONDEL_MARK_DRAINED);
+    set_flag(task, RONDEL_FLAG_RELEASED);
 }
 
-static void copy_parts(rondel_lane *lane)
+static void copy_ranges(rondel_task *task)
 {
-    for (int local = 0; local < lane->route->placement->local_size; local++) {
-        rondel_part part = lane->parts(lane, local);
+    for (int local = 0; local < task->mpi->placement->local_size; local++) {
+        rondel_range range = task->range_of(task, local);
 
-        if (local != lane->carrier)
-            memcpy(rondel__lane_wire(lane, part),
-                   wire_of(lane, local) + rondel__lane_bytes(lane, part.start),
-                   rondel__lane_bytes(lane, part.count));
+        if (local != task->leader)
+            memcpy(rondel__task_wire(task, range),
+                   wire_of(task, local) + rondel__task_bytes(task, range.start),
+                   rondel__task_bytes(task, range.count));
     }
-    lane->next = lane->finish;
+    task->next = task->finish;
 }
 
-static void collect(rondel_lane *lane, rondel_division *parts,
-                    rondel_stage *next)
+static void gather(rondel_task *task, rondel_partition *range_of,
+                   rondel_task_step *next)
 {
-    const rondel_placement *placement = lane->route->placement;
+    const rondel_placement *placement = task->mpi->placement;
 
-    mark(lane, RONDEL_MARK_REDUCED);
-    lane->parts = parts;
-    lane->next = lane->finish = next;
-    if (placement->local_rank == lane->carrier)
-        await(lane, RONDEL_MARK_REDUCED, 0, placement->local_size, copy_parts);
+    set_flag(task, RONDEL_FLAG_REDUCED);
+    task->range_of = range_of;
+    task->next = task->finish = next;
+    if (placement->local_rank == task->leader)
+        await_flag(task, RONDEL_FLAG_REDUCED, 0, placement->local_size,
+                   copy_ranges);
 }
 
-static void unpack_shards(rondel_lane *lane)
+static void unpack_shards(rondel_task *task)
 {
-    for (int owner = 0; owner < lane->route->least_local; owner++) {
-        rondel_part shard = rondel__lane_shard(lane, owner);
+    for (int owner = 0; owner < task->mpi->least_local; owner++) {
+        rondel_range shard = rondel__task_shard(task, owner);
 
-        rondel__cursor_unpack(&lane->cursor, &lane->route->kernel,
-                              wire_of(lane, owner) +
-                                  rondel__lane_bytes(lane, shard.start),
+        rondel__cursor_unpack(&task->cursor, &task->mpi->kernel,
+                              wire_of(task, owner) +
+                                  rondel__task_bytes(task, shard.start),
                               shard.count);
     }
-    leave(lane);
+    release(task);
 }
 
-static void gather(rondel_lane *lane)
+static void allgather(rondel_task *task)
 {
-    mark(lane, RONDEL_MARK_REDUCED);
-    await(lane, RONDEL_MARK_REDUCED, 0, lane->route->least_local,
-          unpack_shards);
+    set_flag(task, RONDEL_FLAG_REDUCED);
+    await_flag(task, RONDEL_FLAG_REDUCED, 0, task->mpi->least_local,
+               unpack_shards);
 }
 
-static void unpack_whole(rondel_lane *lane)
+static void unpack_whole(rondel_task *task)
 {
-    lane->unpack(lane, wire_of(lane, lane->carrier));
-    leave(lane);
+    task->unpack(task, wire_of(task, task->leader));
+    release(task);
 }
 
-static void spread(rondel_lane *lane, rondel_unpacker *unpack)
+static void broadcast(rondel_task *task, rondel_unpacker *unpack)
 {
-    lane->unpack = unpack;
-    if (lane->route->placement->local_rank == lane->carrier) {
-        mark(lane, RONDEL_MARK_COMPLETED);
-        unpack_whole(lane);
+    task->unpack = unpack;
+    if (task->mpi->placement->local_rank == task->leader) {
+        set_flag(task, RONDEL_FLAG_COMPLETED);
+        unpack_whole(task);
     } else {
-        await(lane, RONDEL_MARK_COMPLETED, lane->carrier, lane->carrier + 1,
-              unpack_whole);
+        await_flag(task, RONDEL_FLAG_COMPLETED, task->leader, task->leader + 1,
+                   unpack_whole);
     }
 }
 
-const rondel_local rondel__local_segment = {scatter, shard_from, collect,
-                                            gather,  spread,     leave};
+const rondel_local_steps rondel__local_segment = {
+    scatter, shard_from, gather, allgather, broadcast, release};

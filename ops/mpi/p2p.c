@@ -1,7 +1,9 @@
 /*
- * Two rings of buffers. Receives from any rank are posted in turn and read in
- * turn, which keeps each sender's frames in order. They are first posted when a
- * frame is there, since MPI walks past them for every message of the job.
+ * Sends frames through the transport, with a few buffers in each direction.
+ *
+ * Receives from any rank are posted and read in turn, which keeps each sender's
+ * frames in order. They are first posted when a frame has arrived, because MPI
+ * searches all posted receives for every message of the job.
  */
 #include "ops/p2p_backend.h"
 
@@ -27,7 +29,7 @@ static bool succeeds(mpi_p2p *self, rondel_status status)
     return rondel__error_keep(&self->backend.error, status);
 }
 
-static bool has_left(mpi_p2p *self, int buffer)
+static bool send_is_done(mpi_p2p *self, int buffer)
 {
     succeeds(self, rondel__comm_test(&self->sends[buffer]));
     return !self->sends[buffer].comm;
@@ -38,7 +40,8 @@ static char *mpi_claim(rondel_p2p_backend *backend)
     mpi_p2p *self = (mpi_p2p *)backend;
 
     for (self->claimed = 0; self->claimed < DEPTH; self->claimed++)
-        if (has_left(self, self->claimed) && backend->error.status == RONDEL_OK)
+        if (send_is_done(self, self->claimed) &&
+            backend->error.status == RONDEL_OK)
             return self->out[self->claimed];
     return NULL;
 }
@@ -55,7 +58,7 @@ static void mpi_send(rondel_p2p_backend *backend, int peer, size_t bytes)
                                 &self->sends[self->claimed]));
 }
 
-static void expect(mpi_p2p *self, int buffer)
+static void post_receive(mpi_p2p *self, int buffer)
 {
     succeeds(self, rondel__comm_recv(self->ctx->data, RONDEL_ANY, self->tag,
                                      self->in[buffer], FRAME_BYTES,
@@ -70,7 +73,7 @@ static bool start_listening(mpi_p2p *self)
         succeeds(self, rondel__comm_probe(self->ctx->data, RONDEL_ANY,
                                           self->tag, &found));
     for (int i = 0; self->listening && i < DEPTH; i++)
-        expect(self, i);
+        post_receive(self, i);
     return self->listening;
 }
 
@@ -78,7 +81,7 @@ static void retire_sends(mpi_p2p *self)
 {
     self->backend.busy = false;
     for (int i = 0; i < DEPTH; i++)
-        self->backend.busy |= !has_left(self, i);
+        self->backend.busy |= !send_is_done(self, i);
 }
 
 static bool mpi_peek(rondel_p2p_backend *backend, rondel_frame *frame)
@@ -101,17 +104,17 @@ static void mpi_consume(rondel_p2p_backend *backend)
 {
     mpi_p2p *self = (mpi_p2p *)backend;
 
-    expect(self, self->next);
+    post_receive(self, self->next);
     self->next = (self->next + 1) % DEPTH;
 }
 
-/* After a fault MPI may hold on to a frame, and so the memory is given up. */
+/* After a fault the transport may still use a buffer, which is then leaked. */
 static void mpi_close(rondel_p2p_backend *backend)
 {
     mpi_p2p *self = (mpi_p2p *)backend;
-    bool quiet = rondel__comm_cancel(self->receives, DEPTH);
+    bool released = rondel__comm_cancel(self->receives, DEPTH);
 
-    if (rondel__comm_cancel(self->sends, DEPTH) && quiet)
+    if (rondel__comm_cancel(self->sends, DEPTH) && released)
         free(self);
 }
 

@@ -1,101 +1,100 @@
 /*
- * All-to-all, gather and scatter over MPI, in which every byte has just one
- * receiver, and so goes straight there.
+ * All-to-all, gather and scatter, in which every byte has just one receiver and
+ * is sent straight there.
  *
  * At distance d, a rank sends to the one d ahead and receives from the one d
- * behind. Piece n of that flow takes lane (d + n) % LANES, so both ends know
- * its tag whatever their other flows. Each lane works through the batch by
+ * behind. Task (d + n) % RONDEL_TASKS moves piece n of that flow, so both ends
+ * know its tag whatever their other flows. Each task works through the batch by
  * itself.
  */
 #include "ops/mpi/chunk.h"
 
-static rondel_stage exchange;
+static rondel_task_step exchange;
 
-static void plan(rondel_route *route)
+static void plan(rondel_mpi_state *mpi)
 {
-    route->chunk_count = route->buffer_bytes;
-    route->chunks = RONDEL_LANES;
+    mpi->chunk_count = mpi->buffer_bytes;
+    mpi->chunks = RONDEL_TASKS;
 }
 
-static void move_to(rondel_lane *lane, int distance)
+static void move_to(rondel_task *task, int distance)
 {
-    lane->distance = distance;
-    lane->chunk = (unsigned)(lane->index - distance) % RONDEL_LANES;
+    task->distance = distance;
+    task->chunk = (unsigned)(task->index - distance) % RONDEL_TASKS;
 }
 
-static bool load(rondel_lane *lane)
+static bool load(rondel_task *task)
 {
-    move_to(lane, 1);
+    move_to(task, 1);
     return true;
 }
 
-static int rank_ahead(const rondel_lane *lane, int distance)
+static int rank_ahead(const rondel_task *task, int distance)
 {
-    const rondel_placement *placement = lane->route->placement;
+    const rondel_placement *placement = task->mpi->placement;
 
     return (placement->rank + placement->size + distance) % placement->size;
 }
 
-static bool take(rondel_lane *lane, int from, int to)
+static bool take(rondel_task *task, int from, int to)
 {
-    const rondel_route *route = lane->route;
+    const rondel_mpi_state *mpi = task->mpi;
 
-    return rondel__lane_take(
-        lane,
-        rondel__batch_flow(route->batch, route->placement->rank, from, to),
-        lane->chunk);
+    return rondel__task_take(
+        task, rondel__batch_flow(mpi->batch, mpi->placement->rank, from, to),
+        task->chunk);
 }
 
-static void next_piece(rondel_lane *lane)
+static void next_piece(rondel_task *task)
 {
-    lane->chunk += RONDEL_LANES;
-    lane->next = exchange;
-    lane->resting = true;
+    task->chunk += RONDEL_TASKS;
+    task->next = exchange;
+    task->yielded = true;
 }
 
-static void unpack(rondel_lane *lane)
+static void unpack(rondel_task *task)
 {
-    rondel__cursor_unpack(&lane->cursor, &lane->route->kernel, lane->inbox,
-                          lane->count);
-    next_piece(lane);
+    rondel__cursor_unpack(&task->cursor, &task->mpi->kernel, task->inbox,
+                          task->count);
+    next_piece(task);
 }
 
 /* The last distance leads back to this rank. */
-static void keep_own(rondel_lane *lane)
+static void copy_own(rondel_task *task)
 {
-    int rank = lane->route->placement->rank;
+    int rank = task->mpi->placement->rank;
 
-    if (!take(lane, rank, rank))
+    if (!take(task, rank, rank))
         return;
-    rondel__cursor_copy(&lane->cursor, &lane->route->kernel, lane->count);
-    next_piece(lane);
+    rondel__cursor_copy(&task->cursor, &task->mpi->kernel, task->count);
+    next_piece(task);
 }
 
-static void exchange(rondel_lane *lane)
+static void exchange(rondel_task *task)
 {
-    int rank = lane->route->placement->rank;
-    int to = rank_ahead(lane, lane->distance);
-    int from = rank_ahead(lane, -lane->distance);
+    int rank = task->mpi->placement->rank;
+    int to = rank_ahead(task, task->distance);
+    int from = rank_ahead(task, -task->distance);
     bool sends;
 
     if (to == rank) {
-        keep_own(lane);
+        copy_own(task);
         return;
     }
-    sends = take(lane, rank, to);
+    sends = take(task, rank, to);
     if (sends) {
-        rondel__cursor_pack(&lane->cursor, &lane->route->kernel, lane->partial,
-                            lane->count);
-        rondel__lane_send(lane, to, lane->partial, lane->count);
+        rondel__cursor_pack(&task->cursor, &task->mpi->kernel, task->partial,
+                            task->count);
+        rondel__task_send(task, to, task->partial, task->count);
     }
-    if (take(lane, from, rank) || sends) {
-        rondel__lane_receive(lane, from, lane->inbox, lane->count);
-        lane->next = unpack;
+    if (take(task, from, rank) || sends) {
+        rondel__task_receive(task, from, task->inbox, task->count);
+        task->next = unpack;
     } else {
-        move_to(lane, lane->distance + 1);
-        lane->next = exchange;
+        move_to(task, task->distance + 1);
+        task->next = exchange;
     }
 }
 
-const rondel_schedule rondel__mpi_pairwise = {plan, load, exchange,
-                                              .one_way = true, .aloof = true};
+const rondel_schedule rondel__mpi_pairwise = {
+    plan, load, exchange, .one_way = true, .no_local_step = true};

@@ -1,109 +1,109 @@
-/*
- * Reduce and reduce-scatter over MPI. Each shard climbs the tree towards the
- * root's node, so every other node sends it just once. In a reduce-scatter the
- * ranks take turns as the root, which evens out what the nodes receive.
- */
+/* Reduce and reduce-scatter between nodes. Each shard goes up the tree towards
+ * the root's node, so every other node sends it just once. In a reduce-scatter
+ * the ranks take turns as the root, which evens out what the nodes receive. */
 #include "ops/mpi/reduce_tree.h"
 
-static rondel_stage climb;
+static rondel_task_step tree_step;
 
-/* Of two sides that combine, the one that lies as the root does goes on. */
-static int speaker_for(const rondel_lane *lane, rondel_bracket bracket,
-                       int leaf)
+/* Of two subtrees that combine, the one on the root's side continues. */
+static int active_node_of(const rondel_task *task, rondel_reduce_tree tree,
+                          int leaf)
 {
-    return rondel__bracket_node(bracket, leaf) +
-           (leaf < bracket.pairs ? lane->root_node % 2 : 0);
+    return rondel__node_of_leaf(tree, leaf) +
+           (leaf < tree.pairs ? task->root_node % 2 : 0);
 }
 
-static void meet(rondel_lane *lane, int node, bool goes_on,
-                 rondel_stage *combine)
+static void send_or_receive(rondel_task *task, int node, bool receives,
+                            rondel_task_step *combine)
 {
-    if (goes_on)
-        rondel__partial_receive(lane, node, rondel__lane_own_shard(lane));
+    if (receives)
+        rondel__partial_receive(task, node, rondel__task_own_shard(task));
     else
-        rondel__partial_send(lane, node, rondel__lane_own_shard(lane));
-    lane->next = goes_on ? combine : lane->finish;
+        rondel__partial_send(task, node, rondel__task_own_shard(task));
+    task->next = receives ? combine : task->finish;
 }
 
-static void combine_leaves(rondel_lane *lane)
+static void combine_leaves(rondel_task *task)
 {
-    bool last = rondel__partial_combine(lane, rondel__lane_own_shard(lane));
+    bool last = rondel__partial_combine(task, rondel__task_own_shard(task));
 
-    lane->distance *= 2;
-    lane->next = last ? lane->finish : climb;
+    task->distance *= 2;
+    task->next = last ? task->finish : tree_step;
 }
 
-static void climb(rondel_lane *lane)
+static void tree_step(rondel_task *task)
 {
-    rondel_bracket bracket = rondel__bracket_of(lane);
-    int astray = bracket.leaf ^ rondel__bracket_leaf(bracket, lane->root_node);
+    rondel_reduce_tree tree = rondel__reduce_tree_of(task);
+    int differing_bits =
+        tree.leaf ^ rondel__leaf_of_node(tree, task->root_node);
 
-    meet(lane, speaker_for(lane, bracket, bracket.leaf ^ lane->distance),
-         !(astray & lane->distance), combine_leaves);
+    send_or_receive(task,
+                    active_node_of(task, tree, tree.leaf ^ task->distance),
+                    !(differing_bits & task->distance), combine_leaves);
 }
 
-static void combine_pair(rondel_lane *lane)
+static void combine_pair(rondel_task *task)
 {
-    rondel__partial_combine_pair(lane);
-    lane->next = climb;
+    rondel__partial_combine_pair(task);
+    task->next = tree_step;
 }
 
-static void fold(rondel_lane *lane)
+static void reduce_pair(rondel_task *task)
 {
-    rondel_bracket bracket = rondel__bracket_of(lane);
-    int node = lane->route->placement->node;
+    rondel_reduce_tree tree = rondel__reduce_tree_of(task);
+    int node = task->mpi->placement->node;
 
-    if (bracket.leaf < bracket.pairs)
-        meet(lane, node ^ 1, node == speaker_for(lane, bracket, bracket.leaf),
-             combine_pair);
+    if (tree.leaf < tree.pairs)
+        send_or_receive(task, node ^ 1,
+                        node == active_node_of(task, tree, tree.leaf),
+                        combine_pair);
     else
-        lane->next = climb;
+        task->next = tree_step;
 }
 
-static void unpack(rondel_lane *lane)
+static void unpack(rondel_task *task)
 {
-    const rondel_route *route = lane->route;
+    const rondel_mpi_state *mpi = task->mpi;
 
-    if (lane->root == route->placement->rank)
-        rondel__cursor_unpack(&lane->cursor, &route->kernel, lane->wire,
-                              lane->count);
-    route->local->leave(lane);
+    if (task->root == mpi->placement->rank)
+        rondel__cursor_unpack(&task->cursor, &mpi->kernel, task->wire,
+                              task->count);
+    mpi->local->release(task);
 }
 
-static void deliver(rondel_lane *lane)
+static void gather_to_root(rondel_task *task)
 {
-    const rondel_route *route = lane->route;
+    const rondel_mpi_state *mpi = task->mpi;
 
-    if (route->placement->node == lane->root_node)
-        route->local->collect(lane, rondel__lane_shard, unpack);
+    if (mpi->placement->node == task->root_node)
+        mpi->local->gather(task, rondel__task_shard, unpack);
     else
-        route->local->leave(lane);
+        mpi->local->release(task);
 }
 
-static void begin(rondel_lane *lane)
+static void begin(rondel_task *task)
 {
-    rondel__summation_begin(lane, fold, deliver);
+    rondel__reduction_begin(task, reduce_pair, gather_to_root);
 }
 
 const rondel_schedule rondel__mpi_reduce = {
-    rondel__summation_plan, rondel__lane_load_whole, begin, .one_way = true};
+    rondel__reduction_plan, rondel__task_load_whole, begin, .one_way = true};
 
-static void plan_shares(rondel_route *route)
+static void plan_shares(rondel_mpi_state *mpi)
 {
-    route->chunk_count = rondel__summation_chunk(route);
-    route->chunks =
-        rondel__divide_up(route->batch->longest, route->chunk_count) *
-        (uint64_t)route->placement->size;
+    mpi->chunk_count = rondel__reduction_chunk(mpi);
+    mpi->chunks = rondel__divide_up(mpi->batch->longest, mpi->chunk_count) *
+                  (uint64_t)mpi->placement->size;
 }
 
-static bool load_share(rondel_lane *lane)
+static bool load_share(rondel_task *task)
 {
-    const rondel_route *route = lane->route;
-    uint64_t size = (uint64_t)route->placement->size;
+    const rondel_mpi_state *mpi = task->mpi;
+    uint64_t size = (uint64_t)mpi->placement->size;
 
-    rondel__lane_set_root(lane, route->rota[lane->chunk % size]);
-    return rondel__lane_take(lane, route->batch->shares[lane->root],
-                             lane->chunk / size);
+    rondel__task_set_root(task, mpi->order[task->chunk % size]);
+    return rondel__task_take(task, mpi->batch->shares[task->root],
+                             task->chunk / size);
 }
 
 const rondel_schedule rondel__mpi_reduce_scatter = {plan_shares, load_share,

@@ -1,146 +1,147 @@
 #include "ops/mpi/reduce_tree.h"
 
-size_t rondel__summation_chunk(const rondel_route *route)
+size_t rondel__reduction_chunk(const rondel_mpi_state *mpi)
 {
-    size_t inbox_bytes = (size_t)route->most_local * route->kernel.wire_bytes;
-    size_t widest = rondel__max(inbox_bytes, route->kernel.partial_bytes);
+    size_t inbox_bytes = (size_t)mpi->most_local * mpi->kernel.wire_bytes;
+    size_t widest = rondel__max(inbox_bytes, mpi->kernel.partial_bytes);
 
-    return route->buffer_bytes / widest * (size_t)route->least_local;
+    return mpi->buffer_bytes / widest * (size_t)mpi->least_local;
 }
 
-void rondel__summation_plan(rondel_route *route)
+void rondel__reduction_plan(rondel_mpi_state *mpi)
 {
-    route->chunk_count = rondel__summation_chunk(route);
-    route->chunks = rondel__divide_up(route->batch->count, route->chunk_count);
+    mpi->chunk_count = rondel__reduction_chunk(mpi);
+    mpi->chunks = rondel__divide_up(mpi->batch->count, mpi->chunk_count);
 }
 
 /* ---- Within the node ---- */
 
-/* Whether an owner takes its own contribution straight from the inputs. */
-static bool reads_inputs(const rondel_route *route)
+/* Tells whether an owner reduces its own contribution straight from the
+ * inputs. */
+static bool reads_inputs(const rondel_mpi_state *mpi)
 {
-    return route->kernel.direct && !route->batch->lacks_inputs &&
-           route->placement->node_count > 1;
+    return mpi->kernel.direct && !mpi->batch->lacks_inputs &&
+           mpi->placement->node_count > 1;
 }
 
-static void pack(rondel_lane *lane)
+static void pack(rondel_task *task)
 {
-    const rondel_kernel *kernel = &lane->route->kernel;
-    rondel_part gap = reads_inputs(lane->route) ? rondel__lane_own_shard(lane)
-                                                : (rondel_part){0};
-    rondel_part rest = {gap.start + gap.count,
-                        lane->count - gap.start - gap.count};
-    rondel_cursor inputs = lane->cursor;
+    const rondel_kernel *kernel = &task->mpi->kernel;
+    rondel_range gap = reads_inputs(task->mpi) ? rondel__task_own_shard(task)
+                                               : (rondel_range){0};
+    rondel_range rest = {gap.start + gap.count,
+                         task->count - gap.start - gap.count};
+    rondel_cursor inputs = task->cursor;
 
-    rondel__cursor_pack(&inputs, kernel, lane->wire, gap.start);
+    rondel__cursor_pack(&inputs, kernel, task->wire, gap.start);
     rondel__cursor_skip(&inputs, gap.count);
-    rondel__cursor_pack(&inputs, kernel, rondel__lane_wire(lane, rest),
+    rondel__cursor_pack(&inputs, kernel, rondel__task_wire(task, rest),
                         rest.count);
 }
 
-static void reduce_node(rondel_lane *lane)
+static void reduce_node(rondel_task *task)
 {
-    const rondel_route *route = lane->route;
-    const rondel_placement *placement = route->placement;
-    rondel_part own = rondel__lane_own_shard(lane);
+    const rondel_mpi_state *mpi = task->mpi;
+    const rondel_placement *placement = mpi->placement;
+    rondel_range own = rondel__task_own_shard(task);
 
     for (int local = 0; local < placement->local_size; local++)
-        route->wires[local] = local == placement->local_rank
-                                  ? rondel__lane_wire(lane, own)
-                                  : route->local->shard_from(lane, local);
-    lane->next = placement->node_count > 1 ? lane->between_nodes : lane->finish;
+        mpi->wires[local] = local == placement->local_rank
+                                ? rondel__task_wire(task, own)
+                                : mpi->local->shard_from(task, local);
+    task->next = placement->node_count > 1 ? task->between_nodes : task->finish;
     if (placement->node_count == 1) {
-        rondel__kernel_reduce(&route->kernel, rondel__lane_wire(lane, own),
-                              NULL, route->wires, own.count);
-    } else if (reads_inputs(route)) {
-        rondel_cursor inputs = lane->cursor;
+        rondel__kernel_reduce(&mpi->kernel, rondel__task_wire(task, own), NULL,
+                              mpi->wires, own.count);
+    } else if (reads_inputs(mpi)) {
+        rondel_cursor inputs = task->cursor;
 
         rondel__cursor_skip(&inputs, own.start);
-        rondel__cursor_reduce_node(&inputs, &route->kernel, route->wires,
+        rondel__cursor_reduce_node(&inputs, &mpi->kernel, mpi->wires,
                                    placement->local_size, placement->local_rank,
-                                   lane->partial, own.count);
+                                   task->partial, own.count);
     } else {
-        rondel__kernel_reduce_node(&route->kernel, lane->partial, route->wires,
+        rondel__kernel_reduce_node(&mpi->kernel, task->partial, mpi->wires,
                                    placement->local_size, own.count);
     }
 }
 
-void rondel__summation_begin(rondel_lane *lane, rondel_stage *between_nodes,
-                             rondel_stage *finish)
+void rondel__reduction_begin(rondel_task *task, rondel_task_step *between_nodes,
+                             rondel_task_step *finish)
 {
-    const rondel_route *route = lane->route;
+    const rondel_mpi_state *mpi = task->mpi;
 
-    lane->between_nodes = between_nodes;
-    lane->finish = finish;
-    lane->distance = 1;
-    pack(lane);
-    route->local->scatter(
-        lane, rondel__lane_own_shard(lane).count > 0 ? reduce_node : finish);
+    task->between_nodes = between_nodes;
+    task->finish = finish;
+    task->distance = 1;
+    pack(task);
+    mpi->local->scatter(
+        task, rondel__task_own_shard(task).count > 0 ? reduce_node : finish);
 }
 
 /* ---- Between nodes ---- */
 
-rondel_bracket rondel__bracket_of(const rondel_lane *lane)
+rondel_reduce_tree rondel__reduce_tree_of(const rondel_task *task)
 {
-    const rondel_placement *placement = lane->route->placement;
-    rondel_bracket bracket = {.leaves = 1};
+    const rondel_placement *placement = task->mpi->placement;
+    rondel_reduce_tree tree = {.leaves = 1};
 
-    while (bracket.leaves <= placement->node_count / 2)
-        bracket.leaves *= 2;
-    bracket.pairs = placement->node_count - bracket.leaves;
-    bracket.leaf = rondel__bracket_leaf(bracket, placement->node);
-    return bracket;
+    while (tree.leaves <= placement->node_count / 2)
+        tree.leaves *= 2;
+    tree.pairs = placement->node_count - tree.leaves;
+    tree.leaf = rondel__leaf_of_node(tree, placement->node);
+    return tree;
 }
 
-static char *partial_at(const rondel_lane *lane, rondel_part part)
+static char *partial_at(const rondel_task *task, rondel_range range)
 {
-    return lane->partial + (part.start - rondel__lane_own_shard(lane).start) *
-                               lane->route->kernel.partial_bytes;
+    return task->partial + (range.start - rondel__task_own_shard(task).start) *
+                               task->mpi->kernel.partial_bytes;
 }
 
-void rondel__partial_send(rondel_lane *lane, int node, rondel_part part)
+void rondel__partial_send(rondel_task *task, int node, rondel_range range)
 {
-    rondel__lane_send(lane, rondel__owner_on(lane, node),
-                      partial_at(lane, part),
-                      part.count * lane->route->kernel.partial_bytes);
+    rondel__task_send(task, rondel__owner_on(task, node),
+                      partial_at(task, range),
+                      range.count * task->mpi->kernel.partial_bytes);
 }
 
-void rondel__partial_receive(rondel_lane *lane, int node, rondel_part part)
+void rondel__partial_receive(rondel_task *task, int node, rondel_range range)
 {
-    rondel__lane_receive(lane, rondel__owner_on(lane, node), lane->inbox,
-                         part.count * lane->route->kernel.partial_bytes);
+    rondel__task_receive(task, rondel__owner_on(task, node), task->inbox,
+                         range.count * task->mpi->kernel.partial_bytes);
 }
 
-/* Of the nodes from `low` up to `middle`, and from there up to `high`. */
-static bool combine(rondel_lane *lane, rondel_part part, int low, int middle,
+/* Combines the nodes from `low` to `middle` with those from there to `high`. */
+static bool combine(rondel_task *task, rondel_range range, int low, int middle,
                     int high)
 {
-    const rondel_placement *placement = lane->route->placement;
+    const rondel_placement *placement = task->mpi->placement;
     const int *start = placement->node_start;
     bool upper = placement->node >= middle;
     bool last = high - low == placement->node_count;
-    char *mine = partial_at(lane, part);
+    char *mine = partial_at(task, range);
 
     rondel__kernel_combine(
-        &lane->route->kernel, last ? rondel__lane_wire(lane, part) : mine,
-        upper ? lane->inbox : mine, start[middle] - start[low],
-        upper ? mine : lane->inbox, start[high] - start[middle], part.count);
+        &task->mpi->kernel, last ? rondel__task_wire(task, range) : mine,
+        upper ? task->inbox : mine, start[middle] - start[low],
+        upper ? mine : task->inbox, start[high] - start[middle], range.count);
     return last;
 }
 
-void rondel__partial_combine_pair(rondel_lane *lane)
+void rondel__partial_combine_pair(rondel_task *task)
 {
-    int low = lane->route->placement->node / 2 * 2;
+    int low = task->mpi->placement->node / 2 * 2;
 
-    combine(lane, rondel__lane_own_shard(lane), low, low + 1, low + 2);
+    combine(task, rondel__task_own_shard(task), low, low + 1, low + 2);
 }
 
-bool rondel__partial_combine(rondel_lane *lane, rondel_part part)
+bool rondel__partial_combine(rondel_task *task, rondel_range range)
 {
-    rondel_bracket bracket = rondel__bracket_of(lane);
-    int base = bracket.leaf - bracket.leaf % (2 * lane->distance);
+    rondel_reduce_tree tree = rondel__reduce_tree_of(task);
+    int base = tree.leaf - tree.leaf % (2 * task->distance);
 
-    return combine(lane, part, rondel__bracket_node(bracket, base),
-                   rondel__bracket_node(bracket, base + lane->distance),
-                   rondel__bracket_node(bracket, base + 2 * lane->distance));
+    return combine(task, range, rondel__node_of_leaf(tree, base),
+                   rondel__node_of_leaf(tree, base + task->distance),
+                   rondel__node_of_leaf(tree, base + 2 * task->distance));
 }

@@ -1,5 +1,5 @@
 /*
- * What the reductions over MPI share: the order that docs/numerics.md fixes.
+ * The order of reduction between nodes that docs/numerics.md fixes.
  *
  * The owner of a shard reduces its node's contributions, and then combines that
  * with the other nodes' owners along one binary tree.
@@ -9,55 +9,55 @@
 
 #include "ops/mpi/chunk.h"
 
-/* The tree has a power of two of leaves. The first `pairs` are two nodes each.
- */
-typedef struct rondel_bracket {
+/* The leaves are a power of two. The first `pairs` of them have two nodes
+ * each. */
+typedef struct rondel_reduce_tree {
     int leaves, pairs;
     int leaf; /* this node's */
-} rondel_bracket;
+} rondel_reduce_tree;
 
-rondel_bracket rondel__bracket_of(const rondel_lane *lane);
+rondel_reduce_tree rondel__reduce_tree_of(const rondel_task *task);
 
-static inline int rondel__bracket_leaf(rondel_bracket bracket, int node)
+static inline int rondel__leaf_of_node(rondel_reduce_tree tree, int node)
 {
-    return node < 2 * bracket.pairs ? node / 2 : node - bracket.pairs;
+    return node < 2 * tree.pairs ? node / 2 : node - tree.pairs;
 }
 
-/* The leaf's first node. */
-static inline int rondel__bracket_node(rondel_bracket bracket, int leaf)
+/* Returns the leaf's first node. */
+static inline int rondel__node_of_leaf(rondel_reduce_tree tree, int leaf)
 {
-    return leaf < bracket.pairs ? 2 * leaf : leaf + bracket.pairs;
+    return leaf < tree.pairs ? 2 * leaf : leaf + tree.pairs;
 }
 
-/* The rank of that node which owns the same shard as this one. */
-static inline int rondel__owner_on(const rondel_lane *lane, int node)
+/* Returns the rank on a node that owns the same shard as this rank. */
+static inline int rondel__owner_on(const rondel_task *task, int node)
 {
-    const rondel_placement *placement = lane->route->placement;
+    const rondel_placement *placement = task->mpi->placement;
 
     return rondel__placement_rank(placement, node, placement->local_rank);
 }
 
-/* The elements in a full chunk. */
-size_t rondel__summation_chunk(const rondel_route *route);
+/* Returns the number of elements in a full chunk. */
+size_t rondel__reduction_chunk(const rondel_mpi_state *mpi);
 
-/* Plan a batch that has no flows. */
-void rondel__summation_plan(rondel_route *route);
+/* Plans a batch that has no flows. */
+void rondel__reduction_plan(rondel_mpi_state *mpi);
 
-/* Reduce the chunk within the node. Owners go on with `between_nodes`, having
- * their shard in `partial`. Where that is needless, `finish` follows at once.
- */
-void rondel__summation_begin(rondel_lane *lane, rondel_stage *between_nodes,
-                             rondel_stage *finish);
+/* Reduces the chunk within the node. An owner then has its shard in `partial`
+ * and runs `between_nodes`. Other ranks, and a single node, run `finish`. */
+void rondel__reduction_begin(rondel_task *task, rondel_task_step *between_nodes,
+                             rondel_task_step *finish);
 
-/* Between owners. A part that is received goes to the inbox. */
-void rondel__partial_send(rondel_lane *lane, int node, rondel_part part);
-void rondel__partial_receive(rondel_lane *lane, int node, rondel_part part);
+/* These move partial results between owners, and receive into the inbox. */
+void rondel__partial_send(rondel_task *task, int node, rondel_range range);
+void rondel__partial_receive(rondel_task *task, int node, rondel_range range);
 
-/* Combine the inbox with the own shard: that of the other node of a pair, */
-void rondel__partial_combine_pair(rondel_lane *lane);
+/* Combines this rank's shard with that of the pair's other node, in the
+ * inbox. */
+void rondel__partial_combine_pair(rondel_task *task);
 
-/* or a part from the leaves at the lane's distance. At the top of the tree, the
- * result goes to `wire` and this gives true. */
-bool rondel__partial_combine(rondel_lane *lane, rondel_part part);
+/* Combines a range with that of the leaves at the task's distance, in the
+ * inbox. At the top of the tree, it writes to `wire` and returns true. */
+bool rondel__partial_combine(rondel_task *task, rondel_range range);
 
 #endif
