@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# `./dev gpu-check`: the proof of the GPU path on this host. It installs nothing,
+# `./dev gpu-check`: tests the GPU path on this host. It installs nothing,
 # goes on past failures, and writes one report. See docs/gpu.md.
 set -uo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -171,8 +171,8 @@ run_path() {
     unset RONDEL_GPU
 }
 
-# PyTorch's wheels bring one, which is on no search path.
-borrow_nccl() {
+# The wheels of PyTorch include NCCL, but not on a search path.
+use_pytorchs_nccl() {
     local package
 
     has_nccl || ! package=$(python3 -c 'import nvidia.nccl as n; print(*n.__path__)' 2>/dev/null) ||
@@ -254,7 +254,7 @@ if build; then
         export LD_LIBRARY_PATH=$tree/test/cuda/standin/.libs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
         export RONDEL_GPU_BUFFER_BYTES=1M STANDIN_GPUS=${STANDIN_GPUS:-1}
     fi
-    borrow_nccl
+    use_pytorchs_nccl
     step "driver semantics" 30 "$tree/test/cuda/semantics"
     TEST_MODEL=${models[0]} job "kernel rates" 20 1 measure kernels &&
         grep -aE " on |GB/s" "$log" | quote

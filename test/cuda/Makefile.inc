@@ -38,27 +38,27 @@ $(cuda_standin): test/cuda/standin/libcuda.la
 cuda_test_libs = $(test_libs) $(cuda_standin)
 
 cuda_test_device = test/cuda/device.c test/cuda/device.h
-cuda_test_rig = test/cuda/rig.c test/cuda/rig.h $(cuda_test_device)
-cuda_test_memory = test/cuda/device_memory.c $(cuda_test_rig)
+cuda_test_fixture = test/cuda/fixture.c test/cuda/fixture.h $(cuda_test_device)
+cuda_test_memory = test/cuda/device_memory.c $(cuda_test_fixture)
 
 check_PROGRAMS += test/cuda/collectives test/cuda/faults test/cuda/paths \
 	test/cuda/refusals test/cuda/semantics test/cuda/stalls test/cuda/streams \
 	test/cuda/test_image test/cuda/test_nccl_header
-test_cuda_collectives_SOURCES = test/cuda/collectives.c $(cuda_test_rig) \
-	test/cuda/trial.c test/cuda/trial.h
+test_cuda_collectives_SOURCES = test/cuda/collectives.c $(cuda_test_fixture) \
+	test/cuda/device_case.c test/cuda/device_case.h
 test_cuda_collectives_LDADD = $(cuda_test_libs)
-test_cuda_faults_SOURCES = test/cuda/faults.c $(cuda_test_rig)
+test_cuda_faults_SOURCES = test/cuda/faults.c $(cuda_test_fixture)
 test_cuda_faults_LDFLAGS = -Wl,--wrap=malloc,--wrap=calloc
 test_cuda_faults_LDADD = $(cuda_test_libs)
-test_cuda_paths_SOURCES = test/cuda/paths.c $(cuda_test_rig)
+test_cuda_paths_SOURCES = test/cuda/paths.c $(cuda_test_fixture)
 test_cuda_paths_LDADD = $(cuda_test_libs)
-test_cuda_refusals_SOURCES = test/cuda/refusals.c $(cuda_test_rig)
+test_cuda_refusals_SOURCES = test/cuda/refusals.c $(cuda_test_fixture)
 test_cuda_refusals_LDADD = $(cuda_test_libs)
 test_cuda_semantics_SOURCES = test/cuda/semantics.c $(cuda_test_device)
 test_cuda_semantics_LDADD = $(cuda_test_libs)
-test_cuda_stalls_SOURCES = test/cuda/stalls.c $(cuda_test_rig)
+test_cuda_stalls_SOURCES = test/cuda/stalls.c $(cuda_test_fixture)
 test_cuda_stalls_LDADD = $(cuda_test_libs)
-test_cuda_streams_SOURCES = test/cuda/streams.c $(cuda_test_rig)
+test_cuda_streams_SOURCES = test/cuda/streams.c $(cuda_test_fixture)
 test_cuda_streams_LDADD = $(cuda_test_libs)
 test_cuda_test_image_LDADD = test/cuda/libfatbin.la $(test_libs)
 test_cuda_test_nccl_header_LDADD = $(test_libs)
@@ -76,7 +76,7 @@ test_cuda_reduce_SOURCES = test/mpi/test_reduce.c $(cuda_test_memory)
 test_cuda_reduce_LDADD = $(test_cuda_join_LDADD)
 
 check_PROGRAMS += test/cuda/measure
-test_cuda_measure_SOURCES = test/cuda/measure.c bench/common/models.c $(cuda_test_rig)
+test_cuda_measure_SOURCES = test/cuda/measure.c bench/common/models.c $(cuda_test_fixture)
 test_cuda_measure_CPPFLAGS = $(AM_CPPFLAGS) $(user_cppflags)
 test_cuda_measure_LDADD = $(cuda_test_libs)
 

@@ -1,4 +1,4 @@
-/* With no GPU to be had, device calls are refused and host calls work. The
+/* Tests that without a GPU, device calls are refused and host calls work. The
  * refusal must contain the text in the variable EXPECTED. */
 #include "test/support/suite.h"
 

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import threading
-import time
 import weakref
 
 import rondel
@@ -76,7 +75,8 @@ handles = [
 ]
 del own
 gc.collect()
-time.sleep(0.1)
+while not driver.standin_stalled_event_queries():
+    assert not any(handle.done() for handle in handles)
 assert alive() and not any(handle.done() for handle in handles)
 gate.set()
 results = [rondel.synchronize(handle).values() for handle in handles]

@@ -1,6 +1,6 @@
-/* Allreduce and broadcast of device tensors give the right bits. */
+/* Tests that allreduce and broadcast of device tensors give the right bits. */
 #include "core/util/util.h"
-#include "test/cuda/trial.h"
+#include "test/cuda/device_case.h"
 #include "test/support/random.h"
 
 #include <fenv.h>
@@ -22,8 +22,10 @@ static const reference_call packings[] = {
     {RONDEL_FLOAT32, RONDEL_AVERAGE, RONDEL_COMPRESS_BFLOAT16, 1, 1},
 };
 
-/* With buffers of 4K: in one round, and in several. */
-static void try_both_schemes(const rig *r, reference_call call, uint64_t seed)
+/* With buffers of 4K, the small tensor takes one round and the large
+ * several. */
+static void try_small_and_large(const fixture *f, reference_call call,
+                                uint64_t seed)
 {
     int64_t per_kib = call.compression != RONDEL_COMPRESS_NONE
                           ? 512
@@ -31,55 +33,55 @@ static void try_both_schemes(const rig *r, reference_call call, uint64_t seed)
     view small = {per_kib + 3, 0, seed % 2 ? IN_PLACE : 0};
     view large = {9 * per_kib + 5, 0, seed % 2 ? 0 : IN_PLACE};
 
-    trial_allreduce(r, call, &small, 1, seed);
-    trial_allreduce(r, call, &large, 1, seed);
+    device_case_allreduce(f, call, &small, 1, seed);
+    device_case_allreduce(f, call, &large, 1, seed);
 }
 
-static void try_every_op(const rig *r, rondel_dtype dtype,
+static void try_every_op(const fixture *f, rondel_dtype dtype,
                          rondel_compression compression)
 {
     static const double scales[][2] = {
         {0.1, 3.7}, {-2.5, 1}, {1, -1.0 / 3}, {1e-30, 1e25}, {1e9, 1e-3}};
 
     for (rondel_op op = RONDEL_SUM; op <= RONDEL_PRODUCT; op++) {
-        const double *scale = scales[(op + r->size) % RONDEL_COUNT_OF(scales)];
+        const double *scale = scales[(op + f->size) % RONDEL_COUNT_OF(scales)];
         uint64_t seed = 100 * dtype + op;
 
-        try_both_schemes(r, (reference_call){dtype, op, compression, 1, 1},
-                         seed);
-        try_both_schemes(
-            r, (reference_call){dtype, op, compression, scale[0], scale[1]},
+        try_small_and_large(f, (reference_call){dtype, op, compression, 1, 1},
+                            seed);
+        try_small_and_large(
+            f, (reference_call){dtype, op, compression, scale[0], scale[1]},
             seed + 11);
     }
 }
 
 static void every_dtype_and_op(void)
 {
-    rig r;
+    fixture f;
 
-    rig_start(&r, BUFFER, "4K");
+    fixture_start(&f, BUFFER, "4K");
     for (rondel_dtype dtype = RONDEL_FLOAT32; dtype <= RONDEL_UINT64; dtype++)
-        try_every_op(&r, dtype, RONDEL_COMPRESS_NONE);
-    rig_stop(&r);
+        try_every_op(&f, dtype, RONDEL_COMPRESS_NONE);
+    fixture_stop(&f);
 }
 
 static void compression(void)
 {
     const view one = {100, 0, 0};
-    rig r;
+    fixture f;
 
-    rig_start(&r, BUFFER, "4K");
-    try_every_op(&r, RONDEL_FLOAT32, RONDEL_COMPRESS_FLOAT16);
-    try_every_op(&r, RONDEL_FLOAT32, RONDEL_COMPRESS_BFLOAT16);
-    trial_allreduce(&r,
-                    (reference_call){RONDEL_FLOAT64, RONDEL_SUM,
-                                     RONDEL_COMPRESS_FLOAT16, 0.1, 3},
-                    &one, 1, 1);
-    rig_stop(&r);
+    fixture_start(&f, BUFFER, "4K");
+    try_every_op(&f, RONDEL_FLOAT32, RONDEL_COMPRESS_FLOAT16);
+    try_every_op(&f, RONDEL_FLOAT32, RONDEL_COMPRESS_BFLOAT16);
+    device_case_allreduce(&f,
+                          (reference_call){RONDEL_FLOAT64, RONDEL_SUM,
+                                           RONDEL_COMPRESS_FLOAT16, 0.1, 3},
+                          &one, 1, 1);
+    fixture_stop(&f);
 }
 
 /* Ranks shift their views differently, and lengths end anywhere in a word. */
-static void scatter_views(view *views, size_t count, int64_t longest, int rank)
+static void random_views(view *views, size_t count, int64_t longest, int rank)
 {
     uint64_t shared = count, own = (uint64_t)rank;
 
@@ -92,53 +94,57 @@ static void scatter_views(view *views, size_t count, int64_t longest, int rank)
 static void misaligned_views(void)
 {
     view views[150];
-    rig r;
+    fixture f;
 
-    rig_start(&r, BUFFER, "5001");
-    scatter_views(views, RONDEL_COUNT_OF(views), 70, r.rank);
+    fixture_start(&f, BUFFER, "5001");
+    random_views(views, RONDEL_COUNT_OF(views), 70, f.rank);
     for (size_t i = 0; i < RONDEL_COUNT_OF(packings); i++) {
-        trial_allreduce(&r, packings[i], views, 4, i);
-        trial_allreduce(&r, packings[i], views, RONDEL_COUNT_OF(views), i);
+        device_case_allreduce(&f, packings[i], views, 4, i);
+        device_case_allreduce(&f, packings[i], views, RONDEL_COUNT_OF(views),
+                              i);
     }
-    rig_stop(&r);
+    fixture_stop(&f);
 }
 
-/* More tensors than a launch or a round takes, some of them empty. */
+/* The lists have more tensors than fit a launch or a round, and some are
+ * empty. */
 static void long_lists(void)
 {
     view views[1000];
-    rig r;
+    fixture f;
 
-    rig_start(&r, BUFFER, "1M");
-    scatter_views(views, RONDEL_COUNT_OF(views), 9, r.rank);
-    trial_allreduce(&r, plain_sum, views, RONDEL_COUNT_OF(views), 1);
-    trial_broadcast(&r, RONDEL_INT16, 0, views, RONDEL_COUNT_OF(views), 2);
-    scatter_views(views, RONDEL_COUNT_OF(views), 200, r.rank);
-    trial_allreduce(&r, plain_sum, views, RONDEL_COUNT_OF(views), 3);
-    rig_stop(&r);
+    fixture_start(&f, BUFFER, "1M");
+    random_views(views, RONDEL_COUNT_OF(views), 9, f.rank);
+    device_case_allreduce(&f, plain_sum, views, RONDEL_COUNT_OF(views), 1);
+    device_case_broadcast(&f, RONDEL_INT16, 0, views, RONDEL_COUNT_OF(views),
+                          2);
+    random_views(views, RONDEL_COUNT_OF(views), 200, f.rank);
+    device_case_allreduce(&f, plain_sum, views, RONDEL_COUNT_OF(views), 3);
+    fixture_stop(&f);
 }
 
 static void tensors_of_many_tiles_and_buffers(void)
 {
     const view views[] = {{70001, 0, IN_PLACE}, {1, 0, 0}, {40003, 1, 3}};
-    rig r;
+    fixture f;
 
-    rig_start(&r, BUFFER, "100K");
+    fixture_start(&f, BUFFER, "100K");
     for (size_t i = 0; i < RONDEL_COUNT_OF(packings); i++)
-        trial_allreduce(&r, packings[i], views, RONDEL_COUNT_OF(views), i);
-    rig_stop(&r);
+        device_case_allreduce(&f, packings[i], views, RONDEL_COUNT_OF(views),
+                              i);
+    fixture_stop(&f);
 }
 
-/* Around the switch between the schemes, at 256 KiB, and down to nothing. */
+/* The sizes go from 0 to past 256 KiB, where one shot gives way to two. */
 static void sizes_with_the_default_buffer(void)
 {
     static const int64_t counts[] = {0, 1, 4096, 65532, 65533, 100000};
-    rig r;
+    fixture f;
 
-    rig_start(&r, NULL, NULL);
+    fixture_start(&f, NULL, NULL);
     for (size_t i = 0; i < RONDEL_COUNT_OF(counts); i++)
-        trial_allreduce(&r, plain_sum, &(view){counts[i], 0, 0}, 1, i);
-    rig_stop(&r);
+        device_case_allreduce(&f, plain_sum, &(view){counts[i], 0, 0}, 1, i);
+    fixture_stop(&f);
 }
 
 static void broadcast_from_every_root(void)
@@ -146,48 +152,48 @@ static void broadcast_from_every_root(void)
     static const rondel_dtype dtypes[] = {RONDEL_OPAQUE, RONDEL_FLOAT32,
                                           RONDEL_INT8, RONDEL_FLOAT64};
     view views[8];
-    rig r;
+    fixture f;
 
-    rig_start(&r, BUFFER, "4K");
-    scatter_views(views, RONDEL_COUNT_OF(views), 2000, r.rank);
+    fixture_start(&f, BUFFER, "4K");
+    random_views(views, RONDEL_COUNT_OF(views), 2000, f.rank);
     views[0] = (view){9001, 0, IN_PLACE};
-    for (int root = 0; root < r.size; root++) {
+    for (int root = 0; root < f.size; root++) {
         for (size_t i = 0; i < RONDEL_COUNT_OF(dtypes); i++) {
-            trial_broadcast(&r, dtypes[i], root, &(view){1, 0, 0}, 1, i);
-            trial_broadcast(&r, dtypes[i], root, views, RONDEL_COUNT_OF(views),
-                            i);
+            device_case_broadcast(&f, dtypes[i], root, &(view){1, 0, 0}, 1, i);
+            device_case_broadcast(&f, dtypes[i], root, views,
+                                  RONDEL_COUNT_OF(views), i);
         }
     }
-    rig_stop(&r);
+    fixture_stop(&f);
 }
 
 static void the_callers_rounding_mode_does_not_matter(void)
 {
     const view one = {1000, 0, 0};
-    rig r;
+    fixture f;
 
-    rig_start(&r, BUFFER, "4K");
+    fixture_start(&f, BUFFER, "4K");
     for (int mode = 0; mode <= RONDEL_COMPRESS_BFLOAT16; mode++) {
-        trial t;
+        device_case t;
 
-        trial_begin(&t, &r,
-                    (reference_call){RONDEL_FLOAT32, RONDEL_AVERAGE,
-                                     (rondel_compression)mode, 0.1, 0.3},
-                    &one, 1, 1);
+        device_case_begin(&t, &f,
+                          (reference_call){RONDEL_FLOAT32, RONDEL_AVERAGE,
+                                           (rondel_compression)mode, 0.1, 0.3},
+                          &one, 1, 1);
         fesetround(FE_TOWARDZERO);
-        CHECK_OK(rondel_allreduce(r.world, NULL, t.tensors, 1, t.call.op,
+        CHECK_OK(rondel_allreduce(f.world, NULL, t.tensors, 1, t.call.op,
                                   &t.options));
         fesetround(FE_TONEAREST);
-        trial_end(&t);
+        device_case_end(&t);
     }
-    rig_stop(&r);
+    fixture_stop(&f);
 }
 
 enum { THREADS = 3, CALLS = 60, CALLS_EACH = CALLS / THREADS };
 
 typedef struct submitter {
     pthread_t thread;
-    trial *trials;
+    device_case *cases;
     const int *order;
 } submitter;
 
@@ -198,11 +204,11 @@ static void *submit_and_wait(void *arg)
     rondel_request *requests[CALLS_EACH];
 
     for (int i = 0; i < CALLS_EACH; i++) {
-        const trial *t = &self->trials[self->order[i]];
+        const device_case *t = &self->cases[self->order[i]];
         char name[16];
 
         snprintf(name, sizeof name, "call %d", self->order[i]);
-        REQUIRE(rondel_allreduce_async(t->rig->world, name, t->tensors,
+        REQUIRE(rondel_allreduce_async(t->fixture->world, name, t->tensors,
                                        t->count, t->call.op, &t->options,
                                        &requests[i]) == RONDEL_OK);
     }
@@ -217,28 +223,29 @@ static void *submit_and_wait(void *arg)
 static void threads_submit_in_any_order(void)
 {
     view views[2 * CALLS];
-    trial trials[CALLS];
+    device_case cases[CALLS];
     submitter submitters[THREADS];
     int order[CALLS];
-    uint64_t random = (uint64_t)rig_rank();
-    rig r;
+    uint64_t random = (uint64_t)fixture_rank();
+    fixture f;
 
-    rig_start(&r, BUFFER, "16K");
-    scatter_views(views, RONDEL_COUNT_OF(views), 600, r.rank);
+    fixture_start(&f, BUFFER, "16K");
+    random_views(views, RONDEL_COUNT_OF(views), 600, f.rank);
     for (int i = 0; i < CALLS; i++)
-        trial_begin(&trials[i], &r, packings[i % 3 + 2], &views[2 * i], 2, i);
+        device_case_begin(&cases[i], &f, packings[i % 3 + 2], &views[2 * i], 2,
+                          i);
     random_order(&random, order, CALLS);
     for (int i = 0; i < THREADS; i++) {
         submitters[i] =
-            (submitter){.trials = trials, .order = &order[i * CALLS_EACH]};
+            (submitter){.cases = cases, .order = &order[i * CALLS_EACH]};
         REQUIRE(pthread_create(&submitters[i].thread, NULL, submit_and_wait,
                                &submitters[i]) == 0);
     }
     for (int i = 0; i < THREADS; i++)
         pthread_join(submitters[i].thread, NULL);
     for (int i = 0; i < CALLS; i++)
-        trial_end(&trials[i]);
-    rig_stop(&r);
+        device_case_end(&cases[i]);
+    fixture_stop(&f);
 }
 
 int main(int argc, char **argv)
@@ -254,5 +261,5 @@ int main(int argc, char **argv)
                                 TEST(threads_submit_in_any_order),
                                 {0}};
 
-    return rig_main("device collectives", tests, argc, argv);
+    return fixture_main("device collectives", tests, argc, argv);
 }

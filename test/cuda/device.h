@@ -1,4 +1,4 @@
-/* A test's own use of whichever libcuda.so.1 it runs with. */
+/* Helpers for a test's own calls to CUDA, on the stand-in or a real driver. */
 #ifndef RONDEL_TEST_DEVICE_H
 #define RONDEL_TEST_DEVICE_H
 
@@ -17,7 +17,7 @@ bool device_check(CUresult result, CUresult expected, const char *file,
 
 int device_count(void);
 
-/* Make a GPU's primary context current on this thread, and undo that. */
+/* Makes a GPU's primary context current on this thread, or undoes that. */
 void device_enter(int ordinal);
 void device_leave(int ordinal);
 
@@ -32,13 +32,17 @@ void device_download(void *to, CUdeviceptr from, size_t bytes);
 void device_fill(CUdeviceptr to, uint32_t word, size_t count);
 uint32_t device_word(CUdeviceptr from);
 
-/* Holds a stream up until it is opened: a producer as slow as a test needs. It
- * must outlive the stream's work. */
+/* A gate blocks a stream until it is opened, like a producer that is as slow as
+ * the test needs. It must outlive the stream's work. */
 typedef struct gate {
     atomic_bool open;
 } gate;
 
 void gate_close(gate *held, CUstream stream);
 void gate_open(gate *held);
+
+/* Only the stand-in can tell that work has stalled. On a real driver, a test
+ * gives the work this long to finish wrongly. */
+#define REAL_DRIVER_STALL_US 50000
 
 #endif

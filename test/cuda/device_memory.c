@@ -1,5 +1,5 @@
-/* Has the tests of test/mpi run on device memory. */
-#include "test/cuda/rig.h"
+/* Lets the tests of test/mpi run on device memory. */
+#include "test/cuda/fixture.h"
 #include "test/mpi/memory.h"
 
 #include <pthread.h>
@@ -8,18 +8,18 @@
 enum { ORDERS = 40, LEAST_ORDER = 8, SLAB_BYTES = 1 << 21 };
 
 /* Freeing device memory waits for the GPU, so blocks are kept for reuse. */
-typedef struct spare {
-    struct spare *next;
+typedef struct free_block {
+    struct free_block *next;
     CUdeviceptr address;
-} spare;
+} free_block;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static spare *spares[ORDERS];
+static free_block *free_lists[ORDERS];
 static CUcontext context;
 
 void memory_start(void)
 {
-    rig_enter();
+    fixture_enter();
     CU(cuCtxGetCurrent(&context));
 }
 
@@ -30,13 +30,13 @@ rondel_memory memory_kind(void)
 
 bool memory_is_flat(void)
 {
-    return rig_path_is("nccl");
+    return fixture_path_is("nccl");
 }
 
 void memory_check_path(const rondel_group *world)
 {
     if (rondel_gpu_path(world))
-        CHECK_CONTAINS(rondel_gpu_path(world), rig_path());
+        CHECK_CONTAINS(rondel_gpu_path(world), fixture_path());
 }
 
 static void enter(void)
@@ -58,13 +58,13 @@ static int order_of(size_t bytes)
     return order;
 }
 
-static void keep(int order, CUdeviceptr address)
+static void add_free_block(int order, CUdeviceptr address)
 {
-    spare *kept = malloc(sizeof *kept);
+    free_block *kept = malloc(sizeof *kept);
 
     REQUIRE(kept != NULL);
-    *kept = (spare){spares[order], address};
-    spares[order] = kept;
+    *kept = (free_block){free_lists[order], address};
+    free_lists[order] = kept;
 }
 
 static void add_slab(int order)
@@ -77,7 +77,7 @@ static void add_slab(int order)
     slab = device_allocate(bytes);
     leave();
     for (size_t at = 0; at < bytes; at += each)
-        keep(order, slab + at);
+        add_free_block(order, slab + at);
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the header sets the type. */
@@ -85,14 +85,14 @@ unsigned char *memory_mirror(unsigned char *block, size_t bytes)
 {
     int order = order_of(bytes);
     CUdeviceptr address;
-    spare *taken;
+    free_block *taken;
 
     (void)block;
     pthread_mutex_lock(&lock);
-    if (!spares[order])
+    if (!free_lists[order])
         add_slab(order);
-    taken = spares[order];
-    spares[order] = taken->next;
+    taken = free_lists[order];
+    free_lists[order] = taken->next;
     pthread_mutex_unlock(&lock);
     address = taken->address;
     free(taken);
@@ -115,6 +115,6 @@ void memory_download(unsigned char *block, unsigned char *mirror, size_t bytes)
     device_download(block, (uintptr_t)mirror, bytes);
     leave();
     pthread_mutex_lock(&lock);
-    keep(order_of(bytes), (uintptr_t)mirror);
+    add_free_block(order_of(bytes), (uintptr_t)mirror);
     pthread_mutex_unlock(&lock);
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the GPU test scripts start with.
+# Every GPU test script sources this file.
 # shellcheck source=test/support/env.sh
 source "${top_srcdir:?}/test/support/env.sh"
 

@@ -13,10 +13,10 @@ typedef struct fatbin_entry {
     size_t bytes;
 } fatbin_entry;
 
-/* False if there is no such entry. */
+/* Returns false if there is no such entry. */
 bool fatbin_entry_at(const void *image, int index, fatbin_entry *entry);
 
-/* Whether a cubin has machine code for the kernel. */
+/* Tells whether a cubin has machine code for the kernel. */
 bool fatbin_has_kernel(const fatbin_entry *cubin, const char *name);
 
 #endif

@@ -1,11 +1,9 @@
-/*
- * Fails each call of the driver and of NCCL in turn, on one rank of three, from
+/* Fails each call of the driver and of NCCL in turn, on one rank of three, from
  * start-up to shutdown. That must end in right results, or in an error on all
- * ranks that names the call, and nothing may leak. It prints the calls it has
- * failed, and with --list, all.
- */
+ * ranks that names the call, and nothing may leak. The program prints the calls
+ * that it has failed. With --list, it only prints all calls. */
 #include "ops/cuda/driver/nccl_library.h"
-#include "test/cuda/rig.h"
+#include "test/cuda/fixture.h"
 #include "test/cuda/standin/control.h"
 
 #include <mpi.h>
@@ -22,8 +20,7 @@ static const char *const calls[] = {
 
 enum { RANKS = 3, TENSORS = 6 };
 
-/* ---- "memory" stands for the engine's allocations, which the linker wraps --
- */
+/* ---- The call "memory" is any allocation, which the linker wraps ---- */
 
 static atomic_int allocations_left; /* until one fails; then 0 */
 
@@ -56,52 +53,53 @@ static void arm(const char *call, unsigned nth)
         standin_inject(call, nth, CUDA_ERROR_UNKNOWN);
 }
 
-/* Gives whether the call has come. */
+/* Returns whether the failure was injected. */
 static bool disarm(const char *call)
 {
-    bool struck = strcmp(call, "memory") == 0
-                      ? atomic_exchange(&allocations_left, 0) == 0
-                      : standin_has_struck();
+    bool injected = strcmp(call, "memory") == 0
+                        ? atomic_exchange(&allocations_left, 0) == 0
+                        : standin_has_struck();
 
     standin_inject(NULL, 0, CUDA_SUCCESS);
-    return struck;
+    return injected;
 }
 
-/* ---- One life of an engine ---- */
+/* ---- One run, from start-up to shutdown ---- */
 
-/* As float32, these are denormals, which add as the integers do. */
-typedef struct scene {
-    rig rig;
+/* The inputs are small integers. As float32 they are denormals, which add
+ * alike. */
+typedef struct scenario {
+    fixture fixture;
     const char *call;
     CUdeviceptr inputs, outputs[TENSORS];
     rondel_status statuses[TENSORS];
     bool failed; /* in a call that all ranks make */
-} scene;
+} scenario;
 
-static bool anywhere(bool mine)
+static bool on_any_rank(bool mine)
 {
     int any = mine;
 
-    rig_barrier();
+    fixture_barrier();
     MPI_Allreduce(MPI_IN_PLACE, &any, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
     return any;
 }
 
 /* Only rank 0 asks for NCCL's id. */
-static int victim_of(const char *call)
+static int faulty_rank_of(const char *call)
 {
     return strcmp(call, "ncclGetUniqueId") == 0 ? 0 : 1;
 }
 
-/* Of an allocator's memory, only the status travels. */
-static void note(scene *s, rondel_status status)
+/* If an allocator's memory is refused, the message does not name the call. */
+static void check_status(scenario *s, rondel_status status)
 {
     const char *message = rondel_last_error();
-    char culprit[16];
+    char rank_text[16];
 
-    snprintf(culprit, sizeof culprit, "rank %d", victim_of(s->call));
+    snprintf(rank_text, sizeof rank_text, "rank %d", faulty_rank_of(s->call));
     if (status != RONDEL_OK && !s->failed)
-        CHECK(strstr(message, culprit) &&
+        CHECK(strstr(message, rank_text) &&
                   (strstr(message, s->call) || strstr(message, "NCCL failed") ||
                    strstr(message, "could not allocate its output")),
               "after %s has failed, the message is: %s", s->call, message);
@@ -112,27 +110,27 @@ static rondel_status provide(const rondel_output *output, void **memory,
                              void *arg)
 {
     (void)output;
-    *memory = (void *)(uintptr_t)((const scene *)arg)->outputs[0];
+    *memory = (void *)(uintptr_t)((const scenario *)arg)->outputs[0];
     return RONDEL_OK;
 }
 
 /* Only rank 0 has rows, so the others must find their GPUs without a tensor. */
-static rondel_status gather_rows(scene *s)
+static rondel_status gather_rows(scenario *s)
 {
-    rondel_tensor tensor = rig_tensor(s->inputs, 0);
-    rondel_options options = rig_options(NULL);
+    rondel_tensor tensor = fixture_tensor(s->inputs, 0);
+    rondel_options options = fixture_options(NULL);
 
-    tensor.shape = &(int64_t){s->rig.rank == 0 ? RIG_WORDS : 0};
+    tensor.shape = &(int64_t){s->fixture.rank == 0 ? TENSOR_WORDS : 0};
     options.allocator = provide;
     options.allocator_arg = s;
-    return rondel_allgather(s->rig.world, NULL, &tensor, 1, &options);
+    return rondel_allgather(s->fixture.world, NULL, &tensor, 1, &options);
 }
 
-static rondel_status collect(scene *s, int index)
+static rondel_status run_collective(scenario *s, int index)
 {
-    rondel_tensor tensor = rig_tensor(s->inputs, s->outputs[index]);
-    rondel_options options = rig_options(NULL);
-    rondel_group *world = s->rig.world;
+    rondel_tensor tensor = fixture_tensor(s->inputs, s->outputs[index]);
+    rondel_options options = fixture_options(NULL);
+    rondel_group *world = s->fixture.world;
 
     if (index == 0)
         return gather_rows(s);
@@ -144,24 +142,26 @@ static rondel_status collect(scene *s, int index)
     return rondel_allreduce(world, NULL, &tensor, 1, RONDEL_SUM, &options);
 }
 
-static rondel_status pass_on(scene *s, int index)
+static rondel_status send_to_next(scenario *s, int index)
 {
-    rondel_tensor tensor = rig_tensor(s->inputs, s->outputs[index]);
-    rondel_options options = rig_options(NULL);
+    rondel_tensor tensor = fixture_tensor(s->inputs, s->outputs[index]);
+    rondel_options options = fixture_options(NULL);
     rondel_request *receive;
-    rondel_status status = rondel_receive_async(
-        s->rig.world, &tensor, RONDEL_ANY_RANK, 0, NULL, &options, &receive);
+    rondel_status status =
+        rondel_receive_async(s->fixture.world, &tensor, RONDEL_ANY_RANK, 0,
+                             NULL, &options, &receive);
 
-    rondel_send(s->rig.world, &tensor, (s->rig.rank + 1) % RANKS, 0, &options);
+    rondel_send(s->fixture.world, &tensor, (s->fixture.rank + 1) % RANKS, 0,
+                &options);
     if (status == RONDEL_OK)
         status = rondel_wait(receive);
     rondel_release(receive);
     return status;
 }
 
-static void check_results(const scene *s)
+static void check_results(const scenario *s)
 {
-    uint32_t sum = rig_sum(&s->rig), rank = (uint32_t)s->rig.rank;
+    uint32_t sum = fixture_sum(&s->fixture), rank = (uint32_t)s->fixture.rank;
     const uint32_t expected[TENSORS] = {
         1, 1, sum, sum, rank == 1 ? sum : 0, rank > 0 ? rank : RANKS};
 
@@ -170,44 +170,46 @@ static void check_results(const scene *s)
             CHECK_FILLED(s->outputs[i], expected[i]);
 }
 
-static void play(scene *s)
+static void run_calls(scenario *s)
 {
     for (int i = 0; i < TENSORS - 1; i++)
-        note(s, s->statuses[i] = collect(s, i));
-    s->statuses[TENSORS - 1] = pass_on(s, TENSORS - 1);
-    note(s, rondel_barrier(s->rig.world, NULL));
+        check_status(s, s->statuses[i] = run_collective(s, i));
+    s->statuses[TENSORS - 1] = send_to_next(s, TENSORS - 1);
+    check_status(s, rondel_barrier(s->fixture.world, NULL));
 }
 
-/* False if the call was not made that often. */
+/* Returns false if the call was made fewer than `nth` times. */
 static bool fail_once(const char *call, unsigned nth)
 {
-    scene s = {.call = call, .inputs = rig_filled((uint32_t)rig_rank() + 1)};
-    bool timed = strcmp(call, "cuEventElapsedTime") == 0, struck;
+    scenario s = {.call = call,
+                  .inputs = fixture_filled((uint32_t)fixture_rank() + 1)};
+    bool timed = strcmp(call, "cuEventElapsedTime") == 0, injected;
 
     for (int i = 0; i < TENSORS; i++)
-        s.outputs[i] = rig_filled(0);
+        s.outputs[i] = fixture_filled(0);
     suite_reset_clock();
-    rig_start(&s.rig, timed ? "RONDEL_TIMELINE" : NULL, "faults.json");
-    s.rig.path = NULL;
-    if (s.rig.rank == victim_of(call))
+    fixture_start(&s.fixture, timed ? "RONDEL_TIMELINE" : NULL, "faults.json");
+    s.fixture.path = NULL;
+    if (s.fixture.rank == faulty_rank_of(call))
         arm(call, nth);
-    play(&s);
-    rig_stop(&s.rig);
-    struck = anywhere(s.rig.rank == victim_of(call) && disarm(call));
-    CHECK(anywhere(s.failed) == s.failed && (struck || !s.failed),
-          "call %u of %s: rank %d %s", nth, call, s.rig.rank,
+    run_calls(&s);
+    fixture_stop(&s.fixture);
+    injected =
+        on_any_rank(s.fixture.rank == faulty_rank_of(call) && disarm(call));
+    CHECK(on_any_rank(s.failed) == s.failed && (injected || !s.failed),
+          "call %u of %s: rank %d %s", nth, call, s.fixture.rank,
           s.failed ? "has failed for no reason"
                    : "has not failed with the rest");
     check_results(&s);
     for (int i = 0; i < TENSORS; i++)
         CU(cuMemFree(s.outputs[i]));
     CU(cuMemFree(s.inputs));
-    return struck;
+    return injected;
 }
 
-/* The slow run takes every one of the first, and then ever fewer, as some calls
- * are polls. */
-static unsigned next_time(const char *call, unsigned nth)
+/* The slow run fails each of the first calls, and then takes growing steps,
+ * because some calls are polls that repeat without limit. */
+static unsigned next_nth(const char *call, unsigned nth)
 {
     return suite_is_slow() || strcmp(call, "memory") == 0
                ? nth + 1 + nth / 64 * (nth / 4)
@@ -225,9 +227,9 @@ static void each_call_fails_in_turn(void)
         if (strncmp(calls[i], prefix, strlen(prefix)) != 0)
             continue;
         while (nth < 2000 && fail_once(calls[i], nth))
-            nth = next_time(calls[i], nth);
-        if (nth > 1 && rig_rank() == 0)
-            printf("\nstruck %s\n", calls[i]);
+            nth = next_nth(calls[i], nth);
+        if (nth > 1 && fixture_rank() == 0)
+            printf("\ninjected %s\n", calls[i]);
     }
 }
 
@@ -236,7 +238,7 @@ int main(int argc, char **argv)
     const suite_test tests[] = {TEST(each_call_fails_in_turn), {0}};
 
     if (argc < 2 || strcmp(argv[1], "--list") != 0)
-        return rig_main("driver faults", tests, argc, argv);
+        return fixture_main("driver faults", tests, argc, argv);
     for (size_t i = 0; i < COUNT_OF(calls); i++)
         puts(calls[i]);
     return 0;

@@ -23,7 +23,7 @@ export RONDEL_GPU_BUFFER_BYTES=8K RONDEL_LOG=error
     fi
 } | tee output
 
-# The calls that are left only word a failure's message.
-missed=$("$programs/faults" --list | grep -Fxv -f <(sed -n 's/^struck //p' output) | xargs)
+# The remaining calls only produce the text of an error message.
+missed=$("$programs/faults" --list | grep -Fxv -f <(sed -n 's/^injected //p' output) | xargs)
 [[ $missed == "cuDriverGetVersion cuGetErrorName ncclGetErrorString ncclGetLastError" ]] ||
     fail "these calls were never failed: $missed"

@@ -1,16 +1,15 @@
 /*
- * The figures of `./dev gpu-check`, on TEST_MODEL's gradients in float32.
+ * Measures the figures of `./dev gpu-check`, on TEST_MODEL's float32 gradients.
  *
- *     measure kernels   pack and reduce, against the device's own copy
- *     measure sets      Rondel against NCCL alone, under mpirun
- *
- * Each is the median of TEST_SAMPLES runs, after one to warm up.
+ * `measure kernels` compares packing and reducing with the device's own copy.
+ * `measure sets` compares Rondel with NCCL alone, under mpirun. Each figure is
+ * the median of TEST_SAMPLES runs, after one to warm up.
  */
 #include "bench/common/models.h"
 #include "core/util/util.h"
 #include "ops/cuda/driver/launch.h"
 #include "ops/cuda/driver/nccl_library.h"
-#include "test/cuda/rig.h"
+#include "test/cuda/fixture.h"
 
 #include <mpi.h>
 #include <stdio.h>
@@ -24,39 +23,39 @@
 
 enum { MOST_SAMPLES = 101 };
 
-typedef struct subject {
+typedef struct workload {
     const bench_model *model;
     size_t bytes;           /* of all tensors */
     CUdeviceptr tensors[2]; /* where they lie, each aligned */
     CUdeviceptr flat;
     rondel_gpu_stream stream;
-    rig rig;
+    fixture fixture;
     rondel_nccl nccl;
     rondel_nccl_comm comm;
-} subject;
+} workload;
 
-typedef void contender(subject *s);
+typedef void operation(workload *s);
 
-static size_t bytes_of(const subject *s, size_t tensor)
+static size_t bytes_of(const workload *s, size_t tensor)
 {
     return sizeof(float) *
            (size_t)s->model->sizes[tensor % s->model->size_count];
 }
 
-static void allocate(subject *s)
+static void allocate(workload *s)
 {
-    size_t room = 0;
+    size_t padded_bytes = 0;
 
     for (size_t i = 0; i < s->model->tensor_count; i++) {
         s->bytes += bytes_of(s, i);
-        room += rondel__round_up(bytes_of(s, i), TENSOR_ALIGNMENT);
+        padded_bytes += rondel__round_up(bytes_of(s, i), TENSOR_ALIGNMENT);
     }
-    s->flat = device_allocate(room);
+    s->flat = device_allocate(padded_bytes);
     for (int i = 0; i < 2; i++) {
-        s->tensors[i] = device_allocate(room);
-        device_fill(s->tensors[i], 0, room / sizeof(float));
+        s->tensors[i] = device_allocate(padded_bytes);
+        device_fill(s->tensors[i], 0, padded_bytes / sizeof(float));
     }
-    device_fill(s->flat, 0, room / sizeof(float));
+    device_fill(s->flat, 0, padded_bytes / sizeof(float));
 }
 
 static int compare(const void *left, const void *right)
@@ -66,8 +65,8 @@ static int compare(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static double median_ms(double (*sample)(subject *, contender *), subject *s,
-                        contender *run)
+static double median_ms(double (*sample)(workload *, operation *), workload *s,
+                        operation *run)
 {
     const char *setting = getenv("TEST_SAMPLES");
     size_t count = setting ? strtoul(setting, NULL, 10) : 21;
@@ -83,12 +82,12 @@ static double median_ms(double (*sample)(subject *, contender *), subject *s,
 
 /* ---- Kernels ---- */
 
-static void copy(subject *s)
+static void copy(workload *s)
 {
     CU(cuMemcpyDtoDAsync(s->flat, s->tensors[0], s->bytes, s->stream.handle));
 }
 
-static void pack(subject *s)
+static void pack(workload *s)
 {
     rondel_move_list moves = {s->stream, .kernel = RONDEL_GPU_copy};
     size_t from = 0, to = 0, flushed = 0;
@@ -106,8 +105,8 @@ static void pack(subject *s)
     rondel__move_list_flush(&moves);
 }
 
-/* An average of two ranks. */
-static void reduce(subject *s)
+/* Averages two ranks' buffers. */
+static void reduce(workload *s)
 {
     for (size_t at = 0; at < s->bytes; at += ROUND_BYTES) {
         rondel_reduce_args args = {
@@ -125,8 +124,8 @@ static void reduce(subject *s)
     }
 }
 
-/* Behind a gate, so that the time is the GPU's and not that of the launches. */
-static double time_on_gpu(subject *s, contender *run)
+/* The work is enqueued behind a gate, so that the launches are not timed. */
+static double time_on_gpu(workload *s, operation *run)
 {
     CUevent begin, end;
     gate held;
@@ -147,9 +146,9 @@ static double time_on_gpu(subject *s, contender *run)
     return ms;
 }
 
-/* In GB/s, read plus written. A kernel's first launch may load it, and so wait
- * for the GPU: that must not happen behind the gate. */
-static double rate_of(subject *s, contender *run, int passes)
+/* Returns GB/s, read plus written. A kernel's first launch may load it, and so
+ * wait for the GPU. That must not happen behind the gate. */
+static double rate_of(workload *s, operation *run, int passes)
 {
     run(s);
     return passes * (double)s->bytes / median_ms(time_on_gpu, s, run) / 1e6;
@@ -163,7 +162,7 @@ static void print_rate(const char *kernel, double rate, double copy_rate)
            rate >= TARGET * copy_rate ? "met" : "MISSED");
 }
 
-static void measure_kernels(subject *s)
+static void measure_kernels(workload *s)
 {
     rondel_status status = RONDEL_OK;
     rondel_cuda_driver driver;
@@ -171,7 +170,7 @@ static void measure_kernels(subject *s)
     double copy_rate;
 
     REQUIRE(rondel__cuda_load(&driver) == RONDEL_OK);
-    REQUIRE(rondel__gpu_open(&gpu, &driver, rig_gpu()) == RONDEL_OK);
+    REQUIRE(rondel__gpu_open(&gpu, &driver, fixture_gpu()) == RONDEL_OK);
     s->stream = (rondel_gpu_stream){&gpu, gpu.streams[0], &status};
     copy_rate = rate_of(s, copy, 2);
     printf("copy: %.4g GB/s, read plus written\n", copy_rate);
@@ -183,20 +182,20 @@ static void measure_kernels(subject *s)
 
 /* ---- Gradient sets ---- */
 
-static void by_rondel(subject *s)
+static void by_rondel(workload *s)
 {
     size_t count = s->model->tensor_count;
     rondel_request **requests = calloc(count, sizeof(rondel_request *));
-    rondel_options options = rig_options(s->stream.handle);
+    rondel_options options = fixture_options(s->stream.handle);
     CUdeviceptr at = s->tensors[0];
 
     REQUIRE(requests != NULL);
     for (size_t i = 0; i < count; i++) {
-        rondel_tensor tensor = rig_tensor(at, at);
+        rondel_tensor tensor = fixture_tensor(at, at);
 
         tensor.dtype = RONDEL_FLOAT32;
         tensor.shape = &(int64_t){(int64_t)(bytes_of(s, i) / sizeof(float))};
-        REQUIRE(rondel_allreduce_async(s->rig.world, NULL, &tensor, 1,
+        REQUIRE(rondel_allreduce_async(s->fixture.world, NULL, &tensor, 1,
                                        RONDEL_SUM, &options,
                                        &requests[i]) == RONDEL_OK);
         at += rondel__round_up(bytes_of(s, i), TENSOR_ALIGNMENT);
@@ -208,28 +207,29 @@ static void by_rondel(subject *s)
     free(requests);
 }
 
-static void settle(subject *s, unsigned state)
+static void await_nccl(workload *s, unsigned state)
 {
     while (state == RONDEL_NCCL_IN_PROGRESS)
         REQUIRE(s->nccl.ncclCommGetAsyncError(s->comm, &state) == 0);
     REQUIRE(state == RONDEL_NCCL_SUCCESS);
 }
 
-/* At its best: in buckets, which nobody has to pack. */
-static void by_nccl(subject *s)
+/* This is NCCL's best case: flat buckets that need no packing. */
+static void by_nccl(workload *s)
 {
     for (size_t at = 0; at < s->bytes; at += BUCKET_BYTES) {
         void *bucket = (void *)(uintptr_t)(s->flat + at);
         size_t bytes = rondel__min(s->bytes - at, BUCKET_BYTES);
 
-        settle(s, s->nccl.ncclAllReduce(bucket, bucket, bytes / sizeof(float),
-                                        RONDEL_NCCL_FLOAT32, RONDEL_NCCL_SUM,
-                                        s->comm, s->stream.handle));
+        await_nccl(s,
+                   s->nccl.ncclAllReduce(bucket, bucket, bytes / sizeof(float),
+                                         RONDEL_NCCL_FLOAT32, RONDEL_NCCL_SUM,
+                                         s->comm, s->stream.handle));
     }
     CU(cuStreamSynchronize(s->stream.handle));
 }
 
-static double time_of_slowest(subject *s, contender *run)
+static double time_of_slowest(workload *s, operation *run)
 {
     double ms;
 
@@ -241,7 +241,7 @@ static double time_of_slowest(subject *s, contender *run)
     return ms;
 }
 
-static double time_nccl(subject *s)
+static double time_nccl(workload *s)
 {
     rondel_nccl_config config = {sizeof config, RONDEL_NCCL_MAGIC,
                                  RONDEL_NCCL_OLDEST, .blocking = 0};
@@ -249,10 +249,10 @@ static double time_nccl(subject *s)
     double ms;
 
     REQUIRE(rondel__nccl_load(&s->nccl) == RONDEL_OK);
-    REQUIRE(s->rig.rank != 0 || s->nccl.ncclGetUniqueId(&id) == 0);
+    REQUIRE(s->fixture.rank != 0 || s->nccl.ncclGetUniqueId(&id) == 0);
     MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
-    settle(s, s->nccl.ncclCommInitRankConfig(&s->comm, s->rig.size, id,
-                                             s->rig.rank, &config));
+    await_nccl(s, s->nccl.ncclCommInitRankConfig(&s->comm, s->fixture.size, id,
+                                                 s->fixture.rank, &config));
     ms = median_ms(time_of_slowest, s, by_nccl);
     s->nccl.ncclCommAbort(s->comm);
     return ms;
@@ -260,41 +260,42 @@ static double time_nccl(subject *s)
 
 /* NCCL comes last, in case it hangs, and is timed alone only if the engine has
  * found it to work. */
-static void measure_sets(subject *s)
+static void measure_sets(workload *s)
 {
     static const char *const paths[] = {"ipc", "staged", "nccl"};
     double ms[COUNT_OF(paths)], nccl_ms;
 
     s->stream.handle = device_stream(CU_STREAM_NON_BLOCKING);
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
-        rig_start(&s->rig, "RONDEL_GPU", paths[i]);
+        fixture_start(&s->fixture, "RONDEL_GPU", paths[i]);
         ms[i] = median_ms(time_of_slowest, s, by_rondel);
-        s->rig.path = rondel_gpu_path(s->rig.world);
-        rig_stop(&s->rig);
-        if (s->rig.rank == 0)
-            printf("%s path: %.4g ms%s\n", s->rig.path, ms[i],
-                   s->rig.size > device_count() ? " (ranks share a GPU)" : "");
+        s->fixture.path = rondel_gpu_path(s->fixture.world);
+        fixture_stop(&s->fixture);
+        if (s->fixture.rank == 0)
+            printf("%s path: %.4g ms%s\n", s->fixture.path, ms[i],
+                   s->fixture.size > device_count() ? " (ranks share a GPU)"
+                                                    : "");
         fflush(stdout);
     }
-    nccl_ms = strcmp(s->rig.path, "nccl") == 0 ? time_nccl(s) : 0;
-    if (nccl_ms > 0 && s->rig.rank == 0)
+    nccl_ms = strcmp(s->fixture.path, "nccl") == 0 ? time_nccl(s) : 0;
+    if (nccl_ms > 0 && s->fixture.rank == 0)
         printf("NCCL alone: %.4g ms; NCCL / Rondel is %.2f, %.2f and %.2f\n",
                nccl_ms, nccl_ms / ms[0], nccl_ms / ms[1], nccl_ms / ms[2]);
     CU(cuStreamDestroy(s->stream.handle));
 }
 
-static void measure(contender *figures)
+static void measure(operation *figures)
 {
     const char *wanted = getenv("TEST_MODEL");
-    subject s = {0};
+    workload s = {0};
     char name[128];
 
     for (int id = MODEL_RESNET50; wanted && id <= MODEL_TINY; id++)
         if (strcmp(model_get(id)->name, wanted) == 0)
             s.model = model_get(id);
     REQUIRE(s.model != NULL);
-    CU(cuDeviceGetName(name, sizeof name, rig_gpu()));
-    if (rig_rank() == 0)
+    CU(cuDeviceGetName(name, sizeof name, fixture_gpu()));
+    if (fixture_rank() == 0)
         printf("%s on %s\n", s.model->name, name);
     allocate(&s);
     figures(&s);
@@ -320,9 +321,9 @@ int main(int argc, char **argv)
 
     MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
     setenv("RONDEL_GPU", "nccl", 1);
-    rig_enter();
+    fixture_enter();
     status = suite_run("figures", tests, argc, argv, true);
-    device_leave(rig_gpu());
+    device_leave(fixture_gpu());
     MPI_Finalize();
     return status;
 }

@@ -1,6 +1,6 @@
-/* Which path is taken, and what is said of those that are not. It takes three
- * ranks, each with a GPU of the stand-in's. */
-#include "test/cuda/rig.h"
+/* Tests which path is selected, and the warnings about those that are not. It
+ * needs three ranks, each with its own GPU of the stand-in. */
+#include "test/cuda/fixture.h"
 #include "test/cuda/standin/control.h"
 
 #include <stdio.h>
@@ -11,7 +11,7 @@
 
 static unsigned long shm_free_mib = 1024;
 
-/* In place of the C library's, for the engine that this program links. */
+/* This replaces the C library's function for the engine in this program. */
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 int statvfs(const char *restrict path, struct statvfs *restrict found)
 {
@@ -19,7 +19,7 @@ int statvfs(const char *restrict path, struct statvfs *restrict found)
     return strcmp(path, "/dev/shm") == 0 ? 0 : -1;
 }
 
-/* Standard error, while an engine runs. */
+/* Captures standard error while an engine runs. */
 typedef struct capture {
     FILE *file;
     int saved;
@@ -45,33 +45,33 @@ static int capture_end(capture *c)
     return lines;
 }
 
-/* Two calls under a setting take `path`. Rank 0 alone says why, in so many
- * lines, of which one has `cause`. */
+/* Checks that calls take `path` under the setting, and that only rank 0 warns,
+ * with `lines` lines of which one contains `cause`. */
 static void expect(const char *setting, const char *path, int lines,
                    const char *cause)
 {
-    capture said;
-    rig r;
+    capture warnings;
+    fixture f;
 
-    capture_begin(&said);
-    rig_start(&r, "RONDEL_GPU", setting);
-    CHECK(!rondel_gpu_path(r.world), "there is a path before the first call");
-    rig_check_usable(&r);
-    rig_check_usable(&r);
-    r.path = path;
-    rig_stop(&r);
-    CHECK(capture_end(&said) == (r.rank == 0 ? lines : 0),
-          "under %s, rank %d said: %s", setting, r.rank, said.text);
-    if (r.rank == 0)
-        CHECK_CONTAINS(said.text, cause);
+    capture_begin(&warnings);
+    fixture_start(&f, "RONDEL_GPU", setting);
+    CHECK(!rondel_gpu_path(f.world), "there is a path before the first call");
+    fixture_check_usable(&f);
+    fixture_check_usable(&f);
+    f.path = path;
+    fixture_stop(&f);
+    CHECK(capture_end(&warnings) == (f.rank == 0 ? lines : 0),
+          "under %s, rank %d said: %s", setting, f.rank, warnings.text);
+    if (f.rank == 0)
+        CHECK_CONTAINS(warnings.text, cause);
 }
 
-/* With a variable set on rank 1, or on all. */
+/* Does the same with a variable set on rank 1, or on all ranks. */
 static void expect_with(const char *variable, const char *value,
                         bool everywhere, const char *path, int lines,
                         const char *cause)
 {
-    if (everywhere || rig_rank() == 1)
+    if (everywhere || fixture_rank() == 1)
         setenv(variable, value, 1);
     expect("auto", path, lines, cause);
     unsetenv(variable);
@@ -87,14 +87,14 @@ static void each_path_is_taken_in_silence_if_it_works(void)
 
 static void a_shared_gpu_rules_nccl_out(void)
 {
-    if (rig_rank() == 2)
+    if (fixture_rank() == 2)
         device_enter(0);
     expect("nccl", "ipc", 1, "rank 0: it shares its GPU with rank 2");
-    if (rig_rank() == 2)
+    if (fixture_rank() == 2)
         device_leave(0);
 }
 
-static void so_does_a_small_dev_shm(void)
+static void a_small_dev_shm_rules_nccl_out(void)
 {
     shm_free_mib = 64;
     expect("auto", "ipc", 1, "64 MiB free, and NCCL may need 192");
@@ -102,13 +102,13 @@ static void so_does_a_small_dev_shm(void)
     shm_free_mib = 1024;
 }
 
-static void so_do_different_versions(void)
+static void different_versions_rule_nccl_out(void)
 {
     expect_with("STANDIN_NCCL_VERSION", "21801", false, "ipc", 1,
                 "rank 1's 21801");
 }
 
-static void so_does_an_nccl_that_cannot_connect(void)
+static void a_failure_to_connect_rules_nccl_out(void)
 {
     setenv("RONDEL_NCCL_SECONDS", "1", 1);
     expect_with("STANDIN_NCCL_SILENT", "1", false, "ipc", 1,
@@ -125,10 +125,10 @@ static void without_peer_access_or_shared_memory_it_is_staged(void)
     shm_free_mib = 1024;
 }
 
-/* The first launch is the groundwork's, and the second the IPC path's. */
-static void a_self_test_catches_work_that_vanishes(void)
+/* The first launch is the common set-up's, and the second the IPC path's. */
+static void a_self_test_catches_skipped_work(void)
 {
-    if (rig_rank() == 1)
+    if (fixture_rank() == 1)
         standin_inject("cuLaunchKernel", 2, CUDA_SUCCESS);
     expect("ipc", "staged", 1, "rank 1: the self-test gave");
     standin_inject("ncclAllReduce", 1, CUDA_SUCCESS);
@@ -138,73 +138,72 @@ static void a_self_test_catches_work_that_vanishes(void)
 
 static void with_no_path_left_a_call_fails_and_the_next_tries_again(void)
 {
-    CUdeviceptr data = rig_filled(1);
-    rondel_tensor tensor = rig_tensor(data, data);
-    rondel_options options = rig_options(NULL);
-    rig r;
+    CUdeviceptr data = fixture_filled(1);
+    rondel_tensor tensor = fixture_tensor(data, data);
+    rondel_options options = fixture_options(NULL);
+    fixture f;
 
-    rig_start(&r, "RONDEL_GPU", "staged");
-    r.path = "staged";
-    if (r.rank == 1)
+    fixture_start(&f, "RONDEL_GPU", "staged");
+    f.path = "staged";
+    if (f.rank == 1)
         standin_inject("cuMemcpyHtoDAsync", 1, CUDA_SUCCESS);
     CHECK_STATUS(
-        rondel_allreduce(r.world, NULL, &tensor, 1, RONDEL_SUM, &options),
+        rondel_allreduce(f.world, NULL, &tensor, 1, RONDEL_SUM, &options),
         RONDEL_ERR_CUDA);
     CHECK_CONTAINS(rondel_last_error(), "rank 1 cannot set up its GPU");
     CHECK_FILLED(data, 1);
-    rig_check_usable(&r);
-    rig_stop(&r);
+    fixture_check_usable(&f);
+    fixture_stop(&f);
     CU(cuMemFree(data));
 }
 
 static void other_groups_leave_nccl_to_the_world(void)
 {
-    rig r, sub;
+    fixture f, sub;
 
-    rig_start(&r, "RONDEL_GPU", "nccl");
-    r.path = "nccl";
-    rig_check_usable(&r);
-    sub = r;
-    CHECK_OK(rondel_group_create(r.engine, (int[]){0, 1, 2}, 3, &sub.world));
-    rig_check_usable(&sub);
+    fixture_start(&f, "RONDEL_GPU", "nccl");
+    f.path = "nccl";
+    fixture_check_usable(&f);
+    sub = f;
+    CHECK_OK(rondel_group_create(f.engine, (int[]){0, 1, 2}, 3, &sub.world));
+    fixture_check_usable(&sub);
     CHECK_CONTAINS(rondel_gpu_path(sub.world), "ipc");
-    rig_stop(&r);
+    fixture_stop(&f);
 }
 
-/* Rank 1 looks as if it were a host's first, and so would take GPU 0 by custom.
- */
+/* Rank 1 is local rank 0 of its host, so a tie would give it GPU 0. */
 static void a_rank_that_joins_at_once_finds_its_gpu(void)
 {
-    CUdeviceptr data = rig_filled(1);
-    rondel_tensor tensor = rig_tensor(data, data);
-    rondel_options options = rig_options(NULL);
+    CUdeviceptr data = fixture_filled(1);
+    rondel_tensor tensor = fixture_tensor(data, data);
+    rondel_options options = fixture_options(NULL);
     CUcontext own;
-    rig r;
+    fixture f;
 
-    rig_start(&r, "RONDEL_HOST_ID", rig_rank() == 0 ? "here" : "there");
-    r.path = "nccl";
+    fixture_start(&f, "RONDEL_HOST_ID", fixture_rank() == 0 ? "here" : "there");
+    f.path = "nccl";
     CU(cuCtxPopCurrent(&own));
-    if (r.rank != 1)
+    if (f.rank != 1)
         CHECK_OK(
-            rondel_allreduce(r.world, NULL, &tensor, 1, RONDEL_SUM, &options));
-    CHECK_OK(rondel_join(r.world, NULL));
+            rondel_allreduce(f.world, NULL, &tensor, 1, RONDEL_SUM, &options));
+    CHECK_OK(rondel_join(f.world, NULL));
     CU(cuCtxPushCurrent(own));
-    CHECK_FILLED(data, r.rank == 1 ? 1 : 2);
-    rig_check_usable(&r);
-    rig_stop(&r);
+    CHECK_FILLED(data, f.rank == 1 ? 1 : 2);
+    fixture_check_usable(&f);
+    fixture_stop(&f);
     CU(cuMemFree(data));
 }
 
 static void each_rank_is_suggested_a_gpu_of_its_own(void)
 {
     int ordinal = -1;
-    rig r;
+    fixture f;
 
-    rig_start(&r, NULL, NULL);
-    CHECK_OK(rondel_suggest_gpu(r.engine, &ordinal));
-    CHECK(ordinal == r.rank, "rank %d gets GPU %d", r.rank, ordinal);
-    CHECK_STATUS(rondel_suggest_gpu(r.engine, NULL), RONDEL_ERR_INVALID);
-    rig_stop(&r);
+    fixture_start(&f, NULL, NULL);
+    CHECK_OK(rondel_suggest_gpu(f.engine, &ordinal));
+    CHECK(ordinal == f.rank, "rank %d gets GPU %d", f.rank, ordinal);
+    CHECK_STATUS(rondel_suggest_gpu(f.engine, NULL), RONDEL_ERR_INVALID);
+    fixture_stop(&f);
 }
 
 int main(int argc, char **argv)
@@ -212,16 +211,16 @@ int main(int argc, char **argv)
     const suite_test tests[] = {
         TEST(each_path_is_taken_in_silence_if_it_works),
         TEST(a_shared_gpu_rules_nccl_out),
-        TEST(so_does_a_small_dev_shm),
-        TEST(so_do_different_versions),
-        TEST(so_does_an_nccl_that_cannot_connect),
+        TEST(a_small_dev_shm_rules_nccl_out),
+        TEST(different_versions_rule_nccl_out),
+        TEST(a_failure_to_connect_rules_nccl_out),
         TEST(without_peer_access_or_shared_memory_it_is_staged),
-        TEST(a_self_test_catches_work_that_vanishes),
+        TEST(a_self_test_catches_skipped_work),
         TEST(with_no_path_left_a_call_fails_and_the_next_tries_again),
         TEST(other_groups_leave_nccl_to_the_world),
         TEST(a_rank_that_joins_at_once_finds_its_gpu),
         TEST(each_rank_is_suggested_a_gpu_of_its_own),
         {0}};
 
-    return rig_main("GPU paths", tests, argc, argv);
+    return fixture_main("GPU paths", tests, argc, argv);
 }

@@ -1,12 +1,12 @@
-/*
- * What the engine assumes of a CUDA driver. The stand-in is worth only as much
- * as it agrees with a real one, so this program runs on either.
- */
+/* Tests what the engine assumes of a CUDA driver. The stand-in is only useful
+ * if it agrees with a real driver, so this program runs on either. */
 #include "core/util/util.h"
 #include "ops/cuda/driver/launch.h"
 #include "test/cuda/device.h"
+#include "test/cuda/standin/control.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -15,7 +15,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { OLD = 1, NEW = 2, FAULTED = 42, PATIENCE_US = 20000 };
+#pragma weak standin_stalled_stream_queries
+
+enum { OLD = 1, NEW = 2, FAULTED = 42, INTERVAL_US = 20000 };
 
 static rondel_cuda_driver driver;
 static rondel_gpu gpu;
@@ -75,10 +77,25 @@ static void expect_stale(producer *slow, CUstream stream)
     producer_end(slow);
 }
 
+/* Returns once the stream has stalled, or has wrongly finished. */
+static void await_stall(CUstream stream)
+{
+    unsigned before;
+
+    if (!standin_stalled_stream_queries) {
+        usleep(REAL_DRIVER_STALL_US);
+        return;
+    }
+    before = standin_stalled_stream_queries();
+    while (cuStreamQuery(stream) == CUDA_ERROR_NOT_READY &&
+           standin_stalled_stream_queries() == before)
+        sched_yield();
+}
+
 static void expect_held_then_fresh(producer *slow, CUstream stream)
 {
     consume(slow, stream);
-    usleep(PATIENCE_US);
+    await_stall(stream);
     CHECK_CU(cuStreamQuery(stream), CUDA_ERROR_NOT_READY);
     gate_open(&slow->held);
     CU(cuStreamSynchronize(stream));
@@ -119,7 +136,7 @@ static void a_wait_outlasts_a_later_record_and_the_event(void)
     CU(cuStreamDestroy(idle));
 }
 
-/* Otherwise the host would stand at the gate. */
+/* If a copy blocked, the host would hang at the closed gate. */
 static void copies_with_registered_memory_do_not_block(void)
 {
     enum { BYTES = 1 << 20 };
@@ -153,11 +170,11 @@ static void events_on_two_streams_share_a_clock(void)
     CU(cuStreamSynchronize(gpu.streams[0]));
     producer_start(&slow, CU_STREAM_NON_BLOCKING);
     CU(cuEventRecord(end, slow.stream));
-    usleep(PATIENCE_US);
+    usleep(INTERVAL_US); /* the interval that the events must measure */
     CHECK_CU(cuEventElapsedTime(&ms, begin, end), CUDA_ERROR_NOT_READY);
     producer_end(&slow);
     CU(cuEventElapsedTime(&ms, begin, end));
-    CHECK(ms >= PATIENCE_US / 1e3, "the gate held for only %g ms", ms);
+    CHECK(ms >= INTERVAL_US / 1e3, "the gate held for only %g ms", ms);
     CU(cuEventDestroy(begin));
     CU(cuEventDestroy(end));
 }
@@ -187,7 +204,7 @@ static void the_default_stream_follows_blocking_streams_only(void)
 
 /* ---- Contexts and addresses ---------------------------------------------- */
 
-static CUresult look_up(CUdeviceptr address, unsigned *type, size_t *room)
+static CUresult look_up(CUdeviceptr address, unsigned *type, size_t *remaining)
 {
     CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                                         CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
@@ -197,7 +214,7 @@ static CUresult look_up(CUdeviceptr address, unsigned *type, size_t *room)
     void *values[] = {type, &start, &bytes};
     CUresult result = cuPointerGetAttributes(3, attributes, values, address);
 
-    *room = start + bytes - address;
+    *remaining = start + bytes - address;
     return result;
 }
 
@@ -205,12 +222,13 @@ static void *use_without_context(void *address)
 {
     CUdeviceptr more;
     unsigned type = 0;
-    size_t room;
+    size_t remaining;
 
     CHECK_CU(cuMemAlloc(&more, 1), CUDA_ERROR_INVALID_CONTEXT);
-    CHECK_CU(look_up((uintptr_t)address + 100, &type, &room), CUDA_SUCCESS);
-    CHECK(type == CU_MEMORYTYPE_DEVICE && room == 4096 - 100,
-          "type %u, with %zu bytes left", type, room);
+    CHECK_CU(look_up((uintptr_t)address + 100, &type, &remaining),
+             CUDA_SUCCESS);
+    CHECK(type == CU_MEMORYTYPE_DEVICE && remaining == 4096 - 100,
+          "type %u, with %zu bytes left", type, remaining);
     return NULL;
 }
 
@@ -228,13 +246,13 @@ static void a_new_thread_can_look_up_addresses_but_not_allocate(void)
 static void host_addresses_are_not_device_memory(void)
 {
     unsigned type = 0;
-    size_t room;
+    size_t remaining;
     void *pinned;
 
-    CHECK_CU(look_up((uintptr_t)&room, &type, &room), CUDA_SUCCESS);
+    CHECK_CU(look_up((uintptr_t)&remaining, &type, &remaining), CUDA_SUCCESS);
     CHECK(type == 0, "the stack has type %u", type);
     CU(cuMemAllocHost(&pinned, 64));
-    CHECK_CU(look_up((uintptr_t)pinned, &type, &room), CUDA_SUCCESS);
+    CHECK_CU(look_up((uintptr_t)pinned, &type, &remaining), CUDA_SUCCESS);
     CHECK(type == CU_MEMORYTYPE_HOST, "pinned memory has type %u", type);
     CU(cuMemFreeHost(pinned));
 }
@@ -249,7 +267,7 @@ static void an_empty_grid_is_refused(void)
 
 /* ---- What needs a process of its own ------------------------------------- */
 
-/* Run this program again, as one of the children below. */
+/* Runs this program again, as one of the children below. */
 static int spawn(const char *child, const char *argument)
 {
     const char *argv[] = {"semantics", "--child", child, argument, NULL};
@@ -282,7 +300,7 @@ static void a_host_read_of_device_memory_faults(void)
     CHECK(spawn("read", "") == FAULTED, "the read went through");
 }
 
-/* Has a kernel load a word at some distance from an allocation. */
+/* Makes a kernel load a word at an offset from an allocation. */
 static int child_loads_at(uint64_t offset)
 {
     CUdeviceptr address = device_allocate(4096), more;

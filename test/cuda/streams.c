@@ -1,69 +1,70 @@
-/* Calls are ordered with their callers' streams. */
+/* Tests that calls are ordered with their callers' streams. */
 #include "core/util/util.h"
-#include "test/cuda/rig.h"
-
-#define PATIENCE_NS (50 * RONDEL_MS)
+#include "test/cuda/fixture.h"
 
 enum { STALE = 1000 };
 
 /* The last rank's GPU is the slow one. */
-static bool is_slow(const rig *r)
+static bool is_slow(const fixture *f)
 {
-    return r->rank == r->size - 1;
+    return f->rank == f->size - 1;
 }
 
-/* Set-up may wait for the whole GPU, so it must be over before a gate closes.
- */
-static void start_warm(rig *r)
+/* Set-up may wait for the whole GPU, so it must end before a gate closes. */
+static void start_warm(fixture *f)
 {
-    rig_start(r, "RONDEL_GPU_BUFFER_BYTES", "4K");
-    rig_check_usable(r);
+    fixture_start(f, "RONDEL_GPU_BUFFER_BYTES", "4K");
+    fixture_check_usable(f);
 }
 
-static void expect_held_by(const rig *r, rondel_request *request, gate *held)
+static void expect_held_by(const fixture *f, rondel_request *request,
+                           gate *held)
 {
-    CHECK_STATUS(rondel_wait_for(request, PATIENCE_NS), RONDEL_PENDING);
-    rig_barrier();
-    if (is_slow(r))
+    if (is_slow(f))
+        fixture_check_stalls(request);
+    fixture_barrier();
+    CHECK_STATUS(rondel_wait_for(request, 0), RONDEL_PENDING);
+    fixture_barrier();
+    if (is_slow(f))
         gate_open(held);
     CHECK_OK(rondel_wait(request));
     rondel_release(request);
 }
 
-static rondel_request *produce_and_submit(const rig *r, CUdeviceptr data,
+static rondel_request *produce_and_submit(const fixture *f, CUdeviceptr data,
                                           CUstream stream)
 {
-    rondel_tensor tensor = rig_tensor(data, data);
-    rondel_options options = rig_options(stream);
+    rondel_tensor tensor = fixture_tensor(data, data);
+    rondel_options options = fixture_options(stream);
     rondel_request *request;
 
-    CU(cuMemsetD32Async(data, r->rank + 1, RIG_WORDS, stream));
-    REQUIRE(rondel_allreduce_async(r->world, NULL, &tensor, 1, RONDEL_SUM,
+    CU(cuMemsetD32Async(data, f->rank + 1, TENSOR_WORDS, stream));
+    REQUIRE(rondel_allreduce_async(f->world, NULL, &tensor, 1, RONDEL_SUM,
                                    &options, &request) == RONDEL_OK);
     return request;
 }
 
-static void try_slow_producer(const rig *r, CUstream stream)
+static void try_slow_producer(const fixture *f, CUstream stream)
 {
-    CUdeviceptr data = rig_filled(STALE);
+    CUdeviceptr data = fixture_filled(STALE);
     gate held;
 
-    if (is_slow(r))
+    if (is_slow(f))
         gate_close(&held, stream);
-    expect_held_by(r, produce_and_submit(r, data, stream), &held);
-    CHECK_FILLED(data, rig_sum(r));
+    expect_held_by(f, produce_and_submit(f, data, stream), &held);
+    CHECK_FILLED(data, fixture_sum(f));
     CU(cuMemFree(data));
 }
 
 static void a_call_waits_for_a_slow_producer(void)
 {
     CUstream stream = device_stream(CU_STREAM_NON_BLOCKING);
-    rig r;
+    fixture f;
 
-    start_warm(&r);
-    try_slow_producer(&r, stream);
-    try_slow_producer(&r, NULL);
-    rig_stop(&r);
+    start_warm(&f);
+    try_slow_producer(&f, stream);
+    try_slow_producer(&f, NULL);
+    fixture_stop(&f);
     CU(cuStreamDestroy(stream));
 }
 
@@ -75,56 +76,56 @@ static void fused_calls_each_wait_for_their_own_stream(void)
     CUdeviceptr data[3];
     rondel_request *requests[3];
     gate held;
-    rig r;
+    fixture f;
 
-    rig_start(&r, "RONDEL_LINGER_US", "1000000");
-    rig_check_usable(&r);
+    fixture_start(&f, "RONDEL_LINGER_US", "1000000");
+    fixture_check_usable(&f);
     for (int i = 0; i < 3; i++) {
         streams[i] = device_stream(CU_STREAM_NON_BLOCKING);
-        data[i] = rig_filled(STALE);
+        data[i] = fixture_filled(STALE);
     }
-    if (is_slow(&r))
+    if (is_slow(&f))
         gate_close(&held, streams[2]);
     for (int i = 0; i < 3; i++)
-        requests[i] = produce_and_submit(&r, data[i], streams[i]);
-    expect_held_by(&r, requests[2], &held);
+        requests[i] = produce_and_submit(&f, data[i], streams[i]);
+    expect_held_by(&f, requests[2], &held);
     for (int i = 0; i < 2; i++) {
         CHECK_OK(rondel_wait(requests[i]));
         rondel_release(requests[i]);
     }
     for (int i = 0; i < 3; i++) {
-        CHECK_FILLED(data[i], rig_sum(&r));
+        CHECK_FILLED(data[i], fixture_sum(&f));
         CU(cuMemFree(data[i]));
         CU(cuStreamDestroy(streams[i]));
     }
-    rig_stop(&r);
+    fixture_stop(&f);
 }
 
-/* Otherwise the receiver's own late write would land on the result. */
+/* Without that wait, the receiver's own late write would replace the result. */
 static void a_broadcast_waits_for_its_receivers_streams(void)
 {
     CUstream stream = device_stream(CU_STREAM_NON_BLOCKING);
-    CUdeviceptr data = rig_filled(STALE);
-    rondel_tensor tensor = rig_tensor(data, data);
-    rondel_options options = rig_options(stream);
+    CUdeviceptr data = fixture_filled(STALE);
+    rondel_tensor tensor = fixture_tensor(data, data);
+    rondel_options options = fixture_options(stream);
     rondel_request *request;
     gate held;
-    rig r;
+    fixture f;
 
-    start_warm(&r);
-    if (is_slow(&r))
+    start_warm(&f);
+    if (is_slow(&f))
         gate_close(&held, stream);
-    CU(cuMemsetD32Async(data, r.rank + 1, RIG_WORDS, stream));
-    REQUIRE(rondel_broadcast_async(r.world, NULL, &tensor, 1, 0, &options,
+    CU(cuMemsetD32Async(data, f.rank + 1, TENSOR_WORDS, stream));
+    REQUIRE(rondel_broadcast_async(f.world, NULL, &tensor, 1, 0, &options,
                                    &request) == RONDEL_OK);
-    if (is_slow(&r)) {
-        CHECK_STATUS(rondel_wait_for(request, PATIENCE_NS), RONDEL_PENDING);
+    if (is_slow(&f)) {
+        fixture_check_stalls(request);
         gate_open(&held);
     }
     CHECK_OK(rondel_wait(request));
     rondel_release(request);
     CHECK_FILLED(data, 1);
-    rig_stop(&r);
+    fixture_stop(&f);
     CU(cuMemFree(data));
     CU(cuStreamDestroy(stream));
 }
@@ -133,50 +134,50 @@ static void a_broadcast_waits_for_its_receivers_streams(void)
 static void sends_and_receives_wait_for_their_streams(void)
 {
     CUstream stream = device_stream(CU_STREAM_NON_BLOCKING);
-    CUdeviceptr sent = rig_filled(STALE), received = rig_filled(STALE);
-    rondel_tensor tensor = rig_tensor(sent, received);
-    rondel_options options = rig_options(stream);
+    CUdeviceptr sent = fixture_filled(STALE), received = fixture_filled(STALE);
+    rondel_tensor tensor = fixture_tensor(sent, received);
+    rondel_options options = fixture_options(stream);
     rondel_request *send, *receive;
     gate held;
-    rig r;
+    fixture f;
 
-    start_warm(&r);
-    if (is_slow(&r))
+    start_warm(&f);
+    if (is_slow(&f))
         gate_close(&held, stream);
-    CU(cuMemsetD32Async(sent, r.rank + 1, RIG_WORDS, stream));
-    CU(cuMemsetD32Async(received, STALE, RIG_WORDS, stream));
-    CHECK_OK(rondel_send_async(r.world, &tensor, (r.rank + 1) % r.size, 0,
+    CU(cuMemsetD32Async(sent, f.rank + 1, TENSOR_WORDS, stream));
+    CU(cuMemsetD32Async(received, STALE, TENSOR_WORDS, stream));
+    CHECK_OK(rondel_send_async(f.world, &tensor, (f.rank + 1) % f.size, 0,
                                &options, &send));
-    CHECK_OK(rondel_receive_async(r.world, &tensor, RONDEL_ANY_RANK, 0, NULL,
+    CHECK_OK(rondel_receive_async(f.world, &tensor, RONDEL_ANY_RANK, 0, NULL,
                                   &options, &receive));
-    if (is_slow(&r)) {
-        CHECK_STATUS(rondel_wait_for(receive, PATIENCE_NS), RONDEL_PENDING);
+    if (is_slow(&f)) {
+        fixture_check_stalls(receive);
         gate_open(&held);
     }
     CHECK_OK(rondel_wait_stream(receive, stream));
     CHECK_OK(rondel_wait(send));
-    CHECK_FILLED(received, r.rank > 0 ? r.rank : r.size);
+    CHECK_FILLED(received, f.rank > 0 ? f.rank : f.size);
     rondel_release(send);
     rondel_release(receive);
-    rig_stop(&r);
+    fixture_stop(&f);
     CU(cuMemFree(sent));
     CU(cuMemFree(received));
     CU(cuStreamDestroy(stream));
 }
 
-/* It gives memory whose last owner has yet to finish with it on the stream. */
-typedef struct recycler {
+/* An allocator whose memory is still in use by earlier work on the stream. */
+typedef struct caching_allocator {
     CUcontext context;
     CUstream stream;
     CUdeviceptr memory;
     gate held;
     atomic_bool asked;
-} recycler;
+} caching_allocator;
 
-static rondel_status recycle(const rondel_output *output, void **memory,
-                             void *arg)
+static rondel_status allocate_in_use(const rondel_output *output, void **memory,
+                                     void *arg)
 {
-    recycler *self = arg;
+    caching_allocator *self = arg;
 
     CU(cuCtxPushCurrent(self->context));
     gate_close(&self->held, self->stream);
@@ -189,30 +190,30 @@ static rondel_status recycle(const rondel_output *output, void **memory,
 
 static void an_allocators_memory_is_written_in_stream_order(void)
 {
-    recycler pool = {.stream = device_stream(CU_STREAM_NON_BLOCKING)};
-    CUdeviceptr data = rig_filled(rig_rank() + 1);
-    rondel_tensor tensor = rig_tensor(data, 0);
-    rondel_options options = rig_options(pool.stream);
+    caching_allocator pool = {.stream = device_stream(CU_STREAM_NON_BLOCKING)};
+    CUdeviceptr data = fixture_filled(fixture_rank() + 1);
+    rondel_tensor tensor = fixture_tensor(data, 0);
+    rondel_options options = fixture_options(pool.stream);
     rondel_request *request;
-    rig r;
+    fixture f;
 
-    start_warm(&r);
+    start_warm(&f);
     CU(cuCtxGetCurrent(&pool.context));
-    pool.memory = device_allocate((size_t)r.size * RIG_BYTES);
-    options.allocator = recycle;
+    pool.memory = device_allocate((size_t)f.size * TENSOR_BYTES);
+    options.allocator = allocate_in_use;
     options.allocator_arg = &pool;
     CHECK_OK(
-        rondel_allgather_async(r.world, NULL, &tensor, 1, &options, &request));
-    do
-        CHECK_STATUS(rondel_wait_for(request, PATIENCE_NS), RONDEL_PENDING);
-    while (!atomic_load(&pool.asked));
+        rondel_allgather_async(f.world, NULL, &tensor, 1, &options, &request));
+    while (!atomic_load(&pool.asked))
+        CHECK_STATUS(rondel_wait_for(request, RONDEL_MS), RONDEL_PENDING);
+    fixture_check_stalls(request);
     gate_open(&pool.held);
     CHECK_OK(rondel_wait(request));
     rondel_release(request);
-    for (int rank = 0; rank < r.size; rank++)
-        CHECK_FILLED(pool.memory + (size_t)rank * RIG_BYTES, rank + 1);
+    for (int rank = 0; rank < f.size; rank++)
+        CHECK_FILLED(pool.memory + (size_t)rank * TENSOR_BYTES, rank + 1);
     CU(cuMemFree(pool.memory));
-    rig_stop(&r);
+    fixture_stop(&f);
     CU(cuMemFree(data));
     CU(cuStreamDestroy(pool.stream));
 }
@@ -220,19 +221,19 @@ static void an_allocators_memory_is_written_in_stream_order(void)
 static void later_work_on_the_stream_does_not_hold_a_call_up(void)
 {
     CUstream stream = device_stream(CU_STREAM_NON_BLOCKING);
-    CUdeviceptr data = rig_filled(STALE);
+    CUdeviceptr data = fixture_filled(STALE);
     rondel_request *request;
     gate held;
-    rig r;
+    fixture f;
 
-    start_warm(&r);
-    request = produce_and_submit(&r, data, stream);
+    start_warm(&f);
+    request = produce_and_submit(&f, data, stream);
     gate_close(&held, stream);
     CHECK_OK(rondel_wait(request));
     gate_open(&held);
     rondel_release(request);
-    CHECK_FILLED(data, rig_sum(&r));
-    rig_stop(&r);
+    CHECK_FILLED(data, fixture_sum(&f));
+    fixture_stop(&f);
     CU(cuMemFree(data));
     CU(cuStreamDestroy(stream));
 }
@@ -241,28 +242,29 @@ static void a_stream_that_waits_sees_the_result(void)
 {
     CUstream producer = device_stream(CU_STREAM_NON_BLOCKING);
     CUstream consumer = device_stream(CU_STREAM_NON_BLOCKING);
-    CUdeviceptr data = rig_filled(STALE);
+    CUdeviceptr data = fixture_filled(STALE);
     uint32_t *seen;
-    rig r;
+    fixture f;
 
-    CU(cuMemAllocHost((void **)&seen, RIG_BYTES));
-    start_warm(&r);
+    CU(cuMemAllocHost((void **)&seen, TENSOR_BYTES));
+    start_warm(&f);
     for (int step = 0; step < 30; step++) {
-        rondel_request *request = produce_and_submit(&r, data, producer);
+        rondel_request *request = produce_and_submit(&f, data, producer);
 
         CHECK_OK(rondel_wait_stream(request, consumer));
-        CU(cuMemcpyDtoHAsync(seen, data, RIG_BYTES, consumer));
+        CU(cuMemcpyDtoHAsync(seen, data, TENSOR_BYTES, consumer));
         CU(cuStreamSynchronize(consumer));
-        CHECK(seen[0] == rig_sum(&r) && seen[RIG_WORDS - 1] == rig_sum(&r),
-              "step %d saw %u and %u", step, seen[0], seen[RIG_WORDS - 1]);
-        /* In the other steps the name returns with nobody having waited. */
+        CHECK(seen[0] == fixture_sum(&f) &&
+                  seen[TENSOR_WORDS - 1] == fixture_sum(&f),
+              "step %d saw %u and %u", step, seen[0], seen[TENSOR_WORDS - 1]);
+        /* In the other steps, the name is reused without a wait on the host. */
         if (step % 4 == 3 || step == 29) {
             CHECK_OK(rondel_wait(request));
             CHECK_OK(rondel_wait_stream(request, consumer));
         }
         rondel_release(request);
     }
-    rig_stop(&r);
+    fixture_stop(&f);
     CU(cuMemFreeHost(seen));
     CU(cuMemFree(data));
     CU(cuStreamDestroy(consumer));
@@ -274,23 +276,23 @@ static void a_call_goes_on_while_another_stream_is_captured(void)
     CUstream captured = device_stream(CU_STREAM_NON_BLOCKING);
     CUstream stream = device_stream(CU_STREAM_NON_BLOCKING);
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
-    CUdeviceptr data = rig_filled(STALE);
+    CUdeviceptr data = fixture_filled(STALE);
     rondel_request *request;
     CUgraph graph;
-    rig r;
+    fixture f;
 
-    start_warm(&r);
-    CHECK_OK(rondel_wait(request = produce_and_submit(&r, data, stream)));
+    start_warm(&f);
+    CHECK_OK(rondel_wait(request = produce_and_submit(&f, data, stream)));
     rondel_release(request);
     CU(cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_GLOBAL));
-    CHECK_OK(rondel_wait(request = produce_and_submit(&r, data, stream)));
+    CHECK_OK(rondel_wait(request = produce_and_submit(&f, data, stream)));
     rondel_release(request);
     CU(cuStreamEndCapture(captured, &graph));
     CU(cuThreadExchangeStreamCaptureMode(&mode));
     CHECK(mode == CU_STREAM_CAPTURE_MODE_GLOBAL,
           "the thread's mode has changed");
-    CHECK_FILLED(data, rig_sum(&r));
-    rig_stop(&r);
+    CHECK_FILLED(data, fixture_sum(&f));
+    fixture_stop(&f);
     CU(cuMemFree(data));
     CU(cuStreamDestroy(stream));
     CU(cuStreamDestroy(captured));
@@ -298,20 +300,20 @@ static void a_call_goes_on_while_another_stream_is_captured(void)
 
 static void a_thread_keeps_its_context_or_its_lack_of_one(void)
 {
-    CUdeviceptr data = rig_filled(1);
-    rondel_tensor tensor = rig_tensor(data, data);
-    rondel_options options = rig_options(NULL);
+    CUdeviceptr data = fixture_filled(1);
+    rondel_tensor tensor = fixture_tensor(data, data);
+    rondel_options options = fixture_options(NULL);
     CUcontext own, current;
-    rig r;
+    fixture f;
 
-    rig_start(&r, "RONDEL_GPU_BUFFER_BYTES", "4K");
+    fixture_start(&f, "RONDEL_GPU_BUFFER_BYTES", "4K");
     CU(cuCtxPopCurrent(&own));
-    CHECK_OK(rondel_allreduce(r.world, NULL, &tensor, 1, RONDEL_SUM, &options));
-    rig_stop(&r);
+    CHECK_OK(rondel_allreduce(f.world, NULL, &tensor, 1, RONDEL_SUM, &options));
+    fixture_stop(&f);
     CU(cuCtxGetCurrent(&current));
     CHECK(current == NULL, "the engine left a context current");
     CU(cuCtxPushCurrent(own));
-    CHECK_FILLED(data, r.size);
+    CHECK_FILLED(data, f.size);
     CU(cuMemFree(data));
 }
 
@@ -329,5 +331,5 @@ int main(int argc, char **argv)
         TEST(a_thread_keeps_its_context_or_its_lack_of_one),
         {0}};
 
-    return rig_main("stream order", tests, argc, argv);
+    return fixture_main("stream order", tests, argc, argv);
 }

@@ -1,6 +1,6 @@
 """rondel.tensorflow on the device in argv[1], under mpirun: eagerly, in a graph and under XLA.
 
-Each input comes out of a chain of matrix products, which a GPU is still at when the call is made.
+Each input comes out of a chain of matrix products, which a GPU is still computing at the call.
 """
 
 import sys

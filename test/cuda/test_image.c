@@ -1,4 +1,4 @@
-/* The fatbin that is embedded in the library: the code that a GPU would run. */
+/* Tests the fatbin in the library, which is the code that a GPU would run. */
 #include "core/util/util.h"
 #include "ops/cuda/driver/gpu.h"
 #include "test/cuda/fatbin.h"
@@ -11,7 +11,7 @@
 #define NAME(name) "rondel_" #name,
 static const char *const kernels[] = {RONDEL_CUDA_KERNELS(NAME)};
 
-/* The image's PTX, to be freed. */
+/* Returns the image's PTX, which the caller frees. */
 static char *read_ptx(void)
 {
     fatbin_entry entry;
@@ -24,7 +24,7 @@ static char *read_ptx(void)
     return ptx;
 }
 
-/* One kernel's PTX, to be freed. */
+/* Returns one kernel's PTX, which the caller frees. */
 static char *read_kernel(const char *name)
 {
     char *ptx = read_ptx(), *kernel, heading[80];

@@ -1,4 +1,4 @@
-/* The engine's own declarations of NCCL, against the real nccl.h. */
+/* Compares the engine's own declarations of NCCL with the real nccl.h. */
 #include <stdio.h>
 
 #if __has_include(<nccl.h>)

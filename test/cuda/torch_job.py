@@ -48,10 +48,10 @@ def collectives():
 
 def inputs_outlive_their_names():
     handles = [hvd.allreduce_async(late(rank + 1), op=hvd.Sum) for _ in range(4)]
-    litter = [torch.full((COUNT,), -1.0, device=device) for _ in range(8)]
+    overwriters = [torch.full((COUNT,), -1.0, device=device) for _ in range(8)]
     for handle in handles:
         check(hvd.synchronize(handle), total)
-    check(litter[0], -1)
+    check(overwriters[0], -1)
 
 
 def backend():

@@ -5,7 +5,7 @@ TESTS += test/kernels/test_reference test/kernels/test_kernels \
 
 test_kernels_test_reference_LDADD = $(test_libs)
 test_kernels_test_kernels_SOURCES = test/kernels/test_kernels.c \
-	test/kernels/trial.c test/kernels/trial.h
+	test/kernels/kernel_case.c test/kernels/kernel_case.h
 test_kernels_test_kernels_LDADD = $(test_libs)
 test_kernels_test_fpmode_LDADD = $(test_libs)
 

@@ -7,8 +7,8 @@ CC = aarch64-linux-gnu-gcc
 CPPFLAGS = -D_GNU_SOURCE -I$(top) -I$(cunit)/include -MMD -MP
 
 kernels := $(patsubst $(top)/%.c,%.o,$(wildcard $(top)/ops/cpu/*.c))
-objects := $(kernels) core/dtype.o core/log.o core/status.o \
-	test/kernels/trial.o test/support/reference.o test/support/suite.o
+objects := $(kernels) core/util/dtype.o core/util/log.o core/util/status.o \
+	test/kernels/kernel_case.o test/support/reference.o test/support/suite.o
 
 all: test_kernels test_fpmode
 

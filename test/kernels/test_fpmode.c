@@ -1,4 +1,4 @@
-/* The bracket that gives kernels the default floating-point mode. */
+/* Tests that kernels get the default floating-point mode. */
 #include "ops/cpu/fpmode.h"
 #include "test/support/modes.h"
 #include "test/support/suite.h"

@@ -1,7 +1,7 @@
-/* The CPU kernels of every instruction set against the reference. */
+/* Compares the CPU kernels of every instruction set with the reference. */
 #include "core/util/util.h"
 #include "ops/cpu/kernel.h"
-#include "test/kernels/trial.h"
+#include "test/kernels/kernel_case.h"
 #include "test/support/suite.h"
 
 #include <string.h>
@@ -30,8 +30,8 @@ static const struct {
     {.dtype = RONDEL_UINT64},
 };
 
-/* Run the trial with every dtype, compression and op, aliased or not. */
-static void run_every_form(trial t, double prescale, double postscale)
+/* Runs the case with every dtype, compression and op, aliased or not. */
+static void run_every_form(kernel_case t, double prescale, double postscale)
 {
     static uint64_t seed;
 
@@ -43,13 +43,13 @@ static void run_every_form(trial t, double prescale, double postscale)
             for (int aliased = 0; aliased < 2; aliased++) {
                 t.aliased = aliased;
                 t.seed = ++seed;
-                trial_run(&t);
+                kernel_case_run(&t);
             }
         }
     }
 }
 
-static void run_every_scale(trial t)
+static void run_every_scale(kernel_case t)
 {
     /* The last ones become 1, 0 or infinity as float32, or saturate. */
     static const double scales[][2] = {
@@ -66,13 +66,13 @@ static void one_host(void)
     static const int sizes[] = {1, 2, 3, 4, 7, 16};
 
     for (size_t i = 0; i < RONDEL_COUNT_OF(sizes); i++)
-        run_every_scale((trial){.ranks = sizes[i], .count = 311});
+        run_every_scale((kernel_case){.ranks = sizes[i], .count = 311});
 }
 
 static void several_hosts(void)
 {
     static const struct {
-        int ranks, hosts[TRIAL_MAX_RANKS];
+        int ranks, hosts[CASE_MAX_RANKS];
     } layouts[] = {
         {2, {0, 1}},
         {3, {0, 1, 2}},
@@ -83,17 +83,17 @@ static void several_hosts(void)
     };
 
     for (size_t i = 0; i < RONDEL_COUNT_OF(layouts); i++)
-        run_every_scale((trial){.ranks = layouts[i].ranks,
-                                .hosts = layouts[i].hosts,
-                                .count = 183});
+        run_every_scale((kernel_case){.ranks = layouts[i].ranks,
+                                      .hosts = layouts[i].hosts,
+                                      .count = 183});
 }
 
-/* Up to a little over one vector of bytes, or four of floats. */
+/* The counts go a little past one vector of bytes, or four of floats. */
 static void every_short_count(void)
 {
     for (size_t count = 0; count <= 67; count++) {
-        run_every_form((trial){.ranks = 2, .count = count}, 1, 1);
-        run_every_form((trial){.ranks = 3, .count = count}, 1, 1);
+        run_every_form((kernel_case){.ranks = 2, .count = count}, 1, 1);
+        run_every_form((kernel_case){.ranks = 3, .count = count}, 1, 1);
     }
 }
 
@@ -106,7 +106,7 @@ static void long_pairs(void)
         size_t edge = 4096 / rondel_dtype_bytes(dtype);
 
         for (size_t i = 0; i < 400; i++)
-            trial_run(&(trial){
+            kernel_case_run(&(kernel_case){
                 .call = {dtype, RONDEL_AVERAGE, RONDEL_COMPRESS_NONE, 1, 1},
                 .ranks = 2,
                 .count = edge - 2 + i / 4 + (i % 3 ? 0 : edge),
@@ -116,23 +116,24 @@ static void long_pairs(void)
     }
 }
 
-/* Each value by itself, and beside its neighbour, with which it ties. */
+/* Reduces each value alone, and with its neighbour, which makes a rounding
+ * tie. */
 static void run_all_values(rondel_dtype dtype)
 {
     static uint16_t values[HALF_VALUES + 1];
     const void *inputs[] = {values, values + 1};
-    trial t = {.call = {dtype, RONDEL_SUM, RONDEL_COMPRESS_NONE, 1, 1},
-               .ranks = 1,
-               .count = HALF_VALUES,
-               .inputs = inputs};
+    kernel_case t = {.call = {dtype, RONDEL_SUM, RONDEL_COMPRESS_NONE, 1, 1},
+                     .ranks = 1,
+                     .count = HALF_VALUES,
+                     .inputs = inputs};
 
     for (int i = 0; i < HALF_VALUES; i++)
         values[i] = (uint16_t)i;
-    trial_run(&t);
+    kernel_case_run(&t);
     t.ranks = 2;
     for (int op = RONDEL_SUM; op <= RONDEL_PRODUCT; op++) {
         t.call.op = (rondel_op)op;
-        trial_run(&t);
+        kernel_case_run(&t);
     }
 }
 
@@ -142,13 +143,13 @@ static void all_16_bit_values(void)
     run_all_values(RONDEL_BFLOAT16);
 }
 
-/* Every float32 whose low 12 bits are 0, and the one on each side of it: that
- * has all values of both 16-bit types, and all ties between them. */
+/* Takes every float32 whose low 12 bits are 0, and the one on each side of it.
+ * That covers all values of both 16-bit types, and all ties between them. */
 static void compression_at_every_tie(void)
 {
     static uint32_t values[3 << 20];
     const void *inputs[] = {values};
-    trial t = {
+    kernel_case t = {
         .call = {RONDEL_FLOAT32, RONDEL_SUM, RONDEL_COMPRESS_FLOAT16, 1, 1},
         .ranks = 1,
         .count = RONDEL_COUNT_OF(values),
@@ -156,9 +157,9 @@ static void compression_at_every_tie(void)
 
     for (uint32_t i = 0; i < RONDEL_COUNT_OF(values); i++)
         values[i] = (i / 3 << 12) + i % 3 - 1;
-    trial_run(&t);
+    kernel_case_run(&t);
     t.call.compression = RONDEL_COMPRESS_BFLOAT16;
-    trial_run(&t);
+    kernel_case_run(&t);
 }
 
 /* Zeros that end where a forbidden page begins must still reduce to zeros. */

@@ -1,5 +1,5 @@
-/* The reference judges the engine, so it is held to cases worked out from
- * docs/numerics.md, and its values to the variety that it claims. */
+/* Tests the reference, with which other tests compare the engine, on cases
+ * worked out from docs/numerics.md. Also checks that its inputs are varied. */
 #include "core/util/util.h"
 #include "test/support/reference.h"
 #include "test/support/suite.h"
@@ -9,7 +9,7 @@
 
 enum { MOST_RANKS = 8, SAMPLES = 2000 };
 
-/* Reduce one element per rank, and check the bits of the result. */
+/* Reduces one element per rank, and checks the bits of the result. */
 #define EXPECT(bits, call, hosts, type, ...)                                   \
     expect(__LINE__, bits, call, hosts, (const type[]){__VA_ARGS__},           \
            sizeof((const type[]){__VA_ARGS__}))
@@ -65,7 +65,7 @@ static void rounding_to_16_bits(void)
     }
 }
 
-/* A float32 of 2^24 swallows a 1, but not a 2. */
+/* Adding 1 to a float32 of 2^24 changes nothing, but adding 2 does. */
 static void order_of_sums(void)
 {
     reference_call sum = plain(RONDEL_FLOAT32, RONDEL_SUM);

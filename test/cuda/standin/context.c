@@ -14,7 +14,8 @@ static int gpus; /* 0 before cuInit */
 static struct CUctx_st contexts[MAX_GPUS];
 static _Thread_local CUcontext stack[MAX_DEPTH];
 static _Thread_local int depth;
-static _Thread_local CUresult verdict; /* of a call that works, and yet fails */
+static _Thread_local CUresult
+    injected_result; /* for a call that works and yet fails */
 
 static struct {
     char call[64];
@@ -75,7 +76,7 @@ bool standin_has_struck(void)
     return struck;
 }
 
-bool standin_strikes(const char *call, CUresult *result)
+bool standin_should_fail(const char *call, CUresult *result)
 {
     size_t length = strcspn(call, "_");
 
@@ -124,10 +125,10 @@ bool standin_enter(const char *call, standin_needs needs, CUresult *result)
 {
     pthread_mutex_lock(&standin_lock);
     *result = check_needs(needs);
-    verdict = CUDA_SUCCESS;
-    if (!standin_strikes(call,
-                         works_despite_failing(call) ? &verdict : result) ||
-        verdict != CUDA_SUCCESS) {
+    injected_result = CUDA_SUCCESS;
+    if (!standin_should_fail(
+            call, works_despite_failing(call) ? &injected_result : result) ||
+        injected_result != CUDA_SUCCESS) {
         if (*result == CUDA_SUCCESS)
             return true;
     }
@@ -138,7 +139,7 @@ bool standin_enter(const char *call, standin_needs needs, CUresult *result)
 CUresult standin_leave(CUresult result)
 {
     pthread_mutex_unlock(&standin_lock);
-    return verdict != CUDA_SUCCESS ? verdict : result;
+    return injected_result != CUDA_SUCCESS ? injected_result : result;
 }
 
 static CUresult give(int *place, int value)

@@ -17,25 +17,34 @@
 #include <cuda.h>
 #include <stdbool.h>
 
-/* Have the nth call from now of a function, named without its _v2, do nothing
- * and give `result`; with an `nth` of 0, every call. CUDA_SUCCESS thus makes
- * calls vanish. It replaces the last such order, and NULL withdraws it.
+/*
+ * Makes the nth call from now of a function, named without its _v2, do nothing
+ * and return `result`. An `nth` of 0 means every call. With CUDA_SUCCESS, the
+ * call is silently skipped. This replaces any earlier injection, and a NULL
+ * `call` removes it.
  *
  * A call that releases or awaits something still does so, as it does when it
- * reports the fault of earlier work. NCCL's calls give a system error. */
+ * reports the fault of earlier work. NCCL's calls return a system error.
+ */
 void standin_inject(const char *call, unsigned nth, CUresult result);
 
-/* Whether that nth call has come. */
+/* Tells whether that nth call has been made. */
 bool standin_has_struck(void);
 
-/* Allocations, imports, events, streams, modules, context references and
+/* Counts allocations, imports, events, streams, modules, context references and
  * communicators. */
 int standin_live_objects(void);
 
-/* How often a kernel has been launched. */
+/* Returns how often a kernel has been launched. */
 unsigned standin_launches(const char *kernel);
 
-/* While a kernel is held, a stream that comes to it stands still. */
+/* While a kernel is held, a stream that reaches it stalls. */
 void standin_hold(const char *kernel, bool hold);
+
+/* These count the queries of events, and of streams, that found the work
+ * stalled behind a held kernel or a running host function. An NCCL abort that
+ * waits for its kernels counts as querying a stream. */
+unsigned standin_stalled_event_queries(void);
+unsigned standin_stalled_stream_queries(void);
 
 #endif

@@ -18,7 +18,7 @@ thread_local Index gridDim, blockIdx, threadIdx;
 thread_local CUcontext running_context;
 thread_local CUresult fault;
 
-void *reach(uint64_t address, size_t bytes)
+void *translate(uint64_t address, size_t bytes)
 {
     void *place = standin_translate(running_context, address, bytes);
 
@@ -33,14 +33,14 @@ template <typename T> T load(uint64_t address)
 {
     T value = {};
 
-    if (const void *place = reach(address, sizeof value))
+    if (const void *place = translate(address, sizeof value))
         memcpy(&value, place, sizeof value);
     return value;
 }
 
 template <typename T> void store(uint64_t address, T value)
 {
-    if (void *place = reach(address, sizeof value))
+    if (void *place = translate(address, sizeof value))
         memcpy(place, &value, sizeof value);
 }
 

@@ -1,4 +1,4 @@
-/* Between the stand-in, in C, and the engine's kernels, compiled as C++. */
+/* The interface between the stand-in, in C, and the kernels, in C++. */
 #ifndef RONDEL_TEST_STANDIN_KERNELS_H
 #define RONDEL_TEST_STANDIN_KERNELS_H
 
@@ -14,16 +14,16 @@ typedef struct standin_kernel {
     void (*run_thread)(const void *arguments);
 } standin_kernel;
 
-/* Ends with a NULL name. */
+/* The list ends with a NULL name. */
 extern const standin_kernel standin_kernels[];
 
-/* Run every thread of a grid, blocks in descending order. Gives the fault. */
+/* Runs every thread of a grid, last block first, and returns any fault. */
 CUresult standin_run_grid(const standin_kernel *kernel, CUcontext context,
                           unsigned blocks, unsigned threads,
                           const void *arguments);
 
-/* Where device memory really is; NULL unless one allocation or import of the
- * context holds the whole range. */
+/* Returns the host address of device memory, or NULL unless one allocation or
+ * import of the context holds the whole range. */
 void *standin_translate(CUcontext context, CUdeviceptr address, size_t bytes);
 
 #ifdef __cplusplus

@@ -32,13 +32,13 @@ typedef struct block {
 } block;
 
 /* What an IPC handle holds. */
-typedef struct ticket {
+typedef struct ipc_handle {
     pid_t pid;
     int fd;
     uint64_t serial;
     size_t bytes;
     int ordinal;
-} ticket;
+} ipc_handle;
 
 typedef struct pinned {
     struct pinned *next;
@@ -48,7 +48,8 @@ typedef struct pinned {
 } pinned;
 
 static block blocks[SLOTS];
-static uint64_t serial; /* slots take turns, so a stale address stays invalid */
+/* Slots are used in turn, so a stale address stays invalid. */
+static uint64_t serial;
 static pinned *pinned_blocks;
 
 /* ---- Addresses ----------------------------------------------------------- */
@@ -68,7 +69,7 @@ static block *find(CUdeviceptr address)
     return &blocks[slot];
 }
 
-/* The block that starts here, if it is or is not an import, as asked. */
+/* Returns the block that starts here, if its kind matches `imported`. */
 static block *find_start(CUdeviceptr address, bool imported)
 {
     block *found = find(address);
@@ -78,7 +79,7 @@ static block *find_start(CUdeviceptr address, bool imported)
     return found;
 }
 
-/* Without the lock: a block must not change while kernels use it. */
+/* This takes no lock, as a block must not change while kernels use it. */
 void *standin_translate(CUcontext context, CUdeviceptr address, size_t bytes)
 {
     const block *found = find(address);
@@ -203,7 +204,7 @@ CUresult cuMemFree(CUdeviceptr dptr)
     return STANDIN_CALL(NEEDS_CONTEXT, deallocate(find_start(dptr, false)));
 }
 
-/* With *address NULL, it allocates. */
+/* If *address is NULL, this allocates the memory too. */
 static CUresult pin(void **address, size_t bytes)
 {
     pinned *fresh;
@@ -261,12 +262,12 @@ CUresult cuMemHostUnregister(void *p)
 
 static CUresult export_block(CUipcMemHandle *handle, const block *found)
 {
-    ticket made;
+    ipc_handle made;
 
     if (!found)
         return CUDA_ERROR_INVALID_VALUE;
-    made = (ticket){getpid(), found->fd, found->shared->serial, found->bytes,
-                    found->context->ordinal};
+    made = (ipc_handle){getpid(), found->fd, found->shared->serial,
+                        found->bytes, found->context->ordinal};
     *handle = (CUipcMemHandle){0};
     memcpy(handle->reserved, &made, sizeof made);
     return CUDA_SUCCESS;
@@ -281,7 +282,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr)
 static CUresult import_block(CUdeviceptr *address, const CUipcMemHandle *handle,
                              unsigned flags)
 {
-    ticket given;
+    ipc_handle given;
     char path[64];
     block *fresh;
     int fd;
@@ -348,7 +349,7 @@ static CUresult run_transfer(CUcontext context, const void *arguments)
     return CUDA_SUCCESS;
 }
 
-static void *reach(CUdeviceptr address, size_t bytes)
+static void *translate(CUdeviceptr address, size_t bytes)
 {
     return standin_translate(standin_current(), address, bytes);
 }
@@ -371,7 +372,7 @@ static CUresult fill(CUdeviceptr address, uint32_t value, size_t count,
                      CUstream stream)
 {
     size_t bytes = count * sizeof value;
-    transfer job = {reach(address, bytes), NULL, bytes, value};
+    transfer job = {translate(address, bytes), NULL, bytes, value};
 
     if (!job.to || address % sizeof value != 0)
         return CUDA_ERROR_INVALID_VALUE;
@@ -381,7 +382,7 @@ static CUresult fill(CUdeviceptr address, uint32_t value, size_t count,
 CUresult cuMemcpyHtoD(CUdeviceptr dstDevice, const void *srcHost,
                       size_t ByteCount)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT, copy(reach(dstDevice, ByteCount),
+    return STANDIN_CALL(NEEDS_CONTEXT, copy(translate(dstDevice, ByteCount),
                                             srcHost, ByteCount, NULL, true));
 }
 
@@ -389,31 +390,31 @@ CUresult cuMemcpyDtoH(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount)
 {
     return STANDIN_CALL(
         NEEDS_CONTEXT,
-        copy(dstHost, reach(srcDevice, ByteCount), ByteCount, NULL, true));
+        copy(dstHost, translate(srcDevice, ByteCount), ByteCount, NULL, true));
 }
 
-/* Asynchronous only into pinned memory. */
+/* The copy is asynchronous only if the host memory is pinned. */
 CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice,
                            size_t ByteCount, CUstream hStream)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT,
-                        copy(dstHost, reach(srcDevice, ByteCount), ByteCount,
-                             hStream, !is_pinned((uintptr_t)dstHost)));
+    return STANDIN_CALL(
+        NEEDS_CONTEXT, copy(dstHost, translate(srcDevice, ByteCount), ByteCount,
+                            hStream, !is_pinned((uintptr_t)dstHost)));
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost,
                            size_t ByteCount, CUstream hStream)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT,
-                        copy(reach(dstDevice, ByteCount), srcHost, ByteCount,
-                             hStream, !is_pinned((uintptr_t)srcHost)));
+    return STANDIN_CALL(NEEDS_CONTEXT, copy(translate(dstDevice, ByteCount),
+                                            srcHost, ByteCount, hStream,
+                                            !is_pinned((uintptr_t)srcHost)));
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice,
                            size_t ByteCount, CUstream hStream)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT, copy(reach(dstDevice, ByteCount),
-                                            reach(srcDevice, ByteCount),
+    return STANDIN_CALL(NEEDS_CONTEXT, copy(translate(dstDevice, ByteCount),
+                                            translate(srcDevice, ByteCount),
                                             ByteCount, hStream, false));
 }
 

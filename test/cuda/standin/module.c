@@ -83,8 +83,11 @@ static CUresult run(CUcontext context, const void *arguments)
 {
     const launch *job = arguments;
 
-    while (atomic_load(&held[job->kernel - standin_kernels]))
+    while (atomic_load(&held[job->kernel - standin_kernels])) {
+        standin_set_stalled(true);
         usleep(200);
+    }
+    standin_set_stalled(false);
     return standin_run_grid(job->kernel, context, job->blocks, job->threads,
                             job->arguments);
 }

@@ -1,7 +1,5 @@
-/*
- * A stand-in for NCCL, with communicators that do not block. A launch is put
- * off for a few polls, and a call before it has settled aborts.
- */
+/* A stand-in for NCCL with non-blocking communicators. It delays a launch for a
+ * few polls, and aborts if another call is made before then. */
 #include "test/cuda/standin/nccl.h"
 
 #include "ops/cuda/driver/nccl_library.h"
@@ -21,7 +19,7 @@ RONDEL_NCCL_CALLS(DECLARE)
 
 enum { SYSTEM_ERROR = 2, INVALID_ARGUMENT = 4, INVALID_USAGE = 5 };
 
-static int meeting_fd = -1; /* of the latest id */
+static int bootstrap_fd = -1; /* of the latest id */
 
 static _Thread_local bool grouping;
 static _Thread_local operation group;
@@ -31,7 +29,7 @@ static bool enter(const char *call, unsigned *result)
     CUresult injected;
 
     pthread_mutex_lock(&standin_lock);
-    if (!standin_strikes(call, &injected))
+    if (!standin_should_fail(call, &injected))
         return true;
     pthread_mutex_unlock(&standin_lock);
     *result = injected == CUDA_SUCCESS ? RONDEL_NCCL_SUCCESS : SYSTEM_ERROR;
@@ -76,13 +74,13 @@ unsigned ncclGetVersion(int *version)
 
 static unsigned make_id(rondel_nccl_id *id)
 {
-    if (meeting_fd >= 0)
-        close(meeting_fd);
-    meeting_fd = memfd_create("standin", MFD_CLOEXEC);
-    if (meeting_fd < 0 || ftruncate(meeting_fd, sizeof(clique)) != 0)
+    if (bootstrap_fd >= 0)
+        close(bootstrap_fd);
+    bootstrap_fd = memfd_create("standin", MFD_CLOEXEC);
+    if (bootstrap_fd < 0 || ftruncate(bootstrap_fd, sizeof(clique)) != 0)
         standin_abort("cannot create a memfd");
     snprintf(id->internal, sizeof id->internal, "/proc/%d/fd/%d", (int)getpid(),
-             meeting_fd);
+             bootstrap_fd);
     return RONDEL_NCCL_SUCCESS;
 }
 
@@ -103,15 +101,15 @@ static clique *map_clique(const rondel_nccl_id *id)
     return shared;
 }
 
-/* With STANDIN_NCCL_SILENT the peers never hear of it, as on a wrong network.
- */
+/* With STANDIN_NCCL_SILENT the peers never see this rank, as on a wrong
+ * network. */
 static unsigned create(rondel_nccl_comm *out, int size,
                        const rondel_nccl_id *id, int rank,
                        const rondel_nccl_config *config)
 {
     const char *host = getenv("NCCL_HOSTID");
     rondel_nccl_comm comm;
-    struct seat *seat;
+    struct peer_info *peer_info;
 
     if (config->magic != RONDEL_NCCL_MAGIC || config->blocking ||
         !standin_current() || size > NCCL_MAX_RANKS)
@@ -124,10 +122,11 @@ static unsigned create(rondel_nccl_comm *out, int size,
     comm->size = size;
     comm->random = standin_setting("STANDIN_SEED", 1);
     standin_live++;
-    seat = &comm->shared->seats[rank];
-    seat->ordinal = comm->context->ordinal;
-    snprintf(seat->host, sizeof seat->host, "%s", host ? host : "");
-    atomic_store(&seat->taken, !standin_setting("STANDIN_NCCL_SILENT", 0));
+    peer_info = &comm->shared->peers[rank];
+    peer_info->ordinal = comm->context->ordinal;
+    snprintf(peer_info->host, sizeof peer_info->host, "%s", host ? host : "");
+    atomic_store(&peer_info->present,
+                 !standin_setting("STANDIN_NCCL_SILENT", 0));
     return RONDEL_NCCL_IN_PROGRESS;
 }
 
@@ -140,13 +139,14 @@ unsigned ncclCommInitRankConfig(rondel_nccl_comm *comm, int size,
 
 static unsigned connect_ranks(rondel_nccl_comm comm)
 {
-    const struct seat *seats = comm->shared->seats, *own = &seats[comm->rank];
+    const struct peer_info *peers = comm->shared->peers,
+                           *own = &peers[comm->rank];
 
     for (int rank = 0; rank < comm->size; rank++) {
-        if (!atomic_load(&seats[rank].taken))
+        if (!atomic_load(&peers[rank].present))
             return RONDEL_NCCL_IN_PROGRESS;
-        if (rank != comm->rank && seats[rank].ordinal == own->ordinal &&
-            strcmp(seats[rank].host, own->host) == 0)
+        if (rank != comm->rank && peers[rank].ordinal == own->ordinal &&
+            strcmp(peers[rank].host, own->host) == 0)
             standin_abort("NCCL is given two ranks on one GPU");
     }
     comm->connected = true;
@@ -187,8 +187,10 @@ unsigned ncclCommGetAsyncError(rondel_nccl_comm comm, unsigned *state)
 unsigned ncclCommAbort(rondel_nccl_comm comm)
 {
     atomic_store(&comm->aborted, true);
-    while (atomic_load(&comm->launched) > 0)
+    while (atomic_load(&comm->launched) > 0) {
+        standin_stream_stalls++;
         usleep(100);
+    }
     munmap(comm->shared, sizeof(clique));
     free(comm);
     pthread_mutex_lock(&standin_lock);
@@ -212,18 +214,19 @@ static unsigned submit(const operation *job)
     return comm->polls > 0 ? RONDEL_NCCL_IN_PROGRESS : launch(comm);
 }
 
-static label label_of(const char *call, size_t count, unsigned type, int root)
+static envelope envelope_of(const char *call, size_t count, unsigned type,
+                            int root)
 {
     size_t each = type == RONDEL_NCCL_UINT8     ? 1
                   : type == RONDEL_NCCL_FLOAT64 ? 8
                                                 : 4;
-    label made = {.bytes = count * each, .type = (int)type, .root = root};
+    envelope made = {.bytes = count * each, .type = (int)type, .root = root};
 
     snprintf(made.call, sizeof made.call, "%s", call);
     return made;
 }
 
-static char *reach(const operation *job, const void *address, size_t bytes)
+static char *translate(const operation *job, const void *address, size_t bytes)
 {
     char *data =
         standin_translate(job->comm->context, (uintptr_t)address, bytes);
@@ -233,17 +236,17 @@ static char *reach(const operation *job, const void *address, size_t bytes)
     return data;
 }
 
-static void add(operation *job, label about, int peer, bool outgoing,
+static void add(operation *job, envelope about, int peer, bool outgoing,
                 const void *address)
 {
     if (job->count == 2 * job->comm->size)
         standin_abort("too many messages in one NCCL group");
-    job->messages[job->count++] =
-        (message){about, peer, outgoing, reach(job, address, about.bytes), 0};
+    job->messages[job->count++] = (message){
+        about, peer, outgoing, translate(job, address, about.bytes), 0};
 }
 
 /* Every rank's input goes to `root`, or with -1 to all. */
-static unsigned reduce(const void *input, void *output, label about,
+static unsigned reduce(const void *input, void *output, envelope about,
                        unsigned op, rondel_nccl_comm comm, CUstream stream)
 {
     operation job = {.comm = comm, .stream = stream};
@@ -258,7 +261,7 @@ static unsigned reduce(const void *input, void *output, label about,
         if (receives)
             add(&job, about, peer, false, output);
     }
-    job.sum = receives ? reach(&job, output, about.bytes) : NULL;
+    job.sum = receives ? translate(&job, output, about.bytes) : NULL;
     return submit(&job);
 }
 
@@ -266,8 +269,9 @@ unsigned ncclAllReduce(const void *input, void *output, size_t count,
                        unsigned type, unsigned op, rondel_nccl_comm comm,
                        CUstream stream)
 {
-    return NCCL_CALL(reduce(input, output, label_of(__func__, count, type, -1),
-                            op, comm, stream));
+    return NCCL_CALL(reduce(input, output,
+                            envelope_of(__func__, count, type, -1), op, comm,
+                            stream));
 }
 
 unsigned ncclReduce(const void *input, void *output, size_t count,
@@ -275,12 +279,12 @@ unsigned ncclReduce(const void *input, void *output, size_t count,
                     CUstream stream)
 {
     return NCCL_CALL(reduce(input, output,
-                            label_of(__func__, count, type, root), op, comm,
+                            envelope_of(__func__, count, type, root), op, comm,
                             stream));
 }
 
 /* The root's input, or with -1 every rank's, goes to all. */
-static unsigned spread(const void *input, char *output, label about,
+static unsigned spread(const void *input, char *output, envelope about,
                        rondel_nccl_comm comm, CUstream stream)
 {
     operation job = {.comm = comm, .stream = stream};
@@ -301,14 +305,14 @@ unsigned ncclBroadcast(const void *input, void *output, size_t count,
                        CUstream stream)
 {
     return NCCL_CALL(spread(
-        input, output, label_of(__func__, count, type, root), comm, stream));
+        input, output, envelope_of(__func__, count, type, root), comm, stream));
 }
 
 unsigned ncclAllGather(const void *input, void *output, size_t count,
                        unsigned type, rondel_nccl_comm comm, CUstream stream)
 {
-    return NCCL_CALL(spread(input, output, label_of(__func__, count, type, -1),
-                            comm, stream));
+    return NCCL_CALL(spread(
+        input, output, envelope_of(__func__, count, type, -1), comm, stream));
 }
 
 /* ---- Groups ---- */
@@ -343,7 +347,8 @@ static unsigned add_to_group(const void *address, size_t count, unsigned type,
         standin_abort("a send or receive outside a group could deadlock");
     group.comm = comm;
     group.stream = stream;
-    add(&group, label_of("ncclSend", count, type, 0), peer, outgoing, address);
+    add(&group, envelope_of("ncclSend", count, type, 0), peer, outgoing,
+        address);
     return RONDEL_NCCL_SUCCESS;
 }
 

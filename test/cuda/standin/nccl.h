@@ -1,4 +1,4 @@
-/* What the stand-in's two files for NCCL share. */
+/* The state that the stand-in's NCCL calls and its NCCL kernel share. */
 #ifndef RONDEL_TEST_STANDIN_NCCL_H
 #define RONDEL_TEST_STANDIN_NCCL_H
 
@@ -9,39 +9,39 @@
 enum { NCCL_MAX_RANKS = 8, MAILBOX_BYTES = 1 << 16 };
 
 /* What both ends of a message must agree on. */
-typedef struct label {
+typedef struct envelope {
     char call[16];
     uint64_t number; /* among the communicator's collectives, or 0 */
     uint64_t bytes;
     int type, root;
-} label;
+} envelope;
 
-/* From one rank to another. */
+/* A mailbox carries data from one rank to another. */
 typedef struct mailbox {
     atomic_bool full;
-    label about;
+    envelope about;
     char data[MAILBOX_BYTES];
 } mailbox;
 
-/* Shared by all ranks. */
+/* All ranks of a communicator map this. */
 typedef struct clique {
-    struct seat {
-        atomic_bool taken;
+    struct peer_info {
+        atomic_bool present;
         int ordinal;
         char host[64];
-    } seats[NCCL_MAX_RANKS];
+    } peers[NCCL_MAX_RANKS];
     mailbox mailboxes[NCCL_MAX_RANKS][NCCL_MAX_RANKS];
 } clique;
 
 typedef struct message {
-    label about;
+    envelope about;
     int peer;
     bool outgoing;
     char *data;
     size_t done;
 } message;
 
-/* What one launch does. */
+/* The messages of one launch. */
 typedef struct operation {
     struct ncclComm *comm;
     CUstream stream;
@@ -66,7 +66,7 @@ struct ncclComm {
     atomic_int launched; /* and not yet done */
 };
 
-/* Like NCCL's kernels, it holds its stream up until the peers have come. */
+/* Like NCCL's kernels, this blocks its stream until the peers take part. */
 CUresult standin_nccl_run(CUcontext context, const void *arguments);
 
 #endif

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* False if it has to wait. */
+/* Returns false if it has to wait. */
 static bool advance(const struct ncclComm *comm, message *next)
 {
     int from = next->outgoing ? comm->rank : next->peer;
@@ -63,7 +63,7 @@ static void add(char *sum, const message *term)
             ((uint32_t *)sum)[i] += ((const uint32_t *)term->data)[i];
 }
 
-/* From the last rank to the first, so that nothing relies on Rondel's order. */
+/* Sums from the last rank to the first, so that no test relies on the order. */
 static void sum_up(const operation *job)
 {
     bool first = true;

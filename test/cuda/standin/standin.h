@@ -1,4 +1,4 @@
-/* What the stand-in's files share. One lock guards all its state. */
+/* The stand-in's internal interface. One lock guards all its state. */
 #ifndef RONDEL_TEST_STANDIN_H
 #define RONDEL_TEST_STANDIN_H
 
@@ -23,13 +23,14 @@ struct CUctx_st {
 typedef enum standin_needs {
     NEEDS_NOTHING,
     NEEDS_INIT,
-    NEEDS_CONTEXT /* that is current on this thread, and has had no fault */
+    NEEDS_CONTEXT /* The thread needs a current context without a fault. */
 } standin_needs;
 
 extern pthread_mutex_t standin_lock;
 extern int standin_live;
+extern _Atomic unsigned standin_stream_stalls;
 
-/* Take the lock, unless the call is to give *result at once. */
+/* Takes the lock, or returns false if the call must return *result at once. */
 bool standin_enter(const char *call, standin_needs needs, CUresult *result);
 CUresult standin_leave(CUresult result);
 
@@ -48,18 +49,21 @@ unsigned long standin_setting(const char *name, unsigned long preset);
 /* The rest needs the lock. */
 CUcontext standin_current(void);
 
-/* Count a call. True, and *result is set, if it is the one to fail. */
-bool standin_strikes(const char *call, CUresult *result);
+/* Counts a call. If it is the one to fail, sets *result and returns true. */
+bool standin_should_fail(const char *call, CUresult *result);
 
 /* Runs on a stream's thread, without the lock. An error is a device fault. */
 typedef CUresult (*standin_work)(CUcontext context, const void *arguments);
 
-/* Queue work, with a copy of its arguments. */
+/* Work calls this while it waits for the test to release it. */
+void standin_set_stalled(bool stalled);
+
+/* Enqueues work, with a copy of its arguments. */
 CUresult standin_queue(CUstream stream, standin_work work,
                        const void *arguments, size_t bytes);
 CUresult standin_await_stream(CUstream stream);
 CUresult standin_await_context(CUcontext context);
-/* End the legacy stream of a context that nobody refers to any more. */
+/* Ends the legacy stream of a context that has no references left. */
 void standin_retire_context(CUcontext context);
 
 #endif

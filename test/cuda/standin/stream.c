@@ -1,4 +1,4 @@
-/* Streams, each a thread that dawdles at random, and events. */
+/* Streams and events. Each stream is a thread with random delays. */
 #include "test/cuda/standin/standin.h"
 #include "test/support/random.h"
 
@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-/* The first `count` tasks of a stream; of none, if it is NULL. */
+/* The point after a stream's first `count` tasks. The stream may be NULL. */
 typedef struct position {
     CUstream stream;
     uint64_t count;
@@ -21,23 +21,24 @@ typedef struct task {
     max_align_t arguments[];
 } task;
 
-/* Never freed, since positions may outlive their stream. */
+/* A stream is never freed, since positions may outlive it. */
 struct CUstream_st {
     CUstream next;
     CUcontext context;
     bool blocking, capturing, destroyed;
+    _Atomic bool stalled; /* Its first task waits for the test. */
     task *first, *last;
     uint64_t queued, done;
     uint64_t random;
-    pthread_cond_t fed;
+    pthread_cond_t has_work;
 };
 
 struct CUevent_st {
     CUcontext context;
     position recorded;
     bool timed;
-    int stamps;  /* that are queued; it is not freed before they have run */
-    bool doomed; /* the last of them frees it */
+    int stamps;     /* The event is not freed while any are queued. */
+    bool destroyed; /* The last stamp frees it. */
     double ms;
 };
 
@@ -46,6 +47,9 @@ static CUstream streams;
 static uint32_t started;
 static bool capturing_globally;
 static _Thread_local CUstreamCaptureMode capture_mode;
+static _Thread_local CUstream own_stream; /* on a stream's thread */
+static _Atomic unsigned event_stalls;
+_Atomic unsigned standin_stream_stalls;
 
 /* ---- Running ------------------------------------------------------------- */
 
@@ -59,14 +63,40 @@ static position end_of(CUstream stream)
     return (position){stream, stream->queued};
 }
 
+void standin_set_stalled(bool stalled)
+{
+    own_stream->stalled = stalled;
+}
+
+/* Answers a query, and counts it if the work waits for a stalled stream. */
+static CUresult query(position at, _Atomic unsigned *stalls)
+{
+    if (is_reached(at))
+        return CUDA_SUCCESS;
+    while (!is_reached(at.stream->first->after))
+        at = at.stream->first->after;
+    *stalls += at.stream->stalled;
+    return CUDA_ERROR_NOT_READY;
+}
+
+unsigned standin_stalled_event_queries(void)
+{
+    return event_stalls;
+}
+
+unsigned standin_stalled_stream_queries(void)
+{
+    return standin_stream_stalls;
+}
+
 static void await(position at)
 {
     while (!is_reached(at))
         pthread_cond_wait(&changed, &standin_lock);
 }
 
-/* Mostly not at all, and now and then long enough for peers to run ahead. */
-static void dawdle(CUstream stream)
+/* Most tasks are not delayed, and a few long enough for peers to run ahead. */
+static void random_delay(CUstream stream)
 {
     uint64_t draw = random_below(&stream->random, 64);
 
@@ -82,7 +112,7 @@ static void perform(CUstream stream, const task *next)
     if (!next->work || stream->context->fault != CUDA_SUCCESS)
         return;
     pthread_mutex_unlock(&standin_lock);
-    dawdle(stream);
+    random_delay(stream);
     result = next->work(stream->context, next->arguments);
     pthread_mutex_lock(&standin_lock);
     if (result != CUDA_SUCCESS)
@@ -93,14 +123,16 @@ static void *run_stream(void *arg)
 {
     CUstream stream = arg;
 
-    /* A thread inherits its creator's mode, and a GPU does not. */
+    /* A thread inherits its creator's floating-point mode, and a GPU does
+     * not. */
     fesetenv(FE_DFL_ENV);
+    own_stream = stream;
     pthread_mutex_lock(&standin_lock);
     while (stream->first || !stream->destroyed) {
         task *next = stream->first;
 
         if (!next) {
-            pthread_cond_wait(&stream->fed, &standin_lock);
+            pthread_cond_wait(&stream->has_work, &standin_lock);
             continue;
         }
         perform(stream, next);
@@ -123,7 +155,7 @@ static CUstream start_stream(bool blocking)
     stream->context = standin_current();
     stream->blocking = blocking;
     stream->random = standin_setting("STANDIN_SEED", 1) << 32 | started++;
-    pthread_cond_init(&stream->fed, NULL);
+    pthread_cond_init(&stream->has_work, NULL);
     stream->next = streams;
     streams = stream;
     if (pthread_create(&thread, NULL, run_stream, stream) != 0)
@@ -132,7 +164,7 @@ static CUstream start_stream(bool blocking)
     return stream;
 }
 
-/* NULL if the handle is no stream. */
+/* Returns NULL if the handle is not a stream. */
 static CUstream resolve(CUstream handle)
 {
     CUcontext context = standin_current();
@@ -163,7 +195,7 @@ static void append(CUstream stream, position after, standin_work work,
         stream->first = last;
     stream->last = last;
     stream->queued++;
-    pthread_cond_signal(&stream->fed);
+    pthread_cond_signal(&stream->has_work);
 }
 
 /* The legacy stream and the blocking streams wait for each other. */
@@ -212,7 +244,7 @@ void standin_retire_context(CUcontext context)
     standin_await_context(context);
     if (context->legacy) {
         context->legacy->destroyed = true;
-        pthread_cond_signal(&context->legacy->fed);
+        pthread_cond_signal(&context->legacy->has_work);
     }
     context->legacy = NULL;
 }
@@ -244,7 +276,7 @@ static CUresult destroy_stream(CUstream stream)
         return CUDA_ERROR_INVALID_HANDLE;
     stream->destroyed = true;
     standin_live--;
-    pthread_cond_signal(&stream->fed);
+    pthread_cond_signal(&stream->has_work);
     return CUDA_SUCCESS;
 }
 
@@ -257,7 +289,7 @@ static CUresult query_stream(CUstream stream)
 {
     if (!stream)
         return CUDA_ERROR_INVALID_HANDLE;
-    return is_reached(end_of(stream)) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    return query(end_of(stream), &standin_stream_stalls);
 }
 
 CUresult cuStreamQuery(CUstream hStream)
@@ -280,7 +312,9 @@ static CUresult call_host(CUcontext context, const void *arguments)
     const host_call *call = arguments;
 
     (void)context;
+    standin_set_stalled(true);
     call->function(call->arg);
+    standin_set_stalled(false);
     return CUDA_SUCCESS;
 }
 
@@ -366,7 +400,7 @@ static CUresult destroy_event(CUevent event)
 {
     if (!event)
         return CUDA_ERROR_INVALID_HANDLE;
-    event->doomed = true;
+    event->destroyed = true;
     if (event->stamps == 0)
         free(event);
     standin_live--;
@@ -387,7 +421,7 @@ static CUresult stamp(CUcontext context, const void *arguments)
     clock_gettime(CLOCK_MONOTONIC, &now);
     pthread_mutex_lock(&standin_lock);
     event->ms = (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-    if (--event->stamps == 0 && event->doomed)
+    if (--event->stamps == 0 && event->destroyed)
         free(event);
     pthread_mutex_unlock(&standin_lock);
     return CUDA_SUCCESS;
@@ -417,7 +451,7 @@ static CUresult query_event(CUevent event)
         return CUDA_ERROR_INVALID_HANDLE;
     if (capturing_globally && capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL)
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    return is_reached(event->recorded) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    return query(event->recorded, &event_stalls);
 }
 
 CUresult cuEventQuery(CUevent hEvent)

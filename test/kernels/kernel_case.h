@@ -1,15 +1,15 @@
-/* One allreduce by the kernels alone, on every instruction set that this
- * processor has, compared bit for bit with the reference. */
-#ifndef RONDEL_TEST_TRIAL_H
-#define RONDEL_TEST_TRIAL_H
+/* Runs one allreduce with the kernels alone, on every instruction set that this
+ * processor has, and compares it bit for bit with the reference. */
+#ifndef RONDEL_TEST_KERNELS_KERNEL_CASE_H
+#define RONDEL_TEST_KERNELS_KERNEL_CASE_H
 
 #include "test/support/reference.h"
 
 #include <stdbool.h>
 
-enum { TRIAL_MAX_RANKS = 16 };
+enum { CASE_MAX_RANKS = 16 };
 
-typedef struct trial {
+typedef struct kernel_case {
     reference_call call;
     int ranks;
     const int *hosts; /* numbered by lowest rank; NULL for one host */
@@ -18,8 +18,8 @@ typedef struct trial {
     const void *const *inputs; /* NULL for seeded values */
     bool aliased;              /* write over sources wherever that is allowed */
     bool uncached; /* treat the outputs as too large for any cache */
-} trial;
+} kernel_case;
 
-void trial_run(const trial *t);
+void kernel_case_run(const kernel_case *t);
 
 #endif

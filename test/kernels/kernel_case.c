@@ -1,4 +1,4 @@
-#include "test/kernels/trial.h"
+#include "test/kernels/kernel_case.h"
 
 #include "ops/cpu/kernel.h"
 #include "test/support/random.h"
@@ -8,11 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { GUARD = 0xa5, GUARD_BYTES = 64, MOST_BUFFERS = 4 * TRIAL_MAX_RANKS };
+enum { GUARD = 0xa5, GUARD_BYTES = 64, MOST_BUFFERS = 4 * CASE_MAX_RANKS };
 
-/* A trial on one instruction set. */
+/* One case on one instruction set. */
 typedef struct run {
-    const trial *trial;
+    const kernel_case *kernel_case;
     rondel_kernel kernel;
     uint64_t random;
     struct buffer {
@@ -27,14 +27,14 @@ typedef struct partial {
     int ranks;
 } partial;
 
-/* Elements at any byte address, between guards. The run owns them. */
+/* Allocates elements at a random address between guards. The run owns them. */
 static void *allocate(run *r, size_t element_bytes)
 {
     struct buffer *b = &r->buffers[r->buffer_count++];
 
     REQUIRE(r->buffer_count <= MOST_BUFFERS);
     b->before = GUARD_BYTES + random_below(&r->random, 64);
-    b->bytes = r->trial->count * element_bytes;
+    b->bytes = r->kernel_case->count * element_bytes;
     b->block = malloc(b->before + b->bytes + GUARD_BYTES);
     REQUIRE(b->block != NULL);
     memset(b->block, GUARD, b->before + b->bytes + GUARD_BYTES);
@@ -52,18 +52,18 @@ static void check_guards_and_free(run *r)
         free(b->block);
     }
     CHECK(intact, "%s wrote outside %zu elements of %s",
-          rondel__isa_name(r->kernel.isa), r->trial->count,
-          rondel_dtype_name(r->trial->call.dtype));
+          rondel__isa_name(r->kernel.isa), r->kernel_case->count,
+          rondel_dtype_name(r->kernel_case->call.dtype));
 }
 
 static void *pack(run *r, const void *input)
 {
     const rondel_kernel *k = &r->kernel;
-    size_t count = r->trial->count;
+    size_t count = r->kernel_case->count;
     void *tensor = allocate(r, k->tensor_bytes), *wire = tensor;
 
     memcpy(tensor, input, count * k->tensor_bytes);
-    if (!r->trial->aliased || !k->direct)
+    if (!r->kernel_case->aliased || !k->direct)
         wire = allocate(r, k->wire_bytes);
     rondel__kernel_pack(k, wire, tensor, count);
     return wire;
@@ -71,7 +71,7 @@ static void *pack(run *r, const void *input)
 
 static void *reduce_on_one_host(run *r, void *const *wires)
 {
-    const trial *t = r->trial;
+    const kernel_case *t = r->kernel_case;
     const rondel_kernel *k = &r->kernel;
     int first = (int)random_below(&r->random, (uint64_t)t->ranks);
     void *result = t->aliased ? wires[first] : allocate(r, k->wire_bytes);
@@ -90,9 +90,9 @@ static void *reduce_on_one_host(run *r, void *const *wires)
 
 static partial reduce_node(run *r, void *const *wires, int host)
 {
-    const trial *t = r->trial;
+    const kernel_case *t = r->kernel_case;
     const rondel_kernel *k = &r->kernel;
-    const void *local[TRIAL_MAX_RANKS];
+    const void *local[CASE_MAX_RANKS];
     partial p = {NULL, 0};
 
     for (int rank = 0; rank < t->ranks; rank++)
@@ -113,16 +113,16 @@ static partial combine(run *r, partial low, partial high)
                  low.ranks + high.ranks};
     size_t bytes = p.ranks == k->ranks ? k->wire_bytes : k->partial_bytes;
 
-    if (!r->trial->aliased || bytes != k->partial_bytes)
+    if (!r->kernel_case->aliased || bytes != k->partial_bytes)
         p.data = allocate(r, bytes);
     rondel__kernel_combine(k, p.data, low.data, low.ranks, high.data,
-                           high.ranks, r->trial->count);
+                           high.ranks, r->kernel_case->count);
     return p;
 }
 
 static void *reduce_on_hosts(run *r, void *const *wires)
 {
-    partial parts[TRIAL_MAX_RANKS + 1];
+    partial parts[CASE_MAX_RANKS + 1];
     size_t count = 0;
 
     while ((parts[count] = reduce_node(r, wires, (int)count)).ranks > 0)
@@ -145,7 +145,7 @@ static void *reduce_on_hosts(run *r, void *const *wires)
 
 static void compare(const run *r, const void *output, const void *expected)
 {
-    const trial *t = r->trial;
+    const kernel_case *t = r->kernel_case;
     const reference_call *c = &t->call;
     size_t i = reference_compare(output, expected, c->dtype, t->count);
     bool same = i == t->count;
@@ -160,14 +160,14 @@ static void compare(const run *r, const void *output, const void *expected)
           same ? 0 : reference_bits(expected, c->dtype, i));
 }
 
-static void run_on(const rondel_isa *isa, const trial *t,
+static void run_on(const rondel_isa *isa, const kernel_case *t,
                    const void *const *inputs, const void *expected)
 {
     const reference_call *c = &t->call;
     rondel_reduction reduction = {c->dtype,    c->op,        c->compression,
                                   c->prescale, c->postscale, 0};
-    run r = {.trial = t, .random = t->seed};
-    void *wires[TRIAL_MAX_RANKS] = {0}, *wire, *output;
+    run r = {.kernel_case = t, .random = t->seed};
+    void *wires[CASE_MAX_RANKS] = {0}, *wire, *output;
 
     rondel__kernel_prepare(&r.kernel, isa, &reduction, t->ranks);
     r.kernel.uncached = t->uncached;
@@ -184,7 +184,7 @@ static void run_on(const rondel_isa *isa, const trial *t,
     check_guards_and_free(&r);
 }
 
-/* Ends with NULL. Found once, since asking the processor is slow. */
+/* Returns a list that ends with NULL. It is cached, since CPUID is slow. */
 static const rondel_isa *const *available_sets(void)
 {
     static const rondel_isa *sets[RONDEL_SIMD_NEON + 1];
@@ -202,13 +202,13 @@ static const rondel_isa *const *available_sets(void)
     return sets;
 }
 
-void trial_run(const trial *t)
+void kernel_case_run(const kernel_case *t)
 {
     size_t bytes = t->count * rondel_dtype_bytes(t->call.dtype);
     char *expected = malloc((size_t)(t->ranks + 1) * bytes + 1);
-    const void *inputs[TRIAL_MAX_RANKS] = {0};
+    const void *inputs[CASE_MAX_RANKS] = {0};
 
-    REQUIRE(expected != NULL && t->ranks <= TRIAL_MAX_RANKS);
+    REQUIRE(expected != NULL && t->ranks <= CASE_MAX_RANKS);
     for (int rank = 0; rank < t->ranks; rank++) {
         char *seeded = expected + (size_t)(rank + 1) * bytes;
 
