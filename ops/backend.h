@@ -24,8 +24,7 @@ typedef struct rondel_backend_context {
     size_t chunk_bytes; /* the same on all ranks */
 } rondel_backend_context;
 
-/* Returns the tag with which a rank receives one kind of the group's
- * messages. */
+/* Returns the tag with which a rank receives one kind of message. */
 static inline int rondel__backend_tag(const rondel_backend_context *ctx,
                                       int rank, int kind)
 {

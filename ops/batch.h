@@ -39,8 +39,7 @@ typedef struct rondel_flow {
     uint64_t count; /* elements in all spans */
 } rondel_flow;
 
-/* All ranks have the same batch, but for addresses and an all-to-all's
- * counts. */
+/* Only addresses, and an all-to-all's counts, differ between the ranks. */
 typedef struct rondel_batch {
     rondel_collective collective; /* never a ragged one */
     rondel_memory memory;
@@ -49,9 +48,8 @@ typedef struct rondel_batch {
     int root;
     bool lacks_inputs; /* Some span has no input on this rank. */
     /* If set, this allreduce runs only between nodes. Each owner of a shard
-     * (see mpi/chunk.h) passes its node's partial result, whose elements must
-     * have the size of wire elements, and gets the final result for that
-     * shard. */
+     * (see mpi/chunk.h) passes its node's partial result, in elements of the
+     * wire's size, and gets the final result for that shard. */
     bool partials;
 
     /* A collective without flows works on these whole tensors, at least one. */

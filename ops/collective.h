@@ -60,8 +60,7 @@ static inline bool rondel__is_rooted(const rondel_traits *traits)
     return traits->from_root || traits->to_root;
 }
 
-/* Returns the first row of a rank's share. The first ranks get the
- * remainder. */
+/* Returns the first row of a rank's share. Low ranks get the remainder. */
 static inline uint64_t rondel__share_start(uint64_t rows, int rank, int size)
 {
     uint64_t longer = rows % (uint64_t)size;

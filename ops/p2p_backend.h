@@ -19,8 +19,7 @@ typedef struct rondel_p2p_ops {
     /* Claim a buffer, which is NULL while none is free, fill it and send it. */
     char *(*claim)(rondel_p2p_backend *backend);
     void (*send)(rondel_p2p_backend *backend, int peer, size_t bytes);
-    /* Peek at the next received frame, if any, and consume it once it is
-     * read. */
+    /* Peek at the next received frame, if any, and consume it after reading. */
     bool (*peek)(rondel_p2p_backend *backend, rondel_frame *frame);
     void (*consume)(rondel_p2p_backend *backend);
     void (*close)(rondel_p2p_backend *backend);

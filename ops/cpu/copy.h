@@ -15,8 +15,7 @@
 #define RONDEL_HAS_UNCACHED_STORES false
 #endif
 
-/* The smallest such output, and the smallest run in it that is worth a
- * fence. */
+/* The smallest such output, and the smallest run that is worth a fence. */
 #define RONDEL_UNCACHED_BYTES (16 * RONDEL_MIB)
 #define RONDEL_UNCACHED_RUN_BYTES (4 * RONDEL_KIB)
 

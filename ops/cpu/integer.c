@@ -1,6 +1,5 @@
 /* Averages and scales integers. That needs a division, wide sums or doubles,
- * and no gradient takes this path, so all instruction sets share scalar
- * code. */
+ * and no gradient takes this path, so it is scalar code on every processor. */
 #include "ops/cpu/isa.h"
 
 #include <string.h>

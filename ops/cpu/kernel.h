@@ -65,8 +65,7 @@ void rondel__kernel_pack(const rondel_kernel *kernel, void *wire,
 void rondel__kernel_unpack(const rondel_kernel *kernel, void *tensor,
                            const void *wire, size_t count);
 
-/* Writes elements that change no result. A product must have a prescale of
- * 1. */
+/* Writes elements that change no result. A product's prescale must be 1. */
 void rondel__kernel_identity(const rondel_kernel *kernel, void *wire,
                              size_t count);
 

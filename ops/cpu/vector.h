@@ -47,8 +47,7 @@ INLINE vector blend(vector mask, vector yes, vector no)
     return (mask & yes) | (~mask & no);
 }
 
-/* Each instruction set defines these conversions, as compilers do them
- * poorly. */
+/* Compilers do these conversions poorly, so each set defines its own. */
 INLINE vu32 widen_bits(halves x);
 INLINE halves narrow_bits(vu32 x); /* Each lane is below 2^16. */
 INLINE vf32 widen_float16(halves x);

@@ -77,8 +77,7 @@ void rondel__cuda_start(rondel_cuda *cuda, const rondel_batch *batch)
 {
 }
 
-/* This is reached if this rank has joined and its peers were built with
- * CUDA. */
+/* A rank that has joined gets here if its peers were built with CUDA. */
 rondel_progress rondel__cuda_poll(rondel_cuda *cuda,
                                   rondel_gpu_batch_status *batch_status,
                                   rondel_status *status)

@@ -5,8 +5,7 @@
 
 static rondel_task_step halving_step;
 
-/* Returns the range that a leaf keeps after halving up to the task's
- * distance. */
+/* Returns the range that a leaf keeps after halving up to `distance`. */
 static rondel_range half_of(const rondel_task *task, int leaf)
 {
     rondel_range range = rondel__task_own_shard(task);

@@ -1,5 +1,4 @@
-/* The back end that works anywhere: cuts a batch into chunks, and polls
- * them. */
+/* The back end that works anywhere. It hands a batch's chunks to the tasks. */
 #include "ops/cpu/fpmode.h"
 #include "ops/mpi/binomial.h"
 #include "ops/mpi/chunk.h"

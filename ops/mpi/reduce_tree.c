@@ -16,8 +16,7 @@ void rondel__reduction_plan(rondel_mpi_state *mpi)
 
 /* ---- Within the node ---- */
 
-/* Tells whether an owner reduces its own contribution straight from the
- * inputs. */
+/* Tells whether an owner reduces its own part straight from the inputs. */
 static bool reads_inputs(const rondel_mpi_state *mpi)
 {
     return mpi->kernel.direct && !mpi->batch->lacks_inputs &&

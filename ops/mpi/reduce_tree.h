@@ -9,8 +9,7 @@
 
 #include "ops/mpi/chunk.h"
 
-/* The leaves are a power of two. The first `pairs` of them have two nodes
- * each. */
+/* The tree has 2^n leaves, of which the first `pairs` have two nodes each. */
 typedef struct rondel_reduce_tree {
     int leaves, pairs;
     int leaf; /* this node's */
@@ -52,8 +51,7 @@ void rondel__reduction_begin(rondel_task *task, rondel_task_step *between_nodes,
 void rondel__partial_send(rondel_task *task, int node, rondel_range range);
 void rondel__partial_receive(rondel_task *task, int node, rondel_range range);
 
-/* Combines this rank's shard with that of the pair's other node, in the
- * inbox. */
+/* Combines this rank's shard with the inbox, from the pair's other node. */
 void rondel__partial_combine_pair(rondel_task *task);
 
 /* Combines a range with that of the leaves at the task's distance, in the

@@ -134,8 +134,7 @@ static void unpack(rondel_shm *shm)
     rondel__shm_publish(shm, RONDEL_UNPACKED);
 }
 
-/* Tells whether all ranks have taken the next chunk through the stage
- * before. */
+/* A chunk is ready once all ranks have taken it through the stage before. */
 static bool is_ready(rondel_shm *shm, rondel_shm_stage stage)
 {
     return rondel__shm_all_done(shm, stage - 1, shm->mine[stage] + 1);

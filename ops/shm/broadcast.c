@@ -1,5 +1,4 @@
-/* Broadcast on one node: the root packs each chunk, and the others unpack
- * it. */
+/* Broadcast on one node: the root packs each chunk, and the rest unpack it. */
 #include "ops/shm/stages.h"
 
 rondel_progress rondel__shm_broadcast(rondel_shm *shm)
@@ -22,8 +21,7 @@ rondel_progress rondel__shm_broadcast(rondel_shm *shm)
         rondel__cursor_unpack(outputs, &shm->kernel, buffer, count);
     }
 
-    /* Advance every stage's counter, so that they are equal for the next
-     * batch. */
+    /* Advance all counters, so that they are equal for the next batch. */
     for (int stage = 0; stage < RONDEL_SHM_STAGES; stage++)
         rondel__shm_publish(shm, stage);
     rondel__segment_notify(shm->segment);

@@ -25,8 +25,7 @@ static size_t take_piece(const rondel_shm *shm, rondel_flow_cursor *flow)
 }
 
 /* Two ranks that send to each other swap buffers on every reuse. Each then
- * writes cache lines that it has just read, which saves a trip between
- * cores. */
+ * writes lines that are already in its cache, since it has just read them. */
 static char *piece_at(const rondel_shm *shm, rondel_shm_stage stage, int from,
                       int to)
 {

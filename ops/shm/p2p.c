@@ -16,8 +16,7 @@
 
 enum { SLOTS = 8, FRAME_BYTES = 32 * 1024 };
 
-/* Only the receiver changes a slot that is in use, and only its owner a free
- * one. */
+/* Only its receiver changes a used slot, and only its owner a free one. */
 typedef struct slot_header {
     uint64_t receiver : 16; /* its local rank plus one; 0 if the slot is free */
     uint64_t number : 8;
@@ -41,7 +40,7 @@ typedef struct shm_p2p {
     slot_header claimed_header, found_header; /* of the two slots above */
     struct {
         uint8_t sent, received;
-    } counts[]; /* [places] */
+    } counts[]; /* [local_size] */
 } shm_p2p;
 
 size_t rondel__shm_p2p_bytes(void)
@@ -84,8 +83,7 @@ static char *buffer_of(const shm_p2p *self, slot_header slot)
     return at->buffers[slot.buffer % SLOTS];
 }
 
-/* Finds a free slot of this rank's, from the last one on, and sets
- * `claimed`. */
+/* Searches this rank's slots from `claimed`, and leaves that on a free one. */
 static bool find_free(shm_p2p *self, slot_header *slot)
 {
     for (int tries = 0; tries < SLOTS; tries++) {
@@ -99,9 +97,8 @@ static bool find_free(shm_p2p *self, slot_header *slot)
 
 /* ---- Sending ---- */
 
-/* Called when no slot is free. A full-size frame is data that its receiver is
- * already waiting for. If there is none, idle peers may be holding the
- * slots. */
+/* Runs when no slot is free. The receiver of a full-size frame is already
+ * waiting for it. If there is none, idle peers may be holding the slots. */
 static void wake_idle_peers(shm_p2p *self)
 {
     for (int slot = 0; slot < SLOTS; slot++)

@@ -79,8 +79,7 @@ rondel_progress rondel__shm_broadcast(rondel_shm *shm);
 void rondel__shm_exchange_start(rondel_shm *shm);
 rondel_progress rondel__shm_exchange(rondel_shm *shm);
 
-/* Tells whether a rank reduces its own contribution straight from the
- * inputs. */
+/* Tells whether a rank reduces its own part straight from the inputs. */
 static inline bool rondel__shm_reads_inputs(const rondel_shm *shm)
 {
     return shm->kernel.direct && !shm->batch->lacks_inputs;

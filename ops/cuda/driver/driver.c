@@ -8,8 +8,7 @@
 #define LIBRARY "libcuda.so.1"
 
 /* cuda.h renames calls whose ABI has changed, such as cuMemAlloc to
- * cuMemAlloc_v2. The name is quoted after that expansion, to get the new
- * ABI. */
+ * cuMemAlloc_v2. Quoting the name after that expansion gets the new ABI. */
 #define QUOTE(name) #name
 #define SYMBOL(call) {QUOTE(call), offsetof(rondel_cuda_driver, call)},
 

@@ -66,8 +66,7 @@ typedef struct rondel_symbol {
 const char *rondel__symbols_find(void *table, void *library,
                                  const rondel_symbol *symbols, size_t count);
 
-/* Loads and initialises the driver. It runs threads of its own, so it is never
- * unloaded. */
+/* Loads and initialises the driver. It has threads, so is never unloaded. */
 rondel_status rondel__cuda_load(rondel_cuda_driver *driver);
 
 /* Turns a result into a status, and names the call if it failed. A query's "not

@@ -22,8 +22,7 @@
 
 #define ERROR_CHECK_INTERVAL_NS (10 * RONDEL_MS)
 
-/* ---- NCCL calls: each is non-blocking, and must finish before the next
- * ---- */
+/* ---- NCCL calls, each of which must finish before the next ---- */
 
 static void keep_error(rondel_cuda *cuda, rondel_status status)
 {

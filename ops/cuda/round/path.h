@@ -35,9 +35,8 @@ typedef rondel_status rondel_setup_step(rondel_cuda *cuda);
 
 typedef struct rondel_device_path {
     const char *name;
-    /* At each NULL, the ranks exchange their rondel_peer_info and so learn
-     * whether the steps before it succeeded everywhere. The last step is
-     * NULL. */
+    /* At each NULL, the ranks exchange their rondel_peer_info to learn if the
+     * steps before it succeeded everywhere. The last step is NULL. */
     rondel_setup_step *const *setup;
     size_t setup_count;
     /* Sets the plan's algorithm, and the other fields that the path chooses. */
@@ -50,8 +49,7 @@ typedef struct rondel_device_path {
     /* This needs no context, and returns false while `abort` would wait. */
     bool (*begin_abort)(rondel_cuda *cuda);
     /* These two undo any part of the set-up, and may be repeated. `abort` ends
-     * GPU work that waits for peers, and `detach` requires that to have
-     * ended. */
+     * GPU work that waits for peers, which must happen before `detach`. */
     void (*abort)(rondel_cuda *cuda);
     void (*detach)(rondel_cuda *cuda);
 } rondel_device_path;
