@@ -9,7 +9,7 @@
 #include "core/util/settings.h"
 #include "ops/cpu/kernel.h"
 
-/* What the back ends of a group know of it. This outlives them. */
+/* What a group gives its back ends to work with. It outlives them. */
 typedef struct rondel_backend_context {
     const rondel_settings *settings;
     const rondel_log *log;
@@ -17,10 +17,11 @@ typedef struct rondel_backend_context {
     const rondel_isa *isa;
     rondel_comm *data;
     const uint16_t *tags; /* by rank: the group's first tag; see job.h */
+    /* The node's shared segment, or private memory if `segment` is false. */
     rondel_segment *node;
     bool segment; /* Several ranks of this node share its memory. */
     bool shared;  /* The whole group is on this node, and in its segment. */
-    bool shm;     /* It is, and has several ranks: use the shm back end. */
+    bool shm;     /* Host collectives use the shm back end. */
     size_t chunk_bytes; /* the same on all ranks */
 } rondel_backend_context;
 
