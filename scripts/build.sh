@@ -1,11 +1,13 @@
 # shellcheck shell=bash
 # For ./dev: one configured tree for each flavour, under build/.
 
+# A sanitizer's tests run the GPU kernels on the stand-in driver, which compiles
+# them as C++, so nvcc need only build them for one GPU.
 declare -A configure_flags=(
     [release]=""
     [plain]="--enable-werror"
-    [asan]="--enable-werror --enable-sanitizer=address,undefined"
-    [tsan]="--enable-werror --enable-sanitizer=thread"
+    [asan]="--enable-werror --enable-sanitizer=address,undefined CUDA_ARCHS=80"
+    [tsan]="--enable-werror --enable-sanitizer=thread CUDA_ARCHS=80"
     [mpich]="--enable-werror --without-cuda"
     [openmpi5]="--enable-werror --without-cuda"
 )
@@ -38,7 +40,7 @@ quietly() {
     return 1
 }
 
-# What configure would find. A tree is made afresh when this changes, for
+# Prints what configure would find. A tree is made afresh when this changes, for
 # example because CUnit was installed after the first build.
 toolchain() {
     echo "$PWD ${CC:-} ${CXX:-} ${CFLAGS:-} ${LDFLAGS:-} ${MPICC:-} ${NVCC:-}"
@@ -84,7 +86,7 @@ make_variable() {
         --eval 'show: ; @echo $(foreach name,$(names),$($(name)))' show
 }
 
-# The project's files, also those not yet committed. A tarball has no list.
+# Prints the project's files, including those that are not yet committed.
 source_files() {
     local file
 

@@ -40,7 +40,7 @@ emulate() {
     qemu-aarch64 "$stem" "${@:2}" >"$stem.log" 2>&1 || result=FAIL
     echo "$result: neon/$1"
     echo ":test-result: $result" >"$stem.trs"
-    record_result "$stem"
+    record_make_result "$stem"
 }
 
 test_neon() {
@@ -48,14 +48,14 @@ test_neon() {
 
     mkdir -p $folder
     if ! need_arm_tools >$folder/setup.out; then
-        skips+=("$folder: $(tail -n 1 $folder/setup.out)")
+        record skipped "$folder: $(tail -n 1 $folder/setup.out)"
         return
     fi
     say "Building $folder"
     if ! configure plain || ! quietly $folder/make.out make -C $folder \
         -j "$(nproc)" -f "$PWD/test/kernels/neon.mk" top="$PWD" \
         cunit="$arm_root/usr" CFLAGS="-O2 $(make_variable plain AM_CFLAGS)"; then
-        failures+=("$folder/make.out")
+        record failed "$folder/make.out"
         return
     fi
     say "Testing $folder"

@@ -25,14 +25,12 @@ declare -A python_packages=(
     ["torch-newest"]="torch numpy"
     [horovod]="numpy pyyaml"
 )
-# From conda-forge instead, since PyPI's PyTorch brings gigabytes of CUDA.
+# These come from conda-forge, since PyPI's PyTorch brings gigabytes of CUDA.
 declare -A python_conda_packages=(
     [torch]="pytorch>=2.14=cpu* numpy"
     ["torch-oldest"]="pytorch=2.1=cpu* python=3.11 numpy<2 setuptools<70" # for Inductor
     [trainers]="pytorch>=2.14=cpu* transformers>=5 accelerate lightning"
 )
-python_default_flavours=(python perfetto tensorflow torch)
-python_slow_flavours=(tensorflow-oldest torch-oldest torch-newest trainers horovod)
 
 tools_python=${cache:?}/pypi/python-tools/bin/python
 python_site=$PWD/build/python/site
@@ -40,13 +38,6 @@ wheel_built=false
 
 is_python_flavour() {
     [[ -n $1 && -v python_suites[$1] ]]
-}
-
-python_flavours() {
-    local flavours=("${python_default_flavours[@]}")
-
-    [[ ${TEST_SLOW:-} != 1 ]] || flavours+=("${python_slow_flavours[@]}")
-    printf '%s\n' "${flavours[@]}"
 }
 
 python_include() {
@@ -59,8 +50,8 @@ need_python_tools() {
         die "cannot install ${python_tools[*]} from PyPI"
 }
 
-# strictly COMMAND...: with the warnings of the plain flavour, as errors.
-strictly() {
+# with_werror COMMAND...: runs it with the plain flavour's warnings as errors.
+with_werror() {
     local warnings
 
     warnings="$(sed -n 's/^WARNING_FLAGS="\(.*\)"/\1/p' m4/rondel_compiler.m4)"
@@ -70,14 +61,14 @@ strictly() {
 
 build_python_in_place() {
     need_python_tools
-    strictly "$tools_python" bindings/python/wheel_build/native.py \
+    with_werror "$tools_python" bindings/python/wheel_build/native.py \
         build/python/native
     say "Built in place. To use it: export PYTHONPATH=$PWD/bindings/python"
 }
 
 install_wheel() {
     rm -rf build/python/dist "$python_site"
-    PYTHON_BUILD_DIR=build/python/native strictly "$tools_python" \
+    PYTHON_BUILD_DIR=build/python/native with_werror "$tools_python" \
         -m hatchling build -t wheel -d build/python/dist &&
         "$tools_python" -m pip install -q --disable-pip-version-check \
             --no-deps --target "$python_site" build/python/dist/*.whl
@@ -93,22 +84,6 @@ build_wheel() {
 
 check_types() {
     "$tools_python" -m mypy --no-error-summary
-}
-
-# python_tests FLAVOUR [PART...]: its files with any such part in their path.
-python_tests() {
-    local folders test part
-
-    read -ra folders <<<"${python_suites[$1]}"
-    shift
-    for test in $(find "${folders[@]}" -name 'test_*.py' | sort); do
-        for part in "${@:-}"; do
-            if [[ $test == *"$part"* ]]; then
-                echo "$test"
-                break
-            fi
-        done
-    done
 }
 
 # need_python_flavour FLAVOUR: sets flavour_python.
@@ -127,14 +102,15 @@ need_python_flavour() {
     fi || die "cannot install ${packages[*]}"
 }
 
-# Horovod itself. Sets horovod to the folder of its python and its mpirun.
+# Installs Horovod itself, and sets $horovod to the folder of its programs.
 need_horovod() {
     horovod=$cache/conda-envs/horovod/bin
     conda_environment horovod horovod=0.28.1 tensorflow-cpu=2.15.0 \
         'pytorch=2.1.0=cpu*' 'numpy<2' || die "cannot install Horovod"
 }
 
-# Horovod's Python is too old for Rondel, which gets the same frameworks apart.
+# Horovod's Python is too old for Rondel, so Rondel gets the same versions of the
+# frameworks in other environments.
 need_horovod_and_its_frameworks() {
     need_horovod
     export TEST_HOROVOD_FOLDER=$horovod
@@ -144,27 +120,22 @@ need_horovod_and_its_frameworks() {
     export TEST_TENSORFLOW_PYTHON=$flavour_python
 }
 
-# test_python FLAVOUR [PART...]
-test_python() {
-    local flavour=$1 log=build/python/$1.log tests count
+# test_with_pytest FLAVOUR FILE...
+test_with_pytest() {
+    local flavour=$1 log=build/python/$1.log result=PASS count reason
+    shift
 
-    mapfile -t tests < <(python_tests "$@")
-    ((${#tests[@]})) || usage_error "no test of $flavour matches: ${*:2}"
     [[ $flavour != horovod ]] || need_horovod_and_its_frameworks
     need_python_flavour "$flavour"
-    if ! build_wheel; then
-        failures+=(build/python/wheel.out)
-        return
+    if ! PYTHONPATH=$python_site "$flavour_python" -m pytest -q -rfEs \
+        --durations=10 "$@" >"$log" 2>&1; then
+        result=FAIL
+        record failed "$log"
     fi
-    say "Testing the wheel: $flavour"
-    if PYTHONPATH=$python_site "$flavour_python" -m pytest \
-        -q -rfEs --durations=5 "${tests[@]}" >"$log" 2>&1; then
-        echo "PASS: $flavour: $(tail -n 1 "$log")"
-    else
-        echo "FAIL: $flavour: $(tail -n 1 "$log")"
-        failures+=("$log")
-    fi
+    echo "$result: $flavour: $(tail -n 1 "$log")"
     count=$(tail -n 1 "$log" | grep -Eo '[0-9]+ passed' || echo 0)
-    passed=$((passed + ${count% *}))
-    mapfile -t -O "${#skips[@]}" skips < <(sed -n 's/^SKIPPED //p' "$log")
+    record passed "${count% *}"
+    sed -n 's/^SKIPPED //p' "$log" | while read -r reason; do
+        record skipped "$flavour: $reason"
+    done
 }

@@ -1,146 +1,94 @@
 # shellcheck shell=bash
-# For ./dev: run the tests in each flavour, and add up the results.
+# For ./dev: install and build each flavour, run the tests of several flavours
+# at the same time, and add up the results.
 
-passed=0
-failures=() # the log of each
-skips=()    # a line on each
+# Flavours start in the order given, so the longest come first.
+default_flavours=(plain tensorflow python torch)
+all_flavours=(plain tensorflow-oldest tensorflow asan tsan horovod python mpich
+    openmpi5 torch torch-oldest torch-newest trainers perfetto neon dist)
 
-# What a sanitizer runs only when named, or with --slow, to keep the default run
-# short. The plain flavour runs these, and mpi/random makes every kind of call.
-lengthy='programs/(train|bench)_|hosts/|faults/|api/test_process'
-lengthy+='|mpi/(allreduce|broadcast|same_bits)|limits/(full|small|requests)'
-lengthy+='|cuda/(gpu_check|absent|example|test_|faults|paths)|mpi/(moves|reduce)'
-declare -A left_for_slow=(
-    [asan]="$lengthy|mpi/(matching|join)|api/test_groups|timeline/test_traced|unit/protocol"
-    [tsan]="$lengthy|cuda/collectives"
+# The longest tests of the default flavours. `./dev test` leaves them out unless
+# it is given a flavour, and CI runs them with `./dev test --rest`.
+rest='mpi/(reduce|same_bits)|api/test_released|cuda/(faults|gpu_check)'
+rest+='|programs/train_accuracy|python/test_packaging|c10d/test_takeover'
+rest+='|tensorflow/test_tensorflow_(deadlock|order|process)'
+
+# The plain flavour has every test of `make check`. Unless a test is named or
+# --slow is given, the other flavours leave out those that match these patterns.
+#
+# These test a script or a compiler's output, and not the flavour's library.
+build_only='api/test_header|cuda/(gpu_check|test_)|programs/layout'
+# These programs run on one thread and start no MPI job.
+sequential='unit/[^.]*$|kernels/|fuzz/'
+# These repeat calls over many sizes and types. That takes minutes under a
+# sanitizer or on MPICH, where mpi/random makes every kind of call instead.
+sweeps='mpi/(allreduce|broadcast|moves|reduce|same_bits)|limits/requests'
+# These start many jobs to reach few more lines of the engine.
+many_jobs='api/test_process|limits/(full|small)|programs/(train|bench)_'
+many_jobs+='|cuda/(absent|example|faults|paths)'
+# These are about the order of events, so ThreadSanitizer runs them.
+ordering='mpi/(matching|join)|api/test_groups|timeline/test_traced'
+# These launch their jobs with Open MPI's options.
+open_mpi_only='hosts/|faults/link_down'
+# These check what a program does apart from its calls of the engine.
+programs='programs/(train_|bench_(errors|output))'
+declare -A left_out=(
+    [asan]="$build_only|$sweeps|$many_jobs|$ordering|unit/protocol"
+    [tsan]="$build_only|$sweeps|$many_jobs|$sequential|cuda/collectives"
+    [mpich]="$build_only|$sweeps|$sequential|$open_mpi_only|$programs"
 )
 
-# selected_tests FLAVOUR [PART...]: the tests with any such part in their path.
-selected_tests() {
-    local flavour=$1 all test part
+# The files to run for each flavour, separated by spaces.
+declare -A selected=()
 
-    read -ra all <<<"$(make_variable "$1" TESTS)"
-    shift
-    for test in "${all[@]}"; do
-        # These have only one thread.
-        [[ $flavour == tsan && $# == 0 && $test =~ ^test/(unit|kernels|fuzz)/ ]] &&
-            continue
-        [[ $# == 0 && ${TEST_SLOW:-} != 1 && -v left_for_slow[$flavour] &&
-            $test =~ ^test/(${left_for_slow[$flavour]}) ]] && continue
-        for part in "${@:-}"; do
-            if [[ $test == *"$part"* ]]; then
-                echo "$test"
-                break
-            fi
-        done
-    done
+is_flavour() {
+    [[ $1 =~ ^(dist|neon)$ ]] || is_build_flavour "$1" || is_python_flavour "$1"
 }
 
-# A test that left no result has failed.
-record_result() {
+# ---- Results -----------------------------------------------------------------
+
+# record passed COUNT, record failed LOG, or record skipped REASON. Results go to
+# a file, because each flavour runs in its own process.
+record() {
+    echo "$1 $2" >>"$results"
+}
+
+recorded() {
+    sed -n "s/^$1 //p" "$results"
+}
+
+# record_make_result STEM: reads STEM.trs. A test that left none has failed.
+record_make_result() {
     local stem=$1 result=
 
     [[ ! -f $stem.trs ]] || result=$(sed -n 's/^:test-result: *//p' "$stem.trs")
     case $result in
-    PASS) passed=$((passed + 1)) ;;
-    SKIP) skips+=("$stem: $(grep -m 1 SKIPPED "$stem.log" || echo no reason)") ;;
-    *) failures+=("$stem.log") ;;
+    PASS) record passed 1 ;;
+    SKIP) record skipped "$stem: $(grep -m 1 SKIPPED "$stem.log" || echo no reason)" ;;
+    *) record failed "$stem.log" ;;
     esac
 }
 
-# test_flavour FLAVOUR [PART...]
-test_flavour() {
-    local flavour=$1 folder=build/$1 tests test run=(make)
-
-    if ! build "$flavour" check TESTS=; then
-        failures+=("$folder/make.out")
-        return
-    fi
-    mapfile -t tests < <(selected_tests "$@")
-    ((${#tests[@]})) || usage_error "no test or flavour matches: ${*:2}"
-    # Before GCC 14, sanitizers crash under the address randomisation of
-    # recent kernels.
-    if [[ $flavour == ?san ]] && setarch -R true 2>/dev/null; then
-        run=(setarch -R make)
-    fi
-    say "Testing $folder"
-    find "$folder" -name '*.trs' -delete
-    "${run[@]}" -s -C "$folder" -j "$(nproc)" check TESTS="${tests[*]}" 2>&1 |
-        grep --line-buffered -E '^[A-Z]+: ' || true
-    for test in "${tests[@]}"; do
-        record_result "$folder/${test%.sh}"
-    done
-}
-
-# The other flavours have run the suites. This builds them all from the tarball
-# and runs one test, so it must make sure that no other test's file is left out.
-distcheck() {
-    local tarball left_out
-
-    make -C build/plain -j "$(nproc)" distcheck TESTS=test/programs/example.sh \
-        DISTCHECK_CONFIGURE_FLAGS="--without-cuda --enable-werror CFLAGS=-O0 \
-        CXXFLAGS=-O0" || return 1
-    [[ -e .git ]] || return 0
-    tarball=build/plain/$(make_variable plain distdir).tar.gz
-    left_out=$(source_files | grep -Ev '(^|/)\.' |
-        grep -Fxv -f <(tar -tzf "$tarball" | cut -d / -f 2-))
-    [[ -z $left_out ]] && return
-    printf 'Missing from the tarball:\n%s\n' "$left_out"
-    return 1
-}
-
-test_dist() {
-    say "Testing the tarball"
-    if configure plain && distcheck >build/distcheck.out 2>&1; then
-        echo "PASS: distcheck"
-        passed=$((passed + 1))
-    else
-        echo "FAIL: distcheck"
-        failures+=(build/distcheck.out)
-    fi
-}
-
+# Fails if a test has failed.
 print_summary() {
-    local log skip
+    local log failures
 
+    mapfile -t failures < <(recorded failed)
     for log in "${failures[@]}"; do
+        [[ -f $log ]] || continue
         say "The end of $log"
-        tail -n 100 "$log" || true
+        tail -n 100 "$log"
     done
-    for skip in "${skips[@]}"; do
-        echo "Skipped $skip"
-    done
-    for log in "${failures[@]}"; do
-        echo "Failed: see $log"
-    done
-    echo "$passed passed, ${#failures[@]} failed, ${#skips[@]} skipped"
+    recorded skipped | sed 's/^/Skipped /'
+    recorded failed | sed 's/^/Failed: see /'
+    echo "$(($(recorded passed | paste -sd +))) passed, ${#failures[@]} failed," \
+        "$(recorded skipped | wc -l) skipped"
+    ((${#failures[@]} == 0))
 }
 
-dev_test() {
-    local argument flavour flavours=() parts=()
+# ---- Installing --------------------------------------------------------------
 
-    for argument; do
-        case $argument in
-        --slow) export TEST_SLOW=1 ;;
-        -*) usage_error "test has no option $argument" ;;
-        *)
-            if is_build_flavour "$argument" || is_python_flavour "$argument" ||
-                [[ $argument =~ ^(dist|neon)$ ]]; then
-                flavours+=("$argument")
-            else
-                parts+=("$argument")
-            fi
-            ;;
-        esac
-    done
-    if ((${#flavours[@]} == 0)); then
-        flavours=(plain asan tsan)
-        [[ ${TEST_SLOW:-} != 1 ]] || flavours+=(mpich openmpi5)
-        [[ ${TEST_SLOW:-} != 1 ]] || ((${#parts[@]})) || flavours+=(neon)
-        ((${#parts[@]})) ||
-            mapfile -t -O "${#flavours[@]}" flavours < <(python_flavours && echo dist)
-    fi
-
+need_test_tools() {
     need compiler autotools mpi hwloc zlib cunit python
     # Only root can make the namespaces of the tests on two hosts.
     if ((EUID == 0)) && can_use_apt; then
@@ -148,18 +96,213 @@ dev_test() {
     fi
     need_nvcc
     need_dataset
-    TEST_DATASET=$(find_dataset) && export TEST_DATASET
-    for flavour in "${flavours[@]}"; do
-        if [[ $flavour == dist ]]; then
-            test_dist
-        elif [[ $flavour == neon ]]; then
-            test_neon
-        elif is_python_flavour "$flavour"; then
-            test_python "$flavour" "${parts[@]}"
+}
+
+# This runs in a subshell, so that a package that cannot be installed fails only
+# the flavour that needs it.
+install_flavour() (
+    if is_python_flavour "$1"; then
+        need_python_tools
+        need_python_flavour "$1"
+        [[ $1 != horovod ]] || need_horovod_and_its_frameworks
+    else
+        own_mpi "$1" >/dev/null
+    fi
+)
+
+dev_install() {
+    local name status=0
+
+    (($#)) || set -- "${default_flavours[@]}"
+    for name; do
+        [[ $name == lint ]] || is_flavour "$name" ||
+            usage_error "install takes flavours and lint, not \"$name\""
+    done
+    need_test_tools
+    for name; do
+        if [[ $name == lint ]]; then
+            need_linters
         else
-            test_flavour "$flavour" "${parts[@]}"
+            install_flavour "$name" || status=1
         fi
     done
+    return "$status"
+}
+
+# ---- Building ----------------------------------------------------------------
+
+list_tests() {
+    local folders
+
+    if is_python_flavour "$1"; then
+        read -ra folders <<<"${python_suites[$1]:?}"
+        find "${folders[@]}" -name 'test_*.py' | sort
+    else
+        make_variable "$1" TESTS | tr ' ' '\n'
+    fi
+}
+
+# filter_tests FLAVOUR [PART...]: passes on the tests with any such part in their
+# path, or else those of $scope.
+filter_tests() {
+    if (($# > 1)); then
+        grep -F -f <(printf '%s\n' "${@:2}")
+    elif [[ $scope == default ]]; then
+        grep -Ev "^test/($rest)"
+    elif [[ $scope == rest ]]; then
+        grep -E "^test/($rest)"
+    elif [[ -v left_out[$1] && ${TEST_SLOW:-} != 1 ]]; then
+        grep -Ev "^test/(${left_out[$1]})"
+    else
+        cat
+    fi
+}
+
+# prepare_flavour FLAVOUR [PART...]: builds it and selects its tests, or records
+# why it cannot.
+prepare_flavour() {
+    local flavour=$1
+
+    if ! install_flavour "$flavour"; then
+        record failed "the installation of $flavour above"
+    elif [[ $flavour =~ ^(dist|neon)$ ]]; then
+        "test_$flavour" # These are mostly builds, so they run at this stage.
+    elif is_python_flavour "$flavour" && ! build_wheel; then
+        record failed build/python/wheel.out
+    elif is_build_flavour "$flavour" && ! build "$flavour" check TESTS=; then
+        record failed "the build of $flavour above"
+    else
+        selected[$flavour]=$(list_tests "$flavour" | filter_tests "$@" | xargs) ||
+            usage_error "no test of $flavour matches: ${*:2}"
+    fi
+}
+
+# The other flavours run the suites. This builds them all from the tarball and
+# runs one test, so it must make sure that no other test's file is left out.
+distcheck() {
+    local tarball missing
+
+    make -C build/plain -j "$(nproc)" distcheck TESTS=test/programs/example.sh \
+        DISTCHECK_CONFIGURE_FLAGS="--without-cuda --enable-werror CFLAGS=-O0 \
+        CXXFLAGS=-O0" || return 1
+    [[ -e .git ]] || return 0
+    tarball=build/plain/$(make_variable plain distdir).tar.gz
+    missing=$(source_files | grep -Ev '(^|/)\.' |
+        grep -Fxv -f <(tar -tzf "$tarball" | cut -d / -f 2-))
+    [[ -z $missing ]] && return
+    printf 'Missing from the tarball:\n%s\n' "$missing"
+    return 1
+}
+
+test_dist() {
+    say "Testing the tarball"
+    if configure plain && distcheck >build/distcheck.out 2>&1; then
+        echo "PASS: dist: distcheck"
+        record passed 1
+    else
+        echo "FAIL: dist: distcheck"
+        record failed build/distcheck.out
+    fi
+}
+
+# ---- Running -----------------------------------------------------------------
+
+# test_with_make FLAVOUR TEST...
+test_with_make() {
+    local flavour=$1 folder=build/$1 test run=(make)
+    shift
+
+    # Before GCC 14, sanitizers crash under the address randomisation of
+    # recent kernels.
+    if [[ $flavour == ?san ]] && setarch -R true 2>/dev/null; then
+        run=(setarch -R make)
+    fi
+    find "$folder" -name '*.trs' -delete
+    "${run[@]}" -s -C "$folder" -j "$(nproc)" check TESTS="$*" 2>&1 |
+        sed -nuE "s/^[A-Z]+: /&$flavour: /p" || true
+    for test; do
+        record_make_result "$folder/${test%.sh}"
+    done
+}
+
+# This runs in the background, in a process of its own.
+test_flavour() {
+    local tests start=$SECONDS
+
+    trap - INT QUIT # A background process would ignore Ctrl-C.
+    # shellcheck disable=SC2064 # the flavour's name is expanded here
+    trap "((\$? == 0)) || record failed 'the errors of $1 above'" EXIT
+    read -ra tests <<<"${selected[$1]}"
+    say "Testing $1"
+    if is_python_flavour "$1"; then
+        test_with_pytest "$1" "${tests[@]}"
+    else
+        test_with_make "$1" "${tests[@]}"
+    fi
+    say "Tested $1 in $((SECONDS - start)) s"
+}
+
+# test_flavours JOBS FLAVOUR...: tests those that were built, JOBS at a time.
+test_flavours() {
+    local limit=$1 flavour
+    shift
+
+    for flavour; do
+        [[ -v selected[$flavour] ]] || continue
+        while (($(jobs -pr | wc -l) >= limit)); do
+            wait -n || true
+        done
+        test_flavour "$flavour" &
+    done
+    wait
+}
+
+dev_test() {
+    local flavour flavours=() parts=() scope=all start=$SECONDS
+    # Many tests spend their time waiting for a launcher or for the watchdog.
+    local limit=$(($(nproc) + 1))
+
+    while (($#)); do
+        case $1 in
+        --slow) export TEST_SLOW=1 ;;
+        --rest) scope=rest ;;
+        --jobs)
+            [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || usage_error "--jobs needs a count"
+            limit=$2
+            shift
+            ;;
+        -*) usage_error "test has no option $1" ;;
+        *)
+            if ! is_flavour "$1"; then
+                parts+=("$1")
+            elif [[ " ${flavours[*]} " != *" $1 "* ]]; then
+                flavours+=("$1")
+            fi
+            ;;
+        esac
+        shift
+    done
+    if [[ $scope == rest ]]; then
+        ((${#flavours[@]} + ${#parts[@]} == 0)) || usage_error "--rest takes no names"
+        flavours=("${default_flavours[@]}")
+    elif ((${#flavours[@]} + ${#parts[@]})); then
+        flavours=("${flavours[@]:-plain}")
+    elif [[ ${TEST_SLOW:-} == 1 ]]; then
+        flavours=("${all_flavours[@]}")
+    else
+        flavours=("${default_flavours[@]}") scope=default
+    fi
+
+    need_test_tools
+    TEST_DATASET=$(find_dataset) && export TEST_DATASET
+    results=$(mktemp)
+    trap 'rm -f "$results"' EXIT
+    # A compiler that runs beside an MPI job slows it down many times over, so
+    # all builds come first.
+    for flavour in "${flavours[@]}"; do
+        prepare_flavour "$flavour" "${parts[@]}"
+    done
+    say "Installed and built in $((SECONDS - start)) s"
+    test_flavours "$limit" "${flavours[@]}"
     print_summary
-    ((${#failures[@]} == 0))
 }

@@ -66,12 +66,13 @@ launch() {
 }
 
 # sweep PROGRAM RANKS...: a job of each size. A sanitizer gets just one size,
-# and the slow run gets all from 1 to 7.
+# and so does MPICH, whose ranks spin when they outnumber the cores. The slow
+# run gets all from 1 to 7.
 sweep() {
     local program=$1 ranks
     shift
 
-    [[ -z ${SANITIZER:-} ]] || set -- 3
+    [[ -z ${SANITIZER:-} && $("$MPIRUN" --version) != HYDRA* ]] || set -- 3
     [[ ${TEST_SLOW:-} != 1 ]] || set -- 1 2 3 4 5 6 7
     for ranks; do
         echo "ranks: $ranks"
