@@ -7,7 +7,7 @@ EXTRA_DIST += test/bench test/command test/support/env.sh
 EXTRA_DIST += test/horovod test/keras test/perfetto
 EXTRA_DIST += test/tensorflow test/torch
 EXTRA_DIST += test/c10d test/trainers test/support/joined_batch.py
-EXTRA_DIST += test/support/far_device.py
+EXTRA_DIST += test/support/events.py test/support/far_device.py
 EXTRA_DIST += test/conftest.py test/python test/support/pytest_jobs.py \
 	test/support/pytest_ranks.py test/support/horovod_jobs.py \
 	test/support/pytest_traces.py

@@ -1,16 +1,16 @@
 """Every call of torch.distributed, against values worked out by hand."""
 
-import time
 from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
+from events import HANG_SECONDS, delay_rank, wait_until
 from torch import tensor
 from torch.distributed import ReduceOp
 
 SIZE = 4
-MINUTE = timedelta(minutes=1)
+HANG_LIMIT = timedelta(seconds=HANG_SECONDS)
 pytestmark = pytest.mark.ranks(SIZE)
 
 
@@ -187,8 +187,7 @@ def test_send_and_receive(rank):
 def test_polling_delivers_the_result(rank):
     parts = [torch.empty(1) for _ in range(SIZE)]
     work = dist.all_gather(parts, tensor([1.0 * rank]), async_op=True)
-    while not work.is_completed():
-        time.sleep(0.001)
+    wait_until(work.is_completed)
     assert torch.cat(parts).tolist() == [0, 1, 2, 3]
     assert work.is_success()
 
@@ -237,13 +236,12 @@ def test_polling_sees_the_timeout(rank):
     if rank == 0:
         group.set_timeout(timedelta(seconds=0.05))
         work = dist.all_reduce(value, group=group, async_op=True)
-        while not work.is_completed():
-            time.sleep(0.001)
+        wait_until(work.is_completed)
         assert not work.is_success()
         with pytest.raises(RuntimeError, match=r"timeout of 0\.05 s"):
-            work.wait(MINUTE)
+            work.wait(HANG_LIMIT)
     dist.barrier()
-    (work if rank == 0 else dist.all_reduce(value, group=group, async_op=True)).wait(MINUTE)
+    (work if rank == 0 else dist.all_reduce(value, group=group, async_op=True)).wait(HANG_LIMIT)
     assert value == SIZE
 
 
@@ -278,9 +276,9 @@ def test_a_bad_argument_on_one_rank_fails_on_all(rank, cause):
 
 
 @layouts
-def test_a_call_may_use_the_outputs_of_pending_ones(rank, layout):
+def test_a_call_may_use_the_outputs_of_pending_ones(rank, layout, shared_path):
     value, whole = layout(grid(rank)), layout(torch.zeros(2 * SIZE, 3))
-    time.sleep(0.02 * (rank == 3))
+    delay_rank(3, shared_path)
     dist.all_reduce(value, async_op=True)
     dist.all_gather_into_tensor(whole, value, async_op=True)
     dist.all_reduce(whole[2:4], async_op=True).wait()

@@ -14,5 +14,5 @@ def test_waits_and_futures_count_as_blocked(mpirun):
         else:
             dist.all_reduce(torch.ones(2), group=other, async_op=True).get_future().wait()
     """
-    job = mpirun(2, script, seconds=120, env={"RONDEL_STALL_SECONDS": "1"})
+    job = mpirun(2, script, env={"RONDEL_STALL_SECONDS": "1"})
     assert job.returncode != 0 and "every rank is blocked, and nothing matches" in job.stderr

@@ -26,7 +26,7 @@ def test_importing_torch_registers_the_backend_and_loads_no_mpi(mpirun):
         all_reduce(value)
         print("alone", value.item(), get_world_size())
     """
-    assert mpirun(None, script, seconds=600).stdout == "alone 1.0 1\n"
+    assert mpirun(None, script).stdout == "alone 1.0 1\n"
 
 
 @pytest.mark.slow
@@ -58,9 +58,10 @@ def test_the_entry_point_never_raises(mpirun):
 def test_a_rank_that_finishes_early(mpirun, tmp_path):
     """The others go on sending, and what needs that rank fails and names it."""
     script = """
-        import os, time
+        import os
         import pytest, torch, torch.distributed as dist
         import rondel.torch.distributed
+        from events import wait_until
 
         dist.init_process_group("rondel")
         rank, value = dist.get_rank(), torch.tensor([dist.get_rank()])
@@ -73,8 +74,7 @@ def test_a_rank_that_finishes_early(mpirun, tmp_path):
         futures = [work.get_future() for work in futures]
         if rank == 0:
             polled = dist.irecv(torch.ones(1), 2, tag=6)
-            while not polled.is_completed():
-                time.sleep(0.01)
+            wait_until(polled.is_completed)
             assert "rank 2 has exited" in str(polled.exception())
         else:
             with pytest.raises(RuntimeError, match="new_group.* rank 2 has exited"):
@@ -96,7 +96,7 @@ def test_a_rank_that_finishes_early(mpirun, tmp_path):
         os.write(1, b"done\\n")
     """
     (tmp_path / "tmp").mkdir()
-    job = mpirun(3, script, env={"TMPDIR": str(tmp_path / "tmp")}, seconds=600)
+    job = mpirun(3, script, env={"TMPDIR": str(tmp_path / "tmp")})
     assert (job.returncode, job.stdout) == (0, "done\ndone\n")
     assert not list(tmp_path.glob("tmp/rondel-*"))
 
@@ -121,7 +121,7 @@ def test_a_rank_that_fails_ends_the_job(mpirun, ending, reason):
             {ending}
         dist.barrier()
     """
-    job = mpirun(3, script, seconds=600)
+    job = mpirun(3, script)
     assert job.returncode != 0
     assert reason in job.stderr
 
@@ -130,6 +130,6 @@ def test_a_rank_that_fails_ends_the_job(mpirun, ending, reason):
 def test_the_ddp_example(mpirun):
     example = Path(__file__).parents[2] / "examples/torch_ddp.py"
     data = [f"--data={folder}"] if (folder := os.environ.get("TEST_DATASET")) else []
-    job = mpirun(2, example, "--epochs=1", *data, env={"OMP_NUM_THREADS": "1"}, seconds=600)
+    job = mpirun(2, example, "--epochs=1", *data, env={"OMP_NUM_THREADS": "1"})
     assert job.returncode == 0
     assert float(re.fullmatch(r"epoch 1: .* accuracy (\S+)\n", job.stdout)[1]) > 0.75

@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 import rondel.torch
 
 SIZE = 4
-pytestmark = pytest.mark.ranks(SIZE, seconds=120)
+pytestmark = pytest.mark.ranks(SIZE)
 needs_meshes = pytest.mark.skipif(torch.__version__ < "2.6", reason="this torch has no FSDP2")
 
 

@@ -47,13 +47,13 @@ interfaces = pytest.mark.parametrize(
 @pytest.mark.slow
 @interfaces
 def test_one_process_under_torchrun_works(mpirun, interface):
-    job = mpirun(None, SCRIPT, interface, via=torchrun(1), seconds=300)
+    job = mpirun(None, SCRIPT, interface, via=torchrun(1))
     assert (job.returncode, job.stdout) == (0, "trained as 1\n")
 
 
 @interfaces
 def test_several_under_torchrun_are_told_what_to_run(mpirun, interface):
-    job = mpirun(None, SCRIPT, interface, via=torchrun(2), seconds=300)
+    job = mpirun(None, SCRIPT, interface, via=torchrun(2))
     assert job.returncode != 0 and "trained" not in job.stdout
     assert re.search(r"one of 2 started by torchrun.*rondel run -n 2", job.stderr)
 
@@ -65,7 +65,7 @@ def test_other_starts_as_one_of_several_are_refused(mpirun):
         "started by srun": ({"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}, {}),
         "rank=1 and world_size=2": ({}, {"rank": 1, "world_size": 2}),
     }
-    job = mpirun(None, ATTEMPTS, json.dumps([*attempts.values(), ({}, {})]), seconds=300)
+    job = mpirun(None, ATTEMPTS, json.dumps([*attempts.values(), ({}, {})]))
     *refusals, last = job.stdout.splitlines()
     assert last == "trained as 1"
     for cause, line in zip(attempts, refusals, strict=True):

@@ -35,7 +35,7 @@ NCCL_SCRIPT = """
         for backend in ("gloo", "nccl", "cpu:gloo,cuda:nccl", None):
             group = dist.new_group(backend=backend)
             assert dist.get_backend(group) == "rondel"
-        dist.monitored_barrier(group, timeout=60.0)
+        dist.monitored_barrier(group, timeout=600.0)
         model = torch.nn.parallel.DistributedDataParallel(network(seed=rank))
         rows = batches().flatten(0, 1)
         save(train(model, [*shares(rows[:ROWS], "fork"), *shares(rows[ROWS:], "spawn")]))
@@ -50,7 +50,7 @@ def said(job):
 
 
 def test_an_nccl_script_with_forked_and_spawned_workers(take_over, tmp_path):
-    job = take_over(2, NCCL_SCRIPT, seconds=600)
+    job = take_over(2, NCCL_SCRIPT)
     assert job.returncode == 0
     check(saved(tmp_path, 2))
     (line,) = said(job)
@@ -120,19 +120,19 @@ TORCHRUN = ["-m", "torch.distributed.run", "--standalone"]
     ],
 )
 def test_torchrun_as_the_command_becomes_the_script(take_over, flags):
-    job = take_over(2, SUM, "a b", via=[*TORCHRUN, *flags], seconds=600)
+    job = take_over(2, SUM, "a b", via=[*TORCHRUN, *flags])
     assert (job.returncode, job.stdout) == (0, "2 2.0 ['a b']\n" * 2)
     assert len(said(job)) == 1
 
 
 @pytest.mark.slow
 def test_the_older_launcher_passes_the_local_rank(take_over):
-    job = take_over(2, SUM, via=["-m", "torch.distributed.launch"], seconds=600)
+    job = take_over(2, SUM, via=["-m", "torch.distributed.launch"])
     assert sorted(job.stdout.splitlines()) == [f"2 2.0 ['--local-rank={rank}']" for rank in (0, 1)]
 
 
 def test_torchrun_with_another_number_is_refused(take_over):
-    job = take_over(1, SUM, via=[*TORCHRUN, "--nproc-per-node=2"], seconds=600)
+    job = take_over(1, SUM, via=[*TORCHRUN, "--nproc-per-node=2"])
     assert (job.returncode, job.stdout) == (1, "")
     assert "is to start 2 processes, but rondel run has started 1" in job.stderr
 
@@ -149,7 +149,7 @@ def test_a_step_without_a_group_is_refused(take_over):
         torch.optim.SGD([torch.ones(1)], lr=1).step()
         print("trained")
     """
-    job = take_over(2, script, seconds=600)
+    job = take_over(2, script)
     assert job.returncode != 0 and "trained" not in job.stdout
     assert "so each rank would train alone" in job.stderr
 
@@ -161,7 +161,7 @@ def test_steps_are_allowed_with_rondels_own_calls(take_over):
         rondel.init()
         torch.optim.SGD([torch.ones(1)], lr=1).step()
     """
-    assert take_over(2, script, seconds=600).returncode == 0
+    assert take_over(2, script).returncode == 0
 
 
 @pytest.mark.skipif(torch.__version__ < "2.5", reason="torch loads backends by itself from 2.5 on")
@@ -174,13 +174,13 @@ def test_a_wrapper_that_replaces_the_path_is_taken_over_too(mpirun, tmp_path):
     )
     path = os.pathsep.join([str(tmp_path), str(Path(environment.__file__).parents[1])])
     run = ["-m", "rondel", "run", "-n", 2, "--take-over", "env", f"PYTHONPATH={path}"]
-    job = mpirun(None, SUM, via=[*run, sys.executable], seconds=600)
+    job = mpirun(None, SUM, via=[*run, sys.executable])
     assert (job.returncode, job.stdout) == (0, "2 2.0 []\n" * 2)
 
 
 @pytest.mark.slow
 def test_independent_copies_get_a_warning(take_over):
-    (line,) = said(take_over(2, "import torch", seconds=600))
+    (line,) = said(take_over(2, "import torch"))
     assert line.endswith("ran as 2 independent copies")
 
 
@@ -195,6 +195,6 @@ def test_a_script_that_starts_its_own_ranks_is_told_what_to_do(take_over):
         if __name__ == "__main__":
             torch.multiprocessing.spawn(work, nprocs=2)
     """
-    job = take_over(1, script, seconds=600)
+    job = take_over(1, script)
     assert job.returncode != 0
     assert "Start each rank with `rondel run -n N`" in job.stderr

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from events import HANG_SECONDS
 from pytest_jobs import ENVIRONMENT
 
 import rondel
@@ -53,7 +54,9 @@ class User:
         )
 
     def call(self, *command, env=None, feed=""):
-        job = self.start(shutil.which("timeout"), "--kill-after=15", 180, *command, env=env)
+        job = self.start(
+            shutil.which("timeout"), "--kill-after=15", HANG_SECONDS, *command, env=env
+        )
         job.out, job.err = job.communicate(feed)
         print(job.out.encode(errors="replace"), job.err, sep="\n")
         assert job.returncode not in (124, -9), "it hung"

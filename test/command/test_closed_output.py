@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from events import HANG_SECONDS
 from horovod_jobs import HOROVODRUN, PACKAGE
 
 TRACE = Path(__file__).with_name("released") / "trace-v1.json"
@@ -13,7 +14,7 @@ TRACE = Path(__file__).with_name("released") / "trace-v1.json"
 def outcome(user, arguments, **streams):
     env = {"PYTHONPATH": f"{PACKAGE}:{user.env['PYTHONPATH']}"}
     job = user.start(sys.executable, *arguments, env=env, **streams)
-    said = job.communicate(timeout=180)[1]
+    said = job.communicate(timeout=HANG_SECONDS)[1]
     return job.returncode, said
 
 

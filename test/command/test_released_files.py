@@ -72,11 +72,12 @@ def test_a_flight_record_of_version_1():
 
 
 JOB = """
-    import os, time, numpy, rondel
+    import os, numpy, rondel
+    from events import delay_rank
     rondel.init()
     rondel.allreduce(numpy.ones(2, numpy.int32), name="first", op=rondel.Sum)
     for step in range(12):
-        time.sleep(0.05 * rondel.rank())
+        delay_rank(1, ".", seconds=0.05)
         rondel.allreduce(numpy.ones(1000, numpy.float32), name="layer1")
     rondel.allreduce(numpy.ones(2, numpy.int32), name="last", op=rondel.Sum)
     if rondel.rank() == 0:

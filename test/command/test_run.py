@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+from events import HANG_SECONDS, wait_until
 
 from rondel._command import rank, supervisor
 
@@ -19,7 +20,7 @@ seen = dict(arguments=sys.argv[1:], env=dict(os.environ), host=os.uname().nodena
             cpus=sorted(os.sched_getaffinity(0)))
 json.dump(seen, open(f"rank{own}.json", "w"))
 """
-# The second rank takes longer to save than a launcher would wait.
+# Rank 1's handler outlasts the second that a launcher leaves between SIGTERM and SIGKILL.
 WAIT = """import os, signal, sys, time
 def note(number, frame):
     ending = number != signal.SIGUSR1
@@ -30,7 +31,14 @@ def note(number, frame):
 for name in sys.argv[1:]:
     signal.signal(getattr(signal, name), note)
 os.write(1, f"{os.getpid()}\\n".encode())
-time.sleep(100)
+while True:
+    signal.pause()
+"""
+# Runs the command with a very long grace period, so that a job that needs it to end hangs.
+LONG_GRACE = """import sys
+from rondel._command import main, supervisor
+supervisor.GRACE_SECONDS *= 1000
+sys.exit(main(sys.argv[1:]))
 """
 AWKWARD = [":", "--mca", "a", "b", "-n", "", "a b", '"q"', "it's", "$HOME;`x`", "[x]", "é\n\udcff"]
 
@@ -43,13 +51,13 @@ def in_background(user, *arguments, terminal=None):
     """Whatever signals pytest was told to ignore, and whether or not it has a terminal."""
     session = ["env", "--default-signal", "setsid", *["--ctty"] * bool(terminal)]
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal) if terminal else {}
-    return user.start(*session, sys.executable, "-m", "rondel", "run", *arguments, **streams)
+    return user.start(*session, sys.executable, "-c", LONG_GRACE, "run", *arguments, **streams)
 
 
 def line_from(job):
     line = b""
     while not line.endswith(b"\n"):
-        assert select.select([job.stdout], [], [], 60)[0], "the job is silent"
+        assert select.select([job.stdout], [], [], HANG_SECONDS)[0], "the job is silent"
         letter = os.read(job.stdout.fileno(), 1)
         assert letter, job.stderr.read()
         line += letter
@@ -68,10 +76,7 @@ def assert_gone(pids):
         except OSError:
             return False
 
-    deadline = time.monotonic() + 30
-    while any(map(is_running, pids)):
-        assert time.monotonic() < deadline, "a rank was left behind"
-        time.sleep(0.05)
+    wait_until(lambda: not any(map(is_running, pids)))
 
 
 def test_ranks_get_their_words_variables_and_cores(any_user):
@@ -139,7 +144,7 @@ def test_ranks_have_time_to_act_on_signals(any_user):
     assert [line_from(job) for _ in range(2)] == ["SIGUSR1\n"] * 2
     job.terminate()
     os.killpg(job.pid, signal.SIGTERM)  # both, as from `timeout`
-    assert job.communicate(timeout=60)[0].count("SIGTERM\n") == 2
+    assert job.communicate(timeout=HANG_SECONDS)[0].count("SIGTERM\n") == 2
     assert job.returncode == 7
 
 
@@ -154,7 +159,7 @@ def test_a_signal_leaves_no_rank_behind(any_user, number):
     job, pids = waiting(any_user)
     job.send_signal(number)
     assert_gone(pids)
-    job.communicate(timeout=60)
+    job.communicate(timeout=HANG_SECONDS)
     assert job.returncode != 0
 
 
@@ -165,9 +170,9 @@ def test_a_second_signal_ends_ranks_that_ignore_the_first(any_user):
     pid = int(line_from(job))
     job.send_signal(signal.SIGINT)
     assert line_from(job) == "heard\n"
-    time.sleep(2 * supervisor.ECHO_SECONDS)
+    time.sleep(2 * supervisor.ECHO_SECONDS)  # A signal that comes sooner counts as the same one.
     job.send_signal(signal.SIGINT)
-    assert job.wait(25) == 130
+    assert job.wait(HANG_SECONDS) == 130
     assert_gone([pid])
 
 
@@ -176,18 +181,18 @@ def test_a_terminal_gives_input_and_control_c(any_user):
     def read_until(text):
         seen = b""
         while text not in seen:
-            assert select.select([keyboard], [], [], 60)[0], seen
+            assert select.select([keyboard], [], [], HANG_SECONDS)[0], seen
             seen += os.read(keyboard, 4096)
         return seen
 
     keyboard, terminal = pty.openpty()
-    script = "echo ready; read word; echo pid $$ got $word; sleep 100"
+    script = "echo ready; read word; echo pid $$ got $word; sleep infinity"
     job = in_background(any_user, "-n", 1, "sh", "-c", script, terminal=terminal)
     read_until(b"ready")
     os.write(keyboard, b"hello\n")
     pid = int(read_until(b"got hello").partition(b"pid ")[2].split()[0])
     os.write(keyboard, b"\x03")
-    assert job.wait(25) == 130
+    assert job.wait(HANG_SECONDS) == 130
     assert_gone([pid])
 
 
@@ -224,10 +229,10 @@ def test_ipv6_literals(any_user, summing, flavour):
 
 @pytest.mark.slow
 def test_a_signal_ends_a_job_on_two_hosts(any_user):
-    script = """python -m rondel run -H h1,h2 sh -c 'echo $$ >$(hostname).pid; sleep 100' &
+    script = """python -m rondel run -H h1,h2 sh -c 'echo $$ >$(hostname).pid; sleep infinity' &
         until [ -s h1.pid ] && [ -s h2.pid ]; do sleep 0.1; done
         kill $!; wait $!; echo "status $?"; rank=/proc/$(cat h2.pid)/cmdline
-        for _ in $(seq 300); do grep -qs . $rank || break; sleep 0.1; done; cat $rank"""
+        while grep -qs . $rank; do sleep 0.1; done"""
     assert any_user.call(*any_user.two_hosts(), "sh", "-c", script).out.endswith("status 143\n")
 
 

@@ -20,39 +20,34 @@ HOSTILE = [
     "W" * 1024,
 ]
 
-SLEEPER = """
-import os, signal, sys, time, numpy, rondel
+LATE_RANK_JOB = """
+import os, signal, sys, numpy, rondel
+from events import delay_rank
 rondel.init()
 gradients = [numpy.ones(100, numpy.float32) for _ in range(4)]
-slept = []
 for step in range(31):
     if sys.argv[1] != "unmarked":
         rondel.timeline_step(step)
-    begin = time.monotonic()
     with rondel.timeline_span("load"):
-        if rondel.rank() == 1:
-            time.sleep(0.03)
-    slept.append(time.monotonic() - begin)
+        delay_rank(1, ".", seconds=0.03)
     handles = [rondel.allreduce_async(x, name=f"w{i}") for i, x in enumerate(gradients)]
     for handle in handles:
         rondel.synchronize(handle)
-if rondel.rank() == 1:
-    print(1000 * numpy.mean(slept[1:-1]), flush=True)
-    if sys.argv[1] == "killed":
-        os.kill(os.getpid(), signal.SIGKILL)
+if rondel.rank() == 1 and sys.argv[1] == "killed":
+    os.kill(os.getpid(), signal.SIGKILL)
 rondel.barrier()
 """
 
 
 @pytest.mark.parametrize("kind", ["marked", "unmarked", "killed"])
-def test_a_rank_that_sleeps_30_ms_a_step_is_named(kind, mpirun, tmp_path):
-    job = mpirun(3, SLEEPER, kind, env={"RONDEL_TIMELINE": "t.json"})
+def test_a_rank_that_is_30_ms_late_in_each_step_is_named(kind, mpirun, tmp_path):
+    """The tests on made-up traces below check the exact delay."""
+    job = mpirun(3, LATE_RANK_JOB, kind, env={"RONDEL_TIMELINE": "t.json"})
     assert (job.returncode != 0) == (kind == "killed") == (not (tmp_path / "t.json").exists())
     report = report_on(tmp_path / "t.json")
     slow = report["slow_ranks"][0]
-    slept_ms = float(job.stdout.split()[0])  # more than 30 on a busy machine
     assert (slow["rank"], slow["span"]) == (1, "load") and slow["came_last"] > 0.8
-    assert slow["delay_ms"] == pytest.approx(slept_ms, rel=0.2)
+    assert slow["delay_ms"] > 15 and report["per_rank"][1]["spans_ms"]["load"] > 28
     assert report["step_call"] == ("w0" if kind == "unmarked" else None)
     assert [rank["cut_short"] for rank in report["per_rank"]][1] == (kind == "killed")
     assert report["damaged_lines"] == 0

@@ -130,7 +130,7 @@ def test_the_file_trains_without_rondel(mpirun, tmp_path):
         model.fit(numpy.ones((1, 6)), numpy.ones((1, 2)), verbose=0)
         assert int(model.optimizer.iterations) == 2 and "rondel" not in sys.modules
     """
-    assert mpirun(None, script, seconds=120).returncode == 0
+    assert mpirun(None, script).returncode == 0
 
 
 def test_compiling_again_with_a_plain_optimizer_stops():

@@ -27,7 +27,7 @@ import rondel.keras as hvd
 
 slow = pytest.mark.slow
 optimizers = keras.optimizers
-pytestmark = pytest.mark.ranks(2, 3, seconds=120)
+pytestmark = pytest.mark.ranks(2, 3)
 
 GRAPH = pytest.param({}, id="graph")
 XLA = pytest.param({"jit_compile": True}, id="xla")

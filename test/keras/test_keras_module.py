@@ -45,7 +45,7 @@ if KERAS_3:
 else:
 
     def test_fit_in_a_session(mpirun):
-        job = mpirun(2, Path(__file__).with_name("session_job.py"), seconds=240)
+        job = mpirun(2, Path(__file__).with_name("session_job.py"))
         assert job.returncode == 0
         assert job.stdout.count("trained alike") == 2
 
@@ -55,7 +55,7 @@ def test_the_example_learns_and_resumes(mpirun):
     example = Path(__file__).parents[2] / "examples" / "keras_fit.py"
     arguments = ["--data", os.environ["TEST_DATASET"], "--checkpoint", "model.keras"]
     for epochs, trained in [(2, ["1", "2"]), (3, ["3"])]:
-        job = mpirun(2, example, *arguments, "--epochs", epochs, seconds=300)
+        job = mpirun(2, example, *arguments, "--epochs", epochs)
         assert job.returncode == 0
         assert re.findall(r"^Epoch (\d)/", job.stdout, re.MULTILINE) == trained
         assert float(re.findall(r"val_\w*accuracy: ([\d.]+)", job.stdout)[-1]) > 0.8

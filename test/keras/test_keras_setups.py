@@ -131,7 +131,7 @@ def restored_policy():
     keras.mixed_precision.set_global_policy("float32")
 
 
-@pytest.mark.ranks(2, seconds=240)
+@pytest.mark.ranks(2)
 @pytest.mark.usefixtures("restored_policy")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_setup_trains_as_one_process_does(seed, tmp_path):

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from events import HANG_SECONDS
 from google.protobuf.message_factory import GetMessageClass
 from perfetto.trace_processor.platform import PlatformDelegate
 from perfetto.trace_processor.protos import ProtoFactory
@@ -28,7 +29,8 @@ COMPLAINTS = """
 
 NAMES = ['"}]}\\', "two\n]}\nlines", "</script>", "gewicht ä 🔥", "\x01" * 1024]
 JOB = f"""
-import os, signal, sys, time, numpy, rondel
+import os, signal, sys, numpy, rondel
+from events import wait_until
 rondel.init()
 for step in range(20):
     rondel.timeline_step(step)
@@ -36,8 +38,8 @@ for step in range(20):
         handles = [rondel.allreduce_async(numpy.ones(9), name=name) for name in {NAMES!r}]
         for handle in handles:
             rondel.synchronize(handle)
-while sys.argv[1:] and "step 19" not in open(f"t.rank{{rondel.rank()}}.json").read():
-    time.sleep(0.01)
+if sys.argv[1:]:
+    wait_until(lambda: "step 19" in open(f"t.rank{{rondel.rank()}}.json").read())
 while sys.argv[1:]:
     rondel.barrier()
     if rondel.rank() == 1:
@@ -57,7 +59,11 @@ def load(*traces):
             requests.msg.add(request="TPM_QUERY_STREAMING", query_args={"sql_query": query})
     command = ["node", Path(__file__).with_name("engine.js"), BUNDLE]
     engine = subprocess.run(
-        command, input=requests.SerializeToString(), stdout=subprocess.PIPE, check=True, timeout=120
+        command,
+        input=requests.SerializeToString(),
+        stdout=subprocess.PIPE,
+        check=True,
+        timeout=HANG_SECONDS,
     )
     tables = []
     for reply in Stream.FromString(engine.stdout).msg:

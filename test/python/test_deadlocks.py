@@ -3,7 +3,7 @@
 import pytest
 
 STALL = {"RONDEL_STALL_SECONDS": "1"}
-VERDICT = "gave up (5 times RONDEL_STALL_SECONDS): every rank is blocked, and nothing matches"
+MESSAGE = "gave up (5 times RONDEL_STALL_SECONDS): every rank is blocked, and nothing matches"
 
 
 def test_blocked_ranks_fail(mpirun):
@@ -22,60 +22,55 @@ def test_blocked_ranks_fail(mpirun):
         print(caught.value)
     """
     job = mpirun(3, script, env=STALL)
-    assert job.stdout.count(VERDICT) == 3 and 'rank 1 is waiting in "fc2"' in job.stdout
+    assert job.stdout.count(MESSAGE) == 3 and 'rank 1 is waiting in "fc2"' in job.stdout
 
 
 # Rank 0 is late, while one of its threads waits for a call that rank 1 will make only afterwards.
-# It goes on when rank 1 has waited for longer than five stalls.
+# It goes on when the watchdog reports a wait of 8 stall times. A deadlock would have failed at 5.
 LATE_JOB = """
-    import os, pathlib, select, sys, threading, time, rondel
+    import hashlib, os, select, sys, threading, time, rondel
+    from events import StallLog
     ways = sys.argv[1:]
-    enough = pathlib.Path("enough")
+    pair, rank = divmod(int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"]), 2)
+    log = StallLog(f"log-{pair}")
+
+    def repeat(work):
+        while not log.reports(seconds=8):
+            work()
+
+    def repeat_in_threads(work, count=1):
+        threads = [threading.Thread(target=repeat, args=[work]) for _ in range(count)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
 
     def compute():
-        while not enough.exists():
-            sum(range(10000))
+        hashlib.pbkdf2_hmac("sha256", b"", b"", 100_000)
 
     def sleep():
-        while not enough.exists():
-            time.sleep(0.5)
+        time.sleep(0.5)
 
-    def in_a_thread(work):
-        thread = threading.Thread(target=work)
-        thread.start()
-        thread.join()
-
-    def wait_for_input():
-        while not enough.exists():
-            select.select([], [], [], 0.5)
-
-    def wait_with_a_limit():
-        while not enough.exists():
-            threading.Event().wait(0.5)
-
+    # A rank that gets under a tenth of a core counts as blocked. Hashing releases the GIL, so four
+    # threads get several times that on a busy machine.
     LATENESS = {
-        "computes": compute,
-        "sleeps": sleep,
-        "waits with a limit": wait_with_a_limit,
-        "has a thread that computes": lambda: in_a_thread(compute),
-        "has a thread that sleeps": lambda: in_a_thread(sleep),
-        "has a thread that waits for input": lambda: in_a_thread(wait_for_input),
+        "computes": lambda: repeat(compute),
+        "sleeps": lambda: repeat(sleep),
+        "waits with a limit": lambda: repeat(lambda: threading.Event().wait(0.5)),
+        "has threads that compute": lambda: repeat_in_threads(compute, 4),
+        "has a thread that sleeps": lambda: repeat_in_threads(sleep),
+        "has a thread that waits for input":
+            lambda: repeat_in_threads(lambda: select.select([], [], [], 0.5)),
     }
-    number, rank = divmod(int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"]), 2)
-    rondel.init([2 * number, 2 * number + 1])
+    rondel.init([2 * pair, 2 * pair + 1])
     if rank == 0:
         background = threading.Thread(target=rondel.barrier, kwargs={"name": "second"})
         background.start()
-        LATENESS[ways[number]]()
+        LATENESS[ways[pair]]()
         rondel.barrier(name="first")
         background.join()
     else:
-        first = rondel.barrier_async(name="first")
-        try:
-            first.wait(8)
-        except TimeoutError:
-            enough.touch()
-        first.wait()
+        rondel.barrier(name="first")
         rondel.barrier(name="second")
 """
 
@@ -83,14 +78,15 @@ LATE_JOB = """
 @pytest.mark.parametrize(
     "ways",
     [
-        ["sleeps", "has a thread that computes", "has a thread that sleeps"],
+        ["sleeps", "has threads that compute", "has a thread that sleeps"],
         pytest.param(
             ["computes", "waits with a limit", "has a thread that waits for input"],
             marks=pytest.mark.slow,
         ),
     ],
 )
-def test_a_late_rank_is_not_blocked_whatever_its_threads_wait_for(mpirun, ways):
+def test_a_late_rank_is_not_blocked_whatever_its_threads_wait_for(mpirun, tmp_path, ways):
     """Each way has a pair of ranks of its own."""
     job = mpirun(2 * len(ways), LATE_JOB, *ways, env=STALL)
-    assert job.returncode == 0 and "gave up" not in job.stderr
+    logs = "".join(path.read_text() for path in tmp_path.glob("log-*"))
+    assert job.returncode == 0 and "gave up" not in logs, logs

@@ -20,14 +20,14 @@ ENV = {
 
 
 def test_calls_follow_their_stream_and_keep_their_tensors():
-    job = run_job(2, [sys.executable, TESTS / "cuda/adapter_job.py"], 60, ENV)
+    job = run_job(2, [sys.executable, TESTS / "cuda/adapter_job.py"], ENV)
     assert job.returncode == 0, job.stderr
     assert job.stdout.count("passed by the nccl path") == 2
 
 
 def test_the_doctor_says_which_path_is_taken_and_why():
     command = [sys.executable, "-m", "rondel", "doctor"]
-    job = run_job(None, command, 120, ENV | {"STANDIN_GPUS": "1"})
+    job = run_job(None, command, ENV | {"STANDIN_GPUS": "1"})
     text = " ".join(job.stdout.split())
     assert "the ipc path for device tensors" in text, text
     assert "shares its GPU with rank 1" in text

@@ -5,25 +5,28 @@ import time
 
 import numpy as np
 import pytest
+from events import delay_rank
 
 import rondel
 
 
 @pytest.mark.ranks(3)
-def test_counters_name_the_slow_rank(rank):
+def test_counters_name_the_slow_rank(rank, shared_path):
+    start = time.monotonic()
     rondel.barrier()
     before = rondel.counters()
     for _ in range(4):
-        time.sleep(0.25 * (rank == 1))
+        delay_rank(1, shared_path, seconds=0.25)
         rondel.allreduce(np.ones(10, np.float32))
     after = rondel.counters()
+    elapsed = time.monotonic() - start
     late = [
         new.total_seconds - old.total_seconds
         for new, old in zip(after.came_last, before.came_last, strict=True)
     ]
-    assert late.index(max(late)) == 1 and 0.5 < late[1] < 30
+    assert late.index(max(late)) == 1 and 0.5 < late[1] < 2 * elapsed
     assert (after.calls - before.calls, after.bytes - before.bytes) == (4, 160)
-    assert rank == 1 or 0.5 < after.blocked_seconds - before.blocked_seconds < 30
+    assert rank == 1 or 0.5 < after.blocked_seconds - before.blocked_seconds < 2 * elapsed
 
 
 @pytest.mark.ranks(2)

@@ -3,15 +3,14 @@
 import os
 import re
 import signal
-import threading
-import time
 
 import pytest
+from events import wait_until, when_pending
 
 import rondel
 
 FAILING_JOB = """
-    import pathlib, sys, threading, time, rondel
+    import signal, sys, threading, rondel
     failure, peers, *extras = sys.argv[1:]
     if "mpi4py" in extras:
         from mpi4py import MPI
@@ -20,11 +19,10 @@ FAILING_JOB = """
     if rondel.rank() == 1:
         if "thread" in extras:
             threading.Thread(target=rondel.barrier, kwargs={"name": "never"}).start()
-        pathlib.Path("failed").touch()
         exec(failure)
     if peers == "wait":
         rondel.allreduce(1.0)
-    time.sleep(100)
+    signal.pause()
 """
 
 RAISE = "raise KeyError('no such ' + 'layer')"
@@ -34,33 +32,33 @@ RAISE = "raise KeyError('no such ' + 'layer')"
     ("failure", "peers", "extra", "texts"),
     [
         (RAISE, "wait", "", ["\nKeyError: 'no such layer'"]),
-        (RAISE, "sleep", "", ["\nKeyError: 'no such layer'"]),
-        (RAISE, "sleep", "thread", ["\nKeyError: 'no such layer'"]),
-        (RAISE, "sleep", "mpi4py", ["\nKeyError: 'no such layer'"]),
+        (RAISE, "idle", "", ["\nKeyError: 'no such layer'"]),
+        (RAISE, "idle", "thread", ["\nKeyError: 'no such layer'"]),
+        (RAISE, "idle", "mpi4py", ["\nKeyError: 'no such layer'"]),
         ("sys.exit(3)", "wait", "", []),
-        ("sys.exit(3)", "sleep", "", []),
+        ("sys.exit(3)", "idle", "", []),
         ("sys.exit(3)", "wait", "thread", []),
-        ("sys.exit(3)", "sleep", "mpi4py", []),
+        ("sys.exit(3)", "idle", "mpi4py", []),
         ("sys.exit('bad ' + 'input')", "wait", "mpi4py", ["bad input"]),
         ("raise SystemExit(3)", "wait", "thread", ["rank 1 aborted: it exited with status 3"]),
         ("sys.exit(0)", "wait", "", ["RondelError", "rank 1 has exited"]),
     ],
 )
-def test_a_failed_rank_ends_the_job_in_5_seconds(mpirun, tmp_path, failure, peers, extra, texts):
-    job = mpirun(2, FAILING_JOB, failure, peers, extra, seconds=30)
-    assert time.time() - (tmp_path / "failed").stat().st_mtime < 5
-    assert job.returncode != 0
+def test_a_failed_rank_ends_the_job_without_a_timeout(mpirun, failure, peers, extra, texts):
+    job = mpirun(2, FAILING_JOB, failure, peers, extra, env={"RONDEL_STALL_SECONDS": "0"})
+    assert job.returncode != 0 and "has waited" not in job.stderr
     assert all(text in job.stderr for text in texts)
     assert job.returncode == 3 or "(3)" not in failure
 
 
 def test_peers_hear_the_reason(mpirun, tmp_path):
     script = """
-        import atexit, pathlib, time, rondel
+        import atexit, pathlib, rondel
+        from events import wait_until
         rondel.init()
         heard = pathlib.Path("heard")
         if rondel.rank() == 1:
-            atexit.register(lambda: [time.sleep(0.1) for _ in iter(heard.exists, True)])
+            atexit.register(wait_until, heard.exists)
             raise KeyError("layer")
         try:
             rondel.barrier()
@@ -114,6 +112,10 @@ def test_a_failure_that_nobody_sees_is_logged(mpirun):
     assert (job.returncode, len(job.stderr.splitlines())) == (0, 8)
 
 
+def interrupt():
+    os.kill(os.getpid(), signal.SIGINT)
+
+
 WAITS = {
     "blocking call": lambda: rondel.allreduce(1.0),
     "handle": lambda: rondel.allgather_async(1.0).wait(),
@@ -131,11 +133,10 @@ def test_ctrl_c_ends_a_wait(rank, shared_path, wait):
     done = shared_path / "done"
     if rank == 0:
         with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+            when_pending(interrupt)
             WAITS[wait]()
         done.touch()
-    while not done.exists():
-        time.sleep(0.01)
+    wait_until(done.exists)
     rondel.shutdown()
 
 
@@ -144,7 +145,7 @@ def test_an_interrupted_call_goes_on(rank):
     if rank == 0:
         handle = rondel.allreduce_async(1.0, name="slow")
         with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+            when_pending(interrupt)
             handle.wait()
     rondel.barrier()
     assert (handle.wait() if rank == 0 else rondel.allreduce(3.0, name="slow")) == 2
@@ -152,10 +153,17 @@ def test_an_interrupted_call_goes_on(rank):
 
 def test_ctrl_c_ends_a_rank_that_waits_in_init(mpirun):
     script = """
-        import os, signal, threading, time, rondel
+        import os, signal, threading, rondel
+        from events import wait_until
+
+        def interrupt_in_init():
+            # init() replaces Python's handler just before it starts MPI.
+            wait_until(lambda: signal.getsignal(signal.SIGINT) is not signal.default_int_handler)
+            os.kill(os.getpid(), signal.SIGINT)
+
         if (os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"]) == "0":
-            threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+            threading.Thread(target=interrupt_in_init).start()
             rondel.init()
-        time.sleep(100)
+        signal.pause()
     """
-    assert mpirun(2, script, seconds=30).returncode in (128 + signal.SIGINT, signal.SIGINT)
+    assert mpirun(2, script).returncode in (128 + signal.SIGINT, signal.SIGINT)

@@ -4,19 +4,19 @@ import sys
 
 import pytest
 
-# Each rank's handler saves a file. Rank 1's first waits until the others have heard, and then
-# takes longer than a launcher leaves between the first exit and its kill.
+# Each rank's exit handler waits until the peers have heard of rank 1's failure, and saves a file.
+# One handler outlasts the time that a launcher leaves between the first exit and killing the job.
 JOB = """
-    import atexit, pathlib, sys, threading, time
+    import atexit, pathlib, signal, sys, threading, time
     from sys import exit as imported_exit
     failure, *extras = sys.argv[1:]
     if "mpi4py" in extras:
         from mpi4py import MPI
     import rondel
+    from events import wait_until
 
     def save():
-        while not all(pathlib.Path(f"heard-{peer}").exists() for peer in (0, 2)):
-            time.sleep(0.01)
+        wait_until(lambda: all(pathlib.Path(f"heard-{peer}").exists() for peer in (0, 2)))
         if rank == (2 if "slow peer" in extras else 1):
             time.sleep(2.5)
         pathlib.Path(f"saved-{rank}").touch()
@@ -74,7 +74,7 @@ def test_a_stuck_thread_costs_neither_under_rondel_run(mpirun, tmp_path):
 @slow
 def test_a_stuck_handler_does_not_keep_the_job(mpirun):
     env = {"RONDEL_SHUTDOWN_SECONDS": "2", "RONDEL_STALL_SECONDS": "1"}
-    job = mpirun(3, JOB, "atexit.register(time.sleep, 100); sys.exit(42)", env=env)
+    job = mpirun(3, JOB, "atexit.register(signal.pause); sys.exit(42)", env=env)
     assert job.returncode == 42
     assert "exit handlers of 1 rank, this one included" in job.stderr
 
@@ -83,10 +83,11 @@ def test_a_stuck_handler_does_not_keep_the_job(mpirun):
 def test_a_rank_that_does_not_exit_is_named_under_mpi4py(mpirun, start):
     script = f"""
         from mpi4py import MPI
-        import time, rondel
+        import signal, rondel
         rondel.{start}
         rondel.shutdown()
-        time.sleep(100 * MPI.COMM_WORLD.rank)
+        if MPI.COMM_WORLD.rank == 1:
+            signal.pause()
     """
     env = {f"RONDEL_{name}_SECONDS": "1" for name in ("STALL", "TIMEOUT", "SHUTDOWN")}
     job = mpirun(2, script, env=env)

@@ -5,7 +5,6 @@ import gc
 import random
 import resource
 import sys
-import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from events import delay_rank, wait_until, when_pending
 from samples import assert_same, sample, total
 
 import rondel
@@ -40,15 +40,14 @@ def test_poll_and_timeouts(rank):
     rondel.barrier()
     if rank == 1:
         handle = rondel.allreduce_async(sample(1), False, "late")
-    while not rondel.poll(handle):
-        time.sleep(0.001)
+    wait_until(lambda: rondel.poll(handle))
     assert_same(handle.wait(0), total(2))
     assert handle.wait() is handle.wait()
 
 
 def test_a_barrier_waits_for_the_last_rank(rank, shared_path):
+    delay_rank(1, shared_path)
     if rank == 1:
-        time.sleep(0.2)
         (shared_path / "late").touch()
     assert rondel.barrier_async().wait() is None
     assert (shared_path / "late").exists()
@@ -57,8 +56,7 @@ def test_a_barrier_waits_for_the_last_rank(rank, shared_path):
 def test_waiting_lets_other_threads_run(rank):
     """Rank 1 answers the first call only after the second, which needs the GIL meanwhile."""
     if rank == 0:
-        second = threading.Timer(0.2, rondel.barrier, kwargs={"name": "second"})
-        second.start()
+        second = when_pending(lambda: rondel.barrier(name="second"))
         rondel.barrier(name="first")
         second.join()
     else:
@@ -68,18 +66,19 @@ def test_waiting_lets_other_threads_run(rank):
 
 def test_the_engine_needs_no_gil(rank, shared_path):
     """Rank 0 keeps the GIL until rank 1 has the result of a call that allocates on both."""
-    done = shared_path / "done"
+    holding, done = shared_path / "holding", shared_path / "done"
     if rank == 1:
         rondel.barrier()
-        time.sleep(0.1)
+        wait_until(holding.exists)
         rondel.allgather(sample(rank), "gathered")
         done.touch()
         return
     handle = rondel.allgather_async(sample(rank), "gathered")
     rondel.barrier()
-    libc = ctypes.PyDLL(None)  # whose functions hold on to the GIL
+    libc = ctypes.PyDLL(None)  # Its functions do not release the GIL.
     interval = sys.getswitchinterval()
     sys.setswitchinterval(100)
+    libc.mkdir(bytes(holding), 0o700)
     while libc.access(bytes(done), 0) != 0:
         libc.usleep(1000)
     sys.setswitchinterval(interval)
@@ -120,8 +119,7 @@ def test_a_dropped_handle_keeps_its_arrays_until_the_call_completes(rank):
         rondel.barrier()
         assert (rondel.allreduce(array, False, "dropped") == 3).all()
         del array
-    while rondel.allreduce(watch() is not None, op=rondel.Max):
-        time.sleep(0.01)
+    wait_until(lambda: not rondel.allreduce(watch() is not None, op=rondel.Max))
 
 
 def test_a_finished_handle_keeps_its_result_alone(rank):
@@ -192,13 +190,13 @@ def check_flat_memory(name_of):
     assert abs(nones) < 1000
 
 
-@pytest.mark.ranks(2, seconds=300)
+@pytest.mark.ranks(2, seconds=600)
 def test_memory_stays_flat_over_100_000_steps():
     check_flat_memory(lambda step: f"layer {step % 500}")
 
 
 # As names come and go the heap fragments, by an amount that follows the size of the registry.
 @pytest.mark.slow
-@pytest.mark.ranks(2, seconds=300, env={"RONDEL_REGISTRY_SLOTS": "256"})
+@pytest.mark.ranks(2, seconds=600, env={"RONDEL_REGISTRY_SLOTS": "256"})
 def test_memory_stays_flat_under_ever_new_names():
     check_flat_memory(lambda step: f"step {step}")

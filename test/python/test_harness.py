@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_jobs import run_job
 
 SUITE = """
-import time, pytest, rondel
+import signal, pytest, rondel
 
 @pytest.mark.ranks(2)
 def test_fails_on_one():
@@ -16,7 +16,8 @@ def test_fails_on_one():
 
 @pytest.mark.ranks(2, seconds=1)
 def test_hangs_on_one():
-    time.sleep(100 * rondel.rank())
+    if rondel.rank() == 1:
+        signal.pause()
 
 @pytest.mark.ranks(2)
 def test_skips():
@@ -36,7 +37,7 @@ def test_each_outcome_is_reported(tmp_path):
         "PYTHONPATH": os.pathsep.join([str(tests / "support"), os.environ.get("PYTHONPATH", "")]),
         "OMPI_MCA_odls_base_sigkill_timeout": "0",
     }
-    job = run_job(None, [sys.executable, "-m", "pytest", "-v", "-rs"], 120, env, tmp_path)
+    job = run_job(None, [sys.executable, "-m", "pytest", "-v", "-rs"], env, tmp_path)
     assert job.returncode == 1
     assert re.findall(r"::test_(\w+)\[n2\] ([A-Z]+)", job.stdout) == [
         ("fails_on_one", "FAILED"),
@@ -56,8 +57,8 @@ def test_ranks_write_whole_lines_whatever_the_developer_has_set(mpirun):
         from pytest_jobs import run_job
 
         code = "import sys; print(sys.stdout.write_through)"
-        print(sys.stdout.write_through, run_job(1, [sys.executable, "-c", code], 30).stdout)
+        print(sys.stdout.write_through, run_job(1, [sys.executable, "-c", code]).stdout)
         """,
-        env={"PYTHONUNBUFFERED": "1", "PYTHONPATH": str(Path(__file__).parents[1] / "support")},
+        env={"PYTHONUNBUFFERED": "1"},
     )
     assert job.stdout.split() == ["True", "False"]

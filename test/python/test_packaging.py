@@ -59,9 +59,9 @@ def source(sdist, tmp_path):
 
 
 def check_installation(python, scripts, site, cuda, env):
-    job = run_job(2, [python, "-c", PROGRAM, site, cuda], 60, env, "/")
+    job = run_job(2, [python, "-c", PROGRAM, site, cuda], env, "/")
     assert job.returncode == 0, job.stderr
-    job = run_job(2, [scripts / "rondel-bench", "-b", "4K", "-e", "4K"], 120, env, "/")
+    job = run_job(2, [scripts / "rondel-bench", "-b", "4K", "-e", "4K"], env, "/")
     assert job.returncode == 0, job.stderr
     assert re.search(r"^ +4096 +1024 +float32", job.stdout, re.MULTILINE)
 

@@ -1,9 +1,8 @@
 """Process sets, and join."""
 
-import threading
-
 import numpy as np
 import pytest
+from events import when_pending
 
 import rondel
 from rondel import ProcessSet, add_process_set, global_process_set, remove_process_set
@@ -81,12 +80,17 @@ def test_bad_sets_fail_on_all_ranks(rank, ends):
 
 
 def test_removing_a_set_ends_a_wait_on_it(rank, ends):
-    remover = threading.Timer(0.1, remove_process_set, [ends])
-    remover.start()
+    def remove():
+        rondel.barrier(name="rank 0 is waiting")
+        remove_process_set(ends)
+
     if rank == 0:
+        remover = when_pending(remove)
         with pytest.raises(rondel.RondelError):
             rondel.barrier(ends, name="never answered")
-    remover.join()
+        remover.join()
+    else:
+        remove()
 
 
 def test_join_lets_ranks_take_unequal_steps(rank):

@@ -8,6 +8,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
+from events import HANG_SECONDS
 
 # As in env.sh: as root, on few cores, on this host alone, with no search for fabrics.
 MPI_SETTINGS = {
@@ -28,9 +29,18 @@ ENVIRONMENT = {
     if not name.startswith("RONDEL_") and name != "PYTHONUNBUFFERED"
 } | MPI_SETTINGS
 
+# A script can import from this folder.
+SCRIPT_PATH = [*filter(None, [ENVIRONMENT.get("PYTHONPATH")]), str(Path(__file__).parent)]
 
-def run_job(ranks, command, seconds, env=None, cwd=None):
-    """Run a command on some ranks, or with None without mpirun. It must end in time."""
+# A job that would end only when its shutdown times out must count as a hang.
+SCRIPT_SETTINGS = {
+    "PYTHONPATH": os.pathsep.join(SCRIPT_PATH),
+    "RONDEL_SHUTDOWN_SECONDS": str(10 * HANG_SECONDS),
+}
+
+
+def run_job(ranks, command, env=None, cwd=None, seconds=HANG_SECONDS):
+    """Run a command under mpirun, or directly if `ranks` is None, and end it if it hangs."""
     if ranks is not None:
         command = [os.environ.get("MPIRUN", "mpirun"), "-n", str(ranks), *command]
     with tempfile.TemporaryDirectory() as session:
@@ -55,11 +65,12 @@ def run_job(ranks, command, seconds, env=None, cwd=None):
 def mpirun(tmp_path):
     """Run Python source, or the script at a Path, in tmp_path."""
 
-    def run(ranks, script, *arguments, seconds=60, env=None, via=()):
+    def run(ranks, script, *arguments, seconds=HANG_SECONDS, env=None, via=()):
         if not isinstance(script, Path):
             source, script = dedent(script), tmp_path / "job.py"
             script.write_text(source)
-        job = run_job(ranks, [sys.executable, *via, script, *arguments], seconds, env, tmp_path)
+        command = [sys.executable, *via, script, *arguments]
+        job = run_job(ranks, command, SCRIPT_SETTINGS | (env or {}), tmp_path, seconds)
         print(job.stdout, job.stderr, sep="\n")
         assert not job.timed_out, f"the job still ran after {seconds} s"
         return job
@@ -69,11 +80,11 @@ def mpirun(tmp_path):
 
 @pytest.fixture
 def take_over(mpirun, tmp_path):
-    """As mpirun, by `rondel run --take-over`. The script can import from this folder."""
+    """Like the mpirun fixture, but launches the script with `rondel run --take-over`."""
 
-    def run(ranks, script, *arguments, seconds=60, env=None, via=()):
-        path = [*filter(None, [ENVIRONMENT.get("PYTHONPATH")]), str(Path(__file__).parent)]
-        env = {"PYTHONPATH": os.pathsep.join([*path, str(tmp_path / "modules")])} | (env or {})
+    def run(ranks, script, *arguments, seconds=HANG_SECONDS, env=None, via=()):
+        path = os.pathsep.join([*SCRIPT_PATH, str(tmp_path / "modules")])
+        env = {"PYTHONPATH": path} | (env or {})
         command = ["-m", "rondel", "run", "-n", ranks, "--take-over", sys.executable, *via]
         return mpirun(None, script, *arguments, seconds=seconds, env=env, via=command)
 

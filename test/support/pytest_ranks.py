@@ -1,4 +1,4 @@
-"""Tests marked `ranks(2, 3, seconds=60, env={})` run on every rank of a job of each size.
+"""Tests marked `ranks(2, 3, env={})` run on every rank of a job of each size.
 
 The first such test starts pytest under mpirun, for all that share its size and env. Each rank
 writes its outcomes to a file, and the outer pytest reports them one by one. A failure ends that
@@ -7,18 +7,17 @@ job, since peers may be waiting, and the remaining tests go on in a new one.
 
 import faulthandler
 import json
+import math
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
+from events import HANG_SECONDS, wait_until
 from pytest_jobs import run_job
 
 import rondel
-
-START_SECONDS = 180
 
 
 def pytest_addoption(parser):
@@ -51,7 +50,7 @@ def shared_path(request):
 
 
 def seconds_for(item):
-    return item.get_closest_marker("ranks").kwargs.get("seconds", 60)
+    return item.get_closest_marker("ranks").kwargs.get("seconds", HANG_SECONDS)
 
 
 def job_of(item):
@@ -91,13 +90,12 @@ class Rank:
         """Not a barrier of Rondel's, which the test may have left stopped."""
         (self.folder / f"done-{self.finished}-{rank}").touch()
         for peer in range(size):
-            while not (self.folder / f"done-{self.finished}-{peer}").exists():
-                time.sleep(0.002)
+            wait_until((self.folder / f"done-{self.finished}-{peer}").exists, seconds=math.inf)
         self.finished += 1
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item):
-        faulthandler.dump_traceback_later(START_SECONDS, exit=True, file=self.stderr)
+        faulthandler.dump_traceback_later(HANG_SECONDS, exit=True, file=self.stderr)
         rondel.init()
         faulthandler.dump_traceback_later(seconds_for(item), exit=True, file=self.stderr)
         rank, size = rondel.rank(), rondel.size()
@@ -135,7 +133,7 @@ class Launcher:
                 "--tb=short",
             ]
             command += [*files, f"--job-folder={folder}"]
-            job = run_job(size, command, START_SECONDS + sum(map(seconds_for, items)), env, root)
+            job = run_job(size, command, env, root, HANG_SECONDS + sum(map(seconds_for, items)))
             ranks = [read_outcomes(folder / f"rank-{rank}") for rank in range(size)]
             started = (folder / "started").exists()
         for item in items:

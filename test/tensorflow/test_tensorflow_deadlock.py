@@ -13,18 +13,21 @@ def test_ranks_that_are_blocked_in_ops_fail(mpirun):
         for batch in tf.data.Dataset.from_tensors(1.0).repeat().prefetch(1):
             step(batch)
     """
-    job = mpirun(2, script, seconds=120, env=STALL)
+    job = mpirun(2, script, env=STALL)
     assert job.returncode != 0 and "every rank is blocked, and nothing matches" in job.stderr
 
 
 @pytest.mark.slow
-def test_a_rank_that_is_late_inside_a_graph_does_not(mpirun):
+def test_a_rank_that_is_late_inside_a_graph_does_not(mpirun, tmp_path):
+    """It is late for 10 stall times. A deadlock would have failed at 5."""
     script = """
-        import time, tensorflow as tf, rondel.tensorflow as hvd
+        import tensorflow as tf, rondel.tensorflow as hvd
+        from events import StallLog, wait_until
+        log = StallLog("log")
         hvd.init()
 
         def load(x):
-            time.sleep(10)
+            wait_until(lambda: log.reports(seconds=10))
             return x
 
         @tf.function
@@ -37,5 +40,6 @@ def test_a_rank_that_is_late_inside_a_graph_does_not(mpirun):
 
         step(tf.ones(2))
     """
-    job = mpirun(2, script, seconds=120, env=STALL)
-    assert job.returncode == 0 and "every rank is waiting" in job.stderr
+    job = mpirun(2, script, env=STALL)
+    log = (tmp_path / "log").read_text()
+    assert job.returncode == 0 and "every rank is waiting" in log, log

@@ -1,11 +1,11 @@
 """Order, control flow and saving. One thread runs the ops, so any that blocked would hang."""
 
 import json
-import time
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from events import delay_rank
 from tensorflow_modes import assert_near, assert_same, every_mode, everyones, graph, mine, xla
 
 import rondel.tensorflow as hvd
@@ -202,8 +202,8 @@ def test_a_barrier_waits_for_every_rank(mode, shared_path):
         hvd.barrier()
 
     run()
+    delay_rank(1, shared_path)
     if hvd.rank() == 1:
-        time.sleep(0.1)
         (shared_path / "arrived").touch()
     run()
     assert (shared_path / "arrived").exists()

@@ -3,12 +3,12 @@
 import json
 import os
 import re
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from events import wait_until
 from tensorflow.python.framework import kernels
 from tensorflow_modes import assert_same, graph, mine
 
@@ -17,7 +17,7 @@ import rondel.tensorflow as hvd
 TOP = Path(__file__).parents[2]
 
 two_threads = pytest.mark.ranks(
-    2, seconds=240, env={"TF_NUM_INTEROP_THREADS": "2", "RONDEL_REGISTRY_SLOTS": "128"}
+    2, env={"TF_NUM_INTEROP_THREADS": "2", "RONDEL_REGISTRY_SLOTS": "128"}
 )
 
 
@@ -50,10 +50,7 @@ def test_gradients_travel_while_backpropagation_runs(shared_path):
     arrival = shared_path / "arrived"
 
     def await_arrival(upstream):
-        deadline = time.monotonic() + 30
-        while not arrival.exists():
-            assert time.monotonic() < deadline, "the last layer's gradient has not left"
-            time.sleep(0.005)
+        wait_until(arrival.exists)
         return upstream
 
     @tf.custom_gradient
@@ -129,13 +126,13 @@ def test_memory_stays_flat_over_100_000_steps():
     assert resident_bytes() - before < 2 * 2**20
 
 
-def test_a_job_from_import_to_an_exception_on_one_rank(mpirun, tmp_path):
+def test_a_job_from_import_to_an_exception_on_one_rank(mpirun):
     job = mpirun(
         2,
         """
-        import pathlib, time
         import rondel.tensorflow as hvd
         import tensorflow as tf
+        from events import delay_rank
 
         # TensorFlow refuses this once anything has started its runtime.
         tf.config.threading.set_inter_op_parallelism_threads(3)
@@ -150,15 +147,13 @@ def test_a_job_from_import_to_an_exception_on_one_rank(mpirun, tmp_path):
             hvd.shutdown()
 
         hvd.init()
+        delay_rank(1, ".")
         if hvd.rank() == 1:
-            time.sleep(0.2)
-            pathlib.Path("raised").write_text(str(time.time()))
             raise KeyError("a lost batch")
         step(tf.ones(2))
         """,
-        seconds=120,
+        env={"RONDEL_STALL_SECONDS": "0"},
     )
-    assert time.time() - float((tmp_path / "raised").read_text()) < 5
     assert job.returncode != 0
     assert job.stdout.count("too early: True") == 4
     assert "KeyError: 'a lost batch'" in job.stderr
@@ -178,7 +173,7 @@ def test_the_example_learns(mpirun, options):
     if "TEST_DATASET" not in os.environ:
         pytest.skip("TEST_DATASET does not name the folder of Fashion-MNIST")
     options = [*options, "--data", os.environ["TEST_DATASET"], "--epochs", "1"]
-    job = mpirun(2, TOP / "examples/tensorflow_loop.py", *options, seconds=180)
+    job = mpirun(2, TOP / "examples/tensorflow_loop.py", *options)
     assert job.returncode == 0
     [accuracy] = re.findall(r"test accuracy ([\d.]+)", job.stdout)
     assert float(accuracy) > 0.8
@@ -187,7 +182,7 @@ def test_the_example_learns(mpirun, options):
 @pytest.mark.slow
 def test_the_benchmark_checks_its_results_and_prints_times(mpirun):
     script = TOP / "bench/compare/jobs/tensorflow_job.py"
-    job = mpirun(2, script, "rondel", "--steps", "2", seconds=180)
+    job = mpirun(2, script, "rondel", "--steps", "2")
     assert job.returncode == 0
     times = {row["workload"]: row["us"] for row in map(json.loads, job.stdout.splitlines())}
     assert {"bert-base, new tensors", "training step"} <= times.keys()

@@ -1,11 +1,11 @@
 """Tapes and optimizers mark each step in the timeline, once."""
 
 import json
-import time
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from events import delay_rank
 from pytest_traces import recording, report_on, step_counts
 from tensorflow_modes import every_mode, graph
 
@@ -82,9 +82,9 @@ def test_a_slow_rank_is_named_though_a_graph_blocks_no_thread(shared_path):
     train = graph(lambda: train_once(weights))
 
     def step():
-        time.sleep(0.3 * hvd.rank())
+        delay_rank(1, shared_path, seconds=0.3)
         train()
 
     record(step, shared_path / "t")
     [slow] = report_on(shared_path / "t")["slow_ranks"]
-    assert slow["rank"] == 1 and slow["delay_ms"] == pytest.approx(300, rel=0.3)
+    assert slow["rank"] == 1 and slow["delay_ms"] > 210

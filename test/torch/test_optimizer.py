@@ -1,10 +1,10 @@
 """Every way to train ends with the same weights on all ranks as one process would have."""
 
-import time
 import warnings
 
 import pytest
 import torch
+from events import has_pending_call, wait_until
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -216,7 +216,7 @@ def test_a_gradient_whose_memory_backward_still_reads():
 
     def loss(model, step, rank):
         early = model[0] * batch_of(step, rank, [1, 4])
-        early.register_hook(lambda _: time.sleep(0.01))
+        early.register_hook(lambda _: wait_until(lambda: not has_pending_call()))
         return (early + model[1].unsqueeze(0)).square().sum()
 
     model, twin = twins(make)

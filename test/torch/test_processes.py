@@ -44,7 +44,7 @@ WORKERS = """
 
 @pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_workers_forked_and_spawned(mpirun, ranks):
-    job = mpirun(ranks, WORKERS, "fork", "spawn", "fork", seconds=300)
+    job = mpirun(ranks, WORKERS, "fork", "spawn", "fork")
     assert job.returncode == 0
     assert json.loads(job.stdout) == [-3 * (6 + 20 * (ranks - 1))] * ranks
 
@@ -61,7 +61,7 @@ def test_a_checkpoint_opens_in_a_process_that_is_no_rank(mpirun):
         model.bias.sum().backward()
         print(optimizer.state_dict()["param_groups"][0]["lr"], model.bias.grad.item())
     """
-    assert mpirun(None, script, seconds=120).stdout.split() == ["0.5", "1.0"]
+    assert mpirun(None, script).stdout.split() == ["0.5", "1.0"]
 
 
 @pytest.mark.slow
@@ -70,7 +70,7 @@ def test_the_example_learns(mpirun, ranks):
     if "TEST_DATASET" not in os.environ:
         pytest.skip("TEST_DATASET does not name the folder of Fashion-MNIST")
     options = ["--data", os.environ["TEST_DATASET"], "--epochs", "1"]
-    job = mpirun(ranks, TOP / "examples/torch_loop.py", *options, seconds=300)
+    job = mpirun(ranks, TOP / "examples/torch_loop.py", *options)
     assert job.returncode == 0
     assert float(re.search(r"test accuracy ([\d.]+)", job.stdout)[1]) > 0.78
 
@@ -79,7 +79,7 @@ def test_the_example_learns(mpirun, ranks):
 @pytest.mark.parametrize("library", ["rondel", "gloo"])
 def test_the_benchmark_checks_its_results_and_prints_times(mpirun, tmp_path, library):
     options = ["--steps", "2", "--store", tmp_path / "store"]
-    job = mpirun(2, TOP / "bench/compare/jobs/torch_job.py", library, *options, seconds=300)
+    job = mpirun(2, TOP / "bench/compare/jobs/torch_job.py", library, *options)
     assert job.returncode == 0
     times = {row["workload"]: row["us"] for row in map(json.loads, job.stdout.splitlines())}
     assert {"4096", "bert-base, optimizer", "training step"} <= times.keys()

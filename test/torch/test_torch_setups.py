@@ -242,7 +242,7 @@ def check(seeds):
             raise
 
 
-@pytest.mark.ranks(2, seconds=180)
+@pytest.mark.ranks(2)
 def test_drawn_setups_train_as_one_process():
     check(range(60))
 

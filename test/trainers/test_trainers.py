@@ -85,7 +85,7 @@ LIGHTNING = """
 
 
 def run(take_over, script, via=(), **env):
-    job = take_over(2, PRELUDE + script, env=env, via=via, seconds=600)
+    job = take_over(2, PRELUDE + script, env=env, via=via)
     assert job.returncode == 0
     assert job.stderr.count("rondel: ") == job.stderr.count("rondel: taking over") == 1
 
@@ -127,14 +127,14 @@ def test_accelerate(take_over, tmp_path, via):
 
 
 def test_accelerate_launch_with_another_number_is_refused(take_over):
-    job = take_over(1, "print('ran')", via=[*LAUNCH, "--num_processes=2"], seconds=600)
+    job = take_over(1, "print('ran')", via=[*LAUNCH, "--num_processes=2"])
     assert (job.returncode, job.stdout) == (1, "")
     assert "is to start 2 processes, but rondel run has started 1" in job.stderr
 
 
 def test_accelerates_state_alone_has_all_ranks(take_over):
     script = "import accelerate; print(accelerate.PartialState().num_processes)"
-    assert take_over(2, script, seconds=600).stdout == "2\n2\n"
+    assert take_over(2, script).stdout == "2\n2\n"
 
 
 ON_APPLE = """
@@ -152,7 +152,7 @@ ON_APPLE = """
 
 @pytest.mark.parametrize(("env", "device"), [({}, "mps"), ({"ACCELERATE_USE_CPU": "true"}, "cpu")])
 def test_with_an_apple_gpu_the_ranks_are_one_job_on_it(take_over, env, device):
-    job = take_over(2, ON_APPLE, env=env, seconds=600)
+    job = take_over(2, ON_APPLE, env=env)
     assert job.stdout.replace(":0", "") == f"{device} {device} 2\n" * 2
 
 
@@ -162,5 +162,5 @@ def test_lightning(take_over, tmp_path):
 
 
 def test_lightning_on_one_device_is_refused(take_over):
-    job = take_over(2, PRELUDE + LIGHTNING.replace("devices=2", "devices=1"), seconds=600)
+    job = take_over(2, PRELUDE + LIGHTNING.replace("devices=2", "devices=1"))
     assert job.returncode != 0 and "so each rank would train alone" in job.stderr

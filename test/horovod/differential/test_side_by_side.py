@@ -59,7 +59,7 @@ CASES = [
 
 
 def succeeding(command, env):
-    job = run_job(None, command, 900, QUIET | env)
+    job = run_job(None, command, QUIET | env, seconds=900)
     assert job.returncode == 0, job.stdout[-4000:] + job.stderr[-8000:]
     return job.stdout
 

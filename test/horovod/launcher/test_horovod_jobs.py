@@ -95,10 +95,10 @@ print(horovod.run(work, num_proc=2, hosts="h1:1,h2:1", network_interface="eth0")
 """
     two_hosts = PACKAGE.parents[1] / "test/hosts/two-hosts.sh"
     env = WITH_PACKAGE | {"PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
-    if (trial := run_job(None, [two_hosts, "true"], 60, env)).returncode:
+    if (trial := run_job(None, [two_hosts, "true"], env)).returncode:
         pytest.skip(f"two hosts need root and iproute2: {trial.stderr.strip()}")
     off_loopback = ["env", "-uOMPI_MCA_btl", "-uOMPI_MCA_oob_tcp_if_include"]
-    job = run_job(None, [two_hosts, *off_loopback, sys.executable, "-c", script], 120, env)
+    job = run_job(None, [two_hosts, *off_loopback, sys.executable, "-c", script], env)
     assert job.stdout == "[('h1', 2), ('h2', 2)]\n", job.stderr
 
 
@@ -124,7 +124,7 @@ def test_without_rondel_the_import_says_so(mpirun):
 
 def pip(python, *arguments):
     env = {"PYTHONPATH": "", "NVCC": "no", "CFLAGS": "-O0"}
-    job = run_job(None, [python, "-m", "pip", *arguments], 600, env)
+    job = run_job(None, [python, "-m", "pip", *arguments], env, seconds=600)
     assert job.returncode == 0, job.stdout + job.stderr
     return job.stdout
 
@@ -145,11 +145,11 @@ def test_rondel_is_never_asked_of_an_index(tmp_path):
 
 @pytest.mark.slow
 def test_one_command_installs_both(tmp_path):
-    assert run_job(None, [sys.executable, "-m", "venv", tmp_path], 120).returncode == 0
+    assert run_job(None, [sys.executable, "-m", "venv", tmp_path]).returncode == 0
     python, horovodrun = (Path(tmp_path, "bin", name) for name in ("python", "horovodrun"))
     assert re.search("Successfully installed .* rondel-", pip(python, "install", PACKAGE))
     command = [horovodrun, "-np", 2, "--gloo", python, "-c", PLACES]
-    assert run_job(None, command, 60, {"PYTHONPATH": ""}, "/").stdout.count("sum 2") == 2
+    assert run_job(None, command, {"PYTHONPATH": ""}, "/").stdout.count("sum 2") == 2
     # Now Rondel is there, and is left alone.
     assert not re.search("Successfully installed .* rondel-", pip(python, "install", PACKAGE))
     assert "already satisfied: horovod" in pip(python, "install", "--no-index", "horovod==0.28.1")

@@ -18,6 +18,14 @@ os.environ["HOROVOD_TIMELINE"] = "DYNAMIC"
 hvd.init(process_sets="dynamic")
 RANK = hvd.rank()
 OPS = (hvd.Average, hvd.Sum, hvd.Min, hvd.Max, hvd.Product)
+
+
+def wait_until(condition):
+    """Horovod's Python cannot import test/support/events.py. The job has a limit for a hang."""
+    while not condition():
+        time.sleep(0.005)
+
+
 REDUCED = (torch.int32, torch.int64, torch.float16, torch.float32, torch.float64)
 SCALED = [(x, hvd.Sum) for x in REDUCED] + [(x, hvd.Average) for x in REDUCED[2:]]
 MOVED = (*REDUCED, torch.int8, torch.uint8, torch.int16)
@@ -86,8 +94,7 @@ def case_in_place_and_asynchronous():
     tensors = [rows() for _ in range(4)]
     handles = [hvd.allreduce_async_(tensors[0], name="a"), hvd.allreduce_async(tensors[1])]
     handles.append(hvd.broadcast_async_(tensors[2], 1))
-    while not hvd.poll(handles[0]):
-        time.sleep(0.001)
+    wait_until(lambda: hvd.poll(handles[0]))
     results = [*map(hvd.synchronize, handles), hvd.allreduce_(tensors[3])]
     return results, tensors, [x is y for x, y in zip(results, tensors)]
 
@@ -175,14 +182,22 @@ def case_process_sets():
 
 
 def case_timeline():
+    """Both libraries write the trace on another thread, some time after the call."""
     path = Path(sys.argv[1], "trace.json")
-    hvd.start_timeline(str(path), mark_cycles=True)
-    for _ in range(3):
+
+    def is_written():
         hvd.allreduce(rows(), name="traced")
-        time.sleep(0.1)
+        written = any(b"traced" in each.read_bytes() for each in path.parent.glob("trace*.json"))
+        return hvd.broadcast_object(written)
+
+    def is_complete():
+        return isinstance(attempt(lambda: json.loads(path.read_text())), (list, dict))
+
+    hvd.start_timeline(str(path), mark_cycles=True)
+    wait_until(is_written)
     hvd.stop_timeline()
-    time.sleep(0.5)
     hvd.barrier()
+    wait_until(is_complete)
     return "traced" in json.dumps(json.loads(path.read_text()))
 
 
