@@ -3,14 +3,14 @@ TEST_EXTENSIONS = .sh
 SH_LOG_COMPILER = bash
 AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' SANITIZER='$(SANITIZER)' \
 	top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)';
-EXTRA_DIST += test/bench test/command test/support/env.sh
-EXTRA_DIST += test/horovod test/keras test/perfetto
-EXTRA_DIST += test/tensorflow test/torch
-EXTRA_DIST += test/c10d test/trainers test/support/joined_batch.py
-EXTRA_DIST += test/support/events.py test/support/far_device.py
-EXTRA_DIST += test/conftest.py test/python test/support/pytest_jobs.py \
-	test/support/pytest_ranks.py test/support/horovod_jobs.py \
+# ./dev runs these with pytest.
+EXTRA_DIST += test/bench test/c10d test/command test/conftest.py test/horovod \
+	test/keras test/perfetto test/python test/tensorflow test/torch \
+	test/trainers test/support/events.py test/support/horovod_jobs.py \
+	test/support/joined_batch.py test/support/opaque_device.py \
+	test/support/pytest_jobs.py test/support/pytest_ranks.py \
 	test/support/pytest_traces.py
+EXTRA_DIST += test/support/env.sh
 
 if HAVE_CUNIT
 check_LTLIBRARIES += test/libsupport.la

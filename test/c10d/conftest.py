@@ -7,7 +7,7 @@ import rondel.torch.distributed  # noqa: F401
 
 @pytest.fixture
 def rank():
-    """This rank's number, in a default group that lasts for the test."""
+    """Start a default group that lasts for the test, and give this rank's number."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     dist.init_process_group("rondel")

@@ -1,4 +1,4 @@
-"""Every call of torch.distributed, against values worked out by hand."""
+"""Tests every call of torch.distributed against values worked out by hand."""
 
 from datetime import timedelta
 
@@ -249,7 +249,7 @@ def ones(count=SIZE, **options):
     return [torch.ones(1, **options) for _ in range(count)]
 
 
-# By the cause: a call, which is right with `bad` as False.
+# Each key is the expected error. Each call is valid if `bad` is False.
 REFUSALS = {
     "3 tensors for 4": lambda bad: dist.all_gather(ones(SIZE - bad), torch.ones(1)),
     "5 tensors for 4": lambda bad: dist.reduce_scatter(torch.ones(1), ones(SIZE + bad)),

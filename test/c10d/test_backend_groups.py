@@ -1,4 +1,4 @@
-"""Groups, stores, and the arguments of init_process_group()."""
+"""Tests groups, stores, and the arguments of init_process_group()."""
 
 import os
 
@@ -58,7 +58,7 @@ def test_a_group_outlasts_the_first_to_destroy_it(rank):
     group = dist.new_group([0, 1, 2])
     if rank == 2:
         dist.destroy_process_group(group)
-    dist.new_group()  # frees what can be
+    dist.new_group()  # This frees the groups that all members have destroyed.
     dist.barrier()
     value = torch.tensor([rank])
     if rank == 0:

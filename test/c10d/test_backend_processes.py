@@ -1,4 +1,4 @@
-"""Importing, starting and ending."""
+"""Tests importing the backend, and starting and ending a process that uses it."""
 
 import os
 import re

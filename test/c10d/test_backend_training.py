@@ -1,4 +1,4 @@
-"""torch's own ways to train in parallel."""
+"""Tests PyTorch's own ways to train in parallel on the backend."""
 
 import pytest
 import torch
@@ -46,7 +46,7 @@ def test_ddp_with_a_hook(rank):
 
 
 class Tables(nn.Module):
-    """Sparse gradients, and a parameter that no step uses."""
+    """This model has sparse gradients, and a parameter that no step uses."""
 
     def __init__(self):
         super().__init__()

@@ -1,4 +1,4 @@
-"""init_process_group("rondel") in processes that something other than mpirun has started."""
+"""Tests init_process_group("rondel") in processes that mpirun has not started."""
 
 import json
 import re
@@ -15,7 +15,7 @@ SCRIPT = """
     os.write(1, f"trained as {hvd.size()}\\n".encode())
 """
 
-# Tries each set of variables. A refusal leaves MPI started, and a later attempt free to succeed.
+# This tries each set of variables. A refusal leaves MPI started, and a later attempt may succeed.
 ATTEMPTS = """
     import json, os, sys
     from unittest.mock import patch

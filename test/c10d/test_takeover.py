@@ -1,4 +1,4 @@
-"""Scripts that know nothing of Rondel, under `rondel run --take-over`."""
+"""Tests scripts that know nothing of Rondel under `rondel run --take-over`."""
 
 import os
 import subprocess
@@ -45,7 +45,7 @@ NCCL_SCRIPT = """
 """
 
 
-def said(job):
+def rondel_messages(job):
     return [line for line in job.stderr.splitlines() if line.startswith("rondel:")]
 
 
@@ -53,7 +53,7 @@ def test_an_nccl_script_with_forked_and_spawned_workers(take_over, tmp_path):
     job = take_over(2, NCCL_SCRIPT)
     assert job.returncode == 0
     check(saved(tmp_path, 2))
-    (line,) = said(job)
+    (line,) = rondel_messages(job)
     assert line.startswith('rondel: taking over "nccl": 2 ranks')
 
 
@@ -67,7 +67,7 @@ def test_other_pythons_stay_light_and_keep_their_sitecustomize(take_over, tmp_pa
     """
     job = take_over(2, script, env={"RANK": "7"})
     assert sorted(job.stdout.splitlines()) == ["mine 0", "mine 1"]
-    assert not said(job)
+    assert not rondel_messages(job)
 
 
 def test_the_variables_keep_the_users_path(monkeypatch):
@@ -122,7 +122,7 @@ TORCHRUN = ["-m", "torch.distributed.run", "--standalone"]
 def test_torchrun_as_the_command_becomes_the_script(take_over, flags):
     job = take_over(2, SUM, "a b", via=[*TORCHRUN, *flags])
     assert (job.returncode, job.stdout) == (0, "2 2.0 ['a b']\n" * 2)
-    assert len(said(job)) == 1
+    assert len(rondel_messages(job)) == 1
 
 
 @pytest.mark.slow
@@ -166,7 +166,7 @@ def test_steps_are_allowed_with_rondels_own_calls(take_over):
 
 @pytest.mark.skipif(torch.__version__ < "2.5", reason="torch loads backends by itself from 2.5 on")
 def test_a_wrapper_that_replaces_the_path_is_taken_over_too(mpirun, tmp_path):
-    # As an installed package has it.
+    # Declare the entry point as an installed package does.
     (metadata := tmp_path / "hooks-1.dist-info").mkdir()
     (metadata / "METADATA").write_text("Name: hooks\nVersion: 1\n")
     (metadata / "entry_points.txt").write_text(
@@ -180,7 +180,7 @@ def test_a_wrapper_that_replaces_the_path_is_taken_over_too(mpirun, tmp_path):
 
 @pytest.mark.slow
 def test_independent_copies_get_a_warning(take_over):
-    (line,) = said(take_over(2, "import torch"))
+    (line,) = rondel_messages(take_over(2, "import torch"))
     assert line.endswith("ran as 2 independent copies")
 
 

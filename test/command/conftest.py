@@ -1,4 +1,4 @@
-"""Running the command as a user would, on each MPI library."""
+"""These fixtures run the command as a user would, on each MPI library."""
 
 import json
 import os
@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[2]
 TWO_HOSTS = ROOT / "test/hosts/two-hosts.sh"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rondel")
 
-# Stay off the network and its slow searches, but leave root and crowding to the command.
+# Stay on loopback, but leave it to the command to allow root and oversubscription.
 LOOPBACK = {name: ENVIRONMENT[name] for name in ("OMPI_MCA_btl", "OMPI_MCA_oob_tcp_if_include")}
 CLEAN = {
     name: value
@@ -80,7 +80,7 @@ class User:
         return path
 
     def namespace(self, kind, script):
-        """A prefix that runs a command in a private namespace, after the script."""
+        """Give a prefix that runs the script and then a command in a private namespace."""
         if self.call("sh", "-c", f"unshare --{kind} true").returncode:
             pytest.skip(f"a private {kind} namespace needs root and unshare")
         return ["unshare", f"--{kind}", "sh", "-ec", f'{script}; exec "$@"', "sh"]
@@ -90,7 +90,7 @@ class User:
         return self.namespace("mount", f"mount -t tmpfs -o size={size} tmpfs /dev/shm{fill}")
 
     def two_hosts(self, *options, login=""):
-        """A prefix that runs a command on h1. Each login to h2 begins with `login`."""
+        """Give a prefix that runs a command on h1. Each login to h2 begins with `login`."""
         self.env["PATH"] += ":/usr/sbin:/sbin"
         if (trial := self.call(TWO_HOSTS, "true")).returncode:
             pytest.skip(f"two hosts need root and iproute2: {trial.err.strip()}")
@@ -139,7 +139,7 @@ def flavour(request):
 
 @pytest.fixture(scope="session")
 def site(flavour, tmp_path_factory):
-    """The folder of a package that is built on the flavour's MPI, which is not put on PATH."""
+    """Give the folder of a package built on the flavour's MPI. That MPI is not put on PATH."""
     tested = Path(rondel.__file__).parents[1]
     if flavour == "default":
         return tested
@@ -168,7 +168,7 @@ def user(tmp_path):
 
 @pytest.fixture
 def any_user(user, site):
-    """A user of each MPI in turn."""
+    """Give a user of each MPI library in turn."""
     user.env["PYTHONPATH"] = str(site)
     return user
 
@@ -189,10 +189,10 @@ def dry_run(monkeypatch, capfd):
 
 
 @pytest.fixture
-def summing(user):
-    """A script that prints its job's size, if sums are right."""
+def sum_script(user):
+    """Write a script that checks a sum and prints its job's size."""
     return user.write(
-        "summing.py",
+        "sum.py",
         """import sys, numpy, rondel
 rondel.init()
 total = rondel.allreduce(numpy.ones(1 << 20, numpy.float32), op=rondel.Sum)

@@ -1,4 +1,4 @@
-"""Each command, when its reader has gone or its disk is full."""
+"""Tests each command when its output pipe is closed or its disk is full."""
 
 import os
 import sys
@@ -14,8 +14,8 @@ TRACE = Path(__file__).with_name("released") / "trace-v1.json"
 def outcome(user, arguments, **streams):
     env = {"PYTHONPATH": f"{PACKAGE}:{user.env['PYTHONPATH']}"}
     job = user.start(sys.executable, *arguments, env=env, **streams)
-    said = job.communicate(timeout=HANG_SECONDS)[1]
-    return job.returncode, said
+    message = job.communicate(timeout=HANG_SECONDS)[1]
+    return job.returncode, message
 
 
 @pytest.fixture
@@ -51,11 +51,14 @@ def test_a_closed_pipe_leaves_the_status_as_it_is(user, closed_pipe):
 
 def test_a_closed_pipe_ends_a_job(user, closed_pipe):
     run = ["-m", "rondel", "run", "-n", 1, "sh", "-c", "while echo y; do sleep 0.1; done"]
-    status, said = outcome(user, run, stdout=closed_pipe)
-    assert status != 0 and "Traceback" not in said
+    status, message = outcome(user, run, stdout=closed_pipe)
+    assert status != 0 and "Traceback" not in message
 
 
 def test_a_full_disk_is_an_error(user):
     with open("/dev/full", "w") as full:
-        status, said = outcome(user, ["-m", "rondel", "trace", TRACE], stdout=full)
-    assert (status, said) == (2, "rondel trace: cannot write the output: No space left on device\n")
+        status, message = outcome(user, ["-m", "rondel", "trace", TRACE], stdout=full)
+    assert (status, message) == (
+        2,
+        "rondel trace: cannot write the output: No space left on device\n",
+    )

@@ -1,4 +1,4 @@
-"""What rondel run would start, and where each rank would settle."""
+"""Tests what rondel run would start, and which cores each rank would get."""
 
 import os
 import shlex
@@ -74,7 +74,7 @@ def test_mistakes(dry_run, arguments, cause):
 
 
 def test_cores_are_shared_by_node_and_whole(tmp_path, monkeypatch):
-    """Two sockets whose cores alternate, with two threads each, of which one is barred."""
+    """The cores of two sockets alternate. Each has two threads, and one CPU is not allowed."""
     for cpu in range(8):
         (tmp_path / f"cpu{cpu}/node{cpu % 2}").mkdir(parents=True)
         (tmp_path / f"cpu{cpu}/topology").mkdir()

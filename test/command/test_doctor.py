@@ -46,7 +46,7 @@ def test_a_healthy_host(any_user, flavour):
         assert f"/{flavour}/bin/mpi" in job.out
 
 
-def test_a_cramped_container(user, driver):
+def test_a_container_with_low_limits(user, driver):
     report = user.doctor(
         within=[*user.shm("1m", full=True), "taskset", "-c", min(os.sched_getaffinity(0))],
         env={"LD_LIBRARY_PATH": driver, "CODE": "100", "CUDA_VISIBLE_DEVICES": "9"}
@@ -60,7 +60,7 @@ def test_a_cramped_container(user, driver):
     assert report.ok and "1 host, MPI point-to-point" in report.data_path
 
 
-def test_a_muddled_environment(user, driver):
+def test_an_environment_with_mistakes(user, driver):
     user.write("bin/mpirun", HYDRA)
     user.write("bin/python", "#!/bin/sh\necho prefix: /elsewhere\n")
     user.write("torch/__init__.py", "__version__ = '1.13.1+cpu'")

@@ -1,4 +1,4 @@
-"""rondel run where an operator, another launcher or MPI itself has set variables."""
+"""Tests rondel run where an operator, another launcher or MPI itself has set variables."""
 
 import json
 import shlex
@@ -97,8 +97,8 @@ def test_the_ranks_of_an_mpi_job_get_their_settings(any_user, options, host):
 def test_one_of_several_refuses(dry_run, export, settings, sign):
     export(settings)
     for arguments in ("-n 2", "--nproc-per-node 2 --nnodes 2", "-H localhost:2"):
-        said = dry_run(f"{arguments} t.py")
-        assert said.startswith("rondel run: this is one of several") and sign in said
+        message = dry_run(f"{arguments} t.py")
+        assert message.startswith("rondel run: this is one of several") and sign in message
     assert "-H localhost:2 " in dry_run("--standalone --nproc-per-node 2 t.py")
 
 
@@ -154,16 +154,16 @@ def test_each_rank_of_a_job_refuses_to_start_another(any_user):
 
 STARTER = """import os, sys
 if os.environ.get("RANK", "0") == "0":
-    status = os.system(sys.argv[1])  # which passes on what MPI has set, unlike os.environ
+    status = os.system(sys.argv[1])  # Unlike os.environ, this passes on what MPI has set.
     sys.exit(status != 0)"""
 
 
 @pytest.mark.parametrize(
     "outer", [[], ["-m", "rondel", "run", "--nproc-per-node", 2]], ids=["alone", "a rank"]
 )
-def test_a_process_that_has_called_init_starts_a_job(any_user, summing, outer):
+def test_a_process_that_has_called_init_starts_a_job(any_user, sum_script, outer):
     starter = any_user.write("starter.py", f"import rondel; rondel.init()\n{STARTER}")
-    inner = [sys.executable, "-m", "rondel", "run", "--standalone", "-n", "3", str(summing)]
+    inner = [sys.executable, "-m", "rondel", "run", "--standalone", "-n", "3", str(sum_script)]
     inner.insert(-1, sys.executable)
     job = any_user.call("python", *outer, starter, shlex.join(inner))
     assert (job.returncode, job.out) == (0, "size 3\n" * 3)

@@ -1,4 +1,4 @@
-"""-H and hostfiles as people write them."""
+"""Tests -H and hostfiles as people write them."""
 
 import pytest
 

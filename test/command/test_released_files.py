@@ -37,7 +37,7 @@ def test_a_trace_of_version_1(tmp_path):
 
 
 def schema(value, path=""):
-    """The path of every key, with the type of its value."""
+    """Give the path of every key, with the type of its value."""
     if isinstance(value, dict):
         inner = [schema(each, f"{path}.{key}") for key, each in value.items()]
     else:
@@ -46,7 +46,7 @@ def schema(value, path=""):
 
 
 def check_flight_record(record):
-    """What rank 0 says of the job above, in any release."""
+    """Check rank 0's record of JOB, as any release must write it."""
     assert (record["format"], record["version"]) == ("rondel flight record", 1)
     assert (record["reason"], record["rank"], record["size"]) == ("on request", 0, 2)
     [world] = record["groups"]

@@ -1,4 +1,4 @@
-"""rondel run, with real jobs."""
+"""Tests rondel run with real jobs."""
 
 import json
 import os
@@ -40,7 +40,20 @@ from rondel._command import main, supervisor
 supervisor.GRACE_SECONDS *= 1000
 sys.exit(main(sys.argv[1:]))
 """
-AWKWARD = [":", "--mca", "a", "b", "-n", "", "a b", '"q"', "it's", "$HOME;`x`", "[x]", "é\n\udcff"]
+SPECIAL_WORDS = [
+    ":",
+    "--mca",
+    "a",
+    "b",
+    "-n",
+    "",
+    "a b",
+    '"q"',
+    "it's",
+    "$HOME;`x`",
+    "[x]",
+    "é\n\udcff",
+]
 
 
 def dumps(user, ranks):
@@ -48,7 +61,7 @@ def dumps(user, ranks):
 
 
 def in_background(user, *arguments, terminal=None):
-    """Whatever signals pytest was told to ignore, and whether or not it has a terminal."""
+    """Start the command in a session of its own, with default signal handlers."""
     session = ["env", "--default-signal", "setsid", *["--ctty"] * bool(terminal)]
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal) if terminal else {}
     return user.start(*session, sys.executable, "-c", LONG_GRACE, "run", *arguments, **streams)
@@ -81,11 +94,11 @@ def assert_gone(pids):
 
 def test_ranks_get_their_words_variables_and_cores(any_user):
     dump = any_user.write("dump.py", DUMP)
-    job = any_user.rondel("run", "-n", 2, "-x", "A=b c'$d", "python", dump, *AWKWARD)
+    job = any_user.rondel("run", "-n", 2, "-x", "A=b c'$d", "python", dump, *SPECIAL_WORDS)
     assert job.returncode == 0
     first, second = dumps(any_user, 2)
     for seen in (first, second):
-        assert seen["arguments"] == AWKWARD
+        assert seen["arguments"] == SPECIAL_WORDS
         assert seen["env"]["A"] == "b c'$d"
         for name in ("PATH", "LD_LIBRARY_PATH"):
             assert seen["env"].get(name) == any_user.env.get(name)
@@ -112,15 +125,15 @@ def test_torchruns_form_on_one_core(any_user):
 
 def test_the_dry_runs_line_works_in_a_shell(any_user):
     dump = any_user.write("dump.py", DUMP)
-    line = any_user.rondel("run", "-n", 1, "--dry-run", "python", dump, *AWKWARD).out
+    line = any_user.rondel("run", "-n", 1, "--dry-run", "python", dump, *SPECIAL_WORDS).out
     assert not (any_user.folder / "rank0.json").exists()
     assert any_user.call("sh", "-c", line).returncode == 0
-    assert dumps(any_user, 1)[0]["arguments"] == AWKWARD
+    assert dumps(any_user, 1)[0]["arguments"] == SPECIAL_WORDS
 
 
-def test_a_timeline_in_a_container_without_ssh(any_user, summing):
+def test_a_timeline_in_a_container_without_ssh(any_user, sum_script):
     job = any_user.rondel(
-        *("run", "-n", 2, "--timeline", "my trace.json", "python", summing),
+        *("run", "-n", 2, "--timeline", "my trace.json", "python", sum_script),
         env={"PATH": str(Path(sys.executable).parent)},
     )
     assert (job.returncode, job.out, job.err) == (0, "size 2\n" * 2, "")
@@ -143,7 +156,7 @@ def test_ranks_have_time_to_act_on_signals(any_user):
     job.send_signal(signal.SIGUSR1)
     assert [line_from(job) for _ in range(2)] == ["SIGUSR1\n"] * 2
     job.terminate()
-    os.killpg(job.pid, signal.SIGTERM)  # both, as from `timeout`
+    os.killpg(job.pid, signal.SIGTERM)  # `timeout` also sends both signals.
     assert job.communicate(timeout=HANG_SECONDS)[0].count("SIGTERM\n") == 2
     assert job.returncode == 7
 
@@ -181,17 +194,17 @@ def test_a_terminal_gives_input_and_control_c(any_user):
     def read_until(text):
         seen = b""
         while text not in seen:
-            assert select.select([keyboard], [], [], HANG_SECONDS)[0], seen
-            seen += os.read(keyboard, 4096)
+            assert select.select([master], [], [], HANG_SECONDS)[0], seen
+            seen += os.read(master, 4096)
         return seen
 
-    keyboard, terminal = pty.openpty()
+    master, terminal = pty.openpty()
     script = "echo ready; read word; echo pid $$ got $word; sleep infinity"
     job = in_background(any_user, "-n", 1, "sh", "-c", script, terminal=terminal)
     read_until(b"ready")
-    os.write(keyboard, b"hello\n")
+    os.write(master, b"hello\n")
     pid = int(read_until(b"got hello").partition(b"pid ")[2].split()[0])
-    os.write(keyboard, b"\x03")
+    os.write(master, b"\x03")
     assert job.wait(HANG_SECONDS) == 130
     assert_gone([pid])
 
@@ -200,14 +213,14 @@ def test_two_hosts_with_variables_forwarded(any_user, flavour):
     any_user.write("hosts", "# ours\r\n\r\nh1 slots=1\r\nh2:2\r\n")
     job = any_user.rondel(
         *("run", "--hostfile", "hosts", "--take-over", "-x", "B=2"),
-        *("python", any_user.write("dump.py", DUMP), *AWKWARD),
+        *("python", any_user.write("dump.py", DUMP), *SPECIAL_WORDS),
         within=any_user.two_hosts(),
         env={"A": "x; 'y' $z", "SSH_TTY": "here"},
     )
     assert job.returncode == 0
     seen = dumps(any_user, 3)
     assert [each["host"] for each in seen] == ["h1", "h2", "h2"]
-    assert seen[2]["arguments"] == AWKWARD
+    assert seen[2]["arguments"] == SPECIAL_WORDS
     assert [seen[2]["env"].get(name) for name in "AB"] == ["x; 'y' $z", "2"]
     assert seen[2]["env"]["PATH"] == any_user.env["PATH"]
     assert ("SSH_TTY" in seen[2]["env"]) == (flavour == "mpich")
@@ -216,9 +229,9 @@ def test_two_hosts_with_variables_forwarded(any_user, flavour):
 
 
 @pytest.mark.slow
-def test_ipv6_literals(any_user, summing, flavour):
+def test_ipv6_literals(any_user, sum_script, flavour):
     job = any_user.rondel(
-        *("run", "-H", "[fd00:77::1]:1,[fd00:77::2]:2", "python", summing),
+        *("run", "-H", "[fd00:77::1]:1,[fd00:77::2]:2", "python", sum_script),
         within=any_user.two_hosts("--ipv6"),
     )
     if flavour == "mpich":

@@ -1,4 +1,4 @@
-"""The engine's start under the wrong launcher, and with little room in /dev/shm."""
+"""Tests the engine's start under the wrong launcher, and with little room in /dev/shm."""
 
 import pytest
 
@@ -22,8 +22,8 @@ SRUN = BATCH | {"SLURM_STEP_ID": "0", "SLURM_STEPID": "0"}
     ],
     ids=["torchrun", "a batch script", "srun", "srun --pty"],
 )
-def test_a_single_process_works(any_user, summing, variables):
-    assert any_user.call("python", summing, env=variables).out == "size 1\n"
+def test_a_single_process_works(any_user, sum_script, variables):
+    assert any_user.call("python", sum_script, env=variables).out == "size 1\n"
 
 
 @pytest.mark.parametrize(
@@ -40,23 +40,23 @@ def test_a_single_process_works(any_user, summing, variables):
     ],
     ids=["torchrun", "by hand", "srun", "srun and a stale size", "srun in a shell"],
 )
-def test_one_of_several_refuses(any_user, summing, variables, cause):
-    job = any_user.call("python", summing, env=variables)
+def test_one_of_several_refuses(any_user, sum_script, variables, cause):
+    job = any_user.call("python", sum_script, env=variables)
     assert (job.returncode, job.out) == (1, "")
     assert cause in job.err and '"rondel run -n 4 COMMAND"' in job.err
 
 
 @pytest.mark.parametrize("size", [2, 4])
-def test_torchrun_under_mpirun_refuses(any_user, summing, size):
+def test_torchrun_under_mpirun_refuses(any_user, sum_script, size):
     inner = [f"{name}={value}" for name, value in TORCHRUN.items()]
-    job = any_user.rondel("run", "-n", 2, "env", *inner, f"WORLD_SIZE={size}", "python", summing)
+    job = any_user.rondel("run", "-n", 2, "env", *inner, f"WORLD_SIZE={size}", "python", sum_script)
     assert job.returncode != 0 and "size" not in job.out
     assert f"one of {size} started by torchrun" in job.err
 
 
-def test_mpirun_outranks_stale_variables(user, summing):
+def test_mpirun_outranks_stale_variables(user, sum_script):
     stale = ["RANK=0", "WORLD_SIZE=8", "SLURM_PROCID=0", "SLURM_STEP_NUM_TASKS=3"]
-    assert user.rondel("run", "-n", 1, "env", *stale, "python", summing).out == "size 1\n"
+    assert user.rondel("run", "-n", 1, "env", *stale, "python", sum_script).out == "size 1\n"
 
 
 def test_a_communicator_of_one_is_allowed(any_user):
@@ -69,19 +69,19 @@ os.write(1, b"%d" % rondel.size())"""
     assert (job.returncode, job.out) == (0, "11")
 
 
-def test_the_variables_of_another_mpi(user, summing):
+def test_the_variables_of_another_mpi(user, sum_script):
     hydra = {"PMI_RANK": "1", "PMI_SIZE": "2", "OMPI_MCA_ess_singleton_isolated": "1"}
-    job = user.call("python", summing, env=hydra)
+    job = user.call("python", sum_script, env=hydra)
     assert job.returncode == 1 and "another MPI's launcher (PMI_SIZE=2)" in job.err
 
 
 @pytest.mark.slow
-def test_another_mpis_real_launcher(any_user, summing, flavour, other_mpi):
+def test_another_mpis_real_launcher(any_user, sum_script, flavour, other_mpi):
     launcher = [other_mpi("mpich") / "bin/mpirun"]
     if flavour == "mpich":
         launcher = [other_mpi("openmpi5") / "bin/mpirun", "--allow-run-as-root", "--oversubscribe"]
-    assert any_user.call(*launcher, "-n", 1, "python", summing).out == "size 1\n"
-    job = any_user.call(*launcher, "-n", 2, "python", summing)
+    assert any_user.call(*launcher, "-n", 1, "python", sum_script).out == "size 1\n"
+    job = any_user.call(*launcher, "-n", 2, "python", sum_script)
     assert job.returncode != 0 and "size 1" not in job.out
     assert "one of 2 started by another MPI's launcher" in job.err
 
@@ -89,10 +89,10 @@ def test_another_mpis_real_launcher(any_user, summing, flavour, other_mpi):
 @pytest.mark.parametrize(
     "size", ["full", *(pytest.param(size, marks=pytest.mark.slow) for size in ("1m", "64m"))]
 )
-def test_eight_ranks_with_little_shm(any_user, summing, flavour, size):
+def test_eight_ranks_with_little_shm(any_user, sum_script, flavour, size):
     within = any_user.shm("1m", full=True) if size == "full" else any_user.shm(size)
     if flavour == "mpich" and size != "64m":
         any_user.doctor("-n", 8, within=within).only("problem", "shm", "MPICH dies")
         return
-    job = any_user.rondel("run", "-n", 8, "python", summing, within=within)
+    job = any_user.rondel("run", "-n", 8, "python", sum_script, within=within)
     assert (job.returncode, job.out, job.err) == (0, "size 8\n" * 8, "")

@@ -1,4 +1,4 @@
-"""`rondel trace` on real jobs, and on traces whose figures are known."""
+"""Tests `rondel trace` on real jobs, and on made-up traces whose figures are known."""
 
 import html.parser
 import json
@@ -13,7 +13,7 @@ from pytest_traces import report_on, text_of
 from rondel._command import main
 from rondel._command.trace.window import Window
 
-HOSTILE = [
+SPECIAL_NAMES = [
     '</title></td><script>alert("x")</script>',
     "\"'><img src=x onerror=alert(1)>&amp;",
     "\x1b]0;title\x07\x1b[2J\u202e\r\n\ud800🔥",
@@ -165,7 +165,8 @@ def test_the_words(trace):
         (Job(ranks=2, delay=late(9, 0)), {0: 9}, "on rank 0"),
         (Job(ranks=6, delay=late(9, 2, 3)), {2: 9, 3: 9}, "on rank 2"),
         (Job(delay=lambda rank, step: 30 * (rank == step % 3)), {}, "take turns"),
-        (Job(delay=lambda rank, step: 900 * (rank == 0 == step)), {}, "overlaps"),  # a warm-up
+        # The first step is a warm-up.
+        (Job(delay=lambda rank, step: 900 * (rank == 0 == step)), {}, "overlaps"),
         (Job(delay=lambda rank, step: 90 * (rank == 1 and step == 5)), {1: 10}, "on rank 1"),
         (Job(path="mpi"), {}, "compression"),
         (Job(path="mpi", host=lambda rank: "one"), {}, "RONDEL_SHM"),
@@ -199,7 +200,7 @@ def test_without_steps_or_recurring_names_the_whole_run_is_divided(trace, tmp_pa
 def test_the_files_of_a_killed_job(trace, tmp_path):
     job = Job(ranks=4, delay=late(6, 2))
     files = [job.write(tmp_path / f"t.rank{rank}.json", [rank]) for rank in range(4)]
-    Job(ranks=9).write(tmp_path / "t.rank8.json", [8])  # an earlier job's
+    Job(ranks=9).write(tmp_path / "t.rank8.json", [8])  # An earlier job left this.
     text = files[0].read_text()
     files[0].write_text(text[: text.index('"step": 7')])
     files[1].write_text(files[1].read_text() + ',\n{"name":"to')
@@ -209,11 +210,11 @@ def test_the_files_of_a_killed_job(trace, tmp_path):
     assert (delays(report), report["missing_ranks"], report["damaged_lines"]) == ({2: 6}, [3], 0)
     assert [rank["last_step"] for rank in report["per_rank"]] == [6, 10, 10]
     assert "Rank 0's stops at 140 ms, in step 6" in text_of(trace)
-    assert delays(report_on(files[0])) == {2: 6}  # the others name it
+    assert delays(report_on(files[0])) == {2: 6}  # The others name it.
 
 
 def test_damage_anywhere_gives_a_report_or_a_reason(trace, tmp_path, capsys):
-    sound = Job(steps=4, delay=late(6, 2)).write(trace).read_bytes()
+    intact = Job(steps=4, delay=late(6, 2)).write(trace).read_bytes()
     chance = random.Random(1)
     junk = [
         b"",
@@ -230,10 +231,10 @@ def test_damage_anywhere_gives_a_report_or_a_reason(trace, tmp_path, capsys):
     ]
     reports = 0
     for _ in range(150):
-        parts = sound.split(b": ")
+        parts = intact.split(b": ")
         for at in chance.choices(range(len(parts)), k=3):
             parts[at] = chance.choice(junk) + parts[at][max(parts[at].find(b","), 0) :]
-        trace.write_bytes(b": ".join(parts)[: chance.choice([None, chance.randrange(len(sound))])])
+        trace.write_bytes(b": ".join(parts)[: chance.choice([None, chance.randrange(len(intact))])])
         status = main(["trace", "--json", str(trace), "--html", str(tmp_path / "page.html")])
         out, err = capsys.readouterr()
         assert json.loads(out, parse_constant=pytest.fail) if status == 0 else "trace: " in err
@@ -274,17 +275,17 @@ class Page(html.parser.HTMLParser):
         self.text += data
 
 
-@pytest.mark.parametrize("name", HOSTILE, ids=range(len(HOSTILE)))
+@pytest.mark.parametrize("name", SPECIAL_NAMES, ids=range(len(SPECIAL_NAMES)))
 def test_names_stay_text(name, trace, tmp_path):
     def page_for(name):
         Job(delay=late(6, 2), name=lambda step: name, host=lambda rank: name).write(trace)
         assert text_of(trace, "--html", tmp_path / "page.html").replace("\n", "").isprintable()
         return Page(tmp_path / "page.html")
 
-    tame, hostile = page_for("w"), page_for(name)
-    assert (hostile.tags, hostile.attributes) == (tame.tags, tame.attributes)
-    assert "script" not in hostile.tags and not {"src", "href"} & hostile.attributes
-    assert name[:80] in hostile.text if name.isprintable() else "\\x1b]0;title" in hostile.text
+    plain, special = page_for("w"), page_for(name)
+    assert (special.tags, special.attributes) == (plain.tags, plain.attributes)
+    assert "script" not in special.tags and not {"src", "href"} & special.attributes
+    assert name[:80] in special.text if name.isprintable() else "\\x1b]0;title" in special.text
     assert report_on(trace)["longest_waits"][0]["call"] == name
 
 

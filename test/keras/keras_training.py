@@ -1,4 +1,4 @@
-"""A small model, its data, and the two ways to train it that must agree."""
+"""Defines a small model, its data, and the two ways to train it that must agree."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ BATCH, FEATURES, WORDS = 4, 6, 11
 
 
 def only_on(keras_3, *values, **options):
-    """Parameters for a feature that only one major version of Keras has."""
+    """Give test parameters for a feature that only one major version of Keras has."""
     return [pytest.param(*values, **options)] if keras_3 == KERAS_3 else []
 
 
@@ -38,7 +38,7 @@ def make_model(seed, embedding=False, built=True):
 
 
 def make_data(steps=4, passes=1, embedding=False, batch=BATCH):
-    """Inputs and targets, by step, pass, rank and sample."""
+    """Give inputs and targets, indexed by step, pass, rank and sample."""
     random = np.random.default_rng(0)
     shape = (steps, passes, hvd.size(), batch)
     if embedding:

@@ -1,4 +1,4 @@
-"""Keras 2 without eager execution, which a process cannot turn on again."""
+"""Trains with Keras 2 in a process of its own, as eager execution cannot be turned on again."""
 
 import numpy as np
 import tensorflow as tf

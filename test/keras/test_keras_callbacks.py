@@ -117,7 +117,7 @@ def test_bins_that_each_rank_adapted():
 
 
 class TwoOptimizers(keras.Model):
-    """Each trains one layer, and `compile` knows of neither."""
+    """Each optimizer trains one layer, and `compile` knows of neither."""
 
     def __init__(self, seed, distribute):
         super().__init__()
@@ -169,7 +169,7 @@ def test_metrics_of_any_kind_and_from_one_rank():
 
 
 def line_model(optimizer, **options):
-    """One weight that starts at 0, and whose gradient is always -1."""
+    """Make a model of one weight, which starts at 0 and whose gradient is always -1."""
     layer = keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")
     model = keras.Sequential([keras.Input((1,)), layer])
     model.compile(optimizer, lambda _, y: -y, jit_compile=False, **options)
@@ -181,7 +181,7 @@ def ones(steps):
 
 
 def moves(model, steps, *callbacks, **options):
-    """How far each batch moved the weight: with plain SGD, the rate that it really used."""
+    """Give how far each batch moved the weight. With plain SGD, that is its learning rate."""
     places = [0.0]
     watch = keras.callbacks.LambdaCallback(
         on_batch_end=lambda batch, logs: places.append(flat(model.weights)[0])
@@ -222,7 +222,7 @@ def test_warm_up_ends_at_the_full_rate_when_callbacks_skip_batches(capsys):
     ],
 )
 def test_momentum_correction(make, correct, expected):
-    """Corrected, a step is the present rate times a momentum of the gradients alone."""
+    """With the correction, a step is the present rate times a momentum of the gradients alone."""
     schedule = LearningRateScheduleCallback(1, 2, momentum_correction=correct)
     steps, _ = moves(line_model(make()), 1, schedule, epochs=3)
     np.testing.assert_allclose(steps, expected, rtol=1e-5)

@@ -45,7 +45,7 @@ def pickled(optimizer):
 
 
 def move(optimizer, passes=1):
-    """How far the gradients 1 and 2 of the two ranks move a weight."""
+    """Give how far the gradients 1 and 2 of the two ranks move a weight."""
     weight = tf.Variable(0.0)
     for _ in range(passes):
         optimizer.apply_gradients([(tf.constant(hvd.rank() + 1.0), weight)])

@@ -1,4 +1,4 @@
-"""`fit` on several ranks against one process on the joined batch."""
+"""Compares `fit` on several ranks with one process on the joined batch."""
 
 from functools import partial
 
@@ -134,7 +134,7 @@ if KERAS_3:
 
 
 def overflowing(value, passes=1):
-    """In the first pass of the second step, on the last rank."""
+    """Make the first pass of the second step overflow on the last rank."""
     x, y = make_data(passes=passes)
     y[1, 0, -1, 0] = value
     return x, y

@@ -1,4 +1,4 @@
-"""MetricAverageCallback against one process on all the data."""
+"""Compares MetricAverageCallback with one process on all the data."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from rondel.keras.callbacks import MetricAverageCallback
 pytestmark = pytest.mark.ranks(2)
 metrics = keras.metrics
 
-# Sorted, so that the shards differ.
+# The data is sorted, so that the shards differ.
 X = np.sort(np.random.default_rng(0).normal(size=(48, 1)).astype("float32"), axis=0)
 Y = (X + np.random.default_rng(1).normal(size=X.shape) > 0).astype("float32")
 

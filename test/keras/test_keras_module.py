@@ -1,4 +1,4 @@
-"""The module as a whole: its collectives, its other name, its backend and its example."""
+"""Tests the module as a whole: its collectives, its other name, its backend and its example."""
 
 import importlib
 import os

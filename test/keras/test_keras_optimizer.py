@@ -1,4 +1,4 @@
-"""DistributedOptimizer in loops of one's own, local variables, and its refusals."""
+"""Tests DistributedOptimizer in custom loops, with local variables, and what it refuses."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The optimizers' check that ranks hold the same weights."""
+"""Tests the optimizers' check that ranks hold the same weights."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Training that is saved and resumed against training that never stopped."""
+"""Compares training that is saved and resumed with training that never stopped."""
 
 import numpy as np
 import pytest
@@ -62,14 +62,14 @@ def train_and_save(optimizer, save, passes=1):
 )
 def test_the_root_alone_loads_the_model(make, file, passes, shared_path):
     path = str(shared_path / file)
-    unbroken, data = train_and_save(make(), lambda model: model.save(path), passes)
+    uninterrupted, data = train_and_save(make(), lambda model: model.save(path), passes)
     if hvd.rank() == 0:
         model = hvd.load_model(path, custom_optimizers=[Custom], backward_passes_per_step=passes)
     else:
         optimizer = hvd.DistributedOptimizer(make(), backward_passes_per_step=passes)
         model = compiled(make_model(7, built=False), optimizer)
     fit(model, data, broadcast())
-    assert_trained_alike(model, unbroken, tolerance=0)
+    assert_trained_alike(model, uninterrupted, tolerance=0)
 
 
 @slow
@@ -79,18 +79,18 @@ def test_the_root_alone_loads_the_model(make, file, passes, shared_path):
 )
 def test_the_root_alone_loads_the_weights(make, shared_path):
     path = str(shared_path / ("model.weights.h5" if KERAS_3 else "checkpoint"))
-    unbroken, data = train_and_save(make(), lambda model: model.save_weights(path))
+    uninterrupted, data = train_and_save(make(), lambda model: model.save_weights(path))
     model = compiled(make_model(7 + hvd.rank()), hvd.DistributedOptimizer(make()))
     if hvd.rank() == 0:
         if KERAS_3:
             model.optimizer.build(model.trainable_variables)
         model.load_weights(path)
     fit(model, data, broadcast())
-    assert_trained_alike(model, unbroken, tolerance=0)
+    assert_trained_alike(model, uninterrupted, tolerance=0)
     if make is scaled_adam:
         scales = [
             m.optimizer.dynamic_scale if KERAS_3 else m.optimizer.loss_scale
-            for m in (model, unbroken)
+            for m in (model, uninterrupted)
         ]
         assert flat(scales).tolist() == [16, 16]
 

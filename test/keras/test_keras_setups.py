@@ -1,4 +1,4 @@
-"""Training set-ups that are drawn at random, each against one process on the joined batches."""
+"""Compares random training set-ups with one process on the joined batches."""
 
 import copy
 import os
@@ -39,7 +39,7 @@ CLIPPING = [{}, {"clipnorm": 0.1}, {"global_clipnorm": 0.2}, {"clipvalue": 0.02}
 TOLERANCES = {"float32": 1e-5, "float64": 1e-5, "mixed_float16": 3e-3}
 
 
-def unbroken(setup, model, folder):
+def uninterrupted(setup, model, folder):
     return model
 
 
@@ -71,7 +71,7 @@ def by_checkpoint(setup, model, folder):
 
 
 def by_config(setup, model, folder):
-    """A fresh optimizer of the same kind, which one process gets too."""
+    """Compile with a fresh optimizer of the same kind, as the reference does too."""
     optimizer = type(model.optimizer).from_config(model.optimizer.get_config())
     return compiled(model, optimizer, **setup.mode)
 
@@ -107,7 +107,7 @@ def draw(seed):
     policy = choose(["float32", "float32", "mixed_float16", "float64"])
     scaled = policy == "mixed_float16" or (policy == "float32" and choose([False, False, True]))
     ema = {} if legacy else choose([{}, {"use_ema": True, "ema_momentum": 0.5}])
-    routes = [unbroken, by_checkpoint, by_config]
+    routes = [uninterrupted, by_checkpoint, by_config]
     # Keras 2's own format leaves out the state of legacy optimizers and of loss scalers.
     if KERAS_3 or not (legacy or scaled):
         routes += [by_hvd_on_the_root, by_keras, by_deepcopy]

@@ -16,7 +16,7 @@ BATCHES = 6
     [
         (1, {}),
         (2, {}),
-        (None, {}),  # the callback counts, as for a model that reduces its own gradients
+        (None, {}),  # The callback counts, as for a model that reduces its own gradients.
         pytest.param(1, {"jit_compile": True}, marks=pytest.mark.slow),
         pytest.param(1, {"steps_per_execution": 3}, marks=pytest.mark.slow),
     ],
@@ -33,7 +33,7 @@ def test_fit_marks_each_update(passes, options, shared_path):
         callbacks = [hvd.callbacks.BroadcastGlobalVariablesCallback(0)]
         model.fit(own_batches(make_data(BATCHES)), callbacks=callbacks, verbose=0)
 
-    fit()  # it takes the count over from earlier tests' optimizers
+    fit()  # This takes the step count over from earlier tests' optimizers.
     with recording(shared_path / "t"):
         fit()
     assert step_counts(shared_path / "t") == [BATCHES // (passes or 1)] * 2

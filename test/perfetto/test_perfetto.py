@@ -1,4 +1,4 @@
-"""Traces in Perfetto's trace processor: the WebAssembly build that its web interface runs."""
+"""Loads traces in the WebAssembly build of Perfetto's trace processor, as its web page does."""
 
 import json
 import re
@@ -24,7 +24,7 @@ SLICES = """
                       extract_arg(s.arg_set_id, 'args.last_rank'))
     from slice s join thread_track k on s.track_id = k.id
     join thread t using (utid) join process p using (upid)"""
-COMPLAINTS = """
+ERRORS = """
     select json_array(name, value) from stats where value > 0 and severity != 'info'"""
 
 NAMES = ['"}]}\\', "two\n]}\nlines", "</script>", "gewicht ä 🔥", "\x01" * 1024]
@@ -48,13 +48,13 @@ while sys.argv[1:]:
 
 
 def load(*traces):
-    """The slices of each trace, which must load without a complaint."""
+    """Give the slices of each trace, which must load without an error."""
     requests = Stream()
     for trace in traces:
         requests.msg.add(request="TPM_RESET_TRACE_PROCESSOR")
         requests.msg.add(request="TPM_APPEND_TRACE_DATA", append_trace_data=trace)
         requests.msg.add(request="TPM_FINALIZE_TRACE_DATA")
-        for sql in (COMPLAINTS, SLICES):
+        for sql in (ERRORS, SLICES):
             query = f"select json_group_array(json(x)) from (select null x where 0 union all {sql})"
             requests.msg.add(request="TPM_QUERY_STREAMING", query_args={"sql_query": query})
     command = ["node", Path(__file__).with_name("engine.js"), BUNDLE]
@@ -104,7 +104,7 @@ def test_a_killed_job(mpirun, tmp_path):
     assert mpirun(2, JOB, "kill", env={"RONDEL_TIMELINE": "t.json"}).returncode != 0
     files = [(tmp_path / f"t.rank{rank}.json").read_bytes() for rank in range(2)]
     whole = [text[: text.index(b"\n]}\n") + 4] for text in files]
-    # What a kill leaves inside a write, and just after one.
+    # A kill leaves these files during a write, and just after one.
     event = b',\n{"name":"x","pid":1,"tid":2,"ph":"X","ts":1e9,"dur":1,"cat":"span"}\n]}\n'
     torn = [whole[1] + event[:20], whole[1] + event]
     for slices, trace in zip(load(*files, *torn), [*whole, whole[1], whole[1]], strict=True):

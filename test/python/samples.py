@@ -1,4 +1,4 @@
-"""Arrays whose values depend on the rank, so that each rank can work out any result."""
+"""Makes arrays whose values depend on the rank, so that each rank can work out any result."""
 
 import ml_dtypes
 import numpy as np
@@ -23,7 +23,7 @@ LAYOUTS = {
 
 
 def sample(rank, shape=(4, 3), dtype=np.float32):
-    """Whole numbers from 1 to 5: three of them add and multiply exactly in every dtype."""
+    """Give whole numbers from 1 to 5. Three of them add and multiply exactly in every dtype."""
     values = np.random.default_rng(rank).integers(1, 6, shape)
     return (values * (1 + 2j) if np.dtype(dtype).kind == "c" else values).astype(dtype)
 

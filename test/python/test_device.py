@@ -1,4 +1,4 @@
-"""The extension on device memory, which the stand-in for the CUDA driver provides."""
+"""Tests the extension on device memory, which the stand-in for the CUDA driver provides."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Counters, flight records and the watchdog, from Python."""
+"""Tests counters, flight records and the watchdog from Python."""
 
 import json
 import time

@@ -1,4 +1,4 @@
-"""Starting and stopping, what a rank can ask, mpi4py, forks and the timeline."""
+"""Tests starting and stopping, queries, mpi4py, forks and the timeline."""
 
 import json
 import os
@@ -63,18 +63,18 @@ def test_a_bad_setting_names_itself(mpirun):
 
 
 @pytest.mark.ranks(3)
-def test_shutdown_fails_what_is_pending_and_init_can_follow(rank, ends):
+def test_shutdown_fails_what_is_pending_and_init_can_follow(rank, first_and_last):
     rondel.init()
     pending = rondel.allreduce_async(1.0, name=f"only rank {rank}")
     rondel.allreduce_async(1.0, name=f"dropped by rank {rank}")
     rondel.barrier()
     rondel.shutdown()
     rondel.shutdown()
-    assert not rondel.is_initialized() and ends.process_set_id is None
+    assert not rondel.is_initialized() and first_and_last.process_set_id is None
     with pytest.raises(rondel.HorovodInternalError, match="has shut down"):
         pending.wait()
-    rondel.init(process_sets=[ends])
-    assert ends.process_set_id == 1
+    rondel.init(process_sets=[first_and_last])
+    assert first_and_last.process_set_id == 1
     assert rondel.allreduce(rank) == 1
 
 

@@ -1,4 +1,4 @@
-"""Asynchronous calls, threads, and the life of arrays."""
+"""Tests asynchronous calls, threads, and how long arrays are kept alive."""
 
 import ctypes
 import gc

@@ -1,4 +1,4 @@
-"""What can be passed as a tensor."""
+"""Tests what can be passed as a tensor."""
 
 import array
 import ctypes
@@ -21,7 +21,7 @@ capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_
 
 
 class Exporter:
-    """Has DLPack and no other protocol."""
+    """This has DLPack and no other protocol."""
 
     def __init__(self, data):
         self.data = data
@@ -31,7 +31,7 @@ class Exporter:
 
 
 class OldExporter(Exporter):
-    """Of before version 1. It can lie about the device and the type."""
+    """This has DLPack from before version 1, and can report a wrong device or type."""
 
     device, type_code = 1, None
 
@@ -125,7 +125,7 @@ def test_dlpack_that_cannot_be_used():
 
 
 class ByAddress(ArrayAdapter):
-    """Describes tensors as the adapter of a framework would."""
+    """This describes tensors as the adapter of a framework would."""
 
     stream = None
 

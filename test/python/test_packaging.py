@@ -1,4 +1,4 @@
-"""Each way to install, from a copy of the source, and what a missing tool looks like."""
+"""Tests each way to install from a copy of the source, and the message for a missing tool."""
 
 import ctypes
 import os

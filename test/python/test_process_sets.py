@@ -1,4 +1,4 @@
-"""Process sets, and join."""
+"""Tests process sets and join."""
 
 import numpy as np
 import pytest
@@ -34,23 +34,23 @@ def test_what_a_set_tells(rank):
         rondel.barrier(pair)
 
 
-def test_ranks_in_arguments_and_results_are_the_worlds(rank, ends):
+def test_ranks_in_arguments_and_results_are_the_worlds(rank, first_and_last):
     if rank == 1:
         with pytest.raises(ValueError, match="this rank is not in"):
-            rondel.allreduce(1, process_set=ends)
+            rondel.allreduce(1, process_set=first_and_last)
         return
-    assert rondel.allreduce(rank, process_set=ends) == 1
-    assert rondel.allgather(rank, process_set=ends).tolist() == [0, 2]
-    assert rondel.broadcast(rank, 2, process_set=ends) == 2
-    assert rondel.broadcast_object(rank, 2, process_set=ends) == 2
-    assert rondel.allgather_object(rank, process_set=ends) == [0, 2]
-    assert rondel.scatter([5, 6], 2, process_set=ends) == 5 + rank // 2
-    assert (rondel.reduce(rank, 2, process_set=ends) is None) == (rank == 0)
-    arrival = rondel.receive_async(np.empty((), int), process_set=ends)
-    rondel.send(rank, 2 - rank, process_set=ends)
+    assert rondel.allreduce(rank, process_set=first_and_last) == 1
+    assert rondel.allgather(rank, process_set=first_and_last).tolist() == [0, 2]
+    assert rondel.broadcast(rank, 2, process_set=first_and_last) == 2
+    assert rondel.broadcast_object(rank, 2, process_set=first_and_last) == 2
+    assert rondel.allgather_object(rank, process_set=first_and_last) == [0, 2]
+    assert rondel.scatter([5, 6], 2, process_set=first_and_last) == 5 + rank // 2
+    assert (rondel.reduce(rank, 2, process_set=first_and_last) is None) == (rank == 0)
+    arrival = rondel.receive_async(np.empty((), int), process_set=first_and_last)
+    rondel.send(rank, 2 - rank, process_set=first_and_last)
     assert arrival.wait() == 2 - rank
     with pytest.raises(ValueError, match="root_rank is 1, which is no rank of"):
-        rondel.broadcast(rank, 1, process_set=ends)
+        rondel.broadcast(rank, 1, process_set=first_and_last)
 
 
 def test_freed_ids_are_used_again(rank):
@@ -58,14 +58,14 @@ def test_freed_ids_are_used_again(rank):
     remove_process_set(sets.pop(1))
     sets.append(add_process_set(range(0, 3, 2)))
     assert [each.process_set_id for each in sets] == [1, 3, 2]
-    mine = [each for each in sets if each.included()]
-    handles = [rondel.allreduce_async(rank, False, "same", process_set=each) for each in mine]
+    own_sets = [each for each in sets if each.included()]
+    handles = [rondel.allreduce_async(rank, False, "same", process_set=each) for each in own_sets]
     for each in sets:
         remove_process_set(each)
-    assert [handle.wait() for handle in handles] == [sum(each.ranks) for each in mine]
+    assert [handle.wait() for handle in handles] == [sum(each.ranks) for each in own_sets]
 
 
-def test_bad_sets_fail_on_all_ranks(rank, ends):
+def test_bad_sets_fail_on_all_ranks(rank, first_and_last):
     for ranks, text in (
         ([0, 3], "distinct ranks below 3"),
         ([1, 1], "distinct ranks below 3"),
@@ -79,15 +79,15 @@ def test_bad_sets_fail_on_all_ranks(rank, ends):
             add_process_set(ranks)
 
 
-def test_removing_a_set_ends_a_wait_on_it(rank, ends):
+def test_removing_a_set_ends_a_wait_on_it(rank, first_and_last):
     def remove():
         rondel.barrier(name="rank 0 is waiting")
-        remove_process_set(ends)
+        remove_process_set(first_and_last)
 
     if rank == 0:
         remover = when_pending(remove)
         with pytest.raises(rondel.RondelError):
-            rondel.barrier(ends, name="never answered")
+            rondel.barrier(first_and_last, name="never answered")
         remover.join()
     else:
         remove()
@@ -103,8 +103,8 @@ def test_join_lets_ranks_take_unequal_steps(rank):
     assert rondel.allreduce(rank) == 1
 
 
-def test_join_in_a_set_gives_a_rank_of_the_world(rank, ends):
+def test_join_in_a_set_gives_a_rank_of_the_world(rank, first_and_last):
     if rank == 2:
-        rondel.barrier(ends, name="passed by a joined rank")
+        rondel.barrier(first_and_last, name="passed by a joined rank")
     if rank != 1:
-        assert rondel.join_async(ends).wait() == 2
+        assert rondel.join_async(first_and_last).wait() == 2

@@ -1,4 +1,4 @@
-"""Allreduce, reduce and reducescatter."""
+"""Tests allreduce, reduce and reducescatter."""
 
 import numpy as np
 import pytest

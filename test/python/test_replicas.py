@@ -1,4 +1,4 @@
-"""check_replicas, and when the optimizers make the same check."""
+"""Tests check_replicas, and when the optimizers make the same check."""
 
 import ml_dtypes
 import numpy as np

@@ -1,4 +1,4 @@
-"""Running programs on the Horovod package of this checkout."""
+"""Defines how to run programs on the Horovod package of this checkout."""
 
 import os
 from pathlib import Path

@@ -1,11 +1,11 @@
-"""One small training run. Any route must end where one process does on the joined batch."""
+"""Defines a small training run, which must match one process on the joined batch."""
 
 import os
 
 import torch
 from torch import nn
 
-ROWS = 8  # in a joined batch
+ROWS = 8  # A joined batch has this many rows.
 STEPS = 3
 
 
@@ -15,7 +15,7 @@ def network(seed=0):
 
 
 def batches():
-    """Inputs and targets side by side, for each step."""
+    """Give the inputs and targets of each step, side by side."""
     return torch.randn(STEPS, ROWS, 8, generator=torch.Generator().manual_seed(1))
 
 
@@ -24,7 +24,7 @@ def loss_of(model, batch):
 
 
 def optimizer_for(model, kind=torch.optim.SGD, **options):
-    """Not Adam, which would hide a wrong scale of the gradients."""
+    """Use SGD, because Adam would hide a wrong scale of the gradients."""
     return kind(model.parameters(), lr=0.1, momentum=0.9, **options)
 
 
@@ -50,7 +50,7 @@ def check(ranks_weights, expected=None):
 
 
 def save(model):
-    """From a script's rank, into the job's folder."""
+    """Save this rank's weights in the job's folder."""
     torch.save(weights(model), f"weights-{os.environ['RANK']}.pt")
 
 

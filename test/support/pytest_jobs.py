@@ -1,4 +1,4 @@
-"""Starting MPI jobs from pytest."""
+"""This pytest plugin starts MPI jobs."""
 
 import os
 import subprocess
@@ -10,7 +10,7 @@ from textwrap import dedent
 import pytest
 from events import HANG_SECONDS
 
-# As in env.sh: as root, on few cores, on this host alone, with no search for fabrics.
+# As in env.sh, allow root and oversubscription, stay on this host, and do not search for fabrics.
 MPI_SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -21,7 +21,7 @@ MPI_SETTINGS = {
     "OMPI_MCA_oob_tcp_if_include": "lo",
 }
 
-# Taken before a test can start MPI in this process, or set a variable. Unbuffered, Python writes a
+# This is copied before a test can start MPI or set a variable. Unbuffered, Python writes a
 # line in pieces, and those of two ranks would mix.
 ENVIRONMENT = {
     name: value

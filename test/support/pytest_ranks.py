@@ -42,7 +42,7 @@ def job_size(request):
 
 @pytest.fixture
 def shared_path(request):
-    """An empty folder that is the same on all ranks."""
+    """Give an empty folder that is the same on all ranks."""
     folder = request.config.getoption("--job-folder")
     path = folder / f"shared-{request.session.items.index(request.node)}"
     path.mkdir(exist_ok=True)
@@ -59,7 +59,7 @@ def job_of(item):
 
 
 class Rank:
-    """The plugin inside a job."""
+    """This plugin runs on each rank, and writes the tests' outcomes to a file."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -87,7 +87,7 @@ class Rank:
         return worst.failed
 
     def await_peers(self, rank, size):
-        """Not a barrier of Rondel's, which the test may have left stopped."""
+        """Use files and not a barrier, because the test may have stopped the engine."""
         (self.folder / f"done-{self.finished}-{rank}").touch()
         for peer in range(size):
             wait_until((self.folder / f"done-{self.finished}-{peer}").exists, seconds=math.inf)
@@ -111,10 +111,10 @@ class Rank:
 
 
 class Launcher:
-    """The plugin outside."""
+    """This plugin runs in the outer pytest. It launches the jobs and reports their outcomes."""
 
     def __init__(self):
-        self.verdicts = {}
+        self.outcomes = {}
 
     def launch(self, items):
         size, env = job_of(items[0])
@@ -137,21 +137,21 @@ class Launcher:
             ranks = [read_outcomes(folder / f"rank-{rank}") for rank in range(size)]
             started = (folder / "started").exists()
         for item in items:
-            self.verdicts[item] = verdict([rank.get(item.nodeid) for rank in ranks], job)
+            self.outcomes[item] = combined_outcome([rank.get(item.nodeid) for rank in ranks], job)
             # A job that could not start would not start for the other tests either.
-            if self.verdicts[item][0] == "failed" and started:
+            if self.outcomes[item][0] == "failed" and started:
                 return
         if job.returncode != 0:
-            self.verdicts[item] = ("failed", f"the job ended badly\n{output_of(job)}", 0)
+            self.outcomes[item] = ("failed", f"the job ended badly\n{output_of(job)}", 0)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item):
         if not (job := job_of(item)):
             return None
-        if item not in self.verdicts:
+        if item not in self.outcomes:
             items = item.session.items
-            self.launch([i for i in items if job_of(i) == job and i not in self.verdicts])
-        outcome, text, seconds = self.verdicts[item]
+            self.launch([i for i in items if job_of(i) == job and i not in self.outcomes])
+        outcome, text, seconds = self.outcomes[item]
         detail = (str(item.path), item.location[1], text) if outcome == "skipped" else text or None
         report = pytest.TestReport(
             item.nodeid, item.location, {}, outcome, detail, "call", duration=seconds
@@ -163,7 +163,7 @@ class Launcher:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items):
-        """Pytest tears a test down for the sake of the next, so those it runs stay together."""
+        """Put the tests on ranks first, as pytest's teardown expects to run the next test."""
         items.sort(key=lambda item: not job_of(item))
 
 
@@ -178,8 +178,8 @@ def output_of(job):
     )
 
 
-def verdict(outcomes, job):
-    """The outcome, text and seconds of a test, from those of each rank."""
+def combined_outcome(outcomes, job):
+    """Give the outcome, text and seconds of a test, from those of each rank."""
     problems = [
         f"== rank {rank}\n{outcome[1] if outcome else 'did not finish the test'}"
         for rank, outcome in enumerate(outcomes)

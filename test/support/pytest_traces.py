@@ -1,4 +1,4 @@
-"""Recording traces and reporting on them, from pytest."""
+"""These helpers record traces and report on them."""
 
 import contextlib
 import io
@@ -10,7 +10,7 @@ from rondel._command import main
 
 @contextlib.contextmanager
 def recording(path):
-    """Afterwards, every rank can read the file."""
+    """Record a trace, which every rank can read afterwards."""
     rondel.start_timeline(path)
     try:
         yield
@@ -20,7 +20,7 @@ def recording(path):
 
 
 def step_counts(path):
-    """How many steps each rank has marked."""
+    """Count the steps that each rank has marked."""
     trace = json.loads(path.read_text())
     marks = [event["pid"] for event in trace["traceEvents"] if event.get("cat") == "step"]
     return [marks.count(rank) for rank in range(trace["otherData"]["ranks"])]

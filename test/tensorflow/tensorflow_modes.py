@@ -1,4 +1,4 @@
-"""The three ways in which TensorFlow runs a function."""
+"""Defines the three ways in which TensorFlow runs a function, and values to run it on."""
 
 import numpy as np
 import pytest
@@ -24,15 +24,15 @@ without_xla = pytest.mark.parametrize("mode", [eager, graph])
 
 
 def values_of(rank, *shape, dtype=np.float32):
-    """Small whole numbers, so that results are exact, and different for each rank."""
+    """Give small whole numbers that differ by rank, so that results are exact."""
     return np.asarray(np.random.default_rng([rank, *shape]).integers(1, 5, shape)).astype(dtype)
 
 
-def everyones(*shape, dtype=np.float32):
+def all_values(*shape, dtype=np.float32):
     return np.stack([values_of(rank, *shape, dtype=dtype) for rank in range(hvd.size())])
 
 
-def mine(*shape, dtype=np.float32):
+def own_values(*shape, dtype=np.float32):
     return tf.constant(values_of(hvd.rank(), *shape, dtype=dtype))
 
 

@@ -35,15 +35,15 @@ def assert_as_on_the_joined_batch(mode, axis=-1, offset=0.0, masked=False, toler
     y, x_gradient, *shared = run(eager, plain, np.float64(x), np.float64(weights), mask)
 
     layer = hvd.SyncBatchNormalization(axis=axis, momentum=0.5)
-    mine = list(run(mode, layer, x[rows], weights[rows], mask[rows] if masked else None))
-    mine[2] = hvd.allreduce(mine[2], op=hvd.Sum)
-    for actual, expected in zip(mine, [y[rows], x_gradient[rows], *shared], strict=True):
+    own_values = list(run(mode, layer, x[rows], weights[rows], mask[rows] if masked else None))
+    own_values[2] = hvd.allreduce(own_values[2], op=hvd.Sum)
+    for actual, expected in zip(own_values, [y[rows], x_gradient[rows], *shared], strict=True):
         np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
 
 
 @every_mode
 def test_batches_may_differ_in_size_or_be_empty(mode):
-    for _ in range(hvd.rank()):  # so that the layers' names differ
+    for _ in range(hvd.rank()):  # This makes the layers' names differ.
         hvd.SyncBatchNormalization()
     assert_as_on_the_joined_batch(mode)
 

@@ -2,7 +2,15 @@
 
 import pytest
 import tensorflow as tf
-from tensorflow_modes import assert_same, every_mode, everyones, graph, mine, without_xla, xla
+from tensorflow_modes import (
+    all_values,
+    assert_same,
+    every_mode,
+    graph,
+    own_values,
+    without_xla,
+    xla,
+)
 
 import rondel.tensorflow as hvd
 from rondel.tensorflow._calls import library
@@ -16,13 +24,13 @@ def still_usable():
     assert int(hvd.allreduce(1, op=hvd.Sum)) == hvd.size()
 
 
-def odd_one(usual, unusual):
+def by_rank(usual, unusual):
     return unusual if hvd.rank() == 1 else usual
 
 
 def test_an_empty_list_on_one_rank_is_a_mismatch():
     with pytest.raises(tf.errors.FailedPreconditionError, match="rank 1 passed"):
-        hvd.broadcast_variables(odd_one([tf.Variable(1.0)], []), 0)
+        hvd.broadcast_variables(by_rank([tf.Variable(1.0)], []), 0)
 
 
 def test_reducescatter_has_no_gradient_for_max():
@@ -56,7 +64,7 @@ def test_a_mismatch_names_the_tensor_and_the_ranks(mode):
     with pytest.raises(
         tf.errors.InternalError if untyped else tf.errors.FailedPreconditionError
     ) as caught:
-        mode(lambda x: hvd.allreduce(x, name="fc1"))(tf.ones(odd_one(2, 3)))
+        mode(lambda x: hvd.allreduce(x, name="fc1"))(tf.ones(by_rank(2, 3)))
     for part in '"fc1"', "ranks 0, 2", "float32[2]", "rank 1", "float32[3]":
         assert part in caught.value.message
 
@@ -65,11 +73,11 @@ def test_a_mismatch_names_the_tensor_and_the_ranks(mode):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: hvd.allreduce(odd_one(1.0, 1), name="x"),
-        lambda: hvd.allreduce(1.0, op=odd_one(hvd.Sum, hvd.Max), name="x"),
-        lambda: hvd.broadcast(1.0, odd_one(0, 1), name="x"),
-        lambda: hvd.allgather(tf.ones([1, odd_one(2, 3)]), name="x"),
-        lambda: odd_one(hvd.allreduce, hvd.reducescatter)(tf.ones(3), name="x"),
+        lambda: hvd.allreduce(by_rank(1.0, 1), name="x"),
+        lambda: hvd.allreduce(1.0, op=by_rank(hvd.Sum, hvd.Max), name="x"),
+        lambda: hvd.broadcast(1.0, by_rank(0, 1), name="x"),
+        lambda: hvd.allgather(tf.ones([1, by_rank(2, 3)]), name="x"),
+        lambda: by_rank(hvd.allreduce, hvd.reducescatter)(tf.ones(3), name="x"),
     ],
     ids=["dtype", "op", "root", "columns", "collective"],
 )
@@ -82,7 +90,7 @@ def test_a_mismatch_among_many_calls_ends_the_step():
     run = graph(lambda xs: [hvd.allreduce(x, name=f"g{i}") for i, x in enumerate(xs)])
     for _ in range(10):
         with pytest.raises(tf.errors.FailedPreconditionError, match='"g7"'):
-            run([tf.ones(odd_one(2, 3) if i == 7 else 1000) for i in range(30)])
+            run([tf.ones(by_rank(2, 3) if i == 7 else 1000) for i in range(30)])
 
 
 @without_xla
@@ -124,7 +132,7 @@ def test_an_unsupported_dtype_says_what_is_supported(mode, collective):
 )
 def test_one_ranks_bad_argument_fails_on_all(mode, usual, unusual, reason):
     with pytest.raises(tf.errors.InvalidArgumentError, match=f'"x": rank 1 refused.*({reason})'):
-        mode(odd_one(usual, unusual))()
+        mode(by_rank(usual, unusual))()
 
 
 def test_a_name_that_is_too_long_is_not_cut():
@@ -133,22 +141,22 @@ def test_a_name_that_is_too_long_is_not_cut():
 
 
 def test_a_failed_broadcast_changes_no_variable():
-    variables = [tf.Variable(mine(2)), tf.Variable(tf.ones(odd_one(2, 3)))]
+    variables = [tf.Variable(own_values(2)), tf.Variable(tf.ones(by_rank(2, 3)))]
     with pytest.raises(tf.errors.FailedPreconditionError, match="broadcast_variables"):
         hvd.broadcast_variables(variables, 0)
-    assert_same(variables[0].numpy(), mine(2))
+    assert_same(variables[0].numpy(), own_values(2))
 
 
 @every_mode
 @pytest.mark.parametrize("unusual", ["none", "sparse"])
 def test_ranks_must_have_the_same_kinds_of_gradient(mode, unusual):
-    """Two of one shape, so that skipping one could pair the wrong ones."""
-    a, b = tf.Variable(mine(2)), tf.Variable(mine(2))
+    """Two gradients have one shape, so skipping one could pair the wrong ones."""
+    a, b = tf.Variable(own_values(2)), tf.Variable(own_values(2))
 
     @mode
     def step():
         with hvd.DistributedGradientTape(tf.GradientTape()) as tape:
-            loss = odd_one(a, b) * 2 if unusual == "none" else odd_one(a * 1, tf.gather(a, [0, 1]))
+            loss = by_rank(a, b) * 2 if unusual == "none" else by_rank(a * 1, tf.gather(a, [0, 1]))
         return tape.gradient(loss, [a, b])
 
     with pytest.raises(tf.errors.OpError, match=r"DistributedGradientTape.*ranks disagree"):
@@ -156,7 +164,7 @@ def test_ranks_must_have_the_same_kinds_of_gradient(mode, unusual):
 
 
 def test_bad_arguments_are_refused_at_once():
-    x = mine(2)
+    x = own_values(2)
     slices = tf.IndexedSlices(x, [0, 1], [2])
     for error, reason, call in [
         (ValueError, "op or average", lambda: hvd.allreduce(x, average=True, op=hvd.Sum)),
@@ -199,12 +207,12 @@ def test_bad_arguments_are_refused_at_once():
 )
 def test_what_xla_cannot_compile_says_so_with_the_way_round(call, reason):
     with pytest.raises(NotImplementedError, match=f"{reason}.*Make the call outside"):
-        xla(call)(mine(3))
+        xla(call)(own_values(3))
 
 
 def test_the_way_round_works_where_xla_takes_no_custom_call(monkeypatch):
     monkeypatch.setattr(library, "xla_problem", "it lacks something")
     with pytest.raises(NotImplementedError, match=r"it lacks something.*Make the call outside"):
-        xla(hvd.allreduce)(mine(3))
-    result = graph(lambda x: hvd.allreduce(xla(tf.square)(x), op=hvd.Sum))(mine(3))
-    assert_same(result, (everyones(3) ** 2).sum(0))
+        xla(hvd.allreduce)(own_values(3))
+    result = graph(lambda x: hvd.allreduce(xla(tf.square)(x), op=hvd.Sum))(own_values(3))
+    assert_same(result, (all_values(3) ** 2).sum(0))

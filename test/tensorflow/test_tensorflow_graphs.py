@@ -1,4 +1,4 @@
-"""Order, control flow and saving. One thread runs the ops, so any that blocked would hang."""
+"""Tests order, control flow and saving. One thread runs the ops, so one that blocked would hang."""
 
 import json
 
@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from events import delay_rank
-from tensorflow_modes import assert_near, assert_same, every_mode, everyones, graph, mine, xla
+from tensorflow_modes import (
+    all_values,
+    assert_near,
+    assert_same,
+    every_mode,
+    graph,
+    own_values,
+    xla,
+)
 
 import rondel.tensorflow as hvd
 
@@ -38,8 +46,8 @@ def test_ranks_may_run_collectives_in_different_orders():
         return results
 
     for _ in range(20):
-        for i, result in run(mine(2)).items():
-            assert_same(result, COLLECTIVES[i][1](everyones(2) + i))
+        for i, result in run(own_values(2)).items():
+            assert_same(result, COLLECTIVES[i][1](all_values(2) + i))
 
 
 def test_a_waiting_op_does_not_hold_the_thread():
@@ -54,7 +62,7 @@ def test_a_waiting_op_does_not_hold_the_thread():
             results.append(hvd.allreduce(after(results[-1], x), name=name))
         return results[1:]
 
-    assert_same(run(mine(3)), [everyones(3).mean(0)] * 3)
+    assert_same(run(own_values(3)), [all_values(3).mean(0)] * 3)
 
 
 def test_unnamed_calls_match_by_their_tensors():
@@ -68,8 +76,8 @@ def test_unnamed_calls_match_by_their_tensors():
 
 
 def test_captured_tensors_match_whatever_each_rank_did_before():
-    tensors = [mine(200) for _ in range(1 + hvd.rank())]
-    assert_same(graph(lambda: hvd.allreduce(tensors[-1]))(), everyones(200).mean(0))
+    tensors = [own_values(200) for _ in range(1 + hvd.rank())]
+    assert_same(graph(lambda: hvd.allreduce(tensors[-1]))(), all_values(200).mean(0))
 
 
 @every_mode
@@ -89,7 +97,8 @@ def test_a_name_may_be_used_twice_in_a_graph_and_a_function_called_twice():
     outer = graph(lambda x: [inner(x + 10 * i) for i in range(4)])
     for _ in range(20):
         assert_same(
-            outer(mine()), everyones().mean() + np.float32([[0, 1], [10, 11], [20, 21], [30, 31]])
+            outer(own_values()),
+            all_values().mean() + np.float32([[0, 1], [10, 11], [20, 21], [30, 31]]),
         )
 
 
@@ -113,14 +122,14 @@ def test_an_eager_call_meets_one_in_a_graph():
     def run(x):
         return hvd.allreduce(x, name="meeting")
 
-    assert_same((graph(run) if hvd.rank() else run)(mine(3)), everyones(3).mean(0))
+    assert_same((graph(run) if hvd.rank() else run)(own_values(3)), all_values(3).mean(0))
 
 
 @pytest.mark.parametrize("mode", [graph, xla])
 def test_collectives_work_in_loops_and_branches(mode):
     @mode
     def run(steps, x):
-        if hvd.rank() == 0:  # as a summary does
+        if hvd.rank() == 0:  # A summary does this too.
             with tf.name_scope("aside"):
                 x = tf.cond(steps > 0, lambda: tf.abs(x), lambda: -x)
 
@@ -131,7 +140,7 @@ def test_collectives_work_in_loops_and_branches(mode):
 
         return tf.while_loop(lambda i, _: i < steps, body, (0, tf.zeros_like(x)))[1]
 
-    assert_same(run(tf.constant(50), mine(3)), everyones(3).mean(0) * (50 - 25))
+    assert_same(run(tf.constant(50), own_values(3)), all_values(3).mean(0) * (50 - 25))
 
 
 @pytest.mark.parametrize("mode", [graph, xla])
@@ -174,7 +183,7 @@ def test_gradients_pass_through_loops_and_branches():
             y = tf.while_loop(lambda i, _: i < 4, body, (0, x))[1]
         return tape.gradient(y, x)
 
-    assert_same(run(mine(2)), np.float32([8, 8]))
+    assert_same(run(own_values(2)), np.float32([8, 8]))
 
 
 def test_xla_keeps_independent_calls_in_order():
@@ -191,8 +200,8 @@ def test_xla_keeps_independent_calls_in_order():
         return results
 
     for _ in range(10):
-        for i, result in enumerate(run(mine(128, 128))):
-            assert_same(result, everyones(128, 128).mean(0) + i)
+        for i, result in enumerate(run(own_values(128, 128))):
+            assert_same(result, all_values(128, 128).mean(0) + i)
 
 
 @every_mode
@@ -242,25 +251,25 @@ def saved_and_loaded(folder, jit_compile):
 def test_a_saved_model_runs_on_every_rank(shared_path):
     model = saved_and_loaded(str(shared_path), False)
     assert int(model.rank()) == hvd.rank()
-    assert_same(model.rows(mine(2)), np.concatenate(everyones(2)))
+    assert_same(model.rows(own_values(2)), np.concatenate(all_values(2)))
     with tf.GradientTape() as tape:
-        mean = model.mean(mine(2))
-    assert_same(mean, everyones(2).mean(0) * 3)
-    assert_near(tape.gradient(mean, model.weight), np.sum(mine(2)))
+        mean = model.mean(own_values(2))
+    assert_same(mean, all_values(2).mean(0) * 3)
+    assert_near(tape.gradient(mean, model.weight), np.sum(own_values(2)))
 
 
 def test_a_compiled_saved_model_refuses_results_that_were_sized_for_another_rank(shared_path):
     model = saved_and_loaded(str(shared_path), True)
-    assert_same(model.mean(mine(2)), everyones(2).mean(0) * 3)
+    assert_same(model.mean(own_values(2)), all_values(2).mean(0) * 3)
     with pytest.raises(tf.errors.OpError, match="compiled for rank 0 of 2, and this is rank 1"):
-        model.rows(mine(2))
+        model.rows(own_values(2))
 
 
 def test_names_reach_the_timeline_as_they_are(shared_path):
     name = 'loss "é" <1>\\'
     hvd.start_timeline(str(shared_path / "trace.json"))
     for mode in graph, xla:
-        mode(lambda x, mode=mode: hvd.allreduce(x, name=name + mode.__name__))(mine(2))
+        mode(lambda x, mode=mode: hvd.allreduce(x, name=name + mode.__name__))(own_values(2))
     hvd.stop_timeline()
     if hvd.rank() == 0:
         trace = json.loads((shared_path / "trace.json").read_text())

@@ -1,4 +1,4 @@
-"""Calls that nothing but the program orders, where TensorFlow has threads to run them at once."""
+"""Tests calls that only program order separates, when TensorFlow could run them at once."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Loading, overlap, memory, the end of a job, and the programs that come with the package."""
+"""Tests loading, overlap, memory, the end of a job, and the programs that come with the package."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from events import wait_until
 from tensorflow.python.framework import kernels
-from tensorflow_modes import assert_same, graph, mine
+from tensorflow_modes import assert_same, graph, own_values
 
 import rondel.tensorflow as hvd
 
@@ -88,9 +88,9 @@ def test_memory_stays_flat_over_100_000_calls_in_a_graph():
 
         return tf.while_loop(lambda i, _: i < steps, body, (0, x))
 
-    run(tf.constant(100), mine(2))
+    run(tf.constant(100), own_values(2))
     before = resident_bytes()
-    run(tf.constant(1000), mine(2))
+    run(tf.constant(1000), own_values(2))
     assert resident_bytes() - before < 1.5 * 2**20
 
 
@@ -102,7 +102,7 @@ def test_eager_calls_keep_nothing_for_each_name_or_scale():
         for step in steps:
             hvd.allreduce(1.0, name=f"loss {step}", postscale_factor=step)
 
-    run(range(200))  # fills the engine's registry
+    run(range(200))  # This fills the engine's registry.
     before = resident_bytes()
     run(range(200, 1200))
     assert resident_bytes() - before < 2 * 2**20
@@ -111,7 +111,7 @@ def test_eager_calls_keep_nothing_for_each_name_or_scale():
 @pytest.mark.slow
 @pytest.mark.ranks(2, seconds=600)
 def test_memory_stays_flat_over_100_000_steps():
-    weight = tf.Variable(mine(8, 2))
+    weight = tf.Variable(own_values(8, 2))
 
     @graph
     def step():
@@ -163,7 +163,7 @@ def test_a_job_from_import_to_an_exception_on_one_rank(mpirun):
 def test_a_peer_that_has_shut_down_is_an_unknown_error():
     if hvd.rank() == 0:
         with pytest.raises(tf.errors.UnknownError, match="rank 1"):
-            graph(hvd.allreduce)(mine(2))
+            graph(hvd.allreduce)(own_values(2))
     hvd.shutdown()
     hvd.init()
 

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow_modes import (
+    all_values,
     assert_near,
     assert_same,
     eager,
     every_mode,
-    everyones,
     graph,
-    mine,
+    own_values,
     without_xla,
     xla,
 )
@@ -26,7 +26,7 @@ STEPS, BATCH = 4, 4
 
 
 def make_weights(seed):
-    """An embedding, a dense layer, and one weight that has no gradient."""
+    """Make an embedding, a dense layer, and one weight that has no gradient."""
     random = np.random.default_rng(seed)
     shapes = [(11, 4), (4, 3), (3,), (2,)]
     return [tf.Variable(random.normal(size=shape).astype(np.float32)) for shape in shapes]
@@ -169,33 +169,35 @@ def test_local_gradients_are_not_reduced(mode, scale):
         assert (local[0][0] is layer.kernel, others[0][0] is shared) == (True, True)
         return local[0][1][:, 0], others[0][1]
 
-    local, reduced = step(mine(2))
-    assert_near(local, mine(2) / (hvd.size() if scale else 1))
-    assert_near(reduced, everyones(2).mean(0))
+    local, reduced = step(own_values(2))
+    assert_near(local, own_values(2) / (hvd.size() if scale else 1))
+    assert_near(reduced, all_values(2).mean(0))
 
 
 def test_a_local_layer_may_be_built_on_the_tape():
     layer = tf.keras.layers.Dense(1)
     options = {"local_layers": layer, "scale_local_gradients": False}
     with hvd.PartialDistributedGradientTape(tf.GradientTape(), **options) as tape:
-        loss = layer(mine(2)[None])
-    assert_near(tape.gradient(loss, layer.kernel)[:, 0], mine(2))
+        loss = layer(own_values(2)[None])
+    assert_near(tape.gradient(loss, layer.kernel)[:, 0], own_values(2))
 
 
 def test_ranks_outside_the_process_set_keep_their_gradients():
     upper = hvd.add_process_set(range(1, hvd.size()))
     weight = tf.Variable([0.0, 0.0])
     with hvd.DistributedGradientTape(tf.GradientTape(), process_set=upper) as tape:
-        loss = weight * mine(2)
-    assert_near(tape.gradient(loss, weight), everyones(2)[1:].mean(0) if hvd.rank() else mine(2))
+        loss = weight * own_values(2)
+    assert_near(
+        tape.gradient(loss, weight), all_values(2)[1:].mean(0) if hvd.rank() else own_values(2)
+    )
     hvd.remove_process_set(upper)
 
 
 def test_keras_optimizers_are_wrapped_too():
     weight = tf.Variable([0.0, 0.0])
     optimizer = hvd.DistributedOptimizer(tf.keras.optimizers.SGD(1.0), op=hvd.Sum)
-    optimizer.apply_gradients([(mine(2), weight)])
-    assert_near(weight.numpy(), -everyones(2).sum(0))
+    optimizer.apply_gradients([(own_values(2), weight)])
+    assert_near(weight.numpy(), -all_values(2).sum(0))
 
 
 def train_in_session(seed, data, wrap, hooks=()):

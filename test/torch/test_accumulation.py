@@ -1,4 +1,4 @@
-"""Gradients that backward() has not reduced: clipping them, saving them, and reducing them once."""
+"""Tests clipping, saving and reducing gradients that backward() has not reduced."""
 
 import copy
 
@@ -7,7 +7,15 @@ import torch
 from torch import nn
 from torch.nn.utils import clip_grad_norm_ as imported_early
 from torch.testing import assert_close
-from torch_twins import assert_agree, joined, plain_loss, reloaded, sgd, train_both, twins
+from torch_training import (
+    assert_agree,
+    joined,
+    model_and_reference,
+    plain_loss,
+    reloaded,
+    sgd,
+    train_both,
+)
 
 import rondel.torch as hvd
 
@@ -48,9 +56,9 @@ def test_torchs_clipping_sees_reduced_gradients(clip, way):
             clip(model)
         optimizer.step()
 
-    model, twin = twins()
-    train_both(model, twin, take_step=take_step, backward_passes_per_step=3)
-    assert_agree(model, twin)
+    model, reference = model_and_reference()
+    train_both(model, reference, take_step=take_step, backward_passes_per_step=3)
+    assert_agree(model, reference)
 
 
 def test_one_rank_alone_may_measure_the_norm_after_a_step():
@@ -61,9 +69,9 @@ def test_one_rank_alone_may_measure_the_norm_after_a_step():
         for _ in range(2 * hvd.rank()):
             nn.utils.clip_grad_norm_(model.parameters(), float("inf"))
 
-    model, twin = twins()
-    train_both(model, twin, take_step=take_step, backward_passes_per_step=2)
-    assert_agree(model, twin)
+    model, reference = model_and_reference()
+    train_both(model, reference, take_step=take_step, backward_passes_per_step=2)
+    assert_agree(model, reference)
 
 
 EDITS = {
@@ -75,18 +83,18 @@ EDITS = {
 
 @pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
 def test_other_changes_before_the_reduction_stop_the_step_on_all_ranks(edit):
-    model, twin = twins()
+    model, reference = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model), backward_passes_per_step=2)
     own_loss(model, 0).backward()
     if hvd.rank():
         edit(model[4].weight)
     with pytest.raises(hvd.HorovodInternalError, match=r"synchronize\(\) first"):
         optimizer.step()
-    assert_agree(model, twin)
+    assert_agree(model, reference)
 
 
 def test_a_change_between_passes_stops_the_last_unless_it_clears():
-    model, _ = twins()
+    model, _ = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model), backward_passes_per_step=2)
     own_loss(model, 0).backward()
     model.zero_grad(set_to_none=False)
@@ -107,7 +115,7 @@ def test_a_sum_is_not_taken_again(by_hand):
         for gradient in gradients_of(model):
             gradient.mul_(0.5)
 
-    model, twin = twins()
+    model, reference = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model), op=hvd.Sum)
     set_by_hand(model, own_loss(model, 0)) if by_hand else own_loss(model, 0).backward()
     for _ in range(2):
@@ -116,8 +124,8 @@ def test_a_sum_is_not_taken_again(by_hand):
     optimizer.synchronize()
     for _ in range(2):
         optimizer.step()
-    joined(plain_loss, twin, 0).backward()
-    assert_close(gradients_of(model), gradients_of(twin))
+    joined(plain_loss, reference, 0).backward()
+    assert_close(gradients_of(model), gradients_of(reference))
 
 
 def test_gradients_written_through_data_are_reduced_in_every_step():
@@ -131,7 +139,7 @@ def test_gradients_written_through_data_are_reduced_in_every_step():
 
 
 def test_a_sum_that_was_added_to_the_last_steps_is_not_applied():
-    model, _ = twins()
+    model, _ = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model), op=hvd.Sum)
     for step in range(2):
         own_loss(model, step).backward()
@@ -144,7 +152,7 @@ def test_a_sum_that_was_added_to_the_last_steps_is_not_applied():
 
 
 def test_a_further_pass_while_a_rank_has_joined_is_refused():
-    model, _ = twins()
+    model, _ = model_and_reference()
     _optimizer = hvd.DistributedOptimizer(sgd(model))
     if hvd.rank():
         own_loss(model, 0).backward()
@@ -159,10 +167,10 @@ def test_a_further_pass_while_a_rank_has_joined_is_refused():
 
 
 def after_one_of_three_passes():
-    model, twin = twins()
+    model, reference = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model), backward_passes_per_step=3)
     own_loss(model, 0).backward()
-    return model, optimizer, twin
+    return model, optimizer, reference
 
 
 def resumed(model, state):
@@ -173,19 +181,19 @@ def resumed(model, state):
     return model, optimizer
 
 
-def assert_step_has_passes(model, optimizer, twin, passes):
+def assert_step_has_passes(model, optimizer, reference, passes):
     for step in passes:
         if step:
             own_loss(model, step).backward()
-        joined(plain_loss, twin, step).backward()
+        joined(plain_loss, reference, step).backward()
     optimizer.step()
-    sgd(twin).step()
-    assert_agree(model, twin)
+    sgd(reference).step()
+    assert_agree(model, reference)
 
 
 @pytest.mark.parametrize("route", ["state_dict", "pickle", "deepcopy"])
 def test_each_rank_gets_its_accumulated_passes_back(route):
-    model, optimizer, twin = after_one_of_three_passes()
+    model, optimizer, reference = after_one_of_three_passes()
     for _ in range(2):
         if route == "state_dict":
             model, optimizer = resumed(model, optimizer.state_dict())
@@ -193,29 +201,29 @@ def test_each_rank_gets_its_accumulated_passes_back(route):
             model, optimizer = (reloaded if route == "pickle" else copy.deepcopy)(
                 (model, optimizer)
             )
-    assert_step_has_passes(model, optimizer, twin, range(3))
+    assert_step_has_passes(model, optimizer, reference, range(3))
 
 
 @pytest.mark.parametrize("loaders", [[0], [0, 1]], ids=str)
 def test_passes_that_were_synchronized_are_in_one_ranks_checkpoint(loaders):
-    model, optimizer, twin = after_one_of_three_passes()
+    model, optimizer, reference = after_one_of_three_passes()
     optimizer.synchronize()
     state = hvd.broadcast_object(optimizer.state_dict())
     model, optimizer = resumed(model, hvd.rank() in loaders and state)
     hvd.broadcast_optimizer_state(optimizer, 0)
-    assert_step_has_passes(model, optimizer, twin, range(3))
+    assert_step_has_passes(model, optimizer, reference, range(3))
 
 
 @pytest.mark.parametrize("clears", [None, "model", "optimizer"])
 @pytest.mark.parametrize("loaders", [[0], [0, 1]], ids=str)
 def test_one_ranks_own_passes_stop_the_step_unless_they_are_dropped(loaders, clears):
-    model, optimizer, twin = after_one_of_three_passes()
+    model, optimizer, reference = after_one_of_three_passes()
     state = hvd.broadcast_object(optimizer.state_dict())
     model, optimizer = resumed(model, hvd.rank() in loaders and state)
     hvd.broadcast_optimizer_state(optimizer, 0)
     if clears:
         (model if clears == "model" else optimizer).zero_grad()
-        assert_step_has_passes(model, optimizer, twin, range(1, 4))
+        assert_step_has_passes(model, optimizer, reference, range(1, 4))
     else:
         own_loss(model, 1).backward()
         with pytest.raises(hvd.HorovodInternalError, match="saved between the backward passes"):
@@ -223,7 +231,7 @@ def test_one_ranks_own_passes_stop_the_step_unless_they_are_dropped(loaders, cle
 
 
 def test_a_step_that_was_skipped_does_not_count_in_a_later_checkpoint():
-    model, twin = twins()
+    model, reference = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model), backward_passes_per_step=3, op=hvd.Sum)
     for step in range(3):
         own_loss(model, step).backward()
@@ -233,8 +241,8 @@ def test_a_step_that_was_skipped_does_not_count_in_a_later_checkpoint():
     model, optimizer = reloaded((model, optimizer))
     for step in 1, 2:
         own_loss(model, step).backward()
-    sum(2 * joined(plain_loss, twin, step) for step in range(3)).backward()
-    assert_close(gradients_of(model), gradients_of(twin))
+    sum(2 * joined(plain_loss, reference, step) for step in range(3)).backward()
+    assert_close(gradients_of(model), gradients_of(reference))
 
 
 def test_a_checkpoint_between_steps_has_no_gradients():

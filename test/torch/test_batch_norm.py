@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
-from torch_twins import assert_agree, drawn, sgd
+from torch_training import assert_agree, random_tensor, sgd
 
 import rondel.torch as hvd
 
@@ -19,26 +19,26 @@ pytestmark = pytest.mark.ranks(2)
 )
 def test_outputs_gradients_and_statistics(rows, options, extents):
     model = nn.Sequential(hvd.SyncBatchNorm(3, **options), nn.PReLU()).double()
-    twin = nn.Sequential(nn.BatchNorm1d(3, **options), nn.PReLU()).double()
-    optimizers = hvd.DistributedOptimizer(sgd(model), op=hvd.Sum), sgd(twin)
+    reference = nn.Sequential(nn.BatchNorm1d(3, **options), nn.PReLU()).double()
+    optimizers = hvd.DistributedOptimizer(sgd(model), op=hvd.Sum), sgd(reference)
     for step in range(2):
-        whole = drawn(sum(rows), 3, *extents, seed=step).requires_grad_()
+        whole = random_tensor(sum(rows), 3, *extents, seed=step).requires_grad_()
         part = whole.detach().split(rows)[hvd.rank()].requires_grad_()
-        outputs = model(part), twin(whole)
+        outputs = model(part), reference(whole)
         for output, optimizer in zip(outputs, optimizers, strict=True):
             optimizer.zero_grad()
             output.sin().sum().backward()
             optimizer.step()
         assert_close(outputs[0], outputs[1].split(rows)[hvd.rank()])
         assert_close(part.grad, whole.grad.split(rows)[hvd.rank()])
-    assert_agree(model, twin)
-    if hvd.rank():  # so evaluation must not communicate
-        assert_close(model.eval()(whole), twin.eval()(whole))
+    assert_agree(model, reference)
+    if hvd.rank():  # Only one rank evaluates, so it must not communicate.
+        assert_close(model.eval()(whole), reference.eval()(whole))
 
 
 @pytest.mark.parametrize(("dtype", "mean"), [(torch.float32, 1e3), (torch.bfloat16, 0)])
 def test_narrow_types_and_a_mean_far_from_zero(dtype, mean):
-    whole = (drawn(8, 3, 2, 2, seed=0) + mean).to(dtype, memory_format=torch.channels_last)
+    whole = (random_tensor(8, 3, 2, 2, seed=0) + mean).to(dtype, memory_format=torch.channels_last)
     output = hvd.SyncBatchNorm(3)(whole.chunk(2)[hvd.rank()])
     expected = nn.BatchNorm2d(3).double()(whole.double()).chunk(2)[hvd.rank()]
     assert_close(output, expected.to(dtype), rtol=1e-2, atol=1e-3)

@@ -1,4 +1,4 @@
-"""Horovod's calls, their arguments in Horovod's order, and their gradients."""
+"""Tests Horovod's calls, their arguments in Horovod's order, and their gradients."""
 
 import pytest
 import torch
@@ -10,16 +10,16 @@ import rondel.torch as hvd
 pytestmark = pytest.mark.ranks(2)
 
 
-def mine(*shape, **options):
+def own_values(*shape, **options):
     return torch.full(shape, hvd.rank() + 1.0, **options)
 
 
 def test_reductions_and_scales():
     ops = {hvd.Average: 1.5, hvd.Sum: 3, hvd.Min: 1, hvd.Max: 2, hvd.Product: 2}
-    assert {op: hvd.allreduce(mine(), op=op).item() for op in ops} == ops
-    assert hvd.allreduce(mine(), False).item() == 3
-    assert hvd.allreduce(mine(), None, "x", hvd.Compression.none, hvd.Max, 2, 3).item() == 12
-    assert hvd.reducescatter(mine(2), "x", hvd.Compression.none, hvd.Sum).tolist() == [3]
+    assert {op: hvd.allreduce(own_values(), op=op).item() for op in ops} == ops
+    assert hvd.allreduce(own_values(), False).item() == 3
+    assert hvd.allreduce(own_values(), None, "x", hvd.Compression.none, hvd.Max, 2, 3).item() == 12
+    assert hvd.reducescatter(own_values(2), "x", hvd.Compression.none, hvd.Sum).tolist() == [3]
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_every_form(call, arguments, expected):
     forms = ["", "_async"] + ["_", "_async_"] * (call in ("allreduce", "broadcast"))
     for grouped in groupings:
         for form in forms:
-            given = [mine(2), mine(2).double()] if grouped else [mine(2)]
+            given = [own_values(2), own_values(2).double()] if grouped else [own_values(2)]
             result = getattr(hvd, grouped + call + form)(given if grouped else given[0], *arguments)
             result = hvd.synchronize(result) if "async" in form else result
             for before, after in zip(given, result if grouped else [result], strict=True):
@@ -51,12 +51,12 @@ def test_alltoall_gives_the_splits_received():
     assert (splits.tolist(), splits.dtype) == ([[1, 1], [3, 3]][hvd.rank()], torch.int32)
     assert hvd.synchronize(hvd.alltoall_async(sent))[1].tolist() == [2, 2]
     with pytest.raises(ValueError, match="3 rows do not divide" if hvd.rank() else "refused"):
-        hvd.alltoall(mine(2 + hvd.rank()))
+        hvd.alltoall(own_values(2 + hvd.rank()))
 
 
 def test_a_mismatch_names_the_tensor():
     with pytest.raises(hvd.HorovodInternalError, match=r'"bias".*shape'):
-        hvd.allreduce(mine(1 + hvd.rank()), name="bias")
+        hvd.allreduce(own_values(1 + hvd.rank()), name="bias")
 
 
 class Doubling:
@@ -94,7 +94,7 @@ def test_sparse_tensors_stay_sparse():
     with pytest.raises(NotImplementedError, match="Max needs a dense one"):
         hvd.sparse_allreduce_async(dense.to_sparse(), None, hvd.Max)
     with pytest.raises(hvd.HorovodInternalError, match="disagree"):
-        hvd.sparse_allreduce_async(mine(2 + hvd.rank()).to_sparse(), "size", hvd.Sum)()
+        hvd.sparse_allreduce_async(own_values(2 + hvd.rank()).to_sparse(), "size", hvd.Sum)()
 
 
 @pytest.mark.ranks(3)
@@ -112,7 +112,7 @@ def test_a_sparse_integer_average_is_exact(dtype):
 IN_PLACE = {
     "allreduce_": hvd.allreduce_,
     "allreduce_async_": lambda x: hvd.allreduce_async_(x).wait(),
-    "grouped_allreduce_": lambda x: hvd.grouped_allreduce_([mine(), x]),
+    "grouped_allreduce_": lambda x: hvd.grouped_allreduce_([own_values(), x]),
     "grouped_allreduce_async_": lambda x: hvd.grouped_allreduce_async_([x]).wait(),
     "broadcast_": lambda x: hvd.broadcast_(x, 0),
     "broadcast_async_": lambda x: hvd.broadcast_async_(x[:1], 0).wait(),
@@ -122,7 +122,7 @@ IN_PLACE = {
 
 @pytest.mark.parametrize("call", IN_PLACE.values(), ids=IN_PLACE)
 def test_autograd_notices_a_call_in_place(call):
-    saved = mine(2, requires_grad=True).exp()
+    saved = own_values(2, requires_grad=True).exp()
     hvd.allreduce(saved.detach())
     saved.sum().backward(retain_graph=True)
     call(saved.detach())
@@ -131,9 +131,12 @@ def test_autograd_notices_a_call_in_place(call):
 
 
 def test_gathered_results_can_be_resized():
-    results = [hvd.allgather(mine(1)), hvd.allgather(mine(1, requires_grad=True))]
-    results += [*hvd.grouped_allgather_async([mine(1)]).wait(), hvd.alltoall(mine(2))]
-    results += [hvd.allgather_async(mine(1)).wait(), hvd.alltoall_async(mine(2)).wait()[0]]
+    results = [hvd.allgather(own_values(1)), hvd.allgather(own_values(1, requires_grad=True))]
+    results += [*hvd.grouped_allgather_async([own_values(1)]).wait(), hvd.alltoall(own_values(2))]
+    results += [
+        hvd.allgather_async(own_values(1)).wait(),
+        hvd.alltoall_async(own_values(2)).wait()[0],
+    ]
     for result in results:
         result.untyped_storage().resize_(4000)
         assert result.tolist() == [1, 2]
@@ -143,12 +146,12 @@ def test_gathered_results_can_be_resized():
 def test_a_joined_rank_adds_zeros():
     if hvd.rank():
         assert hvd.allreduce(tensor(4.0)).item() == 2
-        assert hvd.allgather(mine(1)).tolist() == [2]
+        assert hvd.allgather(own_values(1)).tolist() == [2]
     assert hvd.join() == 1
 
 
 def test_objects_hold_tensors():
-    assert [x.item() for x in hvd.allgather_object(mine())] == [1, 2]
+    assert [x.item() for x in hvd.allgather_object(own_values())] == [1, 2]
 
 
 def uneven_alltoall(x):
@@ -171,13 +174,13 @@ GRADIENTS = {
 @pytest.mark.parametrize("case", GRADIENTS.values(), ids=GRADIENTS)
 def test_gradients_are_horovods(case):
     call, expected = case[0], case[1 + hvd.rank()]
-    x = mine(len(expected), requires_grad=True)
+    x = own_values(len(expected), requires_grad=True)
     call(x).mul_(hvd.rank() + 1).sum().backward()
     assert x.grad.tolist() == expected
 
 
 def test_gradients_of_lists_with_scalars_and_integers():
-    scalar, rows = mine(requires_grad=True), mine(1, requires_grad=True)
+    scalar, rows = own_values(requires_grad=True), own_values(1, requires_grad=True)
     first, counts, last = hvd.grouped_allgather([scalar, tensor([1]), rows])
     assert not counts.requires_grad
     (first @ tensor([3.0, 5.0]) + last.sum()).backward()
@@ -185,7 +188,7 @@ def test_gradients_of_lists_with_scalars_and_integers():
 
 
 def test_second_derivatives():
-    x = mine(requires_grad=True)
+    x = own_values(requires_grad=True)
     (slope,) = torch.autograd.grad(hvd.allreduce(x) ** 3, x, create_graph=True)
     assert slope.item() == 3 * 1.5**2
     assert torch.autograd.grad(slope, x)[0].item() == 6 * 1.5

@@ -10,7 +10,15 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
-from torch_twins import assert_agree, batch_of, joined, plain_loss, reloaded, sgd, twins
+from torch_training import (
+    assert_agree,
+    batch_of,
+    joined,
+    model_and_reference,
+    plain_loss,
+    reloaded,
+    sgd,
+)
 
 import rondel.torch as hvd
 
@@ -27,17 +35,17 @@ def take_step(model, optimizer, loss):
 
 def train_across(change, dtype=torch.float64, first_step=1, **options):
     """`change` takes and gives a model and its optimizer."""
-    model, twin = twins(dtype=dtype)
+    model, reference = model_and_reference(dtype=dtype)
     optimizer = hvd.DistributedOptimizer(sgd(model), model.named_parameters(), **options)
-    twins_optimizer = sgd(twin)
+    reference_optimizer = sgd(reference)
     for step in range(4):
         if step == first_step:
             model, optimizer = change(model, optimizer)
-            twin, twins_optimizer = change(twin, twins_optimizer)
+            reference, reference_optimizer = change(reference, reference_optimizer)
         scale = 2 if options.get("op") == hvd.Sum else 1
         take_step(model, optimizer, plain_loss(model, step, hvd.rank()))
-        take_step(twin, twins_optimizer, scale * joined(plain_loss, twin, step))
-    assert_agree(model, twin, rtol=1e-5, atol=1e-7)
+        take_step(reference, reference_optimizer, scale * joined(plain_loss, reference, step))
+    assert_agree(model, reference, rtol=1e-5, atol=1e-7)
 
 
 def through_a_scheduler(model, optimizer):
@@ -80,7 +88,7 @@ def test_one_rank_alone_may_keep_copies():
 
 def test_a_copy_finds_its_process_set_again():
     alone = hvd.add_process_set([1])
-    model, twin = twins()
+    model, reference = model_and_reference()
     saved = model, hvd.DistributedOptimizer(sgd(model), process_set=alone)
     hvd.remove_process_set(alone)
     model, optimizer = reloaded(saved)
@@ -88,9 +96,9 @@ def test_a_copy_finds_its_process_set_again():
         optimizer.step()
     alone = hvd.add_process_set([1])
     take_step(model, optimizer, plain_loss(model, 0, hvd.rank()))
-    take_step(twin, sgd(twin), plain_loss(twin, 0, hvd.rank()))
+    take_step(reference, sgd(reference), plain_loss(reference, 0, hvd.rank()))
     hvd.remove_process_set(alone)
-    assert_close(model.state_dict(), twin.state_dict())
+    assert_close(model.state_dict(), reference.state_dict())
 
 
 def test_a_later_format_is_refused(monkeypatch):
@@ -147,7 +155,7 @@ def test_parameters_that_are_swapped(first_step):
 
 
 def test_an_edit_of_param_groups_that_only_step_notices_stops_it_after_clipping():
-    model, _ = twins()
+    model, _ = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model))
     model = copy.deepcopy(model)
     optimizer.param_groups[0]["params"] = list(model.parameters())
@@ -156,7 +164,7 @@ def test_an_edit_of_param_groups_that_only_step_notices_stops_it_after_clipping(
 
 
 def test_a_rebuilt_optimizer_replaces_one_that_only_one_rank_has_collected():
-    model, twin = twins()
+    model, reference = model_and_reference()
     old = hvd.DistributedOptimizer(sgd(model))
     optimizer, old.cycle = type(old)(model.parameters(), lr=0.1), old
     gc.disable()
@@ -165,12 +173,12 @@ def test_a_rebuilt_optimizer_replaces_one_that_only_one_rank_has_collected():
         gc.collect()
     take_step(model, optimizer, plain_loss(model, 0, hvd.rank()))
     gc.enable()
-    take_step(twin, sgd(twin), joined(plain_loss, twin, 0))
-    assert_agree(model, twin)
+    take_step(reference, sgd(reference), joined(plain_loss, reference, 0))
+    assert_agree(model, reference)
 
 
 def test_a_parameter_that_was_taken_out_is_no_longer_reduced():
-    model, _ = twins(lambda: nn.Linear(4, 1))
+    model, _ = model_and_reference(lambda: nn.Linear(4, 1))
     optimizer = hvd.DistributedOptimizer(sgd(model))
     optimizer.param_groups[0]["params"].pop()
     for step in range(2):
@@ -186,7 +194,7 @@ def test_a_lazy_module_is_wrapped_before_its_first_pass():
     optimizer = hvd.DistributedOptimizer(sgd(model), model.named_parameters())
     model(batch_of(0, 0))
     hvd.broadcast_parameters(model.state_dict(), 0)
-    twin = copy.deepcopy(model)
+    reference = copy.deepcopy(model)
     take_step(model, optimizer, plain_loss(model, 0, hvd.rank()))
-    take_step(twin, sgd(twin), joined(plain_loss, twin, 0))
-    assert_agree(model, twin)
+    take_step(reference, sgd(reference), joined(plain_loss, reference, 0))
+    assert_agree(model, reference)

@@ -8,16 +8,16 @@ from events import has_pending_call, wait_until
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
-from torch_twins import (
+from torch_training import (
     adamw,
     assert_agree,
     batch_of,
     joined,
+    model_and_reference,
     plain_loss,
     plain_step,
     sgd,
     train_both,
-    twins,
 )
 
 import rondel.torch as hvd
@@ -31,22 +31,22 @@ FLOAT32 = {"rtol": 1e-4, "atol": 1e-6}
     "options", [{}, {"groups": 2}, {"groups": 99}, {"gradient_predivide_factor": 4}], ids=str
 )
 def test_a_plain_loop(options):
-    model, twin = twins()
-    optimizer = train_both(model, twin, **options)
+    model, reference = model_and_reference()
+    optimizer = train_both(model, reference, **options)
     assert isinstance(optimizer, torch.optim.SGD)
-    assert_agree(model, twin)
+    assert_agree(model, reference)
 
 
 def test_gradients_are_reduced_while_backward_runs():
-    model, _ = twins()
+    model, _ = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model))
     seen = []
 
-    def look(_):
+    def hook(_):
         seen.extend(wait()[0] for wait in optimizer._reducer.exchange.calls.values())
 
     hidden = model[:4](batch_of(0, hvd.rank()))
-    hidden.grad_fn.next_functions[0][0].register_prehook(look)
+    hidden.grad_fn.next_functions[0][0].register_prehook(hook)
     model[4](hidden).square().sum().backward()
     seen.sort(key=torch.numel)
     assert_close(seen, [model[4].bias.grad, model[4].weight.grad], rtol=0, atol=0)
@@ -97,20 +97,20 @@ def with_closure(model, optimizer, loss_at, step):
 
 @pytest.mark.parametrize("step", [clipping, clipping_as_in_horovod, by_hand, with_closure])
 def test_kinds_of_step(step):
-    model, twin = twins()
-    train_both(model, twin, take_step=step)
-    assert_agree(model, twin)
+    model, reference = model_and_reference()
+    train_both(model, reference, take_step=step)
+    assert_agree(model, reference)
 
 
 @pytest.mark.parametrize("passes", [1, 2, 3, 4])
 def test_accumulation_whatever_the_passes_declared(passes):
-    model, twin = twins()
-    train_both(model, twin, take_step=accumulating, backward_passes_per_step=passes)
-    assert_agree(model, twin)
+    model, reference = model_and_reference()
+    train_both(model, reference, take_step=accumulating, backward_passes_per_step=passes)
+    assert_agree(model, reference)
 
 
 def test_accumulated_passes_send_nothing():
-    model, _ = twins()
+    model, _ = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model), backward_passes_per_step=2)
     if hvd.rank():
         plain_loss(model, 0, 0).backward()
@@ -119,13 +119,13 @@ def test_accumulated_passes_send_nothing():
 
 
 def test_a_sum_is_taken_once_and_refuses_a_further_pass():
-    model, twin = twins()
+    model, reference = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model), op=hvd.Sum)
     plain_loss(model, 0, hvd.rank()).backward()
     optimizer.synchronize()
     optimizer.step()
-    (2 * joined(plain_loss, twin, 0)).backward()
-    assert_close(model[0].weight.grad, twin[0].weight.grad)
+    (2 * joined(plain_loss, reference, 0)).backward()
+    assert_close(model[0].weight.grad, reference[0].weight.grad)
     plain_loss(model, 0, 0).backward()
     with pytest.raises(AssertionError, match="backward_passes_per_step"):
         plain_loss(model, 0, 0).backward()
@@ -135,9 +135,9 @@ def test_lbfgs_searches_alike_on_all_ranks():
     def lbfgs(model):
         return torch.optim.LBFGS(model.parameters(), max_iter=2, line_search_fn="strong_wolfe")
 
-    model, twin = twins()
-    train_both(model, twin, make=lbfgs, take_step=with_closure)
-    assert_agree(model, twin, rtol=1e-6, atol=1e-8)
+    model, reference = model_and_reference()
+    train_both(model, reference, make=lbfgs, take_step=with_closure)
+    assert_agree(model, reference, rtol=1e-6, atol=1e-8)
 
 
 def branching(model, step, rank):
@@ -150,13 +150,13 @@ def branching(model, step, rank):
 
 @pytest.mark.parametrize("groups", [None, 1, 2])
 def test_unused_parameters_do_not_decay(groups):
-    model, twin = twins()
-    train_both(model, twin, branching, adamw, groups=groups)
-    assert_agree(model, twin)
+    model, reference = model_and_reference()
+    train_both(model, reference, branching, adamw, groups=groups)
+    assert_agree(model, reference)
 
 
 def test_a_rank_with_no_pass_steps_as_the_others_do():
-    """They clip, and skip the third step."""
+    """The steps clip their gradients, and the third is skipped."""
 
     def take_step(model, optimizer, loss, step):
         optimizer.zero_grad()
@@ -166,17 +166,17 @@ def test_a_rank_with_no_pass_steps_as_the_others_do():
         if step != 2 or norm == 0:
             optimizer.step()
 
-    model, twin = twins()
-    optimizer, twins_optimizer = hvd.DistributedOptimizer(sgd(model)), sgd(twin)
+    model, reference = model_and_reference()
+    optimizer, reference_optimizer = hvd.DistributedOptimizer(sgd(model)), sgd(reference)
     for step in range(4):
         loss = plain_loss(model, step, 0) if hvd.rank() == step % 2 else None
         take_step(model, optimizer, loss, step)
-        take_step(twin, twins_optimizer, plain_loss(twin, step, 0) / 2, step)
-    assert_agree(model, twin)
+        take_step(reference, reference_optimizer, plain_loss(reference, step, 0) / 2, step)
+    assert_agree(model, reference)
 
 
 def test_ranks_that_make_more_passes_than_others_are_told():
-    model, _ = twins()
+    model, _ = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model))
     plain_loss(model, 0, 0).backward()
     if hvd.rank():
@@ -204,10 +204,10 @@ def test_nested_checkpoints_that_share_a_layer(reentrant, passes):
         nn.utils.clip_grad_norm_(model.parameters(), 0.01)
         optimizer.step()
 
-    model, twin = twins()
-    with warnings.catch_warnings(action="ignore"):  # of the inner one, while nothing is recorded
-        train_both(model, twin, loss, take_step=take_step, backward_passes_per_step=passes)
-    assert_agree(model, twin)
+    model, reference = model_and_reference()
+    with warnings.catch_warnings(action="ignore"):  # The inner checkpoint warns.
+        train_both(model, reference, loss, take_step=take_step, backward_passes_per_step=passes)
+    assert_agree(model, reference)
 
 
 def test_a_gradient_whose_memory_backward_still_reads():
@@ -219,34 +219,34 @@ def test_a_gradient_whose_memory_backward_still_reads():
         early.register_hook(lambda _: wait_until(lambda: not has_pending_call()))
         return (early + model[1].unsqueeze(0)).square().sum()
 
-    model, twin = twins(make)
-    train_both(model, twin, loss)
-    assert_agree(model, twin)
+    model, reference = model_and_reference(make)
+    train_both(model, reference, loss)
+    assert_agree(model, reference)
 
 
 def test_results_reuse_memory_unless_it_is_kept():
-    model, twin = twins(lambda: nn.Linear(4, 4096, bias=False))
+    model, reference = model_and_reference(lambda: nn.Linear(4, 4096, bias=False))
     optimizer, addresses, kept = hvd.DistributedOptimizer(sgd(model)), [], []
     for step in range(4):
         optimizer.zero_grad()
-        kept.append(torch.empty_like(model.weight))  # would take memory that had been freed
+        kept.append(torch.empty_like(model.weight))  # This would take freed memory.
         plain_loss(model, step, hvd.rank()).backward()
         addresses.append(model.weight.grad.data_ptr())
         if step == 1:
             view = model.weight.grad[1:]
     assert addresses[0] == addresses[1] != addresses[2] == addresses[3]
-    joined(plain_loss, twin, 1).backward()
-    assert_close(view, twin.weight.grad[1:])
+    joined(plain_loss, reference, 1).backward()
+    assert_close(view, reference.weight.grad[1:])
 
 
 def test_gradients_stay_in_a_flat_buffer():
-    model, twin = twins(lambda: nn.Linear(4, 1))
+    model, reference = model_and_reference(lambda: nn.Linear(4, 1))
     flat = torch.zeros(5, dtype=torch.float64)
     model.weight.grad, model.bias.grad = flat[:4].view(1, 4), flat[4:]
     _optimizer = hvd.DistributedOptimizer(sgd(model))
     plain_loss(model, 0, hvd.rank()).backward()
-    joined(plain_loss, twin, 0).backward()
-    assert_close(flat, torch.cat([twin.weight.grad[0], twin.bias.grad]))
+    joined(plain_loss, reference, 0).backward()
+    assert_close(flat, torch.cat([reference.weight.grad[0], reference.bias.grad]))
 
 
 @pytest.mark.parametrize("clears", ["model", "optimizer"])
@@ -260,13 +260,13 @@ def test_training_goes_on_after_a_pass_that_failed(clears):
         loss_at(step).backward()
         optimizer.step()
 
-    model, twin = twins()
-    train_both(model, twin, take_step=take_step)
-    assert_agree(model, twin)
+    model, reference = model_and_reference()
+    train_both(model, reference, take_step=take_step)
+    assert_agree(model, reference)
 
 
 def test_a_pass_that_fails_on_one_rank_fails_on_all():
-    model, twin = twins()
+    model, reference = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model))
     hook = model[0].weight.register_hook(lambda gradient: gradient * (1 / hvd.rank()))
     expected = (hvd.HorovodInternalError, "failed on rank 0")
@@ -277,8 +277,13 @@ def test_a_pass_that_fails_on_one_rank_fails_on_all():
     optimizer.zero_grad()
     plain_loss(model, 0, hvd.rank()).backward()
     optimizer.step()
-    plain_step(twin, sgd(twin), lambda _: (plain_loss(twin, 0, 0) + plain_loss(twin, 0, 1)) / 2, 0)
-    assert_agree(model, twin)
+    plain_step(
+        reference,
+        sgd(reference),
+        lambda _: (plain_loss(reference, 0, 0) + plain_loss(reference, 0, 1)) / 2,
+        0,
+    )
+    assert_agree(model, reference)
 
 
 @pytest.mark.skipif(not hasattr(torch.amp, "GradScaler"), reason="it needs a GPU before torch 2.3")
@@ -297,28 +302,30 @@ def test_grad_scaler_skips_on_all_ranks_when_one_overflows(passes, clips):
         scaler.step(optimizer)
         scaler.update()
 
-    model, twin = twins(dtype=torch.float32)
-    scalers = {x: torch.amp.GradScaler("cpu", init_scale=1024) for x in (model, twin)}
-    train_both(model, twin, loss, take_step=take_step, backward_passes_per_step=passes)
+    model, reference = model_and_reference(dtype=torch.float32)
+    scalers = {x: torch.amp.GradScaler("cpu", init_scale=1024) for x in (model, reference)}
+    train_both(model, reference, loss, take_step=take_step, backward_passes_per_step=passes)
     assert scalers[model].get_scale() == 512
-    assert_agree(model, twin, **FLOAT32)
+    assert_agree(model, reference, **FLOAT32)
 
 
 def test_compressed_gradients_are_rounded():
-    model, twin = twins(dtype=torch.float32)
-    train_both(model, twin, compression=hvd.Compression.fp16)
+    model, reference = model_and_reference(dtype=torch.float32)
+    train_both(model, reference, compression=hvd.Compression.fp16)
     assert torch.equal(model[0].weight.grad, model[0].weight.grad.half().float())
-    assert_agree(model, twin, rtol=1e-2, atol=1e-3)
+    assert_agree(model, reference, rtol=1e-2, atol=1e-3)
 
 
 def test_channels_last():
     def loss(model, step, rank):
         return model(batch_of(step, rank, [2, 3, 4, 4])).square().mean()
 
-    model, twin = twins(lambda: nn.Conv2d(3, 2, 2).to(memory_format=torch.channels_last))
-    train_both(model, twin, loss)
+    model, reference = model_and_reference(
+        lambda: nn.Conv2d(3, 2, 2).to(memory_format=torch.channels_last)
+    )
+    train_both(model, reference, loss)
     assert model.weight.grad.is_contiguous(memory_format=torch.channels_last)
-    assert_agree(model, twin)
+    assert_agree(model, reference)
 
 
 @pytest.mark.parametrize("as_dense", [False, True])
@@ -332,10 +339,12 @@ def test_sparse_gradients_that_a_rank_lacks_or_has_dense(as_dense):
     def make(model):
         return torch.optim.SGD(model.parameters(), lr=0.1)
 
-    model, twin = twins(lambda: nn.Sequential(nn.Embedding(6, 4, sparse=True), nn.Linear(4, 1)))
-    train_both(model, twin, loss, make, sparse_as_dense=as_dense)
+    model, reference = model_and_reference(
+        lambda: nn.Sequential(nn.Embedding(6, 4, sparse=True), nn.Linear(4, 1))
+    )
+    train_both(model, reference, loss, make, sparse_as_dense=as_dense)
     assert model[0].weight.grad.is_sparse != as_dense
-    assert_agree(model, twin)
+    assert_agree(model, reference)
 
 
 def test_parameters_that_thaw_or_are_added_later():
@@ -349,15 +358,15 @@ def test_parameters_that_thaw_or_are_added_later():
         model[0].requires_grad_(step > 1)
         clipping(model, optimizer, loss_at, step)
 
-    model, twin = twins()
-    train_both(model, twin, make=make, take_step=take_step)
-    assert_agree(model, twin)
+    model, reference = model_and_reference()
+    train_both(model, reference, make=make, take_step=take_step)
+    assert_agree(model, reference)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("scheduler_first", [False, True])
 def test_schedulers_and_step_hooks(scheduler_first):
-    model, twin = twins()
+    model, reference = model_and_reference()
     optimizer, hooked = sgd(model), []
     optimizer.register_step_post_hook(lambda *_: hooked.append(1))
     if not scheduler_first:
@@ -368,25 +377,25 @@ def test_schedulers_and_step_hooks(scheduler_first):
     optimizer.load_state_dict(optimizer.state_dict())
     by_hand(model, optimizer, lambda _: plain_loss(model, 0, hvd.rank()), 0)
     scheduler.step()
-    by_hand(twin, sgd(twin), lambda _: joined(plain_loss, twin, 0), 0)
+    by_hand(reference, sgd(reference), lambda _: joined(plain_loss, reference, 0), 0)
     assert (optimizer.param_groups[0]["lr"], hooked) == (0.05, [1])
-    assert_agree(model, twin)
+    assert_agree(model, reference)
 
 
 @pytest.mark.parametrize(("op", "share"), [(hvd.Average, 0.5), (hvd.AverageActive, 1)])
 def test_a_rank_runs_out_of_data_and_joins(op, share):
-    model, twin = twins()
-    optimizer, twins_optimizer = hvd.DistributedOptimizer(sgd(model), op=op), sgd(twin)
+    model, reference = model_and_reference()
+    optimizer, reference_optimizer = hvd.DistributedOptimizer(sgd(model), op=op), sgd(reference)
     for step in range(1 + hvd.rank()):
         plain_step(model, optimizer, lambda step: plain_loss(model, step, hvd.rank()), step)
     last = hvd.join()
     hvd.broadcast_parameters(model.state_dict(), last)
     hvd.broadcast_optimizer_state(optimizer, last)
-    plain_step(twin, twins_optimizer, lambda _: joined(plain_loss, twin, 0), 0)
-    plain_step(twin, twins_optimizer, lambda _: share * plain_loss(twin, 1, 1), 1)
+    plain_step(reference, reference_optimizer, lambda _: joined(plain_loss, reference, 0), 0)
+    plain_step(reference, reference_optimizer, lambda _: share * plain_loss(reference, 1, 1), 1)
     plain_step(model, optimizer, lambda _: plain_loss(model, 2, hvd.rank()), 2)
-    plain_step(twin, twins_optimizer, lambda _: joined(plain_loss, twin, 2), 2)
-    assert_agree(model, twin)
+    plain_step(reference, reference_optimizer, lambda _: joined(plain_loss, reference, 2), 2)
+    assert_agree(model, reference)
 
 
 @pytest.mark.parametrize(("op", "mean"), [(hvd.Average, 0.5), (hvd.AverageActive, 1)])
@@ -404,12 +413,12 @@ def test_sparse_gradients_while_a_rank_has_joined(op, mean):
 
 def test_ranks_outside_the_process_set_train_alone():
     alone = hvd.add_process_set([1])
-    model, twin = twins()
+    model, reference = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model), process_set=alone)
     plain_step(model, optimizer, lambda _: plain_loss(model, 0, hvd.rank()), 0)
-    plain_step(twin, sgd(twin), lambda _: plain_loss(twin, 0, hvd.rank()), 0)
+    plain_step(reference, sgd(reference), lambda _: plain_loss(reference, 0, hvd.rank()), 0)
     hvd.remove_process_set(alone)
-    assert_close(model.state_dict(), twin.state_dict())
+    assert_close(model.state_dict(), reference.state_dict())
 
 
 @pytest.mark.parametrize(
@@ -446,13 +455,17 @@ def test_a_compiled_step_with_a_collective_in_it(backend):
         optimizer.step()
         return hvd.allreduce(loss.detach()) + hvd.allreduce_(loss.detach().clone())
 
-    model, twin = twins(dtype=torch.float32)
+    model, reference = model_and_reference(dtype=torch.float32)
     # With momentum, PyTorch 2.1 cannot compile even its own step().
-    optimizer, twins_optimizer = (torch.optim.SGD(x.parameters(), lr=0.1) for x in (model, twin))
+    optimizer, reference_optimizer = (
+        torch.optim.SGD(x.parameters(), lr=0.1) for x in (model, reference)
+    )
     hvd.DistributedOptimizer(optimizer)
     compiled = torch.compile(take_step, backend=backend)
     for step in range(3):
         loss = compiled(batch_of(step, hvd.rank(), dtype=torch.float32))
-        assert_close(loss, 2 * joined(plain_loss, twin, step))
-        plain_step(twin, twins_optimizer, lambda step: joined(plain_loss, twin, step), step)
-    assert_agree(model, twin, **FLOAT32)
+        assert_close(loss, 2 * joined(plain_loss, reference, step))
+        plain_step(
+            reference, reference_optimizer, lambda step: joined(plain_loss, reference, step), step
+        )
+    assert_agree(model, reference, **FLOAT32)

@@ -1,4 +1,4 @@
-"""Whole programs: DataLoader workers, the example and the benchmark."""
+"""Tests whole programs: DataLoader workers, the example and the benchmark."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Optimizers side by side, sharing parameters, and dropped."""
+"""Tests optimizers that run side by side, share parameters, or are dropped."""
 
 import gc
 import json
@@ -8,7 +8,15 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
-from torch_twins import assert_agree, batch_of, joined, plain_loss, plain_step, sgd, twins
+from torch_training import (
+    assert_agree,
+    batch_of,
+    joined,
+    model_and_reference,
+    plain_loss,
+    plain_step,
+    sgd,
+)
 
 import rondel.torch as hvd
 
@@ -46,23 +54,23 @@ def test_two_optimizers_whose_gradients_come_in_either_order():
         first, second = (model[0], model[2]) if rank else (model[2], model[0])
         return second(first(batch_of(step, rank))).square().mean()
 
-    model, twin = twins()
+    model, reference = model_and_reference()
     optimizers = [hvd.DistributedOptimizer(sgd(x), x.named_parameters()) for x in model[:3:2]]
     loss(model, 0, hvd.rank()).backward()
     for optimizer in optimizers:
         optimizer.step()
-    plain_step(twin, sgd(twin), lambda _: joined(loss, twin, 0), 0)
-    assert_agree(model, twin)
+    plain_step(reference, sgd(reference), lambda _: joined(loss, reference, 0), 0)
+    assert_agree(model, reference)
 
 
 def test_optimizers_that_share_parameters_reduce_once_and_go_when_dropped():
-    model, twin = twins()
+    model, reference = model_and_reference()
     older, newer = (hvd.DistributedOptimizer(sgd(model), op=hvd.Sum) for _ in range(2))
-    (2 * joined(plain_loss, twin, 0)).backward()
+    (2 * joined(plain_loss, reference, 0)).backward()
     for _ in range(2):
         older.zero_grad()
         plain_loss(model, 0, hvd.rank()).backward()
-        assert_close(model[0].weight.grad, twin[0].weight.grad)
+        assert_close(model[0].weight.grad, reference[0].weight.grad)
         newer = None  # noqa: F841
     reducer = weakref.ref(older._reducer)
     del older
@@ -78,40 +86,42 @@ def test_passes_that_reach_other_optimizers_on_each_rank():
     def loss(model, step, rank):
         return sum(plain_loss(model[int(head)], step, rank) for head in reached[step][rank])
 
-    model, twin = twins(heads)
-    optimizers, plain = [hvd.DistributedOptimizer(sgd(x)) for x in model], list(map(sgd, twin))
+    model, reference = model_and_reference(heads)
+    optimizers, plain = [hvd.DistributedOptimizer(sgd(x)) for x in model], list(map(sgd, reference))
     for step in range(len(reached)):
         step_all(model, optimizers, loss(model, step, hvd.rank()))
-        step_all(twin, plain, joined(loss, twin, step))
-    assert_agree(model, twin)
+        step_all(reference, plain, joined(loss, reference, step))
+    assert_agree(model, reference)
 
 
 @pytest.mark.ranks(3)
 def test_a_pass_that_misses_the_optimizer_of_a_smaller_set():
     pair = hvd.add_process_set([0, 1])
-    model, twin = twins(heads)
+    model, reference = model_and_reference(heads)
     optimizers = [
         hvd.DistributedOptimizer(sgd(model[0]), process_set=pair),
         hvd.DistributedOptimizer(sgd(model[1])),
     ]
     loss = plain_loss(model[1], 0, hvd.rank()) if hvd.rank() else both_heads(model, 0, 0)
     step_all(model, optimizers, loss, clips=False)
-    loss = joined(plain_loss, twin[1], 0) + plain_loss(twin[0], 0, 0) / 2 * (hvd.rank() < 2)
-    step_all(twin, [sgd(twin)], loss, clips=False)
+    loss = joined(plain_loss, reference[1], 0) + plain_loss(reference[0], 0, 0) / 2 * (
+        hvd.rank() < 2
+    )
+    step_all(reference, [sgd(reference)], loss, clips=False)
     hvd.remove_process_set(pair)
-    assert_close(model.state_dict(), twin.state_dict())
+    assert_close(model.state_dict(), reference.state_dict())
 
 
 def test_a_pass_that_fails_before_one_optimizer_fails_on_all():
-    model, twin = twins()
+    model, reference = model_and_reference()
     optimizers = [hvd.DistributedOptimizer(sgd(x)) for x in (model[:2], model[2:])]
     hook = model[2].weight.register_hook(lambda gradient: gradient * (1 / hvd.rank()))
     with pytest.raises((ZeroDivisionError, hvd.HorovodInternalError), match=r"zero|on rank 0"):
         plain_loss(model, 9, hvd.rank()).backward()
     hook.remove()
     step_all(model, optimizers, plain_loss(model, 0, hvd.rank()))
-    step_all(twin, [sgd(twin)], joined(plain_loss, twin, 0))
-    assert_agree(model, twin)
+    step_all(reference, [sgd(reference)], joined(plain_loss, reference, 0))
+    assert_agree(model, reference)
 
 
 @pytest.mark.parametrize("by_hand", [False, True])
@@ -130,19 +140,23 @@ def test_an_optimizer_steps_with_what_a_newer_one_has_yet_to_reduce(op, by_hand)
             for user in users:
                 optimizers[int(user)].step()
 
-    model, twin = twins()
+    model, reference = model_and_reference()
     older = hvd.DistributedOptimizer(sgd(model), op=op)
     newer = hvd.DistributedOptimizer(sgd(model[2:]), op=op, backward_passes_per_step=2)
     scale = 2 if op == hvd.Sum else 1
     train(model, [older, newer], lambda step: plain_loss(model, step, hvd.rank()))
-    train(twin, [sgd(twin), sgd(twin[2:])], lambda step: scale * joined(plain_loss, twin, step))
-    assert_agree(model, twin)
+    train(
+        reference,
+        [sgd(reference), sgd(reference[2:])],
+        lambda step: scale * joined(plain_loss, reference, step),
+    )
+    assert_agree(model, reference)
 
 
 @pytest.mark.usefixtures("no_collector")
 @pytest.mark.parametrize("beside", ["nothing", "another", "an older one"])
 def test_an_optimizer_that_only_one_rank_has_collected(beside):
-    model, twin = twins(heads)
+    model, reference = model_and_reference(heads)
     part = {"nothing": None, "another": model[0], "an older one": model}[beside]
     optimizers = [hvd.DistributedOptimizer(sgd(part))] if part else []
     dropped = hvd.DistributedOptimizer(sgd(model[1]))
@@ -152,14 +166,14 @@ def test_an_optimizer_that_only_one_rank_has_collected(beside):
         gc.collect()
     step_all(model, optimizers, both_heads(model, 0, hvd.rank()), clips=False)
     if part:
-        twins_part = twin if part is model else twin[0]
-        plain_step(twin, sgd(twins_part), lambda _: joined(both_heads, twin, 0), 0)
-    assert_agree(model, twin)
+        reference_part = reference if part is model else reference[0]
+        plain_step(reference, sgd(reference_part), lambda _: joined(both_heads, reference, 0), 0)
+    assert_agree(model, reference)
     assert len(model[1].weight._post_accumulate_grad_hooks) == (part is model)
 
 
 def test_an_optimizer_that_another_rank_has_dropped_refuses_to_step():
-    model, _ = twins(heads)
+    model, _ = model_and_reference(heads)
     optimizers = [hvd.DistributedOptimizer(sgd(x)) for x in model]
     if hvd.rank():
         optimizers.pop()
@@ -173,10 +187,10 @@ def test_an_optimizer_that_another_rank_has_dropped_refuses_to_step():
 
 
 def test_a_step_of_two_optimizers_is_marked_once(shared_path):
-    model, _ = twins(heads)
+    model, _ = model_and_reference(heads)
     optimizers = [hvd.DistributedOptimizer(sgd(x)) for x in model]
     for step in range(43):
-        if step == 40:  # by now one of these counts, and not an earlier test's
+        if step == 40:  # This takes the step count over from earlier tests' optimizers.
             hvd.start_timeline(shared_path / "trace.json")
         step_all(model, optimizers, both_heads(model, step, hvd.rank()))
     hvd.stop_timeline()

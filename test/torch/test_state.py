@@ -1,10 +1,10 @@
-"""Broadcasting weights and optimizer state."""
+"""Tests broadcasting weights and optimizer state."""
 
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
-from torch_twins import adamw, plain_loss, plain_step, sgd, twins
+from torch_training import adamw, model_and_reference, plain_loss, plain_step, sgd
 
 import rondel.torch as hvd
 
@@ -71,9 +71,9 @@ class Odd(nn.Linear):
 @pytest.mark.parametrize("view", [lambda x: x, nn.Module.state_dict], ids=["module", "state_dict"])
 def test_expanded_and_sparse_buffers_and_extra_state_reach_the_module(view, root):
     model, roots = (nn.Sequential(Odd(seed)) for seed in (hvd.rank(), root))
-    bystander = nn.Sequential(Odd(2))
+    unaffected = nn.Sequential(Odd(2))
     hvd.broadcast_parameters(view(model), root)
-    assert (model[0].recipe, bystander[0].recipe) == ({"seed": root}, {"seed": 2})
+    assert (model[0].recipe, unaffected[0].recipe) == ({"seed": root}, {"seed": 2})
     for name in "weight", "mask", "edges", "rows":
         assert getattr(model[0], name).to_dense().equal(getattr(roots[0], name).to_dense())
 
@@ -116,12 +116,12 @@ def test_extra_state_that_cannot_be_pickled_is_named_on_all():
 @pytest.mark.parametrize("make", [sgd, adamw])
 @pytest.mark.parametrize("trained", [0, 1])
 def test_optimizer_state_becomes_the_roots_whoever_has_any(make, trained):
-    model, twin = twins()
-    optimizer, roots = make(model), make(twin)
+    model, reference = model_and_reference()
+    optimizer, roots = make(model), make(reference)
     if hvd.rank() == trained:
         plain_step(model, optimizer, lambda _: plain_loss(model, 0, 0), 0)
     if trained == 1:
-        plain_step(twin, roots, lambda _: plain_loss(twin, 0, 0), 0)
+        plain_step(reference, roots, lambda _: plain_loss(reference, 0, 0), 0)
     optimizer.param_groups[0]["lr"] = hvd.rank() + 1
     hvd.broadcast_optimizer_state(optimizer, 1)
     assert optimizer.param_groups[0]["lr"] == 2

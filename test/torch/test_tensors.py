@@ -31,11 +31,11 @@ def test_each_dtype_is_reduced(dtype):
 @pytest.mark.filterwarnings("ignore:ComplexHalf")
 @pytest.mark.parametrize("dtype", dtypes("float8_e4m3fn float8_e5m2 complex32"), ids=str)
 def test_other_dtypes_are_moved_but_not_reduced(dtype):
-    mine = torch.full([4], hvd.rank() + 1, dtype=torch.uint8).view(dtype)
-    assert hvd.allgather(mine).view(torch.uint8).tolist() == [1] * 4 + [2] * 4
-    assert hvd.broadcast_(mine, 1).view(torch.uint8).tolist() == [2] * 4
+    own = torch.full([4], hvd.rank() + 1, dtype=torch.uint8).view(dtype)
+    assert hvd.allgather(own).view(torch.uint8).tolist() == [1] * 4 + [2] * 4
+    assert hvd.broadcast_(own, 1).view(torch.uint8).tolist() == [2] * 4
     with pytest.raises(ValueError, match="can be moved, but not reduced"):
-        hvd.allreduce(mine)
+        hvd.allreduce(own)
 
 
 class Tagged(torch.Tensor):
@@ -43,7 +43,7 @@ class Tagged(torch.Tensor):
 
 
 class Wrapper(torch.Tensor):
-    """Has no memory of its own."""
+    """This subclass has no memory of its own."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl
 
@@ -93,15 +93,15 @@ def values(tensor):
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 def test_each_layout_keeps_its_values(layout):
-    mine, first, second, total = (layout(block(x)) for x in (hvd.rank() + 1, 1, 2, 3))
-    half = slice(hvd.rank() * len(mine) // 2, (hvd.rank() + 1) * len(mine) // 2)
-    assert values(hvd.allreduce(mine, op=hvd.Sum)) == values(total)
-    assert values(hvd.broadcast(mine, 1)) == values(second)
-    assert values(hvd.allgather(mine)) == values(first) + values(second)
-    assert values(hvd.reducescatter(mine, op=hvd.Sum)) == values(total)[half]
-    assert values(hvd.alltoall(mine)) == values(first)[half] + values(second)[half]
-    assert hvd.synchronize(hvd.allreduce_async_(mine, op=hvd.Sum)) is mine
-    assert values(mine) == values(total)
+    own, first, second, total = (layout(block(x)) for x in (hvd.rank() + 1, 1, 2, 3))
+    half = slice(hvd.rank() * len(own) // 2, (hvd.rank() + 1) * len(own) // 2)
+    assert values(hvd.allreduce(own, op=hvd.Sum)) == values(total)
+    assert values(hvd.broadcast(own, 1)) == values(second)
+    assert values(hvd.allgather(own)) == values(first) + values(second)
+    assert values(hvd.reducescatter(own, op=hvd.Sum)) == values(total)[half]
+    assert values(hvd.alltoall(own)) == values(first)[half] + values(second)[half]
+    assert hvd.synchronize(hvd.allreduce_async_(own, op=hvd.Sum)) is own
+    assert values(own) == values(total)
 
 
 def test_a_view_in_place_leaves_its_neighbours_alone():
@@ -111,22 +111,22 @@ def test_a_view_in_place_leaves_its_neighbours_alone():
 
 
 def test_ranks_may_differ_in_memory_format_and_each_keeps_its_own():
-    mine = LAYOUTS["channels_last"](block(1)) if hvd.rank() else block(3)
-    result = hvd.allreduce(mine)
+    own = LAYOUTS["channels_last"](block(1)) if hvd.rank() else block(3)
+    result = hvd.allreduce(own)
     assert_close(result, block(2))
-    assert result.stride() == mine.stride()
+    assert result.stride() == own.stride()
 
 
 @pytest.mark.parametrize("layout", ["subclass", "wrapper"])
 def test_results_keep_their_class(layout):
-    mine = LAYOUTS[layout](block(1))
-    assert type(hvd.allreduce(mine)) is type(hvd.allgather(mine)) is type(mine)
+    own = LAYOUTS[layout](block(1))
+    assert type(hvd.allreduce(own)) is type(hvd.allgather(own)) is type(own)
 
 
 def test_results_ignore_the_default_device():
-    mine = block(1).mT
+    own = block(1).mT
     with torch.device("meta"):
-        results = [hvd.allreduce(mine), hvd.allgather(mine), *hvd.alltoall(mine, [1, 3])]
+        results = [hvd.allreduce(own), hvd.allgather(own), *hvd.alltoall(own, [1, 3])]
     assert all(result.is_cpu for result in results)
 
 

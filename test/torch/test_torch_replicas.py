@@ -3,7 +3,7 @@
 import pytest
 import torch
 from torch import nn
-from torch_twins import assert_agree, plain_loss, plain_step, sgd, twins
+from torch_training import assert_agree, model_and_reference, plain_loss, plain_step, sgd
 
 import rondel.torch as hvd
 from rondel.torch import _replicas
@@ -31,7 +31,7 @@ VIEWS = {
 
 @pytest.mark.parametrize(("view", "name"), VIEWS.values(), ids=VIEWS)
 def test_the_call_names_the_tensor_and_the_ranks(view, name):
-    model, _ = twins()
+    model, _ = model_and_reference()
     hvd.check_replicas(view(model))
     model[2].bias.data[1] = hvd.rank()
     with differs(rf'"{name}" differs between ranks: element \[1\] is 0.0 on rank 0; 1.0 on rank 1'):
@@ -86,7 +86,7 @@ def test_a_missing_broadcast_stops_the_second_step_before_its_update():
 
 
 def test_a_learning_rate_that_differs_later_is_found():
-    model, _ = twins()
+    model, _ = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model))
     train(model, optimizer, 5)
     optimizer.param_groups[0]["lr"] *= 1 + hvd.rank()
@@ -103,7 +103,7 @@ def test_ranks_may_differ_on_purpose():
 
 
 def test_weights_that_are_perturbed_only_for_the_pass_do_not_count():
-    model, _ = twins()
+    model, _ = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model))
     for step in range(3):
         before = model[0].weight.data.clone()
@@ -115,7 +115,7 @@ def test_weights_that_are_perturbed_only_for_the_pass_do_not_count():
 
 
 def test_a_checkpoint_that_one_rank_loads_is_found_at_once():
-    model, first = twins()
+    model, first = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model))
     train(model, optimizer, 5)
     if hvd.rank():
@@ -126,7 +126,7 @@ def test_a_checkpoint_that_one_rank_loads_is_found_at_once():
 
 
 def test_a_joined_rank_is_left_alone_until_it_trains_again():
-    model, _ = twins()
+    model, _ = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model))
     train(model, optimizer, 3 + 3 * hvd.rank())
     hvd.join()
@@ -137,7 +137,7 @@ def test_a_joined_rank_is_left_alone_until_it_trains_again():
 @pytest.mark.ranks(3)
 def test_ranks_outside_the_set_are_left_alone():
     pair = hvd.add_process_set([0, 1])
-    model, _ = twins()
+    model, _ = model_and_reference()
     train(model, hvd.DistributedOptimizer(sgd(model), process_set=pair), 3)
     hvd.check_replicas(model, process_set=pair)
     with differs("on ranks 0-1; .* on rank 2"):

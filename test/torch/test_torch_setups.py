@@ -1,4 +1,4 @@
-"""Training set-ups drawn from a seed, each compared with one process on the joined batch."""
+"""Compares random training set-ups with one process on the joined batch."""
 
 import copy
 import random
@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.testing import assert_close
-from torch_twins import drawn, reloaded
+from torch_training import random_tensor, reloaded
 
 import horovod.torch
 import rondel.torch as hvd
@@ -18,7 +18,7 @@ import rondel.torch as hvd
 pytestmark = pytest.mark.filterwarnings("ignore:Detected call of", "ignore:Seems like")
 
 STEPS = 5
-HAS_SCALER = hasattr(torch.amp, "GradScaler")  # before torch 2.3 it needs a GPU
+HAS_SCALER = hasattr(torch.amp, "GradScaler")  # Before torch 2.3 it needs a GPU.
 
 OPTIMIZERS = {
     "SGD": {"lr": 0.1, "momentum": 0.9, "nesterov": True, "weight_decay": 0.01},
@@ -32,7 +32,7 @@ SPARSE_OPTIMIZERS = {
     "SparseAdam": {"lr": 0.01, "eps": 1e-3},
     "Adagrad": OPTIMIZERS["Adagrad"],
 }
-# The dtype of the weights, and the error that rounding allows.
+# Each has the dtype of the weights, and the error that rounding allows.
 PRECISIONS = {
     "float64": (torch.float64, 1e-10),
     "float32": (torch.float32, 2e-5),
@@ -50,14 +50,14 @@ class Setup:
     op: str
     groups: int
     declared_passes: int
-    passes: list[int]  # in each step
+    passes: list[int]  # Each step has this many.
     clipping: str | None
     clears: str
     has_ema: bool
     has_scheduler: bool
     precision: str
     route: str | None
-    saved_at: tuple[int, int]  # before this step and pass
+    saved_at: tuple[int, int]  # It saves before this step and pass.
 
 
 def draw(seed):
@@ -94,17 +94,17 @@ class Network(nn.Module):
         self.dense = nn.ModuleList([nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 2)])
 
     def forward(self, seed):
-        """The loss of one rank's batch, which may not use the middle layer."""
+        """Give the loss of one rank's batch, which may not use the middle layer."""
         chance = random.Random(seed)
         rows = self.table(torch.tensor(chance.choices(range(12), k=3)))
-        hidden = self.dense[0](rows + drawn(3, 4, seed=seed).to(rows.dtype)).tanh()
+        hidden = self.dense[0](rows + random_tensor(3, 4, seed=seed).to(rows.dtype)).tanh()
         if chance.random() < 0.5:
             hidden = self.dense[1](hidden).tanh()
         return (self.dense[2](hidden).to(rows.dtype) - 1).square().mean()
 
 
 class Training:
-    """On this rank's batches, or if not distributed, on those of all ranks."""
+    """This trains on this rank's batches, or if it is not distributed, on those of all ranks."""
 
     def __init__(self, setup, is_distributed):
         self.setup, self.is_distributed = setup, is_distributed
@@ -112,7 +112,8 @@ class Training:
         self.build(setup.seed + is_distributed * hvd.rank())
         self.broadcast()
         if setup.op == "Average" and not is_distributed:
-            for parameter in self.model.parameters():  # not the loss, or autocast would round it
+            # Divide the gradients, because autocast would round a divided loss.
+            for parameter in self.model.parameters():
                 parameter.register_hook(lambda gradient: gradient / hvd.size())
         average = get_ema_multi_avg_fn(0.8)
         self.ema = AveragedModel(self.model, multi_avg_fn=average) if setup.has_ema else None

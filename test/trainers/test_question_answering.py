@@ -1,4 +1,4 @@
-"""The example. It downloads DistilBERT, under whatever HF_HUB_* variables are set."""
+"""Tests the example. It downloads DistilBERT, under whatever HF_HUB_* variables are set."""
 
 import json
 import re
@@ -46,7 +46,7 @@ WRONG_PLACE = {"context": "ab", "qas": [{"answers": [{"text": "a", "answer_start
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "message"),
     [
         ("{", "JSONDecodeError"),
         ("{}", "KeyError: 'data'"),
@@ -54,9 +54,9 @@ WRONG_PLACE = {"context": "ab", "qas": [{"answers": [{"text": "a", "answer_start
         (json.dumps({"data": [{"paragraphs": [WRONG_PLACE]}]}), "'a' is not at character 1"),
     ],
 )
-def test_a_bad_file(tmp_path, text, complaint):
+def test_a_bad_file(tmp_path, text, message):
     (tmp_path / "bad.json").write_text(text)
-    with pytest.raises(SystemExit, match=f"bad.json.*{complaint}"):
+    with pytest.raises(SystemExit, match=f"bad.json.*{message}"):
         example.read_squad(tmp_path / "bad.json")
 
 

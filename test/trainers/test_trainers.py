@@ -1,4 +1,4 @@
-"""Hugging Face's Trainer, accelerate and Lightning, unmodified, under a take-over.
+"""Tests Hugging Face's Trainer, accelerate and Lightning, unmodified, under a take-over.
 
 Each rank draws its own weights and sees its own rows, so without an exchange of gradients they
 could end neither with the same weights nor with those of one process on the joined batch.
@@ -141,7 +141,7 @@ ON_APPLE = """
     import functools, os
     import torch
 
-    torch.backends.mps.is_available = functools.cache(lambda: True)  # as torch has it
+    torch.backends.mps.is_available = functools.cache(lambda: True)  # PyTorch does the same.
     from accelerate import PartialState
     from transformers import TrainingArguments
 

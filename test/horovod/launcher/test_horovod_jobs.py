@@ -1,4 +1,4 @@
-"""Jobs that horovodrun and horovod.run() start, and installing them."""
+"""Tests jobs that horovodrun and horovod.run() start, and the package's installation."""
 
 import json
 import os
@@ -150,6 +150,6 @@ def test_one_command_installs_both(tmp_path):
     assert re.search("Successfully installed .* rondel-", pip(python, "install", PACKAGE))
     command = [horovodrun, "-np", 2, "--gloo", python, "-c", PLACES]
     assert run_job(None, command, {"PYTHONPATH": ""}, "/").stdout.count("sum 2") == 2
-    # Now Rondel is there, and is left alone.
+    # Rondel is already installed, so pip leaves it alone.
     assert not re.search("Successfully installed .* rondel-", pip(python, "install", PACKAGE))
     assert "already satisfied: horovod" in pip(python, "install", "--no-index", "horovod==0.28.1")

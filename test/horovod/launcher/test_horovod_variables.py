@@ -1,4 +1,4 @@
-"""HOROVOD_* variables, and the parts of Horovod that are refused."""
+"""Tests the HOROVOD_* variables, and the parts of Horovod that are refused."""
 
 import importlib
 import json

@@ -1,4 +1,4 @@
-"""What horovodrun would start."""
+"""Tests what horovodrun would start."""
 
 import shlex
 from pathlib import Path
@@ -28,13 +28,13 @@ def job_of(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def complaint(job_of, monkeypatch, capsys):
-    def complaint(arguments):
+def error_of(job_of, monkeypatch, capsys):
+    def error_of(arguments):
         monkeypatch.setattr(launch, "supervise", lambda job, _: pytest.fail(f"it starts {job}"))
         assert launch.run_commandline(shlex.split(arguments)) == 2
         return capsys.readouterr().err
 
-    return complaint
+    return error_of
 
 
 def test_hosts(job_of, tmp_path, monkeypatch):
@@ -85,9 +85,9 @@ def test_a_configuration_from_windows(job_of, tmp_path, encoding):
         ("controller: nccl", "must be mpi, gloo or js"),
     ],
 )
-def test_a_bad_configuration(complaint, tmp_path, text, cause):
+def test_a_bad_configuration(error_of, tmp_path, text, cause):
     (tmp_path / "c.yaml").write_text(text)
-    assert cause in complaint("-np 1 --config-file c.yaml train")
+    assert cause in error_of("-np 1 --config-file c.yaml train")
 
 
 @pytest.mark.parametrize(
@@ -105,8 +105,8 @@ def test_a_bad_configuration(complaint, tmp_path, text, cause):
         ("-np 2 --blacklist-cooldown-range 1 2 train", "no elastic training"),
     ],
 )
-def test_mistakes(complaint, arguments, cause):
-    assert cause in complaint(arguments)
+def test_mistakes(error_of, arguments, cause):
+    assert cause in error_of(arguments)
 
 
 def test_one_note_names_what_is_ignored(job_of, tmp_path, capsys):
@@ -153,10 +153,10 @@ def test_the_hosts_of_an_mpi_job(job_of, tmp_path, monkeypatch):
     assert (left_to_mpirun.hosts, left_to_mpirun.is_local) == ([], False)
 
 
-def test_started_on_each_node(job_of, complaint, monkeypatch):
+def test_started_on_each_node(job_of, error_of, monkeypatch):
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
     monkeypatch.setenv("SLURM_PROCID", "0")
-    assert "If separate jobs are meant, unset SLURM_STEP_NUM_TASKS" in complaint("-np 2 train")
+    assert "If separate jobs are meant, unset SLURM_STEP_NUM_TASKS" in error_of("-np 2 train")
     assert job_of("-H a:2,b:2 train").ranks == 4
     monkeypatch.setenv("SLURM_PROCID", "1")
-    assert "one of several processes started by srun" in complaint("-H a:2,b:2 train")
+    assert "one of several processes started by srun" in error_of("-H a:2,b:2 train")

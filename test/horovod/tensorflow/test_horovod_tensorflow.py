@@ -1,4 +1,4 @@
-"""Where the TensorFlow and Keras modules add to Rondel's. See also differential/."""
+"""Tests what Horovod's TensorFlow and Keras modules add to Rondel's. See also differential/."""
 
 import numpy as np
 import pytest
@@ -24,7 +24,7 @@ def test_the_modules():
 
 
 def fitted(optimizer, batches, *callbacks):
-    """One weight, which starts as the rank plus 1, and whose gradient is twice itself."""
+    """Fit one weight, which starts as the rank plus 1 and whose gradient is twice itself."""
     start = keras.initializers.Constant(hvd.rank() + 1.0)
     layer = keras.layers.Dense(1, use_bias=False, kernel_initializer=start)
     model = keras.Sequential([keras.Input([1]), layer])

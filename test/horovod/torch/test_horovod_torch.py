@@ -1,4 +1,4 @@
-"""Where horovod.torch adds to rondel.torch. differential/ has these beside Horovod."""
+"""Tests what horovod.torch adds to rondel.torch. differential/ compares it with Horovod."""
 
 import pytest
 import torch

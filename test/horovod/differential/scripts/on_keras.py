@@ -100,7 +100,7 @@ def case_accumulation():
 
 
 def one_weight_after(optimizer, batches, *callbacks):
-    """It starts as 1, or with callbacks as the rank plus 1. Its gradient is twice itself."""
+    """The weight starts as 1, or with callbacks as rank + 1. Its gradient is twice itself."""
     start = keras.initializers.Constant(1.0 + RANK * len(callbacks))
     layer = keras.layers.Dense(1, use_bias=False, kernel_initializer=start)
     model = keras.Sequential([keras.Input([1]), layer])

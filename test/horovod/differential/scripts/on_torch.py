@@ -474,8 +474,8 @@ def case_ranks_agree_after_resuming_with_weight_decay():
     model = network()
     optimizer = sgd(model)
     if RANK == 0:
-        twin = copy.deepcopy(model)
-        train(twin, used := sgd(twin))
+        reference = copy.deepcopy(model)
+        train(reference, used := sgd(reference))
         optimizer.load_state_dict(used.state_dict())
     hvd.broadcast_optimizer_state(optimizer, 0)
     return ranks_agree(model)
@@ -509,7 +509,7 @@ def case_weights_that_differ():
 
 
 def case_reduced_when_backward_returns():
-    """With compression, Horovod's own reduction cannot race with this look at the gradient."""
+    """With compression, Horovod's own reduction cannot race with this read of the gradient."""
     weight = torch.nn.Parameter(torch.ones(1))
     plain = torch.optim.SGD([weight], lr=1)
     optimizer = hvd.DistributedOptimizer(plain, compression=hvd.Compression.fp16)

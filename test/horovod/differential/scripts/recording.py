@@ -1,6 +1,6 @@
 """Run a script's cases on this rank, and write down what each gives.
 
-A case is a function whose name begins with `case_`. All are in terms of 2 ranks.
+A case is a function whose name begins with `case_`. All cases assume 2 ranks.
 """
 
 import faulthandler
@@ -13,7 +13,7 @@ import numpy as np
 
 
 def attempt(function, *args, **kwargs):
-    """The result, or the name of the exception."""
+    """Give the function's result, or the name of its exception."""
     try:
         return function(*args, **kwargs)
     except Exception as error:
@@ -23,7 +23,7 @@ def attempt(function, *args, **kwargs):
 
 
 def plain(value):
-    """For JSON. A tensor keeps its dtype and shape."""
+    """Convert a value for JSON. A tensor keeps its dtype and shape."""
     if isinstance(value, dict):
         return {str(key): plain(each) for key, each in value.items()}
     if isinstance(value, (list, tuple)):
@@ -40,7 +40,7 @@ def plain(value):
 
 
 def record(names, hvd):
-    """The argument is the folder for the results."""
+    """Run the cases, and write the results into the folder that the command line names."""
     results = {"library": "rondel" if "rondel" in sys.modules else "horovod"}
     path = Path(sys.argv[1], f"{hvd.rank()}.json")
     for name, case in list(names.items()):

@@ -1,4 +1,4 @@
-"""The calls that move arrays and objects."""
+"""Tests the calls that move arrays and objects without reducing them."""
 
 import numpy as np
 import pytest
@@ -48,7 +48,7 @@ def test_allgather_takes_any_number_of_rows(rank, size):
 def test_a_gathered_array_is_an_ordinary_one(rank, size):
     part = rondel.allgather(sample(rank))[:4]
     assert part.ctypes.data % 64 == 0
-    for _ in range(20):  # would reuse the memory, had it been freed
+    for _ in range(20):  # This would reuse the memory if it had been freed.
         rondel.allgather(np.zeros((4, 3), np.float32))
     part += 1
     assert_same(part, sample(0) + 1)

@@ -1,4 +1,4 @@
-"""A model on each rank, beside a twin that one process trains on all ranks' batches."""
+"""Trains a model on each rank, and a reference copy on all ranks' batches as one process would."""
 
 import copy
 import io
@@ -10,7 +10,7 @@ from torch.testing import assert_close
 import rondel.torch as hvd
 
 
-def drawn(*shape, seed, dtype=torch.float64):
+def random_tensor(*shape, seed, dtype=torch.float64):
     return torch.randn(shape, dtype=dtype, generator=torch.Generator().manual_seed(seed))
 
 
@@ -18,7 +18,7 @@ def layers():
     return nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 2))
 
 
-def twins(make=layers, dtype=torch.float64):
+def model_and_reference(make=layers, dtype=torch.float64):
     torch.manual_seed(hvd.rank())
     model = make().to(dtype)
     hvd.broadcast_parameters(model.state_dict(), root_rank=0)
@@ -34,7 +34,7 @@ def adamw(model):
 
 
 def batch_of(step, rank, shape=(3, 4), dtype=torch.float64):
-    return drawn(*shape, seed=100 * step + rank, dtype=dtype)
+    return random_tensor(*shape, seed=100 * step + rank, dtype=dtype)
 
 
 def plain_loss(model, step, rank):
@@ -43,7 +43,7 @@ def plain_loss(model, step, rank):
 
 
 def joined(loss, model, step):
-    """The loss of the joined batch."""
+    """Give the loss of the joined batch."""
     return sum(loss(model, step, rank) for rank in range(hvd.size())) / hvd.size()
 
 
@@ -58,19 +58,19 @@ def reloaded(value, weights_only=False):
     return torch.load(io.BytesIO(file.getvalue()), weights_only=weights_only)
 
 
-def assert_agree(model, twin, **tolerances):
-    """The same bits on all ranks, and the twin's values within rounding."""
+def assert_agree(model, reference, **tolerances):
+    """Check that all ranks have the same bits, and the reference's values within rounding."""
     tolerances = tolerances or {"rtol": 1e-9, "atol": 1e-11}
-    assert_close(model.state_dict(), twin.state_dict(), **tolerances)
+    assert_close(model.state_dict(), reference.state_dict(), **tolerances)
     assert_close(hvd.broadcast_object(model.state_dict()), model.state_dict(), rtol=0, atol=0)
 
 
-def train_both(model, twin, loss=plain_loss, make=sgd, take_step=plain_step, **options):
+def train_both(model, reference, loss=plain_loss, make=sgd, take_step=plain_step, **options):
     optimizer = hvd.DistributedOptimizer(make(model), model.named_parameters(), **options)
-    twins_optimizer = make(twin)
-    before = copy.deepcopy(twin.state_dict())
+    reference_optimizer = make(reference)
+    before = copy.deepcopy(reference.state_dict())
     for step in range(4):
         take_step(model, optimizer, lambda step: loss(model, step, hvd.rank()), step)
-        take_step(twin, twins_optimizer, lambda step: joined(loss, twin, step), step)
-    assert not all(torch.equal(before[name], x) for name, x in twin.state_dict().items())
+        take_step(reference, reference_optimizer, lambda step: joined(loss, reference, step), step)
+    assert not all(torch.equal(before[name], x) for name, x in reference.state_dict().items())
     return optimizer

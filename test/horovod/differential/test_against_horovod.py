@@ -1,4 +1,4 @@
-"""The scripts in scripts/, on Horovod 0.28.1 and on its replacement, with the same frameworks."""
+"""Runs scripts/ on Horovod 0.28.1 and on its replacement, and compares the results."""
 
 import functools
 import json
@@ -17,7 +17,7 @@ from horovod.runner._options import SETTINGS, make_parser
 SCRIPTS = Path(__file__).parent / "scripts"
 QUIET = {"TF_CPP_MIN_LOG_LEVEL": "2", "OMP_NUM_THREADS": "1"}
 
-# What Horovod gives on each rank, and what Rondel does. docs/migrating.md lists these.
+# Each pair has Horovod's result and Rondel's. docs/migrating.md lists these.
 DIFFERENCES = {
     "torch": {
         "float16_average": (math.inf, 40000),
@@ -58,7 +58,7 @@ CASES = [
 ]
 
 
-def succeeding(command, env):
+def checked_output(command, env):
     job = run_job(None, command, QUIET | env, seconds=900)
     assert job.returncode == 0, job.stdout[-4000:] + job.stderr[-8000:]
     return job.stdout
@@ -67,16 +67,16 @@ def succeeding(command, env):
 def on_horovod(*arguments):
     folder = os.environ["TEST_HOROVOD_FOLDER"]
     env = {"PYTHONPATH": "", "PATH": f"{folder}:{ENVIRONMENT['PATH']}"}
-    return succeeding([f"{folder}/horovodrun", "--disable-cache", *arguments], env)
+    return checked_output([f"{folder}/horovodrun", "--disable-cache", *arguments], env)
 
 
 def on_rondel(*arguments):
-    return succeeding([sys.executable, *HOROVODRUN, *arguments], WITH_PACKAGE)
+    return checked_output([sys.executable, *HOROVODRUN, *arguments], WITH_PACKAGE)
 
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
-    """For a script: each rank's results on Horovod, and on Rondel."""
+    """Give a function that runs a script once, and returns each rank's results on both."""
 
     def results(launch, python, script, folder):
         folder.mkdir()
@@ -94,7 +94,7 @@ def outcomes(tmp_path_factory):
                 results(on_horovod, "python", script, folder / "horovod"),
                 results(on_rondel, python, script, folder / "rondel"),
             )
-        except AssertionError as error:  # which is kept, or each case would run the jobs again
+        except AssertionError as error:  # It is cached, or each case would run the jobs again.
             return error
 
     return outcomes
