@@ -1,5 +1,6 @@
 """This pytest plugin starts MPI jobs."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -93,6 +94,17 @@ def take_over(mpirun, tmp_path):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: run only if TEST_SLOW is 1")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Hide the frameworks' modules from the garbage collector, which would scan them often."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(config, items):
