@@ -37,3 +37,15 @@ def test_every_link_resolves(page):
 def test_the_index_lists_every_page():
     listed = {path for path, _ in links(INDEX)}
     assert {page.resolve() for page in PAGES if page.name != "README.md"} <= listed
+
+
+def test_the_architecture_names_only_files_that_exist():
+    named = 0
+    for line in prose(TOP / "docs/architecture.md").splitlines():
+        row = re.match(r"\| `([\w/]+/)` \|", line)
+        tops = [TOP, TOP / "coordinator", TOP / "bindings"]
+        folders = [*tops, *(top / row[1] for top in tops if row)]
+        for name in re.findall(r"`([\w/]+(?:/|\.(?:c|h|cuh|py)))`", line):
+            named += 1
+            assert name == "rondel.h" or any((folder / name).exists() for folder in folders), name
+    assert named > 100
