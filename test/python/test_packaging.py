@@ -106,6 +106,34 @@ def test_installing_into_a_new_environment(route, sdist, source, tmp_path):
     check_installation(venv / "bin/python", venv / "bin", site, cuda, CLEAN)
 
 
+def code_flags(source, commands):
+    """The flags that decide what code is made of a source file, in a build's list of commands."""
+    lines = commands.replace("\\\n", " ").splitlines()
+    command = next(line for line in lines if source in line and " -o " in line)
+    found = re.findall(r"(?<=\s)-(?:[Ofm]\S+|-?[a-z][\w-]*=\S+|pthread|D_GNU_SOURCE)", command)
+    # libtool takes the first two itself, and adds the third.
+    return set(found) - {"--mode=compile", "--tag=CC", "-fPIC"}
+
+
+@pytest.mark.skipif(not shutil.which("autoreconf"), reason="configure is made by autoreconf")
+def test_the_wheel_and_configure_compile_alike(sdist, tmp_path):
+    shutil.unpack_archive(sdist, tmp_path)
+    tree = tmp_path / sdist.name.removesuffix(".tar.gz")
+    run("./autogen.sh", cwd=tree)
+    run("./configure", "--disable-static", "--disable-dependency-tracking", cwd=tree)
+    by_make = run("make", "-n", "V=1", "libengine.la", cwd=tree).stdout
+    script = "import native; native.write_plan(native.Writer(open('build.ninja', 'w'), 1 << 20))"
+    env = {"PYTHONPATH": str(tree / "bindings/python/wheel_build")}
+    run(sys.executable, "-c", script, env=env, cwd=tree)
+    by_ninja = run(sys.executable, "-m", "ninja", "-t", "commands", cwd=tree).stdout
+    sources = set(re.findall(r"(?<=/)(?:core|timeline|ops|coordinator)/\S+\.cu?(?= )", by_ninja))
+    assert any(source.startswith("ops/cpu/") for source in sources)
+    for source in sources:
+        ours = code_flags(source, by_ninja)
+        assert {"-ffp-contract=off", "--fmad=false"} & ours
+        assert ours == code_flags(source, by_make), source
+
+
 def hide(header, folder):
     (folder / header).write_text("#error absent\n")
     return {"CPPFLAGS": f"-I{folder}"}
