@@ -10,10 +10,6 @@
 #include <rondel.h>
 #include <stdbool.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 #define RONDEL_GLOBAL_SET 0
 
 typedef struct rondel_set {
@@ -61,9 +57,5 @@ RONDEL_API rondel_status rondel_set_add(int id, const int *ranks, int size,
                                         rondel_group *group);
 
 RONDEL_API void rondel_set_remove(int id);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

@@ -22,7 +22,7 @@ from rondel._process_set import (
 lock = threading.RLock()
 
 # By this the engine knows a rank's child, which may have been given a copy of os.environ.
-CLAIM = "_RONDEL_CLAIMED_RANK"
+CLAIMED_RANK = "_RONDEL_CLAIMED_RANK"
 
 
 def check_one_mpi() -> None:
@@ -77,8 +77,8 @@ def init(
         _exits.watch()
         with fatal_interrupts():
             Process.mpi_ranks = start(comm)
-        if claim := _core.getenv(CLAIM):
-            os.environ[CLAIM] = claim
+        if claim := _core.getenv(CLAIMED_RANK):
+            os.environ[CLAIMED_RANK] = claim
         Process.placement = locate(*_core.placement())
         global_process_set.ranks = list(range(size()))
         global_process_set.mpi_comm = comm if is_communicator(comm) else None

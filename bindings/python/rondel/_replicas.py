@@ -68,12 +68,15 @@ def cause_after(updates: int) -> str:
     return f"{cause}. If they are meant to differ, pass check_replicas=False"
 
 
-def rank_ranges(ranks: Sequence[int]) -> str:
-    """Such as "ranks 0, 2-6"."""
-    runs = itertools.groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])
-    spans = [[member for _, member in run] for _, run in runs]
-    text = ", ".join(f"{span[0]}-{span[-1]}" if span[1:] else f"{span[0]}" for span in spans)
-    return f"ranks {text}" if ranks[1:] else f"rank {text}"
+def rank_ranges(ranks: Iterable[int], most_ranges: int | None = None) -> str:
+    """List ranks, as in "ranks 0, 2-6 and 3 more"."""
+    ordered = sorted(ranks)
+    groups = itertools.groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])
+    runs = [[member for _, member in run] for _, run in groups][:most_ranges]
+    text = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else f"{run[0]}" for run in runs)
+    if more := len(ordered) - sum(map(len, runs)):
+        text += f" and {more} more"
+    return f"ranks {text}" if ordered[1:] else f"rank {text}"
 
 
 def difference(name: str, what: str, values: Mapping[int, object], step: int | None) -> str:

@@ -49,6 +49,10 @@ def ranks_in(process_set: ProcessSet) -> tuple[int, ...]:
     return tuple(sorted(job.get(rank, -1) for rank in mpi_ranks_of(process_set.mpi_comm)))
 
 
+def find(ranks: list[int] | None) -> ProcessSet | None:
+    return next((each for each in list(added.values()) if each.ranks == ranks), None)
+
+
 def check(ranks: tuple[int, ...]) -> None:
     if len(set(ranks)) < len(ranks) or not all(0 <= rank < size() for rank in ranks):
         raise ValueError(f"a process set needs distinct ranks below {size()}, not {list(ranks)}")

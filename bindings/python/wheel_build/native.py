@@ -34,21 +34,20 @@ class Plan:
         self.writer = writer
         self.variables = sources.variables({"HAVE_CUDA"} if cuda else set())
         self.binaries: list[str] = []
-        self.compilers = {".c": compiler, ".cc": setting("CXX", "c++")}
+        self.compiler = compiler
         writer.rule("compile", "$tool -MMD -MF $out.d -c $in -o $out", depfile="$out.d", deps="gcc")
         writer.rule("link", "$tool $in -o $out $flags")
 
-    def compile_command(self, suffix: str) -> list[str]:
-        kind = "C" if suffix == ".c" else "CXX"
+    def compile_command(self) -> list[str]:
         return [
-            *self.compilers[suffix],
-            *("-D_GNU_SOURCE", f"-I{ROOT}", f"-I{ROOT}/core", "-fPIC", "-fvisibility=hidden"),
-            *literal(self.variables[f"AM_{kind}FLAGS"] + self.variables["common_flags"]),
-            *("-O2", *setting("CPPFLAGS"), *setting(f"{kind}FLAGS")),
+            *self.compiler,
+            *("-D_GNU_SOURCE", f"-I{ROOT}", f"-I{ROOT}/core", "-fPIC"),
+            *literal(self.variables["AM_CFLAGS"] + self.variables["common_flags"]),
+            *("-O2", *setting("CPPFLAGS"), *setting("CFLAGS")),
         ]
 
     def compile(self, source: Path, target: str, cflags: list[str]) -> str:
-        tool = shell(self.compile_command(source.suffix) + cflags)
+        tool = shell(self.compile_command() + cflags)
         self.writer.build(target, "compile", str(source), variables={"tool": tool})
         return target
 
@@ -56,7 +55,7 @@ class Plan:
         return [
             self.compile(ROOT / name, f"objects/{name}.o", cflags)
             for name in self.variables[variable]
-            if Path(name).suffix in self.compilers
+            if name.endswith(".c")
         ]
 
     def gpu_image(self, cuda: Cuda) -> str:
@@ -71,12 +70,11 @@ class Plan:
         return self.compile(Path("image.c"), "objects/image.o", cuda.cflags)
 
     def link(self, binary: str, objects: list[str], flags: list[str]) -> None:
-        tool = self.compilers[".cc" if any(name.endswith(".cc.o") for name in objects) else ".c"]
         flags = [*flags, *setting("LDFLAGS"), "-pthread", "-lm", "-ldl"]
         if binary != ENGINE:
             folder = os.path.relpath(Path(ENGINE).parent, Path(binary).parent)
             objects, flags = [*objects, ENGINE], [f"-Wl,-rpath,{ORIGIN}/{folder}", *flags]
-        variables = {"tool": shell(tool), "flags": shell(flags)}
+        variables = {"tool": shell(self.compiler), "flags": shell(flags)}
         self.writer.build(binary, "link", objects, variables=variables)
         self.binaries.append(binary)
 
@@ -107,8 +105,7 @@ def write_plan(writer: Writer) -> list[str]:
     module = ["-bundle", "-undefined", "dynamic_lookup"] if MACOS else ["-shared"]
     cflags = [*python, *mpi.cflags, *(["-DRONDEL_WITH_CUDA"] if cuda else [])]
     plan.link("_core.abi3.so", plan.objects("python_extension_sources", cflags), module + mpi.libs)
-    if ops := plan.objects("tensorflow_op_sources", []):
-        plan.link("tensorflow/_ops.so", ops, module)
+    plan.link("tensorflow/_ops.so", plan.objects("tensorflow_op_sources", []), module)
     return plan.binaries
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from _rondel_hooks import environment
 from rondel._command.cli import CommandError
+from rondel._engine import CLAIMED_RANK
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,6 @@ LAUNCHERS = (
 )
 # Only that it is not the first can be told from these.
 NODE_INDICES = ("PET_NODE_RANK", "NODE_RANK", "PBS_NODENUM")
-
-# The engine sets this in a rank that has called init().
-CLAIMED_RANK = "_RONDEL_CLAIMED_RANK"
 
 # A launcher sets these for its ranks, and MPI_Init() sets some in a process that has no launcher.
 # They are no settings: a new launcher or its ranks would take them for their own place.

@@ -12,7 +12,7 @@ from rondel._basics import ProcessSet, global_process_set
 from rondel._keras_backend import keras
 from rondel.keras import _metric_state
 from rondel.keras._metric_state import State
-from rondel.tensorflow._keras.patches import Method, patch
+from rondel.tensorflow._calls.tracing import Method, patch
 
 Logs = dict[str, Any]
 

@@ -1,6 +1,5 @@
 """Batch normalisation over the batch of the whole job."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from rondel._process_set import global_process_set
 from rondel._reductions import Sum
 from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
 from rondel.tensorflow._calls.dispatch import run
-from rondel.tensorflow._calls.tracing import outside_name_scopes, unconverted
+from rondel.tensorflow._calls.tracing import Method, outside_name_scopes, patch, unconverted
 from rondel.tensorflow._gradients.variable_state import training_set
 
 _KERAS_3 = hasattr(tf.keras, "ops")
@@ -80,19 +79,12 @@ class SyncBatchNormalization(tf.keras.layers.BatchNormalization):  # type: ignor
         super().__init__(**kwargs)
 
 
-def _honour_synchronized() -> None:
-    """By itself, `synchronized=True` works only under a tf.distribute strategy."""
-    kinds = tf.keras.layers.BatchNormalization.__mro__
-    base = next(kind for kind in kinds if "_moments" in vars(kind))
-    plain = base._moments
-
-    @functools.wraps(plain)
-    def moments(layer: Any, *args: Any, **kwargs: Any) -> Any:
-        shared = layer.synchronized and is_initialized() and global_process_set.size() != 1
-        # A SavedModel of Keras's own layers must load without Rondel.
-        return (_moments if shared and not in_save_context() else plain)(layer, *args, **kwargs)
-
-    base._moments = unconverted(moments)
+def _moments_if_synchronized(original: Method, layer: Any, *args: Any, **kwargs: Any) -> Any:
+    """Without this, `synchronized=True` works only under a tf.distribute strategy."""
+    shared = layer.synchronized and is_initialized() and global_process_set.size() != 1
+    # A SavedModel of Keras's own layers must load without Rondel.
+    return (_moments if shared and not in_save_context() else original)(layer, *args, **kwargs)
 
 
-_honour_synchronized()
+_BASE = next(x for x in tf.keras.layers.BatchNormalization.__mro__ if "_moments" in vars(x))
+patch(_BASE, "_moments", _moments_if_synchronized)

@@ -16,12 +16,12 @@ from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average, Compressor, choose_op
 from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
 from rondel.tensorflow._calls.dispatch import (
-    is_sparse,
     on_device,
     reduce_dense,
     reduce_sparse,
     run,
     scales_of,
+    stays_sparse,
 )
 from rondel.tensorflow._calls.tracing import in_session_graph, unconverted
 from rondel.tensorflow._compression import Compression
@@ -97,14 +97,14 @@ def grouped_allreduce(
     call = Call(Collective.ALLREDUCE, id_of(process_set), name, ignore_name_scope)
     scales = scales_of(prescale_factor, postscale_factor)
     call = replace(call, reduction=choose_op(average, op), scales=scales)
-    kinds = [is_sparse(tensor) for tensor in tensors]
+    kinds = [stays_sparse(tensor) for tensor in tensors]
     if any(kinds) and (tf.is_tensor(scales) or scales != (1, 1)):
         raise NotImplementedError("tf.IndexedSlices take no prescale_factor or postscale_factor")
     with on_device(device_dense):
-        dense = iter(reduce_dense(call, [x for x in tensors if not is_sparse(x)], compression))
+        dense = iter(reduce_dense(call, [x for x in tensors if not stays_sparse(x)], compression))
     with on_device(device_sparse):
         sparse = iter(
-            reduce_sparse(call, [x for x in tensors if is_sparse(x)]) if any(kinds) else ()
+            reduce_sparse(call, [x for x in tensors if stays_sparse(x)]) if any(kinds) else ()
         )
     return mark_reduced([next(sparse if kind else dense) for kind in kinds], call.process_set_id)
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from rondel.tensorflow._calls.call import Tensor
 from rondel.tensorflow._gradients.accumulation import Passes, divided
 from rondel.tensorflow._gradients.reduce_once import choose, reduce_once
-from rondel.tensorflow._gradients.reducer import GradientReducer
+from rondel.tensorflow._gradients.reducer import GradientReducer, unzip
 from rondel.tensorflow._gradients.replicas import check_if_due
 
 v1 = tf.compat.v1
@@ -63,13 +63,12 @@ class Version1Optimizer(v1.train.Optimizer):  # type: ignore[misc,name-defined]
         return choose(is_last, reduce, totals)
 
     def compute_gradients(self, *args: Any, **kwargs: Any) -> Pairs:
-        pairs = self._optimizer.compute_gradients(*args, **kwargs)
-        gradients, variables = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        gradients, variables = unzip(self._optimizer.compute_gradients(*args, **kwargs))
         exchange = self._reducer.reduce_early if self._per_step == 1 else self._add_pass
         return list(zip(exchange(gradients, variables), variables, strict=True))
 
     def _apply(self, pairs: Pairs, global_step: Any, name: str | None) -> Any:
-        gradients, variables = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        gradients, variables = unzip(pairs)
         checked = None
         if self._check_replicas:
             step = None if global_step is None else lambda: global_step
@@ -82,7 +81,7 @@ class Version1Optimizer(v1.train.Optimizer):  # type: ignore[misc,name-defined]
     ) -> Any:
         """Gradients from elsewhere are reduced here. `global_step` counts backward passes."""
         pairs = list(grads_and_vars)
-        gradients, variables = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        gradients, variables = unzip(pairs)
         if self._per_step == 1:
             gradients = reduce_once(self._reducer, gradients, variables)
             return self._apply(list(zip(gradients, variables, strict=True)), global_step, name)

@@ -116,7 +116,7 @@ class TraceFile:
         yield from _parse(last.strip(b" ,\r")) or []  # torn by a kill, unless it parses
 
 
-WIDTH = 30
+BAR_WIDTH = 30
 
 
 class ProgressBar:
@@ -130,8 +130,8 @@ class ProgressBar:
         self._done += count
         if self._out:
             share = min(self._done / self._total, 1)  # a running job's file grows
-            bar = "#" * int(share * WIDTH)
-            self._show(f"reading [{bar:{WIDTH}}] {share:4.0%} of {self._total / 1e6:,.1f} MB")
+            bar = "#" * int(share * BAR_WIDTH)
+            self._show(f"reading [{bar:{BAR_WIDTH}}] {share:4.0%} of {self._total / 1e6:,.1f} MB")
 
     def _show(self, line: str) -> None:
         if self._out and line != self._shown:

@@ -1,9 +1,9 @@
 """A report in a few lines, and the forms that figures and names take in them."""
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 
 from rondel._command.trace.report import Report
+from rondel._replicas import rank_ranges
 
 LONGEST_NAME = 80
 MOST_RANGES = 8
@@ -46,12 +46,7 @@ def counted(count: float, noun: str) -> str:
 
 
 def ranks(numbers: Iterable[int]) -> str:
-    """As in "ranks 0, 2-6"."""
-    ordered = sorted(numbers)
-    runs = [[r for _, r in run] for _, run in groupby(enumerate(ordered), lambda p: p[1] - p[0])]
-    listed = ", ".join(f"{r[0]}-{r[-1]}" if r[1:] else str(r[0]) for r in runs[:MOST_RANGES])
-    more = sum(map(len, runs[MOST_RANGES:]))
-    return f"rank{'s' if ordered[1:] else ''} {listed}{f' and {more} more' if more else ''}"
+    return rank_ranges(numbers, MOST_RANGES)
 
 
 def scope(report: Report) -> str:

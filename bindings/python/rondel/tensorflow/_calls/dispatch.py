@@ -1,6 +1,6 @@
 """Take a call by the route that suits where it is made, and reduce what no op takes directly."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -50,9 +50,11 @@ def reduce_dense(call: Call, tensors: Sequence[Any], compression: Compressor) ->
     return decompress(run(call, sent).tensors)
 
 
-def divide_by_size(tensor: Tensor, process_set_id: int) -> Tensor:
-    size = tf.cast(ask(Question.SIZE, process_set_id), tensor.dtype)
-    return tf.truncatediv(tensor, size) if tensor.dtype.is_integer else tensor / size
+def divide_by_size(gradient: Any, process_set_id: int) -> Any:
+    size = tf.cast(ask(Question.SIZE, process_set_id), gradient.dtype)
+    return map_values(
+        lambda x: tf.truncatediv(x, size) if x.dtype.is_integer else x / size, gradient
+    )
 
 
 def _integer_average(slices: Any, process_set_id: int) -> Any:
@@ -84,8 +86,7 @@ def reduction_of_gathered(call: Call, slices: Any) -> Any:
         return slices
     if slices.values.dtype.is_integer:
         return _integer_average(slices, call.process_set_id)
-    values = divide_by_size(slices.values, call.process_set_id)
-    return tf.IndexedSlices(values, slices.indices, slices.dense_shape)
+    return divide_by_size(slices, call.process_set_id)
 
 
 def reduce_sparse(call: Call, slices: Sequence[Any]) -> list[Any]:
@@ -100,5 +101,16 @@ def reduce_sparse(call: Call, slices: Sequence[Any]) -> list[Any]:
 
 
 def is_sparse(value: Any) -> bool:
+    return isinstance(value, tf.IndexedSlices)
+
+
+def map_values(function: Callable[[Tensor], Tensor], gradient: Any) -> Any:
+    """Apply a function to a dense gradient, or to the values of a sparse one."""
+    if not is_sparse(gradient):
+        return function(gradient)
+    return tf.IndexedSlices(function(gradient.values), gradient.indices, gradient.dense_shape)
+
+
+def stays_sparse(value: Any) -> bool:
     """XLA fixes shapes before ranks can compare their rows, so there allreduce() is dense."""
-    return isinstance(value, tf.IndexedSlices) and not in_xla()
+    return is_sparse(value) and not in_xla()

@@ -9,6 +9,8 @@ from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 from tensorflow.python.ops import cond_v2, while_v2
 
+from rondel.tensorflow._calls.tracing import Method, patch
+
 _by_handle: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
@@ -61,10 +63,10 @@ def _saved(variable: Any) -> _Saved:
 @functools.cache
 def _save_with_functions() -> None:
     """A SavedModel refuses a function that uses a variable which no object of it holds."""
-    plain = ConcreteFunction._trackable_children
 
-    @functools.wraps(plain)
-    def children(function: Any, save_type: Any = "checkpoint", **options: Any) -> Any:
+    def children(
+        plain: Method, function: Any, save_type: Any = "checkpoint", **options: Any
+    ) -> Any:
         found = plain(function, save_type, **options)
         if save_type != "checkpoint":
             for number, (handle, _) in enumerate(function.graph.captures):
@@ -72,7 +74,7 @@ def _save_with_functions() -> None:
                     found[f"rondel_{number}"] = _saved(variable)
         return found
 
-    ConcreteFunction._trackable_children = children
+    patch(ConcreteFunction, "_trackable_children", children)
 
 
 @functools.cache

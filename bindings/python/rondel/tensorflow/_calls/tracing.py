@@ -1,5 +1,6 @@
 """Names and order for the calls in a graph that is being traced."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,12 +11,24 @@ import tensorflow as tf
 
 from rondel.tensorflow._calls.call import Call, Tensor
 
+Method = Callable[..., Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def unconverted(function: Function) -> Function:
     """Spare AutoGraph this function and all that it calls. None branches on a tensor."""
     return cast(Function, tf.autograph.experimental.do_not_convert(function))
+
+
+def patch(kind: Any, name: str, hook: Method) -> None:
+    """Make a method call `hook(original, self, ...)`."""
+    original = getattr(kind, name)
+
+    @functools.wraps(original)
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return hook(original, self, *args, **kwargs)
+
+    setattr(kind, name, unconverted(method))
 
 
 @dataclass

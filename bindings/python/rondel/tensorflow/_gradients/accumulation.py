@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from rondel.tensorflow._calls.assertions import fail, run_if
 from rondel.tensorflow._calls.call import Tensor
+from rondel.tensorflow._calls.dispatch import is_sparse, map_values
 from rondel.tensorflow._calls.hidden_variables import hidden_zeros
 from rondel.tensorflow._calls.tracing import in_xla
 from rondel.tensorflow._gradients.xla_sparse import NO_ROOM, most_rows_seen, with_unused_rows
@@ -115,11 +116,11 @@ class Passes:
         if total is None:
             if gradient is None:
                 return None
-            sparse = isinstance(gradient, tf.IndexedSlices) and not self._sparse_as_dense
+            sparse = is_sparse(gradient) and not self._sparse_as_dense
             total = self._sums[position] = (
                 _Rows(variable, self._per_step) if sparse else _Sum(variable)
             )
-        if isinstance(total, _Rows) and not isinstance(gradient, tf.IndexedSlices):
+        if isinstance(total, _Rows) and not is_sparse(gradient):
             no_rows = tf.zeros([0, *variable.shape[1:]], variable.dtype)
             gradient = _slices_of(no_rows if gradient is None else gradient, variable)
         elif gradient is None:
@@ -133,11 +134,6 @@ def _slices_of(first_rows: Tensor, variable: Any) -> Any:
 
 
 def divided(gradients: Sequence[Any], divisor: int) -> list[Any]:
-    def share(gradient: Any) -> Any:
-        if isinstance(gradient, tf.IndexedSlices):
-            return tf.IndexedSlices(
-                gradient.values / divisor, gradient.indices, gradient.dense_shape
-            )
-        return gradient / divisor
-
-    return [x if x is None or divisor == 1 else share(x) for x in gradients]
+    return [
+        x if x is None or divisor == 1 else map_values(lambda y: y / divisor, x) for x in gradients
+    ]

@@ -13,9 +13,9 @@ import tensorflow as tf
 from rondel._reductions import Max
 from rondel._replicas import ROUNDING
 from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
-from rondel.tensorflow._calls.dispatch import run
+from rondel.tensorflow._calls.dispatch import is_sparse, run
 from rondel.tensorflow._calls.tracing import in_xla, outside_name_scopes
-from rondel.tensorflow._gradients.reducer import GradientReducer, is_sparse
+from rondel.tensorflow._gradients.reducer import GradientReducer
 from rondel.tensorflow._gradients.replicas import summarize
 from rondel.tensorflow._gradients.variable_state import reduced_over, replication_of
 

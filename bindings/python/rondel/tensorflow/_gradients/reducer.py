@@ -18,6 +18,8 @@ from rondel.tensorflow._calls.dispatch import (
     as_tensor,
     check_sparse_reduction,
     divide_by_size,
+    is_sparse,
+    map_values,
     on_device,
     reduce_dense,
     reduce_sparse,
@@ -43,14 +45,6 @@ def _source(name: str, variables: list[Any]) -> int:
     return zlib.crc32(ascii((name, len(variables), label, str(first.shape))).encode()) >> 1
 
 
-def _behind(gradient: Any, mark: Any) -> Any:
-    with tf.control_dependencies([mark]):
-        if isinstance(gradient, tf.IndexedSlices):
-            values = tf.identity(gradient.values)
-            return tf.IndexedSlices(values, gradient.indices, gradient.dense_shape)
-        return tf.identity(gradient)
-
-
 def ending_step(name: str, variables: list[Any], gradients: list[Any]) -> list[Any]:
     """Give the reduced gradients back, with a mark for the time when all have arrived."""
     places = [i for i, gradient in enumerate(gradients) if gradient is not None]
@@ -67,7 +61,9 @@ def ending_step(name: str, variables: list[Any], gradients: list[Any]) -> list[A
             mark = ops.rondel_step(source=source)
         run_independently(mark)
         if in_session_graph():
-            return [_behind(x, mark) if i == places[0] else x for i, x in enumerate(gradients)]
+            with tf.control_dependencies([mark]):
+                first = map_values(tf.identity, gradients[places[0]])
+            return [first if i == places[0] else x for i, x in enumerate(gradients)]
     return gradients
 
 
@@ -81,8 +77,9 @@ def _key(variable: Any) -> int:
     return id(unwrapped(variable))
 
 
-def is_sparse(gradient: Any) -> bool:
-    return isinstance(gradient, tf.IndexedSlices)
+def unzip(pairs: Iterable[Any]) -> tuple[list[Any], list[Any]]:
+    pairs = list(pairs)
+    return [gradient for gradient, _ in pairs], [variable for _, variable in pairs]
 
 
 class GradientReducer:
@@ -124,11 +121,15 @@ class GradientReducer:
     def local_variables(self) -> list[Any]:
         return [*self._local, *(x for layer in self.local_layers for x in weights_of(layer))]
 
-    def which_local(self, variables: Iterable[Any]) -> list[bool]:
+    def mark_local_variables(self) -> list[Any]:
+        """Mark and return them. A local layer may have made its weights since the last call."""
         local = self.local_variables()
         for variable in local:
             replication_of(variable).is_local = True
-        keys = set(map(_key, local))
+        return local
+
+    def which_local(self, variables: Iterable[Any]) -> list[bool]:
+        keys = set(map(_key, self.mark_local_variables()))
         return [_key(variable) in keys for variable in variables]
 
     @unconverted
@@ -180,11 +181,7 @@ class GradientReducer:
     def _keep(self, gradient: Any) -> Any:
         if gradient is None or not self._scale_local_gradients:
             return gradient
-        process_set_id = id_of(self.process_set)
-        if not isinstance(gradient, tf.IndexedSlices):
-            return divide_by_size(gradient, process_set_id)
-        values = divide_by_size(gradient.values, process_set_id)
-        return tf.IndexedSlices(values, gradient.indices, gradient.dense_shape)
+        return divide_by_size(gradient, id_of(self.process_set))
 
     def _partition(self, variables: list[Any]) -> list[tuple[str, list[int]]]:
         """The name of each call, and the positions of its gradients."""

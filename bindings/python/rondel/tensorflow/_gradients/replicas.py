@@ -17,11 +17,16 @@ from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Min, Sum
 from rondel.tensorflow._calls.assertions import assertion, run_if
 from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
-from rondel.tensorflow._calls.dispatch import run
+from rondel.tensorflow._calls.dispatch import is_sparse, run
 from rondel.tensorflow._calls.hidden_variables import hidden_zeros
 from rondel.tensorflow._calls.queries import Question, ask
 from rondel.tensorflow._calls.tracing import in_xla, outside_name_scopes, unconverted
-from rondel.tensorflow._gradients.variable_state import name_of, replication_of, unwrapped
+from rondel.tensorflow._gradients.variable_state import (
+    is_shared,
+    name_of,
+    replication_of,
+    unwrapped,
+)
 
 FIGURES = ("its norm", "its sum", "a weighted sum of it")
 
@@ -46,11 +51,10 @@ def _traced(dtype: Any) -> Any:
 
 
 def _summary(tensor: Any) -> Tensor:
-    is_sparse = isinstance(tensor, tf.IndexedSlices)
-    values = tf.convert_to_tensor(tensor.values if is_sparse else tensor)
+    values = tf.convert_to_tensor(tensor.values if is_sparse(tensor) else tensor)
     values = tf.abs(values) if values.dtype.is_complex else values
     values = values if values.dtype == tf.float64 else tf.cast(values, tf.float32)
-    if is_sparse:
+    if is_sparse(tensor):
         matrix = tf.reshape(values, [tf.size(tensor.indices), tf.reduce_prod(tf.shape(values)[1:])])
         return _traced(matrix.dtype)(matrix, tf.cast(tensor.indices, tf.int64))
     matrix = tf.reshape(values, [-1, (values.shape[-1] if values.shape.rank else 1) or 1])
@@ -155,7 +159,7 @@ def _fewest_updates(weight: Any, set_id: int) -> Tensor:
 
 def note_sparse(gradients: Sequence[Any], variables: Sequence[Any]) -> None:
     for gradient, variable in zip(gradients, variables, strict=True):
-        replication_of(variable).has_sparse_gradient = isinstance(gradient, tf.IndexedSlices)
+        replication_of(variable).has_sparse_gradient = is_sparse(gradient)
 
 
 def period_of(weights: Sequence[Any]) -> int:
@@ -178,7 +182,7 @@ def check_if_due(
         for gradient, variable in zip(gradients, variables, strict=True)
         if isinstance(unwrapped(variable), tf.Variable) and not replication_of(variable).is_local
     ]
-    if not pairs or not process_set.included() or process_set.size() == 1:
+    if not pairs or not is_shared(process_set):
         return None
     note_sparse(gradients, variables)
     set_id, weights = id_of(process_set), [variable for _, variable in pairs]

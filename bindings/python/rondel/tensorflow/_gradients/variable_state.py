@@ -31,6 +31,11 @@ class Replication:
         return self.is_local or self.is_trained or self.is_trained_alone or bool(self.reduced_over)
 
 
+def is_shared(process_set: ProcessSet) -> bool:
+    """Whether this rank is in the set, and trains together with others there."""
+    return bool(process_set.included() and process_set.size() != 1)
+
+
 def unwrapped(variable: Any) -> Any:
     """The tf.Variable inside one of Keras 3."""
     return getattr(variable, "_value", variable)

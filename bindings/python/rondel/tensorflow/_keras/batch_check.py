@@ -5,7 +5,7 @@ from typing import Any
 import rondel
 from rondel import _replicas
 from rondel.tensorflow._gradients.replicas import period_of
-from rondel.tensorflow._gradients.variable_state import name_of, replication_of
+from rondel.tensorflow._gradients.variable_state import is_shared, name_of, replication_of
 from rondel.tensorflow._keras import compat, session
 from rondel.tensorflow._keras.distribution import active_distribution_of
 
@@ -18,14 +18,14 @@ def compare(weights: list[Any], process_set: rondel.ProcessSet, step: int, cause
 class BatchCheck:
     """For the distributed optimizers that a model holds."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, optimizers: list[Any]) -> None:
         self._has_agreed = False
         self._optimizers = [
             (optimizer, distribution)
-            for optimizer in compat.optimizers_held_by(model)
+            for optimizer in optimizers
             if (distribution := active_distribution_of(optimizer))
             and distribution.options.check_replicas
-            and distribution.is_shared()
+            and is_shared(distribution.options.process_set)
         ]
 
     def covers(self, distribution: object) -> bool:

@@ -10,11 +10,12 @@ import tensorflow as tf
 
 from rondel._keras_backend import KERAS_3
 from rondel._placement import is_initialized
+from rondel.tensorflow._calls.dispatch import is_sparse, map_values
 from rondel.tensorflow._gradients.accumulation import Passes, divided
 from rondel.tensorflow._gradients.reduce_once import reduce_once
 from rondel.tensorflow._gradients.reducer import GradientReducer
 from rondel.tensorflow._gradients.replicas import check_if_due, note_sparse
-from rondel.tensorflow._gradients.variable_state import replication_of
+from rondel.tensorflow._gradients.variable_state import is_shared, replication_of
 from rondel.tensorflow._keras import compat, session
 from rondel.tensorflow._keras.options import Options
 
@@ -37,24 +38,15 @@ def setting(flag: ContextVar[Any], value: Any) -> Iterator[None]:
         flag.reset(before)
 
 
-def _values(gradient: Any) -> Any:
-    return gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
-
-
-def _spoil(gradient: Any, spoiled: Any) -> Any:
-    """The gradient, or NaNs in its place."""
-    values = _values(gradient)
-    values = tf.where(spoiled, tf.constant(float("nan"), values.dtype), values)
-    if isinstance(gradient, tf.IndexedSlices):
-        return tf.IndexedSlices(values, gradient.indices, gradient.dense_shape)
-    return values
-
-
 def _share_overflow(gradients: Sequence[Any]) -> list[Any]:
-    """An overflow in a gradient that stays here must still make all ranks skip the step."""
-    finite = [tf.reduce_all(tf.math.is_finite(_values(g))) for g in gradients if g is not None]
-    overflow = tf.logical_not(tf.reduce_all(finite))
-    return [None if g is None else _spoil(g, overflow) for g in gradients]
+    """Make all gradients NaN if a local one overflows, so that every rank skips the step."""
+    values = [x.values if is_sparse(x) else x for x in gradients if x is not None]
+    finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in values])
+
+    def nan_on_overflow(tensor: Any) -> Any:
+        return tf.where(finite, tensor, tf.constant(float("nan"), tensor.dtype))
+
+    return [None if x is None else map_values(nan_on_overflow, x) for x in gradients]
 
 
 class Distribution:
@@ -87,10 +79,6 @@ class Distribution:
         """Keras 2 copies an optimizer's attributes, but not the variables that it trains."""
         self.warn_of_pending_passes()
         return vars(self) | {"batches": 0, "_passes": {}, "_variables": {}}
-
-    def is_shared(self) -> bool:
-        """Whether this rank trains together with others."""
-        return bool(self.options.process_set.included() and self.options.process_set.size() != 1)
 
     def variables(self) -> list[Any]:
         """Those that it has been given gradients for."""
@@ -158,12 +146,12 @@ class Distribution:
         options = self.options
         per_step = options.backward_passes_per_step
         counts_passes = options.as_horovod and per_step > 1
-        is_shared = self.is_shared()
+        shared = is_shared(options.process_set)
         self._variables |= {id(variable): variable for variable in variables}
-        self.reducer.which_local(variables)  # which marks those of local layers
+        self.reducer.mark_local_variables()
         for record in map(replication_of, variables):
-            record.is_trained |= is_shared
-            record.is_trained_alone |= not is_shared
+            record.is_trained |= shared
+            record.is_trained_alone |= not shared
 
         def finish(gradients: Sequence[Any]) -> Any:
             checked = self._check_weights(optimizer, gradients, variables)

@@ -29,6 +29,11 @@ def _cause(optimizer: Any, variable: Any) -> str | None:
     return None
 
 
+def _wraps_distributed(optimizer: Any) -> bool:
+    """This walks all of the optimizer's attributes, so it is asked last."""
+    return any(map(distribution_of, compat.optimizers_held_by(optimizer)))
+
+
 def before_plain_update(optimizer: Any, gradients: Sequence[Any], variables: Sequence[Any]) -> Any:
     """Raise, or check the weights whose gradients a tape reduces. Gives that check, or None."""
     if getattr(optimizer, IS_LOCAL, False):
@@ -36,8 +41,6 @@ def before_plain_update(optimizer: Any, gradients: Sequence[Any], variables: Seq
             replication_of(variable).is_trained_alone = True
         return None
     if not is_initialized() or size() == 1:
-        return None
-    if any(map(distribution_of, compat.optimizers_held_by(optimizer))):
         return None
     taped = []
     for gradient, variable in zip(gradients, variables, strict=True):
@@ -47,11 +50,15 @@ def before_plain_update(optimizer: Any, gradients: Sequence[Any], variables: Seq
         elif gradient is None or record.is_local or reduced_over(gradient) is not None:
             continue
         elif cause := _cause(optimizer, variable):
+            if _wraps_distributed(optimizer):
+                return None
             raise ValueError(
                 f"this {type(optimizer).__name__} optimizer is not distributed, but {cause}, so "
                 f"the ranks would drift apart. {REMEDY}"
             )
     if not taped or any(process_set is not taped[0][2] for *_, process_set in taped):
+        return None
+    if _wraps_distributed(optimizer):
         return None
     gradients, variables, (process_set, *_) = zip(*taped, strict=True)
     return check_if_due(gradients, variables, process_set, compat.step_of(optimizer))

@@ -6,13 +6,15 @@ saved model loads without Rondel. They can be copied and pickled with it.
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from rondel._keras_backend import KERAS_3
-from rondel.tensorflow._calls.tracing import in_xla, unconverted
+from rondel.tensorflow._calls.dispatch import is_sparse
+from rondel.tensorflow._calls.tracing import Method, in_xla, patch, unconverted
+from rondel.tensorflow._gradients.reducer import unzip
 from rondel.tensorflow._keras import compat
 from rondel.tensorflow._keras.distribution import (
     ATTRIBUTE,
@@ -24,13 +26,6 @@ from rondel.tensorflow._keras.distribution import (
     setting,
 )
 from rondel.tensorflow._keras.options import SUFFIX
-
-Method = Callable[..., Any]
-
-
-def unzip(pairs: Iterable[Any]) -> tuple[list[Any], list[Any]]:
-    pairs = list(pairs)
-    return [gradient for gradient, _ in pairs], [variable for _, variable in pairs]
 
 
 def require_distribution(optimizer: Any) -> Distribution:
@@ -103,7 +98,7 @@ def _get_gradients(original: Method, optimizer: Any, loss: Any, params: Any) -> 
 
 def _merged(value: Any) -> Any:
     """Some optimizers scatter rows that repeat, and threads add them in any order."""
-    if not isinstance(value, tf.IndexedSlices) or in_xla():
+    if not is_sparse(value) or in_xla():
         return value
     rows, places = tf.unique(value.indices)
     sums = tf.math.unsorted_segment_sum(value.values, places, tf.size(rows))
@@ -176,14 +171,6 @@ def _call(name: str, original: Method | None, optimizer: Any, /, *args: Any, **k
     return (_OUTER.get(name) or _INNER[name])(original, optimizer, *args, **kwargs)
 
 
-def _as_method(name: str, original: Method) -> Method:
-    @functools.wraps(original)
-    def method(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        return _call(name, original, optimizer, *args, **kwargs)
-
-    return unconverted(method)
-
-
 @functools.cache
 def _hook_loss_scaling() -> None:
     """`compile` wraps a loss scaler around the optimizer, which is never told. Hence the class."""
@@ -191,7 +178,7 @@ def _hook_loss_scaling() -> None:
     for kind in [base] if KERAS_3 else base.__subclasses__():
         kind.register_local_var = register_local_var
         for name in filter(functools.partial(hasattr, kind), _OUTER):
-            setattr(kind, name, _as_method(name, getattr(kind, name)))
+            patch(kind, name, functools.partial(_call, name))
 
 
 def attach(optimizer: Any, distribution: Distribution | None) -> None:

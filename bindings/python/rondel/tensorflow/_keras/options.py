@@ -65,9 +65,8 @@ class Options:
         if "compression" in values:
             values["compression"] = _COMPRESSIONS[values["compression"]]
         if ranks := values.pop("process_set", None):
-            known = [each for each in _set_registry.added.values() if each.ranks == ranks]
-            if known:
-                values["process_set"] = known[0]
+            if known := _set_registry.find(ranks):
+                values["process_set"] = known
             else:
                 values.setdefault("missing", []).append("process set")
         return cls(**values)

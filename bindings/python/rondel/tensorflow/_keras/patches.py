@@ -5,7 +5,7 @@ None of it acts in a program that uses no distributed optimizer, tape or callbac
 
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,9 +13,9 @@ import tensorflow as tf
 
 from rondel._basics import ProcessSet, global_process_set, is_initialized
 from rondel._keras_backend import KERAS_3, keras
-from rondel.tensorflow._calls.tracing import unconverted
-from rondel.tensorflow._gradients.reducer import weights_of
-from rondel.tensorflow._gradients.variable_state import replication_of, training_set
+from rondel.tensorflow._calls.tracing import Method, patch
+from rondel.tensorflow._gradients.reducer import unzip, weights_of
+from rondel.tensorflow._gradients.variable_state import is_shared, replication_of, training_set
 from rondel.tensorflow._keras import compat, guard, hooks, session
 from rondel.tensorflow._keras.batch_check import BatchCheck
 from rondel.tensorflow._keras.distribution import (
@@ -27,18 +27,6 @@ from rondel.tensorflow._keras.distribution import (
     setting,
 )
 from rondel.tensorflow._keras.options import SUFFIX, Options
-
-Method = Callable[..., Any]
-
-
-def patch(kind: Any, name: str, hook: Method) -> None:
-    original = getattr(kind, name)
-
-    @functools.wraps(original)
-    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return hook(original, self, *args, **kwargs)
-
-    setattr(kind, name, unconverted(method))
 
 
 def _inherit(optimizer: Any, suffix: re.Match[str]) -> None:
@@ -86,7 +74,7 @@ def _apply_gradients(
 ) -> Any:
     pairs, checked = list(grads_and_vars), None
     if not is_handed_over.get():
-        checked = guard.before_plain_update(optimizer, *hooks.unzip(pairs))
+        checked = guard.before_plain_update(optimizer, *unzip(pairs))
     with tf.control_dependencies([checked] if checked is not None and session.in_use() else []):
         return original(optimizer, pairs, *args, **kwargs)
 
@@ -96,7 +84,9 @@ def _distributions_of(model: Any) -> list[Distribution]:
 
 
 def _compile(original: Method, model: Any, *args: Any, **kwargs: Any) -> Any:
-    shared = is_initialized() and any(each.is_shared() for each in _distributions_of(model))
+    shared = is_initialized() and any(
+        is_shared(each.options.process_set) for each in _distributions_of(model)
+    )
     shared |= any(
         hasattr(compat.innermost(x), guard.HAS_REPLACED) for x in compat.optimizers_of(model)
     )
@@ -107,8 +97,7 @@ def _compile(original: Method, model: Any, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def _training_set_of(model: Any) -> ProcessSet:
-    optimizers = compat.optimizers_held_by(model)
+def _training_set_of(optimizers: list[Any]) -> ProcessSet:
     for distribution in filter(None, map(active_distribution_of, optimizers)):
         return distribution.options.process_set
     is_local = any(hasattr(compat.innermost(each), guard.IS_LOCAL) for each in optimizers)
@@ -118,8 +107,9 @@ def _training_set_of(model: Any) -> ProcessSet:
 @contextmanager
 def _training(model: Any) -> Iterator[BatchCheck]:
     """Batch normalization spans the ranks that the optimizer does."""
-    check = BatchCheck(model)
-    with setting(training_set, _training_set_of(model)), setting(batch_check, check):
+    optimizers = compat.optimizers_held_by(model)
+    check = BatchCheck(optimizers)
+    with setting(training_set, _training_set_of(optimizers)), setting(batch_check, check):
         yield check
 
 

@@ -35,9 +35,8 @@ class Options:
     def process_set(self) -> ProcessSet:
         if self.ranks in (None, list(range(size()))):
             return global_process_set
-        for process_set in list(_set_registry.added.values()):
-            if process_set.ranks == self.ranks:
-                return process_set
+        if process_set := _set_registry.find(self.ranks):
+            return process_set
         raise ValueError(
             f"the optimizer reduces among ranks {self.ranks}: pass those to add_process_set() first"
         )
