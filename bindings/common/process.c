@@ -7,21 +7,21 @@ typedef struct entry {
     rondel_set set;
     struct entry *next;
     int id;
-    int users; /* the list of published sets counts as one */
+    int users; /* The list of published sets counts as one. */
     int ranks[];
 } entry;
 
-/* The lock guards all of it, and is never held across a call to the engine. */
+/* The lock guards all fields, and is never held across a call to the engine. */
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t all_freed;
-    entry *published; /* the global set comes first */
+    entry *published; /* The global set comes first. */
     int unfreed;
     bool forked;
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER,
              .all_freed = PTHREAD_COND_INITIALIZER};
 
-/* The link to the set with this id, or the one that ends the list. */
+/* Return the link to the set with this id, or the link that ends the list. */
 static entry **find(int id)
 {
     entry **link = &process.published;
@@ -96,7 +96,7 @@ int rondel_set_member(const rondel_set *set, int world_rank)
 
 rondel_op rondel_op_of_constant(long constant)
 {
-    /* Horovod's numbers. The gap is Adasum. */
+    /* These are Horovod's numbers. The gap is Adasum. */
     static const rondel_op ops[] = {
         [0] = RONDEL_AVERAGE, [1] = RONDEL_SUM,
         [3] = RONDEL_MIN,     [4] = RONDEL_MAX,
@@ -105,7 +105,7 @@ rondel_op rondel_op_of_constant(long constant)
     return (size_t)constant < sizeof ops / sizeof *ops ? ops[constant] : 0;
 }
 
-/* NULL `ranks` are those of the world. */
+/* If `ranks` is NULL, the set has all ranks of the world. */
 static rondel_status publish(int id, rondel_engine *engine, const int *ranks,
                              int size, rondel_group *group)
 {
@@ -182,7 +182,7 @@ rondel_status rondel_process_close(void)
     if (!next)
         return RONDEL_OK;
 
-    /* This gets borrowers out of the engine. Shutting down repeats its status.
+    /* Stopping ends the borrowers' calls. rondel_shutdown() repeats its status.
      */
     engine = next->set.engine;
     rondel_stop(engine);

@@ -4,33 +4,33 @@
 
 #include <pthread.h>
 
-enum { MOST_RIVALS = 32 };
+enum { MOST_OTHERS = 32 };
 
 static struct {
     pthread_mutex_t lock;
     bool by_user;
     uint64_t count;
-    uint64_t source; /* whose reports count, once there is a step */
-    uint64_t rivals[MOST_RIVALS]; /* the latest to report since it did */
+    uint64_t source;              /* Only this source's reports count. */
+    uint64_t others[MOST_OTHERS]; /* These have reported since it last did. */
     uint64_t ignored;
 } steps = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static bool is_rival(uint64_t source)
+static bool has_reported(uint64_t source)
 {
-    for (uint64_t i = 0; i < steps.ignored && i < MOST_RIVALS; i++)
-        if (steps.rivals[i] == source)
+    for (uint64_t i = 0; i < steps.ignored && i < MOST_OTHERS; i++)
+        if (steps.others[i] == source)
             return true;
     return false;
 }
 
 static bool counts(uint64_t source)
 {
-    if (steps.count == 0 || source == steps.source || is_rival(source)) {
+    if (steps.count == 0 || source == steps.source || has_reported(source)) {
         steps.source = source;
         steps.ignored = 0;
         return true;
     }
-    steps.rivals[steps.ignored++ % MOST_RIVALS] = source;
+    steps.others[steps.ignored++ % MOST_OTHERS] = source;
     return false;
 }
 

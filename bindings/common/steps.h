@@ -13,7 +13,7 @@
 /**
  * A step has ended and the next begins, by the count of `source`: any number
  * that stays the same for one reporter. The first to report counts, until
- * another reports twice with no word from it in between.
+ * another reports twice while it reports nothing.
  */
 RONDEL_API void rondel_steps_report(uint64_t source);
 

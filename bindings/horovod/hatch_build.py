@@ -1,4 +1,4 @@
-"""The dependencies. Rondel is not on PyPI, so its bare name must never be among them."""
+"""Compute the package's dependencies. Rondel is not on PyPI, so it is only named by its path."""
 
 import site
 from importlib.metadata import distributions
@@ -9,7 +9,7 @@ from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 
 def rondel_is_installed() -> bool:
-    """pip hides the environment from a build's sys.path, but runs it in the same Python."""
+    """Look in site-packages, since pip hides the environment from a build's sys.path."""
     folders = site.getsitepackages()
     if site.ENABLE_USER_SITE:
         folders.append(site.getusersitepackages())
@@ -19,7 +19,7 @@ def rondel_is_installed() -> bool:
 class Hook(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
         metadata["dependencies"] = ["cloudpickle", "pyyaml"]
-        # One that is installed stays, since it was built for the user's choice of MPI and CUDA.
+        # An installed Rondel is kept, since it was built for the user's choice of MPI and CUDA.
         source = Path(self.root).resolve().parent.parent
         if (source / "core/rondel.h").exists() and not rondel_is_installed():
             metadata["dependencies"].append(f"rondel @ {source.as_uri()}")

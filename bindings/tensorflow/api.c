@@ -6,7 +6,7 @@
 
 tf_api tf;
 
-/* The ops' interface is in the first. XLA's moves between the two. */
+/* The ops' functions are in the first library. XLA's depend on the release. */
 static const char *const libraries[] = {"libtensorflow_framework.so.2",
                                         "libtensorflow_cc.so.2"};
 
@@ -43,7 +43,7 @@ const char *rondel__tf_open(void)
         if (!*functions[i].field)
             return functions[i].lacking;
     }
-    if (!rondel__tf_symbol(LIBSTDCXX_WITNESS))
+    if (!rondel__tf_symbol(LIBSTDCXX_ONLY_SYMBOL))
         return "the loaded TensorFlow was not built with libstdc++";
     return NULL;
 }

@@ -92,13 +92,14 @@ typedef struct tf_api {
 } tf_api;
 /* clang-format on */
 
-/* Written once, before any op is registered. */
+/* This is written once, before any op is registered. */
 extern tf_api tf;
 
-/** Fill in `tf`. Gives NULL, or a static message that says what is lacking. */
+/** Fill in `tf`. Return NULL, or a static message that says what is lacking. */
 const char *rondel__tf_open(void);
 
-/** A symbol of TensorFlow or of a library that it links, or NULL. */
+/** Find a symbol of TensorFlow or of a library that it links, or return NULL.
+ */
 void *rondel__tf_symbol(const char *name);
 
 /* Python calls these. Each returns NULL, or a message that says why the ops or

@@ -23,7 +23,7 @@ void rondel__tf_report(tf_context *context, const graph_status *status)
     tf.DeleteStatus(failure);
 }
 
-/* Give up a handle, if any. One that was kept would prevent reuse. */
+/* Delete a handle and return its data. Keeping it would prevent reuse. */
 static void *take_data(tf_tensor *handle)
 {
     void *data;

@@ -1,5 +1,5 @@
-/* The inputs and outputs of a running kernel. Their data lasts until it is
- * done. */
+/* Reads a running kernel's inputs and allocates its outputs. Their data lasts
+ * until the kernel is done. */
 #ifndef RONDEL_BINDINGS_TENSORFLOW_CONTEXT_H
 #define RONDEL_BINDINGS_TENSORFLOW_CONTEXT_H
 
@@ -15,7 +15,7 @@ void rondel__tf_report(tf_context *context, const graph_status *status);
 const void *rondel__tf_input(tf_context *context, int index, int64_t **shape,
                              int *ndim, graph_status *status);
 
-/** An input whose shape does not matter. */
+/** Read an input whose shape does not matter. */
 const void *rondel__tf_vector(tf_context *context, int index, int64_t *elements,
                               graph_status *status);
 
@@ -25,8 +25,8 @@ size_t rondel__tf_output_bytes(tf_context *context, int index,
 void *rondel__tf_allocate(tf_context *context, int index, const int64_t *shape,
                           int ndim, graph_status *status);
 
-/** As rondel__tf_allocate(), but gives the input of that index if nothing else
- * holds it. */
+/** Allocate an output, reusing the input of that index if nothing else holds
+ * it. */
 void *rondel__tf_reuse(tf_context *context, int index, const int64_t *shape,
                        int ndim, graph_status *status);
 

@@ -4,8 +4,8 @@
 
 enum { DESTROY_FUNCTOR = 3 };
 
-/* Written once, before any op is registered. */
-static bool is_handed_over;
+/* This is written once, before any op is registered. */
+static bool is_on_heap;
 
 static void do_nothing(const void *storage)
 {
@@ -16,7 +16,7 @@ static bool notice_deletion(void *to, const void *from, int operation)
 {
     (void)to;
     (void)from;
-    is_handed_over |= operation == DESTROY_FUNCTOR;
+    is_on_heap |= operation == DESTROY_FUNCTOR;
     return false;
 }
 
@@ -31,18 +31,18 @@ void rondel__tf_done_probe(void)
     probe = operator_new(sizeof *probe);
     *probe = (cxx_function){.manage = notice_deletion, .invoke = do_nothing};
     tf.RunAsyncOpKernelDoneCallback(probe);
-    if (!is_handed_over)
+    if (!is_on_heap)
         operator_delete(probe);
 }
 
 tf_done rondel__tf_done_keep(void *done)
 {
-    cxx_function *lent = done;
-    tf_done kept = {.handed_over = done};
+    cxx_function *on_stack = done;
+    tf_done kept = {.on_heap = done};
 
-    if (!is_handed_over) {
-        kept = (tf_done){.moved = *lent};
-        *lent = (cxx_function){0};
+    if (!is_on_heap) {
+        kept = (tf_done){.moved = *on_stack};
+        *on_stack = (cxx_function){0};
     }
     return kept;
 }
@@ -51,7 +51,7 @@ void rondel__tf_done_run(tf_done *done)
 {
     cxx_function *moved = &done->moved;
 
-    tf.RunAsyncOpKernelDoneCallback(is_handed_over ? done->handed_over : moved);
+    tf.RunAsyncOpKernelDoneCallback(is_on_heap ? done->on_heap : moved);
     if (moved->manage)
         moved->manage(moved->storage, moved->storage, DESTROY_FUNCTOR);
 }

@@ -1,16 +1,14 @@
-/*
- * The callback that ends an asynchronous kernel, which is a std::function.
- *
- * Recent releases hand it over on the heap, and running it deletes it. Earlier
- * ones lend it from their stack, so it must be moved before compute returns.
- */
+/* Keeps the callback that ends an asynchronous kernel, which is a
+ * std::function. Recent releases pass it on the heap, and running it deletes
+ * it. Earlier ones pass it on their stack, so it must be moved before compute
+ * returns. */
 #ifndef RONDEL_BINDINGS_TENSORFLOW_DONE_H
 #define RONDEL_BINDINGS_TENSORFLOW_DONE_H
 
 #include "libstdcxx.h"
 
 typedef struct tf_done {
-    void *handed_over;
+    void *on_heap;
     cxx_function moved;
 } tf_done;
 

@@ -6,14 +6,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* One byte over the limit, so that the engine refuses a longer name. */
-enum { NAME_ROOM = RONDEL_MAX_NAME_BYTES + 2 };
+/* This is one byte over the limit, so that the engine refuses a longer name. */
+enum { NAME_BYTES = RONDEL_MAX_NAME_BYTES + 2 };
 
 /* ---- The name ---- */
 
-/* Lowering numbers the branches and bodies of a whole graph, so a rank with one
- * more tf.cond anywhere would have other numbers. The names are unique without.
- */
+/* TensorFlow numbers the branches and loop bodies of a whole graph, so one more
+ * tf.cond on a rank would change its numbers. Names are unique without them. */
 static bool is_lowering_number(const char *part, size_t bytes)
 {
     return bytes > 1 && part[0] == '_' &&
@@ -30,7 +29,7 @@ static size_t write_scope(graph_text node, char *name)
     for (; (slash = memchr(part, '/', end - part)); part = slash + 1) {
         size_t bytes = slash - part;
 
-        if (is_lowering_number(part, bytes) || used + bytes + 1 >= NAME_ROOM)
+        if (is_lowering_number(part, bytes) || used + bytes + 1 >= NAME_BYTES)
             continue;
         memcpy(name + used, part, bytes + 1);
         used += bytes + 1;
@@ -50,13 +49,13 @@ static void write_name(tf_invocation *run, int input, bool scoped, char *name)
         return;
     if (scoped)
         used = write_scope(tf.GetOpKernelName(run->context), name);
-    snprintf(name + used, NAME_ROOM - used, "%.*s",
-             bytes < NAME_ROOM ? (int)bytes : NAME_ROOM, label);
+    snprintf(name + used, NAME_BYTES - used, "%.*s",
+             bytes < NAME_BYTES ? (int)bytes : NAME_BYTES, label);
 }
 
 /* ---- The tensors ---- */
 
-/* An output that is shaped as the input, but for its rows. */
+/* Allocate an output with the input's shape, but another number of rows. */
 static void *allocate_rows(tf_invocation *run, int index, int64_t *shape,
                            int ndim, int64_t rows)
 {
@@ -163,7 +162,7 @@ static void read_scales(tf_invocation *run, graph_call *call)
     call->options.postscale = scales[1];
 }
 
-/* No splits at all ask for even ones. */
+/* An empty list of splits asks for equal ones. */
 static void read_splits(tf_invocation *run, graph_call *call)
 {
     int64_t elements;
@@ -202,7 +201,8 @@ static void describe(tf_invocation *run, const rondel_set *set,
         expect_rows(run, call);
     if (traits & MOVES)
         describe_tensors(run, set, call);
-    /* Last, as earlier work may still use the memory of the new outputs. */
+    /* This comes last, as earlier work may still use the new outputs' memory.
+     */
     if (call->options.memory == RONDEL_CUDA)
         call->options.stream =
             rondel__graph_stream_after(&run->gpu, &run->status);
@@ -213,7 +213,7 @@ rondel_request *rondel__tf_submit(tf_invocation *run, graph_call call,
 {
     const rondel_set *set = rondel__graph_acquire(call.set_id, &run->status);
     rondel_request *request;
-    char name[NAME_ROOM];
+    char name[NAME_BYTES];
 
     if (!set)
         return NULL;

@@ -1,11 +1,11 @@
-/* One run of a collective's kernel, and the call that its inputs ask for. */
+/* Turns one run of a collective's kernel into a call to the engine. */
 #ifndef RONDEL_BINDINGS_TENSORFLOW_INVOCATION_H
 #define RONDEL_BINDINGS_TENSORFLOW_INVOCATION_H
 
 #include "api.h"
 #include "done.h"
 
-/* Once the call is submitted, only the engine's calls back may touch this. */
+/* Once the call is submitted, only the engine's callbacks may touch this. */
 typedef struct tf_invocation {
     tf_context *context;
     graph_status status;
@@ -25,12 +25,9 @@ static inline int rondel__tf_extra_inputs(graph_collective collective)
     return rondel__graph_traits(collective) & (REDUCES | SPLITS) ? 2 : 1;
 }
 
-/**
- * Complete the call that the attributes began, and submit it. Gives NULL if it
- * has failed at once.
- *
- * @param scoped  Whether the node's name scope goes in front of the label.
- */
+/** Complete the call that the attributes began, and submit it. Return NULL if
+ * it fails at once. With `scoped`, the node's name scope goes in front of the
+ * label. */
 rondel_request *rondel__tf_submit(tf_invocation *run, graph_call call,
                                   bool scoped);
 

@@ -7,8 +7,8 @@
 
 #include <stdlib.h>
 
-/* An urgent call does the engine's work for this long, which spares a small
- * one two changes of thread. Waiting to the end could deadlock. */
+/* An urgent call drives the engine itself for this long, which spares a small
+ * call two thread switches. Waiting to the end could deadlock. */
 enum { URGENT_WAIT_NS = 200 * 1000 };
 
 typedef struct kernel {

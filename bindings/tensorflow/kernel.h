@@ -1,4 +1,4 @@
-/* The kernels of the collectives, the questions about a rank and step marks. */
+/* The kernels of all ops: collectives, queries, step marks and assertions. */
 #ifndef RONDEL_BINDINGS_TENSORFLOW_KERNEL_H
 #define RONDEL_BINDINGS_TENSORFLOW_KERNEL_H
 

@@ -10,8 +10,8 @@
 #include <stddef.h>
 #include <string.h>
 
-/* std::__throw_bad_function_call(), which no other C++ library has. */
-#define LIBSTDCXX_WITNESS "_ZSt25__throw_bad_function_callv"
+/* This is std::__throw_bad_function_call(), which only libstdc++ has. */
+#define LIBSTDCXX_ONLY_SYMBOL "_ZSt25__throw_bad_function_callv"
 #define LIBSTDCXX_OPERATOR_NEW "_Znwm"
 #define LIBSTDCXX_OPERATOR_DELETE "_ZdlPv"
 

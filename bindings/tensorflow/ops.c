@@ -83,7 +83,7 @@ static void infer(tf_inference *context, graph_collective collective,
 
 /* ---- The table of collectives ---- */
 
-/* TensorFlow passes these functions nothing that tells which op they serve. */
+/* Each op needs functions of its own, since TensorFlow passes them no op. */
 #define TF_COLLECTIVE_FUNCTIONS(name, op, traits)                              \
     static void infer_##name(tf_inference *context, tf_status *status)         \
     {                                                                          \
@@ -121,7 +121,7 @@ static tf_op *begin_op(const char *name, tf_shape_function *infer_shapes)
     return op;
 }
 
-/* What may change from step to step is an input, because eager mode keeps a
+/* A value that may change in each step is an input, because eager mode keeps a
  * kernel for every value that an attribute has ever had. */
 static void define_collective(graph_collective collective, tf_status *status)
 {

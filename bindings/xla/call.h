@@ -1,4 +1,5 @@
-/* One call to the engine, whether a kernel makes it or compiled XLA code. */
+/* Submits one call from a graph to the engine. XLA's custom call and
+ * TensorFlow's kernels both use this, and it needs no symbol of either. */
 #ifndef RONDEL_BINDINGS_XLA_CALL_H
 #define RONDEL_BINDINGS_XLA_CALL_H
 
@@ -44,7 +45,8 @@ typedef enum graph_dtype {
     GRAPH_UINT64 = 23
 } graph_dtype;
 
-/* name, op, traits. Compiled programs hold the position: add at the end. */
+/* Each row has a name, TensorFlow's op and traits. Compiled programs hold the
+ * row's number, so add rows only at the end. */
 #define GRAPH_COLLECTIVES(X)                                                   \
     X(ALLREDUCE, "RondelAllreduce", MOVES | REDUCES)                           \
     X(BROADCAST, "RondelBroadcast", MOVES | ROOTED)                            \
@@ -72,7 +74,7 @@ enum {
     COLLECTS = 1 << 4, /* the rows that it gives depend on the peers */
     SHARES = 1 << 5,   /* it gives this rank's share of the rows */
     TO_ROOT = 1 << 6,  /* the others get zeros, or no rows if it collects */
-    ON_HOST = 1 << 7   /* also on a GPU, since it writes those zeros itself */
+    ON_HOST = 1 << 7   /* runs on the host, which writes those zeros */
 };
 
 typedef struct graph_call {
@@ -96,11 +98,12 @@ void rondel__graph_fail(graph_status *status, graph_code code,
                         const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/** Record an error of the engine, as the exception that Horovod would raise. */
+/** Record an engine's error, with the code of the exception that Horovod
+ * raises. */
 void rondel__graph_fail_as(graph_status *status, rondel_status error,
                            const char *message);
 
-/** Borrow a set that has this rank, or give NULL. */
+/** Borrow a set that has this rank, or fail and return NULL. */
 const rondel_set *rondel__graph_acquire(int set_id, graph_status *status);
 
 /**
@@ -113,10 +116,9 @@ void rondel__graph_set_dtype(const graph_call *call, rondel_tensor *tensor,
                              graph_dtype dtype, size_t element_bytes,
                              graph_status *status);
 
-/**
- * Gives NULL if the call has failed at once. If the status holds a failure, the
- * call is submitted as a refusal, so that the peers fail too and do not wait.
- */
+/** Submit the call, or return NULL if it fails at once. If the status already
+ * holds a failure, the call is submitted as a refusal, so that the peers fail
+ * too and do not wait. */
 rondel_request *rondel__graph_submit(graph_call *call, const rondel_set *set,
                                      graph_status *status);
 

@@ -31,7 +31,7 @@ static int64_t read_number(text_reader *reader, int64_t least, int64_t most)
     return number;
 }
 
-/* It is written as its bits, which no locale can misread. */
+/* A scale is written as its bits, which no locale can misread. */
 static double read_scale(text_reader *reader)
 {
     int64_t bits = read_number(reader, INT64_MIN, INT64_MAX);
@@ -68,7 +68,8 @@ static void read_tensor(text_reader *reader, const graph_call *call,
         *reader->extents++ = read_number(reader, 0, INT64_MAX);
 }
 
-/* The results were given their sizes at tracing, perhaps in another job. */
+/* The results got their sizes when traced, which may have been in another job.
+ */
 static void check_results(const text_reader *traced, const graph_call *call,
                           const rondel_set *set, graph_status *status)
 {

@@ -24,7 +24,7 @@ typedef struct xla_frame {
     graph_text description;
     rondel_memory memory;
     void *stream;
-    /* Gives the address of an operand or of a result. */
+    /* Returns the address of an operand or of a result. */
     void *(*locate)(const struct xla_frame *frame, size_t count, size_t index,
                     bool result);
     const void *operands;

@@ -1,4 +1,5 @@
-/* XLA's foreign function interface, version 0: TensorFlow 2.19 and later. */
+/* Connects the custom call to version 0 of XLA's foreign function interface,
+ * which TensorFlow has from 2.19 on. */
 #include "custom_call.h"
 
 #include <string.h>
@@ -103,7 +104,7 @@ typedef struct ffi_api {
 
 /* ---- The handler ---- */
 
-/* Written once. The frame that asks for metadata has no `api` in 2.19. */
+/* This is kept since the frame that asks for metadata has no `api` in 2.19. */
 static ffi_version xla_version;
 
 /* The fields above are the same in every minor version, so claim XLA's own. */

@@ -6,7 +6,7 @@
 #define STREAM_PER_THREAD ((void *)0x2)
 enum { EVENT_DISABLE_TIMING = 0x2 };
 
-/* Written once. Each function gives a CUresult. */
+/* This is written once. Each function returns a CUresult. */
 static struct {
     int (*get_context)(void **context);
     int (*push_context)(void *context);
@@ -65,7 +65,7 @@ static int wait_for_context(void *context, void *stream)
     return error;
 }
 
-static int follow(void *context)
+static int order_after(void *context)
 {
     int error = cu.push_context(context);
 
@@ -85,7 +85,7 @@ void *rondel__graph_stream_after(void **context, graph_status *status)
         return NULL;
     error = *context ? 0 : cu.get_context(context);
     if (!error)
-        error = follow(*context);
+        error = order_after(*context);
     if (error)
         rondel__graph_fail(status, GRAPH_UNKNOWN,
                            "cannot follow TensorFlow's work on the GPU: CUDA "

@@ -1,10 +1,11 @@
+/* The few calls to CUDA's driver that a graph needs, found at run time. */
 #ifndef RONDEL_BINDINGS_XLA_GPU_H
 #define RONDEL_BINDINGS_XLA_GPU_H
 
 #include "call.h"
 
 /**
- * Give a stream that follows all work now queued in a CUDA context. It stands
+ * Return a stream that follows all work now queued in a CUDA context. It stands
  * in for TensorFlow's own stream, which the C interface hides. The handle is
  * always the same, and means each thread's own.
  *

@@ -73,7 +73,7 @@ def test_destroyed_groups_are_freed(rank):
     groups = [dist.new_group() for _ in range(3)]
     for group in groups:
         dist.destroy_process_group(group)
-    for _, barrier in _process_sets.retired:
+    for _, barrier in _process_sets.released:
         barrier.wait()
     dist.new_group()
     assert [group.members.process_set_id for group in groups] == [None] * 3

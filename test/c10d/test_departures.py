@@ -6,7 +6,7 @@ import pytest
 
 import rondel
 from rondel.torch.distributed import _early_exit
-from rondel.torch.distributed._early_exit import GRACE_LOOKS, Watch
+from rondel.torch.distributed._early_exit import GRACE_POLLS, WaitMonitor
 
 
 @pytest.fixture
@@ -15,12 +15,12 @@ def verdict(monkeypatch):
     monkeypatch.setattr(rondel, "rank", lambda: 0)
 
     def run(exits, peers=range(4), any_one=False):
-        watch, gone = Watch("it", peers, timedelta(hours=1), any_one), set()
-        monkeypatch.setattr(_early_exit, "has_left", gone.__contains__)
-        for look in range(1, 5 * GRACE_LOOKS):
+        watch, gone = WaitMonitor("it", peers, timedelta(hours=1), any_one), set()
+        monkeypatch.setattr(_early_exit, "has_exited", gone.__contains__)
+        for look in range(1, 5 * GRACE_POLLS):
             gone.update(rank for rank in exits if exits[rank] == look)
             try:
-                watch.look()
+                watch.poll_peers()
             except rondel.RondelError as error:
                 return look, str(error).removeprefix("it cannot complete: ")
         return None
@@ -28,19 +28,19 @@ def verdict(monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("later", range(3, GRACE_LOOKS + 2))
+@pytest.mark.parametrize("later", range(3, GRACE_POLLS + 2))
 def test_a_rank_that_follows_the_first_is_not_blamed(verdict, later):
-    assert verdict({2: 1, 1: later}) == (GRACE_LOOKS, "rank 2 has exited")
+    assert verdict({2: 1, 1: later}) == (GRACE_POLLS, "rank 2 has exited")
 
 
 @pytest.mark.parametrize("second", [1, 2])
 def test_ranks_that_exit_together_are_all_named(verdict, second):
-    assert verdict({3: 1, 1: second}) == (GRACE_LOOKS, "ranks 1, 3 have exited")
+    assert verdict({3: 1, 1: second}) == (GRACE_POLLS, "ranks 1, 3 have exited")
 
 
 def test_a_receive_from_any_rank_waits_for_the_last(verdict):
     assert verdict({1: 1, 2: 1}, any_one=True) is None
-    expected = (5 + GRACE_LOOKS, "ranks 1, 2, 3 have exited")
+    expected = (5 + GRACE_POLLS, "ranks 1, 2, 3 have exited")
     assert verdict({1: 1, 2: 1, 3: 6}, any_one=True) == expected
 
 

@@ -15,7 +15,7 @@ from pytest_jobs import ENVIRONMENT
 
 import rondel
 from rondel._command import main, mpi
-from rondel._command.default_hosts import SCHEDULER_SIGNS
+from rondel._command.default_hosts import SCHEDULER_VARIABLES
 
 ROOT = Path(__file__).parents[2]
 TWO_HOSTS = ROOT / "test/hosts/two-hosts.sh"
@@ -175,7 +175,7 @@ def any_user(user, site):
 
 @pytest.fixture
 def dry_run(monkeypatch, capfd):
-    for name in SCHEDULER_SIGNS:
+    for name in SCHEDULER_VARIABLES:
         monkeypatch.delenv(name, raising=False)
 
     def run(arguments, family=mpi.OPEN_MPI):

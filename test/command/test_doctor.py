@@ -140,15 +140,15 @@ def test_a_bad_mpi_parameter(user):
 
 
 def test_hosts_that_differ():
-    surveys = {
-        name: host_report.Survey(versions=versions, complete=True)
+    reports = {
+        name: host_report.HostReport(versions=versions, complete=True)
         for name, versions in {
             "a": {"MPI": "4", "Python": "3.12", "torch": "2.1"},
             "b": {"MPI": "5", "Python": "3.12"},
             "c": {"MPI": "4", "Python": "3.12"},
         }.items()
     }
-    assert [(each.level, each.text) for each in host_report.compare(surveys)] == [
+    assert [(each.level, each.text) for each in host_report.compare(reports)] == [
         ("problem", "the hosts differ in MPI: 4 on a, c; 5 on b"),
         ("warning", "the hosts differ in torch: 2.1 on a; none on b, c"),
     ]
@@ -162,7 +162,7 @@ def test_ways_between_hosts(second, ways):
         addresses = {"lo": "127.0.0.1/8", "docker0": "172.17.0.1/16", "eth0": f"{own}/24"}
         return [(name, ipaddress.ip_interface(text)) for name, text in addresses.items()]
 
-    assert network.common_ways([host("10.0.0.1"), host(second)]) == ways
+    assert network.interface_candidates([host("10.0.0.1"), host(second)]) == ways
 
 
 def test_a_cluster_with_one_small_shm(any_user):

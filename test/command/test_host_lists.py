@@ -123,4 +123,4 @@ def test_another_encoding_is_named(tmp_path):
     ],
 )
 def test_sharing_ranks_out(text, ranks, expected):
-    assert pairs(hosts.share_out(hosts.parse_list(text), ranks)) == expected
+    assert pairs(hosts.distribute_ranks(hosts.parse_list(text), ranks)) == expected

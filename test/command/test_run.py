@@ -183,7 +183,7 @@ def test_a_second_signal_ends_ranks_that_ignore_the_first(any_user):
     pid = int(line_from(job))
     job.send_signal(signal.SIGINT)
     assert line_from(job) == "heard\n"
-    time.sleep(2 * supervisor.ECHO_SECONDS)  # A signal that comes sooner counts as the same one.
+    time.sleep(2 * supervisor.REPEAT_SECONDS)  # A signal that comes sooner counts as the same one.
     job.send_signal(signal.SIGINT)
     assert job.wait(HANG_SECONDS) == 130
     assert_gone([pid])

@@ -111,8 +111,9 @@ def code_flags(source, commands):
     lines = commands.replace("\\\n", " ").splitlines()
     command = next(line for line in lines if source in line and " -o " in line)
     found = re.findall(r"(?<=\s)-(?:[Ofm]\S+|-?[a-z][\w-]*=\S+|pthread|D_GNU_SOURCE)", command)
-    # libtool takes the first two itself, and adds the third.
-    return set(found) - {"--mode=compile", "--tag=CC", "-fPIC"}
+    libtool = {"--mode=compile", "--tag=CC", "-fPIC"}  # It takes two itself, and adds the third.
+    # configure leaves the GPU's code uncompressed, so that a test can inspect it.
+    return set(found) - libtool - {"-compress=false"}
 
 
 @pytest.mark.skipif(not shutil.which("autoreconf"), reason="configure is made by autoreconf")
@@ -122,7 +123,7 @@ def test_the_wheel_and_configure_compile_alike(sdist, tmp_path):
     run("./autogen.sh", cwd=tree)
     run("./configure", "--disable-static", "--disable-dependency-tracking", cwd=tree)
     by_make = run("make", "-n", "V=1", "libengine.la", cwd=tree).stdout
-    script = "import native; native.write_plan(native.Writer(open('build.ninja', 'w'), 1 << 20))"
+    script = "import native; native.write_rules(native.Writer(open('build.ninja', 'w'), 1 << 20))"
     env = {"PYTHONPATH": str(tree / "bindings/python/wheel_build")}
     run(sys.executable, "-c", script, env=env, cwd=tree)
     by_ninja = run(sys.executable, "-m", "ninja", "-t", "commands", cwd=tree).stdout

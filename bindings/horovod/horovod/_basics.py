@@ -1,4 +1,4 @@
-"""What each framework's module offers alike."""
+"""The names that every framework's module offers, with an init() that reads HOROVOD_* too."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from rondel._process_set import Ranks
 
 @contextmanager
 def exported(settings: dict[str, str]) -> Iterator[None]:
-    """If they stayed, the next init() would take them for the user's own."""
+    """Set variables for a while only, or the next init() would take them for the user's own."""
     os.environ.update(settings)
     try:
         yield
@@ -23,8 +23,8 @@ def exported(settings: dict[str, str]) -> Iterator[None]:
             del os.environ[name]
 
 
-def refuse_to_train_alone() -> None:
-    """Horovod's Gloo launcher tells a rank of its peers by variables, which MPI does not read."""
+def check_launcher() -> None:
+    """Raise under Horovod's Gloo launcher, whose ranks MPI would not connect."""
     size = os.environ.get("HOROVOD_SIZE", "1")
     if "HOROVOD_GLOO_RENDEZVOUS_ADDR" in os.environ and size != "1" and rondel.size() == 1:
         rondel.shutdown()
@@ -45,6 +45,6 @@ def init(  # type: ignore[no-redef]
     with exported(translation.settings):
         rondel.init(comm, process_sets)
         quiet = os.environ.get("RONDEL_LOG") == "error"
-    refuse_to_train_alone()
+    check_launcher()
     if translation.ignored and rondel.rank() == 0 and not quiet:
         note_ignored(", ".join(translation.ignored))

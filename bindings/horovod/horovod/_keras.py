@@ -5,7 +5,7 @@ from typing import Any
 
 import rondel.keras
 from horovod._basics import *  # noqa: F403
-from horovod._keras_optimizer import imitate_horovod, on_a_copy
+from horovod._keras_optimizer import behave_as_horovod, on_a_copy
 from rondel.keras import Compression as Compression
 from rondel.keras import LocalOptimizer as LocalOptimizer
 from rondel.keras import check_replicas as check_replicas
@@ -23,5 +23,5 @@ PartialDistributedOptimizer = on_a_copy(rondel.keras.PartialDistributedOptimizer
 def load_model(*args: Any, **kwargs: Any) -> Any:
     model = rondel.keras.load_model(*args, **kwargs)
     for optimizer in optimizers_of(model):
-        imitate_horovod(optimizer)
+        behave_as_horovod(optimizer)
     return model

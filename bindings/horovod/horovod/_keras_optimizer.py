@@ -1,4 +1,4 @@
-"""Keras optimizers as Horovod distributes them."""
+"""Give Rondel's Keras optimizers the behaviour that they have in Horovod."""
 
 import dataclasses
 import functools
@@ -13,15 +13,16 @@ from rondel.tensorflow._keras.distribution import distribution_of
 Function = Callable[..., Any]
 
 
-def imitate_horovod(optimizer: Any) -> None:
+def behave_as_horovod(optimizer: Any) -> None:
     distribution = hooks.require_distribution(optimizer)
     distribution.options = dataclasses.replace(distribution.options, as_horovod=True)
 
 
 def on_a_copy(distribute: Function) -> Function:
-    """The optimizer that is given stays as it is, and can be given again.
+    """Make `distribute` work on a copy, so that the given optimizer can be given again.
 
-    One that has trained or been restored is changed in place, since a copy would lose its state.
+    An optimizer that has trained or been restored is changed in place, since a copy would lose its
+    state.
     """
 
     @functools.wraps(distribute, assigned=("__name__",))
@@ -34,8 +35,8 @@ def on_a_copy(distribute: Function) -> Function:
             distribution.is_inherited = True
         call = inspect.signature(distribute).bind(new, *args, **kwargs)
         if call.arguments.get("op", Average) != Average:
-            call.arguments.pop("gradient_predivide_factor", None)  # which Horovod then ignores
-        imitate_horovod(distribute(*call.args, **call.kwargs))
+            call.arguments.pop("gradient_predivide_factor", None)  # Horovod ignores it here.
+        behave_as_horovod(distribute(*call.args, **call.kwargs))
         return new
 
     return wrapper

@@ -1,4 +1,4 @@
-"""From Horovod's variables to Rondel's settings."""
+"""Translate Horovod's environment variables into Rondel's settings."""
 
 import functools
 import os
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from horovod._unsupported import NO_ELASTIC
-from rondel._command.rank import PLACE_VARIABLES
+from rondel._command.rank import RANK_VARIABLES
 
 PREFIX = "HOROVOD_"
 LOG_LEVELS = {
@@ -19,15 +19,15 @@ LOG_LEVELS = {
     "fatal": "error",
 }
 
-# Horovod's name for a number, then Rondel's, and the range into which it is brought.
+# Each numeric variable maps to Rondel's setting and to the range that it is clamped to.
 NUMBERS = {
     "FUSION_THRESHOLD": ("RONDEL_FUSION_BYTES", 0, 1 << 30),
     "CACHE_CAPACITY": ("RONDEL_REGISTRY_SLOTS", 4096, 1 << 20),
     "STALL_CHECK_TIME_SECONDS": ("RONDEL_STALL_SECONDS", 1, 10**7),
     "STALL_SHUTDOWN_TIME_SECONDS": ("RONDEL_TIMEOUT_SECONDS", 0, 10**7),
 }
-# These say where a rank is, or ask for what Rondel always does, or were for Horovod's build.
-NEED_NO_NOTE = (
+# These prefixes give a rank's numbers, ask for what Rondel always does, or configure a build.
+SILENTLY_IGNORED = (
     *("RANK", "SIZE", "LOCAL_", "CROSS_", "HOSTNAME", "DYNAMIC_PROCESS_SETS", "ENABLE_XLA_OPS"),
     *("WITH", "VERSION", "GPU", "NCCL_", "CUDA_", "BUILD_"),
 )
@@ -41,12 +41,12 @@ class Translation:
 
 @functools.cache
 def note_ignored(names: str) -> None:
-    """Once, however often a process starts a job or an engine."""
+    """Print the note once, however often a process starts a job or an engine."""
     sys.stderr.write(f"horovod: note: ignored, having no meaning in Rondel: {names}\n")
 
 
 def number(name: str, text: str) -> int:
-    """Horovod's own launcher writes some with a fraction."""
+    """Parse a number. Horovod's own launcher writes some with a fraction."""
     try:
         if (value := int(float(text))) >= 0:
             return value
@@ -56,7 +56,7 @@ def number(name: str, text: str) -> int:
 
 
 def is_on(text: str) -> bool:
-    """As in Horovod, "true" is off."""
+    """Only a positive number turns a switch on. As in Horovod, "true" does not."""
     return text.isdecimal() and int(text) > 0
 
 
@@ -66,10 +66,10 @@ def log_level(text: str) -> str:
     return LOG_LEVELS[text.lower()]
 
 
-def own_core(text: str) -> str:
-    """The list has one for each local rank."""
-    signs = (*PLACE_VARIABLES["LOCAL_RANK"], "SLURM_LOCALID")
-    local_rank = next((int(os.environ[sign]) for sign in signs if sign in os.environ), 0)
+def core_of_this_rank(text: str) -> str:
+    """Pick this rank's core from a list that has one for each local rank."""
+    variables = (*RANK_VARIABLES["LOCAL_RANK"], "SLURM_LOCALID")
+    local_rank = next((int(os.environ[name]) for name in variables if name in os.environ), 0)
     cores = [number("THREAD_AFFINITY", core) for core in text.split(",")]
     if local_rank >= len(cores):
         raise ValueError(
@@ -79,28 +79,28 @@ def own_core(text: str) -> str:
 
 
 def translate(environment: Mapping[str, str]) -> Translation:
-    """An empty variable counts as unset, and a setting of Rondel's own wins."""
-    left = {
+    """An empty variable counts as unset, and a RONDEL_* setting overrides its counterpart."""
+    remaining = {
         name.removeprefix(PREFIX): value
         for name, value in environment.items()
         if name.startswith(PREFIX) and value
     }
-    if is_on(left.pop("ELASTIC", "")):
+    if is_on(remaining.pop("ELASTIC", "")):
         raise NotImplementedError(f"{PREFIX}ELASTIC is set. {NO_ELASTIC}")
     settings = {
-        setting: str(min(max(number(name, left.pop(name)), least), most))
+        setting: str(min(max(number(name, remaining.pop(name)), least), most))
         for name, (setting, least, most) in NUMBERS.items()
-        if name in left
+        if name in remaining
     }
-    if is_on(left.pop("STALL_CHECK_DISABLE", "")):
+    if is_on(remaining.pop("STALL_CHECK_DISABLE", "")):
         settings.update(RONDEL_STALL_SECONDS="0", RONDEL_TIMEOUT_SECONDS="0")
-    if (path := left.pop("TIMELINE", "DYNAMIC")) != "DYNAMIC":
+    if (path := remaining.pop("TIMELINE", "DYNAMIC")) != "DYNAMIC":
         settings["RONDEL_TIMELINE"] = path
-    if level := left.pop("LOG_LEVEL", ""):
+    if level := remaining.pop("LOG_LEVEL", ""):
         settings["RONDEL_LOG"] = log_level(level)
-    if cores := left.pop("THREAD_AFFINITY", ""):
-        settings["RONDEL_AFFINITY"] = own_core(cores)
+    if cores := remaining.pop("THREAD_AFFINITY", ""):
+        settings["RONDEL_AFFINITY"] = core_of_this_rank(cores)
     return Translation(
         {name: value for name, value in settings.items() if not environment.get(name)},
-        sorted(PREFIX + name for name in left if not name.startswith(NEED_NO_NOTE)),
+        sorted(PREFIX + name for name in remaining if not name.startswith(SILENTLY_IGNORED)),
     )

@@ -8,7 +8,7 @@ NO_ELASTIC = (
 
 
 def elastic(name: str) -> type:
-    """A name that a script can import and subclass, but not call."""
+    """Make a class that a script can import and subclass, but that raises when called."""
 
     def refuse(*args: object, **kwargs: object) -> NoReturn:
         raise NotImplementedError(f"elastic.{name} cannot be used. {NO_ELASTIC}")

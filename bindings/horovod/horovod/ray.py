@@ -1,3 +1,5 @@
+"""Importing this raises, since Rondel does not support Ray."""
+
 from horovod._unsupported import refuse_import
 
 refuse_import(__name__, "Ray")

@@ -11,15 +11,15 @@ from _rondel_hooks.environment import BACKEND_NAME, REQUEST
 
 
 def autoload() -> None:
-    """The entry point torch.backends. An exception here would make `import torch` fail."""
+    """`import torch` calls this entry point, and would fail if it raised an exception."""
     try:
         if importlib.import_module("torch.distributed").is_available():
             from _rondel_hooks import c10d, takeover
 
             c10d.install()
-            if REQUEST in os.environ:  # for a Python that has not run sitecustomize
+            if REQUEST in os.environ:  # This Python may not have run sitecustomize.
                 takeover.begin()
     except Exception as error:
         with warnings.catch_warnings():
-            warnings.simplefilter("always")  # never an error
+            warnings.simplefilter("always")  # This overrides -W error.
             warnings.warn(f'cannot register the backend "{BACKEND_NAME}": {error!r}', stacklevel=1)

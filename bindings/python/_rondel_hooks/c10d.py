@@ -19,7 +19,7 @@ from _rondel_hooks.environment import BACKEND_NAME
 
 C10D = "torch.distributed.distributed_c10d"
 
-# A take-over leaves others alone, such as "fake" and "xla". With "undefined", torch would choose.
+# A take-over replaces these backends, but not "fake" or "xla". "undefined" lets torch choose.
 REPLACEABLE = {"nccl", "gloo", "mpi", "undefined"}
 
 Function = Callable[..., Any]
@@ -28,68 +28,68 @@ Function = Callable[..., Any]
 class State:
     installed = False
     taking_over = False
-    started = False  # Rondel has been the default group
+    started = False  # Whether Rondel has ever been the default group.
 
 
 def backend() -> ModuleType:
     return importlib.import_module("rondel.torch.distributed._start")
 
 
-def is_ours(asked: object) -> bool:
-    """`asked` is a name, a list such as "cpu:gloo,cuda:nccl", or None."""
+def selects_rondel(asked: object) -> bool:
+    """Whether Rondel serves this backend: a name, a list like "cpu:gloo,cuda:nccl", or None."""
     names = {part.rpartition(":")[2] for part in str(asked or "undefined").lower().split(",")}
     return BACKEND_NAME in names or (State.taking_over and names <= REPLACEABLE)
 
 
-def on_rondel(plain: Function, *args: object, **kwargs: object) -> dict[str, Any]:
-    """The arguments by name, without those that only mean something to NCCL."""
-    arguments = inspect.signature(plain).bind(*args, **kwargs).arguments
+def rondel_arguments(original: Function, *args: object, **kwargs: object) -> dict[str, Any]:
+    """Return the arguments by name, with Rondel as the backend and without those for NCCL."""
+    arguments = inspect.signature(original).bind(*args, **kwargs).arguments
     arguments.pop("device_id", None)
     arguments.pop("pg_options", None)
     return arguments | {"backend": BACKEND_NAME}
 
 
-def place_in_variables() -> dict[str, Any]:
-    """What the script believes. A launcher inside the rank may have changed it from MPI's."""
-    if "rondel" in sys.modules:  # the script may have narrowed the job
+def rank_from_environment() -> dict[str, Any]:
+    """Read RANK and WORLD_SIZE, which a launcher inside the rank may have changed from MPI's."""
+    if "rondel" in sys.modules:  # The script may have passed fewer ranks to init().
         return {}
     names = ("rank", "world_size")
     return {name: int(value) for name in names if (value := os.environ.get(name.upper()))}
 
 
-def init_process_group(plain: Function, *args: object, **kwargs: object) -> object:
+def init_process_group(original: Function, *args: object, **kwargs: object) -> object:
     asked = args[0] if args else kwargs.get("backend")
     training.allow_steps()
-    if not is_ours(asked):
-        return plain(*args, **kwargs)
-    arguments = on_rondel(plain, *args, **kwargs)
+    if not selects_rondel(asked):
+        return original(*args, **kwargs)
+    arguments = rondel_arguments(original, *args, **kwargs)
     if State.taking_over:
         arguments.pop("init_method", None)
-        arguments = place_in_variables() | arguments
+        arguments = rank_from_environment() | arguments
     first, State.started = not State.started, True
-    backend().init_process_group(plain, arguments)
+    backend().init_process_group(original, arguments)
     if first and State.taking_over:
-        backend().announce(asked)
+        backend().report_takeover(asked)
     return None
 
 
-def new_group(plain: Function, *args: object, **kwargs: object) -> object:
+def new_group(original: Function, *args: object, **kwargs: object) -> object:
     asked = args[2] if len(args) > 2 else kwargs.get("backend")
-    if is_ours(asked or sys.modules[C10D].get_backend()):
-        return plain(**on_rondel(plain, *args, **kwargs))
-    return plain(*args, **kwargs)
+    if selects_rondel(asked or sys.modules[C10D].get_backend()):
+        return original(**rondel_arguments(original, *args, **kwargs))
+    return original(*args, **kwargs)
 
 
 def monitored_barrier(
-    plain: Function,
+    original: Function,
     group: object = None,
     timeout: timedelta | float | None = None,
     wait_all_ranks: bool = False,
 ) -> object:
-    """torch has this for Gloo alone, so a script that uses it would fail once taken over."""
+    """Use a plain barrier, since torch has this call only for Gloo."""
     c10d = sys.modules[C10D]
     if c10d.get_rank(group) < 0 or c10d.get_backend(group) != BACKEND_NAME:
-        return plain(group, timeout, wait_all_ranks)
+        return original(group, timeout, wait_all_ranks)
     work = c10d.barrier(group, async_op=True)
     work.wait(timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout)
     return None
@@ -98,16 +98,16 @@ def monitored_barrier(
 def wrap(wrapper: Function) -> None:
     """Put the wrapper in place of torch's function of that name, wherever torch has bound it."""
     name = wrapper.__name__
-    plain = getattr(sys.modules[C10D], name)
+    original = getattr(sys.modules[C10D], name)
 
-    @functools.wraps(plain)
+    @functools.wraps(original)
     def wrapped(*args: object, **kwargs: object) -> object:
-        return wrapper(plain, *args, **kwargs)
+        return wrapper(original, *args, **kwargs)
 
     for module in map(
         sys.modules.get, (C10D, "torch.distributed", "torch.distributed.device_mesh")
     ):
-        if getattr(module, name, None) is plain:
+        if getattr(module, name, None) is original:
             setattr(module, name, wrapped)
 
 
@@ -116,7 +116,7 @@ def create_group(options: object, _backend_options: object) -> object:
 
 
 def install() -> None:
-    """torch's module distributed_c10d must have been imported."""
+    """Register the backend. torch's module distributed_c10d must have been imported."""
     if State.installed:
         return
     State.installed = True

@@ -6,21 +6,21 @@ from collections.abc import Sequence
 BACKEND_NAME = "rondel"
 STARTUP = os.path.join(os.path.dirname(os.path.realpath(__file__)), "startup")
 
-# Asks for the take-over. It has the number of ranks on each host, as in "4,2", or else "unknown".
+# This asks for the take-over. It holds the number of ranks on each host, as "4,2", or "unknown".
 REQUEST = "_RONDEL_TAKE_OVER"
-# Set to the id of the rank's own process, by which those that it starts know that they are not it.
+# This holds the pid of the rank's own process, so that its children know that they are not it.
 RANK_PROCESS = "_RONDEL_RANK_PROCESS"
-# Has the job's size until the rank makes a process group, in its own process or in a child.
+# This holds the job's size until the rank or one of its children makes a process group.
 AWAITS_GROUP = "_RONDEL_AWAITS_GROUP"
 
 
 def ranks_without_group() -> int:
-    """The job's size while nothing connects its ranks, and 0 from then on."""
+    """Return the job's size until a process group connects its ranks, and 0 from then on."""
     return int(os.environ.get(AWAITS_GROUP, "0"))
 
 
 def for_takeover(ranks_by_host: Sequence[int] = ()) -> dict[str, str]:
-    """The variables under which any Python runs torch.distributed on Rondel."""
+    """Return the variables under which any Python runs torch.distributed on Rondel."""
     inherited = os.environ.get("PYTHONPATH")
     others = inherited.split(os.pathsep) if inherited else []
     return {

@@ -1,7 +1,7 @@
-"""torchrun and `accelerate launch` as the command of a take-over.
+"""Bypass torchrun and `accelerate launch` when one is the command of a take-over.
 
-Each rank runs the launcher, and the ranks exist already. So where the launcher would start
-processes, it becomes the script: that keeps the rank's connection to MPI, its signals and its exit
+Each rank runs the launcher, but the ranks exist already. So where the launcher would start
+processes, it execs the script, which keeps the rank's connection to MPI, its signals and its exit
 status.
 """
 
@@ -22,15 +22,15 @@ MODULES = (
 
 
 class LaunchConfig(Protocol):
-    """What is used of torch's."""
+    """The fields of torch's LaunchConfig that are used here."""
 
     min_nodes: int
     max_nodes: int
     nproc_per_node: int
 
 
-def is_this_program() -> bool:
-    """A script that only calls a launcher's functions has more to do when they return."""
+def launcher_is_main() -> bool:
+    """Whether the launcher is the main program. A script that calls one must not be replaced."""
     if sys.argv[0] == "-m":  # Python is still importing the module's packages
         name = sys.orig_argv[-len(sys.argv)].removeprefix("-m")
     else:
@@ -39,14 +39,14 @@ def is_this_program() -> bool:
     return is_launcher and environment.ranks_without_group() > 0
 
 
-def become(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
+def exec_command(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
     sys.stdout.flush()
     sys.stderr.flush()
     os.execvpe(command[0], list(command), variables)
 
 
 def check_size(least: int, most: int) -> None:
-    """One process is the launchers' default, and so asks for nothing."""
+    """Exit if the launcher wants another number of ranks. Its default of one always passes."""
     size = environment.ranks_without_group()
     if most > 1 and not least <= size <= most:
         sys.exit(
@@ -56,39 +56,39 @@ def check_size(least: int, most: int) -> None:
 
 
 def bypass_torchrun() -> None:
-    """With several GPUs, `accelerate launch` comes this way too."""
+    """Patch torchrun, which `accelerate launch` also uses when there are several GPUs."""
     api: Any = sys.modules["torch.distributed.launcher.api"]
-    plain = api.launch_agent
+    original = api.launch_agent
 
-    @functools.wraps(plain)
+    @functools.wraps(original)
     def launch_agent(
         config: LaunchConfig,
         entrypoint: Callable[..., object] | str,
         args: list[object],
         **options: object,
     ) -> object:
-        if not is_this_program():
-            return plain(config, entrypoint, args, **options)
+        if not launcher_is_main():
+            return original(config, entrypoint, args, **options)
         each = config.nproc_per_node
         check_size(config.min_nodes * each, config.max_nodes * each)
         if callable(entrypoint):  # --run-path
             entrypoint = sys.executable
         words = (str(word).replace("${local_rank}", os.environ["LOCAL_RANK"]) for word in args)
-        become([entrypoint, *words], os.environ)
+        exec_command([entrypoint, *words], os.environ)
 
     api.launch_agent = launch_agent
 
 
 def bypass_accelerate_launch() -> None:
     utilities: Any = sys.modules["accelerate.utils.launch"]
-    plain = utilities.prepare_simple_launcher_cmd_env
+    original = utilities.prepare_simple_launcher_cmd_env
 
-    @functools.wraps(plain)
+    @functools.wraps(original)
     def prepare(args: argparse.Namespace) -> object:
-        if not is_this_program():
-            return plain(args)
+        if not launcher_is_main():
+            return original(args)
         check_size(args.num_processes or 1, args.num_processes or 1)
-        args.mpirun_hostfile = None  # or each rank would start an mpirun
-        become(*plain(args))
+        args.mpirun_hostfile = None  # Otherwise each rank would start an mpirun.
+        exec_command(*original(args))
 
     utilities.prepare_simple_launcher_cmd_env = prepare

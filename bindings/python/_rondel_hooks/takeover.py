@@ -1,4 +1,4 @@
-"""`rondel run --take-over`, inside each process.
+"""The part of `rondel run --take-over` that runs inside each process.
 
 This runs before the program's first line, also in data loaders' workers and in any other Python
 that a rank starts. So it imports neither torch nor Rondel, but waits for the program to.
@@ -16,7 +16,7 @@ from types import ModuleType
 
 from _rondel_hooks.environment import AWAITS_GROUP, RANK_PROCESS, REQUEST, ranks_without_group
 
-# After each module of the framework's has run, a function of this package is called.
+# Once one of these modules has been imported, the named function of this package is called.
 ACTIONS = {
     "torch.distributed.distributed_c10d": "c10d.take_over",
     "torch.optim.optimizer": "training.refuse_steps_without_group",
@@ -27,7 +27,7 @@ ACTIONS = {
 
 
 def host_index(rank: int) -> int:
-    """Hosts have runs of consecutive ranks. If their lengths are unknown, they count as equal."""
+    """Each host has consecutive ranks. If their numbers are unknown, they count as equal."""
     lengths = os.environ.get(REQUEST, "").split(",")
     if all(map(str.isdigit, lengths)):
         return sum(end <= rank for end in accumulate(map(int, lengths)))
@@ -35,14 +35,14 @@ def host_index(rank: int) -> int:
 
 
 def complete_variables(rank: int) -> None:
-    """Those of torchrun's that the launcher has not set."""
+    """Set those of torchrun's variables that the launcher has not set."""
     os.environ["GROUP_RANK"] = str(host_index(rank))
-    # Scripts insist on these two. Nothing listens there.
+    # Scripts expect these two, although nothing listens there.
     os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
     os.environ.setdefault("MASTER_PORT", "29500")
 
 
-def act_on(name: str) -> None:
+def run_action(name: str) -> None:
     module, function = ACTIONS[name].split(".")
     getattr(import_module(f"{__package__}.{module}"), function)()
 
@@ -68,8 +68,8 @@ class AfterImport:
 
             def execute_and_act(module: ModuleType) -> None:
                 execute(module)
-                if module.__name__ == name:  # a loader may serve many
-                    act_on(name)
+                if module.__name__ == name:  # One loader may serve many modules.
+                    run_action(name)
 
             spec.loader.exec_module = execute_and_act  # type: ignore[method-assign]
         return spec
@@ -88,7 +88,7 @@ def warn_if_unused() -> None:
 
 
 def claim_rank() -> None:
-    """The first Python of a rank does this, and again whatever it becomes by exec."""
+    """Mark this process as the rank's own, unless it is a child of that. An exec keeps the pid."""
     if os.environ.setdefault(RANK_PROCESS, str(os.getpid())) != str(os.getpid()):
         return
     rank = int(os.environ["RANK"])
@@ -99,13 +99,13 @@ def claim_rank() -> None:
 
 
 def begin() -> None:
-    """As Python starts, or else at the end of `import torch`."""
+    """Install the import hook. This runs as Python starts, or else at the end of `import torch`."""
     if any(isinstance(finder, AfterImport) for finder in sys.meta_path):
         return
     sys.meta_path.insert(0, AfterImport())
     if {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"} <= os.environ.keys():
         claim_rank()
     for name in ACTIONS:
-        # One whose own import has brought torch in is not complete yet.
+        # Only torch's modules are complete: another may be in the middle of importing torch.
         if name in sys.modules and name.startswith("torch."):
-            act_on(name)
+            run_action(name)

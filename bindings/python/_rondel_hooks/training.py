@@ -1,4 +1,4 @@
-"""Under a take-over, the ranks train together or not at all."""
+"""Under a take-over, stop a script whose ranks would each train alone."""
 
 import functools
 import os
@@ -33,22 +33,22 @@ def refuse_steps_without_group() -> None:
 
 
 def allow_steps() -> None:
-    """Also in the processes that this one starts from now on."""
+    """Allow optimizer steps in this process, and in those that it starts from here on."""
     os.environ.pop(environment.AWAITS_GROUP, None)
     if StepHook.handle:
         StepHook.handle.remove()
 
 
 def prepare_accelerate() -> None:
-    """With no GPU it trains independent copies, unless it is told to use the CPU.
+    """Tell accelerate to use the CPU if there is no GPU, or it would train independent copies.
 
-    On Apple's GPU too, so there it is told that, and separately where to put the tensors.
+    Apple's GPU needs this too. There, another variable says where to put the tensors.
     """
     import torch
 
     # Counting devices, unlike is_available(), does not start CUDA.
     kinds = (getattr(torch, kind) for kind in ACCELERATORS if hasattr(torch, kind))
-    if launchers.is_this_program() or any(kind.device_count() for kind in kinds):
+    if launchers.launcher_is_main() or any(kind.device_count() for kind in kinds):
         return
     # `accelerate launch` sets it to "False" unless it is given --cpu.
     if os.environ.get("ACCELERATE_USE_CPU", "").lower() not in ("1", "y", "yes", "t", "true", "on"):
@@ -56,10 +56,10 @@ def prepare_accelerate() -> None:
         if torch.backends.mps.is_available():
             os.environ.setdefault("ACCELERATE_TORCH_DEVICE", "mps")
     state = sys.modules["accelerate.state"].PartialState
-    plain = state.__init__
+    original = state.__init__
 
-    @functools.wraps(plain)
+    @functools.wraps(original)
     def on_cpu(self: object, cpu: bool = True, **options: object) -> None:
-        plain(self, True, **options)
+        original(self, True, **options)
 
-    state.__init__ = on_cpu  # made directly, it does not read the variable
+    state.__init__ = on_cpu  # A PartialState that is made directly ignores the variable.

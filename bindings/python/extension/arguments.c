@@ -20,7 +20,7 @@ static int read_integer(PyObject *value, const char *what, int64_t *integer)
     return *integer == -1 && PyErr_Occurred() ? -1 : 0;
 }
 
-/* ---- The address ---- */
+/* ---- What identifies the call ---- */
 
 static int acquire_set(call_arguments *arguments)
 {
@@ -76,7 +76,7 @@ static int read_member(call_arguments *arguments, const char *what)
     return -1;
 }
 
-int rondel__read_address(call_arguments *arguments, call_kind kind)
+int rondel__read_identity(call_arguments *arguments, call_kind kind)
 {
     if (acquire_set(arguments) < 0)
         return -1;
@@ -92,7 +92,7 @@ int rondel__read_address(call_arguments *arguments, call_kind kind)
 
 /* ---- Options ---- */
 
-/* None is Average, which is constant 0. Gives 0 for all that is not plain. */
+/* Read None or a plain int as an op. For anything else, return 0. */
 static rondel_op plain_op(PyObject *op)
 {
     int overflow;

@@ -1,4 +1,4 @@
-/* The arguments of a call, other than its tensors. */
+/* Reads the arguments of a call, other than its tensors. */
 #ifndef RONDEL_PYTHON_ARGUMENTS_H
 #define RONDEL_PYTHON_ARGUMENTS_H
 
@@ -32,11 +32,12 @@ typedef struct call_arguments {
     rondel_options options;
 } call_arguments;
 
-/* Read what tells the peers which call this is: the set, which it acquires, and
- * the name, or the tag and the peer. Without those, it can only fail here. */
-int rondel__read_address(call_arguments *arguments, call_kind kind);
+/* Read what identifies the call to the peers: the set, which this acquires, and
+ * the name, or the tag and the peer. An error in those fails on this rank
+ * alone. */
+int rondel__read_identity(call_arguments *arguments, call_kind kind);
 
-/* Read the rest. */
+/* Read the other arguments. An error in those fails on all ranks. */
 int rondel__read_options(call_arguments *arguments, python_call *call);
 
 #endif

@@ -22,37 +22,37 @@ rondel_status rondel__allocate(const rondel_output *output, void **memory,
                                void *arg)
 {
     python_call *call = arg;
-    call_slot *slot = &call->slots[output->index];
+    call_operand *operand = &call->operands[output->index];
 
-    slot->rows = output->shape[0];
-    slot->block_bytes = output->bytes;
+    operand->rows = output->shape[0];
+    operand->block_bytes = output->bytes;
     if (call->splits)
         memcpy(call->splits + call->set_size, output->splits,
                (size_t)call->set_size * sizeof *call->splits);
-    if (slot->out) {
-        slot->misfit = slot->output.bytes != output->bytes;
-        *memory = slot->output.address;
-        return slot->misfit ? RONDEL_ERR_INVALID : RONDEL_OK;
+    if (operand->out) {
+        operand->wrong_size = operand->output.bytes != output->bytes;
+        *memory = operand->output.address;
+        return operand->wrong_size ? RONDEL_ERR_INVALID : RONDEL_OK;
     }
     if (posix_memalign(memory, ALIGNMENT_BYTES, output->bytes + 1) != 0)
         return RONDEL_ERR_NOMEM;
-    slot->block = *memory;
+    operand->block = *memory;
     return RONDEL_OK;
 }
 
-PyObject *rondel__block_of(call_slot *slot)
+PyObject *rondel__block_of(call_operand *operand)
 {
     block *self;
 
-    if (slot->block_object)
-        return Py_NewRef(slot->block_object);
+    if (operand->block_object)
+        return Py_NewRef(operand->block_object);
     self = PyObject_New(block, block_type);
     if (!self)
         return NULL;
-    self->memory = slot->block;
-    self->bytes = slot->block_bytes;
-    slot->block_object = &self->base;
-    return Py_NewRef(slot->block_object);
+    self->memory = operand->block;
+    self->bytes = operand->block_bytes;
+    operand->block_object = &self->base;
+    return Py_NewRef(operand->block_object);
 }
 
 static int get_buffer(PyObject *object, Py_buffer *buffer, int flags)

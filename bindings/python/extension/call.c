@@ -1,9 +1,10 @@
 /* _core.run() and _core.submit(), through which every call goes. */
 #include "arguments.h"
 
-enum { GROUPED = 256 }; /* added to the kind */
+enum { GROUPED = 256 }; /* This flag is added to the kind. */
 
-/* How long a blocking call that is refused here waits for the peers to hear. */
+/* A blocking call that is refused here waits this long for the peers to hear.
+ */
 #define REFUSAL_NS UINT64_C(1000000000)
 
 static const struct {
@@ -78,7 +79,7 @@ static python_call *create(const call_arguments *arguments, long kind,
                            size_t count)
 {
     python_call *call =
-        PyMem_Calloc(1, sizeof *call + count * sizeof(call_slot));
+        PyMem_Calloc(1, sizeof *call + count * sizeof(call_operand));
 
     if (!call)
         return (python_call *)PyErr_NoMemory();
@@ -99,8 +100,8 @@ static python_call *create_single(const call_arguments *arguments, long kind)
     python_call *call = create(arguments, kind, has_tensor);
 
     if (call && has_tensor) {
-        call->slots[0].tensor = Py_NewRef(arguments->given[ARG_TENSOR]);
-        call->slots[0].out = out == Py_None ? NULL : Py_NewRef(out);
+        call->operands[0].tensor = Py_NewRef(arguments->given[ARG_TENSOR]);
+        call->operands[0].out = out == Py_None ? NULL : Py_NewRef(out);
     }
     return call;
 }
@@ -116,8 +117,8 @@ static python_call *create_grouped(const call_arguments *arguments, long kind)
     for (size_t i = 0; call && i < call->count; i++) {
         PyObject *tensor = PyTuple_GetItem(tensors, (Py_ssize_t)i);
 
-        call->slots[i].tensor = Py_NewRef(tensor);
-        call->slots[i].out = in_place ? Py_NewRef(tensor) : NULL;
+        call->operands[i].tensor = Py_NewRef(tensor);
+        call->operands[i].out = in_place ? Py_NewRef(tensor) : NULL;
     }
     Py_XDECREF(tensors);
     return call;
@@ -127,14 +128,14 @@ static int fill_list(python_call *call, call_arguments *arguments,
                      rondel_tensor *list)
 {
     for (size_t i = 0; i < call->count; i++) {
-        call_slot *slot = &call->slots[i];
-        const tensor_view *input = &slot->input;
+        call_operand *operand = &call->operands[i];
+        const tensor_view *input = &operand->input;
 
-        if (rondel__slot_fill(call, slot, arguments->set) < 0)
+        if (rondel__operand_fill(call, operand, arguments->set) < 0)
             return -1;
         list[i] = rondel_tensor_of(
             input->address,
-            call->traits & ALLOCATES ? NULL : slot->output.address,
+            call->traits & ALLOCATES ? NULL : operand->output.address,
             input->dtype, input->ndim, input->shape);
         list[i].element_bytes = input->element_bytes;
         arguments->options.memory = input->memory;
@@ -143,7 +144,8 @@ static int fill_list(python_call *call, call_arguments *arguments,
     return 0;
 }
 
-/* Gives RONDEL_PENDING, with an exception, if it did not reach the engine. */
+/* If the call did not reach the engine, return RONDEL_PENDING with an
+ * exception. */
 static rondel_status try_to_start(python_call *call, call_arguments *arguments)
 {
     rondel_status status = RONDEL_PENDING;
@@ -161,7 +163,7 @@ static rondel_status try_to_start(python_call *call, call_arguments *arguments)
     return status;
 }
 
-/* As UTF-8 bytes, or NULL with no exception. */
+/* Return an exception's text as UTF-8 bytes, or NULL with no exception set. */
 static PyObject *text_of(PyObject *error)
 {
     PyObject *text = PyObject_Str(error);
@@ -173,8 +175,8 @@ static PyObject *text_of(PyObject *error)
     return bytes;
 }
 
-static python_call *tell_peers(call_arguments *arguments, long kind,
-                               PyObject *error)
+static python_call *submit_refusal(call_arguments *arguments, long kind,
+                                   PyObject *error)
 {
     PyObject *text = text_of(error);
     python_call *call = create(arguments, kind, 0);
@@ -190,11 +192,10 @@ static python_call *tell_peers(call_arguments *arguments, long kind,
     return call;
 }
 
-/*
- * An exception has come before the engine had the call. The peers wait for it,
- * so it must count, and fail there too. Waiting for that frees the name for a
- * second try, but only briefly, or it could hide the exception for ever.
- */
+/* Handle an exception that came before the engine had the call. The peers wait
+ * for the call, so it is submitted as a refusal, which fails it there too.
+ * Waiting for that frees the name for a second try. The wait is brief, or a
+ * late peer could hide the exception for ever. */
 static void refuse(call_arguments *arguments, long kind, bool blocking)
 {
     PyObject *type;
@@ -204,7 +205,7 @@ static void refuse(call_arguments *arguments, long kind, bool blocking)
 
     PyErr_Fetch(&type, &error, &trace);
     PyErr_NormalizeException(&type, &error, &trace);
-    call = tell_peers(arguments, kind, error);
+    call = submit_refusal(arguments, kind, error);
     rondel_set_release(arguments->set);
     if (call && call->request && blocking)
         rondel__call_wait(call, REFUSAL_NS);
@@ -230,7 +231,7 @@ static long read_kind(PyObject *const *args, Py_ssize_t count)
     return -1;
 }
 
-/* Releases the set. */
+/* Create the call and submit it. This releases the set. */
 static python_call *begin(call_arguments *arguments, long kind, bool blocking)
 {
     python_call *call = kind & GROUPED ? create_grouped(arguments, kind)
@@ -263,7 +264,7 @@ static python_call *submit(PyObject *const *args, Py_ssize_t count,
     for (Py_ssize_t i = 0; i < ARG_COUNT; i++)
         arguments.given[i] = i < count ? args[i] : Py_None;
     submissions++;
-    if (rondel__read_address(&arguments, (call_kind)(kind & ~GROUPED)) == 0)
+    if (rondel__read_identity(&arguments, (call_kind)(kind & ~GROUPED)) == 0)
         call = begin(&arguments, kind, blocking);
     else
         rondel_set_release(arguments.set);

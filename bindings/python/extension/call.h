@@ -7,7 +7,7 @@
 
 #include "extension.h"
 
-/* What a kind of call takes and gives. */
+/* These traits say what a kind of call takes and returns. */
 enum {
     READS = 1,      /* has inputs */
     WRITES = 2,     /* has outputs */
@@ -39,7 +39,7 @@ typedef enum call_kind {
 #undef CALL_KIND_ENUM
 } call_kind;
 
-/* Dense memory, as an adapter has described it. */
+/* A view is dense memory, as an adapter has described it. */
 typedef struct tensor_view {
     PyObject *owner; /* keeps the memory alive; NULL if there is no view */
     void *address;
@@ -52,18 +52,19 @@ typedef struct tensor_view {
     void *stream;
 } tensor_view;
 
-typedef struct call_slot {
+typedef struct call_operand {
     PyObject *tensor; /* as the user passed it */
-    PyObject *out;    /* likewise, or NULL if the output is ours to make */
+    PyObject *out;    /* the user's output, or NULL to make one */
     tensor_view input;
     tensor_view output;
-    /* The allocator's, without the GIL, until the request completes. */
+    /* The allocator writes these without the GIL, until the request completes.
+     */
     void *block;
     size_t block_bytes;
     int64_t rows;
-    bool misfit;            /* `out` has another size than block_bytes */
-    PyObject *block_object; /* once it has taken the block over */
-} call_slot;
+    bool wrong_size;        /* `out` has another size than block_bytes */
+    PyObject *block_object; /* owns `block`, once it is set */
+} call_operand;
 
 typedef struct python_call {
     struct python_call *next_orphan;
@@ -78,39 +79,39 @@ typedef struct python_call {
     int rank;        /* the engine's answer, if it GIVES_RANK */
     int64_t *splits; /* set_size to send, and after them those received */
     size_t count;
-    call_slot slots[];
+    call_operand operands[];
 } python_call;
 
-/* Functions that give an int give -1, and those that give a pointer NULL, with
- * an exception set. */
+/* On failure these functions set an exception, and return -1 or NULL. */
 
 /* ---- tensors.c ---- */
 
-/* Describe the slot's tensor, and describe or make its output. */
-int rondel__slot_fill(const python_call *call, call_slot *slot,
-                      const rondel_set *set);
-void rondel__slot_clear(call_slot *slot);
+/* Describe the operand's tensor, and describe or make its output. */
+int rondel__operand_fill(const python_call *call, call_operand *operand,
+                         const rondel_set *set);
+void rondel__operand_clear(call_operand *operand);
 
 /* Raise for an `out` of the wrong size. */
-int rondel__slot_misfit(const call_slot *slot);
+int rondel__operand_wrong_size(const call_operand *operand);
 
-/* What the user gets for a slot, once the request has succeeded. */
-PyObject *rondel__slot_result(const python_call *call, call_slot *slot);
+/* Return the user's result for an operand, once the request has succeeded. */
+PyObject *rondel__operand_result(const python_call *call,
+                                 call_operand *operand);
 
 /* ---- block.c ---- */
 
 rondel_status rondel__allocate(const rondel_output *output, void **memory,
                                void *arg);
 
-/* The buffer object that owns the slot's block. */
-PyObject *rondel__block_of(call_slot *slot);
+/* Return the buffer object that owns the operand's block. */
+PyObject *rondel__block_of(call_operand *operand);
 
 /* ---- completion.c ---- */
 
-/* Wait for up to timeout_ns, answering signals. Gives 1 once it is complete. */
+/* Wait for up to timeout_ns, handling signals. Return 1 once it is complete. */
 int rondel__call_wait(python_call *call, uint64_t timeout_ns);
 
-/* The result or the exception of a call that has completed. */
+/* Return the result of a call that has completed, or raise its error. */
 PyObject *rondel__call_result(python_call *call);
 
 /* Free a call: now, or if its request is pending, once that completes. NULL is
@@ -119,7 +120,7 @@ void rondel__call_drop(python_call *call);
 
 /* ---- handle.c ---- */
 
-/* Takes over the call, even if it fails. */
+/* Make a handle, which owns the call. On failure, the call is dropped. */
 PyObject *rondel__handle_of(python_call *call);
 
 #endif

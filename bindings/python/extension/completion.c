@@ -1,12 +1,12 @@
-/* A call that has been submitted: waiting, its result, and its end. */
+/* Waits for a submitted call, builds its result, and frees it. */
 #include "call.h"
 
 #include <stdatomic.h>
 
-/* How long a signal can go unanswered. */
+/* A wait checks for signals this often. */
 #define SLICE_NS UINT64_C(100000000)
 
-/* Dropped calls that have completed, and wait for a thread with the GIL. */
+/* These dropped calls have completed. A thread with the GIL will free them. */
 static _Atomic(python_call *) orphans;
 
 static rondel_status wait_without_gil(rondel_request *request,
@@ -26,7 +26,7 @@ int rondel__call_wait(python_call *call, uint64_t timeout_ns)
         rondel_status status;
 
         if (rondel_process_forked()) {
-            rondel__acquire(RONDEL_GLOBAL_SET); /* fails, and says why */
+            rondel__acquire(RONDEL_GLOBAL_SET); /* This sets the exception. */
             return -1;
         }
         status = wait_without_gil(call->request, slice_ns);
@@ -46,7 +46,8 @@ int rondel__call_wait(python_call *call, uint64_t timeout_ns)
 static PyObject *raise_failure(const python_call *call)
 {
     for (size_t i = 0; i < call->count; i++)
-        if (call->slots[i].misfit && rondel__slot_misfit(&call->slots[i]) < 0)
+        if (call->operands[i].wrong_size &&
+            rondel__operand_wrong_size(&call->operands[i]) < 0)
             return NULL;
     return rondel__raise(call->status, rondel_request_error(call->request));
 }
@@ -56,7 +57,7 @@ static PyObject *list_of_results(python_call *call)
     PyObject *list = PyList_New((Py_ssize_t)call->count);
 
     for (size_t i = 0; list && i < call->count; i++) {
-        PyObject *result = rondel__slot_result(call, &call->slots[i]);
+        PyObject *result = rondel__operand_result(call, &call->operands[i]);
 
         if (!result || PyList_SetItem(list, (Py_ssize_t)i, result) < 0)
             Py_CLEAR(list);
@@ -64,7 +65,7 @@ static PyObject *list_of_results(python_call *call)
     return list;
 }
 
-/* Takes over the result. */
+/* Pair the result with the splits received. This steals the reference. */
 static PyObject *with_splits(const python_call *call, PyObject *result)
 {
     const int64_t *received = call->splits + call->set_size;
@@ -88,7 +89,7 @@ PyObject *rondel__call_result(python_call *call)
         return raise_failure(call);
     if (call->grouped)
         return list_of_results(call);
-    result = call->count ? rondel__slot_result(call, &call->slots[0])
+    result = call->count ? rondel__operand_result(call, &call->operands[0])
                          : Py_NewRef(Py_None);
     if (result && call->traits & GIVES_RANK) {
         Py_DECREF(result);
@@ -103,7 +104,7 @@ static void destroy(python_call *call)
 {
     rondel_release(call->request);
     for (size_t i = 0; i < call->count; i++)
-        rondel__slot_clear(&call->slots[i]);
+        rondel__operand_clear(&call->operands[i]);
     Py_XDECREF(call->ranks);
     Py_DECREF(call->adapter);
     if (call->splits)
@@ -111,9 +112,9 @@ static void destroy(python_call *call)
     PyMem_Free(call);
 }
 
-/* Runs on the engine's thread. */
-static void leave_orphan(rondel_request *request, rondel_status status,
-                         void *arg)
+/* This runs on the engine's thread, without the GIL. */
+static void push_orphan(rondel_request *request, rondel_status status,
+                        void *arg)
 {
     python_call *call = arg;
 
@@ -131,9 +132,10 @@ void rondel__call_drop(python_call *call)
     /* A forked child must not touch a lock that another thread had. */
     if (rondel_process_forked())
         call->request = NULL;
-    /* An engine that takes no callback has stopped, and completed all. */
+    /* If the engine takes no callback, it has stopped and completed all calls.
+     */
     if (!call->request || call->status != RONDEL_PENDING ||
-        rondel_on_done(call->request, leave_orphan, call) != RONDEL_OK)
+        rondel_on_done(call->request, push_orphan, call) != RONDEL_OK)
         destroy(call);
 }
 

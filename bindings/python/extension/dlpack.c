@@ -1,7 +1,5 @@
-/*
- * Reading a DLPack capsule, since NumPy's own reader has no bfloat16. The
- * structs are DLPack's binary interface, up to its version 1.
- */
+/* Reads a DLPack capsule, since NumPy's own reader has no bfloat16. The structs
+ * are DLPack's binary interface, up to its version 1. */
 #include "extension.h"
 
 typedef struct dl_tensor {

@@ -1,7 +1,6 @@
-/*
- * The engine's life, process sets and the timeline. Those that wait let go of
- * the GIL but cannot be interrupted, which rondel._interrupts makes up for.
- */
+/* Starts and stops the engine, and controls process sets and the timeline.
+ * Functions that wait release the GIL but cannot be interrupted, so Python
+ * calls them through rondel._interrupts. */
 #include "extension.h"
 
 #include "bindings/common/steps.h"
@@ -10,7 +9,7 @@
 #include <mpi.h>
 #include <stdlib.h>
 
-/* A tuple of ints as an array, to be freed with PyMem_Free(). */
+/* Copy a tuple of ints to an array, to be freed with PyMem_Free(). */
 static int *ranks_of(PyObject *tuple, int *count)
 {
     int *ranks;
@@ -32,7 +31,7 @@ static int *ranks_of(PyObject *tuple, int *count)
 
 /* ---- Starting ---- */
 
-static PyObject *adopt(rondel_status status, rondel_engine *engine)
+static PyObject *publish_engine(rondel_status status, rondel_engine *engine)
 {
     if (status != RONDEL_OK)
         return rondel__none_or_raise(status);
@@ -57,7 +56,7 @@ static PyObject *start(PyObject *Py_UNUSED(module), PyObject *args)
     thread = PyEval_SaveThread();
     status = on_world ? rondel_init(&engine) : rondel_init_comm(comm, &engine);
     PyEval_RestoreThread(thread);
-    return adopt(status, engine);
+    return publish_engine(status, engine);
 }
 
 static PyObject *start_on_ranks(PyObject *Py_UNUSED(module), PyObject *tuple)
@@ -74,7 +73,7 @@ static PyObject *start_on_ranks(PyObject *Py_UNUSED(module), PyObject *tuple)
     status = rondel_init_ranks(ranks, (size_t)count, &engine);
     PyEval_RestoreThread(thread);
     PyMem_Free(ranks);
-    return adopt(status, engine);
+    return publish_engine(status, engine);
 }
 
 static PyObject *mpi_world(PyObject *Py_UNUSED(module),
@@ -94,7 +93,8 @@ static PyObject *mpi_world(PyObject *Py_UNUSED(module),
     return Py_BuildValue("ii", rank, size);
 }
 
-/* The file of the MPI that a library uses, or with NULL, of the global one. */
+/* Return the path of the MPI that a library uses, or for NULL the global one.
+ */
 static const char *mpi_of(const char *library)
 {
     void *handle = dlopen(library, RTLD_LAZY | (library ? RTLD_NOLOAD : 0));
@@ -151,7 +151,7 @@ static PyObject *placement(PyObject *Py_UNUSED(module),
     return result;
 }
 
-/* It may start the driver, which takes a while. */
+/* This releases the GIL, since starting CUDA's driver takes a while. */
 static PyObject *suggest_gpu(PyObject *Py_UNUSED(module),
                              PyObject *Py_UNUSED(unused))
 {
@@ -220,12 +220,12 @@ static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
     return without_gil(stop_engine, NULL);
 }
 
-static PyObject *give_up(PyObject *Py_UNUSED(module), PyObject *reason)
+static PyObject *abort_engine(PyObject *Py_UNUSED(module), PyObject *reason)
 {
     return without_gil(rondel_abort, reason);
 }
 
-/* Gives False, and does nothing, if it would wait for this very thread. */
+/* Return False, and do nothing, if closing would wait for this very thread. */
 static PyObject *close_process(PyObject *Py_UNUSED(module),
                                PyObject *Py_UNUSED(unused))
 {
@@ -260,7 +260,7 @@ static PyObject *clock_ns(PyObject *Py_UNUSED(module),
     return PyLong_FromUnsignedLongLong(rondel_clock_ns());
 }
 
-/* Nothing records without an engine. */
+/* Without an engine, this does nothing. */
 static PyObject *timeline_span(PyObject *Py_UNUSED(module), PyObject *args)
 {
     unsigned long long begin_ns;
@@ -299,7 +299,7 @@ static PyObject *steps_report(PyObject *Py_UNUSED(module), PyObject *source)
 
 /* ---- Counters and flight records ---- */
 
-typedef unsigned long long wide; /* what "K" takes */
+typedef unsigned long long wide; /* the type of the format "K" */
 
 static PyObject *lateness_of_all(const rondel_set *world)
 {
@@ -406,7 +406,7 @@ int rondel__add_engine(PyObject *module)
         {"suggest_gpu", suggest_gpu, METH_NOARGS, NULL},
         {"gpu_path", gpu_path, METH_NOARGS, NULL},
         {"stop", stop, METH_NOARGS, NULL},
-        {"abort", give_up, METH_O, NULL},
+        {"abort", abort_engine, METH_O, NULL},
         {"close", close_process, METH_NOARGS, NULL},
         {"timeline_start", timeline_start, METH_O, NULL},
         {"timeline_stop", timeline_stop, METH_NOARGS, NULL},

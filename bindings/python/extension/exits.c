@@ -1,10 +1,10 @@
-/* The last steps of a process, once Python has gone. See rondel/_exits.py. */
+/* Stops the engine as the process exits, after Python. See rondel/_exits.py. */
 #include "extension.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Peers hear of an abort unless the status is 0. */
+/* Unless the status is 0, the peers are told that this rank has aborted. */
 static void stop_engine(int status)
 {
     const char *why;
@@ -49,7 +49,7 @@ static PyObject *announce_exit(PyObject *Py_UNUSED(module), PyObject *number)
 }
 
 /* Unlike os._exit(), this waits for the other ranks that fail. */
-static PyObject *leave(PyObject *Py_UNUSED(module), PyObject *number)
+static PyObject *exit_process(PyObject *Py_UNUSED(module), PyObject *number)
 {
     int status;
 
@@ -58,8 +58,8 @@ static PyObject *leave(PyObject *Py_UNUSED(module), PyObject *number)
     return NULL;
 }
 
-/* ---- Py_AtExit() runs its functions from the newest on, so these two come
- * before the one in which mpi4py finalizes or aborts MPI. ---- */
+/* Py_AtExit() runs the newest function first, so the next two run before the
+ * one in which mpi4py finalizes or aborts MPI. */
 
 static int failing_status;
 
@@ -92,7 +92,7 @@ int rondel__add_exits(PyObject *module)
 {
     static PyMethodDef functions[] = {
         {"announce_exit", announce_exit, METH_O, NULL},
-        {"exit", leave, METH_O, NULL},
+        {"exit", exit_process, METH_O, NULL},
         {"skip_finalizers", skip_finalizers, METH_O, NULL},
         {"stop_before_finalizers", stop_before_finalizers, METH_NOARGS, NULL},
         {0}};

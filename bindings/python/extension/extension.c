@@ -21,7 +21,8 @@ static PyObject *exception_of(rondel_status status)
 
 PyObject *rondel__raise(rondel_status status, const char *message)
 {
-    /* Formatting forgives a message that was cut inside a character. */
+    /* PyErr_Format() accepts a message that was cut inside a UTF-8 character.
+     */
     return PyErr_Format(exception_of(status), "%s", message);
 }
 

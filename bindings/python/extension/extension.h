@@ -1,4 +1,4 @@
-/* What the files of rondel._core share. All of it needs the GIL. */
+/* Declares what the files of rondel._core share. All of it needs the GIL. */
 #ifndef RONDEL_PYTHON_EXTENSION_H
 #define RONDEL_PYTHON_EXTENSION_H
 
@@ -12,10 +12,10 @@
 /* Raise the exception that goes with a status. Returns NULL. */
 PyObject *rondel__raise(rondel_status status, const char *message);
 
-/* None, or the exception for the engine's call that has just failed. */
+/* Return None, or raise the error of the engine's call that has just failed. */
 PyObject *rondel__none_or_raise(rondel_status status);
 
-/* rondel_set_acquire(), raising if it fails. */
+/* Call rondel_set_acquire(), and raise if it fails. */
 const rondel_set *rondel__acquire(int id);
 
 PyObject *rondel__tuple_of(const int64_t *numbers, int count);
@@ -30,7 +30,7 @@ void rondel__free_orphans(void);
 /* Have the engine stopped if the process exits with a status other than 0. */
 void rondel__watch_exit(void);
 
-/* Each adds its file's functions and types, and gives -1 on failure. */
+/* Each adds its file's functions and types, and returns -1 on failure. */
 int rondel__add_arguments(PyObject *module);
 int rondel__add_basics(PyObject *module);
 int rondel__add_blocks(PyObject *module);

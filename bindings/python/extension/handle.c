@@ -1,4 +1,4 @@
-/* rondel.Handle: an asynchronous call, and then its result. */
+/* rondel.Handle, which holds an asynchronous call and then its result. */
 #include "call.h"
 
 #include <math.h>
@@ -9,8 +9,9 @@ typedef struct handle {
     python_call *call; /* kept for as long as a thread may still use it */
     PyObject *result;  /* once the call has succeeded */
     int waiters;
-    bool settling; /* a thread is making the result, and may lose the GIL */
-    bool raised;   /* the user has had the call's error */
+    bool
+        making_result; /* a thread is making the result, and may lose the GIL */
+    bool raised;       /* the user has had the call's error */
 } handle;
 
 static PyTypeObject *handle_type;
@@ -27,9 +28,9 @@ PyObject *rondel__handle_of(python_call *call)
 }
 
 /* Only one thread makes the result, so that outputs are written just once. */
-static int settle(handle *self)
+static int make_result(handle *self)
 {
-    while (self->settling) {
+    while (self->making_result) {
         PyThreadState *thread = PyEval_SaveThread();
 
         sched_yield();
@@ -37,10 +38,10 @@ static int settle(handle *self)
         if (PyErr_CheckSignals() < 0)
             return -1;
     }
-    self->settling = true;
+    self->making_result = true;
     if (!self->result)
         self->result = rondel__call_result(self->call);
-    self->settling = false;
+    self->making_result = false;
     return self->result ? 1 : -1;
 }
 
@@ -53,7 +54,7 @@ static void drop_call(handle *self)
         rondel__call_drop(call);
 }
 
-/* Gives 1 once the call has completed, and has its result if it succeeded. */
+/* Return 1 once the call has completed. If it succeeded, make its result. */
 static int finish(handle *self, uint64_t timeout_ns)
 {
     int done;
@@ -63,7 +64,7 @@ static int finish(handle *self, uint64_t timeout_ns)
     self->waiters++;
     done = rondel__call_wait(self->call, timeout_ns);
     if (done == 1 && self->call->status == RONDEL_OK)
-        done = settle(self);
+        done = make_result(self);
     if (--self->waiters == 0 && self->result)
         drop_call(self);
     return done;
@@ -114,7 +115,8 @@ static PyObject *handle_done(PyObject *object, PyObject *Py_UNUSED(unused))
     return done < 0 ? NULL : PyBool_FromLong(done);
 }
 
-/* The call's tensors are not shown: the collector must never clear those. */
+/* The call's tensors are not visited, since the collector must not clear them.
+ */
 static int traverse(PyObject *object, visitproc visit, void *arg)
 {
     Py_VISIT(((handle *)object)->result);

@@ -1,4 +1,4 @@
-/* The tensors of a call, by way of its adapter. */
+/* Describes a call's tensors and makes its outputs, through its adapter. */
 #include "call.h"
 
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 
 enum { OWNER, ADDRESS, DTYPE, SHAPE, STREAM };
 
-/* The adapter's methods. */
+/* These are the interned names of the adapter's methods. */
 static PyObject *describe_name;
 static PyObject *empty_name;
 
@@ -65,7 +65,7 @@ static int read_pointer(PyObject *number, void **pointer)
     return !*pointer && PyErr_Occurred() ? -1 : 0;
 }
 
-/* Reads the owner and the address, and the shape if one is wanted. */
+/* Read the owner and the address, and the shape if one is wanted. */
 static int read_memory(tensor_view *view, PyObject *tuple, bool with_shape)
 {
     PyObject *address = PyTuple_GetItem(tuple, ADDRESS);
@@ -119,7 +119,7 @@ static int describe(const python_call *call, PyObject *tensor, bool writes,
     return status;
 }
 
-/* The view's shape with another number of rows. A scalar is one row. */
+/* Return the view's shape with another number of rows. A scalar is one row. */
 static PyObject *shape_with_rows(const tensor_view *view, int64_t rows)
 {
     int64_t shape[RONDEL_MAX_DIMS] = {rows};
@@ -158,34 +158,35 @@ static int refuse_dtype(const tensor_view *view)
     return -1;
 }
 
-static int make_output(const python_call *call, call_slot *slot, int64_t rows)
+static int make_output(const python_call *call, call_operand *operand,
+                       int64_t rows)
 {
     PyObject *shape = call->traits & SHARES
-                          ? shape_with_rows(&slot->input, rows)
+                          ? shape_with_rows(&operand->input, rows)
                           : Py_NewRef(Py_None);
     PyObject *made =
         shape ? PyObject_CallMethodObjArgs(call->adapter, empty_name,
-                                           slot->input.owner, shape, NULL)
+                                           operand->input.owner, shape, NULL)
               : NULL;
-    int status = made ? read_memory(&slot->output, made, false) : -1;
+    int status = made ? read_memory(&operand->output, made, false) : -1;
 
     Py_XDECREF(made);
     Py_XDECREF(shape);
     return status;
 }
 
-static int describe_output(const python_call *call, call_slot *slot)
+static int describe_output(const python_call *call, call_operand *operand)
 {
-    const tensor_view *input = &slot->input;
-    tensor_view *output = &slot->output;
+    const tensor_view *input = &operand->input;
+    tensor_view *output = &operand->output;
 
-    if (slot->out == slot->tensor) {
+    if (operand->out == operand->tensor) {
         *output = (tensor_view){.owner = Py_NewRef(input->owner),
                                 .address = input->address,
                                 .bytes = input->bytes};
         return 0;
     }
-    if (describe(call, slot->out, true, output) < 0)
+    if (describe(call, operand->out, true, output) < 0)
         return -1;
     if (output->dtype != input->dtype ||
         output->element_bytes != input->element_bytes)
@@ -195,10 +196,10 @@ static int describe_output(const python_call *call, call_slot *slot)
     return 0;
 }
 
-static int fill_output(const python_call *call, call_slot *slot,
+static int fill_output(const python_call *call, call_operand *operand,
                        const rondel_set *set)
 {
-    const tensor_view *input = &slot->input;
+    const tensor_view *input = &operand->input;
     size_t bytes = input->bytes;
     int64_t rows = 0;
 
@@ -206,82 +207,83 @@ static int fill_output(const python_call *call, call_slot *slot,
         rows = rondel_share(set->group, set->rank, input->shape[0]);
         bytes = (size_t)rows * row_bytes(input);
     }
-    if (slot->out && describe_output(call, slot) < 0)
+    if (operand->out && describe_output(call, operand) < 0)
         return -1;
     if (call->traits & ALLOCATES)
-        return slot->out || input->memory == RONDEL_HOST
+        return operand->out || input->memory == RONDEL_HOST
                    ? 0
                    : refuse("on a CUDA tensor, this call needs out");
-    if (!slot->out)
-        return make_output(call, slot, rows);
-    slot->block_bytes = bytes;
-    return slot->output.bytes == bytes ? 0 : rondel__slot_misfit(slot);
+    if (!operand->out)
+        return make_output(call, operand, rows);
+    operand->block_bytes = bytes;
+    return operand->output.bytes == bytes ? 0
+                                          : rondel__operand_wrong_size(operand);
 }
 
-int rondel__slot_misfit(const call_slot *slot)
+int rondel__operand_wrong_size(const call_operand *operand)
 {
     PyErr_Format(PyExc_ValueError, "out has %zu bytes, but the result has %zu",
-                 slot->output.bytes, slot->block_bytes);
+                 operand->output.bytes, operand->block_bytes);
     return -1;
 }
 
-int rondel__slot_fill(const python_call *call, call_slot *slot,
-                      const rondel_set *set)
+int rondel__operand_fill(const python_call *call, call_operand *operand,
+                         const rondel_set *set)
 {
     bool writes = call->traits & WRITES;
-    tensor_view *input = &slot->input;
+    tensor_view *input = &operand->input;
 
-    if (describe(call, slot->tensor, writes && slot->out == slot->tensor,
-                 input) < 0)
+    if (describe(call, operand->tensor,
+                 writes && operand->out == operand->tensor, input) < 0)
         return -1;
     if (call->traits & REDUCES && input->dtype == RONDEL_OPAQUE)
         return refuse_dtype(input);
     if (call->traits & SHARES && input->ndim == 0)
         return refuse("a scalar has no rows to share out");
-    if (input->memory != call->slots[0].input.memory ||
-        input->stream != call->slots[0].input.stream)
+    if (input->memory != call->operands[0].input.memory ||
+        input->stream != call->operands[0].input.stream)
         return refuse("the tensors of a list must be on one device");
-    return writes ? fill_output(call, slot, set) : 0;
+    return writes ? fill_output(call, operand, set) : 0;
 }
 
 /* ---- After it ---- */
 
-static int wrap_block(const python_call *call, call_slot *slot)
+static int wrap_block(const python_call *call, call_operand *operand)
 {
-    PyObject *shape = shape_with_rows(&slot->input, slot->rows);
-    PyObject *block = shape ? rondel__block_of(slot) : NULL;
+    PyObject *shape = shape_with_rows(&operand->input, operand->rows);
+    PyObject *block = shape ? rondel__block_of(operand) : NULL;
 
     if (block)
-        slot->output.owner = PyObject_CallMethod(
-            call->adapter, "wrap", "OOO", block, slot->input.owner, shape);
+        operand->output.owner = PyObject_CallMethod(
+            call->adapter, "wrap", "OOO", block, operand->input.owner, shape);
     Py_XDECREF(block);
     Py_XDECREF(shape);
-    return slot->output.owner ? 0 : -1;
+    return operand->output.owner ? 0 : -1;
 }
 
-static PyObject *copy_back(const python_call *call, const call_slot *slot)
+static PyObject *copy_back(const python_call *call, const call_operand *operand)
 {
     PyObject *none = PyObject_CallMethod(call->adapter, "assign", "OO",
-                                         slot->out, slot->output.owner);
+                                         operand->out, operand->output.owner);
 
     if (!none)
         return NULL;
     Py_DECREF(none);
-    return Py_NewRef(slot->out);
+    return Py_NewRef(operand->out);
 }
 
-PyObject *rondel__slot_result(const python_call *call, call_slot *slot)
+PyObject *rondel__operand_result(const python_call *call, call_operand *operand)
 {
     if (!(call->traits & WRITES))
         return Py_NewRef(Py_None);
-    if (!slot->output.owner && wrap_block(call, slot) < 0)
+    if (!operand->output.owner && wrap_block(call, operand) < 0)
         return NULL;
-    if (slot->out && slot->out != slot->output.owner)
-        return copy_back(call, slot);
-    if (!slot->out && slot->tensor != slot->input.owner)
+    if (operand->out && operand->out != operand->output.owner)
+        return copy_back(call, operand);
+    if (!operand->out && operand->tensor != operand->input.owner)
         return PyObject_CallMethod(call->adapter, "restore", "OO",
-                                   slot->output.owner, slot->tensor);
-    return Py_NewRef(slot->output.owner);
+                                   operand->output.owner, operand->tensor);
+    return Py_NewRef(operand->output.owner);
 }
 
 static void clear_view(tensor_view *view)
@@ -291,16 +293,16 @@ static void clear_view(tensor_view *view)
         PyMem_Free(view->shape);
 }
 
-void rondel__slot_clear(call_slot *slot)
+void rondel__operand_clear(call_operand *operand)
 {
-    clear_view(&slot->input);
-    clear_view(&slot->output);
-    Py_XDECREF(slot->tensor);
-    Py_XDECREF(slot->out);
-    if (slot->block_object)
-        Py_DECREF(slot->block_object);
+    clear_view(&operand->input);
+    clear_view(&operand->output);
+    Py_XDECREF(operand->tensor);
+    Py_XDECREF(operand->out);
+    if (operand->block_object)
+        Py_DECREF(operand->block_object);
     else
-        free(slot->block);
+        free(operand->block);
 }
 
 int rondel__add_tensors(PyObject *module)
@@ -309,7 +311,7 @@ int rondel__add_tensors(PyObject *module)
     int status = PyModule_AddObjectRef(module, "DTYPES", dtypes);
 
     for (rondel_dtype known = 1; !status && rondel_dtype_name(known); known++) {
-        PyObject *code = PyLong_FromLong(known); /* small, so never NULL */
+        PyObject *code = PyLong_FromLong(known); /* Small ints cannot fail. */
 
         if (known != RONDEL_OPAQUE)
             status =

@@ -1,4 +1,4 @@
-"""python -m rondel"""
+"""The entry point of `python -m rondel`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""What a framework provides, to have all of Rondel's calls on its tensors.
+"""The interface that a framework implements to get all of Rondel's calls on its tensors.
 
 An adapter only describes tensors and makes new ones. The extension does the rest: it reads the
 other arguments, works out the shapes of outputs, tells the peers of any exception, keeps all
@@ -15,7 +15,7 @@ Target = TypeVar("Target")  # an input that takes the result, and is given back
 Input_contra = TypeVar("Input_contra", contravariant=True)
 
 # (owner, address, dtype, shape, stream), as a plain tuple because that is the quickest.
-#   owner    The tensor itself if its memory is dense and in row-major order, or else a stand-in
+#   owner    The tensor itself if its memory is dense and in row-major order, or else a copy
 #            that is, such as a copy. It keeps that memory alive, and has a `dtype` to print.
 #   address  Of the first element. With None, the owner's buffer gives it and the shape.
 #   dtype    From _core.DTYPES. For other types, which can only be moved, minus the element's size.
@@ -29,16 +29,16 @@ class Adapter(Protocol[Input_contra, Dense]):
         """Raise if the tensor cannot be used, or if `writes` and it cannot be written."""
 
     def empty(self, like: Dense, shape: Shape | None, /) -> tuple[Dense, int | None]:
-        """A dense tensor and its address, with the dtype, device and by default shape of `like`."""
+        """Return a new dense tensor and its address. All but a given `shape` is as in `like`."""
 
     def wrap(self, block: memoryview, like: Dense, shape: Shape, /) -> Dense:
-        """A tensor with the dtype of `like` on a buffer in host memory, which it keeps alive."""
+        """Make a tensor with the dtype of `like` on a host buffer, which the tensor keeps alive."""
 
     def assign(self, out: Input_contra, result: Dense, /) -> None:
-        """Copy the elements of a stand-in to the output that it stood in for."""
+        """Copy a result to the user's output, for which describe() had given a copy."""
 
     def restore(self, result: Dense, tensor: Input_contra, /) -> Dense:
-        """The result for an input that had a stand-in: on that input's device, for example."""
+        """Convert a result to the form of an input that was copied, such as to its device."""
 
     def counts(self, splits: Shape, /) -> Dense:
-        """The rows that an all-to-all has received from each rank."""
+        """Make a tensor of the rows that an all-to-all has received from each rank."""

@@ -1,4 +1,4 @@
-"""The adapter for NumPy arrays, and for whatever NumPy can view or convert."""
+"""The adapter for NumPy arrays, and for whatever NumPy or DLPack can view or convert."""
 
 import importlib
 from dataclasses import dataclass
@@ -21,8 +21,8 @@ class SupportsDLPack(Protocol):
 
 
 @dataclass
-class Lender:
-    """The base of the view, which keeps the capsule and so the memory."""
+class CapsuleOwner:
+    """The base of a NumPy view, which keeps the DLPack capsule and so the memory alive."""
 
     capsule: object
     __array_interface__: dict[str, object]
@@ -44,7 +44,7 @@ def dtype_of(code: int, bits: int, lanes: int) -> np.dtype[Any]:
         )
     if name == "bfloat16":
         try:
-            importlib.import_module("ml_dtypes")  # teaches NumPy the name
+            importlib.import_module("ml_dtypes")  # This registers the dtype with NumPy.
         except ImportError:
             raise ValueError("NumPy holds bfloat16 only after pip install ml_dtypes") from None
     return np.dtype(name)
@@ -68,17 +68,17 @@ def view_of(tensor: SupportsDLPack) -> NDArray[Any]:
         "shape": shape,
         "strides": tuple(stride * dtype.itemsize for stride in strides) or None,
     }
-    return np.asarray(Lender(capsule, interface)).view(dtype)
+    return np.asarray(CapsuleOwner(capsule, interface)).view(dtype)
 
 
 Array: TypeAlias = NDArray[Any]
 
-# Filled as dtypes turn up, since bfloat16 exists only once ml_dtypes is imported.
+# This fills as dtypes are first seen, since bfloat16 exists only once ml_dtypes is imported.
 codes: dict[np.dtype[Any], int] = {}
 
 
 def as_array(tensor: object, writes: bool) -> Array:
-    """A view of the tensor's own memory or, if it has none and is only read, a conversion."""
+    """Return a view of the tensor's memory. One that has none and is only read is converted."""
     if isinstance(tensor, np.ndarray | np.generic):
         if isinstance(tensor, np.ma.MaskedArray):
             raise TypeError("a masked array would lose its mask: pass its filled() form")

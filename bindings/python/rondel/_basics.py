@@ -1,4 +1,4 @@
-"""What `rondel` and each framework's module offer alike."""
+"""The names that `rondel` and every framework's module offer."""
 
 from rondel._core import RondelError
 from rondel._diagnosis import (

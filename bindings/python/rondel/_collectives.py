@@ -1,6 +1,6 @@
-"""The calls that reduce, on the tensors of any adapter, with horovod.torch's arguments.
+"""The collectives, send and receive on any adapter's tensors, with horovod.torch's arguments.
 
-Each is one step from the extension, since a step in Python costs a tenth of a small call.
+Each method calls the extension directly, since one more Python call adds a tenth to a small call.
 """
 
 from collections.abc import Iterable

@@ -1,3 +1,5 @@
+"""The types of the C extension, whose source is in bindings/python/extension/."""
+
 from typing import Any, Final, Generic, NoReturn, TypeVar, final
 
 from rondel._adapter import Adapter, Shape
@@ -9,7 +11,7 @@ DTYPES: dict[str, int]
 VERSION: str
 WITH_CUDA: bool
 
-# Kinds of call. With GROUPED, `tensor` is a list, which works in place unless `out` is None.
+# These are the kinds of call. With GROUPED, `tensor` is a list, and any `out` means in place.
 ALLREDUCE: Final[int]
 REDUCE: Final[int]
 REDUCE_SCATTER: Final[int]
@@ -31,8 +33,8 @@ class Handle(Generic[_T_co]):
     def wait(self, timeout: float | None = None) -> _T_co: ...
     def done(self) -> bool: ...
 
-# After the process set come these, as far as needed: the root, peer or splits, op, average,
-# prescale, postscale and compression. Passing `tensor` as `out` works in place.
+# The options are, as far as needed: the root, peer or splits, op, average, prescale, postscale and
+# compression. Passing `tensor` as `out` works in place.
 def run(  # type: ignore[type-var]
     adapter: Adapter[Any, Any] | None,
     kind: int,
@@ -59,7 +61,7 @@ def read_dlpack(
 def start(fortran_comm: int = ..., /) -> None: ...
 def start_on_ranks(ranks: tuple[int, ...], /) -> None: ...
 def mpi_world() -> tuple[int, int] | None: ...
-def mpi_files() -> tuple[bytes | None, bytes | None]: ...  # linked, and loaded globally
+def mpi_files() -> tuple[bytes | None, bytes | None]: ...  # The linked and the global MPI.
 def getenv(name: str, /) -> str | None: ...
 def forked() -> bool: ...
 def placement() -> tuple[int, list[int], str]: ...

@@ -1,4 +1,4 @@
-"""Counters and flight records, which are always on."""
+"""Counters, flight records and control of the timeline."""
 
 import os
 from collections.abc import Iterator
@@ -69,7 +69,7 @@ def timeline_step(step: int) -> None:
 
 
 def mark_step(source: object) -> None:
-    """For optimizers and callbacks: a step of `source` has ended, and its next begins.
+    """Report that a step of an optimizer or callback has ended, and that its next begins.
 
     `source` must be the same object at every step. See bindings/common/steps.h.
     """

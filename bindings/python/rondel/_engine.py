@@ -21,12 +21,12 @@ from rondel._process_set import (
 
 lock = threading.RLock()
 
-# By this the engine knows a rank's child, which may have been given a copy of os.environ.
+# The engine sets this in a rank, to recognise that rank's children by their environment.
 CLAIMED_RANK = "_RONDEL_CLAIMED_RANK"
 
 
 def check_one_mpi() -> None:
-    """Another library's symbols would take the place of ours, and its handles would crash us."""
+    """Raise if a second MPI is loaded. Its symbols would replace ours, and crash the process."""
     ours, loaded = _core.mpi_files()
     mpi = sys.modules.get("mpi4py.MPI")
     if ours and loaded and ours != loaded:
@@ -42,7 +42,7 @@ def check_one_mpi() -> None:
 
 
 def start(comm: Ranks | None) -> list[int] | None:
-    """Gives the job's ranks in MPI_COMM_WORLD, unless it has them all."""
+    """Start the engine. Return the job's ranks in MPI_COMM_WORLD, or None if it has them all."""
     if is_communicator(comm):
         _core.start(comm.py2f())
         return mpi_ranks_of(comm)
@@ -71,7 +71,7 @@ def init(
     with lock:
         if is_initialized():
             return
-        if not _core.close():  # which a shutdown() inside a call has had to leave undone
+        if not _core.close():  # A shutdown() inside another call leaves this undone.
             raise _core.RondelError("init() cannot run inside another call, as in a signal handler")
         check_one_mpi()
         _exits.watch()
@@ -98,7 +98,7 @@ def shutdown() -> None:
     with lock:
         if not is_initialized():
             return
-        with suppress(_core.RondelError):  # a peer was silent, which closing says again
+        with suppress(_core.RondelError):  # close() reports a silent peer again.
             interruptible(_core.stop)
         with _set_registry.lock:
             Process.placement = None
@@ -107,5 +107,5 @@ def shutdown() -> None:
 
 
 def abort(reason: str) -> None:
-    """Give up. All pending and later calls fail on all ranks, with the reason."""
+    """Make all pending and later calls fail on all ranks, with this reason."""
     _core.abort(reason.encode(errors="backslashreplace"))

@@ -1,4 +1,4 @@
-"""When one rank fails, the peers hear why at once, and it keeps its exit handlers and its status.
+"""Tell the peers at once why this rank fails, and keep its exit handlers and its exit status.
 
 The engine learns of a failing exit when exit() is called. What is here must happen sooner: before
 Python joins threads that may be in a call, runs its exit handlers, and lets mpi4py finalize MPI.
@@ -19,18 +19,18 @@ from typing import Any, NoReturn
 from rondel import _core
 from rondel._interrupts import in_main_thread
 
-# Taken for good by the thread that runs the exit handlers.
+# The thread that runs the exit handlers takes this, and never releases it.
 handlers_lock = threading.RLock()
 
 
-def flush_streams() -> None:
-    for stream in (sys.stdout, sys.stderr):
+def flush_output() -> None:
+    for file in (sys.stdout, sys.stderr):
         with suppress(Exception):
-            stream.flush()
+            file.flush()
 
 
 def exit_without_threads(status: int, seconds: int) -> None:
-    """Python would wait for ever for a thread that is stuck, and the job with it."""
+    """Exit although threads are stuck, for which Python and so the job would wait for ever."""
     if not handlers_lock.acquire(blocking=False):
         return
     others = set(threading.enumerate()) - {threading.main_thread()}
@@ -44,7 +44,7 @@ def exit_without_threads(status: int, seconds: int) -> None:
             f"has waited {seconds} s for these threads: {names}\n"
         )
     atexit._run_exitfuncs()
-    flush_streams()
+    flush_output()
     _core.exit(status)
 
 
@@ -56,11 +56,11 @@ def limit_wait_for_threads(status: int) -> None:
     timer.start()
 
 
-def give_up(status: int, reason: str) -> None:
+def report_failure(status: int, reason: str) -> None:
     if _core.forked():
         return
-    flush_streams()  # so that the cause is printed before the peers' errors
-    with suppress(ValueError, _core.RondelError):  # it has shut down
+    flush_output()  # The cause is then printed before the peers' errors.
+    with suppress(ValueError, _core.RondelError):  # The engine may have shut down.
         _core.abort(reason.encode(errors="backslashreplace"))
     _core.announce_exit(status)
     world = _core.mpi_world()
@@ -69,12 +69,12 @@ def give_up(status: int, reason: str) -> None:
     # mpi4py would wait for the peers in MPI_Finalize, or kill them with MPI_Abort.
     if "mpi4py.MPI" in sys.modules:
         _core.skip_finalizers(status)
-    with suppress(ValueError, RuntimeError):  # a bad setting, or no thread to be had
+    with suppress(ValueError, RuntimeError):  # The setting may be bad, or no thread can start.
         limit_wait_for_threads(status)
 
 
 def ends_the_program(error: BaseException) -> bool:
-    """A prompt goes on after an error, and libraries call the hook just to print."""
+    """An interactive prompt survives an error, and libraries call the hook only to print one."""
     interactive = hasattr(sys, "ps1") or sys.flags.inspect
     return not interactive and getattr(sys, "last_value", None) is error
 
@@ -88,22 +88,23 @@ def watch_exceptions() -> None:
         finally:
             if ends_the_program(error):
                 status = 128 + signal.SIGINT if kind is KeyboardInterrupt else 1
-                give_up(status, "".join(traceback.format_exception_only(error)).strip())
+                report_failure(status, "".join(traceback.format_exception_only(error)).strip())
 
     sys.excepthook = hook
 
 
 def on_system_exit(code: object) -> None:
     if not isinstance(code, int | None):
-        give_up(1, f"it exited saying: {code}")
+        report_failure(1, f"it exited saying: {code}")
     elif code and code % 256:
-        give_up(code % 256, f"it exited with status {int(code)}")
+        report_failure(code % 256, f"it exited with status {int(code)}")
 
 
 def watch_system_exit() -> None:
-    """No hook sees an uncaught SystemExit, but only the interpreter reads its code from no frame.
+    """Detect an uncaught SystemExit, for which Python has no hook.
 
-    A built-in class refuses new attributes, so the descriptor is replaced in its dictionary.
+    Only the interpreter reads the exception's `code` with no frame on the stack. A built-in class
+    refuses new attributes, so the descriptor of `code` is replaced in the class's dictionary.
     """
     attributes: dict[str, Any] = gc.get_referents(SystemExit.__dict__)[0]
     member = attributes["code"]
@@ -111,7 +112,7 @@ def watch_system_exit() -> None:
     def read(error: SystemExit) -> object:
         code = member.__get__(error)
         if sys._getframe().f_back is None and in_main_thread():
-            with suppress(Exception):  # an error here would change the status
+            with suppress(Exception):  # An error here would change the exit status.
                 on_system_exit(code)
         return code
 
@@ -120,27 +121,27 @@ def watch_system_exit() -> None:
 
 
 def make_sys_exit_raise_an_instance() -> None:
-    """Before Python 3.12 it makes no SystemExit, and so has no code read, unless that is caught."""
-    plain_exit = sys.exit
+    """Before Python 3.12, sys.exit() makes a SystemExit object only if the exception is caught."""
+    original_exit = sys.exit
 
-    @functools.wraps(plain_exit)
+    @functools.wraps(original_exit)
     def catching_exit(status: str | int | None = None, /) -> NoReturn:
         try:
-            plain_exit(status)
+            original_exit(status)
         except SystemExit as error:
             raise error
 
     for module in list(sys.modules.values()):
         if issubclass(type(module), ModuleType):
-            names = object.__getattribute__(module, "__dict__")  # a lazy module stays unloaded
+            names = object.__getattribute__(module, "__dict__")  # This does not load a lazy module.
             names.update(
-                {name: catching_exit for name, x in names.copy().items() if x is plain_exit}
+                {name: catching_exit for name, x in names.copy().items() if x is original_exit}
             )
 
 
 @functools.cache
 def watch() -> None:
-    """Call this before starting MPI."""
+    """Install the hooks. Call this before starting MPI."""
     watch_exceptions()
     watch_system_exit()
     if sys.version_info < (3, 12):

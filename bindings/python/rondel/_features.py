@@ -1,4 +1,4 @@
-"""Horovod's questions about the build. Its `verbose` argument changes nothing here."""
+"""Horovod's queries about the build. Their `verbose` argument changes nothing here."""
 
 import ctypes
 import functools
@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 
 from rondel import _core
-from rondel._placement import here
+from rondel._placement import current_placement
 
 NCCL = "libnccl.so.2"
 OLDEST_NCCL = 21400
@@ -22,8 +22,8 @@ print(code.value)
 
 
 def mpi_threads_supported() -> bool:
-    """True, since init() refuses an MPI without MPI_THREAD_MULTIPLE."""
-    here()
+    """Return True, since init() refuses an MPI without MPI_THREAD_MULTIPLE."""
+    current_placement()
     return True
 
 
@@ -46,7 +46,7 @@ def cuda_built(verbose: bool = False) -> bool:
 
 @functools.cache
 def installed_nccl() -> int:
-    """Another process asks, as this NCCL would take the place of one that PyTorch loads later."""
+    """Ask in a child process: loading this NCCL here would displace the one that PyTorch loads."""
     child = subprocess.run(
         [sys.executable, "-I", "-S", "-c", ASK_NCCL],
         stdin=subprocess.DEVNULL,
@@ -70,7 +70,7 @@ def nccl_built(verbose: bool = False) -> int:
 
 
 def _absent(verbose: bool = False) -> bool:
-    """False: Rondel is not built against this library."""
+    """Return False, since Rondel is not built against this library."""
     return False
 
 

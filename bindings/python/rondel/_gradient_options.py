@@ -11,7 +11,7 @@ Groups: TypeAlias = int | list[list[Any]]
 
 
 def predivide_scales(factor: float, op: int) -> tuple[float, float]:
-    """The prescale and the postscale."""
+    """Return the prescale and the postscale for gradient_predivide_factor."""
     if factor != 1 and op != Average:
         raise ValueError("gradient_predivide_factor needs op=Average")
     if not 0 < factor < float("inf"):
@@ -39,7 +39,7 @@ def checked_groups(num_groups: int, groups: object, stacklevel: int) -> Groups:
 def group_numbers(
     groups: Groups, variables: Sequence[Any], key: Callable[[Any], Hashable]
 ) -> dict[int, int]:
-    """The group of each position whose variable has one."""
+    """Map the position of each variable that is in a group to the number of that group."""
     if isinstance(groups, int):
         return {i: i * groups // len(variables) for i in range(len(variables)) if groups}
     listed = {key(x): number for number, group in enumerate(groups) for x in group}

@@ -1,4 +1,4 @@
-"""Ctrl-C during those calls of the engine that have no time limit to pass."""
+"""Make Ctrl-C work during those calls of the engine that take no time limit."""
 
 import signal
 import sys
@@ -9,9 +9,9 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-# A signal that another thread receives does not end a wait on a lock. Linux gives a process's
-# signals to its main thread, and there a wait with no limit lets the engine see that it is blocked.
-LOOK_SECONDS = None if sys.platform == "linux" else 0.1
+# A signal that goes to another thread does not end a wait on a lock, so the wait must poll. Linux
+# gives signals to the main thread, and there an unlimited wait shows the engine that it is blocked.
+POLL_SECONDS = None if sys.platform == "linux" else 0.1
 
 
 def in_main_thread() -> bool:
@@ -35,7 +35,7 @@ def interruptible(call: Callable[[], T]) -> T:
     if not in_main_thread() or not threading.main_thread().is_alive():
         return call()
     threading.Thread(target=run, name="rondel", daemon=True).start()
-    while not done.wait(LOOK_SECONDS):
+    while not done.wait(POLL_SECONDS):
         pass
     if errors:
         raise errors.pop()
@@ -44,7 +44,7 @@ def interruptible(call: Callable[[], T]) -> T:
 
 @contextmanager
 def fatal_interrupts() -> Iterator[None]:
-    """Let Ctrl-C end the process. MPI must start on the thread that will finalize it."""
+    """Let Ctrl-C end the process. This is for MPI_Init, which cannot move to another thread."""
     if not in_main_thread() or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
         return

@@ -1,8 +1,8 @@
-"""Which Keras is in use."""
+"""Import the Keras that TensorFlow uses, and refuse one that runs on another backend."""
 
 import os
 
-# The rule by which TensorFlow chooses `tf.keras`.
+# TensorFlow chooses `tf.keras` by the same rule.
 if os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True"):
     import tf_keras as keras
 else:

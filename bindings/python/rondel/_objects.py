@@ -13,7 +13,7 @@ from rondel._process_set import ProcessSet, global_process_set
 
 T = TypeVar("T")
 
-# The bytes that follow, and whether they are a complaint in place of a pickle.
+# The header has the body's length, and whether the body is an error message and not a pickle.
 HEADER = struct.Struct("<Q?")
 
 
@@ -22,7 +22,7 @@ def dumps(obj: object) -> bytes:
         return pickle.dumps(obj, pickle.HIGHEST_PROTOCOL)
     except (pickle.PicklingError, AttributeError) as error:
         try:
-            import cloudpickle  # takes lambdas and local classes
+            import cloudpickle  # It can pickle lambdas and local classes.
         except ImportError:
             raise error from None
         return bytes(cloudpickle.dumps(obj))
@@ -32,12 +32,12 @@ def pack(obj: object) -> tuple[bytes, Exception | None]:
     try:
         return dumps(obj), None
     except Exception as error:
-        complaint = f"rank {rank()} cannot pickle its {type(obj).__name__}: {error}"
-        return complaint.encode(errors="backslashreplace"), error
+        message = f"rank {rank()} cannot pickle its {type(obj).__name__}: {error}"
+        return message.encode(errors="backslashreplace"), error
 
 
-def unpack(body: memoryview, complains: bool) -> object:
-    if complains:
+def unpack(body: memoryview, is_error: bool) -> object:
+    if is_error:
         raise RondelError(str(body, "utf-8"))
     return pickle.loads(body)
 
@@ -54,13 +54,13 @@ def broadcast_object(
     header = collectives.broadcast(
         HEADER.pack(len(body), error is not None), root_rank, name, process_set
     )
-    size, complains = HEADER.unpack(header.data)
+    size, is_error = HEADER.unpack(header.data)
     # The root needs a copy, since even there a broadcast has an output.
-    room = np.frombuffer(bytearray(body), np.uint8) if is_root else np.empty(size, np.uint8)
-    collectives.broadcast_(room, root_rank, name, process_set)
+    buffer = np.frombuffer(bytearray(body), np.uint8) if is_root else np.empty(size, np.uint8)
+    collectives.broadcast_(buffer, root_rank, name, process_set)
     if error:
         raise error
-    return obj if is_root else unpack(room.data, complains)  # type: ignore[return-value]
+    return obj if is_root else unpack(buffer.data, is_error)  # type: ignore[return-value]
 
 
 def allgather_object(
@@ -75,7 +75,7 @@ def allgather_object(
         raise error
     objects = []
     while rest:
-        size, complains = HEADER.unpack_from(rest)
-        objects.append(unpack(rest[HEADER.size : HEADER.size + size], complains))
+        size, is_error = HEADER.unpack_from(rest)
+        objects.append(unpack(rest[HEADER.size : HEADER.size + size], is_error))
         rest = rest[HEADER.size + size :]
     return objects

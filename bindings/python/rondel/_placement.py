@@ -1,4 +1,4 @@
-"""Where this process is in the job. The answers are kept, so a forked child has them too."""
+"""This process's rank, host and GPU. Ranks and sizes are cached, so a forked child has them."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Placement:
 
 
 def locate(rank: int, hosts: list[int], description: str) -> Placement:
-    """`hosts` has the number of each rank's host."""
+    """Compute a rank's placement. `hosts` has the number of each rank's host."""
     sizes = Counter(hosts)
     host = hosts[rank]
     local_rank = hosts[:rank].count(host)
@@ -38,10 +38,10 @@ def locate(rank: int, hosts: list[int], description: str) -> Placement:
 
 class Process:
     placement: Placement | None = None  # None unless the engine runs
-    mpi_ranks: list[int] | None = None  # of the job's ranks, if it is not all of MPI_COMM_WORLD
+    mpi_ranks: list[int] | None = None  # The job's ranks in MPI_COMM_WORLD, or None for all.
 
 
-def here() -> Placement:
+def current_placement() -> Placement:
     if Process.placement is None:
         raise ValueError("Rondel has not been initialized: call init() first")
     return Process.placement
@@ -54,42 +54,42 @@ def is_initialized() -> bool:
 
 def rank() -> int:
     """This process's number in the job, from 0."""
-    return here().rank
+    return current_placement().rank
 
 
 def size() -> int:
     """The number of processes in the job."""
-    return here().size
+    return current_placement().size
 
 
 def local_rank() -> int:
     """This process's number on its host, from 0."""
-    return here().local_rank
+    return current_placement().local_rank
 
 
 def local_size() -> int:
     """The number of processes on this host."""
-    return here().local_size
+    return current_placement().local_size
 
 
 def cross_rank() -> int:
     """This process's number among those that have its local rank."""
-    return here().cross_rank
+    return current_placement().cross_rank
 
 
 def cross_size() -> int:
     """The number of processes that have this one's local rank."""
-    return here().cross_size
+    return current_placement().cross_size
 
 
 def is_homogeneous() -> bool:
     """Whether all hosts have the same number of processes."""
-    return here().homogeneous
+    return current_placement().homogeneous
 
 
 def describe() -> str:
     """One line for people on how the engine runs. Its wording may change."""
-    return here().description
+    return current_placement().description
 
 
 def suggest_gpu() -> int:

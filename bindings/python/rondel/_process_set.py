@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterable
 from typing import Any, Protocol, TypeAlias, TypeGuard
 
-from rondel._placement import here
+from rondel._placement import current_placement
 
 
 class Communicator(Protocol):
-    """An mpi4py.MPI.Intracomm. Importing its module would start MPI."""
+    """Stands for mpi4py.MPI.Intracomm, since importing that module would start MPI."""
 
     def py2f(self) -> int: ...
 
@@ -23,7 +23,7 @@ def is_communicator(value: object) -> TypeGuard[Communicator]:
 
 
 def mpi_ranks_of(comm: Communicator) -> list[int]:
-    """The ranks that its members have in MPI_COMM_WORLD."""
+    """Return the ranks that a communicator's members have in MPI_COMM_WORLD."""
     mpi = sys.modules["mpi4py.MPI"]
     if comm == mpi.COMM_NULL:
         return []
@@ -55,15 +55,17 @@ class ProcessSet:
 
     def included(self) -> bool | None:
         """Whether this process is a member, or None unless the set has been added."""
-        return None if self.process_set_id is None else here().rank in (self.ranks or ())
+        return (
+            None if self.process_set_id is None else current_placement().rank in (self.ranks or ())
+        )
 
     def rank(self) -> int | None:
         """This member's number in the set, or None unless the set has been added."""
         if self.process_set_id is None or self.ranks is None:
             return None
         if not self.included():
-            raise ValueError(f"rank {here().rank} is not in {self}")
-        return self.ranks.index(here().rank)
+            raise ValueError(f"rank {current_placement().rank} is not in {self}")
+        return self.ranks.index(current_placement().rank)
 
     def __repr__(self) -> str:
         return f"ProcessSet(process_set_id={self.process_set_id}, ranks={self.ranks})"

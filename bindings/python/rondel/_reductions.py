@@ -1,4 +1,4 @@
-"""The reductions, under Horovod's names and numbers."""
+"""The reductions, under Horovod's names and numbers, and the compression of their tensors."""
 
 from collections.abc import Callable, Iterable
 from enum import IntEnum
@@ -33,7 +33,7 @@ class Compression(IntEnum):
 
 
 def choose_op(average: bool | None, op: int | None) -> ReduceOp:
-    """The reduction that Horovod's two arguments ask for."""
+    """Return the reduction that Horovod's two arguments ask for."""
     if op is None:
         return Average if average is None or average else Sum
     if average is not None:
@@ -56,7 +56,7 @@ class Compressor(Protocol):
 def compress_each(
     compression: Compressor, tensors: Iterable[Any]
 ) -> tuple[list[Any], Callable[[list[Any]], list[Any]]]:
-    """What to send, and a function that decompresses the results."""
+    """Apply a user's compressor. Return what to send, and a function to decompress results."""
     pairs = [compression.compress(tensor) for tensor in tensors]
 
     def decompress(results: list[Any]) -> list[Any]:

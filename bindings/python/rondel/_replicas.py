@@ -21,7 +21,7 @@ from rondel._reductions import Max, Min
 
 PERIOD = 256
 
-# The relative difference that counts as rounding. Other dtypes must be equal.
+# A relative difference up to this counts as rounding. Other dtypes must be equal.
 ROUNDING = {
     "bfloat16": 2**-6,
     "float16": 2**-9,
@@ -53,7 +53,7 @@ def is_due(updates: Any, period: Any = PERIOD) -> Any:
 
 
 def period_for(weight_elements: Any, gradient_elements: Any) -> Any:
-    """A step with sparse gradients touches only part of the weights, and a check reads all."""
+    """Check less often if gradients are sparse, since a step is then cheaper than a check."""
     return PERIOD * (1 + weight_elements // (gradient_elements + 1))
 
 
@@ -80,7 +80,7 @@ def rank_ranges(ranks: Iterable[int], most_ranges: int | None = None) -> str:
 
 
 def difference(name: str, what: str, values: Mapping[int, object], step: int | None) -> str:
-    """The message for a tensor of which `what` has these `values` on the ranks."""
+    """Describe how `what` of a tensor differs, given its `values` by rank."""
     holders: dict[str, list[int]] = {}
     for holder, value in values.items():
         holders.setdefault(str(value), []).append(holder)
@@ -91,7 +91,7 @@ def difference(name: str, what: str, values: Mapping[int, object], step: int | N
 
 
 def _comparable(values: Array) -> Array:
-    """Real numbers with no NaN, in a row for each element. The engine can order those."""
+    """Convert to real numbers without NaN, for Min and Max. Each element becomes one row."""
     flat = np.ascontiguousarray(values).reshape(-1, 1)
     if flat.dtype.kind == "c":
         flat = flat.view(flat.real.dtype)
@@ -106,7 +106,7 @@ def _comparable(values: Array) -> Array:
 def _worst_element(
     values: Array, tolerance: float, name: str, process_set: ProcessSet
 ) -> int | None:
-    """The element on which ranks differ most, if that is more than rounding. All ranks agree."""
+    """Return the element that differs most between ranks, or None if it is only rounding."""
     own = _comparable(values)
     low = collectives.allreduce(own, name=name, op=Min, process_set=process_set)
     high = collectives.allreduce(own, name=name, op=Max, process_set=process_set)
@@ -162,7 +162,7 @@ def compare(
 
 
 def named(tensors: Any, is_tensor: Callable[[Any], bool]) -> list[tuple[str, Any]]:
-    """From one tensor, a mapping, pairs of a name and a tensor, or tensors."""
+    """List (name, tensor) pairs, given one tensor, a mapping, such pairs, or several tensors."""
     if is_tensor(tensors) or not isinstance(tensors, Iterable):
         return [("tensor", tensors)]
     items = tensors.items() if isinstance(tensors, Mapping) else tensors
@@ -179,9 +179,9 @@ def _is_named(item: object) -> bool:
 
 
 def replica_of(name: str, tensor: object) -> Replica:
-    """For anything that NumPy can view or convert."""
+    """Describe anything that NumPy can view or convert."""
     values = as_array(tensor, writes=False)
-    if values.dtype.hasobject:  # such as strings, whose bytes are elsewhere
+    if values.dtype.hasobject:  # The bytes of objects, such as strings, lie outside the array.
         values = np.vectorize(lambda x: zlib.crc32(ascii(x).encode()), [np.uint32])(values)
     values = values.astype(values.dtype.newbyteorder("="), order="C", copy=False)
     checksum = zlib.crc32(values.reshape(-1).view(np.uint8).data)

@@ -10,12 +10,12 @@ from rondel import _core
 from rondel._collectives import barrier
 from rondel._interrupts import interruptible
 from rondel._objects import allgather_object
-from rondel._placement import Process, here, size
+from rondel._placement import Process, current_placement, size
 from rondel._process_set import ProcessSet, Ranks, global_process_set, mpi_ranks_of
 
 CALL_NAME = "adding or removing a process set"
 
-# Held for the whole of a change, and to shut down.
+# This is held while a set is added or removed, and during shutdown().
 lock = threading.RLock()
 added: dict[int, ProcessSet] = {}
 
@@ -29,16 +29,16 @@ class Change(NamedTuple):
 
 
 def agree(change: Change, ranks: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """Check that all ranks make this change, and give the distinct `ranks` that they pass."""
+    """Check that all ranks make this change, and return the distinct `ranks` that they pass."""
     answers = allgather_object((change, ranks), CALL_NAME)
     if len(answers) < size():
         raise ValueError("process sets cannot change while a rank has joined")
-    askers = defaultdict(list)
+    ranks_by_change = defaultdict(list)
     for rank, (theirs, _) in enumerate(answers):
-        askers[theirs].append(rank)
-    if len(askers) > 1:
-        wishes = "; ".join(f"ranks {who} {what}" for what, who in askers.items())
-        raise ValueError(f"ranks disagree on a process set: {wishes}")
+        ranks_by_change[theirs].append(rank)
+    if len(ranks_by_change) > 1:
+        details = "; ".join(f"ranks {who} {what}" for what, who in ranks_by_change.items())
+        raise ValueError(f"ranks disagree on a process set: {details}")
     return sorted({theirs for _, theirs in answers if theirs})
 
 
@@ -70,7 +70,7 @@ def register(process_set: ProcessSet, ranks: tuple[int, ...]) -> None:
 
 
 def add(process_set: ProcessSet) -> None:
-    """A communicator that has been split adds each of its parts."""
+    """Add the set. For a communicator that has been split, add each of its parts."""
     own = ranks_in(process_set)
     with lock:
         parts = agree(Change("add", own if process_set.mpi_comm is None else None), own)
@@ -89,7 +89,7 @@ def remove(process_set: ProcessSet) -> bool:
             return False
         parts = agree(Change("remove", own if process_set.mpi_comm is None else None), own)
         if process_set.included():
-            # Calls that all members have made are agreed by then, and so will finish.
+            # After the barrier, calls that all members have made are agreed, and so will finish.
             with suppress(_core.RondelError):
                 barrier(process_set, name=CALL_NAME)
         for set_id, other in list(added.items()):
@@ -101,14 +101,14 @@ def remove(process_set: ProcessSet) -> bool:
 
 def add_process_set(process_set: ProcessSet | Ranks) -> ProcessSet:
     """Make a set usable, and give it. All ranks call this, members or not."""
-    here()
+    current_placement()
     chosen = process_set if isinstance(process_set, ProcessSet) else ProcessSet(process_set)
     interruptible(lambda: add(chosen))
     return chosen
 
 
 def remove_process_set(process_set: ProcessSet) -> bool:
-    """End a set, on all ranks. Gives False for the global set, and for one that is not added."""
+    """End a set, on all ranks. Returns False for the global set, and for one that is not added."""
     return process_set is not global_process_set and interruptible(lambda: remove(process_set))
 
 

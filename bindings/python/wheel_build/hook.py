@@ -17,7 +17,7 @@ import native
 
 class Hook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        # Kept on the hook, which lives until the wheel is written.
+        # The folder lasts as long as the hook, which lives until the wheel is written.
         self.scratch = tempfile.TemporaryDirectory()
         folder = Path(os.environ.get("PYTHON_BUILD_DIR") or self.scratch.name).resolve()
         if version == "editable":

@@ -18,7 +18,7 @@ PACKAGE = ROOT / "bindings/python/rondel"
 
 MACOS = sys.platform == "darwin"
 ORIGIN = "@loader_path" if MACOS else "$ORIGIN"
-# A name of its own, so that an installed librondel is never loaded in its place.
+# The library has its own name, so that an installed librondel is never loaded in its place.
 ENGINE_NAME = "librondel-python.so"
 ENGINE = f"_lib/{ENGINE_NAME}"
 
@@ -27,8 +27,8 @@ def shell(words: list[str]) -> str:
     return str(escape(shlex.join(words)))
 
 
-class Plan:
-    """A build.ninja in the making. Binaries are named by their path in the package."""
+class NinjaFile:
+    """Writes the rules of a build.ninja. Binaries are named by their path in the package."""
 
     def __init__(self, writer: Writer, compiler: list[str], cuda: Cuda | None) -> None:
         self.writer = writer
@@ -85,35 +85,39 @@ def engine_link_flags() -> list[str]:
     return ["-shared", f"-Wl,-soname,{ENGINE_NAME},-z,nodelete,-z,defs,-Bsymbolic", "-lrt"]
 
 
-def write_plan(writer: Writer) -> list[str]:
+def write_rules(writer: Writer) -> list[str]:
     compiler = toolchain.find_compiler()
     python = toolchain.find_python()
     mpi = toolchain.find_mpi(compiler)
     hwloc = toolchain.find_hwloc(compiler, mpi)
     cuda = toolchain.find_cuda()
-    plan = Plan(writer, compiler, cuda)
+    ninja_file = NinjaFile(writer, compiler, cuda)
 
     cflags = mpi.cflags + hwloc.cflags + (cuda.cflags if cuda else [])
-    engine = plan.objects("libengine_la_SOURCES", cflags) + plan.objects("process_sources", [])
+    engine = ninja_file.objects("libengine_la_SOURCES", cflags) + ninja_file.objects(
+        "process_sources", []
+    )
     if cuda:
-        engine.append(plan.gpu_image(cuda))
-    plan.link(ENGINE, engine, engine_link_flags() + mpi.libs + hwloc.libs)
+        engine.append(ninja_file.gpu_image(cuda))
+    ninja_file.link(ENGINE, engine, engine_link_flags() + mpi.libs + hwloc.libs)
 
-    bench = plan.objects("bench_rondel_bench_SOURCES", mpi.cflags)
-    plan.link("_lib/rondel-bench", bench, mpi.libs)
+    bench = ninja_file.objects("bench_rondel_bench_SOURCES", mpi.cflags)
+    ninja_file.link("_lib/rondel-bench", bench, mpi.libs)
 
     module = ["-bundle", "-undefined", "dynamic_lookup"] if MACOS else ["-shared"]
     cflags = [*python, *mpi.cflags, *(["-DRONDEL_WITH_CUDA"] if cuda else [])]
-    plan.link("_core.abi3.so", plan.objects("python_extension_sources", cflags), module + mpi.libs)
-    plan.link("tensorflow/_ops.so", plan.objects("tensorflow_op_sources", []), module)
-    return plan.binaries
+    ninja_file.link(
+        "_core.abi3.so", ninja_file.objects("python_extension_sources", cflags), module + mpi.libs
+    )
+    ninja_file.link("tensorflow/_ops.so", ninja_file.objects("tensorflow_op_sources", []), module)
+    return ninja_file.binaries
 
 
 def build(folder: Path) -> list[str]:
-    """Build what is out of date in the folder, and name the binaries."""
+    """Build what is out of date in the folder, and return the binaries' paths."""
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / "build.ninja", "w", encoding="utf-8") as file:
-        binaries = write_plan(Writer(file, width=1 << 20))
+        binaries = write_rules(Writer(file, width=1 << 20))
     program = shutil.which("ninja", path=os.pathsep.join([ninja.BIN_DIR, *os.get_exec_path()]))
     jobs = str(os.cpu_count() or 1)
     if subprocess.call([program or "ninja", "--quiet", "-j", jobs], cwd=folder) != 0:
@@ -125,7 +129,7 @@ def build_in_place(folder: Path) -> None:
     for binary in build(folder):
         target = PACKAGE / binary
         target.parent.mkdir(exist_ok=True)
-        target.unlink(missing_ok=True)  # a running process may have it mapped
+        target.unlink(missing_ok=True)  # A running process may have it mapped.
         shutil.copy(folder / binary, target)
 
 

@@ -1,4 +1,4 @@
-"""What to build, as read from the files that automake reads."""
+"""Read the lists of sources and the compiler's flags from automake's files."""
 
 import re
 from collections import defaultdict
@@ -16,7 +16,7 @@ def version() -> str:
 
 
 def active_lines(makefile: str, conditions: set[str]) -> Iterator[str]:
-    """The lines that apply when just these conditionals are true, with includes expanded."""
+    """Yield the lines that apply when just these conditionals are true, with includes expanded."""
     branches: list[bool] = []
     for line in (ROOT / makefile).read_text("utf-8").replace("\\\n", " ").splitlines():
         match line.split():
@@ -33,7 +33,7 @@ def active_lines(makefile: str, conditions: set[str]) -> Iterator[str]:
 
 
 def variables(conditions: set[str]) -> defaultdict[str, list[str]]:
-    """The words of each variable of Makefile.am. References are left as they are."""
+    """Return the words of each variable of Makefile.am, without expanding references."""
     words = defaultdict[str, list[str]](list)
     for line in active_lines("Makefile.am", conditions):
         if assignment := ASSIGNMENT.fullmatch(line):

@@ -1,4 +1,4 @@
-"""Find the compiler, MPI, hwloc and CUDA. The variables are those of configure."""
+"""Find the compiler, MPI, hwloc and CUDA, under the same environment variables as configure."""
 
 import os
 import re
@@ -42,7 +42,7 @@ def setting(name: str, default: str = "") -> list[str]:
 
 
 def output_of(command: list[str]) -> str | None:
-    """What the command prints, or None if it is missing or fails."""
+    """Return what the command prints, or None if it is missing or fails."""
     try:
         done = subprocess.run(command, capture_output=True, text=True, check=False)
     except OSError:
@@ -58,7 +58,7 @@ def missing(what: str, debian: str, conda: str, otherwise: str = "") -> NoReturn
 
 
 def library_of(flags: list[str]) -> Library:
-    """Sort flags out. A library is loaded from where it was found, with no LD_LIBRARY_PATH."""
+    """Split flags between compiler and linker. Each -L adds an rpath, to spare LD_LIBRARY_PATH."""
     library = Library()
     for flag in flags:
         if flag.startswith("-I") and flag != "-I/usr/include":
@@ -107,7 +107,7 @@ def hwloc_candidates(mpi: Library) -> Iterator[Library]:
     if setting("HWLOC_LIBS"):
         yield Library(setting("HWLOC_CFLAGS"), setting("HWLOC_LIBS"))
         return
-    # One that lies with MPI comes first, since a process can load only one.
+    # The hwloc that is installed with MPI comes first, since a process can load only one.
     for flag in mpi.libs:
         prefix = Path(flag[2:]).parent
         if flag.startswith("-L") and (prefix / "include/hwloc.h").exists():
@@ -146,7 +146,7 @@ def cuda_header_flags(command: list[str]) -> list[str] | None:
 
 
 def find_cuda() -> Cuda | None:
-    """NVCC=no leaves CUDA out, and any other value of NVCC insists on it."""
+    """NVCC=no leaves CUDA out, and any other value of NVCC makes CUDA required."""
     wanted = os.environ.get("NVCC")
     if wanted == "no":
         return None

@@ -10,14 +10,14 @@ from horovod.runner import launch
 from horovod.runner._job import prepare
 from horovod.runner._options import parse
 from rondel._command import mpi
-from rondel._command.default_hosts import SCHEDULER_SIGNS
+from rondel._command.default_hosts import SCHEDULER_VARIABLES
 from rondel._command.hosts import Host
 
 
 @pytest.fixture
 def job_of(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    for name in SCHEDULER_SIGNS:
+    for name in SCHEDULER_VARIABLES:
         monkeypatch.delenv(name, raising=False)
 
     def job_of(arguments, family=mpi.OPEN_MPI, version="4.1"):

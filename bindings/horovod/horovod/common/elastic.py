@@ -1,4 +1,4 @@
-"""These can be imported, and raise when they are used."""
+"""Horovod's elastic classes, which can be imported but raise when they are used."""
 
 from horovod._unsupported import elastic
 

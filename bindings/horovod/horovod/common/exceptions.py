@@ -1,11 +1,13 @@
+"""Horovod's exceptions."""
+
 from rondel import RondelError
 
 HorovodInternalError = RondelError
 
 
 class HostsUpdatedInterrupt(RuntimeError):
-    """For scripts that catch it. A job's hosts never change."""
+    """Scripts catch this, but it is never raised: a job's hosts do not change."""
 
 
 class HorovodVersionMismatchError(ImportError):
-    """For scripts that catch it. One build serves all versions of a framework."""
+    """Scripts catch this, but it is never raised: one build serves all framework versions."""

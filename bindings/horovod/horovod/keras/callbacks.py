@@ -1,4 +1,4 @@
-"""As horovod.tensorflow.keras.callbacks, but for one class's arguments."""
+"""Rondel's callbacks, with Horovod's order of arguments for BestModelCheckpoint."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""horovodrun's configuration files."""
+"""Read horovodrun's YAML configuration files."""
 
 import argparse
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ KINDS: dict[object, str] = {
 
 
 def load(path: str) -> dict[Any, Any]:
-    import yaml  # ranks import this module too, and need none of it
+    import yaml  # Ranks import this module too, and do not need YAML.
 
     try:
         with open(path, "rb") as file:
@@ -34,7 +34,7 @@ def load(path: str) -> dict[Any, Any]:
 
 
 def entries(path: str) -> Iterator[tuple[str, object]]:
-    """Each value, under its "section.key"."""
+    """Yield each value with its key, in the form "section.key"."""
     for section, body in load(path).items():
         if isinstance(body, dict):
             yield from ((f"{section}.{key}", value) for key, value in body.items())
@@ -55,7 +55,7 @@ def value_of(setting: Setting, value: object) -> object:
 
 
 def fill_in(options: argparse.Namespace, path: str) -> list[str]:
-    """Set the options that no flag has, and give the keys that are unknown."""
+    """Set the options that no flag has set, and return the keys that are unknown."""
     found: dict[str, object] = {}
     unknown = []
     for key, value in entries(path):

@@ -1,4 +1,4 @@
-"""horovod.run()."""
+"""horovod.run(), which calls a Python function on each rank of a new job."""
 
 import functools
 import pickle
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from horovod._unsupported import NO_ELASTIC
 from horovod.runner._job import prepare
 from horovod.runner._options import parse
-from horovod.runner._transfer import TICKET, Courier
+from horovod.runner._transfer import SERVER_VARIABLE, FunctionServer
 from rondel._command.cli import CommandError
 from rondel._command.job import Job, plan
 from rondel._command.mpi import Mpi
@@ -18,21 +18,19 @@ from rondel._command.supervisor import started
 
 T = TypeVar("T")
 
-RANK_PROGRAM = "from horovod.runner._transfer import be_a_rank; be_a_rank()"
+RANK_PROGRAM = "from horovod.runner._transfer import run_rank; run_rank()"
 
 
 def results_of(function: Callable[[], T], job: Job, launcher: Mpi) -> list[T]:
-    with Courier(function, job.is_local) as courier:
-        job.variables[TICKET] = courier.ticket
+    with FunctionServer(function, job.is_local) as server:
+        job.variables[SERVER_VARIABLE] = server.credentials
         with started(plan(job, launcher)) as process:
             status = process.wait()
-    if status or len(courier.results) < job.ranks:
-        causes = [f"rank {rank} raised {error}" for rank, error in courier.errors.items()]
-        summary = (
-            f"{len(courier.results)} of {job.ranks} ranks returned, and the status is {status}"
-        )
+    if status or len(server.results) < job.ranks:
+        causes = [f"rank {rank} raised {error}" for rank, error in server.errors.items()]
+        summary = f"{len(server.results)} of {job.ranks} ranks returned, and the status is {status}"
         raise RuntimeError("; ".join([f"the job failed: {summary}", *causes[:1]]))
-    return [pickle.loads(courier.results[rank]) for rank in range(job.ranks)]
+    return [pickle.loads(server.results[rank]) for rank in range(job.ranks)]
 
 
 def run(

@@ -1,4 +1,4 @@
-"""From horovodrun's options to a job of Rondel's."""
+"""Turn horovodrun's options into a job for Rondel's launcher code."""
 
 import argparse
 import os
@@ -12,7 +12,7 @@ from rondel._command import cli, default_hosts, hosts, mpi, outer_launcher
 from rondel._command.cli import CommandError
 from rondel._command.job import Job, names_other_hosts, plan, split_arguments
 from rondel._command.mpi import OPEN_MPI, Mpi
-from rondel._command.rank import PLACE_VARIABLES
+from rondel._command.rank import RANK_VARIABLES
 
 GLOO_NAMES = {
     "RANK": "RANK",
@@ -26,17 +26,17 @@ RESPELLED = {option: f"-{option}" for option in ("-bind-to", "-map-by", "-rank-b
 
 
 def as_under_gloo(command: list[str]) -> list[str]:
-    """With the variables by which Horovod's Gloo launcher tells a rank where it is."""
-    places = (
-        '{}{}="${{{}:-${}}}"'.format(PREFIX, name, *PLACE_VARIABLES[ours])
+    """Wrap a command so that it gets the rank variables that Horovod's Gloo launcher sets."""
+    assignments = (
+        '{}{}="${{{}:-${}}}"'.format(PREFIX, name, *RANK_VARIABLES[ours])
         for name, ours in GLOO_NAMES.items()
     )
-    script = f'exec env {" ".join(places)} {PREFIX}HOSTNAME="$(uname -n)" "$@"'
+    script = f'exec env {" ".join(assignments)} {PREFIX}HOSTNAME="$(uname -n)" "$@"'
     return ["sh", "-c", script, "horovodrun", *command]
 
 
-def place(options: argparse.Namespace) -> Job:
-    """Horovod leaves ranks unbound, and takes its hosts from no scheduler but LSF."""
+def job_of(options: argparse.Namespace) -> Job:
+    """As in Horovod, ranks are not bound to cores, and only LSF's allocation is used for hosts."""
     if not options.command:
         raise CommandError("there is no command, as in: horovodrun -np 2 python train.py")
     arguments = split_arguments("--binding-args", options.binding_args)
@@ -52,7 +52,7 @@ def place(options: argparse.Namespace) -> Job:
     command = options.command[1:] if options.command[0] == "--" else options.command
     if options.controller == "gloo":
         command = as_under_gloo(command)
-    used = hosts.share_out(listed, ranks) if listed else []
+    used = hosts.distribute_ranks(listed, ranks) if listed else []
     return Job(command, ranks, used, bind=False, launcher_arguments=arguments)
 
 
@@ -63,7 +63,8 @@ def add_settings(job: Job, options: argparse.Namespace) -> None:
     if options.network_interface:
         job.variables["RONDEL_INTERFACE"] = ",".join(options.network_interface)
     try:
-        translate(os.environ | job.variables)  # one message here, and not one from each rank
+        # A bad value gives one message here, not one for each rank.
+        translate(os.environ | job.variables)
     except (ValueError, NotImplementedError) as error:
         raise CommandError(str(error)) from None
 
@@ -83,7 +84,7 @@ def add_ssh_options(job: Job, options: argparse.Namespace, launcher: Mpi) -> Non
 
 
 def add_open_mpi_options(job: Job, options: argparse.Namespace, major: int) -> None:
-    """Lines are tagged with their rank, as Horovod has them."""
+    """As under Horovod, each line of output is tagged with its rank."""
     job.launcher_arguments = [RESPELLED.get(word, word) for word in job.launcher_arguments]
     folder, stamps = options.output_filename, options.prefix_output_with_timestamp
     if major < 5:
@@ -103,9 +104,9 @@ def add_mpich_options(job: Job, options: argparse.Namespace) -> None:
                 os.makedirs(f"{folder}/rank.{rank}", exist_ok=True)
         except OSError as error:
             raise CommandError(f"cannot make {error.filename}: {error.strerror}") from None
-        for stream in ("out", "err"):
-            pattern = f"{folder.replace('%', '%%')}/rank.%r/std{stream}"
-            job.launcher_arguments += [f"-{stream}file-pattern", pattern]
+        for file in ("out", "err"):
+            pattern = f"{folder.replace('%', '%%')}/rank.%r/std{file}"
+            job.launcher_arguments += [f"-{file}file-pattern", pattern]
 
 
 def ignored_flags(options: argparse.Namespace, launcher: Mpi) -> list[str]:
@@ -119,12 +120,12 @@ def ignored_flags(options: argparse.Namespace, launcher: Mpi) -> list[str]:
 
 
 def prepare(options: argparse.Namespace) -> tuple[Job, Mpi]:
-    """The job, and the launcher for it."""
+    """Return the job that the options describe, and the launcher for it."""
     for name, flags in ELASTIC_FLAGS.items():
         if getattr(options, name) is not None:
             raise CommandError(f"{flags[0]} cannot be used. {NO_ELASTIC}")
     unknown = _config.fill_in(options, options.config_file) if options.config_file else []
-    job, launcher = place(options), mpi.launcher()
+    job, launcher = job_of(options), mpi.launcher()
     add_settings(job, options)
     add_ssh_options(job, options, launcher)
     if launcher.family == OPEN_MPI:

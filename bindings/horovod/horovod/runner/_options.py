@@ -23,7 +23,7 @@ def level(text: str) -> str:
 @dataclass(frozen=True)
 class Setting:
     variable: str
-    key: str  # in a configuration file. With "!", false there sets the variable to 1.
+    key: str  # In a configuration file. After a "!", false there sets the variable to 1.
     flag: str
     read: Callable[[str], object] | None = None  # None for a switch
     off: str = ""  # the flag that sets a switch to 0
@@ -133,6 +133,6 @@ def make_parser(allow_abbrev: bool) -> argparse.ArgumentParser:
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    """Looking for abbreviations, argparse would also stumble on the command's own, as on --log."""
+    """Try without abbreviations first, or argparse would trip on the command's own, like --log."""
     options, unknown = make_parser(allow_abbrev=False).parse_known_args(arguments)
     return make_parser(allow_abbrev=True).parse_args(arguments) if unknown else options

@@ -1,6 +1,7 @@
-"""Carrying a function to the ranks, and their results back.
+"""Send the function of horovod.run() to the ranks, and their results back.
 
-It goes beside MPI, which the function must find unstarted, and needs no shared file system.
+This uses a socket, since the function must find MPI not yet started, and since the hosts may share
+no file system.
 """
 
 import ast
@@ -22,18 +23,18 @@ from multiprocessing.connection import (
 )
 from typing import Self
 
-from rondel._command.rank import place
+from rondel._command.rank import rank_variables
 from rondel._objects import dumps
 
-# The address and the key. Only its name appears on a command line.
-TICKET = "_RONDEL_FUNCTION"
+# This variable holds the server's address and key. Only its name appears on a command line.
+SERVER_VARIABLE = "_RONDEL_FUNCTION"
 
 
-class Courier:
-    """The side that starts the job. A job on this host alone opens no port."""
+class FunctionServer:
+    """Runs in the process that starts the job. A job on this host alone opens no TCP port."""
 
     def __init__(self, function: Callable[[], object], is_local: bool) -> None:
-        import cloudpickle  # pickle would only name what __main__ defines, and ranks lack that
+        import cloudpickle  # pickle would only name what __main__ defines, and ranks lack that.
 
         self.function = cloudpickle.dumps(function)
         self.results: dict[int, bytes] = {}
@@ -42,7 +43,9 @@ class Courier:
         self.closing = False
         self.listener = Listener(None if is_local else ("", 0), backlog=socket.SOMAXCONN)
         address = self.listener.address
-        self.ticket = repr((address if is_local else (socket.gethostname(), address[1]), self.key))
+        self.credentials = repr(
+            (address if is_local else (socket.gethostname(), address[1]), self.key)
+        )
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.accept, daemon=True).start()
@@ -50,7 +53,7 @@ class Courier:
 
     def __exit__(self, *exception: object) -> None:
         self.closing = True
-        with suppress(OSError):  # closing the listener would not end its accept(), but this does
+        with suppress(OSError):  # Only a connection ends the listener's accept().
             Client(self.listener.address).close()
 
     def accept(self) -> None:
@@ -60,7 +63,7 @@ class Courier:
                 threading.Thread(target=self.serve, args=[connection], daemon=True).start()
 
     def serve(self, connection: Connection) -> None:
-        """A rank that dies is the launcher's to report."""
+        """Serve one rank. If the rank dies, the launcher reports that."""
         with connection, suppress(AuthenticationError, EOFError, OSError):
             deliver_challenge(connection, self.key)
             answer_challenge(connection, self.key)
@@ -71,13 +74,13 @@ class Courier:
 
 
 def report(connection: Connection, failed: bool, outcome: bytes | str) -> None:
-    """The answer is awaited, so that the job cannot end before the outcome has arrived."""
-    connection.send((place()["RANK"], failed, outcome))
+    """Send the outcome and wait for the reply, so that the job cannot end before it arrives."""
+    connection.send((rank_variables()["RANK"], failed, outcome))
     connection.recv_bytes()
 
 
-def be_a_rank() -> None:
-    address, key = ast.literal_eval(os.environ.pop(TICKET))
+def run_rank() -> None:
+    address, key = ast.literal_eval(os.environ.pop(SERVER_VARIABLE))
     try:
         connection = Client(address, authkey=key)
     except OSError as error:

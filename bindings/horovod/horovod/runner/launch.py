@@ -13,7 +13,7 @@ from rondel._command.supervisor import supervise
 
 
 def build_report() -> str:
-    """Scripts look for "[X] PyTorch" and the like in it."""
+    """List what can be used, in Horovod's format: scripts look for "[X] PyTorch" in it."""
     present = {
         "TensorFlow": bool(find_spec("tensorflow")),
         "PyTorch": bool(find_spec("torch")),

@@ -1,4 +1,4 @@
-"""These can be imported, and raise when they are used."""
+"""Horovod's elastic classes for TensorFlow, which can be imported but raise when used."""
 
 from horovod._unsupported import elastic
 

@@ -1,3 +1,5 @@
+"""SyncBatchNormalization, under Horovod's module name."""
+
 import tensorflow as tf
 
 import rondel.tensorflow
@@ -5,4 +7,4 @@ import rondel.tensorflow
 
 @tf.keras.utils.register_keras_serializable("horovod")
 class SyncBatchNormalization(rondel.tensorflow.SyncBatchNormalization):
-    """A class of its own, so that saved models name it as the script does."""
+    """This subclass exists so that saved models name the class as the script does."""

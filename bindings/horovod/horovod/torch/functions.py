@@ -1,4 +1,4 @@
-"""Starting all ranks from one rank's state."""
+"""The calls on models, optimizers and objects, with Horovod's arguments."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""DistributedOptimizer."""
+"""PyTorch's DistributedOptimizer, with Horovod's behaviour where the two differ."""
 
 import functools
 import inspect

@@ -9,7 +9,7 @@ FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
 def take_over() -> None:
-    """In a Python that lacks Rondel, a script must not go on to train alone."""
+    """Begin the take-over. In a Python that has torch but not Rondel, exit with an error."""
     if sys.version_info >= (3, 11) and importlib.util.find_spec("_rondel_hooks"):
         importlib.import_module("_rondel_hooks.takeover").begin()
     elif importlib.util.find_spec("torch"):
@@ -22,7 +22,7 @@ def take_over() -> None:
 
 
 def run_hidden_module() -> None:
-    """Python runs only the first sitecustomize on its path."""
+    """Run the sitecustomize that this one hides, since Python runs only the first on its path."""
     rest = [folder for folder in sys.path if os.path.abspath(folder) != FOLDER]
     spec = importlib.machinery.PathFinder.find_spec(__name__, rest)
     if spec and spec.loader:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from rondel import _core
 from rondel._command import cli, doctor, run, trace
 
-# Each has declare(parser) and main(options), and the first line of its docstring is its help.
+# Each module has declare(parser) and main(options). Its docstring's first line is its help.
 SUBCOMMANDS = {"run": run, "doctor": doctor, "trace": trace}
 
 

@@ -1,4 +1,4 @@
-"""The hosts of a job whose options name none."""
+"""Find the hosts of a job whose options name none."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 from rondel._command import hosts, mpi
 from rondel._command.cli import CommandError
 
-SCHEDULER_SIGNS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE")
+SCHEDULER_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE")
 
 # Kubeflow's MPIJob sets one of these. Each launcher reads only its own, and Open MPI 5 would run
 # all ranks in the launcher's pod, so they are read here.
@@ -25,7 +25,7 @@ HOST_OPTION = re.compile(
     r"--?(H|f|rf|hosts?|(default-)?hostfile|machinefile|rankfile)(=.*)?"
     r"|\w+_default_(hostfile|dash_host)|rankfile:.*"
 )
-# A line of each of Open MPI's own files that sends ranks to other hosts.
+# These match a line that names other hosts, in each of Open MPI's configuration files.
 HOST_LINES = {
     "*-default-hostfile": re.compile(r"^\s*[^#\s]", re.MULTILINE),
     "*mca-params*.conf": re.compile(r"^\s*\w+_default_(hostfile|dash_host)\b", re.MULTILINE),
@@ -33,7 +33,7 @@ HOST_LINES = {
 
 
 def is_scheduled() -> bool:
-    return any(os.environ.get(sign) for sign in SCHEDULER_SIGNS)
+    return any(os.environ.get(name) for name in SCHEDULER_VARIABLES)
 
 
 def are_named_in(launcher_arguments: Iterable[str]) -> bool:
@@ -67,7 +67,7 @@ def from_variables() -> list[hosts.Host]:
         if text := os.environ.get(name):
             return hosts.parse_list(text, name)
     for name in HOSTFILE_VARIABLES:
-        if os.environ.get(name, "") not in ("", "none"):  # Open MPI's word for no file
+        if os.environ.get(name, "") not in ("", "none"):  # To Open MPI, "none" means no file.
             try:
                 return hosts.read_file(Path(os.environ[name]))
             except CommandError as error:
@@ -76,5 +76,5 @@ def from_variables() -> list[hosts.Host]:
 
 
 def find(launcher_arguments: Iterable[str]) -> list[hosts.Host]:
-    """None for this host alone, and none if a scheduler or the launcher's own options decide."""
+    """Return no hosts if the job is local, or if a scheduler or the launcher's options decide."""
     return [] if is_scheduled() or are_named_in(launcher_arguments) else from_variables()

@@ -1,4 +1,4 @@
-"""Lists of hosts as people write them, and how ranks are shared among them.
+"""Parse lists of hosts as people write them, and distribute ranks over the hosts.
 
 Only a name that has passed check_name() reaches a launcher, which hands it to ssh.
 """
@@ -15,10 +15,10 @@ from pathlib import Path
 from rondel._command.cli import CommandError
 
 NAME = re.compile(r"\w[\w.-]*", re.ASCII)
-# As Slurm writes gpu01, gpu02 and gpu07: gpu[01-02,07].
+# This matches Slurm's ranges, in which gpu[01-02,07] stands for gpu01, gpu02 and gpu07.
 RANGES = re.compile(r"(?<=[\w.\]-])\[(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\]", re.ASCII)
 MOST_NAMES_IN_AN_ENTRY = 100_000
-# What follows the name.
+# This matches the number of slots after a name.
 SLOTS = re.compile(r"(?:(?::|(?:slots?|cpu|count) ?=)? ?(?P<slots>[^ =]+))?", re.IGNORECASE)
 MAX_SLOTS = re.compile(r"\bmax[_-]slots ?= ?(\S+)", re.IGNORECASE)
 LAUNCHER_FIELD = re.compile(r"\b(port|user(name)?|user[_-]name|ifhn|binding) ?=", re.IGNORECASE)
@@ -33,7 +33,7 @@ FORMS = "write HOST, HOST:N, HOST slots=N or [IPV6]:N"
 class Host:
     name: str
     slots: int = 1
-    stated: bool = True  # otherwise `slots` only counts how often the name was listed
+    stated: bool = True  # If not, `slots` counts how often the name was listed.
 
 
 def is_ipv6(name: str) -> bool:
@@ -53,7 +53,7 @@ def check_name(name: str) -> str:
 
 
 def expand(name: str) -> Iterator[str]:
-    """The names that one with ranges stands for."""
+    """Yield the names that a pattern such as gpu[01-02] stands for."""
     if not (found := RANGES.search(name)):
         yield name
         return
@@ -66,7 +66,7 @@ def expand(name: str) -> Iterator[str]:
 
 
 def split_entry(entry: str) -> tuple[str, str]:
-    """A name, and the rest. Without brackets, all of an IPv6 address is the name."""
+    """Split an entry into its name and the rest. A bare IPv6 address is all name."""
     if bracketed := re.fullmatch(r"([^ @]+@)?\[([^]]*)\](.*)", entry):
         return (bracketed[1] or "") + bracketed[2], bracketed[3]
     word = entry.partition(" ")[0]
@@ -112,7 +112,7 @@ def parse_entry(entry: str, where: str) -> list[Host]:
 
 
 def merge(hosts: Iterable[Host], where: str) -> list[Host]:
-    """A name that is repeated, as in a scheduler's node file, has its slots added up."""
+    """Add up the slots of a name that is repeated, as it is in a scheduler's node file."""
     merged: dict[str, Host] = {}
     for host in hosts:
         key = host.name.lower()
@@ -131,7 +131,7 @@ def without_queue(line: str) -> str:
 
 
 def parse_list(text: str, where: str = "-H") -> list[Host]:
-    """As in -H a:2,b:2."""
+    """Parse a list such as a:2,b:2."""
     entries = (entry for line in text.split("\n") for entry in SEPARATOR.split(without_queue(line)))
     hosts = (host for entry in entries if entry.strip() for host in parse_entry(entry, where))
     return merge(hosts, where)
@@ -155,8 +155,8 @@ def read_file(path: Path) -> list[Host]:
     return merge(hosts, str(path))
 
 
-def share_out(hosts: list[Host], ranks: int) -> list[Host]:
-    """Fill the hosts in order. What is left goes evenly to those whose slots were not stated."""
+def distribute_ranks(hosts: list[Host], ranks: int) -> list[Host]:
+    """Fill the hosts in order. Remaining ranks go evenly to hosts whose slots were not stated."""
     left = ranks - sum(host.slots for host in hosts)
     open_ended = [host for host in hosts if not host.stated]
     if left > 0 and not open_ended:
@@ -185,7 +185,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def check_first_word(word: str) -> None:
-    """After -H a:4 b:4, the second host is where the command should begin."""
+    """Catch `-H a:4 b:4`, in which the second host would be taken for the command."""
     if re.fullmatch(r"[^/\s]*:\d+,?|,\S*", word) and not shutil.which(word):
         raise CommandError(
             f"{word!r} looks like more of -H, and is no command: put commas between the hosts, "
@@ -194,7 +194,7 @@ def check_first_word(word: str) -> None:
 
 
 def chosen(options: argparse.Namespace) -> list[Host]:
-    """Those that the options name; none if this is left to the launcher."""
+    """Return the hosts that the options name, or none if that is left to the launcher."""
     if options.hostfile:
         return read_file(options.hostfile)
     if not options.hosts:

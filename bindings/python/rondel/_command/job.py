@@ -1,4 +1,4 @@
-"""From what the user wants to the launcher's command line."""
+"""Describe a job, and build the launcher's command line for it."""
 
 import os
 import re
@@ -42,7 +42,7 @@ class Job:
         return not names_other_hosts(self.hosts, self.launcher_arguments)
 
     def unless_given(self, option: str, value: str) -> list[str]:
-        """The launcher's option, if the user has not passed it."""
+        """Return the launcher's option and its value, unless the user has passed that option."""
         given = {word.lstrip("-").partition("=")[0] for word in self.launcher_arguments}
         return [] if option.lstrip("-") in given else [option, value]
 
@@ -81,10 +81,10 @@ def names_other_hosts(hosts: list[Host], launcher_arguments: list[str]) -> bool:
 
 
 def forwarded_names(job: Job, variables: dict[str, str]) -> list[str]:
-    """Only names go on the command line, where anyone may read: a value may be a secret."""
+    """List the variables for other hosts. Values stay off the command line, which all can read."""
     inherited = (name for name in os.environ if name.isascii() and name.isidentifier())
     names = {name for name in inherited if not NOT_FORWARDED.fullmatch(name)}
-    names -= set(outer_launcher.inherited_place())
+    names -= set(outer_launcher.inherited_rank_variables())
     return [] if job.is_local else sorted(names | set(variables))
 
 
@@ -97,9 +97,9 @@ def open_mpi_settings(job: Job, major: int) -> dict[str, str]:
     if job.hosts:
         settings[("OMPI_MCA_orte" if major < 5 else "PRTE_MCA_prte") + "_keep_fqdn_hostnames"] = "1"
     if major < 5 and job.hosts:
-        settings["OMPI_MCA_regx"] = "naive"  # the default garbles or refuses unusual names
+        settings["OMPI_MCA_regx"] = "naive"  # The default garbles or refuses unusual names.
     if major < 5 and job.is_local and not shutil.which("ssh"):
-        settings["OMPI_MCA_plm"] = "isolated"  # or it insists on ssh, which it would not use
+        settings["OMPI_MCA_plm"] = "isolated"  # Otherwise it demands an ssh that it never uses.
     return {name: value for name, value in settings.items() if name not in os.environ}
 
 
@@ -110,7 +110,7 @@ def add_open_mpi_options(launch: Launch, job: Job) -> None:
     mapping = f"ppr:{job.per_host}:node" if job.per_host else "slot"
     options += job.unless_given("--bind-to", "none")
     options += job.unless_given("--map-by", f"{mapping}:OVERSUBSCRIBE")
-    if any(is_ipv6(host.name) for host in job.hosts):  # -H would cut it at the first colon
+    if any(is_ipv6(host.name) for host in job.hosts):  # -H would cut an address at its first colon.
         launch.hostfile = "".join(f"{host.name} slots={host.slots}\n" for host in job.hosts)
         options += ["--hostfile", HOSTFILE]
     elif job.hosts:
@@ -120,7 +120,7 @@ def add_open_mpi_options(launch: Launch, job: Job) -> None:
 
 
 def add_mpich_options(launch: Launch, job: Job) -> None:
-    """It forwards all variables. -genvlist would narrow that, but loses the environment's last."""
+    """MPICH forwards all variables. -genvlist could select some, but drops the last one set."""
     for host in job.hosts:
         if is_ipv6(host.name):
             raise CommandError(
@@ -135,14 +135,14 @@ def add_mpich_options(launch: Launch, job: Job) -> None:
 
 
 def unsetting(names: list[str]) -> list[str]:
-    """The words that run a command without these variables."""
+    """Return the start of a command line that runs without these variables."""
     return ["/usr/bin/env", *(f"-u{name}" for name in names)] if names else []
 
 
 def plan(job: Job, launcher: Mpi) -> Launch:
     paths = {kept: (os.environ | job.variables).get(name) for name, kept in rank.KEPT_PATHS.items()}
     variables = job.variables | {kept: value for kept, value in paths.items() if value}
-    stale = [name for name in outer_launcher.inherited_place() if name not in variables]
+    stale = [name for name in outer_launcher.inherited_rank_variables() if name not in variables]
     launch = Launch([*unsetting(stale), str(launcher.path), "-n", str(job.ranks)], variables)
     if launcher.family == OPEN_MPI:
         add_open_mpi_options(launch, job)

@@ -14,7 +14,7 @@ from rondel import _core
 from rondel._command.cli import CommandError
 
 OPEN_MPI = "Open MPI"
-MPICH = "MPICH"  # and its offspring, which share its launcher
+MPICH = "MPICH"  # This includes its derivatives, which have the same launcher.
 
 # Debian installs both families in one folder, and plain "mpirun" is either.
 LAUNCHER_NAMES = {
@@ -55,8 +55,8 @@ def identify(banner: str, path: Path) -> Mpi:
 
 @functools.cache
 def library() -> Mpi:
-    """The dynamic linker's choice, which LD_LIBRARY_PATH may have changed since the build."""
-    describe = ctypes.CDLL(_core.__file__).PMPI_Get_library_version  # legal before MPI_Init
+    """Identify the loaded library, which LD_LIBRARY_PATH may have changed since the build."""
+    describe = ctypes.CDLL(_core.__file__).PMPI_Get_library_version  # It is legal before MPI_Init.
     banner, found = ctypes.create_string_buffer(1 << 16), SymbolInfo()
     describe(banner, ctypes.byref(ctypes.c_int()))
     ctypes.CDLL(None).dladdr(describe, ctypes.byref(found))
@@ -64,8 +64,8 @@ def library() -> Mpi:
 
 
 @functools.cache
-def examine(program: str) -> Mpi | None:
-    """None unless it is a launcher that runs."""
+def identify_launcher(program: str) -> Mpi | None:
+    """Identify a launcher. Return None if the program is none, or does not run."""
     if not (found := shutil.which(program)):
         return None
     try:
@@ -86,10 +86,10 @@ def candidates(loaded: Mpi) -> Iterator[str]:
 
 
 def launcher(program: str | None = None) -> Mpi:
-    """The one that lies with the library, or else on PATH, unless the user names one."""
+    """Find the library's launcher: the one that the user names, or beside it, or on PATH."""
     loaded = library()
     for candidate in [program] if program else candidates(loaded):
-        if (found := examine(candidate)) and found.matches(loaded):
+        if (found := identify_launcher(candidate)) and found.matches(loaded):
             return found
     if program:
         kind = f"the launcher of {found.family} {found.version}" if found else "no MPI launcher"

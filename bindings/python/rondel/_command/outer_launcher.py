@@ -1,4 +1,4 @@
-"""What has started this command, if that is a launcher too.
+"""Detect whether another launcher, such as srun or torchrun, has started this command.
 
 The command starts all ranks of a job. Started once on each node, as torchrun is, it would start as
 many separate jobs.
@@ -18,7 +18,7 @@ class OuterLauncher:
     name: str
     index: str  # the variable with this process's number
     count: str  # the variable with the number of processes
-    hidden_by: tuple[str, ...] = ()  # variables of launchers inside it, or that know better
+    hidden_by: tuple[str, ...] = ()  # If one of these is set, another launcher takes precedence.
 
 
 MPI_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
@@ -30,12 +30,12 @@ LAUNCHERS = (
     OuterLauncher("torchrun or the like", "RANK", "WORLD_SIZE", (*MPI_SIZES, "PET_NNODES")),
     OuterLauncher("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", MPI_SIZES),
 )
-# Only that it is not the first can be told from these.
+# These give no count, so they only show that this node is not the first.
 NODE_INDICES = ("PET_NODE_RANK", "NODE_RANK", "PBS_NODENUM")
 
 # A launcher sets these for its ranks, and MPI_Init() sets some in a process that has no launcher.
-# They are no settings: a new launcher or its ranks would take them for their own place.
-PLACE_VARIABLES = re.compile(
+# They must not be inherited: a new launcher or its ranks would take them for their own.
+RANK_VARIABLES = re.compile(
     r"OMPI_(COMM_WORLD_\w+|WORLD_\w+|APP_CTX_NUM_PROCS|NUM_APP_CTX|FIRST_RANKS|UNIVERSE_SIZE"
     r"|ARGV|COMMAND|FILE_LOCATION)"
     r"|OMPI_MCA_(ess|ess_base_\w+|pmix|initial_wdir|num_procs|mpi_oversubscribe"
@@ -48,12 +48,12 @@ PLACE_VARIABLES = re.compile(
     r"|ORTE_SCHIZO_DETECTION|PRTE_LAUNCHED|OPAL_USER_PARAMS_GIVEN|TORCHELASTIC_RUN_ID"
     rf"|{environment.RANK_PROCESS}|{environment.AWAITS_GROUP}|{CLAIMED_RANK}"
 )
-# Alone, a RANK may be anything of the user's.
+# These count only together with a world size, since a lone RANK may be the user's own.
 TORCHRUN_VARIABLES = re.compile(r"(LOCAL_|GROUP_|NODE_|ROLE_)?(RANK|WORLD_SIZE)")
 
 
 def number_in(variable: str) -> int:
-    """Of a range such as PET_NNODES=2:4, the end. 0 if there is no number."""
+    """Read a variable as a number, or 0. Of a range such as PET_NNODES=2:4, take the end."""
     text = os.environ.get(variable, "").rpartition(":")[2]
     return int(text) if text.isascii() and text.isdigit() else 0
 
@@ -74,14 +74,14 @@ def has_started_several(launcher: OuterLauncher) -> bool:
     return is_present and number_in(launcher.count) > 1
 
 
-def signs() -> dict[str, str]:
-    """The variables by which this process is one of several, each with who has set it."""
+def evidence() -> dict[str, str]:
+    """Map each variable that shows this process to be one of several to its launcher."""
     found = {name: "a launcher" for name in NODE_INDICES if number_in(name)}
     return {each.count: each.name for each in LAUNCHERS if has_started_several(each)} | found
 
 
 def is_in_running_job() -> bool:
-    """A rank that has joined its own job, and then starts another, means a separate one."""
+    """Whether this runs under a rank that has called init(). Its new job is a separate one."""
     return CLAIMED_RANK in os.environ
 
 
@@ -91,22 +91,22 @@ def is_first() -> bool:
     return is_numbered and not any(map(number_in, (*indices, *NODE_INDICES)))
 
 
-def check_started_once(names_other_hosts: bool, way_out: str = "") -> None:
-    """The first of several may start a job on hosts that it names, while the others only wait."""
-    if not (found := signs()) or (names_other_hosts and is_first()):
+def check_started_once(names_other_hosts: bool, remedy: str = "") -> None:
+    """Raise if this is one of several processes, unless it is the first and names other hosts."""
+    if not (found := evidence()) or (names_other_hosts and is_first()):
         return
     values = ", ".join(f"{name}={os.environ[name]}" for name in found)
     raise CommandError(
         f"this is one of several processes started by {next(iter(found.values()))} ({values}), "
         "and each would start a job of its own: start it once, on the first node, with -H or "
         "--hostfile or from a scheduler's batch script, and it starts the ranks on all nodes. "
-        f"If separate jobs are meant, {way_out or 'unset ' + ' and '.join(found)}"
+        f"If separate jobs are meant, {remedy or 'unset ' + ' and '.join(found)}"
     )
 
 
-def inherited_place() -> list[str]:
-    """The variables that a new job must not inherit."""
-    patterns = [PLACE_VARIABLES]
+def inherited_rank_variables() -> list[str]:
+    """List the variables that a new job must not inherit."""
+    patterns = [RANK_VARIABLES]
     if "WORLD_SIZE" in os.environ or "LOCAL_WORLD_SIZE" in os.environ:
         patterns.append(TORCHRUN_VARIABLES)
     return sorted(name for name in os.environ if any(x.fullmatch(name) for x in patterns))

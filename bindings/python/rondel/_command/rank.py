@@ -1,9 +1,9 @@
-"""What the launcher starts: it binds this rank, sets its variables, and becomes the command.
+"""The program that the launcher starts. It binds a rank, sets variables and execs the command.
 
-Only here is it known what cores a host has, and it works alike under every launcher. It runs as a
-script with nothing but the standard library, and must start quickly.
+Binding is done here because only this host knows its cores, and it then works alike under every
+launcher. This script must start quickly, and uses only the standard library.
 
-    rank.py bind|float plain|torchrun WORD...
+Usage: rank.py bind|float plain|torchrun WORD...
 """
 
 import os
@@ -13,8 +13,8 @@ import sys
 # Launchers put their own folders first, and so may change which python is found.
 KEPT_PATHS = {"PATH": "_RONDEL_PATH", "LD_LIBRARY_PATH": "_RONDEL_LD_LIBRARY_PATH"}
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
-# torchrun's name for each, then Open MPI's and MPICH's.
-PLACE_VARIABLES = {
+# Each of torchrun's variables maps to those of Open MPI and MPICH.
+RANK_VARIABLES = {
     "RANK": ("OMPI_COMM_WORLD_RANK", "PMI_RANK"),
     "WORLD_SIZE": ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE"),
     "LOCAL_RANK": ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"),
@@ -23,7 +23,7 @@ PLACE_VARIABLES = {
 
 
 def wrap(word: str) -> str:
-    """Launchers act on ":" and "--mca" wherever they stand, so only plain words go bare."""
+    """Put a word in brackets unless it is harmless, since launchers act on ":" and "--mca"."""
     plain = word[:1] != "-" and word.translate(dict.fromkeys(b"_-./=,")).isalnum()
     return word if plain else f"[{word}]"
 
@@ -32,10 +32,10 @@ def unwrap(word: str) -> str:
     return word[1:-1] if word.startswith("[") else word
 
 
-def place() -> dict[str, int]:
+def rank_variables() -> dict[str, int]:
     return {
         name: int(os.environ.get(open_mpi) or os.environ[mpich])
-        for name, (open_mpi, mpich) in PLACE_VARIABLES.items()
+        for name, (open_mpi, mpich) in RANK_VARIABLES.items()
     }
 
 
@@ -48,7 +48,7 @@ def read(path: str) -> str:
 
 
 def usable_cores(system: str = "/sys/devices/system/cpu") -> list[list[int]]:
-    """Each core's hardware threads, as far as this process may use them, by NUMA node."""
+    """List each core's hardware threads that this process may use, in the order of NUMA nodes."""
     if not hasattr(os, "sched_getaffinity"):
         return [[cpu] for cpu in range(os.cpu_count() or 1)]
     cores: dict[tuple[int, int], list[int]] = {}
@@ -62,7 +62,7 @@ def usable_cores(system: str = "/sys/devices/system/cpu") -> list[list[int]]:
 
 
 def quota(cgroup: str = "/sys/fs/cgroup") -> float:
-    """The cores' worth of time that the container may use."""
+    """Return the container's CPU quota, in cores."""
     limit, _, period = read(f"{cgroup}/cpu.max").partition(" ")
     if not limit:
         limit, period = (read(f"{cgroup}/cpu/cpu.cfs_{name}_us") for name in ("quota", "period"))
@@ -70,7 +70,7 @@ def quota(cgroup: str = "/sys/fs/cgroup") -> float:
 
 
 def share(cores: list[list[int]], rank: int, ranks: int) -> list[int]:
-    """A run of whole cores, or else of hardware threads; none if ranks must take turns."""
+    """Pick a rank's whole cores, or else hardware threads. Pick none if there are too few."""
     for units in (cores, [[cpu] for core in cores for cpu in core]):
         if len(units) >= ranks:
             mine = units[rank * len(units) // ranks : (rank + 1) * len(units) // ranks]
@@ -79,11 +79,11 @@ def share(cores: list[list[int]], rank: int, ranks: int) -> list[int]:
 
 
 def thread_count(cores: int, ranks: int, time: float) -> int:
-    """The same for all ranks of a host, since the slowest sets the pace."""
+    """Give all ranks of a host as many threads, since the slowest rank sets the pace."""
     return max(1, int(min(cores, time) // ranks))
 
 
-def settle(rank: int, ranks: int, bind: bool) -> None:
+def set_up_cores(rank: int, ranks: int, bind: bool) -> None:
     cores = usable_cores()
     cpus = share(cores, rank, ranks)
     if not cpus:
@@ -106,10 +106,10 @@ def restore_inheritance() -> None:
 
 
 def main(binding: str, style: str, *words: str) -> int:
-    command, here = [unwrap(word) for word in words], place()
-    settle(here["LOCAL_RANK"], here["LOCAL_WORLD_SIZE"], binding == "bind")
+    command, variables = [unwrap(word) for word in words], rank_variables()
+    set_up_cores(variables["LOCAL_RANK"], variables["LOCAL_WORLD_SIZE"], binding == "bind")
     if style == "torchrun":
-        os.environ.update({name: str(value) for name, value in here.items()})
+        os.environ.update({name: str(value) for name, value in variables.items()})
     restore_inheritance()
     try:
         os.execvp(command[0], command)

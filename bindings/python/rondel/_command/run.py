@@ -41,7 +41,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("-m", "--module", action="store_true", help="SCRIPT is a module's name")
     add("--no-python", "--no_python", action="store_true", help="SCRIPT is a program")
     add("--standalone", action="store_true", help="a job of its own, even under srun or the like")
-    # There is no rendezvous to set up. These two only show that each node starts the command.
+    # Rondel needs no rendezvous. These two only reveal that each node starts the command.
     add("--node-rank", "--node_rank", type=int, default=0, help=argparse.SUPPRESS)
     add("--rdzv-endpoint", "--rdzv_endpoint", help=argparse.SUPPRESS)
     for name in ("master-addr", "master-port", "rdzv-backend", "rdzv-id", "rdzv-conf"):
@@ -74,7 +74,7 @@ def variables_of(options: argparse.Namespace, job: Job) -> dict[str, str]:
     if options.timeline is not None:
         variables["RONDEL_TIMELINE"] = os.path.abspath(options.timeline)
     if options.take_over:
-        os.environ.update(variables)  # it adds to PYTHONPATH
+        os.environ.update(variables)  # The take-over extends a PYTHONPATH that -x has given.
         variables |= environment.for_takeover([host.slots for host in job.hosts])
     return variables
 
@@ -96,13 +96,13 @@ def hosts_of(options: argparse.Namespace, launcher_arguments: list[str]) -> list
         check_started_once(options, names_other_hosts(listed, launcher_arguments))
         return listed
     # One of several jobs must not take the whole allocation, nor any job a default hostfile.
-    if outer_launcher.signs() or not default_hosts.are_left_to_launcher(launcher_arguments):
+    if outer_launcher.evidence() or not default_hosts.are_left_to_launcher(launcher_arguments):
         return listed or [Host("localhost", stated=False)]
     return listed
 
 
 def ranks_for_each_host() -> int:
-    """For a command line that has no number. A PyTorchJob passes torchrun's in this variable."""
+    """Read the number that a PyTorchJob passes to torchrun, if the command line has none."""
     if not (text := os.environ.get("PET_NPROC_PER_NODE")):
         raise CommandError("say how many ranks to start, with -n, -H or --nproc-per-node")
     try:
@@ -141,7 +141,7 @@ def job_of(options: argparse.Namespace) -> Job:
     if options.nnodes:
         raise CommandError("--nnodes needs --nproc-per-node")
     ranks = options.ranks or sum(host.slots for host in listed)
-    used = hosts.share_out(listed, ranks) if listed else []
+    used = hosts.distribute_ranks(listed, ranks) if listed else []
     return Job(command_of(options), ranks, used, launcher_arguments=arguments)
 
 

@@ -1,4 +1,4 @@
-"""Running a launcher, and passing signals on to its ranks.
+"""Run a launcher, and forward signals to its ranks.
 
 Asked to end a job, Open MPI's launcher sends SIGTERM whatever it was sent, and SIGKILL within a
 second. That is too soon to save a checkpoint, so ranks on this host get the signal from here.
@@ -19,16 +19,16 @@ from typing import IO
 from rondel._command.job import Job, Launch, plan
 from rondel._command.mpi import OPEN_MPI, Mpi
 
-ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-PASSING = (signal.SIGUSR1, signal.SIGUSR2)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 GRACE_SECONDS = 30
 LAUNCHER_GRACE_SECONDS = 10
-ECHO_SECONDS = 0.5  # `timeout` signals its child, and then the child's group
+REPEAT_SECONDS = 0.5  # `timeout` sends each signal twice, which counts as once.
 PR_SET_PDEATHSIG = 1
 
 
 def owns_terminal() -> bool:
-    """If so the launcher must stay in this process group, for rank 0's input and ssh's prompts."""
+    """If so, the launcher must stay in this process group, for rank 0's input and ssh prompts."""
     with suppress(OSError), open("/dev/tty") as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
@@ -57,7 +57,7 @@ def end(process: subprocess.Popen[bytes]) -> None:
 
 @contextmanager
 def started(launch: Launch, output: IO[bytes] | None = None) -> Iterator[subprocess.Popen[bytes]]:
-    """The launcher's process, which does not outlive the block. With `output` it has no input."""
+    """Start the launcher, and stop it when the block ends. With `output` it gets no input."""
     with tempfile.TemporaryDirectory(prefix="rondel-") as folder:
         process = subprocess.Popen(
             launch.with_hostfile_in(Path(folder)),
@@ -65,7 +65,7 @@ def started(launch: Launch, output: IO[bytes] | None = None) -> Iterator[subproc
             stdin=subprocess.DEVNULL if output else None,
             stdout=output,
             stderr=output,
-            close_fds=False,  # as in --config <(...)
+            close_fds=False,  # The command may use a descriptor, as in --config <(...).
             process_group=None if owns_terminal() else 0,
             preexec_fn=end_with_parent,  # noqa: PLW1509  it takes no lock
         )
@@ -75,25 +75,27 @@ def started(launch: Launch, output: IO[bytes] | None = None) -> Iterator[subproc
             end(process)
 
 
-class OutOfPatience(Exception):
+class ForcedStop(Exception):
     """The job must end now."""
 
 
-class Relay:
+class SignalForwarder:
     """The signal handlers of a running job."""
 
     def __init__(self, job: Job, launcher: Mpi) -> None:
         self.job, self.launcher = job, launcher
         self.process: subprocess.Popen[bytes] | None = None
         self.ended_by, self.ended_at = 0, 0.0
-        self.ranks_decide = False  # the exit status
+        self.keeps_job_status = (
+            False  # Whether the job's own exit status is returned after a signal.
+        )
         self.shares_terminal = owns_terminal()
 
-    def tell_ranks(self, process: subprocess.Popen[bytes], number: int) -> bool:
-        """Only if all can be told. Each leads a process group, with whatever it has started."""
+    def signal_ranks(self, process: subprocess.Popen[bytes], number: int) -> bool:
+        """Signal each rank's process group and return True, or signal none if some are not here."""
         ranks = children_of([process.pid]) if self.job.is_local else []
         if self.launcher.family != OPEN_MPI:
-            ranks = children_of(ranks)  # a proxy stands between
+            ranks = children_of(ranks)  # MPICH's ranks are the children of a proxy.
         if len(ranks) != self.job.ranks:
             return False
         for pid in ranks:
@@ -101,32 +103,34 @@ class Relay:
                 os.killpg(pid, number)
         return True
 
-    def pass_on(self, number: int, _: object) -> None:
-        if self.process and not self.tell_ranks(self.process, number):
+    def forward(self, number: int, _: object) -> None:
+        if self.process and not self.signal_ranks(self.process, number):
             self.process.send_signal(number)
 
     def end_job(self, number: int, _: object) -> None:
-        """The first signal asks. A second one, or the alarm, insists."""
+        """Forward the first signal to the ranks. A second one, or the alarm, forces the stop."""
         if self.ended_by:
-            if time.monotonic() - self.ended_at > ECHO_SECONDS:
-                raise OutOfPatience
+            if time.monotonic() - self.ended_at > REPEAT_SECONDS:
+                raise ForcedStop
             return
         self.ended_by, self.ended_at = number, time.monotonic()
         if not self.process:
-            raise OutOfPatience
+            raise ForcedStop
         signal.alarm(GRACE_SECONDS)
-        self.ranks_decide = self.tell_ranks(self.process, number)
+        self.keeps_job_status = self.signal_ranks(self.process, number)
         if number == signal.SIGINT and self.shares_terminal:
-            self.ranks_decide = False  # the launcher has had it too, and takes a second for force
-        elif not self.ranks_decide:
+            self.keeps_job_status = False  # The launcher got it too, and a second would kill.
+        elif not self.keeps_job_status:
             self.process.send_signal(signal.SIGTERM if number == signal.SIGHUP else number)
 
     @contextmanager
     def installed(self) -> Iterator[None]:
         before = {
-            number: signal.signal(number, self.pass_on if number in PASSING else self.end_job)
-            for number in (*ENDING, *PASSING, signal.SIGALRM)
-            if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
+            number: signal.signal(
+                number, self.forward if number in FORWARDED_SIGNALS else self.end_job
+            )
+            for number in (*STOP_SIGNALS, *FORWARDED_SIGNALS, signal.SIGALRM)
+            if signal.getsignal(number) != signal.SIG_IGN  # Under nohup, SIGHUP stays ignored.
         }
         try:
             yield
@@ -137,10 +141,10 @@ class Relay:
 
 
 def supervise(job: Job, launcher: Mpi) -> int:
-    """Run the job to its end, and give its exit status as a shell would. Main thread only."""
-    launch, relay = plan(job, launcher), Relay(job, launcher)
-    with suppress(OutOfPatience), relay.installed(), started(launch) as relay.process:
-        status = relay.process.wait()
-        if relay.ranks_decide or not relay.ended_by:
+    """Run the job to its end, and return its status as a shell would. Use the main thread."""
+    launch, forwarder = plan(job, launcher), SignalForwarder(job, launcher)
+    with suppress(ForcedStop), forwarder.installed(), started(launch) as forwarder.process:
+        status = forwarder.process.wait()
+        if forwarder.keeps_job_status or not forwarder.ended_by:
             return status if status >= 0 else 128 - status
-    return 128 + relay.ended_by
+    return 128 + forwarder.ended_by

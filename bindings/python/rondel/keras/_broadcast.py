@@ -1,4 +1,4 @@
-"""Starting all ranks from the same state."""
+"""The callback that starts all ranks from the root's weights and optimizer state."""
 
 import contextlib
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from rondel._diagnosis import mark_step
 from rondel._keras_backend import keras
 from rondel.tensorflow import broadcast_variables
 from rondel.tensorflow._gradients.reducer import weights_of
-from rondel.tensorflow._gradients.variable_state import replication_of
+from rondel.tensorflow._gradients.variable_state import state_of
 from rondel.tensorflow._keras import batch_check, compat, guard, session
 from rondel.tensorflow._keras.distribution import active_distribution_of
 from rondel.tensorflow._variables import broadcast_vocabularies, has_vocabulary
@@ -45,7 +45,7 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
         self._batches = 0
         self._shared_count = 0
         self._marks_steps = False
-        # Spares Keras 2 a conversion of the logs after every batch.
+        # This spares Keras 2 a conversion of the logs after every batch.
         self._supports_tf_logs = True
 
     def register_local_var(self, var: Any) -> None:
@@ -53,18 +53,18 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
         self._local_variables.append(var)
 
     def on_train_begin(self, logs: Any = None) -> None:
-        """Each `fit` may have another model, or one that only the root has restored."""
+        """Broadcast again in each `fit`, whose model may be another or newly restored."""
         self._started = self.broadcast_done = False
         self._batches = 0
 
     def on_batch_begin(self, batch: int, logs: Any = None) -> None:
-        """This is later than on_train_begin, where other callbacks restore checkpoints."""
+        """Broadcast here, since other callbacks restore checkpoints in on_train_begin."""
         if self._started:
             return
         self._started = True
         for variable in self._local_variables:
-            replication_of(variable).is_local = True
-        # A distributed optimizer marks its own, and knows which batches make one.
+            state_of(variable).is_local = True
+        # A distributed optimizer marks the steps itself, as it knows which batches make one.
         self._marks_steps = not any(map(active_distribution_of, self._optimizers()))
         self._broadcast_preprocessing()
         built = all(layer.built for layer in self.model._flatten_layers())
@@ -77,7 +77,7 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
             self._broadcast()
 
     def on_batch_end(self, batch: int, logs: Any = None) -> None:
-        """Catch up on variables that came to exist only when the first batch ran."""
+        """Broadcast again if the first batch has created more variables."""
         self._batches += 1
         if not self.broadcast_done and len(self._shared_variables()) != self._shared_count:
             self._broadcast()
@@ -88,15 +88,13 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
             mark_step(BroadcastGlobalVariablesCallback)
 
     def _check_other_weights(self) -> None:
-        """Those that no distributed optimizer or tape looks after. A step may reduce by hand."""
-        weights = [
-            x for x in self.model.trainable_weights if not replication_of(x).is_accounted_for()
-        ]
+        """Check the weights that no distributed optimizer or tape checks."""
+        weights = [x for x in self.model.trainable_weights if not state_of(x).is_accounted_for()]
         if weights and self._process_set.size() != 1:
             batch_check.compare(weights, self._process_set, self._batches, _NOT_DISTRIBUTED)
 
     def _broadcast_once_traced(self) -> None:
-        """Tracing a step creates its variables. Only the train function sees the data's shapes."""
+        """Broadcast after tracing the step, which needs the data and creates the variables."""
         model, train_function = self.model, self.model.train_function
 
         def first_step(iterator: Any) -> Any:
@@ -118,7 +116,7 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
         return self._local_variables + known
 
     def _shared_variables(self) -> list[Any]:
-        # Not model.variables, which in Keras 3 has the metrics and the seeds of dropout.
+        # model.variables would in Keras 3 include the metrics and the seeds of dropout.
         weights, local = weights_of(self.model), self._local()
         state = [x for each in self._optimizers() for x in compat.optimizer_state(each, weights)]
         local_ids = set(map(id, local))
@@ -132,10 +130,10 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
         ]
 
     def _broadcast_preprocessing(self) -> None:
-        """What layers have adapted to and keep outside their weights, and so inside the graph."""
+        """Broadcast vocabularies and bins, which layers keep outside their weights."""
         distributions = filter(None, map(active_distribution_of, self._optimizers()))
         if self._local() or any(each.reducer.local_layers for each in distributions):
-            return  # a rank's own table may have its own vocabulary
+            return  # A rank's own embedding table may have its own vocabulary.
         layers = list(self.model._flatten_layers())
         root, process_set = self.root_rank, self._process_set
         changed = broadcast_vocabularies(list(filter(has_vocabulary, layers)), root, process_set)
@@ -150,15 +148,15 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
                 self.model.make_train_function(force=True)
 
     def _build_optimizers_alike(self) -> None:
-        """A rank that has restored a checkpoint has state that the others have yet to make."""
+        """Create the optimizer state that another rank has restored from a checkpoint."""
         optimizers, weights = self._optimizers(), weights_of(self.model)
         own = [compat.built_for(optimizer, weights) for optimizer in optimizers]
-        everyones = rondel.allgather_object(own, "keras.optimizers", self._process_set)
+        all_ranks = rondel.allgather_object(own, "keras.optimizers", self._process_set)
         # If the models differ, the broadcast says so.
-        for optimizer, ours, *theirs in zip(optimizers, own, *everyones, strict=False):
-            places = max(theirs, key=len)
-            if places and not ours and max(places) < len(weights):
-                compat.build(optimizer, [weights[place] for place in places])
+        for optimizer, ours, *theirs in zip(optimizers, own, *all_ranks, strict=False):
+            positions = max(theirs, key=len)
+            if positions and not ours and max(positions) < len(weights):
+                compat.build(optimizer, [weights[position] for position in positions])
 
     def _broadcast(self) -> None:
         self._build_optimizers_alike()
@@ -167,4 +165,4 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
         session.evaluate(broadcast_variables(variables, self.root_rank, self._process_set))
         for layer in self.model._flatten_layers():
             if isinstance(layer, keras.layers.Normalization):
-                layer.finalize_state()  # it computes with copies of its weights
+                layer.finalize_state()  # The layer computes with copies of its weights.

@@ -66,7 +66,7 @@ class LearningRateScheduleCallback(keras.callbacks.Callback):  # type: ignore[mi
         self._is_first_batch = True
 
     def on_batch_begin(self, batch: int, logs: Any = None) -> None:
-        # Not `batch == 0`: training may resume in the middle of an epoch.
+        # The first batch need not be number 0, as training may resume within an epoch.
         first, self._is_first_batch = self._is_first_batch, False
         if not self._is_active(self.current_epoch):
             return
@@ -90,7 +90,7 @@ class LearningRateScheduleCallback(keras.callbacks.Callback):  # type: ignore[mi
             self._correct_momentum(new / old)
 
     def _correct_momentum(self, factor: float) -> None:
-        """The same as one step with a scaled `momentum`, which is a constant once traced."""
+        """Scale the momentum variables, since `momentum` itself is a constant once traced."""
         if self._scale_velocities is None:
             velocities = compat.velocities(self.model.optimizer)
             if not velocities:
@@ -114,7 +114,7 @@ class LearningRateWarmupCallback(LearningRateScheduleCallback):
             raise ValueError(f"warmup_epochs must not be negative, but is {warmup_epochs}")
 
         def multiplier(epoch: float) -> float:
-            # Counted at the end of the batch, so that the last one has the full rate.
+            # Progress counts to the end of the batch, so that the last one has the full rate.
             done = min((epoch + 1 / self._steps) / warmup_epochs, 1)
             return float(done + (1 - done) / size())
 

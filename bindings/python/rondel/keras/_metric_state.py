@@ -1,4 +1,4 @@
-"""The variables of a model's metrics, and what they would be in one process that saw all data."""
+"""Read a model's metric variables, and merge the ranks' as if one process had seen all data."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +10,12 @@ from rondel._arrays import Array
 from rondel._keras_backend import KERAS_3, keras
 from rondel.tensorflow._keras import session
 
-# For each metric that has any, its name and the values of its variables.
+# A state has the name and the variables' values of each metric that has variables.
 State = list[tuple[str, list[Array]]]
 
 
 def _compiled_metrics(model: Any) -> Any:
-    """Keras 3 keeps the metrics that `compile` was given inside one more."""
+    """Return the container in which Keras 3 keeps the metrics that `compile` was given."""
     return getattr(model, "_compile_metrics", None) if KERAS_3 else None
 
 
@@ -47,20 +47,20 @@ def write(model: Any, state: State) -> None:
 
 
 def _paired(model: Any, state: State) -> list[tuple[Any, list[Array]]]:
-    """A metric makes its variables when it first has data, which some ranks may not give it."""
+    """Match metrics to a state by name. A metric that has had no data has no variables yet."""
     rest, pairs = list(state), []
     for metric in _metrics_of(model):
-        place = next((i for i, (name, _) in enumerate(rest) if name == metric.name), None)
-        if place is not None:
-            pairs.append((metric, rest.pop(place)[1]))
+        position = next((i for i, (name, _) in enumerate(rest) if name == metric.name), None)
+        if position is not None:
+            pairs.append((metric, rest.pop(position)[1]))
     return pairs
 
 
 def results(model: Any) -> dict[str, Any]:
-    """Each metric's, by name. Metrics that share a name are told apart by `#`s after it."""
+    """Return each metric's result by name. A name that repeats gets a `#` after it."""
     found: dict[str, Any] = {}
     compiled = _compiled_metrics(model)
-    # First under the names of the logs, which in Keras 3 may start with that of an output.
+    # The container comes first, since it gives the names that Keras 3 uses in the logs.
     named = [compiled] if compiled is not None and compiled.built else []
     for metric in [*named, *_metrics_of(model)]:
         result = tf.nest.map_structure(session.value_of, metric.result())
@@ -72,8 +72,8 @@ def results(model: Any) -> dict[str, Any]:
     return found
 
 
-def _twin(metric: Any, values: Sequence[Array]) -> Any:
-    """The metric with another rank's variables. Its class need not be able to make one."""
+def _copy_with_values(metric: Any, values: Sequence[Array]) -> Any:
+    """Copy a metric with another rank's values, without calling its constructor."""
     pairs = zip(metric.variables, values, strict=True)
     others = {id(variable): tf.Variable(value) for variable, value in pairs}
 
@@ -81,9 +81,9 @@ def _twin(metric: Any, values: Sequence[Array]) -> Any:
         if isinstance(value, list):
             return [replaced(item) for item in value]
         if isinstance(value, keras.metrics.Metric):
-            twin = object.__new__(type(value))
-            vars(twin).update({name: replaced(each) for name, each in vars(value).items()})
-            return twin
+            copy = object.__new__(type(value))
+            vars(copy).update({name: replaced(each) for name, each in vars(value).items()})
+            return copy
         return others.get(id(value), value)
 
     return replaced(metric)
@@ -91,11 +91,11 @@ def _twin(metric: Any, values: Sequence[Array]) -> Any:
 
 def _merge_by_its_method(metric: Any, parts: list[list[Array]]) -> None:
     _write(metric, parts[0])
-    metric.merge_state([_twin(metric, values) for values in parts[1:]])
+    metric.merge_state([_copy_with_values(metric, values) for values in parts[1:]])
 
 
 def _merge_by_aggregation(metric: Any, parts: list[list[Array]]) -> None:
-    """What a variable holds after a reset, such as a threshold, counts once."""
+    """Merge each variable by its kind. Its initial value, such as a threshold, counts once."""
     metric.reset_state()
     merged = []
     for variable, start, *values in zip(metric.variables, _read(metric), *parts, strict=True):
@@ -104,20 +104,21 @@ def _merge_by_aggregation(metric: Any, parts: list[list[Array]]) -> None:
             merged.append(values[0])
         elif how.endswith("mean"):
             merged.append(np.mean(values, axis=0).astype(start.dtype))
-        elif start.size and start.dtype.kind == "f" and np.isinf(start).all():  # an extreme
+        # It is a min or a max.
+        elif start.size and start.dtype.kind == "f" and np.isinf(start).all():
             merged.append((np.max if start.max() < 0 else np.min)(values, axis=0))
         elif all(value.shape == start.shape for value in values):
             wide = np.promote_types(
                 start.dtype, np.float64 if start.dtype.kind == "f" else np.int64
             )
             merged.append((np.sum(values, 0, wide) - start * (len(values) - 1)).astype(start.dtype))
-        else:  # it collects rows, such as all predictions
+        else:  # The variable collects rows, such as all predictions.
             merged.append(np.concatenate(values))
     _write(metric, merged)
 
 
 def merge(model: Any, states: Sequence[State]) -> None:
-    """Give the model's metrics the ranks' states together."""
+    """Set the model's metrics to the combination of the ranks' states."""
     parts: dict[int, list[list[Array]]] = {}
     for state in states:
         for metric, values in _paired(model, state):

@@ -57,17 +57,17 @@ class MetricAverageCallback(keras.callbacks.Callback):  # type: ignore[misc]
         super().__init__()
         self._process_set = process_set
         self._in_epoch = False
-        self._training: State | None = None  # of this epoch, once validation has begun
-        self._validation: tuple[Logs, Logs] = ({}, {})  # its own results, and the merged ones
+        self._training: State | None = None  # This epoch's state, saved when validation begins.
+        self._validation: tuple[Logs, Logs] = ({}, {})  # This rank's results, and the merged ones.
 
     def _gather(self, value: Any) -> list[Any]:
         return rondel.allgather_object(value, name="keras.metrics", process_set=self._process_set)
 
     def _combine(self, logs: Logs, done: Container[str] = ()) -> tuple[Logs, Logs]:
-        """Gives the metrics' results before and after. The keys that are `done` come from none.
+        """Merge the metrics and update the logs. Return the results before and after.
 
         A step may log a metric under any key, and any number under a metric's name. So a number
-        counts as a metric's result if it equals that on every rank.
+        counts as a metric's result if it equals that on every rank, unless its key is in `done`.
         """
         own, numbers = _metric_state.results(self.model), _numbers_in(logs)
         sources = {
@@ -90,7 +90,7 @@ class MetricAverageCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self._in_epoch, self._training = True, None
 
     def before_test(self, logs: Any = None) -> None:
-        """Validation is about to reset the metrics."""
+        """Save the training metrics, which validation is about to reset."""
         if self._in_epoch:
             self._training = _metric_state.read(self.model)
 
@@ -105,10 +105,10 @@ class MetricAverageCallback(keras.callbacks.Callback):  # type: ignore[misc]
         logs = {} if logs is None else logs
         training, self._in_epoch = self._training, False
         if training is None:
-            self._gather(([], {}, {}))  # often only one rank validates
+            self._gather(([], {}, {}))  # This pairs with the validation of another rank.
             self._combine(logs)
             return
-        # In a TensorFlow 1 graph, this is the first sight of the validation's logs.
+        # In a TensorFlow 1 graph, the validation's logs are not seen before this point.
         own, merged = self._validation
         for key in merged:
             if key in own and f"val_{key}" in logs and _same(logs[f"val_{key}"], own[key]):
@@ -119,13 +119,13 @@ class MetricAverageCallback(keras.callbacks.Callback):  # type: ignore[misc]
         _metric_state.write(self.model, validation)
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        """For what the callbacks before this one have added."""
+        """Average the numbers that earlier callbacks have added to the logs."""
         logs = {} if logs is None else logs
         logs |= _means(self._gather(_numbers_in(logs)))
 
 
 def _metrics_first(combine: Method) -> Method:
-    """Before any callback, and on the very logs that `evaluate` returns."""
+    """Make a hook that combines the logs in place, before any callback reads them."""
 
     def hook(original: Method, callbacks: Any, *args: Any, **kwargs: Any) -> Any:
         ours = [each for each in callbacks.callbacks if isinstance(each, MetricAverageCallback)]
@@ -166,9 +166,9 @@ class BestModelCheckpoint(keras.callbacks.ModelCheckpoint):  # type: ignore[misc
         filepath: str | os.PathLike[str] | None = None,
     ) -> None:
         # Keras 3 checks the suffix at once.
-        stand_in = "unset.weights.h5" if save_weights_only else "unset.keras"
+        placeholder = "unset.weights.h5" if save_weights_only else "unset.keras"
         super().__init__(
-            os.fspath(filepath or stand_in),
+            os.fspath(filepath or placeholder),
             monitor=monitor,
             verbose=verbose,
             save_best_only=True,

@@ -1,4 +1,4 @@
-"""Collectives on numbers, lists and arrays. Each gives a tensor, or in a session an array."""
+"""Collectives on numbers, lists and arrays. Each returns a tensor, or in a session an array."""
 
 from typing import Any
 

@@ -18,7 +18,7 @@ _KERAS_3 = hasattr(tf.keras, "ops")
 
 
 def _local_moments(inputs: Tensor, axes: Sequence[int], mask: Tensor | None) -> list[Tensor]:
-    """The count, mean and variance, which are all 0 for an empty batch."""
+    """Return this rank's count, mean and variance, which are all 0 for an empty batch."""
     if mask is None:
         count = tf.reduce_prod(tf.gather(tf.shape(inputs, tf.int64), axes))
     else:
@@ -35,7 +35,7 @@ def _local_moments(inputs: Tensor, axes: Sequence[int], mask: Tensor | None) -> 
 
 
 def _job_moments(count: Tensor, mean: Tensor, variance: Tensor) -> list[Tensor]:
-    """In one call. float64 has the digits to spare for taking the squared mean away again."""
+    """Combine all ranks' moments in one call. In float64, E[x^2] - E[x]^2 is precise enough."""
     dtype = mean.dtype
     count, mean, variance = (tf.cast(x, tf.float64) for x in (count, mean, variance))
     sums = count * tf.stack([tf.ones_like(mean), mean, variance + tf.square(mean)])

@@ -1,4 +1,4 @@
-"""How tensors travel in a reduction."""
+"""The built-in compressors for TensorFlow's tensors."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from rondel import _reductions
 
 
 class Narrowing:
-    """The engine does this itself as it copies. The methods serve compressors that build on it."""
+    """A compression that the engine does itself. The methods are for users' own compressors."""
 
     def __init__(self, setting: _reductions.Compression, dtype: Any) -> None:
         self.setting = setting

@@ -1,4 +1,4 @@
-"""DistributedOptimizer, for the optimizers of TensorFlow 1 and of Keras."""
+"""DistributedOptimizer, which takes an optimizer of TensorFlow 1 or of Keras."""
 
 from typing import Any
 

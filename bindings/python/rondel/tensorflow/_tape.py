@@ -12,7 +12,7 @@ from rondel._reductions import Average, Compressor
 from rondel.tensorflow._calls.tracing import unconverted
 from rondel.tensorflow._compression import Compression
 from rondel.tensorflow._gradients.reducer import GradientReducer, checked_layers
-from rondel.tensorflow._gradients.variable_state import replication_of
+from rondel.tensorflow._gradients.variable_state import state_of
 
 __all__ = ["DistributedGradientTape", "PartialDistributedGradientTape"]
 
@@ -20,9 +20,9 @@ Pairs = list[tuple[Any, Any]]
 
 
 @functools.cache
-def _watch_keras_optimizers() -> None:
-    """The optimizer that applies a tape's gradients checks the weights, as it knows the steps."""
-    with suppress(ImportError):  # Keras runs on another backend
+def _patch_keras() -> None:
+    """Patch Keras, so that the optimizer that applies a tape's gradients checks the weights."""
+    with suppress(ImportError):  # Keras may run on another backend.
         importlib.import_module("rondel.tensorflow._keras")
 
 
@@ -49,7 +49,7 @@ class DistributedGradientTape:
         *,
         check_replicas: bool = True,
     ) -> None:
-        _watch_keras_optimizers()
+        _patch_keras()
         self._wrapped = gradtape
         self._check_replicas = check_replicas
         self._reducer = GradientReducer(
@@ -71,7 +71,7 @@ class DistributedGradientTape:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """So that it passes for a tf.GradientTape in isinstance()."""
+        """Pass for a tf.GradientTape in isinstance()."""
         return type(self._wrapped)
 
     def __enter__(self) -> Self:
@@ -99,7 +99,7 @@ class DistributedGradientTape:
         gradients = self._wrapped.gradient(target, sources, output_gradients, unconnected_gradients)
         sources = tf.nest.flatten(sources)
         for source in sources:
-            replication_of(source).is_checked = self._check_replicas
+            state_of(source).is_checked = self._check_replicas
         reduced = self._reducer.reduce_early(tf.nest.flatten(gradients), sources)
         return tf.nest.pack_sequence_as(gradients, reduced)
 

@@ -1,4 +1,4 @@
-"""Give all ranks the root's variables."""
+"""Give all ranks the root's variables, and the vocabularies of its lookup layers."""
 
 import operator
 import zlib
@@ -11,17 +11,17 @@ from rondel._objects import allgather_object, broadcast_object
 from rondel._process_set import ProcessSet, global_process_set
 from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
 from rondel.tensorflow._calls.dispatch import on_device, run
-from rondel.tensorflow._calls.queries import Question, ask
+from rondel.tensorflow._calls.queries import Query, query
 from rondel.tensorflow._calls.tracing import in_session_graph, outside_name_scopes, unconverted
 
 
 def has_vocabulary(layer: Any) -> bool:
-    """TextVectorization keeps its own in a layer inside it."""
+    """Whether this is a lookup layer. TextVectorization is not, but holds one."""
     return hasattr(layer, "lookup_table") and hasattr(layer, "set_vocabulary")
 
 
 def _checksum(layer: Any) -> int:
-    """Of the table itself, since Keras cannot list words that are not UTF-8."""
+    """Hash the table itself, since Keras cannot list words that are not UTF-8."""
     if not int(layer.lookup_table.size()):
         return 0
     entries = sorted(
@@ -32,7 +32,7 @@ def _checksum(layer: Any) -> int:
 
 
 def _vocabulary_of(layer: Any) -> tuple[list[Any], list[float] | None] | None:
-    """None if the layer has not been adapted."""
+    """Return the words and their weights, or None if the layer has not been adapted."""
     if not int(layer.lookup_table.size()):
         return None
     words = list(layer.get_vocabulary())
@@ -42,9 +42,9 @@ def _vocabulary_of(layer: Any) -> tuple[list[Any], list[float] | None] | None:
 
 
 def broadcast_vocabularies(layers: Sequence[Any], root_rank: int, process_set: ProcessSet) -> bool:
-    """Gives whether one has changed here. Functions that are traced already keep the old one."""
+    """Return whether a vocabulary changed on this rank. Traced functions keep the old one."""
     with tf.init_scope():
-        if not layers or not tf.executing_eagerly():  # a TensorFlow 1 graph cannot adapt them
+        if not layers or not tf.executing_eagerly():  # A TensorFlow 1 graph cannot adapt them.
             return False
         checksums = tuple(map(_checksum, layers))
         if len({*allgather_object(checksums, "broadcast_vocabularies", process_set)}) == 1:
@@ -74,7 +74,7 @@ def _is_text(variable: Any) -> bool:
 def _broadcast_text(call: Call, variable: Any) -> Tensor:
     """Strings have no fixed size, so their bytes travel in a gather that only the root fills."""
     own = tf.io.decode_raw(tf.io.serialize_tensor(tf.convert_to_tensor(variable)), tf.uint8)
-    count = tf.where(tf.equal(ask(Question.RANK), call.root_rank), tf.size(own), 0)
+    count = tf.where(tf.equal(query(Query.RANK), call.root_rank), tf.size(own), 0)
     gather = Call(Collective.ALLGATHER, call.process_set_id, f"{call.name}/text")
     codes = tf.cast(run(gather, [own[:count]]).tensors[0], tf.int32)
     serialized = tf.strings.reduce_join(tf.gather([bytes([code]) for code in range(256)], codes))
@@ -97,7 +97,7 @@ def broadcast_(
         broadcast_vocabularies([table._layer for table in tables], root_rank, process_set)
         variables = [each for each in variables if not hasattr(each, "get_tensors")]
     with outside_name_scopes():
-        # A string's stand-in has its shape, for the ranks to compare.
+        # A string is replaced by booleans of its shape, so that the ranks compare the shape.
         sent = [
             tf.zeros_like(tf.strings.length(x), tf.bool) if _is_text(x) else x for x in variables
         ]

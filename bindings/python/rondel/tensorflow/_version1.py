@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from rondel.tensorflow._calls.call import Tensor
-from rondel.tensorflow._gradients.accumulation import Passes, divided
+from rondel.tensorflow._gradients.accumulation import Accumulator, divided
 from rondel.tensorflow._gradients.reduce_once import choose, reduce_once
 from rondel.tensorflow._gradients.reducer import GradientReducer, unzip
 from rondel.tensorflow._gradients.replicas import check_if_due
@@ -38,12 +38,12 @@ class Version1Optimizer(v1.train.Optimizer):  # type: ignore[misc,name-defined]
         self._divisor = divisor
         self._check_replicas = check_replicas
         self._track_trackable(optimizer, "optimizer")
-        self._passes: dict[tuple[int, ...], Passes] = {}
-        self._is_last: dict[int, Tensor] = {}  # by variable, for a pass that has yet to be applied
+        self._accumulators: dict[tuple[int, ...], Accumulator] = {}
+        self._is_last: dict[int, Tensor] = {}  # By variable, until the pass is applied.
 
     def __getstate__(self) -> dict[str, Any]:
-        """Estimators copy an optimizer for each graph."""
-        return vars(self) | {"_passes": {}, "_is_last": {}}
+        """Leave out what belongs to one graph, since Estimators copy an optimizer for each."""
+        return vars(self) | {"_accumulators": {}, "_is_last": {}}
 
     def register_local_var(self, var: Any) -> None:
         """Leave this variable's gradient unreduced."""
@@ -52,9 +52,11 @@ class Version1Optimizer(v1.train.Optimizer):  # type: ignore[misc,name-defined]
     def _add_pass(self, gradients: list[Any], variables: list[Any]) -> list[Any]:
         """Give the reduced sums on a last pass, and the sums so far on the others."""
         key = tuple(map(id, variables))
-        if key not in self._passes:
-            self._passes[key] = Passes(variables, self._per_step, self._reducer.sparse_as_dense)
-        totals, is_last = self._passes[key].add(gradients)
+        if key not in self._accumulators:
+            self._accumulators[key] = Accumulator(
+                variables, self._per_step, self._reducer.sparse_as_dense
+            )
+        totals, is_last = self._accumulators[key].add(gradients)
         self._is_last.update(dict.fromkeys(key, is_last))
 
         def reduce() -> list[Any]:

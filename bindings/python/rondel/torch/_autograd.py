@@ -18,7 +18,7 @@ class Recorded(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, call: "Call", *tensors: Tensor) -> tuple[Tensor, ...]:
         results = call.forward(tensors)
         ctx.call = call
-        # By dtype alone, so that ranks agree even if not all of their inputs require gradients.
+        # Only the dtype decides, so that ranks agree even if requires_grad differs.
         ctx.shapes = {
             i: x.shape for i, x in enumerate(tensors) if x.is_floating_point() or x.is_complex()
         }
@@ -37,7 +37,7 @@ class Recorded(torch.autograd.Function):  # type: ignore[misc]
 
 @dataclass
 class Call:
-    """Backward passes are made of these calls too, and so have gradients of their own."""
+    """A differentiable call. Its backward pass is made of such calls, so it has gradients too."""
 
     name: str | None
     process_set: ProcessSet
@@ -53,7 +53,7 @@ class Call:
         raise NotImplementedError
 
     def backward(self, gradients: list[Tensor], shapes: list[torch.Size]) -> list[Tensor]:
-        """The gradients of inputs that had these shapes."""
+        """Return the gradients of inputs that had these shapes."""
         raise NotImplementedError
 
 
@@ -114,7 +114,7 @@ class Broadcast(Call):
 
     def backward(self, gradients: list[Tensor], shapes: list[torch.Size]) -> list[Tensor]:
         (mean,) = Allreduce(self.name, self.process_set)(gradients)
-        # Not new zeros: all ranks must come back through the allreduce for a second derivative.
+        # The zeros must depend on `mean`, so that all ranks take part in a second derivative.
         is_root = torch.tensor(rank() == self.root_rank, device=mean.device)
         return [mean.where(is_root, 0)]
 
@@ -122,7 +122,7 @@ class Broadcast(Call):
 @dataclass
 class Alltoall(Call):
     splits: Iterable[SupportsIndex]
-    received: Tensor | None = None  # once it has run
+    received: Tensor | None = None  # It is set once the call has run.
 
     def forward(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         options = (self.splits, self.name, self.process_set)
@@ -136,7 +136,7 @@ class Alltoall(Call):
 
 
 def equal_splits(tensor: Tensor, process_set: ProcessSet) -> Iterator[int]:
-    """A generator, so that it raises inside the call, and the peers hear of it."""
+    """This is a generator so that it raises inside the call, which then fails on the peers too."""
     rows, size = len(tensor), process_set.size() or 1
     if rows % size:
         raise ValueError(f"{rows} rows do not divide among {size} ranks: pass splits")

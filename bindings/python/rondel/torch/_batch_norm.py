@@ -12,10 +12,10 @@ from rondel.torch._compiler import uncompiled
 
 @uncompiled
 def job_moments(batch: Tensor) -> tuple[int, Tensor, Tensor]:
-    """The count, mean and variance of each channel. Autograd finds the way back by itself.
+    """Return each channel's count, mean and variance over all ranks, with their autograd graph.
 
-    The sums are in float64, which loses nothing that matters when the squared mean is taken away,
-    and so on the host, since not every device has that type.
+    The sums are in float64, where E[x^2] - E[x]^2 is precise enough. They are on the host, since
+    not every device has that type.
     """
     axes = [0, *range(2, batch.dim())]
     count = batch.numel() // batch.shape[1]

@@ -1,4 +1,4 @@
-"""Starting all ranks from one rank's weights and buffers."""
+"""Give all ranks the root's weights and buffers."""
 
 import gc
 from collections.abc import Iterable, Mapping, MutableMapping
@@ -23,7 +23,7 @@ def by_name(params: Mapping[str, Any] | Iterable[Any]) -> dict[str, Any]:
     named = {str(name): value for name, value in pairs}
     if len(named) < len(pairs):
         raise ValueError("the parameters' names must differ from each other")
-    if hasattr(params, "_metadata"):  # a state_dict(), in which a module may put anything
+    if hasattr(params, "_metadata"):  # A module may put anything in its state_dict().
         return named
     for name, value in named.items():
         if not (value is None or isinstance(value, Tensor) or name.endswith(EXTRA_STATE)):
@@ -32,28 +32,28 @@ def by_name(params: Mapping[str, Any] | Iterable[Any]) -> dict[str, Any]:
 
 
 def is_overwritten(name: str, value: object) -> bool:
-    """Other entries are pickled and loaded, since they may be copies or differ in size."""
+    """Whether an entry is broadcast in place. Others may differ in size, and are pickled."""
     if not isinstance(value, Tensor) or name.endswith(EXTRA_STATE):
         return False
     return value.layout is torch.strided and not value.is_quantized
 
 
-def raise_on_all(complaints: list[str], kind: type[Exception], process_set: ProcessSet) -> None:
-    for theirs in allgather_object(complaints[:1], "parameter names", process_set):
+def raise_on_all(errors: list[str], kind: type[Exception], process_set: ProcessSet) -> None:
+    for theirs in allgather_object(errors[:1], "parameter names", process_set):
         if theirs:
             raise kind(theirs[0])
 
 
 def compare_names(names: set[str], root_rank: int, process_set: ProcessSet) -> None:
-    """A name that only some ranks have would be waited for without end."""
+    """Raise if the names differ, since a name that only some ranks have would never complete."""
     roots = broadcast_object(names, root_rank, "parameter names", process_set)
-    strays = ", ".join(sorted(names ^ roots)[:3])
-    complaints = [f"only one of ranks {root_rank} and {rank()} has {strays}"] if strays else []
-    raise_on_all(complaints, RondelError, process_set)
+    unmatched = ", ".join(sorted(names ^ roots)[:3])
+    errors = [f"only one of ranks {root_rank} and {rank()} has {unmatched}"] if unmatched else []
+    raise_on_all(errors, RondelError, process_set)
 
 
 def unexpanded(tensor: Tensor) -> Tensor:
-    """A view that has each element of memory once."""
+    """Return a view in which no two elements share memory."""
     for dim, (extent, stride) in enumerate(zip(tensor.shape, tensor.stride(), strict=True)):
         if extent > 1 and not stride:
             tensor = tensor.detach().narrow(dim, 0, 1)
@@ -61,19 +61,19 @@ def unexpanded(tensor: Tensor) -> Tensor:
 
 
 def check_all(tensors: dict[str, Tensor], process_set: ProcessSet) -> None:
-    complaints = []
+    errors = []
     for name, tensor in tensors.items():
         try:
             if torch.nn.parameter.is_lazy(tensor):
                 raise ValueError("a lazy module has no values before its first forward pass")
             check(tensor, writes=False)
         except ValueError as error:
-            complaints.append(f"{name} cannot be broadcast on rank {rank()}: {error}")
-    raise_on_all(complaints, ValueError, process_set)
+            errors.append(f"{name} cannot be broadcast on rank {rank()}: {error}")
+    raise_on_all(errors, ValueError, process_set)
 
 
 def overwrite(tensors: dict[str, Tensor], root_rank: int, process_set: ProcessSet) -> None:
-    """An expanded tensor receives into a copy, since the root's need not be expanded."""
+    """Broadcast in place. An expanded tensor receives into a copy, as the root's may be dense."""
     copies = {
         name: x.detach().contiguous()
         for name, x in tensors.items()
@@ -85,15 +85,15 @@ def overwrite(tensors: dict[str, Tensor], root_rank: int, process_set: ProcessSe
     ]
     for handle in handles:
         handle.wait()
-    complaints = []
+    errors = []
     for name, copy in copies.items():
         target = unexpanded(tensors[name])
         part = copy[tuple(map(slice, target.shape))]
         if ((part == copy) | (part.isnan() & copy.isnan())).all():
             direct.adapter.assign(target, part.contiguous())
         else:
-            complaints.append(f"{name} is expanded on rank {rank()}, and cannot hold the root's")
-    raise_on_all(complaints, ValueError, process_set)
+            errors.append(f"{name} is expanded on rank {rank()}, and cannot hold the root's")
+    raise_on_all(errors, ValueError, process_set)
 
 
 def address_of(value: object) -> int:
@@ -105,13 +105,13 @@ def address_of(value: object) -> int:
 
 
 def module_of(state: dict[str, Any]) -> Module | None:
-    """A state_dict() does not refer to its module, but shares memory with it under each name."""
+    """Find a state_dict()'s module, by the memory that the two share under each name."""
     addresses = {(name, address) for name, x in state.items() if (address := address_of(x))}
 
     def shared(module: Module) -> int:
         try:
             own = [*module.named_parameters(), *module.named_buffers()]
-        except AttributeError:  # its constructor has not run
+        except AttributeError:  # The module's constructor has not run.
             return 0
         return sum((name, address_of(x)) in addresses for name, x in own if name in state)
 
@@ -131,13 +131,13 @@ def load(params: Any, own: dict[str, Any], roots: dict[str, Any], module: Module
         if isinstance(value, Tensor) and value.layout is not torch.strided:
             target = own[name] if module is None else module.state_dict(keep_vars=True)[name]
             with torch.no_grad():
-                if not target.is_sparse:  # a compressed layout copies only as many entries
+                if not target.is_sparse:  # copy_() needs a compressed layout of equal size.
                     target.resize_as_sparse_(value.to(target.device))
                 target.copy_(value)
         elif module is None and not isinstance(params, MutableMapping):
             raise ValueError(f"{name} cannot be overwritten in place: pass the model itself")
     if module is not None:
-        # Modules that pack their own entries need all of them, but an expanded one takes no copy.
+        # A quantized module needs all its entries, but an expanded tensor cannot be loaded into.
         state = type(params)(own | roots) if isinstance(params, dict) else own | roots
         for name, value in own.items():
             if is_overwritten(name, value) and unexpanded(value) is not value:

@@ -1,4 +1,4 @@
-"""Keeping torch.compile out of calls that it cannot trace."""
+"""Keep torch.compile out of calls that it cannot trace."""
 
 import functools
 from collections.abc import Callable
@@ -10,19 +10,19 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def uncompiled(function: Function) -> Function:
-    """As torch.compiler.disable, which would cost every import of this package seconds."""
+    """Act as torch.compiler.disable, which would add seconds to every import of this package."""
 
-    # PyTorch keeps a note on the function, for which a bound method has no room.
+    # PyTorch sets an attribute on the function, which a bound method does not allow.
     @functools.wraps(function)
-    def noted(*args: Any, **kwargs: Any) -> Any:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
     disable = disable_once if torch.__version__ < "2.5" else torch._disable_dynamo
-    return cast(Function, disable(noted))
+    return cast(Function, disable(wrapper))
 
 
 def disable_once(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The old torch._disable_dynamo builds its wrapper anew for each call, which takes 20 us."""
+    """Before 2.5, torch._disable_dynamo builds its wrapper for each call, which takes 20 us."""
     disabled: Any = None
 
     def prepare() -> None:

@@ -1,4 +1,4 @@
-"""How tensors travel in a reduction."""
+"""The built-in compressors for PyTorch's tensors."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from rondel._reductions import Compressor, compress_each
 
 
 class Narrowing:
-    """Known to the engine by its number. The methods are for compressors that build on it."""
+    """A compression that the engine does itself. The methods are for users' own compressors."""
 
     def __init__(self, setting: _reductions.Compression, dtype: torch.dtype | None) -> None:
         self.setting = setting
@@ -39,7 +39,7 @@ class Compression:
 def compress(
     compression: Compressor, tensors: Sequence[Tensor]
 ) -> tuple[Sequence[Tensor], Any, Callable[[list[Tensor]], list[Tensor]]]:
-    """What to send, the engine's setting, and a function that decompresses the results."""
+    """Return what to send, the engine's setting, and a function that decompresses the results."""
     if type(compression) is Narrowing or not hasattr(compression, "compress"):
         return tensors, compression, list
     sent, decompress = compress_each(compression, tensors)

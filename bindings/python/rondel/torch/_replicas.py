@@ -1,4 +1,4 @@
-"""Checking that ranks hold the same tensors: on request, and now and then in an optimizer."""
+"""Check that ranks hold the same tensors, on request and at intervals in an optimizer."""
 
 import zlib
 from collections.abc import Sequence
@@ -18,8 +18,8 @@ from rondel.torch._tensors import PLAIN, dense_copy
 COLUMNS = 1021
 
 
-def plain(tensor: Tensor) -> Tensor:
-    """Its values in row-major order, on its own device if it is no subclass."""
+def dense_values(tensor: Tensor) -> Tensor:
+    """Return the values in row-major order. They stay on their device, except for a subclass."""
     if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
         return torch.empty(0, device="cpu")
     tensor = tensor.detach()
@@ -33,11 +33,11 @@ def plain(tensor: Tensor) -> Tensor:
 
 
 def checksum(tensor: Tensor) -> int:
-    """Of the bits. The tensor's device sums them, and only a few kilobytes come to the host."""
+    """Hash a tensor's bits. Its device sums them, and only a few kilobytes come to the host."""
     if tensor.layout is not torch.strided:
         entries = tensor.detach().to_sparse_coo().coalesce()
         return checksum(entries.indices()) ^ checksum(entries.values())
-    values = plain(tensor)
+    values = dense_values(tensor)
     if not values.numel():
         return 0
     word = {1: torch.int8, 2: torch.int16}.get(values.element_size(), torch.int32)
@@ -57,8 +57,8 @@ def same_on_all_ranks(numbers: list[int], name: str, process_set: ProcessSet) ->
 
 
 def on_host(tensor: Tensor) -> np.ndarray:
-    """Widened if NumPy lacks the dtype."""
-    values = plain(tensor).cpu()
+    """Copy a tensor to NumPy, in a wider dtype if NumPy lacks its own."""
+    values = dense_values(tensor).cpu()
     if values.is_complex():
         values = values if values.element_size() >= 8 else values.to(torch.complex64)
     elif values.is_floating_point() and values.element_size() < 4:
@@ -86,7 +86,7 @@ def check_replicas(
     if isinstance(tensors, torch.nn.Module):
         tensors = tensors.named_parameters()
     pairs = _replicas.named(tensors, torch.is_tensor)
-    if hasattr(tensors, "_metadata"):  # a state_dict(), whose extra state may be any object
+    if hasattr(tensors, "_metadata"):  # In a state_dict(), extra state may be any object.
         pairs = [pair for pair in pairs if torch.is_tensor(pair[1])]
     _replicas.compare([replica_of(*pair) for pair in pairs], name, process_set)
 
@@ -100,17 +100,18 @@ def elements_of(gradient: Tensor | None) -> int:
 class WeightCheck:
     """An optimizer's check of its weights.
 
-    Checksums are compared in a round, where all ranks are sure to be. Only if they differ are the
-    weights compared, and not before the update: a rank may have perturbed its own for the pass.
+    Checksums are compared during a reduction, which all ranks are sure to reach. If they differ,
+    the weights are compared, but only at the update: a rank may have perturbed its own for the
+    pass.
     """
 
     def __init__(self, is_enabled: bool) -> None:
         self.is_enabled = is_enabled
         self.updates = 0
         self.period = _replicas.PERIOD
-        self.is_requested = False  # outside the schedule, because something has been replaced
+        self.is_requested = False  # A check is due early, since something was replaced.
         self.checked_at = 0
-        self.suspects: Sequence[tuple[str, Tensor]] = ()
+        self.mismatched: Sequence[tuple[str, Tensor]] = ()
 
     def is_due(self) -> bool:
         if not (self.is_enabled and self.updates):
@@ -126,13 +127,13 @@ class WeightCheck:
         self.is_requested, self.checked_at = False, self.updates
         tensors = [x for _, x in weights if not torch.nn.parameter.is_lazy(x)]
         (same,) = same_on_all_ranks([hash(tuple(map(checksum, tensors)))], name, process_set)
-        self.suspects = () if same else weights
+        self.mismatched = () if same else weights
         self.period = _replicas.period_for(
             sum(x.numel() for x in tensors), sum(elements_of(x.grad) for x in tensors)
         )
 
     def before_update(self, name: str, process_set: ProcessSet) -> None:
-        weights, self.suspects = self.suspects, ()
-        self.is_requested = True  # again in the next step, if the caller catches the error
+        weights, self.mismatched = self.mismatched, ()
+        self.is_requested = True  # If the caller catches the error, the next step checks again.
         _replicas.compare([replica_of(*x) for x in weights], name, process_set, self.updates)
         self.is_requested = False

@@ -1,4 +1,4 @@
-"""Reducing sparse tensors: all ranks' entries together stand for their sum."""
+"""Reduce sparse tensors by an allgather, since all ranks' entries together represent their sum."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -23,7 +23,7 @@ def is_integer(tensor: Tensor) -> bool:
 
 
 def parts_of(tensor: Tensor, op: int) -> Iterator[Tensor]:
-    """A generator, so that it raises inside the call, and the peers hear of it."""
+    """This is a generator so that it raises inside the call, which then fails on the peers too."""
     if not getattr(tensor, "is_sparse", False):
         raise ValueError("expected a sparse COO tensor: see Tensor.to_sparse_coo()")
     reduction = choose_op(None, op)
@@ -31,11 +31,11 @@ def parts_of(tensor: Tensor, op: int) -> Iterator[Tensor]:
         raise NotImplementedError(
             f"sparse tensors can be summed or averaged, but {reduction.name} needs a dense one"
         )
-    if reduction != Sum and is_integer(tensor):  # its repeated entries wrap, as in to_dense()
+    if reduction != Sum and is_integer(tensor):  # Repeated entries wrap, as in to_dense().
         tensor = tensor.coalesce()
     yield tensor._indices().t()
     yield tensor._values()
-    # The engine compares neither of these, since they shape no part.
+    # The op and the shape travel as data, since the engine cannot compare them itself.
     yield torch.tensor([[reduction, *tensor.shape]], device="cpu")
 
 
@@ -46,7 +46,7 @@ def gather_parts(
 
 
 def integer_average(indices: Tensor, values: Tensor, shape: Sequence[int], count: int) -> Tensor:
-    """Truncated toward zero. Quotients and remainders are summed apart, so that none overflows."""
+    """Average and truncate toward zero. Quotients and remainders apart cannot overflow."""
     wide = values.long()
     quotients, remainders = (
         sparse_of(indices, part, shape).coalesce() for part in (wide // count, wide % count)
@@ -57,7 +57,7 @@ def integer_average(indices: Tensor, values: Tensor, shape: Sequence[int], count
 
 
 def reduced(parts: list[Tensor], size: int) -> Tensor:
-    """`calls` has a row from each rank that has not joined."""
+    """Build the result from the gathered parts, in which `calls` has a row for each active rank."""
     indices, values, calls = parts
     if (calls != calls[0]).any():
         raise RondelError(f"ranks disagree on a sparse tensor's [op, *shape]: {calls.tolist()}")

@@ -1,7 +1,7 @@
 """The adapter for PyTorch's tensors.
 
-The engine works on a tensor's own memory where that holds its values plainly, in row-major order.
-Any other tensor has a copy stand in for it, so ranks need not agree on layouts.
+The engine works on a tensor's own memory if that holds its values in row-major order. Any other
+tensor is copied first, so ranks need not agree on layouts.
 """
 
 import torch
@@ -48,12 +48,12 @@ def dense_copy(tensor: Tensor, device: torch.device | str) -> Tensor:
 
 
 def engine_takes_cuda() -> bool:
-    """ROCm builds call their devices CUDA too."""
+    """ROCm builds of PyTorch call their devices CUDA too, but the engine cannot use those."""
     return _core.WITH_CUDA and not torch.version.hip
 
 
 def bump_version(tensor: Tensor) -> None:
-    """Autograd then refuses a backward pass that needs the tensor's old values."""
+    """Make autograd refuse a backward pass that needs the tensor's old values."""
     if not tensor.is_inference():
         torch.autograd.graph.increment_version(tensor)
 
@@ -93,7 +93,7 @@ class TensorAdapter:
     def wrap(block: memoryview, like: Tensor, shape: Shape) -> Tensor:
         if 0 in shape:
             return like.new_empty(shape)
-        # Not view(): autograd forbids changing a view that a custom function has returned.
+        # view() would not do: autograd forbids changing a view that a custom function returned.
         return torch.frombuffer(block, dtype=like.dtype).resize_(shape)
 
     @staticmethod
@@ -103,12 +103,12 @@ class TensorAdapter:
 
     @staticmethod
     def restore(result: Tensor, tensor: Tensor) -> Tensor:
-        """With the input's class and device and, if it has the input's shape, its memory format."""
+        """Give the result the input's class and device, and its memory format if shapes match."""
         same_shape = result.shape == tensor.shape
-        room = torch.empty_like(tensor) if same_shape else tensor.new_empty(result.shape)
-        if type(room) is Tensor and room.device == result.device and room.is_contiguous():
+        output = torch.empty_like(tensor) if same_shape else tensor.new_empty(result.shape)
+        if type(output) is Tensor and output.device == result.device and output.is_contiguous():
             return result
-        return room.copy_(result)
+        return output.copy_(result)
 
     @staticmethod
     def counts(splits: Shape) -> Tensor:
@@ -116,7 +116,7 @@ class TensorAdapter:
 
 
 class ResizableAdapter(TensorAdapter):
-    """For results that the user gets. A storage on a buffer cannot be resized."""
+    """Copies the results that the user gets, since a storage on a buffer cannot be resized."""
 
     @staticmethod
     def wrap(block: memoryview, like: Tensor, shape: Shape) -> Tensor:

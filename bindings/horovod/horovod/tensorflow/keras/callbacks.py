@@ -1,1 +1,3 @@
+"""Rondel's callbacks, under Horovod's module name."""
+
 from rondel.keras.callbacks import *  # noqa: F403

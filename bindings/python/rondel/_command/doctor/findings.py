@@ -14,7 +14,7 @@ class Finding:
     topic: str
     text: str
     fix: str = ""
-    hosts: tuple[str, ...] = ()  # none if it concerns the job as a whole
+    hosts: tuple[str, ...] = ()  # Empty if the finding is about the whole job.
 
 
 def ok(topic: str, text: str) -> Finding:
@@ -30,7 +30,7 @@ def problem(topic: str, text: str, fix: str) -> Finding:
 
 
 def grouped(findings: list[Finding]) -> list[Finding]:
-    """By topic, and once for all the hosts that say the same."""
+    """Sort by topic, and merge the findings that several hosts have in common."""
     hosts: dict[Finding, tuple[str, ...]] = {}
     for finding in sorted(findings, key=lambda finding: TOPICS.index(finding.topic)):
         key = replace(finding, hosts=())
@@ -49,7 +49,7 @@ def as_json(findings: list[Finding], data_path: str | None) -> str:
 
 
 def paragraph(label: str, text: str) -> str:
-    """Much of the text comes from other programs, and must not drive the terminal."""
+    """Wrap text without its control characters, since much of it comes from other programs."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     return textwrap.fill(
         text,

@@ -14,7 +14,7 @@ from rondel._command.doctor.findings import Finding, ok, problem, warning
 from rondel._command.doctor.machine import ENLARGE_SHM, is_shm_small
 
 NO_DEVICE = 100
-# By cuInit's result.
+# These are the cause and the fix for each error code of cuInit().
 DRIVER_FAULTS = {
     34: ("libcuda.so.1 is the CUDA Toolkit's stub", "take its folder off LD_LIBRARY_PATH"),
     802: ("the NVSwitch fabric is not ready", "start the nvidia-fabricmanager service"),
@@ -88,7 +88,7 @@ def check_driver(error: int, version: str, names: list[str]) -> Finding:
 
 
 def nccl_from_pip() -> str | None:
-    """PyTorch's wheels bring their own, which is on no search path."""
+    """Return the version of the NCCL that PyTorch's wheels bring, which is on no search path."""
     for package in importlib.metadata.distributions():
         if re.match("nvidia.nccl", package.name or ""):
             return package.version
@@ -105,7 +105,7 @@ def check_nccl(version: str | None) -> Finding:
 
 
 def check(versions: dict[str, str], seconds: float) -> Iterator[Finding]:
-    outcome = probes.run_alone(probes.entry("gpu"), seconds)
+    outcome = probes.run_alone(probes.main_command("gpu"), seconds)
     found: dict[str, Any] = {key: record[key] for record in outcome.records for key in record}
     if "error" in found:
         finding = check_driver(found["error"], found["version"], found["names"])

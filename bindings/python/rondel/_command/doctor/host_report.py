@@ -1,4 +1,4 @@
-"""The checks that run on each host, and their way back to the doctor."""
+"""Run the checks on each host, collect their results, and compare the hosts."""
 
 import ipaddress
 import os
@@ -12,12 +12,12 @@ from rondel._command.hosts import Host
 from rondel._command.job import Job
 from rondel._command.mpi import Mpi
 
-IMPORTS_IN_A_SURVEY = len(software.OLDEST) + 1
+IMPORTS_PER_HOST = len(software.OLDEST) + 1
 TOPIC_OF = {"MPI": "mpi", "Rondel": "python", "Python": "python", "CUDA driver": "gpu"}
 
 
 @dataclass
-class Survey:
+class HostReport:
     findings: list[Finding] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     interfaces: network.Interfaces = field(default_factory=list)
@@ -25,54 +25,54 @@ class Survey:
 
     @property
     def has_gpu(self) -> bool:
-        """One that Rondel can use."""
+        """Whether the host has a GPU that Rondel can use."""
         return "CUDA driver" in self.versions
 
 
-def checks(survey: Survey, ranks: int, threads: str, seconds: float) -> Iterator[Finding]:
-    yield from software.check_library(survey.versions)
-    yield from software.check_python(survey.versions, seconds)
-    yield from software.check_frameworks(survey.versions, seconds)
+def checks(report: HostReport, ranks: int, threads: str, seconds: float) -> Iterator[Finding]:
+    yield from software.check_library(report.versions)
+    yield from software.check_python(report.versions, seconds)
+    yield from software.check_frameworks(report.versions, seconds)
     yield from software.check_mpi4py(seconds)
     yield machine.check_shm(ranks)
-    yield network.check(survey.interfaces)
+    yield network.check(report.interfaces)
     yield from machine.check_binding(ranks, threads)
-    yield from gpu.check(survey.versions, seconds)
+    yield from gpu.check(report.versions, seconds)
 
 
-def of_this_host(ranks: int, threads: str, seconds: float) -> Survey:
-    survey = Survey(interfaces=network.list_interfaces(), complete=True)
-    survey.findings = list(checks(survey, ranks, threads, seconds))
-    return survey
+def of_this_host(ranks: int, threads: str, seconds: float) -> HostReport:
+    report = HostReport(interfaces=network.list_interfaces(), complete=True)
+    report.findings = list(checks(report, ranks, threads, seconds))
+    return report
 
 
 def main(threads: str, seconds: str, *slots: str) -> None:
-    """Runs as the one rank of each host."""
+    """Check this host and print the results. This runs as the one rank of each host."""
     host = int(os.environ["RANK"])
-    survey = of_this_host(int(slots[host]), threads, int(seconds))
-    for finding in survey.findings:
+    report = of_this_host(int(slots[host]), threads, int(seconds))
+    for finding in report.findings:
         probes.report(host=host, finding=asdict(finding))
-    for name, address in survey.interfaces:
+    for name, address in report.interfaces:
         probes.report(host=host, interface=name, address=str(address))
-    probes.report(host=host, versions=survey.versions)
+    probes.report(host=host, versions=report.versions)
 
 
-def collect(hosts: list[Host], outcome: probes.Outcome) -> dict[str, Survey]:
-    surveys = {host.name: Survey() for host in hosts}
+def collect(hosts: list[Host], outcome: probes.Outcome) -> dict[str, HostReport]:
+    reports = {host.name: HostReport() for host in hosts}
     for record in outcome.records:
         name = hosts[record["host"]].name
-        survey = surveys[name]
+        report = reports[name]
         if "finding" in record:
-            survey.findings.append(replace(Finding(**record["finding"]), hosts=(name,)))
+            report.findings.append(replace(Finding(**record["finding"]), hosts=(name,)))
         elif "interface" in record:
             address = ipaddress.ip_interface(record["address"])
-            survey.interfaces.append((record["interface"], address))
+            report.interfaces.append((record["interface"], address))
         else:
-            survey.versions, survey.complete = record["versions"], True
-    return surveys
+            report.versions, report.complete = record["versions"], True
+    return reports
 
 
-def out_of_reach(host: Host, outcome: probes.Outcome) -> Finding:
+def explain_unreachable(host: Host, outcome: probes.Outcome) -> Finding:
     if sys.executable in outcome.output or "Traceback" in outcome.output:
         fix = "install Python, Rondel and MPI there under the same paths as here, or share them"
         found = problem("python", f"Rondel does not start there: {outcome.cause}", fix)
@@ -85,27 +85,27 @@ def out_of_reach(host: Host, outcome: probes.Outcome) -> Finding:
     return replace(found, hosts=(host.name,))
 
 
-def of_hosts(hosts: list[Host], threads: str, seconds: int, launcher: Mpi) -> dict[str, Survey]:
-    command = probes.entry(
+def of_hosts(hosts: list[Host], threads: str, seconds: int, launcher: Mpi) -> dict[str, HostReport]:
+    command = probes.main_command(
         "host_report", threads, str(seconds), *(str(host.slots) for host in hosts)
     )
     one_each = [Host(host.name) for host in hosts]
     job = Job(command, len(hosts), one_each, bind=False, like_torchrun=True)
-    outcome = probes.run_job(job, launcher, seconds * IMPORTS_IN_A_SURVEY)
-    surveys = collect(hosts, outcome)
-    # One host's fault ends the whole launch, so halve the list until it stands alone.
-    missing = [host for host in hosts if not surveys[host.name].complete]
+    outcome = probes.run_job(job, launcher, seconds * IMPORTS_PER_HOST)
+    reports = collect(hosts, outcome)
+    # One faulty host ends the whole launch, so halve the list until that host is tested alone.
+    missing = [host for host in hosts if not reports[host.name].complete]
     if missing and len(hosts) == 1:
-        surveys[hosts[0].name].findings.append(out_of_reach(hosts[0], outcome))
+        reports[hosts[0].name].findings.append(explain_unreachable(hosts[0], outcome))
     elif missing:
         half = len(missing) // 2
         for part in filter(None, (missing[:half], missing[half:])):
-            surveys |= of_hosts(part, threads, seconds, launcher)
-    return surveys
+            reports |= of_hosts(part, threads, seconds, launcher)
+    return reports
 
 
-def compare(surveys: dict[str, Survey]) -> Iterator[Finding]:
-    answered = {name: survey.versions for name, survey in surveys.items() if survey.complete}
+def compare(reports: dict[str, HostReport]) -> Iterator[Finding]:
+    answered = {name: report.versions for name, report in reports.items() if report.complete}
     for part in dict.fromkeys(part for versions in answered.values() for part in versions):
         holders: dict[str, list[str]] = {}
         for name, versions in answered.items():

@@ -7,7 +7,7 @@ from rondel._command import mpi, rank
 from rondel._command.doctor.findings import Finding, ok, problem, warning
 
 MIB = 1 << 20
-ROOMY_SHM_BYTES = 512 * MIB
+ENOUGH_SHM_BYTES = 512 * MIB
 MPICH_SHM_BYTES_PER_RANK = 4 * MIB
 ENLARGE_SHM = (
     "docker run --shm-size=8g; in Kubernetes, mount an emptyDir with medium: Memory there; "
@@ -16,7 +16,7 @@ ENLARGE_SHM = (
 
 
 def free_shm_bytes() -> int | None:
-    """None if there is no such folder, or it has no limit."""
+    """Return None if there is no /dev/shm, or if it has no size limit."""
     try:
         usage = os.statvfs("/dev/shm")
     except OSError:
@@ -26,23 +26,25 @@ def free_shm_bytes() -> int | None:
 
 def is_shm_small() -> bool:
     free = free_shm_bytes()
-    return free is not None and free < ROOMY_SHM_BYTES
+    return free is not None and free < ENOUGH_SHM_BYTES
 
 
 def check_shm(ranks: int) -> Finding:
     if (free := free_shm_bytes()) is None:
         return ok("shm", "no size of /dev/shm limits a job")
-    room = f"/dev/shm has {free // MIB} MiB free"
+    free_text = f"/dev/shm has {free // MIB} MiB free"
     if mpi.library().family == mpi.MPICH and free < ranks * MPICH_SHM_BYTES_PER_RANK:
-        return problem("shm", f"{room}, and MPICH dies if its segments do not fit", ENLARGE_SHM)
+        return problem(
+            "shm", f"{free_text}, and MPICH dies if its segments do not fit", ENLARGE_SHM
+        )
     if is_shm_small():
-        text = f"{room}. Rondel does not need it, but PyTorch's DataLoader workers and NCCL do"
+        text = f"{free_text}. Rondel does not need it, but PyTorch's DataLoader workers and NCCL do"
         return warning("shm", text, ENLARGE_SHM)
-    return ok("shm", f"/dev/shm has {free // (1024 * MIB)} GiB free" if free >> 30 else room)
+    return ok("shm", f"/dev/shm has {free // (1024 * MIB)} GiB free" if free >> 30 else free_text)
 
 
 def check_binding(ranks: int, threads: str) -> Iterator[Finding]:
-    """`threads` is the user's own OMP_NUM_THREADS."""
+    """Check that the ranks have enough cores. `threads` is the user's own OMP_NUM_THREADS."""
     cores, quota = rank.usable_cores(), rank.quota()
     cpus = sum(map(len, cores))
     have = f"cores: {len(cores)}, hardware threads: {cpus} of the host's {os.cpu_count()}"

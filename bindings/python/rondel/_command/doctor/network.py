@@ -10,7 +10,7 @@ from contextlib import suppress
 from rondel._command.doctor.findings import Finding, ok, problem
 from rondel._command.rank import read
 
-# Linux's requests, and where their answers lie in a struct ifreq.
+# These are Linux's ioctl numbers, and the positions of their answers in a struct ifreq.
 GET_FLAGS, GET_ADDRESS, GET_NETMASK = 0x8913, 0x8915, 0x891B
 FLAGS, ADDRESS = slice(16, 18), slice(20, 24)
 UP = 1
@@ -19,7 +19,7 @@ Address = ipaddress.IPv4Interface | ipaddress.IPv6Interface
 Interfaces = list[tuple[str, Address]]
 
 
-def ask(name: str, request: int) -> bytes:
+def interface_ioctl(name: str, request: int) -> bytes:
     with socket.socket() as unconnected:
         return fcntl.ioctl(unconnected, request, name.encode().ljust(40, b"\0"))
 
@@ -27,7 +27,7 @@ def ask(name: str, request: int) -> bytes:
 def addresses_of(name: str) -> Iterator[Address]:
     with suppress(OSError):
         address, mask = (
-            socket.inet_ntoa(ask(name, r)[ADDRESS]) for r in (GET_ADDRESS, GET_NETMASK)
+            socket.inet_ntoa(interface_ioctl(name, r)[ADDRESS]) for r in (GET_ADDRESS, GET_NETMASK)
         )
         yield ipaddress.IPv4Interface((address, mask))
     for line in read("/proc/net/if_inet6").splitlines():
@@ -37,11 +37,11 @@ def addresses_of(name: str) -> Iterator[Address]:
 
 
 def list_interfaces() -> Interfaces:
-    """The addresses that MPI can use."""
+    """List the addresses that MPI can use, each with its interface's name."""
     found: Interfaces = []
     for _, name in socket.if_nameindex() if sys.platform == "linux" else []:
-        with suppress(OSError):  # it has gone since
-            if int.from_bytes(ask(name, GET_FLAGS)[FLAGS], sys.byteorder) & UP:
+        with suppress(OSError):  # The interface may have disappeared since.
+            if int.from_bytes(interface_ioctl(name, GET_FLAGS)[FLAGS], sys.byteorder) & UP:
                 found += [(name, each) for each in addresses_of(name) if not each.ip.is_link_local]
     return found
 
@@ -56,15 +56,17 @@ def check(interfaces: Interfaces) -> Finding:
     return ok("network", ", ".join(outward) or "loopback only, which is enough for one host")
 
 
-def common_ways(hosts: list[Interfaces]) -> list[str]:
-    """Values of RONDEL_INTERFACE that give each host an address of its own.
+def interface_candidates(hosts: list[Interfaces]) -> list[str]:
+    """List the values of RONDEL_INTERFACE that give each host an address of its own.
 
-    These are networks, or if the hosts share none and so must be routed, names.
+    They are networks that all hosts share. If there is none, they are names of interfaces.
     """
     networks = [{str(address.network): address for _, address in host} for host in hosts]
-    for ways in (networks, [dict(reversed(host)) for host in hosts]):
+    for candidates in (networks, [dict(reversed(host)) for host in hosts]):
         if usable := [
-            way for way in ways[0] if len({own[way] for own in ways if way in own}) == len(hosts)
+            candidate
+            for candidate in candidates[0]
+            if len({own[candidate] for own in candidates if candidate in own}) == len(hosts)
         ]:
             return usable
     return []

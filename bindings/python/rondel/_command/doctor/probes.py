@@ -1,4 +1,4 @@
-"""Whatever may crash, hang or load a framework runs in a process of its own."""
+"""Run each check that may crash, hang or load a framework in a process of its own."""
 
 import json
 import re
@@ -32,7 +32,7 @@ class Outcome:
 
     @property
     def cause(self) -> str:
-        """An exception's last line, or else the first words, without a launcher's boxes."""
+        """The last line of an exception, or else the start of the output without ruled lines."""
         lines = [line for line in self.output.splitlines() if MARK not in line]
         errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception): ", line)]
         words = errors[-1] if errors else re.sub(r"[-=*]{5,}", "", " ".join(lines))
@@ -48,18 +48,18 @@ class Outcome:
 
 
 def report(**record: object) -> None:
-    """One short line in one write, so that those of several hosts do not mix."""
+    """Print a record as one line in one write, so that those of several hosts do not mix."""
     sys.stdout.write(f"{MARK}{json.dumps(record)}\n")
     sys.stdout.flush()
 
 
-def entry(module: str, *arguments: str) -> list[str]:
-    """The command that runs main() of one of the doctor's modules."""
+def main_command(module: str, *arguments: str) -> list[str]:
+    """Return the command that runs main() of one of the doctor's modules."""
     source = f"import sys, {__package__}.{module} as module; module.main(*sys.argv[1:])"
     return [sys.executable, "-c", source, *arguments]
 
 
-def observe(launch: Launch, seconds: float) -> Outcome:
+def run(launch: Launch, seconds: float) -> Outcome:
     with tempfile.TemporaryFile() as output:
         status = None
         with started(launch, output) as process, suppress(subprocess.TimeoutExpired):
@@ -69,8 +69,8 @@ def observe(launch: Launch, seconds: float) -> Outcome:
 
 
 def run_alone(command: list[str], seconds: float) -> Outcome:
-    return observe(Launch(command, {}), seconds)
+    return run(Launch(command, {}), seconds)
 
 
 def run_job(job: Job, launcher: Mpi, seconds: float) -> Outcome:
-    return observe(plan(job, launcher), seconds)
+    return run(plan(job, launcher), seconds)

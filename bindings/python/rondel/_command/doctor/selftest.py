@@ -1,4 +1,4 @@
-"""A small job, which shows whether ranks start, meet and sum rightly."""
+"""Run a small job, which shows whether ranks start, connect and sum correctly."""
 
 import os
 import re
@@ -15,11 +15,11 @@ from rondel._command.job import Job
 from rondel._command.mpi import Mpi
 
 TOPIC = "self-test"
-LENGTHS = (1, 1 << 20)  # one for each of the ways in which tensors travel
+LENGTHS = (1, 1 << 20)  # Small and large tensors take different code paths.
 
 
 def main(ranks: str) -> None:
-    """Runs on every rank."""
+    """Sum test tensors. This runs on every rank."""
     rondel.init()
     size = rondel.size()
     if size != int(ranks):
@@ -39,38 +39,40 @@ class SelfTest:
     job: Job
     launcher: Mpi
     seconds: int
-    data_path: str | None = None  # once it has passed
+    data_path: str | None = None  # It is set once the test has passed.
 
     def attempt(self, command: list[str], **variables: str) -> probes.Outcome:
-        # A trace would take the place of that of the user's last job.
+        # A trace of this job would overwrite that of the user's last job.
         variables["RONDEL_TIMELINE"] = ""
         job = replace(self.job, command=command, variables=variables)
         return probes.run_job(job, self.launcher, self.seconds)
 
     def sum_with(self, **variables: str) -> probes.Outcome:
-        return self.attempt(probes.entry("selftest", str(self.job.ranks)), **variables)
+        return self.attempt(probes.main_command("selftest", str(self.job.ranks)), **variables)
 
-    def on_cpus(self, ways: list[str]) -> Iterator[Finding]:
-        """`ways` are the values of RONDEL_INTERFACE to try if the hosts do not meet."""
+    def on_cpus(self, candidates: list[str]) -> Iterator[Finding]:
+        """Test host tensors. If that fails, try each candidate as RONDEL_INTERFACE."""
         outcome = self.sum_with()
         for name in dict.fromkeys(re.findall(r"(\w+) is not a Rondel setting", outcome.output)):
             text = f"{name} is not a Rondel setting, and is ignored"
             yield warning(TOPIC, text, "correct its spelling, or unset it")
         if outcome.status != 0 or not outcome.records:
-            yield self.explain(outcome, ways)
+            yield self.explain(outcome, candidates)
             return
         self.data_path = outcome.records[0]["data_path"]
         yield ok(TOPIC, f"{self.job.ranks} ranks summed host tensors rightly")
 
-    def explain(self, outcome: probes.Outcome, ways: list[str]) -> Finding:
+    def explain(self, outcome: probes.Outcome, candidates: list[str]) -> Finding:
         hung = outcome.status is None
         text = f"the job hung for {self.seconds} s" if hung else f"the job failed: {outcome.cause}"
         if setting := re.search(r"\bRONDEL_[A-Z_]+", text):
             return problem(TOPIC, text, f"correct {setting[0]}, or unset it")
-        for way in ways:
-            if self.sum_with(RONDEL_INTERFACE=way).status == 0:
-                text += f", but passed on {way} alone: MPI tries an interface that leads nowhere"
-                return problem("network", text, f"export RONDEL_INTERFACE={way}")
+        for candidate in candidates:
+            if self.sum_with(RONDEL_INTERFACE=candidate).status == 0:
+                text += (
+                    f", but passed on {candidate} alone: MPI tries an interface that leads nowhere"
+                )
+                return problem("network", text, f"export RONDEL_INTERFACE={candidate}")
         fixes = ["mend the other problems first"]
         if tuning := [name for name in os.environ if re.match("(OMPI|PRTE)_MCA_|UCX_|FI_", name)]:
             fixes.append(f"try without {', '.join(sorted(tuning))}")

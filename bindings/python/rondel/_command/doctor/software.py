@@ -23,8 +23,8 @@ print("version:", {0}.__version__, flush=True)
 {1}
 import rondel.{0}
 {2}"""
-# What to ask before Rondel's module is imported, and after.
-QUESTIONS = {
+# These statements run before Rondel's module is imported, and after it.
+PROBES = {
     "torch": (
         "import torch.distributed as d\n"
         "if not d.is_available(): print('lacks: distributed')\n"
@@ -66,7 +66,7 @@ def check_library(versions: dict[str, str]) -> Iterator[Finding]:
 
 
 def check_plain_mpirun(launcher: mpi.Mpi) -> Iterator[Finding]:
-    plain = mpi.examine("mpirun")
+    plain = mpi.identify_launcher("mpirun")
     if plain and not plain.matches(launcher):
         yield warning(
             "mpi",
@@ -92,7 +92,7 @@ def check_python(versions: dict[str, str], seconds: float) -> Iterator[Finding]:
 
 
 def check_framework(name: str, versions: dict[str, str], seconds: float) -> Finding:
-    source = IMPORT_FRAMEWORK.format(name, *QUESTIONS[name])
+    source = IMPORT_FRAMEWORK.format(name, *PROBES[name])
     outcome = run_alone([sys.executable, "-c", source], seconds)
     found = re.search(r"^version: ((\d+)\.(\d+)\S*)", outcome.output, re.MULTILINE)
     if outcome.status is None:

@@ -11,7 +11,7 @@ from rondel._command.cli import CommandError
 from rondel._command.trace import files, formatting, page
 from rondel._command.trace.advice import advise
 from rondel._command.trace.files import ProgressBar
-from rondel._command.trace.job_totals import Survey
+from rondel._command.trace.job_totals import JobTotals
 from rondel._command.trace.report import summarise
 
 JSON_VERSION = 1
@@ -24,17 +24,17 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--html", type=Path, metavar="PAGE", help="also write a page with charts")
 
 
-def read(paths: list[Path]) -> Survey:
-    survey = Survey()
+def read(paths: list[Path]) -> JobTotals:
+    job = JobTotals()
     with ProgressBar(sum(path.stat().st_size for path in paths), sys.stderr) as bar:
         for path in paths:
-            with path.open("rb") as stream:
-                survey.add(files.TraceFile(path, stream, bar.advance))
-    return survey
+            with path.open("rb") as file:
+                job.add(files.TraceFile(path, file, bar.advance))
+    return job
 
 
 def check_page(path: Path) -> None:
-    """Before a long read. `--html trace.rank*.json` would take the first file for the page."""
+    """Check the page's path before a long read. In `--html trace.rank*.json` it is a trace."""
     if files.is_trace(path):
         raise CommandError(f"{path} is a trace: give --html the name of a page to write")
     if not path.parent.is_dir():
@@ -44,11 +44,11 @@ def check_page(path: Path) -> None:
 def report_on(options: argparse.Namespace) -> str:
     if options.html:
         check_page(options.html)
-    survey = read(files.find(options.files))
-    report = summarise(survey)
+    job = read(files.find(options.files))
+    report = summarise(job)
     advice = advise(report)
     if options.html:
-        columns = {rank: each.columns(report.steps > 0) for rank, each in survey.ledgers.items()}
+        columns = {rank: each.columns(report.steps > 0) for rank, each in job.by_rank.items()}
         text = page.render(options.files[0].name, report, advice, columns)
         options.html.write_text(text, encoding="utf-8")
     if not options.json:

@@ -1,4 +1,4 @@
-"""What to try next, the largest gain first."""
+"""Suggest what to try next, with the largest gain first."""
 
 from rondel._command.trace import formatting
 from rondel._command.trace.report import Batches, Report
@@ -6,7 +6,7 @@ from rondel._command.trace.report import Batches, Report
 COSTLY_SHARE = 0.1  # of a step
 SMALL_BATCH_BYTES = 256 * 1024
 MANY_BATCHES = 8  # in a step
-BRIEF_WAIT_MS = 0.2  # for each batch: no more than it takes to agree on one
+BRIEF_WAIT_MS = 0.2  # A wait this short for a batch is only the time to agree on it.
 
 
 def _for_slow_ranks(report: Report) -> str:
@@ -18,7 +18,7 @@ def _for_slow_ranks(report: Report) -> str:
             f"See why the span {formatting.quoted(worst.span)} takes longer on rank {worst.rank}."
         )
     if worst.host and len(neighbours) > 1 and neighbours <= slow:
-        host = formatting.plain(worst.host)
+        host = formatting.printable(worst.host)
         return f"All ranks on {host} are late: check its load, disk and clocks, or leave it out."
     return (
         f"See what rank {worst.rank} does that the others do not: loading, logging, larger inputs, "

@@ -1,4 +1,4 @@
-"""The page's two charts, as boxes that the browser lays out."""
+"""Draw the page's two charts, as boxes that the browser lays out."""
 
 from collections.abc import Iterator
 from statistics import median_high
@@ -14,11 +14,11 @@ PARTS = {"compute": "Compute", "waiting": "Waiting for peers", "transfer": "Expo
 
 
 def chosen_ranks(report: Report) -> list[Rank]:
-    """Of many: the slowest, and others evenly spread."""
+    """Choose the ranks to show: the slowest ones, and an even sample of the others."""
     slowest = {each.rank for each in report.slow_ranks[: MOST_ROWS // 2]}
     others = [rank.rank for rank in report.per_rank if rank.rank not in slowest]
-    room = min(MOST_ROWS - len(slowest), len(others))
-    shown = slowest | {others[i * len(others) // room] for i in range(room)}
+    count = min(MOST_ROWS - len(slowest), len(others))
+    shown = slowest | {others[i * len(others) // count] for i in range(count)}
     return [rank for rank in report.per_rank if rank.rank in shown]
 
 
@@ -33,7 +33,7 @@ def _percent(part: float, whole: float) -> str:
 
 def _row(report: Report, rank: Rank, plot: Markup, remark: str = "") -> Markup:
     slow = any(each.rank == rank.rank for each in report.slow_ranks)
-    host = tag("small", formatting.plain(rank.host), title=formatting.plain(rank.host))
+    host = tag("small", formatting.printable(rank.host), title=formatting.printable(rank.host))
     label = tag("div", f"Rank {rank.rank} ", host, class_="label")
     aside = tag("div", remark, class_="aside")
     return tag("div", label, plot, aside, class_="row slow" if slow else "row")
@@ -85,7 +85,7 @@ def _describe(column: Column, by_steps: bool, parts: list[float]) -> str:
 
 
 def _height(column: Column) -> float:
-    """A step's mean time; or 1, on an axis of time."""
+    """Return the mean time of the column's steps, or 1 if the axis is time."""
     return column.split.total / (column.end - column.begin)
 
 
@@ -115,7 +115,7 @@ def _ticks(columns: list[Column], by_steps: bool, extent: float) -> list[tuple[s
 
 
 def timeline(report: Report, columns: dict[int, list[Column]]) -> list[Markup]:
-    """A column is as high as its steps are long. A few long ones must not flatten the rest."""
+    """Draw columns as high as their steps are long, capped so that outliers hide nothing."""
     by_steps = report.steps > 0
     series = [(rank, columns[rank.rank]) for rank in chosen_ranks(report)]
     heights = [_height(column) for _, each in series for column in each]

@@ -1,4 +1,4 @@
-"""Finding a job's trace files, and reading their events a block at a time."""
+"""Find a job's trace files, and read their events a block at a time, with a progress bar."""
 
 import json
 import re
@@ -17,7 +17,7 @@ HEADER = re.compile(rb'(?:\xef\xbb\xbf)?\{"otherData":(\{[^{}]*\}),"traceEvents"
 
 
 def _header(start: bytes) -> tuple[dict[str, Any], int]:
-    """What a file says of itself and where its events begin, or nothing if it is no trace."""
+    """Return a file's metadata and the offset of its events, or nothing if it is no trace."""
     match = HEADER.match(start)
     about = _parse(match[1]) if match else None
     return (about[0], match.end()) if match and about else ({}, 0)
@@ -31,8 +31,8 @@ def _parse(items: bytes) -> list[Any] | None:
 
 
 def _about(path: Path) -> dict[str, Any]:
-    with path.open("rb") as stream:
-        return _header(stream.read(BLOCK_BYTES))[0]
+    with path.open("rb") as file:
+        return _header(file.read(BLOCK_BYTES))[0]
 
 
 def is_trace(path: Path) -> bool:
@@ -40,7 +40,7 @@ def is_trace(path: Path) -> bool:
 
 
 def _rank_files(job: Path) -> list[Path]:
-    """As timeline/paths.c names them. One that a kill left empty has nothing to tell."""
+    """List the ranks' own files, as the engine names them, except those that are empty."""
     stem = job.name.removesuffix(".json")
     pattern = re.compile(rf"{re.escape(stem)}\.rank([0-9]+){re.escape(job.name[len(stem) :])}")
     matches = ((pattern.fullmatch(path.name), path) for path in job.parent.iterdir())
@@ -51,7 +51,7 @@ def _rank_files(job: Path) -> list[Path]:
 
 
 def find(paths: list[Path]) -> list[Path]:
-    """A job's file that is missing stands for those of its ranks."""
+    """List the files to read. If a job's file is missing, its ranks' files are read instead."""
     found = []
     for path in paths:
         if path.exists():
@@ -64,12 +64,12 @@ def find(paths: list[Path]) -> list[Path]:
 
 
 class TraceFile:
-    """One pass over a file. It relies on the format's one event to a line."""
+    """Reads a file once. It relies on the format having one event on each line."""
 
-    def __init__(self, path: Path, stream: BinaryIO, on_read: Callable[[int], None]) -> None:
+    def __init__(self, path: Path, file: BinaryIO, on_read: Callable[[int], None]) -> None:
         self.path = path
         self.damaged_lines = 0
-        self._stream = stream
+        self._file = file
         self._on_read = on_read
         start = self._read()
         about, events_at = _header(start)
@@ -89,7 +89,7 @@ class TraceFile:
         raise CommandError(f"{self.path} is {why}")
 
     def _read(self) -> bytes:
-        block = self._stream.read(BLOCK_BYTES)
+        block = self._file.read(BLOCK_BYTES)
         self._on_read(len(block))
         return block
 
@@ -110,10 +110,10 @@ class TraceFile:
             lines, _, self._rest = (self._rest + block).rpartition(b"\n")
             yield from self._events_of(lines)
             if len(self._rest) > LONGEST_LINE_BYTES:
-                self._rest = b"?"  # the line counts as damaged, where it ends
+                self._rest = b"?"  # The line counts as damaged once it ends.
         lines, _, last = self._rest.rpartition(b"\n")
         yield from self._events_of(lines)
-        yield from _parse(last.strip(b" ,\r")) or []  # torn by a kill, unless it parses
+        yield from _parse(last.strip(b" ,\r")) or []  # A kill may have cut the last line short.
 
 
 BAR_WIDTH = 30
@@ -129,7 +129,7 @@ class ProgressBar:
     def advance(self, count: int) -> None:
         self._done += count
         if self._out:
-            share = min(self._done / self._total, 1)  # a running job's file grows
+            share = min(self._done / self._total, 1)  # A running job's file grows.
             bar = "#" * int(share * BAR_WIDTH)
             self._show(f"reading [{bar:{BAR_WIDTH}}] {share:4.0%} of {self._total / 1e6:,.1f} MB")
 

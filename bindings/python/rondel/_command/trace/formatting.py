@@ -1,4 +1,4 @@
-"""A report in a few lines, and the forms that figures and names take in them."""
+"""Format a report as a few lines of text, and format the numbers and names in it."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,40 +9,40 @@ LONGEST_NAME = 80
 MOST_RANGES = 8
 
 
-def plain(text: str) -> str:
-    """The user's text, with nothing in it that a terminal would obey."""
+def printable(text: str) -> str:
+    """Shorten the user's text, and escape the control characters in it."""
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[: LONGEST_NAME + 1])
     return shown if len(shown) <= LONGEST_NAME else shown[:LONGEST_NAME] + "..."
 
 
 def quoted(name: str) -> str:
-    return f'"{plain(name)}"'
+    return f'"{printable(name)}"'
 
 
-def figure(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
 
 
 def duration(ms: float) -> str:
     if ms >= 1000:
-        return f"{figure(ms / 1000)} s"
-    return f"{figure(ms)} ms" if ms >= 0.1 or ms == 0 else f"{figure(ms * 1000)} us"
+        return f"{number(ms / 1000)} s"
+    return f"{number(ms)} ms" if ms >= 0.1 or ms == 0 else f"{number(ms * 1000)} us"
 
 
 def size(count: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1024:
-            return f"{figure(count)} {unit}"
+            return f"{number(count)} {unit}"
         count /= 1024
-    return f"{figure(count)} TiB"
+    return f"{number(count)} TiB"
 
 
 def rate(gb_s: float) -> str:
-    return f"{figure(gb_s)} GB/s" if gb_s >= 1 else f"{figure(gb_s * 1000)} MB/s"
+    return f"{number(gb_s)} GB/s" if gb_s >= 1 else f"{number(gb_s * 1000)} MB/s"
 
 
 def counted(count: float, noun: str) -> str:
-    return f"{figure(count)} {noun}{'' if figure(count) == '1' else 's'}"
+    return f"{number(count)} {noun}{'' if number(count) == '1' else 's'}"
 
 
 def ranks(numbers: Iterable[int]) -> str:
@@ -56,12 +56,12 @@ def scope(report: Report) -> str:
     return f"{counted(report.ranks, 'rank')}{where}, {duration(report.duration_ms)}, {steps}"
 
 
-def verdict(report: Report) -> str:
+def slow_rank_summary(report: Report) -> str:
     if not report.slow_ranks:
         judged = len(report.per_rank) > 1 or report.ranks == 1
         return "No rank is slower than the rest." if judged else "One rank's file cannot tell."
     worst, *others = report.slow_ranks
-    host = f" on {plain(worst.host)}" if worst.host else ""
+    host = f" on {printable(worst.host)}" if worst.host else ""
     text = f"Rank {worst.rank}{host} is {duration(worst.delay_ms)} late "
     text += "a step" if report.steps else "in all"
     text += f", and came last in {worst.came_last:.0%} of calls."
@@ -84,16 +84,16 @@ def _division(report: Report) -> str:
 
 
 def _traffic(report: Report) -> Iterator[tuple[str, str]]:
-    """Of the kind of batch that took longest."""
+    """Describe the kind of batch that took longest, and the time on the GPU."""
     for main in report.batches[:1]:
-        kind = plain(f"{main.collective} of {main.dtype} over {main.path}")
+        kind = printable(f"{main.collective} of {main.dtype} over {main.path}")
         speed = f"{rate(main.gb_s)} in " if main.gb_s else ""
         yield "Bandwidth", f"{speed}{kind}, {size(main.bytes)} in all"
         batches = max(main.batches, 0.01)
         calls = counted(main.calls / batches, "call")
         yield "Fusion", f"{calls} and {size(main.bytes / batches)} to a batch"
     if report.gpu_ms:
-        parts = ", ".join(f"{plain(name)} {duration(ms)}" for name, ms in report.gpu_ms.items())
+        parts = ", ".join(f"{printable(name)} {duration(ms)}" for name, ms in report.gpu_ms.items())
         yield "GPU", f"{duration(sum(report.gpu_ms.values()))} in all: {parts}"
 
 
@@ -128,6 +128,6 @@ def caveats(report: Report) -> Iterator[str]:
 
 
 def render(report: Report, advice: list[str]) -> str:
-    rows = [("Job", scope(report)), ("Slow rank", verdict(report)), *findings(report)]
+    rows = [("Job", scope(report)), ("Slow rank", slow_rank_summary(report)), *findings(report)]
     rows += [("Note", text) for text in caveats(report)] + [("Try", text) for text in advice]
     return "\n".join(f"{label:10} {text}" for label, text in rows)

@@ -1,4 +1,4 @@
-"""One pass over a job's events, which keeps sums alone."""
+"""Read a job's events in one pass, and keep only their totals."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from math import isfinite
 
 from rondel._command.cli import CommandError
 from rondel._command.trace.files import Event, TraceFile
-from rondel._command.trace.rank_totals import MOST_NAMES, Ledger, add_named
+from rondel._command.trace.rank_totals import MOST_NAMES, RankTotals, add_named
 
 EVENTS_TO_INFER_FROM = 20_000
 FEWEST_REPEATS = 3
@@ -18,7 +18,7 @@ COLUMNS_IN_ALL = 100_000
 
 @dataclass(slots=True)
 class Traffic:
-    """Summed over ranks."""
+    """The totals of one kind of batch, summed over ranks."""
 
     batches: int = 0
     calls: int = 0
@@ -40,7 +40,7 @@ class Wait:
 
 
 def recurring_call(events: Iterable[Event]) -> str | None:
-    """Each step makes the same calls: take the first of the most that recur equally often."""
+    """Guess which call begins a step: the first of the largest set that recur equally often."""
     counts = Counter(
         name
         for event in events
@@ -70,10 +70,10 @@ def _count(value: int) -> int:
     return value
 
 
-class Survey:
+class JobTotals:
     def __init__(self) -> None:
         self.ranks = 0
-        self.ledgers: dict[int, Ledger] = {}
+        self.by_rank: dict[int, RankTotals] = {}
         self.step_call: str | None = None
         self.came_last: Counter[int] = Counter()
         self.traffic: defaultdict[tuple[str, str, str], Traffic] = defaultdict(Traffic)
@@ -91,15 +91,15 @@ class Survey:
             )
         self.ranks = file.ranks
         events: Iterable[Event] = iter(file)
-        if not self.ledgers:
+        if not self.by_rank:
             sample = list(islice(events, EVENTS_TO_INFER_FROM))
             self.step_call = recurring_call(_of_first_rank(sample))
             events = chain(sample, events)
         for event in events:
             try:
                 if event["pid"] != self._rank or self._rank < 0:
-                    self._turn_to(_count(event["pid"]), file)
-                self._take(event, self.ledgers[self._rank])
+                    self._start_rank(_count(event["pid"]), file)
+                self._add_event(event, self.by_rank[self._rank])
             except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
                 self.damaged_lines += 1
         self._close_rank()
@@ -107,58 +107,58 @@ class Survey:
 
     def _close_rank(self) -> None:
         if self._rank >= 0:
-            self.ledgers[self._rank].close()
+            self.by_rank[self._rank].close()
         self._rank = -1
 
-    def _turn_to(self, rank: int, file: TraceFile) -> None:
+    def _start_rank(self, rank: int, file: TraceFile) -> None:
         if rank >= self.ranks:
             raise ValueError(rank)
-        if rank in self.ledgers:
+        if rank in self.by_rank:
             raise CommandError(
                 f"{file.path} has rank {rank}'s events a second time: give either a job's file or "
                 "its ranks' files"
             )
         self._close_rank()
         self._rank = rank
-        self.ledgers[rank] = Ledger(max(8, min(COLUMNS_IN_ALL // self.ranks, 128)))
+        self.by_rank[rank] = RankTotals(max(8, min(COLUMNS_IN_ALL // self.ranks, 128)))
 
-    def _take(self, event: Event, ledger: Ledger) -> None:
+    def _add_event(self, event: Event, totals: RankTotals) -> None:
         category = event.get("cat")
         if event["ph"] == "X":
-            self._take_span(event, category, ledger)
+            self._add_span(event, category, totals)
         elif category == "step":
-            ledger.mark_step(_count(event["args"]["step"]), _time(event["ts"]))
+            totals.mark_step(_count(event["args"]["step"]), _time(event["ts"]))
         elif category == "trace":
-            ledger.dropped = _count(event["args"]["dropped"])
-            ledger.ended = event["name"] == "end"
+            totals.dropped = _count(event["args"]["dropped"])
+            totals.ended = event["name"] == "end"
         elif event["name"] == "process_name":
-            ledger.host = str(event["args"]["host"])
+            totals.host = str(event["args"]["host"])
 
-    def _take_span(self, event: Event, category: object, ledger: Ledger) -> None:
+    def _add_span(self, event: Event, category: object, totals: RankTotals) -> None:
         name, begin, duration = str(event["name"]), _time(event["ts"]), _time(event["dur"])
         end = begin + duration
         if category == "negotiation":
-            self._take_negotiation(name, begin, duration, event["args"], ledger)
+            self._add_negotiation(name, begin, duration, event["args"], totals)
         elif category == "blocked":
-            ledger.window.blocked.append((begin, end))
+            totals.window.blocked.append((begin, end))
         elif category == "batch":
-            self._take_batch(name, duration, event["args"])
-            ledger.window.batches.append((begin, end))
+            self._add_batch(name, duration, event["args"])
+            totals.window.batches.append((begin, end))
         elif category == "span":
-            add_named(ledger.current.spans, name, duration)
+            add_named(totals.current.spans, name, duration)
         elif category == "gpu":
             add_named(self.gpu_us, name, duration)
-        ledger.pause(end, unblocked=category == "blocked")
+        totals.after_event(end, unblocked=category == "blocked")
 
-    def _take_negotiation(
-        self, name: str, begin: float, duration: float, args: Event, ledger: Ledger
+    def _add_negotiation(
+        self, name: str, begin: float, duration: float, args: Event, totals: RankTotals
     ) -> None:
         if name == self.step_call:
-            ledger.infer_step(begin)
-        ledger.last_call = name
-        ledger.window.submissions.append(begin)
+            totals.infer_step(begin)
+        totals.last_call = name
+        totals.window.submissions.append(begin)
         if "callback" in args:
-            ledger.window.with_callback.append((begin, begin + duration))
+            totals.window.with_callback.append((begin, begin + duration))
         last = args.get("last_rank")
         if not (isinstance(last, int) and 0 <= last < self.ranks):
             return
@@ -168,14 +168,14 @@ class Survey:
             self._note_wait(Wait(wait_ms, name, self._rank, last, at_ms))
 
     def _note_wait(self, wait: Wait) -> None:
-        """One late rank holds up many calls on many ranks. The longest stands for them all."""
+        """Keep only the longest of the waits that one late rank has caused at one time."""
         alike = [each for each in self.waits if each.coincides(wait)]
         others = [each for each in self.waits if not each.coincides(wait)]
         self.waits = sorted([*others, max([wait, *alike])], reverse=True)[:LONGEST_WAITS]
         if len(self.waits) == LONGEST_WAITS:
             self._shortest_wait_us = 1e3 * self.waits[-1].wait_ms
 
-    def _take_batch(self, collective: str, duration: float, args: Event) -> None:
+    def _add_batch(self, collective: str, duration: float, args: Event) -> None:
         kind = (collective, str(args["path"]), str(args["dtype"]))
         calls, size = _count(args["member_count"]), _count(args["bytes"])
         if kind in self.traffic or len(self.traffic) < 16 * MOST_NAMES:

@@ -1,11 +1,11 @@
-"""HTML in which a plain string is always text."""
+"""Build HTML, and escape every plain string in it."""
 
 from collections.abc import Iterable
 from html import escape
 
 
 class Markup(str):
-    """Made by tag() alone, so it needs no escaping."""
+    """A string that tag() has made, and that needs no further escaping."""
 
 
 def _join(content: Iterable[str | Iterable[str]]) -> str:
@@ -16,7 +16,7 @@ def _join(content: Iterable[str | Iterable[str]]) -> str:
 
 
 def tag(name: str, /, *content: str | Iterable[str], **attributes: str | float) -> Markup:
-    """An attribute's underscores become hyphens, and a last one is dropped, as in `class_`."""
+    """Make an element. In attribute names, `_` becomes `-`, and a last one is dropped."""
     listed = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{escape(str(value))}"'
         for key, value in attributes.items()

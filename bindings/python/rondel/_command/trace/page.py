@@ -1,4 +1,4 @@
-"""A report as one page, which has no script and fetches nothing."""
+"""Render a report as one HTML page, which has no script and fetches nothing."""
 
 from collections.abc import Iterable, Iterator
 from importlib import resources
@@ -64,7 +64,7 @@ def _charts(report: Report, columns: dict[int, list[Column]]) -> Iterator[Markup
 def _waits(report: Report) -> Markup:
     rows = (
         [
-            tag("code", formatting.plain(wait.call)),
+            tag("code", formatting.printable(wait.call)),
             formatting.duration(wait.wait_ms),
             f"rank {wait.last_rank}",
             f"rank {wait.rank}",
@@ -82,9 +82,9 @@ def _waits(report: Report) -> Markup:
 def _batches(report: Report) -> Markup:
     rows = (
         [
-            formatting.plain(f"{each.collective} of {each.dtype} over {each.path}"),
-            formatting.figure(each.batches),
-            formatting.figure(each.calls),
+            formatting.printable(f"{each.collective} of {each.dtype} over {each.path}"),
+            formatting.number(each.batches),
+            formatting.number(each.calls),
             formatting.size(each.bytes),
             formatting.duration(each.busy_ms),
             formatting.rate(each.gb_s) if each.gb_s else "",
@@ -96,11 +96,11 @@ def _batches(report: Report) -> Markup:
 
 
 def render(name: str, report: Report, advice: list[str], columns: dict[int, list[Column]]) -> str:
-    title = formatting.plain(name)
+    title = formatting.printable(name)
     main = tag(
         "main",
         tag("p", f"{title}: {formatting.scope(report)}", class_="remark"),
-        tag("h1", formatting.verdict(report)),
+        tag("h1", formatting.slow_rank_summary(report)),
         _summary(report, advice),
         _charts(report, columns),
         _waits(report) if report.longest_waits else "",

@@ -1,4 +1,4 @@
-"""One rank's account of its time, in memory that does not grow with the trace."""
+"""Add up where one rank's time goes, in memory that does not grow with the trace."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ class Column:
 class Columns:
     def __init__(self, most: int, width: float) -> None:
         self.items: list[Column] = []
-        self.width = width  # a narrower column takes in the next
+        self.width = width  # A column narrower than this is merged with the next.
         self._most = most
 
     def _append(self, column: Column) -> None:
@@ -45,14 +45,14 @@ FEWEST_STEPS_TO_DROP_ONE = 4
 
 
 def add_named(totals: defaultdict[str, float], name: str, amount: float) -> None:
-    """Names may be ever new, so only the first few are kept."""
+    """Add to a name's total. Only the first few names are kept, as there may be any number."""
     if name in totals or len(totals) < MOST_NAMES:
         totals[name] += amount
 
 
 @dataclass
 class Period:
-    """Some steps, or the whole recording."""
+    """The totals of some steps, or of the whole recording."""
 
     steps: int = 0
     split: Split = field(default_factory=Split)
@@ -65,7 +65,7 @@ class Period:
             add_named(self.spans, name, duration)
 
 
-class Ledger:
+class RankTotals:
     def __init__(self, most_columns: int) -> None:
         self.host = ""
         self.ended = False
@@ -99,8 +99,8 @@ class Ledger:
         if split.total > 0 and not self.steps:
             self._by_time.add(Column(begin, self.window.begin, split))
 
-    def pause(self, at: float, unblocked: bool) -> None:
-        """After each event. Until steps show, the time is cut up as threads come unblocked."""
+    def after_event(self, at: float, unblocked: bool) -> None:
+        """Call this after each event. Until there is a step, columns end when a call unblocks."""
         if at > self.last_us:
             self.last_us = at
         due = unblocked and not self.steps and at - self.window.begin >= self._by_time.width
@@ -136,7 +136,7 @@ class Ledger:
         self._close_period()
 
     def period(self, by_steps: bool) -> Period:
-        """The first step is left out if there are enough, as it compiles and warms up."""
+        """Return the totals. The first step compiles and warms up, so a long run leaves it out."""
         if not by_steps:
             return self._whole
         period = Period()

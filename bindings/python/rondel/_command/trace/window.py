@@ -1,4 +1,4 @@
-"""Dividing a stretch of one rank's time into compute, waiting and transfer, in microseconds."""
+"""Divide a stretch of one rank's time into compute, waiting and transfer, in microseconds."""
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from itertools import accumulate
 
 Span = tuple[float, float]
 
-PROMPTNESS = 0.1  # of the time between two calls
+PROMPT_SHARE = 0.1  # A call is prompt if it follows a result within this share of the gap.
 
 
 @dataclass(slots=True)
@@ -26,7 +26,7 @@ class Split:
 
 
 def _covered(spans: list[Span], begin: float, end: float) -> float:
-    """How much of the time from begin to end lies in any of the spans."""
+    """Return how much of the time from `begin` to `end` lies in any of the spans."""
     length = 0.0
     for first, last in sorted(spans):
         if first >= end:
@@ -38,27 +38,30 @@ def _covered(spans: list[Span], begin: float, end: float) -> float:
 
 
 class Window:
-    """The events since the last cut. The trace has each at about the time that it ended."""
+    """The events since the last cut. The trace lists events roughly by the time they ended."""
 
     def __init__(self) -> None:
         self.begin = 0.0
         self.blocked: list[Span] = []
         self.batches: list[Span] = []
         self.submissions: list[float] = []
-        self.with_callback: list[Span] = []  # the negotiations of those that had one
+        self.with_callback: list[Span] = []  # The negotiations of calls that had a callback.
 
     def __len__(self) -> int:
         return len(self.blocked) + len(self.batches) + len(self.submissions)
 
     def _since_last_submission(self, span: Span) -> Span:
-        """While one thread was blocked, another that went on to submit a call was computing."""
+        """Shorten a blocked span to after its last submission, since another thread was busy."""
         count = bisect_left(self.submissions, span[1])
         return (max(span[0], self.submissions[count - 1]), span[1]) if count else span
 
     def _graph_stalls(self, end: float) -> list[Span]:
-        """A graph blocks no thread. It is held up from a call until the data has moved, if that
-        is its last call in the step, or if the next follows so soon that it needed the result.
-        A call with no elements has its result once it is agreed."""
+        """Infer where a TensorFlow graph was waiting, since it blocks no thread.
+
+        It waited from a call until the data had moved, if that call was the last of the step, or if
+        the next followed so promptly that it must have needed the result. A call with no elements
+        has its result as soon as it is agreed.
+        """
         calls = sorted(span for span in self.with_callback if span[0] < end)
         batches = sorted(self.batches) if calls else []
         moved = [0, *accumulate((span[1] for span in batches), max)]
@@ -67,7 +70,7 @@ class Window:
             later = bisect_right(self.submissions, at)
             following = min([end, *self.submissions[later : later + 1]])
             done = moved[bisect_left(batches, (following,))]
-            soon = following - PROMPTNESS * (following - at)
+            soon = following - PROMPT_SHARE * (following - at)
             if done > at and (soon <= done <= following or at == calls[-1][0]):
                 stalls.append((at, done))
             elif soon <= agreed <= following:
@@ -78,10 +81,10 @@ class Window:
         """Account for the time up to `end`, and keep the events that reach beyond it."""
         begin, end = self.begin, max(self.begin, end)
         self.submissions.sort()
-        held_up = [self._since_last_submission(span) for span in self.blocked]
-        held_up += self._graph_stalls(end) if ends_step else []
-        exposed = _covered(held_up, begin, end)
-        waiting = _covered(held_up + self.batches, begin, end) - _covered(self.batches, begin, end)
+        stalls = [self._since_last_submission(span) for span in self.blocked]
+        stalls += self._graph_stalls(end) if ends_step else []
+        exposed = _covered(stalls, begin, end)
+        waiting = _covered(stalls + self.batches, begin, end) - _covered(self.batches, begin, end)
 
         self.begin = end
         self.blocked = [span for span in self.blocked if span[1] > end]

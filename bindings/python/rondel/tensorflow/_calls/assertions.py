@@ -1,4 +1,4 @@
-"""Fail a step with a message that Python words, in any mode. See bindings/xla/assertion.h."""
+"""Fail a step with a message that Python writes, in any mode. See bindings/xla/assertion.h."""
 
 import ctypes
 import json
@@ -13,14 +13,14 @@ from rondel.tensorflow._calls import library, xla
 from rondel.tensorflow._calls.call import Tensor
 from rondel.tensorflow._calls.tracing import in_xla
 
-# Gives the message, or None if all is well. Saved graphs hold its name and its details.
+# An assertion returns its message, or None if it holds. Saved graphs hold its name and details.
 Assertion = Callable[[Any, Array], str | None]
 
 _assertions: dict[str, Assertion] = {}
 
 
 def assertion(function: Assertion) -> Callable[[Any, Tensor], Any]:
-    """Turn it into a function that takes details for JSON and a tensor, and gives the op."""
+    """Register an assertion. The result takes JSON details and a tensor, and returns the op."""
     _assertions[function.__name__] = function
 
     def run(details: Any, values: Tensor) -> Any:
@@ -39,7 +39,7 @@ def fail(message: str, values: Array) -> str:
 
 
 def run_if(condition: Tensor, action: Callable[[], Any]) -> Tensor:
-    """Give a tensor that follows the action's op, for a graph that runs only what is fetched."""
+    """Return a tensor that depends on the action, for a graph that runs only what is fetched."""
 
     def act() -> Tensor:
         op = action()
@@ -53,13 +53,15 @@ _TEXT = (ctypes.c_void_p, ctypes.c_size_t)
 
 
 @ctypes.CFUNCTYPE(None, *_TEXT, ctypes.POINTER(ctypes.c_double), ctypes.c_size_t, *_TEXT)  # type: ignore[untyped-decorator]
-def _handle(description: int, size: int, values: Any, count: int, message: int, room: int) -> None:
+def _handle(
+    description: int, size: int, values: Any, count: int, message: int, capacity: int
+) -> None:
     try:
         name, details = json.loads(ctypes.string_at(description, size))
         fault = _assertions[name](details, np.ctypeslib.as_array(values, [count])) or ""
-    except Exception as error:  # which ctypes would only print
+    except Exception as error:  # ctypes would only print it.
         fault = f"Rondel cannot run an assertion of this graph: {error!r}"
-    text = fault.encode(errors="backslashreplace")[: room - 1].decode(errors="ignore").encode()
+    text = fault.encode(errors="backslashreplace")[: capacity - 1].decode(errors="ignore").encode()
     ctypes.memmove(message, text + b"\0", len(text) + 1)
 
 

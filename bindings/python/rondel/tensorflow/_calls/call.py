@@ -1,4 +1,4 @@
-"""What a collective is asked to do, apart from its tensors."""
+"""The description of one collective call, apart from its tensors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ Tensor: TypeAlias = Any
 
 
 class Collective(IntEnum):
-    """Numbered as in bindings/xla/call.h."""
+    """The numbers are those of bindings/xla/call.h."""
 
     ALLREDUCE = 0
     BROADCAST = 1
@@ -50,19 +50,19 @@ class Call:
     ignore_name_scope: bool = False
     reduction: ReduceOp = Average
     compression: int = 0
-    scales: Tensor = (1.0, 1.0)  # before and after, as float64
+    scales: Tensor = (1.0, 1.0)  # The prescale and the postscale, as float64.
     root_rank: int = 0
     splits: Tensor | None = None
-    urgent: bool = False  # nothing else can run meanwhile, so do not linger to fuse
+    urgent: bool = False  # Nothing else can run meanwhile, so the call does not wait for fusion.
 
 
 @dataclass(frozen=True, eq=False)
 class Results:
     tensors: list[Tensor]
-    rows: Tensor | None = None  # if the call collects: for each tensor, the rows from each rank
+    rows: Tensor | None = None  # For a gather or an all-to-all: each tensor's rows from each rank.
 
 
-Route: TypeAlias = Callable[[Call, list[Tensor]], Results]
+Runner: TypeAlias = Callable[[Call, list[Tensor]], Results]
 
 
 def id_of(process_set: ProcessSet) -> int:

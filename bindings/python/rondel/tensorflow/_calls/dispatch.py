@@ -1,4 +1,4 @@
-"""Take a call by the route that suits where it is made, and reduce what no op takes directly."""
+"""Run a call as a custom op or under XLA, and reduce sparse and compressed tensors."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -10,7 +10,7 @@ import tensorflow as tf
 from rondel._reductions import Average, Compressor, Sum, compress_each
 from rondel.tensorflow._calls import kernels, xla
 from rondel.tensorflow._calls.call import Call, Collective, Results, Tensor
-from rondel.tensorflow._calls.queries import Question, ask
+from rondel.tensorflow._calls.queries import Query, query
 from rondel.tensorflow._calls.tracing import in_xla, unconverted
 from rondel.tensorflow._compression import Narrowing
 
@@ -26,12 +26,12 @@ def as_tensor(value: Any) -> Tensor:
 
 @unconverted
 def run(call: Call, tensors: Sequence[Any] = ()) -> Results:
-    route = xla.run if in_xla() else kernels.run
+    runner = xla.run if in_xla() else kernels.run
     if not tensors and call.collective.moves:
-        # An op needs an input, and a peer whose list is not empty must hear of this call.
-        route(call, [tf.zeros([0], tf.int8)])
+        # An op needs an input, and a peer whose list is not empty must get a mismatch.
+        runner(call, [tf.zeros([0], tf.int8)])
         return Results([])
-    return route(call, [as_tensor(tensor) for tensor in tensors])
+    return runner(call, [as_tensor(tensor) for tensor in tensors])
 
 
 def scales_of(prescale: Any, postscale: Any) -> Tensor:
@@ -51,20 +51,20 @@ def reduce_dense(call: Call, tensors: Sequence[Any], compression: Compressor) ->
 
 
 def divide_by_size(gradient: Any, process_set_id: int) -> Any:
-    size = tf.cast(ask(Question.SIZE, process_set_id), gradient.dtype)
+    size = tf.cast(query(Query.SIZE, process_set_id), gradient.dtype)
     return map_values(
         lambda x: tf.truncatediv(x, size) if x.dtype.is_integer else x / size, gradient
     )
 
 
 def _integer_average(slices: Any, process_set_id: int) -> Any:
-    """Each row is added up before it is divided, in two parts that cannot overflow."""
+    """Sum each row before dividing it. Quotients and remainders apart cannot overflow."""
     dtype = slices.values.dtype
     values = tf.cast(slices.values, tf.uint64 if dtype == tf.uint64 else tf.int64)
-    size = tf.cast(ask(Question.SIZE, process_set_id), values.dtype)
-    rows, places = tf.unique(slices.indices)
+    size = tf.cast(query(Query.SIZE, process_set_id), values.dtype)
+    rows, positions = tf.unique(slices.indices)
     quotients, remainders = (
-        tf.math.unsorted_segment_sum(part, places, tf.size(rows))
+        tf.math.unsorted_segment_sum(part, positions, tf.size(rows))
         for part in (values // size, values % size)
     )
     floor = quotients + remainders // size
@@ -81,7 +81,7 @@ def check_sparse_reduction(call: Call) -> None:
 
 
 def reduction_of_gathered(call: Call, slices: Any) -> Any:
-    """All ranks' slices together stand for their sum."""
+    """Finish a sparse reduction. All ranks' slices together already represent their sum."""
     if call.reduction == Sum:
         return slices
     if slices.values.dtype.is_integer:
@@ -112,5 +112,5 @@ def map_values(function: Callable[[Tensor], Tensor], gradient: Any) -> Any:
 
 
 def stays_sparse(value: Any) -> bool:
-    """XLA fixes shapes before ranks can compare their rows, so there allreduce() is dense."""
+    """Under XLA, allreduce() makes a tensor dense, since shapes are fixed at compile time."""
     return is_sparse(value) and not in_xla()

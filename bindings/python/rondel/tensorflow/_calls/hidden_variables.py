@@ -15,7 +15,7 @@ _by_handle: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary(
 
 
 def hidden_zeros(name: str, shape: Any, dtype: Any, *, grows: bool = False) -> Any:
-    """A variable whose first extent may change if it `grows`.
+    """Make a hidden variable of zeros, whose first extent may change if it `grows`.
 
     In a TensorFlow 1 graph it is in no collection, so nothing initializes it.
     """
@@ -53,7 +53,7 @@ class _Saved(tf.saved_model.experimental.TrackableResource):  # type: ignore[mis
 
 
 def _saved(variable: Any) -> _Saved:
-    """All functions that use the variable must find the same."""
+    """Return the variable's one _Saved object, which all functions that use it must share."""
     if "_rondel_saved" not in vars(variable):
         vars(variable)["_rondel_saved"] = _Saved(variable)
     saved: _Saved = variable._rondel_saved
@@ -62,12 +62,12 @@ def _saved(variable: Any) -> _Saved:
 
 @functools.cache
 def _save_with_functions() -> None:
-    """A SavedModel refuses a function that uses a variable which no object of it holds."""
+    """List hidden variables as a function's children, or a SavedModel would refuse it."""
 
     def children(
-        plain: Method, function: Any, save_type: Any = "checkpoint", **options: Any
+        original: Method, function: Any, save_type: Any = "checkpoint", **options: Any
     ) -> Any:
-        found = plain(function, save_type, **options)
+        found = original(function, save_type, **options)
         if save_type != "checkpoint":
             for number, (handle, _) in enumerate(function.graph.captures):
                 if (variable := _by_handle.get(id(handle))) is not None:
@@ -79,7 +79,7 @@ def _save_with_functions() -> None:
 
 @functools.cache
 def _capture_in_gradients() -> None:
-    """The gradient of a branch or a loop can capture a variable only through its outer graph."""
+    """Let the gradient of a branch or loop capture a hidden variable through its outer graph."""
 
     def capture(graph: Any, tensor: Any, *args: Any, **options: Any) -> Any:
         if id(tensor) in _by_handle:

@@ -14,13 +14,13 @@ from rondel.tensorflow._calls.adjoints import Backward
 from rondel.tensorflow._calls.call import Call, Collective, Results, Tensor
 from rondel.tensorflow._calls.library import ops
 from rondel.tensorflow._calls.order import order_uses_of
-from rondel.tensorflow._calls.queries import ask
+from rondel.tensorflow._calls.queries import query
 from rondel.tensorflow._calls.tracing import current_trace, label_for, run_independently
 
 
 @functools.cache
 def _has_gpu() -> bool:
-    """Not asked at import, since it starts CUDA before a script can set CUDA_VISIBLE_DEVICES."""
+    """Ask on first use, as this starts CUDA, and a script may yet set CUDA_VISIBLE_DEVICES."""
     return bool(tf.config.list_physical_devices("GPU"))
 
 
@@ -60,7 +60,7 @@ def _apply(call: Call, tensors: list[Tensor]) -> Any:
 
 
 def _apply_in_function(call: Call, tensors: list[Tensor]) -> Any:
-    """Calls overlap freely, but keep to their side of a barrier or a join."""
+    """Add the op so that calls overlap freely, but none moves across a barrier or a join."""
     trace = current_trace()
     if call.ignore_name_scope:
         order_uses_of(call.name or call.collective.name)
@@ -110,7 +110,7 @@ def _gradient(op: Any, *upstream: Tensor) -> list[Tensor | None]:
     count = len(upstream) - collective.collects
     rows = op.outputs[count] if collective.collects else None
     call = _call_of(op, collective, count)
-    gradients = Backward(run, ask, call, op.inputs[:count], rows)(upstream)
+    gradients = Backward(run, query, call, op.inputs[:count], rows)(upstream)
     return gradients + [None] * (len(op.inputs) - count)
 
 

@@ -11,10 +11,10 @@ XLA_HAS_FFI = VERSION >= (2, 19)
 _PATH = str(Path(__file__).parents[1] / "_ops.so")
 
 
-def _ask(function: str) -> str | None:
-    ask = getattr(functions, f"rondel_tensorflow_{function}")
-    ask.restype = ctypes.c_char_p
-    problem: bytes | None = ask()
+def _problem_from(name: str) -> str | None:
+    function = getattr(functions, f"rondel_tensorflow_{name}")
+    function.restype = ctypes.c_char_p
+    problem: bytes | None = function()
     return problem.decode() if problem else None
 
 
@@ -22,6 +22,6 @@ if VERSION < (2, 15):
     raise ImportError(f"Rondel needs TensorFlow 2.15 or later, and this is {tf.__version__}")
 ops = tf.load_op_library(_PATH)
 functions = ctypes.CDLL(_PATH)
-if _problem := _ask("problem"):
+if _problem := _problem_from("problem"):
     raise ImportError(f"Rondel cannot use TensorFlow {tf.__version__}: {_problem}")
-xla_problem = _ask("open_xla_ffi" if XLA_HAS_FFI else "open_xla_legacy")
+xla_problem = _problem_from("open_xla_ffi" if XLA_HAS_FFI else "open_xla_legacy")

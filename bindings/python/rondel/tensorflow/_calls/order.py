@@ -27,14 +27,14 @@ def _new_token() -> Any:
 @functools.cache
 def _token_on(device: str) -> Any:
     token = _new_token()
-    # Knowing its shape, the gradient of a loop would take the variable a second time, to make zeros
+    # If it knew the shape, a loop's gradient would capture the variable a second time to make zeros
     # of that shape. XLA refuses a function that gets one variable twice.
     token.handle._handle_data = None
     return token
 
 
 def in_xla_order(inputs: list[Tensor], call: Callable[[Tensor], list[Tensor]]) -> list[Tensor]:
-    """`call` takes a token, and gives its results and then the next token."""
+    """Run `call` after the earlier calls. It takes a token, and returns results and a token."""
     with tf.init_scope():
         handle = _token_on(tf.zeros(TOKEN.shape, TOKEN.dtype).device).handle
     # The graphs of gradients get no control dependencies from TensorFlow.
@@ -48,7 +48,7 @@ def in_xla_order(inputs: list[Tensor], call: Callable[[Tensor], list[Tensor]]) -
 
 
 def order_uses_of(name: str) -> None:
-    """Two runs of this function would use the name at once, if nothing else ordered them."""
+    """Order the runs of this function, which could otherwise use one name at the same time."""
     if tf.compat.v1.executing_eagerly_outside_functions():
         token = _by_name.get(name)
         if token is None:

@@ -1,4 +1,4 @@
-"""Ranks and sizes as they are when a graph runs, so that a saved one suits any job."""
+"""Ops that read ranks and sizes when a graph runs, so that a saved graph suits any job."""
 
 from enum import IntEnum
 
@@ -11,8 +11,8 @@ from rondel.tensorflow._calls.tracing import in_xla, run_independently, unconver
 __all__ = ["local_rank_op", "local_size_op", "process_set_included_op", "rank_op", "size_op"]
 
 
-class Question(IntEnum):
-    """Numbered as in bindings/tensorflow/kernel.c."""
+class Query(IntEnum):
+    """The numbers are those of bindings/tensorflow/kernel.c."""
 
     SIZE = 0
     RANK = 1
@@ -21,15 +21,15 @@ class Question(IntEnum):
     INCLUDED = 4
 
 
-def ask_now(question: Question, process_set_id: int) -> int:
+def query_now(question: Query, process_set_id: int) -> int:
     with tf.__internal__.eager_context.eager_mode():
         return int(ops.rondel_query(question=question, process_set_id=process_set_id))
 
 
 @unconverted
-def ask(question: Question, process_set_id: int = 0, name: str | None = None) -> Tensor:
+def query(question: Query, process_set_id: int = 0, name: str | None = None) -> Tensor:
     if in_xla():
-        return tf.constant(ask_now(question, process_set_id), name=name or "Const")
+        return tf.constant(query_now(question, process_set_id), name=name or "Const")
     answer = ops.rondel_query(question=question, process_set_id=process_set_id, name=name)
     if not tf.executing_eagerly():
         run_independently(answer.op)
@@ -37,21 +37,21 @@ def ask(question: Question, process_set_id: int = 0, name: str | None = None) ->
 
 
 def size_op(process_set_id: int = 0, name: str | None = None) -> Tensor:
-    return ask(Question.SIZE, process_set_id, name)
+    return query(Query.SIZE, process_set_id, name)
 
 
 def process_set_included_op(process_set_id: int = 0, name: str | None = None) -> Tensor:
     """1 on the set's members, and 0 elsewhere."""
-    return ask(Question.INCLUDED, process_set_id, name)
+    return query(Query.INCLUDED, process_set_id, name)
 
 
 def rank_op(name: str | None = None) -> Tensor:
-    return ask(Question.RANK, 0, name)
+    return query(Query.RANK, 0, name)
 
 
 def local_size_op(name: str | None = None) -> Tensor:
-    return ask(Question.LOCAL_SIZE, 0, name)
+    return query(Query.LOCAL_SIZE, 0, name)
 
 
 def local_rank_op(name: str | None = None) -> Tensor:
-    return ask(Question.LOCAL_RANK, 0, name)
+    return query(Query.LOCAL_RANK, 0, name)

@@ -1,4 +1,4 @@
-"""Names and order for the calls in a graph that is being traced."""
+"""Name the calls in a graph that is being traced, and keep AutoGraph away from Rondel's code."""
 
 import functools
 from collections import Counter
@@ -16,7 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def unconverted(function: Function) -> Function:
-    """Spare AutoGraph this function and all that it calls. None branches on a tensor."""
+    """Keep AutoGraph from converting this function and its callees. None branches on a tensor."""
     return cast(Function, tf.autograph.experimental.do_not_convert(function))
 
 
@@ -37,11 +37,11 @@ class Trace:
     fence: list[Any] = field(default_factory=list)  # the last barrier or join
     since_fence: list[Any] = field(default_factory=list)
     token_writes: list[Any] = field(default_factory=list)  # under XLA
-    tokens: list[Any] = field(default_factory=list)  # which last as long as the graph
+    tokens: list[Any] = field(default_factory=list)  # The graph keeps these variables alive.
 
 
 def _trace_of(graph: Any) -> Trace:
-    """It is kept on the graph, since a table of graphs would keep them alive through the ops."""
+    """Keep the record on the graph, since a table of graphs would keep them all alive."""
     if not hasattr(graph, "_rondel_trace"):
         graph._rondel_trace = Trace()
     trace: Trace = graph._rondel_trace
@@ -53,7 +53,7 @@ def current_trace() -> Trace:
 
 
 def _function_trace() -> Trace:
-    """The branches and loops of one function can run at once, so they share its names."""
+    """Return the enclosing function's record, whose names its branches and loops share."""
     graph = tf.compat.v1.get_default_graph()
     while getattr(graph, "is_control_flow_graph", False):
         graph = graph.outer_graph
@@ -65,7 +65,7 @@ def in_xla() -> bool:
 
 
 def in_session_graph() -> bool:
-    """Whether an op runs only if it is fetched."""
+    """Whether this is a TensorFlow 1 graph, where an op runs only if it is fetched."""
     return not tf.executing_eagerly() and not tf.inside_function()
 
 
@@ -77,7 +77,7 @@ def _default_name(call: Call, tensors: list[Tensor]) -> str:
 
 
 def label_for(call: Call, tensors: list[Tensor]) -> str:
-    """The engine's name for a call, after the scope. A graph's calls run in any order."""
+    """Name a call within its scope. A graph's calls run in any order, so each name is unique."""
     if call.name is not None and (not isinstance(call.name, str) or "\0" in call.name):
         raise ValueError(f"a name must be a string with no null character, not {call.name!r}")
     if tf.executing_eagerly():
@@ -91,7 +91,7 @@ def label_for(call: Call, tensors: list[Tensor]) -> str:
 
 @contextmanager
 def outside_name_scopes() -> Iterator[None]:
-    """Keras numbers scopes by the layers that a process has made, on which ranks may differ."""
+    """Leave all name scopes, since Keras numbers them by counts that may differ between ranks."""
     if tf.executing_eagerly():
         yield
     else:
@@ -100,6 +100,6 @@ def outside_name_scopes() -> Iterator[None]:
 
 
 def run_independently(op: Any) -> None:
-    """A function must run this op, but not in line with its other side effects."""
+    """Make a function run this op without ordering it after its other side effects."""
     if manager := getattr(op.graph, "experimental_acd_manager", None):
         manager.run_independently(op)

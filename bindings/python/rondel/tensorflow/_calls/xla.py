@@ -12,7 +12,7 @@ from rondel.tensorflow._calls import library
 from rondel.tensorflow._calls.adjoints import Backward
 from rondel.tensorflow._calls.call import Call, Collective, Results, Tensor
 from rondel.tensorflow._calls.order import TOKEN, in_xla_order
-from rondel.tensorflow._calls.queries import Question, ask_now
+from rondel.tensorflow._calls.queries import Query, query_now
 from rondel.tensorflow._calls.tracing import label_for, run_independently
 
 _TARGET = "rondel_collective"
@@ -69,7 +69,7 @@ def _result_spec(call: Call, tensor: Tensor, size: int, rank: int) -> Any:
 
 
 def _describe(call: Call, tensors: Sequence[Tensor], size: int, rank: int) -> bytes:
-    """The text that bindings/xla/custom_call.h defines."""
+    """Write the description of a call, in the format of bindings/xla/custom_call.h."""
     scales = np.array(tf.get_static_value(call.scales), np.float64).view(np.int64)
     numbers = [call.collective, call.process_set_id, size, rank, call.reduction]
     numbers += [call.compression, call.root_rank, *scales, len(tensors)]
@@ -125,8 +125,8 @@ def _custom_call(description: bytes, operands: list[Tensor], specs: list[Any]) -
 
 
 def _gather_shares(call: Call, shares: list[Tensor], wholes: list[Tensor]) -> Results:
-    """An allgather that undoes a reducescatter, whose shares may differ by one row."""
-    size = ask_now(Question.SIZE, call.process_set_id)
+    """Gather the shares of a reducescatter, with padding, since they may differ by one row."""
+    size = query_now(Query.SIZE, call.process_set_id)
     padded, kept = [], []
     for share, whole in zip(shares, wholes, strict=True):
         rows = [len(range(rank, _rows_of(whole), size)) for rank in range(size)]
@@ -140,13 +140,13 @@ def _gather_shares(call: Call, shares: list[Tensor], wholes: list[Tensor]) -> Re
 
 
 def _backward(call: Call, inputs: Sequence[Tensor], rows: Tensor | None) -> Backward:
-    def route(back: Call, gradients: list[Tensor]) -> Results:
+    def runner(back: Call, gradients: list[Tensor]) -> Results:
         if call.collective is not Collective.REDUCESCATTER:
             return run(back, gradients)
         wholes = [x for x in inputs if x.dtype.is_floating or x.dtype.is_complex]
         return _gather_shares(back, gradients, wholes)
 
-    return Backward(route, ask_now, call, inputs, rows)
+    return Backward(runner, query_now, call, inputs, rows)
 
 
 def report_step(source: int) -> None:
@@ -163,7 +163,7 @@ def run(call: Call, tensors: list[Tensor]) -> Results:
     call = replace(call, name=label_for(call, tensors))
     tensors = [tf.convert_to_tensor(tensor) for tensor in tensors]
     _check(call, tensors)
-    size, rank = (ask_now(what, call.process_set_id) for what in (Question.SIZE, Question.RANK))
+    size, rank = (query_now(what, call.process_set_id) for what in (Query.SIZE, Query.RANK))
     description = _describe(call, tensors, size, rank)
     specs = [_result_spec(call, tensor, size, rank) for tensor in tensors]
     rows = None

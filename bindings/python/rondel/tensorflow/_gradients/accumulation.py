@@ -11,13 +11,13 @@ from rondel.tensorflow._calls.call import Tensor
 from rondel.tensorflow._calls.dispatch import is_sparse, map_values
 from rondel.tensorflow._calls.hidden_variables import hidden_zeros
 from rondel.tensorflow._calls.tracing import in_xla
-from rondel.tensorflow._gradients.xla_sparse import NO_ROOM, most_rows_seen, with_unused_rows
+from rondel.tensorflow._gradients.xla_sparse import OVER_CAPACITY, most_rows_seen, with_unused_rows
 
 _LEAST_XLA_ELEMENTS = 2**16
 
 
 def _zeros(name: str, shape: Any, dtype: Any, *, grows: bool = False) -> Any:
-    """It differs by rank, so it is neither saved nor broadcast."""
+    """Make an accumulator. It differs between ranks, so it is neither saved nor broadcast."""
     variable = hidden_zeros(name, shape, dtype, grows=grows)
     with tf.init_scope():
         if not tf.executing_eagerly():
@@ -31,7 +31,7 @@ def _padded(rows: Tensor, count: Any) -> Tensor:
 
 
 class _Rows:
-    """The sparse gradients of one variable. Rows that repeat stay apart, as in one large batch."""
+    """Accumulates one variable's sparse gradients. Repeated rows stay apart, as in one batch."""
 
     def __init__(self, variable: Any, passes: int) -> None:
         self._variable = variable
@@ -41,7 +41,7 @@ class _Rows:
         self._count = _zeros("gradient_row_count", [], tf.int64)
 
     def _reserve(self, slices: Any) -> None:
-        """XLA cannot resize a variable, and may not know the size of a batch when it is traced."""
+        """Grow the buffers while tracing, with a margin, since XLA cannot resize a variable."""
         table_rows, *row_shape = self._variable.shape
         least = max(table_rows, _LEAST_XLA_ELEMENTS // max(math.prod(row_shape), 1))
         rows = max(most_rows_seen(slices, self._variable) * self._passes, least)
@@ -54,13 +54,13 @@ class _Rows:
         end = start + tf.shape(slices.indices)[0]
         if in_xla():
             self._reserve(slices)
-            room = tf.shape(self._indices)[0]
-            run_if(end > room, lambda: fail(NO_ROOM, tf.stack([end, room])))
-        places = (start + tf.range(tf.shape(slices.indices)[0]))[:, None]
+            capacity = tf.shape(self._indices)[0]
+            run_if(end > capacity, lambda: fail(OVER_CAPACITY, tf.stack([end, capacity])))
+        positions = (start + tf.range(tf.shape(slices.indices)[0]))[:, None]
 
         def append(buffer: Any, rows: Tensor) -> Tensor:
             old = buffer.read_value() if in_xla() else _padded(buffer.read_value(), end)
-            new = tf.tensor_scatter_nd_update(old, places, tf.cast(rows, buffer.dtype))
+            new = tf.tensor_scatter_nd_update(old, positions, tf.cast(rows, buffer.dtype))
             with tf.control_dependencies([self._count.assign(tf.cast(end, tf.int64))]):
                 return tf.identity(buffer.assign(new))
 
@@ -89,27 +89,27 @@ class _Sum:
             return tf.identity(total)
 
 
-class Passes:
-    """The sums for one list of variables."""
+class Accumulator:
+    """Accumulates the gradients of one list of variables."""
 
     def __init__(self, variables: Sequence[Any], per_step: int, sparse_as_dense: bool) -> None:
         self._variables = variables
         self._per_step = per_step
         self._sparse_as_dense = sparse_as_dense
         self._count = _zeros("passes", [], tf.int64)
-        # None for a variable that has never had a gradient.
+        # An entry is None until its variable has had a gradient.
         self._sums: list[_Sum | _Rows | None] = [None] * len(variables)
 
     def pending(self) -> int:
-        """How many passes have not been applied. Ask eagerly."""
+        """Return how many passes have not been applied. Call this eagerly."""
         return int(self._count) % self._per_step
 
     def add(self, gradients: Sequence[Any]) -> tuple[list[Any], Tensor]:
-        """Give the sums so far, and whether this pass is the last of a step."""
-        place = (self._count.assign_add(1) - 1) % self._per_step
-        is_first = tf.equal(place, 0)
+        """Add one pass. Return the sums so far, and whether it is the last pass of a step."""
+        position = (self._count.assign_add(1) - 1) % self._per_step
+        is_first = tf.equal(position, 0)
         totals = [self._add_one(i, gradient, is_first) for i, gradient in enumerate(gradients)]
-        return totals, tf.equal(place, self._per_step - 1)
+        return totals, tf.equal(position, self._per_step - 1)
 
     def _add_one(self, position: int, gradient: Any, is_first: Tensor) -> Any:
         variable, total = self._variables[position], self._sums[position]

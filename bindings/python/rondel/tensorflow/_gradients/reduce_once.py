@@ -1,8 +1,8 @@
 """Reduce an optimizer's gradients, unless a tape or the user already has.
 
-A tensor that a reduction gave is known by a mark. One that was made from it, as by clipping, or
-that another tf.function returned, has none. So where a variable's gradients have been reduced early
-before, the ranks compare theirs: those that are the same everywhere have been reduced.
+The result of a reduction carries a mark. A tensor that was computed from it, as by clipping, or
+that another tf.function returned, has none. So if a variable's gradients have been reduced early
+before, the ranks compare theirs, and take those that are equal everywhere as reduced.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,28 +17,28 @@ from rondel.tensorflow._calls.dispatch import is_sparse, run
 from rondel.tensorflow._calls.tracing import in_xla, outside_name_scopes
 from rondel.tensorflow._gradients.reducer import GradientReducer
 from rondel.tensorflow._gradients.replicas import summarize
-from rondel.tensorflow._gradients.variable_state import reduced_over, replication_of
+from rondel.tensorflow._gradients.variable_state import reduced_over, state_of
 
 
 def choose(condition: Tensor, compute: Callable[[], list[Any]], otherwise: list[Any]) -> list[Any]:
-    """tf.cond for lists of gradients, of which some may be None."""
-    places = [i for i, gradient in enumerate(otherwise) if gradient is not None]
+    """Apply tf.cond to lists of gradients, of which some may be None."""
+    positions = [i for i, gradient in enumerate(otherwise) if gradient is not None]
 
     def present(gradients: list[Any]) -> list[Any]:
-        return [gradients[i] for i in places]
+        return [gradients[i] for i in positions]
 
     results = tf.cond(condition, lambda: present(compute()), lambda: present(otherwise))
-    chosen = dict(zip(places, tf.nest.flatten(results), strict=True))
+    chosen = dict(zip(positions, tf.nest.flatten(results), strict=True))
     return [chosen.get(i) for i in range(len(otherwise))]
 
 
 def _differ(reducer: GradientReducer, gradients: list[Any]) -> Tensor:
-    """The same answer on all ranks."""
-    figures = summarize(gradients)
+    """Whether the gradients differ between ranks. All ranks get the same answer."""
+    statistics = summarize(gradients)
     set_id = id_of(reducer.process_set)
     call = Call(Collective.ALLREDUCE, set_id, f"{reducer.name}/compare", reduction=Max, urgent=True)
     with outside_name_scopes():
-        high, negated_low = tf.unstack(run(call, [tf.stack([figures, -figures])]).tensors[0])
+        high, negated_low = tf.unstack(run(call, [tf.stack([statistics, -statistics])]).tensors[0])
     magnitudes = tf.reduce_sum(tf.abs(high), 1, keepdims=True)
     return ~tf.reduce_all(high + negated_low <= ROUNDING["float32"] * magnitudes)
 
@@ -62,30 +62,30 @@ def reduce_once(
     reducer: GradientReducer,
     gradients: Sequence[Any],
     variables: Sequence[Any],
-    doubt_all: bool = False,
+    compare_all: bool = False,
 ) -> list[Any]:
-    """With `doubt_all`, any gradient may have been reduced early."""
+    """With `compare_all`, any unmarked gradient is compared, as it may have been reduced."""
     process_set, results = reducer.process_set, list(gradients)
     if not process_set.included():
         return reducer(gradients, variables)
-    known, doubtful, local = [], [], []
-    for place, (gradient, variable) in enumerate(zip(gradients, variables, strict=True)):
-        earlier = replication_of(variable).reduced_over
+    known, unknown, local = [], [], []
+    for position, (gradient, variable) in enumerate(zip(gradients, variables, strict=True)):
+        earlier = state_of(variable).reduced_over
         if reduced_over(gradient) == process_set.process_set_id:
-            known.append(place)
+            known.append(position)
         elif gradient is not None and (
-            doubt_all or (earlier and earlier.ranks == process_set.ranks)
+            compare_all or (earlier and earlier.ranks == process_set.ranks)
         ):
-            doubtful.append(place)
+            unknown.append(position)
         else:
-            local.append(place)
-    if (known or doubtful) and all(gradients[place] is None for place in local):
+            local.append(position)
+    if (known or unknown) and all(gradients[position] is None for position in local):
         local = []
-    for places, reduce in (local, GradientReducer.__call__), (doubtful, _reduce_if_they_differ):
-        if places:
+    for positions, reduce in (local, GradientReducer.__call__), (unknown, _reduce_if_they_differ):
+        if positions:
             reduced = reduce(
-                reducer, [gradients[i] for i in places], [variables[i] for i in places]
+                reducer, [gradients[i] for i in positions], [variables[i] for i in positions]
             )
-            for place, result in zip(places, reduced, strict=True):
-                results[place] = result
+            for position, result in zip(positions, reduced, strict=True):
+                results[position] = result
     return results

@@ -1,4 +1,4 @@
-"""Reduce a model's gradients: what the tape and the optimizers share."""
+"""Reduce a model's gradients for a tape or an optimizer, and mark the step in the timeline."""
 
 import zlib
 from collections.abc import Iterable, Sequence
@@ -34,21 +34,21 @@ from rondel.tensorflow._calls.tracing import (
     unconverted,
 )
 from rondel.tensorflow._compression import Compression
-from rondel.tensorflow._gradients.variable_state import mark_reduced, replication_of, unwrapped
+from rondel.tensorflow._gradients.variable_state import mark_reduced, state_of, unwrapped
 from rondel.tensorflow._gradients.xla_sparse import gather_rows
 
 
 def _source(name: str, variables: list[Any]) -> int:
-    """The same for each new tape over these variables, and on each run, since graphs hold it."""
+    """Identify the reporter of steps by a number that all tapes and runs of a model share."""
     first = variables[0]
     label = getattr(first, "path", None) or getattr(first, "name", "")
     return zlib.crc32(ascii((name, len(variables), label, str(first.shape))).encode()) >> 1
 
 
 def ending_step(name: str, variables: list[Any], gradients: list[Any]) -> list[Any]:
-    """Give the reduced gradients back, with a mark for the time when all have arrived."""
-    places = [i for i, gradient in enumerate(gradients) if gradient is not None]
-    if not places:
+    """Return the reduced gradients, and mark the step's end once all of them have arrived."""
+    positions = [i for i, gradient in enumerate(gradients) if gradient is not None]
+    if not positions:
         return gradients
     source = _source(name, variables)
     if tf.executing_eagerly():
@@ -56,19 +56,19 @@ def ending_step(name: str, variables: list[Any], gradients: list[Any]) -> list[A
     elif in_xla():
         xla.report_step(source)
     else:
-        parts = tf.nest.flatten([gradients[i] for i in places], expand_composites=True)
+        parts = tf.nest.flatten([gradients[i] for i in positions], expand_composites=True)
         with tf.control_dependencies([part for part in parts if tf.is_symbolic_tensor(part)]):
             mark = ops.rondel_step(source=source)
         run_independently(mark)
         if in_session_graph():
             with tf.control_dependencies([mark]):
-                first = map_values(tf.identity, gradients[places[0]])
-            return [first if i == places[0] else x for i, x in enumerate(gradients)]
+                first = map_values(tf.identity, gradients[positions[0]])
+            return [first if i == positions[0] else x for i, x in enumerate(gradients)]
     return gradients
 
 
-# These stand in for gradients that take no part in the allreduce. Ranks that disagree on which
-# those are then get a mismatch, where they would have waited or paired the wrong gradients.
+# These placeholders replace gradients that take no part in the allreduce. Ranks that disagree on
+# which those are get a mismatch, and do not hang or pair the wrong gradients.
 _ABSENT = np.empty([0], np.float32)
 _SPARSE = np.empty([0, 0], np.float32)
 
@@ -111,12 +111,12 @@ class GradientReducer:
         self.process_set = process_set
         self._scale_local_gradients = scale_local_gradients
         self._local: list[Any] = []
-        self.local_layers: Sequence[Any] = ()  # asked each time, as they may not be built yet
+        self.local_layers: Sequence[Any] = ()  # They may not have their weights yet.
 
     def register_local(self, variable: Any) -> None:
         """Leave this variable's gradient unreduced."""
         self._local.append(variable)
-        replication_of(variable).is_local = True
+        state_of(variable).is_local = True
 
     def local_variables(self) -> list[Any]:
         return [*self._local, *(x for layer in self.local_layers for x in weights_of(layer))]
@@ -125,7 +125,7 @@ class GradientReducer:
         """Mark and return them. A local layer may have made its weights since the last call."""
         local = self.local_variables()
         for variable in local:
-            replication_of(variable).is_local = True
+            state_of(variable).is_local = True
         return local
 
     def which_local(self, variables: Iterable[Any]) -> list[bool]:
@@ -134,7 +134,7 @@ class GradientReducer:
 
     @unconverted
     def __call__(self, gradients: Iterable[Any], variables: Iterable[Any]) -> list[Any]:
-        """Dense, sparse and None gradients stay so. Ranks outside the process set keep theirs."""
+        """Reduce the gradients, each in its own form. A rank outside the set keeps its own."""
         gradients, variables = list(gradients), list(variables)
         call = Call(Collective.ALLREDUCE, id_of(self.process_set), self.name)
         if not self.process_set.included():
@@ -148,18 +148,20 @@ class GradientReducer:
             ]
             anchor = next((x for x in reversed(gradients) if x is not None), None)
             reduced: dict[int, Any] = {}
-            for name, places in self._partition(variables):
-                group = [(shared[i], variables[i]) for i in places]
+            for name, positions in self._partition(variables):
+                group = [(shared[i], variables[i]) for i in positions]
                 results = self._reduce(replace(call, name=name), group, anchor)
-                reduced.update(zip(places, results, strict=True))
+                reduced.update(zip(positions, results, strict=True))
             results = ending_step(self.name, variables, [x for _, x in sorted(reduced.items())])
-        results = [self._keep(x) if local[i] else results[i] for i, x in enumerate(gradients)]
+        results = [
+            self._scale_local(x) if local[i] else results[i] for i, x in enumerate(gradients)
+        ]
         return mark_reduced(results, call.process_set_id)
 
     def reduce_early(self, gradients: Iterable[Any], variables: Iterable[Any]) -> list[Any]:
-        """For gradients that the user gets, and may then pass to a distributed optimizer."""
+        """Reduce gradients that the user gets, and may then pass to a distributed optimizer."""
         variables = list(variables)
-        for record in map(replication_of, variables):
+        for record in map(state_of, variables):
             if self.process_set.included():
                 record.reduced_over = self.process_set
             else:
@@ -167,7 +169,7 @@ class GradientReducer:
         return self(gradients, variables)
 
     def prepare(self, gradient: Any, variable: Any) -> Any:
-        """The gradient in the form in which it is reduced."""
+        """Return the gradient in the form in which it is reduced."""
         dense = self.sparse_as_dense or (
             in_xla() and not tf.TensorShape(variable.shape).is_fully_defined()
         )
@@ -178,15 +180,15 @@ class GradientReducer:
             return gradient
         return tf.ensure_shape(gradient, variable.shape)
 
-    def _keep(self, gradient: Any) -> Any:
+    def _scale_local(self, gradient: Any) -> Any:
         if gradient is None or not self._scale_local_gradients:
             return gradient
         return divide_by_size(gradient, id_of(self.process_set))
 
     def _partition(self, variables: list[Any]) -> list[tuple[str, list[int]]]:
-        """The name of each call, and the positions of its gradients."""
+        """Return the name of each call, and the positions of its gradients."""
         count = len(variables)
-        if tf.executing_eagerly() or in_xla():  # calls block, so one is best
+        if tf.executing_eagerly() or in_xla():  # Calls block here, so one call is fastest.
             return [(self.name, list(range(count)))]
         group_of = group_numbers(self._groups, variables, _key)
         calls: dict[str, list[int]] = {}
@@ -198,9 +200,9 @@ class GradientReducer:
     def _reduce(self, call: Call, pairs: list[tuple[Any, Any]], anchor: Any) -> list[Any]:
         group = [gradient for gradient, _ in pairs]
         dense = [_ABSENT if x is None else _SPARSE if is_sparse(x) else x for x in group]
-        # A stand-in is a constant. By itself, it would be sent even in a step that has failed.
-        behind = [anchor if x is None else x for x in group if x is None or is_sparse(x)]
-        after = [x for x in tf.nest.flatten(behind, expand_composites=True) if x is not None]
+        # A placeholder is a constant. Without a dependency it would be sent even if the step fails.
+        sources = [anchor if x is None else x for x in group if x is None or is_sparse(x)]
+        after = [x for x in tf.nest.flatten(sources, expand_composites=True) if x is not None]
         with on_device(self._device_dense), tf.control_dependencies(after):
             results = reduce_dense(call, dense, self._compression)
         sparse = iter(self._gather(call, [x for x in pairs if is_sparse(x[0])], after=results))
@@ -221,20 +223,20 @@ class GradientReducer:
 
 
 def weights_of(layer: Any) -> list[Any]:
-    """Without the vocabularies that Keras 2 lists among them."""
+    """List a layer's weights, without the vocabularies that Keras 2 counts among them."""
     try:
         return [weight for weight in layer.weights if hasattr(weight, "assign")]
     except ValueError:
         if layer.built:
             raise
-        return []  # Keras 2 refuses to list those of a model that is not built
+        return []  # Keras 2 refuses to list the weights of a model that is not built.
 
 
 def checked_layers(local_layers: Any) -> list[Any]:
-    """From a layer, several, or None."""
+    """Make a list of a layer, several layers, or None."""
     layers: list[Any] = [] if local_layers is None else tf.nest.flatten(local_layers)
     for layer in layers:
-        # Of its class, since Keras 2 raises for a model that is not built.
+        # Ask the class, since Keras 2 raises for a model that is not built.
         if not hasattr(type(layer), "trainable_weights"):
             raise ValueError(f"local_layers must be a Keras layer or a list of them, not {layer!r}")
     return layers

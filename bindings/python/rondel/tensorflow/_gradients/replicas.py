@@ -19,35 +19,35 @@ from rondel.tensorflow._calls.assertions import assertion, run_if
 from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
 from rondel.tensorflow._calls.dispatch import is_sparse, run
 from rondel.tensorflow._calls.hidden_variables import hidden_zeros
-from rondel.tensorflow._calls.queries import Question, ask
+from rondel.tensorflow._calls.queries import Query, query
 from rondel.tensorflow._calls.tracing import in_xla, outside_name_scopes, unconverted
 from rondel.tensorflow._gradients.variable_state import (
     is_shared,
     name_of,
-    replication_of,
+    state_of,
     unwrapped,
 )
 
-FIGURES = ("its norm", "its sum", "a weighted sum of it")
+STATISTICS = ("its norm", "its sum", "a weighted sum of it")
 
 
 def _weighted(values: Tensor, positions: Tensor) -> Tensor:
     return tf.reduce_sum(values * tf.cos(tf.cast(positions, values.dtype)))
 
 
-def _figures(matrix: Tensor, row_numbers: Tensor) -> Tensor:
-    """The weights depend on the row and the column, so that values which have moved are seen."""
+def _statistics(matrix: Tensor, row_numbers: Tensor) -> Tensor:
+    """Summarize a matrix. The weighted sum depends on positions, and so detects moved values."""
     rows, columns = tf.reduce_sum(matrix, 1), tf.reduce_sum(matrix, 0)
     weighted = _weighted(rows, row_numbers) + _weighted(columns, tf.range(tf.size(columns)) * 2 + 1)
-    figures = [tf.sqrt(2 * tf.nn.l2_loss(matrix)), tf.reduce_sum(rows), weighted]
-    return tf.cast(tf.stack(figures), tf.float64)
+    statistics = [tf.sqrt(2 * tf.nn.l2_loss(matrix)), tf.reduce_sum(rows), weighted]
+    return tf.cast(tf.stack(statistics), tf.float64)
 
 
 @functools.cache
 def _traced(dtype: Any) -> Any:
-    """One trace serves all weights, of which a model has hundreds."""
+    """Trace the summary once for each dtype, since a model has hundreds of weights."""
     signature = [tf.TensorSpec([None, None], dtype), tf.TensorSpec([None], tf.int64)]
-    return tf.function(_figures, signature, autograph=False)
+    return tf.function(_statistics, signature, autograph=False)
 
 
 def _summary(tensor: Any) -> Tensor:
@@ -62,13 +62,13 @@ def _summary(tensor: Any) -> Tensor:
 
 
 def summarize(tensors: Sequence[Any]) -> Tensor:
-    """A row of FIGURES for each tensor, variable or tf.IndexedSlices."""
+    """Return a row of STATISTICS for each tensor, variable or tf.IndexedSlices."""
     return tf.stack([_summary(tensor) for tensor in tensors])
 
 
 __all__ = ["check_replicas"]
 
-# What a step is taken to touch of the tables that have sparse gradients.
+# A step is assumed to touch this many elements of the tables that have sparse gradients.
 _SPARSE_ELEMENTS = 2**20
 
 
@@ -100,16 +100,16 @@ def _differ(values: Array, tolerance: float) -> bool:
 
 @assertion
 def same_weights(weights: list[tuple[str, str]], values: Array) -> str | None:
-    """Each rank has a row: its rank, its updates, its step and its summary. Zeros if it joined."""
-    table = values.reshape(-1, 3 + len(FIGURES) * len(weights))
+    """Compare rows of (rank, updates, step, summaries). A rank that has joined has zeros."""
+    table = values.reshape(-1, 3 + len(STATISTICS) * len(weights))
     table = table[table[:, 1] > 0]
     ranks, updates, steps = table[:, :3].astype(np.int64).T.tolist()
-    summaries = table[:, 3:].T.reshape(len(weights), len(FIGURES), -1)
+    summaries = table[:, 3:].T.reshape(len(weights), len(STATISTICS), -1)
     for (name, dtype), summary in zip(weights, summaries, strict=True):
         tolerance = _replicas.ROUNDING.get(dtype, 0) * np.abs(summary).max(1).sum()
-        for what, figures in zip(FIGURES, summary, strict=True):
-            if _differ(figures, tolerance):
-                shown = figures.astype(np.float64 if dtype == "float64" else np.float32)
+        for what, statistics in zip(STATISTICS, summary, strict=True):
+            if _differ(statistics, tolerance):
+                shown = statistics.astype(np.float64 if dtype == "float64" else np.float32)
                 message = _replicas.difference(
                     name, what, dict(zip(ranks, shown, strict=True)), steps[0]
                 )
@@ -124,9 +124,9 @@ def _compare(weights: list[Any], set_id: int, updates: Tensor, step: Tensor) -> 
     if not tf.executing_eagerly() and not in_xla():
         # Inlined, each of its ops would cost time in the steps that skip it.
         summary = tf.function(summary, autograph=False, experimental_attributes={"_noinline": True})
-    head = [tf.cast(x, tf.float64) for x in (ask(Question.RANK), updates, step)]
+    head = [tf.cast(x, tf.float64) for x in (query(Query.RANK), updates, step)]
     row = tf.concat([head, tf.reshape(summary(), [-1])], 0)
-    rank, size = (ask(question, set_id) for question in (Question.RANK, Question.SIZE))
+    rank, size = (query(question, set_id) for question in (Query.RANK, Query.SIZE))
     # Unlike an allgather, this has the same shape while a rank has joined.
     rows = tf.scatter_nd([[rank]], row[None], [size, row.shape[0]])
     call = Call(Collective.ALLREDUCE, set_id, "check_replicas", reduction=Sum, urgent=True)
@@ -135,8 +135,8 @@ def _compare(weights: list[Any], set_id: int, updates: Tensor, step: Tensor) -> 
 
 
 def _count_update(weight: Any, set_id: int) -> Tensor:
-    """Give the number of updates that this rank has made so far."""
-    record = replication_of(weight)
+    """Count an update, and return how many this rank had made before it."""
+    record = state_of(weight)
     record.updates = record.updates or {}
     if set_id not in record.updates:
         record.updates[set_id] = hidden_zeros("rondel_updates", [], tf.int64)
@@ -148,9 +148,9 @@ def _count_update(weight: Any, set_id: int) -> Tensor:
 
 
 def _fewest_updates(weight: Any, set_id: int) -> Tensor:
-    """Ranks that have joined, or have loaded a model alone, count differently. They must agree."""
+    """Agree on the lowest count, since a rank may have joined or loaded a model alone."""
     # The call travels with the gradients, unless those have been reduced already.
-    urgent = replication_of(weight).reduced_over is not None
+    urgent = state_of(weight).reduced_over is not None
     call = Call(
         Collective.ALLREDUCE, set_id, "check_replicas/updates", reduction=Min, urgent=urgent
     )
@@ -159,14 +159,14 @@ def _fewest_updates(weight: Any, set_id: int) -> Tensor:
 
 def note_sparse(gradients: Sequence[Any], variables: Sequence[Any]) -> None:
     for gradient, variable in zip(gradients, variables, strict=True):
-        replication_of(variable).has_sparse_gradient = is_sparse(gradient)
+        state_of(variable).has_sparse_gradient = is_sparse(gradient)
 
 
 def period_of(weights: Sequence[Any]) -> int:
     dense = sparse = 0
     for weight in weights:
         size = math.prod(extent or 1 for extent in tf.TensorShape(weight.shape).as_list())
-        if replication_of(weight).has_sparse_gradient:
+        if state_of(weight).has_sparse_gradient:
             sparse += size
         else:
             dense += size
@@ -176,11 +176,14 @@ def period_of(weights: Sequence[Any]) -> int:
 def check_if_due(
     gradients: Sequence[Any], variables: Sequence[Any], process_set: ProcessSet, step: Any = None
 ) -> Tensor | None:
-    """Call this before each update, with its gradients. `step` is for the message."""
+    """Compare the weights if it is time to. Call this before each update.
+
+    `step` returns the number of the step for the error message.
+    """
     pairs = [
         (gradient, variable)
         for gradient, variable in zip(gradients, variables, strict=True)
-        if isinstance(unwrapped(variable), tf.Variable) and not replication_of(variable).is_local
+        if isinstance(unwrapped(variable), tf.Variable) and not state_of(variable).is_local
     ]
     if not pairs or not is_shared(process_set):
         return None

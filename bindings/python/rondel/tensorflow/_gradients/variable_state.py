@@ -1,4 +1,4 @@
-"""What Rondel has learnt about each variable and gradient from the calls that it was part of."""
+"""What Rondel records about each variable and gradient, such as who reduces and checks it."""
 
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -8,26 +8,26 @@ import tensorflow as tf
 
 from rondel._process_set import ProcessSet, global_process_set
 
-_RECORD = "_rondel_replication"
+_RECORD = "_rondel_state"
 _REDUCED = "_rondel_reduced_over"
 
-# The ranks that train together. While `fit` runs, they are those of the model's optimizer.
+# These ranks train together. While `fit` runs, they are those of the model's optimizer.
 training_set = ContextVar("training_set", default=global_process_set)
 
 
 @dataclass
-class Replication:
-    is_local: bool = False  # the user has said that each rank has its own
-    is_trained: bool = False  # by a distributed optimizer
-    is_trained_alone: bool = False  # by a LocalOptimizer, or outside a process set
-    reduced_over: ProcessSet | None = None  # before an optimizer saw the gradient, as by a tape
-    is_checked: bool = True  # as that tape was told
+class VariableState:
+    is_local: bool = False  # The user has said that each rank has its own.
+    is_trained: bool = False  # A distributed optimizer trains it.
+    is_trained_alone: bool = False  # A LocalOptimizer trains it, or a rank outside the set.
+    reduced_over: ProcessSet | None = None  # A tape or the like reduces its gradient early.
+    is_checked: bool = True  # This is that tape's `check_replicas`.
     has_sparse_gradient: bool = False
-    most_rows: int = 0  # in a sparse gradient that has been traced
-    updates: dict[int, Any] | None = None  # by process set, if it is an optimizer's first variable
+    most_rows: int = 0  # The most rows of any sparse gradient traced so far.
+    updates: dict[int, Any] | None = None  # An optimizer's first variable counts updates by set.
 
     def is_accounted_for(self) -> bool:
-        """Whether it is known who checks its replicas, or that nobody should."""
+        """Whether an optimizer or a tape checks this variable, or it needs no check."""
         return self.is_local or self.is_trained or self.is_trained_alone or bool(self.reduced_over)
 
 
@@ -37,18 +37,18 @@ def is_shared(process_set: ProcessSet) -> bool:
 
 
 def unwrapped(variable: Any) -> Any:
-    """The tf.Variable inside one of Keras 3."""
+    """Return the tf.Variable inside a variable of Keras 3."""
     return getattr(variable, "_value", variable)
 
 
-def replication_of(variable: Any) -> Replication:
-    """It lasts as long as the variable. Nothing is remembered of a tensor."""
+def state_of(variable: Any) -> VariableState:
+    """Return the record that is kept on a variable. A tensor gets a new record each time."""
     variable = unwrapped(variable)
     if not isinstance(variable, tf.Variable):
-        return Replication()
+        return VariableState()
     if _RECORD not in vars(variable):
-        vars(variable)[_RECORD] = Replication()
-    record: Replication = vars(variable)[_RECORD]
+        vars(variable)[_RECORD] = VariableState()
+    record: VariableState = vars(variable)[_RECORD]
     return record
 
 
@@ -60,7 +60,7 @@ def mark_reduced(tensors: list[Any], process_set_id: int) -> list[Any]:
 
 
 def reduced_over(tensor: Any) -> int | None:
-    """The id of the process set whose reduction gave this very tensor."""
+    """Return the id of the process set whose reduction gave this very tensor, or None."""
     return getattr(tensor, _REDUCED, None)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import rondel
 from rondel import _replicas
 from rondel.tensorflow._gradients.replicas import period_of
-from rondel.tensorflow._gradients.variable_state import is_shared, name_of, replication_of
+from rondel.tensorflow._gradients.variable_state import is_shared, name_of, state_of
 from rondel.tensorflow._keras import compat, session
 from rondel.tensorflow._keras.distribution import active_distribution_of
 
@@ -16,7 +16,7 @@ def compare(weights: list[Any], process_set: rondel.ProcessSet, step: int, cause
 
 
 class BatchCheck:
-    """For the distributed optimizers that a model holds."""
+    """Checks the weights of the distributed optimizers that a model holds."""
 
     def __init__(self, optimizers: list[Any]) -> None:
         self._has_agreed = False
@@ -32,7 +32,7 @@ class BatchCheck:
         return any(distribution is ours for _, ours in self._optimizers)
 
     def _agree_on_counts(self) -> None:
-        """Ranks that have joined, or have loaded a model alone, count differently."""
+        """Take the lowest count, since a rank may have joined or loaded a model alone."""
         for _, each in self._optimizers:
             process_set = each.options.process_set
             each.batches = int(
@@ -52,7 +52,7 @@ class BatchCheck:
             # A script may broadcast once its first update is over.
             if passes or updates < 2 or not _replicas.is_due(updates):
                 continue
-            weights = [x for x in distribution.variables() if not replication_of(x).is_local]
+            weights = [x for x in distribution.variables() if not state_of(x).is_local]
             if _replicas.is_due(updates, period_of(weights)):
                 step = int(session.value_of(compat.step_counter(optimizer)))
                 compare(weights, options.process_set, step, _replicas.cause_after(updates - 1))

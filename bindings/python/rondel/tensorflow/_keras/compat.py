@@ -1,4 +1,4 @@
-"""Where each kind of optimizer keeps its state.
+"""Reach the state of each kind of Keras optimizer through one set of functions.
 
 There are three kinds: those of Keras 3, those of Keras 2, and `keras.optimizers.legacy` in Keras 2.
 """
@@ -23,12 +23,12 @@ def is_optimizer(candidate: Any) -> bool:
 
 
 def optimizers_of(model: Any) -> list[Any]:
-    """Those that `compile` was given. A model may have none, and Keras 2 allows several."""
+    """List the optimizers that `compile` was given. Keras 2 allows several."""
     return list(filter(is_optimizer, tf.nest.flatten(getattr(model, "optimizer", None))))
 
 
 def optimizers_held_by(*owners: Any) -> list[Any]:
-    """Under any attribute, also in lists, in dictionaries and in one another. Each comes once."""
+    """List each optimizer in any attribute, also inside lists, dictionaries and optimizers."""
     found: dict[int, Any] = {}
 
     def visit(value: Any) -> None:
@@ -49,7 +49,7 @@ def optimizers_held_by(*owners: Any) -> list[Any]:
 
 
 def innermost(optimizer: Any) -> Any:
-    """The optimizer that updates the weights, without the loss scaling around it."""
+    """Return the optimizer that updates the weights, without the loss scaling around it."""
     return optimizer.inner_optimizer if isinstance(optimizer, LossScaleOptimizer) else optimizer
 
 
@@ -63,17 +63,17 @@ def build(optimizer: Any, variables: Sequence[Any]) -> None:
 
 
 def built_for(optimizer: Any, weights: Sequence[Any]) -> list[int]:
-    """The positions of the weights that it has state for, in the order of that state."""
+    """List the positions of the weights that the optimizer has state for, in its own order."""
     inner = innermost(optimizer)
     if is_legacy(inner):
         return [i for i, weight in enumerate(weights) if _slot_key(weight) in inner._slots]
     known = inner._trainable_variables_indices if KERAS_3 else getattr(inner, "_index_dict", {})
-    places = {inner._var_key(weight): i for i, weight in enumerate(weights)}
-    return [places[key] for key in known if key in places]
+    positions = {inner._var_key(weight): i for i, weight in enumerate(weights)}
+    return [positions[key] for key in known if key in positions]
 
 
 def copy_of(optimizer: Any) -> Any:
-    """A new optimizer with the same settings, of which a configuration lacks some."""
+    """Make an optimizer with the same settings, including those that get_config() omits."""
     new = type(optimizer).from_config(optimizer.get_config())
     old_inner, new_inner = innermost(optimizer), innermost(new)
     for name in (
@@ -87,7 +87,7 @@ def copy_of(optimizer: Any) -> Any:
 
 
 def has_state(optimizer: Any) -> bool:
-    """Whether it has trained, or has been restored."""
+    """Whether the optimizer has trained, or has been restored."""
     inner = innermost(optimizer)
     return bool(
         inner.weights
@@ -99,14 +99,14 @@ def has_state(optimizer: Any) -> bool:
 
 
 def step_counter(optimizer: Any) -> Any:
-    """Keras 3 computes `iterations` from another variable, if it accumulates gradients itself."""
+    """Return the variable behind `iterations`, which in Keras 3 may be a computed value."""
     inner = innermost(optimizer)
     return inner._iterations if KERAS_3 else inner.iterations
 
 
 def step_of(optimizer: Any) -> Callable[[], Any]:
-    """A function that reads the number of its steps."""
-    with tf.init_scope():  # a legacy optimizer makes the variable when it is first asked
+    """Return a function that reads the optimizer's number of steps."""
+    with tf.init_scope():  # A legacy optimizer makes the variable when it is first asked.
         counter = step_counter(optimizer)
     return lambda: tf.convert_to_tensor(counter)
 
@@ -122,9 +122,9 @@ class _ByPasses(keras.optimizers.schedules.LearningRateSchedule):  # type: ignor
 
 @contextmanager
 def counting_updates(optimizer: Any, per_step: int) -> Iterator[None]:
-    """Around an update by an optimizer whose `iterations` count passes.
+    """During an update, make `iterations` count updates where it otherwise counts passes.
 
-    Bias correction and moving averages need the number of updates. The schedule keeps to passes.
+    Bias correction and moving averages need the number of updates. The schedule still sees passes.
     """
     inner, counter = innermost(optimizer), step_counter(optimizer)
     holder, key = (
@@ -139,12 +139,12 @@ def counting_updates(optimizer: Any, per_step: int) -> Iterator[None]:
         yield
     finally:
         holder[key] = rate
-    # An update that overflowed and was not counted takes its passes with it.
+    # If loss scaling has skipped the update, its passes are not counted either.
     counter.assign(passes + 1 + (tf.convert_to_tensor(counter) - updates - 1) * per_step)
 
 
 def learning_rate_variable(optimizer: Any) -> Any:
-    """None if a schedule or a function computes the rate."""
+    """Return None if a schedule or a function computes the rate."""
     optimizer = innermost(optimizer)
     if is_legacy(optimizer):
         optimizer._create_hypers()
@@ -155,7 +155,7 @@ def learning_rate_variable(optimizer: Any) -> Any:
 
 
 def velocities(optimizer: Any) -> list[Any]:
-    """The momentum terms that have the learning rate multiplied in."""
+    """List the momentum variables that have the learning rate multiplied in."""
     optimizer = innermost(optimizer)
     kinds = keras.optimizers.legacy if is_legacy(optimizer) else keras.optimizers
     if not isinstance(optimizer, kinds.SGD | kinds.RMSprop):
@@ -171,7 +171,7 @@ def _slot_key(weight: Any) -> str:
 
 
 def optimizer_state(optimizer: Any, weights: Sequence[Any]) -> list[Any]:
-    """All variables of an optimizer, in an order that does not depend on how it was restored."""
+    """List an optimizer's variables, in an order that does not depend on how it was restored."""
     if KERAS_3:
         return list(optimizer.variables)
     inner = innermost(optimizer)
@@ -188,7 +188,7 @@ def optimizer_state(optimizer: Any, weights: Sequence[Any]) -> list[Any]:
 
 
 def owner_of(slot: Any, weights: Sequence[Any]) -> Any:
-    """Keras records a slot's weight only in its name, and one name may be part of another."""
+    """Find a slot's weight by the longest match of names, which is all that Keras records."""
     candidates = [weight for weight in weights if _is_named_after(slot, weight)]
     return max(
         candidates, key=lambda each: len(each.path if KERAS_3 else each._shared_name), default=None

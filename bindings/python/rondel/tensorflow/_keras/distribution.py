@@ -1,4 +1,4 @@
-"""What happens to gradients between the backward pass and the optimizer."""
+"""Accumulate and reduce a Keras optimizer's gradients, and check its weights, before an update."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -11,26 +11,26 @@ import tensorflow as tf
 from rondel._keras_backend import KERAS_3
 from rondel._placement import is_initialized
 from rondel.tensorflow._calls.dispatch import is_sparse, map_values
-from rondel.tensorflow._gradients.accumulation import Passes, divided
+from rondel.tensorflow._gradients.accumulation import Accumulator, divided
 from rondel.tensorflow._gradients.reduce_once import reduce_once
 from rondel.tensorflow._gradients.reducer import GradientReducer
 from rondel.tensorflow._gradients.replicas import check_if_due, note_sparse
-from rondel.tensorflow._gradients.variable_state import is_shared, replication_of
+from rondel.tensorflow._gradients.variable_state import is_shared, state_of
 from rondel.tensorflow._keras import compat, session
 from rondel.tensorflow._keras.options import Options
 
 ATTRIBUTE = "_rondel_distribution"
 
-# Keras has gradients that are reduced, and may pass them to other methods or to inner optimizers.
-is_handed_over = ContextVar("is_handed_over", default=False)
-# Keras 2 computes gradients that it will itself pass to `apply_gradients`.
+# This is set while Keras has reduced gradients, which it may pass to other hooked methods.
+has_reduced_gradients = ContextVar("is_handed_over", default=False)
+# This is set while Keras 2 computes gradients that it will itself pass to `apply_gradients`.
 is_minimizing = ContextVar("is_minimizing", default=False)
-# The BatchCheck of the `fit` or `train_on_batch` that is running.
+# This holds the BatchCheck of the `fit` or `train_on_batch` that is running.
 batch_check: ContextVar[Any] = ContextVar("batch_check", default=None)
 
 
 @contextmanager
-def setting(flag: ContextVar[Any], value: Any) -> Iterator[None]:
+def set_within(flag: ContextVar[Any], value: Any) -> Iterator[None]:
     before = flag.set(value)
     try:
         yield
@@ -50,7 +50,7 @@ def _share_overflow(gradients: Sequence[Any]) -> list[Any]:
 
 
 class Distribution:
-    """Rondel's part of one optimizer.
+    """The state that Rondel attaches to one optimizer.
 
     With `as_horovod`, `iterations` and schedules count passes, and on Keras 2 any gradient that is
     given to `apply_gradients` may have been reduced by the user.
@@ -58,7 +58,7 @@ class Distribution:
 
     def __init__(self, optimizer: Any, options: Options, is_inherited: bool = False) -> None:
         self.options = options
-        self.is_inherited = is_inherited  # from a configuration, so the user may replace it
+        self.is_inherited = is_inherited  # It came from a configuration, and may be replaced.
         self.reducer = GradientReducer(
             name=options.name or f"Distributed{type(compat.innermost(optimizer)).__name__}",
             device_dense=options.device_dense,
@@ -72,24 +72,24 @@ class Distribution:
             scale_local_gradients=options.scale_local_gradients,
         )
         self.batches = 0  # of `fit` and `train_on_batch`
-        self._passes: dict[tuple[int, ...], Passes] = {}
+        self._accumulators: dict[tuple[int, ...], Accumulator] = {}
         self._variables: dict[int, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """Keras 2 copies an optimizer's attributes, but not the variables that it trains."""
+        """Leave out what refers to the model's variables, since Keras 2 does not copy those."""
         self.warn_of_pending_passes()
-        return vars(self) | {"batches": 0, "_passes": {}, "_variables": {}}
+        return vars(self) | {"batches": 0, "_accumulators": {}, "_variables": {}}
 
     def variables(self) -> list[Any]:
-        """Those that it has been given gradients for."""
+        """List the variables that the optimizer has been given gradients for."""
         return list(self._variables.values())
 
     def warn_of_pending_passes(self) -> None:
-        """The sums differ between ranks, so the file of one rank cannot hold them."""
+        """Warn that accumulated gradients, which differ between ranks, are not saved."""
         if not tf.executing_eagerly():
             return
         per_step = self.options.backward_passes_per_step
-        if pending := max((passes.pending() for passes in self._passes.values()), default=0):
+        if pending := max((passes.pending() for passes in self._accumulators.values()), default=0):
             warnings.warn(
                 f"{pending} of the {per_step} backward passes of a step have been added up on each "
                 "rank but not applied, and what is being saved or copied leaves them out. Save "
@@ -126,8 +126,8 @@ class Distribution:
         self._check_usable(optimizer, variables)
         if self.reducer.local_variables() and isinstance(optimizer, compat.LossScaleOptimizer):
             gradients = _share_overflow(gradients)
-        doubt_all = self.options.as_horovod and not KERAS_3 and not is_minimizing.get()
-        return reduce_once(self.reducer, gradients, variables, doubt_all)
+        compare_all = self.options.as_horovod and not KERAS_3 and not is_minimizing.get()
+        return reduce_once(self.reducer, gradients, variables, compare_all)
 
     def step(
         self,
@@ -140,8 +140,8 @@ class Distribution:
         """Take one pass's gradients, and call `update` if an update is due.
 
         `optimizer` is the outermost one. Loss scaling must see reduced gradients, or a rank that
-        overflows would skip the step alone. It also must see only whole rounds of passes, so that
-        the scale is the same for all terms of a sum.
+        overflows would skip the step alone. It also must see only the sum of all passes of a step,
+        so that the scale is the same for all terms.
         """
         options = self.options
         per_step = options.backward_passes_per_step
@@ -149,7 +149,7 @@ class Distribution:
         shared = is_shared(options.process_set)
         self._variables |= {id(variable): variable for variable in variables}
         self.reducer.mark_local_variables()
-        for record in map(replication_of, variables):
+        for record in map(state_of, variables):
             record.is_trained |= shared
             record.is_trained_alone |= not shared
 
@@ -159,7 +159,7 @@ class Distribution:
                 gradients = self.reduce(optimizer, gradients, variables)
             with (
                 tf.control_dependencies(checked),
-                setting(is_handed_over, True),
+                set_within(has_reduced_gradients, True),
                 compat.counting_updates(optimizer, per_step) if counts_passes else nullcontext(),
             ):
                 return update(gradients)
@@ -167,22 +167,22 @@ class Distribution:
         if per_step == 1:
             return finish(gradients)
         compat.build(optimizer, variables)
-        totals, is_last = self._passes_for(variables).add(gradients)
+        totals, is_last = self._accumulator_for(variables).add(gradients)
 
-        def finish_round() -> None:
+        def finish_step() -> None:
             finish(divided(totals, per_step if options.average_aggregated_gradients else 1))
 
         def count_pass() -> None:
             if counts_passes:
                 compat.step_counter(optimizer).assign_add(1)
 
-        tf.cond(is_last, finish_round, count_pass)
+        tf.cond(is_last, finish_step, count_pass)
         return optimizer.iterations
 
     def _check_weights(
         self, optimizer: Any, gradients: Sequence[Any], variables: Sequence[Any]
     ) -> list[Any]:
-        """Gives what the update must follow in a TensorFlow 1 graph."""
+        """Return the ops that the update must wait for in a TensorFlow 1 graph."""
         if not self.options.check_replicas:
             return []
         if (between_batches := batch_check.get()) and between_batches.covers(self):
@@ -192,17 +192,17 @@ class Distribution:
         checked = check_if_due(gradients, variables, process_set, compat.step_of(optimizer))
         return [checked] if checked is not None and session.in_use() else []
 
-    def _passes_for(self, variables: Sequence[Any]) -> Passes:
+    def _accumulator_for(self, variables: Sequence[Any]) -> Accumulator:
         if session.in_use():
             raise NotImplementedError(
                 "backward_passes_per_step needs eager execution or tf.function with a Keras "
                 "optimizer: in a TensorFlow 1 graph, use a tf.compat.v1.train optimizer"
             )
         key = tuple(map(id, variables))
-        if key not in self._passes:
+        if key not in self._accumulators:
             per_step, dense = self.options.backward_passes_per_step, self.options.sparse_as_dense
-            self._passes[key] = Passes(variables, per_step, dense)
-        return self._passes[key]
+            self._accumulators[key] = Accumulator(variables, per_step, dense)
+        return self._accumulators[key]
 
 
 def distribution_of(optimizer: Any) -> Distribution | None:
@@ -210,7 +210,7 @@ def distribution_of(optimizer: Any) -> Distribution | None:
 
 
 def active_distribution_of(optimizer: Any) -> Distribution | None:
-    """A model that is loaded in a program which does not start Rondel trains as Keras has it."""
+    """Ignore a loaded optimizer's Distribution in a program that has not called init()."""
     distribution = distribution_of(optimizer)
     return (
         None

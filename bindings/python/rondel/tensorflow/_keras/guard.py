@@ -5,13 +5,13 @@ from typing import Any
 
 from rondel._placement import is_initialized, size
 from rondel.tensorflow._gradients.replicas import check_if_due
-from rondel.tensorflow._gradients.variable_state import name_of, reduced_over, replication_of
+from rondel.tensorflow._gradients.variable_state import name_of, reduced_over, state_of
 from rondel.tensorflow._keras import compat
 from rondel.tensorflow._keras.distribution import distribution_of
 from rondel.tensorflow._keras.options import SUFFIX
 
 IS_LOCAL = "_rondel_is_local"
-HAS_REPLACED = "_rondel_has_replaced"  # a distributed optimizer, in `compile`
+HAS_REPLACED = "_rondel_has_replaced"  # It replaced a distributed one in `compile`.
 
 REMEDY = (
     "Pass the optimizer to DistributedOptimizer, or to LocalOptimizer if each rank is meant to "
@@ -20,7 +20,7 @@ REMEDY = (
 
 
 def _cause(optimizer: Any, variable: Any) -> str | None:
-    if replication_of(variable).is_trained:
+    if state_of(variable).is_trained:
         return f'a distributed optimizer has trained "{name_of(variable)}"'
     if getattr(optimizer, HAS_REPLACED, False):
         return "it has replaced a distributed one in compile()"
@@ -35,16 +35,16 @@ def _wraps_distributed(optimizer: Any) -> bool:
 
 
 def before_plain_update(optimizer: Any, gradients: Sequence[Any], variables: Sequence[Any]) -> Any:
-    """Raise, or check the weights whose gradients a tape reduces. Gives that check, or None."""
+    """Raise if ranks would drift apart. If a tape reduces, return the check of the weights."""
     if getattr(optimizer, IS_LOCAL, False):
         for variable in variables:
-            replication_of(variable).is_trained_alone = True
+            state_of(variable).is_trained_alone = True
         return None
     if not is_initialized() or size() == 1:
         return None
     taped = []
     for gradient, variable in zip(gradients, variables, strict=True):
-        record = replication_of(variable)
+        record = state_of(variable)
         if record.reduced_over:
             taped += [(gradient, variable, record.reduced_over)] * record.is_checked
         elif gradient is None or record.is_local or reduced_over(gradient) is not None:

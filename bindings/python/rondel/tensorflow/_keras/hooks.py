@@ -1,4 +1,4 @@
-"""Putting a Distribution in front of an optimizer's methods.
+"""Route an optimizer's methods through its Distribution.
 
 The hooks are attributes of the optimizer, whose class stays as it is. So it keeps its state, and a
 saved model loads without Rondel. They can be copied and pickled with it.
@@ -21,9 +21,9 @@ from rondel.tensorflow._keras.distribution import (
     Distribution,
     active_distribution_of,
     distribution_of,
-    is_handed_over,
+    has_reduced_gradients,
     is_minimizing,
-    setting,
+    set_within,
 )
 from rondel.tensorflow._keras.options import SUFFIX
 
@@ -41,7 +41,7 @@ def _apply(original: Method, optimizer: Any, grads: Any, trainable_variables: An
     if variables is None:
         variables = optimizer._trainable_variables
     if len(grads) != len(variables) or len(grads) == 0:
-        return original(optimizer, grads, trainable_variables)  # Keras says what is wrong.
+        return original(optimizer, grads, trainable_variables)  # Keras raises its own error.
     require_distribution(optimizer).step(
         optimizer, grads, variables, lambda ready: original(optimizer, ready, trainable_variables)
     )
@@ -69,17 +69,17 @@ def _aggregate_gradients(original: Method, optimizer: Any, grads_and_vars: Any) 
     """Keras 2 lets a loop aggregate first, and then tell `apply_gradients` not to."""
     gradients, variables = unzip(grads_and_vars)
     reduced = require_distribution(optimizer).reduce_early(optimizer, gradients, variables)
-    with setting(is_handed_over, True):
+    with set_within(has_reduced_gradients, True):
         return original(optimizer, list(zip(reduced, variables, strict=True)))
 
 
 def _minimize(original: Method, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-    with setting(is_minimizing, True):
+    with set_within(is_minimizing, True):
         return original(optimizer, *args, **kwargs)
 
 
 def _compute_gradients(original: Method, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-    """A script that clips these gradients must see their reduction."""
+    """Return reduced gradients, since a script may clip them before it applies them."""
     if is_minimizing.get():
         return original(optimizer, *args, **kwargs)
     gradients, variables = unzip(_minimize(original, optimizer, *args, **kwargs))
@@ -96,23 +96,23 @@ def _get_gradients(original: Method, optimizer: Any, loss: Any, params: Any) -> 
     )
 
 
-def _merged(value: Any) -> Any:
-    """Some optimizers scatter rows that repeat, and threads add them in any order."""
+def _sum_repeated_rows(value: Any) -> Any:
+    """Sum repeated rows first, since an optimizer's scatter would add them in any order."""
     if not is_sparse(value) or in_xla():
         return value
-    rows, places = tf.unique(value.indices)
-    sums = tf.math.unsorted_segment_sum(value.values, places, tf.size(rows))
+    rows, positions = tf.unique(value.indices)
+    sums = tf.math.unsorted_segment_sum(value.values, positions, tf.size(rows))
     return tf.IndexedSlices(sums, rows, value.dense_shape)
 
 
 def _assign(original: Method, optimizer: Any, variable: Any, value: Any) -> Any:
-    return original(optimizer, variable, _merged(value))
+    return original(optimizer, variable, _sum_repeated_rows(value))
 
 
 def _apply_sparse(
     original: Method, optimizer: Any, grad: Any, handle: Any, indices: Any, **kwargs: Any
 ) -> Any:
-    merged = _merged(tf.IndexedSlices(grad, indices))
+    merged = _sum_repeated_rows(tf.IndexedSlices(grad, indices))
     return original(optimizer, merged.values, handle, merged.indices, **kwargs)
 
 
@@ -164,16 +164,16 @@ _INNER: dict[str, Method] = {
 
 @unconverted
 def _call(name: str, original: Method | None, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Go through the hook, except where there is nothing left to do for Rondel."""
+    """Call the hook, unless the optimizer is not distributed or the gradients are reduced."""
     original = original or getattr(type(optimizer), name)
-    if not active_distribution_of(optimizer) or (name in _OUTER and is_handed_over.get()):
+    if not active_distribution_of(optimizer) or (name in _OUTER and has_reduced_gradients.get()):
         return original(optimizer, *args, **kwargs)
     return (_OUTER.get(name) or _INNER[name])(original, optimizer, *args, **kwargs)
 
 
 @functools.cache
 def _hook_loss_scaling() -> None:
-    """`compile` wraps a loss scaler around the optimizer, which is never told. Hence the class."""
+    """Patch the loss scaler's class, since `compile` wraps the optimizer without telling it."""
     base = compat.LossScaleOptimizer
     for kind in [base] if KERAS_3 else base.__subclasses__():
         kind.register_local_var = register_local_var
@@ -184,7 +184,7 @@ def _hook_loss_scaling() -> None:
 def attach(optimizer: Any, distribution: Distribution | None) -> None:
     _hook_loss_scaling()
     inner = compat.innermost(optimizer)
-    # Past __setattr__, so that Keras tracks none of this.
+    # This bypasses __setattr__, so that Keras tracks none of these attributes.
     attributes = vars(inner)
     attributes[ATTRIBUTE] = distribution
     attributes["register_local_var"] = functools.partial(register_local_var, inner)

@@ -1,4 +1,4 @@
-"""Making a Keras optimizer distributed."""
+"""The public functions that make a Keras optimizer distributed, or local."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -33,7 +33,7 @@ class Options:
     process_set: ProcessSet = global_process_set
     scale_local_gradients: bool = True
     check_replicas: bool = True
-    as_horovod: bool = False  # see _distribution.py
+    as_horovod: bool = False  # See the class Distribution.
     missing: list[str] = field(default_factory=list)  # what a configuration could not carry
 
     def suffix(self, has_local_variables: bool) -> str:

@@ -1,4 +1,4 @@
-"""What importing rondel.keras adds to Keras's own classes, since Keras offers no other way in.
+"""The patches to Keras's own classes, for the places where Keras offers no hook.
 
 None of it acts in a program that uses no distributed optimizer, tape or callback.
 """
@@ -15,7 +15,7 @@ from rondel._basics import ProcessSet, global_process_set, is_initialized
 from rondel._keras_backend import KERAS_3, keras
 from rondel.tensorflow._calls.tracing import Method, patch
 from rondel.tensorflow._gradients.reducer import unzip, weights_of
-from rondel.tensorflow._gradients.variable_state import is_shared, replication_of, training_set
+from rondel.tensorflow._gradients.variable_state import is_shared, state_of, training_set
 from rondel.tensorflow._keras import compat, guard, hooks, session
 from rondel.tensorflow._keras.batch_check import BatchCheck
 from rondel.tensorflow._keras.distribution import (
@@ -23,8 +23,8 @@ from rondel.tensorflow._keras.distribution import (
     active_distribution_of,
     batch_check,
     distribution_of,
-    is_handed_over,
-    setting,
+    has_reduced_gradients,
+    set_within,
 )
 from rondel.tensorflow._keras.options import SUFFIX, Options
 
@@ -35,18 +35,18 @@ def _inherit(optimizer: Any, suffix: re.Match[str]) -> None:
 
 
 def _make_optimizer(original: Method, optimizer: Any, *args: Any, **kwargs: Any) -> None:
-    """One that is made from a distributed optimizer's configuration is distributed too."""
+    """Make an optimizer distributed if its name comes from a distributed one's configuration."""
     name = kwargs.get("name", next((x for x in args if isinstance(x, str)), None))
     suffix = SUFFIX.search(name) if isinstance(name, str) else None
-    plain = suffix.string[: suffix.start()] if suffix else name
-    args = tuple(plain if x is name else x for x in args)
-    original(optimizer, *args, **{key: plain if x is name else x for key, x in kwargs.items()})
+    bare = suffix.string[: suffix.start()] if suffix else name
+    args = tuple(bare if x is name else x for x in args)
+    original(optimizer, *args, **{key: bare if x is name else x for key, x in kwargs.items()})
     if suffix:
         _inherit(optimizer, suffix)
 
 
 def _inherit_in_from_config(base: Any) -> None:
-    """For a class that sets its own name, whatever the configuration says."""
+    """Do the same in from_config(), for a class that ignores the configuration's name."""
     original = base.from_config.__func__
 
     @functools.wraps(original)
@@ -61,7 +61,7 @@ def _inherit_in_from_config(base: Any) -> None:
 
 
 def _apply(original: Method, optimizer: Any, grads: Any, trainable_variables: Any = None) -> Any:
-    if not is_handed_over.get():
+    if not has_reduced_gradients.get():
         trainable_variables = None if trainable_variables is None else list(trainable_variables)
         variables = trainable_variables or optimizer._trainable_variables
         if len(grads) == len(variables):
@@ -73,7 +73,7 @@ def _apply_gradients(
     original: Method, optimizer: Any, grads_and_vars: Any, *args: Any, **kwargs: Any
 ) -> Any:
     pairs, checked = list(grads_and_vars), None
-    if not is_handed_over.get():
+    if not has_reduced_gradients.get():
         checked = guard.before_plain_update(optimizer, *unzip(pairs))
     with tf.control_dependencies([checked] if checked is not None and session.in_use() else []):
         return original(optimizer, pairs, *args, **kwargs)
@@ -106,15 +106,15 @@ def _training_set_of(optimizers: list[Any]) -> ProcessSet:
 
 @contextmanager
 def _training(model: Any) -> Iterator[BatchCheck]:
-    """Batch normalization spans the ranks that the optimizer does."""
+    """Set up the check of the weights, and the ranks that batch normalization spans."""
     optimizers = compat.optimizers_held_by(model)
     check = BatchCheck(optimizers)
-    with setting(training_set, _training_set_of(optimizers)), setting(batch_check, check):
+    with set_within(training_set, _training_set_of(optimizers)), set_within(batch_check, check):
         yield check
 
 
 def _train_on_batch(original: Method, model: Any, *args: Any, **kwargs: Any) -> Any:
-    """It shares its traced step with `fit`, and so must check as that does."""
+    """Check the weights as `fit` does, since both run the same traced step."""
     with _training(model) as check:
         logs = original(model, *args, **kwargs)
         check.after_batch()
@@ -122,9 +122,9 @@ def _train_on_batch(original: Method, model: Any, *args: Any, **kwargs: Any) -> 
 
 
 def _fit(original: Method, model: Any, *args: Any, **kwargs: Any) -> Any:
-    """A tape that was used before says nothing about these gradients."""
+    """Forget that a tape has reduced these weights' gradients, since `fit` computes its own."""
     for weight in weights_of(model) if _distributions_of(model) else ():
-        replication_of(weight).reduced_over = None
+        state_of(weight).reduced_over = None
     with _training(model):
         return original(model, *args, **kwargs)
 

@@ -1,4 +1,4 @@
-"""Getting at values both in eager mode and in Keras 2's session, after disable_eager_execution."""
+"""Read and write values, in eager mode and in Keras 2's session after disable_eager_execution."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,14 +13,14 @@ def in_use() -> bool:
 
 
 def evaluate(result: Any, feeds: Any = None) -> Any:
-    """Run an op or a tensor now, if only a session would."""
+    """Run an op or a tensor in the session, if there is one. Otherwise return it unchanged."""
     if in_use() and not tf.inside_function():
         return tf.compat.v1.keras.backend.get_session().run(result, feeds)
     return result
 
 
 def value_of(tensor: Any) -> Any:
-    """Of a tensor, a variable or a number."""
+    """Return the NumPy value of a tensor, a variable or a number."""
     tensor = tf.convert_to_tensor(tensor)
     return evaluate(tensor) if in_use() else tensor.numpy()
 
@@ -31,18 +31,18 @@ def read(variable: Any) -> float:
 
 def write(variable: Any, value: Any) -> None:
     if in_use():
-        keras.backend.set_value(variable, value)  # adds no op to the graph after the first time
+        keras.backend.set_value(variable, value)  # Unlike assign(), this adds an op only once.
     else:
         variable.assign(value)
 
 
 def scaler(variables: Sequence[Any]) -> Callable[[float], Any]:
-    """A function that multiplies all the variables by its argument, in one graph."""
+    """Return a function that multiplies all the variables by its argument, in one graph."""
 
     def scale(factor: Any) -> Any:
         for variable in variables:
             variable.assign(variable * tf.cast(factor, variable.dtype))
-        return factor  # a session needs something to fetch
+        return factor  # A session needs something to fetch.
 
     traced: Callable[[Any], Any] = tf.function(
         scale, input_signature=[tf.TensorSpec([], tf.float64)], autograph=False

@@ -1,4 +1,4 @@
-"""DistributedOptimizer."""
+"""PyTorch's DistributedOptimizer: the methods that it adds to the user's optimizer."""
 
 import functools
 import weakref
@@ -29,7 +29,7 @@ PICKLE_KEY = "rondel"
 
 
 class Distributed:
-    """Goes in front of the optimizer's own class."""
+    """A mixin that comes before the optimizer's own class."""
 
     _plain_class: ClassVar[type]
     _class_options: ClassVar[Options]
@@ -37,7 +37,7 @@ class Distributed:
     _skips_synchronize = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        """For type(optimizer)(params, ...), which reduces as that optimizer does."""
+        """Support type(optimizer)(params, ...), whose result reduces as the optimizer does."""
         self._reducer = GradientReducer(self, self._class_options)
         super().__init__(*args, **kwargs)
         self._reducer.refresh()
@@ -45,7 +45,7 @@ class Distributed:
     def step(self, *args: Any, **kwargs: Any) -> Any:
         return self._step_with(super().step, *args, **kwargs)  # type: ignore[misc]
 
-    # Or PyTorch would wrap this too, and run the user's step hooks twice.
+    # Without this, PyTorch would wrap the method again, and run the user's step hooks twice.
     step.hooked = True  # type: ignore[attr-defined]
 
     def _step_with(self, step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -53,14 +53,14 @@ class Distributed:
             args = (functools.partial(self._evaluate, args[0]), *args[1:])
         elif kwargs.get("closure") is not None:
             kwargs["closure"] = functools.partial(self._evaluate, kwargs["closure"])
-        elif not self._settle():
+        elif not self._before_update():
             return None
         loss = step(*args, **kwargs)
         self._finish_step()
         return loss
 
     @uncompiled
-    def _settle(self) -> bool:
+    def _before_update(self) -> bool:
         return self._reducer.before_update(reduces=not self._skips_synchronize)
 
     @uncompiled
@@ -70,11 +70,11 @@ class Distributed:
 
     def _evaluate(self, closure: Callable[[], Any]) -> Any:
         loss = closure()
-        self._settle()
+        self._before_update()
         settings = self._reducer.settings
         if not (isinstance(self, torch.optim.LBFGS) and settings.process_set.included()):
             return loss
-        # It decides by the loss how to go on, and all ranks must decide alike.
+        # LBFGS decides by the loss how to go on, and all ranks must decide alike.
         own = torch.as_tensor(loss).detach()
         name = f"{settings.name} loss"
         return allreduce(own, name=name, op=settings.op, process_set=settings.process_set)
@@ -103,7 +103,7 @@ class Distributed:
             self._skips_synchronize = before
 
     def set_backward_passes_per_step(self, passes: int) -> None:
-        self._reducer.set_passes_per_round(checked_passes(passes))
+        self._reducer.set_passes_per_reduction(checked_passes(passes))
 
     # ---- Saving and copying ----
 
@@ -124,9 +124,9 @@ class Distributed:
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         state, reducer = self.__getstate__(), self._reducer
-        if isinstance(state, dict):  # some optimizers give their whole __dict__
+        if isinstance(state, dict):  # Some optimizers return their whole __dict__.
             state = {key: x for key, x in state.items() if key not in ("_reducer", "step")}
-        options = replace(reducer.options, passes=reducer.seat.passes_per_round)
+        options = replace(reducer.options, passes=reducer.registration.passes_per_reduction)
         saved = {
             "version": checkpoint.VERSION,
             "options": vars(options.only_for(parameters_of(self))),
@@ -136,7 +136,7 @@ class Distributed:
         return unpickled_optimizer, (self._plain_class,), {PICKLE_KEY: saved}
 
     def __copy__(self) -> Self:
-        """It shares the parameters, whose gradients must stay as they are."""
+        """Make a shallow copy, which shares the parameters and must not touch their gradients."""
         copy: Self = unpickled_optimizer(self._plain_class)
         saved = self.__reduce_ex__(None)[2][PICKLE_KEY]
         copy.__setstate__({PICKLE_KEY: saved | {"gradients": None}})
@@ -144,7 +144,7 @@ class Distributed:
         return copy
 
     def __setstate__(self, state: Any) -> None:
-        if not (isinstance(state, dict) and PICKLE_KEY in state):  # from load_state_dict()
+        if not (isinstance(state, dict) and PICKLE_KEY in state):  # load_state_dict() calls this.
             super().__setstate__(state)  # type: ignore[misc]
             return
         saved = state[PICKLE_KEY]
@@ -161,7 +161,7 @@ def distributed_class(plain: type, **attributes: Any) -> type:
 
 
 def unpickled_optimizer(plain: type) -> Any:
-    """An optimizer that awaits its state. Checkpoints refer to this function by name."""
+    """Make an optimizer for __setstate__() to fill. Checkpoints name this function and module."""
     return object.__new__(distributed_class(plain))
 
 
@@ -181,7 +181,7 @@ def checked_names(
 
 
 def keep_own_step(optimizer: Any) -> None:
-    """A scheduler that was made earlier has put a step() on the instance, which hides ours."""
+    """Wrap the step() that an earlier scheduler has put on the instance, which hides ours."""
     if (step := vars(optimizer).get("step")) is not None:
         proxy: Any = weakref.proxy(optimizer)
         ours = functools.partial(Distributed._step_with, proxy, step)
@@ -212,7 +212,7 @@ def wrap(
     process_set: ProcessSet,
     check_replicas: bool,
 ) -> Any:
-    """As DistributedOptimizer(), but one that is distributed already takes the new arguments."""
+    """Act as DistributedOptimizer(), but also give a distributed optimizer new arguments."""
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"expected a torch.optim.Optimizer, not a {type(optimizer).__name__}")
     if process_set.included() is None:

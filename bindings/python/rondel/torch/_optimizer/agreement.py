@@ -1,8 +1,8 @@
-"""Agreeing on which optimizers reduce now.
+"""Agree among the ranks on which optimizers reduce their gradients now.
 
 A backward pass may reach different optimizers on each rank, and Python may have collected one on
-only some. So every round begins with a roll call, and then all ranks serve each optimizer that
-any has asked for, in the order of their making.
+only some ranks. So the ranks first exchange proposals, and then all reduce for each optimizer that
+any has asked for, in the order in which the optimizers were made.
 """
 
 import itertools
@@ -26,164 +26,172 @@ from rondel._reductions import Max
 from rondel.torch._optimizer.backward_hooks import BackwardWatcher
 from rondel.torch._optimizer.second_order import LocalGradient, keep_graph
 
-ROLL_CALL = "the optimizers' roll call"
+CALL_NAME = "the optimizers' agreement"
 
 
-class Moment(IntEnum):
-    """Where a rank is when it answers."""
+class Phase(IntEnum):
+    """The point of the training step at which a rank takes part."""
 
     IN_TIME = 0  # in backward() or synchronize(), so it has yet to clip
     LATE = 1  # in step()
     FAILED = 2  # in zero_grad(), after a pass that raised
 
 
-class Answer(NamedTuple):
-    """One rank's, with the optimizers as their numbers."""
+class Proposal(NamedTuple):
+    """One rank's view. Optimizers are given by their numbers, and `made` counts them."""
 
-    moment: int
+    phase: int
     made: int
-    seated: tuple[int, ...]
+    registered: tuple[int, ...]
     alive: tuple[int, ...]
     wanted: tuple[int, ...]
 
 
-class Round(NamedTuple):
-    moment: Moment  # this rank's
-    leader: int | None  # a rank that is in time, if there are late ones too
-    has_failed: bool  # on any rank
+class Decision(NamedTuple):
+    phase: Phase  # This rank's phase.
+    sender: int | None  # If some ranks are late, this one sends them its final gradients.
+    has_failed: bool  # The backward pass has failed on some rank.
 
 
-class Holder(Protocol):
-    def before_gradient(self, place: int) -> None: ...
-    def on_gradient(self, place: int) -> None: ...
+class Reducer(Protocol):
+    def before_gradient(self, position: int) -> None: ...
+    def on_gradient(self, position: int) -> None: ...
     def on_pass_end(self) -> bool: ...
-    def finish_round(self, agreed: Round) -> list[LocalGradient]: ...
-    def retire(self) -> None: ...
+    def reduce(self, decision: Decision) -> list[LocalGradient]: ...
+    def drop(self) -> None: ...
 
 
-class Seat(BackwardWatcher):
-    """An optimizer's place in the roll calls of its process set, which can outlive it."""
+class Registration(BackwardWatcher):
+    """An optimizer's entry in the registry of its process set. It can outlive the optimizer."""
 
     serials: ClassVar = itertools.count()
 
-    def __init__(self, passes_per_round: int) -> None:
+    def __init__(self, passes_per_reduction: int) -> None:
         super().__init__()
         self.serial = next(self.serials)
         self.process_set = global_process_set
-        self.roster: Roster | None = None  # until it is enrolled
+        self.registry: Registry | None = None  # It is None until the optimizer registers.
         self.number = -1
-        self.holder: Callable[[], Holder | None] = lambda: None
-        self.passes_per_round = passes_per_round
-        self.passes = 0  # since the last round
-        self.unanswered: list[str] = []  # calls that a holder which has gone had begun
+        self.reducer: Callable[[], Reducer | None] = lambda: None
+        self.passes_per_reduction = passes_per_reduction
+        self.passes = 0  # since the last reduction
+        self.unmatched_calls: list[
+            str
+        ] = []  # The names of calls that a dropped reducer had started.
 
-    def enrol(self, process_set: ProcessSet) -> None:
+    def register(self, process_set: ProcessSet) -> None:
         self.process_set = process_set
-        self.roster = rosters[tuple(process_set.ranks or ())]
-        self.number = self.roster.enrol(self)
+        self.registry = registries[tuple(process_set.ranks or ())]
+        self.number = self.registry.register(self)
 
-    def before_gradient(self, place: int) -> None:
-        if holder := self.holder():
-            holder.before_gradient(place)
+    def before_gradient(self, position: int) -> None:
+        if reducer := self.reducer():
+            reducer.before_gradient(position)
 
-    def on_gradient(self, place: int) -> None:
-        if holder := self.holder():
-            holder.on_gradient(place)
+    def on_gradient(self, position: int) -> None:
+        if reducer := self.reducer():
+            reducer.on_gradient(position)
 
     @classmethod
     def on_pass_end(cls, reached: list[Self]) -> None:
-        # In order, since a copy enrols here if nothing has used it before.
+        # The order matters, since a copy registers here if nothing has used it before.
         due = [x for x in sorted(reached, key=lambda x: x.serial) if x.count_pass()]
-        finish_rounds([x for x in due if x.is_seated()], Moment.IN_TIME)
+        run_reductions([x for x in due if x.is_registered()], Phase.IN_TIME)
 
     def count_pass(self) -> bool:
-        """Gives whether a round is due."""
+        """Count a backward pass, and return whether a reduction is due."""
         self.passes += 1
-        if holder := self.holder():
-            return holder.on_pass_end()
-        if not (self.roster and is_initialized() and self.process_set.included()):
-            self.leave()
-        return self.passes >= self.passes_per_round
+        if reducer := self.reducer():
+            return reducer.on_pass_end()
+        if not (self.registry and is_initialized() and self.process_set.included()):
+            self.unregister()
+        return self.passes >= self.passes_per_reduction
 
-    def is_seated(self) -> bool:
-        return self.roster is not None and self.number in self.roster.seats
+    def is_registered(self) -> bool:
+        return self.registry is not None and self.number in self.registry.registrations
 
-    def leave(self) -> None:
+    def unregister(self) -> None:
         self.stop()
-        if self.roster:
-            self.roster.seats.pop(self.number, None)
+        if self.registry:
+            self.registry.registrations.pop(self.number, None)
 
 
-class Roster:
+class Registry:
     def __init__(self) -> None:
-        self.seats: weakref.WeakValueDictionary[int, Seat] = weakref.WeakValueDictionary()
+        self.registrations: weakref.WeakValueDictionary[int, Registration] = (
+            weakref.WeakValueDictionary()
+        )
         self.made = 0
 
-    def enrol(self, seat: Seat) -> int:
-        self.seats[self.made] = seat
+    def register(self, registration: Registration) -> int:
+        self.registrations[self.made] = registration
         self.made += 1
         return self.made - 1
 
-    def finish_rounds(self, due: list[Seat], moment: Moment) -> None:
-        members, seats = due[0].process_set, dict(self.seats)
-        holders = {number: x for number, seat in seats.items() if (x := seat.holder())}
-        numbers = tuple(sorted(seat.number for seat in due))
-        own = Answer(int(moment), self.made, tuple(seats), tuple(holders), numbers)
-        answers = roll_call(own, members)
-        wanted = {number for answer in answers.values() for number in answer.wanted}
-        if gone := dropped(answers.values(), wanted):
-            retire([seats[number] for number in gone if number in seats], members)
-        at = {Moment(answer.moment): who for who, answer in answers.items()}
-        leader = at.get(Moment.IN_TIME) if Moment.LATE in at else None
-        agreed = Round(moment, leader, Moment.FAILED in at)
-        serve_all([holders[number] for number in sorted(wanted - gone)], agreed, members)
-        if agreed.has_failed and moment != Moment.FAILED:
+    def run_reductions(self, due: list[Registration], phase: Phase) -> None:
+        members, registrations = due[0].process_set, dict(self.registrations)
+        reducers = {
+            number: x
+            for number, registration in registrations.items()
+            if (x := registration.reducer())
+        }
+        numbers = tuple(sorted(registration.number for registration in due))
+        own = Proposal(int(phase), self.made, tuple(registrations), tuple(reducers), numbers)
+        proposals = exchange_proposals(own, members)
+        wanted = {number for proposal in proposals.values() for number in proposal.wanted}
+        if gone := dropped(proposals.values(), wanted):
+            drop([registrations[number] for number in gone if number in registrations], members)
+        at = {Phase(proposal.phase): who for who, proposal in proposals.items()}
+        sender = at.get(Phase.IN_TIME) if Phase.LATE in at else None
+        decision = Decision(phase, sender, Phase.FAILED in at)
+        reduce_all([reducers[number] for number in sorted(wanted - gone)], decision, members)
+        if decision.has_failed and phase != Phase.FAILED:
             raise RondelError(
-                f"backward() failed on rank {at[Moment.FAILED]}, which has dropped this step: "
+                f"backward() failed on rank {at[Phase.FAILED]}, which has dropped this step: "
                 "all ranks must drop it, or their weights would differ"
             )
 
 
-# By a set's ranks. Members match optimizers by the order in which they make them.
-rosters: defaultdict[tuple[int, ...], Roster] = defaultdict(Roster)
+# The key is a set's ranks. Its members match optimizers by the order in which they make them.
+registries: defaultdict[tuple[int, ...], Registry] = defaultdict(Registry)
 
 
-def roll_call(own: Answer, members: ProcessSet) -> dict[int, Answer]:
-    """By rank. Nearly always all answer alike, which two numbers can show."""
+def exchange_proposals(own: Proposal, members: ProcessSet) -> dict[int, Proposal]:
+    """Return the proposals by rank. Usually all are equal, which a small allreduce shows."""
     extremes = np.array([hash(own), ~hash(own)], np.int64)
-    _arrays.collectives.allreduce_(extremes, None, ROLL_CALL, Max, process_set=members)
+    _arrays.collectives.allreduce_(extremes, None, CALL_NAME, Max, process_set=members)
     if extremes[0] == ~extremes[1]:
         return {rank(): own}
-    return dict(allgather_object((rank(), own), f"{ROLL_CALL} in full", members))
+    return dict(allgather_object((rank(), own), f"{CALL_NAME} in full", members))
 
 
-def dropped(answers: Collection[Answer], wanted: set[int]) -> set[int]:
-    """The optimizers that some rank lacks, but for those that it may be about to make."""
-    made = min(answer.made for answer in answers)
-    known = wanted.union(x for answer in answers for x in answer.seated if x < made)
-    return {x for x in known if any(x not in answer.alive for answer in answers)}
+def dropped(proposals: Collection[Proposal], wanted: set[int]) -> set[int]:
+    """Return the optimizers that some rank lacks, except those that it may be about to make."""
+    made = min(proposal.made for proposal in proposals)
+    known = wanted.union(x for proposal in proposals for x in proposal.registered if x < made)
+    return {x for x in known if any(x not in proposal.alive for proposal in proposals)}
 
 
-def retire(seats: list[Seat], members: ProcessSet) -> None:
-    """Gradients that other ranks have sent are answered with a barrier, which fails the call."""
-    for seat in seats:
-        if holder := seat.holder():
-            holder.retire()
-        seat.leave()
-    own = {name for seat in seats for name in seat.unanswered}
+def drop(registrations: list[Registration], members: ProcessSet) -> None:
+    """Unregister optimizers. A barrier of the same name fails each call that others started."""
+    for registration in registrations:
+        if reducer := registration.reducer():
+            reducer.drop()
+        registration.unregister()
+    own = {name for registration in registrations for name in registration.unmatched_calls}
     sent = set().union(*allgather_object(own, "the calls of dropped optimizers", members))
     for handle in [barrier_async(members, name=name) for name in sent - own]:
         with suppress(RondelError):
             handle.wait()
 
 
-def serve_all(holders: list[Holder], agreed: Round, members: ProcessSet) -> None:
-    """Even after an error, since some ranks may have sent gradients of those that follow."""
+def reduce_all(reducers: list[Reducer], decision: Decision, members: ProcessSet) -> None:
+    """Go on after an error, since some ranks may have sent gradients of the later optimizers."""
     errors, differentiable = [], []
-    for holder in holders:
+    for reducer in reducers:
         try:
             with torch.no_grad():
-                differentiable += holder.finish_round(agreed)
+                differentiable += reducer.reduce(decision)
         except RondelError as error:
             errors.append(error)
     if differentiable:
@@ -192,8 +200,10 @@ def serve_all(holders: list[Holder], agreed: Round, members: ProcessSet) -> None
         raise errors[0]
 
 
-def finish_rounds(due: Collection[Seat], moment: Moment) -> None:
-    """Larger sets go first: a rank is likelier to have missed an optimizer that few have."""
-    for ranks in sorted(rosters, key=lambda ranks: (-len(ranks), ranks)):
-        if seats := [seat for seat in due if seat.roster is rosters[ranks]]:
-            rosters[ranks].finish_rounds(seats, moment)
+def run_reductions(due: Collection[Registration], phase: Phase) -> None:
+    """Reduce set by set, larger ones first, since a rank may have missed a smaller set's pass."""
+    for ranks in sorted(registries, key=lambda ranks: (-len(ranks), ranks)):
+        if registrations := [
+            registration for registration in due if registration.registry is registries[ranks]
+        ]:
+            registries[ranks].run_reductions(registrations, phase)

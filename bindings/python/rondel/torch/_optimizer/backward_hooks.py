@@ -1,4 +1,4 @@
-"""Following backward passes: each gradient as it arrives, and the end of the pass."""
+"""Hook into backward passes, to learn of each gradient's arrival and of the end of the pass."""
 
 import functools
 import weakref
@@ -16,63 +16,65 @@ def remove_all(hooks: list[Any]) -> None:
 
 
 class BackwardWatcher:
-    """Its hooks keep it alive for as long as the parameters live, or until it stops."""
+    """Owns the hooks of some parameters. They keep it alive until it stops, or they are gone."""
 
-    everyone: ClassVar[weakref.WeakSet[Any]] = weakref.WeakSet()
+    instances: ClassVar[weakref.WeakSet[Any]] = weakref.WeakSet()
 
     def __init__(self) -> None:
-        self.everyone.add(self)
-        self._hooks: dict[int, list[Any]] = {}  # by place
-        self._relays: list[Any] = []
-        self._task = -1  # the run of autograd's engine whose end is awaited
+        self.instances.add(self)
+        self._hooks: dict[int, list[Any]] = {}  # by position
+        self._outer_hooks: list[Any] = []
+        self._task = -1  # The id of the autograd run whose end is awaited.
         self._in_pass = False
 
-    def before_gradient(self, place: int) -> None:
+    def before_gradient(self, position: int) -> None:
         """Called before a gradient is added to .grad, and under torch.autograd.grad() too."""
         raise NotImplementedError
 
-    def on_gradient(self, place: int) -> None:
-        """Reentrant checkpoints can have this called more than once in a pass."""
+    def on_gradient(self, position: int) -> None:
+        """Called once a gradient is in .grad. Reentrant checkpoints may repeat this in a pass."""
         raise NotImplementedError
 
     @classmethod
     def on_pass_end(cls, reached: list[Self]) -> None:
-        """Called inside a backward() that has not failed, with all that it gave a gradient."""
+        """Called at the end of a successful backward(), with the watchers that got a gradient."""
         raise NotImplementedError
 
-    def watch(self, parameter: Tensor, place: int, before_too: bool) -> None:
-        """A frozen parameter is watched too, since it may thaw."""
-        self.unwatch(place)
+    def watch(self, parameter: Tensor, position: int, with_pre_hook: bool) -> None:
+        """Add hooks to a parameter, even to a frozen one, since it may be unfrozen later."""
+        self.unwatch(position)
         if not (parameter.is_leaf and (parameter.is_floating_point() or parameter.is_complex())):
             return
-        with torch._C.DisableTorchFunctionSubclass():  # a lazy parameter refuses most methods
+        with torch._C.DisableTorchFunctionSubclass():  # A lazy parameter refuses most methods.
             trains = parameter.requires_grad
             parameter.requires_grad_(True)
-            arrive, approach = (functools.partial(x, place) for x in (self._arrive, self._approach))
-            self._hooks[place] = [parameter.register_post_accumulate_grad_hook(arrive)]
+            post_hook, pre_hook = (
+                functools.partial(x, position) for x in (self._post_hook, self._pre_hook)
+            )
+            self._hooks[position] = [parameter.register_post_accumulate_grad_hook(post_hook)]
             # swap_tensors() leaves the hooks listed, but only setting the list attaches it again.
             parameter._post_accumulate_grad_hooks = parameter._post_accumulate_grad_hooks
-            if before_too:
-                self._hooks[place].append(parameter.register_hook(approach))
+            if with_pre_hook:
+                self._hooks[position].append(parameter.register_hook(pre_hook))
                 parameter._backward_hooks = parameter._backward_hooks
             parameter.requires_grad_(trains)
 
-    def unwatch(self, place: int) -> None:
-        remove_all(self._hooks.pop(place, []))
+    def unwatch(self, position: int) -> None:
+        remove_all(self._hooks.pop(position, []))
 
     def stop(self) -> None:
-        for place in list(self._hooks):
-            self.unwatch(place)
+        for position in list(self._hooks):
+            self.unwatch(position)
 
     @uncompiled
-    def _approach(self, place: int, _gradient: Tensor) -> None:
-        self.before_gradient(place)
+    def _pre_hook(self, position: int, _gradient: Tensor) -> None:
+        self.before_gradient(position)
 
     @uncompiled
-    def _arrive(self, place: int, _parameter: Tensor) -> None:
+    def _post_hook(self, position: int, _parameter: Tensor) -> None:
         self._in_pass = True
         self._await_end()
-        self.on_gradient(place)
+        self.on_gradient(position)
 
     def _await_end(self, _gradients: object = None) -> None:
         task = torch._C._current_graph_task_id()
@@ -82,16 +84,17 @@ class BackwardWatcher:
 
     @uncompiled
     def _end(self) -> None:
-        """A reentrant checkpoint runs the engine again, inside one node of the outer run.
+        """Handle the end of an autograd run, which for a reentrant checkpoint is a nested one.
 
-        Only that outer run can be asked for its end, so the nodes that follow there do it.
+        A nested run cannot ask for the end of the outer one, so hooks on the following nodes do
+        that.
         """
         if (node := torch._C._current_autograd_node()) is not None:
             following = [after for after, _ in node.next_functions if after is not None]
-            self._relays += [after.register_prehook(self._await_end) for after in following]
+            self._outer_hooks += [after.register_prehook(self._await_end) for after in following]
             return
-        reached = [x for x in list(self.everyone) if x._in_pass and x._task == self._task]
+        reached = [x for x in list(self.instances) if x._in_pass and x._task == self._task]
         for watcher in reached:
             watcher._in_pass = False
-            remove_all(watcher._relays)
+            remove_all(watcher._outer_hooks)
         self.on_pass_end(reached)

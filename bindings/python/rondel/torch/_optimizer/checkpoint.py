@@ -1,7 +1,7 @@
-"""Gradients that an optimizer has accumulated, in its checkpoint.
+"""Save and restore an optimizer's accumulated gradients, and broadcast its state.
 
 Saving makes no collective call, since often only one rank saves. So unreduced gradients are saved
-with their rank, and the first round after loading fails unless every rank has its own.
+with their rank, and the first reduction after loading fails unless every rank has its own.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ from rondel.torch._optimizer.reducer import GradientReducer
 from rondel.torch._tensors import staged
 
 KEY = "accumulated_gradients"
-VERSION = 1  # of that entry, and of a pickled optimizer
+VERSION = 1  # This is the format of that entry, and of a pickled optimizer.
 
 
 def check_version(version: int) -> None:
@@ -29,21 +29,26 @@ def check_version(version: int) -> None:
 
 
 def saved_gradients(reducer: GradientReducer) -> dict[str, Any] | None:
-    """None unless a step is part of the way through its backward_passes_per_step."""
-    history, seat = reducer.history, reducer.seat
+    """Return None unless a step is part of the way through its backward_passes_per_step."""
+    history, registration = reducer.history, reducer.registration
     is_restored = history.has_restored()
-    if not (seat.passes or is_restored or reducer.unapplied_passes % seat.passes_per_round):
+    if not (
+        registration.passes
+        or is_restored
+        or reducer.unapplied_passes % registration.passes_per_reduction
+    ):
         return None
     gradients = [x.grad for x in parameters_of(reducer.optimizer())]
     if all(x is None for x in gradients):
         return None
     saver = history.saver if is_restored else None
-    if saver is None and seat.passes:
+    if saver is None and registration.passes:
         saver = [rank(), size()] if is_initialized() else [-1, 0]
     return {
         "version": VERSION,
         "saver": saver,
-        "passes": seat.passes + (reducer.restored_passes if is_restored else 0),  # not yet reduced
+        "passes": registration.passes
+        + (reducer.restored_passes if is_restored else 0),  # not yet reduced
         "gradients": [None if x is None else x.detach() for x in gradients],
     }
 
@@ -55,7 +60,7 @@ def restore_gradients(reducer: GradientReducer, saved: dict[str, Any]) -> None:
         for parameter, gradient in zip(parameters, saved["gradients"], strict=True):
             parameter.grad = None if gradient is None else gradient.to(parameter, copy=True)
     reducer.history.note_restored(saved["saver"])
-    reducer.seat.passes = reducer.unapplied_passes = reducer.rounds = 0
+    reducer.registration.passes = reducer.unapplied_passes = reducer.reductions = 0
     reducer.restored_passes, reducer.users, reducer.synchronized = saved["passes"], None, False
 
 
@@ -68,8 +73,8 @@ def is_dense(value: object) -> bool:
     return type(value) is Tensor and value.layout is torch.strided  # type: ignore[attr-defined]
 
 
-def hollow(state: Any, device: str) -> Any:
-    """With new, unfilled tensors in place of the dense ones."""
+def empty_like_state(state: Any, device: str) -> Any:
+    """Copy a state, with uninitialized tensors in place of its dense ones."""
     return tree_map(lambda x: torch.empty_like(x, device=device) if is_dense(x) else x, state)
 
 
@@ -85,9 +90,13 @@ def broadcast_optimizer_state(
     """
     is_root = rank() == root_rank
     state = without_local_gradients(optimizer.state_dict()) if is_root else None
-    outline = broadcast_object(hollow(state, "meta"), root_rank, "optimizer state", process_set)
+    layout = broadcast_object(
+        empty_like_state(state, "meta"), root_rank, "optimizer state", process_set
+    )
     if not is_root:
-        state = hollow(outline, "cpu")  # loading moves each to its parameter's device
+        state = empty_like_state(
+            layout, "cpu"
+        )  # Loading moves each tensor to its parameter's device.
     for tensor in filter(is_dense, tree_flatten(state)[0]):
         staged.broadcast_(tensor, root_rank, "optimizer state", process_set)
     if not is_root:

@@ -1,4 +1,4 @@
-"""What has been done to an optimizer's gradients since they were last reduced or added to.
+"""Track what has been done to an optimizer's gradients since they were reduced or added to.
 
 PyTorch has no hook for a change to `.grad`, so each gradient is compared with a stamp from then.
 """
@@ -12,14 +12,14 @@ from torch import Tensor
 
 from rondel._placement import rank, size
 
-# A tensor's serial number and its version.
+# A stamp is a tensor's serial number and its version.
 Stamp: TypeAlias = tuple[int, int] | None
 
 serials = itertools.count()
 
 
 def stamp_of(gradient: Tensor | None) -> Stamp:
-    """An id() is reused, a reference holds memory, and a weak one makes swap_tensors() fail."""
+    """Use a serial: ids are reused, a reference holds memory, and a weak one breaks swapping."""
     if gradient is None:
         return None
     return gradient.__dict__.setdefault("_rondel_serial", next(serials)), gradient._version
@@ -35,7 +35,7 @@ def is_zero(gradient: Tensor | None) -> bool:
 
 
 def norms_of(gradients: list[Tensor]) -> list[Tensor]:
-    """They stay on their devices, so the host does not wait."""
+    """The norms stay on their devices, so the host does not wait for them."""
     with torch.no_grad():
         dense = [x._values() if x.is_sparse else x for x in gradients]
         return list(torch._foreach_norm(dense)) if dense else []
@@ -52,16 +52,18 @@ class Origin(IntEnum):
 class History:
     def __init__(self, parameters: list[Tensor]) -> None:
         self.parameters = parameters
-        self.reduced: dict[int, Stamp] = {}  # by place, as a round or an update has left them
-        self.is_applied = False  # an update has followed the last round
-        self.accumulated: dict[int, Stamp] = {}  # as a pass has left them, if no round followed
-        self.norms: dict[int, Tensor] = {}  # of those, since a write through `.data` has no version
-        self.was_edited = False  # between two such passes
+        # by position, as the last reduction or update left them
+        self.reduced: dict[int, Stamp] = {}
+        self.is_applied = False  # An update has followed the last reduction.
+        # as the last pass left them, if no reduction followed
+        self.accumulated: dict[int, Stamp] = {}
+        self.norms: dict[int, Tensor] = {}  # These detect writes to `.data`, which have no version.
+        self.was_edited = False  # The gradients were changed between two passes.
         self.restored: dict[int, Stamp] = {}
         self.saver: list[int] | None = None  # the rank that saved those, and its job's size
 
     def stamps(self) -> dict[int, Stamp]:
-        return {place: stamp_of(x.grad) for place, x in enumerate(self.parameters)}
+        return {position: stamp_of(x.grad) for position, x in enumerate(self.parameters)}
 
     def forget_passes(self) -> None:
         self.accumulated, self.norms, self.was_edited = {}, {}, False
@@ -73,28 +75,28 @@ class History:
         self.reduced, self.is_applied = self.stamps(), is_applied
         self.forget_passes()
 
-    def is_as_reduced(self, place: int) -> bool:
-        return stamp_of(self.parameters[place].grad) == self.reduced.get(place)
+    def is_as_reduced(self, position: int) -> bool:
+        return stamp_of(self.parameters[position].grad) == self.reduced.get(position)
 
-    def is_reduced_tensor(self, place: int) -> bool:
-        return is_same_tensor(self.parameters[place].grad, self.reduced.get(place))
+    def is_reduced_tensor(self, position: int) -> bool:
+        return is_same_tensor(self.parameters[position].grad, self.reduced.get(position))
 
-    def seems_reduced(self, place: int, allows_edits: bool) -> bool:
-        """Before the update, a change in place is likely to be clipping, alike on all ranks."""
+    def seems_reduced(self, position: int, allows_edits: bool) -> bool:
+        """Before the update, a change in place is likely to be clipping, which all ranks do."""
         if allows_edits and not self.is_applied:
-            return self.is_reduced_tensor(place)
-        return self.is_as_reduced(place)
+            return self.is_reduced_tensor(position)
+        return self.is_as_reduced(position)
 
     # ---- This rank's own gradients ----
 
     def note_accumulated(self) -> None:
         gradients = {i: x.grad for i, x in enumerate(self.parameters) if x.grad is not None}
-        self.accumulated = {place: stamp_of(x) for place, x in gradients.items()}
+        self.accumulated = {position: stamp_of(x) for position, x in gradients.items()}
         self.norms = dict(zip(gradients, norms_of(list(gradients.values())), strict=True))
 
-    def is_edited(self, place: int) -> bool:
-        """Since the last pass. Clearing does not count."""
-        stamp, gradient = self.accumulated.get(place), self.parameters[place].grad
+    def is_edited(self, position: int) -> bool:
+        """Whether the gradient has changed since the last pass, other than by being cleared."""
+        stamp, gradient = self.accumulated.get(position), self.parameters[position].grad
         return stamp is not None and stamp != stamp_of(gradient) and not is_zero(gradient)
 
     def is_any_edited(self) -> bool:
@@ -102,10 +104,10 @@ class History:
             return True
         left = {i: x for i in self.accumulated if (x := self.parameters[i].grad) is not None}
         pairs = zip(left, norms_of(list(left.values())), strict=True)
-        return any(now > 0 and now != self.norms[place] for place, now in pairs)
+        return any(now > 0 and now != self.norms[position] for position, now in pairs)
 
     def note_restored(self, saver: list[int] | None) -> None:
-        """With no saver, the gradients had been reduced."""
+        """Record gradients from a checkpoint. Without a `saver`, they had been reduced."""
         if saver is None:
             self.note_reduced(is_applied=False)
         else:

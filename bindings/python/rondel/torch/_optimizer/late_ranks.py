@@ -1,7 +1,7 @@
-"""A round that some ranks join only in step(), having made no backward pass.
+"""Keep a late rank, which made no backward pass and reduces only in step(), like the others.
 
-By then the others have the reduced gradients, and go on to clip them or to skip the step. The late
-ranks are past that code, so one of the others tells them what it has stepped with.
+The others get the reduced gradients earlier, and may go on to clip them or to skip the step. A late
+rank is past that code, so one of the others sends it the gradients that it has stepped with.
 """
 
 import pickle
@@ -11,39 +11,39 @@ from torch import Tensor
 
 from rondel import _arrays
 from rondel._core import Handle
-from rondel.torch._optimizer.exchange import Settings, deliver
+from rondel.torch._optimizer.exchange import Settings, set_gradient
 
 
-class Outcome:
-    """An allgather, to which only the leader adds bytes, and only if it steps."""
+class FinalGradients:
+    """An allgather to which only the sender adds its gradients, and only if it steps."""
 
     def __init__(
-        self, settings: Settings, parameters: list[Tensor], leads: bool, follows: bool
+        self, settings: Settings, parameters: list[Tensor], sends: bool, is_late: bool
     ) -> None:
         self.settings = settings
         self.parameters = parameters
-        self.follows = follows
+        self.is_late = is_late
         self.steps = True
-        self.handle = None if leads else self._start(b"")
+        self.handle = None if sends else self._start(b"")
 
     def before_update(self) -> bool:
-        """Gives whether to update at all."""
+        """Send or take the final gradients, and return whether to update at all."""
         if self.handle is None:
             gradients = (x.grad for x in self.parameters)
             copies = [None if x is None else x.detach().to("cpu", copy=True) for x in gradients]
             self.handle = self._start(pickle.dumps(copies, pickle.HIGHEST_PROTOCOL))
-        elif self.follows:
-            self.follows = False
+        elif self.is_late:
+            self.is_late = False
             self.steps = self._take(self.handle.wait().data)
         return self.steps
 
     def close(self) -> None:
-        """The round's gradients have been cleared or added to."""
+        """Tell the late ranks that there was no step. The gradients were cleared or added to."""
         self.handle = self.handle or self._start(b"")
-        self.follows, self.steps = False, True
+        self.is_late, self.steps = False, True
 
     def _start(self, body: bytes) -> Handle[np.ndarray]:
-        name = f"{self.settings.name} outcome"
+        name = f"{self.settings.name} final gradients"
         return _arrays.collectives.allgather_async(body, name, self.settings.process_set)
 
     def _take(self, body: memoryview) -> bool:
@@ -53,5 +53,5 @@ class Outcome:
             if gradient is None:
                 parameter.grad = None
             else:
-                deliver(parameter, gradient.to(parameter.device))
+                set_gradient(parameter, gradient.to(parameter.device))
         return True

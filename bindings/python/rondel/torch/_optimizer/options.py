@@ -21,11 +21,11 @@ class Options:
     scales: tuple[float, float]
     groups: Groups
     sparse_as_dense: bool
-    ranks: list[int] | None  # of the process set, unless that is the whole job
+    ranks: list[int] | None  # The process set's ranks, or None for the whole job.
     check_replicas: bool
 
     def only_for(self, parameters: list[Tensor]) -> Self:
-        """Without references to any other parameter."""
+        """Return a copy that refers to no other parameters than these."""
         ids, groups = set(map(id, parameters)), self.groups
         if not isinstance(groups, int):
             groups = [[x for x in group if id(x) in ids] for group in groups]

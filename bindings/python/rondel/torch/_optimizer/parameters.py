@@ -16,7 +16,7 @@ def parameters_of(optimizer: Any) -> list[Tensor]:
 
 
 class ParameterTable:
-    """A parameter keeps its place for good, since ranks notice a change at different times."""
+    """A parameter's position never changes, since ranks notice changes at different times."""
 
     def __init__(self, options: Options) -> None:
         self.given_names = {id(x): name for name, x in options.named_parameters}
@@ -24,36 +24,36 @@ class ParameterTable:
         self.parameters: list[Tensor] = []
         self.names: list[str] = []
         self.bucket_at: list[Bucket] = []
-        self.places: dict[int, int] = {}  # by a parameter's id
-        self.unlisted: list[int] = []  # places whose parameters the optimizer no longer has
-        self.listed: list[Tensor] = []  # as last seen
+        self.positions: dict[int, int] = {}  # by a parameter's id
+        self.unlisted: list[int] = []  # The positions of parameters that have left the optimizer.
+        self.listed: list[Tensor] = []  # The optimizer's parameters, as last seen.
 
     def update(self, listed: list[Tensor]) -> range:
-        """Gives the places that are new."""
+        """Add the parameters that are new, and return their positions."""
         if len(listed) == len(self.listed) and all(map(operator.is_, listed, self.listed)):
             return range(0)
         self.listed, first = listed, len(self.parameters)
         by_id = {id(x): x for x in listed}
-        self._append([x for key, x in by_id.items() if key not in self.places])
-        self.unlisted = [place for key, place in self.places.items() if key not in by_id]
+        self._append([x for key, x in by_id.items() if key not in self.positions])
+        self.unlisted = [position for key, position in self.positions.items() if key not in by_id]
         return range(first, len(self.parameters))
 
     def _append(self, added: list[Tensor]) -> None:
         first, group_of = len(self.parameters), group_numbers(self.groups, added, id)
         buckets: dict[str, Bucket] = {}
-        for place, parameter in enumerate(added, first):
+        for position, parameter in enumerate(added, first):
             self.parameters.append(parameter)
-            self.places[id(parameter)] = place
-            self.names.append(self.given_names.get(id(parameter), f"#{place}"))
-            group = group_of.get(place - first)
-            name = self.names[place] if group is None else f"#group{first + group}"
+            self.positions[id(parameter)] = position
+            self.names.append(self.given_names.get(id(parameter), f"#{position}"))
+            group = group_of.get(position - first)
+            name = self.names[position] if group is None else f"#group{first + group}"
             self.bucket_at.append(buckets.setdefault(name, Bucket(name)))
-            self.bucket_at[place].places.append(place)
+            self.bucket_at[position].positions.append(position)
 
-    def vacate(self, place: int) -> None:
-        """A tensor that never has a gradient takes the place."""
-        key = id(self.parameters[place])
-        del self.places[key]
+    def remove(self, position: int) -> None:
+        """Replace a parameter by a tensor that never has a gradient."""
+        key = id(self.parameters[position])
+        del self.positions[key]
         self.given_names.pop(key, None)
-        self.bucket_at[place].places.remove(place)
-        self.parameters[place] = torch.empty(0, device="cpu")
+        self.bucket_at[position].positions.remove(position)
+        self.parameters[position] = torch.empty(0, device="cpu")

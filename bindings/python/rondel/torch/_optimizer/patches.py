@@ -11,14 +11,14 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from rondel.torch._compiler import uncompiled
-from rondel.torch._optimizer.agreement import Moment, finish_rounds
+from rondel.torch._optimizer.agreement import Phase, run_reductions
 from rondel.torch._optimizer.reducer import GradientReducer
 
 Function = Callable[..., Any]
 
 
 def scaling_after_reduction(method: Function, ends_step: bool) -> Function:
-    """GradScaler must judge reduced gradients, or only some ranks skip a step."""
+    """Make GradScaler see reduced gradients, or only some ranks would skip a step."""
 
     @functools.wraps(method)
     def wrapped(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -28,7 +28,7 @@ def scaling_after_reduction(method: Function, ends_step: bool) -> Function:
         if not (reducer.synchronized or optimizer._skips_synchronize):
             optimizer.synchronize()
         result = method(scaler, optimizer, *args, **kwargs)
-        if ends_step:  # also one that it has skipped
+        if ends_step:  # A step that the scaler has skipped has ended too.
             reducer.synchronized, reducer.unapplied_passes = False, 0
         return result
 
@@ -38,16 +38,16 @@ def scaling_after_reduction(method: Function, ends_step: bool) -> Function:
 @contextmanager
 def reduced_for_clipping(parameters: list[Tensor]) -> Iterator[None]:
     clipped = {}
-    for reducer in sorted(GradientReducer.everyone, key=lambda x: x.seat.serial):
+    for reducer in sorted(GradientReducer.instances, key=lambda x: x.registration.serial):
         reducer.refresh()
         if not reducer.is_ready_to_clip():
-            by_id = reducer.table.places
+            by_id = reducer.table.positions
             clipped[reducer] = [by_id[id(x)] for x in parameters if id(x) in by_id]
-    due = [x for x, places in clipped.items() if x.has_local_gradients(places)]
-    finish_rounds([x.seat for x in due], Moment.IN_TIME)
+    due = [x for x, positions in clipped.items() if x.has_local_gradients(positions)]
+    run_reductions([x.registration for x in due], Phase.IN_TIME)
     yield
-    for reducer, places in clipped.items():
-        reducer.after_clipping(places, reducer in due)
+    for reducer, positions in clipped.items():
+        reducer.after_clipping(positions, reducer in due)
 
 
 def clipping_after_reduction(clip: Function) -> Function:
@@ -55,7 +55,7 @@ def clipping_after_reduction(clip: Function) -> Function:
     def run(parameters: Tensor | Iterable[Tensor], *args: Any, **kwargs: Any) -> Any:
         listed = [parameters] if isinstance(parameters, Tensor) else list(parameters)
         with reduced_for_clipping(listed):
-            # PyTorch warns of a generator that was used up, so that one is passed on.
+            # An empty generator is passed on as it is, so that PyTorch warns of it.
             return clip(listed or parameters, *args, **kwargs)
 
     return functools.update_wrapper(run, clip, updated=())
@@ -64,7 +64,7 @@ def clipping_after_reduction(clip: Function) -> Function:
 @uncompiled
 def refuse_second_reduction(model: DistributedDataParallel) -> None:
     ids = {id(x) for x in model._module_parameters if x.requires_grad}
-    is_shared = any(not ids.isdisjoint(x.table.places) for x in GradientReducer.everyone)
+    is_shared = any(not ids.isdisjoint(x.table.positions) for x in GradientReducer.instances)
     if is_shared and model.process_group.size() > 1:
         raise RuntimeError(
             "DistributedDataParallel and a DistributedOptimizer would both reduce these "
@@ -86,19 +86,19 @@ def keeping_hooks(swap: Function) -> Function:
     @functools.wraps(swap)
     def wrapped(t1: Tensor, t2: Tensor) -> None:
         swap(t1, t2)
-        for reducer in list(GradientReducer.everyone):
-            places = reducer.table.places
-            reducer.watch(places[id(x)] for x in (t1, t2) if id(x) in places)
+        for reducer in list(GradientReducer.instances):
+            positions = reducer.table.positions
+            reducer.watch(positions[id(x)] for x in (t1, t2) if id(x) in positions)
 
     return wrapped
 
 
 def replace_everywhere(functions: Iterable[Function], wrap: Callable[[Function], Function]) -> None:
-    """Also in the modules that have imported them by name."""
+    """Wrap functions in every module that has them, also where they were imported by name."""
     wrappers = {id(function): wrap(function) for function in functions}
     for module in list(sys.modules.values()):
         if issubclass(type(module), type(sys)):
-            # Not vars(), which would load a lazy module.
+            # vars() would load a lazy module.
             namespace = object.__getattribute__(module, "__dict__")
             for name in [name for name, x in list(namespace.items()) if id(x) in wrappers]:
                 namespace[name] = wrappers[id(namespace[name])]

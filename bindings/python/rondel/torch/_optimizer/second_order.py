@@ -15,8 +15,8 @@ from rondel._process_set import ProcessSet
 from rondel._reductions import AverageActive
 from rondel.torch._collectives import allreduce
 
-# Autograd runs the node with the highest number first. Ours must come before those of the forward
-# pass, which free what it needs, although another thread with a lower count may have made it.
+# Autograd runs the node with the highest number first. Ours must run before the nodes of the
+# forward pass free what it needs, even if it was made by a thread whose own count is lower.
 sequence_numbers = itertools.count(1 << 62)
 
 

@@ -1,4 +1,4 @@
-"""torch.distributed's calls as the engine's. Roots and peers here are ranks of the world.
+"""Translate torch.distributed's calls into the engine's. Roots and peers are ranks of the world.
 
 As with NCCL and Gloo, ranks must agree on the number of elements but not on the shape, so tensors
 travel flat. The functions here only check and prepare, so that a call which raises has not yet
@@ -19,7 +19,7 @@ from rondel import Handle, ProcessSet, RondelError
 from rondel._collectives import Collectives
 from rondel.torch._sparse import gather_parts, reduced
 from rondel.torch._tensors import TensorAdapter, direct, staged
-from rondel.torch.distributed._work import Step
+from rondel.torch.distributed._work import Request
 
 Op = dist.ReduceOp
 OPS = {
@@ -32,8 +32,8 @@ OPS = {
 }
 BITWISE = {Op.BAND: torch.bitwise_and, Op.BOR: torch.bitwise_or, Op.BXOR: torch.bitwise_xor}
 
-# For the calls that leave autograd's version counter alone in Gloo and NCCL too. Programs that were
-# written for those may overwrite a saved tensor on purpose.
+# These calls leave autograd's version counter alone, as they do in Gloo and NCCL. Programs that
+# were written for those may overwrite a saved tensor on purpose.
 unversioned = Collectives[Tensor, Tensor](TensorAdapter(keeps_cuda=True, bumps_versions=False))
 
 
@@ -41,12 +41,12 @@ class Call(NamedTuple):
     start: Callable[[], Handle[Any]]
     deliver: Callable[[Any], object] | None = None
 
-    def begin(self) -> Step:
-        return Step(self.start(), self.deliver)
+    def begin(self) -> Request:
+        return Request(self.start(), self.deliver)
 
 
 def refuse(members: ProcessSet, error: Exception, count: int) -> None:
-    """Fail as many calls on the peers. The extension does so for a list that raises."""
+    """Fail `count` calls on the peers, by passing the extension a list that raises."""
 
     def raising() -> Iterator[Tensor]:
         yield from ()
@@ -76,14 +76,14 @@ def joined(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def into(output: Tensor, start: Callable[[Tensor], Handle[Any]]) -> Call:
-    """A call that writes to the flat form of the output."""
-    room = flat(output)
-    if room is output or output.is_contiguous():
-        return Call(lambda: start(room))
-    return Call(lambda: start(room), lambda _: direct.adapter.assign(output, room))
+    """Make a call that writes to the flat form of the output."""
+    buffer = flat(output)
+    if buffer is output or output.is_contiguous():
+        return Call(lambda: start(buffer))
+    return Call(lambda: start(buffer), lambda _: direct.adapter.assign(output, buffer))
 
 
-def spread(outputs: Sequence[Tensor], result: Tensor) -> None:
+def split_into(outputs: Sequence[Tensor], result: Tensor) -> None:
     counts = [output.numel() for output in outputs]
     if sum(counts) != result.numel():
         raise ValueError(f"the outputs have {counts} elements, but {result.numel()} have arrived")
@@ -103,10 +103,10 @@ def allreduce(members: ProcessSet, tensor: Tensor, op: dist.ReduceOp) -> Call:
         row = flat(tensor)[None]
         return Call(
             lambda: staged.allgather_async(row, None, members),
-            lambda rows: spread([tensor], functools.reduce(fold, rows)),
+            lambda rows: split_into([tensor], functools.reduce(fold, rows)),
         )
     start, options = unversioned.allreduce_async_, reduction(op)
-    return into(tensor, lambda room: start(room, process_set=members, **options))
+    return into(tensor, lambda buffer: start(buffer, process_set=members, **options))
 
 
 def allreduce_sparse(members: ProcessSet, tensor: Tensor, op: dist.ReduceOp) -> Call:
@@ -126,47 +126,47 @@ def reduce(
     own, options = flat(tensor), reduction(op)
     collectives = unversioned if output is tensor else direct
 
-    def start(room: Tensor | None = None) -> Handle[Any]:
-        return collectives.reduce_async(own, root, process_set=members, out=room, **options)
+    def start(buffer: Tensor | None = None) -> Handle[Any]:
+        return collectives.reduce_async(own, root, process_set=members, out=buffer, **options)
 
     return into(output, start) if root == rondel.rank() else Call(start)
 
 
 def reduce_scatter(members: ProcessSet, output: Tensor, tensor: Tensor, op: dist.ReduceOp) -> Call:
     start, own, options = direct.reducescatter_async, flat(tensor), reduction(op)
-    return into(output, lambda room: start(own, process_set=members, out=room, **options))
+    return into(output, lambda buffer: start(own, process_set=members, out=buffer, **options))
 
 
 def broadcast(members: ProcessSet, tensor: Tensor, root: int) -> Call:
     start = unversioned.broadcast_async_
-    return into(tensor, lambda room: start(room, root, None, members))
+    return into(tensor, lambda buffer: start(buffer, root, None, members))
 
 
 def allgather(members: ProcessSet, output: Tensor, tensor: Tensor) -> Call:
     own = flat(tensor)
-    return into(output, lambda room: direct.allgather_async(own, None, members, out=room))
+    return into(output, lambda buffer: direct.allgather_async(own, None, members, out=buffer))
 
 
 def allgather_list(members: ProcessSet, outputs: Sequence[Tensor], tensor: Tensor) -> Call:
     start = functools.partial(staged.allgather_async, flat(tensor), None, members)
-    return Call(start, functools.partial(spread, outputs))
+    return Call(start, functools.partial(split_into, outputs))
 
 
 def gather(members: ProcessSet, outputs: Sequence[Tensor], tensor: Tensor, root: int) -> Call:
     start = functools.partial(staged.gather_async, flat(tensor), root, None, members)
-    return Call(start, functools.partial(spread, outputs) if root == rondel.rank() else None)
+    return Call(start, functools.partial(split_into, outputs) if root == rondel.rank() else None)
 
 
 def scatter(members: ProcessSet, output: Tensor, tensors: Sequence[Tensor], root: int) -> Call:
     if root != rondel.rank():
         count = output.numel() * (members.size() or 0)
-        whole = output.new_empty(count)  # never touched
+        whole = output.new_empty(count)  # Only its shape is used.
     elif any(tensor.numel() != output.numel() for tensor in tensors):
         raise ValueError(f"each tensor to scatter needs the output's {output.numel()} elements")
     else:
         whole = joined(tensors)
     start = unversioned.scatter_async
-    return into(output, lambda room: start(whole, root, None, members, out=room))
+    return into(output, lambda buffer: start(whole, root, None, members, out=buffer))
 
 
 def alltoall(
@@ -176,7 +176,7 @@ def alltoall(
     output_splits: Sequence[int],
     input_splits: Sequence[int],
 ) -> Call:
-    """Empty splits are equal ones."""
+    """Empty lists of splits mean equal splits."""
     size, expected = members.size() or 0, list(map(int, output_splits))
     splits = list(map(int, input_splits)) or [len(tensor) // size] * size
     return Call(
@@ -190,7 +190,7 @@ def alltoall_list(
 ) -> Call:
     def deliver(result: tuple[Tensor, Tensor]) -> None:
         check_splits([output.numel() for output in outputs], result[1])
-        spread(outputs, result[0])
+        split_into(outputs, result[0])
 
     whole, splits = joined(tensors), [tensor.numel() for tensor in tensors]
     return Call(lambda: staged.alltoall_async(whole, splits, None, members), deliver)
@@ -200,10 +200,10 @@ def barrier(members: ProcessSet) -> Call:
     return Call(lambda: rondel.barrier_async(members))
 
 
-def send(members: ProcessSet, tensor: Tensor, peer: int, tag: int) -> Step:
-    return Step(direct.send_async(flat(tensor), peer, tag, members))
+def send(members: ProcessSet, tensor: Tensor, peer: int, tag: int) -> Request:
+    return Request(direct.send_async(flat(tensor), peer, tag, members))
 
 
-def receive(members: ProcessSet, tensor: Tensor, peer: int | None, tag: int) -> Step:
+def receive(members: ProcessSet, tensor: Tensor, peer: int | None, tag: int) -> Request:
     start = unversioned.receive_async
-    return into(tensor, lambda room: start(room, peer, tag, members)).begin()
+    return into(tensor, lambda buffer: start(buffer, peer, tag, members)).begin()

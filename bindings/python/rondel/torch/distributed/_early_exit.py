@@ -1,8 +1,8 @@
-"""Ranks that finish early.
+"""Let a rank exit early without ending the sends between other ranks.
 
-A group ends for all when one member shuts down, and with it the sends between two others. So a
-rank that exits only sends each peer a notice, and stays until it has theirs. Its staying must not
-hide that it has gone: a wait that grows long looks for notices from the ranks that it needs.
+A group ends for all members when one shuts down. So a rank that exits sends each peer a notice, and
+waits until it has theirs. A call that needs that rank must still fail, so a long wait polls for
+notices from its peers.
 """
 
 import atexit
@@ -25,91 +25,91 @@ T = TypeVar("T")
 NOTICE_TAG = 1 << 40  # torch's tags have 32 bits
 NOTICE = np.empty(0, np.uint8)
 
-LOOK_SECONDS = 0.5
+POLL_SECONDS = 0.5
 # A rank may have done its part of a call and left, while the last bytes are on their way.
-GRACE_LOOKS = 4
+GRACE_POLLS = 4
 
 
-class Notices:
+class ExitNotices:
     lock = threading.Lock()
-    engine: Placement | None = None  # that the receives were made in
+    engine: Placement | None = None  # This identifies the engine that made the receives.
     receives: ClassVar[dict[int, Handle[int]]] = {}
 
 
 def notice_from(peer: int) -> Handle[int]:
-    with Notices.lock:
-        if Notices.engine is not Process.placement:
-            Notices.engine = Process.placement
-            Notices.receives.clear()
-        if peer not in Notices.receives:
-            Notices.receives[peer] = rondel.receive_async(NOTICE, peer, NOTICE_TAG)
-        return Notices.receives[peer]
+    with ExitNotices.lock:
+        if ExitNotices.engine is not Process.placement:
+            ExitNotices.engine = Process.placement
+            ExitNotices.receives.clear()
+        if peer not in ExitNotices.receives:
+            ExitNotices.receives[peer] = rondel.receive_async(NOTICE, peer, NOTICE_TAG)
+        return ExitNotices.receives[peer]
 
 
-def has_left(peer: int) -> bool:
+def has_exited(peer: int) -> bool:
     try:
         notice_from(peer).wait(0)
     except (TimeoutError, RondelError, ValueError):
-        return False  # if the world has ended, no rank stays, and the engine reports them
+        return False  # The world may have ended, which the engine itself reports.
     return True
 
 
-def leave() -> None:
+def exchange_exit_notices() -> None:
     # With two ranks, every call needs the one that leaves.
     if not rondel.is_initialized() or rondel.size() <= 2:
         return
     peers = [peer for peer in range(rondel.size()) if peer != rondel.rank()]
-    with suppress(RondelError):  # a rank has shut down or failed, or this is a forked child
+    with suppress(RondelError):  # A rank has shut down or failed, or this is a forked child.
         sends = [rondel.send_async(NOTICE, peer, NOTICE_TAG) for peer in peers]
         for handle in (*[notice_from(peer) for peer in peers], *sends):
             handle.wait()
 
 
 @functools.cache
-def stay_for_peers() -> None:
-    atexit.register(leave)
+def wait_for_peers_at_exit() -> None:
+    atexit.register(exchange_exit_notices)
 
 
-class Watch:
-    """Gives up on a call for its timeout, or for the exit of its peers. It needs all, or any."""
+class WaitMonitor:
+    """Fails a call on its timeout, or once the peers that it needs have exited."""
 
     def __init__(
-        self, what: str, peers: Collection[int], timeout: timedelta, any_one: bool = False
+        self, what: str, peers: Collection[int], timeout: timedelta, needs_any: bool = False
     ) -> None:
         self.what = what
         self.peers = peers
         self.seconds = timeout.total_seconds()
-        self.any_one = any_one
-        self.begin = self.last_look = time.monotonic()
-        self.absences: dict[int, int] = {}  # how many looks have found each peer gone
+        self.needs_any = needs_any
+        self.begin = self.last_poll = time.monotonic()
+        self.polls_gone: dict[int, int] = {}  # How many polls have found each peer gone.
 
     def check(self) -> None:
-        """For a call that is still pending."""
+        """Raise if a call that is still pending can no longer complete."""
         now = time.monotonic()
         if now - self.begin >= self.seconds:
             raise RondelError(
                 f"{self.what} has not completed within its timeout of {self.seconds:g} s"
             )
-        if now - self.last_look >= LOOK_SECONDS:
-            self.last_look = now
-            self.look()
+        if now - self.last_poll >= POLL_SECONDS:
+            self.last_poll = now
+            self.poll_peers()
 
-    def look(self) -> None:
+    def poll_peers(self) -> None:
         others = [peer for peer in self.peers if peer != rondel.rank()]
         for peer in others:
-            self.absences[peer] = self.absences.get(peer, 0) + has_left(peer)
-        decisive = min if self.any_one else max
-        if decisive(self.absences.values(), default=0) >= GRACE_LOOKS:
-            # Not those that left later, likely for this very error. A notice can be one look late.
-            gone = [peer for peer in others if self.absences[peer] >= GRACE_LOOKS - 1]
+            self.polls_gone[peer] = self.polls_gone.get(peer, 0) + has_exited(peer)
+        decisive = min if self.needs_any else max
+        if decisive(self.polls_gone.values(), default=0) >= GRACE_POLLS:
+            # Name the first to exit, allowing for one poll's delay. Later ones may be victims.
+            gone = [peer for peer in others if self.polls_gone[peer] >= GRACE_POLLS - 1]
             who = f"rank {gone[0]} has" if len(gone) == 1 else f"ranks {str(gone)[1:-1]} have"
             raise RondelError(f"{self.what} cannot complete: {who} exited")
 
     def repeat(self, wait: Callable[[float], T]) -> T:
-        """Repeat a wait that raises TimeoutError, while it can succeed."""
+        """Repeat a wait that raises TimeoutError, for as long as the call can complete."""
         while True:
             try:
-                return wait(max(0, min(LOOK_SECONDS, self.seconds)))
+                return wait(max(0, min(POLL_SECONDS, self.seconds)))
             except TimeoutError:
                 pass
             self.check()

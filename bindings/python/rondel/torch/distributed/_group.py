@@ -13,8 +13,8 @@ from rondel import ProcessSet
 from rondel.torch._tensors import bump_version
 from rondel.torch.distributed import _calls, _process_sets
 from rondel.torch.distributed._calls import Call
-from rondel.torch.distributed._order import Collective, Footprint, Stream
-from rondel.torch.distributed._work import Step, Work
+from rondel.torch.distributed._order import CallQueue, Collective, MemoryUse
+from rondel.torch.distributed._work import Request, Work
 
 Tensors = list[Tensor]
 Options = Any  # each call has a class of its own
@@ -23,7 +23,7 @@ SUM = dist.ReduceOp(dist.ReduceOp.SUM)
 
 
 def op_in(opts: Options) -> dist.ReduceOp:
-    """torch's own methods also take the bare op."""
+    """Return the op of an options object. torch's own methods also pass the op itself."""
     op = getattr(opts, "reduceOp", SUM if opts is None else opts)
     return op if hasattr(op, "op") else dist.ReduceOp(op)
 
@@ -44,7 +44,7 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
         self.limit = timeout
         self.label = name
         self.description = "undefined"
-        self.stream = Stream()
+        self.queue = CallQueue()
 
     def getBackendName(self) -> str:
         return BACKEND_NAME
@@ -68,7 +68,7 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
     group_desc = property(getGroupDesc)
 
     def _get_backend(self, device: object) -> Self:
-        """torch asks a group's backend what it supports. This group is its own."""
+        """torch asks a group's backend what it supports, and this group is its own backend."""
         return self
 
     supports_coalescing = supports_splitting = supports_time_estimate = False
@@ -83,27 +83,27 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
         self.limit = timeout
 
     def shutdown(self) -> None:
-        _process_sets.retire(self.members)
+        _process_sets.release(self.members)
 
     abort = shutdown
 
     def start(
         self, what: str, plan: Iterator[Call], count: int, inputs: Tensors, outputs: Tensors
     ) -> Work:
-        """Whatever goes wrong here, `count` calls take their numbers, as they do on the peers.
+        """Start the plan's calls. On an error, `count` calls still take their numbers.
 
         The plan is a generator, so that it reads no tensor before earlier calls have written it.
         """
-        footprint, steps = Footprint(inputs, outputs), []
+        memory, requests = MemoryUse(inputs, outputs), []
         try:
-            self.stream.make_way(footprint)
+            self.queue.wait_for_conflicts(memory)
             for call in list(plan):
                 count -= 1
-                steps.append(call.begin())
+                requests.append(call.begin())
         except Exception as error:
             _calls.refuse(self.members, error, count)
             raise
-        return Collective(what, steps, footprint, self.ranks, self.limit, stream=self.stream)
+        return Collective(what, requests, memory, self.ranks, self.limit, queue=self.queue)
 
     def world_rank(self, rank: int) -> int:
         if not 0 <= rank < len(self.ranks):
@@ -131,7 +131,7 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
         return self.start("reduce", plan, len(tensors), [], tensors)
 
     def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Options = None) -> Work:
-        """The ranks' shares may differ in size, so each is a call."""
+        """Make one reduce for each rank, since the ranks' shares may differ in size."""
         plan = (
             _calls.reduce(self.members, output, share, root, op_in(opts))
             for output, shares in zip(outputs, inputs, strict=True)
@@ -224,7 +224,7 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
     def barrier(self, opts: Options = None) -> Work:
         return self.start("barrier", iter([_calls.barrier(self.members)]), 1, [], [])
 
-    # The names that older versions of torch use.
+    # Older versions of torch use these names.
     _reduce_scatter_base = reduce_scatter_single
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     _allgather_base = all_gather_single
@@ -235,34 +235,34 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
 
     def send(self, tensors: Tensors, rank: int, tag: int = 0) -> Work:
         peer = self.world_rank(rank)
-        steps = [_calls.send(self.members, tensor, peer, tag) for tensor in tensors]
-        return Work(f"the send to rank {peer}", steps, tensors, [peer], self.limit)
+        requests = [_calls.send(self.members, tensor, peer, tag) for tensor in tensors]
+        return Work(f"the send to rank {peer}", requests, tensors, [peer], self.limit)
 
     def recv(self, tensors: Tensors, rank: int, tag: int = 0) -> Work:
         peer = self.world_rank(rank)
-        steps = [_calls.receive(self.members, tensor, peer, tag) for tensor in tensors]
-        return Receive(f"the receive from rank {peer}", steps, tensors, [peer], self)
+        requests = [_calls.receive(self.members, tensor, peer, tag) for tensor in tensors]
+        return Receive(f"the receive from rank {peer}", requests, tensors, [peer], self)
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
-        steps = [_calls.receive(self.members, tensor, None, tag) for tensor in tensors]
-        return Receive("the receive from any rank", steps, tensors, self.ranks, self)
+        requests = [_calls.receive(self.members, tensor, None, tag) for tensor in tensors]
+        return Receive("the receive from any rank", requests, tensors, self.ranks, self)
 
     recvAnysource = recv_anysource
 
 
 class Receive(Work):
-    any_one = True
+    needs_any = True
 
     def __init__(
         self,
         what: str,
-        steps: Sequence[Step],
+        requests: Sequence[Request],
         outputs: Tensors,
         peers: Sequence[int],
         group: ProcessGroupRondel,
     ) -> None:
-        super().__init__(what, steps, outputs, peers, group.limit)
-        self.handle = steps[0].handle
+        super().__init__(what, requests, outputs, peers, group.limit)
+        self.handle = requests[0].handle
         self.ranks = group.ranks
 
     def source_rank(self) -> int:

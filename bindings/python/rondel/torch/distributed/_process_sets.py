@@ -8,13 +8,13 @@ from datetime import timedelta
 
 import rondel
 from rondel import Handle, ProcessSet, RondelError, _core, _set_registry
-from rondel.torch.distributed._early_exit import Watch
+from rondel.torch.distributed._early_exit import WaitMonitor
 
-# Far above those that all ranks agree on. None is used twice.
+# These ids are far above those of add_process_set(), and none is used twice.
 ids = itertools.count(1 << 20)
 
-# Sets that this rank has done with, and the barrier that tells when all members have.
-retired: list[tuple[ProcessSet, Handle[None]]] = []
+# This rank is done with these sets. Each one's barrier completes when all its members are.
+released: list[tuple[ProcessSet, Handle[None]]] = []
 
 
 def create(ranks: list[int], timeout: timedelta) -> ProcessSet:
@@ -25,7 +25,7 @@ def create(ranks: list[int], timeout: timedelta) -> ProcessSet:
     def add() -> None:
         try:
             with _set_registry.lock:
-                free_retired()
+                free_released()
                 _core.add_set(set_id, tuple(ranks))
             added.set_result(None)
         except Exception as error:
@@ -33,21 +33,21 @@ def create(ranks: list[int], timeout: timedelta) -> ProcessSet:
 
     # The engine's call has no time limit.
     threading.Thread(target=add, name="rondel", daemon=True).start()
-    Watch(f"new_group({ranks})", ranks, timeout).repeat(added.result)
+    WaitMonitor(f"new_group({ranks})", ranks, timeout).repeat(added.result)
     return members
 
 
-def retire(members: ProcessSet) -> None:
-    """Freeing a set at once would end it for the other members too."""
+def release(members: ProcessSet) -> None:
+    """Free a set once all members are done with it, since freeing it ends it for them too."""
     if members is not rondel.global_process_set:
-        with suppress(RondelError, ValueError):  # it has ended, or the engine has
-            retired.append((members, rondel.barrier_async(members, name="destroy_process_group")))
+        with suppress(RondelError, ValueError):  # The set or the engine may have ended.
+            released.append((members, rondel.barrier_async(members, name="destroy_process_group")))
 
 
-def free_retired() -> None:
-    for members, barrier in retired[:]:
+def free_released() -> None:
+    for members, barrier in released[:]:
         if barrier.done():
-            retired.remove((members, barrier))
+            released.remove((members, barrier))
             if members.process_set_id:
                 _core.remove_set(members.process_set_id)
             members.process_set_id = None

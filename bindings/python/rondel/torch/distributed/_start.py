@@ -1,4 +1,4 @@
-"""Making the default group, with no address or port, and the groups that follow."""
+"""Make the default group, with no address or port, and the groups that follow it."""
 
 import atexit
 import os
@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 import torch.distributed as dist
 
 import rondel
-from rondel._command.rank import place
-from rondel._placement import here
+from rondel._command.rank import rank_variables
+from rondel._placement import current_placement
 from rondel.torch.distributed import _early_exit, _process_sets
 from rondel.torch.distributed._group import ProcessGroupRondel
 
@@ -20,7 +20,7 @@ STORE_CALL = "torch.distributed's store"
 
 
 class NoStore(dist.Store):  # type: ignore[misc]
-    """Rondel needs none. One that the ranks did not share would make its users wait in vain."""
+    """A store that raises. Rondel needs none, and one that ranks do not share would hang."""
 
     def refuse(self, *_: object) -> NoReturn:
         raise RuntimeError(
@@ -36,11 +36,11 @@ NO_STORE = NoStore()
 
 
 def default_store() -> dist.Store:
-    """For the script's own use, and for groups on other backends."""
+    """Make a store for the script's own use, and for groups on other backends."""
     makes_file = rondel.rank() == 0 and rondel.local_size() == rondel.size()
     path = rondel.broadcast_object(temporary_file() if makes_file else None, name=STORE_CALL)
     store = dist.FileStore(path) if path else NO_STORE
-    rondel.barrier(name=STORE_CALL)  # the file goes once all that have opened it close it
+    rondel.barrier(name=STORE_CALL)  # The file is deleted once all that have opened it close it.
     return store
 
 
@@ -60,8 +60,8 @@ def remove_file(path: str, owner: int) -> None:
             os.unlink(path)
 
 
-def check_place(asked_rank: int, asked_size: int, rank: int, size: int) -> None:
-    """A negative number asks for nothing."""
+def check_rank(asked_rank: int, asked_size: int, rank: int, size: int) -> None:
+    """Raise if the script expects another rank or size. It passes -1 for no expectation."""
     if asked_size not in (-1, size) or asked_rank not in (-1, rank):
         raise ValueError(
             f"torch.distributed was given rank={asked_rank} and world_size={asked_size}, but this "
@@ -70,43 +70,43 @@ def check_place(asked_rank: int, asked_size: int, rank: int, size: int) -> None:
         )
 
 
-def init_process_group(plain: Callable[..., None], arguments: dict[str, Any]) -> None:
+def init_process_group(original: Callable[..., None], arguments: dict[str, Any]) -> None:
     asked = arguments.get("rank", -1), arguments.get("world_size", -1)
     # Two children of one rank would both start MPI as that rank, which fails obscurely.
     if not rondel.is_initialized():
-        with suppress(KeyError):  # no mpirun
-            check_place(*asked, place()["RANK"], place()["WORLD_SIZE"])
+        with suppress(KeyError):  # No MPI launcher has started this process.
+            check_rank(*asked, rank_variables()["RANK"], rank_variables()["WORLD_SIZE"])
     rondel.init()
-    check_place(*asked, rondel.rank(), rondel.size())
+    check_rank(*asked, rondel.rank(), rondel.size())
     arguments.update(rank=rondel.rank(), world_size=rondel.size())
     if arguments.get("init_method") in (None, "env://") and arguments.get("store") is None:
         arguments.update(init_method=None, store=default_store())
-    plain(**arguments)
+    original(**arguments)
 
 
-def announce(asked: object) -> None:
+def report_takeover(asked: object) -> None:
     if rondel.rank() == 0:
         what = f'"{asked}"' if asked else "torch.distributed"
-        # One write, which no other rank's output can split.
-        sys.stderr.write(f"rondel: taking over {what}: {here().description}\n")
+        # This is one write, so that no other rank's output can split it.
+        sys.stderr.write(f"rondel: taking over {what}: {current_placement().description}\n")
 
 
 def create_group(options: Any) -> ProcessGroupRondel:
-    """torch calls this on the members alone. It gives the default group no ranks."""
+    """torch calls this on the members alone, and passes no ranks for the default group."""
     ranks = list(options.global_ranks_in_group)
     if not ranks:
         rondel.init()
-        check_place(options.group_rank, options.group_size, rondel.rank(), rondel.size())
+        check_rank(options.group_rank, options.group_size, rondel.rank(), rondel.size())
     elif not rondel.is_initialized():
         raise ValueError(
             "the default group has another backend, so call rondel.init() on all ranks "
             "before making a group on Rondel"
         )
     else:
-        check_place(dist.get_rank(), dist.get_world_size(), rondel.rank(), rondel.size())
+        check_rank(dist.get_rank(), dist.get_world_size(), rondel.rank(), rondel.size())
     if ranks != sorted(ranks):
         raise ValueError(f"Rondel numbers a group's ranks in ascending order, not as in {ranks}")
-    _early_exit.stay_for_peers()
+    _early_exit.wait_for_peers_at_exit()
     # The engine's world has data paths that other groups lack.
     members = _process_sets.create(ranks, options.timeout) if ranks else rondel.global_process_set
     return ProcessGroupRondel(members, options.group_id, options.timeout)
