@@ -1,11 +1,11 @@
 # pip builds these, from the lists here: see python/wheel_build/native.py.
 process_sources = \
+	bindings/common/calls.h \
 	bindings/common/process.c bindings/common/process.h \
 	bindings/common/steps.c bindings/common/steps.h
 
 python_extension_sources = \
 	bindings/python/extension/arguments.c \
-	bindings/python/extension/arguments.h \
 	bindings/python/extension/block.c \
 	bindings/python/extension/call.c bindings/python/extension/call.h \
 	bindings/python/extension/completion.c \
@@ -19,7 +19,6 @@ python_extension_sources = \
 	bindings/python/extension/tensors.c
 
 tensorflow_op_sources = \
-	bindings/xla/assertion.c bindings/xla/assertion.h \
 	bindings/xla/call.c bindings/xla/call.h \
 	bindings/xla/custom_call.c bindings/xla/custom_call.h \
 	bindings/xla/ffi.c \

@@ -182,8 +182,7 @@ rondel_status rondel_process_close(void)
     if (!next)
         return RONDEL_OK;
 
-    /* Stopping ends the borrowers' calls. rondel_shutdown() repeats its status.
-     */
+    /* This ends the borrowers' calls. Shutting down repeats its status. */
     engine = next->set.engine;
     rondel_stop(engine);
     while (next) {

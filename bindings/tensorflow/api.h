@@ -98,8 +98,7 @@ extern tf_api tf;
 /** Fill in `tf`. Return NULL, or a static message that says what is lacking. */
 const char *rondel__tf_open(void);
 
-/** Find a symbol of TensorFlow or of a library that it links, or return NULL.
- */
+/** Find a symbol of TensorFlow or of its libraries, or return NULL. */
 void *rondel__tf_symbol(const char *name);
 
 /* Python calls these. Each returns NULL, or a message that says why the ops or

@@ -19,8 +19,7 @@ static bool is_lowering_number(const char *part, size_t bytes)
            strspn(part + 1, "0123456789") == bytes - 1;
 }
 
-/* The node's scope tells apart the copies of a function that is called twice.
- */
+/* The node's scope tells apart two calls of the same function. */
 static size_t write_scope(graph_text node, char *name)
 {
     const char *part = node.data, *end = node.data + node.bytes, *slash;
@@ -98,8 +97,8 @@ static rondel_status allocate_collected(const rondel_output *output,
 static void describe_tensor(tf_invocation *run, const rondel_set *set,
                             graph_call *call, int index)
 {
-    unsigned traits = rondel__graph_traits(call->collective);
-    bool idle = traits & TO_ROOT && set->ranks[set->rank] != call->root;
+    unsigned traits = call_traits(call->collective);
+    bool idle = traits & AT_ROOT && set->ranks[set->rank] != call->root;
     rondel_tensor *tensor = &call->tensors[index];
     graph_dtype dtype = tf.ExpectedOutputDataType(run->context, index);
     int64_t *shape;
@@ -112,7 +111,7 @@ static void describe_tensor(tf_invocation *run, const rondel_set *set,
                             &run->status);
     if (!shape || run->status.code != GRAPH_OK)
         return;
-    if (idle && traits & COLLECTS)
+    if (idle && traits & ALLOCATES)
         allocate_rows(run, index, shape, ndim, 0);
     else if (idle)
         allocate_zeros(run, index, shape, ndim);
@@ -120,7 +119,7 @@ static void describe_tensor(tf_invocation *run, const rondel_set *set,
         tensor->output =
             allocate_rows(run, index, shape, ndim,
                           rondel_share(set->group, set->rank, shape[0]));
-    else if (!(traits & COLLECTS))
+    else if (!(traits & ALLOCATES))
         tensor->output =
             rondel__tf_reuse(run->context, index, shape, ndim, &run->status);
 }
@@ -189,20 +188,19 @@ static void expect_rows(tf_invocation *run, graph_call *call)
 static void describe(tf_invocation *run, const rondel_set *set,
                      graph_call *call)
 {
-    unsigned traits = rondel__graph_traits(call->collective);
+    unsigned traits = call_traits(call->collective);
 
-    if (call->collective == GRAPH_JOIN)
+    if (call->collective == CALL_JOIN)
         call->last_rank = allocate_zeros(run, 0, NULL, 0);
     if (traits & REDUCES)
         read_scales(run, call);
     if (traits & SPLITS)
         read_splits(run, call);
-    if (traits & COLLECTS)
+    if (traits & ALLOCATES)
         expect_rows(run, call);
-    if (traits & MOVES)
+    if (traits & READS)
         describe_tensors(run, set, call);
-    /* This comes last, as earlier work may still use the new outputs' memory.
-     */
+    /* This is last, as earlier work may still use the outputs' memory. */
     if (call->options.memory == RONDEL_CUDA)
         call->options.stream =
             rondel__graph_stream_after(&run->gpu, &run->status);

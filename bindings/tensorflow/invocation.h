@@ -18,11 +18,17 @@ typedef struct tf_invocation {
 /*
  * A collective's inputs are its tensors, its label, and then its scales or its
  * splits if it has any. Its outputs are its tensors, and then the rows that
- * came from each rank if it COLLECTS.
+ * came from each rank if it ALLOCATES.
  */
-static inline int rondel__tf_extra_inputs(graph_collective collective)
+static inline int rondel__tf_extra_inputs(call_kind collective)
 {
-    return rondel__graph_traits(collective) & (REDUCES | SPLITS) ? 2 : 1;
+    return call_traits(collective) & (REDUCES | SPLITS) ? 2 : 1;
+}
+
+/* A reduce takes host memory even on a GPU, to write the other ranks' zeros. */
+static inline bool rondel__tf_is_on_host(call_kind collective)
+{
+    return collective == CALL_REDUCE;
 }
 
 /** Complete the call that the attributes began, and submit it. Return NULL if

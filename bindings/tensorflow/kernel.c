@@ -1,7 +1,6 @@
 #include "kernel.h"
 
 #include "bindings/common/steps.h"
-#include "bindings/xla/assertion.h"
 #include "context.h"
 #include "invocation.h"
 
@@ -60,11 +59,11 @@ static bool bool_attribute(tf_construction *from, const char *name)
 
 /* ---- Collectives ---- */
 
-void *rondel__tf_kernel_create(tf_construction *from,
-                               graph_collective collective, bool gpu)
+void *rondel__tf_kernel_create(tf_construction *from, call_kind collective,
+                               bool gpu)
 {
     kernel *self = allocate_kernel(from, sizeof *self);
-    unsigned traits = rondel__graph_traits(collective);
+    unsigned traits = call_traits(collective);
 
     if (!self)
         return NULL;
@@ -73,7 +72,7 @@ void *rondel__tf_kernel_create(tf_construction *from,
     self->call.collective = collective;
     self->call.set_id = int_attribute(from, "process_set_id");
     self->call.options = (rondel_options)RONDEL_OPTIONS_INIT;
-    if (gpu && (traits & (MOVES | ON_HOST)) == MOVES)
+    if (gpu && traits & READS && !rondel__tf_is_on_host(collective))
         self->call.options.memory = RONDEL_CUDA;
     if (traits & REDUCES) {
         self->call.reduction = int_attribute(from, "reduction");
@@ -140,8 +139,7 @@ void rondel__tf_kernel_run(void *arg, tf_context *context, void *done)
     }
 }
 
-/* ---- Ranks and sizes, read when the graph runs and not when it is traced ----
- */
+/* ---- Ranks and sizes, as they are when the graph runs ---- */
 
 /* Saved graphs hold these numbers. */
 enum { SIZE, RANK, LOCAL_SIZE, LOCAL_RANK, INCLUDED };

@@ -5,8 +5,8 @@
 #include "api.h"
 
 /** Read the attributes into a new kernel, which free() deletes. */
-void *rondel__tf_kernel_create(tf_construction *from,
-                               graph_collective collective, bool gpu);
+void *rondel__tf_kernel_create(tf_construction *from, call_kind collective,
+                               bool gpu);
 
 /** Submit the call. `done` runs on the engine's thread when it completes. */
 tf_async_function rondel__tf_kernel_run;

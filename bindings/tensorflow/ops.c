@@ -66,47 +66,59 @@ static void infer_nothing(tf_inference *context, tf_status *status)
     (void)status;
 }
 
-static void infer(tf_inference *context, graph_collective collective,
+static void infer(tf_inference *context, call_kind collective,
                   tf_status *status)
 {
-    unsigned traits = rondel__graph_traits(collective);
+    unsigned traits = call_traits(collective);
     int count = (int)tf.ShapeInferenceContextNumInputs(context) -
                 rondel__tf_extra_inputs(collective);
 
     for (int i = 0; i < count && tf_ok(status); i++)
-        infer_tensor(context, i, !(traits & (COLLECTS | SHARES)), status);
-    if (traits & COLLECTS && tf_ok(status))
+        infer_tensor(context, i, !(traits & (ALLOCATES | SHARES)), status);
+    if (traits & ALLOCATES && tf_ok(status))
         infer_rows(context, count, status);
-    if (collective == GRAPH_JOIN)
+    if (collective == CALL_JOIN)
         infer_scalar(context, status);
 }
 
 /* ---- The table of collectives ---- */
 
+#define TF_COLLECTIVES(X)                                                      \
+    X(ALLREDUCE, "RondelAllreduce")                                            \
+    X(BROADCAST, "RondelBroadcast")                                            \
+    X(ALLGATHER, "RondelAllgather")                                            \
+    X(ALLTOALL, "RondelAlltoall")                                              \
+    X(REDUCE_SCATTER, "RondelReducescatter")                                   \
+    X(BARRIER, "RondelBarrier")                                                \
+    X(JOIN, "RondelJoin")                                                      \
+    X(REDUCE, "RondelReduce")                                                  \
+    X(GATHER, "RondelGather")                                                  \
+    X(SCATTER, "RondelScatter")
+
 /* Each op needs functions of its own, since TensorFlow passes them no op. */
-#define TF_COLLECTIVE_FUNCTIONS(name, op, traits)                              \
+#define TF_COLLECTIVE_FUNCTIONS(name, op)                                      \
     static void infer_##name(tf_inference *context, tf_status *status)         \
     {                                                                          \
-        infer(context, GRAPH_##name, status);                                  \
+        infer(context, CALL_##name, status);                                   \
     }                                                                          \
     static void *create_cpu_##name(tf_construction *construction)              \
     {                                                                          \
-        return rondel__tf_kernel_create(construction, GRAPH_##name, false);    \
+        return rondel__tf_kernel_create(construction, CALL_##name, false);     \
     }                                                                          \
     static void *create_gpu_##name(tf_construction *construction)              \
     {                                                                          \
-        return rondel__tf_kernel_create(construction, GRAPH_##name, true);     \
+        return rondel__tf_kernel_create(construction, CALL_##name, true);      \
     }
-GRAPH_COLLECTIVES(TF_COLLECTIVE_FUNCTIONS)
+TF_COLLECTIVES(TF_COLLECTIVE_FUNCTIONS)
 
 static const struct {
     const char *op;
     tf_shape_function *infer;
     tf_create_function *create_cpu, *create_gpu;
 } collectives[] = {
-#define TF_COLLECTIVE_ENTRY(name, op, traits)                                  \
-    {op, infer_##name, create_cpu_##name, create_gpu_##name},
-    GRAPH_COLLECTIVES(TF_COLLECTIVE_ENTRY)};
+#define TF_COLLECTIVE_ENTRY(name, op)                                          \
+    [CALL_##name] = {op, infer_##name, create_cpu_##name, create_gpu_##name},
+    TF_COLLECTIVES(TF_COLLECTIVE_ENTRY)};
 
 /* ---- Registration ---- */
 
@@ -123,15 +135,15 @@ static tf_op *begin_op(const char *name, tf_shape_function *infer_shapes)
 
 /* A value that may change in each step is an input, because eager mode keeps a
  * kernel for every value that an attribute has ever had. */
-static void define_collective(graph_collective collective, tf_status *status)
+static void define_collective(call_kind collective, tf_status *status)
 {
-    unsigned traits = rondel__graph_traits(collective);
+    unsigned traits = call_traits(collective);
     tf_op *op =
         begin_op(collectives[collective].op, collectives[collective].infer);
 
     tf.OpDefinitionBuilderAddAttr(op, "ignore_name_scope: bool = false");
     tf.OpDefinitionBuilderAddAttr(op, "urgent: bool = false");
-    if (traits & MOVES) {
+    if (traits & READS) {
         tf.OpDefinitionBuilderAddAttr(op, "T: list(type)");
         tf.OpDefinitionBuilderAddInput(op, "tensors: T");
         tf.OpDefinitionBuilderAddOutput(op, "results: T");
@@ -146,20 +158,20 @@ static void define_collective(graph_collective collective, tf_status *status)
         tf.OpDefinitionBuilderAddAttr(op, "root_rank: int = 0");
     if (traits & SPLITS)
         tf.OpDefinitionBuilderAddInput(op, "splits: int64");
-    if (traits & COLLECTS)
+    if (traits & ALLOCATES)
         tf.OpDefinitionBuilderAddOutput(op, "rows: int64");
-    if (collective == GRAPH_JOIN)
+    if (collective == CALL_JOIN)
         tf.OpDefinitionBuilderAddOutput(op, "last_rank: int32");
     tf.RegisterOpDefinition(op, status);
 }
 
 /* TensorFlow copies these arguments between the GPU and the host for us. */
-static void declare_host_memory(tf_kernel *kernel, graph_collective collective)
+static void declare_host_memory(tf_kernel *kernel, call_kind collective)
 {
-    unsigned traits = rondel__graph_traits(collective);
+    unsigned traits = call_traits(collective);
 
     tf.KernelBuilder_HostMemory(kernel, "label");
-    if (traits & ON_HOST) {
+    if (rondel__tf_is_on_host(collective)) {
         tf.KernelBuilder_HostMemory(kernel, "tensors");
         tf.KernelBuilder_HostMemory(kernel, "results");
     }
@@ -167,13 +179,13 @@ static void declare_host_memory(tf_kernel *kernel, graph_collective collective)
         tf.KernelBuilder_HostMemory(kernel, "scales");
     if (traits & SPLITS)
         tf.KernelBuilder_HostMemory(kernel, "splits");
-    if (traits & COLLECTS)
+    if (traits & ALLOCATES)
         tf.KernelBuilder_HostMemory(kernel, "rows");
-    if (collective == GRAPH_JOIN)
+    if (collective == CALL_JOIN)
         tf.KernelBuilder_HostMemory(kernel, "last_rank");
 }
 
-static void register_collective(graph_collective collective, tf_status *status)
+static void register_collective(call_kind collective, tf_status *status)
 {
     const char *op = collectives[collective].op;
 
@@ -256,8 +268,9 @@ __attribute__((constructor)) static void register_ops(void)
         register_step(status);
     if (tf_ok(status))
         register_assertion(status);
-    for (int i = 0; i < GRAPH_COLLECTIVE_COUNT && tf_ok(status); i++)
-        register_collective(i, status);
+    for (size_t i = 0;
+         i < sizeof collectives / sizeof *collectives && tf_ok(status); i++)
+        register_collective((call_kind)i, status);
     if (tf_ok(status))
         tf.DeleteStatus(status);
     else

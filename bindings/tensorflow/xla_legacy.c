@@ -1,5 +1,4 @@
-/* Registers the custom call by XLA's untyped API, for TensorFlow 2.15 to 2.18.
- */
+/* Registers the custom call by XLA's untyped API: TensorFlow 2.15 to 2.18. */
 #include "api.h"
 #include "bindings/xla/custom_call.h"
 #include "libstdcxx.h"
@@ -10,8 +9,7 @@
     "_ZN3xla24CustomCallTargetRegistry8RegisterERKNSt7__cxx1112basic_stringIc" \
     "St11char_traitsIcESaIcEEEPvS8_"
 
-/* This does what XlaCustomCallStatusSetFailure() does, which is not exported.
- */
+/* This replaces XlaCustomCallStatusSetFailure(), which is not exported. */
 static void set_failure(cxx_optional_string *failure, const char *message)
 {
     size_t bytes = strlen(message) + 1;

@@ -3,16 +3,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-unsigned rondel__graph_traits(graph_collective collective)
-{
-#define GRAPH_COLLECTIVE_TRAITS(name, op, traits) (traits),
-    static const unsigned traits[] = {
-        GRAPH_COLLECTIVES(GRAPH_COLLECTIVE_TRAITS)};
-#undef GRAPH_COLLECTIVE_TRAITS
-
-    return traits[collective];
-}
-
 void rondel__graph_fail(graph_status *status, graph_code code,
                         const char *format, ...)
 {
@@ -96,7 +86,7 @@ void rondel__graph_set_dtype(const graph_call *call, rondel_tensor *tensor,
                              graph_dtype dtype, size_t element_bytes,
                              graph_status *status)
 {
-    bool reduces = rondel__graph_traits(call->collective) & REDUCES;
+    bool reduces = call_traits(call->collective) & REDUCES;
 
     tensor->dtype = dtype_of(dtype);
     if (tensor->dtype != RONDEL_OPAQUE)
@@ -112,65 +102,54 @@ void rondel__graph_set_dtype(const graph_call *call, rondel_tensor *tensor,
             tensor - call->tensors);
 }
 
-static rondel_status start(const graph_call *call, const rondel_set *set,
-                           int root, rondel_request **request)
-{
-    rondel_op op = rondel_op_of_constant(call->reduction);
-    rondel_group *group = set->group;
-
-    switch (call->collective) {
-    case GRAPH_ALLREDUCE:
-        return rondel_allreduce_async(group, call->name, call->tensors,
-                                      call->count, op, &call->options, request);
-    case GRAPH_BROADCAST:
-        return rondel_broadcast_async(group, call->name, call->tensors,
-                                      call->count, root, &call->options,
-                                      request);
-    case GRAPH_ALLGATHER:
-        return rondel_allgather_async(group, call->name, call->tensors,
-                                      call->count, &call->options, request);
-    case GRAPH_ALLTOALL:
-        return rondel_alltoall_async(group, call->name, call->tensors,
-                                     call->count, call->splits, &call->options,
-                                     request);
-    case GRAPH_REDUCESCATTER:
-        return rondel_reduce_scatter_async(group, call->name, call->tensors,
-                                           call->count, op, &call->options,
-                                           request);
-    case GRAPH_REDUCE:
-        return rondel_reduce_async(group, call->name, call->tensors,
-                                   call->count, op, root, &call->options,
-                                   request);
-    case GRAPH_GATHER:
-        return rondel_gather_async(group, call->name, call->tensors,
-                                   call->count, root, &call->options, request);
-    case GRAPH_SCATTER:
-        return rondel_scatter_async(group, call->name, call->tensors,
-                                    call->count, root, &call->options, request);
-    case GRAPH_BARRIER:
-        return rondel_barrier_async(group, call->name, request);
-    default:
-        return rondel_join_async(group, call->last_rank, request);
-    }
-}
-
 rondel_request *rondel__graph_submit(graph_call *call, const rondel_set *set,
                                      graph_status *status)
 {
-    int root = rondel_set_member(set, call->root);
+    const call_spec spec = {.kind = call->collective,
+                            .name = call->name,
+                            .tensors = call->tensors,
+                            .count = call->count,
+                            .op = rondel_op_of_constant(call->reduction),
+                            .root = rondel_set_member(set, call->root),
+                            .splits = call->splits,
+                            .rank = call->last_rank,
+                            .options = &call->options};
     rondel_request *request;
     rondel_status result;
 
-    if (rondel__graph_traits(call->collective) & ROOTED && root < 0)
+    if (call_traits(call->collective) & ROOTED && spec.root < 0)
         rondel__graph_fail(status, GRAPH_INVALID_ARGUMENT,
                            "root_rank %d is not in the process set",
                            call->root);
     if (status->code != GRAPH_OK)
         call->options.refusal = status->message;
-    result = start(call, set, root, &request);
+    result = call_start(set->group, &spec, &request);
     /* The engine's report will say the same, with the name and the rank. */
     if (status->code == GRAPH_INVALID_ARGUMENT)
         status->code = GRAPH_OK;
     rondel__graph_fail_as(status, result, rondel_last_error());
     return request;
+}
+
+/* ---- Assertions ---- */
+
+enum { MESSAGE_BYTES = 2048 };
+
+static graph_assertion_handler *python;
+
+void rondel_graph_set_assertion_handler(graph_assertion_handler *handler)
+{
+    python = handler;
+}
+
+void rondel__graph_assert(graph_text description, const double *values,
+                          size_t count, graph_status *status)
+{
+    char message[MESSAGE_BYTES] = "import rondel.tensorflow to run this graph";
+
+    if (python)
+        python(description.data, description.bytes, values, count, message,
+               sizeof message);
+    if (*message)
+        rondel__graph_fail(status, GRAPH_FAILED_PRECONDITION, "%s", message);
 }

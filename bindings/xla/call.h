@@ -3,6 +3,7 @@
 #ifndef RONDEL_BINDINGS_XLA_CALL_H
 #define RONDEL_BINDINGS_XLA_CALL_H
 
+#include "bindings/common/calls.h"
 #include "bindings/common/process.h"
 
 typedef struct graph_text {
@@ -19,8 +20,7 @@ typedef enum graph_code {
     GRAPH_FAILED_PRECONDITION = 9
 } graph_code;
 
-/* A zeroed status means success. The message has room for any of the engine's.
- */
+/* A zeroed status means success. Any message of the engine fits. */
 typedef struct graph_status {
     graph_code code;
     char message[4096];
@@ -45,40 +45,8 @@ typedef enum graph_dtype {
     GRAPH_UINT64 = 23
 } graph_dtype;
 
-/* Each row has a name, TensorFlow's op and traits. Compiled programs hold the
- * row's number, so add rows only at the end. */
-#define GRAPH_COLLECTIVES(X)                                                   \
-    X(ALLREDUCE, "RondelAllreduce", MOVES | REDUCES)                           \
-    X(BROADCAST, "RondelBroadcast", MOVES | ROOTED)                            \
-    X(ALLGATHER, "RondelAllgather", MOVES | COLLECTS)                          \
-    X(ALLTOALL, "RondelAlltoall", MOVES | COLLECTS | SPLITS)                   \
-    X(REDUCESCATTER, "RondelReducescatter", MOVES | REDUCES | SHARES)          \
-    X(BARRIER, "RondelBarrier", 0)                                             \
-    X(JOIN, "RondelJoin", 0)                                                   \
-    X(REDUCE, "RondelReduce", MOVES | REDUCES | ROOTED | TO_ROOT | ON_HOST)    \
-    X(GATHER, "RondelGather", MOVES | COLLECTS | ROOTED | TO_ROOT)             \
-    X(SCATTER, "RondelScatter", MOVES | SHARES | ROOTED)
-
-typedef enum graph_collective {
-#define GRAPH_COLLECTIVE_ENUM(name, op, traits) GRAPH_##name,
-    GRAPH_COLLECTIVES(GRAPH_COLLECTIVE_ENUM)
-#undef GRAPH_COLLECTIVE_ENUM
-        GRAPH_COLLECTIVE_COUNT
-} graph_collective;
-
-enum {
-    MOVES = 1 << 0,    /* takes a list of tensors, and gives one */
-    REDUCES = 1 << 1,  /* takes a reduction, compression and scales */
-    ROOTED = 1 << 2,   /* takes a root */
-    SPLITS = 1 << 3,   /* takes the rows for each rank */
-    COLLECTS = 1 << 4, /* the rows that it gives depend on the peers */
-    SHARES = 1 << 5,   /* it gives this rank's share of the rows */
-    TO_ROOT = 1 << 6,  /* the others get zeros, or no rows if it collects */
-    ON_HOST = 1 << 7   /* runs on the host, which writes those zeros */
-};
-
 typedef struct graph_call {
-    graph_collective collective;
+    call_kind collective;
     int set_id;
     int reduction; /* as Python's constants number them */
     int root;      /* a rank of the world */
@@ -90,16 +58,13 @@ typedef struct graph_call {
     int *last_rank;
 } graph_call;
 
-unsigned rondel__graph_traits(graph_collective collective);
-
 /* Functions that take a status leave the first failure in it. */
 
 void rondel__graph_fail(graph_status *status, graph_code code,
                         const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/** Record an engine's error, with the code of the exception that Horovod
- * raises. */
+/** Record an engine's error, under the code that Horovod would use. */
 void rondel__graph_fail_as(graph_status *status, rondel_status error,
                            const char *message);
 
@@ -121,5 +86,22 @@ void rondel__graph_set_dtype(const graph_call *call, rondel_tensor *tensor,
  * too and do not wait. */
 rondel_request *rondel__graph_submit(graph_call *call, const rondel_set *set,
                                      graph_status *status);
+
+/* An assertion lets Python check a few numbers from a graph, and fail the step.
+ * XLA drops TensorFlow's own assertions, and a saved graph cannot hold
+ * tf.py_function. */
+
+/** To fail the op, write a message. `capacity` counts its null too. */
+typedef void graph_assertion_handler(const char *description, size_t bytes,
+                                     const double *values, size_t count,
+                                     char *message, size_t capacity);
+
+/** Python calls this once, before any op runs. */
+RONDEL_API void
+rondel_graph_set_assertion_handler(graph_assertion_handler *handler);
+
+/** Run the handler on `values`, which are in host memory. */
+void rondel__graph_assert(graph_text description, const double *values,
+                          size_t count, graph_status *status);
 
 #endif

@@ -1,6 +1,5 @@
 #include "custom_call.h"
 
-#include "assertion.h"
 #include "bindings/common/steps.h"
 #include "gpu.h"
 
@@ -43,7 +42,7 @@ static double read_scale(text_reader *reader)
 
 static void read_call(text_reader *reader, graph_call *call)
 {
-    call->collective = (graph_collective)read_number(reader, 0, GRAPH_BARRIER);
+    call->collective = (call_kind)read_number(reader, 0, CALL_BARRIER);
     call->set_id = (int)read_number(reader, 0, INT32_MAX);
     reader->size = (int)read_number(reader, 1, INT32_MAX);
     reader->rank = (int)read_number(reader, -1, INT32_MAX);
@@ -68,12 +67,11 @@ static void read_tensor(text_reader *reader, const graph_call *call,
         *reader->extents++ = read_number(reader, 0, INT64_MAX);
 }
 
-/* The results got their sizes when traced, which may have been in another job.
- */
+/* The results got their sizes when traced, perhaps in another job. */
 static void check_results(const text_reader *traced, const graph_call *call,
                           const rondel_set *set, graph_status *status)
 {
-    if (rondel__graph_traits(call->collective) & (COLLECTS | SHARES) &&
+    if (call_traits(call->collective) & (ALLOCATES | SHARES) &&
         (traced->size != set->size || traced->rank != set->rank))
         rondel__graph_fail(
             status, GRAPH_INVALID_ARGUMENT,

@@ -162,7 +162,7 @@ def test_ways_between_hosts(second, ways):
         addresses = {"lo": "127.0.0.1/8", "docker0": "172.17.0.1/16", "eth0": f"{own}/24"}
         return [(name, ipaddress.ip_interface(text)) for name, text in addresses.items()]
 
-    assert network.interface_candidates([host("10.0.0.1"), host(second)]) == ways
+    assert network.common_networks([host("10.0.0.1"), host(second)]) == ways
 
 
 def test_a_cluster_with_one_small_shm(any_user):

@@ -1,4 +1,5 @@
-#include "arguments.h"
+/* Reads the arguments of a call, other than its tensors. */
+#include "call.h"
 
 #include <limits.h>
 #include <string.h>
@@ -202,7 +203,7 @@ int rondel__read_options(call_arguments *arguments, python_call *call)
             PyObject_GetAttrString(arguments->given[ARG_PROCESS_SET], "ranks");
         return call->ranks ? 0 : -1;
     }
-    if (call->kind == CALL_ALLTOALL && splits != Py_None)
+    if (call->traits & SPLITS && splits != Py_None)
         return read_splits(call, splits);
     return call->traits & REDUCES ? read_reduction(arguments) : 0;
 }

@@ -1,22 +1,10 @@
 /* _core.run() and _core.submit(), through which every call goes. */
-#include "arguments.h"
+#include "call.h"
 
 enum { GROUPED = 256 }; /* This flag is added to the kind. */
 
-/* A blocking call that is refused here waits this long for the peers to hear.
- */
+/* A refused blocking call waits this long for the peers to hear of it. */
 #define REFUSAL_NS UINT64_C(1000000000)
-
-static const struct {
-    const char *name;
-    unsigned traits;
-} kinds[] = {
-#define CALL_KIND_ROW(name, traits) {#name, traits},
-    CALL_KINDS(CALL_KIND_ROW)
-#undef CALL_KIND_ROW
-};
-
-#define KIND_COUNT (sizeof kinds / sizeof *kinds)
 
 static _Thread_local int submissions; /* under way on this thread */
 
@@ -28,49 +16,18 @@ bool rondel__inside_call(void)
 static rondel_status start(python_call *call, const call_arguments *arguments,
                            const rondel_tensor *list, size_t count)
 {
-    rondel_group *group = arguments->set->group;
-    const rondel_options *options = &arguments->options;
-    rondel_request **request = &call->request;
-    const char *name = arguments->name;
-    rondel_op op = arguments->op;
-    int root = arguments->root;
+    const call_spec spec = {.kind = call->kind,
+                            .name = arguments->name,
+                            .tensors = list,
+                            .count = count,
+                            .op = arguments->op,
+                            .root = arguments->root,
+                            .tag = arguments->tag,
+                            .splits = call->splits,
+                            .rank = &call->rank,
+                            .options = &arguments->options};
 
-    switch (call->kind) {
-    case CALL_ALLREDUCE:
-        return rondel_allreduce_async(group, name, list, count, op, options,
-                                      request);
-    case CALL_REDUCE:
-        return rondel_reduce_async(group, name, list, count, op, root, options,
-                                   request);
-    case CALL_REDUCE_SCATTER:
-        return rondel_reduce_scatter_async(group, name, list, count, op,
-                                           options, request);
-    case CALL_BROADCAST:
-        return rondel_broadcast_async(group, name, list, count, root, options,
-                                      request);
-    case CALL_ALLGATHER:
-        return rondel_allgather_async(group, name, list, count, options,
-                                      request);
-    case CALL_GATHER:
-        return rondel_gather_async(group, name, list, count, root, options,
-                                   request);
-    case CALL_SCATTER:
-        return rondel_scatter_async(group, name, list, count, root, options,
-                                    request);
-    case CALL_ALLTOALL:
-        return rondel_alltoall_async(group, name, list, count, call->splits,
-                                     options, request);
-    case CALL_BARRIER:
-        return rondel_barrier_async(group, name, request);
-    case CALL_JOIN:
-        return rondel_join_async(group, &call->rank, request);
-    case CALL_SEND:
-        return rondel_send_async(group, list, root, arguments->tag, options,
-                                 request);
-    default:
-        return rondel_receive_async(group, list, root, arguments->tag,
-                                    &call->rank, options, request);
-    }
+    return call_start(arguments->set->group, &spec, &call->request);
 }
 
 /* ---- Making the call ---- */
@@ -86,7 +43,7 @@ static python_call *create(const call_arguments *arguments, long kind,
     call->adapter = Py_NewRef(arguments->given[ARG_ADAPTER]);
     call->status = RONDEL_PENDING;
     call->kind = (call_kind)(kind & ~GROUPED);
-    call->traits = kinds[call->kind].traits;
+    call->traits = call_traits(call->kind);
     call->grouped = kind & GROUPED;
     call->set_size = arguments->set->size;
     call->count = count;
@@ -96,7 +53,7 @@ static python_call *create(const call_arguments *arguments, long kind,
 static python_call *create_single(const call_arguments *arguments, long kind)
 {
     PyObject *out = arguments->given[ARG_OUT];
-    bool has_tensor = kinds[kind].traits & (READS | WRITES);
+    bool has_tensor = call_traits((call_kind)kind) & (READS | WRITES);
     python_call *call = create(arguments, kind, has_tensor);
 
     if (call && has_tensor) {
@@ -225,7 +182,7 @@ static long read_kind(PyObject *const *args, Py_ssize_t count)
                     ? PyLong_AsLong(args[ARG_KIND])
                     : -1;
 
-    if ((size_t)(kind & ~GROUPED) < KIND_COUNT)
+    if ((size_t)(kind & ~GROUPED) < CALL_KIND_COUNT)
         return kind;
     PyErr_BadArgument();
     return -1;
@@ -296,14 +253,16 @@ static PyObject *core_run(PyObject *Py_UNUSED(module), PyObject *const *args,
 
 int rondel__add_calls(PyObject *module)
 {
+#define CALL_KIND_NAME(name, traits) #name,
+    static const char *const names[] = {CALL_KINDS(CALL_KIND_NAME)};
     static PyMethodDef functions[] = {
         {"submit", (PyCFunction)(void (*)(void))core_submit, METH_FASTCALL,
          NULL},
         {"run", (PyCFunction)(void (*)(void))core_run, METH_FASTCALL, NULL},
         {0}};
 
-    for (size_t i = 0; i < KIND_COUNT; i++)
-        if (PyModule_AddIntConstant(module, kinds[i].name, (long)i) < 0)
+    for (int kind = 0; kind < CALL_KIND_COUNT; kind++)
+        if (PyModule_AddIntConstant(module, names[kind], kind) < 0)
             return -1;
     if (PyModule_AddIntMacro(module, GROUPED) < 0)
         return -1;

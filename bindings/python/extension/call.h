@@ -5,39 +5,8 @@
 #ifndef RONDEL_PYTHON_CALL_H
 #define RONDEL_PYTHON_CALL_H
 
+#include "bindings/common/calls.h"
 #include "extension.h"
-
-/* These traits say what a kind of call takes and returns. */
-enum {
-    READS = 1,      /* has inputs */
-    WRITES = 2,     /* has outputs */
-    REDUCES = 4,    /* takes an op and scales */
-    AT_ROOT = 8,    /* only the root has outputs */
-    SHARES = 16,    /* an output is this rank's share of the rows */
-    ALLOCATES = 32, /* an output's rows are known only after negotiation */
-    ROOTED = 64,    /* takes a root */
-    GIVES_RANK = 128
-};
-
-#define CALL_KINDS(X)                                                          \
-    X(ALLREDUCE, READS | WRITES | REDUCES)                                     \
-    X(REDUCE, READS | WRITES | REDUCES | ROOTED | AT_ROOT)                     \
-    X(REDUCE_SCATTER, READS | WRITES | REDUCES | SHARES)                       \
-    X(BROADCAST, READS | WRITES | ROOTED)                                      \
-    X(ALLGATHER, READS | WRITES | ALLOCATES)                                   \
-    X(GATHER, READS | WRITES | ALLOCATES | ROOTED | AT_ROOT)                   \
-    X(SCATTER, READS | WRITES | SHARES | ROOTED)                               \
-    X(ALLTOALL, READS | WRITES | ALLOCATES)                                    \
-    X(BARRIER, 0)                                                              \
-    X(JOIN, GIVES_RANK)                                                        \
-    X(SEND, READS)                                                             \
-    X(RECEIVE, WRITES | GIVES_RANK)
-
-typedef enum call_kind {
-#define CALL_KIND_ENUM(name, traits) CALL_##name,
-    CALL_KINDS(CALL_KIND_ENUM)
-#undef CALL_KIND_ENUM
-} call_kind;
 
 /* A view is dense memory, as an adapter has described it. */
 typedef struct tensor_view {
@@ -57,8 +26,7 @@ typedef struct call_operand {
     PyObject *out;    /* the user's output, or NULL to make one */
     tensor_view input;
     tensor_view output;
-    /* The allocator writes these without the GIL, until the request completes.
-     */
+    /* Until the request completes, the allocator owns these, with no GIL. */
     void *block;
     size_t block_bytes;
     int64_t rows;
@@ -82,7 +50,45 @@ typedef struct python_call {
     call_operand operands[];
 } python_call;
 
+/* The positions in _core.run() and _core.submit(). Those from ARG_ROOT on may
+ * be left out. */
+enum {
+    ARG_ADAPTER,
+    ARG_KIND,
+    ARG_TENSOR,
+    ARG_OUT,
+    ARG_NAME, /* the tag of a send or receive */
+    ARG_PROCESS_SET,
+    ARG_ROOT, /* or peer, or the splits of an all-to-all */
+    ARG_OP,
+    ARG_AVERAGE,
+    ARG_PRESCALE,
+    ARG_POSTSCALE,
+    ARG_COMPRESSION,
+    ARG_COUNT
+};
+
+typedef struct call_arguments {
+    PyObject *given[ARG_COUNT]; /* None where left out */
+    const rondel_set *set;
+    const char *name;
+    int64_t tag;
+    int root;
+    rondel_op op;
+    rondel_options options;
+} call_arguments;
+
 /* On failure these functions set an exception, and return -1 or NULL. */
+
+/* ---- arguments.c ---- */
+
+/* Read what identifies the call to the peers: the set, which this acquires, and
+ * the name, or the tag and the peer. An error in those fails on this rank
+ * alone. */
+int rondel__read_identity(call_arguments *arguments, call_kind kind);
+
+/* Read the other arguments. An error in those fails on all ranks. */
+int rondel__read_options(call_arguments *arguments, python_call *call);
 
 /* ---- tensors.c ---- */
 

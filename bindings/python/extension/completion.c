@@ -132,8 +132,7 @@ void rondel__call_drop(python_call *call)
     /* A forked child must not touch a lock that another thread had. */
     if (rondel_process_forked())
         call->request = NULL;
-    /* If the engine takes no callback, it has stopped and completed all calls.
-     */
+    /* An engine that takes no callback has stopped, and has no calls left. */
     if (!call->request || call->status != RONDEL_PENDING ||
         rondel_on_done(call->request, push_orphan, call) != RONDEL_OK)
         destroy(call);

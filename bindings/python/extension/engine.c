@@ -93,8 +93,7 @@ static PyObject *mpi_world(PyObject *Py_UNUSED(module),
     return Py_BuildValue("ii", rank, size);
 }
 
-/* Return the path of the MPI that a library uses, or for NULL the global one.
- */
+/* Return the path of a library's MPI, or for NULL that of the global one. */
 static const char *mpi_of(const char *library)
 {
     void *handle = dlopen(library, RTLD_LAZY | (library ? RTLD_NOLOAD : 0));

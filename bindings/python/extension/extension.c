@@ -1,5 +1,4 @@
-/* The exceptions, constants and helpers that the files of rondel._core share.
- */
+/* The exceptions, constants and helpers that the extension's files share. */
 #include "extension.h"
 
 static PyObject *rondel_error;
@@ -21,8 +20,7 @@ static PyObject *exception_of(rondel_status status)
 
 PyObject *rondel__raise(rondel_status status, const char *message)
 {
-    /* PyErr_Format() accepts a message that was cut inside a UTF-8 character.
-     */
+    /* Formatting accepts a message that was cut inside a UTF-8 character. */
     return PyErr_Format(exception_of(status), "%s", message);
 }
 

@@ -115,8 +115,7 @@ static PyObject *handle_done(PyObject *object, PyObject *Py_UNUSED(unused))
     return done < 0 ? NULL : PyBool_FromLong(done);
 }
 
-/* The call's tensors are not visited, since the collector must not clear them.
- */
+/* This skips the call's tensors, which the collector must never clear. */
 static int traverse(PyObject *object, visitproc visit, void *arg)
 {
     Py_VISIT(((handle *)object)->result);

@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 
 from rondel import _core
-from rondel._placement import current_placement
+from rondel._placement import placement
 
 NCCL = "libnccl.so.2"
 OLDEST_NCCL = 21400
@@ -23,7 +23,7 @@ print(code.value)
 
 def mpi_threads_supported() -> bool:
     """Return True, since init() refuses an MPI without MPI_THREAD_MULTIPLE."""
-    current_placement()
+    placement()
     return True
 
 

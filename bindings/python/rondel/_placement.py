@@ -41,7 +41,7 @@ class Process:
     mpi_ranks: list[int] | None = None  # The job's ranks in MPI_COMM_WORLD, or None for all.
 
 
-def current_placement() -> Placement:
+def placement() -> Placement:
     if Process.placement is None:
         raise ValueError("Rondel has not been initialized: call init() first")
     return Process.placement
@@ -54,42 +54,42 @@ def is_initialized() -> bool:
 
 def rank() -> int:
     """This process's number in the job, from 0."""
-    return current_placement().rank
+    return placement().rank
 
 
 def size() -> int:
     """The number of processes in the job."""
-    return current_placement().size
+    return placement().size
 
 
 def local_rank() -> int:
     """This process's number on its host, from 0."""
-    return current_placement().local_rank
+    return placement().local_rank
 
 
 def local_size() -> int:
     """The number of processes on this host."""
-    return current_placement().local_size
+    return placement().local_size
 
 
 def cross_rank() -> int:
     """This process's number among those that have its local rank."""
-    return current_placement().cross_rank
+    return placement().cross_rank
 
 
 def cross_size() -> int:
     """The number of processes that have this one's local rank."""
-    return current_placement().cross_size
+    return placement().cross_size
 
 
 def is_homogeneous() -> bool:
     """Whether all hosts have the same number of processes."""
-    return current_placement().homogeneous
+    return placement().homogeneous
 
 
 def describe() -> str:
     """One line for people on how the engine runs. Its wording may change."""
-    return current_placement().description
+    return placement().description
 
 
 def suggest_gpu() -> int:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any, Protocol, TypeAlias, TypeGuard
 
-from rondel._placement import current_placement
+from rondel._placement import placement
 
 
 class Communicator(Protocol):
@@ -55,17 +55,15 @@ class ProcessSet:
 
     def included(self) -> bool | None:
         """Whether this process is a member, or None unless the set has been added."""
-        return (
-            None if self.process_set_id is None else current_placement().rank in (self.ranks or ())
-        )
+        return None if self.process_set_id is None else placement().rank in (self.ranks or ())
 
     def rank(self) -> int | None:
         """This member's number in the set, or None unless the set has been added."""
         if self.process_set_id is None or self.ranks is None:
             return None
         if not self.included():
-            raise ValueError(f"rank {current_placement().rank} is not in {self}")
-        return self.ranks.index(current_placement().rank)
+            raise ValueError(f"rank {placement().rank} is not in {self}")
+        return self.ranks.index(placement().rank)
 
     def __repr__(self) -> str:
         return f"ProcessSet(process_set_id={self.process_set_id}, ranks={self.ranks})"

@@ -10,7 +10,7 @@ from rondel import _core
 from rondel._collectives import barrier
 from rondel._interrupts import interruptible
 from rondel._objects import allgather_object
-from rondel._placement import Process, current_placement, size
+from rondel._placement import Process, placement, size
 from rondel._process_set import ProcessSet, Ranks, global_process_set, mpi_ranks_of
 
 CALL_NAME = "adding or removing a process set"
@@ -101,7 +101,7 @@ def remove(process_set: ProcessSet) -> bool:
 
 def add_process_set(process_set: ProcessSet | Ranks) -> ProcessSet:
     """Make a set usable, and give it. All ranks call this, members or not."""
-    current_placement()
+    placement()
     chosen = process_set if isinstance(process_set, ProcessSet) else ProcessSet(process_set)
     interruptible(lambda: add(chosen))
     return chosen

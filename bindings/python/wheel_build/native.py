@@ -27,7 +27,7 @@ def shell(words: list[str]) -> str:
     return str(escape(shlex.join(words)))
 
 
-class NinjaFile:
+class Rules:
     """Writes the rules of a build.ninja. Binaries are named by their path in the package."""
 
     def __init__(self, writer: Writer, compiler: list[str], cuda: Cuda | None) -> None:
@@ -91,26 +91,24 @@ def write_rules(writer: Writer) -> list[str]:
     mpi = toolchain.find_mpi(compiler)
     hwloc = toolchain.find_hwloc(compiler, mpi)
     cuda = toolchain.find_cuda()
-    ninja_file = NinjaFile(writer, compiler, cuda)
+    rules = Rules(writer, compiler, cuda)
 
     cflags = mpi.cflags + hwloc.cflags + (cuda.cflags if cuda else [])
-    engine = ninja_file.objects("libengine_la_SOURCES", cflags) + ninja_file.objects(
-        "process_sources", []
-    )
+    engine = rules.objects("libengine_la_SOURCES", cflags) + rules.objects("process_sources", [])
     if cuda:
-        engine.append(ninja_file.gpu_image(cuda))
-    ninja_file.link(ENGINE, engine, engine_link_flags() + mpi.libs + hwloc.libs)
+        engine.append(rules.gpu_image(cuda))
+    rules.link(ENGINE, engine, engine_link_flags() + mpi.libs + hwloc.libs)
 
-    bench = ninja_file.objects("bench_rondel_bench_SOURCES", mpi.cflags)
-    ninja_file.link("_lib/rondel-bench", bench, mpi.libs)
+    bench = rules.objects("bench_rondel_bench_SOURCES", mpi.cflags)
+    rules.link("_lib/rondel-bench", bench, mpi.libs)
 
     module = ["-bundle", "-undefined", "dynamic_lookup"] if MACOS else ["-shared"]
     cflags = [*python, *mpi.cflags, *(["-DRONDEL_WITH_CUDA"] if cuda else [])]
-    ninja_file.link(
-        "_core.abi3.so", ninja_file.objects("python_extension_sources", cflags), module + mpi.libs
+    rules.link(
+        "_core.abi3.so", rules.objects("python_extension_sources", cflags), module + mpi.libs
     )
-    ninja_file.link("tensorflow/_ops.so", ninja_file.objects("tensorflow_op_sources", []), module)
-    return ninja_file.binaries
+    rules.link("tensorflow/_ops.so", rules.objects("tensorflow_op_sources", []), module)
+    return rules.binaries
 
 
 def build(folder: Path) -> list[str]:

@@ -23,7 +23,7 @@ RANK_PROGRAM = "from horovod.runner._transfer import run_rank; run_rank()"
 
 def results_of(function: Callable[[], T], job: Job, launcher: Mpi) -> list[T]:
     with FunctionServer(function, job.is_local) as server:
-        job.variables[SERVER_VARIABLE] = server.credentials
+        job.variables[SERVER_VARIABLE] = server.contact
         with started(plan(job, launcher)) as process:
             status = process.wait()
     if status or len(server.results) < job.ranks:

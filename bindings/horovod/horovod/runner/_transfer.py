@@ -43,9 +43,7 @@ class FunctionServer:
         self.closing = False
         self.listener = Listener(None if is_local else ("", 0), backlog=socket.SOMAXCONN)
         address = self.listener.address
-        self.credentials = repr(
-            (address if is_local else (socket.gethostname(), address[1]), self.key)
-        )
+        self.contact = repr((address if is_local else (socket.gethostname(), address[1]), self.key))
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.accept, daemon=True).start()

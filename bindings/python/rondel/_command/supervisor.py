@@ -20,7 +20,7 @@ from rondel._command.job import Job, Launch, plan
 from rondel._command.mpi import OPEN_MPI, Mpi
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
+USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 GRACE_SECONDS = 30
 LAUNCHER_GRACE_SECONDS = 10
 REPEAT_SECONDS = 0.5  # `timeout` sends each signal twice, which counts as once.
@@ -86,9 +86,7 @@ class SignalForwarder:
         self.job, self.launcher = job, launcher
         self.process: subprocess.Popen[bytes] | None = None
         self.ended_by, self.ended_at = 0, 0.0
-        self.keeps_job_status = (
-            False  # Whether the job's own exit status is returned after a signal.
-        )
+        self.keeps_job_status = False  # If not, the exit status is that of the signal.
         self.shares_terminal = owns_terminal()
 
     def signal_ranks(self, process: subprocess.Popen[bytes], number: int) -> bool:
@@ -126,10 +124,8 @@ class SignalForwarder:
     @contextmanager
     def installed(self) -> Iterator[None]:
         before = {
-            number: signal.signal(
-                number, self.forward if number in FORWARDED_SIGNALS else self.end_job
-            )
-            for number in (*STOP_SIGNALS, *FORWARDED_SIGNALS, signal.SIGALRM)
+            number: signal.signal(number, self.forward if number in USER_SIGNALS else self.end_job)
+            for number in (*STOP_SIGNALS, *USER_SIGNALS, signal.SIGALRM)
             if signal.getsignal(number) != signal.SIG_IGN  # Under nohup, SIGHUP stays ignored.
         }
         try:

@@ -4,11 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from rondel._gradient_options import checked_passes
+from rondel._gradient_options import checked_groups, checked_passes
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average, Compressor
 from rondel.tensorflow._compression import Compression
-from rondel.tensorflow._gradients.reducer import GradientReducer
+from rondel.tensorflow._gradients.reducer import GradientReducer, ReducerOptions
 from rondel.tensorflow._version1 import Version1Optimizer
 
 
@@ -39,8 +39,7 @@ def DistributedOptimizer(
         "sparse_as_dense": sparse_as_dense,
         "op": op,
         "gradient_predivide_factor": gradient_predivide_factor,
-        "num_groups": num_groups,
-        "groups": groups,
+        "groups": checked_groups(num_groups, groups, stacklevel=3),
         "process_set": process_set,
         "scale_local_gradients": scale_local_gradients,
     }
@@ -57,7 +56,7 @@ def DistributedOptimizer(
             **options,
         )
     name = name or f"Distributed{type(optimizer).__name__}"
-    reducer = GradientReducer(name=name, **options)
+    reducer = GradientReducer(name, ReducerOptions(**options))
     passes = checked_passes(backward_passes_per_step)
     divisor = passes if average_aggregated_gradients else 1
     return Version1Optimizer(optimizer, use_locking, reducer, passes, divisor, check_replicas)

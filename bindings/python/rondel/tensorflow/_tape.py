@@ -7,11 +7,12 @@ from typing import Any, Self
 
 import tensorflow as tf
 
+from rondel._gradient_options import checked_groups
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average, Compressor
 from rondel.tensorflow._calls.tracing import unconverted
 from rondel.tensorflow._compression import Compression
-from rondel.tensorflow._gradients.reducer import GradientReducer, checked_layers
+from rondel.tensorflow._gradients.reducer import GradientReducer, ReducerOptions, checked_layers
 from rondel.tensorflow._gradients.variable_state import state_of
 
 __all__ = ["DistributedGradientTape", "PartialDistributedGradientTape"]
@@ -52,19 +53,18 @@ class DistributedGradientTape:
         _patch_keras()
         self._wrapped = gradtape
         self._check_replicas = check_replicas
-        self._reducer = GradientReducer(
-            name="DistributedGradientTape",
+        options = ReducerOptions(
             device_dense=device_dense,
             device_sparse=device_sparse,
             compression=compression,
             sparse_as_dense=sparse_as_dense,
             op=op,
             gradient_predivide_factor=gradient_predivide_factor,
-            num_groups=num_groups,
-            groups=groups,
+            groups=checked_groups(num_groups, groups, stacklevel=3),
             process_set=process_set,
             scale_local_gradients=scale_local_gradients,
         )
+        self._reducer = GradientReducer("DistributedGradientTape", options)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_wrapped"), name)

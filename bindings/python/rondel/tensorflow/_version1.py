@@ -54,7 +54,7 @@ class Version1Optimizer(v1.train.Optimizer):  # type: ignore[misc,name-defined]
         key = tuple(map(id, variables))
         if key not in self._accumulators:
             self._accumulators[key] = Accumulator(
-                variables, self._per_step, self._reducer.sparse_as_dense
+                variables, self._per_step, self._reducer.options.sparse_as_dense
             )
         totals, is_last = self._accumulators[key].add(gradients)
         self._is_last.update(dict.fromkeys(key, is_last))

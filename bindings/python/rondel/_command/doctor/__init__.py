@@ -8,6 +8,7 @@ from rondel._command import cli, hosts, mpi
 from rondel._command.cli import CommandError, count
 from rondel._command.doctor import findings, host_report, network, software
 from rondel._command.doctor.findings import Finding, ok, problem
+from rondel._command.doctor.host_report import HostReport
 from rondel._command.doctor.selftest import SelfTest
 from rondel._command.hosts import Host
 from rondel._command.job import Job
@@ -56,24 +57,20 @@ class Doctor:
         if all(each.complete for each in reports.values()):
             yield from self.run_self_test(launcher, list(reports.values()))
 
-    def check_hosts(self, launcher: mpi.Mpi | None) -> dict[str, host_report.HostReport]:
+    def check_hosts(self, launcher: mpi.Mpi | None) -> dict[str, HostReport]:
         threads, seconds = os.environ.get("OMP_NUM_THREADS", ""), self.options.timeout
         if launcher and not self.job.is_local:
             return host_report.of_hosts(self.hosts, threads, seconds, launcher)
         return {"localhost": host_report.of_this_host(self.hosts[0].slots, threads, seconds)}
 
-    def run_self_test(
-        self, launcher: mpi.Mpi, reports: list[host_report.HostReport]
-    ) -> Iterator[Finding]:
-        candidates = (
-            network.interface_candidates([each.interfaces for each in reports])
-            if reports[1:]
-            else []
+    def run_self_test(self, launcher: mpi.Mpi, reports: list[HostReport]) -> Iterator[Finding]:
+        choices = (
+            network.common_networks([each.interfaces for each in reports]) if reports[1:] else []
         )
-        if candidates:
-            yield ok("network", f"all hosts are on {', '.join(candidates)}")
+        if choices:
+            yield ok("network", f"all hosts are on {', '.join(choices)}")
         test = SelfTest(self.job, launcher, self.options.timeout)
-        yield from test.on_cpus(candidates)
+        yield from test.on_cpus(choices)
         if test.data_path and all(each.has_gpu for each in reports):
             yield from test.on_gpus()
         self.data_path = test.data_path

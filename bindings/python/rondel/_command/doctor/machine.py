@@ -32,15 +32,13 @@ def is_shm_small() -> bool:
 def check_shm(ranks: int) -> Finding:
     if (free := free_shm_bytes()) is None:
         return ok("shm", "no size of /dev/shm limits a job")
-    free_text = f"/dev/shm has {free // MIB} MiB free"
+    space = f"/dev/shm has {free // MIB} MiB free"
     if mpi.library().family == mpi.MPICH and free < ranks * MPICH_SHM_BYTES_PER_RANK:
-        return problem(
-            "shm", f"{free_text}, and MPICH dies if its segments do not fit", ENLARGE_SHM
-        )
+        return problem("shm", f"{space}, and MPICH dies if its segments do not fit", ENLARGE_SHM)
     if is_shm_small():
-        text = f"{free_text}. Rondel does not need it, but PyTorch's DataLoader workers and NCCL do"
+        text = f"{space}. Rondel does not need it, but PyTorch's DataLoader workers and NCCL do"
         return warning("shm", text, ENLARGE_SHM)
-    return ok("shm", f"/dev/shm has {free // (1024 * MIB)} GiB free" if free >> 30 else free_text)
+    return ok("shm", f"/dev/shm has {free // (1024 * MIB)} GiB free" if free >> 30 else space)
 
 
 def check_binding(ranks: int, threads: str) -> Iterator[Finding]:

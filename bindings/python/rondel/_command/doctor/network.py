@@ -56,17 +56,17 @@ def check(interfaces: Interfaces) -> Finding:
     return ok("network", ", ".join(outward) or "loopback only, which is enough for one host")
 
 
-def interface_candidates(hosts: list[Interfaces]) -> list[str]:
+def common_networks(hosts: list[Interfaces]) -> list[str]:
     """List the values of RONDEL_INTERFACE that give each host an address of its own.
 
     They are networks that all hosts share. If there is none, they are names of interfaces.
     """
     networks = [{str(address.network): address for _, address in host} for host in hosts]
-    for candidates in (networks, [dict(reversed(host)) for host in hosts]):
+    for choices in (networks, [dict(reversed(host)) for host in hosts]):
         if usable := [
-            candidate
-            for candidate in candidates[0]
-            if len({own[candidate] for own in candidates if candidate in own}) == len(hosts)
+            choice
+            for choice in choices[0]
+            if len({own[choice] for own in choices if choice in own}) == len(hosts)
         ]:
             return usable
     return []

@@ -50,29 +50,27 @@ class SelfTest:
     def sum_with(self, **variables: str) -> probes.Outcome:
         return self.attempt(probes.main_command("selftest", str(self.job.ranks)), **variables)
 
-    def on_cpus(self, candidates: list[str]) -> Iterator[Finding]:
-        """Test host tensors. If that fails, try each candidate as RONDEL_INTERFACE."""
+    def on_cpus(self, choices: list[str]) -> Iterator[Finding]:
+        """Test host tensors. If that fails, try each of `choices` as RONDEL_INTERFACE."""
         outcome = self.sum_with()
         for name in dict.fromkeys(re.findall(r"(\w+) is not a Rondel setting", outcome.output)):
             text = f"{name} is not a Rondel setting, and is ignored"
             yield warning(TOPIC, text, "correct its spelling, or unset it")
         if outcome.status != 0 or not outcome.records:
-            yield self.explain(outcome, candidates)
+            yield self.explain(outcome, choices)
             return
         self.data_path = outcome.records[0]["data_path"]
         yield ok(TOPIC, f"{self.job.ranks} ranks summed host tensors rightly")
 
-    def explain(self, outcome: probes.Outcome, candidates: list[str]) -> Finding:
+    def explain(self, outcome: probes.Outcome, choices: list[str]) -> Finding:
         hung = outcome.status is None
         text = f"the job hung for {self.seconds} s" if hung else f"the job failed: {outcome.cause}"
         if setting := re.search(r"\bRONDEL_[A-Z_]+", text):
             return problem(TOPIC, text, f"correct {setting[0]}, or unset it")
-        for candidate in candidates:
-            if self.sum_with(RONDEL_INTERFACE=candidate).status == 0:
-                text += (
-                    f", but passed on {candidate} alone: MPI tries an interface that leads nowhere"
-                )
-                return problem("network", text, f"export RONDEL_INTERFACE={candidate}")
+        for choice in choices:
+            if self.sum_with(RONDEL_INTERFACE=choice).status == 0:
+                text += f", but passed on {choice} alone: MPI tries an interface that leads nowhere"
+                return problem("network", text, f"export RONDEL_INTERFACE={choice}")
         fixes = ["mend the other problems first"]
         if tuning := [name for name in os.environ if re.match("(OMPI|PRTE)_MCA_|UCX_|FI_", name)]:
             fixes.append(f"try without {', '.join(sorted(tuning))}")

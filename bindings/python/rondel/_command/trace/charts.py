@@ -1,12 +1,34 @@
-"""Draw the page's two charts, as boxes that the browser lays out."""
+"""Build escaped HTML, and draw the page's two charts as boxes that the browser lays out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from html import escape
 from statistics import median_high
 
 from rondel._command.trace import formatting
-from rondel._command.trace.markup import Markup, tag
 from rondel._command.trace.rank_totals import Column
 from rondel._command.trace.report import Rank, Report
+
+
+class Markup(str):
+    """A string that tag() has made, and that needs no further escaping."""
+
+
+def _join(content: Iterable[str | Iterable[str]]) -> str:
+    return "".join(
+        part if isinstance(part, Markup) else escape(part) if isinstance(part, str) else _join(part)
+        for part in content
+    )
+
+
+def tag(name: str, /, *content: str | Iterable[str], **attributes: str | float) -> Markup:
+    """Make an element. In attribute names, `_` becomes `-`, and a last one is dropped."""
+    listed = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{escape(str(value))}"'
+        for key, value in attributes.items()
+    )
+    closing = "" if name == "meta" else f"</{name}>"
+    return Markup(f"<{name}{listed}>{_join(content)}{closing}")
+
 
 MOST_ROWS = 24
 TICKS = 5

@@ -5,7 +5,7 @@ from importlib import resources
 
 from rondel import _core
 from rondel._command.trace import charts, formatting
-from rondel._command.trace.markup import Markup, tag
+from rondel._command.trace.charts import Markup, tag
 from rondel._command.trace.rank_totals import Column
 from rondel._command.trace.report import Report
 

@@ -1,4 +1,4 @@
-"""Fail a step with a message that Python writes, in any mode. See bindings/xla/assertion.h."""
+"""Fail a step with a message that Python writes, in any mode. See bindings/xla/call.h."""
 
 import ctypes
 import json

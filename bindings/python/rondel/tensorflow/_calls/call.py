@@ -12,7 +12,7 @@ Tensor: TypeAlias = Any
 
 
 class Collective(IntEnum):
-    """The numbers are those of bindings/xla/call.h."""
+    """The numbers are those of bindings/common/calls.h."""
 
     ALLREDUCE = 0
     BROADCAST = 1

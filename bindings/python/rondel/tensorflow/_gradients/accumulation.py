@@ -134,6 +134,6 @@ def _slices_of(first_rows: Tensor, variable: Any) -> Any:
 
 
 def divided(gradients: Sequence[Any], divisor: int) -> list[Any]:
-    return [
-        x if x is None or divisor == 1 else map_values(lambda y: y / divisor, x) for x in gradients
-    ]
+    if divisor == 1:
+        return list(gradients)
+    return [None if x is None else map_values(lambda y: y / divisor, x) for x in gradients]

@@ -2,16 +2,16 @@
 
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from rondel import _core
-from rondel._gradient_options import checked_groups, group_numbers, predivide_scales
+from rondel._gradient_options import group_numbers, predivide_scales
 from rondel._process_set import ProcessSet, global_process_set
-from rondel._reductions import Average, Compressor, choose_op
+from rondel._reductions import Average, choose_op
 from rondel.tensorflow._calls import xla
 from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
 from rondel.tensorflow._calls.dispatch import (
@@ -82,34 +82,30 @@ def unzip(pairs: Iterable[Any]) -> tuple[list[Any], list[Any]]:
     return [gradient for gradient, _ in pairs], [variable for _, variable in pairs]
 
 
+@dataclass(frozen=True)
+class ReducerOptions:
+    """The arguments that the tape and all optimizers take."""
+
+    device_dense: str = ""
+    device_sparse: str = ""
+    compression: Any = Compression.none
+    sparse_as_dense: bool = False
+    gradient_predivide_factor: float = 1.0
+    op: int = Average
+    groups: Any = 0
+    process_set: ProcessSet = global_process_set
+    scale_local_gradients: bool = True
+
+
 class GradientReducer:
     """Ranks match gradients by `name` and position, so their variables' names may differ."""
 
-    def __init__(
-        self,
-        *,
-        name: str = "gradients",
-        device_dense: str = "",
-        device_sparse: str = "",
-        compression: Compressor = Compression.none,
-        sparse_as_dense: bool = False,
-        op: int = Average,
-        gradient_predivide_factor: float = 1.0,
-        num_groups: int = 0,
-        groups: Any = None,
-        process_set: ProcessSet = global_process_set,
-        scale_local_gradients: bool = True,
-    ) -> None:
-        self._reduction = choose_op(None, op)
+    def __init__(self, name: str, options: ReducerOptions) -> None:
         self.name = name
-        self._device_dense = device_dense
-        self._device_sparse = device_sparse
-        self._compression = compression
-        self.sparse_as_dense = sparse_as_dense
-        self._scales = predivide_scales(gradient_predivide_factor, self._reduction)
-        self._groups = checked_groups(num_groups, groups, stacklevel=4)
-        self.process_set = process_set
-        self._scale_local_gradients = scale_local_gradients
+        self.options = options
+        self.process_set = options.process_set
+        self._reduction = choose_op(None, options.op)
+        self._scales = predivide_scales(options.gradient_predivide_factor, self._reduction)
         self._local: list[Any] = []
         self.local_layers: Sequence[Any] = ()  # They may not have their weights yet.
 
@@ -170,7 +166,7 @@ class GradientReducer:
 
     def prepare(self, gradient: Any, variable: Any) -> Any:
         """Return the gradient in the form in which it is reduced."""
-        dense = self.sparse_as_dense or (
+        dense = self.options.sparse_as_dense or (
             in_xla() and not tf.TensorShape(variable.shape).is_fully_defined()
         )
         if gradient is None or (is_sparse(gradient) and not dense):
@@ -181,7 +177,7 @@ class GradientReducer:
         return tf.ensure_shape(gradient, variable.shape)
 
     def _scale_local(self, gradient: Any) -> Any:
-        if gradient is None or not self._scale_local_gradients:
+        if gradient is None or not self.options.scale_local_gradients:
             return gradient
         return divide_by_size(gradient, id_of(self.process_set))
 
@@ -190,7 +186,7 @@ class GradientReducer:
         count = len(variables)
         if tf.executing_eagerly() or in_xla():  # Calls block here, so one call is fastest.
             return [(self.name, list(range(count)))]
-        group_of = group_numbers(self._groups, variables, _key)
+        group_of = group_numbers(self.options.groups, variables, _key)
         calls: dict[str, list[int]] = {}
         for i in range(count):
             suffix = f"group{group_of[i]}" if i in group_of else i
@@ -203,8 +199,8 @@ class GradientReducer:
         # A placeholder is a constant. Without a dependency it would be sent even if the step fails.
         sources = [anchor if x is None else x for x in group if x is None or is_sparse(x)]
         after = [x for x in tf.nest.flatten(sources, expand_composites=True) if x is not None]
-        with on_device(self._device_dense), tf.control_dependencies(after):
-            results = reduce_dense(call, dense, self._compression)
+        with on_device(self.options.device_dense), tf.control_dependencies(after):
+            results = reduce_dense(call, dense, self.options.compression)
         sparse = iter(self._gather(call, [x for x in pairs if is_sparse(x[0])], after=results))
         return [
             None if x is None else next(sparse) if is_sparse(x) else result
@@ -215,7 +211,7 @@ class GradientReducer:
         if not pairs:
             return []
         call = replace(call, name=f"{call.name}/sparse")
-        with on_device(self._device_sparse), tf.control_dependencies(after[:1]):
+        with on_device(self.options.device_sparse), tf.control_dependencies(after[:1]):
             if not in_xla():
                 return reduce_sparse(call, [slices for slices, _ in pairs])
             check_sparse_reduction(call)

@@ -83,10 +83,10 @@ def gather_rows(call: Call, slices: Any, variable: Any) -> Any:
 
     name, set_id = call.name, call.process_set_id
     counting = Call(Collective.ALLREDUCE, set_id, f"{name}/rows", reduction=Max)
-    most, least_capacity = tf.unstack(
+    most, limit = tf.unstack(
         run(counting, [tf.stack([own, -capacity * chunk])]).tensors[0] * [1, -1]
     )
-    run_if(most > least_capacity, lambda: fail(OVER_CAPACITY, tf.stack([most, least_capacity])))
+    run_if(most > limit, lambda: fail(OVER_CAPACITY, tf.stack([most, limit])))
 
     gathering = Call(Collective.ALLGATHER, set_id)
     used = _ceil_div(most, chunk)

@@ -59,18 +59,8 @@ class Distribution:
     def __init__(self, optimizer: Any, options: Options, is_inherited: bool = False) -> None:
         self.options = options
         self.is_inherited = is_inherited  # It came from a configuration, and may be replaced.
-        self.reducer = GradientReducer(
-            name=options.name or f"Distributed{type(compat.innermost(optimizer)).__name__}",
-            device_dense=options.device_dense,
-            device_sparse=options.device_sparse,
-            compression=options.compression,
-            sparse_as_dense=options.sparse_as_dense,
-            op=options.op,
-            gradient_predivide_factor=options.gradient_predivide_factor,
-            groups=options.groups,
-            process_set=options.process_set,
-            scale_local_gradients=options.scale_local_gradients,
-        )
+        name = options.name or f"Distributed{type(compat.innermost(optimizer)).__name__}"
+        self.reducer = GradientReducer(name, options)
         self.batches = 0  # of `fit` and `train_on_batch`
         self._accumulators: dict[tuple[int, ...], Accumulator] = {}
         self._variables: dict[int, Any] = {}

@@ -8,30 +8,22 @@ default, a dot and the hexadecimal JSON of those. The 1 is the version of this f
 import json
 import re
 from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from typing import Self
 
 from rondel import _set_registry
-from rondel._basics import Average, ProcessSet, global_process_set
+from rondel._basics import global_process_set
 from rondel.tensorflow._compression import Compression
+from rondel.tensorflow._gradients.reducer import ReducerOptions
 
 SUFFIX = re.compile(r"\.distributed(\d+)(?:\.([0-9a-f]+))?$")
 _COMPRESSIONS = {name: getattr(Compression, name) for name in ("none", "fp16", "bf16")}
 
 
 @dataclass(frozen=True)
-class Options:
+class Options(ReducerOptions):
     name: str | None = None
-    device_dense: str = ""
-    device_sparse: str = ""
-    compression: Any = Compression.none
-    sparse_as_dense: bool = False
-    gradient_predivide_factor: float = 1.0
-    op: int = Average
     backward_passes_per_step: int = 1
     average_aggregated_gradients: bool = False
-    groups: Any = 0
-    process_set: ProcessSet = global_process_set
-    scale_local_gradients: bool = True
     check_replicas: bool = True
     as_horovod: bool = False  # See the class Distribution.
     missing: list[str] = field(default_factory=list)  # what a configuration could not carry

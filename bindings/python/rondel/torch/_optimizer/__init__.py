@@ -103,7 +103,7 @@ class Distributed:
             self._skips_synchronize = before
 
     def set_backward_passes_per_step(self, passes: int) -> None:
-        self._reducer.set_passes_per_reduction(checked_passes(passes))
+        self._reducer.set_passes_per_step(checked_passes(passes))
 
     # ---- Saving and copying ----
 
@@ -126,7 +126,7 @@ class Distributed:
         state, reducer = self.__getstate__(), self._reducer
         if isinstance(state, dict):  # Some optimizers return their whole __dict__.
             state = {key: x for key, x in state.items() if key not in ("_reducer", "step")}
-        options = replace(reducer.options, passes=reducer.registration.passes_per_reduction)
+        options = replace(reducer.options, passes=reducer.entry.passes_per_step)
         saved = {
             "version": checkpoint.VERSION,
             "options": vars(options.only_for(parameters_of(self))),

@@ -54,43 +54,31 @@ class Decision(NamedTuple):
 
 
 class Reducer(Protocol):
-    def before_gradient(self, position: int) -> None: ...
-    def on_gradient(self, position: int) -> None: ...
     def on_pass_end(self) -> bool: ...
     def reduce(self, decision: Decision) -> list[LocalGradient]: ...
     def drop(self) -> None: ...
 
 
-class Registration(BackwardWatcher):
+class RegistryEntry(BackwardWatcher):
     """An optimizer's entry in the registry of its process set. It can outlive the optimizer."""
 
+    reducer: Callable[[], Reducer | None]
     serials: ClassVar = itertools.count()
 
-    def __init__(self, passes_per_reduction: int) -> None:
+    def __init__(self, passes_per_step: int) -> None:
         super().__init__()
         self.serial = next(self.serials)
         self.process_set = global_process_set
         self.registry: Registry | None = None  # It is None until the optimizer registers.
         self.number = -1
-        self.reducer: Callable[[], Reducer | None] = lambda: None
-        self.passes_per_reduction = passes_per_reduction
+        self.passes_per_step = passes_per_step
         self.passes = 0  # since the last reduction
-        self.unmatched_calls: list[
-            str
-        ] = []  # The names of calls that a dropped reducer had started.
+        self.unmatched_calls: list[str] = []  # A dropped reducer had started these.
 
     def register(self, process_set: ProcessSet) -> None:
         self.process_set = process_set
         self.registry = registries[tuple(process_set.ranks or ())]
         self.number = self.registry.register(self)
-
-    def before_gradient(self, position: int) -> None:
-        if reducer := self.reducer():
-            reducer.before_gradient(position)
-
-    def on_gradient(self, position: int) -> None:
-        if reducer := self.reducer():
-            reducer.on_gradient(position)
 
     @classmethod
     def on_pass_end(cls, reached: list[Self]) -> None:
@@ -105,42 +93,38 @@ class Registration(BackwardWatcher):
             return reducer.on_pass_end()
         if not (self.registry and is_initialized() and self.process_set.included()):
             self.unregister()
-        return self.passes >= self.passes_per_reduction
+        return self.passes >= self.passes_per_step
 
     def is_registered(self) -> bool:
-        return self.registry is not None and self.number in self.registry.registrations
+        return self.registry is not None and self.number in self.registry.entries
 
     def unregister(self) -> None:
         self.stop()
         if self.registry:
-            self.registry.registrations.pop(self.number, None)
+            self.registry.entries.pop(self.number, None)
 
 
 class Registry:
     def __init__(self) -> None:
-        self.registrations: weakref.WeakValueDictionary[int, Registration] = (
+        self.entries: weakref.WeakValueDictionary[int, RegistryEntry] = (
             weakref.WeakValueDictionary()
         )
         self.made = 0
 
-    def register(self, registration: Registration) -> int:
-        self.registrations[self.made] = registration
+    def register(self, entry: RegistryEntry) -> int:
+        self.entries[self.made] = entry
         self.made += 1
         return self.made - 1
 
-    def run_reductions(self, due: list[Registration], phase: Phase) -> None:
-        members, registrations = due[0].process_set, dict(self.registrations)
-        reducers = {
-            number: x
-            for number, registration in registrations.items()
-            if (x := registration.reducer())
-        }
-        numbers = tuple(sorted(registration.number for registration in due))
-        own = Proposal(int(phase), self.made, tuple(registrations), tuple(reducers), numbers)
+    def run_reductions(self, due: list[RegistryEntry], phase: Phase) -> None:
+        members, entries = due[0].process_set, dict(self.entries)
+        reducers = {number: x for number, entry in entries.items() if (x := entry.reducer())}
+        numbers = tuple(sorted(entry.number for entry in due))
+        own = Proposal(int(phase), self.made, tuple(entries), tuple(reducers), numbers)
         proposals = exchange_proposals(own, members)
         wanted = {number for proposal in proposals.values() for number in proposal.wanted}
         if gone := dropped(proposals.values(), wanted):
-            drop([registrations[number] for number in gone if number in registrations], members)
+            drop([entries[number] for number in gone if number in entries], members)
         at = {Phase(proposal.phase): who for who, proposal in proposals.items()}
         sender = at.get(Phase.IN_TIME) if Phase.LATE in at else None
         decision = Decision(phase, sender, Phase.FAILED in at)
@@ -172,13 +156,13 @@ def dropped(proposals: Collection[Proposal], wanted: set[int]) -> set[int]:
     return {x for x in known if any(x not in proposal.alive for proposal in proposals)}
 
 
-def drop(registrations: list[Registration], members: ProcessSet) -> None:
+def drop(entries: list[RegistryEntry], members: ProcessSet) -> None:
     """Unregister optimizers. A barrier of the same name fails each call that others started."""
-    for registration in registrations:
-        if reducer := registration.reducer():
+    for entry in entries:
+        if reducer := entry.reducer():
             reducer.drop()
-        registration.unregister()
-    own = {name for registration in registrations for name in registration.unmatched_calls}
+        entry.unregister()
+    own = {name for entry in entries for name in entry.unmatched_calls}
     sent = set().union(*allgather_object(own, "the calls of dropped optimizers", members))
     for handle in [barrier_async(members, name=name) for name in sent - own]:
         with suppress(RondelError):
@@ -200,10 +184,8 @@ def reduce_all(reducers: list[Reducer], decision: Decision, members: ProcessSet)
         raise errors[0]
 
 
-def run_reductions(due: Collection[Registration], phase: Phase) -> None:
+def run_reductions(due: Collection[RegistryEntry], phase: Phase) -> None:
     """Reduce set by set, larger ones first, since a rank may have missed a smaller set's pass."""
     for ranks in sorted(registries, key=lambda ranks: (-len(ranks), ranks)):
-        if registrations := [
-            registration for registration in due if registration.registry is registries[ranks]
-        ]:
-            registries[ranks].run_reductions(registrations, phase)
+        if entries := [entry for entry in due if entry.registry is registries[ranks]]:
+            registries[ranks].run_reductions(entries, phase)

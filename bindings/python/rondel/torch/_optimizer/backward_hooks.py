@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import torch
@@ -22,59 +23,56 @@ class BackwardWatcher:
 
     def __init__(self) -> None:
         self.instances.add(self)
-        self._hooks: dict[int, list[Any]] = {}  # by position
+        self._hooks: dict[int, list[Any]] = {}  # by index
         self._outer_hooks: list[Any] = []
         self._task = -1  # The id of the autograd run whose end is awaited.
         self._in_pass = False
-
-    def before_gradient(self, position: int) -> None:
-        """Called before a gradient is added to .grad, and under torch.autograd.grad() too."""
-        raise NotImplementedError
-
-    def on_gradient(self, position: int) -> None:
-        """Called once a gradient is in .grad. Reentrant checkpoints may repeat this in a pass."""
-        raise NotImplementedError
+        self.reducer: Callable[[], Any] = lambda: None  # a weak reference
 
     @classmethod
     def on_pass_end(cls, reached: list[Self]) -> None:
         """Called at the end of a successful backward(), with the watchers that got a gradient."""
         raise NotImplementedError
 
-    def watch(self, parameter: Tensor, position: int, with_pre_hook: bool) -> None:
+    def watch(self, parameter: Tensor, index: int, with_pre_hook: bool) -> None:
         """Add hooks to a parameter, even to a frozen one, since it may be unfrozen later."""
-        self.unwatch(position)
+        self.unwatch(index)
         if not (parameter.is_leaf and (parameter.is_floating_point() or parameter.is_complex())):
             return
         with torch._C.DisableTorchFunctionSubclass():  # A lazy parameter refuses most methods.
             trains = parameter.requires_grad
             parameter.requires_grad_(True)
             post_hook, pre_hook = (
-                functools.partial(x, position) for x in (self._post_hook, self._pre_hook)
+                functools.partial(x, index) for x in (self._post_hook, self._pre_hook)
             )
-            self._hooks[position] = [parameter.register_post_accumulate_grad_hook(post_hook)]
+            self._hooks[index] = [parameter.register_post_accumulate_grad_hook(post_hook)]
             # swap_tensors() leaves the hooks listed, but only setting the list attaches it again.
             parameter._post_accumulate_grad_hooks = parameter._post_accumulate_grad_hooks
             if with_pre_hook:
-                self._hooks[position].append(parameter.register_hook(pre_hook))
+                self._hooks[index].append(parameter.register_hook(pre_hook))
                 parameter._backward_hooks = parameter._backward_hooks
             parameter.requires_grad_(trains)
 
-    def unwatch(self, position: int) -> None:
-        remove_all(self._hooks.pop(position, []))
+    def unwatch(self, index: int) -> None:
+        remove_all(self._hooks.pop(index, []))
 
     def stop(self) -> None:
-        for position in list(self._hooks):
-            self.unwatch(position)
+        for index in list(self._hooks):
+            self.unwatch(index)
 
     @uncompiled
-    def _pre_hook(self, position: int, _gradient: Tensor) -> None:
-        self.before_gradient(position)
+    def _pre_hook(self, index: int, _gradient: Tensor) -> None:
+        """This runs before a gradient is added to .grad, and under torch.autograd.grad() too."""
+        if reducer := self.reducer():
+            reducer.before_gradient(index)
 
     @uncompiled
-    def _post_hook(self, position: int, _parameter: Tensor) -> None:
+    def _post_hook(self, index: int, _parameter: Tensor) -> None:
+        """This runs once a gradient is in .grad. Reentrant checkpoints may repeat it in a pass."""
         self._in_pass = True
         self._await_end()
-        self.on_gradient(position)
+        if reducer := self.reducer():
+            reducer.on_gradient(index)
 
     def _await_end(self, _gradients: object = None) -> None:
         task = torch._C._current_graph_task_id()

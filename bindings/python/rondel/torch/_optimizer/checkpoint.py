@@ -30,25 +30,20 @@ def check_version(version: int) -> None:
 
 def saved_gradients(reducer: GradientReducer) -> dict[str, Any] | None:
     """Return None unless a step is part of the way through its backward_passes_per_step."""
-    history, registration = reducer.history, reducer.registration
+    history, entry = reducer.history, reducer.entry
     is_restored = history.has_restored()
-    if not (
-        registration.passes
-        or is_restored
-        or reducer.unapplied_passes % registration.passes_per_reduction
-    ):
+    if not (entry.passes or is_restored or reducer.unapplied_passes % entry.passes_per_step):
         return None
     gradients = [x.grad for x in parameters_of(reducer.optimizer())]
     if all(x is None for x in gradients):
         return None
     saver = history.saver if is_restored else None
-    if saver is None and registration.passes:
+    if saver is None and entry.passes:
         saver = [rank(), size()] if is_initialized() else [-1, 0]
     return {
         "version": VERSION,
         "saver": saver,
-        "passes": registration.passes
-        + (reducer.restored_passes if is_restored else 0),  # not yet reduced
+        "passes": entry.passes + (reducer.restored_passes if is_restored else 0),  # not yet reduced
         "gradients": [None if x is None else x.detach() for x in gradients],
     }
 
@@ -60,7 +55,7 @@ def restore_gradients(reducer: GradientReducer, saved: dict[str, Any]) -> None:
         for parameter, gradient in zip(parameters, saved["gradients"], strict=True):
             parameter.grad = None if gradient is None else gradient.to(parameter, copy=True)
     reducer.history.note_restored(saved["saver"])
-    reducer.registration.passes = reducer.unapplied_passes = reducer.reductions = 0
+    reducer.entry.passes = reducer.unapplied_passes = reducer.reductions = 0
     reducer.restored_passes, reducer.users, reducer.synchronized = saved["passes"], None, False
 
 
@@ -73,7 +68,7 @@ def is_dense(value: object) -> bool:
     return type(value) is Tensor and value.layout is torch.strided  # type: ignore[attr-defined]
 
 
-def empty_like_state(state: Any, device: str) -> Any:
+def unfilled(state: Any, device: str) -> Any:
     """Copy a state, with uninitialized tensors in place of its dense ones."""
     return tree_map(lambda x: torch.empty_like(x, device=device) if is_dense(x) else x, state)
 
@@ -90,13 +85,9 @@ def broadcast_optimizer_state(
     """
     is_root = rank() == root_rank
     state = without_local_gradients(optimizer.state_dict()) if is_root else None
-    layout = broadcast_object(
-        empty_like_state(state, "meta"), root_rank, "optimizer state", process_set
-    )
+    layout = broadcast_object(unfilled(state, "meta"), root_rank, "optimizer state", process_set)
     if not is_root:
-        state = empty_like_state(
-            layout, "cpu"
-        )  # Loading moves each tensor to its parameter's device.
+        state = unfilled(layout, "cpu")  # Loading moves each tensor to its parameter's device.
     for tensor in filter(is_dense, tree_flatten(state)[0]):
         staged.broadcast_(tensor, root_rank, "optimizer state", process_set)
     if not is_root:

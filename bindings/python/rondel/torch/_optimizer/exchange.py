@@ -101,7 +101,7 @@ class Bucket:
     """Parameters whose gradients are sent early in one call."""
 
     name: str
-    positions: list[int] = field(default_factory=list)
+    indices: list[int] = field(default_factory=list)
 
 
 # A parameter has four flags: whether its gradient is dense, its sparse dimensions, whether it was
@@ -135,98 +135,96 @@ class Exchange:
         self.arrived: dict[Bucket, set[int]] = {}
         self.flags: dict[int, Flags] = {}
 
-    def send_if_ready(self, bucket: Bucket, position: int) -> None:
+    def send_if_ready(self, bucket: Bucket, index: int) -> None:
         """Send the bucket if this was the last of its gradients."""
-        gradient = self.parameters[position].grad
+        gradient = self.parameters[index].grad
         if gradient is None or bucket in self.calls:
             return
-        if len(bucket.positions) == 1 and not gradient.is_sparse:  # This is the usual case.
+        if len(bucket.indices) == 1 and not gradient.is_sparse:  # This is the usual case.
             self.calls[bucket] = self.settings.start(bucket.name, [gradient])
-            self.sent[position] = gradient, gradient._version
+            self.sent[index] = gradient, gradient._version
         elif self._is_dense(gradient):
             arrived = self.arrived.setdefault(bucket, set())
-            arrived.add(position)
-            if len(arrived) == len(bucket.positions):
+            arrived.add(index)
+            if len(arrived) == len(bucket.indices):
                 self.calls[bucket] = self._start(bucket)
-                for member in bucket.positions:
+                for member in bucket.indices:
                     if (gradient := self.parameters[member].grad) is not None:
                         self.sent[member] = gradient, gradient._version
 
     def names_sent(self) -> list[str]:
         return [f"{self.settings.name}/{bucket.name}" for bucket in self.calls]
 
-    def compare(self, positions: list[int], own: Summary) -> tuple[Summary, Summary]:
+    def compare(self, indices: list[int], own: Summary) -> tuple[Summary, Summary]:
         """Exchange the flags, and return the highest and the lowest of the ranks' summaries."""
-        entries = (self._flags_of(position, own.passes) for position in positions)
-        numbers = np.fromiter(chain(*entries, own, (-x for x in own)), np.int64)
+        flags = (self._flags_of(index, own.passes) for index in indices)
+        numbers = np.fromiter(chain(*flags, own, (-x for x in own)), np.int64)
         settings = self.settings
         _arrays.collectives.allreduce_(
             numbers, None, settings.name, Max, process_set=settings.process_set
         )
         rows, summaries = numbers[: -2 * len(own)], numbers[-2 * len(own) :].tolist()
-        self.flags = dict(zip(positions, rows.reshape(len(positions), -1).tolist(), strict=True))
+        self.flags = dict(zip(indices, rows.reshape(len(indices), -1).tolist(), strict=True))
         return Summary(*summaries[: len(own)]), Summary(*(-x for x in summaries[len(own) :]))
 
     def finish(self, buckets: dict[int, Bucket]) -> dict[int, Tensor]:
-        """Return the results by position, except where no rank has anything to reduce."""
+        """Return the results by index, except where no rank has anything to reduce."""
         unchanged = []
-        for position, (dense, sparse_dims, sent, changed) in self.flags.items():
-            if sent and buckets[position] not in self.calls:
-                self.calls[buckets[position]] = self._start(buckets[position])
+        for index, (dense, sparse_dims, sent, changed) in self.flags.items():
+            if sent and buckets[index] not in self.calls:
+                self.calls[buckets[index]] = self._start(buckets[index])
             elif (dense or sparse_dims) and not (sent or changed):
-                unchanged.append(position)
-        for position in self._already_reduced(unchanged):
-            del self.flags[position]
+                unchanged.append(index)
+        for index in self._already_reduced(unchanged):
+            del self.flags[index]
         early: dict[int, Tensor] = {}
         for bucket, wait in self.calls.items():
-            early.update(zip(bucket.positions, wait(), strict=True))
+            early.update(zip(bucket.indices, wait(), strict=True))
         results, rest = {}, {}
-        for position, (dense, sparse_dims, _, changed) in self.flags.items():
-            if dense and not changed and position in early:
-                results[position] = early[position]
+        for index, (dense, sparse_dims, _, changed) in self.flags.items():
+            if dense and not changed and index in early:
+                results[index] = early[index]
             elif dense:
-                rest[position] = self.settings.start(
-                    self.names[position], [self._dense_gradient(position)]
-                )
+                rest[index] = self.settings.start(self.names[index], [self._dense_gradient(index)])
             elif sparse_dims:
-                rest[position] = self._start_sparse(position, sparse_dims)
-        for position, wait in rest.items():
-            (results[position],) = wait()
+                rest[index] = self._start_sparse(index, sparse_dims)
+        for index, wait in rest.items():
+            (results[index],) = wait()
         return results
 
     def _is_dense(self, gradient: Tensor) -> bool:
         return self.settings.sparse_as_dense or not gradient.is_sparse
 
-    def _flags_of(self, position: int, passes: int) -> Flags:
-        gradient, sent = self.parameters[position].grad, self.sent.get(position)
+    def _flags_of(self, index: int, passes: int) -> Flags:
+        gradient, sent = self.parameters[index].grad, self.sent.get(index)
         dense = gradient is not None and self._is_dense(gradient)
         sparse_dims = 0 if dense or gradient is None else gradient.sparse_dim()
         if sent is None:
-            changed = gradient is not None and not self.history.seems_reduced(position, not passes)
+            changed = gradient is not None and not self.history.seems_reduced(index, not passes)
             return dense, sparse_dims, False, changed
         return dense, sparse_dims, True, gradient is not sent[0] or sent[0]._version != sent[1]
 
-    def _already_reduced(self, positions: list[int]) -> list[int]:
+    def _already_reduced(self, indices: list[int]) -> list[int]:
         """Find the gradients that all ranks have alike. Stamps would miss writes to `.data`."""
-        if not positions:
+        if not indices:
             return []
-        gradients = (self.parameters[position].grad for position in positions)
+        gradients = (self.parameters[index].grad for index in indices)
         checksums = [-1 if x is None else checksum(x) for x in gradients]
         same = same_on_all_ranks(checksums, self.settings.name, self.settings.process_set)
-        return [position for position, is_same in zip(positions, same, strict=True) if is_same]
+        return [index for index, is_same in zip(indices, same, strict=True) if is_same]
 
-    def _dense_gradient(self, position: int) -> Tensor:
-        gradient = self.parameters[position].grad
+    def _dense_gradient(self, index: int) -> Tensor:
+        gradient = self.parameters[index].grad
         if gradient is None:
-            return torch.zeros_like(self.parameters[position])
+            return torch.zeros_like(self.parameters[index])
         return gradient.to_dense() if gradient.is_sparse else gradient
 
     def _start(self, bucket: Bucket) -> Callable[[], list[Tensor]]:
-        return self.settings.start(bucket.name, list(map(self._dense_gradient, bucket.positions)))
+        return self.settings.start(bucket.name, list(map(self._dense_gradient, bucket.indices)))
 
-    def _start_sparse(self, position: int, sparse_dims: int) -> Callable[[], list[Tensor]]:
-        settings, parameter = self.settings, self.parameters[position]
+    def _start_sparse(self, index: int, sparse_dims: int) -> Callable[[], list[Tensor]]:
+        settings, parameter = self.settings, self.parameters[index]
         gradient = no_entries(parameter, sparse_dims) if parameter.grad is None else parameter.grad
-        name = f"{settings.name}/{self.names[position]}"
+        name = f"{settings.name}/{self.names[index]}"
         wait = sparse_allreduce_async(gradient, name, settings.op, settings.process_set)
         return lambda: [wait()]

@@ -52,10 +52,10 @@ class Origin(IntEnum):
 class History:
     def __init__(self, parameters: list[Tensor]) -> None:
         self.parameters = parameters
-        # by position, as the last reduction or update left them
+        # These are the stamps by index, as the last reduction or update left them.
         self.reduced: dict[int, Stamp] = {}
         self.is_applied = False  # An update has followed the last reduction.
-        # as the last pass left them, if no reduction followed
+        # These are the stamps as the last pass left them, if no reduction followed.
         self.accumulated: dict[int, Stamp] = {}
         self.norms: dict[int, Tensor] = {}  # These detect writes to `.data`, which have no version.
         self.was_edited = False  # The gradients were changed between two passes.
@@ -63,7 +63,7 @@ class History:
         self.saver: list[int] | None = None  # the rank that saved those, and its job's size
 
     def stamps(self) -> dict[int, Stamp]:
-        return {position: stamp_of(x.grad) for position, x in enumerate(self.parameters)}
+        return {index: stamp_of(x.grad) for index, x in enumerate(self.parameters)}
 
     def forget_passes(self) -> None:
         self.accumulated, self.norms, self.was_edited = {}, {}, False
@@ -75,28 +75,28 @@ class History:
         self.reduced, self.is_applied = self.stamps(), is_applied
         self.forget_passes()
 
-    def is_as_reduced(self, position: int) -> bool:
-        return stamp_of(self.parameters[position].grad) == self.reduced.get(position)
+    def is_as_reduced(self, index: int) -> bool:
+        return stamp_of(self.parameters[index].grad) == self.reduced.get(index)
 
-    def is_reduced_tensor(self, position: int) -> bool:
-        return is_same_tensor(self.parameters[position].grad, self.reduced.get(position))
+    def is_reduced_tensor(self, index: int) -> bool:
+        return is_same_tensor(self.parameters[index].grad, self.reduced.get(index))
 
-    def seems_reduced(self, position: int, allows_edits: bool) -> bool:
+    def seems_reduced(self, index: int, allows_edits: bool) -> bool:
         """Before the update, a change in place is likely to be clipping, which all ranks do."""
         if allows_edits and not self.is_applied:
-            return self.is_reduced_tensor(position)
-        return self.is_as_reduced(position)
+            return self.is_reduced_tensor(index)
+        return self.is_as_reduced(index)
 
     # ---- This rank's own gradients ----
 
     def note_accumulated(self) -> None:
         gradients = {i: x.grad for i, x in enumerate(self.parameters) if x.grad is not None}
-        self.accumulated = {position: stamp_of(x) for position, x in gradients.items()}
+        self.accumulated = {index: stamp_of(x) for index, x in gradients.items()}
         self.norms = dict(zip(gradients, norms_of(list(gradients.values())), strict=True))
 
-    def is_edited(self, position: int) -> bool:
+    def is_edited(self, index: int) -> bool:
         """Whether the gradient has changed since the last pass, other than by being cleared."""
-        stamp, gradient = self.accumulated.get(position), self.parameters[position].grad
+        stamp, gradient = self.accumulated.get(index), self.parameters[index].grad
         return stamp is not None and stamp != stamp_of(gradient) and not is_zero(gradient)
 
     def is_any_edited(self) -> bool:
@@ -104,7 +104,7 @@ class History:
             return True
         left = {i: x for i in self.accumulated if (x := self.parameters[i].grad) is not None}
         pairs = zip(left, norms_of(list(left.values())), strict=True)
-        return any(now > 0 and now != self.norms[position] for position, now in pairs)
+        return any(now > 0 and now != self.norms[index] for index, now in pairs)
 
     def note_restored(self, saver: list[int] | None) -> None:
         """Record gradients from a checkpoint. Without a `saver`, they had been reduced."""

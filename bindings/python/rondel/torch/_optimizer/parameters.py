@@ -16,7 +16,7 @@ def parameters_of(optimizer: Any) -> list[Tensor]:
 
 
 class ParameterTable:
-    """A parameter's position never changes, since ranks notice changes at different times."""
+    """A parameter's index never changes, since ranks notice changes at different times."""
 
     def __init__(self, options: Options) -> None:
         self.given_names = {id(x): name for name, x in options.named_parameters}
@@ -24,36 +24,36 @@ class ParameterTable:
         self.parameters: list[Tensor] = []
         self.names: list[str] = []
         self.bucket_at: list[Bucket] = []
-        self.positions: dict[int, int] = {}  # by a parameter's id
-        self.unlisted: list[int] = []  # The positions of parameters that have left the optimizer.
+        self.indices: dict[int, int] = {}  # by a parameter's id
+        self.unlisted: list[int] = []  # The indices of parameters that have left the optimizer.
         self.listed: list[Tensor] = []  # The optimizer's parameters, as last seen.
 
     def update(self, listed: list[Tensor]) -> range:
-        """Add the parameters that are new, and return their positions."""
+        """Add the parameters that are new, and return their indices."""
         if len(listed) == len(self.listed) and all(map(operator.is_, listed, self.listed)):
             return range(0)
         self.listed, first = listed, len(self.parameters)
         by_id = {id(x): x for x in listed}
-        self._append([x for key, x in by_id.items() if key not in self.positions])
-        self.unlisted = [position for key, position in self.positions.items() if key not in by_id]
+        self._append([x for key, x in by_id.items() if key not in self.indices])
+        self.unlisted = [index for key, index in self.indices.items() if key not in by_id]
         return range(first, len(self.parameters))
 
     def _append(self, added: list[Tensor]) -> None:
         first, group_of = len(self.parameters), group_numbers(self.groups, added, id)
         buckets: dict[str, Bucket] = {}
-        for position, parameter in enumerate(added, first):
+        for index, parameter in enumerate(added, first):
             self.parameters.append(parameter)
-            self.positions[id(parameter)] = position
-            self.names.append(self.given_names.get(id(parameter), f"#{position}"))
-            group = group_of.get(position - first)
-            name = self.names[position] if group is None else f"#group{first + group}"
+            self.indices[id(parameter)] = index
+            self.names.append(self.given_names.get(id(parameter), f"#{index}"))
+            group = group_of.get(index - first)
+            name = self.names[index] if group is None else f"#group{first + group}"
             self.bucket_at.append(buckets.setdefault(name, Bucket(name)))
-            self.bucket_at[position].positions.append(position)
+            self.bucket_at[index].indices.append(index)
 
-    def remove(self, position: int) -> None:
+    def remove(self, index: int) -> None:
         """Replace a parameter by a tensor that never has a gradient."""
-        key = id(self.parameters[position])
-        del self.positions[key]
+        key = id(self.parameters[index])
+        del self.indices[key]
         self.given_names.pop(key, None)
-        self.bucket_at[position].positions.remove(position)
-        self.parameters[position] = torch.empty(0, device="cpu")
+        self.bucket_at[index].indices.remove(index)
+        self.parameters[index] = torch.empty(0, device="cpu")

@@ -38,16 +38,16 @@ def scaling_after_reduction(method: Function, ends_step: bool) -> Function:
 @contextmanager
 def reduced_for_clipping(parameters: list[Tensor]) -> Iterator[None]:
     clipped = {}
-    for reducer in sorted(GradientReducer.instances, key=lambda x: x.registration.serial):
+    for reducer in sorted(GradientReducer.instances, key=lambda x: x.entry.serial):
         reducer.refresh()
         if not reducer.is_ready_to_clip():
-            by_id = reducer.table.positions
+            by_id = reducer.table.indices
             clipped[reducer] = [by_id[id(x)] for x in parameters if id(x) in by_id]
-    due = [x for x, positions in clipped.items() if x.has_local_gradients(positions)]
-    run_reductions([x.registration for x in due], Phase.IN_TIME)
+    due = [x for x, indices in clipped.items() if x.has_local_gradients(indices)]
+    run_reductions([x.entry for x in due], Phase.IN_TIME)
     yield
-    for reducer, positions in clipped.items():
-        reducer.after_clipping(positions, reducer in due)
+    for reducer, indices in clipped.items():
+        reducer.after_clipping(indices, reducer in due)
 
 
 def clipping_after_reduction(clip: Function) -> Function:
@@ -64,7 +64,7 @@ def clipping_after_reduction(clip: Function) -> Function:
 @uncompiled
 def refuse_second_reduction(model: DistributedDataParallel) -> None:
     ids = {id(x) for x in model._module_parameters if x.requires_grad}
-    is_shared = any(not ids.isdisjoint(x.table.positions) for x in GradientReducer.instances)
+    is_shared = any(not ids.isdisjoint(x.table.indices) for x in GradientReducer.instances)
     if is_shared and model.process_group.size() > 1:
         raise RuntimeError(
             "DistributedDataParallel and a DistributedOptimizer would both reduce these "
@@ -87,8 +87,8 @@ def keeping_hooks(swap: Function) -> Function:
     def wrapped(t1: Tensor, t2: Tensor) -> None:
         swap(t1, t2)
         for reducer in list(GradientReducer.instances):
-            positions = reducer.table.positions
-            reducer.watch(positions[id(x)] for x in (t1, t2) if id(x) in positions)
+            indices = reducer.table.indices
+            reducer.watch(indices[id(x)] for x in (t1, t2) if id(x) in indices)
 
     return wrapped
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from rondel._core import RondelError
 from rondel._placement import is_initialized, rank
 from rondel._reductions import Average, AverageActive
-from rondel.torch._optimizer.agreement import Decision, Phase, Registration, run_reductions
+from rondel.torch._optimizer.agreement import Decision, Phase, RegistryEntry, run_reductions
 from rondel.torch._optimizer.exchange import (
     Exchange,
     Settings,
@@ -32,7 +32,7 @@ CLIPPING = -1  # This stands for clipping in `users`, in place of an optimizer's
 
 
 class GradientReducer:
-    """Reduces after every `passes_per_reduction` backward passes, or when asked to.
+    """Reduces after every `passes_per_step` backward passes, or when asked to.
 
     It takes part in reductions only once it has started. The reducer of a copied optimizer starts
     on its first use, so that one rank alone may keep a copy or read a checkpoint.
@@ -51,7 +51,7 @@ class GradientReducer:
         self.optimizer = weakref.ref(optimizer)
         self.options = options
         self.averages = options.op in (Average, AverageActive)
-        self.registration = Registration(options.passes)
+        self.entry = RegistryEntry(options.passes)
         self.serial = -1
         self.has_started = False
         self.is_alias = False  # A shallow copy leaves the work to the original.
@@ -61,9 +61,7 @@ class GradientReducer:
         self.owns_all = True  # This spares a look-up in `owners` for each parameter.
         self.history = History(self.parameters)
         self.weight_check = WeightCheck(options.check_replicas)
-        self.final_gradients: FinalGradients | None = (
-            None  # It is set if the last reduction had late ranks.
-        )
+        self.final_gradients: FinalGradients | None = None  # for the last reduction's late ranks
         self.reductions = 0  # since the gradients were last used or cleared
         # The serials that have used the last reduction, if valid.
         self.users: set[int] | None = None
@@ -75,39 +73,39 @@ class GradientReducer:
         self.is_reduced_twice = False  # This is harmless if it is cleared before the update.
         self.synchronized = False  # The user has called synchronize() since the last gradient.
         # The callback makes the cycle collector clear this reference before __del__() runs.
-        self.registration.reducer = weakref.ref(self, lambda _: None)
+        self.entry.reducer = weakref.ref(self, lambda _: None)
         self.instances.add(self)
 
     def start(self) -> None:
         if self.has_started:
             return
         options, process_set = self.options, self.options.process_set()
-        self.registration.register(process_set)
+        self.entry.register(process_set)
         self.serial, self.has_started, self.owns_all = next(serials), True, True
         self.settings = Settings(
-            f"optimizer{self.registration.number}", options.compression, options.op, options.scales,
+            f"optimizer{self.entry.number}", options.compression, options.op, options.scales,
             options.sparse_as_dense, process_set,
         )  # fmt: skip
         self.exchange = Exchange(self.settings, self.history, self.table.names)
         if not process_set.included():
             self.is_member = False
-            self.registration.stop()
+            self.entry.stop()
             self.parameters.clear()
-            self.table.positions.clear()
+            self.table.indices.clear()
             self.history.forget_passes()
-        self.claim(self.table.positions.values())
+        self.claim(self.table.indices.values())
 
     def __del__(self) -> None:
         """Unregister, but not from the cycle collector, whose timing differs between ranks."""
-        self.registration.unmatched_calls = self.exchange.names_sent() if self.has_started else []
+        self.entry.unmatched_calls = self.exchange.names_sent() if self.has_started else []
         if not self.has_started or (
-            self.registration.reducer() is self and not self.registration.unmatched_calls
+            self.entry.reducer() is self and not self.entry.unmatched_calls
         ):
-            self.registration.unregister()
+            self.entry.unregister()
 
     def drop(self) -> None:
         """Stop reducing, since another rank has dropped its optimizer."""
-        self.registration.unmatched_calls = self.exchange.names_sent()
+        self.entry.unmatched_calls = self.exchange.names_sent()
         self.exchange = Exchange(self.settings, self.history, self.table.names)
         self.instances.discard(self)
         for parameter in self.parameters:
@@ -116,8 +114,8 @@ class GradientReducer:
     # ---- Parameters ----
 
     def refresh(self) -> range:
-        """Notice changes to param_groups, and return the positions of the new parameters."""
-        if not self.is_member or (self.has_started and not self.registration.is_registered()):
+        """Notice changes to param_groups, and return the indices of the new parameters."""
+        if not self.is_member or (self.has_started and not self.entry.is_registered()):
             return range(0)
         added = self.table.update(parameters_of(self.optimizer()))
         if added:
@@ -128,26 +126,23 @@ class GradientReducer:
             self.users, self.synchronized = None, False  # They may have gradients already.
         return added
 
-    def watch(self, positions: Iterable[int]) -> None:
-        if self.has_started and not self.registration.is_registered():
+    def watch(self, indices: Iterable[int]) -> None:
+        if self.has_started and not self.entry.is_registered():
             return
-        with_pre_hook = self.registration.passes_per_reduction > 1 or not self.averages
-        for position in positions:
-            self.registration.watch(self.parameters[position], position, with_pre_hook)
+        with_pre_hook = self.entry.passes_per_step > 1 or not self.averages
+        for index in indices:
+            self.entry.watch(self.parameters[index], index, with_pre_hook)
 
-    def set_passes_per_reduction(self, passes: int) -> None:
-        before, self.registration.passes_per_reduction = (
-            self.registration.passes_per_reduction,
-            passes,
-        )
+    def set_passes_per_step(self, passes: int) -> None:
+        before, self.entry.passes_per_step = self.entry.passes_per_step, passes
         if before == 1 and passes > 1:
-            self.watch(self.table.positions.values())
+            self.watch(self.table.indices.values())
 
-    def claim(self, positions: Iterable[int]) -> None:
+    def claim(self, indices: Iterable[int]) -> None:
         others = [x for x in self.instances if x is not self]
-        for parameter in (self.parameters[position] for position in positions):
+        for parameter in (self.parameters[index] for index in indices):
             for other in others:
-                other.owns_all &= id(parameter) not in other.table.positions
+                other.owns_all &= id(parameter) not in other.table.indices
             self.owners[id(parameter)] = self
             if not torch.nn.parameter.is_lazy(parameter):
                 self.settings.adapter.expect(parameter)
@@ -160,35 +155,29 @@ class GradientReducer:
         if self.owns_all:
             return self
         if (owner := self.owners.get(id(parameter))) is None:
-            candidates = [
-                x for x in self.instances if x.has_started and id(parameter) in x.table.positions
+            sharers = [
+                x for x in self.instances if x.has_started and id(parameter) in x.table.indices
             ]
-            owner = self.owners[id(parameter)] = max(
-                candidates, key=lambda x: x.serial, default=self
-            )
+            owner = self.owners[id(parameter)] = max(sharers, key=lambda x: x.serial, default=self)
         return owner
 
-    def owned_positions(self) -> list[int]:
-        positions = self.table.positions.values()
+    def owned_indices(self) -> list[int]:
+        indices = self.table.indices.values()
         if self.owns_all:
-            return list(positions)
-        return [
-            position for position in positions if self.owner_of(self.parameters[position]) is self
-        ]
+            return list(indices)
+        return [index for index in indices if self.owner_of(self.parameters[index]) is self]
 
     def sources(self) -> list["GradientReducer"]:
         """List the reducers that own this optimizer's parameters, which may be shared."""
         self.start()
-        if not self.registration.is_registered():
+        if not self.entry.is_registered():
             raise RondelError(
                 f"{self.settings.name} cannot be used, since another rank has dropped its own or "
                 "never made it: ranks must make and keep their DistributedOptimizers alike"
             )
         if self.owns_all:
-            return [self] if self.table.positions else []
-        owners = {
-            self.owner_of(self.parameters[position]) for position in self.table.positions.values()
-        }
+            return [self] if self.table.indices else []
+        owners = {self.owner_of(self.parameters[index]) for index in self.table.indices.values()}
         return sorted(owners, key=lambda x: x.serial)
 
     def start_if_needed(self) -> bool:
@@ -196,32 +185,30 @@ class GradientReducer:
         if not self.has_started and is_initialized():
             # Older ones do not count: they may be garbage that only some ranks have collected.
             newer = [
-                x
-                for x in self.instances
-                if self.is_alias or x.registration.serial > self.registration.serial
+                x for x in self.instances if self.is_alias or x.entry.serial > self.entry.serial
             ]
-            running = [x.table.positions for x in newer if x.has_started]
-            if set(self.table.positions).difference(*running):
+            running = [x.table.indices for x in newer if x.has_started]
+            if set(self.table.indices).difference(*running):
                 self.start()
         return self.has_started and self.is_member
 
     # ---- Backward passes ----
 
-    def before_gradient(self, position: int) -> None:
+    def before_gradient(self, index: int) -> None:
         history = self.history
-        history.was_edited |= history.is_edited(position)
+        history.was_edited |= history.is_edited(index)
         if not self.averages:
-            gradient = self.parameters[position].grad
-            self.adds_to_result = history.is_as_reduced(position) and not is_zero(gradient)
+            gradient = self.parameters[index].grad
+            self.adds_to_result = history.is_as_reduced(index) and not is_zero(gradient)
 
-    def on_gradient(self, position: int) -> None:
+    def on_gradient(self, index: int) -> None:
         self.synchronized = False
-        self.history.accumulated.pop(position, None)
+        self.history.accumulated.pop(index, None)
         creates_graph = torch.is_grad_enabled()
         self.has_graph |= creates_graph
         if self.final_gradients:
             self.final_gradients.close()
-        if not self.has_started or self.owner_of(self.parameters[position]) is not self:
+        if not self.has_started or self.owner_of(self.parameters[index]) is not self:
             return
         if not self.averages:
             self.is_reduced_twice |= self.adds_to_result
@@ -230,28 +217,26 @@ class GradientReducer:
                     "backward() ran more than backward_passes_per_step times, which only an "
                     "average allows: raise that, or call the optimizer's zero_grad() in between"
                 )
-        if self.registration.passes + 1 < self.registration.passes_per_reduction:
+        if self.entry.passes + 1 < self.entry.passes_per_step:
             return
         if creates_graph:
             with torch.no_grad():
-                self.exchange.send_if_ready(self.table.bucket_at[position], position)
+                self.exchange.send_if_ready(self.table.bucket_at[index], index)
         else:
-            self.exchange.send_if_ready(self.table.bucket_at[position], position)
+            self.exchange.send_if_ready(self.table.bucket_at[index], index)
 
     def on_pass_end(self) -> bool:
         """Return whether a reduction is due. After create_graph it is, as `.grad` will be read."""
-        registration = self.registration
+        entry = self.entry
         if not self.start_if_needed():
-            registration.passes = 0
+            entry.passes = 0
             return False
         if self.restored_passes and self.history.has_restored():
-            registration.passes += self.restored_passes
+            entry.passes += self.restored_passes
             self.unapplied_passes += self.restored_passes
         self.unapplied_passes += 1
         self.restored_passes = 0
-        if registration.passes >= registration.passes_per_reduction or (
-            self.has_graph and self.averages
-        ):
+        if entry.passes >= entry.passes_per_step or (self.has_graph and self.averages):
             return True
         self.history.note_accumulated()
         return False
@@ -259,7 +244,7 @@ class GradientReducer:
     # ---- Reductions ----
 
     def summary(self, decision: Decision) -> Summary:
-        history, passes = self.history, self.registration.passes
+        history, passes = self.history, self.entry.passes
         reductions = 0 if decision.has_failed else self.reductions
         shrinks = reductions > 0 and self.options.op == Average
         return Summary(
@@ -274,56 +259,45 @@ class GradientReducer:
         )
 
     def reduce(self, decision: Decision) -> list[LocalGradient]:
-        """Reduce. Return this rank's own gradients if the reduced ones are to have a graph."""
+        """Return this rank's own gradients if the reduced ones are to have a graph."""
         self.close_final_gradients()
         self.refresh()
-        exchange, own, positions = self.exchange, self.summary(decision), self.owned_positions()
+        exchange, own, indices = self.exchange, self.summary(decision), self.owned_indices()
         self.exchange = Exchange(self.settings, self.history, self.table.names)
-        self.registration.passes, self.has_graph, self.users = 0, False, None
-        earlier_reductions, self.reductions = self.reductions, 0
-        highest, lowest = exchange.compare(positions, own) if positions else (own, own)
-        results = exchange.finish(
-            {position: self.table.bucket_at[position] for position in positions}
-        )
+        self.entry.passes, self.has_graph, self.users = 0, False, None
+        earlier, self.reductions = self.reductions, 0
+        highest, lowest = exchange.compare(indices, own) if indices else (own, own)
+        results = exchange.finish({index: self.table.bucket_at[index] for index in indices})
         if self.final_gradients and self.final_gradients.handle:
             self.final_gradients.handle.wait()  # This frees the call's name.
         self.final_gradients = None
         if decision.has_failed:
             return []
-        if positions:
+        if indices:
             check_summaries(highest, lowest, self.settings.name, self.settings.process_set)
-        self.reductions, self.users, self.by_hand = (
-            earlier_reductions + 1,
-            set(),
-            not highest.passes,
-        )
+        self.reductions, self.users, self.by_hand = earlier + 1, set(), not highest.passes
         differentiable = list(map(self.local_gradient, results)) if highest.has_graph else []
-        for position, result in results.items():
-            set_gradient(self.parameters[position], result)
+        for index, result in results.items():
+            set_gradient(self.parameters[index], result)
         self.history.note_reduced(is_applied=False)
-        if positions:
-            self.check_weights(positions, highest, lowest)
-        if positions and decision.sender is not None:
-            parameters = [self.parameters[position] for position in positions]
+        if indices:
+            self.check_weights(indices, highest, lowest)
+        if indices and decision.sender is not None:
+            parameters = [self.parameters[index] for index in indices]
             roles = decision.sender == rank(), decision.phase == Phase.LATE
             self.final_gradients = FinalGradients(self.settings, parameters, *roles)
         return differentiable
 
-    def local_gradient(self, position: int) -> LocalGradient:
-        name, parameter = (
-            f"{self.settings.name}/{self.table.names[position]}",
-            self.parameters[position],
-        )
+    def local_gradient(self, index: int) -> LocalGradient:
+        name, parameter = f"{self.settings.name}/{self.table.names[index]}", self.parameters[index]
         return LocalGradient(name, parameter, parameter.grad, self.averages)
 
-    def check_weights(self, positions: list[int], highest: Summary, lowest: Summary) -> None:
+    def check_weights(self, indices: list[int], highest: Summary, lowest: Summary) -> None:
         """Compare checksums if that is due, or if a rank has missed a step, as after a join."""
         check = self.weight_check
         check.updates = highest.updates
         if highest.checks_replicas or highest.updates != lowest.updates:
-            weights = [
-                (self.table.names[position], self.parameters[position]) for position in positions
-            ]
+            weights = [(self.table.names[index], self.parameters[index]) for index in indices]
             check.compare_checksums(weights, self.settings.name, self.settings.process_set)
 
     def close_final_gradients(self) -> None:
@@ -331,15 +305,13 @@ class GradientReducer:
             self.final_gradients.close()
 
     def needs_reduction(self, user: "GradientReducer") -> bool:
-        if self.registration.passes or self.exchange.calls or self.users is None:
+        if self.entry.passes or self.exchange.calls or self.users is None:
             return True
         if user.serial in self.users:
             return True
         # After clipping or another optimizer's step, gradients may have been set by hand again.
         may_be_new = self.by_hand and bool(self.users)
-        return may_be_new and not all(
-            map(self.history.is_as_reduced, self.table.positions.values())
-        )
+        return may_be_new and not all(map(self.history.is_as_reduced, self.table.indices.values()))
 
     def note_use(self, user: "GradientReducer") -> None:
         self.reductions = 0
@@ -350,7 +322,7 @@ class GradientReducer:
 
     def reduce_if_needed(self, phase: Phase) -> None:
         """Reduce what is left, such as gradients set by hand, or on a rank that made no pass."""
-        if due := [x.registration for x in self.sources() if x.needs_reduction(self)]:
+        if due := [x.entry for x in self.sources() if x.needs_reduction(self)]:
             run_reductions(due, phase)
 
     def synchronize(self) -> None:
@@ -362,7 +334,7 @@ class GradientReducer:
 
     def before_update(self, reduces: bool) -> bool:
         """Get ready for a step. Return False on a late rank if the others have skipped it."""
-        for gradient in (self.parameters[position].grad for position in self.refresh()):
+        for gradient in (self.parameters[index].grad for index in self.refresh()):
             # No hook has seen it arrive, so only its version tells of a change in place.
             self.history.was_edited |= gradient is not None and gradient._version > 0
         if any(x.is_reduced_twice for x in self.sources()):
@@ -388,26 +360,26 @@ class GradientReducer:
         for source in self.sources():
             source.weight_check.updates += 1
             source.unapplied_passes = source.restored_passes = 0
-            if not source.registration.passes:  # skip_synchronize() may have left some passes.
+            if not source.entry.passes:  # skip_synchronize() may have left some passes.
                 source.history.note_reduced(is_applied=True)
         # Only here have all ranks seen the removal, and none is still sending these gradients.
         while self.table.unlisted:
-            position = self.table.unlisted.pop()
-            self.registration.unwatch(position)
-            self.release(self.parameters[position])
-            self.table.remove(position)
+            index = self.table.unlisted.pop()
+            self.entry.unwatch(index)
+            self.release(self.parameters[index])
+            self.table.remove(index)
 
     def before_clearing(self) -> None:
         self.refresh()
         sources = self.sources()
-        if unfinished := [x.registration for x in sources if x.exchange.calls]:
+        if unfinished := [x.entry for x in sources if x.exchange.calls]:
             run_reductions(unfinished, Phase.FAILED)  # The peers wait for the rest.
         for source in sources:
             source.note_use(self)
-            if source is self or source.table.positions.keys() <= self.table.positions.keys():
+            if source is self or source.table.indices.keys() <= self.table.indices.keys():
                 source.close_final_gradients()
                 source.history.forget_passes()
-                source.registration.passes = source.unapplied_passes = source.restored_passes = 0
+                source.entry.passes = source.unapplied_passes = source.restored_passes = 0
                 source.users, source.has_graph, source.is_reduced_twice = None, False, False
         self.synchronized = False
 
@@ -415,18 +387,16 @@ class GradientReducer:
 
     def is_ready_to_clip(self) -> bool:
         """Detect the usual case, in which the gradients are known to be reduced."""
-        return self.synchronized or (self.users == set() and not self.registration.passes)
+        return self.synchronized or (self.users == set() and not self.entry.passes)
 
-    def has_local_gradients(self, positions: list[int]) -> bool:
-        present = [position for position in positions if self.parameters[position].grad is not None]
+    def has_local_gradients(self, indices: list[int]) -> bool:
+        present = [index for index in indices if self.parameters[index].grad is not None]
         if not (present and self.start_if_needed()):
             return False
-        owned = [
-            position for position in present if self.owner_of(self.parameters[position]) is self
-        ]
+        owned = [index for index in present if self.owner_of(self.parameters[index]) is self]
         return not all(map(self.history.is_as_reduced, owned))
 
-    def after_clipping(self, positions: list[int], has_reduced: bool) -> None:
-        self.history.reduced.update((x, stamp_of(self.parameters[x].grad)) for x in positions)
+    def after_clipping(self, indices: list[int], has_reduced: bool) -> None:
+        self.history.reduced.update((x, stamp_of(self.parameters[x].grad)) for x in indices)
         if has_reduced and self.users is not None:
             self.users.add(CLIPPING)

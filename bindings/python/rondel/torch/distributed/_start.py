@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 import rondel
 from rondel._command.rank import rank_variables
-from rondel._placement import current_placement
+from rondel._placement import placement
 from rondel.torch.distributed import _early_exit, _process_sets
 from rondel.torch.distributed._group import ProcessGroupRondel
 
@@ -88,7 +88,7 @@ def report_takeover(asked: object) -> None:
     if rondel.rank() == 0:
         what = f'"{asked}"' if asked else "torch.distributed"
         # This is one write, so that no other rank's output can split it.
-        sys.stderr.write(f"rondel: taking over {what}: {current_placement().description}\n")
+        sys.stderr.write(f"rondel: taking over {what}: {placement().description}\n")
 
 
 def create_group(options: Any) -> ProcessGroupRondel:
