@@ -7,7 +7,7 @@
 #include "core/node/segment.h"
 #include "core/util/log.h"
 #include "core/util/settings.h"
-#include "ops/cpu/kernel.h"
+#include "ops/batch.h"
 
 /* What a group gives its back ends to work with. It outlives them. */
 typedef struct rondel_backend_context {

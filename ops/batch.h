@@ -4,18 +4,10 @@
 #define RONDEL_OPS_BATCH_H
 
 #include "ops/collective.h"
+#include "ops/cpu/kernel.h"
 
 /* The most spans in a batch. Its flows may have one for each rank, if more. */
 #define RONDEL_BATCH_SPANS 4096
-
-/* The arithmetic of a reduction, which docs/numerics.md defines. */
-typedef struct rondel_reduction {
-    rondel_dtype dtype;             /* an integer or floating-point type */
-    rondel_op op;                   /* up to RONDEL_PRODUCT */
-    rondel_compression compression; /* none unless the dtype is float32 */
-    double prescale, postscale;
-    int uncounted; /* ranks that an average does not divide by */
-} rondel_reduction;
 
 /* Returns the reduction of a batch that only moves bytes. */
 static inline rondel_reduction rondel__no_reduction(void)

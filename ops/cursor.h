@@ -2,7 +2,7 @@
 #ifndef RONDEL_OPS_CURSOR_H
 #define RONDEL_OPS_CURSOR_H
 
-#include "ops/cpu/kernel.h"
+#include "ops/batch.h"
 
 /* A position in a batch. Each call advances it by `count` elements. */
 typedef struct rondel_cursor {

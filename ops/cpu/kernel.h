@@ -14,11 +14,19 @@
 #define RONDEL_OPS_CPU_KERNEL_H
 
 #include "core/util/settings.h"
-#include "ops/batch.h"
 
 #include <stdbool.h>
 
 #define RONDEL_MAX_PARTIAL_BYTES 16
+
+/* The arithmetic of a reduction, which docs/numerics.md defines. */
+typedef struct rondel_reduction {
+    rondel_dtype dtype;             /* an integer or floating-point type */
+    rondel_op op;                   /* up to RONDEL_PRODUCT */
+    rondel_compression compression; /* none unless the dtype is float32 */
+    double prescale, postscale;
+    int uncounted; /* ranks that an average does not divide by */
+} rondel_reduction;
 
 /* The kernels of one instruction set. All sets give the same bits. */
 typedef struct rondel_isa rondel_isa;

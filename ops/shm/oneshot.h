@@ -4,7 +4,7 @@
 #ifndef RONDEL_OPS_SHM_ONESHOT_H
 #define RONDEL_OPS_SHM_ONESHOT_H
 
-#include "ops/cpu/kernel.h"
+#include "ops/batch.h"
 
 /* The most bytes from one rank, and from all ranks together. The total is
  * limited because every rank reads every rank's elements. */
