@@ -44,28 +44,6 @@ static bool reduces(const rondel_shm *shm)
     return shm->batch->collective == RONDEL_REDUCE_SCATTER;
 }
 
-void rondel__shm_exchange_start(rondel_shm *shm)
-{
-    const rondel_batch *batch = shm->batch;
-    int reader = (shm->rank + 1) % shm->size;
-
-    for (int peer = 0; peer < shm->size; peer++) {
-        rondel_peer_flows *flows = &shm->flows[peer];
-
-        flows->out = flow_cursor(shm, shm->rank, peer);
-        flows->in = flow_cursor(shm, peer, shm->rank);
-        /* An allgather's piece is packed once, and read by all. */
-        if (batch->collective == RONDEL_ALLGATHER && peer != shm->rank &&
-            peer != reader)
-            flows->out.left = 0;
-    }
-    for (int stage = 0; stage < RONDEL_SHM_STAGES; stage++)
-        shm->left[stage] = batch->longest;
-    if (batch->shares)
-        shm->chunk_count /= (size_t)shm->size;
-    shm->step = rondel__shm_exchange;
-}
-
 static void pack_for(rondel_shm *shm, int peer)
 {
     rondel_flow_cursor *flow = &shm->flows[peer].out;
@@ -124,7 +102,7 @@ static void receive(rondel_shm *shm)
     rondel__segment_notify(shm->segment);
 }
 
-rondel_progress rondel__shm_exchange(rondel_shm *shm)
+static rondel_progress exchange(rondel_shm *shm)
 {
     bool moved = rondel__shm_can_pack(shm);
 
@@ -138,4 +116,26 @@ rondel_progress rondel__shm_exchange(rondel_shm *shm)
     if (!moved)
         return RONDEL_BLOCKED;
     return shm->left[RONDEL_UNPACKED] > 0 ? RONDEL_MOVED : RONDEL_DONE;
+}
+
+void rondel__shm_exchange_start(rondel_shm *shm)
+{
+    const rondel_batch *batch = shm->batch;
+    int reader = (shm->rank + 1) % shm->size;
+
+    for (int peer = 0; peer < shm->size; peer++) {
+        rondel_peer_flows *flows = &shm->flows[peer];
+
+        flows->out = flow_cursor(shm, shm->rank, peer);
+        flows->in = flow_cursor(shm, peer, shm->rank);
+        /* An allgather's piece is packed once, and read by all. */
+        if (batch->collective == RONDEL_ALLGATHER && peer != shm->rank &&
+            peer != reader)
+            flows->out.left = 0;
+    }
+    for (int stage = 0; stage < RONDEL_SHM_STAGES; stage++)
+        shm->left[stage] = batch->longest;
+    if (batch->shares)
+        shm->chunk_count /= (size_t)shm->size;
+    shm->step = exchange;
 }

@@ -75,9 +75,8 @@ rondel_progress rondel__shm_oneshot(rondel_shm *shm);
 rondel_progress rondel__shm_allreduce(rondel_shm *shm);
 rondel_progress rondel__shm_broadcast(rondel_shm *shm);
 
-/* A batch with flows needs this start before its first step. */
+/* Prepares a batch that has flows, and sets its `step`. */
 void rondel__shm_exchange_start(rondel_shm *shm);
-rondel_progress rondel__shm_exchange(rondel_shm *shm);
 
 /* Tells whether a rank reduces its own part straight from the inputs. */
 static inline bool rondel__shm_reads_inputs(const rondel_shm *shm)
