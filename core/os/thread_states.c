@@ -100,6 +100,14 @@ static int is_tensorflow(struct dl_phdr_info *library, size_t size,
     return strstr(library->dlpi_name, "libtensorflow") != NULL;
 }
 
+/* Ids grow from the process's own, until they wrap around to small numbers. */
+static bool is_older(long thread, long other)
+{
+    long first = getpid();
+
+    return (unsigned long)(thread - first) < (unsigned long)(other - first);
+}
+
 /* Libraries keep background threads that always wait, and wake nobody. MPI's
  * poll sockets, and are older than the caller. CUDA and PyTorch name theirs.
  * TensorFlow's sleep for a duration, but Python sleeps until a deadline. */
@@ -117,7 +125,7 @@ static bool is_background_thread(long thread, long caller, system_call call)
     case SYS_ppoll:
     case SYS_pselect6:
     case SYS_epoll_pwait:
-        return thread < caller || strncmp(name, "cuda", 4) == 0 ||
+        return is_older(thread, caller) || strncmp(name, "cuda", 4) == 0 ||
                strncmp(name, "pt_tcpstore", 11) == 0;
     case SYS_clock_nanosleep:
         return call.arguments[1] != TIMER_ABSTIME &&

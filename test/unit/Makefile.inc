@@ -34,3 +34,8 @@ check_PROGRAMS += test/unit/bootstrap
 TESTS += test/unit/bootstrap.sh
 EXTRA_DIST += test/unit/bootstrap.sh
 test_unit_bootstrap_LDADD = $(test_libs)
+
+check_PROGRAMS += test/unit/thread_states
+TESTS += test/unit/thread_states.sh
+EXTRA_DIST += test/unit/thread_states.sh
+test_unit_thread_states_LDADD = $(test_libs)
