@@ -18,10 +18,10 @@ typedef struct rondel_backend_context {
     rondel_comm *data;
     const uint16_t *tags; /* by rank: the group's first tag; see job.h */
     /* The node's shared segment, or private memory if `segment` is false. */
-    rondel_segment *node;
-    bool segment; /* Several ranks of this node share its memory. */
-    bool shared;  /* The whole group is on this node, and in its segment. */
-    bool shm;     /* Host collectives use the shm back end. */
+    rondel_segment *segment;
+    bool shares_segment; /* Several ranks of this node share its memory. */
+    bool shared; /* The whole group is on this node, and in its segment. */
+    bool shm;    /* Host collectives use the shm back end. */
     size_t chunk_bytes; /* the same on all ranks */
 } rondel_backend_context;
 
@@ -36,7 +36,7 @@ static inline int rondel__backend_tag(const rondel_backend_context *ctx,
 static inline int rondel__backend_local_rank(const rondel_backend_context *ctx,
                                              int rank)
 {
-    if (ctx->segment)
+    if (ctx->shares_segment)
         return rondel__placement_local(ctx->placement, rank);
     return rank == ctx->placement->rank ? 0 : -1;
 }

@@ -135,7 +135,7 @@ static void describe(rondel_engine *engine)
     const rondel_backend_context *backend_ctx =
         &engine->groups.world.backend_ctx;
     const rondel_placement *placement = backend_ctx->placement;
-    const char *path = backend_ctx->segment
+    const char *path = backend_ctx->shares_segment
                            ? "shared memory and MPI point-to-point"
                            : "MPI point-to-point";
 
@@ -157,7 +157,7 @@ static rondel_status open_world(setup *self)
 
     if (status != RONDEL_OK)
         return status;
-    context->node = world->backend_ctx.node;
+    context->segment = world->backend_ctx.segment;
     describe(engine);
     return rondel__group_open(world);
 }

@@ -60,14 +60,14 @@ static rondel_status open_segment(rondel_group *group,
     size_t bytes;
 
     backend_ctx->shm = sharing && placement->node_count == 1;
-    backend_ctx->segment = sharing && placement->local_size > 1;
+    backend_ctx->shares_segment = sharing && placement->local_size > 1;
     backend_ctx->shared = backend_ctx->shm || placement->size == 1;
     backend_ctx->chunk_bytes = chunk_bytes_for(group);
     bytes = shared_bytes(backend_ctx);
-    return backend_ctx->segment
+    return backend_ctx->shares_segment
                ? rondel__segment_open_shared(local, os, &context->topology,
-                                             bytes, &backend_ctx->node)
-               : rondel__segment_open_private(os, bytes, &backend_ctx->node);
+                                             bytes, &backend_ctx->segment)
+               : rondel__segment_open_private(os, bytes, &backend_ctx->segment);
 }
 
 /* If shared memory fails, this node falls back on messages. That makes no
@@ -81,7 +81,7 @@ static rondel_status open_shared_or_private(rondel_group *group,
 
     local.local = true;
     status = open_segment(group, &local, sharing);
-    if (status == RONDEL_OK || !group->backend_ctx.segment ||
+    if (status == RONDEL_OK || !group->backend_ctx.shares_segment ||
         rondel__bootstrap_is_abandoned(&local))
         return status;
     if (group->queue.placement->local_rank == 0)
@@ -103,7 +103,7 @@ static void share_doorbells(const rondel_group *group,
 
         if (place >= 0)
             rondel__segment_share_doorbells(
-                group->backend_ctx.node, place, world->node,
+                group->backend_ctx.segment, place, world->segment,
                 rondel__backend_local_rank(world, placement->world_rank[rank]));
     }
 }
@@ -114,7 +114,7 @@ rondel_status rondel__group_open_segment(rondel_group *group,
     const rondel_placement *placement = group->queue.placement;
     rondel_context *context = group->queue.context;
     bool is_world = group == group->world;
-    bool has_doorbells = is_world || group->world->backend_ctx.segment ||
+    bool has_doorbells = is_world || group->world->backend_ctx.shares_segment ||
                          placement->local_size == 1;
     rondel_status status;
 
@@ -150,8 +150,9 @@ static rondel_status open_channel(rondel_group *group)
                                          &group->queue.context->job.control,
                                          &group->channel);
     return rondel__shm_channel_open(
-        tree, backend_ctx->node,
-        rondel__segment_reserve(backend_ctx->node, rondel__shm_channel_bytes()),
+        tree, backend_ctx->segment,
+        rondel__segment_reserve(backend_ctx->segment,
+                                rondel__shm_channel_bytes()),
         &group->channel);
 }
 
@@ -214,7 +215,7 @@ void rondel__group_close(rondel_group *group)
     rondel__history_destroy(&group->queue.history, &group->queue.registry);
     rondel__registry_destroy(&group->queue.registry);
     rondel__runner_close(&group->runner);
-    rondel__segment_close(group->backend_ctx.node);
+    rondel__segment_close(group->backend_ctx.segment);
     rondel__placement_destroy(&group->selection);
     free(group->tags);
 }

@@ -116,7 +116,7 @@ static rondel_progress step(rondel_poller *poller, bool poll_peers)
 
 uint64_t rondel__poll(rondel_poller *poller)
 {
-    rondel_segment *segment = poller->progress->context->node;
+    rondel_segment *segment = poller->progress->context->segment;
     rondel_sleeper kind = rondel__poller_kind(poller);
     /* A caller with a time limit may never reach the check before sleeping, so
      * it polls the peers from the start. */

@@ -22,7 +22,8 @@ static void sleep_on_doorbell(rondel_progress_state *progress,
 
     context->wake.asleep |= 1U << sleeper;
     rondel__unlock(context);
-    rondel__segment_sleep(context->node, sleeper, doorbell_count, timeout_ns);
+    rondel__segment_sleep(context->segment, sleeper, doorbell_count,
+                          timeout_ns);
     rondel__lock(context);
     context->wake.asleep &= ~(1U << sleeper);
 }
@@ -253,7 +254,7 @@ static uint64_t thread_step(rondel_poller *poller)
     uint64_t sleep_ns;
 
     poller->doorbell_count = rondel__segment_doorbell_count(
-        progress->context->node, RONDEL_SLEEPER_THREAD);
+        progress->context->segment, RONDEL_SLEEPER_THREAD);
     /* The peers wait for this, so it cannot wait for the callers. */
     if (progress->state == RONDEL_FINALIZING) {
         finalize(progress);

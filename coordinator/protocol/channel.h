@@ -45,7 +45,7 @@ rondel__tree_channel_open(const rondel_tree *tree,
 /* The channel of a replicated tree, through a zeroed region of this size. */
 size_t rondel__shm_channel_bytes(void);
 rondel_status rondel__shm_channel_open(const rondel_tree *tree,
-                                       rondel_segment *node,
+                                       rondel_segment *segment,
                                        rondel_region region,
                                        rondel_channel **channel);
 

@@ -38,7 +38,7 @@ typedef struct slot {
 
 typedef struct shm_channel {
     rondel_channel channel;
-    rondel_segment *node;
+    rondel_segment *segment;
     rondel_region slots;
     int rank, size;
     uint64_t sequence;     /* of the first exchange that is not read yet */
@@ -142,7 +142,7 @@ static void publish(shm_channel *self, rondel_buffer *out)
     self->expected_bytes = bytes <= MOST_EXPECTED_BYTES ? bytes : 0;
     self->published = true;
     self->peer_waits = false;
-    rondel__segment_notify(self->node);
+    rondel__segment_notify(self->segment);
 }
 
 static char *shm_reserve_eager(rondel_channel *channel, size_t bytes)
@@ -204,7 +204,7 @@ static void shm_exchange(rondel_channel *channel, rondel_negotiator *negotiator)
     }
     /* Even idle peers must answer a notice. */
     if (self->published && negotiator->sent_up != RONDEL_RUNNING)
-        rondel__segment_notify_all(self->node);
+        rondel__segment_notify_all(self->segment);
 }
 
 /* Unsent bytes always wait behind a published slot, so this covers them. */
@@ -219,7 +219,7 @@ static void shm_close(rondel_channel *channel)
 }
 
 rondel_status rondel__shm_channel_open(const rondel_tree *tree,
-                                       rondel_segment *node,
+                                       rondel_segment *segment,
                                        rondel_region region,
                                        rondel_channel **channel)
 {
@@ -237,7 +237,7 @@ rondel_status rondel__shm_channel_open(const rondel_tree *tree,
     if (!self)
         return rondel__no_memory("control messages");
     self->channel = (rondel_channel){&ops, .notifies = true};
-    self->node = node;
+    self->segment = segment;
     self->slots = region;
     self->rank = tree->rank;
     self->size = tree->branch_count;

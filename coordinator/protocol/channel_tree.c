@@ -170,9 +170,9 @@ static void send_frames(tree_channel *self, rondel_negotiator *negotiator)
     sent |= send_frame(self, &negotiator->down.out, self->down, 1,
                        self->link_count);
     if (sent && rondel__negotiator_is_ending(negotiator))
-        rondel__segment_notify_all(self->ctx->node);
+        rondel__segment_notify_all(self->ctx->segment);
     else
-        rondel__segment_notify(self->ctx->node);
+        rondel__segment_notify(self->ctx->segment);
 }
 
 static void tree_exchange(rondel_channel *channel,
@@ -208,15 +208,16 @@ static void tree_close(rondel_channel *channel)
 
 size_t rondel__tree_channel_bytes(const rondel_backend_context *ctx)
 {
-    return ctx->segment ? sizeof(mailboxes) : 0;
+    return ctx->shares_segment ? sizeof(mailboxes) : 0;
 }
 
 /* Returns NULL unless the rank shares the segment. */
 static mailboxes *mailboxes_of(const rondel_backend_context *ctx,
                                rondel_region region, int rank)
 {
-    int local_rank =
-        ctx->segment && rank >= 0 ? rondel__backend_local_rank(ctx, rank) : -1;
+    int local_rank = ctx->shares_segment && rank >= 0
+                         ? rondel__backend_local_rank(ctx, rank)
+                         : -1;
 
     return local_rank < 0 ? NULL : rondel__region_at(region, local_rank);
 }
@@ -247,7 +248,7 @@ rondel_status rondel__tree_channel_open(const rondel_tree *tree,
                                            .busy = tree_busy,
                                            .close = tree_close};
     rondel_region region =
-        rondel__segment_reserve(ctx->node, rondel__tree_channel_bytes(ctx));
+        rondel__segment_reserve(ctx->segment, rondel__tree_channel_bytes(ctx));
     tree_channel *self =
         calloc(1, sizeof *self + (size_t)tree->branch_count * sizeof(peer));
 

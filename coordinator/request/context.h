@@ -78,8 +78,8 @@ struct rondel_context {
     _Atomic uint64_t stepped_ns;
 
     /* Fixed after start-up. */
-    rondel_queue *queues; /* the world's, which starts the list of all */
-    rondel_segment *node; /* the world's, whose doorbells serve all groups */
+    rondel_queue *queues;    /* the world's, which starts the list of all */
+    rondel_segment *segment; /* the world's, whose doorbells serve all groups */
     rondel_timeline *timeline;
     pthread_t thread;    /* the progress thread */
     bool oversubscribed; /* this node has more ranks than processors */

@@ -10,9 +10,9 @@ void rondel__unlock_and_wake(rondel_context *context)
     wake->waking++; /* a shutdown keeps the doorbells until this is undone */
     pthread_mutex_unlock(&context->lock);
     if (sleepers & 1U << RONDEL_SLEEPER_CALLER)
-        rondel__segment_wake(context->node, RONDEL_SLEEPER_CALLER);
+        rondel__segment_wake(context->segment, RONDEL_SLEEPER_CALLER);
     if (sleepers & 1U << RONDEL_SLEEPER_THREAD)
-        rondel__segment_wake(context->node, RONDEL_SLEEPER_THREAD);
+        rondel__segment_wake(context->segment, RONDEL_SLEEPER_THREAD);
     wake->waking--;
 }
 

@@ -107,7 +107,7 @@ static void abandon(rondel_task *task)
         return;
     task->inbox = NULL;
     if (task->slots.base)
-        rondel__segment_pin(task->mpi->ctx->node);
+        rondel__segment_pin(task->mpi->ctx->segment);
 }
 
 static void mpi_cancel(void *context)
@@ -158,7 +158,8 @@ static bool open_task(rondel_task *task, rondel_mpi_state *mpi, int index)
     if (shares_wire) {
         rondel_task_slot *mine;
 
-        task->slots = rondel__segment_reserve(mpi->ctx->node, slot_bytes(mpi));
+        task->slots =
+            rondel__segment_reserve(mpi->ctx->segment, slot_bytes(mpi));
         mine = rondel__region_at(task->slots, mpi->placement->local_rank);
         task->wire = mine->wire;
     }
@@ -172,7 +173,7 @@ static void init_state(rondel_mpi_state *mpi, const rondel_backend_context *ctx)
     mpi->ctx = ctx;
     mpi->placement = placement;
     mpi->local =
-        ctx->segment ? &rondel__local_segment : &rondel__local_messages;
+        ctx->shares_segment ? &rondel__local_segment : &rondel__local_messages;
     mpi->least_local = rondel__placement_least_local(placement);
     for (int node = 0; node < placement->node_count; node++) {
         int ranks =
@@ -204,7 +205,7 @@ static size_t mpi_shared_bytes(const rondel_backend_context *ctx)
     rondel_mpi_state mpi = {0};
 
     init_state(&mpi, ctx);
-    return ctx->segment ? RONDEL_TASKS * slot_bytes(&mpi) : 0;
+    return ctx->shares_segment ? RONDEL_TASKS * slot_bytes(&mpi) : 0;
 }
 
 static rondel_status mpi_open(const rondel_backend_context *ctx, void **out)

@@ -18,7 +18,7 @@ static void set_flag(rondel_task *task, rondel_task_flag flag)
 
     atomic_store_explicit(&mine->flags[flag].sequence, task->sequence,
                           memory_order_release);
-    rondel__segment_notify(task->mpi->ctx->node);
+    rondel__segment_notify(task->mpi->ctx->segment);
 }
 
 static void await_flag(rondel_task *task, rondel_task_flag flag, int from,

@@ -29,8 +29,8 @@ static rondel_status shm_backend_open(const rondel_backend_context *ctx,
     if (!shm)
         return rondel__no_memory("the shared-memory path");
     shm->flows = (rondel_peer_flows *)&shm->wires[size];
-    shm->segment = ctx->node;
-    shm->parts = rondel__segment_reserve(ctx->node, shm_shared_bytes(ctx));
+    shm->segment = ctx->segment;
+    shm->parts = rondel__segment_reserve(ctx->segment, shm_shared_bytes(ctx));
     shm->isa = ctx->isa;
     shm->rank = ctx->placement->rank;
     shm->size = size;

@@ -104,7 +104,7 @@ static void wake_idle_peers(shm_p2p *self)
     for (int slot = 0; slot < SLOTS; slot++)
         if (is_full_size(load(self, self->local_rank, slot)))
             return;
-    rondel__segment_notify_all(self->ctx->node);
+    rondel__segment_notify_all(self->ctx->segment);
     self->woke_peers = true;
 }
 
@@ -130,7 +130,7 @@ static void shm_send(rondel_p2p_backend *backend, int peer, size_t bytes)
           (slot_header){(unsigned)local_rank + 1,
                         self->counts[local_rank].sent++, bytes,
                         self->claimed_header.buffer});
-    rondel__segment_notify(self->ctx->node);
+    rondel__segment_notify(self->ctx->segment);
 }
 
 /* ---- Receiving ---- */
@@ -183,7 +183,7 @@ static void shm_consume(rondel_p2p_backend *backend)
         spare = read;
     store(self, self->sender, self->found, spare);
     self->counts[self->sender].received++;
-    rondel__segment_notify(self->ctx->node);
+    rondel__segment_notify(self->ctx->segment);
 }
 
 /* ---- Opening and closing ---- */
@@ -198,7 +198,7 @@ rondel_status rondel__shm_p2p_open(const rondel_backend_context *ctx,
 {
     static const rondel_p2p_ops ops = {"shm",    shm_claim,   shm_send,
                                        shm_peek, shm_consume, shm_close};
-    int local_size = ctx->segment ? ctx->placement->local_size : 1;
+    int local_size = ctx->shares_segment ? ctx->placement->local_size : 1;
     shm_p2p *self =
         calloc(1, sizeof *self + (size_t)local_size * sizeof *self->counts);
 
@@ -206,7 +206,7 @@ rondel_status rondel__shm_p2p_open(const rondel_backend_context *ctx,
         return rondel__no_memory("sends and receives");
     self->backend = (rondel_p2p_backend){&ops, .frame_bytes = FRAME_BYTES};
     self->ctx = ctx;
-    self->region = rondel__segment_reserve(ctx->node, sizeof(slot_array));
+    self->region = rondel__segment_reserve(ctx->segment, sizeof(slot_array));
     self->local_rank = rondel__backend_local_rank(ctx, ctx->placement->rank);
     self->local_size = local_size;
     *backend = &self->backend;

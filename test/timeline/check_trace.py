@@ -48,16 +48,16 @@ class Trace:
         assert rows == [(r, f"rank {r} on {host}") for r in self.ranks], rows
 
     def check_thread_rows(self):
-        """Viewers draw the spans of a row only if they nest."""
-        rows = defaultdict(list)
+        """Viewers draw the spans of a track only if they nest."""
+        tracks = defaultdict(list)
         for event in self.events:
             if event["ph"] == "X":
                 assert event["ts"] >= 0 and event["dur"] >= 0, event
-                rows[event["pid"], event["tid"]].append(event)
+                tracks[event["pid"], event["tid"]].append(event)
         named = [(e["pid"], e["tid"]) for e in self.metadata("thread_name")]
         used = {(e["pid"], e["tid"]) for e in self.events if e["ph"] != "M"}
         assert sorted(named) == sorted(used), named
-        for spans in rows.values():
+        for spans in tracks.values():
             open_until = []
             for span in sorted(spans, key=lambda e: (e["ts"], -e["dur"])):
                 open_until = [t for t in open_until if t > span["ts"]]
@@ -109,11 +109,11 @@ def check_user_events(trace, rank):
     assert [e["args"]["step"] for e in trace.of(rank, "step")] == list(range(STEPS))
     spans = Counter(trace.names(rank, "span"))
     assert spans == {"backward": STEPS, "logging": 1}, spans
-    row = {span["name"]: span["tid"] for span in trace.of(rank, "span")}
-    assert row["backward"] != row["logging"], row
+    track = {span["name"]: span["tid"] for span in trace.of(rank, "span")}
+    assert track["backward"] != track["logging"], track
     for blocked in trace.of(rank, "blocked"):
         owner = "logging" if blocked["name"] == "metric" else "backward"
-        assert blocked["tid"] == row[owner], blocked
+        assert blocked["tid"] == track[owner], blocked
 
 
 def training(trace):

@@ -87,7 +87,7 @@ static void only_events_between_start_and_stop_are_kept(void)
 
     mark(timeline, "outside");
     CHECK_STATUS(stop(timeline), RONDEL_ERR_STATE);
-    for (int round = 0; round < 2; round++) {
+    for (int run = 0; run < 2; run++) {
         CHECK_OK(start(timeline, JOB_FILE));
         CHECK_STATUS(start(timeline, "other.json"), RONDEL_ERR_STATE);
         CU_ASSERT(rondel__timeline_active(timeline));
@@ -275,7 +275,7 @@ static void recording_may_race_with_start_and_stop(void)
     for (size_t i = 0; i < RONDEL_COUNT_OF(threads); i++)
         REQUIRE(
             !pthread_create(&threads[i], NULL, record_until_stopped, &shared));
-    for (int round = 0; round < 30; round++) {
+    for (int run = 0; run < 30; run++) {
         CHECK_OK(start(shared.timeline, JOB_FILE));
         rondel__sleep(RONDEL_MS);
         mark(shared.timeline, "mine");

@@ -105,18 +105,17 @@ static void start_and_stop(void)
 {
     static const char *const names[] = {"first.json", "second.trace"};
 
-    for (int round = 0; round < 2; round++) {
+    for (int run = 0; run < 2; run++) {
         CHECK_STATUS(rondel_timeline_stop(engine), RONDEL_ERR_STATE);
         reduce("outside");
         rondel_timeline_span(engine, "outside", rondel_clock_ns());
         rondel_timeline_step(engine, 1);
-        CHECK_OK(
-            rondel_timeline_start(engine, rank ? "no.json" : names[round]));
+        CHECK_OK(rondel_timeline_start(engine, rank ? "no.json" : names[run]));
         CHECK_STATUS(rondel_timeline_start(engine, "twice.json"),
                      RONDEL_ERR_STATE);
-        reduce(names[round]);
+        reduce(names[run]);
         CHECK_OK(rondel_timeline_stop(engine));
-        CU_ASSERT(access(names[round], R_OK) == 0);
+        CU_ASSERT(access(names[run], R_OK) == 0);
     }
 }
 

@@ -44,12 +44,12 @@ struct world {
     scenario plan;
     uint64_t random;
     member *members;
-    int calls;            /* in a step, its join included */
-    int *makers;          /* ranks that have made each call of the run */
-    int *latest;          /* the last rank to make it, or to join instead */
-    uint64_t now;         /* calls made so far, as a clock */
-    int leaving_rank;     /* a rank */
-    rondel_segment *node; /* for the channel's doorbells */
+    int calls;               /* in a step, its join included */
+    int *makers;             /* ranks that have made each call of the run */
+    int *latest;             /* the last rank to make it, or to join instead */
+    uint64_t now;            /* calls made so far, as a clock */
+    int leaving_rank;        /* a rank */
+    rondel_segment *segment; /* for the channel's doorbells */
     rondel_region slots_region; /* the channel's shared memory */
     outcome result;
 };
@@ -388,7 +388,7 @@ static void open_member(world *job, int rank, const int *leaders)
     if (job->plan.shm_channel) {
         REQUIRE(!rondel__tree_init_replicated(&self->tree, &self->placement));
         REQUIRE(!rondel__shm_channel_open(
-            &self->tree, job->node, job->slots_region, &self->shm_channel));
+            &self->tree, job->segment, job->slots_region, &self->shm_channel));
     } else {
         REQUIRE(!rondel__tree_init(&self->tree, &self->placement));
     }
@@ -431,8 +431,8 @@ static void open_world(world *job)
              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     REQUIRE(leaders && leader_of_node && job->members && job->makers &&
             job->latest && job->slots_region.base != MAP_FAILED);
-    REQUIRE(
-        !rondel__segment_open_private(rondel__os_select(false), 0, &job->node));
+    REQUIRE(!rondel__segment_open_private(rondel__os_select(false), 0,
+                                          &job->segment));
 
     for (int rank = 0; rank < job->plan.ranks; rank++) {
         uint64_t nodes = (uint64_t)job->plan.nodes;
@@ -455,7 +455,7 @@ static void close_world(world *job)
 {
     for (int rank = 0; rank < job->plan.ranks; rank++)
         close_member(&job->members[rank]);
-    rondel__segment_close(job->node);
+    rondel__segment_close(job->segment);
     munmap(job->slots_region.base,
            (size_t)job->plan.ranks * job->slots_region.stride);
     free(job->latest);

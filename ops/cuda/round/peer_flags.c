@@ -9,11 +9,11 @@ static rondel_rank_flags *flags_of(const rondel_peer_flags *flags,
 void rondel__peer_flags_open(rondel_peer_flags *flags,
                              const rondel_backend_context *ctx)
 {
-    flags->segment = ctx->node;
+    flags->segment = ctx->segment;
     flags->region =
-        rondel__segment_reserve(ctx->node, sizeof(rondel_rank_flags));
+        rondel__segment_reserve(ctx->segment, sizeof(rondel_rank_flags));
     flags->local_rank = rondel__backend_local_rank(ctx, ctx->placement->rank);
-    flags->local_size = ctx->segment ? ctx->placement->local_size : 1;
+    flags->local_size = ctx->shares_segment ? ctx->placement->local_size : 1;
 }
 
 void rondel__peer_flags_post(const rondel_peer_flags *flags,
