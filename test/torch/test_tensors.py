@@ -160,6 +160,7 @@ class OnCuda(torch.Tensor):
 def test_cuda_is_described_with_its_stream_or_staged(monkeypatch, adapter, built, stream):
     monkeypatch.setattr(_core, "WITH_CUDA", built)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=77))
-    owner, *_, found = getattr(_tensors, adapter).describe(block(1).as_subclass(OnCuda), False)
+    describe = getattr(_tensors, adapter).adapter.describe
+    owner, *_, found = describe(block(1).as_subclass(OnCuda), False)
     assert found == stream
     assert_close(owner, block(1))
