@@ -12,7 +12,7 @@ declare -A configure_flags=(
     [openmpi5]="--enable-werror --without-cuda"
 )
 
-# The flavours that bring an MPI of their own, and its package on conda-forge.
+# These flavours install their own MPI from conda-forge.
 declare -A mpi_packages=([mpich]=mpich [openmpi5]=openmpi=5)
 
 # Prints the arguments that make configure use the flavour's own MPI, if any.
@@ -74,12 +74,12 @@ build() {
     quietly "build/$1/make.out" make -C "build/$1" -j "$(nproc)" "${@:2}"
 }
 
-# make_variable FLAVOUR NAME...: their values, on one line.
+# make_variable FLAVOUR NAME...: prints their values on one line.
 make_variable() {
     local flavour=$1
     shift
 
-    # Bring the Makefile up to date first, which prints.
+    # Update the Makefile first, so that its messages stay out of the result.
     make -s -C "build/$flavour" Makefile >&2
     # shellcheck disable=SC2016 # make expands these
     make -s --no-print-directory -C "build/$flavour" names="$*" \

@@ -86,7 +86,7 @@ check_types() {
     "$tools_python" -m mypy --no-error-summary
 }
 
-# need_python_flavour FLAVOUR: sets flavour_python.
+# need_python_flavour FLAVOUR: installs its environment, and sets $flavour_python.
 need_python_flavour() {
     local packages
 

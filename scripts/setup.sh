@@ -140,7 +140,7 @@ conda_install() {
         --override-channels -c conda-forge "$@" </dev/null >/dev/null
 }
 
-# conda_environment NAME PACKAGE...: in $cache/conda-envs/NAME.
+# conda_environment NAME PACKAGE...: installs them in $cache/conda-envs/NAME.
 conda_environment() {
     local folder=$cache/conda-envs/$1
     shift
@@ -192,7 +192,7 @@ unmet() {
     done
 }
 
-# need NAME...: from the tables above.
+# need NAME...: installs those of the needs in the tables above that are unmet.
 need() {
     local missing
 
@@ -231,7 +231,7 @@ need_dataset() {
     "$fetch" dataset-fashion-mnist || say "Fashion-MNIST cannot be installed"
 }
 
-# pip_install NAME REQUIREMENT...: into an environment in $cache/pypi/NAME.
+# pip_install NAME REQUIREMENT...: installs them in $cache/pypi/NAME.
 pip_install() {
     local folder=$cache/pypi/$1
     shift

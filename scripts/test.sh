@@ -10,7 +10,7 @@ all_flavours=(plain tensorflow-oldest tensorflow asan tsan horovod python mpich
 # The longest tests of the default flavours. `./dev test` leaves them out unless
 # it is given a flavour, and CI runs them with `./dev test --rest`.
 rest='mpi/(reduce|same_bits)|api/test_released|cuda/(faults|gpu_check)'
-rest+='|programs/train_accuracy|python/test_packaging|c10d/test_takeover'
+rest+='|programs/train_accuracy|python/test_(leaks|packaging)|c10d/test_takeover'
 rest+='|tensorflow/test_tensorflow_(deadlock|order|process)'
 
 # The plain flavour has every test of `make check`. Unless a test is named or
@@ -23,7 +23,7 @@ sequential='unit/[^.]*$|kernels/|fuzz/'
 # These repeat calls over many sizes and types. That takes minutes under a
 # sanitizer or on MPICH, where mpi/random makes every kind of call instead.
 sweeps='mpi/(allreduce|broadcast|moves|reduce|same_bits)|limits/requests'
-# These start many jobs to reach few more lines of the engine.
+# These start many jobs, and a sanitizer makes each start slow.
 many_jobs='api/test_process|limits/(full|small)|programs/(train|bench)_'
 many_jobs+='|cuda/(absent|example|faults|paths)'
 # These are about the order of events, so ThreadSanitizer runs them.
