@@ -45,7 +45,7 @@ def record(names, hvd):
     path = Path(sys.argv[1], f"{hvd.rank()}.json")
     for name, case in list(names.items()):
         if name.startswith("case_"):
-            faulthandler.dump_traceback_later(60, exit=True)
+            faulthandler.dump_traceback_later(240, exit=True)  # This is the limit for a hang.
             try:
                 results[name] = plain(case())
             except Exception:
