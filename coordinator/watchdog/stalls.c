@@ -8,8 +8,7 @@ enum { MAX_NAME_BYTES = 72 };
 /* Delays this short do not matter, since no time limit is under a second. */
 #define SLACK_NS (RONDEL_SECOND / 2)
 
-/* A wait for a request, for a group's creation, or else for a group to close.
- */
+/* A wait for a request, for a group's creation, or for a group to close. */
 typedef struct wait {
     rondel_wait_kind kind;
     uint64_t age_ns;

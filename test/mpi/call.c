@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-void call_add_spec(call *c, tensor_spec f)
+void call_add_spec(call *c, tensor_spec spec)
 {
     test_tensor *t = calloc(1, sizeof *t);
     rondel_tensor *tensor = &c->tensors[c->count];
@@ -16,10 +16,11 @@ void call_add_spec(call *c, tensor_spec f)
     REQUIRE(t != NULL && c->count < (c->kind == SHIFT ? 1 : CALL_MAX_TENSORS));
     c->options.memory = memory_kind();
     c->options.prescale = reference_prescale(c->options.prescale);
-    t->expected = expected_create(c, f, c->seed * CALL_MAX_TENSORS + c->count);
-    *tensor = rondel_tensor_of(NULL, NULL, f.dtype, f.ndim,
-                               f.ndim ? t->expected.spec.shape : NULL);
-    tensor->element_bytes = f.element_bytes;
+    t->expected =
+        expected_create(c, spec, c->seed * CALL_MAX_TENSORS + c->count);
+    *tensor = rondel_tensor_of(NULL, NULL, spec.dtype, spec.ndim,
+                               spec.ndim ? t->expected.spec.shape : NULL);
+    tensor->element_bytes = spec.element_bytes;
     c->states[c->count++] = t;
 }
 

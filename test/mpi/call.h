@@ -46,7 +46,7 @@ typedef struct call {
 } call;
 
 /* Add a tensor. The fields up to the seed must be final. */
-void call_add_spec(call *c, tensor_spec f);
+void call_add_spec(call *c, tensor_spec spec);
 void call_add(call *c, rondel_dtype dtype, size_t count);
 void call_add_rows(call *c, rondel_dtype dtype, int64_t rows, int64_t width);
 void call_add_opaque(call *c, size_t element_bytes, size_t count);

@@ -157,16 +157,18 @@ static void expect_reduction(expected_data *e, const tensor_case *p)
     }
 }
 
-expected_data expected_create(const call *c, tensor_spec f, uint64_t seed)
+expected_data expected_create(const call *c, tensor_spec spec, uint64_t seed)
 {
-    tensor_case p = {c, f.dtype, f.ndim == 0, f.ndim ? f.shape[0] : 1,
-                     1, 0,       seed};
+    tensor_case p = {
+        c, spec.dtype, spec.ndim == 0, spec.ndim ? spec.shape[0] : 1, 1,
+        0, seed};
     bool is_root = c->group.rank == c->root;
-    expected_data e = {.spec = f};
+    expected_data e = {.spec = spec};
 
-    for (int axis = 1; axis < f.ndim; axis++)
-        p.width *= (size_t)f.shape[axis];
-    p.row_bytes = p.width * (f.element_bytes + rondel_dtype_bytes(f.dtype));
+    for (int axis = 1; axis < spec.ndim; axis++)
+        p.width *= (size_t)spec.shape[axis];
+    p.row_bytes =
+        p.width * (spec.element_bytes + rondel_dtype_bytes(spec.dtype));
     e.spec.shape[0] = input_rows(&p);
     e.input.used = is_root || (c->kind != BROADCAST && c->kind != SCATTER);
     e.output.used = is_root || (c->kind != REDUCE && c->kind != GATHER);

@@ -19,7 +19,7 @@ typedef struct expected_data {
     int64_t sent[JOB_MAX_RANKS], received[JOB_MAX_RANKS]; /* rows */
 } expected_data;
 
-expected_data expected_create(const call *c, tensor_spec f, uint64_t seed);
+expected_data expected_create(const call *c, tensor_spec spec, uint64_t seed);
 void expected_destroy(expected_data *e);
 
 #endif

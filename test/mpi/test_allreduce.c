@@ -38,9 +38,9 @@ static void add_sizes(workload *w, rondel_dtype dtype, rondel_op op,
     size_t round = chunk * (size_t)job_size();
     size_t edges[] = {chunk, 2 * chunk, round, 3 * round, 10 * chunk};
 
-    for (size_t i = 0; i < RONDEL_COUNT_OF(few); i++)
+    for (size_t i = 0; i < COUNT_OF(few); i++)
         call_add(workload_allreduce(w, op, options), dtype, few[i]);
-    for (size_t i = 0; i < RONDEL_COUNT_OF(edges); i++)
+    for (size_t i = 0; i < COUNT_OF(edges); i++)
         for (size_t count = edges[i] - 1; count <= edges[i] + 1; count++)
             call_add(workload_allreduce(w, op, options), dtype, count);
 }
@@ -70,7 +70,7 @@ static void small_edges_on(const job *j, layout l)
     rondel_options compressed = RONDEL_OPTIONS_INIT;
 
     compressed.compression = RONDEL_COMPRESS_FLOAT16;
-    for (size_t i = 0; i < RONDEL_COUNT_OF(edge_bytes); i++) {
+    for (size_t i = 0; i < COUNT_OF(edge_bytes); i++) {
         for (size_t more = 0; more < 2; more++) {
             call_add(workload_allreduce(&w, RONDEL_SUM, NULL), RONDEL_FLOAT32,
                      edge_bytes[i] / 4 + more);
@@ -149,8 +149,8 @@ static void lists_beyond_the_fusion_limit(void)
 static void float16_extremes_on(const job *j, layout l)
 {
     static const uint16_t extremes[] = {0x7bff, 0xfbff, 0x0001, 0x8001};
-    const int64_t count = RONDEL_COUNT_OF(extremes);
-    uint16_t mean[RONDEL_COUNT_OF(extremes)] = {0};
+    const int64_t count = COUNT_OF(extremes);
+    uint16_t mean[COUNT_OF(extremes)] = {0};
     rondel_tensor tensor =
         rondel_tensor_of(extremes, mean, RONDEL_FLOAT16, 1, &count);
 

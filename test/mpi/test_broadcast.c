@@ -17,7 +17,7 @@ static void every_root_on(const job *j, layout l)
     workload w = workload_create(l);
 
     for (int root = 0; root < job_size(); root++)
-        for (size_t i = 0; i < RONDEL_COUNT_OF(counts); i++)
+        for (size_t i = 0; i < COUNT_OF(counts); i++)
             call_add(workload_broadcast(&w, root), RONDEL_UINT8, counts[i]);
     run_and_destroy(&w, j);
 }
@@ -35,7 +35,7 @@ static void every_element_on(const job *j, layout l)
 
     for (rondel_dtype dtype = RONDEL_FLOAT32; dtype <= RONDEL_UINT64; dtype++)
         call_add(workload_broadcast(&w, w.count % job_size()), dtype, 2001);
-    for (size_t i = 0; i < RONDEL_COUNT_OF(sizes); i++)
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
         call_add_opaque(workload_broadcast(&w, w.count % job_size()), sizes[i],
                         5);
     call_add(workload_broadcast(&w, job_size() - 1), RONDEL_FLOAT32,
@@ -69,7 +69,8 @@ static void lists_beyond_the_fusion_limit(void)
     job_on_every_path(lists_on, "FUSION_BYTES=4K");
 }
 
-/* Runs with one root may fuse; those with different roots must not. */
+/* Calls with the same root may fuse, and those with different roots must not.
+ */
 static void small_calls_on(const job *j, layout l)
 {
     workload w = workload_create(l);

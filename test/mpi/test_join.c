@@ -24,7 +24,7 @@ static void run_without(test_group g, rank_set joined, worker *work,
           g.joined);
 }
 
-/* The first rank, whole hosts of some layouts, and all ranks but the first. */
+/* The ranks that join are the first, whole hosts, or all but the first. */
 static void run_with_each_set(test_group g, worker *work, const job *j)
 {
     static const rank_set sets[] = {0x01, 0x5a, ~1U, 0x55, 0x22};
@@ -80,7 +80,7 @@ static void a_joined_rank_adds_the_identity(void)
     job_on_every_path(identities_on, "");
 }
 
-/* All that may go on without a rank, named and not, small and in many chunks.
+/* Every call that can go on without a rank, named and unnamed, small and large.
  */
 static void make_other_calls(workload *w, const job *j)
 {
@@ -112,7 +112,7 @@ static void other_calls_on(const job *j, layout l)
     test_group g = group_of(l, all_ranks());
 
     run_with_each_set(g, make_other_calls, j);
-    /* Their counts of unnamed calls had drifted apart. */
+    /* The joins must have reset the ranks' counts of unnamed calls. */
     run_without(g, 0, make_other_calls, j);
 }
 

@@ -93,7 +93,8 @@ static void the_same_in_small_chunks_and_batches(void)
         job_on_every_path(shapes_on, "CHUNK_BYTES=5001 FUSION_BYTES=0");
 }
 
-/* Runs with one root may fuse; those with different roots must not. */
+/* Calls with the same root may fuse, and those with different roots must not.
+ */
 static void add_small_calls(workload *w, const struct variant *v)
 {
     for (int i = 0; i < 18; i++) {
@@ -118,7 +119,7 @@ static void small_calls_that_linger_to_fuse(void)
     job_on_every_path(small_calls_on, "LINGER_US=100000");
 }
 
-/* The signature stays as the rows change, so only they can tell the ranks. */
+/* The signature stays the same, so the row counts must be exchanged anew. */
 static void changing_rows_on(const job *j, layout l)
 {
     for (int step = 0; step < 4; step++) {

@@ -3,7 +3,7 @@
  * threads. TEST_SEED picks another.
  *
  * All ranks draw the same steps. Each step belongs to a slot, which has a name
- * and one call at a time, and each rank deals the slots to its threads in its
+ * and one call at a time, and each rank assigns the slots to its threads in its
  * own way. A thread takes its steps in order, and waits only for the current
  * one or earlier ones. So the earliest unfinished step can always finish, and a
  * program that does not end shows a fault in the engine.
@@ -45,17 +45,18 @@ static rank_set draw_members(uint64_t *state)
 
 static tensor_spec draw_spec(const call *c, uint64_t *state)
 {
-    tensor_spec f = {.ndim = 2};
+    tensor_spec spec = {.ndim = 2};
 
     do
-        f.dtype = (rondel_dtype)(1 + random_below(state, RONDEL_COMPLEX128));
+        spec.dtype = (rondel_dtype)(1 + random_below(state, RONDEL_COMPLEX128));
     while (collective_reduces(c->kind) &&
-           (!collective_can_reduce(f.dtype, c->op) ||
-            (f.dtype == RONDEL_BOOL && c->options.postscale != 1)));
-    f.element_bytes = f.dtype == RONDEL_OPAQUE ? 1 + random_below(state, 9) : 0;
-    f.shape[0] = (int64_t)random_below(state, 2U << random_below(state, 9));
-    f.shape[1] = (int64_t)random_below(state, 6);
-    return f;
+           (!collective_can_reduce(spec.dtype, c->op) ||
+            (spec.dtype == RONDEL_BOOL && c->options.postscale != 1)));
+    spec.element_bytes =
+        spec.dtype == RONDEL_OPAQUE ? 1 + random_below(state, 9) : 0;
+    spec.shape[0] = (int64_t)random_below(state, 2U << random_below(state, 9));
+    spec.shape[1] = (int64_t)random_below(state, 6);
+    return spec;
 }
 
 /* The seed gives the signature, and the step the values and ragged rows. */
@@ -103,7 +104,7 @@ static void start(worker *w, int slot)
         finish(w, slot);
 }
 
-/* Slot 0 makes a group for one call, which some members may sit out. */
+/* Slot 0 makes a group for one call, which some members skip by joining. */
 static void use_temporary_group(worker *w, uint64_t *state, int step)
 {
     static const collective kinds[] = {ALLREDUCE, REDUCE_SCATTER, ALLGATHER,
@@ -129,18 +130,18 @@ static void take_step(worker *w, int slot, uint64_t *state, int step)
 {
     const program *p = w->program;
     /* Signatures come back for a while, and then change. */
-    uint64_t habit = p->seed << 32 |
-                     (uint64_t)(step / STEPS_PER_SIGNATURE) << 8 |
-                     (uint64_t)slot << 1 | (random_below(state, 4) == 0);
-    int which = (int)random_below(&habit, GROUPS);
-    collective kind = (collective)random_below(&habit, COLLECTIVES);
+    uint64_t signature_seed =
+        p->seed << 32 | (uint64_t)(step / STEPS_PER_SIGNATURE) << 8 |
+        (uint64_t)slot << 1 | (random_below(state, 4) == 0);
+    int which = (int)random_below(&signature_seed, GROUPS);
+    collective kind = (collective)random_below(&signature_seed, COLLECTIVES);
     call *c = &w->calls[slot];
 
     finish(w, slot);
     if (slot == 0 && random_below(state, 3) == 0) {
         use_temporary_group(w, state, step);
     } else if (p->groups[which].rank >= 0) {
-        draw_call(c, p->groups[which], kind, habit, step);
+        draw_call(c, p->groups[which], kind, signature_seed, step);
         /* A group's unnamed calls all come from one thread. */
         if (slot % THREADS != which % THREADS)
             snprintf(c->name, sizeof c->name, "slot %d", slot);

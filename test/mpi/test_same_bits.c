@@ -1,5 +1,4 @@
 /* The bits depend on no setting, no order and no floating-point mode. */
-#include "core/util/util.h"
 #include "test/mpi/workload.h"
 
 #include <stdio.h>
@@ -59,7 +58,7 @@ static void fusion_limits(void)
         "FUSION_BYTES=1G LINGER_US=100000",
     };
 
-    sweep(MODE_DEFAULT, settings, RONDEL_COUNT_OF(settings));
+    sweep(MODE_DEFAULT, settings, COUNT_OF(settings));
 }
 
 static void chunk_sizes(void)
@@ -67,7 +66,7 @@ static void chunk_sizes(void)
     static const char *const settings[] = {"CHUNK_BYTES=1K", "CHUNK_BYTES=5001",
                                            "CHUNK_BYTES=1M"};
 
-    sweep(MODE_DEFAULT, settings, RONDEL_COUNT_OF(settings));
+    sweep(MODE_DEFAULT, settings, COUNT_OF(settings));
 }
 
 static void small_registries(void)
@@ -75,7 +74,7 @@ static void small_registries(void)
     static const char *const settings[] = {"REGISTRY_SLOTS=4",
                                            "REGISTRY_SLOTS=1 PORTABLE=1"};
 
-    sweep(MODE_DEFAULT, settings, RONDEL_COUNT_OF(settings));
+    sweep(MODE_DEFAULT, settings, COUNT_OF(settings));
 }
 
 static bool processor_has(const char *set)
@@ -101,11 +100,11 @@ static bool processor_has(const char *set)
 static void vector_widths(void)
 {
     static const char *const sets[] = {"generic", "avx2", "avx512", "neon"};
-    char text[RONDEL_COUNT_OF(sets)][16];
-    const char *settings[RONDEL_COUNT_OF(sets)];
+    char text[COUNT_OF(sets)][16];
+    const char *settings[COUNT_OF(sets)];
     size_t count = 0;
 
-    for (size_t i = 0; i < RONDEL_COUNT_OF(sets); i++)
+    for (size_t i = 0; i < COUNT_OF(sets); i++)
         if (processor_has(sets[i]))
             snprintf(text[count++], sizeof text[0], "SIMD=%s", sets[i]);
     REQUIRE(count > 0);

@@ -387,7 +387,7 @@ static uint64_t reduce_integers(const reference_call *call,
 
 /* ---- Test values -------------------------------------------------------- */
 
-typedef enum kind { ORDINARY, ZERO, TINY, LIMIT, TIE, WILD, KINDS } kind;
+typedef enum kind { ORDINARY, ZERO, TINY, LIMIT, TIE, ARBITRARY, KINDS } kind;
 
 static uint64_t make_integer(rondel_dtype dtype, kind k, uint64_t *state)
 {
@@ -402,7 +402,7 @@ static uint64_t make_integer(rondel_dtype dtype, kind k, uint64_t *state)
         return (uint64_t)highest(dtype) + near;
     case TIE: /* where doubles run out of bits, or the widest that fits */
         return (UINT64_C(1) << (width == 64 ? 53 : width - 2)) + near;
-    case WILD:
+    case ARBITRARY:
         return bits;
     default:
         bits >>= 64 - width + random_below(state, (uint64_t)width);
@@ -439,7 +439,7 @@ static uint64_t make_float(rondel_dtype dtype, kind k, uint64_t *state)
         return sign + infinity - pick;
     case TIE:
         return sign + bias * one + tie_fraction(dtype, fraction, state);
-    case WILD: /* a NaN, or anything at all */
+    case ARBITRARY: /* a NaN, or anything at all */
         return pick == 0 ? sign + infinity + (fraction | 1)
                          : random_next(state);
     default:
