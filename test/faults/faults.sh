@@ -15,8 +15,19 @@ launch 4 "$faults" one_host_may_lack_a_segment
 export ASAN_OPTIONS=${ASAN_OPTIONS:-}:detect_leaks=0:fast_unwind_on_malloc=1
 
 allocations=(each_allocation_{,of_other_calls_,of_a_record_}may_fail)
-launch 3 "$faults" "${allocations[@]}" \
-    a_frozen_peer_does_not_hang_a_shutdown
+sends=(a_failed_send_breaks_the_{group_on_all_ranks,other_calls_too})
+frozen=a_frozen_peer_does_not_hang_a_shutdown
+
+# Two simulated hosts use both shared memory and MPI.
+# shellcheck disable=SC2016 # each rank expands this
+launch 4 bash -c 'RONDEL_HOST_ID=$((${PMIX_RANK:-$PMI_RANK} % 2)) exec "$@"' - \
+    "$faults" "${allocations[@]}" "${sends[@]}" $frozen
+
+# Each failed allocation takes an engine of its own, which is slow under a
+# sanitizer. So a sanitizer fails them on that one layout, unless the run is slow.
+[[ -z ${SANITIZER:-} || ${TEST_SLOW:-} == 1 ]] || allocations=()
+launch 3 "$faults" "${allocations[@]}" $frozen
+RONDEL_SHM=0 launch 3 "$faults" "${allocations[@]}" "${sends[@]}" $frozen
 RONDEL_SHM=0 launch 3 "$faults" "${allocations[@]}" \
     a_failed_send_breaks_the_group_on_all_ranks \
     a_failed_send_breaks_the_other_calls_too \

@@ -7,10 +7,6 @@ programs=$top_builddir/test/mpi
 placed=$(across -- -H h1:1,h2:2 -n 3 hostname | sort | xargs)
 [[ $placed == "h1 h2 h2" ]] || fail "the launcher put the ranks on: $placed"
 
-echo "unequal hosts"
-across -- -H h1:1,h2:2 -n 3 "$programs/test_allreduce"
-echo "interleaved ranks"
-across -- -H h1:3,h2:2 -n 5 --map-by node "$programs/test_broadcast"
 echo "every call, in groups"
 across -- -H h1:2,h2:2 -n 4 --map-by node "$programs/test_random"
 
@@ -24,7 +20,12 @@ if [[ -x $top_builddir/test/cuda/random ]]; then
     done
 fi
 
+# These sweeps take minutes under a sanitizer.
 [[ -z ${SANITIZER:-} || ${TEST_SLOW:-} == 1 ]] || exit 0
+echo "unequal hosts"
+across -- -H h1:1,h2:2 -n 3 "$programs/test_allreduce"
+echo "interleaved ranks"
+across -- -H h1:3,h2:2 -n 5 --map-by node "$programs/test_broadcast"
 echo "the other collectives"
 across -- -H h1:2,h2:1 -n 3 "$programs/test_moves"
 across -- -H h1:1,h2:2 -n 3 "$programs/test_reduce"
