@@ -217,6 +217,7 @@ static void fail_each_allocation(bool (*run_once)(int nth_allocation))
 
     setenv("RONDEL_LOG", "error", 1);
     do {
+        suite_reset_clock();
         live = live_blocks;
         forget_chunks();
         refusals += run_once(++nth);

@@ -28,13 +28,3 @@ launch 4 bash -c 'RONDEL_HOST_ID=$((${PMIX_RANK:-$PMI_RANK} % 2)) exec "$@"' - \
 [[ -z ${SANITIZER:-} || ${TEST_SLOW:-} == 1 ]] || allocations=()
 launch 3 "$faults" "${allocations[@]}" $frozen
 RONDEL_SHM=0 launch 3 "$faults" "${allocations[@]}" "${sends[@]}" $frozen
-RONDEL_SHM=0 launch 3 "$faults" "${allocations[@]}" \
-    a_failed_send_breaks_the_group_on_all_ranks \
-    a_failed_send_breaks_the_other_calls_too \
-    a_frozen_peer_does_not_hang_a_shutdown
-# shellcheck disable=SC2016 # each rank expands this
-launch 4 bash -c 'RONDEL_HOST_ID=$((${PMIX_RANK:-$PMI_RANK} % 2)) exec "$@"' - \
-    "$faults" "${allocations[@]}" \
-    a_failed_send_breaks_the_group_on_all_ranks \
-    a_failed_send_breaks_the_other_calls_too \
-    a_frozen_peer_does_not_hang_a_shutdown

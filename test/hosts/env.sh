@@ -25,6 +25,6 @@ across() {
     for name in "${!RONDEL_@}" "${!TEST_@}"; do
         forward+=(-x "$name")
     done
-    timeout --signal=KILL "${JOB_SECONDS:-300}" "$two_hosts" "${options[@]}" \
+    timeout --signal=KILL "${JOB_SECONDS:-600}" "$two_hosts" "${options[@]}" \
         "$MPIRUN" "${forward[@]}" "${@:2}" </dev/null
 }

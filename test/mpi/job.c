@@ -100,6 +100,7 @@ static void run_on(void (*test)(const job *, layout), layout l,
     job j;
 
     snprintf(all, sizeof all, "%s %s", path, settings);
+    suite_reset_clock();
     job_start(&j, l, all);
     test(&j, l);
     job_stop(&j);
