@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import inspect
 import itertools
@@ -22,8 +23,9 @@ OPS = (hvd.Average, hvd.Sum, hvd.Min, hvd.Max, hvd.Product)
 
 def wait_until(condition):
     """Horovod's Python cannot import test/support/events.py. The job has a limit for a hang."""
-    while not condition():
+    while not (result := condition()):
         time.sleep(0.005)
+    return result
 
 
 REDUCED = (torch.int32, torch.int64, torch.float16, torch.float32, torch.float64)
@@ -190,15 +192,15 @@ def case_timeline():
         written = any(b"traced" in each.read_bytes() for each in path.parent.glob("trace*.json"))
         return hvd.broadcast_object(written)
 
-    def is_complete():
-        return isinstance(attempt(lambda: json.loads(path.read_text())), (list, dict))
+    def whole_trace():
+        with contextlib.suppress(OSError, ValueError):
+            return json.loads(path.read_text())
 
     hvd.start_timeline(str(path), mark_cycles=True)
     wait_until(is_written)
     hvd.stop_timeline()
     hvd.barrier()
-    wait_until(is_complete)
-    return "traced" in json.dumps(json.loads(path.read_text()))
+    return "traced" in json.dumps(wait_until(whole_trace))
 
 
 # ---- Gradients ----
