@@ -10,7 +10,7 @@
 int rondel__mpi_init(void);
 
 /* Convert between the two kinds of communicator, without copying either. */
-rondel_comm rondel__mpi_wrap(MPI_Comm handle);
+rondel_comm rondel__mpi_wrap(MPI_Comm native);
 MPI_Comm rondel__mpi_handle(const rondel_comm *comm);
 
 /* Turn an MPI return code into a status, naming the call if it failed. */
