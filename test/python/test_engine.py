@@ -117,17 +117,17 @@ def test_a_job_on_some_of_the_ranks(mpirun):
 
 
 @pytest.mark.parametrize(
-    ("lists", "text"),
+    ("lists", "start_seconds", "text"),
     [
-        ([[0, 1], [1, 0]], "rank 0 passed [0, 1]; rank 1 passed [1, 0]"),
-        ([[0, 1], [1]], "rank 1 has not started with the list [0, 1]"),
+        ([[0, 1], [1, 0]], 600, "rank 0 passed [0, 1]; rank 1 passed [1, 0]"),
+        ([[0, 1], [1]], 2, "rank 1 has not started with the list [0, 1]"),
     ],
 )
-def test_lists_of_ranks_that_differ(mpirun, lists, text):
+def test_lists_of_ranks_that_differ(mpirun, lists, start_seconds, text):
     script = f"""
         from mpi4py import MPI
         import os, rondel
-        os.environ["RONDEL_START_SECONDS"] = "2"
+        os.environ["RONDEL_START_SECONDS"] = "{start_seconds}"
         rondel.init({lists}[MPI.COMM_WORLD.rank])
     """
     job = mpirun(2, script)

@@ -83,13 +83,15 @@ def test_a_stuck_handler_does_not_keep_the_job(mpirun):
 def test_a_rank_that_does_not_exit_is_named_under_mpi4py(mpirun, start):
     script = f"""
         from mpi4py import MPI
-        import signal, rondel
+        import os, signal, rondel
         rondel.{start}
         rondel.shutdown()
+        # The limits are set only here, so that a slow shutdown does not run into them.
+        for name in "STALL", "TIMEOUT", "SHUTDOWN":
+            os.environ[f"RONDEL_{{name}}_SECONDS"] = "1"
         if MPI.COMM_WORLD.rank == 1:
             signal.pause()
     """
-    env = {f"RONDEL_{name}_SECONDS": "1" for name in ("STALL", "TIMEOUT", "SHUTDOWN")}
-    job = mpirun(2, script, env=env)
+    job = mpirun(2, script)
     assert job.returncode != 0
     assert "MPI_Finalize has waited" in job.stderr and "rank 1 on " in job.stderr
