@@ -9,20 +9,20 @@ enum { RESULT = 0 };
 
 enum { HEARTBEATS_PER_TIMEOUT = 4, NOBODY = -1 };
 
-static void compose(rondel_control_message *message, int topic, uint64_t value,
+static void compose(rondel_timeline_message *message, int topic, uint64_t value,
                     const char *text)
 {
     message->topic = topic;
     message->status = RONDEL_OK;
     message->value = value;
-    message->bytes = text ? strnlen(text, RONDEL_CONTROL_TEXT_BYTES) : 0;
+    message->bytes = text ? strnlen(text, RONDEL_TIMELINE_TEXT_BYTES) : 0;
     if (text)
         memcpy(message->text, text, message->bytes);
     message->text[message->bytes] = '\0';
 }
 
 /* An error takes this thread's message along. */
-static void compose_status(rondel_control_message *message,
+static void compose_status(rondel_timeline_message *message,
                            rondel_status status)
 {
     compose(message, RESULT, 0,
@@ -30,9 +30,9 @@ static void compose_status(rondel_control_message *message,
     message->status = status;
 }
 
-static size_t wire_bytes(const rondel_control_message *message)
+static size_t wire_bytes(const rondel_timeline_message *message)
 {
-    return offsetof(rondel_control_message, text) + message->bytes;
+    return offsetof(rondel_timeline_message, text) + message->bytes;
 }
 
 /* ---- Messages ---- */
@@ -49,7 +49,7 @@ static rondel_status check_peer(rondel_control *self, int rank,
 
 /* A NULL message is a heartbeat, which is empty. */
 static rondel_status send_to(rondel_control *self, int rank,
-                             const rondel_control_message *message)
+                             const rondel_timeline_message *message)
 {
     return check_peer(
         self, rank,
@@ -58,7 +58,7 @@ static rondel_status send_to(rondel_control *self, int rank,
 }
 
 static rondel_status receive_from(rondel_control *self, int rank,
-                                  rondel_control_message *message)
+                                  rondel_timeline_message *message)
 {
     rondel_status status = RONDEL_OK;
     size_t bytes = 0;
@@ -68,7 +68,7 @@ static rondel_status receive_from(rondel_control *self, int rank,
         status =
             rondel__bootstrap_recv(&self->bootstrap, rank, message, &bytes);
     }
-    if (status == RONDEL_OK && (message->bytes > RONDEL_CONTROL_TEXT_BYTES ||
+    if (status == RONDEL_OK && (message->bytes > RONDEL_TIMELINE_TEXT_BYTES ||
                                 wire_bytes(message) != bytes))
         status = rondel__fail(RONDEL_ERR_PROTOCOL,
                               "the timeline got a corrupt message from rank %d",

@@ -12,22 +12,23 @@
 #include "core/net/job.h"
 #include "core/util/util.h"
 
-#define RONDEL_CONTROL_TEXT_BYTES (128 * RONDEL_KIB)
+#define RONDEL_TIMELINE_TEXT_BYTES (128 * RONDEL_KIB)
 
-typedef struct rondel_control_message {
+typedef struct rondel_timeline_message {
     int32_t topic; /* above 0; its meaning is the caller's */
     int32_t status;
     uint64_t value;
     size_t bytes; /* of the text, which is terminated on arrival */
-    char text[RONDEL_CONTROL_TEXT_BYTES + 1];
-} rondel_control_message;
+    char text[RONDEL_TIMELINE_TEXT_BYTES + 1];
+} rondel_timeline_message;
 
 typedef struct rondel_control_exchange {
     /* Runs on rank 0, and calls rondel__control_ask(). */
     rondel_status (*lead)(void *context);
     /* Runs on the rank that is asked. The reply starts empty. */
-    rondel_status (*respond)(void *context, const rondel_control_message *query,
-                             rondel_control_message *reply);
+    rondel_status (*respond)(void *context,
+                             const rondel_timeline_message *query,
+                             rondel_timeline_message *reply);
     void *context;
     uint64_t timeout_ns;
 } rondel_control_exchange;
@@ -38,7 +39,7 @@ typedef struct rondel_control {
     uint64_t heartbeat_at_ns;
     bool lost;       /* a rank was given up on, so all later exchanges fail */
     int silent_rank; /* that rank, or -1 */
-    rondel_control_message query, reply;
+    rondel_timeline_message query, reply;
 } rondel_control;
 
 void rondel__control_init(rondel_control *self, rondel_job *job);

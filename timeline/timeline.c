@@ -148,8 +148,8 @@ static rondel_status lead_start(void *context)
 }
 
 static rondel_status respond_to_start(void *context,
-                                      const rondel_control_message *query,
-                                      rondel_control_message *reply)
+                                      const rondel_timeline_message *query,
+                                      rondel_timeline_message *reply)
 {
     const start_call *call = context;
 
@@ -188,7 +188,7 @@ rondel_status rondel__timeline_start(rondel_timeline *timeline,
 static rondel_status append_rank(rondel_control *control, int rank,
                                  rondel_file *file)
 {
-    const rondel_control_message *piece = &control->reply;
+    const rondel_timeline_message *piece = &control->reply;
 
     if (rank > 0)
         file->cursor = rondel__json_raw(rondel__file_room(file, 2), ",\n");
@@ -232,14 +232,14 @@ static rondel_status lead_stop(void *context)
 }
 
 static rondel_status respond_to_stop(void *context,
-                                     const rondel_control_message *query,
-                                     rondel_control_message *reply)
+                                     const rondel_timeline_message *query,
+                                     rondel_timeline_message *reply)
 {
     const rondel_timeline *timeline = context;
 
     if (query->topic != ASK_PIECE)
         return rondel__fail(RONDEL_ERR_STATE, "the timeline is stopping");
-    reply->bytes = RONDEL_CONTROL_TEXT_BYTES;
+    reply->bytes = RONDEL_TIMELINE_TEXT_BYTES;
     return rondel__file_read(&timeline->file, query->value, reply->text,
                              &reply->bytes);
 }

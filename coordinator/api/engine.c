@@ -83,9 +83,9 @@ static void on_finalize(rondel_finalizer *finalizer)
 static void open_exit_order(rondel_engine *engine, const rondel_comm *comm)
 {
     rondel__lock(&engine->context);
-    rondel__exit_order_open(engine, comm, &engine->context.settings);
+    rondel__exit_order_open(&engine->context, comm, &engine->context.settings);
     if (engine->groups.world.queue.end.status != RONDEL_OK)
-        rondel__exit_order_set_leader(engine,
+        rondel__exit_order_set_leader(&engine->context,
                                       engine->groups.world.queue.end.rank);
     rondel__unlock(&engine->context);
 }

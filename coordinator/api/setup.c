@@ -200,7 +200,7 @@ rondel_status rondel__engine_set_up(rondel_engine *engine,
         rondel_status (*run)(setup *self);
         bool agrees; /* the stage ends in an agreement of its own */
     } stages[] = {
-        {configure, false},        {place_ranks, false},
+        {configure, false},        {place_ranks, true},
         {compare_settings, false}, {inspect_node, false},
         {prepare_world, false},    {prepare_watchdog, false},
         {share_hosts, false},      {open_world, false},

@@ -287,7 +287,11 @@ static bool step_endpoint(rondel_p2p *p2p, rondel_endpoint *endpoint,
     if (!check_outcome(p2p, send_frames(p2p, endpoint, moved), status))
         return false;
     p2p->active |= backend->busy || has_control_frames(endpoint);
-    return check_outcome(p2p, rondel__error_raise(&backend->error), status);
+    if (backend->error.status != RONDEL_OK)
+        *status =
+            rondel__fail(backend->error.status,
+                         "a send or a receive failed: %s", backend->error.text);
+    return backend->error.status == RONDEL_OK;
 }
 
 rondel_progress rondel__p2p_step(rondel_p2p *p2p, const rondel_notice *end,

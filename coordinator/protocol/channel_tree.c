@@ -185,7 +185,8 @@ static void tree_exchange(rondel_channel *channel,
     if (self->error.status == RONDEL_OK || self->error_reported)
         return;
     self->error_reported = true;
-    rondel__negotiator_fail(negotiator, rondel__error_raise(&self->error));
+    rondel__set_error("a control message failed: %s", self->error.text);
+    rondel__negotiator_fail(negotiator, self->error.status);
     send_frames(self, negotiator);
 }
 

@@ -19,20 +19,21 @@ void rondel__stamps_catch_up(rondel_stamps *stamps, uint64_t stamp)
 /* Each broadcast gives a lower bound on rank 0's time, and the best is kept. */
 rondel_status rondel__stamps_align(rondel_stamps *stamps, const rondel_job *job)
 {
+    rondel_bootstrap all = job->startup;
     rondel_status status = RONDEL_OK;
 
     if (job->placement.node_count == 1)
         return RONDEL_OK;
+    all.never_sleeps = true; /* each sleep on the way would add to the error */
     if (job->placement.node != 0)
         stamps->offset_ns = 0 - rondel_clock_ns();
     for (int i = 0; i < ALIGNMENTS && status == RONDEL_OK; i++) {
         uint64_t stamp;
 
-        status = rondel__bootstrap_agree(&job->startup, RONDEL_OK);
+        status = rondel__bootstrap_agree(&all, RONDEL_OK);
         stamp = rondel_clock_ns();
         if (status == RONDEL_OK)
-            status = rondel__bootstrap_broadcast(&job->startup, &stamp,
-                                                 sizeof stamp);
+            status = rondel__bootstrap_broadcast(&all, &stamp, sizeof stamp);
         advance(stamps, stamp);
     }
     if (status != RONDEL_OK)

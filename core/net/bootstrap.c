@@ -17,6 +17,7 @@ typedef struct header {
     uint64_t key;
     int32_t status;
     int32_t culprit; /* the member whose error it is */
+    uint64_t offset; /* of the data, in the table that is being merged */
 } header;
 
 /* An entry with NO_SENDER holds the reason why its key was abandoned. */
@@ -64,6 +65,9 @@ static void start_receives(rondel_inbox *inbox)
     rondel_envelope found;
     entry *next;
 
+    /* A probe looks first and makes progress afterwards. Without this one, a
+     * message would be seen only after the next sleep. */
+    rondel__comm_probe(inbox->comm, RONDEL_ANY, inbox->tag, &found);
     while (rondel__error_keep(&inbox->error,
                               rondel__comm_probe(inbox->comm, RONDEL_ANY,
                                                  inbox->tag, &found)) &&
@@ -167,7 +171,7 @@ static rondel_status pause_wait(const rondel_bootstrap *self,
 
     if (status != RONDEL_OK)
         return status;
-    rondel__back_off(now_ns - wait->since_ns);
+    rondel__back_off(self->never_sleeps ? 0 : now_ns - wait->since_ns);
     wait->passed_ns = rondel__min(rondel_clock_ns() - now_ns, LONGEST_POLL_NS);
     return RONDEL_PENDING;
 }
@@ -196,7 +200,8 @@ static rondel_status post(const rondel_bootstrap *self, int member, header head,
     header *buffer;
 
     while (!(buffer = rondel__send_queue_buffer(&queue)))
-        rondel__sleep(RONDEL_MS);
+        if ((status = pause_wait(self, &wait)) != RONDEL_PENDING)
+            return abandon(self, status);
     head.key = self->key;
     *buffer = head;
     if (bytes > 0)
@@ -282,14 +287,22 @@ static void keep_error(collective *self, int culprit, rondel_status status,
     snprintf(self->error.text, sizeof self->error.text, "%s", text);
 }
 
+/* Zeros at the ends of the data are left out. So in a gather each member sends
+ * only its own entry, and the root never holds a table from each. */
 static rondel_status send_result(const collective *self, int member)
 {
     header head = {.status = self->error.status, .culprit = self->culprit};
     const char *text = self->error.text;
+    size_t end = self->bytes;
 
-    return head.status == RONDEL_OK
-               ? post(self->bootstrap, member, head, self->data, self->bytes)
-               : post(self->bootstrap, member, head, text, strlen(text));
+    if (head.status != RONDEL_OK)
+        return post(self->bootstrap, member, head, text, strlen(text));
+    while (end > 0 && self->data[end - 1] == 0)
+        end--;
+    while (head.offset < end && self->data[head.offset] == 0)
+        head.offset++;
+    return post(self->bootstrap, member, head,
+                end ? self->data + head.offset : NULL, end - head.offset);
 }
 
 /* Combine a member's message with what is known. False if none came. */
@@ -305,8 +318,9 @@ static bool receive_result(collective *self, int member)
     keep_error(self, message->head.culprit, message->head.status,
                message->payload);
     if (self->error.status == RONDEL_OK)
-        for (size_t i = 0; i < self->bytes && i < message->bytes; i++)
-            self->data[i] = (char)(self->data[i] | message->payload[i]);
+        for (size_t i = 0, at = message->head.offset;
+             at < self->bytes && i < message->bytes; i++, at++)
+            self->data[at] = (char)(self->data[at] | message->payload[i]);
     free(message);
     return true;
 }

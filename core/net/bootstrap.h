@@ -25,7 +25,9 @@ typedef struct rondel_inbox {
     int tag;
     pthread_mutex_t lock;
     TAILQ_HEAD(, rondel_inbox_entry) entries; /* in order of arrival */
-    rondel_error error;                       /* of the transport */
+    /* After an error of the transport a message may be lost, so all later
+     * bootstraps fail. */
+    rondel_error error;
 } rondel_inbox;
 
 void rondel__inbox_open(rondel_inbox *inbox, rondel_comm *comm, int tag);
@@ -49,7 +51,8 @@ typedef struct rondel_bootstrap {
     /* The members, who all talk to the root. At start-up it is NULL, and all
      * ranks of the communicator form a binary tree. */
     const rondel_placement *placement;
-    bool local; /* only the placement's ranks on this node take part */
+    bool local;        /* only the placement's ranks on this node take part */
+    bool never_sleeps; /* it only yields, for the least latency */
     /* Called between polls, unless it is NULL. An error ends the wait. */
     rondel_status (*should_wait)(void *context, const rondel_wait_info *wait);
     void *context;

@@ -30,7 +30,9 @@ rondel_status rondel__job_place(rondel_job *job, const char *host)
     status = rondel__bootstrap_merge(&job->startup, status, leaders,
                                      (size_t)size * sizeof *leaders);
     if (status == RONDEL_OK)
-        status = rondel__placement_init(&job->placement, rank, size, leaders);
+        status = rondel__bootstrap_agree(
+            &job->startup,
+            rondel__placement_init(&job->placement, rank, size, leaders));
     free(leaders);
     return status;
 }

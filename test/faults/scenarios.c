@@ -3,6 +3,7 @@
  * prints the error and exits with status 1. The scripts check the job's output,
  * which they collect in the file $JOB_LOG.
  */
+#include "coordinator/api/engine.h"
 #include "core/mpi/exit_order.h"
 #include "core/rondel.h"
 #include "test/support/wait.h"
@@ -352,12 +353,12 @@ static void leader_hears_last(void)
     start();
     atexit(save);
     if (rank != LEADER)
-        rondel__exit_order_set_leader(engine, LEADER);
+        rondel__exit_order_set_leader(&engine->context, LEADER);
     rondel_announce_exit(42);
     await_exit_messages();
     MPI_Barrier(MPI_COMM_WORLD);
     await_exit_messages();
-    rondel__exit_order_set_leader(engine, LEADER);
+    rondel__exit_order_set_leader(&engine->context, LEADER);
     exit(42);
 }
 

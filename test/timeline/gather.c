@@ -141,8 +141,8 @@ static rondel_status keep_others_waiting(void *control)
 }
 
 static rondel_status respond_slowly(void *control,
-                                    const rondel_control_message *query,
-                                    rondel_control_message *reply)
+                                    const rondel_timeline_message *query,
+                                    rondel_timeline_message *reply)
 {
     (void)control;
     (void)query;

@@ -24,6 +24,22 @@ static void a_table_is_gathered_on_every_rank(void)
               "entry %d is wrong", i);
 }
 
+/* Zeros at the ends of the data are not sent. */
+static void a_sparse_table_keeps_its_places(void)
+{
+    char table[4 * RANKS] = {0}, expected[4 * RANKS] = {0};
+
+    if (rank % 2)
+        table[4 * rank + 1] = (char)rank;
+    for (int odd = 1; odd < RANKS; odd += 2)
+        expected[4 * odd + 1] = (char)odd;
+    CHECK_OK(
+        rondel__bootstrap_merge(&job.local, RONDEL_OK, table, sizeof table));
+    CHECK_OK(
+        rondel__bootstrap_merge(&job.startup, RONDEL_OK, table, sizeof table));
+    CU_ASSERT(memcmp(table, expected, sizeof table) == 0);
+}
+
 static void a_broadcast_replaces_the_data(void)
 {
     int all = 8 + rank, local = 8 + rank;
@@ -55,6 +71,17 @@ static rondel_status refuse_to_wait(void *context, const rondel_wait_info *wait)
     return rondel__fail(RONDEL_ERR_TIMEOUT, "rank %d is late", wait->rank);
 }
 
+static void a_send_with_no_memory_ends_with_its_wait(void)
+{
+    rondel_bootstrap lone = {&job.inbox, 78, &job.placement,
+                             .should_wait = refuse_to_wait};
+    bool dirty = job.control.dirty;
+
+    CHECK_STATUS(rondel__bootstrap_send(&lone, 0, "", SIZE_MAX / 4),
+                 RONDEL_ERR_TIMEOUT);
+    job.control.dirty = dirty; /* nothing was sent */
+}
+
 static void an_abandoned_key_stays_failed_and_spares_the_others(void)
 {
     rondel_bootstrap lone = {&job.inbox, 77, &job.placement,
@@ -77,8 +104,10 @@ int main(int argc, char **argv)
 {
     const suite_test tests[] = {
         TEST(a_table_is_gathered_on_every_rank),
+        TEST(a_sparse_table_keeps_its_places),
         TEST(a_broadcast_replaces_the_data),
         TEST(the_lowest_failing_rank_is_reported_whole),
+        TEST(a_send_with_no_memory_ends_with_its_wait),
         TEST(an_abandoned_key_stays_failed_and_spares_the_others),
         {0}};
     rondel_comm world;
