@@ -4,17 +4,16 @@ libengine_la_SOURCES += \
 	coordinator/api/group_create.c \
 	coordinator/api/query.c \
 	coordinator/api/setup.c \
-	coordinator/api/submit.c coordinator/api/submit.h \
+	coordinator/api/submit.c \
 	coordinator/api/timeline.c \
 	coordinator/api/wait.c
 
 libengine_la_SOURCES += \
 	coordinator/call/arguments.c coordinator/call/arguments.h \
 	coordinator/call/call.c coordinator/call/call.h \
-	coordinator/call/fast_path.c coordinator/call/fast_path.h \
+	coordinator/call/fast_path.c \
 	coordinator/call/item.c coordinator/call/item.h \
 	coordinator/call/mismatch.c coordinator/call/mismatch.h \
-	coordinator/call/overlap.c coordinator/call/overlap.h \
 	coordinator/call/registry.c coordinator/call/registry.h \
 	coordinator/call/signature.c coordinator/call/signature.h
 

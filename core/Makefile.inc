@@ -10,7 +10,7 @@ libengine_la_SOURCES += \
 
 libengine_la_SOURCES += \
 	core/mpi/comm.c core/mpi/comm.h \
-	core/mpi/connect.c core/mpi/connect.h \
+	core/mpi/connect.c \
 	core/mpi/deadline.c core/mpi/deadline.h \
 	core/mpi/exit_barrier.c core/mpi/exit_barrier.h \
 	core/mpi/exit_order.c core/mpi/exit_order.h \
@@ -26,7 +26,7 @@ libengine_la_SOURCES += \
 	core/net/send_queue.c core/net/send_queue.h
 
 libengine_la_SOURCES += \
-	core/node/fd_passing.c core/node/fd_passing.h \
+	core/node/fd_passing.c \
 	core/node/gpu_affinity.c core/node/gpu_affinity.h \
 	core/node/segment.c core/node/segment.h \
 	core/node/topology.c core/node/topology.h
@@ -36,8 +36,7 @@ libengine_la_SOURCES += \
 	core/os/os_linux.c \
 	core/os/os_posix.c \
 	core/os/thread.c core/os/thread.h \
-	core/os/thread_states.c core/os/thread_states.h \
-	core/os/timer_thread.c core/os/timer_thread.h
+	core/os/thread_states.c core/os/thread_states.h
 
 libengine_la_SOURCES += \
 	core/util/clock.c core/util/clock.h \

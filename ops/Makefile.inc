@@ -9,7 +9,6 @@ libengine_la_SOURCES += \
 	ops/mpi/allgather.c \
 	ops/mpi/allreduce.c \
 	ops/mpi/backend.c \
-	ops/mpi/binomial.h \
 	ops/mpi/broadcast.c \
 	ops/mpi/chunk.c ops/mpi/chunk.h \
 	ops/mpi/local_messages.c \

@@ -1,46 +1,49 @@
 /* The public collectives, sends and receives. */
-#include "coordinator/api/submit.h"
+#include "coordinator/api/engine.h"
 
 rondel_status rondel_allreduce(rondel_group *group, const char *name,
-                               const rondel_tensor *tensors, size_t count,
-                               rondel_op op, const rondel_options *options)
+                               const rondel_tensor *tensors,
+                               size_t tensor_count, rondel_op op,
+                               const rondel_options *options)
 {
-    return rondel__call_run(group,
-                            &(rondel_arguments){RONDEL_ALLREDUCE, name, tensors,
-                                                count, options, .op = op});
+    return rondel__call_run(group, &(rondel_arguments){RONDEL_ALLREDUCE, name,
+                                                       tensors, tensor_count,
+                                                       options, .op = op});
 }
 
 rondel_status rondel_allreduce_async(rondel_group *group, const char *name,
-                                     const rondel_tensor *tensors, size_t count,
-                                     rondel_op op,
+                                     const rondel_tensor *tensors,
+                                     size_t tensor_count, rondel_op op,
                                      const rondel_options *options,
                                      rondel_request **request)
 {
     return rondel__call_start(group,
                               &(rondel_arguments){RONDEL_ALLREDUCE, name,
-                                                  tensors, count, options,
-                                                  .op = op},
+                                                  tensors, tensor_count,
+                                                  options, .op = op},
                               request);
 }
 
 rondel_status rondel_broadcast(rondel_group *group, const char *name,
-                               const rondel_tensor *tensors, size_t count,
-                               int root, const rondel_options *options)
+                               const rondel_tensor *tensors,
+                               size_t tensor_count, int root,
+                               const rondel_options *options)
 {
-    return rondel__call_run(group,
-                            &(rondel_arguments){RONDEL_BROADCAST, name, tensors,
-                                                count, options, .root = root});
+    return rondel__call_run(group, &(rondel_arguments){RONDEL_BROADCAST, name,
+                                                       tensors, tensor_count,
+                                                       options, .root = root});
 }
 
 rondel_status rondel_broadcast_async(rondel_group *group, const char *name,
-                                     const rondel_tensor *tensors, size_t count,
-                                     int root, const rondel_options *options,
+                                     const rondel_tensor *tensors,
+                                     size_t tensor_count, int root,
+                                     const rondel_options *options,
                                      rondel_request **request)
 {
     return rondel__call_start(group,
                               &(rondel_arguments){RONDEL_BROADCAST, name,
-                                                  tensors, count, options,
-                                                  .root = root},
+                                                  tensors, tensor_count,
+                                                  options, .root = root},
                               request);
 }
 
@@ -58,131 +61,138 @@ rondel_status rondel_barrier_async(rondel_group *group, const char *name,
 }
 
 rondel_status rondel_reduce(rondel_group *group, const char *name,
-                            const rondel_tensor *tensors, size_t count,
+                            const rondel_tensor *tensors, size_t tensor_count,
                             rondel_op op, int root,
                             const rondel_options *options)
 {
-    return rondel__call_run(group, &(rondel_arguments){RONDEL_REDUCE, name,
-                                                       tensors, count, options,
-                                                       op, .root = root});
+    return rondel__call_run(
+        group, &(rondel_arguments){RONDEL_REDUCE, name, tensors, tensor_count,
+                                   options, op, .root = root});
 }
 
 rondel_status rondel_reduce_async(rondel_group *group, const char *name,
-                                  const rondel_tensor *tensors, size_t count,
-                                  rondel_op op, int root,
+                                  const rondel_tensor *tensors,
+                                  size_t tensor_count, rondel_op op, int root,
                                   const rondel_options *options,
                                   rondel_request **request)
 {
     return rondel__call_start(group,
                               &(rondel_arguments){RONDEL_REDUCE, name, tensors,
-                                                  count, options, op,
+                                                  tensor_count, options, op,
                                                   .root = root},
                               request);
 }
 
 rondel_status rondel_reduce_scatter(rondel_group *group, const char *name,
-                                    const rondel_tensor *tensors, size_t count,
-                                    rondel_op op, const rondel_options *options)
+                                    const rondel_tensor *tensors,
+                                    size_t tensor_count, rondel_op op,
+                                    const rondel_options *options)
 {
-    return rondel__call_run(group, &(rondel_arguments){RONDEL_REDUCE_SCATTER,
-                                                       name, tensors, count,
-                                                       options, .op = op});
+    return rondel__call_run(
+        group, &(rondel_arguments){RONDEL_REDUCE_SCATTER, name, tensors,
+                                   tensor_count, options, .op = op});
 }
 
 rondel_status rondel_reduce_scatter_async(rondel_group *group, const char *name,
                                           const rondel_tensor *tensors,
-                                          size_t count, rondel_op op,
+                                          size_t tensor_count, rondel_op op,
                                           const rondel_options *options,
                                           rondel_request **request)
 {
     return rondel__call_start(group,
                               &(rondel_arguments){RONDEL_REDUCE_SCATTER, name,
-                                                  tensors, count, options,
-                                                  .op = op},
+                                                  tensors, tensor_count,
+                                                  options, .op = op},
                               request);
 }
 
 rondel_status rondel_allgather(rondel_group *group, const char *name,
-                               const rondel_tensor *tensors, size_t count,
+                               const rondel_tensor *tensors,
+                               size_t tensor_count,
                                const rondel_options *options)
 {
-    return rondel__call_run(group,
-                            &(rondel_arguments){RONDEL_ALLGATHER, name, tensors,
-                                                count, .options = options});
+    return rondel__call_run(group, &(rondel_arguments){RONDEL_ALLGATHER, name,
+                                                       tensors, tensor_count,
+                                                       .options = options});
 }
 
 rondel_status rondel_allgather_async(rondel_group *group, const char *name,
-                                     const rondel_tensor *tensors, size_t count,
+                                     const rondel_tensor *tensors,
+                                     size_t tensor_count,
                                      const rondel_options *options,
                                      rondel_request **request)
 {
     return rondel__call_start(group,
                               &(rondel_arguments){RONDEL_ALLGATHER, name,
-                                                  tensors, count,
+                                                  tensors, tensor_count,
                                                   .options = options},
                               request);
 }
 
 rondel_status rondel_gather(rondel_group *group, const char *name,
-                            const rondel_tensor *tensors, size_t count,
+                            const rondel_tensor *tensors, size_t tensor_count,
                             int root, const rondel_options *options)
 {
-    return rondel__call_run(group,
-                            &(rondel_arguments){RONDEL_GATHER, name, tensors,
-                                                count, options, .root = root});
+    return rondel__call_run(group, &(rondel_arguments){RONDEL_GATHER, name,
+                                                       tensors, tensor_count,
+                                                       options, .root = root});
 }
 
 rondel_status rondel_gather_async(rondel_group *group, const char *name,
-                                  const rondel_tensor *tensors, size_t count,
-                                  int root, const rondel_options *options,
+                                  const rondel_tensor *tensors,
+                                  size_t tensor_count, int root,
+                                  const rondel_options *options,
                                   rondel_request **request)
 {
     return rondel__call_start(group,
                               &(rondel_arguments){RONDEL_GATHER, name, tensors,
-                                                  count, options, .root = root},
+                                                  tensor_count, options,
+                                                  .root = root},
                               request);
 }
 
 rondel_status rondel_scatter(rondel_group *group, const char *name,
-                             const rondel_tensor *tensors, size_t count,
+                             const rondel_tensor *tensors, size_t tensor_count,
                              int root, const rondel_options *options)
 {
-    return rondel__call_run(group,
-                            &(rondel_arguments){RONDEL_SCATTER, name, tensors,
-                                                count, options, .root = root});
+    return rondel__call_run(group, &(rondel_arguments){RONDEL_SCATTER, name,
+                                                       tensors, tensor_count,
+                                                       options, .root = root});
 }
 
 rondel_status rondel_scatter_async(rondel_group *group, const char *name,
-                                   const rondel_tensor *tensors, size_t count,
-                                   int root, const rondel_options *options,
+                                   const rondel_tensor *tensors,
+                                   size_t tensor_count, int root,
+                                   const rondel_options *options,
                                    rondel_request **request)
 {
     return rondel__call_start(group,
                               &(rondel_arguments){RONDEL_SCATTER, name, tensors,
-                                                  count, options, .root = root},
+                                                  tensor_count, options,
+                                                  .root = root},
                               request);
 }
 
 rondel_status rondel_alltoall(rondel_group *group, const char *name,
-                              const rondel_tensor *tensors, size_t count,
+                              const rondel_tensor *tensors, size_t tensor_count,
                               const int64_t *splits,
                               const rondel_options *options)
 {
-    return rondel__call_run(group, &(rondel_arguments){RONDEL_ALLTOALL, name,
-                                                       tensors, count, options,
-                                                       .splits = splits});
+    return rondel__call_run(
+        group, &(rondel_arguments){RONDEL_ALLTOALL, name, tensors, tensor_count,
+                                   options, .splits = splits});
 }
 
 rondel_status rondel_alltoall_async(rondel_group *group, const char *name,
-                                    const rondel_tensor *tensors, size_t count,
-                                    const int64_t *splits,
+                                    const rondel_tensor *tensors,
+                                    size_t tensor_count, const int64_t *splits,
                                     const rondel_options *options,
                                     rondel_request **request)
 {
     return rondel__call_start(group,
                               &(rondel_arguments){RONDEL_ALLTOALL, name,
-                                                  tensors, count, options,
-                                                  .splits = splits},
+                                                  tensors, tensor_count,
+                                                  options, .splits = splits},
                               request);
 }
 

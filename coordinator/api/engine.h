@@ -2,6 +2,7 @@
 #ifndef RONDEL_COORDINATOR_API_ENGINE_H
 #define RONDEL_COORDINATOR_API_ENGINE_H
 
+#include "coordinator/call/arguments.h"
 #include "coordinator/progress/progress.h"
 #include "coordinator/request/flight_recorder.h"
 #include "coordinator/watchdog/watchdog.h"
@@ -26,6 +27,13 @@ static inline rondel_status rondel__no_engine(void)
 {
     return rondel__fail(RONDEL_ERR_INVALID, "the engine is NULL");
 }
+
+/* Make a call and wait for it, or only start it. */
+rondel_status rondel__call_run(rondel_group *group,
+                               const rondel_arguments *arguments);
+rondel_status rondel__call_start(rondel_group *group,
+                                 const rondel_arguments *arguments,
+                                 rondel_request **request);
 
 /* Unlock, and free the engine if it has shut down and has no requests left. */
 void rondel__engine_unlock_and_release(rondel_engine *engine);

@@ -1,4 +1,7 @@
-#include "coordinator/api/submit.h"
+/*
+ * The two ways to make a call: block until it completes, or start it and return
+ * a request. rondel.h says what they return.
+ */
 
 #include "coordinator/api/engine.h"
 

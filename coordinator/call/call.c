@@ -1,6 +1,5 @@
 #include "coordinator/call/call.h"
 
-#include "coordinator/call/overlap.h"
 #include "core/util/dtype.h"
 #include "core/util/status.h"
 #include "core/util/util.h"
@@ -54,6 +53,57 @@ static rondel_status write_signature(rondel_call *call,
         at = write_tensor_desc(
             at, rondel__arguments_tensor(arguments, i, &room), ragged);
     return RONDEL_OK;
+}
+
+/* ---- Overlaps ---- */
+
+static int by_start(const void *left, const void *right)
+{
+    const rondel_use *a = left;
+    const rondel_use *b = right;
+
+    return (a->start > b->start) - (a->start < b->start);
+}
+
+static void sort(rondel_use *uses, size_t count)
+{
+    for (size_t i = 1; i < count; i++) {
+        if (uses[i].start < uses[i - 1].start) {
+            qsort(uses, count, sizeof *uses, by_start);
+            return;
+        }
+    }
+}
+
+/* The first address that one tensor writes and another uses, or 0. */
+static uintptr_t first_overlap(const rondel_use *uses, size_t count)
+{
+    uintptr_t used_until = 0;
+    uintptr_t written_until = 0;
+
+    for (const rondel_use *at = uses; at < uses + count; at++) {
+        if (at->start < (at->written ? used_until : written_until))
+            return at->start;
+        used_until = rondel__max(used_until, at->end);
+        if (at->written)
+            written_until = at->end;
+    }
+    return 0;
+}
+
+/* Fail if an output overlaps anything else. It sorts the list, which must hold
+ * no empty range. */
+static rondel_status check_overlaps(rondel_use *uses, size_t count)
+{
+    uintptr_t address;
+
+    sort(uses, count);
+    address = first_overlap(uses, count);
+    if (address == 0)
+        return RONDEL_OK;
+    return rondel__fail(RONDEL_ERR_INVALID,
+                        "an output overlaps another tensor of the list, at %p",
+                        (void *)address);
 }
 
 /* ---- Addresses ---- */
@@ -253,7 +303,7 @@ static rondel_status build_payload(rondel_call *call,
                                            access.extent_count, options->stream,
                                            &call->payload.ready);
     if (status == RONDEL_OK && access.uses)
-        status = rondel__check_overlaps(access.uses, access.use_count);
+        status = check_overlaps(access.uses, access.use_count);
     free(access.extents);
     free(access.uses);
     return status;

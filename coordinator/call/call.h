@@ -7,7 +7,10 @@
 
 #include "coordinator/call/arguments.h"
 #include "coordinator/call/item.h"
+#include "core/rondel.h"
 #include "ops/cuda/device.h"
+
+#include <stdbool.h>
 
 /* A call's items: those of its tensors that are not empty on every rank. */
 typedef struct rondel_payload {
@@ -50,6 +53,11 @@ void rondel__call_refuse(rondel_call *call, const rondel_caller *caller,
 /* It does not free the payload. */
 void rondel__call_destroy(rondel_call *call);
 
+/* The fast path. If the call is an allreduce of one host tensor that repeats
+ * the entry, return its number of elements. Otherwise return 0. */
+uint64_t rondel__call_repeats(const rondel_entry *known,
+                              const rondel_arguments *arguments);
+
 /* Make an empty payload, with room for `items` and then `spare_bytes`. */
 rondel_status rondel__payload_init(rondel_payload *payload, size_t items,
                                    size_t spare_bytes);
@@ -58,6 +66,18 @@ void rondel__payload_destroy(rondel_payload *payload, rondel_cuda *cuda);
 static inline rondel_item *rondel__payload_items(rondel_payload *payload)
 {
     return payload->many ? payload->many : &payload->one;
+}
+
+/* A range of memory that a call reads or writes. */
+typedef struct rondel_use {
+    uintptr_t start, end;
+    bool written;
+} rondel_use;
+
+static inline bool rondel__uses_overlap(rondel_use a, rondel_use b)
+{
+    return a.start < a.end && b.start < b.end && a.start < b.end &&
+           b.start < a.end;
 }
 
 #endif

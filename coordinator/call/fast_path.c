@@ -1,4 +1,8 @@
-#include "coordinator/call/fast_path.h"
+/*
+ * The fast path for the commonest call, an allreduce of one host tensor. If its
+ * arguments equal those of a registry entry, only its addresses need checking.
+ */
+#include "coordinator/call/call.h"
 
 #include "core/util/dtype.h"
 

@@ -107,11 +107,6 @@ static inline void rondel__entry_unref(rondel_registry *registry,
         rondel__registry_erase(registry, entry);
 }
 
-static inline rondel_bytes rondel__entry_name(const rondel_entry *entry)
-{
-    return (rondel_bytes){entry->key->text, entry->key->size};
-}
-
 static inline rondel_bytes rondel__entry_signature(const rondel_entry *entry)
 {
     return (rondel_bytes){entry->signature, entry->size};

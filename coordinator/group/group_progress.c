@@ -152,7 +152,7 @@ static void fail(rondel_group *group, rondel_status status)
 
 static void finish(rondel_group *group)
 {
-    rondel__runner_detach(&group->runner);
+    rondel__cuda_detach(group->runner.cuda);
     rondel__lock(group->queue.context);
     group->finished = true;
     rondel__negotiator_finish(&group->negotiator);

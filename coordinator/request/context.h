@@ -10,7 +10,7 @@
 #include "coordinator/request/pool.h"
 #include "core/host/host.h"
 #include "core/node/segment.h"
-#include "core/os/timer_thread.h"
+#include "core/os/thread.h"
 #include "timeline/timeline.h"
 
 #include <time.h>

@@ -1,6 +1,6 @@
 #include "coordinator/request/queue.h"
 
-#include "coordinator/call/fast_path.h"
+#include "coordinator/call/call.h"
 #include "core/util/clock.h"
 #include "core/util/dtype.h"
 

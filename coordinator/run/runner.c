@@ -55,11 +55,6 @@ rondel_status rondel__runner_open(rondel_runner *runner, rondel_queue *queue,
     return status == RONDEL_OK ? open_paths(runner, world_cuda) : status;
 }
 
-void rondel__runner_detach(rondel_runner *runner)
-{
-    rondel__cuda_detach(runner->cuda);
-}
-
 void rondel__runner_close(rondel_runner *runner)
 {
     rondel__cuda_close(runner->cuda);

@@ -60,7 +60,6 @@ size_t rondel__runner_shared_bytes(const rondel_backend_context *backend_ctx);
 rondel_status rondel__runner_open(rondel_runner *runner, rondel_queue *queue,
                                   const rondel_backend_context *backend_ctx,
                                   rondel_cuda *world_cuda);
-void rondel__runner_detach(rondel_runner *runner);
 void rondel__runner_close(rondel_runner *runner);
 
 /* Add an agreed request, which `absent` ranks have not made. This function and

@@ -1,6 +1,6 @@
 #include "coordinator/run/size_exchange.h"
 
-#include "coordinator/call/overlap.h"
+#include "coordinator/call/call.h"
 #include "coordinator/request/queue.h"
 #include "core/util/status.h"
 

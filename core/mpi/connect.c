@@ -1,4 +1,4 @@
-#include "core/mpi/connect.h"
+/* Starts MPI, and makes the first communicator of an engine's ranks. */
 
 #include "core/containers/hash.h"
 #include "core/mpi/native.h"

@@ -9,7 +9,7 @@
 #ifndef RONDEL_CORE_MPI_DEADLINE_H
 #define RONDEL_CORE_MPI_DEADLINE_H
 
-#include "core/os/timer_thread.h"
+#include "core/os/thread.h"
 #include "core/util/settings.h"
 
 typedef enum rondel_phase { RONDEL_STARTING, RONDEL_EXITING } rondel_phase;

@@ -1,6 +1,6 @@
 #include "core/mpi/exit_order.h"
 
-#include "core/os/timer_thread.h"
+#include "core/os/thread.h"
 #include "core/util/clock.h"
 
 #include <inttypes.h>

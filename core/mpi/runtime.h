@@ -3,12 +3,24 @@
 #define RONDEL_CORE_MPI_RUNTIME_H
 
 #include "core/mpi/comm.h"
+#include "core/mpi/deadline.h"
 
 #include <sys/queue.h>
 
 /* Start MPI, or join an application that did. If Rondel started it, Rondel
  * finalizes it when the process exits with status 0. */
 rondel_status rondel__runtime_start(void);
+
+/* An engine's ranks: the whole job, unless there is a handle or a list. */
+typedef struct rondel_scope {
+    const int64_t *handle; /* of a communicator, as Fortran knows it */
+    const int *ranks;
+    size_t count;
+} rondel_scope;
+
+/* Collective. It fails if the members' lists differ, or at the deadline. */
+rondel_status rondel__connect(rondel_scope scope, rondel_deadline *deadline,
+                              rondel_comm *comm);
 
 bool rondel__runtime_started_mpi(void);
 

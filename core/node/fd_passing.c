@@ -1,8 +1,9 @@
+/* Passing a file descriptor to the other ranks of a node. */
 /*
  * The ranks agree after each stage, so no socket call ever waits, and ranks
  * that cannot reach each other (separate containers, say) fail together.
  */
-#include "core/node/fd_passing.h"
+#include "core/node/segment.h"
 
 #include "core/util/status.h"
 

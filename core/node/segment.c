@@ -1,6 +1,5 @@
 #include "core/node/segment.h"
 
-#include "core/node/fd_passing.h"
 #include "core/util/status.h"
 #include "core/util/util.h"
 

@@ -78,4 +78,9 @@ void rondel__segment_sleep(rondel_segment *self, rondel_sleeper sleeper,
 /* Wake one of this rank's own sleepers. */
 void rondel__segment_wake(rondel_segment *self, rondel_sleeper sleeper);
 
+/* Collective; all ranks succeed or all fail. The others get a copy of the
+ * leader's descriptor in *fd, which is theirs to close even after a failure. */
+rondel_status rondel__fd_broadcast(const rondel_os *os,
+                                   const rondel_bootstrap *local, int *fd);
+
 #endif

@@ -1,6 +1,5 @@
 /* The back end that works anywhere. It hands a batch's chunks to the tasks. */
 #include "ops/cpu/fpmode.h"
-#include "ops/mpi/binomial.h"
 #include "ops/mpi/chunk.h"
 
 #include <stdlib.h>

@@ -1,6 +1,5 @@
 /* Broadcast between nodes. Each chunk goes down a binomial tree of the nodes'
  * leaders, and each leader then broadcasts it within its node. */
-#include "ops/mpi/binomial.h"
 #include "ops/mpi/chunk.h"
 
 static rondel_binomial tree_of_nodes(const rondel_task *task)

@@ -13,6 +13,8 @@
 #include "ops/backend.h"
 #include "ops/cursor.h"
 
+#include <stdint.h>
+
 /* This many keep a link busy while some wait for MPI's handshake, which queues
  * behind the others' data. */
 #define RONDEL_TASKS 8
@@ -196,5 +198,29 @@ extern const rondel_schedule rondel__mpi_reduce_scatter;
 extern const rondel_schedule rondel__mpi_broadcast;
 extern const rondel_schedule rondel__mpi_allgather;
 extern const rondel_schedule rondel__mpi_pairwise;
+
+/* ---- A binomial tree over `size` members, with any root ---- */
+
+#define RONDEL_BINOMIAL_CHILDREN 31
+
+typedef struct rondel_binomial {
+    int parent; /* -1 at the root */
+    int child_count;
+    int children[RONDEL_BINOMIAL_CHILDREN]; /* largest subtree first */
+} rondel_binomial;
+
+/* Counted from the root, a member's children add a bit below its lowest one. */
+static inline rondel_binomial rondel__binomial(int member, int root, int size)
+{
+    int64_t index = member < root ? member - root + size : member - root;
+    rondel_binomial tree = {
+        .parent = index ? (int)(((index & (index - 1)) + root) % size) : -1};
+
+    for (int64_t step = index ? (index & -index) / 2 : 1 << 30; step; step /= 2)
+        if (index + step < size)
+            tree.children[tree.child_count++] =
+                (int)((index + step + root) % size);
+    return tree;
+}
 
 #endif

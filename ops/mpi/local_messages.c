@@ -1,5 +1,4 @@
 /* The steps within a node that has no segment, which use messages. */
-#include "ops/mpi/binomial.h"
 #include "ops/mpi/chunk.h"
 
 static int rank_of(const rondel_task *task, int local_rank)

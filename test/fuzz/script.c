@@ -79,8 +79,9 @@ static rondel_entry *mismatch_of(test_rank *self, unsigned number,
     rondel__mismatch_add(
         &mismatch, rondel__entry_signature(other),
         (rondel_range){positions.first + 1, positions.count - 1});
-    entry = rondel__mismatch_intern(&mismatch, &self->registry,
-                                    rondel__entry_name(one));
+    entry =
+        rondel__mismatch_intern(&mismatch, &self->registry,
+                                (rondel_bytes){one->key->text, one->key->size});
     rondel__entry_unref(&self->registry, one);
     rondel__entry_unref(&self->registry, other);
     REQUIRE(entry);
