@@ -30,12 +30,15 @@ many_jobs+='|cuda/(absent|example|faults|paths)'
 ordering='mpi/(matching|join)|api/test_groups|timeline/test_traced'
 # These launch their jobs with Open MPI's options.
 open_mpi_only='hosts/|faults/link_down'
-# These check what a program does apart from its calls of the engine.
-programs='programs/(train_|bench_(errors|output))'
+# These check option parsing, training, the GPU or the ABI, which no MPI changes.
+not_about_mpi='programs/(train_|bench_(errors|gpu|output))|api/test_released'
+# This starts an engine for each allocation that can fail. MPICH spins in each
+# start when the ranks outnumber the cores.
+many_starts='faults/faults'
 declare -A left_out=(
     [asan]="$build_only|$sweeps|$many_jobs|$ordering|unit/protocol"
     [tsan]="$build_only|$sweeps|$many_jobs|$sequential|cuda/collectives"
-    [mpich]="$build_only|$sweeps|$sequential|$open_mpi_only|$programs"
+    [mpich]="$build_only|$sweeps|$sequential|$open_mpi_only|$not_about_mpi|$many_starts"
 )
 
 # The files to run for each flavour, separated by spaces.
