@@ -17,11 +17,11 @@ typedef struct rondel_backend_context {
     const rondel_isa *isa;
     rondel_comm *data;
     const uint16_t *tags; /* by rank: the group's first tag; see job.h */
-    /* The node's shared segment, or private memory if `segment` is false. */
+    /* It is shared if `node_shares_segment` is set, and otherwise private. */
     rondel_segment *segment;
-    bool shares_segment; /* Several ranks of this node share its memory. */
-    bool shared; /* The whole group is on this node, and in its segment. */
-    bool shm;    /* Host collectives use the shm back end. */
+    bool node_shares_segment; /* The node has several ranks, all mapping it. */
+    /* The whole group is on this node, so collectives use the shm back end. */
+    bool shm_collectives;
     size_t chunk_bytes; /* the same on all ranks */
 } rondel_backend_context;
 
@@ -36,7 +36,7 @@ static inline int rondel__backend_tag(const rondel_backend_context *ctx,
 static inline int rondel__backend_local_rank(const rondel_backend_context *ctx,
                                              int rank)
 {
-    if (ctx->shares_segment)
+    if (ctx->node_shares_segment)
         return rondel__placement_local(ctx->placement, rank);
     return rank == ctx->placement->rank ? 0 : -1;
 }
@@ -80,7 +80,7 @@ typedef struct rondel_backend {
     void (*close)(void *self);
 } rondel_backend;
 
-extern const rondel_backend rondel__backend_shm; /* needs site->shm */
+extern const rondel_backend rondel__backend_shm; /* needs shm_collectives */
 extern const rondel_backend rondel__backend_mpi; /* works anywhere */
 
 /* A back end that is open. */

@@ -135,7 +135,7 @@ static void describe(rondel_engine *engine)
     const rondel_backend_context *backend_ctx =
         &engine->groups.world.backend_ctx;
     const rondel_placement *placement = backend_ctx->placement;
-    const char *path = backend_ctx->shares_segment
+    const char *path = backend_ctx->node_shares_segment
                            ? "shared memory and MPI point-to-point"
                            : "MPI point-to-point";
 
@@ -143,7 +143,7 @@ static void describe(rondel_engine *engine)
              "%d rank%s on %d host%s, %s, %s kernels, %zu KiB chunks",
              placement->size, placement->size == 1 ? "" : "s",
              placement->node_count, placement->node_count == 1 ? "" : "s",
-             backend_ctx->shm ? "shared memory" : path,
+             backend_ctx->shm_collectives ? "shared memory" : path,
              rondel__isa_name(backend_ctx->isa),
              backend_ctx->chunk_bytes / RONDEL_KIB);
 }

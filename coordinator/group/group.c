@@ -32,7 +32,7 @@ static size_t chunk_bytes_for(const rondel_group *group)
      * slow. */
     if (hosts > 1 && hosts < placement->size)
         return 512 * RONDEL_KIB;
-    if (!group->backend_ctx.shm)
+    if (!group->backend_ctx.shm_collectives)
         return 256 * RONDEL_KIB;
     return rondel__min(
         rondel__max(context->topology.cache_bytes / 4, least_bytes),
@@ -46,8 +46,9 @@ static size_t shared_bytes(const rondel_backend_context *backend_ctx)
     return rondel__runner_shared_bytes(backend_ctx) +
            rondel__segment_footprint(rondel__shm_p2p_bytes()) +
            rondel__segment_footprint(
-               backend_ctx->shm ? rondel__shm_channel_bytes()
-                                : rondel__tree_channel_bytes(backend_ctx));
+               backend_ctx->shm_collectives
+                   ? rondel__shm_channel_bytes()
+                   : rondel__tree_channel_bytes(backend_ctx));
 }
 
 static rondel_status open_segment(rondel_group *group,
@@ -59,12 +60,11 @@ static rondel_status open_segment(rondel_group *group,
     rondel_backend_context *backend_ctx = &group->backend_ctx;
     size_t bytes;
 
-    backend_ctx->shm = sharing && placement->node_count == 1;
-    backend_ctx->shares_segment = sharing && placement->local_size > 1;
-    backend_ctx->shared = backend_ctx->shm || placement->size == 1;
+    backend_ctx->shm_collectives = sharing && placement->node_count == 1;
+    backend_ctx->node_shares_segment = sharing && placement->local_size > 1;
     backend_ctx->chunk_bytes = chunk_bytes_for(group);
     bytes = shared_bytes(backend_ctx);
-    return backend_ctx->shares_segment
+    return backend_ctx->node_shares_segment
                ? rondel__segment_open_shared(local, os, &context->topology,
                                              bytes, &backend_ctx->segment)
                : rondel__segment_open_private(os, bytes, &backend_ctx->segment);
@@ -81,7 +81,7 @@ static rondel_status open_shared_or_private(rondel_group *group,
 
     local.local = true;
     status = open_segment(group, &local, sharing);
-    if (status == RONDEL_OK || !group->backend_ctx.shares_segment ||
+    if (status == RONDEL_OK || !group->backend_ctx.node_shares_segment ||
         rondel__bootstrap_is_abandoned(&local))
         return status;
     if (group->queue.placement->local_rank == 0)
@@ -114,7 +114,8 @@ rondel_status rondel__group_open_segment(rondel_group *group,
     const rondel_placement *placement = group->queue.placement;
     rondel_context *context = group->queue.context;
     bool is_world = group == group->world;
-    bool has_doorbells = is_world || group->world->backend_ctx.shares_segment ||
+    bool has_doorbells = is_world ||
+                         group->world->backend_ctx.node_shares_segment ||
                          placement->local_size == 1;
     rondel_status status;
 
@@ -139,13 +140,13 @@ static rondel_status open_channel(rondel_group *group)
     const rondel_backend_context *backend_ctx = &group->backend_ctx;
     rondel_tree *tree = &group->tree;
     rondel_status status =
-        backend_ctx->shm
+        backend_ctx->shm_collectives
             ? rondel__tree_init_replicated(tree, backend_ctx->placement)
             : rondel__tree_init(tree, backend_ctx->placement);
 
     if (status != RONDEL_OK)
         return status;
-    if (!backend_ctx->shm)
+    if (!backend_ctx->shm_collectives)
         return rondel__tree_channel_open(tree, backend_ctx,
                                          &group->queue.context->job.control,
                                          &group->channel);

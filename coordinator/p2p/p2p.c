@@ -348,7 +348,8 @@ rondel_status rondel__p2p_open(rondel_p2p *p2p, rondel_queue *queue,
     STAILQ_INIT(&p2p->awaiting_data);
     STAILQ_INIT(&p2p->unexpected_rts);
     status = add_endpoint(p2p, rondel__shm_p2p_open);
-    if (status == RONDEL_OK && !backend_ctx->shared)
+    if (status == RONDEL_OK && !backend_ctx->shm_collectives &&
+        backend_ctx->placement->size > 1)
         status = add_endpoint(p2p, rondel__mpi_p2p_open);
     return status;
 }

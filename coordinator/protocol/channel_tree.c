@@ -209,14 +209,14 @@ static void tree_close(rondel_channel *channel)
 
 size_t rondel__tree_channel_bytes(const rondel_backend_context *ctx)
 {
-    return ctx->shares_segment ? sizeof(mailboxes) : 0;
+    return ctx->node_shares_segment ? sizeof(mailboxes) : 0;
 }
 
 /* Returns NULL unless the rank shares the segment. */
 static mailboxes *mailboxes_of(const rondel_backend_context *ctx,
                                rondel_region region, int rank)
 {
-    int local_rank = ctx->shares_segment && rank >= 0
+    int local_rank = ctx->node_shares_segment && rank >= 0
                          ? rondel__backend_local_rank(ctx, rank)
                          : -1;
 

@@ -9,7 +9,8 @@
 static const rondel_backend *
 host_backend(const rondel_backend_context *backend_ctx)
 {
-    return backend_ctx->shm ? &rondel__backend_shm : &rondel__backend_mpi;
+    return backend_ctx->shm_collectives ? &rondel__backend_shm
+                                        : &rondel__backend_mpi;
 }
 
 size_t rondel__runner_shared_bytes(const rondel_backend_context *backend_ctx)

@@ -171,8 +171,8 @@ static void init_state(rondel_mpi_state *mpi, const rondel_backend_context *ctx)
 
     mpi->ctx = ctx;
     mpi->placement = placement;
-    mpi->local =
-        ctx->shares_segment ? &rondel__local_segment : &rondel__local_messages;
+    mpi->local = ctx->node_shares_segment ? &rondel__local_segment
+                                          : &rondel__local_messages;
     mpi->least_local = rondel__placement_least_local(placement);
     for (int node = 0; node < placement->node_count; node++) {
         int ranks =
@@ -204,7 +204,7 @@ static size_t mpi_shared_bytes(const rondel_backend_context *ctx)
     rondel_mpi_state mpi = {0};
 
     init_state(&mpi, ctx);
-    return ctx->shares_segment ? RONDEL_TASKS * slot_bytes(&mpi) : 0;
+    return ctx->node_shares_segment ? RONDEL_TASKS * slot_bytes(&mpi) : 0;
 }
 
 static rondel_status mpi_open(const rondel_backend_context *ctx, void **out)

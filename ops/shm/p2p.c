@@ -198,7 +198,7 @@ rondel_status rondel__shm_p2p_open(const rondel_backend_context *ctx,
 {
     static const rondel_p2p_ops ops = {"shm",    shm_claim,   shm_send,
                                        shm_peek, shm_consume, shm_close};
-    int local_size = ctx->shares_segment ? ctx->placement->local_size : 1;
+    int local_size = ctx->node_shares_segment ? ctx->placement->local_size : 1;
     shm_p2p *self =
         calloc(1, sizeof *self + (size_t)local_size * sizeof *self->counts);
 

@@ -13,7 +13,8 @@ void rondel__peer_flags_open(rondel_peer_flags *flags,
     flags->region =
         rondel__segment_reserve(ctx->segment, sizeof(rondel_rank_flags));
     flags->local_rank = rondel__backend_local_rank(ctx, ctx->placement->rank);
-    flags->local_size = ctx->shares_segment ? ctx->placement->local_size : 1;
+    flags->local_size =
+        ctx->node_shares_segment ? ctx->placement->local_size : 1;
 }
 
 void rondel__peer_flags_post(const rondel_peer_flags *flags,
