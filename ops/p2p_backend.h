@@ -22,7 +22,7 @@ typedef struct rondel_p2p_ops {
     /* Peek at the next received frame, if any, and consume it after reading. */
     bool (*peek)(rondel_p2p_backend *backend, rondel_frame *frame);
     void (*consume)(rondel_p2p_backend *backend);
-    void (*close)(rondel_p2p_backend *backend);
+    void (*close)(void *backend);
 } rondel_p2p_ops;
 
 struct rondel_p2p_backend {

@@ -63,27 +63,14 @@ static void halving_step(rondel_task *task)
     task->next = combine_half;
 }
 
-static void combine_pair(rondel_task *task)
-{
-    rondel__partial_combine_pair(task);
-    task->next = halving_step;
-}
-
 static void reduce_pair(rondel_task *task)
 {
     int node = task->mpi->placement->node;
-    rondel_range own = rondel__task_own_shard(task);
 
-    if (node >= 2 * rondel__reduce_tree_of(task).pairs) {
-        task->next = halving_step;
-    } else if (node % 2 == 0) {
-        rondel__partial_receive(task, node + 1, own);
-        task->next = combine_pair;
-    } else {
-        rondel__task_receive_wire(task, rondel__owner_on(task, node - 1), own);
-        rondel__partial_send(task, node - 1, own);
-        task->next = task->finish;
-    }
+    if (node % 2 == 1 && node < 2 * rondel__reduce_tree_of(task).pairs)
+        rondel__task_receive_wire(task, rondel__owner_on(task, node - 1),
+                                  rondel__task_own_shard(task));
+    rondel__reduce_pair(task, node % 2 == 0, halving_step);
 }
 
 static void begin(rondel_task *task)
@@ -91,14 +78,14 @@ static void begin(rondel_task *task)
     rondel__reduction_begin(task, reduce_pair, task->mpi->local->allgather);
 }
 
-const rondel_schedule rondel__mpi_allreduce = {
-    rondel__reduction_plan, rondel__task_load_whole, .first = begin};
+const rondel_schedule rondel__mpi_allreduce = {.load = rondel__task_load_whole,
+                                               .first = begin};
 
 /* ---- Allreduce of partial results, for the GPU path ---- */
 
 static void plan_partials(rondel_mpi_state *mpi)
 {
-    mpi->chunk_count = rondel__reduction_chunk(mpi) / (size_t)mpi->least_local;
+    mpi->chunk_count /= (size_t)mpi->least_local;
     mpi->chunks = rondel__divide_up(mpi->batch->count, mpi->chunk_count);
 }
 

@@ -20,7 +20,6 @@ typedef struct mpi_backend {
     rondel_task tasks[RONDEL_TASKS];
 
     /* Chunks go to the tasks in turn, in the same way on every rank. */
-    const rondel_schedule *schedule;
     uint64_t chunk; /* the first that no task has taken */
     int next_task;
 } mpi_backend;
@@ -42,10 +41,10 @@ static void load_tasks(mpi_backend *self)
         rondel_task *task = &self->tasks[self->next_task];
 
         task->chunk = self->chunk++;
-        if (!self->schedule->load(task))
+        if (!self->mpi.schedule->load(task))
             continue;
-        task->next = self->schedule->first;
-        if (task->slots.base && !self->schedule->no_local_step)
+        task->next = self->mpi.schedule->first;
+        if (task->slots.base && !self->mpi.schedule->no_local_step)
             task->wait = (struct rondel_flag_wait){
                 RONDEL_FLAG_RELEASED, task->sequence++, 0,
                 self->mpi.placement->local_size};
@@ -81,6 +80,17 @@ static rondel_progress mpi_poll(void *context, rondel_status *status)
     return polling ? RONDEL_POLLING : RONDEL_BLOCKED;
 }
 
+/* In a reduction, the inbox must hold a shard from every local rank. */
+static size_t full_chunk_count(const rondel_mpi_state *mpi)
+{
+    size_t inbox_bytes = (size_t)mpi->most_local * mpi->kernel.wire_bytes;
+    size_t widest = rondel__max(inbox_bytes, mpi->kernel.partial_bytes);
+
+    if (!rondel__traits(mpi->batch->collective)->reduces)
+        return mpi->buffer_bytes;
+    return mpi->buffer_bytes / widest * (size_t)mpi->least_local;
+}
+
 static void mpi_start(void *context, const rondel_batch *batch)
 {
     mpi_backend *self = context;
@@ -89,10 +99,12 @@ static void mpi_start(void *context, const rondel_batch *batch)
     mpi->batch = batch;
     rondel__cursor_prepare(&mpi->kernel, mpi->ctx->isa, batch,
                            mpi->placement->size);
-    self->schedule = batch->partials ? &rondel__mpi_allreduce_partials
-                                     : schedules[batch->collective];
-    mpi->one_way = self->schedule->one_way;
-    self->schedule->plan(mpi);
+    mpi->schedule = batch->partials ? &rondel__mpi_allreduce_partials
+                                    : schedules[batch->collective];
+    mpi->chunk_count = full_chunk_count(mpi);
+    mpi->chunks = rondel__divide_up(batch->count, mpi->chunk_count);
+    if (mpi->schedule->plan)
+        mpi->schedule->plan(mpi);
     self->chunk = 0;
     self->next_task = 0;
 }

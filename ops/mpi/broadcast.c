@@ -54,11 +54,5 @@ static void begin(rondel_task *task)
     }
 }
 
-static void plan(rondel_mpi_state *mpi)
-{
-    mpi->chunk_count = mpi->buffer_bytes;
-    mpi->chunks = rondel__divide_up(mpi->batch->count, mpi->chunk_count);
-}
-
-const rondel_schedule rondel__mpi_broadcast = {plan, rondel__task_load_whole,
-                                               begin, .one_way = true};
+const rondel_schedule rondel__mpi_broadcast = {
+    .load = rondel__task_load_whole, begin, .one_way = true};

@@ -20,7 +20,7 @@ void rondel__task_send(rondel_task *task, int rank, const char *data,
                        size_t bytes)
 {
     const rondel_mpi_state *mpi = task->mpi;
-    bool paced = mpi->one_way && task->chunk >= RONDEL_TASKS;
+    bool paced = mpi->schedule->one_way && task->chunk >= RONDEL_TASKS;
 
     if (bytes > 0 && mpi->status == RONDEL_OK)
         add_request(task, (paced ? rondel__comm_send_sync : rondel__comm_send)(

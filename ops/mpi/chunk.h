@@ -13,12 +13,11 @@
 #include "ops/backend.h"
 #include "ops/cursor.h"
 
-#include <stdint.h>
-
 /* This many keep a link busy while some wait for MPI's handshake, which queues
  * behind the others' data. */
 #define RONDEL_TASKS 8
 
+typedef struct rondel_schedule rondel_schedule;
 typedef struct rondel_task rondel_task;
 typedef void rondel_task_step(rondel_task *task);
 
@@ -83,7 +82,7 @@ typedef struct rondel_mpi_state {
     /* These describe the running batch. */
     const rondel_batch *batch;
     rondel_kernel kernel;
-    bool one_way; /* copied from its schedule */
+    const rondel_schedule *schedule;
     uint64_t chunks;
     size_t chunk_count;   /* elements in a full chunk */
     rondel_status status; /* No message follows a failure. */
@@ -181,15 +180,16 @@ void rondel__task_set_root(rondel_task *task, int root);
 bool rondel__task_load_whole(rondel_task *task);
 
 /* A schedule is the algorithm for one collective. */
-typedef struct rondel_schedule {
-    /* Sets `chunks` and `chunk_count` for the batch. */
+struct rondel_schedule {
+    /* Changes `chunks` and `chunk_count`, which are preset for a batch without
+     * flows. It may be NULL. */
     void (*plan)(rondel_mpi_state *mpi);
     /* Prepares a task for its `chunk`. All ranks return false to skip it. */
     bool (*load)(rondel_task *task);
     rondel_task_step *first;
     bool one_way;       /* A rank may send and never receive. */
     bool no_local_step; /* It does not use `wire` or the local steps. */
-} rondel_schedule;
+};
 
 extern const rondel_schedule rondel__mpi_allreduce;
 extern const rondel_schedule rondel__mpi_allreduce_partials;

@@ -4,11 +4,13 @@
 
 #include <string.h>
 
-static const char *wire_of(const rondel_task *task, int local_rank)
+/* Returns the address of an element in a local rank's `wire`. */
+static const char *wire_at(const rondel_task *task, int local_rank,
+                           size_t index)
 {
     const rondel_task_slot *slot = rondel__region_at(task->slots, local_rank);
 
-    return slot->wire;
+    return slot->wire + rondel__task_bytes(task, index);
 }
 
 static void set_flag(rondel_task *task, rondel_task_flag flag)
@@ -37,8 +39,7 @@ static void scatter(rondel_task *task, rondel_task_step *next)
 
 static const char *shard_from(const rondel_task *task, int local_rank)
 {
-    return wire_of(task, local_rank) +
-           rondel__task_bytes(task, rondel__task_own_shard(task).start);
+    return wire_at(task, local_rank, rondel__task_own_shard(task).start);
 }
 
 static void release(rondel_task *task)
@@ -53,7 +54,7 @@ static void copy_ranges(rondel_task *task)
 
         if (local != task->leader)
             memcpy(rondel__task_wire(task, range),
-                   wire_of(task, local) + rondel__task_bytes(task, range.start),
+                   wire_at(task, local, range.start),
                    rondel__task_bytes(task, range.count));
     }
     task->next = task->finish;
@@ -78,9 +79,7 @@ static void unpack_shards(rondel_task *task)
         rondel_range shard = rondel__task_shard(task, owner);
 
         rondel__cursor_unpack(&task->cursor, &task->mpi->kernel,
-                              wire_of(task, owner) +
-                                  rondel__task_bytes(task, shard.start),
-                              shard.count);
+                              wire_at(task, owner, shard.start), shard.count);
     }
     release(task);
 }
@@ -94,7 +93,7 @@ static void allgather(rondel_task *task)
 
 static void unpack_whole(rondel_task *task)
 {
-    task->unpack(task, wire_of(task, task->leader));
+    task->unpack(task, wire_at(task, task->leader, 0));
     release(task);
 }
 

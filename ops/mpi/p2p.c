@@ -77,20 +77,16 @@ static bool start_listening(mpi_p2p *self)
     return self->listening;
 }
 
-static void retire_sends(mpi_p2p *self)
-{
-    self->backend.busy = false;
-    for (int i = 0; i < DEPTH; i++)
-        self->backend.busy |= !send_is_done(self, i);
-}
-
 static bool mpi_peek(rondel_p2p_backend *backend, rondel_frame *frame)
 {
     mpi_p2p *self = (mpi_p2p *)backend;
     rondel_comm_request *next = &self->receives[self->next];
 
-    if (backend->busy)
-        retire_sends(self);
+    if (backend->busy) {
+        backend->busy = false;
+        for (int i = 0; i < DEPTH; i++)
+            backend->busy |= !send_is_done(self, i);
+    }
     if ((!self->listening && !start_listening(self)) ||
         !succeeds(self, rondel__comm_test(next)))
         return false;
@@ -109,9 +105,9 @@ static void mpi_consume(rondel_p2p_backend *backend)
 }
 
 /* After a fault the transport may still use a buffer, which is then leaked. */
-static void mpi_close(rondel_p2p_backend *backend)
+static void mpi_close(void *backend)
 {
-    mpi_p2p *self = (mpi_p2p *)backend;
+    mpi_p2p *self = backend;
     bool released = rondel__comm_cancel(self->receives, DEPTH);
 
     if (rondel__comm_cancel(self->sends, DEPTH) && released)

@@ -13,7 +13,6 @@ static rondel_task_step exchange;
 
 static void plan(rondel_mpi_state *mpi)
 {
-    mpi->chunk_count = mpi->buffer_bytes;
     mpi->chunks = RONDEL_TASKS;
 }
 
@@ -27,13 +26,6 @@ static bool load(rondel_task *task)
 {
     move_to(task, 1);
     return true;
-}
-
-static int rank_ahead(const rondel_task *task, int distance)
-{
-    const rondel_placement *placement = task->mpi->placement;
-
-    return (placement->rank + placement->size + distance) % placement->size;
 }
 
 static bool take(rondel_task *task, int from, int to)
@@ -73,8 +65,9 @@ static void copy_own(rondel_task *task)
 static void exchange(rondel_task *task)
 {
     int rank = task->mpi->placement->rank;
-    int to = rank_ahead(task, task->distance);
-    int from = rank_ahead(task, -task->distance);
+    int size = task->mpi->placement->size;
+    int to = (rank + task->distance) % size;
+    int from = (rank + size - task->distance) % size;
     bool sends;
 
     if (to == rank) {

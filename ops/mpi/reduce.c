@@ -5,24 +5,6 @@
 
 static rondel_task_step tree_step;
 
-/* Of two subtrees that combine, the one on the root's side continues. */
-static int active_node_of(const rondel_task *task, rondel_reduce_tree tree,
-                          int leaf)
-{
-    return rondel__node_of_leaf(tree, leaf) +
-           (leaf < tree.pairs ? task->root_node % 2 : 0);
-}
-
-static void send_or_receive(rondel_task *task, int node, bool receives,
-                            rondel_task_step *combine)
-{
-    if (receives)
-        rondel__partial_receive(task, node, rondel__task_own_shard(task));
-    else
-        rondel__partial_send(task, node, rondel__task_own_shard(task));
-    task->next = receives ? combine : task->finish;
-}
-
 static void combine_leaves(rondel_task *task)
 {
     bool last = rondel__partial_combine(task, rondel__task_own_shard(task));
@@ -31,34 +13,29 @@ static void combine_leaves(rondel_task *task)
     task->next = last ? task->finish : tree_step;
 }
 
+/* Of two subtrees that combine, the one on the root's side continues. */
 static void tree_step(rondel_task *task)
 {
     rondel_reduce_tree tree = rondel__reduce_tree_of(task);
-    int differing_bits =
-        tree.leaf ^ rondel__leaf_of_node(tree, task->root_node);
+    int root_leaf = rondel__leaf_of_node(tree, task->root_node);
+    int partner = tree.leaf ^ task->distance;
+    int node = rondel__node_of_leaf(tree, partner) +
+               (partner < tree.pairs ? task->root_node % 2 : 0);
 
-    send_or_receive(task,
-                    active_node_of(task, tree, tree.leaf ^ task->distance),
-                    !(differing_bits & task->distance), combine_leaves);
-}
-
-static void combine_pair(rondel_task *task)
-{
-    rondel__partial_combine_pair(task);
-    task->next = tree_step;
+    if ((tree.leaf ^ root_leaf) & task->distance) {
+        rondel__partial_send(task, node, rondel__task_own_shard(task));
+        task->next = task->finish;
+    } else {
+        rondel__partial_receive(task, node, rondel__task_own_shard(task));
+        task->next = combine_leaves;
+    }
 }
 
 static void reduce_pair(rondel_task *task)
 {
-    rondel_reduce_tree tree = rondel__reduce_tree_of(task);
     int node = task->mpi->placement->node;
 
-    if (tree.leaf < tree.pairs)
-        send_or_receive(task, node ^ 1,
-                        node == active_node_of(task, tree, tree.leaf),
-                        combine_pair);
-    else
-        task->next = tree_step;
+    rondel__reduce_pair(task, node % 2 == task->root_node % 2, tree_step);
 }
 
 static void unpack(rondel_task *task)
@@ -87,11 +64,10 @@ static void begin(rondel_task *task)
 }
 
 const rondel_schedule rondel__mpi_reduce = {
-    rondel__reduction_plan, rondel__task_load_whole, begin, .one_way = true};
+    .load = rondel__task_load_whole, begin, .one_way = true};
 
 static void plan_shares(rondel_mpi_state *mpi)
 {
-    mpi->chunk_count = rondel__reduction_chunk(mpi);
     mpi->chunks = rondel__divide_up(mpi->batch->longest, mpi->chunk_count) *
                   (uint64_t)mpi->placement->size;
 }

@@ -1,19 +1,5 @@
 #include "ops/mpi/reduce_tree.h"
 
-size_t rondel__reduction_chunk(const rondel_mpi_state *mpi)
-{
-    size_t inbox_bytes = (size_t)mpi->most_local * mpi->kernel.wire_bytes;
-    size_t widest = rondel__max(inbox_bytes, mpi->kernel.partial_bytes);
-
-    return mpi->buffer_bytes / widest * (size_t)mpi->least_local;
-}
-
-void rondel__reduction_plan(rondel_mpi_state *mpi)
-{
-    mpi->chunk_count = rondel__reduction_chunk(mpi);
-    mpi->chunks = rondel__divide_up(mpi->batch->count, mpi->chunk_count);
-}
-
 /* ---- Within the node ---- */
 
 /* Tells whether an owner reduces its own part straight from the inputs. */
@@ -83,11 +69,12 @@ void rondel__reduction_begin(rondel_task *task, rondel_task_step *between_nodes,
 rondel_reduce_tree rondel__reduce_tree_of(const rondel_task *task)
 {
     const rondel_placement *placement = task->mpi->placement;
-    rondel_reduce_tree tree = {.leaves = 1};
+    rondel_reduce_tree tree = {0};
+    int leaves = 1;
 
-    while (tree.leaves <= placement->node_count / 2)
-        tree.leaves *= 2;
-    tree.pairs = placement->node_count - tree.leaves;
+    while (leaves <= placement->node_count / 2)
+        leaves *= 2;
+    tree.pairs = placement->node_count - leaves;
     tree.leaf = rondel__leaf_of_node(tree, placement->node);
     return tree;
 }
@@ -128,11 +115,25 @@ static bool combine(rondel_task *task, rondel_range range, int low, int middle,
     return last;
 }
 
-void rondel__partial_combine_pair(rondel_task *task)
+static void combine_pair(rondel_task *task)
 {
     int low = task->mpi->placement->node / 2 * 2;
 
     combine(task, rondel__task_own_shard(task), low, low + 1, low + 2);
+    task->next = task->between_nodes;
+}
+
+void rondel__reduce_pair(rondel_task *task, bool receives,
+                         rondel_task_step *next)
+{
+    int node = task->mpi->placement->node;
+
+    task->next = task->between_nodes = next;
+    if (node >= 2 * rondel__reduce_tree_of(task).pairs)
+        return;
+    (receives ? rondel__partial_receive : rondel__partial_send)(
+        task, node ^ 1, rondel__task_own_shard(task));
+    task->next = receives ? combine_pair : task->finish;
 }
 
 bool rondel__partial_combine(rondel_task *task, rondel_range range)

@@ -11,7 +11,7 @@
 
 /* The tree has 2^n leaves, of which the first `pairs` have two nodes each. */
 typedef struct rondel_reduce_tree {
-    int leaves, pairs;
+    int pairs;
     int leaf; /* this node's */
 } rondel_reduce_tree;
 
@@ -36,12 +36,6 @@ static inline int rondel__owner_on(const rondel_task *task, int node)
     return rondel__placement_rank(placement, node, placement->local_rank);
 }
 
-/* Returns the number of elements in a full chunk. */
-size_t rondel__reduction_chunk(const rondel_mpi_state *mpi);
-
-/* Plans a batch that has no flows. */
-void rondel__reduction_plan(rondel_mpi_state *mpi);
-
 /* Reduces the chunk within the node. An owner then has its shard in `partial`
  * and runs `between_nodes`. Other ranks, and a single node, run `finish`. */
 void rondel__reduction_begin(rondel_task *task, rondel_task_step *between_nodes,
@@ -51,8 +45,10 @@ void rondel__reduction_begin(rondel_task *task, rondel_task_step *between_nodes,
 void rondel__partial_send(rondel_task *task, int node, rondel_range range);
 void rondel__partial_receive(rondel_task *task, int node, rondel_range range);
 
-/* Combines this rank's shard with the inbox, from the pair's other node. */
-void rondel__partial_combine_pair(rondel_task *task);
+/* Combines the shards of a pair of nodes on the one that `receives`. That node,
+ * and any without a pair, then runs `next`. The other one runs `finish`. */
+void rondel__reduce_pair(rondel_task *task, bool receives,
+                         rondel_task_step *next);
 
 /* Combines a range with that of the leaves at the task's distance, in the
  * inbox. At the top of the tree, it writes to `wire` and returns true. */

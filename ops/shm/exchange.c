@@ -44,23 +44,19 @@ static bool reduces(const rondel_shm *shm)
     return shm->batch->collective == RONDEL_REDUCE_SCATTER;
 }
 
-static void pack_for(rondel_shm *shm, int peer)
-{
-    rondel_flow_cursor *flow = &shm->flows[peer].out;
-
-    rondel__cursor_pack(&flow->cursor, &shm->kernel,
-                        piece_at(shm, RONDEL_PACKED, shm->rank, peer),
-                        take_piece(shm, flow));
-}
-
 static void pack(rondel_shm *shm)
 {
     rondel_flow_cursor *own = &shm->flows[shm->rank].out;
 
-    for (int peer = 0; peer < shm->size; peer++)
+    for (int peer = 0; peer < shm->size; peer++) {
+        rondel_flow_cursor *flow = &shm->flows[peer].out;
+
         if (peer != shm->rank ||
             (reduces(shm) && !rondel__shm_reads_inputs(shm)))
-            pack_for(shm, peer);
+            rondel__cursor_pack(&flow->cursor, &shm->kernel,
+                                piece_at(shm, RONDEL_PACKED, shm->rank, peer),
+                                take_piece(shm, flow));
+    }
     rondel__shm_publish(shm, RONDEL_PACKED);
     rondel__segment_notify(shm->segment);
     if (!reduces(shm))
