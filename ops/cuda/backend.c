@@ -60,11 +60,6 @@ const char *rondel__cuda_path_name(const rondel_cuda *cuda)
 
 /* ---- Teardown ---- */
 
-static void synchronize(rondel_cuda *cuda)
-{
-    rondel__gpu_synchronize(&cuda->gpu);
-}
-
 /* If a query fails, this says idle, and the caller waits for the streams. */
 static bool is_busy(rondel_cuda *cuda)
 {
@@ -88,7 +83,7 @@ bool rondel__cuda_abort(rondel_cuda *cuda, bool wait)
     rondel__cuda_undo(cuda, path->abort);
     if (!wait && is_busy(cuda))
         return false;
-    rondel__cuda_undo(cuda, synchronize);
+    rondel__cuda_undo(cuda, rondel__cuda_synchronize);
     return true;
 }
 

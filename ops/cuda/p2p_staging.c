@@ -16,7 +16,7 @@ typedef struct chunk {
 
 /* The host reads or fills the `current` chunk while the other is copied. */
 typedef struct direction {
-    CUstream stream;
+    rondel_gpu_stream stream;
     chunk chunks[2];
     int current;
 } direction;
@@ -28,13 +28,6 @@ struct rondel_p2p_staging {
     direction out, in;
     bool flushing; /* The copy of a tensor's last frame is in flight. */
 };
-
-static rondel_gpu_stream stream_of(rondel_p2p_staging *staging,
-                                   const direction *dir)
-{
-    return (rondel_gpu_stream){&staging->cuda->gpu, dir->stream,
-                               &staging->status};
-}
 
 static bool enter(rondel_p2p_staging *staging)
 {
@@ -62,17 +55,16 @@ static void download(rondel_gpu_stream stream, chunk *into, CUdeviceptr from,
     rondel__stream_record(stream, into->copied);
 }
 
-static chunk *chunk_with(rondel_gpu_stream stream, direction *out,
-                         CUdeviceptr from, CUdeviceptr end)
+static chunk *chunk_with(direction *out, CUdeviceptr from, CUdeviceptr end)
 {
     chunk *current = &out->chunks[out->current],
           *next = &out->chunks[!out->current];
 
     if (current->bytes == 0) {
-        download(stream, current, from, end);
-        download(stream, next, from + current->bytes, end);
+        download(out->stream, current, from, end);
+        download(out->stream, next, from + current->bytes, end);
     } else if (from == current->address + current->bytes) {
-        download(stream, current, from + next->bytes, end);
+        download(out->stream, current, from + next->bytes, end);
         out->current = !out->current;
     }
     return &out->chunks[out->current];
@@ -82,16 +74,16 @@ rondel_status rondel__p2p_staging_read(rondel_p2p_staging *staging,
                                        const char *from, uint64_t left,
                                        const char **data, size_t *bytes)
 {
-    rondel_gpu_stream stream = stream_of(staging, &staging->out);
     CUdeviceptr address = (uintptr_t)from;
     const chunk *found;
 
     if (!enter(staging))
         return staging->status;
-    found = chunk_with(stream, &staging->out, address, address + left);
+    found = chunk_with(&staging->out, address, address + left);
     *data = found->data + (address - found->address);
     *bytes = found->bytes - (address - found->address);
-    return leave(staging, rondel__stream_query(stream, found->copied));
+    return leave(staging,
+                 rondel__stream_query(staging->out.stream, found->copied));
 }
 
 void rondel__p2p_staging_end_read(rondel_p2p_staging *staging)
@@ -101,28 +93,29 @@ void rondel__p2p_staging_end_read(rondel_p2p_staging *staging)
 
 /* ---- To the GPU ---- */
 
-static void upload(rondel_gpu_stream stream, direction *in)
+static void upload(direction *in)
 {
     chunk *full = &in->chunks[in->current];
 
-    rondel__stream_upload(stream, full->address, full->data, full->bytes);
-    rondel__stream_record(stream, full->copied);
+    rondel__stream_upload(in->stream, full->address, full->data, full->bytes);
+    rondel__stream_record(in->stream, full->copied);
     full->bytes = 0;
     in->current = !in->current;
 }
 
 /* Frames of several tensors may alternate. Returns false while it is full. */
-static bool append(rondel_gpu_stream stream, direction *in, CUdeviceptr to,
-                   const void *data, size_t bytes)
+static bool append(direction *in, CUdeviceptr to, const void *data,
+                   size_t bytes)
 {
     chunk *filling = &in->chunks[in->current];
 
     if (filling->bytes > 0 && (to != filling->address + filling->bytes ||
                                filling->bytes + bytes > CHUNK_BYTES)) {
-        upload(stream, in);
+        upload(in);
         filling = &in->chunks[in->current];
     }
-    if (filling->bytes == 0 && !rondel__stream_query(stream, filling->copied))
+    if (filling->bytes == 0 &&
+        !rondel__stream_query(in->stream, filling->copied))
         return false;
     filling->address = to - filling->bytes;
     memcpy(filling->data + filling->bytes, data, bytes);
@@ -134,61 +127,45 @@ rondel_status rondel__p2p_staging_write(rondel_p2p_staging *staging, char *to,
                                         const void *data, size_t bytes,
                                         bool last)
 {
-    rondel_gpu_stream stream = stream_of(staging, &staging->in);
-
     if (!enter(staging))
         return staging->status;
     if (!staging->flushing) {
-        if (!append(stream, &staging->in, (uintptr_t)to, data, bytes))
+        if (!append(&staging->in, (uintptr_t)to, data, bytes))
             return leave(staging, false);
         if (!last)
             return leave(staging, true);
-        upload(stream, &staging->in);
+        upload(&staging->in);
     }
-    staging->flushing = !rondel__stream_query(stream, NULL);
+    staging->flushing = !rondel__stream_query(staging->in.stream, NULL);
     return leave(staging, !staging->flushing);
 }
 
 /* ---- Opening and closing ---- */
 
-static rondel_status open_direction(direction *dir, const rondel_gpu *gpu,
-                                    char *memory)
+/* Does nothing after a failure, which it leaves in the staging's status. */
+static void open_direction(rondel_p2p_staging *staging, direction *dir,
+                           size_t offset)
 {
-    rondel_status status = rondel__gpu_create_stream(gpu, &dir->stream);
+    const rondel_gpu *gpu = &staging->cuda->gpu;
 
-    for (size_t i = 0; i < 2 && status == RONDEL_OK; i++) {
-        dir->chunks[i].data = memory + i * CHUNK_BYTES;
-        status = rondel__gpu_create_event(gpu, &dir->chunks[i].copied,
-                                          CU_EVENT_DISABLE_TIMING);
+    dir->stream = (rondel_gpu_stream){gpu, NULL, &staging->status};
+    if (staging->status == RONDEL_OK)
+        staging->status = rondel__gpu_create_stream(gpu, &dir->stream.handle);
+    for (size_t i = 0; i < 2 && staging->status == RONDEL_OK; i++) {
+        dir->chunks[i].data = staging->memory.data + offset + i * CHUNK_BYTES;
+        staging->status = rondel__gpu_create_event(gpu, &dir->chunks[i].copied,
+                                                   CU_EVENT_DISABLE_TIMING);
     }
-    return status;
 }
 
 static void close_direction(const direction *dir, const rondel_gpu *gpu)
 {
-    if (!dir->stream)
+    if (!dir->stream.handle)
         return;
-    gpu->driver->cuStreamSynchronize(dir->stream);
-    gpu->driver->cuStreamDestroy(dir->stream);
+    gpu->driver->cuStreamSynchronize(dir->stream.handle);
+    gpu->driver->cuStreamDestroy(dir->stream.handle);
     rondel__gpu_destroy_event(gpu, dir->chunks[0].copied);
     rondel__gpu_destroy_event(gpu, dir->chunks[1].copied);
-}
-
-static rondel_status create_resources(rondel_p2p_staging *staging)
-{
-    const rondel_gpu *gpu = &staging->cuda->gpu;
-
-    if (!enter(staging))
-        return staging->status;
-    staging->status =
-        rondel__pinned_open(&staging->memory, staging->cuda, 4 * CHUNK_BYTES);
-    if (staging->status == RONDEL_OK)
-        staging->status =
-            open_direction(&staging->out, gpu, staging->memory.data);
-    if (staging->status == RONDEL_OK)
-        staging->status = open_direction(
-            &staging->in, gpu, staging->memory.data + 2 * CHUNK_BYTES);
-    return leave(staging, true);
 }
 
 rondel_status rondel__p2p_staging_open(rondel_cuda *cuda,
@@ -203,7 +180,14 @@ rondel_status rondel__p2p_staging_open(rondel_cuda *cuda,
     if (!staging)
         return rondel__no_memory("sends and receives");
     staging->cuda = cuda;
-    status = create_resources(staging);
+    if (enter(staging)) {
+        staging->status =
+            rondel__pinned_open(&staging->memory, cuda, 4 * CHUNK_BYTES);
+        open_direction(staging, &staging->out, 0);
+        open_direction(staging, &staging->in, 2 * CHUNK_BYTES);
+        rondel__gpu_leave(&cuda->gpu);
+    }
+    status = staging->status;
     if (status == RONDEL_OK)
         *out = staging;
     else

@@ -176,7 +176,7 @@ static rondel_progress advance(rondel_cuda *cuda,
 void rondel__cuda_start(rondel_cuda *cuda, const rondel_batch *batch)
 {
     cuda->splitter.batch = batch;
-    cuda->planned = false;
+    cuda->splitter.plan.algorithm = NULL;
 }
 
 rondel_progress rondel__cuda_poll(rondel_cuda *cuda,
@@ -188,9 +188,8 @@ rondel_progress rondel__cuda_poll(rondel_cuda *cuda,
     *report = (rondel_gpu_batch_status){0};
     if (!cuda->path)
         return rondel__select_path_poll(cuda, status);
-    if (!cuda->planned)
+    if (!cuda->splitter.plan.algorithm)
         rondel__splitter_plan(cuda);
-    cuda->planned = true;
     if (cuda->status == RONDEL_OK)
         cuda->status = rondel__gpu_enter(&cuda->gpu);
     if (cuda->status == RONDEL_OK) {

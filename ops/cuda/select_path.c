@@ -69,18 +69,13 @@ static size_t first_choice(const rondel_cuda *cuda)
                                                            : choice;
 }
 
-static void set_candidate(rondel_path_selection *selection, size_t candidate)
-{
-    selection->candidate = candidate;
-    selection->step = 0;
-}
-
 static void accept_candidate(rondel_cuda *cuda)
 {
     const rondel_device_path *path = rondel__candidate_path(cuda);
 
+    cuda->selection.step = 0;
     if (path == &common) {
-        set_candidate(&cuda->selection, first_choice(cuda));
+        cuda->selection.candidate = first_choice(cuda);
         return;
     }
     cuda->path = path;
@@ -101,14 +96,15 @@ static rondel_progress reject_candidate(rondel_cuda *cuda, int failed_rank,
 
     rondel__cuda_undo(cuda, path->abort);
     rondel__cuda_undo(cuda, path->detach);
+    selection->step = 0;
     if (path == &common || path == &rondel__gpu_staged) {
-        set_candidate(selection, 0);
+        selection->candidate = RONDEL_GPU_AUTO;
         *status =
             rondel__fail(info->status, "rank %d cannot set up its GPU: %s",
                          rank, info->message);
         return RONDEL_REFUSED;
     }
-    set_candidate(selection, selection->candidate + 1);
+    selection->candidate++;
     if (cuda->rank == 0)
         rondel__log(ctx->log, RONDEL_LOG_WARNING,
                     "device tensors cannot take the %s path, so the %s path is "

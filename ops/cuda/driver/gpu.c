@@ -29,16 +29,6 @@ static rondel_status load_module(rondel_gpu *gpu)
                         rondel_last_error());
 }
 
-static rondel_status find_kernels(rondel_gpu *gpu)
-{
-    rondel_status status = RONDEL_OK;
-
-    for (int i = 0; i < RONDEL_GPU_KERNEL_COUNT && status == RONDEL_OK; i++)
-        status = RONDEL_CU(gpu->driver, cuModuleGetFunction, &gpu->kernels[i],
-                           gpu->module, kernel_names[i]);
-    return status;
-}
-
 /* Peers wait for these kernels, so they get the highest priority. */
 rondel_status rondel__gpu_create_stream(const rondel_gpu *gpu, CUstream *stream)
 {
@@ -78,12 +68,6 @@ void rondel__gpu_destroy_event(const rondel_gpu *gpu, CUevent event)
         gpu->driver->cuEventDestroy(event);
 }
 
-void rondel__gpu_synchronize(const rondel_gpu *gpu)
-{
-    for (int stage = 0; stage < RONDEL_STAGE_COUNT; stage++)
-        gpu->driver->cuStreamSynchronize(gpu->streams[stage]);
-}
-
 static rondel_status create_resources(rondel_gpu *gpu)
 {
     rondel_status status = rondel__gpu_enter(gpu);
@@ -91,8 +75,9 @@ static rondel_status create_resources(rondel_gpu *gpu)
     if (status != RONDEL_OK)
         return status;
     status = load_module(gpu);
-    if (status == RONDEL_OK)
-        status = find_kernels(gpu);
+    for (int i = 0; i < RONDEL_GPU_KERNEL_COUNT && status == RONDEL_OK; i++)
+        status = RONDEL_CU(gpu->driver, cuModuleGetFunction, &gpu->kernels[i],
+                           gpu->module, kernel_names[i]);
     for (int i = 0; i < RONDEL_STAGE_COUNT && status == RONDEL_OK; i++)
         status = rondel__gpu_create_stream(gpu, &gpu->streams[i]);
     rondel__gpu_leave(gpu);

@@ -51,9 +51,6 @@ void rondel__gpu_leave(const rondel_gpu *gpu);
  * It therefore tries twice, and keeps the thread's error message. */
 bool rondel__gpu_try_enter(const rondel_gpu *gpu);
 
-/* Waits for all the GPU's streams and ignores their errors. */
-void rondel__gpu_synchronize(const rondel_gpu *gpu);
-
 /* These two do nothing if the handle is set, and keep it NULL on failure. */
 rondel_status rondel__gpu_create_stream(const rondel_gpu *gpu,
                                         CUstream *stream);

@@ -36,15 +36,12 @@ static CUdeviceptr senders_outbox(const rondel_cuda *cuda,
            rondel__round_outbox(round, cuda->rank);
 }
 
-static bool all_packed(const rondel_cuda *cuda, const rondel_round *round)
-{
-    return rondel__peer_flags_reached(&cuda->peer_flags, RONDEL_STAGE_PACK,
-                                      round->number + 1);
-}
-
 static rondel_progress await_packing(rondel_cuda *cuda, rondel_round *round)
 {
-    return all_packed(cuda, round) ? RONDEL_DONE : RONDEL_BLOCKED;
+    return rondel__peer_flags_reached(&cuda->peer_flags, RONDEL_STAGE_PACK,
+                                      round->number + 1)
+               ? RONDEL_DONE
+               : RONDEL_BLOCKED;
 }
 
 /* Reduces the same range of every local rank's buffer into this rank's. */
@@ -106,7 +103,7 @@ static rondel_progress download_partial(rondel_cuda *cuda, rondel_round *round)
 {
     rondel_reduce_args args;
 
-    if (!all_packed(cuda, round))
+    if (await_packing(cuda, round) != RONDEL_DONE)
         return RONDEL_BLOCKED;
     args = shard_reduction(cuda, round);
     args.postscale = 1;
@@ -271,7 +268,7 @@ static rondel_status start_self_test(rondel_cuda *cuda)
 /* Kernels that read the peers' buffers may still be queued. */
 static void close_imports(rondel_cuda *cuda)
 {
-    rondel__gpu_synchronize(&cuda->gpu);
+    rondel__cuda_synchronize(cuda);
     for (int local = 0; local < RONDEL_CUDA_MAX_RANKS; local++) {
         if (cuda->imports[local] && local != placement_of(cuda)->local_rank)
             cuda->driver.cuIpcCloseMemHandle(cuda->imports[local]);

@@ -71,22 +71,23 @@ static void check_errors(rondel_cuda *cuda)
     run_on_thread(cuda, poll_state);
 }
 
-/* An NCCL group is state of the thread, so it is ended even after a failure. */
-static void in_nccl_group(rondel_cuda *cuda, const rondel_round *round,
-                          void (*enqueue)(rondel_cuda *, const rondel_round *))
+static bool start_group(rondel_cuda *cuda)
 {
-    const rondel_nccl *nccl = &cuda->nccl;
-    unsigned result;
+    if (cuda->status == RONDEL_OK)
+        keep_error(cuda,
+                   rondel__nccl_check(&cuda->nccl, cuda->nccl.ncclGroupStart(),
+                                      "ncclGroupStart"));
+    return cuda->status == RONDEL_OK;
+}
+
+/* An NCCL group is state of the thread, so it is ended even after a failure. */
+static void end_group(rondel_cuda *cuda)
+{
+    unsigned result = cuda->nccl.ncclGroupEnd();
 
     if (cuda->status == RONDEL_OK)
-        keep_error(cuda, rondel__nccl_check(nccl, nccl->ncclGroupStart(),
-                                            "ncclGroupStart"));
-    if (cuda->status != RONDEL_OK)
-        return;
-    enqueue(cuda, round);
-    result = nccl->ncclGroupEnd();
-    if (cuda->status == RONDEL_OK)
-        keep_error(cuda, rondel__nccl_check(nccl, result, "ncclGroupEnd"));
+        keep_error(cuda,
+                   rondel__nccl_check(&cuda->nccl, result, "ncclGroupEnd"));
 }
 
 static void *at(const rondel_round *round, uint64_t offset)
@@ -157,15 +158,6 @@ static rondel_progress broadcast(rondel_cuda *cuda, rondel_round *round)
     return RONDEL_DONE;
 }
 
-static rondel_progress allgather(rondel_cuda *cuda, rondel_round *round)
-{
-    begin_interval(cuda, round);
-    ENQUEUE(cuda, ncclAllGather, at(round, 0),
-            at(round, rondel__round_inbox(round, cuda->size, 0)),
-            round->window_bytes, RONDEL_NCCL_UINT8);
-    return RONDEL_DONE;
-}
-
 /* Data from the ranks is stored a shard apart, from the first inbox on. */
 static uint64_t receive_offset(const rondel_cuda *cuda,
                                const rondel_round *round, int from)
@@ -193,20 +185,18 @@ static void send_receive(rondel_cuda *cuda, const rondel_round *round, int peer)
                 received, RONDEL_NCCL_UINT8, peer);
 }
 
-static void send_receive_all(rondel_cuda *cuda, const rondel_round *round)
-{
-    for (int peer = 0; peer < cuda->size; peer++)
-        send_receive(cuda, round, peer);
-}
-
 static rondel_progress alltoall(rondel_cuda *cuda, rondel_round *round)
 {
     begin_interval(cuda, round);
-    in_nccl_group(cuda, round, send_receive_all);
+    if (start_group(cuda)) {
+        for (int peer = 0; peer < cuda->size; peer++)
+            send_receive(cuda, round, peer);
+        end_group(cuda);
+    }
     return RONDEL_DONE;
 }
 
-/* Returns the offset of this rank's shard. A reduce-scatter has only one. */
+/* Returns the offset of this rank's shard. With flows there is only one. */
 static uint64_t own_shard(const rondel_cuda *cuda, const rondel_round *round)
 {
     return (uint64_t)(cuda->rank % (int)round->plan.shards) *
@@ -227,11 +217,16 @@ static rondel_progress reduce_received(rondel_cuda *cuda, rondel_round *round)
     return RONDEL_DONE;
 }
 
-static rondel_progress gather_shards(rondel_cuda *cuda, rondel_round *round)
+/* A reduction gathers its shards in place, and an allgather into the inboxes.
+ */
+static rondel_progress allgather(rondel_cuda *cuda, rondel_round *round)
 {
+    uint64_t to =
+        round->plan.traits->stacks ? receive_offset(cuda, round, 0) : 0;
+
     begin_interval(cuda, round);
     ENQUEUE(cuda, ncclAllGather, at(round, own_shard(cuda, round)),
-            at(round, 0), rondel__round_shard_bytes(round), RONDEL_NCCL_UINT8);
+            at(round, to), rondel__round_shard_bytes(round), RONDEL_NCCL_UINT8);
     return RONDEL_DONE;
 }
 
@@ -256,7 +251,7 @@ static CUdeviceptr inbox(const rondel_cuda *cuda, const rondel_round *round,
 static const rondel_gpu_algorithm by_sum = {
     .steps = {sum, await_enqueued, scale_sum}, .result = first_window};
 static const rondel_gpu_algorithm by_shards = {
-    .steps = {alltoall, await_enqueued, reduce_received, gather_shards,
+    .steps = {alltoall, await_enqueued, reduce_received, allgather,
               await_enqueued},
     .result = first_window};
 static const rondel_gpu_algorithm by_shares = {
@@ -358,7 +353,7 @@ static rondel_progress get_unique_id(rondel_cuda *cuda, rondel_round *round)
 
 static rondel_status make_id(rondel_cuda *cuda)
 {
-    rondel_status status = rondel__nccl_thread_open(cuda, &cuda->nccl_thread);
+    rondel_status status = rondel__nccl_thread_open(cuda);
 
     return status == RONDEL_OK ? run_on_thread(cuda, get_unique_id) : status;
 }
@@ -401,30 +396,24 @@ static rondel_status await_nccl(rondel_cuda *cuda)
     return check_deadline(cuda, run_on_thread(cuda, poll_state));
 }
 
-static void *pattern_address(const rondel_cuda *cuda)
-{
-    return (void *)(uintptr_t)rondel__self_test_source(cuda,
-                                                       cuda->buffers.memory);
-}
-
 /* The self-test receives into the second cache line of the buffers. */
 static void *receive_address(const rondel_cuda *cuda)
 {
     return (void *)(uintptr_t)(cuda->buffers.memory + RONDEL_LINE_BYTES);
 }
 
-static void send_to_next(rondel_cuda *cuda, const rondel_round *round)
-{
-    (void)round;
-    ENQUEUE(cuda, ncclSend, pattern_address(cuda), 1, RONDEL_NCCL_UINT32,
-            (cuda->rank + 1) % cuda->size);
-    ENQUEUE(cuda, ncclRecv, receive_address(cuda), 1, RONDEL_NCCL_UINT32,
-            (cuda->rank + cuda->size - 1) % cuda->size);
-}
-
 static rondel_progress enqueue_ring_send(rondel_cuda *cuda, rondel_round *round)
 {
-    in_nccl_group(cuda, round, send_to_next);
+    CUdeviceptr pattern = rondel__self_test_source(cuda, cuda->buffers.memory);
+
+    (void)round;
+    if (start_group(cuda)) {
+        ENQUEUE(cuda, ncclSend, (void *)(uintptr_t)pattern, 1,
+                RONDEL_NCCL_UINT32, (cuda->rank + 1) % cuda->size);
+        ENQUEUE(cuda, ncclRecv, receive_address(cuda), 1, RONDEL_NCCL_UINT32,
+                (cuda->rank + cuda->size - 1) % cuda->size);
+        end_group(cuda);
+    }
     return RONDEL_DONE;
 }
 
@@ -465,32 +454,6 @@ static rondel_status verify_self_test(rondel_cuda *cuda)
         cuda, status == RONDEL_OK ? rondel__self_test_verify(cuda) : status);
 }
 
-/* An abort needs no peer, unlike an orderly end. Once all ranks have finished
- * their batches it interrupts nothing, so it also serves as the normal end. */
-static void call_abort(rondel_cuda *cuda)
-{
-    if (cuda->comm)
-        cuda->nccl.ncclCommAbort(cuda->comm);
-    cuda->comm = NULL;
-}
-
-/* The abort waits for NCCL's kernels, which may be queued behind the caller's
- * work, so it runs in the background. */
-static bool begin_abort(rondel_cuda *cuda)
-{
-    return !cuda->nccl_thread ||
-           rondel__nccl_thread_stop(cuda->nccl_thread, call_abort);
-}
-
-static void abort_comm(rondel_cuda *cuda)
-{
-    if (!cuda->nccl_thread)
-        return;
-    begin_abort(cuda);
-    rondel__nccl_thread_close(cuda->nccl_thread);
-    cuda->nccl_thread = NULL;
-}
-
 static rondel_setup_step *const setup[] = {
     load,
     check_shm,
@@ -517,6 +480,6 @@ const rondel_device_path rondel__gpu_nccl = {
     .setup_count = RONDEL_COUNT_OF(setup),
     .choose_algorithm = choose_algorithm,
     .check_errors = check_errors,
-    .begin_abort = begin_abort,
-    .abort = abort_comm,
+    .begin_abort = rondel__nccl_thread_stop,
+    .abort = rondel__nccl_thread_close,
 };

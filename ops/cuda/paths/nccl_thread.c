@@ -11,7 +11,7 @@ struct rondel_nccl_thread {
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    void (*undo)(rondel_cuda *cuda); /* set to stop the thread */
+    bool stopping; /* It runs no more steps. */
     atomic_bool stopped;
     rondel_round_step *step; /* NULL once it has run */
     rondel_round *round;
@@ -37,10 +37,11 @@ static void run_step(rondel_nccl_thread *self)
 static void *thread_main(void *arg)
 {
     rondel_nccl_thread *self = arg;
+    rondel_cuda *cuda = self->cuda;
     bool entered;
 
     pthread_mutex_lock(&self->lock);
-    while (!self->undo) {
+    while (!self->stopping) {
         if (self->step) {
             run_step(self);
             self->step = NULL;
@@ -49,10 +50,14 @@ static void *thread_main(void *arg)
         pthread_cond_wait(&self->changed, &self->lock);
     }
     pthread_mutex_unlock(&self->lock);
-    entered = rondel__gpu_try_enter(&self->cuda->gpu);
-    self->undo(self->cuda);
+    entered = rondel__gpu_try_enter(&cuda->gpu);
+    /* An abort needs no peer, unlike an orderly end. After the last batch it
+     * interrupts nothing, so it also serves as the normal end. */
+    if (cuda->comm)
+        cuda->nccl.ncclCommAbort(cuda->comm);
+    cuda->comm = NULL;
     if (entered)
-        rondel__gpu_leave(&self->cuda->gpu);
+        rondel__gpu_leave(&cuda->gpu);
     self->stopped = true;
     return NULL;
 }
@@ -75,8 +80,7 @@ rondel_progress rondel__nccl_thread_run(rondel_nccl_thread *self,
     return self->progress;
 }
 
-rondel_status rondel__nccl_thread_open(rondel_cuda *cuda,
-                                       rondel_nccl_thread **out)
+rondel_status rondel__nccl_thread_open(rondel_cuda *cuda)
 {
     rondel_nccl_thread *self = malloc(sizeof *self);
     rondel_status status;
@@ -88,27 +92,35 @@ rondel_status rondel__nccl_thread_open(rondel_cuda *cuda,
     status =
         rondel__thread_start(&self->thread, "rondel-nccl", thread_main, self);
     if (status == RONDEL_OK)
-        *out = self;
+        cuda->nccl_thread = self;
     else
         free(self);
     return status;
 }
 
-bool rondel__nccl_thread_stop(rondel_nccl_thread *self,
-                              void (*undo)(rondel_cuda *cuda))
+bool rondel__nccl_thread_stop(rondel_cuda *cuda)
 {
+    rondel_nccl_thread *self = cuda->nccl_thread;
+
+    if (!self)
+        return true;
     pthread_mutex_lock(&self->lock);
-    if (!self->undo)
-        self->undo = undo;
+    self->stopping = true;
     pthread_cond_signal(&self->changed);
     pthread_mutex_unlock(&self->lock);
     return self->stopped;
 }
 
-void rondel__nccl_thread_close(rondel_nccl_thread *self)
+void rondel__nccl_thread_close(rondel_cuda *cuda)
 {
+    rondel_nccl_thread *self = cuda->nccl_thread;
+
+    if (!self)
+        return;
+    rondel__nccl_thread_stop(cuda);
     pthread_join(self->thread, NULL);
     pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->lock);
     free(self);
+    cuda->nccl_thread = NULL;
 }

@@ -11,20 +11,21 @@
 
 #include "ops/cuda/round/state.h"
 
-rondel_status rondel__nccl_thread_open(rondel_cuda *cuda,
-                                       rondel_nccl_thread **out);
+/* Starts the thread, and sets cuda->nccl_thread. */
+rondel_status rondel__nccl_thread_open(rondel_cuda *cuda);
 
 /* Runs the step on the thread, and passes on any failure and its message. */
 rondel_progress rondel__nccl_thread_run(rondel_nccl_thread *self,
                                         rondel_round_step *step,
                                         rondel_round *round);
 
-/* Tells the thread to call `undo` and exit, without waiting for it. It runs no
- * more steps. Returns true once it is done, and may be repeated until then. */
-bool rondel__nccl_thread_stop(rondel_nccl_thread *self,
-                              void (*undo)(rondel_cuda *cuda));
+/* Tells the thread, if there is one, to abort the communicator and exit. That
+ * waits for NCCL's kernels, which may be queued behind the caller's work, so
+ * this does not wait. It returns true once that is done, and may be repeated.
+ */
+bool rondel__nccl_thread_stop(rondel_cuda *cuda);
 
-/* Joins a thread that has been told to stop, and frees it. */
-void rondel__nccl_thread_close(rondel_nccl_thread *self);
+/* Stops the thread, if there is one, joins it and frees it. */
+void rondel__nccl_thread_close(rondel_cuda *cuda);
 
 #endif

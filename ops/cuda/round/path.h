@@ -44,8 +44,7 @@ typedef struct rondel_device_path {
     bool shares_buffers; /* Local ranks read each other's buffers. */
 
     /* The rest may be NULL. */
-    void (*check_errors)(
-        rondel_cuda *cuda); /* looks for faults during a wait */
+    void (*check_errors)(rondel_cuda *cuda); /* called during a wait */
     /* This needs no context, and returns false while `abort` would wait. */
     bool (*begin_abort)(rondel_cuda *cuda);
     /* These two undo any part of the set-up, and may be repeated. `abort` ends

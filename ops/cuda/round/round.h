@@ -72,8 +72,8 @@ typedef struct rondel_gpu_cursor {
 
 /* The batch that is being split into rounds. */
 typedef struct rondel_splitter {
-    const rondel_batch *batch; /* NULL once its last round is packed */
-    rondel_gpu_plan plan;
+    const rondel_batch *batch;  /* NULL once its last round is packed */
+    rondel_gpu_plan plan;       /* It has no algorithm until it is planned. */
     uint64_t offset;            /* of the next window */
     rondel_gpu_cursor *cursors; /* [2][size]: in the shares, and the slices */
 } rondel_splitter;

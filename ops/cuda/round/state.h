@@ -59,7 +59,6 @@ struct rondel_cuda {
     rondel_buffers buffers;
     rondel_host_collective host;
     rondel_splitter splitter;
-    bool planned; /* The splitter's batch has a plan. */
     rondel_pipeline pipeline;
 
     /* Only the IPC path uses these. */
@@ -84,6 +83,13 @@ static inline rondel_gpu_stream rondel__cuda_stream(rondel_cuda *cuda,
 static inline rondel_gpu_stream rondel__exchange_stream(rondel_cuda *cuda)
 {
     return rondel__cuda_stream(cuda, RONDEL_STAGE_EXCHANGE);
+}
+
+/* Waits for all the GPU's streams and ignores their errors. */
+static inline void rondel__cuda_synchronize(rondel_cuda *cuda)
+{
+    for (int stage = 0; stage < RONDEL_STAGE_COUNT; stage++)
+        cuda->driver.cuStreamSynchronize(cuda->gpu.streams[stage]);
 }
 
 #endif
