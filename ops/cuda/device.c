@@ -66,27 +66,20 @@ static rondel_status check_extent(const rondel_cuda_driver *driver,
     return RONDEL_OK;
 }
 
-/* A wait for a captured event would pull the engine's stream into the graph. */
-static rondel_status check_stream(const rondel_cuda_driver *driver,
-                                  CUstream stream)
-{
-    CUstreamCaptureStatus capture;
-    rondel_status status =
-        RONDEL_CU(driver, cuStreamIsCapturing, stream, &capture);
-
-    if (status == RONDEL_OK && capture != CU_STREAM_CAPTURE_STATUS_NONE)
-        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
-                            "the stream is being captured, and a CUDA graph "
-                            "cannot hold a Rondel call");
-    return status;
-}
-
 static rondel_status record_event(const rondel_gpu *gpu, CUstream stream,
                                   void **ready)
 {
     CUevent event;
-    rondel_status status = check_stream(gpu->driver, stream);
+    CUstreamCaptureStatus capture;
+    rondel_status status =
+        RONDEL_CU(gpu->driver, cuStreamIsCapturing, stream, &capture);
 
+    /* A wait for a captured event would pull the engine's stream into the
+     * graph. */
+    if (status == RONDEL_OK && capture != CU_STREAM_CAPTURE_STATUS_NONE)
+        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
+                            "the stream is being captured, and a CUDA graph "
+                            "cannot hold a Rondel call");
     if (status == RONDEL_OK)
         status = RONDEL_CU(gpu->driver, cuEventCreate, &event,
                            CU_EVENT_DISABLE_TIMING);

@@ -172,13 +172,6 @@ static rondel_status run_step(rondel_cuda *cuda, rondel_setup_step *step)
     return status;
 }
 
-static bool is_exchange_due(rondel_path_selection *selection)
-{
-    if (selection->exchange_at_ns == 0)
-        selection->exchange_at_ns = rondel__deadline_in(EXCHANGE_INTERVAL_NS);
-    return rondel_clock_ns() >= selection->exchange_at_ns;
-}
-
 rondel_progress rondel__select_path_poll(rondel_cuda *cuda,
                                          rondel_status *status)
 {
@@ -195,8 +188,13 @@ rondel_progress rondel__select_path_poll(rondel_cuda *cuda,
                                        : progress;
     }
     outcome = step ? run_step(cuda, step) : RONDEL_OK;
-    if (outcome == RONDEL_PENDING && !is_exchange_due(selection))
-        return RONDEL_POLLING;
+    if (outcome == RONDEL_PENDING) {
+        if (selection->exchange_at_ns == 0)
+            selection->exchange_at_ns =
+                rondel__deadline_in(EXCHANGE_INTERVAL_NS);
+        if (rondel_clock_ns() < selection->exchange_at_ns)
+            return RONDEL_POLLING;
+    }
     if (step && outcome == RONDEL_OK)
         selection->step++;
     else

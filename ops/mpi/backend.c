@@ -110,23 +110,21 @@ static void mpi_start(void *context, const rondel_batch *batch)
 }
 
 /* Messages of a failed batch may still arrive, so their buffers are leaked. */
-static void abandon(rondel_task *task)
-{
-    for (int i = 0; i < task->request_count; i++)
-        rondel__comm_abandon(&task->requests[i]);
-    if (task->request_count == 0)
-        return;
-    task->inbox = NULL;
-    if (task->slots.base)
-        rondel__segment_pin(task->mpi->ctx->segment);
-}
-
 static void mpi_cancel(void *context)
 {
     mpi_backend *self = context;
 
-    for (int i = 0; i < RONDEL_TASKS; i++)
-        abandon(&self->tasks[i]);
+    for (int i = 0; i < RONDEL_TASKS; i++) {
+        rondel_task *task = &self->tasks[i];
+
+        if (task->request_count == 0)
+            continue;
+        for (int request = 0; request < task->request_count; request++)
+            rondel__comm_abandon(&task->requests[request]);
+        task->inbox = NULL;
+        if (task->slots.base)
+            rondel__segment_pin(self->mpi.ctx->segment);
+    }
 }
 
 static void mpi_close(void *context)
@@ -151,7 +149,7 @@ static size_t slot_bytes(const rondel_mpi_state *mpi)
 
 static bool open_task(rondel_task *task, rondel_mpi_state *mpi, int index)
 {
-    bool shares_wire = mpi->local == &rondel__local_segment;
+    bool shares_wire = mpi->ctx->node_shares_segment;
     size_t requests =
         2 * ((size_t)mpi->placement->local_size + RONDEL_BINOMIAL_CHILDREN);
 

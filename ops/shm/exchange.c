@@ -89,15 +89,6 @@ static void reduce(rondel_shm *shm)
                           take_piece(shm, flow));
 }
 
-/* Advances both counters, so that all are equal for the next batch. */
-static void receive(rondel_shm *shm)
-{
-    (reduces(shm) ? reduce : unpack)(shm);
-    rondel__shm_publish(shm, RONDEL_REDUCED);
-    rondel__shm_publish(shm, RONDEL_UNPACKED);
-    rondel__segment_notify(shm->segment);
-}
-
 static rondel_progress exchange(rondel_shm *shm)
 {
     bool moved = rondel__shm_can_pack(shm);
@@ -106,7 +97,11 @@ static rondel_progress exchange(rondel_shm *shm)
         pack(shm);
     if (rondel__shm_all_done(shm, RONDEL_PACKED,
                              shm->mine[RONDEL_UNPACKED] + 1)) {
-        receive(shm);
+        (reduces(shm) ? reduce : unpack)(shm);
+        /* Advance both counters, so that all are equal for the next batch. */
+        rondel__shm_publish(shm, RONDEL_REDUCED);
+        rondel__shm_publish(shm, RONDEL_UNPACKED);
+        rondel__segment_notify(shm->segment);
         moved = true;
     }
     if (!moved)

@@ -27,27 +27,11 @@ const char *rondel__symbols_find(void *table, void *library,
     return NULL;
 }
 
-static rondel_status initialise(const rondel_cuda_driver *driver)
-{
-    CUresult result = driver->cuInit(0);
-
-    if (result == CUDA_ERROR_STUB_LIBRARY)
-        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
-                            "device tensors need the NVIDIA driver, but %s is "
-                            "the CUDA Toolkit's stub: take its folder off "
-                            "LD_LIBRARY_PATH",
-                            LIBRARY);
-    if (result == CUDA_ERROR_NO_DEVICE)
-        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
-                            "device tensors need a GPU, and the NVIDIA driver "
-                            "finds none: check CUDA_VISIBLE_DEVICES");
-    return rondel__cuda_check(driver, result, "cuInit");
-}
-
 rondel_status rondel__cuda_load(rondel_cuda_driver *driver)
 {
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     const char *missing;
+    CUresult result;
 
     if (!library)
         return rondel__fail(RONDEL_ERR_UNSUPPORTED,
@@ -60,7 +44,18 @@ rondel_status rondel__cuda_load(rondel_cuda_driver *driver)
         return rondel__fail(RONDEL_ERR_UNSUPPORTED,
                             "the NVIDIA driver is too old: %s has no %s",
                             LIBRARY, missing);
-    return initialise(driver);
+    result = driver->cuInit(0);
+    if (result == CUDA_ERROR_STUB_LIBRARY)
+        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
+                            "device tensors need the NVIDIA driver, but %s is "
+                            "the CUDA Toolkit's stub: take its folder off "
+                            "LD_LIBRARY_PATH",
+                            LIBRARY);
+    if (result == CUDA_ERROR_NO_DEVICE)
+        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
+                            "device tensors need a GPU, and the NVIDIA driver "
+                            "finds none: check CUDA_VISIBLE_DEVICES");
+    return rondel__cuda_check(driver, result, "cuInit");
 }
 
 rondel_status rondel__cuda_check(const rondel_cuda_driver *driver,

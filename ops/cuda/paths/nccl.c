@@ -166,6 +166,17 @@ static uint64_t receive_offset(const rondel_cuda *cuda,
            (uint64_t)from * rondel__round_shard_bytes(round);
 }
 
+/* Returns the bytes that one rank sends to another, in a batch with flows. */
+static uint32_t flow_bytes(const rondel_round *round, int own, int from, int to)
+{
+    const rondel_traits *traits = round->plan.traits;
+
+    if (!rondel__has_flow(traits, round->plan.root, from, to))
+        return 0;
+    return rondel__flow_is_share(traits, own, from) ? round->shares[to]
+                                                    : round->slices[from];
+}
+
 static void send_receive(rondel_cuda *cuda, const rondel_round *round, int peer)
 {
     int own = cuda->rank;
@@ -173,8 +184,8 @@ static void send_receive(rondel_cuda *cuda, const rondel_round *round, int peer)
     uint64_t send_offset = (uint64_t)peer * sent;
 
     if (rondel__has_flows(round->plan.traits)) {
-        sent = rondel__round_flow(round, own, own, peer);
-        received = rondel__round_flow(round, own, peer, own);
+        sent = flow_bytes(round, own, own, peer);
+        received = flow_bytes(round, own, peer, own);
         send_offset = rondel__round_outbox(round, peer);
     }
     if (sent > 0)
@@ -217,8 +228,7 @@ static rondel_progress reduce_received(rondel_cuda *cuda, rondel_round *round)
     return RONDEL_DONE;
 }
 
-/* A reduction gathers its shards in place, and an allgather into the inboxes.
- */
+/* A reduction gathers in place, and an allgather into the inboxes. */
 static rondel_progress allgather(rondel_cuda *cuda, rondel_round *round)
 {
     uint64_t to =

@@ -21,8 +21,7 @@ rondel_progress rondel__nccl_thread_run(rondel_nccl_thread *self,
 
 /* Tells the thread, if there is one, to abort the communicator and exit. That
  * waits for NCCL's kernels, which may be queued behind the caller's work, so
- * this does not wait. It returns true once that is done, and may be repeated.
- */
+ * this does not wait. Repeat it until it returns true. */
 bool rondel__nccl_thread_stop(rondel_cuda *cuda);
 
 /* Stops the thread, if there is one, joins it and frees it. */

@@ -45,19 +45,6 @@ void rondel__pinned_close(rondel_pinned *pinned, const rondel_cuda *cuda)
     pinned->data = NULL;
 }
 
-/* A buffer has at least one cache line for every window of a round. */
-static void choose_sizes(rondel_buffers *buffers,
-                         const rondel_backend_context *ctx)
-{
-    size_t least = 2 * (size_t)ctx->placement->size * RONDEL_LINE_BYTES;
-    size_t wanted =
-        rondel__round_up(ctx->settings->gpu_buffer_bytes, RONDEL_LINE_BYTES);
-
-    buffers->buffer_bytes = rondel__max(wanted, least);
-    buffers->staging_bytes =
-        rondel__max(rondel__min(wanted, STAGING_BYTES), least);
-}
-
 static rondel_status open_round(rondel_round *round, const rondel_cuda *cuda)
 {
     size_t size = (size_t)cuda->size;
@@ -110,10 +97,16 @@ static rondel_status allocate(rondel_buffers *buffers, const rondel_gpu *gpu)
 rondel_status rondel__buffers_open(rondel_cuda *cuda)
 {
     rondel_buffers *buffers = &cuda->buffers;
+    /* A buffer has at least one cache line for every window of a round. */
+    size_t least = 2 * (size_t)cuda->size * RONDEL_LINE_BYTES;
+    size_t wanted = rondel__round_up(
+        cuda->params.ctx->settings->gpu_buffer_bytes, RONDEL_LINE_BYTES);
     rondel_status status = rondel__pinned_open(&buffers->test_result, cuda,
                                                sizeof buffers->expected);
 
-    choose_sizes(buffers, cuda->params.ctx);
+    buffers->buffer_bytes = rondel__max(wanted, least);
+    buffers->staging_bytes =
+        rondel__max(rondel__min(wanted, STAGING_BYTES), least);
     for (int i = 0; i < RONDEL_GPU_DEPTH && status == RONDEL_OK; i++)
         status = open_round(&buffers->rounds[i], cuda);
     if (status == RONDEL_OK && !buffers->memory)
@@ -133,21 +126,10 @@ rondel_status rondel__buffers_add_staging(rondel_cuda *cuda)
     return status;
 }
 
-static bool await_unmapping(const rondel_peer_flags *peer_flags)
-{
-    uint64_t deadline_ns = rondel__deadline_in(UNMAP_TIMEOUT_NS);
-
-    while (rondel__peer_flags_any_importing(peer_flags)) {
-        if (rondel_clock_ns() >= deadline_ns)
-            return false;
-        rondel__sleep(RONDEL_MS);
-    }
-    return true;
-}
-
 bool rondel__buffers_close(rondel_cuda *cuda)
 {
     rondel_buffers *buffers = &cuda->buffers;
+    uint64_t deadline_ns;
 
     for (int i = 0; i < RONDEL_GPU_DEPTH; i++)
         close_round(&buffers->rounds[i], &cuda->gpu);
@@ -156,8 +138,12 @@ bool rondel__buffers_close(rondel_cuda *cuda)
     if (!buffers->memory)
         return true;
     /* Freeing memory that a peer has mapped is undefined behaviour in CUDA. */
-    if (!await_unmapping(&cuda->peer_flags))
-        return false;
+    deadline_ns = rondel__deadline_in(UNMAP_TIMEOUT_NS);
+    while (rondel__peer_flags_any_importing(&cuda->peer_flags)) {
+        if (rondel_clock_ns() >= deadline_ns)
+            return false;
+        rondel__sleep(RONDEL_MS);
+    }
     cuda->driver.cuMemFree(buffers->memory);
     return true;
 }

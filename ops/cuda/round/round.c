@@ -301,14 +301,3 @@ void rondel__round_reduce(rondel_cuda *cuda, rondel_round *round,
     rondel__stream_reduce(stream, round->plan.wire.dtype, args);
     rondel__timer_end(&round->timer, stream);
 }
-
-uint32_t rondel__round_flow(const rondel_round *round, int rank, int from,
-                            int to)
-{
-    const rondel_traits *traits = round->plan.traits;
-
-    if (!rondel__has_flow(traits, round->plan.root, from, to))
-        return 0;
-    return rondel__flow_is_share(traits, rank, from) ? round->shares[to]
-                                                     : round->slices[from];
-}

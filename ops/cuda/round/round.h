@@ -94,10 +94,6 @@ rondel_reduce_args rondel__round_reduction(const rondel_round *round, int ranks,
 void rondel__round_reduce(rondel_cuda *cuda, rondel_round *round,
                           rondel_reduce_args *args);
 
-/* Returns the bytes that one rank sends to another, in a batch with flows. */
-uint32_t rondel__round_flow(const rondel_round *round, int rank, int from,
-                            int to);
-
 /* ---- Offsets into the buffer ---- */
 
 static inline uint32_t rondel__round_outbox(const rondel_round *round, int to)
