@@ -203,24 +203,11 @@ static bool put_batch(rondel_events *events, const rondel_batch_record *batch,
     return true;
 }
 
-static bool put_gpu(rondel_events *events, const rondel_trace_record *record,
-                    span at)
+static void put_span(rondel_events *events, const rondel_trace_record *record,
+                     span at, const char *category)
 {
-    if (!take_track(events, &events->gpu, &at))
-        return false;
-    events->file->cursor = rondel__json_raw(
-        open_span(events, name_of(record), &at), ",\"cat\":\"gpu\"}");
-    return true;
-}
+    char *out = open_span(events, name_of(record), &at);
 
-static void put_on_thread(rondel_events *events,
-                          const rondel_trace_record *record, span at,
-                          const char *category)
-{
-    char *out;
-
-    at.tid = thread_track(events, record->value);
-    out = open_span(events, name_of(record), &at);
     out = STRING(out, ",\"cat\":", category);
     events->file->cursor = rondel__json_raw(out, "}");
 }
@@ -248,12 +235,15 @@ bool rondel__events_add(rondel_events *events,
     case RONDEL_TRACE_BATCH:
         return put_batch(events, (const rondel_batch_record *)record, at);
     case RONDEL_TRACE_GPU:
-        return put_gpu(events, record, at);
-    case RONDEL_TRACE_BLOCKED:
-        put_on_thread(events, record, at, "blocked");
+        if (!take_track(events, &events->gpu, &at))
+            return false;
+        put_span(events, record, at, "gpu");
         break;
+    case RONDEL_TRACE_BLOCKED:
     case RONDEL_TRACE_SPAN:
-        put_on_thread(events, record, at, "span");
+        at.tid = thread_track(events, record->value);
+        put_span(events, record, at,
+                 record->kind == RONDEL_TRACE_SPAN ? "span" : "blocked");
         break;
     case RONDEL_TRACE_STEP:
         put_step(events, record->value, at.end_ns);

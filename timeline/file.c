@@ -6,7 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -89,15 +89,13 @@ static rondel_status lock_and_empty(const rondel_file *file)
 
 static rondel_status write_header(rondel_file *file, int ranks)
 {
-    char *out = file->cursor;
     rondel_status status;
 
-    out = rondel__json_raw(out, "{\"otherData\":{\"format\":\"rondel\"");
-    out = rondel__json_raw(out, ",\"version\":");
-    out = rondel__json_number(out, RONDEL_TRACE_VERSION);
-    out = rondel__json_raw(out, ",\"ranks\":");
-    out = rondel__json_number(out, (uint64_t)ranks);
-    file->cursor = rondel__json_raw(out, "},\"traceEvents\":[");
+    file->cursor +=
+        snprintf(file->buffer, RONDEL_FILE_BUFFER_BYTES,
+                 "{\"otherData\":{\"format\":\"rondel\",\"version\":%d,"
+                 "\"ranks\":%d},\"traceEvents\":[",
+                 RONDEL_TRACE_VERSION, ranks);
     status = rondel__file_commit(file);
     file->events_at = file->committed;
     if (status != RONDEL_OK)

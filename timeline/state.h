@@ -20,7 +20,8 @@ struct rondel_timeline {
 
     const rondel_placement *placement;
     const rondel_log *log;
-    uint32_t recordings; /* so far */
+    uint32_t recordings;    /* so far */
+    const char *start_path; /* borrowed during a start */
 
     /* From start to stop, even if a failed write ends the recording early. */
     rondel_trace_writer *writer;

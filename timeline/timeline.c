@@ -18,11 +18,6 @@ enum {
     ASK_PIECE     /* reply with the events' text from the value's offset */
 };
 
-typedef struct start_call {
-    rondel_timeline *timeline;
-    const char *path;
-} start_call;
-
 rondel_status rondel__timeline_create(rondel_job *job, const rondel_log *log,
                                       rondel_timeline **out)
 {
@@ -110,11 +105,11 @@ static rondel_status measure_offset(rondel_control *control, int rank,
     return RONDEL_OK;
 }
 
-static rondel_status open_node(const start_call *call, int node,
+static rondel_status open_node(rondel_timeline *timeline, int node,
                                uint64_t origin_ns)
 {
-    const rondel_placement *placement = call->timeline->placement;
-    rondel_control *control = &call->timeline->control;
+    const rondel_placement *placement = timeline->placement;
+    rondel_control *control = &timeline->control;
     int at = placement->node_start[node];
     rondel_status status = RONDEL_OK;
     uint64_t offset_ns = 0;
@@ -122,25 +117,26 @@ static rondel_status open_node(const start_call *call, int node,
     if (node != placement->node)
         status = measure_offset(control, placement->rank_at[at], &offset_ns);
     for (; status == RONDEL_OK && at < placement->node_start[node + 1]; at++)
-        status = rondel__control_ask(control, placement->rank_at[at], ASK_OPEN,
-                                     origin_ns + offset_ns, call->path);
+        status =
+            rondel__control_ask(control, placement->rank_at[at], ASK_OPEN,
+                                origin_ns + offset_ns, timeline->start_path);
     return status;
 }
 
 static rondel_status lead_start(void *context)
 {
-    const start_call *call = context;
-    rondel_paths *paths = &call->timeline->paths;
-    int nodes = call->timeline->placement->node_count;
+    rondel_timeline *timeline = context;
+    rondel_paths *paths = &timeline->paths;
+    int nodes = timeline->placement->node_count;
     uint64_t origin_ns = rondel_clock_ns();
-    rondel_status status = rondel__paths_init(paths, call->path, 0);
+    rondel_status status = rondel__paths_init(paths, timeline->start_path, 0);
 
     if (status == RONDEL_OK)
         status = rondel__paths_check_job(paths);
     for (int node = 0; status == RONDEL_OK && node < nodes; node++)
-        status = open_node(call, node, origin_ns);
+        status = open_node(timeline, node, origin_ns);
     if (status == RONDEL_OK)
-        status = rondel__paths_rotate(paths->job, call->timeline->log);
+        status = rondel__paths_rotate(paths->job, timeline->log);
     /* If this job is killed, an older trace must not pass for its own. */
     if (status == RONDEL_OK)
         unlink(paths->job);
@@ -151,10 +147,8 @@ static rondel_status respond_to_start(void *context,
                                       const rondel_timeline_message *query,
                                       rondel_timeline_message *reply)
 {
-    const start_call *call = context;
-
     if (query->topic == ASK_OPEN)
-        return open_rank_file(call->timeline, query->text, query->value);
+        return open_rank_file(context, query->text, query->value);
     if (query->topic != ASK_TIME)
         return rondel__fail(RONDEL_ERR_STATE, "the timeline is not recording");
     reply->value = rondel_clock_ns();
@@ -164,8 +158,7 @@ static rondel_status respond_to_start(void *context,
 rondel_status rondel__timeline_start(rondel_timeline *timeline,
                                      const char *path, uint64_t timeout_ns)
 {
-    start_call call = {timeline, path};
-    rondel_control_exchange exchange = {lead_start, respond_to_start, &call,
+    rondel_control_exchange exchange = {lead_start, respond_to_start, timeline,
                                         timeout_ns};
     rondel_status status;
 
@@ -173,6 +166,7 @@ rondel_status rondel__timeline_start(rondel_timeline *timeline,
         return rondel__fail(RONDEL_ERR_STATE,
                             "the timeline is already recording to %s",
                             timeline->paths.job);
+    timeline->start_path = path;
     status = rondel__control_run(&timeline->control, &exchange);
     if (status == RONDEL_OK) {
         atomic_store(&timeline->recording, timeline->recordings);
@@ -184,6 +178,11 @@ rondel_status rondel__timeline_start(rondel_timeline *timeline,
 }
 
 /* ---- Stop ---- */
+
+bool rondel__timeline_is_started(const rondel_timeline *timeline)
+{
+    return timeline->writer != NULL;
+}
 
 static rondel_status append_rank(rondel_control *control, int rank,
                                  rondel_file *file)

@@ -32,6 +32,9 @@ rondel_status rondel__timeline_start(rondel_timeline *timeline,
 rondel_status rondel__timeline_stop(rondel_timeline *timeline,
                                     uint64_t timeout_ns);
 
+/* Whether a stop is due. Do not ask during a start or a stop. */
+bool rondel__timeline_is_started(const rondel_timeline *timeline);
+
 /* This is cheap, and lets callers skip reading the clock. */
 bool rondel__timeline_active(const rondel_timeline *timeline);
 

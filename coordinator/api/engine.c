@@ -37,7 +37,8 @@ static void destroy(rondel_engine *engine)
 
 void rondel__engine_unlock_and_release(rondel_engine *engine)
 {
-    bool finished = rondel__pool_is_finished(&engine->context.pool);
+    bool finished =
+        engine->context.pool.closed && engine->context.pool.in_use == 0;
 
     rondel__unlock(&engine->context);
     if (finished)

@@ -74,16 +74,14 @@ static rondel_status add_pending(creation *self)
     rondel_group *group = self->group;
     rondel_engine *engine = self->engine;
     rondel_status status = check_members(self);
-    const rondel_pending_group *other =
-        LIST_FIRST(&engine->context.pending_groups);
+    const rondel_pending_group *other;
 
-    while (other && other->key != self->bootstrap.key)
-        other = LIST_NEXT(other, link);
-    if (status == RONDEL_OK && other)
-        status = rondel__fail(RONDEL_ERR_BUSY,
-                              "another thread is making such a group");
     if (status != RONDEL_OK)
         return status;
+    LIST_FOREACH (other, &engine->context.pending_groups, link)
+        if (other->key == self->bootstrap.key)
+            return rondel__fail(RONDEL_ERR_BUSY,
+                                "another thread is making such a group");
     group->tags[group->queue.placement->rank] =
         rondel__groups_take_tags(&engine->groups);
     self->pending.key = self->bootstrap.key;

@@ -4,7 +4,6 @@
  */
 #include "coordinator/api/engine.h"
 
-#include "coordinator/request/trace_events.h"
 #include "core/host/host.h"
 #include "core/host/interfaces.h"
 
@@ -166,7 +165,10 @@ static rondel_status open_timeline(setup *self)
 {
     const char *path = self->rank0.timeline;
 
-    return *path ? rondel__tracing_start(self->context, path) : RONDEL_OK;
+    return *path ? rondel__timeline_start(
+                       self->context->timeline, path,
+                       self->context->settings.shutdown_seconds * RONDEL_SECOND)
+                 : RONDEL_OK;
 }
 
 /* Holding the lock keeps the threads from working until all ranks have started
@@ -225,7 +227,9 @@ rondel_status rondel__engine_set_up(rondel_engine *engine,
 void rondel__engine_disconnect(rondel_engine *engine)
 {
     rondel__watchdog_stop(&engine->watchdog);
-    rondel__groups_disconnect(&engine->groups);
+    for (rondel_group *at = &engine->groups.world; at;
+         at = rondel__group_next(at))
+        rondel__group_disconnect(at);
     rondel__job_close(&engine->context.job);
 }
 

@@ -1,6 +1,5 @@
 /* The public calls that start, stop and annotate the timeline. */
 #include "coordinator/api/engine.h"
-#include "coordinator/request/trace_events.h"
 
 /* The ranks first make a negotiated call. So a rank that is missing or that
  * disagrees is handled as in any collective. */
@@ -29,6 +28,7 @@ static rondel_status agree_on_action(rondel_engine *engine, bool starting)
 static rondel_status switch_timeline(rondel_engine *engine, const char *path)
 {
     rondel_context *context;
+    uint64_t timeout_ns;
     rondel_status status;
 
     if (!engine)
@@ -37,11 +37,13 @@ static rondel_status switch_timeline(rondel_engine *engine, const char *path)
         return rondel__fail(RONDEL_ERR_STATE,
                             "a callback cannot start or stop the timeline");
     context = &engine->context;
+    timeout_ns = context->settings.shutdown_seconds * RONDEL_SECOND;
     pthread_mutex_lock(&context->tracing_lock);
     status = agree_on_action(engine, path != NULL);
     if (status == RONDEL_OK)
-        status = path ? rondel__tracing_start(context, path)
-                      : rondel__tracing_stop(context);
+        status =
+            path ? rondel__timeline_start(context->timeline, path, timeout_ns)
+                 : rondel__timeline_stop(context->timeline, timeout_ns);
     pthread_mutex_unlock(&context->tracing_lock);
     return status;
 }
@@ -60,8 +62,8 @@ void rondel_timeline_span(rondel_engine *engine, const char *name,
                           uint64_t begin_ns)
 {
     if (engine && rondel__timeline_active(engine->context.timeline))
-        rondel__timeline_span(engine->context.timeline, name ? name : "",
-                              begin_ns, rondel_clock_ns());
+        rondel__timeline_span(engine->context.timeline, name, begin_ns,
+                              rondel_clock_ns());
 }
 
 void rondel_timeline_step(rondel_engine *engine, uint64_t step)

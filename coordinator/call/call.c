@@ -75,35 +75,24 @@ static void sort(rondel_use *uses, size_t count)
     }
 }
 
-/* The first address that one tensor writes and another uses, or 0. */
-static uintptr_t first_overlap(const rondel_use *uses, size_t count)
-{
-    uintptr_t used_until = 0;
-    uintptr_t written_until = 0;
-
-    for (const rondel_use *at = uses; at < uses + count; at++) {
-        if (at->start < (at->written ? used_until : written_until))
-            return at->start;
-        used_until = rondel__max(used_until, at->end);
-        if (at->written)
-            written_until = at->end;
-    }
-    return 0;
-}
-
 /* Fail if an output overlaps anything else. It sorts the list, which must hold
  * no empty range. */
 static rondel_status check_overlaps(rondel_use *uses, size_t count)
 {
-    uintptr_t address;
+    uintptr_t used_until = 0;
+    uintptr_t written_until = 0;
 
     sort(uses, count);
-    address = first_overlap(uses, count);
-    if (address == 0)
-        return RONDEL_OK;
-    return rondel__fail(RONDEL_ERR_INVALID,
-                        "an output overlaps another tensor of the list, at %p",
-                        (void *)address);
+    for (const rondel_use *at = uses; at < uses + count; at++) {
+        if (at->start < (at->written ? used_until : written_until))
+            return invalid(
+                "an output overlaps another tensor of the list, at %p",
+                (void *)at->start);
+        used_until = rondel__max(used_until, at->end);
+        if (at->written)
+            written_until = at->end;
+    }
+    return RONDEL_OK;
 }
 
 /* ---- Addresses ---- */
@@ -180,15 +169,11 @@ static rondel_status partial_overlap(const rondel_traits *traits)
     return invalid("the input and output overlap without being the same");
 }
 
-static void note_use(tensor_access *access, rondel_use use)
+static void note_use(tensor_access *access, const rondel_item *item,
+                     rondel_use use)
 {
     if (access->uses && use.start < use.end)
         access->uses[access->use_count++] = use;
-}
-
-static void note_extent(tensor_access *access, const rondel_item *item,
-                        rondel_use use)
-{
     if (access->extents && use.start < use.end)
         access->extents[access->extent_count++] = (rondel_extent){
             (const void *)use.start, use.end - use.start,
@@ -216,11 +201,9 @@ static rondel_status set_addresses(tensor_access *access, rondel_item *item,
         out.start = rondel__min(out.start, in.start);
         out.end = rondel__max(out.end, in.end);
     } else {
-        note_use(access, in);
-        note_extent(access, item, in);
+        note_use(access, item, in);
     }
-    note_use(access, out);
-    note_extent(access, item, out);
+    note_use(access, item, out);
     return RONDEL_OK;
 }
 

@@ -50,10 +50,4 @@ rondel__plain_arithmetic(const rondel_header *header, rondel_dtype dtype)
 bool rondel__item_init(rondel_item *item, const rondel_header *header,
                        const rondel_tensor_desc *desc, uint64_t rows);
 
-static inline const rondel_tensor_desc *
-rondel__item_desc(const rondel_item *item)
-{
-    return (const void *)((const char *)item->header + item->desc_offset);
-}
-
 #endif

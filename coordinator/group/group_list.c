@@ -66,16 +66,15 @@ void rondel__groups_abort(rondel_group_list *groups, uint64_t key, int origin,
     bool all = key == RONDEL_EVERY_GROUP;
     rondel_notice abort_notice = {
         .status = RONDEL_ERR_TIMEOUT, .rank = origin, .broken = true};
+    rondel_pending_group *pending;
 
     snprintf(abort_notice.text, sizeof abort_notice.text, "%s", text);
     if (peer_lost)
         rondel__runtime_mark_fault();
     rondel__dump_on_failure(groups->context, &abort_notice);
-    for (rondel_pending_group *at =
-             LIST_FIRST(&groups->context->pending_groups);
-         at; at = LIST_NEXT(at, link))
-        if (all || at->key == key)
-            request_abort(rondel__group_of(at->queue), &abort_notice,
+    LIST_FOREACH (pending, &groups->context->pending_groups, link)
+        if (all || pending->key == key)
+            request_abort(rondel__group_of(pending->queue), &abort_notice,
                           peer_lost);
     for (rondel_group *at = &groups->world; at; at = rondel__group_next(at)) {
         if (at->over || !(all || at->queue.key == key))
@@ -127,22 +126,17 @@ bool rondel__groups_move_data(const rondel_group_list *groups)
     return false;
 }
 
-static void unlink_group(rondel_group_list *groups, const rondel_group *group)
-{
-    rondel_queue *before = &groups->world.queue;
-
-    while (before->next != &group->queue)
-        before = before->next;
-    before->next = group->queue.next;
-}
-
 /* Its tags can be reused only after its receives are cancelled, and never if
  * messages for them may still arrive. */
 static void remove_group(rondel_group_list *groups, rondel_group *group)
 {
+    rondel_queue *before = &groups->world.queue;
+
     rondel__group_disconnect(group);
     rondel__lock(groups->context);
-    unlink_group(groups, group);
+    while (before->next != &group->queue)
+        before = before->next;
+    before->next = group->queue.next;
     if (!group->queue.end.broken)
         rondel__groups_return_tags(groups,
                                    group->tags[group->queue.placement->rank]);
@@ -165,13 +159,6 @@ rondel_progress rondel__groups_step(rondel_group_list *groups,
             remove_group(groups, group);
     }
     return progress;
-}
-
-void rondel__groups_disconnect(rondel_group_list *groups)
-{
-    for (rondel_group *group = &groups->world; group;
-         group = rondel__group_next(group))
-        rondel__group_disconnect(group);
 }
 
 /* Close the world last, since the other groups wake ranks by its doorbells. */

@@ -50,8 +50,6 @@ bool rondel__groups_move_data(const rondel_group_list *groups);
 
 /* ---- Once the progress thread has stopped ---- */
 
-/* The part of closing that needs the transport. */
-void rondel__groups_disconnect(rondel_group_list *groups);
 void rondel__groups_close(rondel_group_list *groups);
 
 #endif

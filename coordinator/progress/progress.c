@@ -338,7 +338,6 @@ void rondel__progress_take_over(rondel_progress_state *progress)
 
 void rondel__progress_stop(rondel_progress_state *progress)
 {
-
     if (!progress->started)
         return;
     tell_to_stop(progress);

@@ -45,12 +45,6 @@ static size_t frame_bytes_in(const mailbox *box)
     return atomic_load_explicit(&box->size, memory_order_acquire);
 }
 
-static void put_frame(mailbox *box, rondel_bytes frame)
-{
-    memcpy(box->bytes, frame.data, frame.size);
-    atomic_store_explicit(&box->size, frame.size, memory_order_release);
-}
-
 static bool is_sending(const tree_channel *self, int from_link, int to_link)
 {
     for (int i = from_link; i < to_link; i++)
@@ -155,10 +149,13 @@ static bool send_frame(tree_channel *self, rondel_buffer *bytes, char *buffer,
         peer *to = &self->links[i];
 
         to->filled = to->out != NULL;
-        if (to->out)
-            put_frame(to->out, frame);
-        else
+        if (to->out) {
+            memcpy(to->out->bytes, frame.data, frame.size);
+            atomic_store_explicit(&to->out->size, frame.size,
+                                  memory_order_release);
+        } else {
             post_send(self, i, frame);
+        }
     }
     return frame.size > 0;
 }

@@ -94,13 +94,6 @@ static rondel_open_call *add_open_call(rondel_tally *tally, rondel_key *key)
     return open_call;
 }
 
-static rondel_open_call *find_named(rondel_tally *tally, rondel_key *key)
-{
-    if (!key->open_call)
-        key->open_call = add_open_call(tally, key);
-    return key->open_call;
-}
-
 static rondel_open_call *find_unnamed(rondel_tally *tally, rondel_key *key,
                                       int branch)
 {
@@ -167,8 +160,10 @@ rondel_status rondel__tally_add(rondel_tally *tally, int branch,
             RONDEL_ERR_PROTOCOL, "rank %d reported \"%s\" out of turn",
             tree->placement->world_rank[tree->branches[branch].rank],
             key->text);
-    open_call = key->size > 0 ? find_named(tally, key)
-                              : find_unnamed(tally, key, branch);
+    if (key->size > 0 && !key->open_call)
+        key->open_call = add_open_call(tally, key);
+    open_call =
+        key->size > 0 ? key->open_call : find_unnamed(tally, key, branch);
     if (!open_call)
         return rondel__no_memory("the tally");
 

@@ -64,7 +64,7 @@ struct rondel_context {
     pthread_mutex_t lock;
 
     /* Under the lock. */
-    rondel_pool pool; /* the engine is freed only once this is finished */
+    rondel_pool pool; /* the engine lasts until it is closed and unused */
     rondel_wake_state wake;
     rondel_stamps stamps;
     rondel_counters counters;
@@ -90,15 +90,14 @@ struct rondel_context {
     rondel_settings settings;
     rondel_log log;
 
-    rondel_timer
-        timer; /* the watchdog's thread, which moves the coarse clock */
+    /* The watchdog's thread, which moves the coarse clock. */
+    rondel_timer timer;
     rondel_flight_recorder recorder;
 
     /* Under the lock: why the first group that lost a peer has failed. */
     rondel_notice peer_lost;
 
     pthread_mutex_t tracing_lock; /* held while the timeline starts or stops */
-    bool tracing;                 /* under that lock */
 };
 
 /* The coarse clock costs one load to read. It moves about ten times a second,

@@ -33,10 +33,4 @@ bool rondel__pool_give_unlocked(rondel_pool *pool, rondel_request *request);
 /* Free the spare requests. Those still in use may be given back later. */
 void rondel__pool_close(rondel_pool *pool);
 
-/* Whether it has closed, and no request is in use. */
-static inline bool rondel__pool_is_finished(const rondel_pool *pool)
-{
-    return pool->closed && pool->in_use == 0;
-}
-
 #endif

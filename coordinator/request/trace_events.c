@@ -1,36 +1,15 @@
 #include "coordinator/request/trace_events.h"
 
-static uint64_t timeout_ns(const rondel_context *context)
-{
-    return context->settings.shutdown_seconds * RONDEL_SECOND;
-}
-
-rondel_status rondel__tracing_start(rondel_context *context, const char *path)
-{
-    rondel_status status =
-        rondel__timeline_start(context->timeline, path, timeout_ns(context));
-
-    context->tracing |= status == RONDEL_OK;
-    return status;
-}
-
-rondel_status rondel__tracing_stop(rondel_context *context)
-{
-    rondel_status status =
-        rondel__timeline_stop(context->timeline, timeout_ns(context));
-
-    context->tracing = false;
-    return status;
-}
-
 /* A lost trace is no reason to fail a job that has done its work. */
 void rondel__tracing_close(rondel_context *context)
 {
     rondel_status status = RONDEL_OK;
 
     pthread_mutex_lock(&context->tracing_lock);
-    if (context->tracing)
-        status = rondel__tracing_stop(context);
+    if (rondel__timeline_is_started(context->timeline))
+        status = rondel__timeline_stop(context->timeline,
+                                       context->settings.shutdown_seconds *
+                                           RONDEL_SECOND);
     pthread_mutex_unlock(&context->tracing_lock);
     if (status != RONDEL_OK)
         rondel__log(&context->log, RONDEL_LOG_WARNING, "%s",

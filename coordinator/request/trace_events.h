@@ -1,14 +1,10 @@
-/* Starts and stops the timeline, and records batches in it. */
+/* Records batches in the timeline, and stops it when the engine ends. */
 #ifndef RONDEL_COORDINATOR_REQUEST_TRACE_EVENTS_H
 #define RONDEL_COORDINATOR_REQUEST_TRACE_EVENTS_H
 
 #include "coordinator/request/queue.h"
 
-/* Both are collective. After start-up they need the tracing lock. */
-rondel_status rondel__tracing_start(rondel_context *context, const char *path);
-rondel_status rondel__tracing_stop(rondel_context *context);
-
-/* Stop the timeline if it is recording. The progress thread calls this once the
+/* Stop the timeline if it was started. The progress thread calls this once the
  * world has closed in good order. */
 void rondel__tracing_close(rondel_context *context);
 

@@ -108,7 +108,8 @@ static const rondel_batch *move_data(rondel_size_exchange *exchange)
 static bool describe(const rondel_item *item, int ranks, int64_t *shape,
                      rondel_output *output)
 {
-    const rondel_tensor_desc *desc = rondel__item_desc(item);
+    const rondel_tensor_desc *desc =
+        (const void *)((const char *)item->header + item->desc_offset);
     bool overflow = false;
     ptrdiff_t bytes;
 

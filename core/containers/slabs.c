@@ -119,13 +119,9 @@ void rondel__slabs_free(rondel_slabs *slabs, void *memory)
 
 void rondel__slabs_destroy(rondel_slabs *slabs)
 {
-    for (size_t size_class = 0; size_class < RONDEL_SLAB_CLASSES;
-         size_class++) {
-        for (slab *self = LIST_FIRST(&slabs->partial[size_class]), *next; self;
-             self = next) {
-            next = LIST_NEXT(self, link);
-            free(self);
-        }
+    /* Only one empty slab of each size is ever kept. */
+    for (int size_class = 0; size_class < RONDEL_SLAB_CLASSES; size_class++) {
+        free(LIST_FIRST(&slabs->partial[size_class]));
         LIST_INIT(&slabs->partial[size_class]);
     }
 }

@@ -37,7 +37,6 @@ rondel_status rondel__exit_barrier_open(rondel_exit_barrier *barrier,
         status = rondel__comm_duplicate(comm, &barrier->comm);
     if (status != RONDEL_OK || !wanted)
         return status;
-    barrier->open = true;
     barrier->previous = (comm->rank + comm->size - 1) % comm->size;
     barrier->next = (comm->rank + 1) % comm->size;
     return exchange_names(barrier);
@@ -58,7 +57,7 @@ void rondel__exit_barrier_wait(rondel_exit_barrier *barrier,
     rondel_comm *comm = &barrier->comm;
     rondel_comm_request from_previous, to_next, all;
 
-    if (!barrier->open)
+    if (comm->size == 0)
         return;
     rondel__comm_recv(comm, barrier->previous, 0, NULL, 0, &from_previous);
     rondel__deadline_blame(deadline, barrier->next_name);
@@ -69,5 +68,4 @@ void rondel__exit_barrier_wait(rondel_exit_barrier *barrier,
     rondel__mpi_barrier(comm, &all);
     await(&all);
     rondel__comm_close(comm);
-    barrier->open = false;
 }

@@ -12,8 +12,7 @@
 
 /* A zeroed barrier is closed. Each rank watches for the next one in a ring. */
 typedef struct rondel_exit_barrier {
-    bool open;
-    rondel_comm comm;
+    rondel_comm comm; /* its size is 0 while the barrier is closed */
     int previous, next;
     char next_name[96]; /* as in "rank 3 on node1" */
 } rondel_exit_barrier;

@@ -80,13 +80,13 @@ rondel_status rondel__runtime_open_exit_barrier(const rondel_comm *comm)
 
     MPI_Comm_compare(rondel__mpi_handle(comm), MPI_COMM_WORLD, &likeness);
     if (likeness != MPI_UNEQUAL)
-        return world_barrier.open
+        return world_barrier.comm.size > 0
                    ? RONDEL_OK
                    : rondel__exit_barrier_open(&world_barrier, comm, true);
     available = !atomic_exchange(&part_barrier_taken, true);
     status = rondel__exit_barrier_open(&part_barrier, comm, available);
     if (available)
-        part_barrier_taken = part_barrier.open;
+        part_barrier_taken = part_barrier.comm.size > 0;
     return status;
 }
 

@@ -85,9 +85,9 @@ static void start_receives(rondel_inbox *inbox)
 static entry *find(const rondel_bootstrap *self, int sender)
 {
     rondel_inbox *inbox = self->inbox;
+    entry *at;
 
-    for (entry *at = TAILQ_FIRST(&inbox->entries); at;
-         at = TAILQ_NEXT(at, link)) {
+    TAILQ_FOREACH (at, &inbox->entries, link) {
         if (at->sender != sender)
             continue;
         if (sender != NO_SENDER &&

@@ -1,5 +1,6 @@
-/* Passing a file descriptor to the other ranks of a node. */
 /*
+ * Passes a file descriptor to the other ranks of a node.
+ *
  * The ranks agree after each stage, so no socket call ever waits, and ranks
  * that cannot reach each other (separate containers, say) fail together.
  */

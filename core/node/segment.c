@@ -79,16 +79,6 @@ static rondel_status init_doorbells(rondel_segment *self)
                                : status;
 }
 
-static rondel_status check_file_limit(size_t bytes)
-{
-    if (!rondel__exceeds_file_limit(bytes))
-        return RONDEL_OK;
-    return rondel__fail(RONDEL_ERR_SYSTEM,
-                        "the file size limit (ulimit -f) is below the %zu "
-                        "bytes of the shared segment",
-                        bytes);
-}
-
 /* Each rank backs its own part, so that the pages are near it. */
 static rondel_status attach(rondel_segment *self,
                             const rondel_topology *topology, int fd)
@@ -125,8 +115,11 @@ rondel_status rondel__segment_open_shared(const rondel_bootstrap *local,
     rondel_status status =
         create(os, bytes, placement->local_rank, placement->local_size, &made);
 
-    if (status == RONDEL_OK)
-        status = check_file_limit(segment_bytes(made));
+    if (status == RONDEL_OK && rondel__exceeds_file_limit(segment_bytes(made)))
+        status = rondel__fail(RONDEL_ERR_SYSTEM,
+                              "the file size limit (ulimit -f) is below the "
+                              "%zu bytes of the shared segment",
+                              segment_bytes(made));
     if (status == RONDEL_OK && placement->local_rank == 0)
         status = os->memory_create(segment_bytes(made), &fd);
     status = rondel__bootstrap_agree(local, status);

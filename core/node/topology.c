@@ -26,22 +26,16 @@ static void read_bindings(rondel_topology *topology)
 
 rondel_status rondel__topology_open(rondel_topology *topology)
 {
-    rondel_status status = RONDEL_OK;
-
     *topology = (rondel_topology){.mine = hwloc_bitmap_alloc(),
                                   .taken = hwloc_bitmap_alloc(),
                                   .launcher = hwloc_bitmap_alloc()};
     if (!topology->mine || !topology->taken || !topology->launcher)
-        status = rondel__no_memory("the machine's topology");
-    else if (hwloc_topology_init(&topology->machine) != 0 ||
-             hwloc_topology_load(topology->machine) != 0)
-        status = rondel__fail_errno("hwloc cannot read the topology");
-
-    if (status == RONDEL_OK)
-        read_bindings(topology);
-    else
-        rondel__topology_close(topology);
-    return status;
+        return rondel__no_memory("the machine's topology");
+    if (hwloc_topology_init(&topology->machine) != 0 ||
+        hwloc_topology_load(topology->machine) != 0)
+        return rondel__fail_errno("hwloc cannot read the topology");
+    read_bindings(topology);
+    return RONDEL_OK;
 }
 
 void rondel__topology_close(rondel_topology *topology)
@@ -84,11 +78,9 @@ rondel_status rondel__topology_share(rondel_topology *topology,
 
 const char *rondel__topology_host(const rondel_topology *topology)
 {
-    const char *name = NULL;
+    const char *name = hwloc_obj_get_info_by_name(
+        hwloc_get_root_obj(topology->machine), "HostName");
 
-    if (topology->machine)
-        name = hwloc_obj_get_info_by_name(hwloc_get_root_obj(topology->machine),
-                                          "HostName");
     return name ? name : "";
 }
 

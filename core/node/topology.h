@@ -18,6 +18,7 @@ typedef struct rondel_topology {
     uint64_t cache_bytes; /* the smallest level 2 cache among those ranks */
 } rondel_topology;
 
+/* Call rondel__topology_close() whatever this returns. */
 rondel_status rondel__topology_open(rondel_topology *topology);
 void rondel__topology_close(rondel_topology *topology);
 

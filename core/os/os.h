@@ -24,7 +24,8 @@ typedef struct rondel_address {
 } rondel_address;
 
 typedef struct rondel_os {
-    /* A nameless file of the given size, to be mapped by several processes. */
+    /* A nameless file of the given size, to be mapped by several processes.
+     * The caller closes any descriptor that it gets, even after a failure. */
     rondel_status (*memory_create)(size_t bytes, int *fd);
     /* Back a range with pages now, so that touching it cannot raise SIGBUS. */
     rondel_status (*memory_reserve)(int fd, size_t offset, size_t bytes);

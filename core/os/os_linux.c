@@ -19,18 +19,13 @@
 /* A memfd does not live in /dev/shm, so the size of that cannot matter. */
 static rondel_status memory_create(size_t bytes, int *fd)
 {
-    rondel_status status = RONDEL_OK;
-
     *fd = memfd_create("rondel", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (*fd < 0)
         return rondel__fail_errno("memfd_create");
     if (ftruncate(*fd, (off_t)bytes) != 0 ||
-        fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) != 0) {
-        status = rondel__fail_errno("cannot size a memfd");
-        close(*fd);
-        *fd = -1;
-    }
-    return status;
+        fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) != 0)
+        return rondel__fail_errno("cannot size a memfd");
+    return RONDEL_OK;
 }
 
 static rondel_status memory_reserve(int fd, size_t offset, size_t bytes)

@@ -13,7 +13,6 @@
 
 static rondel_status memory_create(size_t bytes, int *fd)
 {
-    rondel_status status = RONDEL_OK;
     char name[31];
 
     snprintf(name, sizeof name, "/rondel-%x-%x", (unsigned)getpid(),
@@ -22,12 +21,9 @@ static rondel_status memory_create(size_t bytes, int *fd)
     if (*fd < 0)
         return rondel__fail_errno("shm_open");
     shm_unlink(name);
-    if (ftruncate(*fd, (off_t)bytes) != 0) {
-        status = rondel__fail_errno("cannot size shared memory");
-        close(*fd);
-        *fd = -1;
-    }
-    return status;
+    if (ftruncate(*fd, (off_t)bytes) != 0)
+        return rondel__fail_errno("cannot size shared memory");
+    return RONDEL_OK;
 }
 
 static rondel_status memory_reserve(int fd, size_t offset, size_t bytes)
