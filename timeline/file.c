@@ -47,16 +47,6 @@ void rondel__file_flush(rondel_file *file)
     file->cursor = file->buffer;
 }
 
-static rondel_status roll_back(rondel_file *file)
-{
-    /* If this fails too, the remnant is like the one that a kill leaves. */
-    int ignored = ftruncate(file->fd, (off_t)file->committed);
-
-    (void)ignored;
-    file->written = file->committed;
-    return rondel__file_fail("write", file->path, file->error);
-}
-
 rondel_status rondel__file_commit(rondel_file *file)
 {
     if (rondel__file_uncommitted(file) > 0) {
@@ -67,8 +57,14 @@ rondel_status rondel__file_commit(rondel_file *file)
             write_at(file, file->committed - TRAILER_BYTES, blanks,
                      TRAILER_BYTES);
     }
-    if (file->error)
-        return roll_back(file);
+    if (file->error) {
+        /* If this fails too, the remnant is like one that a kill leaves. */
+        int ignored = ftruncate(file->fd, (off_t)file->committed);
+
+        (void)ignored;
+        file->written = file->committed;
+        return rondel__file_fail("write", file->path, file->error);
+    }
     file->committed = file->written;
     return RONDEL_OK;
 }

@@ -1,9 +1,7 @@
 /* The public calls that start and stop an engine. */
 #include "coordinator/api/engine.h"
 
-#include "core/mpi/deadline.h"
 #include "core/mpi/exit_order.h"
-#include "core/mpi/runtime.h"
 
 #include <stdlib.h>
 #include <unistd.h>

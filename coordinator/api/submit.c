@@ -44,8 +44,10 @@ static void release(rondel_request *request)
 
 static bool has_too_many(rondel_group *group, size_t beyond)
 {
-    return rondel__pool_is_at_limit(&group->queue.context->pool,
-                                    RONDEL_MAX_REQUESTS + beyond);
+    rondel_pool *pool = &group->queue.context->pool;
+    size_t limit = RONDEL_MAX_REQUESTS + beyond;
+
+    return pool->in_use >= limit && rondel__pool_count_in_use(pool) >= limit;
 }
 
 static rondel_status too_many(const rondel_group *group)

@@ -7,7 +7,6 @@
 
 #include "coordinator/call/arguments.h"
 #include "coordinator/call/item.h"
-#include "core/rondel.h"
 #include "ops/cuda/device.h"
 
 #include <stdbool.h>

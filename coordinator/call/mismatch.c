@@ -1,6 +1,5 @@
 #include "coordinator/call/mismatch.h"
 
-#include "coordinator/call/signature.h"
 #include "core/util/status.h"
 #include "core/util/util.h"
 

@@ -4,8 +4,6 @@
  */
 #include "coordinator/group/group.h"
 
-#include "core/util/clock.h"
-
 /* Only a rank's sole call in flight goes eagerly. So an exchange in which every
  * rank sends an eager payload can decide no other call. */
 static bool pack_eager(rondel_group *group)

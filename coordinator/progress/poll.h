@@ -6,7 +6,6 @@
 #define RONDEL_COORDINATOR_PROGRESS_POLL_H
 
 #include "coordinator/progress/progress.h"
-#include "core/util/util.h"
 
 typedef struct rondel_poller {
     rondel_progress_state *progress;

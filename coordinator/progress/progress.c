@@ -216,8 +216,7 @@ static void run_callbacks(rondel_progress_state *progress)
     rondel_context *context = progress->context;
     rondel_request *request;
 
-    while ((request = STAILQ_FIRST(&context->wake.callbacks))) {
-        STAILQ_REMOVE_HEAD(&context->wake.callbacks, link);
+    while ((request = rondel__requests_pop(&context->wake.callbacks))) {
         rondel__unlock(context);
         request->callback(request, rondel__request_result(request),
                           request->callback_arg);

@@ -21,12 +21,6 @@ void rondel__pool_give(rondel_pool *pool, rondel_request *request);
 /* How many requests are in use, leaving out those that have been returned. */
 size_t rondel__pool_count_in_use(rondel_pool *pool);
 
-/* Whether at least `limit` requests are in use. */
-static inline bool rondel__pool_is_at_limit(rondel_pool *pool, size_t limit)
-{
-    return pool->in_use >= limit && rondel__pool_count_in_use(pool) >= limit;
-}
-
 /* Give a request back without the lock. Fails once the pool has closed. */
 bool rondel__pool_give_unlocked(rondel_pool *pool, rondel_request *request);
 

@@ -3,7 +3,6 @@
 #include "coordinator/request/queue.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 enum { MOST_LOGGED_FAILURES = 100 };
 

@@ -1,8 +1,7 @@
 #include "core/containers/slabs.h"
 
-#include "core/util/util.h"
-
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdlib.h>
 
 #ifdef __SANITIZE_ADDRESS__
@@ -90,8 +89,17 @@ void *rondel__slabs_alloc(rondel_slabs *slabs, size_t bytes)
     return self ? alloc_from(self, bytes) : NULL;
 }
 
-static void free_to(slab *self, struct rondel_slab_list *partial, block *freed)
+void rondel__slabs_free(rondel_slabs *slabs, void *memory)
 {
+    block *freed = (block *)memory - 1;
+    slab *self = freed->owner;
+    struct rondel_slab_list *partial;
+
+    if (!self) {
+        free(freed);
+        return;
+    }
+    partial = &slabs->partial[self->block_bytes / CLASS_BYTES - 1];
     if (is_full(self))
         LIST_INSERT_HEAD(partial, self, link);
     ASAN_POISON_MEMORY_REGION(freed + 1, self->block_bytes - sizeof *freed);
@@ -103,18 +111,6 @@ static void free_to(slab *self, struct rondel_slab_list *partial, block *freed)
         LIST_REMOVE(self, link);
         free(self);
     }
-}
-
-void rondel__slabs_free(rondel_slabs *slabs, void *memory)
-{
-    block *freed = (block *)memory - 1;
-    slab *self = freed->owner;
-
-    if (self)
-        free_to(self, &slabs->partial[self->block_bytes / CLASS_BYTES - 1],
-                freed);
-    else
-        free(freed);
 }
 
 void rondel__slabs_destroy(rondel_slabs *slabs)

@@ -5,7 +5,6 @@
 #include "core/rondel.h"
 
 #include <ifaddrs.h>
-#include <stdbool.h>
 
 /* Names with commas between them. One that does not fit is left out. */
 typedef struct rondel_names {

@@ -1,6 +1,5 @@
 #include "core/mpi/runtime.h"
 
-#include "core/mpi/deadline.h"
 #include "core/mpi/exit_barrier.h"
 #include "core/mpi/exit_order.h"
 #include "core/mpi/launcher.h"

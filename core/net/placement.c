@@ -43,21 +43,16 @@ static void sort_by_node(rondel_placement *placement, const int *leaders,
 rondel_status rondel__placement_init(rondel_placement *placement, int rank,
                                      int size, const int *leaders)
 {
-    int *next = calloc((size_t)size + 1, sizeof *next);
-    int *lists = calloc(4 * (size_t)size + 1, sizeof *lists);
+    int *lists = calloc(5 * (size_t)size + 1, sizeof *lists);
 
     *placement = (rondel_placement){.rank = rank, .size = size};
-    if (!next || !lists) {
-        free(next);
-        free(lists);
+    if (!lists)
         return rondel__no_memory("the list of ranks");
-    }
     placement->rank_at = lists;
     placement->position_of = placement->rank_at + size;
     placement->world_rank = placement->position_of + size;
     placement->node_start = placement->world_rank + size;
-    sort_by_node(placement, leaders, next);
-    free(next);
+    sort_by_node(placement, leaders, placement->node_start + size + 1);
     return RONDEL_OK;
 }
 

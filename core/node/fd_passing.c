@@ -136,7 +136,7 @@ rondel_status rondel__fd_broadcast(const rondel_os *os,
     status = rondel__bootstrap_merge(local, status, &address, sizeof address);
     if (status == RONDEL_OK)
         status = exchange(os, local, endpoint, &address, fd);
-    if (bound)
+    if (bound && os->socket_unbind)
         os->socket_unbind(&address);
     if (endpoint >= 0)
         close(endpoint);

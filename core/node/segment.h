@@ -11,8 +11,6 @@
 #include "core/node/topology.h"
 #include "core/os/os.h"
 
-#include <stdbool.h>
-
 typedef struct rondel_segment rondel_segment;
 
 /* The same range of every local rank's part. */

@@ -30,7 +30,8 @@ typedef struct rondel_os {
     /* Back a range with pages now, so that touching it cannot raise SIGBUS. */
     rondel_status (*memory_reserve)(int fd, size_t offset, size_t bytes);
 
-    /* Bind a Unix socket to a fresh address, and later remove its traces. */
+    /* Bind a Unix socket to a fresh address, and later remove its files. The
+     * second is NULL where an address has none. */
     rondel_status (*socket_bind)(int fd, rondel_address *address);
     void (*socket_unbind)(const rondel_address *address);
     /* Whether the other end of a connection belongs to this user. */

@@ -52,11 +52,6 @@ static rondel_status socket_bind(int fd, rondel_address *address)
     return RONDEL_OK;
 }
 
-static void socket_unbind(const rondel_address *address)
-{
-    (void)address;
-}
-
 static bool socket_trusted(int fd)
 {
     struct ucred peer;
@@ -90,7 +85,6 @@ const rondel_os rondel__os_linux = {
     .memory_create = memory_create,
     .memory_reserve = memory_reserve,
     .socket_bind = socket_bind,
-    .socket_unbind = socket_unbind,
     .socket_trusted = socket_trusted,
     .doorbell_init = doorbell_init,
     .doorbell_wait = doorbell_wait,

@@ -6,7 +6,6 @@
 #include "core/util/log.h"
 #include "core/util/util.h"
 
-#include <stdbool.h>
 #include <stdio.h>
 
 #define RONDEL_SETTING_TEXT_BYTES 1024
