@@ -143,11 +143,11 @@ rondel_status rondel__control_ask(rondel_control *self, int rank, int topic,
     rondel_status status = send_heartbeats(self, rank);
 
     compose(&self->query, topic, value, text);
-    if (status == RONDEL_OK && rank == 0)
+    if (status != RONDEL_OK)
+        return status;
+    if (rank == 0)
         respond(self);
-    if (status == RONDEL_OK && rank != 0)
-        status = send_to(self, rank, &self->query);
-    if (status == RONDEL_OK && rank != 0)
+    else if ((status = send_to(self, rank, &self->query)) == RONDEL_OK)
         status = receive_from(self, rank, &self->reply);
     if (status == RONDEL_OK && self->reply.status != RONDEL_OK)
         return rondel__fail(self->reply.status, "rank %d: %s", rank,

@@ -25,34 +25,28 @@ static int stem_bytes(const char *path)
                                                   : strlen(path));
 }
 
-static bool derive(rondel_paths *paths, const char *job, int rank)
-{
-    int stem = stem_bytes(job);
-
-    memcpy(paths->job, job, strlen(job) + 1);
-    return fits(snprintf(paths->partial, RONDEL_PATH_BYTES, "%s.part", job)) &&
-           fits(snprintf(paths->own, RONDEL_PATH_BYTES, "%.*s.rank%d%s", stem,
-                         job, rank, job + stem));
-}
-
 rondel_status rondel__paths_init(rondel_paths *paths, const char *path,
                                  int rank)
 {
     char directory[RONDEL_PATH_BYTES] = "";
     char job[RONDEL_PATH_BYTES];
-    bool relative;
+    int length, stem;
 
     if (!path || !*path)
         return rondel__fail(RONDEL_ERR_INVALID, "the timeline needs a path");
-    relative = *path != '/';
-    if (relative && !getcwd(directory, sizeof directory))
+    if (*path != '/' && !getcwd(directory, sizeof directory))
         return rondel__file_fail("write", path, errno);
-    if (!fits(snprintf(job, sizeof job, "%s%s%s", directory,
-                       relative ? "/" : "", path)) ||
-        !derive(paths, job, rank))
-        return rondel__fail(RONDEL_ERR_INVALID,
-                            "the timeline's path is too long: %.100s...", path);
-    return RONDEL_OK;
+    length = snprintf(job, sizeof job, "%s%s%s", directory,
+                      *directory ? "/" : "", path);
+    stem = stem_bytes(job);
+    memcpy(paths->job, job, strlen(job) + 1);
+    if (fits(length) &&
+        fits(snprintf(paths->partial, RONDEL_PATH_BYTES, "%s.part", job)) &&
+        fits(snprintf(paths->own, RONDEL_PATH_BYTES, "%.*s.rank%d%s", stem, job,
+                      rank, job + stem)))
+        return RONDEL_OK;
+    return rondel__fail(RONDEL_ERR_INVALID,
+                        "the timeline's path is too long: %.100s...", path);
 }
 
 rondel_status rondel__paths_check_job(const rondel_paths *paths)

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { WAKES_PER_LAP = 16 };
+enum { WAKES_PER_PASS = 16 };
 
 struct rondel_ring {
     /* This extends past the last cell by the largest record. A record that
@@ -60,7 +60,7 @@ rondel_status rondel__ring_create(uint32_t cells, size_t largest_bytes,
     if (!ring)
         return rondel__no_memory("the timeline's ring");
     ring->cells = cells;
-    ring->wake_cells = (uint32_t)rondel__divide_up(cells, WAKES_PER_LAP);
+    ring->wake_cells = (uint32_t)rondel__divide_up(cells, WAKES_PER_PASS);
     ring->largest_bytes = largest_bytes;
     ring->data = malloc((size_t)cells * RONDEL_CELL_BYTES + largest_bytes);
     ring->lengths = calloc(cells, sizeof *ring->lengths);

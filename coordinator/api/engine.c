@@ -164,15 +164,6 @@ rondel_status rondel_init_ranks(const int *ranks, size_t count,
     return start((rondel_scope){NULL, ranks, count}, true, engine);
 }
 
-static rondel_status outcome_of_stop(const rondel_engine *engine)
-{
-    const rondel_notice *peer_lost = &engine->context.peer_lost;
-
-    return peer_lost->status == RONDEL_OK
-               ? RONDEL_OK
-               : rondel__fail(RONDEL_ERR_TIMEOUT, "%s", peer_lost->text);
-}
-
 rondel_status rondel_stop(rondel_engine *engine)
 {
     if (!engine)
@@ -181,7 +172,7 @@ rondel_status rondel_stop(rondel_engine *engine)
         return rondel__fail(RONDEL_ERR_STATE,
                             "a callback cannot shut its engine down");
     stop(engine, "has shut down");
-    return outcome_of_stop(engine);
+    return rondel__notice_raise(&engine->context.peer_lost);
 }
 
 rondel_status rondel_shutdown(rondel_engine *engine)
@@ -192,7 +183,8 @@ rondel_status rondel_shutdown(rondel_engine *engine)
         return status;
     rondel__finalizer_disarm(&engine->finalizer);
     rondel__engine_tear_down(engine);
-    status = outcome_of_stop(engine); /* tearing down may have set a message */
+    /* Tearing down may have replaced the message. */
+    status = rondel__notice_raise(&engine->context.peer_lost);
     rondel__lock(&engine->context);
     rondel__pool_close(&engine->context.pool);
     rondel__engine_unlock_and_release(engine);

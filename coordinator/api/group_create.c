@@ -30,9 +30,7 @@ static rondel_status check_members(const creation *self)
         rondel__placement_find(self->group->queue.placement,
                                engine->groups.world.queue.end.rank) >= 0)
         end = &engine->groups.world.queue.end;
-    return end->status == RONDEL_OK
-               ? RONDEL_OK
-               : rondel__fail(end->status, "%s", end->text);
+    return rondel__notice_raise(end);
 }
 
 /* Once the result of the last agreement may have been sent, other members have

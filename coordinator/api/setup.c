@@ -18,16 +18,6 @@ typedef struct setup {
     rondel_settings rank0;
 } setup;
 
-static void warn_of_unused_settings(const rondel_context *context)
-{
-    rondel__settings_warn_unknown(&context->log);
-    if (*context->settings.interface && !rondel__runtime_started_mpi())
-        rondel__log(
-            &context->log, RONDEL_LOG_WARNING,
-            "RONDEL_INTERFACE has no effect, as the application has "
-            "started MPI: call rondel_init() first, or tell MPI itself");
-}
-
 static rondel_status configure(setup *self)
 {
     rondel_context *context = self->context;
@@ -37,7 +27,13 @@ static rondel_status configure(setup *self)
     context->log.level = (rondel_log_level)settings->log_level;
     context->log.rank = self->job->control.rank;
     if (context->log.rank == 0)
-        warn_of_unused_settings(context);
+        rondel__settings_warn_unknown(&context->log);
+    if (context->log.rank == 0 && *settings->interface &&
+        !rondel__runtime_started_mpi())
+        rondel__log(
+            &context->log, RONDEL_LOG_WARNING,
+            "RONDEL_INTERFACE has no effect, as the application has "
+            "started MPI: call rondel_init() first, or tell MPI itself");
     if (status == RONDEL_OK)
         status = rondel__interfaces_check(settings->interface);
     if (status == RONDEL_OK)

@@ -315,25 +315,12 @@ void rondel__payload_destroy(rondel_payload *payload, rondel_cuda *cuda)
 
 /* ---- The call ---- */
 
-static rondel_status prepare(rondel_call *call,
-                             const rondel_arguments *arguments,
-                             const rondel_caller *caller)
-{
-    rondel_header header;
-    rondel_status status =
-        rondel__arguments_check(arguments, caller->size, &header);
-
-    if (status == RONDEL_OK)
-        status = write_signature(call, &header, arguments);
-    return status == RONDEL_OK ? build_payload(call, arguments, caller)
-                               : status;
-}
-
 void rondel__call_init(rondel_call *call, const rondel_arguments *arguments,
                        const rondel_caller *caller)
 {
     const char *name = arguments->name ? arguments->name : "";
     size_t name_size = strnlen(name, RONDEL_MAX_NAME_BYTES + 1);
+    rondel_header header;
     rondel_status status;
 
     /* A name that is too long is cut, so peers that passed the same name refuse
@@ -348,7 +335,11 @@ void rondel__call_init(rondel_call *call, const rondel_arguments *arguments,
     status = name_size > RONDEL_MAX_NAME_BYTES
                  ? invalid("the name is longer than the limit of %d bytes",
                            RONDEL_MAX_NAME_BYTES)
-                 : prepare(call, arguments, caller);
+                 : rondel__arguments_check(arguments, caller->size, &header);
+    if (status == RONDEL_OK)
+        status = write_signature(call, &header, arguments);
+    if (status == RONDEL_OK)
+        status = build_payload(call, arguments, caller);
     if (status != RONDEL_OK)
         rondel__call_refuse(call, caller, status);
 }

@@ -44,8 +44,9 @@ void rondel__groups_leave(rondel_group_list *groups, rondel_status status,
 
     if (end->status != RONDEL_OK)
         return;
+    end->status = status; /* each group's queue adds the rank */
     va_start(args, format);
-    rondel__notice_write(end, status, groups->context->log.rank, format, args);
+    vsnprintf(end->text, sizeof end->text, format, args);
     va_end(args);
     for (rondel_group *group = &groups->world; group;
          group = rondel__group_next(group))

@@ -270,25 +270,20 @@ static rondel_entry *outcome_of(rondel_tally *tally,
                                         : rondel__entry_ref(call);
 }
 
-static void close_call(rondel_tally *tally, rondel_open_call *open_call)
-{
-    TAILQ_REMOVE(&tally->complete, open_call, link);
-    open_call->key->open_call = NULL;
-    clear_reports(tally, open_call);
-    if (tally->spare_count == MOST_SPARE_CALLS) {
-        free(open_call);
-        return;
-    }
-    TAILQ_INSERT_HEAD(&tally->spare, open_call, link);
-    tally->spare_count++;
-}
-
 rondel_entry *rondel__tally_outcome(rondel_tally *tally, rondel_arrival *last)
 {
     rondel_open_call *open_call = TAILQ_FIRST(&tally->complete);
     rondel_entry *outcome = outcome_of(tally, open_call);
 
     *last = open_call->last;
-    close_call(tally, open_call);
+    TAILQ_REMOVE(&tally->complete, open_call, link);
+    open_call->key->open_call = NULL;
+    clear_reports(tally, open_call);
+    if (tally->spare_count == MOST_SPARE_CALLS) {
+        free(open_call);
+    } else {
+        TAILQ_INSERT_HEAD(&tally->spare, open_call, link);
+        tally->spare_count++;
+    }
     return outcome;
 }

@@ -14,7 +14,6 @@
 #include "core/util/status.h"
 #include "core/util/util.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 
 #define RONDEL_NOTICE_TEXT_BYTES 1024
@@ -55,14 +54,12 @@ typedef struct rondel_notice {
     char text[RONDEL_NOTICE_TEXT_BYTES];
 } rondel_notice;
 
-RONDEL_PRINTF(4, 0)
-static inline void rondel__notice_write(rondel_notice *notice,
-                                        rondel_status status, int rank,
-                                        const char *format, va_list args)
+/* Return the status, and if it is a failure set this thread's message. */
+static inline rondel_status rondel__notice_raise(const rondel_notice *notice)
 {
-    notice->status = status;
-    notice->rank = rank;
-    vsnprintf(notice->text, sizeof notice->text, format, args);
+    return notice->status == RONDEL_OK
+               ? RONDEL_OK
+               : rondel__fail(notice->status, "%s", notice->text);
 }
 
 /* A channel carries at most two notices, of which the second is broken, and

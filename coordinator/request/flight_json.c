@@ -67,8 +67,6 @@ static uint64_t ms_ago(const json_writer *self, uint64_t then_ns)
     return (self->now_ns - rondel__min(then_ns, self->now_ns)) / RONDEL_MS;
 }
 
-/* ---- Calls ---- */
-
 static void put_call(json_writer *self, const rondel_queue *queue,
                      const rondel_call_record *call, const char *state)
 {
@@ -121,8 +119,6 @@ static void put_recent(json_writer *self, const rondel_queue *queue)
     }
     put(self, "]");
 }
-
-/* ---- The rest ---- */
 
 static void put_groups(json_writer *self)
 {

@@ -65,34 +65,27 @@ static rondel_status cannot(const char *verb, const char *path)
 
 /* A record holds the job's names and shapes, so only its owner may read it. An
  * existing file gets that mode too, but a device keeps its own. */
-static FILE *create_private(const char *path)
-{
-    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    struct stat found;
-    FILE *file;
-
-    if (fd < 0)
-        return NULL;
-    if (fstat(fd, &found) == 0 && S_ISREG(found.st_mode))
-        fchmod(fd, 0600); /* some file systems have no modes */
-    file = fdopen(fd, "w");
-    if (!file)
-        close(fd);
-    return file;
-}
-
 static rondel_status write_file(const char *path, const rondel_buffer *record)
 {
+    struct stat found;
     FILE *file;
     bool whole;
+    int fd;
 
     if (rondel__exceeds_file_limit(record->tail)) {
         errno = EFBIG;
         return cannot("write", path);
     }
-    file = create_private(path);
-    if (!file)
+    fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd < 0)
         return cannot("create", path);
+    if (fstat(fd, &found) == 0 && S_ISREG(found.st_mode))
+        fchmod(fd, 0600); /* some file systems have no modes */
+    file = fdopen(fd, "w");
+    if (!file) {
+        close(fd);
+        return cannot("create", path);
+    }
     whole = fwrite(record->memory, record->tail, 1, file) == 1;
     return fclose(file) == 0 && whole ? RONDEL_OK : cannot("write", path);
 }

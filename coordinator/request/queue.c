@@ -161,9 +161,10 @@ void rondel__queue_leave(rondel_queue *queue, rondel_status status,
 
     if (queue->end.status != RONDEL_OK)
         return;
+    queue->end.status = status;
+    queue->end.rank = queue->context->log.rank;
     va_start(args, format);
-    rondel__notice_write(&queue->end, status, queue->context->log.rank, format,
-                         args);
+    vsnprintf(queue->end.text, sizeof queue->end.text, format, args);
     va_end(args);
     atomic_store(&queue->leaving, true);
     rondel__wake_owner(queue->context);

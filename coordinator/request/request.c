@@ -44,28 +44,24 @@ void rondel__request_recycle(rondel_request *request)
         rondel__pool_give(&request->context->pool, request);
 }
 
-static void describe_transfer(const rondel_request *request, rondel_label *room)
-{
-    const rondel_local_args *local = &request->local;
-    char peer[24] = "any rank";
-
-    if (local->peer != RONDEL_ANY_RANK)
-        snprintf(peer, sizeof peer, "rank %d",
-                 request->queue->placement->world_rank[local->peer]);
-    snprintf(room->text, sizeof room->text, "%s %s with tag %" PRId64,
-             local->role == RONDEL_ROLE_SEND ? "send to" : "receive from", peer,
-             local->tag);
-}
-
 const char *rondel__request_label(const rondel_request *request,
                                   rondel_label *room)
 {
+    const rondel_local_args *local = &request->local;
+    const char *verb =
+        local->role == RONDEL_ROLE_SEND ? "send to" : "receive from";
+
     if (rondel__entry_is_named(request->entry))
         return request->entry->key->text;
-    if (request->local.role == RONDEL_ROLE_COLLECTIVE)
+    if (local->role == RONDEL_ROLE_COLLECTIVE)
         snprintf(room->text, sizeof room->text, "#%" PRIu64, request->number);
+    else if (local->peer == RONDEL_ANY_RANK)
+        snprintf(room->text, sizeof room->text, "%s any rank with tag %" PRId64,
+                 verb, local->tag);
     else
-        describe_transfer(request, room);
+        snprintf(room->text, sizeof room->text, "%s rank %d with tag %" PRId64,
+                 verb, request->queue->placement->world_rank[local->peer],
+                 local->tag);
     return room->text;
 }
 

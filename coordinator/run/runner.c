@@ -195,15 +195,6 @@ static bool may_start(const rondel_runner *runner)
             !rondel__is_ragged(rondel__traits(header->kind)));
 }
 
-static void start_batch(rondel_runner *runner)
-{
-    rondel_batch *batch = rondel__fusion_next(&runner->fusion);
-
-    runner->running = true;
-    runner->run = begin_run(runner, batch, runner->fusion.items);
-    launch(runner, build_flows(runner, batch));
-}
-
 /* Call this once the running batch's size exchange, if any, is over. */
 static void set_allocation_errors(rondel_runner *runner)
 {
@@ -344,8 +335,13 @@ rondel_progress rondel__runner_step(rondel_runner *runner,
 {
     if (runner->halting)
         return RONDEL_POLLING;
-    if (may_start(runner))
-        start_batch(runner);
+    if (may_start(runner)) {
+        rondel_batch *batch = rondel__fusion_next(&runner->fusion);
+
+        runner->running = true;
+        runner->run = begin_run(runner, batch, runner->fusion.items);
+        launch(runner, build_flows(runner, batch));
+    }
     if (!rondel__runner_moves_data(runner))
         return RONDEL_DONE;
     return runner->on_gpu ? step_gpu(runner, status)

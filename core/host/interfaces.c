@@ -55,10 +55,10 @@ static bool has_name(const rondel_names *names, const char *name, bool whole)
 static void add_name(rondel_names *names, const char *name)
 {
     size_t length = strlen(names->text);
-    size_t out = sizeof names->text - length;
+    size_t room = sizeof names->text - length;
 
-    if (!has_name(names, name, true) && strlen(name) + 2 <= out)
-        snprintf(names->text + length, out, "%s%s", length ? "," : "", name);
+    if (!has_name(names, name, true) && strlen(name) + 2 <= room)
+        snprintf(names->text + length, room, "%s%s", length ? "," : "", name);
 }
 
 /* ---- RONDEL_INTERFACE ---- */

@@ -7,24 +7,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
-/* This also connects the neighbours, while both are known to be there. */
-static rondel_status exchange_names(rondel_exit_barrier *barrier)
-{
-    char host[64] = "", name[sizeof barrier->next_name] = "";
-
-    gethostname(host, sizeof host - 1);
-    snprintf(name, sizeof name, "rank %d on %s", barrier->comm.launcher_rank,
-             host);
-    return rondel__mpi_check(
-        MPI_Sendrecv(name, sizeof name, MPI_CHAR, barrier->previous, 0,
-                     barrier->next_name, sizeof name, MPI_CHAR, barrier->next,
-                     0, rondel__mpi_handle(&barrier->comm), MPI_STATUS_IGNORE),
-        "MPI_Sendrecv");
-}
-
 rondel_status rondel__exit_barrier_open(rondel_exit_barrier *barrier,
                                         const rondel_comm *comm, bool will_wait)
 {
+    char host[64] = "", name[sizeof barrier->next_name] = "";
     int wanted = will_wait;
     rondel_status status;
 
@@ -39,7 +25,14 @@ rondel_status rondel__exit_barrier_open(rondel_exit_barrier *barrier,
         return status;
     barrier->previous = (comm->rank + comm->size - 1) % comm->size;
     barrier->next = (comm->rank + 1) % comm->size;
-    return exchange_names(barrier);
+    gethostname(host, sizeof host - 1);
+    snprintf(name, sizeof name, "rank %d on %s", comm->launcher_rank, host);
+    /* This also connects the neighbours, while both are known to be there. */
+    return rondel__mpi_check(
+        MPI_Sendrecv(name, sizeof name, MPI_CHAR, barrier->previous, 0,
+                     barrier->next_name, sizeof name, MPI_CHAR, barrier->next,
+                     0, rondel__mpi_handle(&barrier->comm), MPI_STATUS_IGNORE),
+        "MPI_Sendrecv");
 }
 
 /* MPI_Finalize would meet the same errors, so they are left for it to report. A

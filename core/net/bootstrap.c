@@ -343,30 +343,24 @@ static rondel_status send_down(collective *self)
     return rondel__error_raise(&self->error);
 }
 
-/* At start-up, people know a rank by the launcher's number. */
-static void keep_own_error(collective *self, rondel_status status)
-{
-    const rondel_comm *comm = self->bootstrap->inbox->comm;
-
-    rondel__set_error("rank %d: %s",
-                      self->bootstrap->placement ? comm->rank
-                                                 : comm->launcher_rank,
-                      rondel_last_error());
-    keep_error(self, self->member, status, rondel_last_error());
-}
-
 rondel_status rondel__bootstrap_merge(const rondel_bootstrap *self,
                                       rondel_status status, void *data,
                                       size_t bytes)
 {
+    const rondel_comm *comm = self->inbox->comm;
     const entry *reason = find_reason(self);
     collective call;
 
     if (reason)
         return rondel__fail(reason->head.status, "%s", reason->payload);
     plan(&call, self, data, bytes);
-    if (status != RONDEL_OK)
-        keep_own_error(&call, status);
+    if (status != RONDEL_OK) {
+        /* At start-up, people know a rank by the launcher's number. */
+        rondel__set_error("rank %d: %s",
+                          self->placement ? comm->rank : comm->launcher_rank,
+                          rondel_last_error());
+        keep_error(&call, call.member, status, rondel_last_error());
+    }
     call.heard = call.first_child;
     while (call.heard < call.end_child && receive_result(&call, call.heard))
         call.heard++;
