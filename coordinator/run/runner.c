@@ -20,29 +20,15 @@ size_t rondel__runner_shared_bytes(const rondel_backend_context *backend_ctx)
            rondel__segment_footprint(rondel__cuda_shared_bytes());
 }
 
-static rondel_status open_paths(rondel_runner *runner, rondel_cuda *world_cuda)
-{
-    const rondel_backend_context *backend_ctx = runner->backend_ctx;
-    rondel_context *context = runner->queue->context;
-    rondel_cuda_params params = {backend_ctx,        &runner->host,
-                                 &context->topology, &context->thread,
-                                 context->timeline,  world_cuda};
-    rondel_status status =
-        host_backend(backend_ctx)->open(backend_ctx, &runner->host.self);
-
-    if (status != RONDEL_OK)
-        return status;
-    runner->host.backend = host_backend(backend_ctx);
-    runner->inflight = malloc(RONDEL_GPU_DEPTH * sizeof *runner->inflight);
-    return runner->inflight ? rondel__cuda_open(&params, &runner->cuda)
-                            : rondel__no_memory("batches");
-}
-
 rondel_status rondel__runner_open(rondel_runner *runner, rondel_queue *queue,
                                   const rondel_backend_context *backend_ctx,
                                   rondel_cuda *world_cuda)
 {
     const rondel_placement *placement = queue->placement;
+    rondel_context *context = queue->context;
+    rondel_cuda_params params = {backend_ctx,        &runner->host,
+                                 &context->topology, &context->thread,
+                                 context->timeline,  world_cuda};
     rondel_status status =
         rondel__flows_init(&runner->table, placement->rank, placement->size);
 
@@ -53,7 +39,15 @@ rondel_status rondel__runner_open(rondel_runner *runner, rondel_queue *queue,
     if (status == RONDEL_OK)
         status = rondel__size_exchange_init(&runner->size_exchange, placement,
                                             &runner->fusion, &runner->table);
-    return status == RONDEL_OK ? open_paths(runner, world_cuda) : status;
+    if (status == RONDEL_OK)
+        status =
+            host_backend(backend_ctx)->open(backend_ctx, &runner->host.self);
+    if (status != RONDEL_OK)
+        return status;
+    runner->host.backend = host_backend(backend_ctx);
+    runner->inflight = malloc(RONDEL_GPU_DEPTH * sizeof *runner->inflight);
+    return runner->inflight ? rondel__cuda_open(&params, &runner->cuda)
+                            : rondel__no_memory("batches");
 }
 
 void rondel__runner_close(rondel_runner *runner)

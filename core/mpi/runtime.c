@@ -233,25 +233,12 @@ static rondel_status attach(void)
     return RONDEL_OK;
 }
 
-static rondel_status check_thread_level(void)
-{
-    int level;
-
-    MPI_Query_thread(&level);
-    if (level >= MPI_THREAD_MULTIPLE)
-        return RONDEL_OK;
-    return rondel__fail(
-        RONDEL_ERR_MPI,
-        "MPI runs below MPI_THREAD_MULTIPLE, which Rondel's thread needs: "
-        "start it with MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, "
-        "&provided), or let rondel_init() start it");
-}
-
 rondel_status rondel__runtime_start(void)
 {
     rondel_status status = RONDEL_OK;
     int initialized;
     int finalized;
+    int level;
 
     pthread_mutex_lock(&lock);
     MPI_Initialized(&initialized);
@@ -266,5 +253,14 @@ rondel_status rondel__runtime_start(void)
     pthread_mutex_unlock(&lock);
     if (status == RONDEL_OK)
         status = rondel__launcher_check_world();
-    return status == RONDEL_OK ? check_thread_level() : status;
+    if (status != RONDEL_OK)
+        return status;
+    MPI_Query_thread(&level);
+    if (level >= MPI_THREAD_MULTIPLE)
+        return RONDEL_OK;
+    return rondel__fail(
+        RONDEL_ERR_MPI,
+        "MPI runs below MPI_THREAD_MULTIPLE, which Rondel's thread needs: "
+        "start it with MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, "
+        "&provided), or let rondel_init() start it");
 }

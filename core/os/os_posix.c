@@ -40,11 +40,14 @@ static rondel_status memory_reserve(int fd, size_t offset, size_t bytes)
     return RONDEL_OK;
 }
 
-/* This cuts the path short at its last slash. */
-static void remove_folder_of(char *path)
+/* Remove the socket, if it exists, and its folder. */
+static void socket_unbind(const rondel_address *address)
 {
-    *strrchr(path, '/') = '\0';
-    rmdir(path);
+    rondel_address copy = *address;
+
+    unlink(copy.name.sun_path);
+    *strrchr(copy.name.sun_path, '/') = '\0';
+    rmdir(copy.name.sun_path);
 }
 
 /* The socket sits in a folder that only this user can enter. */
@@ -66,16 +69,8 @@ static rondel_status socket_bind(int fd, rondel_address *address)
     if (bind(fd, (struct sockaddr *)&address->name, address->length) == 0)
         return RONDEL_OK;
     status = rondel__fail_errno(path);
-    remove_folder_of(path);
+    socket_unbind(address);
     return status;
-}
-
-static void socket_unbind(const rondel_address *address)
-{
-    rondel_address copy = *address;
-
-    unlink(copy.name.sun_path);
-    remove_folder_of(copy.name.sun_path);
 }
 
 static bool socket_trusted(int fd)
