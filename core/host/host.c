@@ -70,7 +70,7 @@ static bool is_fabric_device(const char *link)
     return false;
 }
 
-void rondel__fabric_survey(const char *root, rondel_host *host)
+void rondel__fabric_inspect(const char *root, rondel_host *host)
 {
     char path[PATH_MAX];
     const char *name = path + strlen(root) + strlen(ADAPTERS);

@@ -22,7 +22,7 @@ typedef struct rondel_host {
 rondel_host rondel__host_describe(const char *name, const char *setting);
 
 /* Fill in the host's adapter. `root` is put before /sys and /proc. */
-void rondel__fabric_survey(const char *root, rondel_host *host);
+void rondel__fabric_inspect(const char *root, rondel_host *host);
 
 /* Warn if several hosts have an adapter, and any of them does not use it. */
 void rondel__fabric_check(const rondel_host *hosts, int count,

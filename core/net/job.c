@@ -48,7 +48,7 @@ rondel_status rondel__job_share_hosts(const rondel_job *job, const char *name,
     }
     if (placement->local_rank == 0) {
         hosts[placement->node] = rondel__host_describe(name, interface);
-        rondel__fabric_survey("", &hosts[placement->node]);
+        rondel__fabric_inspect("", &hosts[placement->node]);
     }
     return rondel__bootstrap_merge(&job->startup, RONDEL_OK, hosts,
                                    (size_t)placement->node_count *

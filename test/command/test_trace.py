@@ -173,7 +173,7 @@ def test_the_words(trace):
         (Job(delay=late(900, 0, 1, 2)), {}, "look to the compute"),
     ],
 )
-def test_verdicts_and_advice(job, slow, advice, trace):
+def test_conclusions_and_advice(job, slow, advice, trace):
     report = report_on(job.write(trace))
     assert delays(report) == slow
     assert advice in report["advice"][0]

@@ -315,7 +315,7 @@ static void all_fail(void)
 static long exit_thread_naps(void)
 {
     glob_t paths;
-    long naps = 0;
+    long sleeps = 0;
 
     if (glob("/proc/self/task/*/status", 0, NULL, &paths) != 0)
         abort();
@@ -327,16 +327,16 @@ static long exit_thread_naps(void)
         while (file && fgets(line, sizeof line, file)) {
             found |= strcmp(line, "Name:\trondel-exit\n") == 0;
             if (found && strstr(line, "voluntary_ctxt_switches:") == line)
-                naps = strtol(strchr(line, ':') + 1, NULL, 10);
+                sleeps = strtol(strchr(line, ':') + 1, NULL, 10);
         }
         if (file)
             fclose(file);
     }
     globfree(&paths);
-    return naps;
+    return sleeps;
 }
 
-/* That thread sends and receives its messages between naps. */
+/* That thread sends and receives its messages between sleeps. */
 static void await_exit_messages(void)
 {
     long before = exit_thread_naps();

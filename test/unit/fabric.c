@@ -34,28 +34,28 @@ static void write_state(const char *name, const char *state)
     fclose(file);
 }
 
-static rondel_host survey(void)
+static rondel_host inspect(void)
 {
     rondel_host host = {0};
 
-    rondel__fabric_survey(root, &host);
+    rondel__fabric_inspect(root, &host);
     return host;
 }
 
 static void only_hardware_with_a_port_that_is_up_counts(void)
 {
-    CU_ASSERT_STRING_EQUAL(survey().adapter, "");
+    CU_ASSERT_STRING_EQUAL(inspect().adapter, "");
     write_state("/sys/class/infiniband/mlx5_0/ports/1/state", "1: DOWN\n");
     write_state("/sys/class/infiniband/rxe0/ports/1/state", "4: ACTIVE\n");
-    CU_ASSERT_STRING_EQUAL(survey().adapter, "");
+    CU_ASSERT_STRING_EQUAL(inspect().adapter, "");
     write_state("/sys/class/infiniband/mlx5_1/ports/2/state", "4: ACTIVE\n");
-    CU_ASSERT_STRING_EQUAL(survey().adapter, "mlx5_1");
+    CU_ASSERT_STRING_EQUAL(inspect().adapter, "mlx5_1");
 
     REQUIRE(symlink("socket:[7]", make_path("/proc/self/fd/3")) == 0);
-    CU_ASSERT(!survey().uses_adapter);
+    CU_ASSERT(!inspect().uses_adapter);
     REQUIRE(symlink("/dev/infiniband/uverbs1", make_path("/proc/self/fd/4")) ==
             0);
-    CU_ASSERT(survey().uses_adapter);
+    CU_ASSERT(inspect().uses_adapter);
 }
 
 static const char *warning_for(const rondel_host *hosts, int count)
