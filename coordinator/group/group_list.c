@@ -99,11 +99,13 @@ bool rondel__groups_have_work(const rondel_group_list *groups)
 
 bool rondel__groups_are_over(const rondel_group_list *groups)
 {
+    if (!LIST_EMPTY(&groups->context->pending_groups))
+        return false;
     for (const rondel_group *at = &groups->world; at;
          at = rondel__group_next(at))
         if (!at->over)
             return false;
-    return LIST_EMPTY(&groups->context->pending_groups);
+    return true;
 }
 
 uint64_t rondel__groups_report_in(const rondel_group_list *groups, bool flush)

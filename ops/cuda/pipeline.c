@@ -11,7 +11,7 @@
 
 /* A phase returns RONDEL_DONE if it has no round to work on. */
 typedef rondel_progress phase(rondel_cuda *cuda,
-                              rondel_gpu_batch_status *report);
+                              rondel_gpu_batch_status *batch_status);
 
 static rondel_round *round_of(rondel_cuda *cuda, uint64_t number)
 {
@@ -35,7 +35,8 @@ static bool is_free(const rondel_cuda *cuda, uint64_t number)
                : cuda->pipeline.finished[RONDEL_STAGE_UNPACK] >= earlier;
 }
 
-static rondel_progress pack(rondel_cuda *cuda, rondel_gpu_batch_status *report)
+static rondel_progress pack(rondel_cuda *cuda,
+                            rondel_gpu_batch_status *batch_status)
 {
     uint64_t number = cuda->pipeline.queued[RONDEL_STAGE_PACK];
     rondel_round *round = round_of(cuda, number);
@@ -48,20 +49,20 @@ static rondel_progress pack(rondel_cuda *cuda, rondel_gpu_batch_status *report)
     round->timer.running = rondel__timeline_active(cuda->params.timeline);
     rondel__round_pack(cuda, round);
     end_stage(cuda, round, RONDEL_STAGE_PACK);
-    report->taken = round->last;
+    batch_status->taken = round->last;
     if (round->last)
         cuda->splitter.batch = NULL;
     return RONDEL_MOVED;
 }
 
 static rondel_progress prepare(rondel_cuda *cuda,
-                               rondel_gpu_batch_status *report)
+                               rondel_gpu_batch_status *batch_status)
 {
     rondel_pipeline *pipeline = &cuda->pipeline;
     rondel_round *round = round_of(cuda, pipeline->prepared);
     rondel_progress progress = RONDEL_DONE;
 
-    (void)report;
+    (void)batch_status;
     if (pipeline->prepared == pipeline->queued[RONDEL_STAGE_PACK])
         return RONDEL_DONE;
     if (round->plan.algorithm->prepare)
@@ -73,14 +74,14 @@ static rondel_progress prepare(rondel_cuda *cuda,
 }
 
 static rondel_progress exchange(rondel_cuda *cuda,
-                                rondel_gpu_batch_status *report)
+                                rondel_gpu_batch_status *batch_status)
 {
     uint64_t number = cuda->pipeline.queued[RONDEL_STAGE_EXCHANGE];
     rondel_round *round = round_of(cuda, number);
     rondel_round_step *step;
     rondel_progress progress;
 
-    (void)report;
+    (void)batch_status;
     if (number == cuda->pipeline.prepared)
         return RONDEL_DONE;
     if (round->step == 0 && !round->plan.algorithm->prepare)
@@ -99,7 +100,7 @@ static rondel_progress exchange(rondel_cuda *cuda,
 }
 
 static rondel_progress unpack(rondel_cuda *cuda,
-                              rondel_gpu_batch_status *report)
+                              rondel_gpu_batch_status *batch_status)
 {
     uint64_t number = cuda->pipeline.queued[RONDEL_STAGE_UNPACK];
     rondel_round *round = round_of(cuda, number);
@@ -115,12 +116,12 @@ static rondel_progress unpack(rondel_cuda *cuda,
     rondel__round_unpack(cuda, round);
     end_stage(cuda, round, RONDEL_STAGE_UNPACK);
     if (round->last)
-        report->fence = round->done[RONDEL_STAGE_UNPACK];
+        batch_status->fence = round->done[RONDEL_STAGE_UNPACK];
     return RONDEL_MOVED;
 }
 
 static rondel_progress retire_stage(rondel_cuda *cuda, rondel_gpu_stage stage,
-                                    rondel_gpu_batch_status *report)
+                                    rondel_gpu_batch_status *batch_status)
 {
     uint64_t *finished = &cuda->pipeline.finished[stage];
     rondel_round *round = round_of(cuda, *finished);
@@ -135,14 +136,14 @@ static rondel_progress retire_stage(rondel_cuda *cuda, rondel_gpu_stage stage,
         rondel__peer_flags_post(&cuda->peer_flags, stage, *finished);
     if (stage == RONDEL_STAGE_UNPACK) {
         rondel__timer_report(&round->timer, &cuda->gpu, cuda->params.timeline);
-        report->finished = round->last;
+        batch_status->finished = round->last;
     }
     return RONDEL_MOVED;
 }
 
 /* A round's stages are retired in order, whichever event is seen first. */
 static rondel_progress retire(rondel_cuda *cuda,
-                              rondel_gpu_batch_status *report)
+                              rondel_gpu_batch_status *batch_status)
 {
     const uint64_t *finished = cuda->pipeline.finished;
     rondel_progress progress = RONDEL_DONE;
@@ -150,7 +151,8 @@ static rondel_progress retire(rondel_cuda *cuda,
     for (int i = 0; i < RONDEL_STAGE_COUNT && progress != RONDEL_MOVED; i++)
         if (i == 0 || finished[i] < finished[i - 1])
             progress = rondel__progress_of_both(
-                progress, retire_stage(cuda, (rondel_gpu_stage)i, report));
+                progress,
+                retire_stage(cuda, (rondel_gpu_stage)i, batch_status));
     return progress;
 }
 
@@ -158,13 +160,14 @@ static rondel_progress retire(rondel_cuda *cuda,
  * exchange comes last, as it may have work at every poll and would starve the
  * others. After a failure, kernels may still be running. */
 static rondel_progress advance(rondel_cuda *cuda,
-                               rondel_gpu_batch_status *report)
+                               rondel_gpu_batch_status *batch_status)
 {
     static phase *const phases[] = {retire, unpack, pack, prepare, exchange};
     rondel_progress progress = RONDEL_BLOCKED;
 
     for (size_t i = 0; i < RONDEL_COUNT_OF(phases); i++) {
-        progress = rondel__progress_of_both(progress, phases[i](cuda, report));
+        progress =
+            rondel__progress_of_both(progress, phases[i](cuda, batch_status));
         if (progress == RONDEL_MOVED || cuda->status != RONDEL_OK)
             return progress;
     }
@@ -180,12 +183,12 @@ void rondel__cuda_start(rondel_cuda *cuda, const rondel_batch *batch)
 }
 
 rondel_progress rondel__cuda_poll(rondel_cuda *cuda,
-                                  rondel_gpu_batch_status *report,
+                                  rondel_gpu_batch_status *batch_status,
                                   rondel_status *status)
 {
     rondel_progress progress = RONDEL_BROKEN;
 
-    *report = (rondel_gpu_batch_status){0};
+    *batch_status = (rondel_gpu_batch_status){0};
     if (!cuda->path)
         return rondel__select_path_poll(cuda, status);
     if (!cuda->splitter.plan.algorithm)
@@ -193,7 +196,7 @@ rondel_progress rondel__cuda_poll(rondel_cuda *cuda,
     if (cuda->status == RONDEL_OK)
         cuda->status = rondel__gpu_enter(&cuda->gpu);
     if (cuda->status == RONDEL_OK) {
-        progress = advance(cuda, report);
+        progress = advance(cuda, batch_status);
         rondel__gpu_leave(&cuda->gpu);
     }
     *status = cuda->status;
