@@ -3,6 +3,7 @@
 # shellcheck source=test/timeline/common.sh
 source "${top_srcdir:?}/test/timeline/common.sh"
 
+expect_broken_engines # The last test loses touch with a rank.
 launch 4 "$top_builddir/test/timeline/gather"
 check clocks 4 clocks.json
 check large 4 large.json
