@@ -126,6 +126,8 @@ test_with_pytest() {
     shift
 
     [[ $flavour != horovod ]] || need_horovod_and_its_frameworks
+    # The newest framework already runs each test at every number of ranks.
+    [[ $flavour != *-oldest || ${TEST_SLOW:-} == 1 ]] || export TEST_ONE_SIZE=1
     need_python_flavour "$flavour"
     if ! PYTHONPATH=$python_site "$flavour_python" -m pytest -q -rfEs \
         --durations=10 "$@" >"$log" 2>&1; then

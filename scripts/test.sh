@@ -9,7 +9,7 @@ all_flavours=(plain tensorflow-oldest tensorflow asan tsan horovod python mpich
 
 # The longest tests of the default flavours. `./dev test` leaves them out unless
 # it is given a flavour, and CI runs them with `./dev test --rest`.
-rest='mpi/(reduce|same_bits)|api/test_released|cuda/(faults|gpu_check)'
+rest='mpi/(moves|reduce|same_bits)|api/test_released|(cuda|faults)/faults|cuda/gpu_check'
 rest+='|programs/train_accuracy|python/test_(leaks|packaging)|c10d/test_takeover'
 rest+='|tensorflow/test_tensorflow_(deadlock|order|process)'
 
@@ -26,6 +26,8 @@ sweeps='mpi/(allreduce|broadcast|moves|reduce|same_bits)|limits/requests'
 # These start many jobs, and a sanitizer makes each start slow.
 many_jobs='api/test_process|limits/(full|small)|programs/(train|bench)_'
 many_jobs+='|cuda/(absent|example|faults|paths)'
+# This counts threads, and a sanitizer starts threads of its own.
+own_threads='unit/thread_states'
 # These are about the order of events, so ThreadSanitizer runs them.
 ordering='mpi/(matching|join)|api/test_groups|timeline/test_traced'
 # These launch their jobs with Open MPI's options.
@@ -36,8 +38,8 @@ not_about_mpi='programs/(train_|bench_(errors|gpu|output))|api/test_released'
 # start when the ranks outnumber the cores.
 many_starts='faults/faults'
 declare -A left_out=(
-    [asan]="$build_only|$sweeps|$many_jobs|$ordering|unit/protocol"
-    [tsan]="$build_only|$sweeps|$many_jobs|$sequential|cuda/collectives"
+    [asan]="$build_only|$sweeps|$many_jobs|$own_threads|$ordering|unit/protocol"
+    [tsan]="$build_only|$sweeps|$many_jobs|$own_threads|$sequential|cuda/collectives"
     [mpich]="$build_only|$sweeps|$sequential|$open_mpi_only|$not_about_mpi|$many_starts"
 )
 

@@ -2,7 +2,8 @@
 
 The first such test starts pytest under mpirun, for all that share its size and env. Each rank
 writes its outcomes to a file, and the outer pytest reports them one by one. A failure ends that
-job, since peers may be waiting, and the remaining tests go on in a new one.
+job, since peers may be waiting, and the remaining tests go on in a new one. With TEST_ONE_SIZE=1,
+a test runs only at its first size.
 """
 
 import faulthandler
@@ -32,7 +33,8 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if mark := metafunc.definition.get_closest_marker("ranks"):
-        metafunc.parametrize("job_size", mark.args, ids="n{}".format, indirect=True)
+        sizes = mark.args[:1] if os.environ.get("TEST_ONE_SIZE") == "1" else mark.args
+        metafunc.parametrize("job_size", sizes, ids="n{}".format, indirect=True)
 
 
 @pytest.fixture(autouse=True)
