@@ -163,7 +163,7 @@ static rondel_status open_timeline(setup *self)
 
     return *path ? rondel__timeline_start(
                        self->context->timeline, path,
-                       self->context->settings.shutdown_seconds * RONDEL_SECOND)
+                       rondel__tracing_timeout_ns(self->context))
                  : RONDEL_OK;
 }
 

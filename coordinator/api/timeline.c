@@ -37,7 +37,7 @@ static rondel_status switch_timeline(rondel_engine *engine, const char *path)
         return rondel__fail(RONDEL_ERR_STATE,
                             "a callback cannot start or stop the timeline");
     context = &engine->context;
-    timeout_ns = context->settings.shutdown_seconds * RONDEL_SECOND;
+    timeout_ns = rondel__tracing_timeout_ns(context);
     pthread_mutex_lock(&context->tracing_lock);
     status = agree_on_action(engine, path != NULL);
     if (status == RONDEL_OK)

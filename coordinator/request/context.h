@@ -113,6 +113,12 @@ static inline uint64_t rondel__tracing_clock(const rondel_context *context)
     return rondel__timeline_active(context->timeline) ? rondel_clock_ns() : 0;
 }
 
+/* How long the timeline's start or stop waits for a silent rank. */
+static inline uint64_t rondel__tracing_timeout_ns(const rondel_context *context)
+{
+    return context->settings.shutdown_seconds * RONDEL_SECOND;
+}
+
 static inline void rondel__lock(rondel_context *context)
 {
     pthread_mutex_lock(&context->lock);

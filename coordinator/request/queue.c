@@ -93,7 +93,7 @@ rondel_status rondel__queue_submit(rondel_queue *queue, rondel_call *call,
     bool busy;
 
     if (queue->end.status != RONDEL_OK)
-        return rondel__fail(queue->end.status, "%s", queue->end.text);
+        return rondel__notice_raise(&queue->end);
     entry =
         rondel__registry_intern(&queue->registry, call->name, call->signature);
     busy = entry && entry->key->request;

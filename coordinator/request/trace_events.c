@@ -8,8 +8,7 @@ void rondel__tracing_close(rondel_context *context)
     pthread_mutex_lock(&context->tracing_lock);
     if (rondel__timeline_is_started(context->timeline))
         status = rondel__timeline_stop(context->timeline,
-                                       context->settings.shutdown_seconds *
-                                           RONDEL_SECOND);
+                                       rondel__tracing_timeout_ns(context));
     pthread_mutex_unlock(&context->tracing_lock);
     if (status != RONDEL_OK)
         rondel__log(&context->log, RONDEL_LOG_WARNING, "%s",

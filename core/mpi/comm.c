@@ -191,15 +191,23 @@ rondel_status rondel__comm_probe(const rondel_comm *comm, int rank, int tag,
     return poll_result(code, "MPI_Iprobe", done);
 }
 
+/* MPI's probe looks first and makes progress afterwards, so it takes two. */
+rondel_status rondel__comm_progress_and_probe(const rondel_comm *comm, int rank,
+                                              int tag, rondel_envelope *found)
+{
+    rondel_status status = rondel__comm_probe(comm, rank, tag, found);
+
+    return status == RONDEL_PENDING ? rondel__comm_probe(comm, rank, tag, found)
+                                    : status;
+}
+
 rondel_status rondel__comm_try_recv(const rondel_comm *comm, int rank, int tag,
                                     void *data, size_t capacity,
                                     rondel_envelope *found)
 {
-    rondel_status status = RONDEL_PENDING;
+    rondel_status status =
+        rondel__comm_progress_and_probe(comm, rank, tag, found);
 
-    /* A probe looks first and makes progress afterwards, so it takes two. */
-    for (int probes = 0; probes < 2 && status == RONDEL_PENDING; probes++)
-        status = rondel__comm_probe(comm, rank, tag, found);
     if (status != RONDEL_OK)
         return status;
     return rondel__mpi_check(

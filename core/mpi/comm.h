@@ -81,6 +81,11 @@ rondel_status rondel__comm_recv(rondel_comm *comm, int rank, int tag,
 rondel_status rondel__comm_probe(const rondel_comm *comm, int rank, int tag,
                                  rondel_envelope *found);
 
+/* The same, but it also finds a message that has arrived since the last poll.
+ * Use it if the caller sleeps between polls. */
+rondel_status rondel__comm_progress_and_probe(const rondel_comm *comm, int rank,
+                                              int tag, rondel_envelope *found);
+
 /* Receive a message if there is one. It must be short enough to be sent
  * eagerly, and no other thread may be receiving with the same tag. */
 rondel_status rondel__comm_try_recv(const rondel_comm *comm, int rank, int tag,

@@ -65,11 +65,8 @@ static void start_receives(rondel_inbox *inbox)
     rondel_envelope found;
     entry *next;
 
-    /* A probe looks first and makes progress afterwards. Without this one, a
-     * message would be seen only after the next sleep. */
-    rondel__comm_probe(inbox->comm, RONDEL_ANY, inbox->tag, &found);
-    while (rondel__error_keep(&inbox->error,
-                              rondel__comm_probe(inbox->comm, RONDEL_ANY,
+    while (rondel__error_keep(&inbox->error, rondel__comm_progress_and_probe(
+                                                 inbox->comm, RONDEL_ANY,
                                                  inbox->tag, &found)) &&
            (next = new_entry(found.source, found.bytes - sizeof(header)))) {
         TAILQ_INSERT_TAIL(&inbox->entries, next, link);
