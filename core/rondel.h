@@ -349,6 +349,24 @@ typedef struct rondel_output {
 typedef rondel_status (*rondel_allocator)(const rondel_output *output,
                                           void **memory, void *arg);
 
+/** The bits of rondel_options.flags. Calls on host memory ignore them. */
+enum {
+    /**
+     * All ranks make their ordered calls in one order, as NCCL requires. Such a
+     * call matches by that order, like an unnamed one, and its name is only
+     * compared. It may be launched on the call's stream before it returns, and
+     * be compared afterwards. A mismatch then spoils the outputs and ends the
+     * group. On the nccl path, a CUDA graph can capture it.
+     *
+     * To keep one order with other communicators, call rondel_wait_queued()
+     * before launching on those.
+     */
+    RONDEL_ORDERED = 1,
+    /** The allocator returns memory that was already free for use when the call
+     * was made, so the call does not wait for later work on its stream. */
+    RONDEL_OUTPUTS_READY = 2
+};
+
 /**
  * Start from RONDEL_OPTIONS_INIT, or from {.size = sizeof options}. A NULL
  * pointer asks for the same defaults.
@@ -371,12 +389,13 @@ typedef struct rondel_options {
     const char *refusal;
     /* If this is 0, a scale of 0 has been left unset, and counts as 1. */
     uint64_t scales_are_set;
+    uint64_t flags;
 } rondel_options;
 
 #define RONDEL_OPTIONS_INIT                                                    \
     {                                                                          \
         sizeof(rondel_options), 1.0, 1.0, RONDEL_COMPRESS_NONE, RONDEL_HOST,   \
-            NULL, NULL, NULL, NULL, 1                                          \
+            NULL, NULL, NULL, NULL, 1, 0                                       \
     }
 
 /* ---- Collectives -------------------------------------------------------- */
@@ -599,12 +618,22 @@ RONDEL_API rondel_status rondel_wait_for(rondel_request *request,
 RONDEL_API rondel_status rondel_test(rondel_request *request);
 
 /**
- * Order a CUDA stream after the request.
+ * Wait until the request's last kernel is queued, or the request has completed.
  *
- * Returns once the request's last kernel is queued, which needs every rank's
- * input to be ready, and does not wait for that kernel. Work queued on the
- * stream afterwards sees the result. The request itself may still be pending,
- * but its name is free for the next call.
+ * That may take until every rank has made the call. It waits for the GPU only
+ * where the data goes through host memory. The request may then still be
+ * pending, but its name is free for the next call.
+ *
+ * @retval RONDEL_PENDING  The time has passed.
+ */
+RONDEL_API rondel_status rondel_wait_queued(rondel_request *request,
+                                            uint64_t timeout_ns);
+
+/**
+ * rondel_wait_queued(), and then order a CUDA stream after the request: work
+ * queued there afterwards sees the result.
+ *
+ * A call that a graph has captured is on its own stream, and this does nothing.
  */
 RONDEL_API rondel_status rondel_wait_stream(rondel_request *request,
                                             void *stream);

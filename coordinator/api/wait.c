@@ -42,6 +42,29 @@ rondel_status rondel_test(rondel_request *request)
     return rondel_wait_for(request, 0);
 }
 
+rondel_status rondel_wait_queued(rondel_request *request, uint64_t timeout_ns)
+{
+    rondel_wait_spec spec = {
+        .request = request, .timeout_ns = timeout_ns, .or_fence = true};
+    rondel_engine *engine;
+    rondel_status status;
+
+    if (!request)
+        return no_request();
+    if (!rondel__request_pending(request))
+        return rondel__request_result(request);
+    engine = rondel__engine_of(request->context);
+    if (timeout_ns > 0 && rondel__progress_in_callback(&engine->progress))
+        return waiting_in_callback();
+    rondel__lock(&engine->context);
+    rondel__progress_wait(&engine->progress, &spec);
+    status = rondel__request_result(request);
+    if (status == RONDEL_PENDING && request->fence)
+        status = RONDEL_OK;
+    rondel__unlock(&engine->context);
+    return status;
+}
+
 rondel_status rondel_wait_stream(rondel_request *request, void *stream)
 {
     rondel_wait_spec spec = {
