@@ -35,6 +35,10 @@ bool standin_has_struck(void);
  * communicators. */
 int standin_live_objects(void);
 
+/* Returns the host address of a byte of device memory, or NULL. Through it a
+ * host function can do the work of a framework's kernel. */
+void *standin_host_address(CUdeviceptr address);
+
 /* Returns how often a kernel has been launched. */
 unsigned standin_launches(const char *kernel);
 

@@ -90,6 +90,13 @@ void *standin_translate(CUcontext context, CUdeviceptr address, size_t bytes)
     return (char *)(found->shared + 1) + offset;
 }
 
+void *standin_host_address(CUdeviceptr address)
+{
+    const block *found = find(address);
+
+    return found ? standin_translate(found->context, address, 1) : NULL;
+}
+
 static bool is_pinned(uintptr_t address)
 {
     for (const pinned *next = pinned_blocks; next; next = next->next)
