@@ -134,6 +134,8 @@ dev_lint() {
     fi
     check shellcheck each_of "$shell" shellcheck --external-sources
     check "clang-tidy on C" tidy '\.c$' -std=c11
+    # This one needs PyTorch's headers, which lint does not install.
+    mapfile -t files < <(printf '%s\n' "${files[@]}" | grep -v torch_cuda/standin/aten)
     check "clang-tidy on C++" tidy '\.(cc|cpp)$' -std=c++17
 
     ((${#failed_checks[@]} == 0)) ||

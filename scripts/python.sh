@@ -13,6 +13,7 @@ declare -A python_suites=(
     [torch]="test/torch test/c10d test/horovod/torch"
     ["torch-oldest"]="test/torch test/c10d test/horovod/torch"
     ["torch-newest"]="test/torch test/c10d test/horovod/torch"
+    ["torch-cuda"]="test/torch_cuda"
     [trainers]="test/trainers"
     [horovod]="test/horovod/differential"
 )
@@ -91,6 +92,7 @@ need_python_flavour() {
     local packages
 
     [[ $1 != perfetto ]] || need node
+    [[ $1 != torch-cuda ]] || set -- torch-newest
     if [[ -v python_conda_packages[$1] ]]; then
         read -ra packages <<<"${python_conda_packages[$1]}"
         flavour_python=$cache/conda-envs/$1/bin/python
@@ -100,6 +102,15 @@ need_python_flavour() {
         flavour_python=$cache/pypi/$1/bin/python
         pip_install "$1" pytest "${packages[@]}"
     fi || die "cannot install ${packages[*]}"
+}
+
+# Builds the stand-in driver, and the libraries that put PyTorch's wheel on it.
+build_torch_standin() {
+    need compiler autotools mpi hwloc zlib cunit
+    need_nvcc
+    need_python_flavour torch-cuda
+    build plain test/cuda/standin/.libs/libcuda.so &&
+        quietly build/torch-cuda.out "$flavour_python" test/torch_cuda/standin_jobs.py
 }
 
 # Installs Horovod itself, and sets $horovod to the folder of its programs.

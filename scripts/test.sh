@@ -5,7 +5,7 @@
 # Flavours start in the order given, so the longest come first.
 default_flavours=(plain tensorflow python torch)
 all_flavours=(plain tensorflow-oldest tensorflow asan tsan horovod python mpich
-    openmpi5 torch torch-oldest torch-newest trainers perfetto neon dist)
+    openmpi5 torch torch-oldest torch-newest torch-cuda trainers perfetto neon dist)
 
 # The longest tests of the default flavours. `./dev test` leaves them out unless
 # it is given a flavour, and CI runs them with `./dev test --rest`.
@@ -174,6 +174,8 @@ prepare_flavour() {
         "test_$flavour" # These are mostly builds, so they run at this stage.
     elif is_python_flavour "$flavour" && ! build_wheel; then
         record failed build/python/wheel.out
+    elif [[ $flavour == torch-cuda ]] && ! build_torch_standin; then
+        record failed "the build of $flavour above"
     elif is_build_flavour "$flavour" && ! build "$flavour" check TESTS=; then
         record failed "the build of $flavour above"
     else
