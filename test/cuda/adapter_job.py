@@ -43,11 +43,21 @@ class Array:
 
     def values(self):
         host = (ctypes.c_int32 * self.count)()
+        cu("cuStreamSynchronize", stream)
         cu("cuMemcpyDtoH_v2", host, self.address, Size(4 * self.count))
         return sorted(set(host))
 
 
+class Streams:
+    def __init__(self, _like, own):
+        self.begin_wait = lambda: own
+        self.release = self.share = lambda *_: None
+        self.is_done = lambda: True
+
+
 class Adapter:
+    ordered, streams = False, Streams
+
     @staticmethod
     def describe(array, _writes):
         return array, array.address.value, _core.DTYPES["int32"], (array.count,), stream.value

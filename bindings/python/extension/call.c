@@ -1,7 +1,8 @@
 /* _core.run() and _core.submit(), through which every call goes. */
 #include "call.h"
 
-enum { GROUPED = 256 }; /* This flag is added to the kind. */
+/* These flags are added to the kind. */
+enum { GROUPED = 256, EQUAL_ROWS = 512, KIND_FLAGS = GROUPED | EQUAL_ROWS };
 
 /* A refused blocking call waits this long for the peers to hear of it. */
 #define REFUSAL_NS UINT64_C(1000000000)
@@ -26,8 +27,16 @@ static rondel_status start(python_call *call, const call_arguments *arguments,
                             .splits = call->splits,
                             .rank = &call->rank,
                             .options = &arguments->options};
+    PyThreadState *thread;
+    rondel_status status;
 
-    return call_start(arguments->set->group, &spec, &call->request);
+    if (!(arguments->options.flags & RONDEL_ORDERED))
+        return call_start(arguments->set->group, &spec, &call->request);
+    /* This may launch a kernel, which blocks while the GPU's queue is full. */
+    thread = PyEval_SaveThread();
+    status = call_start(arguments->set->group, &spec, &call->request);
+    PyEval_RestoreThread(thread);
+    return status;
 }
 
 /* ---- Making the call ---- */
@@ -42,9 +51,12 @@ static python_call *create(const call_arguments *arguments, long kind,
         return (python_call *)PyErr_NoMemory();
     call->adapter = Py_NewRef(arguments->given[ARG_ADAPTER]);
     call->status = RONDEL_PENDING;
-    call->kind = (call_kind)(kind & ~GROUPED);
+    call->kind = (call_kind)(kind & ~KIND_FLAGS);
     call->traits = call_traits(call->kind);
+    if (kind & EQUAL_ROWS)
+        call->traits &= ~ALLOCATES;
     call->grouped = kind & GROUPED;
+    call->has_out = arguments->given[ARG_OUT] != Py_None;
     call->set_size = arguments->set->size;
     call->count = count;
     return call;
@@ -53,7 +65,8 @@ static python_call *create(const call_arguments *arguments, long kind,
 static python_call *create_single(const call_arguments *arguments, long kind)
 {
     PyObject *out = arguments->given[ARG_OUT];
-    bool has_tensor = call_traits((call_kind)kind) & (READS | WRITES);
+    bool has_tensor =
+        call_traits((call_kind)(kind & ~KIND_FLAGS)) & (READS | WRITES);
     python_call *call = create(arguments, kind, has_tensor);
 
     if (call && has_tensor) {
@@ -98,7 +111,9 @@ static int fill_list(python_call *call, call_arguments *arguments,
         arguments->options.memory = input->memory;
         arguments->options.stream = input->stream;
     }
-    return 0;
+    return arguments->options.memory == RONDEL_HOST
+               ? 0
+               : rondel__streams_open(call, &arguments->options);
 }
 
 /* If the call did not reach the engine, return RONDEL_PENDING with an
@@ -182,7 +197,7 @@ static long read_kind(PyObject *const *args, Py_ssize_t count)
                     ? PyLong_AsLong(args[ARG_KIND])
                     : -1;
 
-    if ((size_t)(kind & ~GROUPED) < CALL_KIND_COUNT)
+    if ((size_t)(kind & ~KIND_FLAGS) < CALL_KIND_COUNT)
         return kind;
     PyErr_BadArgument();
     return -1;
@@ -221,7 +236,7 @@ static python_call *submit(PyObject *const *args, Py_ssize_t count,
     for (Py_ssize_t i = 0; i < ARG_COUNT; i++)
         arguments.given[i] = i < count ? args[i] : Py_None;
     submissions++;
-    if (rondel__read_identity(&arguments, (call_kind)(kind & ~GROUPED)) == 0)
+    if (rondel__read_identity(&arguments, (call_kind)(kind & ~KIND_FLAGS)) == 0)
         call = begin(&arguments, kind, blocking);
     else
         rondel_set_release(arguments.set);
@@ -264,7 +279,8 @@ int rondel__add_calls(PyObject *module)
     for (int kind = 0; kind < CALL_KIND_COUNT; kind++)
         if (PyModule_AddIntConstant(module, names[kind], kind) < 0)
             return -1;
-    if (PyModule_AddIntMacro(module, GROUPED) < 0)
+    if (PyModule_AddIntMacro(module, GROUPED) < 0 ||
+        PyModule_AddIntMacro(module, EQUAL_ROWS) < 0)
         return -1;
     return PyModule_AddFunctions(module, functions);
 }

@@ -39,10 +39,13 @@ typedef struct python_call {
     rondel_request *request;
     rondel_status status; /* as last seen */
     PyObject *adapter;
-    PyObject *ranks; /* of the set, if the result is one of them */
+    PyObject *ranks;   /* of the set, if the result is one of them */
+    PyObject *streams; /* the adapter's, if the call is on device memory */
     call_kind kind;
     unsigned traits; /* without WRITES where this rank has no output */
     bool grouped;    /* it takes and gives lists */
+    bool has_out;    /* the user has passed the outputs */
+    bool has_copied; /* making the result has taken a copy */
     int set_size;
     int rank;        /* the engine's answer, if it GIVES_RANK */
     int64_t *splits; /* set_size to send, and after them those received */
@@ -95,14 +98,15 @@ int rondel__read_options(call_arguments *arguments, python_call *call);
 /* Describe the operand's tensor, and describe or make its output. */
 int rondel__operand_fill(const python_call *call, call_operand *operand,
                          const rondel_set *set);
+
+/* Give up the operand's tensors. This may be repeated. */
 void rondel__operand_clear(call_operand *operand);
 
 /* Raise for an `out` of the wrong size. */
 int rondel__operand_wrong_size(const call_operand *operand);
 
 /* Return the user's result for an operand, once the request has succeeded. */
-PyObject *rondel__operand_result(const python_call *call,
-                                 call_operand *operand);
+PyObject *rondel__operand_result(python_call *call, call_operand *operand);
 
 /* ---- block.c ---- */
 
@@ -112,12 +116,34 @@ rondel_status rondel__allocate(const rondel_output *output, void **memory,
 /* Return the buffer object that owns the operand's block. */
 PyObject *rondel__block_of(call_operand *operand);
 
+/* ---- streams.c, for calls on device memory ---- */
+
+/* Set call->streams and the options' flags, once the operands are filled. */
+int rondel__streams_open(python_call *call, rondel_options *options);
+
+/* Order the current stream after a call that is queued. */
+int rondel__streams_order(python_call *call);
+
+/* Give up the operands, once the current stream has made the result. */
+int rondel__streams_release(python_call *call);
+
+/* Let the current stream read a result that another wait has made. */
+int rondel__streams_share(const python_call *call, PyObject *result);
+
+/* Return 1 if the copies that made the result have run. */
+int rondel__streams_are_done(const python_call *call);
+
 /* ---- completion.c ---- */
 
-/* Wait for up to timeout_ns, handling signals. Return 1 once it is complete. */
+/* Wait for up to timeout_ns, handling signals. Return 1 once the call has
+ * completed or, on device memory, once it is queued. */
 int rondel__call_wait(python_call *call, uint64_t timeout_ns);
 
-/* Return the result of a call that has completed, or raise its error. */
+/* Return 1 if the call has completed. */
+int rondel__call_test(python_call *call);
+
+/* Return the result of a call whose wait is over, or raise its error. Only one
+ * use of this may succeed. */
 PyObject *rondel__call_result(python_call *call);
 
 /* Free a call: now, or if its request is pending, once that completes. NULL is

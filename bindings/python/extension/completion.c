@@ -9,17 +9,19 @@
 /* These dropped calls have completed. A thread with the GIL will free them. */
 static _Atomic(python_call *) orphans;
 
-static rondel_status wait_without_gil(rondel_request *request,
+static rondel_status wait_without_gil(rondel_request *request, bool or_queued,
                                       uint64_t timeout_ns)
 {
     PyThreadState *thread = PyEval_SaveThread();
-    rondel_status status = rondel_wait_for(request, timeout_ns);
+    rondel_status status = or_queued ? rondel_wait_queued(request, timeout_ns)
+                                     : rondel_wait_for(request, timeout_ns);
 
     PyEval_RestoreThread(thread);
     return status;
 }
 
-int rondel__call_wait(python_call *call, uint64_t timeout_ns)
+static int wait_in_slices(python_call *call, bool or_queued,
+                          uint64_t timeout_ns)
 {
     do {
         uint64_t slice_ns = timeout_ns < SLICE_NS ? timeout_ns : SLICE_NS;
@@ -29,9 +31,11 @@ int rondel__call_wait(python_call *call, uint64_t timeout_ns)
             rondel__acquire(RONDEL_GLOBAL_SET); /* This sets the exception. */
             return -1;
         }
-        status = wait_without_gil(call->request, slice_ns);
+        status = wait_without_gil(call->request, or_queued, slice_ns);
         if (status != RONDEL_PENDING) {
-            call->status = status;
+            /* A request that is queued may still be pending. */
+            if (status != RONDEL_OK || !or_queued)
+                call->status = status;
             return 1;
         }
         if (PyErr_CheckSignals() < 0)
@@ -39,6 +43,16 @@ int rondel__call_wait(python_call *call, uint64_t timeout_ns)
         timeout_ns -= slice_ns;
     } while (timeout_ns > 0);
     return 0;
+}
+
+int rondel__call_wait(python_call *call, uint64_t timeout_ns)
+{
+    return wait_in_slices(call, call->streams != NULL, timeout_ns);
+}
+
+int rondel__call_test(python_call *call)
+{
+    return wait_in_slices(call, false, 0);
 }
 
 /* ---- Results ---- */
@@ -81,12 +95,10 @@ static PyObject *with_splits(const python_call *call, PyObject *result)
     return pair;
 }
 
-PyObject *rondel__call_result(python_call *call)
+static PyObject *build_result(python_call *call)
 {
     PyObject *result;
 
-    if (call->status != RONDEL_OK)
-        return raise_failure(call);
     if (call->grouped)
         return list_of_results(call);
     result = call->count ? rondel__operand_result(call, &call->operands[0])
@@ -98,6 +110,20 @@ PyObject *rondel__call_result(python_call *call)
     return result && call->splits ? with_splits(call, result) : result;
 }
 
+PyObject *rondel__call_result(python_call *call)
+{
+    PyObject *result;
+
+    if (call->status < RONDEL_OK)
+        return raise_failure(call);
+    if (!call->streams)
+        return build_result(call);
+    result = rondel__streams_order(call) == 0 ? build_result(call) : NULL;
+    if (result && rondel__streams_release(call) < 0)
+        Py_CLEAR(result);
+    return result;
+}
+
 /* ---- The end ---- */
 
 static void destroy(python_call *call)
@@ -106,6 +132,7 @@ static void destroy(python_call *call)
     for (size_t i = 0; i < call->count; i++)
         rondel__operand_clear(&call->operands[i]);
     Py_XDECREF(call->ranks);
+    Py_XDECREF(call->streams);
     Py_DECREF(call->adapter);
     if (call->splits)
         PyMem_Free(call->splits);

@@ -27,7 +27,8 @@ PyObject *rondel__handle_of(python_call *call)
     return (PyObject *)self;
 }
 
-/* Only one thread makes the result, so that outputs are written just once. */
+/* Only one thread makes the result, so that outputs are written just once.
+ * Return 1 if this thread has made it, and 0 if it was there already. */
 static int make_result(handle *self)
 {
     while (self->making_result) {
@@ -38,9 +39,10 @@ static int make_result(handle *self)
         if (PyErr_CheckSignals() < 0)
             return -1;
     }
+    if (self->result)
+        return 0;
     self->making_result = true;
-    if (!self->result)
-        self->result = rondel__call_result(self->call);
+    self->result = rondel__call_result(self->call);
     self->making_result = false;
     return self->result ? 1 : -1;
 }
@@ -54,20 +56,47 @@ static void drop_call(handle *self)
         rondel__call_drop(call);
 }
 
-/* Return 1 once the call has completed. If it succeeded, make its result. */
-static int finish(handle *self, uint64_t timeout_ns)
+/* A device call stays, since each later wait has a stream to order after it. */
+static void leave(handle *self)
 {
-    int done;
-
-    if (self->result)
-        return 1;
-    self->waiters++;
-    done = rondel__call_wait(self->call, timeout_ns);
-    if (done == 1 && self->call->status == RONDEL_OK)
-        done = make_result(self);
-    if (--self->waiters == 0 && self->result)
+    if (--self->waiters == 0 && self->result && !self->call->streams)
         drop_call(self);
-    return done;
+}
+
+/* Return what a wait gives, once the call has completed or is queued. */
+static PyObject *outcome(handle *self)
+{
+    python_call *call = self->call;
+    int made;
+
+    if (call->status < RONDEL_OK) {
+        self->raised = true;
+        return rondel__call_result(call);
+    }
+    made = make_result(self);
+    if (made == 0 && call->streams &&
+        (rondel__streams_order(call) < 0 ||
+         rondel__streams_share(call, self->result) < 0))
+        return NULL;
+    return made < 0 ? NULL : Py_NewRef(self->result);
+}
+
+/* Return 1 if the call has completed, and its result is in place. */
+static int is_done(handle *self)
+{
+    python_call *call = self->call;
+    int done = rondel__call_test(call);
+
+    if (done != 1 || call->status != RONDEL_OK)
+        return done;
+    if (make_result(self) < 0)
+        return -1;
+    return call->streams ? rondel__streams_are_done(call) : 1;
+}
+
+static int is_queued(handle *self)
+{
+    return rondel__call_wait(self->call, 0);
 }
 
 static int read_timeout(PyObject *timeout, uint64_t *timeout_ns)
@@ -90,6 +119,7 @@ static PyObject *handle_wait(PyObject *object, PyObject *args, PyObject *kwargs)
     static char *keywords[] = {"timeout", NULL};
     handle *self = (handle *)object;
     PyObject *timeout = Py_None;
+    PyObject *result = NULL;
     uint64_t timeout_ns;
     int done;
 
@@ -97,22 +127,39 @@ static PyObject *handle_wait(PyObject *object, PyObject *args, PyObject *kwargs)
                                      &timeout) ||
         read_timeout(timeout, &timeout_ns) < 0)
         return NULL;
-    done = finish(self, timeout_ns);
-    if (done < 0)
-        return NULL;
+    if (!self->call)
+        return Py_NewRef(self->result);
+    self->waiters++;
+    done = rondel__call_wait(self->call, timeout_ns);
+    if (done == 1)
+        result = outcome(self);
+    leave(self);
     if (done == 0)
-        return PyErr_Format(PyExc_TimeoutError,
-                            "the call is still pending after %R s", timeout);
-    self->raised = !self->result;
-    return self->result ? Py_NewRef(self->result)
-                        : rondel__call_result(self->call);
+        PyErr_Format(PyExc_TimeoutError, "the call is still pending after %R s",
+                     timeout);
+    return result;
+}
+
+static PyObject *ask(handle *self, int (*question)(handle *))
+{
+    int answer = 1;
+
+    if (self->call) {
+        self->waiters++;
+        answer = question(self);
+        leave(self);
+    }
+    return answer < 0 ? NULL : PyBool_FromLong(answer);
 }
 
 static PyObject *handle_done(PyObject *object, PyObject *Py_UNUSED(unused))
 {
-    int done = finish((handle *)object, 0);
+    return ask((handle *)object, is_done);
+}
 
-    return done < 0 ? NULL : PyBool_FromLong(done);
+static PyObject *handle_queued(PyObject *object, PyObject *Py_UNUSED(unused))
+{
+    return ask((handle *)object, is_queued);
 }
 
 /* This skips the call's tensors, which the collector must never clear. */
@@ -151,9 +198,12 @@ static PyMethodDef methods[] = {
      METH_VARARGS | METH_KEYWORDS,
      "wait($self, /, timeout=None)\n--\n\n"
      "Give the result, or raise the call's error. After `timeout` seconds,\n"
-     "raise TimeoutError; the call goes on."},
+     "raise TimeoutError; the call goes on. On CUDA tensors, wait only until\n"
+     "the call is queued, and order the current stream after it."},
     {"done", handle_done, METH_NOARGS,
      "done($self, /)\n--\n\nWhether the call has completed, well or badly."},
+    {"queued", handle_queued, METH_NOARGS,
+     "queued($self, /)\n--\n\nWhether wait() would return or raise at once."},
     {"__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL},
     {0}};
 

@@ -158,10 +158,26 @@ static int refuse_dtype(const tensor_view *view)
     return -1;
 }
 
+static bool gathers(const python_call *call)
+{
+    return call->kind == CALL_ALLGATHER || call->kind == CALL_GATHER;
+}
+
+/* Count the rows of the output, given that all ranks pass as many. */
+static int64_t output_rows(const python_call *call, const tensor_view *input,
+                           const rondel_set *set)
+{
+    int64_t rows = input->ndim ? input->shape[0] : 1;
+
+    if (call->traits & SHARES)
+        return rondel_share(set->group, set->rank, rows);
+    return gathers(call) ? rows * set->size : rows;
+}
+
 static int make_output(const python_call *call, call_operand *operand,
                        int64_t rows)
 {
-    PyObject *shape = call->traits & SHARES
+    PyObject *shape = call->traits & SHARES || gathers(call)
                           ? shape_with_rows(&operand->input, rows)
                           : Py_NewRef(Py_None);
     PyObject *made =
@@ -200,13 +216,9 @@ static int fill_output(const python_call *call, call_operand *operand,
                        const rondel_set *set)
 {
     const tensor_view *input = &operand->input;
-    size_t bytes = input->bytes;
-    int64_t rows = 0;
+    int64_t rows = output_rows(call, input, set);
+    size_t bytes = (size_t)rows * row_bytes(input);
 
-    if (call->traits & SHARES) {
-        rows = rondel_share(set->group, set->rank, input->shape[0]);
-        bytes = (size_t)rows * row_bytes(input);
-    }
     if (operand->out && describe_output(call, operand) < 0)
         return -1;
     if (call->traits & ALLOCATES)
@@ -261,7 +273,7 @@ static int wrap_block(const python_call *call, call_operand *operand)
     return operand->output.owner ? 0 : -1;
 }
 
-static PyObject *copy_back(const python_call *call, const call_operand *operand)
+static PyObject *copy_back(python_call *call, const call_operand *operand)
 {
     PyObject *none = PyObject_CallMethod(call->adapter, "assign", "OO",
                                          operand->out, operand->output.owner);
@@ -269,10 +281,20 @@ static PyObject *copy_back(const python_call *call, const call_operand *operand)
     if (!none)
         return NULL;
     Py_DECREF(none);
+    call->has_copied = true;
     return Py_NewRef(operand->out);
 }
 
-PyObject *rondel__operand_result(const python_call *call, call_operand *operand)
+static PyObject *restore(python_call *call, const call_operand *operand)
+{
+    PyObject *result = PyObject_CallMethod(
+        call->adapter, "restore", "OO", operand->output.owner, operand->tensor);
+
+    call->has_copied |= result != operand->output.owner;
+    return result;
+}
+
+PyObject *rondel__operand_result(python_call *call, call_operand *operand)
 {
     if (!(call->traits & WRITES))
         return Py_NewRef(Py_None);
@@ -281,8 +303,7 @@ PyObject *rondel__operand_result(const python_call *call, call_operand *operand)
     if (operand->out && operand->out != operand->output.owner)
         return copy_back(call, operand);
     if (!operand->out && operand->tensor != operand->input.owner)
-        return PyObject_CallMethod(call->adapter, "restore", "OO",
-                                   operand->output.owner, operand->tensor);
+        return restore(call, operand);
     return Py_NewRef(operand->output.owner);
 }
 
@@ -303,6 +324,7 @@ void rondel__operand_clear(call_operand *operand)
         Py_DECREF(operand->block_object);
     else
         free(operand->block);
+    *operand = (call_operand){0};
 }
 
 int rondel__add_tensors(PyObject *module)

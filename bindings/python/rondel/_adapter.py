@@ -5,7 +5,7 @@ other arguments, works out the shapes of outputs, tells the peers of any excepti
 memory alive, waits, and copies results back. It calls the adapter on the caller's thread.
 """
 
-from typing import Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -16,7 +16,7 @@ Input_contra = TypeVar("Input_contra", contravariant=True)
 
 # (owner, address, dtype, shape, stream), as a plain tuple because that is the quickest.
 #   owner    The tensor itself if its memory is dense and in row-major order, or else a copy
-#            that is, such as a copy. It keeps that memory alive, and has a `dtype` to print.
+#            that is. It keeps that memory alive, and has a `dtype` to print.
 #   address  Of the first element. With None, the owner's buffer gives it and the shape.
 #   dtype    From _core.DTYPES. For other types, which can only be moved, minus the element's size.
 #   stream   None in host memory. In CUDA memory, the stream after whose work the call runs; the
@@ -42,3 +42,35 @@ class Adapter(Protocol[Input_contra, Dense]):
 
     def counts(self, splits: Shape, /) -> Dense:
         """Make a tensor of the rows that an all-to-all has received from each rank."""
+
+
+class Streams(Protocol):
+    """The framework's part in the waits for one device call. Each method runs on a waiter's thread.
+
+    Every wait begins with begin_wait(). The first one then makes the result and calls release(),
+    and later ones call share().
+    """
+
+    def begin_wait(self) -> int:
+        """Return the current stream of the call's GPU, which is then ordered after the call."""
+
+    def release(self, tensors: list[Any], has_copied: bool, /) -> None:
+        """Keep the memory of the call's tensors from reuse until the current stream is past here.
+
+        They may be freed next. `has_copied` says that this stream has the copies to the result.
+        """
+
+    def share(self, result: object, /) -> None:
+        """Order the current stream after those copies, and let it use a result that is not None."""
+
+    def is_done(self) -> bool:
+        """Whether those copies have run."""
+
+
+class DeviceAdapter(Adapter[Input_contra, Dense], Protocol):
+    """An adapter whose descriptions may have a stream."""
+
+    ordered: bool  # All ranks make its device calls in one order: see RONDEL_ORDERED in rondel.h.
+
+    def streams(self, like: Dense, stream: int, /) -> Streams:
+        """Begin a call on the GPU of `like`, after the work on this stream."""

@@ -13,6 +13,7 @@ from rondel._core import (
     ALLTOALL,
     BARRIER,
     BROADCAST,
+    EQUAL_ROWS,
     GATHER,
     GROUPED,
     JOIN,
@@ -320,9 +321,11 @@ class Collectives(Generic[Input, Dense]):
         process_set: ProcessSet = global_process_set,
         *,
         out: Input | None = None,
+        equal_rows: bool = False,
     ) -> Dense:
         """Join all ranks' rows in rank order. Their number may differ, and a scalar is one."""
-        return run(self.adapter, ALLGATHER, tensor, out, name, process_set)
+        kind = ALLGATHER | EQUAL_ROWS if equal_rows else ALLGATHER
+        return run(self.adapter, kind, tensor, out, name, process_set)
 
     def allgather_async(
         self,
@@ -331,8 +334,10 @@ class Collectives(Generic[Input, Dense]):
         process_set: ProcessSet = global_process_set,
         *,
         out: Input | None = None,
+        equal_rows: bool = False,
     ) -> Handle[Dense]:
-        return submit(self.adapter, ALLGATHER, tensor, out, name, process_set)
+        kind = ALLGATHER | EQUAL_ROWS if equal_rows else ALLGATHER
+        return submit(self.adapter, kind, tensor, out, name, process_set)
 
     def grouped_allgather(
         self,
@@ -359,9 +364,11 @@ class Collectives(Generic[Input, Dense]):
         process_set: ProcessSet = global_process_set,
         *,
         out: Input | None = None,
+        equal_rows: bool = False,
     ) -> Dense | None:
         """As allgather(), but all ranks except the root get None."""
-        return run(self.adapter, GATHER, tensor, out, name, process_set, root_rank)
+        kind = GATHER | EQUAL_ROWS if equal_rows else GATHER
+        return run(self.adapter, kind, tensor, out, name, process_set, root_rank)
 
     def gather_async(
         self,
@@ -371,8 +378,10 @@ class Collectives(Generic[Input, Dense]):
         process_set: ProcessSet = global_process_set,
         *,
         out: Input | None = None,
+        equal_rows: bool = False,
     ) -> Handle[Dense | None]:
-        return submit(self.adapter, GATHER, tensor, out, name, process_set, root_rank)
+        kind = GATHER | EQUAL_ROWS if equal_rows else GATHER
+        return submit(self.adapter, kind, tensor, out, name, process_set, root_rank)
 
     def scatter(
         self,
@@ -406,6 +415,7 @@ class Collectives(Generic[Input, Dense]):
         process_set: ProcessSet = ...,
         *,
         out: Input | None = ...,
+        equal_rows: bool = ...,
     ) -> Dense: ...
     @overload
     def alltoall(
@@ -416,6 +426,7 @@ class Collectives(Generic[Input, Dense]):
         process_set: ProcessSet = ...,
         *,
         out: Input | None = ...,
+        equal_rows: bool = ...,
     ) -> tuple[Dense, Dense]: ...
     def alltoall(
         self,
@@ -425,9 +436,11 @@ class Collectives(Generic[Input, Dense]):
         process_set: ProcessSet = global_process_set,
         *,
         out: Input | None = None,
+        equal_rows: bool = False,
     ) -> object:
         """Send each rank equal rows, or `splits[rank]`, which also gives the splits received."""
-        return run(self.adapter, ALLTOALL, tensor, out, name, process_set, splits)
+        kind = ALLTOALL | EQUAL_ROWS if equal_rows else ALLTOALL
+        return run(self.adapter, kind, tensor, out, name, process_set, splits)
 
     @overload
     def alltoall_async(
@@ -438,6 +451,7 @@ class Collectives(Generic[Input, Dense]):
         process_set: ProcessSet = ...,
         *,
         out: Input | None = ...,
+        equal_rows: bool = ...,
     ) -> Handle[Dense]: ...
     @overload
     def alltoall_async(
@@ -448,6 +462,7 @@ class Collectives(Generic[Input, Dense]):
         process_set: ProcessSet = ...,
         *,
         out: Input | None = ...,
+        equal_rows: bool = ...,
     ) -> Handle[tuple[Dense, Dense]]: ...
     def alltoall_async(
         self,
@@ -457,8 +472,10 @@ class Collectives(Generic[Input, Dense]):
         process_set: ProcessSet = global_process_set,
         *,
         out: Input | None = None,
+        equal_rows: bool = False,
     ) -> Handle[object]:
-        return submit(self.adapter, ALLTOALL, tensor, out, name, process_set, splits)
+        kind = ALLTOALL | EQUAL_ROWS if equal_rows else ALLTOALL
+        return submit(self.adapter, kind, tensor, out, name, process_set, splits)
 
     def send(
         self, tensor: Input, peer: int, tag: int = 0, process_set: ProcessSet = global_process_set

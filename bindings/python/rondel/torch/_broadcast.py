@@ -12,7 +12,8 @@ from rondel._core import RondelError
 from rondel._objects import allgather_object, broadcast_object
 from rondel._placement import rank
 from rondel._process_set import ProcessSet, global_process_set
-from rondel.torch._tensors import PLAIN, check, direct
+from rondel.torch._streams import PLAIN
+from rondel.torch._tensors import check, direct
 
 EXTRA_STATE = "_extra_state"
 

@@ -12,7 +12,8 @@ from rondel import _arrays, _replicas
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Max
 from rondel.torch._compiler import uncompiled
-from rondel.torch._tensors import PLAIN, dense_copy
+from rondel.torch._streams import PLAIN
+from rondel.torch._tensors import dense_copy
 
 # Words this far apart are summed together. With a prime, moving a tensor's rows changes the sums.
 COLUMNS = 1021

@@ -10,8 +10,8 @@ from torch import Tensor
 from rondel import _core
 from rondel._adapter import Description, Shape
 from rondel._collectives import Collectives
+from rondel.torch._streams import PLAIN, CallStreams, current_stream
 
-PLAIN = (Tensor, torch.nn.Parameter)
 STRIDED = torch.strided
 
 CODES = {getattr(torch, name): code for name, code in _core.DTYPES.items() if hasattr(torch, name)}
@@ -59,9 +59,14 @@ def bump_version(tensor: Tensor) -> None:
 
 
 class TensorAdapter:
-    def __init__(self, keeps_cuda: bool, bumps_versions: bool = True) -> None:
+    streams = CallStreams
+
+    def __init__(
+        self, keeps_cuda: bool, bumps_versions: bool = True, ordered: bool = False
+    ) -> None:
         self.keeps_cuda = keeps_cuda
         self.bumps_versions = bumps_versions
+        self.ordered = ordered
 
     def describe(self, tensor: Tensor, writes: bool) -> Description[Tensor]:
         if writes and self.bumps_versions and isinstance(tensor, Tensor):
@@ -75,10 +80,11 @@ class TensorAdapter:
         )
         if as_it_is and tensor.is_cpu:
             return tensor, tensor.data_ptr(), CODES[tensor.dtype], tensor.shape, None
-        check(tensor, writes)
+        if not (as_it_is and tensor.is_cuda):
+            check(tensor, writes)
         if tensor.is_cuda and self.keeps_cuda and engine_takes_cuda():
             owner = tensor if as_it_is else dense_copy(tensor, tensor.device)
-            stream = torch.cuda.current_stream(tensor.device).cuda_stream
+            stream = current_stream(owner.get_device())
         else:
             owner, stream = dense_copy(tensor, "cpu"), None
         code = CODES.get(owner.dtype, -owner.element_size())

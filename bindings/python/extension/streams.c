@@ -1,0 +1,98 @@
+/*
+ * Orders the streams of those who wait for a call on device memory. The
+ * framework's part is a Streams object: see rondel/_adapter.py.
+ */
+#include "call.h"
+
+/* Return a method's outcome as a status. This steals the reference. */
+static int status_of(PyObject *returned)
+{
+    Py_XDECREF(returned);
+    return returned ? 0 : -1;
+}
+
+static int read_flags(const python_call *call, rondel_options *options)
+{
+    PyObject *ordered = PyObject_GetAttrString(call->adapter, "ordered");
+
+    if (ordered == Py_True)
+        options->flags |= RONDEL_ORDERED;
+    options->flags |= RONDEL_OUTPUTS_READY;
+    return status_of(ordered);
+}
+
+int rondel__streams_open(python_call *call, rondel_options *options)
+{
+    const tensor_view *first = &call->operands[0].input;
+
+    call->streams =
+        PyObject_CallMethod(call->adapter, "streams", "ON", first->owner,
+                            PyLong_FromVoidPtr(first->stream));
+    return call->streams ? read_flags(call, options) : -1;
+}
+
+int rondel__streams_order(python_call *call)
+{
+    PyObject *number = PyObject_CallMethod(call->streams, "begin_wait", NULL);
+    void *stream = number ? PyLong_AsVoidPtr(number) : NULL;
+    PyThreadState *thread;
+    rondel_status status;
+
+    Py_XDECREF(number);
+    if (PyErr_Occurred())
+        return -1;
+    thread = PyEval_SaveThread();
+    status = rondel_wait_stream(call->request, stream);
+    /* Nobody may look at the request again, and it can still fail. */
+    if (status == RONDEL_OK)
+        rondel_log_failure(call->request);
+    PyEval_RestoreThread(thread);
+    if (status == RONDEL_OK)
+        return 0;
+    rondel__raise(status, rondel_last_error());
+    return -1;
+}
+
+static PyObject *tensors_in_use(const python_call *call)
+{
+    PyObject *list = PyList_New(0);
+
+    for (size_t i = 0; list && i < call->count; i++) {
+        const call_operand *operand = &call->operands[i];
+        PyObject *used[] = {operand->input.owner, operand->output.owner,
+                            operand->out};
+
+        for (size_t j = 0; list && j < sizeof used / sizeof used[0]; j++)
+            if (used[j] && PyList_Append(list, used[j]) < 0)
+                Py_CLEAR(list);
+    }
+    return list;
+}
+
+int rondel__streams_release(python_call *call)
+{
+    PyObject *tensors = tensors_in_use(call);
+
+    if (!tensors || status_of(PyObject_CallMethod(
+                        call->streams, "release", "NO", tensors,
+                        call->has_copied ? Py_True : Py_False)) < 0)
+        return -1;
+    for (size_t i = 0; i < call->count; i++)
+        rondel__operand_clear(&call->operands[i]);
+    return 0;
+}
+
+int rondel__streams_share(const python_call *call, PyObject *result)
+{
+    return status_of(PyObject_CallMethod(call->streams, "share", "(O)",
+                                         call->has_out ? Py_None : result));
+}
+
+int rondel__streams_are_done(const python_call *call)
+{
+    PyObject *done = PyObject_CallMethod(call->streams, "is_done", NULL);
+    int is_done = done ? PyObject_IsTrue(done) : -1;
+
+    Py_XDECREF(done);
+    return is_done;
+}

@@ -1,0 +1,94 @@
+"""Keep results right on every CUDA stream that reads them.
+
+PyTorch's allocator hands a freed block straight back to the stream that allocated it. So whatever
+another stream uses is marked with record_stream(), which puts that off until the use has run.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+PLAIN = (Tensor, torch.nn.Parameter)
+
+
+def current_stream(gpu: int) -> int:
+    """This takes a tenth of the time of torch.cuda.current_stream()."""
+    stream: int = torch._C._cuda_getCurrentRawStream(gpu)
+    return stream
+
+
+def is_capturing(stream: torch.cuda.Stream) -> bool:
+    with torch.cuda.stream(stream):
+        return bool(torch.cuda.is_current_stream_capturing())
+
+
+def use_on_current_stream(tensors: Iterable[object]) -> None:
+    for tensor in tensors:
+        if isinstance(tensor, Tensor) and type(tensor) in PLAIN and tensor.is_cuda:
+            tensor.record_stream(torch.cuda.current_stream(tensor.device))
+
+
+class Marker:
+    """A point in a GPU's current stream.
+
+    CUDA forbids querying an event during a capture, and waiting for one across a capture's bounds.
+    Neither is needed, since PyTorch drains the GPU before a capture, and captured work has not run.
+    """
+
+    def __init__(self, gpu: int) -> None:
+        self.gpu = gpu
+        stream = torch.cuda.current_stream(gpu)
+        self.is_captured = is_capturing(stream)
+        self.event = stream.record_event()
+
+    def wait(self) -> None:
+        """Order the current stream after the point."""
+        stream = torch.cuda.current_stream(self.gpu)
+        if is_capturing(stream) == self.is_captured:
+            stream.wait_event(self.event)
+
+    def is_reached(self) -> bool:
+        if self.is_captured or is_capturing(torch.cuda.current_stream(self.gpu)):
+            return True
+        return bool(self.event.query())
+
+
+class CallStreams:
+    """The Streams of one call, as rondel._adapter describes them."""
+
+    __slots__ = ("copied", "gpu", "stream")
+
+    def __init__(self, like: Tensor, stream: int) -> None:
+        self.gpu = like.get_device()
+        self.stream = stream
+        self.copied: Marker | None = None
+
+    def begin_wait(self) -> int:
+        waiter = current_stream(self.gpu)
+        if waiter != self.stream:
+            self._follow_capture()
+        return waiter
+
+    def _follow_capture(self) -> None:
+        """A captured call runs on its own stream, and the engine orders no other after it."""
+        waiter = torch.cuda.current_stream(self.gpu)
+        if self.stream and is_capturing(waiter):
+            own = torch.cuda.ExternalStream(self.stream, self.gpu)
+            if is_capturing(own):
+                waiter.wait_stream(own)
+
+    def release(self, tensors: list[Tensor], has_copied: bool) -> None:
+        if has_copied:
+            self.copied = Marker(self.gpu)
+        if current_stream(self.gpu) != self.stream:
+            use_on_current_stream(tensors)
+
+    def share(self, result: object) -> None:
+        if self.copied:
+            self.copied.wait()
+        if self.copied or current_stream(self.gpu) != self.stream:
+            use_on_current_stream(result if isinstance(result, list | tuple) else [result])
+
+    def is_done(self) -> bool:
+        return self.copied is None or self.copied.is_reached()
