@@ -57,19 +57,49 @@ static void launch(rondel_gpu_stream stream, rondel_gpu_kernel kernel,
             RONDEL_BLOCK_THREADS, 1, 1, 0, stream.handle, &args, NULL);
 }
 
+/* Returns the blocks for work that would fill `blocks` without looping. A grid
+ * that reads peers is the smallest in which no block loops more often than in
+ * one of RONDEL_PEER_BLOCKS. */
+static uint32_t grid_size(uint64_t blocks, bool reads_peers)
+{
+    uint64_t turns =
+        reads_peers ? rondel__divide_up(blocks, RONDEL_PEER_BLOCKS) : 1;
+
+    return (uint32_t)rondel__divide_up(blocks, turns);
+}
+
+/* A thread that reads peers takes a single word if the grid is large enough,
+ * which is soonest done. Any other takes as many as it can load at once. */
+static void reduce(rondel_gpu_stream stream, rondel_dtype dtype,
+                   rondel_reduce_args *args, bool reads_peers)
+{
+    uint64_t thread_words =
+        reads_peers ? 1 : rondel__max(RONDEL_REDUCE_LOADS / args->ranks, 1);
+    uint64_t blocks =
+        rondel__divide_up(args->words, thread_words * RONDEL_BLOCK_THREADS);
+
+    launch(stream, RONDEL_GPU_reduce_float32 + (dtype - RONDEL_FLOAT32),
+           grid_size(blocks, reads_peers), args);
+}
+
 void rondel__stream_reduce(rondel_gpu_stream stream, rondel_dtype dtype,
                            rondel_reduce_args *args)
 {
-    launch(stream, RONDEL_GPU_reduce_float32 + (dtype - RONDEL_FLOAT32),
-           (uint32_t)rondel__divide_up(args->words, RONDEL_BLOCK_THREADS),
-           args);
+    reduce(stream, dtype, args, false);
+}
+
+void rondel__stream_reduce_peers(rondel_gpu_stream stream, rondel_dtype dtype,
+                                 rondel_reduce_args *args)
+{
+    reduce(stream, dtype, args, true);
 }
 
 void rondel__move_list_flush(rondel_move_list *list)
 {
     list->args.first_block_tile = list->tiles * list->stagger / 256;
     if (list->tiles > 0)
-        launch(list->stream, list->kernel, list->tiles, &list->args);
+        launch(list->stream, list->kernel,
+               grid_size(list->tiles, list->reads_peers), &list->args);
     list->tiles = 0;
     list->args.piece_count = 0;
 }

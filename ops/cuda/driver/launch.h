@@ -6,6 +6,11 @@
 
 #include "ops/cuda/driver/gpu.h"
 
+/* A kernel that reads the memory of other GPUs is limited by the link, and not
+ * by the multiprocessors. It gets at most this many blocks, which loop, and the
+ * application keeps the rest of the GPU. */
+enum { RONDEL_PEER_BLOCKS = 32 };
+
 typedef struct rondel_gpu_stream {
     const rondel_gpu *gpu;
     CUstream handle;
@@ -27,18 +32,22 @@ void rondel__stream_upload(rondel_gpu_stream stream, CUdeviceptr to,
 void rondel__stream_memset(rondel_gpu_stream stream, CUdeviceptr to,
                            uint32_t value, size_t bytes);
 
-/* `args` is copied, and must cover at least one word. */
+/* `args` is copied, and must cover at least one word. The second call is for
+ * sources that include the buffers of peers. */
 void rondel__stream_reduce(rondel_gpu_stream stream, rondel_dtype dtype,
                            rondel_reduce_args *args);
+void rondel__stream_reduce_peers(rondel_gpu_stream stream, rondel_dtype dtype,
+                                 rondel_reduce_args *args);
 
 /* Collects pieces of tensors, and launches a move kernel for many at once. Set
- * the first three fields, and the scale or pattern in `args`. */
+ * the first four fields, and the scale or pattern in `args`. */
 typedef struct rondel_move_list {
     rondel_gpu_stream stream;
     rondel_gpu_kernel kernel;
     /* The tile at which the first block starts, in 256ths of all tiles. It
      * differs by rank, so that ranks do not all read the same peer at once. */
     uint32_t stagger;
+    bool reads_peers; /* Some pieces come from the buffers of peers. */
     uint32_t tiles;
     rondel_move_args args;
 } rondel_move_list;

@@ -31,10 +31,11 @@
 
 enum {
     RONDEL_WORD_BYTES = 16, /* A "word" is the widest memory access. */
-    RONDEL_BLOCK_THREADS = 256,
-    RONDEL_TILE_STEPS = 4, /* words that one thread moves */
+    RONDEL_BLOCK_THREADS = 512,
+    RONDEL_TILE_STEPS = 4, /* words that one thread moves in a tile */
     RONDEL_TILE_BYTES =
         RONDEL_WORD_BYTES * RONDEL_BLOCK_THREADS * RONDEL_TILE_STEPS,
+    RONDEL_REDUCE_LOADS = 8, /* in flight for each thread */
     /* These two keep a kernel's arguments under 4,096 bytes. */
     RONDEL_MOVE_PIECES = 160,
     RONDEL_CUDA_MAX_RANKS = 64
@@ -48,17 +49,19 @@ typedef struct rondel_move_piece {
     uint32_t first_tile; /* the number of tiles in earlier pieces */
 } rondel_move_piece;
 
-/* One block moves one tile of one piece. The kernel converts the scale to
- * float, because the host runs in the caller's rounding mode. */
+/* Each piece is cut into tiles, and each block moves an equal run of the tiles.
+ * The kernel converts the scale to float, because the host runs in the caller's
+ * rounding mode. */
 typedef struct rondel_move_args {
     double scale;     /* applied before narrowing, or after widening */
     uint64_t pattern; /* what a fill writes, without reading `from` */
     uint32_t piece_count;
-    uint32_t first_block_tile; /* later blocks follow, and wrap around */
+    uint32_t first_block_tile; /* later tiles follow, and wrap around */
     rondel_move_piece pieces[RONDEL_MOVE_PIECES];
 } rondel_move_args;
 
-/* One thread reduces one word. `to` may be one of the sources. */
+/* The threads of the grid take the words in turn. `to` may be one of the
+ * sources. */
 typedef struct rondel_reduce_args {
     double prescale, postscale;
     uint32_t op; /* rondel_op */

@@ -193,13 +193,37 @@ RONDEL_INLINE void move_partial_word(const ThreadWork &work, uint64_t byte)
             converted.at[i]);
 }
 
-RONDEL_INLINE ThreadWork find_work(const rondel_move_args &args)
+template <typename Codec> RONDEL_INLINE void move_tile(const ThreadWork &work)
 {
-    uint32_t tile = blockIdx.x + args.first_block_tile;
+    const uint32_t end = work.piece.wire_bytes;
+    uint32_t first_partial_byte = 0;
+
+    if ((work.piece.from | work.piece.to) % sizeof(Word) == 0) {
+        move_whole_words<Codec>(work);
+        first_partial_byte = end - end % sizeof(Word);
+    }
+    RONDEL_NO_UNROLL
+    for (unsigned step = 0;
+         step < RONDEL_TILE_STEPS && work.byte_at(step) < end; step++)
+        if (work.byte_at(step) >= first_partial_byte)
+            move_partial_word<Codec>(work, work.byte_at(step));
+}
+
+/* It may write whole words, because its destination is a fusion buffer. */
+RONDEL_INLINE void fill_tile(const ThreadWork &work, uint64_t pattern)
+{
+    const Lanes<uint64_t> word = {{pattern, pattern}};
+
+    for (unsigned step = 0; step < RONDEL_TILE_STEPS; step++)
+        if (work.byte_at(step) < work.piece.wire_bytes)
+            store<Word>(work.piece.to + work.byte_at(step),
+                        bits_as<Word>(word));
+}
+
+RONDEL_INLINE ThreadWork find_work(const rondel_move_args &args, uint32_t tile)
+{
     uint32_t low = 0, high = args.piece_count;
 
-    if (tile >= gridDim.x)
-        tile -= gridDim.x;
     while (high - low > 1) {
         const uint32_t middle = (low + high) / 2;
 
@@ -214,38 +238,36 @@ RONDEL_INLINE ThreadWork find_work(const rondel_move_args &args)
             float(args.scale)};
 }
 
-template <typename Codec> RONDEL_INLINE void move(const rondel_move_args &args)
+/* A block takes consecutive tiles, so the blocks of a small grid are spread
+ * over all the pieces, and read from all peers at once. */
+template <typename Visit>
+RONDEL_INLINE void for_each_tile(const rondel_move_args &args, Visit visit)
 {
-    const ThreadWork work = find_work(args);
-    const uint32_t end = work.piece.wire_bytes;
-    uint32_t first_partial_byte = 0;
+    const rondel_move_piece &last = args.pieces[args.piece_count - 1];
+    const uint32_t tiles =
+        last.first_tile + (last.wire_bytes - 1) / RONDEL_TILE_BYTES + 1;
+    const uint32_t run = (tiles - 1) / gridDim.x + 1;
+    const uint32_t first = blockIdx.x * run;
 
-    if ((work.piece.from | work.piece.to) % sizeof(Word) == 0) {
-        move_whole_words<Codec>(work);
-        first_partial_byte = end - end % sizeof(Word);
+    RONDEL_NO_UNROLL
+    for (uint32_t i = first; i < first + run && i < tiles; i++) {
+        const uint32_t tile = i + args.first_block_tile;
+
+        visit(find_work(args, tile < tiles ? tile : tile - tiles));
     }
-    for (unsigned step = 0;
-         step < RONDEL_TILE_STEPS && work.byte_at(step) < end; step++)
-        if (work.byte_at(step) >= first_partial_byte)
-            move_partial_word<Codec>(work, work.byte_at(step));
 }
 
-/* It may write whole words, because its destination is a fusion buffer. */
-extern "C" __global__ void rondel_fill(const rondel_move_args args)
+RONDEL_KERNEL rondel_fill(const rondel_move_args args)
 {
-    const ThreadWork work = find_work(args);
-    const Lanes<uint64_t> word = {{args.pattern, args.pattern}};
-
-    for (unsigned step = 0; step < RONDEL_TILE_STEPS; step++)
-        if (work.byte_at(step) < work.piece.wire_bytes)
-            store<Word>(work.piece.to + work.byte_at(step),
-                        bits_as<Word>(word));
+    for_each_tile(
+        args, [&](const ThreadWork &work) { fill_tile(work, args.pattern); });
 }
 
 #define RONDEL_MOVE_KERNEL(name, Codec)                                        \
-    extern "C" __global__ void rondel_##name(const rondel_move_args args)      \
+    RONDEL_KERNEL rondel_##name(const rondel_move_args args)                   \
     {                                                                          \
-        move<Codec>(args);                                                     \
+        for_each_tile(args,                                                    \
+                      [](const ThreadWork &work) { move_tile<Codec>(work); }); \
     }
 
 RONDEL_MOVE_KERNEL(copy, Copy)

@@ -89,12 +89,9 @@ template <typename Math> struct Totals {
 
 template <typename Math>
 RONDEL_INLINE Totals<Math> contribution(const rondel_reduce_args &args,
-                                        uint32_t rank, uint64_t byte)
+                                        Word word)
 {
-    const uint64_t source =
-        args.from[args.stride ? 0 : rank] + rank * args.stride;
-    const auto elements =
-        bits_as<typename Totals<Math>::Elements>(load<Word>(source + byte));
+    const auto elements = bits_as<typename Totals<Math>::Elements>(word);
     Totals<Math> values;
 
     RONDEL_UNROLL
@@ -104,7 +101,7 @@ RONDEL_INLINE Totals<Math> contribution(const rondel_reduce_args &args,
 }
 
 template <typename Math, rondel_op op>
-RONDEL_INLINE void accumulate(Totals<Math> &totals, const Totals<Math> &values)
+RONDEL_INLINE void combine(Totals<Math> &totals, const Totals<Math> &values)
 {
     RONDEL_UNROLL
     for (unsigned i = 0; i < Totals<Math>::Elements::count; i++)
@@ -112,46 +109,104 @@ RONDEL_INLINE void accumulate(Totals<Math> &totals, const Totals<Math> &values)
 }
 
 template <typename Math>
-RONDEL_INLINE Totals<Math> fold(const rondel_reduce_args &args, uint64_t byte)
+RONDEL_INLINE void accumulate(const rondel_reduce_args &args, uint32_t rank,
+                              Totals<Math> &totals, const Totals<Math> &values)
 {
-    auto totals = contribution<Math>(args, 0, byte);
-
-    for (uint32_t rank = 1; rank < args.ranks; rank++) {
-        const auto values = contribution<Math>(args, rank, byte);
-
-        if (args.op == RONDEL_MIN)
-            accumulate<Math, RONDEL_MIN>(totals, values);
-        else if (args.op == RONDEL_MAX)
-            accumulate<Math, RONDEL_MAX>(totals, values);
-        else if (args.op == RONDEL_PRODUCT)
-            accumulate<Math, RONDEL_PRODUCT>(totals, values);
-        else
-            accumulate<Math, RONDEL_SUM>(totals, values);
-    }
-    return totals;
+    if (rank == 0)
+        totals = values;
+    else if (args.op == RONDEL_MIN)
+        combine<Math, RONDEL_MIN>(totals, values);
+    else if (args.op == RONDEL_MAX)
+        combine<Math, RONDEL_MAX>(totals, values);
+    else if (args.op == RONDEL_PRODUCT)
+        combine<Math, RONDEL_PRODUCT>(totals, values);
+    else
+        combine<Math, RONDEL_SUM>(totals, values);
 }
+
+template <typename Math>
+RONDEL_INLINE Word result(const rondel_reduce_args &args,
+                          const Totals<Math> &totals)
+{
+    typename Totals<Math>::Elements elements;
+
+    RONDEL_UNROLL
+    for (unsigned i = 0; i < elements.count; i++)
+        elements.at[i] = Math::finish(totals.at[i], args);
+    return bits_as<Word>(elements);
+}
+
+/* A thread reads one word from every rank in order, and then its next word. */
+struct Cursor {
+    uint32_t word, rank;
+
+    __device__ uint64_t byte() const
+    {
+        return word * sizeof(Word);
+    }
+
+    __device__ uint64_t source(const rondel_reduce_args &args) const
+    {
+        return args.from[args.stride ? 0 : rank] + rank * args.stride + byte();
+    }
+
+    __device__ void advance(const rondel_reduce_args &args)
+    {
+        if (++rank < args.ranks)
+            return;
+        rank = 0;
+        word += gridDim.x * RONDEL_BLOCK_THREADS;
+    }
+};
+
+/* The words that a thread has in flight at once. There are as many with two
+ * ranks as with eight, so a few blocks cover the latency of a peer's memory. */
+struct Loads {
+    static constexpr unsigned count = RONDEL_REDUCE_LOADS;
+    Word at[count];
+
+    __device__ Loads(const rondel_reduce_args &args, Cursor next) : at()
+    {
+        RONDEL_UNROLL
+        for (unsigned i = 0; i < count; i++, next.advance(args))
+            if (next.word < args.words)
+                at[i] = load<Word>(next.source(args));
+    }
+
+    /* Registers cannot be indexed by a variable, so the words move up. */
+    __device__ Word pop()
+    {
+        const Word first = at[0];
+
+        RONDEL_UNROLL
+        for (unsigned i = 1; i < count; i++)
+            at[i - 1] = at[i];
+        return first;
+    }
+};
 
 template <typename Math>
 RONDEL_INLINE void reduce(const rondel_reduce_args &args)
 {
-    const uint32_t word = blockIdx.x * RONDEL_BLOCK_THREADS + threadIdx.x;
-    const uint64_t byte = word * sizeof(Word);
+    Cursor at = {blockIdx.x * RONDEL_BLOCK_THREADS + threadIdx.x, 0};
+    Totals<Math> totals = {};
 
-    if (word >= args.words)
-        return;
+    while (at.word < args.words) {
+        Loads loads(args, at);
 
-    const auto totals = fold<Math>(args, byte);
-    typename Totals<Math>::Elements results;
-
-    RONDEL_UNROLL
-    for (unsigned i = 0; i < results.count; i++)
-        results.at[i] = Math::finish(totals.at[i], args);
-    store<Word>(args.to + byte, bits_as<Word>(results));
+        RONDEL_NO_UNROLL
+        for (unsigned i = 0; i < loads.count && at.word < args.words; i++) {
+            accumulate(args, at.rank, totals,
+                       contribution<Math>(args, loads.pop()));
+            if (at.rank == args.ranks - 1)
+                store<Word>(args.to + at.byte(), result(args, totals));
+            at.advance(args);
+        }
+    }
 }
 
 #define RONDEL_REDUCE_KERNEL(dtype, ...)                                       \
-    extern "C" __global__ void rondel_reduce_##dtype(                          \
-        const rondel_reduce_args args)                                         \
+    RONDEL_KERNEL rondel_reduce_##dtype(const rondel_reduce_args args)         \
     {                                                                          \
         reduce<__VA_ARGS__>(args);                                             \
     }

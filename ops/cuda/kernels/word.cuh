@@ -4,16 +4,20 @@
 
 #include "ops/cuda/kernels/kernels.h"
 
-#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <string.h>
 
 #define RONDEL_INLINE static __device__ __forceinline__
 
 #ifdef __CUDACC__
+#define RONDEL_KERNEL                                                          \
+    extern "C" __global__ void __launch_bounds__(RONDEL_BLOCK_THREADS)
 #define RONDEL_UNROLL _Pragma("unroll")
+#define RONDEL_NO_UNROLL _Pragma("unroll 1")
 #else
+#define RONDEL_KERNEL extern "C" __global__ void
 #define RONDEL_UNROLL
+#define RONDEL_NO_UNROLL
 #endif
 
 typedef uint4 Word;
@@ -119,9 +123,12 @@ struct Bfloat16 {
         return bits_as<Work>(uint32_t(bits) << 16);
     }
 
+    /* Only sm_80 and later have an instruction that rounds to bfloat16. */
     RONDEL_INLINE Bits encode(Work x)
     {
-        return x != x ? 0x7fc0 : __nv_bfloat16_raw(__float2bfloat16_rn(x)).x;
+        const uint32_t bits = bits_as<uint32_t>(x);
+
+        return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
     }
 };
 

@@ -42,6 +42,9 @@ void *standin_host_address(CUdeviceptr address);
 /* Returns how often a kernel has been launched. */
 unsigned standin_launches(const char *kernel);
 
+/* Returns the largest grid that a kernel has had since the last such call. */
+unsigned standin_take_most_blocks(const char *kernel);
+
 /* While a kernel is held, a stream that reaches it stalls. */
 void standin_hold(const char *kernel, bool hold);
 

@@ -1,7 +1,6 @@
 /* The engine's kernels, run by a loop, with every memory access checked. */
 #include "test/cuda/standin/kernels.h"
 
-#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <math.h>
 #include <stdint.h>

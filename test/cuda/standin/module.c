@@ -26,7 +26,7 @@ typedef struct launch {
     _Alignas(max_align_t) char arguments[MAX_ARGUMENT_BYTES];
 } launch;
 
-static unsigned launches[MAX_KERNELS];
+static unsigned launches[MAX_KERNELS], most_blocks[MAX_KERNELS];
 static atomic_bool held[MAX_KERNELS];
 
 static CUresult load(CUmodule *module, const void *image)
@@ -96,6 +96,7 @@ static CUresult start(CUfunction function, unsigned blocks, unsigned threads,
                       CUstream stream, const void *arguments)
 {
     launch job = {function->kernel, blocks, threads, {0}};
+    ptrdiff_t index = job.kernel - standin_kernels;
 
     if (function->context != standin_current())
         return CUDA_ERROR_INVALID_HANDLE;
@@ -103,7 +104,9 @@ static CUresult start(CUfunction function, unsigned blocks, unsigned threads,
         job.kernel->argument_bytes > sizeof job.arguments)
         return CUDA_ERROR_INVALID_VALUE;
     memcpy(job.arguments, arguments, job.kernel->argument_bytes);
-    launches[job.kernel - standin_kernels]++;
+    launches[index]++;
+    if (blocks > most_blocks[index])
+        most_blocks[index] = blocks;
     return standin_queue(stream, run, &job, sizeof job);
 }
 
@@ -136,6 +139,18 @@ unsigned standin_launches(const char *kernel)
     count = launches[index_of(kernel)];
     pthread_mutex_unlock(&standin_lock);
     return count;
+}
+
+unsigned standin_take_most_blocks(const char *kernel)
+{
+    int index = index_of(kernel);
+    unsigned blocks;
+
+    pthread_mutex_lock(&standin_lock);
+    blocks = most_blocks[index];
+    most_blocks[index] = 0;
+    pthread_mutex_unlock(&standin_lock);
+    return blocks;
 }
 
 void standin_hold(const char *kernel, bool hold)
