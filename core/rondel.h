@@ -665,6 +665,17 @@ RONDEL_API rondel_status rondel_on_done(rondel_request *request,
                                         rondel_callback callback, void *arg);
 
 /**
+ * As rondel_on_done(), for the moment when rondel_wait_queued() would return,
+ * and with its status. The callback may call rondel_wait_stream(), which then
+ * does not block.
+ *
+ * A request can have one callback of each kind. If both are due, this one runs
+ * first.
+ */
+RONDEL_API rondel_status rondel_on_queued(rondel_request *request,
+                                          rondel_callback callback, void *arg);
+
+/**
  * Have the request's failure, past or to come, logged as a warning. This is for
  * a binding whose user has dropped a handle without seeing its outcome.
  */

@@ -17,6 +17,7 @@ static rondel_engine *create(void)
     engine->stop_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     engine->context.wake.changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     STAILQ_INIT(&engine->context.wake.callbacks);
+    STAILQ_INIT(&engine->context.wake.queued_callbacks);
     engine->context.queues = &engine->groups.world.queue;
     engine->groups.context = &engine->context;
     engine->progress.context = engine->watchdog.context = &engine->context;

@@ -65,6 +65,12 @@ rondel_status rondel_wait_queued(rondel_request *request, uint64_t timeout_ns)
     return status;
 }
 
+/* This needs the lock. */
+static bool is_queued(const rondel_request *request)
+{
+    return !rondel__request_pending(request) || request->fence;
+}
+
 rondel_status rondel_wait_stream(rondel_request *request, void *stream)
 {
     rondel_wait_spec spec = {
@@ -75,12 +81,14 @@ rondel_status rondel_wait_stream(rondel_request *request, void *stream)
     if (!request)
         return no_request();
     engine = rondel__engine_of(request->context);
-    if (rondel__request_pending(request) &&
-        rondel__progress_in_callback(&engine->progress))
-        return waiting_in_callback();
 
     /* The fence lasts as long as the request is pending, so keep the lock. */
     rondel__lock(&engine->context);
+    if (!is_queued(request) &&
+        rondel__progress_in_callback(&engine->progress)) {
+        rondel__unlock(&engine->context);
+        return waiting_in_callback();
+    }
     rondel__progress_wait(&engine->progress, &spec);
     status = rondel__request_result(request);
     if (status == RONDEL_PENDING)
@@ -90,25 +98,33 @@ rondel_status rondel_wait_stream(rondel_request *request, void *stream)
     return status;
 }
 
+static rondel_status check_callback(const rondel_engine *engine,
+                                    rondel_callback callback,
+                                    rondel_callback earlier)
+{
+    if (!callback)
+        return rondel__fail(RONDEL_ERR_INVALID, "the callback is NULL");
+    if (earlier)
+        return rondel__fail(RONDEL_ERR_STATE,
+                            "the request has a callback already");
+    if (engine->progress.stopped)
+        return rondel__fail(RONDEL_ERR_STATE,
+                            "the request's engine has shut down");
+    return RONDEL_OK;
+}
+
 rondel_status rondel_on_done(rondel_request *request, rondel_callback callback,
                              void *arg)
 {
-    rondel_status status = RONDEL_OK;
+    rondel_status status;
     rondel_engine *engine;
 
     if (!request)
         return no_request();
-    if (!callback)
-        return rondel__fail(RONDEL_ERR_INVALID, "the callback is NULL");
     engine = rondel__engine_of(request->context);
     rondel__lock(&engine->context);
-    if (request->callback) {
-        status = rondel__fail(RONDEL_ERR_STATE,
-                              "the request has a callback already");
-    } else if (engine->progress.stopped) {
-        status = rondel__fail(RONDEL_ERR_STATE,
-                              "the request's engine has shut down");
-    } else {
+    status = check_callback(engine, callback, request->callback);
+    if (status == RONDEL_OK) {
         request->callback = callback;
         request->callback_arg = arg;
         request->called_back = false;
@@ -116,6 +132,30 @@ rondel_status rondel_on_done(rondel_request *request, rondel_callback callback,
             rondel__queue_expect_no_wait(request->queue);
         else
             rondel__wake_for_completion(&engine->context, request);
+    }
+    rondel__unlock(&engine->context);
+    return status;
+}
+
+rondel_status rondel_on_queued(rondel_request *request,
+                               rondel_callback callback, void *arg)
+{
+    rondel_status status;
+    rondel_engine *engine;
+
+    if (!request)
+        return no_request();
+    engine = rondel__engine_of(request->context);
+    rondel__lock(&engine->context);
+    status = check_callback(engine, callback, request->on_queued.callback);
+    if (status == RONDEL_OK) {
+        request->on_queued.callback = callback;
+        request->on_queued.arg = arg;
+        request->on_queued.state = RONDEL_AWAITS_FENCE;
+        if (is_queued(request))
+            rondel__wake_for_fence(&engine->context, request);
+        else
+            rondel__queue_expect_no_wait(request->queue);
     }
     rondel__unlock(&engine->context);
     return status;
@@ -138,6 +178,7 @@ void rondel_release(rondel_request *request)
         return;
     engine = rondel__engine_of(request->context);
     if (request->status == RONDEL_OK && !request->callback &&
+        !request->on_queued.callback &&
         rondel__pool_give_unlocked(&engine->context.pool, request))
         return;
     rondel__lock(&engine->context);

@@ -211,19 +211,46 @@ void rondel__progress_wait(rondel_progress_state *progress,
 /* On a progress thread, the state of its engine. Elsewhere it is NULL. */
 static _Thread_local const rondel_progress_state *thread_progress;
 
+static bool run_queued_callback(rondel_context *context)
+{
+    rondel_request *request = STAILQ_FIRST(&context->wake.queued_callbacks);
+    rondel_status status;
+
+    if (!request)
+        return false;
+    STAILQ_REMOVE_HEAD(&context->wake.queued_callbacks, on_queued.link);
+    rondel__unlock(context);
+    status = rondel__request_result(request);
+    request->on_queued.callback(request,
+                                status == RONDEL_PENDING ? RONDEL_OK : status,
+                                request->on_queued.arg);
+    rondel__lock(context);
+    request->on_queued.state = RONDEL_CALLED_BACK;
+    rondel__request_recycle(request);
+    return true;
+}
+
+static bool run_done_callback(rondel_context *context)
+{
+    rondel_request *request = rondel__requests_pop(&context->wake.callbacks);
+
+    if (!request)
+        return false;
+    rondel__unlock(context);
+    request->callback(request, rondel__request_result(request),
+                      request->callback_arg);
+    rondel__lock(context);
+    request->called_back = true;
+    rondel__request_recycle(request);
+    return true;
+}
+
 static void run_callbacks(rondel_progress_state *progress)
 {
     rondel_context *context = progress->context;
-    rondel_request *request;
 
-    while ((request = rondel__requests_pop(&context->wake.callbacks))) {
-        rondel__unlock(context);
-        request->callback(request, rondel__request_result(request),
-                          request->callback_arg);
-        rondel__lock(context);
-        request->called_back = true;
-        rondel__request_recycle(request);
-    }
+    while (run_queued_callback(context) || run_done_callback(context))
+        continue;
     context->wake.has_callbacks = false;
 }
 

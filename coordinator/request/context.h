@@ -31,6 +31,7 @@ typedef struct rondel_wake_state {
     bool polling;           /* its present sleep is a brief one */
 
     struct rondel_requests callbacks; /* requests whose callbacks are due */
+    struct rondel_requests queued_callbacks; /* and those of rondel_on_queued */
     atomic_bool has_callbacks;
 } rondel_wake_state;
 
@@ -157,7 +158,10 @@ void rondel__wake_lazily(rondel_context *context, uint64_t now_ns);
 /* Have the blocked callers check their requests again. */
 void rondel__wake_waiters(rondel_context *context);
 
-/* The same, and schedule the request's callback if it has one. */
+/* The request is queued or complete: schedule any callback that awaits that. */
+void rondel__wake_for_fence(rondel_context *context, rondel_request *request);
+
+/* Wake the blocked callers, and schedule the request's callbacks. */
 void rondel__wake_for_completion(rondel_context *context,
                                  rondel_request *request);
 

@@ -19,7 +19,8 @@ rondel_request *rondel__request_create(rondel_queue *queue, rondel_entry *entry)
     atomic_init(&request->failure_seen, false);
     request->released = request->logs_failure = false;
     request->called_back = true;
-    request->callback = NULL;
+    request->callback = request->on_queued.callback = NULL;
+    request->on_queued.state = RONDEL_CALLED_BACK;
     request->queue = queue;
     request->reported = false;
     atomic_init(&request->agreed, false);
@@ -40,6 +41,7 @@ rondel_request *rondel__request_create(rondel_queue *queue, rondel_entry *entry)
 void rondel__request_recycle(rondel_request *request)
 {
     if (request->released && request->called_back &&
+        request->on_queued.state == RONDEL_CALLED_BACK &&
         !rondel__request_pending(request))
         rondel__pool_give(&request->context->pool, request);
 }

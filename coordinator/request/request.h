@@ -29,6 +29,13 @@ struct rondel_request {
     bool called_back; /* also set if it has no callback */
     rondel_callback callback;
     void *callback_arg;
+    /* The callback for when it is queued, which may be due beside the other. */
+    struct {
+        enum { RONDEL_CALLED_BACK, RONDEL_AWAITS_FENCE, RONDEL_DUE } state;
+        rondel_callback callback;
+        void *arg;
+        STAILQ_ENTRY(rondel_request) link;
+    } on_queued;
 
     rondel_request *next_spare;
     /* Links it into the queue's unnamed calls or one of the p2p lists, and

@@ -38,10 +38,22 @@ void rondel__wake_waiters(rondel_context *context)
         pthread_cond_broadcast(&context->wake.changed);
 }
 
+void rondel__wake_for_fence(rondel_context *context, rondel_request *request)
+{
+    if (request->on_queued.state != RONDEL_AWAITS_FENCE)
+        return;
+    request->on_queued.state = RONDEL_DUE;
+    STAILQ_INSERT_TAIL(&context->wake.queued_callbacks, request,
+                       on_queued.link);
+    context->wake.has_callbacks = true;
+    rondel__wake(context, RONDEL_SLEEPER_THREAD);
+}
+
 void rondel__wake_for_completion(rondel_context *context,
                                  rondel_request *request)
 {
     rondel__wake_waiters(context);
+    rondel__wake_for_fence(context, request);
     if (request->called_back)
         return;
     STAILQ_INSERT_TAIL(&context->wake.callbacks, request, link);

@@ -293,6 +293,7 @@ static void share_fence(rondel_runner *runner, rondel_run *run, void *fence)
         if (--request->unfenced == 0 && request->outcome == RONDEL_OK) {
             request->fence = fence;
             rondel__request_free_name(request);
+            rondel__wake_for_fence(runner->queue->context, request);
         }
     }
     rondel__wake_waiters(runner->queue->context);

@@ -286,7 +286,8 @@ rondel_waiter rondel__stalls_waiter(const rondel_context *context)
     /* A callback that only logs a dropped handle's failure is not a waiter. */
     for (const rondel_queue *at = context->queues; at; at = at->next)
         TAILQ_FOREACH (request, &at->history.pending, pending)
-            if (request->callback && !request->logs_failure)
+            if ((request->callback && !request->logs_failure) ||
+                request->on_queued.state == RONDEL_AWAITS_FENCE)
                 return RONDEL_OTHERS_WAIT;
     return context->wake.callers > 0 || !LIST_EMPTY(&context->pending_groups)
                ? RONDEL_OTHERS_WAIT

@@ -2,6 +2,8 @@
 #include "core/util/util.h"
 #include "test/cuda/fixture.h"
 
+#include <sched.h>
+
 enum { STALE = 1000 };
 
 /* The last rank's GPU is the slow one. */
@@ -298,6 +300,70 @@ static void a_call_goes_on_while_another_stream_is_captured(void)
     CU(cuStreamDestroy(captured));
 }
 
+typedef struct callbacks {
+    CUstream consumer;
+    rondel_status status;
+    atomic_int queued, done;
+} callbacks;
+
+static void order_consumer(rondel_request *request, rondel_status status,
+                           void *arg)
+{
+    callbacks *seen = arg;
+
+    seen->status = status;
+    CHECK_STATUS(rondel_wait_stream(request, seen->consumer), status);
+    seen->queued++;
+}
+
+static void note_done(rondel_request *request, rondel_status status, void *arg)
+{
+    callbacks *seen = arg;
+
+    (void)request;
+    CHECK_STATUS(status, seen->status);
+    CHECK(seen->queued == 1, "the other callback ran %d times", seen->queued);
+    seen->done++;
+}
+
+static void call_back_and_release(rondel_request *request, callbacks *seen)
+{
+    CHECK_STATUS(rondel_on_queued(request, NULL, seen), RONDEL_ERR_INVALID);
+    CHECK_OK(rondel_on_queued(request, order_consumer, seen));
+    CHECK_STATUS(rondel_on_queued(request, note_done, seen), RONDEL_ERR_STATE);
+    CHECK_OK(rondel_on_done(request, note_done, seen));
+    rondel_release(request);
+    while (seen->queued == 0)
+        sched_yield();
+}
+
+static void a_callback_orders_a_stream_once_the_call_is_queued(void)
+{
+    CUstream producer = device_stream(CU_STREAM_NON_BLOCKING);
+    CUstream consumer = device_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr data = fixture_filled(STALE), copy = fixture_filled(STALE);
+    callbacks good = {.consumer = consumer}, bad = {.consumer = consumer};
+    rondel_options refused = {.size = sizeof refused, .refusal = "a test"};
+    rondel_request *request;
+    fixture f;
+
+    start_warm(&f);
+    call_back_and_release(produce_and_submit(&f, data, producer), &good);
+    CU(cuMemcpyDtoDAsync(copy, data, TENSOR_BYTES, consumer));
+    CU(cuStreamSynchronize(consumer));
+    CHECK_FILLED(copy, fixture_sum(&f));
+    CHECK_OK(rondel_allreduce_async(f.world, NULL, NULL, 0, RONDEL_SUM,
+                                    &refused, &request));
+    call_back_and_release(request, &bad);
+    fixture_stop(&f);
+    CU_ASSERT(good.status == RONDEL_OK && good.done == 1);
+    CU_ASSERT(bad.status == RONDEL_ERR_INVALID && bad.done == 1);
+    CU(cuMemFree(data));
+    CU(cuMemFree(copy));
+    CU(cuStreamDestroy(consumer));
+    CU(cuStreamDestroy(producer));
+}
+
 static void a_thread_keeps_its_context_or_its_lack_of_one(void)
 {
     CUdeviceptr data = fixture_filled(1);
@@ -328,6 +394,7 @@ int main(int argc, char **argv)
         TEST(later_work_on_the_stream_does_not_hold_a_call_up),
         TEST(a_stream_that_waits_sees_the_result),
         TEST(a_call_goes_on_while_another_stream_is_captured),
+        TEST(a_callback_orders_a_stream_once_the_call_is_queued),
         TEST(a_thread_keeps_its_context_or_its_lack_of_one),
         {0}};
 
