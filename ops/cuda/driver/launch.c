@@ -62,10 +62,10 @@ static void launch(rondel_gpu_stream stream, rondel_gpu_kernel kernel,
  * one of RONDEL_PEER_BLOCKS. */
 static uint32_t grid_size(uint64_t blocks, bool reads_peers)
 {
-    uint64_t turns =
-        reads_peers ? rondel__divide_up(blocks, RONDEL_PEER_BLOCKS) : 1;
-
-    return (uint32_t)rondel__divide_up(blocks, turns);
+    if (reads_peers && blocks > RONDEL_PEER_BLOCKS)
+        blocks = rondel__divide_up(
+            blocks, rondel__divide_up(blocks, RONDEL_PEER_BLOCKS));
+    return (uint32_t)blocks;
 }
 
 /* A thread that reads peers takes a single word if the grid is large enough,
@@ -73,10 +73,12 @@ static uint32_t grid_size(uint64_t blocks, bool reads_peers)
 static void reduce(rondel_gpu_stream stream, rondel_dtype dtype,
                    rondel_reduce_args *args, bool reads_peers)
 {
-    uint64_t thread_words =
-        reads_peers ? 1 : rondel__max(RONDEL_REDUCE_LOADS / args->ranks, 1);
-    uint64_t blocks =
-        rondel__divide_up(args->words, thread_words * RONDEL_BLOCK_THREADS);
+    uint64_t loads =
+        (uint64_t)args->words * rondel__min(args->ranks, RONDEL_REDUCE_LOADS);
+    uint64_t threads = reads_peers
+                           ? args->words
+                           : rondel__divide_up(loads, RONDEL_REDUCE_LOADS);
+    uint64_t blocks = rondel__divide_up(threads, RONDEL_BLOCK_THREADS);
 
     launch(stream, RONDEL_GPU_reduce_float32 + (dtype - RONDEL_FLOAT32),
            grid_size(blocks, reads_peers), args);
