@@ -6,13 +6,16 @@ cuda_kernel_sources = ops/cuda/kernels/kernels.cu ops/cuda/kernels/kernels.h \
 EXTRA_DIST += $(cuda_kernel_sources) ops/cuda/kernels/embed.sh
 
 if HAVE_CUDA
+# Only tests include cuda.h. The engine has its own declarations.
 AM_CPPFLAGS += $(CUDA_CFLAGS)
+ops/cuda/%.lo: AM_CPPFLAGS += -DRONDEL_WITHOUT_CUDA_H
 libengine_la_SOURCES += \
 	ops/cuda/backend.c \
 	ops/cuda/device.c \
 	ops/cuda/p2p_staging.c \
 	ops/cuda/pipeline.c \
 	ops/cuda/select.h ops/cuda/select_gpu.c ops/cuda/select_path.c \
+	ops/cuda/driver/cuda_api.h \
 	ops/cuda/driver/driver.c ops/cuda/driver/driver.h \
 	ops/cuda/driver/event_timer.c ops/cuda/driver/event_timer.h \
 	ops/cuda/driver/gpu.c ops/cuda/driver/gpu.h \

@@ -63,6 +63,10 @@ test_cuda_streams_LDADD = $(cuda_test_libs)
 test_cuda_test_image_LDADD = test/cuda/libfatbin.la $(test_libs)
 test_cuda_test_nccl_header_LDADD = $(test_libs)
 
+check_PROGRAMS += test/cuda/test_cuda_header
+TESTS += test/cuda/test_cuda_header
+test_cuda_test_cuda_header_LDADD = $(test_libs)
+
 # The tests of test/mpi, on device memory.
 check_PROGRAMS += test/cuda/join test/cuda/moves test/cuda/random \
 	test/cuda/reduce

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define DRIVER_NAME(call) #call,
+#define DRIVER_NAME(call, suffix, parameters) #call,
 #define NCCL_NAME(call, result, parameters) #call,
 
 static const char *const calls[] = {

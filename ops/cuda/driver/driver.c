@@ -7,10 +7,8 @@
 
 #define LIBRARY "libcuda.so.1"
 
-/* cuda.h renames calls whose ABI has changed, such as cuMemAlloc to
- * cuMemAlloc_v2. Quoting the name after that expansion gets the new ABI. */
-#define QUOTE(name) #name
-#define SYMBOL(call) {QUOTE(call), offsetof(rondel_cuda_driver, call)},
+#define SYMBOL(call, suffix, parameters)                                       \
+    {#call suffix, offsetof(rondel_cuda_driver, call)},
 
 static const rondel_symbol calls[] = {RONDEL_DRIVER_CALLS(SYMBOL)};
 

@@ -3,55 +3,12 @@
 #define RONDEL_OPS_CUDA_DRIVER_DRIVER_H
 
 #include "core/util/status.h"
-
-#include <cuda.h>
-
-#define RONDEL_DRIVER_CALLS(X)                                                 \
-    X(cuCtxGetDevice)                                                          \
-    X(cuCtxGetStreamPriorityRange)                                             \
-    X(cuCtxPopCurrent)                                                         \
-    X(cuCtxPushCurrent)                                                        \
-    X(cuDeviceGet)                                                             \
-    X(cuDeviceGetCount)                                                        \
-    X(cuDeviceGetPCIBusId)                                                     \
-    X(cuDeviceGetUuid_v2)                                                      \
-    X(cuDevicePrimaryCtxGetState)                                              \
-    X(cuDevicePrimaryCtxRelease)                                               \
-    X(cuDevicePrimaryCtxRetain)                                                \
-    X(cuDriverGetVersion)                                                      \
-    X(cuEventCreate)                                                           \
-    X(cuEventDestroy)                                                          \
-    X(cuEventElapsedTime)                                                      \
-    X(cuEventQuery)                                                            \
-    X(cuEventRecord)                                                           \
-    X(cuGetErrorName)                                                          \
-    X(cuInit)                                                                  \
-    X(cuIpcCloseMemHandle)                                                     \
-    X(cuIpcGetMemHandle)                                                       \
-    X(cuIpcOpenMemHandle)                                                      \
-    X(cuLaunchKernel)                                                          \
-    X(cuMemAlloc)                                                              \
-    X(cuMemFree)                                                               \
-    X(cuMemHostRegister)                                                       \
-    X(cuMemHostUnregister)                                                     \
-    X(cuMemcpyDtoHAsync)                                                       \
-    X(cuMemcpyHtoDAsync)                                                       \
-    X(cuMemsetD32Async)                                                        \
-    X(cuModuleGetFunction)                                                     \
-    X(cuModuleLoadData)                                                        \
-    X(cuModuleUnload)                                                          \
-    X(cuPointerGetAttributes)                                                  \
-    X(cuStreamCreateWithPriority)                                              \
-    X(cuStreamDestroy)                                                         \
-    X(cuStreamIsCapturing)                                                     \
-    X(cuStreamQuery)                                                           \
-    X(cuStreamSynchronize)                                                     \
-    X(cuStreamWaitEvent)                                                       \
-    X(cuThreadExchangeStreamCaptureMode)
+#include "ops/cuda/driver/cuda_api.h"
 
 typedef struct rondel_cuda_driver {
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator */
-#define RONDEL_DRIVER_FIELD(call) __typeof__(call) *call;
+#define RONDEL_DRIVER_FIELD(call, suffix, parameters)                          \
+    CUresult(*call) parameters;
     RONDEL_DRIVER_CALLS(RONDEL_DRIVER_FIELD)
 #undef RONDEL_DRIVER_FIELD
 } rondel_cuda_driver;

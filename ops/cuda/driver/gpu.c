@@ -7,8 +7,6 @@ _Static_assert(sizeof(rondel_move_args) <= 4096 &&
                    sizeof(rondel_reduce_args) <= 4096,
                "a kernel's arguments must fit on every GPU");
 
-/* This usually fails when the driver is older than the toolkit, so the message
- * names both versions. */
 static rondel_status load_module(rondel_gpu *gpu)
 {
     CUmodule module;
@@ -22,9 +20,8 @@ static rondel_status load_module(rondel_gpu *gpu)
     }
     gpu->driver->cuDriverGetVersion(&version);
     return rondel__fail(status,
-                        "cannot load kernels built with CUDA %d.%d on GPU %d, "
-                        "whose driver supports CUDA %d.%d: %s",
-                        CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10,
+                        "cannot load the kernels on GPU %d, whose driver "
+                        "supports CUDA %d.%d: %s",
                         gpu->ordinal, version / 1000, version % 1000 / 10,
                         rondel_last_error());
 }

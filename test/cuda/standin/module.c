@@ -157,3 +157,15 @@ void standin_hold(const char *kernel, bool hold)
 {
     atomic_store(&held[index_of(kernel)], hold);
 }
+
+/* A driver has every version of a call, and the engine loads the first. */
+#ifdef cuEventElapsedTime
+#undef cuEventElapsedTime
+__attribute__((visibility("default"))) CUresult
+cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
+{
+    return cuEventElapsedTime_v2(milliseconds, start, end);
+}
+#endif
