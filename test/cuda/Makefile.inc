@@ -16,13 +16,18 @@ check_LTLIBRARIES += test/cuda/standin/libcuda.la
 test_cuda_standin_libcuda_la_SOURCES = \
 	test/cuda/standin/context.c \
 	test/cuda/standin/control.h \
+	test/cuda/standin/counters.c \
+	test/cuda/standin/event.c \
+	test/cuda/standin/graph.c \
 	test/cuda/standin/kernels.cc test/cuda/standin/kernels.h \
 	test/cuda/standin/memory.c \
 	test/cuda/standin/module.c \
 	test/cuda/standin/nccl.c test/cuda/standin/nccl.h \
+	test/cuda/standin/nccl_arithmetic.c \
+	test/cuda/standin/nccl_enqueue.c \
 	test/cuda/standin/nccl_kernel.c \
 	test/cuda/standin/standin.h \
-	test/cuda/standin/stream.c
+	test/cuda/standin/stream.c test/cuda/standin/stream.h
 test_cuda_standin_libcuda_la_LIBADD = test/cuda/libfatbin.la
 test_cuda_standin_libcuda_la_LDFLAGS = -rpath /nowhere -version-number 1 \
 	$(NODELETE_FLAGS)

@@ -1,11 +1,18 @@
 /* Initialisation, devices, contexts, errors and injected failures. */
 #include "test/cuda/standin/standin.h"
 
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/futex.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-enum { MAX_GPUS = 8, MAX_DEPTH = 8 };
+enum { MAX_DEPTH = 8 };
 
 pthread_mutex_t standin_lock = PTHREAD_MUTEX_INITIALIZER;
 int standin_live;
@@ -44,6 +51,46 @@ unsigned long standin_setting(const char *name, unsigned long preset)
     const char *text = getenv(name);
 
     return text ? strtoul(text, NULL, 10) : preset;
+}
+
+standin_file standin_create_file(size_t bytes)
+{
+    int fd = memfd_create("standin", MFD_CLOEXEC);
+    struct stat made;
+
+    if (fd < 0 || ftruncate(fd, (off_t)bytes) != 0 || fstat(fd, &made) != 0)
+        standin_abort("cannot create a memfd");
+    return (standin_file){getpid(), fd, made.st_ino};
+}
+
+void *standin_map_file(standin_file file, size_t bytes)
+{
+    void *memory = MAP_FAILED;
+    struct stat found;
+    char path[64];
+    int fd;
+
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", file.pid, file.fd);
+    fd = open(path, O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return NULL;
+    if (fstat(fd, &found) == 0 && found.st_ino == file.serial &&
+        (size_t)found.st_size == bytes)
+        memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    close(fd);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+void standin_sleep_on(atomic_uint *word, unsigned value)
+{
+    const struct timespec limit = {.tv_nsec = 100000000};
+
+    syscall(SYS_futex, word, FUTEX_WAIT, value, &limit);
+}
+
+void standin_wake(atomic_uint *word)
+{
+    syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX);
 }
 
 void standin_inject(const char *call, unsigned nth, CUresult result)
@@ -117,8 +164,11 @@ static CUresult check_needs(standin_needs needs)
         return CUDA_SUCCESS;
     if (!current)
         return CUDA_ERROR_INVALID_CONTEXT;
-    return current->references > 0 ? current->fault
-                                   : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    if (current->references == 0)
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    if (current->fault != CUDA_SUCCESS || needs < NEEDS_NO_CAPTURE)
+        return current->fault;
+    return standin_check_unsafe_call();
 }
 
 bool standin_enter(const char *call, standin_needs needs, CUresult *result)
@@ -176,7 +226,9 @@ CUresult cuGetErrorName(CUresult error, const char **pStr)
         return CUDA_SUCCESS
     switch (error) {
         NAME(CUDA_SUCCESS);
+        NAME(CUDA_ERROR_CAPTURED_EVENT);
         NAME(CUDA_ERROR_ILLEGAL_ADDRESS);
+        NAME(CUDA_ERROR_ILLEGAL_STATE);
         NAME(CUDA_ERROR_INVALID_CONTEXT);
         NAME(CUDA_ERROR_INVALID_HANDLE);
         NAME(CUDA_ERROR_INVALID_VALUE);
@@ -186,6 +238,14 @@ CUresult cuGetErrorName(CUresult error, const char **pStr)
         NAME(CUDA_ERROR_NO_BINARY_FOR_GPU);
         NAME(CUDA_ERROR_OUT_OF_MEMORY);
         NAME(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+        NAME(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+        NAME(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+        NAME(CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+        NAME(CUDA_ERROR_STREAM_CAPTURE_MERGE);
+        NAME(CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
+        NAME(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
+        NAME(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+        NAME(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
     default:
         *pStr = NULL;
         return CUDA_ERROR_INVALID_VALUE;
@@ -290,7 +350,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice dev)
     return STANDIN_CALL(NEEDS_INIT, release(dev));
 }
 
-static CUresult push(CUcontext context)
+CUresult standin_push(CUcontext context)
 {
     if (!context)
         return CUDA_ERROR_INVALID_VALUE;
@@ -302,7 +362,7 @@ static CUresult push(CUcontext context)
 
 CUresult cuCtxPushCurrent(CUcontext ctx)
 {
-    return STANDIN_CALL(NEEDS_INIT, push(ctx));
+    return STANDIN_CALL(NEEDS_INIT, standin_push(ctx));
 }
 
 static CUresult peek(CUcontext *context)
@@ -312,7 +372,7 @@ static CUresult peek(CUcontext *context)
     return CUDA_SUCCESS;
 }
 
-static CUresult pop(CUcontext *context)
+CUresult standin_pop(CUcontext *context)
 {
     if (depth == 0)
         return CUDA_ERROR_INVALID_CONTEXT;
@@ -323,7 +383,7 @@ static CUresult pop(CUcontext *context)
 
 CUresult cuCtxPopCurrent(CUcontext *pctx)
 {
-    return STANDIN_CALL(NEEDS_INIT, pop(pctx));
+    return STANDIN_CALL(NEEDS_INIT, standin_pop(pctx));
 }
 
 CUresult cuCtxGetCurrent(CUcontext *pctx)
@@ -331,10 +391,15 @@ CUresult cuCtxGetCurrent(CUcontext *pctx)
     return STANDIN_CALL(NEEDS_INIT, peek(pctx));
 }
 
-CUresult cuCtxSynchronize(void)
+static CUresult replace(CUcontext context)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT,
-                        standin_await_context(standin_current()));
+    standin_pop(NULL);
+    return context ? standin_push(context) : CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext ctx)
+{
+    return STANDIN_CALL(NEEDS_INIT, replace(ctx));
 }
 
 static CUresult give_priorities(int *least, int *greatest)

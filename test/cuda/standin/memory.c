@@ -1,12 +1,9 @@
 /*
  * Device memory. Its addresses lie where no process can have a mapping, so the
- * host faults on them. The bytes are in a memfd, which IPC opens through /proc.
+ * host faults on them. The bytes are in a file, which IPC maps again.
  */
 #include "test/cuda/standin/standin.h"
 
-#include <fcntl.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -18,24 +15,25 @@
 
 enum { SLOTS = 4096, FRESH_BYTE = 0xa5 };
 
-/* The start of the memfd. */
+/* The start of the file. */
 typedef struct header {
     _Alignas(256) atomic_int importers;
-    uint64_t serial;
 } header;
+
+/* Which call made a block. Only one that is ALLOCATED can be exported. */
+typedef enum origin { ALLOCATED, IMPORTED, POOLED, VIRTUAL } origin;
 
 typedef struct block {
     CUcontext context; /* NULL while the slot is free */
     header *shared;
     size_t bytes;
-    int fd; /* -1 for an import */
+    origin origin;
+    standin_file file; /* unless it is imported */
 } block;
 
 /* What an IPC handle holds. */
 typedef struct ipc_handle {
-    pid_t pid;
-    int fd;
-    uint64_t serial;
+    standin_file file;
     size_t bytes;
     int ordinal;
 } ipc_handle;
@@ -69,12 +67,12 @@ static block *find(CUdeviceptr address)
     return &blocks[slot];
 }
 
-/* Returns the block that starts here, if its kind matches `imported`. */
-static block *find_start(CUdeviceptr address, bool imported)
+/* Returns the block that starts here, if it has that origin. */
+static block *find_start(CUdeviceptr address, origin from)
 {
     block *found = find(address);
 
-    if (!found || address != start_of(found) || (found->fd < 0) != imported)
+    if (!found || address != start_of(found) || found->origin != from)
         return NULL;
     return found;
 }
@@ -147,16 +145,13 @@ CUresult cuPointerGetAttributes(unsigned numAttributes,
 
 /* ---- Allocation ---------------------------------------------------------- */
 
-static block *map(int fd, size_t bytes)
+static block *add_block(header *shared, size_t bytes, origin from)
 {
-    void *shared = mmap(NULL, sizeof(header) + bytes, PROT_READ | PROT_WRITE,
-                        MAP_SHARED, fd, 0);
-
-    for (int i = 0; i < SLOTS && shared != MAP_FAILED; i++) {
+    for (int i = 0; i < SLOTS && shared; i++) {
         block *slot = &blocks[serial++ % SLOTS];
 
         if (!slot->context) {
-            *slot = (block){standin_current(), shared, bytes, -1};
+            *slot = (block){standin_current(), shared, bytes, from, {0}};
             standin_live++;
             return slot;
         }
@@ -166,24 +161,24 @@ static block *map(int fd, size_t bytes)
 
 static void unmap(block *mapped)
 {
+    if (mapped->origin != IMPORTED)
+        close(mapped->file.fd);
     munmap(mapped->shared, sizeof(header) + mapped->bytes);
     *mapped = (block){0};
     standin_live--;
 }
 
-static CUresult allocate(CUdeviceptr *address, size_t bytes)
+static CUresult allocate(CUdeviceptr *address, size_t bytes, origin from)
 {
+    standin_file file;
     block *fresh;
-    int fd;
 
     if (bytes == 0 || bytes > GPU_BYTES)
         return bytes ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_INVALID_VALUE;
-    fd = memfd_create("standin", MFD_CLOEXEC);
-    if (fd < 0 || ftruncate(fd, (off_t)(sizeof(header) + bytes)) != 0)
-        standin_abort("cannot create a memfd");
-    fresh = map(fd, bytes);
-    fresh->fd = fd;
-    fresh->shared->serial = serial;
+    file = standin_create_file(sizeof(header) + bytes);
+    fresh =
+        add_block(standin_map_file(file, sizeof(header) + bytes), bytes, from);
+    fresh->file = file;
     memset(fresh->shared + 1, FRESH_BYTE, bytes);
     *address = start_of(fresh);
     return CUDA_SUCCESS;
@@ -191,7 +186,7 @@ static CUresult allocate(CUdeviceptr *address, size_t bytes)
 
 CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT, allocate(dptr, bytesize));
+    return STANDIN_CALL(NEEDS_NO_CAPTURE, allocate(dptr, bytesize, ALLOCATED));
 }
 
 static CUresult deallocate(block *found)
@@ -201,15 +196,101 @@ static CUresult deallocate(block *found)
     standin_await_context(found->context);
     if (atomic_load(&found->shared->importers) > 0)
         standin_abort("cuMemFree of memory that another process has open");
-    close(found->fd);
     unmap(found);
     return CUDA_SUCCESS;
 }
 
+/* cuMemFree and cuMemFreeAsync each take the memory of both allocators. */
+static block *find_freeable(CUdeviceptr address)
+{
+    block *found = find_start(address, ALLOCATED);
+
+    return found ? found : find_start(address, POOLED);
+}
+
 CUresult cuMemFree(CUdeviceptr dptr)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT, deallocate(find_start(dptr, false)));
+    return STANDIN_CALL(NEEDS_NO_CAPTURE, deallocate(find_freeable(dptr)));
 }
+
+CUresult standin_allocate_virtual(CUdeviceptr *address, size_t bytes)
+{
+    return allocate(address, bytes, VIRTUAL);
+}
+
+CUresult standin_free_virtual(CUdeviceptr address)
+{
+    return deallocate(find_start(address, VIRTUAL));
+}
+
+bool standin_is_virtual(CUdeviceptr address)
+{
+    return find(address) && find(address)->origin == VIRTUAL;
+}
+
+/* ---- Allocation in stream order ------------------------------------------ */
+
+/* What is written before the stream has reached the allocation is lost. */
+static CUresult run_allocation(CUcontext context, const void *arguments)
+{
+    const block *fresh = *(block *const *)arguments;
+
+    (void)context;
+    if (fresh->shared)
+        memset(fresh->shared + 1, FRESH_BYTE, fresh->bytes);
+    return CUDA_SUCCESS;
+}
+
+static CUresult allocate_on(CUstream stream, CUdeviceptr *address, size_t bytes)
+{
+    CUresult result = allocate(address, bytes, POOLED);
+    block *fresh;
+
+    if (result != CUDA_SUCCESS)
+        return result;
+    fresh = find(*address);
+    result = standin_queue(stream, run_allocation, &fresh, sizeof(block *));
+    if (result != CUDA_SUCCESS)
+        unmap(fresh);
+    return result;
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStream)
+{
+    return STANDIN_CALL(NEEDS_CONTEXT, allocate_on(hStream, dptr, bytesize));
+}
+
+static void release_block(void *found)
+{
+    pthread_mutex_lock(&standin_lock);
+    unmap(found);
+    pthread_mutex_unlock(&standin_lock);
+}
+
+static CUresult run_free(CUcontext context, const void *arguments)
+{
+    (void)context;
+    release_block(*(block *const *)arguments);
+    return CUDA_SUCCESS;
+}
+
+static CUresult deallocate_on(CUstream stream, block *found)
+{
+    if (!found)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!standin_is_captured(stream))
+        return standin_queue(stream, run_free, &found, sizeof(block *));
+    standin_release_with_graph(stream, release_block, found);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream)
+{
+    return STANDIN_CALL(NEEDS_CONTEXT,
+                        deallocate_on(hStream, find_freeable(dptr)));
+}
+
+/* ---- Pinned memory ------------------------------------------------------- */
 
 /* If *address is NULL, this allocates the memory too. */
 static CUresult pin(void **address, size_t bytes)
@@ -230,14 +311,14 @@ static CUresult pin(void **address, size_t bytes)
 CUresult cuMemAllocHost(void **pp, size_t bytesize)
 {
     *pp = NULL;
-    return STANDIN_CALL(NEEDS_CONTEXT, pin(pp, bytesize));
+    return STANDIN_CALL(NEEDS_NO_CAPTURE, pin(pp, bytesize));
 }
 
 CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned Flags)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT, p && Flags == 0
-                                           ? pin(&p, bytesize)
-                                           : CUDA_ERROR_INVALID_VALUE);
+    return STANDIN_CALL(NEEDS_NO_CAPTURE, p && Flags == 0
+                                              ? pin(&p, bytesize)
+                                              : CUDA_ERROR_INVALID_VALUE);
 }
 
 static CUresult unpin(const void *address)
@@ -257,12 +338,12 @@ static CUresult unpin(const void *address)
 
 CUresult cuMemFreeHost(void *p)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT, unpin(p));
+    return STANDIN_CALL(NEEDS_NO_CAPTURE, unpin(p));
 }
 
 CUresult cuMemHostUnregister(void *p)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT, unpin(p));
+    return STANDIN_CALL(NEEDS_NO_CAPTURE, unpin(p));
 }
 
 /* ---- IPC ----------------------------------------------------------------- */
@@ -273,8 +354,7 @@ static CUresult export_block(CUipcMemHandle *handle, const block *found)
 
     if (!found)
         return CUDA_ERROR_INVALID_VALUE;
-    made = (ipc_handle){getpid(), found->fd, found->shared->serial,
-                        found->bytes, found->context->ordinal};
+    made = (ipc_handle){found->file, found->bytes, found->context->ordinal};
     *handle = (CUipcMemHandle){0};
     memcpy(handle->reserved, &made, sizeof made);
     return CUDA_SUCCESS;
@@ -283,33 +363,28 @@ static CUresult export_block(CUipcMemHandle *handle, const block *found)
 CUresult cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr)
 {
     return STANDIN_CALL(NEEDS_CONTEXT,
-                        export_block(pHandle, find_start(dptr, false)));
+                        export_block(pHandle, find_start(dptr, ALLOCATED)));
 }
 
 static CUresult import_block(CUdeviceptr *address, const CUipcMemHandle *handle,
                              unsigned flags)
 {
     ipc_handle given;
-    char path[64];
+    header *shared;
     block *fresh;
-    int fd;
 
     memcpy(&given, handle->reserved, sizeof given);
     if (flags != CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
         return CUDA_ERROR_INVALID_VALUE;
-    if (given.pid == getpid())
+    if (given.file.pid == getpid())
         return CUDA_ERROR_INVALID_CONTEXT;
     if (given.ordinal != standin_current()->ordinal &&
         !standin_setting("STANDIN_PEER_ACCESS", 1))
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)given.pid, given.fd);
-    fd = open(path, O_RDWR | O_CLOEXEC);
-    if (fd < 0)
+    shared = standin_map_file(given.file, sizeof(header) + given.bytes);
+    if (!shared)
         return CUDA_ERROR_INVALID_HANDLE;
-    fresh = map(fd, given.bytes);
-    close(fd);
-    if (fresh->shared->serial != given.serial)
-        standin_abort("cuIpcOpenMemHandle of memory that has been freed");
+    fresh = add_block(shared, given.bytes, IMPORTED);
     atomic_fetch_add(&fresh->shared->importers, 1);
     *address = start_of(fresh);
     return CUDA_SUCCESS;
@@ -318,7 +393,7 @@ static CUresult import_block(CUdeviceptr *address, const CUipcMemHandle *handle,
 CUresult cuIpcOpenMemHandle(CUdeviceptr *pdptr, CUipcMemHandle handle,
                             unsigned Flags)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT, import_block(pdptr, &handle, Flags));
+    return STANDIN_CALL(NEEDS_NO_CAPTURE, import_block(pdptr, &handle, Flags));
 }
 
 static CUresult close_import(block *found)
@@ -332,7 +407,8 @@ static CUresult close_import(block *found)
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr dptr)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT, close_import(find_start(dptr, true)));
+    return STANDIN_CALL(NEEDS_NO_CAPTURE,
+                        close_import(find_start(dptr, IMPORTED)));
 }
 
 /* ---- Copies -------------------------------------------------------------- */
@@ -349,10 +425,15 @@ static CUresult run_transfer(CUcontext context, const void *arguments)
     const transfer *job = arguments;
 
     (void)context;
-    if (job->from)
+    if (job->from) {
         memcpy(job->to, job->from, job->bytes);
-    for (size_t i = 0; !job->from && i < job->bytes / sizeof job->value; i++)
-        ((uint32_t *)job->to)[i] = job->value;
+        return CUDA_SUCCESS;
+    }
+    /* A fill of bytes may end within a word. */
+    memset(job->to, (unsigned char)job->value, job->bytes);
+    for (size_t i = 0; i < job->bytes / sizeof job->value; i++)
+        memcpy((char *)job->to + i * sizeof job->value, &job->value,
+               sizeof job->value);
     return CUDA_SUCCESS;
 }
 
@@ -361,27 +442,30 @@ static void *translate(CUdeviceptr address, size_t bytes)
     return standin_translate(standin_current(), address, bytes);
 }
 
-static CUresult copy(void *to, const void *from, size_t bytes, CUstream stream,
-                     bool wait)
+static CUresult copy(void *to, const void *from, size_t bytes,
+                     standin_counter direction, CUstream stream, bool wait)
 {
     transfer job = {to, from, bytes, 0};
     CUresult result;
 
     if (!to || !from)
         return CUDA_ERROR_INVALID_VALUE;
-    if (!wait)
-        return standin_queue(stream, run_transfer, &job, sizeof job);
-    result = standin_await_stream(stream);
-    return result == CUDA_SUCCESS ? run_transfer(NULL, &job) : result;
+    wait &= !standin_is_captured(stream);
+    result = wait ? standin_await_stream(stream)
+                  : standin_queue(stream, run_transfer, &job, sizeof job);
+    if (result != CUDA_SUCCESS)
+        return result;
+    standin_add_queued(stream, direction, bytes);
+    return wait ? run_transfer(NULL, &job) : CUDA_SUCCESS;
 }
 
-static CUresult fill(CUdeviceptr address, uint32_t value, size_t count,
-                     CUstream stream)
+static CUresult fill(CUdeviceptr address, uint32_t value, size_t each,
+                     size_t count, CUstream stream)
 {
-    size_t bytes = count * sizeof value;
+    size_t bytes = count * each;
     transfer job = {translate(address, bytes), NULL, bytes, value};
 
-    if (!job.to || address % sizeof value != 0)
+    if (!job.to || address % each != 0)
         return CUDA_ERROR_INVALID_VALUE;
     return standin_queue(stream, run_transfer, &job, sizeof job);
 }
@@ -389,44 +473,56 @@ static CUresult fill(CUdeviceptr address, uint32_t value, size_t count,
 CUresult cuMemcpyHtoD(CUdeviceptr dstDevice, const void *srcHost,
                       size_t ByteCount)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT, copy(translate(dstDevice, ByteCount),
-                                            srcHost, ByteCount, NULL, true));
+    return STANDIN_CALL(NEEDS_NO_CAPTURE,
+                        copy(translate(dstDevice, ByteCount), srcHost,
+                             ByteCount, BYTES_TO_DEVICE, NULL, true));
 }
 
 CUresult cuMemcpyDtoH(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount)
 {
-    return STANDIN_CALL(
-        NEEDS_CONTEXT,
-        copy(dstHost, translate(srcDevice, ByteCount), ByteCount, NULL, true));
+    return STANDIN_CALL(NEEDS_NO_CAPTURE,
+                        copy(dstHost, translate(srcDevice, ByteCount),
+                             ByteCount, BYTES_TO_HOST, NULL, true));
 }
 
 /* The copy is asynchronous only if the host memory is pinned. */
 CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice,
                            size_t ByteCount, CUstream hStream)
 {
-    return STANDIN_CALL(
-        NEEDS_CONTEXT, copy(dstHost, translate(srcDevice, ByteCount), ByteCount,
-                            hStream, !is_pinned((uintptr_t)dstHost)));
+    return STANDIN_CALL(NEEDS_CONTEXT,
+                        copy(dstHost, translate(srcDevice, ByteCount),
+                             ByteCount, BYTES_TO_HOST, hStream,
+                             !is_pinned((uintptr_t)dstHost)));
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost,
                            size_t ByteCount, CUstream hStream)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT, copy(translate(dstDevice, ByteCount),
-                                            srcHost, ByteCount, hStream,
-                                            !is_pinned((uintptr_t)srcHost)));
+    return STANDIN_CALL(NEEDS_CONTEXT,
+                        copy(translate(dstDevice, ByteCount), srcHost,
+                             ByteCount, BYTES_TO_DEVICE, hStream,
+                             !is_pinned((uintptr_t)srcHost)));
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice,
                            size_t ByteCount, CUstream hStream)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT, copy(translate(dstDevice, ByteCount),
-                                            translate(srcDevice, ByteCount),
-                                            ByteCount, hStream, false));
+    return STANDIN_CALL(NEEDS_CONTEXT,
+                        copy(translate(dstDevice, ByteCount),
+                             translate(srcDevice, ByteCount), ByteCount,
+                             BYTES_ON_DEVICE, hStream, false));
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N,
+                         CUstream hStream)
+{
+    return STANDIN_CALL(NEEDS_CONTEXT,
+                        fill(dstDevice, uc * 0x01010101U, 1, N, hStream));
 }
 
 CUresult cuMemsetD32Async(CUdeviceptr dstDevice, unsigned ui, size_t N,
                           CUstream hStream)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT, fill(dstDevice, ui, N, hStream));
+    return STANDIN_CALL(NEEDS_CONTEXT,
+                        fill(dstDevice, ui, sizeof ui, N, hStream));
 }

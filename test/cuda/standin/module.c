@@ -1,5 +1,6 @@
 /* Modules and launches. A kernel must be in the image that the caller loads,
  * though what runs is its source, compiled for the host. */
+#include "ops/cuda/kernels/kernels.h"
 #include "test/cuda/fatbin.h"
 #include "test/cuda/standin/standin.h"
 
@@ -92,6 +93,24 @@ static CUresult run(CUcontext context, const void *arguments)
                             job->arguments);
 }
 
+static void count_launch(const launch *job, CUstream stream)
+{
+    const rondel_reduce_args *reduce = (const void *)job->arguments;
+    const rondel_move_args *move = (const void *)job->arguments;
+    uint64_t bytes = 0;
+
+    if (strstr(job->kernel->name, "reduce")) {
+        standin_add_queued(stream, REDUCE_LAUNCHES, 1);
+        standin_add_queued(stream, REDUCE_BYTES,
+                           (uint64_t)reduce->words * RONDEL_WORD_BYTES);
+        return;
+    }
+    for (uint32_t i = 0; i < move->piece_count; i++)
+        bytes += move->pieces[i].wire_bytes;
+    standin_add_queued(stream, MOVE_LAUNCHES, 1);
+    standin_add_queued(stream, MOVE_BYTES, bytes);
+}
+
 static CUresult start(CUfunction function, unsigned blocks, unsigned threads,
                       CUstream stream, const void *arguments)
 {
@@ -107,6 +126,7 @@ static CUresult start(CUfunction function, unsigned blocks, unsigned threads,
     launches[index]++;
     if (blocks > most_blocks[index])
         most_blocks[index] = blocks;
+    count_launch(&job, stream);
     return standin_queue(stream, run, &job, sizeof job);
 }
 

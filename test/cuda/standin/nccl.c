@@ -1,30 +1,21 @@
-/* A stand-in for NCCL with non-blocking communicators. It delays a launch for a
- * few polls, and aborts if another call is made before then. */
+/* The stand-in NCCL's communicators, and the memory registered with them. */
 #include "test/cuda/standin/nccl.h"
 
-#include "ops/cuda/driver/nccl_library.h"
-#include "test/support/random.h"
-
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#pragma GCC visibility push(default)
-#define DECLARE(call, result, parameters) result call parameters;
-RONDEL_NCCL_CALLS(DECLARE)
-#pragma GCC visibility pop
+#define CONFIG_MAGIC 0xcafebeef
 
-enum { SYSTEM_ERROR = 2, INVALID_ARGUMENT = 4, INVALID_USAGE = 5 };
+enum { OPEN_IDS = 64, SYMMETRIC = 1, WINDOW_ALIGNMENT = 4096 };
 
-static int bootstrap_fd = -1; /* of the latest id */
+static nccl_comm comms;
+static standin_file open_ids[OPEN_IDS]; /* that ranks may yet connect with */
+static _Thread_local char this_thread;
 
-static _Thread_local bool grouping;
-static _Thread_local operation group;
-
-static bool enter(const char *call, unsigned *result)
+bool standin_nccl_enter(const char *call, unsigned *result)
 {
     CUresult injected;
 
@@ -32,37 +23,50 @@ static bool enter(const char *call, unsigned *result)
     if (!standin_should_fail(call, &injected))
         return true;
     pthread_mutex_unlock(&standin_lock);
-    *result = injected == CUDA_SUCCESS ? RONDEL_NCCL_SUCCESS : SYSTEM_ERROR;
+    *result = injected == CUDA_SUCCESS ? NCCL_SUCCESS : NCCL_SYSTEM_ERROR;
     return false;
 }
 
-static unsigned leave(unsigned result)
+unsigned standin_nccl_leave(unsigned result)
 {
     pthread_mutex_unlock(&standin_lock);
     return result;
 }
 
-#define NCCL_CALL(work)                                                        \
+/* The body of a call that releases something even if it is made to fail. */
+#define NCCL_RELEASE(work)                                                     \
     __extension__({                                                            \
-        unsigned early_;                                                       \
-        enter(__func__, &early_) ? leave(work) : early_;                       \
+        unsigned done_;                                                        \
+        pthread_mutex_lock(&standin_lock);                                     \
+        done_ = standin_nccl_leave(work);                                      \
+        NCCL_CALL(done_);                                                      \
     })
 
 const char *ncclGetErrorString(unsigned result)
 {
-    return result == SYSTEM_ERROR ? "unhandled system error" : "invalid usage";
+    static const char *const texts[] = {
+        "no error",       "unhandled cuda error", "unhandled system error",
+        "internal error", "invalid argument",     "invalid usage",
+        "remote error",   "in progress"};
+
+    return result <= NCCL_IN_PROGRESS ? texts[result] : "unknown result";
 }
 
-const char *ncclGetLastError(rondel_nccl_comm comm)
+const char *ncclGetLastError(nccl_comm comm)
 {
     (void)comm;
     return "";
 }
 
+static int own_version(void)
+{
+    return (int)standin_setting("STANDIN_NCCL_VERSION", 22809);
+}
+
 static unsigned give_version(int *version)
 {
-    *version = (int)standin_setting("STANDIN_NCCL_VERSION", 22809);
-    return RONDEL_NCCL_SUCCESS;
+    *version = own_version();
+    return NCCL_SUCCESS;
 }
 
 unsigned ncclGetVersion(int *version)
@@ -70,298 +74,407 @@ unsigned ncclGetVersion(int *version)
     return NCCL_CALL(give_version(version));
 }
 
-/* ---- Communicators ---- */
+/* ---- Using a communicator ------------------------------------------------ */
 
-static unsigned make_id(rondel_nccl_id *id)
+static void check_alive(nccl_comm comm)
 {
-    if (bootstrap_fd >= 0)
-        close(bootstrap_fd);
-    bootstrap_fd = memfd_create("standin", MFD_CLOEXEC);
-    if (bootstrap_fd < 0 || ftruncate(bootstrap_fd, sizeof(clique)) != 0)
-        standin_abort("cannot create a memfd");
-    snprintf(id->internal, sizeof id->internal, "/proc/%d/fd/%d", (int)getpid(),
-             bootstrap_fd);
-    return RONDEL_NCCL_SUCCESS;
+    if (!comm || !comm->shared)
+        standin_abort("an NCCL communicator is used that has ended, or NULL");
 }
 
-unsigned ncclGetUniqueId(rondel_nccl_id *id)
+unsigned standin_nccl_check(nccl_comm comm)
+{
+    check_alive(comm);
+    if (!comm->connected)
+        standin_abort("an NCCL communicator is used before it has connected");
+    if (comm->caller && comm->caller != &this_thread)
+        standin_abort("two threads use an NCCL communicator at once");
+    return comm->aborted ? NCCL_INVALID_USAGE : NCCL_SUCCESS;
+}
+
+void standin_nccl_occupy(nccl_comm comm, bool occupy)
+{
+    comm->caller = occupy ? &this_thread : NULL;
+}
+
+void standin_nccl_notify(nccl_comm comm)
+{
+    for (int rank = 0; rank < comm->size; rank++) {
+        comm->shared->peers[rank].changes++;
+        standin_wake(&comm->shared->peers[rank].changes);
+    }
+}
+
+unsigned standin_nccl_block(nccl_comm comm,
+                            bool (*is_ready)(nccl_comm, const void *),
+                            const void *arg)
+{
+    atomic_uint *changes = &comm->shared->peers[comm->rank].changes;
+    const void *caller = comm->caller;
+
+    comm->caller = &this_thread;
+    for (unsigned seen = *changes; !comm->aborted && !is_ready(comm, arg);
+         seen = *changes) {
+        pthread_mutex_unlock(&standin_lock);
+        standin_sleep_on(changes, seen);
+        pthread_mutex_lock(&standin_lock);
+    }
+    comm->caller = caller;
+    return comm->aborted ? NCCL_INTERNAL_ERROR : NCCL_SUCCESS;
+}
+
+void standin_nccl_set_busy(nccl_comm comm, bool busy)
+{
+    pthread_mutex_lock(&standin_lock);
+    for (nccl_comm other = comms; other; other = other->next)
+        if (other != comm && other->shared && other->context == comm->context)
+            other->shared->peers[other->rank].busy_elsewhere = busy;
+    pthread_mutex_unlock(&standin_lock);
+}
+
+/* ---- Connecting ---------------------------------------------------------- */
+
+static void close_id(standin_file *id)
+{
+    if (id->pid != 0)
+        close(id->fd);
+    *id = (standin_file){0};
+}
+
+/* An id that is never used is closed when its entry is needed again. */
+static unsigned make_id(nccl_id *id)
+{
+    static unsigned made;
+    standin_file *file = &open_ids[made++ % OPEN_IDS];
+
+    close_id(file);
+    *file = standin_create_file(sizeof(clique));
+    *id = (nccl_id){0};
+    memcpy(id->internal, file, sizeof *file);
+    return NCCL_SUCCESS;
+}
+
+unsigned ncclGetUniqueId(nccl_id *id)
 {
     return NCCL_CALL(make_id(id));
 }
 
-static clique *map_clique(const rondel_nccl_id *id)
+static const char *text_setting(const char *name, const char *preset)
 {
-    int fd = open(id->internal, O_RDWR | O_CLOEXEC);
-    void *shared =
-        mmap(NULL, sizeof(clique), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    const char *text = getenv(name);
 
-    if (shared == MAP_FAILED)
-        standin_abort("the NCCL id is not rank 0's");
-    close(fd);
-    return shared;
+    return text ? text : preset;
 }
 
-/* With STANDIN_NCCL_SILENT the peers never see this rank, as on a wrong
- * network. */
-static unsigned create(rondel_nccl_comm *out, int size,
-                       const rondel_nccl_id *id, int rank,
-                       const rondel_nccl_config *config)
+static on_mismatch mismatch_setting(void)
 {
-    const char *host = getenv("NCCL_HOSTID");
-    rondel_nccl_comm comm;
-    struct peer_info *peer_info;
+    static const char *const names[] = {"abort", "hang", "finish"};
 
-    if (config->magic != RONDEL_NCCL_MAGIC || config->blocking ||
-        !standin_current() || size > NCCL_MAX_RANKS)
-        return INVALID_ARGUMENT;
-    *out = comm = standin_allocate(sizeof *comm);
-    comm->shared = map_clique(id);
+    for (on_mismatch i = MISMATCH_ABORTS; i <= MISMATCH_FINISHES; i++)
+        if (!strcmp(text_setting("STANDIN_NCCL_MISMATCH", "abort"), names[i]))
+            return i;
+    standin_abort("STANDIN_NCCL_MISMATCH is not abort, hang or finish");
+}
+
+static void introduce(nccl_comm comm)
+{
+    peer_info *own = &comm->shared->peers[comm->rank];
+
+    if (own->size != 0)
+        standin_abort("an NCCL id is used twice for one rank");
+    own->size = comm->size;
+    own->ordinal = comm->context->ordinal;
+    snprintf(own->nccl_host, sizeof own->nccl_host, "%s",
+             text_setting("NCCL_HOSTID", ""));
+    snprintf(own->host, sizeof own->host, "%s",
+             text_setting("NCCL_HOSTID", text_setting("RONDEL_HOST_ID", "")));
+    own->present = !standin_setting("STANDIN_NCCL_SILENT", 0);
+    standin_nccl_notify(comm);
+}
+
+static bool all_have_come(nccl_comm comm, const void *unused)
+{
+    const peer_info *peers = comm->shared->peers, *own = &peers[comm->rank];
+
+    (void)unused;
+    for (int rank = 0; rank < comm->size; rank++) {
+        if (!peers[rank].present)
+            return false;
+        if (peers[rank].size != comm->size)
+            standin_abort("ranks give an NCCL communicator different sizes");
+        if (rank != comm->rank && peers[rank].ordinal == own->ordinal &&
+            strcmp(peers[rank].nccl_host, own->nccl_host) == 0)
+            standin_abort("NCCL is given two ranks on one GPU");
+    }
+    return true;
+}
+
+/* A blocking communicator that never connects is no leak of the caller's. */
+static unsigned connect_ranks(nccl_comm comm, standin_file id)
+{
+    unsigned result = NCCL_IN_PROGRESS;
+
+    introduce(comm);
+    if (comm->blocking)
+        result = standin_nccl_block(comm, all_have_come, NULL);
+    comm->connected = result == NCCL_SUCCESS;
+    comm->counted = comm->connected || !comm->blocking;
+    standin_live += comm->counted;
+    for (int i = 0; i < OPEN_IDS && comm->connected; i++)
+        if (memcmp(&open_ids[i], &id, sizeof id) == 0)
+            close_id(&open_ids[i]);
+    return result;
+}
+
+static unsigned create(nccl_comm *out, int size, const nccl_id *id, int rank,
+                       const nccl_config *config)
+{
+    standin_file file;
+    clique *shared;
+    nccl_comm comm;
+
+    *out = NULL;
+    if ((config && config->magic != CONFIG_MAGIC) || !standin_current() ||
+        rank < 0 || rank >= size || size > NCCL_MAX_RANKS)
+        return NCCL_INVALID_ARGUMENT;
+    memcpy(&file, id->internal, sizeof file);
+    shared = standin_map_file(file, sizeof *shared);
+    if (!shared)
+        return NCCL_SYSTEM_ERROR;
+    comm = standin_allocate(sizeof *comm);
+    comm->shared = shared;
     comm->context = standin_current();
-    comm->thread = pthread_self();
     comm->rank = rank;
     comm->size = size;
-    comm->random = standin_setting("STANDIN_SEED", 1);
-    standin_live++;
-    peer_info = &comm->shared->peers[rank];
-    peer_info->ordinal = comm->context->ordinal;
-    snprintf(peer_info->host, sizeof peer_info->host, "%s", host ? host : "");
-    atomic_store(&peer_info->present,
-                 !standin_setting("STANDIN_NCCL_SILENT", 0));
-    return RONDEL_NCCL_IN_PROGRESS;
+    comm->blocking = !config || config->blocking != 0;
+    comm->serial = standin_setting("STANDIN_NCCL_SERIAL", 0);
+    comm->mismatch = mismatch_setting();
+    comm->next = comms;
+    *out = comms = comm;
+    return connect_ranks(comm, file);
 }
 
-unsigned ncclCommInitRankConfig(rondel_nccl_comm *comm, int size,
-                                rondel_nccl_id id, int rank,
-                                rondel_nccl_config *config)
+unsigned ncclCommInitRank(nccl_comm *comm, int size, nccl_id id, int rank)
+{
+    return NCCL_CALL(create(comm, size, &id, rank, NULL));
+}
+
+unsigned ncclCommInitRankConfig(nccl_comm *comm, int size, nccl_id id, int rank,
+                                nccl_config *config)
 {
     return NCCL_CALL(create(comm, size, &id, rank, config));
 }
 
-static unsigned connect_ranks(rondel_nccl_comm comm)
+static unsigned poll_state(nccl_comm comm, unsigned *state)
 {
-    const struct peer_info *peers = comm->shared->peers,
-                           *own = &peers[comm->rank];
+    CUresult injected;
 
-    for (int rank = 0; rank < comm->size; rank++) {
-        if (!atomic_load(&peers[rank].present))
-            return RONDEL_NCCL_IN_PROGRESS;
-        if (rank != comm->rank && peers[rank].ordinal == own->ordinal &&
-            strcmp(peers[rank].host, own->host) == 0)
-            standin_abort("NCCL is given two ranks on one GPU");
+    check_alive(comm);
+    if (!comm->blocking && !comm->connected)
+        comm->connected = all_have_come(comm, NULL);
+    if (standin_should_fail("ncclKernel", &injected) && injected)
+        comm->fault = NCCL_SYSTEM_ERROR;
+    *state = comm->fault || comm->connected ? comm->fault : NCCL_IN_PROGRESS;
+    return NCCL_SUCCESS;
+}
+
+unsigned ncclCommGetAsyncError(nccl_comm comm, unsigned *state)
+{
+    return NCCL_CALL(poll_state(comm, state));
+}
+
+/* ---- Ending -------------------------------------------------------------- */
+
+static void await_users(nccl_comm comm)
+{
+    for (unsigned naps = 1;
+         comm->caller || comm->graphs > 0 || !standin_is_reached(comm->end);
+         naps++) {
+        if (naps == 10000 && comm->graphs > 0)
+            fputs("stand-in CUDA driver: an NCCL communicator cannot end until "
+                  "the graphs that captured it are destroyed\n",
+                  stderr);
+        standin_stream_stalls++;
+        pthread_mutex_unlock(&standin_lock);
+        usleep(200);
+        pthread_mutex_lock(&standin_lock);
     }
-    comm->connected = true;
-    return RONDEL_NCCL_SUCCESS;
 }
 
-static unsigned launch(rondel_nccl_comm comm)
+static unsigned end(nccl_comm comm, bool abort)
 {
-    atomic_fetch_add(&comm->launched, 1);
-    if (standin_queue(comm->deferred.stream, standin_nccl_run, &comm->deferred,
-                      sizeof comm->deferred) != CUDA_SUCCESS)
-        standin_abort("NCCL is given a stream of another context");
-    return RONDEL_NCCL_SUCCESS;
+    if (!comm)
+        return NCCL_SUCCESS;
+    check_alive(comm);
+    if (comm->aborted || comm->caller == &this_thread)
+        standin_abort("an NCCL communicator is ended twice, or within a group");
+    comm->aborted = abort;
+    standin_nccl_notify(comm);
+    await_users(comm);
+    munmap(comm->shared, sizeof(clique));
+    comm->shared = NULL;
+    standin_live -= comm->counted;
+    return NCCL_SUCCESS;
 }
 
-static unsigned poll_state(rondel_nccl_comm comm, unsigned *state)
+unsigned ncclCommAbort(nccl_comm comm)
 {
-    *state = RONDEL_NCCL_SUCCESS;
-    if (!comm->connected)
-        *state = connect_ranks(comm);
-    else if (comm->polls > 0)
-        *state = --comm->polls > 0 ? RONDEL_NCCL_IN_PROGRESS : launch(comm);
-    return RONDEL_NCCL_SUCCESS;
+    return NCCL_RELEASE(end(comm, true));
 }
 
-/* A fault can also be injected as "ncclKernel", which this then reports. */
-unsigned ncclCommGetAsyncError(rondel_nccl_comm comm, unsigned *state)
+unsigned ncclCommDestroy(nccl_comm comm)
 {
-    unsigned result = NCCL_CALL(poll_state(comm, state));
+    return NCCL_RELEASE(end(comm, false));
+}
 
-    if (enter("ncclKernel", &comm->fault))
-        leave(RONDEL_NCCL_SUCCESS);
-    if (comm->fault)
-        *state = comm->fault;
+/* ---- Memory -------------------------------------------------------------- */
+
+static unsigned allocate(void **address, size_t bytes)
+{
+    CUdeviceptr fresh;
+
+    if (!standin_current() ||
+        standin_allocate_virtual(&fresh, bytes) != CUDA_SUCCESS)
+        return NCCL_CUDA_ERROR;
+    *address = (void *)(uintptr_t)fresh;
+    return NCCL_SUCCESS;
+}
+
+unsigned ncclMemAlloc(void **address, size_t bytes)
+{
+    return NCCL_CALL(allocate(address, bytes));
+}
+
+static bool holds(const nccl_window *window, CUdeviceptr address)
+{
+    return !window->deregistered && address - window->start < window->bytes;
+}
+
+static unsigned deallocate(CUdeviceptr address)
+{
+    for (nccl_comm comm = comms; comm; comm = comm->next)
+        for (const nccl_window *at = comm->windows; at; at = at->next)
+            if (comm->shared && holds(at, address))
+                standin_abort("ncclMemFree of memory that is still registered");
+    return !address || standin_free_virtual(address) == CUDA_SUCCESS
+               ? NCCL_SUCCESS
+               : NCCL_CUDA_ERROR;
+}
+
+unsigned ncclMemFree(void *address)
+{
+    return NCCL_RELEASE(deallocate((uintptr_t)address));
+}
+
+/* ---- Registration -------------------------------------------------------- */
+
+const nccl_window *standin_nccl_window_of(nccl_comm comm, CUdeviceptr address)
+{
+    for (const nccl_window *at = comm->windows; at; at = at->next)
+        if (at->number != 0 && holds(at, address))
+            return at;
+    return NULL;
+}
+
+static unsigned add_range(nccl_comm comm, CUdeviceptr start, size_t bytes,
+                          nccl_window **out)
+{
+    unsigned result = standin_nccl_check(comm);
+
+    if (result != NCCL_SUCCESS)
+        return result;
+    if (bytes == 0 || !standin_translate(comm->context, start, bytes))
+        return NCCL_INVALID_ARGUMENT;
+    *out = standin_allocate(sizeof **out);
+    **out =
+        (nccl_window){.next = comm->windows, .start = start, .bytes = bytes};
+    comm->windows = *out;
+    return NCCL_SUCCESS;
+}
+
+static unsigned remove_range(nccl_comm comm, const nccl_window *range)
+{
+    standin_nccl_check(comm);
+    for (nccl_window *at = comm->windows; at; at = at->next)
+        if (at == range && !atomic_exchange(&at->deregistered, true))
+            return NCCL_SUCCESS;
+    return range ? NCCL_INVALID_USAGE : NCCL_SUCCESS;
+}
+
+unsigned ncclCommRegister(nccl_comm comm, void *address, size_t bytes,
+                          void **handle)
+{
+    return NCCL_CALL(
+        add_range(comm, (uintptr_t)address, bytes, (nccl_window **)handle));
+}
+
+unsigned ncclCommDeregister(nccl_comm comm, void *handle)
+{
+    return NCCL_RELEASE(remove_range(comm, handle));
+}
+
+static bool all_register(nccl_comm comm, const void *number)
+{
+    for (int rank = 0; rank < comm->size; rank++)
+        if (comm->shared->peers[rank].windows < *(const unsigned *)number)
+            return false;
+    return true;
+}
+
+static unsigned add_window(nccl_comm comm, CUdeviceptr start, size_t bytes,
+                           nccl_window **out, int flags)
+{
+    unsigned number, result;
+    nccl_window *window;
+
+    *out = NULL;
+    if (!standin_setting("NCCL_WIN_ENABLE", 1))
+        return standin_nccl_check(comm);
+    if (!standin_is_virtual(start) || start % WINDOW_ALIGNMENT != 0)
+        return NCCL_INVALID_ARGUMENT;
+    result = add_range(comm, start, bytes, &window);
+    if (result != NCCL_SUCCESS)
+        return result;
+    number = ++comm->shared->peers[comm->rank].windows;
+    window->number = flags & SYMMETRIC ? number : 0;
+    standin_nccl_notify(comm);
+    result = standin_nccl_block(comm, all_register, &number);
+    if (result == NCCL_SUCCESS)
+        *out = window;
     return result;
 }
 
-unsigned ncclCommAbort(rondel_nccl_comm comm)
-{
-    atomic_store(&comm->aborted, true);
-    while (atomic_load(&comm->launched) > 0) {
-        standin_stream_stalls++;
-        usleep(100);
-    }
-    munmap(comm->shared, sizeof(clique));
-    free(comm);
-    pthread_mutex_lock(&standin_lock);
-    standin_live--;
-    pthread_mutex_unlock(&standin_lock);
-    return NCCL_CALL(RONDEL_NCCL_SUCCESS);
-}
-
-/* ---- Operations ---- */
-
-static unsigned submit(const operation *job)
-{
-    rondel_nccl_comm comm = job->comm;
-
-    if (!comm->connected || comm->polls > 0)
-        standin_abort("an NCCL call comes before the last one has settled");
-    if (!pthread_equal(comm->thread, pthread_self()))
-        standin_abort("NCCL is called from several threads");
-    comm->deferred = *job;
-    comm->polls = (int)random_below(&comm->random, 4);
-    return comm->polls > 0 ? RONDEL_NCCL_IN_PROGRESS : launch(comm);
-}
-
-static envelope envelope_of(const char *call, size_t count, unsigned type,
-                            int root)
-{
-    size_t each = type == RONDEL_NCCL_UINT8     ? 1
-                  : type == RONDEL_NCCL_FLOAT64 ? 8
-                                                : 4;
-    envelope made = {.bytes = count * each, .type = (int)type, .root = root};
-
-    snprintf(made.call, sizeof made.call, "%s", call);
-    return made;
-}
-
-static char *translate(const operation *job, const void *address, size_t bytes)
-{
-    char *data =
-        standin_translate(job->comm->context, (uintptr_t)address, bytes);
-
-    if (!data || bytes == 0)
-        standin_abort("NCCL is given memory that is not the GPU's");
-    return data;
-}
-
-static void add(operation *job, envelope about, int peer, bool outgoing,
-                const void *address)
-{
-    if (job->count == 2 * job->comm->size)
-        standin_abort("too many messages in one NCCL group");
-    job->messages[job->count++] = (message){
-        about, peer, outgoing, translate(job, address, about.bytes), 0};
-}
-
-/* Every rank's input goes to `root`, or with -1 to all. */
-static unsigned reduce(const void *input, void *output, envelope about,
-                       unsigned op, rondel_nccl_comm comm, CUstream stream)
-{
-    operation job = {.comm = comm, .stream = stream};
-    bool receives = about.root < 0 || about.root == comm->rank;
-
-    if (op != RONDEL_NCCL_SUM || about.type == RONDEL_NCCL_UINT8)
-        return INVALID_ARGUMENT;
-    about.number = ++comm->collectives;
-    for (int peer = 0; peer < comm->size; peer++) {
-        if (about.root < 0 || about.root == peer)
-            add(&job, about, peer, true, input);
-        if (receives)
-            add(&job, about, peer, false, output);
-    }
-    job.sum = receives ? translate(&job, output, about.bytes) : NULL;
-    return submit(&job);
-}
-
-unsigned ncclAllReduce(const void *input, void *output, size_t count,
-                       unsigned type, unsigned op, rondel_nccl_comm comm,
-                       CUstream stream)
-{
-    return NCCL_CALL(reduce(input, output,
-                            envelope_of(__func__, count, type, -1), op, comm,
-                            stream));
-}
-
-unsigned ncclReduce(const void *input, void *output, size_t count,
-                    unsigned type, unsigned op, int root, rondel_nccl_comm comm,
-                    CUstream stream)
-{
-    return NCCL_CALL(reduce(input, output,
-                            envelope_of(__func__, count, type, root), op, comm,
-                            stream));
-}
-
-/* The root's input, or with -1 every rank's, goes to all. */
-static unsigned spread(const void *input, char *output, envelope about,
-                       rondel_nccl_comm comm, CUstream stream)
-{
-    operation job = {.comm = comm, .stream = stream};
-
-    about.number = ++comm->collectives;
-    for (int peer = 0; peer < comm->size; peer++) {
-        if (about.root < 0 || about.root == comm->rank)
-            add(&job, about, peer, true, input);
-        if (about.root < 0 || about.root == peer)
-            add(&job, about, peer, false,
-                output + (about.root < 0 ? (size_t)peer * about.bytes : 0));
-    }
-    return submit(&job);
-}
-
-unsigned ncclBroadcast(const void *input, void *output, size_t count,
-                       unsigned type, int root, rondel_nccl_comm comm,
-                       CUstream stream)
-{
-    return NCCL_CALL(spread(
-        input, output, envelope_of(__func__, count, type, root), comm, stream));
-}
-
-unsigned ncclAllGather(const void *input, void *output, size_t count,
-                       unsigned type, rondel_nccl_comm comm, CUstream stream)
-{
-    return NCCL_CALL(spread(
-        input, output, envelope_of(__func__, count, type, -1), comm, stream));
-}
-
-/* ---- Groups ---- */
-
-static unsigned start_group(void)
-{
-    if (grouping)
-        standin_abort("an NCCL group was never ended");
-    grouping = true;
-    group = (operation){0};
-    return RONDEL_NCCL_SUCCESS;
-}
-
-unsigned ncclGroupStart(void)
-{
-    return NCCL_CALL(start_group());
-}
-
-unsigned ncclGroupEnd(void)
-{
-    if (!grouping)
-        return INVALID_USAGE;
-    grouping = false;
-    return NCCL_CALL(group.count > 0 ? submit(&group) : RONDEL_NCCL_SUCCESS);
-}
-
-static unsigned add_to_group(const void *address, size_t count, unsigned type,
-                             int peer, bool outgoing, rondel_nccl_comm comm,
-                             CUstream stream)
-{
-    if (!grouping)
-        standin_abort("a send or receive outside a group could deadlock");
-    group.comm = comm;
-    group.stream = stream;
-    add(&group, envelope_of("ncclSend", count, type, 0), peer, outgoing,
-        address);
-    return RONDEL_NCCL_SUCCESS;
-}
-
-unsigned ncclSend(const void *input, size_t count, unsigned type, int peer,
-                  rondel_nccl_comm comm, CUstream stream)
+/* The window calls are indirect functions, so that dlsym can find them to be
+ * NULL, as in an NCCL that lacks them. */
+static unsigned ncclCommWindowRegister_(nccl_comm comm, void *address,
+                                        size_t bytes, nccl_window **window,
+                                        int flags)
 {
     return NCCL_CALL(
-        add_to_group(input, count, type, peer, true, comm, stream));
+        add_window(comm, (uintptr_t)address, bytes, window, flags));
 }
 
-unsigned ncclRecv(void *output, size_t count, unsigned type, int peer,
-                  rondel_nccl_comm comm, CUstream stream)
+static unsigned ncclCommWindowDeregister_(nccl_comm comm, nccl_window *window)
 {
-    return NCCL_CALL(
-        add_to_group(output, count, type, peer, false, comm, stream));
+    return NCCL_RELEASE(remove_range(comm, window));
 }
+
+static bool has_windows(void)
+{
+    return own_version() >= 22700 && standin_setting("STANDIN_NCCL_WINDOWS", 1);
+}
+
+static __typeof__(ncclCommWindowRegister) *find_register(void)
+{
+    return has_windows() ? ncclCommWindowRegister_ : NULL;
+}
+
+static __typeof__(ncclCommWindowDeregister) *find_deregister(void)
+{
+    return has_windows() ? ncclCommWindowDeregister_ : NULL;
+}
+
+__typeof__(ncclCommWindowRegister) ncclCommWindowRegister
+    __attribute__((ifunc("find_register")));
+__typeof__(ncclCommWindowDeregister) ncclCommWindowDeregister
+    __attribute__((ifunc("find_deregister")));

@@ -1,18 +1,14 @@
-/* Streams and events. Each stream is a thread with random delays. */
-#include "test/cuda/standin/standin.h"
+/* Streams. Each is a thread with random delays. */
+#include "test/cuda/standin/stream.h"
+
 #include "test/support/random.h"
 
 #include <fenv.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
-/* The point after a stream's first `count` tasks. The stream may be NULL. */
-typedef struct position {
-    CUstream stream;
-    uint64_t count;
-} position;
+enum { GATES = 1024 };
 
 typedef struct task {
     struct task *next;
@@ -21,44 +17,24 @@ typedef struct task {
     max_align_t arguments[];
 } task;
 
-/* A stream is never freed, since positions may outlive it. */
-struct CUstream_st {
-    CUstream next;
-    CUcontext context;
-    bool blocking, capturing, destroyed;
-    _Atomic bool stalled; /* Its first task waits for the test. */
-    task *first, *last;
-    uint64_t queued, done;
-    uint64_t random;
-    pthread_cond_t has_work;
-};
-
-struct CUevent_st {
-    CUcontext context;
-    position recorded;
-    bool timed;
-    int stamps;     /* The event is not freed while any are queued. */
-    bool destroyed; /* The last stamp frees it. */
-    double ms;
-};
+CUstream standin_streams;
+_Atomic unsigned standin_stream_stalls;
 
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-static CUstream streams;
 static uint32_t started;
-static bool capturing_globally;
-static _Thread_local CUstreamCaptureMode capture_mode;
 static _Thread_local CUstream own_stream; /* on a stream's thread */
-static _Atomic unsigned event_stalls;
-_Atomic unsigned standin_stream_stalls;
+static _Thread_local CUstream per_thread_streams[MAX_GPUS];
+static pthread_key_t thread_exit;
+static atomic_uint closed_gates[GATES];
 
 /* ---- Running ------------------------------------------------------------- */
 
-static bool is_reached(position at)
+bool standin_is_reached(position at)
 {
     return !at.stream || at.stream->done >= at.count;
 }
 
-static position end_of(CUstream stream)
+position standin_end_of(CUstream stream)
 {
     return (position){stream, stream->queued};
 }
@@ -68,20 +44,14 @@ void standin_set_stalled(bool stalled)
     own_stream->stalled = stalled;
 }
 
-/* Answers a query, and counts it if the work waits for a stalled stream. */
-static CUresult query(position at, _Atomic unsigned *stalls)
+CUresult standin_query(position at, _Atomic unsigned *stalls)
 {
-    if (is_reached(at))
+    if (standin_is_reached(at))
         return CUDA_SUCCESS;
-    while (!is_reached(at.stream->first->after))
+    while (!standin_is_reached(at.stream->first->after))
         at = at.stream->first->after;
     *stalls += at.stream->stalled;
     return CUDA_ERROR_NOT_READY;
-}
-
-unsigned standin_stalled_event_queries(void)
-{
-    return event_stalls;
 }
 
 unsigned standin_stalled_stream_queries(void)
@@ -89,9 +59,9 @@ unsigned standin_stalled_stream_queries(void)
     return standin_stream_stalls;
 }
 
-static void await(position at)
+void standin_await(position at)
 {
-    while (!is_reached(at))
+    while (!standin_is_reached(at))
         pthread_cond_wait(&changed, &standin_lock);
 }
 
@@ -108,7 +78,7 @@ static void perform(CUstream stream, const task *next)
 {
     CUresult result;
 
-    await(next->after);
+    standin_await(next->after);
     if (!next->work || stream->context->fault != CUDA_SUCCESS)
         return;
     pthread_mutex_unlock(&standin_lock);
@@ -145,46 +115,102 @@ static void *run_stream(void *arg)
     return NULL;
 }
 
-/* ---- Queueing ------------------------------------------------------------ */
-
-static CUstream start_stream(bool blocking)
+CUstream standin_start_stream(CUcontext context, bool blocking)
 {
     CUstream stream = standin_allocate(sizeof *stream);
     pthread_t thread;
 
-    stream->context = standin_current();
+    stream->context = context;
     stream->blocking = blocking;
     stream->random = standin_setting("STANDIN_SEED", 1) << 32 | started++;
     pthread_cond_init(&stream->has_work, NULL);
-    stream->next = streams;
-    streams = stream;
+    stream->next = standin_streams;
+    standin_streams = stream;
     if (pthread_create(&thread, NULL, run_stream, stream) != 0)
         standin_abort("cannot start a stream's thread");
     pthread_detach(thread);
     return stream;
 }
 
-/* Returns NULL if the handle is not a stream. */
-static CUstream resolve(CUstream handle)
+void standin_end_stream(CUstream stream)
+{
+    if (!stream)
+        return;
+    stream->destroyed = true;
+    pthread_cond_signal(&stream->has_work);
+}
+
+/* ---- Default streams ----------------------------------------------------- */
+
+static void end_per_thread_streams(void *streams)
+{
+    pthread_mutex_lock(&standin_lock);
+    for (int i = 0; i < MAX_GPUS; i++)
+        standin_end_stream(((CUstream *)streams)[i]);
+    pthread_mutex_unlock(&standin_lock);
+}
+
+static void create_key(void)
+{
+    pthread_key_create(&thread_exit, end_per_thread_streams);
+}
+
+static CUstream per_thread_stream(CUcontext context)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    CUstream *own = &per_thread_streams[context->ordinal];
+
+    if (!*own || (*own)->destroyed) {
+        *own = standin_start_stream(context, true);
+        (*own)->per_thread = true;
+        pthread_once(&once, create_key);
+        pthread_setspecific(thread_exit, per_thread_streams);
+    }
+    return *own;
+}
+
+static CUstream legacy_stream(CUcontext context)
+{
+    if (!context->legacy)
+        context->legacy = standin_start_stream(context, true);
+    return context->legacy;
+}
+
+CUstream standin_resolve(CUstream handle)
 {
     CUcontext context = standin_current();
 
-    if (!handle || handle == CU_STREAM_LEGACY) {
-        if (!context->legacy)
-            context->legacy = start_stream(true);
-        return context->legacy;
-    }
-    for (CUstream stream = streams; stream; stream = stream->next)
+    if (!handle || handle == CU_STREAM_LEGACY)
+        return context ? legacy_stream(context) : NULL;
+    if (handle == CU_STREAM_PER_THREAD)
+        return context ? per_thread_stream(context) : NULL;
+    for (CUstream stream = standin_streams; stream; stream = stream->next)
         if (stream == handle && !stream->destroyed)
             return stream;
     return NULL;
 }
 
-static void append(CUstream stream, position after, standin_work work,
-                   const void *arguments, size_t bytes)
+void standin_retire_context(CUcontext context)
 {
-    task *last = standin_allocate(sizeof *last + bytes);
+    standin_await_context(context);
+    for (CUstream stream = standin_streams; stream; stream = stream->next)
+        if (stream->context == context && stream->per_thread)
+            standin_end_stream(stream);
+    standin_end_stream(context->legacy);
+    standin_end_stream(context->follower);
+    context->legacy = context->follower = NULL;
+}
 
+/* ---- Queueing ------------------------------------------------------------ */
+
+position standin_append(CUstream stream, position after, standin_work work,
+                        const void *arguments, size_t bytes)
+{
+    task *last;
+
+    if (!work && (after.stream == stream || standin_is_reached(after)))
+        return standin_end_of(stream);
+    last = standin_allocate(sizeof *last + bytes);
     last->after = after;
     last->work = work;
     if (bytes > 0)
@@ -196,64 +222,132 @@ static void append(CUstream stream, position after, standin_work work,
     stream->last = last;
     stream->queued++;
     pthread_cond_signal(&stream->has_work);
+    return standin_end_of(stream);
 }
 
-/* The legacy stream and the blocking streams wait for each other. */
-static void order_with_legacy(CUstream stream)
+CUresult standin_prepare(CUstream stream)
 {
-    CUstream legacy = stream->context->legacy;
+    CUstream legacy;
 
-    for (CUstream other = streams; other; other = other->next)
-        if (other != stream && other->context == stream->context &&
-            other->blocking && stream->blocking &&
-            (stream == legacy || other == legacy) && !is_reached(end_of(other)))
-            append(stream, end_of(other), NULL, NULL, 0);
+    if (!stream)
+        return CUDA_ERROR_INVALID_HANDLE;
+    legacy = stream->context->legacy;
+    if (stream == legacy &&
+        standin_forbid_captures(stream->context, true) != CUDA_SUCCESS)
+        return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    if (!stream->blocking || stream->captured.graph)
+        return CUDA_SUCCESS;
+    for (CUstream other = standin_streams; other; other = other->next)
+        if (other->context == stream->context && other->blocking &&
+            (stream == legacy || other == legacy))
+            standin_append(stream, standin_end_of(other), NULL, NULL, 0);
+    return CUDA_SUCCESS;
+}
+
+static CUresult put(CUstream stream, standin_work work, standin_submit submit,
+                    const void *arguments, size_t bytes)
+{
+    CUresult result = stream && stream->context == standin_current()
+                          ? standin_prepare(stream)
+                          : CUDA_ERROR_INVALID_HANDLE;
+
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (stream->captured.graph)
+        return standin_capture(stream, work, submit, arguments, bytes);
+    if (submit)
+        submit(stream, arguments);
+    else
+        standin_append(stream, (position){0}, work, arguments, bytes);
+    return CUDA_SUCCESS;
 }
 
 CUresult standin_queue(CUstream stream, standin_work work,
                        const void *arguments, size_t bytes)
 {
-    stream = resolve(stream);
-    if (!stream || stream->context != standin_current())
+    return put(standin_resolve(stream), work, NULL, arguments, bytes);
+}
+
+CUresult standin_defer(CUstream stream, standin_submit submit,
+                       const void *arguments, size_t bytes)
+{
+    return put(standin_resolve(stream), NULL, submit, arguments, bytes);
+}
+
+/* ---- Waiting ------------------------------------------------------------- */
+
+static CUresult check_not_captured(CUstream stream)
+{
+    if (!stream)
         return CUDA_ERROR_INVALID_HANDLE;
-    order_with_legacy(stream);
-    append(stream, (position){0}, work, arguments, bytes);
-    return CUDA_SUCCESS;
+    if (!stream->captured.graph)
+        return CUDA_SUCCESS;
+    return standin_invalidate(stream->captured.graph,
+                              CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 }
 
 CUresult standin_await_stream(CUstream stream)
 {
-    stream = resolve(stream);
-    if (!stream)
-        return CUDA_ERROR_INVALID_HANDLE;
-    order_with_legacy(stream);
-    await(end_of(stream));
+    CUresult result;
+
+    stream = standin_resolve(stream);
+    result = check_not_captured(stream);
+    if (result == CUDA_SUCCESS)
+        result = standin_prepare(stream);
+    if (result != CUDA_SUCCESS)
+        return result;
+    standin_add(HOST_WAITS, 1);
+    standin_await(standin_end_of(stream));
     return stream->context->fault;
 }
 
 CUresult standin_await_context(CUcontext context)
 {
-    for (CUstream stream = streams; stream; stream = stream->next)
+    standin_add(HOST_WAITS, 1);
+    for (CUstream stream = standin_streams; stream; stream = stream->next)
         if (stream->context == context)
-            await(end_of(stream));
+            standin_await(standin_end_of(stream));
     return context->fault;
 }
 
-void standin_retire_context(CUcontext context)
+static CUresult synchronise(CUcontext context)
 {
-    standin_await_context(context);
-    if (context->legacy) {
-        context->legacy->destroyed = true;
-        pthread_cond_signal(&context->legacy->has_work);
-    }
-    context->legacy = NULL;
+    CUresult result = standin_forbid_captures(context, false);
+
+    return result == CUDA_SUCCESS ? standin_await_context(context) : result;
+}
+
+CUresult cuCtxSynchronize(void)
+{
+    return STANDIN_CALL(NEEDS_CONTEXT, synchronise(standin_current()));
+}
+
+CUresult cuStreamSynchronize(CUstream hStream)
+{
+    return STANDIN_CALL(NEEDS_NO_CAPTURE, standin_await_stream(hStream));
+}
+
+static CUresult query_stream(CUstream stream)
+{
+    CUresult result = check_not_captured(stream);
+
+    if (result != CUDA_SUCCESS)
+        return result;
+    return standin_query(standin_end_of(stream), &standin_stream_stalls);
+}
+
+CUresult cuStreamQuery(CUstream hStream)
+{
+    return STANDIN_CALL(NEEDS_NO_CAPTURE,
+                        query_stream(standin_resolve(hStream)));
 }
 
 /* ---- Streams ------------------------------------------------------------- */
 
 static CUresult create_stream(CUstream *stream, unsigned flags)
 {
-    *stream = start_stream(!(flags & CU_STREAM_NON_BLOCKING));
+    *stream = standin_start_stream(standin_current(),
+                                   !(flags & CU_STREAM_NON_BLOCKING));
     standin_live++;
     return CUDA_SUCCESS;
 }
@@ -272,11 +366,10 @@ CUresult cuStreamCreateWithPriority(CUstream *phStream, unsigned flags,
 
 static CUresult destroy_stream(CUstream stream)
 {
-    if (!stream || resolve(stream) != stream)
+    if (!stream || standin_resolve(stream) != stream)
         return CUDA_ERROR_INVALID_HANDLE;
-    stream->destroyed = true;
+    standin_end_stream(stream);
     standin_live--;
-    pthread_cond_signal(&stream->has_work);
     return CUDA_SUCCESS;
 }
 
@@ -285,22 +378,21 @@ CUresult cuStreamDestroy(CUstream hStream)
     return STANDIN_CALL(NEEDS_CONTEXT, destroy_stream(hStream));
 }
 
-static CUresult query_stream(CUstream stream)
+static CUresult give_context(CUstream stream, CUcontext *context)
 {
     if (!stream)
         return CUDA_ERROR_INVALID_HANDLE;
-    return query(end_of(stream), &standin_stream_stalls);
+    *context = stream->context;
+    return CUDA_SUCCESS;
 }
 
-CUresult cuStreamQuery(CUstream hStream)
+CUresult cuStreamGetCtx(CUstream hStream, CUcontext *pctx)
 {
-    return STANDIN_CALL(NEEDS_CONTEXT, query_stream(resolve(hStream)));
+    return STANDIN_CALL(NEEDS_INIT,
+                        give_context(standin_resolve(hStream), pctx));
 }
 
-CUresult cuStreamSynchronize(CUstream hStream)
-{
-    return STANDIN_CALL(NEEDS_CONTEXT, standin_await_stream(hStream));
-}
+/* ---- Host functions and gates -------------------------------------------- */
 
 typedef struct host_call {
     CUhostFn function;
@@ -326,167 +418,36 @@ CUresult cuLaunchHostFunc(CUstream hStream, CUhostFn fn, void *userData)
                         standin_queue(hStream, call_host, &call, sizeof call));
 }
 
-/* Capture is only a flag: there are no graphs. */
-static CUresult set_capturing(CUstream stream, bool capturing, bool globally)
+static CUresult pass_gate(CUcontext context, const void *arguments)
 {
-    if (!stream)
-        return CUDA_ERROR_INVALID_HANDLE;
-    stream->capturing = capturing;
-    capturing_globally = globally;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode)
-{
-    return STANDIN_CALL(NEEDS_CONTEXT,
-                        set_capturing(resolve(hStream), true,
-                                      mode == CU_STREAM_CAPTURE_MODE_GLOBAL));
-}
-
-CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
-{
-    *phGraph = NULL;
-    return STANDIN_CALL(NEEDS_CONTEXT,
-                        set_capturing(resolve(hStream), false, false));
-}
-
-static CUresult exchange_mode(CUstreamCaptureMode *mode)
-{
-    CUstreamCaptureMode before = capture_mode;
-
-    capture_mode = *mode;
-    *mode = before;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
-{
-    return STANDIN_CALL(NEEDS_INIT, exchange_mode(mode));
-}
-
-static CUresult get_capturing(CUstream stream, CUstreamCaptureStatus *status)
-{
-    if (!stream)
-        return CUDA_ERROR_INVALID_HANDLE;
-    *status = stream->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE
-                                : CU_STREAM_CAPTURE_STATUS_NONE;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuStreamIsCapturing(CUstream hStream,
-                             CUstreamCaptureStatus *captureStatus)
-{
-    return STANDIN_CALL(NEEDS_CONTEXT,
-                        get_capturing(resolve(hStream), captureStatus));
-}
-
-/* ---- Events -------------------------------------------------------------- */
-
-static CUresult create_event(CUevent *event, unsigned flags)
-{
-    *event = standin_allocate(sizeof **event);
-    (*event)->timed = !(flags & CU_EVENT_DISABLE_TIMING);
-    (*event)->context = standin_current();
-    standin_live++;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuEventCreate(CUevent *phEvent, unsigned Flags)
-{
-    return STANDIN_CALL(NEEDS_CONTEXT, create_event(phEvent, Flags));
-}
-
-static CUresult destroy_event(CUevent event)
-{
-    if (!event)
-        return CUDA_ERROR_INVALID_HANDLE;
-    event->destroyed = true;
-    if (event->stamps == 0)
-        free(event);
-    standin_live--;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuEventDestroy(CUevent hEvent)
-{
-    return STANDIN_CALL(NEEDS_CONTEXT, destroy_event(hEvent));
-}
-
-static CUresult stamp(CUcontext context, const void *arguments)
-{
-    CUevent event = *(const CUevent *)arguments;
-    struct timespec now;
+    atomic_uint *closed = &closed_gates[*(const int *)arguments];
 
     (void)context;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    standin_set_stalled(true);
+    while (*closed)
+        standin_sleep_on(closed, true);
+    standin_set_stalled(false);
+    return CUDA_SUCCESS;
+}
+
+int standin_close_gate(CUstream stream)
+{
+    static unsigned made;
+    int gate;
+
     pthread_mutex_lock(&standin_lock);
-    event->ms = (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-    if (--event->stamps == 0 && event->destroyed)
-        free(event);
+    gate = (int)(made++ % GATES);
+    stream = standin_resolve(stream);
+    if (standin_prepare(stream) != CUDA_SUCCESS || stream->captured.graph)
+        standin_abort("a gate needs a stream that is not being captured");
+    closed_gates[gate] = true;
+    standin_append(stream, (position){0}, pass_gate, &gate, sizeof gate);
     pthread_mutex_unlock(&standin_lock);
-    return CUDA_SUCCESS;
+    return gate;
 }
 
-static CUresult record(CUevent event, CUstream stream)
+void standin_open_gate(int gate)
 {
-    if (!event || !stream || event->context != stream->context)
-        return CUDA_ERROR_INVALID_HANDLE;
-    order_with_legacy(stream);
-    if (event->timed) {
-        event->stamps++;
-        append(stream, (position){0}, stamp, &event, sizeof(CUevent));
-    }
-    event->recorded = end_of(stream);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
-{
-    return STANDIN_CALL(NEEDS_CONTEXT, record(hEvent, resolve(hStream)));
-}
-
-static CUresult query_event(CUevent event)
-{
-    if (!event)
-        return CUDA_ERROR_INVALID_HANDLE;
-    if (capturing_globally && capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL)
-        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    return query(event->recorded, &event_stalls);
-}
-
-CUresult cuEventQuery(CUevent hEvent)
-{
-    return STANDIN_CALL(NEEDS_CONTEXT, query_event(hEvent));
-}
-
-static CUresult measure(float *ms, CUevent from, CUevent to)
-{
-    if (!from->timed || !to->timed || !from->recorded.stream ||
-        !to->recorded.stream)
-        return CUDA_ERROR_INVALID_HANDLE;
-    if (!is_reached(from->recorded) || !is_reached(to->recorded))
-        return CUDA_ERROR_NOT_READY;
-    *ms = (float)(to->ms - from->ms);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd)
-{
-    return STANDIN_CALL(NEEDS_CONTEXT, measure(pMilliseconds, hStart, hEnd));
-}
-
-static CUresult wait_for_event(CUstream stream, CUevent event)
-{
-    if (!event || !stream)
-        return CUDA_ERROR_INVALID_HANDLE;
-    if (!is_reached(event->recorded))
-        append(stream, event->recorded, NULL, NULL, 0);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags)
-{
-    (void)Flags;
-    return STANDIN_CALL(NEEDS_CONTEXT,
-                        wait_for_event(resolve(hStream), hEvent));
+    closed_gates[gate] = false;
+    standin_wake(&closed_gates[gate]);
 }
