@@ -202,6 +202,185 @@ static void the_default_stream_follows_blocking_streams_only(void)
     expect_stale(&slow, NULL);
 }
 
+static void *read_on_own_stream(void *slow)
+{
+    REQUIRE(rondel__gpu_enter(&gpu) == RONDEL_OK);
+    consume(slow, CU_STREAM_PER_THREAD);
+    CU(cuStreamSynchronize(CU_STREAM_PER_THREAD));
+    rondel__gpu_leave(&gpu);
+    return NULL;
+}
+
+static void each_thread_has_a_stream_of_its_own(void)
+{
+    pthread_t thread;
+    producer slow;
+
+    producer_start(&slow, CU_STREAM_NON_BLOCKING);
+    CU(cuStreamWaitEvent(CU_STREAM_PER_THREAD, slow.written, 0));
+    REQUIRE(pthread_create(&thread, NULL, read_on_own_stream, &slow) == 0);
+    pthread_join(thread, NULL);
+    CHECK(*slow.seen == OLD, "the other thread saw %u", *slow.seen);
+    expect_held_then_fresh(&slow, CU_STREAM_PER_THREAD);
+}
+
+static void a_contexts_event_follows_all_its_streams(void)
+{
+    CUevent event = device_event();
+    CUcontext context;
+    producer slow;
+
+    producer_start(&slow, CU_STREAM_NON_BLOCKING);
+    CU(cuCtxGetCurrent(&context));
+    CU(cuCtxRecordEvent(context, event));
+    CU(cuStreamWaitEvent(gpu.streams[0], event, 0));
+    expect_held_then_fresh(&slow, gpu.streams[0]);
+    CU(cuEventDestroy(event));
+}
+
+/* If either call blocked, the host would hang at the closed gate. */
+static void memory_can_come_and_go_in_stream_order(void)
+{
+    CUdeviceptr between;
+    producer slow;
+
+    /* The first allocation may set up the pool. */
+    CU(cuMemAllocAsync(&between, sizeof(uint32_t), gpu.streams[0]));
+    CU(cuMemFreeAsync(between, gpu.streams[0]));
+    producer_start(&slow, CU_STREAM_NON_BLOCKING);
+    CU(cuMemAllocAsync(&between, sizeof(uint32_t), slow.stream));
+    CU(cuMemcpyDtoDAsync(between, slow.word, sizeof(uint32_t), slow.stream));
+    CU(cuMemsetD32Async(slow.word, 0, 1, slow.stream));
+    CU(cuMemcpyDtoDAsync(slow.word, between, sizeof(uint32_t), slow.stream));
+    CU(cuMemFreeAsync(between, slow.stream));
+    expect_held_then_fresh(&slow, slow.stream);
+}
+
+/* ---- Graphs -------------------------------------------------------------- */
+
+static void follow(CUstream waiter, CUstream other)
+{
+    CUevent event = device_event();
+
+    CU(cuEventRecord(event, other));
+    CU(cuStreamWaitEvent(waiter, event, 0));
+    CU(cuEventDestroy(event));
+}
+
+static bool is_captured(CUstream stream)
+{
+    CUstreamCaptureStatus status;
+
+    CU(cuStreamIsCapturing(stream, &status));
+    return status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+}
+
+/* Captures copies of three words, each to the next. The second is made on a
+ * stream that is forked and joined. */
+static CUgraph capture_copies(CUdeviceptr words)
+{
+    CUstream origin = gpu.streams[0], side = gpu.streams[1];
+    CUgraph graph;
+
+    CU(cuStreamBeginCapture(origin, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CU(cuMemcpyDtoDAsync(words + 4, words, 4, origin));
+    follow(side, origin);
+    CHECK(is_captured(side), "an event did not draw a stream into a capture");
+    CU(cuMemcpyDtoDAsync(words + 8, words + 4, 4, side));
+    follow(origin, side);
+    CU(cuMemcpyDtoDAsync(words + 12, words + 8, 4, origin));
+    CU(cuStreamEndCapture(origin, &graph));
+    CHECK(!is_captured(side), "a stream outlasted its capture");
+    return graph;
+}
+
+static void captured_work_runs_at_each_launch_and_not_before(void)
+{
+    CUdeviceptr words = device_allocate(16);
+    CUgraphExec exec;
+    CUgraph graph;
+
+    device_fill(words, 0, 4);
+    device_fill(words, OLD, 1);
+    graph = capture_copies(words);
+    CU(cuGraphInstantiate(&exec, graph, 0));
+    CU(cuGraphDestroy(graph));
+    CU(cuCtxSynchronize());
+    CHECK(device_word(words + 4) == 0, "work ran while it was captured");
+    for (uint32_t value = 1; value <= 20; value++) {
+        device_fill(words, value, 1);
+        CU(cuGraphLaunch(exec, NULL));
+        CHECK(device_word(words + 12) == value, "launch %u went wrong", value);
+    }
+    CU(cuGraphExecDestroy(exec));
+    CU(cuMemFree(words));
+}
+
+static void expect_capture_to_end_with(CUresult expected)
+{
+    CUgraph graph = NULL;
+
+    CHECK_CU(cuStreamEndCapture(gpu.streams[0], &graph), expected);
+    if (graph)
+        CU(cuGraphDestroy(graph));
+}
+
+static void *query_relaxed(void *event)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+
+    REQUIRE(rondel__gpu_enter(&gpu) == RONDEL_OK);
+    CU(cuThreadExchangeStreamCaptureMode(&mode));
+    CHECK_CU(cuEventQuery(event), CUDA_SUCCESS);
+    rondel__gpu_leave(&gpu);
+    return NULL;
+}
+
+static void only_a_relaxed_thread_leaves_a_capture_valid(void)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+    CUevent event = device_event();
+    CUdeviceptr address;
+    pthread_t thread;
+
+    CU(cuEventRecord(event, gpu.streams[1]));
+    CU(cuEventSynchronize(event));
+    CU(cuStreamBeginCapture(gpu.streams[0], CU_STREAM_CAPTURE_MODE_GLOBAL));
+    REQUIRE(pthread_create(&thread, NULL, query_relaxed, event) == 0);
+    pthread_join(thread, NULL);
+    CHECK(is_captured(gpu.streams[0]), "a relaxed query spoilt a capture");
+    CU(cuThreadExchangeStreamCaptureMode(&mode));
+    CHECK_CU(cuMemAlloc(&address, 1), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    CU(cuThreadExchangeStreamCaptureMode(&mode));
+    expect_capture_to_end_with(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    CU(cuEventDestroy(event));
+}
+
+static void a_capture_cannot_depend_on_work_outside_it(void)
+{
+    producer slow;
+
+    producer_start(&slow, CU_STREAM_NON_BLOCKING);
+    CU(cuStreamBeginCapture(gpu.streams[0], CU_STREAM_CAPTURE_MODE_RELAXED));
+    CHECK_CU(cuStreamWaitEvent(gpu.streams[0], slow.written, 0),
+             CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+    expect_capture_to_end_with(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    producer_end(&slow);
+}
+
+static void a_contexts_event_spoils_a_capture(void)
+{
+    CUevent event = device_event();
+    CUcontext context;
+
+    CU(cuCtxGetCurrent(&context));
+    CU(cuStreamBeginCapture(gpu.streams[0], CU_STREAM_CAPTURE_MODE_RELAXED));
+    CHECK_CU(cuCtxRecordEvent(context, event),
+             CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    expect_capture_to_end_with(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    CU(cuEventDestroy(event));
+}
+
 /* ---- Contexts and addresses ---------------------------------------------- */
 
 static CUresult look_up(CUdeviceptr address, unsigned *type, size_t *remaining)
@@ -268,16 +447,42 @@ static void an_empty_grid_is_refused(void)
 /* ---- What needs a process of its own ------------------------------------- */
 
 /* Runs this program again, as one of the children below. */
-static int spawn(const char *child, const char *argument)
+static pid_t start_child(const char *child, const char *argument)
 {
     const char *argv[] = {"semantics", "--child", child, argument, NULL};
     pid_t pid;
-    int status;
 
     REQUIRE(posix_spawn(&pid, "/proc/self/exe", NULL, NULL, (char **)argv,
                         environ) == 0);
+    return pid;
+}
+
+static int await_child(pid_t pid)
+{
+    int status;
+
     REQUIRE(waitpid(pid, &status, 0) == pid);
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+static int spawn(const char *child, const char *argument)
+{
+    return await_child(start_child(child, argument));
+}
+
+static void to_hex(char *hex, const void *data, size_t bytes)
+{
+    for (size_t i = 0; i < bytes; i++)
+        snprintf(hex + 2 * i, 3, "%02x", ((const unsigned char *)data)[i]);
+}
+
+static void from_hex(void *data, size_t bytes, const char *hex)
+{
+    for (size_t i = 0; i < bytes; i++) {
+        const char digits[] = {hex[2 * i], hex[2 * i + 1], 0};
+
+        ((unsigned char *)data)[i] = (unsigned char)strtoul(digits, NULL, 16);
+    }
 }
 
 static void on_fault(int signal)
@@ -329,11 +534,7 @@ static int child_imports(const char *hex)
     CUipcMemHandle handle;
     CUdeviceptr address;
 
-    for (size_t i = 0; i < sizeof handle.reserved; i++) {
-        const char digits[] = {hex[2 * i], hex[2 * i + 1], 0};
-
-        handle.reserved[i] = (char)strtoul(digits, NULL, 16);
-    }
+    from_hex(&handle, sizeof handle, hex);
     CU(cuIpcOpenMemHandle(&address, handle,
                           CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
     REQUIRE(device_word(address) == OLD);
@@ -354,11 +555,74 @@ static void only_another_process_can_import_memory(void)
                              CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) !=
               CUDA_SUCCESS,
           "the exporter imported its own memory");
-    for (size_t i = 0; i < sizeof handle.reserved; i++)
-        snprintf(hex + 2 * i, 3, "%02x", (unsigned char)handle.reserved[i]);
+    to_hex(hex, &handle, sizeof handle);
     CHECK(spawn("import", hex) == 0, "the importer failed");
     CHECK(device_word(address) == NEW, "the importer's write is lost");
     CU(cuMemFree(address));
+}
+
+/* What a child needs to read a word once an event has been reached. */
+typedef struct exported {
+    CUipcMemHandle memory;
+    CUipcEventHandle written;
+    int has_waited; /* a pipe to the parent */
+} exported;
+
+static int child_waits(const char *hex)
+{
+    CUdeviceptr address;
+    CUevent written;
+    exported given;
+    uint32_t *seen;
+
+    from_hex(&given, sizeof given, hex);
+    CU(cuMemAllocHost((void **)&seen, sizeof *seen));
+    CU(cuIpcOpenMemHandle(&address, given.memory,
+                          CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    CU(cuIpcOpenEventHandle(&written, given.written));
+    REQUIRE(cuEventQuery(written) == CUDA_ERROR_NOT_READY);
+    CU(cuStreamWaitEvent(gpu.streams[0], written, 0));
+    CU(cuMemcpyDtoHAsync(seen, address, sizeof *seen, gpu.streams[0]));
+    await_stall(gpu.streams[0]);
+    REQUIRE(write(given.has_waited, "", 1) == 1);
+    CU(cuStreamSynchronize(gpu.streams[0]));
+    CU(cuEventDestroy(written));
+    CU(cuIpcCloseMemHandle(address));
+    return (int)*seen;
+}
+
+/* The child's host goes on while its stream waits. A later record, which is not
+ * reached until the child has ended, does not hold that stream up. */
+static void another_process_waits_for_an_events_latest_record(void)
+{
+    char hex[2 * sizeof(exported) + 1], byte;
+    exported made = {0};
+    CUevent written;
+    producer slow;
+    int ends[2];
+    gate later;
+    pid_t child;
+
+    REQUIRE(pipe(ends) == 0);
+    made.has_waited = ends[1];
+    CU(cuEventCreate(&written,
+                     CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING));
+    CU(cuIpcGetEventHandle(&made.written, written));
+    producer_start(&slow, CU_STREAM_NON_BLOCKING);
+    CU(cuIpcGetMemHandle(&made.memory, slow.word));
+    CU(cuEventRecord(written, slow.stream));
+    to_hex(hex, &made, sizeof made);
+    child = start_child("wait", hex);
+    close(ends[1]);
+    CHECK(read(ends[0], &byte, 1) == 1, "the child did not get to wait");
+    close(ends[0]);
+    gate_close(&later, slow.stream);
+    CU(cuEventRecord(written, slow.stream));
+    gate_open(&slow.held);
+    CHECK(await_child(child) == NEW, "the child did not see the word");
+    gate_open(&later);
+    producer_end(&slow);
+    CU(cuEventDestroy(written));
 }
 
 static int run_child(const char *child, const char *argument)
@@ -367,6 +631,8 @@ static int run_child(const char *child, const char *argument)
         return child_reads_device_memory();
     if (strcmp(child, "load") == 0)
         return child_loads_at(strtoull(argument, NULL, 0));
+    if (strcmp(child, "wait") == 0)
+        return child_waits(argument);
     return child_imports(argument);
 }
 
@@ -380,12 +646,20 @@ int main(int argc, char **argv)
         TEST(events_on_two_streams_share_a_clock),
         TEST(an_unrecorded_event_counts_as_done),
         TEST(the_default_stream_follows_blocking_streams_only),
+        TEST(each_thread_has_a_stream_of_its_own),
+        TEST(a_contexts_event_follows_all_its_streams),
+        TEST(memory_can_come_and_go_in_stream_order),
+        TEST(captured_work_runs_at_each_launch_and_not_before),
+        TEST(only_a_relaxed_thread_leaves_a_capture_valid),
+        TEST(a_capture_cannot_depend_on_work_outside_it),
+        TEST(a_contexts_event_spoils_a_capture),
         TEST(a_new_thread_can_look_up_addresses_but_not_allocate),
         TEST(host_addresses_are_not_device_memory),
         TEST(an_empty_grid_is_refused),
         TEST(a_host_read_of_device_memory_faults),
         TEST(a_bad_access_is_a_fault_that_sticks),
         TEST(only_another_process_can_import_memory),
+        TEST(another_process_waits_for_an_events_latest_record),
         {0}};
     int status;
 
