@@ -265,6 +265,24 @@ unsigned ncclCommInitRankConfig(nccl_comm *comm, int size, nccl_id id, int rank,
     return NCCL_CALL(create(comm, size, &id, rank, config));
 }
 
+static unsigned describe(nccl_comm comm, int *rank, int *size)
+{
+    check_alive(comm);
+    *rank = comm->rank;
+    *size = comm->size;
+    return NCCL_SUCCESS;
+}
+
+unsigned ncclCommUserRank(nccl_comm comm, int *rank)
+{
+    return NCCL_CALL(describe(comm, rank, &(int){0}));
+}
+
+unsigned ncclCommCount(nccl_comm comm, int *size)
+{
+    return NCCL_CALL(describe(comm, &(int){0}, size));
+}
+
 static unsigned poll_state(nccl_comm comm, unsigned *state)
 {
     CUresult injected;

@@ -65,6 +65,8 @@ unsigned ncclCommInitRankConfig(nccl_comm *comm, int size, nccl_id id, int rank,
                                 nccl_config *config);
 unsigned ncclCommGetAsyncError(nccl_comm comm, unsigned *state);
 unsigned ncclCommAbort(nccl_comm comm);
+unsigned ncclCommUserRank(nccl_comm comm, int *rank);
+unsigned ncclCommCount(nccl_comm comm, int *size);
 unsigned ncclCommDestroy(nccl_comm comm);
 unsigned ncclMemAlloc(void **address, size_t bytes);
 unsigned ncclMemFree(void *address);
@@ -90,6 +92,8 @@ unsigned ncclReduceScatter(const void *input, void *output, size_t count,
                            CUstream stream);
 unsigned ncclAllGather(const void *input, void *output, size_t count,
                        unsigned type, nccl_comm comm, CUstream stream);
+unsigned ncclBcast(void *data, size_t count, unsigned type, int root,
+                   nccl_comm comm, CUstream stream);
 unsigned ncclBroadcast(const void *input, void *output, size_t count,
                        unsigned type, int root, nccl_comm comm,
                        CUstream stream);

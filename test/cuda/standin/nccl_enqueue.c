@@ -476,3 +476,10 @@ unsigned ncclRecv(void *output, size_t count, unsigned type, int peer,
 {
     return ENQUEUE(RECEIVE, NULL, output, .peer = peer);
 }
+
+/* PyTorch broadcasts with this older form. */
+unsigned ncclBcast(void *data, size_t count, unsigned type, int root,
+                   nccl_comm comm, CUstream stream)
+{
+    return ncclBroadcast(data, data, count, type, root, comm, stream);
+}
