@@ -157,6 +157,7 @@ class OnCuda(torch.Tensor):
     ("adapter", "built", "stream"),
     [("direct", True, 77), ("direct", False, None), ("staged", True, None)],
 )
+@pytest.mark.filterwarnings("ignore:GPU tensors are copied")
 def test_cuda_is_described_with_its_stream_or_staged(monkeypatch, adapter, built, stream):
     monkeypatch.setattr(_core, "WITH_CUDA", built)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=77))
@@ -164,3 +165,14 @@ def test_cuda_is_described_with_its_stream_or_staged(monkeypatch, adapter, built
     owner, *_, found = describe(block(1).as_subclass(OnCuda), False)
     assert found == stream
     assert_close(owner, block(1))
+
+
+@pytest.mark.parametrize(("built", "hip", "cause"), [(False, None, "NVCC=no"), (True, "7", "ROCm")])
+def test_staging_cuda_warns_once_with_the_cause(monkeypatch, built, hip, cause):
+    monkeypatch.setattr(_core, "WITH_CUDA", built)
+    monkeypatch.setattr(torch.version, "hip", hip)
+    _tensors.warn_of_staging.cache_clear()
+    with pytest.warns(RuntimeWarning, match=f"copied to the host.*{cause}") as caught:
+        for _ in range(2):
+            _tensors.direct.adapter.describe(block(1).as_subclass(OnCuda), False)
+    assert len(caught) == 1

@@ -5,6 +5,7 @@ import functools
 import os
 import subprocess
 import sys
+import warnings
 from contextlib import suppress
 
 from rondel import _core
@@ -39,8 +40,18 @@ def mpi_built(verbose: bool = False) -> bool:
     return True
 
 
+@functools.cache
+def warn_of_staging(cause: str = "Rondel was built with NVCC=no") -> None:
+    """Say once that the engine cannot take a framework's GPU tensors."""
+    warnings.warn(
+        f"GPU tensors are copied to the host and back, which is slow, because {cause}",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+
+
 def cuda_built(verbose: bool = False) -> bool:
-    """Whether nvcc was found when the package was built."""
+    """Whether the engine takes CUDA tensors, as it does on Linux unless built with NVCC=no."""
     return _core.WITH_CUDA
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from rondel import _core
 from rondel._adapter import Description, Shape
 from rondel._collectives import Collectives
+from rondel._features import warn_of_staging
 from rondel.torch._streams import PLAIN, CallStreams, current_stream
 
 STRIDED = torch.strided
@@ -48,7 +49,11 @@ def dense_copy(tensor: Tensor, device: torch.device | str) -> Tensor:
 
 
 def engine_takes_cuda() -> bool:
-    """ROCm builds of PyTorch call their devices CUDA too, but the engine cannot use those."""
+    """Ask this of a CUDA tensor only, since it warns. PyTorch calls AMD's devices CUDA too."""
+    if torch.version.hip:
+        warn_of_staging("this PyTorch is built for ROCm, and Rondel supports only NVIDIA's GPUs")
+    elif not _core.WITH_CUDA:
+        warn_of_staging()
     return _core.WITH_CUDA and not torch.version.hip
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rondel._features import cuda_built
+from rondel._features import cuda_built, warn_of_staging
 from rondel._reductions import ReduceOp
 from rondel.tensorflow._calls.adjoints import Backward
 from rondel.tensorflow._calls.call import Call, Collective, Results, Tensor
@@ -27,6 +27,8 @@ def _has_gpu() -> bool:
 def _placement() -> AbstractContextManager[Any]:
     """Have TensorFlow stage GPU tensors through the host where the engine cannot take them."""
     on_host = _has_gpu() and not cuda_built()
+    if on_host:
+        warn_of_staging()
     placement: AbstractContextManager[Any] = tf.device("/CPU:0") if on_host else nullcontext()
     return placement
 
