@@ -1,11 +1,17 @@
-# CUDA is used when a working nvcc is found. Nothing is linked against it.
+# The GPU paths need no toolkit: the kernels are shipped as PTX, which the driver
+# compiles at their first use. A working nvcc compiles them ahead, and brings the
+# headers that the GPU tests need. Nothing is linked against CUDA.
 AC_DEFUN([RONDEL_CUDA], [
 AC_ARG_WITH([cuda], [AS_HELP_STRING([--with-cuda@<:@=DIR@:>@],
     [require the CUDA Toolkit, in DIR if given; by default it is used when
-     nvcc is on PATH, in CUDA_HOME or in /usr/local/cuda])])
+     nvcc is on PATH, in CUDA_HOME or in /usr/local/cuda, and GPUs work without
+     it; --without-cuda builds a library that refuses device tensors])])
 AC_ARG_VAR([NVCC], [CUDA compiler])
 AC_ARG_VAR([NVCCFLAGS], [more flags for NVCC, such as -ccbin g++-12])
 AC_ARG_VAR([CUDA_ARCHS], [GPUs to compile for, oldest first, such as "80 90"])
+
+# CUDA has no driver for the other systems.
+AS_CASE([$host_os], [linux*], [], [: "${with_cuda:=no}"])
 
 rondel_cuda_problem=
 AS_IF([test "$with_cuda" = no], [rondel_cuda_problem="--without-cuda"])
@@ -15,11 +21,15 @@ AS_IF([test -z "$rondel_cuda_problem"], [_RONDEL_CUDA_TRY_NVCC])
 AS_IF([test -z "$rondel_cuda_problem"], [_RONDEL_CUDA_FIND_HEADERS])
 
 AS_IF([test -z "$rondel_cuda_problem"],
-    [rondel_cuda_summary="$NVCC, for $rondel_cuda_code"],
-    [test -n "$with_cuda" && test "$with_cuda" != no],
-    [AC_MSG_ERROR([CUDA was asked for, but $rondel_cuda_problem])],
-    [rondel_cuda_summary="no: $rondel_cuda_problem"])
-AM_CONDITIONAL([HAVE_CUDA], [test -z "$rondel_cuda_problem"])
+    [rondel_cuda_summary="yes, compiled by $NVCC for $rondel_cuda_code"],
+    [test "$with_cuda" = no],
+    [rondel_cuda_summary="no"],
+    [test -n "$with_cuda"],
+    [AC_MSG_ERROR([the CUDA Toolkit was asked for, but $rondel_cuda_problem])],
+    [rondel_cuda_summary="yes, as PTX for the driver to compile, since \
+$rondel_cuda_problem"])
+AM_CONDITIONAL([HAVE_CUDA], [test "$with_cuda" != no])
+AM_CONDITIONAL([HAVE_NVCC], [test -z "$rondel_cuda_problem"])
 AC_SUBST([CUDA_CFLAGS])
 AC_SUBST([CUDA_FATBIN_FLAGS])
 ])
@@ -36,8 +46,8 @@ missing$rondel_cuda_place: install nvidia-cuda-toolkit (Debian, Ubuntu) or \
 cuda-nvcc (conda-forge)"])
 ])
 
-# One pass to PTX, for the oldest GPU, feeds every architecture and is embedded
-# for later ones. Code for x.0 also runs on x.y. The fatbin is left
+# The shipped PTX feeds every architecture, so the code that the tests run is the
+# code that every build has. Code for x.0 also runs on x.y. The fatbin is left
 # uncompressed, so that it can be inspected without the toolkit.
 AC_DEFUN([_RONDEL_CUDA_CHOOSE_ARCHS], [
 rondel_cuda_archs=$CUDA_ARCHS
@@ -52,7 +62,7 @@ for arch in $rondel_cuda_archs; do
     : "${rondel_cuda_ptx:=compute_$arch}"
 done
 rondel_cuda_code=$rondel_cuda_code$rondel_cuda_ptx
-CUDA_FATBIN_FLAGS="-std=c++17 -fatbin -Xfatbin -compress=false \
+CUDA_FATBIN_FLAGS="-fatbin -Xfatbin -compress=false \
 -arch=$rondel_cuda_ptx -code=$rondel_cuda_code"
 AS_IF([test "$enable_werror" = yes], [CUDA_FATBIN_FLAGS="$CUDA_FATBIN_FLAGS \
 -Werror all-warnings -Xptxas --warn-on-spills,--warn-on-local-memory-usage"])
@@ -60,16 +70,13 @@ AS_IF([test "$enable_werror" = yes], [CUDA_FATBIN_FLAGS="$CUDA_FATBIN_FLAGS \
 
 AC_DEFUN([_RONDEL_CUDA_TRY_NVCC], [
 AC_MSG_CHECKING([whether nvcc can build the kernels])
-cat >conftest.cu <<_EOF
-@%:@include <cuda_bf16.h>
-__global__ void square(__int128 *x) { *x *= *x; }
-_EOF
+printf '%s\n' '.version 7.0' '.target sm_50' '.address_size 64' >conftest.ptx
 AS_IF([AC_RUN_LOG([$NVCC $NVCCFLAGS $CUDA_FATBIN_FLAGS -o conftest.fatbin \
-        conftest.cu >&2])],
+        conftest.ptx >&2])],
     [AC_MSG_RESULT([yes])],
     [AC_MSG_RESULT([no])
      rondel_cuda_problem="$NVCC does not work (see config.log): it takes CUDA \
-11.5 or later, and a C++ compiler that it accepts (NVCCFLAGS=\"-ccbin ...\")"])
+11.4 or later, and a C++ compiler that it accepts (NVCCFLAGS=\"-ccbin ...\")"])
 ])
 
 # Toolkits are laid out in many ways, so ask nvcc which cuda.h it uses.
@@ -78,7 +85,7 @@ AC_MSG_CHECKING([for cuda.h])
 echo '@%:@include <cuda.h>' >conftest.cu
 rondel_cuda_include=`$NVCC $NVCCFLAGS -M conftest.cu 2>&AS_MESSAGE_LOG_FD |
     tr ' ' '\n' | sed -n 's|/cuda\.h$||p' | sed 1q`
-rm -f conftest.cu conftest.fatbin
+rm -f conftest.cu conftest.ptx conftest.fatbin
 AS_CASE([$rondel_cuda_include],
     [''], [rondel_cuda_problem="cuda.h is missing: install nvidia-cuda-dev \
 (Debian, Ubuntu) or cuda-cudart-dev (conda-forge)"],

@@ -17,7 +17,7 @@ rest+='|tensorflow/test_tensorflow_(deadlock|order|process)'
 # --slow is given, the other flavours leave out those that match these patterns.
 #
 # These test a script or a compiler's output, and not the flavour's library.
-build_only='api/test_header|cuda/(gpu_check|test_)|programs/layout'
+build_only='api/test_header|cuda/(gpu_check|ptx|test_)|programs/layout'
 # These programs run on one thread and start no MPI job.
 sequential='unit/[^.]*$|kernels/|fuzz/'
 # These repeat calls over many sizes and types. That takes minutes under a
@@ -190,7 +190,7 @@ distcheck() {
     local tarball missing
 
     make -C build/plain -j "$(nproc)" distcheck TESTS=test/programs/example.sh \
-        DISTCHECK_CONFIGURE_FLAGS="--without-cuda --enable-werror CFLAGS=-O0 \
+        DISTCHECK_CONFIGURE_FLAGS="NVCC=/bin/false --enable-werror CFLAGS=-O0 \
         CXXFLAGS=-O0" || return 1
     [[ -e .git ]] || return 0
     tarball=build/plain/$(make_variable plain distdir).tar.gz

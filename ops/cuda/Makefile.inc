@@ -1,9 +1,12 @@
 libengine_la_SOURCES += ops/cuda/device.h ops/cuda/p2p_staging.h \
 	ops/cuda/round/params.h
 
-cuda_kernel_sources = ops/cuda/kernels/kernels.cu ops/cuda/kernels/kernels.h \
-	ops/cuda/kernels/move.cuh ops/cuda/kernels/reduce.cuh ops/cuda/kernels/word.cuh
-EXTRA_DIST += $(cuda_kernel_sources) ops/cuda/kernels/embed.sh
+# kernels.ptx is made from the other sources by ./dev ptx, and not by make.
+cuda_ptx = $(srcdir)/ops/cuda/kernels/kernels.ptx
+EXTRA_DIST += ops/cuda/kernels/kernels.cu ops/cuda/kernels/kernels.h \
+	ops/cuda/kernels/move.cuh ops/cuda/kernels/reduce.cuh \
+	ops/cuda/kernels/word.cuh ops/cuda/kernels/kernels.ptx \
+	ops/cuda/kernels/embed.sh ops/cuda/kernels/make_ptx.sh
 
 if HAVE_CUDA
 # Only tests include cuda.h. The engine has its own declarations.
@@ -32,21 +35,22 @@ libengine_la_SOURCES += \
 nodist_libengine_la_SOURCES += ops/cuda/image.c
 CLEANFILES += ops/cuda/image.c ops/cuda/kernels.fatbin
 
+if HAVE_NVCC
+cuda_fatbin = ops/cuda/kernels.fatbin
+
 nvcc_verbose = $(nvcc_verbose_@AM_V@)
 nvcc_verbose_ = $(nvcc_verbose_@AM_DEFAULT_V@)
 nvcc_verbose_0 = @echo "  NVCC    " $@;
 
-# The numerics depend on these. They come last, so NVCCFLAGS cannot undo them.
-cuda_exact_flags = --fmad=false --ftz=false --prec-div=true
-
-ops/cuda/kernels.fatbin: $(cuda_kernel_sources) core/rondel.h
+$(cuda_fatbin): $(cuda_ptx)
 	@$(MKDIR_P) ops/cuda
-	$(nvcc_verbose)$(NVCC) $(NVCCFLAGS) $(CUDA_FATBIN_FLAGS) -I$(srcdir) \
-	    -o $@ $(srcdir)/ops/cuda/kernels/kernels.cu $(cuda_exact_flags)
+	$(nvcc_verbose)$(NVCC) $(NVCCFLAGS) $(CUDA_FATBIN_FLAGS) -o $@ $(cuda_ptx)
+endif
 
-ops/cuda/image.c: ops/cuda/kernels.fatbin ops/cuda/kernels/embed.sh
-	$(AM_V_GEN)$(SHELL) $(srcdir)/ops/cuda/kernels/embed.sh ops/cuda/kernels.fatbin \
-	    >$@.tmp && mv $@.tmp $@
+ops/cuda/image.c: ops/cuda/kernels/embed.sh $(cuda_ptx) $(cuda_fatbin)
+	@$(MKDIR_P) ops/cuda
+	$(AM_V_GEN)$(SHELL) $(srcdir)/ops/cuda/kernels/embed.sh $(cuda_ptx) \
+	    $(cuda_fatbin) >$@.tmp && mv $@.tmp $@
 else
 libengine_la_SOURCES += ops/cuda/no_cuda.c
 endif

@@ -7,10 +7,10 @@
 
 static rondel_status refuse(void)
 {
-    return rondel__fail(RONDEL_ERR_UNSUPPORTED,
-                        "this librondel was built without CUDA: install the "
-                        "CUDA Toolkit, and build again after "
-                        "./configure --with-cuda");
+    return rondel__fail(
+        RONDEL_ERR_UNSUPPORTED,
+        "this librondel was built without CUDA: build it again, "
+        "without configure's --without-cuda or pip's NVCC=no");
 }
 
 size_t rondel__cuda_shared_bytes(void)

@@ -125,6 +125,13 @@ def test_drivers(monkeypatch, driver, code, with_cuda, level, cause):
     assert finding.level == level and cause in finding.text
 
 
+def test_a_driver_that_is_too_old(monkeypatch):
+    monkeypatch.setattr(rondel._core, "WITH_CUDA", True)
+    assert gpu.check_driver(0, "11.4", ["Mock"]).level == "ok"
+    finding = gpu.check_driver(0, "11.3", ["Mock"])
+    assert finding.level == "problem" and "needs 11.4" in finding.text
+
+
 @pytest.mark.slow
 def test_a_driver_that_cannot_run_a_job(user, driver):
     report = user.doctor(env={"LD_LIBRARY_PATH": driver, "CODE": "0"})

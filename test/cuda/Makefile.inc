@@ -10,7 +10,7 @@ EXTRA_DIST += $(cuda_test_scripts) test/cuda/env.sh test/cuda/no_cuda.sh \
 check_PROGRAMS += test/cuda/absent
 test_cuda_absent_LDADD = $(test_libs)
 
-if HAVE_CUDA
+if HAVE_NVCC
 # The -rpath has libtool make a shared library. It is never installed.
 check_LTLIBRARIES += test/cuda/standin/libcuda.la
 test_cuda_standin_libcuda_la_SOURCES = \
@@ -96,5 +96,8 @@ examples_cuda_allreduce_LDADD = librondel.la $(cuda_standin)
 AM_TESTS_ENVIRONMENT += export CUDA_STUB='$(CUDA_STUB)';
 TESTS += test/cuda/test_image test/cuda/test_nccl_header $(cuda_test_scripts)
 else
+if HAVE_CUDA
+AM_TESTS_ENVIRONMENT += export CUDA_REFUSAL='need the NVIDIA driver';
+endif
 TESTS += test/cuda/no_cuda.sh
 endif

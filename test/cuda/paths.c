@@ -136,6 +136,20 @@ static void a_self_test_catches_skipped_work(void)
     standin_inject(NULL, 0, CUDA_SUCCESS);
 }
 
+/* A driver that is older than nvcc refuses the fatbin, and compiles the PTX. */
+static void a_refused_fatbin_costs_no_path(void)
+{
+    fixture f;
+
+    standin_inject("cuModuleLoadData", 1, CUDA_ERROR_INVALID_IMAGE);
+    fixture_start(&f, "RONDEL_GPU", "ipc");
+    f.path = "ipc";
+    fixture_check_usable(&f);
+    CHECK(standin_has_struck(), "no module was loaded");
+    standin_inject(NULL, 0, CUDA_SUCCESS);
+    fixture_stop(&f);
+}
+
 static void with_no_path_left_a_call_fails_and_the_next_tries_again(void)
 {
     CUdeviceptr data = fixture_filled(1);
@@ -216,6 +230,7 @@ int main(int argc, char **argv)
         TEST(a_failure_to_connect_rules_nccl_out),
         TEST(without_peer_access_or_shared_memory_it_is_staged),
         TEST(a_self_test_catches_skipped_work),
+        TEST(a_refused_fatbin_costs_no_path),
         TEST(with_no_path_left_a_call_fails_and_the_next_tries_again),
         TEST(other_groups_leave_nccl_to_the_world),
         TEST(a_rank_that_joins_at_once_finds_its_gpu),

@@ -1,4 +1,5 @@
-/* Tests the fatbin in the library, which is the code that a GPU would run. */
+/* Tests the PTX and the fatbin in the library, which are the code that a GPU
+ * would run. */
 #include "core/util/util.h"
 #include "ops/cuda/driver/gpu.h"
 #include "test/cuda/fatbin.h"
@@ -11,32 +12,18 @@
 #define NAME(name) "rondel_" #name,
 static const char *const kernels[] = {RONDEL_CUDA_KERNELS(NAME)};
 
-/* Returns the image's PTX, which the caller frees. */
-static char *read_ptx(void)
-{
-    fatbin_entry entry;
-    char *ptx = NULL;
-
-    for (int i = 0; !ptx && fatbin_entry_at(rondel__gpu_image, i, &entry); i++)
-        if (!entry.is_cubin)
-            ptx = strndup(entry.data, entry.bytes);
-    REQUIRE(ptx != NULL);
-    return ptx;
-}
-
 /* Returns one kernel's PTX, which the caller frees. */
 static char *read_kernel(const char *name)
 {
-    char *ptx = read_ptx(), *kernel, heading[80];
+    char *kernel, heading[80];
     const char *begin, *end;
 
     snprintf(heading, sizeof heading, ".entry %s(", name);
-    begin = strstr(ptx, heading);
+    begin = strstr(rondel__gpu_image.ptx, heading);
     REQUIRE(begin != NULL);
     end = strstr(begin + 1, ".entry ");
     kernel = strndup(begin, end ? (size_t)(end - begin) : strlen(begin));
     REQUIRE(kernel != NULL);
-    free(ptx);
     return kernel;
 }
 
@@ -45,7 +32,7 @@ static void every_cubin_has_every_kernel(void)
     fatbin_entry entry;
     int cubins = 0;
 
-    for (int i = 0; fatbin_entry_at(rondel__gpu_image, i, &entry); i++) {
+    for (int i = 0; fatbin_entry_at(rondel__gpu_image.fatbin, i, &entry); i++) {
         if (!entry.is_cubin)
             continue;
         cubins++;
@@ -56,6 +43,12 @@ static void every_cubin_has_every_kernel(void)
         CHECK(!fatbin_has_kernel(&entry, "rondel_reduce"), "a false match");
     }
     CHECK(cubins > 0, "the image has no machine code");
+}
+
+/* CUDA 11.4, the oldest driver that the engine loads, knows PTX up to 7.4. */
+static void every_driver_can_compile_the_ptx(void)
+{
+    CHECK_CONTAINS(rondel__gpu_image.ptx, "\n.version 7.0\n.target sm_50\n");
 }
 
 static void kernels_move_sixteen_bytes_at_a_time(void)
@@ -78,11 +71,11 @@ static void arithmetic_is_exact_and_never_fused(void)
     static const char *const banned[] = {"fma.",  "mad.rn",     "mad.f",
                                          "add.f", "sub.f",      "mul.f",
                                          ".ftz",  "div.approx", "div.full"};
-    char *ptx = read_ptx();
+    char *ptx;
 
     for (size_t i = 0; i < RONDEL_COUNT_OF(banned); i++)
-        CHECK(!strstr(ptx, banned[i]), "the PTX has \"%s\"", banned[i]);
-    free(ptx);
+        CHECK(!strstr(rondel__gpu_image.ptx, banned[i]), "the PTX has \"%s\"",
+              banned[i]);
 
     ptx = read_kernel("rondel_reduce_float32");
     CHECK(strstr(ptx, "add.rn.f32") && strstr(ptx, "mul.rn.f32") &&
@@ -94,6 +87,7 @@ static void arithmetic_is_exact_and_never_fused(void)
 int main(int argc, char **argv)
 {
     const suite_test tests[] = {TEST(every_cubin_has_every_kernel),
+                                TEST(every_driver_can_compile_the_ptx),
                                 TEST(kernels_move_sixteen_bytes_at_a_time),
                                 TEST(arithmetic_is_exact_and_never_fused),
                                 {0}};

@@ -4,7 +4,7 @@
 source "${top_srcdir:?}/test/programs/common.sh"
 
 standin=$top_builddir/test/cuda/standin/.libs
-[[ -e $standin/libcuda.so.1 ]] || skip "Rondel was built without CUDA"
+[[ -e $standin/libcuda.so.1 ]] || skip "the stand-in was not built, which takes the CUDA Toolkit"
 [[ ${TEST_CUDA_DRIVER:-} == real ]] ||
     export LD_LIBRARY_PATH=$standin${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 export RONDEL_GPU_BUFFER_BYTES=2M

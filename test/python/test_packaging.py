@@ -17,6 +17,9 @@ import rondel
 ROOT = Path(__file__).parents[2]
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 QUICK = {"NVCC": "no", "CFLAGS": "-O0"}
+LINUX = sys.platform == "linux"
+PTX = (ROOT / "ops/cuda/kernels/kernels.ptx").read_bytes()
+FATBIN_MAGIC = bytes(ctypes.c_uint32(0xBA55ED50)) + b"\1\0\x10\0"
 
 # Nothing may be found through the checkout, or through the wheel under test.
 CLEAN = {"PYTHONPATH": "", "PYTHON_BUILD_DIR": ""}
@@ -66,15 +69,19 @@ def check_installation(python, scripts, site, cuda, env):
     assert re.search(r"^ +4096 +1024 +float32", job.stdout, re.MULTILINE)
 
 
-def test_the_sdist_has_no_binaries_and_installs(sdist, tmp_path):
+def test_the_sdist_has_no_binaries_and_supports_gpus_without_nvcc(sdist, tmp_path):
     with tarfile.open(sdist) as archive:
         assert not [name for name in archive.getnames() if re.search(r"\.s?o$|/_lib/", name)]
     site = tmp_path / "site"
     options = ["--no-build-isolation", "--no-deps", "--no-cache-dir", "--target", site]
-    run(*PIP, "install", *options, sdist, env=QUICK)
+    (tmp_path / "nvcc").symlink_to(shutil.which("false"))  # It hides any that works.
+    env = QUICK | {"NVCC": "", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    run(*PIP, "install", *options, sdist, env=env)
+    library = (site / "rondel/_lib/librondel-python.so").read_bytes()
+    assert (PTX in library) == LINUX and FATBIN_MAGIC not in library
     (record,) = site.glob("rondel-*.dist-info/WHEEL")
     assert "Tag: cp311-abi3-" in record.read_text()
-    check_installation(sys.executable, site / "bin", site, False, {"PYTHONPATH": str(site)})
+    check_installation(sys.executable, site / "bin", site, LINUX, {"PYTHONPATH": str(site)})
 
 
 @pytest.mark.slow
@@ -127,11 +134,13 @@ def test_the_wheel_and_configure_compile_alike(sdist, tmp_path):
     env = {"PYTHONPATH": str(tree / "bindings/python/wheel_build")}
     run(sys.executable, "-c", script, env=env, cwd=tree)
     by_ninja = run(sys.executable, "-m", "ninja", "-t", "commands", cwd=tree).stdout
-    sources = set(re.findall(r"(?<=/)(?:core|timeline|ops|coordinator)/\S+\.cu?(?= )", by_ninja))
+    sources = set(
+        re.findall(r"(?<=/)(?:core|timeline|ops|coordinator)/\S+\.(?:c|ptx)(?= )", by_ninja)
+    )
     assert any(source.startswith("ops/cpu/") for source in sources)
     for source in sources:
         ours = code_flags(source, by_ninja)
-        assert {"-ffp-contract=off", "--fmad=false"} & ours
+        assert "-ffp-contract=off" in ours or source.endswith(".ptx")
         assert ours == code_flags(source, by_make), source
 
 
@@ -146,7 +155,7 @@ def hide(header, folder):
         ({"CC": "/no/cc"}, r"C compiler is missing. Install build-essential \(Debian.* c-compiler"),
         ({"MPICC": "/no/mpicc"}, r"MPI is missing. Install libopenmpi-dev \(Debian.* openmpi \(co"),
         ("hwloc.h", r"hwloc 2 is missing. Install libhwloc-dev \(Debian.* libhwloc \(conda-forge"),
-        ({"NVCC": "false"}, "false does not work: it takes CUDA 11.5 or later"),
+        ({"NVCC": "false"}, "false does not work: it takes CUDA 11.4 or later"),
     ],
     ids=["compiler", "mpi", "hwloc", "nvcc"],
 )
@@ -160,12 +169,11 @@ def test_a_missing_tool_gives_one_message(source, tmp_path, setting, text):
     assert "Traceback" not in done.stdout
 
 
-def test_the_gpu_kernels_are_there_if_nvcc_is():
-    has_nvcc = bool(shutil.which("nvcc")) and os.environ.get("NVCC") != "no"
-    library = Path(rondel.__file__).parent / "_lib/librondel-python.so"
-    fatbin_magic = bytes(ctypes.c_uint32(0xBA55ED50)) + b"\1\0\x10\0"
-    assert (fatbin_magic in library.read_bytes()) == rondel.cuda_built()
-    assert rondel.cuda_built() or not has_nvcc
+def test_the_gpu_kernels_are_compiled_ahead_if_there_is_nvcc():
+    library = (Path(rondel.__file__).parent / "_lib/librondel-python.so").read_bytes()
+    assert rondel.cuda_built() == (LINUX and os.environ.get("NVCC") != "no") == (PTX in library)
+    if rondel.cuda_built() and shutil.which("nvcc"):
+        assert FATBIN_MAGIC in library
 
 
 def test_type_checkers_see_the_results(tmp_path):

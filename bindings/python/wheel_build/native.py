@@ -15,6 +15,8 @@ from sources import ROOT, literal
 from toolchain import Cuda, setting
 
 PACKAGE = ROOT / "bindings/python/rondel"
+KERNELS = ROOT / "ops/cuda/kernels"
+WITHOUT_CUDA_H = "-DRONDEL_WITHOUT_CUDA_H"
 
 MACOS = sys.platform == "darwin"
 ORIGIN = "@loader_path" if MACOS else "$ORIGIN"
@@ -59,15 +61,14 @@ class Rules:
         ]
 
     def gpu_image(self, cuda: Cuda) -> str:
-        exact = self.variables["cuda_exact_flags"]
-        nvcc = shell([*cuda.nvcc, f"-I{ROOT}", *exact])
-        self.writer.rule("nvcc", f"{nvcc} -MMD -MF $out.d $in -o $out", depfile="$out.d")
+        files = [str(KERNELS / "kernels.ptx")]
+        if cuda.nvcc:
+            self.writer.rule("nvcc", f"{shell(cuda.nvcc)} $in -o $out")
+            self.writer.build("kernels.fatbin", "nvcc", files[0])
+            files.append("kernels.fatbin")
         self.writer.rule("embed", "sh $in >$out")
-        self.writer.build("kernels.fatbin", "nvcc", str(ROOT / "ops/cuda/kernels/kernels.cu"))
-        self.writer.build(
-            "image.c", "embed", [str(ROOT / "ops/cuda/kernels/embed.sh"), "kernels.fatbin"]
-        )
-        return self.compile(Path("image.c"), "objects/image.o", cuda.cflags)
+        self.writer.build("image.c", "embed", [str(KERNELS / "embed.sh"), *files])
+        return self.compile(Path("image.c"), "objects/image.o", [WITHOUT_CUDA_H])
 
     def link(self, binary: str, objects: list[str], flags: list[str]) -> None:
         flags = [*flags, *setting("LDFLAGS"), "-pthread", "-lm", "-ldl"]
@@ -93,7 +94,7 @@ def write_rules(writer: Writer) -> list[str]:
     cuda = toolchain.find_cuda()
     rules = Rules(writer, compiler, cuda)
 
-    cflags = mpi.cflags + hwloc.cflags + (cuda.cflags if cuda else [])
+    cflags = [*mpi.cflags, *hwloc.cflags, WITHOUT_CUDA_H]
     engine = rules.objects("libengine_la_SOURCES", cflags) + rules.objects("process_sources", [])
     if cuda:
         engine.append(rules.gpu_image(cuda))

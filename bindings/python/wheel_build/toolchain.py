@@ -1,7 +1,6 @@
 """Find the compiler, MPI, hwloc and CUDA, under the same environment variables as configure."""
 
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -20,9 +19,7 @@ int main(void) { MPI_Request request; return MPI_Ibarrier(MPI_COMM_WORLD, &reque
 HWLOC_PROBE = """#include <hwloc.h>
 _Static_assert(HWLOC_API_VERSION >= 0x20000, "hwloc 2 is needed");
 int main(void) { return (int)hwloc_get_api_version(); }"""
-CUDA_PROBE = """#include <cuda.h>
-#include <cuda_bf16.h>
-__global__ void square(__int128 *x) { *x *= *x; }"""
+CUDA_PROBE = ".version 7.0\n.target sm_50\n.address_size 64\n"
 
 
 @dataclass
@@ -33,8 +30,7 @@ class Library:
 
 @dataclass
 class Cuda:
-    nvcc: list[str]  # the command that makes a fatbin
-    cflags: list[str]
+    nvcc: list[str] | None  # the command that makes a fatbin; without it, the driver compiles
 
 
 def setting(name: str, default: str = "") -> list[str]:
@@ -130,38 +126,28 @@ def fatbin_command(nvcc: str) -> list[str]:
     archs = setting("CUDA_ARCHS") or [arch for arch in CUDA_ARCHS if f"sm_{arch}" in known]
     ptx = f"compute_{(archs or CUDA_ARCHS)[0]}"
     code = ",".join([*(f"sm_{arch}" for arch in archs), ptx])
-    return [nvcc, *setting("NVCCFLAGS"), "-std=c++17", "-fatbin", f"-arch={ptx}", f"-code={code}"]
+    return [nvcc, *setting("NVCCFLAGS"), "-fatbin", f"-arch={ptx}", f"-code={code}"]
 
 
-def cuda_header_flags(command: list[str]) -> list[str] | None:
-    """Try nvcc, and ask it which cuda.h it uses."""
+def makes_a_fatbin(command: list[str]) -> bool:
     with tempfile.TemporaryDirectory() as folder:
-        source, headers = Path(folder, "probe.cu"), Path(folder, "probe.d")
+        source = Path(folder, "probe.ptx")
         source.write_text(CUDA_PROBE)
-        arguments = [str(source), "-o", f"{folder}/probe", "-MD", "-MF", str(headers)]
-        if output_of([*command, *arguments]) is None:
-            return None
-        found = re.search(r"(\S+)/cuda\.h\s", headers.read_text())
-    return library_of([f"-I{found[1]}"]).cflags if found else None
+        return output_of([*command, str(source), "-o", f"{folder}/probe"]) is not None
 
 
 def find_cuda() -> Cuda | None:
-    """NVCC=no leaves CUDA out, and any other value of NVCC makes CUDA required."""
+    """NVCC=no leaves CUDA out, and any other value of NVCC makes that compiler required."""
     wanted = os.environ.get("NVCC")
-    if wanted == "no":
+    if wanted == "no" or not sys.platform.startswith("linux"):
         return None
     homes = [f"{home}/bin" for home in (os.environ.get("CUDA_HOME"), "/usr/local/cuda") if home]
     nvcc = shutil.which(wanted or "nvcc", path=os.pathsep.join([*os.get_exec_path(), *homes]))
-    if nvcc:
-        command = fatbin_command(nvcc)
-        if (cflags := cuda_header_flags(command)) is not None:
-            return Cuda(command, cflags)
-    problem = (
-        f"{nvcc or wanted} does not work: it takes CUDA 11.5 or later, "
-        'and a C++ compiler that it accepts (NVCCFLAGS="-ccbin ...")'
-    )
+    if nvcc and makes_a_fatbin(command := fatbin_command(nvcc)):
+        return Cuda(command)
     if wanted:
-        sys.exit(f"Rondel cannot be built: {problem}.")
-    if nvcc:
-        print(f"Building Rondel without CUDA, because {problem}.", file=sys.stderr)
-    return None
+        sys.exit(
+            f"Rondel cannot be built: {nvcc or wanted} does not work: it takes CUDA 11.4 or later, "
+            'and a C++ compiler that it accepts (NVCCFLAGS="-ccbin ...").'
+        )
+    return Cuda(None)

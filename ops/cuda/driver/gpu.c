@@ -7,13 +7,19 @@ _Static_assert(sizeof(rondel_move_args) <= 4096 &&
                    sizeof(rondel_reduce_args) <= 4096,
                "a kernel's arguments must fit on every GPU");
 
+/* A driver refuses the fatbin if it is older than the toolkit, or if the fatbin
+ * has no code for the GPU. It can still compile the PTX, and caches the result.
+ */
 static rondel_status load_module(rondel_gpu *gpu)
 {
+    const rondel_gpu_image *image = &rondel__gpu_image;
     CUmodule module;
     int version = 0;
-    rondel_status status =
-        RONDEL_CU(gpu->driver, cuModuleLoadData, &module, rondel__gpu_image);
+    rondel_status status = RONDEL_OK;
 
+    if (!image->fatbin ||
+        gpu->driver->cuModuleLoadData(&module, image->fatbin) != CUDA_SUCCESS)
+        status = RONDEL_CU(gpu->driver, cuModuleLoadData, &module, image->ptx);
     if (status == RONDEL_OK) {
         gpu->module = module;
         return RONDEL_OK;

@@ -34,10 +34,16 @@ typedef struct rondel_gpu {
     CUstream streams[RONDEL_STAGE_COUNT];
 } rondel_gpu;
 
-/* The fatbin of kernels.cu. */
-extern const uint64_t rondel__gpu_image[];
+/* The kernels, as the library holds them. */
+typedef struct rondel_gpu_image {
+    const char *ptx;
+    const void *fatbin; /* compiled from the PTX; NULL if there was no nvcc */
+} rondel_gpu_image;
 
-/* Opening may wait for the GPU, because it loads a module. */
+extern const rondel_gpu_image rondel__gpu_image;
+
+/* Opening may wait for the GPU, because it loads a module, and may take seconds
+ * if the driver has to compile it. */
 rondel_status rondel__gpu_open(rondel_gpu *gpu,
                                const rondel_cuda_driver *driver, int ordinal);
 void rondel__gpu_close(rondel_gpu *gpu);

@@ -1,8 +1,20 @@
 #!/bin/sh
-# embed.sh FATBIN: print C source that holds the file. Whole words align it.
+# embed.sh PTX [FATBIN]: print C source that holds the files.
 set -eu
-words=$(od -An -v -tx8 "$1")
+
+# Whole words align the array, and a last word of zero ends a text.
+array() {
+    words=$(od -An -v -tx8 "$2")
+    echo "static const uint64_t $1[] = {"
+    echo "$words" | sed 's/ *\([0-9a-f]\{16\}\)/0x\1,/g'
+    echo '0};'
+}
+
 echo '#include "ops/cuda/driver/gpu.h"'
-echo 'const uint64_t rondel__gpu_image[] = {'
-echo "$words" | sed 's/ *\([0-9a-f]\{16\}\)/0x\1,/g'
-echo '};'
+array ptx "$1"
+fatbin=NULL
+if [ $# -gt 1 ]; then
+    array fatbin "$2"
+    fatbin=fatbin
+fi
+echo "const rondel_gpu_image rondel__gpu_image = {(const char *)ptx, $fatbin};"

@@ -1,5 +1,6 @@
 /*
- * The module of GPU kernels that nvcc builds.
+ * The module of GPU kernels. Builds use kernels.ptx, so run ./dev ptx after any
+ * change here or in the headers.
  *
  * The kernels reach memory only through load() and store(), and their threads
  * never cooperate. The tests can therefore run the same source on the CPU, with

@@ -5,6 +5,7 @@
 #include "test/cuda/standin/standin.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -32,9 +33,10 @@ static atomic_bool held[MAX_KERNELS];
 
 static CUresult load(CUmodule *module, const void *image)
 {
-    fatbin_entry code = {0};
+    bool is_text = strncmp(image, "//", 2) == 0;
+    fatbin_entry code = {.data = image};
 
-    for (int i = 0; !code.is_cubin; i++)
+    for (int i = 0; !is_text && !code.is_cubin; i++)
         if (!fatbin_entry_at(image, i, &code))
             return CUDA_ERROR_INVALID_IMAGE;
     *module = standin_allocate(sizeof **module);
@@ -63,11 +65,20 @@ CUresult cuModuleUnload(CUmodule hmod)
     return STANDIN_CALL(NEEDS_CONTEXT, unload(hmod));
 }
 
+static bool has_kernel(const fatbin_entry *code, const char *name)
+{
+    char heading[80];
+
+    snprintf(heading, sizeof heading, ".entry %s(", name);
+    return code->is_cubin ? fatbin_has_kernel(code, name)
+                          : strstr(code->data, heading) != NULL;
+}
+
 static CUresult find(CUfunction *function, CUmodule module, const char *name)
 {
     for (int i = 0; standin_kernels[i].name; i++) {
         if (strcmp(standin_kernels[i].name, name) == 0 &&
-            fatbin_has_kernel(&module->code, name)) {
+            has_kernel(&module->code, name)) {
             *function = &module->functions[i];
             return CUDA_SUCCESS;
         }

@@ -81,10 +81,12 @@ def check_driver(error: int, version: str, names: list[str]) -> Finding:
         return problem("gpu", *DRIVER_FAULTS.get(error, other))
     kinds = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
     text = f"{kinds}, with a driver for CUDA {version}"
-    if _core.WITH_CUDA:
-        return ok("gpu", text)
-    fix = "put nvcc on PATH, and install Rondel again with pip's --force-reinstall --no-cache-dir"
-    return problem("gpu", f"{text}, but Rondel was built without CUDA", fix)
+    if not _core.WITH_CUDA:
+        fix = "unset NVCC, and install Rondel again with pip's --force-reinstall --no-cache-dir"
+        return problem("gpu", f"{text}, but Rondel was built without CUDA", fix)
+    if [int(part) for part in version.split(".")] < [11, 4]:
+        return problem("gpu", f"{text}, but Rondel needs 11.4", "install driver 470 or later")
+    return ok("gpu", text)
 
 
 def nccl_from_pip() -> str | None:

@@ -83,7 +83,7 @@ class SelfTest:
         outcome = self.attempt([str(BENCH), "--device", "gpu", *sizes], RONDEL_LOG="info")
         taken = re.search(r"device tensors take the (\w+) path", outcome.output)
         if outcome.status != 0 or not taken:
-            fix = "use a driver as new as the toolkit that built Rondel"
+            fix = "see what nvidia-smi and dmesg say, and try RONDEL_GPU=staged"
             yield problem(TOPIC, f"on device tensors the job failed: {outcome.cause}", fix)
             return
         for text in re.findall(r"device tensors cannot take .*", outcome.output):
