@@ -35,6 +35,7 @@ include test/fuzz/Makefile.inc
 include test/limits/Makefile.inc
 include test/timeline/Makefile.inc
 include test/cuda/Makefile.inc
+include test/cuda/ptx/Makefile.inc
 include test/programs/Makefile.inc
 else
 check-local:

@@ -1,0 +1,344 @@
+/* Launches the shipped PTX as the engine does, and compares the results with
+ * those of the CPU's kernels, bit for bit. TEST_KERNELS names the library that
+ * holds the translated PTX. */
+#include "core/util/util.h"
+#include "ops/cpu/kernel.h"
+#include "test/cuda/ptx/machine.h"
+#include "test/support/random.h"
+#include "test/support/reference.h"
+#include "test/support/suite.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static rondel_gpu_stream stream;
+static const rondel_isa *isa;
+static uint64_t seed = 1;
+
+#define PICK(array) ((array)[random_below(&seed, COUNT_OF(array))])
+
+static const double scales[] = {1, 1, 1, 0.5, 1 / 3.0, -3.25, 1e-30, 1e30, 0};
+
+static size_t below(size_t limit)
+{
+    return random_below(&seed, limit);
+}
+
+static void check_same(const char *what, const void *gpu, const void *cpu,
+                       rondel_dtype dtype, size_t count)
+{
+    size_t at = reference_compare(gpu, cpu, dtype, count);
+
+    if (at == count)
+        CHECK(true, "%s", what);
+    else
+        CHECK(false,
+              "%s of %s: element %zu of %zu is %llx, but %llx on the CPU", what,
+              rondel_dtype_name(dtype), at, count,
+              (unsigned long long)reference_bits(gpu, dtype, at),
+              (unsigned long long)reference_bits(cpu, dtype, at));
+}
+
+/* ---- Reductions ---- */
+
+typedef struct reduce_case {
+    rondel_reduction reduction;
+    int ranks;
+    uint32_t words;
+    bool reads_peers, strided, in_place;
+} reduce_case;
+
+/* The values include NaNs, infinities, zeros, denormals, limits and ties. */
+static void make_sources(const reduce_case *c, rondel_reduce_args *args,
+                         void **sources)
+{
+    size_t bytes = (size_t)c->words * RONDEL_WORD_BYTES;
+    size_t count = bytes / rondel_dtype_bytes(c->reduction.dtype);
+    char *all =
+        c->strided ? machine_allocate(c->ranks * bytes, 0, c->in_place) : NULL;
+    uint64_t values = random_next(&seed);
+
+    for (int rank = 0; rank < c->ranks; rank++) {
+        sources[rank] =
+            all ? all + rank * bytes : machine_allocate(bytes, 0, c->in_place);
+        reference_fill(sources[rank], c->reduction.dtype, count, values, rank);
+        if (!all || rank == 0)
+            args->from[rank] = (uintptr_t)sources[rank];
+    }
+    args->stride = all ? bytes : 0;
+}
+
+static void reduce(const reduce_case *c)
+{
+    const rondel_reduction *r = &c->reduction;
+    size_t bytes = (size_t)c->words * RONDEL_WORD_BYTES;
+    size_t count = bytes / rondel_dtype_bytes(r->dtype);
+    rondel_reduce_args args = {.prescale = r->prescale,
+                               .postscale = r->postscale,
+                               .op = r->op,
+                               .ranks = (uint32_t)c->ranks,
+                               .divisor = (uint32_t)(c->ranks - r->uncounted),
+                               .words = c->words};
+    void *sources[RONDEL_CUDA_MAX_RANKS], *result;
+    void *expected = machine_allocate(bytes, 0, false);
+    rondel_kernel cpu;
+
+    make_sources(c, &args, sources);
+    rondel__kernel_prepare(&cpu, isa, r, c->ranks);
+    for (int joined = 0; joined < r->uncounted; joined++)
+        rondel__kernel_identity(&cpu, sources[joined], count);
+    rondel__kernel_reduce(&cpu, expected, NULL, (const void *const *)sources,
+                          count);
+    result = c->in_place ? sources[below(c->ranks)]
+                         : machine_allocate(bytes, 0, true);
+    args.to = (uintptr_t)result;
+    if (c->reads_peers)
+        rondel__stream_reduce_peers(stream, r->dtype, &args);
+    else
+        rondel__stream_reduce(stream, r->dtype, &args);
+    check_same(rondel_op_name(r->op), result, expected, r->dtype, count);
+    machine_free_all();
+}
+
+static void reduce_on_many_ranks(rondel_dtype dtype, rondel_op op)
+{
+    static const int ranks[] = {
+        1, 2, 2, 3, 4, 5, 7, 8, 9, 17, RONDEL_CUDA_MAX_RANKS};
+
+    for (size_t i = 0; i < 2 * COUNT_OF(ranks); i++) {
+        reduce_case c = {
+            .reduction = {dtype, op, RONDEL_COMPRESS_NONE, 1, 1, 0},
+            .ranks = ranks[i / 2]};
+
+        c.words = 1 + (uint32_t)below(3000 / c.ranks);
+        c.reads_peers = below(2);
+        c.strided = below(2);
+        c.in_place = below(2);
+        if (i % 2) {
+            c.reduction.prescale = PICK(scales);
+            c.reduction.postscale = PICK(scales);
+        }
+        if (op == RONDEL_AVERAGE && below(3) == 0)
+            c.reduction.uncounted = (int)below(c.ranks);
+        reduce(&c);
+    }
+}
+
+static void every_reduction_of_every_type(void)
+{
+    for (int dtype = RONDEL_FLOAT32; dtype <= RONDEL_UINT64; dtype++)
+        for (int op = RONDEL_SUM; op <= RONDEL_PRODUCT; op++)
+            reduce_on_many_ranks(dtype, op);
+}
+
+/* ---- Moves ---- */
+
+typedef struct move_case {
+    const char *name;
+    rondel_gpu_kernel kernel;
+    rondel_compression compression;
+    bool packs; /* from a tensor to the wire */
+} move_case;
+
+static const move_case moves[] = {
+    {"packing", RONDEL_GPU_copy, RONDEL_COMPRESS_NONE, true},
+    {"unpacking", RONDEL_GPU_copy, RONDEL_COMPRESS_NONE, false},
+    {"narrowing", RONDEL_GPU_narrow_float16, RONDEL_COMPRESS_FLOAT16, true},
+    {"narrowing", RONDEL_GPU_narrow_bfloat16, RONDEL_COMPRESS_BFLOAT16, true},
+    {"widening", RONDEL_GPU_widen_float16, RONDEL_COMPRESS_FLOAT16, false},
+    {"widening", RONDEL_GPU_widen_bfloat16, RONDEL_COMPRESS_BFLOAT16, false}};
+
+static rondel_dtype dtype_of(const move_case *c, bool on_wire)
+{
+    if (c->compression == RONDEL_COMPRESS_NONE)
+        return RONDEL_UINT8;
+    if (!on_wire)
+        return RONDEL_FLOAT32;
+    return c->compression == RONDEL_COMPRESS_FLOAT16 ? RONDEL_FLOAT16
+                                                     : RONDEL_BFLOAT16;
+}
+
+typedef struct piece {
+    size_t count;
+    size_t skew; /* of the tensor, in elements */
+    void *from, *to;
+} piece;
+
+/* Only a tensor may start between words. */
+static void *allocate_side(const move_case *c, const piece *p, bool on_wire,
+                           bool writable)
+{
+    size_t element_bytes = rondel_dtype_bytes(dtype_of(c, on_wire));
+
+    return machine_allocate(p->count * element_bytes,
+                            on_wire ? 0 : p->skew * element_bytes, writable);
+}
+
+static piece make_piece(const move_case *c, size_t count, size_t skew)
+{
+    piece p = {.count = count, .skew = skew};
+
+    p.from = allocate_side(c, &p, !c->packs, false);
+    p.to = allocate_side(c, &p, c->packs, true);
+    reference_fill(p.from, dtype_of(c, !c->packs), count, random_next(&seed),
+                   0);
+    return p;
+}
+
+static void move(const move_case *c, const piece *pieces, size_t count,
+                 double scale, bool reads_peers)
+{
+    rondel_reduction reduction = {
+        dtype_of(c, false), RONDEL_SUM, c->compression, scale, scale, 0};
+    rondel_move_list list = {.stream = stream,
+                             .kernel = c->kernel,
+                             .stagger = (uint32_t)below(256),
+                             .reads_peers = reads_peers,
+                             .args.scale = scale};
+    rondel_kernel cpu;
+
+    rondel__kernel_prepare(&cpu, isa, &reduction, 1);
+    for (const piece *p = pieces; p < pieces + count; p++)
+        rondel__move_list_add(&list, (uintptr_t)p->from, (uintptr_t)p->to,
+                              (uint32_t)(p->count * cpu.wire_bytes));
+    rondel__move_list_flush(&list);
+    for (const piece *p = pieces; p < pieces + count; p++) {
+        void *expected = allocate_side(c, p, c->packs, false);
+
+        (c->packs ? rondel__kernel_pack
+                  : rondel__kernel_unpack)(&cpu, expected, p->from, p->count);
+        check_same(c->name, p->to, expected, dtype_of(c, c->packs), p->count);
+    }
+    machine_free_all();
+}
+
+/* There are more pieces than one launch takes. */
+static void moves_of_every_alignment_and_tail(void)
+{
+    enum { SKEWS = RONDEL_WORD_BYTES, COUNTS = 2 * RONDEL_WORD_BYTES + 1 };
+    piece pieces[SKEWS * COUNTS];
+
+    for (const move_case *c = moves; c < moves + COUNT_OF(moves); c++) {
+        for (size_t i = 0; i < COUNT_OF(pieces); i++)
+            pieces[i] = make_piece(c, 1 + i / SKEWS, i % SKEWS);
+        move(c, pieces, COUNT_OF(pieces), 0.75, !c->packs);
+    }
+}
+
+static void moves_that_end_near_a_tile(void)
+{
+    piece pieces[8];
+
+    for (const move_case *c = moves; c < moves + COUNT_OF(moves); c++) {
+        size_t tile = RONDEL_TILE_BYTES / rondel_dtype_bytes(dtype_of(c, true));
+
+        for (size_t s = 0; s < COUNT_OF(scales); s++) {
+            for (size_t i = 0; i < COUNT_OF(pieces); i++)
+                pieces[i] =
+                    make_piece(c, tile * (1 + below(4)) / 2 + i % 4 * 9 - 9,
+                               i < 4 ? 0 : below(4));
+            move(c, pieces, COUNT_OF(pieces), scales[s], s % 2);
+        }
+    }
+}
+
+/* Every 16-bit value is widened. Narrowing gets every upper half of a float32,
+ * with lower halves at and beside the ties of both formats. */
+static void conversions_of_every_value(void)
+{
+    static const uint16_t lower[] = {0,      1,      0xfff,  0x1000,
+                                     0x1001, 0x3000, 0x7fff, 0x8000,
+                                     0x8001, 0xf000, 0xffff};
+
+    for (const move_case *c = moves; c < moves + COUNT_OF(moves); c++) {
+        piece p;
+
+        if (c->compression == RONDEL_COMPRESS_NONE)
+            continue;
+        p = make_piece(c, (c->packs ? COUNT_OF(lower) : 1) << 16, 0);
+        for (uint32_t i = 0; i < p.count; i++)
+            if (c->packs)
+                ((uint32_t *)p.from)[i] = i << 16 | lower[i >> 16];
+            else
+                ((uint16_t *)p.from)[i] = (uint16_t)i;
+        move(c, &p, 1, 1, false);
+    }
+}
+
+/* A fill writes whole words. */
+static void fills_write_the_identity(void)
+{
+    for (int dtype = RONDEL_FLOAT32; dtype <= RONDEL_UINT64; dtype++) {
+        rondel_reduction reduction = {
+            dtype, below(RONDEL_PRODUCT + 1), RONDEL_COMPRESS_NONE, 1, 1, 0};
+        rondel_move_list list = {.stream = stream, .kernel = RONDEL_GPU_fill};
+        size_t size = rondel_dtype_bytes(dtype),
+               count = 1 + below(3 * (size_t)RONDEL_TILE_BYTES / size);
+        void *filled = machine_allocate(
+            rondel__round_up(count * size, RONDEL_WORD_BYTES), 0, true);
+        void *expected = machine_allocate(count * size, 0, false);
+        rondel_kernel cpu;
+
+        rondel__kernel_prepare(&cpu, isa, &reduction, 2);
+        rondel__kernel_identity(&cpu, &list.args.pattern,
+                                sizeof list.args.pattern / size);
+        rondel__kernel_identity(&cpu, expected, count);
+        rondel__move_list_add(&list, 0, (uintptr_t)filled,
+                              (uint32_t)(count * size));
+        rondel__move_list_flush(&list);
+        check_same("a fill", filled, expected, dtype, count);
+        machine_free_all();
+    }
+}
+
+/* ---- Grids ---- */
+
+static void check_grid(bool reads_peers, unsigned loads)
+{
+    unsigned blocks = machine_blocks();
+
+    CHECK(reads_peers ? blocks >= 16 && blocks <= 32 : blocks > 32,
+          "a launch %s peers has %u blocks",
+          reads_peers ? "that reads" : "without", blocks);
+    CHECK(machine_leading_loads() >= loads, "only %u loads are in flight",
+          machine_leading_loads());
+}
+
+static void only_launches_that_read_peers_have_few_blocks(void)
+{
+    for (int peers = 0; peers < 2; peers++) {
+        for (size_t tiles = 33; tiles < 100; tiles += 32) {
+            piece p = make_piece(&moves[1], tiles * RONDEL_TILE_BYTES - 5, 0);
+
+            move(&moves[1], &p, 1, 1, peers);
+            check_grid(peers, 4);
+        }
+        for (int ranks = 2; ranks <= 8; ranks += 3) {
+            reduce(&(reduce_case){.reduction = {RONDEL_FLOAT32, RONDEL_SUM,
+                                                RONDEL_COMPRESS_NONE, 1, 1, 0},
+                                  .ranks = ranks,
+                                  .words = 150001 / ranks,
+                                  .reads_peers = peers,
+                                  .in_place = true});
+            check_grid(peers, 8);
+        }
+    }
+}
+
+int main(int argc, char **argv)
+{
+    const suite_test tests[] = {
+        TEST(every_reduction_of_every_type),
+        TEST(moves_of_every_alignment_and_tail),
+        TEST(moves_that_end_near_a_tile),
+        TEST(conversions_of_every_value),
+        TEST(fills_write_the_identity),
+        TEST(only_launches_that_read_peers_have_few_blocks),
+        {0}};
+    const char *library = getenv("TEST_KERNELS");
+
+    REQUIRE(library != NULL);
+    REQUIRE(rondel__isa_select(RONDEL_SIMD_AUTO, &isa) == RONDEL_OK);
+    stream = machine_open(library);
+    return suite_run("PTX", tests, argc, argv, false);
+}
