@@ -140,6 +140,8 @@ test_with_pytest() {
     # The newest framework already runs each test at every number of ranks.
     [[ $flavour != *-oldest || ${TEST_SLOW:-} == 1 ]] || export TEST_ONE_SIZE=1
     need_python_flavour "$flavour"
+    # Otherwise each rank of each job compiles the tests' modules again.
+    unset PYTHONDONTWRITEBYTECODE
     if ! PYTHONPATH=$python_site "$flavour_python" -m pytest -q -rfEs \
         --durations=10 "$@" >"$log" 2>&1; then
         result=FAIL

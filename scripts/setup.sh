@@ -239,9 +239,23 @@ pip_install() {
     [[ -f $folder/installed && $(<"$folder/installed") == "$*" ]] && return
     need python
     say "Installing from PyPI into $folder: $*"
-    python3 -m venv --clear "$folder" &&
-        "$folder/bin/pip" install -q --disable-pip-version-check "$@" &&
+    python3 -m venv --clear "$folder" && install_into "$folder" "$@" &&
         echo "$*" >"$folder/installed"
+}
+
+# install_into FOLDER REQUIREMENT...: leaves out Triton, which PyTorch requires.
+# That takes a gigabyte, slows each import, and only compiles for real GPUs.
+install_into() {
+    local pip=("$1/bin/pip" install -q --disable-pip-version-check) needs=()
+
+    if [[ " ${*:2} " == *" torch "* ]]; then
+        "${pip[@]}" --no-deps torch || return 1
+        mapfile -t needs < <("$1/bin/python" -c 'import importlib.metadata as m
+print(*m.requires("torch"), sep="\n")' | grep -Ev '^triton|extra ==')
+        pip+=(--no-warn-conflicts)
+    fi
+    mapfile -t -O "${#needs[@]}" needs < <(printf '%s\n' "${@:2}" | grep -vx torch)
+    "${pip[@]}" "${needs[@]}"
 }
 
 # has_version PROGRAM VERSION

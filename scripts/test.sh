@@ -8,7 +8,7 @@ all_flavours=(plain tensorflow-oldest tensorflow asan tsan horovod python mpich
     openmpi5 torch torch-oldest torch-newest torch-cuda trainers perfetto neon dist)
 
 # The longest tests of the default flavours. `./dev test` leaves them out unless
-# it is given a flavour, and CI runs them with `./dev test --rest`.
+# it is given a flavour, and `./dev test --rest` runs only them.
 rest='mpi/(moves|reduce|same_bits)|api/test_released|(cuda|faults)/faults|cuda/gpu_check'
 rest+='|programs/train_accuracy|python/test_(leaks|packaging)|c10d/test_takeover'
 rest+='|tensorflow/test_tensorflow_(deadlock|order|process)'
@@ -30,6 +30,9 @@ many_jobs+='|cuda/(absent|example|faults|paths)'
 own_threads='unit/thread_states'
 # These are about the order of events, so ThreadSanitizer runs them.
 ordering='mpi/(matching|join)|api/test_groups|timeline/test_traced'
+# These check the ABI, the installed files and the choice of a network, none of
+# which depends on how threads interleave.
+not_about_threads='api/test_released|programs/install|hosts/networks|limits/idle_fabric'
 # These launch their jobs with Open MPI's options.
 open_mpi_only='hosts/|faults/link_down'
 # These check option parsing, training, the GPU or the ABI, which no MPI changes.
@@ -42,6 +45,7 @@ declare -A left_out=(
     [tsan]="$build_only|$sweeps|$many_jobs|$own_threads|$sequential|cuda/collectives"
     [mpich]="$build_only|$sweeps|$sequential|$open_mpi_only|$not_about_mpi|$many_starts"
 )
+left_out[tsan]+="|$not_about_threads"
 
 # The files to run for each flavour, separated by spaces.
 declare -A selected=()
