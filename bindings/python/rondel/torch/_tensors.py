@@ -49,12 +49,15 @@ def dense_copy(tensor: Tensor, device: torch.device | str) -> Tensor:
 
 
 def engine_takes_cuda() -> bool:
-    """Ask this of a CUDA tensor only, since it warns. PyTorch calls AMD's devices CUDA too."""
+    """ROCm builds of PyTorch call their devices CUDA too, but the engine cannot use those."""
+    return _core.WITH_CUDA and not torch.version.hip
+
+
+def explain_staging() -> None:
     if torch.version.hip:
         warn_of_staging("this PyTorch is built for ROCm, and Rondel supports only NVIDIA's GPUs")
     elif not _core.WITH_CUDA:
         warn_of_staging()
-    return _core.WITH_CUDA and not torch.version.hip
 
 
 def bump_version(tensor: Tensor) -> None:
@@ -91,6 +94,8 @@ class TensorAdapter:
             owner = tensor if as_it_is else dense_copy(tensor, tensor.device)
             stream = current_stream(owner.get_device())
         else:
+            if tensor.is_cuda:
+                explain_staging()
             owner, stream = dense_copy(tensor, "cpu"), None
         code = CODES.get(owner.dtype, -owner.element_size())
         return owner, owner.data_ptr(), code, owner.shape, stream
