@@ -223,6 +223,25 @@ RONDEL_API rondel_status rondel_suggest_gpu(rondel_engine *engine,
  */
 RONDEL_API const char *rondel_gpu_path(const rondel_group *group);
 
+/**
+ * Get device memory that any stream may use at once, for a rondel_allocator
+ * that cannot call its framework. It needs no engine, and waits for no kernel
+ * unless memory is short. The GPU's primary context must last until it is
+ * freed.
+ *
+ * @param[out] memory  Set to NULL on failure, and for 0 bytes.
+ */
+RONDEL_API rondel_status rondel_scratch_alloc(int ordinal, size_t bytes,
+                                              void **memory);
+
+/**
+ * Free such memory after the work that is on a stream, which must not be
+ * capturing. It waits for that work only if the GPU has no memory pools. NULL
+ * memory is ignored.
+ */
+RONDEL_API rondel_status rondel_scratch_free(int ordinal, void *memory,
+                                             void *stream);
+
 /* ---- Tensors ------------------------------------------------------------ */
 
 #define RONDEL_MAX_NAME_BYTES 1024
@@ -335,9 +354,9 @@ typedef struct rondel_output {
  *
  * Called at most once for each tensor, and just once if the call succeeds. It
  * runs before the request completes, on the engine's thread or on any that is
- * waiting for a request. It must not call Rondel. `output` lasts until it
- * returns. An error fails the call on all ranks, and leaves what was allocated
- * for the list's other tensors undefined.
+ * waiting for a request. Of Rondel it may call only rondel_scratch_alloc().
+ * `output` lasts until it returns. An error fails the call on all ranks, and
+ * leaves what was allocated for the list's other tensors undefined.
  *
  * Device memory may come from a stream-ordered allocator: it is written only
  * after the work that is on the call's stream when this returns. So that stream

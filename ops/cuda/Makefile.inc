@@ -17,6 +17,7 @@ libengine_la_SOURCES += \
 	ops/cuda/device.c \
 	ops/cuda/p2p_staging.c \
 	ops/cuda/pipeline.c \
+	ops/cuda/scratch.c \
 	ops/cuda/select.h ops/cuda/select_gpu.c ops/cuda/select_path.c \
 	ops/cuda/driver/cuda_api.h \
 	ops/cuda/driver/driver.c ops/cuda/driver/driver.h \

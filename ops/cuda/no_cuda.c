@@ -13,6 +13,18 @@ static rondel_status refuse(void)
         "without configure's --without-cuda or pip's NVCC=no");
 }
 
+rondel_status rondel_scratch_alloc(int ordinal, size_t bytes, void **memory)
+{
+    if (memory)
+        *memory = NULL;
+    return refuse();
+}
+
+rondel_status rondel_scratch_free(int ordinal, void *memory, void *stream)
+{
+    return memory ? refuse() : RONDEL_OK;
+}
+
 size_t rondel__cuda_shared_bytes(void)
 {
     return 0;

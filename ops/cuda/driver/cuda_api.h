@@ -83,7 +83,9 @@
       (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
        unsigned, CUstream, void **, void **))                                  \
     X(cuMemAlloc, "_v2", (CUdeviceptr *, size_t))                              \
+    X(cuMemAllocAsync, "", (CUdeviceptr *, size_t, CUstream))                  \
     X(cuMemFree, "_v2", (CUdeviceptr))                                         \
+    X(cuMemFreeAsync, "", (CUdeviceptr, CUstream))                             \
     X(cuMemHostRegister, "_v2", (void *, size_t, unsigned))                    \
     X(cuMemHostUnregister, "", (void *))                                       \
     X(cuMemcpyDtoHAsync, "_v2", (void *, CUdeviceptr, size_t, CUstream))       \
@@ -108,8 +110,6 @@
     X(cuEventSynchronize, "", (CUevent))                                       \
     X(cuIpcGetEventHandle, "", (CUipcEventHandle *, CUevent))                  \
     X(cuIpcOpenEventHandle, "", (CUevent *, CUipcEventHandle))                 \
-    X(cuMemAllocAsync, "", (CUdeviceptr *, size_t, CUstream))                  \
-    X(cuMemFreeAsync, "", (CUdeviceptr, CUstream))                             \
     X(cuMemcpyDtoDAsync, "_v2", (CUdeviceptr, CUdeviceptr, size_t, CUstream))  \
     X(cuStreamGetCtx, "", (CUstream, CUcontext *))
 
