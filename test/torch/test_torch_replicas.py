@@ -6,7 +6,7 @@ from torch import nn
 from torch_training import assert_agree, model_and_reference, plain_loss, plain_step, sgd
 
 import rondel.torch as hvd
-from rondel.torch import _replicas
+from rondel.torch._optimizer import weight_check
 
 pytestmark = pytest.mark.ranks(2)
 
@@ -147,7 +147,7 @@ def test_ranks_outside_the_set_are_left_alone():
 
 def test_checks_become_rare(monkeypatch):
     weight, checked = nn.Parameter(torch.zeros(1)), []
-    monkeypatch.setattr(_replicas, "checksum", lambda x: checked.append(x.item()) or 0)
+    monkeypatch.setattr(weight_check, "checksum", lambda x: checked.append(x.item()) or 0)
     optimizer = hvd.DistributedOptimizer(torch.optim.SGD([weight], lr=1))
     for _ in range(800):
         optimizer.zero_grad()

@@ -36,11 +36,15 @@ class Compression:
     bf16 = Narrowing(_reductions.Compression.bf16, torch.bfloat16)
 
 
+def is_built_in(compression: Compressor) -> bool:
+    return type(compression) is Narrowing or not hasattr(compression, "compress")
+
+
 def compress(
     compression: Compressor, tensors: Sequence[Tensor]
 ) -> tuple[Sequence[Tensor], Any, Callable[[list[Tensor]], list[Tensor]]]:
     """Return what to send, the engine's setting, and a function that decompresses the results."""
-    if type(compression) is Narrowing or not hasattr(compression, "compress"):
+    if is_built_in(compression):
         return tensors, compression, list
     sent, decompress = compress_each(compression, tensors)
     return sent, Compression.none, decompress

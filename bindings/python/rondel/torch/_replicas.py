@@ -1,7 +1,6 @@
-"""Check that ranks hold the same tensors, on request and at intervals in an optimizer."""
+"""Check that ranks hold the same tensors."""
 
 import zlib
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,20 +32,22 @@ def dense_values(tensor: Tensor) -> Tensor:
     return tensor.resolve_conj().resolve_neg().contiguous()
 
 
-def checksum(tensor: Tensor) -> int:
-    """Hash a tensor's bits. Its device sums them, and only a few kilobytes come to the host."""
-    if tensor.layout is not torch.strided:
-        entries = tensor.detach().to_sparse_coo().coalesce()
-        return checksum(entries.indices()) ^ checksum(entries.values())
-    values = dense_values(tensor)
-    if not values.numel():
-        return 0
+def word_sums(values: Tensor) -> Tensor:
+    """Sum the bits of some dense_values() on their device, to a few kilobytes."""
     word = {1: torch.int8, 2: torch.int16}.get(values.element_size(), torch.int32)
     words = values.as_strided([values.numel()], [1]).view(word)
     whole = len(words) // COLUMNS * COLUMNS
     if whole > COLUMNS:
         words = torch.cat([words[:whole].view(-1, COLUMNS).sum(0, dtype=word), words[whole:]])
-    return zlib.crc32(words.cpu().numpy())
+    return words
+
+
+def checksum(tensor: Tensor) -> int:
+    if tensor.layout is not torch.strided:
+        entries = tensor.detach().to_sparse_coo().coalesce()
+        return checksum(entries.indices()) ^ checksum(entries.values())
+    values = dense_values(tensor)
+    return zlib.crc32(word_sums(values).cpu().numpy()) if values.numel() else 0
 
 
 def same_on_all_ranks(numbers: list[int], name: str, process_set: ProcessSet) -> list[bool]:
@@ -90,51 +91,3 @@ def check_replicas(
     if hasattr(tensors, "_metadata"):  # In a state_dict(), extra state may be any object.
         pairs = [pair for pair in pairs if torch.is_tensor(pair[1])]
     _replicas.compare([replica_of(*pair) for pair in pairs], name, process_set)
-
-
-def elements_of(gradient: Tensor | None) -> int:
-    if gradient is None:
-        return 0
-    return int((gradient._values() if gradient.is_sparse else gradient).numel())
-
-
-class WeightCheck:
-    """An optimizer's check of its weights.
-
-    Checksums are compared during a reduction, which all ranks are sure to reach. If they differ,
-    the weights are compared, but only at the update: a rank may have perturbed its own for the
-    pass.
-    """
-
-    def __init__(self, is_enabled: bool) -> None:
-        self.is_enabled = is_enabled
-        self.updates = 0
-        self.period = _replicas.PERIOD
-        self.is_requested = False  # A check is due early, since something was replaced.
-        self.checked_at = 0
-        self.mismatched: Sequence[tuple[str, Tensor]] = ()
-
-    def is_due(self) -> bool:
-        if not (self.is_enabled and self.updates):
-            return False
-        is_scheduled = self.checked_at != self.updates and _replicas.is_due(
-            self.updates, self.period
-        )
-        return self.is_requested or is_scheduled
-
-    def compare_checksums(
-        self, weights: list[tuple[str, Tensor]], name: str, process_set: ProcessSet
-    ) -> None:
-        self.is_requested, self.checked_at = False, self.updates
-        tensors = [x for _, x in weights if not torch.nn.parameter.is_lazy(x)]
-        (same,) = same_on_all_ranks([hash(tuple(map(checksum, tensors)))], name, process_set)
-        self.mismatched = () if same else weights
-        self.period = _replicas.period_for(
-            sum(x.numel() for x in tensors), sum(elements_of(x.grad) for x in tensors)
-        )
-
-    def before_update(self, name: str, process_set: ProcessSet) -> None:
-        weights, self.mismatched = self.mismatched, ()
-        self.is_requested = True  # If the caller catches the error, the next step checks again.
-        _replicas.compare([replica_of(*x) for x in weights], name, process_set, self.updates)
-        self.is_requested = False

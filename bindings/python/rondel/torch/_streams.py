@@ -4,6 +4,7 @@ PyTorch's allocator hands a freed block straight back to the stream that allocat
 another stream uses is marked with record_stream(), which puts that off until the use has run.
 """
 
+import functools
 from collections.abc import Iterable
 
 import torch
@@ -18,15 +19,17 @@ def current_stream(gpu: int) -> int:
     return stream
 
 
-def is_capturing(stream: torch.cuda.Stream) -> bool:
-    with torch.cuda.stream(stream):
+def is_capturing(gpu: int) -> bool:
+    with torch.cuda.device(gpu):
         return bool(torch.cuda.is_current_stream_capturing())
 
 
 def use_on_current_stream(tensors: Iterable[object]) -> None:
+    stream_of = functools.cache(torch.cuda.current_stream)
     for tensor in tensors:
         if isinstance(tensor, Tensor) and type(tensor) in PLAIN and tensor.is_cuda:
-            tensor.record_stream(torch.cuda.current_stream(tensor.device))
+            for part in (tensor._indices(), tensor._values()) if tensor.is_sparse else (tensor,):
+                part.record_stream(stream_of(tensor.get_device()))
 
 
 class Marker:
@@ -38,18 +41,17 @@ class Marker:
 
     def __init__(self, gpu: int) -> None:
         self.gpu = gpu
-        stream = torch.cuda.current_stream(gpu)
-        self.is_captured = is_capturing(stream)
-        self.event = stream.record_event()
+        self.stream = current_stream(gpu)
+        self.is_captured = is_capturing(gpu)
+        self.event = torch.cuda.current_stream(gpu).record_event()
 
     def wait(self) -> None:
         """Order the current stream after the point."""
-        stream = torch.cuda.current_stream(self.gpu)
-        if is_capturing(stream) == self.is_captured:
-            stream.wait_event(self.event)
+        if current_stream(self.gpu) != self.stream and is_capturing(self.gpu) == self.is_captured:
+            torch.cuda.current_stream(self.gpu).wait_event(self.event)
 
     def is_reached(self) -> bool:
-        if self.is_captured or is_capturing(torch.cuda.current_stream(self.gpu)):
+        if self.is_captured or is_capturing(self.gpu):
             return True
         return bool(self.event.query())
 
@@ -72,11 +74,10 @@ class CallStreams:
 
     def _follow_capture(self) -> None:
         """A captured call runs on its own stream, and the engine orders no other after it."""
-        waiter = torch.cuda.current_stream(self.gpu)
-        if self.stream and is_capturing(waiter):
-            own = torch.cuda.ExternalStream(self.stream, self.gpu)
-            if is_capturing(own):
-                waiter.wait_stream(own)
+        if self.stream and is_capturing(self.gpu):
+            with torch.cuda.stream(torch.cuda.ExternalStream(self.stream, self.gpu)):
+                marker = Marker(self.gpu)
+            marker.wait()
 
     def release(self, tensors: list[Tensor], has_copied: bool) -> None:
         if has_copied:

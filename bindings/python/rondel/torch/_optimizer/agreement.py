@@ -157,13 +157,16 @@ def dropped(proposals: Collection[Proposal], wanted: set[int]) -> set[int]:
 
 
 def drop(entries: list[RegistryEntry], members: ProcessSet) -> None:
-    """Unregister optimizers. A barrier of the same name fails each call that others started."""
     for entry in entries:
         if reducer := entry.reducer():
             reducer.drop()
         entry.unregister()
-    own = {name for entry in entries for name in entry.unmatched_calls}
-    sent = set().union(*allgather_object(own, "the calls of dropped optimizers", members))
+    match_calls({name for entry in entries for name in entry.unmatched_calls}, members)
+
+
+def match_calls(own: set[str], members: ProcessSet) -> None:
+    """End the calls that only some ranks have started, by a barrier of the same name."""
+    sent = set().union(*allgather_object(own, "the optimizers' unmatched calls", members))
     for handle in [barrier_async(members, name=name) for name in sent - own]:
         with suppress(RondelError):
             handle.wait()

@@ -2,7 +2,8 @@
 
 Gradients are sent early, as backward produces them, and never in place: autograd may still read
 that memory, or add to it. Then the ranks exchange flags that say what each has and has sent. From
-those, all derive the same calls for whatever remains.
+those, all derive the same calls for whatever remains. Most CUDA gradients go by way of flat
+buckets, and the others in calls of their own.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,15 +16,16 @@ import torch
 from torch import Tensor
 
 from rondel import _arrays
-from rondel._collectives import Collectives
 from rondel._core import RondelError
 from rondel._process_set import ProcessSet
-from rondel._reductions import Compressor, Max, Sum
-from rondel.torch._compression import compress
-from rondel.torch._optimizer.buffer_pool import PooledAdapter
+from rondel._reductions import Max, Sum
+from rondel.torch._optimizer.bucket_plan import BucketPlan
+from rondel.torch._optimizer.flat_exchange import FlatExchange, Sent, is_view_of_more
 from rondel.torch._optimizer.history import History, Origin
+from rondel.torch._optimizer.settings import Settings
 from rondel.torch._replicas import checksum, same_on_all_ranks
 from rondel.torch._sparse import sparse_allreduce_async, sparse_of
+from rondel.torch._streams import use_on_current_stream
 
 
 class Summary(NamedTuple):
@@ -32,11 +34,15 @@ class Summary(NamedTuple):
     reductions: int  # since the gradients were last used or cleared
     passes: int  # since the last reduction
     updates: int
-    checks_replicas: int
+    checks_replicas: int  # an Urgency
+    checksums_started: int
+    checksums_arrived: int
     has_graph: int
     is_edited: int  # The gradients were changed before they were reduced.
     adds_to_reduced: int
     origin: int
+    plan: int = 0  # Exchange fills these two in.
+    needs_plan: int = 0
 
 
 def check_summaries(highest: Summary, lowest: Summary, name: str, members: ProcessSet) -> None:
@@ -72,41 +78,20 @@ def count_active_ranks(name: str, members: ProcessSet) -> int:
     return int(_arrays.collectives.allreduce_(one, None, name, Sum, process_set=members)[0])
 
 
-@dataclass
-class Settings:
-    name: str
-    compression: Compressor
-    op: int
-    scales: tuple[float, float]
-    sparse_as_dense: bool
-    process_set: ProcessSet
-
-    def __post_init__(self) -> None:
-        self.adapter = PooledAdapter()
-        self._submit = Collectives(self.adapter).grouped_allreduce_async
-
-    def start(self, name: str, gradients: list[Tensor]) -> Callable[[], list[Tensor]]:
-        """Start an allreduce, and return the function that waits for its results."""
-        tensors, setting, decompress = compress(self.compression, gradients)
-        prescale, postscale = self.scales
-        handle = self._submit(
-            tensors, None, f"{self.name}/{name}", self.op, prescale, postscale, self.process_set,
-            compression=setting,
-        )  # fmt: skip
-        return handle.wait if tensors is gradients else lambda: decompress(handle.wait())
-
-
 @dataclass(eq=False)
 class Bucket:
     """Parameters whose gradients are sent early in one call."""
 
     name: str
+    is_group: bool  # The user has chosen its members.
     indices: list[int] = field(default_factory=list)
 
 
-# A parameter has four flags: whether its gradient is dense, its sparse dimensions, whether it was
-# sent, and whether it has changed since it was sent or last reduced. The ranks take their maximum.
+# A parameter has four flags: whether its gradient is dense, its sparse dimensions, how it was
+# Sent, and whether it has changed since it was sent or last reduced. The ranks take their maximum.
 Flags: TypeAlias = Sequence[int]
+NO_FLAGS = (0, 0, 0, 0)
+ALONE = int(Sent.ALONE)  # A plain integer is quicker to look up and to convert.
 
 
 def no_entries(parameter: Tensor, sparse_dims: int) -> Tensor:
@@ -116,20 +101,20 @@ def no_entries(parameter: Tensor, sparse_dims: int) -> Tensor:
 
 
 def set_gradient(parameter: Tensor, result: Tensor) -> None:
-    """Set `.grad`. A view of a larger buffer is written in place, as its owner may read that."""
-    old = parameter.grad
-    if old is None or old.is_sparse or old.untyped_storage().nbytes() <= old.nbytes:
-        parameter.grad = result
-    else:
+    if is_view_of_more(old := parameter.grad):
         old.copy_(result)
+    else:
+        parameter.grad = result
 
 
 class Exchange:
-    def __init__(self, settings: Settings, history: History, names: list[str]) -> None:
+    def __init__(self, settings: Settings, history: History, plan: BucketPlan) -> None:
         self.settings = settings
         self.history = history
         self.parameters = history.parameters
-        self.names = names
+        self.names = plan.names
+        self.flat = FlatExchange(settings, plan)
+        self.in_buckets: set[int] = set()  # The flat buckets have the results for these.
         self.calls: dict[Bucket, Callable[[], list[Tensor]]] = {}
         self.sent: dict[int, tuple[Tensor, int]] = {}  # a gradient, and its version then
         self.arrived: dict[Bucket, set[int]] = {}
@@ -139,6 +124,8 @@ class Exchange:
         """Send the bucket if this was the last of its gradients."""
         gradient = self.parameters[index].grad
         if gradient is None or bucket in self.calls:
+            return
+        if gradient.is_cuda and self._is_for_flat(bucket, gradient) and self.flat.take(index):
             return
         if len(bucket.indices) == 1 and not gradient.is_sparse:  # This is the usual case.
             self.calls[bucket] = self.settings.start(bucket.name, [gradient])
@@ -153,10 +140,20 @@ class Exchange:
                         self.sent[member] = gradient, gradient._version
 
     def names_sent(self) -> list[str]:
-        return [f"{self.settings.name}/{bucket.name}" for bucket in self.calls]
+        own = [f"{self.settings.name}/{bucket.name}" for bucket in self.calls]
+        return own + self.flat.names_sent()
 
-    def compare(self, indices: list[int], own: Summary) -> tuple[Summary, Summary]:
+    def has_begun(self) -> bool:
+        """Whether a gradient has been sent, or waits in a flat bucket for others."""
+        return bool(self.calls or self.flat.taken)
+
+    def compare(self, buckets: dict[int, Bucket], own: Summary) -> tuple[Summary, Summary]:
         """Exchange the flags, and return the highest and the lowest of the ranks' summaries."""
+        indices, plan = list(buckets), self.flat.plan
+        if self.settings.uses_buckets and torch.cuda.is_initialized():
+            ungrouped = [index for index in indices if not buckets[index].is_group]
+            needs_plan = plan.is_outdated(ungrouped, self.settings.sparse_as_dense)
+            own = own._replace(plan=plan.id, needs_plan=needs_plan)
         flags = (self._flags_of(index, own.passes) for index in indices)
         numbers = np.fromiter(chain(*flags, own, (-x for x in own)), np.int64)
         settings = self.settings
@@ -165,18 +162,26 @@ class Exchange:
         )
         rows, summaries = numbers[: -2 * len(own)], numbers[-2 * len(own) :].tolist()
         self.flags = dict(zip(indices, rows.reshape(len(indices), -1).tolist(), strict=True))
-        return Summary(*summaries[: len(own)]), Summary(*(-x for x in summaries[len(own) :]))
+        highest = Summary(*summaries[: len(own)])
+        lowest = Summary(*(-x for x in summaries[len(own) :]))
+        if plan.buckets:
+            plan.note_use({index for index, flags in self.flags.items() if flags[0]})
+        if highest.needs_plan or highest.plan != lowest.plan:
+            self._renew_plan(buckets, highest.plan)
+        return highest, lowest
 
     def finish(self, buckets: dict[int, Bucket]) -> dict[int, Tensor]:
-        """Return the results by index, except where no rank has anything to reduce."""
+        """Return the results by index, except for flat buckets and where nothing is reduced."""
         unchanged = []
         for index, (dense, sparse_dims, sent, changed) in self.flags.items():
-            if sent and buckets[index] not in self.calls:
+            if sent == ALONE and buckets[index] not in self.calls:
                 self.calls[buckets[index]] = self._start(buckets[index])
             elif (dense or sparse_dims) and not (sent or changed):
                 unchanged.append(index)
         for index in self._already_reduced(unchanged):
             del self.flags[index]
+        if self.flat.plan.buckets:
+            self._finish_flat()
         early: dict[int, Tensor] = {}
         for bucket, wait in self.calls.items():
             early.update(zip(bucket.indices, wait(), strict=True))
@@ -190,7 +195,40 @@ class Exchange:
                 rest[index] = self._start_sparse(index, sparse_dims)
         for index, wait in rest.items():
             (results[index],) = wait()
+        if torch.cuda.is_initialized():
+            # The current stream follows all reads of the old gradients, but theirs may not.
+            others = self.flat.from_other_streams(self.in_buckets)
+            use_on_current_stream(self.parameters[index].grad for index in (*results, *others))
         return results
+
+    def store(self, results: dict[int, Tensor]) -> None:
+        for index, result in results.items():
+            set_gradient(self.parameters[index], result)
+        self.flat.store(self.in_buckets)
+
+    def _is_for_flat(self, bucket: Bucket, gradient: Tensor) -> bool:
+        return self.settings.uses_buckets and not bucket.is_group and self._is_dense(gradient)
+
+    def _renew_plan(self, buckets: dict[int, Bucket], last_id: int) -> None:
+        used = {}
+        for index, (dense, sparse_dims, sent, _) in self.flags.items():
+            used[index] = bool(dense) and not buckets[index].is_group
+            if sent in (Sent.IN_BUCKET, Sent.BEFORE_A_CHANGE):
+                self.flags[index] = dense, sparse_dims, Sent.NOT, True
+        self.flat.renew_plan(used, last_id)
+
+    def _finish_flat(self) -> None:
+        """Move the gradients that flat buckets carry from `flags` to `in_buckets`."""
+        states = {}
+        for index in self.flat.plan.bucket_at:
+            dense, _, sent, _ = self.flags.get(index, NO_FLAGS)
+            if sent != ALONE and (dense or sent):
+                states[index] = sent
+                if dense:
+                    self.in_buckets.add(index)
+                    del self.flags[index]
+        self.flat.send_rest(states)
+        self.flat.wait()
 
     def _is_dense(self, gradient: Tensor) -> bool:
         return self.settings.sparse_as_dense or not gradient.is_sparse
@@ -201,8 +239,8 @@ class Exchange:
         sparse_dims = 0 if dense or gradient is None else gradient.sparse_dim()
         if sent is None:
             changed = gradient is not None and not self.history.seems_reduced(index, not passes)
-            return dense, sparse_dims, False, changed
-        return dense, sparse_dims, True, gradient is not sent[0] or sent[0]._version != sent[1]
+            return dense, sparse_dims, self.flat.state_of(index) if self.flat.calls else 0, changed
+        return dense, sparse_dims, ALONE, gradient is not sent[0] or sent[0]._version != sent[1]
 
     def _already_reduced(self, indices: list[int]) -> list[int]:
         """Find the gradients that all ranks have alike. Stamps would miss writes to `.data`."""

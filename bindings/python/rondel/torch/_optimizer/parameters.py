@@ -47,7 +47,7 @@ class ParameterTable:
             self.names.append(self.given_names.get(id(parameter), f"#{index}"))
             group = group_of.get(index - first)
             name = self.names[index] if group is None else f"#group{first + group}"
-            self.bucket_at.append(buckets.setdefault(name, Bucket(name)))
+            self.bucket_at.append(buckets.setdefault(name, Bucket(name, group is not None)))
             self.bucket_at[index].indices.append(index)
 
     def remove(self, index: int) -> None:

@@ -12,19 +12,15 @@ from rondel._core import RondelError
 from rondel._placement import is_initialized, rank
 from rondel._reductions import Average, AverageActive
 from rondel.torch._optimizer.agreement import Decision, Phase, RegistryEntry, run_reductions
-from rondel.torch._optimizer.exchange import (
-    Exchange,
-    Settings,
-    Summary,
-    check_summaries,
-    set_gradient,
-)
+from rondel.torch._optimizer.bucket_plan import BucketPlan
+from rondel.torch._optimizer.exchange import Exchange, Summary, check_summaries
 from rondel.torch._optimizer.history import History, is_zero, stamp_of
 from rondel.torch._optimizer.late_ranks import FinalGradients
 from rondel.torch._optimizer.options import Options
 from rondel.torch._optimizer.parameters import ParameterTable, parameters_of
 from rondel.torch._optimizer.second_order import LocalGradient, has_graph
-from rondel.torch._replicas import WeightCheck
+from rondel.torch._optimizer.settings import Settings
+from rondel.torch._optimizer.weight_check import WeightCheck
 
 serials = itertools.count()
 
@@ -60,6 +56,7 @@ class GradientReducer:
         self.parameters = self.table.parameters
         self.owns_all = True  # This spares a look-up in `owners` for each parameter.
         self.history = History(self.parameters)
+        self.plan = BucketPlan(self.parameters, self.table.names)
         self.weight_check = WeightCheck(options.check_replicas)
         self.final_gradients: FinalGradients | None = None  # for the last reduction's late ranks
         self.reductions = 0  # since the gradients were last used or cleared
@@ -86,7 +83,7 @@ class GradientReducer:
             f"optimizer{self.entry.number}", options.compression, options.op, options.scales,
             options.sparse_as_dense, process_set,
         )  # fmt: skip
-        self.exchange = Exchange(self.settings, self.history, self.table.names)
+        self.exchange = Exchange(self.settings, self.history, self.plan)
         if not process_set.included():
             self.is_member = False
             self.entry.stop()
@@ -106,7 +103,8 @@ class GradientReducer:
     def drop(self) -> None:
         """Stop reducing, since another rank has dropped its optimizer."""
         self.entry.unmatched_calls = self.exchange.names_sent()
-        self.exchange = Exchange(self.settings, self.history, self.table.names)
+        self.plan = BucketPlan(self.parameters, self.table.names)
+        self.exchange = Exchange(self.settings, self.history, self.plan)
         self.instances.discard(self)
         for parameter in self.parameters:
             self.release(parameter)
@@ -251,7 +249,8 @@ class GradientReducer:
             reductions,
             passes,
             self.weight_check.updates,
-            self.weight_check.is_due(),
+            self.weight_check.urgency(self.parameters),
+            *self.weight_check.progress(),
             self.has_graph if passes else any(has_graph(x.grad) for x in self.parameters),
             history.was_edited or (decision.phase == Phase.LATE and history.is_any_edited()),
             shrinks and passes > 0 and any(map(history.is_reduced_tensor, history.reduced)),
@@ -263,11 +262,12 @@ class GradientReducer:
         self.close_final_gradients()
         self.refresh()
         exchange, own, indices = self.exchange, self.summary(decision), self.owned_indices()
-        self.exchange = Exchange(self.settings, self.history, self.table.names)
+        self.exchange = Exchange(self.settings, self.history, self.plan)
         self.entry.passes, self.has_graph, self.users = 0, False, None
         earlier, self.reductions = self.reductions, 0
-        highest, lowest = exchange.compare(indices, own) if indices else (own, own)
-        results = exchange.finish({index: self.table.bucket_at[index] for index in indices})
+        buckets = {index: self.table.bucket_at[index] for index in indices}
+        highest, lowest = exchange.compare(buckets, own) if indices else (own, own)
+        results = exchange.finish(buckets)
         if self.final_gradients and self.final_gradients.handle:
             self.final_gradients.handle.wait()  # This frees the call's name.
         self.final_gradients = None
@@ -276,12 +276,13 @@ class GradientReducer:
         if indices:
             check_summaries(highest, lowest, self.settings.name, self.settings.process_set)
         self.reductions, self.users, self.by_hand = earlier + 1, set(), not highest.passes
-        differentiable = list(map(self.local_gradient, results)) if highest.has_graph else []
-        for index, result in results.items():
-            set_gradient(self.parameters[index], result)
+        reduced = [*results, *sorted(exchange.in_buckets)] if highest.has_graph else []
+        differentiable = list(map(self.local_gradient, reduced))
+        exchange.store(results)
         self.history.note_reduced(is_applied=False)
-        if indices:
-            self.check_weights(indices, highest, lowest)
+        if indices and self.weight_check.take_part(highest, lowest):
+            weights = [(self.table.names[index], self.parameters[index]) for index in indices]
+            self.weight_check.compare_checksums(weights, highest, lowest, self.settings)
         if indices and decision.sender is not None:
             parameters = [self.parameters[index] for index in indices]
             roles = decision.sender == rank(), decision.phase == Phase.LATE
@@ -292,20 +293,12 @@ class GradientReducer:
         name, parameter = f"{self.settings.name}/{self.table.names[index]}", self.parameters[index]
         return LocalGradient(name, parameter, parameter.grad, self.averages)
 
-    def check_weights(self, indices: list[int], highest: Summary, lowest: Summary) -> None:
-        """Compare checksums if that is due, or if a rank has missed a step, as after a join."""
-        check = self.weight_check
-        check.updates = highest.updates
-        if highest.checks_replicas or highest.updates != lowest.updates:
-            weights = [(self.table.names[index], self.parameters[index]) for index in indices]
-            check.compare_checksums(weights, self.settings.name, self.settings.process_set)
-
     def close_final_gradients(self) -> None:
         if self.final_gradients:
             self.final_gradients.close()
 
     def needs_reduction(self, user: "GradientReducer") -> bool:
-        if self.entry.passes or self.exchange.calls or self.users is None:
+        if self.entry.passes or self.exchange.has_begun() or self.users is None:
             return True
         if user.serial in self.users:
             return True
@@ -372,7 +365,7 @@ class GradientReducer:
     def before_clearing(self) -> None:
         self.refresh()
         sources = self.sources()
-        if unfinished := [x.entry for x in sources if x.exchange.calls]:
+        if unfinished := [x.entry for x in sources if x.exchange.has_begun()]:
             run_reductions(unfinished, Phase.FAILED)  # The peers wait for the rest.
         for source in sources:
             source.note_use(self)
