@@ -1,7 +1,5 @@
 """Every dtype and layout reaches the engine with its values, and comes back as it went."""
 
-from types import SimpleNamespace
-
 import pytest
 import torch
 from torch.testing import assert_close
@@ -160,7 +158,7 @@ class OnCuda(torch.Tensor):
 @pytest.mark.filterwarnings("ignore:GPU tensors are copied")
 def test_cuda_is_described_with_its_stream_or_staged(monkeypatch, adapter, built, stream):
     monkeypatch.setattr(_core, "WITH_CUDA", built)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=77))
+    monkeypatch.setattr(_tensors, "current_stream", lambda _: 77)
     describe = getattr(_tensors, adapter).adapter.describe
     owner, *_, found = describe(block(1).as_subclass(OnCuda), False)
     assert found == stream

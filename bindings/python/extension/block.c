@@ -1,7 +1,7 @@
 /*
  * Outputs whose size is known only after negotiation. The engine's thread may
  * ask for them, and must never wait for the GIL, so they are plain memory that
- * a Python object takes over afterwards.
+ * a Python object takes over afterwards, or on a device, is copied from.
  */
 #include "call.h"
 
@@ -17,6 +17,18 @@ typedef struct block {
 } block;
 
 static PyTypeObject *block_type;
+
+static rondel_status allocate_on_device(const python_call *call,
+                                        call_operand *operand, void **memory)
+{
+    rondel_status status = RONDEL_OK;
+
+    if (operand->block_bytes > operand->spare.bytes)
+        status = rondel_scratch_alloc(call->gpu, operand->block_bytes,
+                                      &operand->block);
+    *memory = operand->block ? operand->block : operand->spare.address;
+    return status;
+}
 
 rondel_status rondel__allocate(const rondel_output *output, void **memory,
                                void *arg)
@@ -34,6 +46,8 @@ rondel_status rondel__allocate(const rondel_output *output, void **memory,
         *memory = operand->output.address;
         return operand->wrong_size ? RONDEL_ERR_INVALID : RONDEL_OK;
     }
+    if (call->streams)
+        return allocate_on_device(call, operand, memory);
     if (posix_memalign(memory, ALIGNMENT_BYTES, output->bytes + 1) != 0)
         return RONDEL_ERR_NOMEM;
     operand->block = *memory;
@@ -53,6 +67,17 @@ PyObject *rondel__block_of(call_operand *operand)
     self->bytes = operand->block_bytes;
     operand->block_object = &self->base;
     return Py_NewRef(operand->block_object);
+}
+
+void rondel__block_free(const python_call *call, call_operand *operand)
+{
+    if (operand->block_object)
+        Py_CLEAR(operand->block_object);
+    else if (!call->streams)
+        free(operand->block);
+    else if (!rondel_process_forked())
+        rondel_scratch_free(call->gpu, operand->block, call->waiter);
+    operand->block = NULL;
 }
 
 static int get_buffer(PyObject *object, Py_buffer *buffer, int flags)

@@ -26,7 +26,9 @@ typedef struct call_operand {
     PyObject *out;    /* the user's output, or NULL to make one */
     tensor_view input;
     tensor_view output;
-    /* Until the request completes, the allocator owns these, with no GIL. */
+    /* A device output whose size is not known yet goes here if it fits. */
+    tensor_view spare;
+    /* Until the request is queued, the allocator owns these, with no GIL. */
     void *block;
     size_t block_bytes;
     int64_t rows;
@@ -41,6 +43,8 @@ typedef struct python_call {
     PyObject *adapter;
     PyObject *ranks;   /* of the set, if the result is one of them */
     PyObject *streams; /* the adapter's, if the call is on device memory */
+    void *waiter;      /* the stream that was last ordered after the call */
+    int gpu;
     call_kind kind;
     unsigned traits; /* without WRITES where this rank has no output */
     bool grouped;    /* it takes and gives lists */
@@ -100,7 +104,7 @@ int rondel__operand_fill(const python_call *call, call_operand *operand,
                          const rondel_set *set);
 
 /* Give up the operand's tensors. This may be repeated. */
-void rondel__operand_clear(call_operand *operand);
+void rondel__operand_clear(const python_call *call, call_operand *operand);
 
 /* Raise for an `out` of the wrong size. */
 int rondel__operand_wrong_size(const call_operand *operand);
@@ -115,6 +119,9 @@ rondel_status rondel__allocate(const rondel_output *output, void **memory,
 
 /* Return the buffer object that owns the operand's block. */
 PyObject *rondel__block_of(call_operand *operand);
+
+/* Free the block. On a device, that follows the work of call->waiter. */
+void rondel__block_free(const python_call *call, call_operand *operand);
 
 /* ---- streams.c, for calls on device memory ---- */
 

@@ -130,7 +130,7 @@ static void destroy(python_call *call)
 {
     rondel_release(call->request);
     for (size_t i = 0; i < call->count; i++)
-        rondel__operand_clear(&call->operands[i]);
+        rondel__operand_clear(call, &call->operands[i]);
     Py_XDECREF(call->ranks);
     Py_XDECREF(call->streams);
     Py_DECREF(call->adapter);

@@ -21,6 +21,15 @@ static int read_flags(const python_call *call, rondel_options *options)
     return status_of(ordered);
 }
 
+static int read_gpu(python_call *call)
+{
+    PyObject *gpu = PyObject_GetAttrString(call->streams, "gpu");
+    int is_read = gpu && PyArg_Parse(gpu, "i", &call->gpu);
+
+    Py_XDECREF(gpu);
+    return is_read ? 0 : -1;
+}
+
 int rondel__streams_open(python_call *call, rondel_options *options)
 {
     const tensor_view *first = &call->operands[0].input;
@@ -28,7 +37,9 @@ int rondel__streams_open(python_call *call, rondel_options *options)
     call->streams =
         PyObject_CallMethod(call->adapter, "streams", "ON", first->owner,
                             PyLong_FromVoidPtr(first->stream));
-    return call->streams ? read_flags(call, options) : -1;
+    if (!call->streams || (call->traits & ALLOCATES && read_gpu(call) < 0))
+        return -1;
+    return read_flags(call, options);
 }
 
 int rondel__streams_order(python_call *call)
@@ -47,10 +58,12 @@ int rondel__streams_order(python_call *call)
     if (status == RONDEL_OK)
         rondel_log_failure(call->request);
     PyEval_RestoreThread(thread);
-    if (status == RONDEL_OK)
-        return 0;
-    rondel__raise(status, rondel_last_error());
-    return -1;
+    if (status != RONDEL_OK) {
+        rondel__raise(status, rondel_last_error());
+        return -1;
+    }
+    call->waiter = stream;
+    return 0;
 }
 
 static PyObject *tensors_in_use(const python_call *call)
@@ -60,7 +73,7 @@ static PyObject *tensors_in_use(const python_call *call)
     for (size_t i = 0; list && i < call->count; i++) {
         const call_operand *operand = &call->operands[i];
         PyObject *used[] = {operand->input.owner, operand->output.owner,
-                            operand->out};
+                            operand->spare.owner, operand->out};
 
         for (size_t j = 0; list && j < sizeof used / sizeof used[0]; j++)
             if (used[j] && PyList_Append(list, used[j]) < 0)
@@ -78,7 +91,7 @@ int rondel__streams_release(python_call *call)
                         call->has_copied ? Py_True : Py_False)) < 0)
         return -1;
     for (size_t i = 0; i < call->count; i++)
-        rondel__operand_clear(&call->operands[i]);
+        rondel__operand_clear(call, &call->operands[i]);
     return 0;
 }
 

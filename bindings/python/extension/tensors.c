@@ -1,7 +1,6 @@
 /* Describes a call's tensors and makes its outputs, through its adapter. */
 #include "call.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { OWNER, ADDRESS, DTYPE, SHAPE, STREAM };
@@ -174,21 +173,33 @@ static int64_t output_rows(const python_call *call, const tensor_view *input,
     return gathers(call) ? rows * set->size : rows;
 }
 
-static int make_output(const python_call *call, call_operand *operand,
-                       int64_t rows)
+static int make_output(const python_call *call, const tensor_view *input,
+                       int64_t rows, tensor_view *output)
 {
     PyObject *shape = call->traits & SHARES || gathers(call)
-                          ? shape_with_rows(&operand->input, rows)
+                          ? shape_with_rows(input, rows)
                           : Py_NewRef(Py_None);
-    PyObject *made =
-        shape ? PyObject_CallMethodObjArgs(call->adapter, empty_name,
-                                           operand->input.owner, shape, NULL)
-              : NULL;
-    int status = made ? read_memory(&operand->output, made, false) : -1;
+    PyObject *made = shape
+                         ? PyObject_CallMethodObjArgs(call->adapter, empty_name,
+                                                      input->owner, shape, NULL)
+                         : NULL;
+    int status = made ? read_memory(output, made, false) : -1;
 
     Py_XDECREF(made);
     Py_XDECREF(shape);
     return status;
+}
+
+/* Make the output that equal rows would give, since that is the usual outcome
+ * and needs no copy. The true one may be far smaller, so this may fail. */
+static int make_spare(const python_call *call, call_operand *operand,
+                      int64_t rows)
+{
+    if (make_output(call, &operand->input, rows, &operand->spare) == 0)
+        operand->spare.bytes = (size_t)rows * row_bytes(&operand->input);
+    else if (PyErr_ExceptionMatches(PyExc_Exception))
+        PyErr_Clear();
+    return PyErr_Occurred() ? -1 : 0;
 }
 
 static int describe_output(const python_call *call, call_operand *operand)
@@ -224,9 +235,9 @@ static int fill_output(const python_call *call, call_operand *operand,
     if (call->traits & ALLOCATES)
         return operand->out || input->memory == RONDEL_HOST
                    ? 0
-                   : refuse("on a CUDA tensor, this call needs out");
+                   : make_spare(call, operand, rows);
     if (!operand->out)
-        return make_output(call, operand, rows);
+        return make_output(call, input, rows, &operand->output);
     operand->block_bytes = bytes;
     return operand->output.bytes == bytes ? 0
                                           : rondel__operand_wrong_size(operand);
@@ -273,6 +284,35 @@ static int wrap_block(const python_call *call, call_operand *operand)
     return operand->output.owner ? 0 : -1;
 }
 
+static int copy_device_block(python_call *call, call_operand *operand)
+{
+    PyObject *shape = shape_with_rows(&operand->input, operand->rows);
+    void *address = operand->block ? operand->block : operand->spare.address;
+
+    if (!shape)
+        return -1;
+    operand->output.owner = PyObject_CallMethod(
+        call->adapter, "copy_from", "NON", PyLong_FromVoidPtr(address),
+        operand->input.owner, shape);
+    if (!operand->output.owner)
+        return -1;
+    call->has_copied = true;
+    rondel__block_free(call, operand);
+    return 0;
+}
+
+/* Make the output whose size the engine has told the allocator. */
+static int make_late_output(python_call *call, call_operand *operand)
+{
+    if (!call->streams)
+        return wrap_block(call, operand);
+    if (operand->block_bytes == 0 ||
+        operand->block_bytes != operand->spare.bytes)
+        return copy_device_block(call, operand);
+    operand->output.owner = Py_NewRef(operand->spare.owner);
+    return 0;
+}
+
 static PyObject *copy_back(python_call *call, const call_operand *operand)
 {
     PyObject *none = PyObject_CallMethod(call->adapter, "assign", "OO",
@@ -298,7 +338,7 @@ PyObject *rondel__operand_result(python_call *call, call_operand *operand)
 {
     if (!(call->traits & WRITES))
         return Py_NewRef(Py_None);
-    if (!operand->output.owner && wrap_block(call, operand) < 0)
+    if (!operand->output.owner && make_late_output(call, operand) < 0)
         return NULL;
     if (operand->out && operand->out != operand->output.owner)
         return copy_back(call, operand);
@@ -314,16 +354,14 @@ static void clear_view(tensor_view *view)
         PyMem_Free(view->shape);
 }
 
-void rondel__operand_clear(call_operand *operand)
+void rondel__operand_clear(const python_call *call, call_operand *operand)
 {
     clear_view(&operand->input);
     clear_view(&operand->output);
+    clear_view(&operand->spare);
     Py_XDECREF(operand->tensor);
     Py_XDECREF(operand->out);
-    if (operand->block_object)
-        Py_DECREF(operand->block_object);
-    else
-        free(operand->block);
+    rondel__block_free(call, operand);
     *operand = (call_operand){0};
 }
 

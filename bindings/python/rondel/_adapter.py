@@ -51,6 +51,8 @@ class Streams(Protocol):
     and later ones call share().
     """
 
+    gpu: int  # by CUDA's numbering
+
     def begin_wait(self) -> int:
         """Return the current stream of the call's GPU, which is then ordered after the call."""
 
@@ -74,3 +76,6 @@ class DeviceAdapter(Adapter[Input_contra, Dense], Protocol):
 
     def streams(self, like: Dense, stream: int, /) -> Streams:
         """Begin a call on the GPU of `like`, after the work on this stream."""
+
+    def copy_from(self, address: int, like: Dense, shape: Shape, /) -> Dense:
+        """Copy device memory to a new tensor on the current stream. All else is as in `like`."""

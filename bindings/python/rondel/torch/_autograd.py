@@ -115,7 +115,7 @@ class Broadcast(Call):
     def backward(self, gradients: list[Tensor], shapes: list[torch.Size]) -> list[Tensor]:
         (mean,) = Allreduce(self.name, self.process_set)(gradients)
         # The zeros must depend on `mean`, so that all ranks take part in a second derivative.
-        is_root = torch.tensor(rank() == self.root_rank, device=mean.device)
+        is_root = torch.full((), rank() == self.root_rank, device=mean.device)
         return [mean.where(is_root, 0)]
 
 

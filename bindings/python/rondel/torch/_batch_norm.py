@@ -11,25 +11,30 @@ from rondel.torch._compiler import uncompiled
 
 
 @uncompiled
-def job_moments(batch: Tensor) -> tuple[int, Tensor, Tensor]:
-    """Return each channel's count, mean and variance over all ranks, with their autograd graph.
+def job_moments(batch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each channel's mean, variance and unbiased variance over all ranks, in the graph.
 
-    The sums are in float64, where E[x^2] - E[x]^2 is precise enough. They are on the host, since
-    not every device has that type.
+    The sums are in float64, where E[x^2] - E[x]^2 is precise enough. Not every device has that
+    type, so except on CUDA they are on the host.
     """
     axes = [0, *range(2, batch.dim())]
     count = batch.numel() // batch.shape[1]
     moments = torch.var_mean(batch, axes, correction=0) if count else [batch.sum(axes)] * 2
-    variance, mean = (moment.cpu().double() for moment in moments)
+    variance, mean = (
+        moment.to(batch.device if batch.is_cuda else "cpu").double() for moment in moments
+    )
     sums = count * torch.stack([torch.ones_like(mean), mean, variance + mean * mean])
     counts, first, second = allreduce(sums, name="SyncBatchNorm", op=Sum)
-    total = int(counts.detach()[0])
-    if total < 2:
-        raise ValueError(f"training needs over 1 value a channel, but all ranks have {total}")
+    total = counts.detach()[0]
+    if count < 2 and total < 2:  # Reading the total makes the host wait for the device.
+        raise ValueError(f"training needs over 1 value a channel, but all ranks have {int(total)}")
     mean = first / total
     variance = (second / total - mean * mean).clamp(min=0)
-    mean, variance = (moment.to(batch.dtype).to(batch.device) for moment in (mean, variance))
-    return total, mean, variance
+    unbiased = variance.detach() * (total / (total - 1))
+    mean, variance, unbiased = (
+        x.to(batch.dtype).to(batch.device) for x in (mean, variance, unbiased)
+    )
+    return mean, variance, unbiased
 
 
 class SyncBatchNorm(_BatchNorm):  # type: ignore[misc]
@@ -44,9 +49,9 @@ class SyncBatchNorm(_BatchNorm):  # type: ignore[misc]
             return super().forward(input)
         self._check_input_dim(input)
         batch = input.to(torch.promote_types(input.dtype, torch.float32))
-        count, mean, variance = job_moments(batch)
+        mean, variance, unbiased = job_moments(batch)
         if self.track_running_stats:
-            self._track(mean.detach(), variance.detach() * (count / (count - 1)))
+            self._track(mean.detach(), unbiased)
         channels = [-1] + [1] * (batch.dim() - 2)
         scale = torch.rsqrt(variance + self.eps)
         if self.weight is not None:

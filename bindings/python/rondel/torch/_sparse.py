@@ -9,7 +9,7 @@ from rondel._core import Handle, RondelError
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average, AverageActive, Sum, choose_op
 from rondel.torch._compiler import uncompiled
-from rondel.torch._tensors import staged
+from rondel.torch._tensors import direct, engine_takes_cuda
 
 
 def sparse_of(indices: Tensor, values: Tensor, shape: Sequence[int]) -> Tensor:
@@ -35,14 +35,20 @@ def parts_of(tensor: Tensor, op: int) -> Iterator[Tensor]:
         tensor = tensor.coalesce()
     yield tensor._indices().t()
     yield tensor._values()
-    # The op and the shape travel as data, since the engine cannot compare them itself.
-    yield torch.tensor([[reduction, *tensor.shape]], device="cpu")
+    # The op and the shape travel too, so that they are compared. On a GPU they are the shape of an
+    # empty tensor, since reading them as data would make the host wait.
+    if tensor.is_cuda and engine_takes_cuda():
+        yield torch.empty(
+            (1, 0, int(reduction), *tensor.shape), dtype=torch.uint8, device=tensor.device
+        )
+    else:
+        yield torch.tensor([[reduction, *tensor.shape]], device="cpu")
 
 
 def gather_parts(
     tensor: Tensor, name: str | None, op: int, process_set: ProcessSet
 ) -> Handle[list[Tensor]]:
-    return staged.grouped_allgather_async(parts_of(tensor, op), name, process_set)
+    return direct.grouped_allgather_async(parts_of(tensor, op), name, process_set)
 
 
 def integer_average(indices: Tensor, values: Tensor, shape: Sequence[int], count: int) -> Tensor:
@@ -56,12 +62,18 @@ def integer_average(indices: Tensor, values: Tensor, shape: Sequence[int], count
     return sparse_of(quotients.indices(), mean.to(values.dtype), shape)
 
 
+def op_and_shape(calls: Tensor) -> list[int]:
+    if calls.is_cuda:
+        return list(calls.shape[2:])
+    if (calls != calls[0]).any():
+        raise RondelError(f"ranks disagree on a sparse tensor's [op, *shape]: {calls.tolist()}")
+    return list(calls[0].tolist())
+
+
 def reduced(parts: list[Tensor], size: int) -> Tensor:
     """Build the result from the gathered parts, in which `calls` has a row for each active rank."""
     indices, values, calls = parts
-    if (calls != calls[0]).any():
-        raise RondelError(f"ranks disagree on a sparse tensor's [op, *shape]: {calls.tolist()}")
-    op, *shape = calls[0].tolist()
+    op, *shape = op_and_shape(calls)
     if op == Sum:
         return sparse_of(indices.t(), values, shape)
     count = size if op == Average else len(calls)

@@ -4,6 +4,8 @@ The engine works on a tensor's own memory if that holds its values in row-major 
 tensor is copied first, so ranks need not agree on layouts.
 """
 
+from types import SimpleNamespace
+
 import torch
 from torch import Tensor
 
@@ -46,6 +48,13 @@ def dense_copy(tensor: Tensor, device: torch.device | str) -> Tensor:
             f"a {type(tensor).__name__} cannot be copied to a plain tensor: pass the one inside it"
         ) from error
     return copy
+
+
+def bytes_at(address: int, size: int, device: torch.device, owner: object = None) -> Tensor:
+    """View device memory that is not PyTorch's. The view keeps the memory's owner alive."""
+    interface = {"version": 2, "data": (address, False), "typestr": "|u1", "shape": (size,)}
+    memory = SimpleNamespace(__cuda_array_interface__=interface, owner=owner)
+    return torch.as_tensor(memory, device=device)
 
 
 def engine_takes_cuda() -> bool:
@@ -113,6 +122,14 @@ class TensorAdapter:
         return torch.frombuffer(block, dtype=like.dtype).resize_(shape)
 
     @staticmethod
+    def copy_from(address: int, like: Tensor, shape: Shape) -> Tensor:
+        tensor = like.new_empty(shape)
+        if tensor.numel():
+            source = bytes_at(address, tensor.nbytes, like.device)
+            tensor.view(-1).view(torch.uint8).copy_(source)
+        return tensor
+
+    @staticmethod
     def assign(out: Tensor, result: Tensor) -> None:
         with torch.inference_mode(out.is_inference()):
             out.detach().copy_(result.view(out.shape))
@@ -132,15 +149,13 @@ class TensorAdapter:
 
 
 class ResizableAdapter(TensorAdapter):
-    """Copies the results that the user gets, since a storage on a buffer cannot be resized."""
+    """Copies host results that the user gets, since a storage on a buffer cannot be resized."""
 
     @staticmethod
     def wrap(block: memoryview, like: Tensor, shape: Shape) -> Tensor:
         return TensorAdapter.wrap(block, like, shape).clone()
 
 
-# An output whose size is known only after negotiation is made without the GIL, and so in host
-# memory. Calls that have such outputs are staged through the host.
 direct = Collectives[Tensor, Tensor](TensorAdapter(keeps_cuda=True))
 staged = Collectives[Tensor, Tensor](TensorAdapter(keeps_cuda=False))
-resizable = Collectives[Tensor, Tensor](ResizableAdapter(keeps_cuda=False))
+resizable = Collectives[Tensor, Tensor](ResizableAdapter(keeps_cuda=True))
