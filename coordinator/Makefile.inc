@@ -55,6 +55,7 @@ libengine_la_SOURCES += \
 	coordinator/request/wake.c
 
 libengine_la_SOURCES += \
+	coordinator/run/early_launch.c coordinator/run/early_launch.h \
 	coordinator/run/flows.c coordinator/run/flows.h \
 	coordinator/run/fusion.c coordinator/run/fusion.h \
 	coordinator/run/runner.c coordinator/run/runner.h \

@@ -16,6 +16,11 @@ static inline rondel_reduction rondel__no_reduction(void)
         .dtype = RONDEL_UINT8, .op = RONDEL_SUM, .prescale = 1, .postscale = 1};
 }
 
+static inline bool rondel__is_scaled(const rondel_reduction *reduction)
+{
+    return reduction->prescale != 1 || reduction->postscale != 1;
+}
+
 /* One tensor of a batch, or some of its rows. A span is never empty. */
 typedef struct rondel_span {
     const void *input; /* If NULL, a reduction uses its identity. */
@@ -43,6 +48,12 @@ typedef struct rondel_batch {
      * (see mpi/chunk.h) passes its node's partial result, in elements of the
      * wire's size, and gets the final result for that shard. */
     bool partials;
+
+    /* These four concern device batches only. */
+    bool whole;  /* Its tensors should not be packed, and no rank is absent. */
+    bool uneven; /* Some tensor's rows differ by rank, so only flows tell. */
+    bool captured; /* Its launch goes into a CUDA graph. */
+    void *fence;   /* If its caller has launched it: an event that follows. */
 
     /* A collective without flows works on these whole tensors, at least one. */
     const rondel_span *spans;

@@ -20,7 +20,7 @@ ENGINE = [
     *("core/util", "core/containers", "core/os", "core/host", "core/mpi", "core/net", "core/node"),
     "timeline",
     *("ops/cpu", "ops", "ops/shm", "ops/mpi"),
-    *("ops/cuda/kernels", "ops/cuda/driver", "ops/cuda/round", "ops/cuda/paths", "ops/cuda"),
+    *("ops/cuda/kernels", "ops/cuda/driver", "ops/cuda/nccl", "ops/cuda/round", "ops/cuda/paths", "ops/cuda"),
     *("coordinator/call", "coordinator/protocol", "coordinator/request", "coordinator/run"),
     *("coordinator/p2p", "coordinator/group", "coordinator/progress", "coordinator/watchdog"),
     "coordinator/api",

@@ -4,6 +4,7 @@
  */
 
 #include "coordinator/api/engine.h"
+#include "coordinator/run/early_launch.h"
 
 /* Requests beyond RONDEL_MAX_REQUESTS, for telling peers of refused calls. */
 enum { MOST_REFUSALS = 1024 };
@@ -99,13 +100,14 @@ static rondel_status submit(rondel_group *group, rondel_call *call,
 }
 
 /* Returns with the lock held. It releases the lock to check new arguments,
- * since that may allocate or load the CUDA driver. */
+ * since that may allocate or load the CUDA driver, and to launch early. */
 static rondel_status lock_and_submit(rondel_group *group,
                                      const rondel_arguments *arguments,
                                      bool blocking, rondel_request **request)
 {
     rondel_status status;
     rondel_call call;
+    bool ordered;
 
     rondel__lock(group->queue.context);
     *request =
@@ -120,8 +122,15 @@ static rondel_status lock_and_submit(rondel_group *group,
     rondel__unlock(group->queue.context);
 
     rondel__call_init(&call, arguments, &group->queue.caller);
+    ordered = call.payload.ready && rondel__arguments_are_ordered(arguments);
+    if (ordered)
+        rondel__early_check(&call, &group->queue.caller);
     rondel__lock(group->queue.context);
+    if (ordered)
+        rondel__early_admit(&call, &group->queue);
     status = submit(group, &call, blocking, request);
+    if (status == RONDEL_OK && call.launches_early)
+        rondel__early_launch(*request, blocking);
     rondel__call_destroy(&call);
     return status;
 }

@@ -71,6 +71,12 @@ static bool is_queued(const rondel_request *request)
     return !rondel__request_pending(request) || request->fence;
 }
 
+static bool is_captured(const rondel_request *request)
+{
+    return rondel__signature_header(rondel__entry_signature(request->entry))
+               .order == RONDEL_CAPTURED;
+}
+
 rondel_status rondel_wait_stream(rondel_request *request, void *stream)
 {
     rondel_wait_spec spec = {
@@ -91,7 +97,9 @@ rondel_status rondel_wait_stream(rondel_request *request, void *stream)
     }
     rondel__progress_wait(&engine->progress, &spec);
     status = rondel__request_result(request);
-    if (status == RONDEL_PENDING)
+    if (status == RONDEL_PENDING && is_captured(request))
+        status = RONDEL_OK;
+    else if (status == RONDEL_PENDING)
         status = rondel__cuda_order_stream(request->queue->caller.cuda,
                                            request->fence, stream);
     rondel__unlock(&engine->context);

@@ -75,6 +75,10 @@ static rondel_status check_options(const rondel_options *options)
     if ((unsigned)options->memory > RONDEL_CUDA)
         return invalid("the memory is %d, which is no rondel_memory",
                        (int)options->memory);
+    if (options->flags & ~RONDEL_KNOWN_FLAGS)
+        return invalid("the flags are %#" PRIx64
+                       ", which Rondel %s does not have",
+                       options->flags, rondel_version());
     return RONDEL_OK;
 }
 
@@ -107,7 +111,9 @@ static rondel_status read_header(rondel_header *header,
                               .root = arguments->root,
                               .prescale = 1.0,
                               .postscale = 1.0,
-                              .count = arguments->count};
+                              .count = (uint32_t)arguments->count};
+    if (rondel__arguments_are_ordered(arguments))
+        header->order = RONDEL_IN_ORDER;
     if (traits->ragged_form && options->allocator)
         header->kind = (uint8_t)traits->ragged_form;
     return traits->reduces ? read_reduction(header, arguments->op, options)
@@ -300,9 +306,18 @@ static bool header_is_valid(const rondel_header *header, int ranks)
     options.compression = header->compression;
     options.prescale = header->prescale;
     options.postscale = header->postscale;
-    return header->kind >= RONDEL_ALLREDUCE && header->kind <= RONDEL_JOIN &&
-           read_header(&checked, &arguments, ranks) == RONDEL_OK &&
-           rondel__bytes_equal((rondel_bytes){&checked, sizeof checked},
+    options.flags = header->order ? RONDEL_ORDERED : 0;
+    if (header->kind < RONDEL_ALLREDUCE || header->kind > RONDEL_JOIN ||
+        read_header(&checked, &arguments, ranks) != RONDEL_OK)
+        return false;
+    if (checked.memory == RONDEL_CUDA)
+        checked.windows = header->windows;
+    if (checked.order) {
+        checked.name_bytes = header->name_bytes;
+        if (header->order == RONDEL_CAPTURED)
+            checked.order = RONDEL_CAPTURED;
+    }
+    return rondel__bytes_equal((rondel_bytes){&checked, sizeof checked},
                                (rondel_bytes){header, sizeof *header});
 }
 
@@ -326,11 +341,13 @@ static bool next_desc_is_valid(rondel_bytes *rest, const rondel_header *header,
 
 bool rondel__signature_is_valid(rondel_bytes signature, int ranks)
 {
+    bool has_name = *rondel__signature_name(signature);
     rondel_header header;
     bool valid = rondel__bytes_read(&signature, &header, sizeof header) &&
                  header_is_valid(&header, ranks);
 
     for (uint64_t i = 0; valid && i < header.count; i++)
         valid = next_desc_is_valid(&signature, &header, ranks);
-    return valid && signature.size == 0;
+    return valid && signature.size == header.name_bytes &&
+           has_name == (header.name_bytes > 0);
 }

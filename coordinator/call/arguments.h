@@ -16,6 +16,8 @@
 #define RONDEL_LEAST_TENSOR_BYTES                                              \
     RONDEL_BYTES_THROUGH(rondel_tensor, element_bytes)
 
+#define RONDEL_KNOWN_FLAGS ((uint64_t)(RONDEL_ORDERED | RONDEL_OUTPUTS_READY))
+
 typedef enum rondel_role {
     RONDEL_ROLE_COLLECTIVE,
     RONDEL_ROLE_SEND,
@@ -74,6 +76,18 @@ rondel__arguments_options(const rondel_arguments *arguments,
 
     return given ? rondel__struct_view(given, given->size, room, sizeof *room)
                  : &defaults;
+}
+
+/* This holds even if the arguments are bad, so a refusal matches by order too.
+ */
+static inline bool
+rondel__arguments_are_ordered(const rondel_arguments *arguments)
+{
+    rondel_options room;
+    const rondel_options *options = rondel__arguments_options(arguments, &room);
+
+    return options->memory == RONDEL_CUDA && options->flags & RONDEL_ORDERED &&
+           arguments->local.role == RONDEL_ROLE_COLLECTIVE;
 }
 
 static inline const rondel_tensor *

@@ -34,7 +34,8 @@ static rondel_status write_signature(rondel_call *call,
                                      const rondel_arguments *arguments)
 {
     bool ragged = rondel__is_ragged(rondel__traits(header->kind));
-    size_t bytes = sizeof *header + header->count * sizeof(rondel_tensor_desc);
+    size_t bytes = sizeof *header + header->count * sizeof(rondel_tensor_desc) +
+                   header->name_bytes;
     char *at = call->room.bytes;
     rondel_tensor room;
 
@@ -52,6 +53,8 @@ static rondel_status write_signature(rondel_call *call,
     for (size_t i = 0; i < header->count; i++)
         at = write_tensor_desc(
             at, rondel__arguments_tensor(arguments, i, &room), ragged);
+    if (header->name_bytes > 0)
+        memcpy(at, arguments->name, header->name_bytes);
     return RONDEL_OK;
 }
 
@@ -261,6 +264,22 @@ static rondel_status allocate_lists(tensor_access *access, size_t count,
     return RONDEL_OK;
 }
 
+/* The device's state completes the header, which is the call's own memory. */
+static rondel_status use_device(rondel_call *call, const tensor_access *access,
+                                rondel_cuda *cuda)
+{
+    rondel_header *header = (void *)(call->long_signature ? call->long_signature
+                                                          : call->room.bytes);
+    bool capturing = false;
+    rondel_status status = rondel__cuda_record_ready(
+        cuda, access->extents, access->extent_count, call->payload.stream,
+        header->order ? &capturing : NULL, &call->payload.ready);
+
+    if (capturing)
+        header->order = RONDEL_CAPTURED;
+    return status;
+}
+
 static rondel_status build_payload(rondel_call *call,
                                    const rondel_arguments *arguments,
                                    const rondel_caller *caller)
@@ -277,14 +296,13 @@ static rondel_status build_payload(rondel_call *call,
     call->payload.allocator = access.writes ? options->allocator : NULL;
     call->payload.allocator_arg = options->allocator_arg;
     call->payload.stream = options->stream;
+    call->payload.outputs_ready = options->flags & RONDEL_OUTPUTS_READY;
     if (status == RONDEL_OK)
         status = allocate_lists(&access, count, options->memory);
     if (status == RONDEL_OK)
         status = add_items(call, arguments, &access);
     if (status == RONDEL_OK && access.extents && call->payload.count > 0)
-        status = rondel__cuda_record_ready(caller->cuda, access.extents,
-                                           access.extent_count, options->stream,
-                                           &call->payload.ready);
+        status = use_device(call, &access, caller->cuda);
     if (status == RONDEL_OK && access.uses)
         status = check_overlaps(access.uses, access.use_count);
     free(access.extents);
@@ -327,15 +345,20 @@ void rondel__call_init(rondel_call *call, const rondel_arguments *arguments,
      * under the same key. */
     call->name =
         (rondel_bytes){name, rondel__min(name_size, RONDEL_MAX_NAME_BYTES)};
+    if (rondel__arguments_are_ordered(arguments))
+        call->name.size = 0;
     rondel__payload_init(&call->payload, 0, 0);
     call->local = arguments->local;
     call->bytes = 0;
+    call->launches_early = false;
     call->long_signature = NULL;
 
     status = name_size > RONDEL_MAX_NAME_BYTES
                  ? invalid("the name is longer than the limit of %d bytes",
                            RONDEL_MAX_NAME_BYTES)
                  : rondel__arguments_check(arguments, caller->size, &header);
+    if (status == RONDEL_OK && header.order && name_size > 0)
+        header.name_bytes = (uint16_t)(name_size + 1);
     if (status == RONDEL_OK)
         status = write_signature(call, &header, arguments);
     if (status == RONDEL_OK)
@@ -349,6 +372,7 @@ void rondel__call_refuse(rondel_call *call, const rondel_caller *caller,
 {
     call->signature = rondel__refusal_write(&call->room.refusal, status);
     call->local.rank_out = NULL;
+    call->launches_early = false;
     call->bytes = 0;
     rondel__payload_destroy(&call->payload, caller->cuda);
 }

@@ -19,7 +19,8 @@ typedef struct rondel_payload {
     rondel_item one;
     rondel_allocator allocator; /* if a ragged call has outputs here */
     void *allocator_arg;
-    void *stream; /* on which the allocator gives device memory */
+    void *stream;       /* of a device call */
+    bool outputs_ready; /* see RONDEL_OUTPUTS_READY */
 } rondel_payload;
 
 typedef struct rondel_call {
@@ -27,6 +28,7 @@ typedef struct rondel_call {
     rondel_payload payload;
     rondel_local_args local;
     uint64_t bytes;
+    bool launches_early;  /* see run/early_launch.h */
     char *long_signature; /* allocated, if `room` is too small */
     union {
         char bytes[sizeof(rondel_refusal) + 64];

@@ -21,6 +21,7 @@ typedef struct rondel_item {
     rondel_span span;            /* its count is the input's */
     rondel_arithmetic arithmetic;
     int uncounted; /* ranks that its average leaves out */
+    bool whole;    /* see rondel_batch */
     uint32_t cuts; /* how many cuts came before it was agreed */
 
     /* These are used only if the collective has flows. */
@@ -42,6 +43,17 @@ rondel__plain_arithmetic(const rondel_header *header, rondel_dtype dtype)
         (uint8_t)dtype, by_active ? RONDEL_AVERAGE : header->op,
         dtype == RONDEL_FLOAT32 ? header->compression : RONDEL_COMPRESS_NONE,
         by_active};
+}
+
+/* Whether the ranks send or get different numbers of its rows. */
+static inline bool rondel__item_is_uneven(const rondel_item *item,
+                                          const rondel_header *header,
+                                          int ranks)
+{
+    const rondel_traits *traits = rondel__traits(header->kind);
+
+    return rondel__is_ragged(traits) ||
+           (traits->divides && item->rows % (uint64_t)ranks != 0);
 }
 
 /* Fill in an item from a tensor's description, leaving the addresses NULL. In a

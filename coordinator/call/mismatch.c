@@ -101,6 +101,10 @@ static const char *header_difference(const rondel_header *a,
         return "the root";
     if (a->memory != b->memory)
         return "the kind of memory";
+    if (!a->order != !b->order)
+        return "whether the call is ordered";
+    if (a->order != b->order)
+        return "whether a graph captures the call";
     if (a->compression != b->compression)
         return "the compression";
     if (a->count != b->count)
@@ -131,9 +135,14 @@ static const char *difference(rondel_bytes first, rondel_bytes second,
     const char *what = header_difference(&a.header, &b.header);
 
     *index = 0;
+    if (!what && strcmp(rondel__signature_name(first),
+                        rondel__signature_name(second)) != 0)
+        return "the name of the next ordered call";
     while (!what && !(what = desc_difference(&a, &b))) {
-        if (!next_desc(&a) || !next_desc(&b))
-            return "the call";
+        if (*index + 1 >= a.header.count || !next_desc(&a) || !next_desc(&b))
+            return a.header.windows != b.header.windows
+                       ? "where in windows the tensors lie"
+                       : "the call";
         ++*index;
     }
     return what;
@@ -212,7 +221,7 @@ static void append_call(rondel_text *out, rondel_bytes signature,
         return;
     rondel__append(out, " of ");
     if (call.header.count != 1)
-        rondel__append(out, "%" PRIu64 " tensors", call.header.count);
+        rondel__append(out, "%" PRIu32 " tensors", call.header.count);
     if (index < call.header.count) {
         if (call.header.count != 1)
             rondel__append(out, ", where tensor %" PRIu64 " is ", index);
@@ -223,6 +232,15 @@ static void append_call(rondel_text *out, rondel_bytes signature,
     if (with_memory)
         rondel__append(out, " in %s memory",
                        call.header.memory == RONDEL_CUDA ? "CUDA" : "host");
+    if (call.header.windows)
+        rondel__append(out, " at place %08" PRIx32 " in windows",
+                       (uint32_t)call.header.windows);
+    if (call.header.order)
+        rondel__append(out, call.header.order == RONDEL_CAPTURED ? ", captured"
+                                                                 : ", ordered");
+    if (call.header.name_bytes > 0)
+        rondel__append(out, ", named \"%s\"",
+                       rondel__signature_name(signature));
 }
 
 void rondel__explain_call(rondel_bytes signature, rondel_text *out)

@@ -22,6 +22,14 @@ rondel_header rondel__signature_header(rondel_bytes signature)
     return header;
 }
 
+const char *rondel__signature_name(rondel_bytes signature)
+{
+    const char *end = (const char *)signature.data + signature.size;
+    size_t bytes = rondel__signature_header(signature).name_bytes;
+
+    return bytes > 0 && bytes <= signature.size && !end[-1] ? end - bytes : "";
+}
+
 rondel_bytes rondel__refusal_write(rondel_refusal *room, rondel_status status)
 {
     size_t length = strnlen(rondel_last_error(), sizeof room->text);
@@ -112,6 +120,17 @@ void rondel__mismatch_add(rondel_mismatch *mismatch, rondel_bytes signature,
     }
 }
 
+bool rondel__signature_has_ordered(rondel_bytes signature)
+{
+    rondel_mismatch mismatch = {0};
+    bool ordered = false;
+
+    rondel__mismatch_add(&mismatch, signature, (rondel_range){0, 1});
+    for (int i = 0; i < mismatch.side_count; i++)
+        ordered |= rondel__signature_header(mismatch.sides[i].signature).order;
+    return ordered;
+}
+
 static bool variant_is_valid(const rondel_variant *variant, int ranks)
 {
     bool valid = variant->ranks > 0 && variant->ranks <= ranks;
@@ -151,7 +170,7 @@ rondel_entry *rondel__mismatch_intern(const rondel_mismatch *mismatch,
 {
     rondel_header header = {.kind = RONDEL_MISMATCH,
                             .unlisted = mismatch->unlisted,
-                            .count = (uint64_t)mismatch->side_count};
+                            .count = (uint32_t)mismatch->side_count};
     rondel_buffer out = {0};
     size_t bytes = sizeof header;
     rondel_entry *entry;

@@ -17,6 +17,13 @@ enum {
 
 #define RONDEL_REFUSAL_TEXT_BYTES 512
 
+/* How a device collective is launched. See RONDEL_ORDERED in rondel.h. */
+typedef enum rondel_order {
+    RONDEL_NEGOTIATED,
+    RONDEL_IN_ORDER,
+    RONDEL_CAPTURED /* in order, and into a CUDA graph */
+} rondel_order;
+
 /* None of these structs has padding. */
 typedef struct rondel_header {
     uint8_t kind; /* for a collective, `count` rondel_tensor_desc follow */
@@ -27,7 +34,12 @@ typedef struct rondel_header {
         int32_t unlisted; /* ranks of a mismatch that no variant lists */
     };
     double prescale, postscale;
-    uint64_t count;
+    uint32_t count;
+    uint16_t order;
+    /* An ordered call matches by its number. If it has a name, that ends the
+     * signature, and takes this many bytes with its NUL. */
+    uint16_t name_bytes;
+    uint64_t windows; /* a hash of the tensors' places in windows, or 0 */
 } rondel_header;
 
 /* Describes one tensor. Its `ndim` extents follow as int64_t. In a ragged call
@@ -82,6 +94,9 @@ bool rondel__bytes_read(rondel_bytes *from, void *out, size_t size);
 
 rondel_header rondel__signature_header(rondel_bytes signature);
 
+/* The name of an ordered call, or "". */
+const char *rondel__signature_name(rondel_bytes signature);
+
 typedef struct rondel_refusal {
     rondel_header header;
     char text[RONDEL_REFUSAL_TEXT_BYTES];
@@ -95,6 +110,9 @@ rondel_bytes rondel__refusal_write(rondel_refusal *room, rondel_status status);
  * borrowed. */
 void rondel__mismatch_add(rondel_mismatch *mismatch, rondel_bytes signature,
                           rondel_range positions);
+
+/* Whether any rank that the signature stands for has made an ordered call. */
+bool rondel__signature_has_ordered(rondel_bytes signature);
 
 /* Whether a peer's mismatch is complete, and lists only ranks that exist. */
 bool rondel__mismatch_is_valid(rondel_bytes signature, int ranks);

@@ -29,6 +29,9 @@ static rondel_request *take_request(rondel_group *group,
     request->reported = false;
     rondel__request_agree(request);
     group->reported--;
+    if (rondel__request_is_early(request) &&
+        --group->queue.early_undecided == 0 && group->queue.unreported)
+        atomic_store(&group->queue.report_at_ns, 0);
     return request;
 }
 
@@ -69,6 +72,8 @@ static const char *why_all_are_needed(const rondel_header *header)
 {
     const rondel_traits *traits = rondel__traits(header->kind);
 
+    if (header->order)
+        return "an ordered call may be launched before that is known";
     if (traits->divides && !traits->reduces)
         return "the rows for them would be lost";
     if (traits->ragged_form)
@@ -128,6 +133,8 @@ static rondel_status run_for_joined(rondel_group *group, rondel_entry *entry,
     request->released = true;
     rondel__request_agree(request);
     status = add_empty_items(request);
+    if (header->memory == RONDEL_CUDA)
+        rondel__request_await_launch(request);
     rondel__runner_add(&group->runner, request, absent);
     return status;
 }
@@ -139,11 +146,42 @@ static void end_join(rondel_group *group, rondel_request *join, int last_rank)
 
     if (join->local.rank_out)
         *join->local.rank_out = last_rank;
-    group->queue.joined = false;
+    group->queue.joined = group->queue.joining = false;
     for (group->queue.next_number = 0; held; held = STAILQ_NEXT(held, link))
         held->number = group->queue.next_number++;
     if (group->queue.unreported)
         atomic_store(&group->queue.report_at_ns, 0);
+}
+
+/* ---- Ordered calls ---- */
+
+/* If an ordered call fails while some ranks may have launched it, their later
+ * kernels would pair up wrongly. So every rank aborts the group at once. */
+static void check_order(rondel_group *group, const rondel_entry *entry,
+                        int absent)
+{
+    const rondel_header *header = (const void *)entry->signature;
+    rondel_queue *queue = &group->queue;
+    rondel_notice *notice = &group->abort_notice;
+    rondel_status status =
+        header->kind == RONDEL_MISMATCH
+            ? rondel__explain(entry, absent, queue->placement)
+            : check_absence(header, absent);
+
+    group->uses_gpu |= status == RONDEL_OK;
+    if (status == RONDEL_OK || !group->uses_gpu || group->aborting ||
+        !rondel__cuda_may_launch(group->runner.cuda) ||
+        !rondel__signature_has_ordered(rondel__entry_signature(entry)))
+        return;
+    *notice = (rondel_notice){
+        .status = status, .rank = queue->context->log.rank, .broken = true};
+    snprintf(notice->text, sizeof notice->text,
+             "an ordered call failed, which ends the group: %s",
+             rondel_last_error());
+    rondel__log(&queue->context->log, RONDEL_LOG_ERROR, "%s%s%s", queue->label,
+                *queue->label ? ": " : "", notice->text);
+    rondel__queue_leave(queue, status, "%s", notice->text);
+    group->aborting = true;
 }
 
 /* ---- The listener ---- */
@@ -172,6 +210,8 @@ static rondel_status on_decided(void *arg, rondel_entry *entry,
 
     if (!entry->key->joins)
         note_arrival(group, last);
+    if (header->memory == RONDEL_CUDA || header->kind == RONDEL_MISMATCH)
+        check_order(group, entry, last->absent);
     if (!request && group->queue.joined)
         return run_for_joined(group, entry, last->absent);
     if (!request)
@@ -189,7 +229,8 @@ static rondel_status on_decided(void *arg, rondel_entry *entry,
     if (status == RONDEL_OK)
         run_request(group, request, last->absent);
     else
-        rondel__request_end(request, status, rondel_last_error());
+        rondel__runner_reject(&group->runner, request, status,
+                              rondel_last_error());
     return RONDEL_OK;
 }
 
@@ -228,7 +269,8 @@ static void on_ended(void *arg, const rondel_notice *notice)
     rondel__p2p_take(&group->p2p, &group->queue.transfers);
     while ((request = TAILQ_FIRST(&group->queue.undecided))) {
         TAILQ_REMOVE(&group->queue.undecided, request, undecided);
-        rondel__request_end(request, notice->status, notice->text);
+        rondel__runner_reject(&group->runner, request, notice->status,
+                              notice->text);
     }
 }
 

@@ -20,10 +20,10 @@ struct rondel_group {
     rondel_placement selection; /* its placement, unless it is the world */
 
     /* Written under the lock. The progress owner reads the flags without it. */
-    atomic_bool freed;    /* by the application */
-    atomic_bool aborting; /* the watchdog's abort has yet to be carried out */
-    bool peer_lost;       /* the abort says not to wait for the peers */
-    rondel_notice abort_notice; /* why the watchdog aborts it */
+    atomic_bool freed;          /* by the application */
+    atomic_bool aborting;       /* an abort has yet to be carried out */
+    bool peer_lost;             /* the abort says not to wait for the peers */
+    rondel_notice abort_notice; /* why it is aborted */
 
     /* The progress owner's. It also takes the lock to use the negotiator. */
     rondel_negotiator negotiator;
@@ -31,6 +31,7 @@ struct rondel_group {
     size_t reported; /* calls that are reported and undecided */
     uint64_t now_ns; /* while negotiating; 0 unless the timeline records */
     bool finished;   /* it has sent FINISHED */
+    bool uses_gpu;   /* a device call has been agreed */
     /* The watchdog reads these two. The time is on the coarse clock. */
     atomic_bool over; /* nothing more will be sent or received */
     _Atomic uint64_t moved_ns;

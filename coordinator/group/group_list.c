@@ -135,7 +135,6 @@ static void remove_group(rondel_group_list *groups, rondel_group *group)
 {
     rondel_queue *before = &groups->world.queue;
 
-    rondel__group_disconnect(group);
     rondel__lock(groups->context);
     while (before->next != &group->queue)
         before = before->next;
@@ -158,8 +157,13 @@ rondel_progress rondel__groups_step(rondel_group_list *groups,
         next = rondel__group_next(group);
         progress = rondel__progress_of_both(progress,
                                             rondel__group_step(group, flags));
-        if (group->over && group->freed)
+        if (!group->over || !group->freed)
+            continue;
+        rondel__group_disconnect(group);
+        if (rondel__cuda_release(group->runner.cuda))
             remove_group(groups, group);
+        else
+            progress = rondel__progress_of_both(progress, RONDEL_POLLING);
     }
     return progress;
 }

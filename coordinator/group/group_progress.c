@@ -33,7 +33,8 @@ static void report(rondel_group *group)
     rondel_request *request;
 
     /* Advance before each report, since a report can be decided at once. */
-    while (!group->queue.joined && (request = group->queue.unreported)) {
+    while (!group->queue.joined && (request = group->queue.unreported) &&
+           !rondel__queue_holds_back(&group->queue, request)) {
         group->queue.unreported = TAILQ_NEXT(request, undecided);
         request->reported = true;
         group->reported++;
@@ -148,14 +149,16 @@ static void fail(rondel_group *group, rondel_status status)
     rondel__unlock(group->queue.context);
 }
 
-static void finish(rondel_group *group)
+static rondel_progress finish(rondel_group *group)
 {
-    rondel__cuda_detach(group->runner.cuda);
+    if (!rondel__cuda_detach(group->runner.cuda))
+        return RONDEL_POLLING;
     rondel__lock(group->queue.context);
     group->finished = true;
     rondel__negotiator_finish(&group->negotiator);
     exchange(group);
     rondel__unlock(group->queue.context);
+    return RONDEL_MOVED;
 }
 
 static rondel_progress step_p2p(rondel_group *group, bool poll_peers,
@@ -188,13 +191,11 @@ static rondel_progress move_data(rondel_group *group, bool poll_peers)
     if (progress != RONDEL_BROKEN)
         progress = rondel__progress_of_both(
             progress, step_p2p(group, poll_peers, &status));
-    if (progress == RONDEL_BROKEN)
-        fail(group, status);
-    else if (progress == RONDEL_DONE && state != RONDEL_RUNNING &&
-             !group->finished)
-        finish(group);
-    else
+    if (progress == RONDEL_DONE && state != RONDEL_RUNNING && !group->finished)
+        return finish(group);
+    if (progress != RONDEL_BROKEN)
         return progress;
+    fail(group, status);
     return RONDEL_MOVED;
 }
 

@@ -73,6 +73,7 @@ struct rondel_context {
     unsigned logged_failures;  /* of calls whose handles were dropped */
     bool logged_end;           /* the end of a group is among those failures */
     uint64_t completed_ns;     /* coarse: when a request last completed */
+    size_t unlaunched;         /* the sum of the queues' */
     LIST_HEAD(, rondel_pending_group) pending_groups;
 
     /* Coarse: when the progress owner last took a step. It needs no lock. */

@@ -63,6 +63,12 @@ static void schedule_report(rondel_queue *queue, uint64_t bytes, bool blocking)
     }
 }
 
+void rondel__queue_resume(rondel_queue *queue, bool blocking)
+{
+    if (queue->unreported)
+        schedule_report(queue, 0, blocking);
+}
+
 static void enqueue(rondel_queue *queue, rondel_request *request)
 {
     rondel_entry *entry = request->entry;
@@ -72,9 +78,12 @@ static void enqueue(rondel_queue *queue, rondel_request *request)
         STAILQ_INSERT_TAIL(&queue->transfers, request, link);
         return;
     }
+    if (request->payload.ready)
+        rondel__request_await_launch(request);
     rondel__registry_note_call(&queue->registry, entry);
     if (rondel__entry_is_named(entry)) {
         entry->key->request = request;
+        queue->joining |= entry->key->joins;
         if (entry->key->joins)
             queue->join_ns = rondel_clock_ns();
     } else {
@@ -118,6 +127,11 @@ rondel_status rondel__queue_submit(rondel_queue *queue, rondel_call *call,
     (*request)->payload = call->payload;
     (*request)->local = call->local;
     enqueue(queue, *request);
+    if (call->launches_early) {
+        (*request)->launch = RONDEL_LAUNCHING_EARLY;
+        queue->early_undecided++;
+        return RONDEL_OK;
+    }
     /* A send or a receive is usually waited for at once, so its size does not
      * end the lingering. */
     schedule_report(queue, call->local.role ? 0 : call->bytes, blocking);

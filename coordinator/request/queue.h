@@ -24,8 +24,11 @@ struct rondel_queue {
     struct rondel_requests unnamed;   /* the undecided calls with no name */
     struct rondel_requests transfers; /* new sends and receives */
     uint64_t next_number;             /* for the next unnamed call */
-    bool joined;      /* a join is reported, so later calls are held back */
-    uint64_t join_ns; /* when the last join was submitted */
+    bool joined;       /* a join is reported, so later calls are held back */
+    uint64_t join_ns;  /* when the last join was submitted */
+    bool joining;      /* and it has not been decided */
+    size_t unlaunched; /* device collectives with kernels yet to be queued */
+    size_t early_undecided; /* calls launched early; see run/early_launch.h */
 
     /* Written under the lock. The progress owner reads them without it. */
     _Atomic uint64_t report_at_ns; /* 0: now; RONDEL_NEVER: nothing to report */
@@ -52,6 +55,18 @@ rondel_status rondel__queue_submit(rondel_queue *queue, rondel_call *call,
 rondel_request *rondel__queue_submit_repeat(rondel_queue *queue,
                                             const rondel_arguments *arguments,
                                             bool blocking);
+
+/* Whether a call must not be reported yet, nor therefore any later one. */
+static inline bool rondel__queue_holds_back(const rondel_queue *queue,
+                                            const rondel_request *request)
+{
+    return queue->early_undecided > 0 &&
+           (request->launch == RONDEL_LAUNCHING_EARLY ||
+            (request->unlaunched && rondel__entry_is_named(request->entry)));
+}
+
+/* An early launch has ended, so its call may be reported. */
+void rondel__queue_resume(rondel_queue *queue, bool blocking);
 
 /* End the lingering of the calls submitted so far. */
 void rondel__queue_flush(rondel_queue *queue);

@@ -31,6 +31,8 @@ rondel_request *rondel__request_create(rondel_queue *queue, rondel_entry *entry)
     request->submitted_ns = rondel__tracing_clock(context);
     request->outcome = RONDEL_OK;
     request->fence = NULL;
+    request->launch = RONDEL_LAUNCH_WHEN_AGREED;
+    request->unlaunched = false;
     request->local.role = RONDEL_ROLE_COLLECTIVE;
     request->payload.count = 0;
     request->payload.many = request->payload.ready = NULL;
@@ -46,6 +48,13 @@ void rondel__request_recycle(rondel_request *request)
         rondel__pool_give(&request->context->pool, request);
 }
 
+static const char *name_of(const rondel_entry *entry)
+{
+    return rondel__entry_is_named(entry)
+               ? entry->key->text
+               : rondel__signature_name(rondel__entry_signature(entry));
+}
+
 const char *rondel__request_label(const rondel_request *request,
                                   rondel_label *room)
 {
@@ -53,8 +62,8 @@ const char *rondel__request_label(const rondel_request *request,
     const char *verb =
         local->role == RONDEL_ROLE_SEND ? "send to" : "receive from";
 
-    if (rondel__entry_is_named(request->entry))
-        return request->entry->key->text;
+    if (*name_of(request->entry))
+        return name_of(request->entry);
     if (local->role == RONDEL_ROLE_COLLECTIVE)
         snprintf(room->text, sizeof room->text, "#%" PRIu64, request->number);
     else if (local->peer == RONDEL_ANY_RANK)
@@ -71,7 +80,7 @@ void rondel__request_set_error(rondel_request *request, rondel_status status,
                                const char *message)
 {
     const char *group = request->queue->label;
-    const char *quote = rondel__entry_is_named(request->entry) ? "\"" : "";
+    const char *quote = *name_of(request->entry) ? "\"" : "";
     bool numbered = !*quote && request->local.role == RONDEL_ROLE_COLLECTIVE;
     char text[RONDEL_MESSAGE_BYTES];
     rondel_label room;
@@ -92,6 +101,30 @@ void rondel__request_free_name(rondel_request *request)
 
     if (key->request == request)
         key->request = NULL;
+}
+
+void rondel__request_await_launch(rondel_request *request)
+{
+    request->unlaunched = true;
+    request->queue->unlaunched++;
+    request->context->unlaunched++;
+}
+
+static void end_launch(rondel_request *request)
+{
+    if (!request->unlaunched)
+        return;
+    request->unlaunched = false;
+    request->queue->unlaunched--;
+    request->context->unlaunched--;
+}
+
+void rondel__request_set_fence(rondel_request *request, void *fence)
+{
+    request->fence = fence;
+    end_launch(request);
+    rondel__request_free_name(request);
+    rondel__wake_for_fence(request->context, request);
 }
 
 const char *rondel_request_error(const rondel_request *request)
@@ -137,6 +170,7 @@ void rondel__request_complete(rondel_request *request)
     rondel_context *context = request->context;
     rondel_queue *queue = request->queue;
 
+    end_launch(request);
     rondel__request_free_name(request);
     context->completed_ns = rondel__coarse_now(context);
     context->counters.calls++;

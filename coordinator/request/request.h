@@ -55,8 +55,14 @@ struct rondel_request {
     uint64_t submitted_ns; /* 0 unless the timeline was recording */
     rondel_status outcome; /* the first failure of any item */
     size_t unfinished;     /* items, or bytes of a send or receive */
+    bool unlaunched;       /* it is counted in the queue and the context */
     size_t unfenced;       /* items whose last kernel is not queued */
     void *fence;           /* a GPU event, once all are queued */
+    enum {
+        RONDEL_LAUNCH_WHEN_AGREED,
+        RONDEL_LAUNCHING_EARLY, /* by its caller, right now */
+        RONDEL_LAUNCHED_EARLY
+    } launch;
     rondel_local_args local;
     rondel_payload payload;
 };
@@ -117,6 +123,17 @@ void rondel__request_set_error(rondel_request *request, rondel_status status,
 
 /* Let another call take the name of an agreed request. */
 void rondel__request_free_name(rondel_request *request);
+
+/* Count a device collective among the calls that are yet to be launched. */
+void rondel__request_await_launch(rondel_request *request);
+
+/* Let streams wait for a request whose last kernel is queued. */
+void rondel__request_set_fence(rondel_request *request, void *fence);
+
+static inline bool rondel__request_is_early(const rondel_request *request)
+{
+    return request->launch >= RONDEL_LAUNCHING_EARLY;
+}
 
 void rondel__request_complete(rondel_request *request);
 

@@ -14,6 +14,13 @@ static inline size_t rondel__most_flow_items(int ranks)
     return ranks < RONDEL_BATCH_SPANS ? RONDEL_BATCH_SPANS / (size_t)ranks : 1;
 }
 
+static inline size_t rondel__most_batch_items(const rondel_traits *traits,
+                                              int ranks)
+{
+    return rondel__has_flows(traits) ? rondel__most_flow_items(ranks)
+                                     : RONDEL_BATCH_SPANS;
+}
+
 typedef struct rondel_fusion {
     struct rondel_items queue;
     uint64_t fusion_bytes;
@@ -29,11 +36,8 @@ typedef struct rondel_fusion {
 void rondel__fusion_init(rondel_fusion *fusion, uint64_t fusion_bytes,
                          int ranks);
 
-static inline void rondel__fusion_add(rondel_fusion *fusion, rondel_item *item)
-{
-    item->cuts = fusion->cuts;
-    STAILQ_INSERT_TAIL(&fusion->queue, item, link);
-}
+/* Queue an agreed item, whose call `absent` ranks have not made. */
+void rondel__fusion_add(rondel_fusion *fusion, rondel_item *item, int absent);
 
 static inline void rondel__fusion_cut(rondel_fusion *fusion)
 {

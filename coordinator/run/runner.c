@@ -1,6 +1,8 @@
 #include "coordinator/run/runner.h"
 
 #include "coordinator/request/trace_events.h"
+#include "coordinator/run/early_launch.h"
+#include "core/util/clock.h"
 #include "core/util/dtype.h"
 #include "ops/shm/oneshot.h"
 
@@ -26,13 +28,14 @@ rondel_status rondel__runner_open(rondel_runner *runner, rondel_queue *queue,
 {
     const rondel_placement *placement = queue->placement;
     rondel_context *context = queue->context;
-    rondel_cuda_params params = {backend_ctx,        &runner->host,
-                                 &context->topology, &context->thread,
-                                 context->timeline,  world_cuda};
+    rondel_cuda_params params = {
+        backend_ctx,       &runner->host, &context->topology, &context->thread,
+        context->timeline, world_cuda,    queue->key};
     rondel_status status =
         rondel__flows_init(&runner->table, placement->rank, placement->size);
 
     runner->queue = queue;
+    STAILQ_INIT(&runner->cancelled);
     runner->backend_ctx = backend_ctx;
     rondel__fusion_init(&runner->fusion, backend_ctx->settings->fusion_bytes,
                         placement->size);
@@ -45,14 +48,17 @@ rondel_status rondel__runner_open(rondel_runner *runner, rondel_queue *queue,
     if (status != RONDEL_OK)
         return status;
     runner->host.backend = host_backend(backend_ctx);
-    runner->inflight = malloc(RONDEL_GPU_DEPTH * sizeof *runner->inflight);
-    return runner->inflight ? rondel__cuda_open(&params, &runner->cuda)
-                            : rondel__no_memory("batches");
+    runner->inflight = malloc(RONDEL_GPU_INFLIGHT * sizeof *runner->inflight);
+    runner->ending = malloc(RONDEL_BATCH_SPANS * sizeof(rondel_item *));
+    return runner->inflight && runner->ending
+               ? rondel__cuda_open(&params, &runner->cuda)
+               : rondel__no_memory("batches");
 }
 
 void rondel__runner_close(rondel_runner *runner)
 {
     rondel__cuda_close(runner->cuda);
+    free(runner->ending);
     free(runner->inflight);
     if (runner->host.backend)
         runner->host.backend->close(runner->host.self);
@@ -67,12 +73,25 @@ void rondel__runner_add(rondel_runner *runner, rondel_request *request,
     rondel_item *items = rondel__payload_items(payload);
 
     request->unfinished = request->unfenced = payload->count;
-    for (size_t i = 0; i < payload->count; i++) {
-        items[i].uncounted = items[i].arithmetic.by_active ? absent : 0;
-        rondel__fusion_add(&runner->fusion, &items[i]);
-    }
+    for (size_t i = 0; i < payload->count; i++)
+        rondel__fusion_add(&runner->fusion, &items[i], absent);
     if (payload->count == 0)
         rondel__request_complete(request);
+}
+
+static void end_request(rondel_runner *runner, rondel_request *request)
+{
+    if (request->outcome != RONDEL_OK && rondel__request_is_early(request))
+        STAILQ_INSERT_TAIL(&runner->cancelled, request, link);
+    else
+        rondel__request_complete(request);
+}
+
+void rondel__runner_reject(rondel_runner *runner, rondel_request *request,
+                           rondel_status status, const char *message)
+{
+    rondel__request_set_error(request, status, message);
+    end_request(runner, request);
 }
 
 static uint64_t bytes_of(const rondel_batch *batch)
@@ -184,7 +203,7 @@ static bool may_start(const rondel_runner *runner)
     if (runner->running || !rondel__fusion_ready(&runner->fusion))
         return false;
     header = STAILQ_FIRST(&runner->fusion.queue)->header;
-    return runner->finished == runner->taken ||
+    return runner->fenced == runner->taken ||
            (header->memory == RONDEL_CUDA &&
             !rondel__is_ragged(rondel__traits(header->kind)));
 }
@@ -207,13 +226,13 @@ static void set_allocation_errors(rondel_runner *runner)
     }
 }
 
-static void end_item(rondel_request *request, rondel_status status,
-                     const char *message)
+static void end_item(rondel_runner *runner, rondel_request *request,
+                     rondel_status status, const char *message)
 {
     if (status != RONDEL_OK)
         rondel__request_set_error(request, status, message);
     if (--request->unfinished == 0)
-        rondel__request_complete(request);
+        end_request(runner, request);
 }
 
 static void end_run(rondel_runner *runner, const rondel_run *run,
@@ -229,7 +248,7 @@ static void end_run(rondel_runner *runner, const rondel_run *run,
         rondel_request *request = run->items[i]->request;
 
         request->unfenced -= !run->fenced;
-        end_item(request, status, message);
+        end_item(runner, request, status, message);
     }
     rondel__unlock(runner->queue->context);
 }
@@ -262,40 +281,51 @@ static rondel_progress step_host(rondel_runner *runner, rondel_status *status)
 
 /* ---- Batches on the GPU ---- */
 
-static rondel_run *inflight_run(rondel_runner *runner, uint64_t number)
+static rondel_inflight_batch *inflight_of(rondel_runner *runner,
+                                          uint64_t number)
 {
-    return &runner->inflight[number % RONDEL_GPU_DEPTH].run;
+    return &runner->inflight[number % RONDEL_GPU_INFLIGHT];
 }
 
 static void push_inflight(rondel_runner *runner)
 {
-    rondel_inflight_batch *inflight =
-        &runner->inflight[runner->taken++ % RONDEL_GPU_DEPTH];
+    rondel_inflight_batch *inflight = inflight_of(runner, runner->taken++);
 
     set_allocation_errors(runner);
     inflight->run = runner->run;
     inflight->batch = *runner->run.batch;
-    memcpy(inflight->items, runner->run.items,
-           inflight->batch.span_count * sizeof(rondel_item *));
     inflight->run.batch = &inflight->batch;
-    inflight->run.items = inflight->items;
+    STAILQ_INIT(&inflight->items);
+    for (size_t i = 0; i < inflight->batch.span_count; i++)
+        STAILQ_INSERT_TAIL(&inflight->items, runner->run.items[i], link);
     runner->running = false;
 }
 
-/* Let streams wait for the requests that end with this batch. */
-static void share_fence(rondel_runner *runner, rondel_run *run, void *fence)
+static void end_inflight(rondel_runner *runner, rondel_status status,
+                         const char *message)
 {
-    run->fenced = true;
-    rondel__lock(runner->queue->context);
-    for (size_t i = 0; i < run->batch->span_count; i++) {
-        rondel_request *request = run->items[i]->request;
+    rondel_inflight_batch *inflight = inflight_of(runner, runner->finished++);
+    rondel_item *item;
+    size_t count = 0;
 
-        if (--request->unfenced == 0 && request->outcome == RONDEL_OK) {
-            request->fence = fence;
-            rondel__request_free_name(request);
-            rondel__wake_for_fence(runner->queue->context, request);
-        }
-    }
+    STAILQ_FOREACH (item, &inflight->items, link)
+        runner->ending[count++] = item;
+    inflight->run.items = runner->ending;
+    end_run(runner, &inflight->run, status, message);
+}
+
+/* Let streams wait for the requests that end with the next batch. */
+static void share_fence(rondel_runner *runner, void *fence)
+{
+    rondel_inflight_batch *inflight = inflight_of(runner, runner->fenced++);
+    rondel_item *item;
+
+    inflight->run.fenced = true;
+    rondel__lock(runner->queue->context);
+    STAILQ_FOREACH (item, &inflight->items, link)
+        if (--item->request->unfenced == 0 &&
+            item->request->outcome == RONDEL_OK)
+            rondel__request_set_fence(item->request, fence);
     rondel__wake_waiters(runner->queue->context);
     rondel__unlock(runner->queue->context);
 }
@@ -315,46 +345,71 @@ static rondel_progress step_gpu(rondel_runner *runner, rondel_status *status)
     if (batch_status.taken)
         push_inflight(runner);
     if (batch_status.fence)
-        share_fence(runner, inflight_run(runner, runner->fenced++),
-                    batch_status.fence);
+        share_fence(runner, batch_status.fence);
     if (batch_status.finished)
-        end_run(runner, inflight_run(runner, runner->finished++), RONDEL_OK,
-                NULL);
+        end_inflight(runner, RONDEL_OK, NULL);
     return progress;
 }
 
 /* ---- Steps ---- */
 
+static void start_next(rondel_runner *runner)
+{
+    rondel_batch *batch = rondel__fusion_next(&runner->fusion);
+    const rondel_request *request = runner->fusion.items[0]->request;
+
+    if (rondel__request_is_early(request))
+        batch->fence = request->payload.ready;
+    runner->running = true;
+    runner->run = begin_run(runner, batch, runner->fusion.items);
+    launch(runner, build_flows(runner, batch));
+}
+
+/* No peer will launch what the cancelled kernels wait for. Agreed batches come
+ * first, since the abort would end their kernels too. */
+static rondel_progress end_cancelled(rondel_runner *runner)
+{
+    if (STAILQ_EMPTY(&runner->cancelled) ||
+        !STAILQ_EMPTY(&runner->fusion.queue))
+        return RONDEL_DONE;
+    if (runner->gpu_aborted || rondel__cuda_abort(runner->cuda, false))
+        rondel__early_end_cancelled(&runner->cancelled);
+    return STAILQ_EMPTY(&runner->cancelled) ? RONDEL_MOVED : RONDEL_POLLING;
+}
+
 rondel_progress rondel__runner_step(rondel_runner *runner,
                                     rondel_status *status)
 {
+    rondel_progress progress = RONDEL_DONE;
+
     if (runner->halting)
         return RONDEL_POLLING;
-    if (may_start(runner)) {
-        rondel_batch *batch = rondel__fusion_next(&runner->fusion);
-
-        runner->running = true;
-        runner->run = begin_run(runner, batch, runner->fusion.items);
-        launch(runner, build_flows(runner, batch));
-    }
-    if (!rondel__runner_moves_data(runner))
-        return RONDEL_DONE;
-    return runner->on_gpu ? step_gpu(runner, status)
-                          : step_host(runner, status);
+    if (may_start(runner))
+        start_next(runner);
+    if (runner->finished < runner->taken || (runner->running && runner->on_gpu))
+        progress = step_gpu(runner, status);
+    if (runner->running && !runner->on_gpu && progress != RONDEL_BROKEN)
+        progress =
+            rondel__progress_of_both(progress, step_host(runner, status));
+    return progress == RONDEL_DONE ? end_cancelled(runner) : progress;
 }
 
 static void fail_running(rondel_runner *runner, const rondel_notice *why,
                          bool wait)
 {
-    if (runner->on_gpu)
-        runner->halting = !rondel__cuda_abort(runner->cuda, wait);
-    else if (runner->host.backend->cancel)
-        runner->host.backend->cancel(runner->host.self);
+    if (runner->running && !runner->on_gpu) {
+        if (runner->host.backend->cancel)
+            runner->host.backend->cancel(runner->host.self);
+        end_batch(runner, why->status, why->text);
+    }
+    if (!runner->gpu_aborted)
+        runner->gpu_aborted = rondel__cuda_abort(runner->cuda, wait);
+    runner->halting = !runner->gpu_aborted;
     if (runner->halting)
         return;
     while (runner->finished < runner->taken)
-        end_run(runner, inflight_run(runner, runner->finished++), why->status,
-                why->text);
+        end_inflight(runner, why->status, why->text);
+    runner->fenced = runner->taken;
     if (runner->running)
         end_batch(runner, why->status, why->text);
 }
@@ -364,14 +419,13 @@ void rondel__runner_fail_all(rondel_runner *runner, const rondel_notice *why,
 {
     rondel_item *item;
 
-    if (rondel__runner_moves_data(runner))
-        fail_running(runner, why, wait);
-    if (STAILQ_EMPTY(&runner->fusion.queue))
-        return;
-    rondel__lock(runner->queue->context);
+    fail_running(runner, why, wait);
     while ((item = STAILQ_FIRST(&runner->fusion.queue))) {
         STAILQ_REMOVE_HEAD(&runner->fusion.queue, link);
-        end_item(item->request, why->status, why->text);
+        rondel__lock(runner->queue->context);
+        end_item(runner, item->request, why->status, why->text);
+        rondel__unlock(runner->queue->context);
     }
-    rondel__unlock(runner->queue->context);
+    while (wait && end_cancelled(runner) == RONDEL_POLLING)
+        rondel__sleep(RONDEL_MS);
 }

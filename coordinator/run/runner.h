@@ -22,9 +22,9 @@ typedef struct rondel_run {
 /* A copy of a batch that the GPU path has taken, so that fusion can form the
  * next one meanwhile. */
 typedef struct rondel_inflight_batch {
-    rondel_run run;
+    rondel_run run;     /* without its items */
     rondel_batch batch; /* without its spans and flows */
-    rondel_item *items[RONDEL_BATCH_SPANS];
+    struct rondel_items items;
 } rondel_inflight_batch;
 
 typedef struct rondel_runner {
@@ -40,10 +40,15 @@ typedef struct rondel_runner {
     bool halting;     /* failed batches wait for their kernels */
     uint64_t batches; /* started so far */
 
-    /* How many GPU batches have got this far. A host batch waits until all of
-     * them have finished. */
+    /* How many GPU batches have got this far. A host batch waits until all are
+     * fenced, since until then they may use the host back end. */
     uint64_t taken, fenced, finished;
-    rondel_inflight_batch *inflight; /* a ring of RONDEL_GPU_DEPTH */
+    rondel_inflight_batch *inflight; /* a ring of RONDEL_GPU_INFLIGHT */
+    rondel_item **ending;            /* room for the items of one of them */
+
+    /* These have failed after an early launch, and wait for their kernels. */
+    struct rondel_requests cancelled;
+    bool gpu_aborted;
 
     rondel_batch eager_batch; /* the latest that was packed */
     rondel_kernel eager_kernel;
@@ -63,9 +68,13 @@ rondel_status rondel__runner_open(rondel_runner *runner, rondel_queue *queue,
 void rondel__runner_close(rondel_runner *runner);
 
 /* Add an agreed request, which `absent` ranks have not made. This function and
- * the next two need the lock. */
+ * the next three need the lock. */
 void rondel__runner_add(rondel_runner *runner, rondel_request *request,
                         int absent);
+
+/* Fail a request that has not been added. */
+void rondel__runner_reject(rondel_runner *runner, rondel_request *request,
+                           rondel_status status, const char *message);
 
 /* The eager path: if the request is small enough, pack its data to travel with
  * its report. It must be this rank's only call in flight. */
@@ -87,14 +96,16 @@ rondel_progress rondel__runner_step(rondel_runner *runner,
 void rondel__runner_fail_all(rondel_runner *runner, const rondel_notice *why,
                              bool wait);
 
+/* A batch that is fenced does not count: nobody waits for this rank's host. */
 static inline bool rondel__runner_moves_data(const rondel_runner *runner)
 {
-    return runner->running || runner->finished < runner->taken;
+    return runner->running || runner->fenced < runner->taken;
 }
 
 static inline bool rondel__runner_has_work(const rondel_runner *runner)
 {
-    return rondel__runner_moves_data(runner) ||
+    return runner->running || runner->finished < runner->taken ||
+           !STAILQ_EMPTY(&runner->cancelled) ||
            !STAILQ_EMPTY(&runner->fusion.queue);
 }
 

@@ -150,8 +150,9 @@ static rondel_status check_device_output(const rondel_item *item, size_t bytes)
     rondel_status status = RONDEL_OK;
 
     if (request->payload.ready && bytes > 0)
-        status = rondel__cuda_add_output(request->queue->caller.cuda, &extent,
-                                         request->payload.stream);
+        status = rondel__cuda_add_output(
+            request->queue->caller.cuda, &extent,
+            request->payload.outputs_ready ? NULL : &request->payload.stream);
     return status == RONDEL_ERR_INVALID ? UNUSABLE : status;
 }
 

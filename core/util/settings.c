@@ -97,6 +97,14 @@ static const setting table[] = {
      .max = 86400,
      .help = "How long NCCL may take to connect before the next path is "
              "tried."},
+    {.env = "RONDEL_GPU_ROUND_ONCE",
+     .kind = SWITCH,
+     .offset = FIELD(gpu_round_once),
+     .preset = "0",
+     .same_on_all_ranks = true,
+     .help =
+         "With 1, the `nccl` path adds 16-bit floats in float32 and [rounds "
+         "once](gpu.md#arithmetic). That sends more between hosts."},
     {.env = "RONDEL_GPU_BUFFER_BYTES",
      .kind = BYTES,
      .offset = FIELD(gpu_buffer_bytes),

@@ -15,6 +15,7 @@ ops/cuda/%.lo: AM_CPPFLAGS += -DRONDEL_WITHOUT_CUDA_H
 libengine_la_SOURCES += \
 	ops/cuda/backend.c \
 	ops/cuda/device.c \
+	ops/cuda/early_launch.c \
 	ops/cuda/p2p_staging.c \
 	ops/cuda/pipeline.c \
 	ops/cuda/scratch.c \
@@ -25,8 +26,14 @@ libengine_la_SOURCES += \
 	ops/cuda/driver/gpu.c ops/cuda/driver/gpu.h \
 	ops/cuda/driver/launch.c ops/cuda/driver/launch.h \
 	ops/cuda/driver/nccl_library.c ops/cuda/driver/nccl_library.h \
-	ops/cuda/paths/ipc.c ops/cuda/paths/nccl.c ops/cuda/paths/staged.c \
-	ops/cuda/paths/nccl_thread.c ops/cuda/paths/nccl_thread.h \
+	ops/cuda/driver/worker.c ops/cuda/driver/worker.h \
+	ops/cuda/nccl/communicator.c ops/cuda/nccl/communicator.h \
+	ops/cuda/nccl/connections.c ops/cuda/nccl/connections.h \
+	ops/cuda/nccl/launch.c ops/cuda/nccl/launch.h \
+	ops/cuda/nccl/launch_order.c ops/cuda/nccl/launch_order.h \
+	ops/cuda/paths/ipc.c ops/cuda/paths/staged.c \
+	ops/cuda/paths/nccl.c ops/cuda/paths/nccl.h \
+	ops/cuda/paths/nccl_rounds.c ops/cuda/paths/nccl_whole.c \
 	ops/cuda/paths/paths.h ops/cuda/paths/self_test.c \
 	ops/cuda/round/buffers.c ops/cuda/round/buffers.h \
 	ops/cuda/round/host_collective.c ops/cuda/round/host_collective.h \

@@ -1,4 +1,5 @@
 /* Opens, aborts and closes a group's GPU back end. */
+#include "core/util/clock.h"
 #include "ops/cuda/select.h"
 
 #include <stdlib.h>
@@ -73,23 +74,53 @@ static bool is_busy(rondel_cuda *cuda)
     return result == CUDA_ERROR_NOT_READY;
 }
 
+/* Nothing can cancel a stream's wait for the event of a rank that has died. */
+static void await_local_ranks(rondel_cuda *cuda)
+{
+    uint64_t deadline_ns = rondel__deadline_in(
+        cuda->params.ctx->settings->shutdown_seconds * RONDEL_SECOND);
+
+    while (!cuda->stuck && is_busy(cuda)) {
+        rondel__sleep(RONDEL_MS);
+        cuda->stuck = rondel_clock_ns() >= deadline_ns;
+    }
+}
+
 bool rondel__cuda_abort(rondel_cuda *cuda, bool wait)
 {
     const rondel_device_path *path = rondel__candidate_path(cuda);
 
     rondel__host_collective_cancel(&cuda->host);
-    if (!wait && path->begin_abort && !path->begin_abort(cuda))
+    rondel__turn_release(&cuda->turn);
+    if (!rondel__worker_stop(&cuda->worker, wait) ||
+        (path->abort && !path->abort(cuda, wait)))
         return false;
-    rondel__cuda_undo(cuda, path->abort);
-    if (!wait && is_busy(cuda))
+    if (!wait && !cuda->stuck && is_busy(cuda))
         return false;
+    if (path->shares_buffers && cuda->peer_flags.local_size > 1)
+        await_local_ranks(cuda);
     rondel__cuda_undo(cuda, rondel__cuda_synchronize);
     return true;
 }
 
-void rondel__cuda_detach(rondel_cuda *cuda)
+static rondel_status detach(void *cuda)
 {
     rondel__cuda_undo(cuda, rondel__candidate_path(cuda)->detach);
+    return RONDEL_OK;
+}
+
+static bool tear_down(rondel_cuda *cuda, rondel_work *work)
+{
+    rondel_status status;
+
+    rondel__turn_release(&cuda->turn);
+    return (!cuda->worker.work && !rondel__cuda_has_gpu(cuda)) ||
+           rondel__worker_run(&cuda->worker, work, cuda, &status);
+}
+
+bool rondel__cuda_detach(rondel_cuda *cuda)
+{
+    return tear_down(cuda, detach);
 }
 
 /* If the buffers must stay, so must the context, whose release frees them. */
@@ -104,8 +135,25 @@ static void release_gpu(rondel_cuda *cuda)
         rondel__gpu_close(&cuda->gpu);
     else
         rondel__log(cuda->params.ctx->log, RONDEL_LOG_WARNING,
-                    "a peer still has this rank's GPU buffers mapped, so they "
+                    "a peer may still use this rank's GPU buffers, so they "
                     "stay allocated until the process ends");
+    cuda->gpu.context = NULL;
+}
+
+static rondel_status release(void *arg)
+{
+    rondel_cuda *cuda = arg;
+
+    detach(cuda);
+    rondel__cuda_undo(cuda, rondel__candidate_path(cuda)->close);
+    if (rondel__cuda_has_gpu(cuda))
+        release_gpu(cuda);
+    return RONDEL_OK;
+}
+
+bool rondel__cuda_release(rondel_cuda *cuda)
+{
+    return tear_down(cuda, release);
 }
 
 void rondel__cuda_close(rondel_cuda *cuda)
@@ -113,9 +161,7 @@ void rondel__cuda_close(rondel_cuda *cuda)
     if (!cuda)
         return;
     rondel__cuda_abort(cuda, true);
-    rondel__cuda_detach(cuda);
-    if (rondel__cuda_has_gpu(cuda))
-        release_gpu(cuda);
+    release(cuda);
     pthread_mutex_destroy(&cuda->lock);
     destroy(cuda);
 }

@@ -67,7 +67,7 @@ static rondel_status check_extent(const rondel_cuda_driver *driver,
 }
 
 static rondel_status record_event(const rondel_gpu *gpu, CUstream stream,
-                                  void **ready)
+                                  bool *capturing, void **ready)
 {
     CUevent event;
     CUstreamCaptureStatus capture;
@@ -76,16 +76,22 @@ static rondel_status record_event(const rondel_gpu *gpu, CUstream stream,
 
     /* A wait for a captured event would pull the engine's stream into the
      * graph. */
-    if (status == RONDEL_OK && capture != CU_STREAM_CAPTURE_STATUS_NONE)
-        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
-                            "the stream is being captured, and a CUDA graph "
-                            "cannot hold a Rondel call");
+    if (status == RONDEL_OK && capture != CU_STREAM_CAPTURE_STATUS_NONE) {
+        if (!capturing)
+            return rondel__fail(
+                RONDEL_ERR_UNSUPPORTED,
+                "the stream is being captured, and a CUDA graph "
+                "can hold only ordered collectives, such as those of "
+                "torch.distributed");
+        *capturing = true;
+    }
     if (status == RONDEL_OK)
         status = RONDEL_CU(gpu->driver, cuEventCreate, &event,
                            CU_EVENT_DISABLE_TIMING);
     if (status != RONDEL_OK)
         return status;
-    status = RONDEL_CU(gpu->driver, cuEventRecord, event, stream);
+    if (capture == CU_STREAM_CAPTURE_STATUS_NONE)
+        status = RONDEL_CU(gpu->driver, cuEventRecord, event, stream);
     if (status != RONDEL_OK) {
         gpu->driver->cuEventDestroy(event);
         return rondel__fail(status,
@@ -100,7 +106,7 @@ static rondel_status record_event(const rondel_gpu *gpu, CUstream stream,
 rondel_status rondel__cuda_record_ready(rondel_cuda *cuda,
                                         const rondel_extent *extents,
                                         size_t count, void *stream,
-                                        void **ready)
+                                        bool *capturing, void **ready)
 {
     int ordinal = RONDEL_ANY_GPU;
     rondel_status status = rondel__cuda_load_driver(cuda);
@@ -114,7 +120,7 @@ rondel_status rondel__cuda_record_ready(rondel_cuda *cuda,
         status = rondel__gpu_enter(&cuda->gpu);
     if (status != RONDEL_OK)
         return status;
-    status = record_event(&cuda->gpu, stream, ready);
+    status = record_event(&cuda->gpu, stream, capturing, ready);
     rondel__gpu_leave(&cuda->gpu);
     return status;
 }
@@ -154,12 +160,16 @@ rondel_status rondel__cuda_test_ready(rondel_cuda *cuda, void *ready)
 
 /* It is enough that the packing waits, since all other stages follow it. */
 rondel_status rondel__cuda_add_output(rondel_cuda *cuda,
-                                      const rondel_extent *extent, void *stream)
+                                      const rondel_extent *extent,
+                                      void *const *stream)
 {
+    int ordinal = cuda->gpu.ordinal;
     void *ready;
-    rondel_status status =
-        rondel__cuda_record_ready(cuda, extent, 1, stream, &ready);
+    rondel_status status;
 
+    if (!stream)
+        return check_extent(&cuda->driver, extent, &ordinal);
+    status = rondel__cuda_record_ready(cuda, extent, 1, *stream, NULL, &ready);
     if (status != RONDEL_OK)
         return status;
     status = rondel__cuda_order_stream(cuda, ready,

@@ -37,8 +37,14 @@ rondel_status rondel__cuda_open(const rondel_cuda_params *params,
     return RONDEL_OK;
 }
 
-void rondel__cuda_detach(rondel_cuda *cuda)
+bool rondel__cuda_detach(rondel_cuda *cuda)
 {
+    return true;
+}
+
+bool rondel__cuda_release(rondel_cuda *cuda)
+{
+    return true;
 }
 
 void rondel__cuda_close(rondel_cuda *cuda)
@@ -48,7 +54,7 @@ void rondel__cuda_close(rondel_cuda *cuda)
 rondel_status rondel__cuda_record_ready(rondel_cuda *cuda,
                                         const rondel_extent *extents,
                                         size_t count, void *stream,
-                                        void **ready)
+                                        bool *capturing, void **ready)
 {
     *ready = NULL;
     return refuse();
@@ -62,6 +68,22 @@ rondel_status rondel__cuda_order_stream(rondel_cuda *cuda, void *fence,
                                         void *stream)
 {
     return refuse();
+}
+
+bool rondel__cuda_can_launch(rondel_cuda *cuda, const rondel_batch *batch)
+{
+    return false;
+}
+
+rondel_status rondel__cuda_launch(rondel_cuda *cuda, const rondel_batch *batch,
+                                  void *stream)
+{
+    return refuse();
+}
+
+bool rondel__cuda_may_launch(const rondel_cuda *cuda)
+{
+    return false;
 }
 
 const char *rondel__cuda_path_name(const rondel_cuda *cuda)
@@ -80,7 +102,8 @@ rondel_status rondel__cuda_test_ready(rondel_cuda *cuda, void *ready)
 }
 
 rondel_status rondel__cuda_add_output(rondel_cuda *cuda,
-                                      const rondel_extent *extent, void *stream)
+                                      const rondel_extent *extent,
+                                      void *const *stream)
 {
     return refuse();
 }

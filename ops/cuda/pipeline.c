@@ -1,12 +1,12 @@
 /*
- * Runs device batches. It takes up to RONDEL_GPU_DEPTH rounds at a time through
- * their phases, in order, whichever batches they belong to.
+ * Runs device batches. It queues up to RONDEL_GPU_DEPTH rounds at a time, phase
+ * by phase and in order, whichever batches they belong to.
  *
- * A rank's own stages wait for each other on the GPU, by events. It waits for
- * local ranks on the host, by their flags. A buffer is packed again once every
- * rank that reads it has unpacked.
+ * Stages wait for each other on the GPU, by events, and so does a round for the
+ * last one in its buffer. The host only waits until local ranks have queued the
+ * stages that it depends on. It polls the GPU to retire rounds, and where data
+ * goes through host memory.
  */
-#include "ops/cuda/paths/nccl_thread.h"
 #include "ops/cuda/select.h"
 
 /* A phase returns RONDEL_DONE if it has no round to work on. */
@@ -18,21 +18,92 @@ static rondel_round *round_of(rondel_cuda *cuda, uint64_t number)
     return &cuda->buffers.rounds[number % RONDEL_GPU_DEPTH];
 }
 
+static rondel_inflight *inflight_of(rondel_cuda *cuda, uint64_t number)
+{
+    return &cuda->buffers.inflight[number % RONDEL_GPU_INFLIGHT];
+}
+
+static bool has_room(const rondel_pipeline *pipeline)
+{
+    return pipeline->started - pipeline->retired < RONDEL_GPU_INFLIGHT;
+}
+
 static void end_stage(rondel_cuda *cuda, rondel_round *round,
                       rondel_gpu_stage stage)
 {
     rondel__stream_record(rondel__cuda_stream(cuda, stage), round->done[stage]);
     cuda->pipeline.queued[stage]++;
+    if (cuda->path->shares_buffers && cuda->status == RONDEL_OK)
+        rondel__peer_flags_post(&cuda->peer_flags, stage, round->number + 1);
 }
 
-static bool is_free(const rondel_cuda *cuda, uint64_t number)
+static void give_back(rondel_cuda *cuda, rondel_gpu_batch_status *batch_status)
 {
-    uint64_t earlier = number + 1 - rondel__min(number + 1, RONDEL_GPU_DEPTH);
+    cuda->splitter.state = RONDEL_SPLITTER_IDLE;
+    batch_status->taken = true;
+}
 
-    return cuda->path->shares_buffers
-               ? rondel__peer_flags_reached(&cuda->peer_flags,
-                                            RONDEL_STAGE_UNPACK, earlier)
-               : cuda->pipeline.finished[RONDEL_STAGE_UNPACK] >= earlier;
+static void end_launches(rondel_cuda *cuda, CUevent fence,
+                         rondel_gpu_batch_status *batch_status)
+{
+    if (cuda->path->release_turn)
+        cuda->path->release_turn(cuda);
+    batch_status->fence = fence;
+}
+
+/* Its caller has launched this batch, so it only has to be retired. */
+static void follow_launched(rondel_cuda *cuda,
+                            rondel_gpu_batch_status *batch_status)
+{
+    rondel_inflight *inflight = inflight_of(cuda, cuda->pipeline.started++);
+
+    inflight->fence = cuda->splitter.batch->fence;
+    inflight->last = true;
+    cuda->pipeline.fenced++;
+    give_back(cuda, batch_status);
+    end_launches(cuda, inflight->fence, batch_status);
+}
+
+static rondel_progress begin_batch(rondel_cuda *cuda,
+                                   rondel_gpu_batch_status *batch_status)
+{
+    const rondel_pipeline *pipeline = &cuda->pipeline;
+    const rondel_device_path *path = cuda->path;
+    rondel_splitter *splitter = &cuda->splitter;
+    rondel_progress progress;
+
+    if (splitter->state != RONDEL_SPLITTER_WAITING)
+        return RONDEL_DONE;
+    if (!has_room(pipeline) || ((path->take_turn || splitter->batch->fence) &&
+                                pipeline->fenced < pipeline->started))
+        return RONDEL_BLOCKED;
+    progress = path->take_turn ? path->take_turn(cuda) : RONDEL_DONE;
+    if (progress != RONDEL_DONE)
+        return progress;
+    if (splitter->batch->fence)
+        follow_launched(cuda, batch_status);
+    else
+        rondel__splitter_plan(cuda);
+    return RONDEL_MOVED;
+}
+
+/* Makes the packing wait for all that read the buffer's last round. Returns
+ * false if some of them have not queued their reads yet. */
+static bool await_buffer(rondel_cuda *cuda, uint64_t number)
+{
+    rondel_gpu_stream stream = rondel__cuda_stream(cuda, RONDEL_STAGE_PACK);
+    uint64_t last = number - RONDEL_GPU_DEPTH;
+
+    if (number < RONDEL_GPU_DEPTH)
+        return true;
+    if (cuda->pipeline.queued[RONDEL_STAGE_UNPACK] <= last ||
+        (cuda->path->shares_buffers &&
+         !rondel__peer_flags_await(&cuda->peer_flags, stream,
+                                   RONDEL_STAGE_UNPACK, last)))
+        return false;
+    rondel__stream_wait(stream,
+                        round_of(cuda, last)->done[RONDEL_STAGE_UNPACK]);
+    return true;
 }
 
 static rondel_progress pack(rondel_cuda *cuda,
@@ -41,17 +112,19 @@ static rondel_progress pack(rondel_cuda *cuda,
     uint64_t number = cuda->pipeline.queued[RONDEL_STAGE_PACK];
     rondel_round *round = round_of(cuda, number);
 
-    if (!cuda->splitter.batch)
+    if (cuda->splitter.state != RONDEL_SPLITTER_SPLITTING)
         return RONDEL_DONE;
-    if (!is_free(cuda, number))
+    if (!has_room(&cuda->pipeline) || !await_buffer(cuda, number))
         return RONDEL_BLOCKED;
     round->number = number;
-    round->timer.running = rondel__timeline_active(cuda->params.timeline);
+    round->timer = &inflight_of(cuda, cuda->pipeline.started++)->timer;
+    round->timer->running = rondel__timeline_active(cuda->params.timeline);
     rondel__round_pack(cuda, round);
     end_stage(cuda, round, RONDEL_STAGE_PACK);
-    batch_status->taken = round->last;
-    if (round->last)
-        cuda->splitter.batch = NULL;
+    if (round->plan.algorithm->whole)
+        cuda->splitter.state = RONDEL_SPLITTER_LENDING;
+    else if (round->last)
+        give_back(cuda, batch_status);
     return RONDEL_MOVED;
 }
 
@@ -66,9 +139,11 @@ static rondel_progress prepare(rondel_cuda *cuda,
     if (pipeline->prepared == pipeline->queued[RONDEL_STAGE_PACK])
         return RONDEL_DONE;
     if (round->plan.algorithm->prepare)
-        progress = cuda->pipeline.finished[RONDEL_STAGE_PACK] > round->number
-                       ? round->plan.algorithm->prepare(cuda, round)
-                       : RONDEL_BLOCKED;
+        progress =
+            rondel__stream_query(rondel__cuda_stream(cuda, RONDEL_STAGE_PACK),
+                                 round->done[RONDEL_STAGE_PACK])
+                ? round->plan.algorithm->prepare(cuda, round)
+                : RONDEL_POLLING;
     pipeline->prepared += progress == RONDEL_DONE;
     return progress == RONDEL_DONE ? RONDEL_MOVED : progress;
 }
@@ -84,102 +159,106 @@ static rondel_progress exchange(rondel_cuda *cuda,
     (void)batch_status;
     if (number == cuda->pipeline.prepared)
         return RONDEL_DONE;
-    if (round->step == 0 && !round->plan.algorithm->prepare)
+    if (!round->exchanging)
         rondel__stream_wait(rondel__exchange_stream(cuda),
                             round->done[RONDEL_STAGE_PACK]);
+    round->exchanging = true;
     step = round->plan.algorithm->steps[round->step];
     if (!step) {
         end_stage(cuda, round, RONDEL_STAGE_EXCHANGE);
         return RONDEL_MOVED;
     }
-    progress = cuda->nccl_thread
-                   ? rondel__nccl_thread_run(cuda->nccl_thread, step, round)
-                   : step(cuda, round);
+    progress = step(cuda, round);
     round->step += progress == RONDEL_DONE;
     return progress == RONDEL_DONE ? RONDEL_MOVED : progress;
+}
+
+/* A round's own events are recorded again long before it is retired. */
+static CUevent record_fence(rondel_cuda *cuda, const rondel_round *round)
+{
+    rondel_inflight *inflight = inflight_of(cuda, cuda->pipeline.fenced++);
+
+    if (cuda->status == RONDEL_OK)
+        cuda->status = rondel__gpu_create_event(&cuda->gpu, &inflight->event,
+                                                CU_EVENT_DISABLE_TIMING);
+    rondel__stream_record(rondel__cuda_stream(cuda, RONDEL_STAGE_UNPACK),
+                          inflight->event);
+    inflight->last = round->last;
+    inflight->fence = inflight->event;
+    return inflight->fence;
 }
 
 static rondel_progress unpack(rondel_cuda *cuda,
                               rondel_gpu_batch_status *batch_status)
 {
     uint64_t number = cuda->pipeline.queued[RONDEL_STAGE_UNPACK];
+    rondel_gpu_stream stream = rondel__cuda_stream(cuda, RONDEL_STAGE_UNPACK);
     rondel_round *round = round_of(cuda, number);
+    CUevent fence;
 
     if (number == cuda->pipeline.queued[RONDEL_STAGE_EXCHANGE])
         return RONDEL_DONE;
     if (round->plan.algorithm->gathers &&
-        !rondel__peer_flags_reached(&cuda->peer_flags, RONDEL_STAGE_EXCHANGE,
-                                    number + 1))
+        !rondel__peer_flags_await(&cuda->peer_flags, stream,
+                                  RONDEL_STAGE_EXCHANGE, number))
         return RONDEL_BLOCKED;
-    rondel__stream_wait(rondel__cuda_stream(cuda, RONDEL_STAGE_UNPACK),
-                        round->done[RONDEL_STAGE_EXCHANGE]);
+    rondel__stream_wait(stream, round->done[RONDEL_STAGE_EXCHANGE]);
     rondel__round_unpack(cuda, round);
     end_stage(cuda, round, RONDEL_STAGE_UNPACK);
+    fence = record_fence(cuda, round);
+    if (round->plan.algorithm->whole)
+        give_back(cuda, batch_status);
     if (round->last)
-        batch_status->fence = round->done[RONDEL_STAGE_UNPACK];
+        end_launches(cuda, fence, batch_status);
     return RONDEL_MOVED;
 }
 
-static rondel_progress retire_stage(rondel_cuda *cuda, rondel_gpu_stage stage,
-                                    rondel_gpu_batch_status *batch_status)
-{
-    uint64_t *finished = &cuda->pipeline.finished[stage];
-    rondel_round *round = round_of(cuda, *finished);
-
-    if (*finished == cuda->pipeline.queued[stage])
-        return RONDEL_DONE;
-    if (!rondel__stream_query(rondel__cuda_stream(cuda, stage),
-                              round->done[stage]))
-        return RONDEL_POLLING;
-    ++*finished;
-    if (cuda->path->shares_buffers)
-        rondel__peer_flags_post(&cuda->peer_flags, stage, *finished);
-    if (stage == RONDEL_STAGE_UNPACK) {
-        rondel__timer_report(&round->timer, &cuda->gpu, cuda->params.timeline);
-        batch_status->finished = round->last;
-    }
-    return RONDEL_MOVED;
-}
-
-/* A round's stages are retired in order, whichever event is seen first. */
+/* An aborted or failed NCCL kernel ends like any other, so a batch succeeds
+ * only if the path has no error afterwards. */
 static rondel_progress retire(rondel_cuda *cuda,
                               rondel_gpu_batch_status *batch_status)
 {
-    const uint64_t *finished = cuda->pipeline.finished;
-    rondel_progress progress = RONDEL_DONE;
+    rondel_pipeline *pipeline = &cuda->pipeline;
+    rondel_inflight *inflight = inflight_of(cuda, pipeline->retired);
+    bool finished;
 
-    for (int i = 0; i < RONDEL_STAGE_COUNT && progress != RONDEL_MOVED; i++)
-        if (i == 0 || finished[i] < finished[i - 1])
-            progress = rondel__progress_of_both(
-                progress,
-                retire_stage(cuda, (rondel_gpu_stage)i, batch_status));
-    return progress;
+    if (pipeline->retired == pipeline->fenced)
+        return RONDEL_DONE;
+    finished = rondel__stream_query(
+        rondel__cuda_stream(cuda, RONDEL_STAGE_UNPACK), inflight->fence);
+    if (cuda->path->check_errors && cuda->status == RONDEL_OK)
+        cuda->path->check_errors(cuda);
+    if (!finished)
+        return RONDEL_POLLING;
+    pipeline->retired++;
+    rondel__timer_report(&inflight->timer, &cuda->gpu, cuda->params.timeline);
+    batch_status->finished = inflight->last;
+    return RONDEL_MOVED;
 }
 
-/* Does one piece of work. Retiring comes first, as peers wait for it. The
- * exchange comes last, as it may have work at every poll and would starve the
- * others. After a failure, kernels may still be running. */
+/* Does one piece of work. The exchange comes last, as it may have work at every
+ * poll and would starve the others. After a failure, kernels may still be
+ * running. */
 static rondel_progress advance(rondel_cuda *cuda,
                                rondel_gpu_batch_status *batch_status)
 {
-    static phase *const phases[] = {retire, unpack, pack, prepare, exchange};
+    static phase *const phases[] = {retire, unpack,  begin_batch,
+                                    pack,   prepare, exchange};
     rondel_progress progress = RONDEL_BLOCKED;
 
     for (size_t i = 0; i < RONDEL_COUNT_OF(phases); i++) {
         progress =
             rondel__progress_of_both(progress, phases[i](cuda, batch_status));
         if (progress == RONDEL_MOVED || cuda->status != RONDEL_OK)
-            return progress;
+            break;
     }
-    if (cuda->path->check_errors)
-        cuda->path->check_errors(cuda);
     return progress;
 }
 
 void rondel__cuda_start(rondel_cuda *cuda, const rondel_batch *batch)
 {
     cuda->splitter.batch = batch;
-    cuda->splitter.plan.algorithm = NULL;
+    cuda->splitter.state = RONDEL_SPLITTER_WAITING;
 }
 
 rondel_progress rondel__cuda_poll(rondel_cuda *cuda,
@@ -191,8 +270,6 @@ rondel_progress rondel__cuda_poll(rondel_cuda *cuda,
     *batch_status = (rondel_gpu_batch_status){0};
     if (!cuda->path)
         return rondel__select_path_poll(cuda, status);
-    if (!cuda->splitter.plan.algorithm)
-        rondel__splitter_plan(cuda);
     if (cuda->status == RONDEL_OK)
         cuda->status = rondel__gpu_enter(&cuda->gpu);
     if (cuda->status == RONDEL_OK) {

@@ -28,11 +28,6 @@ static rondel_bus_id bus_id_of(const rondel_cuda_driver *driver, int ordinal)
     return id;
 }
 
-static rondel_cuda *world_of(rondel_cuda *cuda)
-{
-    return cuda->params.world ? cuda->params.world : cuda;
-}
-
 static rondel_status count_gpus(const rondel_cuda *cuda, int *count)
 {
     rondel_status status = RONDEL_CU(&cuda->driver, cuDeviceGetCount, count);
@@ -61,7 +56,7 @@ static int usage_score(const rondel_cuda_driver *driver, int ordinal)
  * local rank, which is what training scripts choose. */
 static rondel_status guess_gpu(rondel_cuda *cuda, int *ordinal)
 {
-    rondel_cuda *world = world_of(cuda);
+    rondel_cuda *world = rondel__cuda_world(cuda);
     int count = 0, best = -1;
     rondel_status status;
 
@@ -93,7 +88,7 @@ static rondel_status open_gpu(rondel_cuda *cuda, int wanted)
     if (status != RONDEL_OK)
         return status;
     if (wanted != RONDEL_ANY_GPU)
-        world_of(cuda)->used_gpu = wanted;
+        rondel__cuda_world(cuda)->used_gpu = wanted;
     id = bus_id_of(&cuda->driver, ordinal);
     rondel__gpu_affinity_find(cuda->params.topology, &id, 1, &cuda->near_cpus);
     return RONDEL_OK;

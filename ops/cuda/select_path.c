@@ -1,7 +1,7 @@
 /*
  * Selects the group's path, at its first device batch.
  *
- * The ranks set up their buffers, and then try the paths in turn. Every few
+ * The ranks open their GPUs, and then try the paths in turn. Every few
  * steps they allgather their rondel_peer_info on the host. They also do so
  * while a step takes long, since it may be waiting for a rank that has failed.
  */
@@ -23,23 +23,8 @@ static rondel_status bind_thread(rondel_cuda *cuda)
     return RONDEL_OK;
 }
 
-/* Filling the buffers also initialises the padding between tensors. */
-static rondel_status start_self_test(rondel_cuda *cuda)
-{
-    const rondel_buffers *buffers = &cuda->buffers;
-    uint32_t pattern = rondel__self_test_pattern(cuda->rank);
-
-    rondel__stream_memset(rondel__exchange_stream(cuda), buffers->memory,
-                          pattern, RONDEL_GPU_DEPTH * buffers->buffer_bytes);
-    rondel__self_test_begin(cuda, pattern);
-    rondel__self_test_sum(cuda, &buffers->memory, 1);
-    return RONDEL_OK;
-}
-
-static rondel_setup_step *const common_setup[] = {
-    rondel__buffers_open,     bind_thread,
-    start_self_test,          rondel__self_test_fetch,
-    rondel__self_test_verify, NULL};
+static rondel_setup_step *const common_setup[] = {rondel__buffers_open,
+                                                  bind_thread, NULL};
 
 static const rondel_device_path common = {
     .setup = common_setup, .setup_count = RONDEL_COUNT_OF(common_setup)};
@@ -58,15 +43,13 @@ const rondel_device_path *rondel__candidate_path(const rondel_cuda *cuda)
     return candidates[cuda->selection.candidate];
 }
 
-/* Only the world group can use NCCL. */
 static size_t first_choice(const rondel_cuda *cuda)
 {
     size_t choice = cuda->params.ctx->settings->gpu;
 
-    if (choice == RONDEL_GPU_AUTO)
-        choice = cuda->size > 1 ? RONDEL_GPU_NCCL : RONDEL_GPU_IPC;
-    return choice == RONDEL_GPU_NCCL && cuda->params.world ? RONDEL_GPU_IPC
-                                                           : choice;
+    if (choice != RONDEL_GPU_AUTO)
+        return choice;
+    return cuda->size > 1 ? RONDEL_GPU_NCCL : RONDEL_GPU_IPC;
 }
 
 static void accept_candidate(rondel_cuda *cuda)
@@ -74,10 +57,13 @@ static void accept_candidate(rondel_cuda *cuda)
     const rondel_device_path *path = rondel__candidate_path(cuda);
 
     cuda->selection.step = 0;
+    cuda->selection.state = RONDEL_SELECTION_STARTING;
     if (path == &common) {
         cuda->selection.candidate = first_choice(cuda);
         return;
     }
+    if (path->release_turn)
+        path->release_turn(cuda);
     cuda->path = path;
     if (cuda->rank == 0)
         rondel__log(cuda->params.ctx->log, RONDEL_LOG_INFO,
@@ -85,18 +71,42 @@ static void accept_candidate(rondel_cuda *cuda)
                     cuda->params.world ? " in a group" : "");
 }
 
-static rondel_progress reject_candidate(rondel_cuda *cuda, int failed_rank,
+/* A job may have many groups, and a path usually fails in all for one reason.
+ */
+static rondel_log_level level_of_rejection(rondel_cuda *cuda)
+{
+    unsigned *warned = &rondel__cuda_world(cuda)->warned_paths;
+    unsigned bit = 1U << cuda->selection.candidate;
+    bool repeats = *warned & bit;
+
+    *warned |= bit;
+    return repeats ? RONDEL_LOG_INFO : RONDEL_LOG_WARNING;
+}
+
+static rondel_status undo_candidate(void *arg)
+{
+    rondel_cuda *cuda = arg;
+    const rondel_device_path *path = rondel__candidate_path(cuda);
+
+    if (path->abort)
+        path->abort(cuda, true);
+    rondel__cuda_undo(cuda, path->detach);
+    rondel__cuda_undo(cuda, path->close);
+    return RONDEL_OK;
+}
+
+static rondel_progress reject_candidate(rondel_cuda *cuda,
                                         rondel_status *status)
 {
     const rondel_backend_context *ctx = cuda->params.ctx;
     rondel_path_selection *selection = &cuda->selection;
     const rondel_device_path *path = rondel__candidate_path(cuda);
-    const rondel_peer_info *info = &cuda->peers[failed_rank];
-    int rank = ctx->placement->world_rank[failed_rank];
+    const rondel_peer_info *info = &cuda->peers[selection->failed_rank];
+    int rank = ctx->placement->world_rank[selection->failed_rank];
+    rondel_log_level level = level_of_rejection(cuda);
 
-    rondel__cuda_undo(cuda, path->abort);
-    rondel__cuda_undo(cuda, path->detach);
-    selection->step = 0;
+    rondel__turn_release(&cuda->turn);
+    *selection = (rondel_path_selection){.candidate = selection->candidate + 1};
     if (path == &common || path == &rondel__gpu_staged) {
         selection->candidate = RONDEL_GPU_AUTO;
         *status =
@@ -104,9 +114,8 @@ static rondel_progress reject_candidate(rondel_cuda *cuda, int failed_rank,
                          rank, info->message);
         return RONDEL_REFUSED;
     }
-    selection->candidate++;
     if (cuda->rank == 0)
-        rondel__log(ctx->log, RONDEL_LOG_WARNING,
+        rondel__log(ctx->log, level,
                     "device tensors cannot take the %s path, so the %s path is "
                     "next (RONDEL_GPU): rank %d: %s",
                     path->name, rondel__candidate_path(cuda)->name, rank,
@@ -119,7 +128,6 @@ static rondel_progress reject_candidate(rondel_cuda *cuda, int failed_rank,
 static void start_exchange(rondel_cuda *cuda, rondel_status status)
 {
     const rondel_reduction no_reduction = rondel__no_reduction();
-    rondel_path_selection *selection = &cuda->selection;
     rondel_peer_info *own = &cuda->peers[cuda->rank];
 
     own->status = status;
@@ -132,25 +140,26 @@ static void start_exchange(rondel_cuda *cuda, rondel_status status)
             &cuda->host, rank,
             (rondel_span){rank == cuda->rank ? own : NULL, &cuda->peers[rank],
                           sizeof *own, NULL});
-    selection->exchanging = true;
-    selection->exchange_at_ns = 0;
+    cuda->selection.state = RONDEL_SELECTION_EXCHANGING;
 }
 
-static rondel_progress finish_exchange(rondel_cuda *cuda, rondel_status *status)
+static void finish_exchange(rondel_cuda *cuda)
 {
     rondel_path_selection *selection = &cuda->selection;
     bool complete = true;
 
-    selection->exchanging = false;
     for (int rank = 0; rank < cuda->size; rank++) {
-        if (cuda->peers[rank].status < RONDEL_OK)
-            return reject_candidate(cuda, rank, status);
+        if (cuda->peers[rank].status < RONDEL_OK) {
+            selection->state = RONDEL_SELECTION_UNDOING;
+            selection->failed_rank = rank;
+            return;
+        }
         complete &= cuda->peers[rank].status == RONDEL_OK;
     }
+    selection->state = RONDEL_SELECTION_STEPPING;
     if (complete &&
         ++selection->step == rondel__candidate_path(cuda)->setup_count)
         accept_candidate(cuda);
-    return RONDEL_MOVED;
 }
 
 /* ---- Steps ---- */
@@ -172,32 +181,68 @@ static rondel_status run_step(rondel_cuda *cuda, rondel_setup_step *step)
     return status;
 }
 
+/* Takes steps on the worker until the next exchange is due. */
+static rondel_status run_steps(void *arg)
+{
+    rondel_cuda *cuda = arg;
+    rondel_setup_step *const *steps = rondel__candidate_path(cuda)->setup;
+    size_t *next = &cuda->selection.step;
+    uint64_t begin_ns = rondel_clock_ns();
+
+    while (steps[*next]) {
+        rondel_status status = run_step(cuda, steps[*next]);
+        uint64_t waited_ns = rondel_clock_ns() - begin_ns;
+
+        if (status == RONDEL_OK)
+            ++*next;
+        else if (status == RONDEL_PENDING && waited_ns < EXCHANGE_INTERVAL_NS)
+            rondel__back_off(waited_ns);
+        else
+            return status;
+    }
+    return RONDEL_OK;
+}
+
+static rondel_progress start_candidate(rondel_cuda *cuda, rondel_status *status)
+{
+    const rondel_device_path *path = rondel__candidate_path(cuda);
+    rondel_progress progress =
+        path->take_turn ? path->take_turn(cuda) : RONDEL_DONE;
+
+    *status = cuda->status;
+    if (progress != RONDEL_DONE)
+        return progress;
+    /* With no tensor to go by, this thread's context hints at the GPU. A
+     * failure is reported when the first step tries again. */
+    if (rondel__cuda_world(cuda)->used_gpu == RONDEL_ANY_GPU)
+        rondel__cuda_use_gpu(cuda, RONDEL_ANY_GPU);
+    cuda->selection.state = RONDEL_SELECTION_STEPPING;
+    return RONDEL_MOVED;
+}
+
 rondel_progress rondel__select_path_poll(rondel_cuda *cuda,
                                          rondel_status *status)
 {
-    rondel_path_selection *selection = &cuda->selection;
-    rondel_setup_step *step =
-        rondel__candidate_path(cuda)->setup[selection->step];
+    rondel_progress progress;
     rondel_status outcome;
 
-    if (selection->exchanging) {
-        rondel_progress progress =
-            rondel__host_collective_poll(&cuda->host, status);
-
-        return progress == RONDEL_DONE ? finish_exchange(cuda, status)
-                                       : progress;
-    }
-    outcome = step ? run_step(cuda, step) : RONDEL_OK;
-    if (outcome == RONDEL_PENDING) {
-        if (selection->exchange_at_ns == 0)
-            selection->exchange_at_ns =
-                rondel__deadline_in(EXCHANGE_INTERVAL_NS);
-        if (rondel_clock_ns() < selection->exchange_at_ns)
+    switch (cuda->selection.state) {
+    case RONDEL_SELECTION_STARTING:
+        return start_candidate(cuda, status);
+    case RONDEL_SELECTION_STEPPING:
+        if (!rondel__worker_run(&cuda->worker, run_steps, cuda, &outcome))
             return RONDEL_POLLING;
-    }
-    if (step && outcome == RONDEL_OK)
-        selection->step++;
-    else
         start_exchange(cuda, outcome);
-    return RONDEL_MOVED;
+        return RONDEL_MOVED;
+    case RONDEL_SELECTION_EXCHANGING:
+        progress = rondel__host_collective_poll(&cuda->host, status);
+        if (progress != RONDEL_DONE)
+            return progress;
+        finish_exchange(cuda);
+        return RONDEL_MOVED;
+    default:
+        return rondel__worker_run(&cuda->worker, undo_candidate, cuda, &outcome)
+                   ? reject_candidate(cuda, status)
+                   : RONDEL_POLLING;
+    }
 }

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 STAGES = {
-    "nccl": ["pack", "nccl", "reduce", "unpack"],
+    "nccl": ["nccl"],  # The tensor has 1 MiB, so it is not packed.
     "ipc": ["pack", "reduce", "unpack"],
     "staged": ["pack", "download", "upload", "unpack"],
 }

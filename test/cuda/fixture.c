@@ -194,6 +194,9 @@ void fixture_enter(void)
     setenv("RONDEL_GPU", fixture_path(), 0);
     if (fixture_path_is("nccl"))
         fake_nccl_hosts();
+    /* The reference rounds once. Tests of NCCL's own arithmetic set this to 0.
+     */
+    setenv("RONDEL_GPU_ROUND_ONCE", "1", 0);
     reference_use_exact_values(fixture_path_is("nccl"));
     device_enter(fixture_gpu());
 }

@@ -125,7 +125,7 @@ static void without_peer_access_or_shared_memory_it_is_staged(void)
     shm_free_mib = 1024;
 }
 
-/* The first launch is the common set-up's, and the second the IPC path's. */
+/* The first launch only tests a kernel, and the second reads the peers. */
 static void a_self_test_catches_skipped_work(void)
 {
     if (fixture_rank() == 1)
@@ -171,7 +171,7 @@ static void with_no_path_left_a_call_fails_and_the_next_tries_again(void)
     CU(cuMemFree(data));
 }
 
-static void other_groups_leave_nccl_to_the_world(void)
+static void other_groups_take_nccl_too(void)
 {
     fixture f, sub;
 
@@ -181,7 +181,7 @@ static void other_groups_leave_nccl_to_the_world(void)
     sub = f;
     CHECK_OK(rondel_group_create(f.engine, (int[]){0, 1, 2}, 3, &sub.world));
     fixture_check_usable(&sub);
-    CHECK_CONTAINS(rondel_gpu_path(sub.world), "ipc");
+    CHECK_CONTAINS(rondel_gpu_path(sub.world), "nccl");
     fixture_stop(&f);
 }
 
@@ -232,7 +232,7 @@ int main(int argc, char **argv)
         TEST(a_self_test_catches_skipped_work),
         TEST(a_refused_fatbin_costs_no_path),
         TEST(with_no_path_left_a_call_fails_and_the_next_tries_again),
-        TEST(other_groups_leave_nccl_to_the_world),
+        TEST(other_groups_take_nccl_too),
         TEST(a_rank_that_joins_at_once_finds_its_gpu),
         TEST(each_rank_is_suggested_a_gpu_of_its_own),
         {0}};

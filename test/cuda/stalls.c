@@ -77,7 +77,7 @@ static void a_missing_stream_wait_is_caught(void)
     gate held;
     scenario s;
 
-    begin(&s, "4K");
+    begin(&s, "64K");
     s.options.stream = stream;
     fixture_check_usable(&s.fixture);
     inject("cuStreamWaitEvent", 1, CUDA_SUCCESS);
@@ -133,7 +133,8 @@ static void a_cancelled_call_ends_only_after_its_kernels(void)
     if (s.fixture.rank == FAULTY_RANK) {
         standin_inject("cuEventQuery", 1, CUDA_ERROR_UNKNOWN);
         standin_hold("rondel_narrow_float16", false);
-        CHECK(rondel_wait(request) < 0, "the call survived");
+        while (!standin_has_struck())
+            rondel_wait_for(request, RONDEL_MS);
     }
     fixture_barrier();
     if (others) {

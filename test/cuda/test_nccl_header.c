@@ -6,6 +6,11 @@
 
 #define RONDEL_NCCL_ID ncclUniqueId
 #define RONDEL_NCCL_CONFIG ncclConfig_t
+#ifdef NCCL_WIN_COLL_SYMMETRIC
+#define RONDEL_NCCL_WINDOW ncclWindow_t
+#else
+#define RONDEL_NCCL_WINDOW rondel_nccl_window
+#endif
 #include "ops/cuda/driver/nccl_library.h"
 #include "test/support/suite.h"
 
@@ -23,6 +28,10 @@ static void every_call_has_its_type(void)
           #call " differs");
     /* NOLINTEND(bugprone-macro-parentheses) */
     RONDEL_NCCL_CALLS(COMPARE)
+#ifdef NCCL_WIN_COLL_SYMMETRIC
+    RONDEL_NCCL_WINDOW_CALLS(COMPARE)
+    SAME(RONDEL_NCCL_SYMMETRIC, NCCL_WIN_COLL_SYMMETRIC);
+#endif
 }
 
 static void every_constant_has_its_value(void)
@@ -34,6 +43,18 @@ static void every_constant_has_its_value(void)
     SAME(RONDEL_NCCL_UINT32, ncclUint32);
     SAME(RONDEL_NCCL_FLOAT32, ncclFloat32);
     SAME(RONDEL_NCCL_FLOAT64, ncclFloat64);
+    SAME(RONDEL_NCCL_INT8, ncclInt8);
+    SAME(RONDEL_NCCL_INT32, ncclInt32);
+    SAME(RONDEL_NCCL_INT64, ncclInt64);
+    SAME(RONDEL_NCCL_UINT64, ncclUint64);
+    SAME(RONDEL_NCCL_FLOAT16, ncclFloat16);
+    SAME(RONDEL_NCCL_BFLOAT16, ncclBfloat16);
+    SAME(RONDEL_NCCL_PRODUCT, ncclProd);
+    SAME(RONDEL_NCCL_MAX, ncclMax);
+    SAME(RONDEL_NCCL_MIN, ncclMin);
+    SAME(RONDEL_NCCL_AVERAGE, ncclAvg);
+    SAME(RONDEL_NCCL_HOST_SCALAR, ncclScalarHostImmediate);
+    SAME(RONDEL_NCCL_WITH_WINDOWS, NCCL_VERSION(2, 27, 0));
     SAME(RONDEL_NCCL_OLDEST, NCCL_VERSION(2, 14, 0));
 }
 
@@ -55,6 +76,7 @@ int main(int argc, char **argv)
     const suite_test tests[] = {TEST(every_call_has_its_type),
                                 TEST(every_constant_has_its_value),
                                 TEST(the_structs_begin_alike),
+
                                 {0}};
 
     return suite_run("nccl.h", tests, argc, argv, false);

@@ -144,9 +144,8 @@ static void expect_reduction(expected_data *e, const tensor_case *p)
     allocate_operand(&e->output, p, p->rows);
     if (!shared || g->rank == 0)
         reference_expect_joined(&reduction, g->size,
-                                !g->handle && memory_is_flat() ? NULL
-                                                               : g->hosts,
-                                g->joined, p->seed, e->output.values, count);
+                                memory_is_flat() ? NULL : g->hosts, g->joined,
+                                p->seed, e->output.values, count);
     if (shared)
         MPI_Bcast(e->output.values, (int)e->output.bytes, MPI_BYTE, 0,
                   MPI_COMM_WORLD);

@@ -30,7 +30,7 @@ static void add(const rondel_header *header, rondel_dtype dtype, uint64_t count)
                       .span.count = count,
                       .row_count = 1,
                       .arithmetic = rondel__plain_arithmetic(header, dtype)};
-    rondel__fusion_add(&fusion, item);
+    rondel__fusion_add(&fusion, item, 0);
 }
 
 /* The elements of each batch, up to a 0. */

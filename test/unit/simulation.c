@@ -225,7 +225,7 @@ static void fuse_call(member *self, int call)
         .header = &header,
         .span = {item, .count = elements_of(self->world, self->step, call)},
         .arithmetic.dtype = dtype_of(call)};
-    rondel__fusion_add(self->fusion, item);
+    rondel__fusion_add(self->fusion, item, 0);
 }
 
 /* All ranks must match rank 0, so this need only be done there. */

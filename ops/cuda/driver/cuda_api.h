@@ -61,6 +61,7 @@
     X(cuCtxGetStreamPriorityRange, "", (int *, int *))                         \
     X(cuCtxPopCurrent, "_v2", (CUcontext *))                                   \
     X(cuCtxPushCurrent, "_v2", (CUcontext))                                    \
+    X(cuCtxSynchronize, "", (void))                                            \
     X(cuDeviceGet, "", (CUdevice *, int))                                      \
     X(cuDeviceGetCount, "", (int *))                                           \
     X(cuDeviceGetPCIBusId, "", (char *, int, CUdevice))                        \
@@ -77,7 +78,9 @@
     X(cuGetErrorName, "", (CUresult, const char **))                           \
     X(cuInit, "", (unsigned))                                                  \
     X(cuIpcCloseMemHandle, "", (CUdeviceptr))                                  \
+    X(cuIpcGetEventHandle, "", (CUipcEventHandle *, CUevent))                  \
     X(cuIpcGetMemHandle, "", (CUipcMemHandle *, CUdeviceptr))                  \
+    X(cuIpcOpenEventHandle, "", (CUevent *, CUipcEventHandle))                 \
     X(cuIpcOpenMemHandle, "_v2", (CUdeviceptr *, CUipcMemHandle, unsigned))    \
     X(cuLaunchKernel, "",                                                      \
       (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
@@ -88,6 +91,7 @@
     X(cuMemFreeAsync, "", (CUdeviceptr, CUstream))                             \
     X(cuMemHostRegister, "_v2", (void *, size_t, unsigned))                    \
     X(cuMemHostUnregister, "", (void *))                                       \
+    X(cuMemcpyDtoDAsync, "_v2", (CUdeviceptr, CUdeviceptr, size_t, CUstream))  \
     X(cuMemcpyDtoHAsync, "_v2", (void *, CUdeviceptr, size_t, CUstream))       \
     X(cuMemcpyHtoDAsync, "_v2", (CUdeviceptr, const void *, size_t, CUstream)) \
     X(cuMemsetD32Async, "", (CUdeviceptr, unsigned, size_t, CUstream))         \
@@ -108,9 +112,6 @@
 #define RONDEL_DRIVER_SPARE_CALLS(X)                                           \
     X(cuCtxGetCurrent, "", (CUcontext *))                                      \
     X(cuEventSynchronize, "", (CUevent))                                       \
-    X(cuIpcGetEventHandle, "", (CUipcEventHandle *, CUevent))                  \
-    X(cuIpcOpenEventHandle, "", (CUevent *, CUipcEventHandle))                 \
-    X(cuMemcpyDtoDAsync, "_v2", (CUdeviceptr, CUdeviceptr, size_t, CUstream))  \
     X(cuStreamGetCtx, "", (CUstream, CUcontext *))
 
 /* A test may call the driver as well as the engine, so it needs all of cuda.h.

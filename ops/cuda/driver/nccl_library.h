@@ -6,17 +6,21 @@
 
 #include "ops/cuda/driver/driver.h"
 
-/* NCCL 2.14 introduced non-blocking communicators. */
+#include <stdbool.h>
+
+/* Non-blocking communicators came with NCCL 2.14, and windows with 2.27. */
 #define RONDEL_NCCL_OLDEST 21400
-#define RONDEL_NCCL_MAGIC 0xcafebeef
+#define RONDEL_NCCL_WITH_WINDOWS 22700
 
 typedef struct ncclComm *rondel_nccl_comm;
+typedef void *rondel_nccl_window;
 
 typedef struct rondel_nccl_id {
     char internal[128];
 } rondel_nccl_id;
 
 /* This is the layout of 2.14. Later versions default their other fields. */
+#define RONDEL_NCCL_MAGIC 0xcafebeef
 typedef struct rondel_nccl_config {
     size_t size;
     unsigned magic, version;
@@ -24,19 +28,35 @@ typedef struct rondel_nccl_config {
 } rondel_nccl_config;
 
 enum { RONDEL_NCCL_SUCCESS = 0, RONDEL_NCCL_IN_PROGRESS = 7 };
-enum { RONDEL_NCCL_SUM = 0 };
+enum { RONDEL_NCCL_HOST_SCALAR = 1 };
+enum { RONDEL_NCCL_SYMMETRIC = 1 };
 enum {
-    RONDEL_NCCL_UINT8 = 1,
-    RONDEL_NCCL_UINT32 = 3,
-    RONDEL_NCCL_FLOAT32 = 7,
-    RONDEL_NCCL_FLOAT64 = 8
+    RONDEL_NCCL_SUM,
+    RONDEL_NCCL_PRODUCT,
+    RONDEL_NCCL_MAX,
+    RONDEL_NCCL_MIN,
+    RONDEL_NCCL_AVERAGE
+};
+enum {
+    RONDEL_NCCL_INT8,
+    RONDEL_NCCL_UINT8,
+    RONDEL_NCCL_INT32,
+    RONDEL_NCCL_UINT32,
+    RONDEL_NCCL_INT64,
+    RONDEL_NCCL_UINT64,
+    RONDEL_NCCL_FLOAT16,
+    RONDEL_NCCL_FLOAT32,
+    RONDEL_NCCL_FLOAT64,
+    RONDEL_NCCL_BFLOAT16,
+    RONDEL_NCCL_TYPES
 };
 
-/* Lists each call's name, result and parameters. A test redefines the next two
- * types as those of nccl.h. */
+/* These list each call's name, result and parameters. A test redefines the next
+ * three types as those of nccl.h. */
 #ifndef RONDEL_NCCL_ID
 #define RONDEL_NCCL_ID rondel_nccl_id
 #define RONDEL_NCCL_CONFIG rondel_nccl_config
+#define RONDEL_NCCL_WINDOW rondel_nccl_window
 #endif
 #define RONDEL_NCCL_CALLS(X)                                                   \
     X(ncclAllGather, unsigned,                                                 \
@@ -59,18 +79,33 @@ enum {
     X(ncclGroupStart, unsigned, (void))                                        \
     X(ncclRecv, unsigned,                                                      \
       (void *, size_t, unsigned, int, rondel_nccl_comm, CUstream))             \
+    X(ncclRedOpCreatePreMulSum, unsigned,                                      \
+      (unsigned *, void *, unsigned, unsigned, rondel_nccl_comm))              \
+    X(ncclRedOpDestroy, unsigned, (unsigned, rondel_nccl_comm))                \
     X(ncclReduce, unsigned,                                                    \
       (const void *, void *, size_t, unsigned, unsigned, int,                  \
        rondel_nccl_comm, CUstream))                                            \
+    X(ncclReduceScatter, unsigned,                                             \
+      (const void *, void *, size_t, unsigned, unsigned, rondel_nccl_comm,     \
+       CUstream))                                                              \
     X(ncclSend, unsigned,                                                      \
       (const void *, size_t, unsigned, int, rondel_nccl_comm, CUstream))
+#define RONDEL_NCCL_WINDOW_CALLS(X)                                            \
+    X(ncclCommWindowDeregister, unsigned,                                      \
+      (rondel_nccl_comm, RONDEL_NCCL_WINDOW))                                  \
+    X(ncclCommWindowRegister, unsigned,                                        \
+      (rondel_nccl_comm, void *, size_t, RONDEL_NCCL_WINDOW *, int))           \
+    X(ncclMemAlloc, unsigned, (void **, size_t))                               \
+    X(ncclMemFree, unsigned, (void *))
 
 typedef struct rondel_nccl {
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator */
 #define RONDEL_NCCL_FIELD(call, result, parameters) result(*call) parameters;
     RONDEL_NCCL_CALLS(RONDEL_NCCL_FIELD)
+    RONDEL_NCCL_WINDOW_CALLS(RONDEL_NCCL_FIELD)
 #undef RONDEL_NCCL_FIELD
     int version;
+    bool has_windows; /* If not, it may lack the calls for them. */
 } rondel_nccl;
 
 /* Prefers an NCCL that the process has already loaded. It runs threads of its

@@ -38,8 +38,9 @@ static CUdeviceptr senders_outbox(const rondel_cuda *cuda,
 
 static rondel_progress await_packing(rondel_cuda *cuda, rondel_round *round)
 {
-    return rondel__peer_flags_reached(&cuda->peer_flags, RONDEL_STAGE_PACK,
-                                      round->number + 1)
+    return rondel__peer_flags_await(&cuda->peer_flags,
+                                    rondel__exchange_stream(cuda),
+                                    RONDEL_STAGE_PACK, round->number)
                ? RONDEL_DONE
                : RONDEL_BLOCKED;
 }
@@ -141,21 +142,26 @@ static rondel_progress upload_shard(rondel_cuda *cuda, rondel_round *round)
     return RONDEL_DONE;
 }
 
-static const rondel_gpu_algorithm direct = {await_packing,
-                                            .result = senders_outbox};
+static const rondel_gpu_algorithm direct = {.steps = {await_packing},
+                                            .result = senders_outbox,
+                                            .unpacks_from_peers = true};
 
 static const rondel_gpu_algorithm one_shot = {
-    await_packing, {reduce_to_inbox}, .result = own_inbox};
+    .steps = {await_packing, reduce_to_inbox}, .result = own_inbox};
 
 static const rondel_gpu_algorithm two_shot = {
-    await_packing, {reduce_shard}, buffer_of, .gathers = true};
+    .steps = {await_packing, reduce_shard},
+    buffer_of,
+    .gathers = true,
+    .unpacks_from_peers = true};
 
 static const rondel_gpu_algorithm across_nodes = {
     download_partial,
     {rondel__staged_await_download, begin_host_collective,
      rondel__staged_await_host, upload_shard},
     buffer_of,
-    .gathers = true};
+    .gathers = true,
+    .unpacks_from_peers = true};
 
 static void choose_across_nodes(const rondel_cuda *cuda, rondel_gpu_plan *plan)
 {
@@ -213,11 +219,54 @@ static rondel_status allocate_staging(rondel_cuda *cuda)
                : RONDEL_OK;
 }
 
+/* Replaces the event with one that other processes can wait for. */
+static rondel_status export_event(const rondel_gpu *gpu, CUevent *event,
+                                  CUipcEventHandle *handle)
+{
+    CUevent shared = NULL;
+    rondel_status status = rondel__gpu_create_event(
+        gpu, &shared, CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS);
+
+    if (status != RONDEL_OK)
+        return status;
+    rondel__gpu_destroy_event(gpu, *event);
+    *event = shared;
+    return RONDEL_CU(gpu->driver, cuIpcGetEventHandle, handle, shared);
+}
+
 static rondel_status export_buffers(rondel_cuda *cuda)
 {
-    if (placement_of(cuda)->local_size > 1)
-        return RONDEL_CU(&cuda->driver, cuIpcGetMemHandle,
-                         &cuda->peers[cuda->rank].handle, cuda->buffers.memory);
+    rondel_peer_info *info = &cuda->peers[cuda->rank];
+    rondel_status status;
+
+    if (placement_of(cuda)->local_size == 1)
+        return RONDEL_OK;
+    status = RONDEL_CU(&cuda->driver, cuIpcGetMemHandle, &info->handle,
+                       cuda->buffers.memory);
+    for (int i = 0; i < RONDEL_GPU_DEPTH; i++)
+        for (int stage = 0; stage < RONDEL_STAGE_COUNT && status == RONDEL_OK;
+             stage++)
+            status =
+                export_event(&cuda->gpu, &cuda->buffers.rounds[i].done[stage],
+                             &info->events[i][stage]);
+    return status;
+}
+
+static rondel_status import_events(rondel_cuda *cuda, int local_rank,
+                                   const rondel_peer_info *info)
+{
+    for (int i = 0; i < RONDEL_GPU_DEPTH; i++) {
+        for (int stage = 0; stage < RONDEL_STAGE_COUNT; stage++) {
+            CUevent event;
+            rondel_status status =
+                RONDEL_CU(&cuda->driver, cuIpcOpenEventHandle, &event,
+                          info->events[i][stage]);
+
+            if (status != RONDEL_OK)
+                return status;
+            cuda->peer_flags.events[local_rank][i][stage] = event;
+        }
+    }
     return RONDEL_OK;
 }
 
@@ -238,7 +287,9 @@ static rondel_status import_from(rondel_cuda *cuda, int local_rank)
                             "one GPU or two with peer access: %s",
                             placement->world_rank[rank], rondel_last_error());
     cuda->imports[local_rank] = memory;
-    return RONDEL_OK;
+    return rank == cuda->rank
+               ? RONDEL_OK
+               : import_events(cuda, local_rank, &cuda->peers[rank]);
 }
 
 static rondel_status import_buffers(rondel_cuda *cuda)
@@ -265,13 +316,28 @@ static rondel_status start_self_test(rondel_cuda *cuda)
     return RONDEL_OK;
 }
 
+static void close_import(rondel_cuda *cuda, int local_rank)
+{
+    for (int i = 0; i < RONDEL_GPU_DEPTH; i++) {
+        for (int stage = 0; stage < RONDEL_STAGE_COUNT; stage++) {
+            CUevent *event = &cuda->peer_flags.events[local_rank][i][stage];
+
+            rondel__gpu_destroy_event(&cuda->gpu, *event);
+            *event = NULL;
+        }
+    }
+    cuda->driver.cuIpcCloseMemHandle(cuda->imports[local_rank]);
+}
+
 /* Kernels that read the peers' buffers may still be queued. */
 static void close_imports(rondel_cuda *cuda)
 {
+    if (cuda->stuck)
+        return;
     rondel__cuda_synchronize(cuda);
     for (int local = 0; local < RONDEL_CUDA_MAX_RANKS; local++) {
         if (cuda->imports[local] && local != placement_of(cuda)->local_rank)
-            cuda->driver.cuIpcCloseMemHandle(cuda->imports[local]);
+            close_import(cuda, local);
         cuda->imports[local] = 0;
     }
     rondel__peer_flags_set_importing(&cuda->peer_flags, false);
@@ -279,6 +345,8 @@ static void close_imports(rondel_cuda *cuda)
 
 static rondel_setup_step *const setup[] = {
     check_node,
+    rondel__buffers_allocate,
+    RONDEL_KERNEL_SELF_TEST,
     allocate_staging,
     export_buffers,
     NULL,

@@ -1,15 +1,9 @@
-/*
- * The path through NCCL. Only the world group uses it, because several
- * communicators would need one order of launches on all ranks.
- *
- * NCCL does the arithmetic only for sums of float32 and float64. It would round
- * a 16-bit sum at every rank, and lose NaNs in a minimum. For other reductions
- * it only moves the shards, and Rondel's kernel reduces them.
- */
+/* The path through NCCL: sets up a group's communicator, and orders its
+ * launches with those of the rank's other communicators. */
+#include "ops/cuda/paths/nccl.h"
+
 #include "core/containers/hash.h"
 #include "core/util/clock.h"
-#include "ops/cuda/paths/nccl_thread.h"
-#include "ops/cuda/paths/paths.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -20,285 +14,75 @@
 #define SHM_FOLDER "/dev/shm"
 #define SHM_BYTES_PER_RANK (64 * RONDEL_MIB)
 
-#define ERROR_CHECK_INTERVAL_NS (10 * RONDEL_MS)
+/* ---- Batches ---- */
 
-/* ---- NCCL calls, each of which must finish before the next ---- */
-
-static void keep_error(rondel_cuda *cuda, rondel_status status)
+static rondel_launch_order *order_of(rondel_cuda *cuda)
 {
-    if (cuda->status == RONDEL_OK && status != RONDEL_PENDING)
-        cuda->status = status;
+    return &rondel__cuda_world(cuda)->launch_order;
 }
 
-/* Makes a call whose last two arguments are the communicator and the stream. */
-#define ENQUEUE(cuda, call, ...)                                               \
-    do {                                                                       \
-        if ((cuda)->status == RONDEL_OK)                                       \
-            keep_error(                                                        \
-                cuda,                                                          \
-                RONDEL_NCCL(&(cuda)->nccl, call, __VA_ARGS__, (cuda)->comm,    \
-                            (cuda)->gpu.streams[RONDEL_STAGE_EXCHANGE]));      \
-    } while (0)
-
-static rondel_progress poll_state(rondel_cuda *cuda, rondel_round *round)
+static void begin_agreement(rondel_cuda *cuda)
 {
-    unsigned state = RONDEL_NCCL_IN_PROGRESS;
+    static const rondel_reduction latest = {
+        .dtype = RONDEL_INT64, .op = RONDEL_MAX, .prescale = 1, .postscale = 1};
 
-    (void)round;
-    if (cuda->status == RONDEL_OK)
-        keep_error(cuda, RONDEL_NCCL(&cuda->nccl, ncclCommGetAsyncError,
-                                     cuda->comm, &state));
-    if (cuda->status == RONDEL_OK)
-        keep_error(cuda, rondel__nccl_check(&cuda->nccl, state, "NCCL"));
-    return state == RONDEL_NCCL_SUCCESS ? RONDEL_DONE : RONDEL_POLLING;
+    cuda->turn.key = cuda->params.key;
+    rondel__turn_propose(order_of(cuda), &cuda->turn);
+    rondel__host_collective_begin(
+        &cuda->host, RONDEL_ALLREDUCE, &latest, 0,
+        (rondel_span){&cuda->turn.stamp, &cuda->agreed_stamp, 2, NULL});
+    cuda->agreeing = true;
 }
 
-/* The pipeline runs a round's steps on the NCCL thread. This runs any other. */
-static rondel_status run_on_thread(rondel_cuda *cuda, rondel_round_step *step)
+static rondel_progress take_turn(rondel_cuda *cuda)
 {
-    return rondel__nccl_thread_run(cuda->nccl_thread, step, NULL) == RONDEL_DONE
-               ? RONDEL_OK
-               : RONDEL_PENDING;
+    if (!cuda->turn.pending)
+        begin_agreement(cuda);
+    if (cuda->agreeing) {
+        rondel_progress progress =
+            rondel__host_collective_poll(&cuda->host, &cuda->status);
+
+        if (progress != RONDEL_DONE)
+            return progress;
+        rondel__turn_agree(order_of(cuda), &cuda->turn, cuda->agreed_stamp);
+        cuda->agreeing = false;
+    }
+    return rondel__turn_take(order_of(cuda), &cuda->turn) ? RONDEL_DONE
+                                                          : RONDEL_POLLING;
+}
+
+static void release_turn(rondel_cuda *cuda)
+{
+    if (cuda->params.world)
+        rondel__turn_release(&cuda->turn);
+    else
+        rondel__turn_end_epoch(order_of(cuda), &cuda->turn, cuda->epochs++);
 }
 
 static void check_errors(rondel_cuda *cuda)
 {
-    uint64_t now_ns = rondel_clock_ns();
-
-    if (now_ns - cuda->nccl_checked_ns < ERROR_CHECK_INTERVAL_NS)
-        return;
-    cuda->nccl_checked_ns = now_ns;
-    run_on_thread(cuda, poll_state);
+    cuda->status = rondel__communicator_check(cuda->communicator);
 }
 
-static bool start_group(rondel_cuda *cuda)
+static bool can_launch(rondel_cuda *cuda, const rondel_batch *batch)
 {
-    if (cuda->status == RONDEL_OK)
-        keep_error(cuda,
-                   rondel__nccl_check(&cuda->nccl, cuda->nccl.ncclGroupStart(),
-                                      "ncclGroupStart"));
-    return cuda->status == RONDEL_OK;
+    rondel_nccl_launch calls;
+
+    if (!rondel__nccl_takes_whole(cuda, batch))
+        return false;
+    calls = rondel__nccl_whole_calls(cuda, batch);
+    return rondel__communicator_is_connected(cuda->communicator, &calls);
 }
 
-/* An NCCL group is state of the thread, so it is ended even after a failure. */
-static void end_group(rondel_cuda *cuda)
+static rondel_status launch(rondel_cuda *cuda, const rondel_batch *batch,
+                            CUstream stream)
 {
-    unsigned result = cuda->nccl.ncclGroupEnd();
+    rondel_nccl_launch calls = rondel__nccl_whole_calls(cuda, batch);
 
-    if (cuda->status == RONDEL_OK)
-        keep_error(cuda,
-                   rondel__nccl_check(&cuda->nccl, result, "ncclGroupEnd"));
+    return rondel__communicator_launch(cuda->communicator, &calls, stream);
 }
 
-static void *at(const rondel_round *round, uint64_t offset)
-{
-    return (void *)(uintptr_t)(round->buffer + offset);
-}
-
-/* ---- Rounds ---- */
-
-static void begin_interval(rondel_cuda *cuda, rondel_round *round)
-{
-    rondel__timer_begin(&round->timer, rondel__exchange_stream(cuda), "nccl");
-}
-
-/* NCCL's kernel is on the stream only once the call has finished. */
-static rondel_progress await_enqueued(rondel_cuda *cuda, rondel_round *round)
-{
-    if (poll_state(cuda, round) != RONDEL_DONE)
-        return RONDEL_POLLING;
-    rondel__timer_end(&round->timer, rondel__exchange_stream(cuda));
-    return RONDEL_DONE;
-}
-
-static void scale(rondel_cuda *cuda, rondel_round *round, uint32_t divisor,
-                  double factor)
-{
-    rondel_reduce_args args =
-        rondel__round_reduction(round, 1, round->window_bytes);
-
-    args.prescale = 1;
-    args.divisor = divisor;
-    args.postscale = factor;
-    args.to = args.from[0] = round->buffer;
-    if (divisor != 1 || factor != 1)
-        rondel__round_reduce(cuda, round, &args);
-}
-
-static rondel_progress sum(rondel_cuda *cuda, rondel_round *round)
-{
-    const rondel_gpu_plan *plan = &round->plan;
-    size_t count = round->window_bytes / rondel_dtype_bytes(plan->wire.dtype);
-    unsigned type = plan->wire.dtype == RONDEL_FLOAT32 ? RONDEL_NCCL_FLOAT32
-                                                       : RONDEL_NCCL_FLOAT64;
-
-    scale(cuda, round, 1, plan->wire.prescale);
-    begin_interval(cuda, round);
-    if (plan->traits->to_root)
-        ENQUEUE(cuda, ncclReduce, at(round, 0), at(round, 0), count, type,
-                RONDEL_NCCL_SUM, plan->root);
-    else
-        ENQUEUE(cuda, ncclAllReduce, at(round, 0), at(round, 0), count, type,
-                RONDEL_NCCL_SUM);
-    return RONDEL_DONE;
-}
-
-static rondel_progress scale_sum(rondel_cuda *cuda, rondel_round *round)
-{
-    if (round->piece_count > 0)
-        scale(cuda, round, round->plan.divisor, round->plan.wire.postscale);
-    return RONDEL_DONE;
-}
-
-static rondel_progress broadcast(rondel_cuda *cuda, rondel_round *round)
-{
-    begin_interval(cuda, round);
-    ENQUEUE(cuda, ncclBroadcast, at(round, 0), at(round, 0),
-            round->window_bytes, RONDEL_NCCL_UINT8, round->plan.root);
-    return RONDEL_DONE;
-}
-
-/* Data from the ranks is stored a shard apart, from the first inbox on. */
-static uint64_t receive_offset(const rondel_cuda *cuda,
-                               const rondel_round *round, int from)
-{
-    return rondel__round_inbox(round, cuda->size, 0) +
-           (uint64_t)from * rondel__round_shard_bytes(round);
-}
-
-/* Returns the bytes that one rank sends to another, in a batch with flows. */
-static uint32_t flow_bytes(const rondel_round *round, int own, int from, int to)
-{
-    const rondel_traits *traits = round->plan.traits;
-
-    if (!rondel__has_flow(traits, round->plan.root, from, to))
-        return 0;
-    return rondel__flow_is_share(traits, own, from) ? round->shares[to]
-                                                    : round->slices[from];
-}
-
-static void send_receive(rondel_cuda *cuda, const rondel_round *round, int peer)
-{
-    int own = cuda->rank;
-    uint32_t sent = rondel__round_shard_bytes(round), received = sent;
-    uint64_t send_offset = (uint64_t)peer * sent;
-
-    if (rondel__has_flows(round->plan.traits)) {
-        sent = flow_bytes(round, own, own, peer);
-        received = flow_bytes(round, own, peer, own);
-        send_offset = rondel__round_outbox(round, peer);
-    }
-    if (sent > 0)
-        ENQUEUE(cuda, ncclSend, at(round, send_offset), sent, RONDEL_NCCL_UINT8,
-                peer);
-    if (received > 0)
-        ENQUEUE(cuda, ncclRecv, at(round, receive_offset(cuda, round, peer)),
-                received, RONDEL_NCCL_UINT8, peer);
-}
-
-static rondel_progress alltoall(rondel_cuda *cuda, rondel_round *round)
-{
-    begin_interval(cuda, round);
-    if (start_group(cuda)) {
-        for (int peer = 0; peer < cuda->size; peer++)
-            send_receive(cuda, round, peer);
-        end_group(cuda);
-    }
-    return RONDEL_DONE;
-}
-
-/* Returns the offset of this rank's shard. With flows there is only one. */
-static uint64_t own_shard(const rondel_cuda *cuda, const rondel_round *round)
-{
-    return (uint64_t)(cuda->rank % (int)round->plan.shards) *
-           rondel__round_shard_bytes(round);
-}
-
-static rondel_progress reduce_received(rondel_cuda *cuda, rondel_round *round)
-{
-    uint32_t shard = rondel__round_shard_bytes(round);
-    rondel_reduce_args args = rondel__round_reduction(
-        round, cuda->size,
-        round->plan.traits->divides ? round->shares[cuda->rank] : shard);
-
-    args.from[0] = round->buffer + receive_offset(cuda, round, 0);
-    args.stride = shard;
-    args.to = round->buffer + own_shard(cuda, round);
-    rondel__round_reduce(cuda, round, &args);
-    return RONDEL_DONE;
-}
-
-/* A reduction gathers in place, and an allgather into the inboxes. */
-static rondel_progress allgather(rondel_cuda *cuda, rondel_round *round)
-{
-    uint64_t to =
-        round->plan.traits->stacks ? receive_offset(cuda, round, 0) : 0;
-
-    begin_interval(cuda, round);
-    ENQUEUE(cuda, ncclAllGather, at(round, own_shard(cuda, round)),
-            at(round, to), rondel__round_shard_bytes(round), RONDEL_NCCL_UINT8);
-    return RONDEL_DONE;
-}
-
-static CUdeviceptr first_window(const rondel_cuda *cuda,
-                                const rondel_round *round, int from)
-{
-    (void)cuda;
-    (void)from;
-    return round->buffer;
-}
-
-static CUdeviceptr inbox(const rondel_cuda *cuda, const rondel_round *round,
-                         int from)
-{
-    const rondel_gpu_plan *plan = &round->plan;
-
-    return round->buffer +
-           receive_offset(cuda, round,
-                          plan->traits->from_root ? plan->root : from);
-}
-
-static const rondel_gpu_algorithm by_sum = {
-    .steps = {sum, await_enqueued, scale_sum}, .result = first_window};
-static const rondel_gpu_algorithm by_shards = {
-    .steps = {alltoall, await_enqueued, reduce_received, allgather,
-              await_enqueued},
-    .result = first_window};
-static const rondel_gpu_algorithm by_shares = {
-    .steps = {alltoall, await_enqueued, reduce_received},
-    .result = first_window};
-static const rondel_gpu_algorithm by_broadcast = {
-    .steps = {broadcast, await_enqueued}, .result = first_window};
-static const rondel_gpu_algorithm by_allgather = {
-    .steps = {allgather, await_enqueued}, .result = inbox};
-static const rondel_gpu_algorithm by_alltoall = {
-    .steps = {alltoall, await_enqueued}, .result = inbox};
-
-static bool is_plain_sum(const rondel_reduction *wire)
-{
-    return (wire->dtype == RONDEL_FLOAT32 || wire->dtype == RONDEL_FLOAT64) &&
-           (wire->op == RONDEL_SUM || wire->op == RONDEL_AVERAGE);
-}
-
-static void choose_algorithm(const rondel_cuda *cuda, rondel_gpu_plan *plan)
-{
-    if (rondel__has_flows(plan->traits)) {
-        plan->algorithm = plan->traits->reduces ? &by_shares : &by_alltoall;
-        if (plan->collective == RONDEL_ALLGATHER)
-            plan->algorithm = &by_allgather;
-        plan->inboxes = (uint32_t)cuda->size;
-    } else if (!plan->traits->reduces) {
-        plan->algorithm = &by_broadcast;
-    } else if (is_plain_sum(&plan->wire)) {
-        plan->algorithm = &by_sum;
-    } else {
-        plan->algorithm = &by_shards;
-        plan->shards = (uint32_t)cuda->size;
-        plan->inboxes = 1;
-    }
-}
-
-/* ---- Set-up ---- */
+/* ---- Set-up: can the ranks use NCCL? ---- */
 
 /* NCCL identifies a GPU by its host too, and NCCL_HOSTID overrides the host. */
 static rondel_status load(rondel_cuda *cuda)
@@ -309,8 +93,12 @@ static rondel_status load(rondel_cuda *cuda)
 
     info->host = host ? rondel__hash(0, host, strlen(host)) : 0;
     info->nccl_version = cuda->nccl.version;
+    info->world_has_nccl = rondel__cuda_world(cuda)->path == &rondel__gpu_nccl;
     if (status != RONDEL_OK)
         return status;
+    if (rondel__cuda_world(cuda)->nccl_timed_out)
+        return rondel__fail(RONDEL_ERR_TIMEOUT,
+                            "NCCL did not connect for an earlier group");
     return RONDEL_CU(&cuda->driver, cuDeviceGetUuid_v2, &info->gpu,
                      cuda->gpu.device);
 }
@@ -352,113 +140,151 @@ static rondel_status check_peers(rondel_cuda *cuda)
     return RONDEL_OK;
 }
 
-static rondel_progress get_unique_id(rondel_cuda *cuda, rondel_round *round)
+static rondel_status allocate_buffers(rondel_cuda *cuda)
 {
-    (void)round;
-    if (cuda->rank == 0 && cuda->status == RONDEL_OK)
-        cuda->status =
-            RONDEL_NCCL(&cuda->nccl, ncclGetUniqueId, &cuda->peers[0].id);
-    return RONDEL_DONE;
+    bool registrable = cuda->nccl.has_windows && cuda->size > 1 &&
+                       rondel__buffers_allocate_by_nccl(cuda) == RONDEL_OK;
+
+    cuda->peers[cuda->rank].has_windows = registrable;
+    return rondel__buffers_allocate(cuda);
 }
 
+/* ---- Set-up: connecting ---- */
+
+/* All ranks have finished any probe by now, so closing it fails none of them.
+ */
 static rondel_status make_id(rondel_cuda *cuda)
 {
-    rondel_status status = rondel__nccl_thread_open(cuda);
-
-    return status == RONDEL_OK ? run_on_thread(cuda, get_unique_id) : status;
+    rondel__communicator_close(cuda->communicator);
+    cuda->communicator = NULL;
+    return cuda->rank == 0
+               ? RONDEL_NCCL(&cuda->nccl, ncclGetUniqueId, &cuda->peers[0].id)
+               : RONDEL_OK;
 }
 
-static rondel_progress init_comm(rondel_cuda *cuda, rondel_round *round)
+static rondel_status open_communicator(rondel_cuda *cuda, bool is_probe)
 {
-    rondel_nccl_config config = {sizeof config, RONDEL_NCCL_MAGIC,
-                                 RONDEL_NCCL_OLDEST, .blocking = 0};
+    cuda->nccl_deadline_ns = rondel__deadline_in(
+        cuda->params.ctx->settings->nccl_seconds * RONDEL_SECOND);
+    return rondel__communicator_open(&cuda->gpu, &cuda->nccl,
+                                     &cuda->peers[0].id, cuda->rank, cuda->size,
+                                     is_probe, &cuda->communicator);
+}
 
-    (void)round;
-    if (cuda->status == RONDEL_OK)
-        keep_error(cuda, RONDEL_NCCL(&cuda->nccl, ncclCommInitRankConfig,
-                                     &cuda->comm, cuda->size, cuda->peers[0].id,
-                                     cuda->rank, &config));
-    return RONDEL_DONE;
+static bool needs_probe(const rondel_cuda *cuda)
+{
+    bool connected = false;
+
+    for (int rank = 0; rank < cuda->size; rank++)
+        connected |= cuda->peers[rank].world_has_nccl;
+    return !connected;
+}
+
+static rondel_status make_probe_id(rondel_cuda *cuda)
+{
+    return needs_probe(cuda) ? make_id(cuda) : RONDEL_OK;
+}
+
+static rondel_status probe(rondel_cuda *cuda)
+{
+    return needs_probe(cuda) ? open_communicator(cuda, true) : RONDEL_OK;
 }
 
 static rondel_status connect_ranks(rondel_cuda *cuda)
 {
-    cuda->nccl_deadline_ns = rondel__deadline_in(
-        cuda->params.ctx->settings->nccl_seconds * RONDEL_SECOND);
-    return run_on_thread(cuda, init_comm);
+    return open_communicator(cuda, false);
 }
 
 /* NCCL reports no error if it picks the wrong interface, so set a deadline. */
 static rondel_status check_deadline(rondel_cuda *cuda, rondel_status status)
 {
-    if (status == RONDEL_PENDING && cuda->status == RONDEL_OK &&
-        rondel_clock_ns() >= cuda->nccl_deadline_ns)
-        return rondel__fail(
-            RONDEL_ERR_TIMEOUT,
-            "NCCL did not connect in %" PRIu64 " s (RONDEL_NCCL_SECONDS); "
-            "NCCL_DEBUG=INFO shows the interfaces that it tries",
-            cuda->params.ctx->settings->nccl_seconds);
-    return status;
+    if (status != RONDEL_PENDING || cuda->status != RONDEL_OK ||
+        rondel_clock_ns() < cuda->nccl_deadline_ns)
+        return status;
+    rondel__cuda_world(cuda)->nccl_timed_out = true;
+    return rondel__fail(RONDEL_ERR_TIMEOUT,
+                        "NCCL did not connect in %" PRIu64
+                        " s (RONDEL_NCCL_SECONDS); "
+                        "NCCL_DEBUG=INFO shows the interfaces that it tries",
+                        cuda->params.ctx->settings->nccl_seconds);
 }
 
-static rondel_status await_nccl(rondel_cuda *cuda)
+/* This step follows each that starts a job. */
+static rondel_status await_job(rondel_cuda *cuda)
 {
-    return check_deadline(cuda, run_on_thread(cuda, poll_state));
+    if (!cuda->communicator)
+        return RONDEL_OK;
+    return check_deadline(cuda, rondel__communicator_poll(cuda->communicator));
 }
 
-/* The self-test receives into the second cache line of the buffers. */
-static void *receive_address(const rondel_cuda *cuda)
+static rondel_status started(rondel_status status)
 {
-    return (void *)(uintptr_t)(cuda->buffers.memory + RONDEL_LINE_BYTES);
+    return status == RONDEL_PENDING ? RONDEL_OK : status;
 }
 
-static rondel_progress enqueue_ring_send(rondel_cuda *cuda, rondel_round *round)
+static rondel_status register_buffers(rondel_cuda *cuda)
 {
-    CUdeviceptr pattern = rondel__self_test_source(cuda, cuda->buffers.memory);
-
-    (void)round;
-    if (start_group(cuda)) {
-        ENQUEUE(cuda, ncclSend, (void *)(uintptr_t)pattern, 1,
-                RONDEL_NCCL_UINT32, (cuda->rank + 1) % cuda->size);
-        ENQUEUE(cuda, ncclRecv, receive_address(cuda), 1, RONDEL_NCCL_UINT32,
-                (cuda->rank + cuda->size - 1) % cuda->size);
-        end_group(cuda);
-    }
-    return RONDEL_DONE;
+    cuda->has_windows = true;
+    for (int rank = 0; rank < cuda->size; rank++)
+        cuda->has_windows &= cuda->peers[rank].has_windows;
+    if (!cuda->has_windows)
+        return RONDEL_OK;
+    return started(rondel__communicator_register(
+        cuda->communicator, cuda->buffers.memory, cuda->buffers.bytes));
 }
 
-static rondel_progress enqueue_test_sum(rondel_cuda *cuda, rondel_round *round)
+/* ---- Set-up: the self-test ---- */
+
+/* It receives into the second cache line of the buffers. */
+static CUdeviceptr receive_address(const rondel_cuda *cuda)
 {
-    (void)round;
-    ENQUEUE(cuda, ncclAllReduce, receive_address(cuda),
-            (void *)(uintptr_t)cuda->buffers.memory, 1, RONDEL_NCCL_UINT32,
-            RONDEL_NCCL_SUM);
-    return RONDEL_DONE;
+    return cuda->buffers.memory + RONDEL_LINE_BYTES;
+}
+
+static rondel_status launch_test(rondel_cuda *cuda,
+                                 const rondel_nccl_call *calls, size_t count)
+{
+    rondel_nccl_launch test = {RONDEL_NCCL_UINT32, .op = RONDEL_NCCL_SUM};
+
+    if (cuda->status != RONDEL_OK)
+        return cuda->status;
+    for (size_t i = 0; i < count; i++)
+        rondel__nccl_launch_add(&test, calls[i]);
+    return started(rondel__communicator_launch(
+        cuda->communicator, &test, rondel__exchange_stream(cuda).handle));
 }
 
 /* Sends use other connections than collectives, so to test both, each rank
  * sends its pattern to the next rank before the patterns are summed. */
-static rondel_status start_self_test(rondel_cuda *cuda)
+static rondel_status send_pattern(rondel_cuda *cuda)
 {
+    const rondel_nccl_call ring[] = {
+        {RONDEL_NCCL_SEND, (cuda->rank + 1) % cuda->size,
+         rondel__self_test_source(cuda, cuda->buffers.memory), .count = 1},
+        {RONDEL_NCCL_RECEIVE, (cuda->rank + cuda->size - 1) % cuda->size,
+         .output = receive_address(cuda), 1}};
     uint32_t expected = 0;
 
     for (int rank = 0; rank < cuda->size; rank++)
         expected += rondel__self_test_pattern(rank);
     rondel__self_test_begin(cuda, expected);
-    rondel__stream_memset(rondel__exchange_stream(cuda),
-                          (uintptr_t)receive_address(cuda), 0,
-                          RONDEL_WORD_BYTES);
-    return run_on_thread(cuda, enqueue_ring_send);
+    rondel__stream_memset(rondel__exchange_stream(cuda), receive_address(cuda),
+                          0, RONDEL_WORD_BYTES);
+    return launch_test(cuda, ring, RONDEL_COUNT_OF(ring));
 }
 
 static rondel_status sum_patterns(rondel_cuda *cuda)
 {
-    return run_on_thread(cuda, enqueue_test_sum);
+    const rondel_nccl_call sum = {RONDEL_NCCL_ALLREDUCE, 0,
+                                  receive_address(cuda), cuda->buffers.memory,
+                                  1};
+
+    return launch_test(cuda, &sum, 1);
 }
 
 static rondel_status verify_self_test(rondel_cuda *cuda)
 {
-    rondel_status status = run_on_thread(cuda, poll_state);
+    rondel_status status = rondel__communicator_check(cuda->communicator);
 
     return check_deadline(
         cuda, status == RONDEL_OK ? rondel__self_test_verify(cuda) : status);
@@ -470,26 +296,67 @@ static rondel_setup_step *const setup[] = {
     NULL,
     check_peers,
     NULL,
+    allocate_buffers,
+    RONDEL_KERNEL_SELF_TEST,
+    make_probe_id,
+    NULL,
+    probe,
+    await_job,
+    NULL,
     make_id,
     NULL,
     connect_ranks,
-    await_nccl,
+    await_job,
     NULL,
-    start_self_test,
-    await_nccl,
+    register_buffers,
+    await_job,
+    NULL,
+    send_pattern,
+    await_job,
     sum_patterns,
-    await_nccl,
+    await_job,
     rondel__self_test_fetch,
     verify_self_test,
     NULL,
 };
 
+/* ---- Teardown ---- */
+
+static bool end_communicator(rondel_cuda *cuda, bool idle, bool wait)
+{
+    return !cuda->communicator ||
+           rondel__communicator_abort(cuda->communicator, idle, wait);
+}
+
+static bool abort_path(rondel_cuda *cuda, bool wait)
+{
+    return end_communicator(cuda, false, wait);
+}
+
+static void detach(rondel_cuda *cuda)
+{
+    end_communicator(cuda, true, true);
+}
+
+static void close_path(rondel_cuda *cuda)
+{
+    rondel__communicator_close(cuda->communicator);
+    cuda->communicator = NULL;
+    cuda->has_windows = false;
+    rondel__buffers_free_by_nccl(cuda);
+}
+
 const rondel_device_path rondel__gpu_nccl = {
     .name = "nccl",
     .setup = setup,
     .setup_count = RONDEL_COUNT_OF(setup),
-    .choose_algorithm = choose_algorithm,
+    .choose_algorithm = rondel__nccl_choose_algorithm,
+    .take_turn = take_turn,
+    .release_turn = release_turn,
     .check_errors = check_errors,
-    .begin_abort = rondel__nccl_thread_stop,
-    .abort = rondel__nccl_thread_close,
+    .can_launch = can_launch,
+    .launch = launch,
+    .abort = abort_path,
+    .detach = detach,
+    .close = close_path,
 };

@@ -42,4 +42,10 @@ void rondel__self_test_sum(rondel_cuda *cuda, const CUdeviceptr *memories,
 rondel_setup_step rondel__self_test_fetch;
 rondel_setup_step rondel__self_test_verify;
 
+/* Every path takes these steps once it has its buffers. They fill those with
+ * the pattern, and test that a kernel runs. */
+rondel_setup_step rondel__self_test_kernel;
+#define RONDEL_KERNEL_SELF_TEST                                                \
+    rondel__self_test_kernel, rondel__self_test_fetch, rondel__self_test_verify
+
 #endif

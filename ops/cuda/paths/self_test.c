@@ -29,6 +29,19 @@ void rondel__self_test_sum(rondel_cuda *cuda, const CUdeviceptr *memories,
     rondel__stream_reduce(rondel__exchange_stream(cuda), RONDEL_UINT32, &args);
 }
 
+/* Filling the buffers also initialises the padding between tensors. */
+rondel_status rondel__self_test_kernel(rondel_cuda *cuda)
+{
+    const rondel_buffers *buffers = &cuda->buffers;
+    uint32_t pattern = rondel__self_test_pattern(cuda->rank);
+
+    rondel__stream_memset(rondel__exchange_stream(cuda), buffers->memory,
+                          pattern, RONDEL_GPU_DEPTH * buffers->buffer_bytes);
+    rondel__self_test_begin(cuda, pattern);
+    rondel__self_test_sum(cuda, &buffers->memory, 1);
+    return RONDEL_OK;
+}
+
 rondel_status rondel__self_test_fetch(rondel_cuda *cuda)
 {
     rondel_buffers *buffers = &cuda->buffers;

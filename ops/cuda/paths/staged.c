@@ -10,9 +10,9 @@ void rondel__staged_download(rondel_cuda *cuda, rondel_round *round,
     rondel_gpu_stream stream = rondel__exchange_stream(cuda);
 
     if (bytes > 0) {
-        rondel__timer_begin(&round->timer, stream, "download");
+        rondel__timer_begin(round->timer, stream, "download");
         rondel__stream_download(stream, round->staging, from, bytes);
-        rondel__timer_end(&round->timer, stream);
+        rondel__timer_end(round->timer, stream);
     }
     rondel__stream_record(stream, round->downloaded);
 }
@@ -20,9 +20,9 @@ void rondel__staged_download(rondel_cuda *cuda, rondel_round *round,
 void rondel__staged_upload(rondel_round *round, rondel_gpu_stream stream,
                            CUdeviceptr to, const char *from, size_t bytes)
 {
-    rondel__timer_begin(&round->timer, stream, "upload");
+    rondel__timer_begin(round->timer, stream, "upload");
     rondel__stream_upload(stream, to, from, bytes);
-    rondel__timer_end(&round->timer, stream);
+    rondel__timer_end(round->timer, stream);
 }
 
 rondel_progress rondel__staged_await_download(rondel_cuda *cuda,
@@ -142,9 +142,13 @@ static rondel_status start_self_test(rondel_cuda *cuda)
     return RONDEL_OK;
 }
 
-static rondel_setup_step *const setup[] = {
-    rondel__buffers_add_staging, start_self_test, rondel__self_test_fetch,
-    rondel__self_test_verify, NULL};
+static rondel_setup_step *const setup[] = {rondel__buffers_allocate,
+                                           RONDEL_KERNEL_SELF_TEST,
+                                           rondel__buffers_add_staging,
+                                           start_self_test,
+                                           rondel__self_test_fetch,
+                                           rondel__self_test_verify,
+                                           NULL};
 
 const rondel_device_path rondel__gpu_staged = {
     .name = "staged",

@@ -68,30 +68,9 @@ static rondel_status open_round(rondel_round *round, const rondel_cuda *cuda)
 
 static void close_round(rondel_round *round, const rondel_gpu *gpu)
 {
-    rondel__timer_destroy(&round->timer, gpu);
     rondel__gpu_destroy_event(gpu, round->downloaded);
     for (int i = 0; i < RONDEL_STAGE_COUNT; i++)
         rondel__gpu_destroy_event(gpu, round->done[i]);
-    free(round->pieces);
-    free(round->shares);
-}
-
-static rondel_status allocate(rondel_buffers *buffers, const rondel_gpu *gpu)
-{
-    size_t bytes = rondel__round_up(RONDEL_GPU_DEPTH * buffers->buffer_bytes,
-                                    EXPORT_UNIT_BYTES);
-    CUdeviceptr memory;
-    rondel_status status = RONDEL_CU(gpu->driver, cuMemAlloc, &memory, bytes);
-
-    if (status != RONDEL_OK)
-        return rondel__fail(status,
-                            "no %zu bytes for %d fusion buffers of "
-                            "RONDEL_GPU_BUFFER_BYTES: %s",
-                            bytes, RONDEL_GPU_DEPTH, rondel_last_error());
-    buffers->memory = memory;
-    for (size_t i = 0; i < RONDEL_GPU_DEPTH; i++)
-        buffers->rounds[i].buffer = memory + i * buffers->buffer_bytes;
-    return RONDEL_OK;
 }
 
 rondel_status rondel__buffers_open(rondel_cuda *cuda)
@@ -107,11 +86,66 @@ rondel_status rondel__buffers_open(rondel_cuda *cuda)
     buffers->buffer_bytes = rondel__max(wanted, least);
     buffers->staging_bytes =
         rondel__max(rondel__min(wanted, STAGING_BYTES), least);
+    buffers->bytes = rondel__round_up(RONDEL_GPU_DEPTH * buffers->buffer_bytes,
+                                      EXPORT_UNIT_BYTES);
     for (int i = 0; i < RONDEL_GPU_DEPTH && status == RONDEL_OK; i++)
         status = open_round(&buffers->rounds[i], cuda);
-    if (status == RONDEL_OK && !buffers->memory)
-        status = allocate(buffers, &cuda->gpu);
+    if (!buffers->inflight)
+        buffers->inflight =
+            calloc(RONDEL_GPU_INFLIGHT, sizeof *buffers->inflight);
+    return buffers->inflight ? status : rondel__no_memory("the GPU path");
+}
+
+static void set_memory(rondel_buffers *buffers, CUdeviceptr memory)
+{
+    buffers->memory = memory;
+    for (size_t i = 0; i < RONDEL_GPU_DEPTH; i++)
+        buffers->rounds[i].buffer = memory + i * buffers->buffer_bytes;
+}
+
+rondel_status rondel__buffers_allocate(rondel_cuda *cuda)
+{
+    rondel_buffers *buffers = &cuda->buffers;
+    CUdeviceptr memory = buffers->memory;
+    rondel_status status =
+        memory ? RONDEL_OK
+               : RONDEL_CU(&cuda->driver, cuMemAlloc, &memory, buffers->bytes);
+
+    if (status != RONDEL_OK)
+        return rondel__fail(status,
+                            "no %zu bytes for %d fusion buffers of "
+                            "RONDEL_GPU_BUFFER_BYTES: %s",
+                            buffers->bytes, RONDEL_GPU_DEPTH,
+                            rondel_last_error());
+    set_memory(buffers, memory);
+    return RONDEL_OK;
+}
+
+rondel_status rondel__buffers_allocate_by_nccl(rondel_cuda *cuda)
+{
+    rondel_buffers *buffers = &cuda->buffers;
+    void *memory;
+    rondel_status status =
+        buffers->memory
+            ? rondel__fail(RONDEL_ERR_STATE, "another path has allocated them")
+            : RONDEL_NCCL(&cuda->nccl, ncclMemAlloc, &memory, buffers->bytes);
+
+    buffers->from_nccl = status == RONDEL_OK;
+    if (buffers->from_nccl)
+        set_memory(buffers, (uintptr_t)memory);
     return status;
+}
+
+void rondel__buffers_free_by_nccl(rondel_cuda *cuda)
+{
+    rondel_buffers *buffers = &cuda->buffers;
+
+    if (!buffers->from_nccl)
+        return;
+    rondel__cuda_synchronize(cuda);
+    cuda->nccl.ncclMemFree((void *)(uintptr_t)buffers->memory);
+    buffers->memory = 0;
+    buffers->from_nccl = false;
 }
 
 rondel_status rondel__buffers_add_staging(rondel_cuda *cuda)
@@ -126,24 +160,46 @@ rondel_status rondel__buffers_add_staging(rondel_cuda *cuda)
     return status;
 }
 
-bool rondel__buffers_close(rondel_cuda *cuda)
+/* CUDA forbids freeing memory or events that a peer still has open. */
+static bool await_importers(const rondel_cuda *cuda)
 {
-    rondel_buffers *buffers = &cuda->buffers;
-    uint64_t deadline_ns;
+    uint64_t deadline_ns = rondel__deadline_in(UNMAP_TIMEOUT_NS);
 
-    for (int i = 0; i < RONDEL_GPU_DEPTH; i++)
-        close_round(&buffers->rounds[i], &cuda->gpu);
-    rondel__pinned_close(&buffers->staging, cuda);
-    rondel__pinned_close(&buffers->test_result, cuda);
-    if (!buffers->memory)
-        return true;
-    /* Freeing memory that a peer has mapped is undefined behaviour in CUDA. */
-    deadline_ns = rondel__deadline_in(UNMAP_TIMEOUT_NS);
     while (rondel__peer_flags_any_importing(&cuda->peer_flags)) {
         if (rondel_clock_ns() >= deadline_ns)
             return false;
         rondel__sleep(RONDEL_MS);
     }
-    cuda->driver.cuMemFree(buffers->memory);
     return true;
+}
+
+static void release_device(rondel_cuda *cuda)
+{
+    rondel_buffers *buffers = &cuda->buffers;
+
+    for (int i = 0; i < RONDEL_GPU_DEPTH; i++)
+        close_round(&buffers->rounds[i], &cuda->gpu);
+    for (int i = 0; buffers->inflight && i < RONDEL_GPU_INFLIGHT; i++) {
+        rondel__timer_destroy(&buffers->inflight[i].timer, &cuda->gpu);
+        rondel__gpu_destroy_event(&cuda->gpu, buffers->inflight[i].event);
+    }
+    rondel__pinned_close(&buffers->staging, cuda);
+    rondel__pinned_close(&buffers->test_result, cuda);
+    if (buffers->memory)
+        cuda->driver.cuMemFree(buffers->memory);
+}
+
+bool rondel__buffers_close(rondel_cuda *cuda)
+{
+    rondel_buffers *buffers = &cuda->buffers;
+    bool unused = !cuda->stuck && (!buffers->memory || await_importers(cuda));
+
+    if (unused)
+        release_device(cuda);
+    for (int i = 0; i < RONDEL_GPU_DEPTH; i++) {
+        free(buffers->rounds[i].pieces);
+        free(buffers->rounds[i].shares);
+    }
+    free(buffers->inflight);
+    return unused;
 }

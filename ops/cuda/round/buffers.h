@@ -19,18 +19,27 @@ void rondel__pinned_close(rondel_pinned *pinned, const rondel_cuda *cuda);
 typedef struct rondel_buffers {
     size_t buffer_bytes, staging_bytes; /* of one round */
     CUdeviceptr memory;                 /* all buffers, in one allocation */
+    size_t bytes;                       /* of that allocation */
+    bool from_nccl;
     rondel_pinned staging;
     rondel_round rounds[RONDEL_GPU_DEPTH];
+    rondel_inflight *inflight; /* a ring of RONDEL_GPU_INFLIGHT */
 
     /* A self-test downloads its result here, to compare it with `expected`. */
     rondel_pinned test_result;
     uint32_t expected;
 } rondel_buffers;
 
-/* These three need the GPU's context. The first two are set-up steps. They keep
- * what they have allocated if they fail, and may then be called again. */
+/* All of these need the GPU's context. The first four are set-up steps. They
+ * keep what they have allocated if they fail, and allocate nothing twice. */
 rondel_status rondel__buffers_open(rondel_cuda *cuda);
+rondel_status rondel__buffers_allocate(rondel_cuda *cuda);
+rondel_status rondel__buffers_allocate_by_nccl(rondel_cuda *cuda);
 rondel_status rondel__buffers_add_staging(rondel_cuda *cuda);
+
+/* Frees the buffers if they came from NCCL, since no other path can use them.
+ */
+void rondel__buffers_free_by_nccl(rondel_cuda *cuda);
 
 /* Returns false if a peer still maps the buffers, which then stay allocated. */
 bool rondel__buffers_close(rondel_cuda *cuda);

@@ -7,8 +7,13 @@
 
 #include <pthread.h>
 
-/* The most rounds in flight, and so the most taken but unfinished batches. */
-enum { RONDEL_GPU_DEPTH = 3 };
+enum {
+    RONDEL_GPU_DEPTH = 3, /* fusion buffers */
+    /* The most rounds that are queued and unfinished, and so the most such
+     * batches. CUDA makes a thread wait once a stream has about 1,000 entries,
+     * and the progress owner must never wait. */
+    RONDEL_GPU_INFLIGHT = 128
+};
 
 /* A group's GPU back end. It does nothing until the first device call. */
 typedef struct rondel_cuda rondel_cuda;
@@ -21,6 +26,7 @@ typedef struct rondel_cuda_params {
     const pthread_t *thread; /* the engine's progress thread */
     rondel_timeline *timeline;
     rondel_cuda *world; /* NULL in the world group itself */
+    uint64_t key;       /* the same on all members, and unique to the group */
 } rondel_cuda_params;
 
 #endif

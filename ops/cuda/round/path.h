@@ -2,7 +2,8 @@
  * The interface of a path, which moves data between the ranks' fusion buffers.
  *
  * Its functions run for the progress owner, with the GPU's context current.
- * They report a failure in the `status` of the rondel_cuda.
+ * Those that set it up or undo that run on the worker, and may block. They
+ * report a failure in the `status` of the rondel_cuda.
  */
 #ifndef RONDEL_OPS_CUDA_ROUND_PATH_H
 #define RONDEL_OPS_CUDA_ROUND_PATH_H
@@ -16,8 +17,8 @@ typedef rondel_progress rondel_round_step(rondel_cuda *cuda,
 /* An algorithm is what a round does between packing and unpacking. It works on
  * the exchange stream, for which the unpacking waits. */
 struct rondel_gpu_algorithm {
-    /* This runs once the packing has finished, even while earlier rounds are
-     * still at their steps. If it is NULL, the stream waits for the packing. */
+    /* If the round goes through host memory, this runs once the GPU has packed
+     * it, even while earlier rounds are still at their steps. */
     rondel_round_step *prepare;
     /* Rounds take these one round at a time, in the same order on all ranks. */
     rondel_round_step *steps[6];
@@ -27,6 +28,9 @@ struct rondel_gpu_algorithm {
     /* If set, shard i ends up in the buffer of local rank i, so the unpacking
      * also waits for the exchanges of the other local ranks. */
     bool gathers;
+    bool unpacks_from_peers;
+    /* If set, nothing is packed. The steps work on the splitter's batch. */
+    bool whole;
 };
 
 /* A step of a path's set-up. It returns RONDEL_PENDING to be called again, and
@@ -43,14 +47,25 @@ typedef struct rondel_device_path {
     void (*choose_algorithm)(const rondel_cuda *cuda, rondel_gpu_plan *plan);
     bool shares_buffers; /* Local ranks read each other's buffers. */
 
-    /* The rest may be NULL. */
-    void (*check_errors)(rondel_cuda *cuda); /* called during a wait */
-    /* This needs no context, and returns false while `abort` would wait. */
-    bool (*begin_abort)(rondel_cuda *cuda);
-    /* These two undo any part of the set-up, and may be repeated. `abort` ends
-     * GPU work that waits for peers, which must happen before `detach`. */
-    void (*abort)(rondel_cuda *cuda);
+    /* The rest may be NULL. A batch, and the set-up, launch only during the
+     * group's turn among the rank's groups. Taking it works like a step. */
+    rondel_progress (*take_turn)(rondel_cuda *cuda);
+    void (*release_turn)(rondel_cuda *cuda);
+    void (*check_errors)(rondel_cuda *cuda); /* of kernels that are queued */
+
+    /* These two launch an even batch ahead of the negotiation. Any thread may
+     * call them, so they leave `status` alone. */
+    bool (*can_launch)(rondel_cuda *cuda, const rondel_batch *batch);
+    rondel_status (*launch)(rondel_cuda *cuda, const rondel_batch *batch,
+                            CUstream stream);
+
+    /* These undo any part of the set-up, in this order, and may be repeated.
+     * `abort` ends GPU work that waits for peers. It needs no context, and
+     * either waits or returns false until it is done. A group that ends well
+     * leaves it out. `close` comes once no thread can launch. */
+    bool (*abort)(rondel_cuda *cuda, bool wait);
     void (*detach)(rondel_cuda *cuda);
+    void (*close)(rondel_cuda *cuda);
 } rondel_device_path;
 
 #endif

@@ -24,12 +24,19 @@ void rondel__peer_flags_post(const rondel_peer_flags *flags,
     rondel__segment_notify(flags->segment);
 }
 
-bool rondel__peer_flags_reached(const rondel_peer_flags *flags,
-                                rondel_gpu_stage stage, uint64_t rounds)
+/* A peer may have recorded its event again for a later round. Waiting for that
+ * is safe: a wait refers only to work that is queued, so none forms a cycle. */
+bool rondel__peer_flags_await(const rondel_peer_flags *flags,
+                              rondel_gpu_stream stream, rondel_gpu_stage stage,
+                              uint64_t round)
 {
     for (int rank = 0; rank < flags->local_size; rank++)
-        if (atomic_load(&flags_of(flags, rank)->rounds[stage]) < rounds)
+        if (atomic_load(&flags_of(flags, rank)->rounds[stage]) <= round)
             return false;
+    for (int rank = 0; rank < flags->local_size; rank++)
+        if (rank != flags->local_rank)
+            rondel__stream_wait(
+                stream, flags->events[rank][round % RONDEL_GPU_DEPTH][stage]);
     return true;
 }
 

@@ -88,6 +88,7 @@ void rondel__splitter_plan(rondel_cuda *cuda)
     plan->length =
         longest_flow(batch, cuda->size, rondel_dtype_bytes(plan->wire.dtype));
     cuda->path->choose_algorithm(cuda, plan);
+    splitter->state = RONDEL_SPLITTER_SPLITTING;
     splitter->offset = 0;
     memset(splitter->cursors, 0,
            2 * (size_t)cuda->size * sizeof *splitter->cursors);
@@ -213,19 +214,27 @@ void rondel__round_pack(rondel_cuda *cuda, rondel_round *round)
     round->plan = *plan;
     round->window_bytes = next_window(splitter, cuda->size);
     round->piece_count = round->step = 0;
-    round->sends = false;
+    round->sends = round->exchanging = false;
+    round->last = true;
     if (splitter->offset == 0)
         wait_for_producers(stream, splitter->batch);
-    rondel__timer_begin(&round->timer, stream, "pack");
+    if (plan->algorithm->whole)
+        return;
+    rondel__timer_begin(round->timer, stream, "pack");
     pack_windows(&self, splitter, cuda->size);
     rondel__move_list_flush(&self.moves);
     rondel__move_list_flush(&self.fills);
-    rondel__timer_end(&round->timer, stream);
+    rondel__timer_end(round->timer, stream);
     splitter->offset += round->window_bytes;
     round->last = splitter->offset >= plan->length;
 }
 
 /* ---- Unpacking ---- */
+
+static bool reads_peers(const rondel_cuda *cuda)
+{
+    return cuda->path->shares_buffers && cuda->peer_flags.local_size > 1;
+}
 
 /* Fetches each part of a piece from the rank that reduced that shard. */
 static void gather(rondel_move_list *moves, const rondel_cuda *cuda,
@@ -255,11 +264,12 @@ void rondel__round_unpack(rondel_cuda *cuda, rondel_round *round)
     rondel_move_list moves = {
         rondel__cuda_stream(cuda, RONDEL_STAGE_UNPACK), round->plan.unpack,
         (uint32_t)(256 * placement->local_rank / placement->local_size),
+        algorithm->unpacks_from_peers && reads_peers(cuda),
         .args.scale = round->plan.unpack_scale};
 
     if (round->piece_count == 0)
         return;
-    rondel__timer_begin(&round->timer, moves.stream, "unpack");
+    rondel__timer_begin(round->timer, moves.stream, "unpack");
     for (size_t i = 0; i < round->piece_count; i++) {
         rondel_output_piece piece = round->pieces[i];
 
@@ -272,7 +282,7 @@ void rondel__round_unpack(rondel_cuda *cuda, rondel_round *round)
                                   piece.output, piece.bytes);
     }
     rondel__move_list_flush(&moves);
-    rondel__timer_end(&round->timer, moves.stream);
+    rondel__timer_end(round->timer, moves.stream);
 }
 
 /* ---- Helpers for the algorithms ---- */
@@ -297,7 +307,8 @@ void rondel__round_reduce(rondel_cuda *cuda, rondel_round *round,
 
     if (args->words == 0)
         return;
-    rondel__timer_begin(&round->timer, stream, "reduce");
-    rondel__stream_reduce(stream, round->plan.wire.dtype, args);
-    rondel__timer_end(&round->timer, stream);
+    rondel__timer_begin(round->timer, stream, "reduce");
+    (reads_peers(cuda) ? rondel__stream_reduce_peers : rondel__stream_reduce)(
+        stream, round->plan.wire.dtype, args);
+    rondel__timer_end(round->timer, stream);
 }

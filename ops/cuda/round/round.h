@@ -55,14 +55,26 @@ typedef struct rondel_round {
     bool sends;
     rondel_output_piece *pieces;
     size_t piece_count;
-    size_t step; /* the next step of its algorithm */
+    bool exchanging; /* The exchange stream has waited for the packing. */
+    size_t step;     /* the next step of its algorithm */
+    rondel_event_timer *timer;
 
     /* These belong to the buffer, and are kept from one round to the next. */
     CUdeviceptr buffer;
     char *staging; /* pinned memory, if the path stages */
     CUevent done[RONDEL_STAGE_COUNT], downloaded;
-    rondel_event_timer timer;
 } rondel_round;
+
+/* What is kept of a round, or of a batch that its caller has launched, until
+ * the GPU has finished it. */
+typedef struct rondel_inflight {
+    CUevent fence;
+    bool last; /* of its batch */
+
+    /* These are created on demand, and then reused. */
+    CUevent event; /* the fence of a round */
+    rondel_event_timer timer;
+} rondel_inflight;
 
 /* The position that packing has reached in a flow. */
 typedef struct rondel_gpu_cursor {
@@ -72,8 +84,14 @@ typedef struct rondel_gpu_cursor {
 
 /* The batch that is being split into rounds. */
 typedef struct rondel_splitter {
-    const rondel_batch *batch;  /* NULL once its last round is packed */
-    rondel_gpu_plan plan;       /* It has no algorithm until it is planned. */
+    enum {
+        RONDEL_SPLITTER_IDLE,
+        RONDEL_SPLITTER_WAITING, /* for the batch's turn */
+        RONDEL_SPLITTER_SPLITTING,
+        RONDEL_SPLITTER_LENDING /* the batch to a round that takes it whole */
+    } state;
+    const rondel_batch *batch;
+    rondel_gpu_plan plan;
     uint64_t offset;            /* of the next window */
     rondel_gpu_cursor *cursors; /* [2][size]: in the shares, and the slices */
 } rondel_splitter;

@@ -4,7 +4,9 @@
 
 #include "core/node/gpu_affinity.h"
 #include "core/util/util.h"
-#include "ops/cuda/driver/nccl_library.h"
+#include "ops/cuda/driver/worker.h"
+#include "ops/cuda/nccl/communicator.h"
+#include "ops/cuda/nccl/launch_order.h"
 #include "ops/cuda/round/buffers.h"
 #include "ops/cuda/round/host_collective.h"
 #include "ops/cuda/round/path.h"
@@ -17,31 +19,44 @@ typedef struct rondel_peer_info {
     rondel_status status; /* RONDEL_PENDING while a step is unfinished */
     char message[320];
     CUipcMemHandle handle;
+    CUipcEventHandle events[RONDEL_GPU_DEPTH][RONDEL_STAGE_COUNT];
     CUuuid gpu;
     uint64_t host;
     int nccl_version;
+    bool has_windows, world_has_nccl;
     rondel_nccl_id id;
 } rondel_peer_info;
 
 typedef struct rondel_path_selection {
     size_t candidate;
     size_t step; /* of the candidate's set-up */
-    bool exchanging;
-    uint64_t exchange_at_ns; /* 0 unless a step is unfinished */
+    enum {
+        RONDEL_SELECTION_STARTING,
+        RONDEL_SELECTION_STEPPING,
+        RONDEL_SELECTION_EXCHANGING,
+        RONDEL_SELECTION_UNDOING
+    } state;
+    int failed_rank; /* while undoing */
 } rondel_path_selection;
 
 /* These count the rounds of all batches so far. */
 typedef struct rondel_pipeline {
     uint64_t prepared;
-    uint64_t queued[RONDEL_STAGE_COUNT], finished[RONDEL_STAGE_COUNT];
+    uint64_t queued[RONDEL_STAGE_COUNT];
+    /* These also count each batch that its caller has launched. */
+    uint64_t started, fenced, retired;
 } rondel_pipeline;
-
-typedef struct rondel_nccl_thread rondel_nccl_thread;
 
 struct rondel_cuda {
     rondel_cuda_params params;
     int rank, size;
-    atomic_int used_gpu; /* in the world: the GPU that any group has used */
+
+    /* The world keeps these for all groups. Only the progress owner uses the
+     * last two. */
+    atomic_int used_gpu;
+    atomic_bool nccl_timed_out;
+    rondel_launch_order launch_order;
+    unsigned warned_paths; /* a bit for each that a warning has been about */
 
     /* These are set once, under the lock. A thread may read them without it if
      * it has held the lock since, or has a ready event or a fence. */
@@ -51,7 +66,8 @@ struct rondel_cuda {
     rondel_gpu gpu;
     hwloc_bitmap_t near_cpus; /* empty if no core is nearer to the GPU */
 
-    /* Only the progress owner writes the rest. */
+    /* Only the progress owner writes the rest, or the worker in its place. */
+    rondel_worker worker;
     _Atomic(const rondel_device_path *) path; /* NULL until it is selected */
     rondel_status status; /* the first failure of the current work */
     rondel_path_selection selection;
@@ -60,18 +76,28 @@ struct rondel_cuda {
     rondel_host_collective host;
     rondel_splitter splitter;
     rondel_pipeline pipeline;
+    bool stuck; /* Its streams wait for a rank that is lost. */
 
     /* Only the IPC path uses these. */
     rondel_peer_flags peer_flags;
     CUdeviceptr imports[RONDEL_CUDA_MAX_RANKS]; /* by local rank, or 0 */
 
-    /* Only the NCCL path uses these. */
+    /* Only the NCCL path uses these. Once it is selected, any thread may read
+     * the first three. */
     rondel_nccl nccl;
-    rondel_nccl_comm comm;
-    rondel_nccl_thread *nccl_thread; /* runs all steps that call NCCL */
-    uint64_t nccl_deadline_ns;       /* of the set-up */
-    uint64_t nccl_checked_ns;
+    rondel_communicator *communicator;
+    bool has_windows;          /* on all ranks */
+    uint64_t nccl_deadline_ns; /* of the set-up */
+    rondel_turn turn;
+    bool agreeing; /* The ranks are exchanging their proposals for the turn. */
+    rondel_launch_stamp agreed_stamp;
+    int64_t epochs; /* that the world has begun */
 };
+
+static inline rondel_cuda *rondel__cuda_world(rondel_cuda *cuda)
+{
+    return cuda->params.world ? cuda->params.world : cuda;
+}
 
 static inline rondel_gpu_stream rondel__cuda_stream(rondel_cuda *cuda,
                                                     rondel_gpu_stage stage)
@@ -88,7 +114,7 @@ static inline rondel_gpu_stream rondel__exchange_stream(rondel_cuda *cuda)
 /* Waits for all the GPU's streams and ignores their errors. */
 static inline void rondel__cuda_synchronize(rondel_cuda *cuda)
 {
-    for (int stage = 0; stage < RONDEL_STAGE_COUNT; stage++)
+    for (int stage = 0; stage < RONDEL_STAGE_COUNT && !cuda->stuck; stage++)
         cuda->driver.cuStreamSynchronize(cuda->gpu.streams[stage]);
 }
 
