@@ -25,12 +25,14 @@ tensorflow_op_sources = \
 	bindings/xla/ffi.c \
 	bindings/xla/gpu.c bindings/xla/gpu.h \
 	bindings/tensorflow/api.c bindings/tensorflow/api.h \
+	bindings/tensorflow/completion.c bindings/tensorflow/completion.h \
 	bindings/tensorflow/context.c bindings/tensorflow/context.h \
 	bindings/tensorflow/done.c bindings/tensorflow/done.h \
 	bindings/tensorflow/invocation.c bindings/tensorflow/invocation.h \
 	bindings/tensorflow/kernel.c bindings/tensorflow/kernel.h \
 	bindings/tensorflow/libstdcxx.h \
 	bindings/tensorflow/ops.c \
+	bindings/tensorflow/stream.c bindings/tensorflow/stream.h \
 	bindings/tensorflow/xla_legacy.c
 
 EXTRA_DIST += pyproject.toml mypy.ini bindings/horovod bindings/python \

@@ -74,6 +74,9 @@ typedef void tf_delete_function(void *);
     X(void, OpKernelConstruction_Failure, tf_construction *, tf_status *)      \
                                                                                \
     X(graph_text, GetOpKernelName, tf_context *)                                  \
+    X(int64_t, GetStepId, tf_context *)                                        \
+    X(int64_t, GetIterId, tf_context *)                                        \
+    X(void *, GetStream, tf_context *, tf_status *)                            \
     X(int, NumInputs, tf_context *)                                            \
     X(void, GetInput, tf_context *, int, tf_tensor **, tf_status *)            \
     X(graph_dtype, ExpectedOutputDataType, tf_context *, int)                     \

@@ -2,6 +2,7 @@
 
 #include "bindings/xla/gpu.h"
 #include "context.h"
+#include "stream.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -68,8 +69,8 @@ static void *allocate_rows(tf_invocation *run, int index, int64_t *shape,
     return data;
 }
 
-static void *allocate_zeros(tf_invocation *run, int index, const int64_t *shape,
-                            int ndim)
+static void *allocate_host_zeros(tf_invocation *run, int index,
+                                 const int64_t *shape, int ndim)
 {
     void *data =
         rondel__tf_allocate(run->context, index, shape, ndim, &run->status);
@@ -78,6 +79,19 @@ static void *allocate_zeros(tf_invocation *run, int index, const int64_t *shape,
         memset(data, 0,
                rondel__tf_output_bytes(run->context, index, shape, ndim));
     return data;
+}
+
+static void allocate_zeros(tf_invocation *run, int index, const int64_t *shape,
+                           int ndim)
+{
+    size_t bytes = rondel__tf_output_bytes(run->context, index, shape, ndim);
+    void *data =
+        rondel__tf_allocate(run->context, index, shape, ndim, &run->status);
+
+    if (data && bytes > 0 && run->stream)
+        rondel__graph_zero(data, bytes, run->stream, &run->status);
+    else if (data)
+        memset(data, 0, bytes);
 }
 
 static rondel_status allocate_collected(const rondel_output *output,
@@ -89,8 +103,6 @@ static rondel_status allocate_collected(const rondel_output *output,
            run->ranks * sizeof *run->rows);
     *memory = rondel__tf_allocate(run->context, (int)output->index,
                                   output->shape, output->ndim, &run->status);
-    if (run->gpu)
-        rondel__graph_stream_after(&run->gpu, &run->status);
     return run->status.code == GRAPH_OK ? RONDEL_OK : RONDEL_ERR_NOMEM;
 }
 
@@ -180,7 +192,7 @@ static void expect_rows(tf_invocation *run, graph_call *call)
 {
     int64_t shape[] = {(int64_t)call->count, run->ranks};
 
-    run->rows = allocate_zeros(run, (int)call->count, shape, 2);
+    run->rows = allocate_host_zeros(run, (int)call->count, shape, 2);
     call->options.allocator = allocate_collected;
     call->options.allocator_arg = run;
 }
@@ -190,8 +202,11 @@ static void describe(tf_invocation *run, const rondel_set *set,
 {
     unsigned traits = call_traits(call->collective);
 
+    if (call->options.memory == RONDEL_CUDA)
+        call->options.stream = run->stream =
+            rondel__tf_stream(run->context, &run->status);
     if (call->collective == CALL_JOIN)
-        call->last_rank = allocate_zeros(run, 0, NULL, 0);
+        call->last_rank = allocate_host_zeros(run, 0, NULL, 0);
     if (traits & REDUCES)
         read_scales(run, call);
     if (traits & SPLITS)
@@ -200,10 +215,6 @@ static void describe(tf_invocation *run, const rondel_set *set,
         expect_rows(run, call);
     if (traits & READS)
         describe_tensors(run, set, call);
-    /* This is last, as earlier work may still use the outputs' memory. */
-    if (call->options.memory == RONDEL_CUDA)
-        call->options.stream =
-            rondel__graph_stream_after(&run->gpu, &run->status);
 }
 
 rondel_request *rondel__tf_submit(tf_invocation *run, graph_call call,

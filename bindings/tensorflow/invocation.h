@@ -5,6 +5,15 @@
 #include "api.h"
 #include "done.h"
 
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+/* One run of a backward pass. Python numbers the passes of a graph. */
+typedef struct tf_backward {
+    int number; /* 0 for an op that is part of none */
+    int64_t step, iteration;
+} tf_backward;
+
 /* Once the call is submitted, only the engine's callbacks may touch this. */
 typedef struct tf_invocation {
     tf_context *context;
@@ -12,7 +21,15 @@ typedef struct tf_invocation {
     tf_done done;
     int64_t *rows; /* the output: for each tensor, the rows from each rank */
     int ranks;
-    void *gpu; /* the CUDA context, if the tensors are in device memory */
+    void *stream; /* the op's own, if the tensors are in device memory */
+    tf_backward backward;
+    rondel_request *request;
+
+    /* These belong to completion.c. Its lock guards the last two. */
+    atomic_int references;
+    bool finished;
+    bool is_deferred;
+    LIST_ENTRY(tf_invocation) link;
 } tf_invocation;
 
 /*
@@ -23,12 +40,6 @@ typedef struct tf_invocation {
 static inline int rondel__tf_extra_inputs(call_kind collective)
 {
     return call_traits(collective) & (REDUCES | SPLITS) ? 2 : 1;
-}
-
-/* A reduce takes host memory even on a GPU, to write the other ranks' zeros. */
-static inline bool rondel__tf_is_on_host(call_kind collective)
-{
-    return collective == CALL_REDUCE;
 }
 
 /** Complete the call that the attributes began, and submit it. Return NULL if

@@ -1,19 +1,16 @@
 #include "kernel.h"
 
 #include "bindings/common/steps.h"
+#include "completion.h"
 #include "context.h"
-#include "invocation.h"
 
 #include <stdlib.h>
-
-/* An urgent call drives the engine itself for this long, which spares a small
- * call two thread switches. Waiting to the end could deadlock. */
-enum { URGENT_WAIT_NS = 200 * 1000 };
 
 typedef struct kernel {
     graph_call call; /* what the attributes say */
     bool ignore_name_scope;
     bool urgent;
+    int backward_pass;
 } kernel;
 
 /* ---- Making a kernel. TensorFlow keeps the first failure. ---- */
@@ -72,8 +69,10 @@ void *rondel__tf_kernel_create(tf_construction *from, call_kind collective,
     self->call.collective = collective;
     self->call.set_id = int_attribute(from, "process_set_id");
     self->call.options = (rondel_options)RONDEL_OPTIONS_INIT;
-    if (gpu && traits & READS && !rondel__tf_is_on_host(collective))
+    if (gpu && traits & READS)
         self->call.options.memory = RONDEL_CUDA;
+    if (gpu && collective == CALL_ALLREDUCE)
+        self->backward_pass = int_attribute(from, "backward_pass");
     if (traits & REDUCES) {
         self->call.reduction = int_attribute(from, "reduction");
         self->call.options.compression =
@@ -82,22 +81,6 @@ void *rondel__tf_kernel_create(tf_construction *from, call_kind collective,
     if (traits & ROOTED)
         self->call.root = int_attribute(from, "root_rank");
     return self;
-}
-
-static void finish(tf_invocation *run)
-{
-    rondel__tf_report(run->context, &run->status);
-    rondel__tf_done_run(&run->done);
-}
-
-static void complete(rondel_request *request, rondel_status result, void *arg)
-{
-    tf_invocation *run = arg;
-
-    rondel__graph_fail_as(&run->status, result, rondel_request_error(request));
-    rondel_release(request);
-    finish(run);
-    free(run);
 }
 
 /* This rank can neither wait nor make the call that its peers expect, so it
@@ -113,14 +96,13 @@ static void abort_without_memory(tf_context *context, tf_done done)
         rondel_abort(world->engine, reason);
     rondel_set_release(world);
     rondel__graph_fail_as(&failed.status, RONDEL_ERR_NOMEM, reason);
-    finish(&failed);
+    rondel__tf_finish(&failed);
 }
 
 void rondel__tf_kernel_run(void *arg, tf_context *context, void *done)
 {
     tf_invocation *run = calloc(1, sizeof *run);
     const kernel *self = arg;
-    rondel_request *request;
 
     if (!run) {
         abort_without_memory(context, rondel__tf_done_keep(done));
@@ -128,14 +110,14 @@ void rondel__tf_kernel_run(void *arg, tf_context *context, void *done)
     }
     run->context = context;
     run->done = rondel__tf_done_keep(done);
-    request = rondel__tf_submit(run, self->call, !self->ignore_name_scope);
-    if (!request) {
-        finish(run);
+    if (self->backward_pass)
+        run->backward = rondel__tf_backward(context, self->backward_pass);
+    run->request = rondel__tf_submit(run, self->call, !self->ignore_name_scope);
+    if (run->request) {
+        rondel__tf_await(run, self->urgent);
+    } else {
+        rondel__tf_finish(run);
         free(run);
-    } else if ((self->urgent &&
-                rondel_wait_for(request, URGENT_WAIT_NS) == RONDEL_OK) ||
-               rondel_on_done(request, complete, run) != RONDEL_OK) {
-        complete(request, rondel_wait(request), run);
     }
 }
 
@@ -191,9 +173,9 @@ void rondel__tf_query_run(void *arg, tf_context *context)
     rondel__tf_report(context, &status);
 }
 
-/* ---- Step marks and assertions ---- */
+/* ---- Marks and assertions ---- */
 
-void *rondel__tf_step_create(tf_construction *from)
+void *rondel__tf_mark_create(tf_construction *from)
 {
     uint64_t *source = allocate_kernel(from, sizeof *source);
 
@@ -206,6 +188,13 @@ void rondel__tf_step_run(void *source, tf_context *context)
 {
     (void)context;
     rondel_steps_report(*(const uint64_t *)source);
+}
+
+void rondel__tf_backward_end_run(void *source, tf_context *context)
+{
+    int number = (int)*(const uint64_t *)source;
+
+    rondel__tf_end_backward(rondel__tf_backward(context, number));
 }
 
 void rondel__tf_assertion_run(void *unused, tf_context *context)

@@ -1,4 +1,4 @@
-/* The kernels of all ops: collectives, queries, step marks and assertions. */
+/* The kernels of all ops: collectives, queries, marks and assertions. */
 #ifndef RONDEL_BINDINGS_TENSORFLOW_KERNEL_H
 #define RONDEL_BINDINGS_TENSORFLOW_KERNEL_H
 
@@ -8,14 +8,15 @@
 void *rondel__tf_kernel_create(tf_construction *from, call_kind collective,
                                bool gpu);
 
-/** Submit the call. `done` runs on the engine's thread when it completes. */
+/** Submit the call. completion.h says when `done` runs. */
 tf_async_function rondel__tf_kernel_run;
 
 tf_create_function rondel__tf_query_create;
 tf_compute_function rondel__tf_query_run;
 
-tf_create_function rondel__tf_step_create;
+tf_create_function rondel__tf_mark_create;
 tf_compute_function rondel__tf_step_run;
+tf_compute_function rondel__tf_backward_end_run;
 
 tf_compute_function rondel__tf_assertion_run;
 

@@ -5,10 +5,12 @@
 #include "bindings/xla/custom_call.h"
 #include "invocation.h"
 #include "kernel.h"
+#include "stream.h"
 
 #include <stdlib.h>
 
 #define ASSERT_OP "RondelAssert"
+#define BACKWARD_END_OP "RondelBackwardEnd"
 #define QUERY_OP "RondelQuery"
 #define STEP_OP "RondelStep"
 #define UNKNOWN_EXTENT ((size_t)-1)
@@ -160,6 +162,8 @@ static void define_collective(call_kind collective, tf_status *status)
         tf.OpDefinitionBuilderAddInput(op, "splits: int64");
     if (traits & ALLOCATES)
         tf.OpDefinitionBuilderAddOutput(op, "rows: int64");
+    if (collective == CALL_ALLREDUCE)
+        tf.OpDefinitionBuilderAddAttr(op, "backward_pass: int = 0");
     if (collective == CALL_JOIN)
         tf.OpDefinitionBuilderAddOutput(op, "last_rank: int32");
     tf.RegisterOpDefinition(op, status);
@@ -171,10 +175,6 @@ static void declare_host_memory(tf_kernel *kernel, call_kind collective)
     unsigned traits = call_traits(collective);
 
     tf.KernelBuilder_HostMemory(kernel, "label");
-    if (rondel__tf_is_on_host(collective)) {
-        tf.KernelBuilder_HostMemory(kernel, "tensors");
-        tf.KernelBuilder_HostMemory(kernel, "results");
-    }
     if (traits & REDUCES)
         tf.KernelBuilder_HostMemory(kernel, "scales");
     if (traits & SPLITS)
@@ -231,13 +231,14 @@ static void register_query(tf_status *status)
                      rondel__tf_query_create, rondel__tf_query_run, status);
 }
 
-static void register_step(tf_status *status)
+static void register_mark(const char *name, tf_compute_function *run,
+                          tf_status *status)
 {
-    tf_op *op = begin_op(STEP_OP, infer_nothing);
+    tf_op *op = begin_op(name, infer_nothing);
 
     tf.OpDefinitionBuilderAddAttr(op, "source: int");
-    register_host_op(STEP_OP, op, (const char *[]){NULL},
-                     rondel__tf_step_create, rondel__tf_step_run, status);
+    register_host_op(name, op, (const char *[]){NULL}, rondel__tf_mark_create,
+                     run, status);
 }
 
 static void register_assertion(tf_status *status)
@@ -262,10 +263,13 @@ __attribute__((constructor)) static void register_ops(void)
     if (problem)
         return;
     rondel__tf_done_probe();
+    rondel__tf_stream_open();
     status = tf.NewStatus();
     register_query(status);
     if (tf_ok(status))
-        register_step(status);
+        register_mark(STEP_OP, rondel__tf_step_run, status);
+    if (tf_ok(status))
+        register_mark(BACKWARD_END_OP, rondel__tf_backward_end_run, status);
     if (tf_ok(status))
         register_assertion(status);
     for (size_t i = 0;

@@ -80,6 +80,38 @@ static void check_results(const text_reader *traced, const graph_call *call,
             traced->rank, traced->size, set->rank, set->size);
 }
 
+/* A call on host memory has completed when this returns, and so has one whose
+ * stream could not be ordered. Releasing a request logs a later failure, which
+ * also ends the group and so fails the next call. */
+static void await(rondel_request *request, const rondel_options *options,
+                  graph_status *status)
+{
+    if (!request)
+        return;
+    if (options->memory == RONDEL_HOST ||
+        rondel_wait_stream(request, options->stream) != RONDEL_OK) {
+        rondel_status result = rondel_wait(request);
+
+        rondel__graph_fail_as(status, result, rondel_last_error());
+    }
+    rondel_release(request);
+}
+
+/* An ordered call may be launched before the ranks have compared it, and the
+ * program must not go on with a wrong result. An unnamed barrier is decided
+ * next, fails after a mismatch, and waits for no GPU. */
+static void await_comparison(int set_id, graph_status *status)
+{
+    graph_call barrier = {.collective = CALL_BARRIER,
+                          .options = RONDEL_OPTIONS_INIT};
+    const rondel_set *set = rondel__graph_acquire(set_id, status);
+    rondel_request *request =
+        set ? rondel__graph_submit(&barrier, set, status) : NULL;
+
+    rondel_set_release(set);
+    await(request, &barrier.options, status);
+}
+
 static void run_call(const xla_frame *frame, const text_reader *traced,
                      graph_call *call, graph_status *status)
 {
@@ -97,16 +129,13 @@ static void run_call(const xla_frame *frame, const text_reader *traced,
     }
     request = rondel__graph_submit(call, set, status);
     rondel_set_release(set);
-    if (request) {
-        rondel_status result = rondel_wait(request);
-
-        rondel__graph_fail_as(status, result, rondel_last_error());
-        rondel_release(request);
-    }
+    await(request, &call->options, status);
+    if (call->options.flags & RONDEL_ORDERED && status->code == GRAPH_OK)
+        await_comparison(call->set_id, status);
 }
 
 static void run_collective(const xla_frame *frame, const char *text,
-                           graph_status *status)
+                           bool ordered, graph_status *status)
 {
     graph_call call = {.options = RONDEL_OPTIONS_INIT};
     int64_t *extents = calloc(frame->description.bytes + 1, sizeof *extents);
@@ -119,8 +148,11 @@ static void run_collective(const xla_frame *frame, const char *text,
     for (size_t i = 0; call.tensors && i < call.count; i++)
         read_tensor(&reader, &call, &call.tensors[i], status);
     call.name = reader.next;
-    call.options.memory = frame->memory;
-    call.options.stream = frame->stream;
+    if (frame->memory == RONDEL_CUDA && call_traits(call.collective) & READS) {
+        call.options.memory = RONDEL_CUDA;
+        call.options.stream = frame->stream;
+        call.options.flags = ordered ? RONDEL_ORDERED : 0;
+    }
     if (!call.tensors)
         rondel__graph_fail_as(status, RONDEL_ERR_NOMEM, NO_MEMORY);
     else if (reader.bad)
@@ -161,7 +193,8 @@ static bool starts_with(const char *text, const char *prefix)
 
 void rondel__xla_run(const xla_frame *frame, graph_status *status)
 {
-    static const char step[] = "step ", assertion[] = "assert ";
+    static const char step[] = "step ", assertion[] = "assert ",
+                      ordered[] = "ordered ";
     char *text = strndup(frame->description.data, frame->description.bytes);
 
     if (!text)
@@ -170,7 +203,9 @@ void rondel__xla_run(const xla_frame *frame, graph_status *status)
         rondel_steps_report(strtoull(text + strlen(step), NULL, 10));
     else if (starts_with(text, assertion))
         run_assertion(frame, text + strlen(assertion), status);
+    else if (starts_with(text, ordered))
+        run_collective(frame, text + strlen(ordered), true, status);
     else
-        run_collective(frame, text, status);
+        run_collective(frame, text, false, status);
     free(text);
 }

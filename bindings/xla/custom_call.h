@@ -18,6 +18,7 @@ typedef struct xla_frame {
      *   count
      * and for each tensor:
      *   dtype ndim extent...
+     * With "ordered " in front, a call on a GPU is made with RONDEL_ORDERED.
      * Or "step", a space and the source that rondel_steps_report() takes.
      * Or "assert", the number of doubles in the first operand and what
      * rondel__graph_assert() takes, with spaces between. */
@@ -31,7 +32,8 @@ typedef struct xla_frame {
     const void *results;
 } xla_frame;
 
-/** Make the call, and wait for it. */
+/** Make the call, and wait for it. On a GPU, wait only until it is queued and
+ * the ranks have agreed, and order the frame's stream after it. */
 void rondel__xla_run(const xla_frame *frame, graph_status *status);
 
 /**

@@ -81,7 +81,8 @@ typedef struct ffi_register_args {
     graph_text name, platform;
     ffi_handler *instantiate, *prepare, *initialize, *execute;
     /* Further stages and then the traits, whose place depends on the release.
-     * All are zero, so the call is never captured into a CUDA graph. */
+     * All are zero, so XLA keeps the call out of its command buffers. Replaying
+     * one would skip the handler, and with it the comparison between ranks. */
     void *rest[8];
 } ffi_register_args;
 

@@ -129,3 +129,18 @@ def test_second_derivatives(mode):
         return outer.gradient(slope, x)
 
     assert_near(mode(curvature)(own_values()), 2 * 3**2)
+
+
+def test_a_promise_of_order_marks_a_compiled_call_and_its_gradient():
+    @tf.function(jit_compile=True)
+    def step(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            with hvd.assume_same_order():
+                y = hvd.allreduce(x, op=hvd.Sum)
+        return tape.gradient(y, x, output_gradients=x), hvd.allreduce(x)
+
+    for result, expected in zip(step(own_values(2)), (np.sum, np.mean), strict=True):
+        assert_near(result, expected(all_values(2), axis=0))
+    program = step.experimental_get_compiler_ir(own_values(2))("hlo")
+    assert (program.count('"rondel_collective"'), program.count('"ordered ')) == (3, 2)

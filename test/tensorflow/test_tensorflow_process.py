@@ -29,7 +29,7 @@ two_threads = pytest.mark.ranks(
         ("Allgather", "label rows"),
         ("Alltoall", "label rows splits"),
         ("Reducescatter", "label scales"),
-        ("Reduce", "label results scales tensors"),
+        ("Reduce", "label scales"),
         ("Gather", "label rows"),
         ("Scatter", "label"),
         ("Barrier", "label"),

@@ -3,6 +3,7 @@
 from rondel._basics import *  # noqa: F403
 from rondel.tensorflow._batch_norm import SyncBatchNormalization as SyncBatchNormalization
 from rondel.tensorflow._calls.queries import *  # noqa: F403
+from rondel.tensorflow._calls.same_order import *  # noqa: F403
 from rondel.tensorflow._collectives import *  # noqa: F403
 from rondel.tensorflow._compression import Compression as Compression
 from rondel.tensorflow._gradients.replicas import *  # noqa: F403

@@ -23,6 +23,7 @@ from rondel.tensorflow._calls.dispatch import (
     scales_of,
     stays_sparse,
 )
+from rondel.tensorflow._calls.host import on_host
 from rondel.tensorflow._calls.tracing import in_session_graph, unconverted
 from rondel.tensorflow._compression import Compression
 from rondel.tensorflow._gradients.variable_state import mark_reduced
@@ -159,11 +160,14 @@ def alltoall(
     call = Call(Collective.ALLTOALL, id_of(process_set), name, ignore_name_scope)
     if splits is None:
         return run(call, [tensor]).tensors[0]
-    splits = tf.convert_to_tensor(splits, dtype_hint=tf.int64)
-    if not splits.dtype.is_integer:
-        raise TypeError(f"splits must be integers, not {splits.dtype.name}")
-    results = run(replace(call, splits=tf.cast(splits, tf.int64)), [tensor])
-    return results.tensors[0], tf.cast(tf.squeeze(results.rows, 0), tf.int32)
+    with on_host():
+        splits = tf.convert_to_tensor(splits, dtype_hint=tf.int64)
+        if not splits.dtype.is_integer:
+            raise TypeError(f"splits must be integers, not {splits.dtype.name}")
+        splits = tf.cast(splits, tf.int64)
+    results = run(replace(call, splits=splits), [tensor])
+    with on_host():
+        return results.tensors[0], tf.cast(tf.squeeze(results.rows, 0), tf.int32)
 
 
 @unconverted

@@ -54,6 +54,10 @@ class Call:
     root_rank: int = 0
     splits: Tensor | None = None
     urgent: bool = False  # Nothing else can run meanwhile, so the call does not wait for fusion.
+    backward_pass: int = 0  # The op orders its GPU's stream only once this pass has ended.
+    ordered: bool = (
+        False  # It was traced under XLA in assume_same_order(), or its forward call was.
+    )
 
 
 @dataclass(frozen=True, eq=False)

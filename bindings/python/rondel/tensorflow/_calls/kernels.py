@@ -1,6 +1,5 @@
 """Run a call as a custom op."""
 
-import functools
 import re
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -12,24 +11,19 @@ from rondel._features import cuda_built, warn_of_staging
 from rondel._reductions import ReduceOp
 from rondel.tensorflow._calls.adjoints import Backward
 from rondel.tensorflow._calls.call import Call, Collective, Results, Tensor
+from rondel.tensorflow._calls.host import constant_value, has_gpu, host_constant, on_host
 from rondel.tensorflow._calls.library import ops
 from rondel.tensorflow._calls.order import order_uses_of
 from rondel.tensorflow._calls.queries import query
 from rondel.tensorflow._calls.tracing import current_trace, label_for, run_independently
 
 
-@functools.cache
-def _has_gpu() -> bool:
-    """Ask on first use, as this starts CUDA, and a script may yet set CUDA_VISIBLE_DEVICES."""
-    return bool(tf.config.list_physical_devices("GPU"))
-
-
 def _placement() -> AbstractContextManager[Any]:
     """Have TensorFlow stage GPU tensors through the host where the engine cannot take them."""
-    on_host = _has_gpu() and not cuda_built()
-    if on_host:
+    stages = has_gpu() and not cuda_built()
+    if stages:
         warn_of_staging()
-    placement: AbstractContextManager[Any] = tf.device("/CPU:0") if on_host else nullcontext()
+    placement: AbstractContextManager[Any] = on_host() if stages else nullcontext()
     return placement
 
 
@@ -37,7 +31,7 @@ def _arguments(call: Call, tensors: list[Tensor]) -> dict[str, Any]:
     label = label_for(call, tensors)
     eager = tf.executing_eagerly()
     arguments = {
-        "label": np.frombuffer(label.encode(errors="backslashreplace"), np.uint8),
+        "label": host_constant(np.frombuffer(label.encode(errors="backslashreplace"), np.uint8)),
         "process_set_id": call.process_set_id,
         "ignore_name_scope": call.ignore_name_scope,
         "urgent": call.urgent or eager,
@@ -46,13 +40,16 @@ def _arguments(call: Call, tensors: list[Tensor]) -> dict[str, Any]:
     if tensors:
         arguments["tensors"] = tensors
     if call.collective.reduces:
-        arguments["scales"] = call.scales
+        arguments["scales"] = host_constant(call.scales)
         arguments["reduction"] = int(call.reduction)
         arguments["compression"] = int(call.compression)
+    if call.backward_pass:
+        arguments["backward_pass"] = call.backward_pass
     if call.collective.rooted:
         arguments["root_rank"] = call.root_rank
     if call.collective is Collective.ALLTOALL:
-        arguments["splits"] = np.empty(0, np.int64) if call.splits is None else call.splits
+        splits = np.empty(0, np.int64) if call.splits is None else call.splits
+        arguments["splits"] = host_constant(splits)
     return arguments
 
 
@@ -86,11 +83,17 @@ def run(call: Call, tensors: list[Tensor]) -> Results:
     return Results(list(outputs) if tensors else [outputs])
 
 
+def _constant_or_tensor(tensor: Tensor) -> Tensor:
+    """A backward function would get the forward one's constant through the GPU's memory."""
+    value = constant_value(tensor) if has_gpu() else None
+    return tensor if value is None else value
+
+
 def _call_of(op: Any, collective: Collective, count: int) -> Call:
-    label = tf.get_static_value(op.inputs[count])
+    label = constant_value(op.inputs[count])
     details: dict[str, Any] = {}
     if collective.reduces:
-        details["scales"] = op.inputs[count + 1]
+        details["scales"] = _constant_or_tensor(op.inputs[count + 1])
         details["reduction"] = ReduceOp(op.get_attr("reduction"))
         details["compression"] = op.get_attr("compression")
     if collective.rooted:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
-from rondel.tensorflow._calls import library
+from rondel.tensorflow._calls import library, same_order
 from rondel.tensorflow._calls.adjoints import Backward
 from rondel.tensorflow._calls.call import Call, Collective, Results, Tensor
 from rondel.tensorflow._calls.order import TOKEN, in_xla_order
@@ -78,7 +78,7 @@ def _describe(call: Call, tensors: Sequence[Tensor], size: int, rank: int) -> by
     scope = "" if call.ignore_name_scope else tf.get_current_name_scope()
     name = f"{scope}/{call.name}" if scope else call.name
     text = "".join(f"{int(number)} " for number in numbers) + str(name)
-    return text.encode(errors="backslashreplace")
+    return (f"ordered {text}" if call.ordered else text).encode(errors="backslashreplace")
 
 
 def _mlir_types(specs: Sequence[Any]) -> list[str]:
@@ -160,7 +160,8 @@ def run_assertion(description: bytes, values: Tensor) -> None:
 
 def run(call: Call, tensors: list[Tensor]) -> Results:
     """A custom call blocks, so all ranks must make them in the order of the program."""
-    call = replace(call, name=label_for(call, tensors))
+    ordered = call.ordered or same_order.is_promised.get()
+    call = replace(call, name=label_for(call, tensors), ordered=ordered)
     tensors = [tf.convert_to_tensor(tensor) for tensor in tensors]
     _check(call, tensors)
     size, rank = (query_now(what, call.process_set_id) for what in (Query.SIZE, Query.RANK))

@@ -1,5 +1,6 @@
 """Reduce a model's gradients for a tape or an optimizer, and mark the step in the timeline."""
 
+import itertools
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ from rondel.tensorflow._calls.dispatch import (
     reduce_sparse,
     reduction_of_gathered,
 )
+from rondel.tensorflow._calls.host import has_gpu
 from rondel.tensorflow._calls.library import ops
 from rondel.tensorflow._calls.tracing import (
     in_session_graph,
@@ -45,6 +47,27 @@ def _source(name: str, variables: list[Any]) -> int:
     return zlib.crc32(ascii((name, len(variables), label, str(first.shape))).encode()) >> 1
 
 
+def _after(gradients: list[Any]) -> Any:
+    parts = tf.nest.flatten(gradients, expand_composites=True)
+    return tf.control_dependencies([part for part in parts if tf.is_symbolic_tensor(part)])
+
+
+_backward_passes = itertools.count(1)
+
+
+def _mark_backward_end(gradients: list[Any]) -> int:
+    """Add an op that runs once the gradients' kernels are queued, and return its number, or 0.
+
+    A GPU has one stream. If it waited for an allreduce before that op, backpropagation would too.
+    """
+    if not tf.inside_function() or in_xla() or not has_gpu():
+        return 0
+    number = next(_backward_passes)
+    with _after(gradients):
+        run_independently(ops.rondel_backward_end(source=number))
+    return number
+
+
 def ending_step(name: str, variables: list[Any], gradients: list[Any]) -> list[Any]:
     """Return the reduced gradients, and mark the step's end once all of them have arrived."""
     positions = [i for i, gradient in enumerate(gradients) if gradient is not None]
@@ -56,8 +79,7 @@ def ending_step(name: str, variables: list[Any], gradients: list[Any]) -> list[A
     elif in_xla():
         xla.report_step(source)
     else:
-        parts = tf.nest.flatten([gradients[i] for i in positions], expand_composites=True)
-        with tf.control_dependencies([part for part in parts if tf.is_symbolic_tensor(part)]):
+        with _after(gradients):
             mark = ops.rondel_step(source=source)
         run_independently(mark)
         if in_session_graph():
@@ -143,6 +165,7 @@ class GradientReducer:
                 for gradient, variable, is_local in zip(gradients, variables, local, strict=True)
             ]
             anchor = next((x for x in reversed(gradients) if x is not None), None)
+            call = replace(call, backward_pass=_mark_backward_end(shared))
             reduced: dict[int, Any] = {}
             for name, positions in self._partition(variables):
                 group = [(shared[i], variables[i]) for i in positions]
@@ -210,7 +233,7 @@ class GradientReducer:
     def _gather(self, call: Call, pairs: list[tuple[Any, Any]], after: list[Tensor]) -> list[Any]:
         if not pairs:
             return []
-        call = replace(call, name=f"{call.name}/sparse")
+        call = replace(call, name=f"{call.name}/sparse", backward_pass=0)
         with on_device(self.options.device_sparse), tf.control_dependencies(after[:1]):
             if not in_xla():
                 return reduce_sparse(call, [slices for slices, _ in pairs])
