@@ -24,6 +24,8 @@ libengine_la_SOURCES += \
 	coordinator/group/group_progress.c
 
 libengine_la_SOURCES += \
+	coordinator/p2p/device_transfers.c coordinator/p2p/device_transfers.h \
+	coordinator/p2p/frame.h \
 	coordinator/p2p/p2p.c coordinator/p2p/p2p.h \
 	coordinator/p2p/tag_match.c coordinator/p2p/tag_match.h
 

@@ -147,6 +147,15 @@ static void remove_group(rondel_group_list *groups, rondel_group *group)
     free(group);
 }
 
+/* Returns false while another thread frees what the group has on the GPU. */
+static bool release_group(rondel_group *group)
+{
+    if (!rondel__p2p_release(&group->p2p))
+        return false;
+    rondel__group_disconnect(group);
+    return rondel__cuda_release(group->runner.cuda);
+}
+
 rondel_progress rondel__groups_step(rondel_group_list *groups,
                                     rondel_step_flags flags)
 {
@@ -159,8 +168,7 @@ rondel_progress rondel__groups_step(rondel_group_list *groups,
                                             rondel__group_step(group, flags));
         if (!group->over || !group->freed)
             continue;
-        rondel__group_disconnect(group);
-        if (rondel__cuda_release(group->runner.cuda))
+        if (release_group(group))
             remove_group(groups, group);
         else
             progress = rondel__progress_of_both(progress, RONDEL_POLLING);

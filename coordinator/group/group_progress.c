@@ -166,8 +166,9 @@ static rondel_progress step_p2p(rondel_group *group, bool poll_peers,
 {
     rondel_group_state state = group->negotiator.delivered;
 
-    if (state == RONDEL_FAILED ||
-        (state == RONDEL_RUNNING && !poll_peers && !group->p2p.active))
+    if (state == RONDEL_FAILED)
+        return group->p2p.active ? RONDEL_POLLING : RONDEL_DONE;
+    if (state == RONDEL_RUNNING && !poll_peers && !group->p2p.active)
         return RONDEL_DONE;
     return rondel__p2p_step(
         &group->p2p, state == RONDEL_ENDED ? &group->queue.end : NULL, status);
@@ -176,7 +177,7 @@ static rondel_progress step_p2p(rondel_group *group, bool poll_peers,
 static void fail_all(rondel_group *group, bool wait_for_gpu)
 {
     rondel__runner_fail_all(&group->runner, &group->queue.end, wait_for_gpu);
-    rondel__p2p_fail_all(&group->p2p, &group->queue.end);
+    rondel__p2p_fail_all(&group->p2p, &group->queue.end, wait_for_gpu);
 }
 
 static rondel_progress move_data(rondel_group *group, bool poll_peers)

@@ -1,40 +1,14 @@
 /* Reads and writes the frames of sends and receives. */
+#include "coordinator/p2p/device_transfers.h"
 #include "coordinator/p2p/tag_match.h"
-
 #include "ops/cpu/copy.h"
 
 #include <stdlib.h>
 
-typedef enum frame_type { RTS = 1, CTS, DATA } frame_type;
-
-/* A frame has a header and, on the next cache line, a body. That is the
- * signature in an RTS, any error message in a CTS, or data. */
-enum { BODY_AT = 64 };
-
-typedef struct header {
-    frame_type type;
-    rondel_status status;
-    uint64_t number;
-    int64_t tag;
-} header;
-
-static void free_rts(rondel_rts *rts)
-{
-    free(rts->error);
-    free(rts);
-}
-
 /* ---- Receiving frames ---- */
 
-static rondel_status unexpected(const rondel_p2p *p2p, int peer)
-{
-    return rondel__fail(RONDEL_ERR_PROTOCOL,
-                        "rank %d sent a frame that nothing here expects",
-                        p2p->queue->placement->world_rank[peer]);
-}
-
-static rondel_status on_rts(rondel_p2p *p2p, int peer, const header *head,
-                            rondel_bytes body)
+static rondel_status on_rts(rondel_p2p *p2p, int peer,
+                            const rondel_frame_header *head, rondel_bytes body)
 {
     rondel_rts *rts = malloc(sizeof *rts + body.size);
 
@@ -49,25 +23,20 @@ static rondel_status on_rts(rondel_p2p *p2p, int peer, const header *head,
     return RONDEL_OK;
 }
 
-/* The request in the list that a peer's frame refers to, or NULL. */
-static rondel_request *find(const struct rondel_requests *list, int peer,
-                            const header *head)
+static rondel_status on_cts(rondel_p2p *p2p, int peer,
+                            const rondel_frame_header *head, rondel_bytes body)
 {
-    rondel_request *at = STAILQ_FIRST(list);
-
-    while (at && (at->local.peer != peer || at->number != head->number))
-        at = STAILQ_NEXT(at, link);
-    return at;
-}
-
-static rondel_status on_cts(rondel_p2p *p2p, int peer, const header *head,
-                            rondel_bytes body)
-{
-    rondel_request *send = find(&p2p->awaiting_cts, peer, head);
+    rondel_request *send =
+        rondel__p2p_find(&p2p->awaiting_cts, peer, head->number);
 
     if (!send || head->status > 0)
-        return unexpected(p2p, peer);
+        return rondel__frame_unexpected(p2p, peer);
     rondel__requests_remove(&p2p->awaiting_cts, send);
+    if (head->status == RONDEL_OK && send->payload.ready) {
+        rondel__request_agree(send);
+        STAILQ_INSERT_TAIL(&p2p->awaiting_stream, send, link);
+        return RONDEL_OK;
+    }
     if (head->status == RONDEL_OK) {
         rondel__p2p_start_data(p2p, send,
                                &rondel__p2p_endpoint(p2p, peer)->data_to_send);
@@ -101,14 +70,15 @@ static rondel_status deliver(rondel_p2p *p2p, rondel_request *receive,
 }
 
 /* If it returns RONDEL_PENDING, pass it the same frame again later. */
-static rondel_status on_data(rondel_p2p *p2p, int peer, const header *head,
-                             rondel_bytes body)
+static rondel_status on_data(rondel_p2p *p2p, int peer,
+                             const rondel_frame_header *head, rondel_bytes body)
 {
-    rondel_request *receive = find(&p2p->awaiting_data, peer, head);
+    rondel_request *receive =
+        rondel__p2p_find(&p2p->awaiting_data, peer, head->number);
     rondel_status status;
 
     if (!receive || body.size > receive->unfinished)
-        return unexpected(p2p, peer);
+        return rondel__frame_unexpected(p2p, peer);
     status = deliver(p2p, receive, body);
     if (status != RONDEL_OK)
         return status;
@@ -122,34 +92,22 @@ static rondel_status on_data(rondel_p2p *p2p, int peer, const header *head,
 
 static rondel_status read_frame(rondel_p2p *p2p, rondel_frame frame)
 {
-    const header *head = (const void *)frame.data;
-    rondel_bytes body = {frame.data + BODY_AT, frame.size - BODY_AT};
+    const rondel_frame_header *head = (const void *)frame.data;
+    rondel_bytes body = {frame.data + RONDEL_FRAME_BODY_AT,
+                         frame.size - RONDEL_FRAME_BODY_AT};
 
-    if (frame.size < BODY_AT)
-        return unexpected(p2p, frame.peer);
-    if (head->type == DATA)
+    if (frame.size < RONDEL_FRAME_BODY_AT)
+        return rondel__frame_unexpected(p2p, frame.peer);
+    if (head->type == RONDEL_FRAME_DATA)
         return on_data(p2p, frame.peer, head, body);
-    if (head->type == CTS)
+    if (head->type == RONDEL_FRAME_CTS)
         return on_cts(p2p, frame.peer, head, body);
-    return on_rts(p2p, frame.peer, head, body);
+    if (head->type == RONDEL_FRAME_RTS)
+        return on_rts(p2p, frame.peer, head, body);
+    return rondel__transfers_read(p2p, frame.peer, head, body);
 }
 
 /* ---- Sending frames ---- */
-
-/* Returns false if there is no buffer for it yet. */
-static bool write_frame(rondel_endpoint *endpoint, int peer, header head,
-                        rondel_bytes body)
-{
-    rondel_p2p_backend *backend = endpoint->backend;
-    char *frame = backend->ops->claim(backend);
-
-    if (!frame)
-        return false;
-    memcpy(frame, &head, sizeof head);
-    memcpy(frame + BODY_AT, body.data, body.size);
-    backend->ops->send(backend, peer, BODY_AT + body.size);
-    return true;
-}
 
 static bool send_cts(rondel_endpoint *endpoint)
 {
@@ -157,22 +115,24 @@ static bool send_cts(rondel_endpoint *endpoint)
     rondel_status status = rts->status;
     const char *text = rts->error ? rts->error : rondel_status_string(status);
 
-    if (!write_frame(endpoint, rts->peer,
-                     (header){CTS, status, rts->number, rts->tag},
-                     (rondel_bytes){text, status ? strlen(text) : 0}))
+    if (!rondel__frame_write(endpoint, rts->peer,
+                             (rondel_frame_header){RONDEL_FRAME_CTS, status,
+                                                   rts->number, rts->tag},
+                             (rondel_bytes){text, status ? strlen(text) : 0}))
         return false;
     STAILQ_REMOVE_HEAD(&endpoint->cts_to_send, link);
-    free_rts(rts);
+    rondel__rts_free(rts);
     return true;
 }
 
 static bool send_rts(rondel_p2p *p2p, rondel_endpoint *endpoint)
 {
     rondel_request *send = STAILQ_FIRST(&endpoint->rts_to_send);
-    header head = {RTS, RONDEL_OK, p2p->next_number, send->local.tag};
+    rondel_frame_header head = {RONDEL_FRAME_RTS, RONDEL_OK, p2p->next_number,
+                                send->local.tag};
 
-    if (!write_frame(endpoint, send->local.peer, head,
-                     rondel__entry_signature(send->entry)))
+    if (!rondel__frame_write(endpoint, send->local.peer, head,
+                             rondel__entry_signature(send->entry)))
         return false;
     send->number = p2p->next_number++;
     rondel__requests_pop(&endpoint->rts_to_send);
@@ -197,8 +157,9 @@ static rondel_status fetch(rondel_p2p *p2p, rondel_endpoint *endpoint,
     if (span->ready && status == RONDEL_OK)
         status = rondel__p2p_staging_read(endpoint->staging, data, bytes, &data,
                                           &bytes);
-    *piece = (rondel_bytes){
-        data, rondel__min(bytes, endpoint->backend->frame_bytes - BODY_AT)};
+    *piece =
+        (rondel_bytes){data, rondel__min(bytes, endpoint->backend->frame_bytes -
+                                                    RONDEL_FRAME_BODY_AT)};
     return status;
 }
 
@@ -210,8 +171,10 @@ static rondel_status send_data(rondel_p2p *p2p, rondel_endpoint *endpoint,
     rondel_status status = fetch(p2p, endpoint, send, &piece);
 
     if (status != RONDEL_OK ||
-        !write_frame(endpoint, send->local.peer,
-                     (header){.type = DATA, .number = send->number}, piece))
+        !rondel__frame_write(endpoint, send->local.peer,
+                             (rondel_frame_header){.type = RONDEL_FRAME_DATA,
+                                                   .number = send->number},
+                             piece))
         return status;
     *moved = true;
     send->unfinished -= piece.size;
@@ -264,7 +227,7 @@ static rondel_status receive_frame(rondel_p2p *p2p, rondel_endpoint *endpoint,
 }
 
 /* Returns false for a failure. RONDEL_PENDING always means a wait for the
- * GPU. */
+ * GPU or for NCCL. */
 static bool check_outcome(rondel_p2p *p2p, rondel_status outcome,
                           rondel_status *status)
 {
@@ -297,15 +260,15 @@ static bool step_endpoint(rondel_p2p *p2p, rondel_endpoint *endpoint,
 rondel_progress rondel__p2p_step(rondel_p2p *p2p, const rondel_notice *end,
                                  rondel_status *status)
 {
-    const rondel_request *first = STAILQ_FIRST(&p2p->unposted);
-    bool moved;
+    bool moved = false;
 
     p2p->active = p2p->awaits_gpu = false;
     if (end)
         rondel__p2p_reject_unmatched(p2p, end);
-    if (!check_outcome(p2p, rondel__p2p_post(p2p), status))
+    moved |= !STAILQ_EMPTY(&p2p->unposted);
+    rondel__p2p_post(p2p);
+    if (!check_outcome(p2p, rondel__transfers_step(p2p, end, &moved), status))
         return RONDEL_BROKEN;
-    moved = first != STAILQ_FIRST(&p2p->unposted);
     for (int i = 0; i < p2p->endpoint_count; i++)
         if (!step_endpoint(p2p, &p2p->endpoints[i], end, &moved, status))
             return RONDEL_BROKEN;
@@ -316,6 +279,22 @@ rondel_progress rondel__p2p_step(rondel_p2p *p2p, const rondel_notice *end,
         return RONDEL_DONE;
     return p2p->endpoint_count > 1 || p2p->awaits_gpu ? RONDEL_POLLING
                                                       : RONDEL_BLOCKED;
+}
+
+void rondel__p2p_fail_all(rondel_p2p *p2p, const rondel_notice *why, bool wait)
+{
+    /* Closing the staging may wait for all kernels, so NCCL's go first. */
+    p2p->active = !rondel__transfers_fail_all(p2p, why, wait);
+    rondel__p2p_reject_unmatched(p2p, why);
+    rondel__p2p_fail_list(p2p, &p2p->awaiting_cts, why);
+    if (p2p->active)
+        return;
+    for (int i = 0; i < p2p->endpoint_count; i++) {
+        rondel__p2p_staging_close(p2p->endpoints[i].staging);
+        p2p->endpoints[i].staging = NULL;
+        rondel__p2p_fail_list(p2p, &p2p->endpoints[i].data_to_send, why);
+    }
+    rondel__p2p_fail_list(p2p, &p2p->awaiting_data, why);
 }
 
 /* ---- Opening and closing ---- */
@@ -347,6 +326,8 @@ rondel_status rondel__p2p_open(rondel_p2p *p2p, rondel_queue *queue,
     STAILQ_INIT(&p2p->unmatched);
     STAILQ_INIT(&p2p->awaiting_data);
     STAILQ_INIT(&p2p->unexpected_rts);
+    STAILQ_INIT(&p2p->matched_on_device);
+    STAILQ_INIT(&p2p->awaiting_stream);
     status = add_endpoint(p2p, rondel__shm_p2p_open);
     if (status == RONDEL_OK && !backend_ctx->shm_collectives &&
         backend_ctx->placement->size > 1)
@@ -358,14 +339,20 @@ static void free_rts_list(struct rondel_rts_list *list)
 {
     for (rondel_rts *at = STAILQ_FIRST(list), *next; at; at = next) {
         next = STAILQ_NEXT(at, link);
-        free_rts(at);
+        rondel__rts_free(at);
     }
     STAILQ_INIT(list);
+}
+
+bool rondel__p2p_release(rondel_p2p *p2p)
+{
+    return rondel__transfers_close(p2p, false);
 }
 
 void rondel__p2p_close(rondel_p2p *p2p)
 {
     free_rts_list(&p2p->unexpected_rts);
+    rondel__transfers_close(p2p, true);
     while (p2p->endpoint_count > 0) {
         rondel_endpoint *endpoint = &p2p->endpoints[--p2p->endpoint_count];
 

@@ -7,9 +7,8 @@
  * Data follows only a good CTS, in the order of those. So data is always
  * expected, and never waits for the application.
  *
- * Every RTS is answered, even while the group ends. To keep that true for
- * device tensors, a request and those after it are not posted until its CUDA
- * stream has reached it.
+ * Every RTS is answered, even while the group ends. Device tensors are matched
+ * in the same way, and device_transfers.h says how they go on from there.
  */
 #ifndef RONDEL_COORDINATOR_P2P_P2P_H
 #define RONDEL_COORDINATOR_P2P_P2P_H
@@ -21,6 +20,9 @@
 /* An RTS that has arrived. It lasts until its CTS is sent. */
 typedef struct rondel_rts rondel_rts;
 STAILQ_HEAD(rondel_rts_list, rondel_rts);
+
+/* A rank with which device tensors have been matched. */
+typedef struct rondel_device_peer rondel_device_peer;
 
 /* One p2p back end, and the frames that wait to be sent through it. */
 typedef struct rondel_endpoint {
@@ -42,6 +44,10 @@ typedef struct rondel_p2p {
     struct rondel_requests unmatched;     /* receives */
     struct rondel_requests awaiting_data; /* receives */
     struct rondel_rts_list unexpected_rts;
+    struct rondel_rts_list matched_on_device; /* and not yet answered */
+    struct rondel_requests
+        awaiting_stream; /* staged sends that have their CTS */
+    rondel_device_peer *device_peers;
     size_t pending; /* requests that have been posted */
     uint64_t next_number;
     bool active;     /* it has something to do or to wait for */
@@ -51,6 +57,10 @@ typedef struct rondel_p2p {
 /* It must be zeroed. Call rondel__p2p_close() whatever this returns. */
 rondel_status rondel__p2p_open(rondel_p2p *p2p, rondel_queue *queue,
                                const rondel_backend_context *backend_ctx);
+
+/* Free on another thread what closing would wait for the GPU to free. Repeat it
+ * until it returns true. A peer may need that until the group is over. */
+bool rondel__p2p_release(rondel_p2p *p2p);
 
 /* May be repeated. It needs MPI the first time. */
 void rondel__p2p_close(rondel_p2p *p2p);
@@ -78,7 +88,8 @@ static inline bool rondel__p2p_moves_data(const rondel_p2p *p2p)
            !STAILQ_EMPTY(&p2p->endpoints[1].data_to_send);
 }
 
-/* Fail all its requests. It must not be stepped again. */
-void rondel__p2p_fail_all(rondel_p2p *p2p, const rondel_notice *why);
+/* Fail all its requests. It must not be stepped again. Unless `wait` is set, it
+ * stays active while kernels may touch their tensors: repeat this meanwhile. */
+void rondel__p2p_fail_all(rondel_p2p *p2p, const rondel_notice *why, bool wait);
 
 #endif

@@ -3,6 +3,24 @@
 #include "coordinator/call/mismatch.h"
 #include "coordinator/request/trace_events.h"
 
+#include <stdlib.h>
+
+void rondel__rts_free(rondel_rts *rts)
+{
+    free(rts->error);
+    free(rts);
+}
+
+rondel_request *rondel__p2p_find(const struct rondel_requests *list, int peer,
+                                 uint64_t number)
+{
+    rondel_request *at = STAILQ_FIRST(list);
+
+    while (at && (at->local.peer != peer || at->number != number))
+        at = STAILQ_NEXT(at, link);
+    return at;
+}
+
 rondel_endpoint *rondel__p2p_endpoint(rondel_p2p *p2p, int peer)
 {
     return &p2p->endpoints[rondel__backend_local_rank(p2p->backend_ctx, peer) <
@@ -16,6 +34,16 @@ static uint64_t bytes_of(const rondel_request *request)
     return request->payload.count > 0 ? request->payload.one.span.count : 0;
 }
 
+/* Only a device tensor that goes directly has a fence. */
+static const char *path_of(rondel_p2p *p2p, const rondel_request *request)
+{
+    int peer = request->local.peer;
+
+    if (!request->fence)
+        return rondel__p2p_endpoint(p2p, peer)->backend->ops->name;
+    return peer == p2p->queue->placement->rank ? "copy" : "nccl";
+}
+
 static void record(rondel_p2p *p2p, rondel_request *request)
 {
     rondel_item *item = &request->payload.one;
@@ -27,9 +55,7 @@ static void record(rondel_p2p *p2p, rondel_request *request)
                               .number = request->number,
                               .bytes = bytes_of(request),
                               .collective = sent ? "send" : "receive",
-                              .path =
-                                  rondel__p2p_endpoint(p2p, request->local.peer)
-                                      ->backend->ops->name,
+                              .path = path_of(p2p, request),
                               .dtype = rondel_dtype_name(RONDEL_UINT8)},
         &item, 1);
 }
@@ -49,8 +75,8 @@ void rondel__p2p_complete(rondel_p2p *p2p, rondel_request *request,
     rondel__unlock(context);
 }
 
-static void fail_all(rondel_p2p *p2p, struct rondel_requests *list,
-                     const rondel_notice *why)
+void rondel__p2p_fail_list(rondel_p2p *p2p, struct rondel_requests *list,
+                           const rondel_notice *why)
 {
     rondel_request *request;
 
@@ -58,13 +84,18 @@ static void fail_all(rondel_p2p *p2p, struct rondel_requests *list,
         rondel__p2p_complete(p2p, request, why->status, why->text);
 }
 
+void rondel__p2p_note_start(rondel_request *request)
+{
+    rondel__request_agree(request);
+    if (request->submitted_ns)
+        request->submitted_ns = rondel_clock_ns();
+}
+
 void rondel__p2p_start_data(rondel_p2p *p2p, rondel_request *request,
                             struct rondel_requests *list)
 {
-    rondel__request_agree(request);
+    rondel__p2p_note_start(request);
     request->unfinished = bytes_of(request);
-    if (request->submitted_ns)
-        request->submitted_ns = rondel_clock_ns();
     if (request->unfinished > 0)
         STAILQ_INSERT_TAIL(list, request, link);
     else
@@ -104,6 +135,16 @@ static rondel_status compare(const rondel_rts *rts,
     return rondel__explain_mismatch(&mismatch, 0, placement);
 }
 
+void rondel__p2p_answer(rondel_p2p *p2p, rondel_rts *rts, rondel_status status,
+                        const char *message)
+{
+    queue_cts(p2p, rts, status, message);
+    if (status == RONDEL_OK)
+        rondel__p2p_start_data(p2p, rts->receive, &p2p->awaiting_data);
+    else
+        rondel__p2p_complete(p2p, rts->receive, status, message);
+}
+
 static void match(rondel_p2p *p2p, rondel_rts *rts, rondel_request *receive)
 {
     rondel_status status = compare(rts, receive);
@@ -116,11 +157,13 @@ static void match(rondel_p2p *p2p, rondel_rts *rts, rondel_request *receive)
     }
     if (receive->local.rank_out)
         *receive->local.rank_out = rts->peer;
-    queue_cts(p2p, rts, status, rondel_last_error());
-    if (status == RONDEL_OK)
-        rondel__p2p_start_data(p2p, receive, &p2p->awaiting_data);
-    else
-        rondel__p2p_complete(p2p, receive, status, rondel_last_error());
+    rts->receive = receive;
+    if (status == RONDEL_OK && receive->payload.ready) {
+        rondel__request_agree(receive);
+        STAILQ_INSERT_TAIL(&p2p->matched_on_device, rts, link);
+    } else {
+        rondel__p2p_answer(p2p, rts, status, rondel_last_error());
+    }
 }
 
 static bool matches(const rondel_rts *rts, const rondel_request *receive)
@@ -159,19 +202,11 @@ static void post_receive(rondel_p2p *p2p, rondel_request *receive)
     match(p2p, rts, receive);
 }
 
-rondel_status rondel__p2p_post(rondel_p2p *p2p)
+void rondel__p2p_post(rondel_p2p *p2p)
 {
     rondel_request *request;
 
-    while ((request = STAILQ_FIRST(&p2p->unposted))) {
-        void *ready = request->payload.ready;
-        rondel_status status =
-            ready ? rondel__cuda_test_ready(p2p->queue->caller.cuda, ready)
-                  : RONDEL_OK;
-
-        if (status != RONDEL_OK)
-            return status;
-        STAILQ_REMOVE_HEAD(&p2p->unposted, link);
+    while ((request = rondel__requests_pop(&p2p->unposted))) {
         p2p->pending++;
         if (request->local.role == RONDEL_ROLE_SEND) {
             rondel_endpoint *endpoint =
@@ -182,7 +217,6 @@ rondel_status rondel__p2p_post(rondel_p2p *p2p)
             post_receive(p2p, request);
         }
     }
-    return RONDEL_OK;
 }
 
 void rondel__p2p_reject_unmatched(rondel_p2p *p2p, const rondel_notice *why)
@@ -194,26 +228,11 @@ void rondel__p2p_reject_unmatched(rondel_p2p *p2p, const rondel_notice *why)
         p2p->pending++;
         rondel__p2p_complete(p2p, request, why->status, why->text);
     }
-    fail_all(p2p, &p2p->unmatched, why);
+    rondel__p2p_fail_list(p2p, &p2p->unmatched, why);
     for (int i = 0; i < p2p->endpoint_count; i++)
-        fail_all(p2p, &p2p->endpoints[i].rts_to_send, why);
+        rondel__p2p_fail_list(p2p, &p2p->endpoints[i].rts_to_send, why);
     while ((rts = STAILQ_FIRST(&p2p->unexpected_rts))) {
         STAILQ_REMOVE_HEAD(&p2p->unexpected_rts, link);
         queue_cts(p2p, rts, why->status, why->text);
     }
-}
-
-void rondel__p2p_fail_all(rondel_p2p *p2p, const rondel_notice *why)
-{
-    /* Staging copies wait for no peer, so closing them is quick. */
-    for (int i = 0; i < p2p->endpoint_count; i++) {
-        rondel__p2p_staging_close(p2p->endpoints[i].staging);
-        p2p->endpoints[i].staging = NULL;
-    }
-    rondel__p2p_reject_unmatched(p2p, why);
-    fail_all(p2p, &p2p->awaiting_cts, why);
-    fail_all(p2p, &p2p->awaiting_data, why);
-    for (int i = 0; i < p2p->endpoint_count; i++)
-        fail_all(p2p, &p2p->endpoints[i].data_to_send, why);
-    p2p->active = false;
 }

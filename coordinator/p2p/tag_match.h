@@ -9,23 +9,39 @@ struct rondel_rts {
     int peer;
     uint64_t number;
     int64_t tag;
-    rondel_status status; /* for its CTS */
-    char *error;          /* NULL if there was no memory for it */
+    rondel_request *receive; /* once it is matched */
+    rondel_status status;    /* for its CTS */
+    char *error;             /* NULL if there was no memory for it */
     size_t size;
     char signature[];
 };
 
+void rondel__rts_free(rondel_rts *rts);
+
 rondel_endpoint *rondel__p2p_endpoint(rondel_p2p *p2p, int peer);
 
-/* Take over an RTS that has arrived. Once it is matched, its CTS is queued. */
+/* The request in the list that a peer's frame refers to, or NULL. */
+rondel_request *rondel__p2p_find(const struct rondel_requests *list, int peer,
+                                 uint64_t number);
+
+/* Take over an RTS that has arrived. Once it is matched, it is answered, or put
+ * on `matched_on_device`. */
 void rondel__p2p_match(rondel_p2p *p2p, rondel_rts *rts);
 
+/* Queue the CTS of a matched RTS. Its receive then awaits the data, or fails.
+ */
+void rondel__p2p_answer(rondel_p2p *p2p, rondel_rts *rts, rondel_status status,
+                        const char *message);
+
 /* Post the new requests: queue each send's RTS, and try to match each receive.
- * Returns RONDEL_PENDING if a CUDA stream has yet to reach the next one. */
-rondel_status rondel__p2p_post(rondel_p2p *p2p);
+ */
+void rondel__p2p_post(rondel_p2p *p2p);
 
 /* The group has ended, so fail everything that is not matched yet. */
 void rondel__p2p_reject_unmatched(rondel_p2p *p2p, const rondel_notice *why);
+
+/* Note that both ends have agreed on a request, and its data may move. */
+void rondel__p2p_note_start(rondel_request *request);
 
 /* These two take a request that is on no list. The first is for a request on
  * which both ends have agreed, and puts it on `list` if it has any data. */
@@ -33,5 +49,8 @@ void rondel__p2p_start_data(rondel_p2p *p2p, rondel_request *request,
                             struct rondel_requests *list);
 void rondel__p2p_complete(rondel_p2p *p2p, rondel_request *request,
                           rondel_status status, const char *message);
+
+void rondel__p2p_fail_list(rondel_p2p *p2p, struct rondel_requests *list,
+                           const rondel_notice *why);
 
 #endif

@@ -74,12 +74,12 @@ static void enqueue(rondel_queue *queue, rondel_request *request)
     rondel_entry *entry = request->entry;
 
     rondel__request_own_items(request);
+    if (request->payload.ready)
+        rondel__request_await_launch(request);
     if (request->local.role != RONDEL_ROLE_COLLECTIVE) {
         STAILQ_INSERT_TAIL(&queue->transfers, request, link);
         return;
     }
-    if (request->payload.ready)
-        rondel__request_await_launch(request);
     rondel__registry_note_call(&queue->registry, entry);
     if (rondel__entry_is_named(entry)) {
         entry->key->request = request;

@@ -27,7 +27,7 @@ struct rondel_queue {
     bool joined;       /* a join is reported, so later calls are held back */
     uint64_t join_ns;  /* when the last join was submitted */
     bool joining;      /* and it has not been decided */
-    size_t unlaunched; /* device collectives with kernels yet to be queued */
+    size_t unlaunched; /* device calls with kernels yet to be queued */
     size_t early_undecided; /* calls launched early; see run/early_launch.h */
 
     /* Written under the lock. The progress owner reads them without it. */

@@ -1,5 +1,5 @@
 libengine_la_SOURCES += ops/cuda/device.h ops/cuda/p2p_staging.h \
-	ops/cuda/round/params.h
+	ops/cuda/nccl/launch_order.h ops/cuda/p2p_pair.h ops/cuda/round/params.h
 
 # kernels.ptx is made from the other sources by ./dev ptx, and not by make.
 cuda_ptx = $(srcdir)/ops/cuda/kernels/kernels.ptx
@@ -16,6 +16,7 @@ libengine_la_SOURCES += \
 	ops/cuda/backend.c \
 	ops/cuda/device.c \
 	ops/cuda/early_launch.c \
+	ops/cuda/p2p_pair.c \
 	ops/cuda/p2p_staging.c \
 	ops/cuda/pipeline.c \
 	ops/cuda/scratch.c \
@@ -30,7 +31,8 @@ libengine_la_SOURCES += \
 	ops/cuda/nccl/communicator.c ops/cuda/nccl/communicator.h \
 	ops/cuda/nccl/connections.c ops/cuda/nccl/connections.h \
 	ops/cuda/nccl/launch.c ops/cuda/nccl/launch.h \
-	ops/cuda/nccl/launch_order.c ops/cuda/nccl/launch_order.h \
+	ops/cuda/nccl/launch_order.c \
+	ops/cuda/nccl/requirements.c ops/cuda/nccl/requirements.h \
 	ops/cuda/paths/ipc.c ops/cuda/paths/staged.c \
 	ops/cuda/paths/nccl.c ops/cuda/paths/nccl.h \
 	ops/cuda/paths/nccl_rounds.c ops/cuda/paths/nccl_whole.c \

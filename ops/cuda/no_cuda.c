@@ -1,5 +1,6 @@
 /* A build without CUDA links this file, so that callers need no #ifdef. It
  * refuses every device tensor, so most of these functions are never called. */
+#include "ops/cuda/p2p_pair.h"
 #include "ops/cuda/p2p_staging.h"
 
 /* NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter) */
@@ -124,6 +125,76 @@ rondel_progress rondel__cuda_poll(rondel_cuda *cuda,
 bool rondel__cuda_abort(rondel_cuda *cuda, bool wait)
 {
     return true;
+}
+
+rondel_status rondel__pair_open(rondel_cuda *cuda, int peer, rondel_pair **out)
+{
+    return refuse();
+}
+
+bool rondel__pair_abort(rondel_pair *pair, bool wait)
+{
+    return true;
+}
+
+bool rondel__pair_close(rondel_pair *pair, bool wait)
+{
+    return true;
+}
+
+rondel_pair_state rondel__pair_state(const rondel_pair *pair)
+{
+    return RONDEL_PAIR_STAGED;
+}
+
+bool rondel__pair_connect(rondel_pair *pair)
+{
+    return false;
+}
+
+size_t rondel__pair_outgoing(const rondel_pair *pair, const void **message)
+{
+    return 0;
+}
+
+void rondel__pair_mark_sent(rondel_pair *pair)
+{
+}
+
+bool rondel__pair_deliver(rondel_pair *pair, const void *message, size_t bytes)
+{
+    return false;
+}
+
+void rondel__pair_propose(rondel_pair *pair, rondel_turn *turn, int sender,
+                          uint64_t number)
+{
+}
+
+void rondel__pair_agree(rondel_pair *pair, rondel_turn *turn,
+                        rondel_launch_stamp peers_stamp)
+{
+}
+
+void rondel__pair_cancel(rondel_turn *turn)
+{
+}
+
+rondel_status rondel__pair_launch(rondel_pair *pair, rondel_turn *turn,
+                                  rondel_span span)
+{
+    return refuse();
+}
+
+rondel_status rondel__pair_copy(rondel_pair *pair, rondel_span from,
+                                rondel_span to)
+{
+    return refuse();
+}
+
+rondel_status rondel__pair_test(rondel_pair *pair, void *fence)
+{
+    return refuse();
 }
 
 rondel_status rondel__p2p_staging_open(rondel_cuda *cuda,

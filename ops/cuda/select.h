@@ -21,4 +21,8 @@ rondel_progress rondel__select_path_poll(rondel_cuda *cuda,
 /* Returns the path that is being tried or has been selected. */
 const rondel_device_path *rondel__candidate_path(const rondel_cuda *cuda);
 
+/* Returns the level at which to log that a path, as RONDEL_GPU numbers them,
+ * cannot be taken. Only the first time is worth a warning. */
+rondel_log_level rondel__level_of_rejection(rondel_cuda *cuda, size_t path);
+
 #endif

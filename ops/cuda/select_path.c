@@ -73,10 +73,10 @@ static void accept_candidate(rondel_cuda *cuda)
 
 /* A job may have many groups, and a path usually fails in all for one reason.
  */
-static rondel_log_level level_of_rejection(rondel_cuda *cuda)
+rondel_log_level rondel__level_of_rejection(rondel_cuda *cuda, size_t path)
 {
     unsigned *warned = &rondel__cuda_world(cuda)->warned_paths;
-    unsigned bit = 1U << cuda->selection.candidate;
+    unsigned bit = 1U << path;
     bool repeats = *warned & bit;
 
     *warned |= bit;
@@ -103,7 +103,8 @@ static rondel_progress reject_candidate(rondel_cuda *cuda,
     const rondel_device_path *path = rondel__candidate_path(cuda);
     const rondel_peer_info *info = &cuda->peers[selection->failed_rank];
     int rank = ctx->placement->world_rank[selection->failed_rank];
-    rondel_log_level level = level_of_rejection(cuda);
+    rondel_log_level level =
+        rondel__level_of_rejection(cuda, selection->candidate);
 
     rondel__turn_release(&cuda->turn);
     *selection = (rondel_path_selection){.candidate = selection->candidate + 1};

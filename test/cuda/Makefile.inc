@@ -1,7 +1,8 @@
 cuda_test_scripts = test/cuda/absent.sh test/cuda/collectives.sh \
 	test/cuda/example.sh test/cuda/faults.sh test/cuda/gpu_check.sh \
 	test/cuda/paths.sh \
-	test/cuda/refusals.sh test/cuda/semantics.sh test/cuda/stalls.sh \
+	test/cuda/refusals.sh test/cuda/semantics.sh test/cuda/sends.sh \
+	test/cuda/stalls.sh \
 	test/cuda/streams.sh test/cuda/suite.sh
 EXTRA_DIST += $(cuda_test_scripts) test/cuda/env.sh test/cuda/no_cuda.sh \
 	test/cuda/adapter_job.py test/cuda/check_spans.py \
@@ -47,7 +48,8 @@ cuda_test_fixture = test/cuda/fixture.c test/cuda/fixture.h $(cuda_test_device)
 cuda_test_memory = test/cuda/device_memory.c $(cuda_test_fixture)
 
 check_PROGRAMS += test/cuda/collectives test/cuda/faults test/cuda/paths \
-	test/cuda/refusals test/cuda/semantics test/cuda/stalls test/cuda/streams \
+	test/cuda/refusals test/cuda/semantics test/cuda/sends \
+	test/cuda/stalls test/cuda/streams \
 	test/cuda/test_image test/cuda/test_nccl_header
 test_cuda_collectives_SOURCES = test/cuda/collectives.c $(cuda_test_fixture) \
 	test/cuda/device_case.c test/cuda/device_case.h
@@ -61,6 +63,8 @@ test_cuda_refusals_SOURCES = test/cuda/refusals.c $(cuda_test_fixture)
 test_cuda_refusals_LDADD = $(cuda_test_libs)
 test_cuda_semantics_SOURCES = test/cuda/semantics.c $(cuda_test_device)
 test_cuda_semantics_LDADD = $(cuda_test_libs)
+test_cuda_sends_SOURCES = test/cuda/sends.c $(cuda_test_fixture)
+test_cuda_sends_LDADD = $(cuda_test_libs)
 test_cuda_stalls_SOURCES = test/cuda/stalls.c $(cuda_test_fixture)
 test_cuda_stalls_LDADD = $(cuda_test_libs)
 test_cuda_streams_SOURCES = test/cuda/streams.c $(cuda_test_fixture)

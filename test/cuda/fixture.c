@@ -40,6 +40,9 @@ void fixture_stop(fixture *f)
         CHECK_CONTAINS(rondel_gpu_path(f->world), f->path);
     fixture_barrier();
     CHECK_OK(rondel_shutdown(f->engine));
+    /* A thread that was still connecting NCCL cleans up by itself. */
+    for (int naps = 0; naps < 5000 && live_objects() != f->live_objects; naps++)
+        usleep(1000);
     CHECK(live_objects() == f->live_objects, "%d driver objects have leaked",
           live_objects() - f->live_objects);
 }

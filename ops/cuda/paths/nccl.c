@@ -2,17 +2,7 @@
  * launches with those of the rank's other communicators. */
 #include "ops/cuda/paths/nccl.h"
 
-#include "core/containers/hash.h"
 #include "core/util/clock.h"
-
-#include <inttypes.h>
-#include <string.h>
-#include <sys/statvfs.h>
-
-/* NCCL keeps its queues in /dev/shm, whatever NCCL_SHM_DISABLE says. Before
- * 2.19 it dies of SIGBUS if they do not fit. */
-#define SHM_FOLDER "/dev/shm"
-#define SHM_BYTES_PER_RANK (64 * RONDEL_MIB)
 
 /* ---- Batches ---- */
 
@@ -84,60 +74,35 @@ static rondel_status launch(rondel_cuda *cuda, const rondel_batch *batch,
 
 /* ---- Set-up: can the ranks use NCCL? ---- */
 
-/* NCCL identifies a GPU by its host too, and NCCL_HOSTID overrides the host. */
 static rondel_status load(rondel_cuda *cuda)
 {
     rondel_peer_info *info = &cuda->peers[cuda->rank];
-    const char *host = rondel__getenv("NCCL_HOSTID");
-    rondel_status status = rondel__nccl_load(&cuda->nccl);
+    const rondel_cuda *world = rondel__cuda_world(cuda);
 
-    info->host = host ? rondel__hash(0, host, strlen(host)) : 0;
-    info->nccl_version = cuda->nccl.version;
-    info->world_has_nccl = rondel__cuda_world(cuda)->path == &rondel__gpu_nccl;
-    if (status != RONDEL_OK)
-        return status;
-    if (rondel__cuda_world(cuda)->nccl_timed_out)
-        return rondel__fail(RONDEL_ERR_TIMEOUT,
-                            "NCCL did not connect for an earlier group");
-    return RONDEL_CU(&cuda->driver, cuDeviceGetUuid_v2, &info->gpu,
-                     cuda->gpu.device);
+    info->world_has_nccl = world->path == &rondel__gpu_nccl;
+    return rondel__nccl_identify(&cuda->gpu, world->nccl_timed_out, &cuda->nccl,
+                                 &info->identity);
 }
 
 static rondel_status check_shm(rondel_cuda *cuda)
 {
-    uint64_t ranks = (uint64_t)cuda->params.ctx->placement->local_size;
-    uint64_t free_bytes = 0;
-    struct statvfs folder;
-
-    if (statvfs(SHM_FOLDER, &folder) == 0)
-        free_bytes = (uint64_t)folder.f_bavail * folder.f_frsize;
-    if (cuda->size > 1 && free_bytes < ranks * SHM_BYTES_PER_RANK)
-        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
-                            "%s has %" PRIu64
-                            " MiB free, and NCCL may need %" PRIu64
-                            " (in Docker, raise --shm-size)",
-                            SHM_FOLDER, free_bytes / RONDEL_MIB,
-                            ranks * SHM_BYTES_PER_RANK / RONDEL_MIB);
-    return RONDEL_OK;
+    return cuda->size > 1
+               ? rondel__nccl_check_shm(cuda->params.ctx->placement->local_size)
+               : RONDEL_OK;
 }
 
 static rondel_status check_peers(rondel_cuda *cuda)
 {
     const int *world_rank = cuda->params.ctx->placement->world_rank;
-    const rondel_peer_info *peers = cuda->peers, *own = &peers[cuda->rank];
+    const rondel_peer_info *peers = cuda->peers;
+    rondel_status status = RONDEL_OK;
 
-    for (int rank = 0; rank < cuda->size; rank++) {
-        if (rank != cuda->rank && peers[rank].host == own->host &&
-            memcmp(&peers[rank].gpu, &own->gpu, sizeof own->gpu) == 0)
-            return rondel__fail(RONDEL_ERR_UNSUPPORTED,
-                                "it shares its GPU with rank %d",
-                                world_rank[rank]);
-        if (peers[rank].nccl_version != own->nccl_version)
-            return rondel__fail(
-                RONDEL_ERR_UNSUPPORTED, "its NCCL is version %d, rank %d's %d",
-                own->nccl_version, world_rank[rank], peers[rank].nccl_version);
-    }
-    return RONDEL_OK;
+    for (int rank = 0; rank < cuda->size && status == RONDEL_OK; rank++)
+        if (rank != cuda->rank)
+            status = rondel__nccl_check_peer(&peers[cuda->rank].identity,
+                                             &peers[rank].identity,
+                                             world_rank[rank]);
+    return status;
 }
 
 static rondel_status allocate_buffers(rondel_cuda *cuda)
@@ -202,11 +167,7 @@ static rondel_status check_deadline(rondel_cuda *cuda, rondel_status status)
         rondel_clock_ns() < cuda->nccl_deadline_ns)
         return status;
     rondel__cuda_world(cuda)->nccl_timed_out = true;
-    return rondel__fail(RONDEL_ERR_TIMEOUT,
-                        "NCCL did not connect in %" PRIu64
-                        " s (RONDEL_NCCL_SECONDS); "
-                        "NCCL_DEBUG=INFO shows the interfaces that it tries",
-                        cuda->params.ctx->settings->nccl_seconds);
+    return rondel__nccl_timed_out(cuda->params.ctx->settings->nccl_seconds);
 }
 
 /* This step follows each that starts a job. */

@@ -7,6 +7,7 @@
 #include "ops/cuda/driver/worker.h"
 #include "ops/cuda/nccl/communicator.h"
 #include "ops/cuda/nccl/launch_order.h"
+#include "ops/cuda/nccl/requirements.h"
 #include "ops/cuda/round/buffers.h"
 #include "ops/cuda/round/host_collective.h"
 #include "ops/cuda/round/path.h"
@@ -20,9 +21,7 @@ typedef struct rondel_peer_info {
     char message[320];
     CUipcMemHandle handle;
     CUipcEventHandle events[RONDEL_GPU_DEPTH][RONDEL_STAGE_COUNT];
-    CUuuid gpu;
-    uint64_t host;
-    int nccl_version;
+    rondel_nccl_identity identity;
     bool has_windows, world_has_nccl;
     rondel_nccl_id id;
 } rondel_peer_info;

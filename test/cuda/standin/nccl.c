@@ -209,14 +209,18 @@ static bool all_have_come(nccl_comm comm, const void *unused)
     return true;
 }
 
-/* A blocking communicator that never connects is no leak of the caller's. */
+/* Nothing can end a blocking call whose peers never come. So meanwhile neither
+ * its communicator nor the context reference that it needs counts as a leak. */
 static unsigned connect_ranks(nccl_comm comm, standin_file id)
 {
     unsigned result = NCCL_IN_PROGRESS;
 
     introduce(comm);
-    if (comm->blocking)
+    if (comm->blocking) {
+        standin_live--;
         result = standin_nccl_block(comm, all_have_come, NULL);
+        standin_live++;
+    }
     comm->connected = result == NCCL_SUCCESS;
     comm->counted = comm->connected || !comm->blocking;
     standin_live += comm->counted;
