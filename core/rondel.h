@@ -386,6 +386,21 @@ enum {
     RONDEL_OUTPUTS_READY = 2
 };
 
+#define RONDEL_NORM_DIGITS 9
+#define RONDEL_NORM_COLUMNS 128
+
+/**
+ * A sum of squares in device memory. It is kept in integers, so that it does
+ * not depend on the order of the additions. Zero it to start a sum.
+ *
+ * Add up each row. The sum of squares is then the sum over all rows d of
+ * row d's total times 2^(32 d - 150). It is 2^128 or more, and so infinite as a
+ * float, if any value was infinite or NaN, or if the squares overflowed.
+ */
+typedef struct rondel_norm {
+    int64_t digits[RONDEL_NORM_DIGITS][RONDEL_NORM_COLUMNS];
+} rondel_norm;
+
 /**
  * Start from RONDEL_OPTIONS_INIT, or from {.size = sizeof options}. A NULL
  * pointer asks for the same defaults.
@@ -409,12 +424,16 @@ typedef struct rondel_options {
     /* If this is 0, a scale of 0 has been left unset, and counts as 1. */
     uint64_t scales_are_set;
     uint64_t flags;
+    /* Allreduce of float32, float16 or bfloat16 in RONDEL_CUDA, if not ordered:
+     * the call adds the squares of its results here, as it writes them. Several
+     * calls may share one. It is borrowed like an output. */
+    rondel_norm *norm;
 } rondel_options;
 
 #define RONDEL_OPTIONS_INIT                                                    \
     {                                                                          \
         sizeof(rondel_options), 1.0, 1.0, RONDEL_COMPRESS_NONE, RONDEL_HOST,   \
-            NULL, NULL, NULL, NULL, 1, 0                                       \
+            NULL, NULL, NULL, NULL, 1, 0, NULL                                 \
     }
 
 /* ---- Collectives -------------------------------------------------------- */

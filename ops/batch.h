@@ -27,6 +27,7 @@ typedef struct rondel_span {
     void *output;      /* If NULL, the result is discarded. */
     uint64_t count;    /* elements */
     void *ready;       /* a device tensor's ready event */
+    rondel_norm *norm; /* gets the squares of the output, unless it is NULL */
 } rondel_span;
 
 /* The spans that one rank sends to another, in order. A flow may be empty. */

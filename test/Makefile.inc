@@ -18,7 +18,7 @@ check_LTLIBRARIES += test/libsupport.la
 test_libsupport_la_SOURCES = \
 	test/support/collective.c test/support/collective.h \
 	test/support/heap.h test/support/modes.h \
-	test/support/mpi_copies.h \
+	test/support/mpi_copies.h test/support/norm.h \
 	test/support/random.h test/support/wait.c test/support/wait.h \
 	test/support/reference.c test/support/reference.h \
 	test/support/suite.c test/support/suite.h

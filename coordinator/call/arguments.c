@@ -253,6 +253,26 @@ static rondel_status check_tensor(const rondel_tensor *tensor,
     return status;
 }
 
+static rondel_status check_norm(const rondel_arguments *arguments,
+                                const rondel_header *header)
+{
+    if (header->kind != RONDEL_ALLREDUCE || header->memory != RONDEL_CUDA ||
+        header->order)
+        return invalid(
+            "a norm needs an allreduce of device memory that is not ordered");
+    for (size_t i = 0; i < arguments->count; i++) {
+        rondel_tensor room;
+        rondel_dtype dtype =
+            rondel__arguments_tensor(arguments, i, &room)->dtype;
+
+        if (!works_in_float32(dtype) || dtype == RONDEL_COMPLEX64)
+            return invalid(
+                "%s has no norm: that needs float32, float16 or bfloat16",
+                rondel_dtype_name(dtype));
+    }
+    return RONDEL_OK;
+}
+
 rondel_status rondel__arguments_name_tensor(const rondel_arguments *arguments,
                                             size_t index, rondel_status status)
 {
@@ -266,6 +286,7 @@ rondel_status rondel__arguments_check(const rondel_arguments *arguments,
 {
     rondel_status status = read_header(header, arguments, ranks);
     const int64_t *splits = arguments->splits;
+    rondel_options options;
 
     for (size_t i = 0; status == RONDEL_OK && i < arguments->count; i++) {
         rondel_tensor room;
@@ -283,6 +304,9 @@ rondel_status rondel__arguments_check(const rondel_arguments *arguments,
         if (status != RONDEL_OK)
             return rondel__arguments_name_tensor(arguments, i, status);
     }
+    if (status == RONDEL_OK &&
+        rondel__arguments_options(arguments, &options)->norm)
+        status = check_norm(arguments, header);
     return status;
 }
 

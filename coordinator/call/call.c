@@ -253,6 +253,18 @@ static rondel_status add_items(rondel_call *call,
     return RONDEL_OK;
 }
 
+/* The norm is checked like one more output. */
+static void add_norm(rondel_payload *payload, rondel_norm *norm,
+                     tensor_access *access)
+{
+    access->uses[access->use_count++] =
+        (rondel_use){(uintptr_t)norm, (uintptr_t)(norm + 1), true};
+    access->extents[access->extent_count++] =
+        (rondel_extent){norm, sizeof *norm, sizeof(int64_t), true};
+    for (size_t i = 0; i < payload->count; i++)
+        rondel__payload_items(payload)[i].span.norm = norm;
+}
+
 static rondel_status allocate_lists(tensor_access *access, size_t count,
                                     rondel_memory memory)
 {
@@ -298,9 +310,12 @@ static rondel_status build_payload(rondel_call *call,
     call->payload.stream = options->stream;
     call->payload.outputs_ready = options->flags & RONDEL_OUTPUTS_READY;
     if (status == RONDEL_OK)
-        status = allocate_lists(&access, count, options->memory);
+        status = allocate_lists(&access, count + (options->norm != NULL),
+                                options->memory);
     if (status == RONDEL_OK)
         status = add_items(call, arguments, &access);
+    if (status == RONDEL_OK && options->norm && call->payload.count > 0)
+        add_norm(&call->payload, options->norm, &access);
     if (status == RONDEL_OK && access.extents && call->payload.count > 0)
         status = use_device(call, &access, caller->cuda);
     if (status == RONDEL_OK && access.uses)

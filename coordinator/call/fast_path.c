@@ -43,7 +43,7 @@ static bool repeats_header(const rondel_header *header,
            is_known_size(options->size, RONDEL_LEAST_OPTIONS_BYTES,
                          sizeof room) &&
            options->memory == RONDEL_HOST && !options->refusal &&
-           !(options->flags & ~RONDEL_KNOWN_FLAGS) &&
+           !options->norm && !(options->flags & ~RONDEL_KNOWN_FLAGS) &&
            options->compression == header->compression &&
            same_bits(rondel__options_scale(options, options->prescale),
                      header->prescale) &&

@@ -158,7 +158,8 @@ rondel_request *rondel__queue_submit_repeat(rondel_queue *queue,
     rondel__entry_ref(entry);
     request->payload.count = 1;
     item = &request->payload.one;
-    item->span = (rondel_span){tensor->input, tensor->output, elements, NULL};
+    item->span =
+        (rondel_span){tensor->input, tensor->output, .count = elements};
     item->arithmetic =
         rondel__plain_arithmetic((const void *)entry->signature, tensor->dtype);
     item->uncounted = 0;

@@ -191,7 +191,7 @@ static const rondel_batch *allocate_outputs(rondel_size_exchange *exchange)
     exchange->errors[count] = (int64_t)fusion->batch.longest;
 
     exchange->span =
-        (rondel_span){exchange->errors, exchange->errors, count + 1, NULL};
+        (rondel_span){exchange->errors, exchange->errors, .count = count + 1};
     exchange->batch = (rondel_batch){.collective = RONDEL_ALLREDUCE,
                                      .reduction = max_reduction,
                                      .spans = &exchange->span,

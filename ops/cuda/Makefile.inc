@@ -4,7 +4,8 @@ libengine_la_SOURCES += ops/cuda/device.h ops/cuda/p2p_staging.h \
 # kernels.ptx is made from the other sources by ./dev ptx, and not by make.
 cuda_ptx = $(srcdir)/ops/cuda/kernels/kernels.ptx
 EXTRA_DIST += ops/cuda/kernels/kernels.cu ops/cuda/kernels/kernels.h \
-	ops/cuda/kernels/move.cuh ops/cuda/kernels/reduce.cuh \
+	ops/cuda/kernels/move.cuh ops/cuda/kernels/norm.cuh \
+	ops/cuda/kernels/reduce.cuh \
 	ops/cuda/kernels/word.cuh ops/cuda/kernels/kernels.ptx \
 	ops/cuda/kernels/embed.sh ops/cuda/kernels/make_ptx.sh
 

@@ -140,7 +140,7 @@ static void start_exchange(rondel_cuda *cuda, rondel_status status)
         rondel__host_collective_slice(
             &cuda->host, rank,
             (rondel_span){rank == cuda->rank ? own : NULL, &cuda->peers[rank],
-                          sizeof *own, NULL});
+                          .count = sizeof *own});
     cuda->selection.state = RONDEL_SELECTION_EXCHANGING;
 }
 

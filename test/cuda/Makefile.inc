@@ -1,5 +1,6 @@
 cuda_test_scripts = test/cuda/absent.sh test/cuda/collectives.sh \
 	test/cuda/example.sh test/cuda/faults.sh test/cuda/gpu_check.sh \
+	test/cuda/kernels.sh \
 	test/cuda/paths.sh \
 	test/cuda/refusals.sh test/cuda/semantics.sh test/cuda/sends.sh \
 	test/cuda/stalls.sh \
@@ -71,6 +72,10 @@ test_cuda_streams_SOURCES = test/cuda/streams.c $(cuda_test_fixture)
 test_cuda_streams_LDADD = $(cuda_test_libs)
 test_cuda_test_image_LDADD = test/cuda/libfatbin.la $(test_libs)
 test_cuda_test_nccl_header_LDADD = $(test_libs)
+
+check_PROGRAMS += test/cuda/kernels
+test_cuda_kernels_SOURCES = test/cuda/kernels.c $(cuda_test_fixture)
+test_cuda_kernels_LDADD = $(cuda_test_libs)
 
 check_PROGRAMS += test/cuda/test_cuda_header
 TESTS += test/cuda/test_cuda_header

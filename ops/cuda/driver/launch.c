@@ -2,6 +2,10 @@
 
 #include "core/util/util.h"
 
+/* A thread that measures ends with a few atomic additions, so it should have
+ * moved many words by then. This many blocks still fill a GPU. */
+enum { MEASURING_BLOCKS = 256 };
+
 #define ENQUEUE(stream, call, ...)                                             \
     do {                                                                       \
         if (*(stream).status == RONDEL_OK)                                     \
@@ -57,14 +61,12 @@ static void launch(rondel_gpu_stream stream, rondel_gpu_kernel kernel,
             RONDEL_BLOCK_THREADS, 1, 1, 0, stream.handle, &args, NULL);
 }
 
-/* Returns the blocks for work that would fill `blocks` without looping. A grid
- * that reads peers is the smallest in which no block loops more often than in
- * one of RONDEL_PEER_BLOCKS. */
-static uint32_t grid_size(uint64_t blocks, bool reads_peers)
+/* Takes the blocks that the work would fill without looping. Returns the
+ * smallest grid in which no block loops more often than in one of `most`. */
+static uint32_t limit_grid(uint64_t blocks, uint32_t most)
 {
-    if (reads_peers && blocks > RONDEL_PEER_BLOCKS)
-        blocks = rondel__divide_up(
-            blocks, rondel__divide_up(blocks, RONDEL_PEER_BLOCKS));
+    if (blocks > most)
+        blocks = rondel__divide_up(blocks, rondel__divide_up(blocks, most));
     return (uint32_t)blocks;
 }
 
@@ -81,7 +83,8 @@ static void reduce(rondel_gpu_stream stream, rondel_dtype dtype,
     uint64_t blocks = rondel__divide_up(threads, RONDEL_BLOCK_THREADS);
 
     launch(stream, RONDEL_GPU_reduce_float32 + (dtype - RONDEL_FLOAT32),
-           grid_size(blocks, reads_peers), args);
+           limit_grid(blocks, reads_peers ? RONDEL_PEER_BLOCKS : UINT32_MAX),
+           args);
 }
 
 void rondel__stream_reduce(rondel_gpu_stream stream, rondel_dtype dtype,
@@ -96,14 +99,39 @@ void rondel__stream_reduce_peers(rondel_gpu_stream stream, rondel_dtype dtype,
     reduce(stream, dtype, args, true);
 }
 
+static rondel_gpu_kernel kernel_of(const rondel_move_list *list)
+{
+    if (!list->args.norm)
+        return list->kernel;
+    if (list->kernel == RONDEL_GPU_widen_float16)
+        return RONDEL_GPU_measure_widen_float16;
+    if (list->kernel == RONDEL_GPU_widen_bfloat16)
+        return RONDEL_GPU_measure_widen_bfloat16;
+    if (list->dtype == RONDEL_FLOAT16)
+        return RONDEL_GPU_measure_copy_float16;
+    return list->dtype == RONDEL_BFLOAT16 ? RONDEL_GPU_measure_copy_bfloat16
+                                          : RONDEL_GPU_measure_copy_float32;
+}
+
 void rondel__move_list_flush(rondel_move_list *list)
 {
+    uint32_t most_blocks = list->reads_peers ? RONDEL_PEER_BLOCKS
+                           : list->args.norm ? MEASURING_BLOCKS
+                                             : UINT32_MAX;
+
     list->args.first_block_tile = list->tiles * list->stagger / 256;
     if (list->tiles > 0)
-        launch(list->stream, list->kernel,
-               grid_size(list->tiles, list->reads_peers), &list->args);
+        launch(list->stream, kernel_of(list),
+               limit_grid(list->tiles, most_blocks), &list->args);
     list->tiles = 0;
     list->args.piece_count = 0;
+}
+
+void rondel__move_list_set_norm(rondel_move_list *list, uint64_t norm)
+{
+    if (norm != list->args.norm)
+        rondel__move_list_flush(list);
+    list->args.norm = norm;
 }
 
 void rondel__move_list_add(rondel_move_list *list, uint64_t from, uint64_t to,

@@ -40,14 +40,15 @@ void rondel__stream_reduce_peers(rondel_gpu_stream stream, rondel_dtype dtype,
                                  rondel_reduce_args *args);
 
 /* Collects pieces of tensors, and launches a move kernel for many at once. Set
- * the first four fields, and the scale or pattern in `args`. */
+ * the fields before `tiles`, and the scale or pattern in `args`. */
 typedef struct rondel_move_list {
     rondel_gpu_stream stream;
     rondel_gpu_kernel kernel;
     /* The tile at which the first block starts, in 256ths of all tiles. It
      * differs by rank, so that ranks do not all read the same peer at once. */
     uint32_t stagger;
-    bool reads_peers; /* Some pieces come from the buffers of peers. */
+    bool reads_peers;   /* Some pieces come from the buffers of peers. */
+    rondel_dtype dtype; /* of the tensors; only a norm needs it */
     uint32_t tiles;
     rondel_move_args args;
 } rondel_move_list;
@@ -55,5 +56,9 @@ typedef struct rondel_move_list {
 void rondel__move_list_add(rondel_move_list *list, uint64_t from, uint64_t to,
                            uint32_t wire_bytes);
 void rondel__move_list_flush(rondel_move_list *list);
+
+/* Makes the pieces that follow add their squares to this rondel_norm, or with 0
+ * to none. The kernel must copy or widen floats of at most 32 bits. */
+void rondel__move_list_set_norm(rondel_move_list *list, uint64_t norm);
 
 #endif

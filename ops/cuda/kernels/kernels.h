@@ -5,7 +5,8 @@
 #include <stdint.h>
 
 /* Each kernel is named rondel_<name> in the module. Move kernels take a
- * rondel_move_args. Reductions take a rondel_reduce_args, and are listed in the
+ * rondel_move_args, and those that measure also add the squares of what they
+ * write to a norm. Reductions take a rondel_reduce_args, and are listed in the
  * order of rondel_dtype. */
 #define RONDEL_CUDA_MOVES(X)                                                   \
     X(copy)                                                                    \
@@ -13,7 +14,12 @@
     X(narrow_float16)                                                          \
     X(narrow_bfloat16)                                                         \
     X(widen_float16)                                                           \
-    X(widen_bfloat16)
+    X(widen_bfloat16)                                                          \
+    X(measure_copy_float32)                                                    \
+    X(measure_copy_float16)                                                    \
+    X(measure_copy_bfloat16)                                                   \
+    X(measure_widen_float16)                                                   \
+    X(measure_widen_bfloat16)
 #define RONDEL_CUDA_REDUCTIONS(X)                                              \
     X(reduce_float32)                                                          \
     X(reduce_float64)                                                          \
@@ -42,7 +48,8 @@ enum {
 };
 
 /* One piece of a tensor that is moved to or from a fusion buffer. Its address
- * in the buffer is a multiple of RONDEL_WORD_BYTES. */
+ * in the buffer is a multiple of RONDEL_WORD_BYTES. A kernel that measures only
+ * reads a piece whose two addresses are the same. */
 typedef struct rondel_move_piece {
     uint64_t from, to;
     uint32_t wire_bytes; /* never 0 */
@@ -57,6 +64,7 @@ typedef struct rondel_move_args {
     uint64_t pattern; /* what a fill writes, without reading `from` */
     uint32_t piece_count;
     uint32_t first_block_tile; /* later tiles follow, and wrap around */
+    uint64_t norm; /* the rondel_norm of a kernel that measures, or 0 */
     rondel_move_piece pieces[RONDEL_MOVE_PIECES];
 } rondel_move_args;
 

@@ -2,6 +2,7 @@
 #ifndef RONDEL_OPS_CUDA_KERNELS_MOVE_CUH
 #define RONDEL_OPS_CUDA_KERNELS_MOVE_CUH
 
+#include "ops/cuda/kernels/norm.cuh"
 #include "ops/cuda/kernels/word.cuh"
 
 template <typename Unit>
@@ -146,9 +147,20 @@ struct ThreadWork {
     }
 };
 
+/* Shows words to the meter, and tells whether they must be stored too. */
+template <typename Meter, unsigned count>
+RONDEL_INLINE bool measure(const ThreadWork &work, const Words<count> &words,
+                           Meter &meter)
+{
+    RONDEL_UNROLL
+    for (unsigned i = 0; i < count; i++)
+        meter.see(words.at[i]);
+    return !Meter::measures || work.piece.from != work.piece.to;
+}
+
 /* All loads come before the first store, so that they are in flight at once. */
-template <typename Codec>
-RONDEL_INLINE void move_whole_words(const ThreadWork &work)
+template <typename Codec, typename Meter>
+RONDEL_INLINE void move_whole_words(const ThreadWork &work, Meter &meter)
 {
     Words<Codec::from> words[RONDEL_TILE_STEPS] = {};
 
@@ -164,15 +176,20 @@ RONDEL_INLINE void move_whole_words(const ThreadWork &work)
     for (unsigned step = 0; step < RONDEL_TILE_STEPS; step++) {
         const uint64_t byte = work.byte_at(step);
 
-        if (byte + sizeof(Word) <= work.piece.wire_bytes)
-            store_whole(work.piece.to + byte * Codec::to,
-                        Codec::convert(words[step], work.scale));
+        if (byte + sizeof(Word) > work.piece.wire_bytes)
+            break;
+
+        const auto converted = Codec::convert(words[step], work.scale);
+
+        if (measure(work, converted, meter))
+            store_whole(work.piece.to + byte * Codec::to, converted);
     }
 }
 
 /* Moves one word of a misaligned tensor, or a tensor's partial last word. */
-template <typename Codec>
-RONDEL_INLINE void move_partial_word(const ThreadWork &work, uint64_t byte)
+template <typename Codec, typename Meter>
+RONDEL_INLINE void move_partial_word(const ThreadWork &work, uint64_t byte,
+                                     Meter &meter)
 {
     const uint32_t bytes = bytes_in_word(work.piece.wire_bytes - byte, 0);
     const uint64_t from = work.piece.from + byte * Codec::from;
@@ -186,6 +203,8 @@ RONDEL_INLINE void move_partial_word(const ThreadWork &work, uint64_t byte)
 
     const auto converted = Codec::convert(words, work.scale);
 
+    if (!measure(work, converted, meter))
+        return;
     RONDEL_UNROLL
     for (unsigned i = 0; i < Codec::to; i++)
         store_part<Codec::grain * Codec::to>(
@@ -193,20 +212,21 @@ RONDEL_INLINE void move_partial_word(const ThreadWork &work, uint64_t byte)
             converted.at[i]);
 }
 
-template <typename Codec> RONDEL_INLINE void move_tile(const ThreadWork &work)
+template <typename Codec, typename Meter>
+RONDEL_INLINE void move_tile(const ThreadWork &work, Meter &meter)
 {
     const uint32_t end = work.piece.wire_bytes;
     uint32_t first_partial_byte = 0;
 
     if ((work.piece.from | work.piece.to) % sizeof(Word) == 0) {
-        move_whole_words<Codec>(work);
+        move_whole_words<Codec>(work, meter);
         first_partial_byte = end - end % sizeof(Word);
     }
     RONDEL_NO_UNROLL
     for (unsigned step = 0;
          step < RONDEL_TILE_STEPS && work.byte_at(step) < end; step++)
         if (work.byte_at(step) >= first_partial_byte)
-            move_partial_word<Codec>(work, work.byte_at(step));
+            move_partial_word<Codec>(work, work.byte_at(step), meter);
 }
 
 /* It may write whole words, because its destination is a fusion buffer. */
@@ -263,17 +283,32 @@ RONDEL_KERNEL rondel_fill(const rondel_move_args args)
         args, [&](const ThreadWork &work) { fill_tile(work, args.pattern); });
 }
 
-#define RONDEL_MOVE_KERNEL(name, Codec)                                        \
+template <typename Codec, typename Meter>
+RONDEL_INLINE void move(const rondel_move_args &args)
+{
+    Meter meter = {};
+
+    for_each_tile(
+        args, [&](const ThreadWork &work) { move_tile<Codec>(work, meter); });
+    if (args.norm)
+        meter.report(args.norm);
+}
+
+#define RONDEL_MOVE_KERNEL(name, Codec, Meter)                                 \
     RONDEL_KERNEL rondel_##name(const rondel_move_args args)                   \
     {                                                                          \
-        for_each_tile(args,                                                    \
-                      [](const ThreadWork &work) { move_tile<Codec>(work); }); \
+        move<Codec, Meter>(args);                                              \
     }
 
-RONDEL_MOVE_KERNEL(copy, Copy)
-RONDEL_MOVE_KERNEL(narrow_float16, Narrow<Float16>)
-RONDEL_MOVE_KERNEL(narrow_bfloat16, Narrow<Bfloat16>)
-RONDEL_MOVE_KERNEL(widen_float16, Widen<Float16>)
-RONDEL_MOVE_KERNEL(widen_bfloat16, Widen<Bfloat16>)
+RONDEL_MOVE_KERNEL(copy, Copy, NoMeter)
+RONDEL_MOVE_KERNEL(narrow_float16, Narrow<Float16>, NoMeter)
+RONDEL_MOVE_KERNEL(narrow_bfloat16, Narrow<Bfloat16>, NoMeter)
+RONDEL_MOVE_KERNEL(widen_float16, Widen<Float16>, NoMeter)
+RONDEL_MOVE_KERNEL(widen_bfloat16, Widen<Bfloat16>, NoMeter)
+RONDEL_MOVE_KERNEL(measure_copy_float32, Copy, NormMeter<Float32>)
+RONDEL_MOVE_KERNEL(measure_copy_float16, Copy, NormMeter<Float16>)
+RONDEL_MOVE_KERNEL(measure_copy_bfloat16, Copy, NormMeter<Bfloat16>)
+RONDEL_MOVE_KERNEL(measure_widen_float16, Widen<Float16>, NormMeter<Float32>)
+RONDEL_MOVE_KERNEL(measure_widen_bfloat16, Widen<Bfloat16>, NormMeter<Float32>)
 
 #endif

@@ -123,9 +123,8 @@ static rondel_progress begin_host_collective(rondel_cuda *cuda,
     rondel__host_collective_begin(
         &cuda->host, RONDEL_ALLREDUCE, wire, 0,
         (rondel_span){round->staging, round->staging,
-                      rondel__round_shard_bytes(round) /
-                          rondel_dtype_bytes(wire->dtype),
-                      NULL});
+                      .count = rondel__round_shard_bytes(round) /
+                               rondel_dtype_bytes(wire->dtype)});
     cuda->host.batch.partials = true;
     return RONDEL_DONE;
 }

@@ -20,7 +20,7 @@ static void begin_agreement(rondel_cuda *cuda)
     rondel__turn_propose(order_of(cuda), &cuda->turn);
     rondel__host_collective_begin(
         &cuda->host, RONDEL_ALLREDUCE, &latest, 0,
-        (rondel_span){&cuda->turn.stamp, &cuda->agreed_stamp, 2, NULL});
+        (rondel_span){&cuda->turn.stamp, &cuda->agreed_stamp, .count = 2});
     cuda->agreeing = true;
 }
 

@@ -158,7 +158,8 @@ static uint32_t pack_window(packer *self, window in)
             (uint32_t)rondel__min(left, round->window_bytes - offset);
 
         pack_piece(self, &in, span,
-                   (rondel_output_piece){0, offset, bytes, in.rank});
+                   (rondel_output_piece){0, offset, bytes, in.rank,
+                                         (uintptr_t)span->norm});
         offset += rondel__round_up(bytes, RONDEL_WORD_BYTES);
         at->wire_byte += bytes;
         if (bytes == left)
@@ -257,22 +258,46 @@ static void gather(rondel_move_list *moves, const rondel_cuda *cuda,
     }
 }
 
+/* Tensors that went to NCCL whole are not unpacked, so a norm takes a pass that
+ * only reads them. */
+static void measure_whole(rondel_move_list *moves, const rondel_batch *batch)
+{
+    const uint64_t most_bytes = 1024 * RONDEL_MIB; /* of one piece */
+
+    for (size_t i = 0; i < batch->span_count; i++) {
+        const rondel_span *span = &batch->spans[i];
+        uint64_t at = (uintptr_t)span->output;
+        uint64_t end = at + span->count * rondel_dtype_bytes(moves->dtype);
+
+        rondel__move_list_set_norm(moves, (uintptr_t)span->norm);
+        for (; span->norm && at < end; at += most_bytes)
+            rondel__move_list_add(moves, at, at,
+                                  (uint32_t)rondel__min(end - at, most_bytes));
+    }
+    rondel__move_list_flush(moves);
+}
+
 void rondel__round_unpack(rondel_cuda *cuda, rondel_round *round)
 {
     const rondel_placement *placement = cuda->params.ctx->placement;
     const rondel_gpu_algorithm *algorithm = round->plan.algorithm;
     rondel_move_list moves = {
-        rondel__cuda_stream(cuda, RONDEL_STAGE_UNPACK), round->plan.unpack,
+        rondel__cuda_stream(cuda, RONDEL_STAGE_UNPACK),
+        round->plan.unpack,
         (uint32_t)(256 * placement->local_rank / placement->local_size),
         algorithm->unpacks_from_peers && reads_peers(cuda),
+        round->plan.wire.dtype,
         .args.scale = round->plan.unpack_scale};
 
+    if (algorithm->whole)
+        measure_whole(&moves, cuda->splitter.batch);
     if (round->piece_count == 0)
         return;
     rondel__timer_begin(round->timer, moves.stream, "unpack");
     for (size_t i = 0; i < round->piece_count; i++) {
         rondel_output_piece piece = round->pieces[i];
 
+        rondel__move_list_set_norm(&moves, piece.norm);
         if (algorithm->gathers)
             gather(&moves, cuda, round, piece);
         else

@@ -43,6 +43,7 @@ typedef struct rondel_output_piece {
     uint64_t output;
     uint32_t offset, bytes; /* in the window */
     int from;               /* the source rank, if the collective stacks */
+    uint64_t norm;          /* the rondel_norm of its call, or 0 */
 } rondel_output_piece;
 
 /* One fill of a fusion buffer. Once packed, it no longer uses its batch. */

@@ -4,6 +4,7 @@
 #include "core/util/util.h"
 #include "ops/cpu/kernel.h"
 #include "test/cuda/ptx/machine.h"
+#include "test/support/norm.h"
 #include "test/support/random.h"
 #include "test/support/reference.h"
 #include "test/support/suite.h"
@@ -148,6 +149,8 @@ static const move_case moves[] = {
     {"widening", RONDEL_GPU_widen_float16, RONDEL_COMPRESS_FLOAT16, false},
     {"widening", RONDEL_GPU_widen_bfloat16, RONDEL_COMPRESS_BFLOAT16, false}};
 
+enum { UNPACKING = 1, WIDENING = 4 }; /* places in `moves` */
+
 static rondel_dtype dtype_of(const move_case *c, bool on_wire)
 {
     if (c->compression == RONDEL_COMPRESS_NONE)
@@ -291,6 +294,77 @@ static void fills_write_the_identity(void)
     }
 }
 
+/* ---- Norms ---- */
+
+/* A quarter of the copies are in place. Their memory is not writable, since
+ * they must only be read. */
+static piece make_measured(rondel_dtype dtype, rondel_dtype wire, size_t count)
+{
+    size_t size = rondel_dtype_bytes(dtype);
+    bool in_place = dtype == wire && below(4) == 0;
+    piece p = {.count = count, .skew = below(2) * below(8)};
+
+    p.to = machine_allocate(count * size, p.skew * size, !in_place);
+    p.from = in_place
+                 ? p.to
+                 : machine_allocate(count * rondel_dtype_bytes(wire), 0, false);
+    reference_fill(p.from, wire, count, random_next(&seed), 0);
+    return p;
+}
+
+static void measure(const move_case *c, rondel_dtype dtype, bool reads_peers)
+{
+    rondel_dtype wire =
+        c->compression == RONDEL_COMPRESS_NONE ? dtype : dtype_of(c, true);
+    rondel_reduction reduction = {dtype, RONDEL_SUM,   c->compression,
+                                  1,     PICK(scales), 0};
+    rondel_move_list list = {.stream = stream,
+                             .kernel = c->kernel,
+                             .reads_peers = reads_peers,
+                             .dtype = dtype,
+                             .args.scale = reduction.postscale};
+    rondel_norm *norm =
+        memset(machine_allocate(sizeof *norm, 0, true), 0, sizeof *norm);
+    rondel_norm expected = {0};
+    piece pieces[48];
+    rondel_kernel cpu;
+
+    rondel__kernel_prepare(&cpu, isa, &reduction, 1);
+    for (size_t i = 0; i < COUNT_OF(pieces); i++) {
+        piece *p = &pieces[i];
+
+        *p = make_measured(dtype, wire, 1 + (i % 8 ? i : below(30000)));
+        rondel__move_list_set_norm(&list, i == 3 ? 0 : (uintptr_t)norm);
+        if (i != 3 || p->from != p->to)
+            rondel__move_list_add(&list, (uintptr_t)p->from, (uintptr_t)p->to,
+                                  (uint32_t)(p->count * cpu.wire_bytes));
+    }
+    rondel__move_list_flush(&list);
+    for (size_t i = 0; i < COUNT_OF(pieces); i++) {
+        const piece *p = &pieces[i];
+        void *result = machine_allocate(p->count * cpu.tensor_bytes, 0, false);
+
+        rondel__kernel_unpack(&cpu, result, p->from, p->count);
+        check_same(c->name, p->to, result, dtype, p->count);
+        if (i != 3)
+            norm_add(&expected, result, dtype, p->count);
+    }
+    norm_check(norm, &expected);
+    machine_free_all();
+}
+
+/* One piece in the middle of each list is left out of the norm. */
+static void norms_of_every_type(void)
+{
+    for (int i = 0; i < 6; i++) {
+        measure(&moves[UNPACKING], RONDEL_FLOAT32, i % 2);
+        measure(&moves[UNPACKING], RONDEL_FLOAT16, i % 2);
+        measure(&moves[UNPACKING], RONDEL_BFLOAT16, i % 2);
+        measure(&moves[WIDENING], RONDEL_FLOAT32, i % 2);
+        measure(&moves[WIDENING + 1], RONDEL_FLOAT32, i % 2);
+    }
+}
+
 /* ---- Grids ---- */
 
 static void check_grid(bool reads_peers, unsigned loads)
@@ -308,9 +382,10 @@ static void only_launches_that_read_peers_have_few_blocks(void)
 {
     for (int peers = 0; peers < 2; peers++) {
         for (size_t tiles = 33; tiles < 100; tiles += 32) {
-            piece p = make_piece(&moves[1], tiles * RONDEL_TILE_BYTES - 5, 0);
+            piece p =
+                make_piece(&moves[UNPACKING], tiles * RONDEL_TILE_BYTES - 5, 0);
 
-            move(&moves[1], &p, 1, 1, peers);
+            move(&moves[UNPACKING], &p, 1, 1, peers);
             check_grid(peers, 4);
         }
         for (int ranks = 2; ranks <= 8; ranks += 3) {
@@ -333,6 +408,7 @@ int main(int argc, char **argv)
         TEST(moves_that_end_near_a_tile),
         TEST(conversions_of_every_value),
         TEST(fills_write_the_identity),
+        TEST(norms_of_every_type),
         TEST(only_launches_that_read_peers_have_few_blocks),
         {0}};
     const char *library = getenv("TEST_KERNELS");

@@ -97,6 +97,11 @@ def store(kind: str, place: str, vector: str) -> str:
     return f"{kind} v[] = {{{values}}}; write_global(at, {address(place)}, v, sizeof v);"
 
 
+@rule("red.global.add.u64")
+def add_atomically(place: str, value: str) -> str:
+    return f"*(u64 *)at->global({address(place)}, 8, true) += {raw(value)};"
+
+
 @rule(f"mov.({ANY}|pred)")
 def move(kind: str, to: str, source: str) -> str:
     if "{" not in to + source:

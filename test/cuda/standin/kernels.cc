@@ -43,6 +43,13 @@ template <typename T> void store(uint64_t address, T value)
         memcpy(place, &value, sizeof value);
 }
 
+void add_atomically(uint64_t address, uint64_t value)
+{
+    if (void *place = translate(address, sizeof value))
+        __atomic_fetch_add(static_cast<uint64_t *>(place), value,
+                           __ATOMIC_RELAXED);
+}
+
 } // namespace
 
 /* The build has -ffp-contract=off, and streams run in the default mode. */
