@@ -766,6 +766,18 @@ RONDEL_API rondel_status rondel_lateness_read(rondel_engine *engine, int rank,
 /** Write this rank's counters, pending calls and last calls to a JSON file. */
 RONDEL_API rondel_status rondel_dump(rondel_engine *engine, const char *path);
 
+/**
+ * Find the members that have not made the group's oldest unmatched collective
+ * with no name. Their engines answer, whatever their programs are doing, and
+ * one that is silent counts as missing. It takes from 0.2 s up to 10 s.
+ *
+ * @param[out] ranks  Room for rondel_size() members.
+ * @param[out] count  It is 0 if there is no such call, or it matches meanwhile.
+ * @retval RONDEL_ERR_TIMEOUT  Too many other ranks were asking.
+ */
+RONDEL_API rondel_status rondel_find_missing(rondel_group *group, int *ranks,
+                                             int *count);
+
 /* ---- Timeline ----------------------------------------------------------- */
 
 /**

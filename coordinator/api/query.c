@@ -135,3 +135,13 @@ rondel_status rondel_dump(rondel_engine *engine, const char *path)
         return rondel__fail(RONDEL_ERR_INVALID, "the path is NULL");
     return rondel__dump_now(&engine->context, path);
 }
+
+rondel_status rondel_find_missing(rondel_group *group, int *ranks, int *count)
+{
+    if (!group || !ranks || !count)
+        return rondel__fail(RONDEL_ERR_INVALID, "the %s is NULL",
+                            group ? "pointer for the answer" : "group");
+    return rondel__inquiry_ask(
+        &rondel__engine_of(group->queue.context)->watchdog.inquiry, group,
+        ranks, count);
+}

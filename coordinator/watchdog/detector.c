@@ -83,6 +83,9 @@ static void query_if_due(rondel_detector *self)
     rondel_query_purpose purpose = reason_to_query(self);
     rondel_rank_status *ranks = self->replies.ranks;
 
+    self->inquiring = self->inquiry_wanted && purpose <= RONDEL_QUERY_CHECK;
+    if (self->inquiring)
+        purpose = RONDEL_QUERY_CHECK;
     if (purpose == RONDEL_QUERY_NONE) {
         self->query_due_ns = RONDEL_NEVER;
         return;
@@ -202,6 +205,9 @@ static void close_query(rondel_detector *self)
     uint64_t left_ns;
 
     self->querying = false;
+    self->inquiry_closed = self->inquiring;
+    if (self->inquiring)
+        return;
     record_silence(self);
     left_ns = wait ? time_to_deadlock(self) : RONDEL_NEVER;
     if (left_ns != RONDEL_NEVER)

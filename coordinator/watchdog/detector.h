@@ -55,6 +55,9 @@ typedef struct rondel_detector {
     int levels; /* The number of bits in the highest position. */
     bool connected, disconnected;
     bool job_aborted, dump_wanted;
+    /* A caller wants to know who has not made a call; the latest query of this
+     * rank asks that; and that query has just closed. See inquiry.h. */
+    bool inquiry_wanted, inquiring, inquiry_closed;
 
     /* The time and this rank's state at the last tick. */
     uint64_t now_ns;

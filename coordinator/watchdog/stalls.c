@@ -271,6 +271,19 @@ void rondel__stalls_inspect(const rondel_context *context,
         mark_needed(longest, ranks);
 }
 
+rondel_call_keys rondel__stalls_oldest_unnamed(const rondel_group *group)
+{
+    const rondel_request *request;
+
+    TAILQ_FOREACH (request, &group->queue.undecided, undecided)
+        if (is_unmatched_collective(request) && request->entry->key->size == 0)
+            return (rondel_call_keys){.group = group->queue.key,
+                                      .keys = {key_of(request)},
+                                      .count = 1,
+                                      .ignores_joined = true};
+    return (rondel_call_keys){0};
+}
+
 /* ---- Who waits ---- */
 
 rondel_waiter rondel__stalls_waiter(const rondel_context *context)

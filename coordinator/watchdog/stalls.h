@@ -16,6 +16,9 @@ void rondel__stalls_inspect(const rondel_context *context,
 unsigned rondel__stalls_submitted(const rondel_context *context,
                                   const rondel_call_keys *calls);
 
+/* The group's oldest unmatched collective with no name. The count may be 0. */
+rondel_call_keys rondel__stalls_oldest_unnamed(const rondel_group *group);
+
 rondel_waiter rondel__stalls_waiter(const rondel_context *context);
 
 #endif

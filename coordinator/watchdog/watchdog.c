@@ -115,6 +115,9 @@ static void inspect(void *arg, rondel_longest_wait *wait,
 
     rondel__lock(self->context);
     rondel__stalls_inspect(self->context, wait, activity, ranks);
+    if (ranks && self->detector.inquiring &&
+        rondel__inquiry_is_open(&self->inquiry))
+        rondel__inquiry_describe(&self->inquiry, wait, ranks);
     stuck = activity->stuck_ns >= MIN_STUCK_NS && stall_ns != RONDEL_NEVER;
     waiter = stuck ? rondel__stalls_waiter(self->context) : RONDEL_NOBODY_WAITS;
     rondel__unlock(self->context);
@@ -165,6 +168,19 @@ static void abort_groups(void *arg, int origin, const rondel_abort_order *order)
 
 /* ---- The thread ---- */
 
+static void serve_inquiry(rondel_watchdog *self)
+{
+    rondel_detector *detector = &self->detector;
+
+    rondel__lock(self->context);
+    if (detector->inquiry_closed)
+        rondel__inquiry_answer(&self->inquiry, &detector->queried_wait.calls,
+                               detector->replies.ranks);
+    detector->inquiry_closed = false;
+    detector->inquiry_wanted = rondel__inquiry_is_open(&self->inquiry);
+    rondel__unlock(self->context);
+}
+
 /* Disconnect once the world has closed. Returns false if it is over without
  * having closed, because start-up failed or a peer was lost. Neighbours may
  * then exit without disconnecting. */
@@ -212,6 +228,7 @@ static void *run_thread(void *arg)
         detector->dump_wanted |=
             rondel__dump_is_requested(self->context, now_ns);
         rondel__detector_tick(detector, now_ns);
+        serve_inquiry(self);
         poll_messages(self);
         rondel__timer_sleep(timer, now_ns < detector->fast_poll_until_ns
                                        ? FAST_TICK_NS

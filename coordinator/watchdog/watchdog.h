@@ -9,15 +9,17 @@
 #include "coordinator/group/group_list.h"
 #include "coordinator/watchdog/blocking.h"
 #include "coordinator/watchdog/detector.h"
+#include "coordinator/watchdog/inquiry.h"
 #include "core/net/send_queue.h"
 
-/* While the watchdog's thread runs, no other thread may use this. */
+/* While the watchdog's thread runs, other threads use only `inquiry`. */
 typedef struct rondel_watchdog {
     rondel_context *context;
     rondel_group_list *groups;
     rondel_detector detector;
     rondel_blocking blocking;
     rondel_send_queue sends;
+    rondel_inquiry inquiry;
 } rondel_watchdog;
 
 /* Call rondel__watchdog_close() whatever these two return. */

@@ -186,6 +186,27 @@ static void a_record_is_private_and_heeds_the_file_size_limit(void)
     unlink(path);
 }
 
+static void the_rank_that_has_not_made_a_call_is_found(void)
+{
+    rondel_request *request = NULL;
+    int missing[3];
+    int count = -1;
+
+    REQUIRE(job.size == 3);
+    CHECK_OK(rondel_find_missing(job.world, missing, &count));
+    CU_ASSERT_EQUAL(count, 0);
+    if (job.rank != 1)
+        CHECK_OK(rondel_barrier_async(job.world, NULL, &request));
+    CHECK_OK(rondel_barrier(job.world, "made"));
+    if (request) {
+        CHECK_OK(rondel_find_missing(job.world, missing, &count));
+        CU_ASSERT(count == 1 && missing[0] == 1);
+    }
+    CHECK_OK(rondel_barrier(job.world, "asked"));
+    CHECK_OK(request ? rondel_wait(request) : rondel_barrier(job.world, NULL));
+    rondel_release(request);
+}
+
 static void bad_arguments_are_refused(void)
 {
     struct {
@@ -206,6 +227,8 @@ static void bad_arguments_are_refused(void)
                  RONDEL_ERR_INVALID);
     CHECK_STATUS(rondel_lateness_read(job.engine, -1, &late),
                  RONDEL_ERR_INVALID);
+    CHECK_STATUS(rondel_find_missing(job.world, NULL, NULL),
+                 RONDEL_ERR_INVALID);
     CHECK_STATUS(rondel_dump(job.engine, NULL), RONDEL_ERR_INVALID);
     CHECK_STATUS(rondel_dump(job.engine, "/dev/null/record"),
                  RONDEL_ERR_SYSTEM);
@@ -223,6 +246,7 @@ int main(int argc, char **argv)
         TEST(a_late_join_counts_once),
         TEST(a_record_has_the_last_calls_and_all_that_is_pending),
         TEST(a_record_is_private_and_heeds_the_file_size_limit),
+        TEST(the_rank_that_has_not_made_a_call_is_found),
         TEST(bad_arguments_are_refused),
         {0}};
 

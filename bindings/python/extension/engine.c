@@ -171,14 +171,15 @@ static PyObject *suggest_gpu(PyObject *Py_UNUSED(module),
     return result;
 }
 
-static PyObject *gpu_path(PyObject *Py_UNUSED(module),
-                          PyObject *Py_UNUSED(unused))
+static PyObject *gpu_path(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    const rondel_set *world = rondel__acquire(RONDEL_GLOBAL_SET);
+    int id = RONDEL_GLOBAL_SET;
+    const rondel_set *set =
+        PyArg_ParseTuple(args, "|i", &id) ? rondel__acquire(id) : NULL;
     PyObject *result =
-        world ? Py_BuildValue("z", rondel_gpu_path(world->group)) : NULL;
+        set ? Py_BuildValue("z", rondel_gpu_path(set->group)) : NULL;
 
-    rondel_set_release(world);
+    rondel_set_release(set);
     return result;
 }
 
@@ -339,6 +340,44 @@ static PyObject *dump(PyObject *Py_UNUSED(module), PyObject *path)
     return without_gil(rondel_dump, path);
 }
 
+static PyObject *find_missing(const rondel_set *set, int *members)
+{
+    PyThreadState *thread = PyEval_SaveThread();
+    int count;
+    rondel_status status = rondel_find_missing(set->group, members, &count);
+    PyObject *list;
+
+    PyEval_RestoreThread(thread);
+    if (status != RONDEL_OK)
+        return rondel__raise(status, rondel_last_error());
+    list = PyList_New(count);
+    for (int i = 0; list && i < count; i++) {
+        PyObject *rank =
+            PyLong_FromLong(rondel_world_rank(set->group, members[i]));
+
+        if (!rank || PyList_SetItem(list, i, rank) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *missing_ranks(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    int id;
+    const rondel_set *set =
+        PyArg_ParseTuple(args, "i", &id) ? rondel__acquire(id) : NULL;
+    int *members;
+    PyObject *result;
+
+    if (!set)
+        return NULL;
+    members = PyMem_New(int, (size_t)set->size);
+    result = members ? find_missing(set, members) : PyErr_NoMemory();
+    PyMem_Free(members);
+    rondel_set_release(set);
+    return result;
+}
+
 /* ---- Process sets ---- */
 
 static PyObject *create_set(const rondel_set *world, int id, const int *ranks,
@@ -403,7 +442,7 @@ int rondel__add_engine(PyObject *module)
         {"forked", forked, METH_NOARGS, NULL},
         {"placement", placement, METH_NOARGS, NULL},
         {"suggest_gpu", suggest_gpu, METH_NOARGS, NULL},
-        {"gpu_path", gpu_path, METH_NOARGS, NULL},
+        {"gpu_path", gpu_path, METH_VARARGS, NULL},
         {"stop", stop, METH_NOARGS, NULL},
         {"abort", abort_engine, METH_O, NULL},
         {"close", close_process, METH_NOARGS, NULL},
@@ -415,6 +454,7 @@ int rondel__add_engine(PyObject *module)
         {"clock_ns", clock_ns, METH_NOARGS, NULL},
         {"counters", counters, METH_NOARGS, NULL},
         {"dump", dump, METH_O, NULL},
+        {"missing_ranks", missing_ranks, METH_VARARGS, NULL},
         {"add_set", add_set, METH_VARARGS, NULL},
         {"remove_set", remove_set, METH_VARARGS, NULL},
         {0}};

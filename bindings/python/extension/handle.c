@@ -180,6 +180,12 @@ static int clear(PyObject *object)
     return 0;
 }
 
+static PyObject *forget_result(PyObject *object, PyObject *Py_UNUSED(unused))
+{
+    clear(object);
+    return Py_NewRef(Py_None);
+}
+
 static void destroy(PyObject *object)
 {
     handle *self = (handle *)object;
@@ -204,6 +210,9 @@ static PyMethodDef methods[] = {
      "done($self, /)\n--\n\nWhether the call has completed, well or badly."},
     {"queued", handle_queued, METH_NOARGS,
      "queued($self, /)\n--\n\nWhether wait() would return or raise at once."},
+    {"_forget_result", forget_result, METH_NOARGS,
+     "_forget_result($self, /)\n--\n\n"
+     "Stop keeping the result alive. Later waits give None, or a late error."},
     {"__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL},
     {0}};
 
