@@ -1,5 +1,6 @@
 """Tests every call of torch.distributed against values worked out by hand."""
 
+import threading
 from datetime import timedelta
 
 import pytest
@@ -145,6 +146,16 @@ def test_coalesced(rank):
     assert [value.tolist() for value in values] == [[6], [4, 8]]
 
 
+def test_the_coalescing_manager_takes_a_device(rank):
+    total, received = tensor([1.0 * rank]), torch.empty(1)
+    with dist.distributed_c10d._coalescing_manager(None, total.device, async_ops=True) as manager:
+        dist.isend(tensor([1.0 * rank]), (rank + 1) % SIZE)
+        dist.irecv(received, (rank - 1) % SIZE)
+        dist.all_reduce(total)
+    manager.wait()
+    assert (total, received) == (6, (rank - 1) % SIZE)
+
+
 @pytest.mark.filterwarnings("ignore:.*all_gather_coalesced")
 def test_all_gather_coalesced(rank):
     outputs = [[torch.empty(1), torch.empty(2, 3)] for _ in range(SIZE)]
@@ -199,6 +210,52 @@ def test_a_callback_may_wait_for_another_future(rank):
     assert dist.all_reduce(torch.ones(1), async_op=True).get_future().then(again).wait() == 16
 
 
+def test_a_callback_may_wait_for_a_later_future(rank):
+    group = dist.new_group()
+    if rank:
+        dist.barrier()
+    first, second = (dist.all_reduce(x, group=group, async_op=True).get_future() for x in ones(2))
+    both = first.then(lambda future: future.value()[0] + second.wait()[0])
+    if not rank:
+        dist.barrier()
+    assert both.wait() == 2 * SIZE
+
+
+def test_pending_futures_share_their_threads(rank):
+    group, count = dist.new_group(), 100
+    threads = threading.active_count()
+    if rank:
+        dist.barrier()
+    works = [dist.all_reduce(x, group=group, async_op=True) for x in ones(count)]
+    works += [dist.irecv(x, (rank + 1) % SIZE) for x in ones(count)]
+    futures = [work.get_future() for work in works]
+    assert threading.active_count() <= threads + 3
+    if not rank:
+        dist.barrier()
+    assert [future.wait()[0] for future in futures[:count]] == [SIZE] * count
+    sends = [dist.isend(tensor([1.0 * index]), (rank - 1) % SIZE) for index in range(count)]
+    assert [future.wait()[0] for future in futures[count:]] == list(range(count))
+    assert all(work.wait() for work in sends)
+
+
+def test_the_future_is_complete_after_a_wait(rank):
+    work = dist.all_reduce(torch.ones(1), async_op=True)
+    future = work.get_future()
+    work.wait()
+    assert future.done() and future.value()[0] == SIZE
+
+
+def test_the_short_forms_of_the_groups_methods(rank):
+    group, value, parts = dist.group.WORLD, tensor([1.0 * rank]), ones()
+    group.allgather(parts, value).wait()
+    assert torch.cat(parts).tolist() == [0, 1, 2, 3]
+    group.reduce(value, 1, ReduceOp.MAX).wait()
+    group.broadcast(value, root=1).wait()
+    assert value == 3
+    group.reduce_scatter(input_tensors=[parts], output_tensors=[value]).wait()
+    assert value == SIZE * rank
+
+
 def test_a_mismatch_fails_everywhere_and_the_group_goes_on(rank):
     value = torch.ones(2 if rank == 3 else 1)
     with pytest.raises(RuntimeError, match=r"rank 3 passed .*float32\[2\]"):
@@ -212,7 +269,7 @@ def test_a_mismatch_fails_everywhere_and_the_group_goes_on(rank):
 
 
 def test_outputs_that_do_not_fit(rank):
-    with pytest.raises(ValueError, match="4 have arrived"):
+    with pytest.raises(ValueError, match=r"have \[2, 2, 2, 2\] elements, but this rank passes 1"):
         dist.all_gather([torch.empty(2)] * SIZE, torch.ones(1))
     with pytest.raises(ValueError, match=r"splits are \[4, 0, 0, 0\], but \[1, 1, 1, 1\]"):
         dist.all_to_all_single(torch.empty(4), torch.ones(4), [4, 0, 0, 0], [1] * 4)
@@ -223,11 +280,36 @@ def test_a_wait_can_time_out_and_be_repeated(rank):
     value = torch.ones(1)
     if rank == 0:
         work = dist.all_reduce(value, group=group, async_op=True)
-        with pytest.raises(RuntimeError, match=r"all_reduce .* timeout of 0\.05 s"):
+        with pytest.raises(RuntimeError, match=r"all_reduce .* 0\.05 s: ranks 1, 2, 3 have not"):
             work.wait(timedelta(seconds=0.05))
     dist.barrier()
     (work if rank == 0 else dist.all_reduce(value, group=group, async_op=True)).wait()
     assert value == SIZE
+
+
+def test_a_monitored_barrier_names_the_missing_rank(rank):
+    group = dist.new_group()
+    dist.monitored_barrier(group)
+    if rank in (1, 3):
+        work = dist.barrier(group, async_op=True)
+    dist.barrier()
+    if rank == 0:
+        with pytest.raises(RuntimeError, match=r"monitored_barrier .*: rank 2 has not made the"):
+            dist.monitored_barrier(group, timedelta(seconds=0.05))
+    dist.barrier()
+    if rank:
+        (dist.barrier(group, async_op=True) if rank == 2 else work).wait()
+
+
+def test_a_barrier_has_its_own_timeout(rank):
+    group, options = dist.new_group(), dist.BarrierOptions()
+    options.timeout = timedelta(seconds=0.05)
+    if rank == 0:
+        with pytest.raises(RuntimeError, match=r"barrier .* timeout of 0\.05 s"):
+            group.barrier(options).wait()
+    dist.barrier()
+    if rank:
+        dist.barrier(group)
 
 
 def test_polling_sees_the_timeout(rank):
@@ -261,7 +343,7 @@ REFUSALS = {
     ),
     "has no rank 9": lambda bad: dist.group.WORLD.broadcast(ones(1), 9 * bad).wait(),
     "meta device": lambda bad: dist.group.WORLD.allreduce(
-        [*ones(1, device="meta" if bad else "cpu"), *ones(2)]
+        [*ones(1), *ones(1, device="meta" if bad else "cpu"), *ones(1)]
     ).wait(),
 }
 

@@ -1,13 +1,14 @@
 """Tests groups, stores, and the arguments of init_process_group()."""
 
 import os
+import socket
 
 import pytest
 import torch
 import torch.distributed as dist
 
 import rondel
-from rondel.torch.distributed import _process_sets
+from rondel.torch.distributed import _process_sets, _store
 
 pytestmark = pytest.mark.ranks(4)
 
@@ -76,7 +77,7 @@ def test_destroyed_groups_are_freed(rank):
     for _, barrier in _process_sets.released:
         barrier.wait()
     dist.new_group()
-    assert [group.members.process_set_id for group in groups] == [None] * 3
+    assert [group.backend.members.process_set.process_set_id for group in groups] == [None] * 3
 
 
 def test_the_store_is_shared(rank):
@@ -101,24 +102,108 @@ def test_rondel_beside_gloo(shared_path, monkeypatch):
     dist.destroy_process_group()
 
 
-def test_several_hosts_have_a_store_only_if_given_one(shared_path, monkeypatch):
-    rondel.shutdown()
-    monkeypatch.setenv("RONDEL_HOST_ID", str(os.getpid()))
-    dist.init_process_group("rondel")
-    assert rondel.local_size() == 1
-    assert total(dist.get_rank(), dist.new_group()) == 6
-    with pytest.raises(RuntimeError, match=r"has no store.* pass store="):
-        dist.distributed_c10d._get_default_store().get("key")
+@pytest.mark.parametrize("backends", ["cpu:gloo,cuda:rondel", "cuda:rondel,cpu:gloo"])
+def test_a_list_gives_each_device_its_backend(backends, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group(backends)
+    for group in (dist.group.WORLD, dist.new_group()):
+        calls = rondel.counters().calls
+        assert total(dist.get_rank(), group) == 6
+        dist.barrier(group)
+        dist.monitored_barrier(group)
+        assert rondel.counters().calls == calls
+        assert group._get_backend(torch.device("cuda")).name() == "rondel"
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+    model(torch.full([1], 1.0 * dist.get_rank())).backward()
+    assert model.module.weight.grad == 1.5
     dist.destroy_process_group()
 
-    dist.init_process_group("rondel", f"file://{shared_path}/store")
+
+def test_a_list_may_give_rondel_the_cpu(rank, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    group = dist.new_group(backend="cpu:rondel,cuda:gloo")
+    calls = rondel.counters().calls
+    assert total(rank, group) == 6
+    assert rondel.counters().calls == calls + 1
+    assert group._get_backend(torch.device("cuda")).name() == "gloo"
+
+
+def check_ranks_in_any_order(group, ranks):
+    own, size = ranks.index(dist.get_rank()), len(ranks)
+    assert dist.get_rank(group) == own
+    whole, part = torch.empty(size), torch.tensor([1.0 * own])
+    dist.all_gather_into_tensor(whole, part, group)
+    assert whole.tolist() == list(range(size))
+    dist.reduce_scatter_tensor(part, whole, group=group)
+    assert part == size * own
+    dist.all_to_all_single(whole, whole + 10 * own, group=group)
+    assert whole.tolist() == [own + 10 * peer for peer in range(size)]
+    parts = [torch.empty(1) for _ in ranks] if own == 0 else None
+    dist.gather(part, parts, ranks[0], group)
+    assert own or torch.cat(parts).tolist() == [size * peer for peer in range(size)]
+    dist.scatter(part, parts and [-each for each in parts], ranks[0], group)
+    assert part == -size * own
+    dist.reduce_scatter(part, list(torch.arange(1.0 * size).split(1)), group=group)
+    assert part == size * own
+
+
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="this torch splits only NCCL's groups")
+def test_a_group_can_be_split_and_have_its_ranks_in_any_order(rank):
+    ranks = [3, 0, 2]
+    if torch.__version__ < "2.16":  # Its split_group() needs a GPU.
+        group = dist.new_group(ranks, sort_ranks=False)
+        half = dist.group.WORLD.split_group([rank % 2, rank % 2 + 2], group_name=f"{rank % 2}th")
+    else:
+        group = dist.split_group(split_ranks=[ranks])
+        half = dist.split_group(split_ranks=[[0, 2], [1, 3]])
+    if rank in ranks:
+        check_ranks_in_any_order(group, ranks)
+    assert total(rank, half) == 2 + 2 * (rank % 2)
+
+
+def check_store():
     store = dist.distributed_c10d._get_default_store()
     store.add("count", 1)
     dist.barrier()
     assert store.add("count", 0) == 4
+    assert total(dist.get_rank(), dist.new_group(backend="gloo")) == 6
     dist.barrier()
+
+
+def test_several_hosts_share_a_store(shared_path, monkeypatch):
+    rondel.shutdown()
+    monkeypatch.setenv("RONDEL_HOST_ID", str(os.getpid()))
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    for name in ("MASTER_ADDR", "MASTER_PORT"):
+        monkeypatch.delenv(name, raising=False)
+    dist.init_process_group("rondel")
+    assert rondel.local_size() == 1
+    check_store()
+    dist.destroy_process_group()
+
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = rondel.broadcast_object(taken.getsockname()[1])
+        monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+        monkeypatch.setenv("MASTER_PORT", str(port))
+        dist.init_process_group("rondel", "env://")
+        check_store()
+        dist.destroy_process_group()
+    dist.init_process_group("rondel", "env://")
+    check_store()
+    assert dist.TCPStore("127.0.0.1", port).num_keys() > 1
+    dist.destroy_process_group()
+
+    dist.init_process_group("rondel", f"file://{shared_path}/store")
+    check_store()
     dist.destroy_process_group()
     rondel.shutdown()
+
+
+def test_a_store_that_cannot_be_reached_says_so(monkeypatch):
+    monkeypatch.delenv("MASTER_ADDR", raising=False)
+    elsewhere = _store.Server("127.0.0.1", [], 1, "token")
+    with pytest.raises(RuntimeError, match=r"has no store, since rank \d cannot reach port 1"):
+        dist.PrefixStore("group", _store.connect(elsewhere)).get("key")
 
 
 def test_a_wrong_world_size_is_refused():

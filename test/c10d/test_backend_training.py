@@ -77,6 +77,44 @@ def test_ddp_with_uneven_inputs(rank):
     check(on_all_ranks(model), weights(alone))
 
 
+def test_ddp_can_average_over_the_ranks_that_have_not_joined(rank):
+    model = DistributedDataParallel(nn.Linear(1, 1, bias=False))
+    with model.join(divide_by_initial_world_size=False):
+        for step in range(rank + 1):
+            model.zero_grad()
+            model(torch.full([1], 12.0 * rank)).backward()
+            assert model.module.weight.grad == 6 * (step + SIZE - 1)
+
+
+@pytest.mark.parametrize(("hook", "extra"), [("ALLREDUCE", 2**-14), ("FP16_COMPRESS", 0)])
+def test_ddp_with_a_built_in_hook(rank, hook, extra):
+    model = DistributedDataParallel(nn.Linear(1, 1, bias=False))
+    model._register_builtin_comm_hook(getattr(dist.BuiltinCommHookType, hook))
+    model(torch.full([1], rank + 1 + 2**-14)).backward()
+    assert model.module.weight.grad == 2.5 + extra
+
+
+def test_compiled_ddp(rank):
+    model = DistributedDataParallel(network(seed=rank))
+    train(torch.compile(model, backend="eager"), shares(rank))
+    check(on_all_ranks(model))
+
+
+def test_a_compiled_function_makes_calls(rank):
+    @torch.compile(backend="eager")
+    def step(value):
+        value = value + rank
+        dist.all_reduce(value, async_op=True).wait()
+        value = value + rank
+        dist.broadcast(value, 1)
+        dist.barrier()
+        value = value + rank
+        dist.recv(value, rank - 1) if rank % 2 else dist.send(value, rank + 1)
+        return value * 2
+
+    assert step(torch.zeros(1)) == 2 * (7 + rank - rank % 2)
+
+
 def test_ddp_raises_the_engines_error(rank):
     model = DistributedDataParallel(network())
     loss = loss_of(model, shares(rank)[0])
@@ -132,6 +170,20 @@ def test_a_sharded_checkpoint(rank, shared_path):
     model = sharded(network(seed=1), mesh)
     checkpoint.load(model.state_dict(), checkpoint_id=shared_path)
     check(on_all_ranks(model), weights(network()))
+
+
+@needs_meshes
+def test_a_checkpoint_from_rank_0_is_saved_in_the_background(rank, shared_path):
+    from torch.distributed import checkpoint
+    from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+
+    mesh = mesh_of(shard=4)
+    first, second = (sharded(network(seed=1), mesh) for _ in range(2))
+    options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
+    set_model_state_dict(first, {} if rank else network().state_dict(), options=options)
+    checkpoint.async_save(first.state_dict(), checkpoint_id=shared_path).result()
+    checkpoint.load(second.state_dict(), checkpoint_id=shared_path)
+    check(on_all_ranks(second), weights(network()))
 
 
 @pytest.mark.parametrize("ddp_first", [False, True])

@@ -41,10 +41,32 @@ def selects_rondel(asked: object) -> bool:
     return BACKEND_NAME in names or (State.taking_over and names <= REPLACEABLE)
 
 
-def rondel_arguments(original: Function, *args: object, **kwargs: object) -> dict[str, Any]:
+def mixed_list(asked: object) -> str | None:
+    """If a list names Rondel and other backends, return it with Rondel's devices last.
+
+    torch has then made the other backends by the time that it asks for Rondel's.
+    """
+    parts = str(asked).lower().split(",")
+    own = [part for part in parts if part.endswith(f":{BACKEND_NAME}")]
+    others = [part for part in parts if part not in own]
+    return ",".join(others + own) if own and others else None
+
+
+def can_bind(device: object) -> bool:
+    """A script that was written for NCCL may name a GPU on a machine that has none."""
+    is_gpu = isinstance(device, int) or getattr(device, "type", None) == "cuda"
+    return is_gpu and sys.modules["torch"].cuda.device_count() > 0
+
+
+def rondel_arguments(
+    original: Function, asked: object, *args: object, **kwargs: object
+) -> dict[str, Any]:
     """Return the arguments by name, with Rondel as the backend and without those for NCCL."""
     arguments = inspect.signature(original).bind(*args, **kwargs).arguments
-    arguments.pop("device_id", None)
+    if not can_bind(arguments.get("device_id")):
+        arguments.pop("device_id", None)
+    if mixed := mixed_list(asked):
+        return arguments | {"backend": mixed}
     arguments.pop("pg_options", None)
     return arguments | {"backend": BACKEND_NAME}
 
@@ -62,7 +84,7 @@ def init_process_group(original: Function, *args: object, **kwargs: object) -> o
     training.allow_steps()
     if not selects_rondel(asked):
         return original(*args, **kwargs)
-    arguments = rondel_arguments(original, *args, **kwargs)
+    arguments = rondel_arguments(original, asked, *args, **kwargs)
     if State.taking_over:
         arguments.pop("init_method", None)
         arguments = rank_from_environment() | arguments
@@ -74,9 +96,9 @@ def init_process_group(original: Function, *args: object, **kwargs: object) -> o
 
 
 def new_group(original: Function, *args: object, **kwargs: object) -> object:
-    asked = args[2] if len(args) > 2 else kwargs.get("backend")
-    if selects_rondel(asked or sys.modules[C10D].get_backend()):
-        return original(**rondel_arguments(original, *args, **kwargs))
+    asked = (args[2] if len(args) > 2 else kwargs.get("backend")) or sys.modules[C10D].get_backend()
+    if selects_rondel(asked):
+        return original(**rondel_arguments(original, asked, *args, **kwargs))
     return original(*args, **kwargs)
 
 
@@ -86,13 +108,18 @@ def monitored_barrier(
     timeout: timedelta | float | None = None,
     wait_all_ranks: bool = False,
 ) -> object:
-    """Use a plain barrier, since torch has this call only for Gloo."""
+    """Older versions of torch allow this call only on Gloo."""
     c10d = sys.modules[C10D]
-    if c10d.get_rank(group) < 0 or c10d.get_backend(group) != BACKEND_NAME:
+    if c10d.get_rank(group) < 0 or BACKEND_NAME not in c10d.get_backend(group):
         return original(group, timeout, wait_all_ranks)
-    work = c10d.barrier(group, async_op=True)
-    work.wait(timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout)
-    return None
+    limit = timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout
+    return (group or c10d.GroupMember.WORLD).monitored_barrier(limit, wait_all_ranks)
+
+
+def _get_split_source(original: Function, *args: object, **kwargs: object) -> object:
+    """Keep new_group() from handing Rondel's backend to NCCL, as a communicator to split."""
+    source = original(*args, **kwargs)
+    return None if getattr(source, "is_rondel", False) else source
 
 
 def wrap(wrapper: Function) -> None:
@@ -112,7 +139,9 @@ def wrap(wrapper: Function) -> None:
 
 
 def create_group(options: object, _backend_options: object) -> object:
-    return backend().create_group(options)
+    """Older versions of torch do not pass the group that they have begun, but have it as `pg`."""
+    begun = getattr(options, "process_group", None) or sys._getframe(1).f_locals["pg"]
+    return backend().create_group(options, begun)
 
 
 def install() -> None:
@@ -124,9 +153,11 @@ def install() -> None:
     register(BACKEND_NAME, create_group, extended_api=True, devices=["cpu", "cuda"])
     wrap(init_process_group)
     wrap(new_group)
+    wrap(monitored_barrier)
+    if hasattr(sys.modules[C10D], "_get_split_source"):
+        wrap(_get_split_source)
 
 
 def take_over() -> None:
     install()
     State.taking_over = True
-    wrap(monitored_barrier)

@@ -3,23 +3,27 @@
 As with NCCL and Gloo, ranks must agree on the number of elements but not on the shape, so tensors
 travel flat. The functions here only check and prepare, so that a call which raises has not yet
 taken its number.
+
+A call takes the engine's form for equal sizes wherever every rank can tell that they are equal.
+That form needs no exchange of sizes, so the engine can launch it at once.
 """
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 import rondel
-from rondel import Handle, ProcessSet, RondelError
+from rondel import Handle, RondelError
 from rondel._collectives import Collectives
 from rondel.torch._sparse import gather_parts, reduced
-from rondel.torch._tensors import TensorAdapter, direct, staged
-from rondel.torch.distributed._work import Request
+from rondel.torch._tensors import TensorAdapter
+from rondel.torch.distributed._members import Members
+from rondel.torch.distributed._work import Deliver, Request
 
 Op = dist.ReduceOp
 OPS = {
@@ -32,20 +36,34 @@ OPS = {
 }
 BITWISE = {Op.BAND: torch.bitwise_and, Op.BOR: torch.bitwise_or, Op.BXOR: torch.bitwise_xor}
 
+versioned = Collectives[Tensor, Tensor](TensorAdapter(keeps_cuda=True, ordered=True))
 # These calls leave autograd's version counter alone, as they do in Gloo and NCCL. Programs that
 # were written for those may overwrite a saved tensor on purpose.
-unversioned = Collectives[Tensor, Tensor](TensorAdapter(keeps_cuda=True, bumps_versions=False))
+unversioned = Collectives[Tensor, Tensor](
+    TensorAdapter(keeps_cuda=True, bumps_versions=False, ordered=True)
+)
+assign = TensorAdapter.assign
+
+# The function that starts a call of the engine, and the one that delivers its result.
+Call = tuple[Callable[[], Handle[Any]], Deliver | None]
+# Starts a call of the engine that writes to the given flat tensor.
+Start = Callable[[Tensor], Handle[Any]]
 
 
-class Call(NamedTuple):
-    start: Callable[[], Handle[Any]]
-    deliver: Callable[[Any], object] | None = None
+def begin(members: Members, plan: Iterator[Call], count: int) -> list[Request]:
+    """Start the plan's calls. On an error, `count` calls still take their numbers."""
+    requests = []
+    try:
+        for start, deliver in list(plan):
+            count -= 1
+            requests.append((start(), deliver))
+    except Exception as error:
+        refuse(members, error, count)
+        raise
+    return requests
 
-    def begin(self) -> Request:
-        return Request(self.start(), self.deliver)
 
-
-def refuse(members: ProcessSet, error: Exception, count: int) -> None:
+def refuse(members: Members, error: Exception, count: int) -> None:
     """Fail `count` calls on the peers, by passing the extension a list that raises."""
 
     def raising() -> Iterator[Tensor]:
@@ -54,7 +72,7 @@ def refuse(members: ProcessSet, error: Exception, count: int) -> None:
 
     for _ in range(count):
         with suppress(ValueError, RondelError):
-            direct.grouped_allreduce_async(raising(), process_set=members)
+            versioned.grouped_allreduce_async(raising(), process_set=members.process_set)
 
 
 def reduction(op: dist.ReduceOp) -> dict[str, Any]:
@@ -65,8 +83,23 @@ def reduction(op: dist.ReduceOp) -> dict[str, Any]:
     return {"op": OPS[kind], "prescale_factor": factor}
 
 
+# ---- Layouts ----
+
+
 def flat(tensor: Tensor) -> Tensor:
     return tensor if tensor.dim() == 1 else tensor.detach().reshape(-1)
+
+
+def empty(like: Tensor, count: int) -> Tensor:
+    return torch.empty(count, dtype=like.dtype, device=like.device)
+
+
+def counts_of(tensors: Sequence[Tensor]) -> list[int]:
+    return [tensor.numel() for tensor in tensors]
+
+
+def are_equal_in_size(tensors: Sequence[Tensor]) -> bool:
+    return len(set(counts_of(tensors))) <= 1
 
 
 def joined(tensors: Sequence[Tensor]) -> Tensor:
@@ -75,135 +108,239 @@ def joined(tensors: Sequence[Tensor]) -> Tensor:
     return torch.cat([flat(tensor) for tensor in tensors])
 
 
-def into(output: Tensor, start: Callable[[Tensor], Handle[Any]]) -> Call:
+def parts_of(tensor: Tensor, size: int, splits: Sequence[int] = ()) -> Sequence[Tensor]:
+    """Cut a tensor into runs of `splits` rows, or without those into `size` equal parts."""
+    if splits:
+        return tensor.detach().split(list(splits))  # type: ignore[no-any-return]
+    if tensor.numel() % size:
+        raise ValueError(f"{tensor.numel()} elements cannot be shared equally by {size} ranks")
+    return flat(tensor).detach().tensor_split(size)  # type: ignore[no-any-return]
+
+
+def into(output: Tensor, start: Start) -> Call:
     """Make a call that writes to the flat form of the output."""
     buffer = flat(output)
     if buffer is output or output.is_contiguous():
-        return Call(lambda: start(buffer))
-    return Call(lambda: start(buffer), lambda _: direct.adapter.assign(output, buffer))
+        return lambda: start(buffer), None
+    return lambda: start(buffer), lambda _: assign(output, buffer)
 
 
-def split_into(outputs: Sequence[Tensor], result: Tensor) -> None:
-    counts = [output.numel() for output in outputs]
-    if sum(counts) != result.numel():
-        raise ValueError(f"the outputs have {counts} elements, but {result.numel()} have arrived")
-    for output, part in zip(outputs, result.split(counts), strict=True):
-        direct.adapter.assign(output, part)
+def into_list(outputs: Sequence[Tensor], like: Tensor, start: Start) -> Call:
+    """Make a call whose result is the outputs, one after another."""
+    counts = counts_of(outputs)
+    buffer = empty(like, sum(counts))
+
+    def deliver(_: object) -> None:
+        for output, part in zip(outputs, buffer.split(counts), strict=True):
+            assign(output, part)
+
+    return lambda: start(buffer), deliver
 
 
-def check_splits(expected: list[int], received: Tensor) -> None:
-    if received.tolist() != expected:
-        raise ValueError(f"the output's splits are {expected}, but {received.tolist()} arrived")
+def by_parts(output: Tensor, make: Callable[[Tensor], Call]) -> Call:
+    """Make a call that writes to views of its output, which must be contiguous for that."""
+    if output.is_contiguous():
+        return make(output)
+    buffer = empty(output, output.numel()).view(output.shape)
+    return followed_by(make(buffer), lambda _: assign(output, buffer))
 
 
-def allreduce(members: ProcessSet, tensor: Tensor, op: dist.ReduceOp) -> Call:
+def followed_by(call: Call, then: Deliver) -> Call:
+    start, deliver = call
+    return start, (lambda result: (deliver(result), then(result))) if deliver else then
+
+
+# ---- Reductions ----
+
+
+def allreduce(members: Members, tensor: Tensor, op: dist.ReduceOp) -> Call:
     if tensor.is_sparse:
         return allreduce_sparse(members, tensor, op)
-    if fold := BITWISE.get(op.op):
-        row = flat(tensor)[None]
-        return Call(
-            lambda: staged.allgather_async(row, None, members),
-            lambda rows: split_into([tensor], functools.reduce(fold, rows)),
-        )
+    if op.op in BITWISE:
+        return allreduce_bitwise(members, tensor, op)
     start, options = unversioned.allreduce_async_, reduction(op)
-    return into(tensor, lambda buffer: start(buffer, process_set=members, **options))
+    return into(tensor, lambda buffer: start(buffer, process_set=members.process_set, **options))
 
 
-def allreduce_sparse(members: ProcessSet, tensor: Tensor, op: dist.ReduceOp) -> Call:
+def allreduce_list(members: Members, tensors: Sequence[Tensor], op: dist.ReduceOp) -> Call:
+    start, options = unversioned.grouped_allreduce_async_, reduction(op)
+    buffers = list(map(flat, tensors))
+
+    def deliver(_: object) -> None:
+        for tensor, buffer in zip(tensors, buffers, strict=True):
+            if buffer is not tensor and not tensor.is_contiguous():
+                assign(tensor, buffer)
+
+    return lambda: start(buffers, process_set=members.process_set, **options), deliver
+
+
+def allreduce_bitwise(members: Members, tensor: Tensor, op: dist.ReduceOp) -> Call:
+    fold, own = BITWISE[op.op], flat(tensor)
+    rows = empty(tensor, members.size * tensor.numel()).view(members.size, tensor.numel())
+    start = functools.partial(versioned.allgather_async, own, None, members.process_set)
+    return (
+        lambda: start(out=rows, equal_rows=True),
+        lambda _: assign(tensor, functools.reduce(fold, rows)),
+    )
+
+
+def allreduce_sparse(members: Members, tensor: Tensor, op: dist.ReduceOp) -> Call:
     if op.op != Op.SUM:
         raise ValueError(f"a sparse tensor takes ReduceOp.SUM, not {op.op.name}")
 
     def deliver(parts: list[Tensor]) -> None:
         with torch.no_grad():
-            tensor.copy_(reduced(parts, members.size() or 0).coalesce())
+            tensor.copy_(reduced(parts, members.size).coalesce())
 
-    return Call(lambda: gather_parts(tensor.detach(), None, rondel.Sum, members), deliver)
+    return lambda: gather_parts(tensor.detach(), None, rondel.Sum, members.process_set), deliver
 
 
-def reduce(
-    members: ProcessSet, output: Tensor, tensor: Tensor, root: int, op: dist.ReduceOp
-) -> Call:
+def reduce(members: Members, output: Tensor, tensor: Tensor, root: int, op: dist.ReduceOp) -> Call:
     own, options = flat(tensor), reduction(op)
-    collectives = unversioned if output is tensor else direct
+    collectives = unversioned if output is tensor else versioned
 
     def start(buffer: Tensor | None = None) -> Handle[Any]:
-        return collectives.reduce_async(own, root, process_set=members, out=buffer, **options)
+        return collectives.reduce_async(
+            own, root, process_set=members.process_set, out=buffer, **options
+        )
 
-    return into(output, start) if root == rondel.rank() else Call(start)
-
-
-def reduce_scatter(members: ProcessSet, output: Tensor, tensor: Tensor, op: dist.ReduceOp) -> Call:
-    start, own, options = direct.reducescatter_async, flat(tensor), reduction(op)
-    return into(output, lambda buffer: start(own, process_set=members, out=buffer, **options))
+    return into(output, start) if root == rondel.rank() else (start, None)
 
 
-def broadcast(members: ProcessSet, tensor: Tensor, root: int) -> Call:
+def reduce_scatter(members: Members, output: Tensor, tensor: Tensor, op: dist.ReduceOp) -> Call:
+    if members.is_ascending:
+        return reduce_scatter_flat(members, output, flat(tensor), op)
+    return reduce_scatter_list(members, output, parts_of(tensor, members.size), op)
+
+
+def reduce_scatter_list(
+    members: Members, output: Tensor, shares: Sequence[Tensor], op: dist.ReduceOp
+) -> Call:
+    """The shares must be equal in size."""
+    return reduce_scatter_flat(members, output, joined(members.ascending(shares)), op)
+
+
+def reduce_scatter_flat(members: Members, output: Tensor, own: Tensor, op: dist.ReduceOp) -> Call:
+    start, options = versioned.reducescatter_async, reduction(op)
+    return into(output, lambda out: start(own, process_set=members.process_set, out=out, **options))
+
+
+# ---- Moving data ----
+
+
+def broadcast(members: Members, tensor: Tensor, root: int) -> Call:
     start = unversioned.broadcast_async_
-    return into(tensor, lambda buffer: start(buffer, root, None, members))
+    return into(tensor, lambda buffer: start(buffer, root, None, members.process_set))
 
 
-def allgather(members: ProcessSet, output: Tensor, tensor: Tensor) -> Call:
-    own = flat(tensor)
-    return into(output, lambda buffer: direct.allgather_async(own, None, members, out=buffer))
+def allgather(members: Members, output: Tensor, tensor: Tensor) -> Call:
+    if not members.is_ascending:
+        return by_parts(
+            output, lambda x: allgather_list(members, parts_of(x, members.size), tensor)
+        )
+    start, own, process_set = versioned.allgather_async, flat(tensor), members.process_set
+    return into(output, lambda out: start(own, None, process_set, out=out, equal_rows=True))
 
 
-def allgather_list(members: ProcessSet, outputs: Sequence[Tensor], tensor: Tensor) -> Call:
-    start = functools.partial(staged.allgather_async, flat(tensor), None, members)
-    return Call(start, functools.partial(split_into, outputs))
+def allgather_list(members: Members, outputs: Sequence[Tensor], tensor: Tensor) -> Call:
+    ordered, equal = members.ascending(outputs), are_equal_in_size(outputs)
+    check_own_part(members, outputs, tensor)
+    start = functools.partial(versioned.allgather_async, flat(tensor), None, members.process_set)
+    return into_list(ordered, tensor, lambda out: start(out=out, equal_rows=equal))
 
 
-def gather(members: ProcessSet, outputs: Sequence[Tensor], tensor: Tensor, root: int) -> Call:
-    start = functools.partial(staged.gather_async, flat(tensor), root, None, members)
-    return Call(start, functools.partial(split_into, outputs) if root == rondel.rank() else None)
+def check_own_part(members: Members, outputs: Sequence[Tensor], tensor: Tensor) -> None:
+    """The engine checks only the total size, so each rank vouches for its own part."""
+    if outputs[members.rank].numel() != tensor.numel():
+        raise ValueError(
+            f"the outputs have {counts_of(outputs)} elements, but this rank passes {tensor.numel()}"
+        )
 
 
-def scatter(members: ProcessSet, output: Tensor, tensors: Sequence[Tensor], root: int) -> Call:
+def gather(members: Members, output: Tensor, tensor: Tensor, root: int) -> Call:
+    gather_own = functools.partial(versioned.gather_async, flat(tensor), root, None)
+
+    def start(out: Tensor | None = None) -> Handle[Any]:
+        return gather_own(members.process_set, out=out, equal_rows=True)
+
     if root != rondel.rank():
-        count = output.numel() * (members.size() or 0)
-        whole = output.new_empty(count)  # Only its shape is used.
+        return start, None
+    if members.is_ascending:
+        return into(output, start)
+    return by_parts(
+        output, lambda x: into_list(members.ascending(parts_of(x, members.size)), tensor, start)
+    )
+
+
+def gather_list(members: Members, outputs: Sequence[Tensor], tensor: Tensor, root: int) -> Call:
+    """Only the root knows the sizes, so the others cannot tell whether they are equal."""
+    start = functools.partial(versioned.gather_async, flat(tensor), root, None, members.process_set)
+    if root != rondel.rank():
+        return start, None
+    return into_list(members.ascending(outputs), tensor, lambda out: start(out=out))
+
+
+def scatter(members: Members, output: Tensor, tensors: Sequence[Tensor], root: int) -> Call:
+    if root != rondel.rank():
+        whole = empty(output, output.numel() * members.size)  # Only its shape is used.
     elif any(tensor.numel() != output.numel() for tensor in tensors):
         raise ValueError(f"each tensor to scatter needs the output's {output.numel()} elements")
     else:
-        whole = joined(tensors)
+        whole = joined(members.ascending(tensors))
     start = unversioned.scatter_async
-    return into(output, lambda buffer: start(whole, root, None, members, out=buffer))
+    return into(output, lambda out: start(whole, root, None, members.process_set, out=out))
 
 
 def alltoall(
-    members: ProcessSet,
+    members: Members,
     output: Tensor,
     tensor: Tensor,
     output_splits: Sequence[int],
     input_splits: Sequence[int],
 ) -> Call:
     """Empty lists of splits mean equal splits."""
-    size, expected = members.size() or 0, list(map(int, output_splits))
-    splits = list(map(int, input_splits)) or [len(tensor) // size] * size
-    return Call(
-        lambda: unversioned.alltoall_async(tensor, splits, None, members, out=output),
-        (lambda result: check_splits(expected, result[1])) if expected else None,
+    size, expected, splits = members.size, [*map(int, output_splits)], [*map(int, input_splits)]
+    if not members.is_ascending:
+        parts = parts_of(tensor, size, splits)
+        return by_parts(
+            output, lambda x: alltoall_list(members, parts_of(x, size, expected), parts)
+        )
+    start, process_set = unversioned.alltoall_async, members.process_set
+    # On the CPU the exchange of sizes costs little, and lets only some ranks pass splits.
+    if tensor.is_cuda and not (splits or expected):
+        own = flat(tensor)
+        return into(
+            output, lambda out: start(own, None, None, process_set, out=out, equal_rows=True)
+        )
+    splits = splits or [len(tensor) // size] * size
+    return (
+        lambda: start(tensor, splits, None, process_set, out=output),
+        functools.partial(check_splits, expected) if expected else None,
     )
 
 
-def alltoall_list(
-    members: ProcessSet, outputs: Sequence[Tensor], tensors: Sequence[Tensor]
-) -> Call:
-    def deliver(result: tuple[Tensor, Tensor]) -> None:
-        check_splits([output.numel() for output in outputs], result[1])
-        split_into(outputs, result[0])
-
-    whole, splits = joined(tensors), [tensor.numel() for tensor in tensors]
-    return Call(lambda: staged.alltoall_async(whole, splits, None, members), deliver)
+def alltoall_list(members: Members, outputs: Sequence[Tensor], tensors: Sequence[Tensor]) -> Call:
+    outputs, tensors = members.ascending(outputs), members.ascending(tensors)
+    whole, splits = joined(tensors), counts_of(tensors)
+    start = functools.partial(versioned.alltoall_async, whole, splits, None, members.process_set)
+    call = into_list(outputs, whole, lambda out: start(out=out))
+    return followed_by(call, functools.partial(check_splits, counts_of(outputs)))
 
 
-def barrier(members: ProcessSet) -> Call:
-    return Call(lambda: rondel.barrier_async(members))
+def check_splits(expected: list[int], result: tuple[Tensor, Tensor]) -> None:
+    if (received := result[1].tolist()) != expected:
+        raise ValueError(f"the output's splits are {expected}, but {received} arrived")
 
 
-def send(members: ProcessSet, tensor: Tensor, peer: int, tag: int) -> Request:
-    return Request(direct.send_async(flat(tensor), peer, tag, members))
+def barrier(members: Members) -> Call:
+    return lambda: rondel.barrier_async(members.process_set), None
 
 
-def receive(members: ProcessSet, tensor: Tensor, peer: int | None, tag: int) -> Request:
-    start = unversioned.receive_async
-    return into(tensor, lambda buffer: start(buffer, peer, tag, members)).begin()
+def send(members: Members, tensor: Tensor, peer: int, tag: int) -> Request:
+    return versioned.send_async(flat(tensor), peer, tag, members.process_set), None
+
+
+def receive(members: Members, tensor: Tensor, peer: int | None, tag: int) -> Request:
+    receive_into = unversioned.receive_async
+    start, deliver = into(tensor, lambda out: receive_into(out, peer, tag, members.process_set))
+    return start(), deliver

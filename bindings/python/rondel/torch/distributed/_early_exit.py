@@ -17,7 +17,7 @@ from typing import ClassVar, TypeVar
 import numpy as np
 
 import rondel
-from rondel import Handle, RondelError
+from rondel import Handle, ProcessSet, RondelError, _core
 from rondel._placement import Placement, Process
 
 T = TypeVar("T")
@@ -70,15 +70,25 @@ def wait_for_peers_at_exit() -> None:
     atexit.register(exchange_exit_notices)
 
 
+def who_has(ranks: list[int]) -> str:
+    return f"rank {ranks[0]} has" if len(ranks) == 1 else f"ranks {str(ranks)[1:-1]} have"
+
+
 class WaitMonitor:
     """Fails a call on its timeout, or once the peers that it needs have exited."""
 
     def __init__(
-        self, what: str, peers: Collection[int], timeout: timedelta, needs_any: bool = False
+        self,
+        what: str,
+        peers: Collection[int],
+        timeout: timedelta,
+        process_set: ProcessSet | None = None,
+        needs_any: bool = False,
     ) -> None:
         self.what = what
         self.peers = peers
         self.seconds = timeout.total_seconds()
+        self.process_set = process_set  # That of a collective.
         self.needs_any = needs_any
         self.begin = self.last_poll = time.monotonic()
         self.polls_gone: dict[int, int] = {}  # How many polls have found each peer gone.
@@ -89,10 +99,19 @@ class WaitMonitor:
         if now - self.begin >= self.seconds:
             raise RondelError(
                 f"{self.what} has not completed within its timeout of {self.seconds:g} s"
+                f"{self.name_missing()}"
             )
         if now - self.last_poll >= POLL_SECONDS:
             self.last_poll = now
             self.poll_peers()
+
+    def name_missing(self) -> str:
+        """Ask the peers' engines, which answer whatever their programs are doing."""
+        if self.process_set and self.process_set.process_set_id is not None:
+            with suppress(RondelError, ValueError):  # The group may have ended, or none answered.
+                if missing := _core.missing_ranks(self.process_set.process_set_id):
+                    return f": {who_has(missing)} not made the call"
+        return ""
 
     def poll_peers(self) -> None:
         others = [peer for peer in self.peers if peer != rondel.rank()]
@@ -102,14 +121,14 @@ class WaitMonitor:
         if decisive(self.polls_gone.values(), default=0) >= GRACE_POLLS:
             # Name the first to exit, allowing for one poll's delay. Later ones may be victims.
             gone = [peer for peer in others if self.polls_gone[peer] >= GRACE_POLLS - 1]
-            who = f"rank {gone[0]} has" if len(gone) == 1 else f"ranks {str(gone)[1:-1]} have"
-            raise RondelError(f"{self.what} cannot complete: {who} exited")
+            raise RondelError(f"{self.what} cannot complete: {who_has(gone)} exited")
 
     def repeat(self, wait: Callable[[float], T]) -> T:
         """Repeat a wait that raises TimeoutError, for as long as the call can complete."""
         while True:
             try:
-                return wait(max(0, min(POLL_SECONDS, self.seconds)))
+                left = self.begin + self.seconds - time.monotonic()
+                return wait(max(0, min(POLL_SECONDS, left)))
             except TimeoutError:
                 pass
             self.check()

@@ -1,65 +1,105 @@
-"""The process group, with the methods that torch calls from Python and from C++."""
+"""The process group, with the methods that torch calls from Python and from C++.
 
-from collections.abc import Iterator, Sequence
+Behind it is an ordinary ProcessGroup of torch's, which has a backend for each kind of device. A
+call through that group passes torch's dispatcher, which would nearly double the time of a small
+one, and which reaches Rondel only from 2.14 on. So a call goes straight to Rondel unless it is for
+another backend, has no data, or something is watching the dispatcher.
+"""
+
+import os
+from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C import _distributed_c10d as c10d
+from torch._subclasses.fake_tensor import FakeTensor
 
-import rondel
 from _rondel_hooks.environment import BACKEND_NAME
-from rondel import ProcessSet
-from rondel.torch._tensors import bump_version
-from rondel.torch.distributed import _calls, _process_sets
-from rondel.torch.distributed._calls import Call
-from rondel.torch.distributed._order import CallQueue, Collective, MemoryUse
-from rondel.torch.distributed._work import Request, Work
+from rondel.torch.distributed._backend import IS_DISPATCHED, BackendRondel, is_profiling, latest
+from rondel.torch.distributed._communicator import Communicator
+from rondel.torch.distributed._signatures import SIGNATURES, Signature
+from rondel.torch.distributed._untraced import untraced
+from rondel.torch.distributed._work import Work
 
-Tensors = list[Tensor]
-Options = Any  # each call has a class of its own
+DEVICES = ("cpu", "cuda")
+TYPES = dist.ProcessGroup.BackendType
 
-SUM = dist.ReduceOp(dist.ReduceOp.SUM)
-
-
-def op_in(opts: Options) -> dist.ReduceOp:
-    """Return the op of an options object. torch's own methods also pass the op itself."""
-    op = getattr(opts, "reduceOp", SUM if opts is None else opts)
-    return op if hasattr(op, "op") else dist.ReduceOp(op)
+dispatch_modes = torch._C._len_torch_dispatch_stack
+# Under this setting, a compiled graph waits for the calls that the dispatcher has registered.
+registers_work = getattr(c10d, "_allow_inflight_collective_as_graph_input", bool)
 
 
-def listed(tensors: Tensors | Tensor) -> Tensors:
-    return [tensors] if isinstance(tensors, Tensor) else tensors
-
-
-def chained(lists: list[Tensors]) -> Tensors:
-    return [tensor for tensors in lists for tensor in tensors]
+def backends_of(group: dist.ProcessGroup) -> dict[str, Any]:
+    return {device.type: group._get_backend(device) for device in group._device_types}
 
 
 class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
-    def __init__(self, members: ProcessSet, name: str, timeout: timedelta) -> None:
-        super().__init__(members.rank(), members.size())
-        self.members = members
-        self.ranks = list(members.ranks or ())
-        self.limit = timeout
+    def __init__(self, inner: dist.ProcessGroup, backend: BackendRondel, name: str) -> None:
+        """Rondel serves every device for which `inner` has no other backend."""
+        store = [inner.get_group_store()] if IS_DISPATCHED else []
+        super().__init__(*store, backend.members.rank, backend.members.size)
+        self.inner = inner
+        self.backend = backend
+        self.communicator = backend.communicator
+        self.others = {kind: x for kind, x in backends_of(inner).items() if x is not backend}
+        self.has_hooks = False
         self.label = name
         self.description = "undefined"
-        self.queue = CallQueue()
+        if device := getattr(inner, "bound_device_id", None):
+            self.bound_device_id = device
+        if IS_DISPATCHED:
+            self.register_backends()
+            self.attach_debug_hooks()
 
+    def register_backends(self) -> None:
+        """C++ looks for backends in whichever of the two groups it is given."""
+        for kind in DEVICES:
+            if kind not in self.others:
+                for group in (self.inner, self):
+                    group._register_backend(torch.device(kind), TYPES.CUSTOM, self.backend)
+        for kind, other in self.others.items():
+            if (known := dist.Backend.backend_type_map.get(other.name())) not in (
+                None,
+                TYPES.CUSTOM,
+            ):
+                self._register_backend(torch.device(kind), known, other)
+        self._set_default_backend(TYPES.CUSTOM)
+
+    def attach_debug_hooks(self) -> None:
+        """torch attaches these to this group, but they fire only in the one behind it."""
+        if os.environ.get("TORCH_DIST_NAN_CHECK") == "1":
+            c10d.NanCheckHook.attach(self.inner)
+            self.has_hooks = True
+
+    def __repr__(self) -> str:
+        return f"ProcessGroupRondel(name={self.label!r}, ranks={self.backend.members.ranks})"
+
+    # ---- Names and backends ----
+
+    @untraced
     def getBackendName(self) -> str:
         return BACKEND_NAME
 
+    @untraced
     def getGroupName(self) -> str:
         return self.label
 
     def setGroupName(self, name: str) -> None:
         self.label = name
+        if IS_DISPATCHED:
+            self.inner._set_group_name(name)
 
+    @untraced
     def getGroupDesc(self) -> str:
         return self.description
 
     def setGroupDesc(self, description: str) -> None:
         self.description = description
+        if IS_DISPATCHED:
+            self.inner._set_group_desc(description)
 
     name = _get_backend_name = getBackendName
     _set_group_name = setGroupName
@@ -67,206 +107,131 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
     group_name = property(getGroupName)
     group_desc = property(getGroupDesc)
 
-    def _get_backend(self, device: object) -> Self:
-        """torch asks a group's backend what it supports, and this group is its own backend."""
-        return self
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device(kind) for kind in dict.fromkeys([*DEVICES, *self.others])]
 
-    supports_coalescing = supports_splitting = supports_time_estimate = False
+    @untraced
+    def _get_backend(self, device: torch.device) -> Any:
+        return self.others.get(device.type, self.backend)
 
-    def supports_tensor_alloc(self, device: object) -> bool:
-        return False
+    get_backend = _get_backend
 
-    def __repr__(self) -> str:
-        return f"ProcessGroupRondel(name={self.label!r}, ranks={self.ranks})"
+    def _get_sequence_number_for_group(self) -> int:
+        return self.backend._get_sequence_number_for_group()
+
+    def register_pre_hook(self, hook_id: int, hook: Callable[..., None]) -> None:
+        self.inner.register_pre_hook(hook_id, hook)
+        self.has_hooks = True
+
+    def register_post_hook(self, hook_id: int, hook: Callable[..., None]) -> None:
+        self.inner.register_post_hook(hook_id, hook)
+        self.has_hooks = True
+
+    def unregister_pre_hook(self, hook_id: int) -> None:
+        self.inner.unregister_pre_hook(hook_id)
+
+    def unregister_post_hook(self, hook_id: int) -> None:
+        self.inner.unregister_post_hook(hook_id)
+
+    # ---- The group's life ----
+
+    def split_group(self, *args: Any, **kwargs: Any) -> dist.ProcessGroup | None:
+        child = self.inner.split_group(*args, **kwargs)
+        for backend in backends_of(child).values() if child else ():
+            if isinstance(backend, BackendRondel):
+                group = ProcessGroupRondel(child, backend, child.group_name)
+                group.description = child.group_desc
+                return group
+        return child
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self.limit = timeout
+        for backend in (self.backend, *self.others.values()):
+            backend.set_timeout(timeout)
 
     def shutdown(self) -> None:
-        _process_sets.release(self.members)
+        for backend in (self.backend, *self.others.values()):
+            backend.shutdown()
 
-    abort = shutdown
+    def abort(self) -> None:
+        for backend in (self.backend, *self.others.values()):
+            backend.abort()
 
-    def start(
-        self, what: str, plan: Iterator[Call], count: int, inputs: Tensors, outputs: Tensors
-    ) -> Work:
-        """Start the plan's calls. On an error, `count` calls still take their numbers.
+    # ---- Calls. The methods of those in SIGNATURES are added below. ----
 
-        The plan is a generator, so that it reads no tensor before earlier calls have written it.
-        """
-        memory, requests = MemoryUse(inputs, outputs), []
-        try:
-            self.queue.wait_for_conflicts(memory)
-            for call in list(plan):
-                count -= 1
-                requests.append(call.begin())
-        except Exception as error:
-            _calls.refuse(self.members, error, count)
-            raise
-        return Collective(what, requests, memory, self.ranks, self.limit, queue=self.queue)
-
-    def world_rank(self, rank: int) -> int:
-        if not 0 <= rank < len(self.ranks):
-            raise ValueError(f"a group of {len(self.ranks)} ranks has no rank {rank}")
-        return self.ranks[rank]
-
-    def root_in(self, opts: Options) -> int:
-        return self.world_rank(getattr(opts, "rootRank", opts or 0))
-
-    # ---- Reductions ----
-
-    def allreduce(self, tensors: Tensors | Tensor, opts: Options = None) -> Work:
-        tensors = listed(tensors)
-        plan = (_calls.allreduce(self.members, tensor, op_in(opts)) for tensor in tensors)
-        return self.start("all_reduce", plan, len(tensors), [], tensors)
-
-    def allreduce_coalesced(self, tensors: Tensors, opts: Options = None) -> Work:
-        work = self.allreduce(tensors, opts)
-        for tensor in tensors:
-            bump_version(tensor)
-        return work
-
-    def reduce(self, tensors: Tensors, opts: Options = None) -> Work:
-        plan = (_calls.reduce(self.members, x, x, self.root_in(opts), op_in(opts)) for x in tensors)
-        return self.start("reduce", plan, len(tensors), [], tensors)
-
-    def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Options = None) -> Work:
-        """Make one reduce for each rank, since the ranks' shares may differ in size."""
-        plan = (
-            _calls.reduce(self.members, output, share, root, op_in(opts))
-            for output, shares in zip(outputs, inputs, strict=True)
-            for root, share in zip(self.ranks, self.one_for_each(shares), strict=True)
-        )
-        count = len(outputs) * len(self.ranks)
-        return self.start("reduce_scatter", plan, count, chained(inputs), outputs)
-
-    def reduce_scatter_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Options = None
-    ) -> Work:
-        pairs = zip(outputs, inputs, strict=True)
-        plan = (_calls.reduce_scatter(self.members, *pair, op_in(opts)) for pair in pairs)
-        return self.start("reduce_scatter", plan, len(inputs), inputs, outputs)
-
-    def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Work:
-        return self.reduce_scatter_single_coalesced([output], [tensor], opts)
-
-    # ---- Moving data ----
-
-    def one_for_each(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        if len(tensors) != len(self.ranks):
-            raise ValueError(f"the list has {len(tensors)} tensors for {len(self.ranks)} ranks")
-        return tensors
-
-    def at_root(self, lists: list[Tensors], opts: Options) -> Sequence[Tensor]:
-        return self.one_for_each(chained(lists)) if self.root_in(opts) == rondel.rank() else []
-
-    def broadcast(self, tensors: Tensors | Tensor, opts: Options = None) -> Work:
-        tensors = listed(tensors)
-        plan = (_calls.broadcast(self.members, tensor, self.root_in(opts)) for tensor in tensors)
-        return self.start("broadcast", plan, len(tensors), [], tensors)
-
-    def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Options = None) -> Work:
-        pairs = zip(map(self.one_for_each, outputs), inputs, strict=True)
-        plan = (_calls.allgather_list(self.members, *pair) for pair in pairs)
-        return self.start("all_gather", plan, len(inputs), inputs, chained(outputs))
-
-    def allgather_coalesced(
-        self, outputs: list[Tensors], inputs: Tensors, opts: Options = None
-    ) -> Work:
-        """Here `outputs` has a list for each rank, not for each input."""
-        pairs = zip(map(self.one_for_each, zip(*outputs, strict=True)), inputs, strict=True)
-        plan = (_calls.allgather_list(self.members, *pair) for pair in pairs)
-        return self.start("all_gather", plan, len(inputs), inputs, chained(outputs))
-
-    def all_gather_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Options = None
-    ) -> Work:
-        plan = (_calls.allgather(self.members, *pair) for pair in zip(outputs, inputs, strict=True))
-        return self.start("all_gather", plan, len(inputs), inputs, outputs)
-
-    def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Work:
-        return self.all_gather_single_coalesced([output], [tensor])
-
-    def gather(self, outputs: list[Tensors], inputs: Tensors, opts: Options = None) -> Work:
-        plan = (
-            _calls.gather(self.members, self.at_root(outputs, opts), tensor, self.root_in(opts))
-            for tensor in inputs
-        )
-        return self.start("gather", plan, len(inputs), inputs, chained(outputs))
-
-    def gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Work:
-        plan = (_calls.gather(self.members, [output], x, self.root_in(opts)) for x in [tensor])
-        return self.start("gather", plan, 1, [tensor], [output])
-
-    def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Options = None) -> Work:
-        plan = (
-            _calls.scatter(self.members, output, self.at_root(inputs, opts), self.root_in(opts))
-            for output in outputs
-        )
-        return self.start("scatter", plan, len(outputs), chained(inputs), outputs)
-
-    def all_to_all_single(
-        self,
-        output: Tensor,
-        tensor: Tensor,
-        output_splits: Sequence[int],
-        input_splits: Sequence[int],
-        opts: Options = None,
-    ) -> Work:
-        splits = output_splits, input_splits
-        plan = (_calls.alltoall(self.members, output, x, *splits) for x in [tensor])
-        return self.start("all_to_all", plan, 1, [tensor], [output])
-
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Options = None) -> Work:
-        plan = (_calls.alltoall_list(self.members, outputs, x) for x in [inputs])
-        return self.start("all_to_all", plan, 1, inputs, outputs)
-
-    def barrier(self, opts: Options = None) -> Work:
-        return self.start("barrier", iter([_calls.barrier(self.members)]), 1, [], [])
-
-    # Older versions of torch use these names.
-    _reduce_scatter_base = reduce_scatter_single
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-    _allgather_base = all_gather_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    alltoall_base = all_to_all_single
-
-    # ---- Send and receive ----
-
-    def send(self, tensors: Tensors, rank: int, tag: int = 0) -> Work:
-        peer = self.world_rank(rank)
-        requests = [_calls.send(self.members, tensor, peer, tag) for tensor in tensors]
-        return Work(f"the send to rank {peer}", requests, tensors, [peer], self.limit)
-
-    def recv(self, tensors: Tensors, rank: int, tag: int = 0) -> Work:
-        peer = self.world_rank(rank)
-        requests = [_calls.receive(self.members, tensor, peer, tag) for tensor in tensors]
-        return Receive(f"the receive from rank {peer}", requests, tensors, [peer], self)
-
-    def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
-        requests = [_calls.receive(self.members, tensor, None, tag) for tensor in tensors]
-        return Receive("the receive from any rank", requests, tensors, self.ranks, self)
-
-    recvAnysource = recv_anysource
-
-
-class Receive(Work):
-    needs_any = True
-
-    def __init__(
-        self,
-        what: str,
-        requests: Sequence[Request],
-        outputs: Tensors,
-        peers: Sequence[int],
-        group: ProcessGroupRondel,
+    @untraced
+    def monitored_barrier(
+        self, timeout: timedelta | None = None, wait_all_ranks: bool = False
     ) -> None:
-        super().__init__(what, requests, outputs, peers, group.limit)
-        self.handle = requests[0].handle
-        self.ranks = group.ranks
+        backend = self._get_backend(torch.device("cpu"))
+        backend.monitored_barrier(timeout or self.backend.members.timeout, wait_all_ranks)
 
-    def source_rank(self) -> int:
-        self.wait()
-        return self.ranks.index(self.handle.wait())
+    @untraced
+    def start_coalescing(self, device: torch.device) -> None:
+        self._get_backend(device)._start_coalescing()
 
-    _source_rank = source_rank
+    @untraced
+    def end_coalescing(self, device: torch.device) -> Any:
+        return self._get_backend(device)._end_coalescing()
+
+    _start_coalescing, _end_coalescing = start_coalescing, end_coalescing
+
+    def route(self, name: str, alias: str, args: tuple[Any, ...]) -> Any:
+        """Make a call that may be for another backend, or be watched, or have no data."""
+        tensor = first_tensor(args)
+        device = args[-1].device if name == "barrier" else getattr(tensor, "device", None)
+        if (device.type if device else "cpu") in self.others:
+            return getattr(self.inner, alias)(*args)
+        has_data = tensor is None or not (tensor.is_meta or isinstance(tensor, FakeTensor))
+        is_watched = self.has_hooks or is_profiling() or dispatch_modes() or registers_work()
+        if IS_DISPATCHED and (not has_data or (is_watched and self.dispatcher_takes(tensor))):
+            return self.dispatch(alias if hasattr(self.inner, alias) else name, args)
+        if not has_data:
+            return Work(name, (), [], self.backend.members)
+        return getattr(self.backend, name)(*args)
+
+    @staticmethod
+    def dispatcher_takes(tensor: Tensor | None) -> bool:
+        return tensor is None or tensor.is_cpu or (tensor.is_cuda and not tensor.is_sparse)
+
+    def dispatch(self, name: str, args: tuple[Any, ...]) -> Any:
+        latest.is_wanted = not registers_work()
+        try:
+            wrapped = getattr(self.inner, name)(*args)
+            return latest.work or wrapped
+        finally:
+            latest.is_wanted, latest.work = False, None
+
+
+def first_tensor(values: Any) -> Tensor | None:
+    for value in values:
+        tensor = first_tensor(value) if isinstance(value, list) else value
+        if isinstance(tensor, Tensor):
+            return tensor
+    return None
+
+
+def method_for(name: str, alias: str, signature: Signature) -> Callable[..., Any]:
+    call = getattr(Communicator, name)
+    count = len(signature.depths) + signature.numbers + bool(signature.options)
+    last_type = signature.options or int
+
+    @untraced
+    def method(self: ProcessGroupRondel, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != count or type(args[-1]) is not last_type:
+            args = signature.in_full(args, kwargs)
+        tensor = args[0]
+        while type(tensor) is list and tensor:
+            tensor = tensor[0]
+        is_plain = type(tensor) is Tensor and not tensor.is_meta
+        is_watched = self.has_hooks or is_profiling() or dispatch_modes() or registers_work()
+        if is_plain and not (is_watched or self.others):
+            return call(self.communicator, *args)
+        return self.route(name, alias, args)
+
+    return method
+
+
+for name, signature in SIGNATURES.items():
+    for alias in (name, *signature.older_names):
+        setattr(ProcessGroupRondel, alias, method_for(name, alias, signature))

@@ -9,12 +9,14 @@ import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from rondel._core import RondelError
-from rondel.torch._tensors import PLAIN
+from rondel.torch._streams import PLAIN
+from rondel.torch.distributed._members import Members
 from rondel.torch.distributed._work import Request, Work
 
 Span = tuple[int, int]
@@ -68,8 +70,10 @@ class CallQueue:
             if not oldest and memory.conflicts(theirs):
                 finish_earlier(work, None)
 
-    def before(self, last: "Collective") -> list["Collective"]:
-        return [work for work in list(self.pending) if work.number < last.number]
+    def finish_before(self, number: float, timeout: timedelta | None) -> None:
+        for work in list(self.pending):
+            if work.number < number:
+                finish_earlier(work, timeout)
 
 
 def finish_earlier(work: Work, timeout: timedelta | None) -> None:
@@ -77,23 +81,24 @@ def finish_earlier(work: Work, timeout: timedelta | None) -> None:
     try:
         work.finish(timeout)
     except Exception as error:
-        if not (work.is_observed and work.is_done()):
+        if not (work.is_observed and work.can_finish()):
             raise RondelError(f"an earlier {work.what} has failed: {error}") from error
 
 
 class Collective(Work):
+    order: CallQueue
+
     def __init__(
         self,
         what: str,
         requests: Sequence[Request],
         memory: MemoryUse,
-        peers: Sequence[int],
-        timeout: timedelta,
-        *,
+        members: Members,
+        options: Any,
         queue: CallQueue,
     ) -> None:
-        super().__init__(what, requests, memory.outputs, peers, timeout)
-        self.queue = queue
+        super().__init__(what, requests, memory.outputs, members, options)
+        self.order = queue
         self.number = next(queue.numbers)
         queue.pending[self] = memory
 
@@ -101,22 +106,21 @@ class Collective(Work):
         try:
             super().finish(timeout)
         except Exception:
-            if self.is_done():
-                self.queue.pending.pop(self, None)
+            if self.can_finish():
+                self.order.pending.pop(self, None)
             raise
-        self.queue.pending.pop(self, None)
+        self.order.pending.pop(self, None)
 
     def has_succeeded(self) -> bool:
         with suppress(Exception):  # A failed call stays pending, so that a wait reports it.
-            if self.is_done():
+            if self.can_finish():
                 super().finish(None)
-                self.queue.pending.pop(self, None)
+                self.order.pending.pop(self, None)
                 return True
         return False
 
-    def wait(self, timeout: timedelta | None = None) -> bool:
+    def settle(self, timeout: timedelta | None) -> None:
         """Finish the earlier calls too. Calls match by order, so all ranks have made them."""
-        super().wait(timeout)
-        for work in self.queue.before(self):
-            finish_earlier(work, timeout)
-        return True
+        super().settle(timeout)
+        if self.order.pending:
+            self.order.finish_before(self.number, timeout)

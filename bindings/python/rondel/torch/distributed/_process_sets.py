@@ -26,7 +26,7 @@ def create(ranks: list[int], timeout: timedelta) -> ProcessSet:
         try:
             with _set_registry.lock:
                 free_released()
-                _core.add_set(set_id, tuple(ranks))
+                _core.add_set(set_id, tuple(sorted(ranks)))
             added.set_result(None)
         except Exception as error:
             added.set_exception(error)
