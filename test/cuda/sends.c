@@ -149,12 +149,14 @@ static void tensors_go_directly_and_no_wait_is_for_the_gpu(void)
     end(&e);
 }
 
-static rondel_request *sum_on(rondel_group *group, CUdeviceptr data)
+static rondel_request *sum_on(rondel_group *group, CUdeviceptr data,
+                              unsigned flags)
 {
     rondel_tensor tensor = fixture_tensor(data, data);
     rondel_options options = fixture_options(NULL);
     rondel_request *request = NULL;
 
+    options.flags = flags;
     CHECK_OK(rondel_allreduce_async(group, NULL, &tensor, 1, RONDEL_SUM,
                                     &options, &request));
     return request;
@@ -165,7 +167,7 @@ static void sends_and_collectives_are_launched_in_one_order(void)
 {
     enum { STEPS = 12, SUM = 531441 /* RANKS to the power of STEPS */ };
     CUdeviceptr data[2] = {fixture_filled(1), fixture_filled(1)};
-    rondel_request *sums[2];
+    rondel_request *sums[2] = {0};
     rondel_group *groups[2];
     exchange e;
 
@@ -178,7 +180,7 @@ static void sends_and_collectives_are_launched_in_one_order(void)
             int kind = (i + step + e.fixture.rank) % 3;
 
             if (kind < 2)
-                sums[kind] = sum_on(groups[kind], data[kind]);
+                sums[kind] = sum_on(groups[kind], data[kind], 0);
             else
                 submit(&e, groups[step % 2]);
         }
@@ -192,6 +194,36 @@ static void sends_and_collectives_are_launched_in_one_order(void)
         CHECK_FILLED(data[i], SUM);
         CU(cuMemFree(data[i]));
     }
+}
+
+/* Rank 0 makes the sum before its peers have matched its sends, and they make
+ * it only after their launches. So it must not launch the sum at once. */
+static void an_ordered_call_does_not_overtake_a_send(void)
+{
+    CUdeviceptr data = fixture_filled(1);
+    rondel_request *sum = NULL;
+    exchange e;
+
+    begin(&e, NULL, NULL);
+    run(&e, e.fixture.world);
+    finish(sum_on(e.fixture.world, data, RONDEL_ORDERED));
+    if (e.fixture.rank == 0) {
+        submit(&e, e.fixture.world);
+        sum = sum_on(e.fixture.world, data, RONDEL_ORDERED);
+    }
+    fixture_barrier();
+    if (e.fixture.rank != 0) {
+        submit(&e, e.fixture.world);
+        for (int i = 0; i < 2 * RANKS; i++)
+            CHECK_OK(rondel_wait_queued(e.requests[i], RONDEL_NEVER));
+        sum = sum_on(e.fixture.world, data, RONDEL_ORDERED);
+    }
+    finish(sum);
+    finish_all(&e);
+    check_received(&e);
+    end(&e);
+    CHECK_FILLED(data, RANKS * RANKS);
+    CU(cuMemFree(data));
 }
 
 /* ---- Matching ---- */
@@ -453,6 +485,7 @@ int main(int argc, char **argv)
     const suite_test tests[] = {
         TEST(tensors_go_directly_and_no_wait_is_for_the_gpu),
         TEST(sends_and_collectives_are_launched_in_one_order),
+        TEST(an_ordered_call_does_not_overtake_a_send),
         TEST(tags_match_in_any_order),
         TEST(a_mismatch_fails_both_ends_and_launches_nothing),
         TEST(only_the_pairs_that_nccl_cannot_serve_are_staged),
