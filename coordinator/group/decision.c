@@ -184,6 +184,17 @@ static void check_order(rondel_group *group, const rondel_entry *entry,
     group->aborting = true;
 }
 
+/* The abort is carried out after the decisions that have already arrived. A
+ * barrier or an eager call among those would succeed before it. */
+static rondel_status check_abort(const rondel_group *group)
+{
+    const rondel_notice *notice = &group->abort_notice;
+
+    return group->aborting && notice->broken
+               ? rondel__fail(notice->status, "%s", notice->text)
+               : RONDEL_OK;
+}
+
 /* ---- The listener ---- */
 
 static void run_request(rondel_group *group, rondel_request *request,
@@ -226,6 +237,8 @@ static rondel_status on_decided(void *arg, rondel_entry *entry,
     status = entry != request->entry || header->kind == RONDEL_REFUSAL
                  ? rondel__explain(entry, last->absent, group->queue.placement)
                  : check_absence(header, last->absent);
+    if (status == RONDEL_OK)
+        status = check_abort(group);
     if (status == RONDEL_OK)
         run_request(group, request, last->absent);
     else
