@@ -188,9 +188,13 @@ static void read_splits(tf_invocation *run, graph_call *call)
                            (long long)elements, run->ranks);
 }
 
+/* The numbers have 64 bits, so in an output of int32 each takes two words. */
 static void expect_rows(tf_invocation *run, graph_call *call)
 {
-    int64_t shape[] = {(int64_t)call->count, run->ranks};
+    graph_dtype word =
+        tf.ExpectedOutputDataType(run->context, (int)call->count);
+    int64_t words = word == GRAPH_INT32 ? 2 : 1;
+    int64_t shape[] = {(int64_t)call->count, run->ranks * words};
 
     run->rows = allocate_host_zeros(run, (int)call->count, shape, 2);
     call->options.allocator = allocate_collected;

@@ -160,8 +160,10 @@ static void define_collective(call_kind collective, tf_status *status)
         tf.OpDefinitionBuilderAddAttr(op, "root_rank: int = 0");
     if (traits & SPLITS)
         tf.OpDefinitionBuilderAddInput(op, "splits: int64");
-    if (traits & ALLOCATES)
-        tf.OpDefinitionBuilderAddOutput(op, "rows: int64");
+    if (traits & ALLOCATES) {
+        tf.OpDefinitionBuilderAddAttr(op, "word: {int32, int64} = DT_INT64");
+        tf.OpDefinitionBuilderAddOutput(op, "rows: word");
+    }
     if (collective == CALL_ALLREDUCE)
         tf.OpDefinitionBuilderAddAttr(op, "backward_pass: int = 0");
     if (collective == CALL_JOIN)

@@ -43,6 +43,8 @@ def _arguments(call: Call, tensors: list[Tensor]) -> dict[str, Any]:
         arguments["scales"] = host_constant(call.scales)
         arguments["reduction"] = int(call.reduction)
         arguments["compression"] = int(call.compression)
+    if eager and call.collective.collects and has_gpu():
+        arguments["word"] = tf.int32  # An eager op's other outputs are copied to the GPU.
     if call.backward_pass:
         arguments["backward_pass"] = call.backward_pass
     if call.collective.rooted:
@@ -75,11 +77,15 @@ def _apply_in_function(call: Call, tensors: list[Tensor]) -> Any:
     return outputs
 
 
+def _rows_of(words: Tensor) -> Tensor:
+    return words if words.dtype == tf.int64 else host_constant(words.numpy().view(np.int64))
+
+
 def run(call: Call, tensors: list[Tensor]) -> Results:
     apply = _apply_in_function if tf.inside_function() else _apply
     outputs = apply(call, tensors)
     if call.collective.collects:
-        return Results(list(outputs.results), outputs.rows)
+        return Results(list(outputs.results), _rows_of(outputs.rows))
     return Results(list(outputs) if tensors else [outputs])
 
 
@@ -113,7 +119,7 @@ def _call_of(op: Any, collective: Collective, count: int) -> Call:
 def _gradient(op: Any, *upstream: Tensor) -> list[Tensor | None]:
     collective = Collective[op.type.removeprefix("Rondel").upper()]
     count = len(upstream) - collective.collects
-    rows = op.outputs[count] if collective.collects else None
+    rows = _rows_of(op.outputs[count]) if collective.collects else None
     call = _call_of(op, collective, count)
     gradients = Backward(run, query, call, op.inputs[:count], rows)(upstream)
     return gradients + [None] * (len(op.inputs) - count)
