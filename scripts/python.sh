@@ -104,12 +104,16 @@ need_python_flavour() {
     fi || die "cannot install ${packages[*]}"
 }
 
-# Builds the stand-in driver, and the libraries that put PyTorch's wheel on it.
-build_torch_standin() {
+build_standin() {
     need compiler autotools mpi hwloc zlib cunit
     need_nvcc
+    build plain test/cuda/standin/.libs/libcuda.so
+}
+
+# Builds the stand-in driver, and the libraries that put PyTorch's wheel on it.
+build_torch_standin() {
     need_python_flavour torch-cuda
-    build plain test/cuda/standin/.libs/libcuda.so &&
+    build_standin &&
         quietly build/torch-cuda.out "$flavour_python" test/torch_cuda/standin_jobs.py
 }
 

@@ -11,7 +11,7 @@ all_flavours=(plain tensorflow-oldest tensorflow asan tsan horovod python mpich
 # it is given a flavour, and `./dev test --rest` runs only them.
 rest='mpi/(moves|reduce|same_bits)|api/test_released|(cuda|faults)/faults|cuda/gpu_check'
 rest+='|programs/train_accuracy|python/test_(leaks|packaging)|c10d/test_takeover'
-rest+='|tensorflow/test_tensorflow_(deadlock|order|process)'
+rest+='|tensorflow/test_tensorflow_(deadlock|gpu_job|order|process)'
 
 # The plain flavour has every test of `make check`. Unless a test is named or
 # --slow is given, the other flavours leave out those that match these patterns.
@@ -179,6 +179,8 @@ prepare_flavour() {
     elif is_python_flavour "$flavour" && ! build_wheel; then
         record failed build/python/wheel.out
     elif [[ $flavour == torch-cuda ]] && ! build_torch_standin; then
+        record failed "the build of $flavour above"
+    elif [[ $flavour == tensorflow* ]] && ! build_standin; then
         record failed "the build of $flavour above"
     elif is_build_flavour "$flavour" && ! build "$flavour" check TESTS=; then
         record failed "the build of $flavour above"

@@ -1,58 +1,356 @@
-"""rondel.tensorflow on the device in argv[1], under mpirun: eagerly, in a graph and under XLA.
+"""rondel.tensorflow under mpirun: eagerly, in a graph and under XLA.
 
-Each input comes out of a chain of matrix products, which a GPU is still computing at the call.
+Usage: tensorflow_job.py cpu|cuda|standin [PATH...]
+
+On a GPU, each input comes out of a chain of matrix products that is still running at the call, and
+a kernel reads each result. The stand-in driver runs no kernel of TensorFlow's, so copies on its
+stream take their place. There the job also holds that stream, and makes the GPU fail.
 """
 
+import ctypes
+import itertools
+import os
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
 
 import rondel.tensorflow as hvd
+from rondel import _core
 
-SIDE = 512
+DEVICE, *PATHS = sys.argv[1:]
+PLACE = "CPU:0" if DEVICE == "cpu" else "GPU:0"
+SIDE = 512 if DEVICE == "cuda" else 16
+CUDA_ERROR_NOT_READY, CUDA_ERROR_LAUNCH_FAILED = 600, 719
 
+tf.config.threading.set_inter_op_parallelism_threads(2)
+tf.config.experimental.enable_tensor_float_32_execution(False)
 hvd.init()
 rank, size = hvd.rank(), hvd.size()
-total = size * (size + 1) / 2
-on_gpu = sys.argv[1] == "cuda"
-if on_gpu:
+is_last = rank == size - 1
+if DEVICE != "cpu":
     gpu = tf.config.list_physical_devices("GPU")[hvd.suggest_gpu()]
     tf.config.set_visible_devices(gpu, "GPU")
     tf.config.experimental.set_memory_growth(gpu, True)
+if DEVICE == "standin":
+    driver = ctypes.CDLL("libcuda.so.1")
+    driver.standin_tensorflow_stream.restype = ctypes.c_void_p
+    driver.standin_count.restype = ctypes.c_uint64
+
+# ---- Tensors ----
+
+salts = itertools.count(0, size)
 
 
-def late(value):
-    tensor = tf.fill([SIDE, SIDE], value)
-    for _ in range(20 if on_gpu else 1):
+def fresh(dtype=np.float32):
+    """Return every rank's array, with values that no memory holds yet, and this rank's tensor."""
+    values = np.arange(size * SIDE * SIDE).reshape(size * SIDE, SIDE) % 13 + next(salts)
+    arrays = [(values + r).astype(dtype) for r in range(size)]
+    return arrays, tf.identity(arrays[rank])
+
+
+def on_stream(tensor):
+    """Copy a tensor by work on TensorFlow's stream."""
+    if DEVICE != "cuda" or tensor.dtype != tf.float32:
+        return tf.raw_ops.Snapshot(input=tensor)
+    for _ in range(20):
         tensor = tensor @ tf.eye(SIDE)
     return tensor
 
 
-def check(tensor, *runs):
-    np.testing.assert_array_equal(np.unique(tensor.numpy()), runs)
+def check(results, expected):
+    for result, array in zip(results, expected, strict=True):
+        assert result.backing_device.endswith(PLACE), result.backing_device
+        np.testing.assert_array_equal(result.numpy(), array)
 
 
-def reductions(value):
-    return (
-        hvd.allreduce(late(value), op=hvd.Sum) + 1,
-        hvd.broadcast(late(value), size - 1),
-        hvd.reducescatter(late(value), op=hvd.Sum),
-    )
+graph = partial(tf.function, autograph=False)
+compiled = partial(graph, jit_compile=True)
 
 
-def gathers(value):
-    rows = late(value)[: size * (rank + 1)]
-    return hvd.allgather(rows), hvd.alltoall(rows)
+def compiled_in_order(function):
+    def promised(*arguments):
+        with hvd.assume_same_order():
+            return function(*arguments)
+
+    return compiled(promised)
 
 
-with tf.device("GPU:0" if on_gpu else "CPU:0"):
-    own = tf.constant(rank + 1.0)
-    for run in (reductions, tf.function(reductions), tf.function(reductions, jit_compile=True)):
-        for result, expected in zip(run(own), (total + 1, size, total), strict=True):
-            check(result, expected)
-    for run in (gathers, tf.function(gathers)):
-        for result in run(own):
-            check(result, *range(1, size + 1))
-assert bool(hvd.gpu_path()) == on_gpu
-print(f"rank {rank} passed on {sys.argv[1]}, path {hvd.gpu_path()}")
+# ---- Held streams, on the stand-in ----
+
+
+def tensorflow_stream():
+    return ctypes.c_void_p(driver.standin_tensorflow_stream())
+
+
+def count(counter):
+    return driver.standin_count(counter.encode())
+
+
+def can_hold():
+    """On the staged path data crosses host memory, so the host must wait."""
+    return DEVICE == "standin" and hvd.gpu_path() != "staged"
+
+
+@contextmanager
+def last_gpu_held():
+    """A block that waited for any rank's GPU would hang, since the last rank's is held."""
+    if not can_hold():
+        yield
+        return
+    hvd.barrier()
+    driver.standin_reset_counts()
+    gate = driver.standin_close_gate(tensorflow_stream()) if is_last else None
+    yield
+    assert driver.cuStreamQuery(tensorflow_stream()) == CUDA_ERROR_NOT_READY
+    assert (count("host_waits"), count("bytes_to_host"), count("bytes_to_device")) == (0, 0, 0)
+    hvd.barrier()
+    if is_last:
+        driver.standin_open_gate(gate)
+
+
+def check_in_stream_order(function, expect):
+    """Run it to set everything up, and again with the last GPU held. No input is kept alive."""
+    arrays, own = fresh()
+    check([on_stream(x) for x in function(on_stream(own))], expect(arrays))
+    arrays, own = fresh()
+    other = fresh()[1]
+    with last_gpu_held():
+        results = [on_stream(x) for x in function(on_stream(own))]
+        on_stream(other)  # This overwrites memory that the calls have given back.
+    check(results, expect(arrays))
+
+
+# ---- Collectives ----
+
+
+def share(array):
+    return np.array_split(array, size)[rank]
+
+
+def fixed_shapes(x):
+    return [
+        *hvd.grouped_allreduce([x, x], op=hvd.Max),
+        hvd.allreduce(x, op=hvd.Sum, prescale_factor=2.0),
+        hvd.broadcast(x, size - 1),
+        hvd.reducescatter(x, op=hvd.Sum),
+        hvd.allgather(x),
+        hvd.alltoall(x),
+    ]
+
+
+def expect_fixed_shapes(arrays):
+    total, exchanged = sum(arrays), np.concatenate([share(array) for array in arrays])
+    return [*arrays[-1:] * 2, 2 * total, arrays[-1], share(total), np.vstack(arrays), exchanged]
+
+
+def rooted(x):
+    return [hvd.reduce(x, 0, op=hvd.Sum), hvd.gather(x, 0), hvd.scatter(x, 0)]
+
+
+def expect_rooted(arrays):
+    total, gathered = sum(arrays), np.vstack(arrays)
+    return [*([total, gathered] if rank == 0 else [0 * total, gathered[:0]]), share(arrays[0])]
+
+
+def ragged(x):
+    rows = x[: (rank + 1) * size]
+    return [hvd.allgather(rows), hvd.alltoall(rows, splits=[rank + 1] * size)[0]]
+
+
+def expect_ragged(arrays):
+    parts = [array[: (r + 1) * size] for r, array in enumerate(arrays)]
+    return [np.vstack(parts), np.vstack([share(part) for part in parts])]
+
+
+def int32_is_reduced_too():
+    """TensorFlow keeps most int32 tensors on the host."""
+    arrays, own = fresh(np.int32)
+    for run in (hvd.allreduce, graph_allreduce):
+        np.testing.assert_array_equal(run(own, op=hvd.Sum).numpy(), sum(arrays))
+
+
+# ---- Order ----
+
+
+def in_own_order(x):
+    ops = {"sum": hvd.Sum, "min": hvd.Min, "max": hvd.Max}
+    names = sorted(ops, reverse=is_last)
+    with tf.control_dependencies([on_stream(x)]):  # The ops' constants get this dependency too.
+        results = {name: hvd.allreduce(x, op=ops[name], name=name) for name in names}
+    return [results[name] for name in ops]
+
+
+def expect_in_own_order(arrays):
+    return [sum(arrays), arrays[0], arrays[-1]]
+
+
+def named(name, mode):
+    return mode(lambda x: hvd.allreduce(x, op=hvd.Sum, name=name))
+
+
+def a_compiled_call_runs_beside_an_unnamed_one():
+    """Each rank's first call cannot end until its peers have started their second."""
+
+    def run(program, arrays, own):
+        with tf.device(PLACE):
+            check([program(own)], [sum(arrays)])
+
+    cases = [(program, *fresh()) for program in (beside, partial(hvd.allreduce, op=hvd.Sum))]
+    for case in cases:
+        run(*case)
+    with ThreadPoolExecutor(2) as threads:
+        for future in [threads.submit(run, *case) for case in cases[:: -1 if is_last else 1]]:
+            future.result()
+
+
+def error_of(action):
+    try:
+        action()
+    except tf.errors.OpError as error:
+        return error.message
+    raise AssertionError("the call did not fail")
+
+
+def a_mismatch_fails_its_own_step():
+    """Each kind of call has run before, so on the nccl path these are launched at once."""
+    own = fresh()[1]
+    for program in 2 * promised:
+        program(own).numpy()
+    message = error_of(lambda: promised[is_last](own))
+    assert "apples" in message, message
+    assert "pears" in message, message
+
+
+def an_ordered_call_is_one_launch_of_nccl():
+    arrays, own = fresh()
+    check([promised[0](own)], [sum(arrays)])
+    arrays, own = fresh()
+    with last_gpu_held():
+        result = promised[0](own)
+    check([result], [sum(arrays)])
+    assert (count("nccl_launches"), count("move_launches")) == (1, 0)
+
+
+def a_later_failure_fails_the_next_call():
+    """The test that starts this job looks for the logged failure of the doomed call."""
+    own = fresh()[1]
+    gate = driver.standin_close_gate(tensorflow_stream())
+    hvd.allreduce(own, name="doomed")
+    hvd.barrier()
+    driver.standin_inject(b"ncclKernel", 0, CUDA_ERROR_LAUNCH_FAILED)
+    driver.standin_open_gate(gate)
+    message = error_of(lambda: [hvd.allreduce(own).numpy() for _ in range(1000)])
+    assert "NCCL failed" in message, message
+    driver.standin_inject(None, 0, 0)
+
+
+# ---- Gradients ----
+
+
+def with_gradient(weight, make_gradient):
+    return tf.custom_gradient(lambda x: (tf.identity(x), make_gradient))(weight)
+
+
+def backpropagate(x, midway=list):
+    """Give two weights the gradient `x`. The first gets it after the ops that `midway` adds."""
+
+    def first_gradient(_):
+        with tf.control_dependencies(midway()):
+            return on_stream(x)
+
+    with hvd.DistributedGradientTape(tf.GradientTape(), op=hvd.Sum) as tape:
+        outputs = [with_gradient(weights[0], first_gradient)]
+        outputs += [with_gradient(weights[1], lambda _: on_stream(x))]
+    return tape.gradient(outputs, weights, output_gradients=[x, x])
+
+
+def expect_gradients(arrays):
+    return [sum(arrays)] * 2
+
+
+def backpropagation_is_not_held_up_by_an_allreduce():
+    """The second gradient's call is queued and cannot finish, and yet the stream runs empty."""
+    held = threading.Event()
+
+    def await_idle_stream():
+        if held.is_set():
+            while count("move_launches") + count("nccl_launches") == 0:
+                time.sleep(0.001)
+            hvd.barrier()
+            while not is_last and driver.cuStreamQuery(tensorflow_stream()) != 0:
+                time.sleep(0.001)
+
+    def midway():
+        return [tf.py_function(await_idle_stream, [], [])]
+
+    step = graph(lambda x: backpropagate(x, midway))
+    arrays, own = fresh()
+    check(step(own), expect_gradients(arrays))
+    held.set()
+    arrays, own = fresh()
+    with last_gpu_held():
+        results = [on_stream(x) for x in step(own)]
+    check(results, expect_gradients(arrays))
+
+
+# ---- The job ----
+
+PLAIN = (lambda function: function, graph)
+ALL = (*PLAIN, compiled, compiled_in_order)
+programs = [
+    (mode(function), expect)
+    for function, expect, modes in [
+        (fixed_shapes, expect_fixed_shapes, ALL),
+        (backpropagate, expect_gradients, ALL),
+        (rooted, expect_rooted, PLAIN),
+        (ragged, expect_ragged, PLAIN),
+        (in_own_order, expect_in_own_order, [graph]),
+    ]
+    for mode in modes
+]
+graph_allreduce = graph(hvd.allreduce)
+beside = named("beside", compiled)
+promised = [named(name, compiled_in_order) for name in ("apples", "pears")]
+
+
+def restart(path):
+    hvd.shutdown()
+    if path:
+        os.environ["RONDEL_GPU"] = path
+    hvd.init()
+
+
+def run_on(path):
+    restart(path)
+    for function, expect in programs:
+        check_in_stream_order(function, expect)
+    taken = hvd.gpu_path()
+    assert bool(taken) == (DEVICE != "cpu")
+    assert path in (None, taken), taken
+    int32_is_reduced_too()
+    a_compiled_call_runs_beside_an_unnamed_one()
+    if can_hold():
+        backpropagation_is_not_held_up_by_an_allreduce()
+    if DEVICE != "cpu":
+        a_mismatch_fails_its_own_step()
+    if DEVICE == "standin" and taken == "nccl":
+        restart(path)
+        an_ordered_call_is_one_launch_of_nccl()
+        a_later_failure_fails_the_next_call()
+    print(f"rank {rank} passed on {DEVICE}, path {taken}", flush=True)
+
+
+with tf.device(PLACE):
+    weights = [tf.Variable(fresh()[1]) for _ in range(2)]
+    for name in PATHS or [None]:
+        run_on(name)
+
+# After a group has broken, Rondel leaves MPI unfinished, so that mpirun reports a failure.
+hvd.shutdown()
+ctypes.CDLL(_core.__file__).MPI_Finalize()
