@@ -1,6 +1,7 @@
 libengine_la_SOURCES += \
 	coordinator/api/collectives.c \
 	coordinator/api/engine.c coordinator/api/engine.h \
+	coordinator/api/gpu.c \
 	coordinator/api/group_create.c \
 	coordinator/api/query.c \
 	coordinator/api/setup.c \

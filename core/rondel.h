@@ -242,6 +242,37 @@ RONDEL_API rondel_status rondel_scratch_alloc(int ordinal, size_t bytes,
 RONDEL_API rondel_status rondel_scratch_free(int ordinal, void *memory,
                                              void *stream);
 
+/**
+ * A window is device memory that the group's peers can reach directly. NCCL
+ * then has faster kernels for an allreduce, a reduce-scatter or an allgather on
+ * it. Such a call fails unless all ranks pass the same windows and offsets.
+ */
+typedef struct rondel_window rondel_window;
+
+/**
+ * Make a window on the group's GPU, without waiting for a peer. All members
+ * make theirs in one order and with the same sizes. A call that fails counts
+ * too.
+ *
+ * @param[out] window  Set to NULL on failure.
+ * @retval RONDEL_ERR_UNSUPPORTED  The group has not taken the nccl path, or not
+ *                                 yet, or its NCCL has no windows.
+ */
+RONDEL_API rondel_status rondel_window_create(rondel_group *group, size_t bytes,
+                                              rondel_window **window);
+
+/** The window's address. It stays valid until freed, even without the engine.
+ */
+RONDEL_API void *rondel_window_memory(const rondel_window *window);
+
+/**
+ * Give up a window, which no call may still need to launch on. This may wait
+ * for the GPU. If a call has used the window, its memory is returned once all
+ * members have freed theirs and another is first used, or with the group. NULL
+ * is ignored.
+ */
+RONDEL_API void rondel_window_free(rondel_window *window);
+
 /* ---- Tensors ------------------------------------------------------------ */
 
 #define RONDEL_MAX_NAME_BYTES 1024

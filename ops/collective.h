@@ -55,6 +55,14 @@ static inline bool rondel__has_flows(const rondel_traits *traits)
     return traits->divides || traits->stacks;
 }
 
+/* An allreduce, a reduce-scatter or an allgather: NCCL's symmetric kernels. */
+static inline bool rondel__is_symmetric(const rondel_traits *traits)
+{
+    return !traits->from_root && !traits->to_root &&
+           !rondel__is_ragged(traits) &&
+           (traits->reduces || (traits->stacks && !traits->divides));
+}
+
 static inline bool rondel__is_rooted(const rondel_traits *traits)
 {
     return traits->from_root || traits->to_root;

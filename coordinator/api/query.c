@@ -9,20 +9,6 @@ rondel_group *rondel_world(rondel_engine *engine)
     return engine ? &engine->groups.world : NULL;
 }
 
-rondel_status rondel_suggest_gpu(rondel_engine *engine, int *ordinal)
-{
-    if (!engine || !ordinal)
-        return rondel__fail(RONDEL_ERR_INVALID, "the %s is NULL",
-                            engine ? "pointer for the ordinal" : "engine");
-    return rondel__cuda_suggest_gpu(engine->groups.world.queue.caller.cuda,
-                                    ordinal);
-}
-
-const char *rondel_gpu_path(const rondel_group *group)
-{
-    return group ? rondel__cuda_path_name(group->queue.caller.cuda) : NULL;
-}
-
 int rondel_rank(const rondel_group *group)
 {
     return group ? group->queue.placement->rank : -1;

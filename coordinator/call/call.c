@@ -287,6 +287,9 @@ static rondel_status use_device(rondel_call *call, const tensor_access *access,
         cuda, access->extents, access->extent_count, call->payload.stream,
         header->order ? &capturing : NULL, &call->payload.ready);
 
+    if (rondel__is_symmetric(access->traits))
+        header->windows = rondel__cuda_hash_windows(cuda, access->extents,
+                                                    access->extent_count);
     if (capturing)
         header->order = RONDEL_CAPTURED;
     return status;

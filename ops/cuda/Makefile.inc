@@ -34,9 +34,11 @@ libengine_la_SOURCES += \
 	ops/cuda/nccl/launch.c ops/cuda/nccl/launch.h \
 	ops/cuda/nccl/launch_order.c \
 	ops/cuda/nccl/requirements.c ops/cuda/nccl/requirements.h \
+	ops/cuda/nccl/window.c ops/cuda/nccl/window.h \
 	ops/cuda/paths/ipc.c ops/cuda/paths/staged.c \
 	ops/cuda/paths/nccl.c ops/cuda/paths/nccl.h \
 	ops/cuda/paths/nccl_rounds.c ops/cuda/paths/nccl_whole.c \
+	ops/cuda/paths/nccl_windows.c \
 	ops/cuda/paths/paths.h ops/cuda/paths/self_test.c \
 	ops/cuda/round/buffers.c ops/cuda/round/buffers.h \
 	ops/cuda/round/host_collective.c ops/cuda/round/host_collective.h \

@@ -1,5 +1,6 @@
 /* Checks device tensors, and orders the caller's streams with the engine's. A
  * ready event and a fence are both a CUevent. */
+#include "ops/cuda/paths/nccl.h"
 #include "ops/cuda/select.h"
 
 #include <inttypes.h>
@@ -123,6 +124,26 @@ rondel_status rondel__cuda_record_ready(rondel_cuda *cuda,
     status = record_event(&cuda->gpu, stream, capturing, ready);
     rondel__gpu_leave(&cuda->gpu);
     return status;
+}
+
+uint64_t rondel__cuda_hash_windows(rondel_cuda *cuda,
+                                   const rondel_extent *extents, size_t count)
+{
+    uint64_t hash = 0;
+
+    for (size_t i = 0; i < count && cuda->windows.created > 0; i++)
+        hash = rondel__nccl_window_hash(cuda, extents[i].address, i, hash);
+    return hash;
+}
+
+rondel_status rondel__cuda_create_window(rondel_cuda *cuda, size_t bytes,
+                                         rondel_window **window)
+{
+    if (cuda->path != &rondel__gpu_nccl || !cuda->has_windows)
+        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
+                            "windows need a group of several ranks that has "
+                            "taken the nccl path, with NCCL 2.27 or later");
+    return rondel__nccl_window_create(cuda, bytes, window);
 }
 
 /* An event can be destroyed even if the context could not be entered. */

@@ -44,6 +44,13 @@ void rondel__cuda_release_ready(rondel_cuda *cuda, void *ready);
 rondel_status rondel__cuda_order_stream(rondel_cuda *cuda, void *fence,
                                         void *stream);
 
+/* Returns a hash of where the extents lie in windows, or 0 if none does. */
+uint64_t rondel__cuda_hash_windows(rondel_cuda *cuda,
+                                   const rondel_extent *extents, size_t count);
+
+rondel_status rondel__cuda_create_window(rondel_cuda *cuda, size_t bytes,
+                                         rondel_window **window);
+
 /* Tells whether an even batch can be launched ahead of the negotiation, without
  * waiting for a peer. Once true, that stays so. */
 bool rondel__cuda_can_launch(rondel_cuda *cuda, const rondel_batch *batch);

@@ -71,6 +71,27 @@ rondel_status rondel__cuda_order_stream(rondel_cuda *cuda, void *fence,
     return refuse();
 }
 
+uint64_t rondel__cuda_hash_windows(rondel_cuda *cuda,
+                                   const rondel_extent *extents, size_t count)
+{
+    return 0;
+}
+
+rondel_status rondel__cuda_create_window(rondel_cuda *cuda, size_t bytes,
+                                         rondel_window **window)
+{
+    return refuse();
+}
+
+void *rondel_window_memory(const rondel_window *window)
+{
+    return NULL;
+}
+
+void rondel_window_free(rondel_window *window)
+{
+}
+
 bool rondel__cuda_can_launch(rondel_cuda *cuda, const rondel_batch *batch)
 {
     return false;

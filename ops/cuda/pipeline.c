@@ -25,16 +25,23 @@ static rondel_inflight *inflight_of(rondel_cuda *cuda, uint64_t number)
 
 static bool has_room(const rondel_pipeline *pipeline)
 {
-    return pipeline->started - pipeline->retired < RONDEL_GPU_INFLIGHT;
+    return pipeline->queued[RONDEL_STAGE_PACK] - pipeline->retired <
+           RONDEL_GPU_INFLIGHT;
+}
+
+static void count_stage(rondel_cuda *cuda, rondel_gpu_stage stage)
+{
+    uint64_t rounds = ++cuda->pipeline.queued[stage];
+
+    if (cuda->path->shares_buffers && cuda->status == RONDEL_OK)
+        rondel__peer_flags_post(&cuda->peer_flags, stage, rounds);
 }
 
 static void end_stage(rondel_cuda *cuda, rondel_round *round,
                       rondel_gpu_stage stage)
 {
     rondel__stream_record(rondel__cuda_stream(cuda, stage), round->done[stage]);
-    cuda->pipeline.queued[stage]++;
-    if (cuda->path->shares_buffers && cuda->status == RONDEL_OK)
-        rondel__peer_flags_post(&cuda->peer_flags, stage, round->number + 1);
+    count_stage(cuda, stage);
 }
 
 static void give_back(rondel_cuda *cuda, rondel_gpu_batch_status *batch_status)
@@ -51,15 +58,18 @@ static void end_launches(rondel_cuda *cuda, CUevent fence,
     batch_status->fence = fence;
 }
 
-/* Its caller has launched this batch, so it only has to be retired. */
+/* Its caller has launched this batch, so it only has to be retired. It counts
+ * as a round, as it is one on ranks that did not launch early, and all must
+ * take the same buffer next. */
 static void follow_launched(rondel_cuda *cuda,
                             rondel_gpu_batch_status *batch_status)
 {
-    rondel_inflight *inflight = inflight_of(cuda, cuda->pipeline.started++);
+    rondel_inflight *inflight = inflight_of(cuda, cuda->pipeline.prepared++);
 
     inflight->fence = cuda->splitter.batch->fence;
     inflight->last = true;
-    cuda->pipeline.fenced++;
+    for (int stage = 0; stage < RONDEL_STAGE_COUNT; stage++)
+        count_stage(cuda, (rondel_gpu_stage)stage);
     give_back(cuda, batch_status);
     end_launches(cuda, inflight->fence, batch_status);
 }
@@ -75,7 +85,8 @@ static rondel_progress begin_batch(rondel_cuda *cuda,
     if (splitter->state != RONDEL_SPLITTER_WAITING)
         return RONDEL_DONE;
     if (!has_room(pipeline) || ((path->take_turn || splitter->batch->fence) &&
-                                pipeline->fenced < pipeline->started))
+                                pipeline->queued[RONDEL_STAGE_UNPACK] <
+                                    pipeline->queued[RONDEL_STAGE_PACK]))
         return RONDEL_BLOCKED;
     progress = path->take_turn ? path->take_turn(cuda) : RONDEL_DONE;
     if (progress != RONDEL_DONE)
@@ -117,7 +128,7 @@ static rondel_progress pack(rondel_cuda *cuda,
     if (!has_room(&cuda->pipeline) || !await_buffer(cuda, number))
         return RONDEL_BLOCKED;
     round->number = number;
-    round->timer = &inflight_of(cuda, cuda->pipeline.started++)->timer;
+    round->timer = &inflight_of(cuda, number)->timer;
     round->timer->running = rondel__timeline_active(cuda->params.timeline);
     rondel__round_pack(cuda, round);
     end_stage(cuda, round, RONDEL_STAGE_PACK);
@@ -176,7 +187,7 @@ static rondel_progress exchange(rondel_cuda *cuda,
 /* A round's own events are recorded again long before it is retired. */
 static CUevent record_fence(rondel_cuda *cuda, const rondel_round *round)
 {
-    rondel_inflight *inflight = inflight_of(cuda, cuda->pipeline.fenced++);
+    rondel_inflight *inflight = inflight_of(cuda, round->number);
 
     if (cuda->status == RONDEL_OK)
         cuda->status = rondel__gpu_create_event(&cuda->gpu, &inflight->event,
@@ -222,7 +233,7 @@ static rondel_progress retire(rondel_cuda *cuda,
     rondel_inflight *inflight = inflight_of(cuda, pipeline->retired);
     bool finished;
 
-    if (pipeline->retired == pipeline->fenced)
+    if (pipeline->retired == pipeline->queued[RONDEL_STAGE_UNPACK])
         return RONDEL_DONE;
     finished = rondel__stream_query(
         rondel__cuda_stream(cuda, RONDEL_STAGE_UNPACK), inflight->fence);

@@ -15,7 +15,8 @@
 #define NCCL_NAME(call, result, parameters) #call,
 
 static const char *const calls[] = {
-    RONDEL_DRIVER_CALLS(DRIVER_NAME) RONDEL_NCCL_CALLS(NCCL_NAME) "ncclKernel",
+    RONDEL_DRIVER_CALLS(DRIVER_NAME) RONDEL_NCCL_CALLS(NCCL_NAME)
+        RONDEL_NCCL_WINDOW_CALLS(NCCL_NAME) "ncclKernel",
     "memory"};
 
 enum { RANKS = 3, TENSORS = 6 };
@@ -73,6 +74,9 @@ typedef struct scenario {
     const char *call;
     CUdeviceptr inputs, outputs[TENSORS];
     rondel_status statuses[TENSORS];
+    CUdeviceptr scaled[2];
+    rondel_status scaled_status[2];
+    CUstream stream;
     bool failed; /* in a call that all ranks make */
 } scenario;
 
@@ -168,6 +172,88 @@ static void check_results(const scenario *s)
     for (int i = 0; i < TENSORS; i++)
         if (s->statuses[i] == RONDEL_OK)
             CHECK_FILLED(s->outputs[i], expected[i]);
+    for (int i = 0; i < 2; i++)
+        if (s->scaled_status[i] == RONDEL_OK)
+            CHECK(device_word(s->scaled[i]) == 2 * sum,
+                  "a scaled sum is wrong");
+}
+
+/* ---- The calls that only the nccl path has ---- */
+
+static void sum_in_order(scenario *s, bool scatters)
+{
+    rondel_tensor tensor = fixture_tensor(s->inputs, s->scaled[scatters]);
+    rondel_options options = fixture_options(NULL);
+    rondel_group *world = s->fixture.world;
+    rondel_status status;
+
+    tensor.dtype = RONDEL_FLOAT32;
+    options.flags = RONDEL_ORDERED;
+    options.prescale = 2;
+    status = (scatters ? rondel_reduce_scatter : rondel_allreduce)(
+        world, NULL, &tensor, 1, RONDEL_SUM, &options);
+    check_status(s, status);
+    s->scaled_status[scatters] = status;
+}
+
+/* The second window's first call deregisters the first. */
+static void use_window(scenario *s)
+{
+    rondel_options options = fixture_options(NULL);
+    rondel_window *window;
+    rondel_tensor tensor;
+
+    rondel_window_create(s->fixture.world, TENSOR_BYTES, &window);
+    tensor = fixture_tensor(0, 0);
+    tensor.input = tensor.output = rondel_window_memory(window);
+    options.flags = RONDEL_ORDERED;
+    if (!on_any_rank(!window))
+        check_status(s, rondel_allreduce(s->fixture.world, NULL, &tensor, 1,
+                                         RONDEL_SUM, &options));
+    rondel_window_free(window);
+}
+
+/* A lone rank's captured call is a copy. Its failure concerns no other rank. */
+static void capture_alone(scenario *s)
+{
+    rondel_tensor tensor = fixture_tensor(s->inputs, s->outputs[0]);
+    rondel_options options = fixture_options(s->stream);
+    rondel_request *request;
+    rondel_group *alone;
+    CUgraph graph;
+
+    options.flags = RONDEL_ORDERED;
+    CHECK_OK(
+        rondel_group_create(s->fixture.engine, &s->fixture.rank, 1, &alone));
+    CU(cuStreamBeginCapture(s->stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    CHECK_OK(rondel_allreduce_async(alone, NULL, &tensor, 1, RONDEL_SUM,
+                                    &options, &request));
+    CU(cuStreamEndCapture(s->stream, &graph));
+    if (rondel_wait(request) != RONDEL_OK)
+        CHECK_CONTAINS(rondel_last_error(), s->call);
+    rondel_release(request);
+    CU(cuGraphDestroy(graph));
+}
+
+/* This too concerns no other rank. */
+static void use_scratch_memory(const scenario *s)
+{
+    void *memory;
+
+    if (rondel_scratch_alloc(fixture_gpu(), TENSOR_BYTES, &memory) !=
+            RONDEL_OK ||
+        rondel_scratch_free(fixture_gpu(), memory, s->stream) != RONDEL_OK)
+        CHECK_CONTAINS(rondel_last_error(), s->call);
+    CU(cuStreamSynchronize(s->stream));
+}
+
+static void run_nccl_calls(scenario *s)
+{
+    for (int i = 0; i < 2; i++) {
+        sum_in_order(s, i == 1);
+        sum_in_order(s, i == 1); /* The repeat is launched early. */
+        use_window(s);
+    }
 }
 
 static void run_calls(scenario *s)
@@ -175,7 +261,29 @@ static void run_calls(scenario *s)
     for (int i = 0; i < TENSORS - 1; i++)
         check_status(s, s->statuses[i] = run_collective(s, i));
     s->statuses[TENSORS - 1] = send_to_next(s, TENSORS - 1);
+    if (fixture_path_is("nccl"))
+        run_nccl_calls(s);
+    if (strcmp(s->call, "cuMemcpyDtoDAsync") == 0)
+        capture_alone(s);
+    if (strcmp(s->call, "cuMemAllocAsync") == 0 ||
+        strcmp(s->call, "cuMemFreeAsync") == 0)
+        use_scratch_memory(s);
     check_status(s, rondel_barrier(s->fixture.world, NULL));
+}
+
+/* If the faulty rank never joins the blocking communicator, nothing can end its
+ * peers' attempts. They give those up, and take another path. */
+static bool may_strand(const scenario *s)
+{
+    static const char *const before_joining[] = {
+        "memory", "cuDevicePrimaryCtxRetain", "ncclCommInitRankConfig"};
+    const char *path = rondel_gpu_path(s->fixture.world);
+    bool found = false;
+
+    for (size_t i = 0; i < COUNT_OF(before_joining); i++)
+        found |= strcmp(s->call, before_joining[i]) == 0;
+    return found && s->fixture.rank != faulty_rank_of(s->call) &&
+           fixture_path_is("nccl") && path && strcmp(path, "nccl") != 0;
 }
 
 /* Returns false if the call was made fewer than `nth` times. */
@@ -187,12 +295,20 @@ static bool fail_once(const char *call, unsigned nth)
 
     for (int i = 0; i < TENSORS; i++)
         s.outputs[i] = fixture_filled(0);
+    for (int i = 0; i < 2; i++) {
+        s.scaled[i] = fixture_filled(0);
+        s.scaled_status[i] = RONDEL_PENDING;
+    }
+    s.stream = device_stream(CU_STREAM_NON_BLOCKING);
     suite_reset_clock();
+    if (fixture_path_is("nccl"))
+        setenv("RONDEL_GPU_ROUND_ONCE", "0", 1);
     fixture_start(&s.fixture, timed ? "RONDEL_TIMELINE" : NULL, "faults.json");
     s.fixture.path = NULL;
     if (s.fixture.rank == faulty_rank_of(call))
         arm(call, nth);
     run_calls(&s);
+    s.fixture.may_strand = may_strand(&s);
     fixture_stop(&s.fixture);
     injected =
         on_any_rank(s.fixture.rank == faulty_rank_of(call) && disarm(call));
@@ -203,7 +319,10 @@ static bool fail_once(const char *call, unsigned nth)
     check_results(&s);
     for (int i = 0; i < TENSORS; i++)
         CU(cuMemFree(s.outputs[i]));
+    for (int i = 0; i < 2; i++)
+        CU(cuMemFree(s.scaled[i]));
     CU(cuMemFree(s.inputs));
+    CU(cuStreamDestroy(s.stream));
     return injected;
 }
 

@@ -12,7 +12,9 @@ export RONDEL_GPU_BUFFER_BYTES=8K RONDEL_LOG=error
     for path in "${paths[@]}"; do
         TEST_CALLS=memory on "$path" 3 8 faults
     done
-    TEST_CALLS=cuDeviceGetUuid on nccl 3 8 faults
+    for call in cuDeviceGetUuid cuCtxSynchronize cuEventRecord; do
+        TEST_CALLS=$call on nccl 3 8 faults
+    done
     # Ranks 0 and 1 on one host, and rank 2 on another.
     TEST_CALLS=cu TEST_HOSTS=aab on ipc 3 8 faults
     TEST_CALLS=memory TEST_HOSTS=aab on ipc 3 8 faults

@@ -4,6 +4,7 @@
 #include "test/cuda/standin/control.h"
 #include "test/support/reference.h"
 
+#include <inttypes.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +12,9 @@
 #include <unistd.h>
 
 /* A real driver has no such calls. */
+#pragma weak standin_count
 #pragma weak standin_live_objects
+#pragma weak standin_reset_counts
 #pragma weak standin_stalled_event_queries
 #pragma weak standin_stalled_stream_queries
 
@@ -22,7 +25,7 @@ static int live_objects(void)
 
 void fixture_start(fixture *f, const char *variable, const char *value)
 {
-    f->live_objects = live_objects();
+    *f = (fixture){.live_objects = live_objects()};
     if (variable)
         setenv(variable, value, 1);
     REQUIRE(rondel_init(&f->engine) == RONDEL_OK);
@@ -40,7 +43,10 @@ void fixture_stop(fixture *f)
         CHECK_CONTAINS(rondel_gpu_path(f->world), f->path);
     fixture_barrier();
     CHECK_OK(rondel_shutdown(f->engine));
-    /* A thread that was still connecting NCCL cleans up by itself. */
+    if (f->may_strand)
+        return;
+    /* A thread that was still connecting or aborting NCCL cleans up by itself.
+     */
     for (int naps = 0; naps < 5000 && live_objects() != f->live_objects; naps++)
         usleep(1000);
     CHECK(live_objects() == f->live_objects, "%d driver objects have leaked",
@@ -160,6 +166,22 @@ void fixture_check_stalls(rondel_request *request)
 void fixture_check_abort_stalls(rondel_request *request)
 {
     check_pending_until(request, standin_stalled_stream_queries);
+}
+
+void fixture_reset_counts(void)
+{
+    if (standin_reset_counts)
+        standin_reset_counts();
+}
+
+void fixture_check_count(const char *counter, uint64_t expected,
+                         const char *file, unsigned line)
+{
+    uint64_t count = standin_count ? standin_count(counter) : expected;
+
+    suite_check(count == expected, file, line,
+                "rank %d: %s is %" PRIu64 ", not %" PRIu64, fixture_rank(),
+                counter, count, expected);
 }
 
 /* Each rank gets its own seed, or all would have the same random delays. */

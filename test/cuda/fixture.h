@@ -11,6 +11,7 @@ typedef struct fixture {
     int rank, size;
     const char *path; /* the expected path; fixture_path() at first */
     int live_objects; /* in the stand-in, before the engine started */
+    bool may_strand;  /* NCCL may wait for ever to connect, and keep objects */
 } fixture;
 
 /* Starts an engine, with one variable set unless its name is NULL. */
@@ -52,6 +53,13 @@ void fixture_check_usable(const fixture *f);
  * GPU stalled: in its normal work, or while it aborts a failed batch. */
 void fixture_check_stalls(rondel_request *request);
 void fixture_check_abort_stalls(rondel_request *request);
+
+/* These two use the stand-in's counters, and do nothing on a real driver. */
+void fixture_reset_counts(void);
+#define CHECK_COUNT(counter, expected)                                         \
+    fixture_check_count((counter), (expected), __FILE__, __LINE__)
+void fixture_check_count(const char *counter, uint64_t expected,
+                         const char *file, unsigned line);
 
 /* Makes this rank's GPU current and prepares for the path. MPI must be up. */
 void fixture_enter(void);

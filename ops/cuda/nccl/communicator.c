@@ -14,10 +14,10 @@
 
 typedef rondel_status job_function(rondel_communicator *self);
 
-typedef struct window {
-    CUdeviceptr memory; /* 0 if the entry is unused */
+typedef struct registration {
+    rondel_window *window; /* NULL if the entry is unused */
     rondel_nccl_window handle;
-} window;
+} registration;
 
 /* Its threads may outlive its owner, so it borrows nothing. */
 struct rondel_communicator {
@@ -34,7 +34,8 @@ struct rondel_communicator {
     rondel_nccl_comm comm; /* NULL until it is connected */
     rondel_connections *connections;
     int callers; /* threads that are inside NCCL */
-    bool closing, idle, captured;
+    bool closing, idle;
+    atomic_bool captured;
 
     /* A job's thread owns these until it sets `job_done`. */
     job_function *job;
@@ -43,9 +44,8 @@ struct rondel_communicator {
     char message[RONDEL_MESSAGE_BYTES];
     rondel_nccl_launch launch;
     CUstream stream;
-    CUdeviceptr memory;
-    size_t bytes;
-    window windows[RONDEL_MOST_WINDOWS];
+    registration *registration;
+    registration registrations[RONDEL_MOST_WINDOWS];
 
     /* Only the owner uses these. */
     pthread_t job_thread, abort_thread;
@@ -53,10 +53,21 @@ struct rondel_communicator {
     atomic_bool aborted;
 };
 
+static void release_window(registration *entry)
+{
+    if (!entry->window)
+        return;
+    rondel__window_release_memory(entry->window);
+    rondel__window_release(entry->window);
+    entry->window = NULL;
+}
+
 static void release(rondel_communicator *self)
 {
     if (atomic_fetch_sub(&self->references, 1) > 1)
         return;
+    for (size_t i = 0; i < RONDEL_MOST_WINDOWS; i++)
+        release_window(&self->registrations[i]);
     self->driver.cuDevicePrimaryCtxRelease(self->gpu.device);
     rondel__buffer_destroy(&self->launch.calls);
     pthread_mutex_destroy(&self->lock);
@@ -106,7 +117,9 @@ static void *run_job(void *arg)
 {
     rondel_communicator *self = arg;
 
-    self->result = rondel__gpu_enter(&self->gpu);
+    self->result = rondel__gpu_try_enter(&self->gpu)
+                       ? RONDEL_OK
+                       : rondel__gpu_enter(&self->gpu);
     if (self->result == RONDEL_OK) {
         self->result = self->job(self);
         rondel__gpu_leave(&self->gpu);
@@ -126,11 +139,6 @@ static rondel_status start_job(rondel_communicator *self, job_function *job)
     status = start_thread(self, &self->job_thread, run_job);
     self->has_job = status == RONDEL_OK;
     return self->has_job ? RONDEL_PENDING : status;
-}
-
-bool rondel__communicator_has_job(const rondel_communicator *self)
-{
-    return self->has_job;
 }
 
 rondel_status rondel__communicator_poll(rondel_communicator *self)
@@ -280,12 +288,17 @@ rondel_status rondel__communicator_launch(rondel_communicator *self,
     }
     if (launch->captured) {
         pthread_mutex_lock(&self->lock);
-        self->captured |= !self->closing;
+        self->captured = self->captured || !self->closing;
         pthread_mutex_unlock(&self->lock);
     }
     status = run_launch(self, launch, stream);
     rondel__buffer_destroy(&launch->calls);
     return status;
+}
+
+bool rondel__communicator_is_captured(rondel_communicator *self)
+{
+    return self->captured;
 }
 
 rondel_status rondel__communicator_check(rondel_communicator *self)
@@ -299,65 +312,70 @@ rondel_status rondel__communicator_check(rondel_communicator *self)
 
 /* ---- Windows ---- */
 
-static window *window_of(rondel_communicator *self, CUdeviceptr memory)
+static registration *registration_of(rondel_communicator *self,
+                                     const rondel_window *window)
 {
-    window *at = self->windows;
+    registration *at = self->registrations;
 
-    while (at->memory != memory)
+    while (at->window != window)
         at++;
     return at;
 }
 
-/* Where NCCL cannot make symmetric windows, it succeeds without a handle. */
-static rondel_status deregister(rondel_communicator *self, window *entry)
+static rondel_status register_window(rondel_communicator *self)
 {
-    window old = *entry;
-
-    *entry = (window){0};
-    return old.handle ? RONDEL_NCCL(&self->nccl, ncclCommWindowDeregister,
-                                    self->comm, old.handle)
-                      : RONDEL_OK;
-}
-
-static rondel_status register_memory(rondel_communicator *self)
-{
-    window *entry = window_of(self, 0);
+    registration *entry = self->registration;
     rondel_status status = begin_call(self);
 
     if (status != RONDEL_OK)
         return status;
-    entry->memory = self->memory;
     status = RONDEL_NCCL(&self->nccl, ncclCommWindowRegister, self->comm,
-                         (void *)(uintptr_t)self->memory, self->bytes,
-                         &entry->handle, RONDEL_NCCL_SYMMETRIC);
+                         (void *)(uintptr_t)entry->window->memory,
+                         entry->window->bytes, &entry->handle,
+                         RONDEL_NCCL_SYMMETRIC);
     return end_call(self, rondel__nccl_await(&self->nccl, self->comm, status));
 }
 
-static rondel_status deregister_memory(rondel_communicator *self)
+/* Where NCCL cannot make symmetric windows, it has given no handle. */
+static rondel_status deregister(rondel_communicator *self, registration *entry)
+{
+    rondel_nccl_window handle = entry->handle;
+
+    entry->handle = NULL;
+    return handle ? RONDEL_NCCL(&self->nccl, ncclCommWindowDeregister,
+                                self->comm, handle)
+                  : RONDEL_OK;
+}
+
+static rondel_status deregister_window(rondel_communicator *self)
 {
     rondel_status status = rondel__cuda_check(
         &self->driver, self->driver.cuCtxSynchronize(), "cuCtxSynchronize");
 
     if (status == RONDEL_OK)
         status = begin_call(self);
-    if (status != RONDEL_OK)
-        return status;
-    return end_call(self, deregister(self, window_of(self, self->memory)));
+    if (status == RONDEL_OK)
+        status = end_call(self, deregister(self, self->registration));
+    if (status == RONDEL_OK)
+        release_window(self->registration);
+    return status;
 }
 
 rondel_status rondel__communicator_register(rondel_communicator *self,
-                                            CUdeviceptr memory, size_t bytes)
+                                            rondel_window *window)
 {
-    self->memory = memory;
-    self->bytes = bytes;
-    return start_job(self, register_memory);
+    self->registration = registration_of(self, NULL);
+    self->registration->window = window;
+    window->references++;
+    window->memory_users++;
+    return start_job(self, register_window);
 }
 
 rondel_status rondel__communicator_deregister(rondel_communicator *self,
-                                              CUdeviceptr memory)
+                                              rondel_window *window)
 {
-    self->memory = memory;
-    return start_job(self, deregister_memory);
+    self->registration = registration_of(self, window);
+    return start_job(self, deregister_window);
 }
 
 /* ---- Closing ---- */
@@ -381,7 +399,7 @@ static void abort_comm(rondel_communicator *self)
 
     await_callers(self, rondel__deadline_in(LONGEST_CALL_NS));
     for (size_t i = 0; self->idle && i < RONDEL_MOST_WINDOWS; i++)
-        deregister(self, &self->windows[i]);
+        deregister(self, &self->registrations[i]);
     self->nccl.ncclCommAbort(self->comm);
     await_callers(self, RONDEL_NEVER);
     if (entered)
@@ -402,7 +420,7 @@ static void begin_abort(rondel_communicator *self, bool idle)
 
     pthread_mutex_lock(&self->lock);
     self->closing = true;
-    self->idle = idle && !self->captured;
+    self->idle = idle;
     connected = self->comm != NULL;
     pthread_mutex_unlock(&self->lock);
     if (!connected)

@@ -10,8 +10,8 @@
 #ifndef RONDEL_OPS_CUDA_NCCL_COMMUNICATOR_H
 #define RONDEL_OPS_CUDA_NCCL_COMMUNICATOR_H
 
-#include "ops/cuda/driver/gpu.h"
 #include "ops/cuda/nccl/launch.h"
+#include "ops/cuda/nccl/window.h"
 
 typedef struct rondel_communicator rondel_communicator;
 
@@ -36,7 +36,9 @@ void rondel__communicator_close(rondel_communicator *self);
 
 /* Returns RONDEL_PENDING while a job runs, and then its result. */
 rondel_status rondel__communicator_poll(rondel_communicator *self);
-bool rondel__communicator_has_job(const rondel_communicator *self);
+
+/* Tells whether a graph may launch on it, unseen by its owner. */
+bool rondel__communicator_is_captured(rondel_communicator *self);
 
 /* Reports a failure of kernels that were launched earlier. */
 rondel_status rondel__communicator_check(rondel_communicator *self);
@@ -52,14 +54,12 @@ rondel_status rondel__communicator_launch(rondel_communicator *self,
                                           rondel_nccl_launch *launch,
                                           CUstream stream);
 
-/* Starts a job that registers memory from ncclMemAlloc() as a symmetric window.
- * All ranks must register and deregister in one order. */
+/* These start jobs, which all ranks must do in one order. The second waits for
+ * the GPU first. The end of the communicator deregisters what is left. */
 rondel_status rondel__communicator_register(rondel_communicator *self,
-                                            CUdeviceptr memory, size_t bytes);
-
-/* Starts a job that waits for the GPU, and then deregisters the memory. */
+                                            rondel_window *window);
 rondel_status rondel__communicator_deregister(rondel_communicator *self,
-                                              CUdeviceptr memory);
+                                              rondel_window *window);
 
 enum { RONDEL_MOST_WINDOWS = 256 }; /* that are registered at a time */
 

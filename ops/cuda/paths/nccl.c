@@ -58,7 +58,8 @@ static bool can_launch(rondel_cuda *cuda, const rondel_batch *batch)
 {
     rondel_nccl_launch calls;
 
-    if (!rondel__nccl_takes_whole(cuda, batch))
+    if (!rondel__nccl_takes_whole(cuda, batch) ||
+        rondel__nccl_unused_window(cuda, batch))
         return false;
     calls = rondel__nccl_whole_calls(cuda, batch);
     return rondel__communicator_is_connected(cuda->communicator, &calls);
@@ -190,8 +191,8 @@ static rondel_status register_buffers(rondel_cuda *cuda)
         cuda->has_windows &= cuda->peers[rank].has_windows;
     if (!cuda->has_windows)
         return RONDEL_OK;
-    return started(rondel__communicator_register(
-        cuda->communicator, cuda->buffers.memory, cuda->buffers.bytes));
+    return started(rondel__communicator_register(cuda->communicator,
+                                                 cuda->buffers.window));
 }
 
 /* ---- Set-up: the self-test ---- */
@@ -283,20 +284,20 @@ static rondel_setup_step *const setup[] = {
 
 /* ---- Teardown ---- */
 
-static bool end_communicator(rondel_cuda *cuda, bool idle, bool wait)
-{
-    return !cuda->communicator ||
-           rondel__communicator_abort(cuda->communicator, idle, wait);
-}
-
 static bool abort_path(rondel_cuda *cuda, bool wait)
 {
-    return end_communicator(cuda, false, wait);
+    return !cuda->communicator ||
+           rondel__communicator_abort(cuda->communicator, false, wait);
 }
 
+/* A peer may have ended the group while this rank's graphs still run their last
+ * kernels. An abort would spoil those, so it is left until the group is freed.
+ */
 static void detach(rondel_cuda *cuda)
 {
-    end_communicator(cuda, true, true);
+    if (cuda->communicator &&
+        !rondel__communicator_is_captured(cuda->communicator))
+        rondel__communicator_abort(cuda->communicator, true, true);
 }
 
 static void close_path(rondel_cuda *cuda)
@@ -304,6 +305,7 @@ static void close_path(rondel_cuda *cuda)
     rondel__communicator_close(cuda->communicator);
     cuda->communicator = NULL;
     cuda->has_windows = false;
+    rondel__nccl_close_windows(cuda);
     rondel__buffers_free_by_nccl(cuda);
 }
 

@@ -4,6 +4,31 @@
 
 #include "ops/cuda/paths/paths.h"
 
+static inline void rondel__nccl_keep_error(rondel_cuda *cuda,
+                                           rondel_status status)
+{
+    if (cuda->status == RONDEL_OK && status != RONDEL_PENDING)
+        cuda->status = status;
+}
+
+/* ---- nccl_windows.c ---- */
+
+/* Any thread may call these three. */
+rondel_status rondel__nccl_window_create(rondel_cuda *cuda, size_t bytes,
+                                         rondel_window **out);
+/* If a call's address number `index` is in a window, adds its place to the
+ * hash. */
+uint64_t rondel__nccl_window_hash(rondel_cuda *cuda, const void *address,
+                                  uint64_t index, uint64_t hash);
+/* Returns a window that must be registered before the batch, or NULL. */
+rondel_window *rondel__nccl_unused_window(rondel_cuda *cuda,
+                                          const rondel_batch *batch);
+
+/* Registers the windows of the splitter's batch. */
+rondel_round_step rondel__nccl_register_windows;
+
+void rondel__nccl_close_windows(rondel_cuda *cuda);
+
 /* ---- nccl_whole.c ---- */
 
 /* Sets the launch's type and op, for a reduction without its scales. Returns

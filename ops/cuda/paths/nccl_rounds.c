@@ -7,15 +7,6 @@
 
 /* ---- Launches ---- */
 
-static rondel_progress outcome(rondel_cuda *cuda, rondel_status status)
-{
-    if (status == RONDEL_PENDING)
-        return RONDEL_POLLING;
-    if (cuda->status == RONDEL_OK)
-        cuda->status = status;
-    return RONDEL_DONE;
-}
-
 static rondel_progress start(rondel_cuda *cuda, rondel_round *round,
                              rondel_nccl_launch *launch)
 {
@@ -23,8 +14,9 @@ static rondel_progress start(rondel_cuda *cuda, rondel_round *round,
 
     rondel__timer_begin(round->timer, stream, "nccl");
     if (cuda->status == RONDEL_OK)
-        outcome(cuda, rondel__communicator_launch(cuda->communicator, launch,
-                                                  stream.handle));
+        rondel__nccl_keep_error(
+            cuda, rondel__communicator_launch(cuda->communicator, launch,
+                                              stream.handle));
     else
         rondel__buffer_destroy(&launch->calls);
     return RONDEL_DONE;
@@ -33,9 +25,11 @@ static rondel_progress start(rondel_cuda *cuda, rondel_round *round,
 /* This step follows every launch, since that may have to connect first. */
 static rondel_progress await_queued(rondel_cuda *cuda, rondel_round *round)
 {
-    if (outcome(cuda, rondel__communicator_poll(cuda->communicator)) !=
-        RONDEL_DONE)
+    rondel_status status = rondel__communicator_poll(cuda->communicator);
+
+    if (status == RONDEL_PENDING)
         return RONDEL_POLLING;
+    rondel__nccl_keep_error(cuda, status);
     rondel__timer_end(round->timer, rondel__exchange_stream(cuda));
     return RONDEL_DONE;
 }
@@ -245,7 +239,8 @@ static CUdeviceptr inbox(const rondel_cuda *cuda, const rondel_round *round,
 /* ---- The choice ---- */
 
 static const rondel_gpu_algorithm whole = {
-    .steps = {launch_whole, await_queued}, .whole = true};
+    .steps = {rondel__nccl_register_windows, launch_whole, await_queued},
+    .whole = true};
 static const rondel_gpu_algorithm by_nccl = {
     .steps = {reduce, await_queued, scale_result}, .result = reduced};
 static const rondel_gpu_algorithm by_shards = {

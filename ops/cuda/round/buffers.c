@@ -124,15 +124,14 @@ rondel_status rondel__buffers_allocate(rondel_cuda *cuda)
 rondel_status rondel__buffers_allocate_by_nccl(rondel_cuda *cuda)
 {
     rondel_buffers *buffers = &cuda->buffers;
-    void *memory;
     rondel_status status =
         buffers->memory
             ? rondel__fail(RONDEL_ERR_STATE, "another path has allocated them")
-            : RONDEL_NCCL(&cuda->nccl, ncclMemAlloc, &memory, buffers->bytes);
+            : rondel__window_open(&cuda->gpu, &cuda->nccl, buffers->bytes,
+                                  &buffers->window);
 
-    buffers->from_nccl = status == RONDEL_OK;
-    if (buffers->from_nccl)
-        set_memory(buffers, (uintptr_t)memory);
+    if (status == RONDEL_OK)
+        set_memory(buffers, buffers->window->memory);
     return status;
 }
 
@@ -140,12 +139,10 @@ void rondel__buffers_free_by_nccl(rondel_cuda *cuda)
 {
     rondel_buffers *buffers = &cuda->buffers;
 
-    if (!buffers->from_nccl)
-        return;
-    rondel__cuda_synchronize(cuda);
-    cuda->nccl.ncclMemFree((void *)(uintptr_t)buffers->memory);
-    buffers->memory = 0;
-    buffers->from_nccl = false;
+    if (buffers->window)
+        buffers->memory = 0;
+    rondel_window_free(buffers->window);
+    buffers->window = NULL;
 }
 
 rondel_status rondel__buffers_add_staging(rondel_cuda *cuda)

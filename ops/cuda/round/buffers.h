@@ -20,7 +20,7 @@ typedef struct rondel_buffers {
     size_t buffer_bytes, staging_bytes; /* of one round */
     CUdeviceptr memory;                 /* all buffers, in one allocation */
     size_t bytes;                       /* of that allocation */
-    bool from_nccl;
+    rondel_window *window;              /* if it came from NCCL */
     rondel_pinned staging;
     rondel_round rounds[RONDEL_GPU_DEPTH];
     rondel_inflight *inflight; /* a ring of RONDEL_GPU_INFLIGHT */

@@ -66,14 +66,13 @@ typedef struct rondel_round {
     CUevent done[RONDEL_STAGE_COUNT], downloaded;
 } rondel_round;
 
-/* What is kept of a round, or of a batch that its caller has launched, until
- * the GPU has finished it. */
+/* What is kept of a round until the GPU has finished it. */
 typedef struct rondel_inflight {
     CUevent fence;
     bool last; /* of its batch */
 
     /* These are created on demand, and then reused. */
-    CUevent event; /* the fence of a round */
+    CUevent event; /* the fence, unless a caller has launched the round */
     rondel_event_timer timer;
 } rondel_inflight;
 

@@ -40,11 +40,22 @@ typedef struct rondel_path_selection {
 
 /* These count the rounds of all batches so far. */
 typedef struct rondel_pipeline {
-    uint64_t prepared;
     uint64_t queued[RONDEL_STAGE_COUNT];
-    /* These also count each batch that its caller has launched. */
-    uint64_t started, fenced, retired;
+    uint64_t prepared, retired;
 } rondel_pipeline;
+
+/* One more registration is the fusion buffers'. */
+enum { RONDEL_WINDOW_SLOTS = RONDEL_MOST_WINDOWS - 1 };
+
+typedef struct rondel_window_list {
+    _Atomic uint64_t created;
+    LIST_HEAD(, rondel_window) all; /* under the lock */
+
+    /* The slots hold the same windows on all ranks. */
+    rondel_window *slots[RONDEL_WINDOW_SLOTS];
+    uint8_t freed[RONDEL_WINDOW_SLOTS];
+    bool compared; /* `freed` tells what all ranks have freed. */
+} rondel_window_list;
 
 struct rondel_cuda {
     rondel_cuda_params params;
@@ -87,6 +98,7 @@ struct rondel_cuda {
     rondel_communicator *communicator;
     bool has_windows;          /* on all ranks */
     uint64_t nccl_deadline_ns; /* of the set-up */
+    rondel_window_list windows;
     rondel_turn turn;
     bool agreeing; /* The ranks are exchanging their proposals for the turn. */
     rondel_launch_stamp agreed_stamp;
