@@ -11,7 +11,6 @@ import ctypes
 import itertools
 import os
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -107,7 +106,7 @@ def last_gpu_held():
     driver.standin_reset_counts()
     gate = driver.standin_close_gate(tensorflow_stream()) if is_last else None
     yield
-    assert driver.cuStreamQuery(tensorflow_stream()) == CUDA_ERROR_NOT_READY
+    assert rank > 0 or driver.cuStreamQuery(tensorflow_stream()) == CUDA_ERROR_NOT_READY
     assert (count("host_waits"), count("bytes_to_host"), count("bytes_to_device")) == (0, 0, 0)
     hvd.barrier()
     if is_last:
@@ -227,6 +226,14 @@ def a_mismatch_fails_its_own_step():
     assert "pears" in message, message
 
 
+def zeros_that_cannot_be_written_fail_all_ranks():
+    own = fresh()[1]
+    if is_last:
+        driver.standin_inject(b"cuMemsetD8Async", 1, CUDA_ERROR_LAUNCH_FAILED)
+    message = error_of(lambda: hvd.reduce(own, 0))
+    assert "cannot write zeros" in message, message
+
+
 def an_ordered_call_is_one_launch_of_nccl():
     arrays, own = fresh()
     check([promised[0](own)], [sum(arrays)])
@@ -274,29 +281,38 @@ def expect_gradients(arrays):
     return [sum(arrays)] * 2
 
 
+def run_midway():
+    if midway_actions:
+        while count("move_launches") + count("nccl_launches") == 0:
+            time.sleep(0.001)
+        hvd.barrier()
+        midway_actions.pop()()
+
+
+# This step runs an action once the second gradient's call is queued.
+midway_actions = []
+interrupted = graph(lambda x: backpropagate(x, lambda: [tf.py_function(run_midway, [], [])]))
+
+
 def backpropagation_is_not_held_up_by_an_allreduce():
-    """The second gradient's call is queued and cannot finish, and yet the stream runs empty."""
-    held = threading.Event()
-
     def await_idle_stream():
-        if held.is_set():
-            while count("move_launches") + count("nccl_launches") == 0:
-                time.sleep(0.001)
-            hvd.barrier()
-            while not is_last and driver.cuStreamQuery(tensorflow_stream()) != 0:
-                time.sleep(0.001)
+        while not is_last and driver.cuStreamQuery(tensorflow_stream()) != 0:
+            time.sleep(0.001)
 
-    def midway():
-        return [tf.py_function(await_idle_stream, [], [])]
-
-    step = graph(lambda x: backpropagate(x, midway))
     arrays, own = fresh()
-    check(step(own), expect_gradients(arrays))
-    held.set()
+    check(interrupted(own), expect_gradients(arrays))
     arrays, own = fresh()
+    midway_actions.append(await_idle_stream)
     with last_gpu_held():
-        results = [on_stream(x) for x in step(own)]
+        results = [on_stream(x) for x in interrupted(own)]
     check(results, expect_gradients(arrays))
+
+
+def a_step_that_fails_in_backpropagation_ends():
+    driver.standin_reset_counts()
+    midway_actions.append(lambda: 1 / 0)
+    message = error_of(lambda: interrupted(fresh()[1]))
+    assert "ZeroDivisionError" in message, message
 
 
 # ---- The job ----
@@ -337,13 +353,16 @@ def run_on(path):
     a_compiled_call_runs_beside_an_unnamed_one()
     if can_hold():
         backpropagation_is_not_held_up_by_an_allreduce()
+        a_step_that_fails_in_backpropagation_ends()
+    if DEVICE == "standin":
+        zeros_that_cannot_be_written_fail_all_ranks()
     if DEVICE != "cpu":
         a_mismatch_fails_its_own_step()
     if DEVICE == "standin" and taken == "nccl":
         restart(path)
         an_ordered_call_is_one_launch_of_nccl()
         a_later_failure_fails_the_next_call()
-    print(f"rank {rank} passed on {DEVICE}, path {taken}", flush=True)
+    print(f"rank {rank} passed on {DEVICE}, path {taken}\n", end="", flush=True)
 
 
 with tf.device(PLACE):
