@@ -37,6 +37,41 @@ def test_a_plain_loop(options):
     assert_agree(model, reference)
 
 
+def fused_sgd(model):
+    return torch.optim.SGD(model.parameters(), lr=0.1, fused=True)
+
+
+@pytest.mark.parametrize("limit", [0.05, 100, float("inf")])
+@pytest.mark.parametrize("way", ["plain", "closure", "fused"])
+def test_max_grad_norm_clips_as_torch_does(way, limit):
+    if way == "fused" and torch.__version__ < "2.4":
+        pytest.skip("this PyTorch has no fused optimizer for the CPU")
+    model, reference = model_and_reference()
+    norms = []
+
+    def take_step(own, optimizer, loss_at, step):
+        def closure():
+            optimizer.zero_grad()
+            loss_at(step).backward()
+            if own is reference:
+                assert_close(nn.utils.clip_grad_norm_(own.parameters(), limit), norms.pop())
+
+        optimizer.step(closure if way == "closure" else closure())
+        assert not hasattr(optimizer, "grad_scale")
+        if own is model:
+            norms.append(optimizer.grad_norm)
+
+    make = fused_sgd if way == "fused" else sgd
+    train_both(model, reference, make=make, take_step=take_step, max_grad_norm=limit)
+    assert_agree(model, reference, rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.parametrize("limit", [0, -1, float("nan")])
+def test_max_grad_norm_must_be_positive(limit):
+    with pytest.raises(ValueError, match="max_grad_norm must be above 0"):
+        hvd.DistributedOptimizer(sgd(nn.Linear(1, 1)), max_grad_norm=limit)
+
+
 def test_gradients_are_reduced_while_backward_runs():
     model, _ = model_and_reference()
     optimizer = hvd.DistributedOptimizer(sgd(model))

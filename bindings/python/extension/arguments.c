@@ -137,7 +137,21 @@ static int read_scale(PyObject *value, const char *what, double *scale)
                : 0;
 }
 
-static int read_reduction(call_arguments *arguments)
+static int read_norm(call_arguments *arguments, python_call *call)
+{
+    PyObject *pair = arguments->given[ARG_NORM];
+    PyObject *address;
+
+    if (pair == Py_None)
+        return 0;
+    if (!(address = PyTuple_GetItem(pair, 1)))
+        return -1;
+    call->norm = Py_NewRef(pair);
+    arguments->options.norm = PyLong_AsVoidPtr(address);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+static int read_reduction(call_arguments *arguments, python_call *call)
 {
     PyObject *const *given = arguments->given;
     rondel_options *options = &arguments->options;
@@ -154,7 +168,7 @@ static int read_reduction(call_arguments *arguments)
         return wrong_type("compression", given[ARG_COMPRESSION],
                           "a member of rondel.Compression");
     options->compression = (rondel_compression)compression;
-    return 0;
+    return read_norm(arguments, call);
 }
 
 static int copy_splits(python_call *call, PyObject *tuple)
@@ -205,11 +219,16 @@ int rondel__read_options(call_arguments *arguments, python_call *call)
     }
     if (call->traits & SPLITS && splits != Py_None)
         return read_splits(call, splits);
-    return call->traits & REDUCES ? read_reduction(arguments) : 0;
+    return call->traits & REDUCES ? read_reduction(arguments, call) : 0;
 }
 
-int rondel__add_arguments(PyObject *Py_UNUSED(module))
+int rondel__add_arguments(PyObject *module)
 {
+    if (PyModule_AddIntConstant(module, "NORM_DIGITS", RONDEL_NORM_DIGITS) <
+            0 ||
+        PyModule_AddIntConstant(module, "NORM_COLUMNS", RONDEL_NORM_COLUMNS) <
+            0)
+        return -1;
     set_id_name = PyUnicode_InternFromString("process_set_id");
     return set_id_name ? 0 : -1;
 }

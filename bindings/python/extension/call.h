@@ -42,6 +42,7 @@ typedef struct python_call {
     rondel_status status; /* as last seen */
     PyObject *adapter;
     PyObject *ranks;   /* of the set, if the result is one of them */
+    PyObject *norm;    /* ARG_NORM, which keeps that memory alive */
     PyObject *streams; /* the adapter's, if the call is on device memory */
     void *waiter;      /* the stream that was last ordered after the call */
     int gpu;
@@ -72,6 +73,7 @@ enum {
     ARG_PRESCALE,
     ARG_POSTSCALE,
     ARG_COMPRESSION,
+    ARG_NORM, /* the owner of a rondel_norm, and its address */
     ARG_COUNT
 };
 

@@ -132,6 +132,7 @@ static void destroy(python_call *call)
     for (size_t i = 0; i < call->count; i++)
         rondel__operand_clear(call, &call->operands[i]);
     Py_XDECREF(call->ranks);
+    Py_XDECREF(call->norm);
     Py_XDECREF(call->streams);
     Py_DECREF(call->adapter);
     if (call->splits)

@@ -10,6 +10,8 @@ _T_co = TypeVar("_T_co", covariant=True)
 DTYPES: dict[str, int]
 VERSION: str
 WITH_CUDA: bool
+NORM_DIGITS: int
+NORM_COLUMNS: int
 
 # These are the kinds of call. With GROUPED, `tensor` is a list, and any `out` means in place.
 ALLREDUCE: Final[int]

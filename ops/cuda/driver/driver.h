@@ -6,9 +6,10 @@
 #include "ops/cuda/driver/cuda_api.h"
 
 typedef struct rondel_cuda_driver {
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declarator */
 #define RONDEL_DRIVER_FIELD(call, suffix, parameters)                          \
     CUresult(*call) parameters;
+    /* NOLINTEND(bugprone-macro-parentheses) */
     RONDEL_DRIVER_CALLS(RONDEL_DRIVER_FIELD)
 #undef RONDEL_DRIVER_FIELD
 } rondel_cuda_driver;

@@ -80,7 +80,7 @@ static void reduce(const reduce_case *c)
                                .ranks = (uint32_t)c->ranks,
                                .divisor = (uint32_t)(c->ranks - r->uncounted),
                                .words = c->words};
-    void *sources[RONDEL_CUDA_MAX_RANKS], *result;
+    void *sources[RONDEL_CUDA_MAX_RANKS] = {0}, *result;
     void *expected = machine_allocate(bytes, 0, false);
     rondel_kernel cpu;
 

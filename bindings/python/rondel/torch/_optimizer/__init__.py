@@ -19,7 +19,7 @@ from rondel._reductions import Average, Compressor, choose_op
 from rondel.torch._collectives import allreduce
 from rondel.torch._compiler import uncompiled
 from rondel.torch._compression import Compression
-from rondel.torch._optimizer import checkpoint
+from rondel.torch._optimizer import checkpoint, clipping
 from rondel.torch._optimizer.options import Options
 from rondel.torch._optimizer.parameters import parameters_of
 from rondel.torch._optimizer.patches import patch_torch
@@ -55,6 +55,8 @@ class Distributed:
             kwargs["closure"] = functools.partial(self._evaluate, kwargs["closure"])
         elif not self._before_update():
             return None
+        elif self._reducer.options.max_grad_norm is not None:
+            step = functools.partial(clipping.step_clipped, self, step)
         loss = step(*args, **kwargs)
         self._finish_step()
         return loss
@@ -71,6 +73,8 @@ class Distributed:
     def _evaluate(self, closure: Callable[[], Any]) -> Any:
         loss = closure()
         self._before_update()
+        if self._reducer.options.max_grad_norm is not None:
+            clipping.clip_in_place(self)
         settings = self._reducer.settings
         if not (isinstance(self, torch.optim.LBFGS) and settings.process_set.included()):
             return loss
@@ -211,6 +215,7 @@ def wrap(
     sparse_as_dense: bool,
     process_set: ProcessSet,
     check_replicas: bool,
+    max_grad_norm: float | None,
 ) -> Any:
     """Act as DistributedOptimizer(), but also give a distributed optimizer new arguments."""
     if not isinstance(optimizer, Optimizer):
@@ -228,6 +233,7 @@ def wrap(
         sparse_as_dense,
         None if process_set.process_set_id == 0 else process_set.ranks,
         check_replicas,
+        clipping.checked_limit(max_grad_norm),
     )
     distribute(optimizer, options)
     optimizer._reducer.start()
@@ -247,15 +253,18 @@ def DistributedOptimizer(
     process_set: ProcessSet = global_process_set,
     *,
     check_replicas: bool = True,
+    max_grad_norm: float | None = None,
 ) -> Any:
     """Make the optimizer reduce its gradients during backward(), and give it back.
 
     When backward() returns, all ranks have the same gradients, ready to be clipped or unscaled.
     With `check_replicas`, some steps raise RondelError if the ranks' weights have come to differ.
+    With `max_grad_norm`, step() clips the gradients to that norm, and sets `grad_norm`.
     """
     if isinstance(optimizer, Distributed):
         raise ValueError("the optimizer is a DistributedOptimizer already")
     return wrap(
         optimizer, named_parameters, compression, backward_passes_per_step, op,
         gradient_predivide_factor, num_groups, groups, sparse_as_dense, process_set, check_replicas,
+        max_grad_norm,
     )  # fmt: skip

@@ -6,7 +6,7 @@ those, all derive the same calls for whatever remains. Most CUDA gradients go by
 buckets, and the others in calls of their own.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple, TypeAlias
@@ -119,6 +119,7 @@ class Exchange:
         self.sent: dict[int, tuple[Tensor, int]] = {}  # a gradient, and its version then
         self.arrived: dict[Bucket, set[int]] = {}
         self.flags: dict[int, Flags] = {}
+        self.norms: list[tuple[Tensor, list[int]]] = []  # a call's rondel_norm, and its indices
 
     def send_if_ready(self, bucket: Bucket, index: int) -> None:
         """Send the bucket if this was the last of its gradients."""
@@ -195,6 +196,8 @@ class Exchange:
                 rest[index] = self._start_sparse(index, sparse_dims)
         for index, wait in rest.items():
             (results[index],) = wait()
+        if self.settings.norms:
+            self._take_norms(rest)
         if torch.cuda.is_initialized():
             # The current stream follows all reads of the old gradients, but theirs may not.
             others = self.flat.from_other_streams(self.in_buckets)
@@ -205,6 +208,17 @@ class Exchange:
         for index, result in results.items():
             set_gradient(self.parameters[index], result)
         self.flat.store(self.in_buckets)
+
+    def _take_norms(self, resent: Collection[int]) -> None:
+        """Keep the norms of the calls whose results all become gradients."""
+        dense = {index for index, flags in self.flags.items() if flags[0]}
+        early = dense.difference(resent)
+        calls = {x.name: x.indices for x in self.calls if early.issuperset(x.indices)}
+        calls |= {self.names[index]: [index] for index in resent if index in dense}
+        calls |= {x.name: list(x.views) for x in self.flat.calls if self.in_buckets >= set(x.views)}
+        norms, self.settings.norms = self.settings.norms, {}
+        self.norms = [(norms[name], calls[name]) for name in sorted(calls) if name in norms]
+        use_on_current_stream(norms.values())
 
     def _is_for_flat(self, bucket: Bucket, gradient: Tensor) -> bool:
         return self.settings.uses_buckets and not bucket.is_group and self._is_dense(gradient)

@@ -23,6 +23,7 @@ class Options:
     sparse_as_dense: bool
     ranks: list[int] | None  # The process set's ranks, or None for the whole job.
     check_replicas: bool
+    max_grad_norm: float | None = None
 
     def only_for(self, parameters: list[Tensor]) -> Self:
         """Return a copy that refers to no other parameters than these."""

@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from rondel.torch._compiler import uncompiled
 from rondel.torch._optimizer.agreement import Phase, run_reductions
+from rondel.torch._optimizer.clipping import found_overflow
 from rondel.torch._optimizer.reducer import GradientReducer
 
 Function = Callable[..., Any]
@@ -28,9 +29,26 @@ def scaling_after_reduction(method: Function, ends_step: bool) -> Function:
         if not (reducer.synchronized or optimizer._skips_synchronize):
             optimizer.synchronize()
         result = method(scaler, optimizer, *args, **kwargs)
+        for source in reducer.sources():  # Unscaling changes the gradients, but not their versions.
+            source.measurements = []
         if ends_step:  # A step that the scaler has skipped has ended too.
             reducer.synchronized, reducer.unapplied_passes = False, 0
         return result
+
+    return wrapped
+
+
+def checking_by_norm(check: Function) -> Function:
+    """Spare GradScaler the pass in which it looks for overflow before a fused optimizer's step."""
+
+    @functools.wraps(check)
+    def wrapped(scaler: Any, optimizer: Any) -> Any:
+        is_ours = isinstance(getattr(optimizer, "_reducer", None), GradientReducer)
+        if not is_ours or (found := found_overflow(optimizer)) is None:
+            return check(scaler, optimizer)
+        state = scaler._per_optimizer_states[id(optimizer)]
+        state["found_inf_per_device"] = {found.device: found}
+        return state["found_inf_per_device"]
 
     return wrapped
 
@@ -109,6 +127,8 @@ def patch_torch() -> None:
     scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
     scaler.unscale_ = scaling_after_reduction(scaler.unscale_, ends_step=False)
     scaler.step = scaling_after_reduction(scaler.step, ends_step=True)
+    if hasattr(scaler, "_check_inf_per_device"):
+        scaler._check_inf_per_device = checking_by_norm(scaler._check_inf_per_device)
     utils = torch.nn.utils
     replace_everywhere([utils.clip_grad_norm_, utils.clip_grad_value_], clipping_after_reduction)
     if hasattr(torch.utils, "swap_tensors"):

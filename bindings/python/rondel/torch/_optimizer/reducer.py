@@ -13,6 +13,7 @@ from rondel._placement import is_initialized, rank
 from rondel._reductions import Average, AverageActive
 from rondel.torch._optimizer.agreement import Decision, Phase, RegistryEntry, run_reductions
 from rondel.torch._optimizer.bucket_plan import BucketPlan
+from rondel.torch._optimizer.clipping import Measurement
 from rondel.torch._optimizer.exchange import Exchange, Summary, check_summaries
 from rondel.torch._optimizer.history import History, is_zero, stamp_of
 from rondel.torch._optimizer.late_ranks import FinalGradients
@@ -59,6 +60,7 @@ class GradientReducer:
         self.plan = BucketPlan(self.parameters, self.table.names)
         self.weight_check = WeightCheck(options.check_replicas)
         self.final_gradients: FinalGradients | None = None  # for the last reduction's late ranks
+        self.measurements: list[Measurement] = []  # of the last reduction, until they are used
         self.reductions = 0  # since the gradients were last used or cleared
         # The serials that have used the last reduction, if valid.
         self.users: set[int] | None = None
@@ -81,7 +83,7 @@ class GradientReducer:
         self.serial, self.has_started, self.owns_all = next(serials), True, True
         self.settings = Settings(
             f"optimizer{self.entry.number}", options.compression, options.op, options.scales,
-            options.sparse_as_dense, process_set,
+            options.sparse_as_dense, process_set, options.max_grad_norm is not None,
         )  # fmt: skip
         self.exchange = Exchange(self.settings, self.history, self.plan)
         if not process_set.included():
@@ -280,6 +282,11 @@ class GradientReducer:
         differentiable = list(map(self.local_gradient, reduced))
         exchange.store(results)
         self.history.note_reduced(is_applied=False)
+        # A late rank will get another rank's gradients, which no measurement describes.
+        self.measurements = [
+            Measurement(digits, [self.history.reduced[index] for index in measured])
+            for digits, measured in (exchange.norms if decision.sender is None else ())
+        ]
         if indices and self.weight_check.take_part(highest, lowest):
             weights = [(self.table.names[index], self.parameters[index]) for index in indices]
             self.weight_check.compare_checksums(weights, highest, lowest, self.settings)
@@ -352,6 +359,7 @@ class GradientReducer:
     def after_update(self) -> None:
         for source in self.sources():
             source.weight_check.updates += 1
+            source.measurements = []
             source.unapplied_passes = source.restored_passes = 0
             if not source.entry.passes:  # skip_synchronize() may have left some passes.
                 source.history.note_reduced(is_applied=True)
@@ -390,6 +398,8 @@ class GradientReducer:
         return not all(map(self.history.is_as_reduced, owned))
 
     def after_clipping(self, indices: list[int], has_reduced: bool) -> None:
+        if indices:
+            self.measurements = []
         self.history.reduced.update((x, stamp_of(self.parameters[x].grad)) for x in indices)
         if has_reduced and self.users is not None:
             self.users.add(CLIPPING)
