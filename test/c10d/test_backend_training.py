@@ -1,5 +1,7 @@
 """Tests PyTorch's own ways to train in parallel on the backend."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -9,6 +11,7 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_
 from torch.nn.parallel import DistributedDataParallel
 
 import rondel.torch
+from rondel.torch.distributed import hooks
 
 SIZE = 4
 pytestmark = pytest.mark.ranks(SIZE)
@@ -43,6 +46,26 @@ def test_ddp_with_a_hook(rank):
     model = DistributedDataParallel(network(seed=rank))
     model.register_comm_hook(None, allreduce_hook)
     check(on_all_ranks(train(model, shares(rank))))
+
+
+@pytest.mark.parametrize(
+    ("hook", "dtype"),
+    [(hooks.bf16_hook, torch.bfloat16), (hooks.fp16_hook, torch.float16)],
+    ids=["bf16", "fp16"],
+)
+def test_a_compressing_hook_adds_in_float32(rank, hook, dtype):
+    """In 16 bits, each of the small values would vanish beside the first."""
+    model = DistributedDataParallel(nn.Linear(1, 1, bias=False))
+    model.register_comm_hook(None, hook)
+    eps = torch.finfo(dtype).eps
+    model(torch.tensor([[eps * 0.375 if rank else 1 + eps / 4]])).backward()
+    assert model.module.weight.grad.item() == (1 + eps) / SIZE
+
+
+def test_a_compressing_hook_names_the_backend_that_it_needs(rank):
+    bucket = SimpleNamespace(buffer=lambda: torch.ones(1))
+    with pytest.raises(ValueError, match='needs the backend "rondel" for cpu tensors'):
+        hooks.bf16_hook(dist.new_group(backend="gloo"), bucket)
 
 
 class Tables(nn.Module):

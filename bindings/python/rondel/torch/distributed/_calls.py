@@ -20,6 +20,7 @@ from torch import Tensor
 import rondel
 from rondel import Handle, RondelError
 from rondel._collectives import Collectives
+from rondel._reductions import Compression
 from rondel.torch._sparse import gather_parts, reduced
 from rondel.torch._tensors import TensorAdapter
 from rondel.torch.distributed._members import Members
@@ -160,6 +161,11 @@ def allreduce(members: Members, tensor: Tensor, op: dist.ReduceOp) -> Call:
         return allreduce_bitwise(members, tensor, op)
     start, options = unversioned.allreduce_async_, reduction(op)
     return into(tensor, lambda buffer: start(buffer, process_set=members.process_set, **options))
+
+
+def average_compressed(members: Members, tensor: Tensor, compression: Compression) -> Call:
+    start = functools.partial(unversioned.allreduce_async_, compression=compression)
+    return into(tensor, lambda buffer: start(buffer, process_set=members.process_set))
 
 
 def allreduce_list(members: Members, tensors: Sequence[Tensor], op: dist.ReduceOp) -> Call:

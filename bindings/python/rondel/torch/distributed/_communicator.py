@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rondel._reductions import Compression
 from rondel.torch._tensors import bump_version
 from rondel.torch.distributed import _calls, _process_sets
 from rondel.torch.distributed._calls import Call
@@ -89,6 +90,11 @@ class Communicator:
     def allreduce(self, tensors: Tensors, opts: Options) -> Work:
         plan = (_calls.allreduce(self.members, tensor, opts.reduceOp) for tensor in tensors)
         return self.start("all_reduce", plan, len(tensors), MemoryUse((), tensors), opts)
+
+    def average_compressed(self, tensor: Tensor, compression: Compression) -> Work:
+        plan = (_calls.average_compressed(self.members, x, compression) for x in [tensor])
+        opts = torch.distributed.AllreduceOptions()
+        return self.start("all_reduce", plan, 1, MemoryUse((), [tensor]), opts)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Options) -> Work:
         """On a GPU the list is one call, so that it takes one launch."""
