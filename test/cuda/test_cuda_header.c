@@ -30,7 +30,6 @@ static void every_call_has_its_type(void)
 #define CALL(call, suffix, parameters)                                         \
     SAME_TYPE(#call, __typeof__(call), CUresult parameters)
     RONDEL_DRIVER_CALLS(CALL)
-    RONDEL_DRIVER_SPARE_CALLS(CALL)
 }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
@@ -48,7 +47,6 @@ static void every_call_has_its_symbol(void)
 #define SYMBOL(call, suffix, parameters)                                       \
     CHECK(strcmp(#call suffix, QUOTE(call)) == 0, #call " is " QUOTE(call));
     RONDEL_DRIVER_CALLS(SYMBOL)
-    RONDEL_DRIVER_SPARE_CALLS(SYMBOL)
 }
 
 int main(int argc, char **argv)

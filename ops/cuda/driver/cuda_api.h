@@ -39,7 +39,6 @@
     X(CUDA_ERROR_NOT_READY, 600)                                               \
     X(CUDA_ERROR_NOT_SUPPORTED, 801)                                           \
     X(CU_EVENT_DEFAULT, 0)                                                     \
-    X(CU_EVENT_BLOCKING_SYNC, 1)                                               \
     X(CU_EVENT_DISABLE_TIMING, 2)                                              \
     X(CU_EVENT_INTERPROCESS, 4)                                                \
     X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                                   \
@@ -50,7 +49,6 @@
     X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                                     \
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                       \
     X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                                        \
-    X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                                      \
     X(CU_STREAM_NON_BLOCKING, 1)
 
 /* Lists each call's name, the suffix of its symbol, and its parameters. A call
@@ -107,12 +105,6 @@
     X(cuStreamSynchronize, "", (CUstream))                                     \
     X(cuStreamWaitEvent, "", (CUstream, CUevent, unsigned))                    \
     X(cuThreadExchangeStreamCaptureMode, "", (CUstreamCaptureMode *))
-
-/* These are compared with cuda.h too, but are not loaded. */
-#define RONDEL_DRIVER_SPARE_CALLS(X)                                           \
-    X(cuCtxGetCurrent, "", (CUcontext *))                                      \
-    X(cuEventSynchronize, "", (CUevent))                                       \
-    X(cuStreamGetCtx, "", (CUstream, CUcontext *))
 
 /* A test may call the driver as well as the engine, so it needs all of cuda.h.
  * The engine itself is always built with RONDEL_WITHOUT_CUDA_H. */
