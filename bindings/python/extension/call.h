@@ -47,10 +47,11 @@ typedef struct python_call {
     void *waiter;      /* the stream that was last ordered after the call */
     int gpu;
     call_kind kind;
-    unsigned traits; /* without WRITES where this rank has no output */
-    bool grouped;    /* it takes and gives lists */
-    bool has_out;    /* the user has passed the outputs */
-    bool has_copied; /* making the result has taken a copy */
+    unsigned traits;  /* without WRITES where this rank has no output */
+    bool grouped;     /* it takes and gives lists */
+    bool has_out;     /* the user has passed the outputs */
+    bool has_copied;  /* making the result has taken a copy */
+    bool is_released; /* a wait has given up the operands of a device call */
     int set_size;
     int rank;        /* the engine's answer, if it GIVES_RANK */
     int64_t *splits; /* set_size to send, and after them those received */

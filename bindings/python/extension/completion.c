@@ -153,6 +153,14 @@ static void push_orphan(rondel_request *request, rondel_status status,
         continue;
 }
 
+/* Whether the engine may still use the call or its tensors. */
+static bool is_borrowed(const python_call *call)
+{
+    if (!call->request || call->status != RONDEL_PENDING)
+        return false;
+    return !call->is_released || call->traits & GIVES_RANK;
+}
+
 void rondel__call_drop(python_call *call)
 {
     if (!call)
@@ -161,7 +169,7 @@ void rondel__call_drop(python_call *call)
     if (rondel_process_forked())
         call->request = NULL;
     /* An engine that takes no callback has stopped, and has no calls left. */
-    if (!call->request || call->status != RONDEL_PENDING ||
+    if (!is_borrowed(call) ||
         rondel_on_done(call->request, push_orphan, call) != RONDEL_OK)
         destroy(call);
 }

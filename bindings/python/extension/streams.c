@@ -92,6 +92,7 @@ int rondel__streams_release(python_call *call)
         return -1;
     for (size_t i = 0; i < call->count; i++)
         rondel__operand_clear(call, &call->operands[i]);
+    call->is_released = true;
     return 0;
 }
 
