@@ -17,7 +17,8 @@ python_extension_sources = \
 	bindings/python/extension/handle.c \
 	bindings/python/extension/module.c \
 	bindings/python/extension/streams.c \
-	bindings/python/extension/tensors.c
+	bindings/python/extension/tensors.c \
+	bindings/python/extension/window.c
 
 tensorflow_op_sources = \
 	bindings/xla/call.c bindings/xla/call.h \

@@ -40,5 +40,6 @@ int rondel__add_engine(PyObject *module);
 int rondel__add_exits(PyObject *module);
 int rondel__add_handles(PyObject *module);
 int rondel__add_tensors(PyObject *module);
+int rondel__add_windows(PyObject *module);
 
 #endif

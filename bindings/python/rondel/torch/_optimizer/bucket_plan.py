@@ -19,6 +19,7 @@ from rondel._process_set import ProcessSet
 from rondel._reductions import Max
 from rondel.torch._optimizer.flat_bucket import FlatBucket, Slot, bytes_of
 from rondel.torch._streams import PLAIN
+from rondel.torch._windows import WindowPool
 
 BUCKET_BYTES = 25 << 20
 NAME_CHARACTERS = 100  # A bucket's name has two parameters' names, and must stay within the limit.
@@ -48,12 +49,9 @@ class Vote(NamedTuple):
     inverted_layout: int
 
 
-def vote_on(tensor: Tensor, name: str, is_used: bool, position: int) -> Vote:
-    form = layout = UNSUITED
-    if is_suited(tensor):
-        form = zlib.crc32(ascii((name, tensor.dtype, tuple(tensor.shape))).encode())
-        layout = zlib.crc32(ascii(strides_of(tensor, keeps_layout=True)).encode())
-    return Vote(is_used, position, form, ~form, layout, ~layout)
+def hash_of(value: object) -> int:
+    """Unlike hash(), this gives the same for a string in every process."""
+    return zlib.crc32(ascii(value).encode())
 
 
 def strides_of(tensor: Tensor, keeps_layout: bool) -> tuple[int, ...]:
@@ -123,7 +121,8 @@ class BucketPlan:
     ) -> None:
         """Make a plan for the parameters in `used`, together with the other ranks."""
         positions = {index: position for position, index in enumerate(order)}
-        own = [self._vote(index, used[index], positions.get(index, -1)) for index in used]
+        device = next((x.device for i in used if (x := self.parameters[i]).is_cuda), None)
+        own = [self._vote(index, used[index], positions.get(index, -1), device) for index in used]
         agreed = _arrays.collectives.allreduce(
             np.array(own, np.int64), name=name, op=Max, process_set=members
         )
@@ -131,22 +130,27 @@ class BucketPlan:
         if self._has_idlers():
             self.patience *= 2
         self.id, self.buckets, self.bucket_at, self.idle = 0, [], {}, {}  # This frees the memory.
-        self._allocate(list(cut(slots_of(votes, self.parameters))))
+        if runs := list(cut(slots_of(votes, self.parameters))):
+            # The pool is new, since a rank that had joined would have other windows in an old one.
+            self._allocate(runs, WindowPool(f"{name} window", members), device)
         self.refused = {x for x, vote in votes.items() if vote.is_used and x not in self.bucket_at}
         self.id = 1 + (last_id << 31 | zlib.crc32(agreed.data)) % (2**61 - 1)
 
-    def _vote(self, index: int, is_used: bool, position: int) -> Vote:
+    def _vote(self, index: int, is_used: bool, position: int, device: torch.device | None) -> Vote:
         stays = index in self.bucket_at and self.idle.get(index, 0) < self.patience
         tensor = form_of(self.parameters[index])
-        return vote_on(tensor, self.names[index], is_used or stays, position)
+        form = layout = UNSUITED
+        if is_suited(tensor) and tensor.device == device:
+            form = hash_of((self.names[index], tensor.dtype, tuple(tensor.shape)))
+            layout = hash_of(strides_of(tensor, keeps_layout=True))
+        return Vote(is_used or stays, position, form, ~form, layout, ~layout)
 
     @torch.inference_mode(False)  # type: ignore[untyped-decorator]
-    def _allocate(self, runs: list[list[Slot]]) -> None:
-        buckets = []
-        for number, slots in enumerate(runs):
+    def _allocate(self, runs: list[list[Slot]], pool: WindowPool, device: torch.device) -> None:
+        buckets, sizes = [], list(map(bytes_of, runs))
+        parts = pool.allocate(sum(sizes), device).split(sizes)
+        for number, (slots, memory) in enumerate(zip(runs, parts, strict=True)):
             first, last = (self.names[slots[end].index][:NAME_CHARACTERS] for end in (0, -1))
-            device = self.parameters[slots[0].index].device
-            memory = torch.empty(bytes_of(slots), dtype=torch.uint8, device=device)
             buckets.append(FlatBucket(f"#bucket{number} {first} to {last}", slots, memory))
         self.buckets = buckets
         self.bucket_at = {index: bucket for bucket in buckets for index in bucket.views}

@@ -7,11 +7,14 @@ from datetime import timedelta
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 from torch.autograd.profiler import record_function
 
 import rondel
 from _rondel_hooks.environment import BACKEND_NAME
+from rondel.torch._tensors import engine_takes_cuda
+from rondel.torch._windows import WindowPool
 from rondel.torch.distributed import _process_sets
 from rondel.torch.distributed._communicator import Communicator
 from rondel.torch.distributed._members import Members
@@ -47,6 +50,7 @@ class BackendRondel(Base):  # type: ignore[misc]
         super().__init__(*((members.rank, members.size) * IS_DISPATCHED))
         self.members = members
         self.communicator = Communicator(members)
+        self.windows = WindowPool("allocate_tensor", members.process_set)
         self.last_split: tuple[str, BackendRondel] | None = None
 
     @classmethod
@@ -75,8 +79,13 @@ class BackendRondel(Base):  # type: ignore[misc]
     def eager_connect_single_device(self, device: torch.device) -> None:
         """The first call on a GPU connects, so that a group which makes none takes no memory."""
 
-    def supports_tensor_alloc(self, device: object) -> bool:
-        return False
+    def supports_tensor_alloc(self, device: torch.device) -> bool:
+        return device.type == "cuda" and engine_takes_cuda()
+
+    @untraced
+    def allocate_tensor(self, size: int, *, dtype: torch.dtype, device: torch.device) -> Tensor:
+        """Give FSDP2 memory that NCCL has registered. All ranks must ask alike."""
+        return self.windows.allocate(size * dtype.itemsize, device).view(dtype)
 
     def set_timeout(self, timeout: timedelta) -> None:
         self.members.timeout = timeout
@@ -105,6 +114,7 @@ class BackendRondel(Base):  # type: ignore[misc]
 
     def shutdown(self) -> None:
         self.communicator.close()
+        self.windows.close()
 
     abort = shutdown
 
