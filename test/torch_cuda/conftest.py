@@ -1,21 +1,41 @@
-import sys
-
+import gpu_job
 import pytest
-from pytest_jobs import SCRIPT_SETTINGS, run_job
-from standin_jobs import HERE, StandIn
+import setups
+import torch
+
+import rondel
 
 
 @pytest.fixture(scope="session")
-def on_standin():
-    """Give a function that runs Python with these arguments on each rank of a job."""
-    standin = StandIn()
-    path = {"PYTHONPATH": f"{SCRIPT_SETTINGS['PYTHONPATH']}:{HERE}"}
+def engine():
+    engine = setups.Engine()
+    yield engine
+    engine.stop()
 
-    def run(ranks, *arguments, env=None, **limits):
-        command = [*standin.python(ranks), *arguments]
-        job = run_job(ranks, command, SCRIPT_SETTINGS | path | (env or {}), **limits)
-        print(job.stdout, job.stderr, sep="\n", file=sys.stderr)
-        assert not job.timed_out, "the job hung"
-        return job
 
-    return run
+@pytest.fixture
+def variables():
+    """A test that needs other environment variables than its setup's parametrizes this."""
+    return {}
+
+
+@pytest.fixture
+def rank(engine, setup, variables):
+    """Give this rank's number. The test runs on a side stream, and must use no other GPU."""
+    engine.use(setup, variables)
+    device = torch.cuda.current_device()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        yield rondel.rank()
+    torch.cuda.synchronize()
+    assert gpu_job.gpus_with_context() == [device]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep the tests of one setup together, as each change of setup restarts the engine."""
+
+    def setup_of(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        return str(parameters.get("variables", "")), parameters.get("setup", ())
+
+    items.sort(key=setup_of)

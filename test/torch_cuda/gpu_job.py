@@ -1,8 +1,10 @@
 """What a job needs to test CUDA tensors, on the stand-in or on real GPUs. Import it first."""
 
 import ctypes
+import functools
 import os
 import threading
+import time
 from contextlib import contextmanager
 
 import torch
@@ -12,12 +14,20 @@ if ON_STANDIN:
     ctypes.CDLL(os.environ["STANDIN_ATEN"])
     # Each stream is a thread, and would start a pool of its own.
     torch.set_num_threads(1)
+    torch.cuda._sleep = lambda cycles: delay_stream(cycles // 2000)
 
+REAL = os.environ.get("TEST_CUDA_DRIVER") == "real"
+# `./dev gpu-check` has only minutes for all its tests.
+HANG_SECONDS = 30 if REAL else 240
 # A gate that is still closed after this long has a host waiting behind it.
-GATE_SECONDS = float(os.environ.get("TEST_GATE_SECONDS", "120"))
+GATE_SECONDS = float(os.environ.get("TEST_GATE_SECONDS", HANG_SECONDS / 3))
 
-driver = ctypes.CDLL("libcuda.so.1")
 libc = ctypes.CDLL(None)
+
+
+@functools.cache
+def driver():
+    return ctypes.CDLL("libcuda.so.1")
 
 
 def use_gpu(local_rank):
@@ -33,39 +43,86 @@ def gpus_with_context():
     ]
 
 
+def counts(*names):
+    """Read counters of the stand-in, which test/cuda/standin/control.h describes."""
+    read = driver().standin_count
+    read.restype = ctypes.c_uint64
+    return {name: read(name.encode()) for name in names}
+
+
+def reset_counts():
+    driver().standin_reset_counts()
+
+
+def queue_on_stream(function, argument):
+    """Have the current stream call a C function, which needs no GIL."""
+    stream = torch.cuda.current_stream()
+    # PyTorch makes a context current on a new thread only when it calls the runtime.
+    torch.cuda.is_current_stream_capturing()
+    assert driver().cuLaunchHostFunc(ctypes.c_void_p(stream.cuda_stream), function, argument) == 0
+
+
+def delay_stream(microseconds):
+    queue_on_stream(libc.usleep, ctypes.c_void_p(microseconds))
+
+
 class Gate:
-    """Work that is queued on the current stream after this does not run until it is opened."""
+    """Holds the work that is queued on the current stream after it, for at most `seconds`."""
 
     # A stream may reach a gate long after it was opened, so none is ever freed.
     semaphores = []  # noqa: RUF012
 
-    def __init__(self):
+    def __init__(self, seconds=GATE_SECONDS):
         self.semaphore = (ctypes.c_long * 8)()
         self.semaphores.append(self.semaphore)
         libc.sem_init(self.semaphore, 0, 0)
-        # PyTorch makes its context current on a thread only at a call of the runtime.
-        stream = torch.cuda.current_stream()
-        stream.query()
-        handle = ctypes.c_void_p(stream.cuda_stream)
-        assert driver.cuLaunchHostFunc(handle, libc.sem_wait, self.semaphore) == 0
+        queue_on_stream(libc.sem_wait, self.semaphore)
+        self.expired = False
+        self.timer = threading.Timer(seconds, self.expire)
+        self.timer.daemon = True
+        self.timer.start()
+
+    def expire(self):
+        self.expired = True
+        self.open()
 
     def open(self):
+        self.timer.cancel()
         libc.sem_post(self.semaphore)
 
 
 @contextmanager
-def held_stream():
+def held_stream(seconds=GATE_SECONDS):
     """Hold the current stream during the block, and fail if the block waits for that stream.
 
-    A real GPU waits for its streams when it loads a kernel, so run the block's work once before.
+    A real GPU may wait for its streams when it loads a kernel or allocates memory, so the block's
+    work should have run once before.
     """
-    gate = Gate()
-    expired = threading.Event()
-    timer = threading.Timer(GATE_SECONDS, lambda: (expired.set(), gate.open()))
-    timer.start()
+    gate = Gate(seconds)
     try:
         yield gate
     finally:
-        timer.cancel()
         gate.open()
-    assert not expired.is_set(), "the host waited for a stream that was held"
+    assert not gate.expired, "the host waited for a stream that was held"
+
+
+@contextmanager
+def late_stream(stream):
+    """Hold a stream until the other streams have had time to run the block's work too early.
+
+    The block may wait for the stream. The times decide only how surely a fault shows.
+    """
+    with torch.cuda.stream(stream):
+        gate = Gate(0.1)
+    try:
+        yield
+        time.sleep(0.01)
+    finally:
+        gate.open()
+
+
+def captured(work):
+    """Give a graph of the work, and what the work returned."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+        return graph, work()

@@ -4,7 +4,7 @@ PyTorch's allocator, streams, events, futures, autograd threads, DDP and FSDP2 a
 Below them, standin/runtime.c takes the place of the CUDA runtime, standin/nccl.c that of NCCL, and
 standin/aten.cc that of ATen's kernels. None of this shows a GPU's memory ordering or its speed.
 
-A script must import gpu_job before it uses a GPU. To run one by hand:
+To run any script on it by hand:
 
     ./dev build python
     ./dev build torch-cuda
@@ -30,6 +30,13 @@ DRIVER = HERE.parents[1] / "build/plain/test/cuda/standin/.libs/libcuda.so.1"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "rondel/torch-cuda")
 WHEEL = importlib.metadata.distribution("torch")
 TORCH = Path(WHEEL.locate_file("torch"))
+
+# Importing gpu_job replaces ATen's kernels.
+RUN_SCRIPT = """import gpu_job, os, runpy, sys
+del sys.argv[0]
+sys.path[0] = os.path.dirname(os.path.abspath(sys.argv[0]))
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 
 
 def cuda_headers():
@@ -64,8 +71,8 @@ def nccl_symbols(which, *libraries):
 def build_nccl():
     wanted = nccl_symbols("undefined", *TORCH.glob("lib/libtorch_[cnp]*.so"))
     missing = sorted(wanted - nccl_symbols("defined", DRIVER))
-    flags = [f"-Wl,--defsym={name}=standin_missing_nccl_call" for name in missing]
-    return compiled("nccl.c", [*flags, "-Wl,-soname,libnccl.so.2,--no-as-needed", str(DRIVER)])
+    listed = "-DMISSING_CALLS=" + " ".join(f"REFUSE({name})" for name in missing)
+    return compiled("nccl.c", [listed, "-Wl,-soname,libnccl.so.2,--no-as-needed", str(DRIVER)])
 
 
 def build_runtime():
@@ -77,21 +84,15 @@ def build_aten():
     return compiled("aten.cc", [*flags, f"-L{TORCH}/lib", "-lc10", "-lc10_cuda", "-ltorch_cpu"])
 
 
-class StandIn:
-    def __init__(self):
-        assert DRIVER.exists(), "`./dev build torch-cuda` builds the stand-in driver"
-        self.preloaded = [DRIVER, build_runtime(), build_nccl()]
-        self.aten = build_aten()
-
-    def python(self, ranks):
-        """Give the command by which each rank of a job starts Python."""
-        return [
-            "env",
-            f"LD_PRELOAD={':'.join(map(str, self.preloaded))}",
-            f"STANDIN_ATEN={self.aten}",
-            f"STANDIN_GPUS={os.environ.get('STANDIN_GPUS', ranks + 1)}",
-            *(sys.executable, "-X", "faulthandler"),
-        ]
+def environment(ranks):
+    """Build what is missing, and give the variables that put a job on the stand-in."""
+    assert DRIVER.exists(), "`./dev build torch-cuda` builds the stand-in driver"
+    return {
+        "LD_PRELOAD": f"{DRIVER}:{build_runtime()}:{build_nccl()}",
+        "STANDIN_ATEN": str(build_aten()),
+        "STANDIN_GPUS": os.environ.get("STANDIN_GPUS", str(ranks + 1)),
+        "PYTHONPATH": os.pathsep.join([str(HERE), *filter(None, [os.environ.get("PYTHONPATH")])]),
+    }
 
 
 def main():
@@ -99,12 +100,11 @@ def main():
     parser.add_argument("-n", dest="ranks", type=int, default=2)
     parser.add_argument("command", nargs=argparse.REMAINDER, help="a script and its arguments")
     options = parser.parse_args()
-    python = StandIn().python(options.ranks)
+    variables = environment(options.ranks)
     if options.command:
-        path = [str(HERE), *filter(None, [os.environ.get("PYTHONPATH")])]
-        os.environ["PYTHONPATH"] = os.pathsep.join(path)
-        mpirun = os.environ.get("MPIRUN", "mpirun")
-        os.execvp(mpirun, [mpirun, "-n", str(options.ranks), *python, *options.command])
+        mpirun = [os.environ.get("MPIRUN", "mpirun"), "-n", str(options.ranks)]
+        python = [sys.executable, "-X", "faulthandler", "-c", RUN_SCRIPT]
+        os.execvpe(mpirun[0], [*mpirun, *python, *options.command], os.environ | variables)
 
 
 if __name__ == "__main__":

@@ -1,27 +1,24 @@
-"""The stand-in must be able to show the faults that the other tests look for."""
+"""The tools of these tests must be able to show the faults that the others look for."""
 
-JOB = """
-import gpu_job, pytest, torch
-
-device = gpu_job.use_gpu(0)
-values = torch.zeros(4, device=device)
-side = torch.cuda.Stream()
-side.wait_stream(torch.cuda.current_stream())
-with gpu_job.held_stream():
-    values.add_(1)
-    with torch.cuda.stream(side):
-        assert values.tolist() == [0] * 4
-assert values.tolist() == [1] * 4
-
-gpu_job.GATE_SECONDS = 0.1
-with pytest.raises(AssertionError, match="the host waited"), gpu_job.held_stream():
-    values.tolist()
-
-assert gpu_job.gpus_with_context() == [1]
-torch.ones(1, device="cuda:0")
-assert gpu_job.gpus_with_context() == [0, 1]
-"""
+import pytest
+import torch
+from gpu_job import held_stream
+from setups import Setup, on
 
 
-def test_it_shows_a_missing_order_a_host_wait_and_a_stray_context(on_standin):
-    assert on_standin(1, "-c", JOB).returncode == 0
+@on([Setup("ipc")])
+def test_a_stream_that_does_not_wait_sees_old_values(rank):
+    values = torch.zeros(4, device="cuda").add_(1)
+    torch.cuda.synchronize()
+    with held_stream():
+        values.add_(1)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            assert values.tolist() == [1] * 4
+    assert values.tolist() == [2] * 4
+
+
+@on([Setup("ipc")])
+def test_a_host_that_waits_is_noticed(rank):
+    values = torch.zeros(4, device="cuda")
+    with pytest.raises(AssertionError, match="the host waited"), held_stream(seconds=0.1):
+        values.tolist()

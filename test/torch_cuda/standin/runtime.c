@@ -12,7 +12,6 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 
@@ -67,9 +66,7 @@ cudaError_t cudaSetDevice(int device)
     cudaGetDeviceCount(&count);
     if (device < 0 || device >= count)
         return cudaErrorInvalidDevice;
-    if (current_context())
-        cuCtxPopCurrent(NULL);
-    return (cudaError_t)cuCtxPushCurrent(primary_context(device));
+    return (cudaError_t)cuCtxSetCurrent(primary_context(device));
 }
 
 /* A thread that has chosen no device gets GPU 0, and creates a context there.
@@ -298,11 +295,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event)
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event)
 {
-    cudaError_t error;
-
-    while ((error = cudaEventQuery(event)) == cudaErrorNotReady)
-        usleep(100);
-    return error;
+    return IN_CONTEXT(cuEventSynchronize(event));
 }
 
 cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end)
@@ -345,13 +338,9 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
                                      const cudaGraphEdgeData **edges,
                                      size_t *count)
 {
-    cudaError_t error = cudaStreamIsCapturing(stream, status);
-
-    if (error != cudaSuccess || *status == cudaStreamCaptureStatusNone)
-        return error;
-    return (cudaError_t)cuStreamGetCaptureInfo(
+    return IN_CONTEXT(cuStreamGetCaptureInfo(
         stream, (CUstreamCaptureStatus *)status, (cuuint64_t *)id, graph, nodes,
-        (const CUgraphEdgeData **)edges, count);
+        (const CUgraphEdgeData **)edges, count));
 }
 
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes,
