@@ -245,7 +245,8 @@ RONDEL_API rondel_status rondel_scratch_free(int ordinal, void *memory,
 /**
  * A window is device memory that the group's peers can reach directly. NCCL
  * then has faster kernels for an allreduce, a reduce-scatter or an allgather on
- * it. Such a call fails unless all ranks pass the same windows and offsets.
+ * it. Such a call fails unless all ranks pass the same windows and offsets. In
+ * any other call, all ranks must pass a window, or none.
  */
 typedef struct rondel_window rondel_window;
 
@@ -266,10 +267,10 @@ RONDEL_API rondel_status rondel_window_create(rondel_group *group, size_t bytes,
 RONDEL_API void *rondel_window_memory(const rondel_window *window);
 
 /**
- * Give up a window, which no call may still need to launch on. This may wait
- * for the GPU. If a call has used the window, its memory is returned once all
- * members have freed theirs and another is first used, or with the group. NULL
- * is ignored.
+ * Give up a window, which no call may still need to launch on. Like cudaFree(),
+ * this waits for the GPU, and must not happen during a capture. If a call has
+ * used the window, its memory is returned once all members have freed theirs
+ * and another is first used, or with the group. NULL is ignored.
  */
 RONDEL_API void rondel_window_free(rondel_window *window);
 

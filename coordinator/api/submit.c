@@ -99,6 +99,18 @@ static rondel_status submit(rondel_group *group, rondel_call *call,
     return status;
 }
 
+/* The peers may have launched the call, or agreed on it, and would wait for
+ * ever. */
+static void launch_early(rondel_group *group, rondel_request *request)
+{
+    rondel_status status = rondel__early_launch(request);
+
+    if (status != RONDEL_OK)
+        rondel__group_abort(group, status, "rank %d cannot launch: %s",
+                            group->queue.context->log.rank,
+                            rondel_last_error());
+}
+
 /* Returns with the lock held. It releases the lock to check new arguments,
  * since that may allocate or load the CUDA driver, and to launch early. */
 static rondel_status lock_and_submit(rondel_group *group,
@@ -130,7 +142,7 @@ static rondel_status lock_and_submit(rondel_group *group,
         rondel__early_admit(&call, &group->queue);
     status = submit(group, &call, blocking, request);
     if (status == RONDEL_OK && call.launches_early)
-        rondel__early_launch(*request, blocking);
+        launch_early(group, *request);
     rondel__call_destroy(&call);
     return status;
 }

@@ -287,9 +287,14 @@ static rondel_status use_device(rondel_call *call, const tensor_access *access,
         cuda, access->extents, access->extent_count, call->payload.stream,
         header->order ? &capturing : NULL, &call->payload.ready);
 
-    if (rondel__is_symmetric(access->traits))
+    /* NCCL needs windows on all ranks or on none. In a call that is not
+     * symmetric, the ranks have different tensors, so only that is compared. */
+    if (!rondel__is_ragged(access->traits) &&
+        call->local.role == RONDEL_ROLE_COLLECTIVE)
         header->windows = rondel__cuda_hash_windows(cuda, access->extents,
                                                     access->extent_count);
+    if (!rondel__is_symmetric(access->traits))
+        header->windows = header->windows != 0;
     if (capturing)
         header->order = RONDEL_CAPTURED;
     return status;

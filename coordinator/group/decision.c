@@ -9,6 +9,8 @@
 #include "core/mpi/exit_order.h"
 #include "core/mpi/runtime.h"
 
+#include <stdarg.h>
+
 /* Less than this is within the error of the time stamps. */
 #define LEAST_LATENESS_NS (250 * RONDEL_US)
 
@@ -29,9 +31,8 @@ static rondel_request *take_request(rondel_group *group,
     request->reported = false;
     rondel__request_agree(request);
     group->reported--;
-    if (rondel__request_is_early(request) &&
-        --group->queue.early_undecided == 0 && group->queue.unreported)
-        atomic_store(&group->queue.report_at_ns, 0);
+    if (rondel__request_is_early(request))
+        rondel__queue_end_early(&group->queue);
     return request;
 }
 
@@ -155,14 +156,32 @@ static void end_join(rondel_group *group, rondel_request *join, int last_rank)
 
 /* ---- Ordered calls ---- */
 
+void rondel__group_abort(rondel_group *group, rondel_status status,
+                         const char *format, ...)
+{
+    rondel_notice *notice = &group->abort_notice;
+    va_list args;
+
+    if (group->aborting)
+        return;
+    *notice = (rondel_notice){.status = status,
+                              .rank = group->queue.context->log.rank,
+                              .broken = true};
+    va_start(args, format);
+    vsnprintf(notice->text, sizeof notice->text, format, args);
+    va_end(args);
+    rondel__queue_leave(&group->queue, status, "%s", notice->text);
+    group->aborting = true;
+    rondel__wake_owner(group->queue.context);
+}
+
 /* If an ordered call fails while some ranks may have launched it, their later
  * kernels would pair up wrongly. So every rank aborts the group at once. */
 static void check_order(rondel_group *group, const rondel_entry *entry,
                         int absent)
 {
     const rondel_header *header = (const void *)entry->signature;
-    rondel_queue *queue = &group->queue;
-    rondel_notice *notice = &group->abort_notice;
+    const rondel_queue *queue = &group->queue;
     rondel_status status =
         header->kind == RONDEL_MISMATCH
             ? rondel__explain(entry, absent, queue->placement)
@@ -173,15 +192,11 @@ static void check_order(rondel_group *group, const rondel_entry *entry,
         !rondel__cuda_may_launch(group->runner.cuda) ||
         !rondel__signature_has_ordered(rondel__entry_signature(entry)))
         return;
-    *notice = (rondel_notice){
-        .status = status, .rank = queue->context->log.rank, .broken = true};
-    snprintf(notice->text, sizeof notice->text,
-             "an ordered call failed, which ends the group: %s",
-             rondel_last_error());
+    rondel__group_abort(group, status,
+                        "an ordered call failed, which ends the group: %s",
+                        rondel_last_error());
     rondel__log(&queue->context->log, RONDEL_LOG_ERROR, "%s%s%s", queue->label,
-                *queue->label ? ": " : "", notice->text);
-    rondel__queue_leave(queue, status, "%s", notice->text);
-    group->aborting = true;
+                *queue->label ? ": " : "", group->abort_notice.text);
 }
 
 /* The abort is carried out after the decisions that have already arrived. A
@@ -277,6 +292,7 @@ static void on_ended(void *arg, const rondel_notice *notice)
     group->queue.unreported = NULL;
     group->reported = 0;
     atomic_store(&group->queue.report_at_ns, RONDEL_NEVER);
+    group->queue.leaves_later = false;
     atomic_store(&group->queue.leaving, false);
     STAILQ_INIT(&group->queue.unnamed);
     rondel__p2p_take(&group->p2p, &group->queue.transfers);

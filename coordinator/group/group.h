@@ -31,6 +31,7 @@ struct rondel_group {
     size_t reported; /* calls that are reported and undecided */
     uint64_t now_ns; /* while negotiating; 0 unless the timeline records */
     bool finished;   /* it has sent FINISHED */
+    bool giving_up;  /* a peer is lost, so it ends without their confirmation */
     bool uses_gpu;   /* a device call has been agreed */
     /* The watchdog reads these two. The time is on the coarse clock. */
     atomic_bool over; /* nothing more will be sent or received */
@@ -73,6 +74,10 @@ void rondel__group_close(rondel_group *group);
 
 /* The callbacks for the group's negotiator. */
 rondel_listener rondel__group_listener(rondel_group *group);
+
+/* End it on all members, with its agreed batches. The first reason counts. */
+void rondel__group_abort(rondel_group *group, rondel_status status,
+                         const char *format, ...) RONDEL_PRINTF(3, 4);
 
 /* Whether it has ended, and its members are still to confirm that. */
 static inline bool rondel__group_is_closing(const rondel_group *group)

@@ -34,7 +34,7 @@ static void report(rondel_group *group)
 
     /* Advance before each report, since a report can be decided at once. */
     while (!group->queue.joined && (request = group->queue.unreported) &&
-           !rondel__queue_holds_back(&group->queue, request)) {
+           !rondel__request_is_held(request)) {
         group->queue.unreported = TAILQ_NEXT(request, undecided);
         request->reported = true;
         group->reported++;
@@ -200,6 +200,8 @@ static rondel_progress move_data(rondel_group *group, bool poll_peers)
     return RONDEL_MOVED;
 }
 
+/* One group's kernels may be queued behind another's. So if a peer is lost, all
+ * groups begin their aborts in one step, and wait for them in the next. */
 static void carry_out_abort(rondel_group *group)
 {
     rondel_context *context = group->queue.context;
@@ -214,8 +216,8 @@ static void carry_out_abort(rondel_group *group)
     exchange(group);
     rondel__unlock(context);
     if (peer_lost) {
-        fail_all(group, true);
-        group->over = true;
+        fail_all(group, false);
+        group->giving_up = true;
     }
 }
 
@@ -228,6 +230,11 @@ rondel_progress rondel__group_step(rondel_group *group, rondel_step_flags flags)
 
     if (group->over)
         return RONDEL_DONE;
+    if (group->giving_up) {
+        fail_all(group, true);
+        group->over = true;
+        return RONDEL_MOVED;
+    }
     if (atomic_load_explicit(&group->aborting, memory_order_relaxed)) {
         carry_out_abort(group);
         return RONDEL_MOVED;

@@ -74,6 +74,7 @@ struct rondel_context {
     bool logged_end;           /* the end of a group is among those failures */
     uint64_t completed_ns;     /* coarse: when a request last completed */
     size_t unlaunched;         /* the sum of the queues' */
+    size_t early_before_turn;  /* calls launched ahead of their turn */
     LIST_HEAD(, rondel_pending_group) pending_groups;
 
     /* Coarse: when the progress owner last took a step. It needs no lock. */

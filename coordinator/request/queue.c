@@ -63,12 +63,6 @@ static void schedule_report(rondel_queue *queue, uint64_t bytes, bool blocking)
     }
 }
 
-void rondel__queue_resume(rondel_queue *queue, bool blocking)
-{
-    if (queue->unreported)
-        schedule_report(queue, 0, blocking);
-}
-
 static void enqueue(rondel_queue *queue, rondel_request *request)
 {
     rondel_entry *entry = request->entry;
@@ -129,12 +123,16 @@ rondel_status rondel__queue_submit(rondel_queue *queue, rondel_call *call,
     enqueue(queue, *request);
     if (call->launches_early) {
         (*request)->launch = RONDEL_LAUNCHING_EARLY;
+        (*request)->before_turn = true;
+        queue->context->early_before_turn++;
         queue->early_undecided++;
-        return RONDEL_OK;
     }
     /* A send or a receive is usually waited for at once, so its size does not
-     * end the lingering. */
-    schedule_report(queue, call->local.role ? 0 : call->bytes, blocking);
+     * end the lingering. Nor does that of an early launch, which may block, and
+     * so leaves its report to the progress thread. */
+    schedule_report(queue,
+                    call->local.role || call->launches_early ? 0 : call->bytes,
+                    blocking && !call->launches_early);
     return RONDEL_OK;
 }
 
@@ -169,18 +167,34 @@ rondel_request *rondel__queue_submit_repeat(rondel_queue *queue,
     return request;
 }
 
+static void tell_peers(rondel_queue *queue)
+{
+    queue->leaves_later = false;
+    atomic_store(&queue->leaving, true);
+}
+
+void rondel__queue_end_early(rondel_queue *queue)
+{
+    if (--queue->early_undecided == 0 && queue->leaves_later)
+        tell_peers(queue);
+}
+
 void rondel__queue_leave(rondel_queue *queue, rondel_status status,
                          const char *format, ...)
 {
+    bool waits = status == RONDEL_ERR_SHUTDOWN;
     va_list args;
 
-    if (queue->end.status != RONDEL_OK)
+    if (queue->end.status != RONDEL_OK && (waits || !queue->leaves_later))
         return;
     queue->end.status = status;
     queue->end.rank = queue->context->log.rank;
     va_start(args, format);
     vsnprintf(queue->end.text, sizeof queue->end.text, format, args);
     va_end(args);
-    atomic_store(&queue->leaving, true);
+    queue->leaves_later = true;
+    if (!waits || queue->early_undecided == 0)
+        tell_peers(queue);
+    rondel__queue_flush(queue);
     rondel__wake_owner(queue->context);
 }

@@ -28,6 +28,7 @@ struct rondel_queue {
     uint64_t join_ns;  /* when the last join was submitted */
     bool joining;      /* and it has not been decided */
     size_t unlaunched; /* device calls with kernels yet to be queued */
+    bool leaves_later; /* once the next count is 0 */
     size_t early_undecided; /* calls launched early; see run/early_launch.h */
 
     /* Written under the lock. The progress owner reads them without it. */
@@ -56,17 +57,17 @@ rondel_request *rondel__queue_submit_repeat(rondel_queue *queue,
                                             const rondel_arguments *arguments,
                                             bool blocking);
 
-/* Whether a call must not be reported yet, nor therefore any later one. */
-static inline bool rondel__queue_holds_back(const rondel_queue *queue,
-                                            const rondel_request *request)
+/* Whether a call must not be reported yet, nor therefore any later one of its
+ * group. See run/early_launch.h. */
+static inline bool rondel__request_is_held(const rondel_request *request)
 {
-    return queue->early_undecided > 0 &&
-           (request->launch == RONDEL_LAUNCHING_EARLY ||
-            (request->unlaunched && rondel__entry_is_named(request->entry)));
+    return request->unlaunched && request->context->early_before_turn > 0 &&
+           !rondel__signature_header(rondel__entry_signature(request->entry))
+                .order;
 }
 
-/* An early launch has ended, so its call may be reported. */
-void rondel__queue_resume(rondel_queue *queue, bool blocking);
+/* A call that was launched early has been decided. */
+void rondel__queue_end_early(rondel_queue *queue);
 
 /* End the lingering of the calls submitted so far. */
 void rondel__queue_flush(rondel_queue *queue);
@@ -74,8 +75,10 @@ void rondel__queue_flush(rondel_queue *queue);
 /* A lingering call has been given a callback, so no caller may come to wait. */
 void rondel__queue_expect_no_wait(rondel_queue *queue);
 
-/* Accept no more calls, and tell the peers why. Only the first reason counts.
- */
+/* Accept no more calls, and tell the peers why. Only the first reason counts. A
+ * shutdown waits until the calls that were launched early are decided, since
+ * their callers may have seen them succeed. Any other reason cuts that
+ * short. */
 void rondel__queue_leave(rondel_queue *queue, rondel_status status,
                          const char *format, ...) RONDEL_PRINTF(3, 4);
 

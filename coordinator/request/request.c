@@ -31,8 +31,8 @@ rondel_request *rondel__request_create(rondel_queue *queue, rondel_entry *entry)
     request->submitted_ns = rondel__tracing_clock(context);
     request->outcome = RONDEL_OK;
     request->fence = NULL;
-    request->launch = RONDEL_LAUNCH_WHEN_AGREED;
-    request->unlaunched = false;
+    atomic_init(&request->launch, RONDEL_LAUNCH_WHEN_AGREED);
+    request->unlaunched = request->before_turn = false;
     request->local.role = RONDEL_ROLE_COLLECTIVE;
     request->payload.count = 0;
     request->payload.many = request->payload.ready = NULL;
@@ -119,6 +119,20 @@ static void end_launch(rondel_request *request)
     request->context->unlaunched--;
 }
 
+void rondel__request_pass_turn(rondel_request *request)
+{
+    rondel_context *context = request->context;
+
+    if (!request->before_turn)
+        return;
+    request->before_turn = false;
+    if (--context->early_before_turn > 0)
+        return;
+    for (rondel_queue *at = context->queues; at; at = at->next)
+        if (at->unreported && at->unlaunched > 0)
+            atomic_store(&at->report_at_ns, 0);
+}
+
 void rondel__request_set_fence(rondel_request *request, void *fence)
 {
     request->fence = fence;
@@ -171,6 +185,7 @@ void rondel__request_complete(rondel_request *request)
     rondel_queue *queue = request->queue;
 
     end_launch(request);
+    rondel__request_pass_turn(request);
     rondel__request_free_name(request);
     context->completed_ns = rondel__coarse_now(context);
     context->counters.calls++;

@@ -16,6 +16,13 @@
 typedef struct rondel_context rondel_context;
 typedef struct rondel_queue rondel_queue;
 
+typedef enum rondel_launch_state {
+    RONDEL_LAUNCH_WHEN_AGREED,
+    RONDEL_LAUNCHING_EARLY, /* by its caller, right now */
+    RONDEL_LAUNCHED_EARLY,
+    RONDEL_EARLY_LAUNCH_FAILED
+} rondel_launch_state;
+
 struct rondel_request {
     /* These four need no lock. `error` may be read once it is complete. */
     rondel_context *context;
@@ -56,13 +63,10 @@ struct rondel_request {
     rondel_status outcome; /* the first failure of any item */
     size_t unfinished;     /* items, or bytes of a send or receive */
     bool unlaunched;       /* it is counted in the queue and the context */
+    bool before_turn;      /* it is counted in the context */
     size_t unfenced;       /* items whose last kernel is not queued */
     void *fence;           /* a GPU event, once all are queued */
-    enum {
-        RONDEL_LAUNCH_WHEN_AGREED,
-        RONDEL_LAUNCHING_EARLY, /* by its caller, right now */
-        RONDEL_LAUNCHED_EARLY
-    } launch;
+    _Atomic rondel_launch_state launch; /* read without the lock */
     rondel_local_args local;
     rondel_payload payload;
 };
@@ -130,9 +134,12 @@ void rondel__request_await_launch(rondel_request *request);
 /* Let streams wait for a request whose last kernel is queued. */
 void rondel__request_set_fence(rondel_request *request, void *fence);
 
+/* If the call was launched early, stop holding later calls back for it. */
+void rondel__request_pass_turn(rondel_request *request);
+
 static inline bool rondel__request_is_early(const rondel_request *request)
 {
-    return request->launch >= RONDEL_LAUNCHING_EARLY;
+    return request->launch != RONDEL_LAUNCH_WHEN_AGREED;
 }
 
 void rondel__request_complete(rondel_request *request);

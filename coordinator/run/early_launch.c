@@ -113,22 +113,22 @@ static rondel_status launch(rondel_request *request)
     return status;
 }
 
-/* The request is not reported meanwhile, and cannot complete. */
-void rondel__early_launch(rondel_request *request, bool blocking)
+/* The request cannot complete meanwhile. It is reported even so, because NCCL
+ * may block until a peer has launched, and that peer may wait for the
+ * agreement. */
+rondel_status rondel__early_launch(rondel_request *request)
 {
-    rondel_queue *queue = request->queue;
+    rondel_context *context = request->context;
     rondel_status status;
 
-    rondel__unlock(queue->context);
+    rondel__unlock(context);
     status = launch(request);
-    rondel__lock(queue->context);
-    request->launch = RONDEL_LAUNCHED_EARLY;
-    if (status != RONDEL_OK)
-        rondel__queue_leave(queue, status, "rank %d cannot launch: %s",
-                            queue->context->log.rank, rondel_last_error());
-    else if (request->outcome == RONDEL_OK)
+    rondel__lock(context);
+    request->launch = status == RONDEL_OK ? RONDEL_LAUNCHED_EARLY
+                                          : RONDEL_EARLY_LAUNCH_FAILED;
+    if (status == RONDEL_OK && request->outcome == RONDEL_OK)
         rondel__request_set_fence(request, request->payload.ready);
-    rondel__queue_resume(queue, blocking);
+    return status;
 }
 
 void rondel__early_end_cancelled(struct rondel_requests *cancelled)
@@ -141,7 +141,7 @@ void rondel__early_end_cancelled(struct rondel_requests *cancelled)
 
         rondel__lock(context);
         ended =
-            request->launch == RONDEL_LAUNCHED_EARLY &&
+            request->launch != RONDEL_LAUNCHING_EARLY &&
             rondel__cuda_test_ready(request->queue->caller.cuda,
                                     request->payload.ready) != RONDEL_PENDING;
         if (ended)

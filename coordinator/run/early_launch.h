@@ -4,8 +4,9 @@
  *
  * Each rank chooses by itself whether to launch early, so that must not change
  * the order of its launches. Therefore a call goes early only if all of the
- * rank's earlier device calls have been launched. And named device calls, which
- * could be decided before it, are not reported until it has been.
+ * rank's earlier device calls have been launched. And later device collectives
+ * that are not ordered, which could overtake it on the peers, are not reported
+ * until it has had its turn.
  */
 #ifndef RONDEL_COORDINATOR_RUN_EARLY_LAUNCH_H
 #define RONDEL_COORDINATOR_RUN_EARLY_LAUNCH_H
@@ -20,8 +21,8 @@ void rondel__early_check(rondel_call *call, const rondel_caller *caller);
 void rondel__early_admit(rondel_call *call, const rondel_queue *queue);
 
 /* Call this with the lock that was held for the admission. It releases that
- * during the launch. A failure ends the group. */
-void rondel__early_launch(rondel_request *request, bool blocking);
+ * during the launch. After a failure, abort the group. */
+rondel_status rondel__early_launch(rondel_request *request);
 
 /* For the progress owner, without the lock, once the GPU path has been aborted.
  * Completes the failed requests of the list whose kernels have ended. */

@@ -194,13 +194,24 @@ static void launch(rondel_runner *runner, const rondel_batch *batch)
         runner->host.backend->start(runner->host.self, batch);
 }
 
+/* A call may be decided while its caller is still launching it. If that fails,
+ * the group is about to be aborted. */
+static bool awaits_caller(const rondel_runner *runner)
+{
+    const rondel_item *first = STAILQ_FIRST(&runner->fusion.queue);
+
+    return first && rondel__request_is_early(first->request) &&
+           first->request->launch != RONDEL_LAUNCHED_EARLY;
+}
+
 /* The GPU path also uses the host back end, which all ranks must use in the
  * same order. */
 static bool may_start(const rondel_runner *runner)
 {
     const rondel_header *header;
 
-    if (runner->running || !rondel__fusion_ready(&runner->fusion))
+    if (runner->running || !rondel__fusion_ready(&runner->fusion) ||
+        awaits_caller(runner))
         return false;
     header = STAILQ_FIRST(&runner->fusion.queue)->header;
     return runner->fenced == runner->taken ||
@@ -322,10 +333,12 @@ static void share_fence(rondel_runner *runner, void *fence)
 
     inflight->run.fenced = true;
     rondel__lock(runner->queue->context);
-    STAILQ_FOREACH (item, &inflight->items, link)
+    STAILQ_FOREACH (item, &inflight->items, link) {
+        rondel__request_pass_turn(item->request);
         if (--item->request->unfenced == 0 &&
             item->request->outcome == RONDEL_OK)
             rondel__request_set_fence(item->request, fence);
+    }
     rondel__wake_waiters(runner->queue->context);
     rondel__unlock(runner->queue->context);
 }
@@ -391,7 +404,10 @@ rondel_progress rondel__runner_step(rondel_runner *runner,
     if (runner->running && !runner->on_gpu && progress != RONDEL_BROKEN)
         progress =
             rondel__progress_of_both(progress, step_host(runner, status));
-    return progress == RONDEL_DONE ? end_cancelled(runner) : progress;
+    if (progress != RONDEL_DONE)
+        return progress;
+    return rondel__fusion_ready(&runner->fusion) ? RONDEL_POLLING
+                                                 : end_cancelled(runner);
 }
 
 static void fail_running(rondel_runner *runner, const rondel_notice *why,

@@ -48,6 +48,8 @@ rondel_status rondel__cuda_open(const rondel_cuda_params *params,
         return rondel__no_memory("the GPU path");
     }
     rondel__peer_flags_open(&cuda->peer_flags, params->ctx);
+    if (params->world)
+        params->world->groups_and_pairs++;
     *out = cuda;
     return RONDEL_OK;
 }
@@ -160,8 +162,14 @@ void rondel__cuda_close(rondel_cuda *cuda)
 {
     if (!cuda)
         return;
-    rondel__cuda_abort(cuda, true);
+    rondel__worker_stop(&cuda->worker, true);
+    rondel__turn_release(&cuda->turn);
+    if (!cuda->path ||
+        cuda->pipeline.retired < cuda->pipeline.queued[RONDEL_STAGE_PACK])
+        rondel__cuda_abort(cuda, true);
     release(cuda);
+    if (cuda->params.world)
+        cuda->params.world->groups_and_pairs--;
     pthread_mutex_destroy(&cuda->lock);
     destroy(cuda);
 }

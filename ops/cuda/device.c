@@ -132,7 +132,8 @@ uint64_t rondel__cuda_hash_windows(rondel_cuda *cuda,
     uint64_t hash = 0;
 
     for (size_t i = 0; i < count && cuda->windows.created > 0; i++)
-        hash = rondel__nccl_window_hash(cuda, extents[i].address, i, hash);
+        hash = rondel__nccl_window_hash(cuda, extents[i].address,
+                                        2 * i + extents[i].written, hash);
     return hash;
 }
 

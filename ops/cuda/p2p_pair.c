@@ -532,6 +532,7 @@ rondel_status rondel__pair_open(rondel_cuda *cuda, int peer, rondel_pair **out)
 
     if (!pair)
         return rondel__no_memory("sends and receives");
+    rondel__cuda_world(cuda)->groups_and_pairs++;
     pair->cuda = cuda;
     pair->peer = peer;
     pair->rank = cuda->rank > peer;
@@ -600,6 +601,7 @@ bool rondel__pair_close(rondel_pair *pair, bool wait)
         destroy(pair);
     else if (!rondel__worker_run(worker, destroy, pair, &status))
         return false;
+    rondel__cuda_world(pair->cuda)->groups_and_pairs--;
     free(pair);
     return true;
 }

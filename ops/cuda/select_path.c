@@ -95,6 +95,18 @@ static rondel_status undo_candidate(void *arg)
     return RONDEL_OK;
 }
 
+static rondel_progress retry_candidate(rondel_cuda *cuda, int rank,
+                                       const char *cause)
+{
+    cuda->selection =
+        (rondel_path_selection){cuda->selection.candidate, .retrying = true};
+    if (cuda->rank == 0)
+        rondel__log(cuda->params.ctx->log, RONDEL_LOG_WARNING,
+                    "the %s path is tried again without windows: rank %d: %s",
+                    rondel__candidate_path(cuda)->name, rank, cause);
+    return RONDEL_MOVED;
+}
+
 static rondel_progress reject_candidate(rondel_cuda *cuda,
                                         rondel_status *status)
 {
@@ -103,10 +115,12 @@ static rondel_progress reject_candidate(rondel_cuda *cuda,
     const rondel_device_path *path = rondel__candidate_path(cuda);
     const rondel_peer_info *info = &cuda->peers[selection->failed_rank];
     int rank = ctx->placement->world_rank[selection->failed_rank];
-    rondel_log_level level =
-        rondel__level_of_rejection(cuda, selection->candidate);
+    rondel_log_level level;
 
     rondel__turn_release(&cuda->turn);
+    if (info->may_retry)
+        return retry_candidate(cuda, rank, info->message);
+    level = rondel__level_of_rejection(cuda, selection->candidate);
     *selection = (rondel_path_selection){.candidate = selection->candidate + 1};
     if (path == &common || path == &rondel__gpu_staged) {
         selection->candidate = RONDEL_GPU_AUTO;
@@ -217,6 +231,7 @@ static rondel_progress start_candidate(rondel_cuda *cuda, rondel_status *status)
      * failure is reported when the first step tries again. */
     if (rondel__cuda_world(cuda)->used_gpu == RONDEL_ANY_GPU)
         rondel__cuda_use_gpu(cuda, RONDEL_ANY_GPU);
+    cuda->peers[cuda->rank].may_retry = false;
     cuda->selection.state = RONDEL_SELECTION_STEPPING;
     return RONDEL_MOVED;
 }

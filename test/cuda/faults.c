@@ -140,10 +140,11 @@ static rondel_status run_collective(scenario *s, int index)
         return gather_rows(s);
     if (index == 1)
         return rondel_broadcast(world, NULL, &tensor, 1, 0, &options);
-    tensor.dtype = index == 2 ? RONDEL_INT32 : RONDEL_FLOAT32;
+    tensor.dtype = RONDEL_FLOAT32;
     if (index == 4)
         return rondel_reduce(world, NULL, &tensor, 1, RONDEL_SUM, 1, &options);
-    return rondel_allreduce(world, NULL, &tensor, 1, RONDEL_SUM, &options);
+    return rondel_allreduce(world, NULL, &tensor, 1,
+                            index == 2 ? RONDEL_MAX : RONDEL_SUM, &options);
 }
 
 static rondel_status send_to_next(scenario *s, int index)
@@ -167,7 +168,7 @@ static void check_results(const scenario *s)
 {
     uint32_t sum = fixture_sum(&s->fixture), rank = (uint32_t)s->fixture.rank;
     const uint32_t expected[TENSORS] = {
-        1, 1, sum, sum, rank == 1 ? sum : 0, rank > 0 ? rank : RANKS};
+        1, 1, RANKS, sum, rank == 1 ? sum : 0, rank > 0 ? rank : RANKS};
 
     for (int i = 0; i < TENSORS; i++)
         if (s->statuses[i] == RONDEL_OK)

@@ -294,6 +294,54 @@ static void groups_launch_in_one_order_on_all_ranks(void)
     end(&s);
 }
 
+/* Rank 0 launches early in the world, and then calls in a group. Rank 1 makes
+ * the same calls, but cannot launch early. The world's other ranks come late.
+ */
+static void a_group_cannot_overtake_an_early_launch(void)
+{
+    rondel_request *requests[3] = {0};
+    rondel_group *pair = NULL;
+    rondel_tensor tensors[3];
+    rondel_options ordered = fixture_options(NULL);
+    scenario s;
+
+    begin(&s, "0");
+    ordered.flags = RONDEL_ORDERED;
+    device_fill(s.input, 1, TENSOR_WORDS);
+    for (size_t i = 0; i < 3; i++)
+        tensors[i] = fixture_tensor(s.input, s.output + i * TENSOR_BYTES);
+    CHECK_OK(rondel_allreduce(s.fixture.world, NULL, tensors, 1, RONDEL_SUM,
+                              &ordered));
+    if (s.fixture.rank < 2) {
+        CHECK_OK(
+            rondel_group_create(s.fixture.engine, (int[]){0, 1}, 2, &pair));
+        CHECK_OK(
+            rondel_allreduce(pair, NULL, tensors, 1, RONDEL_SUM, &s.options));
+        if (s.fixture.rank ==
+            1) /* A pending receive rules early launches out. */
+            CHECK_OK(rondel_receive_async(pair, &tensors[2], 1, 0, NULL,
+                                          &s.options, &requests[2]));
+        CHECK_OK(rondel_allreduce_async(s.fixture.world, NULL, tensors, 1,
+                                        RONDEL_SUM, &ordered, requests));
+        CHECK_OK(rondel_allreduce_async(pair, NULL, &tensors[1], 1, RONDEL_SUM,
+                                        &s.options, &requests[1]));
+        CHECK_STATUS(rondel_wait_queued(requests[1], 100 * RONDEL_MS),
+                     RONDEL_PENDING);
+    }
+    fixture_barrier();
+    if (!pair)
+        CHECK_OK(rondel_allreduce_async(s.fixture.world, NULL, tensors, 1,
+                                        RONDEL_SUM, &ordered, requests));
+    if (requests[2])
+        CHECK_OK(rondel_send(pair, &tensors[2], 1, 0, &s.options));
+    for (int i = 0; i < 3 && requests[i]; i++) {
+        CHECK_OK(rondel_wait(requests[i]));
+        rondel_release(requests[i]);
+    }
+    CHECK_FILLED(s.output, RANKS);
+    end(&s);
+}
+
 /* ---- Windows ---- */
 
 static rondel_status sum_in_window(const scenario *s, rondel_window *window,
@@ -329,6 +377,7 @@ static rondel_window *used_window(const scenario *s)
 static void a_window_is_registered_and_outlives_the_engine(void)
 {
     rondel_window *window, *unused;
+    rondel_tensor tensor;
     scenario s;
 
     begin(&s, "0");
@@ -336,6 +385,12 @@ static void a_window_is_registered_and_outlives_the_engine(void)
     CHECK_STATUS(sum_in_window(&s, window, s.fixture.rank == 2 ? 512 : 0),
                  RONDEL_ERR_MISMATCH);
     CHECK_CONTAINS(rondel_last_error(), "where in windows");
+    tensor = fixture_tensor(
+        s.input, s.fixture.rank == 2 ? (uintptr_t)rondel_window_memory(window)
+                                     : s.output);
+    CHECK_STATUS(
+        rondel_broadcast(s.fixture.world, NULL, &tensor, 1, 0, &s.options),
+        RONDEL_ERR_MISMATCH);
     s.options.flags = RONDEL_ORDERED;
     CHECK_OK(sum_in_window(&s, window, 0));
     CHECK_STATUS(rondel_window_create(s.fixture.world, 0, &unused),
@@ -398,6 +453,7 @@ int main(int argc, char **argv)
         TEST(a_reduce_scatter_sends_what_a_ring_sends),
         TEST(a_ragged_gather_stays_on_the_device),
         TEST(groups_launch_in_one_order_on_all_ranks),
+        TEST(a_group_cannot_overtake_an_early_launch),
         TEST(a_window_is_registered_and_outlives_the_engine),
         TEST(freed_windows_are_returned),
         TEST(an_nccl_without_windows_still_works),

@@ -209,6 +209,26 @@ static void a_named_call_cannot_overtake_an_early_one(void)
     CU(cuMemFree(other));
 }
 
+/* Rank 1 has seen its call succeed, and shuts down before the others make it.
+ */
+static void a_shutdown_does_not_cancel_a_launched_call(void)
+{
+    rondel_request *request = NULL;
+    scenario s;
+
+    begin(&s);
+    if (s.fixture.rank == 1 && is_nccl()) {
+        request = start_sum(&s, NULL);
+        CHECK_OK(rondel_wait_stream(request, s.stream));
+    }
+    fixture_barrier();
+    if (request)
+        CHECK_OK(rondel_stop(s.fixture.engine));
+    finish(request ? request : start_sum(&s, NULL));
+    CHECK_FILLED(s.output, fixture_sum(&s.fixture));
+    end(&s);
+}
+
 /* ---- Faults ---- */
 
 /* On nccl the group ends, and on the other paths nothing was launched. */
@@ -367,6 +387,7 @@ int main(int argc, char **argv)
         TEST(a_repeat_is_launched_before_the_peers_make_it),
         TEST(the_host_runs_ahead_of_the_gpu),
         TEST(a_named_call_cannot_overtake_an_early_one),
+        TEST(a_shutdown_does_not_cancel_a_launched_call),
         TEST(a_graph_replays_a_call_on_nccl),
         TEST(a_graph_replays_a_lone_ranks_call_on_any_path),
         TEST(another_shape_is_reported_with_its_rank),

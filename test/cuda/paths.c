@@ -132,7 +132,9 @@ static void a_self_test_catches_skipped_work(void)
         standin_inject("cuLaunchKernel", 2, CUDA_SUCCESS);
     expect("ipc", "staged", 1, "rank 1: the self-test gave");
     standin_inject("ncclAllReduce", 1, CUDA_SUCCESS);
-    expect("nccl", "ipc", 1, "rank 0: the self-test gave");
+    expect("nccl", "nccl", 1, "without windows: rank 0: the self-test gave");
+    standin_inject("ncclAllReduce", 0, CUDA_SUCCESS);
+    expect("nccl", "ipc", 2, "(RONDEL_GPU): rank 0: the self-test gave");
     standin_inject(NULL, 0, CUDA_SUCCESS);
 }
 

@@ -5,16 +5,11 @@
 #include "test/cuda/fixture.h"
 #include "test/cuda/standin/control.h"
 
-#include <inttypes.h>
 #include <mpi.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { RANKS = 3, STALE = 99 };
-
-#define CHECK_COUNT(counter, expected)                                         \
-    CHECK(standin_count(counter) == (uint64_t)(expected), "%s is %" PRIu64,    \
-          counter, standin_count(counter))
 
 static rondel_request *send_on(rondel_group *group, CUdeviceptr data, int peer,
                                int tag, CUstream stream)

@@ -280,7 +280,8 @@ rondel_status rondel__communicator_launch(rondel_communicator *self,
 {
     rondel_status status;
 
-    if (!launch->lacks_memory && !is_connected(self, launch)) {
+    if (!launch->lacks_memory &&
+        (launch->needs_job || !is_connected(self, launch))) {
         rondel__buffer_destroy(&self->launch.calls);
         self->launch = *launch;
         self->stream = stream;
@@ -294,11 +295,6 @@ rondel_status rondel__communicator_launch(rondel_communicator *self,
     status = run_launch(self, launch, stream);
     rondel__buffer_destroy(&launch->calls);
     return status;
-}
-
-bool rondel__communicator_is_captured(rondel_communicator *self)
-{
-    return self->captured;
 }
 
 rondel_status rondel__communicator_check(rondel_communicator *self)
@@ -349,11 +345,8 @@ static rondel_status deregister(rondel_communicator *self, registration *entry)
 
 static rondel_status deregister_window(rondel_communicator *self)
 {
-    rondel_status status = rondel__cuda_check(
-        &self->driver, self->driver.cuCtxSynchronize(), "cuCtxSynchronize");
+    rondel_status status = begin_call(self);
 
-    if (status == RONDEL_OK)
-        status = begin_call(self);
     if (status == RONDEL_OK)
         status = end_call(self, deregister(self, self->registration));
     if (status == RONDEL_OK)
@@ -391,8 +384,8 @@ static void await_callers(rondel_communicator *self, uint64_t deadline_ns)
     pthread_mutex_unlock(&self->lock);
 }
 
-/* An abort needs no peer, unlike an orderly end. After the last launch it
- * interrupts nothing, so it also serves as the normal end. */
+/* An abort needs no peer, unlike an orderly end. Once all ranks have finished
+ * it interrupts nothing, so it also serves as the normal end. */
 static void abort_comm(rondel_communicator *self)
 {
     bool entered = rondel__gpu_try_enter(&self->gpu);

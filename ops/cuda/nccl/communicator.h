@@ -1,9 +1,9 @@
 /*
- * A blocking NCCL communicator, on which no caller ever blocks for a peer.
+ * A blocking NCCL communicator.
  *
  * NCCL waits for its peers when a communicator is made, and again whenever a
  * call is the first to need some connection. Such work runs as a *job* on a
- * thread of its own. All other calls are launched from the calling thread.
+ * thread of its own. Other calls are launched from the calling thread.
  *
  * One thread at a time may launch or poll, with the GPU's context current.
  */
@@ -37,9 +37,6 @@ void rondel__communicator_close(rondel_communicator *self);
 /* Returns RONDEL_PENDING while a job runs, and then its result. */
 rondel_status rondel__communicator_poll(rondel_communicator *self);
 
-/* Tells whether a graph may launch on it, unseen by its owner. */
-bool rondel__communicator_is_captured(rondel_communicator *self);
-
 /* Reports a failure of kernels that were launched earlier. */
 rondel_status rondel__communicator_check(rondel_communicator *self);
 
@@ -54,8 +51,8 @@ rondel_status rondel__communicator_launch(rondel_communicator *self,
                                           rondel_nccl_launch *launch,
                                           CUstream stream);
 
-/* These start jobs, which all ranks must do in one order. The second waits for
- * the GPU first. The end of the communicator deregisters what is left. */
+/* These start jobs, which all ranks must do in one order. The end of the
+ * communicator deregisters what is left. */
 rondel_status rondel__communicator_register(rondel_communicator *self,
                                             rondel_window *window);
 rondel_status rondel__communicator_deregister(rondel_communicator *self,

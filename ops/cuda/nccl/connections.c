@@ -11,7 +11,7 @@ typedef struct size_range {
 
 /* Most pages of this are never touched. */
 struct rondel_connections {
-    size_range collectives[RONDEL_NCCL_SEND][RONDEL_NCCL_TYPES]
+    size_range collectives[2][RONDEL_NCCL_SEND][RONDEL_NCCL_TYPES]
                           [RONDEL_NCCL_SCALED_SUM + 1][64];
     size_range peers[][2]; /* sends and receives */
 };
@@ -32,10 +32,11 @@ static bool visit(rondel_connections *self, const rondel_nccl_launch *launch,
     /* The later kinds have one algorithm, whatever their size. */
     if (call->kind > RONDEL_NCCL_ALLGATHER)
         count = 1;
-    range = call->kind >= RONDEL_NCCL_SEND
-                ? &self->peers[call->peer][call->kind - RONDEL_NCCL_SEND]
-                : &self->collectives[call->kind][launch->type][launch->op]
-                                    [__builtin_clzll(count)];
+    range =
+        call->kind >= RONDEL_NCCL_SEND
+            ? &self->peers[call->peer][call->kind - RONDEL_NCCL_SEND]
+            : &self->collectives[launch->registered][call->kind][launch->type]
+                                [launch->op][__builtin_clzll(count)];
     known = range->least <= count && count <= range->most;
     if (add)
         *range = (size_range){range->most > 0 ? rondel__min(range->least, count)

@@ -3,8 +3,9 @@
  * might have to connect first.
  *
  * NCCL connects the peers of an algorithm when it first uses that algorithm,
- * and picks it by the call's kind, type, op and size. A size counts as
- * connected if it lies between two that have run and have its power of two.
+ * and picks it by the call's kind, type, op and size, and by whether it uses a
+ * window. A size counts as connected if it lies between two that have run and
+ * have its power of two.
  */
 #ifndef RONDEL_OPS_CUDA_NCCL_CONNECTIONS_H
 #define RONDEL_OPS_CUDA_NCCL_CONNECTIONS_H

@@ -27,8 +27,10 @@ enum { RONDEL_NCCL_SCALED_SUM = RONDEL_NCCL_AVERAGE + 1 };
 
 typedef struct rondel_nccl_launch {
     unsigned type, op;
-    double factor; /* of RONDEL_NCCL_SCALED_SUM */
-    bool captured; /* A graph will keep it. */
+    double factor;   /* of RONDEL_NCCL_SCALED_SUM */
+    bool captured;   /* A graph will keep it. */
+    bool registered; /* It uses a window. */
+    bool needs_job;  /* Its caller must not block, even briefly. */
     bool lacks_memory;
     rondel_buffer calls;
 } rondel_nccl_launch;

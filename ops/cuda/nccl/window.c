@@ -50,8 +50,6 @@ rondel_status rondel__window_open(const rondel_gpu *gpu,
     return status;
 }
 
-/* Unlike cuMemFree(), unmapping need not wait for kernels that use the memory.
- */
 void rondel__window_release_memory(rondel_window *window)
 {
     bool entered;
@@ -59,7 +57,7 @@ void rondel__window_release_memory(rondel_window *window)
     if (atomic_fetch_sub(&window->memory_users, 1) > 1)
         return;
     entered = rondel__gpu_try_enter(&window->gpu);
-    window->driver.cuCtxSynchronize();
+
     window->nccl.ncclMemFree((void *)(uintptr_t)window->memory);
     if (entered)
         rondel__gpu_leave(&window->gpu);
@@ -77,11 +75,23 @@ void *rondel_window_memory(const rondel_window *window)
     return window ? (void *)(uintptr_t)window->memory : NULL;
 }
 
+void rondel__window_close(rondel_window *window)
+{
+    window->freed = true;
+    rondel__window_release_memory(window);
+    rondel__window_release(window);
+}
+
+/* Unmapping need not wait for kernels that use the memory. The wait is here,
+ * even if the memory lasts longer, because in the background it could spoil a
+ * capture. */
 void rondel_window_free(rondel_window *window)
 {
     if (!window)
         return;
-    window->freed = true;
-    rondel__window_release_memory(window);
-    rondel__window_release(window);
+    if (rondel__gpu_try_enter(&window->gpu)) {
+        window->driver.cuCtxSynchronize();
+        rondel__gpu_leave(&window->gpu);
+    }
+    rondel__window_close(window);
 }

@@ -30,12 +30,15 @@ struct rondel_window {
     bool has_slot; /* in the group's list */
 };
 
-/* The GPU's context must be current. End it with rondel_window_free(). */
+/* The GPU's context must be current. */
 rondel_status rondel__window_open(const rondel_gpu *gpu,
                                   const rondel_nccl *nccl, size_t bytes,
                                   rondel_window **out);
 
-/* The last user waits for the GPU, and frees the memory. */
+/* Ends the owner's part, once no kernel uses the memory. */
+void rondel__window_close(rondel_window *window);
+
+/* The last user frees the memory. */
 void rondel__window_release_memory(rondel_window *window);
 void rondel__window_release(rondel_window *window);
 

@@ -109,6 +109,7 @@ static rondel_status check_peers(rondel_cuda *cuda)
 static rondel_status allocate_buffers(rondel_cuda *cuda)
 {
     bool registrable = cuda->nccl.has_windows && cuda->size > 1 &&
+                       !cuda->selection.retrying &&
                        rondel__buffers_allocate_by_nccl(cuda) == RONDEL_OK;
 
     cuda->peers[cuda->rank].has_windows = registrable;
@@ -184,11 +185,13 @@ static rondel_status started(rondel_status status)
     return status == RONDEL_PENDING ? RONDEL_OK : status;
 }
 
+/* After a failure from here on, NCCL may still work without windows. */
 static rondel_status register_buffers(rondel_cuda *cuda)
 {
     cuda->has_windows = true;
     for (int rank = 0; rank < cuda->size; rank++)
         cuda->has_windows &= cuda->peers[rank].has_windows;
+    cuda->peers[cuda->rank].may_retry = cuda->has_windows;
     if (!cuda->has_windows)
         return RONDEL_OK;
     return started(rondel__communicator_register(cuda->communicator,
@@ -206,7 +209,8 @@ static CUdeviceptr receive_address(const rondel_cuda *cuda)
 static rondel_status launch_test(rondel_cuda *cuda,
                                  const rondel_nccl_call *calls, size_t count)
 {
-    rondel_nccl_launch test = {RONDEL_NCCL_UINT32, .op = RONDEL_NCCL_SUM};
+    rondel_nccl_launch test = {RONDEL_NCCL_UINT32, .op = RONDEL_NCCL_SUM,
+                               .registered = cuda->has_windows};
 
     if (cuda->status != RONDEL_OK)
         return cuda->status;
@@ -290,18 +294,13 @@ static bool abort_path(rondel_cuda *cuda, bool wait)
            rondel__communicator_abort(cuda->communicator, false, wait);
 }
 
-/* A peer may have ended the group while this rank's graphs still run their last
- * kernels. An abort would spoil those, so it is left until the group is freed.
- */
-static void detach(rondel_cuda *cuda)
-{
-    if (cuda->communicator &&
-        !rondel__communicator_is_captured(cuda->communicator))
-        rondel__communicator_abort(cuda->communicator, true, true);
-}
-
+/* The communicator lasts until here, when all ranks have finished. NCCL may
+ * still be sending after this rank's last kernel, and a graph may still be
+ * running. */
 static void close_path(rondel_cuda *cuda)
 {
+    if (cuda->communicator)
+        rondel__communicator_abort(cuda->communicator, true, true);
     rondel__communicator_close(cuda->communicator);
     cuda->communicator = NULL;
     cuda->has_windows = false;
@@ -320,6 +319,6 @@ const rondel_device_path rondel__gpu_nccl = {
     .can_launch = can_launch,
     .launch = launch,
     .abort = abort_path,
-    .detach = detach,
+
     .close = close_path,
 };

@@ -13,13 +13,17 @@ static inline void rondel__nccl_keep_error(rondel_cuda *cuda,
 
 /* ---- nccl_windows.c ---- */
 
-/* Any thread may call these three. */
+/* Any thread may call these four. */
 rondel_status rondel__nccl_window_create(rondel_cuda *cuda, size_t bytes,
                                          rondel_window **out);
 /* If a call's address number `index` is in a window, adds its place to the
  * hash. */
 uint64_t rondel__nccl_window_hash(rondel_cuda *cuda, const void *address,
                                   uint64_t index, uint64_t hash);
+/* Returns a window of the batch, or NULL. It may have to be one that is unused.
+ */
+rondel_window *rondel__nccl_find_window(rondel_cuda *cuda,
+                                        const rondel_batch *batch, bool unused);
 /* Returns a window that must be registered before the batch, or NULL. */
 rondel_window *rondel__nccl_unused_window(rondel_cuda *cuda,
                                           const rondel_batch *batch);
@@ -42,7 +46,7 @@ bool rondel__nccl_takes_whole(const rondel_cuda *cuda,
                               const rondel_batch *batch);
 
 /* Lists the calls for such a batch. */
-rondel_nccl_launch rondel__nccl_whole_calls(const rondel_cuda *cuda,
+rondel_nccl_launch rondel__nccl_whole_calls(rondel_cuda *cuda,
                                             const rondel_batch *batch);
 
 /* ---- nccl_rounds.c ---- */

@@ -7,11 +7,16 @@
 
 /* ---- Launches ---- */
 
+/* Some of NCCL's launches meet the other local ranks on the host. If this rank
+ * has further communicators, those may wait for its part in another turn. */
 static rondel_progress start(rondel_cuda *cuda, rondel_round *round,
                              rondel_nccl_launch *launch)
 {
     rondel_gpu_stream stream = rondel__exchange_stream(cuda);
 
+    launch->needs_job = rondel__cuda_world(cuda)->groups_and_pairs > 0;
+    if (!round->plan.algorithm->whole)
+        launch->registered = cuda->has_windows;
     rondel__timer_begin(round->timer, stream, "nccl");
     if (cuda->status == RONDEL_OK)
         rondel__nccl_keep_error(

@@ -166,10 +166,12 @@ static void add_uneven(rondel_nccl_launch *launch, const rondel_cuda *cuda,
     }
 }
 
-rondel_nccl_launch rondel__nccl_whole_calls(const rondel_cuda *cuda,
+rondel_nccl_launch rondel__nccl_whole_calls(rondel_cuda *cuda,
                                             const rondel_batch *batch)
 {
-    rondel_nccl_launch launch = {.captured = batch->captured};
+    rondel_nccl_launch launch = {
+        .captured = batch->captured,
+        .registered = rondel__nccl_find_window(cuda, batch, false)};
 
     set_arithmetic(cuda, &batch->reduction, &launch);
     for (size_t i = 0; !batch->uneven && i < batch->span_count; i++)

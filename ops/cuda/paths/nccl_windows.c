@@ -74,25 +74,33 @@ uint64_t rondel__nccl_window_hash(rondel_cuda *cuda, const void *address,
     return hash;
 }
 
-/* Only in these calls have the ranks compared their places in windows. */
-rondel_window *rondel__nccl_unused_window(rondel_cuda *cuda,
-                                          const rondel_batch *batch)
+rondel_window *rondel__nccl_find_window(rondel_cuda *cuda,
+                                        const rondel_batch *batch, bool unused)
 {
-    rondel_window *unused = NULL;
+    rondel_window *found = NULL;
 
-    if (cuda->windows.created == 0 || batch->uneven ||
-        !rondel__is_symmetric(rondel__traits(batch->collective)))
+    if (cuda->windows.created == 0)
         return NULL;
     pthread_mutex_lock(&cuda->lock);
-    for (size_t i = 0; i < 2 * batch->span_count && !unused; i++) {
+    for (size_t i = 0; i < 2 * batch->span_count && !found; i++) {
         const rondel_span *span = &batch->spans[i / 2];
         rondel_window *window =
             window_at(cuda, i % 2 ? span->output : span->input);
 
-        unused = window && !window->used ? window : NULL;
+        found = window && !(unused && window->used) ? window : NULL;
     }
     pthread_mutex_unlock(&cuda->lock);
-    return unused;
+    return found;
+}
+
+/* Only in these calls have the ranks compared their places in windows. */
+rondel_window *rondel__nccl_unused_window(rondel_cuda *cuda,
+                                          const rondel_batch *batch)
+{
+    return !batch->uneven &&
+                   rondel__is_symmetric(rondel__traits(batch->collective))
+               ? rondel__nccl_find_window(cuda, batch, true)
+               : NULL;
 }
 
 /* ---- Registering ---- */

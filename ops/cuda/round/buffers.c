@@ -139,9 +139,11 @@ void rondel__buffers_free_by_nccl(rondel_cuda *cuda)
 {
     rondel_buffers *buffers = &cuda->buffers;
 
-    if (buffers->window)
-        buffers->memory = 0;
-    rondel_window_free(buffers->window);
+    if (!buffers->window)
+        return;
+    rondel__cuda_synchronize(cuda);
+    rondel__window_close(buffers->window);
+    buffers->memory = 0;
     buffers->window = NULL;
 }
 

@@ -19,6 +19,7 @@ enum { RONDEL_ANY_GPU = -1 };
 typedef struct rondel_peer_info {
     rondel_status status; /* RONDEL_PENDING while a step is unfinished */
     char message[320];
+    bool may_retry; /* If it fails, the path is to be tried without windows. */
     CUipcMemHandle handle;
     CUipcEventHandle events[RONDEL_GPU_DEPTH][RONDEL_STAGE_COUNT];
     rondel_nccl_identity identity;
@@ -35,6 +36,7 @@ typedef struct rondel_path_selection {
         RONDEL_SELECTION_EXCHANGING,
         RONDEL_SELECTION_UNDOING
     } state;
+    bool retrying;
     int failed_rank; /* while undoing */
 } rondel_path_selection;
 
@@ -64,6 +66,7 @@ struct rondel_cuda {
     /* The world keeps these for all groups. Only the progress owner uses the
      * last two. */
     atomic_int used_gpu;
+    atomic_int groups_and_pairs; /* that are open, beside the world */
     atomic_bool nccl_timed_out;
     rondel_launch_order launch_order;
     unsigned warned_paths; /* a bit for each that a warning has been about */
