@@ -40,9 +40,12 @@ def test_the_group_says_what_it_is(rank):
     ],
 )
 def test_reductions(rank, op, expected):
-    value = tensor(4 * rank + 3)
-    dist.all_reduce(value, getattr(ReduceOp, op))
-    assert value == expected
+    everywhere, at_root, share = (tensor(4 * rank + 3) for _ in range(3))
+    dist.all_reduce(everywhere, op := getattr(ReduceOp, op))
+    dist.reduce(at_root, 1, op)
+    dist.reduce_scatter_tensor(share, share.repeat(SIZE), op)
+    assert everywhere == share == expected
+    assert at_root == (expected if rank == 1 else 4 * rank + 3)
 
 
 def test_premultiplied_sum(rank):
@@ -335,8 +338,8 @@ def ones(count=SIZE, **options):
 REFUSALS = {
     "3 tensors for 4": lambda bad: dist.all_gather(ones(SIZE - bad), torch.ones(1)),
     "5 tensors for 4": lambda bad: dist.reduce_scatter(torch.ones(1), ones(SIZE + bad)),
-    "BOR for all_reduce only": lambda bad: dist.reduce(
-        tensor([1]), 0, ReduceOp.BOR if bad else ReduceOp.SUM
+    "BOR takes integers": lambda bad: dist.all_reduce(
+        tensor([1.0]), ReduceOp.BOR if bad else ReduceOp.SUM
     ),
     "takes ReduceOp.SUM": lambda bad: dist.all_reduce(
         torch.ones(1).to_sparse(), ReduceOp.MAX if bad else ReduceOp.SUM

@@ -79,7 +79,7 @@ def refuse(members: Members, error: Exception, count: int) -> None:
 def reduction(op: dist.ReduceOp) -> dict[str, Any]:
     kind = op.op
     if kind not in OPS:
-        raise ValueError(f"Rondel has ReduceOp.{kind.name} for all_reduce only")
+        raise ValueError(f"Rondel has no ReduceOp.{kind.name}")
     factor = float(op.__getstate__()[1]) if kind == Op.PREMUL_SUM else 1.0
     return {"op": OPS[kind], "prescale_factor": factor}
 
@@ -158,7 +158,9 @@ def allreduce(members: Members, tensor: Tensor, op: dist.ReduceOp) -> Call:
     if tensor.is_sparse:
         return allreduce_sparse(members, tensor, op)
     if op.op in BITWISE:
-        return allreduce_bitwise(members, tensor, op)
+        return bitwise(
+            members, tensor, op, functools.partial(versioned.allgather_async, flat(tensor))
+        )
     start, options = unversioned.allreduce_async_, reduction(op)
     return into(tensor, lambda buffer: start(buffer, process_set=members.process_set, **options))
 
@@ -180,13 +182,17 @@ def allreduce_list(members: Members, tensors: Sequence[Tensor], op: dist.ReduceO
     return lambda: start(buffers, process_set=members.process_set, **options), deliver
 
 
-def allreduce_bitwise(members: Members, tensor: Tensor, op: dist.ReduceOp) -> Call:
-    fold, own = BITWISE[op.op], flat(tensor)
-    rows = empty(tensor, members.size * tensor.numel()).view(members.size, tensor.numel())
-    start = functools.partial(versioned.allgather_async, own, None, members.process_set)
+def bitwise(
+    members: Members, output: Tensor, op: dist.ReduceOp, collect: Callable[..., Handle[Any]]
+) -> Call:
+    """The engine has no bitwise reductions, so collect a row from each rank and fold those."""
+    if output.is_floating_point() or output.is_complex():
+        raise ValueError(f"ReduceOp.{op.op.name} takes integers, not {output.dtype}")
+    fold, count = BITWISE[op.op], output.numel()
+    rows = empty(output, members.size * count)
     return (
-        lambda: start(out=rows, equal_rows=True),
-        lambda _: assign(tensor, functools.reduce(fold, rows)),
+        lambda: collect(process_set=members.process_set, out=rows, equal_rows=True),
+        lambda _: assign(output, functools.reduce(fold, rows.view(members.size, count))),
     )
 
 
@@ -202,6 +208,11 @@ def allreduce_sparse(members: Members, tensor: Tensor, op: dist.ReduceOp) -> Cal
 
 
 def reduce(members: Members, output: Tensor, tensor: Tensor, root: int, op: dist.ReduceOp) -> Call:
+    if op.op in BITWISE:
+        collect = functools.partial(versioned.gather_async, flat(tensor), root)
+        if root == rondel.rank():
+            return bitwise(members, output, op, collect)
+        return lambda: collect(process_set=members.process_set, equal_rows=True), None
     own, options = flat(tensor), reduction(op)
     collectives = unversioned if output is tensor else versioned
 
@@ -227,6 +238,8 @@ def reduce_scatter_list(
 
 
 def reduce_scatter_flat(members: Members, output: Tensor, own: Tensor, op: dist.ReduceOp) -> Call:
+    if op.op in BITWISE:
+        return bitwise(members, output, op, functools.partial(versioned.alltoall_async, own))
     start, options = versioned.reducescatter_async, reduction(op)
     return into(output, lambda out: start(own, process_set=members.process_set, out=out, **options))
 
