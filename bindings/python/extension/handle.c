@@ -91,7 +91,8 @@ static int is_done(handle *self)
         return done;
     if (make_result(self) < 0)
         return -1;
-    return call->streams ? rondel__streams_are_done(call) : 1;
+    return call->streams && call->has_copied ? rondel__streams_are_done(call)
+                                             : 1;
 }
 
 static int is_queued(handle *self)
@@ -182,7 +183,11 @@ static int clear(PyObject *object)
 
 static PyObject *forget_result(PyObject *object, PyObject *Py_UNUSED(unused))
 {
+    handle *self = (handle *)object;
+
     clear(object);
+    if (self->call)
+        self->call->has_copied = false;
     return Py_NewRef(Py_None);
 }
 
@@ -212,7 +217,8 @@ static PyMethodDef methods[] = {
      "queued($self, /)\n--\n\nWhether wait() would return or raise at once."},
     {"_forget_result", forget_result, METH_NOARGS,
      "_forget_result($self, /)\n--\n\n"
-     "Stop keeping the result alive. Later waits give None, or a late error."},
+     "Stop keeping the result alive, and leave its copies out of done().\n"
+     "Later waits give None, or a late error."},
     {"__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL},
     {0}};
 

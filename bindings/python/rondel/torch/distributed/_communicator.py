@@ -1,6 +1,5 @@
 """A group's calls on Rondel. Each method takes the full form of its arguments."""
 
-import functools
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,7 +11,6 @@ from rondel._reductions import Compression
 from rondel.torch._tensors import bump_version
 from rondel.torch.distributed import _calls, _process_sets
 from rondel.torch.distributed._calls import Call
-from rondel.torch.distributed._early_exit import WaitMonitor
 from rondel.torch.distributed._members import Members
 from rondel.torch.distributed._order import CallQueue, Collective, MemoryUse
 from rondel.torch.distributed._streams import GpuCalls, GpuTransfer
@@ -59,8 +57,7 @@ class Communicator:
         members, tensors = self.members, memory.outputs or memory.inputs
         self.collectives += 1
         if tensors and tensors[0].is_cuda:
-            begin = functools.partial(_calls.begin, members, plan, count)
-            work = self.gpu_calls.start(what, begin, memory, opts, tensors[0].device.index)
+            work = self.gpu_calls.start(what, plan, count, memory, opts)
         else:
             if self.queue.pending:
                 plan = self.after_conflicts(plan, memory)
@@ -200,16 +197,15 @@ class Communicator:
 
     def barrier(self, opts: Options) -> Work:
         """As with NCCL, a rank that uses a GPU arrives once its current stream has."""
-        gpu = opts.device_ids[0] if opts.device_ids else self.gpu_calls.gpu
-        if gpu is None and opts.device is not None and opts.device.type == "cuda":
-            gpu = opts.device.index
-        if gpu is not None and torch.cuda.is_initialized():
-            members = self.members
-            timeout = members.timeout_of(opts)
-            self.gpu_calls.drain(
-                gpu, WaitMonitor("barrier", members.ranks, timeout, members.process_set)
-            )
+        if torch.cuda.is_initialized() and (gpu := self.gpu_of_barrier(opts)) is not None:
+            self.gpu_calls.drain(gpu, self.members.timeout_of(opts))
         return self.host_barrier("barrier", opts)
+
+    def gpu_of_barrier(self, opts: Options) -> int | None:
+        if opts.device_ids:
+            return int(opts.device_ids[0])
+        is_bound = opts.device is not None and opts.device.type == "cuda"
+        return opts.device.index if is_bound and self.gpu_calls.gpu is None else self.gpu_calls.gpu
 
     def monitored_barrier(self, opts: Options) -> None:
         """Every rank that times out names all that are missing, as `wait_all_ranks` asks."""

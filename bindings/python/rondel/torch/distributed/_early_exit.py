@@ -97,21 +97,21 @@ class WaitMonitor:
         """Raise if a call that is still pending can no longer complete."""
         now = time.monotonic()
         if now - self.begin >= self.seconds:
+            missing = self.find_missing()
             raise RondelError(
                 f"{self.what} has not completed within its timeout of {self.seconds:g} s"
-                f"{self.name_missing()}"
+                + (f": {who_has(missing)} not made the call" if missing else "")
             )
         if now - self.last_poll >= POLL_SECONDS:
             self.last_poll = now
             self.poll_peers()
 
-    def name_missing(self) -> str:
+    def find_missing(self) -> list[int]:
         """Ask the peers' engines, which answer whatever their programs are doing."""
         if self.process_set and self.process_set.process_set_id is not None:
-            with suppress(RondelError, ValueError):  # The group may have ended, or none answered.
-                if missing := _core.missing_ranks(self.process_set.process_set_id):
-                    return f": {who_has(missing)} not made the call"
-        return ""
+            with suppress(RondelError, ValueError):  # The group may have ended.
+                return _core.missing_ranks(self.process_set.process_set_id)
+        return []
 
     def poll_peers(self) -> None:
         others = [peer for peer in self.peers if peer != rondel.rank()]
@@ -121,7 +121,9 @@ class WaitMonitor:
         if decisive(self.polls_gone.values(), default=0) >= GRACE_POLLS:
             # Name the first to exit, allowing for one poll's delay. Later ones may be victims.
             gone = [peer for peer in others if self.polls_gone[peer] >= GRACE_POLLS - 1]
-            raise RondelError(f"{self.what} cannot complete: {who_has(gone)} exited")
+            # A rank may exit long before its GPU has run a collective that it has made.
+            if self.process_set is None or set(gone) & set(self.find_missing()):
+                raise RondelError(f"{self.what} cannot complete: {who_has(gone)} exited")
 
     def repeat(self, wait: Callable[[float], T]) -> T:
         """Repeat a wait that raises TimeoutError, for as long as the call can complete."""

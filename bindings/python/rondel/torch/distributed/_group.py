@@ -218,12 +218,14 @@ def method_for(name: str, alias: str, signature: Signature) -> Callable[..., Any
 
     @untraced
     def method(self: ProcessGroupRondel, *args: Any, **kwargs: Any) -> Any:
+        if "opts" in kwargs and len(kwargs) == 1:
+            args, kwargs = (*args, kwargs["opts"]), {}
         if kwargs or len(args) != count or type(args[-1]) is not last_type:
             args = signature.in_full(args, kwargs)
         tensor = args[0]
         while type(tensor) is list and tensor:
             tensor = tensor[0]
-        is_plain = type(tensor) is Tensor and not tensor.is_meta
+        is_plain = (type(tensor) is Tensor and not tensor.is_meta) or not signature.depths
         is_watched = self.has_hooks or is_profiling() or dispatch_modes() or registers_work()
         if is_plain and not (is_watched or self.others):
             return call(self.communicator, *args)

@@ -11,7 +11,7 @@ as one on the CPU does, and the first wait queues its copies.
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from typing import Any
@@ -22,11 +22,12 @@ from torch import Tensor
 from rondel import Handle, _core
 from rondel.torch._streams import Marker, current_stream, use_on_current_stream
 from rondel.torch._tensors import engine_takes_cuda
+from rondel.torch.distributed import _calls
 from rondel.torch.distributed._early_exit import WaitMonitor
 from rondel.torch.distributed._members import Members
 from rondel.torch.distributed._order import CallQueue, Collective, MemoryUse
 from rondel.torch.distributed._watchdog import Launch, Watchdog
-from rondel.torch.distributed._work import Request, Transfer, Work
+from rondel.torch.distributed._work import Transfer, Work
 
 FIRST_SLEEP_SECONDS, LAST_SLEEP_SECONDS = 1e-5, 1e-3
 
@@ -184,18 +185,24 @@ class GpuCalls:
     def start(
         self,
         what: str,
-        begin: Callable[[], list[Request]],
+        plan: Iterator[_calls.Call],
+        count: int,
         memory: MemoryUse,
         options: Any,
-        gpu: int,
     ) -> Work:
+        gpu = (memory.outputs or memory.inputs)[0].get_device()
         is_async = getattr(options, "asyncOp", True)
         with torch.cuda.device(gpu):
             caller = torch.cuda.current_stream(gpu)
-            stream = self.fork(caller, memory) if is_async else self.join(caller)
+            try:
+                stream = self.fork(caller, memory) if is_async else self.join(caller)
+            except Exception as error:
+                _calls.refuse(self.members, error, count)
+                raise
             self.gpu = gpu
             with on_stream(stream):
-                work = GpuCollective(what, begin(), memory, self.members, options, self.queue)
+                requests = _calls.begin(self.members, plan, count)
+                work = GpuCollective(what, requests, memory, self.members, options, self.queue)
                 work.place(stream, caller.cuda_stream, memory)
                 if not is_async or self.launches_at_once():
                     self.launch(work)
@@ -240,8 +247,9 @@ class GpuCalls:
         if work.launched and not torch.cuda.is_current_stream_capturing():
             self.watchdog.add(Launch(work.what, work.launched[-1], work.time_limit(None)))
 
-    def drain(self, gpu: int, monitor: WaitMonitor) -> None:
+    def drain(self, gpu: int, timeout: timedelta) -> None:
         """Wait until a GPU has run the group's calls and the current stream's work."""
+        monitor = WaitMonitor("barrier", self.members.ranks, timeout, self.members.process_set)
         with torch.cuda.device(gpu):
             if torch.cuda.is_current_stream_capturing():
                 raise RuntimeError("a barrier waits on the host, so a CUDA graph cannot capture it")

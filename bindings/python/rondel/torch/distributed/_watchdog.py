@@ -39,11 +39,8 @@ class Watchdog:
 
     def run(self) -> None:
         while launch := self.next_launch():
-            try:
+            with suppress(RondelError, ValueError):  # The engine may have shut down.
                 self.watch(launch)
-            except RondelError as error:
-                with suppress(RondelError, ValueError):  # The engine may have shut down.
-                    rondel.abort(str(error))
 
     def next_launch(self) -> Launch | None:
         with self.lock:
@@ -56,5 +53,9 @@ class Watchdog:
         members = self.members
         monitor = WaitMonitor(launch.what, members.ranks, launch.timeout, members.process_set)
         while not launch.handle.done():
-            monitor.check()
+            try:
+                monitor.check()
+            except RondelError as error:
+                rondel.abort(str(error))
+                return
             time.sleep(POLL_SECONDS)
