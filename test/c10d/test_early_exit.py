@@ -14,8 +14,10 @@ def first_error(monkeypatch):
     """Poll as rank 0 of 4. `exits` gives the poll at which each rank's notice is first seen."""
     monkeypatch.setattr(rondel, "rank", lambda: 0)
 
-    def run(exits, peers=range(4), any_one=False):
-        monitor, exited = WaitMonitor("it", peers, timedelta(hours=1), any_one), set()
+    def run(exits, peers=range(4), any_one=False, missing=None):
+        members = None if missing is None else rondel.global_process_set
+        monitor, exited = WaitMonitor("it", peers, timedelta(hours=1), members, any_one), set()
+        monkeypatch.setattr(monitor, "find_missing", lambda: missing)
         monkeypatch.setattr(_early_exit, "has_exited", exited.__contains__)
         for poll in range(1, 5 * GRACE_POLLS):
             exited.update(rank for rank in exits if exits[rank] == poll)
@@ -36,6 +38,12 @@ def test_a_rank_that_follows_the_first_is_not_blamed(first_error, later):
 @pytest.mark.parametrize("second", [1, 2])
 def test_ranks_that_exit_together_are_all_named(first_error, second):
     assert first_error({3: 1, 1: second}) == (GRACE_POLLS, "ranks 1, 3 have exited")
+
+
+def test_a_rank_that_has_made_a_collective_may_exit_before_it_ends(first_error):
+    assert first_error({2: 1}, missing=[]) is None
+    assert first_error({2: 1}, missing=[1]) is None
+    assert first_error({2: 1}, missing=[2]) == (GRACE_POLLS, "rank 2 has exited")
 
 
 def test_a_receive_from_any_rank_waits_for_the_last(first_error):

@@ -53,9 +53,9 @@ def mixed_list(asked: object) -> str | None:
 
 
 def can_bind(device: object) -> bool:
-    """A script that was written for NCCL may name a GPU on a machine that has none."""
-    is_gpu = isinstance(device, int) or getattr(device, "type", None) == "cuda"
-    return is_gpu and sys.modules["torch"].cuda.device_count() > 0
+    """A script that was written for NCCL may name a GPU that this machine lacks."""
+    gpu = getattr(device, "index", None) if getattr(device, "type", None) == "cuda" else device
+    return isinstance(gpu, int) and gpu < sys.modules["torch"].cuda.device_count()
 
 
 def rondel_arguments(

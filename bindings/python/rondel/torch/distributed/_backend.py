@@ -23,7 +23,7 @@ from rondel.torch.distributed._untraced import untraced
 from rondel.torch.distributed._work import Work
 
 # Older versions of torch cannot call a backend that is written in Python.
-IS_DISPATCHED = hasattr(c10d.Backend, "split")
+IS_DISPATCHED = torch.__version__ >= "2.14"
 Base: Any = c10d.Backend if IS_DISPATCHED else object
 
 is_profiling = torch._C._autograd._profiler_enabled
