@@ -1,0 +1,112 @@
+"""Clipping and loss scaling by the norm that the engine measures, and DDP's compressing hook."""
+
+import gpu_job
+import pytest
+import torch
+from cuda_training import batches, by_ddp, check_against_one_process, network, take_step, weights
+from gpu_job import REAL
+from setups import Setup, on
+from torch import nn
+
+import rondel.torch as hvd
+from rondel.torch._optimizer import bucket_plan
+from rondel.torch.distributed.hooks import bf16_hook
+
+LIMIT = 0.2
+PASSES = "_foreach_norm", "_foreach_mul_", "_amp_foreach_non_finite_check_and_unscale_"
+
+
+def loss_of(model, batch):
+    return (model(batch) - 1).square().sum(1).mean()
+
+
+def plain_sgd(model, **options):
+    return torch.optim.SGD(model.parameters(), lr=0.5, **options)
+
+
+def check_against_torchs_clipping(model, optimizer, all_batches, edit=list, tolerance=1e-5):
+    alone = network()
+    reference = plain_sgd(alone)
+    for batch in all_batches:
+        reference.zero_grad()
+        loss_of(alone, batch.flatten(0, 1)).backward()
+        edit(alone.parameters())
+        norm = nn.utils.clip_grad_norm_(alone.parameters(), LIMIT)
+        reference.step()
+    assert norm > LIMIT
+    own = torch.cat([weights(model), optimizer.grad_norm.cpu()[None]])
+    expected = torch.cat([weights(alone), norm[None]])
+    torch.testing.assert_close(own, expected, rtol=tolerance, atol=tolerance)
+    assert torch.equal(hvd.broadcast(own, 0), own)
+
+
+@on([Setup("nccl"), Setup("ipc")])
+@pytest.mark.parametrize(
+    ("compression", "tolerance"),
+    [(hvd.Compression.none, 1e-5), (hvd.Compression.bf16, 1e-2)],
+    ids=["float32", "bfloat16"],
+)
+def test_a_fused_step_takes_no_further_pass_and_no_wait(rank, monkeypatch, compression, tolerance):
+    """The weights are too large for a bucket here, and the biases are not."""
+    monkeypatch.setattr(bucket_plan, "BUCKET_BYTES", 64)
+    model, scaler = network().cuda(), torch.amp.GradScaler(init_scale=1024)
+    optimizer = hvd.DistributedOptimizer(
+        plain_sgd(model, fused=True), compression=compression, max_grad_norm=LIMIT
+    )
+    all_batches = batches(4)
+    own_batches = all_batches[:, rank].cuda()
+    if rank == 1:
+        own_batches[2] = torch.nan
+
+    def scaled_steps(some_batches):
+        for batch in some_batches:
+            optimizer.zero_grad()
+            scaler.scale(loss_of(model, batch)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+
+    with monkeypatch.context() as patches:
+        for name in PASSES:
+            patches.delattr(torch, name)
+        scaled_steps(own_batches[:2])
+        with gpu_job.held_stream():
+            scaled_steps(own_batches[2:])
+    assert scaler.get_scale() == 512
+    check_against_torchs_clipping(model, optimizer, all_batches[[0, 1, 3]], tolerance=tolerance)
+
+
+def triple_one_gradient(parameters):
+    next(iter(parameters)).grad.mul_(3)
+
+
+@on([Setup("nccl")])
+@pytest.mark.parametrize("change", ["none", "edit", "unscale"])
+def test_a_change_after_the_reduction_counts(rank, monkeypatch, change):
+    monkeypatch.setattr(bucket_plan, "BUCKET_BYTES", 300)
+    model = network().cuda()
+    optimizer = hvd.DistributedOptimizer(plain_sgd(model), max_grad_norm=LIMIT)
+    scaler = torch.amp.GradScaler(enabled=change == "unscale")
+    edit = triple_one_gradient if change == "edit" else list
+    for batch in (all_batches := batches(3)):
+        optimizer.zero_grad()
+        scaler.scale(loss_of(model, batch[rank].cuda())).backward()
+        edit(model.parameters())
+        scaler.step(optimizer)
+        scaler.update()
+    check_against_torchs_clipping(model, optimizer, all_batches, edit)
+
+
+@on([Setup("nccl", hosts=2)])
+@pytest.mark.skipif(REAL, reason="only the stand-in has counters")
+def test_the_compressing_hook_halves_the_traffic_of_ddp(rank):
+    traffic = []
+    for hook in (None, bf16_hook):
+        model, optimizer = by_ddp(network(width=32, bias=False), hook)
+        for batch in (all_batches := batches(3, width=32)):
+            torch.cuda.synchronize()
+            gpu_job.reset_counts()
+            take_step(model, optimizer, batch[rank].cuda())
+        torch.cuda.synchronize()
+        traffic += gpu_job.counts("nccl_bytes_between_hosts").values()
+        check_against_one_process(model, network(width=32, bias=False), all_batches, 2e-3)
+    assert traffic[1] * 2 == traffic[0] and (traffic[0] > 0) == (rank % 2 == 1)
