@@ -1,7 +1,7 @@
 """Communication hooks for DistributedDataParallel, which send float32 gradients in 16 bits.
 
-torch's compressing hooks convert and divide in passes of their own. With these, the engine does that
-as it packs and unpacks.
+torch's compressing hooks convert and divide in passes of their own. With these, the engine does
+that as it packs and unpacks.
 """
 
 import torch
