@@ -1,9 +1,13 @@
+import ctypes
+import os
+
 import gpu_job
 import pytest
 import setups
 import torch
 
 import rondel
+from rondel import _core
 
 
 @pytest.fixture(scope="session")
@@ -11,6 +15,8 @@ def engine():
     engine = setups.Engine()
     yield engine
     engine.stop()
+    # After a mismatch has broken a group, Rondel would leave this out and so fail the job.
+    ctypes.CDLL(os.fsdecode(_core.mpi_files()[0])).MPI_Finalize()
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from cuda_training import (
     take_step,
 )
 from gpu_job import REAL
-from setups import DIRECT, NCCL, SIZE, on
+from setups import NCCL, SIZE, Setup, on
 from torch import nn
 
 import rondel.torch as hvd
@@ -50,7 +50,7 @@ def train_with_the_last_steps_held(rank, distribute, make, warm_up, held):
     return {name: count / held for name, count in counts.items()}
 
 
-@on(DIRECT)
+@on([Setup("nccl", hosts=2), Setup("ipc")])
 @pytest.mark.parametrize(
     ("distribute", "warm_up"),
     [(by_ddp, DDP_WARM_UP), (by_fsdp2, 2), (partial(by_fsdp2, copies=2), 2), (by_optimizer, 2)],

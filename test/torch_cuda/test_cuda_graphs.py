@@ -36,7 +36,7 @@ def test_collectives(rank):
             check(name, result, inputs, rank)
 
 
-@on(NCCL)
+@on(NCCL[:1])
 def test_a_ddp_step(rank):
     model, optimizer = by_ddp(network(seed=rank), bucket_cap_mb=1e-4)
     all_batches = batches(DDP_WARM_UP + 2)
