@@ -1,7 +1,7 @@
 cuda_test_scripts = test/cuda/absent.sh test/cuda/collectives.sh \
 	test/cuda/example.sh test/cuda/faults.sh test/cuda/gpu_check.sh \
 	test/cuda/kernels.sh \
-	test/cuda/nccl.sh test/cuda/ordered.sh test/cuda/paths.sh \
+	test/cuda/frozen.sh test/cuda/nccl.sh test/cuda/ordered.sh test/cuda/paths.sh \
 	test/cuda/refusals.sh test/cuda/semantics.sh test/cuda/sends.sh \
 	test/cuda/stalls.sh \
 	test/cuda/streams.sh test/cuda/suite.sh
@@ -58,7 +58,9 @@ test_cuda_collectives_LDADD = $(cuda_test_libs)
 test_cuda_faults_SOURCES = test/cuda/faults.c $(cuda_test_fixture)
 test_cuda_faults_LDFLAGS = -Wl,--wrap=malloc,--wrap=calloc
 test_cuda_faults_LDADD = $(cuda_test_libs)
-check_PROGRAMS += test/cuda/nccl test/cuda/ordered
+check_PROGRAMS += test/cuda/frozen test/cuda/nccl test/cuda/ordered
+test_cuda_frozen_SOURCES = test/cuda/frozen.c $(cuda_test_fixture)
+test_cuda_frozen_LDADD = $(cuda_test_libs)
 test_cuda_nccl_SOURCES = test/cuda/nccl.c $(cuda_test_fixture)
 test_cuda_nccl_LDADD = $(cuda_test_libs)
 test_cuda_ordered_SOURCES = test/cuda/ordered.c $(cuda_test_fixture)
