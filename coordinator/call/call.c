@@ -53,8 +53,7 @@ static rondel_status write_signature(rondel_call *call,
     for (size_t i = 0; i < header->count; i++)
         at = write_tensor_desc(
             at, rondel__arguments_tensor(arguments, i, &room), ragged);
-    if (header->name_bytes > 0)
-        memcpy(at, arguments->name, header->name_bytes);
+    memcpy(at, call->name.data, header->name_bytes);
     return RONDEL_OK;
 }
 

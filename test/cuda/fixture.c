@@ -43,8 +43,12 @@ void fixture_stop(fixture *f)
         CHECK_CONTAINS(rondel_gpu_path(f->world), f->path);
     fixture_barrier();
     CHECK_OK(rondel_shutdown(f->engine));
-    if (f->may_strand)
-        return;
+    if (!f->may_strand)
+        fixture_check_leaks(f);
+}
+
+void fixture_check_leaks(const fixture *f)
+{
     /* A thread that was still connecting or aborting NCCL cleans up by itself.
      */
     for (int naps = 0; naps < 5000 && live_objects() != f->live_objects; naps++)

@@ -19,6 +19,7 @@ void fixture_start(fixture *f, const char *variable, const char *value);
 /* Checks that the engine took the expected path, if it took any. On the
  * stand-in, it also checks that nothing has leaked. */
 void fixture_stop(fixture *f);
+void fixture_check_leaks(const fixture *f); /* after a shutdown */
 
 /* This barrier uses MPI, so it works whatever the state of the engine. */
 void fixture_barrier(void);

@@ -6,6 +6,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static bool is_nccl(void)
 {
@@ -65,12 +66,17 @@ static void begin(scenario *s)
     fixture_reset_counts();
 }
 
-static void end(scenario *s)
+static void free_tensors(scenario *s)
 {
-    fixture_stop(&s->fixture);
     CU(cuMemFree(s->input));
     CU(cuMemFree(s->output));
     CU(cuStreamDestroy(s->stream));
+}
+
+static void end(scenario *s)
+{
+    fixture_stop(&s->fixture);
+    free_tensors(s);
 }
 
 /* ---- Results ---- */
@@ -326,8 +332,14 @@ static rondel_status capture_sum(scenario *s, CUgraph *graph)
     return status;
 }
 
-/* The engine stops while the graph exists, for which NCCL's abort would wait.
- */
+static void CUDA_CB delay(void *unused)
+{
+    (void)unused;
+    usleep(100000);
+}
+
+/* The engine shuts down while the graph exists, for which NCCL's abort waits,
+ * and while rank 0's GPU has yet to run the last replay. */
 static void replay_and_end(scenario *s, CUgraph graph, uint32_t ranks)
 {
     CUgraphExec executable;
@@ -335,15 +347,21 @@ static void replay_and_end(scenario *s, CUgraph graph, uint32_t ranks)
     CU(cuGraphInstantiateWithFlags(&executable, graph, 0));
     CHECK_FILLED(s->output, 0);
     for (uint32_t step = 1; step <= 3; step++) {
-        device_fill(s->input, step, TENSOR_WORDS);
+        CU(cuMemsetD32Async(s->input, step, TENSOR_WORDS, s->stream));
+        if (step == 3 && s->fixture.rank == 0)
+            CU(cuLaunchHostFunc(s->stream, delay, NULL));
         CU(cuGraphLaunch(executable, s->stream));
+        if (step == 3) {
+            fixture_barrier();
+            CHECK_OK(rondel_shutdown(s->fixture.engine));
+        }
         CU(cuStreamSynchronize(s->stream));
         CHECK_FILLED(s->output, step * ranks);
     }
-    CHECK_OK(rondel_stop(s->fixture.engine));
     CU(cuGraphExecDestroy(executable));
     CU(cuGraphDestroy(graph));
-    end(s);
+    fixture_check_leaks(&s->fixture);
+    free_tensors(s);
 }
 
 static void a_graph_replays_a_call_on_nccl(void)

@@ -391,6 +391,9 @@ static void abort_comm(rondel_communicator *self)
     bool entered = rondel__gpu_try_enter(&self->gpu);
 
     await_callers(self, rondel__deadline_in(LONGEST_CALL_NS));
+    /* Replays of a graph may be queued on any stream. */
+    if (self->idle && self->captured)
+        self->driver.cuCtxSynchronize();
     for (size_t i = 0; self->idle && i < RONDEL_MOST_WINDOWS; i++)
         deregister(self, &self->registrations[i]);
     self->nccl.ncclCommAbort(self->comm);
