@@ -27,10 +27,11 @@ rondel_status rondel__inquiry_ask(rondel_inquiry *self,
 {
     rondel_context *context = group->queue.context;
     uint64_t end_ns = rondel_clock_ns() + LIMIT_NS;
-    rondel_inquiry own = {group, .ranks = ranks, .count = -1};
+    rondel_inquiry own = {.group = group, .count = -1};
     bool asks = false;
     bool unmatched;
 
+    own.ranks = ranks;
     rondel__lock(context);
     own.call = rondel__stalls_oldest_unnamed(group);
     while ((unmatched = is_unmatched(group, &own.call)) &&

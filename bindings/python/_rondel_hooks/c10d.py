@@ -104,7 +104,7 @@ def new_group(original: Function, *args: object, **kwargs: object) -> object:
 
 def monitored_barrier(
     original: Function,
-    group: object = None,
+    group: Any = None,
     timeout: timedelta | float | None = None,
     wait_all_ranks: bool = False,
 ) -> object:

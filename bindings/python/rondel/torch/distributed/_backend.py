@@ -125,7 +125,7 @@ def method_for(name: str, signature: Signature) -> Callable[..., Any]:
     @untraced
     def method(self: BackendRondel, *args: Any, **kwargs: Any) -> Work | None:
         with record_function(label) if is_profiling() else nullcontext():
-            work = call(self.communicator, *signature.in_full(args, kwargs))
+            work: Work | None = call(self.communicator, *signature.in_full(args, kwargs))
         if latest.is_wanted:
             latest.work = work
         return work
@@ -134,5 +134,5 @@ def method_for(name: str, signature: Signature) -> Callable[..., Any]:
 
 
 for name, signature in SIGNATURES.items():
-    for alias in (name, *signature.older_names):
+    for alias in (name, *signature.aliases):
         setattr(BackendRondel, alias, method_for(name, signature))

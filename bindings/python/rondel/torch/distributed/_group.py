@@ -179,13 +179,14 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
     def route(self, name: str, alias: str, args: tuple[Any, ...]) -> Any:
         """Make a call that may be for another backend, or be watched, or have no data."""
         tensor = first_tensor(args)
+        alias = alias if hasattr(self.inner, alias) else name
         device = args[-1].device if name == "barrier" else getattr(tensor, "device", None)
         if (device.type if device else "cpu") in self.others:
             return getattr(self.inner, alias)(*args)
         has_data = tensor is None or not (tensor.is_meta or isinstance(tensor, FakeTensor))
         is_watched = self.has_hooks or is_profiling() or dispatch_modes() or registers_work()
         if IS_DISPATCHED and (not has_data or (is_watched and self.dispatcher_takes(tensor))):
-            return self.dispatch(alias if hasattr(self.inner, alias) else name, args)
+            return self.dispatch(alias, args)
         if not has_data:
             return Work(name, (), [], self.backend.members)
         return getattr(self.backend, name)(*args)
@@ -235,5 +236,5 @@ def method_for(name: str, alias: str, signature: Signature) -> Callable[..., Any
 
 
 for name, signature in SIGNATURES.items():
-    for alias in (name, *signature.older_names):
+    for alias in (name, *signature.aliases):
         setattr(ProcessGroupRondel, alias, method_for(name, alias, signature))

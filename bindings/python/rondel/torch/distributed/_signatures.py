@@ -14,7 +14,7 @@ class Signature(NamedTuple):
     depths: tuple[int, ...]  # For each argument of tensors, how deeply its lists are nested.
     numbers: int  # How many arguments are peers, tags or splits.
     options: Any  # Their class, or None if the call takes none.
-    older_names: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()  # Older versions of torch, or its C++, use these names.
 
     def in_full(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         """Convert one of torch's overloads, such as reduce(tensor, root, op), to the full form."""

@@ -29,7 +29,6 @@ def untraced(function: Function) -> Function:
 def without_frame_hook(function: Function) -> Function:
     """Before 2.7, skipping a function does not skip those that it calls."""
 
-    @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         hook = frames.set_eval_frame(None)
         try:
@@ -38,4 +37,4 @@ def without_frame_hook(function: Function) -> Function:
             frames.set_eval_frame(hook)
 
     frames.skip_code(call.__code__)
-    return cast(Function, call)
+    return cast(Function, functools.wraps(function)(call))

@@ -294,7 +294,7 @@ class Coalesced(Work):
         return all(part.has_run() for part in self.parts)
 
     def on_device(self) -> AbstractContextManager[object]:
-        return torch.cuda.device(self.devices[0]) if self.devices else nullcontext()  # type: ignore[no-any-return]
+        return torch.cuda.device(self.devices[0]) if self.devices else nullcontext()
 
     def is_settled(self) -> bool:
         """The parts may have used several streams, and only a pending future waits for them all."""
