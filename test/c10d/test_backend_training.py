@@ -62,10 +62,13 @@ def test_a_compressing_hook_adds_in_float32(rank, hook, dtype):
     assert model.module.weight.grad.item() == (1 + eps) / SIZE
 
 
-def test_a_compressing_hook_names_the_backend_that_it_needs(rank):
+def test_a_compressing_hook_names_the_backend_that_it_needs(rank, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    gloo = dist.new_group(backend="gloo")
+    dist.barrier()  # No rank may destroy that group while another is still connecting.
     bucket = SimpleNamespace(buffer=lambda: torch.ones(1))
     with pytest.raises(ValueError, match='needs the backend "rondel" for cpu tensors'):
-        hooks.bf16_hook(dist.new_group(backend="gloo"), bucket)
+        hooks.bf16_hook(gloo, bucket)
 
 
 class Tables(nn.Module):

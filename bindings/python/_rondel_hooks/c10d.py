@@ -104,7 +104,7 @@ def new_group(original: Function, *args: object, **kwargs: object) -> object:
 
 def monitored_barrier(
     original: Function,
-    group: Any = None,
+    group: object = None,
     timeout: timedelta | float | None = None,
     wait_all_ranks: bool = False,
 ) -> object:
@@ -113,7 +113,8 @@ def monitored_barrier(
     if c10d.get_rank(group) < 0 or BACKEND_NAME not in c10d.get_backend(group):
         return original(group, timeout, wait_all_ranks)
     limit = timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout
-    return (group or c10d.GroupMember.WORLD).monitored_barrier(limit, wait_all_ranks)
+    chosen: Any = group or c10d.GroupMember.WORLD
+    return chosen.monitored_barrier(limit, wait_all_ranks)
 
 
 def _get_split_source(original: Function, *args: object, **kwargs: object) -> object:
