@@ -22,6 +22,7 @@ from rondel import Handle, RondelError
 from rondel._collectives import Collectives
 from rondel._reductions import Compression
 from rondel.torch._sparse import gather_parts, reduced
+from rondel.torch._streams import use_on_current_stream
 from rondel.torch._tensors import TensorAdapter
 from rondel.torch.distributed._members import Members
 from rondel.torch.distributed._work import Deliver, Request
@@ -201,6 +202,8 @@ def allreduce_sparse(members: Members, tensor: Tensor, op: dist.ReduceOp) -> Cal
         raise ValueError(f"a sparse tensor takes ReduceOp.SUM, not {op.op.name}")
 
     def deliver(parts: list[Tensor]) -> None:
+        if tensor.is_cuda:  # The copy frees its parts, while this stream may still read them.
+            use_on_current_stream([tensor])
         with torch.no_grad():
             tensor.copy_(reduced(parts, members.size).coalesce())
 
