@@ -10,6 +10,7 @@ Usage: ./dev gpu-check [OPTION...]
   --out DIR       for report.txt and logs.tar.gz (build/gpu-check)
   --mpi DIR       use this MPI bundle; the kit's is used if there is no mpicc
   --tree DIR      use this configured build tree, and make no new one
+  --python FILE   the Python that has PyTorch or TensorFlow (python3)
   --ranks "N..."  the sizes of job ("1 2 4")
   --seconds N     the time for all of it (465)
   --stand-in      rehearse on the stand-in driver, which is no test of a GPU
@@ -18,13 +19,14 @@ END
 }
 
 out=$root/build/gpu-check kit=$root/build/gpu-kit
-bundle='' tree='' rank_list="1 2 4" seconds=465 standin=false
+bundle='' tree='' rank_list="1 2 4" seconds=465 standin=false python=python3
 while (($#)); do
     case $1 in
     --stand-in) standin=true ;;
     --out) out=$(realpath -m "${2:?$1 needs a value}") && shift ;;
     --mpi) bundle=$(realpath -m "${2:?$1 needs a value}") && shift ;;
     --tree) tree=$(realpath -m "${2:?$1 needs a value}") && shift ;;
+    --python) python=${2:?$1 needs a value} && shift ;;
     --ranks) rank_list=${2:?$1 needs a value} && shift ;;
     --seconds) seconds=${2:?$1 needs a value} && shift ;;
     -h | --help) usage && exit ;;
@@ -55,16 +57,25 @@ skip() {
     skipped=$((skipped + 1))
 }
 
+# Prints the first lines of $log that match, and fails if there are none.
+excerpt() {
+    grep -aE -m 6 "$1" "$log"
+}
+
 # step TITLE LIMIT_SECONDS COMMAND...: its output goes to $log.
 step() {
     local title=$1 limit=$2 began=$SECONDS left=$((seconds - SECONDS)) status=124
     shift 2
 
     log=$logs/${title//[^a-zA-Z0-9]/_}.log
-    $standin && limit=$left
+    if $standin || ((left < limit)); then
+        limit=$left
+    fi
     echo "There was no time left for it." >"$log"
     if ((left > 0)); then
-        timeout --kill-after=3 $((limit < left ? limit : left)) "$@" >"$log" 2>&1 </dev/null
+        # pytest ends its own jobs a little sooner, and so can still report.
+        TEST_DEADLINE=$((EPOCHSECONDS + limit - 5)) \
+            timeout --kill-after=3 "$limit" "$@" >"$log" 2>&1 </dev/null
         status=$?
     fi
     if ((status == 0)); then
@@ -74,7 +85,7 @@ step() {
     fi
     ((status == 124 || status == 137)) && title+=": out of time"
     say "FAIL    $title ($((SECONDS - began)) s)"
-    { grep -aE '\.c:[0-9]+|rondel|rror' "$log" | head -n 6 | grep . || tail -n 6 "$log"; } | quote
+    { excerpt '^FAILED ' || excerpt '\.c:[0-9]+|rondel|rror' || tail -n 6 "$log"; } | quote
     failed=$((failed + 1))
     return 1
 }
@@ -132,7 +143,8 @@ configure_tree() {
 }
 
 build() {
-    local targets=(test/cuda/{semantics,collectives,streams,refusals,random,join,measure})
+    local targets=(test/cuda/{semantics,collectives,streams,refusals,random,join}
+        test/cuda/{kernels,ordered,measure})
 
     { [[ -n $tree ]] || configure_tree; } &&
         step build 180 make -C "$tree" -j "$(nproc)" "${targets[@]}"
@@ -156,13 +168,17 @@ run_suite() {
         job "types, sizes and views: $where" 25 2 collectives
         job "joins: $where" 25 2 join a_joined_rank_adds_the_identity
     fi
+    if ((ranks == 2)) && [[ $path != staged ]]; then
+        job "kernels and norms: $where" 20 2 kernels
+        STANDIN_NCCL_MISMATCH=hang job "ordered calls and graphs: $where" 25 2 ordered
+    fi
 }
 
 run_path() {
     local ranks
 
     if [[ $1 == nccl ]] && ! has_nccl; then
-        skip "nccl path" "neither the loader nor python3 has a libnccl.so.2"
+        skip "nccl path" "neither the loader nor $python has a libnccl.so.2"
         return
     fi
     for ranks in $rank_list; do
@@ -175,7 +191,7 @@ run_path() {
 use_pytorchs_nccl() {
     local package
 
-    has_nccl || ! package=$(python3 -c 'import nvidia.nccl as n; print(*n.__path__)' 2>/dev/null) ||
+    has_nccl || ! package=$("$python" -c 'import nvidia.nccl as n; print(*n.__path__)' 2>/dev/null) ||
         export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$package/lib
 }
 
@@ -189,10 +205,18 @@ has_nccl() {
     [[ $(PATH=$PATH:/sbin ldconfig -p) == *libnccl.so.2* ]]
 }
 
+count_gpus() {
+    if $standin; then
+        echo "$STANDIN_GPUS"
+    else
+        nvidia-smi -L 2>/dev/null | grep -c ^GPU
+    fi
+}
+
 measure_sets() {
     local gpus model ranks=2
 
-    gpus=$(nvidia-smi -L 2>/dev/null | grep -c ^GPU)
+    gpus=$(count_gpus)
     ((gpus < 2)) || ranks=$gpus
     for model in "${models[@]}"; do
         TEST_MODEL=$model TEST_SAMPLES=${TEST_SAMPLES:-7} \
@@ -215,22 +239,73 @@ sanitize() {
     fi
 }
 
+# ---- The frameworks ----
+
 has_module() {
-    python3 -c "import sys, importlib.util as u; sys.exit(not u.find_spec('$1'))" 2>/dev/null
+    "$python" -c "import sys, importlib.util as u; sys.exit(not u.find_spec('$1'))" 2>/dev/null
+}
+
+# find_module NAME FOLDER: looks in the folder if Python lacks the module.
+find_module() {
+    has_module "$1" || export PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$2
+}
+
+# can_run TITLE MODULE...: skips the step unless Python has these and Rondel.
+can_run() {
+    local module
+
+    for module in "${@:2}" rondel; do
+        has_module "$module" && continue
+        skip "$1" "$python does not have $module"
+        return 1
+    done
+}
+
+# can_train TITLE [MODULE...]: likewise, for a step that needs FSDP2.
+can_train() {
+    can_run "$1" torch "${@:2}" || return
+    "$python" -c 'import importlib.metadata as m, sys
+sys.exit([int(part) for part in m.version("torch").split(".")[:2]] < [2, 6])' && return
+    skip "$1" "it needs PyTorch 2.6 or later"
+    return 1
+}
+
+# python_job TITLE LIMIT RANKS SCRIPT [ARGUMENT...]
+python_job() {
+    local launch=("${MPIRUN:-mpirun}" -n "$3" "$python")
+
+    $standin && launch=("$python" "$root/test/torch_cuda/standin_jobs.py" -n "$3")
+    step "$1" "$2" "${launch[@]}" "$root/test/$4" "${@:5}"
 }
 
 run_framework() {
-    has_module rondel || export PYTHONPATH=$kit/python${PYTHONPATH:+:$PYTHONPATH}
-    if $standin; then
+    if $standin && [[ $1 == tensorflow ]]; then
         skip "$1" "it needs a GPU"
-    elif ! has_module "$1"; then
-        skip "$1" "python3 does not have it"
-    elif ! has_module rondel; then
-        skip "$1" "python3 does not have Rondel, and there is no kit"
-    else
-        step "$1" 50 "${MPIRUN:-mpirun}" -n 2 python3 "$root/test/cuda/$1_job.py" cuda &&
-            grep -a 'passed on' "$log" | quote
+    elif can_run "$1" "$1"; then
+        python_job "$1" 40 2 "cuda/$1_job.py" cuda && excerpt 'passed on' | quote
     fi
+}
+
+# run_training PATHS LIMIT SELECTION: runs those tests of test/torch_cuda.
+run_training() {
+    local title="DDP, FSDP2, the optimizer and graphs: $1" driver=real
+
+    $standin && driver=standin
+    can_train "$title" pytest || return
+    # A stream that is held also holds those that share its connection to the GPU.
+    step "$title" "$2" env CUDA_DEVICE_MAX_CONNECTIONS=32 TEST_CUDA_DRIVER=$driver \
+        TEST_SLOW=0 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+        "$python" -m pytest -q -rfs "$root/test/torch_cuda" -k "$3"
+    excerpt '^[0-9]+ (passed|failed)' | quote
+}
+
+# Ranks that share a GPU take turns on it, so each rank gets its own.
+time_steps() {
+    local title="training steps beside PyTorch's NCCL backend"
+
+    can_train "$title" &&
+        python_job "$title" 60 "$(count_gpus)" torch_cuda/step_times.py &&
+        excerpt 'on the .* path|target' | quote
 }
 
 mkdir -p "$out" && : >"$report" && logs=$(mktemp -d) || exit 2
@@ -255,6 +330,8 @@ if build; then
         export RONDEL_GPU_BUFFER_BYTES=1M STANDIN_GPUS=${STANDIN_GPUS:-1}
     fi
     use_pytorchs_nccl
+    find_module rondel "$kit/python"
+    find_module pytest "$kit/pytest"
     step "driver semantics" 30 "$tree/test/cuda/semantics"
     TEST_MODEL=${models[0]} job "kernel rates" 20 1 measure kernels &&
         grep -aE " on |GB/s" "$log" | quote
@@ -262,10 +339,13 @@ if build; then
     job "refused calls" 15 2 refusals
     sanitize
     run_framework torch
+    run_training "ipc and staged paths" 60 "not nccl_on_"
     run_framework tensorflow
     run_path staged
-    measure_sets
     run_path nccl
+    run_training "nccl path" 100 nccl_on_
+    time_steps
+    measure_sets
 fi
 say "$passed passed, $failed failed, $skipped skipped, in $SECONDS s. The report is $report"
 ((failed == 0))

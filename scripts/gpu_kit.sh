@@ -14,5 +14,6 @@ make_gpu_kit() {
     mv "build/plain/$(make_variable plain distdir).tar.gz" "$kit/source.tar.gz"
     build_wheel
     cp -r "${python_site:?}" "$kit/python"
+    quietly build/kit.out "${tools_python:?}" -m pip install --target "$kit/pytest" pytest
     say "Made $kit ($(du -sh "$kit" | cut -f 1)). Take it along with the checkout."
 }

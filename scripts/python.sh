@@ -113,6 +113,8 @@ build_standin() {
 # Builds the stand-in driver, and the libraries that put PyTorch's wheel on it.
 build_torch_standin() {
     need_python_flavour torch-cuda
+    # With this, the rehearsal of gpu-check repeats those tests on one shared GPU.
+    [[ ${TEST_SLOW:-} != 1 ]] || export TEST_TORCH_CUDA_PYTHON=$flavour_python
     build_standin &&
         quietly build/torch-cuda.out "$flavour_python" test/torch_cuda/standin_jobs.py
 }

@@ -14,18 +14,29 @@ says() {
 }
 
 [[ ${TEST_SLOW:-} == 1 ]] || check+=(--ranks 2)
-"${check[@]}"
+PYTHONPATH=$top_srcdir/build/python/site "${check[@]}" --python "${TEST_TORCH_CUDA_PYTHON:-false}"
+training="DDP, FSDP2, the optimizer and graphs"
+if [[ -n ${TEST_TORCH_CUDA_PYTHON:-} ]]; then
+    says "^PASS    torch "
+    says "^PASS    $training: ipc and staged paths"
+    says "^PASS    $training: nccl path"
+    says "FSDP2: .* ms a step; NCCL takes"
+else
+    says "^SKIP    $training: nccl path: false does not have torch"
+fi
 says "^REHEARSAL on the stand-in"
 for path in "${paths[@]}"; do
     says "^PASS    types, sizes and views: $path path, 2 ranks"
     says "$path path: .* ms"
 done
+says "^PASS    ordered calls and graphs: nccl path"
 says "NCCL alone: "
 [[ $(tar -tzf "$scratch/logs.tar.gz") == *driver_semantics.log* ]] || fail "no logs"
 says "pack: .* of the copy rate"
 says "^SKIP    compute-sanitizer: it needs a GPU"
 
 echo "== It goes on past failures, and past its time"
+check+=(--python false)
 ! MPIRUN=false "${check[@]}" || fail "it passed with no job run"
 says "^FAIL    kernel rates"
 says "^FAIL    refused calls"

@@ -16,7 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define TARGET 0.8
+#define TARGET 0.9
 #define ROUND_BYTES (32 * RONDEL_MIB)  /* the engine's default */
 #define BUCKET_BYTES (25 * RONDEL_MIB) /* PyTorch DDP's */
 #define TENSOR_ALIGNMENT 512           /* that of PyTorch's allocator */

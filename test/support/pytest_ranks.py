@@ -3,7 +3,7 @@
 The first such test starts pytest under mpirun, for all that share its size and env. Each rank
 writes its outcomes to a file, and the outer pytest reports them one by one. A failure ends that
 job, since peers may be waiting, and the remaining tests go on in a new one. With TEST_ONE_SIZE=1,
-a test runs only at its first size.
+a test runs only at its first size. No job runs past TEST_DEADLINE, in seconds since the epoch.
 """
 
 import faulthandler
@@ -12,6 +12,7 @@ import math
 import os
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,11 @@ def shared_path(request):
 
 def seconds_for(item):
     return item.get_closest_marker("ranks").kwargs.get("seconds", HANG_SECONDS)
+
+
+def seconds_for_job(items):
+    left = float(os.environ.get("TEST_DEADLINE", "inf")) - time.time()
+    return max(0.1, min(left, HANG_SECONDS + sum(map(seconds_for, items))))
 
 
 def job_of(item):
@@ -135,7 +141,7 @@ class Launcher:
                 "--tb=short",
             ]
             command += [*files, f"--job-folder={folder}"]
-            job = run_job(size, command, env, root, HANG_SECONDS + sum(map(seconds_for, items)))
+            job = run_job(size, command, env, root, seconds_for_job(items))
             ranks = [read_outcomes(folder / f"rank-{rank}") for rank in range(size)]
             started = (folder / "started").exists()
         for item in items:

@@ -19,7 +19,7 @@ from cuda_training import (
     take_step,
 )
 from gpu_job import REAL
-from setups import NCCL, SIZE, Setup, on
+from setups import NCCL, SIZE, Setup, on, shares_gpus
 from torch import nn
 
 import rondel.torch as hvd
@@ -65,7 +65,8 @@ def test_the_host_runs_steps_ahead_of_the_gpu(rank, distribute, warm_up):
 
 def direct_step(setup, rank, launches, ring_bytes):
     """Give the counts of a step in which each rank sends so many bytes to the next on a ring."""
-    is_last_of_host = setup.hosts > 1 and (rank + 1) % (SIZE // setup.hosts) == 0
+    hosts = SIZE if shares_gpus() else setup.hosts
+    is_last_of_host = hosts > 1 and (rank + 1) % (SIZE // hosts) == 0
     return dict.fromkeys([*THROUGH_THE_HOST, "move_bytes"], 0) | {
         "nccl_launches": launches,
         "nccl_bytes_between_hosts": ring_bytes * is_last_of_host,
