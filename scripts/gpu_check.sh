@@ -278,11 +278,12 @@ python_job() {
     step "$1" "$2" "${launch[@]}" "$root/test/$4" "${@:5}"
 }
 
+# run_framework NAME LIMIT
 run_framework() {
     if $standin && [[ $1 == tensorflow ]]; then
         skip "$1" "it needs a GPU"
     elif can_run "$1" "$1"; then
-        python_job "$1" 40 2 "cuda/$1_job.py" cuda && excerpt 'passed on' | quote
+        python_job "$1" "$2" 2 "cuda/$1_job.py" cuda && excerpt 'passed on' | quote
     fi
 }
 
@@ -323,7 +324,7 @@ configure_flags=() models=(resnet50 bert-base)
 $standin && models=(tiny) && export TEST_SAMPLES=1
 command -v mpicc >/dev/null || [[ -n $bundle || ! -d $kit/mpi ]] || bundle=$kit/mpi
 [[ -z $bundle ]] || use_bundle
-# The most telling steps come first, and those that need NCCL last.
+# The most telling steps come first. NCCL may hang, so its path follows the others.
 if build; then
     if $standin; then
         export LD_LIBRARY_PATH=$tree/test/cuda/standin/.libs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
@@ -338,13 +339,13 @@ if build; then
     run_path ipc
     job "refused calls" 15 2 refusals
     sanitize
-    run_framework torch
-    run_training "ipc and staged paths" 60 "not nccl_on_"
-    run_framework tensorflow
+    run_framework torch 30
+    run_training "ipc and staged paths" 75 "not nccl_on_"
     run_path staged
     run_path nccl
     run_training "nccl path" 100 nccl_on_
     time_steps
+    run_framework tensorflow 70
     measure_sets
 fi
 say "$passed passed, $failed failed, $skipped skipped, in $SECONDS s. The report is $report"

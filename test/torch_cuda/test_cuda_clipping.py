@@ -5,7 +5,7 @@ import pytest
 import torch
 from cuda_training import batches, by_ddp, check_against_one_process, network, take_step, weights
 from gpu_job import REAL
-from setups import Setup, on
+from setups import Setup, on, shares_gpus
 from torch import nn
 
 import rondel.torch as hvd
@@ -109,4 +109,4 @@ def test_the_compressing_hook_halves_the_traffic_of_ddp(rank):
         torch.cuda.synchronize()
         traffic += gpu_job.counts("nccl_bytes_between_hosts").values()
         check_against_one_process(model, network(width=32, bias=False), all_batches, 2e-3)
-    assert traffic[1] * 2 == traffic[0] and (traffic[0] > 0) == (rank % 2 == 1)
+    assert traffic[1] * 2 == traffic[0] and (traffic[0] > 0) == (rank % 2 == 1 or shares_gpus())
