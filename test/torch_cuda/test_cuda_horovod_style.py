@@ -247,16 +247,16 @@ def test_a_bucket_is_sent_again_if_a_gradient_grows_afterwards(rank):
 @on(ONE_HOST)
 @pytest.mark.usefixtures("small_buckets")
 def test_a_bucket_waits_for_gradients_from_a_late_stream(rank):
-    side = torch.cuda.Stream()
+    side = torch.cuda.Stream()  # Layers 1 and 2 share a bucket, but not a stream.
 
     def loss_of(model, batch, _step, _member):
         if not batch.is_cuda:
-            return through(model[:1], batch) + through(model[1:], batch)
+            return through(model[:2], batch) + through(model[2:], batch)
         main = torch.cuda.current_stream()
-        first = through(model[:1], batch)
+        first = through(model[:2], batch)
         side.wait_stream(main)
         with torch.cuda.stream(side):
-            second = through(model[1:], batch)
+            second = through(model[2:], batch)
             second.register_hook(lambda _: gpu_job.delay_stream(30_000))
         main.wait_stream(side)
         return first + second
