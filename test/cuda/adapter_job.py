@@ -50,6 +50,7 @@ class Array:
 
 class Streams:
     def __init__(self, _like, own):
+        self.gpu = rondel.suggest_gpu()
         self.begin_wait = lambda: own
         self.release = self.share = lambda *_: None
         self.is_done = lambda: True

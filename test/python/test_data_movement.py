@@ -130,3 +130,17 @@ def test_an_object_that_cannot_be_pickled_fails_everywhere(rank):
         with pytest.raises(kind, match=text):
             call(thing)
     assert rondel.broadcast_object(rank) == 0
+
+
+def test_equal_rows_need_no_exchange_of_sizes(rank, size):
+    own, whole = np.full((size, 2), rank), np.repeat(np.arange(size), 2 * size).reshape(-1, 2)
+    before = rondel.counters().batches
+    assert rondel.allgather(own, equal_rows=True).tolist() == whole.tolist()
+    assert rondel.counters().batches == before + 1
+    gathered = rondel.gather(own, 0, out=np.empty_like(whole), equal_rows=True)
+    assert gathered is None if rank else gathered.tolist() == whole.tolist()
+    handle = rondel.alltoall_async(own, equal_rows=True)
+    assert handle.wait().tolist() == whole[::size].tolist() and handle.queued()
+    if size > 1:
+        with pytest.raises(rondel.RondelError, match="shape"):
+            rondel.allgather(own[:rank], equal_rows=True)
