@@ -3,6 +3,7 @@
 import gpu_job
 import pytest
 import torch
+import torch.distributed as dist
 from cuda_training import batches, by_ddp, check_against_one_process, network, take_step, weights
 from gpu_job import REAL
 from setups import Setup, on, shares_gpus
@@ -110,3 +111,40 @@ def test_the_compressing_hook_halves_the_traffic_of_ddp(rank):
         traffic += gpu_job.counts("nccl_bytes_between_hosts").values()
         check_against_one_process(model, network(width=32, bias=False), all_batches, 2e-3)
     assert traffic[1] * 2 == traffic[0] and (traffic[0] > 0) == (rank % 2 == 1 or shares_gpus())
+
+
+@on([Setup("nccl")])
+def test_the_norm_after_a_call_of_torch_distributed_a_skipped_step_and_in_float16(rank):
+    weight = nn.Parameter(torch.zeros(4, device="cuda"))
+    optimizer = hvd.DistributedOptimizer(torch.optim.SGD([weight], 0), max_grad_norm=1)
+    weight.sum().backward()
+    dist.all_reduce(weight.grad)
+    optimizer.step()
+    assert optimizer.grad_norm.item() == 2 * hvd.size()
+
+    scaler = torch.amp.GradScaler()
+    optimizer.zero_grad()
+    scaler.scale(weight.sum() * torch.inf).backward()
+    scaler.step(optimizer)
+    assert not optimizer.grad_norm.isfinite()
+
+    half = nn.Parameter(torch.zeros(4, dtype=torch.float16))
+    optimizer = hvd.DistributedOptimizer(torch.optim.SGD([half], 0), max_grad_norm=1024)
+    half.backward(torch.full_like(half, 2.0**15))
+    optimizer.step()
+    assert optimizer.grad_norm.item() == 2**16 and half.grad.tolist() == [512] * 4
+
+
+@on([Setup("nccl")])
+@pytest.mark.filterwarnings("ignore:GradScaler is going to stop")
+def test_an_optimizer_that_unscales_by_itself_gets_the_scaler(rank):
+    class Unscaling(torch.optim.SGD):
+        _step_supports_amp_scaling = True
+
+        def step(self, closure=None, grad_scaler=None):
+            return grad_scaler
+
+    weight, scaler = nn.Parameter(torch.zeros(4, device="cuda")), torch.amp.GradScaler()
+    optimizer = hvd.DistributedOptimizer(Unscaling([weight], 0))
+    scaler.scale(weight.sum()).backward()
+    assert scaler.step(optimizer) is scaler

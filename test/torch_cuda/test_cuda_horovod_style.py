@@ -72,6 +72,19 @@ def test_a_result_outlasts_its_use_on_another_stream(rank):
 
 
 @on(NCCL[:1])
+def test_an_input_from_another_stream_may_be_freed_after_the_wait(rank):
+    caller, tensor = torch.cuda.Stream(), full(1, 3000)
+    caller.wait_stream(torch.cuda.current_stream())
+    with late_stream(caller):
+        with torch.cuda.stream(caller):
+            result = hvd.allreduce(tensor, op=hvd.Sum)
+        del tensor
+        unrelated = [full(-99, 3000) for _ in range(4)]
+    caller.synchronize()
+    assert result.tolist() == [SIZE] * 3000 and unrelated[0][0] == -99
+
+
+@on(NCCL[:1])
 def test_a_graph_captures_a_wait_on_another_stream_with_its_copy_back(rank):
     ordered = Collectives(TensorAdapter(keeps_cuda=True, ordered=True))
     strided, side, graph = full(0, 3, 2).t(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
@@ -246,7 +259,8 @@ def test_a_bucket_is_sent_again_if_a_gradient_grows_afterwards(rank):
 
 @on(ONE_HOST)
 @pytest.mark.usefixtures("small_buckets")
-def test_a_bucket_waits_for_gradients_from_a_late_stream(rank):
+@pytest.mark.parametrize("groups", [None, 1])
+def test_a_bucket_waits_for_gradients_from_a_late_stream(rank, groups):
     side = torch.cuda.Stream()  # Layers 1 and 2 share a bucket, but not a stream.
 
     def loss_of(model, batch, _step, _member):
@@ -261,7 +275,7 @@ def test_a_bucket_waits_for_gradients_from_a_late_stream(rank):
         main.wait_stream(side)
         return first + second
 
-    train(rank, loss_of, 3)
+    train(rank, loss_of, 3, groups=groups)
 
 
 @on(NCCL[:1])
@@ -383,3 +397,9 @@ def test_all_ranks_take_the_same_window_or_none(rank):
     assert [window_calls_of(summed) for _ in range(2)] == [0, 1]
     dist.destroy_process_group(group)
     assert both[1].tolist() == [SIZE] * 100
+    graph, total = torch.cuda.CUDAGraph(), full(0, 1)
+    with torch.cuda.graph(graph):
+        del both  # Freeing a window here would spoil the capture.
+        total.add_(1)
+    graph.replay()
+    assert total.item() == 1

@@ -72,8 +72,9 @@ static PyObject *tensors_in_use(const python_call *call)
 
     for (size_t i = 0; list && i < call->count; i++) {
         const call_operand *operand = &call->operands[i];
-        PyObject *used[] = {operand->input.owner, operand->output.owner,
-                            operand->spare.owner, operand->out};
+        PyObject *used[] = {operand->tensor, operand->input.owner,
+                            operand->output.owner, operand->spare.owner,
+                            operand->out};
 
         for (size_t j = 0; list && j < sizeof used / sizeof used[0]; j++)
             if (used[j] && PyList_Append(list, used[j]) < 0)

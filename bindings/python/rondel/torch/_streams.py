@@ -24,10 +24,15 @@ def is_capturing(gpu: int) -> bool:
         return bool(torch.cuda.is_current_stream_capturing())
 
 
+def has_own_memory(tensor: Tensor) -> bool:
+    """A subclass that handles its own dispatch may only wrap other tensors."""
+    return bool(type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__)
+
+
 def use_on_current_stream(tensors: Iterable[object]) -> None:
     stream_of = functools.cache(torch.cuda.current_stream)
     for tensor in tensors:
-        if isinstance(tensor, Tensor) and type(tensor) in PLAIN and tensor.is_cuda:
+        if isinstance(tensor, Tensor) and tensor.is_cuda and has_own_memory(tensor):
             for part in (tensor._indices(), tensor._values()) if tensor.is_sparse else (tensor,):
                 part.record_stream(stream_of(tensor.get_device()))
 
@@ -59,9 +64,10 @@ class Marker:
 class CallStreams:
     """The Streams of one call, as rondel._adapter describes them."""
 
-    __slots__ = ("copied", "gpu", "stream")
+    __slots__ = ("copied", "gpu", "is_ordered", "stream")
 
-    def __init__(self, like: Tensor, stream: int) -> None:
+    def __init__(self, like: Tensor, stream: int, is_ordered: bool) -> None:
+        self.is_ordered = is_ordered
         self.gpu = like.get_device()
         self.stream = stream
         self.copied: Marker | None = None
@@ -82,7 +88,9 @@ class CallStreams:
     def release(self, tensors: list[Tensor], has_copied: bool) -> None:
         if has_copied:
             self.copied = Marker(self.gpu)
-        if current_stream(self.gpu) != self.stream:
+        # A tensor may have been allocated on a third stream. As with NCCL, torch.distributed leaves
+        # that to its callers, since FSDP orders its streams so as to reuse memory at once.
+        if not self.is_ordered or current_stream(self.gpu) != self.stream:
             use_on_current_stream(tensors)
 
     def share(self, result: object) -> None:

@@ -4,7 +4,9 @@ The engine works on a tensor's own memory if that holds its values in row-major 
 tensor is copied first, so ranks need not agree on layouts.
 """
 
+import weakref
 from types import SimpleNamespace
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -75,15 +77,36 @@ def bump_version(tensor: Tensor) -> None:
         torch.autograd.graph.increment_version(tensor)
 
 
-class TensorAdapter:
-    streams = CallStreams
+class UnversionedWrites:
+    """The CUDA storages that calls have written since this was made, without a new version."""
 
+    instances: ClassVar[weakref.WeakSet["UnversionedWrites"]] = weakref.WeakSet()
+
+    def __init__(self) -> None:
+        self.addresses: set[int] = set()
+        self.instances.add(self)
+
+    @classmethod
+    def note(cls, tensor: Tensor) -> None:
+        for writes in list(cls.instances):
+            writes.addresses.add(tensor.untyped_storage().data_ptr())
+
+    def __contains__(self, tensor: Tensor) -> bool:
+        if not self.addresses or tensor.layout is not STRIDED:
+            return False
+        return tensor.untyped_storage().data_ptr() in self.addresses
+
+
+class TensorAdapter:
     def __init__(
         self, keeps_cuda: bool, bumps_versions: bool = True, ordered: bool = False
     ) -> None:
         self.keeps_cuda = keeps_cuda
         self.bumps_versions = bumps_versions
         self.ordered = ordered
+
+    def streams(self, like: Tensor, stream: int) -> CallStreams:
+        return CallStreams(like, stream, self.ordered)
 
     def describe(self, tensor: Tensor, writes: bool) -> Description[Tensor]:
         if writes and self.bumps_versions and isinstance(tensor, Tensor):
@@ -102,6 +125,8 @@ class TensorAdapter:
         if tensor.is_cuda and self.keeps_cuda and engine_takes_cuda():
             owner = tensor if as_it_is else dense_copy(tensor, tensor.device)
             stream = current_stream(owner.get_device())
+            if writes and not self.bumps_versions and UnversionedWrites.instances:
+                UnversionedWrites.note(owner)
         else:
             if tensor.is_cuda:
                 explain_staging()

@@ -4,10 +4,12 @@ A call on a window fails unless all ranks pass the same one. So the ranks decide
 window to use, and where any of them can have none, all take PyTorch's ordinary memory.
 """
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -18,6 +20,19 @@ from rondel._process_set import ProcessSet
 from rondel._reductions import Sum
 from rondel.torch._streams import current_stream, is_capturing
 from rondel.torch._tensors import bytes_at, direct
+
+
+class Owner:
+    """Frees a window. That waits for the GPU and would spoil a capture, so then it is put off."""
+
+    deferred: ClassVar[list[object]] = []  # These are freed when a pool next allocates.
+
+    def __init__(self, capsule: object) -> None:
+        self.capsule = capsule
+
+    def __del__(self) -> None:
+        if not (sys.is_finalizing() or _core.forked()) and torch.cuda.is_current_stream_capturing():
+            self.deferred.append(self.capsule)
 
 
 @dataclass(eq=False)
@@ -60,6 +75,7 @@ class WindowPool:
         device = torch.device("cuda", gpu)
         # A graph would go on using a window after its tensor had gone.
         if size and self.is_supported and not is_capturing(gpu):
+            Owner.deferred.clear()
             with self.lock:
                 if window := self._choose(size, device):
                     return window.lend(size, device)
@@ -99,5 +115,6 @@ class WindowPool:
         self.is_supported, all_have_one = self._on_all_ranks([is_supported, made is not None])
         if not (made and all_have_one):
             return None
-        self.windows.append(Window(*made, size, current_stream(device.index)))
+        capsule, address = made
+        self.windows.append(Window(Owner(capsule), address, size, current_stream(device.index)))
         return self.windows[-1]

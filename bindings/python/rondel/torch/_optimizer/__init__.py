@@ -1,6 +1,7 @@
 """PyTorch's DistributedOptimizer: the methods that it adds to the user's optimizer."""
 
 import functools
+import inspect
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -160,8 +161,21 @@ class Distributed:
             checkpoint.restore_gradients(self._reducer, saved["gradients"])
 
 
-def distributed_class(plain: type, **attributes: Any) -> type:
-    return type(plain.__name__, (Distributed, plain), {"_plain_class": plain, **attributes})
+class TakesScaler(Distributed):
+    """GradScaler passes itself only if the signature of step() names this parameter."""
+
+    def step(self, *args: Any, grad_scaler: Any = None, **kwargs: Any) -> Any:
+        scaler = {} if grad_scaler is None else {"grad_scaler": grad_scaler}
+        return super().step(*args, **scaler, **kwargs)
+
+    step.hooked = True  # type: ignore[attr-defined]
+
+
+def distributed_class(plain: Any, **attributes: Any) -> type:
+    mixin = (
+        TakesScaler if "grad_scaler" in inspect.signature(plain.step).parameters else Distributed
+    )
+    return type(plain.__name__, (mixin, plain), {"_plain_class": plain, **attributes})
 
 
 def unpickled_optimizer(plain: type) -> Any:

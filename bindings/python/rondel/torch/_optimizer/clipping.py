@@ -15,6 +15,7 @@ from rondel._core import NORM_DIGITS
 from rondel.torch._compiler import uncompiled
 from rondel.torch._optimizer.history import Stamp, stamp_of
 from rondel.torch._optimizer.parameters import parameters_of
+from rondel.torch._tensors import UnversionedWrites
 
 EPSILON = 1e-6  # clip_grad_norm_() adds this to the norm.
 
@@ -24,6 +25,17 @@ class Measurement(NamedTuple):
 
     digits: Tensor
     stamps: Collection[Stamp]
+    writes: UnversionedWrites  # Stamps miss these, which torch.distributed makes.
+
+
+def measurements_of(
+    norms: list[tuple[Tensor, list[int]]], stamps: dict[int, Stamp]
+) -> list[Measurement]:
+    """Pair each call's rondel_norm with the stamps of the gradients at its indices."""
+    if not norms:
+        return []
+    writes = UnversionedWrites()
+    return [Measurement(digits, [stamps[x] for x in indices], writes) for digits, indices in norms]
 
 
 def checked_limit(max_grad_norm: float | None) -> float | None:
@@ -43,7 +55,9 @@ def split_measured(
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Return the digits of the measurements that still hold, and the gradients that have none."""
     stamps = list(map(stamp_of, gradients))
-    current = set(stamps)
+    writes = {x.writes for x in measurements}
+    pairs = zip(gradients, stamps, strict=True)
+    current = {stamp for x, stamp in pairs if not any(x in each for each in writes)}
     valid = [x for x in measurements if current.issuperset(x.stamps)]
     covered = {stamp for measurement in valid for stamp in measurement.stamps}
     rest = [x for x, stamp in zip(gradients, stamps, strict=True) if stamp not in covered]
@@ -61,8 +75,12 @@ def squares_in(digits: list[Tensor]) -> Tensor:
 def total_norm(gradients: list[Tensor], measurements: list[Measurement]) -> Tensor:
     digits, rest = split_measured(gradients, measurements)
     norms = [squares_in(digits).sqrt()] if digits else []
-    if rest:
-        norms += torch._foreach_norm([x.coalesce().values() if x.is_sparse else x for x in rest])
+    dense = [x.coalesce().values() if x.is_sparse else x for x in rest]
+    if wide := [x for x in dense if x.dtype != torch.float16]:
+        norms += torch._foreach_norm(wide)
+    # The norm of float16 values may be too large for their own type.
+    halves = (x for x in dense if x.dtype == torch.float16)
+    norms += [torch.linalg.vector_norm(x, dtype=torch.float32) for x in halves]
     parts = torch.stack([x.to(norms[0].device) for x in norms])
     norm: Tensor = parts.to(torch.promote_types(parts.dtype, torch.float32)).norm()
     return norm

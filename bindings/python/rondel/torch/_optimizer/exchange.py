@@ -20,12 +20,13 @@ from rondel._core import RondelError
 from rondel._process_set import ProcessSet
 from rondel._reductions import Max, Sum
 from rondel.torch._optimizer.bucket_plan import BucketPlan
+from rondel.torch._optimizer.flat_bucket import Arrivals
 from rondel.torch._optimizer.flat_exchange import FlatExchange, Sent, is_view_of_more
 from rondel.torch._optimizer.history import History, Origin
 from rondel.torch._optimizer.settings import Settings
 from rondel.torch._replicas import checksum, same_on_all_ranks
 from rondel.torch._sparse import sparse_allreduce_async, sparse_of
-from rondel.torch._streams import use_on_current_stream
+from rondel.torch._streams import current_stream, use_on_current_stream
 
 
 class Summary(NamedTuple):
@@ -118,6 +119,7 @@ class Exchange:
         self.calls: dict[Bucket, Callable[[], list[Tensor]]] = {}
         self.sent: dict[int, tuple[Tensor, int]] = {}  # a gradient, and its version then
         self.arrived: dict[Bucket, set[int]] = {}
+        self.streams: dict[Bucket, Arrivals] = {}  # of a group's CUDA gradients
         self.flags: dict[int, Flags] = {}
         self.norms: list[tuple[Tensor, list[int]]] = []  # a call's rondel_norm, and its indices
 
@@ -134,7 +136,12 @@ class Exchange:
         elif self._is_dense(gradient):
             arrived = self.arrived.setdefault(bucket, set())
             arrived.add(index)
+            if gradient.is_cuda:
+                gpu = gradient.get_device()
+                self.streams.setdefault(bucket, Arrivals(gpu)).add(index, current_stream(gpu))
             if len(arrived) == len(bucket.indices):
+                if streams := self.streams.get(bucket):
+                    streams.wait()
                 self.calls[bucket] = self._start(bucket)
                 for member in bucket.indices:
                     if (gradient := self.parameters[member].grad) is not None:

@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from rondel.torch._compiler import uncompiled
 from rondel.torch._optimizer.agreement import Phase, run_reductions
-from rondel.torch._optimizer.clipping import found_overflow
+from rondel.torch._optimizer.clipping import found_overflow, take_divisor
 from rondel.torch._optimizer.reducer import GradientReducer
 
 Function = Callable[..., Any]
@@ -28,9 +28,14 @@ def scaling_after_reduction(method: Function, ends_step: bool) -> Function:
             return method(scaler, optimizer, *args, **kwargs)
         if not (reducer.synchronized or optimizer._skips_synchronize):
             optimizer.synchronize()
+        sets_norm = ends_step and reducer.options.max_grad_norm is not None
+        if sets_norm:
+            optimizer.grad_norm = None
         result = method(scaler, optimizer, *args, **kwargs)
         for source in reducer.sources():  # Unscaling changes the gradients, but not their versions.
             source.measurements = []
+        if sets_norm and optimizer.grad_norm is None:  # The scaler has not called step().
+            take_divisor(optimizer)
         if ends_step:  # A step that the scaler has skipped has ended too.
             reducer.synchronized, reducer.unapplied_passes = False, 0
         return result

@@ -13,7 +13,7 @@ from rondel._placement import is_initialized, rank
 from rondel._reductions import Average, AverageActive
 from rondel.torch._optimizer.agreement import Decision, Phase, RegistryEntry, run_reductions
 from rondel.torch._optimizer.bucket_plan import BucketPlan
-from rondel.torch._optimizer.clipping import Measurement
+from rondel.torch._optimizer.clipping import Measurement, measurements_of
 from rondel.torch._optimizer.exchange import Exchange, Summary, check_summaries
 from rondel.torch._optimizer.history import History, is_zero, stamp_of
 from rondel.torch._optimizer.late_ranks import FinalGradients
@@ -283,10 +283,8 @@ class GradientReducer:
         exchange.store(results)
         self.history.note_reduced(is_applied=False)
         # A late rank will get another rank's gradients, which no measurement describes.
-        self.measurements = [
-            Measurement(digits, [self.history.reduced[index] for index in measured])
-            for digits, measured in (exchange.norms if decision.sender is None else ())
-        ]
+        norms = exchange.norms if decision.sender is None else []
+        self.measurements = measurements_of(norms, self.history.reduced)
         if indices and self.weight_check.take_part(highest, lowest):
             weights = [(self.table.names[index], self.parameters[index]) for index in indices]
             self.weight_check.compare_checksums(weights, highest, lowest, self.settings)
