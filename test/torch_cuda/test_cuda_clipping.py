@@ -148,3 +148,9 @@ def test_an_optimizer_that_unscales_by_itself_gets_the_scaler(rank):
     optimizer = hvd.DistributedOptimizer(Unscaling([weight], 0))
     scaler.scale(weight.sum()).backward()
     assert scaler.step(optimizer) is scaler
+
+    weight, scaler = nn.Parameter(torch.zeros(4, device="cuda")), torch.amp.GradScaler()
+    optimizer = hvd.DistributedOptimizer(Unscaling([weight], 0), max_grad_norm=1)
+    scaler.scale(weight.sum()).backward()
+    with pytest.raises(RuntimeError, match="its gradients are still scaled"):
+        scaler.step(optimizer)

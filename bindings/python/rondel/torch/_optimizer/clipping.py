@@ -120,6 +120,11 @@ def clip_in_place(optimizer: Any) -> None:
 
 def step_clipped(optimizer: Any, step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """A fused optimizer divides by its `grad_scale` anyway, so that does the clipping too."""
+    if kwargs.get("grad_scaler") is not None:
+        raise RuntimeError(
+            "max_grad_norm cannot clip for an optimizer whose step() takes the grad_scaler, since "
+            "its gradients are still scaled: call the scaler's unscale_() and clip_grad_norm_()"
+        )
     is_fused = all(group.get("fused") for group in optimizer.param_groups)
     if not (is_fused and getattr(optimizer, "_step_supports_amp_scaling", False)):
         clip_in_place(optimizer)
