@@ -42,67 +42,63 @@ rondel_status rondel_test(rondel_request *request)
     return rondel_wait_for(request, 0);
 }
 
-rondel_status rondel_wait_queued(rondel_request *request, uint64_t timeout_ns)
+/* This function and the next two need the lock. */
+static bool is_queued(const rondel_request *request)
 {
+    return !rondel__request_pending(request) || request->fence;
+}
+
+static rondel_status wait_queued(rondel_request *request, uint64_t timeout_ns)
+{
+    rondel_progress_state *progress =
+        &rondel__engine_of(request->context)->progress;
     rondel_wait_spec spec = {
         .request = request, .timeout_ns = timeout_ns, .or_fence = true};
-    rondel_engine *engine;
+    rondel_status status;
+
+    if (timeout_ns > 0 && !is_queued(request) &&
+        rondel__progress_in_callback(progress))
+        return waiting_in_callback();
+    rondel__progress_wait(progress, &spec);
+    status = rondel__request_result(request);
+    return status == RONDEL_PENDING && request->fence ? RONDEL_OK : status;
+}
+
+/* A request has a fence only while it is pending. A captured one's is unused.
+ */
+static bool has_fence_to_await(const rondel_request *request)
+{
+    return rondel__request_pending(request) &&
+           rondel__signature_header(rondel__entry_signature(request->entry))
+                   .order != RONDEL_CAPTURED;
+}
+
+rondel_status rondel_wait_queued(rondel_request *request, uint64_t timeout_ns)
+{
     rondel_status status;
 
     if (!request)
         return no_request();
     if (!rondel__request_pending(request))
         return rondel__request_result(request);
-    engine = rondel__engine_of(request->context);
-    if (timeout_ns > 0 && rondel__progress_in_callback(&engine->progress))
-        return waiting_in_callback();
-    rondel__lock(&engine->context);
-    rondel__progress_wait(&engine->progress, &spec);
-    status = rondel__request_result(request);
-    if (status == RONDEL_PENDING && request->fence)
-        status = RONDEL_OK;
-    rondel__unlock(&engine->context);
+    rondel__lock(request->context);
+    status = wait_queued(request, timeout_ns);
+    rondel__unlock(request->context);
     return status;
-}
-
-/* This needs the lock. */
-static bool is_queued(const rondel_request *request)
-{
-    return !rondel__request_pending(request) || request->fence;
-}
-
-static bool is_captured(const rondel_request *request)
-{
-    return rondel__signature_header(rondel__entry_signature(request->entry))
-               .order == RONDEL_CAPTURED;
 }
 
 rondel_status rondel_wait_stream(rondel_request *request, void *stream)
 {
-    rondel_wait_spec spec = {
-        .request = request, .timeout_ns = RONDEL_NEVER, .or_fence = true};
-    rondel_engine *engine;
     rondel_status status;
 
     if (!request)
         return no_request();
-    engine = rondel__engine_of(request->context);
-
-    /* The fence lasts as long as the request is pending, so keep the lock. */
-    rondel__lock(&engine->context);
-    if (!is_queued(request) &&
-        rondel__progress_in_callback(&engine->progress)) {
-        rondel__unlock(&engine->context);
-        return waiting_in_callback();
-    }
-    rondel__progress_wait(&engine->progress, &spec);
-    status = rondel__request_result(request);
-    if (status == RONDEL_PENDING && is_captured(request))
-        status = RONDEL_OK;
-    else if (status == RONDEL_PENDING)
+    rondel__lock(request->context);
+    status = wait_queued(request, RONDEL_NEVER);
+    if (status == RONDEL_OK && has_fence_to_await(request))
         status = rondel__cuda_order_stream(request->queue->caller.cuda,
                                            request->fence, stream);
-    rondel__unlock(&engine->context);
+    rondel__unlock(request->context);
     return status;
 }
 
