@@ -48,6 +48,8 @@ def free_released() -> None:
     for members, barrier in released[:]:
         if barrier.done():
             released.remove((members, barrier))
+            with suppress(RondelError):  # A shutdown may have come first, which needs no warning.
+                barrier.wait()
             if members.process_set_id:
                 _core.remove_set(members.process_set_id)
             members.process_set_id = None
