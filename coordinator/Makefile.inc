@@ -22,7 +22,8 @@ libengine_la_SOURCES += \
 	coordinator/group/decision.c \
 	coordinator/group/group.c coordinator/group/group.h \
 	coordinator/group/group_list.c coordinator/group/group_list.h \
-	coordinator/group/group_progress.c
+	coordinator/group/group_progress.c \
+	coordinator/group/late_error.c
 
 libengine_la_SOURCES += \
 	coordinator/p2p/device_transfers.c coordinator/p2p/device_transfers.h \

@@ -415,7 +415,12 @@ enum {
     RONDEL_ORDERED = 1,
     /** The allocator returns memory that was already free for use when the call
      * was made, so the call does not wait for later work on its stream. */
-    RONDEL_OUTPUTS_READY = 2
+    RONDEL_OUTPUTS_READY = 2,
+    /** If the call fails after rondel_wait_stream() has succeeded, end the
+     * process with status 1, rather than let the stream go on with undefined
+     * values. This is for a binding whose user does not look at the request
+     * again. */
+    RONDEL_EXIT_ON_LATE_ERROR = 4
 };
 
 #define RONDEL_NORM_DIGITS 9

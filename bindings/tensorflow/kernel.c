@@ -69,6 +69,7 @@ void *rondel__tf_kernel_create(tf_construction *from, call_kind collective,
     self->call.collective = collective;
     self->call.set_id = int_attribute(from, "process_set_id");
     self->call.options = (rondel_options)RONDEL_OPTIONS_INIT;
+    self->call.options.flags = RONDEL_EXIT_ON_LATE_ERROR;
     if (gpu && traits & READS)
         self->call.options.memory = RONDEL_CUDA;
     if (gpu && collective == CALL_ALLREDUCE)

@@ -151,7 +151,8 @@ static void run_collective(const xla_frame *frame, const char *text,
     if (frame->memory == RONDEL_CUDA && call_traits(call.collective) & READS) {
         call.options.memory = RONDEL_CUDA;
         call.options.stream = frame->stream;
-        call.options.flags = ordered ? RONDEL_ORDERED : 0;
+        call.options.flags =
+            ordered ? RONDEL_ORDERED : RONDEL_EXIT_ON_LATE_ERROR;
     }
     if (!call.tensors)
         rondel__graph_fail_as(status, RONDEL_ERR_NOMEM, NO_MEMORY);

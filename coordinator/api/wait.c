@@ -95,9 +95,11 @@ rondel_status rondel_wait_stream(rondel_request *request, void *stream)
         return no_request();
     rondel__lock(request->context);
     status = wait_queued(request, RONDEL_NEVER);
-    if (status == RONDEL_OK && has_fence_to_await(request))
+    if (status == RONDEL_OK && has_fence_to_await(request)) {
         status = rondel__cuda_order_stream(request->queue->caller.cuda,
                                            request->fence, stream);
+        request->ordered_stream |= status == RONDEL_OK;
+    }
     rondel__unlock(request->context);
     return status;
 }

@@ -16,7 +16,9 @@
 #define RONDEL_LEAST_TENSOR_BYTES                                              \
     RONDEL_BYTES_THROUGH(rondel_tensor, element_bytes)
 
-#define RONDEL_KNOWN_FLAGS ((uint64_t)(RONDEL_ORDERED | RONDEL_OUTPUTS_READY))
+#define RONDEL_KNOWN_FLAGS                                                     \
+    ((uint64_t)(RONDEL_ORDERED | RONDEL_OUTPUTS_READY |                        \
+                RONDEL_EXIT_ON_LATE_ERROR))
 
 typedef enum rondel_role {
     RONDEL_ROLE_COLLECTIVE,

@@ -316,6 +316,8 @@ static rondel_status build_payload(rondel_call *call,
     call->payload.allocator_arg = options->allocator_arg;
     call->payload.stream = options->stream;
     call->payload.outputs_ready = options->flags & RONDEL_OUTPUTS_READY;
+    call->payload.exits_on_late_error =
+        options->flags & RONDEL_EXIT_ON_LATE_ERROR;
     if (status == RONDEL_OK)
         status = allocate_lists(&access, count + (options->norm != NULL),
                                 options->memory);

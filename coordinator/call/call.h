@@ -21,6 +21,7 @@ typedef struct rondel_payload {
     void *allocator_arg;
     void *stream;       /* of a device call */
     bool outputs_ready; /* see RONDEL_OUTPUTS_READY */
+    bool exits_on_late_error;
 } rondel_payload;
 
 typedef struct rondel_call {

@@ -32,7 +32,8 @@ struct rondel_group {
     uint64_t now_ns; /* while negotiating; 0 unless the timeline records */
     bool finished;   /* it has sent FINISHED */
     bool giving_up;  /* a peer is lost, so it ends without their confirmation */
-    bool uses_gpu;   /* a device call has been agreed */
+    uint64_t exit_at_ns; /* see late_error.c */
+    bool uses_gpu;       /* a device call has been agreed */
     /* The watchdog reads these two. The time is on the coarse clock. */
     atomic_bool over; /* nothing more will be sent or received */
     _Atomic uint64_t moved_ns;
@@ -97,6 +98,10 @@ void rondel__group_try_eager(rondel_group *group, int polls);
 uint64_t rondel__group_report_in(const rondel_group *group, bool flush);
 
 /* ---- For the progress owner, without the lock ---- */
+
+/* Ask before cancelling the kernels of all pending calls, or of those that have
+ * failed. If the answer stays false, the context's `exiting` gets set. */
+bool rondel__group_may_cancel(rondel_group *group, bool all_fail);
 
 /* Do a bounded piece of work. Returns MOVED, BLOCKED or POLLING, or DONE if
  * there is nothing to wait for. */

@@ -166,7 +166,7 @@ rondel_progress rondel__groups_step(rondel_group_list *groups,
         next = rondel__group_next(group);
         progress = rondel__progress_of_both(progress,
                                             rondel__group_step(group, flags));
-        if (!group->over || !group->freed)
+        if (!group->over || !group->freed || groups->context->exiting)
             continue;
         if (release_group(group))
             remove_group(groups, group);

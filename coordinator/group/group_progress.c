@@ -151,7 +151,8 @@ static void fail(rondel_group *group, rondel_status status)
 
 static rondel_progress finish(rondel_group *group)
 {
-    if (!rondel__cuda_detach(group->runner.cuda))
+    if (!group->queue.context->exiting &&
+        !rondel__cuda_detach(group->runner.cuda))
         return RONDEL_POLLING;
     rondel__lock(group->queue.context);
     group->finished = true;
@@ -180,12 +181,26 @@ static void fail_all(rondel_group *group, bool wait_for_gpu)
     rondel__p2p_fail_all(&group->p2p, &group->queue.end, wait_for_gpu);
 }
 
+/* A rank that is about to exit still confirms the end, for which its peers
+ * wait. */
+static rondel_progress leave_kernels(rondel_group *group)
+{
+    if (!group->queue.context->exiting ||
+        group->negotiator.delivered == RONDEL_RUNNING)
+        return RONDEL_POLLING;
+    return group->finished ? RONDEL_DONE : finish(group);
+}
+
 static rondel_progress move_data(rondel_group *group, bool poll_peers)
 {
     rondel_group_state state = group->negotiator.delivered;
     rondel_status status = RONDEL_OK;
     rondel_progress progress;
 
+    if ((state == RONDEL_FAILED ||
+         rondel__runner_cancels_next(&group->runner)) &&
+        !rondel__group_may_cancel(group, state == RONDEL_FAILED))
+        return leave_kernels(group);
     if (state == RONDEL_FAILED)
         fail_all(group, false);
     progress = rondel__runner_step(&group->runner, &status);
@@ -215,10 +230,9 @@ static void carry_out_abort(rondel_group *group)
     rondel__negotiator_abort(&group->negotiator, &group->abort_notice);
     exchange(group);
     rondel__unlock(context);
-    if (peer_lost) {
+    group->giving_up = peer_lost;
+    if (peer_lost && rondel__group_may_cancel(group, true))
         fail_all(group, false);
-        group->giving_up = true;
-    }
 }
 
 rondel_progress rondel__group_step(rondel_group *group, rondel_step_flags flags)
@@ -231,6 +245,8 @@ rondel_progress rondel__group_step(rondel_group *group, rondel_step_flags flags)
     if (group->over)
         return RONDEL_DONE;
     if (group->giving_up) {
+        if (!rondel__group_may_cancel(group, true))
+            return RONDEL_POLLING;
         fail_all(group, true);
         group->over = true;
         return RONDEL_MOVED;

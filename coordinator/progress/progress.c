@@ -269,7 +269,8 @@ static void finalize(rondel_progress_state *progress)
 /* Ask only while no caller is blocked. */
 static bool may_stop(const rondel_progress_state *progress)
 {
-    return progress->stopping && progress->state == RONDEL_FINALIZED &&
+    return progress->stopping && !progress->context->exiting &&
+           progress->state == RONDEL_FINALIZED &&
            rondel__groups_are_over(progress->groups);
 }
 

@@ -80,6 +80,9 @@ struct rondel_context {
     /* Coarse: when the progress owner last took a step. It needs no lock. */
     _Atomic uint64_t stepped_ns;
 
+    /* The process is about to exit, and its kernels must not be cancelled. */
+    atomic_bool exiting;
+
     /* Fixed after start-up. */
     rondel_queue *queues;    /* the world's, which starts the list of all */
     rondel_segment *segment; /* the world's, whose doorbells serve all groups */

@@ -32,7 +32,8 @@ rondel_request *rondel__request_create(rondel_queue *queue, rondel_entry *entry)
     request->outcome = RONDEL_OK;
     request->fence = NULL;
     atomic_init(&request->launch, RONDEL_LAUNCH_WHEN_AGREED);
-    request->unlaunched = request->before_turn = false;
+    request->unlaunched = request->before_turn = request->ordered_stream =
+        false;
     request->local.role = RONDEL_ROLE_COLLECTIVE;
     request->payload.count = 0;
     request->payload.many = request->payload.ready = NULL;

@@ -64,6 +64,7 @@ struct rondel_request {
     size_t unfinished;     /* items, or bytes of a send or receive */
     bool unlaunched;       /* it is counted in the queue and the context */
     bool before_turn;      /* it is counted in the context */
+    bool ordered_stream;   /* a stream waits for its fence */
     size_t unfenced;       /* items whose last kernel is not queued */
     void *fence;           /* a GPU event, once all are queued */
     _Atomic rondel_launch_state launch; /* read without the lock */

@@ -102,6 +102,15 @@ static inline bool rondel__runner_moves_data(const rondel_runner *runner)
     return runner->running || runner->fenced < runner->taken;
 }
 
+/* Whether the next step aborts the GPU path, to end launches that have failed.
+ */
+static inline bool rondel__runner_cancels_next(const rondel_runner *runner)
+{
+    return !STAILQ_EMPTY(&runner->cancelled) && !runner->running &&
+           runner->finished == runner->taken &&
+           STAILQ_EMPTY(&runner->fusion.queue);
+}
+
 static inline bool rondel__runner_has_work(const rondel_runner *runner)
 {
     return runner->running || runner->finished < runner->taken ||

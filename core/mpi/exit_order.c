@@ -207,6 +207,11 @@ void rondel__exit_order_begin(int exit_status)
         order.wait_until_ns = 0;
 }
 
+bool rondel__exit_order_has_begun(void)
+{
+    return order.exit_status != 0;
+}
+
 void rondel__exit_order_wait(void)
 {
     if (order.exit_status == 0 || order.owner != getpid())

@@ -27,6 +27,7 @@ void rondel__exit_order_set_leader(const void *engine, int rank);
 
 /* The process has begun to exit with a status other than 0. May be repeated. */
 void rondel__exit_order_begin(int exit_status);
+bool rondel__exit_order_has_begun(void);
 
 /* Its exit handlers have run: wait for its turn. May be repeated. */
 void rondel__exit_order_wait(void);

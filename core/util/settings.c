@@ -105,6 +105,12 @@ static const setting table[] = {
      .help =
          "With 1, the `nccl` path adds 16-bit floats in float32 and [rounds "
          "once](gpu.md#arithmetic). That sends more between hosts."},
+    {.env = "RONDEL_EXIT_ON_LATE_ERROR",
+     .kind = SWITCH,
+     .offset = FIELD(exit_on_late_error),
+     .preset = "1",
+     .help = "Whether a rank of PyTorch or TensorFlow exits if a call on its "
+             "GPU [fails after its wait has returned](gpu.md#late-errors)."},
     {.env = "RONDEL_GPU_BUFFER_BYTES",
      .kind = BYTES,
      .offset = FIELD(gpu_buffer_bytes),

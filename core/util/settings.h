@@ -34,6 +34,7 @@ typedef struct rondel_settings {
     uint64_t gpu_buffer_bytes;
     uint64_t nccl_seconds;
     uint64_t gpu_round_once;
+    uint64_t exit_on_late_error;
     uint64_t registry_slots;
     uint64_t linger_us;
     uint64_t stall_seconds;   /* 0: no reports */

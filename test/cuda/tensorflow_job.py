@@ -359,6 +359,7 @@ def run_on(path):
     if DEVICE != "cpu":
         a_mismatch_fails_its_own_step()
     if DEVICE == "standin" and taken == "nccl":
+        os.environ["RONDEL_EXIT_ON_LATE_ERROR"] = "0"
         restart(path)
         an_ordered_call_is_one_launch_of_nccl()
         a_later_failure_fails_the_next_call()

@@ -59,6 +59,7 @@ def variables_of(setup, rank):
         "RONDEL_HOST_ID": host,
         # The stand-in fills what it allocates, so large buffers make each group slow to start.
         "RONDEL_GPU_BUFFER_BYTES": "2M",
+        "RONDEL_EXIT_ON_LATE_ERROR": "0",  # The job has further tests to run.
         "STANDIN_SEED": str(SIZE * setup.seed + rank),
         "STANDIN_NCCL_SERIAL": "1",
     }

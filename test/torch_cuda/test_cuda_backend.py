@@ -254,6 +254,7 @@ def test_failures_behind_a_launch(mpirun, tmp_path):
     This is a job of its own, since one that has lost a group exits without finalizing MPI.
     """
     settings = {"RONDEL_GPU_BUFFER_BYTES": "2M", "STANDIN_NCCL_MISMATCH": "hang"}
+    settings["RONDEL_EXIT_ON_LATE_ERROR"] = "0"
     settings["PYTHONPATH"] = f"{standin_jobs.HERE}:{SCRIPT_SETTINGS['PYTHONPATH']}"
     mpirun(2, FAILURES, env=standin_jobs.environment(2) | settings)
     assert len(list(tmp_path.glob("done-*"))) == 2

@@ -17,7 +17,7 @@ static int read_flags(const python_call *call, rondel_options *options)
 
     if (ordered == Py_True)
         options->flags |= RONDEL_ORDERED;
-    options->flags |= RONDEL_OUTPUTS_READY;
+    options->flags |= RONDEL_OUTPUTS_READY | RONDEL_EXIT_ON_LATE_ERROR;
     return status_of(ordered);
 }
 
