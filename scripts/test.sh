@@ -46,6 +46,9 @@ declare -A left_out=(
     [mpich]="$build_only|$sweeps|$sequential|$open_mpi_only|$not_about_mpi|$many_starts"
 )
 left_out[tsan]+="|$not_about_threads"
+# The flavour torch runs these on a recent version. The backend, which depends
+# most on PyTorch's internals, is tested on the newest too.
+left_out["torch-newest"]='torch/|horovod/'
 
 # The files to run for each flavour, separated by spaces.
 declare -A selected=()
