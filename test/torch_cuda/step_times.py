@@ -83,9 +83,8 @@ def ms_per_step(workload, model, optimizer):
 
 
 def verdict(name, ours, theirs):
-    """Two equal backends would each lose half of the time, so NCCL's spread counts as a tie."""
     median = statistics.median
-    result = "met" if median(ours) <= max(theirs) else "MISSED"
+    result = "met" if median(ours) <= median(theirs) else "MISSED"
     return (
         f"{name}: {median(ours):.2f} ms a step; NCCL takes {median(theirs):.2f} ms "
         f"({min(theirs):.2f} to {max(theirs):.2f}): the target of no slower is {result}"
