@@ -3,6 +3,7 @@
 import array
 import ctypes
 import sys
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -152,8 +153,8 @@ def test_an_adapter_that_gives_addresses(rank):
 
 def test_a_stream_says_that_the_memory_is_cudas(rank):
     adapter = ByAddress()
-    adapter.stream = 0
-    with pytest.raises((ValueError, rondel.RondelError), match=r"CUDA|device"):
-        Collectives(adapter).allreduce(sample(rank))
-    with pytest.raises(ValueError, match="needs out"):
-        Collectives(adapter).allgather(sample(rank))
+    adapter.stream, adapter.ordered = 0, False
+    adapter.streams = lambda like, stream: SimpleNamespace(gpu=0)
+    for call in (Collectives(adapter).allreduce, Collectives(adapter).allgather):
+        with pytest.raises((ValueError, rondel.RondelError), match=r"CUDA|device"):
+            call(sample(rank))
