@@ -45,7 +45,13 @@ declare -A left_out=(
     [tsan]="$build_only|$sweeps|$many_jobs|$own_threads|$sequential|cuda/collectives"
     [mpich]="$build_only|$sweeps|$sequential|$open_mpi_only|$not_about_mpi|$many_starts"
 )
-left_out[tsan]+="|$not_about_threads"
+# These fail one call after another, or restart the engine for each case. That is
+# to find leaks, so AddressSanitizer runs them.
+about_leaks="$many_starts|cuda/(nccl|sends)"
+left_out[tsan]+="|$not_about_threads|$about_leaks"
+# These check the kernels' results, or spend their time waiting for the watchdog.
+left_out[asan]+='|cuda/(frozen|kernels)'
+left_out[tsan]+='|cuda/(frozen|kernels)'
 # The flavour torch runs these on a recent version. The backend, which depends
 # most on PyTorch's internals, is tested on the newest too.
 left_out["torch-newest"]='torch/|horovod/'
