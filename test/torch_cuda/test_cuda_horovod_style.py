@@ -1,6 +1,7 @@
 """rondel.torch on CUDA tensors: handles, outputs of unknown size, and the optimizer's buckets."""
 
 import copy
+import gc
 import weakref
 
 import gpu_job
@@ -403,3 +404,18 @@ def test_all_ranks_take_the_same_window_or_none(rank):
         total.add_(1)
     graph.replay()
     assert total.item() == 1
+
+
+@on(NCCL[:1])
+def test_collecting_an_optimizer_does_not_wait_for_the_gpu(rank):
+    weight = nn.Parameter(full(0, 1 << 18))
+    optimizer = hvd.DistributedOptimizer(torch.optim.SGD([weight], 1))
+    for _ in range(2):
+        optimizer.zero_grad()
+        weight.sum().backward()
+        optimizer.step()
+    collected = weakref.ref(optimizer)
+    with held_stream():
+        del optimizer, weight
+        gc.collect()
+    assert collected() is None

@@ -4,7 +4,6 @@ A call on a window fails unless all ranks pass the same one. So the ranks decide
 window to use, and where any of them can have none, all take PyTorch's ordinary memory.
 """
 
-import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -23,16 +22,19 @@ from rondel.torch._tensors import bytes_at, direct
 
 
 class Owner:
-    """Frees a window. That waits for the GPU and would spoil a capture, so then it is put off."""
+    """Keeps a window until the next one is made.
 
-    deferred: ClassVar[list[object]] = []  # These are freed when a pool next allocates.
+    Freeing waits for the GPU and would spoil a capture, so the garbage collector must not do it.
+    The engine returns a window's memory no sooner anyway.
+    """
+
+    dropped: ClassVar[list[object]] = []
 
     def __init__(self, capsule: object) -> None:
         self.capsule = capsule
 
     def __del__(self) -> None:
-        if not (sys.is_finalizing() or _core.forked()) and torch.cuda.is_current_stream_capturing():
-            self.deferred.append(self.capsule)
+        self.dropped.append(self.capsule)
 
 
 @dataclass(eq=False)
@@ -75,7 +77,6 @@ class WindowPool:
         device = torch.device("cuda", gpu)
         # A graph would go on using a window after its tensor had gone.
         if size and self.is_supported and not is_capturing(gpu):
-            Owner.deferred.clear()
             with self.lock:
                 if window := self._choose(size, device):
                     return window.lend(size, device)
@@ -106,6 +107,7 @@ class WindowPool:
             direct.allreduce_(
                 torch.zeros(1, device=device), None, self.name, Sum, process_set=self.members
             )
+        Owner.dropped.clear()
         try:
             assert self.members.process_set_id is not None
             made = _core.create_window(self.members.process_set_id, size)
