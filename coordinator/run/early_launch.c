@@ -28,12 +28,10 @@ static bool is_one_even_batch(const rondel_item *items, size_t count,
 }
 
 /* Returns false if memory is short. */
-static bool form_batch(early_batch *self, rondel_payload *payload,
-                       const rondel_header *header)
+static bool form_batch(early_batch *self, rondel_payload *payload)
 {
     rondel_item *items = rondel__payload_items(payload);
 
-    items[0].header = header;
     rondel__batch_of(&self->batch, items);
     self->batch.whole = true;
     self->batch.fence = payload->ready;
@@ -73,7 +71,8 @@ void rondel__early_check(rondel_call *call, const rondel_caller *caller)
                        "of rows for every rank");
         return;
     }
-    call->launches_early = form_batch(&early, payload, header) &&
+    rondel__payload_items(payload)->header = header;
+    call->launches_early = form_batch(&early, payload) &&
                            rondel__cuda_can_launch(caller->cuda, &early.batch);
     free(early.spans);
     refuse_capture(call, caller,
@@ -99,30 +98,23 @@ void rondel__early_admit(rondel_call *call, const rondel_queue *queue)
                    "wait for the group's earlier calls first");
 }
 
-static rondel_status launch(rondel_request *request)
-{
-    rondel_payload *payload = &request->payload;
-    early_batch early;
-    rondel_status status =
-        form_batch(&early, payload, (const void *)request->entry->signature)
-            ? rondel__cuda_launch(request->queue->caller.cuda, &early.batch,
-                                  payload->stream)
-            : rondel__no_memory("the list of tensors");
-
-    free(early.spans);
-    return status;
-}
-
 /* The request cannot complete meanwhile. It is reported even so, because NCCL
  * may block until a peer has launched, and that peer may wait for the
  * agreement. */
 rondel_status rondel__early_launch(rondel_request *request)
 {
     rondel_context *context = request->context;
+    rondel_cuda *cuda = request->queue->caller.cuda;
+    early_batch early;
+    /* Without the lock, fusion may change the items. */
+    bool formed = form_batch(&early, &request->payload);
     rondel_status status;
 
     rondel__unlock(context);
-    status = launch(request);
+    status = formed ? rondel__cuda_launch(cuda, &early.batch,
+                                          request->payload.stream)
+                    : rondel__no_memory("the list of tensors");
+    free(early.spans);
     rondel__lock(context);
     request->launch = status == RONDEL_OK ? RONDEL_LAUNCHED_EARLY
                                           : RONDEL_EARLY_LAUNCH_FAILED;

@@ -50,6 +50,7 @@ struct rondel_communicator {
     /* Only the owner uses these. */
     pthread_t job_thread, abort_thread;
     bool has_job, has_abort_thread;
+    bool was_connected; /* when the abort began */
     atomic_bool aborted;
 };
 
@@ -412,14 +413,12 @@ static void *run_abort(void *arg)
 
 static void begin_abort(rondel_communicator *self, bool idle)
 {
-    bool connected;
-
     pthread_mutex_lock(&self->lock);
     self->closing = true;
     self->idle = idle;
-    connected = self->comm != NULL;
+    self->was_connected = self->comm != NULL;
     pthread_mutex_unlock(&self->lock);
-    if (!connected)
+    if (!self->was_connected)
         self->aborted = true;
     else if (start_thread(self, &self->abort_thread, run_abort) == RONDEL_OK)
         self->has_abort_thread = true;
@@ -450,7 +449,7 @@ bool rondel__communicator_abort(rondel_communicator *self, bool idle, bool wait)
     await_callers(self, RONDEL_NEVER);
     if (self->has_job)
         end_thread(self->job_thread,
-                   self->comm || self->probe || self->job_done);
+                   self->was_connected || self->probe || self->job_done);
     self->has_job = false;
     return true;
 }
