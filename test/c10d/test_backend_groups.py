@@ -13,8 +13,13 @@ from rondel.torch.distributed import _process_sets, _store
 pytestmark = pytest.mark.ranks(4)
 
 
+# Gloo's thread needs the GIL to free a tensor, and torch 2.1 holds that while it destroys a group.
+kept_tensors = []
+
+
 def total(rank, group):
     value = torch.tensor(rank)
+    kept_tensors.append(value)
     dist.all_reduce(value, group=group)
     return value.item()
 

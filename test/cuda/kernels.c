@@ -90,6 +90,7 @@ static void measure(rondel_dtype dtype, rondel_compression compression)
     }
     for (int i = 0; i < TENSORS; i++) {
         CHECK_OK(rondel_wait(requests[i]));
+        rondel_release(requests[i]);
         take_result(&tensors[i], i, &expected[(i + 1) % 3]);
     }
     check_and_free_norm(norms[0], &expected[0]);
