@@ -1,4 +1,5 @@
 libengine_la_SOURCES += \
+	coordinator/api/alloc.c \
 	coordinator/api/collectives.c \
 	coordinator/api/engine.c coordinator/api/engine.h \
 	coordinator/api/gpu.c \

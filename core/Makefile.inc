@@ -1,5 +1,6 @@
 libengine_la_SOURCES += \
 	core/containers/buffer.c core/containers/buffer.h \
+	core/containers/free_list.c core/containers/free_list.h \
 	core/containers/hash.h \
 	core/containers/hash_table.c core/containers/hash_table.h \
 	core/containers/slabs.c core/containers/slabs.h
@@ -28,6 +29,8 @@ libengine_la_SOURCES += \
 libengine_la_SOURCES += \
 	core/node/fd_passing.c \
 	core/node/gpu_affinity.c core/node/gpu_affinity.h \
+	core/node/heap.c core/node/heap.h \
+	core/node/heap_file.c core/node/heap_file.h \
 	core/node/segment.c core/node/segment.h \
 	core/node/topology.c core/node/topology.h
 

@@ -274,6 +274,31 @@ RONDEL_API void *rondel_window_memory(const rondel_window *window);
  */
 RONDEL_API void rondel_window_free(rondel_window *window);
 
+/* ---- Shared tensors ----------------------------------------------------- */
+
+/**
+ * Get host memory that the engine's other ranks on this host can reach. A
+ * collective among them then works on it where it lies, with no copy.
+ *
+ * It involves no peer. Any part of the memory may be a tensor, and ranks may
+ * mix such tensors with ordinary ones: the results are the same. Where memory
+ * cannot be shared, this gives ordinary memory.
+ *
+ * A forked child may read, write and free it without affecting its parent. But
+ * until the child writes to a page, it sees what the parent does to that page.
+ *
+ * @param[out] memory  Aligned to 128 bytes, and not initialized. It is set to
+ *                     NULL on failure, and only then.
+ */
+RONDEL_API rondel_status rondel_alloc(rondel_engine *engine, size_t bytes,
+                                      void **memory);
+
+/**
+ * Free what rondel_alloc() gave, once no request borrows it. Until then it
+ * stays valid, even without the engine. NULL is ignored.
+ */
+RONDEL_API void rondel_free(void *memory);
+
 /* ---- Tensors ------------------------------------------------------------ */
 
 #define RONDEL_MAX_NAME_BYTES 1024

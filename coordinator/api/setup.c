@@ -143,6 +143,21 @@ static void describe(rondel_engine *engine)
              backend_ctx->chunk_bytes / RONDEL_KIB);
 }
 
+/* Without a heap, rondel_alloc() gives ordinary memory. */
+static rondel_status open_heap(rondel_context *context)
+{
+    const rondel_bootstrap *local = &context->job.local;
+    rondel_status status = rondel__heap_open(
+        local, rondel__os_select(context->settings.portable), &context->heap);
+
+    if (status == RONDEL_OK || rondel__bootstrap_is_abandoned(local))
+        return status;
+    if (context->job.placement.local_rank == 0)
+        rondel__log(&context->log, RONDEL_LOG_INFO,
+                    "no shared tensors on this host: %s", rondel_last_error());
+    return RONDEL_OK;
+}
+
 static rondel_status open_world(setup *self)
 {
     rondel_engine *engine = self->engine;
@@ -150,6 +165,8 @@ static rondel_status open_world(setup *self)
     rondel_group *world = &engine->groups.world;
     rondel_status status = rondel__group_open_segment(world, &self->job->local);
 
+    if (status == RONDEL_OK && world->backend_ctx.node_shares_segment)
+        status = open_heap(context);
     if (status != RONDEL_OK)
         return status;
     context->segment = world->backend_ctx.segment;
@@ -234,6 +251,7 @@ void rondel__engine_tear_down(rondel_engine *engine)
     rondel__engine_disconnect(engine);
     rondel__watchdog_close(&engine->watchdog);
     rondel__groups_close(&engine->groups);
+    rondel__heap_close(engine->context.heap);
     free(engine->context.lateness);
     free(engine->context.hosts);
     rondel__timeline_destroy(engine->context.timeline);

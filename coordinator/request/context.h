@@ -9,6 +9,7 @@
 #include "coordinator/protocol/wire.h"
 #include "coordinator/request/pool.h"
 #include "core/host/host.h"
+#include "core/node/heap.h"
 #include "core/node/segment.h"
 #include "core/os/thread.h"
 #include "timeline/timeline.h"
@@ -86,6 +87,7 @@ struct rondel_context {
     /* Fixed after start-up. */
     rondel_queue *queues;    /* the world's, which starts the list of all */
     rondel_segment *segment; /* the world's, whose doorbells serve all groups */
+    rondel_heap *heap;       /* NULL if this node cannot share tensors */
     rondel_timeline *timeline;
     pthread_t thread;    /* the progress thread */
     bool oversubscribed; /* this node has more ranks than processors */

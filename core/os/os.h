@@ -11,6 +11,8 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#define RONDEL_HUGE_PAGE_BYTES ((size_t)2 << 20)
+
 /* A counter that threads of any process can sleep on. */
 typedef struct rondel_doorbell {
     _Atomic uint32_t count;
@@ -29,6 +31,12 @@ typedef struct rondel_os {
     rondel_status (*memory_create)(size_t bytes, int *fd);
     /* Back a range with pages now, so that touching it cannot raise SIGBUS. */
     rondel_status (*memory_reserve)(int fd, size_t offset, size_t bytes);
+    /* These two are NULL where the system has no such calls. The first gives a
+     * range's pages back. The second tries to back a range, which is mapped at
+     * `address`, with huge pages. */
+    void (*memory_release)(int fd, size_t offset, size_t bytes);
+    void (*memory_prefer_huge)(int fd, size_t offset, void *address,
+                               size_t bytes);
 
     /* Bind a Unix socket to a fresh address, and later remove its files. The
      * second is NULL where an address has none. */

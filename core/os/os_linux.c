@@ -16,6 +16,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* Kernels before 6.1 refuse it. */
+#endif
+
 /* A memfd does not live in /dev/shm, so the size of that cannot matter. */
 static rondel_status memory_create(size_t bytes, int *fd)
 {
@@ -34,6 +38,23 @@ static rondel_status memory_reserve(int fd, size_t offset, size_t bytes)
         if (errno != EINTR)
             return rondel__fail_errno("cannot reserve shared memory");
     return RONDEL_OK;
+}
+
+static void memory_release(int fd, size_t offset, size_t bytes)
+{
+    fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+              (off_t)bytes);
+}
+
+/* Most hosts give shared memory no huge pages unless it is collapsed. That
+ * skips what has no page at all, and copies the pages that it finds. So each
+ * huge page starts as one small one. */
+static void memory_prefer_huge(int fd, size_t offset, void *address,
+                               size_t bytes)
+{
+    for (size_t at = 0; at < bytes; at += RONDEL_HUGE_PAGE_BYTES)
+        memory_reserve(fd, offset + at, 1);
+    madvise(address, bytes, MADV_COLLAPSE);
 }
 
 /* An abstract address leaves nothing behind, even after SIGKILL. */
@@ -84,6 +105,8 @@ static void doorbell_ring(rondel_doorbell *self)
 const rondel_os rondel__os_linux = {
     .memory_create = memory_create,
     .memory_reserve = memory_reserve,
+    .memory_release = memory_release,
+    .memory_prefer_huge = memory_prefer_huge,
     .socket_bind = socket_bind,
     .socket_trusted = socket_trusted,
     .doorbell_init = doorbell_init,

@@ -1,7 +1,8 @@
 /*
- * Outputs whose size is known only after negotiation. The engine's thread may
- * ask for them, and must never wait for the GIL, so they are plain memory that
- * a Python object takes over afterwards, or on a device, is copied from.
+ * Blocks are memory that Python sees as a buffer: that of shared tensors, and
+ * of outputs whose size is known only after negotiation. The engine's thread
+ * may ask for those, and must never wait for the GIL, so they are plain memory
+ * that a Python object takes over afterwards, or on a device, is copied from.
  */
 #include "call.h"
 
@@ -14,6 +15,7 @@ typedef struct block {
     PyObject base;
     void *memory;
     size_t bytes;
+    void (*free)(void *memory);
 } block;
 
 static PyTypeObject *block_type;
@@ -65,6 +67,7 @@ PyObject *rondel__block_of(call_operand *operand)
         return NULL;
     self->memory = operand->block;
     self->bytes = operand->block_bytes;
+    self->free = free;
     operand->block_object = &self->base;
     return Py_NewRef(operand->block_object);
 }
@@ -80,6 +83,49 @@ void rondel__block_free(const python_call *call, call_operand *operand)
     operand->block = NULL;
 }
 
+/* A forked child, such as a data loader's worker, has no engine to ask. */
+static bool fill_unshared(block *self)
+{
+    self->free = free;
+    if (posix_memalign(&self->memory, ALIGNMENT_BYTES, self->bytes + 1) == 0)
+        return true;
+    PyErr_NoMemory();
+    return false;
+}
+
+static bool fill_shared(block *self)
+{
+    const rondel_set *set = rondel__acquire(RONDEL_GLOBAL_SET);
+    PyThreadState *thread;
+    rondel_status status;
+
+    self->free = rondel_free;
+    if (!set)
+        return false;
+    thread = PyEval_SaveThread();
+    status = rondel_alloc(set->engine, self->bytes, &self->memory);
+    rondel_set_release(set);
+    PyEval_RestoreThread(thread);
+    if (status != RONDEL_OK)
+        rondel__raise(status, rondel_last_error());
+    return status == RONDEL_OK;
+}
+
+static PyObject *allocate(PyObject *Py_UNUSED(module), PyObject *size)
+{
+    size_t bytes = PyLong_AsSize_t(size);
+    block *self = PyErr_Occurred() ? NULL : PyObject_New(block, block_type);
+
+    if (!self)
+        return NULL;
+    self->memory = NULL;
+    self->bytes = bytes;
+    if (rondel_process_forked() ? fill_unshared(self) : fill_shared(self))
+        return &self->base;
+    Py_DECREF(&self->base);
+    return NULL;
+}
+
 static int get_buffer(PyObject *object, Py_buffer *buffer, int flags)
 {
     block *self = (block *)object;
@@ -90,13 +136,17 @@ static int get_buffer(PyObject *object, Py_buffer *buffer, int flags)
 
 static void destroy(PyObject *object)
 {
-    free(((block *)object)->memory);
+    block *self = (block *)object;
+
+    self->free(self->memory);
     PyObject_Free(object);
     Py_DECREF(block_type);
 }
 
-int rondel__add_blocks(PyObject *Py_UNUSED(module))
+int rondel__add_blocks(PyObject *module)
 {
+    static PyMethodDef functions[] = {{"allocate", allocate, METH_O, NULL},
+                                      {0}};
     static PyType_Slot slots[] = {
         {Py_bf_getbuffer, get_buffer}, {Py_tp_dealloc, destroy}, {0}};
     static PyType_Spec spec = {"rondel._core.Block", sizeof(block),
@@ -104,5 +154,5 @@ int rondel__add_blocks(PyObject *Py_UNUSED(module))
                                .slots = slots};
 
     block_type = (PyTypeObject *)PyType_FromSpec(&spec);
-    return block_type ? 0 : -1;
+    return block_type ? PyModule_AddFunctions(module, functions) : -1;
 }

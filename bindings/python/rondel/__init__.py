@@ -4,6 +4,7 @@ from rondel import _arrays, _basics, _core
 from rondel._basics import *  # noqa: F403
 from rondel._collectives import barrier, barrier_async, join, join_async, poll, synchronize
 from rondel._core import Handle
+from rondel._memory import empty
 from rondel._objects import allgather_object, broadcast_object
 from rondel._reductions import Compression
 from rondel._replicas import check_replicas
@@ -64,6 +65,7 @@ __all__ = [
     "broadcast_async_",
     "broadcast_object",
     "check_replicas",
+    "empty",
     "gather",
     "gather_async",
     "grouped_allgather",

@@ -60,6 +60,7 @@ def submit(
     /,
     *options: object,
 ) -> Handle[Any]: ...
+def allocate(size: int, /) -> memoryview: ...  # It is some object with the buffer protocol.
 def read_dlpack(
     capsule: object, /
 ) -> tuple[int, Shape, Shape, tuple[int, int, int], int, bool]: ...

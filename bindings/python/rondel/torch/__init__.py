@@ -7,6 +7,7 @@ from rondel.torch._batch_norm import SyncBatchNorm as SyncBatchNorm
 from rondel.torch._broadcast import broadcast_parameters as broadcast_parameters
 from rondel.torch._collectives import *  # noqa: F403
 from rondel.torch._compression import Compression as Compression
+from rondel.torch._memory import empty as empty
 from rondel.torch._optimizer import DistributedOptimizer as DistributedOptimizer
 from rondel.torch._optimizer.checkpoint import (
     broadcast_optimizer_state as broadcast_optimizer_state,

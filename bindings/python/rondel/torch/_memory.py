@@ -1,0 +1,31 @@
+"""Tensors in memory that the ranks of a host share."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rondel._memory import allocate, shape_of
+
+
+def empty(
+    *size: int | Iterable[int],
+    dtype: torch.dtype | None = None,
+    device: torch.device | str | int | None = "cpu",
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return an uninitialized tensor that collectives on one host use where it lies, with no copy.
+
+    It involves no other rank. Its storage cannot grow. On a GPU, and where memory cannot be shared,
+    the tensor is an ordinary one.
+    """
+    extents: Any = size[0] if len(size) == 1 else size
+    shape = shape_of(extents)
+    dtype = torch.get_default_dtype() if dtype is None else dtype
+    device = torch.empty(0).device if device is None else torch.device(device)
+    if 0 in shape or device.type != "cpu":
+        return torch.empty(shape, dtype=dtype, device=device, requires_grad=requires_grad)
+    # Unlike view(), resize_() gives a tensor that autograd does not treat as a view.
+    tensor = torch.frombuffer(allocate(shape, dtype.itemsize), dtype=dtype).resize_(shape)
+    return tensor.requires_grad_() if requires_grad else tensor
