@@ -4,6 +4,7 @@ libengine_la_SOURCES += \
 	coordinator/api/engine.c coordinator/api/engine.h \
 	coordinator/api/gpu.c \
 	coordinator/api/group_create.c \
+	coordinator/api/plan.c \
 	coordinator/api/query.c \
 	coordinator/api/setup.c \
 	coordinator/api/submit.c \
@@ -16,6 +17,8 @@ libengine_la_SOURCES += \
 	coordinator/call/fast_path.c \
 	coordinator/call/item.c coordinator/call/item.h \
 	coordinator/call/mismatch.c coordinator/call/mismatch.h \
+	coordinator/call/payload.c \
+	coordinator/call/plan.c coordinator/call/plan.h \
 	coordinator/call/registry.c coordinator/call/registry.h \
 	coordinator/call/signature.c coordinator/call/signature.h
 

@@ -661,6 +661,81 @@ RONDEL_API rondel_status rondel_join(rondel_group *group, int *last_rank);
 RONDEL_API rondel_status rondel_join_async(rondel_group *group, int *last_rank,
                                            rondel_request **request);
 
+/* ---- Plans -------------------------------------------------------------- */
+
+/**
+ * A plan is a set of calls that is described and checked once, and then started
+ * many times, like MPI's persistent collectives.
+ *
+ * Each start counts as one call, under the plan's name and with one request. So
+ * it fails on every rank if any rank's plan differs. A plan of one call matches
+ * that call made without a plan.
+ *
+ * The calls run together, so no output may overlap another tensor of the plan.
+ * One thread at a time may use a plan.
+ */
+typedef struct rondel_plan rondel_plan;
+
+typedef enum rondel_plan_kind {
+    RONDEL_PLAN_ALLREDUCE = 1,
+    RONDEL_PLAN_REDUCE = 2,
+    RONDEL_PLAN_REDUCE_SCATTER = 3,
+    RONDEL_PLAN_BROADCAST = 4,
+    RONDEL_PLAN_ALLGATHER = 5,
+    RONDEL_PLAN_GATHER = 6,
+    RONDEL_PLAN_SCATTER = 7,
+    RONDEL_PLAN_ALLTOALL = 8
+} rondel_plan_kind;
+
+/** The arguments of the function of that name. Others are not read. */
+typedef struct rondel_plan_call {
+    size_t size; /* sizeof(rondel_plan_call) */
+    rondel_plan_kind kind;
+    const rondel_tensor *tensors;
+    size_t tensor_count;
+    rondel_op op;
+    int root;
+    /* All calls of a plan have one kind of memory and one stream. None has an
+     * allocator, or is ordered. */
+    const rondel_options *options;
+} rondel_plan_call;
+
+/**
+ * Make a plan, without waiting for a peer. Everything is copied but the data,
+ * which is borrowed only from a start until its request completes.
+ *
+ * If a call has a bad argument, the plan is still made, and each start fails on
+ * all ranks. A plan has at most RONDEL_MAX_TENSORS calls, and as many tensors.
+ *
+ * @param[out] plan  Set to NULL on failure.
+ * @retval RONDEL_ERR_INVALID  `group` or `plan` is NULL.
+ */
+RONDEL_API rondel_status rondel_plan_create(rondel_group *group,
+                                            const char *name,
+                                            const rondel_plan_call *calls,
+                                            size_t call_count,
+                                            rondel_plan **plan);
+
+/**
+ * Give a tensor other addresses for later starts, which check them.
+ *
+ * @param index  Counts the tensors of all calls, in order.
+ * @retval RONDEL_ERR_INVALID  There is no such tensor.
+ */
+RONDEL_API rondel_status rondel_plan_bind(rondel_plan *plan, size_t index,
+                                          const void *input, void *output);
+
+/** Order later starts of a plan in device memory after another stream. */
+RONDEL_API void rondel_plan_bind_stream(rondel_plan *plan, void *stream);
+
+/** Run a plan, or only start it. They fail as other collectives do. */
+RONDEL_API rondel_status rondel_plan_run(rondel_plan *plan);
+RONDEL_API rondel_status rondel_plan_start(rondel_plan *plan,
+                                           rondel_request **request);
+
+/** Its requests go on, and its group may have gone. NULL is ignored. */
+RONDEL_API void rondel_plan_free(rondel_plan *plan);
+
 /* ---- Send and receive --------------------------------------------------- */
 
 #define RONDEL_ANY_RANK (-1)

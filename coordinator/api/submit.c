@@ -4,6 +4,7 @@
  */
 
 #include "coordinator/api/engine.h"
+#include "coordinator/call/plan.h"
 #include "coordinator/run/early_launch.h"
 
 /* Requests beyond RONDEL_MAX_REQUESTS, for telling peers of refused calls. */
@@ -111,6 +112,19 @@ static void launch_early(rondel_group *group, rondel_request *request)
                             rondel_last_error());
 }
 
+/* Needs the lock. Returns NULL unless the call is one that needs few checks. */
+static rondel_request *submit_known(rondel_group *group,
+                                    const rondel_arguments *arguments,
+                                    bool blocking)
+{
+    if (has_too_many(group, 0))
+        return NULL;
+    if (arguments->plan)
+        return rondel__queue_submit_plan(&group->queue, arguments->plan,
+                                         blocking);
+    return rondel__queue_submit_repeat(&group->queue, arguments, blocking);
+}
+
 /* Returns with the lock held. It releases the lock to check new arguments,
  * since that may allocate or load the CUDA driver, and to launch early. */
 static rondel_status lock_and_submit(rondel_group *group,
@@ -122,10 +136,7 @@ static rondel_status lock_and_submit(rondel_group *group,
     bool ordered;
 
     rondel__lock(group->queue.context);
-    *request =
-        has_too_many(group, 0)
-            ? NULL
-            : rondel__queue_submit_repeat(&group->queue, arguments, blocking);
+    *request = submit_known(group, arguments, blocking);
     if (*request)
         return RONDEL_OK;
     status = check_name(arguments);
@@ -133,7 +144,10 @@ static rondel_status lock_and_submit(rondel_group *group,
         return status;
     rondel__unlock(group->queue.context);
 
-    rondel__call_init(&call, arguments, &group->queue.caller);
+    if (arguments->plan)
+        rondel__plan_init_call(arguments->plan, &call, &group->queue.caller);
+    else
+        rondel__call_init(&call, arguments, &group->queue.caller);
     ordered = call.payload.ready && rondel__arguments_are_ordered(arguments);
     if (ordered)
         rondel__early_check(&call, &group->queue.caller);
@@ -141,6 +155,9 @@ static rondel_status lock_and_submit(rondel_group *group,
     if (ordered)
         rondel__early_admit(&call, &group->queue);
     status = submit(group, &call, blocking, request);
+    if (status == RONDEL_OK && arguments->plan)
+        rondel__plan_note_entry(arguments->plan, &group->queue.registry,
+                                (*request)->entry);
     if (status == RONDEL_OK && call.launches_early)
         launch_early(group, *request);
     rondel__call_destroy(&call);

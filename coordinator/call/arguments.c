@@ -9,11 +9,9 @@
 
 /* ---- Options ---- */
 
-/* A caller built for a later version passes a larger struct. That is accepted
- * as long as it sets no field that this version would ignore. */
-static rondel_status check_struct(const char *type, const size_t *size,
-                                  size_t least, size_t known,
-                                  const char *initializer)
+rondel_status rondel__struct_check(const char *type, const size_t *size,
+                                   size_t least, size_t known,
+                                   const char *initializer)
 {
     if (*size == known)
         return RONDEL_OK;
@@ -64,9 +62,9 @@ static rondel_status read_reduction(rondel_header *header, rondel_op op,
 
 static rondel_status check_options(const rondel_options *options)
 {
-    rondel_status status = check_struct("rondel_options", &options->size,
-                                        RONDEL_LEAST_OPTIONS_BYTES,
-                                        sizeof *options, "RONDEL_OPTIONS_INIT");
+    rondel_status status = rondel__struct_check(
+        "rondel_options", &options->size, RONDEL_LEAST_OPTIONS_BYTES,
+        sizeof *options, "RONDEL_OPTIONS_INIT");
 
     if (status != RONDEL_OK)
         return status;
@@ -238,9 +236,9 @@ static rondel_status check_tensor(const rondel_tensor *tensor,
     bool ragged = rondel__is_ragged(traits);
     bool grows = traits->stacks && !traits->divides && !ragged;
     size_t element_bytes = 0;
-    rondel_status status =
-        check_struct("rondel_tensor", &tensor->size, RONDEL_LEAST_TENSOR_BYTES,
-                     sizeof *tensor, "rondel_tensor_of()");
+    rondel_status status = rondel__struct_check(
+        "rondel_tensor", &tensor->size, RONDEL_LEAST_TENSOR_BYTES,
+        sizeof *tensor, "rondel_tensor_of()");
 
     if (status == RONDEL_OK && traits->reduces)
         status = check_reducible(tensor->dtype, header);
@@ -281,6 +279,14 @@ rondel_status rondel__arguments_name_tensor(const rondel_arguments *arguments,
     return status;
 }
 
+rondel_status rondel__name_call(size_t call_count, size_t index,
+                                rondel_status status)
+{
+    if (call_count > 1)
+        rondel__set_error("call %zu: %s", index, rondel_last_error());
+    return status;
+}
+
 rondel_status rondel__arguments_check(const rondel_arguments *arguments,
                                       int ranks, rondel_header *header)
 {
@@ -310,6 +316,19 @@ rondel_status rondel__arguments_check(const rondel_arguments *arguments,
     return status;
 }
 
+rondel_status rondel__plan_check_header(const rondel_header *header,
+                                        const rondel_header *first)
+{
+    if (rondel__is_ragged(rondel__traits(header->kind)))
+        return invalid(
+            "the outputs of a plan have fixed sizes, so it takes no allocator");
+    if (header->order)
+        return invalid("a plan cannot hold an ordered call");
+    if (header->memory != first->memory)
+        return invalid("a plan cannot mix host and device memory");
+    return RONDEL_OK;
+}
+
 /* ---- Signatures from peers ---- */
 
 static bool header_is_valid(const rondel_header *header, int ranks)
@@ -334,6 +353,7 @@ static bool header_is_valid(const rondel_header *header, int ranks)
     if (header->kind < RONDEL_ALLREDUCE || header->kind > RONDEL_JOIN ||
         read_header(&checked, &arguments, ranks) != RONDEL_OK)
         return false;
+    checked.continues = header->continues != 0;
     if (checked.memory == RONDEL_CUDA)
         checked.windows = header->windows;
     if (checked.order) {
@@ -363,7 +383,7 @@ static bool next_desc_is_valid(rondel_bytes *rest, const rondel_header *header,
     return check_tensor(&tensor, header, NULL, ranks) == RONDEL_OK;
 }
 
-bool rondel__signature_is_valid(rondel_bytes signature, int ranks)
+static bool call_is_valid(rondel_bytes signature, int ranks)
 {
     bool has_name = *rondel__signature_name(signature);
     rondel_header header;
@@ -374,4 +394,22 @@ bool rondel__signature_is_valid(rondel_bytes signature, int ranks)
         valid = next_desc_is_valid(&signature, &header, ranks);
     return valid && signature.size == header.name_bytes &&
            has_name == (header.name_bytes > 0);
+}
+
+bool rondel__signature_is_valid(rondel_bytes signature, int ranks)
+{
+    rondel_header first = rondel__signature_header(signature);
+    rondel_header header = first;
+
+    if (!first.continues)
+        return call_is_valid(signature, ranks);
+    while (header.continues) {
+        rondel_bytes call = rondel__signature_take_call(&signature);
+
+        header = rondel__signature_header(call);
+        if (!call_is_valid(call, ranks) || header.kind == RONDEL_JOIN ||
+            rondel__plan_check_header(&header, &first) != RONDEL_OK)
+            return false;
+    }
+    return true;
 }

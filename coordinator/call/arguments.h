@@ -44,7 +44,19 @@ typedef struct rondel_arguments {
     int root;
     const int64_t *splits;
     rondel_local_args local;
+    rondel_plan *plan; /* If set, this starts it, and only the name is read. */
 } rondel_arguments;
+
+/* A caller built for a later version passes a larger struct. That is accepted
+ * as long as it sets no field that this version would ignore. */
+rondel_status rondel__struct_check(const char *type, const size_t *size,
+                                   size_t least, size_t known,
+                                   const char *initializer);
+
+/* Whether a call that has passed its own checks may be in a plan that starts
+ * with the call `first`. */
+rondel_status rondel__plan_check_header(const rondel_header *header,
+                                        const rondel_header *first);
 
 /* Check everything but the addresses, and fill in the signature's header. */
 rondel_status rondel__arguments_check(const rondel_arguments *arguments,
@@ -57,6 +69,10 @@ bool rondel__signature_is_valid(rondel_bytes signature, int ranks);
  * error message. Returns `status`. */
 rondel_status rondel__arguments_name_tensor(const rondel_arguments *arguments,
                                             size_t index, rondel_status status);
+
+/* The same for the index of a call, if a plan has several. */
+rondel_status rondel__name_call(size_t call_count, size_t index,
+                                rondel_status status);
 
 /* Return the caller's struct if it has all the fields that this version knows.
  * Otherwise copy it to `room` and zero the rest. Its `size` stays as given. */

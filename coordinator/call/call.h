@@ -26,6 +26,7 @@ typedef struct rondel_payload {
 
 typedef struct rondel_call {
     rondel_bytes name, signature;
+
     rondel_payload payload;
     rondel_local_args local;
     uint64_t bytes;
@@ -42,6 +43,24 @@ typedef struct rondel_caller {
     int rank, size;
     rondel_cuda *cuda;
 } rondel_caller;
+
+/* Read a call's name. One that is too long fails and is cut, so peers that
+ * passed the same name refuse under the same key. */
+rondel_status rondel__name_read(const char *given, rondel_bytes *name);
+
+/* The signature of a call that has passed its checks. */
+size_t rondel__signature_bytes(const rondel_header *header,
+                               const rondel_arguments *arguments);
+void rondel__signature_write(char *at, const rondel_header *header,
+                             const rondel_arguments *arguments);
+
+/* Check the addresses of the calls that make up the signature, and add their
+ * items. For device memory it also completes the signature, which must be
+ * writable. */
+rondel_status rondel__call_build_payload(rondel_call *call,
+                                         const rondel_arguments *calls,
+                                         size_t call_count,
+                                         const rondel_caller *caller);
 
 /* It cannot fail: a call with a bad argument becomes a refusal, so that the
  * peers learn of it. */
@@ -65,9 +84,30 @@ rondel_status rondel__payload_init(rondel_payload *payload, size_t items,
                                    size_t spare_bytes);
 void rondel__payload_destroy(rondel_payload *payload, rondel_cuda *cuda);
 
+/* Make the payload of a rank that has joined. Its items have no addresses, so
+ * they add the identity and keep no result. */
+rondel_status rondel__payload_init_absent(rondel_payload *payload,
+                                          rondel_bytes signature);
+
+/* Make a payload with the items of one in host memory that has no splits. */
+rondel_status rondel__payload_copy(rondel_payload *copy,
+                                   const rondel_payload *payload);
+
 static inline rondel_item *rondel__payload_items(rondel_payload *payload)
 {
     return payload->many ? payload->many : &payload->one;
+}
+
+/* Start a collective with no signature and no items. */
+static inline void rondel__call_begin(rondel_call *call, rondel_bytes name)
+{
+    call->name = name;
+
+    call->local = (rondel_local_args){0};
+    call->bytes = 0;
+    call->launches_early = false;
+    call->long_signature = NULL;
+    rondel__payload_init(&call->payload, 0, 0);
 }
 
 /* A range of memory that a call reads or writes. */

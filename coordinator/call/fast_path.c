@@ -39,7 +39,8 @@ static bool repeats_header(const rondel_header *header,
     const rondel_options *options = rondel__arguments_options(arguments, &room);
 
     return header->kind == RONDEL_ALLREDUCE && header->count == 1 &&
-           header->memory == RONDEL_HOST && header->op == arguments->op &&
+           !header->continues && header->memory == RONDEL_HOST &&
+           header->op == arguments->op &&
            is_known_size(options->size, RONDEL_LEAST_OPTIONS_BYTES,
                          sizeof room) &&
            options->memory == RONDEL_HOST && !options->refusal &&

@@ -17,7 +17,8 @@ typedef struct rondel_arithmetic {
 typedef struct rondel_item {
     STAILQ_ENTRY(rondel_item) link;
     rondel_request *request;
-    const rondel_header *header; /* of the request's signature */
+    const rondel_header *header; /* of its call, in the request's signature */
+    uint32_t header_offset;      /* in bytes, from the signature's start */
     rondel_span span;            /* its count is the input's */
     rondel_arithmetic arithmetic;
     int uncounted; /* ranks that its average leaves out */
@@ -26,7 +27,7 @@ typedef struct rondel_item {
 
     /* These are used only if the collective has flows. */
     uint32_t index;       /* in the call's list */
-    uint32_t desc_offset; /* in bytes, from the signature's start */
+    uint32_t desc_offset; /* in bytes, from the header */
     uint64_t rows, row_count;
     const int64_t *sent, *received; /* rows by rank, or NULL if even */
 } rondel_item;

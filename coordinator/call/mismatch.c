@@ -126,9 +126,10 @@ static const char *desc_difference(const view *a, const view *b)
     return NULL;
 }
 
-/* Name the first thing that differs, and set `index` to its tensor. */
-static const char *difference(rondel_bytes first, rondel_bytes second,
-                              uint64_t *index)
+/* Name the first thing that differs in a call, and set `index` to its tensor.
+ */
+static const char *call_difference(rondel_bytes first, rondel_bytes second,
+                                   uint64_t *index)
 {
     view a = view_of(first, 0);
     view b = view_of(second, 0);
@@ -142,10 +143,30 @@ static const char *difference(rondel_bytes first, rondel_bytes second,
         if (*index + 1 >= a.header.count || !next_desc(&a) || !next_desc(&b))
             return a.header.windows != b.header.windows
                        ? "where in windows the tensors lie"
-                       : "the call";
+                       : NULL;
         ++*index;
     }
     return what;
+}
+
+/* A tensor of one of a signature's calls. */
+typedef struct position {
+    uint64_t call, tensor;
+} position;
+
+static const char *difference(rondel_bytes first, rondel_bytes second,
+                              position *at)
+{
+    for (at->call = 0; first.size > 0 && second.size > 0; at->call++) {
+        const char *what =
+            call_difference(rondel__signature_take_call(&first),
+                            rondel__signature_take_call(&second), &at->tensor);
+
+        if (what)
+            return what;
+    }
+    *at = (position){0};
+    return first.size != second.size ? "the number of calls" : "the call";
 }
 
 /* It prints the fewest digits that read back as the same double. */
@@ -243,6 +264,25 @@ static void append_call(rondel_text *out, rondel_bytes signature,
                        rondel__signature_name(signature));
 }
 
+static void append_signature(rondel_text *out, rondel_bytes signature,
+                             position at, bool with_memory)
+{
+    rondel_bytes shown = signature;
+    uint64_t calls = 0;
+
+    for (; signature.size > 0; calls++) {
+        rondel_bytes call = rondel__signature_take_call(&signature);
+
+        if (calls == at.call)
+            shown = call;
+    }
+    if (calls > 1)
+        rondel__append(
+            out, "a plan of %" PRIu64 " calls, where call %" PRIu64 " is ",
+            calls, at.call < calls ? at.call : 0);
+    append_call(out, shown, at.tensor, with_memory);
+}
+
 void rondel__explain_call(rondel_bytes signature, rondel_text *out)
 {
     rondel_header header = rondel__signature_header(signature);
@@ -250,7 +290,8 @@ void rondel__explain_call(rondel_bytes signature, rondel_text *out)
     if (header.kind == RONDEL_REFUSAL)
         rondel__append(out, "refused");
     else
-        append_call(out, signature, 0, header.memory != RONDEL_HOST);
+        append_signature(out, signature, (position){0},
+                         header.memory != RONDEL_HOST);
 }
 
 /* ---- The message ---- */
@@ -285,19 +326,19 @@ static void append_mismatch(rondel_text *out, const rondel_mismatch *mismatch,
 {
     const struct rondel_side *sides = mismatch->sides;
     bool with_memory = false;
-    uint64_t index;
+    position at;
 
     rondel__append(out, "ranks disagree on %s",
-                   difference(sides[0].signature, sides[1].signature, &index));
+                   difference(sides[0].signature, sides[1].signature, &at));
     for (int i = 0; i < mismatch->side_count; i++)
         with_memory |= rondel__signature_header(sides[i].signature).memory;
     for (int i = 0; i < mismatch->side_count; i++) {
         if (i > 1)
-            difference(sides[0].signature, sides[i].signature, &index);
+            difference(sides[0].signature, sides[i].signature, &at);
         rondel__append(out, i ? "; " : ": ");
         append_ranks(out, &sides[i].variant, placement);
         rondel__append(out, " passed ");
-        append_call(out, sides[i].signature, index, with_memory);
+        append_signature(out, sides[i].signature, at, with_memory);
     }
     if (mismatch->unlisted > 0)
         rondel__append(out, "; %d more not listed", mismatch->unlisted);

@@ -1,6 +1,7 @@
 #include "coordinator/call/signature.h"
 
 #include "core/containers/buffer.h"
+#include "core/util/util.h"
 
 bool rondel__bytes_read(rondel_bytes *from, void *out, size_t size)
 {
@@ -20,6 +21,27 @@ rondel_header rondel__signature_header(rondel_bytes signature)
 
     rondel__bytes_read(&signature, &header, sizeof header);
     return header;
+}
+
+static void skip(rondel_bytes *from, size_t size)
+{
+    size = rondel__min(size, from->size);
+    *from = (rondel_bytes){(const char *)from->data + size, from->size - size};
+}
+
+rondel_bytes rondel__signature_take_call(rondel_bytes *rest)
+{
+    rondel_bytes call = *rest;
+    rondel_tensor_desc desc;
+    rondel_header header;
+
+    rondel__bytes_read(rest, &header, sizeof header);
+    if (!header.continues)
+        skip(rest, rest->size);
+    while (header.count-- > 0 && rondel__bytes_read(rest, &desc, sizeof desc))
+        skip(rest, desc.ndim * sizeof(int64_t));
+    call.size -= rest->size;
+    return call;
 }
 
 const char *rondel__signature_name(rondel_bytes signature)
@@ -115,8 +137,7 @@ void rondel__mismatch_add(rondel_mismatch *mismatch, rondel_bytes signature,
            variant.signature_bytes <= rest.size) {
         add_variant(mismatch, &variant,
                     (rondel_bytes){rest.data, variant.signature_bytes});
-        rest.data = (const char *)rest.data + variant.signature_bytes;
-        rest.size -= variant.signature_bytes;
+        skip(&rest, variant.signature_bytes);
     }
 }
 
@@ -158,8 +179,7 @@ bool rondel__mismatch_is_valid(rondel_bytes signature, int ranks)
             !variant_is_valid(&variant, ranks) ||
             variant.signature_bytes > signature.size)
             return false;
-        signature.data = (const char *)signature.data + variant.signature_bytes;
-        signature.size -= variant.signature_bytes;
+        skip(&signature, variant.signature_bytes);
     }
     return signature.size == 0;
 }

@@ -1,7 +1,8 @@
 /*
  * A signature is everything about a call that ranks must agree on, as bytes
  * that are equal exactly when they do agree. It starts with a header, whose
- * kind says what follows.
+ * kind says what follows. A plan's signature is that of each of its calls in
+ * turn.
  */
 #ifndef RONDEL_COORDINATOR_CALL_SIGNATURE_H
 #define RONDEL_COORDINATOR_CALL_SIGNATURE_H
@@ -35,7 +36,8 @@ typedef struct rondel_header {
     };
     double prescale, postscale;
     uint32_t count;
-    uint16_t order;
+    uint8_t order;
+    uint8_t continues; /* Another call of a plan follows. */
     /* An ordered call matches by its number. If it has a name, that ends the
      * signature, and takes this many bytes with its NUL. */
     uint16_t name_bytes;
@@ -93,6 +95,9 @@ typedef struct rondel_mismatch {
 bool rondel__bytes_read(rondel_bytes *from, void *out, size_t size);
 
 rondel_header rondel__signature_header(rondel_bytes signature);
+
+/* Take one call from the front of a signature. After the last, it is empty. */
+rondel_bytes rondel__signature_take_call(rondel_bytes *rest);
 
 /* The name of an ordered call, or "". */
 const char *rondel__signature_name(rondel_bytes signature);

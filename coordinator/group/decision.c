@@ -84,34 +84,23 @@ static const char *why_all_are_needed(const rondel_header *header)
     return NULL;
 }
 
-static rondel_status check_absence(const rondel_header *header, int absent)
+static rondel_status check_absence(const rondel_entry *entry, int absent)
 {
-    const char *reason = absent > 0 ? why_all_are_needed(header) : NULL;
+    rondel_bytes rest = rondel__entry_signature(entry);
 
-    if (!reason)
-        return RONDEL_OK;
-    return rondel__fail(
-        RONDEL_ERR_STATE,
-        "this %s needs every rank, but %d of the ranks %s joined, and %s",
-        rondel__traits(header->kind)->name, absent,
-        absent == 1 ? "has" : "have", reason);
-}
+    while (absent > 0 && rest.size > 0) {
+        rondel_header header =
+            rondel__signature_header(rondel__signature_take_call(&rest));
+        const char *reason = why_all_are_needed(&header);
 
-/* The items have no addresses, so they add the identity and keep no result. */
-static rondel_status add_empty_items(rondel_request *request)
-{
-    const rondel_header *header = (const void *)request->entry->signature;
-    const rondel_tensor_desc *desc = (const void *)(header + 1);
-    rondel_payload *payload = &request->payload;
-    rondel_status status = rondel__payload_init(payload, header->count, 0);
-
-    for (size_t i = 0; status == RONDEL_OK && i < header->count; i++) {
-        payload->count += rondel__item_init(
-            &rondel__payload_items(payload)[payload->count], header, desc, 0);
-        desc = rondel__desc_next(desc);
+        if (reason)
+            return rondel__fail(RONDEL_ERR_STATE,
+                                "this %s needs every rank, but %d of the ranks "
+                                "%s joined, and %s",
+                                rondel__traits(header.kind)->name, absent,
+                                absent == 1 ? "has" : "have", reason);
     }
-    rondel__request_own_items(request);
-    return status;
+    return RONDEL_OK;
 }
 
 /* This rank has joined, and takes part in a call that the others have made. */
@@ -124,7 +113,8 @@ static rondel_status run_for_joined(rondel_group *group, rondel_entry *entry,
     rondel_request *request;
     rondel_status status;
 
-    if (header->kind >= RONDEL_COLLECTIVES || why_all_are_needed(header))
+    if (header->kind >= RONDEL_COLLECTIVES ||
+        check_absence(entry, absent) != RONDEL_OK)
         return RONDEL_OK;
     request = rondel__request_create(&group->queue, entry);
     if (!request)
@@ -133,7 +123,9 @@ static rondel_status run_for_joined(rondel_group *group, rondel_entry *entry,
     request->number = number;
     request->released = true;
     rondel__request_agree(request);
-    status = add_empty_items(request);
+    status = rondel__payload_init_absent(&request->payload,
+                                         rondel__entry_signature(entry));
+    rondel__request_own_items(request);
     if (header->memory == RONDEL_CUDA)
         rondel__request_await_launch(request);
     rondel__runner_add(&group->runner, request, absent);
@@ -185,7 +177,7 @@ static void check_order(rondel_group *group, const rondel_entry *entry,
     rondel_status status =
         header->kind == RONDEL_MISMATCH
             ? rondel__explain(entry, absent, queue->placement)
-            : check_absence(header, absent);
+            : check_absence(entry, absent);
 
     group->uses_gpu |= status == RONDEL_OK;
     if (status == RONDEL_OK || !group->uses_gpu || group->aborting ||
@@ -251,7 +243,7 @@ static rondel_status on_decided(void *arg, rondel_entry *entry,
 
     status = entry != request->entry || header->kind == RONDEL_REFUSAL
                  ? rondel__explain(entry, last->absent, group->queue.placement)
-                 : check_absence(header, last->absent);
+                 : check_absence(entry, last->absent);
     if (status == RONDEL_OK)
         status = check_abort(group);
     if (status == RONDEL_OK)

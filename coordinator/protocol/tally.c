@@ -183,14 +183,12 @@ rondel_status rondel__tally_add(rondel_tally *tally, int branch,
 
 /* ---- Outcomes ---- */
 
-/* The position of the call's root if its branch has joined, and otherwise
- * -1. */
-static int absent_root(const rondel_tally *tally,
-                       const rondel_open_call *open_call,
-                       const rondel_entry *call)
+/* The position of the call's root if its branch has joined, and otherwise -1.
+ */
+static int absent_root_of(const rondel_tally *tally,
+                          const rondel_open_call *open_call, rondel_bytes call)
 {
-    rondel_header header =
-        rondel__signature_header(rondel__entry_signature(call));
+    rondel_header header = rondel__signature_header(call);
     const rondel_tree *tree = tally->tree;
     int position;
 
@@ -206,6 +204,19 @@ static int absent_root(const rondel_tally *tally,
             return open_call->reports[i] ? -1 : position;
     }
     return -1;
+}
+
+static int absent_root(const rondel_tally *tally,
+                       const rondel_open_call *open_call,
+                       const rondel_entry *entry)
+{
+    rondel_bytes rest = rondel__entry_signature(entry);
+    int position = -1;
+
+    while (position < 0 && rest.size > 0)
+        position = absent_root_of(tally, open_call,
+                                  rondel__signature_take_call(&rest));
+    return position;
 }
 
 /* A root that has joined sends no report, so a refusal is added in its name. */

@@ -1,6 +1,6 @@
 #include "coordinator/request/queue.h"
 
-#include "coordinator/call/call.h"
+#include "coordinator/call/plan.h"
 #include "core/util/clock.h"
 #include "core/util/dtype.h"
 
@@ -160,10 +160,34 @@ rondel_request *rondel__queue_submit_repeat(rondel_queue *queue,
         (rondel_span){tensor->input, tensor->output, .count = elements};
     item->arithmetic =
         rondel__plain_arithmetic((const void *)entry->signature, tensor->dtype);
+    item->header_offset = 0;
     item->uncounted = 0;
     enqueue(queue, request);
     schedule_report(queue, elements * rondel__dtype_bytes(tensor->dtype),
                     blocking);
+    return request;
+}
+
+rondel_request *rondel__queue_submit_plan(rondel_queue *queue,
+                                          const rondel_plan *plan,
+                                          bool blocking)
+{
+    rondel_entry *entry = rondel__plan_entry(plan, &queue->registry);
+    rondel_payload payload;
+    rondel_request *request;
+
+    if (!entry || entry->key->request || queue->end.status != RONDEL_OK ||
+        rondel__payload_copy(&payload, &plan->payload) != RONDEL_OK)
+        return NULL;
+    request = rondel__request_create(queue, entry);
+    if (!request) {
+        rondel__payload_destroy(&payload, NULL);
+        return NULL;
+    }
+    rondel__entry_ref(entry);
+    request->payload = payload;
+    enqueue(queue, request);
+    schedule_report(queue, plan->bytes, blocking);
     return request;
 }
 

@@ -57,6 +57,11 @@ rondel_request *rondel__queue_submit_repeat(rondel_queue *queue,
                                             const rondel_arguments *arguments,
                                             bool blocking);
 
+/* The same for a plan whose addresses have not changed since its last start. */
+rondel_request *rondel__queue_submit_plan(rondel_queue *queue,
+                                          const rondel_plan *plan,
+                                          bool blocking);
+
 /* Whether a call must not be reported yet, nor therefore any later one of its
  * group. See run/early_launch.h. */
 static inline bool rondel__request_is_held(const rondel_request *request)

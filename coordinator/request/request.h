@@ -107,7 +107,8 @@ static inline void rondel__request_own_items(rondel_request *request)
 
     for (size_t i = 0; i < request->payload.count; i++) {
         items[i].request = request;
-        items[i].header = (const void *)request->entry->signature;
+        items[i].header =
+            (const void *)(request->entry->signature + items[i].header_offset);
         items[i].span.ready = request->payload.ready;
     }
 }

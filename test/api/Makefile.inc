@@ -18,6 +18,7 @@ check_PROGRAMS += \
 	test/api/p2p_failures \
 	test/api/p2p \
 	test/api/mismatch \
+	test/api/plans \
 	test/api/process \
 	test/api/released/program \
 	test/api/requests \
@@ -44,6 +45,8 @@ test_api_p2p_LDADD = $(api_libs)
 test_api_p2p_LDFLAGS = -no-install
 test_api_mismatch_LDADD = $(api_libs)
 test_api_mismatch_LDFLAGS = -no-install
+test_api_plans_LDADD = $(api_libs)
+test_api_plans_LDFLAGS = -no-install
 test_api_process_LDADD = $(api_libs)
 test_api_process_LDFLAGS = -no-install
 test_api_released_program_SOURCES = test/api/released/program.c \
@@ -57,7 +60,7 @@ test_api_sanitizer_LDFLAGS = -no-install
 
 api_scripts = test/api/test_calls.sh test/api/test_counters.sh \
 	test/api/test_groups.sh test/api/test_header.sh test/api/test_process.sh \
-	test/api/test_released.sh test/api/test_sanitizer.sh
+	test/api/test_plans.sh test/api/test_released.sh test/api/test_sanitizer.sh
 TESTS += $(api_scripts)
 EXTRA_DIST += $(api_scripts)
 AM_TESTS_ENVIRONMENT += export CC='$(CC)' CXX='$(CXX)' \
