@@ -16,6 +16,7 @@ python_extension_sources = \
 	bindings/python/extension/extension.h \
 	bindings/python/extension/handle.c \
 	bindings/python/extension/module.c \
+	bindings/python/extension/plan.c \
 	bindings/python/extension/streams.c \
 	bindings/python/extension/tensors.c \
 	bindings/python/extension/window.c

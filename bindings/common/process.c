@@ -17,6 +17,7 @@ static struct {
     pthread_cond_t all_freed;
     entry *published; /* The global set comes first. */
     int unfreed;
+    uint64_t serials;
     bool forked;
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER,
              .all_freed = PTHREAD_COND_INITIALIZER};
@@ -119,6 +120,7 @@ static rondel_status publish(int id, rondel_engine *engine, const int *ranks,
     for (int i = 0; i < size; i++)
         added->ranks[i] = ranks ? ranks[i] : i;
     pthread_mutex_lock(&process.lock);
+    added->set.serial = ++process.serials;
     *find(id) = added;
     process.unfreed++;
     pthread_mutex_unlock(&process.lock);

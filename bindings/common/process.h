@@ -18,6 +18,7 @@ typedef struct rondel_set {
     int rank;            /* in the set; -1 if this rank is no member */
     int size;
     const int *ranks; /* of the world, ascending */
+    uint64_t serial;  /* Unlike an id or an address, this is never reused. */
 } rondel_set;
 
 /**

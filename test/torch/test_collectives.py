@@ -192,3 +192,28 @@ def test_second_derivatives():
     (slope,) = torch.autograd.grad(hvd.allreduce(x) ** 3, x, create_graph=True)
     assert slope.item() == 3 * 1.5**2
     assert torch.autograd.grad(slope, x)[0].item() == 6 * 1.5
+
+
+def test_a_plan_follows_its_tensors_and_tells_autograd():
+    weight, count = torch.nn.Parameter(torch.zeros(2, 3)), torch.zeros((), dtype=torch.int64)
+    plan, size = hvd.Plan(), hvd.size()
+    plan.allreduce_(weight, op=hvd.Sum)
+    plan.allreduce_(count, op=hvd.Sum)
+    changes = [
+        lambda: None,
+        lambda: None,
+        lambda: setattr(weight, "data", torch.empty(2, 3)),
+        lambda: count.resize_(5000),
+        lambda: setattr(weight, "data", torch.empty(3, 2).t()),
+        lambda: None,
+    ]
+    for step, change in enumerate(changes):
+        change()
+        weight.data.copy_(torch.arange(6).view(2, 3) + step)
+        count.fill_(step)
+        loss = (weight * weight).sum()
+        plan.run()
+        assert weight.tolist() == (size * (torch.arange(6).view(2, 3) + step)).tolist()
+        assert (count == size * step).all()
+        with pytest.raises(RuntimeError, match="modified by an inplace"):
+            loss.backward()

@@ -55,6 +55,24 @@ def test_a_wait_lets_go_of_the_tensors_before_the_gpu_has_finished(rank):
     assert result.tolist() == seen.tolist() == [sum(range(SIZE))] * 1000
 
 
+@on(ONE_HOST)
+def test_a_plan_follows_the_current_stream(rank):
+    summed, own, gathered = full(0, 300_000), full(0, 2), full(0, 2 * SIZE)
+    plan = hvd.Plan("planned")
+    plan.allreduce_(summed, op=hvd.Sum)
+    plan.allgather(own, gathered)
+    plan.run()
+    for stream in [torch.cuda.current_stream()] * 2 + [torch.cuda.Stream()] * 2:
+        torch.cuda.synchronize()
+        with late_stream(stream), torch.cuda.stream(stream):
+            summed.fill_(rank)
+            own.fill_(rank)
+            plan.run()
+            seen = summed[-1:].clone(), gathered[::2].clone()
+        stream.synchronize()
+        assert [x.tolist() for x in seen] == [[sum(range(SIZE))], list(range(SIZE))]
+
+
 @on(NCCL[:1])
 def test_a_result_outlasts_its_use_on_another_stream(rank):
     consumer = torch.cuda.Stream()

@@ -39,6 +39,23 @@ static rondel_status start(python_call *call, const call_arguments *arguments,
     return status;
 }
 
+static rondel_status record(const python_call *call,
+                            const call_arguments *arguments,
+                            const rondel_tensor *list)
+{
+    if (call->count > 0 && call->traits & WRITES && !call->has_out) {
+        PyErr_SetString(PyExc_ValueError,
+                        "out is None, but this rank gets a result");
+        return RONDEL_PENDING;
+    }
+    *arguments->planned = (planned_call){.options = arguments->options,
+                                         .op = arguments->op,
+                                         .root = arguments->root};
+    if (call->count > 0)
+        arguments->planned->tensor = *list;
+    return RONDEL_OK;
+}
+
 /* ---- Making the call ---- */
 
 static python_call *create(const call_arguments *arguments, long kind,
@@ -129,7 +146,8 @@ static rondel_status try_to_start(python_call *call, call_arguments *arguments)
         PyErr_NoMemory();
     else if (rondel__read_options(arguments, call) == 0 &&
              fill_list(call, arguments, list) == 0)
-        status = start(call, arguments, list, call->count);
+        status = arguments->planned ? record(call, arguments, list)
+                                    : start(call, arguments, list, call->count);
     if (list != &one)
         PyMem_Free(list);
     return status;
@@ -224,9 +242,10 @@ static python_call *begin(call_arguments *arguments, long kind, bool blocking)
 }
 
 static python_call *submit(PyObject *const *args, Py_ssize_t count,
-                           bool blocking)
+                           bool blocking, planned_call *planned)
 {
-    call_arguments arguments = {.options = RONDEL_OPTIONS_INIT};
+    call_arguments arguments = {.options = RONDEL_OPTIONS_INIT,
+                                .planned = planned};
     long kind = read_kind(args, count);
     python_call *call = NULL;
 
@@ -247,23 +266,37 @@ static python_call *submit(PyObject *const *args, Py_ssize_t count,
 static PyObject *core_submit(PyObject *Py_UNUSED(module), PyObject *const *args,
                              Py_ssize_t count)
 {
-    python_call *call = submit(args, count, false);
+    python_call *call = submit(args, count, false, NULL);
 
     return call ? rondel__handle_of(call) : NULL;
+}
+
+PyObject *rondel__call_finish(python_call *call)
+{
+    PyObject *result = rondel__call_wait(call, UINT64_MAX) == 1
+                           ? rondel__call_result(call)
+                           : NULL;
+
+    rondel__call_drop(call);
+    return result;
 }
 
 static PyObject *core_run(PyObject *Py_UNUSED(module), PyObject *const *args,
                           Py_ssize_t count)
 {
-    python_call *call = submit(args, count, true);
-    PyObject *result = NULL;
+    python_call *call = submit(args, count, true, NULL);
 
-    if (!call)
-        return NULL;
-    if (rondel__call_wait(call, UINT64_MAX) == 1)
-        result = rondel__call_result(call);
-    rondel__call_drop(call);
-    return result;
+    return call ? rondel__call_finish(call) : NULL;
+}
+
+python_call *rondel__call_describe(PyObject *args, planned_call *planned)
+{
+    PyObject *items[ARG_COUNT];
+    Py_ssize_t count = PyTuple_Size(args);
+
+    for (Py_ssize_t i = 0; i < count && i < ARG_COUNT; i++)
+        items[i] = PyTuple_GetItem(args, i);
+    return submit(items, count, true, planned);
 }
 
 int rondel__add_calls(PyObject *module)

@@ -38,6 +38,11 @@ typedef struct call_operand {
 
 typedef struct python_call {
     struct python_call *next_orphan;
+    /* The start of a plan has no operands, and borrows the plan's calls. */
+    PyObject *plan;
+    struct python_call *const *parts;
+    size_t part_count;
+    bool has_results; /* Some of those calls have a result to copy back. */
     rondel_request *request;
     rondel_status status; /* as last seen */
     PyObject *adapter;
@@ -78,6 +83,14 @@ enum {
     ARG_COUNT
 };
 
+/* What a call of a plan passes to the engine. It has at most one tensor. */
+typedef struct planned_call {
+    rondel_tensor tensor;
+    rondel_options options;
+    rondel_op op;
+    int root;
+} planned_call;
+
 typedef struct call_arguments {
     PyObject *given[ARG_COUNT]; /* None where left out */
     const rondel_set *set;
@@ -86,6 +99,7 @@ typedef struct call_arguments {
     int root;
     rondel_op op;
     rondel_options options;
+    planned_call *planned; /* If set, the call is put here and not started. */
 } call_arguments;
 
 /* On failure these functions set an exception, and return -1 or NULL. */
@@ -159,6 +173,15 @@ PyObject *rondel__call_result(python_call *call);
 /* Free a call: now, or if its request is pending, once that completes. NULL is
  * ignored. */
 void rondel__call_drop(python_call *call);
+
+/* ---- call.c ---- */
+
+/* As _core.submit(), but fill in `planned` and start nothing. After an
+ * exception, the peers have had a refusal in place of the plan. */
+python_call *rondel__call_describe(PyObject *args, planned_call *planned);
+
+/* Wait for a call, drop it, and return its result. */
+PyObject *rondel__call_finish(python_call *call);
 
 /* ---- handle.c ---- */
 

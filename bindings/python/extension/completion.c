@@ -95,9 +95,26 @@ static PyObject *with_splits(const python_call *call, PyObject *result)
     return pair;
 }
 
+static PyObject *copy_back_parts(python_call *call)
+{
+    for (size_t i = 0; call->has_results && i < call->part_count; i++) {
+        PyObject *result =
+            rondel__operand_result(call->parts[i], call->parts[i]->operands);
+
+        if (!result)
+            return NULL;
+        Py_DECREF(result);
+        call->has_copied |= call->parts[i]->has_copied;
+    }
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *build_result(python_call *call)
 {
     PyObject *result;
+
+    if (call->plan)
+        return copy_back_parts(call);
 
     if (call->grouped)
         return list_of_results(call);
@@ -131,6 +148,7 @@ static void destroy(python_call *call)
     rondel_release(call->request);
     for (size_t i = 0; i < call->count; i++)
         rondel__operand_clear(call, &call->operands[i]);
+    Py_XDECREF(call->plan);
     Py_XDECREF(call->ranks);
     Py_XDECREF(call->norm);
     Py_XDECREF(call->streams);

@@ -32,7 +32,8 @@ static int read_gpu(python_call *call)
 
 int rondel__streams_open(python_call *call, rondel_options *options)
 {
-    const tensor_view *first = &call->operands[0].input;
+    const python_call *head = call->plan ? call->parts[0] : call;
+    const tensor_view *first = &head->operands[0].input;
 
     call->streams =
         PyObject_CallMethod(call->adapter, "streams", "ON", first->owner,
@@ -66,20 +67,30 @@ int rondel__streams_order(python_call *call)
     return 0;
 }
 
-static PyObject *tensors_in_use(const python_call *call)
+static int append_tensors(PyObject *list, const python_call *call)
 {
-    PyObject *list = PyList_New(0);
-
-    for (size_t i = 0; list && i < call->count; i++) {
+    for (size_t i = 0; i < call->count; i++) {
         const call_operand *operand = &call->operands[i];
         PyObject *used[] = {operand->tensor, operand->input.owner,
                             operand->output.owner, operand->spare.owner,
                             operand->out};
 
-        for (size_t j = 0; list && j < sizeof used / sizeof used[0]; j++)
+        for (size_t j = 0; j < sizeof used / sizeof used[0]; j++)
             if (used[j] && PyList_Append(list, used[j]) < 0)
-                Py_CLEAR(list);
+                return -1;
     }
+    return 0;
+}
+
+static PyObject *tensors_in_use(const python_call *call)
+{
+    PyObject *list = PyList_New(0);
+
+    if (list && append_tensors(list, call) < 0)
+        Py_CLEAR(list);
+    for (size_t i = 0; list && i < call->part_count; i++)
+        if (append_tensors(list, call->parts[i]) < 0)
+            Py_CLEAR(list);
     return list;
 }
 

@@ -1,6 +1,7 @@
 """Negotiated, fused collectives for data-parallel training, on NumPy arrays."""
 
 from rondel import _arrays, _basics, _core
+from rondel._arrays import Plan
 from rondel._basics import *  # noqa: F403
 from rondel._collectives import barrier, barrier_async, join, join_async, poll, synchronize
 from rondel._core import Handle
@@ -48,6 +49,7 @@ receive_async = _arrays.collectives.receive_async
 __all__ = [
     "Compression",
     "Handle",
+    "Plan",
     "allgather",
     "allgather_async",
     "allgather_object",

@@ -5,6 +5,7 @@ other arguments, works out the shapes of outputs, tells the peers of any excepti
 memory alive, waits, and copies results back. It calls the adapter on the caller's thread.
 """
 
+from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 Shape: TypeAlias = tuple[int, ...]
@@ -42,6 +43,16 @@ class Adapter(Protocol[Input_contra, Dense]):
 
     def counts(self, splits: Shape, /) -> Dense:
         """Make a tensor of the rows that an all-to-all has received from each rank."""
+
+
+class PlanAdapter(Adapter[Input_contra, Dense], Protocol):
+    """An adapter that plans can use. These methods get only tensors that are their own owners."""
+
+    def fingerprint(self, tensors: Sequence[Input_contra], /) -> object:
+        """Return a value that compares equal for as long as their descriptions stay the same."""
+
+    def note_writes(self, tensors: Sequence[Input_contra], /) -> None:
+        """Do whatever else describe() does for tensors that are about to be written."""
 
 
 class Streams(Protocol):

@@ -1,15 +1,18 @@
 """The adapter for NumPy arrays, and for whatever NumPy or DLPack can view or convert."""
 
 import importlib
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rondel import _core
+from rondel import _core, _plans
 from rondel._adapter import Description, Shape
 from rondel._collectives import Collectives
+from rondel._process_set import ProcessSet, global_process_set
 
 HOST_DEVICES = (1, 3, 11)  # the CPU, and memory pinned by CUDA and by ROCm
 TYPE_NAMES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool"}
@@ -145,5 +148,23 @@ class ArrayAdapter:
     def counts(splits: Shape) -> Array:
         return np.array(splits, np.int64)
 
+    @staticmethod
+    def fingerprint(tensors: Sequence[object]) -> object:
+        """An array cannot change its memory while a plan refers to it."""
+        return list(map(attrgetter("shape", "strides", "dtype"), tensors))
+
+    @staticmethod
+    def note_writes(tensors: Sequence[object]) -> None:
+        pass
+
 
 collectives = Collectives[object, Array](ArrayAdapter())
+
+
+class Plan(_plans.Plan[object]):
+    """Calls on arrays that are described once, and then made together by run() or start()."""
+
+    def __init__(
+        self, name: str | None = None, process_set: ProcessSet = global_process_set
+    ) -> None:
+        super().__init__(ArrayAdapter(), name, process_set)

@@ -8,7 +8,7 @@ from typing import Any, SupportsIndex
 
 from torch import Tensor
 
-from rondel import _collectives
+from rondel import _collectives, _plans
 from rondel._core import Handle
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average, Compressor
@@ -22,10 +22,10 @@ from rondel.torch._autograd import (
 )
 from rondel.torch._compiler import uncompiled
 from rondel.torch._compression import Compression, compress
-from rondel.torch._tensors import direct, resizable
+from rondel.torch._tensors import TensorAdapter, direct, resizable
 
 __all__ = [
-    "allgather", "allgather_async", "allreduce", "allreduce_", "allreduce_async",
+    "Plan", "allgather", "allgather_async", "allreduce", "allreduce_", "allreduce_async",
     "allreduce_async_", "alltoall", "alltoall_async", "barrier", "broadcast", "broadcast_",
     "broadcast_async", "broadcast_async_", "grouped_allgather", "grouped_allgather_async",
     "grouped_allreduce", "grouped_allreduce_", "grouped_allreduce_async",
@@ -50,6 +50,18 @@ barrier = uncompiled(_collectives.barrier)
 join = uncompiled(_collectives.join)
 poll = uncompiled(_collectives.poll)
 synchronize = uncompiled(_collectives.synchronize)
+
+
+class Plan(_plans.Plan[Tensor]):
+    """Calls on tensors that are described once, and then made together by run() or start()."""
+
+    def __init__(
+        self, name: str | None = None, process_set: ProcessSet = global_process_set
+    ) -> None:
+        super().__init__(TensorAdapter(keeps_cuda=True), name, process_set)
+
+    run = uncompiled(_plans.Plan.run)
+    start = uncompiled(_plans.Plan.start)
 
 
 @uncompiled

@@ -5,6 +5,8 @@ tensor is copied first, so ranks need not agree on layouts.
 """
 
 import weakref
+from collections.abc import Sequence
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import ClassVar
 
@@ -133,6 +135,25 @@ class TensorAdapter:
             owner, stream = dense_copy(tensor, "cpu"), None
         code = CODES.get(owner.dtype, -owner.element_size())
         return owner, owner.data_ptr(), code, owner.shape, stream
+
+    @staticmethod
+    def fingerprint(tensors: Sequence[Tensor]) -> object:
+        """Setting `.data`, or resize_(), gives the same tensor other memory."""
+        is_cuda = tensors and tensors[0].is_cuda
+        return (
+            list(map(Tensor.data_ptr, tensors)),
+            list(map(Tensor.is_contiguous, tensors)),
+            list(map(attrgetter("shape", "dtype"), tensors)),
+            current_stream(tensors[0].get_device()) if is_cuda else None,
+        )
+
+    def note_writes(self, tensors: Sequence[Tensor]) -> None:
+        if self.bumps_versions:
+            for tensor in tensors:
+                bump_version(tensor)
+        elif UnversionedWrites.instances:
+            for tensor in tensors:
+                UnversionedWrites.note(tensor)
 
     @staticmethod
     def empty(like: Tensor, shape: Shape | None) -> tuple[Tensor, int]:
