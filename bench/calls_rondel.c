@@ -1,6 +1,7 @@
 /* Makes a workload's calls with Rondel. */
 #include "calls.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { TAG = 0 };
@@ -125,8 +126,53 @@ static rondel_status call(bench_workload *workload, bench_tensor *tensor)
     }
 }
 
+static void make_plan(bench_workload *workload, bench_tensor *tensors,
+                      size_t count)
+{
+    static const rondel_plan_kind kinds[COLLECTIVE_COUNT] = {
+        [ALLREDUCE] = RONDEL_PLAN_ALLREDUCE,
+        [REDUCE] = RONDEL_PLAN_REDUCE,
+        [REDUCE_SCATTER] = RONDEL_PLAN_REDUCE_SCATTER,
+        [BROADCAST] = RONDEL_PLAN_BROADCAST,
+        [ALLGATHER] = RONDEL_PLAN_ALLGATHER,
+        [GATHER] = RONDEL_PLAN_GATHER,
+        [SCATTER] = RONDEL_PLAN_SCATTER,
+        [ALLTOALL] = RONDEL_PLAN_ALLTOALL};
+    rondel_plan_call *calls = job_allocate(count, sizeof *calls);
+
+    for (size_t i = 0; i < count; i++)
+        calls[i] = (rondel_plan_call){.size = sizeof *calls,
+                                      .kind = kinds[workload->test.collective],
+                                      .tensors = &tensors[i].view,
+                                      .tensor_count = 1,
+                                      .op = workload->test.op,
+                                      .root = tensors[i].partition.root,
+                                      .options = &workload->call};
+    job_check(rondel_plan_create(workload->run->job.world, tensors->name, calls,
+                                 count, &tensors->plan));
+    free(calls);
+}
+
+/* The first sample makes the plans. */
+static void run_plans(bench_workload *workload)
+{
+    size_t count = workload->test.model ? workload->tensor_count : 1;
+
+    for (size_t i = 0; i < workload->tensor_count; i += count) {
+        bench_tensor *first = &workload->tensors[i];
+
+        if (!first->plan)
+            make_plan(workload, first, count);
+        job_check(rondel_plan_run(first->plan));
+    }
+}
+
 void calls_rondel(bench_workload *workload)
 {
+    if (workload->run->options.plan) {
+        run_plans(workload);
+        return;
+    }
     for (size_t i = 0; i < workload->tensor_count; i++)
         job_check(call(workload, &workload->tensors[i]));
     if (workload->test.model)

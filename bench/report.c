@@ -42,6 +42,8 @@ static void print_arguments(const bench_options *options,
     if (collective_has(collective, HAS_DATA))
         printf(", %s place",
                options_in_place(options, collective) ? "in" : "out of");
+    if (options->plan)
+        printf(", by plans");
     putchar('\n');
 }
 
@@ -138,6 +140,7 @@ static void begin_object(const bench_workload *workload)
            workload->run->job.size, options_device_name(options),
            options_compression_name(workload->call.compression),
            workload->in_place ? "true" : "false");
+    printf(", \"plan\": %s", options->plan ? "true" : "false");
 }
 
 static void begin_row(const bench_workload *workload)

@@ -255,6 +255,7 @@ bench_workload *workload_create(const bench_run *run, bench_case test)
 void workload_destroy(bench_workload *workload)
 {
     for (size_t i = 0; i < workload->tensor_count; i++) {
+        rondel_plan_free(workload->tensors[i].plan);
         free_parts(&workload->tensors[i].sent);
         free_parts(&workload->tensors[i].received);
     }

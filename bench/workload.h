@@ -48,6 +48,7 @@ typedef struct bench_tensor {
     bench_parts received;
     rondel_tensor view;
     rondel_request *request;
+    rondel_plan *plan; /* A model has one, which its first tensor holds. */
 } bench_tensor;
 
 /* A model's tensors are submitted together, and timed as one operation. Those

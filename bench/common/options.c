@@ -23,6 +23,7 @@ enum {
     FLAG_COMPRESSION,
     FLAG_OUT_OF_PLACE,
     FLAG_SPACED,
+    FLAG_PLAN,
     FLAG_PAUSE,
     FLAG_MEMORY,
     FLAG_CPU_USE,
@@ -51,6 +52,7 @@ static const struct option flags[] = {
     {"warmup_iters", required_argument, NULL, 'w'},
     {"check", required_argument, NULL, 'c'},
     {"spaced", no_argument, NULL, FLAG_SPACED},
+    {"plan", no_argument, NULL, FLAG_PLAN},
     {"pause", required_argument, NULL, FLAG_PAUSE},
     {"memory", no_argument, NULL, FLAG_MEMORY},
     {"cpu-use", optional_argument, NULL, FLAG_CPU_USE},
@@ -137,6 +139,7 @@ static const char help[] =
     "      --spaced            leave gaps between the tensors in memory\n"
     "\n"
     "The run:\n"
+    "      --plan              make the calls through plans\n"
     "  -n, --iters N           timed samples (301, down to 11 when large)\n"
     "  -w, --warmup_iters N    untimed samples before those (a tenth, plus 1)\n"
     "  -c, --check N           0 skips the check of results (1)\n"
@@ -360,6 +363,9 @@ static void read_flag(bench_options *options, int flag)
     case FLAG_SPACED:
         options->spaced = true;
         break;
+    case FLAG_PLAN:
+        options->plan = true;
+        break;
     case FLAG_PAUSE:
         options->pause_ms = read_count(options, flag, 0);
         break;
@@ -386,6 +392,12 @@ static bool was_given(const bench_options *options, int flag)
 }
 
 /* With "all", a flag applies to the collectives that take it. */
+static bool can_plan(bench_collective collective)
+{
+    return collective_has(collective, NAMED) &&
+           !collective_has(collective, RAGGED);
+}
+
 static void check_collective(bench_options *options)
 {
     bench_collective first = options->collectives.first;
@@ -418,6 +430,11 @@ static void check_combination(bench_options *options)
                     "--model has its own sizes: drop -b, -e, -f and -i");
     else if (fixed_calls && (model || sizes || options->memory != RONDEL_HOST))
         add_problem(options, "%s takes no sizes, model or GPU", fixed_calls);
+    else if (options->plan &&
+             (fixed_calls || !can_plan(options->collectives.first)))
+        add_problem(options, "--plan does not apply to %s",
+                    fixed_calls ? fixed_calls
+                                : collective_name(options->collectives.first));
     else if (fixed_calls && options->collectives.last != ALLREDUCE)
         add_problem(options, "%s measures allreduce only", fixed_calls);
     else if (options->action == ACTION_TRACING &&
@@ -507,6 +524,8 @@ const char *options_check_ranks(bench_options *options, int ranks)
 bool options_allow(const bench_options *options, bench_collective collective,
                    int ranks)
 {
+    if (options->plan)
+        return can_plan(collective);
     if (options->models.first != MODEL_NONE)
         return collective_has(collective, NAMED);
     return ranks > 1 || !collective_has(collective, ROOT_AND_NEXT);

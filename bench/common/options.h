@@ -50,6 +50,7 @@ typedef struct bench_options {
     bool check;
     bool out_of_place;
     bool spaced;
+    bool plan;
     bool json;
     char problem[512];
 } bench_options;

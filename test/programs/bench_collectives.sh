@@ -35,3 +35,7 @@ check check_bench.py corrupted
 says_once "$err" "13 elements are wrong"
 FAULT=swap exits 1 launch 2 "${faulty[@]}" --out-of-place
 check check_bench.py swapped
+
+exits 0 launch 2 "$bench" "${once[@]}" --plan --model tiny --json
+check check_bench.py fields plan=true
+check check_bench.py row_count 8
