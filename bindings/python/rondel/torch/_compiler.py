@@ -1,4 +1,8 @@
-"""Keep torch.compile out of calls that it cannot trace."""
+"""Keep torch.compile out of calls that it cannot trace.
+
+torch.compiler.disable would do that too, but it imports the compiler, which takes seconds, and adds
+a microsecond to every call.
+"""
 
 import functools
 from collections.abc import Callable
@@ -8,34 +12,32 @@ import torch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+frames = torch._C._dynamo.eval_frame
+# Before 2.7, skipping a function does not skip those that it calls.
+SKIPS_CALLEES = hasattr(frames, "set_code_exec_strategy")
+
 
 def uncompiled(function: Function) -> Function:
-    """Act as torch.compiler.disable, which would add seconds to every import of this package."""
+    """Make a call break the graph, and compile neither the function nor what it calls."""
+    # The code of a decorator's wrapper serves other functions too, so it must not be skipped.
+    if not SKIPS_CALLEES or hasattr(function, "__wrapped__"):
+        function = without_frame_hook(function)
+    if SKIPS_CALLEES:
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    else:
+        frames.skip_code(function.__code__)
+    vars(function)["_torchdynamo_disable"] = True  # A bound method refuses setattr().
+    return function
 
-    # PyTorch sets an attribute on the function, which a bound method does not allow.
-    @functools.wraps(function)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
 
-    disable = disable_once if torch.__version__ < "2.5" else torch._disable_dynamo
-    return cast(Function, disable(wrapper))
-
-
-def disable_once(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Before 2.5, torch._disable_dynamo builds its wrapper for each call, which takes 20 us."""
-    disabled: Any = None
-
-    def prepare() -> None:
-        nonlocal disabled
-        disabled = torch._dynamo.disable(function)
-        torch._dynamo.disable(call, recursive=False)
-
-    prepare_untraced = torch._disable_dynamo(prepare)
-
+def without_frame_hook(function: Function) -> Function:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if disabled is None:
-            prepare_untraced()
-        return disabled(*args, **kwargs)
+        hook = frames.set_eval_frame(None)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            frames.set_eval_frame(hook)
 
-    return call
+    return cast(Function, call)

@@ -13,13 +13,13 @@ from torch.autograd.profiler import record_function
 
 import rondel
 from _rondel_hooks.environment import BACKEND_NAME
+from rondel.torch._compiler import uncompiled
 from rondel.torch._tensors import engine_takes_cuda
 from rondel.torch._windows import WindowPool
 from rondel.torch.distributed import _process_sets
 from rondel.torch.distributed._communicator import Communicator
 from rondel.torch.distributed._members import Members
 from rondel.torch.distributed._signatures import SIGNATURES, Signature
-from rondel.torch.distributed._untraced import untraced
 from rondel.torch.distributed._work import Work
 
 # Older versions of torch cannot call a backend that is written in Python.
@@ -57,7 +57,7 @@ class BackendRondel(Base):  # type: ignore[misc]
     def create(cls, ranks: list[int], timeout: timedelta) -> "BackendRondel":
         return cls(Members(_process_sets.create(ranks, timeout), ranks, timeout))
 
-    @untraced
+    @uncompiled
     def getBackendName(self) -> str:
         return BACKEND_NAME
 
@@ -82,7 +82,7 @@ class BackendRondel(Base):  # type: ignore[misc]
     def supports_tensor_alloc(self, device: torch.device) -> bool:
         return device.type == "cuda" and engine_takes_cuda()
 
-    @untraced
+    @uncompiled
     def allocate_tensor(self, size: int, *, dtype: torch.dtype, device: torch.device) -> Tensor:
         """Give FSDP2 memory that NCCL has registered. All ranks must ask alike."""
         return self.windows.allocate(size * dtype.itemsize, device).view(dtype)
@@ -98,15 +98,15 @@ class BackendRondel(Base):  # type: ignore[misc]
     def _set_sequence_number_for_group(self) -> None:
         """All ranks start from 0."""
 
-    @untraced
+    @uncompiled
     def monitored_barrier(self, options: Any, wait_all_ranks: bool = False) -> None:
         self.communicator.monitored_barrier(SIGNATURES["barrier"].in_full([options], {})[0])
 
-    @untraced
+    @uncompiled
     def start_coalescing(self) -> None:
         self.communicator.start_coalescing()
 
-    @untraced
+    @uncompiled
     def end_coalescing(self) -> Work:
         return self.communicator.end_coalescing()
 
@@ -122,7 +122,7 @@ class BackendRondel(Base):  # type: ignore[misc]
 def method_for(name: str, signature: Signature) -> Callable[..., Any]:
     call, label = getattr(Communicator, name), f"{BACKEND_NAME}:{name}"
 
-    @untraced
+    @uncompiled
     def method(self: BackendRondel, *args: Any, **kwargs: Any) -> Work | None:
         with record_function(label) if is_profiling() else nullcontext():
             work: Work | None = call(self.communicator, *signature.in_full(args, kwargs))

@@ -18,10 +18,10 @@ from torch._C import _distributed_c10d as c10d
 from torch._subclasses.fake_tensor import FakeTensor
 
 from _rondel_hooks.environment import BACKEND_NAME
+from rondel.torch._compiler import uncompiled
 from rondel.torch.distributed._backend import IS_DISPATCHED, BackendRondel, is_profiling, latest
 from rondel.torch.distributed._communicator import Communicator
 from rondel.torch.distributed._signatures import SIGNATURES, Signature
-from rondel.torch.distributed._untraced import untraced
 from rondel.torch.distributed._work import Work
 
 DEVICES = ("cpu", "cuda")
@@ -79,11 +79,11 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
 
     # ---- Names and backends ----
 
-    @untraced
+    @uncompiled
     def getBackendName(self) -> str:
         return BACKEND_NAME
 
-    @untraced
+    @uncompiled
     def getGroupName(self) -> str:
         return self.label
 
@@ -92,7 +92,7 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
         if IS_DISPATCHED:
             self.inner._set_group_name(name)
 
-    @untraced
+    @uncompiled
     def getGroupDesc(self) -> str:
         return self.description
 
@@ -111,7 +111,7 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
     def _device_types(self) -> list[torch.device]:
         return [torch.device(kind) for kind in dict.fromkeys([*DEVICES, *self.others])]
 
-    @untraced
+    @uncompiled
     def _get_backend(self, device: torch.device) -> Any:
         return self.others.get(device.type, self.backend)
 
@@ -159,18 +159,18 @@ class ProcessGroupRondel(dist.ProcessGroup):  # type: ignore[misc]
 
     # ---- Calls. The methods of those in SIGNATURES are added below. ----
 
-    @untraced
+    @uncompiled
     def monitored_barrier(
         self, timeout: timedelta | None = None, wait_all_ranks: bool = False
     ) -> None:
         backend = self._get_backend(torch.device("cpu"))
         backend.monitored_barrier(timeout or self.backend.members.timeout, wait_all_ranks)
 
-    @untraced
+    @uncompiled
     def start_coalescing(self, device: torch.device) -> None:
         self._get_backend(device)._start_coalescing()
 
-    @untraced
+    @uncompiled
     def end_coalescing(self, device: torch.device) -> Any:
         return self._get_backend(device)._end_coalescing()
 
@@ -217,7 +217,7 @@ def method_for(name: str, alias: str, signature: Signature) -> Callable[..., Any
     count = len(signature.depths) + signature.numbers + bool(signature.options)
     last_type = signature.options or int
 
-    @untraced
+    @uncompiled
     def method(self: ProcessGroupRondel, *args: Any, **kwargs: Any) -> Any:
         if "opts" in kwargs and len(kwargs) == 1:
             args, kwargs = (*args, kwargs["opts"]), {}

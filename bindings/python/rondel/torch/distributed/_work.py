@@ -12,10 +12,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from rondel import Handle, RondelError
+from rondel.torch._compiler import uncompiled
 from rondel.torch.distributed import _futures
 from rondel.torch.distributed._early_exit import WaitMonitor
 from rondel.torch.distributed._members import Members
-from rondel.torch.distributed._untraced import untraced
 
 # This puts the result of a call of the engine where torch wants it.
 Deliver = Callable[[Any], object]
@@ -119,7 +119,7 @@ class Work(dist.Work):  # type: ignore[misc]
             with suppress(ValueError):
                 kept.remove(self)
 
-    @untraced
+    @uncompiled
     def wait(self, timeout: timedelta | None = None) -> bool:
         self.mark_observed()
         if self.monitor:
@@ -146,7 +146,7 @@ class Work(dist.Work):  # type: ignore[misc]
                 self.poll_error = error
         return self.poll_error is not None
 
-    @untraced
+    @uncompiled
     def exception(self) -> Exception | None:
         if not (self.has_outcome() and self.can_finish()):
             return self.poll_error
@@ -157,32 +157,32 @@ class Work(dist.Work):  # type: ignore[misc]
             return error
         return None
 
-    @untraced
+    @uncompiled
     def is_completed(self) -> bool:
         """As with Gloo, a call that has failed counts as completed."""
         return self.has_outcome() and (self.exception() is not None or self.has_run())
 
-    @untraced
+    @uncompiled
     def is_success(self) -> bool:
         return self.exception() is None
 
-    @untraced
+    @uncompiled
     def result(self) -> list[Tensor]:
         self.wait()
         return self.outputs
 
-    @untraced
+    @uncompiled
     def synchronize(self) -> None:
         if self.devices:
             self.wait()
 
-    @untraced
+    @uncompiled
     def block_current_stream(self) -> None:
         self.wait()
 
     # ---- The future ----
 
-    @untraced
+    @uncompiled
     def get_future(self) -> Future:
         if not self.future:
             self.mark_observed()
@@ -259,7 +259,7 @@ class Transfer(Work):
         super().deliver(results)
         self.sender = results[0]
 
-    @untraced
+    @uncompiled
     def source_rank(self) -> int:
         self.wait()
         if self.sender is None:
