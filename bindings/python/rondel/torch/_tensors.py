@@ -20,6 +20,7 @@ from rondel._features import warn_of_staging
 from rondel.torch._streams import PLAIN, CallStreams, current_stream
 
 STRIDED = torch.strided
+BUMPS_LISTS = torch.__version__ >= "2.6"
 
 CODES = {getattr(torch, name): code for name, code in _core.DTYPES.items() if hasattr(torch, name)}
 
@@ -75,7 +76,9 @@ def explain_staging() -> None:
 
 def bump_version(tensor: Tensor) -> None:
     """Make autograd refuse a backward pass that needs the tensor's old values."""
-    if not tensor.is_inference():
+    if BUMPS_LISTS:  # This takes a third of the time, and skips inference tensors by itself.
+        torch._C._increment_version((tensor,))
+    elif not tensor.is_inference():
         torch.autograd.graph.increment_version(tensor)
 
 

@@ -28,15 +28,21 @@ from rondel.torch.distributed._members import Members
 from rondel.torch.distributed._work import Deliver, Request
 
 Op = dist.ReduceOp
+# The keys are numbers, since looking up one of torch's enums takes half a microsecond.
+PREMUL_SUM = Op.PREMUL_SUM.value
 OPS = {
-    Op.SUM: rondel.Sum,
-    Op.PREMUL_SUM: rondel.Sum,
-    Op.AVG: rondel.Average,
-    Op.MIN: rondel.Min,
-    Op.MAX: rondel.Max,
-    Op.PRODUCT: rondel.Product,
+    Op.SUM.value: rondel.Sum,
+    PREMUL_SUM: rondel.Sum,
+    Op.AVG.value: rondel.Average,
+    Op.MIN.value: rondel.Min,
+    Op.MAX.value: rondel.Max,
+    Op.PRODUCT.value: rondel.Product,
 }
-BITWISE = {Op.BAND: torch.bitwise_and, Op.BOR: torch.bitwise_or, Op.BXOR: torch.bitwise_xor}
+BITWISE = {
+    Op.BAND.value: torch.bitwise_and,
+    Op.BOR.value: torch.bitwise_or,
+    Op.BXOR.value: torch.bitwise_xor,
+}
 
 versioned = Collectives[Tensor, Tensor](TensorAdapter(keeps_cuda=True, ordered=True))
 # These calls leave autograd's version counter alone, as they do in Gloo and NCCL. Programs that
@@ -78,10 +84,10 @@ def refuse(members: Members, error: Exception, count: int) -> None:
 
 
 def reduction(op: dist.ReduceOp) -> dict[str, Any]:
-    kind = op.op
+    kind = op.op.value
     if kind not in OPS:
-        raise ValueError(f"Rondel has no ReduceOp.{kind.name}")
-    factor = float(op.__getstate__()[1]) if kind == Op.PREMUL_SUM else 1.0
+        raise ValueError(f"Rondel has no ReduceOp.{op.op.name}")
+    factor = float(op.__getstate__()[1]) if kind == PREMUL_SUM else 1.0
     return {"op": OPS[kind], "prescale_factor": factor}
 
 
@@ -158,7 +164,7 @@ def followed_by(call: Call, then: Deliver) -> Call:
 def allreduce(members: Members, tensor: Tensor, op: dist.ReduceOp) -> Call:
     if tensor.is_sparse:
         return allreduce_sparse(members, tensor, op)
-    if op.op in BITWISE:
+    if op.op.value in BITWISE:
         return bitwise(
             members, tensor, op, functools.partial(versioned.allgather_async, flat(tensor))
         )
@@ -189,7 +195,7 @@ def bitwise(
     """The engine has no bitwise reductions, so collect a row from each rank and fold those."""
     if output.is_floating_point() or output.is_complex():
         raise ValueError(f"ReduceOp.{op.op.name} takes integers, not {output.dtype}")
-    fold, count = BITWISE[op.op], output.numel()
+    fold, count = BITWISE[op.op.value], output.numel()
     rows = empty(output, members.size * count)
     return (
         lambda: collect(process_set=members.process_set, out=rows, equal_rows=True),
@@ -211,7 +217,7 @@ def allreduce_sparse(members: Members, tensor: Tensor, op: dist.ReduceOp) -> Cal
 
 
 def reduce(members: Members, output: Tensor, tensor: Tensor, root: int, op: dist.ReduceOp) -> Call:
-    if op.op in BITWISE:
+    if op.op.value in BITWISE:
         collect = functools.partial(versioned.gather_async, flat(tensor), root)
         if root == rondel.rank():
             return bitwise(members, output, op, collect)
@@ -241,7 +247,7 @@ def reduce_scatter_list(
 
 
 def reduce_scatter_flat(members: Members, output: Tensor, own: Tensor, op: dist.ReduceOp) -> Call:
-    if op.op in BITWISE:
+    if op.op.value in BITWISE:
         return bitwise(members, output, op, functools.partial(versioned.alltoall_async, own))
     start, options = versioned.reducescatter_async, reduction(op)
     return into(output, lambda out: start(own, process_set=members.process_set, out=out, **options))

@@ -96,7 +96,8 @@ class Communicator:
     def allreduce_coalesced(self, tensors: Tensors, opts: Options) -> Work:
         """On a GPU the list is one call, so that it takes one launch."""
         op = opts.reduceOp
-        if tensors and op.op in _calls.OPS and all(x.is_cuda and not x.is_sparse for x in tensors):
+        are_dense_cuda = all(x.is_cuda and not x.is_sparse for x in tensors)
+        if tensors and are_dense_cuda and op.op.value in _calls.OPS:
             plan = (_calls.allreduce_list(self.members, x, op) for x in [tensors])
             work = self.start("all_reduce", plan, 1, MemoryUse((), tensors), opts)
         else:

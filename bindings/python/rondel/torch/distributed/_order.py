@@ -51,6 +51,11 @@ class MemoryUse:
     def touches(self) -> list[Span]:
         return [*self.writes, *map(span_of, self.inputs)]
 
+    @functools.cached_property
+    def bounds(self) -> Span:
+        begins, ends = zip(*self.touches or [(0, 0)], strict=True)
+        return min(begins), max(ends)
+
     def conflicts(self, other: "MemoryUse") -> bool:
         return overlap(self.writes, other.touches) or overlap(self.touches, other.writes)
 
@@ -64,16 +69,23 @@ class CallQueue:
 
     def wait_for_conflicts(self, memory: MemoryUse) -> None:
         """Finish earlier calls on the same memory, and drop the oldest that have succeeded."""
-        oldest = True
+        for work in list(self.pending):
+            if not work.has_succeeded():
+                break
+        if not self.pending:
+            return
+        # A program may have a call pending for each parameter, so most must be ruled out quickly.
+        begin, end = memory.bounds
         for work, theirs in self.pending.copy().items():
-            oldest = oldest and work.has_succeeded()
-            if not oldest and memory.conflicts(theirs):
+            start, stop = theirs.bounds
+            if begin < stop and start < end and memory.conflicts(theirs):
                 finish_earlier(work, None)
 
     def finish_before(self, number: float, timeout: timedelta | None) -> None:
         for work in list(self.pending):
-            if work.number < number:
-                finish_earlier(work, timeout)
+            if work.number >= number:
+                break
+            finish_earlier(work, timeout)
 
 
 def finish_earlier(work: Work, timeout: timedelta | None) -> None:
