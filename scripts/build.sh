@@ -54,6 +54,9 @@ configure() {
     read -ra flags <<<"${configure_flags[$1]}"
     mpi=$(own_mpi "$1") || die "cannot install ${mpi_packages[$1]} from conda-forge"
     [[ -z $mpi ]] || mapfile -t -O "${#flags[@]}" flags <<<"$mpi"
+    # A sanitizer's reports need only line numbers, and full debugging information
+    # would make its build half as long again.
+    [[ $1 != ?san ]] || flags+=("CFLAGS=${CFLAGS:--O2 -g1}" "CXXFLAGS=${CXXFLAGS:--O2 -g1}")
     wanted="${flags[*]} $(toolchain)"
     mkdir -p build
     if [[ ! -f configure || ! -f Makefile.in ]]; then
