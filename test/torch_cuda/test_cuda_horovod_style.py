@@ -392,6 +392,19 @@ def test_buckets_and_fsdp2s_buffers_are_in_windows_where_nccl_is_used(rank, setu
     check_against_one_process(model, network(layers=2), all_batches)
 
 
+@on(NCCL[:1])
+def test_an_uneven_gradient_from_a_window_is_gathered(rank):
+    """Only the last rank pads its shard, which makes a tensor in ordinary memory."""
+    width = 2 * SIZE - 1
+    model, _ = by_fsdp2(network(width, layers=1))
+    model[0].set_allocate_memory_from_process_group_for_comm(True)
+    alone, (batch,) = network(width, layers=1), batches(1, width)
+    model(batch[rank].cuda()).mean().backward()
+    alone(batch).mean().backward()
+    for sharded, whole in zip(model.parameters(), alone.parameters(), strict=True):
+        assert_close(sharded.grad.full_tensor().cpu(), whole.grad)
+
+
 @pytest.mark.skipif(REAL, reason="only the stand-in can fail a call")
 @on(NCCL[:1])
 def test_all_ranks_take_the_same_window_or_none(rank):

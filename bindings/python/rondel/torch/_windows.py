@@ -82,6 +82,11 @@ class WindowPool:
                     return window.lend(size, device)
         return torch.empty(size, dtype=torch.uint8, device=device)
 
+    def holds(self, tensor: Tensor) -> bool:
+        """Whether the tensor starts a window, as those from allocate() may."""
+        address = tensor.data_ptr()
+        return any(window.address == address for window in self.windows)
+
     def close(self) -> None:
         """Free each window once its tensors have gone."""
         self.is_supported = False

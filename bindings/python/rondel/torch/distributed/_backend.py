@@ -13,6 +13,7 @@ from torch.autograd.profiler import record_function
 
 import rondel
 from _rondel_hooks.environment import BACKEND_NAME
+from rondel.torch import _memory
 from rondel.torch._compiler import uncompiled
 from rondel.torch._tensors import engine_takes_cuda
 from rondel.torch._windows import WindowPool
@@ -24,6 +25,8 @@ from rondel.torch.distributed._work import Work
 
 # Older versions of torch cannot call a backend that is written in Python.
 IS_DISPATCHED = torch.__version__ >= "2.14"
+# In 2.14, DDP asks such a backend whether it allocates, but then cannot call allocate_tensor().
+DDP_CAN_ALLOCATE = torch.__version__ >= "2.16"
 Base: Any = c10d.Backend if IS_DISPATCHED else object
 
 is_profiling = torch._C._autograd._profiler_enabled
@@ -79,12 +82,17 @@ class BackendRondel(Base):  # type: ignore[misc]
     def eager_connect_single_device(self, device: torch.device) -> None:
         """The first call on a GPU connects, so that a group which makes none takes no memory."""
 
-    def supports_tensor_alloc(self, device: torch.device) -> bool:
-        return device.type == "cuda" and engine_takes_cuda()
+    def supports_tensor_alloc(self, device: torch.device | int) -> bool:
+        """Under DDP_DISABLE_COMM_MEM=0, DDP asks with an index, which is -1 for the host."""
+        if isinstance(device, int):
+            return device < 0 and DDP_CAN_ALLOCATE
+        return device.type == "cpu" or (device.type == "cuda" and engine_takes_cuda())
 
     @uncompiled
     def allocate_tensor(self, size: int, *, dtype: torch.dtype, device: torch.device) -> Tensor:
-        """Give FSDP2 memory that NCCL has registered. All ranks must ask alike."""
+        """Give shared memory, or on a GPU a window, for which all ranks must ask alike."""
+        if device.type == "cpu":
+            return _memory.empty(size, dtype=dtype)
         return self.windows.allocate(size * dtype.itemsize, device).view(dtype)
 
     def set_timeout(self, timeout: timedelta) -> None:

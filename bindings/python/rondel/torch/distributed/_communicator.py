@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rondel._reductions import Compression
 from rondel.torch._tensors import bump_version
-from rondel.torch.distributed import _calls, _process_sets
+from rondel.torch.distributed import _calls, _fsdp, _process_sets
 from rondel.torch.distributed._calls import Call
 from rondel.torch.distributed._members import Members
 from rondel.torch.distributed._order import CallQueue, Collective, MemoryUse
@@ -162,6 +162,7 @@ class Communicator:
         return self.start("all_gather", plan, len(inputs), MemoryUse(inputs, outputs), opts)
 
     def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Options) -> Work:
+        _fsdp.adapt_if_imported()  # This is FSDP2's first call.
         return self.all_gather_single_coalesced([output], [tensor], opts)
 
     def gather(self, outputs: list[Tensors], inputs: Tensors, opts: Options) -> Work:

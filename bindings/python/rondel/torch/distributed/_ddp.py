@@ -1,14 +1,74 @@
-"""Adapt the two places where DDP's C++ code needs what a Work in Python cannot give."""
+"""Put DDP's buckets in shared memory, and give its C++ code what a Work in Python cannot."""
 
 import functools
+from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
+from weakref import WeakSet
 
+import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import _create_work_from_future
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from rondel.torch import _memory
+from rondel.torch._compiler import uncompiled
 from rondel.torch.distributed._group import ProcessGroupRondel
 from rondel.torch.distributed._work import Work
+
+
+class SharedBuckets(TorchDispatchMode):  # type: ignore[misc]
+    """Gives shared memory to the reducer, whose only flat tensors of floats are its buckets.
+
+    The reducer can ask a backend in Python for memory only from 2.16 on, and only under a variable
+    that would also change the buckets of NCCL's groups.
+    """
+
+    def __torch_dispatch__(
+        self, operator: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if operator is torch.ops.aten.empty.memory_format and len(args[0]) == 1:
+            dtype, device = kwargs.get("dtype"), kwargs.get("device")
+            is_float = dtype and (dtype.is_floating_point or dtype.is_complex)
+            if is_float and device and device.type == "cpu":
+                return _memory.empty(args[0], dtype=dtype)
+        return operator(*args, **kwargs)
+
+
+def reduces_on_host(model: DistributedDataParallel) -> bool:
+    group = model.process_group
+    is_rondel = isinstance(group, ProcessGroupRondel) and "cpu" not in group.others
+    return is_rondel and model.device_type == "cpu"
+
+
+def adapt_buckets() -> None:
+    """Most reducers use their first buckets for one step, and then rebuild them once."""
+    build, rebuild = DistributedDataParallel._ddp_init_helper, dist.Reducer._rebuild_buckets
+    to_rebuild: WeakSet[dist.Reducer] = WeakSet()
+
+    @functools.wraps(build)
+    def build_buckets(model: DistributedDataParallel, *args: Any, **kwargs: Any) -> None:
+        shares = reduces_on_host(model)
+        is_final = model.find_unused_parameters and not model.static_graph
+        with SharedBuckets() if shares and is_final else nullcontext():
+            build(model, *args, **kwargs)
+        if shares and not is_final:
+            to_rebuild.add(model.reducer)
+
+    @uncompiled
+    def rebuild_buckets(reducer: dist.Reducer) -> bool:
+        if reducer not in to_rebuild:
+            return bool(rebuild(reducer))
+        with SharedBuckets():
+            has_rebuilt = bool(rebuild(reducer))
+        if has_rebuilt:
+            to_rebuild.remove(reducer)
+        return has_rebuilt
+
+    DistributedDataParallel._ddp_init_helper = build_buckets
+    dist.Reducer._rebuild_buckets = rebuild_buckets
 
 
 def adapt_join() -> None:
@@ -45,5 +105,6 @@ def adapt_builtin_hooks() -> None:
 
 @functools.cache
 def adapt() -> None:
+    adapt_buckets()
     adapt_join()
     adapt_builtin_hooks()
