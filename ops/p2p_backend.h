@@ -23,6 +23,9 @@ typedef struct rondel_p2p_ops {
     bool (*peek)(rondel_p2p_backend *backend, rondel_frame *frame);
     void (*consume)(rondel_p2p_backend *backend);
     void (*close)(void *backend);
+    /* Optional: give up the posted receives until peek() finds a frame. Returns
+     * false until they have ended, or if a frame has arrived. */
+    bool (*pause)(rondel_p2p_backend *backend);
 } rondel_p2p_ops;
 
 struct rondel_p2p_backend {

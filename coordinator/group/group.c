@@ -104,8 +104,10 @@ static void share_doorbells(const rondel_group *group,
         if (place >= 0)
             rondel__segment_share_doorbells(
                 group->backend_ctx.segment, place, world->segment,
-                rondel__backend_local_rank(world, placement->world_rank[rank]));
+                rondel__backend_local_rank(world, placement->world_rank[rank]),
+                rondel__group_number(group, rank));
     }
+    rondel__segment_set_idle(group->backend_ctx.segment, true);
 }
 
 rondel_status rondel__group_open_segment(rondel_group *group,

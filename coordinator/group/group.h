@@ -52,6 +52,18 @@ static inline rondel_group *rondel__group_next(const rondel_group *group)
     return rondel__group_of(group->queue.next);
 }
 
+/* The same, among the groups that are not parked. Only those have calls. */
+static inline rondel_group *rondel__group_next_active(const rondel_group *group)
+{
+    return rondel__group_of(group->queue.next_active);
+}
+
+/* A member's number for the group, by which it has chosen its tags. */
+static inline int rondel__group_number(const rondel_group *group, int rank)
+{
+    return group->tags[rank] / RONDEL_GROUP_TAGS;
+}
+
 /* Options for one step. */
 typedef struct rondel_step_flags {
     bool flush;      /* report calls without letting them linger */

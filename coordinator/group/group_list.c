@@ -31,6 +31,7 @@ static void pass_on_end(const rondel_group_list *groups, rondel_group *group)
 
 void rondel__groups_add(rondel_group_list *groups, rondel_group *group)
 {
+    rondel__idle_add(&groups->idle, group);
     pass_on_end(groups, group);
     group->queue.next = groups->world.queue.next;
     groups->world.queue.next = &group->queue;
@@ -91,10 +92,10 @@ void rondel__groups_abort(rondel_group_list *groups, uint64_t key, int origin,
 bool rondel__groups_have_work(const rondel_group_list *groups)
 {
     for (const rondel_group *at = &groups->world; at;
-         at = rondel__group_next(at))
+         at = rondel__group_next_active(at))
         if (rondel__group_has_work(at))
             return true;
-    return false;
+    return rondel__idle_parking_is_due(groups->context);
 }
 
 bool rondel__groups_are_over(const rondel_group_list *groups)
@@ -113,7 +114,7 @@ uint64_t rondel__groups_report_in(const rondel_group_list *groups, bool flush)
     uint64_t soonest_ns = RONDEL_NEVER;
 
     for (const rondel_group *at = &groups->world; at;
-         at = rondel__group_next(at))
+         at = rondel__group_next_active(at))
         soonest_ns =
             rondel__min(soonest_ns, rondel__group_report_in(at, flush));
     return soonest_ns;
@@ -122,7 +123,7 @@ uint64_t rondel__groups_report_in(const rondel_group_list *groups, bool flush)
 bool rondel__groups_move_data(const rondel_group_list *groups)
 {
     for (const rondel_group *at = &groups->world; at;
-         at = rondel__group_next(at))
+         at = rondel__group_next_active(at))
         if (rondel__runner_moves_data(&at->runner) ||
             rondel__p2p_moves_data(&at->p2p))
             return true;
@@ -139,6 +140,7 @@ static void remove_group(rondel_group_list *groups, rondel_group *group)
     while (before->next != &group->queue)
         before = before->next;
     before->next = group->queue.next;
+    rondel__idle_remove(&groups->idle, group);
     if (!group->queue.end.broken)
         rondel__groups_return_tags(groups,
                                    group->tags[group->queue.placement->rank]);
@@ -156,22 +158,38 @@ static bool release_group(rondel_group *group)
     return rondel__cuda_release(group->runner.cuda);
 }
 
+/* The group may be parked or gone afterwards. */
+static rondel_progress step_other(rondel_group_list *groups,
+                                  rondel_group *group, rondel_step_flags flags)
+{
+    rondel_progress progress = rondel__group_step(group, flags);
+
+    if (!group->freed)
+        return progress == RONDEL_DONE && flags.poll_peers
+                   ? rondel__idle_try_to_park(group)
+                   : progress;
+    if (!group->over || groups->context->exiting)
+        return progress;
+    if (!release_group(group))
+        return rondel__progress_of_both(progress, RONDEL_POLLING);
+    remove_group(groups, group);
+    return progress;
+}
+
 rondel_progress rondel__groups_step(rondel_group_list *groups,
                                     rondel_step_flags flags)
 {
-    rondel_progress progress = rondel__group_step(&groups->world, flags);
+    rondel_progress progress;
 
-    for (rondel_group *group = rondel__group_next(&groups->world), *next; group;
-         group = next) {
-        next = rondel__group_next(group);
+    flags.poll_peers |= rondel__idle_parking_is_due(groups->context);
+    if (flags.poll_peers && groups->world.queue.next)
+        rondel__idle_poll(&groups->idle, groups->context);
+    progress = rondel__group_step(&groups->world, flags);
+    for (rondel_group *group = rondel__group_next_active(&groups->world), *next;
+         group; group = next) {
+        next = rondel__group_next_active(group);
         progress = rondel__progress_of_both(progress,
-                                            rondel__group_step(group, flags));
-        if (!group->over || !group->freed || groups->context->exiting)
-            continue;
-        if (release_group(group))
-            remove_group(groups, group);
-        else
-            progress = rondel__progress_of_both(progress, RONDEL_POLLING);
+                                            step_other(groups, group, flags));
     }
     return progress;
 }

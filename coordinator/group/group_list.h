@@ -1,18 +1,19 @@
 /*
  * An engine's groups, as a list that starts with the world. It changes under
  * the lock. Only the progress owner removes a group, so that thread can walk
- * the list without the lock.
+ * the list without the lock. The same holds for the list of active groups.
  */
 #ifndef RONDEL_COORDINATOR_GROUP_GROUP_LIST_H
 #define RONDEL_COORDINATOR_GROUP_GROUP_LIST_H
 
-#include "coordinator/group/group.h"
+#include "coordinator/group/idle_groups.h"
 
 /* Under the engine's lock. */
 typedef struct rondel_group_list {
     rondel_context *context;
     rondel_group world;
     bool taken[RONDEL_MOST_GROUPS]; /* by range of tags */
+    rondel_idle_groups idle;
     rondel_notice end; /* why this rank has left all groups, if it has */
 } rondel_group_list;
 
@@ -42,7 +43,7 @@ uint64_t rondel__groups_report_in(const rondel_group_list *groups, bool flush);
 
 /* ---- For the progress owner, without the lock ---- */
 
-/* Give each group a step, and close those that are over and freed. */
+/* Give each active group a step, and close those that are over and freed. */
 rondel_progress rondel__groups_step(rondel_group_list *groups,
                                     rondel_step_flags flags);
 

@@ -281,6 +281,17 @@ rondel_progress rondel__p2p_step(rondel_p2p *p2p, const rondel_notice *end,
                                                       : RONDEL_BLOCKED;
 }
 
+bool rondel__p2p_pause(rondel_p2p *p2p)
+{
+    for (int i = 0; i < p2p->endpoint_count; i++) {
+        rondel_p2p_backend *backend = p2p->endpoints[i].backend;
+
+        if (backend->ops->pause && !backend->ops->pause(backend))
+            return false;
+    }
+    return true;
+}
+
 void rondel__p2p_fail_all(rondel_p2p *p2p, const rondel_notice *why, bool wait)
 {
     /* Closing the staging may wait for all kernels, so NCCL's go first. */

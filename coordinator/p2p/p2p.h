@@ -88,6 +88,9 @@ static inline bool rondel__p2p_moves_data(const rondel_p2p *p2p)
            !STAILQ_EMPTY(&p2p->endpoints[1].data_to_send);
 }
 
+/* The group is idle. Returns false until the back ends have paused. */
+bool rondel__p2p_pause(rondel_p2p *p2p);
+
 /* Fail all its requests. It must not be stepped again. Unless `wait` is set, it
  * stays active while kernels may touch their tensors: repeat this meanwhile. */
 void rondel__p2p_fail_all(rondel_p2p *p2p, const rondel_notice *why, bool wait);

@@ -22,6 +22,10 @@ typedef struct rondel_channel_ops {
     bool (*busy)(const rondel_channel *channel);
     void (*close)(rondel_channel *channel);
 
+    /* Optional: give up the posted receives until the next exchange. Returns
+     * false until they have ended, or if a message has arrived. */
+    bool (*pause)(rondel_channel *channel);
+
     /* These two are optional. The first returns room for an eager payload that
      * leaves with the next exchange, or NULL. While an exchange is delivered,
      * the second returns every rank's payload, or NULL unless all sent one. */

@@ -2,7 +2,7 @@
  * The channel between the neighbours of a tree. It cuts the negotiator's bytes
  * into frames, of which each direction has one on its way at a time. Neighbours
  * that share a segment use mailboxes in it. For any other neighbour, a receive
- * is posted at all times.
+ * is posted, except while the group is idle.
  */
 #include "coordinator/protocol/channel.h"
 
@@ -33,6 +33,7 @@ typedef struct tree_channel {
     const rondel_backend_context *ctx;
     rondel_comm *comm;
     bool error_reported; /* to the negotiator */
+    bool paused;
     int link_count;
     rondel_comm_request requests[2 * MOST_LINKS]; /* receives, then sends */
     char up[RONDEL_FRAME_BYTES], down[RONDEL_FRAME_BYTES];
@@ -53,18 +54,22 @@ static bool is_sending(const tree_channel *self, int from_link, int to_link)
     return false;
 }
 
+static int own_tag(const tree_channel *self)
+{
+    return rondel__backend_tag(self->ctx, self->ctx->placement->rank,
+                               RONDEL_TAG_NEGOTIATION);
+}
+
 static void post_receive(tree_channel *self, int index)
 {
     const rondel_placement *placement = self->ctx->placement;
     peer *from = &self->links[index];
-    int tag =
-        rondel__backend_tag(self->ctx, placement->rank, RONDEL_TAG_NEGOTIATION);
 
-    rondel__error_keep(&self->error,
-                       rondel__comm_recv(self->comm,
-                                         placement->world_rank[from->rank], tag,
-                                         from->inbox, sizeof from->inbox,
-                                         &self->requests[index]));
+    rondel__error_keep(
+        &self->error,
+        rondel__comm_recv(self->comm, placement->world_rank[from->rank],
+                          own_tag(self), from->inbox, sizeof from->inbox,
+                          &self->requests[index]));
 }
 
 static void post_send(tree_channel *self, int index, rondel_bytes frame)
@@ -87,13 +92,25 @@ static rondel_bytes frame_from(const tree_channel *self, int index)
                                      self->requests[index].received.bytes};
 }
 
-/* Returns whether a request has completed or failed. */
-static bool poll_requests(tree_channel *self)
+static bool test_requests(tree_channel *self)
 {
     return rondel__error_keep(
-               &self->error,
-               rondel__comm_test_some(self->requests, 2 * self->link_count)) ||
-           self->error.status != RONDEL_OK;
+        &self->error,
+        rondel__comm_test_some(self->requests, 2 * self->link_count));
+}
+
+/* Returns whether the transport has anything new. A cancelled receive is not
+ * news. */
+static bool poll_requests(tree_channel *self)
+{
+    bool changed = test_requests(self);
+    rondel_envelope unused;
+
+    if (self->paused)
+        changed = rondel__error_keep(
+            &self->error, rondel__comm_progress_and_probe(
+                              self->comm, RONDEL_ANY, own_tag(self), &unused));
+    return changed || self->error.status != RONDEL_OK;
 }
 
 static bool tree_poll(rondel_channel *channel)
@@ -125,13 +142,13 @@ static void deliver(tree_channel *self, rondel_negotiator *negotiator)
         peer *from = &self->links[i];
         rondel_bytes frame = frame_from(self, i);
 
-        if (frame.size == 0 ||
+        if (frame.size > 0 &&
             !rondel__negotiator_receive(negotiator, i ? i : RONDEL_FROM_PARENT,
                                         frame))
             continue;
-        if (from->in)
+        if (from->in && frame.size > 0)
             atomic_store_explicit(&from->in->size, 0, memory_order_release);
-        else
+        else if (!from->in && from->rank >= 0 && !self->requests[i].comm)
             post_receive(self, i);
     }
     rondel__negotiator_cut(negotiator);
@@ -177,6 +194,7 @@ static void tree_exchange(rondel_channel *channel,
 {
     tree_channel *self = (tree_channel *)channel;
 
+    self->paused = false;
     deliver(self, negotiator);
     send_frames(self, negotiator);
     if (self->error.status == RONDEL_OK || self->error_reported)
@@ -193,6 +211,22 @@ static bool tree_busy(const rondel_channel *channel)
     const tree_channel *self = (const tree_channel *)channel;
 
     return is_sending(self, 0, self->link_count);
+}
+
+static bool tree_pause(rondel_channel *channel)
+{
+    tree_channel *self = (tree_channel *)channel;
+
+    if (channel->notifies)
+        return true;
+    self->paused = true;
+    for (int i = 0; i < self->link_count; i++)
+        rondel__comm_begin_cancel(&self->requests[i]);
+    test_requests(self);
+    for (int i = 0; i < self->link_count; i++)
+        if (self->requests[i].comm || frame_from(self, i).size > 0)
+            return false;
+    return self->error.status == RONDEL_OK;
 }
 
 /* If the transport keeps a frame after a fault, the channel is leaked. */
@@ -232,7 +266,6 @@ static void open_link(tree_channel *self, int index, rondel_region region)
         to->out = index ? &theirs->down : &mine->up;
     } else if (to->rank >= 0) {
         self->channel.notifies = false;
-        post_receive(self, index); /* the first poll reports a failure */
     }
 }
 
@@ -244,7 +277,8 @@ rondel_status rondel__tree_channel_open(const rondel_tree *tree,
     static const rondel_channel_ops ops = {.poll = tree_poll,
                                            .exchange = tree_exchange,
                                            .busy = tree_busy,
-                                           .close = tree_close};
+                                           .close = tree_close,
+                                           .pause = tree_pause};
     rondel_region region =
         rondel__segment_reserve(ctx->segment, rondel__tree_channel_bytes(ctx));
     tree_channel *self =
@@ -256,6 +290,7 @@ rondel_status rondel__tree_channel_open(const rondel_tree *tree,
     self->channel = (rondel_channel){&ops, .notifies = true};
     self->ctx = ctx;
     self->comm = comm;
+    self->paused = true;
     self->link_count = tree->branch_count;
     for (int i = 0; i < self->link_count; i++) {
         self->links[i].rank = i ? tree->branches[i].rank : tree->parent;

@@ -78,6 +78,9 @@ struct rondel_context {
     size_t early_before_turn;  /* calls launched ahead of their turn */
     LIST_HEAD(, rondel_pending_group) pending_groups;
 
+    /* Groups that have become active since the idle ones were last parked. */
+    atomic_uint activations;
+
     /* Coarse: when the progress owner last took a step. It needs no lock. */
     _Atomic uint64_t stepped_ns;
 
@@ -85,7 +88,7 @@ struct rondel_context {
     atomic_bool exiting;
 
     /* Fixed after start-up. */
-    rondel_queue *queues;    /* the world's, which starts the list of all */
+    rondel_queue *queues;    /* the world's, which starts both lists */
     rondel_segment *segment; /* the world's, whose doorbells serve all groups */
     rondel_heap *heap;       /* NULL if this node cannot share tensors */
     rondel_timeline *timeline;

@@ -67,6 +67,7 @@ static void enqueue(rondel_queue *queue, rondel_request *request)
 {
     rondel_entry *entry = request->entry;
 
+    rondel__queue_activate(queue);
     rondel__request_own_items(request);
     if (request->payload.ready)
         rondel__request_await_launch(request);
@@ -209,6 +210,7 @@ void rondel__queue_leave(rondel_queue *queue, rondel_status status,
     bool waits = status == RONDEL_ERR_SHUTDOWN;
     va_list args;
 
+    rondel__queue_activate(queue);
     if (queue->end.status != RONDEL_OK && (waits || !queue->leaves_later))
         return;
     queue->end.status = status;

@@ -34,7 +34,9 @@ struct rondel_queue {
     /* Written under the lock. The progress owner reads them without it. */
     _Atomic uint64_t report_at_ns; /* 0: now; RONDEL_NEVER: nothing to report */
     atomic_bool leaving;           /* the peers have yet to be told of `end` */
-    _Atomic(rondel_queue *) next;  /* in the context's list */
+    atomic_bool parked;            /* it is idle, and not on the second list */
+    _Atomic(rondel_queue *) next;  /* in the context's list of all groups */
+    _Atomic(rondel_queue *) next_active;
 
     /* Under the lock too. */
     rondel_notice end; /* its status is RONDEL_OK while calls are accepted */
@@ -46,6 +48,17 @@ struct rondel_queue {
 };
 
 /* All of these need the lock. */
+
+/* Have the progress owner step the group. See group/idle_groups.h. */
+static inline void rondel__queue_activate(rondel_queue *queue)
+{
+    if (!atomic_load_explicit(&queue->parked, memory_order_relaxed))
+        return;
+    queue->parked = false;
+    queue->next_active = queue->context->queues->next_active;
+    queue->context->queues->next_active = queue;
+    queue->context->activations++;
+}
 
 /* Queue a call. On success the request owns the call's payload. */
 rondel_status rondel__queue_submit(rondel_queue *queue, rondel_call *call,

@@ -129,7 +129,7 @@ void rondel__request_pass_turn(rondel_request *request)
     request->before_turn = false;
     if (--context->early_before_turn > 0)
         return;
-    for (rondel_queue *at = context->queues; at; at = at->next)
+    for (rondel_queue *at = context->queues; at; at = at->next_active)
         if (at->unreported && at->unlaunched > 0)
             atomic_store(&at->report_at_ns, 0);
 }

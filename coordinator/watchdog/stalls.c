@@ -103,7 +103,7 @@ static wait find_longest(const rondel_context *context)
     wait closing = {0};
 
     for (const rondel_group *at = rondel__group_of(context->queues); at;
-         at = rondel__group_next(at)) {
+         at = rondel__group_next_active(at)) {
         if (at->aborting)
             continue;
         if (rondel__group_is_closing(at))
@@ -221,7 +221,7 @@ static void mark_needed(wait longest, rondel_rank_status *ranks)
 static bool is_draining(const rondel_context *context)
 {
     for (const rondel_group *at = rondel__group_of(context->queues); at;
-         at = rondel__group_next(at))
+         at = rondel__group_next_active(at))
         if (rondel__group_is_closing(at) &&
             at->queue.history.pending_count > 0 &&
             time_since(context, at->moved_ns) <= 2 * SLACK_NS)
@@ -236,7 +236,7 @@ static uint64_t sole_group(const rondel_context *context,
 
     if (!LIST_EMPTY(&context->pending_groups))
         return RONDEL_EVERY_GROUP;
-    for (const rondel_queue *at = context->queues; at; at = at->next)
+    for (const rondel_queue *at = context->queues; at; at = at->next_active)
         TAILQ_FOREACH (request, &at->history.pending, pending)
             if (at != queue || !is_unmatched_collective(request))
                 return RONDEL_EVERY_GROUP;
@@ -297,7 +297,7 @@ rondel_waiter rondel__stalls_waiter(const rondel_context *context)
         if (creation->on_main_thread)
             return RONDEL_MAIN_WAITS;
     /* A callback that only logs a dropped handle's failure is not a waiter. */
-    for (const rondel_queue *at = context->queues; at; at = at->next)
+    for (const rondel_queue *at = context->queues; at; at = at->next_active)
         TAILQ_FOREACH (request, &at->history.pending, pending)
             if ((request->callback && !request->logs_failure) ||
                 request->on_queued.state == RONDEL_AWAITS_FENCE)
@@ -323,7 +323,7 @@ unsigned rondel__stalls_submitted(const rondel_context *context,
         if (creation->key == calls->group)
             return 1;
     while (queue && queue->key != calls->group)
-        queue = queue->next;
+        queue = queue->next_active;
     if (!queue)
         return 0;
     if (queue->joined && calls->ignores_joined)

@@ -225,10 +225,16 @@ static MPI_Request native_request(const rondel_comm_request *request)
 static void update(rondel_comm_request *request, MPI_Request native, int code,
                    const MPI_Status *status)
 {
+    int cancelled = 0;
+
     if (native != MPI_REQUEST_NULL)
         return;
     request->comm = NULL;
-    if (request->is_receive && code == MPI_SUCCESS)
+    if (!request->is_receive || code != MPI_SUCCESS)
+        return;
+    if (request->cancelling)
+        MPI_Test_cancelled(status, &cancelled);
+    if (!cancelled)
         request->received = envelope_of(status);
 }
 
@@ -282,6 +288,16 @@ rondel_status rondel__mpi_wait(rondel_comm_request *request,
 
 /* ---- Giving requests up ---- */
 
+void rondel__comm_begin_cancel(rondel_comm_request *request)
+{
+    MPI_Request native = native_request(request);
+
+    if (!request->comm || !request->is_receive || request->cancelling)
+        return;
+    request->cancelling = true;
+    MPI_Cancel(&native);
+}
+
 bool rondel__comm_abandon(rondel_comm_request *request)
 {
     MPI_Request native = native_request(request);
@@ -299,12 +315,8 @@ bool rondel__comm_cancel(rondel_comm_request *requests, int count)
     uint64_t deadline_ns = rondel__deadline_in(100 * RONDEL_MS);
     bool abandoned = false;
 
-    for (int i = 0; i < count; i++) {
-        MPI_Request native = native_request(&requests[i]);
-
-        if (requests[i].comm && requests[i].is_receive)
-            MPI_Cancel(&native);
-    }
+    for (int i = 0; i < count; i++)
+        rondel__comm_begin_cancel(&requests[i]);
     for (int i = 0; i < count; i++) {
         rondel__mpi_wait(&requests[i], deadline_ns);
         abandoned |= rondel__comm_abandon(&requests[i]);

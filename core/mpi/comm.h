@@ -43,7 +43,7 @@ typedef struct rondel_envelope {
 typedef struct rondel_comm_request {
     rondel_comm *comm; /* NULL unless it is active */
     uint64_t handle;   /* the transport's */
-    bool is_receive;
+    bool is_receive, cancelling;
     rondel_envelope received; /* zero until a receive has completed */
 } rondel_comm_request;
 
@@ -99,6 +99,10 @@ rondel_status rondel__comm_test(rondel_comm_request *request);
 rondel_status rondel__comm_test_some(rondel_comm_request *requests, int count);
 
 /* ---- Giving requests up ---- */
+
+/* Ask for a receive to be cancelled, without waiting. It still has to be tested
+ * until it completes, and then has a message only if one had matched it. */
+void rondel__comm_begin_cancel(rondel_comm_request *request);
 
 /* Leave a request to the transport, which makes its communicator dirty. Returns
  * whether it was active: if so, its buffer must never be freed or reused. */

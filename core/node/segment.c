@@ -8,13 +8,24 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* The start of each rank's part. Peers read `listener` after every store they
- * publish, so it has a line to itself and changes only around a sleep. */
+enum { SET_WORDS = RONDEL_MOST_GROUPS / 64 };
+
+/* The start of each rank's part. Peers read the first line after every store
+ * they publish, so it holds only what seldom changes. */
 typedef struct wake_state {
     _Alignas(RONDEL_LINE_BYTES) _Atomic rondel_sleeper listener;
+    atomic_bool idle;
     _Alignas(RONDEL_LINE_BYTES) rondel_doorbell thread_doorbell;
     rondel_doorbell caller_doorbell;
+    _Atomic uint64_t notified[SET_WORDS]; /* a bit for each group */
+    atomic_bool any_notified;
 } wake_state;
+
+/* Where a local rank's doorbells are, and its number for this group. */
+typedef struct member {
+    wake_state *state;
+    int group;
+} member;
 
 struct rondel_segment {
     const rondel_os *os;
@@ -22,7 +33,7 @@ struct rondel_segment {
     size_t reserved_bytes; /* of each part */
     int local_rank, local_size;
     bool pinned;
-    wake_state *states[]; /* [local_size] */
+    member members[]; /* [local_size] */
 };
 
 static rondel_doorbell *doorbell_of(wake_state *at, rondel_sleeper sleeper)
@@ -46,7 +57,7 @@ static rondel_status create(const rondel_os *os, size_t bytes, int local_rank,
 {
     size_t header_bytes = rondel__segment_footprint(sizeof(wake_state));
 
-    *self = malloc(sizeof **self + (size_t)local_size * sizeof(wake_state *));
+    *self = malloc(sizeof **self + (size_t)local_size * sizeof(member));
     if (!*self)
         return rondel__no_memory("the shared segment");
     **self = (rondel_segment){.os = os,
@@ -66,13 +77,13 @@ static rondel_status map(rondel_segment *self, int flags, int fd)
         return rondel__fail_errno("cannot map the shared segment");
     self->parts.base = base;
     for (int i = 0; i < self->local_size; i++)
-        self->states[i] = rondel__region_at(self->parts, i);
+        self->members[i] = (member){.state = rondel__region_at(self->parts, i)};
     return RONDEL_OK;
 }
 
 static rondel_status init_doorbells(rondel_segment *self)
 {
-    wake_state *mine = self->states[self->local_rank];
+    wake_state *mine = self->members[self->local_rank].state;
     rondel_status status = self->os->doorbell_init(&mine->thread_doorbell);
 
     return status == RONDEL_OK ? self->os->doorbell_init(&mine->caller_doorbell)
@@ -88,8 +99,8 @@ static rondel_status attach(rondel_segment *self,
 
     if (status != RONDEL_OK)
         return status;
-    rondel__topology_place_memory(topology, self->states[self->local_rank],
-                                  part_bytes);
+    rondel__topology_place_memory(
+        topology, self->members[self->local_rank].state, part_bytes);
     status = self->os->memory_reserve(fd, (size_t)self->local_rank * part_bytes,
                                       part_bytes);
     return status == RONDEL_OK ? init_doorbells(self) : status;
@@ -154,9 +165,10 @@ void rondel__segment_close(rondel_segment *self)
 
 void rondel__segment_share_doorbells(rondel_segment *self, int local_rank,
                                      const rondel_segment *owner,
-                                     int owner_local_rank)
+                                     int owner_local_rank, int group)
 {
-    self->states[local_rank] = owner->states[owner_local_rank];
+    self->members[local_rank] =
+        (member){owner->members[owner_local_rank].state, group};
 }
 
 void rondel__segment_pin(rondel_segment *self)
@@ -187,15 +199,35 @@ static void full_fence(void)
 #endif
 }
 
+/* Unlike the doorbells, this flag is in the group's own segment. */
+static atomic_bool *idle_flag(const rondel_segment *self, int local_rank)
+{
+    return &((wake_state *)rondel__region_at(self->parts, local_rank))->idle;
+}
+
+static void end_idleness(rondel_segment *self, int peer)
+{
+    member to = self->members[peer];
+
+    if (!atomic_exchange(idle_flag(self, peer), false))
+        return;
+    to.state->notified[to.group / 64] |= UINT64_C(1) << to.group % 64;
+    to.state->any_notified = true;
+    full_fence();
+}
+
 void rondel__segment_notify(rondel_segment *self)
 {
     full_fence();
     for (int peer = 0; peer < self->local_size; peer++) {
-        wake_state *at = self->states[peer];
+        wake_state *at = self->members[peer].state;
         rondel_sleeper sleeper;
 
-        if (peer == self->local_rank ||
-            !atomic_load_explicit(&at->listener, memory_order_relaxed))
+        if (peer == self->local_rank)
+            continue;
+        if (atomic_load_explicit(idle_flag(self, peer), memory_order_relaxed))
+            end_idleness(self, peer);
+        if (!atomic_load_explicit(&at->listener, memory_order_relaxed))
             continue;
         sleeper = atomic_exchange(&at->listener, RONDEL_SLEEPER_NONE);
         if (sleeper != RONDEL_SLEEPER_NONE)
@@ -208,19 +240,50 @@ void rondel__segment_notify_all(rondel_segment *self)
     rondel__segment_notify(self);
     for (int peer = 0; peer < self->local_size; peer++)
         if (peer != self->local_rank)
-            self->os->doorbell_ring(&self->states[peer]->thread_doorbell);
+            self->os->doorbell_ring(
+                &self->members[peer].state->thread_doorbell);
+}
+
+void rondel__segment_set_idle(rondel_segment *self, bool idle)
+{
+    atomic_store(idle_flag(self, self->local_rank), idle);
+    full_fence();
+}
+
+bool rondel__segment_is_idle(const rondel_segment *self)
+{
+    return atomic_load(idle_flag(self, self->local_rank));
+}
+
+int rondel__segment_take_notified(rondel_segment *self)
+{
+    wake_state *mine = self->members[self->local_rank].state;
+
+    if (!mine->any_notified)
+        return -1;
+    mine->any_notified = false;
+    for (int word = 0; word < SET_WORDS; word++) {
+        uint64_t bits = mine->notified[word];
+
+        if (bits == 0)
+            continue;
+        mine->notified[word] &= ~(bits & -bits);
+        mine->any_notified = true;
+        return word * 64 + __builtin_ctzll(bits);
+    }
+    return -1;
 }
 
 uint32_t rondel__segment_doorbell_count(rondel_segment *self,
                                         rondel_sleeper sleeper)
 {
     return atomic_load(
-        &doorbell_of(self->states[self->local_rank], sleeper)->count);
+        &doorbell_of(self->members[self->local_rank].state, sleeper)->count);
 }
 
 void rondel__segment_listen(rondel_segment *self, rondel_sleeper sleeper)
 {
-    wake_state *mine = self->states[self->local_rank];
+    wake_state *mine = self->members[self->local_rank].state;
 
     if (atomic_load(&mine->listener) == sleeper)
         return;
@@ -232,12 +295,12 @@ void rondel__segment_sleep(rondel_segment *self, rondel_sleeper sleeper,
                            uint32_t count, uint64_t timeout_ns)
 {
     self->os->doorbell_wait(
-        doorbell_of(self->states[self->local_rank], sleeper), count,
+        doorbell_of(self->members[self->local_rank].state, sleeper), count,
         timeout_ns);
 }
 
 void rondel__segment_wake(rondel_segment *self, rondel_sleeper sleeper)
 {
     self->os->doorbell_ring(
-        doorbell_of(self->states[self->local_rank], sleeper));
+        doorbell_of(self->members[self->local_rank].state, sleeper));
 }

@@ -7,7 +7,7 @@
 #ifndef RONDEL_CORE_NODE_SEGMENT_H
 #define RONDEL_CORE_NODE_SEGMENT_H
 
-#include "core/net/bootstrap.h"
+#include "core/net/job.h"
 #include "core/node/topology.h"
 #include "core/os/os.h"
 
@@ -44,10 +44,11 @@ rondel_status rondel__segment_open_private(const rondel_os *os, size_t bytes,
 void rondel__segment_close(rondel_segment *self);
 
 /* A rank sleeps on one pair of doorbells for all its groups. Make this segment
- * use that rank's doorbells in `owner`, which must outlive it. */
+ * use that rank's doorbells in `owner`, which must outlive it. `group` is that
+ * rank's number for this segment's group. */
 void rondel__segment_share_doorbells(rondel_segment *self, int local_rank,
                                      const rondel_segment *owner,
-                                     int owner_local_rank);
+                                     int owner_local_rank, int group);
 
 /* Leave the segment mapped for good, since the transport may yet write to it.
  */
@@ -64,6 +65,15 @@ void rondel__segment_notify(rondel_segment *self);
 
 /* As rondel__segment_notify(), but idle peers wake too. */
 void rondel__segment_notify_all(rondel_segment *self);
+
+/* A rank does not poll the segment of an idle group. A peer's next notification
+ * ends that state, and adds the group to a set that the doorbells' owner keeps.
+ * To miss nothing, set it idle and then look for work once more. */
+void rondel__segment_set_idle(rondel_segment *self, bool idle);
+bool rondel__segment_is_idle(const rondel_segment *self);
+
+/* Take a group's number out of that set. Returns -1 if the set is empty. */
+int rondel__segment_take_notified(rondel_segment *self);
 
 /* To sleep without missing a wake-up: read the count, listen, look for work
  * once more, and then sleep on that count. */

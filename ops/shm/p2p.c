@@ -192,7 +192,7 @@ rondel_status rondel__shm_p2p_open(const rondel_backend_context *ctx,
                                    rondel_p2p_backend **backend)
 {
     static const rondel_p2p_ops ops = {"shm",    shm_claim,   shm_send,
-                                       shm_peek, shm_consume, free};
+                                       shm_peek, shm_consume, .close = free};
     int local_size = ctx->node_shares_segment ? ctx->placement->local_size : 1;
     shm_p2p *self =
         calloc(1, sizeof *self + (size_t)local_size * sizeof *self->counts);
