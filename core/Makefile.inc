@@ -3,6 +3,7 @@ libengine_la_SOURCES += \
 	core/containers/free_list.c core/containers/free_list.h \
 	core/containers/hash.h \
 	core/containers/hash_table.c core/containers/hash_table.h \
+	core/containers/keyed_queue.c core/containers/keyed_queue.h \
 	core/containers/slabs.c core/containers/slabs.h
 
 libengine_la_SOURCES += \

@@ -5,6 +5,10 @@
 
 #include <stdlib.h>
 
+/* A step tests only so many staged calls in vain, and puts those last. So its
+ * cost does not grow with the calls that wait for their streams. */
+enum { MOST_VAIN_TESTS = 16 };
+
 typedef enum transfer_state {
     OWES_STAMP,   /* Its PROPOSAL or AGREEMENT has yet to be sent. */
     AWAITS_STAMP, /* Only a receive does. */
@@ -25,9 +29,10 @@ struct rondel_device_peer {
     rondel_device_peer *next;
     int rank;
     rondel_pair *pair;
+    struct rondel_rts_list matched; /* and not yet answered */
     struct transfers waiting;
     struct rondel_requests launched; /* in the order of the launches */
-    size_t unfinished;               /* on both lists */
+    size_t unfinished;               /* waiting or launched */
 };
 
 static bool is_send(const rondel_request *request)
@@ -74,6 +79,7 @@ static rondel_status open_peer(rondel_p2p *p2p, int rank,
         return status;
     }
     peer->rank = rank;
+    STAILQ_INIT(&peer->matched);
     TAILQ_INIT(&peer->waiting);
     STAILQ_INIT(&peer->launched);
     peer->next = p2p->device_peers;
@@ -206,7 +212,7 @@ static rondel_status on_proposal(rondel_p2p *p2p, rondel_device_peer *peer,
     fresh = begin_transfer(peer, send, p2p->queue->placement->rank);
     if (!fresh)
         return rondel__no_memory("a send");
-    rondel__requests_remove(&p2p->awaiting_cts, send);
+    rondel__keyed_remove(&p2p->awaiting_cts, &send->keyed);
     rondel__request_agree(send);
     rondel__pair_agree(peer->pair, &fresh->turn, stamp);
     return RONDEL_OK;
@@ -257,10 +263,13 @@ rondel_status rondel__transfers_read(rondel_p2p *p2p, int rank,
 
 /* ---- Matched receives ---- */
 
-static rondel_request *unlist(rondel_p2p *p2p, rondel_rts *rts)
+static rondel_rts *pop_rts(struct rondel_rts_list *list)
 {
-    STAILQ_REMOVE(&p2p->matched_on_device, rts, rondel_rts, link);
-    return rts->receive;
+    rondel_rts *rts = STAILQ_FIRST(list);
+
+    if (rts)
+        STAILQ_REMOVE_HEAD(list, link);
+    return rts;
 }
 
 /* A rank's send to itself needs no turn, and no answer. */
@@ -269,11 +278,11 @@ static rondel_status start_copy(rondel_p2p *p2p, rondel_device_peer *peer,
 {
     rondel_request *send =
         rondel__p2p_find(&p2p->awaiting_cts, peer->rank, rts->number);
-    rondel_request *receive = unlist(p2p, rts);
+    rondel_request *receive = rts->receive;
     rondel_status status;
 
     rondel__rts_free(rts);
-    rondel__requests_remove(&p2p->awaiting_cts, send);
+    rondel__keyed_remove(&p2p->awaiting_cts, &send->keyed);
     STAILQ_INSERT_TAIL(&peer->launched, send, link);
     STAILQ_INSERT_TAIL(&peer->launched, receive, link);
     peer->unfinished += 2;
@@ -288,17 +297,22 @@ static rondel_status start_copy(rondel_p2p *p2p, rondel_device_peer *peer,
 /* Receivers hold back while a pair has much to do, since CUDA makes a thread
  * wait once a stream is full. */
 static rondel_status start_direct(rondel_p2p *p2p, rondel_device_peer *peer,
-                                  rondel_rts *rts)
+                                  bool *moved)
 {
-    if (peer->unfinished >= RONDEL_GPU_INFLIGHT)
-        return RONDEL_PENDING;
-    if (peer->rank == p2p->queue->placement->rank)
-        return start_copy(p2p, peer, rts);
-    if (!begin_transfer(peer, rts->receive, peer->rank))
-        return rondel__no_memory("a receive");
-    unlist(p2p, rts);
-    rondel__rts_free(rts);
-    return RONDEL_OK;
+    rondel_status status = RONDEL_OK;
+
+    while (status == RONDEL_OK && !STAILQ_EMPTY(&peer->matched) &&
+           peer->unfinished < RONDEL_GPU_INFLIGHT) {
+        if (peer->rank == p2p->queue->placement->rank)
+            status = start_copy(p2p, peer, pop_rts(&peer->matched));
+        else if (begin_transfer(peer, STAILQ_FIRST(&peer->matched)->receive,
+                                peer->rank))
+            rondel__rts_free(pop_rts(&peer->matched));
+        else
+            return rondel__no_memory("a receive");
+        *moved = true;
+    }
+    return status;
 }
 
 static rondel_status test_ready(const rondel_request *request)
@@ -308,34 +322,39 @@ static rondel_status test_ready(const rondel_request *request)
 }
 
 /* A group that has ended does not wait for the receiver's stream. */
-static rondel_status start_staged(rondel_p2p *p2p, rondel_rts *rts,
-                                  const rondel_notice *end)
+static rondel_status start_staged(rondel_p2p *p2p, rondel_device_peer *peer,
+                                  const rondel_notice *end, bool *moved)
 {
-    rondel_status status = test_ready(rts->receive);
+    struct rondel_rts_list unready = STAILQ_HEAD_INITIALIZER(unready);
+    rondel_status status = RONDEL_OK;
+    rondel_rts *rts;
 
-    if (status < RONDEL_OK || (status == RONDEL_PENDING && !end))
-        return status;
-    unlist(p2p, rts);
-    if (status == RONDEL_OK)
-        rondel__p2p_answer(p2p, rts, RONDEL_OK, NULL);
-    else
-        rondel__p2p_answer(p2p, rts, end->status, end->text);
-    return RONDEL_OK;
+    for (int vain = 0; vain < MOST_VAIN_TESTS && status >= RONDEL_OK &&
+                       (rts = pop_rts(&peer->matched));) {
+        status = test_ready(rts->receive);
+        if (status == RONDEL_OK) {
+            rondel__p2p_answer(p2p, rts, RONDEL_OK, NULL);
+        } else if (status == RONDEL_PENDING && end) {
+            rondel__p2p_answer(p2p, rts, end->status, end->text);
+        } else {
+            STAILQ_INSERT_TAIL(&unready, rts, link);
+            vain++;
+            continue;
+        }
+        *moved = true;
+    }
+    STAILQ_CONCAT(&peer->matched, &unready);
+    return status;
 }
 
-static rondel_status start_receive(rondel_p2p *p2p, rondel_rts *rts,
-                                   const rondel_notice *end)
+static rondel_status start_receives(rondel_p2p *p2p, rondel_device_peer *peer,
+                                    const rondel_notice *end, bool *moved)
 {
-    rondel_device_peer *peer;
-    rondel_status status = open_peer(p2p, rts->peer, &peer);
-
-    if (status != RONDEL_OK)
-        return status;
     switch (rondel__pair_state(peer->pair)) {
     case RONDEL_PAIR_DIRECT:
-        return start_direct(p2p, peer, rts);
+        return start_direct(p2p, peer, moved);
     case RONDEL_PAIR_STAGED:
-        return start_staged(p2p, rts, end);
+        return start_staged(p2p, peer, end, moved);
     default:
         return RONDEL_PENDING;
     }
@@ -343,44 +362,50 @@ static rondel_status start_receive(rondel_p2p *p2p, rondel_rts *rts,
 
 /* ---- Steps ---- */
 
-static rondel_status start_receives(rondel_p2p *p2p, const rondel_notice *end,
-                                    bool *moved)
+static rondel_status hand_matches_to_peers(rondel_p2p *p2p)
 {
-    rondel_status status = RONDEL_OK;
+    rondel_rts *rts;
 
-    for (rondel_rts *rts = STAILQ_FIRST(&p2p->matched_on_device), *next;
-         rts && status >= RONDEL_OK; rts = next) {
-        next = STAILQ_NEXT(rts, link);
-        status = start_receive(p2p, rts, end);
-        *moved |= status == RONDEL_OK;
+    while ((rts = STAILQ_FIRST(&p2p->matched_on_device))) {
+        rondel_device_peer *peer;
+        rondel_status status = open_peer(p2p, rts->peer, &peer);
+
+        if (status != RONDEL_OK)
+            return status;
+        pop_rts(&p2p->matched_on_device);
+        STAILQ_INSERT_TAIL(&peer->matched, rts, link);
     }
-    return status;
+    return RONDEL_OK;
 }
 
 static rondel_status start_staged_sends(rondel_p2p *p2p, bool *moved)
 {
+    struct rondel_requests unready = STAILQ_HEAD_INITIALIZER(unready);
     rondel_status status = RONDEL_OK;
+    rondel_request *send;
 
-    for (rondel_request *send = STAILQ_FIRST(&p2p->awaiting_stream), *next;
-         send && status >= RONDEL_OK; send = next) {
-        next = STAILQ_NEXT(send, link);
+    for (int vain = 0; vain < MOST_VAIN_TESTS && status >= RONDEL_OK &&
+                       (send = rondel__requests_pop(&p2p->awaiting_stream));) {
         status = test_ready(send);
-        if (status != RONDEL_OK)
-            continue;
-        rondel__requests_remove(&p2p->awaiting_stream, send);
-        rondel__p2p_start_data(
-            p2p, send,
-            &rondel__p2p_endpoint(p2p, send->local.peer)->data_to_send);
-        *moved = true;
+        if (status == RONDEL_OK) {
+            rondel__p2p_start_data(p2p, send);
+            *moved = true;
+        } else {
+            STAILQ_INSERT_TAIL(&unready, send, link);
+            vain++;
+        }
     }
+    STAILQ_CONCAT(&p2p->awaiting_stream, &unready);
     return status;
 }
 
 static rondel_status step_peer(rondel_p2p *p2p, rondel_device_peer *peer,
-                               bool *moved)
+                               const rondel_notice *end, bool *moved)
 {
-    rondel_status status;
+    rondel_status status = start_receives(p2p, peer, end, moved);
 
+    if (status < RONDEL_OK)
+        return status;
     connect_peer(p2p, peer, moved);
     status = launch_waiting(p2p, peer, moved);
     return status == RONDEL_OK ? retire(p2p, peer, moved) : status;
@@ -389,23 +414,22 @@ static rondel_status step_peer(rondel_p2p *p2p, rondel_device_peer *peer,
 static bool has_work(const rondel_p2p *p2p)
 {
     for (const rondel_device_peer *at = p2p->device_peers; at; at = at->next)
-        if (at->unfinished > 0 ||
+        if (at->unfinished > 0 || !STAILQ_EMPTY(&at->matched) ||
             rondel__pair_state(at->pair) == RONDEL_PAIR_CONNECTING)
             return true;
-    return !STAILQ_EMPTY(&p2p->matched_on_device) ||
-           !STAILQ_EMPTY(&p2p->awaiting_stream);
+    return !STAILQ_EMPTY(&p2p->awaiting_stream);
 }
 
 rondel_status rondel__transfers_step(rondel_p2p *p2p, const rondel_notice *end,
                                      bool *moved)
 {
-    rondel_status status = start_receives(p2p, end, moved);
+    rondel_status status = hand_matches_to_peers(p2p);
 
     if (status >= RONDEL_OK)
         status = start_staged_sends(p2p, moved);
     for (rondel_device_peer *at = p2p->device_peers; at && status >= RONDEL_OK;
          at = at->next)
-        status = step_peer(p2p, at, moved);
+        status = step_peer(p2p, at, end, moved);
     if (status < RONDEL_OK)
         return status;
     return has_work(p2p) ? RONDEL_PENDING : RONDEL_OK;
@@ -444,8 +468,10 @@ bool rondel__transfers_fail_all(rondel_p2p *p2p, const rondel_notice *why,
 {
     rondel_rts *rts;
 
-    while ((rts = STAILQ_FIRST(&p2p->matched_on_device))) {
-        rondel__p2p_complete(p2p, unlist(p2p, rts), why->status, why->text);
+    for (rondel_device_peer *at = p2p->device_peers; at; at = at->next)
+        STAILQ_CONCAT(&p2p->matched_on_device, &at->matched);
+    while ((rts = pop_rts(&p2p->matched_on_device))) {
+        rondel__p2p_complete(p2p, rts->receive, why->status, why->text);
         rondel__rts_free(rts);
     }
     rondel__p2p_fail_list(p2p, &p2p->awaiting_stream, why);

@@ -31,15 +31,14 @@ static rondel_status on_cts(rondel_p2p *p2p, int peer,
 
     if (!send || head->status > 0)
         return rondel__frame_unexpected(p2p, peer);
-    rondel__requests_remove(&p2p->awaiting_cts, send);
+    rondel__keyed_remove(&p2p->awaiting_cts, &send->keyed);
     if (head->status == RONDEL_OK && send->payload.ready) {
         rondel__request_agree(send);
         STAILQ_INSERT_TAIL(&p2p->awaiting_stream, send, link);
         return RONDEL_OK;
     }
     if (head->status == RONDEL_OK) {
-        rondel__p2p_start_data(p2p, send,
-                               &rondel__p2p_endpoint(p2p, peer)->data_to_send);
+        rondel__p2p_start_data(p2p, send);
         return RONDEL_OK;
     }
     rondel__set_error("%.*s", (int)body.size, (const char *)body.data);
@@ -84,7 +83,7 @@ static rondel_status on_data(rondel_p2p *p2p, int peer,
         return status;
     receive->unfinished -= body.size;
     if (receive->unfinished == 0) {
-        rondel__requests_remove(&p2p->awaiting_data, receive);
+        rondel__keyed_remove(&p2p->awaiting_data, &receive->keyed);
         rondel__p2p_complete(p2p, receive, RONDEL_OK, NULL);
     }
     return RONDEL_OK;
@@ -136,7 +135,7 @@ static bool send_rts(rondel_p2p *p2p, rondel_endpoint *endpoint)
         return false;
     send->number = p2p->next_number++;
     rondel__requests_pop(&endpoint->rts_to_send);
-    STAILQ_INSERT_TAIL(&p2p->awaiting_cts, send, link);
+    rondel__p2p_await_frame(&p2p->awaiting_cts, send);
     return true;
 }
 
@@ -272,7 +271,8 @@ rondel_progress rondel__p2p_step(rondel_p2p *p2p, const rondel_notice *end,
     for (int i = 0; i < p2p->endpoint_count; i++)
         if (!step_endpoint(p2p, &p2p->endpoints[i], end, &moved, status))
             return RONDEL_BROKEN;
-    p2p->active |= p2p->pending > 0 || p2p->awaits_gpu;
+    /* A frame that has arrived may be the first of many. */
+    p2p->active |= moved || p2p->pending > 0 || p2p->awaits_gpu;
     if (moved)
         return RONDEL_MOVED;
     if (!p2p->active)
@@ -297,7 +297,7 @@ void rondel__p2p_fail_all(rondel_p2p *p2p, const rondel_notice *why, bool wait)
     /* Closing the staging may wait for all kernels, so NCCL's go first. */
     p2p->active = !rondel__transfers_fail_all(p2p, why, wait);
     rondel__p2p_reject_unmatched(p2p, why);
-    rondel__p2p_fail_list(p2p, &p2p->awaiting_cts, why);
+    rondel__p2p_fail_queue(p2p, &p2p->awaiting_cts, why);
     if (p2p->active)
         return;
     for (int i = 0; i < p2p->endpoint_count; i++) {
@@ -305,7 +305,7 @@ void rondel__p2p_fail_all(rondel_p2p *p2p, const rondel_notice *why, bool wait)
         p2p->endpoints[i].staging = NULL;
         rondel__p2p_fail_list(p2p, &p2p->endpoints[i].data_to_send, why);
     }
-    rondel__p2p_fail_list(p2p, &p2p->awaiting_data, why);
+    rondel__p2p_fail_queue(p2p, &p2p->awaiting_data, why);
 }
 
 /* ---- Opening and closing ---- */
@@ -333,12 +333,13 @@ rondel_status rondel__p2p_open(rondel_p2p *p2p, rondel_queue *queue,
     p2p->queue = queue;
     p2p->backend_ctx = backend_ctx;
     STAILQ_INIT(&p2p->unposted);
-    STAILQ_INIT(&p2p->awaiting_cts);
-    STAILQ_INIT(&p2p->unmatched);
-    STAILQ_INIT(&p2p->awaiting_data);
-    STAILQ_INIT(&p2p->unexpected_rts);
     STAILQ_INIT(&p2p->matched_on_device);
     STAILQ_INIT(&p2p->awaiting_stream);
+    if (!rondel__keyed_init(&p2p->unmatched) ||
+        !rondel__keyed_init(&p2p->unexpected_rts) ||
+        !rondel__keyed_init(&p2p->awaiting_cts) ||
+        !rondel__keyed_init(&p2p->awaiting_data))
+        return rondel__no_memory("sends and receives");
     status = add_endpoint(p2p, rondel__shm_p2p_open);
     if (status == RONDEL_OK && !backend_ctx->shm_collectives &&
         backend_ctx->placement->size > 1)
@@ -362,7 +363,14 @@ bool rondel__p2p_release(rondel_p2p *p2p)
 
 void rondel__p2p_close(rondel_p2p *p2p)
 {
-    free_rts_list(&p2p->unexpected_rts);
+    rondel_rts *rts;
+
+    while ((rts = rondel__p2p_pop_unexpected(p2p)))
+        rondel__rts_free(rts);
+    rondel__keyed_destroy(&p2p->unmatched);
+    rondel__keyed_destroy(&p2p->unexpected_rts);
+    rondel__keyed_destroy(&p2p->awaiting_cts);
+    rondel__keyed_destroy(&p2p->awaiting_data);
     rondel__transfers_close(p2p, true);
     while (p2p->endpoint_count > 0) {
         rondel_endpoint *endpoint = &p2p->endpoints[--p2p->endpoint_count];

@@ -40,11 +40,14 @@ typedef struct rondel_p2p {
     rondel_endpoint endpoints[2]; /* shared memory, and MPI if needed */
     int endpoint_count;
     struct rondel_requests unposted;
-    struct rondel_requests awaiting_cts;
-    struct rondel_requests unmatched;     /* receives */
-    struct rondel_requests awaiting_data; /* receives */
-    struct rondel_rts_list unexpected_rts;
-    struct rondel_rts_list matched_on_device; /* and not yet answered */
+
+    /* By peer and tag. An unexpected RTS is in its queue twice: under its
+     * sender, and under RONDEL_ANY_RANK. */
+    rondel_keyed_queue unmatched, unexpected_rts;
+    /* Sends and receives, by peer and by the send's number. */
+    rondel_keyed_queue awaiting_cts, awaiting_data;
+
+    struct rondel_rts_list matched_on_device; /* since the last step */
     struct rondel_requests
         awaiting_stream; /* staged sends that have their CTS */
     rondel_device_peer *device_peers;
@@ -83,7 +86,7 @@ rondel_progress rondel__p2p_step(rondel_p2p *p2p, const rondel_notice *end,
 
 static inline bool rondel__p2p_moves_data(const rondel_p2p *p2p)
 {
-    return !STAILQ_EMPTY(&p2p->awaiting_data) ||
+    return rondel__keyed_first(&p2p->awaiting_data) ||
            !STAILQ_EMPTY(&p2p->endpoints[0].data_to_send) ||
            !STAILQ_EMPTY(&p2p->endpoints[1].data_to_send);
 }

@@ -11,14 +11,26 @@ void rondel__rts_free(rondel_rts *rts)
     free(rts);
 }
 
-rondel_request *rondel__p2p_find(const struct rondel_requests *list, int peer,
+static rondel_queue_key key_of(int peer, uint64_t tag_or_number)
+{
+    return (rondel_queue_key){(uint64_t)peer, tag_or_number};
+}
+
+static rondel_request *request_of(rondel_keyed_link *link)
+{
+    return link ? RONDEL_CONTAINER_OF(link, rondel_request, keyed) : NULL;
+}
+
+void rondel__p2p_await_frame(rondel_keyed_queue *queue, rondel_request *request)
+{
+    rondel__keyed_push(queue, &request->keyed,
+                       key_of(request->local.peer, request->number));
+}
+
+rondel_request *rondel__p2p_find(const rondel_keyed_queue *queue, int peer,
                                  uint64_t number)
 {
-    rondel_request *at = STAILQ_FIRST(list);
-
-    while (at && (at->local.peer != peer || at->number != number))
-        at = STAILQ_NEXT(at, link);
-    return at;
+    return request_of(rondel__keyed_find(queue, key_of(peer, number)));
 }
 
 rondel_endpoint *rondel__p2p_endpoint(rondel_p2p *p2p, int peer)
@@ -84,6 +96,17 @@ void rondel__p2p_fail_list(rondel_p2p *p2p, struct rondel_requests *list,
         rondel__p2p_complete(p2p, request, why->status, why->text);
 }
 
+void rondel__p2p_fail_queue(rondel_p2p *p2p, rondel_keyed_queue *queue,
+                            const rondel_notice *why)
+{
+    rondel_request *request;
+
+    while ((request = request_of(rondel__keyed_first(queue)))) {
+        rondel__keyed_remove(queue, &request->keyed);
+        rondel__p2p_complete(p2p, request, why->status, why->text);
+    }
+}
+
 void rondel__p2p_note_start(rondel_request *request)
 {
     rondel__request_agree(request);
@@ -91,15 +114,18 @@ void rondel__p2p_note_start(rondel_request *request)
         request->submitted_ns = rondel_clock_ns();
 }
 
-void rondel__p2p_start_data(rondel_p2p *p2p, rondel_request *request,
-                            struct rondel_requests *list)
+void rondel__p2p_start_data(rondel_p2p *p2p, rondel_request *request)
 {
+    rondel_endpoint *endpoint = rondel__p2p_endpoint(p2p, request->local.peer);
+
     rondel__p2p_note_start(request);
     request->unfinished = bytes_of(request);
-    if (request->unfinished > 0)
-        STAILQ_INSERT_TAIL(list, request, link);
-    else
+    if (request->unfinished == 0)
         rondel__p2p_complete(p2p, request, RONDEL_OK, NULL);
+    else if (request->local.role == RONDEL_ROLE_SEND)
+        STAILQ_INSERT_TAIL(&endpoint->data_to_send, request, link);
+    else
+        rondel__p2p_await_frame(&p2p->awaiting_data, request);
 }
 
 /* ---- Matching ---- */
@@ -140,7 +166,7 @@ void rondel__p2p_answer(rondel_p2p *p2p, rondel_rts *rts, rondel_status status,
 {
     queue_cts(p2p, rts, status, message);
     if (status == RONDEL_OK)
-        rondel__p2p_start_data(p2p, rts->receive, &p2p->awaiting_data);
+        rondel__p2p_start_data(p2p, rts->receive);
     else
         rondel__p2p_complete(p2p, rts->receive, status, message);
 }
@@ -166,40 +192,64 @@ static void match(rondel_p2p *p2p, rondel_rts *rts, rondel_request *receive)
     }
 }
 
-static bool matches(const rondel_rts *rts, const rondel_request *receive)
+/* The oldest receive that the RTS matches, or NULL. */
+static rondel_request *find_receive(const rondel_p2p *p2p,
+                                    const rondel_rts *rts)
 {
-    const rondel_local_args *wanted = &receive->local;
+    uint64_t tag = (uint64_t)rts->tag;
+    rondel_keyed_link *exact =
+        rondel__keyed_find(&p2p->unmatched, key_of(rts->peer, tag));
+    rondel_keyed_link *any =
+        rondel__keyed_find(&p2p->unmatched, key_of(RONDEL_ANY_RANK, tag));
 
-    return wanted->tag == rts->tag &&
-           (wanted->peer == rts->peer || wanted->peer == RONDEL_ANY_RANK);
+    return request_of(exact && (!any || exact->position < any->position) ? exact
+                                                                         : any);
 }
 
 void rondel__p2p_match(rondel_p2p *p2p, rondel_rts *rts)
 {
-    rondel_request *receive = STAILQ_FIRST(&p2p->unmatched);
+    rondel_request *receive = find_receive(p2p, rts);
 
-    while (receive && !matches(rts, receive))
-        receive = STAILQ_NEXT(receive, link);
-    if (!receive) {
-        STAILQ_INSERT_TAIL(&p2p->unexpected_rts, rts, link);
+    if (receive) {
+        rondel__keyed_remove(&p2p->unmatched, &receive->keyed);
+        match(p2p, rts, receive);
         return;
     }
-    rondel__requests_remove(&p2p->unmatched, receive);
-    match(p2p, rts, receive);
+    rondel__keyed_push(&p2p->unexpected_rts, &rts->by_sender,
+                       key_of(rts->peer, (uint64_t)rts->tag));
+    rondel__keyed_push(&p2p->unexpected_rts, &rts->by_any_rank,
+                       key_of(RONDEL_ANY_RANK, (uint64_t)rts->tag));
+}
+
+/* The link is either of an RTS's two. */
+static rondel_rts *take_unexpected(rondel_p2p *p2p, rondel_keyed_link *link)
+{
+    rondel_rts *rts = link->key.first == (uint64_t)RONDEL_ANY_RANK
+                          ? RONDEL_CONTAINER_OF(link, rondel_rts, by_any_rank)
+                          : RONDEL_CONTAINER_OF(link, rondel_rts, by_sender);
+
+    rondel__keyed_remove(&p2p->unexpected_rts, &rts->by_sender);
+    rondel__keyed_remove(&p2p->unexpected_rts, &rts->by_any_rank);
+    return rts;
+}
+
+rondel_rts *rondel__p2p_pop_unexpected(rondel_p2p *p2p)
+{
+    rondel_keyed_link *link = rondel__keyed_first(&p2p->unexpected_rts);
+
+    return link ? take_unexpected(p2p, link) : NULL;
 }
 
 static void post_receive(rondel_p2p *p2p, rondel_request *receive)
 {
-    rondel_rts *rts = STAILQ_FIRST(&p2p->unexpected_rts);
+    rondel_queue_key key =
+        key_of(receive->local.peer, (uint64_t)receive->local.tag);
+    rondel_keyed_link *link = rondel__keyed_find(&p2p->unexpected_rts, key);
 
-    while (rts && !matches(rts, receive))
-        rts = STAILQ_NEXT(rts, link);
-    if (!rts) {
-        STAILQ_INSERT_TAIL(&p2p->unmatched, receive, link);
-        return;
-    }
-    STAILQ_REMOVE(&p2p->unexpected_rts, rts, rondel_rts, link);
-    match(p2p, rts, receive);
+    if (link)
+        match(p2p, take_unexpected(p2p, link), receive);
+    else
+        rondel__keyed_push(&p2p->unmatched, &receive->keyed, key);
 }
 
 void rondel__p2p_post(rondel_p2p *p2p)
@@ -228,11 +278,9 @@ void rondel__p2p_reject_unmatched(rondel_p2p *p2p, const rondel_notice *why)
         p2p->pending++;
         rondel__p2p_complete(p2p, request, why->status, why->text);
     }
-    rondel__p2p_fail_list(p2p, &p2p->unmatched, why);
+    rondel__p2p_fail_queue(p2p, &p2p->unmatched, why);
     for (int i = 0; i < p2p->endpoint_count; i++)
         rondel__p2p_fail_list(p2p, &p2p->endpoints[i].rts_to_send, why);
-    while ((rts = STAILQ_FIRST(&p2p->unexpected_rts))) {
-        STAILQ_REMOVE_HEAD(&p2p->unexpected_rts, link);
+    while ((rts = rondel__p2p_pop_unexpected(p2p)))
         queue_cts(p2p, rts, why->status, why->text);
-    }
 }

@@ -6,6 +6,7 @@
 #define RONDEL_COORDINATOR_REQUEST_REQUEST_H
 
 #include "coordinator/call/call.h"
+#include "core/containers/keyed_queue.h"
 #include "core/util/util.h"
 
 #include <stdatomic.h>
@@ -70,6 +71,7 @@ struct rondel_request {
     _Atomic rondel_launch_state launch; /* read without the lock */
     rondel_local_args local;
     rondel_payload payload;
+    rondel_keyed_link keyed; /* in one of p2p's keyed queues */
 };
 
 STAILQ_HEAD(rondel_requests, rondel_request);
@@ -82,12 +84,6 @@ static inline rondel_request *rondel__requests_pop(struct rondel_requests *list)
     if (request)
         STAILQ_REMOVE_HEAD(list, link);
     return request;
-}
-
-static inline void rondel__requests_remove(struct rondel_requests *list,
-                                           rondel_request *request)
-{
-    STAILQ_REMOVE(list, request, rondel_request, link);
 }
 
 /* Room for the description of a call that has no name. */
