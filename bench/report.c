@@ -44,6 +44,8 @@ static void print_arguments(const bench_options *options,
                options_in_place(options, collective) ? "in" : "out of");
     if (options->plan)
         printf(", by plans");
+    if (collective_has(collective, HAS_DATA) && options->shared)
+        printf(", shared tensors");
     putchar('\n');
 }
 
@@ -141,6 +143,7 @@ static void begin_object(const bench_workload *workload)
            options_compression_name(workload->call.compression),
            workload->in_place ? "true" : "false");
     printf(", \"plan\": %s", options->plan ? "true" : "false");
+    printf(", \"shared\": %s", options->shared ? "true" : "false");
 }
 
 static void begin_row(const bench_workload *workload)

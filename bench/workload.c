@@ -86,6 +86,16 @@ static bool all_in_place(const bench_options *options)
     return true;
 }
 
+static void *allocate_host(const bench_run *run, size_t bytes)
+{
+    void *memory;
+
+    if (!run->options.shared)
+        return aligned_alloc(PAGE_BYTES, bytes);
+    rondel_alloc(run->job.engine, bytes, &memory);
+    return memory;
+}
+
 void workload_reserve(bench_run *run)
 {
     const bench_options *options = &run->options;
@@ -95,7 +105,7 @@ void workload_reserve(bench_run *run)
 
     snprintf(problem, sizeof problem,
              "cannot allocate %zu bytes for the tensors", bytes);
-    run->host = aligned_alloc(PAGE_BYTES, bytes);
+    run->host = allocate_host(run, bytes);
     job_exit_on_problem(&run->job, run->host ? NULL : problem, EXIT_FAILURE);
     pattern_poison(run->host, bytes);
     if (options->memory == RONDEL_CUDA)
@@ -106,7 +116,7 @@ void workload_unreserve(bench_run *run)
 {
     if (run->gpu)
         gpu_close(run->gpu);
-    free(run->host);
+    (run->options.shared ? rondel_free : free)(run->host);
 }
 
 static bench_parts list_parts(const bench_partition *partition, int rank,

@@ -411,7 +411,8 @@ typedef struct rondel_output {
  *
  * Called at most once for each tensor, and just once if the call succeeds. It
  * runs before the request completes, on the engine's thread or on any that is
- * waiting for a request. Of Rondel it may call only rondel_scratch_alloc().
+ * waiting for a request. Of Rondel it may call only rondel_alloc() and
+ * rondel_scratch_alloc().
  * `output` lasts until it returns. An error fails the call on all ranks, and
  * leaves what was allocated for the list's other tensors undefined.
  *
@@ -876,6 +877,7 @@ typedef struct rondel_counters {
     /* The time in waits that have returned, summed over threads. A call that is
      * over in its first microsecond is not timed. */
     uint64_t blocked_ns;
+    uint64_t zero_copy_bytes; /* of `bytes`: see rondel_alloc() */
 } rondel_counters;
 
 /**

@@ -23,6 +23,8 @@ libengine_la_SOURCES += \
 	ops/shm/backend.c \
 	ops/shm/broadcast.c \
 	ops/shm/exchange.c \
+	ops/shm/offers.c ops/shm/offers.h \
 	ops/shm/oneshot.c ops/shm/oneshot.h \
 	ops/shm/p2p.c \
-	ops/shm/stages.c ops/shm/stages.h
+	ops/shm/stages.c ops/shm/stages.h \
+	ops/shm/zero_copy.c ops/shm/zero_copy.h

@@ -4,6 +4,7 @@
 #define RONDEL_OPS_BACKEND_H
 
 #include "core/net/job.h"
+#include "core/node/heap.h"
 #include "core/node/segment.h"
 #include "core/util/log.h"
 #include "core/util/settings.h"
@@ -13,12 +14,13 @@
 typedef struct rondel_backend_context {
     const rondel_settings *settings;
     const rondel_log *log;
-    const rondel_placement *placement;
+    const rondel_placement *placement, *world;
     const rondel_isa *isa;
     rondel_comm *data;
     const uint16_t *tags; /* by rank: the group's first tag; see job.h */
     /* It is shared if `node_shares_segment` is set, and otherwise private. */
     rondel_segment *segment;
+    rondel_heap *heap;        /* the engine's, or NULL */
     bool node_shares_segment; /* The node has several ranks, all mapping it. */
     /* The whole group is on this node, so collectives use the shm back end. */
     bool shm_collectives;
@@ -76,6 +78,12 @@ typedef struct rondel_backend {
     rondel_progress (*poll)(void *self, rondel_status *status);
     /* Stops touching the batch's tensors after a failure. It may be NULL. */
     void (*cancel)(void *self);
+
+    /* These two are NULL unless peers may work on this rank's tensors. The
+     * first counts such bytes in the batch that has just ended. The second ends
+     * that work for good once the group is broken, and may wait briefly. */
+    uint64_t (*zero_copy_bytes)(const void *self);
+    void (*withdraw)(void *self);
 
     void (*close)(void *self);
 } rondel_backend;

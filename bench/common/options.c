@@ -24,6 +24,7 @@ enum {
     FLAG_OUT_OF_PLACE,
     FLAG_SPACED,
     FLAG_PLAN,
+    FLAG_SHARED,
     FLAG_PAUSE,
     FLAG_MEMORY,
     FLAG_CPU_USE,
@@ -53,6 +54,7 @@ static const struct option flags[] = {
     {"check", required_argument, NULL, 'c'},
     {"spaced", no_argument, NULL, FLAG_SPACED},
     {"plan", no_argument, NULL, FLAG_PLAN},
+    {"shared", no_argument, NULL, FLAG_SHARED},
     {"pause", required_argument, NULL, FLAG_PAUSE},
     {"memory", no_argument, NULL, FLAG_MEMORY},
     {"cpu-use", optional_argument, NULL, FLAG_CPU_USE},
@@ -67,17 +69,12 @@ static const struct option flags[] = {
 static const struct {
     int flag;
     unsigned traits;
-} required_traits[] = {{'b', HAS_DATA},
-                       {'e', HAS_DATA},
-                       {'f', HAS_DATA},
-                       {'i', HAS_DATA},
-                       {'d', HAS_DATA},
-                       {FLAG_SPACED, HAS_DATA},
-                       {FLAG_OUT_OF_PLACE, HAS_DATA},
-                       {'o', REDUCES},
-                       {FLAG_COMPRESSION, REDUCES},
-                       {'r', HAS_ROOT},
-                       {FLAG_MODEL, NAMED}};
+} required_traits[] = {{'b', HAS_DATA},         {'e', HAS_DATA},
+                       {'f', HAS_DATA},         {'i', HAS_DATA},
+                       {'d', HAS_DATA},         {FLAG_SPACED, HAS_DATA},
+                       {FLAG_SHARED, HAS_DATA}, {FLAG_OUT_OF_PLACE, HAS_DATA},
+                       {'o', REDUCES},          {FLAG_COMPRESSION, REDUCES},
+                       {'r', HAS_ROOT},         {FLAG_MODEL, NAMED}};
 
 /* Lists of words end with {0}. A value's first word is its name, and later
  * ones are how nccl-tests spells it. */
@@ -137,6 +134,7 @@ static const char help[] =
     "      --compression TYPE  send float32 as float16 or bfloat16 (none)\n"
     "      --out-of-place      keep input and output apart\n"
     "      --spaced            leave gaps between the tensors in memory\n"
+    "      --shared            take the tensors from rondel_alloc()\n"
     "\n"
     "The run:\n"
     "      --plan              make the calls through plans\n"
@@ -366,6 +364,9 @@ static void read_flag(bench_options *options, int flag)
     case FLAG_PLAN:
         options->plan = true;
         break;
+    case FLAG_SHARED:
+        options->shared = true;
+        break;
     case FLAG_PAUSE:
         options->pause_ms = read_count(options, flag, 0);
         break;
@@ -435,6 +436,9 @@ static void check_combination(bench_options *options)
         add_problem(options, "--plan does not apply to %s",
                     fixed_calls ? fixed_calls
                                 : collective_name(options->collectives.first));
+    else if (options->shared && (fixed_calls || options->memory != RONDEL_HOST))
+        add_problem(options, "--shared does not go with %s",
+                    fixed_calls ? fixed_calls : "a GPU");
     else if (fixed_calls && options->collectives.last != ALLREDUCE)
         add_problem(options, "%s measures allreduce only", fixed_calls);
     else if (options->action == ACTION_TRACING &&

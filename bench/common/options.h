@@ -51,6 +51,7 @@ typedef struct bench_options {
     bool out_of_place;
     bool spaced;
     bool plan;
+    bool shared;
     bool json;
     char problem[512];
 } bench_options;

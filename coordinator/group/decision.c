@@ -193,13 +193,14 @@ static void check_order(rondel_group *group, const rondel_entry *entry,
 
 /* The abort is carried out after the decisions that have already arrived. A
  * barrier or an eager call among those would succeed before it. */
-static rondel_status check_abort(const rondel_group *group)
+static rondel_status check_abort(rondel_group *group)
 {
     const rondel_notice *notice = &group->abort_notice;
 
-    return group->aborting && notice->broken
-               ? rondel__fail(notice->status, "%s", notice->text)
-               : RONDEL_OK;
+    if (!group->aborting || !notice->broken)
+        return RONDEL_OK;
+    rondel__runner_withdraw(&group->runner);
+    return rondel__fail(notice->status, "%s", notice->text);
 }
 
 /* ---- The listener ---- */
@@ -213,7 +214,7 @@ static void run_request(rondel_group *group, rondel_request *request,
                                       : NULL;
 
     if (eager_payloads)
-        rondel__runner_reduce_eager(&group->runner, request, eager_payloads);
+        rondel__runner_run_eager(&group->runner, request, eager_payloads);
     else
         rondel__runner_add(&group->runner, request, absent);
 }
@@ -274,8 +275,10 @@ static void on_ended(void *arg, const rondel_notice *notice)
     rondel_group *group = arg;
     rondel_request *request;
 
-    if (notice->broken)
+    if (notice->broken) {
+        rondel__runner_withdraw(&group->runner);
         rondel__runtime_mark_fault();
+    }
     if (is_failure(group, notice))
         rondel__dump_on_failure(group->queue.context, notice);
     if (group == group->world)

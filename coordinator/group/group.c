@@ -125,6 +125,7 @@ rondel_status rondel__group_open_segment(rondel_group *group,
         (rondel_backend_context){.settings = &context->settings,
                                  .log = &context->log,
                                  .placement = placement,
+                                 .world = &context->job.placement,
                                  .isa = context->isa,
                                  .data = &context->job.data,
                                  .tags = group->tags};
@@ -175,6 +176,7 @@ rondel_status rondel__group_open(rondel_group *group)
     rondel_queue *queue = &group->queue;
     rondel_status status;
 
+    group->backend_ctx.heap = queue->context->heap;
     queue->key = key_of(group);
     TAILQ_INIT(&queue->undecided);
     TAILQ_INIT(&queue->history.pending);

@@ -153,9 +153,9 @@ static void put_counters(json_writer *self)
     put(self,
         "\n \"counters\": {\"calls\": %" PRIu64 ", \"failed_calls\": %" PRIu64
         ", \"batches\": %" PRIu64 ", \"bytes\": %" PRIu64
-        ", \"blocked_ns\": %" PRIu64 "},",
+        ", \"blocked_ns\": %" PRIu64 ", \"zero_copy_bytes\": %" PRIu64 "},",
         counters->calls, counters->failed_calls, counters->batches,
-        counters->bytes, counters->blocked_ns);
+        counters->bytes, counters->blocked_ns, counters->zero_copy_bytes);
     open_list(self, "came_last");
     for (int rank = 0; rank < self->context->job.placement.size; rank++) {
         const rondel_lateness *late = &self->context->lateness[rank];

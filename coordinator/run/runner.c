@@ -5,8 +5,10 @@
 #include "core/util/clock.h"
 #include "core/util/dtype.h"
 #include "ops/shm/oneshot.h"
+#include "ops/shm/zero_copy.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static const rondel_backend *
 host_backend(const rondel_backend_context *backend_ctx)
@@ -112,7 +114,8 @@ static void record_run(const rondel_runner *runner, const rondel_run *run)
     const rondel_batch *batch = run->batch;
     const char *path = batch->memory == RONDEL_CUDA
                            ? rondel__cuda_path_name(runner->cuda)
-                           : runner->host.backend->name;
+                       : run->zero_copy_bytes > 0 ? "zero-copy"
+                                                  : runner->host.backend->name;
 
     rondel__tracing_batch(
         runner->queue,
@@ -128,6 +131,22 @@ static void record_run(const rondel_runner *runner, const rondel_run *run)
 
 /* ---- Eager calls, whose data travels with the negotiation ---- */
 
+/* A shared tensor that is too large to travel sends its place instead. */
+static bool pack_eager_place(rondel_runner *runner, rondel_channel *channel)
+{
+    rondel_place place;
+    char *payload;
+
+    if (!rondel__zero_copy_offer_eagerly(
+            rondel__shm_zero_copy(runner->host.self), &runner->eager_batch,
+            &place))
+        return false;
+    payload = channel->ops->reserve_eager(channel, sizeof place);
+    if (payload)
+        memcpy(payload, &place, sizeof place);
+    return payload != NULL;
+}
+
 bool rondel__runner_pack_eager(rondel_runner *runner, rondel_request *request,
                                rondel_channel *channel)
 {
@@ -139,9 +158,11 @@ bool rondel__runner_pack_eager(rondel_runner *runner, rondel_request *request,
         return false;
     rondel__batch_of(&runner->eager_batch,
                      rondel__payload_items(&request->payload));
-    if (!rondel__oneshot_prepare(kernel, backend_ctx->isa, &runner->eager_batch,
-                                 backend_ctx->placement->size))
-        return false;
+    runner->eager_place =
+        !rondel__oneshot_prepare(kernel, backend_ctx->isa, &runner->eager_batch,
+                                 backend_ctx->placement->size);
+    if (runner->eager_place)
+        return pack_eager_place(runner, channel);
     payload = channel->ops->reserve_eager(channel, runner->eager_batch.count *
                                                        kernel->wire_bytes);
     if (payload)
@@ -149,8 +170,8 @@ bool rondel__runner_pack_eager(rondel_runner *runner, rondel_request *request,
     return payload != NULL;
 }
 
-void rondel__runner_reduce_eager(rondel_runner *runner, rondel_request *request,
-                                 const void **eager_payloads)
+static void reduce_eager(rondel_runner *runner, rondel_request *request,
+                         const void **eager_payloads)
 {
     rondel_item *item = rondel__payload_items(&request->payload);
     rondel_run run = begin_run(runner, &runner->eager_batch, &item);
@@ -162,6 +183,18 @@ void rondel__runner_reduce_eager(rondel_runner *runner, rondel_request *request,
     rondel__count_batch(&request->context->counters,
                         bytes_of(&runner->eager_batch));
     rondel__request_complete(request);
+}
+
+void rondel__runner_run_eager(rondel_runner *runner, rondel_request *request,
+                              const void **eager_payloads)
+{
+    if (!runner->eager_place) {
+        reduce_eager(runner, request, eager_payloads);
+        return;
+    }
+    rondel__zero_copy_accept_eager(rondel__shm_zero_copy(runner->host.self),
+                                   eager_payloads);
+    rondel__runner_add(runner, request, 0);
 }
 
 /* ---- Batches ---- */
@@ -255,6 +288,7 @@ static void end_run(rondel_runner *runner, const rondel_run *run,
     if (status == RONDEL_OK)
         rondel__count_batch(&runner->queue->context->counters,
                             bytes_of(run->batch));
+    runner->queue->context->counters.zero_copy_bytes += run->zero_copy_bytes;
     for (size_t i = 0; i < run->batch->span_count; i++) {
         rondel_request *request = run->items[i]->request;
 
@@ -284,6 +318,9 @@ static rondel_progress step_host(rondel_runner *runner, rondel_status *status)
     if (next) {
         launch(runner, next);
     } else {
+        if (runner->host.backend->zero_copy_bytes)
+            runner->run.zero_copy_bytes =
+                runner->host.backend->zero_copy_bytes(runner->host.self);
         set_allocation_errors(runner);
         end_batch(runner, RONDEL_OK, NULL);
     }
@@ -408,6 +445,12 @@ rondel_progress rondel__runner_step(rondel_runner *runner,
         return progress;
     return rondel__fusion_ready(&runner->fusion) ? RONDEL_POLLING
                                                  : end_cancelled(runner);
+}
+
+void rondel__runner_withdraw(rondel_runner *runner)
+{
+    if (runner->host.backend->withdraw)
+        runner->host.backend->withdraw(runner->host.self);
 }
 
 static void fail_running(rondel_runner *runner, const rondel_notice *why,

@@ -16,7 +16,8 @@ typedef struct rondel_run {
     rondel_item *const *items;
     uint64_t number;
     uint64_t begin_ns; /* 0 unless the timeline was recording */
-    bool fenced;       /* its requests have been given its fence */
+    uint64_t zero_copy_bytes;
+    bool fenced; /* its requests have been given its fence */
 } rondel_run;
 
 /* A copy of a batch that the GPU path has taken, so that fusion can form the
@@ -52,6 +53,7 @@ typedef struct rondel_runner {
 
     rondel_batch eager_batch; /* the latest that was packed */
     rondel_kernel eager_kernel;
+    bool eager_place; /* its place was packed, and not its data */
 
     rondel_flow_table table;
     rondel_size_exchange size_exchange;
@@ -77,18 +79,23 @@ void rondel__runner_reject(rondel_runner *runner, rondel_request *request,
                            rondel_status status, const char *message);
 
 /* The eager path: if the request is small enough, pack its data to travel with
- * its report. It must be this rank's only call in flight. */
+ * its report, or else the place of its shared tensor. It must be this rank's
+ * only call in flight. */
 bool rondel__runner_pack_eager(rondel_runner *runner, rondel_request *request,
                                rondel_channel *channel);
 
-/* Complete an agreed request from the eager payloads of all ranks. */
-void rondel__runner_reduce_eager(rondel_runner *runner, rondel_request *request,
-                                 const void **eager_payloads);
+/* Complete or add an agreed request, with the eager payloads of all ranks. */
+void rondel__runner_run_eager(rondel_runner *runner, rondel_request *request,
+                              const void **eager_payloads);
 
 /* Returns DONE if no batch is ready. BROKEN sets *status and this thread's
  * error message, and the batch stays until rondel__runner_fail_all(). */
 rondel_progress rondel__runner_step(rondel_runner *runner,
                                     rondel_status *status);
+
+/* Keep the peers away from this rank's shared tensors. Call this when the group
+ * breaks, before any request fails. */
+void rondel__runner_withdraw(rondel_runner *runner);
 
 /* Fail the running and the queued batches. If kernels may still touch their
  * tensors, it either waits for those or leaves the batches for the next

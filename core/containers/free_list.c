@@ -5,7 +5,7 @@
 
 static bool reserve(rondel_free_list *self, size_t count)
 {
-    rondel_interval *larger;
+    rondel_bounds *larger;
 
     if (count <= self->capacity)
         return true;
@@ -18,7 +18,7 @@ static bool reserve(rondel_free_list *self, size_t count)
 }
 
 static void insert_hole(rondel_free_list *self, size_t index,
-                        rondel_interval hole)
+                        rondel_bounds hole)
 {
     memmove(&self->holes[index + 1], &self->holes[index],
             (self->count++ - index) * sizeof hole);
@@ -36,22 +36,22 @@ bool rondel__free_list_init(rondel_free_list *self, size_t bytes)
     *self = (rondel_free_list){0};
     if (!reserve(self, 1))
         return false;
-    insert_hole(self, 0, (rondel_interval){0, bytes});
+    insert_hole(self, 0, (rondel_bounds){0, bytes});
     return true;
 }
 
 bool rondel__free_list_take(rondel_free_list *self, size_t bytes,
-                            rondel_interval *taken)
+                            rondel_bounds *taken)
 {
     /* With room for a hole beside each interval, giving back cannot fail. */
     if (!reserve(self, self->taken + 2))
         return false;
     for (size_t i = 0; i < self->count; i++) {
-        rondel_interval *hole = &self->holes[i];
+        rondel_bounds *hole = &self->holes[i];
 
         if (hole->end - hole->start < bytes)
             continue;
-        *taken = (rondel_interval){hole->start, hole->start + bytes};
+        *taken = (rondel_bounds){hole->start, hole->start + bytes};
         hole->start = taken->end;
         if (hole->start == hole->end)
             remove_hole(self, i);
@@ -76,7 +76,7 @@ static size_t first_hole_after(const rondel_free_list *self, size_t offset)
     return low;
 }
 
-void rondel__free_list_give(rondel_free_list *self, rondel_interval interval)
+void rondel__free_list_give(rondel_free_list *self, rondel_bounds interval)
 {
     size_t next = first_hole_after(self, interval.start);
 

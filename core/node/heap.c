@@ -21,7 +21,7 @@ typedef struct page {
 /* This is kept apart from the memory, which a forked child sees change. */
 typedef struct block {
     rondel_hash_link link;
-    rondel_interval interval;
+    rondel_bounds interval;
 } block;
 
 struct rondel_heap {
@@ -70,15 +70,15 @@ static void watch_forks(void)
 /* ---- Pages ---- */
 
 /* Here an interval counts pages. */
-static rondel_interval pages_under(rondel_interval bytes)
+static rondel_bounds pages_under(rondel_bounds bytes)
 {
-    return (rondel_interval){bytes.start / PAGE_BYTES,
-                             rondel__divide_up(bytes.end, PAGE_BYTES)};
+    return (rondel_bounds){bytes.start / PAGE_BYTES,
+                           rondel__divide_up(bytes.end, PAGE_BYTES)};
 }
 
-static rondel_interval bytes_of(size_t first_page, size_t end_page)
+static rondel_bounds bytes_of(size_t first_page, size_t end_page)
 {
-    return (rondel_interval){first_page * PAGE_BYTES, end_page * PAGE_BYTES};
+    return (rondel_bounds){first_page * PAGE_BYTES, end_page * PAGE_BYTES};
 }
 
 static bool is_idle(page any)
@@ -105,7 +105,7 @@ static void trim(rondel_heap *self)
 }
 
 /* The pages are then idle, even if only some could be had. */
-static bool reserve_pages(rondel_heap *self, rondel_interval pages)
+static bool reserve_pages(rondel_heap *self, rondel_bounds pages)
 {
     for (size_t at = pages.start, end; at < pages.end; at = end + 1) {
         for (end = at; end < pages.end && !self->pages[end].reserved;)
@@ -120,13 +120,13 @@ static bool reserve_pages(rondel_heap *self, rondel_interval pages)
     return true;
 }
 
-static void hold_pages(rondel_heap *self, rondel_interval pages)
+static void hold_pages(rondel_heap *self, rondel_bounds pages)
 {
     for (size_t at = pages.start; at < pages.end; at++)
         self->idle_pages -= self->pages[at].blocks++ == 0;
 }
 
-static void drop_pages(rondel_heap *self, rondel_interval pages)
+static void drop_pages(rondel_heap *self, rondel_bounds pages)
 {
     for (size_t at = pages.start; at < pages.end; at++)
         self->idle_pages += --self->pages[at].blocks == 0;
@@ -207,12 +207,23 @@ rondel_heap_file *rondel__heap_file(rondel_heap *self)
     return &self->file;
 }
 
+static bool lies_in(const rondel_heap *self, const void *memory)
+{
+    const rondel_heap_view *own = rondel__heap_file_own(&self->file);
+    size_t mapped_bytes = own->mapped_bytes;
+
+    return mapped_bytes > 0 &&
+           (uintptr_t)memory - (uintptr_t)own->base < mapped_bytes;
+}
+
 /* Writing to a page of a detached view copies it. */
 void rondel__heap_unshare(rondel_heap *self, void *memory, size_t bytes)
 {
     size_t step = (size_t)sysconf(_SC_PAGESIZE);
     volatile char *start = memory;
 
+    if (!lies_in(self, memory))
+        return;
     lock();
     rondel__heap_file_detach(&self->file);
     unlock();

@@ -41,8 +41,9 @@ static inline uint64_t rondel__heap_offset(const rondel_heap_file *file,
     return offset <= mapped_bytes - bytes ? offset : RONDEL_NOT_SHARED;
 }
 
-/* Put some memory out of the peers' reach, with its contents. The heap is then
- * ordinary memory for good. No other thread may be writing these bytes. */
+/* If the memory is the heap's, put it and its contents out of the peers' reach.
+ * The heap is then ordinary memory for good. No other thread may be writing
+ * these bytes. */
 void rondel__heap_unshare(rondel_heap *self, void *memory, size_t bytes);
 
 #endif

@@ -108,7 +108,7 @@ static rondel_status reserve_addresses(rondel_heap_view *view, size_t bytes)
 }
 
 static bool map_over(const rondel_heap_file *self, int local_rank,
-                     rondel_interval part, int flags)
+                     rondel_bounds part, int flags)
 {
     return mmap(self->views[local_rank].base + part.start,
                 part.end - part.start, PROT_READ | PROT_WRITE,
@@ -120,8 +120,8 @@ rondel_status rondel__heap_file_map(rondel_heap_file *self, int local_rank,
                                     size_t bytes)
 {
     rondel_heap_view *view = &self->views[local_rank];
-    rondel_interval more = {view->mapped_bytes,
-                            rondel__round_up(bytes, RONDEL_HUGE_PAGE_BYTES)};
+    rondel_bounds more = {view->mapped_bytes,
+                          rondel__round_up(bytes, RONDEL_HUGE_PAGE_BYTES)};
     rondel_status status = RONDEL_OK;
 
     if (more.end <= more.start)
@@ -166,7 +166,7 @@ void rondel__heap_file_close(rondel_heap_file *self)
 }
 
 rondel_status rondel__heap_file_reserve(rondel_heap_file *self,
-                                        rondel_interval pages)
+                                        rondel_bounds pages)
 {
     size_t offset = (size_t)offset_in_file(self, self->local_rank, pages.start);
     size_t bytes = pages.end - pages.start;
@@ -185,7 +185,7 @@ rondel_status rondel__heap_file_reserve(rondel_heap_file *self,
 }
 
 /* A detached view leaves the file alone, since its pages may be a parent's. */
-void rondel__heap_file_release(rondel_heap_file *self, rondel_interval pages)
+void rondel__heap_file_release(rondel_heap_file *self, rondel_bounds pages)
 {
     size_t bytes = pages.end - pages.start;
 
@@ -201,7 +201,7 @@ void rondel__heap_file_release(rondel_heap_file *self, rondel_interval pages)
 /* A host that never overcommits may refuse, and unmap the view as it does. */
 void rondel__heap_file_detach(rondel_heap_file *self)
 {
-    rondel_interval all = {0, rondel__heap_file_own(self)->mapped_bytes};
+    rondel_bounds all = {0, rondel__heap_file_own(self)->mapped_bytes};
 
     if (atomic_exchange(&self->detached, true) || all.end == 0)
         return;

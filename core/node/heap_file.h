@@ -43,8 +43,8 @@ void rondel__heap_file_unmap_peers(rondel_heap_file *self);
 /* These take whole huge pages of the own range. Once they are reserved,
  * touching them cannot raise SIGBUS. */
 rondel_status rondel__heap_file_reserve(rondel_heap_file *self,
-                                        rondel_interval pages);
-void rondel__heap_file_release(rondel_heap_file *self, rondel_interval pages);
+                                        rondel_bounds pages);
+void rondel__heap_file_release(rondel_heap_file *self, rondel_bounds pages);
 
 /* Make the own view copy-on-write, at the same addresses. No write is lost,
  * even if another thread makes it meanwhile. */

@@ -11,10 +11,15 @@ static size_t shard_bytes(const rondel_backend_context *ctx)
         RONDEL_LINE_BYTES);
 }
 
-static size_t shm_shared_bytes(const rondel_backend_context *ctx)
+static size_t part_bytes(const rondel_backend_context *ctx)
 {
     return sizeof(rondel_shm_part) +
            (size_t)ctx->placement->size * shard_bytes(ctx) * RONDEL_SHM_DEPTH;
+}
+
+static size_t shm_shared_bytes(const rondel_backend_context *ctx)
+{
+    return rondel__segment_footprint(part_bytes(ctx)) + rondel__offers_bytes();
 }
 
 static rondel_status shm_backend_open(const rondel_backend_context *ctx,
@@ -25,23 +30,28 @@ static rondel_status shm_backend_open(const rondel_backend_context *ctx,
         calloc(1, sizeof *shm + (size_t)size * (sizeof(void *) +
                                                 sizeof(rondel_peer_flows)));
 
-    *self = shm;
-    if (!shm)
+    *self = NULL;
+    if (shm)
+        shm->zero_copy = rondel__zero_copy_create(
+            ctx, rondel__segment_reserve(ctx->segment, rondel__offers_bytes()));
+    if (!shm || !shm->zero_copy) {
+        free(shm);
         return rondel__no_memory("the shared-memory path");
+    }
     shm->flows = (rondel_peer_flows *)&shm->wires[size];
     shm->segment = ctx->segment;
-    shm->parts = rondel__segment_reserve(ctx->segment, shm_shared_bytes(ctx));
+    shm->parts = rondel__segment_reserve(ctx->segment, part_bytes(ctx));
     shm->isa = ctx->isa;
     shm->rank = ctx->placement->rank;
     shm->size = size;
     shm->shard_bytes = shard_bytes(ctx);
+    *self = shm;
     return RONDEL_OK;
 }
 
-static void shm_start(void *self, const rondel_batch *batch)
+/* Prepare to move a batch through the buffers. */
+static void prepare(rondel_shm *shm, const rondel_batch *batch)
 {
-    rondel_shm *shm = self;
-
     shm->batch = batch;
     for (int stage = 0; stage < RONDEL_SHM_STAGES; stage++) {
         shm->cursors[stage] = rondel__cursor_start(batch);
@@ -62,6 +72,33 @@ static void shm_start(void *self, const rondel_batch *batch)
         shm->step = rondel__shm_allreduce;
 }
 
+static void shm_start(void *self, const rondel_batch *batch)
+{
+    rondel_shm *shm = self;
+
+    prepare(shm, batch);
+    shm->zero_copy_bytes = 0;
+    shm->offered = shm->step != rondel__shm_oneshot &&
+                   rondel__zero_copy_start(shm->zero_copy, batch, &shm->kernel);
+}
+
+static rondel_progress poll_zero_copy(rondel_shm *shm, rondel_status *status)
+{
+    const rondel_batch *rest;
+    rondel_progress progress =
+        rondel__zero_copy_poll(shm->zero_copy, &rest, status);
+
+    if (progress != RONDEL_DONE)
+        return progress;
+    shm->offered = false;
+    shm->zero_copy_bytes =
+        rondel__zero_copy_count(shm->zero_copy) * shm->kernel.tensor_bytes;
+    if (!rest)
+        return RONDEL_DONE;
+    prepare(shm, rest);
+    return RONDEL_MOVED;
+}
+
 static rondel_progress shm_poll(void *self, rondel_status *status)
 {
     rondel_shm *shm = self;
@@ -70,9 +107,30 @@ static rondel_progress shm_poll(void *self, rondel_status *status)
 
     *status = RONDEL_OK;
     rondel__fpmode_enter(&mode);
-    progress = shm->step(shm);
+    progress = shm->offered ? poll_zero_copy(shm, status) : shm->step(shm);
     rondel__fpmode_leave(&mode);
     return progress;
+}
+
+static uint64_t shm_zero_copy_bytes(const void *self)
+{
+    return ((const rondel_shm *)self)->zero_copy_bytes;
+}
+
+rondel_zero_copy *rondel__shm_zero_copy(void *backend)
+{
+    return ((rondel_shm *)backend)->zero_copy;
+}
+
+static void shm_withdraw(void *self)
+{
+    rondel__zero_copy_withdraw(rondel__shm_zero_copy(self));
+}
+
+static void shm_close(void *self)
+{
+    free(rondel__shm_zero_copy(self));
+    free(self);
 }
 
 const rondel_backend rondel__backend_shm = {
@@ -81,5 +139,7 @@ const rondel_backend rondel__backend_shm = {
     .open = shm_backend_open,
     .start = shm_start,
     .poll = shm_poll,
-    .close = free,
+    .zero_copy_bytes = shm_zero_copy_bytes,
+    .withdraw = shm_withdraw,
+    .close = shm_close,
 };

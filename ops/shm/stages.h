@@ -12,6 +12,7 @@
 #include "ops/backend.h"
 #include "ops/cursor.h"
 #include "ops/shm/oneshot.h"
+#include "ops/shm/zero_copy.h"
 
 #define RONDEL_SHM_DEPTH 2 /* chunks in flight */
 
@@ -59,7 +60,11 @@ typedef struct rondel_shm {
     uint64_t peers[RONDEL_SHM_STAGES]; /* Every peer's is at least this. */
     uint64_t oneshots;                 /* one-shot batches so far */
 
+    rondel_zero_copy *zero_copy;
+
     /* These describe the running batch. */
+    bool offered; /* zero_copy has it, and not `step` */
+    uint64_t zero_copy_bytes;
     rondel_progress (*step)(struct rondel_shm *shm);
     const rondel_batch *batch;
     rondel_kernel kernel;

@@ -7,6 +7,7 @@ test_api_libcommon_la_SOURCES = \
 # These link the shared library, as users do.
 api_libs = test/api/libcommon.la test/libsupport.la librondel.la $(MPI_LIBS)
 check_PROGRAMS += \
+	test/api/alloc \
 	test/api/allocators \
 	test/api/arguments \
 	test/api/group_leaks \
@@ -22,7 +23,10 @@ check_PROGRAMS += \
 	test/api/process \
 	test/api/released/program \
 	test/api/requests \
-	test/api/sanitizer
+	test/api/sanitizer \
+	test/api/stopped_peers
+test_api_alloc_LDADD = $(api_libs)
+test_api_alloc_LDFLAGS = -no-install
 test_api_allocators_LDADD = $(api_libs)
 test_api_allocators_LDFLAGS = -no-install
 test_api_arguments_LDADD = $(api_libs)
@@ -57,8 +61,11 @@ test_api_requests_LDADD = $(api_libs)
 test_api_requests_LDFLAGS = -no-install
 test_api_sanitizer_LDADD = $(api_libs)
 test_api_sanitizer_LDFLAGS = -no-install
+test_api_stopped_peers_LDADD = $(api_libs)
+test_api_stopped_peers_LDFLAGS = -no-install
 
-api_scripts = test/api/test_calls.sh test/api/test_counters.sh \
+api_scripts = test/api/test_alloc.sh \
+	test/api/test_calls.sh test/api/test_counters.sh \
 	test/api/test_groups.sh test/api/test_header.sh test/api/test_process.sh \
 	test/api/test_plans.sh test/api/test_released.sh test/api/test_sanitizer.sh
 TESTS += $(api_scripts)

@@ -24,7 +24,8 @@ check_PROGRAMS += \
 	test/mpi/test_moves \
 	test/mpi/test_random \
 	test/mpi/test_reduce \
-	test/mpi/test_same_bits
+	test/mpi/test_same_bits \
+	test/mpi/test_shared
 test_mpi_test_allreduce_LDADD = $(mpi_test_libs)
 test_mpi_test_broadcast_LDADD = $(mpi_test_libs)
 test_mpi_test_groups_LDADD = $(mpi_test_libs)
@@ -35,6 +36,8 @@ test_mpi_test_moves_LDADD = $(mpi_test_libs)
 test_mpi_test_random_LDADD = $(mpi_test_libs)
 test_mpi_test_reduce_LDADD = $(mpi_test_libs)
 test_mpi_test_same_bits_LDADD = $(mpi_test_libs)
+test_mpi_test_shared_LDADD = test/mpi/libjob.la test/libsupport.la \
+	librondel.la $(MPI_LIBS)
 
 mpi_test_scripts = \
 	test/mpi/allreduce.sh \
@@ -46,6 +49,7 @@ mpi_test_scripts = \
 	test/mpi/moves.sh \
 	test/mpi/random.sh \
 	test/mpi/reduce.sh \
-	test/mpi/same_bits.sh
+	test/mpi/same_bits.sh \
+	test/mpi/shared.sh
 TESTS += $(mpi_test_scripts)
 EXTRA_DIST += $(mpi_test_scripts)

@@ -1,5 +1,5 @@
 /* Where the tests' tensors are. A program is linked with host_memory.c, or with
- * cuda/device_memory.c, and so runs on either. */
+ * cuda/device_memory.c, and so runs on either. test_shared.c has its own. */
 #ifndef RONDEL_TEST_MPI_MEMORY_H
 #define RONDEL_TEST_MPI_MEMORY_H
 

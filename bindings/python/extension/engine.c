@@ -330,9 +330,10 @@ static PyObject *counters(PyObject *Py_UNUSED(module),
     rondel_counters_read(world->engine, &sums);
     lateness = lateness_of_all(world);
     rondel_set_release(world);
-    return Py_BuildValue("KKKKKN", (wide)sums.calls, (wide)sums.failed_calls,
+    return Py_BuildValue("KKKKKNK", (wide)sums.calls, (wide)sums.failed_calls,
                          (wide)sums.batches, (wide)sums.bytes,
-                         (wide)sums.blocked_ns, lateness);
+                         (wide)sums.blocked_ns, lateness,
+                         (wide)sums.zero_copy_bytes);
 }
 
 static PyObject *dump(PyObject *Py_UNUSED(module), PyObject *path)

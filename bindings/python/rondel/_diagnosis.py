@@ -30,16 +30,18 @@ class Counters:
     bytes: int
     blocked_seconds: float
     came_last: tuple[Lateness, ...]  # by rank
+    zero_copy_bytes: int = 0
 
 
 def counters() -> Counters:
     """Read the counters. It does not wait for other ranks."""
-    calls, failed_calls, batches, size, blocked_ns, ranks = _core.counters()
+    calls, failed_calls, batches, size, blocked_ns, ranks, zero_copy_bytes = _core.counters()
     came_last = tuple(
         Lateness(count, total_ns * NANOSECOND, worst_ns * NANOSECOND)
         for count, total_ns, worst_ns in ranks
     )
-    return Counters(calls, failed_calls, batches, size, blocked_ns * NANOSECOND, came_last)
+    blocked_seconds = blocked_ns * NANOSECOND
+    return Counters(calls, failed_calls, batches, size, blocked_seconds, came_last, zero_copy_bytes)
 
 
 def dump_flight_record(file_path: str | os.PathLike[str]) -> None:
