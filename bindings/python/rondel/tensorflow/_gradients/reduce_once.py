@@ -16,7 +16,7 @@ from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
 from rondel.tensorflow._calls.dispatch import is_sparse, run
 from rondel.tensorflow._calls.tracing import in_xla, outside_name_scopes
 from rondel.tensorflow._gradients.reducer import GradientReducer
-from rondel.tensorflow._gradients.replicas import summarize
+from rondel.tensorflow._gradients.summaries import summarize
 from rondel.tensorflow._gradients.variable_state import reduced_over, state_of
 
 

@@ -1,6 +1,7 @@
 """Reduce a model's gradients for a tape or an optimizer, and mark the step in the timeline."""
 
 import itertools
+import os
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ import tensorflow as tf
 
 from rondel import _core
 from rondel._gradient_options import group_numbers, predivide_scales
+from rondel._placement import local_size, size
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average, choose_op
 from rondel.tensorflow._calls import xla
@@ -68,6 +70,24 @@ def _mark_backward_end(gradients: list[Any]) -> int:
     return number
 
 
+def _overlap_pays() -> bool:
+    """Whether a graph should reduce gradients while backpropagation goes on.
+
+    On one host's CPUs the cores do both. If none is to spare, a rank's engine would only spin while
+    its peer's waits for a core. Ranks may differ in this, since it changes no call.
+    """
+    return has_gpu() or local_size() < size() or len(os.sched_getaffinity(0)) > local_size()
+
+
+def _together(gradients: list[Any]) -> list[Any]:
+    """Make the dense gradients of a graph available only once all of them are."""
+    dense = [i for i, x in enumerate(gradients) if tf.is_symbolic_tensor(x)]
+    if len(dense) < 2:
+        return gradients
+    held = dict(zip(dense, tf.identity_n([gradients[i] for i in dense]), strict=True))
+    return [held.get(i, x) for i, x in enumerate(gradients)]
+
+
 def ending_step(name: str, variables: list[Any], gradients: list[Any]) -> list[Any]:
     """Return the reduced gradients, and mark the step's end once all of them have arrived."""
     positions = [i for i, gradient in enumerate(gradients) if gradient is not None]
@@ -88,6 +108,10 @@ def ending_step(name: str, variables: list[Any], gradients: list[Any]) -> list[A
             return [first if i == positions[0] else x for i, x in enumerate(gradients)]
     return gradients
 
+
+# A graph reduces a model's gradients in at most this many calls, unless the user gives `groups`.
+# They are divided by position alone, so that ranks whose shapes differ get a mismatch.
+_MOST_CALLS = 16
 
 # These placeholders replace gradients that take no part in the allreduce. Ranks that disagree on
 # which those are get a mismatch, and do not hang or pair the wrong gradients.
@@ -166,12 +190,14 @@ class GradientReducer:
             ]
             anchor = next((x for x in reversed(gradients) if x is not None), None)
             call = replace(call, backward_pass=_mark_backward_end(shared))
-            reduced: dict[int, Any] = {}
-            for name, positions in self._partition(variables):
-                group = [(shared[i], variables[i]) for i in positions]
-                results = self._reduce(replace(call, name=name), group, anchor)
-                reduced.update(zip(positions, results, strict=True))
-            results = ending_step(self.name, variables, [x for _, x in sorted(reduced.items())])
+            if tf.executing_eagerly() or in_xla():  # Calls block here, so one call is fastest.
+                results = self._reduce(call, shared, variables, anchor)
+            elif _overlap_pays():
+                results = self._reduce_in_groups(call, shared, variables, anchor)
+            else:
+                results = self._reduce_in_groups(call, _together(shared), variables, anchor)
+                results = _together(results)
+            results = ending_step(self.name, variables, results)
         results = [
             self._scale_local(x) if local[i] else results[i] for i, x in enumerate(gradients)
         ]
@@ -207,23 +233,32 @@ class GradientReducer:
     def _partition(self, variables: list[Any]) -> list[tuple[str, list[int]]]:
         """Return the name of each call, and the positions of its gradients."""
         count = len(variables)
-        if tf.executing_eagerly() or in_xla():  # Calls block here, so one call is fastest.
-            return [(self.name, list(range(count)))]
-        group_of = group_numbers(self.options.groups, variables, _key)
+        groups = self.options.groups or (_MOST_CALLS if count > _MOST_CALLS else 0)
+        group_of = group_numbers(groups, variables, _key)
         calls: dict[str, list[int]] = {}
         for i in range(count):
             suffix = f"group{group_of[i]}" if i in group_of else i
             calls.setdefault(f"{self.name}/{suffix}", []).append(i)
         return list(calls.items())
 
-    def _reduce(self, call: Call, pairs: list[tuple[Any, Any]], anchor: Any) -> list[Any]:
-        group = [gradient for gradient, _ in pairs]
+    def _reduce_in_groups(
+        self, call: Call, gradients: list[Any], variables: list[Any], anchor: Any
+    ) -> list[Any]:
+        reduced: dict[int, Any] = {}
+        for name, positions in self._partition(variables):
+            group, owners = [gradients[i] for i in positions], [variables[i] for i in positions]
+            results = self._reduce(replace(call, name=name), group, owners, anchor)
+            reduced.update(zip(positions, results, strict=True))
+        return [reduced[i] for i in range(len(gradients))]
+
+    def _reduce(self, call: Call, group: list[Any], variables: list[Any], anchor: Any) -> list[Any]:
         dense = [_ABSENT if x is None else _SPARSE if is_sparse(x) else x for x in group]
         # A placeholder is a constant. Without a dependency it would be sent even if the step fails.
         sources = [anchor if x is None else x for x in group if x is None or is_sparse(x)]
         after = [x for x in tf.nest.flatten(sources, expand_composites=True) if x is not None]
         with on_device(self.options.device_dense), tf.control_dependencies(after):
             results = reduce_dense(call, dense, self.options.compression)
+        pairs = zip(group, variables, strict=True)
         sparse = iter(self._gather(call, [x for x in pairs if is_sparse(x[0])], after=results))
         return [
             None if x is None else next(sparse) if is_sparse(x) else result

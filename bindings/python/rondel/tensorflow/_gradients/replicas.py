@@ -1,9 +1,8 @@
 """Check that ranks hold the same weights, from inside a training step or by a plain call.
 
-A step compares only a summary of each weight, which needs no copy of it, and which XLA can compile.
+A step compares only a summary of each weight, and a plain call compares every element.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -21,50 +20,13 @@ from rondel.tensorflow._calls.dispatch import is_sparse, run
 from rondel.tensorflow._calls.hidden_variables import hidden_zeros
 from rondel.tensorflow._calls.queries import Query, query
 from rondel.tensorflow._calls.tracing import in_xla, outside_name_scopes, unconverted
+from rondel.tensorflow._gradients.summaries import STATISTICS, summarize
 from rondel.tensorflow._gradients.variable_state import (
     is_shared,
     name_of,
     state_of,
     unwrapped,
 )
-
-STATISTICS = ("its norm", "its sum", "a weighted sum of it")
-
-
-def _weighted(values: Tensor, positions: Tensor) -> Tensor:
-    return tf.reduce_sum(values * tf.cos(tf.cast(positions, values.dtype)))
-
-
-def _statistics(matrix: Tensor, row_numbers: Tensor) -> Tensor:
-    """Summarize a matrix. The weighted sum depends on positions, and so detects moved values."""
-    rows, columns = tf.reduce_sum(matrix, 1), tf.reduce_sum(matrix, 0)
-    weighted = _weighted(rows, row_numbers) + _weighted(columns, tf.range(tf.size(columns)) * 2 + 1)
-    statistics = [tf.sqrt(2 * tf.nn.l2_loss(matrix)), tf.reduce_sum(rows), weighted]
-    return tf.cast(tf.stack(statistics), tf.float64)
-
-
-@functools.cache
-def _traced(dtype: Any) -> Any:
-    """Trace the summary once for each dtype, since a model has hundreds of weights."""
-    signature = [tf.TensorSpec([None, None], dtype), tf.TensorSpec([None], tf.int64)]
-    return tf.function(_statistics, signature, autograph=False)
-
-
-def _summary(tensor: Any) -> Tensor:
-    values = tf.convert_to_tensor(tensor.values if is_sparse(tensor) else tensor)
-    values = tf.abs(values) if values.dtype.is_complex else values
-    values = values if values.dtype == tf.float64 else tf.cast(values, tf.float32)
-    if is_sparse(tensor):
-        matrix = tf.reshape(values, [tf.size(tensor.indices), tf.reduce_prod(tf.shape(values)[1:])])
-        return _traced(matrix.dtype)(matrix, tf.cast(tensor.indices, tf.int64))
-    matrix = tf.reshape(values, [-1, (values.shape[-1] if values.shape.rank else 1) or 1])
-    return _traced(matrix.dtype)(matrix, tf.range(tf.shape(matrix, tf.int64)[0]))
-
-
-def summarize(tensors: Sequence[Any]) -> Tensor:
-    """Return a row of STATISTICS for each tensor, variable or tf.IndexedSlices."""
-    return tf.stack([_summary(tensor) for tensor in tensors])
-
 
 __all__ = ["check_replicas"]
 
@@ -194,6 +156,8 @@ def check_if_due(
     after = tf.nest.flatten(last, expand_composites=True)[:1]
     with outside_name_scopes(), tf.control_dependencies(after):
         updates = _fewest_updates(weights[0], set_id)
+        if tf.executing_eagerly() and not _replicas.is_due(int(updates)):
+            return None  # This spares most steps a walk over all weights.
         return run_if(
             _replicas.is_due(updates, period_of(weights)),
             lambda: _compare(weights, set_id, updates, updates if step is None else step()),
