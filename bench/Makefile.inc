@@ -16,9 +16,12 @@ bench_rondel_bench_SOURCES = \
 bench_rondel_bench_CPPFLAGS = $(user_cppflags) $(MPI_CFLAGS)
 bench_rondel_bench_LDADD = librondel.la $(MPI_LIBS)
 
-# Only ./dev bench builds this program.
-EXTRA_PROGRAMS = bench/mpi-baseline
-CLEANFILES += bench/mpi-baseline
+# Only ./dev bench builds these programs.
+EXTRA_PROGRAMS = bench/idle-groups bench/mpi-baseline
+CLEANFILES += bench/idle-groups bench/mpi-baseline
+bench_idle_groups_SOURCES = bench/idle_groups.c bench/common/job.c
+bench_idle_groups_CPPFLAGS = $(bench_rondel_bench_CPPFLAGS)
+bench_idle_groups_LDADD = $(bench_rondel_bench_LDADD)
 bench_mpi_baseline_SOURCES = bench/mpi_baseline.c \
 	bench/common/collective.c bench/common/gpu.c bench/common/job.c \
 	bench/common/models.c bench/common/options.c bench/common/pattern.c \

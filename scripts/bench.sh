@@ -1,21 +1,49 @@
 # shellcheck shell=bash
 # For ./dev: install and build the libraries, for bench/compare to measure.
 
-bench_parts=(mpi torch tensorflow)
+bench_parts=(ddp horovod tensorflow mpi torch busy link idle)
 
-prepare_mpi() {
-    local flavour
+# build_bench FLAVOUR PROGRAM...
+build_bench() {
+    local flavour=$1
+    shift
 
     need compiler autotools mpi hwloc zlib
-    for flavour in release openmpi5 mpich; do
-        build "$flavour" bench/rondel-bench bench/mpi-baseline || exit 1
-        make_variable "$flavour" MPIRUN >"build/$flavour/bench/launcher"
-    done
+    build "$flavour" "${@/#/bench/}" || exit 1
+    make_variable "$flavour" MPIRUN >"build/$flavour/bench/launcher"
+}
+
+prepare_mpi() {
+    build_bench release rondel-bench mpi-baseline
+    build_bench openmpi5 mpi-baseline
+    build_bench mpich mpi-baseline
+}
+
+prepare_idle() {
+    build_bench release idle-groups
+}
+
+can_make_hosts() {
+    ((EUID == 0)) && need iproute && test/hosts/two-hosts.sh true 2>/dev/null
+}
+
+prepare_link() {
+    can_make_hosts || die "the part link needs root, to make network namespaces"
+    build_bench release rondel-bench
+}
+
+prepare_ddp() {
+    build_wheel || exit 1
+    need_python_flavour torch
+}
+
+prepare_busy() {
+    prepare_ddp
 }
 
 # Horovod's Python is too old for Rondel. A training step is mostly arithmetic,
 # so Rondel gets the very builds of the frameworks that Horovod has.
-prepare_tensorflow() {
+prepare_horovod() {
     build_wheel || exit 1
     need_horovod
     conda_environment like-horovod python=3.11 tensorflow-cpu=2.15.0 \
@@ -23,9 +51,13 @@ prepare_tensorflow() {
         die "cannot install Horovod's frameworks"
 }
 
+prepare_tensorflow() {
+    prepare_horovod
+}
+
 prepare_torch() {
-    prepare_tensorflow
-    need_python_flavour torch
+    prepare_horovod
+    prepare_ddp
 }
 
 compare() {
@@ -52,7 +84,14 @@ dev_bench() {
         fi
         shift
     done
-    ((${#parts[@]})) || parts=("${bench_parts[@]}")
+    PATH=$PATH:/usr/sbin:/sbin
+    ((${#parts[@]})) || for part in "${bench_parts[@]}"; do
+        if [[ $part != link ]] || can_make_hosts; then
+            parts+=("$part")
+        else
+            say "Leaving out the part link, which needs root to make network namespaces"
+        fi
+    done
     for part in "${parts[@]}"; do
         "prepare_$part"
     done

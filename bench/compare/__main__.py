@@ -21,8 +21,8 @@ kept = page.with_suffix(".json")
 try:
     parts = results.load(kept) if kept.exists() or not options.parts else {}
     for name in options.parts:
-        jobs = commands.PARTS[name](options.environments)
-        parts[name] = measure.measure(name, jobs, options.rounds or commands.ROUNDS[name])
+        jobs_in, rounds = commands.PARTS[name]
+        parts[name] = measure.measure(name, jobs_in(options.environments), options.rounds or rounds)
         results.save(kept, parts)
     page.write_text(tables.rewrite(page.read_text("utf-8"), parts), "utf-8")
 except (OSError, results.BenchError) as error:

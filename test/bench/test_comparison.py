@@ -11,7 +11,7 @@ sys.path.insert(0, str(TOP / "bench/compare"))
 import measure  # noqa: E402
 import results  # noqa: E402
 import tables  # noqa: E402
-from commands import MPIS, Job  # noqa: E402
+from commands import JOBS, MPIS, Job  # noqa: E402
 from results import BenchError, Part  # noqa: E402
 
 PAGE = f"Before.\n\n{tables.BEGIN}\nStale.\n{tables.END}\n\nAfter.\n"
@@ -24,16 +24,16 @@ def mpi_part():
     }
     slow = {"8": [9] * 3, "65536": [99] * 3, "1048576": [999] * 3, "tiny": [9e3] * 3}
     for mpi in MPIS:
-        us |= {mpi: slow, f"{mpi}, tuned: a": slow, f"{mpi}, tuned: b": slow}
-    us["MPICH"] = slow | {"8": [1, 1, 1]}
+        us |= {"Open MPI 4": slow, f"{mpi}, tuned: a": slow, f"{mpi}, tuned: b": slow}
+    us["Open MPI 4"] = slow | {"8": [1, 1, 1]}
     us["Open MPI 4, tuned: a"] = slow | {"1048576": [149.99] * 3}
     us["Open MPI 4, tuned: b"] = slow | {"65536": [15, 14, 32]}
     return Part("Made up.", us)
 
 
 def torch_part():
-    def times(optimizer, step):
-        return {"bert-base, optimizer": [optimizer], "training step": [step]}
+    def times(large, tiny):
+        return {"bert-base, in place": [large], "tiny, in place": [tiny]}
 
     us = {
         "Rondel": times(100, 100),
@@ -54,9 +54,9 @@ def test_each_row_is_compared_with_the_fastest_mpi_by_medians():
     head, _, small, middle, large, tiny = rows(tables.rewrite(PAGE, {"mpi": mpi_part()}))
     assert head[1:4] == ["Rondel (µs)", "Open MPI 4 (µs)", "Open MPI 4, tuned (µs)"]
     assert middle[:4] == ["64 KiB", "10.0", "99.0", "15.0"]
-    assert middle[-2:] == ["1.50 (0.15-4.00)", "1.75"]
-    assert large[-2:] == ["1.49 (1.49-1.49)", "1.49"]
-    assert small[-2:] == ["**0.50** (0.50-0.50)", "**0.50**"]
+    assert middle[-3:] == ["1.50 (0.15-4.00)", "1.75", "10.0"]
+    assert large[-3:-1] == ["1.49 (1.49-1.49)", "1.49"]
+    assert small[-3:-1] == ["**0.50** (0.50-0.50)", "**0.50**"]
     assert tiny[:3] == ["tiny", "2,000", "9,000"]
 
 
@@ -64,14 +64,36 @@ def test_one_fast_round_of_any_tuning_lowers_the_ratio_at_best():
     part = mpi_part()
     part.us["MPICH, tuned: a"] = part.us["MPICH, tuned: a"] | {"65536": [99, 10, 99]}
     middle = rows(tables.rewrite(PAGE, {"mpi": part}))[3]
-    assert middle[-2:] == ["1.50 (0.15-4.00)", "1.25"]
+    assert middle[-3:-1] == ["1.50 (0.15-4.00)", "1.25"]
 
 
 def test_each_framework_baseline_has_its_own_ratios():
-    _, _, optimizer, step, *_, newest_step = rows(tables.rewrite(PAGE, {"torch": torch_part()}))
-    assert optimizer[4:6] == ["4.90 (4.90-4.90)", "4.90"]
-    assert step[6:] == ["**0.99** (0.99-0.99)", "**0.99**"]
-    assert newest_step[3:] == ["**0.75** (0.75-0.75)", "**0.75**"]
+    _, _, large, tiny, *_, newest_tiny = rows(tables.rewrite(PAGE, {"torch": torch_part()}))
+    assert large[4:6] == ["4.90 (4.90-4.90)", "4.90"]
+    assert tiny[6:] == ["**0.99** (0.99-0.99)", "**0.99**"]
+    assert newest_tiny[3:] == ["**0.75** (0.75-0.75)", "**0.75**"]
+
+
+def test_plans_have_a_table_of_their_own():
+    part = mpi_part()
+    part.us["Rondel, plan"] = {"65536": [5, 5, 5]}
+    middle = rows(tables.rewrite(PAGE, {"mpi": part}))[-1]
+    assert middle == ["64 KiB", "5.00", "15.0", "1.00", "3.00 (2.80-6.40)", "2.80", "5.00"]
+
+
+def test_steps_show_what_each_way_adds_within_a_round():
+    ms = {
+        "Step alone": [100, 200, 300],
+        "DistributedOptimizer": [110, 290, 310],
+        "DDP on Rondel": [99, 199, 299],
+        "DDP on Gloo": [140, 240, 340],
+    }
+    part = Part("Made up.", {way: {"model": [1e3 * x for x in ms[way]]} for way in ms})
+    _, _, alone, optimizer, ddp, gloo = rows(tables.rewrite(PAGE, {"ddp": part}))
+    assert alone[:5] == ["model", "Step alone", "200", "", ""]
+    assert optimizer[2:] == ["290", "10.0", "25", "**0.82** (0.82-1.27)", "1.27"]
+    assert ddp[3] == "-1.00"
+    assert gloo[3:6] == ["40.0", "100", "the baseline"]
 
 
 def test_only_the_marked_block_changes():
@@ -109,6 +131,38 @@ def test_a_job_that_fails_after_its_rows_ends_the_measurement():
     assert part.us == {"A": {"8": [1.5, 1.5]}}
     with pytest.raises(BenchError, match="status 3:\nwrong"):
         measure.measure("made up", [Job(["sh", "-c", f"{row}; echo wrong >&2; exit 3"], {}, {})], 1)
+
+
+WAITING_JOB = """
+import os, timer
+options = timer.parse_options("", ["passes", "fails"], ["a", "b"])
+with open(options.store, "a") as log:
+    for workload in options.workloads:
+        for index in timer.Timer(float, 0, options).rounds():
+            print(os.getpid(), file=log, flush=True)
+            timer.print_row(workload=workload, t=index + 1)
+            assert options.library == "passes", "wrong"
+"""
+
+
+def waiting_job(outcome, log, series):
+    command = [sys.executable, "-B", "-c", WAITING_JOB, outcome, "--store", str(log)]
+    return Job(command, {"PYTHONPATH": str(JOBS)}, {"t": series}, waiting_ranks=1)
+
+
+def test_jobs_that_wait_start_once_and_take_turns(tmp_path):
+    log = tmp_path / "log"
+    part = measure.measure("made up", [waiting_job("passes", log, x) for x in "AB"], 2)
+    assert part.us == {series: {"a": [1, 2], "b": [1, 2]} for series in "AB"}
+    first, second, *rest = log.read_text().split()
+    assert rest == [second, first, first, second, second, first]
+
+
+def test_a_failure_ends_the_jobs_that_wait(tmp_path):
+    log = tmp_path / "log"
+    with pytest.raises(BenchError, match="AssertionError: wrong"):
+        measure.measure("made up", [waiting_job(x, log, x) for x in ("passes", "fails")], 2)
+    assert [Path("/proc", pid).exists() for pid in log.read_text().split()] == [False, False]
 
 
 def test_the_manual_shows_the_results_that_are_kept():

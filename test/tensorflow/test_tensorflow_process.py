@@ -182,8 +182,8 @@ def test_the_example_learns(mpirun, options):
 @pytest.mark.slow
 def test_the_benchmark_checks_its_results_and_prints_times(mpirun):
     script = TOP / "bench/compare/jobs/tensorflow_job.py"
-    job = mpirun(2, script, "rondel", "--steps", "2")
+    job = mpirun(2, script, "rondel", "--steps", "2", "--workloads", "transformer", "resnet50")
     assert job.returncode == 0
-    times = {row["workload"]: row["us"] for row in map(json.loads, job.stdout.splitlines())}
-    assert {"bert-base, new tensors", "training step"} <= times.keys()
-    assert min(times.values()) > 0
+    steps, calls = map(json.loads, job.stdout.splitlines())
+    assert (steps["workload"], calls["workload"]) == ("transformer", "resnet50, new tensors")
+    assert min(steps["alone"], steps["step"], calls["us"]) > 0

@@ -82,8 +82,18 @@ def test_the_benchmark_checks_its_results_and_prints_times(mpirun, tmp_path, lib
     job = mpirun(2, TOP / "bench/compare/jobs/torch_job.py", library, *options)
     assert job.returncode == 0
     times = {row["workload"]: row["us"] for row in map(json.loads, job.stdout.splitlines())}
-    assert {"4096", "bert-base, optimizer", "training step"} <= times.keys()
+    assert {"4096", "bert-base, in place"} <= times.keys()
     assert min(times.values()) > 0
+
+
+@pytest.mark.slow
+def test_the_benchmark_of_steps_checks_its_results_and_prints_times(mpirun):
+    script, models = TOP / "bench/compare/jobs/torch_steps.py", ["transformer", "small layers"]
+    job = mpirun(2, script, "ddp", "--workloads", *models, env={"GLOO_SOCKET_IFNAME": "lo"})
+    assert job.returncode == 0
+    rows = [json.loads(line) for line in job.stdout.splitlines()]
+    assert [row["workload"] for row in rows] == models
+    assert min(row[way] for row in rows for way in ("alone", "step", "ddp", "gloo")) > 0
 
 
 def test_the_example_of_the_readme(mpirun):

@@ -1,16 +1,19 @@
 """Time one library from TensorFlow, and check its results. Run it under mpirun.
 
-It prints one JSON object for each workload.
+It prints one JSON object for each workload and round.
 """
 
 import importlib
 import sys
+from collections.abc import Callable
 from types import ModuleType
 
 import numpy as np
 import tensorflow as tf
+import tensorflow_models
 from gradient_sets import SETS
-from timer import CLASSES, IMAGES, SIDE, Timer, parse_options
+from model_sizes import LEARNING_RATE, MODELS, MOMENTUM
+from timer import Step, Timer, parse_options
 
 
 def time_gradients(hvd: ModuleType, timer: Timer, model: str) -> None:
@@ -24,32 +27,40 @@ def time_gradients(hvd: ModuleType, timer: Timer, model: str) -> None:
 
     if not all(np.array_equal(x, pattern[: len(x)]) for x in average(gradients)):
         sys.exit(f"{model}: an average is wrong on rank {hvd.rank()}")
-    timer.report(f"{model}, new tensors", lambda: average(gradients))
+    for _ in timer.rounds():
+        timer.report(f"{model}, new tensors", {"us": lambda: average(gradients)})
 
 
-def time_training(hvd: ModuleType, timer: Timer) -> None:
-    tf.keras.utils.set_random_seed(0)
-    model = tf.keras.applications.ResNet50(weights=None, input_shape=(SIDE, SIDE, 3))
-    weights = model.trainable_variables
-    optimizer = tf.keras.optimizers.SGD(1e-3, momentum=0.9)
+def traced_step(
+    model: str, rank: int, wrap: Callable[[tf.GradientTape], tf.GradientTape]
+) -> tuple[Step, list[tf.Variable]]:
+    weights, loss_of_batch = tensorflow_models.build(model, rank)
+    optimizer = tf.keras.optimizers.SGD(LEARNING_RATE, MOMENTUM)
     optimizer.build(weights)  # Otherwise the step would be traced twice.
-    random = np.random.default_rng(hvd.rank())
-    images = tf.constant(random.standard_normal((IMAGES, SIDE, SIDE, 3), np.float32))
-    labels = tf.constant(random.integers(CLASSES, size=IMAGES))
 
     @tf.function(autograph=False)
     def step() -> None:
         with tf.GradientTape() as tape:
-            guesses = model(images, training=True)
-            loss = tf.reduce_mean(tf.keras.losses.sparse_categorical_crossentropy(labels, guesses))
-        gradients = hvd.DistributedGradientTape(tape).gradient(loss, weights)
+            loss = loss_of_batch()
+        gradients = wrap(tape).gradient(loss, weights)
         optimizer.apply_gradients([(gradients[i], x) for i, x in enumerate(weights)])
 
-    timer.report_training(step, lambda: sum(float(x.numpy().sum()) for x in weights))
+    step()
+    return step, weights
+
+
+def time_training(hvd: ModuleType, timer: Timer, model: str) -> None:
+    step, weights = traced_step(model, hvd.rank(), hvd.DistributedGradientTape)
+    steps = {"step": step}
+    if timer.options.library == "rondel":  # Horovod's thread would take time from a step alone.
+        steps["alone"], _ = traced_step(model, hvd.rank(), lambda tape: tape)
+    timer.report_training(
+        model, steps, lambda: [sum(x.numpy().sum(dtype=np.float64) for x in weights)]
+    )
 
 
 def main() -> None:
-    options = parse_options(__doc__, ["rondel", "horovod"])
+    options = parse_options(__doc__, ["rondel", "horovod"], [*MODELS, "resnet50", "bert-base"])
     tf.config.threading.set_intra_op_parallelism_threads(1)
     hvd = importlib.import_module(f"{options.library}.tensorflow")
     hvd.init()
@@ -57,11 +68,10 @@ def main() -> None:
     def maximum(value: float) -> float:
         return float(hvd.allreduce(tf.constant(value, tf.float64), name="maximum", op=hvd.Max))
 
-    timer = Timer(maximum, hvd.rank(), options.steps)
+    timer = Timer(maximum, hvd.rank(), options)
     # Training comes first, so that it finds the heap as a real script would.
-    time_training(hvd, timer)
-    for model in "resnet50", "bert-base":
-        time_gradients(hvd, timer, model)
+    for workload in options.workloads:
+        (time_training if workload in MODELS else time_gradients)(hvd, timer, workload)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""Time one library from PyTorch, and check its results. Run it under mpirun.
+"""Time one library's calls from PyTorch, and check its results. Run it under mpirun.
 
-It prints one JSON object for each workload.
+It prints one JSON object for each workload and round.
 """
 
 import importlib
@@ -13,10 +13,8 @@ from typing import Union
 import torch
 import torch.distributed as dist
 from gradient_sets import SETS
-from timer import CLASSES, IMAGES, SIDE, Timer, parse_options
-from torch import Tensor, nn
-from torch.optim import SGD, Optimizer
-from torch_resnet import resnet50
+from timer import Timer, parse_options
+from torch import Tensor
 
 SIZES = [8, 4 << 10, 64 << 10, 1 << 20, 16 << 20]
 BUCKET_ELEMENTS = 25 * 2**20 // 4  # as in DistributedDataParallel
@@ -30,9 +28,6 @@ class NamedGradients:
         self.hvd = hvd
         self.tensors = [torch.empty(size) for size in SETS[model]]
         self.names = [f"{model}.{i}" for i in range(len(self.tensors))]
-        self.parameters = [torch.empty_like(x, requires_grad=True) for x in self.tensors]
-        named = [(f"{name}.weight", self.parameters[i]) for i, name in enumerate(self.names)]
-        self.optimizer = hvd.DistributedOptimizer(SGD(self.parameters, lr=0), named)
 
     def each(self, call: Callable[..., object]) -> list[Tensor]:
         handles = [call(x, name=self.names[i]) for i, x in enumerate(self.tensors)]
@@ -43,12 +38,6 @@ class NamedGradients:
 
     def copied(self) -> list[Tensor]:
         return self.each(self.hvd.allreduce_async)
-
-    def optimized(self) -> list[Tensor]:
-        for i, parameter in enumerate(self.parameters):
-            parameter.grad = self.tensors[i]
-        self.optimizer.synchronize()
-        return [parameter.grad for parameter in self.parameters]
 
 
 class Buckets:
@@ -80,8 +69,6 @@ class Buckets:
             self.buckets[i].copy_(self.copies[i])
         return self.tensors
 
-    optimized = copied  # DistributedDataParallel copies its buckets by default.
-
 
 class HorovodStyle:
     def __init__(self, library: str) -> None:
@@ -98,9 +85,6 @@ class HorovodStyle:
 
     def gradients(self, model: str) -> NamedGradients:
         return NamedGradients(self.hvd, model)
-
-    def distribute(self, model: nn.Module, optimizer: Optimizer) -> tuple[nn.Module, Optimizer]:
-        return model, self.hvd.DistributedOptimizer(optimizer, model.named_parameters())
 
 
 class Gloo:
@@ -119,11 +103,6 @@ class Gloo:
     def gradients(self, model: str) -> Buckets:
         return Buckets(model)
 
-    def distribute(self, model: nn.Module, optimizer: Optimizer) -> tuple[nn.Module, Optimizer]:
-        # Rondel and Horovod do not broadcast the running statistics either.
-        options = {"broadcast_buffers": False, "gradient_as_bucket_view": True}
-        return nn.parallel.DistributedDataParallel(model, **options), optimizer
-
 
 Job = Union[HorovodStyle, Gloo]
 
@@ -134,13 +113,13 @@ def time_size(job: Job, timer: Timer, size: int) -> None:
     if tensor.sub_(job.size).any():
         sys.exit(f"the sum of {size} bytes is wrong on rank {job.rank}")
     calls = SMALL_CALLS if size <= 64 << 10 else 1
-    timer.report(str(size), lambda: [job.sum(tensor) for _ in range(calls)], calls)
+    timer.report(str(size), {"us": lambda: [job.sum(tensor) for _ in range(calls)]}, calls)
 
 
 def time_gradients(job: Job, timer: Timer, model: str) -> None:
     gradients = job.gradients(model)
     pattern = (torch.arange(max(SETS[model]), dtype=torch.int32) % 251).float()
-    ways = {"in place": gradients.in_place, "optimizer": gradients.optimized}
+    ways = {"in place": gradients.in_place}
     if model == "resnet50":
         ways["new tensors"] = gradients.copied
     for way, average in ways.items():
@@ -148,34 +127,18 @@ def time_gradients(job: Job, timer: Timer, model: str) -> None:
             torch.add(pattern[: len(tensor)], 2 * job.rank - (job.size - 1), out=tensor)
         if not all(torch.equal(x, pattern[: len(x)]) for x in average()):
             sys.exit(f"{model}, {way}: an average is wrong on rank {job.rank}")
-        timer.report(f"{model}, {way}", average)
-
-
-def time_training(job: Job, timer: Timer) -> None:
-    torch.manual_seed(0)
-    model = resnet50(CLASSES)
-    model, optimizer = job.distribute(model, SGD(model.parameters(), lr=1e-3, momentum=0.9))
-    torch.manual_seed(job.rank)
-    images, labels = torch.randn(IMAGES, 3, SIDE, SIDE), torch.randint(CLASSES, [IMAGES])
-
-    def step() -> None:
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(images), labels).backward()
-        optimizer.step()
-
-    timer.report_training(step, lambda: sum(x.sum().item() for x in model.parameters()))
+        timer.report(f"{model}, {way}", {"us": average})
 
 
 def main() -> None:
-    options = parse_options(__doc__, ["rondel", "gloo", "horovod"])
+    options = parse_options(__doc__, ["rondel", "gloo", "horovod"], list(SETS))
     job = Gloo(options.store) if options.library == "gloo" else HorovodStyle(options.library)
-    timer = Timer(job.maximum, job.rank, options.steps)
-    # Training comes first, so that it finds the heap as a real script would.
-    time_training(job, timer)
-    for size in SIZES:
-        time_size(job, timer, size)
-    for model in SETS:
-        time_gradients(job, timer, model)
+    timer = Timer(job.maximum, job.rank, options)
+    for _ in timer.rounds():
+        for size in SIZES:
+            time_size(job, timer, size)
+        for model in options.workloads:
+            time_gradients(job, timer, model)
     if options.library == "gloo":
         # In torch 2.1, ending the group deadlocks on the GIL if a worker is yet to free a tensor.
         os._exit(0)
