@@ -26,6 +26,7 @@ tensorflow_op_sources = \
 	bindings/xla/custom_call.c bindings/xla/custom_call.h \
 	bindings/xla/ffi.c \
 	bindings/xla/gpu.c bindings/xla/gpu.h \
+	bindings/xla/plans.c bindings/xla/plans.h \
 	bindings/tensorflow/api.c bindings/tensorflow/api.h \
 	bindings/tensorflow/completion.c bindings/tensorflow/completion.h \
 	bindings/tensorflow/context.c bindings/tensorflow/context.h \

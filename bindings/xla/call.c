@@ -1,5 +1,7 @@
 #include "call.h"
 
+#include "plans.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -123,7 +125,7 @@ rondel_request *rondel__graph_submit(graph_call *call, const rondel_set *set,
                            call->root);
     if (status->code != GRAPH_OK)
         call->options.refusal = status->message;
-    result = call_start(set->group, &spec, &request);
+    result = rondel__graph_start(set, &spec, &request);
     /* The engine's report will say the same, with the name and the rank. */
     if (status->code == GRAPH_INVALID_ARGUMENT)
         status->code = GRAPH_OK;

@@ -18,6 +18,8 @@ from tensorflow_modes import (
 )
 
 import rondel.tensorflow as hvd
+from rondel.tensorflow._gradients import reducer
+from rondel.tensorflow._gradients.summaries import summarize
 
 pytestmark = pytest.mark.ranks(2, 3)
 v1 = tf.compat.v1
@@ -136,6 +138,67 @@ def test_xla_says_when_a_rank_has_more_rows_than_another_has_room_for():
         tf.errors.OpError, match="has 50 rows, and XLA was compiled with room for 32"
     ):
         squares(np.zeros(50 if hvd.rank() else 1, np.int32))
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_many_gradients_travel_in_few_calls(monkeypatch, overlap):
+    monkeypatch.setattr(reducer, "_overlap_pays", lambda: overlap and hvd.rank() > 0)
+    table, unused = tf.Variable(tf.ones([4, 2])), tf.Variable(1.0)
+    weights = [tf.Variable(tf.ones([1 + i % 3])) for i in range(40)]
+
+    @graph
+    def step(factor):
+        with hvd.DistributedGradientTape(tf.GradientTape(), op=hvd.Sum) as tape:
+            loss = tf.add_n([tf.reduce_sum(x) * (i * factor) for i, x in enumerate(weights)])
+            loss += tf.reduce_sum(tf.gather(table, [hvd.rank()]))
+        return tape.gradient(loss, [table, unused, *weights])
+
+    for factor in 1.0, 2.0:
+        before = hvd.counters().calls
+        rows, absent, *gradients = step(tf.constant(factor))
+        assert hvd.counters().calls - before == 16 + 1  # The rows are gathered.
+        assert absent is None
+        assert_near(tf.convert_to_tensor(rows), np.c_[:4, :4] < hvd.size())
+        for i, gradient in enumerate(gradients):
+            assert_same(gradient, np.full(1 + i % 3, i * factor * hvd.size(), np.float32))
+
+
+@every_mode
+def test_a_step_that_repeats_is_still_compared(mode):
+    """A list is reduced by a plan, which must not serve a call that differs in anything."""
+
+    def reduce(shape, dtype=tf.float32, **options):
+        def call(x):
+            return hvd.grouped_allreduce([x, tf.ones(shape, dtype)], name="list", **options)
+
+        return mode(call)(own_values(3))
+
+    for _ in range(2):
+        assert_near(reduce([2, 3])[0], all_values(3).mean(0))
+    assert_same(reduce([2, 3], op=hvd.Max)[0], all_values(3).max(0))
+    assert_near(reduce([2, 3], postscale_factor=2.0)[0], 2 * all_values(3).mean(0))
+    assert_same(reduce([2, 3], tf.int32)[1], np.ones([2, 3], np.int32))
+    with pytest.raises(tf.errors.OpError, match="list"):
+        reduce([3, 2] if hvd.rank() == 1 else [2, 3])
+    assert_near(reduce([2, 3])[0], all_values(3).mean(0))
+
+
+def test_a_plan_ends_with_its_process_set():
+    for _ in range(2):
+        upper = hvd.add_process_set(range(1, hvd.size()))
+        if upper.included():
+            results = hvd.grouped_allreduce([own_values(2)] * 2, name="pair", process_set=upper)
+            assert_near(results[1], all_values(2)[1:].mean(0))
+        hvd.remove_process_set(upper)
+
+
+@every_mode
+def test_summaries_do_not_depend_on_the_other_tensors(mode):
+    shapes = [(2, 3), (), (3, 2), (0, 2), (2, 3), (), (2, 3)]
+    tensors = [own_values(*shape) * (i + 1) for i, shape in enumerate(shapes)]
+    together = mode(summarize)(tensors)
+    assert_near(together, np.concatenate([summarize([tensor]) for tensor in tensors]))
+    assert_near(together[:, :2], [(np.linalg.norm(x), np.sum(x)) for x in tensors])
 
 
 def test_groups_and_compression_reach_the_ops():
