@@ -373,6 +373,10 @@ typedef struct rondel_tensor {
     int ndim;             /* 0 for a scalar */
     rondel_dtype dtype;
     size_t element_bytes; /* read for RONDEL_OPAQUE only */
+    /* For RONDEL_COMPRESS_INT8, or NULL: as many float32 as the input has, zero
+     * at first. The call adds what it finds there to the sum, and leaves what
+     * it has rounded away. It is borrowed like an output. */
+    void *residual;
 } rondel_tensor;
 
 /** Describe a tensor. Pass one address twice to work in place. */
@@ -381,7 +385,7 @@ static inline rondel_tensor rondel_tensor_of(const void *input, void *output,
                                              const int64_t *shape)
 {
     rondel_tensor tensor = {sizeof tensor, input, output, shape,
-                            ndim,          dtype, 0};
+                            ndim,          dtype, 0,      NULL};
 
     return tensor;
 }
@@ -392,7 +396,10 @@ typedef enum rondel_memory { RONDEL_HOST = 0, RONDEL_CUDA = 1 } rondel_memory;
 typedef enum rondel_compression {
     RONDEL_COMPRESS_NONE = 0,
     RONDEL_COMPRESS_FLOAT16 = 1,
-    RONDEL_COMPRESS_BFLOAT16 = 2
+    RONDEL_COMPRESS_BFLOAT16 = 2,
+    /* An allreduce sends its sum or average between hosts in 8 bits. Other
+     * calls, and all calls in a group on one host, are exact. */
+    RONDEL_COMPRESS_INT8 = 3
 } rondel_compression;
 
 /** An output whose size has just become known. It may gain fields. */

@@ -3,7 +3,8 @@ libengine_la_SOURCES += \
 	ops/batch.h \
 	ops/collective.c ops/collective.h \
 	ops/cursor.c ops/cursor.h \
-	ops/p2p_backend.h
+	ops/p2p_backend.h \
+	ops/shares.c ops/shares.h
 
 libengine_la_SOURCES += \
 	ops/mpi/allgather.c \
@@ -15,6 +16,7 @@ libengine_la_SOURCES += \
 	ops/mpi/local_segment.c \
 	ops/mpi/p2p.c \
 	ops/mpi/pairwise.c \
+	ops/mpi/quantized.c \
 	ops/mpi/reduce.c \
 	ops/mpi/reduce_tree.c ops/mpi/reduce_tree.h
 

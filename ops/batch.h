@@ -28,6 +28,7 @@ typedef struct rondel_span {
     uint64_t count;    /* elements */
     void *ready;       /* a device tensor's ready event */
     rondel_norm *norm; /* gets the squares of the output, unless it is NULL */
+    void *residual;    /* of RONDEL_COMPRESS_INT8, or NULL */
 } rondel_span;
 
 /* The spans that one rank sends to another, in order. A flow may be empty. */
@@ -43,6 +44,7 @@ typedef struct rondel_batch {
     rondel_memory memory;
     /* Where bytes are only moved, the dtype is uint8 and the scales are 1. */
     rondel_reduction reduction;
+    bool int8; /* Between nodes it travels in 8 bits: see shares.h. */
     int root;
     bool lacks_inputs; /* Some span has no input on this rank. */
     /* If set, this allreduce runs only between nodes. Each owner of a shard

@@ -60,5 +60,6 @@ test_neon() {
     fi
     say "Testing $folder"
     emulate test_fpmode
+    emulate test_int8
     emulate test_kernels
 }

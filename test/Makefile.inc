@@ -21,6 +21,7 @@ test_libsupport_la_SOURCES = \
 	test/support/mpi_copies.h test/support/norm.h \
 	test/support/random.h test/support/wait.c test/support/wait.h \
 	test/support/reference.c test/support/reference.h \
+	test/support/reference_int8.c test/support/reference_int8.h \
 	test/support/suite.c test/support/suite.h
 test_libsupport_la_LIBADD = $(CUNIT_LIBS)
 test_libs = test/libsupport.la libengine.la

@@ -47,7 +47,7 @@ static rondel_status read_reduction(rondel_header *header, rondel_op op,
     if (!rondel_op_name(op))
         return invalid("the reduction op is %d, which is no rondel_op",
                        (int)op);
-    if ((unsigned)options->compression > RONDEL_COMPRESS_BFLOAT16)
+    if ((unsigned)options->compression > RONDEL_COMPRESS_INT8)
         return invalid("the compression is %d, which is no rondel_compression",
                        (int)options->compression);
     header->op = (uint8_t)op;

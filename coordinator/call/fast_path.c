@@ -52,8 +52,8 @@ static bool repeats_header(const rondel_header *header,
                      header->postscale);
 }
 
-/* Return the tensor's number of elements, or 0 if it differs. This function and
- * its caller read only fields that every version of the struct has. */
+/* Return the tensor's number of elements, or 0 if it differs. This reads only
+ * fields that every version of the struct has. */
 static uint64_t repeats_desc(const rondel_tensor_desc *desc,
                              const rondel_tensor *tensor)
 {
@@ -71,6 +71,12 @@ static uint64_t repeats_desc(const rondel_tensor_desc *desc,
     return elements;
 }
 
+static bool has_residual(const rondel_tensor *tensor)
+{
+    return tensor->size >= RONDEL_BYTES_THROUGH(rondel_tensor, residual) &&
+           tensor->residual;
+}
+
 uint64_t rondel__call_repeats(const rondel_entry *known,
                               const rondel_arguments *arguments)
 {
@@ -83,7 +89,8 @@ uint64_t rondel__call_repeats(const rondel_entry *known,
         strcmp(arguments->name ? arguments->name : "", known->key->text) != 0)
         return 0;
     elements = repeats_desc((const void *)(header + 1), tensor);
-    if (elements == 0 || !tensor->input || !tensor->output ||
+    if (elements == 0 || has_residual(tensor) || !tensor->input ||
+        !tensor->output ||
         overlap_in_part(tensor->input, tensor->output,
                         elements * rondel__dtype_bytes(tensor->dtype)))
         return 0;

@@ -12,6 +12,7 @@
 typedef struct rondel_arithmetic {
     uint8_t dtype, op, compression;
     bool by_active; /* an average leaves out the ranks that have joined */
+    bool int8;      /* see rondel_batch; `compression` is then none */
 } rondel_arithmetic;
 
 typedef struct rondel_item {
@@ -39,11 +40,19 @@ static inline rondel_arithmetic
 rondel__plain_arithmetic(const rondel_header *header, rondel_dtype dtype)
 {
     bool by_active = header->op == RONDEL_AVERAGE_ACTIVE;
+    rondel_arithmetic arithmetic = {(uint8_t)dtype,
+                                    by_active ? RONDEL_AVERAGE : header->op,
+                                    .by_active = by_active};
 
-    return (rondel_arithmetic){
-        (uint8_t)dtype, by_active ? RONDEL_AVERAGE : header->op,
-        dtype == RONDEL_FLOAT32 ? header->compression : RONDEL_COMPRESS_NONE,
-        by_active};
+    if (dtype != RONDEL_FLOAT32)
+        return arithmetic;
+    if (header->compression == RONDEL_COMPRESS_INT8)
+        arithmetic.int8 =
+            header->kind == RONDEL_ALLREDUCE &&
+            (arithmetic.op == RONDEL_SUM || arithmetic.op == RONDEL_AVERAGE);
+    else
+        arithmetic.compression = header->compression;
+    return arithmetic;
 }
 
 /* Whether the ranks send or get different numbers of its rows. */

@@ -195,10 +195,11 @@ static void append_reduction(rondel_text *out, const rondel_header *header)
     append_scale(out, "prescale", header->prescale);
     append_scale(out, "postscale", header->postscale);
     if (header->compression != RONDEL_COMPRESS_NONE)
-        rondel__append(out, ", %s compression",
-                       header->compression == RONDEL_COMPRESS_FLOAT16
-                           ? "float16"
-                           : "bfloat16");
+        rondel__append(
+            out, ", %s compression",
+            header->compression == RONDEL_COMPRESS_FLOAT16 ? "float16"
+            : header->compression == RONDEL_COMPRESS_INT8  ? "int8"
+                                                           : "bfloat16");
 }
 
 static void append_collective(rondel_text *out, const rondel_header *header)

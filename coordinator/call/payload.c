@@ -134,6 +134,21 @@ static void note_use(tensor_access *access, const rondel_item *item,
             rondel__dtype_bytes(item->arithmetic.dtype), use.written};
 }
 
+static rondel_status set_residual(tensor_access *access, rondel_item *item,
+                                  void *residual)
+{
+    rondel_span *span = &item->span;
+    rondel_use use = use_of(item, residual, item->rows, true);
+
+    if (rondel__uses_overlap(use,
+                             use_of(item, span->input, item->rows, false)) ||
+        rondel__uses_overlap(use, use_of(item, span->output, item->rows, true)))
+        return invalid("the residual overlaps the input or the output");
+    span->residual = residual;
+    note_use(access, item, use);
+    return RONDEL_OK;
+}
+
 static rondel_status set_addresses(tensor_access *access, rondel_item *item,
                                    const rondel_tensor *tensor)
 {
@@ -158,7 +173,9 @@ static rondel_status set_addresses(tensor_access *access, rondel_item *item,
         note_use(access, item, in);
     }
     note_use(access, item, out);
-    return RONDEL_OK;
+    return item->arithmetic.int8 && tensor->residual
+               ? set_residual(access, item, tensor->residual)
+               : RONDEL_OK;
 }
 
 /* ---- The payload ---- */
@@ -228,10 +245,12 @@ static void add_norm(rondel_payload *payload, size_t first_item,
 static rondel_status allocate_lists(tensor_access *access, size_t count,
                                     rondel_memory memory)
 {
-    if (count > 1 && !(access->uses = malloc(2 * count * sizeof *access->uses)))
+    size_t uses = 3 * count; /* inputs, outputs and residuals */
+
+    if (count > 1 && !(access->uses = malloc(uses * sizeof *access->uses)))
         return rondel__no_memory("the list of tensors");
     if (count > 0 && memory == RONDEL_CUDA &&
-        !(access->extents = malloc(2 * count * sizeof *access->extents)))
+        !(access->extents = malloc(uses * sizeof *access->extents)))
         return rondel__no_memory("the list of tensors");
     return RONDEL_OK;
 }

@@ -72,6 +72,7 @@ void rondel__batch_of(rondel_batch *batch, const rondel_item *item)
                       .prescale = header->prescale,
                       .postscale = header->postscale,
                       .uncounted = item->uncounted},
+        .int8 = item->arithmetic.int8,
         .root = header->root,
         .captured = header->order == RONDEL_CAPTURED,
         .spans = &item->span,

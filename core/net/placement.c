@@ -169,3 +169,14 @@ int rondel__placement_least_local(const rondel_placement *placement)
             least = start[node + 1] - start[node];
     return least;
 }
+
+int rondel__placement_most_local(const rondel_placement *placement)
+{
+    const int *start = placement->node_start;
+    int most = 0;
+
+    for (int node = 0; node < placement->node_count; node++)
+        if (start[node + 1] - start[node] > most)
+            most = start[node + 1] - start[node];
+    return most;
+}

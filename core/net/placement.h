@@ -32,8 +32,9 @@ void rondel__placement_destroy(rondel_placement *placement);
 
 int rondel__placement_node_of(const rondel_placement *placement, int rank);
 
-/* The number of ranks on the node that has the fewest. */
+/* The number of ranks on the node that has the fewest, or the most. */
 int rondel__placement_least_local(const rondel_placement *placement);
+int rondel__placement_most_local(const rondel_placement *placement);
 
 /* Convert a rank of the world group. Returns -1 if it is not a member. */
 int rondel__placement_find(const rondel_placement *placement, int world_rank);

@@ -5,6 +5,7 @@ libengine_la_SOURCES += \
 	ops/cpu/fpmode.h \
 	ops/cpu/generic.c \
 	ops/cpu/identity.c \
+	ops/cpu/int8.h ops/cpu/int8_format.h \
 	ops/cpu/integer.c \
 	ops/cpu/isa.c ops/cpu/isa.h \
 	ops/cpu/kernel.c ops/cpu/kernel.h \

@@ -53,4 +53,26 @@ INLINE halves narrow_float16(vf32 x)
     return narrow_bits(bits | ((vu32)x >> 16 & 0x8000));
 }
 
+INLINE vi32 load_codes(const int8_t *codes)
+{
+    return (vi32){codes[0], codes[1], codes[2], codes[3]};
+}
+
+INLINE void store_codes(int8_t *codes, const vi32 lanes[BLOCK_VECTORS])
+{
+    for (size_t i = 0; i < RONDEL_INT8_BLOCK; i++)
+        codes[i] = (int8_t)lanes[i / LANES][i % LANES];
+}
+
+INLINE vi32 larger(vi32 a, vi32 b)
+{
+    return (vi32)blend((vector)(a > b), (vector)a, (vector)b);
+}
+
+INLINE int32_t largest_lane(vi32 x)
+{
+    x = larger(x, (vi32){x[2], x[3]});
+    return x[0] > x[1] ? x[0] : x[1];
+}
+
 const rondel_isa rondel__isa_generic = ISA_TABLE("generic");

@@ -21,6 +21,11 @@ struct rondel_isa {
     /* These are indexed by compression. */
     rondel_convert *compress[RONDEL_COMPRESS_BFLOAT16 + 1];
     rondel_convert *expand[RONDEL_COMPRESS_BFLOAT16 + 1];
+    /* See rondel__kernel_quantize() and rondel__kernel_dequantize(). */
+    void (*quantize)(rondel_int8_blocks to, const void *floats, void *residual,
+                     bool feeds_back, size_t count);
+    void (*dequantize)(void *floats, rondel_int8_blocks from,
+                       rondel_int8_sum sum, size_t count);
 };
 
 extern const rondel_isa rondel__isa_generic;

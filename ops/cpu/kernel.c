@@ -253,3 +253,24 @@ void rondel__kernel_combine(const rondel_kernel *kernel, void *result,
         stop_at_partial(&params, kernel, low_ranks + high_ranks);
     choose_fold(kernel->isa, &params)(&params, result, NULL, sources, count);
 }
+
+void rondel__kernel_quantize(const rondel_kernel *kernel, rondel_int8_blocks to,
+                             const void *floats, void *residual,
+                             bool feeds_back, size_t count)
+{
+    kernel->isa->quantize(to, floats, residual, feeds_back, count);
+}
+
+rondel_int8_sum rondel__kernel_int8_result(const rondel_kernel *kernel)
+{
+    return (rondel_int8_sum){.sources = 1,
+                             .divisor = kernel->params.divisor,
+                             .postscale = (float)kernel->params.postscale};
+}
+
+void rondel__kernel_dequantize(const rondel_kernel *kernel, void *floats,
+                               rondel_int8_blocks from, rondel_int8_sum sum,
+                               size_t count)
+{
+    kernel->isa->dequantize(floats, from, sum, count);
+}

@@ -14,6 +14,7 @@
 #define RONDEL_OPS_CPU_KERNEL_H
 
 #include "core/util/settings.h"
+#include "ops/cpu/int8_format.h"
 
 #include <stdbool.h>
 
@@ -23,7 +24,7 @@
 typedef struct rondel_reduction {
     rondel_dtype dtype;             /* an integer or floating-point type */
     rondel_op op;                   /* up to RONDEL_PRODUCT */
-    rondel_compression compression; /* none unless the dtype is float32 */
+    rondel_compression compression; /* to 16 bits, and only of float32 */
     double prescale, postscale;
     int uncounted; /* ranks that an average does not divide by */
 } rondel_reduction;
@@ -94,5 +95,41 @@ void rondel__kernel_reduce_node(const rondel_kernel *kernel, void *partial,
 void rondel__kernel_combine(const rondel_kernel *kernel, void *result,
                             const void *low, int low_ranks, const void *high,
                             int high_ranks, size_t count);
+
+/* ---- Blocks of 8-bit codes ---- */
+
+typedef struct rondel_int8_blocks {
+    int8_t *codes;
+    uint8_t *exponents;
+} rondel_int8_blocks;
+
+static inline rondel_int8_blocks rondel__int8_skip(rondel_int8_blocks at,
+                                                   size_t blocks)
+{
+    return (rondel_int8_blocks){at.codes + blocks * RONDEL_INT8_BLOCK,
+                                at.exponents + blocks};
+}
+
+/* Rounds float32 elements, which start a block. Unless `residual` is NULL, the
+ * errors are added to it. With `feeds_back` it is first moved into the
+ * elements, so it ends up with these errors alone. */
+void rondel__kernel_quantize(const rondel_kernel *kernel, rondel_int8_blocks to,
+                             const void *floats, void *residual,
+                             bool feeds_back, size_t count);
+
+/* Says which blocks to add from left to right, and how to scale their sum. */
+typedef struct rondel_int8_sum {
+    int sources;
+    size_t stride; /* bytes from one source to the next */
+    int divisor;
+    float postscale;
+} rondel_int8_sum;
+
+/* Returns what turns the rounded sum of all ranks into the result. */
+rondel_int8_sum rondel__kernel_int8_result(const rondel_kernel *kernel);
+
+void rondel__kernel_dequantize(const rondel_kernel *kernel, void *floats,
+                               rondel_int8_blocks from, rondel_int8_sum sum,
+                               size_t count);
 
 #endif

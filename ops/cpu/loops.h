@@ -9,6 +9,7 @@
 #define RONDEL_OPS_CPU_LOOPS_H
 
 #include "ops/cpu/copy.h"
+#include "ops/cpu/int8.h"
 #include "ops/cpu/isa.h"
 #include "ops/cpu/vector.h"
 
@@ -269,7 +270,8 @@ DEFINE_COMPRESSION(BFLOAT16)
         INTEGER_ENTRIES(INT16, UINT16), INTEGER_ENTRIES(UINT16, UINT16),       \
         INTEGER_ENTRIES(INT32, UINT32), INTEGER_ENTRIES(UINT32, UINT32),       \
         INTEGER_ENTRIES(INT64, UINT64), INTEGER_ENTRIES(UINT64, UINT64),       \
-        COMPRESSION_ENTRIES(FLOAT16), COMPRESSION_ENTRIES(BFLOAT16)            \
+        COMPRESSION_ENTRIES(FLOAT16), COMPRESSION_ENTRIES(BFLOAT16),           \
+        .quantize = quantize, .dequantize = dequantize                         \
     }
 
 #endif

@@ -78,8 +78,14 @@ static void begin(rondel_task *task)
     rondel__reduction_begin(task, reduce_pair, task->mpi->local->allgather);
 }
 
-const rondel_schedule rondel__mpi_allreduce = {.load = rondel__task_load_whole,
-                                               .first = begin};
+static void unpack_shard(rondel_task *task, int local_rank, const char *wire)
+{
+    rondel__cursor_unpack(&task->cursor, &task->mpi->kernel, wire,
+                          rondel__task_shard(task, local_rank).count);
+}
+
+const rondel_schedule rondel__mpi_allreduce = {
+    .load = rondel__task_load_whole, begin, unpack_shard};
 
 /* ---- Allreduce of partial results, for the GPU path ---- */
 

@@ -91,6 +91,15 @@ static size_t full_chunk_count(const rondel_mpi_state *mpi)
     return mpi->buffer_bytes / widest * (size_t)mpi->least_local;
 }
 
+static const rondel_schedule *schedule_of(const rondel_batch *batch,
+                                          const rondel_placement *placement)
+{
+    if (rondel__quantizes(batch, placement))
+        return &rondel__mpi_quantized;
+    return batch->partials ? &rondel__mpi_allreduce_partials
+                           : schedules[batch->collective];
+}
+
 static void mpi_start(void *context, const rondel_batch *batch)
 {
     mpi_backend *self = context;
@@ -99,8 +108,7 @@ static void mpi_start(void *context, const rondel_batch *batch)
     mpi->batch = batch;
     rondel__cursor_prepare(&mpi->kernel, mpi->ctx->isa, batch,
                            mpi->placement->size);
-    mpi->schedule = batch->partials ? &rondel__mpi_allreduce_partials
-                                    : schedules[batch->collective];
+    mpi->schedule = schedule_of(batch, mpi->placement);
     mpi->chunk_count = full_chunk_count(mpi);
     mpi->chunks = rondel__divide_up(batch->count, mpi->chunk_count);
     if (mpi->schedule->plan)
@@ -135,7 +143,9 @@ static void mpi_close(void *context)
         free(self->tasks[i].inbox);
         free(self->tasks[i].requests);
         free(self->tasks[i].starts);
+        free(self->tasks[i].windows);
     }
+    free(self->mpi.shares);
     free(self->mpi.wires);
     free(self->mpi.order);
     free(self);
@@ -150,17 +160,19 @@ static size_t slot_bytes(const rondel_mpi_state *mpi)
 static bool open_task(rondel_task *task, rondel_mpi_state *mpi, int index)
 {
     bool shares_wire = mpi->ctx->node_shares_segment;
-    size_t requests =
-        2 * ((size_t)mpi->placement->local_size + RONDEL_BINOMIAL_CHILDREN);
+    size_t requests = 2 * ((size_t)mpi->placement->local_size +
+                           rondel__max((size_t)mpi->placement->node_count,
+                                       RONDEL_BINOMIAL_CHILDREN));
 
     task->mpi = mpi;
     task->index = index;
     task->starts =
         calloc((size_t)mpi->placement->size + 1, sizeof *task->starts);
+    task->windows = calloc((size_t)mpi->placement->size, sizeof *task->windows);
     task->requests = calloc(requests, sizeof *task->requests);
     task->inbox = aligned_alloc(RONDEL_LINE_BYTES,
                                 (shares_wire ? 2 : 3) * mpi->buffer_bytes);
-    if (!task->starts || !task->requests || !task->inbox)
+    if (!task->starts || !task->windows || !task->requests || !task->inbox)
         return false;
     task->partial = task->inbox + mpi->buffer_bytes;
     task->wire = task->partial + mpi->buffer_bytes;
@@ -175,6 +187,16 @@ static bool open_task(rondel_task *task, rondel_mpi_state *mpi, int index)
     return true;
 }
 
+/* A buffer holds a partial element for each rank, or from each local rank a
+ * block for each node. */
+static size_t least_buffer_bytes(const rondel_mpi_state *mpi)
+{
+    return rondel__max((size_t)mpi->placement->size * RONDEL_MAX_PARTIAL_BYTES,
+                       (size_t)mpi->most_local *
+                           (size_t)mpi->placement->node_count *
+                           RONDEL_INT8_BLOCK * sizeof(float));
+}
+
 static void init_state(rondel_mpi_state *mpi, const rondel_backend_context *ctx)
 {
     const rondel_placement *placement = ctx->placement;
@@ -184,17 +206,10 @@ static void init_state(rondel_mpi_state *mpi, const rondel_backend_context *ctx)
     mpi->local = ctx->node_shares_segment ? &rondel__local_segment
                                           : &rondel__local_messages;
     mpi->least_local = rondel__placement_least_local(placement);
-    for (int node = 0; node < placement->node_count; node++) {
-        int ranks =
-            placement->node_start[node + 1] - placement->node_start[node];
-
-        if (ranks > mpi->most_local)
-            mpi->most_local = ranks;
-    }
-    mpi->buffer_bytes = rondel__round_up(
-        rondel__max(ctx->chunk_bytes,
-                    (size_t)placement->size * RONDEL_MAX_PARTIAL_BYTES),
-        RONDEL_LINE_BYTES);
+    mpi->most_local = rondel__placement_most_local(placement);
+    mpi->buffer_bytes =
+        rondel__round_up(rondel__max(ctx->chunk_bytes, least_buffer_bytes(mpi)),
+                         RONDEL_LINE_BYTES);
 }
 
 static void fill_order(rondel_mpi_state *mpi)
@@ -229,7 +244,9 @@ static rondel_status mpi_open(const rondel_backend_context *ctx, void **out)
     self->mpi.order = calloc((size_t)ctx->placement->size, sizeof(int));
     self->mpi.wires =
         calloc((size_t)ctx->placement->local_size, sizeof(void *));
-    complete = self->mpi.wires && self->mpi.order;
+    self->mpi.shares =
+        calloc((size_t)ctx->placement->size, sizeof *self->mpi.shares);
+    complete = self->mpi.wires && self->mpi.order && self->mpi.shares;
     for (int i = 0; i < RONDEL_TASKS; i++)
         complete &= open_task(&self->tasks[i], &self->mpi, i);
     if (!complete) {

@@ -12,6 +12,7 @@
 #include "core/util/util.h"
 #include "ops/backend.h"
 #include "ops/cursor.h"
+#include "ops/shares.h"
 
 /* This many keep a link busy while some wait for MPI's handshake, which queues
  * behind the others' data. */
@@ -25,6 +26,12 @@ typedef void rondel_task_step(rondel_task *task);
 typedef struct rondel_range {
     size_t start, count;
 } rondel_range;
+
+/* The blocks that a chunk has of one owner's shares. */
+typedef struct rondel_share_window {
+    rondel_share_cursor cursor;
+    size_t blocks;
+} rondel_share_window;
 
 /* Returns the range of a chunk that a local rank has. */
 typedef rondel_range rondel_partition(const rondel_task *task, int local_rank);
@@ -84,8 +91,9 @@ typedef struct rondel_mpi_state {
     rondel_kernel kernel;
     const rondel_schedule *schedule;
     uint64_t chunks;
-    size_t chunk_count;   /* elements in a full chunk */
-    rondel_status status; /* No message follows a failure. */
+    size_t chunk_count;          /* elements in a full chunk */
+    rondel_status status;        /* No message follows a failure. */
+    rondel_share_cursor *shares; /* by owner: where the next chunk starts */
 } rondel_mpi_state;
 
 struct rondel_task {
@@ -111,6 +119,7 @@ struct rondel_task {
     int leader;       /* the local rank that holds the node's chunk */
     int distance;     /* to the partner */
     uint32_t *starts; /* [size + 1]: of an allgather's pieces, by position */
+    rondel_share_window *windows; /* by owner, in a quantized allreduce */
 
     /* A step that serves several collectives continues with these. */
     rondel_task_step *between_nodes, *finish;
@@ -187,12 +196,15 @@ struct rondel_schedule {
     /* Prepares a task for its `chunk`. All ranks return false to skip it. */
     bool (*load)(rondel_task *task);
     rondel_task_step *first;
+    /* The local `allgather` calls this for each owner in turn. */
+    void (*unpack_shard)(rondel_task *task, int local_rank, const char *wire);
     bool one_way;       /* A rank may send and never receive. */
     bool no_local_step; /* It does not use `wire` or the local steps. */
 };
 
 extern const rondel_schedule rondel__mpi_allreduce;
 extern const rondel_schedule rondel__mpi_allreduce_partials;
+extern const rondel_schedule rondel__mpi_quantized;
 extern const rondel_schedule rondel__mpi_reduce;
 extern const rondel_schedule rondel__mpi_reduce_scatter;
 extern const rondel_schedule rondel__mpi_broadcast;

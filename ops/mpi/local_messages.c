@@ -54,8 +54,10 @@ static void gather(rondel_task *task, rondel_partition *range_of,
 
 static void unpack_shards(rondel_task *task)
 {
-    rondel__cursor_unpack(&task->cursor, &task->mpi->kernel, task->wire,
-                          task->count);
+    for (int owner = 0; owner < task->mpi->least_local; owner++)
+        task->mpi->schedule->unpack_shard(
+            task, owner,
+            rondel__task_wire(task, rondel__task_shard(task, owner)));
 }
 
 static void allgather(rondel_task *task)

@@ -75,12 +75,10 @@ static void gather(rondel_task *task, rondel_partition *range_of,
 
 static void unpack_shards(rondel_task *task)
 {
-    for (int owner = 0; owner < task->mpi->least_local; owner++) {
-        rondel_range shard = rondel__task_shard(task, owner);
-
-        rondel__cursor_unpack(&task->cursor, &task->mpi->kernel,
-                              wire_at(task, owner, shard.start), shard.count);
-    }
+    for (int owner = 0; owner < task->mpi->least_local; owner++)
+        task->mpi->schedule->unpack_shard(
+            task, owner,
+            wire_at(task, owner, rondel__task_shard(task, owner).start));
     release(task);
 }
 

@@ -19,6 +19,7 @@ check_PROGRAMS += \
 	test/mpi/test_broadcast \
 	test/mpi/test_groups \
 	test/mpi/test_huge \
+	test/mpi/test_int8 \
 	test/mpi/test_join \
 	test/mpi/test_matching \
 	test/mpi/test_moves \
@@ -30,6 +31,7 @@ test_mpi_test_allreduce_LDADD = $(mpi_test_libs)
 test_mpi_test_broadcast_LDADD = $(mpi_test_libs)
 test_mpi_test_groups_LDADD = $(mpi_test_libs)
 test_mpi_test_huge_LDADD = $(mpi_test_libs)
+test_mpi_test_int8_LDADD = $(mpi_test_libs)
 test_mpi_test_join_LDADD = $(mpi_test_libs)
 test_mpi_test_matching_LDADD = $(mpi_test_libs)
 test_mpi_test_moves_LDADD = $(mpi_test_libs)
@@ -44,6 +46,7 @@ mpi_test_scripts = \
 	test/mpi/broadcast.sh \
 	test/mpi/groups.sh \
 	test/mpi/huge.sh \
+	test/mpi/int8.sh \
 	test/mpi/join.sh \
 	test/mpi/matching.sh \
 	test/mpi/moves.sh \
