@@ -5,7 +5,7 @@ libengine_la_SOURCES += ops/cuda/device.h ops/cuda/p2p_staging.h \
 cuda_ptx = $(srcdir)/ops/cuda/kernels/kernels.ptx
 EXTRA_DIST += ops/cuda/kernels/kernels.cu ops/cuda/kernels/kernels.h \
 	ops/cuda/kernels/move.cuh ops/cuda/kernels/norm.cuh \
-	ops/cuda/kernels/reduce.cuh \
+	ops/cuda/kernels/int8.cuh ops/cuda/kernels/reduce.cuh \
 	ops/cuda/kernels/word.cuh ops/cuda/kernels/kernels.ptx \
 	ops/cuda/kernels/embed.sh ops/cuda/kernels/make_ptx.sh
 
@@ -40,6 +40,7 @@ libengine_la_SOURCES += \
 	ops/cuda/paths/nccl_rounds.c ops/cuda/paths/nccl_whole.c \
 	ops/cuda/paths/nccl_windows.c \
 	ops/cuda/paths/paths.h ops/cuda/paths/self_test.c \
+	ops/cuda/paths/quantized.c ops/cuda/paths/quantized.h \
 	ops/cuda/round/buffers.c ops/cuda/round/buffers.h \
 	ops/cuda/round/host_collective.c ops/cuda/round/host_collective.h \
 	ops/cuda/round/path.h ops/cuda/round/state.h \

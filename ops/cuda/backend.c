@@ -15,6 +15,7 @@ static void destroy(rondel_cuda *cuda)
     free(cuda->host.spans);
     hwloc_bitmap_free(cuda->near_cpus);
     free(cuda->splitter.cursors);
+    free(cuda->splitter.shares);
     free(cuda->peers);
     free(cuda);
 }
@@ -36,13 +37,14 @@ rondel_status rondel__cuda_open(const rondel_cuda_params *params,
     cuda->used_gpu = RONDEL_ANY_GPU;
     cuda->peers = calloc(size, sizeof(rondel_peer_info));
     cuda->splitter.cursors = calloc(2 * size, sizeof(rondel_gpu_cursor));
+    cuda->splitter.shares = calloc(size, sizeof(rondel_share_cursor));
     cuda->near_cpus = hwloc_bitmap_alloc();
     cuda->host = (rondel_host_collective){
         params->host, cuda->size,
         .flows = calloc(2 * size, sizeof(rondel_flow)),
         .spans = calloc(2 * size, sizeof(rondel_span))};
     if (!cuda->host.flows || !cuda->host.spans || !cuda->peers ||
-        !cuda->splitter.cursors || !cuda->near_cpus ||
+        !cuda->splitter.cursors || !cuda->splitter.shares || !cuda->near_cpus ||
         pthread_mutex_init(&cuda->lock, NULL) != 0) {
         destroy(cuda);
         return rondel__no_memory("the GPU path");

@@ -5,7 +5,7 @@
 #include "ops/cuda/driver/launch.h"
 #include "timeline/timeline.h"
 
-enum { RONDEL_TIMER_INTERVALS = 6 }; /* the most in any round */
+enum { RONDEL_TIMER_INTERVALS = 15 }; /* the most in any round */
 
 /* It starts zeroed. Its events are created on demand and then reused. */
 typedef struct rondel_event_timer {

@@ -99,6 +99,25 @@ void rondel__stream_reduce_peers(rondel_gpu_stream stream, rondel_dtype dtype,
     reduce(stream, dtype, args, true);
 }
 
+/* A thread rounds one block. */
+void rondel__stream_quantize(rondel_gpu_stream stream, rondel_int8_args *args)
+{
+    uint64_t threads = (uint64_t)args->windows * args->blocks;
+
+    launch(stream, RONDEL_GPU_quantize,
+           (uint32_t)rondel__divide_up(threads, RONDEL_BLOCK_THREADS), args);
+}
+
+/* A thread writes one word. */
+void rondel__stream_dequantize(rondel_gpu_stream stream, rondel_int8_args *args)
+{
+    uint64_t threads = (uint64_t)args->windows * args->blocks *
+                       RONDEL_INT8_BLOCK * sizeof(float) / RONDEL_WORD_BYTES;
+
+    launch(stream, RONDEL_GPU_dequantize,
+           (uint32_t)rondel__divide_up(threads, RONDEL_BLOCK_THREADS), args);
+}
+
 static rondel_gpu_kernel kernel_of(const rondel_move_list *list)
 {
     if (!list->args.norm)

@@ -39,6 +39,11 @@ void rondel__stream_reduce(rondel_gpu_stream stream, rondel_dtype dtype,
 void rondel__stream_reduce_peers(rondel_gpu_stream stream, rondel_dtype dtype,
                                  rondel_reduce_args *args);
 
+/* `args` is copied, and must cover at least one block. */
+void rondel__stream_quantize(rondel_gpu_stream stream, rondel_int8_args *args);
+void rondel__stream_dequantize(rondel_gpu_stream stream,
+                               rondel_int8_args *args);
+
 /* Collects pieces of tensors, and launches a move kernel for many at once. Set
  * the fields before `tiles`, and the scale or pattern in `args`. */
 typedef struct rondel_move_list {

@@ -2,12 +2,14 @@
 #ifndef RONDEL_OPS_CUDA_KERNELS_KERNELS_H
 #define RONDEL_OPS_CUDA_KERNELS_KERNELS_H
 
+#include "ops/cpu/int8_format.h"
+
 #include <stdint.h>
 
 /* Each kernel is named rondel_<name> in the module. Move kernels take a
  * rondel_move_args, and those that measure also add the squares of what they
  * write to a norm. Reductions take a rondel_reduce_args, and are listed in the
- * order of rondel_dtype. */
+ * order of rondel_dtype. The kernels for 8 bits take a rondel_int8_args. */
 #define RONDEL_CUDA_MOVES(X)                                                   \
     X(copy)                                                                    \
     X(fill)                                                                    \
@@ -33,7 +35,9 @@
     X(reduce_uint16)                                                           \
     X(reduce_uint32)                                                           \
     X(reduce_uint64)
-#define RONDEL_CUDA_KERNELS(X) RONDEL_CUDA_MOVES(X) RONDEL_CUDA_REDUCTIONS(X)
+#define RONDEL_CUDA_INT8(X) X(quantize) X(dequantize)
+#define RONDEL_CUDA_KERNELS(X)                                                 \
+    RONDEL_CUDA_MOVES(X) RONDEL_CUDA_REDUCTIONS(X) RONDEL_CUDA_INT8(X)
 
 enum {
     RONDEL_WORD_BYTES = 16, /* A "word" is the widest memory access. */
@@ -80,5 +84,27 @@ typedef struct rondel_reduce_args {
     uint64_t stride; /* if not 0, source i is at from[0] + i * stride */
     uint64_t from[RONDEL_CUDA_MAX_RANKS];
 } rondel_reduce_args;
+
+/* A rounded window has its blocks' exponents, and from the next word on their
+ * codes. */
+#define RONDEL_INT8_CODES_OFFSET(blocks)                                       \
+    (((blocks) + RONDEL_WORD_BYTES - 1) / RONDEL_WORD_BYTES * RONDEL_WORD_BYTES)
+#define RONDEL_INT8_WINDOW_BYTES(blocks)                                       \
+    (RONDEL_INT8_CODES_OFFSET(blocks) + (blocks)*RONDEL_INT8_BLOCK)
+
+/* Each address has `windows` windows of whole blocks, one after the other. */
+typedef struct rondel_int8_args {
+    uint64_t floats, rounded;
+    uint32_t windows, blocks;
+
+    /* For quantize: see rondel__kernel_quantize(). */
+    uint64_t residual;
+    uint32_t feeds_back;
+
+    /* For dequantize. With several sources it adds as many rounded windows,
+     * and `windows` must be 1. */
+    uint32_t sources, divisor;
+    double postscale;
+} rondel_int8_args;
 
 #endif

@@ -2,6 +2,7 @@
  * ranks through CUDA IPC. Between nodes, an allreduce's shards go through the
  * host back end, and all other collectives take the staged path. */
 #include "ops/cuda/paths/paths.h"
+#include "ops/cuda/paths/quantized.h"
 
 /* Up to this size, reading every rank's whole window is expected to cost less
  * than a second wait for all ranks. */
@@ -111,7 +112,8 @@ static rondel_progress download_partial(rondel_cuda *cuda, rondel_round *round)
     args.divisor =
         rondel_dtype_bytes(round->plan.wire.dtype) == 2 ? args.ranks : 1;
     rondel__round_reduce(cuda, round, &args);
-    rondel__staged_download(cuda, round, args.to, own_shard_bytes(cuda, round));
+    rondel__staged_download(cuda, round, round->staging, args.to,
+                            own_shard_bytes(cuda, round));
     return RONDEL_DONE;
 }
 
@@ -165,7 +167,8 @@ static const rondel_gpu_algorithm across_nodes = {
 static void choose_across_nodes(const rondel_cuda *cuda, rondel_gpu_plan *plan)
 {
     if (!plan->traits->reduces || plan->traits->divides ||
-        !plan->narrow_partials) {
+        !plan->narrow_partials ||
+        rondel__is_quantized(cuda, cuda->splitter.batch)) {
         rondel__gpu_staged.choose_algorithm(cuda, plan);
         return;
     }

@@ -4,6 +4,7 @@
  * round, and Rondel's kernel reduces them.
  */
 #include "ops/cuda/paths/nccl.h"
+#include "ops/cuda/paths/quantized.h"
 
 /* ---- Launches ---- */
 
@@ -241,6 +242,27 @@ static CUdeviceptr inbox(const rondel_cuda *cuda, const rondel_round *round,
                           plan->traits->from_root ? plan->root : from);
 }
 
+static rondel_progress exchange_phase(rondel_cuda *cuda, rondel_round *round)
+{
+    rondel_nccl_launch launch = {.type = RONDEL_NCCL_UINT8};
+
+    for (int peer = 0; peer < cuda->size; peer++) {
+        rondel_phase_messages both =
+            rondel__quantized_messages(cuda, round, peer);
+
+        rondel__nccl_launch_add(
+            &launch, (rondel_nccl_call){RONDEL_NCCL_SEND, peer,
+                                        round->buffer + both.sent.offset,
+                                        .count = both.sent.bytes});
+        rondel__nccl_launch_add(
+            &launch,
+            (rondel_nccl_call){RONDEL_NCCL_RECEIVE, peer,
+                               .output = round->buffer + both.received.offset,
+                               both.received.bytes});
+    }
+    return start(cuda, round, &launch);
+}
+
 /* ---- The choice ---- */
 
 static const rondel_gpu_algorithm whole = {
@@ -259,6 +281,11 @@ static const rondel_gpu_algorithm by_allgather = {
     .steps = {allgather, await_queued}, .result = inbox};
 static const rondel_gpu_algorithm by_alltoall = {
     .steps = {alltoall, await_queued}, .result = inbox};
+static const rondel_gpu_algorithm quantized = {
+    .steps = {rondel__quantized_begin_phase, exchange_phase, await_queued,
+              rondel__quantized_end_phase},
+    .result = rondel__quantized_result,
+    .pack = rondel__quantized_pack};
 
 static void choose_reduction(const rondel_cuda *cuda, rondel_gpu_plan *plan)
 {
@@ -285,6 +312,8 @@ void rondel__nccl_choose_algorithm(const rondel_cuda *cuda,
 {
     if (rondel__nccl_takes_whole(cuda, cuda->splitter.batch)) {
         plan->algorithm = &whole;
+    } else if (rondel__is_quantized(cuda, cuda->splitter.batch)) {
+        rondel__quantized_plan(cuda, plan, &quantized);
     } else if (plan->traits->reduces) {
         choose_reduction(cuda, plan);
     } else if (rondel__has_flows(plan->traits)) {

@@ -1,5 +1,6 @@
 /* Translates a batch into NCCL's calls on its own tensors, with no packing. */
 #include "ops/cuda/paths/nccl.h"
+#include "ops/cuda/paths/quantized.h"
 
 #include <math.h>
 
@@ -76,7 +77,8 @@ bool rondel__nccl_takes_whole(const rondel_cuda *cuda,
 {
     rondel_nccl_launch launch;
 
-    return batch->whole && set_arithmetic(cuda, &batch->reduction, &launch);
+    return batch->whole && !rondel__is_quantized(cuda, batch) &&
+           set_arithmetic(cuda, &batch->reduction, &launch);
 }
 
 /* ---- Calls ---- */

@@ -11,7 +11,7 @@ extern const rondel_device_path rondel__gpu_staged;
 /* ---- Steps of the staged path that the IPC path uses too ---- */
 
 /* These copy to the round's staging memory, and back from there. */
-void rondel__staged_download(rondel_cuda *cuda, rondel_round *round,
+void rondel__staged_download(rondel_cuda *cuda, rondel_round *round, char *to,
                              CUdeviceptr from, size_t bytes);
 void rondel__staged_upload(rondel_round *round, rondel_gpu_stream stream,
                            CUdeviceptr to, const char *from, size_t bytes);

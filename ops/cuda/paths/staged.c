@@ -1,17 +1,18 @@
 /* The path that works anywhere. It copies each round to pinned memory, runs the
  * collective on the host back end, and copies the result back. */
 #include "ops/cuda/paths/paths.h"
+#include "ops/cuda/paths/quantized.h"
 
 /* ---- Rounds ---- */
 
-void rondel__staged_download(rondel_cuda *cuda, rondel_round *round,
+void rondel__staged_download(rondel_cuda *cuda, rondel_round *round, char *to,
                              CUdeviceptr from, size_t bytes)
 {
     rondel_gpu_stream stream = rondel__exchange_stream(cuda);
 
     if (bytes > 0) {
         rondel__timer_begin(round->timer, stream, "download");
-        rondel__stream_download(stream, round->staging, from, bytes);
+        rondel__stream_download(stream, to, from, bytes);
         rondel__timer_end(round->timer, stream);
     }
     rondel__stream_record(stream, round->downloaded);
@@ -61,7 +62,7 @@ static CUdeviceptr result(const rondel_cuda *cuda, const rondel_round *round,
 static rondel_progress download(rondel_cuda *cuda, rondel_round *round)
 {
     rondel__staged_download(
-        cuda, round, round->buffer,
+        cuda, round, round->staging, round->buffer,
         round->sends ? rondel__round_inbox(round, cuda->size, 0) : 0);
     return RONDEL_DONE;
 }
@@ -117,10 +118,86 @@ static const rondel_gpu_algorithm through_host = {
               rondel__staged_await_host, upload},
     .result = result};
 
+/* ---- Quantized rounds ---- */
+
+/* Returns the range from the phase's first byte to its last. */
+static rondel_buffer_range extent_of(const rondel_cuda *cuda,
+                                     const rondel_round *round, bool sent)
+{
+    uint32_t start = UINT32_MAX, end = 0;
+
+    for (int peer = 0; peer < cuda->size; peer++) {
+        rondel_phase_messages both =
+            rondel__quantized_messages(cuda, round, peer);
+        rondel_buffer_range range = sent ? both.sent : both.received;
+
+        if (range.bytes == 0)
+            continue;
+        start = (uint32_t)rondel__min(start, range.offset);
+        end = (uint32_t)rondel__max(end, range.offset + range.bytes);
+    }
+    return end > 0 ? (rondel_buffer_range){start, end - start}
+                   : (rondel_buffer_range){0};
+}
+
+static rondel_progress download_phase(rondel_cuda *cuda, rondel_round *round)
+{
+    rondel_buffer_range sent = extent_of(cuda, round, true);
+
+    rondel__staged_download(cuda, round, round->staging + sent.offset,
+                            round->buffer + sent.offset, sent.bytes);
+    return RONDEL_DONE;
+}
+
+static rondel_progress begin_host_phase(rondel_cuda *cuda, rondel_round *round)
+{
+    rondel_reduction bytes = rondel__no_reduction();
+
+    rondel__host_collective_begin(
+        &cuda->host, RONDEL_ALLTOALL, &bytes, 0,
+        (rondel_span){.count = round->plan.usable_bytes});
+    for (int peer = 0; peer < cuda->size; peer++) {
+        rondel_phase_messages both =
+            rondel__quantized_messages(cuda, round, peer);
+        rondel_span span = {round->staging + both.sent.offset,
+                            round->staging + both.received.offset,
+                            .count = both.sent.bytes};
+
+        rondel__host_collective_share(&cuda->host, peer, span);
+        span.count = both.received.bytes;
+        rondel__host_collective_slice(&cuda->host, peer, span);
+    }
+    return RONDEL_DONE;
+}
+
+/* Whatever lies between the messages is unused, or has just been downloaded. */
+static rondel_progress upload_phase(rondel_cuda *cuda, rondel_round *round)
+{
+    rondel_buffer_range received = extent_of(cuda, round, false);
+
+    if (received.bytes > 0)
+        rondel__staged_upload(round, rondel__exchange_stream(cuda),
+                              round->buffer + received.offset,
+                              round->staging + received.offset, received.bytes);
+    return RONDEL_DONE;
+}
+
+static const rondel_gpu_algorithm quantized = {
+    .steps = {rondel__quantized_begin_phase, download_phase,
+              rondel__staged_await_download, begin_host_phase,
+              rondel__staged_await_host, upload_phase,
+              rondel__quantized_end_phase},
+    .result = rondel__quantized_result,
+    .pack = rondel__quantized_pack};
+
 static void choose_algorithm(const rondel_cuda *cuda, rondel_gpu_plan *plan)
 {
-    plan->algorithm = &through_host;
     plan->usable_bytes = cuda->buffers.staging_bytes;
+    if (rondel__is_quantized(cuda, cuda->splitter.batch)) {
+        rondel__quantized_plan(cuda, plan, &quantized);
+        return;
+    }
+    plan->algorithm = &through_host;
     plan->inboxes =
         plan->traits->stacks ? (uint32_t)cuda->size : plan->traits->divides;
 }

@@ -52,9 +52,10 @@ static rondel_status open_round(rondel_round *round, const rondel_cuda *cuda)
 
     if (!round->shares)
         round->shares = calloc(2 * size, sizeof *round->shares);
-    if (!round->pieces)
-        round->pieces = calloc(rondel__max(RONDEL_BATCH_SPANS, size),
-                               sizeof *round->pieces);
+    if (!round->pieces) {
+        round->piece_capacity = rondel__max(RONDEL_BATCH_SPANS, size);
+        round->pieces = calloc(round->piece_capacity, sizeof *round->pieces);
+    }
     if (!round->shares || !round->pieces)
         return rondel__no_memory("the GPU path");
     round->slices = round->shares + size;
@@ -73,11 +74,21 @@ static void close_round(rondel_round *round, const rondel_gpu *gpu)
         rondel__gpu_destroy_event(gpu, round->done[i]);
 }
 
+/* A buffer has at least one cache line for every window of a round. Those that
+ * are quantized have the most. */
+static size_t most_windows(const rondel_placement *placement)
+{
+    if (placement->node_count == 1)
+        return 2 * (size_t)placement->size;
+    return 5 * (size_t)rondel__placement_most_local(placement) *
+           (size_t)placement->node_count;
+}
+
 rondel_status rondel__buffers_open(rondel_cuda *cuda)
 {
     rondel_buffers *buffers = &cuda->buffers;
-    /* A buffer has at least one cache line for every window of a round. */
-    size_t least = 2 * (size_t)cuda->size * RONDEL_LINE_BYTES;
+    size_t least =
+        most_windows(cuda->params.ctx->placement) * RONDEL_LINE_BYTES;
     size_t wanted = rondel__round_up(
         cuda->params.ctx->settings->gpu_buffer_bytes, RONDEL_LINE_BYTES);
     rondel_status status = rondel__pinned_open(&buffers->test_result, cuda,

@@ -21,7 +21,7 @@ struct rondel_gpu_algorithm {
      * it, even while earlier rounds are still at their steps. */
     rondel_round_step *prepare;
     /* Rounds take these one round at a time, in the same order on all ranks. */
-    rondel_round_step *steps[6];
+    rondel_round_step *steps[8];
     /* Returns the address at which the window from a rank ends up. */
     CUdeviceptr (*result)(const rondel_cuda *cuda, const rondel_round *round,
                           int from);
@@ -31,6 +31,9 @@ struct rondel_gpu_algorithm {
     bool unpacks_from_peers;
     /* If set, nothing is packed. The steps work on the splitter's batch. */
     bool whole;
+    /* If set, this fills the buffer and lists the round's output pieces. */
+    void (*pack)(rondel_cuda *cuda, rondel_round *round,
+                 rondel_move_list *moves);
 };
 
 /* A step of a path's set-up. It returns RONDEL_PENDING to be called again, and

@@ -222,7 +222,10 @@ void rondel__round_pack(rondel_cuda *cuda, rondel_round *round)
     if (plan->algorithm->whole)
         return;
     rondel__timer_begin(round->timer, stream, "pack");
-    pack_windows(&self, splitter, cuda->size);
+    if (plan->algorithm->pack)
+        plan->algorithm->pack(cuda, round, &self.moves);
+    else
+        pack_windows(&self, splitter, cuda->size);
     rondel__move_list_flush(&self.moves);
     rondel__move_list_flush(&self.fills);
     rondel__timer_end(round->timer, stream);

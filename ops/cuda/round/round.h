@@ -13,6 +13,7 @@
 
 #include "ops/cuda/driver/event_timer.h"
 #include "ops/cuda/round/params.h"
+#include "ops/shares.h"
 
 typedef struct rondel_gpu_algorithm rondel_gpu_algorithm;
 
@@ -29,8 +30,9 @@ typedef struct rondel_gpu_plan {
     /* The path chooses these four. */
     const rondel_gpu_algorithm *algorithm;
     uint32_t inboxes;
-    uint32_t shards;       /* equal parts of a window */
-    uint64_t usable_bytes; /* how much of the buffer a round may use */
+    uint32_t shards;             /* equal parts of a window */
+    uint64_t usable_bytes;       /* how much of the buffer a round may use */
+    uint32_t owners, most_local; /* of a quantized allreduce */
 
     rondel_gpu_kernel pack, unpack;
     double pack_scale, unpack_scale;
@@ -55,9 +57,10 @@ typedef struct rondel_round {
     uint32_t *shares, *slices; /* [size]: bytes that each flow has in it */
     bool sends;
     rondel_output_piece *pieces;
-    size_t piece_count;
+    size_t piece_count, piece_capacity;
     bool exchanging; /* The exchange stream has waited for the packing. */
     size_t step;     /* the next step of its algorithm */
+    int phase;       /* If it is quantized. Its shares then count blocks. */
     rondel_event_timer *timer;
 
     /* These belong to the buffer, and are kept from one round to the next. */
@@ -92,8 +95,9 @@ typedef struct rondel_splitter {
     } state;
     const rondel_batch *batch;
     rondel_gpu_plan plan;
-    uint64_t offset;            /* of the next window */
-    rondel_gpu_cursor *cursors; /* [2][size]: in the shares, and the slices */
+    uint64_t offset;             /* of the next window */
+    rondel_gpu_cursor *cursors;  /* [2][size]: in the shares, and the slices */
+    rondel_share_cursor *shares; /* [size]: by owner, if it is quantized */
 } rondel_splitter;
 
 /* Plans the splitter's batch for the selected path. */

@@ -7,8 +7,10 @@
 #include "test/support/norm.h"
 #include "test/support/random.h"
 #include "test/support/reference.h"
+#include "test/support/reference_int8.h"
 #include "test/support/suite.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -365,6 +367,94 @@ static void norms_of_every_type(void)
     }
 }
 
+/* ---- 8 bits ---- */
+
+static float *make_floats(size_t count, int rank, bool writable)
+{
+    float *floats = machine_allocate(count * sizeof(float), 0, writable);
+
+    reference_fill_blocks(floats, count, count, rank);
+    return floats;
+}
+
+static rondel_int8_blocks window_at(char *rounded, size_t blocks, size_t index)
+{
+    char *window = rounded + index * RONDEL_INT8_WINDOW_BYTES(blocks);
+
+    return (rondel_int8_blocks){
+        (int8_t *)window + RONDEL_INT8_CODES_OFFSET(blocks), (uint8_t *)window};
+}
+
+/* Returns the rounded windows. A residual is never infinite or NaN. */
+static char *quantize(rondel_int8_args args, const rondel_kernel *cpu)
+{
+    size_t count = (size_t)args.blocks * RONDEL_INT8_BLOCK;
+    size_t all = args.windows * count;
+    size_t bytes = (size_t)args.windows * RONDEL_INT8_WINDOW_BYTES(args.blocks);
+    char *rounded = memset(machine_allocate(bytes, 0, true), 0, bytes);
+    char *expected = memset(machine_allocate(bytes, 0, false), 0, bytes);
+    float *floats = make_floats(all, 0, false);
+    float *residual = make_floats(all, 1, true);
+    float *errors = make_floats(all, 1, false);
+
+    for (size_t i = 0; i < all; i++)
+        residual[i] = errors[i] = isfinite(errors[i]) ? errors[i] / 256 : 0;
+    args.floats = (uintptr_t)floats;
+    args.rounded = (uintptr_t)rounded;
+    args.residual = (uintptr_t)residual;
+    rondel__stream_quantize(stream, &args);
+    for (size_t i = 0; i < args.windows; i++)
+        rondel__kernel_quantize(cpu, window_at(expected, args.blocks, i),
+                                floats + i * count, errors + i * count,
+                                args.feeds_back, count);
+    check_same("quantizing", rounded, expected, RONDEL_UINT8, bytes);
+    check_same("a residual", residual, errors, RONDEL_FLOAT32, all);
+    return rounded;
+}
+
+static void dequantize(rondel_int8_args args, const rondel_kernel *cpu,
+                       char *rounded)
+{
+    size_t count = (size_t)args.blocks * RONDEL_INT8_BLOCK;
+    float *floats = make_floats(args.windows * count, 0, true);
+    float *expected = make_floats(args.windows * count, 1, false);
+    rondel_int8_sum sum = {(int)args.sources,
+                           RONDEL_INT8_WINDOW_BYTES((size_t)args.blocks),
+                           (int)args.divisor, (float)args.postscale};
+
+    args.floats = (uintptr_t)floats;
+    args.rounded = (uintptr_t)rounded;
+    rondel__stream_dequantize(stream, &args);
+    for (size_t i = 0; i < args.windows; i++)
+        rondel__kernel_dequantize(cpu, expected + i * count,
+                                  window_at(rounded, args.blocks, i), sum,
+                                  count);
+    check_same("dequantizing", floats, expected, RONDEL_FLOAT32,
+               args.windows * count);
+}
+
+static void rounding_to_8_bits_and_back(void)
+{
+    const rondel_kernel cpu = {.isa = isa};
+
+    for (uint32_t i = 0; i < 24; i++) {
+        rondel_int8_args args = {.windows = 1 + i % 5,
+                                 .blocks =
+                                     1 + (uint32_t)below(i < 8 ? 17 : 400),
+                                 .feeds_back = i % 2,
+                                 .sources = 1,
+                                 .divisor = 1 + i % 7,
+                                 .postscale = PICK(scales)};
+        char *rounded = quantize(args, &cpu);
+
+        dequantize(args, &cpu, rounded);
+        args.sources = args.windows;
+        args.windows = 1;
+        dequantize(args, &cpu, rounded);
+        machine_free_all();
+    }
+}
+
 /* ---- Grids ---- */
 
 static void check_grid(bool reads_peers, unsigned loads)
@@ -409,6 +499,7 @@ int main(int argc, char **argv)
         TEST(conversions_of_every_value),
         TEST(fills_write_the_identity),
         TEST(norms_of_every_type),
+        TEST(rounding_to_8_bits_and_back),
         TEST(only_launches_that_read_peers_have_few_blocks),
         {0}};
     const char *library = getenv("TEST_KERNELS");

@@ -120,7 +120,9 @@ rondel_gpu_stream machine_open(const char *library)
         find(module, "rondel_" #name, sizeof(args));
 #define FIND_MOVE(name) FIND(name, rondel_move_args)
 #define FIND_REDUCTION(name) FIND(name, rondel_reduce_args)
+#define FIND_INT8(name) FIND(name, rondel_int8_args)
     RONDEL_CUDA_MOVES(FIND_MOVE)
+    RONDEL_CUDA_INT8(FIND_INT8)
     RONDEL_CUDA_REDUCTIONS(FIND_REDUCTION)
     return (rondel_gpu_stream){.gpu = &gpu, .status = &status};
 }

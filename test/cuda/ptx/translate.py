@@ -16,7 +16,9 @@ ANY = f"{INTEGER}|{FLOAT}"
 
 SPECIAL_REGISTERS = {"%tid.x": "at->thread", "%ctaid.x": "at->block", "%nctaid.x": "at->blocks"}
 REGISTER = r"%[a-z]+\d*"
-OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
+OPERATORS = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "&", "or": "|", "xor": "^",
+}  # fmt: skip
 RELATIONS = {"eq": "==", "ne": "!=", "neu": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
@@ -143,7 +145,7 @@ def either_is_nan(kind: str, to: str, a: str, b: str) -> str:
     return put("pred", to, f"isunordered({get(kind, a)}, {get(kind, b)})")
 
 
-@rule(f"(add|sub|div).({INTEGER})")
+@rule(f"(add|sub|div|rem).({INTEGER})")
 @rule(f"(mul).lo.({INTEGER})")
 @rule(f"(and|or|xor).({INTEGER}|pred)")
 @rule(f"(add|sub|mul|div).rn.({FLOAT})")

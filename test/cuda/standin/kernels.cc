@@ -54,6 +54,7 @@ void add_atomically(uint64_t address, uint64_t value)
 
 /* The build has -ffp-contract=off, and streams run in the default mode. */
 #define __fadd_rn(a, b) ((a) + (b))
+#define __fsub_rn(a, b) ((a) - (b))
 #define __dadd_rn(a, b) ((a) + (b))
 #define __fmul_rn(a, b) ((a) * (b))
 #define __dmul_rn(a, b) ((a) * (b))
@@ -64,6 +65,7 @@ void add_atomically(uint64_t address, uint64_t value)
 #undef __global__
 #define __global__ inline __attribute__((always_inline))
 
+#include "ops/cuda/kernels/int8.cuh"
 #include "ops/cuda/kernels/move.cuh"
 #include "ops/cuda/kernels/reduce.cuh"
 
@@ -73,9 +75,10 @@ void add_atomically(uint64_t address, uint64_t value)
      }},
 #define MOVE(name) KERNEL(name, rondel_move_args)
 #define REDUCTION(name) KERNEL(name, rondel_reduce_args)
+#define INT8(name) KERNEL(name, rondel_int8_args)
 
-const standin_kernel standin_kernels[] = {
-    RONDEL_CUDA_MOVES(MOVE) RONDEL_CUDA_REDUCTIONS(REDUCTION){}};
+const standin_kernel standin_kernels[] = {RONDEL_CUDA_MOVES(
+    MOVE) RONDEL_CUDA_REDUCTIONS(REDUCTION) RONDEL_CUDA_INT8(INT8){}};
 
 CUresult standin_run_grid(const standin_kernel *kernel, CUcontext context,
                           unsigned blocks, unsigned threads,
