@@ -1,6 +1,7 @@
 #include "workload.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     /* Frameworks align their tensors to at least this. */
@@ -99,7 +100,8 @@ static void *allocate_host(const bench_run *run, size_t bytes)
 void workload_reserve(bench_run *run)
 {
     const bench_options *options = &run->options;
-    size_t copies = all_in_place(options) ? 1 : 2;
+    size_t copies = (all_in_place(options) ? 1 : 2) +
+                    (options->compression == RONDEL_COMPRESS_INT8);
     size_t bytes = round_up(copies * max_input_bytes(options), PAGE_BYTES);
     char problem[96];
 
@@ -184,6 +186,8 @@ static void place_tensor(const bench_workload *workload, bench_tensor *tensor,
     tensor->allocated = base + output;
     tensor->view = rondel_tensor_of(base + input, base + output, test->dtype, 1,
                                     &tensor->rows);
+    if (workload->residual_offset > 0)
+        tensor->view.residual = base + workload->residual_offset + offset;
     if (collective_has(test->collective, RAGGED))
         tensor->view.output = NULL; /* the allocator gives it */
 }
@@ -219,8 +223,17 @@ static void choose_pattern(bench_workload *workload)
     const bench_case *test = &workload->test;
     bool narrow = test->dtype == RONDEL_FLOAT16 ||
                   test->dtype == RONDEL_BFLOAT16 ||
-                  workload->call.compression != RONDEL_COMPRESS_NONE;
+                  workload->call.compression == RONDEL_COMPRESS_FLOAT16 ||
+                  workload->call.compression == RONDEL_COMPRESS_BFLOAT16;
 
+    /* In 8 bits an average travels as a sum, which must be small to be exact.
+     */
+    if (workload->residual_offset > 0 && test->op == RONDEL_AVERAGE) {
+        pattern_init(&workload->pattern, test->dtype, RONDEL_SUM, job->rank,
+                     job->size);
+        pattern_divide(&workload->pattern, job->size);
+        return;
+    }
     if (!collective_has(test->collective,
                         REDUCES)) /* Moved data must come out as it went in. */
         pattern_init(&workload->pattern, test->dtype, RONDEL_MAX, 0, 1);
@@ -231,6 +244,24 @@ static void choose_pattern(bench_workload *workload)
     else
         pattern_init(&workload->pattern, test->dtype, test->op, job->rank,
                      job->size);
+}
+
+static bool is_quantized(const bench_workload *workload)
+{
+    return workload->call.compression == RONDEL_COMPRESS_INT8 &&
+           rondel_host_count(workload->run->job.world) > 1;
+}
+
+/* The error feedback is timed too, though the pattern leaves no errors. */
+static void add_residuals(bench_workload *workload)
+{
+    const bench_run *run = workload->run;
+    size_t bytes = input_bytes(&workload->test);
+
+    workload->residual_offset = workload->span_bytes;
+    memset(run->host + workload->residual_offset, 0, bytes);
+    if (run->gpu)
+        gpu_upload(run->gpu, run->host, workload->residual_offset + bytes);
 }
 
 bench_workload *workload_create(const bench_run *run, bench_case test)
@@ -246,7 +277,9 @@ bench_workload *workload_create(const bench_run *run, bench_case test)
     workload->test = test;
     workload->call = (rondel_options)RONDEL_OPTIONS_INIT;
     workload->call.memory = run->options.memory;
-    if (collective_has(test.collective, REDUCES))
+    if (run->options.compression == RONDEL_COMPRESS_INT8
+            ? test.collective == ALLREDUCE
+            : collective_has(test.collective, REDUCES))
         workload->call.compression = run->options.compression;
     workload->tensor_count = tensor_count(&test);
     workload->tensors =
@@ -257,6 +290,8 @@ bench_workload *workload_create(const bench_run *run, bench_case test)
     workload->in_place = options_in_place(&run->options, test.collective);
     workload->output_offset = workload->in_place ? 0 : input_bytes(&test);
     workload->span_bytes = workload->output_offset + input_bytes(&test);
+    if (is_quantized(workload))
+        add_residuals(workload);
     lay_out(workload);
     choose_pattern(workload);
     return workload;

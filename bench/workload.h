@@ -60,11 +60,12 @@ typedef struct bench_workload {
     rondel_options call;
     bench_tensor *tensors;
     size_t tensor_count;
-    size_t operations;    /* in one sample */
-    uint64_t count;       /* elements in one operation */
-    uint64_t bytes;       /* bytes in one operation */
-    size_t output_offset; /* from the inputs to the outputs */
-    size_t span_bytes;    /* all inputs and outputs, with padding */
+    size_t operations;      /* in one sample */
+    uint64_t count;         /* elements in one operation */
+    uint64_t bytes;         /* bytes in one operation */
+    size_t output_offset;   /* from the inputs to the outputs */
+    size_t span_bytes;      /* all inputs and outputs, with padding */
+    size_t residual_offset; /* from the inputs; 0 if there are none */
     size_t phase; /* advances with each sample, so a stale result is wrong */
     bool in_place;
     bench_pattern pattern;

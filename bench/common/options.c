@@ -106,6 +106,7 @@ static const choice devices[] = {
 static const choice compressions[] = {{"none", RONDEL_COMPRESS_NONE},
                                       {"float16", RONDEL_COMPRESS_FLOAT16},
                                       {"bfloat16", RONDEL_COMPRESS_BFLOAT16},
+                                      {"int8", RONDEL_COMPRESS_INT8},
                                       {0}};
 
 static const char help[] =
@@ -131,7 +132,8 @@ static const char help[] =
     "  -o, --op OP             sum (default), average, min, max, product, all\n"
     "      --device DEVICE     where the tensors are: cpu (default) or gpu\n"
     "  -g, --ngpus 1           the same as --device gpu\n"
-    "      --compression TYPE  send float32 as float16 or bfloat16 (none)\n"
+    "      --compression TYPE  send float32 as float16, bfloat16 or int8 "
+    "(none)\n"
     "      --out-of-place      keep input and output apart\n"
     "      --spaced            leave gaps between the tensors in memory\n"
     "      --shared            take the tensors from rondel_alloc()\n"

@@ -130,6 +130,17 @@ void pattern_init(bench_pattern *pattern, rondel_dtype dtype, rondel_op op,
     memcpy(pattern->result + period_bytes, pattern->result, period_bytes);
 }
 
+void pattern_divide(bench_pattern *pattern, int size)
+{
+    for (size_t i = 0; i < (size_t)2 * PATTERN_PERIOD; i++) {
+        float value;
+
+        memcpy(&value, pattern->result + i * sizeof value, sizeof value);
+        value /= (float)size;
+        memcpy(pattern->result + i * sizeof value, &value, sizeof value);
+    }
+}
+
 static size_t at_most_a_period(size_t count)
 {
     return count < PATTERN_PERIOD ? count : PATTERN_PERIOD;

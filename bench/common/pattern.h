@@ -20,6 +20,10 @@ typedef struct bench_pattern {
 void pattern_init(bench_pattern *pattern, rondel_dtype dtype, rondel_op op,
                   int rank, int size);
 
+/* Turn the pattern of a float32 sum into that of an average, whose results need
+ * not be whole numbers. */
+void pattern_divide(bench_pattern *pattern, int size);
+
 /* Write this rank's input, from element `phase` of the endless pattern. */
 void pattern_fill(const bench_pattern *pattern, size_t phase,
                   unsigned char *data, size_t count);
