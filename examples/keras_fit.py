@@ -14,6 +14,7 @@ parser.add_argument("--data", type=Path, default=fashion_mnist.FOLDER, help="the
 parser.add_argument("--epochs", type=int, default=3)
 parser.add_argument("--batch", type=int, default=128, help="images per rank and step")
 parser.add_argument("--checkpoint", type=Path, help="a .keras file to save to and resume from")
+parser.add_argument("--int8", action="store_true", help="send gradients between hosts in 8 bits")
 options = parser.parse_args()
 
 hvd.init()
@@ -32,6 +33,7 @@ def shard(images: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 if options.batch < 1:
     parser.error("--batch must be at least 1")
 rate = 1e-3 * hvd.size() ** 0.5
+compression = hvd.Compression.int8 if options.int8 else hvd.Compression.none
 
 # Only rank 0 needs the checkpoint: the broadcast gives the others its weights and optimizer.
 if is_root and options.checkpoint and options.checkpoint.exists():
@@ -40,7 +42,7 @@ else:
     layers = [keras.layers.Flatten(), keras.layers.Dense(256, "relu"), keras.layers.Dense(10)]
     model = keras.Sequential([keras.Input([28, 28]), *layers])
     model.compile(
-        hvd.DistributedOptimizer(keras.optimizers.Adam(rate)),
+        hvd.DistributedOptimizer(keras.optimizers.Adam(rate), compression=compression),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
         metrics=["sparse_categorical_accuracy"],
     )

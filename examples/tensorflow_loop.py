@@ -13,6 +13,7 @@ parser.add_argument("--data", type=Path, default=fashion_mnist.FOLDER, help="the
 parser.add_argument("--epochs", type=int, default=3)
 parser.add_argument("--batch", type=int, default=128, help="images per rank and step")
 parser.add_argument("--xla", action="store_true", help="compile the step with XLA")
+parser.add_argument("--int8", action="store_true", help="send gradients between hosts in 8 bits")
 options = parser.parse_args()
 
 hvd.init()
@@ -38,6 +39,7 @@ model = tf.keras.Sequential(
     ]
 )
 optimizer = tf.keras.optimizers.Adam(1e-3 * hvd.size() ** 0.5)
+compression = hvd.Compression.int8 if options.int8 else hvd.Compression.none
 cross_entropy = tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
 # Each rank drew its own weights. Start all from rank 0's.
@@ -46,7 +48,7 @@ hvd.broadcast_variables(model.variables, root_rank=0)
 
 @tf.function(jit_compile=options.xla)
 def train_step(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    with hvd.DistributedGradientTape(tf.GradientTape()) as tape:
+    with hvd.DistributedGradientTape(tf.GradientTape(), compression=compression) as tape:
         loss = cross_entropy(labels, model(images, training=True))
     gradients = tape.gradient(loss, model.trainable_variables)
     optimizer.apply_gradients(zip(gradients, model.trainable_variables, strict=True))

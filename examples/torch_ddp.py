@@ -10,11 +10,13 @@ from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import rondel.torch.distributed  # registers the backend, which torch 2.5 and later do themselves
+from rondel.torch.distributed.hooks import Int8State, int8_hook
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, default=fashion_mnist.FOLDER, help="the IDX files' folder")
 parser.add_argument("--epochs", type=int, default=3)
 parser.add_argument("--batch", type=int, default=128, help="images per rank and step")
+parser.add_argument("--int8", action="store_true", help="send gradients between hosts in 8 bits")
 options = parser.parse_args()
 if options.batch < 1:
     parser.error("--batch must be at least 1")
@@ -35,6 +37,8 @@ loader = DataLoader(train, options.batch, sampler=sampler)
 
 network = nn.Sequential(nn.Flatten(), nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10))
 model = nn.parallel.DistributedDataParallel(network.to(device))
+if options.int8:
+    model.register_comm_hook(Int8State(), int8_hook)
 optimizer = torch.optim.Adam(model.parameters(), 1e-3 * size**0.5)
 
 

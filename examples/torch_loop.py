@@ -14,6 +14,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, default=fashion_mnist.FOLDER, help="the IDX files' folder")
 parser.add_argument("--batch", type=int, default=128, help="images in a step, on each rank")
 parser.add_argument("--epochs", type=int, default=3)
+parser.add_argument("--int8", action="store_true", help="send gradients between hosts in 8 bits")
 options = parser.parse_args()
 
 hvd.init()
@@ -30,7 +31,8 @@ loader = DataLoader(train, options.batch, sampler=sampler)
 
 model = nn.Sequential(nn.Flatten(), nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10)).to(device)
 optimizer = torch.optim.Adam(model.parameters(), lr=1e-3 * hvd.size() ** 0.5)
-optimizer = hvd.DistributedOptimizer(optimizer, model.named_parameters())
+compression = hvd.Compression.int8 if options.int8 else hvd.Compression.none
+optimizer = hvd.DistributedOptimizer(optimizer, model.named_parameters(), compression)
 
 # Each rank drew its own random weights. Start all from rank 0's.
 hvd.broadcast_parameters(model.state_dict(), root_rank=0)

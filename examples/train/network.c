@@ -19,6 +19,7 @@ static void layer_init(dense_layer *layer, int max_images, uint64_t *seed)
     layer->weight_count = (size_t)(layer->inputs + 1) * layer->outputs;
     layer->weights = allocate(layer->weight_count, sizeof(float));
     layer->gradient = allocate(layer->weight_count, sizeof(float));
+    layer->residual = allocate(layer->weight_count, sizeof(float));
     layer->velocity = allocate(layer->weight_count, sizeof(float));
     layer->output = allocate(outputs, sizeof(float));
     layer->error = allocate(outputs, sizeof(float));
@@ -45,6 +46,7 @@ void network_free(network *net)
     for (int i = 0; i < LAYERS; i++) {
         free(net->layers[i].weights);
         free(net->layers[i].gradient);
+        free(net->layers[i].residual);
         free(net->layers[i].velocity);
         free(net->layers[i].output);
         free(net->layers[i].error);

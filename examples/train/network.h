@@ -18,6 +18,7 @@ typedef struct dense_layer {
      */
     float *weights;
     float *gradient;
+    float *residual; /* what 8-bit compression has left of earlier gradients */
     float *velocity;
     /* Each of these has one row for each image of the batch. */
     const float *input;

@@ -17,6 +17,7 @@ const char train_usage[] =
     "  --epochs N     passes over the training images (8)\n"
     "  --steps N      end each epoch after N steps\n"
     "  --batch N      images in one step, over all ranks (256)\n"
+    "  --bits N       send gradients between hosts in 8 or 32 bits (32)\n"
     "  --trace FILE   write a Chrome trace of the first epoch\n"
     "  --save FILE    write the final weights as raw float32\n"
     "  --help\n";
@@ -58,6 +59,8 @@ static void read_flag(train_options *options, const char *flag,
         read_number(options, flag, value, &options->steps);
     else if (strcmp(flag, "--batch") == 0)
         read_number(options, flag, value, &options->batch);
+    else if (strcmp(flag, "--bits") == 0)
+        read_number(options, flag, value, &options->bits);
     else if (strcmp(flag, "--help") == 0)
         options->help = true;
     else
@@ -67,12 +70,16 @@ static void read_flag(train_options *options, const char *flag,
 
 const char *options_parse(train_options *options, int argc, char **argv)
 {
-    *options = (train_options){
-        .data = DEFAULT_DATA, .epochs = 8, .steps = MAX_NUMBER, .batch = 256};
+    *options = (train_options){.data = DEFAULT_DATA,
+                               .epochs = 8,
+                               .steps = MAX_NUMBER,
+                               .batch = 256,
+                               .bits = 32};
     for (int i = 1; i < argc && !options->help; i += 2) {
         read_flag(options, argv[i], argv[i + 1]);
         if (*options->problem)
             return options->problem;
     }
-    return NULL;
+    return options->bits == 8 || options->bits == 32 ? NULL
+                                                     : "--bits must be 8 or 32";
 }

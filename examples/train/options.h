@@ -11,6 +11,7 @@ typedef struct train_options {
     int epochs;
     int steps; /* the most in one epoch */
     int batch; /* images in one step, over all ranks */
+    int bits;  /* of a gradient between hosts: 8 or 32 */
     bool help;
     char problem[256];
 } train_options;

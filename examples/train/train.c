@@ -94,10 +94,15 @@ static rondel_request *submit_gradient(const trainer *t, dense_layer *layer)
     int64_t shape[] = {layer->inputs + 1, layer->outputs};
     rondel_tensor tensor = rondel_tensor_of(layer->gradient, layer->gradient,
                                             RONDEL_FLOAT32, 2, shape);
+    rondel_options options = RONDEL_OPTIONS_INIT;
     rondel_request *request;
 
+    if (t->options.bits == 8) {
+        options.compression = RONDEL_COMPRESS_INT8;
+        tensor.residual = layer->residual;
+    }
     check(rondel_allreduce_async(t->world, layer->name, &tensor, 1, RONDEL_SUM,
-                                 NULL, &request));
+                                 &options, &request));
     return request;
 }
 

@@ -128,6 +128,10 @@ static int fill_list(python_call *call, call_arguments *arguments,
         arguments->options.memory = input->memory;
         arguments->options.stream = input->stream;
     }
+    if (arguments->given[ARG_RESIDUAL] != Py_None &&
+        rondel__operands_add_residuals(call, arguments->given[ARG_RESIDUAL],
+                                       list) < 0)
+        return -1;
     return arguments->options.memory == RONDEL_HOST
                ? 0
                : rondel__streams_open(call, &arguments->options);

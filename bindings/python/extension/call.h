@@ -26,6 +26,7 @@ typedef struct call_operand {
     PyObject *out;    /* the user's output, or NULL to make one */
     tensor_view input;
     tensor_view output;
+    tensor_view residual; /* of 8-bit compression, if the user passed one */
     /* A device output whose size is not known yet goes here if it fits. */
     tensor_view spare;
     /* Until the request is queued, the allocator owns these, with no GIL. */
@@ -79,7 +80,8 @@ enum {
     ARG_PRESCALE,
     ARG_POSTSCALE,
     ARG_COMPRESSION,
-    ARG_NORM, /* the owner of a rondel_norm, and its address */
+    ARG_NORM,     /* the owner of a rondel_norm, and its address */
+    ARG_RESIDUAL, /* a tensor or None, or in a grouped call a list of those */
     ARG_COUNT
 };
 
@@ -119,6 +121,11 @@ int rondel__read_options(call_arguments *arguments, python_call *call);
 /* Describe the operand's tensor, and describe or make its output. */
 int rondel__operand_fill(const python_call *call, call_operand *operand,
                          const rondel_set *set);
+
+/* Describe the residuals, once the operands are filled, and put them in their
+ * list of tensors. */
+int rondel__operands_add_residuals(python_call *call, PyObject *given,
+                                   rondel_tensor *list);
 
 /* Give up the operand's tensors. This may be repeated. */
 void rondel__operand_clear(const python_call *call, call_operand *operand);

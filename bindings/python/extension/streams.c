@@ -71,9 +71,9 @@ static int append_tensors(PyObject *list, const python_call *call)
 {
     for (size_t i = 0; i < call->count; i++) {
         const call_operand *operand = &call->operands[i];
-        PyObject *used[] = {operand->tensor, operand->input.owner,
+        PyObject *used[] = {operand->tensor,       operand->input.owner,
                             operand->output.owner, operand->spare.owner,
-                            operand->out};
+                            operand->out,          operand->residual.owner};
 
         for (size_t j = 0; j < sizeof used / sizeof used[0]; j++)
             if (used[j] && PyList_Append(list, used[j]) < 0)

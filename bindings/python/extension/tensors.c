@@ -269,6 +269,43 @@ int rondel__operand_fill(const python_call *call, call_operand *operand,
     return writes ? fill_output(call, operand, set) : 0;
 }
 
+/* The engine updates a residual where it lies, so a copy will not do. */
+static int add_residual(const python_call *call, call_operand *operand,
+                        PyObject *given, rondel_tensor *tensor)
+{
+    tensor_view *residual = &operand->residual;
+
+    if (given == Py_None)
+        return 0;
+    if (describe(call, given, true, residual) < 0)
+        return -1;
+    if (residual->owner != given || residual->dtype != RONDEL_FLOAT32 ||
+        residual->memory != operand->input.memory)
+        return refuse("a residual must be contiguous float32, on the device of "
+                      "its tensor");
+    if (operand->input.dtype == RONDEL_FLOAT32 &&
+        residual->bytes != operand->input.bytes)
+        return refuse("a residual must have as many elements as its tensor");
+    tensor->residual = residual->address;
+    return 0;
+}
+
+int rondel__operands_add_residuals(python_call *call, PyObject *given,
+                                   rondel_tensor *list)
+{
+    PyObject *all =
+        call->grouped ? PySequence_Tuple(given) : PyTuple_Pack(1, given);
+    int status = all ? 0 : -1;
+
+    if (all && (size_t)PyTuple_Size(all) != call->count)
+        status = refuse("residual must have one entry for each tensor");
+    for (size_t i = 0; status == 0 && i < call->count; i++)
+        status = add_residual(call, &call->operands[i],
+                              PyTuple_GetItem(all, (Py_ssize_t)i), &list[i]);
+    Py_XDECREF(all);
+    return status;
+}
+
 /* ---- After it ---- */
 
 static int wrap_block(const python_call *call, call_operand *operand)
@@ -358,6 +395,7 @@ void rondel__operand_clear(const python_call *call, call_operand *operand)
 {
     clear_view(&operand->input);
     clear_view(&operand->output);
+    clear_view(&operand->residual);
     clear_view(&operand->spare);
     Py_XDECREF(operand->tensor);
     Py_XDECREF(operand->out);

@@ -44,11 +44,13 @@ class Collectives(Generic[Input, Dense]):
         prescale_factor: float = 1.0,
         postscale_factor: float = 1.0,
         process_set: ProcessSet = global_process_set,
+        *,
+        residual: Dense | None = None,
     ) -> Dense:
         """Reduce across the ranks, by default to the average. All get the same bits."""
         return run(
             self.adapter, ALLREDUCE, tensor, None, name, process_set,
-            None, op, average, prescale_factor, postscale_factor, compression,
+            None, op, average, prescale_factor, postscale_factor, compression, None, residual,
         )  # fmt: skip
 
     def allreduce_async(
@@ -62,10 +64,11 @@ class Collectives(Generic[Input, Dense]):
         process_set: ProcessSet = global_process_set,
         *,
         compression: Compression = Compression.none,
+        residual: Dense | None = None,
     ) -> Handle[Dense]:
         return submit(
             self.adapter, ALLREDUCE, tensor, None, name, process_set,
-            None, op, average, prescale_factor, postscale_factor, compression,
+            None, op, average, prescale_factor, postscale_factor, compression, None, residual,
         )  # fmt: skip
 
     def allreduce_(
@@ -79,11 +82,12 @@ class Collectives(Generic[Input, Dense]):
         process_set: ProcessSet = global_process_set,
         *,
         compression: Compression = Compression.none,
+        residual: Dense | None = None,
     ) -> Target:
         """As allreduce(), in place."""
         return run(
             self.adapter, ALLREDUCE, tensor, tensor, name, process_set,
-            None, op, average, prescale_factor, postscale_factor, compression,
+            None, op, average, prescale_factor, postscale_factor, compression, None, residual,
         )  # fmt: skip
 
     def allreduce_async_(
@@ -97,10 +101,11 @@ class Collectives(Generic[Input, Dense]):
         process_set: ProcessSet = global_process_set,
         *,
         compression: Compression = Compression.none,
+        residual: Dense | None = None,
     ) -> Handle[Target]:
         return submit(
             self.adapter, ALLREDUCE, tensor, tensor, name, process_set,
-            None, op, average, prescale_factor, postscale_factor, compression,
+            None, op, average, prescale_factor, postscale_factor, compression, None, residual,
         )  # fmt: skip
 
     def grouped_allreduce(
@@ -113,11 +118,13 @@ class Collectives(Generic[Input, Dense]):
         prescale_factor: float = 1.0,
         postscale_factor: float = 1.0,
         process_set: ProcessSet = global_process_set,
+        *,
+        residual: Iterable[Dense | None] | None = None,
     ) -> list[Dense]:
         """As allreduce(), on a list that completes together."""
         return run(
             self.adapter, ALLREDUCE | GROUPED, tensors, None, name, process_set,
-            None, op, average, prescale_factor, postscale_factor, compression,
+            None, op, average, prescale_factor, postscale_factor, compression, None, residual,
         )  # fmt: skip
 
     def grouped_allreduce_async(
@@ -131,10 +138,11 @@ class Collectives(Generic[Input, Dense]):
         process_set: ProcessSet = global_process_set,
         *,
         compression: Compression = Compression.none,
+        residual: Iterable[Dense | None] | None = None,
     ) -> Handle[list[Dense]]:
         return submit(
             self.adapter, ALLREDUCE | GROUPED, tensors, None, name, process_set,
-            None, op, average, prescale_factor, postscale_factor, compression,
+            None, op, average, prescale_factor, postscale_factor, compression, None, residual,
         )  # fmt: skip
 
     def grouped_allreduce_(
@@ -148,11 +156,12 @@ class Collectives(Generic[Input, Dense]):
         process_set: ProcessSet = global_process_set,
         *,
         compression: Compression = Compression.none,
+        residual: Iterable[Dense | None] | None = None,
     ) -> list[Target]:
         """As grouped_allreduce(), in place."""
         return run(
             self.adapter, ALLREDUCE | GROUPED, tensors, tensors, name, process_set,
-            None, op, average, prescale_factor, postscale_factor, compression,
+            None, op, average, prescale_factor, postscale_factor, compression, None, residual,
         )  # fmt: skip
 
     def grouped_allreduce_async_(
@@ -166,10 +175,11 @@ class Collectives(Generic[Input, Dense]):
         process_set: ProcessSet = global_process_set,
         *,
         compression: Compression = Compression.none,
+        residual: Iterable[Dense | None] | None = None,
     ) -> Handle[list[Target]]:
         return submit(
             self.adapter, ALLREDUCE | GROUPED, tensors, tensors, name, process_set,
-            None, op, average, prescale_factor, postscale_factor, compression,
+            None, op, average, prescale_factor, postscale_factor, compression, None, residual,
         )  # fmt: skip
 
     def reducescatter(

@@ -47,8 +47,8 @@ class Plan:
 # Each call has the arguments of submit(), with the same name and set, and at most one tensor.
 def make_plan(calls: tuple[tuple[object, ...], ...], /) -> Plan: ...
 
-# The options are, as far as needed: the root, peer or splits, op, average, prescale, postscale and
-# compression. Passing `tensor` as `out` works in place.
+# The options are, as far as needed: the root, peer or splits, op, average, prescale, postscale,
+# compression, norm and residual. Passing `tensor` as `out` works in place.
 def run(  # type: ignore[type-var]
     adapter: Adapter[Any, Any] | None,
     kind: int,

@@ -16,6 +16,7 @@ class Placement:
     cross_size: int
     homogeneous: bool
     description: str
+    hosts: tuple[int, ...]  # by rank
 
 
 def locate(rank: int, hosts: list[int], description: str) -> Placement:
@@ -33,6 +34,7 @@ def locate(rank: int, hosts: list[int], description: str) -> Placement:
         cross_size=len(across),
         homogeneous=len(set(sizes.values())) == 1,
         description=description,
+        hosts=tuple(hosts),
     )
 
 

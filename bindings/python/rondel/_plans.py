@@ -43,9 +43,11 @@ class Plan(Generic[Input]):
         prescale_factor: float = 1.0,
         postscale_factor: float = 1.0,
         compression: Compression = Compression.none,
+        residual: Input | None = None,
     ) -> None:
         reduction = op, None, prescale_factor, postscale_factor, compression
-        self._add(_core.ALLREDUCE, tensor, out, None, *reduction)
+        self._add(_core.ALLREDUCE, tensor, out, None, *reduction, None, residual)
+        self._tensors += [] if residual is None else [residual]
 
     def allreduce_(
         self,
@@ -55,9 +57,11 @@ class Plan(Generic[Input]):
         prescale_factor: float = 1.0,
         postscale_factor: float = 1.0,
         compression: Compression = Compression.none,
+        residual: Input | None = None,
     ) -> None:
         reduction = op, None, prescale_factor, postscale_factor, compression
-        self._add(_core.ALLREDUCE, tensor, tensor, None, *reduction)
+        self._add(_core.ALLREDUCE, tensor, tensor, None, *reduction, None, residual)
+        self._tensors += [] if residual is None else [residual]
 
     def reduce(
         self,

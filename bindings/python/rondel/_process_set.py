@@ -69,5 +69,11 @@ class ProcessSet:
         return f"ProcessSet(process_set_id={self.process_set_id}, ranks={self.ranks})"
 
 
+def spans_hosts(process_set: ProcessSet) -> bool:
+    """Whether its members are on several hosts, as they must be for 8 bits to apply."""
+    hosts = placement().hosts
+    return len({hosts[rank] for rank in process_set.ranks or ()}) > 1
+
+
 global_process_set = ProcessSet([])
 global_process_set.process_set_id = 0

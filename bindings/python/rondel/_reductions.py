@@ -30,6 +30,7 @@ class Compression(IntEnum):
     none = 0
     fp16 = 1
     bf16 = 2
+    int8 = 3
 
 
 def choose_op(average: bool | None, op: int | None) -> ReduceOp:

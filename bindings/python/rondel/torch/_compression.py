@@ -29,11 +29,15 @@ class Narrowing:
 
 
 class Compression:
-    """With `fp16` and `bf16`, float32 travels in 16 bits. Other dtypes travel as they are."""
+    """With `fp16` and `bf16`, float32 travels in 16 bits, and with `int8` between hosts in 8 bits.
+
+    Other dtypes travel as they are.
+    """
 
     none = Narrowing(_reductions.Compression.none, None)
     fp16 = Narrowing(_reductions.Compression.fp16, torch.float16)
     bf16 = Narrowing(_reductions.Compression.bf16, torch.bfloat16)
+    int8 = Narrowing(_reductions.Compression.int8, None)
 
 
 def is_built_in(compression: Compressor) -> bool:

@@ -172,8 +172,12 @@ def allreduce(members: Members, tensor: Tensor, op: dist.ReduceOp) -> Call:
     return into(tensor, lambda buffer: start(buffer, process_set=members.process_set, **options))
 
 
-def average_compressed(members: Members, tensor: Tensor, compression: Compression) -> Call:
-    start = functools.partial(unversioned.allreduce_async_, compression=compression)
+def average_compressed(
+    members: Members, tensor: Tensor, compression: Compression, residual: Tensor | None
+) -> Call:
+    start = functools.partial(
+        unversioned.allreduce_async_, compression=compression, residual=residual
+    )
     return into(tensor, lambda buffer: start(buffer, process_set=members.process_set))
 
 

@@ -88,8 +88,10 @@ class Communicator:
         plan = (_calls.allreduce(self.members, tensor, opts.reduceOp) for tensor in tensors)
         return self.start("all_reduce", plan, len(tensors), MemoryUse((), tensors), opts)
 
-    def average_compressed(self, tensor: Tensor, compression: Compression) -> Work:
-        plan = (_calls.average_compressed(self.members, x, compression) for x in [tensor])
+    def average_compressed(
+        self, tensor: Tensor, compression: Compression, residual: Tensor | None
+    ) -> Work:
+        plan = (_calls.average_compressed(self.members, x, compression, residual) for x in [tensor])
         opts = torch.distributed.AllreduceOptions()
         return self.start("all_reduce", plan, 1, MemoryUse((), [tensor]), opts)
 
