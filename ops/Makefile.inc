@@ -28,5 +28,7 @@ libengine_la_SOURCES += \
 	ops/shm/offers.c ops/shm/offers.h \
 	ops/shm/oneshot.c ops/shm/oneshot.h \
 	ops/shm/p2p.c \
+	ops/shm/pull.c \
+	ops/shm/push.c \
 	ops/shm/stages.c ops/shm/stages.h \
-	ops/shm/zero_copy.c ops/shm/zero_copy.h
+	ops/shm/zero_copy.c ops/shm/zero_copy.h ops/shm/zero_copy_state.h

@@ -192,7 +192,7 @@ void rondel__runner_run_eager(rondel_runner *runner, rondel_request *request,
         reduce_eager(runner, request, eager_payloads);
         return;
     }
-    rondel__zero_copy_accept_eager(rondel__shm_zero_copy(runner->host.self),
+    rondel__zero_copy_begin_eagerly(rondel__shm_zero_copy(runner->host.self),
                                    eager_payloads);
     rondel__runner_add(runner, request, 0);
 }

@@ -49,17 +49,19 @@ static rondel_status shm_backend_open(const rondel_backend_context *ctx,
     return RONDEL_OK;
 }
 
-/* Prepare to move a batch through the buffers. */
-static void prepare(rondel_shm *shm, const rondel_batch *batch)
+static bool start_oneshot(rondel_shm *shm, const rondel_batch *batch)
 {
     shm->batch = batch;
+    shm->left[RONDEL_PACKED] = batch->count;
+    shm->step = rondel__shm_oneshot;
+    return rondel__oneshot_prepare(&shm->kernel, shm->isa, batch, shm->size);
+}
+
+static void start_pipeline(rondel_shm *shm, const rondel_batch *batch)
+{
     for (int stage = 0; stage < RONDEL_SHM_STAGES; stage++) {
         shm->cursors[stage] = rondel__cursor_start(batch);
         shm->left[stage] = batch->count;
-    }
-    if (rondel__oneshot_prepare(&shm->kernel, shm->isa, batch, shm->size)) {
-        shm->step = rondel__shm_oneshot;
-        return;
     }
     rondel__cursor_prepare(&shm->kernel, shm->isa, batch, shm->size);
     shm->chunk_count =
@@ -76,27 +78,27 @@ static void shm_start(void *self, const rondel_batch *batch)
 {
     rondel_shm *shm = self;
 
-    prepare(shm, batch);
     shm->zero_copy_bytes = 0;
-    shm->offered = shm->step != rondel__shm_oneshot &&
-                   rondel__zero_copy_start(shm->zero_copy, batch, &shm->kernel);
+    if (start_oneshot(shm, batch))
+        return;
+    shm->offered = rondel__zero_copy_start(shm->zero_copy, batch);
+    if (!shm->offered)
+        start_pipeline(shm, batch);
 }
 
 static rondel_progress poll_zero_copy(rondel_shm *shm, rondel_status *status)
 {
+    rondel_progress progress = rondel__zero_copy_poll(shm->zero_copy, status);
     const rondel_batch *rest;
-    rondel_progress progress =
-        rondel__zero_copy_poll(shm->zero_copy, &rest, status);
 
     if (progress != RONDEL_DONE)
         return progress;
     shm->offered = false;
-    shm->zero_copy_bytes =
-        rondel__zero_copy_count(shm->zero_copy) * shm->kernel.tensor_bytes;
-    if (!rest)
-        return RONDEL_DONE;
-    prepare(shm, rest);
-    return RONDEL_MOVED;
+    shm->zero_copy_bytes = rondel__zero_copy_done_bytes(shm->zero_copy);
+    rest = rondel__zero_copy_rest(shm->zero_copy);
+    if (rest && !start_oneshot(shm, rest))
+        start_pipeline(shm, rest);
+    return rest ? RONDEL_MOVED : RONDEL_DONE;
 }
 
 static rondel_progress shm_poll(void *self, rondel_status *status)
@@ -105,9 +107,11 @@ static rondel_progress shm_poll(void *self, rondel_status *status)
     rondel_progress progress;
     rondel_fpmode mode;
 
+    if (shm->offered)
+        return poll_zero_copy(shm, status);
     *status = RONDEL_OK;
     rondel__fpmode_enter(&mode);
-    progress = shm->offered ? poll_zero_copy(shm, status) : shm->step(shm);
+    progress = shm->step(shm);
     rondel__fpmode_leave(&mode);
     return progress;
 }

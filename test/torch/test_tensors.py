@@ -174,3 +174,18 @@ def test_staging_cuda_warns_once_with_the_cause(monkeypatch, built, hip, cause):
         for _ in range(2):
             _tensors.direct.adapter.describe(block(1).as_subclass(OnCuda), False)
     assert len(caught) == 1
+
+
+def test_a_shared_tensor_is_reduced_where_it_lies():
+    tensor = hvd.empty(300, 101, dtype=torch.bfloat16).fill_(hvd.rank())
+    before = hvd.counters().zero_copy_bytes
+    hvd.allreduce_(tensor)
+    assert hvd.counters().zero_copy_bytes - before == 2 * tensor.numel()
+    assert_close(tensor, torch.full((300, 101), 0.5, dtype=torch.bfloat16))
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2), torch.Size([2, 3])], ids=str)
+def test_a_shared_tensor_can_be_a_leaf(shape):
+    leaf = hvd.empty(shape, requires_grad=True)
+    (2 * leaf).sum().backward()
+    assert_close(leaf.grad, torch.full(shape, 2.0))
