@@ -74,6 +74,8 @@ void *rondel__tf_kernel_create(tf_construction *from, call_kind collective,
         self->call.options.memory = RONDEL_CUDA;
     if (gpu && collective == CALL_ALLREDUCE)
         self->backward_pass = int_attribute(from, "backward_pass");
+    if (collective == CALL_ALLREDUCE)
+        self->call.feedback = bool_attribute(from, "feedback");
     if (traits & REDUCES) {
         self->call.reduction = int_attribute(from, "reduction");
         self->call.options.compression =

@@ -164,8 +164,10 @@ static void define_collective(call_kind collective, tf_status *status)
         tf.OpDefinitionBuilderAddAttr(op, "word: {int32, int64} = DT_INT64");
         tf.OpDefinitionBuilderAddOutput(op, "rows: word");
     }
-    if (collective == CALL_ALLREDUCE)
+    if (collective == CALL_ALLREDUCE) {
         tf.OpDefinitionBuilderAddAttr(op, "backward_pass: int = 0");
+        tf.OpDefinitionBuilderAddAttr(op, "feedback: bool = false");
+    }
     if (collective == CALL_JOIN)
         tf.OpDefinitionBuilderAddOutput(op, "last_rank: int32");
     tf.RegisterOpDefinition(op, status);

@@ -1,9 +1,11 @@
 #include "call.h"
 
+#include "gpu.h"
 #include "plans.h"
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 void rondel__graph_fail(graph_status *status, graph_code code,
                         const char *format, ...)
@@ -104,13 +106,49 @@ void rondel__graph_set_dtype(const graph_call *call, rondel_tensor *tensor,
             tensor - call->tensors);
 }
 
+static size_t elements_of(const rondel_tensor *tensor)
+{
+    size_t elements = 1;
+
+    for (int axis = 0; axis < tensor->ndim; axis++)
+        elements *= (size_t)tensor->shape[axis];
+    return elements;
+}
+
+/* The engine updates a residual in place, which an op may do only to an output.
+ */
+static void attach_residual(const graph_call *call, rondel_tensor *tensor,
+                            const rondel_tensor *residual, graph_status *status)
+{
+    size_t elements = elements_of(residual), bytes = elements * sizeof(float);
+
+    if (elements == 0)
+        return;
+    if (residual->dtype != RONDEL_FLOAT32 || elements != elements_of(tensor) ||
+        !residual->input || !residual->output) {
+        rondel__graph_fail(status, GRAPH_INVALID_ARGUMENT,
+                           "gradient %td has another size than its variable",
+                           tensor - call->tensors);
+        return;
+    }
+    tensor->residual = residual->output;
+    if (residual->output == residual->input)
+        return;
+    if (call->options.memory == RONDEL_CUDA)
+        rondel__graph_copy(residual->output, residual->input, bytes,
+                           call->options.stream, status);
+    else
+        memcpy(residual->output, residual->input, bytes);
+}
+
 rondel_request *rondel__graph_submit(graph_call *call, const rondel_set *set,
                                      graph_status *status)
 {
     const call_spec spec = {.kind = call->collective,
                             .name = call->name,
                             .tensors = call->tensors,
-                            .count = call->count,
+                            .count =
+                                call->feedback ? call->count / 2 : call->count,
                             .op = rondel_op_of_constant(call->reduction),
                             .root = rondel_set_member(set, call->root),
                             .splits = call->splits,
@@ -123,6 +161,10 @@ rondel_request *rondel__graph_submit(graph_call *call, const rondel_set *set,
         rondel__graph_fail(status, GRAPH_INVALID_ARGUMENT,
                            "root_rank %d is not in the process set",
                            call->root);
+    for (size_t i = 0;
+         call->feedback && i < spec.count && status->code == GRAPH_OK; i++)
+        attach_residual(call, &call->tensors[i], &call->tensors[spec.count + i],
+                        status);
     if (status->code != GRAPH_OK)
         call->options.refusal = status->message;
     result = rondel__graph_start(set, &spec, &request);

@@ -54,6 +54,9 @@ typedef struct graph_call {
     const char *name;
     rondel_tensor *tensors;
     size_t count;
+    /* The second half of the tensors are the residuals of the first, or empty
+     * where there is none. Their outputs take the next residuals. */
+    bool feedback;
     const int64_t *splits;
     int *last_rank;
 } graph_call;

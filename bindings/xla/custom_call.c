@@ -134,10 +134,21 @@ static void run_call(const xla_frame *frame, const text_reader *traced,
         await_comparison(call->set_id, status);
 }
 
-static void run_collective(const xla_frame *frame, const char *text,
-                           bool ordered, graph_status *status)
+static bool skip_prefix(const char **text, const char *prefix)
 {
-    graph_call call = {.options = RONDEL_OPTIONS_INIT};
+    bool found = strncmp(*text, prefix, strlen(prefix)) == 0;
+
+    if (found)
+        *text += strlen(prefix);
+    return found;
+}
+
+static void run_collective(const xla_frame *frame, const char *text,
+                           graph_status *status)
+{
+    bool ordered = skip_prefix(&text, "ordered ");
+    graph_call call = {.options = RONDEL_OPTIONS_INIT,
+                       .feedback = skip_prefix(&text, "feedback ")};
     int64_t *extents = calloc(frame->description.bytes + 1, sizeof *extents);
     text_reader reader = {.next = text, .extents = extents};
 
@@ -187,26 +198,18 @@ static void run_assertion(const xla_frame *frame, const char *text,
     free(values);
 }
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 void rondel__xla_run(const xla_frame *frame, graph_status *status)
 {
-    static const char step[] = "step ", assertion[] = "assert ",
-                      ordered[] = "ordered ";
-    char *text = strndup(frame->description.data, frame->description.bytes);
+    char *copy = strndup(frame->description.data, frame->description.bytes);
+    const char *text = copy;
 
     if (!text)
         rondel__graph_fail_as(status, RONDEL_ERR_NOMEM, NO_MEMORY);
-    else if (starts_with(text, step))
-        rondel_steps_report(strtoull(text + strlen(step), NULL, 10));
-    else if (starts_with(text, assertion))
-        run_assertion(frame, text + strlen(assertion), status);
-    else if (starts_with(text, ordered))
-        run_collective(frame, text + strlen(ordered), true, status);
+    else if (skip_prefix(&text, "step "))
+        rondel_steps_report(strtoull(text, NULL, 10));
+    else if (skip_prefix(&text, "assert "))
+        run_assertion(frame, text, status);
     else
-        run_collective(frame, text, false, status);
-    free(text);
+        run_collective(frame, text, status);
+    free(copy);
 }

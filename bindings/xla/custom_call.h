@@ -18,10 +18,12 @@ typedef struct xla_frame {
      *   count
      * and for each tensor:
      *   dtype ndim extent...
-     * With "ordered " in front, a call on a GPU is made with RONDEL_ORDERED.
-     * Or "step", a space and the source that rondel_steps_report() takes.
-     * Or "assert", the number of doubles in the first operand and what
-     * rondel__graph_assert() takes, with spaces between. */
+     * With "feedback " in front, the call has graph_call.feedback set. With
+     * "ordered " in front of all that, a call on a GPU is made with
+     * RONDEL_ORDERED. Or "step", a space and the source that
+     * rondel_steps_report() takes. Or "assert", the number of doubles in the
+     * first operand and what rondel__graph_assert() takes, with spaces between.
+     */
     graph_text description;
     rondel_memory memory;
     void *stream;

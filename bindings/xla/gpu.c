@@ -7,6 +7,7 @@
 static struct {
     int (*fill)(uint64_t device, unsigned char value, size_t bytes,
                 void *stream);
+    int (*copy)(uint64_t to, uint64_t from, size_t bytes, void *stream);
     int (*copy_to_host)(void *host, uint64_t device, size_t bytes,
                         void *stream);
     int (*synchronize_stream)(void *stream);
@@ -19,6 +20,7 @@ static void find_driver(void)
     if (!driver)
         return;
     *(void **)&cu.fill = dlsym(driver, "cuMemsetD8Async");
+    *(void **)&cu.copy = dlsym(driver, "cuMemcpyDtoDAsync_v2");
     *(void **)&cu.copy_to_host = dlsym(driver, "cuMemcpyDtoHAsync_v2");
     *(void **)&cu.synchronize_stream = dlsym(driver, "cuStreamSynchronize");
 }
@@ -47,6 +49,19 @@ void rondel__graph_zero(void *device, size_t bytes, void *stream,
         rondel__graph_fail(status, GRAPH_UNKNOWN,
                            "cannot write zeros on the GPU: CUDA error %d",
                            error);
+}
+
+void rondel__graph_copy(void *to, const void *from, size_t bytes, void *stream,
+                        graph_status *status)
+{
+    int error;
+
+    if (!has_driver(status))
+        return;
+    error = cu.copy((uintptr_t)to, (uintptr_t)from, bytes, stream);
+    if (error)
+        rondel__graph_fail(status, GRAPH_UNKNOWN,
+                           "cannot copy on the GPU: CUDA error %d", error);
 }
 
 void rondel__graph_copy_to_host(void *host, const void *device, size_t bytes,

@@ -30,10 +30,12 @@ static struct {
     size_t count;
 } kept = {PTHREAD_MUTEX_INITIALIZER, TAILQ_HEAD_INITIALIZER(kept.plans), 0};
 
-/* The engine has a fast path of its own for a single tensor that repeats. */
+/* The engine has a fast path of its own for a single tensor that repeats, and
+ * a plan cannot be given other residuals. */
 static bool suits_plan(const call_spec *call)
 {
     return call->kind == CALL_ALLREDUCE && call->count > 1 &&
+           call->options->compression != RONDEL_COMPRESS_INT8 &&
            !call->options->refusal && !(call->options->flags & RONDEL_ORDERED);
 }
 

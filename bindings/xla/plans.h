@@ -8,7 +8,7 @@
 #include "bindings/common/process.h"
 
 /** As call_start(), from any thread, and through a plan if that suits the call.
- * Its tensors must have no residuals. */
+ */
 rondel_status rondel__graph_start(const rondel_set *set, const call_spec *call,
                                   rondel_request **request);
 

@@ -142,7 +142,7 @@ def test_xla_says_when_a_rank_has_more_rows_than_another_has_room_for():
 
 @pytest.mark.parametrize("overlap", [False, True])
 def test_many_gradients_travel_in_few_calls(monkeypatch, overlap):
-    monkeypatch.setattr(reducer, "_overlap_pays", lambda: overlap and hvd.rank() > 0)
+    monkeypatch.setattr(reducer, "_overlap_pays", lambda _: overlap and hvd.rank() > 0)
     table, unused = tf.Variable(tf.ones([4, 2])), tf.Variable(1.0)
     weights = [tf.Variable(tf.ones([1 + i % 3])) for i in range(40)]
 

@@ -24,8 +24,12 @@ class Narrowing:
 
 
 class Compression:
-    """`fp16` and `bf16` send float32 tensors in 16 bits, and leave other dtypes alone."""
+    """`fp16` and `bf16` send float32 in 16 bits, and `int8` sends it between hosts in 8 bits.
+
+    They leave other dtypes alone.
+    """
 
     none = Narrowing(_reductions.Compression.none, None)
     fp16 = Narrowing(_reductions.Compression.fp16, tf.float16)
     bf16 = Narrowing(_reductions.Compression.bf16, tf.bfloat16)
+    int8 = Narrowing(_reductions.Compression.int8, None)

@@ -33,7 +33,7 @@ class Backward:
 
     def exchange(self, gradients: list[Tensor], **changes: Tensor) -> list[Tensor]:
         name = self.call.name and f"{self.call.name}.gradient"
-        return self.run(replace(self.call, name=name, **changes), gradients).tensors
+        return self.run(replace(self.call, name=name, feedback=False, **changes), gradients).tensors
 
     def average(self, gradients: list[Tensor]) -> list[Tensor]:
         return self.exchange(gradients, collective=Collective.ALLREDUCE, reduction=Average)

@@ -50,6 +50,7 @@ class Call:
     ignore_name_scope: bool = False
     reduction: ReduceOp = Average
     compression: int = 0
+    feedback: bool = False  # The second half of the tensors are the residuals of the first.
     scales: Tensor = (1.0, 1.0)  # The prescale and the postscale, as float64.
     root_rank: int = 0
     splits: Tensor | None = None

@@ -45,6 +45,8 @@ def _arguments(call: Call, tensors: list[Tensor]) -> dict[str, Any]:
         arguments["compression"] = int(call.compression)
     if eager and call.collective.collects and has_gpu():
         arguments["word"] = tf.int32  # An eager op's other outputs are copied to the GPU.
+    if call.feedback:
+        arguments["feedback"] = True
     if call.backward_pass:
         arguments["backward_pass"] = call.backward_pass
     if call.collective.rooted:

@@ -78,7 +78,8 @@ def _describe(call: Call, tensors: Sequence[Tensor], size: int, rank: int) -> by
     scope = "" if call.ignore_name_scope else tf.get_current_name_scope()
     name = f"{scope}/{call.name}" if scope else call.name
     text = "".join(f"{int(number)} " for number in numbers) + str(name)
-    return (f"ordered {text}" if call.ordered else text).encode(errors="backslashreplace")
+    text = "ordered " * call.ordered + "feedback " * call.feedback + text
+    return text.encode(errors="backslashreplace")
 
 
 def _mlir_types(specs: Sequence[Any]) -> list[str]:

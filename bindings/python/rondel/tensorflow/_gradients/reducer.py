@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from rondel import _core
 from rondel._gradient_options import group_numbers, predivide_scales
-from rondel._placement import local_size, size
-from rondel._process_set import ProcessSet, global_process_set
+from rondel._placement import local_size
+from rondel._process_set import ProcessSet, global_process_set, spans_hosts
 from rondel._reductions import Average, choose_op
 from rondel.tensorflow._calls import xla
 from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
@@ -38,6 +38,7 @@ from rondel.tensorflow._calls.tracing import (
     unconverted,
 )
 from rondel.tensorflow._compression import Compression
+from rondel.tensorflow._gradients.feedback import Feedback
 from rondel.tensorflow._gradients.variable_state import mark_reduced, state_of, unwrapped
 from rondel.tensorflow._gradients.xla_sparse import gather_rows
 
@@ -70,13 +71,13 @@ def _mark_backward_end(gradients: list[Any]) -> int:
     return number
 
 
-def _overlap_pays() -> bool:
+def _overlap_pays(process_set: ProcessSet) -> bool:
     """Whether a graph should reduce gradients while backpropagation goes on.
 
     On one host's CPUs the cores do both. If none is to spare, a rank's engine would only spin while
     its peer's waits for a core. Ranks may differ in this, since it changes no call.
     """
-    return has_gpu() or local_size() < size() or len(os.sched_getaffinity(0)) > local_size()
+    return has_gpu() or spans_hosts(process_set) or len(os.sched_getaffinity(0)) > local_size()
 
 
 def _together(gradients: list[Any]) -> list[Any]:
@@ -143,6 +144,14 @@ class ReducerOptions:
     scale_local_gradients: bool = True
 
 
+@dataclass(frozen=True)
+class _Pass:
+    """What the calls of one backward pass share."""
+
+    anchor: Any  # It is one of the first gradients, if there are any.
+    feedback: Feedback | None
+
+
 class GradientReducer:
     """Ranks match gradients by `name` and position, so their variables' names may differ."""
 
@@ -190,13 +199,7 @@ class GradientReducer:
             ]
             anchor = next((x for x in reversed(gradients) if x is not None), None)
             call = replace(call, backward_pass=_mark_backward_end(shared))
-            if tf.executing_eagerly() or in_xla():  # Calls block here, so one call is fastest.
-                results = self._reduce(call, shared, variables, anchor)
-            elif _overlap_pays():
-                results = self._reduce_in_groups(call, shared, variables, anchor)
-            else:
-                results = self._reduce_in_groups(call, _together(shared), variables, anchor)
-                results = _together(results)
+            results = self._reduce_all(call, shared, variables, anchor)
             results = ending_step(self.name, variables, results)
         results = [
             self._scale_local(x) if local[i] else results[i] for i, x in enumerate(gradients)
@@ -241,23 +244,42 @@ class GradientReducer:
             calls.setdefault(f"{self.name}/{suffix}", []).append(i)
         return list(calls.items())
 
-    def _reduce_in_groups(
+    def _reduce_all(
         self, call: Call, gradients: list[Any], variables: list[Any], anchor: Any
+    ) -> list[Any]:
+        rounds = getattr(self.options.compression, "setting", None) is Compression.int8.setting
+        backward = _Pass(anchor, Feedback() if rounds and spans_hosts(self.process_set) else None)
+        if tf.executing_eagerly() or in_xla():  # Calls block here, so one call is fastest.
+            results = self._reduce(call, gradients, variables, backward)
+        elif _overlap_pays(self.process_set):
+            results = self._reduce_in_groups(call, gradients, variables, backward)
+        else:
+            results = self._reduce_in_groups(call, _together(gradients), variables, backward)
+            results = _together(results)
+        return backward.feedback.keep(results) if backward.feedback else results
+
+    def _reduce_in_groups(
+        self, call: Call, gradients: list[Any], variables: list[Any], backward: _Pass
     ) -> list[Any]:
         reduced: dict[int, Any] = {}
         for name, positions in self._partition(variables):
             group, owners = [gradients[i] for i in positions], [variables[i] for i in positions]
-            results = self._reduce(replace(call, name=name), group, owners, anchor)
+            results = self._reduce(replace(call, name=name), group, owners, backward)
             reduced.update(zip(positions, results, strict=True))
         return [reduced[i] for i in range(len(gradients))]
 
-    def _reduce(self, call: Call, group: list[Any], variables: list[Any], anchor: Any) -> list[Any]:
+    def _reduce(
+        self, call: Call, group: list[Any], variables: list[Any], backward: _Pass
+    ) -> list[Any]:
         dense = [_ABSENT if x is None else _SPARSE if is_sparse(x) else x for x in group]
         # A placeholder is a constant. Without a dependency it would be sent even if the step fails.
-        sources = [anchor if x is None else x for x in group if x is None or is_sparse(x)]
+        sources = [backward.anchor if x is None else x for x in group if x is None or is_sparse(x)]
         after = [x for x in tf.nest.flatten(sources, expand_composites=True) if x is not None]
         with on_device(self.options.device_dense), tf.control_dependencies(after):
-            results = reduce_dense(call, dense, self.options.compression)
+            if backward.feedback:
+                results = backward.feedback.reduce(call, dense, variables)
+            else:
+                results = reduce_dense(call, dense, self.options.compression)
         pairs = zip(group, variables, strict=True)
         sparse = iter(self._gather(call, [x for x in pairs if is_sparse(x[0])], after=results))
         return [

@@ -1,7 +1,7 @@
 """What Rondel records about each variable and gradient, such as who reduces and checks it."""
 
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
@@ -25,6 +25,7 @@ class VariableState:
     has_sparse_gradient: bool = False
     most_rows: int = 0  # The most rows of any sparse gradient traced so far.
     updates: dict[int, Any] | None = None  # An optimizer's first variable counts updates by set.
+    residuals: dict[int, Any] = field(default_factory=dict)  # Error feedback has one for each set.
 
     def is_accounted_for(self) -> bool:
         """Whether an optimizer or a tape checks this variable, or it needs no check."""

@@ -16,7 +16,7 @@ from rondel.tensorflow._compression import Compression
 from rondel.tensorflow._gradients.reducer import ReducerOptions
 
 SUFFIX = re.compile(r"\.distributed(\d+)(?:\.([0-9a-f]+))?$")
-_COMPRESSIONS = {name: getattr(Compression, name) for name in ("none", "fp16", "bf16")}
+_COMPRESSIONS = {name: getattr(Compression, name) for name in ("none", "fp16", "bf16", "int8")}
 
 
 @dataclass(frozen=True)
