@@ -181,7 +181,7 @@ class GradientReducer:
 
     def which_local(self, variables: Iterable[Any]) -> list[bool]:
         keys = set(map(_key, self.mark_local_variables()))
-        return [_key(variable) in keys for variable in variables]
+        return [bool(keys) and _key(variable) in keys for variable in variables]
 
     @unconverted
     def __call__(self, gradients: Iterable[Any], variables: Iterable[Any]) -> list[Any]:
@@ -209,8 +209,9 @@ class GradientReducer:
     def reduce_early(self, gradients: Iterable[Any], variables: Iterable[Any]) -> list[Any]:
         """Reduce gradients that the user gets, and may then pass to a distributed optimizer."""
         variables = list(variables)
+        included = self.process_set.included()
         for record in map(state_of, variables):
-            if self.process_set.included():
+            if included:
                 record.reduced_over = self.process_set
             else:
                 record.is_trained_alone = True
@@ -218,6 +219,8 @@ class GradientReducer:
 
     def prepare(self, gradient: Any, variable: Any) -> Any:
         """Return the gradient in the form in which it is reduced."""
+        if isinstance(gradient, tf.__internal__.EagerTensor):
+            return gradient
         dense = self.options.sparse_as_dense or (
             in_xla() and not tf.TensorShape(variable.shape).is_fully_defined()
         )

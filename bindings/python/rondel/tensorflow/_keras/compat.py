@@ -27,6 +27,11 @@ def optimizers_of(model: Any) -> list[Any]:
     return list(filter(is_optimizer, tf.nest.flatten(getattr(model, "optimizer", None))))
 
 
+def _is_data(value: Any) -> bool:
+    """A list that begins with such a value may be long, and holds no optimizer."""
+    return isinstance(value, str | int) or hasattr(type(value), "assign")
+
+
 def optimizers_held_by(*owners: Any) -> list[Any]:
     """List each optimizer in any attribute, also inside lists, dictionaries and optimizers."""
     found: dict[int, Any] = {}
@@ -39,7 +44,7 @@ def optimizers_held_by(*owners: Any) -> list[Any]:
         elif isinstance(value, Mapping):
             for key in sorted(value, key=lambda key: key if isinstance(key, str) else ""):
                 visit(value[key])
-        elif isinstance(value, list | tuple) and not (value and isinstance(value[0], str | int)):
+        elif isinstance(value, list | tuple) and not (value and _is_data(value[0])):
             for item in value:
                 visit(item)
 
