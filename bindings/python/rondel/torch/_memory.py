@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,3 +30,13 @@ def empty(
     # Unlike view(), resize_() gives a tensor that autograd does not treat as a view.
     tensor = torch.frombuffer(allocate(shape, dtype.itemsize), dtype=dtype).resize_(shape)
     return tensor.requires_grad_() if requires_grad else tensor
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep what a backward pass frees, and not fault it in again in the next one.
+
+    Gradients that are copied to buckets leave the heap empty, and glibc then returns it to the
+    system. But once a program has freed a block of up to 32 MiB, glibc keeps twice that size,
+    unless the user has tuned it. This block is never touched, so it takes no memory.
+    """
+    np.empty(31 << 20, np.uint8)

@@ -52,6 +52,8 @@ def adapt_buckets() -> None:
     def build_buckets(model: DistributedDataParallel, *args: Any, **kwargs: Any) -> None:
         shares = reduces_on_host(model)
         is_final = model.find_unused_parameters and not model.static_graph
+        if shares:
+            _memory.keep_freed_memory()
         with SharedBuckets() if shares and is_final else nullcontext():
             build(model, *args, **kwargs)
         if shares and not is_final:
