@@ -28,6 +28,7 @@ libengine_la_SOURCES += \
 	coordinator/group/group_list.c coordinator/group/group_list.h \
 	coordinator/group/group_progress.c \
 	coordinator/group/idle_groups.c coordinator/group/idle_groups.h \
+	coordinator/group/immediate.c \
 	coordinator/group/late_error.c
 
 libengine_la_SOURCES += \

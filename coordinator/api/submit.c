@@ -112,33 +112,16 @@ static void launch_early(rondel_group *group, rondel_request *request)
                             rondel_last_error());
 }
 
-/* Needs the lock. Returns NULL unless the call is one that needs few checks. */
-static rondel_request *submit_known(rondel_group *group,
-                                    const rondel_arguments *arguments,
-                                    bool blocking)
-{
-    if (has_too_many(group, 0))
-        return NULL;
-    if (arguments->plan)
-        return rondel__queue_submit_plan(&group->queue, arguments->plan,
-                                         blocking);
-    return rondel__queue_submit_repeat(&group->queue, arguments, blocking);
-}
-
-/* Returns with the lock held. It releases the lock to check new arguments,
- * since that may allocate or load the CUDA driver, and to launch early. */
-static rondel_status lock_and_submit(rondel_group *group,
-                                     const rondel_arguments *arguments,
-                                     bool blocking, rondel_request **request)
+/* Needs the lock, and releases it to check the arguments, since that may
+ * allocate or load the CUDA driver, and to launch early. */
+static rondel_status check_and_submit(rondel_group *group,
+                                      const rondel_arguments *arguments,
+                                      bool blocking, rondel_request **request)
 {
     rondel_status status;
     rondel_call call;
     bool ordered;
 
-    rondel__lock(group->queue.context);
-    *request = submit_known(group, arguments, blocking);
-    if (*request)
-        return RONDEL_OK;
     status = check_name(arguments);
     if (status != RONDEL_OK)
         return status;
@@ -162,6 +145,26 @@ static rondel_status lock_and_submit(rondel_group *group,
         launch_early(group, *request);
     rondel__call_destroy(&call);
     return status;
+}
+
+/* Returns with the lock held. A blocking call that has completed at once gets
+ * no request. */
+static rondel_status lock_and_submit(rondel_group *group,
+                                     const rondel_arguments *arguments,
+                                     bool blocking, rondel_request **request)
+{
+    rondel_known_call known;
+
+    *request = NULL;
+    rondel__lock(group->queue.context);
+    if (!has_too_many(group, 0) &&
+        rondel__queue_find(&group->queue, arguments, &known)) {
+        if (blocking && rondel__group_call_immediately(group, &known, request))
+            return RONDEL_OK;
+        *request = rondel__queue_submit_known(&group->queue, &known, blocking);
+    }
+    return *request ? RONDEL_OK
+                    : check_and_submit(group, arguments, blocking, request);
 }
 
 /* Fail at once, since there is no way to report later, but tell the peers. */
@@ -220,7 +223,7 @@ rondel_status rondel__call_run(rondel_group *group,
                       "a callback cannot wait, so this call fails on all "
                       "ranks; in a callback, use the _async form");
     status = lock_and_submit(group, arguments, true, &spec.request);
-    if (status == RONDEL_OK) {
+    if (status == RONDEL_OK && spec.request) {
         rondel__progress_wait(&engine->progress, &spec);
         status = rondel__request_result(spec.request);
         release(spec.request);

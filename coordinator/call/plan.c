@@ -234,6 +234,7 @@ static rondel_status build_payload(rondel_plan *plan, rondel_call *call,
     rondel_status status =
         rondel__call_build_payload(call, plan->calls, plan->call_count, caller);
 
+    plan->is_bound = false;
     if (status != RONDEL_OK || plan->options->memory != RONDEL_HOST)
         return status;
     rondel__payload_destroy(&plan->payload, NULL);
@@ -250,12 +251,8 @@ void rondel__plan_init_call(rondel_plan *plan, rondel_call *call,
 
     rondel__call_begin(call, plan->name);
     call->signature = signature_of(plan);
-    if (plan->is_bound) {
-        call->bytes = plan->bytes;
-        status = rondel__payload_copy(&call->payload, &plan->payload);
-    } else if (!plan->is_refusal) {
+    if (!plan->is_refusal)
         status = build_payload(plan, call, caller);
-    }
     if (status != RONDEL_OK)
         rondel__call_refuse(call, caller, status);
 }

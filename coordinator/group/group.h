@@ -9,6 +9,15 @@
 #include "coordinator/protocol/channel.h"
 #include "coordinator/run/runner.h"
 
+/* The batch and the kernel of the last immediate call. See immediate.c. */
+typedef struct rondel_immediate {
+    const rondel_entry *entry; /* valid while `erasures` is the registry's */
+    uint64_t erasures;
+    bool is_small;
+    rondel_batch batch;
+    rondel_kernel kernel;
+} rondel_immediate;
+
 struct rondel_group {
     rondel_queue queue; /* it comes first, for rondel__group_of() */
 
@@ -37,6 +46,7 @@ struct rondel_group {
     /* The watchdog reads these two. The time is on the coarse clock. */
     atomic_bool over; /* nothing more will be sent or received */
     _Atomic uint64_t moved_ns;
+    rondel_immediate immediate;
     rondel_p2p p2p;
     rondel_runner runner;
 };
@@ -105,6 +115,13 @@ bool rondel__group_has_work(const rondel_group *group);
  * eagerly, send it and poll up to `polls` times for the answer. Peers that keep
  * pace answer in less time than releasing and retaking the lock costs. */
 void rondel__group_try_eager(rondel_group *group, int polls);
+
+/* Try to complete a blocking call without a request. Returns false if nothing
+ * was sent. Otherwise the call has succeeded, or *request is set to wait for.
+ */
+bool rondel__group_call_immediately(rondel_group *group,
+                                    const rondel_known_call *known,
+                                    rondel_request **request);
 
 /* For the progress owner: how long until there is something to report. */
 uint64_t rondel__group_report_in(const rondel_group *group, bool flush);

@@ -31,6 +31,14 @@ typedef struct rondel_channel_ops {
      * the second returns every rank's payload, or NULL unless all sent one. */
     char *(*reserve_eager)(rondel_channel *channel, size_t bytes);
     const void **(*eager_payloads)(rondel_channel *channel);
+    /* A channel that has those has this too. It sends the eager payload with
+     * one token, which reports `entry`, and polls for the peers. If all have
+     * sent just the same, it returns their payloads and delivers nothing.
+     * Otherwise it returns NULL, and exchange() goes on from there. */
+    const void **(*exchange_sole_call)(rondel_channel *channel,
+                                       const rondel_negotiator *negotiator,
+                                       const rondel_entry *entry,
+                                       rondel_token token, int polls);
 } rondel_channel_ops;
 
 struct rondel_channel {

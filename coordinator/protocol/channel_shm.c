@@ -11,6 +11,7 @@
  */
 #include "coordinator/protocol/channel.h"
 
+#include "core/os/thread.h"
 #include "core/util/status.h"
 #include "core/util/util.h"
 #include "ops/shm/oneshot.h"
@@ -125,15 +126,13 @@ static const char *eager_of(const shm_channel *self, int rank)
                                         : theirs->bytes;
 }
 
-static void publish(shm_channel *self, rondel_buffer *out)
+static void publish(shm_channel *self)
 {
     slot *mine = slot_of(self, self->rank);
-    contents *own = &self->own;
-    size_t bytes = control_offset(own);
+    const contents *own = &self->own;
+    size_t bytes =
+        offsetof(contents, bytes) + control_offset(own) + own->control_bytes;
 
-    own->control_bytes = (uint32_t)rondel__buffer_take(out, own->bytes + bytes,
-                                                       CONTENTS_BYTES - bytes);
-    bytes += offsetof(contents, bytes) + own->control_bytes;
     memcpy(&mine->contents, own, bytes);
     atomic_store_explicit(&mine->sequence, self->sequence,
                           memory_order_release);
@@ -143,6 +142,15 @@ static void publish(shm_channel *self, rondel_buffer *out)
     self->published = true;
     self->peer_waits = false;
     rondel__segment_notify(self->segment);
+}
+
+static void publish_messages(shm_channel *self, rondel_buffer *out)
+{
+    size_t offset = control_offset(&self->own);
+
+    self->own.control_bytes = (uint32_t)rondel__buffer_take(
+        out, self->own.bytes + offset, CONTENTS_BYTES - offset);
+    publish(self);
 }
 
 static char *shm_reserve_eager(rondel_channel *channel, size_t bytes)
@@ -168,25 +176,37 @@ static const void **shm_eager_payloads(rondel_channel *channel)
     return self->eager_payloads;
 }
 
+static void prefetch_eager(const shm_channel *self, int rank)
+{
+    size_t bytes =
+        rank == self->rank ? 0 : contents_of(self, rank)->eager_bytes;
+    const char *payload = eager_of(self, rank);
+
+    for (size_t at = 0; at < bytes; at += LINE_BYTES)
+        __builtin_prefetch(payload + at);
+}
+
+static void end_exchange(shm_channel *self)
+{
+    self->sequence++;
+    self->published = false;
+    self->own.eager_bytes = 0;
+    self->expected_bytes = 0;
+}
+
 static void read_slots(shm_channel *self, rondel_negotiator *negotiator)
 {
     for (int rank = 0; rank < self->size; rank++) {
         const contents *theirs = contents_of(self, rank);
-        const char *payload = eager_of(self, rank);
 
-        for (size_t at = 0; rank != self->rank && at < theirs->eager_bytes;
-             at += LINE_BYTES)
-            __builtin_prefetch(payload + at);
+        prefetch_eager(self, rank);
         rondel__negotiator_feed(
             negotiator, rank,
             (rondel_bytes){theirs->bytes + control_offset(theirs),
                            theirs->control_bytes});
     }
     rondel__negotiator_read_all(negotiator);
-    self->sequence++;
-    self->published = false;
-    self->own.eager_bytes = 0;
-    self->expected_bytes = 0;
+    end_exchange(self);
 }
 
 static void shm_exchange(rondel_channel *channel, rondel_negotiator *negotiator)
@@ -197,7 +217,7 @@ static void shm_exchange(rondel_channel *channel, rondel_negotiator *negotiator)
     for (;;) {
         if (!self->published &&
             (self->peer_waits || rondel__buffer_size(out) > 0))
-            publish(self, out);
+            publish_messages(self, out);
         if (!is_complete(self))
             break;
         read_slots(self, negotiator);
@@ -205,6 +225,42 @@ static void shm_exchange(rondel_channel *channel, rondel_negotiator *negotiator)
     /* Even idle peers must answer a notice. */
     if (self->published && negotiator->sent_up != RONDEL_RUNNING)
         rondel__segment_notify_all(self->segment);
+}
+
+static bool is_sole_call(const contents *theirs, const rondel_decoder *decoder,
+                         const rondel_entry *entry)
+{
+    rondel_token token;
+
+    if (theirs->eager_bytes == 0 || theirs->control_bytes != sizeof token)
+        return false;
+    memcpy(&token, theirs->bytes + control_offset(theirs), sizeof token);
+    return rondel__decoder_is_call(decoder, token, entry);
+}
+
+static const void **shm_exchange_sole_call(rondel_channel *channel,
+                                           const rondel_negotiator *negotiator,
+                                           const rondel_entry *entry,
+                                           rondel_token token, int polls)
+{
+    shm_channel *self = (shm_channel *)channel;
+
+    memcpy(self->own.bytes + control_offset(&self->own), &token, sizeof token);
+    self->own.control_bytes = sizeof token;
+    publish(self);
+    for (int rank = 0; rank < self->size; rank++) {
+        for (; rank != self->rank && !has_published(self, rank);
+             rondel__relax())
+            if (polls-- == 0)
+                return NULL;
+        prefetch_eager(self, rank);
+        if (!is_sole_call(contents_of(self, rank),
+                          &negotiator->decoders[rank + 1], entry))
+            return NULL;
+        self->eager_payloads[rank] = eager_of(self, rank);
+    }
+    end_exchange(self);
+    return self->eager_payloads;
 }
 
 /* Unsent bytes always wait behind a published slot, so this covers them. */
@@ -228,8 +284,9 @@ rondel_status rondel__shm_channel_open(const rondel_tree *tree,
                                            .busy = shm_busy,
                                            .close = shm_close,
                                            .reserve_eager = shm_reserve_eager,
-                                           .eager_payloads =
-                                               shm_eager_payloads};
+                                           .eager_payloads = shm_eager_payloads,
+                                           .exchange_sole_call =
+                                               shm_exchange_sole_call};
     shm_channel *self =
         calloc(1, sizeof *self + (size_t)tree->branch_count * sizeof(void *));
 

@@ -48,7 +48,7 @@ static rondel_status reserve(rondel_encoder *encoder, size_t bytes)
 static void put(rondel_encoder *encoder, rondel_token_type type, uint32_t slot,
                 size_t value)
 {
-    rondel_token token = (uint64_t)value << 32 | slot << 8 | type;
+    rondel_token token = rondel__token(type, slot, value);
 
     rondel__buffer_put(&encoder->out, &token, sizeof token);
 }

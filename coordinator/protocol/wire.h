@@ -96,6 +96,12 @@ typedef enum rondel_token_type {
 /* From the low bits up: the type in 8 bits, `slot` in 24 and `value` in 32. */
 typedef uint64_t rondel_token;
 
+static inline rondel_token rondel__token(rondel_token_type type, uint32_t slot,
+                                         size_t value)
+{
+    return (uint64_t)value << 32 | slot << 8 | type;
+}
+
 /* The calls that have been defined on a channel, by slot. */
 typedef struct rondel_dictionary {
     rondel_registry *registry;
@@ -123,6 +129,20 @@ void rondel__encoder_destroy(rondel_encoder *encoder);
 
 rondel_status rondel__encoder_call(rondel_encoder *encoder, rondel_entry *entry,
                                    const rondel_arrival *last);
+
+/* The one token that rondel__encoder_call() would add to an empty `out`, or 0
+ * if it would need more. This changes nothing. */
+static inline rondel_token
+rondel__encoder_sole_token(const rondel_encoder *encoder,
+                           const rondel_entry *entry, int rank, uint64_t stamp)
+{
+    uint32_t slot = entry->slots[encoder->direction];
+
+    if (slot == RONDEL_NO_SLOT || stamp != encoder->last.stamp ||
+        rondel__buffer_size(&encoder->out) > 0)
+        return 0;
+    return rondel__token(RONDEL_TOKEN_CALL, slot, (size_t)rank);
+}
 
 /* Forward bytes that another rank has encoded. */
 rondel_status rondel__encoder_forward(rondel_encoder *encoder,
@@ -161,5 +181,18 @@ rondel_status rondel__decoder_next(rondel_decoder *decoder,
 rondel_entry *rondel__decoders_peek(rondel_decoder *decoders, int count,
                                     rondel_arrival *last);
 void rondel__decoders_skip(rondel_decoder *decoders, int count);
+
+/* Whether the sender's next token reports this call. Reading such a token would
+ * not change the decoder. */
+static inline bool rondel__decoder_is_call(const rondel_decoder *decoder,
+                                           rondel_token token,
+                                           const rondel_entry *entry)
+{
+    uint32_t slot = (uint32_t)token >> 8;
+
+    return (uint8_t)token == RONDEL_TOKEN_CALL && decoder->partial.tail == 0 &&
+           !decoder->lossy && slot < decoder->dictionary.length &&
+           decoder->dictionary.entries[slot] == entry;
+}
 
 #endif

@@ -50,18 +50,26 @@ rondel__call_record(const rondel_request *request, rondel_status status,
                                 .status = (int8_t)status};
 }
 
-/* The history takes over the request's reference to its entry. */
-static inline void rondel__history_end(rondel_history *history,
+/* The history takes over a reference to the record's entry. */
+static inline void rondel__history_add(rondel_history *history,
                                        rondel_registry *registry,
-                                       rondel_request *request, uint64_t now_ns)
+                                       rondel_call_record record)
 {
     rondel_call_record *oldest =
         &history->past[history->completed++ % RONDEL_RECORDED_CALLS];
 
+    rondel__entry_unref(registry, oldest->entry);
+    *oldest = record;
+}
+
+static inline void rondel__history_end(rondel_history *history,
+                                       rondel_registry *registry,
+                                       rondel_request *request, uint64_t now_ns)
+{
     TAILQ_REMOVE(&history->pending, request, pending);
     history->pending_count--;
-    rondel__entry_unref(registry, oldest->entry);
-    *oldest = rondel__call_record(request, request->outcome, now_ns);
+    rondel__history_add(history, registry,
+                        rondel__call_record(request, request->outcome, now_ns));
 }
 
 static inline void rondel__history_destroy(rondel_history *history,

@@ -5,6 +5,7 @@
 #include "core/util/dtype.h"
 
 #include <stdarg.h>
+#include <stdlib.h>
 
 /* Calls that add up to this much gain nothing by waiting for more. */
 #define LINGER_BYTES (1024 * RONDEL_KIB)
@@ -137,58 +138,86 @@ rondel_status rondel__queue_submit(rondel_queue *queue, rondel_call *call,
     return RONDEL_OK;
 }
 
-rondel_request *rondel__queue_submit_repeat(rondel_queue *queue,
-                                            const rondel_arguments *arguments,
-                                            bool blocking)
+static bool find_plan(rondel_queue *queue, const rondel_plan *plan,
+                      rondel_known_call *known)
+{
+    known->entry = rondel__plan_entry(plan, &queue->registry);
+    known->items = plan->payload.many ? plan->payload.many : &plan->payload.one;
+    known->count = plan->payload.count;
+    known->bytes = plan->bytes;
+    return known->entry != NULL;
+}
+
+static bool find_repeat(rondel_queue *queue, const rondel_arguments *arguments,
+                        rondel_known_call *known)
 {
     rondel_entry *entry = rondel__registry_predict(&queue->registry);
+    uint64_t elements = entry ? rondel__call_repeats(entry, arguments) : 0;
     const rondel_tensor *tensor = arguments->tensors;
-    rondel_request *request;
-    rondel_item *item;
-    uint64_t elements;
 
-    if (!entry || entry->key->request || queue->end.status != RONDEL_OK)
-        return NULL;
-    elements = rondel__call_repeats(entry, arguments);
-    request = elements ? rondel__request_create(queue, entry) : NULL;
-    if (!request)
-        return NULL;
+    if (elements == 0)
+        return false;
+    known->entry = entry;
+    known->items = NULL;
+    known->tensor = tensor;
+    known->elements = elements;
+    known->count = 1;
+    known->bytes = elements * rondel__dtype_bytes(tensor->dtype);
+    return true;
+}
 
-    rondel__entry_ref(entry);
-    request->payload.count = 1;
-    item = &request->payload.one;
-    item->span =
-        (rondel_span){tensor->input, tensor->output, .count = elements};
-    item->arithmetic =
-        rondel__plain_arithmetic((const void *)entry->signature, tensor->dtype);
-    item->header_offset = 0;
-    item->uncounted = 0;
+bool rondel__queue_find(rondel_queue *queue, const rondel_arguments *arguments,
+                        rondel_known_call *known)
+{
+    return queue->end.status == RONDEL_OK &&
+           (arguments->plan ? find_plan(queue, arguments->plan, known)
+                            : find_repeat(queue, arguments, known)) &&
+           !known->entry->key->request;
+}
+
+static rondel_request *enqueue_known(rondel_queue *queue,
+                                     const rondel_known_call *known)
+{
+    rondel_item *many =
+        known->count > 1 ? malloc(known->count * sizeof *many) : NULL;
+    rondel_request *request = many || known->count <= 1
+                                  ? rondel__request_create(queue, known->entry)
+                                  : NULL;
+
+    if (!request) {
+        free(many);
+        return NULL;
+    }
+    rondel__entry_ref(known->entry);
+    request->payload.count = known->count;
+    request->payload.many = many;
+    if (known->items)
+        memcpy(rondel__payload_items(&request->payload), known->items,
+               known->count * sizeof *many);
+    else
+        rondel__known_item(known, &request->payload.one);
     enqueue(queue, request);
-    schedule_report(queue, elements * rondel__dtype_bytes(tensor->dtype),
-                    blocking);
     return request;
 }
 
-rondel_request *rondel__queue_submit_plan(rondel_queue *queue,
-                                          const rondel_plan *plan,
-                                          bool blocking)
+rondel_request *rondel__queue_submit_known(rondel_queue *queue,
+                                           const rondel_known_call *known,
+                                           bool blocking)
 {
-    rondel_entry *entry = rondel__plan_entry(plan, &queue->registry);
-    rondel_payload payload;
-    rondel_request *request;
+    rondel_request *request = enqueue_known(queue, known);
 
-    if (!entry || entry->key->request || queue->end.status != RONDEL_OK ||
-        rondel__payload_copy(&payload, &plan->payload) != RONDEL_OK)
-        return NULL;
-    request = rondel__request_create(queue, entry);
-    if (!request) {
-        rondel__payload_destroy(&payload, NULL);
-        return NULL;
-    }
-    rondel__entry_ref(entry);
-    request->payload = payload;
-    enqueue(queue, request);
-    schedule_report(queue, plan->bytes, blocking);
+    if (request)
+        schedule_report(queue, known->bytes, blocking);
+    return request;
+}
+
+rondel_request *rondel__queue_add_reported(rondel_queue *queue,
+                                           const rondel_known_call *known)
+{
+    rondel_request *request = enqueue_known(queue, known);
+
+    request->reported = true;
+    queue->unreported = NULL;
     return request;
 }
 

@@ -47,6 +47,33 @@ struct rondel_queue {
     uint64_t key; /* the same on all members, and unique to the group */
 };
 
+/* A call in host memory that needs no more checks. It is the one that the
+ * registry predicts, or a plan whose addresses have not changed. */
+typedef struct rondel_known_call {
+    rondel_entry *entry; /* not counted */
+    size_t count;        /* of its items */
+    uint64_t bytes;
+    const rondel_item *items; /* A plan has these, and otherwise it is NULL. */
+    const rondel_tensor *tensor; /* A predicted call has these two. */
+    uint64_t elements;
+} rondel_known_call;
+
+/* Fill in the item of a predicted call. Copying one would stall the processor.
+ */
+static inline const rondel_item *
+rondel__known_item(const rondel_known_call *known, rondel_item *item)
+{
+    const rondel_tensor *tensor = known->tensor;
+
+    item->span =
+        (rondel_span){tensor->input, tensor->output, .count = known->elements};
+    item->arithmetic = rondel__plain_arithmetic(
+        (const void *)known->entry->signature, tensor->dtype);
+    item->header_offset = 0;
+    item->uncounted = 0;
+    return item;
+}
+
 /* All of these need the lock. */
 
 /* Have the progress owner step the group. See group/idle_groups.h. */
@@ -64,16 +91,19 @@ static inline void rondel__queue_activate(rondel_queue *queue)
 rondel_status rondel__queue_submit(rondel_queue *queue, rondel_call *call,
                                    bool blocking, rondel_request **request);
 
-/* Queue the call if it is the one that the registry predicts, which spares most
- * checks. Otherwise return NULL. */
-rondel_request *rondel__queue_submit_repeat(rondel_queue *queue,
-                                            const rondel_arguments *arguments,
-                                            bool blocking);
+/* Returns false unless the call is known, and can be submitted now. */
+bool rondel__queue_find(rondel_queue *queue, const rondel_arguments *arguments,
+                        rondel_known_call *known);
 
-/* The same for a plan whose addresses have not changed since its last start. */
-rondel_request *rondel__queue_submit_plan(rondel_queue *queue,
-                                          const rondel_plan *plan,
-                                          bool blocking);
+/* Returns NULL if memory is short. */
+rondel_request *rondel__queue_submit_known(rondel_queue *queue,
+                                           const rondel_known_call *known,
+                                           bool blocking);
+
+/* Make the request for the queue's only call, which has been reported without
+ * one. The call must have one item, and the pool a spare request. */
+rondel_request *rondel__queue_add_reported(rondel_queue *queue,
+                                           const rondel_known_call *known);
 
 /* Whether a call must not be reported yet, nor therefore any later one of its
  * group. See run/early_launch.h. */

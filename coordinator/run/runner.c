@@ -170,6 +170,15 @@ bool rondel__runner_pack_eager(rondel_runner *runner, rondel_request *request,
     return payload != NULL;
 }
 
+void rondel__runner_adopt_eager(rondel_runner *runner, rondel_request *request,
+                                const rondel_kernel *kernel)
+{
+    rondel__batch_of(&runner->eager_batch,
+                     rondel__payload_items(&request->payload));
+    runner->eager_kernel = *kernel;
+    runner->eager_place = false;
+}
+
 static void reduce_eager(rondel_runner *runner, rondel_request *request,
                          const void **eager_payloads)
 {

@@ -70,7 +70,7 @@ rondel_status rondel__runner_open(rondel_runner *runner, rondel_queue *queue,
 void rondel__runner_close(rondel_runner *runner);
 
 /* Add an agreed request, which `absent` ranks have not made. This function and
- * the next three need the lock. */
+ * the next four need the lock. */
 void rondel__runner_add(rondel_runner *runner, rondel_request *request,
                         int absent);
 
@@ -83,6 +83,10 @@ void rondel__runner_reject(rondel_runner *runner, rondel_request *request,
  * only call in flight. */
 bool rondel__runner_pack_eager(rondel_runner *runner, rondel_request *request,
                                rondel_channel *channel);
+
+/* The same for a request whose data this kernel has packed already. */
+void rondel__runner_adopt_eager(rondel_runner *runner, rondel_request *request,
+                                const rondel_kernel *kernel);
 
 /* Complete or add an agreed request, with the eager payloads of all ranks. */
 void rondel__runner_run_eager(rondel_runner *runner, rondel_request *request,
