@@ -1,6 +1,6 @@
 /* Starts and stops the engine, and controls process sets and the timeline.
  * Functions that wait release the GIL but cannot be interrupted, so Python
- * calls them through rondel._interrupts. */
+ * calls them through rondel._lifecycle.interrupts. */
 #include "extension.h"
 
 #include "bindings/common/steps.h"

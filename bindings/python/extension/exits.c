@@ -1,4 +1,5 @@
-/* Stops the engine as the process exits, after Python. See rondel/_exits.py. */
+/* Stops the engine as the process exits, after Python. See
+ * rondel/_lifecycle/exits.py. */
 #include "extension.h"
 
 #include <stdio.h>

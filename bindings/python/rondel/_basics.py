@@ -9,7 +9,6 @@ from rondel._diagnosis import (
     timeline_span,
     timeline_step,
 )
-from rondel._engine import abort, init, shutdown
 from rondel._features import (
     ccl_built,
     cuda_built,
@@ -22,6 +21,7 @@ from rondel._features import (
     nccl_built,
     rocm_built,
 )
+from rondel._lifecycle.engine import abort, init, shutdown
 from rondel._placement import (
     cross_rank,
     cross_size,

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rondel import _core
-from rondel._interrupts import interruptible
+from rondel._lifecycle.interrupts import interruptible
 
 NANOSECOND = 1e-9
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rondel import _core
 from rondel._collectives import barrier
-from rondel._interrupts import interruptible
+from rondel._lifecycle.interrupts import interruptible
 from rondel._objects import allgather_object
 from rondel._placement import Process, placement, size
 from rondel._process_set import ProcessSet, Ranks, global_process_set, mpi_ranks_of

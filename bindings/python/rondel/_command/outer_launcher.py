@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from _rondel_hooks import environment
 from rondel._command.cli import CommandError
-from rondel._engine import CLAIMED_RANK
+from rondel._lifecycle.engine import CLAIMED_RANK
 
 
 @dataclass(frozen=True)

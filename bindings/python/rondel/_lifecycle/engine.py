@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal
 
-from rondel import _core, _exits, _set_registry
-from rondel._interrupts import fatal_interrupts, interruptible
+from rondel import _core, _set_registry
+from rondel._lifecycle import exits
+from rondel._lifecycle.interrupts import fatal_interrupts, interruptible
 from rondel._placement import Process, is_initialized, locate, size
 from rondel._process_set import (
     ProcessSet,
@@ -74,7 +75,7 @@ def init(
         if not _core.close():  # A shutdown() inside another call leaves this undone.
             raise _core.RondelError("init() cannot run inside another call, as in a signal handler")
         check_one_mpi()
-        _exits.watch()
+        exits.watch()
         with fatal_interrupts():
             Process.mpi_ranks = start(comm)
         if claim := _core.getenv(CLAIMED_RANK):

@@ -17,7 +17,7 @@ from types import ModuleType, TracebackType
 from typing import Any, NoReturn
 
 from rondel import _core
-from rondel._interrupts import in_main_thread
+from rondel._lifecycle.interrupts import in_main_thread
 
 # The thread that runs the exit handlers takes this, and never releases it.
 handlers_lock = threading.RLock()
