@@ -70,6 +70,48 @@ static void a_call_waits_for_a_slow_producer(void)
     CU(cuStreamDestroy(stream));
 }
 
+static void a_plan_waits_for_the_stream_that_is_bound(void)
+{
+    CUdeviceptr data[2];
+    rondel_tensor tensors[2];
+    rondel_options options = fixture_options(NULL);
+    rondel_plan_call calls[] = {{sizeof *calls, RONDEL_PLAN_ALLREDUCE,
+                                 &tensors[0], 1, RONDEL_SUM, 0, &options},
+                                {sizeof *calls, RONDEL_PLAN_BROADCAST,
+                                 &tensors[1], 1, .options = &options}};
+    rondel_plan *plan;
+    fixture f;
+
+    start_warm(&f);
+    for (int i = 0; i < 2; i++) {
+        data[i] = fixture_filled(STALE);
+        tensors[i] = fixture_tensor(data[i], data[i]);
+    }
+    REQUIRE(rondel_plan_create(f.world, "step", calls, 2, &plan) == RONDEL_OK);
+    CHECK_OK(rondel_plan_run(plan));
+    for (uint32_t step = 1; step <= 2; step++) {
+        CUstream stream = device_stream(CU_STREAM_NON_BLOCKING);
+        rondel_request *request;
+        gate held;
+
+        if (is_slow(&f))
+            gate_close(&held, stream);
+        for (int i = 0; i < 2; i++)
+            CU(cuMemsetD32Async(data[i], step * (f.rank + 1), TENSOR_WORDS,
+                                stream));
+        rondel_plan_bind_stream(plan, stream);
+        REQUIRE(rondel_plan_start(plan, &request) == RONDEL_OK);
+        expect_held_by(&f, request, &held);
+        CHECK_FILLED(data[0], step * fixture_sum(&f));
+        CHECK_FILLED(data[1], step);
+        CU(cuStreamDestroy(stream));
+    }
+    rondel_plan_free(plan);
+    for (int i = 0; i < 2; i++)
+        CU(cuMemFree(data[i]));
+    fixture_stop(&f);
+}
+
 /* Calls linger until the wait, and so are fused. Only the last has a slow
  * producer. */
 static void fused_calls_each_wait_for_their_own_stream(void)
@@ -387,6 +429,7 @@ int main(int argc, char **argv)
 {
     const suite_test tests[] = {
         TEST(a_call_waits_for_a_slow_producer),
+        TEST(a_plan_waits_for_the_stream_that_is_bound),
         TEST(fused_calls_each_wait_for_their_own_stream),
         TEST(a_broadcast_waits_for_its_receivers_streams),
         TEST(sends_and_receives_wait_for_their_streams),

@@ -111,6 +111,27 @@ static void make_many_calls(call_state *t)
                      0, 0);
 }
 
+/* Making a plan involves no peer, so the victim can try again. */
+static void run_a_plan(call_state *t)
+{
+    int32_t shared = t->rank;
+    rondel_tensor scalar =
+        rondel_tensor_of(&shared, &shared, RONDEL_INT32, 0, NULL);
+    rondel_plan_call calls[] = {
+        {sizeof *calls, RONDEL_PLAN_BROADCAST, &scalar, 1, .root = 0},
+        {sizeof *calls, RONDEL_PLAN_ALLREDUCE, &t->tensor, 1,
+         .op = RONDEL_MAX}};
+    rondel_plan *plan;
+    rondel_status status;
+
+    while ((status = rondel_plan_create(t->world, "plan", calls, 2, &plan)) !=
+           RONDEL_OK)
+        REQUIRE(status == RONDEL_ERR_NOMEM);
+    for (int start = 0; start < 2; start++)
+        check_result(t, "plan", rondel_plan_run(plan), 0, 10 * (t->size - 1));
+    rondel_plan_free(plan);
+}
+
 /* The victim is the one that joins early. */
 static void join(call_state *t)
 {
@@ -164,6 +185,7 @@ bool make_other_calls(rondel_engine *engine, int nth_allocation)
     send_round_the_ring(&t);
     send_the_wrong_shape(&t);
     make_many_calls(&t);
+    run_a_plan(&t);
     join(&t);
     if (t.rank < 3)
         use_a_group(&t, engine);

@@ -6,9 +6,9 @@
 
 #include <stdbool.h>
 
-/* Gather, exchange, send, join and make a group, while an allocation may fail.
- * Each call must be right or run out of memory. Returns whether one failed and
- * the engine stayed usable. */
+/* Gather, exchange, send, run a plan, join and make a group, while an
+ * allocation may fail. Each call must be right or run out of memory. Returns
+ * whether one failed and the engine stayed usable. */
 bool make_other_calls(rondel_engine *engine, int nth_allocation);
 
 #endif

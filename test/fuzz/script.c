@@ -32,7 +32,7 @@ void test_rank_close(test_rank *self)
 }
 
 /* The low bits choose the name, so calls four apart have one name and
- * differ. */
+ * differ. The highest numbers are plans that make their call twice. */
 rondel_entry *sample_call(test_rank *self, unsigned number)
 {
     static const char *const names[] = {"", "a", "b", RONDEL_JOIN_NAME};
@@ -48,14 +48,20 @@ rondel_entry *sample_call(test_rank *self, unsigned number)
             rondel_tensor_desc desc;
             int64_t shape[2];
         } tensors[2];
-    } call = {{kind, RONDEL_SUM, .prescale = 1, .postscale = 1,
-               .count = bare ? 0 : 2},
-              {{{RONDEL_FLOAT32, 2, 0}, {rows, 3}},
-               {{RONDEL_INT64, 2, 0}, {rows, number / 52}}}};
-    rondel_bytes signature = {&call, bare ? sizeof call.header : sizeof call};
+    } calls[2] = {{{kind, RONDEL_SUM, .prescale = 1, .postscale = 1,
+                    .count = bare ? 0 : 2},
+                   {{{RONDEL_FLOAT32, 2, 0}, {rows, 3}},
+                    {{RONDEL_INT64, 2, 0}, {rows, number / 52}}}}};
+    rondel_bytes signature = {calls,
+                              bare ? sizeof calls->header : sizeof *calls};
     rondel_refusal room;
     rondel_entry *entry;
 
+    if (number >= 56 && !bare) {
+        calls[1] = calls[0];
+        calls[0].header.continues = true;
+        signature.size = sizeof calls;
+    }
     rondel__set_error("no room");
     if (kind == 0)
         signature = rondel__refusal_write(&room, RONDEL_ERR_NOMEM);
