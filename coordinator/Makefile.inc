@@ -6,6 +6,7 @@ libengine_la_SOURCES += \
 	coordinator/api/group_create.c \
 	coordinator/api/plan.c \
 	coordinator/api/query.c \
+	coordinator/api/reconcile.c \
 	coordinator/api/setup.c \
 	coordinator/api/submit.c \
 	coordinator/api/timeline.c \

@@ -743,6 +743,63 @@ RONDEL_API rondel_status rondel_plan_start(rondel_plan *plan,
 
 /** Its requests go on, and its group may have gone. NULL is ignored. */
 RONDEL_API void rondel_plan_free(rondel_plan *plan);
+/* ---- Calls that a rank may skip ----------------------------------------- */
+
+/*
+ * A rank often cannot know which calls its peers will make, as in a backward
+ * pass that reaches other parameters on each. So it starts the named calls that
+ * it has data for, and at the end all ranks *reconcile* their lists of optional
+ * calls. Each then makes those that it has skipped and others wait for, and a
+ * call that no rank has made does not run.
+ */
+
+/** One call of a list. This struct never gains fields. */
+typedef struct rondel_optional_call {
+    const char *name;
+    /* Any number that stands for what the call means, such as a layout. */
+    uint64_t variant;
+    /* Whether this rank has made the call, by itself or by starting a plan. */
+    int is_made;
+    /* Output: whether any rank has made it. */
+    int is_needed;
+    /* Output: whether all ranks list it, with the same variant. */
+    int is_common;
+} rondel_optional_call;
+
+typedef struct rondel_reconciliation rondel_reconciliation;
+
+/**
+ * Start to reconcile this rank's list with the others', without waiting.
+ *
+ * Afterwards, a call that is needed and common must be made by each rank that
+ * has skipped it. One that is needed but not common is refused for those ranks,
+ * so its requests complete, and their outcome means nothing. Ranks that have
+ * joined do not count.
+ *
+ * It takes one small exchange if all ranks have made the same calls of the same
+ * list. That travels together with calls that were made just before.
+ *
+ * @param name   Matches it as a collective's name does. It must not be empty.
+ * @param calls  Have distinct names, in any order. They and their names are
+ *               borrowed until a wait has finished, or it is freed.
+ * @param[out] reconciliation  Set to NULL in the cases in which an _async call
+ *                             fails at once. Other errors come from the wait.
+ */
+RONDEL_API rondel_status rondel_reconcile_start(
+    rondel_group *group, const char *name, rondel_optional_call *calls,
+    size_t call_count, rondel_reconciliation **reconciliation);
+
+/**
+ * Carry a reconciliation out, and fill in its calls' outputs. Every rank must
+ * do so. Only one thread may wait at a time, and the group must still exist.
+ *
+ * @retval RONDEL_PENDING  One of its exchanges has taken this long. Wait again.
+ */
+RONDEL_API rondel_status rondel_reconcile_wait(
+    rondel_reconciliation *reconciliation, uint64_t timeout_ns);
+
+/** Free it. If it is unfinished, peers may go on waiting. NULL is ignored. */
+RONDEL_API void rondel_reconcile_free(rondel_reconciliation *reconciliation);
 
 /* ---- Send and receive --------------------------------------------------- */
 

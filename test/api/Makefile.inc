@@ -21,6 +21,7 @@ check_PROGRAMS += \
 	test/api/mismatch \
 	test/api/plans \
 	test/api/process \
+	test/api/reconcile \
 	test/api/released/program \
 	test/api/requests \
 	test/api/sanitizer \
@@ -53,6 +54,8 @@ test_api_plans_LDADD = $(api_libs)
 test_api_plans_LDFLAGS = -no-install
 test_api_process_LDADD = $(api_libs)
 test_api_process_LDFLAGS = -no-install
+test_api_reconcile_LDADD = $(api_libs)
+test_api_reconcile_LDFLAGS = -no-install
 test_api_released_program_SOURCES = test/api/released/program.c \
 	test/api/released/rondel.h
 test_api_released_program_LDADD = librondel.la

@@ -10,7 +10,7 @@ cd "$scratch" || exit
     expect_broken_engines
     launch 4 "$programs/groups"
 )
-for program in join p2p p2p_failures allocators; do
+for program in join reconcile p2p p2p_failures allocators; do
     launch 3 "$programs/$program"
 done
 if [[ ${TEST_SLOW:-} == 1 ]]; then
