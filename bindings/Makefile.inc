@@ -14,9 +14,17 @@ python_extension_sources = \
 	bindings/python/extension/exits.c \
 	bindings/python/extension/extension.c \
 	bindings/python/extension/extension.h \
+	bindings/python/extension/gradients/bucket.c \
+	bindings/python/extension/gradients/gradients.h \
+	bindings/python/extension/gradients/hooks.c \
+	bindings/python/extension/gradients/lease.c \
+	bindings/python/extension/gradients/scan.c \
+	bindings/python/extension/gradients/slot.c \
+	bindings/python/extension/gradients/tensor.c \
 	bindings/python/extension/handle.c \
 	bindings/python/extension/module.c \
 	bindings/python/extension/plan.c \
+	bindings/python/extension/reconcile.c \
 	bindings/python/extension/streams.c \
 	bindings/python/extension/tensors.c \
 	bindings/python/extension/window.c

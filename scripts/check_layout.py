@@ -28,7 +28,10 @@ ENGINE = [
 ]
 
 # The same holds here. The bindings use the engine only through its public header.
-BINDINGS = ["bindings/common", "bindings/xla", "bindings/tensorflow", "bindings/python/extension"]
+BINDINGS = [
+    *("bindings/common", "bindings/xla", "bindings/tensorflow"),
+    *("bindings/python/extension/gradients", "bindings/python/extension"),
+]
 
 # These top folders use only themselves and the public header.
 PROGRAMS = {"bench", "examples"}

@@ -22,7 +22,7 @@ from torch_training import (
 
 import rondel.torch as hvd
 
-pytestmark = pytest.mark.ranks(2)
+pytestmark = [pytest.mark.ranks(2), pytest.mark.usefixtures("both_ways")]
 
 FLOAT32 = {"rtol": 1e-4, "atol": 1e-6}
 
@@ -70,21 +70,6 @@ def test_max_grad_norm_clips_as_torch_does(way, limit):
 def test_max_grad_norm_must_be_positive(limit):
     with pytest.raises(ValueError, match="max_grad_norm must be above 0"):
         hvd.DistributedOptimizer(sgd(nn.Linear(1, 1)), max_grad_norm=limit)
-
-
-def test_gradients_are_reduced_while_backward_runs():
-    model, _ = model_and_reference()
-    optimizer = hvd.DistributedOptimizer(sgd(model))
-    seen = []
-
-    def hook(_):
-        seen.extend(wait()[0] for wait in optimizer._reducer.exchange.calls.values())
-
-    hidden = model[:4](batch_of(0, hvd.rank()))
-    hidden.grad_fn.next_functions[0][0].register_prehook(hook)
-    model[4](hidden).square().sum().backward()
-    seen.sort(key=torch.numel)
-    assert_close(seen, [model[4].bias.grad, model[4].weight.grad], rtol=0, atol=0)
 
 
 def clipping(model, optimizer, loss_at, step):
@@ -142,15 +127,6 @@ def test_accumulation_whatever_the_passes_declared(passes):
     model, reference = model_and_reference()
     train_both(model, reference, take_step=accumulating, backward_passes_per_step=passes)
     assert_agree(model, reference)
-
-
-def test_accumulated_passes_send_nothing():
-    model, _ = model_and_reference()
-    optimizer = hvd.DistributedOptimizer(sgd(model), backward_passes_per_step=2)
-    if hvd.rank():
-        plain_loss(model, 0, 0).backward()
-    hvd.barrier()
-    assert not optimizer._reducer.exchange.calls
 
 
 def test_a_sum_is_taken_once_and_refuses_a_further_pass():
@@ -477,30 +453,3 @@ def test_it_is_not_wrapped_twice():
     optimizer = hvd.DistributedOptimizer(sgd(nn.Linear(1, 1)))
     with pytest.raises(ValueError, match="already"):
         hvd.DistributedOptimizer(optimizer)
-
-
-@pytest.mark.ranks(2, seconds=600)
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
-def test_a_compiled_step_with_a_collective_in_it(backend):
-    def take_step(batch):
-        optimizer.zero_grad()
-        loss = model(batch).square().mean()
-        loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1e6)
-        optimizer.step()
-        return hvd.allreduce(loss.detach()) + hvd.allreduce_(loss.detach().clone())
-
-    model, reference = model_and_reference(dtype=torch.float32)
-    # With momentum, PyTorch 2.1 cannot compile even its own step().
-    optimizer, reference_optimizer = (
-        torch.optim.SGD(x.parameters(), lr=0.1) for x in (model, reference)
-    )
-    hvd.DistributedOptimizer(optimizer)
-    compiled = torch.compile(take_step, backend=backend)
-    for step in range(3):
-        loss = compiled(batch_of(step, hvd.rank(), dtype=torch.float32))
-        assert_close(loss, 2 * joined(plain_loss, reference, step))
-        plain_step(
-            reference, reference_optimizer, lambda step: joined(plain_loss, reference, step), step
-        )
-    assert_agree(model, reference, **FLOAT32)

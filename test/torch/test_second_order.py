@@ -16,7 +16,11 @@ from torch_training import (
 
 import rondel.torch as hvd
 
-pytestmark = [pytest.mark.ranks(2), pytest.mark.filterwarnings("ignore:Using backward")]
+pytestmark = [
+    pytest.mark.ranks(2),
+    pytest.mark.filterwarnings("ignore:Using backward"),
+    pytest.mark.usefixtures("both_ways"),
+]
 
 
 def penalty_of(model):

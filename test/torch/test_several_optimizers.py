@@ -20,7 +20,7 @@ from torch_training import (
 
 import rondel.torch as hvd
 
-pytestmark = pytest.mark.ranks(2)
+pytestmark = [pytest.mark.ranks(2), pytest.mark.usefixtures("both_ways")]
 
 
 def heads():

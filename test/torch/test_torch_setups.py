@@ -248,8 +248,15 @@ def test_drawn_setups_train_as_one_process():
     check(range(60))
 
 
+@pytest.mark.ranks(2)
+@pytest.mark.usefixtures("as_between_hosts")
+def test_drawn_setups_train_as_one_process_between_hosts():
+    check(range(60, 90))
+
+
 @pytest.mark.slow
 @pytest.mark.ranks(2, 3, seconds=600)
+@pytest.mark.usefixtures("both_ways")
 @pytest.mark.parametrize("first", range(0, 500, 100))
 def test_many_drawn_setups_train_as_one_process(first):
     check(range(1000 * hvd.size() + first, 1000 * hvd.size() + first + 100))

@@ -40,6 +40,7 @@ int rondel__add_engine(PyObject *module);
 int rondel__add_exits(PyObject *module);
 int rondel__add_handles(PyObject *module);
 int rondel__add_plans(PyObject *module);
+int rondel__add_reconcile(PyObject *module);
 int rondel__add_tensors(PyObject *module);
 int rondel__add_windows(PyObject *module);
 

@@ -1,11 +1,12 @@
 """The types of the C extension, whose source is in bindings/python/extension/."""
 
-from typing import Any, Final, Generic, NoReturn, TypeVar, final
+from typing import Any, Final, Generic, NoReturn, TypeAlias, TypeVar, final
 
 from rondel._adapter import Adapter, Shape
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
+_Lists: TypeAlias = tuple[list[Any], list[Any], list[Any]]
 
 DTYPES: dict[str, int]
 VERSION: str
@@ -101,3 +102,57 @@ def dump(path: bytes, /) -> None: ...
 def missing_ranks(set_id: int, /) -> list[int]: ...
 def add_set(set_id: int, ranks: tuple[int, ...], /) -> None: ...
 def remove_set(set_id: int, /) -> None: ...
+
+# `calls` has each one's variant, and whether it was made. The results are the names of those that
+# are needed, and of those that are not common: see rondel_reconcile_start() in rondel.h.
+def reconcile(
+    set_id: int, name: str, calls: dict[str, tuple[int, bool]], /
+) -> tuple[set[str], set[str]]: ...
+
+# The rest is for PyTorch's optimizer, and is described in extension/gradients/.
+DENSE: Final[int]
+STALE: Final[int]
+
+@final
+class Slot:
+    def __new__(
+        cls,
+        index: int,
+        missing: set[int],
+        gpu: int | None,
+        view: object = ...,
+        parameter: object = ...,
+        array: object = ...,
+        adopts: bool = ...,
+        is_tiny: bool = ...,
+        bypasses_cache: bool = ...,
+        /,
+    ) -> Slot: ...
+    def note_sent(self, gradient: object, /) -> None: ...
+
+def bind_torch(
+    current_task: object,
+    current_stream: object,
+    from_numpy: object,
+    empty_like: object,
+    count_storage_uses: object,
+    /,
+) -> None: ...
+def is_view_of_more(gradient: object, /) -> bool: ...
+def stamp_of(gradient: object, /) -> int | None: ...
+def stamps_of(parameters: list[Any], /) -> list[int | None]: ...
+def before_gradient(watcher: object, gradient: object, /) -> None: ...
+def after_gradient(watcher: object, index: int, parameter: object, /) -> None: ...
+def adopt_tiny(
+    parameters: list[Any], slots: dict[int, Slot], arrived: dict[int, None], /
+) -> None: ...
+def scan_gradients(
+    parameters: list[Any], slots: dict[int, Slot], arrived: dict[int, None], /
+) -> bytearray: ...
+
+# These give the indices whose memory the user holds; the views, the gradients for them, and the
+# views that have none; and the new gradients with the views for them.
+def find_held(slots: list[Slot], parameters: list[Any], wanted: object, /) -> _Lists: ...
+def list_inputs(slots: list[Slot], parameters: list[Any], wanted: object, /) -> _Lists: ...
+def list_outputs(slots: list[Slot], parameters: list[Any], wanted: object, /) -> _Lists: ...
+def clear_slots(slots: list[Slot], /) -> None: ...

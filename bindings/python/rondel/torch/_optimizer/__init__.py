@@ -123,6 +123,8 @@ class Distributed:
         result = super().load_state_dict(own, *args, **kwargs)  # type: ignore[misc]
         self._reducer.refresh()
         self._reducer.weight_check.is_requested = True
+        if self._reducer.has_started:  # Training goes on as it would in a new job.
+            self._reducer.exchange.clear_residuals()
         if checkpoint.KEY in state_dict:
             checkpoint.restore_gradients(self._reducer, state_dict[checkpoint.KEY])
         return result

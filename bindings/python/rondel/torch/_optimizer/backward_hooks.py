@@ -1,4 +1,8 @@
-"""Hook into backward passes, to learn of each gradient's arrival and of the end of the pass."""
+"""Hook into backward passes, to learn of each gradient's arrival and of the end of the pass.
+
+The hooks themselves are in C, in extension/gradients/hooks.c. They use the watcher by the names of
+its attributes, and call its methods only a few times in a pass.
+"""
 
 import functools
 import weakref
@@ -8,7 +12,17 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
+from rondel import _core
 from rondel.torch._compiler import uncompiled
+from rondel.torch._streams import current_stream
+
+_core.bind_torch(
+    torch._C._current_graph_task_id,
+    getattr(torch._C, "_cuda_getCurrentRawStream", None),
+    torch.from_numpy,
+    torch.empty_like,
+    getattr(torch._C, "_storage_Use_Count", None) if hasattr(Tensor, "_use_count") else None,
+)
 
 
 def remove_all(hooks: list[Any]) -> None:
@@ -26,7 +40,12 @@ class BackwardWatcher:
         self._hooks: dict[int, list[Any]] = {}  # by index
         self._outer_hooks: list[Any] = []
         self._task = -1  # The id of the autograd run whose end is awaited.
+        self._pre_task = -1  # The id of the last run that has called a pre-hook.
         self._in_pass = False
+        self.slots: dict[int, _core.Slot] = {}  # These take the gradients of the present pass.
+        # Since the last reduction, these indices have got gradients, in this order.
+        self.arrived: dict[int, None] = {}
+        self.streams: dict[int, torch.cuda.Stream] = {}  # These have produced the slots' ones.
         self.reducer: Callable[[], Any] = lambda: None  # a weak reference
 
     @classmethod
@@ -42,13 +61,12 @@ class BackwardWatcher:
         with torch._C.DisableTorchFunctionSubclass():  # A lazy parameter refuses most methods.
             trains = parameter.requires_grad
             parameter.requires_grad_(True)
-            post_hook, pre_hook = (
-                functools.partial(x, index) for x in (self._post_hook, self._pre_hook)
-            )
+            post_hook = functools.partial(_core.after_gradient, self, index)
             self._hooks[index] = [parameter.register_post_accumulate_grad_hook(post_hook)]
             # swap_tensors() leaves the hooks listed, but only setting the list attaches it again.
             parameter._post_accumulate_grad_hooks = parameter._post_accumulate_grad_hooks
             if with_pre_hook:
+                pre_hook = functools.partial(_core.before_gradient, self)
                 self._hooks[index].append(parameter.register_hook(pre_hook))
                 parameter._backward_hooks = parameter._backward_hooks
             parameter.requires_grad_(trains)
@@ -60,19 +78,44 @@ class BackwardWatcher:
         for index in list(self._hooks):
             self.unwatch(index)
 
-    @uncompiled
-    def _pre_hook(self, index: int, _gradient: Tensor) -> None:
-        """This runs before a gradient is added to .grad, and under torch.autograd.grad() too."""
-        if reducer := self.reducer():
-            reducer.before_gradient(index)
+    def forget_gradients(self) -> None:
+        self.slots, self.arrived, self.streams = {}, {}, {}
+
+    def follow_streams(self, gpu: int) -> None:
+        """Order the current stream after those that have produced gradients."""
+        own = current_stream(gpu)
+        for number, stream in self.streams.items():
+            if number != own:
+                torch.cuda.current_stream(gpu).wait_stream(stream)
+
+    def has_only_current_streams(self) -> bool:
+        """Whether the gradients' streams are known, and each is the current one of its GPU."""
+        streams = self.streams.items()
+        return bool(streams) and all(x == current_stream(y.device_index) for x, y in streams)
 
     @uncompiled
-    def _post_hook(self, index: int, _parameter: Tensor) -> None:
-        """This runs once a gradient is in .grad. Reentrant checkpoints may repeat it in a pass."""
+    def _before_run(self) -> None:
+        """This precedes a run's first addition to .grad, and is called by autograd.grad() too."""
+        self._pre_task = torch._C._current_graph_task_id()
+        if not self._in_pass and (reducer := self.reducer()):
+            reducer.before_pass()
+
+    @uncompiled
+    def _begin_run(self) -> None:
+        """This follows a run's first gradient. With reentrant checkpoints, a pass has many runs."""
         self._in_pass = True
         self._await_end()
+        self.slots = reducer.on_run() if (reducer := self.reducer()) else {}
+
+    @uncompiled
+    def _on_stream(self, gpu: int) -> None:
+        self.streams[current_stream(gpu)] = torch.cuda.current_stream(gpu)
+
+    @uncompiled
+    def _on_full(self, index: int) -> None:
+        """The gradient at this index was the last that its bucket was missing."""
         if reducer := self.reducer():
-            reducer.on_gradient(index)
+            reducer.exchange.send_early(reducer.plan.bucket_at[index])
 
     def _await_end(self, _gradients: object = None) -> None:
         task = torch._C._current_graph_task_id()

@@ -44,7 +44,8 @@ def saved_gradients(reducer: GradientReducer) -> dict[str, Any] | None:
         "version": VERSION,
         "saver": saver,
         "passes": entry.passes + (reducer.restored_passes if is_restored else 0),  # not yet reduced
-        "gradients": [None if x is None else x.detach() for x in gradients],
+        # The reduction may overwrite the gradients' own memory.
+        "gradients": [None if x is None else x.detach().clone() for x in gradients],
     }
 
 
@@ -55,6 +56,7 @@ def restore_gradients(reducer: GradientReducer, saved: dict[str, Any]) -> None:
         for parameter, gradient in zip(parameters, saved["gradients"], strict=True):
             parameter.grad = None if gradient is None else gradient.to(parameter, copy=True)
     reducer.history.note_restored(saved["saver"])
+    reducer.entry.arrived.clear()
     reducer.entry.passes = reducer.unapplied_passes = reducer.reductions = 0
     reducer.restored_passes, reducer.users, reducer.synchronized = saved["passes"], None, False
 

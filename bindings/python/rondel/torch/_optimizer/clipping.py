@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rondel._core import NORM_DIGITS
+from rondel._core import NORM_DIGITS, stamp_of
 from rondel.torch._compiler import uncompiled
-from rondel.torch._optimizer.history import Stamp, stamp_of
+from rondel.torch._optimizer.history import Stamp
 from rondel.torch._optimizer.parameters import parameters_of
 from rondel.torch._tensors import UnversionedWrites
 
@@ -29,7 +29,7 @@ class Measurement(NamedTuple):
 
 
 def measurements_of(
-    norms: list[tuple[Tensor, list[int]]], stamps: dict[int, Stamp]
+    norms: list[tuple[Tensor, list[int]]], stamps: list[Stamp]
 ) -> list[Measurement]:
     """Pair each call's rondel_norm with the stamps of the gradients at its indices."""
     if not norms:

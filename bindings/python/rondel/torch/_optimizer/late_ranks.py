@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rondel import _arrays
 from rondel._core import Handle
-from rondel.torch._optimizer.exchange import set_gradient
+from rondel.torch._optimizer.buckets import set_gradient
 from rondel.torch._optimizer.settings import Settings
 
 

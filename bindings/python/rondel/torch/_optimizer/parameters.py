@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from rondel._gradient_options import group_numbers
-from rondel.torch._optimizer.exchange import Bucket
 from rondel.torch._optimizer.options import Options
 
 
@@ -23,7 +22,7 @@ class ParameterTable:
         self.groups = options.groups
         self.parameters: list[Tensor] = []
         self.names: list[str] = []
-        self.bucket_at: list[Bucket] = []
+        self.groups_at: list[int | None] = []  # the number of each one's group
         self.indices: dict[int, int] = {}  # by a parameter's id
         self.unlisted: list[int] = []  # The indices of parameters that have left the optimizer.
         self.listed: list[Tensor] = []  # The optimizer's parameters, as last seen.
@@ -40,20 +39,16 @@ class ParameterTable:
 
     def _append(self, added: list[Tensor]) -> None:
         first, group_of = len(self.parameters), group_numbers(self.groups, added, id)
-        buckets: dict[str, Bucket] = {}
         for index, parameter in enumerate(added, first):
             self.parameters.append(parameter)
             self.indices[id(parameter)] = index
             self.names.append(self.given_names.get(id(parameter), f"#{index}"))
             group = group_of.get(index - first)
-            name = self.names[index] if group is None else f"#group{first + group}"
-            self.bucket_at.append(buckets.setdefault(name, Bucket(name, group is not None)))
-            self.bucket_at[index].indices.append(index)
+            self.groups_at.append(None if group is None else first + group)
 
     def remove(self, index: int) -> None:
         """Replace a parameter by a tensor that never has a gradient."""
         key = id(self.parameters[index])
         del self.indices[key]
         self.given_names.pop(key, None)
-        self.bucket_at[index].indices.remove(index)
         self.parameters[index] = torch.empty(0, device="cpu")

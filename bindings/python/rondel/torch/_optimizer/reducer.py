@@ -5,17 +5,23 @@ import weakref
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from rondel._core import RondelError
+from rondel._core import RondelError, Slot, adopt_tiny
 from rondel._placement import is_initialized, rank
 from rondel._reductions import Average, AverageActive
-from rondel.torch._optimizer.agreement import Decision, Phase, RegistryEntry, run_reductions
+from rondel.torch._optimizer.agreement import Phase, RegistryEntry, run_reductions
 from rondel.torch._optimizer.bucket_plan import BucketPlan
 from rondel.torch._optimizer.clipping import Measurement, measurements_of
-from rondel.torch._optimizer.exchange import Exchange, Summary, check_summaries
-from rondel.torch._optimizer.history import History, is_zero, stamp_of
+from rondel.torch._optimizer.exchange import (
+    Exchange,
+    Summary,
+    check_no_pass_has_failed,
+    check_summaries,
+)
+from rondel.torch._optimizer.history import History
 from rondel.torch._optimizer.late_ranks import FinalGradients
 from rondel.torch._optimizer.options import Options
 from rondel.torch._optimizer.parameters import ParameterTable, parameters_of
@@ -41,7 +47,8 @@ class GradientReducer:
         weakref.WeakValueDictionary()
     )
 
-    settings: Settings  # These two are set by start().
+    settings: Settings  # These three are set by start().
+    plan: BucketPlan
     exchange: Exchange
 
     def __init__(self, optimizer: Any, options: Options) -> None:
@@ -57,7 +64,6 @@ class GradientReducer:
         self.parameters = self.table.parameters
         self.owns_all = True  # This spares a look-up in `owners` for each parameter.
         self.history = History(self.parameters)
-        self.plan = BucketPlan(self.parameters, self.table.names)
         self.weight_check = WeightCheck(options.check_replicas)
         self.final_gradients: FinalGradients | None = None  # for the last reduction's late ranks
         self.measurements: list[Measurement] = []  # of the last reduction, until they are used
@@ -68,7 +74,7 @@ class GradientReducer:
         self.restored_passes = 0  # These passes come from a checkpoint, and are not counted yet.
         self.by_hand = False  # No rank had made a backward pass for the last reduction.
         self.has_graph = False  # A pass since the last reduction has used create_graph.
-        self.adds_to_result = False  # The next gradient will be added to a reduced one.
+        self.leftovers: list[int] = []  # A sum must not add to these gradients, which are reduced.
         self.is_reduced_twice = False  # This is harmless if it is cleared before the update.
         self.synchronized = False  # The user has called synchronize() since the last gradient.
         # The callback makes the cycle collector clear this reference before __del__() runs.
@@ -82,10 +88,11 @@ class GradientReducer:
         self.entry.register(process_set)
         self.serial, self.has_started, self.owns_all = next(serials), True, True
         self.settings = Settings(
-            f"optimizer{self.entry.number}", options.compression, options.op, options.scales,
+            self.entry.name, options.compression, options.op, options.scales,
             options.sparse_as_dense, process_set, options.max_grad_norm is not None,
         )  # fmt: skip
-        self.exchange = Exchange(self.settings, self.history, self.plan)
+        self.plan = BucketPlan(self.settings, self.table)
+        self.exchange = Exchange(self.plan, self.history, self.entry)
         if not process_set.included():
             self.is_member = False
             self.entry.stop()
@@ -96,7 +103,9 @@ class GradientReducer:
 
     def __del__(self) -> None:
         """Unregister, but not from the cycle collector, whose timing differs between ranks."""
-        self.entry.unmatched_calls = self.exchange.names_sent() if self.has_started else []
+        buckets = self.plan.overlapping if self.has_started else []
+        self.entry.unmatched_calls = [bucket.name for bucket in buckets if bucket.call]
+        self.entry.forget_gradients()
         if not self.has_started or (
             self.entry.reducer() is self and not self.entry.unmatched_calls
         ):
@@ -104,9 +113,8 @@ class GradientReducer:
 
     def drop(self) -> None:
         """Stop reducing, since another rank has dropped its optimizer."""
-        self.entry.unmatched_calls = self.exchange.names_sent()
-        self.plan = BucketPlan(self.parameters, self.table.names)
-        self.exchange = Exchange(self.settings, self.history, self.plan)
+        self.exchange.end()
+        self.plan.clear()
         self.instances.discard(self)
         for parameter in self.parameters:
             self.release(parameter)
@@ -144,8 +152,6 @@ class GradientReducer:
             for other in others:
                 other.owns_all &= id(parameter) not in other.table.indices
             self.owners[id(parameter)] = self
-            if not torch.nn.parameter.is_lazy(parameter):
-                self.settings.adapter.expect(parameter)
 
     def release(self, parameter: Tensor) -> None:
         if self.owners.get(id(parameter)) is self:
@@ -194,36 +200,36 @@ class GradientReducer:
 
     # ---- Backward passes ----
 
-    def before_gradient(self, index: int) -> None:
-        history = self.history
-        history.was_edited |= history.is_edited(index)
+    def before_pass(self) -> None:
+        self.history.was_edited |= self.history.has_new_stamps()
         if not self.averages:
-            gradient = self.parameters[index].grad
-            self.adds_to_result = history.is_as_reduced(index) and not is_zero(gradient)
+            self.leftovers = self.history.leftovers()
 
-    def on_gradient(self, index: int) -> None:
+    def on_run(self) -> dict[int, Slot]:
+        """Begin an autograd run, and return the slots that are to take its gradients."""
         self.synchronized = False
-        self.history.accumulated.pop(index, None)
-        creates_graph = torch.is_grad_enabled()
-        self.has_graph |= creates_graph
-        if self.final_gradients:
-            self.final_gradients.close()
-        if not self.has_started or self.owner_of(self.parameters[index]) is not self:
-            return
-        if not self.averages:
-            self.is_reduced_twice |= self.adds_to_result
-            if self.reductions:
-                raise AssertionError(
-                    "backward() ran more than backward_passes_per_step times, which only an "
-                    "average allows: raise that, or call the optimizer's zero_grad() in between"
-                )
-        if self.entry.passes + 1 < self.entry.passes_per_step:
-            return
-        if creates_graph:
-            with torch.no_grad():
-                self.exchange.send_if_ready(self.table.bucket_at[index], index)
-        else:
-            self.exchange.send_if_ready(self.table.bucket_at[index], index)
+        self.history.note_new_pass()
+        self.has_graph |= torch.is_grad_enabled()
+        self.close_final_gradients()
+        if not self.has_started or (self.reductions and not self.averages):
+            return {}
+        if self.entry.passes + 1 >= self.entry.passes_per_step:
+            self.exchange.begin()
+        # A gradient with a graph, or from a checkpoint, has to remain the tensor that it is.
+        if self.has_graph or self.history.restored:
+            return {}
+        if self.owns_all:
+            return self.plan.slots
+        return {x: self.plan.slots[x] for x in self.owned_indices() if x in self.plan.slots}
+
+    def check_pass_without_average(self) -> None:
+        arrived = self.entry.arrived.keys() & self.owned_indices()
+        self.is_reduced_twice |= not arrived.isdisjoint(self.leftovers)
+        if self.reductions and arrived:
+            raise AssertionError(
+                "backward() ran more than backward_passes_per_step times, which only an "
+                "average allows: raise that, or call the optimizer's zero_grad() in between"
+            )
 
     def on_pass_end(self) -> bool:
         """Return whether a reduction is due. After create_graph it is, as `.grad` will be read."""
@@ -231,6 +237,9 @@ class GradientReducer:
         if not self.start_if_needed():
             entry.passes = 0
             return False
+        adopt_tiny(self.parameters, entry.slots, entry.arrived)
+        if not self.averages:
+            self.check_pass_without_average()
         if self.restored_passes and self.history.has_restored():
             entry.passes += self.restored_passes
             self.unapplied_passes += self.restored_passes
@@ -243,55 +252,61 @@ class GradientReducer:
 
     # ---- Reductions ----
 
-    def summary(self, decision: Decision) -> Summary:
+    def summary(self, phase: Phase) -> Summary:
         history, passes = self.history, self.entry.passes
-        reductions = 0 if decision.has_failed else self.reductions
-        shrinks = reductions > 0 and self.options.op == Average
+        shrinks = self.reductions > 0 and self.options.op == Average
         return Summary(
-            reductions,
+            rank() if phase == Phase.IN_TIME else -1,
+            rank() if phase == Phase.FAILED else -1,
+            phase == Phase.LATE,
+            self.reductions,
             passes,
             self.weight_check.updates,
             self.weight_check.urgency(self.parameters),
             *self.weight_check.progress(),
             self.has_graph if passes else any(has_graph(x.grad) for x in self.parameters),
-            history.was_edited or (decision.phase == Phase.LATE and history.is_any_edited()),
-            shrinks and passes > 0 and any(map(history.is_reduced_tensor, history.reduced)),
+            history.was_edited or (phase == Phase.LATE and history.is_any_edited()),
+            shrinks and passes > 0 and history.has_reduced_tensor(),
             history.origin(),
+            self.plan.id,
+            self.plan.has_idlers(),
         )
 
-    def reduce(self, decision: Decision) -> list[LocalGradient]:
-        """Return this rank's own gradients if the reduced ones are to have a graph."""
+    def propose(self, phase: Phase) -> None:
         self.close_final_gradients()
         self.refresh()
-        exchange, own, indices = self.exchange, self.summary(decision), self.owned_indices()
-        self.exchange = Exchange(self.settings, self.history, self.plan)
+        self.exchange.propose(self.summary(phase))
+
+    def reduce(self, phase: Phase) -> list[LocalGradient]:
+        """Return this rank's own gradients if the reduced ones are to have a graph."""
         self.entry.passes, self.has_graph, self.users = 0, False, None
         earlier, self.reductions = self.reductions, 0
-        buckets = {index: self.table.bucket_at[index] for index in indices}
-        highest, lowest = exchange.compare(buckets, own) if indices else (own, own)
-        results = exchange.finish(buckets)
-        if self.final_gradients and self.final_gradients.handle:
-            self.final_gradients.handle.wait()  # This frees the call's name.
-        self.final_gradients = None
-        if decision.has_failed:
-            return []
-        if indices:
-            check_summaries(highest, lowest, self.settings.name, self.settings.process_set)
+        indices = self.owned_indices()
+        try:
+            highest, lowest = self.exchange.summaries()
+            self.end_final_gradients()
+            if phase == Phase.FAILED:
+                return []
+            check_no_pass_has_failed(highest)
+            if indices:
+                check_summaries(highest, lowest, self.settings.name, self.settings.process_set)
+            chosen = self.exchange.choose(indices, highest, lowest)
+            with_graph = np.flatnonzero(chosen).tolist() if highest.has_graph else []
+            differentiable = list(map(self.local_gradient, with_graph))
+            norms = self.exchange.reduce(chosen)
+        finally:
+            self.exchange.end()
         self.reductions, self.users, self.by_hand = earlier + 1, set(), not highest.passes
-        reduced = [*results, *sorted(exchange.in_buckets)] if highest.has_graph else []
-        differentiable = list(map(self.local_gradient, reduced))
-        exchange.store(results)
         self.history.note_reduced(is_applied=False)
-        # A late rank will get another rank's gradients, which no measurement describes.
-        norms = exchange.norms if decision.sender is None else []
-        self.measurements = measurements_of(norms, self.history.reduced)
         if indices and self.weight_check.take_part(highest, lowest):
             weights = [(self.table.names[index], self.parameters[index]) for index in indices]
             self.weight_check.compare_checksums(weights, highest, lowest, self.settings)
-        if indices and decision.sender is not None:
+        if indices and highest.is_late and highest.rank_in_time >= 0:
             parameters = [self.parameters[index] for index in indices]
-            roles = decision.sender == rank(), decision.phase == Phase.LATE
+            roles = highest.rank_in_time == rank(), phase == Phase.LATE
             self.final_gradients = FinalGradients(self.settings, parameters, *roles)
+            norms = []  # A late rank will get another's gradients, which these do not describe.
+        self.measurements = measurements_of(norms, self.history.reduced)
         return differentiable
 
     def local_gradient(self, index: int) -> LocalGradient:
@@ -302,8 +317,13 @@ class GradientReducer:
         if self.final_gradients:
             self.final_gradients.close()
 
+    def end_final_gradients(self) -> None:
+        if self.final_gradients and self.final_gradients.handle:
+            self.final_gradients.handle.wait()  # This frees the call's name.
+        self.final_gradients = None
+
     def needs_reduction(self, user: "GradientReducer") -> bool:
-        if self.entry.passes or self.exchange.has_begun() or self.users is None:
+        if self.entry.passes or self.exchange.has_begun or self.users is None:
             return True
         if user.serial in self.users:
             return True
@@ -371,7 +391,7 @@ class GradientReducer:
     def before_clearing(self) -> None:
         self.refresh()
         sources = self.sources()
-        if unfinished := [x.entry for x in sources if x.exchange.has_begun()]:
+        if unfinished := [x.entry for x in sources if x.exchange.has_begun]:
             run_reductions(unfinished, Phase.FAILED)  # The peers wait for the rest.
         for source in sources:
             source.note_use(self)
@@ -380,6 +400,7 @@ class GradientReducer:
                 source.history.forget_passes()
                 source.entry.passes = source.unapplied_passes = source.restored_passes = 0
                 source.users, source.has_graph, source.is_reduced_twice = None, False, False
+                source.leftovers = []
         self.synchronized = False
 
     # ---- Clipping ----
@@ -398,6 +419,6 @@ class GradientReducer:
     def after_clipping(self, indices: list[int], has_reduced: bool) -> None:
         if indices:
             self.measurements = []
-        self.history.reduced.update((x, stamp_of(self.parameters[x].grad)) for x in indices)
+            self.history.note_clipped(indices)
         if has_reduced and self.users is not None:
             self.users.add(CLIPPING)
