@@ -28,12 +28,10 @@ static size_t chunk_bytes_for(const rondel_group *group)
 
     if (context->settings.chunk_bytes > 0)
         return context->settings.chunk_bytes;
-    /* A host's ranks each send a share of a chunk, and short messages are
-     * slow. */
-    if (hosts > 1 && hosts < placement->size)
-        return 512 * RONDEL_KIB;
+    /* A message carries only a share of a chunk. Short ones cost more processor
+     * time, and on a busy host more hand-offs. */
     if (!group->backend_ctx.shm_collectives)
-        return 256 * RONDEL_KIB;
+        return hosts > 1 ? 512 * RONDEL_KIB : RONDEL_MIB;
     return rondel__min(
         rondel__max(context->topology.cache_bytes / 4, least_bytes),
         RONDEL_MIB);

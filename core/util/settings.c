@@ -81,7 +81,8 @@ static const setting table[] = {
      .may_be_auto = true,
      .same_on_all_ranks = true,
      .help = "The size of the chunks in which host tensors are sent. `auto` "
-             "follows the cache size, or is 256K or 512K over MPI."},
+             "follows the cache size, or is 512K between hosts and 1M on one "
+             "host without shared memory."},
     {.env = "RONDEL_GPU",
      .kind = CHOICE,
      .offset = FIELD(gpu),

@@ -80,8 +80,14 @@ static void begin(rondel_task *task)
 
 static void unpack_shard(rondel_task *task, int local_rank, const char *wire)
 {
-    rondel__cursor_unpack(&task->cursor, &task->mpi->kernel, wire,
-                          rondel__task_shard(task, local_rank).count);
+    const rondel_mpi_state *mpi = task->mpi;
+    size_t count = rondel__task_shard(task, local_rank).count;
+
+    if (local_rank == mpi->placement->local_rank &&
+        rondel__reduction_writes_outputs(mpi))
+        rondel__cursor_skip(&task->cursor, count);
+    else
+        rondel__cursor_unpack(&task->cursor, &mpi->kernel, wire, count);
 }
 
 const rondel_schedule rondel__mpi_allreduce = {

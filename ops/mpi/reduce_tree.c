@@ -6,7 +6,13 @@
 static bool reads_inputs(const rondel_mpi_state *mpi)
 {
     return mpi->kernel.direct && !mpi->batch->lacks_inputs &&
-           mpi->placement->node_count > 1;
+           (mpi->placement->node_count > 1 ||
+            mpi->batch->collective == RONDEL_ALLREDUCE);
+}
+
+bool rondel__reduction_writes_outputs(const rondel_mpi_state *mpi)
+{
+    return reads_inputs(mpi) && mpi->placement->node_count == 1;
 }
 
 static void pack(rondel_task *task)
@@ -29,20 +35,23 @@ static void reduce_node(rondel_task *task)
     const rondel_mpi_state *mpi = task->mpi;
     const rondel_placement *placement = mpi->placement;
     rondel_range own = rondel__task_own_shard(task);
+    rondel_cursor tensors = task->cursor;
 
     for (int local = 0; local < placement->local_size; local++)
         mpi->wires[local] = local == placement->local_rank
                                 ? rondel__task_wire(task, own)
                                 : mpi->local->shard_from(task, local);
     task->next = placement->node_count > 1 ? task->between_nodes : task->finish;
-    if (placement->node_count == 1) {
+    rondel__cursor_skip(&tensors, own.start);
+    if (rondel__reduction_writes_outputs(mpi)) {
+        rondel__cursor_reduce(&tensors, &mpi->kernel, mpi->wires,
+                              placement->local_rank,
+                              rondel__task_wire(task, own), own.count);
+    } else if (placement->node_count == 1) {
         rondel__kernel_reduce(&mpi->kernel, rondel__task_wire(task, own), NULL,
                               mpi->wires, own.count);
     } else if (reads_inputs(mpi)) {
-        rondel_cursor inputs = task->cursor;
-
-        rondel__cursor_skip(&inputs, own.start);
-        rondel__cursor_reduce_node(&inputs, &mpi->kernel, mpi->wires,
+        rondel__cursor_reduce_node(&tensors, &mpi->kernel, mpi->wires,
                                    placement->local_size, placement->local_rank,
                                    task->partial, own.count);
     } else {

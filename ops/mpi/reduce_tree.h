@@ -41,6 +41,9 @@ static inline int rondel__owner_on(const rondel_task *task, int node)
 void rondel__reduction_begin(rondel_task *task, rondel_task_step *between_nodes,
                              rondel_task_step *finish);
 
+/* Tells whether that has also written this rank's shard to the outputs. */
+bool rondel__reduction_writes_outputs(const rondel_mpi_state *mpi);
+
 /* These move partial results between owners, and receive into the inbox. */
 void rondel__partial_send(rondel_task *task, int node, rondel_range range);
 void rondel__partial_receive(rondel_task *task, int node, rondel_range range);
