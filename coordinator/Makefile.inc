@@ -40,7 +40,8 @@ libengine_la_SOURCES += \
 
 libengine_la_SOURCES += \
 	coordinator/progress/poll.c coordinator/progress/poll.h \
-	coordinator/progress/progress.c coordinator/progress/progress.h
+	coordinator/progress/progress.c coordinator/progress/progress.h \
+	coordinator/progress/wait_policy.c coordinator/progress/wait_policy.h
 
 libengine_la_SOURCES += \
 	coordinator/protocol/channel.h \

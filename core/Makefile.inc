@@ -19,7 +19,8 @@ libengine_la_SOURCES += \
 	core/mpi/launcher.c core/mpi/launcher.h \
 	core/mpi/mpi_env.c \
 	core/mpi/native.h \
-	core/mpi/runtime.c core/mpi/runtime.h
+	core/mpi/runtime.c core/mpi/runtime.h \
+	core/mpi/yields.c core/mpi/yields.h
 
 libengine_la_SOURCES += \
 	core/net/bootstrap.c core/net/bootstrap.h \
@@ -36,6 +37,7 @@ libengine_la_SOURCES += \
 	core/node/topology.c core/node/topology.h
 
 libengine_la_SOURCES += \
+	core/os/cpu_quota.c core/os/cpu_quota.h \
 	core/os/os.h \
 	core/os/os_linux.c \
 	core/os/os_posix.c \

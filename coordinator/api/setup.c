@@ -78,8 +78,9 @@ static rondel_status inspect_node(setup *self)
 
     if (status != RONDEL_OK)
         return status;
-    context->oversubscribed = rondel__topology_oversubscribed(
+    context->ranks_per_core = rondel__topology_ranks_per_core(
         &context->topology, context->job.placement.local_size);
+    rondel__quota_open(&context->quota, "");
     return rondel__topology_thread_cpus(
         &context->topology, context->settings.affinity, self->thread_cpus);
 }

@@ -22,7 +22,7 @@ static bool is_possible(const rondel_group *group,
     return known->count == 1 && group->channel->ops->exchange_sole_call &&
            group->queue.history.pending_count == 0 &&
            context->wake.owner == RONDEL_SLEEPER_NONE && context->pool.spare &&
-           !context->oversubscribed &&
+           context->ranks_per_core == 1 &&
            !rondel__timeline_active(context->timeline);
 }
 

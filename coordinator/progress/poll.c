@@ -1,5 +1,6 @@
 #include "coordinator/progress/poll.h"
 
+#include "core/mpi/yields.h"
 #include "core/util/clock.h"
 
 #include <sched.h>
@@ -7,17 +8,6 @@
 /* How many polls come before the clock is first read. Most waits are
  * shorter. */
 enum { UNTIMED_SPINS = 64 };
-
-/* How long to poll before sleeping. The progress thread shares a core with the
- * application, so it hardly spins for a peer that is late. */
-#define SPIN_NS (200 * RONDEL_US)
-#define THREAD_SPIN_NS (5 * RONDEL_US)
-#define TRANSFER_SPIN_NS RONDEL_MS
-
-/* What is being polled for may depend on another thread of this core. */
-#define YIELD_AFTER_NS (20 * RONDEL_US)
-
-#define LONGEST_POLL_NS RONDEL_MS
 
 /* Handing a transfer to the progress thread and taking it back for the next
  * wait costs about this much. So a caller stays that long to finish it. */
@@ -46,51 +36,73 @@ static bool should_return(rondel_poller *poller)
            rondel_clock_ns() >= poller->deadline_ns;
 }
 
-static uint64_t idle_ns(rondel_poller *poller)
+/* The launcher may know of ranks that share the cores but not the node. */
+static unsigned ranks_per_core(const rondel_context *context,
+                               rondel_progress state)
 {
+    bool is_shared = state == RONDEL_POLLING && rondel__mpi_yields();
+
+    return context->ranks_per_core == 1 && is_shared ? 2
+                                                     : context->ranks_per_core;
+}
+
+static rondel_idle_wait describe_wait(rondel_poller *poller,
+                                      rondel_progress state)
+{
+    const rondel_context *context = poller->progress->context;
     uint64_t now_ns = rondel_clock_ns();
 
     if (poller->idle_since_ns == 0)
         poller->idle_since_ns = now_ns;
-    return now_ns - poller->idle_since_ns;
+    return (rondel_idle_wait){
+        .since_ns = poller->idle_since_ns,
+        .now_ns = now_ns,
+        .by_caller = poller->spec,
+        .moves_data = rondel__groups_move_data(poller->progress->groups),
+        .notified = state == RONDEL_BLOCKED,
+        .ranks_per_core = ranks_per_core(context, state),
+        .throttled = context->quota.throttled};
 }
 
-static uint64_t spin_limit_ns(const rondel_poller *poller,
-                              rondel_progress state)
+static bool pause_by_policy(rondel_poller *poller, rondel_wait_policy *policy,
+                            rondel_progress state)
 {
-    if (!rondel__groups_move_data(poller->progress->groups))
-        return poller->spec ? SPIN_NS : THREAD_SPIN_NS;
-    return state == RONDEL_POLLING ? TRANSFER_SPIN_NS : SPIN_NS;
+    rondel_idle_wait wait = describe_wait(poller, state);
+    rondel_pause pause = rondel__policy_pause(policy, &wait);
+
+    if (pause == RONDEL_PAUSE_SPIN)
+        rondel__relax();
+    if (pause == RONDEL_PAUSE_YIELD) {
+        sched_yield();
+        rondel__policy_note_yield(policy, &wait, rondel_clock_ns());
+    }
+    return pause != RONDEL_PAUSE_SLEEP;
 }
 
-/* Pause briefly, or return false if it is time to sleep. With more ranks than
- * cores, the awaited peer may need this very core, so it yields at once. */
+/* Pause briefly, or return false if it is time to sleep. */
 static bool spin(rondel_poller *poller, rondel_progress state)
 {
-    bool oversubscribed = poller->progress->context->oversubscribed;
-    uint64_t waited_ns = 0;
+    rondel_progress_state *progress = poller->progress;
+    rondel_wait_policy *policy =
+        poller->spec ? &progress->caller_policy : &progress->thread_policy;
 
     if (state == RONDEL_DONE)
         return false;
-    if (oversubscribed || poller->spins == UNTIMED_SPINS)
-        waited_ns = idle_ns(poller);
-    else
-        poller->spins++;
-    if (waited_ns > spin_limit_ns(poller, state))
-        return false;
-    if (oversubscribed ||
-        (state == RONDEL_POLLING && waited_ns > YIELD_AFTER_NS))
-        sched_yield();
-    else
-        rondel__relax();
+    /* A poll of MPI costs far more than reading the clock. */
+    if (state == RONDEL_POLLING || progress->context->ranks_per_core > 1 ||
+        poller->spins == UNTIMED_SPINS)
+        return pause_by_policy(poller, policy, state);
+    poller->spins++;
+    rondel__relax();
     return true;
 }
 
-static uint64_t sleep_time_ns(rondel_poller *poller, rondel_progress state)
+static uint64_t sleep_time_ns(const rondel_poller *poller,
+                              rondel_progress state)
 {
     if (state != RONDEL_POLLING)
         return RONDEL_IDLE_NS;
-    return rondel__min(idle_ns(poller) / 8 + 1, LONGEST_POLL_NS);
+    return rondel__policy_sleep_ns(rondel_clock_ns() - poller->idle_since_ns);
 }
 
 static rondel_progress step(rondel_poller *poller, bool poll_peers)

@@ -2,6 +2,7 @@
 
 #include "coordinator/progress/poll.h"
 #include "coordinator/request/trace_events.h"
+#include "core/mpi/yields.h"
 #include "core/os/thread.h"
 #include "core/os/thread_states.h"
 #include "core/util/clock.h"
@@ -38,7 +39,9 @@ static uint64_t poll_as_owner(rondel_poller *poller)
 
     context->wake.owner = rondel__poller_kind(poller);
     rondel__unlock(context);
+    rondel__mpi_suspend_yields();
     sleep_ns = rondel__poll(poller);
+    rondel__mpi_resume_yields();
     rondel__lock(context);
     if (progress->groups->world.over && progress->state == RONDEL_WORLD_OPEN) {
         progress->state = RONDEL_FINALIZING;
@@ -88,9 +91,9 @@ static bool wait_as_owner(rondel_poller *poller)
 {
     rondel_progress_state *progress = poller->progress;
 
-    rondel__group_try_eager(rondel__group_of(poller->spec->request->queue),
-                            progress->context->oversubscribed ? 0
-                                                              : EAGER_POLLS);
+    rondel__group_try_eager(
+        rondel__group_of(poller->spec->request->queue),
+        progress->context->ranks_per_core > 1 ? 0 : EAGER_POLLS);
     if (rondel__wait_satisfied(poller->spec) && !progress->idle_poll_due &&
         !needs_owner(progress))
         return false;

@@ -10,11 +10,15 @@
 #define RONDEL_COORDINATOR_PROGRESS_PROGRESS_H
 
 #include "coordinator/group/group_list.h"
+#include "coordinator/progress/wait_policy.h"
 
 /* Under the engine's lock. */
 typedef struct rondel_progress_state {
     rondel_context *context;
     rondel_group_list *groups;
+
+    /* The progress owner's. The thread may run on other cores than callers. */
+    rondel_wait_policy caller_policy, thread_policy;
 
     /* Blocked callers have kept the progress thread from polling the idle
      * groups, so the owner must do it. */

@@ -11,6 +11,7 @@
 #include "core/host/host.h"
 #include "core/node/heap.h"
 #include "core/node/segment.h"
+#include "core/os/cpu_quota.h"
 #include "core/os/thread.h"
 #include "timeline/timeline.h"
 
@@ -92,8 +93,8 @@ struct rondel_context {
     rondel_segment *segment; /* the world's, whose doorbells serve all groups */
     rondel_heap *heap;       /* NULL if this node cannot share tensors */
     rondel_timeline *timeline;
-    pthread_t thread;    /* the progress thread */
-    bool oversubscribed; /* this node has more ranks than processors */
+    pthread_t thread;        /* the progress thread */
+    unsigned ranks_per_core; /* on this node, rounded up */
     rondel_job job;
     rondel_host *hosts; /* by node */
     rondel_topology topology;
@@ -104,6 +105,7 @@ struct rondel_context {
     /* The watchdog's thread, which moves the coarse clock. */
     rondel_timer timer;
     rondel_flight_recorder recorder;
+    rondel_cpu_quota quota;
 
     /* Under the lock: why the first group that lost a peer has failed. */
     rondel_notice peer_lost;

@@ -227,6 +227,7 @@ static void *run_thread(void *arg)
 
         detector->dump_wanted |=
             rondel__dump_is_requested(self->context, now_ns);
+        rondel__quota_sample(&self->context->quota, now_ns);
         rondel__detector_tick(detector, now_ns);
         serve_inquiry(self);
         poll_messages(self);

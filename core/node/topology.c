@@ -93,10 +93,12 @@ size_t rondel__topology_cache_bytes(const rondel_topology *topology)
                                             : 512 * RONDEL_KIB;
 }
 
-bool rondel__topology_oversubscribed(const rondel_topology *topology,
-                                     int local_size)
+unsigned rondel__topology_ranks_per_core(const rondel_topology *topology,
+                                         int local_size)
 {
-    return hwloc_bitmap_weight(topology->taken) < local_size;
+    int cpus = hwloc_bitmap_weight(topology->taken);
+
+    return cpus > 0 ? (unsigned)((local_size + cpus - 1) / cpus) : 1;
 }
 
 /* This is only a preference: it must not fail when the near node is full. */

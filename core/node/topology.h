@@ -32,9 +32,9 @@ const char *rondel__topology_host(const rondel_topology *topology);
 /* The size of this rank's level 2 cache, or a common size if it is unknown. */
 size_t rondel__topology_cache_bytes(const rondel_topology *topology);
 
-/* Whether the node's ranks outnumber their processors. */
-bool rondel__topology_oversubscribed(const rondel_topology *topology,
-                                     int local_size);
+/* The node's ranks for each of their processors, rounded up. */
+unsigned rondel__topology_ranks_per_core(const rondel_topology *topology,
+                                         int local_size);
 
 /* Ask that pages not yet touched come from this rank's NUMA node. */
 void rondel__topology_place_memory(const rondel_topology *topology,

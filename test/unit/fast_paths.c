@@ -137,7 +137,7 @@ static void calls_in_close_series_need_no_request(void)
 {
     rondel_group *everyone = world;
 
-    if (everyone->queue.context->oversubscribed) {
+    if (everyone->queue.context->ranks_per_core > 1) {
         puts("not checked: with more ranks than cores, every call has a "
              "request");
         return;

@@ -66,9 +66,8 @@ static void caches_and_cores_come_from_the_machine(void)
     rondel_topology topology = machine_with("1", "0-2", "0-7");
 
     CHECK(rondel__topology_cache_bytes(&topology) == 2097152, "wrong cache");
-    CHECK(!rondel__topology_oversubscribed(&topology, 3),
-          "3 ranks oversubscribe 3 cores");
-    CHECK(rondel__topology_oversubscribed(&topology, 4), "4 ranks fit 3 cores");
+    CU_ASSERT_EQUAL(rondel__topology_ranks_per_core(&topology, 3), 1);
+    CU_ASSERT_EQUAL(rondel__topology_ranks_per_core(&topology, 4), 2);
     rondel__topology_close(&topology);
 }
 
