@@ -11,7 +11,7 @@ import torch.distributed as dist
 from cuda_training import batches, by_fsdp2, check_against_one_process, network, sgd, take_step
 from events import wait_until
 from gpu_job import REAL, held_stream, late_stream
-from setups import DIRECT, EACH_PATH, NCCL, SIZE, on
+from setups import DIRECT, EACH_PATH, EVERY, NCCL, SIZE, on
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -295,6 +295,28 @@ def test_a_bucket_waits_for_gradients_from_a_late_stream(rank, groups):
         return first + second
 
     train(rank, loss_of, 3, groups=groups)
+
+
+@on([setup for setup in EVERY if setup.hosts == 2])
+@pytest.mark.usefixtures("small_buckets")
+def test_8_bits_feed_errors_back_until_a_gradient_overflows(rank):
+    # The first element of each block of 32 sets a scale on which the others round to zero.
+    block = torch.tensor([50] + [0.125] * 31)
+    gradients = [block.repeat(blocks) for blocks in (3, 4)]  # The second has a call of its own.
+    weights = [nn.Parameter(torch.zeros_like(x).cuda()) for x in gradients]
+    plain = torch.optim.SGD(weights, lr=0)
+    optimizer = hvd.DistributedOptimizer(plain, compression=hvd.Compression.int8, op=hvd.Sum)
+
+    def reduced(factor=1.0):
+        optimizer.zero_grad()
+        torch.autograd.backward(weights, [(factor * gradients[0]).cuda(), gradients[1].cuda()])
+        return torch.cat([x.grad.cpu() for x in weights])
+
+    exact, results = SIZE * torch.cat(gradients), [reduced() for _ in range(9)]
+    assert results[0].equal(exact.floor())
+    assert_close(sum(results), len(results) * exact, rtol=0, atol=2)
+    assert reduced(torch.inf if rank == 1 else 1.0)[0].isinf()
+    assert_close([reduced() for _ in range(3)], results[:3], rtol=0, atol=0)
 
 
 @on(NCCL[:1])
