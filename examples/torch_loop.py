@@ -43,7 +43,7 @@ for epoch in range(1, options.epochs + 1):
     for images, labels in loader:
         optimizer.zero_grad()
         loss = nn.functional.cross_entropy(model(images.to(device)), labels.to(device).long())
-        loss.backward()  # averages the gradients as they appear
+        loss.backward()  # averages the gradients
         optimizer.step()
         total += loss.detach()
 

@@ -80,7 +80,6 @@ class BucketPlan:
         # A member is dropped once it has been idle this long, since its bucket cannot be sent
         # early. This doubles each time, so that one which is used now and then comes to stay.
         self.patience = 2
-        keep_freed_memory()
         self.clear()
 
     def clear(self) -> None:
@@ -136,9 +135,7 @@ class BucketPlan:
 
     def _buckets_for(self, votes: dict[int, Vote], gpu: torch.device | None) -> list[Bucket]:
         """A parameter on which ranks differ gets a call of its own, which then says how they do."""
-        shared = Shared(self.settings, self.parameters, self.slots)
-        singles: list[Bucket] = []
-        members = []
+        members, alone = [], []
         # Where no pass shows the order, the last parameter is likely to be the first.
         for index in sorted(votes, key=lambda x: (votes[x].position < 0, votes[x].position, -x)):
             vote, parameter = votes[index], self.parameters[index]
@@ -147,7 +144,9 @@ class BucketPlan:
                 form = form_of(parameter)
                 members.append(Member(index, form.dtype, tuple(form.shape), strides))
             elif vote.is_used:
-                singles.append(SingleGradient(shared, self.table.names[index], index))
+                alone.append(index)
+        shared = Shared(self.settings, self.parameters, self.slots, bytes_of(members))
+        singles: list[Bucket] = [SingleGradient(shared, self.table.names[x], x) for x in alone]
         runs = list(self._cut(members))
         pairs = enumerate(zip(runs, self._memory_for(runs, gpu), strict=True))
         return [FlatBucket(shared, self._name(i, run), run, x) for i, (run, x) in pairs] + singles
@@ -175,6 +174,8 @@ class BucketPlan:
             # The pool is new, since a rank that had joined would have other windows in an old one.
             pool = WindowPool(f"{self.settings.name} window", self.settings.process_set)
             parts = iter(pool.allocate(sum(sizes), gpu).split(sizes))
+        if not all(on_gpu):
+            keep_freed_memory()
         for run, is_cuda in zip(runs, on_gpu, strict=True):
             yield next(parts) if is_cuda else empty(bytes_of(run), dtype=torch.uint8)
 

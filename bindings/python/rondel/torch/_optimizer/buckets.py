@@ -24,7 +24,7 @@ from rondel.torch._streams import Marker
 
 ALIGNMENT_BYTES = 128  # No block of 8-bit compression then has parts of two gradients.
 TINY_BYTES = 4 << 10  # A smaller gradient is adopted only at the end of the pass.
-UNCACHED_BYTES = 16 << 20  # A buffer of this size leaves the cache before it is reduced.
+UNCACHED_BYTES = 16 << 20  # Buffers of this size in all leave the cache before they are reduced.
 # A kept gradient keeps its whole buffer, so one that is kept this often gets its own memory.
 MOST_HOLDS = 2
 # Once a bucket's gradients have changed this often after it was sent, it waits for the pass to end.
@@ -69,13 +69,14 @@ class Shared(NamedTuple):
     settings: Settings
     parameters: list[Tensor]
     slots: dict[int, _core.Slot]  # by a parameter's index
+    flat_bytes: int  # of all their buffers
 
 
 class Bucket:
     """One call. Where a method takes `wanted`, that says by index which gradients take part."""
 
     def __init__(self, shared: Shared, name: str, indices: list[int], device: torch.device) -> None:
-        self.settings, self.parameters, self.all_slots = shared
+        self.settings, self.parameters, self.all_slots, _ = shared
         self.name = f"{self.settings.name}/{name}"
         self.indices = np.array(indices)
         self.gpu = device.index if device.type == "cuda" else None
@@ -164,6 +165,8 @@ class FlatBucket(Bucket):
         """`memory` has the bytes that the members need."""
         super().__init__(shared, name, [member.index for member in members], memory.device)
         self.members = members
+        # Where PyTorch has several threads, it is left to share a large copy among them.
+        self.bypasses_cache = shared.flat_bytes >= UNCACHED_BYTES and torch.get_num_threads() == 1
         self.holds: Counter[int] = Counter()  # how often the user has kept each gradient
         self.last_use: Marker | None = None
         self.idle_residuals: list[tuple[Tensor, Tensor]] = []  # each with a copy of its values
@@ -186,9 +189,7 @@ class FlatBucket(Bucket):
         lends = view.is_cpu and self.holds[index] < MOST_HOLDS
         if lends and view.stride() == strides_of(parameter):
             array = (view.view(torch.int16) if view.dtype == torch.bfloat16 else view).numpy()
-        # Where PyTorch has several threads, it is left to share the copy among them.
-        bypasses_cache = self.buffer.nbytes >= UNCACHED_BYTES and torch.get_num_threads() == 1
-        flags = not self.overlaps, view.nbytes < TINY_BYTES, bypasses_cache
+        flags = not self.overlaps, view.nbytes < TINY_BYTES, self.bypasses_cache
         return _core.Slot(index, self.missing, self.gpu, view, parameter, array, *flags)
 
     def fill(self, wanted: np.ndarray | None) -> None:
