@@ -202,7 +202,7 @@ void rondel__runner_run_eager(rondel_runner *runner, rondel_request *request,
         return;
     }
     rondel__zero_copy_begin_eagerly(rondel__shm_zero_copy(runner->host.self),
-                                   eager_payloads);
+                                    eager_payloads);
     rondel__runner_add(runner, request, 0);
 }
 
