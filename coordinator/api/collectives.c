@@ -1,14 +1,33 @@
 /* The public collectives, sends and receives. */
 #include "coordinator/api/engine.h"
 
+/* With any field left out, gcc first clears the struct with `rep stos`, which
+ * takes a tenth of a small call's time. */
+static rondel_arguments allreduce(const char *name,
+                                  const rondel_tensor *tensors, size_t count,
+                                  rondel_op op, const rondel_options *options)
+{
+    return (rondel_arguments){RONDEL_ALLREDUCE,
+                              name,
+                              tensors,
+                              count,
+                              options,
+                              op,
+                              .root = 0,
+                              .splits = NULL,
+                              .local = {RONDEL_ROLE_COLLECTIVE, 0, 0, NULL},
+                              .plan = NULL};
+}
+
 rondel_status rondel_allreduce(rondel_group *group, const char *name,
                                const rondel_tensor *tensors,
                                size_t tensor_count, rondel_op op,
                                const rondel_options *options)
 {
-    return rondel__call_run(group, &(rondel_arguments){RONDEL_ALLREDUCE, name,
-                                                       tensors, tensor_count,
-                                                       options, .op = op});
+    rondel_arguments arguments =
+        allreduce(name, tensors, tensor_count, op, options);
+
+    return rondel__call_run(group, &arguments);
 }
 
 rondel_status rondel_allreduce_async(rondel_group *group, const char *name,
@@ -17,11 +36,10 @@ rondel_status rondel_allreduce_async(rondel_group *group, const char *name,
                                      const rondel_options *options,
                                      rondel_request **request)
 {
-    return rondel__call_start(group,
-                              &(rondel_arguments){RONDEL_ALLREDUCE, name,
-                                                  tensors, tensor_count,
-                                                  options, .op = op},
-                              request);
+    rondel_arguments arguments =
+        allreduce(name, tensors, tensor_count, op, options);
+
+    return rondel__call_start(group, &arguments, request);
 }
 
 rondel_status rondel_broadcast(rondel_group *group, const char *name,
