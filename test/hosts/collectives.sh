@@ -10,6 +10,10 @@ placed=$(across -- -H h1:1,h2:2 -n 3 hostname | sort | xargs)
 echo "every call, in groups"
 across -- -H h1:2,h2:2 -n 4 --map-by node "$programs/test_random"
 
+echo "8 bits, whose results rondel-bench checks"
+across -- -H h1:1,h2:2 -n 3 "$top_builddir/bench/rondel-bench" --compression int8 \
+    -b 4 -e 4M -f 32 -o all -n 2 -w 0
+
 if [[ -x $top_builddir/test/cuda/random ]]; then
     for path in ipc staged nccl; do
         echo "device tensors on the stand-in driver: $path"

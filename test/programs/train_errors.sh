@@ -11,6 +11,9 @@ exits 0 launch 2 "$train" --data "$data" --epochs 1 --steps "${steps:-64}"
 says_once "$out" "GENERATED images, since Fashion-MNIST is not in $data"
 [[ -n $SANITIZER ]] || check check_train.py accuracy 70
 
+exits 1 singleton "$train" --bits 16
+says_once "$err" "train: --bits must be 8 or 32"
+
 while read -r flaw message; do
     write_data "$flaw"
     exits 1 singleton "$train" --data "$data"

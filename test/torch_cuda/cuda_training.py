@@ -61,10 +61,10 @@ def with_delays(model, seed):
     return model
 
 
-def by_ddp(model, hook=None, **options):
+def by_ddp(model, hook=None, state=None, **options):
     model = DistributedDataParallel(model.cuda(), **options)
     if hook:
-        model.register_comm_hook(None, hook)
+        model.register_comm_hook(state, hook)
     return model, sgd(model)
 
 

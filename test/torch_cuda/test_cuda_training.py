@@ -20,6 +20,7 @@ from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.fsdp import MixedPrecisionPolicy
 
 import rondel.torch as hvd
+from rondel.torch.distributed.hooks import Int8State, int8_hook
 
 EXACT = {
     "ddp": by_ddp,
@@ -57,6 +58,16 @@ def test_training(rank, setup, way):
 @pytest.mark.parametrize("way", IN_16_BITS)
 def test_training_with_gradients_in_16_bits(rank, setup, way):
     train_and_check(rank, setup, IN_16_BITS[way], tolerance=5e-3)
+
+
+@on([setup for setup in EVERY if setup.hosts > 1])
+@pytest.mark.parametrize("way", ["ddp", "optimizer"])
+def test_training_with_gradients_in_8_bits(rank, setup, way):
+    ways = {
+        "ddp": partial(by_ddp, hook=int8_hook, state=Int8State()),
+        "optimizer": partial(by_optimizer, compression=hvd.Compression.int8),
+    }
+    train_and_check(rank, setup, ways[way], tolerance=5e-3)
 
 
 def convolutions(seed=0):
