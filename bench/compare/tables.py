@@ -10,23 +10,25 @@ from results import BenchError, Part
 
 BEGIN = "<!-- ./dev bench writes from here -->"
 END = "<!-- ./dev bench writes up to here -->"
-UNITS = {"µs": 1, "ms": 1000}
 
 
 @dataclass
 class Comparison:
-    """A table with a row for each workload. A column shows the fastest of its series."""
+    """A table with a row for each workload and each of Rondel's series that was measured.
+
+    A column shows the fastest of its series.
+    """
 
     title: str
     part: str
-    ours: str
+    series: list[str]
     others: dict[str, list[str]]
     baselines: dict[str, list[str]]
 
 
 @dataclass
 class Variants:
-    """A table with a row for each workload and series, and the series' ratio to a baseline.
+    """A table with a row for each workload and series, and the series' ratios to the baselines.
 
     With ALONE among the series, it also shows what each of the others adds to that.
     """
@@ -34,12 +36,21 @@ class Variants:
     title: str
     part: str
     series: list[str]
-    baseline: str
-    unit: str = "ms"
+    baselines: list[str]
 
-    @property
-    def ours(self) -> str:
-        return self.series[0]
+
+@dataclass
+class Times:
+    """A table with a row for each workload, and a column for each series."""
+
+    title: str
+    part: str
+    series: list[str]
+
+
+@dataclass
+class Slowdown(Times):
+    """It has two series, and also shows the second's time divided by the first's."""
 
 
 def columns(*names: str) -> dict[str, list[str]]:
@@ -47,28 +58,27 @@ def columns(*names: str) -> dict[str, list[str]]:
 
 
 ALONE, FLOOR = "Step alone", "Floor"
+TENSORS = {"Rondel": "ordinary", "Rondel, plan": "planned", "Rondel, shared": "shared"}
 ALL_MPIS = ["Open MPI 4", *(f"{mpi}, tuned" for mpi in MPIS)]
 BEST_MPI, GLOO = {"Best MPI": ALL_MPIS}, columns("Gloo")
 HOROVODS = columns("Horovod", "Horovod, tuned")
+HOROVOD_STEPS = [f"Step with {library}" for library in HOROVODS]
 BESIDE_GLOO = [ALONE, "DistributedOptimizer", "DDP on Rondel", "DDP on Gloo"]
-BESIDE_HOROVOD = [ALONE, *(f"Step with {library}" for library in ("Rondel", *HOROVODS))]
+BESIDE_HOROVOD = [ALONE, "Step with Rondel", *HOROVOD_STEPS]
 
-Table = Comparison | Variants
+Table = Comparison | Variants | Times
 TABLES: list[Table] = [
-    Variants("PyTorch's steps beside Gloo", "ddp", BESIDE_GLOO, "DDP on Gloo"),
-    Variants("PyTorch's steps beside Horovod", "horovod", BESIDE_HOROVOD, "Step with Horovod"),
-    Variants("TensorFlow's steps", "tensorflow", BESIDE_HOROVOD, "Step with Horovod"),
-    Comparison("MPI", "mpi", "Rondel", columns(*ALL_MPIS, FLOOR), BEST_MPI),
-    Comparison("MPI and plans", "mpi", "Rondel, plan", BEST_MPI | columns(FLOOR), BEST_MPI),
-    Comparison(
-        "MPI and shared tensors", "mpi", "Rondel, shared", BEST_MPI | columns(FLOOR), BEST_MPI
-    ),
-    Comparison("PyTorch", "torch", "Rondel", HOROVODS, HOROVODS),
-    Comparison("Newest PyTorch", "torch", "Rondel, newest", GLOO, GLOO),
-    Comparison("TensorFlow", "tensorflow", "Rondel", HOROVODS, HOROVODS),
-    Comparison("A busy host", "busy", "Rondel", GLOO, GLOO),
-    Variants("A slow link", "link", [*COMPRESSIONS, "Open MPI 4"], "Uncompressed"),
-    Variants("Idle groups", "idle", ["No idle group", "512 idle groups"], "No idle group", "µs"),
+    Variants("PyTorch's steps beside Gloo", "ddp", BESIDE_GLOO, ["DDP on Gloo"]),
+    Variants("PyTorch's steps beside Horovod", "horovod", BESIDE_HOROVOD, HOROVOD_STEPS),
+    Variants("TensorFlow's steps beside Horovod", "tensorflow", BESIDE_HOROVOD, HOROVOD_STEPS),
+    Comparison("Calls from C beside MPI", "mpi", [*TENSORS], BEST_MPI | columns(FLOOR), BEST_MPI),
+    Times("Each MPI", "mpi", ALL_MPIS),
+    Comparison("PyTorch's calls beside Horovod", "torch", ["Rondel"], HOROVODS, HOROVODS),
+    Comparison("PyTorch's calls beside Gloo", "torch", ["Rondel, newest"], GLOO, GLOO),
+    Comparison("TensorFlow's calls beside Horovod", "tensorflow", ["Rondel"], HOROVODS, HOROVODS),
+    Comparison("A busy host", "busy", ["Rondel"], GLOO, GLOO),
+    Variants("A slow link", "link", [*COMPRESSIONS, "Open MPI 4"], ["Uncompressed"]),
+    Slowdown("Idle groups", "idle", ["No idle group", "512 idle groups"]),
 ]
 
 
@@ -109,19 +119,36 @@ def ratio_cells(part: Part, ours: str, baseline: list[str], workload: str) -> li
     return [f"{of_medians} ({low}\N{EN DASH}{high})", at_best]
 
 
+def heading(labels: list[str], figures: list[str]) -> list[list[str]]:
+    return [labels + figures, ["---"] * len(labels) + ["--:"] * len(figures)]
+
+
 def comparison_rows(table: Comparison, part: Part) -> list[list[str]]:
-    shown = columns(table.ours) | table.others
-    head = ["Workload", *(f"{column} (µs)" for column in shown)]
+    several = len(table.series) > 1
+    head = [f"{column} (µs)" for column in ("Rondel", *table.others)]
     for name in table.baselines:
         head += [f"{name} ÷ Rondel", f"{name} ÷ Rondel, at best"]
-    head += [f"Rondel ÷ {FLOOR}"] * (FLOOR in shown)
-    rows = [head, ["---"] + ["--:"] * (len(head) - 1)]
-    for workload in part.workloads(table.ours):
-        us = {name: min(part.median(x, workload) for x in shown[name]) for name in shown}
-        cells = [label(workload), *map(figure, us.values())]
+    head += [f"Rondel ÷ {FLOOR}"] * (FLOOR in table.others)
+    rows = heading(["Workload"] + ["Tensors"] * several, head)
+    present = [series for series in table.series if series in part.us]
+    for workload, series in itertools.product(part.workloads(table.series[0]), present):
+        ours = part.median(series, workload)
+        us = {name: min(part.median(x, workload) for x in xs) for name, xs in table.others.items()}
+        cells = [label(workload), TENSORS[series]] if several else [label(workload)]
+        cells += map(figure, [ours, *us.values()])
         for baseline in table.baselines.values():
-            cells += ratio_cells(part, table.ours, baseline, workload)
-        rows.append(cells + ([figure(us[table.ours] / us[FLOOR])] if FLOOR in us else []))
+            cells += ratio_cells(part, series, baseline, workload)
+        rows.append(cells + ([figure(ours / us[FLOOR])] if FLOOR in us else []))
+    return rows
+
+
+def time_rows(table: Times, part: Part) -> list[list[str]]:
+    divides = isinstance(table, Slowdown)
+    head = [f"{series} (µs)" for series in table.series]
+    rows = heading(["Workload"], head + [" ÷ ".join(table.series[::-1])] * divides)
+    for workload in part.workloads(table.series[0]):
+        us = [part.median(series, workload) for series in table.series]
+        rows.append([label(workload), *map(figure, us + [us[1] / us[0]] * divides)])
     return rows
 
 
@@ -131,41 +158,46 @@ def added_us(part: Part, series: str, workload: str) -> float:
     return statistics.median(step - alone for step, alone in pairs)
 
 
-def added_cells(table: Variants, part: Part, series: str, workload: str) -> list[str]:
+def added_cells(part: Part, series: str, baseline: str, workload: str) -> list[str]:
     if series == ALONE:
         return ["", ""]
-    ours, theirs = (added_us(part, each, workload) for each in (series, table.baseline))
-    return [figure(ours / UNITS[table.unit]), f"{100 * ours / theirs:.0f}" if theirs > 0 else ""]
+    ours, theirs = (added_us(part, each, workload) for each in (series, baseline))
+    return [figure(ours / 1000), f"{100 * ours / theirs:.0f}" if theirs > 0 else ""]
 
 
 def variant_rows(table: Variants, part: Part) -> list[list[str]]:
-    head = ["Workload", "What runs", f"Time ({table.unit})"]
+    names = [baseline.removeprefix("Step with ") for baseline in table.baselines]
+    head = ["Time (ms)"]
     if ALONE in table.series:
-        head += [f"Added ({table.unit})", "Added (% of what the baseline adds)"]
-    head += ["Baseline ÷ time", "Baseline ÷ time, at best"]
-    rows = [head, ["---"] * 2 + ["--:"] * (len(head) - 2)]
-    for workload, series in itertools.product(part.workloads(table.ours), table.series):
-        cells = [workload, series, figure(part.median(series, workload) / UNITS[table.unit])]
+        head += ["Added (ms)", f"Added (% of what {names[0]} adds)"]
+    for name in names:
+        head += [f"{name} ÷ time", f"{name} ÷ time, at best"]
+    rows = heading(["Workload", "What runs"], head)
+    for workload, series in itertools.product(part.workloads(table.series[0]), table.series):
+        cells = [workload, series, figure(part.median(series, workload) / 1000)]
         if ALONE in table.series:
-            cells += added_cells(table, part, series, workload)
-        if series == table.baseline:
-            rows.append([*cells, "the baseline", ""])
-        else:
-            rows.append(cells + ratio_cells(part, series, [table.baseline], workload))
+            cells += added_cells(part, series, table.baselines[0], workload)
+        for baseline in table.baselines:
+            compared = series not in table.baselines
+            cells += ratio_cells(part, series, [baseline], workload) if compared else ["", ""]
+        rows.append(cells)
     return rows
 
 
+def rows_of(table: Table, part: Part) -> list[list[str]]:
+    if isinstance(table, Comparison):
+        return comparison_rows(table, part)
+    return variant_rows(table, part) if isinstance(table, Variants) else time_rows(table, part)
+
+
 def markdown(table: Table, part: Part) -> str:
-    rows = (
-        variant_rows(table, part) if isinstance(table, Variants) else comparison_rows(table, part)
-    )
-    lines = "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
+    lines = "\n".join(f"| {' | '.join(cells)} |" for cells in rows_of(table, part))
     return f"### {table.title}\n\n{part.setting}\n\n{lines}"
 
 
 def measured(parts: dict[str, Part]) -> list[tuple[Table, Part]]:
     found = [(table, parts[table.part]) for table in TABLES if table.part in parts]
-    return [(table, part) for table, part in found if table.ours in part.us]
+    return [(table, part) for table, part in found if table.series[0] in part.us]
 
 
 def rewrite(page: str, parts: dict[str, Part]) -> str:

@@ -51,13 +51,18 @@ def rows(page):
 
 
 def test_each_row_is_compared_with_the_fastest_mpi_by_medians():
-    head, _, small, middle, large, tiny = rows(tables.rewrite(PAGE, {"mpi": mpi_part()}))
-    assert head[1:4] == ["Rondel (µs)", "Open MPI 4 (µs)", "Open MPI 4, tuned (µs)"]
-    assert middle[:4] == ["64 KiB", "10.0", "99.0", "15.0"]
+    found = rows(tables.rewrite(PAGE, {"mpi": mpi_part()}))
+    head, _, small, middle, large, tiny = found[:6]
+    assert head[2:5] == ["Rondel (µs)", "Best MPI (µs)", "Floor (µs)"]
+    assert middle[:5] == ["64 KiB", "ordinary", "10.0", "15.0", "1.00"]
     assert middle[-3:] == ["1.50 (0.15-4.00)", "1.75", "10.0"]
     assert large[-3:-1] == ["1.49 (1.49-1.49)", "1.49"]
     assert small[-3:-1] == ["**0.50** (0.50-0.50)", "**0.50**"]
-    assert tiny[:3] == ["tiny", "2,000", "9,000"]
+    assert tiny[:4] == ["tiny", "ordinary", "2,000", "9,000"]
+
+    head, _, _, middle, _, _ = found[6:]
+    assert head[1:3] == ["Open MPI 4 (µs)", "Open MPI 4, tuned (µs)"]
+    assert middle == ["64 KiB", "99.0", "15.0", "99.0", "99.0"]
 
 
 def test_one_fast_round_of_any_tuning_lowers_the_ratio_at_best():
@@ -74,11 +79,28 @@ def test_each_framework_baseline_has_its_own_ratios():
     assert newest_tiny[3:] == ["**0.75** (0.75-0.75)", "**0.75**"]
 
 
-def test_plans_have_a_table_of_their_own():
+def test_planned_and_shared_tensors_have_rows_of_their_own():
     part = mpi_part()
-    part.us["Rondel, plan"] = {"65536": [5, 5, 5]}
-    middle = rows(tables.rewrite(PAGE, {"mpi": part}))[-1]
-    assert middle == ["64 KiB", "5.00", "15.0", "1.00", "3.00 (2.80-6.40)", "2.80", "5.00"]
+    part.us["Rondel, plan"] = part.us["Rondel"] | {"65536": [5, 5, 5]}
+    part.us["Rondel, shared"] = part.us["Rondel"] | {"65536": [2, 2, 2]}
+    ordinary, planned, shared = rows(tables.rewrite(PAGE, {"mpi": part}))[5:8]
+    assert ordinary[:3] == ["64 KiB", "ordinary", "10.0"]
+    assert planned[1:] == ["planned", "5.00", "15.0", "1.00", "3.00 (2.80-6.40)", "2.80", "5.00"]
+    assert shared[1:] == ["shared", "2.00", "15.0", "1.00", "7.50 (7.00-16.0)", "7.00", "2.00"]
+
+
+def test_idle_groups_show_how_many_times_as_long_a_call_takes():
+    part = Part("Made up.", {"No idle group": {"call": [2]}, "512 idle groups": {"call": [3]}})
+    head, _, call = rows(tables.rewrite(PAGE, {"idle": part}))
+    assert (head[-1], call) == ("512 idle groups ÷ No idle group", ["call", "2.00", "3.00", "1.50"])
+
+
+def test_a_step_is_compared_with_both_horovods():
+    ms = dict(zip(tables.BESIDE_HOROVOD, (100, 120, 240, 150), strict=True))
+    part = Part("Made up.", {way: {"model": [1e3 * ms[way]]} for way in ms})
+    head, _, _, ours, *_ = rows(tables.rewrite(PAGE, {"horovod": part}))
+    assert head[5::2] == ["Horovod ÷ time", "Horovod, tuned ÷ time"]
+    assert ours[4:] == ["14", "2.00 (2.00-2.00)", "2.00", "1.25 (1.25-1.25)", "1.25"]
 
 
 def test_steps_show_what_each_way_adds_within_a_round():
@@ -93,7 +115,7 @@ def test_steps_show_what_each_way_adds_within_a_round():
     assert alone[:5] == ["model", "Step alone", "200", "", ""]
     assert optimizer[2:] == ["290", "10.0", "25", "**0.82** (0.82-1.27)", "1.27"]
     assert ddp[3] == "-1.00"
-    assert gloo[3:6] == ["40.0", "100", "the baseline"]
+    assert gloo[3:6] == ["40.0", "100", ""]
 
 
 def test_only_the_marked_block_changes():
