@@ -82,7 +82,8 @@ static rondel_status inspect_node(setup *self)
         &context->topology, context->job.placement.local_size);
     rondel__quota_open(&context->quota, "");
     return rondel__topology_thread_cpus(
-        &context->topology, context->settings.affinity, self->thread_cpus);
+        &context->topology, &context->job.placement, context->settings.affinity,
+        self->thread_cpus);
 }
 
 static rondel_status prepare_world(setup *self)

@@ -126,6 +126,22 @@ static void add_spare_cpus(const rondel_topology *topology, hwloc_bitmap_t cpus)
     hwloc_bitmap_or(cpus, cpus, topology->mine);
 }
 
+/* The engines' threads wake each other, so Linux tends to put them on one core,
+ * where they take turns while another core idles. So each rank keeps every
+ * `local_size`th processor, which leaves it some in each NUMA node. */
+static void keep_own_share(const rondel_placement *placement,
+                           hwloc_bitmap_t cpus)
+{
+    int position = 0;
+
+    if (hwloc_bitmap_weight(cpus) < placement->local_size)
+        return;
+    for (int cpu = hwloc_bitmap_first(cpus); cpu >= 0;
+         cpu = hwloc_bitmap_next(cpus, cpu))
+        if (position++ % placement->local_size != placement->local_rank)
+            hwloc_bitmap_clr(cpus, (unsigned)cpu);
+}
+
 /* hwloc's parser takes "1-" as endless, and allocates for any index. */
 static bool is_plain_list(const char *text)
 {
@@ -141,6 +157,7 @@ static bool is_plain_list(const char *text)
 }
 
 rondel_status rondel__topology_thread_cpus(const rondel_topology *topology,
+                                           const rondel_placement *placement,
                                            const char *affinity,
                                            hwloc_bitmap_t cpus)
 {
@@ -150,6 +167,8 @@ rondel_status rondel__topology_thread_cpus(const rondel_topology *topology,
 
     if (strcmp(affinity, "auto") == 0) {
         add_spare_cpus(topology, cpus);
+        if (hwloc_bitmap_isequal(topology->mine, topology->taken))
+            keep_own_share(placement, cpus);
         return RONDEL_OK;
     }
     if (strcmp(affinity, "inherit") == 0) {

@@ -42,6 +42,7 @@ void rondel__topology_place_memory(const rondel_topology *topology,
 
 /* The processors for the engine's thread, under RONDEL_AFFINITY. */
 rondel_status rondel__topology_thread_cpus(const rondel_topology *topology,
+                                           const rondel_placement *placement,
                                            const char *affinity,
                                            hwloc_bitmap_t cpus);
 

@@ -97,12 +97,14 @@ static void check_values(const rondel_settings *read)
 /* Two of the texts have parsers of their own. */
 static void check_texts(const rondel_settings *read)
 {
+    static const rondel_placement alone = {.local_size = 1};
     hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
     rondel_names selected;
     rondel_status status;
 
     REQUIRE(cpus);
-    status = rondel__topology_thread_cpus(&host.topology, read->affinity, cpus);
+    status = rondel__topology_thread_cpus(&host.topology, &alone,
+                                          read->affinity, cpus);
     check_refusal(status, "RONDEL_AFFINITY");
     reached.bound |= status == RONDEL_OK && *read->affinity == '0';
     hwloc_bitmap_free(cpus);

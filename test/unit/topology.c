@@ -25,14 +25,16 @@ static rondel_topology machine_with(const char *mine, const char *taken,
 }
 
 /* `expected` is NULL if the setting must be refused. */
-static void check_thread(rondel_topology topology, const char *affinity,
-                         const char *expected)
+static void check_rank(rondel_topology topology, int rank, int size,
+                       const char *affinity, const char *expected)
 {
+    rondel_placement placement = {.local_rank = rank, .local_size = size};
     hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
     char list[64];
 
-    CHECK_STATUS(rondel__topology_thread_cpus(&topology, affinity, cpus),
-                 expected ? RONDEL_OK : RONDEL_ERR_SETTING);
+    CHECK_STATUS(
+        rondel__topology_thread_cpus(&topology, &placement, affinity, cpus),
+        expected ? RONDEL_OK : RONDEL_ERR_SETTING);
     hwloc_bitmap_list_snprintf(list, sizeof list, cpus);
     if (expected)
         CHECK(strcmp(list, expected) == 0, "got %s, not %s", list, expected);
@@ -42,12 +44,28 @@ static void check_thread(rondel_topology topology, const char *affinity,
     rondel__topology_close(&topology);
 }
 
+static void check_thread(rondel_topology topology, const char *affinity,
+                         const char *expected)
+{
+    check_rank(topology, 0, 2, affinity, expected);
+}
+
 static void the_thread_gets_spare_cores_nearby(void)
 {
     check_thread(machine_with("0", "0-1", "0-7"), "auto", "0,2-3");
     check_thread(machine_with("4", "0,4", "0-7"), "auto", "4-7");
     check_thread(machine_with("1", "0-7", "0-7"), "auto", "1");
     check_thread(machine_with("0", "0-1", "0-2"), "auto", "0,2");
+}
+
+static void unbound_ranks_divide_the_cores(void)
+{
+    check_rank(machine_with("0-7", "0-7", "0-7"), 0, 3, "auto", "0,3,6");
+    check_rank(machine_with("0-7", "0-7", "0-7"), 2, 3, "auto", "2,5");
+    check_rank(machine_with("1,4", "1,4", "1,4"), 1, 2, "auto", "4");
+    check_rank(machine_with("0-1", "0-1", "0-1"), 2, 3, "auto", "0-1");
+    check_rank(machine_with("0-7", "0-7", "0-7"), 0, 1, "auto", "0-7");
+    check_rank(machine_with("0-7", "0-7", "0-7"), 1, 2, "inherit", "0-7");
 }
 
 static void the_thread_can_be_placed_by_hand(void)
@@ -91,6 +109,7 @@ static void interleaved_ranks_are_grouped_by_node(void)
 int main(int argc, char **argv)
 {
     const suite_test tests[] = {TEST(the_thread_gets_spare_cores_nearby),
+                                TEST(unbound_ranks_divide_the_cores),
                                 TEST(the_thread_can_be_placed_by_hand),
                                 TEST(caches_and_cores_come_from_the_machine),
                                 TEST(interleaved_ranks_are_grouped_by_node),
