@@ -35,6 +35,7 @@ tensorflow_op_sources = \
 	bindings/xla/ffi.c \
 	bindings/xla/gpu.c bindings/xla/gpu.h \
 	bindings/xla/plans.c bindings/xla/plans.h \
+	bindings/xla/status.c bindings/xla/status.h \
 	bindings/tensorflow/api.c bindings/tensorflow/api.h \
 	bindings/tensorflow/completion.c bindings/tensorflow/completion.h \
 	bindings/tensorflow/context.c bindings/tensorflow/context.h \

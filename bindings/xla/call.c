@@ -3,46 +3,7 @@
 #include "gpu.h"
 #include "plans.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
-
-void rondel__graph_fail(graph_status *status, graph_code code,
-                        const char *format, ...)
-{
-    va_list arguments;
-
-    if (status->code != GRAPH_OK)
-        return;
-    status->code = code;
-    va_start(arguments, format);
-    vsnprintf(status->message, sizeof status->message, format, arguments);
-    va_end(arguments);
-}
-
-static graph_code code_of(rondel_status error)
-{
-    switch (error) {
-    case RONDEL_ERR_MISMATCH:
-    case RONDEL_ERR_STATE:
-        return GRAPH_FAILED_PRECONDITION;
-    case RONDEL_ERR_INVALID:
-    case RONDEL_ERR_BUSY:
-    case RONDEL_ERR_UNSUPPORTED:
-        return GRAPH_INVALID_ARGUMENT;
-    case RONDEL_ERR_NOMEM:
-        return GRAPH_RESOURCE_EXHAUSTED;
-    default:
-        return GRAPH_UNKNOWN;
-    }
-}
-
-void rondel__graph_fail_as(graph_status *status, rondel_status error,
-                           const char *message)
-{
-    if (error < RONDEL_OK)
-        rondel__graph_fail(status, code_of(error), "%s", message);
-}
 
 const rondel_set *rondel__graph_acquire(int set_id, graph_status *status)
 {
@@ -115,8 +76,7 @@ static size_t elements_of(const rondel_tensor *tensor)
     return elements;
 }
 
-/* The engine updates a residual in place, which an op may do only to an output.
- */
+/* The engine updates a residual in place, so it gets the op's output. */
 static void attach_residual(const graph_call *call, rondel_tensor *tensor,
                             const rondel_tensor *residual, graph_status *status)
 {

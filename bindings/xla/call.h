@@ -5,26 +5,12 @@
 
 #include "bindings/common/calls.h"
 #include "bindings/common/process.h"
+#include "status.h"
 
 typedef struct graph_text {
     const char *data;
     size_t bytes;
 } graph_text;
-
-/* These are the status codes of both XLA and TensorFlow. */
-typedef enum graph_code {
-    GRAPH_OK = 0,
-    GRAPH_UNKNOWN = 2,
-    GRAPH_INVALID_ARGUMENT = 3,
-    GRAPH_RESOURCE_EXHAUSTED = 8,
-    GRAPH_FAILED_PRECONDITION = 9
-} graph_code;
-
-/* A zeroed status means success. Any message of the engine fits. */
-typedef struct graph_status {
-    graph_code code;
-    char message[4096];
-} graph_status;
 
 /* These are TensorFlow's numbers, which compiled programs hold too. */
 typedef enum graph_dtype {
@@ -60,16 +46,6 @@ typedef struct graph_call {
     const int64_t *splits;
     int *last_rank;
 } graph_call;
-
-/* Functions that take a status leave the first failure in it. */
-
-void rondel__graph_fail(graph_status *status, graph_code code,
-                        const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
-
-/** Record an engine's error, under the code that Horovod would use. */
-void rondel__graph_fail_as(graph_status *status, rondel_status error,
-                           const char *message);
 
 /** Borrow a set that has this rank, or fail and return NULL. */
 const rondel_set *rondel__graph_acquire(int set_id, graph_status *status);

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdbool.h>
 
 /* This is written once. Each function returns a CUresult. */
 static struct {

@@ -3,7 +3,7 @@
 #ifndef RONDEL_BINDINGS_XLA_GPU_H
 #define RONDEL_BINDINGS_XLA_GPU_H
 
-#include "call.h"
+#include "status.h"
 
 /** Fill device memory with zeros, after the work on a stream. */
 void rondel__graph_zero(void *device, size_t bytes, void *stream,
