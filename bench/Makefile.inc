@@ -16,9 +16,10 @@ bench_rondel_bench_SOURCES = \
 bench_rondel_bench_CPPFLAGS = $(user_cppflags) $(MPI_CFLAGS)
 bench_rondel_bench_LDADD = librondel.la $(MPI_LIBS)
 
-# Only ./dev bench builds these programs.
-EXTRA_PROGRAMS = bench/idle-groups bench/mpi-baseline
-CLEANFILES += bench/idle-groups bench/mpi-baseline
+# These programs are for ./dev bench.
+check_PROGRAMS += bench/idle-groups
+EXTRA_PROGRAMS = bench/mpi-baseline
+CLEANFILES += bench/mpi-baseline
 bench_idle_groups_SOURCES = bench/idle_groups.c bench/common/job.c
 bench_idle_groups_CPPFLAGS = $(bench_rondel_bench_CPPFLAGS)
 bench_idle_groups_LDADD = $(bench_rondel_bench_LDADD)

@@ -86,6 +86,7 @@ int main(void)
     bench_job job = {0};
 
     job_start(&job, true);
+    job_start_engine(&job);
     for (int turn = 0; turn < TURNS; turn++) {
         double without[FIGURES], with[FIGURES];
 

@@ -54,3 +54,9 @@ python3 -I "$top_srcdir/test/timeline/check_trace.py" complete 2 "$scratch/t.jso
 exits 0 launch 2 "$bench" --new-names=2 --json
 check check_bench.py fields wrong=0 workload=new-names
 says_once "$out" '"calls": 2000,'
+
+# ./dev bench reads these rows.
+if [[ -z $SANITIZER ]]; then
+    exits 0 launch 2 "$top_builddir/bench/idle-groups"
+    [[ $(grep -c '"with_us": ' "$out") == 6 ]] || fail "expected 6 rows"
+fi
