@@ -177,8 +177,8 @@ def idle_part(_: Path) -> list[Job]:
 PARTS = {
     "ddp": (ddp_part, 5),
     "horovod": (horovod_part, 3),
-    "tensorflow": (tensorflow_part, 5),
-    "mpi": (mpi_part, 5),
+    "tensorflow": (tensorflow_part, 4),
+    "mpi": (mpi_part, 4),
     "torch": (torch_part, 3),
     "busy": (busy_part, 3),
     "link": (link_part, 1),

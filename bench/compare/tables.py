@@ -116,7 +116,7 @@ def ratio_cells(part: Part, ours: str, baseline: list[str], workload: str) -> li
         )
     )
     low, high = ratio_figure(min(ratios)), ratio_figure(max(ratios))
-    return [f"{of_medians} ({low}\N{EN DASH}{high})", at_best]
+    return [of_medians + f" ({low}\N{EN DASH}{high})" * (len(ratios) > 1), at_best]
 
 
 def heading(labels: list[str], figures: list[str]) -> list[list[str]]:

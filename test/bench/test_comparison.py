@@ -74,9 +74,9 @@ def test_one_fast_round_of_any_tuning_lowers_the_ratio_at_best():
 
 def test_each_framework_baseline_has_its_own_ratios():
     _, _, large, tiny, *_, newest_tiny = rows(tables.rewrite(PAGE, {"torch": torch_part()}))
-    assert large[4:6] == ["4.90 (4.90-4.90)", "4.90"]
-    assert tiny[6:] == ["**0.99** (0.99-0.99)", "**0.99**"]
-    assert newest_tiny[3:] == ["**0.75** (0.75-0.75)", "**0.75**"]
+    assert large[4:6] == ["4.90", "4.90"]
+    assert tiny[6:] == ["**0.99**", "**0.99**"]
+    assert newest_tiny[3:] == ["**0.75**", "**0.75**"]
 
 
 def test_planned_and_shared_tensors_have_rows_of_their_own():
@@ -100,7 +100,7 @@ def test_a_step_is_compared_with_both_horovods():
     part = Part("Made up.", {way: {"model": [1e3 * ms[way]]} for way in ms})
     head, _, _, ours, *_ = rows(tables.rewrite(PAGE, {"horovod": part}))
     assert head[5::2] == ["Horovod ÷ time", "Horovod, tuned ÷ time"]
-    assert ours[4:] == ["14", "2.00 (2.00-2.00)", "2.00", "1.25 (1.25-1.25)", "1.25"]
+    assert ours[4:] == ["14", "2.00", "2.00", "1.25", "1.25"]
 
 
 def test_steps_show_what_each_way_adds_within_a_round():
