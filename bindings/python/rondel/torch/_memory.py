@@ -24,9 +24,9 @@ def empty(
     extents: Any = size[0] if len(size) == 1 else size
     shape = shape_of(extents)
     dtype = torch.get_default_dtype() if dtype is None else dtype
-    device = torch.empty(0).device if device is None else torch.device(device)
-    if 0 in shape or device.type != "cpu":
-        return torch.empty(shape, dtype=dtype, device=device, requires_grad=requires_grad)
+    place = torch.empty(0).device if device is None else torch.device(device)
+    if 0 in shape or place.type != "cpu":
+        return torch.empty(shape, dtype=dtype, device=place, requires_grad=requires_grad)
     # Unlike view(), resize_() gives a tensor that autograd does not treat as a view.
     tensor = torch.frombuffer(allocate(shape, dtype.itemsize), dtype=dtype).resize_(shape)
     return tensor.requires_grad_() if requires_grad else tensor

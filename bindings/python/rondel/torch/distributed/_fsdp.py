@@ -25,7 +25,7 @@ def share_host_buffers(default_allocator: Any) -> None:
         # Tools that trace a model, or count its memory, must see an operator of torch's.
         is_traced = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack()
         if is_traced or torch.device(device).type != "cpu" or not rondel.is_initialized():
-            return original(self, size, dtype=dtype, device=device)  # type: ignore[no-any-return]
+            return original(self, size, dtype=dtype, device=device)
         return _memory.empty(size, dtype=dtype)
 
     default_allocator.allocate = allocate
