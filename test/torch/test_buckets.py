@@ -110,6 +110,25 @@ def test_hooks_see_and_change_this_ranks_own_gradient():
     assert_close(gradients_of(model), gradients_of(reference))
 
 
+@both_ways
+def test_a_parameters_own_hook_may_change_its_gradient_through_data():
+    def hook(parameter):
+        parameter.grad.data.mul_(2)
+
+    model, optimizer, reference = after_a_step()
+    for parameter in (*model.parameters(), *reference.parameters()):
+        parameter.register_post_accumulate_grad_hook(hook)
+    joined(plain_loss, reference, 1).backward()
+    sent = []
+    model[0].weight.register_hook(lambda _: sent.append(bool(last_layer.call)))
+    last_layer = optimizer._reducer.plan.bucket_at[4]
+    for _ in range(2):
+        optimizer.zero_grad()
+        own_loss(model, 1).backward()
+        assert_close(gradients_of(model), gradients_of(reference))
+    assert sent == [False, last_layer.overlaps]
+
+
 KEEPERS = {
     "tensor": lambda x: x,
     "detached": torch.Tensor.detach,

@@ -114,8 +114,15 @@ class BackwardWatcher:
     @uncompiled
     def _on_full(self, index: int) -> None:
         """The gradient at this index was the last that its bucket was missing."""
-        if reducer := self.reducer():
+        if not (reducer := self.reducer()):
+            return
+        hooks, own = reducer.parameters[index]._post_accumulate_grad_hooks, self._hooks[index][0].id
+        if next(reversed(hooks)) == own:
             reducer.exchange.send_early(reducer.plan.bucket_at[index])
+        else:
+            # A later hook may change the gradient, so the bucket waits for the end of this pass.
+            # PyTorch is going through a copy of the hooks, and ignores move_to_end().
+            hooks[own] = hooks.pop(own)
 
     def _await_end(self, _gradients: object = None) -> None:
         task = torch._C._current_graph_task_id()
