@@ -156,6 +156,19 @@ def test_kept_gradients_stay_as_they_are_and_keep_few_buffers(keep):
     assert len(set(map(id, buffers))) == 3
 
 
+def test_keeping_another_gradient_in_each_step_keeps_few_buffers():
+    weights = [nn.Parameter(torch.zeros(3)) for _ in range(10)]
+    optimizer = hvd.DistributedOptimizer(torch.optim.SGD(weights, lr=0))
+    kept, buffers = [], []
+    for step, weight in enumerate(weights):
+        optimizer.zero_grad()
+        (sum(weights) * (step + 2 * hvd.rank())).sum().backward()
+        kept.append(weight.grad)
+        buffers.append(optimizer._reducer.plan.buckets[0].buffer)
+    assert [x.tolist() for x in kept] == [[step + 1] * 3 for step in range(10)]
+    assert len(set(map(id, buffers))) == 5
+
+
 @both_ways
 def test_a_gradient_has_a_storage_of_its_own_and_may_be_given_to_another_parameter():
     model, optimizer, _ = after_a_step(op=hvd.Sum)

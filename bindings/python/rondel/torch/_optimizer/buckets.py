@@ -27,6 +27,8 @@ TINY_BYTES = 4 << 10  # A smaller gradient is adopted only at the end of the pas
 UNCACHED_BYTES = 16 << 20  # Buffers of this size in all leave the cache before they are reduced.
 # A kept gradient keeps its whole buffer, so one that is kept this often gets its own memory.
 MOST_HOLDS = 2
+# Once kept gradients have cost a bucket this many buffers, all of its gradients get their own.
+MOST_MOVES = 4
 # Once a bucket's gradients have changed this often after it was sent, it waits for the pass to end.
 MOST_RESENDS = 3
 
@@ -168,6 +170,7 @@ class FlatBucket(Bucket):
         # Where PyTorch has several threads, it is left to share a large copy among them.
         self.bypasses_cache = shared.flat_bytes >= UNCACHED_BYTES and torch.get_num_threads() == 1
         self.holds: Counter[int] = Counter()  # how often the user has kept each gradient
+        self.moves = 0
         self.last_use: Marker | None = None
         self.idle_residuals: list[tuple[Tensor, Tensor]] = []  # each with a copy of its values
         self._place(memory)
@@ -186,7 +189,7 @@ class FlatBucket(Bucket):
 
     def _slot_of(self, index: int, view: Tensor) -> _core.Slot:
         parameter, array = self.parameters[index], None
-        lends = view.is_cpu and self.holds[index] < MOST_HOLDS
+        lends = view.is_cpu and self.holds[index] < MOST_HOLDS and self.moves < MOST_MOVES
         if lends and view.stride() == strides_of(parameter):
             array = (view.view(torch.int16) if view.dtype == torch.bfloat16 else view).numpy()
         flags = not self.overlaps, view.nbytes < TINY_BYTES, self.bypasses_cache
@@ -195,6 +198,7 @@ class FlatBucket(Bucket):
     def fill(self, wanted: np.ndarray | None) -> None:
         if held := _core.find_held(self.slots, self.parameters, wanted)[0]:
             self.holds.update(held)
+            self.moves += 1
             with torch.inference_mode(False):
                 self._place(empty(self.buffer.nbytes, dtype=torch.uint8))
         if self.last_use:
