@@ -248,6 +248,22 @@ def test_memory_formats_that_change_and_differ_between_ranks():
     assert_agree(model, reference)
 
 
+@both_ways
+@pytest.mark.parametrize("passes", [1, 2])
+def test_a_step_in_inference_mode_may_be_the_one_that_reduces(passes):
+    """With one pass for each step, rank 1 makes none. With two, both make too few."""
+    weight = nn.Parameter(torch.zeros(20))
+    plain = torch.optim.SGD([weight], lr=1)
+    optimizer = hvd.DistributedOptimizer(plain, backward_passes_per_step=passes)
+    for step in range(3):
+        optimizer.zero_grad(set_to_none=step < 2)
+        if hvd.rank() < passes:
+            weight.sum().backward()
+        with torch.inference_mode():
+            optimizer.step()
+    assert weight.tolist() == [-1.5 * passes] * 20
+
+
 def test_a_shape_that_differs_between_ranks_is_named():
     odd = nn.Parameter(torch.ones((2, 3) if hvd.rank() else (3, 2)))
     _optimizer = hvd.DistributedOptimizer(torch.optim.SGD([odd], 0.1), [("odd", odd)])

@@ -160,6 +160,10 @@ def reduce_all(reducers: list[Reducer], phase: Phase, members: ProcessSet) -> No
 
 def run_reductions(due: Collection[RegistryEntry], phase: Phase) -> None:
     """Reduce set by set, larger ones first, since a rank may have missed a smaller set's pass."""
+    if torch.is_inference_mode_enabled():  # The new gradients must have versions.
+        with torch.inference_mode(False), torch.no_grad():
+            run_reductions(due, phase)
+        return
     for ranks in sorted(registries, key=lambda ranks: (-len(ranks), ranks)):
         if entries := [entry for entry in due if entry.registry is registries[ranks]]:
             registries[ranks].run_reductions(entries, phase)

@@ -116,8 +116,7 @@ class BucketPlan:
             self.patience *= 2
         self.clear()  # This frees the memory.
         votes = {index: Vote(*row) for index, row in zip(indices, agreed.tolist(), strict=True)}
-        with torch.inference_mode(False):
-            self._set_buckets(self._buckets_for(votes, gpu))
+        self._set_buckets(self._buckets_for(votes, gpu))
         self.id = 1 + (last_id << 31 | zlib.crc32(agreed.data)) % (2**61 - 1)
 
     def _vote(self, index: int, is_used: bool, position: int, gpu: torch.device | None) -> Vote:

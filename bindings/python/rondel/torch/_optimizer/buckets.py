@@ -199,8 +199,7 @@ class FlatBucket(Bucket):
         if held := _core.find_held(self.slots, self.parameters, wanted)[0]:
             self.holds.update(held)
             self.moves += 1
-            with torch.inference_mode(False):
-                self._place(empty(self.buffer.nbytes, dtype=torch.uint8))
+            self._place(empty(self.buffer.nbytes, dtype=torch.uint8))
         if self.last_use:
             self.last_use.wait()
         views, gradients, blanks = _core.list_inputs(self.slots, self.parameters, wanted)

@@ -367,7 +367,7 @@ class GradientReducer:
         for source in sources:
             source.note_use(self)
             if source.final_gradients:
-                with torch.no_grad():
+                with torch.inference_mode(False), torch.no_grad():
                     steps &= source.final_gradients.before_update()
         for source in sources:
             if steps and self.options.check_replicas and source.weight_check.mismatched:
