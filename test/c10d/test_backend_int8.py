@@ -76,6 +76,29 @@ def test_rebuilding_the_buckets_loses_no_errors():
     assert torch.equal(total, GRADIENT.expand(3, -1))
 
 
+@pytest.mark.usefixtures("two_hosts")
+def test_an_overflow_in_a_bucket_without_a_residual_clears_the_others():
+    module = Linear()
+    module.weights[2].data = torch.zeros(96, dtype=torch.float64)
+    model = DistributedDataParallel(module)
+    model.register_comm_hook(Int8State(), int8_hook)
+    finite = GRADIENT, GRADIENT, GRADIENT.double()
+    first = gradients(model, finite)
+    gradients(model, (GRADIENT * 1e20, GRADIENT, finite[2] * torch.inf))
+    assert torch.equal(gradients(model, finite), first)
+
+
+@pytest.mark.usefixtures("two_hosts")
+@pytest.mark.skipif(torch.__version__ < "2.4", reason="DDP takes no complex parameters")
+def test_complex_parameters():
+    model = DistributedDataParallel(nn.Linear(3, 1, bias=False, dtype=torch.complex64))
+    model.register_comm_hook(Int8State(), int8_hook)
+    for _ in range(3):
+        model.zero_grad()
+        model(torch.full((3,), 1 + 2j * dist.get_rank())).real.sum().backward()
+        assert model.module.weight.grad.tolist() == [[1 - 3j] * 3]
+
+
 @pytest.mark.usefixtures("rank")
 def test_one_host_is_exact_and_the_state_is_checked():
     state = Int8State()

@@ -112,23 +112,35 @@ def test_new_buckets_lose_only_the_errors_that_were_left():
 
 
 @between_hosts
-@pytest.mark.parametrize("culprit", ["float32", "float64", "sparse"])
+@pytest.mark.parametrize("culprit", ["float32", "float64", "complex64", "sparse"])
 def test_an_overflow_reaches_all_ranks_and_clears_the_residuals(culprit):
-    table = nn.Embedding(2, 2, sparse=culprit == "sparse")
-    table.to(torch.float64 if culprit == "float64" else torch.float32)
-    hvd.broadcast_parameters(table, 0)
-    optimizer = optimizer_for(weight := zeros(), table.weight)
+    dtype = torch.float32 if culprit == "sparse" else getattr(torch, culprit)
+    table = nn.Parameter(torch.zeros(2, 2, dtype=dtype))
+    optimizer = optimizer_for(weight := zeros(), table)
 
     def reduced(factor=1.0):
         optimizer.zero_grad()
-        ((weight * GRADIENT).sum() + factor * table(torch.tensor([0])).sum()).backward()
+        row = table.gather(0, torch.tensor([[0, 0]]), sparse_grad=culprit == "sparse")
+        ((weight * GRADIENT).sum() + factor * row.sum().real).backward()
         return weight.grad.clone()
 
     first = [reduced() for _ in range(5)]
     assert not first[0].equal(first[2])
     reduced(torch.inf if hvd.rank() else 1.0)
-    assert table.weight.grad.to_dense()[0].isinf().all()
+    assert not table.grad.to_dense()[0].isfinite().any()
     assert_close([reduced() for _ in range(5)], first, rtol=0, atol=0)
+
+
+@between_hosts
+def test_large_gradients_in_float16_are_no_overflow():
+    half = nn.Parameter(torch.zeros(4, dtype=torch.float16))
+    optimizer = optimizer_for(weight := zeros(), half)
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        weight.grad, half.grad = GRADIENT.clone(), torch.full_like(half, 20_000)
+        optimizer.step()
+        half.data.zero_()
+    assert_delivered(weight)
 
 
 @between_hosts

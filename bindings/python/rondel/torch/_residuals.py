@@ -16,13 +16,20 @@ def residual_for(gradient: Tensor, process_set: ProcessSet) -> Tensor | None:
         return torch.zeros(gradient.numel(), dtype=torch.float32, device=gradient.device)
 
 
+def sum_of(result: Tensor) -> Tensor:
+    """In float16, the sum of a loss scaler's finite gradients would overflow."""
+    values = (result._values() if result.is_sparse else result).detach()
+    total = values.sum(dtype=torch.float32 if values.dtype == torch.float16 else None)
+    return total.abs() if total.is_complex() else total
+
+
 def clear_after_overflow(residuals: Iterable[Tensor], results: Iterable[Tensor]) -> None:
     """Zero the residuals unless a step's results are all finite, without waiting for a GPU.
 
     Such a step is skipped, and the loss scale falls. Its finite values may be huge, and the errors
     of those must not reach the next step. A result may be given as its sum.
     """
-    if not (sums := [result.detach().sum() for result in results]):
+    if not (sums := list(map(sum_of, results))):
         return
     overflowed = ~torch.stack([x.to(sums[0].device, torch.float32) for x in sums]).isfinite().all()
     if overflowed.is_cpu and not overflowed:

@@ -234,8 +234,7 @@ class Exchange:
     def _check_residuals(self, buckets: list[Bucket], sparse: list[Tensor]) -> None:
         residuals = [x for bucket in self.plan.buckets if (x := bucket.extras.residual) is not None]
         results = [x.result for x in buckets if x.result is not None]
-        results += [x._values() for x in sparse]
-        clear_after_overflow(residuals, (x for x in results if x.is_floating_point()))
+        clear_after_overflow(residuals, results + sparse)
 
     def _keep_old_gradients(self, buckets: list[Bucket], sparse: list[int]) -> None:
         """The current stream follows all reads of the old gradients, but their own may not."""

@@ -11,9 +11,9 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
-from rondel._process_set import ProcessSet
+from rondel._process_set import ProcessSet, spans_hosts
 from rondel._reductions import Compression
-from rondel.torch._residuals import clear_after_overflow, residual_for
+from rondel.torch._residuals import clear_after_overflow, residual_for, sum_of
 from rondel.torch.distributed._group import ProcessGroupRondel
 
 __all__ = ["Int8State", "bf16_hook", "fp16_hook", "int8_hook"]
@@ -65,7 +65,8 @@ class Int8State:
             return known.residual
         if (residual := residual_for(buffer, process_set)) is None:
             return None
-        sizes = [parameter.numel() for parameter in parameters]
+        # DDP may lay complex gradients out as pairs of floats.
+        sizes = [x.numel() * (2 if x.is_complex() else 1) for x in parameters]
         for key, gradient, part in zip(
             layout, buffer.split(sizes), residual.split(sizes), strict=True
         ):
@@ -75,7 +76,7 @@ class Int8State:
         return residual
 
     def _note_result(self, future: torch.futures.Future[Tensor]) -> Tensor:
-        self._sums.append(future.value().sum())
+        self._sums.append(sum_of(future.value()))
         return future.value()
 
 
@@ -89,9 +90,9 @@ def int8_hook(state: Int8State, bucket: dist.GradBucket) -> torch.futures.Future
     group = _checked(state.process_group, bucket)
     if bucket.index() == 0:
         state._begin_step()
-    residual = state._residual_of(bucket, group.communicator.members.process_set)
-    future = _average(group, bucket, Compression.int8, residual)
-    return future if residual is None else future.then(state._note_result)
+    members = group.communicator.members.process_set
+    future = _average(group, bucket, Compression.int8, state._residual_of(bucket, members))
+    return future.then(state._note_result) if spans_hosts(members) else future
 
 
 def _checked(group: dist.ProcessGroup | None, bucket: dist.GradBucket) -> ProcessGroupRondel:
