@@ -108,3 +108,13 @@ def test_a_handle_keeps_the_arrays_of_a_plan_that_is_gone(rank):
     del x
     assert alive() is None
     rondel.Plan().run()
+
+
+def test_an_array_that_has_become_read_only_is_not_written(rank):
+    plan, x = rondel.Plan(), np.ones(2)
+    plan.allreduce_(x, op=rondel.Sum)
+    plan.run()
+    x.flags.writeable = rank != 1
+    with pytest.raises(ValueError, match="read-only"):
+        plan.run()
+    assert x.tolist() == [3, 3]

@@ -217,3 +217,12 @@ def test_a_plan_follows_its_tensors_and_tells_autograd():
         assert (count == size * step).all()
         with pytest.raises(RuntimeError, match="modified by an inplace"):
             loss.backward()
+
+
+def test_a_plan_sees_that_a_tensor_has_been_conjugated():
+    plan, x, out = hvd.Plan(), tensor([1j]), tensor([0j])
+    plan.allreduce(x, out)
+    plan.run()
+    x.data = x.conj()
+    plan.run()
+    assert out.tolist() == [-1j]

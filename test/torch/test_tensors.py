@@ -189,3 +189,8 @@ def test_a_shared_tensor_can_be_a_leaf(shape):
     leaf = hvd.empty(shape, requires_grad=True)
     (2 * leaf).sum().backward()
     assert_close(leaf.grad, torch.full(shape, 2.0))
+
+
+def test_a_shared_tensor_needs_one_of_torchs_dtypes():
+    with pytest.raises(TypeError, match=r"must be a torch\.dtype, not 'float32'"):
+        hvd.empty(3, dtype="float32")

@@ -151,7 +151,7 @@ class ArrayAdapter:
     @staticmethod
     def fingerprint(tensors: Sequence[object]) -> object:
         """An array cannot change its memory while a plan refers to it."""
-        return list(map(attrgetter("shape", "strides", "dtype"), tensors))
+        return list(map(attrgetter("shape", "strides", "dtype", "flags.writeable"), tensors))
 
     @staticmethod
     def note_writes(tensors: Sequence[object]) -> None:

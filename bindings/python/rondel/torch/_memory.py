@@ -24,6 +24,8 @@ def empty(
     extents: Any = size[0] if len(size) == 1 else size
     shape = shape_of(extents)
     dtype = torch.get_default_dtype() if dtype is None else dtype
+    if not isinstance(dtype, torch.dtype):
+        raise TypeError(f"dtype must be a torch.dtype, not {dtype!r}")
     place = torch.empty(0).device if device is None else torch.device(device)
     if 0 in shape or place.type != "cpu":
         return torch.empty(shape, dtype=dtype, device=place, requires_grad=requires_grad)

@@ -145,7 +145,7 @@ class TensorAdapter:
         is_cuda = tensors and tensors[0].is_cuda
         return (
             list(map(Tensor.data_ptr, tensors)),
-            list(map(Tensor.is_contiguous, tensors)),
+            [x.is_contiguous() and not (x.is_conj() or x.is_neg()) for x in tensors],
             list(map(attrgetter("shape", "dtype"), tensors)),
             current_stream(tensors[0].get_device()) if is_cuda else None,
         )
