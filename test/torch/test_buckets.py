@@ -217,6 +217,21 @@ def test_gradients_of_many_dtypes():
         assert_close([x.grad for x in weights], [torch.full_like(x, step + 1) for x in weights])
 
 
+@both_ways
+@pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="PyTorch has no grad_dtype")
+def test_a_gradient_with_a_dtype_of_its_own_may_be_missing_on_one_rank_and_be_saved():
+    always, sometimes = (nn.Parameter(torch.zeros(20, dtype=torch.bfloat16)) for _ in range(2))
+    sometimes.grad_dtype = torch.float32
+    plain = torch.optim.SGD([always, sometimes], lr=0)
+    optimizer = hvd.DistributedOptimizer(plain, backward_passes_per_step=2)
+    for users in 2, 1, 2:
+        optimizer.zero_grad()
+        for _ in range(2):
+            optimizer.load_state_dict(optimizer.state_dict())
+            (always + sometimes if hvd.rank() < users else always).sum().backward()
+        assert_close(sometimes.grad, torch.full((20,), float(users)))
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_large_gradients_are_reduced_where_they_lie(threads, request):
     request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))

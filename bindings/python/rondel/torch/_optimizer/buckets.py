@@ -19,6 +19,7 @@ from torch import Tensor
 from rondel import _core
 from rondel._adapter import Shape
 from rondel.torch._memory import empty
+from rondel.torch._optimizer.parameters import gradient_dtype
 from rondel.torch._optimizer.settings import Extras, Settings
 from rondel.torch._streams import Marker
 
@@ -144,7 +145,7 @@ class SingleGradient(Bucket):
     def start(self) -> None:
         gradient = self.parameter.grad
         if gradient is None:
-            gradient = torch.zeros_like(self.parameter)
+            gradient = torch.zeros_like(self.parameter, dtype=gradient_dtype(self.parameter))
         dense = gradient.to_dense() if gradient.is_sparse else gradient
         self.extras = self.settings.extras_for(dense, self.extras)
         self.call = self.settings.start(self.name, dense, self.extras)

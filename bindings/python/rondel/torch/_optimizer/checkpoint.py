@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_map
 from rondel._objects import broadcast_object
 from rondel._placement import is_initialized, rank, size
 from rondel._process_set import ProcessSet, global_process_set
-from rondel.torch._optimizer.parameters import parameters_of
+from rondel.torch._optimizer.parameters import gradient_dtype, parameters_of
 from rondel.torch._optimizer.reducer import GradientReducer
 from rondel.torch._tensors import staged
 
@@ -54,7 +54,8 @@ def restore_gradients(reducer: GradientReducer, saved: dict[str, Any]) -> None:
     parameters = parameters_of(reducer.optimizer())
     with torch.no_grad():
         for parameter, gradient in zip(parameters, saved["gradients"], strict=True):
-            parameter.grad = None if gradient is None else gradient.to(parameter, copy=True)
+            form = parameter.device, gradient_dtype(parameter)
+            parameter.grad = None if gradient is None else gradient.to(*form, copy=True)
     reducer.history.note_restored(saved["saver"])
     reducer.entry.arrived.clear()
     reducer.entry.passes = reducer.unapplied_passes = reducer.reductions = 0

@@ -20,6 +20,7 @@ from rondel.torch._optimizer.backward_hooks import BackwardWatcher
 from rondel.torch._optimizer.bucket_plan import BucketPlan
 from rondel.torch._optimizer.buckets import Bucket, FlatBucket, set_gradient
 from rondel.torch._optimizer.history import History, Origin
+from rondel.torch._optimizer.parameters import gradient_dtype
 from rondel.torch._replicas import checksum, same_on_all_ranks
 from rondel.torch._residuals import clear_after_overflow
 from rondel.torch._sparse import sparse_allreduce_async, sparse_of
@@ -89,7 +90,9 @@ def count_active_ranks(name: str, members: ProcessSet) -> int:
 
 def no_entries(parameter: Tensor, sparse_dims: int) -> Tensor:
     indices = parameter.new_empty((sparse_dims, 0), dtype=torch.int64)
-    values = parameter.new_empty((0, *parameter.shape[sparse_dims:]))
+    values = parameter.new_empty(
+        (0, *parameter.shape[sparse_dims:]), dtype=gradient_dtype(parameter)
+    )
     return sparse_of(indices, values, parameter.shape)
 
 

@@ -14,6 +14,12 @@ def parameters_of(optimizer: Any) -> list[Tensor]:
     return [x for group in getattr(optimizer, "param_groups", ()) for x in group["params"]]
 
 
+def gradient_dtype(parameter: Tensor) -> torch.dtype:
+    """Newer versions of PyTorch let a leaf's gradient have another dtype than the leaf."""
+    own = getattr(parameter, "grad_dtype", None) if parameter.is_leaf else None
+    return own or parameter.dtype
+
+
 class ParameterTable:
     """A parameter's index never changes, since ranks notice changes at different times."""
 
