@@ -39,7 +39,7 @@ struct rondel_plan {
 rondel_status rondel__plan_create(rondel_group *group, int ranks,
                                   const char *name,
                                   const rondel_plan_call *calls,
-                                  size_t call_count, rondel_plan **plan);
+                                  size_t call_count, rondel_plan **out);
 
 /* As rondel__call_init(), for one start. */
 void rondel__plan_init_call(rondel_plan *plan, rondel_call *call,

@@ -91,11 +91,13 @@ void rondel__groups_abort(rondel_group_list *groups, uint64_t key, int origin,
 
 bool rondel__groups_have_work(const rondel_group_list *groups)
 {
+    if (rondel__idle_parking_is_due(groups->context))
+        return true;
     for (const rondel_group *at = &groups->world; at;
          at = rondel__group_next_active(at))
         if (rondel__group_has_work(at))
             return true;
-    return rondel__idle_parking_is_due(groups->context);
+    return false;
 }
 
 bool rondel__groups_are_over(const rondel_group_list *groups)

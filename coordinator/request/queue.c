@@ -191,9 +191,10 @@ static rondel_request *enqueue_known(rondel_queue *queue,
     rondel__entry_ref(known->entry);
     request->payload.count = known->count;
     request->payload.many = many;
-    if (known->items)
-        memcpy(rondel__payload_items(&request->payload), known->items,
-               known->count * sizeof *many);
+    if (many)
+        memcpy(many, known->items, known->count * sizeof *many);
+    else if (known->items)
+        request->payload.one = *known->items;
     else
         rondel__known_item(known, &request->payload.one);
     enqueue(queue, request);

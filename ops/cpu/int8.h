@@ -25,7 +25,7 @@ enum {
 #define ROUNDER 0x1.8p23F
 
 #define EACH_VECTOR(i)                                                         \
-    _Pragma("GCC unroll 8") for (size_t i = 0; i < BLOCK_VECTORS; i++)
+    _Pragma("GCC unroll 8") for (size_t i = 0; (i) < BLOCK_VECTORS; (i)++)
 
 /* Each instruction set defines these. The second keeps each lane's low byte. */
 INLINE vi32 load_codes(const int8_t *codes);

@@ -164,6 +164,11 @@ static void reduce_own(trial *t, size_t each)
     memory_download(own, (unsigned char *)seen, sizeof t->own);
 }
 
+static bool same_bits(const void *a, const void *b, size_t bytes)
+{
+    return memcmp(a, b, bytes) == 0;
+}
+
 static void check_step(trial *t, uint64_t seed, size_t each)
 {
     int own = job_rank();
@@ -183,11 +188,11 @@ static void check_step(trial *t, uint64_t seed, size_t each)
     for (size_t i = 0; i < TENSORS; i++) {
         const model *m = &t->models[i];
 
-        CHECK(memcmp(t->own[i].output, m->result, sizeof m->result) == 0,
+        CHECK(same_bits(t->own[i].output, m->result, sizeof m->result),
               "%s: step %d: result %zu differs", t->job->label, (int)seed, i);
-        CHECK(memcmp(t->own[i].residual, m->residuals[own], sizeof m->result) ==
-                  0,
-              "%s: step %d: residual %zu differs", t->job->label, (int)seed, i);
+        CHECK(
+            same_bits(t->own[i].residual, m->residuals[own], sizeof m->result),
+            "%s: step %d: residual %zu differs", t->job->label, (int)seed, i);
     }
 }
 
