@@ -51,8 +51,9 @@ static bool prepare(rondel_group *group, const rondel_known_call *known,
 }
 
 /* Do what the submission and the completion of a request would have done. */
-static void count_call(rondel_queue *queue, const rondel_known_call *known)
+static void count_call(rondel_group *group, const rondel_known_call *known)
 {
+    rondel_queue *queue = &group->queue;
     rondel_context *context = queue->context;
     rondel_entry *entry = rondel__entry_ref(known->entry);
     uint64_t number = rondel__entry_is_named(entry) ? 0 : queue->next_number++;
@@ -62,6 +63,7 @@ static void count_call(rondel_queue *queue, const rondel_known_call *known)
     rondel__history_add(&queue->history, &queue->registry,
                         (rondel_call_record){entry, (int64_t)number, now_ns,
                                              .done_ns = now_ns});
+    group->runner.batches++; /* A batch has one number on all ranks. */
     rondel__count_batch(&context->counters, known->bytes);
     context->counters.calls++;
     context->completed_ns = now_ns;
@@ -111,6 +113,6 @@ bool rondel__group_call_immediately(rondel_group *group,
     }
     rondel__oneshot_reduce(&call->kernel, &call->batch, payloads,
                            queue->caller.rank);
-    count_call(queue, known);
+    count_call(group, known);
     return true;
 }

@@ -150,6 +150,7 @@ static void calls_in_close_series_need_no_request(void)
     CHECK(requests < CALLS, "all %d calls had a request", CALLS);
     CU_ASSERT_EQUAL(world->queue.next_number, CALLS);
     CU_ASSERT_EQUAL(world->queue.history.completed, CALLS);
+    CU_ASSERT_EQUAL(world->runner.batches, CALLS);
     CHECK_OK(rondel_group_free(world));
     world = everyone;
 }
