@@ -184,7 +184,7 @@ rondel_progress rondel__groups_step(rondel_group_list *groups,
     rondel_progress progress;
 
     flags.poll_peers |= rondel__idle_parking_is_due(groups->context);
-    if (flags.poll_peers && groups->world.queue.next)
+    if (flags.poll_peers)
         rondel__idle_poll(&groups->idle, groups->context);
     progress = rondel__group_step(&groups->world, flags);
     for (rondel_group *group = rondel__group_next_active(&groups->world), *next;

@@ -137,7 +137,7 @@ static void probe(rondel_idle_groups *idle, const rondel_comm *comm, int kind,
     }
 }
 
-void rondel__idle_poll(rondel_idle_groups *idle, rondel_context *context)
+static void poll_peers(rondel_idle_groups *idle, rondel_context *context)
 {
     uint64_t now_ns = idle->use_transport ? rondel_clock_ns() : 0;
 
@@ -149,6 +149,13 @@ void rondel__idle_poll(rondel_idle_groups *idle, rondel_context *context)
         probe(idle, &context->job.data, RONDEL_TAG_P2P, &idle->data_seen_ns,
               now_ns);
     }
+}
+
+/* The count may be that of groups which have all been freed since. */
+void rondel__idle_poll(rondel_idle_groups *idle, rondel_context *context)
+{
+    if (context->queues->next)
+        poll_peers(idle, context);
     if (context->activations > 0)
         context->activations = 0;
 }

@@ -31,7 +31,8 @@ EXTRA_DIST += test/unit/fast_paths.sh
 test_unit_fast_paths_LDADD = $(test_libs)
 test_unit_fast_paths_LDFLAGS = \
 	-Wl,--wrap=rondel__call_init,--wrap=rondel__runner_add \
-	-Wl,--wrap=rondel__call_build_payload,--wrap=rondel__request_create
+	-Wl,--wrap=rondel__call_build_payload,--wrap=rondel__request_create \
+	-Wl,--wrap=rondel__idle_poll
 
 check_PROGRAMS += test/unit/bootstrap
 TESTS += test/unit/bootstrap.sh

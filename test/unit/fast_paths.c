@@ -1,17 +1,26 @@
 /*
  * Small calls really take their fast paths. A repeated call or a plan skips the
  * full checks, a small call travels eagerly with its report and forms no batch,
- * and one of a close series needs no request. The linker wraps the entries of
- * the slow paths, so the test counts them.
+ * and one of a close series needs no request. Idle groups add no work. The
+ * linker wraps the entries of the slow paths, so the test counts them.
  */
-#include "coordinator/group/group.h"
+#include "coordinator/group/idle_groups.h"
 #include "test/support/suite.h"
+#include "test/support/wait.h"
 
-enum { CALLS = 400, LARGE = 64 * 1024 };
+enum { CALLS = 400, LARGE = 64 * 1024, GROUPS = 12 };
 
 static rondel_engine *engine;
 static rondel_group *world;
 static atomic_int full_checks, address_checks, queued_for_fusion, requests;
+static rondel_group *groups[GROUPS];
+static atomic_bool frees_groups_in_next_step;
+
+static void free_groups(void)
+{
+    for (int i = 0; i < GROUPS; i++)
+        REQUIRE(rondel_group_free(groups[i]) == RONDEL_OK);
+}
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 __typeof__(rondel__call_init) __real_rondel__call_init,
@@ -23,6 +32,15 @@ __typeof__(rondel__call_build_payload) __real_rondel__call_build_payload,
     __wrap_rondel__call_build_payload;
 __typeof__(rondel__request_create) __real_rondel__request_create,
     __wrap_rondel__request_create;
+__typeof__(rondel__idle_poll) __real_rondel__idle_poll,
+    __wrap_rondel__idle_poll;
+
+void __wrap_rondel__idle_poll(rondel_idle_groups *idle, rondel_context *context)
+{
+    __real_rondel__idle_poll(idle, context);
+    if (atomic_exchange(&frees_groups_in_next_step, false))
+        free_groups();
+}
 
 rondel_status __wrap_rondel__call_build_payload(rondel_call *call,
                                                 const rondel_arguments *calls,
@@ -186,6 +204,31 @@ static void a_close_series_is_still_compared(void)
                     20 * CALLS / 100 * 99 * sizeof(int32_t));
 }
 
+static void make_groups(void)
+{
+    for (int i = 0; i < GROUPS; i++)
+        CHECK_OK(rondel_group_create(engine, (int[]){0, 1}, 2, &groups[i]));
+}
+
+/* Rank 0 makes no call in them, and yet hears that its peer has freed them. It
+ * frees them in turn just before the one step that removes them all. */
+static void freed_groups_leave_no_work(void)
+{
+    const rondel_context *context = world->queue.context;
+
+    make_groups();
+    if (rondel_rank(world) == 1) {
+        free_groups();
+    } else {
+        for (int i = 0; i < GROUPS; i++)
+            WAIT_UNTIL(groups[i]->over && groups[i]->queue.parked);
+        frees_groups_in_next_step = true;
+    }
+    WAIT_UNTIL(!world->queue.next);
+    sum(NULL, LARGE);
+    CU_ASSERT_FALSE(rondel__idle_parking_is_due(context));
+}
+
 int main(int argc, char **argv)
 {
     const suite_test tests[] = {
@@ -194,6 +237,7 @@ int main(int argc, char **argv)
         TEST(a_plan_checks_only_addresses_that_have_changed),
         TEST(calls_in_close_series_need_no_request),
         TEST(a_close_series_is_still_compared),
+        TEST(freed_groups_leave_no_work),
         {0}};
     int failed;
 
