@@ -1,5 +1,8 @@
 """Tests Horovod's calls, their arguments in Horovod's order, and their gradients."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 from torch import tensor
@@ -217,6 +220,21 @@ def test_a_plan_follows_its_tensors_and_tells_autograd():
         assert (count == size * step).all()
         with pytest.raises(RuntimeError, match="modified by an inplace"):
             loss.backward()
+
+
+def test_a_plan_that_its_tensor_refers_to_is_collected_once_it_is_idle():
+    x = own_values(2)
+    x.plan = hvd.Plan()
+    x.plan.allreduce_(x, op=hvd.Sum)
+    handle, alive = x.plan.start(), weakref.ref(x)
+    del x
+    gc.collect()
+    x = alive()
+    handle.wait()
+    assert x.tolist() == [3, 3]
+    del x
+    gc.collect()
+    assert alive() is None
 
 
 def test_a_plan_sees_that_a_tensor_has_been_conjugated():

@@ -110,16 +110,39 @@ static PyObject *make_plan(PyObject *Py_UNUSED(module), PyObject *calls)
     return (PyObject *)self;
 }
 
+/* A start holds its plan unseen by the collector, which therefore clears no
+ * tensor that is in flight. */
+static int traverse(PyObject *object, visitproc visit, void *arg)
+{
+    const plan *self = (plan *)object;
+
+    for (size_t i = 0; i < self->count; i++) {
+        const call_operand *operand = self->calls[i]->operands;
+
+        if (self->calls[i]->count == 0)
+            continue;
+        Py_VISIT(operand->tensor);
+        Py_VISIT(operand->out);
+        Py_VISIT(operand->input.owner);
+        Py_VISIT(operand->output.owner);
+        Py_VISIT(operand->residual.owner);
+    }
+    Py_VISIT(self->first);
+    Py_VISIT(plan_type);
+    return 0;
+}
+
 static void destroy(PyObject *object)
 {
     plan *self = (plan *)object;
 
+    PyObject_GC_UnTrack(object);
     rondel_plan_free(self->plan);
     for (size_t i = 0; i < self->count; i++)
         rondel__call_drop(self->calls[i]);
     PyMem_Free(self->calls);
     Py_DECREF(self->first);
-    PyObject_Free(object);
+    PyObject_GC_Del(object);
     Py_DECREF(plan_type);
 }
 
@@ -208,10 +231,13 @@ int rondel__add_plans(PyObject *module)
         {"run", plan_run, METH_NOARGS, NULL},
         {"is_reusable", plan_is_reusable, METH_NOARGS, NULL},
         {0}};
-    static PyType_Slot slots[] = {
-        {Py_tp_methods, methods}, {Py_tp_dealloc, destroy}, {0}};
+    static PyType_Slot slots[] = {{Py_tp_methods, methods},
+                                  {Py_tp_traverse, traverse},
+                                  {Py_tp_dealloc, destroy},
+                                  {0}};
     static PyType_Spec spec = {"rondel._core.Plan", sizeof(plan),
-                               .flags = Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                               .flags = Py_TPFLAGS_HAVE_GC |
+                                        Py_TPFLAGS_DISALLOW_INSTANTIATION,
                                .slots = slots};
 
     plan_type = (PyTypeObject *)PyType_FromSpec(&spec);
