@@ -24,6 +24,7 @@ from rondel.keras.callbacks import (
     LearningRateWarmupCallback,
     MetricAverageCallback,
 )
+from rondel.tensorflow._keras import compat
 
 slow = pytest.mark.slow
 optimizers = keras.optimizers
@@ -148,6 +149,12 @@ def test_the_state_of_every_optimizer_that_a_model_holds():
     fit(compiled(model, "sgd"), own_batches(make_data()), broadcast())
     fit(compiled(reference, "sgd"), joined_batches(make_data()))
     assert_trained_alike(model.net, reference.net)
+
+
+def test_optimizers_are_found_in_any_kind_of_list():
+    model, held = keras.Model(), [optimizers.SGD() for _ in range(12)]
+    model.lists = [("name", held[0]), (tf.Variable(0.0), held[1]), held[2:]]
+    assert compat.optimizers_held_by(model) == held
 
 
 def test_different_models_are_an_error_on_all_ranks():

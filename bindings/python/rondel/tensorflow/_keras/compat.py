@@ -27,9 +27,11 @@ def optimizers_of(model: Any) -> list[Any]:
     return list(filter(is_optimizer, tf.nest.flatten(getattr(model, "optimizer", None))))
 
 
-def _is_data(value: Any) -> bool:
-    """A list that begins with such a value may be long, and holds no optimizer."""
-    return isinstance(value, str | int) or hasattr(type(value), "assign")
+def _is_data(items: Sequence[Any]) -> bool:
+    """Whether this looks like a vocabulary or a list of weights, which take long to search."""
+    first = items[0] if len(items) > 8 else None
+    is_variable = hasattr(type(first), "assign") and not is_optimizer(first)
+    return is_variable or isinstance(first, str | int)
 
 
 def optimizers_held_by(*owners: Any) -> list[Any]:
@@ -44,7 +46,7 @@ def optimizers_held_by(*owners: Any) -> list[Any]:
         elif isinstance(value, Mapping):
             for key in sorted(value, key=lambda key: key if isinstance(key, str) else ""):
                 visit(value[key])
-        elif isinstance(value, list | tuple) and not (value and _is_data(value[0])):
+        elif isinstance(value, list | tuple) and not _is_data(value):
             for item in value:
                 visit(item)
 
