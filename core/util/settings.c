@@ -151,7 +151,9 @@ static const setting table[] = {
      .help = "The processors for the engine's thread: `inherit`, a list such "
              "as `2,4-7`, or `auto`. With `auto` it runs on the rank's "
              "processors, and on those of its NUMA node that no rank is "
-             "bound to."},
+             "bound to. If all ranks of a host may run on the same "
+             "processors, and there is one for each, their engines' threads "
+             "divide those among them."},
     {.env = "RONDEL_HOST_ID",
      .kind = TEXT,
      .offset = FIELD(host_id),
