@@ -44,8 +44,9 @@ def test_gpu_kernels_keep_on_the_host_what_the_host_reads(op, on_host):
 
 
 @two_threads
-def test_gradients_travel_while_backpropagation_runs(shared_path):
+def test_gradients_travel_while_backpropagation_runs(shared_path, monkeypatch):
     """Rank 0's backpropagation stops halfway until rank 1 has the last layer's average."""
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2})  # One core is to spare.
     first, last = tf.Variable(2.0), tf.Variable(3.0)
     arrival = shared_path / "arrived"
 
