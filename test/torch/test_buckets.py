@@ -314,7 +314,7 @@ def test_buckets_of_an_optimizer_that_one_rank_has_collected_are_refused():
 
 @pytest.mark.ranks(2, seconds=600)
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
-def test_a_compiled_step_with_a_collective_in_it(backend):
+def test_a_compiled_step_with_a_collective_in_it(backend, monkeypatch):
     def take_step(batch):
         optimizer.zero_grad()
         loss = model(batch).square().mean()
@@ -329,6 +329,8 @@ def test_a_compiled_step_with_a_collective_in_it(backend):
         torch.optim.SGD(x.parameters(), lr=0.1) for x in (model, reference)
     )
     hvd.DistributedOptimizer(optimizer)
+    # The compiler of PyTorch 2.1 would turn off the step hooks of later tests.
+    monkeypatch.setattr(torch.optim.SGD, "step", torch.optim.SGD.step)
     compiled = torch.compile(take_step, backend=backend)
     for step in range(3):
         loss = compiled(batch_of(step, hvd.rank(), dtype=torch.float32))
