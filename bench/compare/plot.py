@@ -52,7 +52,8 @@ def draw_bars(axes: Axes, table: Variants, part: Part) -> None:
     axes.set_yticks(range(len(workloads)), [x.replace(" ", "\n") for x in workloads])
     axes.invert_yaxis()
     axes.margins(x=0.15)
-    axes.set(title=table.title, xlabel="ms added to a step (lower is faster)")
+    axes.set_title(table.title.replace(" beside", "\nbeside"))
+    axes.set_xlabel("ms added to a step\n(lower is faster)")
     axes.legend(frameon=False, fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.16))
 
 
