@@ -743,6 +743,7 @@ RONDEL_API rondel_status rondel_plan_start(rondel_plan *plan,
 
 /** Its requests go on, and its group may have gone. NULL is ignored. */
 RONDEL_API void rondel_plan_free(rondel_plan *plan);
+
 /* ---- Calls that a rank may skip ----------------------------------------- */
 
 /*

@@ -98,7 +98,7 @@ unsigned rondel__topology_ranks_per_core(const rondel_topology *topology,
 {
     int cpus = hwloc_bitmap_weight(topology->taken);
 
-    return cpus > 0 ? (unsigned)((local_size + cpus - 1) / cpus) : 1;
+    return cpus > 0 ? (unsigned)rondel__divide_up(local_size, cpus) : 1;
 }
 
 /* This is only a preference: it must not fail when the near node is full. */

@@ -3,9 +3,6 @@
 
 #include <stdatomic.h>
 
-/* A wait checks for signals this often. */
-#define SLICE_NS UINT64_C(100000000)
-
 /* These dropped calls have completed. A thread with the GIL will free them. */
 static _Atomic(python_call *) orphans;
 

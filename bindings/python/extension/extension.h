@@ -9,6 +9,9 @@
 
 #include "bindings/common/process.h"
 
+/* A wait checks for signals this often. */
+#define SLICE_NS UINT64_C(100000000)
+
 /* Raise the exception that goes with a status. Returns NULL. */
 PyObject *rondel__raise(rondel_status status, const char *message);
 

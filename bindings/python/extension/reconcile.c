@@ -1,9 +1,6 @@
 /* _core.reconcile(), for the calls that a rank may skip. */
 #include "extension.h"
 
-/* A wait checks for signals this often. */
-#define SLICE_NS UINT64_C(100000000)
-
 /* Each item is (name, (variant, is_made)), and keeps its name alive. */
 static int read_calls(PyObject *items, rondel_optional_call *calls)
 {
