@@ -52,6 +52,18 @@ def shared_path(request):
     return path
 
 
+@pytest.fixture
+def host_per_rank():
+    """Restart the engine for one test, with each rank on a pretended host of its own."""
+    rondel.shutdown()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RONDEL_HOST_ID", str(os.getpid()))
+        rondel.init()
+    yield
+    rondel.shutdown()
+    rondel.init()
+
+
 def seconds_for(item):
     return item.get_closest_marker("ranks").kwargs.get("seconds", HANG_SECONDS)
 

@@ -1,7 +1,5 @@
 """Between hosts, later steps deliver what 8 bits have rounded away in earlier ones."""
 
-import os
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,7 +7,7 @@ from tensorflow_modes import assert_same, every_mode
 
 import rondel.tensorflow as hvd
 
-pytestmark = pytest.mark.ranks(2)
+pytestmark = [pytest.mark.ranks(2), pytest.mark.usefixtures("host_per_rank")]
 v1 = tf.compat.v1
 
 OPTIONS = {"op": hvd.Sum, "compression": hvd.Compression.int8}
@@ -17,17 +15,6 @@ STEPS = 16
 
 # The first element of each block of 32 sets a scale on which the others round to zero.
 GRADIENT = np.tile(np.float32([100] + [0.25] * 31), (3, 1))
-
-
-@pytest.fixture(autouse=True)
-def two_hosts():
-    hvd.shutdown()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RONDEL_HOST_ID", str(os.getpid()))
-        hvd.init()
-    yield
-    hvd.shutdown()
-    hvd.init()
 
 
 def assert_delivered(total):

@@ -1,7 +1,5 @@
 """Between hosts, the optimizer's later steps deliver what 8 bits have rounded away."""
 
-import os
-
 import pytest
 import torch
 from torch import nn
@@ -18,18 +16,7 @@ GRADIENT = torch.tensor([100] + [0.25] * 31).repeat(3, 1)
 ROUNDED = 2 * GRADIENT.floor()
 
 
-@pytest.fixture
-def two_hosts():
-    hvd.shutdown()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RONDEL_HOST_ID", str(os.getpid()))
-        hvd.init()
-    yield
-    hvd.shutdown()
-    hvd.init()
-
-
-between_hosts = pytest.mark.usefixtures("two_hosts")
+between_hosts = pytest.mark.usefixtures("host_per_rank")
 
 
 class Subclass(torch.Tensor):
