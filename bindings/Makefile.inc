@@ -18,6 +18,7 @@ python_extension_sources = \
 	bindings/python/extension/gradients/gradients.h \
 	bindings/python/extension/gradients/hooks.c \
 	bindings/python/extension/gradients/lease.c \
+	bindings/python/extension/gradients/limited_api.h \
 	bindings/python/extension/gradients/scan.c \
 	bindings/python/extension/gradients/slot.c \
 	bindings/python/extension/gradients/tensor.c \

@@ -80,7 +80,7 @@ def test_the_sdist_has_no_binaries_and_supports_gpus_without_nvcc(sdist, tmp_pat
     library = (site / "rondel/_lib/librondel-python.so").read_bytes()
     assert (PTX in library) == LINUX and FATBIN_MAGIC not in library
     (record,) = site.glob("rondel-*.dist-info/WHEEL")
-    assert "Tag: cp311-abi3-" in record.read_text()
+    assert "Tag: cp310-abi3-" in record.read_text()
     check_installation(sys.executable, site / "bin", site, LINUX, {"PYTHONPATH": str(site)})
 
 

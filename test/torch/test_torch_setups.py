@@ -239,8 +239,7 @@ def check(seeds):
             assert_close(ours, expected, rtol=error, atol=error)
             assert_close(ours, hvd.broadcast_object(ours), rtol=0, atol=0)
         except Exception as failure:
-            failure.add_note(str(setup))
-            raise
+            raise AssertionError(f"{setup}: {failure}") from failure
 
 
 @pytest.mark.ranks(2)

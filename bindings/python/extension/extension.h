@@ -2,10 +2,8 @@
 #ifndef RONDEL_PYTHON_EXTENSION_H
 #define RONDEL_PYTHON_EXTENSION_H
 
-#define PY_SSIZE_T_CLEAN
-/* Avoid Py_RETURN_NONE: with the headers of 3.12, it would break on 3.11. */
-#define Py_LIMITED_API 0x030B0000
-#include <Python.h>
+/* Python's header must come before the system's. */
+#include "gradients/limited_api.h"
 
 #include "bindings/common/process.h"
 

@@ -4,13 +4,6 @@
  */
 #include "call.h"
 
-/* Return a method's outcome as a status. This steals the reference. */
-static int status_of(PyObject *returned)
-{
-    Py_XDECREF(returned);
-    return returned ? 0 : -1;
-}
-
 static int read_flags(const python_call *call, rondel_options *options)
 {
     PyObject *ordered = PyObject_GetAttrString(call->adapter, "ordered");
@@ -18,7 +11,7 @@ static int read_flags(const python_call *call, rondel_options *options)
     if (ordered == Py_True)
         options->flags |= RONDEL_ORDERED;
     options->flags |= RONDEL_OUTPUTS_READY | RONDEL_EXIT_ON_LATE_ERROR;
-    return status_of(ordered);
+    return rondel__discard(ordered);
 }
 
 static int read_gpu(python_call *call)
@@ -98,7 +91,7 @@ int rondel__streams_release(python_call *call)
 {
     PyObject *tensors = tensors_in_use(call);
 
-    if (!tensors || status_of(PyObject_CallMethod(
+    if (!tensors || rondel__discard(PyObject_CallMethod(
                         call->streams, "release", "NO", tensors,
                         call->has_copied ? Py_True : Py_False)) < 0)
         return -1;
@@ -110,8 +103,8 @@ int rondel__streams_release(python_call *call)
 
 int rondel__streams_share(const python_call *call, PyObject *result)
 {
-    return status_of(PyObject_CallMethod(call->streams, "share", "(O)",
-                                         call->has_out ? Py_None : result));
+    return rondel__discard(PyObject_CallMethod(
+        call->streams, "share", "(O)", call->has_out ? Py_None : result));
 }
 
 int rondel__streams_are_done(const python_call *call)

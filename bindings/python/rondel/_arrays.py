@@ -134,7 +134,8 @@ class ArrayAdapter:
 
     @staticmethod
     def wrap(block: memoryview, like: Array, shape: Shape) -> Array:
-        return np.ndarray(shape, like.dtype, block)
+        array: Array = np.ndarray(shape, like.dtype, block)
+        return array
 
     @staticmethod
     def assign(out: object, result: Array) -> None:

@@ -39,4 +39,5 @@ def empty(shape: SupportsIndex | Iterable[SupportsIndex], dtype: DTypeLike = flo
         raise ValueError(f"the dtype {dtype} holds Python objects, which ranks cannot share")
     if dtype.itemsize == 0:
         return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, allocate(shape, dtype.itemsize))
+    array: NDArray[Any] = np.ndarray(shape, dtype, allocate(shape, dtype.itemsize))
+    return array

@@ -26,4 +26,4 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
             for binary in native.build(folder):
                 build_data["force_include"][str(folder / binary)] = f"rondel/{binary}"
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        build_data.update(pure_python=False, tag=f"cp311-abi3-{platform}")
+        build_data.update(pure_python=False, tag=f"cp310-abi3-{platform}")

@@ -21,7 +21,6 @@ from multiprocessing.connection import (
     answer_challenge,
     deliver_challenge,
 )
-from typing import Self
 
 from rondel._command.rank import rank_variables
 from rondel._objects import dumps
@@ -45,7 +44,7 @@ class FunctionServer:
         address = self.listener.address
         self.contact = repr((address if is_local else (socket.gethostname(), address[1]), self.key))
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "FunctionServer":
         threading.Thread(target=self.accept, daemon=True).start()
         return self
 

@@ -6,9 +6,9 @@
 #ifndef RONDEL_PYTHON_GRADIENTS_H
 #define RONDEL_PYTHON_GRADIENTS_H
 
-#define PY_SSIZE_T_CLEAN
-#define Py_LIMITED_API 0x030B0000
-#include <Python.h>
+/* Python's header must come before the system's. */
+#include "limited_api.h"
+
 #include <stdbool.h>
 
 /* ---- tensor.c ---- */
@@ -63,7 +63,6 @@ extern struct torch_functions {
     PyObject_CallMethodObjArgs(object, rondel__names.name, __VA_ARGS__)
 
 /* Each of these steals its first argument, and passes a NULL on as -1. */
-int rondel__discard(PyObject *value);
 int rondel__is_true(PyObject *value);
 int rondel__equals(PyObject *value, PyObject *expected);
 long long rondel__count_of(PyObject *value);

@@ -4,12 +4,6 @@
 struct gradient_names rondel__names;
 struct torch_functions rondel__torch;
 
-int rondel__discard(PyObject *value)
-{
-    Py_XDECREF(value);
-    return value ? 0 : -1;
-}
-
 int rondel__is_true(PyObject *value)
 {
     int is_true = value ? PyObject_IsTrue(value) : -1;

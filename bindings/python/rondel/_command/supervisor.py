@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -34,7 +35,10 @@ def owns_terminal() -> bool:
     return False
 
 
-def end_with_parent() -> None:
+def prepare_child(own_process_group: bool) -> None:
+    """Run in the child, which must end with its parent."""
+    if own_process_group:
+        os.setpgid(0, 0)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
 
@@ -66,8 +70,7 @@ def started(launch: Launch, output: IO[bytes] | None = None) -> Iterator[subproc
             stdout=output,
             stderr=output,
             close_fds=False,  # The command may use a descriptor, as in --config <(...).
-            process_group=None if owns_terminal() else 0,
-            preexec_fn=end_with_parent,  # noqa: PLW1509  it takes no lock
+            preexec_fn=partial(prepare_child, not owns_terminal()),  # noqa: PLW1509  it takes no lock
         )
         try:
             yield process

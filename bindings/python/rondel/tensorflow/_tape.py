@@ -3,7 +3,7 @@
 import functools
 import importlib
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 import tensorflow as tf
 
@@ -74,7 +74,7 @@ class DistributedGradientTape:
         """Pass for a tf.GradientTape in isinstance()."""
         return type(self._wrapped)
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "DistributedGradientTape":
         self._wrapped.__enter__()
         return self
 

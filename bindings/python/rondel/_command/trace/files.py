@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, Self, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from rondel._command.cli import CommandError
 
@@ -138,7 +138,7 @@ class ProgressBar:
             print(f"\r{line}", end="\r", file=self._out, flush=True)
             self._shown = line
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "ProgressBar":
         return self
 
     def __exit__(self, *exception: object) -> None:

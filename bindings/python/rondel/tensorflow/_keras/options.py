@@ -8,7 +8,6 @@ default, a dot and the hexadecimal JSON of those. The 1 is the version of this f
 import json
 import re
 from dataclasses import dataclass, field, fields
-from typing import Self
 
 from rondel import _set_registry
 from rondel._basics import global_process_set
@@ -50,7 +49,7 @@ class Options(ReducerOptions):
         return ".distributed1" + (f".{text.encode().hex()}" if values else "")
 
     @classmethod
-    def from_suffix(cls, suffix: re.Match[str]) -> Self:
+    def from_suffix(cls, suffix: re.Match[str]) -> "Options":
         if suffix[1] != "1":
             return cls(missing=["arguments, which a later version of Rondel wrote"])
         values = json.loads(bytes.fromhex(suffix[2] or "") or "{}")

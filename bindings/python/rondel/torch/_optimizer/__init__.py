@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -130,7 +130,7 @@ class Distributed:
         return result
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        state, reducer = self.__getstate__(), self._reducer
+        state, reducer = self.__getstate__(), self._reducer  # type: ignore[attr-defined]
         if isinstance(state, dict):  # Some optimizers return their whole __dict__.
             state = {key: x for key, x in state.items() if key not in ("_reducer", "step")}
         options = replace(reducer.options, passes=reducer.entry.passes_per_step)
@@ -142,9 +142,9 @@ class Distributed:
         }
         return unpickled_optimizer, (self._plain_class,), {PICKLE_KEY: saved}
 
-    def __copy__(self) -> Self:
+    def __copy__(self) -> "Distributed":
         """Make a shallow copy, which shares the parameters and must not touch their gradients."""
-        copy: Self = unpickled_optimizer(self._plain_class)
+        copy: Distributed = unpickled_optimizer(self._plain_class)
         saved = self.__reduce_ex__(None)[2][PICKLE_KEY]
         copy.__setstate__({PICKLE_KEY: saved | {"gradients": None}})
         copy._reducer.is_alias = True

@@ -10,7 +10,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from enum import Enum, auto
-from typing import ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import torch
 
@@ -20,6 +20,9 @@ from rondel._process_set import ProcessSet, global_process_set
 from rondel.torch._optimizer.backward_hooks import BackwardWatcher
 from rondel.torch._optimizer.exchange import Exchange
 from rondel.torch._optimizer.second_order import LocalGradient, keep_graph
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 CALL_NAME = "the optimizers' agreement"
 COUNT_NAME = "the number of optimizers"  # This is never a call, and has that number as its variant.
@@ -66,7 +69,7 @@ class RegistryEntry(BackwardWatcher):
         self.name = f"optimizer{self.number}"
 
     @classmethod
-    def on_pass_end(cls, reached: list[Self]) -> None:
+    def on_pass_end(cls, reached: list["Self"]) -> None:
         # The order matters, since a copy registers here if nothing has used it before.
         due = [x for x in sorted(reached, key=lambda x: x.serial) if x.count_pass()]
         run_reductions([x for x in due if x.is_registered()], Phase.IN_TIME)

@@ -7,7 +7,7 @@ its attributes, and call its methods only a few times in a pass.
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -15,6 +15,9 @@ from torch import Tensor
 from rondel import _core
 from rondel.torch._compiler import uncompiled
 from rondel.torch._streams import current_stream
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _core.bind_torch(
     torch._C._current_graph_task_id,
@@ -49,7 +52,7 @@ class BackwardWatcher:
         self.reducer: Callable[[], Any] = lambda: None  # a weak reference
 
     @classmethod
-    def on_pass_end(cls, reached: list[Self]) -> None:
+    def on_pass_end(cls, reached: list["Self"]) -> None:
         """Called at the end of a successful backward(), with the watchers that got a gradient."""
         raise NotImplementedError
 

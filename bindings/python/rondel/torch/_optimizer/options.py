@@ -1,7 +1,6 @@
 """The arguments of DistributedOptimizer, in a form that can be copied and pickled."""
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 from torch import Tensor
 
@@ -25,7 +24,7 @@ class Options:
     check_replicas: bool
     max_grad_norm: float | None = None
 
-    def only_for(self, parameters: list[Tensor]) -> Self:
+    def only_for(self, parameters: list[Tensor]) -> "Options":
         """Return a copy that refers to no other parameters than these."""
         ids, groups = set(map(id, parameters)), self.groups
         if not isinstance(groups, int):

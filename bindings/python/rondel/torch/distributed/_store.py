@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
-from typing import NamedTuple, NoReturn, Self
+from typing import NamedTuple, NoReturn
 
 import torch.distributed as dist
 
@@ -41,7 +41,7 @@ class NoStore(dist.Store):  # type: ignore[misc]
 
     set = get = add = wait = check = compare_set = deleteKey = getNumKeys = refuse
 
-    def clone(self) -> Self:
+    def clone(self) -> "NoStore":
         return self
 
 
