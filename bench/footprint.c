@@ -9,7 +9,7 @@
 
 /* This reads /proc, because the peak that getrusage() reports includes the
  * launcher's memory from before exec. */
-static double status_bytes(bench_job *job, const char *key)
+static double status_bytes(const char *key)
 {
     FILE *status = fopen("/proc/self/status", "r");
     double bytes = 0;
@@ -21,22 +21,21 @@ static double status_bytes(bench_job *job, const char *key)
                 bytes = 1024 * strtod(line + strlen(key), NULL);
         fclose(status);
     }
-    job_exit_on_problem(
-        job, bytes > 0 ? NULL : "measuring memory needs /proc/self/status",
-        EXIT_FAILURE);
+    if (bytes <= 0)
+        job_abort("measuring memory needs /proc/self/status");
     return bytes;
 }
 
-double footprint_resident_bytes(bench_job *job)
+double footprint_resident_bytes(void)
 {
-    return status_bytes(job, "VmRSS:");
+    return status_bytes("VmRSS:");
 }
 
 double footprint_growth_bytes(bench_job *job, double baseline_bytes)
 {
-    double growth = status_bytes(job, "VmHWM:") - baseline_bytes;
+    double growth = status_bytes("VmHWM:") - baseline_bytes;
 
-    job_max(&growth, 1);
+    job_max(job, &growth, 1);
     return growth;
 }
 
@@ -74,7 +73,7 @@ static double busiest_percent(const bench_job *job, uint64_t sleeps_ms,
     cpu = seconds(CLOCK_PROCESS_CPUTIME_ID) - cpu;
     wall = seconds(CLOCK_MONOTONIC) - wall;
     percent = 100 * cpu / wall;
-    job_max(&percent, 1);
+    job_max(job, &percent, 1);
     return percent;
 }
 

@@ -6,7 +6,7 @@
 #include "common/job.h"
 
 /* Return this rank's current resident memory. */
-double footprint_resident_bytes(bench_job *job);
+double footprint_resident_bytes(void);
 
 /* Return the largest rise of any rank's peak resident memory over its baseline.
  */

@@ -62,7 +62,7 @@ static void measure(const bench_job *job, double us[FIGURES])
     us[CALL] = call_us(job);
     us[IDLE] = cpu_us_per_second(job, true);
     us[WAITING] = cpu_us_per_second(job, job->rank == 0);
-    job_max(us, FIGURES);
+    job_max(job, us, FIGURES);
 }
 
 static void measure_beside_groups(const bench_job *job, double us[FIGURES])
@@ -85,8 +85,7 @@ int main(void)
 {
     bench_job job = {0};
 
-    job_start(&job, true);
-    job_start_engine(&job);
+    job_start(&job);
     for (int turn = 0; turn < TURNS; turn++) {
         double without[FIGURES], with[FIGURES];
 

@@ -4,14 +4,23 @@
 #include "report.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct bench_sweep {
     bench_run *run;
-    double baseline_bytes; /* resident memory before the engine started */
+    double baseline_bytes; /* resident memory that is not the engine's */
     uint64_t wrong;
 } bench_sweep;
+
+/* All ranks get the same answer. */
+static bool mpi_can_run(const bench_workload *workload)
+{
+    /* Most builds of MPI cannot read device memory. */
+    if (!workload->run->job.mpi || workload->run->gpu)
+        return false;
+    return workload->test.collective == ALLREDUCE || workload->count <= INT_MAX;
+}
 
 /* These two functions print a row and return the number of wrong elements. */
 static uint64_t measure_tracing(bench_workload *workload)
@@ -29,7 +38,7 @@ static uint64_t measure_samples(bench_sweep *sweep, bench_workload *workload)
     /* When memory is measured MPI does not run, since its buffers would count
      * as the engine's. */
     bench_timing timing =
-        timing_measure(workload, timed && calls_mpi_can_run(workload));
+        timing_measure(workload, timed && mpi_can_run(workload));
 
     if (timed)
         report_time(workload, &timing);
@@ -111,8 +120,7 @@ static int measure_workloads(bench_run *run)
 
     workload_reserve(run);
     if (run->options.action == ACTION_MEMORY)
-        sweep.baseline_bytes = footprint_resident_bytes(&run->job);
-    job_start_engine(&run->job);
+        sweep.baseline_bytes = footprint_resident_bytes() - run->start_bytes;
     report_header(run);
     run_all_cases(&sweep);
     workload_unreserve(run);
@@ -126,7 +134,6 @@ static int measure_cpu_use(bench_run *run)
 {
     uint64_t period_ms = run->options.period_ms;
 
-    job_start_engine(&run->job);
     report_header(run);
     report_cpu_use(run, "idle", footprint_idle_percent(&run->job, period_ms));
     report_cpu_use(run, "blocked",
@@ -140,12 +147,11 @@ static int measure_new_names(bench_run *run)
     double baseline_bytes;
     uint64_t wrong = 0;
 
-    job_start_engine(&run->job);
     report_header(run);
-    baseline_bytes = footprint_resident_bytes(&run->job);
+    baseline_bytes = footprint_resident_bytes();
     for (uint64_t made = 0; made < 10 * tenth; made += tenth) {
-        wrong +=
-            job_sum(footprint_call_new_names(&run->job, made, made + tenth));
+        wrong += job_sum(
+            &run->job, footprint_call_new_names(&run->job, made, made + tenth));
         report_new_names(run, made + tenth,
                          footprint_growth_bytes(&run->job, baseline_bytes),
                          wrong);
@@ -162,20 +168,20 @@ static int measure(bench_run *run)
     return measure_workloads(run);
 }
 
-/* Return the rank that the launcher has set, or NULL without a launcher. With
- * it, --help and bad options are handled without starting MPI. */
-static const char *launched_rank(void)
+/* Return the memory that starting the engine takes. */
+static double start_and_measure(bench_job *job)
 {
-    const char *rank = getenv("PMIX_RANK");
+    double before_bytes;
 
-    return rank ? rank : getenv("PMI_RANK");
+    rival_start();
+    before_bytes = footprint_resident_bytes();
+    job_start(job);
+    return footprint_resident_bytes() - before_bytes;
 }
 
 static int print_about(bench_action action)
 {
-    const char *rank = launched_rank();
-
-    if (rank && strcmp(rank, "0") != 0)
+    if (job_launched_rank() != 0)
         return EXIT_SUCCESS;
     if (action == ACTION_HELP)
         options_print_help();
@@ -193,11 +199,14 @@ int main(int argc, char **argv)
 
     if (action == ACTION_HELP || action == ACTION_VERSION)
         return print_about(action);
-    if (problem && !launched_rank()) {
+    if (problem && job_is_alone()) {
         fprintf(stderr, "rondel-bench: %s\n", problem);
         return EXIT_USAGE;
     }
-    job_start(&run.job, !problem && action != ACTION_MEMORY);
+    if (action == ACTION_MEMORY && !problem)
+        run.start_bytes = start_and_measure(&run.job);
+    else
+        job_start(&run.job);
     if (!problem)
         problem = options_check_ranks(&run.options, run.job.size);
     job_exit_on_problem(&run.job, problem, EXIT_USAGE);

@@ -2,19 +2,15 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <mpi.h>
-#include <string.h>
 
 static void print_setup(const bench_run *run)
 {
     const bench_options *options = &run->options;
-    char mpi[MPI_MAX_LIBRARY_VERSION_STRING];
-    int length;
+    const bench_rival *mpi = run->job.mpi;
 
-    MPI_Get_library_version(mpi, &length);
     printf("# Rondel %s: %s\n", rondel_version(),
            rondel_describe(run->job.engine));
-    printf("# MPI: %.*s\n", (int)strcspn(mpi, ",\n"), mpi);
+    printf("# MPI: %s\n", mpi ? mpi->version() : "none");
     printf("# ranks: %d, hosts: %d, device: %s\n", run->job.size,
            rondel_host_count(run->job.world), options_device_name(options));
 }

@@ -44,12 +44,12 @@ static double sample_us(bench_calls_fn calls, bench_workload *workload)
 
     check_init_data(workload);
     job_sleep(workload->run->options.pause_ms);
-    job_barrier();
+    job_barrier(&workload->run->job);
     begin_ns = now_ns();
     calls(workload);
     end_ns = now_ns();
     /* Untimed work must not take a core or bandwidth from a slower rank. */
-    job_barrier();
+    job_barrier(&workload->run->job);
     /* A sender that starts first can be done before a receiver has started its
      * clock, and then no rank has timed the transfer. So the time of such a
      * call includes the barrier. */
@@ -65,9 +65,10 @@ static int compare(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static double median_of_slowest(double *samples, size_t count)
+static double median_of_slowest(const bench_workload *workload, double *samples,
+                                size_t count)
 {
-    job_max(samples, count);
+    job_max(&workload->run->job, samples, count);
     qsort(samples, count, sizeof *samples, compare);
     return (samples[(count - 1) / 2] + samples[count / 2]) / 2;
 }
@@ -92,16 +93,17 @@ bench_timing timing_measure(bench_workload *workload, bool with_mpi)
     /* Rondel and MPI take turns at going first. */
     for (uint64_t i = 0; i < warmups + samples; i++) {
         if (with_mpi && i % 2 == 0)
-            mpi_us[i] = sample_us(calls_mpi, workload);
+            mpi_us[i] = sample_us(workload->run->job.mpi->calls, workload);
         rondel_us[i] = sample_us(calls_rondel, workload);
         check_sample(workload, &timing.wrong);
         if (with_mpi && i % 2 == 1)
-            mpi_us[i] = sample_us(calls_mpi, workload);
+            mpi_us[i] = sample_us(workload->run->job.mpi->calls, workload);
     }
-    timing.rondel_us = median_of_slowest(rondel_us + warmups, samples);
+    timing.rondel_us =
+        median_of_slowest(workload, rondel_us + warmups, samples);
     if (with_mpi)
-        timing.mpi_us = median_of_slowest(mpi_us + warmups, samples);
-    timing.wrong = job_sum(timing.wrong);
+        timing.mpi_us = median_of_slowest(workload, mpi_us + warmups, samples);
+    timing.wrong = job_sum(&workload->run->job, timing.wrong);
     free(rondel_us);
     free(mpi_us);
     return timing;
@@ -116,7 +118,7 @@ double timing_measure_calls(bench_calls_fn calls, bench_workload *workload)
 
     for (uint64_t i = 0; i < warmups + samples; i++)
         us[i] = sample_us(calls, workload);
-    median_us = median_of_slowest(us + warmups, samples);
+    median_us = median_of_slowest(workload, us + warmups, samples);
     free(us);
     return median_us;
 }
@@ -160,12 +162,12 @@ static double burst_us(bench_workload *workload, bench_timing *timing)
     check_init_data(workload);
     calls_rondel(workload);
     check_sample(workload, &timing->wrong);
-    job_barrier();
+    job_barrier(&workload->run->job);
     begin_ns = now_ns();
     for (uint64_t i = 0; i < timing->samples; i++)
         calls_rondel(workload);
     us = (double)(now_ns() - begin_ns) / 1e3;
-    job_max(&us, 1);
+    job_max(&workload->run->job, &us, 1);
     return us / (double)(timing->samples * workload->operations);
 }
 
@@ -197,8 +199,9 @@ bench_tracing timing_measure_tracing(bench_workload *workload)
             without[i] = burst_us(workload, &result.untraced);
         added[i] -= without[i];
     }
-    result.untraced.rondel_us = median_of_slowest(without, TRACING_REPEATS);
-    result.untraced.wrong = job_sum(result.untraced.wrong);
-    result.added_us = median_of_slowest(added, TRACING_REPEATS);
+    result.untraced.rondel_us =
+        median_of_slowest(workload, without, TRACING_REPEATS);
+    result.untraced.wrong = job_sum(&workload->run->job, result.untraced.wrong);
+    result.added_us = median_of_slowest(workload, added, TRACING_REPEATS);
     return result;
 }

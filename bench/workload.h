@@ -13,6 +13,7 @@
 typedef struct bench_run {
     bench_job job;
     bench_options options;
+    double start_bytes;  /* what the engine took to start, for --memory */
     unsigned char *host; /* room for the largest workload */
     bench_gpu *gpu;      /* as much device memory, or NULL */
 } bench_run;

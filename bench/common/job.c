@@ -1,62 +1,70 @@
 #include "job.h"
 
 #include <errno.h>
-#include <mpi.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
-void job_start(bench_job *job, bool with_engine)
+/* The engine fails to start on all ranks alike, unless one has not come. So if
+ * the others can wait for rank 0, it alone prints the message. */
+static _Noreturn void exit_unstarted(rondel_status status)
 {
-    MPI_Comm host;
-    int provided;
-    int initialized;
-    bool failed;
+    const bench_rival *mpi = rival_find();
 
-    *job = (bench_job){0};
-    failed = with_engine && rondel_init(&job->engine) != RONDEL_OK;
-    MPI_Initialized(&initialized);
-    if (!initialized) /* rondel_init() reports too low a level of thread
-                         support. */
-        MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
-    MPI_Comm_rank(MPI_COMM_WORLD, &job->rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &job->size);
-    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL,
-                        &host);
-    MPI_Comm_rank(host, &job->local_rank);
-    MPI_Comm_free(&host);
-    job_exit_on_problem(job, failed ? rondel_last_error() : NULL, EXIT_FAILURE);
+    if (!mpi || status == RONDEL_ERR_TIMEOUT)
+        job_abort("%s", rondel_last_error());
+    if (job_launched_rank() == 0)
+        fprintf(stderr, "rondel-bench: %s\n", rondel_last_error());
+    mpi->barrier();
+    exit(EXIT_FAILURE);
 }
 
-void job_start_engine(bench_job *job)
+int job_launched_rank(void)
 {
-    bool started = job->engine || rondel_init(&job->engine) == RONDEL_OK;
+    const char *rank = getenv("PMIX_RANK");
 
-    job_exit_on_problem(job, started ? NULL : rondel_last_error(),
-                        EXIT_FAILURE);
+    rank = rank ? rank : getenv("PMI_RANK");
+    return rank ? (int)strtol(rank, NULL, 10) : 0;
+}
+
+bool job_is_alone(void)
+{
+    return !getenv("PMIX_RANK") && !getenv("PMI_RANK");
+}
+
+void job_start(bench_job *job)
+{
+    rondel_status status = rondel_init(&job->engine);
+
+    if (status != RONDEL_OK)
+        exit_unstarted(status);
     job->world = rondel_world(job->engine);
+    job->rank = rondel_rank(job->world);
+    job->size = rondel_size(job->world);
+    job->local_rank = rondel_local_rank(job->world);
+    job->mpi = rival_find();
 }
 
 void job_finish(bench_job *job)
 {
     if (job->engine)
         job_check(rondel_shutdown(job->engine));
-    MPI_Finalize();
 }
 
 void job_exit_on_problem(bench_job *job, const char *problem, int exit_status)
 {
-    int first = problem ? job->rank : job->size;
+    double first = -(problem ? job->rank : job->size);
 
-    MPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
-    if (first == job->size)
+    job_max(job, &first, 1);
+    if (-first == job->size)
         return;
-    if (first == job->rank)
+    if (-first == job->rank)
         fprintf(stderr, "rondel-bench: %s\n", problem);
     /* The launcher kills all ranks when one exits, so wait until the message is
      * printed. */
-    job_barrier();
+    job_barrier(job);
     job_finish(job);
     exit(exit_status);
 }
@@ -70,8 +78,9 @@ void job_abort(const char *format, ...)
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     fprintf(stderr, "rondel-bench: %s\n", text);
-    MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
-    abort();
+    fflush(stdout);
+    /* Exit handlers would wait for the other ranks. */
+    _exit(EXIT_FAILURE);
 }
 
 void job_check(rondel_status status)
@@ -89,22 +98,38 @@ void *job_allocate(size_t count, size_t bytes)
     return memory;
 }
 
-void job_max(double *values, size_t count)
+static void reduce(const bench_job *job, void *values, size_t count,
+                   rondel_dtype dtype, rondel_op op)
 {
-    MPI_Allreduce(MPI_IN_PLACE, values, (int)count, MPI_DOUBLE, MPI_MAX,
-                  MPI_COMM_WORLD);
+    int64_t length = (int64_t)count;
+    rondel_tensor tensor = rondel_tensor_of(values, values, dtype, 1, &length);
+
+    job_check(rondel_allreduce(job->world, "figures", &tensor, 1, op, NULL));
 }
 
-uint64_t job_sum(uint64_t value)
+void job_max(const bench_job *job, double *values, size_t count)
 {
-    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_UINT64_T, MPI_SUM,
-                  MPI_COMM_WORLD);
+    if (job->mpi)
+        job->mpi->max(values, count);
+    else
+        reduce(job, values, count, RONDEL_FLOAT64, RONDEL_MAX);
+}
+
+uint64_t job_sum(const bench_job *job, uint64_t value)
+{
+    if (job->mpi)
+        job->mpi->sum(&value);
+    else
+        reduce(job, &value, 1, RONDEL_UINT64, RONDEL_SUM);
     return value;
 }
 
-void job_barrier(void)
+void job_barrier(const bench_job *job)
 {
-    MPI_Barrier(MPI_COMM_WORLD);
+    if (job->mpi)
+        job->mpi->barrier();
+    else
+        job_check(rondel_barrier(job->world, "between samples"));
 }
 
 void job_sleep(uint64_t ms)

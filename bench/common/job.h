@@ -1,7 +1,9 @@
-/* Starts and ends the MPI job, and combines figures and errors across its
- * ranks. */
+/* Starts and ends the job, and combines figures and errors across its ranks.
+ * Where MPI runs it does that, so as not to rely on the library under test. */
 #ifndef BENCH_COMMON_JOB_H
 #define BENCH_COMMON_JOB_H
+
+#include "../mpi/rival.h"
 
 #include <rondel.h>
 #include <stdbool.h>
@@ -14,15 +16,16 @@ typedef struct bench_job {
     int rank;
     int size;
     int local_rank;
-    rondel_engine *engine; /* NULL until job_start_engine() */
+    rondel_engine *engine;
     rondel_group *world;
+    const bench_rival *mpi; /* NULL if MPI does not run */
 } bench_job;
 
-/* Start MPI. If the engine starts it, MPI uses the network interfaces that
- * Rondel chooses. Starting the engine later lets its memory be measured apart
- * from MPI's. */
-void job_start(bench_job *job, bool with_engine);
-void job_start_engine(bench_job *job);
+/* These two ask the launcher's variables, and start nothing. */
+int job_launched_rank(void);
+bool job_is_alone(void);
+
+void job_start(bench_job *job);
 void job_finish(bench_job *job);
 
 /* All ranks call this. If any has a problem, the lowest such rank prints it,
@@ -39,9 +42,9 @@ void job_check(rondel_status status);
 void *job_allocate(size_t count, size_t bytes);
 
 /* Replace each value by the largest that any rank has. */
-void job_max(double *values, size_t count);
-uint64_t job_sum(uint64_t value);
-void job_barrier(void);
+void job_max(const bench_job *job, double *values, size_t count);
+uint64_t job_sum(const bench_job *job, uint64_t value);
+void job_barrier(const bench_job *job);
 void job_sleep(uint64_t ms);
 
 #endif

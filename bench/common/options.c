@@ -110,7 +110,7 @@ static const choice compressions[] = {{"none", RONDEL_COMPRESS_NONE},
                                       {0}};
 
 static const char help[] =
-    "Usage: mpirun -n RANKS rondel-bench [OPTION...]\n"
+    "Usage: rondel run -n RANKS rondel-bench [OPTION...]\n"
     "Time Rondel's collectives beside MPI's, and check their results.\n"
     "\n"
     "Sizes are of the whole array, in bytes or with K, M or G (of 1024):\n"

@@ -100,7 +100,8 @@ def write_rules(writer: Writer) -> list[str]:
         engine.append(rules.gpu_image(cuda))
     rules.link(ENGINE, engine, engine_link_flags() + mpi.libs + hwloc.libs)
 
-    bench = rules.objects("bench_rondel_bench_SOURCES", mpi.cflags)
+    bench = rules.objects("bench_sources", [])
+    bench.append(rules.compile(ROOT / "bench/mpi/rival.c", "objects/rival.o", mpi.cflags))
     rules.link("_lib/rondel-bench", bench, mpi.libs)
 
     module = ["-bundle", "-undefined", "dynamic_lookup"] if MACOS else ["-shared"]

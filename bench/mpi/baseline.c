@@ -2,8 +2,8 @@
  * runs without thread support. It also times one pass over the same memory,
  * which is a lower bound for any allreduce. It takes rondel-bench's sizes,
  * models and counts, and prints JSON for ./dev bench. */
-#include "check.h"
-#include "timing.h"
+#include "../check.h"
+#include "../timing.h"
 
 #include <inttypes.h>
 #include <mpi.h>
@@ -43,7 +43,7 @@ static void run_case(const bench_run *run, bench_case test)
 {
     bench_workload *workload = workload_create(run, test);
     double floor_us = timing_measure_calls(scale_in_place, workload);
-    double mpi_us = timing_measure_calls(calls_mpi, workload);
+    double mpi_us = timing_measure_calls(run->job.mpi->calls, workload);
     uint64_t wrong = run->options.check ? check_count_wrong(workload) : 0;
 
     if (wrong)
@@ -80,11 +80,13 @@ int main(int argc, char **argv)
     const char *problem = options_parse(&run.options, argc, argv);
 
     MPI_Init(NULL, NULL);
-    job_start(&run.job, false);
+    MPI_Comm_rank(MPI_COMM_WORLD, &run.job.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &run.job.size);
+    run.job.mpi = rival_find();
     job_exit_on_problem(&run.job, problem, EXIT_USAGE);
     workload_reserve(&run);
     run_cases(&run);
     workload_unreserve(&run);
-    job_finish(&run.job);
+    MPI_Finalize();
     return EXIT_SUCCESS;
 }

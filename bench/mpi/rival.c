@@ -1,8 +1,12 @@
 /* Makes a workload's calls with the nearest equivalents in MPI. */
-#include "calls.h"
+#include "rival.h"
+
+#include "../workload.h"
 
 #include <limits.h>
 #include <mpi.h>
+#include <stdlib.h>
+#include <string.h>
 
 enum { TAG = 0 };
 
@@ -189,7 +193,7 @@ static const mpi_call calls[COLLECTIVE_COUNT] = {
     [BARRIER] = barrier,
 };
 
-void calls_mpi(bench_workload *workload)
+static void make_calls(bench_workload *workload)
 {
     const bench_case *test = &workload->test;
     mpi_args args = {.type = mpi_type(test->dtype),
@@ -205,10 +209,55 @@ void calls_mpi(bench_workload *workload)
         calls[test->collective](&args, &workload->tensors[i]);
 }
 
-bool calls_mpi_can_run(const bench_workload *workload)
+static const char *library_version(void)
 {
-    /* Most builds of MPI cannot read device memory. */
-    if (workload->run->gpu)
-        return false;
-    return workload->test.collective == ALLREDUCE || workload->count <= INT_MAX;
+    static char text[MPI_MAX_LIBRARY_VERSION_STRING];
+    int length;
+
+    MPI_Get_library_version(text, &length);
+    text[strcspn(text, ",\n")] = '\0';
+    return text;
+}
+
+static void world_barrier(void)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static void world_max(double *values, size_t count)
+{
+    MPI_Allreduce(MPI_IN_PLACE, values, (int)count, MPI_DOUBLE, MPI_MAX,
+                  MPI_COMM_WORLD);
+}
+
+static void world_sum(uint64_t *value)
+{
+    MPI_Allreduce(MPI_IN_PLACE, value, 1, MPI_UINT64_T, MPI_SUM,
+                  MPI_COMM_WORLD);
+}
+
+static void finalize(void)
+{
+    MPI_Finalize();
+}
+
+void rival_start(void)
+{
+    int provided; /* rondel_init() reports too low a level. */
+
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
+    atexit(finalize);
+}
+
+const bench_rival *rival_find(void)
+{
+    static const bench_rival rival = {.version = library_version,
+                                      .calls = make_calls,
+                                      .barrier = world_barrier,
+                                      .max = world_max,
+                                      .sum = world_sum};
+    int started;
+
+    MPI_Initialized(&started);
+    return started ? &rival : NULL;
 }
