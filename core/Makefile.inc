@@ -11,19 +11,36 @@ libengine_la_SOURCES += \
 	core/host/interfaces.c core/host/interfaces.h
 
 libengine_la_SOURCES += \
-	core/mpi/comm.c core/mpi/comm.h \
-	core/mpi/connect.c \
-	core/mpi/deadline.c core/mpi/deadline.h \
+	core/launch/deadline.c core/launch/deadline.h \
+	core/launch/launcher.c core/launch/launcher.h
+
+libengine_la_SOURCES += \
+	core/transport/comm.c core/transport/comm.h \
+	core/transport/transport.h
+
+libengine_la_SOURCES += \
+	core/rendezvous/rendezvous.c core/rendezvous/rendezvous.h
+
+libengine_la_SOURCES += \
+	core/exit/exit.c core/exit/exit.h \
+	core/exit/exit_order.c core/exit/exit_order.h
+
+libengine_la_SOURCES += \
+	core/mpi/abi.c core/mpi/abi.h \
+	core/mpi/connect.c core/mpi/connect.h \
 	core/mpi/exit_barrier.c core/mpi/exit_barrier.h \
-	core/mpi/exit_order.c core/mpi/exit_order.h \
-	core/mpi/launcher.c core/mpi/launcher.h \
-	core/mpi/mpi_env.c \
-	core/mpi/native.h \
+	core/mpi/library.h \
+	core/mpi/linked.c \
+	core/mpi/mpi_env.c core/mpi/mpi_env.h \
 	core/mpi/runtime.c core/mpi/runtime.h \
 	core/mpi/yields.c core/mpi/yields.h
 
 libengine_la_SOURCES += \
+	core/ucx/connect.c core/ucx/ucx.h
+
+libengine_la_SOURCES += \
 	core/net/bootstrap.c core/net/bootstrap.h \
+	core/net/connect.c core/net/connect.h \
 	core/net/job.c core/net/job.h \
 	core/net/placement.c core/net/placement.h \
 	core/net/send_queue.c core/net/send_queue.h
@@ -49,6 +66,7 @@ libengine_la_SOURCES += \
 	core/util/dtype.c core/util/dtype.h \
 	core/util/json.c core/util/json.h \
 	core/util/log.c core/util/log.h \
+	core/util/overrides.c core/util/overrides.h \
 	core/util/settings.c core/util/settings.h \
 	core/util/status.c core/util/status.h \
 	core/util/text.c core/util/text.h \

@@ -45,7 +45,8 @@ RONDEL_API const char *rondel_version(void);
     X(RONDEL_ERR_MPI, -11, "MPI failed")                                       \
     X(RONDEL_ERR_CUDA, -12, "CUDA failed")                                     \
     X(RONDEL_ERR_SYSTEM, -13, "the operating system refused")                  \
-    X(RONDEL_ERR_PROTOCOL, -14, "a control message is corrupt")
+    X(RONDEL_ERR_PROTOCOL, -14, "a control message is corrupt")                \
+    X(RONDEL_ERR_TRANSPORT, -15, "the ranks could not be connected")
 
 /** Errors are negative. Later versions may add more. */
 typedef enum rondel_status {
@@ -70,12 +71,14 @@ typedef struct rondel_group rondel_group;
 typedef struct rondel_request rondel_request;
 
 /**
- * Start an engine on all ranks of the job. In MPI's terms it is a collective on
- * MPI_COMM_WORLD, so no other thread may run one there at the same time.
+ * Start an engine on all ranks of the job. Without a launcher the job has one
+ * rank. Settings are read from the environment; a bad one on any rank fails the
+ * call on all.
  *
- * Starts MPI unless the application has, in which case it must have asked for
- * MPI_THREAD_MULTIPLE. Without mpirun the job has one rank. Settings are read
- * from the environment; a bad one on any rank fails the call on all.
+ * Under MPI's launchers it starts MPI unless the application has, in which case
+ * that must have asked for MPI_THREAD_MULTIPLE. It is then a collective on
+ * MPI_COMM_WORLD, so no other thread may run one there at the same time. Under
+ * other launchers the ranks meet at Rondel's rendezvous, and use UCX.
  *
  * The first call sets environment variables, which is not safe while another
  * thread reads them. In a rank's child process it gives RONDEL_ERR_STATE.
@@ -86,6 +89,44 @@ typedef struct rondel_request rondel_request;
  * @param[out] engine  Set to NULL on failure.
  */
 RONDEL_API rondel_status rondel_init(rondel_engine **engine);
+
+/** Zero this, and then set its size and whatever else is wanted. */
+typedef struct rondel_init_options {
+    size_t size; /**< sizeof(rondel_init_options) */
+    /** This process's rank, and how many there are. If `ranks` is 0, both come
+     * from the launcher. Otherwise the engine does not use MPI. */
+    int rank, ranks;
+    /**
+     * How ranks without MPI exchange their addresses, or NULL for Rondel's
+     * rendezvous. Every rank passes as many bytes, at most 64 KiB, and gets
+     * those of all in the order of the ranks. It is called a few times, on the
+     * calling thread, and should give up if a peer does not come.
+     *
+     * @return NULL, or why it has failed. The text is copied at once.
+     */
+    const char *(*allgather)(void *context, const void *mine, void *all,
+                             size_t bytes);
+    void *context;
+    /** NULL, or a list such as {"RONDEL_LOG=info", NULL}. These settings
+     * override the environment's. */
+    const char *const *settings;
+} rondel_init_options;
+
+/** As rondel_init(), with options, which are not used after it returns. */
+RONDEL_API rondel_status rondel_init_with(const rondel_init_options *options,
+                                          rondel_engine **engine);
+
+/** How this process was started. */
+typedef struct rondel_launch_info {
+    size_t size;          /**< Set this to sizeof(rondel_launch_info). */
+    const char *launcher; /**< Its name, for people; "" if there is none. */
+    int rank, ranks;
+    int uses_mpi; /**< Whether rondel_init() would connect through MPI. */
+    int mpi_is_running;
+} rondel_launch_info;
+
+/** Find the launcher. It starts nothing, and involves no other rank. */
+RONDEL_API rondel_status rondel_launch_read(rondel_launch_info *info);
 
 /**
  * As rondel_init(), on one communicator in place of MPI_COMM_WORLD.
@@ -150,10 +191,13 @@ RONDEL_API rondel_status rondel_abort(rondel_engine *engine,
 RONDEL_API void rondel_announce_exit(int status);
 
 /**
- * One line for people on how the engine runs: data path, vector width and
- * chunk size. The engine owns it. Its wording may change.
+ * One line for people on how the engine runs: data path, vector width, chunk
+ * size, transport and fabric. The engine owns it. Its wording may change.
  */
 RONDEL_API const char *rondel_describe(const rondel_engine *engine);
+
+/** "mpi" or "ucx". It is "" for a NULL engine. */
+RONDEL_API const char *rondel_transport_name(const rondel_engine *engine);
 
 /* ---- Groups ------------------------------------------------------------- */
 

@@ -1,7 +1,9 @@
 /* The public calls that start and stop an engine. */
 #include "coordinator/api/engine.h"
 
-#include "core/mpi/exit_order.h"
+#include "core/exit/exit_order.h"
+#include "core/net/connect.h"
+#include "core/transport/transport.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -63,16 +65,16 @@ static void stop(rondel_engine *engine, const char *how)
     pthread_mutex_unlock(&engine->stop_lock);
 }
 
-/* The process is exiting, or the application has called MPI_Finalize. That
+/* The process is exiting, or the application has called MPI_Finalize. MPI
  * would wait for ever if a peer is lost, so the process then exits at once. The
  * loss has already been reported. */
-static void on_finalize(rondel_finalizer *finalizer)
+static void on_finalize(rondel_finalizer *finalizer, bool before_mpi)
 {
     rondel_engine *engine =
         RONDEL_CONTAINER_OF(finalizer, rondel_engine, finalizer);
 
     stop(engine, "has exited");
-    if (engine->context.peer_lost.status != RONDEL_OK) {
+    if (before_mpi && engine->context.peer_lost.status != RONDEL_OK) {
         fflush(NULL);
         _exit(EXIT_FAILURE);
     }
@@ -104,11 +106,13 @@ static rondel_status fail_without_engine(const rondel_comm *comm)
 }
 
 /* It takes ownership of the communicator. */
-static rondel_status start_on(rondel_comm *comm, rondel_engine **out)
+static rondel_status start_on(rondel_comm *comm, const char *const *settings,
+                              rondel_deadline *deadline, rondel_engine **out)
 {
     rondel_engine *engine = create();
-    rondel_status status = engine ? rondel__engine_set_up(engine, comm)
-                                  : fail_without_engine(comm);
+    rondel_status status =
+        engine ? rondel__engine_set_up(engine, comm, settings, deadline)
+               : fail_without_engine(comm);
 
     if (status == RONDEL_OK && engine) {
         rondel__finalizer_arm(&engine->finalizer, on_finalize);
@@ -124,9 +128,11 @@ static rondel_status start_on(rondel_comm *comm, rondel_engine **out)
     return status;
 }
 
-static rondel_status start(rondel_scope scope, bool is_list,
+static rondel_status start(rondel_scope scope,
+                           const rondel_init_options *options,
                            rondel_engine **engine)
 {
+    rondel_settings settings;
     rondel_deadline deadline;
     rondel_status status;
     rondel_comm comm;
@@ -135,13 +141,12 @@ static rondel_status start(rondel_scope scope, bool is_list,
         return rondel__fail(RONDEL_ERR_INVALID,
                             "the pointer for the engine is NULL");
     *engine = NULL;
-    if (is_list && (!scope.ranks || scope.count == 0))
-        return rondel__fail(RONDEL_ERR_INVALID, "the list of ranks is %s",
-                            scope.ranks ? "empty" : "NULL");
-    rondel__deadline_start(&deadline, RONDEL_STARTING);
-    status = rondel__connect(scope, &deadline, &comm);
+    /* A bad setting has its default until all ranks can be told of it. */
+    rondel__settings_read(&settings, options->settings);
+    rondel__deadline_start(&deadline, RONDEL_STARTING, &settings);
+    status = rondel__connect(scope, options, &deadline, &comm);
     if (status == RONDEL_OK)
-        status = start_on(&comm, engine);
+        status = start_on(&comm, options->settings, &deadline, engine);
     rondel__deadline_stop(&deadline);
     /* A rank that left an earlier engine did not cause this failure. */
     if (status != RONDEL_OK)
@@ -149,20 +154,52 @@ static rondel_status start(rondel_scope scope, bool is_list,
     return status;
 }
 
+static const rondel_init_options no_options;
+
 rondel_status rondel_init(rondel_engine **engine)
 {
-    return start((rondel_scope){0}, false, engine);
+    return start((rondel_scope){0}, &no_options, engine);
+}
+
+static rondel_status check_options(const rondel_init_options *options)
+{
+    if (!options || options->size != sizeof *options)
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "the options are NULL, or their size is not "
+                            "sizeof(rondel_init_options)");
+    if (options->ranks < 0 || options->rank < 0 ||
+        options->rank >= (options->ranks ? options->ranks : 1))
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "the rank is %d, but must be from 0 to below the "
+                            "number of ranks, which is %d",
+                            options->rank, options->ranks);
+    return RONDEL_OK;
+}
+
+rondel_status rondel_init_with(const rondel_init_options *options,
+                               rondel_engine **engine)
+{
+    rondel_status status = check_options(options);
+
+    if (engine)
+        *engine = NULL;
+    return status == RONDEL_OK ? start((rondel_scope){0}, options, engine)
+                               : status;
 }
 
 rondel_status rondel_init_comm(int64_t comm, rondel_engine **engine)
 {
-    return start((rondel_scope){.handle = &comm}, false, engine);
+    return start((rondel_scope){.handle = &comm}, &no_options, engine);
 }
 
 rondel_status rondel_init_ranks(const int *ranks, size_t count,
                                 rondel_engine **engine)
 {
-    return start((rondel_scope){NULL, ranks, count}, true, engine);
+    if (!engine || (ranks && count > 0))
+        return start((rondel_scope){NULL, ranks, count}, &no_options, engine);
+    *engine = NULL;
+    return rondel__fail(RONDEL_ERR_INVALID, "the list of ranks is %s",
+                        ranks ? "empty" : "NULL");
 }
 
 rondel_status rondel_stop(rondel_engine *engine)
@@ -207,4 +244,9 @@ rondel_status rondel_abort(rondel_engine *engine, const char *reason)
 const char *rondel_describe(const rondel_engine *engine)
 {
     return engine ? engine->description : "";
+}
+
+const char *rondel_transport_name(const rondel_engine *engine)
+{
+    return engine ? engine->context.job.control.transport->name : "";
 }

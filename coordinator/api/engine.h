@@ -6,14 +6,15 @@
 #include "coordinator/progress/progress.h"
 #include "coordinator/request/flight_recorder.h"
 #include "coordinator/watchdog/watchdog.h"
-#include "core/mpi/runtime.h"
+#include "core/exit/exit.h"
+#include "core/launch/deadline.h"
 
 struct rondel_engine {
     rondel_context context;
     rondel_progress_state progress;
     rondel_group_list groups;
     rondel_watchdog watchdog;
-    char description[160];
+    char description[320];
     pthread_mutex_t stop_lock; /* held while the progress thread is joined */
     rondel_finalizer finalizer;
 };
@@ -41,7 +42,9 @@ void rondel__engine_unlock_and_release(rondel_engine *engine);
 /* Fill in a new engine and start its threads. It is collective, and all ranks
  * succeed or all fail. Call rondel__engine_tear_down() whatever it returns. */
 rondel_status rondel__engine_set_up(rondel_engine *engine,
-                                    const rondel_comm *comm);
+                                    const rondel_comm *comm,
+                                    const char *const *given_settings,
+                                    rondel_deadline *deadline);
 
 /* Call these once the progress thread has stopped. The first closes what needs
  * the transport, and may be repeated. The second closes everything. */

@@ -6,6 +6,8 @@
 
 #include "core/host/host.h"
 #include "core/host/interfaces.h"
+#include "core/mpi/runtime.h"
+#include "core/transport/transport.h"
 
 #include <stdlib.h>
 
@@ -14,6 +16,7 @@ typedef struct setup {
     rondel_engine *engine;
     rondel_context *context;
     rondel_job *job;
+    const char *const *given_settings;
     hwloc_bitmap_t thread_cpus;
     rondel_settings rank0;
 } setup;
@@ -22,13 +25,15 @@ static rondel_status configure(setup *self)
 {
     rondel_context *context = self->context;
     rondel_settings *settings = &context->settings;
-    rondel_status status = rondel__settings_read(settings);
+    rondel_status status =
+        rondel__settings_read(settings, self->given_settings);
 
     context->log.level = (rondel_log_level)settings->log_level;
     context->log.rank = self->job->control.rank;
     if (context->log.rank == 0)
         rondel__settings_warn_unknown(&context->log);
     if (context->log.rank == 0 && *settings->interface &&
+        strcmp(rondel_transport_name(self->engine), "mpi") == 0 &&
         !rondel__runtime_started_mpi())
         rondel__log(
             &context->log, RONDEL_LOG_WARNING,
@@ -132,17 +137,20 @@ static void describe(rondel_engine *engine)
     const rondel_backend_context *backend_ctx =
         &engine->groups.world.backend_ctx;
     const rondel_placement *placement = backend_ctx->placement;
-    const char *path = backend_ctx->node_shares_segment
-                           ? "shared memory and MPI point-to-point"
-                           : "MPI point-to-point";
+    const rondel_comm *comm = &engine->context.job.control;
+    char path[64] = "shared memory", transport[192];
 
+    if (!backend_ctx->shm_collectives)
+        snprintf(path, sizeof path, "%s%s point-to-point",
+                 backend_ctx->node_shares_segment ? "shared memory and " : "",
+                 comm->transport->title);
+    rondel__comm_describe(comm, transport, sizeof transport);
     snprintf(engine->description, sizeof engine->description,
-             "%d rank%s on %d host%s, %s, %s kernels, %zu KiB chunks",
+             "%d rank%s on %d host%s, %s, %s kernels, %zu KiB chunks; %s",
              placement->size, placement->size == 1 ? "" : "s",
-             placement->node_count, placement->node_count == 1 ? "" : "s",
-             backend_ctx->shm_collectives ? "shared memory" : path,
+             placement->node_count, placement->node_count == 1 ? "" : "s", path,
              rondel__isa_name(backend_ctx->isa),
-             backend_ctx->chunk_bytes / RONDEL_KIB);
+             backend_ctx->chunk_bytes / RONDEL_KIB, transport);
 }
 
 /* Without a heap, rondel_alloc() gives ordinary memory. */
@@ -210,8 +218,24 @@ static rondel_status start_threads(setup *self)
     return status;
 }
 
+static rondel_status check_deadline(void *deadline,
+                                    const rondel_wait_info *wait)
+{
+    (void)wait;
+    return rondel__deadline_check(deadline);
+}
+
+static void limit_waits(rondel_job *job, rondel_deadline *deadline)
+{
+    job->startup.context = job->local.context = deadline;
+    job->startup.should_wait = job->local.should_wait =
+        deadline ? check_deadline : NULL;
+}
+
 rondel_status rondel__engine_set_up(rondel_engine *engine,
-                                    const rondel_comm *comm)
+                                    const rondel_comm *comm,
+                                    const char *const *given_settings,
+                                    rondel_deadline *deadline)
 {
     static const struct {
         rondel_status (*run)(setup *self);
@@ -224,15 +248,19 @@ rondel_status rondel__engine_set_up(rondel_engine *engine,
         {open_timeline, true},     {start_threads, true},
     };
     rondel_context *context = &engine->context;
-    setup self = {.engine = engine, .context = context, .job = &context->job};
+    setup self = {engine, context, &context->job,
+                  .given_settings = given_settings};
     rondel_status status = rondel__job_open(self.job, comm);
 
+    if (!deadline->ends_process)
+        limit_waits(self.job, deadline);
     for (size_t i = 0; i < RONDEL_COUNT_OF(stages) && status == RONDEL_OK;
          i++) {
         status = stages[i].run(&self);
         if (!stages[i].agrees)
             status = rondel__bootstrap_agree(&self.job->startup, status);
     }
+    limit_waits(self.job, NULL);
     if (status == RONDEL_OK && context->log.rank == 0)
         rondel__log(&context->log, RONDEL_LOG_INFO, "%s", engine->description);
     hwloc_bitmap_free(self.thread_cpus);

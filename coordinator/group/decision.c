@@ -6,7 +6,7 @@
 
 #include "coordinator/call/mismatch.h"
 #include "coordinator/request/flight_recorder.h"
-#include "core/mpi/exit_order.h"
+#include "core/exit/exit_order.h"
 #include "core/mpi/runtime.h"
 
 #include <stdarg.h>

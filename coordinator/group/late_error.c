@@ -7,7 +7,7 @@
  */
 #include "coordinator/group/group.h"
 
-#include "core/mpi/exit_order.h"
+#include "core/exit/exit_order.h"
 #include "core/util/clock.h"
 
 #include <stdlib.h>

@@ -1,7 +1,6 @@
-/* Starts MPI, and makes the first communicator of an engine's ranks. */
+#include "core/mpi/connect.h"
 
 #include "core/containers/hash.h"
-#include "core/mpi/native.h"
 #include "core/mpi/runtime.h"
 #include "core/util/clock.h"
 #include "core/util/text.h"
@@ -31,7 +30,7 @@ typedef struct comparison {
     const int *ranks;
     size_t count;
     rondel_deadline *deadline;
-    rondel_comm world;
+    rondel_comm *world;
     list_message own;
 } comparison;
 
@@ -50,7 +49,7 @@ static list_message describe_list(int rank, const int *ranks, size_t count)
 
 static rondel_status check_list(const comparison *self)
 {
-    int size = self->world.size;
+    int size = self->world->size;
     bool *listed = calloc((size_t)size, sizeof *listed);
     bool valid = true;
 
@@ -74,12 +73,16 @@ static rondel_status check_list(const comparison *self)
 }
 
 /* MPI sends so short a message without waiting for its receiver. */
-static rondel_status send_message(const list_message *message, int rank,
+static rondel_status send_message(const comparison *self,
+                                  const list_message *message, int rank,
                                   int tag)
 {
-    return rondel__mpi_check(
-        MPI_Send(message, sizeof *message, MPI_BYTE, rank, tag, MPI_COMM_WORLD),
-        "MPI_Send");
+    rondel_comm_request request;
+    rondel_status status = rondel__comm_send(self->world, rank, tag, message,
+                                             sizeof *message, &request);
+
+    return status == RONDEL_OK ? rondel__comm_wait(&request, RONDEL_NEVER)
+                               : status;
 }
 
 /* Giving up leaves no receive behind. */
@@ -96,7 +99,7 @@ static rondel_status receive_message(const comparison *self,
         "must start with the same one",
         rank, tag == LIST_TAG ? "started with" : "heard from all of",
         self->own.text);
-    while ((status = rondel__comm_try_recv(&self->world, rank, tag, message,
+    while ((status = rondel__comm_try_recv(self->world, rank, tag, message,
                                            sizeof *message, &found)) ==
                RONDEL_PENDING &&
            (status = rondel__deadline_check(self->deadline)) == RONDEL_OK)
@@ -122,7 +125,7 @@ static rondel_status compare_all(const comparison *self, list_message *reply)
     }
     for (const int *at = self->ranks; status == RONDEL_OK && at < end; at++)
         if (*at != self->own.rank)
-            status = send_message(reply, *at, REPLY_TAG);
+            status = send_message(self, reply, *at, REPLY_TAG);
     return status;
 }
 
@@ -136,7 +139,7 @@ static rondel_status agree_on_list(const comparison *self)
         lowest = self->ranks[i] < lowest ? self->ranks[i] : lowest;
     status = lowest == self->own.rank
                  ? compare_all(self, &reply)
-                 : send_message(&self->own, lowest, LIST_TAG);
+                 : send_message(self, &self->own, lowest, LIST_TAG);
     if (status == RONDEL_OK && lowest != self->own.rank)
         status = receive_message(self, &reply, lowest, REPLY_TAG);
     if (status == RONDEL_OK && *reply.text)
@@ -146,25 +149,12 @@ static rondel_status agree_on_list(const comparison *self)
     return status;
 }
 
-static rondel_status create_comm(const comparison *self, MPI_Comm *comm)
+static rondel_status connect_list(const rondel_mpi_abi *mpi, const int *ranks,
+                                  size_t count, rondel_deadline *deadline,
+                                  rondel_comm *comm)
 {
-    MPI_Group world;
-    MPI_Group chosen;
-    int code;
-
-    MPI_Comm_group(MPI_COMM_WORLD, &world);
-    MPI_Group_incl(world, (int)self->count, self->ranks, &chosen);
-    code = MPI_Comm_create_group(MPI_COMM_WORLD, chosen, 0, comm);
-    MPI_Group_free(&chosen);
-    MPI_Group_free(&world);
-    return rondel__mpi_check(code, "MPI_Comm_create_group");
-}
-
-static rondel_status connect_list(const int *ranks, size_t count,
-                                  rondel_deadline *deadline, MPI_Comm *comm)
-{
-    rondel_comm world = rondel__mpi_wrap(MPI_COMM_WORLD);
-    comparison self = {ranks, count, deadline, world,
+    rondel_comm world = mpi->world();
+    comparison self = {ranks, count, deadline, &world,
                        describe_list(world.rank, ranks, count)};
     rondel_status status = check_list(&self);
 
@@ -172,36 +162,23 @@ static rondel_status connect_list(const int *ranks, size_t count,
         return status;
     status = agree_on_list(&self);
     if (status == RONDEL_OK)
-        return create_comm(&self, comm);
+        return mpi->create(ranks, count, comm);
     rondel__runtime_mark_fault();
     return status;
 }
 
 /* ---- Any scope ---- */
 
-static rondel_status find_communicator(int64_t handle, MPI_Comm *comm)
-{
-    int inter = 0;
-
-    *comm = MPI_Comm_f2c((MPI_Fint)handle);
-    if ((MPI_Fint)handle != handle || !*comm || *comm == MPI_COMM_NULL ||
-        MPI_Comm_test_inter(*comm, &inter) != MPI_SUCCESS || inter)
-        return rondel__fail(RONDEL_ERR_INVALID,
-                            "%" PRId64 " is not the Fortran handle of an "
-                            "intracommunicator: pass MPI_Comm_c2f(comm)",
-                            handle);
-    return RONDEL_OK;
-}
-
 /* A late rank is waited for here, where the wait can end with an error. */
-static rondel_status await_all(rondel_comm *comm, rondel_deadline *deadline)
+static rondel_status await_all(const rondel_mpi_abi *mpi, rondel_comm *comm,
+                               rondel_deadline *deadline)
 {
     rondel_comm_request request;
-    rondel_status status = rondel__mpi_barrier(comm, &request);
+    rondel_status status = mpi->barrier(comm, &request);
 
     while (status == RONDEL_OK && request.comm) {
         status =
-            rondel__mpi_wait(&request, rondel__deadline_in(RONDEL_SECOND / 4));
+            rondel__comm_wait(&request, rondel__deadline_in(RONDEL_SECOND / 4));
         if (status == RONDEL_PENDING)
             status = rondel__deadline_check(deadline);
     }
@@ -211,14 +188,13 @@ static rondel_status await_all(rondel_comm *comm, rondel_deadline *deadline)
 }
 
 /* The ranks go on with a copy, where a failure returns rather than aborts. */
-static rondel_status make_copy(MPI_Comm native, rondel_deadline *deadline,
-                               rondel_comm *copy)
+static rondel_status make_copy(const rondel_mpi_abi *mpi, rondel_comm *original,
+                               rondel_deadline *deadline, rondel_comm *copy)
 {
-    rondel_comm original = rondel__mpi_wrap(native);
-    rondel_status status = await_all(&original, deadline);
+    rondel_status status = await_all(mpi, original, deadline);
 
     if (status == RONDEL_OK)
-        status = rondel__comm_duplicate(&original, copy);
+        status = rondel__comm_duplicate(original, copy);
     if (status != RONDEL_OK)
         return status;
     status = rondel__runtime_open_exit_barrier(copy);
@@ -227,21 +203,32 @@ static rondel_status make_copy(MPI_Comm native, rondel_deadline *deadline,
     return status;
 }
 
-rondel_status rondel__connect(rondel_scope scope, rondel_deadline *deadline,
-                              rondel_comm *comm)
+rondel_status rondel__mpi_connect(rondel_scope scope, rondel_deadline *deadline,
+                                  rondel_comm *comm)
 {
-    MPI_Comm native = MPI_COMM_WORLD;
-    rondel_status status = rondel__runtime_start();
+    const rondel_mpi_abi *mpi;
+    rondel_comm original;
+    rondel_status status;
 
+    deadline->stage = "MPI_Init";
+    deadline->ends_process = true;
+    status = rondel__runtime_start(deadline->settings.interface, &mpi);
     deadline->stage = "start-up";
-    if (status == RONDEL_OK && scope.handle)
-        status = find_communicator(*scope.handle, &native);
-    if (status == RONDEL_OK && scope.ranks)
-        status = connect_list(scope.ranks, scope.count, deadline, &native);
     if (status != RONDEL_OK)
         return status;
-    status = make_copy(native, deadline, comm);
+    original = mpi->world();
+    if (scope.handle && !mpi->from_fortran(*scope.handle, &original))
+        return rondel__fail(RONDEL_ERR_INVALID,
+                            "%" PRId64 " is not the Fortran handle of an "
+                            "intracommunicator: pass MPI_Comm_c2f(comm)",
+                            *scope.handle);
     if (scope.ranks)
-        MPI_Comm_free(&native);
+        status =
+            connect_list(mpi, scope.ranks, scope.count, deadline, &original);
+    if (status != RONDEL_OK)
+        return status;
+    status = make_copy(mpi, &original, deadline, comm);
+    if (scope.ranks)
+        rondel__comm_close(&original);
     return status;
 }

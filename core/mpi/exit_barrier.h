@@ -7,8 +7,8 @@
 #ifndef RONDEL_CORE_MPI_EXIT_BARRIER_H
 #define RONDEL_CORE_MPI_EXIT_BARRIER_H
 
-#include "core/mpi/comm.h"
-#include "core/mpi/deadline.h"
+#include "core/launch/deadline.h"
+#include "core/transport/comm.h"
 
 /* A zeroed barrier is closed. Each rank watches for the next one in a ring. */
 typedef struct rondel_exit_barrier {

@@ -1,14 +1,11 @@
-/*
- * Starts MPI with environment variables that steer it. They never switch a
- * fabric off. They are restored afterwards, so that a job which this process
- * launches does not inherit them.
- */
+/* The variables that are set here never switch a fabric off. */
+#include "core/mpi/mpi_env.h"
+
 #include "core/host/interfaces.h"
-#include "core/mpi/launcher.h"
-#include "core/mpi/native.h"
+#include "core/launch/launcher.h"
+#include "core/util/overrides.h"
 #include "core/util/settings.h"
 
-#include <assert.h>
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -21,42 +18,6 @@
 
 static const char tcp_include[] = OMPI_PREFIX "btl_tcp_if_include";
 static const char tcp_exclude[] = OMPI_PREFIX "btl_tcp_if_exclude";
-
-typedef struct overrides {
-    struct {
-        const char *name;
-        char *before; /* NULL if it was unset */
-    } saved[8];
-    size_t count;
-} overrides;
-
-/* A NULL value unsets it. */
-static void put_variable(const char *name, const char *value)
-{
-    if (value)
-        setenv(name, value, 1);
-    else
-        unsetenv(name);
-}
-
-static void override(overrides *env, const char *name, const char *value)
-{
-    const char *present = rondel__getenv(name);
-    char *before = present ? strdup(present) : NULL;
-
-    if (present && !before)
-        return;
-    assert(env->count < RONDEL_COUNT_OF(env->saved));
-    env->saved[env->count].name = name;
-    env->saved[env->count++].before = before;
-    put_variable(name, value);
-}
-
-static void set_default(overrides *env, const char *name, const char *value)
-{
-    if (!rondel__getenv(name))
-        override(env, name, value);
-}
 
 /* ---- What the user has told Open MPI ---- */
 
@@ -139,23 +100,25 @@ static bool is_configured(const char *variable)
 
 /* ---- Interfaces. Open MPI aborts if both of its two lists are set. ---- */
 
-static void use_interfaces(overrides *env, const struct ifaddrs *list,
+static void use_interfaces(rondel_overrides *env, const struct ifaddrs *list,
                            rondel_names *selected)
 {
     if (is_configured(tcp_exclude))
-        override(env, tcp_exclude,
-                 rondel__interfaces_except(list, selected).text);
+        rondel__override(env, tcp_exclude,
+                         rondel__interfaces_except(list, selected).text);
     else
-        override(env, tcp_include, selected->text);
+        rondel__override(env, tcp_include, selected->text);
 
     /* MPICH's transports take one name. */
     selected->text[strcspn(selected->text, ",")] = '\0';
-    override(env, "FI_TCP_IFACE", selected->text);
-    override(env, "FI_SOCKETS_IFACE", selected->text);
-    override(env, "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", selected->text);
+    rondel__override(env, "FI_TCP_IFACE", selected->text);
+    rondel__override(env, "FI_SOCKETS_IFACE", selected->text);
+    rondel__override(env, "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE",
+                     selected->text);
 }
 
-static void exclude_local_bridges(overrides *env, const struct ifaddrs *list)
+static void exclude_local_bridges(rondel_overrides *env,
+                                  const struct ifaddrs *list)
 {
     rondel_names bridges = rondel__interfaces_local_bridges(list);
     char value[sizeof bridges + 16];
@@ -165,22 +128,19 @@ static void exclude_local_bridges(overrides *env, const struct ifaddrs *list)
         return;
     /* It replaces Open MPI's own list, without which a job hangs. */
     snprintf(value, sizeof value, "lo,sppp,%s", bridges.text);
-    override(env, tcp_exclude, value);
+    rondel__override(env, tcp_exclude, value);
 }
 
 /* A bad setting is reported once MPI is up, and all ranks can hear of it. */
-static void choose_interfaces(overrides *env)
+static void choose_interfaces(rondel_overrides *env, const char *setting)
 {
-    rondel_settings settings;
     rondel_names selected;
     struct ifaddrs *list;
 
     if (getifaddrs(&list) != 0)
         return;
-    rondel__settings_read(&settings);
-    if (*settings.interface &&
-        rondel__interfaces_select(list, settings.interface, &selected) ==
-            RONDEL_OK)
+    if (*setting &&
+        rondel__interfaces_select(list, setting, &selected) == RONDEL_OK)
         use_interfaces(env, list, &selected);
     else
         exclude_local_bridges(env, list);
@@ -192,13 +152,13 @@ static void choose_interfaces(overrides *env)
 /* Open MPI keeps a segment for each rank there, of up to 16 MiB, and dies of
  * SIGBUS if a page cannot be had. A rank tells its peers where its own is, so
  * they need not choose alike. The launcher clears its folder away. */
-static void avoid_small_shm(overrides *env)
+static void avoid_small_shm(rondel_overrides *env)
 {
     static const char *const parameters[] = {
         OMPI_PREFIX "btl_vader_backing_directory",
         OMPI_PREFIX "btl_sm_backing_directory"};
     const char *folder = rondel__getenv("PMIX_SERVER_TMPDIR");
-    long ranks = rondel__launcher_local_size();
+    int ranks = rondel__launch_find().local_size;
     uint64_t wanted_mib = 32 * (uint64_t)(ranks ? ranks : 32);
     struct statvfs shm;
 
@@ -209,39 +169,49 @@ static void avoid_small_shm(overrides *env)
     if (!folder || access(folder, W_OK) != 0)
         folder = "/tmp";
     /* Version 5 has renamed it, and still takes the old name. */
-    override(env, parameters[0], folder);
+    rondel__override(env, parameters[0], folder);
 }
 
 /* A lone process needs no daemon, no ssh and no search for networks. And MPI
  * aborts if it finds the variables of a launcher that it cannot use. */
-static void configure_singleton(overrides *env)
+static void configure_singleton(rondel_overrides *env)
 {
     static const char *const launcher_variables[] = {
         "SLURM_NODELIST", "PMIX_NAMESPACE", "PMIX_RANK", "PMIX_VERSION",
         "PRTE_LAUNCHED"};
 
-    set_default(env, OMPI_PREFIX "ess_singleton_isolated", "1");
-    set_default(env, OMPI_PREFIX "pml", "ob1");
-    set_default(env, OMPI_PREFIX "btl", "self");
+    rondel__override_if_unset(env, OMPI_PREFIX "ess_singleton_isolated", "1");
+    rondel__override_if_unset(env, OMPI_PREFIX "pml", "ob1");
+    rondel__override_if_unset(env, OMPI_PREFIX "btl", "self");
     for (size_t i = 0; i < RONDEL_COUNT_OF(launcher_variables); i++)
-        override(env, launcher_variables[i], NULL);
+        rondel__override(env, launcher_variables[i], NULL);
 }
 
-int rondel__mpi_init(void)
+bool rondel__mpi_is_singleton(const rondel_mpi_abi *mpi)
 {
-    overrides env = {0};
-    int level, code;
+    if (rondel__getenv("ALPS_APP_PE"))
+        return false;
+    if (mpi->is_open_mpi) /* Version 4 may have been built for Slurm's PMI. */
+        return !rondel__getenv("PMIX_RANK") &&
+               (!rondel__getenv("PMI_RANK") || rondel__launch_find().size == 1);
+    if (rondel__getenv("PMI_RANK") || rondel__getenv("PMI_PORT"))
+        return false;
+    return rondel__getenv("OMPI_COMM_WORLD_RANK") ||
+           !(rondel__getenv("PMIX_RANK") || rondel__getenv("SLURM_STEP_ID"));
+}
 
-    if (rondel__launcher_is_absent()) {
+rondel_status rondel__mpi_init(const rondel_mpi_abi *mpi, const char *interface)
+{
+    rondel_overrides env = {0};
+    rondel_status status;
+
+    if (rondel__mpi_is_singleton(mpi)) {
         configure_singleton(&env);
     } else {
-        choose_interfaces(&env);
+        choose_interfaces(&env, interface);
         avoid_small_shm(&env);
     }
-    code = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
-    for (size_t i = 0; i < env.count; i++) {
-        put_variable(env.saved[i].name, env.saved[i].before);
-        free(env.saved[i].before);
-    }
-    return code;
+    status = mpi->init();
+    rondel__overrides_undo(&env);
+    return status;
 }

@@ -11,8 +11,8 @@
 #ifndef RONDEL_CORE_NET_BOOTSTRAP_H
 #define RONDEL_CORE_NET_BOOTSTRAP_H
 
-#include "core/mpi/comm.h"
 #include "core/net/placement.h"
+#include "core/transport/comm.h"
 #include "core/util/status.h"
 
 #include <pthread.h>

@@ -3,7 +3,7 @@
 #ifndef RONDEL_CORE_NET_SEND_QUEUE_H
 #define RONDEL_CORE_NET_SEND_QUEUE_H
 
-#include "core/mpi/comm.h"
+#include "core/transport/comm.h"
 
 #include <sys/queue.h>
 

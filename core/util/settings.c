@@ -28,6 +28,7 @@ static const char *const simd_choices[] = {"auto",   "generic", "avx2",
                                            "avx512", "neon",    NULL};
 static const char *const gpu_choices[] = {"auto", "nccl", "ipc", "staged",
                                           NULL};
+static const char *const transport_choices[] = {"auto", "mpi", "ucx", NULL};
 static const char *const log_choices[] = {"error", "warning", "info", NULL};
 
 static const setting table[] = {
@@ -50,6 +51,14 @@ static const setting table[] = {
      .choices = log_choices,
      .help = "The messages that go to standard error. `info` also prints the "
              "data path."},
+    {.env = "RONDEL_TRANSPORT",
+     .kind = CHOICE,
+     .offset = FIELD(transport),
+     .preset = "auto",
+     .choices = transport_choices,
+     .same_on_all_ranks = true,
+     .help = "The library that carries [messages](hosts.md#transports). `auto` "
+             "is MPI under its own launchers, and UCX under all others."},
     {.env = "RONDEL_INTERFACE",
      .kind = TEXT,
      .offset = FIELD(interface),
@@ -136,7 +145,7 @@ static const setting table[] = {
      .preset = "1",
      .same_on_all_ranks = true,
      .help = "Whether ranks on one host use shared memory. With 0, "
-             "everything goes over MPI."},
+             "everything goes in messages."},
     {.env = "RONDEL_SIMD",
      .kind = CHOICE,
      .offset = FIELD(simd),
@@ -325,14 +334,51 @@ static short_text format_accepted(const setting *entry)
     return out;
 }
 
-rondel_status rondel__settings_read(rondel_settings *settings)
+static bool is_setting(const char *name, size_t length)
 {
-    rondel_status status = RONDEL_OK;
+    for (size_t i = 0; i < RONDEL_COUNT_OF(table); i++)
+        if (strlen(table[i].env) == length &&
+            memcmp(table[i].env, name, length) == 0)
+            return true;
+    return false;
+}
+
+static rondel_status check_given(const char *const *given)
+{
+    for (; given && *given; given++) {
+        size_t length = strcspn(*given, "=");
+
+        if (!(*given)[length] || !is_setting(*given, length))
+            return rondel__fail(
+                RONDEL_ERR_SETTING,
+                "the settings have \"%.*s\", but each must be a "
+                "setting's name, \"=\" and its value",
+                (int)rondel__min(length, 200), *given);
+    }
+    return RONDEL_OK;
+}
+
+/* As in the environment, an empty value means the default. */
+static const char *find_value(const char *name, const char *const *given)
+{
+    const char *value = rondel__getenv(name);
+    size_t length = strlen(name);
+
+    for (; given && *given; given++)
+        if (strncmp(*given, name, length) == 0 && (*given)[length] == '=')
+            value = *given + length + 1;
+    return value && *value ? value : NULL;
+}
+
+rondel_status rondel__settings_read(rondel_settings *settings,
+                                    const char *const *given)
+{
+    rondel_status status = check_given(given);
 
     memset(settings, 0, sizeof *settings);
     for (size_t i = 0; i < RONDEL_COUNT_OF(table); i++) {
         const setting *entry = &table[i];
-        const char *text = rondel__getenv(entry->env);
+        const char *text = find_value(entry->env, given);
 
         store(entry, entry->preset, settings);
         if (text && !store(entry, text, settings) && status == RONDEL_OK)
@@ -364,15 +410,6 @@ rondel_status rondel__settings_compare(const rondel_settings *mine,
                 format_value(entry, there).text, entry->env);
     }
     return RONDEL_OK;
-}
-
-static bool is_setting(const char *name, size_t length)
-{
-    for (size_t i = 0; i < RONDEL_COUNT_OF(table); i++)
-        if (strlen(table[i].env) == length &&
-            memcmp(table[i].env, name, length) == 0)
-            return true;
-    return false;
 }
 
 #ifndef __GLIBC__

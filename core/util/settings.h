@@ -26,6 +26,12 @@ typedef enum rondel_gpu_choice {
     RONDEL_GPU_STAGED
 } rondel_gpu_choice;
 
+typedef enum rondel_transport_choice {
+    RONDEL_TRANSPORT_AUTO,
+    RONDEL_TRANSPORT_MPI,
+    RONDEL_TRANSPORT_UCX
+} rondel_transport_choice;
+
 /* Numbers, switches and choices are all uint64_t, so one table parses them. */
 typedef struct rondel_settings {
     uint64_t fusion_bytes;
@@ -41,6 +47,7 @@ typedef struct rondel_settings {
     uint64_t timeout_seconds; /* 0: never */
     uint64_t start_seconds;   /* 0: never */
     uint64_t shutdown_seconds;
+    uint64_t transport; /* rondel_transport_choice */
     uint64_t shm;
     uint64_t portable;
     uint64_t simd;      /* rondel_simd */
@@ -58,8 +65,11 @@ static inline uint64_t rondel__limit_ns(uint64_t seconds)
     return seconds ? seconds * RONDEL_SECOND : RONDEL_NEVER;
 }
 
-/* On failure, the settings that could not be read hold their defaults. */
-rondel_status rondel__settings_read(rondel_settings *settings);
+/* `given` is NULL, or a list of "NAME=value" that ends with NULL and overrides
+ * the environment. On failure, the settings that could not be read hold their
+ * defaults. */
+rondel_status rondel__settings_read(rondel_settings *settings,
+                                    const char *const *given);
 
 /* Fail if a setting that all ranks must share differs from rank 0's. */
 rondel_status rondel__settings_compare(const rondel_settings *mine,

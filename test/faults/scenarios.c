@@ -4,7 +4,7 @@
  * which they collect in the file $JOB_LOG.
  */
 #include "coordinator/api/engine.h"
-#include "core/mpi/exit_order.h"
+#include "core/exit/exit_order.h"
 #include "core/rondel.h"
 #include "test/support/wait.h"
 

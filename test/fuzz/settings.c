@@ -47,7 +47,7 @@ static void prepare(void)
     list_variables();
     for (size_t i = 0; i < host.count; i++)
         unsetenv(host.names[i]);
-    REQUIRE(!rondel__settings_read(&host.defaults));
+    REQUIRE(!rondel__settings_read(&host.defaults, NULL));
     REQUIRE(!rondel__topology_open(&host.topology));
     REQUIRE(getifaddrs(&host.interfaces) == 0);
 }
@@ -119,7 +119,7 @@ static void check_texts(const rondel_settings *read)
 static void read_settings(void)
 {
     rondel_settings read;
-    rondel_status status = rondel__settings_read(&read);
+    rondel_status status = rondel__settings_read(&read, NULL);
 
     check_refusal(status, ", but must be ");
     *(status == RONDEL_OK ? &reached.accepted : &reached.refused) = true;

@@ -67,7 +67,7 @@ static void check_path(const job *j, const int *hosts)
     one_host = local_size == world_size;
     CHECK((sharing && (one_host || local_size > 1)) ==
                   (strstr(description, "shared memory") != NULL) &&
-              (sharing && one_host) == !strstr(description, "MPI"),
+              (sharing && one_host) == !strstr(description, "point-to-point"),
           "%s: the path is \"%s\"", j->label, description);
 }
 

@@ -1,6 +1,5 @@
 /* The bootstrap without an engine. bootstrap.sh runs it on enough ranks to give
  * the start-up tree inner nodes. */
-#include "core/mpi/native.h"
 #include "core/mpi/runtime.h"
 #include "core/net/job.h"
 #include "test/support/suite.h"
@@ -110,11 +109,12 @@ int main(int argc, char **argv)
         TEST(a_send_with_no_memory_ends_with_its_wait),
         TEST(an_abandoned_key_stays_failed_and_spares_the_others),
         {0}};
+    const rondel_mpi_abi *mpi;
     rondel_comm world;
     int result;
 
-    REQUIRE(rondel__runtime_start() == RONDEL_OK);
-    world = rondel__mpi_wrap(MPI_COMM_WORLD);
+    REQUIRE(rondel__runtime_start("", &mpi) == RONDEL_OK);
+    world = mpi->world();
     rank = world.rank;
     REQUIRE(world.size == RANKS && rondel__job_open(&job, &world) == RONDEL_OK);
     REQUIRE(rondel__job_place(&job, rank % 2 ? "odd" : "even") == RONDEL_OK);

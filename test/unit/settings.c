@@ -12,7 +12,7 @@ static rondel_status read_with(const char *name, const char *value,
     rondel_status status;
 
     setenv(name, value, 1);
-    status = rondel__settings_read(settings);
+    status = rondel__settings_read(settings, NULL);
     unsetenv(name);
     return status;
 }

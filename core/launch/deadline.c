@@ -1,7 +1,7 @@
-#include "core/mpi/deadline.h"
+#include "core/launch/deadline.h"
 
 #include "core/host/host.h"
-#include "core/mpi/launcher.h"
+#include "core/launch/launcher.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -66,7 +66,7 @@ static uint64_t time_to_warn(const rondel_deadline *self)
  * suspect counts from its own arrival, which may be late. */
 static uint64_t time_to_fail(const rondel_deadline *self)
 {
-    if (self->limit_ns == RONDEL_NEVER)
+    if (self->limit_ns == RONDEL_NEVER || !self->ends_process)
         return RONDEL_NEVER;
     return (self->defers ? 2 : 1) * self->limit_ns +
            (turn(self) ? 3 : 1) * RONDEL_SECOND;
@@ -81,16 +81,18 @@ static void *run_thread(void *arg)
     for (; !self->timer.stopping;
          rondel__timer_sleep(&self->timer, PERIOD_NS)) {
         uint64_t now_ns = rondel__timer_now(&self->timer);
+        rondel_log log = {(rondel_log_level)self->settings.log_level,
+                          self->log_rank};
 
         if (now_ns >= exit_ns)
             _exit(EXIT_FAILURE);
         if (!warned && now_ns >= time_to_warn(self)) {
-            rondel__log(&self->log, RONDEL_LOG_WARNING, "%s",
+            rondel__log(&log, RONDEL_LOG_WARNING, "%s",
                         describe_wait(self, false));
             warned = true;
         }
         if (exit_ns == RONDEL_NEVER && now_ns >= time_to_fail(self)) {
-            rondel__log(&self->log, RONDEL_LOG_ERROR, "%s",
+            rondel__log(&log, RONDEL_LOG_ERROR, "%s",
                         describe_wait(self, true));
             exit_ns = now_ns + RONDEL_SECOND / 2;
         }
@@ -116,18 +118,20 @@ static void set_limits(rondel_deadline *self)
         self->warn_ns, rondel__min(self->limit_ns / 2, 60 * RONDEL_SECOND));
 }
 
-/* A bad setting is reported later, and has its default until then. */
-void rondel__deadline_start(rondel_deadline *self, rondel_phase phase)
+void rondel__deadline_start(rondel_deadline *self, rondel_phase phase,
+                            const rondel_settings *settings)
 {
+    rondel_launch launch = rondel__launch_find();
+
     memset(self, 0, sizeof *self);
     self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     self->phase = phase;
-    self->stage = phase == RONDEL_STARTING ? "MPI_Init" : "MPI_Finalize";
-    rondel__settings_read(&self->settings);
+    self->stage = phase == RONDEL_STARTING ? "start-up" : "MPI_Finalize";
+    self->ends_process = phase == RONDEL_EXITING;
+    self->settings = *settings;
     set_limits(self);
-    self->local_rank = rondel__launcher_local_rank();
-    self->log = (rondel_log){(rondel_log_level)self->settings.log_level,
-                             rondel__launcher_rank()};
+    self->local_rank = launch.local_rank;
+    self->log_rank = launch.rank;
     rondel__timer_start(&self->timer,
                         rondel__os_select(self->settings.portable),
                         "rondel-deadline", run_thread, self);

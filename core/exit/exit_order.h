@@ -7,10 +7,10 @@
  * rank 0. The leader waits until the others have run their exit handlers, and
  * they wait for it to exit first. A rank that is not exiting is not waited for.
  */
-#ifndef RONDEL_CORE_MPI_EXIT_ORDER_H
-#define RONDEL_CORE_MPI_EXIT_ORDER_H
+#ifndef RONDEL_CORE_EXIT_EXIT_ORDER_H
+#define RONDEL_CORE_EXIT_EXIT_ORDER_H
 
-#include "core/mpi/comm.h"
+#include "core/transport/comm.h"
 #include "core/util/settings.h"
 
 /* Call this when an engine has started. It takes the communicator over, in
@@ -18,7 +18,7 @@
 void rondel__exit_order_open(const void *engine, const rondel_comm *comm,
                              const rondel_settings *settings);
 
-/* Forget the last engine, and make no more calls to MPI for it. */
+/* Forget the last engine, and make no more calls to its transport. */
 void rondel__exit_order_close(void);
 
 /* The engine's world group has ended. Only the first rank that is set counts.

@@ -1,4 +1,4 @@
-#include "core/mpi/launcher.h"
+#include "core/launch/launcher.h"
 
 #include "core/containers/hash.h"
 #include "core/util/settings.h"
@@ -9,7 +9,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <mpi.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -19,7 +18,6 @@ typedef struct launcher {
     const char *rank;   /* the variable that it sets in each process */
     const char *size;   /* the variable with the number of processes */
     const char *unless; /* if this is set, only rank 0 is in use */
-    const char *advice;
 } launcher;
 
 enum { TORCHRUN, OPEN_MPI_MPIRUN, PMI, BY_HAND, SRUN };
@@ -29,15 +27,12 @@ enum { TORCHRUN, OPEN_MPI_MPIRUN, PMI, BY_HAND, SRUN };
  * script is one process, whatever its SLURM_NTASKS or WORLD_SIZE. An image may
  * come with a WORLD_SIZE of 1, which says nothing. */
 static const launcher launchers[] = {
-    [TORCHRUN] = {"torchrun", "TORCHELASTIC_RUN_ID", "WORLD_SIZE", NULL,
-                  "; rondel run also takes --nproc-per-node and a script"},
-    [OPEN_MPI_MPIRUN] = {"another MPI's launcher", "OMPI_COMM_WORLD_RANK",
-                         "OMPI_COMM_WORLD_SIZE", NULL, ""},
-    [PMI] = {"another MPI's launcher", "PMI_RANK", "PMI_SIZE", NULL, ""},
-    [BY_HAND] = {"a launcher that is not MPI's", "RANK", "WORLD_SIZE", NULL,
-                 "; if it is meant to run alone, unset RANK and WORLD_SIZE"},
-    [SRUN] = {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_PTY_PORT",
-              ", or give srun a --mpi= that the library speaks, such as pmix"},
+    [TORCHRUN] = {"torchrun", "TORCHELASTIC_RUN_ID", "WORLD_SIZE", NULL},
+    [OPEN_MPI_MPIRUN] = {"Open MPI's launcher", "OMPI_COMM_WORLD_RANK",
+                         "OMPI_COMM_WORLD_SIZE", NULL},
+    [PMI] = {"a launcher that speaks PMI", "PMI_RANK", "PMI_SIZE", NULL},
+    [BY_HAND] = {"a launcher that is not MPI's", "RANK", "WORLD_SIZE", NULL},
+    [SRUN] = {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_PTY_PORT"},
 };
 
 static long number_in(const char *variable)
@@ -68,64 +63,18 @@ static const launcher *find_launcher(void)
     return NULL;
 }
 
-bool rondel__launcher_is_absent(void)
+static const char *first_set(const char *const *variables)
 {
-    const launcher *found = find_launcher();
-
-    if (rondel__getenv("ALPS_APP_PE"))
-        return false;
-#ifdef OPEN_MPI
-    if (rondel__getenv("PMIX_RANK"))
-        return false;
-    /* Version 4 may have been built for Slurm's PMI. */
-    return !rondel__getenv("PMI_RANK") || (found && size_of(found) == 1);
-#else
-    if (rondel__getenv("PMI_RANK") || rondel__getenv("PMI_PORT"))
-        return false;
-    return found == &launchers[OPEN_MPI_MPIRUN] ||
-           !(rondel__getenv("PMIX_RANK") || rondel__getenv("SLURM_STEP_ID"));
-#endif
+    while (*variables && !rondel__getenv(*variables))
+        variables++;
+    return *variables;
 }
 
-long rondel__launcher_local_size(void)
+static int first_number(const char *const *variables)
 {
-    return number_in("OMPI_COMM_WORLD_LOCAL_SIZE");
-}
+    const char *variable = first_set(variables);
 
-int rondel__launcher_rank(void)
-{
-    const launcher *found = find_launcher();
-
-    return found ? (int)number_in(found->rank) : 0;
-}
-
-int rondel__launcher_local_rank(void)
-{
-    static const char *const variables[] = {"OMPI_COMM_WORLD_LOCAL_RANK",
-                                            "MPI_LOCALRANKID", "SLURM_LOCALID"};
-
-    for (size_t i = 0; i < RONDEL_COUNT_OF(variables); i++)
-        if (rondel__getenv(variables[i]))
-            return (int)number_in(variables[i]);
-    return 0;
-}
-
-static rondel_status refuse(const launcher *found)
-{
-    char library[MPI_MAX_LIBRARY_VERSION_STRING] = "";
-    int length;
-
-    MPI_Get_library_version(library, &length);
-    library[strcspn(library, ",\n")] = '\0';
-    for (char *tab = library; (tab = strchr(tab, '\t'));)
-        *tab = ' ';
-    return rondel__fail(
-        RONDEL_ERR_MPI,
-        "this process is one of %ld started by %s (%s=%ld), which Rondel's "
-        "MPI library (%s) cannot connect, so each would train alone: start "
-        "the job with \"rondel run -n %ld COMMAND\" or that library's mpirun%s",
-        size_of(found), found->name, found->size, size_of(found), library,
-        size_of(found), found->advice);
+    return variable ? (int)number_in(variable) : 0;
 }
 
 /* Whether torchrun's variables only repeat what that launcher has set. */
@@ -138,21 +87,43 @@ static bool repeats(int index)
 }
 
 /* Under mpirun or srun, torchrun's workers all inherit one MPI rank. */
-rondel_status rondel__launcher_check_early(void)
+static rondel_launch_kind kind_of(int size)
 {
-    if (size_of(&launchers[TORCHRUN]) <= 1 || repeats(OPEN_MPI_MPIRUN) ||
-        repeats(PMI) || repeats(SRUN))
-        return RONDEL_OK;
-    return refuse(&launchers[TORCHRUN]);
+    static const char *const marks[] = {"PMIX_RANK",   "PMI_RANK",
+                                        "PMI_PORT",    "OMPI_COMM_WORLD_RANK",
+                                        "ALPS_APP_PE", NULL};
+
+    if (first_set(marks) &&
+        (size_of(&launchers[TORCHRUN]) <= 1 || repeats(OPEN_MPI_MPIRUN) ||
+         repeats(PMI) || repeats(SRUN)))
+        return RONDEL_LAUNCH_MPI;
+    return size > 1 ? RONDEL_LAUNCH_OTHER : RONDEL_LAUNCH_ALONE;
 }
 
-rondel_status rondel__launcher_check_world(void)
+rondel_launch rondel__launch_find(void)
 {
+    static const char *const local_ranks[] = {"OMPI_COMM_WORLD_LOCAL_RANK",
+                                              "MPI_LOCALRANKID", "LOCAL_RANK",
+                                              "SLURM_LOCALID", NULL};
+    static const char *const local_sizes[] = {"OMPI_COMM_WORLD_LOCAL_SIZE",
+                                              "MPI_LOCALNRANKS",
+                                              "LOCAL_WORLD_SIZE", NULL};
     const launcher *found = find_launcher();
-    int size;
+    rondel_launch launch = {.name = "",
+                            .size_variable = "",
+                            .size = 1,
+                            .local_rank = first_number(local_ranks),
+                            .local_size = first_number(local_sizes)};
 
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
-    return size == 1 && found && size_of(found) > 1 ? refuse(found) : RONDEL_OK;
+    if (found) {
+        launch.name = found->name;
+        launch.size_variable = found->size;
+        launch.rank = (int)number_in(
+            found == &launchers[TORCHRUN] ? "RANK" : found->rank);
+        launch.size = (int)size_of(found);
+    }
+    launch.kind = kind_of(launch.size);
+    return launch;
 }
 
 /* ---- Claiming the rank ---- */
@@ -209,10 +180,10 @@ static rondel_status refuse_child(void)
         "place: start Rondel only in the rank itself (in Python, under `if "
         "__name__ == \"__main__\":`), or give the child a job of its own with "
         "\"rondel run -n 1 COMMAND\"",
-        rondel__launcher_rank());
+        rondel__launch_find().rank);
 }
 
-rondel_status rondel__launcher_claim_rank(void)
+rondel_status rondel__launch_claim_rank(void)
 {
     const char *pmi_fd = rondel__getenv("PMI_FD");
     const char *mark = rondel__getenv(MARK);
@@ -221,8 +192,6 @@ rondel_status rondel__launcher_claim_rank(void)
     char identity[17];
     uint64_t hash;
 
-    if (rondel__launcher_is_absent())
-        return RONDEL_OK;
     /* Most ways to start a child close the socket to MPICH's launcher. */
     if (pmi_fd &&
         (fstat(fd, &pmi_socket) != 0 || !S_ISSOCK(pmi_socket.st_mode)))

@@ -1,4 +1,4 @@
-#include "core/mpi/exit_order.h"
+#include "core/exit/exit_order.h"
 
 #include "core/os/thread.h"
 #include "core/util/clock.h"
@@ -146,6 +146,7 @@ static bool follow(exit_state *self, uint64_t now_ns)
         self->sent_finished = true;
     }
     return !self->released &&
+           rondel__comm_find_lost(&order.comm, self->leader) < 0 &&
            now_ns - self->since_ns <
                (self->held || order.world_ended ? SILENCE_NS : discovery_ns());
 }
@@ -164,7 +165,7 @@ static bool step(exit_state *self, uint64_t now_ns)
 }
 
 /* The exiting thread waits only while this one renews `wait_until_ns`. This one
- * must end first, since MPI's own libraries are torn down next. */
+ * must end first, since the transport's libraries are torn down next. */
 static void *run_thread(void *unused)
 {
     exit_state self = {.leader = -1};
@@ -237,7 +238,9 @@ void rondel__exit_order_release(void)
 
 static void forget_engine(void)
 {
-    rondel__comm_close(&order.comm);
+    if (order.owner == getpid())
+        rondel__comm_close(&order.comm);
+    order.comm.size = 0;
     order.engine = NULL;
     order.owner = 0;
 }

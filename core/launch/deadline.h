@@ -1,13 +1,13 @@
 /*
- * A deadline for calls that block inside MPI, at start-up and at exit. They
- * cannot be interrupted, so a thread reports what is stuck and ends the
+ * A deadline for start-up and for the exit. A thread warns of a long wait.
+ * Calls that block inside MPI cannot be interrupted, so there it also ends the
  * process.
  *
  * The ranks cannot agree here on which of them reports. One that can name a
  * missing rank goes first, and the others follow in order of their local rank.
  */
-#ifndef RONDEL_CORE_MPI_DEADLINE_H
-#define RONDEL_CORE_MPI_DEADLINE_H
+#ifndef RONDEL_CORE_LAUNCH_DEADLINE_H
+#define RONDEL_CORE_LAUNCH_DEADLINE_H
 
 #include "core/os/thread.h"
 #include "core/util/settings.h"
@@ -19,17 +19,19 @@ typedef struct rondel_deadline {
     rondel_phase phase;
     _Atomic(const char *) stage;   /* the call that may be stuck */
     uint64_t warn_ns, limit_ns;    /* either may be RONDEL_NEVER */
+    atomic_bool ends_process;      /* since the wait cannot be interrupted */
     _Atomic(const char *) suspect; /* the missing rank, or NULL */
     atomic_bool defers;            /* to a rank that has a suspect */
     pthread_mutex_t lock;          /* guards `cause` */
     char cause[400];
     int local_rank;
-    rondel_log log;
+    atomic_int log_rank;
     rondel_settings settings;
 } rondel_deadline;
 
 /* If no thread can be started, there is no deadline. */
-void rondel__deadline_start(rondel_deadline *self, rondel_phase phase);
+void rondel__deadline_start(rondel_deadline *self, rondel_phase phase,
+                            const rondel_settings *settings);
 void rondel__deadline_stop(rondel_deadline *self);
 
 /* Name a rank that is missing. The text is borrowed until the deadline stops.
@@ -40,8 +42,8 @@ void rondel__deadline_blame(rondel_deadline *self, const char *suspect);
 void rondel__deadline_explain(rondel_deadline *self, const char *format, ...)
     RONDEL_PRINTF(2, 3);
 
-/* For a wait that can be interrupted: RONDEL_OK until the deadline. The caller
- * then has a second to stop the deadline before the process is ended. */
+/* For a wait that can be interrupted: RONDEL_OK until the deadline. If that
+ * ends the process, the caller then has a second to stop it. */
 rondel_status rondel__deadline_check(rondel_deadline *self);
 
 #endif

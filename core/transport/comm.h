@@ -1,7 +1,6 @@
 /*
  * The message layer: tagged bytes between the ranks of a communicator. Once an
- * engine has started, nothing else calls the transport, and this header names
- * none of the transport's types.
+ * engine has started, nothing else calls the transport, which is MPI or UCX.
  *
  * Any thread may call these functions, but a request belongs to one thread at a
  * time. Messages with the same sender, receiver and tag match in order. A
@@ -10,9 +9,12 @@
  * The transport may use a request's buffer until the request completes, which
  * after a fault may be never. So pass only buffers that the engine can afford
  * to leak, and never a caller's tensor.
+ *
+ * The loss of a peer fails no request: sends to it complete, and receives from
+ * it do not. It is for the watchdog to find the loss, and to name it.
  */
-#ifndef RONDEL_CORE_MPI_COMM_H
-#define RONDEL_CORE_MPI_COMM_H
+#ifndef RONDEL_CORE_TRANSPORT_COMM_H
+#define RONDEL_CORE_TRANSPORT_COMM_H
 
 #include "core/rondel.h"
 
@@ -24,14 +26,16 @@ enum {
     RONDEL_MOST_TESTED = 64 /* requests in one rondel__comm_test_some() */
 };
 
+typedef struct rondel_transport rondel_transport;
+
 /* A zeroed communicator is closed. */
 typedef struct rondel_comm {
+    const rondel_transport *transport;
+    void *state;     /* the transport's, and shared with all duplicates */
     uint64_t handle; /* the transport's */
     int rank, size;
     int launcher_rank; /* among all the processes that the launcher started */
-    /* Set this if messages may still be on their way. MPI would deliver them to
-     * the next communicator with the same context, so it is then not freed. */
-    atomic_bool dirty;
+    atomic_bool dirty; /* Set this if messages may still be on their way. */
 } rondel_comm;
 
 typedef struct rondel_envelope {
@@ -59,6 +63,16 @@ rondel_status rondel__comm_node_leader(const rondel_comm *comm,
 
 /* Closing a closed communicator does nothing. */
 void rondel__comm_close(rondel_comm *comm);
+
+/* The library and, if it tells, the fabric: "UCX 1.13.1, tcp on eth0". */
+void rondel__comm_describe(const rondel_comm *comm, char *text,
+                           size_t capacity);
+
+/* Return the rank if the connection to it has broken, and otherwise -1.
+ * Whatever it had sent has then arrived. RONDEL_ANY finds the first that was
+ * lost among those connected. Under MPI no rank is lost, as the launcher ends
+ * the job. */
+int rondel__comm_find_lost(const rondel_comm *comm, int rank);
 
 /* ---- Starting requests. One that fails to start is inactive. ---- */
 
@@ -88,7 +102,7 @@ rondel_status rondel__comm_progress_and_probe(const rondel_comm *comm, int rank,
 
 /* Receive a message if there is one. It must be short enough to be sent
  * eagerly, and no other thread may be receiving with the same tag. */
-rondel_status rondel__comm_try_recv(const rondel_comm *comm, int rank, int tag,
+rondel_status rondel__comm_try_recv(rondel_comm *comm, int rank, int tag,
                                     void *data, size_t capacity,
                                     rondel_envelope *found);
 
@@ -97,6 +111,10 @@ rondel_status rondel__comm_test(rondel_comm_request *request);
 
 /* Returns RONDEL_OK if any active request has completed. */
 rondel_status rondel__comm_test_some(rondel_comm_request *requests, int count);
+
+/* Test a request, with growing sleeps, until it completes or the deadline. */
+rondel_status rondel__comm_wait(rondel_comm_request *request,
+                                uint64_t deadline_ns);
 
 /* ---- Giving requests up ---- */
 
