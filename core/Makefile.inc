@@ -25,12 +25,18 @@ libengine_la_SOURCES += \
 	core/exit/exit.c core/exit/exit.h \
 	core/exit/exit_order.c core/exit/exit_order.h
 
+# pip builds the loader and plug-ins in place of the sources that link MPI.
+mpi_plugin_sources = core/mpi/abi.c
+mpi_linked_sources = core/mpi/linked.c $(mpi_plugin_sources)
+mpi_loader_sources = core/mpi/loader.c core/mpi/search.c core/mpi/search.h
+EXTRA_DIST += $(mpi_loader_sources)
+
 libengine_la_SOURCES += \
-	core/mpi/abi.c core/mpi/abi.h \
+	$(mpi_linked_sources) \
+	core/mpi/abi.h \
 	core/mpi/connect.c core/mpi/connect.h \
 	core/mpi/exit_barrier.c core/mpi/exit_barrier.h \
 	core/mpi/library.h \
-	core/mpi/linked.c \
 	core/mpi/mpi_env.c core/mpi/mpi_env.h \
 	core/mpi/runtime.c core/mpi/runtime.h \
 	core/mpi/yields.c core/mpi/yields.h

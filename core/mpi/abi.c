@@ -90,9 +90,11 @@ static int on_attribute_deleted(MPI_Comm comm, int key, void *value,
     return MPI_SUCCESS;
 }
 
-#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40300000
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40300000 &&                \
+    !defined(RONDEL_MPI_PLUGIN)
 /* These versions may switch their locks off before they delete attributes, so
- * the application's call is caught through the profiling interface. */
+ * the application's call is caught through the profiling interface. A plug-in
+ * is loaded after MPI, which is too late for that. */
 RONDEL_API int MPI_Finalize(void)
 {
     void *symbol = dlsym(RTLD_NEXT, "MPI_Finalize");

@@ -212,7 +212,7 @@ rondel_status rondel__mpi_connect(rondel_scope scope, rondel_deadline *deadline,
 
     deadline->stage = "MPI_Init";
     deadline->ends_process = true;
-    status = rondel__runtime_start(deadline->settings.interface, &mpi);
+    status = rondel__runtime_start(&deadline->settings, &mpi);
     deadline->stage = "start-up";
     if (status != RONDEL_OK)
         return status;

@@ -5,8 +5,9 @@
 
 #include "core/mpi/abi.h"
 
-/* Load MPI if need be. It stays loaded, so all calls give the same table. */
-rondel_status rondel__mpi_load(const rondel_mpi_abi **mpi);
+/* Load MPI if need be. It stays loaded, so all calls give the same table.
+ * `named` is RONDEL_MPI_LIBRARY. */
+rondel_status rondel__mpi_load(const char *named, const rondel_mpi_abi **mpi);
 
 /* The same if the process has an MPI library already, and otherwise NULL. */
 const rondel_mpi_abi *rondel__mpi_loaded(void);

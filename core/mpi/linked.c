@@ -18,8 +18,9 @@ const rondel_mpi_abi *rondel__mpi_loaded(void)
     return linked;
 }
 
-rondel_status rondel__mpi_load(const rondel_mpi_abi **mpi)
+rondel_status rondel__mpi_load(const char *named, const rondel_mpi_abi **mpi)
 {
+    (void)named;
     *mpi = rondel__mpi_loaded();
     return RONDEL_OK;
 }

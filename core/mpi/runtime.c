@@ -158,10 +158,10 @@ static rondel_status check_running(const rondel_mpi_abi *mpi)
         "&provided), or let rondel_init() start it");
 }
 
-rondel_status rondel__runtime_start(const char *interface,
+rondel_status rondel__runtime_start(const rondel_settings *settings,
                                     const rondel_mpi_abi **mpi)
 {
-    rondel_status status = rondel__mpi_load(mpi);
+    rondel_status status = rondel__mpi_load(settings->mpi_library, mpi);
     rondel_mpi_state state;
 
     if (status != RONDEL_OK)
@@ -172,7 +172,7 @@ rondel_status rondel__runtime_start(const char *interface,
         status = rondel__fail(RONDEL_ERR_STATE,
                               "MPI has been finalized and cannot start again");
     else if (state == RONDEL_MPI_NOT_STARTED)
-        status = start_mpi(*mpi, interface);
+        status = start_mpi(*mpi, settings->interface);
     if (status == RONDEL_OK && !attached)
         status = attach(*mpi);
     pthread_mutex_unlock(&lock);

@@ -6,9 +6,8 @@
 #include "core/mpi/abi.h"
 
 /* Start MPI, or join an application that did. If Rondel started it, Rondel
- * finalizes it when the process exits with status 0. `interface` is
- * RONDEL_INTERFACE. */
-rondel_status rondel__runtime_start(const char *interface,
+ * finalizes it when the process exits with status 0. */
+rondel_status rondel__runtime_start(const rondel_settings *settings,
                                     const rondel_mpi_abi **mpi);
 
 bool rondel__runtime_started_mpi(void);

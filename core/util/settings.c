@@ -65,6 +65,12 @@ static const setting table[] = {
      .preset = "",
      .help = "The [interfaces](hosts.md#interfaces) for TCP between hosts, "
              "as names or CIDR networks with commas between them."},
+    {.env = "RONDEL_MPI_LIBRARY",
+     .kind = TEXT,
+     .offset = FIELD(mpi_library),
+     .preset = "",
+     .help = "The MPI library that the Python package loads, in place of "
+             "[the launcher's](getting-started.md#which-mpi-is-used)."},
     {.env = "RONDEL_FUSION_BYTES",
      .kind = BYTES,
      .offset = FIELD(fusion_bytes),

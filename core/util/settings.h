@@ -56,6 +56,7 @@ typedef struct rondel_settings {
     char dump_dir[RONDEL_SETTING_TEXT_BYTES];
     char host_id[RONDEL_SETTING_TEXT_BYTES];
     char interface[RONDEL_SETTING_TEXT_BYTES];
+    char mpi_library[RONDEL_SETTING_TEXT_BYTES];
     char timeline[RONDEL_SETTING_TEXT_BYTES];
 } rondel_settings;
 

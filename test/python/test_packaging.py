@@ -138,7 +138,7 @@ def test_the_wheel_and_configure_compile_alike(sdist, tmp_path):
         re.findall(r"(?<=/)(?:core|timeline|ops|coordinator)/\S+\.(?:c|ptx)(?= )", by_ninja)
     )
     assert any(source.startswith("ops/cpu/") for source in sources)
-    for source in sources:
+    for source in sources - {"core/mpi/loader.c", "core/mpi/search.c"}:  # Only pip builds these.
         ours = code_flags(source, by_ninja)
         assert "-ffp-contract=off" in ours or source.endswith(".ptx")
         assert ours == code_flags(source, by_make), source

@@ -113,7 +113,7 @@ int main(int argc, char **argv)
     rondel_comm world;
     int result;
 
-    REQUIRE(rondel__runtime_start("", &mpi) == RONDEL_OK);
+    REQUIRE(rondel__runtime_start(&(rondel_settings){0}, &mpi) == RONDEL_OK);
     world = mpi->world();
     rank = world.rank;
     REQUIRE(world.size == RANKS && rondel__job_open(&job, &world) == RONDEL_OK);

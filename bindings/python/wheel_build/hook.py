@@ -13,6 +13,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 sys.path.insert(0, str(Path(__file__).parent))
 
 import native
+from bundle import find_bundle
 
 
 class Hook(BuildHookInterface):  # type: ignore[type-arg]
@@ -25,5 +26,8 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
         else:
             for binary in native.build(folder):
                 build_data["force_include"][str(folder / binary)] = f"rondel/{binary}"
+            if bundle := find_bundle():
+                dist_info = f"rondel-{self.metadata.version}.dist-info"
+                build_data["force_include"].update(bundle.files(dist_info))
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
         build_data.update(pure_python=False, tag=f"cp310-abi3-{platform}")

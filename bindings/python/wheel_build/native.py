@@ -10,9 +10,10 @@ from pathlib import Path
 import ninja
 import sources
 import toolchain
+from bundle import find_bundle
 from ninja.ninja_syntax import Writer, escape
 from sources import ROOT, literal
-from toolchain import Cuda, setting
+from toolchain import Cuda, Mpi, setting
 
 PACKAGE = ROOT / "bindings/python/rondel"
 KERNELS = ROOT / "ops/cuda/kernels"
@@ -23,6 +24,8 @@ ORIGIN = "@loader_path" if MACOS else "$ORIGIN"
 # The library has its own name, so that an installed librondel is never loaded in its place.
 ENGINE_NAME = "librondel-python.so"
 ENGINE = f"_lib/{ENGINE_NAME}"
+# A module may leave symbols undefined, and finds them in the process that loads it.
+MODULE = ["-bundle", "-undefined", "dynamic_lookup"] if MACOS else ["-shared"]
 
 
 def shell(words: list[str]) -> str:
@@ -39,6 +42,7 @@ class Rules:
         self.compiler = compiler
         writer.rule("compile", "$tool -MMD -MF $out.d -c $in -o $out", depfile="$out.d", deps="gcc")
         writer.rule("link", "$tool $in -o $out $flags")
+        writer.rule("print", "printf '%s\\n' $line >$out")
 
     def compile_command(self) -> list[str]:
         return [
@@ -53,9 +57,9 @@ class Rules:
         self.writer.build(target, "compile", str(source), variables={"tool": tool})
         return target
 
-    def objects(self, variable: str, cflags: list[str]) -> list[str]:
+    def objects(self, variable: str, cflags: list[str], folder: str = "objects") -> list[str]:
         return [
-            self.compile(ROOT / name, f"objects/{name}.o", cflags)
+            self.compile(ROOT / name, f"{folder}/{name}.o", cflags)
             for name in self.variables[variable]
             if name.endswith(".c")
         ]
@@ -72,12 +76,23 @@ class Rules:
 
     def link(self, binary: str, objects: list[str], flags: list[str]) -> None:
         flags = [*flags, *setting("LDFLAGS"), "-pthread", "-lm", "-ldl"]
-        if binary != ENGINE:
-            folder = os.path.relpath(Path(ENGINE).parent, Path(binary).parent)
-            objects, flags = [*objects, ENGINE], [f"-Wl,-rpath,{ORIGIN}/{folder}", *flags]
         variables = {"tool": shell(self.compiler), "flags": shell(flags)}
         self.writer.build(binary, "link", objects, variables=variables)
         self.binaries.append(binary)
+
+    def link_to_engine(self, binary: str, objects: list[str], flags: list[str]) -> None:
+        folder = os.path.relpath(Path(ENGINE).parent, Path(binary).parent)
+        self.link(binary, [*objects, ENGINE], [f"-Wl,-rpath,{ORIGIN}/{folder}", *flags])
+
+    def plugins(self, mpi: Mpi) -> None:
+        """Build the engine's plug-in and the bench's, which core/mpi/loader.c describes."""
+        cflags, folder = [*mpi.cflags, "-DRONDEL_MPI_PLUGIN"], f"objects-{mpi.abi}"
+        for part, variable in ("mpi", "mpi_plugin_sources"), ("bench", "bench_mpi_sources"):
+            self.link(f"_lib/{part}/{mpi.abi}.so", self.objects(variable, cflags, folder), MODULE)
+        if mpi.file:
+            record = f"_lib/mpi/{mpi.abi}.path"
+            self.writer.build(record, "print", variables={"line": shell([str(mpi.file)])})
+            self.binaries.append(record)
 
 
 def engine_link_flags() -> list[str]:
@@ -89,27 +104,30 @@ def engine_link_flags() -> list[str]:
 def write_rules(writer: Writer) -> list[str]:
     compiler = toolchain.find_compiler()
     python = toolchain.find_python()
-    mpi = toolchain.find_mpi(compiler)
-    hwloc = toolchain.find_hwloc(compiler, mpi)
+    bundle = find_bundle()
+    mpis = bundle.mpis() if bundle else toolchain.find_mpi(compiler)
+    hwloc = bundle.hwloc() if bundle else toolchain.find_hwloc(compiler, mpis)
     cuda = toolchain.find_cuda()
     rules = Rules(writer, compiler, cuda)
 
-    cflags = [*mpi.cflags, *hwloc.cflags, WITHOUT_CUDA_H]
+    cflags = [*hwloc.cflags, WITHOUT_CUDA_H]
     engine = rules.objects("libengine_la_SOURCES", cflags) + rules.objects("process_sources", [])
+    engine += rules.objects("mpi_loader_sources", [])
     if cuda:
         engine.append(rules.gpu_image(cuda))
-    rules.link(ENGINE, engine, engine_link_flags() + mpi.libs + hwloc.libs)
+    rules.link(ENGINE, engine, engine_link_flags() + hwloc.libs)
+    for mpi in mpis:
+        rules.plugins(mpi)
 
     bench = rules.objects("bench_sources", [])
-    bench.append(rules.compile(ROOT / "bench/mpi/rival.c", "objects/rival.o", mpi.cflags))
-    rules.link("_lib/rondel-bench", bench, mpi.libs)
+    bench.append(rules.compile(ROOT / "bench/mpi/loader.c", "objects/bench/mpi/loader.c.o", []))
+    rules.link_to_engine("_lib/rondel-bench", bench, [])
 
-    module = ["-bundle", "-undefined", "dynamic_lookup"] if MACOS else ["-shared"]
-    cflags = [*python, *mpi.cflags, *(["-DRONDEL_WITH_CUDA"] if cuda else [])]
-    rules.link(
-        "_core.abi3.so", rules.objects("python_extension_sources", cflags), module + mpi.libs
-    )
-    rules.link("tensorflow/_ops.so", rules.objects("tensorflow_op_sources", []), module)
+    cflags = [*python, *(["-DRONDEL_WITH_CUDA"] if cuda else [])]
+    cflags += mpis[0].cflags
+    flags = [*MODULE, str(mpis[0].file), f"-Wl,-rpath,{mpis[0].file.parent}"]  # type: ignore[union-attr]
+    rules.link_to_engine("_core.abi3.so", rules.objects("python_extension_sources", cflags), flags)
+    rules.link_to_engine("tensorflow/_ops.so", rules.objects("tensorflow_op_sources", []), MODULE)
     return rules.binaries
 
 
@@ -126,9 +144,11 @@ def build(folder: Path) -> list[str]:
 
 
 def build_in_place(folder: Path) -> None:
-    for binary in build(folder):
+    binaries = build(folder)
+    shutil.rmtree(PACKAGE / "_lib", ignore_errors=True)  # It may have another MPI's plug-ins.
+    for binary in binaries:
         target = PACKAGE / binary
-        target.parent.mkdir(exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         target.unlink(missing_ok=True)  # A running process may have it mapped.
         shutil.copy(folder / binary, target)
 

@@ -14,8 +14,24 @@ from typing import NoReturn
 
 CUDA_ARCHS = ("70", "75", "80", "90", "100", "120")
 
-MPI_PROBE = """#include <mpi.h>
-int main(void) { MPI_Request request; return MPI_Ibarrier(MPI_COMM_WORLD, &request); }"""
+# It prints the name of the ABI's plug-in, and the library's file.
+MPI_PROBE = r"""#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <mpi.h>
+#include <stdio.h>
+int main(int argc, char **argv) {
+    MPI_Request request;
+    Dl_info library = {0};
+    if (argc > 1 && argv[1]) return MPI_Ibarrier(MPI_COMM_WORLD, &request);
+#if defined(MPI_ABI_VERSION) && MPI_ABI_VERSION > 0
+    puts("mpi_abi");
+#elif defined(OPEN_MPI)
+    puts("openmpi");
+#else
+    puts("mpich");
+#endif
+    return !dladdr(dlsym(RTLD_NEXT, "PMPI_Init"), &library) || puts(library.dli_fname) < 0;
+}"""
 HWLOC_PROBE = """#include <hwloc.h>
 _Static_assert(HWLOC_API_VERSION >= 0x20000, "hwloc 2 is needed");
 int main(void) { return (int)hwloc_get_api_version(); }"""
@@ -26,6 +42,13 @@ CUDA_PROBE = ".version 7.0\n.target sm_50\n.address_size 64\n"
 class Library:
     cflags: list[str] = field(default_factory=list)
     libs: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Mpi:
+    abi: str  # the name of its plug-in
+    cflags: list[str]
+    file: Path | None = None  # the library, if there is more than its headers
 
 
 @dataclass
@@ -59,6 +82,8 @@ def library_of(flags: list[str]) -> Library:
     for flag in flags:
         if flag.startswith("-I") and flag != "-I/usr/include":
             library.cflags += ["-isystem", flag[2:]]
+        elif flag.startswith("-D"):
+            library.cflags.append(flag)
         elif flag.startswith("-L"):
             library.libs += [flag, f"-Wl,-rpath,{flag[2:]}"]
         elif flag.startswith(("-l", "-Wl,")):
@@ -66,13 +91,18 @@ def library_of(flags: list[str]) -> Library:
     return library
 
 
-def links(compiler: list[str], program: str, library: Library) -> bool:
+def probe(compiler: list[str], program: str, library: Library, run: bool = False) -> str | None:
+    """Link the program, and with `run` return what it prints. Return None if either fails."""
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "probe.c")
         source.write_text(program)
         flags = [*setting("CPPFLAGS"), *setting("CFLAGS"), *setting("LDFLAGS"), *library.cflags]
-        command = [*compiler, *flags, str(source), "-o", f"{folder}/probe", *library.libs]
-        return output_of(command) is not None
+        output = output_of([*compiler, *flags, str(source), "-o", f"{folder}/probe", *library.libs])
+        return output_of([f"{folder}/probe"]) if run and output is not None else output
+
+
+def links(compiler: list[str], program: str, library: Library) -> bool:
+    return probe(compiler, program, library) is not None
 
 
 def find_compiler() -> list[str]:
@@ -89,32 +119,38 @@ def find_python() -> list[str]:
     return ["-isystem", folder]
 
 
-def find_mpi(compiler: list[str]) -> Library:
+def find_mpi(compiler: list[str]) -> list[Mpi]:
+    """MPICC=no leaves MPI out, and any other value of MPICC, or MPI_LIBS, makes it required."""
+    if os.environ.get("MPICC") == "no":
+        return []
     if setting("MPI_LIBS"):
         mpi = Library(setting("MPI_CFLAGS"), setting("MPI_LIBS"))
     else:
         mpi = library_of(shlex.split(output_of([*setting("MPICC", "mpicc"), "-show"]) or ""))
-    if not links(compiler, MPI_PROBE, mpi):
-        missing("MPI", "libopenmpi-dev", "openmpi", ", or set MPICC to your library's mpicc")
-    return mpi
+    if found := probe(compiler, MPI_PROBE, Library(mpi.cflags, [*mpi.libs, "-ldl"]), run=True):
+        abi, file = found.splitlines()[-2:]
+        return [Mpi(abi, mpi.cflags, Path(os.path.abspath(file)))]
+    if setting("MPICC") or setting("MPI_LIBS"):
+        missing("MPI", "libopenmpi-dev", "openmpi", ", or set MPICC to a shared library's mpicc")
+    print("No MPI was found, so this build of Rondel will not run under mpirun.", file=sys.stderr)
+    return []
 
 
-def hwloc_candidates(mpi: Library) -> Iterator[Library]:
+def hwloc_candidates(mpis: list[Mpi]) -> Iterator[Library]:
     if setting("HWLOC_LIBS"):
         yield Library(setting("HWLOC_CFLAGS"), setting("HWLOC_LIBS"))
         return
     # The hwloc that is installed with MPI comes first, since a process can load only one.
-    for flag in mpi.libs:
-        prefix = Path(flag[2:]).parent
-        if flag.startswith("-L") and (prefix / "include/hwloc.h").exists():
-            yield library_of([f"-I{prefix}/include", flag, "-lhwloc"])
+    for folder in [mpi.file.parent for mpi in mpis if mpi.file]:
+        if (folder.parent / "include/hwloc.h").exists():
+            yield library_of([f"-I{folder.parent}/include", f"-L{folder}", "-lhwloc"])
     if flags := output_of([*setting("PKG_CONFIG", "pkg-config"), "--cflags", "--libs", "hwloc"]):
         yield library_of(shlex.split(flags))
     yield Library(libs=["-lhwloc"])
 
 
-def find_hwloc(compiler: list[str], mpi: Library) -> Library:
-    for hwloc in hwloc_candidates(mpi):
+def find_hwloc(compiler: list[str], mpis: list[Mpi]) -> Library:
+    for hwloc in hwloc_candidates(mpis):
         if links(compiler, HWLOC_PROBE, hwloc):
             return hwloc
     missing("hwloc 2", "libhwloc-dev", "libhwloc")
