@@ -8,7 +8,8 @@ libengine_la_SOURCES += \
 
 libengine_la_SOURCES += \
 	core/host/host.c core/host/host.h \
-	core/host/interfaces.c core/host/interfaces.h
+	core/host/interfaces.c core/host/interfaces.h \
+	core/host/routes.c core/host/routes.h
 
 libengine_la_SOURCES += \
 	core/launch/deadline.c core/launch/deadline.h \
@@ -42,7 +43,11 @@ libengine_la_SOURCES += \
 	core/mpi/yields.c core/mpi/yields.h
 
 libengine_la_SOURCES += \
-	core/ucx/connect.c core/ucx/ucx.h
+	core/ucx/api.h \
+	core/ucx/connect.c core/ucx/ucx.h \
+	core/ucx/library.c core/ucx/library.h \
+	core/ucx/messages.c core/ucx/messages.h \
+	core/ucx/worker.c core/ucx/worker.h
 
 libengine_la_SOURCES += \
 	core/net/bootstrap.c core/net/bootstrap.h \
@@ -64,6 +69,7 @@ libengine_la_SOURCES += \
 	core/os/os.h \
 	core/os/os_linux.c \
 	core/os/os_posix.c \
+	core/os/symbols.c core/os/symbols.h \
 	core/os/thread.c core/os/thread.h \
 	core/os/thread_states.c core/os/thread_states.h
 

@@ -14,7 +14,7 @@ struct rondel_engine {
     rondel_progress_state progress;
     rondel_group_list groups;
     rondel_watchdog watchdog;
-    char description[320];
+    char description[384];
     pthread_mutex_t stop_lock; /* held while the progress thread is joined */
     rondel_finalizer finalizer;
 };

@@ -126,6 +126,7 @@ static rondel_status share_hosts(setup *self)
 
     if (status == RONDEL_OK && context->log.rank == 0)
         rondel__fabric_check(context->hosts, context->job.placement.node_count,
+                             context->job.control.transport->title,
                              &context->log);
     if (status == RONDEL_OK)
         status = rondel__stamps_align(&context->stamps, &context->job);
@@ -138,19 +139,24 @@ static void describe(rondel_engine *engine)
         &engine->groups.world.backend_ctx;
     const rondel_placement *placement = backend_ctx->placement;
     const rondel_comm *comm = &engine->context.job.control;
-    char path[64] = "shared memory", transport[192];
+    const rondel_host *host = &engine->context.hosts[placement->node];
+    char path[64] = "shared memory", transport[160], fabric[48] = "";
 
     if (!backend_ctx->shm_collectives)
         snprintf(path, sizeof path, "%s%s point-to-point",
                  backend_ctx->node_shares_segment ? "shared memory and " : "",
                  comm->transport->title);
+    if (placement->node_count > 1)
+        snprintf(fabric, sizeof fabric, ", %s%s",
+                 host->uses_adapter ? "RDMA on " : "no RDMA",
+                 host->uses_adapter ? host->adapter : "");
     rondel__comm_describe(comm, transport, sizeof transport);
     snprintf(engine->description, sizeof engine->description,
-             "%d rank%s on %d host%s, %s, %s kernels, %zu KiB chunks; %s",
+             "%d rank%s on %d host%s, %s, %s kernels, %zu KiB chunks; %s%s",
              placement->size, placement->size == 1 ? "" : "s",
              placement->node_count, placement->node_count == 1 ? "" : "s", path,
              rondel__isa_name(backend_ctx->isa),
-             backend_ctx->chunk_bytes / RONDEL_KIB, transport);
+             backend_ctx->chunk_bytes / RONDEL_KIB, transport, fabric);
 }
 
 /* Without a heap, rondel_alloc() gives ordinary memory. */

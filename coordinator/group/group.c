@@ -83,11 +83,12 @@ static rondel_status open_shared_or_private(rondel_group *group,
         rondel__bootstrap_is_abandoned(&local))
         return status;
     if (group->queue.placement->local_rank == 0)
-        rondel__log(&group->queue.context->log, RONDEL_LOG_WARNING,
-                    "no shared memory on this host%s%s, so all goes over MPI, "
-                    "which is slower: %s",
-                    *group->queue.label ? " for the group of " : "",
-                    group->queue.label, rondel_last_error());
+        rondel__log(
+            &group->queue.context->log, RONDEL_LOG_WARNING,
+            "no shared memory on this host%s%s, so all goes in messages, "
+            "which is slower: %s",
+            *group->queue.label ? " for the group of " : "", group->queue.label,
+            rondel_last_error());
     return open_segment(group, &local, false);
 }
 

@@ -224,6 +224,34 @@ static void close_query(rondel_detector *self)
         report(self, wait, "");
 }
 
+/* A rank that has disconnected shows that the world has closed, and that the
+ * others are free to exit. */
+void rondel__detector_lose(rondel_detector *self, int rank)
+{
+    const rondel_placement *placement = self->placement;
+    const rondel_host *host =
+        &self->replies.hosts[rondel__placement_node_of(placement, rank)];
+    rondel_abort_order order = {.group = self->disconnected
+                                             ? self->wait.calls.group
+                                             : RONDEL_EVERY_GROUP,
+                                .peer_lost = true};
+
+    if (self->job_aborted ||
+        (self->disconnected ? rank != self->monitored
+                            : self->disconnects_received > 0))
+        return;
+    snprintf(order.text, sizeof order.text,
+             "rank %d on %s is gone: it was killed, has crashed or exited "
+             "without shutting down, or its connection has broken",
+             rank, host->name);
+    self->query = (rondel_query_id){self->query.serial + 1, RONDEL_QUERY_ABORT,
+                                    placement->rank};
+    self->querying = false;
+    self->monitored = -1;
+    self->ops->report(self->context, RONDEL_QUERY_ABORT, order.text);
+    rondel__query_abort(self, &order);
+}
+
 void rondel__detector_tick(rondel_detector *self, uint64_t now_ns)
 {
     self->now_ns = now_ns;

@@ -18,6 +18,9 @@
  * Once the world has closed, any rank may have exited, so neighbours
  * disconnect. A query then goes straight to the ranks that the origin waits
  * for, and the origin monitors the first that does not reply.
+ *
+ * A transport may also report that a connection has broken. Until the ranks
+ * disconnect, that aborts the job at once, with no query.
  */
 #ifndef RONDEL_COORDINATOR_WATCHDOG_DETECTOR_H
 #define RONDEL_COORDINATOR_WATCHDOG_DETECTOR_H
@@ -95,6 +98,9 @@ void rondel__detector_tick(rondel_detector *self, uint64_t now_ns);
 
 void rondel__detector_receive(rondel_detector *self, int from,
                               const rondel_watchdog_message *message);
+
+/* The connection to a rank has broken, and its messages have been received. */
+void rondel__detector_lose(rondel_detector *self, int rank);
 
 /* Call this once the world has closed by agreement, as it will on all ranks. */
 void rondel__detector_disconnect(rondel_detector *self);

@@ -12,6 +12,9 @@
 /* How long to wait for the neighbours to disconnect. */
 #define DISCONNECT_NS (5 * RONDEL_SECOND)
 
+/* How long an ending world may take to close here, once a peer has exited. */
+#define CLOSING_NS (2 * RONDEL_SECOND)
+
 /* ---- Messages ---- */
 
 /* Any call into the transport may copy the progress owner's data too.
@@ -198,6 +201,32 @@ static bool check_world(rondel_watchdog *self)
     return !over || closed;
 }
 
+/* A rank exits once the world has closed there, which may be before it has
+ * here. After that, only a rank that is waited for can be missed. */
+static void check_connections(rondel_watchdog *self, uint64_t now_ns)
+{
+    rondel_detector *detector = &self->detector;
+    int lost;
+    bool is_ending;
+
+    if (detector->disconnected && detector->monitored < 0)
+        return;
+    lost = rondel__comm_find_lost(self->sends.comm, detector->disconnected
+                                                        ? detector->monitored
+                                                        : RONDEL_ANY);
+    if (lost < 0)
+        return;
+    if (self->first_loss_ns == 0)
+        self->first_loss_ns = now_ns;
+    poll_messages(self);
+    rondel__lock(self->context);
+    is_ending = self->groups->world.queue.end.status != RONDEL_OK;
+    rondel__unlock(self->context);
+    if (check_world(self) &&
+        (!is_ending || now_ns >= self->first_loss_ns + CLOSING_NS))
+        rondel__detector_lose(detector, lost);
+}
+
 /* Returns false if messages may still be in flight. */
 static bool await_disconnects(rondel_watchdog *self)
 {
@@ -231,6 +260,7 @@ static void *run_thread(void *arg)
         rondel__detector_tick(detector, now_ns);
         serve_inquiry(self);
         poll_messages(self);
+        check_connections(self, now_ns);
         rondel__timer_sleep(timer, now_ns < detector->fast_poll_until_ns
                                        ? FAST_TICK_NS
                                        : RONDEL_DETECTOR_TICK_NS);

@@ -20,6 +20,7 @@ typedef struct rondel_watchdog {
     rondel_blocking blocking;
     rondel_send_queue sends;
     rondel_inquiry inquiry;
+    uint64_t first_loss_ns; /* when a connection was first found broken, or 0 */
 } rondel_watchdog;
 
 /* Call rondel__watchdog_close() whatever these two return. */

@@ -1,6 +1,5 @@
 #include "core/host/host.h"
 
-#include "core/host/interfaces.h"
 #include "core/util/util.h"
 
 #include <glob.h>
@@ -84,8 +83,28 @@ void rondel__fabric_inspect(const char *root, rondel_host *host)
     host->uses_adapter = *path != '\0';
 }
 
+void rondel__fabric_list_ports(const char *root, rondel_names *ports)
+{
+    char pattern[PATH_MAX];
+    glob_t paths = {0};
+
+    snprintf(pattern, sizeof pattern, "%s" ADAPTERS "*/ports/*/state", root);
+    glob(pattern, 0, NULL, &paths);
+    for (size_t i = 0; i < paths.gl_pathc; i++) {
+        char adapter[64], number[8], port[sizeof adapter + sizeof number];
+
+        if (!is_active_port(paths.gl_pathv[i]) ||
+            sscanf(paths.gl_pathv[i] + strlen(root),
+                   ADAPTERS "%63[^/]/ports/%7[^/]", adapter, number) != 2)
+            continue;
+        snprintf(port, sizeof port, "%s:%s", adapter, number);
+        rondel__names_add(ports, port);
+    }
+    globfree(&paths);
+}
+
 void rondel__fabric_check(const rondel_host *hosts, int count,
-                          const rondel_log *log)
+                          const char *transport, const rondel_log *log)
 {
     const rondel_host *first = NULL;
     int with_adapter = 0;
@@ -98,9 +117,9 @@ void rondel__fabric_check(const rondel_host *hosts, int count,
     }
     if (with_adapter > 1 && first)
         rondel__log(log, RONDEL_LOG_WARNING,
-                    "MPI has fallen back to TCP on %d of %d hosts: %s has the "
-                    "RDMA adapter %s, which MPI has not opened. Check that MPI "
-                    "is built with UCX or libfabric, that /dev/infiniband is "
+                    "%s has fallen back to TCP on %d of %d hosts: %s has the "
+                    "RDMA adapter %s, which it has not opened. Check that it "
+                    "is built for that adapter, that /dev/infiniband is "
                     "accessible, and that ulimit -l is unlimited",
-                    idle, count, first->name, first->adapter);
+                    transport, idle, count, first->name, first->adapter);
 }

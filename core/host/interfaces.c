@@ -52,7 +52,7 @@ static bool has_name(const rondel_names *names, const char *name, bool whole)
     return false;
 }
 
-static void add_name(rondel_names *names, const char *name)
+void rondel__names_add(rondel_names *names, const char *name)
 {
     size_t length = strlen(names->text);
     size_t room = sizeof names->text - length;
@@ -79,16 +79,19 @@ static bool parse_subnet(const char *text, subnet *net)
            inet_pton(net->family, address, net->address) == 1;
 }
 
-static bool contains(const subnet *net, const struct ifaddrs *entry)
+bool rondel__same_prefix(const uint8_t *one, const uint8_t *other,
+                         unsigned long bits)
 {
-    const unsigned char *address = address_of(entry);
-
-    if (entry->ifa_addr->sa_family != net->family)
-        return false;
-    for (unsigned long bit = 0; bit < net->bits; bit++)
-        if ((address[bit / 8] ^ net->address[bit / 8]) & 0x80 >> bit % 8)
+    for (unsigned long bit = 0; bit < bits; bit++)
+        if ((one[bit / 8] ^ other[bit / 8]) & 0x80 >> bit % 8)
             return false;
     return true;
+}
+
+static bool contains(const subnet *net, const struct ifaddrs *entry)
+{
+    return entry->ifa_addr->sa_family == net->family &&
+           rondel__same_prefix(address_of(entry), net->address, net->bits);
 }
 
 static bool select_by(const struct ifaddrs *list, const char *item,
@@ -101,7 +104,7 @@ static bool select_by(const struct ifaddrs *list, const char *item,
     for (; list; list = list->ifa_next) {
         if (is_usable(list) && (is_subnet ? contains(&net, list)
                                           : !strcmp(list->ifa_name, item))) {
-            add_name(selected, list->ifa_name);
+            rondel__names_add(selected, list->ifa_name);
             found = true;
         }
     }
@@ -159,7 +162,7 @@ rondel_names rondel__interfaces_except(const struct ifaddrs *list,
 
     for (; list; list = list->ifa_next)
         if (is_usable(list) && !has_name(selected, list->ifa_name, false))
-            add_name(&others, list->ifa_name);
+            rondel__names_add(&others, list->ifa_name);
     return others;
 }
 
@@ -205,11 +208,33 @@ rondel_names rondel__interfaces_local_bridges(const struct ifaddrs *list)
         if (!is_usable(list) || list->ifa_flags & IFF_LOOPBACK)
             continue;
         if (is_local_bridge(list->ifa_name))
-            add_name(&bridges, list->ifa_name);
+            rondel__names_add(&bridges, list->ifa_name);
         else
             has_other = true;
     }
     return has_other ? bridges : (rondel_names){""};
+}
+
+bool rondel__interfaces_leads_out(const struct ifaddrs *entry,
+                                  rondel_ip_address *address)
+{
+    const unsigned char *mask =
+        address_of(&(struct ifaddrs){.ifa_addr = entry->ifa_netmask});
+    size_t bytes;
+
+    if (!is_usable(entry) || entry->ifa_flags & IFF_LOOPBACK ||
+        is_local_bridge(entry->ifa_name))
+        return false;
+    *address =
+        (rondel_ip_address){.is_ipv6 = entry->ifa_addr->sa_family == AF_INET6};
+    bytes = address->is_ipv6 ? 16 : 4;
+    memcpy(address->bytes, address_of(entry), bytes);
+    for (size_t i = 0; mask && i < bytes; i++)
+        address->prefix_bits += (uint8_t)__builtin_popcount(mask[i]);
+    /* An alias, as in "eth0:1", is no device. */
+    snprintf(address->interface, sizeof address->interface, "%.*s",
+             (int)strcspn(entry->ifa_name, ":"), entry->ifa_name);
+    return true;
 }
 
 /* ---- For messages ---- */

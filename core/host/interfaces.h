@@ -5,11 +5,28 @@
 #include "core/rondel.h"
 
 #include <ifaddrs.h>
+#include <stdbool.h>
 
 /* Names with commas between them. One that does not fit is left out. */
 typedef struct rondel_names {
     char text[2048];
 } rondel_names;
+
+void rondel__names_add(rondel_names *names, const char *name);
+
+/* It has no padding, so that it can be sent and compared. */
+typedef struct rondel_ip_address {
+    char interface[16];
+    uint8_t bytes[16]; /* IPv4 has the first 4, and zeros after them */
+    uint8_t prefix_bits, is_ipv6, is_default;
+} rondel_ip_address;
+
+bool rondel__same_prefix(const uint8_t *one, const uint8_t *other,
+                         unsigned long bits);
+
+/* Whether the entry has an address that is not the loopback's or a bridge's. */
+bool rondel__interfaces_leads_out(const struct ifaddrs *entry,
+                                  rondel_ip_address *address);
 
 /* `list` is from getifaddrs(). Only interfaces with an IP address count. */
 

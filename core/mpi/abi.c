@@ -195,22 +195,17 @@ static rondel_status duplicate(const rondel_comm *comm, rondel_comm *copy)
     return RONDEL_OK;
 }
 
-static rondel_status node_leader(const rondel_comm *comm, int host_hash,
-                                 int *leader)
+static rondel_status machine_leader(const rondel_comm *comm, int *leader)
 {
-    MPI_Comm shared, node;
+    MPI_Comm shared;
     int code = MPI_Comm_split_type(native_comm(comm), MPI_COMM_TYPE_SHARED, 0,
                                    MPI_INFO_NULL, &shared);
 
     if (code != MPI_SUCCESS)
         return fail(code, "MPI_Comm_split_type");
-    code = MPI_Comm_split(shared, host_hash, 0, &node);
-    MPI_Comm_free(&shared);
-    if (code != MPI_SUCCESS)
-        return fail(code, "MPI_Comm_split");
     *leader = comm->rank;
-    code = MPI_Bcast(leader, 1, MPI_INT, 0, node);
-    MPI_Comm_free(&node);
+    code = MPI_Bcast(leader, 1, MPI_INT, 0, shared);
+    MPI_Comm_free(&shared);
     return check(code, "MPI_Bcast");
 }
 
@@ -397,7 +392,7 @@ static const rondel_transport transport = {
     .name = "mpi",
     .title = "MPI",
     .duplicate = duplicate,
-    .node_leader = node_leader,
+    .machine_leader = machine_leader,
     .close = close_comm,
     .describe = describe,
     .send = start_send,

@@ -173,6 +173,24 @@ static rondel_status pause_wait(const rondel_bootstrap *self,
     return RONDEL_PENDING;
 }
 
+/* Its last message may have come since the caller looked. */
+static rondel_status check_peer(const rondel_bootstrap *self, int rank,
+                                entry **out)
+{
+    rondel_status status;
+
+    if (rondel__comm_find_lost(self->inbox->comm, rank) < 0)
+        return RONDEL_PENDING;
+    status = take(self, rank, out);
+    return status != RONDEL_PENDING
+               ? status
+               : rondel__fail(RONDEL_ERR_TRANSPORT,
+                              "there is no connection to rank %d: it has "
+                              "exited, or cannot be reached (see "
+                              "RONDEL_INTERFACE)",
+                              rank);
+}
+
 static rondel_status receive(const rondel_bootstrap *self, int member,
                              entry **out)
 {
@@ -181,7 +199,8 @@ static rondel_status receive(const rondel_bootstrap *self, int member,
     rondel_status status;
 
     while ((status = take(self, wait.rank, out)) == RONDEL_PENDING &&
-           (status = pause_wait(self, &wait)) == RONDEL_PENDING)
+           (status = pause_wait(self, &wait)) == RONDEL_PENDING &&
+           (status = check_peer(self, wait.rank, out)) == RONDEL_PENDING)
         continue;
     return status == RONDEL_OK ? status : abandon(self, status);
 }

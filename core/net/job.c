@@ -1,5 +1,7 @@
 #include "core/net/job.h"
 
+#include "core/containers/hash.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -16,24 +18,47 @@ rondel_status rondel__job_open(rondel_job *job, const rondel_comm *comm)
                                : status;
 }
 
-rondel_status rondel__job_place(rondel_job *job, const char *host)
+typedef struct node_key {
+    int32_t machine_leader;
+    uint32_t host_hash;
+} node_key;
+
+static rondel_status place(rondel_job *job, const node_key *keys)
 {
-    int rank = job->control.rank, size = job->control.size, leader;
-    rondel_status status =
-        rondel__comm_node_leader(&job->control, host, &leader);
+    int size = job->control.size;
     int *leaders = calloc((size_t)size, sizeof *leaders);
+    rondel_status status;
 
     if (!leaders)
+        return rondel__no_memory("the list of ranks");
+    for (int rank = 0; rank < size; rank++) {
+        leaders[rank] = keys[rank].machine_leader;
+        while (memcmp(&keys[leaders[rank]], &keys[rank], sizeof *keys) != 0)
+            leaders[rank]++;
+    }
+    status = rondel__placement_init(&job->placement, job->control.rank, size,
+                                    leaders);
+    free(leaders);
+    return status;
+}
+
+rondel_status rondel__job_place(rondel_job *job, const char *host)
+{
+    size_t size = (size_t)job->control.size;
+    int leader;
+    rondel_status status = rondel__comm_machine_leader(&job->control, &leader);
+    node_key *keys = calloc(size, sizeof *keys);
+
+    if (!keys)
         status = rondel__no_memory("the list of ranks");
     else if (status == RONDEL_OK)
-        leaders[rank] = leader;
-    status = rondel__bootstrap_merge(&job->startup, status, leaders,
-                                     (size_t)size * sizeof *leaders);
-    if (status == RONDEL_OK)
-        status = rondel__bootstrap_agree(
-            &job->startup,
-            rondel__placement_init(&job->placement, rank, size, leaders));
-    free(leaders);
+        keys[job->control.rank] =
+            (node_key){leader, (uint32_t)rondel__hash(0, host, strlen(host))};
+    status = rondel__bootstrap_merge(&job->startup, status, keys,
+                                     size * sizeof *keys);
+    if (status == RONDEL_OK && keys)
+        status = rondel__bootstrap_agree(&job->startup, place(job, keys));
+    free(keys);
     return status;
 }
 

@@ -33,8 +33,8 @@ typedef struct rondel_job {
 /* Make the communicators, as copies of `comm`. */
 rondel_status rondel__job_open(rondel_job *job, const rondel_comm *comm);
 
-/* Fill in the placement. All ranks succeed or all fail. See
- * rondel__comm_node_leader() for `host`. */
+/* Fill in the placement. All ranks succeed or all fail. Ranks are on one node
+ * if they can share memory, and pass the same `host`. */
 rondel_status rondel__job_place(rondel_job *job, const char *host);
 
 /* Fill in a zeroed table that has an entry for each node. `name` is this

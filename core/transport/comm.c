@@ -1,11 +1,9 @@
 #include "core/transport/comm.h"
 
-#include "core/containers/hash.h"
 #include "core/transport/transport.h"
 #include "core/util/clock.h"
 
 #include <assert.h>
-#include <limits.h>
 
 /* ---- Communicators ---- */
 
@@ -14,11 +12,9 @@ rondel_status rondel__comm_duplicate(const rondel_comm *comm, rondel_comm *copy)
     return comm->transport->duplicate(comm, copy);
 }
 
-rondel_status rondel__comm_node_leader(const rondel_comm *comm,
-                                       const char *host, int *leader)
+rondel_status rondel__comm_machine_leader(const rondel_comm *comm, int *leader)
 {
-    return comm->transport->node_leader(
-        comm, (int)(rondel__hash(0, host, strlen(host)) & INT_MAX), leader);
+    return comm->transport->machine_leader(comm, leader);
 }
 
 void rondel__comm_close(rondel_comm *comm)
@@ -48,7 +44,7 @@ static rondel_status start_send(rondel_comm *comm, int rank, int tag,
 {
     rondel_status status;
 
-    *request = (rondel_comm_request){0};
+    *request = (rondel_comm_request){.peer = rank};
     status = comm->transport->send(comm, rank, tag, data, bytes, sync, request);
     request->comm = status == RONDEL_OK ? comm : NULL;
     return status;

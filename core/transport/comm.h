@@ -47,6 +47,7 @@ typedef struct rondel_envelope {
 typedef struct rondel_comm_request {
     rondel_comm *comm; /* NULL unless it is active */
     uint64_t handle;   /* the transport's */
+    int peer;          /* of a send */
     bool is_receive, cancelling;
     rondel_envelope received; /* zero until a receive has completed */
 } rondel_comm_request;
@@ -56,10 +57,8 @@ typedef struct rondel_comm_request {
 rondel_status rondel__comm_duplicate(const rondel_comm *comm,
                                      rondel_comm *copy);
 
-/* Find the lowest rank on this node. Ranks are on one node if the transport
- * says that they can share memory, and they pass the same `host`. */
-rondel_status rondel__comm_node_leader(const rondel_comm *comm,
-                                       const char *host, int *leader);
+/* Find the lowest rank that can share memory with this one. */
+rondel_status rondel__comm_machine_leader(const rondel_comm *comm, int *leader);
 
 /* Closing a closed communicator does nothing. */
 void rondel__comm_close(rondel_comm *comm);

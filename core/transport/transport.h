@@ -12,8 +12,7 @@ struct rondel_transport {
     const char *title; /* as in a sentence */
 
     rondel_status (*duplicate)(const rondel_comm *comm, rondel_comm *copy);
-    rondel_status (*node_leader)(const rondel_comm *comm, int host_hash,
-                                 int *leader);
+    rondel_status (*machine_leader)(const rondel_comm *comm, int *leader);
     void (*close)(rondel_comm *comm);
     void (*describe)(const rondel_comm *comm, char *text, size_t capacity);
     /* NULL if it is left to the launcher to end a job that has lost a rank. */
@@ -29,7 +28,7 @@ struct rondel_transport {
 
     rondel_status (*probe)(const rondel_comm *comm, int rank, int tag,
                            bool progress_first, rondel_envelope *found);
-    /* At least one of the requests is active. */
+    /* The first of the requests is active. */
     rondel_status (*test)(rondel_comm_request *requests, int count);
     void (*cancel)(rondel_comm_request *request);
     void (*abandon)(rondel_comm_request *request);

@@ -66,7 +66,8 @@ static const char *warning_for(const rondel_host *hosts, int count)
 
     REQUIRE(log && saved >= 0);
     dup2(fileno(log), STDERR_FILENO);
-    rondel__fabric_check(hosts, count, &(rondel_log){RONDEL_LOG_WARNING, 0});
+    rondel__fabric_check(hosts, count, "MPI",
+                         &(rondel_log){RONDEL_LOG_WARNING, 0});
     dup2(saved, STDERR_FILENO);
     close(saved);
     rewind(log);

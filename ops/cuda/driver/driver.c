@@ -3,7 +3,6 @@
 #include "core/util/util.h"
 
 #include <dlfcn.h>
-#include <string.h>
 
 #define LIBRARY "libcuda.so.1"
 
@@ -11,19 +10,6 @@
     {#call suffix, offsetof(rondel_cuda_driver, call)},
 
 static const rondel_symbol calls[] = {RONDEL_DRIVER_CALLS(SYMBOL)};
-
-const char *rondel__symbols_find(void *table, void *library,
-                                 const rondel_symbol *symbols, size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        void *address = dlsym(library, symbols[i].name);
-
-        if (!address)
-            return symbols[i].name;
-        memcpy((char *)table + symbols[i].offset, &address, sizeof address);
-    }
-    return NULL;
-}
 
 rondel_status rondel__cuda_load(rondel_cuda_driver *driver)
 {

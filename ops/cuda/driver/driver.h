@@ -2,6 +2,7 @@
 #ifndef RONDEL_OPS_CUDA_DRIVER_DRIVER_H
 #define RONDEL_OPS_CUDA_DRIVER_DRIVER_H
 
+#include "core/os/symbols.h"
 #include "core/util/status.h"
 #include "ops/cuda/driver/cuda_api.h"
 
@@ -13,16 +14,6 @@ typedef struct rondel_cuda_driver {
     RONDEL_DRIVER_CALLS(RONDEL_DRIVER_FIELD)
 #undef RONDEL_DRIVER_FIELD
 } rondel_cuda_driver;
-
-typedef struct rondel_symbol {
-    const char *name;
-    size_t offset; /* of its pointer in the table */
-} rondel_symbol;
-
-/* Fills a table of function pointers from a library. Returns the name of the
- * first symbol that is missing, or NULL. */
-const char *rondel__symbols_find(void *table, void *library,
-                                 const rondel_symbol *symbols, size_t count);
 
 /* Loads and initialises the driver. It has threads, so is never unloaded. */
 rondel_status rondel__cuda_load(rondel_cuda_driver *driver);

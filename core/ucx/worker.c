@@ -1,0 +1,242 @@
+#include "core/ucx/worker.h"
+
+#include "core/util/clock.h"
+#include "core/util/overrides.h"
+#include "core/util/status.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* The workers that are started. A forked child has their memory, but not the
+ * thread that UCX runs for them. */
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, rondel_ucx_worker) workers;
+static _Atomic pid_t owner; /* 0 while there are none */
+
+/* ---- Peers ---- */
+
+void rondel__ucx_lose_peer(rondel_ucx_worker *self, int rank)
+{
+    self->peers[rank].lost = true;
+    if (self->first_lost < 0)
+        self->first_lost = rank;
+}
+
+/* UCX calls this while it makes progress, and so under the lock. */
+static void on_error(void *arg, struct ucp_ep *endpoint, ucx_status status)
+{
+    rondel_ucx_peer *peer = arg;
+
+    (void)endpoint;
+    (void)status;
+    rondel__ucx_lose_peer(peer->worker, (int)(peer - peer->worker->peers));
+}
+
+rondel_status rondel__ucx_connect_peer(rondel_ucx_worker *self, int rank)
+{
+    rondel_ucx_peer *peer = &self->peers[rank];
+    ucx_endpoint_params params = {
+        UCX_FIELD_ADDRESS | UCX_FIELD_ERROR_MODE | UCX_FIELD_ERROR_HANDLER,
+        (const void *)(self->addresses + (size_t)rank * self->address_bytes),
+        UCX_REPORT_PEER_ERRORS, on_error, peer};
+    rondel_status status;
+
+    if (peer->endpoint || peer->lost)
+        return RONDEL_OK;
+    peer->worker = self;
+    status = rondel__ucx_check(
+        self->ucx->ucp_ep_create(self->handle, &params, &peer->endpoint),
+        "ucp_ep_create");
+    if (status == RONDEL_OK)
+        return RONDEL_OK;
+    peer->endpoint = NULL;
+    return rondel__fail(status, "cannot connect to rank %d with %s: %s", rank,
+                        self->description, rondel_last_error());
+}
+
+/* ---- Starting ---- */
+
+rondel_ucx_worker *rondel__ucx_worker_create(int size)
+{
+    rondel_ucx_worker *self =
+        calloc(1, sizeof *self + (size_t)size * sizeof *self->peers);
+
+    if (self)
+        *self = (rondel_ucx_worker){.size = size,
+                                    .description = "no transport",
+                                    .lock = PTHREAD_MUTEX_INITIALIZER,
+                                    .users = 1,
+                                    .first_lost = -1};
+    return self;
+}
+
+/* The names of these settings have changed in UCX's calls, but not in its
+ * environment. There the user's own values also stay in force. */
+static void configure(rondel_overrides *env, const rondel_ucx_network *network)
+{
+    const char *const variables[][2] = {
+        {"UCX_TLS", network->transports},
+        {"UCX_NET_DEVICES", network->devices},
+        {"UCX_TCP_AF_PRIO", network->families},
+        {"UCX_TCP_BRIDGE_ENABLE", "y"},
+        /* A host that does not answer must not block the engine. */
+        {"UCX_TCP_CONN_NB", "y"},
+        {"UCX_TCP_MAX_NUM_EPS", "inf"},
+        /* A sender's first message then needs no reply to be complete. */
+        {"UCX_RNDV_THRESH", "64K"},
+    };
+
+    for (size_t i = 0; i < RONDEL_COUNT_OF(variables); i++)
+        rondel__override_if_unset(env, variables[i][0], variables[i][1]);
+}
+
+static rondel_status create_handles(rondel_ucx_worker *self)
+{
+    const rondel_ucx *ucx = self->ucx;
+    ucx_context_params context = {UCX_FIELD_FEATURES | UCX_FIELD_SENDER_MASK,
+                                  UCX_FEATURE_TAG,
+                                  .tag_sender_mask = RONDEL_UCX_SENDER_MASK};
+    ucx_worker_params worker = {UCX_FIELD_THREAD_MODE, UCX_THREADS_SERIALIZED};
+    struct ucp_config *config;
+    rondel_status status = rondel__ucx_check(
+        ucx->ucp_config_read(NULL, NULL, &config), "ucp_config_read");
+
+    if (status != RONDEL_OK)
+        return status;
+    status = rondel__ucx_check(
+        ucx->ucp_init_version(RONDEL_UCX_MAJOR, RONDEL_UCX_OLDEST_MINOR,
+                              &context, config, &self->context),
+        "ucp_init");
+    ucx->ucp_config_release(config);
+    if (status != RONDEL_OK)
+        return status;
+    return rondel__ucx_check(
+        ucx->ucp_worker_create(self->context, &worker, &self->handle),
+        "ucp_worker_create");
+}
+
+/* UCX lists its resources on lines that end in, for example, "tcp/eth0". */
+static void describe(rondel_ucx_worker *self)
+{
+    char *info = NULL, *rest;
+    size_t bytes;
+    FILE *stream = open_memstream(&info, &bytes);
+
+    snprintf(self->description, sizeof self->description, "UCX %s",
+             self->ucx->ucp_get_version_string());
+    if (!stream)
+        return;
+    self->ucx->ucp_context_print_info(self->context, stream);
+    fclose(stream);
+    for (char *line = info ? strtok_r(info, "\n", &rest) : NULL; line;
+         line = strtok_r(NULL, "\n", &rest)) {
+        size_t length = strlen(self->description);
+        size_t room = sizeof self->description - length;
+
+        if (strstr(line, " resource ") && strlen(strrchr(line, ' ')) + 1 < room)
+            snprintf(self->description + length, room, ",%s",
+                     strrchr(line, ' '));
+    }
+    free(info);
+}
+
+rondel_status rondel__ucx_worker_start(rondel_ucx_worker *self,
+                                       const rondel_ucx_network *network)
+{
+    rondel_overrides env = {0};
+    const rondel_ucx *ucx;
+    rondel_status status;
+
+    if (owner != 0 && owner != getpid())
+        return rondel__fail(RONDEL_ERR_STATE,
+                            "this process was forked from a rank, whose "
+                            "connections UCX cannot share: start it with "
+                            "\"spawn\" or exec");
+    status = rondel__ucx_load(&ucx);
+    if (status != RONDEL_OK)
+        return status;
+    pthread_mutex_lock(&list_lock);
+    self->ucx = ucx;
+    owner = getpid();
+    LIST_INSERT_HEAD(&workers, self, link);
+    rondel__ucx_lock(self);
+    configure(&env, network);
+    status = create_handles(self);
+    rondel__overrides_undo(&env);
+    if (status == RONDEL_OK)
+        describe(self);
+    rondel__ucx_unlock(self);
+    pthread_mutex_unlock(&list_lock);
+    return status;
+}
+
+/* ---- Stopping ---- */
+
+/* Closing by force waits for no peer, but takes some progress. */
+static void close_endpoint(rondel_ucx_worker *self, struct ucp_ep *endpoint)
+{
+    const rondel_ucx *ucx = self->ucx;
+    uint64_t deadline_ns = rondel__deadline_in(RONDEL_SECOND);
+    void *request = ucx->ucp_ep_close_nbx(
+        endpoint,
+        &(ucx_request_params){UCX_FIELD_FLAGS, .flags = UCX_CLOSE_BY_FORCE});
+
+    if (ucx_status_of(request) != UCX_IN_PROGRESS)
+        return;
+    while (ucx->ucp_request_check_status(request) == UCX_IN_PROGRESS &&
+           rondel_clock_ns() < deadline_ns)
+        ucx->ucp_worker_progress(self->handle);
+    ucx->ucp_request_free(request);
+}
+
+static void stop(rondel_ucx_worker *self)
+{
+    pthread_mutex_lock(&list_lock);
+    rondel__ucx_lock(self);
+    for (int rank = 0; rank < self->size; rank++)
+        if (self->peers[rank].endpoint)
+            close_endpoint(self, self->peers[rank].endpoint);
+    if (self->handle)
+        self->ucx->ucp_worker_destroy(self->handle);
+    if (self->context)
+        self->ucx->ucp_cleanup(self->context);
+    rondel__ucx_unlock(self);
+    LIST_REMOVE(self, link);
+    if (LIST_EMPTY(&workers))
+        owner = 0;
+    pthread_mutex_unlock(&list_lock);
+}
+
+void rondel__ucx_worker_release(rondel_ucx_worker *self)
+{
+    bool is_last;
+
+    pthread_mutex_lock(&self->lock);
+    is_last = --self->users == 0;
+    pthread_mutex_unlock(&self->lock);
+    if (!is_last)
+        return;
+    if (self->ucx)
+        stop(self);
+    pthread_mutex_destroy(&self->lock);
+    free(self->addresses);
+    free(self);
+}
+
+/* A process that fails exits with its engine's threads running. They must not
+ * call UCX once its destructors have run, which follow this one. So the locks
+ * are taken for good, unless exit() has interrupted their holder. */
+__attribute__((destructor(101))) static void before_ucx_is_destroyed(void)
+{
+    struct timespec limit =
+        rondel__timespec(rondel__read_clock(CLOCK_REALTIME) + RONDEL_SECOND);
+    rondel_ucx_worker *at;
+
+    rondel__ucx_capture_log();
+    if (owner != getpid() || pthread_mutex_timedlock(&list_lock, &limit) != 0)
+        return;
+    LIST_FOREACH (at, &workers, link)
+        pthread_mutex_timedlock(&at->lock, &limit);
+}
