@@ -26,6 +26,7 @@ python_extension_sources = \
 	bindings/python/extension/module.c \
 	bindings/python/extension/plan.c \
 	bindings/python/extension/reconcile.c \
+	bindings/python/extension/start.c \
 	bindings/python/extension/streams.c \
 	bindings/python/extension/tensors.c \
 	bindings/python/extension/window.c

@@ -191,6 +191,14 @@ RONDEL_API rondel_status rondel_abort(rondel_engine *engine,
 RONDEL_API void rondel_announce_exit(int status);
 
 /**
+ * Do what exit() would do for Rondel, in a process that will call _exit().
+ *
+ * With status 0, this stops the engines, so that their peers do not take the
+ * rank for killed. Otherwise it waits for this rank's turn to exit.
+ */
+RONDEL_API void rondel_prepare_exit(int status);
+
+/**
  * One line for people on how the engine runs: data path, vector width, chunk
  * size, transport and fabric. The engine owns it. Its wording may change.
  */

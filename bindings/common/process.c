@@ -1,6 +1,7 @@
 #include "bindings/common/process.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 typedef struct entry {
@@ -18,6 +19,8 @@ static struct {
     entry *published; /* The global set comes first. */
     int unfreed;
     uint64_t serials;
+    /* These two are read after a fork, without the lock. */
+    atomic_bool bound; /* An engine is open, or MPI has been started. */
     bool forked;
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER,
              .all_freed = PTHREAD_COND_INITIALIZER};
@@ -150,7 +153,7 @@ void rondel_set_remove(int id)
 
 static void mark_forked(void)
 {
-    process.forked = true;
+    process.forked = process.bound;
 }
 
 bool rondel_process_forked(void)
@@ -169,12 +172,22 @@ rondel_status rondel_process_open(rondel_engine *engine)
     rondel_group *world = rondel_world(engine);
 
     pthread_once(&once, watch_forks);
+    process.bound = true;
     return publish(RONDEL_GLOBAL_SET, engine, NULL, rondel_size(world), world);
+}
+
+static bool mpi_is_running(void)
+{
+    rondel_launch_info launch = {.size = sizeof launch};
+
+    return rondel_launch_read(&launch) != RONDEL_OK || launch.mpi_is_running;
 }
 
 rondel_status rondel_process_close(void)
 {
     rondel_engine *engine;
+    rondel_status status;
+    bool stays_bound;
     entry *next;
 
     pthread_mutex_lock(&process.lock);
@@ -197,5 +210,8 @@ rondel_status rondel_process_close(void)
     while (process.unfreed > 0)
         pthread_cond_wait(&process.all_freed, &process.lock);
     pthread_mutex_unlock(&process.lock);
-    return rondel_shutdown(engine);
+    stays_bound = mpi_is_running();
+    status = rondel_shutdown(engine);
+    process.bound = stays_bound;
+    return status;
 }

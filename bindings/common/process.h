@@ -42,7 +42,8 @@ RONDEL_API int rondel_set_member(const rondel_set *set, int world_rank);
 /** The reduction that a Python constant such as rondel.Sum means, or 0. */
 RONDEL_API rondel_op rondel_op_of_constant(long constant);
 
-/** In a process forked after init(), no request may be touched either. */
+/** Whether this process was forked from one that had an engine, or had started
+ * MPI for one. It can then neither start an engine nor touch a request. */
 RONDEL_API bool rondel_process_forked(void);
 
 /* ---- For the Python package alone, which makes one such call at a time --- */

@@ -73,6 +73,13 @@ void rondel_announce_exit(int status)
     rondel__exit_order_begin(status);
 }
 
+void rondel_prepare_exit(int status)
+{
+    if (exit_handler)
+        at_exit(status, NULL);
+    rondel__exit_order_wait();
+}
+
 #ifdef __GLIBC__
 extern void *__dso_handle;
 int __cxa_thread_atexit_impl(void (*run)(void *), void *arg, void *library);

@@ -59,6 +59,12 @@ static const setting table[] = {
      .same_on_all_ranks = true,
      .help = "The library that carries [messages](hosts.md#transports). `auto` "
              "is MPI under its own launchers, and UCX under all others."},
+    {.env = "RONDEL_TAKE_OVER",
+     .kind = SWITCH,
+     .offset = FIELD(take_over),
+     .preset = "0",
+     .help = "With 1, a PyTorch script that asks for NCCL or Gloo [gets "
+             "Rondel](torch-distributed.md#unmodified-scripts)."},
     {.env = "RONDEL_INTERFACE",
      .kind = TEXT,
      .offset = FIELD(interface),

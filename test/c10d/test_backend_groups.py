@@ -206,7 +206,7 @@ def test_several_hosts_share_a_store(shared_path, monkeypatch):
 
 def test_a_store_that_cannot_be_reached_says_so(monkeypatch):
     monkeypatch.delenv("MASTER_ADDR", raising=False)
-    elsewhere = _store.Server("127.0.0.1", [], 1, "token")
+    elsewhere = _store.Server("127.0.0.1", "127.0.0.1", [], 1, "token")
     with pytest.raises(RuntimeError, match=r"has no store, since rank \d cannot reach port 1"):
         dist.PrefixStore("group", _store.connect(elsewhere)).get("key")
 

@@ -185,7 +185,7 @@ def test_independent_copies_get_a_warning(take_over):
 
 
 @pytest.mark.slow
-def test_a_script_that_starts_its_own_ranks_is_told_what_to_do(take_over):
+def test_ranks_that_each_start_the_whole_job_are_told_what_to_do(take_over):
     script = """
         import torch
 
@@ -195,6 +195,6 @@ def test_a_script_that_starts_its_own_ranks_is_told_what_to_do(take_over):
         if __name__ == "__main__":
             torch.multiprocessing.spawn(work, nprocs=2)
     """
-    job = take_over(1, script)
+    job = take_over(3, script)
     assert job.returncode != 0
-    assert "Start each rank with `rondel run -n N`" in job.stderr
+    assert "if the script starts its own ranks, run it without that launcher" in job.stderr

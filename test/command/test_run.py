@@ -254,6 +254,6 @@ def test_the_command_loads_no_framework_and_starts_no_mpi(user):
         user.write(f"{name}.py", "")
     source = """import sys, rondel._command as command
 command.main(["run", "-n", "1", "--take-over", "--dry-run", "true"])
-assert command._core.mpi_world() is None
+assert not command._core.read_launch()[-1]  # MPI does not run.
 assert not {"torch", "tensorflow", "keras", "mpi4py"} & set(sys.modules)"""
     assert user.call("python", "-c", source).returncode == 0

@@ -44,7 +44,8 @@ def test_horovods_constants():
 def test_importing_starts_nothing_and_a_lone_process_is_a_job(mpirun):
     script = """
         import os, sys, threading, pytest, rondel
-        assert rondel._core.mpi_world() is None and threading.active_count() == 1
+        assert not rondel._lifecycle.peers.read_launch().mpi_is_running
+        assert threading.active_count() == 1
         assert not {"mpi4py", "ml_dtypes", "torch", "tensorflow", "keras"} & set(sys.modules)
         for call in rondel.rank, rondel.barrier, rondel.stop_timeline:
             with pytest.raises(ValueError, match="call init"):
@@ -184,21 +185,6 @@ def test_mpi4py_with_too_low_a_thread_level(mpirun):
     """
     job = mpirun(1, script)
     assert job.returncode != 0 and "MPI_THREAD_MULTIPLE" in job.stderr
-
-
-def test_a_second_mpi_library_is_named(mpirun, tmp_path):
-    (tmp_path / "other.c").write_text("int PMPI_Init(void) { return 0; }")
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "other.c", "-o", "other.so"], cwd=tmp_path, check=True
-    )
-    script = """
-        import ctypes, rondel
-        ctypes.CDLL("./other.so", ctypes.RTLD_GLOBAL)
-        rondel.init()
-    """
-    job = mpirun(None, script)
-    assert job.returncode == 1
-    assert re.search(r"two MPI libraries: \./other\.so, and Rondel's /.*libmpi", job.stderr)
 
 
 def test_a_forked_child_leaves_the_job_alone(mpirun):

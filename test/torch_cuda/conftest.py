@@ -1,5 +1,6 @@
 import ctypes
-import os
+import re
+from pathlib import Path
 
 import gpu_job
 import pytest
@@ -7,7 +8,6 @@ import setups
 import torch
 
 import rondel
-from rondel import _core
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +16,8 @@ def engine():
     yield engine
     engine.stop()
     # After a mismatch has broken a group, Rondel would leave this out and so fail the job.
-    ctypes.CDLL(os.fsdecode(_core.mpi_files()[0])).MPI_Finalize()
+    maps = Path("/proc/self/maps").read_text()
+    ctypes.CDLL(re.search(r"/\S+/libmpi(ch|_abi)?\.so\S*", maps)[0]).MPI_Finalize()
 
 
 @pytest.fixture

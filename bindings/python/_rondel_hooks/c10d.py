@@ -1,7 +1,7 @@
 """Make the backend "rondel" known to torch.distributed. Rondel loads only once it is asked for.
 
 torch finds its peers before it calls a backend, by an address and a port. To do without those,
-init_process_group() is wrapped.
+and to meet within Rondel's own time limit, init_process_group() is wrapped.
 """
 
 import functools
@@ -14,7 +14,7 @@ from datetime import timedelta
 from types import ModuleType
 from typing import Any
 
-from _rondel_hooks import training
+from _rondel_hooks import environment, training
 from _rondel_hooks.environment import BACKEND_NAME
 
 C10D = "torch.distributed.distributed_c10d"
@@ -73,7 +73,8 @@ def rondel_arguments(
 
 def rank_from_environment() -> dict[str, Any]:
     """Read RANK and WORLD_SIZE, which a launcher inside the rank may have changed from MPI's."""
-    if "rondel" in sys.modules:  # The script may have passed fewer ranks to init().
+    # The script may have passed fewer ranks to init().
+    if "rondel" in sys.modules or environment.REQUEST not in os.environ:
         return {}
     names = ("rank", "world_size")
     return {name: int(value) for name in names if (value := os.environ.get(name.upper()))}
@@ -81,15 +82,20 @@ def rank_from_environment() -> dict[str, Any]:
 
 def init_process_group(original: Function, *args: object, **kwargs: object) -> object:
     asked = args[0] if args else kwargs.get("backend")
+    started_ranks = environment.ranks_without_group()
     training.allow_steps()
     if not selects_rondel(asked):
         return original(*args, **kwargs)
     arguments = rondel_arguments(original, asked, *args, **kwargs)
     if State.taking_over:
-        arguments.pop("init_method", None)
         arguments = rank_from_environment() | arguments
+    if started_ranks > 1 and arguments.get("world_size") == 1 and "rondel" not in sys.modules:
+        raise ValueError(
+            f"torch.distributed was given rank={arguments.get('rank')} and world_size=1, but this "
+            f"process is one of {started_ranks}, so each would train alone"
+        )
     first, State.started = not State.started, True
-    backend().init_process_group(original, arguments)
+    backend().init_process_group(original, arguments, State.taking_over)
     if first and State.taking_over:
         backend().report_takeover(asked)
     return None

@@ -1,4 +1,4 @@
-"""Bypass torchrun and `accelerate launch` when one is the command of a take-over.
+"""Bypass torchrun and `accelerate launch` as the command of `rondel run --take-over`.
 
 Each rank runs the launcher, but the ranks exist already. So where the launcher would start
 processes, it execs the script, which keeps the rank's connection to MPI, its signals and its exit
@@ -35,8 +35,12 @@ def launcher_is_main() -> bool:
         name = sys.orig_argv[-len(sys.argv)].removeprefix("-m")
     else:
         name = getattr(sys.modules["__main__"].__spec__, "name", "")
-    is_launcher = name in MODULES or os.path.basename(sys.argv[0]) in PROGRAMS
-    return is_launcher and environment.ranks_without_group() > 0
+    return name in MODULES or os.path.basename(sys.argv[0]) in PROGRAMS
+
+
+def is_bypassed() -> bool:
+    is_rank = environment.REQUEST in os.environ and environment.ranks_without_group() > 0
+    return is_rank and launcher_is_main()
 
 
 def exec_command(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
@@ -67,7 +71,7 @@ def bypass_torchrun() -> None:
         args: list[object],
         **options: object,
     ) -> object:
-        if not launcher_is_main():
+        if not is_bypassed():
             return original(config, entrypoint, args, **options)
         each = config.nproc_per_node
         check_size(config.min_nodes * each, config.max_nodes * each)
@@ -85,7 +89,7 @@ def bypass_accelerate_launch() -> None:
 
     @functools.wraps(original)
     def prepare(args: argparse.Namespace) -> object:
-        if not launcher_is_main():
+        if not is_bypassed():
             return original(args)
         check_size(args.num_processes or 1, args.num_processes or 1)
         args.mpirun_hostfile = None  # Otherwise each rank would start an mpirun.

@@ -1,4 +1,4 @@
-"""The part of `rondel run --take-over` that runs inside each process.
+"""The part of a take-over that runs inside each process.
 
 This runs before the program's first line, also in data loaders' workers and in any other Python
 that a rank starts. So it imports neither torch nor Rondel, but waits for the program to.
@@ -92,7 +92,8 @@ def claim_rank() -> None:
     if os.environ.setdefault(RANK_PROCESS, str(os.getpid())) != str(os.getpid()):
         return
     rank = int(os.environ["RANK"])
-    complete_variables(rank)
+    if REQUEST in os.environ:
+        complete_variables(rank)
     os.environ[AWAITS_GROUP] = os.environ["WORLD_SIZE"]
     if rank == 0:
         atexit.register(warn_if_unused)

@@ -19,10 +19,10 @@ def check_step(*_: object) -> None:
     rondel = sys.modules.get("rondel")
     if (size := environment.ranks_without_group()) > 1 and not (rondel and rondel.is_initialized()):
         raise RuntimeError(
-            f"rondel run --take-over has started {size} ranks, but the program takes an optimizer "
-            "step without having called torch.distributed.init_process_group(), so each rank "
-            "would train alone. Make the group first; with Lightning, set devices to the ranks on "
-            "each host. If separate runs are meant, use --nproc-per-node without --take-over"
+            f"Rondel's take-over has {size} ranks, but the program takes an optimizer step "
+            "without having called torch.distributed.init_process_group(), so each rank would "
+            "train alone. Make the group first; with Lightning, set devices to the ranks on each "
+            "host. If separate runs are meant, start them without the take-over"
         )
 
 

@@ -1,16 +1,11 @@
-/* Starts and stops the engine, and controls process sets and the timeline.
+/* Describes and stops the engine, and controls process sets and the timeline.
  * Functions that wait release the GIL but cannot be interrupted, so Python
  * calls them through rondel._lifecycle.interrupts. */
 #include "extension.h"
 
 #include "bindings/common/steps.h"
 
-#include <dlfcn.h>
-#include <mpi.h>
-#include <stdlib.h>
-
-/* Copy a tuple of ints to an array, to be freed with PyMem_Free(). */
-static int *ranks_of(PyObject *tuple, int *count)
+int *rondel__ranks_of(PyObject *tuple, int *count)
 {
     int *ranks;
 
@@ -29,106 +24,7 @@ static int *ranks_of(PyObject *tuple, int *count)
     return ranks;
 }
 
-/* ---- Starting ---- */
-
-static PyObject *publish_engine(rondel_status status, rondel_engine *engine)
-{
-    if (status != RONDEL_OK)
-        return rondel__none_or_raise(status);
-    if (rondel_process_open(engine) != RONDEL_OK) {
-        rondel_shutdown(engine);
-        return PyErr_NoMemory();
-    }
-    rondel__watch_exit();
-    return Py_NewRef(Py_None);
-}
-
-static PyObject *start(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    long long comm = 0;
-    bool on_world = PyTuple_Size(args) == 0;
-    rondel_engine *engine;
-    rondel_status status;
-    PyThreadState *thread;
-
-    if (!PyArg_ParseTuple(args, "|L", &comm))
-        return NULL;
-    thread = PyEval_SaveThread();
-    status = on_world ? rondel_init(&engine) : rondel_init_comm(comm, &engine);
-    PyEval_RestoreThread(thread);
-    return publish_engine(status, engine);
-}
-
-static PyObject *start_on_ranks(PyObject *Py_UNUSED(module), PyObject *tuple)
-{
-    rondel_engine *engine;
-    rondel_status status;
-    PyThreadState *thread;
-    int count;
-    int *ranks = ranks_of(tuple, &count);
-
-    if (!ranks)
-        return NULL;
-    thread = PyEval_SaveThread();
-    status = rondel_init_ranks(ranks, (size_t)count, &engine);
-    PyEval_RestoreThread(thread);
-    PyMem_Free(ranks);
-    return publish_engine(status, engine);
-}
-
-static PyObject *mpi_world(PyObject *Py_UNUSED(module),
-                           PyObject *Py_UNUSED(unused))
-{
-    int initialized;
-    int finalized;
-    int rank;
-    int size;
-
-    MPI_Initialized(&initialized);
-    MPI_Finalized(&finalized);
-    if (!initialized || finalized)
-        return Py_NewRef(Py_None);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
-    return Py_BuildValue("ii", rank, size);
-}
-
-/* Return the path of a library's MPI, or for NULL that of the global one. */
-static const char *mpi_of(const char *library)
-{
-    void *handle = dlopen(library, RTLD_LAZY | (library ? RTLD_NOLOAD : 0));
-    void *function = handle ? dlsym(handle, "PMPI_Init") : NULL;
-    Dl_info found = {0};
-
-    if (function)
-        dladdr(function, &found);
-    if (handle)
-        dlclose(handle);
-    return found.dli_fname;
-}
-
-static PyObject *mpi_files(PyObject *Py_UNUSED(module),
-                           PyObject *Py_UNUSED(unused))
-{
-    Dl_info self = {0};
-
-    dladdr((void *)mpi_files, &self);
-    return Py_BuildValue("yy", mpi_of(self.dli_fname), mpi_of(NULL));
-}
-
-/* os.environ does not see what C code sets. */
-static PyObject *get_variable(PyObject *Py_UNUSED(module), PyObject *name)
-{
-    const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
-
-    return text ? Py_BuildValue("z", getenv(text)) : NULL;
-}
-
-static PyObject *forked(PyObject *Py_UNUSED(module),
-                        PyObject *Py_UNUSED(unused))
-{
-    return PyBool_FromLong(rondel_process_forked());
-}
+/* ---- Placement ---- */
 
 static PyObject *placement(PyObject *Py_UNUSED(module),
                            PyObject *Py_UNUSED(unused))
@@ -414,7 +310,7 @@ static PyObject *add_set(PyObject *Py_UNUSED(module), PyObject *args)
 
     if (!PyArg_ParseTuple(args, "iO!", &id, &PyTuple_Type, &tuple))
         return NULL;
-    ranks = ranks_of(tuple, &count);
+    ranks = rondel__ranks_of(tuple, &count);
     world = ranks ? rondel__acquire(RONDEL_GLOBAL_SET) : NULL;
     result = world ? create_set(world, id, ranks, count) : NULL;
     rondel_set_release(world);
@@ -435,12 +331,6 @@ static PyObject *remove_set(PyObject *Py_UNUSED(module), PyObject *args)
 int rondel__add_engine(PyObject *module)
 {
     static PyMethodDef functions[] = {
-        {"start", start, METH_VARARGS, NULL},
-        {"start_on_ranks", start_on_ranks, METH_O, NULL},
-        {"mpi_world", mpi_world, METH_NOARGS, NULL},
-        {"mpi_files", mpi_files, METH_NOARGS, NULL},
-        {"getenv", get_variable, METH_O, NULL},
-        {"forked", forked, METH_NOARGS, NULL},
         {"placement", placement, METH_NOARGS, NULL},
         {"suggest_gpu", suggest_gpu, METH_NOARGS, NULL},
         {"gpu_path", gpu_path, METH_VARARGS, NULL},

@@ -49,6 +49,20 @@ static PyObject *announce_exit(PyObject *Py_UNUSED(module), PyObject *number)
     return Py_NewRef(Py_None);
 }
 
+static PyObject *prepare_exit(PyObject *Py_UNUSED(module), PyObject *number)
+{
+    PyThreadState *thread;
+    int status;
+
+    if (!PyArg_Parse(number, "i", &status))
+        return NULL;
+    thread = PyEval_SaveThread();
+    stop_engine(status);
+    rondel_prepare_exit(status);
+    PyEval_RestoreThread(thread);
+    return Py_NewRef(Py_None);
+}
+
 /* Unlike os._exit(), this waits for the other ranks that fail. */
 static PyObject *exit_process(PyObject *Py_UNUSED(module), PyObject *number)
 {
@@ -93,6 +107,7 @@ int rondel__add_exits(PyObject *module)
 {
     static PyMethodDef functions[] = {
         {"announce_exit", announce_exit, METH_O, NULL},
+        {"prepare_exit", prepare_exit, METH_O, NULL},
         {"exit", exit_process, METH_O, NULL},
         {"skip_finalizers", skip_finalizers, METH_O, NULL},
         {"stop_before_finalizers", stop_before_finalizers, METH_NOARGS, NULL},

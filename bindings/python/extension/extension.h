@@ -21,6 +21,9 @@ const rondel_set *rondel__acquire(int id);
 
 PyObject *rondel__tuple_of(const int64_t *numbers, int count);
 
+/* Copy a tuple of ints to an array, to be freed with PyMem_Free(). */
+int *rondel__ranks_of(PyObject *tuple, int *count);
+
 /* Whether this thread holds a set, further up its stack. It can, when a signal
  * handler or a finalizer runs inside an adapter. */
 bool rondel__inside_call(void);
@@ -42,6 +45,7 @@ int rondel__add_exits(PyObject *module);
 int rondel__add_handles(PyObject *module);
 int rondel__add_plans(PyObject *module);
 int rondel__add_reconcile(PyObject *module);
+int rondel__add_start(PyObject *module);
 int rondel__add_tensors(PyObject *module);
 int rondel__add_windows(PyObject *module);
 

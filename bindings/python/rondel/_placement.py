@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from rondel import _core
 
+MOST_NAMED = 32
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -41,6 +43,14 @@ def locate(rank: int, hosts: list[int], description: str) -> Placement:
 class Process:
     placement: Placement | None = None  # None unless the engine runs
     mpi_ranks: list[int] | None = None  # The job's ranks in MPI_COMM_WORLD, or None for all.
+
+
+def who_has(ranks: list[int]) -> str:
+    """Begin a message on these ranks."""
+    if len(ranks) == 1:
+        return f"rank {ranks[0]} has"
+    more = f" and {len(ranks) - MOST_NAMED} more" if len(ranks) > MOST_NAMED else ""
+    return f"ranks {', '.join(map(str, ranks[:MOST_NAMED]))}{more} have"
 
 
 def placement() -> Placement:

@@ -1,4 +1,4 @@
-"""Python runs this as it starts, in each process of `rondel run --take-over`."""
+"""Python runs this as it starts, in each process of `rondel take-over` or `run --take-over`."""
 
 import importlib.machinery
 import importlib.util

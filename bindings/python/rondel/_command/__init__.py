@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 
 from rondel import _core
-from rondel._command import cli, doctor, run, trace
+from rondel._command import cli, doctor, run, take_over, trace
 
 # Each module has declare(parser) and main(options). Its docstring's first line is its help.
-SUBCOMMANDS = {"run": run, "doctor": doctor, "trace": trace}
+SUBCOMMANDS = {"run": run, "take-over": take_over, "doctor": doctor, "trace": trace}
 
 
 def make_parser() -> argparse.ArgumentParser:

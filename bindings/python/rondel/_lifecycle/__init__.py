@@ -1,1 +1,1 @@
-"""Starting and stopping the engine, Ctrl-C, and the exit of a rank that fails."""
+"""Finding the peers, starting and stopping the engine, Ctrl-C, and the exit of a rank."""

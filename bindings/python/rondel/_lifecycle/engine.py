@@ -1,16 +1,17 @@
 """Starting and stopping the one engine of the process."""
 
 import os
-import sys
 import threading
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Literal
 
 from rondel import _core, _set_registry
-from rondel._lifecycle import exits
+from rondel._lifecycle import child_exits, exits, peers
 from rondel._lifecycle.interrupts import fatal_interrupts, interruptible
-from rondel._placement import Process, is_initialized, locate, size
+from rondel._lifecycle.peers import Peers
+from rondel._lifecycle.store_exchange import StoreExchange
+from rondel._placement import Process, is_initialized, locate, placement
 from rondel._process_set import (
     ProcessSet,
     Ranks,
@@ -26,63 +27,116 @@ lock = threading.RLock()
 CLAIMED_RANK = "_RONDEL_CLAIMED_RANK"
 
 
-def check_one_mpi() -> None:
-    """Raise if a second MPI is loaded. Its symbols would replace ours, and crash the process."""
-    ours, loaded = _core.mpi_files()
-    mpi = sys.modules.get("mpi4py.MPI")
-    if ours and loaded and ours != loaded:
-        other = os.fsdecode(loaded)
-    elif mpi and mpi.Is_initialized() and not mpi.Is_finalized() and _core.mpi_world() is None:
-        other = f"mpi4py's {mpi.get_vendor()[0]}"
-    else:
-        return
-    raise _core.RondelError(
-        f"this process has two MPI libraries: {other}, and Rondel's {os.fsdecode(ours or b'own')}. "
-        "Build Rondel and the package that loads the other, such as mpi4py, with the same mpicc"
-    )
+class Started:
+    exchange: StoreExchange | None = None  # The engine's ranks have met at its store.
+    by_group = False  # Only init_process_group() has asked for the engine, and so may replace it.
 
 
-def start(comm: Ranks | None) -> list[int] | None:
-    """Start the engine. Return the job's ranks in MPI_COMM_WORLD, or None if it has them all."""
+def start_on_part(comm: Ranks) -> list[int]:
+    """Start the engine on a part of an MPI job, and return its ranks in MPI_COMM_WORLD."""
     if is_communicator(comm):
-        _core.start(comm.py2f())
+        _core.start_on_comm(comm.py2f())
         return mpi_ranks_of(comm)
-    if comm is not None and (ranks := rank_list(comm)):
-        _core.start_on_ranks(tuple(ranks))
-        return ranks
-    _core.start()
-    return None
+    ranks = rank_list(comm)
+    _core.start_on_ranks(tuple(ranks))
+    return ranks
+
+
+def start_with(found: Peers) -> None:
+    settings = tuple(os.fsencode(f"{name}={value}") for name, value in found.settings.items())
+    exchange = found.exchange
+    try:
+        _core.start_with(found.rank, found.size, exchange.allgather if exchange else None, settings)
+    except BaseException as error:
+        if exchange:
+            exchange.report(error)
+        raise
+    Started.exchange = exchange
+
+
+def start(how: Peers | Ranks) -> None:
+    """Start the engine. The caller holds the lock."""
+    if not _core.close():  # A shutdown() inside another call leaves this undone.
+        raise _core.RondelError("init() cannot run inside another call, as in a signal handler")
+    exits.watch()
+    with fatal_interrupts():
+        if isinstance(how, Peers):
+            start_with(how)
+            Process.mpi_ranks = None
+        else:
+            Process.mpi_ranks = start_on_part(how)
+    if claim := _core.getenv(CLAIMED_RANK):
+        os.environ[CLAIMED_RANK] = claim
+    Process.placement = locate(*_core.placement())
+    global_process_set.ranks = list(range(placement().size))
+    global_process_set.mpi_comm = how if is_communicator(how) else None
+    launch = peers.read_launch()
+    exits.Failure.has_peers = placement().size > 1 or (launch.mpi_is_running and launch.size > 1)
+    if not launch.mpi_is_running and peers.multiprocessing_parent():
+        child_exits.watch()
+
+
+def check_forked(size: int) -> None:
+    """Raise unless this forked child may go on with its parent's rank, as a data loader's does."""
+    if not is_initialized():
+        raise _core.RondelError("this process was forked after MPI had started, and cannot use it")
+    if size > 1 and placement().size == 1 and Process.mpi_ranks is None:
+        raise _core.RondelError(
+            f"this process is to be one of {size} ranks, but was forked from one that runs Rondel "
+            "as a job of its own: call rondel.shutdown() there before it forks, or use spawn"
+        )
+
+
+def place_of(rank: int | None, size: int | None) -> tuple[int, int] | None:
+    if rank is None and size is None:
+        return None
+    if rank is None or size is None:
+        raise ValueError("init() takes rank and size together, or neither")
+    peers.check_place(rank, size)
+    return rank, size
+
+
+def part_of(comm: Ranks | None) -> Ranks | None:
+    """An empty list stands for the whole job."""
+    return comm if comm is None or is_communicator(comm) else rank_list(comm) or None
 
 
 def init(
     comm: Ranks | None = None,
     process_sets: Iterable[ProcessSet] | Literal["dynamic"] | None = None,
+    *,
+    rank: int | None = None,
+    size: int | None = None,
+    rendezvous: str | os.PathLike[str] | None = None,
+    secret: str | None = None,
 ) -> None:
     """Start the engine on all ranks, and MPI if need be. Does nothing if it runs already.
 
-    `comm` narrows the job to an mpi4py communicator, or to a list of ranks of MPI_COMM_WORLD.
+    `comm` narrows an MPI job to an mpi4py communicator, or to a list of ranks of MPI_COMM_WORLD.
     `process_sets` are added at once. Sets can always be added later, so "dynamic" is implied.
+    `rank` and `size` are for processes that no launcher has numbered. They meet at `rendezvous`,
+    which with `secret` takes the place of RONDEL_RENDEZVOUS and RONDEL_SECRET.
     """
     if isinstance(process_sets, str) and process_sets.lower() != "dynamic":
         raise ValueError(f'process_sets is {process_sets!r}, but must be a list or "dynamic"')
+    place = place_of(rank, size)
+    given = {peers.RENDEZVOUS: rendezvous, peers.SECRET: secret}
+    settings = {name: os.fspath(value) for name, value in given.items() if value is not None}
+    if comm is not None and (place or settings):
+        raise ValueError("comm is for MPI jobs, and excludes rank, size, rendezvous and secret")
     if _core.forked():
+        check_forked(size or peers.read_launch().size)
+    with nullcontext() if _core.forked() else lock:
+        Started.by_group = False
         if is_initialized():
+            if place and place != (placement().rank, placement().size):
+                raise ValueError(
+                    f"init() was given rank={rank} and size={size}, but this process is already "
+                    f"rank {placement().rank} of {placement().size}: call shutdown() first"
+                )
             return
-        raise _core.RondelError("this process was forked after MPI had started, and cannot use it")
-    with lock:
-        if is_initialized():
-            return
-        if not _core.close():  # A shutdown() inside another call leaves this undone.
-            raise _core.RondelError("init() cannot run inside another call, as in a signal handler")
-        check_one_mpi()
-        exits.watch()
-        with fatal_interrupts():
-            Process.mpi_ranks = start(comm)
-        if claim := _core.getenv(CLAIMED_RANK):
-            os.environ[CLAIMED_RANK] = claim
-        Process.placement = locate(*_core.placement())
-        global_process_set.ranks = list(range(size()))
-        global_process_set.mpi_comm = comm if is_communicator(comm) else None
+        part = part_of(comm)
+        start(peers.for_init(place, settings) if part is None else part)
         try:
             for process_set in () if isinstance(process_sets, str) else process_sets or ():
                 if process_set is not global_process_set:
@@ -103,6 +157,7 @@ def shutdown() -> None:
             interruptible(_core.stop)
         with _set_registry.lock:
             Process.placement = None
+            Started.exchange, Started.by_group = None, False
             _set_registry.forget_all()
             _core.close()
 

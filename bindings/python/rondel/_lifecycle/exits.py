@@ -12,8 +12,9 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
-from types import ModuleType, TracebackType
+from types import FrameType, ModuleType, TracebackType
 from typing import Any, NoReturn
 
 from rondel import _core
@@ -21,6 +22,28 @@ from rondel._lifecycle.interrupts import in_main_thread
 
 # The thread that runs the exit handlers takes this, and never releases it.
 handlers_lock = threading.RLock()
+
+
+class Failure:
+    has_peers = False  # Whether other processes may be waiting for this one.
+
+
+# These are the handlers that at_exit() has been given in this process.
+handlers: list[Callable[[], None]] = []
+os.register_at_fork(after_in_child=handlers.clear)
+
+
+def run_handler(handler: Callable[[], None]) -> None:
+    if handler in handlers:
+        handlers.remove(handler)
+        handler()
+
+
+def at_exit(handler: Callable[[], None]) -> None:
+    """Run the handler once as this process exits, even if multiprocessing has forked it."""
+    if handler not in handlers:
+        handlers.append(handler)
+        atexit.register(run_handler, handler)
 
 
 def flush_output() -> None:
@@ -63,8 +86,7 @@ def report_failure(status: int, reason: str) -> None:
     with suppress(ValueError, _core.RondelError):  # The engine may have shut down.
         _core.abort(reason.encode(errors="backslashreplace"))
     _core.announce_exit(status)
-    world = _core.mpi_world()
-    if world is None or world[1] == 1:
+    if not Failure.has_peers:
         return
     # mpi4py would wait for the peers in MPI_Finalize, or kill them with MPI_Abort.
     if "mpi4py.MPI" in sys.modules:
@@ -79,6 +101,16 @@ def ends_the_program(error: BaseException) -> bool:
     return not interactive and getattr(sys, "last_value", None) is error
 
 
+def summary_of(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(error)).strip()
+
+
+def is_childs_main(frame: FrameType) -> bool:
+    """Whether this is where multiprocessing runs a child's function, and catches what it raises."""
+    module = frame.f_globals.get("__name__")
+    return (module, frame.f_code.co_name) == ("multiprocessing.process", "_bootstrap")
+
+
 def watch_exceptions() -> None:
     show = sys.excepthook
 
@@ -88,32 +120,36 @@ def watch_exceptions() -> None:
         finally:
             if ends_the_program(error):
                 status = 128 + signal.SIGINT if kind is KeyboardInterrupt else 1
-                report_failure(status, "".join(traceback.format_exception_only(error)).strip())
+                report_failure(status, summary_of(error))
 
     sys.excepthook = hook
 
 
-def on_system_exit(code: object) -> None:
+def on_system_exit(code: object, cause: BaseException | None) -> None:
     if not isinstance(code, int | None):
         report_failure(1, f"it exited saying: {code}")
     elif code and code % 256:
-        report_failure(code % 256, f"it exited with status {int(code)}")
+        after = f" after {summary_of(cause)}" if cause else ""
+        report_failure(code % 256, f"it exited with status {int(code)}{after}")
 
 
 def watch_system_exit() -> None:
     """Detect an uncaught SystemExit, for which Python has no hook.
 
-    Only the interpreter reads the exception's `code` with no frame on the stack. A built-in class
-    refuses new attributes, so the descriptor of `code` is replaced in the class's dictionary.
+    Only the interpreter reads the exception's `code` with no frame on the stack, or in a child
+    multiprocessing does. A built-in class refuses new attributes, so the descriptor of `code` is
+    replaced in the class's dictionary.
     """
     attributes: dict[str, Any] = gc.get_referents(SystemExit.__dict__)[0]
     member = attributes["code"]
 
     def read(error: SystemExit) -> object:
         code = member.__get__(error)
-        if sys._getframe().f_back is None and in_main_thread():
+        reader = sys._getframe().f_back
+        if in_main_thread() and (reader is None or is_childs_main(reader)):
             with suppress(Exception):  # An error here would change the exit status.
-                on_system_exit(code)
+                # torch.multiprocessing catches a child's exception, and then calls sys.exit(1).
+                on_system_exit(code, error.__context__ if reader else None)
         return code
 
     attributes["code"] = property(read, member.__set__, member.__delete__, member.__doc__)

@@ -5,10 +5,10 @@ From torch 2.5 on, `import torch` has done so already.
 
 import torch.distributed
 
-from _rondel_hooks import c10d
+import _rondel_hooks
 
 if not torch.distributed.is_available():
     raise ImportError("this build of torch has no torch.distributed: use rondel.torch")
-c10d.install()
+_rondel_hooks.register()
 
 __all__: list[str] = []

@@ -5,8 +5,6 @@ waits until it has theirs. A call that needs that rank must still fail, so a lon
 notices from its peers.
 """
 
-import atexit
-import functools
 import threading
 import time
 from collections.abc import Callable, Collection
@@ -18,7 +16,7 @@ import numpy as np
 
 import rondel
 from rondel import Handle, ProcessSet, RondelError, _core
-from rondel._placement import Placement, Process
+from rondel._placement import Placement, Process, who_has
 
 T = TypeVar("T")
 
@@ -63,15 +61,6 @@ def exchange_exit_notices() -> None:
         sends = [rondel.send_async(NOTICE, peer, NOTICE_TAG) for peer in peers]
         for handle in (*[notice_from(peer) for peer in peers], *sends):
             handle.wait()
-
-
-@functools.cache
-def wait_for_peers_at_exit() -> None:
-    atexit.register(exchange_exit_notices)
-
-
-def who_has(ranks: list[int]) -> str:
-    return f"rank {ranks[0]} has" if len(ranks) == 1 else f"ranks {str(ranks)[1:-1]} have"
 
 
 class WaitMonitor:

@@ -9,6 +9,7 @@ own, and those behind a callback that does not return move on to another.
 """
 
 import atexit
+import os
 import threading
 import time
 from collections import deque
@@ -35,6 +36,10 @@ class ThreadPool:
     """Starts a thread whenever all are busy."""
 
     def __init__(self) -> None:
+        self.reset()
+        os.register_at_fork(after_in_child=self.reset)  # A forked child has none of the threads.
+
+    def reset(self) -> None:
         self.tasks: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self.changed = threading.Condition()  # It guards the two counts.
         self.threads = 0
@@ -136,6 +141,17 @@ lock = threading.Condition()  # It guards the queues and the supervisor.
 queues: dict[tuple[Hashable, int], FutureQueue] = {}
 nesting, supervisor, threads = Nesting(), Supervisor(), ThreadPool()
 atexit.register(threads.drain)
+
+
+def forget_parents_calls() -> None:
+    queues.clear()
+    supervisor.is_running = False
+    lock.release()
+
+
+os.register_at_fork(
+    before=lock.acquire, after_in_parent=lock.release, after_in_child=forget_parents_calls
+)
 
 
 def complete_later(call: Pending, order: Hashable) -> None:

@@ -1,14 +1,18 @@
-"""Make the default group, with no address or port, and the groups that follow it."""
+"""Make the default group, and the groups that follow it."""
 
+import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
+from urllib.parse import parse_qs, urlparse
 
 import torch.distributed as dist
 
 import rondel
-from rondel._command.rank import rank_variables
+from rondel import _core
+from rondel._lifecycle import engine, exits, peers
+from rondel._lifecycle.engine import Started
+from rondel._lifecycle.peers import Launch, Peers
 from rondel._placement import placement
 from rondel.torch.distributed import _ddp, _early_exit
 from rondel.torch.distributed._backend import BackendRondel
@@ -16,29 +20,112 @@ from rondel.torch.distributed._group import ProcessGroupRondel
 from rondel.torch.distributed._members import Members
 from rondel.torch.distributed._store import default_store
 
+UNSET = -1  # torch's value for a rank or size that the script has not given
 
-def check_rank(asked_rank: int, asked_size: int, rank: int, size: int) -> None:
-    """Raise if the script expects another rank or size. It passes -1 for no expectation."""
-    if asked_size not in (-1, size) or asked_rank not in (-1, rank):
+
+def check_rank(asked_rank: int, asked_size: int, rank: int, size: int, advice: str) -> None:
+    if asked_size not in (UNSET, size) or asked_rank not in (UNSET, rank):
         raise ValueError(
             f"torch.distributed was given rank={asked_rank} and world_size={asked_size}, but this "
-            f"process is rank {rank} of {size}. Start each rank with `rondel run -n N` or mpirun, "
-            "not with torchrun or torch.multiprocessing"
+            f"process is rank {rank} of {size}{advice}"
         )
 
 
-def init_process_group(original: Callable[..., None], arguments: dict[str, Any]) -> None:
-    asked = arguments.get("rank", -1), arguments.get("world_size", -1)
-    # Two children of one rank would both start MPI as that rank, which fails obscurely.
-    if not rondel.is_initialized():
-        with suppress(KeyError):  # No MPI launcher has started this process.
-            check_rank(*asked, rank_variables()["RANK"], rank_variables()["WORLD_SIZE"])
-    rondel.init()
-    check_rank(*asked, rondel.rank(), rondel.size())
+def check_engines_rank(asked_rank: int, asked_size: int) -> None:
+    advice = " since Rondel was started. To join another job, call rondel.shutdown() first"
+    check_rank(asked_rank, asked_size, rondel.rank(), rondel.size(), advice)
+
+
+def check_launchers_rank(asked_rank: int, asked_size: int, launch: Launch) -> None:
+    advice = (
+        f" under {launch.launcher}. Leave those arguments out, or if the script starts its own "
+        "ranks, run it without that launcher"
+    )
+    check_rank(asked_rank, asked_size, launch.rank, launch.size, advice)
+
+
+def is_launchers_job(size: int, launch: Launch) -> bool:
+    """Whether the script may not number the ranks anew, as torch would let it.
+
+    MPI's numbers are fixed, but each of its processes may spawn a part of a larger job.
+    """
+    if launch.size == 1:
+        return False
+    if size == 1 or os.environ.get(peers.RENDEZVOUS) or launch.uses_mpi:
+        return not (size > launch.size and peers.multiprocessing_parent())
+    return False
+
+
+def place_for(rank: int, size: int, launch: Launch) -> tuple[int, int]:
+    if is_launchers_job(size, launch):
+        check_launchers_rank(rank, size, launch)
+    size = launch.size if size == UNSET else size
+    if (
+        rank == UNSET
+        and size not in (1, launch.size)
+        and not os.environ.get("RANK", "").isdecimal()
+    ):
+        raise ValueError(f"torch.distributed was given world_size={size}, but no rank")
+    if rank == UNSET:
+        rank = launch.rank if size in (1, launch.size) else int(os.environ["RANK"])
+    peers.check_place(rank, size)
+    return rank, size
+
+
+def start_engine(rank: int, size: int, init_method: str, store: dist.Store | None) -> None:
+    """Start the engine, or go on with the one that runs.
+
+    Ranks that have met at a store meet anew for each default group, since they may be other
+    processes now, as when Ray has replaced one. The old engine serves until all have come.
+    """
+    if _core.forked():
+        engine.check_forked(peers.read_launch().size if size == UNSET else size)
+        check_engines_rank(rank, size)
+        return
+    with engine.lock:
+        if rondel.is_initialized():
+            has_moved = rank not in (UNSET, rondel.rank()) or size not in (UNSET, rondel.size())
+            if not (Started.by_group and (Started.exchange or has_moved)):
+                check_engines_rank(rank, size)
+                return
+        launch = peers.read_launch()
+        rank, size = place_for(rank, size, launch)
+        is_mpi_job = launch.uses_mpi and size == launch.size
+        found = (
+            Peers() if size == 1 or is_mpi_job else peers.for_group(rank, size, init_method, store)
+        )
+        rondel.shutdown()
+        engine.start(found)
+        Started.by_group = True
+
+
+def asked_place(arguments: dict[str, Any]) -> tuple[int, int]:
+    """An `init_method` may give these too, as in tcp://HOST:PORT?rank=0&world_size=2."""
+    query = parse_qs(urlparse(arguments.get("init_method") or "").query)
+    rank, size = (
+        query.get(name, [arguments.get(name, UNSET)])[0] for name in ("rank", "world_size")
+    )
+    return int(rank), int(size)
+
+
+def init_process_group(
+    original: Callable[..., None], arguments: dict[str, Any], taking_over: bool
+) -> None:
+    if dist.is_initialized():
+        original(**arguments)  # This raises torch's own error.
+    init_method, store = arguments.get("init_method") or "env://", arguments.get("store")
+    earlier = Started.exchange
+    start_engine(*asked_place(arguments), init_method, store)
+    exchange = Started.exchange
     arguments.update(rank=rondel.rank(), world_size=rondel.size())
-    if arguments.get("init_method") in (None, "env://") and arguments.get("store") is None:
+    has_met_there = exchange is not earlier
+    if store is None and (taking_over or has_met_there or init_method == "env://"):
         timeout = arguments.get("timeout") or dist.default_pg_timeout
-        arguments.update(init_method=None, store=default_store(timeout))
+        store = (
+            dist.PrefixStore(exchange.new_prefix(), exchange.store) if exchange else default_store()
+        )
+        store.set_timeout(timeout)
+        arguments.update(init_method=None, store=store)
     original(**arguments)
 
 
@@ -56,16 +143,17 @@ def create_group(options: Any, inner: dist.ProcessGroup) -> ProcessGroupRondel:
     """
     ranks = list(options.global_ranks_in_group)
     if not ranks:
-        rondel.init()
-        check_rank(options.group_rank, options.group_size, rondel.rank(), rondel.size())
+        if not (rondel.is_initialized() and options.group_size == rondel.size()):
+            start_engine(options.group_rank, options.group_size, "", options.store)
+        check_engines_rank(options.group_rank, options.group_size)
     elif not rondel.is_initialized():
         raise ValueError(
             "the default group has another backend, so call rondel.init() on all ranks "
             "before making a group on Rondel"
         )
     else:
-        check_rank(dist.get_rank(), dist.get_world_size(), rondel.rank(), rondel.size())
-    _early_exit.wait_for_peers_at_exit()
+        check_engines_rank(dist.get_rank(), dist.get_world_size())
+    exits.at_exit(_early_exit.exchange_exit_notices)
     _ddp.adapt()
     if ranks:
         backend = BackendRondel.create(ranks, options.timeout)
