@@ -12,15 +12,26 @@ libengine_la_SOURCES += \
 	core/host/routes.c core/host/routes.h
 
 libengine_la_SOURCES += \
+	core/launch/address.c core/launch/address.h \
+	core/launch/claim.c core/launch/claim.h \
 	core/launch/deadline.c core/launch/deadline.h \
-	core/launch/launcher.c core/launch/launcher.h
+	core/launch/launcher.c core/launch/launcher.h \
+	core/launch/tf_config.c core/launch/tf_config.h
 
 libengine_la_SOURCES += \
 	core/transport/comm.c core/transport/comm.h \
 	core/transport/transport.h
 
 libengine_la_SOURCES += \
-	core/rendezvous/rendezvous.c core/rendezvous/rendezvous.h
+	core/rendezvous/admission.c \
+	core/rendezvous/client.c \
+	core/rendezvous/connection.c core/rendezvous/connection.h \
+	core/rendezvous/endpoint.c core/rendezvous/endpoint.h \
+	core/rendezvous/rendezvous.c core/rendezvous/rendezvous.h \
+	core/rendezvous/secret.c core/rendezvous/secret.h \
+	core/rendezvous/server.c \
+	core/rendezvous/session.h \
+	core/rendezvous/wire.c core/rendezvous/wire.h
 
 libengine_la_SOURCES += \
 	core/exit/exit.c core/exit/exit.h \

@@ -29,6 +29,7 @@ test_libs = test/libsupport.la libengine.la
 include test/unit/Makefile.inc
 include test/kernels/Makefile.inc
 include test/mpi/Makefile.inc
+include test/launch/Makefile.inc
 include test/hosts/Makefile.inc
 include test/faults/Makefile.inc
 include test/api/Makefile.inc

@@ -68,6 +68,7 @@ static rondel_status compare_settings(setup *self)
     rondel_status status;
 
     self->rank0 = *settings;
+    memset(self->rank0.secret, 0, sizeof self->rank0.secret);
     status = rondel__bootstrap_broadcast(&self->job->startup, &self->rank0,
                                          sizeof self->rank0);
     return status == RONDEL_OK

@@ -1,208 +1,255 @@
 #include "core/launch/launcher.h"
 
-#include "core/containers/hash.h"
+#include "core/launch/tf_config.h"
 #include "core/util/settings.h"
-#include "core/util/status.h"
-#include "core/util/util.h"
 
-#include <errno.h>
+#include <ctype.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
-typedef struct launcher {
+/* The variables that a launcher sets in each process. */
+typedef struct variables {
     const char *name;
-    const char *rank;   /* the variable that it sets in each process */
-    const char *size;   /* the variable with the number of processes */
-    const char *unless; /* if this is set, only rank 0 is in use */
-} launcher;
+    const char *rank, *size;
+    const char *local_rank, *local_size; /* NULL if it has none */
+} variables;
 
-enum { TORCHRUN, OPEN_MPI_MPIRUN, PMI, BY_HAND, SRUN };
-
-/* Launchers nest, and the first that is present counts: mpirun starts its
- * daemons with srun, and under it RANK and WORLD_SIZE may be stale. A batch
- * script is one process, whatever its SLURM_NTASKS or WORLD_SIZE. An image may
- * come with a WORLD_SIZE of 1, which says nothing. */
-static const launcher launchers[] = {
-    [TORCHRUN] = {"torchrun", "TORCHELASTIC_RUN_ID", "WORLD_SIZE", NULL},
-    [OPEN_MPI_MPIRUN] = {"Open MPI's launcher", "OMPI_COMM_WORLD_RANK",
-                         "OMPI_COMM_WORLD_SIZE", NULL},
-    [PMI] = {"a launcher that speaks PMI", "PMI_RANK", "PMI_SIZE", NULL},
-    [BY_HAND] = {"a launcher that is not MPI's", "RANK", "WORLD_SIZE", NULL},
-    [SRUN] = {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_PTY_PORT"},
+static const variables launchers[] = {
+    [RONDEL_LAUNCHER_TORCHRUN] = {"torchrun", "RANK", "WORLD_SIZE",
+                                  "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+    [RONDEL_LAUNCHER_OPEN_MPI] = {"Open MPI's launcher", "OMPI_COMM_WORLD_RANK",
+                                  "OMPI_COMM_WORLD_SIZE",
+                                  "OMPI_COMM_WORLD_LOCAL_RANK",
+                                  "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    [RONDEL_LAUNCHER_PMI] = {"a launcher that speaks PMI", "PMI_RANK",
+                             "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    [RONDEL_LAUNCHER_SRUN] = {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS",
+                              "SLURM_LOCALID", NULL},
+    [RONDEL_LAUNCHER_BY_HAND] = {"a launcher that is not MPI's", "RANK",
+                                 "WORLD_SIZE", "LOCAL_RANK",
+                                 "LOCAL_WORLD_SIZE"},
+    [RONDEL_LAUNCHER_INDEXED_JOB] = {"an indexed Job", "JOB_COMPLETION_INDEX",
+                                     "WORLD_SIZE", NULL, NULL},
+    [RONDEL_LAUNCHER_TRAIN_JOB] = {"a TrainJob", "PET_NODE_RANK", "PET_NNODES",
+                                   NULL, NULL},
 };
 
-static long number_in(const char *variable)
+static bool is_set(const char *variable)
 {
-    const char *text = rondel__getenv(variable);
-    char *end = NULL;
-    long number = text ? strtol(text, &end, 10) : 0;
-
-    return number > 0 && !*end ? number : 0;
+    return rondel__getenv(variable) != NULL;
 }
 
-/* How many processes it has started; 0 if it is not present. */
-static long size_of(const launcher *found)
+int rondel__launch_number(const char *variable)
 {
-    if (!rondel__getenv(found->rank))
-        return 0;
-    if (found->unless && rondel__getenv(found->unless) &&
-        number_in(found->rank) == 0)
-        return 1;
-    return number_in(found->size);
+    const char *text = variable ? rondel__getenv(variable) : NULL;
+    char *end;
+    long number;
+
+    if (!text || !isdigit((unsigned char)*text))
+        return -1;
+    number = strtol(text, &end, 10);
+    return *end || number > INT_MAX ? -1 : (int)number;
 }
 
-static const launcher *find_launcher(void)
+/* ---- Which launcher ---- */
+
+static bool is_present(rondel_launcher launcher)
 {
-    for (size_t i = 0; i < RONDEL_COUNT_OF(launchers); i++)
-        if (size_of(&launchers[i]) > (i == BY_HAND))
-            return &launchers[i];
-    return NULL;
+    return is_set(launchers[launcher].rank) && is_set(launchers[launcher].size);
 }
 
-static const char *first_set(const char *const *variables)
+static int size_of(rondel_launcher launcher)
 {
-    while (*variables && !rondel__getenv(*variables))
-        variables++;
-    return *variables;
+    return rondel__launch_number(launchers[launcher].size);
 }
 
-static int first_number(const char *const *variables)
+/* An image may come with a WORLD_SIZE of 1, which says nothing. */
+static bool has_several(rondel_launcher launcher)
 {
-    const char *variable = first_set(variables);
-
-    return variable ? (int)number_in(variable) : 0;
+    return is_present(launcher) && size_of(launcher) != 1;
 }
 
-/* Whether torchrun's variables only repeat what that launcher has set. */
-static bool repeats(int index)
+static bool has_mpi_server(void)
 {
-    const launcher *found = &launchers[index];
-
-    return size_of(&launchers[TORCHRUN]) == size_of(found) &&
-           number_in("RANK") == number_in(found->rank);
+    return is_set("PMIX_RANK") || is_set("PMI_RANK") || is_set("PMI_PORT") ||
+           is_set("OMPI_COMM_WORLD_RANK") || is_set("ALPS_APP_PE");
 }
 
-/* Under mpirun or srun, torchrun's workers all inherit one MPI rank. */
-static rondel_launch_kind kind_of(int size)
+static bool has_terminal(void)
 {
-    static const char *const marks[] = {"PMIX_RANK",   "PMI_RANK",
-                                        "PMI_PORT",    "OMPI_COMM_WORLD_RANK",
-                                        "ALPS_APP_PE", NULL};
+    int fd = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 
-    if (first_set(marks) &&
-        (size_of(&launchers[TORCHRUN]) <= 1 || repeats(OPEN_MPI_MPIRUN) ||
-         repeats(PMI) || repeats(SRUN)))
-        return RONDEL_LAUNCH_MPI;
-    return size > 1 ? RONDEL_LAUNCH_OTHER : RONDEL_LAUNCH_ALONE;
+    return fd >= 0 && close(fd) == 0;
+}
+
+/* Of "srun --pty bash", only task 0 is in use. A step that is started from that
+ * shell inherits the variable, but not the terminal. */
+static bool is_in_srun_shell(void)
+{
+    return is_set("SLURM_PTY_PORT") &&
+           rondel__launch_number("SLURM_PROCID") == 0 &&
+           rondel__launch_number("SLURM_TASK_PID") != getpid() &&
+           has_terminal();
+}
+
+/* A batch script is one process, and has no SLURM_STEP_NUM_TASKS. */
+static bool srun_has_several(void)
+{
+    return has_several(RONDEL_LAUNCHER_SRUN) && !is_in_srun_shell();
+}
+
+/* Below srun, RANK and WORLD_SIZE may come from a launcher that each task runs,
+ * or be left over from the batch script. All tasks must decide alike, so the
+ * ranks play no part. */
+static bool rank_overrides_srun(void)
+{
+    return has_several(RONDEL_LAUNCHER_BY_HAND) &&
+           size_of(RONDEL_LAUNCHER_BY_HAND) != size_of(RONDEL_LAUNCHER_SRUN) &&
+           (is_set("LOCAL_RANK") || !has_mpi_server());
+}
+
+/* Half of the pair mostly counts only beside another sign of a launcher: a
+ * batch script may export WORLD_SIZE, and RANK has other meanings. */
+static bool has_half_of_a_place(void)
+{
+    if (is_set("WORLD_SIZE"))
+        return size_of(RONDEL_LAUNCHER_BY_HAND) > 1
+                   ? is_set("LOCAL_RANK") || is_set("RONDEL_RENDEZVOUS")
+                   : rondel__launch_number("RANK") > 0;
+    return rondel__launch_number("RANK") > 0 &&
+           (is_set("MASTER_ADDR") || is_set("RONDEL_RENDEZVOUS"));
+}
+
+static rondel_launcher choose_mpirun(void)
+{
+    if (is_present(RONDEL_LAUNCHER_OPEN_MPI))
+        return RONDEL_LAUNCHER_OPEN_MPI;
+    /* srun --mpi=pmi2 sets these too, but not Hydra's own. */
+    if (is_present(RONDEL_LAUNCHER_PMI) &&
+        (is_set("MPI_LOCALNRANKS") || !is_present(RONDEL_LAUNCHER_SRUN)))
+        return RONDEL_LAUNCHER_PMI;
+    return RONDEL_LAUNCHER_NONE;
+}
+
+/* The workers of torchrun all inherit one MPI rank. A wrapper that only repeats
+ * MPI's numbers in torchrun's variables has no agent. */
+static bool torchrun_has_started_it(void)
+{
+    if (!is_set("TORCHELASTIC_RUN_ID") || !is_present(RONDEL_LAUNCHER_TORCHRUN))
+        return false;
+    return !has_mpi_server() || (has_several(RONDEL_LAUNCHER_TORCHRUN) &&
+                                 is_set("TORCHELASTIC_USE_AGENT_STORE"));
+}
+
+/* Launchers nest, and the innermost counts. mpirun starts its daemons with
+ * srun, and under it RANK and WORLD_SIZE may be stale. */
+static rondel_launcher choose(void)
+{
+    if (torchrun_has_started_it())
+        return RONDEL_LAUNCHER_TORCHRUN;
+    if (choose_mpirun() != RONDEL_LAUNCHER_NONE)
+        return choose_mpirun();
+    if (is_present(RONDEL_LAUNCHER_BY_HAND) && is_set("RONDEL_RENDEZVOUS"))
+        return RONDEL_LAUNCHER_BY_HAND;
+    if (srun_has_several())
+        return rank_overrides_srun() ? RONDEL_LAUNCHER_BY_HAND
+                                     : RONDEL_LAUNCHER_SRUN;
+    if (has_mpi_server() && !is_present(RONDEL_LAUNCHER_SRUN))
+        return RONDEL_LAUNCHER_NONE;
+    if (has_several(RONDEL_LAUNCHER_BY_HAND))
+        return RONDEL_LAUNCHER_BY_HAND;
+    if (has_several(RONDEL_LAUNCHER_INDEXED_JOB) && !is_set("LOCAL_RANK"))
+        return RONDEL_LAUNCHER_INDEXED_JOB;
+    if (has_half_of_a_place())
+        return RONDEL_LAUNCHER_BY_HAND;
+    if (has_several(RONDEL_LAUNCHER_TRAIN_JOB))
+        return RONDEL_LAUNCHER_TRAIN_JOB;
+    if (is_set("TF_CONFIG") && !has_mpi_server())
+        return RONDEL_LAUNCHER_TF_JOB;
+    return RONDEL_LAUNCHER_NONE;
+}
+
+/* ---- Its numbers ---- */
+
+static const char *text_of(const char *variable)
+{
+    return is_set(variable) ? rondel__getenv(variable) : "unset";
+}
+
+static void read_variables(rondel_launch *launch)
+{
+    const variables *names = &launchers[launch->launcher];
+    int rank = rondel__launch_number(names->rank);
+    int size = rondel__launch_number(names->size);
+    int local_rank = rondel__launch_number(names->local_rank);
+    int local_size = rondel__launch_number(names->local_size);
+
+    launch->name = names->name;
+    launch->size_variable = names->size;
+    if (rank < 0 || rank >= size) {
+        snprintf(launch->fault, sizeof launch->fault,
+                 "%s is %.40s and %s is %.40s, but they must be whole numbers, "
+                 "with the rank below the size",
+                 names->rank, text_of(names->rank), names->size,
+                 text_of(names->size));
+        return;
+    }
+    launch->rank = rank;
+    launch->size = size;
+    launch->local_rank = local_rank < 0 ? 0 : local_rank;
+    launch->local_size = local_size < 0 ? 0 : local_size;
+    if (launch->launcher == RONDEL_LAUNCHER_SRUN &&
+        rondel__launch_number("SLURM_STEP_NUM_NODES") == 1)
+        launch->local_size = size;
+}
+
+static void read_tf_config(rondel_launch *launch)
+{
+    rondel_tf_config config;
+    const char *fault =
+        rondel__tf_config_parse(rondel__getenv("TF_CONFIG"), &config);
+
+    if (fault) {
+        snprintf(launch->fault, sizeof launch->fault, "TF_CONFIG %s", fault);
+    } else if (config.size > 1) {
+        launch->name = "a TFJob";
+        launch->size_variable = "the workers of TF_CONFIG";
+        launch->rank = config.rank;
+        launch->size = config.size;
+    }
+}
+
+static bool may_be_mpi(rondel_launcher launcher)
+{
+    return launcher == RONDEL_LAUNCHER_NONE ||
+           launcher == RONDEL_LAUNCHER_OPEN_MPI ||
+           launcher == RONDEL_LAUNCHER_PMI || launcher == RONDEL_LAUNCHER_SRUN;
 }
 
 rondel_launch rondel__launch_find(void)
 {
-    static const char *const local_ranks[] = {"OMPI_COMM_WORLD_LOCAL_RANK",
-                                              "MPI_LOCALRANKID", "LOCAL_RANK",
-                                              "SLURM_LOCALID", NULL};
-    static const char *const local_sizes[] = {"OMPI_COMM_WORLD_LOCAL_SIZE",
-                                              "MPI_LOCALNRANKS",
-                                              "LOCAL_WORLD_SIZE", NULL};
-    const launcher *found = find_launcher();
-    rondel_launch launch = {.name = "",
-                            .size_variable = "",
-                            .size = 1,
-                            .local_rank = first_number(local_ranks),
-                            .local_size = first_number(local_sizes)};
+    rondel_launch launch = {
+        .launcher = choose(), .name = "", .size_variable = "", .size = 1};
 
-    if (found) {
-        launch.name = found->name;
-        launch.size_variable = found->size;
-        launch.rank = (int)number_in(
-            found == &launchers[TORCHRUN] ? "RANK" : found->rank);
-        launch.size = (int)size_of(found);
-    }
-    launch.kind = kind_of(launch.size);
+    if (launch.launcher == RONDEL_LAUNCHER_TF_JOB)
+        read_tf_config(&launch);
+    else if (launch.launcher != RONDEL_LAUNCHER_NONE)
+        read_variables(&launch);
+
+    if (may_be_mpi(launch.launcher) && has_mpi_server() && !*launch.fault)
+        launch.kind = RONDEL_LAUNCH_MPI;
+    else if (launch.size > 1 || *launch.fault)
+        launch.kind = RONDEL_LAUNCH_OTHER;
     return launch;
 }
 
-/* ---- Claiming the rank ---- */
-
-/* This variable stops a child that is started after the claim, even if it
- * outlives the rank. The Python package copies it to os.environ. */
-#define MARK "_RONDEL_CLAIMED_RANK"
-
-/* The hash is the same in a rank and its children, but not in a job that they
- * launch. It is 0 if no launcher has given this process a rank. */
-static uint64_t hash_identity(const struct stat *pmi_socket)
+rondel_status rondel__launch_refuse(const rondel_launch *launch)
 {
-    static const char *const variables[] = {"PMIX_NAMESPACE", "PMIX_RANK",
-                                            "PMIX_SERVER_TMPDIR", "PMI_PORT",
-                                            "PMI_ID"};
-    uint64_t hash = pmi_socket->st_ino;
-
-    for (size_t i = 0; i < RONDEL_COUNT_OF(variables); i++) {
-        const char *value = rondel__getenv(variables[i]);
-
-        if (value)
-            hash = rondel__hash(hash, value, strlen(value));
-    }
-    return hash;
-}
-
-/* The lock stops a child that was started before the claim, since no child
- * inherits such a lock. Where there are no locks, go on without. */
-static bool is_locked_by_another(int fd)
-{
-    struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-
-    return fd >= 0 && fcntl(fd, F_SETLK, &whole) != 0 &&
-           (errno == EACCES || errno == EAGAIN);
-}
-
-/* It stays open for good, and the launcher removes its folder. */
-static int open_lock_file(const char *identity)
-{
-    const char *folder = rondel__getenv("PMIX_SERVER_TMPDIR");
-    char path[PATH_MAX];
-
-    if (!folder)
-        return -1;
-    snprintf(path, sizeof path, "%s/rondel-rank-%s", folder, identity);
-    return open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-}
-
-static rondel_status refuse_child(void)
-{
-    return rondel__fail(
-        RONDEL_ERR_STATE,
-        "this process is a child of rank %d of an MPI job, and cannot take its "
-        "place: start Rondel only in the rank itself (in Python, under `if "
-        "__name__ == \"__main__\":`), or give the child a job of its own with "
-        "\"rondel run -n 1 COMMAND\"",
-        rondel__launch_find().rank);
-}
-
-rondel_status rondel__launch_claim_rank(void)
-{
-    const char *pmi_fd = rondel__getenv("PMI_FD");
-    const char *mark = rondel__getenv(MARK);
-    int fd = pmi_fd ? (int)strtol(pmi_fd, NULL, 10) : -1;
-    struct stat pmi_socket = {0};
-    char identity[17];
-    uint64_t hash;
-
-    /* Most ways to start a child close the socket to MPICH's launcher. */
-    if (pmi_fd &&
-        (fstat(fd, &pmi_socket) != 0 || !S_ISSOCK(pmi_socket.st_mode)))
-        return refuse_child();
-    hash = hash_identity(&pmi_socket);
-    if (hash == 0)
-        return RONDEL_OK;
-    snprintf(identity, sizeof identity, "%016" PRIx64, hash);
-    if ((mark && strcmp(mark, identity) == 0) ||
-        is_locked_by_another(pmi_fd ? fd : open_lock_file(identity)))
-        return refuse_child();
-    setenv(MARK, identity, 1);
-    return RONDEL_OK;
+    return rondel__fail(RONDEL_ERR_SETTING,
+                        "this process seems to be one of several, but has no "
+                        "place among them: %s. If it is meant to run alone, "
+                        "start it with \"rondel run -n 1 COMMAND\"",
+                        launch->fault);
 }

@@ -12,19 +12,36 @@ typedef enum rondel_launch_kind {
     RONDEL_LAUNCH_OTHER /* as one of several processes, which MPI cannot join */
 } rondel_launch_kind;
 
+typedef enum rondel_launcher {
+    RONDEL_LAUNCHER_NONE,
+    RONDEL_LAUNCHER_TORCHRUN,
+    RONDEL_LAUNCHER_OPEN_MPI,
+    RONDEL_LAUNCHER_PMI,
+    RONDEL_LAUNCHER_SRUN,
+    RONDEL_LAUNCHER_BY_HAND, /* or by any program that sets RANK */
+    RONDEL_LAUNCHER_INDEXED_JOB,
+    RONDEL_LAUNCHER_TRAIN_JOB,
+    RONDEL_LAUNCHER_TF_JOB
+} rondel_launcher;
+
 typedef struct rondel_launch {
     rondel_launch_kind kind;
+    rondel_launcher launcher;
     const char *name;           /* "" if it is unknown */
     const char *size_variable;  /* where the size comes from, for messages */
     int rank, size;             /* 0 and 1 if they are unknown */
     int local_rank, local_size; /* 0 and 0 if they are unknown */
+    /* Why the variables give this process no place in its job, or "". The kind
+     * is then RONDEL_LAUNCH_OTHER, and the process must not run alone. */
+    char fault[320];
 } rondel_launch;
 
 rondel_launch rondel__launch_find(void);
 
-/* A rank's child inherits the launcher's variables, and so looks like that rank
- * to MPI, which aborts it. So the process that starts MPI claims the rank. This
- * fails if another process has, or had, this one's place in the job. */
-rondel_status rondel__launch_claim_rank(void);
+/* Fail with the fault. */
+rondel_status rondel__launch_refuse(const rondel_launch *launch);
+
+/* A variable's whole number from 0 to INT_MAX; -1 if it has none. */
+int rondel__launch_number(const char *variable);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "core/exit/exit.h"
 #include "core/exit/exit_order.h"
-#include "core/launch/launcher.h"
+#include "core/launch/claim.h"
 #include "core/mpi/exit_barrier.h"
 #include "core/mpi/library.h"
 #include "core/mpi/mpi_env.h"
@@ -108,8 +108,7 @@ static rondel_status refuse(const rondel_mpi_abi *mpi,
 
 static rondel_status claim_rank(const rondel_mpi_abi *mpi)
 {
-    return rondel__mpi_is_singleton(mpi) ? RONDEL_OK
-                                         : rondel__launch_claim_rank();
+    return rondel__mpi_is_singleton(mpi) ? RONDEL_OK : rondel__claim_mpi_rank();
 }
 
 static rondel_status start_mpi(const rondel_mpi_abi *mpi, const char *interface)

@@ -1,6 +1,7 @@
 #include "core/net/connect.h"
 
 #include "core/exit/exit.h"
+#include "core/launch/claim.h"
 #include "core/mpi/library.h"
 #include "core/rendezvous/rendezvous.h"
 #include "core/ucx/ucx.h"
@@ -15,11 +16,15 @@ static bool mpi_is_running(void)
 }
 
 /* An MPI that has made this process a world of one says nothing of its job. */
+static bool mpi_has_peers(void)
+{
+    return mpi_is_running() && rondel__mpi_loaded()->world().size > 1;
+}
+
 static bool connects_by_mpi(const rondel_launch *launch, uint64_t transport)
 {
-    if (transport == RONDEL_TRANSPORT_MPI || launch->kind == RONDEL_LAUNCH_MPI)
-        return true;
-    if (mpi_is_running() && rondel__mpi_loaded()->world().size > 1)
+    if (transport == RONDEL_TRANSPORT_MPI ||
+        launch->kind == RONDEL_LAUNCH_MPI || mpi_has_peers())
         return true;
     return launch->kind == RONDEL_LAUNCH_ALONE &&
            transport == RONDEL_TRANSPORT_AUTO && rondel__mpi_loaded();
@@ -111,7 +116,9 @@ static rondel_status connect_without_mpi(const rondel_launch *launch,
     rondel_status status = RONDEL_OK;
 
     deadline->log_rank = launch->rank;
-    if (launch->size > 1 && !options.allgather) {
+    if (launch->size > 1 && launch->launcher != RONDEL_LAUNCHER_NONE)
+        status = rondel__claim_rank(launch);
+    if (status == RONDEL_OK && launch->size > 1 && !options.allgather) {
         status = rondel__rendezvous_open(launch, &deadline->settings, deadline,
                                          &rendezvous);
         exchange.allgather = allgather_by_rendezvous;
@@ -152,6 +159,8 @@ rondel_status rondel__connect(rondel_scope scope,
                                      .rank = options->rank,
                                      .size = options->ranks};
         launch.kind = RONDEL_LAUNCH_OTHER;
+    } else if (*launch.fault && !mpi_has_peers()) {
+        return rondel__launch_refuse(&launch);
     } else if (scope.handle || connects_by_mpi(&launch, transport)) {
         return connect_by_mpi(scope, deadline, comm);
     }

@@ -20,6 +20,7 @@ typedef struct setting {
     kind kind;
     bool may_be_auto; /* stored as 0 */
     bool same_on_all_ranks;
+    bool is_hidden; /* no message shows its value */
 } setting;
 
 #define FIELD(name) offsetof(rondel_settings, name)
@@ -65,6 +66,21 @@ static const setting table[] = {
      .preset = "0",
      .help = "With 1, a PyTorch script that asks for NCCL or Gloo [gets "
              "Rondel](torch-distributed.md#unmodified-scripts)."},
+    {.env = "RONDEL_RENDEZVOUS",
+     .kind = TEXT,
+     .offset = FIELD(rendezvous),
+     .preset = "",
+     .help = "Where ranks [meet](clusters.md#the-rendezvous) without MPI: rank "
+             "0's `HOST:PORT` or `[IPV6]:PORT`, or the absolute path of a Unix "
+             "socket. The default comes from the launcher."},
+    {.env = "RONDEL_SECRET",
+     .kind = TEXT,
+     .offset = FIELD(secret),
+     .preset = "",
+     .is_hidden = true,
+     .help = "The [secret](clusters.md#the-secret) that admits a rank to the "
+             "rendezvous: at least 16 bytes, and the same on all ranks. The "
+             "default is in `~/.rondel-secret`."},
     {.env = "RONDEL_INTERFACE",
      .kind = TEXT,
      .offset = FIELD(interface),
@@ -394,9 +410,10 @@ rondel_status rondel__settings_read(rondel_settings *settings,
 
         store(entry, entry->preset, settings);
         if (text && !store(entry, text, settings) && status == RONDEL_OK)
-            status = rondel__fail(
-                RONDEL_ERR_SETTING, "%s is \"%.200s\", but must be %s",
-                entry->env, text, format_accepted(entry).text);
+            status = rondel__fail(RONDEL_ERR_SETTING,
+                                  "%s is \"%.200s\", but must be %s",
+                                  entry->env, entry->is_hidden ? "..." : text,
+                                  format_accepted(entry).text);
     }
     return status;
 }

@@ -58,7 +58,10 @@ typedef struct rondel_settings {
     char host_id[RONDEL_SETTING_TEXT_BYTES];
     char interface[RONDEL_SETTING_TEXT_BYTES];
     char mpi_library[RONDEL_SETTING_TEXT_BYTES];
+    char rendezvous[RONDEL_SETTING_TEXT_BYTES];
     char timeline[RONDEL_SETTING_TEXT_BYTES];
+    /* Only the rendezvous reads it. Wipe it in a copy that is sent anywhere. */
+    char secret[RONDEL_SETTING_TEXT_BYTES];
 } rondel_settings;
 
 /* Convert a setting in seconds, where 0 means never. */

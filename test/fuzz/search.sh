@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# test/fuzz/search.sh control|settings [SECONDS]: run a target under libFuzzer,
-# with the sanitizers. It needs clang and its runtime, and ./dev build plain.
+# test/fuzz/search.sh TARGET [SECONDS]: run a target under libFuzzer, with the
+# sanitizers. It needs clang and its runtime, and ./dev build plain.
 # The inputs that it has found, and any that fails, stay in build/fuzz/TARGET.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-target=${1:?control or settings}
+target=${1:?control, rendezvous or settings}
 folder=build/fuzz/$target
 
 variable() {
@@ -19,6 +19,7 @@ make -s -C build/plain -j "$(nproc)" "test/fuzz/$target"
 # What the targets reach is instrumented; the plain build gives the rest.
 sources=("test/fuzz/$target.c" test/support/suite.c
     core/{util,containers}/*.c core/host/interfaces.c core/node/topology.c
+    core/launch/{address,tf_config}.c core/rendezvous/wire.c
     coordinator/call/{arguments,item,mismatch,registry,signature}.c
     coordinator/protocol/{decoder,encoder,negotiator,tally}.c)
 [[ $target != control ]] || sources+=(test/fuzz/script.c)

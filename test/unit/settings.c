@@ -75,6 +75,9 @@ static void a_bad_value_is_named_with_what_is_accepted(void)
             CHECK_CONTAINS(rondel_last_error(), cases[i][part]);
     }
     memset(long_text, 'x', RONDEL_SETTING_TEXT_BYTES);
+    CHECK_STATUS(read_with("RONDEL_SECRET", long_text, &settings),
+                 RONDEL_ERR_SETTING);
+    CHECK(!strstr(rondel_last_error(), "xx"), "the message shows the secret");
     CHECK_STATUS(read_with("RONDEL_TIMELINE", long_text, &settings),
                  RONDEL_ERR_SETTING);
 }
