@@ -173,7 +173,8 @@ static double start_and_measure(bench_job *job)
 {
     double before_bytes;
 
-    rival_start();
+    if (job_launch().uses_mpi)
+        rival_start();
     before_bytes = footprint_resident_bytes();
     job_start(job);
     return footprint_resident_bytes() - before_bytes;
@@ -181,7 +182,7 @@ static double start_and_measure(bench_job *job)
 
 static int print_about(bench_action action)
 {
-    if (job_launched_rank() != 0)
+    if (job_launch().rank != 0)
         return EXIT_SUCCESS;
     if (action == ACTION_HELP)
         options_print_help();
@@ -199,7 +200,7 @@ int main(int argc, char **argv)
 
     if (action == ACTION_HELP || action == ACTION_VERSION)
         return print_about(action);
-    if (problem && job_is_alone()) {
+    if (problem && job_launch().ranks == 1) {
         fprintf(stderr, "rondel-bench: %s\n", problem);
         return EXIT_USAGE;
     }

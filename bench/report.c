@@ -11,8 +11,9 @@ static void print_setup(const bench_run *run)
     printf("# Rondel %s: %s\n", rondel_version(),
            rondel_describe(run->job.engine));
     printf("# MPI: %s\n", mpi ? mpi->version() : "none");
-    printf("# ranks: %d, hosts: %d, device: %s\n", run->job.size,
-           rondel_host_count(run->job.world), options_device_name(options));
+    printf("# ranks: %d, hosts: %d, device: %s, transport: %s\n", run->job.size,
+           rondel_host_count(run->job.world), options_device_name(options),
+           rondel_transport_name(run->job.engine));
 }
 
 void report_header(const bench_run *run)
@@ -156,7 +157,8 @@ static void begin_row(const bench_workload *workload)
 static void end_row(const bench_run *run, const bench_model *model)
 {
     if (run->options.json)
-        putchar('}');
+        printf(", \"transport\": \"%s\"}",
+               rondel_transport_name(run->job.engine));
     else if (model)
         printf("  %s", model->name);
     putchar('\n');

@@ -7,39 +7,35 @@
 #include <time.h>
 #include <unistd.h>
 
+rondel_launch_info job_launch(void)
+{
+    rondel_launch_info launch = {.size = sizeof launch};
+
+    job_check(rondel_launch_read(&launch));
+    return launch;
+}
+
 /* The engine fails to start on all ranks alike, unless one has not come. So if
  * the others can wait for rank 0, it alone prints the message. */
-static _Noreturn void exit_unstarted(rondel_status status)
+static _Noreturn void exit_unstarted(rondel_status status, int rank)
 {
     const bench_rival *mpi = rival_find();
 
     if (!mpi || status == RONDEL_ERR_TIMEOUT)
         job_abort("%s", rondel_last_error());
-    if (job_launched_rank() == 0)
+    if (rank == 0)
         fprintf(stderr, "rondel-bench: %s\n", rondel_last_error());
     mpi->barrier();
     exit(EXIT_FAILURE);
 }
 
-int job_launched_rank(void)
-{
-    const char *rank = getenv("PMIX_RANK");
-
-    rank = rank ? rank : getenv("PMI_RANK");
-    return rank ? (int)strtol(rank, NULL, 10) : 0;
-}
-
-bool job_is_alone(void)
-{
-    return !getenv("PMIX_RANK") && !getenv("PMI_RANK");
-}
-
 void job_start(bench_job *job)
 {
+    int rank = job_launch().rank;
     rondel_status status = rondel_init(&job->engine);
 
     if (status != RONDEL_OK)
-        exit_unstarted(status);
+        exit_unstarted(status, rank);
     job->world = rondel_world(job->engine);
     job->rank = rondel_rank(job->world);
     job->size = rondel_size(job->world);

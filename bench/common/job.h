@@ -21,9 +21,8 @@ typedef struct bench_job {
     const bench_rival *mpi; /* NULL if MPI does not run */
 } bench_job;
 
-/* These two ask the launcher's variables, and start nothing. */
-int job_launched_rank(void);
-bool job_is_alone(void);
+/* Say how this process was started. This starts nothing. */
+rondel_launch_info job_launch(void);
 
 void job_start(bench_job *job);
 void job_finish(bench_job *job);
