@@ -38,6 +38,7 @@ def test_children_of_ranks_are_refused(mpirun):
 
 
 @pytest.mark.slow
+@pytest.mark.mpi
 def test_so_are_they_if_mpi4py_has_started_mpi(mpirun):
     job = mpirun(2, PARENT, "mpi4py")
     assert (job.returncode, job.stdout.count("is a child of rank")) == (0, 6)

@@ -30,8 +30,9 @@ def test_blocked_ranks_fail(mpirun):
 LATE_JOB = """
     import hashlib, os, select, sys, threading, time, rondel
     from events import StallLog
+    from rondel._command.rank import rank_variables
     ways = sys.argv[1:]
-    pair, rank = divmod(int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"]), 2)
+    pair, rank = divmod(rank_variables()["RANK"], 2)
     log = StallLog(f"log-{pair}")
 
     def repeat(work):
@@ -62,7 +63,10 @@ LATE_JOB = """
         "has a thread that waits for input":
             lambda: repeat_in_threads(lambda: select.select([], [], [], 0.5)),
     }
-    rondel.init([2 * pair, 2 * pair + 1])
+    if os.environ.get("RONDEL_TRANSPORT") == "ucx":
+        rondel.init(rank=rank, size=2, rendezvous=f"{os.environ['RONDEL_RENDEZVOUS']}-{pair}")
+    else:
+        rondel.init([2 * pair, 2 * pair + 1])
     if rank == 0:
         background = threading.Thread(target=rondel.barrier, kwargs={"name": "second"})
         background.start()

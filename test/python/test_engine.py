@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import rondel
+from rondel._command.rank import rank_variables
 from rondel._placement import locate
 
 
@@ -20,7 +21,7 @@ def passes(job):
 
 @pytest.mark.ranks(2, 3)
 def test_what_a_rank_can_ask(rank, size):
-    assert rank == int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"])
+    assert rank == rank_variables()["RANK"]
     assert (rondel.size(), rondel.local_rank(), rondel.local_size()) == (size, rank, size)
     assert (rondel.cross_rank(), rondel.cross_size(), rondel.is_homogeneous()) == (0, 1, True)
     assert rondel.mpi_built() and rondel.mpi_enabled() and rondel.mpi_threads_supported()
@@ -104,6 +105,7 @@ def test_abort_tells_the_peers_why(rank):
     rondel.shutdown()
 
 
+@pytest.mark.mpi
 def test_a_job_on_some_of_the_ranks(mpirun):
     script = """
         import os, pytest, rondel
@@ -124,6 +126,7 @@ def test_a_job_on_some_of_the_ranks(mpirun):
         ([[0, 1], [1]], 2, "rank 1 has not started with the list [0, 1]"),
     ],
 )
+@pytest.mark.mpi
 def test_lists_of_ranks_that_differ(mpirun, lists, start_seconds, text):
     script = f"""
         from mpi4py import MPI
@@ -152,6 +155,7 @@ def test_nccl_built_gives_the_version(mpirun, tmp_path, version, code):
 
 
 @pytest.mark.parametrize("order", ["before", "after"])
+@pytest.mark.mpi
 def test_mpi4py_in_either_order(mpirun, order):
     script = """
         import sys, rondel
@@ -176,6 +180,7 @@ def test_mpi4py_in_either_order(mpirun, order):
     passes(mpirun(3, script, order))
 
 
+@pytest.mark.mpi
 def test_mpi4py_with_too_low_a_thread_level(mpirun):
     script = """
         import mpi4py, rondel

@@ -80,6 +80,7 @@ def test_a_stuck_handler_does_not_keep_the_job(mpirun):
 
 
 @pytest.mark.parametrize("start", ["init()", pytest.param("init([1, 0])", marks=slow)])
+@pytest.mark.mpi
 def test_a_rank_that_does_not_exit_is_named_under_mpi4py(mpirun, start):
     script = f"""
         from mpi4py import MPI

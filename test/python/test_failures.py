@@ -25,6 +25,7 @@ FAILING_JOB = """
     signal.pause()
 """
 
+mpi = pytest.mark.mpi
 RAISE = "raise KeyError('no such ' + 'layer')"
 
 
@@ -34,12 +35,12 @@ RAISE = "raise KeyError('no such ' + 'layer')"
         (RAISE, "wait", "", ["\nKeyError: 'no such layer'"]),
         (RAISE, "idle", "", ["\nKeyError: 'no such layer'"]),
         (RAISE, "idle", "thread", ["\nKeyError: 'no such layer'"]),
-        (RAISE, "idle", "mpi4py", ["\nKeyError: 'no such layer'"]),
+        pytest.param(RAISE, "idle", "mpi4py", ["\nKeyError: 'no such layer'"], marks=mpi),
         ("sys.exit(3)", "wait", "", []),
         ("sys.exit(3)", "idle", "", []),
         ("sys.exit(3)", "wait", "thread", []),
-        ("sys.exit(3)", "idle", "mpi4py", []),
-        ("sys.exit('bad ' + 'input')", "wait", "mpi4py", ["bad input"]),
+        pytest.param("sys.exit(3)", "idle", "mpi4py", [], marks=mpi),
+        pytest.param("sys.exit('bad ' + 'input')", "wait", "mpi4py", ["bad input"], marks=mpi),
         ("raise SystemExit(3)", "wait", "thread", ["rank 1 aborted: it exited with status 3"]),
         ("sys.exit(0)", "wait", "", ["RondelError", "rank 1 has exited"]),
     ],
@@ -155,13 +156,14 @@ def test_ctrl_c_ends_a_rank_that_waits_in_init(mpirun):
     script = """
         import os, signal, threading, rondel
         from events import wait_until
+        from rondel._command.rank import rank_variables
 
         def interrupt_in_init():
-            # init() replaces Python's handler just before it starts MPI.
+            # init() replaces Python's handler just before it starts the engine.
             wait_until(lambda: signal.getsignal(signal.SIGINT) is not signal.default_int_handler)
             os.kill(os.getpid(), signal.SIGINT)
 
-        if (os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"]) == "0":
+        if rank_variables()["RANK"] == 0:
             threading.Thread(target=interrupt_in_init).start()
             rondel.init()
         signal.pause()

@@ -1,4 +1,4 @@
-"""This pytest plugin starts MPI jobs."""
+"""This pytest plugin starts jobs: with mpirun, or with TEST_TRANSPORT=ucx without MPI."""
 
 import gc
 import os
@@ -10,6 +10,8 @@ from textwrap import dedent
 
 import pytest
 from events import HANG_SECONDS
+
+ON_UCX = os.environ.get("TEST_TRANSPORT") == "ucx"
 
 # As in env.sh, allow root and oversubscription, stay on this host, and do not search for fabrics.
 MPI_SETTINGS = {
@@ -29,6 +31,8 @@ ENVIRONMENT = {
     for name, value in os.environ.items()
     if not name.startswith("RONDEL_") and name != "PYTHONUNBUFFERED"
 } | MPI_SETTINGS
+if ON_UCX:
+    ENVIRONMENT["RONDEL_TRANSPORT"] = "ucx"
 
 # A script can import from this folder.
 SCRIPT_PATH = [*filter(None, [ENVIRONMENT.get("PYTHONPATH")]), str(Path(__file__).parent)]
@@ -40,10 +44,16 @@ SCRIPT_SETTINGS = {
 }
 
 
+def launcher():
+    if ON_UCX:
+        return [sys.executable, "-m", "rondel", "run", "--no-bind"]
+    return [os.environ.get("MPIRUN", "mpirun")]
+
+
 def run_job(ranks, command, env=None, cwd=None, seconds=HANG_SECONDS):
-    """Run a command under mpirun, or directly if `ranks` is None, and end it if it hangs."""
+    """Run a command on some ranks, or directly if `ranks` is None, and end it if it hangs."""
     if ranks is not None:
-        command = [os.environ.get("MPIRUN", "mpirun"), "-n", str(ranks), *command]
+        command = [*launcher(), "-n", str(ranks), *command]
     with tempfile.TemporaryDirectory() as session:
         # Jobs that run side by side would race to make and remove one session folder.
         folders = {"OMPI_MCA_orte_tmpdir_base": session, "PRTE_MCA_prte_tmpdir_base": session}
@@ -94,6 +104,9 @@ def take_over(mpirun, tmp_path):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: run only if TEST_SLOW is 1")
+    config.addinivalue_line(
+        "markers", "mpi: about MPI itself, and left out if TEST_TRANSPORT is ucx"
+    )
 
 
 @pytest.hookimpl(wrapper=True)
@@ -108,6 +121,7 @@ def pytest_collection():
 
 
 def pytest_collection_modifyitems(config, items):
-    if os.environ.get("TEST_SLOW") != "1":
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    left_out = {"slow": os.environ.get("TEST_SLOW") != "1", "mpi": ON_UCX}
+    for mark in filter(left_out.get, left_out):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(mark)])
+        items[:] = [item for item in items if not item.get_closest_marker(mark)]

@@ -1,6 +1,6 @@
 """Tests marked `ranks(2, 3, env={})` run on every rank of a job of each size.
 
-The first such test starts pytest under mpirun, for all that share its size and env. Each rank
+The first such test starts pytest on the ranks, for all that share its size and env. Each rank
 writes its outcomes to a file, and the outer pytest reports them one by one. A failure ends that
 job, since peers may be waiting, and the remaining tests go on in a new one. With TEST_ONE_SIZE=1,
 a test runs only at its first size. No job runs past TEST_DEADLINE, in seconds since the epoch.
@@ -27,7 +27,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "ranks(*sizes, seconds, env): run under mpirun")
+    config.addinivalue_line("markers", "ranks(*sizes, seconds, env): run on each rank of a job")
     folder = config.getoption("--job-folder")
     config.pluginmanager.register(Rank(folder) if folder else Launcher())
 
