@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from background_jobs import MPI_FLAVOURS
 from events import HANG_SECONDS
 from pytest_jobs import ENVIRONMENT
 
@@ -89,6 +90,13 @@ class User:
         fill = "; cat /dev/zero >/dev/shm/fill 2>/dev/null || :" if full else ""
         return self.namespace("mount", f"mount -t tmpfs -o size={size} tmpfs /dev/shm{fill}")
 
+    def without_mpi(self):
+        """Give a prefix under which no launcher of an MPI runs."""
+        folders = [Path(sys.prefix, "bin"), *map(Path, self.env["PATH"].split(":"))]
+        programs = {(x / name).resolve() for x in folders for name in mpi.LAUNCHER_NAMES}
+        hiding = [f"mount --bind /dev/null {shlex.quote(str(x))}" for x in programs if x.exists()]
+        return self.namespace("mount", "; ".join(hiding))
+
     def two_hosts(self, *options, login=""):
         """Give a prefix that runs a command on h1. Each login to h2 begins with `login`."""
         self.env["PATH"] += ":/usr/sbin:/sbin"
@@ -103,6 +111,7 @@ class User:
 @dataclass
 class Report:
     ok: bool
+    transport: str | None
     data_path: str | None
     findings: list[dict]
 
@@ -126,13 +135,7 @@ def other_mpi():
     return prefix_of
 
 
-@pytest.fixture(
-    scope="session",
-    params=[
-        "default",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("openmpi5", "mpich")),
-    ],
-)
+@pytest.fixture(scope="session", params=MPI_FLAVOURS)
 def flavour(request):
     return request.param
 
@@ -141,7 +144,7 @@ def flavour(request):
 def site(flavour, tmp_path_factory):
     """Give the folder of a package built on the flavour's MPI. That MPI is not put on PATH."""
     tested = Path(rondel.__file__).parents[1]
-    if flavour == "default":
+    if flavour in ("default", "no-mpi"):
         return tested
     copy, built = tmp_path_factory.mktemp(flavour) / "site", ROOT / "build/python" / flavour
     shutil.copytree(tested, copy)
@@ -167,9 +170,11 @@ def user(tmp_path):
 
 
 @pytest.fixture
-def any_user(user, site):
+def any_user(user, site, flavour):
     """Give a user of each MPI library in turn."""
     user.env["PYTHONPATH"] = str(site)
+    if flavour == "no-mpi":
+        user.env["RONDEL_TRANSPORT"] = "ucx"
     return user
 
 
@@ -179,7 +184,8 @@ def dry_run(monkeypatch, capfd):
         monkeypatch.delenv(name, raising=False)
 
     def run(arguments, family=mpi.OPEN_MPI):
-        monkeypatch.setattr(mpi, "launcher", lambda _: mpi.Mpi(family, "4.1", Path("/x/mpirun")))
+        found = family and mpi.Mpi(family, "4.1", Path("/x/mpirun"))
+        monkeypatch.setattr(mpi, "launcher", lambda _=None: found)
         status = main(["run", "--dry-run", *shlex.split(arguments)])
         out, err = capfd.readouterr()
         assert status == (2 if err else 0)

@@ -9,8 +9,6 @@ from pathlib import Path
 import pytest
 
 import rondel
-from rondel._command import mpi
-from rondel._command.cli import CommandError
 from rondel._command.doctor import gpu, host_report, network, software
 
 # It knows only the doctor's questions, and so cannot run a job.
@@ -100,12 +98,20 @@ def test_the_wrong_launcher_and_no_loopback(user):
     assert report.only("problem", "network", "loopback")["fix"] == "ip link set lo up"
 
 
-def test_no_launcher(monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    lone = mpi.Mpi(mpi.OPEN_MPI, "5.0.1", tmp_path / "a/b/c/lib/libmpi.so")
-    monkeypatch.setattr(mpi, "library", lambda: lone)
-    with pytest.raises(CommandError, match=r"no mpirun for Open MPI 5.*install openmpi-bin"):
-        mpi.launcher()
+def test_no_mpi_is_no_fault(user):
+    report = user.doctor(within=user.without_mpi())
+    report.only("ok", "mpi", "so rondel run starts the ranks itself")
+    report.only("ok", "ucx", "library: UCX 1.")
+    report.only("ok", "self-test", "rightly on UCX")
+    assert (report.ok, report.transport) == (True, "ucx") and "; UCX 1." in report.data_path
+
+
+def test_a_ucx_that_does_not_work(user):
+    broken = {"UCX_TLS": "absent", "UCX_LOG_LEVEL": "fatal"}
+    report = user.doctor(env=broken)
+    assert "UCX_TLS" in report.only("warning", "self-test", "only MPI's launcher can start")["fix"]
+    assert (report.ok, report.transport) == (True, "mpi")
+    user.doctor("--no-mpi", env=broken).only("problem", "self-test", "the job on UCX failed")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Tests rondel run with real jobs."""
+"""Tests rondel run with real jobs, under each MPI's launcher and under its own supervisor."""
 
 import json
 import os
@@ -10,12 +10,13 @@ import time
 from pathlib import Path
 
 import pytest
-from events import HANG_SECONDS, wait_until
+from background_jobs import MPI_FLAVOURS, assert_gone, in_background, line_from
+from events import HANG_SECONDS
 
-from rondel._command import rank, supervisor
+from rondel._command import rank, signals
 
 DUMP = """import json, os, sys
-own = os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"]
+own = os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ.get("PMI_RANK") or os.environ["RANK"]
 seen = dict(arguments=sys.argv[1:], env=dict(os.environ), host=os.uname().nodename,
             cpus=sorted(os.sched_getaffinity(0)))
 json.dump(seen, open(f"rank{own}.json", "w"))
@@ -34,12 +35,6 @@ os.write(1, f"{os.getpid()}\\n".encode())
 while True:
     signal.pause()
 """
-# Runs the command with a very long grace period, so that a job that needs it to end hangs.
-LONG_GRACE = """import sys
-from rondel._command import main, supervisor
-supervisor.GRACE_SECONDS *= 1000
-sys.exit(main(sys.argv[1:]))
-"""
 SPECIAL_WORDS = [
     ":",
     "--mca",
@@ -56,25 +51,13 @@ SPECIAL_WORDS = [
 ]
 
 
+@pytest.fixture(scope="session", params=[*MPI_FLAVOURS, "no-mpi"])
+def flavour(request):
+    return request.param
+
+
 def dumps(user, ranks):
     return [json.loads((user.folder / f"rank{each}.json").read_text()) for each in range(ranks)]
-
-
-def in_background(user, *arguments, terminal=None):
-    """Start the command in a session of its own, with default signal handlers."""
-    session = ["env", "--default-signal", "setsid", *["--ctty"] * bool(terminal)]
-    streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal) if terminal else {}
-    return user.start(*session, sys.executable, "-c", LONG_GRACE, "run", *arguments, **streams)
-
-
-def line_from(job):
-    line = b""
-    while not line.endswith(b"\n"):
-        assert select.select([job.stdout], [], [], HANG_SECONDS)[0], "the job is silent"
-        letter = os.read(job.stdout.fileno(), 1)
-        assert letter, job.stderr.read()
-        line += letter
-    return line.decode()
 
 
 def waiting(user, *handled):
@@ -82,17 +65,7 @@ def waiting(user, *handled):
     return job, [int(line_from(job)) for _ in range(2)]
 
 
-def assert_gone(pids):
-    def is_running(pid):
-        try:
-            return ") Z" not in Path(f"/proc/{pid}/stat").read_text()
-        except OSError:
-            return False
-
-    wait_until(lambda: not any(map(is_running, pids)))
-
-
-def test_ranks_get_their_words_variables_and_cores(any_user):
+def test_ranks_get_their_words_variables_and_cores(any_user, flavour):
     dump = any_user.write("dump.py", DUMP)
     job = any_user.rondel("run", "-n", 2, "-x", "A=b c'$d", "python", dump, *SPECIAL_WORDS)
     assert job.returncode == 0
@@ -104,7 +77,7 @@ def test_ranks_get_their_words_variables_and_cores(any_user):
             assert seen["env"].get(name) == any_user.env.get(name)
         threads = rank.thread_count(len(rank.usable_cores()), 2, rank.quota())
         assert seen["env"]["OMP_NUM_THREADS"] == str(threads)
-        assert "RANK" not in seen["env"]
+        assert ("RANK" in seen["env"]) == (flavour == "no-mpi")
     if len(allowed := sorted(os.sched_getaffinity(0))) > 1:
         assert sorted(first["cpus"] + second["cpus"]) == allowed
 
@@ -145,8 +118,8 @@ def test_input_and_exit_status(any_user):
     assert job.returncode == 3
 
 
-def test_a_missing_program(user):
-    job = user.rondel("run", "-n", 1, "./absent")
+def test_a_missing_program(any_user):
+    job = any_user.rondel("run", "-n", 1, "./absent")
     assert job.returncode == 127
     assert "cannot run ./absent on " in job.err
 
@@ -183,7 +156,7 @@ def test_a_second_signal_ends_ranks_that_ignore_the_first(any_user):
     pid = int(line_from(job))
     job.send_signal(signal.SIGINT)
     assert line_from(job) == "heard\n"
-    time.sleep(2 * supervisor.REPEAT_SECONDS)  # A signal that comes sooner counts as the same one.
+    time.sleep(2 * signals.REPEAT_SECONDS)  # A signal that comes sooner counts as the same one.
     job.send_signal(signal.SIGINT)
     assert job.wait(HANG_SECONDS) == 130
     assert_gone([pid])

@@ -68,7 +68,7 @@ def log_level(text: str) -> str:
 
 def core_of_this_rank(text: str) -> str:
     """Pick this rank's core from a list that has one for each local rank."""
-    variables = (*RANK_VARIABLES["LOCAL_RANK"], "SLURM_LOCALID")
+    variables = (*RANK_VARIABLES["LOCAL_RANK"], "LOCAL_RANK", "SLURM_LOCALID")
     local_rank = next((int(os.environ[name]) for name in variables if name in os.environ), 0)
     cores = [number("THREAD_AFFINITY", core) for core in text.split(",")]
     if local_rank >= len(cores):

@@ -21,7 +21,8 @@ def job_of(monkeypatch, tmp_path):
         monkeypatch.delenv(name, raising=False)
 
     def job_of(arguments, family=mpi.OPEN_MPI, version="4.1"):
-        monkeypatch.setattr(mpi, "launcher", lambda: mpi.Mpi(family, version, Path("/x/mpirun")))
+        found = family and mpi.Mpi(family, version, Path("/x/mpirun"))
+        monkeypatch.setattr(mpi, "launcher", lambda _=None: found)
         return prepare(parse(shlex.split(arguments)))[0]
 
     return job_of
@@ -111,7 +112,9 @@ def test_mistakes(error_of, arguments, cause):
 
 def test_one_note_names_what_is_ignored(job_of, tmp_path, capsys):
     (tmp_path / "c.yaml").write_text("params: {cache_capcity: 9}")
-    job_of("-np 1 --gloo --start-timeout 9 --disable-cache --config-file c.yaml train")
+    job_of(
+        "-np 1 --gloo --mpi-args=-v --start-timeout 9 --disable-cache --config-file c.yaml train"
+    )
     assert capsys.readouterr().err.splitlines() == [
         "horovod: note: ignored, having no meaning in Rondel: --start-timeout, --disable-cache, "
         "the choice of gloo, params.cache_capcity in c.yaml"

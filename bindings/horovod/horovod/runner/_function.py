@@ -11,21 +11,20 @@ from horovod._unsupported import NO_ELASTIC
 from horovod.runner._job import prepare
 from horovod.runner._options import parse
 from horovod.runner._transfer import SERVER_VARIABLE, FunctionServer
+from rondel._command import launchers
 from rondel._command.cli import CommandError
-from rondel._command.job import Job, plan
+from rondel._command.job import Job
 from rondel._command.mpi import Mpi
-from rondel._command.supervisor import started
 
 T = TypeVar("T")
 
 RANK_PROGRAM = "from horovod.runner._transfer import run_rank; run_rank()"
 
 
-def results_of(function: Callable[[], T], job: Job, launcher: Mpi) -> list[T]:
+def results_of(function: Callable[[], T], job: Job, launcher: Mpi | None) -> list[T]:
     with FunctionServer(function, job.is_local) as server:
         job.variables[SERVER_VARIABLE] = server.contact
-        with started(plan(job, launcher)) as process:
-            status = process.wait()
+        status = launchers.run(job, launcher)
     if status or len(server.results) < job.ranks:
         causes = [f"rank {rank} raised {error}" for rank, error in server.errors.items()]
         summary = f"{len(server.results)} of {job.ranks} ranks returned, and the status is {status}"
@@ -83,7 +82,7 @@ def run(
         disable_cache=disable_cache,
         output_filename=output_filename,
         verbose=verbose,
-        controller="gloo" if use_gloo else None,
+        controller="gloo" if use_gloo else "mpi" if use_mpi else None,
         mpi_args=mpi_args or "",
         network_interface=[interfaces] if isinstance(interfaces, str) else interfaces,
     )

@@ -8,11 +8,11 @@ from horovod._settings import PREFIX, note_ignored, translate
 from horovod._unsupported import NO_ELASTIC
 from horovod.runner import _config
 from horovod.runner._options import ELASTIC_FLAGS, SETTINGS
-from rondel._command import cli, default_hosts, hosts, mpi, outer_launcher
+from rondel._command import cli, default_hosts, hosts, launchers, outer_launcher
 from rondel._command.cli import CommandError
-from rondel._command.job import Job, names_other_hosts, plan, split_arguments
+from rondel._command.job import Job, OutputStyle, names_other_hosts, split_arguments
 from rondel._command.mpi import OPEN_MPI, Mpi
-from rondel._command.rank import RANK_VARIABLES
+from rondel._command.supervisor import placement
 
 GLOO_NAMES = {
     "RANK": "RANK",
@@ -27,10 +27,7 @@ RESPELLED = {option: f"-{option}" for option in ("-bind-to", "-map-by", "-rank-b
 
 def as_under_gloo(command: list[str]) -> list[str]:
     """Wrap a command so that it gets the rank variables that Horovod's Gloo launcher sets."""
-    assignments = (
-        '{}{}="${{{}:-${}}}"'.format(PREFIX, name, *RANK_VARIABLES[ours])
-        for name, ours in GLOO_NAMES.items()
-    )
+    assignments = (f'{PREFIX}{name}="${ours}"' for name, ours in GLOO_NAMES.items())
     script = f'exec env {" ".join(assignments)} {PREFIX}HOSTNAME="$(uname -n)" "$@"'
     return ["sh", "-c", script, "horovodrun", *command]
 
@@ -53,7 +50,9 @@ def job_of(options: argparse.Namespace) -> Job:
     if options.controller == "gloo":
         command = as_under_gloo(command)
     used = hosts.distribute_ranks(listed, ranks) if listed else []
-    return Job(command, ranks, used, bind=False, launcher_arguments=arguments)
+    job = Job(command, ranks, used, bind=False, launcher_arguments=arguments)
+    job.like_torchrun = options.controller == "gloo"
+    return job
 
 
 def add_settings(job: Job, options: argparse.Namespace) -> None:
@@ -69,12 +68,15 @@ def add_settings(job: Job, options: argparse.Namespace) -> None:
         raise CommandError(str(error)) from None
 
 
-def add_ssh_options(job: Job, options: argparse.Namespace, launcher: Mpi) -> None:
+def add_ssh_options(job: Job, options: argparse.Namespace, launcher: Mpi | None) -> None:
     words = ["-p", str(options.ssh_port)] if options.ssh_port else []
     if path := options.ssh_identity_file:
-        if " " in path:
+        if launcher and " " in path:
             raise CommandError(f"MPI cannot pass {path!r} to ssh, since it has a space")
         words += ["-i", path]
+    if not launcher:
+        job.ssh_arguments = words
+        return
     if launcher.family != OPEN_MPI:
         name = "HYDRA_LAUNCHER_EXTRA_ARGS"
     else:
@@ -109,26 +111,53 @@ def add_mpich_options(job: Job, options: argparse.Namespace) -> None:
             job.launcher_arguments += [f"-{file}file-pattern", pattern]
 
 
-def ignored_flags(options: argparse.Namespace, launcher: Mpi) -> list[str]:
+def add_supervisor_options(job: Job, options: argparse.Namespace) -> None:
+    job.hosts = placement.hosts_of(job)
+    job.output = OutputStyle(
+        tags=True,
+        timestamps=options.prefix_output_with_timestamp,
+        folder=options.output_filename or "",
+    )
+    if options.tcp:
+        job.variables["UCX_TLS"] = "tcp"
+
+
+def launcher_of(options: argparse.Namespace) -> Mpi | None:
+    """As in Horovod, --gloo means a job without MPI. But options for MPI's launcher are kept."""
+    given = {
+        "--mpi-args": options.mpi_args,
+        "--binding-args": options.binding_args,
+        "--mpi": options.controller == "mpi",
+    }
+    needed_by = next((flag for flag, value in given.items() if value), "")
+    if options.controller == "gloo" and not needed_by:
+        return None
+    return launchers.choose(os.environ, needed_by=needed_by)
+
+
+def ignored_flags(options: argparse.Namespace, launcher: Mpi | None) -> list[str]:
     names = ["start_timeout", "disable_cache"]
-    if launcher.family != OPEN_MPI:
+    if launcher and launcher.family != OPEN_MPI:
         names += ["tcp", "prefix_output_with_timestamp"]
     flags = ["--" + name.replace("_", "-") for name in names if getattr(options, name)]
-    if options.controller not in (None, "mpi"):
+    if options.controller not in (None, "mpi" if launcher else "gloo"):
         flags.append(f"the choice of {options.controller}")
     return flags
 
 
-def prepare(options: argparse.Namespace) -> tuple[Job, Mpi]:
+def prepare(options: argparse.Namespace) -> tuple[Job, Mpi | None]:
     """Return the job that the options describe, and the launcher for it."""
     for name, flags in ELASTIC_FLAGS.items():
         if getattr(options, name) is not None:
             raise CommandError(f"{flags[0]} cannot be used. {NO_ELASTIC}")
     unknown = _config.fill_in(options, options.config_file) if options.config_file else []
-    job, launcher = job_of(options), mpi.launcher()
+    job = job_of(options)
+    launcher = launcher_of(options)
     add_settings(job, options)
     add_ssh_options(job, options, launcher)
-    if launcher.family == OPEN_MPI:
+    if not launcher:
+        add_supervisor_options(job, options)
+    elif launcher.family == OPEN_MPI:
         add_open_mpi_options(job, options, launcher.major)
     else:
         add_mpich_options(job, options)
@@ -137,5 +166,5 @@ def prepare(options: argparse.Namespace) -> tuple[Job, Mpi]:
     ]:
         note_ignored(", ".join(ignored))
     if options.verbose:
-        cli.write(sys.stderr, plan(job, launcher).as_shell() + "\n")
+        cli.write(sys.stderr, launchers.describe(job, launcher) + "\n")
     return job, launcher

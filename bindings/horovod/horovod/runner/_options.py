@@ -69,6 +69,8 @@ SETTINGS = (
             off="--log-with-timestamp"),
 )  # fmt: skip
 
+CONTROLLERS = {"mpi": "run on MPI", "gloo": "run without MPI, on UCX", "jsrun": "ignored"}
+
 ELASTIC_FLAGS = {
     "min_num_proc": ("--min-np", "--min-num-proc"),
     "max_num_proc": ("--max-np", "--max-num-proc"),
@@ -94,14 +96,14 @@ def declare_launch(parser: argparse.ArgumentParser) -> None:
     add("--binding-args", default="", metavar="TEXT", help="likewise")
     add("--output-filename", metavar="FOLDER", help="keep each rank's output there")
     add("-prefix-timestamp", "--prefix-output-with-timestamp", action="store_true")
-    add("--verbose", action="store_true", help="print the launcher's command line")
+    add("--verbose", action="store_true", help="print what is started")
     add("--config-file", metavar="FILE", help="settings in YAML, which flags override")
     add("--start-timeout", type=int, metavar="SECONDS", help="ignored")
     add("--disable-cache", action="store_true", help="ignored")
     controllers = parser.add_mutually_exclusive_group()
-    for name in ("mpi", "gloo", "jsrun"):
+    for name, meaning in CONTROLLERS.items():
         controllers.add_argument(
-            f"--{name}", dest="controller", action="store_const", const=name, help="runs on MPI"
+            f"--{name}", dest="controller", action="store_const", const=name, help=meaning
         )
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 

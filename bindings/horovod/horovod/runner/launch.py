@@ -9,7 +9,7 @@ import rondel
 from horovod.runner._job import prepare
 from horovod.runner._options import parse
 from rondel._command import cli, mpi
-from rondel._command.supervisor import supervise
+from rondel._command.launchers import supervise
 
 
 def build_report() -> str:
@@ -23,7 +23,8 @@ def build_report() -> str:
         "NCCL": rondel.nccl_built(),
         "CUDA": rondel.cuda_built(),
     }
-    title = f"Horovod {horovod.__version__} on Rondel {rondel.__version__} and {mpi.library()}"
+    transport = mpi.launcher() or "UCX"
+    title = f"Horovod {horovod.__version__} on Rondel {rondel.__version__} and {transport}"
     return "\n".join([title, *(f"    [{'X' if x else ' '}] {name}" for name, x in present.items())])
 
 

@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
-BENCH = Path(__file__).parents[1] / "_lib/rondel-bench"
+LIBRARIES = Path(__file__).parents[1] / "_lib"
+BENCH = LIBRARIES / "rondel-bench"
 
 
 class CommandError(Exception):

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain, repeat
 from pathlib import Path
 
 from rondel._command import hosts, mpi
@@ -42,10 +43,10 @@ def are_named_in(launcher_arguments: Iterable[str]) -> bool:
 
 def are_configured() -> bool:
     """Whether Open MPI's files for this site or this user name hosts."""
-    if mpi.library().family != mpi.OPEN_MPI:
+    if not (launcher := mpi.launcher()) or launcher.family != mpi.OPEN_MPI:
         return False
     folders = [
-        *(prefix / "etc" for prefix in mpi.library().path.parents[1:3]),
+        *(path.parent.parent / "etc" for path in (launcher.path, launcher.path.resolve())),
         *Path("/etc").glob("openmpi*"),
         *(Path(os.path.expanduser("~"), name) for name in (".openmpi", ".prte")),
     ]
@@ -73,6 +74,27 @@ def from_variables() -> list[hosts.Host]:
             except CommandError as error:
                 raise CommandError(f"{name} is set: {error}") from None
     return []
+
+
+def slurm_hosts() -> list[hosts.Host]:
+    """Slurm writes its numbers of tasks as in "2(x3),1"."""
+    listed = hosts.parse_list(os.environ["SLURM_JOB_NODELIST"], "SLURM_JOB_NODELIST")
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_TASKS_PER_NODE", ""))
+    tasks = chain.from_iterable(repeat(int(each), int(times or 1)) for each, times in runs)
+    return [hosts.Host(host.name, next(tasks, 1)) for host in listed]
+
+
+def allocation() -> list[hosts.Host]:
+    """Read a scheduler's hosts. As under mpirun, they may run more ranks than they have slots."""
+    if os.environ.get("SLURM_JOB_NODELIST"):
+        listed = slurm_hosts()
+    elif text := os.environ.get("LSB_MCPU_HOSTS"):
+        listed = hosts.parse_list(text, "LSB_MCPU_HOSTS")
+    elif path := os.environ.get("PBS_NODEFILE") or os.environ.get("PE_HOSTFILE"):
+        listed = hosts.read_file(Path(path))
+    else:
+        listed = []
+    return [hosts.Host(host.name, host.slots, stated=False) for host in listed]
 
 
 def find(launcher_arguments: Iterable[str]) -> list[hosts.Host]:

@@ -5,6 +5,7 @@ Only a name that has passed check_name() reaches a launcher, which hands it to s
 
 import argparse
 import ipaddress
+import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
@@ -26,6 +27,7 @@ LAUNCHER_FIELD = re.compile(r"\b(port|user(name)?|user[_-]name|ifhn|binding) ?="
 GRID_ENGINE_LINE = re.compile(r"\s*(\S+\s+\d+)\s+\S+\s+(?:UNDEFINED|<NULL>|\d+,\d[\d,:]*)\s*")
 # A space separates hosts too, unless slots follow it.
 SEPARATOR = re.compile(r";|,(?![\d,-]*\])|(?<![:=\s])\s+(?![\s:=]|[\w-]+\s*=|\d+(?:[\s,;]|$))")
+LOOPBACK_NAMES = ("localhost", "127.0.0.1")
 FORMS = "write HOST, HOST:N, HOST slots=N or [IPV6]:N"
 
 
@@ -42,6 +44,17 @@ def is_ipv6(name: str) -> bool:
     except ValueError:
         return False
     return "%" not in name
+
+
+def is_this_host(name: str) -> bool:
+    own = os.uname().nodename
+    return name in (*LOOPBACK_NAMES, own, own.partition(".")[0], os.environ.get("SLURMD_NODENAME"))
+
+
+def join_local(hosts: list[Host]) -> list[Host]:
+    """Make one entry of those that name this host in different ways."""
+    own = next((host.name for host in hosts if is_this_host(host.name)), "")
+    return merge((Host(own if is_this_host(x.name) else x.name, x.slots) for x in hosts), "-H")
 
 
 def check_name(name: str) -> str:

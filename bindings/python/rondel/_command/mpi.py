@@ -1,27 +1,28 @@
-"""The MPI library that Rondel has loaded, and the launcher that goes with it."""
+"""Find an MPI whose launcher Rondel has a plug-in for.
 
-import ctypes
+The ranks choose their plug-in and their library themselves, by the launcher that has started them.
+"""
+
 import functools
 import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rondel import _core
-from rondel._command.cli import CommandError
+from rondel._command.cli import LIBRARIES, CommandError
 
 OPEN_MPI = "Open MPI"
 MPICH = "MPICH"  # This includes its derivatives, which have the same launcher.
 
+PLUGINS = LIBRARIES / "mpi"
+FAMILY_OF_PLUGIN = {"openmpi": OPEN_MPI, "mpich": MPICH, "mpi_abi": MPICH}
 # Debian installs both families in one folder, and plain "mpirun" is either.
-LAUNCHER_NAMES = {
-    OPEN_MPI: ("mpirun.openmpi", "mpirun", "mpiexec"),
-    MPICH: ("mpirun.mpich", "mpiexec.hydra", "mpirun", "mpiexec"),
-}
-PACKAGES = {OPEN_MPI: ("openmpi-bin", "openmpi"), MPICH: ("mpich", "mpich")}
+LAUNCHER_NAMES = ("mpirun", "mpiexec", "mpirun.openmpi", "mpirun.mpich", "mpiexec.hydra")
+PACKAGES = {OPEN_MPI: "openmpi", MPICH: "mpich"}
 
 
 @dataclass(frozen=True)
@@ -36,15 +37,8 @@ class Mpi:
     def major(self) -> int:
         return int(self.version.partition(".")[0])
 
-    def matches(self, other: "Mpi") -> bool:
-        return self.family == other.family and (self.family == MPICH or self.major == other.major)
-
     def __str__(self) -> str:
         return f"{self.family} {self.version} ({self.path})"
-
-
-class SymbolInfo(ctypes.Structure):
-    _fields_ = (("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3))
 
 
 def identify(banner: str, path: Path) -> Mpi:
@@ -53,14 +47,10 @@ def identify(banner: str, path: Path) -> Mpi:
     return Mpi(family, version[0] if version else "0", path)
 
 
-@functools.cache
-def library() -> Mpi:
-    """Identify the loaded library, which LD_LIBRARY_PATH may have changed since the build."""
-    describe = ctypes.CDLL(_core.__file__).PMPI_Get_library_version  # It is legal before MPI_Init.
-    banner, found = ctypes.create_string_buffer(1 << 16), SymbolInfo()
-    describe(banner, ctypes.byref(ctypes.c_int()))
-    ctypes.CDLL(None).dladdr(describe, ctypes.byref(found))
-    return identify(banner.value.decode(errors="replace"), Path(os.fsdecode(found.file)).resolve())
+def families() -> list[str]:
+    """List the families that this installation has a plug-in for."""
+    present = (each for name, each in FAMILY_OF_PLUGIN.items() if (PLUGINS / f"{name}.so").exists())
+    return list(dict.fromkeys(present))
 
 
 @functools.cache
@@ -78,24 +68,39 @@ def identify_launcher(program: str) -> Mpi | None:
     return identify(banner, Path(found).absolute()) if known else None
 
 
-def candidates(loaded: Mpi) -> Iterator[str]:
-    beside = [prefix / "bin" for prefix in loaded.path.parents[1:4]]
-    for folder in [*beside, *map(Path, os.get_exec_path())]:
-        for name in LAUNCHER_NAMES[loaded.family]:
+def candidates() -> Iterator[str]:
+    """Look beside the library of a build from source, in this environment, and on PATH."""
+    built_on = [Path(os.fsdecode(x.read_bytes().strip())) for x in sorted(PLUGINS.glob("*.path"))]
+    beside = [prefix / "bin" for path in built_on for prefix in path.resolve().parents[1:4]]
+    for folder in [*beside, Path(sys.prefix, "bin"), *map(Path, os.get_exec_path())]:
+        for name in LAUNCHER_NAMES:
             yield str(folder.absolute() / name)
 
 
-def launcher(program: str | None = None) -> Mpi:
-    """Find the library's launcher: the one that the user names, or beside it, or on PATH."""
-    loaded = library()
-    for candidate in [program] if program else candidates(loaded):
-        if (found := identify_launcher(candidate)) and found.matches(loaded):
+def launcher(program: str | None = None) -> Mpi | None:
+    """Check the launcher that the user names, or else find one, if there is any."""
+    usable = families()
+    for candidate in [program] if program else candidates() if usable else []:
+        if (found := identify_launcher(candidate)) and found.family in usable:
             return found
-    if program:
-        kind = f"the launcher of {found.family} {found.version}" if found else "no MPI launcher"
-        raise CommandError(f"{program} is {kind}, and Rondel has loaded {loaded}: omit --mpirun")
-    debian, conda = PACKAGES[loaded.family]
+    if not program:
+        return None
+    if not found:
+        raise CommandError(f"{program} is no MPI launcher: omit --mpirun")
     raise CommandError(
-        f"there is no mpirun for {loaded}, beside it or on PATH: install {debian} "
-        f"(Debian, Ubuntu) or {conda} (conda-forge), or name it with --mpirun"
+        f"{program} is the launcher of {found.family} {found.version}, for which this Rondel "
+        "was not built: omit --mpirun"
     )
+
+
+def absence() -> str:
+    """Say why launcher() has found none."""
+    if not families():
+        return "this Rondel was built without MPI"
+    return f"there is no mpirun of {' or '.join(families())} in this environment or on PATH"
+
+
+def remedy() -> str:
+    if not families():
+        return "install MPI, and then Rondel again"
+    return "run " + " or ".join(f"pip install {PACKAGES[family]}" for family in families())

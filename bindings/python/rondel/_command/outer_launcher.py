@@ -49,7 +49,9 @@ RANK_VARIABLES = re.compile(
     rf"|{environment.RANK_PROCESS}|{environment.AWAITS_GROUP}|{CLAIMED_RANK}"
 )
 # These count only together with a world size, since a lone RANK may be the user's own.
-TORCHRUN_VARIABLES = re.compile(r"(LOCAL_|GROUP_|NODE_|ROLE_)?(RANK|WORLD_SIZE)")
+TORCHRUN_VARIABLES = re.compile(
+    r"(LOCAL_|GROUP_|NODE_|ROLE_)?(RANK|WORLD_SIZE)|RONDEL_(RENDEZVOUS|SECRET)"
+)
 
 
 def number_in(variable: str) -> int:
@@ -100,6 +102,7 @@ def check_started_once(names_other_hosts: bool, remedy: str = "") -> None:
         f"this is one of several processes started by {next(iter(found.values()))} ({values}), "
         "and each would start a job of its own: start it once, on the first node, with -H or "
         "--hostfile or from a scheduler's batch script, and it starts the ranks on all nodes. "
+        "Or leave this command out, and let that launcher start the program itself. "
         f"If separate jobs are meant, {remedy or 'unset ' + ' and '.join(found)}"
     )
 

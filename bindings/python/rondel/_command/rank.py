@@ -13,7 +13,7 @@ import sys
 # Launchers put their own folders first, and so may change which python is found.
 KEPT_PATHS = {"PATH": "_RONDEL_PATH", "LD_LIBRARY_PATH": "_RONDEL_LD_LIBRARY_PATH"}
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
-# Each of torchrun's variables maps to those of Open MPI and MPICH.
+# Each of torchrun's variables maps to those of Open MPI and MPICH. The supervisor sets torchrun's.
 RANK_VARIABLES = {
     "RANK": ("OMPI_COMM_WORLD_RANK", "PMI_RANK"),
     "WORLD_SIZE": ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE"),
@@ -34,7 +34,7 @@ def unwrap(word: str) -> str:
 
 def rank_variables() -> dict[str, int]:
     return {
-        name: int(os.environ.get(open_mpi) or os.environ[mpich])
+        name: int(os.environ.get(open_mpi) or os.environ.get(mpich) or os.environ[name])
         for name, (open_mpi, mpich) in RANK_VARIABLES.items()
     }
 

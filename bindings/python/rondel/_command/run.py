@@ -6,11 +6,11 @@ import shutil
 import sys
 
 from _rondel_hooks import environment
-from rondel._command import cli, default_hosts, hosts, mpi, outer_launcher
+from rondel._command import cli, default_hosts, hosts, launchers, outer_launcher
 from rondel._command.cli import CommandError, count
 from rondel._command.hosts import Host
-from rondel._command.job import Job, names_other_hosts, plan, split_arguments
-from rondel._command.supervisor import supervise
+from rondel._command.job import Job, names_other_hosts, split_arguments
+from rondel._command.supervisor import placement
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -25,14 +25,14 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--take-over", action="store_true", help='serve a script that asks for "nccl" or "gloo"')
     add("--no-bind", action="store_true", help="let every rank run on any core")
     add("-x", action="append", default=[], metavar="NAME[=VALUE]", help="a variable for all ranks")
-    add("--mpirun", metavar="PROGRAM", help="the launcher, if it is not found")
+    launchers.declare(parser)
     add(
         "--mpi-args",
         default="",
         metavar="TEXT",
-        help="more for it, as in --mpi-args='--tag-output'",
+        help="more for MPI's launcher, as in --mpi-args='--tag-output'",
     )
-    add("--dry-run", action="store_true", help="print the command line, and start nothing")
+    add("--dry-run", action="store_true", help="print what would run, and start nothing")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
     add = parser.add_argument_group("as in torchrun").add_argument
@@ -41,7 +41,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("-m", "--module", action="store_true", help="SCRIPT is a module's name")
     add("--no-python", "--no_python", action="store_true", help="SCRIPT is a program")
     add("--standalone", action="store_true", help="a job of its own, even under srun or the like")
-    # Rondel needs no rendezvous. These two only reveal that each node starts the command.
+    # The command chooses where the ranks meet. These two only reveal that each node starts it.
     add("--node-rank", "--node_rank", type=int, default=0, help=argparse.SUPPRESS)
     add("--rdzv-endpoint", "--rdzv_endpoint", help=argparse.SUPPRESS)
     for name in ("master-addr", "master-port", "rdzv-backend", "rdzv-id", "rdzv-conf"):
@@ -62,7 +62,7 @@ def command_of(options: argparse.Namespace) -> list[str]:
     return [sys.executable, "-u", "--", *words] if is_script and not options.no_python else words
 
 
-def variables_of(options: argparse.Namespace, job: Job) -> dict[str, str]:
+def variables_of(options: argparse.Namespace) -> dict[str, str]:
     variables = {}
     for setting in options.x:
         name, equals, value = setting.partition("=")
@@ -73,9 +73,6 @@ def variables_of(options: argparse.Namespace, job: Job) -> dict[str, str]:
         variables[name] = value if equals else os.environ[name]
     if options.timeline is not None:
         variables["RONDEL_TIMELINE"] = os.path.abspath(options.timeline)
-    if options.take_over:
-        os.environ.update(variables)  # The take-over extends a PYTHONPATH that -x has given.
-        variables |= environment.for_takeover([host.slots for host in job.hosts])
     return variables
 
 
@@ -84,7 +81,8 @@ def check_started_once(options: argparse.Namespace, names_others: bool) -> None:
         flag = f"--node-rank {options.node_rank}" if options.node_rank else "--rdzv-endpoint"
         raise CommandError(
             f"{flag} is for a command that each node starts, but rondel run is started once, and "
-            "itself starts the ranks on all hosts: name those with -H or --hostfile"
+            "itself starts the ranks on all hosts: name those with -H or --hostfile, or keep "
+            "torchrun, under which Rondel works too"
         )
     outer_launcher.check_started_once(names_others, "pass --standalone")
 
@@ -147,10 +145,15 @@ def job_of(options: argparse.Namespace) -> Job:
 
 def main(options: argparse.Namespace) -> int:
     job = job_of(options)
-    job.variables, job.bind = variables_of(options, job), not options.no_bind
-    job.like_torchrun |= options.take_over
-    launcher = mpi.launcher(options.mpirun)
+    job.variables, job.bind = variables_of(options), not options.no_bind
+    needed_by = "--mpi-args" if options.mpi_args else ""
+    if not (launcher := launchers.chosen(options, os.environ | job.variables, needed_by)):
+        job.hosts = placement.hosts_of(job)
+    if options.take_over:
+        os.environ.update(job.variables)  # The take-over extends a PYTHONPATH that -x has given.
+        job.variables |= environment.for_takeover([host.slots for host in job.hosts])
+        job.like_torchrun = True
     if options.dry_run:
-        cli.show(plan(job, launcher).as_shell(), errors="surrogateescape")
+        cli.show(launchers.describe(job, launcher), errors="surrogateescape")
         return 0
-    return supervise(job, launcher)
+    return launchers.supervise(job, launcher)

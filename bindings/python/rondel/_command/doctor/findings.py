@@ -5,7 +5,10 @@ import textwrap
 from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
-TOPICS = ("mpi", "python", "frameworks", "shm", "network", "binding", "gpu", "nccl", "self-test")
+TOPICS = (
+    *("mpi", "ucx", "python", "frameworks", "shm", "network", "binding"),
+    *("gpu", "nccl", "self-test"),
+)
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,10 @@ def is_healthy(findings: list[Finding]) -> bool:
     return all(finding.level != "problem" for finding in findings)
 
 
-def as_json(findings: list[Finding], data_path: str | None) -> str:
+def as_json(findings: list[Finding], transport: str | None, data_path: str | None) -> str:
     listed = [asdict(finding) for finding in findings]
-    report = {"ok": is_healthy(findings), "data_path": data_path, "findings": listed}
-    return json.dumps(report, indent=2)
+    report = {"ok": is_healthy(findings), "transport": transport, "data_path": data_path}
+    return json.dumps(report | {"findings": listed}, indent=2)
 
 
 def paragraph(label: str, text: str) -> str:
@@ -61,7 +64,7 @@ def paragraph(label: str, text: str) -> str:
     )
 
 
-def as_text(findings: list[Finding], data_path: str | None) -> str:
+def as_text(findings: list[Finding], transport: str | None, data_path: str | None) -> str:
     lines = []
     for finding in findings:
         where = f"{', '.join(finding.hosts)}: " if finding.hosts else ""
@@ -74,6 +77,7 @@ def as_text(findings: list[Finding], data_path: str | None) -> str:
         [
             *lines,
             "",
+            f"Transport: {transport.upper() if transport else 'unknown'}",
             f"Data path: {data_path or 'unknown, since no self-test has passed'}",
             f"Problems: {levels.count('problem')}. Warnings: {levels.count('warning')}.",
         ]

@@ -10,7 +10,7 @@ from rondel._command.doctor import gpu, machine, network, probes, software
 from rondel._command.doctor.findings import Finding, problem
 from rondel._command.hosts import Host
 from rondel._command.job import Job
-from rondel._command.mpi import Mpi
+from rondel._command.mpi import Mpi, identify_launcher
 
 IMPORTS_PER_HOST = len(software.OLDEST) + 1
 TOPIC_OF = {"MPI": "mpi", "Rondel": "python", "Python": "python", "CUDA driver": "gpu"}
@@ -29,27 +29,30 @@ class HostReport:
         return "CUDA driver" in self.versions
 
 
-def checks(report: HostReport, ranks: int, threads: str, seconds: float) -> Iterator[Finding]:
-    yield from software.check_library(report.versions)
+def checks(
+    report: HostReport, ranks: int, threads: str, seconds: float, launcher: Mpi | None
+) -> Iterator[Finding]:
     yield from software.check_python(report.versions, seconds)
     yield from software.check_frameworks(report.versions, seconds)
-    yield from software.check_mpi4py(seconds)
-    yield machine.check_shm(ranks)
+    if launcher:
+        yield software.check_launcher(launcher, report.versions)
+        yield from software.check_mpi4py(launcher, seconds)
+    yield machine.check_shm(ranks, launcher)
     yield network.check(report.interfaces)
     yield from machine.check_binding(ranks, threads)
     yield from gpu.check(report.versions, seconds)
 
 
-def of_this_host(ranks: int, threads: str, seconds: float) -> HostReport:
+def of_this_host(ranks: int, threads: str, seconds: float, launcher: Mpi | None) -> HostReport:
     report = HostReport(interfaces=network.list_interfaces(), complete=True)
-    report.findings = list(checks(report, ranks, threads, seconds))
+    report.findings = list(checks(report, ranks, threads, seconds, launcher))
     return report
 
 
-def main(threads: str, seconds: str, *slots: str) -> None:
+def main(threads: str, seconds: str, mpirun: str, *slots: str) -> None:
     """Check this host and print the results. This runs as the one rank of each host."""
     host = int(os.environ["RANK"])
-    report = of_this_host(int(slots[host]), threads, int(seconds))
+    report = of_this_host(int(slots[host]), threads, int(seconds), identify_launcher(mpirun))
     for finding in report.findings:
         probes.report(host=host, finding=asdict(finding))
     for name, address in report.interfaces:
@@ -72,22 +75,28 @@ def collect(hosts: list[Host], outcome: probes.Outcome) -> dict[str, HostReport]
     return reports
 
 
-def explain_unreachable(host: Host, outcome: probes.Outcome) -> Finding:
+def explain_unreachable(host: Host, outcome: probes.Outcome, uses_mpi: bool) -> Finding:
     if sys.executable in outcome.output or "Traceback" in outcome.output:
-        fix = "install Python, Rondel and MPI there under the same paths as here, or share them"
+        parts = "Python, Rondel and MPI" if uses_mpi else "Python and Rondel"
+        fix = f"install {parts} there under the same paths as here, or share them"
         found = problem("python", f"Rondel does not start there: {outcome.cause}", fix)
     else:
-        fix = (
-            f'see that "ssh {host.name} true" works with no question asked, that MPI has the same '
-            "path there, and that no firewall keeps that host from connecting back"
-        )
+        fix = f'see that "ssh {host.name} true" works with no question asked'
+        if uses_mpi:
+            fix += (
+                ", that MPI has the same path there, and that no firewall keeps that host from "
+                "connecting back"
+            )
         found = problem("network", f"the launcher cannot reach it: {outcome.cause}", fix)
     return replace(found, hosts=(host.name,))
 
 
-def of_hosts(hosts: list[Host], threads: str, seconds: int, launcher: Mpi) -> dict[str, HostReport]:
+def of_hosts(
+    hosts: list[Host], threads: str, seconds: int, launcher: Mpi | None
+) -> dict[str, HostReport]:
+    mpirun = str(launcher.path) if launcher else ""
     command = probes.main_command(
-        "host_report", threads, str(seconds), *(str(host.slots) for host in hosts)
+        "host_report", threads, str(seconds), mpirun, *(str(host.slots) for host in hosts)
     )
     one_each = [Host(host.name) for host in hosts]
     job = Job(command, len(hosts), one_each, bind=False, like_torchrun=True)
@@ -96,7 +105,9 @@ def of_hosts(hosts: list[Host], threads: str, seconds: int, launcher: Mpi) -> di
     # One faulty host ends the whole launch, so halve the list until that host is tested alone.
     missing = [host for host in hosts if not reports[host.name].complete]
     if missing and len(hosts) == 1:
-        reports[hosts[0].name].findings.append(explain_unreachable(hosts[0], outcome))
+        reports[hosts[0].name].findings.append(
+            explain_unreachable(hosts[0], outcome, bool(launcher))
+        )
     elif missing:
         half = len(missing) // 2
         for part in filter(None, (missing[:half], missing[half:])):

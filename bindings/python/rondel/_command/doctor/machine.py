@@ -29,11 +29,11 @@ def is_shm_small() -> bool:
     return free is not None and free < ENOUGH_SHM_BYTES
 
 
-def check_shm(ranks: int) -> Finding:
+def check_shm(ranks: int, launcher: mpi.Mpi | None) -> Finding:
     if (free := free_shm_bytes()) is None:
         return ok("shm", "no size of /dev/shm limits a job")
     space = f"/dev/shm has {free // MIB} MiB free"
-    if mpi.library().family == mpi.MPICH and free < ranks * MPICH_SHM_BYTES_PER_RANK:
+    if launcher and launcher.family == mpi.MPICH and free < ranks * MPICH_SHM_BYTES_PER_RANK:
         return problem("shm", f"{space}, and MPICH dies if its segments do not fit", ENLARGE_SHM)
     if is_shm_small():
         text = f"{space}. Rondel does not need it, but PyTorch's DataLoader workers and NCCL do"

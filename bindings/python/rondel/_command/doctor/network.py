@@ -37,7 +37,7 @@ def addresses_of(name: str) -> Iterator[Address]:
 
 
 def list_interfaces() -> Interfaces:
-    """List the addresses that MPI can use, each with its interface's name."""
+    """List the addresses that a transport can use, each with its interface's name."""
     found: Interfaces = []
     for _, name in socket.if_nameindex() if sys.platform == "linux" else []:
         with suppress(OSError):  # The interface may have disappeared since.
@@ -50,7 +50,7 @@ def check(interfaces: Interfaces) -> Finding:
     if sys.platform != "linux":
         return ok("network", "interfaces are listed only on Linux")
     if not any(address.ip.is_loopback for _, address in interfaces):
-        text = "the loopback interface is down, and ranks reach their launcher by it"
+        text = "the loopback interface is down, and the ranks of a host need it"
         return problem("network", text, "ip link set lo up")
     outward = [f"{name} {address}" for name, address in interfaces if not address.ip.is_loopback]
     return ok("network", ", ".join(outward) or "loopback only, which is enough for one host")

@@ -3,16 +3,19 @@
 import json
 import re
 import signal
-import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
-from rondel._command.job import Job, Launch, plan
+from rondel._command import launchers
+from rondel._command.cli import CommandError
+from rondel._command.job import Job
 from rondel._command.mpi import Mpi
-from rondel._command.supervisor import started
+from rondel._command.mpirun.command_line import Launch
+from rondel._command.mpirun.process import run as run_process
 
 MARK = "rondel-doctor:"
 
@@ -59,18 +62,19 @@ def main_command(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-c", source, *arguments]
 
 
-def run(launch: Launch, seconds: float) -> Outcome:
+def outcome_of(run: Callable[[IO[bytes]], int | None]) -> Outcome:
     with tempfile.TemporaryFile() as output:
-        status = None
-        with started(launch, output) as process, suppress(subprocess.TimeoutExpired):
-            status = process.wait(seconds)
+        try:
+            status = run(output)
+        except CommandError as error:
+            return Outcome(2, str(error))
         output.seek(0)
         return Outcome(status, output.read().decode(errors="replace"))
 
 
 def run_alone(command: list[str], seconds: float) -> Outcome:
-    return run(Launch(command, {}), seconds)
+    return outcome_of(lambda output: run_process(Launch(command, {}), output, seconds))
 
 
-def run_job(job: Job, launcher: Mpi, seconds: float) -> Outcome:
-    return run(plan(job, launcher), seconds)
+def run_job(job: Job, launcher: Mpi | None, seconds: float) -> Outcome:
+    return outcome_of(lambda output: launchers.run(job, launcher, output, seconds))

@@ -1,9 +1,12 @@
 """Run a small job, which shows whether ranks start, connect and sum correctly."""
 
+import ctypes
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from operator import itemgetter
+from pathlib import Path
 
 import numpy
 
@@ -12,23 +15,40 @@ from rondel._command.cli import BENCH
 from rondel._command.doctor import probes
 from rondel._command.doctor.findings import Finding, ok, problem, warning
 from rondel._command.job import Job
-from rondel._command.mpi import Mpi
+from rondel._command.mpi import Mpi, identify
+from rondel._command.rank import read
 
 TOPIC = "self-test"
 LENGTHS = (1, 1 << 20)  # Small and large tensors take different code paths.
 
 
-def main(ranks: str) -> None:
+def loaded_library(transport: str) -> str:
+    """Name the transport's library, with its version. That takes Linux's /proc."""
+    name = "libucp" if transport == "ucx" else "libmpi(ch|_abi|_cray|_ibm)?"
+    if not (found := re.search(rf"/.*/{name}(-\w+)?\.so[.\d]*$", read("/proc/self/maps"), re.M)):
+        return ""
+    library = ctypes.CDLL(found[0])
+    if transport == "ucx":
+        library.ucp_get_version_string.restype = ctypes.c_char_p
+        return f"UCX {library.ucp_get_version_string().decode()} ({found[0]})"
+    banner = ctypes.create_string_buffer(1 << 16)
+    library.MPI_Get_library_version(banner, ctypes.byref(ctypes.c_int()))
+    return str(identify(banner.value.decode(errors="replace"), Path(found[0])))
+
+
+def main(ranks: str, transport: str) -> None:
     """Sum test tensors. This runs on every rank."""
     rondel.init()
     size = rondel.size()
     if size != int(ranks):
-        raise RuntimeError(f"{ranks} processes were started, but MPI has joined {size}")
+        raise RuntimeError(f"{ranks} processes were started, but the job has {size}")
     for length in LENGTHS:
         values = numpy.arange(length, dtype=numpy.int64)
         total = rondel.allreduce(values + rondel.rank(), op=rondel.Sum)
         if not numpy.array_equal(total, values * size + size * (size - 1) // 2):
             raise RuntimeError(f"a sum of {length} elements is wrong")
+    if rondel.local_rank() == 0 and (library := loaded_library(transport)):
+        probes.report(rank=rondel.rank(), library=library)
     rondel.barrier()
     if rondel.rank() == 0:
         probes.report(data_path=rondel.describe())
@@ -37,18 +57,28 @@ def main(ranks: str) -> None:
 @dataclass
 class SelfTest:
     job: Job
-    launcher: Mpi
+    launcher: Mpi | None
+    transport: str
     seconds: int
     data_path: str | None = None  # It is set once the test has passed.
 
     def attempt(self, command: list[str], **variables: str) -> probes.Outcome:
         # A trace of this job would overwrite that of the user's last job.
-        variables["RONDEL_TIMELINE"] = ""
+        variables |= {"RONDEL_TIMELINE": "", "RONDEL_TRANSPORT": self.transport}
         job = replace(self.job, command=command, variables=variables)
         return probes.run_job(job, self.launcher, self.seconds)
 
     def sum_with(self, **variables: str) -> probes.Outcome:
-        return self.attempt(probes.main_command("selftest", str(self.job.ranks)), **variables)
+        command = probes.main_command("selftest", str(self.job.ranks), self.transport)
+        return self.attempt(command, **variables)
+
+    def libraries(self, outcome: probes.Outcome) -> Iterator[Finding]:
+        names = [host.name for host in self.job.hosts for _ in range(host.slots)]
+        for record in sorted(
+            (x for x in outcome.records if "library" in x), key=itemgetter("rank")
+        ):
+            where = () if self.job.is_local else (names[record["rank"]],)
+            yield Finding("ok", self.transport, f"library: {record['library']}", hosts=where)
 
     def on_cpus(self, choices: list[str]) -> Iterator[Finding]:
         """Test host tensors. If that fails, try each of `choices` as RONDEL_INTERFACE."""
@@ -56,20 +86,26 @@ class SelfTest:
         for name in dict.fromkeys(re.findall(r"(\w+) is not a Rondel setting", outcome.output)):
             text = f"{name} is not a Rondel setting, and is ignored"
             yield warning(TOPIC, text, "correct its spelling, or unset it")
-        if outcome.status != 0 or not outcome.records:
+        yield from self.libraries(outcome)
+        paths = [record["data_path"] for record in outcome.records if "data_path" in record]
+        if outcome.status != 0 or not paths:
             yield self.explain(outcome, choices)
             return
-        self.data_path = outcome.records[0]["data_path"]
-        yield ok(TOPIC, f"{self.job.ranks} ranks summed host tensors rightly")
+        self.data_path = paths[0]
+        fabric = paths[0].partition("; ")[2]
+        yield ok(TOPIC, f"{self.job.ranks} ranks summed host tensors rightly on {fabric}")
 
     def explain(self, outcome: probes.Outcome, choices: list[str]) -> Finding:
         hung = outcome.status is None
-        text = f"the job hung for {self.seconds} s" if hung else f"the job failed: {outcome.cause}"
+        job = f"the job on {self.transport.upper()}"
+        text = f"{job} hung for {self.seconds} s" if hung else f"{job} failed: {outcome.cause}"
+        if self.transport == "ucx" and "libucp" in text:
+            return problem("ucx", text, "install libucx0 (Debian, Ubuntu) or ucx (conda-forge)")
         if setting := re.search(r"\bRONDEL_[A-Z_]+", text):
             return problem(TOPIC, text, f"correct {setting[0]}, or unset it")
         for choice in choices:
             if self.sum_with(RONDEL_INTERFACE=choice).status == 0:
-                text += f", but passed on {choice} alone: MPI tries an interface that leads nowhere"
+                text += f", but passed on {choice} alone: it tries an interface that leads nowhere"
                 return problem("network", text, f"export RONDEL_INTERFACE={choice}")
         fixes = ["mend the other problems first"]
         if tuning := [name for name in os.environ if re.match("(OMPI|PRTE)_MCA_|UCX_|FI_", name)]:

@@ -15,7 +15,7 @@ from rondel._command.doctor.probes import run_alone
 
 OLDEST = {"torch": (2, 1), "tensorflow": (2, 15), "keras": (2, 15)}
 PIP = f"{sys.executable} -m pip install"
-REINSTALL = f"in Rondel's source folder, run {PIP} --force-reinstall --no-deps ."
+REINSTALL = f"run {PIP} --force-reinstall --no-deps on Rondel's wheel or source folder"
 
 # The version is printed before Rondel's part can fail.
 IMPORT_FRAMEWORK = """import {0}
@@ -59,19 +59,18 @@ from mpi4py import MPI
 print("library:", MPI.Get_library_version())"""
 
 
-def check_library(versions: dict[str, str]) -> Iterator[Finding]:
-    loaded = mpi.library()
-    versions["MPI"] = f"{loaded.family} {loaded.version}"
-    yield ok("mpi", f"library: {loaded}")
+def check_launcher(launcher: mpi.Mpi, versions: dict[str, str]) -> Finding:
+    versions["MPI"] = f"{launcher.family} {launcher.version}"
+    return ok("mpi", f"launcher: {launcher}")
 
 
-def check_plain_mpirun(launcher: mpi.Mpi) -> Iterator[Finding]:
+def check_plain_mpirun(launcher: mpi.Mpi | None) -> Iterator[Finding]:
     plain = mpi.identify_launcher("mpirun")
-    if plain and not plain.matches(launcher):
+    if plain and plain.family not in mpi.families():
         yield warning(
             "mpi",
             f"the mpirun on PATH belongs to {plain}, and cannot start Rondel's ranks",
-            f"use rondel run, or {launcher.path}",
+            "use rondel run" + (f", or {launcher.path}" if launcher else ""),
         )
 
 
@@ -125,16 +124,16 @@ def check_frameworks(versions: dict[str, str], seconds: float) -> Iterator[Findi
         yield ok("frameworks", f"not installed in this environment: {', '.join(absent)}")
 
 
-def check_mpi4py(seconds: float) -> Iterator[Finding]:
+def check_mpi4py(launcher: mpi.Mpi, seconds: float) -> Iterator[Finding]:
     if not importlib.util.find_spec("mpi4py"):
         return
     outcome = run_alone([sys.executable, "-c", ASK_MPI4PY], seconds)
     install = f"{PIP} --force-reinstall --no-cache-dir --no-binary mpi4py mpi4py"
-    fix = f"put the mpicc of {mpi.library()} on PATH, and run {install}"
+    fix = f"put the mpicc of {launcher} on PATH, and run {install}"
     if outcome.status != 0:
         yield warning("frameworks", f"mpi4py cannot be imported: {outcome.cause}", fix)
         return
     theirs = mpi.identify(outcome.output.partition("library:")[2], Path())
-    if (theirs.family, theirs.version) != (mpi.library().family, mpi.library().version):
-        text = f"mpi4py loads {theirs.family} {theirs.version}, which is not Rondel's MPI"
+    if (theirs.family, theirs.version) != (launcher.family, launcher.version):
+        text = f"mpi4py loads {theirs.family} {theirs.version}, which is not the launcher's MPI"
         yield warning("frameworks", text, fix)

@@ -17,14 +17,12 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from rondel._command.job import Job, Launch, plan
+from rondel._command import signals
+from rondel._command.job import Job
 from rondel._command.mpi import OPEN_MPI, Mpi
+from rondel._command.mpirun.command_line import Launch, plan
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
-GRACE_SECONDS = 30
 LAUNCHER_GRACE_SECONDS = 10
-REPEAT_SECONDS = 0.5  # `timeout` sends each signal twice, which counts as once.
 PR_SET_PDEATHSIG = 1
 
 
@@ -78,6 +76,13 @@ def started(launch: Launch, output: IO[bytes] | None = None) -> Iterator[subproc
             end(process)
 
 
+def run(launch: Launch, output: IO[bytes] | None, seconds: float | None) -> int | None:
+    """Return the status, or None if the time has run out."""
+    with started(launch, output) as process, suppress(subprocess.TimeoutExpired):
+        return process.wait(seconds)
+    return None
+
+
 class ForcedStop(Exception):
     """The job must end now."""
 
@@ -111,13 +116,13 @@ class SignalForwarder:
     def end_job(self, number: int, _: object) -> None:
         """Forward the first signal to the ranks. A second one, or the alarm, forces the stop."""
         if self.ended_by:
-            if time.monotonic() - self.ended_at > REPEAT_SECONDS:
+            if time.monotonic() - self.ended_at > signals.REPEAT_SECONDS:
                 raise ForcedStop
             return
         self.ended_by, self.ended_at = number, time.monotonic()
         if not self.process:
             raise ForcedStop
-        signal.alarm(GRACE_SECONDS)
+        signal.alarm(signals.GRACE_SECONDS)
         self.keeps_job_status = self.signal_ranks(self.process, number)
         if number == signal.SIGINT and self.shares_terminal:
             self.keeps_job_status = False  # The launcher got it too, and a second would kill.
@@ -126,17 +131,14 @@ class SignalForwarder:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        before = {
-            number: signal.signal(number, self.forward if number in USER_SIGNALS else self.end_job)
-            for number in (*STOP_SIGNALS, *USER_SIGNALS, signal.SIGALRM)
-            if signal.getsignal(number) != signal.SIG_IGN  # Under nohup, SIGHUP stays ignored.
-        }
-        try:
-            yield
-        finally:
-            signal.alarm(0)
-            for number, handler in before.items():
-                signal.signal(number, handler)
+        with (
+            signals.handled(signals.USER_SIGNALS, self.forward),
+            signals.handled([*signals.STOP_SIGNALS, signal.SIGALRM], self.end_job),
+        ):
+            try:
+                yield
+            finally:
+                signal.alarm(0)
 
 
 def supervise(job: Job, launcher: Mpi) -> int:
@@ -145,5 +147,5 @@ def supervise(job: Job, launcher: Mpi) -> int:
     with suppress(ForcedStop), forwarder.installed(), started(launch) as forwarder.process:
         status = forwarder.process.wait()
         if forwarder.keeps_job_status or not forwarder.ended_by:
-            return status if status >= 0 else 128 - status
+            return signals.shell_status(status)
     return 128 + forwarder.ended_by

@@ -1,0 +1,1 @@
+"""Start a job with the launcher of an MPI."""
