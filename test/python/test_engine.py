@@ -1,7 +1,6 @@
 """Tests starting and stopping, queries, mpi4py, forks and the timeline."""
 
 import json
-import os
 import re
 import signal
 import subprocess
