@@ -16,6 +16,7 @@ declare -A python_suites=(
     ["torch-cuda"]="test/torch_cuda"
     [trainers]="test/trainers"
     [horovod]="test/horovod/differential"
+    [wheel]="test/wheel"
 )
 declare -A python_packages=(
     [python]="numpy ml_dtypes mpi4py cloudpickle pyyaml hatchling ninja build mypy"
@@ -31,6 +32,8 @@ declare -A python_conda_packages=(
     [torch]="pytorch>=2.14=cpu* numpy"
     ["torch-oldest"]="pytorch=2.1=cpu* python=3.11 numpy<2 setuptools<70" # for Inductor
     [trainers]="pytorch>=2.14=cpu* transformers>=5 accelerate lightning"
+    # This is also the tests' root file system. The build for MKL would bring hwloc.
+    [wheel]="python=3.10 pytorch=2.1=cpu_generic* numpy<2 cloudpickle pyyaml bash bubblewrap"
 )
 
 tools_python=${cache:?}/pypi/python-tools/bin/python
@@ -143,6 +146,7 @@ test_with_pytest() {
     shift
 
     [[ $flavour != horovod ]] || need_horovod_and_its_frameworks
+    [[ $flavour != wheel ]] || use_manylinux_wheel
     # The newest framework already runs each test at every number of ranks.
     [[ $flavour != *-oldest || ${TEST_SLOW:-} == 1 ]] || export TEST_ONE_SIZE=1
     need_python_flavour "$flavour"

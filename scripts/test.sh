@@ -5,7 +5,7 @@
 # Flavours start in the order given, so the longest come first.
 default_flavours=(plain tensorflow python torch)
 all_flavours=(plain tensorflow-oldest tensorflow asan tsan horovod python mpich
-    openmpi5 torch torch-oldest torch-newest torch-cuda trainers perfetto neon dist)
+    openmpi5 torch torch-oldest torch-newest torch-cuda trainers wheel perfetto neon dist)
 
 # The longest tests of the default flavours. `./dev test` leaves them out unless
 # it is given a flavour, and `./dev test --rest` runs only them.
@@ -123,6 +123,7 @@ install_flavour() (
         need_python_tools
         need_python_flavour "$1"
         [[ $1 != horovod ]] || need_horovod_and_its_frameworks
+        [[ $1 != wheel ]] || { need_wheel_tools && need_mpi_wheels; }
     else
         own_mpi "$1" >/dev/null
     fi
@@ -185,7 +186,9 @@ prepare_flavour() {
         record failed "the installation of $flavour above"
     elif [[ $flavour =~ ^(dist|neon)$ ]]; then
         "test_$flavour" # These are mostly builds, so they run at this stage.
-    elif is_python_flavour "$flavour" && ! build_wheel; then
+    elif [[ $flavour == wheel ]] && ! build_manylinux_wheels; then
+        record failed build/manylinux/wheel.out
+    elif [[ $flavour != wheel ]] && is_python_flavour "$flavour" && ! build_wheel; then
         record failed build/python/wheel.out
     elif [[ $flavour == torch-cuda ]] && ! build_torch_standin; then
         record failed "the build of $flavour above"

@@ -1,7 +1,6 @@
-"""Compute the package's dependencies. Rondel is not on PyPI, so a checkout names it by its path."""
+"""Compute the package's dependencies. Rondel is not on PyPI, so it is only named by its path."""
 
 import os
-import runpy
 import site
 from importlib.metadata import distributions
 from pathlib import Path
@@ -21,10 +20,9 @@ def rondel_is_installed() -> bool:
 class Hook(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
         metadata["dependencies"] = ["cloudpickle", "pyyaml"]
-        source = Path(self.root).resolve().parent.parent
-        if os.environ.get("WHEEL_BUNDLE"):  # ./dev wheel writes this wheel beside Rondel's.
-            sources = runpy.run_path(str(source / "bindings/python/wheel_build/sources.py"))
-            metadata["dependencies"].append(f"rondel=={sources['version']()}")
+        if os.environ.get("WHEEL_BUNDLE"):  # The wheel of ./dev wheel is for other hosts.
+            return
         # An installed Rondel is kept, since it was built for the user's choice of MPI and CUDA.
-        elif (source / "core/rondel.h").exists() and not rondel_is_installed():
+        source = Path(self.root).resolve().parent.parent
+        if (source / "core/rondel.h").exists() and not rondel_is_installed():
             metadata["dependencies"].append(f"rondel @ {source.as_uri()}")

@@ -124,9 +124,7 @@ def write_rules(writer: Writer) -> list[str]:
     rules.link_to_engine("_lib/rondel-bench", bench, [])
 
     cflags = [*python, *(["-DRONDEL_WITH_CUDA"] if cuda else [])]
-    cflags += mpis[0].cflags
-    flags = [*MODULE, str(mpis[0].file), f"-Wl,-rpath,{mpis[0].file.parent}"]  # type: ignore[union-attr]
-    rules.link_to_engine("_core.abi3.so", rules.objects("python_extension_sources", cflags), flags)
+    rules.link_to_engine("_core.abi3.so", rules.objects("python_extension_sources", cflags), MODULE)
     rules.link_to_engine("tensorflow/_ops.so", rules.objects("tensorflow_op_sources", []), MODULE)
     return rules.binaries
 
