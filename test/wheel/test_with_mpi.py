@@ -15,7 +15,7 @@ INIT = "import rondel; rondel.init()"
 
 @pytest.fixture(scope="module")
 def installation(tmp_path_factory):
-    """Return a function that installs the wheel, with an extra and its version if they are given."""
+    """Return a function that installs the wheel, with an extra and its version if given."""
     made = {}
 
     def install(extra="", version=""):
