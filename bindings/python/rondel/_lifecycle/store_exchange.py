@@ -28,14 +28,15 @@ T = TypeVar("T")
 
 PREFIX = "rondel/1/"  # The number is the format's version.
 PART_BYTES = 1 << 20  # A TCPStore refuses values above 8 MiB.
-ABSENT = b"-"  # Every value that is stored starts with PRESENT instead.
-PRESENT = b"+"
+WRITES = "/writes"  # The key with this ending counts how often a key has been set.
 
 
 class Store(Protocol):
     def set(self, key: str, value: bytes) -> None: ...
 
-    def compare_set(self, key: str, expected: bytes, desired: bytes) -> bytes: ...
+    def get(self, key: str) -> bytes: ...
+
+    def add(self, key: str, amount: int) -> int: ...
 
 
 def job_digest(attempt: str) -> str:
@@ -83,12 +84,14 @@ class StoreExchange:
             ) from None
 
     def write(self, key: str, value: bytes) -> None:
-        self.checked(lambda: self.store.set(PREFIX + key, PRESENT + value))
+        self.checked(lambda: self.store.set(PREFIX + key, value))
+        self.checked(lambda: self.store.add(PREFIX + key + WRITES, 1))
 
     def read(self, key: str) -> bytes | None:
-        """This never waits. For a missing key, compare_set() returns the expected value."""
-        value = self.checked(lambda: self.store.compare_set(PREFIX + key, ABSENT, ABSENT))
-        return value[1:] if value[:1] == PRESENT else None
+        """This never waits. compare_set() would not either, but older PyTorch crashes in it."""
+        if not self.checked(lambda: self.store.add(PREFIX + key + WRITES, 0)):
+            return None
+        return self.checked(lambda: self.store.get(PREFIX + key))
 
     # ---- Agreeing on the attempt ----
 
