@@ -3,6 +3,12 @@ examples_allreduce_SOURCES = examples/allreduce.c
 examples_allreduce_CPPFLAGS = $(user_cppflags)
 examples_allreduce_LDADD = librondel.la
 
+noinst_PROGRAMS += examples/own_launcher
+examples_own_launcher_SOURCES = examples/own_launcher.c
+examples_own_launcher_CPPFLAGS = $(user_cppflags)
+examples_own_launcher_LDADD = librondel.la
+
+EXTRA_DIST += examples/jobs
 EXTRA_DIST += examples/fashion_mnist.py examples/keras_fit.py \
 	examples/tensorflow_loop.py examples/torch_loop.py
 EXTRA_DIST += examples/torch_ddp.py examples/question_answering.py \

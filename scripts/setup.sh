@@ -231,6 +231,17 @@ need_dataset() {
     "$fetch" dataset-fashion-mnist || say "Fashion-MNIST cannot be installed"
 }
 
+# Slurm is unpacked and not installed, so that the machine gets no service.
+need_slurm() {
+    local package
+
+    export TEST_SLURM=$cache/debian
+    [[ ! -x $TEST_SLURM/usr/sbin/slurmd-wlm ]] || return 0
+    for package in slurm-wlm-basic-plugins slurm-client slurmctld slurmd; do
+        apt_unpack "$package" || { say "Slurm cannot be installed" && break; }
+    done
+}
+
 # pip_install NAME REQUIREMENT...: installs them in $cache/pypi/NAME.
 pip_install() {
     local folder=$cache/pypi/$1

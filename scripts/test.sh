@@ -10,6 +10,7 @@ all_flavours=(plain tensorflow-oldest tensorflow asan tsan horovod python mpich
 # The longest tests of the default flavours. `./dev test` leaves them out unless
 # it is given a flavour, and `./dev test --rest` runs only them.
 rest='mpi/(moves|reduce|same_bits)|api/test_released|(cuda|faults)/faults|cuda/gpu_check'
+rest+='|launch/slurm|keras/test_keras_tf_job|c10d/test_torchrun_rendezvous'
 rest+='|programs/train_accuracy|python/test_(leaks|packaging)|c10d/test_takeover'
 rest+='|tensorflow/test_tensorflow_(deadlock|gpu_job|order|process)'
 
@@ -25,18 +26,18 @@ sequential='unit/[^.]*$|kernels/|fuzz/'
 sweeps='mpi/(allreduce|broadcast|moves|reduce|same_bits)|limits/requests'
 # These start many jobs, and a sanitizer makes each start slow.
 many_jobs='api/test_process|limits/(full|small)|programs/(train|bench)_'
-many_jobs+='|cuda/(absent|example|faults|paths)'
+many_jobs+='|cuda/(absent|example|faults|paths)|launch/(by_hand|slurm)'
 # This counts threads, and a sanitizer starts threads of its own.
 own_threads='unit/thread_states'
 # These are about the order of events, so ThreadSanitizer runs them.
 ordering='mpi/(matching|join)|api/test_groups|timeline/test_traced'
 # These check the ABI, the installed files and the choice of a network, none of
 # which depends on how threads interleave.
-not_about_threads='api/test_released|programs/install|hosts/networks|limits/idle_fabric'
+not_about_threads='launch/|api/test_released|programs/install|hosts/networks|limits/idle_fabric'
 # These launch their jobs with Open MPI's options.
 open_mpi_only='hosts/|faults/link_down'
 # These check option parsing, training, the GPU or the ABI, which no MPI changes.
-not_about_mpi='programs/(train_|bench_(errors|gpu|output))|api/test_released'
+not_about_mpi='launch/|programs/(train_|bench_(errors|gpu|output))|api/test_released'
 # This starts an engine for each allocation that can fail. MPICH spins in each
 # start when the ranks outnumber the cores.
 many_starts='faults/faults'
@@ -111,6 +112,7 @@ need_test_tools() {
     # Only root can make the namespaces of the tests on two hosts.
     if ((EUID == 0)) && can_use_apt; then
         need iproute
+        need_slurm
     fi
     need_nvcc
     need_dataset

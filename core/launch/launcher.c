@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 /* The variables that a launcher sets in each process. */
@@ -77,21 +78,30 @@ static bool has_mpi_server(void)
            is_set("OMPI_COMM_WORLD_RANK") || is_set("ALPS_APP_PE");
 }
 
-static bool has_terminal(void)
+/* A notebook's kernel has left the task's terminal, and a container may hide
+ * the task. */
+static bool task_has_terminal(int task)
 {
+    static const char terminals[] = "/dev/pts/";
+    char link[64], target[sizeof terminals] = "";
     int fd = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 
-    return fd >= 0 && close(fd) == 0;
+    if (fd >= 0)
+        return close(fd) == 0;
+    snprintf(link, sizeof link, "/proc/%d/fd/0", task);
+    return readlink(link, target, sizeof target - 1) > 0 &&
+           strcmp(target, terminals) == 0;
 }
 
 /* Of "srun --pty bash", only task 0 is in use. A step that is started from that
  * shell inherits the variable, but not the terminal. */
 static bool is_in_srun_shell(void)
 {
+    int task = rondel__launch_number("SLURM_TASK_PID");
+
     return is_set("SLURM_PTY_PORT") &&
-           rondel__launch_number("SLURM_PROCID") == 0 &&
-           rondel__launch_number("SLURM_TASK_PID") != getpid() &&
-           has_terminal();
+           rondel__launch_number("SLURM_PROCID") == 0 && task != getpid() &&
+           task_has_terminal(task);
 }
 
 /* A batch script is one process, and has no SLURM_STEP_NUM_TASKS. */

@@ -21,7 +21,7 @@ typedef struct rondel_endpoint {
 
 rondel_status rondel__endpoint_find(const rondel_launch *launch,
                                     const rondel_settings *settings,
-                                    rondel_endpoint *endpoint);
+                                    rondel_endpoint *self);
 
 /* Fails with RONDEL_ERR_BUSY if another process has the address. */
 rondel_status rondel__endpoint_listen(const rondel_endpoint *self, int *fd);

@@ -27,17 +27,17 @@ typedef struct rondel_secret {
 
 /* `setting` is RONDEL_SECRET. If that is empty, the secret is in a file in the
  * user's home, which is made if it is missing. */
-rondel_status rondel__secret_load(const char *setting, rondel_secret *secret);
+rondel_status rondel__secret_load(const char *setting, rondel_secret *self);
 
 /* Fill in the nonce of a CHALLENGE or a HELLO. */
 rondel_status rondel__secret_draw_nonce(rondel_wire_message *message);
 
 /* Fill in, or check, the proof of `message`: `hello` itself, or a WELCOME. */
-rondel_status rondel__secret_sign(const rondel_secret *secret,
+rondel_status rondel__secret_sign(const rondel_secret *self,
                                   const uint8_t *challenge_nonce,
                                   const rondel_wire_message *hello,
                                   rondel_wire_message *message);
-bool rondel__secret_verify(const rondel_secret *secret,
+bool rondel__secret_verify(const rondel_secret *self,
                            const uint8_t *challenge_nonce,
                            const rondel_wire_message *hello,
                            const rondel_wire_message *message);

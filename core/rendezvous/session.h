@@ -16,7 +16,8 @@ struct rondel_rendezvous {
 };
 
 /* Rank 0 (admission.c): admit all other ranks, and close the listener. */
-rondel_status rondel__rendezvous_admit(rondel_rendezvous *self, int listener);
+rondel_status rondel__rendezvous_admit(rondel_rendezvous *session,
+                                       int listener);
 
 /* Rank 0 (server.c). */
 rondel_status rondel__rendezvous_serve(rondel_rendezvous *self,

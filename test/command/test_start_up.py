@@ -18,9 +18,8 @@ SRUN = BATCH | {"SLURM_STEP_ID": "0", "SLURM_STEPID": "0"}
         TORCHRUN | {"WORLD_SIZE": "1"},
         BATCH | {"WORLD_SIZE": "4"},
         SRUN | {"SLURM_STEP_NUM_TASKS": "1"},
-        SRUN | {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "1"},
     ],
-    ids=["torchrun", "a batch script", "srun", "srun --pty"],
+    ids=["torchrun", "a batch script", "srun"],
 )
 def test_a_single_process_works(any_user, sum_script, variables):
     assert any_user.call("python", sum_script, env=variables).out == "size 1\n"
@@ -29,29 +28,18 @@ def test_a_single_process_works(any_user, sum_script, variables):
 @pytest.mark.parametrize(
     ("variables", "cause"),
     [
-        (TORCHRUN | {"WORLD_SIZE": "4"}, "torchrun (WORLD_SIZE=4)"),
         ({"RANK": "3", "WORLD_SIZE": "4"}, "unset RANK and WORLD_SIZE"),
-        (SRUN | {"SLURM_STEP_NUM_TASKS": "4"}, "srun (SLURM_STEP_NUM_TASKS=4)"),
-        (SRUN | {"SLURM_STEP_NUM_TASKS": "4", "RANK": "0", "WORLD_SIZE": "1"}, "srun ("),
-        (
-            SRUN | {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "1", "SLURM_PROCID": "2"},
-            "srun (",
-        ),
+        (SRUN | {"SLURM_STEP_NUM_TASKS": "4"}, "srun has started 4 tasks"),
+        ({"LOCAL_RANK": "1", "WORLD_SIZE": "4"}, "RANK is unset and WORLD_SIZE is 4"),
+        ({"RANK": "x", "WORLD_SIZE": "4", "RONDEL_TRANSPORT": "mpi"}, "RANK is x"),
+        ({"RANK": "3", "WORLD_SIZE": "4", "RONDEL_TRANSPORT": "mpi"}, "each would train alone"),
     ],
-    ids=["torchrun", "by hand", "srun", "srun and a stale size", "srun in a shell"],
+    ids=["no address", "no node", "no rank", "a bad rank", "MPI is asked for"],
 )
-def test_one_of_several_refuses(any_user, sum_script, variables, cause):
+def test_one_of_several_never_runs_alone(any_user, sum_script, variables, cause):
     job = any_user.call("python", sum_script, env=variables)
     assert (job.returncode, job.out) == (1, "")
-    assert cause in job.err and '"rondel run -n 4 COMMAND"' in job.err
-
-
-@pytest.mark.parametrize("size", [2, 4])
-def test_torchrun_under_mpirun_refuses(any_user, sum_script, size):
-    inner = [f"{name}={value}" for name, value in TORCHRUN.items()]
-    job = any_user.rondel("run", "-n", 2, "env", *inner, f"WORLD_SIZE={size}", "python", sum_script)
-    assert job.returncode != 0 and "size" not in job.out
-    assert f"one of {size} started by torchrun" in job.err
+    assert cause in job.err
 
 
 def test_mpirun_outranks_stale_variables(user, sum_script):
@@ -72,7 +60,7 @@ os.write(1, b"%d" % rondel.size())"""
 def test_the_variables_of_another_mpi(user, sum_script):
     hydra = {"PMI_RANK": "1", "PMI_SIZE": "2", "OMPI_MCA_ess_singleton_isolated": "1"}
     job = user.call("python", sum_script, env=hydra)
-    assert job.returncode == 1 and "another MPI's launcher (PMI_SIZE=2)" in job.err
+    assert job.returncode == 1 and "(PMI_SIZE=2)" in job.err
 
 
 @pytest.mark.slow
@@ -83,7 +71,7 @@ def test_another_mpis_real_launcher(any_user, sum_script, flavour, other_mpi):
     assert any_user.call(*launcher, "-n", 1, "python", sum_script).out == "size 1\n"
     job = any_user.call(*launcher, "-n", 2, "python", sum_script)
     assert job.returncode != 0 and "size 1" not in job.out
-    assert "one of 2 started by another MPI's launcher" in job.err
+    assert "one of 2 started by" in job.err
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,10 @@ ip link add eth0 netns h1 type veth peer name eth0 netns h2
 set_up_host h1
 set_up_host h2
 mount --bind /run/hosts /etc/hosts
+# The kernel may take a second to report the link as running, which UCX needs.
+for host in h1 h2; do
+    until [[ $(ip -n $host link show eth0) == *"state UP"* ]]; do sleep 0.05; done
+done
 
 export TWO_HOSTS_STAGE=built
 export OMPI_MCA_plm_rsh_agent=$self PRTE_MCA_plm_ssh_agent=$self

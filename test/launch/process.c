@@ -74,6 +74,7 @@ static void run(const process_plan *plan, rondel_error *outcome)
     for (size_t i = 0; i < COUNT_OF(plan->variables) && plan->variables[i]; i++)
         putenv((char *)plan->variables[i]);
     REQUIRE(!plan->soft_limit || setrlimit(RLIMIT_NOFILE, &limit) == 0);
+    REQUIRE(!plan->user || setuid(plan->user) == 0);
     while (rondel__error_keep(outcome, meet(plan, generation)) &&
            ++generation < plan->generations)
         continue;

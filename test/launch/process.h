@@ -14,6 +14,7 @@ typedef struct process_plan {
     size_t bytes;               /* in each round: 3 */
     int soft_limit, hard_limit; /* on its file descriptors */
     int signal;                 /* which it raises before the first round */
+    uid_t user;
 } process_plan;
 
 typedef struct process {

@@ -16,6 +16,7 @@
     process_start((process_plan){.rank = (own_rank), __VA_ARGS__})
 #define SECRET "the secret of this test's job"
 #define OTHER_SECRET "RONDEL_SECRET=the secret of another job"
+#define NOBODY 65534
 #define BRIEFLY "RONDEL_START_SECONDS=1"
 
 static char home[] = "/tmp/rondel-XXXXXX";
@@ -194,6 +195,16 @@ static void rank_0_raises_its_descriptor_limit(void)
         .size = size, .soft_limit = 32, .hard_limit = size + 32});
 }
 
+static void too_few_descriptors_are_named(void)
+{
+    process ranks[20] = {START(0, 20, .soft_limit = 16, .hard_limit = 16)};
+
+    for (int rank = 1; rank < 20; rank++)
+        ranks[rank] = START(rank, 20);
+    for (int rank = 0; rank < 20; rank++)
+        process_fails(ranks[rank], RONDEL_ERR_SYSTEM, "raise ulimit -Hn");
+}
+
 static void a_rank_may_leave_and_come_again(void)
 {
     process first = START(0, 3), second;
@@ -231,6 +242,22 @@ static void strangers_neither_end_nor_stall_a_job(void)
     process_succeeds(first);
     for (size_t i = 0; i < COUNT_OF(strangers); i++)
         rondel__connection_close(&strangers[i]);
+}
+
+static void a_socket_is_for_one_user(void)
+{
+    process first;
+
+    if (geteuid() != 0 || chown(home, NOBODY, 0) != 0) {
+        puts("SKIPPED: only root can start another user's process");
+        return;
+    }
+    setenv("RONDEL_RENDEZVOUS", socket_path, 1);
+    first = START(0, 2, .user = NOBODY);
+    process_fails(START(1, 2), RONDEL_ERR_SYSTEM, "belongs to another user");
+    process_succeeds(START(1, 2, .user = NOBODY));
+    process_succeeds(first);
+    REQUIRE(chown(home, 0, 0) == 0);
 }
 
 static void a_proof_holds_for_one_connection_and_one_rank(void)
@@ -380,8 +407,10 @@ int main(int argc, char **argv)
         TEST(ranks_make_one_secret_between_them),
         TEST(a_socket_that_was_left_behind_is_replaced),
         TEST(rank_0_raises_its_descriptor_limit),
+        TEST(too_few_descriptors_are_named),
         TEST(a_rank_may_leave_and_come_again),
         TEST(strangers_neither_end_nor_stall_a_job),
+        TEST(a_socket_is_for_one_user),
         TEST(a_proof_holds_for_one_connection_and_one_rank),
         TEST(rank_0_must_prove_itself_too),
         TEST(another_program_is_sent_nothing),

@@ -10,3 +10,9 @@ exits 0 launch 4 "$top_builddir/examples/allreduce"
 for rank in 0 1 2 3; do
     says_once "$out" "rank $rank: 1.5 15 150"
 done
+
+# The example that starts and connects its own ranks.
+exits 0 singleton "$top_builddir/examples/own_launcher"
+for rank in 0 1 2; do
+    says_once "$out" "rank $rank: 7"
+done

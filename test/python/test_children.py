@@ -1,5 +1,7 @@
 """A process that a rank starts cannot take the rank's place, and is told so."""
 
+import sys
+
 import pytest
 
 CHILD = """
@@ -33,6 +35,13 @@ rondel.barrier()
 
 def test_children_of_ranks_are_refused(mpirun):
     job = mpirun(2, PARENT, "plain")
+    assert job.returncode == 0
+    assert [job.stdout.count(f"is a child of rank {rank} ") for rank in (0, 1)] == [3, 3]
+
+
+def test_so_are_they_without_mpi(mpirun):
+    via = ["-m", "rondel", "run", "--no-mpi", "-n", "2", sys.executable]
+    job = mpirun(None, PARENT, "plain", via=via)
     assert job.returncode == 0
     assert [job.stdout.count(f"is a child of rank {rank} ") for rank in (0, 1)] == [3, 3]
 
