@@ -31,6 +31,7 @@ has_compiler() { on_path "${CC:-gcc}" "${CXX:-g++}" make; }
 has_autotools() { on_path autoreconf automake libtoolize pkg-config; }
 has_mpi() { on_path "${MPICC:-mpicc}" mpirun && compiles_with_mpi; }
 has_hwloc() { pkg-config --atleast-version=2 hwloc 2>/dev/null; }
+has_ucx() { pkg-config --exists ucx 2>/dev/null; }
 has_zlib() { pkg-config --exists zlib 2>/dev/null; }
 has_cunit() { pkg-config --exists cunit 2>/dev/null; }
 has_iproute() { PATH=$PATH:/usr/sbin:/sbin on_path ip tc sysctl; }
@@ -60,6 +61,7 @@ declare -A apt_packages=(
     [autotools]="autoconf automake libtool pkg-config"
     [mpi]="libopenmpi-dev openmpi-bin"
     [hwloc]="libhwloc-dev"
+    [ucx]="libucx-dev"
     [zlib]="zlib1g-dev"
     [cunit]="libcunit1-dev"
     [python]="python3 python3-venv"
@@ -73,6 +75,7 @@ declare -A conda_packages=(
     [autotools]="autoconf automake libtool pkg-config"
     [mpi]="openmpi openssh" # Open MPI 4 does not start without ssh
     [hwloc]="libhwloc libxml2-devel" # hwloc.pc names libxml2
+    [ucx]="ucx"
     [zlib]="zlib"
     [cunit]="cunit"
     [python]="python"

@@ -108,7 +108,7 @@ print_summary() {
 # ---- Installing --------------------------------------------------------------
 
 need_test_tools() {
-    need compiler autotools mpi hwloc zlib cunit python
+    need compiler autotools mpi ucx hwloc zlib cunit python
     # Only root can make the namespaces of the tests on two hosts.
     if ((EUID == 0)) && can_use_apt; then
         need iproute

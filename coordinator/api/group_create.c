@@ -143,6 +143,7 @@ static rondel_status create(rondel_engine *engine, rondel_group *group)
                                                        (size_t)placement->size *
                                                            sizeof(int)),
                                    .placement = placement,
+                                   .is_watched = true,
                                    .should_wait = should_wait,
                                    .context = &self}};
     rondel_status status;

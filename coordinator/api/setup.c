@@ -33,7 +33,7 @@ static rondel_status configure(setup *self)
     if (context->log.rank == 0)
         rondel__settings_warn_unknown(&context->log);
     if (context->log.rank == 0 && *settings->interface &&
-        strcmp(rondel_transport_name(self->engine), "mpi") == 0 &&
+        strcmp(self->job->control.transport->name, "mpi") == 0 &&
         !rondel__runtime_started_mpi())
         rondel__log(
             &context->log, RONDEL_LOG_WARNING,

@@ -7,6 +7,7 @@
 enum { STALLS_TO_ABORT = 5 };
 
 #define DEADLOCK_CHECK_NS (10 * RONDEL_SECOND)
+#define AWAITED_NS RONDEL_SECOND
 #define GAVE_UP_ON_STALL "gave up (5 times RONDEL_STALL_SECONDS): "
 
 static bool peer_is_silent(const rondel_detector *self)
@@ -224,26 +225,39 @@ static void close_query(rondel_detector *self)
         report(self, wait, "");
 }
 
-/* A rank that has disconnected shows that the world has closed, and that the
- * others are free to exit. */
+/* ---- Broken connections ---- */
+
+const rondel_rank_status *rondel__detector_awaited(rondel_detector *self)
+{
+    rondel_rank_status *ranks = self->replies.ranks;
+
+    if (self->querying || self->wait.age_ns < AWAITED_NS)
+        return NULL;
+    memset(ranks, 0, (size_t)self->placement->size * sizeof *ranks);
+    inspect(self, ranks);
+    rondel__replies_begin(&self->replies, false);
+    return self->wait.age_ns >= AWAITED_NS ? ranks : NULL;
+}
+
+/* A neighbour that has disconnected shows that the world has closed, and that
+ * any rank is free to exit. */
 void rondel__detector_lose(rondel_detector *self, int rank)
 {
     const rondel_placement *placement = self->placement;
-    const rondel_host *host =
-        &self->replies.hosts[rondel__placement_node_of(placement, rank)];
+    int node = rondel__placement_node_of(placement, rank);
     rondel_abort_order order = {.group = self->disconnected
                                              ? self->wait.calls.group
                                              : RONDEL_EVERY_GROUP,
                                 .peer_lost = true};
 
     if (self->job_aborted ||
-        (self->disconnected ? rank != self->monitored
-                            : self->disconnects_received > 0))
+        (!self->disconnected && self->disconnects_received > 0))
         return;
     snprintf(order.text, sizeof order.text,
-             "rank %d on %s is gone: it was killed, has crashed or exited "
-             "without shutting down, or its connection has broken",
-             rank, host->name);
+             "rank %d on %s is gone: it was killed, has crashed or exited%s, "
+             "or its connection has broken",
+             rank, self->replies.hosts[node].name,
+             self->disconnected ? "" : " without shutting down");
     self->query = (rondel_query_id){self->query.serial + 1, RONDEL_QUERY_ABORT,
                                     placement->rank};
     self->querying = false;
@@ -251,6 +265,8 @@ void rondel__detector_lose(rondel_detector *self, int rank)
     self->ops->report(self->context, RONDEL_QUERY_ABORT, order.text);
     rondel__query_abort(self, &order);
 }
+
+/* ---- Ticks ---- */
 
 void rondel__detector_tick(rondel_detector *self, uint64_t now_ns)
 {

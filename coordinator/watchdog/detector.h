@@ -19,8 +19,9 @@
  * disconnect. A query then goes straight to the ranks that the origin waits
  * for, and the origin monitors the first that does not reply.
  *
- * A transport may also report that a connection has broken. Until the ranks
- * disconnect, that aborts the job at once, with no query.
+ * A transport may also report that a connection has broken. That needs no
+ * query. It aborts the job at once or, after disconnecting, a group that waits
+ * for it.
  */
 #ifndef RONDEL_COORDINATOR_WATCHDOG_DETECTOR_H
 #define RONDEL_COORDINATOR_WATCHDOG_DETECTOR_H
@@ -99,7 +100,12 @@ void rondel__detector_tick(rondel_detector *self, uint64_t now_ns);
 void rondel__detector_receive(rondel_detector *self, int from,
                               const rondel_watchdog_message *message);
 
-/* The connection to a rank has broken, and its messages have been received. */
+/* After disconnecting, the ranks that this one has waited for a while are those
+ * marked as `asked`. Returns NULL if there are none, or a query is open. */
+const rondel_rank_status *rondel__detector_awaited(rondel_detector *self);
+
+/* The connection to a rank has broken, and its messages have been received.
+ * After disconnecting, it must have just been found among the awaited. */
 void rondel__detector_lose(rondel_detector *self, int rank);
 
 /* Call this once the world has closed by agreement, as it will on all ranks. */

@@ -24,10 +24,10 @@
 void AnnotateIgnoreWritesBegin(const char *file, int line);
 void AnnotateIgnoreWritesEnd(const char *file, int line);
 
-static rondel_status stop_ignoring(rondel_status status)
+static int stop_ignoring(int result)
 {
     AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
-    return status;
+    return result;
 }
 #define UNSANITIZED(call)                                                      \
     (AnnotateIgnoreWritesBegin(__FILE__, __LINE__), stop_ignoring(call))
@@ -201,19 +201,14 @@ static bool check_world(rondel_watchdog *self)
     return !over || closed;
 }
 
-/* A rank exits once the world has closed there, which may be before it has
- * here. After that, only a rank that is waited for can be missed. */
+/* A rank may exit once the world has closed there, which may be before it has
+ * here. */
 static void check_connections(rondel_watchdog *self, uint64_t now_ns)
 {
-    rondel_detector *detector = &self->detector;
-    int lost;
+    int lost =
+        UNSANITIZED(rondel__comm_find_lost(self->sends.comm, RONDEL_ANY));
     bool is_ending;
 
-    if (detector->disconnected && detector->monitored < 0)
-        return;
-    lost = rondel__comm_find_lost(self->sends.comm, detector->disconnected
-                                                        ? detector->monitored
-                                                        : RONDEL_ANY);
     if (lost < 0)
         return;
     if (self->first_loss_ns == 0)
@@ -222,9 +217,24 @@ static void check_connections(rondel_watchdog *self, uint64_t now_ns)
     rondel__lock(self->context);
     is_ending = self->groups->world.queue.end.status != RONDEL_OK;
     rondel__unlock(self->context);
-    if (check_world(self) &&
+    if (check_world(self) && !self->detector.disconnected &&
         (!is_ending || now_ns >= self->first_loss_ns + CLOSING_NS))
-        rondel__detector_lose(detector, lost);
+        rondel__detector_lose(&self->detector, lost);
+}
+
+/* Once the world has closed, only a rank that is waited for is missed. */
+static void check_awaited(rondel_watchdog *self)
+{
+    rondel_comm *comm = self->sends.comm;
+    const rondel_rank_status *ranks = rondel__detector_awaited(&self->detector);
+
+    for (int rank = 0; ranks && rank < comm->size; rank++) {
+        if (ranks[rank].asked && rank != comm->rank &&
+            UNSANITIZED(rondel__comm_find_lost(comm, rank)) >= 0) {
+            rondel__detector_lose(&self->detector, rank);
+            return;
+        }
+    }
 }
 
 /* Returns false if messages may still be in flight. */
@@ -260,7 +270,10 @@ static void *run_thread(void *arg)
         rondel__detector_tick(detector, now_ns);
         serve_inquiry(self);
         poll_messages(self);
-        check_connections(self, now_ns);
+        if (detector->disconnected)
+            check_awaited(self);
+        else
+            check_connections(self, now_ns);
         rondel__timer_sleep(timer, now_ns < detector->fast_poll_until_ns
                                        ? FAST_TICK_NS
                                        : RONDEL_DETECTOR_TICK_NS);

@@ -222,8 +222,8 @@ bool rondel__interfaces_leads_out(const struct ifaddrs *entry,
         address_of(&(struct ifaddrs){.ifa_addr = entry->ifa_netmask});
     size_t bytes;
 
-    if (!is_usable(entry) || entry->ifa_flags & IFF_LOOPBACK ||
-        is_local_bridge(entry->ifa_name))
+    if (!is_usable(entry) || !(entry->ifa_flags & IFF_RUNNING) ||
+        entry->ifa_flags & IFF_LOOPBACK || is_local_bridge(entry->ifa_name))
         return false;
     *address =
         (rondel_ip_address){.is_ipv6 = entry->ifa_addr->sa_family == AF_INET6};

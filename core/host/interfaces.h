@@ -24,7 +24,7 @@ typedef struct rondel_ip_address {
 bool rondel__same_prefix(const uint8_t *one, const uint8_t *other,
                          unsigned long bits);
 
-/* Whether the entry has an address that is not the loopback's or a bridge's. */
+/* Whether the entry has a link and an address, and is no loopback or bridge. */
 bool rondel__interfaces_leads_out(const struct ifaddrs *entry,
                                   rondel_ip_address *address);
 

@@ -179,16 +179,17 @@ static rondel_status check_peer(const rondel_bootstrap *self, int rank,
 {
     rondel_status status;
 
-    if (rondel__comm_find_lost(self->inbox->comm, rank) < 0)
+    if (self->is_watched || rondel__comm_find_lost(self->inbox->comm, rank) < 0)
         return RONDEL_PENDING;
     status = take(self, rank, out);
     return status != RONDEL_PENDING
                ? status
-               : rondel__fail(RONDEL_ERR_TRANSPORT,
-                              "there is no connection to rank %d: it has "
-                              "exited, or cannot be reached (see "
-                              "RONDEL_INTERFACE)",
-                              rank);
+               : rondel__fail(
+                     RONDEL_ERR_TRANSPORT,
+                     "there is no connection to rank %d: it has failed or "
+                     "exited, or cannot be reached (see "
+                     "RONDEL_INTERFACE)",
+                     rank);
 }
 
 static rondel_status receive(const rondel_bootstrap *self, int member,

@@ -53,6 +53,7 @@ typedef struct rondel_bootstrap {
     const rondel_placement *placement;
     bool local;        /* only the placement's ranks on this node take part */
     bool never_sleeps; /* it only yields, for the least latency */
+    bool is_watched; /* by the watchdog, so the loss of a peer is left to it */
     /* Called between polls, unless it is NULL. An error ends the wait. */
     rondel_status (*should_wait)(void *context, const rondel_wait_info *wait);
     void *context;

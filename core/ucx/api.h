@@ -22,7 +22,6 @@ enum {
     UCX_NO_MEMORY = -4,
     UCX_INVALID_PARAMETER = -5,
     UCX_TRUNCATED = -9,
-    UCX_CANCELED = -16,
     UCX_LAST_ERROR = -100
 };
 

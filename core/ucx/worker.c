@@ -84,8 +84,10 @@ static void configure(rondel_overrides *env, const rondel_ucx_network *network)
         /* A host that does not answer must not block the engine. */
         {"UCX_TCP_CONN_NB", "y"},
         {"UCX_TCP_MAX_NUM_EPS", "inf"},
-        /* A sender's first message then needs no reply to be complete. */
+        /* Control messages arrive whole, without a reply to their sender. */
         {"UCX_RNDV_THRESH", "64K"},
+        /* Half a chunk then takes one call to the kernel, and not five. */
+        {"UCX_TCP_RX_SEG_SIZE", "272K"},
     };
 
     for (size_t i = 0; i < RONDEL_COUNT_OF(variables); i++)

@@ -3,6 +3,8 @@
  * allocations here, and MPI's profiling interface does the same for its sends.
  */
 #include "core/rondel.h"
+#include "core/transport/comm.h"
+#include "core/util/status.h"
 #include "test/faults/other_calls.h"
 #include "test/support/collective.h"
 #include "test/support/suite.h"
@@ -90,15 +92,22 @@ void __wrap_free(void *block)
         live_blocks -= block != NULL;
     __real_free(block);
 }
-/* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
 
-int MPI_Isend(const void *buf, int count, MPI_Datatype datatype, int dest,
-              int tag, MPI_Comm comm, MPI_Request *request)
+rondel_status __real_rondel__comm_send(rondel_comm *comm, int peer, int tag,
+                                       const void *data, size_t bytes,
+                                       rondel_comm_request *request);
+__typeof__(__real_rondel__comm_send) __wrap_rondel__comm_send;
+
+rondel_status __wrap_rondel__comm_send(rondel_comm *comm, int peer, int tag,
+                                       const void *data, size_t bytes,
+                                       rondel_comm_request *request)
 {
-    if (count > LARGEST_FRAME && atomic_fetch_sub(&large_sends_left, 1) == 1)
-        return MPI_ERR_OTHER;
-    return PMPI_Isend(buf, count, datatype, dest, tag, comm, request);
+    if (bytes <= LARGEST_FRAME || atomic_fetch_sub(&large_sends_left, 1) != 1)
+        return __real_rondel__comm_send(comm, peer, tag, data, bytes, request);
+    *request = (rondel_comm_request){0};
+    return rondel__fail(RONDEL_ERR_TRANSPORT, "a send failed");
 }
+/* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
 
 static int on_any_rank(int flag)
 {
@@ -261,7 +270,7 @@ static rondel_engine *start_without_room(void)
     return engine;
 }
 
-static void without_a_segment_all_goes_over_mpi(void)
+static void without_a_segment_all_goes_in_messages(void)
 {
     rondel_engine *engine = start_without_room();
 
@@ -309,9 +318,10 @@ static void a_failed_send_breaks_the_group_on_all_ranks(void)
     large_sends_left = rank == VICTIM ? 9 : 0;
     CHECK_STATUS(rondel_allreduce(rondel_world(engine), "large", &tensor, 1,
                                   RONDEL_SUM, NULL),
-                 RONDEL_ERR_MPI);
-    CHECK_CONTAINS(rondel_last_error(), "\"large\": rank 1 failed: MPI_Isend");
-    CHECK_STATUS(sum_list(engine, "next"), RONDEL_ERR_MPI);
+                 RONDEL_ERR_TRANSPORT);
+    CHECK_CONTAINS(rondel_last_error(),
+                   "\"large\": rank 1 failed: a send failed");
+    CHECK_STATUS(sum_list(engine, "next"), RONDEL_ERR_TRANSPORT);
     CHECK_OK(rondel_shutdown(engine));
 
     /* What the broken batch left behind must not reach a new engine. */
@@ -355,11 +365,11 @@ static void a_failed_send_breaks_the_other_calls_too(void)
         REQUIRE(rondel_init(&engine) == RONDEL_OK);
         large_sends_left = rank == VICTIM ? 2 : 0;
         status = move_large_tensor(engine, kind);
-        CHECK(status == RONDEL_ERR_MPI ||
+        CHECK(status == RONDEL_ERR_TRANSPORT ||
                   (status == RONDEL_OK && rank > VICTIM),
               "%s gave \"%s\" on rank %d", collective_name(kind),
               rondel_status_string(status), rank);
-        CHECK_STATUS(sum_list(engine, "next"), RONDEL_ERR_MPI);
+        CHECK_STATUS(sum_list(engine, "next"), RONDEL_ERR_TRANSPORT);
         CHECK_CONTAINS(rondel_last_error(), "rank 1 failed");
         CHECK_OK(rondel_shutdown(engine));
     }
@@ -392,7 +402,7 @@ int main(int argc, char **argv)
         TEST(each_allocation_may_fail),
         TEST(each_allocation_of_other_calls_may_fail),
         TEST(each_allocation_of_a_record_may_fail),
-        TEST(without_a_segment_all_goes_over_mpi),
+        TEST(without_a_segment_all_goes_in_messages),
         TEST(one_host_may_lack_a_segment),
         TEST(a_failed_send_breaks_the_group_on_all_ranks),
         TEST(a_failed_send_breaks_the_other_calls_too),

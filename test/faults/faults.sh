@@ -6,7 +6,7 @@ faults=$top_builddir/test/faults/faults
 # A job starts hundreds of engines, and the program limits the time of each.
 JOB_SECONDS=1800
 
-launch 3 "$faults" without_a_segment_all_goes_over_mpi 2>"$scratch/warning"
+launch 3 "$faults" without_a_segment_all_goes_in_messages 2>"$scratch/warning"
 [[ $(grep -c 'no shared memory.*rank 1.*ulimit -f' "$scratch/warning") == 1 ]] ||
     fail "no single warning names the cause: $(cat "$scratch/warning")"
 

@@ -5,6 +5,8 @@ set -euo pipefail
 
 # The developer's own settings must not change what the tests see.
 unset "${!RONDEL_@}" PYTHONUNBUFFERED
+# With "ucx", MPI only starts the ranks, and serves the tests' own messages.
+[[ -z ${TEST_TRANSPORT:-} ]] || export RONDEL_TRANSPORT=$TEST_TRANSPORT
 
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export OMPI_MCA_rmaps_base_oversubscribe=1

@@ -1,5 +1,4 @@
 /* Start and stop across ranks, without an engine. test_gather.sh runs it. */
-#include "core/mpi/native.h"
 #include "core/mpi/runtime.h"
 #include "core/util/clock.h"
 #include "test/support/suite.h"
@@ -7,6 +6,7 @@
 #include "timeline/timeline.h"
 
 #include <inttypes.h>
+#include <mpi.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -192,10 +192,11 @@ int main(int argc, char **argv)
                                 TEST(a_silent_rank_is_named),
                                 {0}};
     rondel_comm world;
+    const rondel_mpi_abi *mpi;
     int result;
 
-    REQUIRE(rondel__runtime_start() == RONDEL_OK);
-    world = rondel__mpi_wrap(MPI_COMM_WORLD);
+    REQUIRE(rondel__runtime_start(&(rondel_settings){0}, &mpi) == RONDEL_OK);
+    world = mpi->world();
     rank_log.rank = rank = world.rank;
     REQUIRE(rondel__job_open(&job, &world) == RONDEL_OK);
     REQUIRE(rondel__job_place(&job, rank % 2 ? "odd" : "even") == RONDEL_OK);

@@ -1,6 +1,6 @@
 unit_tests = test/unit/cpu_quota test/unit/detector test/unit/fabric \
 	test/unit/fusion test/unit/interfaces test/unit/protocol \
-	test/unit/settings test/unit/topology test/unit/wait_policy
+	test/unit/routes test/unit/settings test/unit/topology test/unit/wait_policy
 check_PROGRAMS += $(unit_tests)
 TESTS += $(unit_tests)
 
@@ -8,6 +8,7 @@ test_unit_cpu_quota_LDADD = $(test_libs)
 test_unit_wait_policy_LDADD = $(test_libs)
 test_unit_fabric_LDADD = $(test_libs)
 test_unit_interfaces_LDADD = $(test_libs)
+test_unit_routes_LDADD = $(test_libs)
 test_unit_fusion_LDADD = $(test_libs)
 test_unit_protocol_SOURCES = test/unit/protocol.c \
 	test/unit/simulation.c test/unit/simulation.h

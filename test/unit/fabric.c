@@ -44,12 +44,16 @@ static rondel_host inspect(void)
 
 static void only_hardware_with_a_port_that_is_up_counts(void)
 {
+    rondel_names devices = {"eth0"};
+
     CU_ASSERT_STRING_EQUAL(inspect().adapter, "");
     write_state("/sys/class/infiniband/mlx5_0/ports/1/state", "1: DOWN\n");
     write_state("/sys/class/infiniband/rxe0/ports/1/state", "4: ACTIVE\n");
     CU_ASSERT_STRING_EQUAL(inspect().adapter, "");
     write_state("/sys/class/infiniband/mlx5_1/ports/2/state", "4: ACTIVE\n");
     CU_ASSERT_STRING_EQUAL(inspect().adapter, "mlx5_1");
+    rondel__fabric_list_ports(root, &devices);
+    CU_ASSERT_STRING_EQUAL(devices.text, "eth0,mlx5_1:2");
 
     REQUIRE(symlink("socket:[7]", make_path("/proc/self/fd/3")) == 0);
     CU_ASSERT(!inspect().uses_adapter);

@@ -1,0 +1,7 @@
+# shellcheck shell=bash
+# The tests of the collectives, groups and the timeline, on UCX.
+export TEST_TRANSPORT=ucx
+for suite in mpi/{random,groups,join,matching,int8} api/test_calls timeline/test_traced; do
+    echo "$suite"
+    bash "${top_srcdir:?}/test/$suite.sh" || exit
+done
