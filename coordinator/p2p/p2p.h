@@ -37,7 +37,7 @@ typedef struct rondel_endpoint {
 typedef struct rondel_p2p {
     rondel_queue *queue;
     const rondel_backend_context *backend_ctx;
-    rondel_endpoint endpoints[2]; /* shared memory, and MPI if needed */
+    rondel_endpoint endpoints[2]; /* shared memory, and messages if needed */
     int endpoint_count;
     struct rondel_requests unposted;
 
@@ -65,7 +65,7 @@ rondel_status rondel__p2p_open(rondel_p2p *p2p, rondel_queue *queue,
  * until it returns true. A peer may need that until the group is over. */
 bool rondel__p2p_release(rondel_p2p *p2p);
 
-/* May be repeated. It needs MPI the first time. */
+/* May be repeated. It needs the transport the first time. */
 void rondel__p2p_close(rondel_p2p *p2p);
 
 /* Take over a list of new requests. */

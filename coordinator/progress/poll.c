@@ -88,7 +88,7 @@ static bool spin(rondel_poller *poller, rondel_progress state)
 
     if (state == RONDEL_DONE)
         return false;
-    /* A poll of MPI costs far more than reading the clock. */
+    /* A poll of the transport costs far more than reading the clock. */
     if (state == RONDEL_POLLING || progress->context->ranks_per_core > 1 ||
         poller->spins == UNTIMED_SPINS)
         return pause_by_policy(poller, policy, state);

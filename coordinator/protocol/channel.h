@@ -47,7 +47,7 @@ struct rondel_channel {
 };
 
 /* Between the neighbours of a tree: through the backend context's segment where
- * both share it, and otherwise over MPI. The tree is borrowed. */
+ * both share it, and otherwise in messages. The tree is borrowed. */
 size_t rondel__tree_channel_bytes(const rondel_backend_context *backend_ctx);
 rondel_status
 rondel__tree_channel_open(const rondel_tree *tree,

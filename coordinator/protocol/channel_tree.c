@@ -120,7 +120,8 @@ static bool tree_poll(rondel_channel *channel)
         !channel->notifies && !self->error_reported && poll_requests(self);
     rondel_envelope unused;
 
-    /* MPI may still have to send something for a request that has completed. */
+    /* The transport may still have something to send for a completed request.
+     */
     if (channel->notifies && self->ctx->placement->size > 1)
         rondel__comm_probe(self->comm, RONDEL_ANY, RONDEL_TAG_NEGOTIATION,
                            &unused);

@@ -184,7 +184,7 @@ static inline void rondel__count_batch(rondel_counters *counters,
     counters->bytes += bytes;
 }
 
-/* MPI wakes nobody, so even a rank with nothing pending polls this often. */
+/* A message wakes nobody, so a rank with nothing pending polls this often. */
 #define RONDEL_IDLE_NS (50 * RONDEL_MS)
 
 #endif

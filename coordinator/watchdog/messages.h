@@ -73,7 +73,7 @@ typedef enum rondel_watchdog_message_type {
     RONDEL_WATCHDOG_ABORT
 } rondel_watchdog_message_type;
 
-/* It must stay small enough for every MPI to send it eagerly. */
+/* It must stay small enough for any transport to send it eagerly. */
 typedef struct rondel_watchdog_message {
     rondel_watchdog_message_type type;
     rondel_query_id query;

@@ -84,14 +84,15 @@ static void configure(rondel_overrides *env, const rondel_ucx_network *network)
         /* A host that does not answer must not block the engine. */
         {"UCX_TCP_CONN_NB", "y"},
         {"UCX_TCP_MAX_NUM_EPS", "inf"},
-        /* Control messages arrive whole, without a reply to their sender. */
-        {"UCX_RNDV_THRESH", "64K"},
         /* Half a chunk then takes one call to the kernel, and not five. */
         {"UCX_TCP_RX_SEG_SIZE", "272K"},
     };
 
     for (size_t i = 0; i < RONDEL_COUNT_OF(variables); i++)
         rondel__override_if_unset(env, variables[i][0], variables[i][1]);
+    /* The watchdog must get a message whole, even if its sender then freezes.
+     */
+    rondel__override(env, "UCX_RNDV_THRESH", "64K");
 }
 
 static rondel_status create_handles(rondel_ucx_worker *self)

@@ -239,7 +239,7 @@ static rondel_status mpi_open(const rondel_backend_context *ctx, void **out)
 
     *out = NULL;
     if (!self)
-        return rondel__no_memory("the MPI path");
+        return rondel__no_memory("the path between hosts");
     init_state(&self->mpi, ctx);
     self->mpi.order = calloc((size_t)ctx->placement->size, sizeof(int));
     self->mpi.wires =
@@ -251,7 +251,7 @@ static rondel_status mpi_open(const rondel_backend_context *ctx, void **out)
         complete &= open_task(&self->tasks[i], &self->mpi, i);
     if (!complete) {
         mpi_close(self);
-        return rondel__no_memory("the MPI path");
+        return rondel__no_memory("the path between hosts");
     }
     fill_order(&self->mpi);
     *out = self;

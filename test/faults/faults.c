@@ -274,7 +274,7 @@ static void without_a_segment_all_goes_in_messages(void)
 {
     rondel_engine *engine = start_without_room();
 
-    CHECK_CONTAINS(rondel_describe(engine), "MPI");
+    CHECK_CONTAINS(rondel_describe(engine), "point-to-point");
     CHECK_OK(sum_list(engine, "sum"));
     CHECK_OK(rondel_shutdown(engine));
 }

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { MOST_DESCRIPTORS = 1024 };
@@ -144,6 +145,29 @@ static void an_exit_is_a_shutdown(void)
     ranks_run(3, exit_without_shutting_down, -1, 0);
 }
 
+static void fork_a_child(forked_rank *self)
+{
+    rondel_engine *engine = start(self);
+    pid_t child;
+    int status;
+
+    fflush(NULL);
+    child = fork();
+    if (child == 0)
+        exit(0);
+    CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status),
+          "the child has crashed");
+    CHECK_OK(rondel_barrier(rondel_world(engine), NULL));
+    CHECK_OK(rondel_shutdown(engine));
+}
+
+static void the_exit_of_a_forked_child_breaks_no_connection(void)
+{
+    setenv("RONDEL_SHM", "0", 1);
+    ranks_run(2, fork_a_child, -1, 0);
+    unsetenv("RONDEL_SHM");
+}
+
 /* ---- Refusals ---- */
 
 static void pass_settings(forked_rank *self)
@@ -227,6 +251,7 @@ int main(int argc, char **argv)
         TEST(a_lone_rank_needs_no_transport),
         TEST(engines_start_again_and_keep_no_descriptors),
         TEST(an_exit_is_a_shutdown),
+        TEST(the_exit_of_a_forked_child_breaks_no_connection),
         TEST(the_programs_settings_override_the_environment),
         TEST(a_rank_without_a_network_fails_all),
         TEST(two_processes_cannot_be_one_rank),

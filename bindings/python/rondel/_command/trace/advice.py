@@ -39,7 +39,7 @@ def _for_transfer(report: Report, main: Batches) -> str:
     hosts = {rank.host for rank in report.per_rank}
     busy_ms = sum(each.busy_ms for each in report.batches) / max(report.steps, 1)
     if main.path == "mpi" and len(hosts) == 1 and not report.missing_ranks:
-        return "One host's data goes over MPI: unset RONDEL_SHM and RONDEL_HOST_ID."
+        return "One host's data goes in messages: unset RONDEL_SHM and RONDEL_HOST_ID."
     if main.path == "mpi" and main.dtype == "float32" and "reduce" in main.collective:
         return (
             "Halve the bytes with float16 or bfloat16 compression, and check that "
