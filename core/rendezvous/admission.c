@@ -17,7 +17,9 @@
 #include <string.h>
 #include <sys/resource.h>
 
-enum { MOST_VISITORS = 256 };
+/* There is room for all ranks and this many more, so that ranks on a busy host
+ * never displace one another. */
+enum { SPARE_VISITORS = 256 };
 
 /* A visitor may take this long before it must make room. A rank tries again. */
 #define VISIT_NS (RONDEL_SECOND / 4)
@@ -34,8 +36,9 @@ typedef struct admission {
     rondel_rendezvous *session;
     int listener;
     uint64_t listen_ns; /* until then there is no room for a visitor */
-    visitor visitors[MOST_VISITORS];
-    int visitor_count;
+    visitor *visitors;
+    struct pollfd *polled; /* the visitors, and then the listener */
+    int visitor_count, most_visitors;
     int missing;    /* after a failure: how many have not been told of it */
     char note[200]; /* the last event that may explain a missing rank */
     bool has_news;  /* since the last report */
@@ -233,9 +236,8 @@ static bool raise_descriptor_limit(const admission *self)
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
         limit.rlim_cur >= limit.rlim_max)
         return false;
-    limit.rlim_cur =
-        rondel__min(limit.rlim_max, limit.rlim_cur + MOST_VISITORS +
-                                        (uint64_t)self->session->size);
+    limit.rlim_cur = rondel__min(
+        limit.rlim_max, limit.rlim_cur + (uint64_t)self->most_visitors);
     return setrlimit(RLIMIT_NOFILE, &limit) == 0;
 }
 
@@ -287,10 +289,10 @@ static void greet(admission *self, int fd)
 /* Only the first connection is known to be there, and worth making room for. */
 static void accept_visitors(admission *self)
 {
-    if (self->visitor_count == MOST_VISITORS)
+    if (self->visitor_count == self->most_visitors)
         make_room(self);
-    for (int i = 0; i < MOST_VISITORS && self->visitor_count < MOST_VISITORS;
-         i++) {
+    for (int i = 0;
+         i < SPARE_VISITORS && self->visitor_count < self->most_visitors; i++) {
         int fd = rondel__endpoint_accept(self->listener);
 
         if (fd < 0 && i == 0)
@@ -303,7 +305,7 @@ static void accept_visitors(admission *self)
 
 static void handle_events(admission *self)
 {
-    struct pollfd polled[MOST_VISITORS + 1];
+    struct pollfd *polled = self->polled;
     int visitors = self->visitor_count;
     bool has_room = rondel_clock_ns() >= self->listen_ns;
 
@@ -354,17 +356,20 @@ static rondel_status admit_all(admission *self)
 rondel_status rondel__rendezvous_admit(rondel_rendezvous *session, int listener)
 {
     rondel_wire_message start = {.type = RONDEL_WIRE_START};
-    admission *self = calloc(1, sizeof *self);
-    rondel_status status;
+    int most = session->size + SPARE_VISITORS;
+    admission self = {.session = session,
+                      .listener = listener,
+                      .visitors = calloc((size_t)most, sizeof(visitor)),
+                      .polled = calloc((size_t)most + 1, sizeof(struct pollfd)),
+                      .most_visitors = most,
+                      .missing = session->size - 1,
+                      .has_news = true};
+    rondel_status status = self.visitors && self.polled
+                               ? admit_all(&self)
+                               : rondel__no_memory("the rendezvous");
 
-    if (self) {
-        self->session = session;
-        self->listener = listener;
-        self->missing = session->size - 1;
-        self->has_news = true;
-    }
-    status = self ? admit_all(self) : rondel__no_memory("the rendezvous");
-    free(self);
+    free(self.visitors);
+    free(self.polled);
     rondel__endpoint_stop_listening(&session->endpoint, listener);
     for (int rank = 1; status == RONDEL_OK && rank < session->size; rank++)
         rondel__connection_send(&session->peers[rank], &start);

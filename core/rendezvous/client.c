@@ -123,8 +123,14 @@ static rondel_status try_to_enter(rondel_rendezvous *self)
     return status;
 }
 
-/* A rank that is early adds a sixteenth to its wait, and at most a quarter of a
- * second. */
+/* The pause grows with the wait. Whatever the size, all ranks together try at
+ * most 10,000 times a second. */
+static uint64_t time_to_pause(const rondel_rendezvous *self, uint64_t waited_ns)
+{
+    return rondel__min(waited_ns / 16, RONDEL_SECOND / 4) +
+           (uint64_t)self->size * 100 * RONDEL_US;
+}
+
 static rondel_status enter(rondel_rendezvous *self)
 {
     uint64_t begin_ns = rondel_clock_ns();
@@ -134,9 +140,7 @@ static rondel_status enter(rondel_rendezvous *self)
                              self->endpoint.name);
     while ((status = try_to_enter(self)) == RONDEL_PENDING &&
            (status = rondel__deadline_check(self->deadline)) == RONDEL_OK)
-        rondel__sleep(
-            rondel__min((rondel_clock_ns() - begin_ns) / 16 + 200 * RONDEL_US,
-                        RONDEL_SECOND / 4));
+        rondel__sleep(time_to_pause(self, rondel_clock_ns() - begin_ns));
     return status;
 }
 

@@ -9,9 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { ROUNDS = 3 };
-
-static char byte_of(int rank, int round, size_t index)
+char process_byte(int rank, int round, size_t index)
 {
     return (char)((size_t)rank * 31 + (size_t)round * 7 + index % 251);
 }
@@ -25,10 +23,10 @@ static rondel_status gather(rondel_rendezvous *rendezvous,
 
     REQUIRE(mine && all);
     for (size_t i = 0; i < bytes; i++)
-        mine[i] = byte_of(plan->rank, round, i);
+        mine[i] = process_byte(plan->rank, round, i);
     status = rondel__rendezvous_allgather(rendezvous, mine, all, bytes);
     for (size_t i = 0; status == RONDEL_OK && i < plan->size * bytes; i++)
-        REQUIRE(all[i] == byte_of((int)(i / bytes), round, i % bytes));
+        REQUIRE(all[i] == process_byte((int)(i / bytes), round, i % bytes));
     free(mine);
     free(all);
     return status;
@@ -49,8 +47,8 @@ static rondel_status meet(const process_plan *plan, int generation)
         rondel__rendezvous_open(&launch, &settings, &deadline, &rendezvous);
     if (status == RONDEL_OK && plan->signal)
         raise(plan->signal);
-    for (int round = 0; status == RONDEL_OK && round < ROUNDS; round++)
-        status = gather(rendezvous, plan, generation * ROUNDS + round);
+    for (int round = 0; status == RONDEL_OK && round < PROCESS_ROUNDS; round++)
+        status = gather(rendezvous, plan, generation * PROCESS_ROUNDS + round);
     rondel__rendezvous_close(rendezvous);
     rondel__deadline_stop(&deadline);
     return status;

@@ -6,6 +6,8 @@
 
 #include <sys/types.h>
 
+enum { PROCESS_ROUNDS = 3 };
+
 /* A field that is zero has the default. */
 typedef struct process_plan {
     int rank, size;
@@ -21,6 +23,9 @@ typedef struct process {
     pid_t pid;
     rondel_error *outcome; /* shared with the child */
 } process;
+
+/* What a rank passes in each of its allgathers. */
+char process_byte(int rank, int round, size_t index);
 
 process process_start(process_plan plan);
 

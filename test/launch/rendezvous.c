@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -25,7 +26,6 @@ static struct sockaddr_in address;
 /* It is bound to the address but does not listen, which keeps other programs
  * off the port and lets rank 0 have it. */
 static int reservation;
-static bool is_slow;
 
 static void with_fresh_address(void (*test)(void))
 {
@@ -76,7 +76,8 @@ static rondel_wire_message receive(rondel_connection *connection)
 
     do
         status = rondel__connection_receive(connection, &message);
-    while (status == RONDEL_PENDING);
+    while (status == RONDEL_PENDING ||
+           (status == RONDEL_OK && message.type == RONDEL_WIRE_WAITING));
     REQUIRE(status == RONDEL_OK);
     return message;
 }
@@ -187,12 +188,53 @@ static void a_socket_that_was_left_behind_is_replaced(void)
     CHECK(unlink(socket_path) == 0, "a plain file was removed");
 }
 
-static void rank_0_raises_its_descriptor_limit(void)
+/* This process is all ranks but 0, and connects them all before any says hello.
+ */
+static void thousands_of_ranks_meet(void)
 {
-    int size = is_slow ? 4096 : 100;
+    enum { SIZE = 4096, BYTES = 3, FILES = SIZE + 64 };
+    static rondel_connection ranks[SIZE];
+    static char all[SIZE * BYTES], received[SIZE * BYTES];
+    rondel_wire_message data = {.type = RONDEL_WIRE_DATA, .bytes = BYTES};
+    struct rlimit limit;
+    process first;
 
-    run_job((process_plan){
-        .size = size, .soft_limit = 32, .hard_limit = size + 32});
+    REQUIRE(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+    limit.rlim_cur = limit.rlim_max;
+    if (limit.rlim_max < FILES || setrlimit(RLIMIT_NOFILE, &limit) != 0) {
+        printf("SKIPPED: it needs %d file descriptors\n", FILES);
+        return;
+    }
+    first = START(0, SIZE, .soft_limit = 32, .hard_limit = FILES);
+    for (int rank = 1; rank < SIZE; rank++)
+        ranks[rank] = visit();
+    for (int rank = 1; rank < SIZE; rank++) {
+        rondel_wire_message hello = hello_for(&ranks[rank], rank, SIZE);
+
+        rondel__connection_send(&ranks[rank], &hello);
+    }
+    for (int rank = 1; rank < SIZE; rank++) {
+        REQUIRE(receive(&ranks[rank]).type == RONDEL_WIRE_WELCOME);
+        REQUIRE(receive(&ranks[rank]).type == RONDEL_WIRE_START);
+    }
+    for (int round = 0; round < PROCESS_ROUNDS; round++) {
+        for (size_t i = 0; i < sizeof all; i++)
+            all[i] = process_byte((int)(i / BYTES), round, i % BYTES);
+        for (size_t rank = 1; rank < SIZE; rank++) {
+            rondel__connection_send(&ranks[rank], &data);
+            REQUIRE(send(ranks[rank].fd, all + rank * BYTES, BYTES, 0) ==
+                    BYTES);
+        }
+        for (int rank = 1; rank < SIZE; rank++) {
+            REQUIRE(receive(&ranks[rank]).type == RONDEL_WIRE_DATA);
+            REQUIRE(recv(ranks[rank].fd, received, sizeof all, MSG_WAITALL) ==
+                    sizeof all);
+            REQUIRE(memcmp(received, all, sizeof all) == 0);
+        }
+    }
+    process_succeeds(first);
+    for (int rank = 1; rank < SIZE; rank++)
+        rondel__connection_close(&ranks[rank]);
 }
 
 static void too_few_descriptors_are_named(void)
@@ -406,7 +448,7 @@ int main(int argc, char **argv)
         TEST(the_portable_way_is_tcp),
         TEST(ranks_make_one_secret_between_them),
         TEST(a_socket_that_was_left_behind_is_replaced),
-        TEST(rank_0_raises_its_descriptor_limit),
+        TEST(thousands_of_ranks_meet),
         TEST(too_few_descriptors_are_named),
         TEST(a_rank_may_leave_and_come_again),
         TEST(strangers_neither_end_nor_stall_a_job),
@@ -425,7 +467,6 @@ int main(int argc, char **argv)
         {0}};
     int status;
 
-    is_slow = suite_is_slow();
     REQUIRE(mkdtemp(home));
     snprintf(secret_path, sizeof secret_path, "%s/.rondel-secret", home);
     snprintf(socket_path, sizeof socket_path, "%s/socket", home);
