@@ -152,6 +152,13 @@ static rondel_status from_master(const rondel_launch *launch,
     const char *host = text_of(variable);
     const char *port = text_of(port_variable(launch));
 
+    /* Ranks of several such parts would all come to one address. */
+    if (launch->launcher == RONDEL_LAUNCHER_NONE &&
+        rondel__launch_number("WORLD_SIZE") > launch->size)
+        return rondel__fail(RONDEL_ERR_SETTING,
+                            "a job on %d of the launcher's %s processes needs "
+                            "an address of its own: set RONDEL_RENDEZVOUS",
+                            launch->size, text_of("WORLD_SIZE"));
     if (!*host || !*port)
         return rondel__fail(
             RONDEL_ERR_SETTING,

@@ -255,6 +255,19 @@ rondel_launch rondel__launch_find(void)
     return launch;
 }
 
+/* A job of the launcher's size is the launcher's job, in whatever order. The
+ * ranks play no part, since all must decide alike. */
+rondel_launch rondel__launch_renumber(rondel_launch found, int rank, int size)
+{
+    if (found.size != size || found.kind != RONDEL_LAUNCH_OTHER || *found.fault)
+        found = (rondel_launch){.kind = RONDEL_LAUNCH_OTHER,
+                                .name = "the program",
+                                .size_variable = "ranks",
+                                .size = size};
+    found.rank = rank;
+    return found;
+}
+
 rondel_status rondel__launch_refuse(const rondel_launch *launch)
 {
     return rondel__fail(RONDEL_ERR_SETTING,

@@ -38,6 +38,9 @@ typedef struct rondel_launch {
 
 rondel_launch rondel__launch_find(void);
 
+/* The launch of a process that the program has given its place. */
+rondel_launch rondel__launch_renumber(rondel_launch found, int rank, int size);
+
 /* Fail with the fault. */
 rondel_status rondel__launch_refuse(const rondel_launch *launch);
 

@@ -153,12 +153,7 @@ rondel_status rondel__connect(rondel_scope scope,
             return rondel__fail(RONDEL_ERR_SETTING,
                                 "RONDEL_TRANSPORT is mpi, but MPI cannot "
                                 "connect ranks that the program numbers");
-        if (options->rank != launch.rank || options->ranks != launch.size)
-            launch = (rondel_launch){.name = "the program",
-                                     .size_variable = "ranks",
-                                     .rank = options->rank,
-                                     .size = options->ranks};
-        launch.kind = RONDEL_LAUNCH_OTHER;
+        launch = rondel__launch_renumber(launch, options->rank, options->ranks);
     } else if (*launch.fault && !mpi_has_peers()) {
         return rondel__launch_refuse(&launch);
     } else if (scope.handle || connects_by_mpi(&launch, transport)) {

@@ -230,6 +230,24 @@ static void ports_differ_by_job_but_not_by_host(void)
                            "TORCHELASTIC_RESTART_COUNT=1 MASTER_ADDR=alias"));
 }
 
+static void a_program_may_number_the_ranks(void)
+{
+    rondel_launch found = launch_with(TORCHRUN);
+    rondel_launch moved = rondel__launch_renumber(found, 2, found.size);
+    rondel_launch part = rondel__launch_renumber(found, 1, 4);
+    rondel_launch_address address;
+    char job[128], moved_job[128];
+
+    rondel__launch_job(&found, job, sizeof job);
+    rondel__launch_job(&moved, moved_job, sizeof moved_job);
+    CU_ASSERT(moved.rank == 2 && strcmp(job, moved_job) == 0);
+    CU_ASSERT(part.rank == 1 && part.size == 4 && part.local_size == 0);
+    CHECK_OK(rondel__launch_address(&part, "first:1", &address));
+    CHECK_STATUS(rondel__launch_address(&part, "", &address),
+                 RONDEL_ERR_SETTING);
+    CHECK_CONTAINS(rondel_last_error(), "4 of the launcher's 8 processes");
+}
+
 int main(int argc, char **argv)
 {
     const suite_test tests[] = {TEST(each_launcher_gives_a_place),
@@ -240,6 +258,7 @@ int main(int argc, char **argv)
                                 TEST(rank_0_is_found),
                                 TEST(a_bad_address_is_named),
                                 TEST(ports_differ_by_job_but_not_by_host),
+                                TEST(a_program_may_number_the_ranks),
                                 {0}};
 
     return suite_run("launchers", tests, argc, argv, false);
