@@ -7,12 +7,15 @@ python_tools=(hatchling==1.33.0 ninja==1.13.2 mypy==2.5.0 numpy==2.4.6
 
 declare -A python_suites=(
     [python]="test/python test/command test/bench test/horovod/launcher"
+    ["python-ucx"]="test/python"
     [perfetto]="test/perfetto"
     [tensorflow]="test/tensorflow test/keras test/horovod/tensorflow"
     ["tensorflow-oldest"]="test/tensorflow test/keras test/horovod/tensorflow"
+    ["tensorflow-ucx"]="test/tensorflow test/keras test/horovod/tensorflow"
     [torch]="test/torch test/c10d test/horovod/torch"
     ["torch-oldest"]="test/torch test/c10d test/horovod/torch"
     ["torch-newest"]="test/torch test/c10d test/horovod/torch"
+    ["torch-ucx"]="test/torch test/c10d test/horovod/torch"
     ["torch-cuda"]="test/torch_cuda"
     [trainers]="test/trainers"
     [horovod]="test/horovod/differential"
@@ -96,6 +99,7 @@ need_python_flavour() {
 
     [[ $1 != perfetto ]] || need node
     [[ $1 != torch-cuda ]] || set -- torch-newest
+    set -- "${1%-ucx}"
     if [[ -v python_conda_packages[$1] ]]; then
         read -ra packages <<<"${python_conda_packages[$1]}"
         flavour_python=$cache/conda-envs/$1/bin/python
@@ -147,8 +151,9 @@ test_with_pytest() {
 
     [[ $flavour != horovod ]] || need_horovod_and_its_frameworks
     [[ $flavour != wheel ]] || use_manylinux_wheel
-    # The newest framework already runs each test at every number of ranks.
-    [[ $flavour != *-oldest || ${TEST_SLOW:-} == 1 ]] || export TEST_ONE_SIZE=1
+    [[ $flavour != *-ucx ]] || export TEST_TRANSPORT=ucx
+    # The newest framework on MPI already runs each test at every number of ranks.
+    [[ ! $flavour =~ -(oldest|ucx)$ || ${TEST_SLOW:-} == 1 ]] || export TEST_ONE_SIZE=1
     need_python_flavour "$flavour"
     # Otherwise each rank of each job compiles the tests' modules again.
     unset PYTHONDONTWRITEBYTECODE

@@ -5,7 +5,8 @@
 # Flavours start in the order given, so the longest come first.
 default_flavours=(plain tensorflow python torch)
 all_flavours=(plain tensorflow-oldest tensorflow asan tsan horovod python mpich
-    openmpi5 torch torch-oldest torch-newest torch-cuda trainers wheel perfetto neon dist)
+    openmpi5 torch torch-oldest torch-newest torch-cuda trainers wheel perfetto neon dist
+    python-ucx torch-ucx tensorflow-ucx)
 
 # The longest tests of the default flavours. `./dev test` leaves them out unless
 # it is given a flavour, and `./dev test --rest` runs only them.
@@ -56,6 +57,14 @@ left_out[tsan]+='|cuda/(frozen|kernels)'
 # The flavour torch runs these on a recent version. The backend, which depends
 # most on PyTorch's internals, is tested on the newest too.
 left_out["torch-newest"]='torch/|horovod/'
+
+# These flavours repeat a suite on UCX. Unless a test is named or --slow is given,
+# they run only the tests that match.
+declare -A only=(
+    ["python-ucx"]='python/test_(reductions|data_movement|process_sets|failures|exit_order|deadlocks)'
+    ["torch-ucx"]='torch/test_collectives|c10d/test_backend_training'
+    ["tensorflow-ucx"]='tensorflow/test_tensorflow_collectives'
+)
 
 # The files to run for each flavour, separated by spaces.
 declare -A selected=()
@@ -172,6 +181,8 @@ filter_tests() {
         grep -Ev "^test/($rest)"
     elif [[ $scope == rest ]]; then
         grep -E "^test/($rest)"
+    elif [[ -v only[$1] && ${TEST_SLOW:-} != 1 ]]; then
+        grep -E "^test/(${only[$1]})"
     elif [[ -v left_out[$1] && ${TEST_SLOW:-} != 1 ]]; then
         grep -Ev "^test/(${left_out[$1]})"
     else

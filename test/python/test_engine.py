@@ -245,12 +245,15 @@ def test_timeline(rank, shared_path):
 
 def test_a_process_replaces_none_of_its_own_timelines(mpirun, tmp_path):
     script = """
-        import rondel
+        import os, rondel
         for phase in "training", "evaluation":
             rondel.init()
             rondel.barrier(name=phase)
             rondel.shutdown()
-        rondel.init([1, 0])
+        if os.environ.get("RONDEL_TRANSPORT") == "ucx":
+            rondel.init(rank=1 - int(os.environ["RANK"]), size=2)
+        else:
+            rondel.init([1, 0])
         rondel.barrier(name="reordered")
         rondel.stop_timeline()
         rondel.start_timeline("./trace.json")

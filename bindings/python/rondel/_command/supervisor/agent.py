@@ -10,6 +10,7 @@ From the supervisor                      To the supervisor
   signal   name                            output   rank, stream, data
   input    rank, data (empty at the end)   consumed
   end                                      exited   rank, status
+                                           alive
 """
 
 import ctypes
@@ -33,6 +34,7 @@ VERSION = 1
 MARK = b"rondel-agent:"  # A login script may print to the same output.
 KILL_SECONDS = 1  # from SIGTERM to SIGKILL
 LINE_SECONDS = 0.1  # how long the start of a line waits for its end
+ALIVE_SECONDS = 15
 CHUNK_BYTES = 1 << 16
 LAST_OUTPUT_BYTES = 1 << 20  # more than a pipe holds
 LONGEST_SOCKET_FOLDER = 64  # The path of a socket has at most 103 bytes on macOS.
@@ -207,8 +209,15 @@ class Agent:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, number)
 
+    def keep_alive(self) -> None:
+        """Only a host that sends something learns that its connection has broken."""
+        while True:
+            time.sleep(ALIVE_SECONDS)
+            self.send("alive")
+
     def serve(self) -> None:
         self.send("ready", version=VERSION, hostname=os.uname().nodename)
+        in_background(self.keep_alive)
         for line in sys.stdin.buffer:
             if not line.endswith(b"\n"):
                 return
