@@ -147,14 +147,14 @@ def site(flavour, tmp_path_factory):
     if flavour in ("default", "no-mpi"):
         return tested
     copy, built = tmp_path_factory.mktemp(flavour) / "site", ROOT / "build/python" / flavour
-    shutil.copytree(tested, copy)
+    shutil.copytree(tested, copy, ignore=shutil.ignore_patterns("_lib"))
     subprocess.run(
         [sys.executable, "-c", f"import native; native.build(native.Path({str(built)!r}))"],
         cwd=ROOT / "bindings/python/wheel_build",
         env=os.environ | {"MPICC": str(prefix_of(flavour) / "bin/mpicc"), "NVCC": "no"},
         check=True,
     )
-    shutil.copytree(built / "_lib", copy / "rondel/_lib", dirs_exist_ok=True)
+    shutil.copytree(built / "_lib", copy / "rondel/_lib")
     shutil.copy(built / "_core.abi3.so", copy / "rondel")
     return copy
 

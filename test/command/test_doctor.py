@@ -183,6 +183,8 @@ def test_a_cluster_with_one_small_shm(any_user):
     report = any_user.doctor("-H", "h1,h2", within=any_user.two_hosts("--bridge", login=login))
     assert report.only("warning", "shm", "64 MiB")["hosts"] == ["h2"]
     assert report.only("ok", "mpi", "library")["hosts"] == ["h1", "h2"]
+    assert report.only("ok", "ucx", "library")["hosts"] == ["h1", "h2"]
+    report.only("ok", "self-test", "tcp/eth0")
     report.only("ok", "network", "all hosts are on 10.77.0.0/24")
     assert report.ok and "2 ranks on 2 hosts" in report.data_path
 
@@ -192,13 +194,14 @@ def test_a_host_out_of_reach(any_user):
     report = any_user.doctor("-H", "h1,h2,h3", "--timeout", 10, within=any_user.two_hosts())
     finding = report.only("problem", "network", "cannot reach")
     assert finding["hosts"] == ["h3"] and "ssh h3 true" in finding["fix"]
-    assert report.only("ok", "mpi", "library")["hosts"] == ["h1", "h2"]
+    assert report.only("ok", "mpi", "launcher")["hosts"] == ["h1", "h2"]
 
 
 @pytest.mark.slow
-def test_a_host_without_rondel(user):
+@pytest.mark.parametrize("options", [[], ["--no-mpi"]])
+def test_a_host_without_rondel(user, options):
     login = f"mount -t tmpfs tmpfs {Path(rondel.__file__).parent};"
-    report = user.doctor("-H", "h1,h2", within=user.two_hosts(login=login))
+    report = user.doctor("-H", "h1,h2", *options, within=user.two_hosts(login=login))
     assert report.only("problem", "python", "Rondel does not start")["hosts"] == ["h2"]
 
 

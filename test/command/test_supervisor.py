@@ -243,3 +243,26 @@ def test_a_signal_ends_a_job_whose_reader_has_stopped(user):
     job.terminate()
     assert_gone(pids)
     assert job.communicate(timeout=HANG_SECONDS)[1].startswith("rondel: rank 0")
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_job_of_its_own_under_srun(user, sum_script, ranks):
+    srun = {"SLURM_JOB_ID": "7", "SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "3"}
+    job = user.rondel("run", "--standalone", "-n", ranks, "python", sum_script, env=srun)
+    assert (job.returncode, job.out) == (0, f"size {ranks}\n" * ranks)
+
+
+@pytest.mark.parametrize(("options", "ranks"), [("-n 1", 1), ("--mpirun mpirun -n 3", 3)])
+def test_a_rank_starts_a_job(user, sum_script, options, ranks):
+    source = """import os, sys, rondel
+rondel.init()
+sys.exit(rondel.rank() == 1 and os.system(sys.argv[1]) != 0)"""
+    inner = f"python -m rondel run {options} python {sum_script}"
+    job = user.rondel("run", "-n", 2, "python", "-c", source, inner)
+    assert (job.returncode, job.out) == (0, f"size {ranks}\n" * ranks)
+
+
+def test_a_sum_on_two_hosts_whose_first_is_called_localhost(user, sum_script):
+    within = user.two_hosts("--bridge")
+    job = user.rondel("run", "-H", "localhost:1,h2:2", "python", sum_script, within=within)
+    assert (job.returncode, job.out, job.err) == (0, "size 3\n" * 3, "")

@@ -35,6 +35,32 @@ def test_horovodrun(mpirun, tmp_path):
     assert "sum 2" in next(tmp_path.glob("logs/**/rank.1/stdout")).read_text()
 
 
+def test_horovodrun_without_mpi(mpirun, tmp_path):
+    flags = ["--gloo", "--output-filename", "logs", "-prefix-timestamp"]
+    script = f"{PLACES}print('UCX' in rondel.describe(), file=sys.stderr)"
+    job = mpirun(
+        None, script, env=WITH_PACKAGE, via=[*HOROVODRUN, "-np", 2, *flags, sys.executable]
+    )
+    assert job.returncode == 0 and "note" not in job.stderr and "[1]<stderr>:True" in job.stderr
+    lines = re.findall(r"\d\d:\d\d.*\[(\d)\]<stdout>:(.*)", job.stdout)
+    assert sorted(lines) == [(rank, "sum 2 of []") for rank in "01"]
+    assert (tmp_path / "logs/rank.1/stdout").read_text() == "sum 2 of []\n"
+
+
+def test_run_without_mpi_on_another_thread(mpirun):
+    script = """
+        import horovod, rondel
+        from concurrent.futures import ThreadPoolExecutor
+
+        def work():
+            rondel.init()
+            return rondel.rank(), "UCX" in rondel.describe()
+
+        print(ThreadPoolExecutor().submit(horovod.run, work, np=2, use_gloo=True).result())
+    """
+    assert mpirun(None, script, env=WITH_PACKAGE).stdout == "[(0, True), (1, True)]\n"
+
+
 def test_a_ranks_status_is_the_jobs(mpirun):
     via = [*HOROVODRUN, "-np", 1, sys.executable]
     assert mpirun(None, "raise SystemExit(7)", env=WITH_PACKAGE, via=via).returncode == 7

@@ -135,6 +135,13 @@ def test_the_network(job_of, family, version, variable):
     assert job.variables == {variable: "-p 2222 -i key", "RONDEL_INTERFACE": "eth0,ib0,ib1"}
 
 
+def test_without_mpi(job_of, error_of):
+    job = job_of("-np 1 -p 2222 -i 'my key' --tcp train", None)
+    assert job.ssh_arguments == ["-p", "2222", "-i", "my key"]
+    assert job.variables == {"UCX_TLS": "tcp"}
+    assert "--mpi needs MPI" in error_of("-np 1 --mpi train")
+
+
 def test_old_spellings_suit_open_mpi_5(job_of):
     job = job_of("-np 1 --binding-args='-bind-to none' --output-filename logs x", version="5.0")
     assert job.launcher_arguments == ["--bind-to", "none", "--output", "tag,dir=logs"]
