@@ -211,17 +211,21 @@ static void unfit_communicators_are_refused(void)
 
 /* ---- Several engines ---------------------------------------------------- */
 
+/* On UCX, the last engine's connections stay for the exit. A pair of ranks has
+ * up to two. */
 static void an_engine_can_start_again_and_again(void)
 {
-    int files = count_open_files();
+    int files = count_open_files(), connections = 0;
 
     for (int round = 0; round < 10; round++) {
         start_engine();
         for (int step = 0; step < round % 3; step++)
             CHECK_WORKS(job.world, step ? "again" : NULL);
+        if (strcmp(rondel_transport_name(job.engine), "ucx") == 0)
+            connections = 2 * (job.size - 1);
         stop_engine();
     }
-    CU_ASSERT_EQUAL(count_open_files(), files);
+    CU_ASSERT(abs(count_open_files() - files) <= connections);
 }
 
 static void two_engines_are_independent(void)
