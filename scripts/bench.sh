@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # For ./dev: install and build the libraries, for bench/compare to measure.
 
-bench_parts=(ddp horovod tensorflow mpi torch busy link idle)
+bench_parts=(ddp horovod tensorflow mpi torch busy link transport idle)
 
 # build_bench FLAVOUR PROGRAM...
 build_bench() {
@@ -28,8 +28,12 @@ can_make_hosts() {
 }
 
 prepare_link() {
-    can_make_hosts || die "the part link needs root, to make network namespaces"
+    can_make_hosts || die "the parts link and transport need root, to make network namespaces"
     build_bench release rondel-bench
+}
+
+prepare_transport() {
+    prepare_link
 }
 
 prepare_ddp() {
@@ -86,10 +90,10 @@ dev_bench() {
     done
     PATH=$PATH:/usr/sbin:/sbin
     ((${#parts[@]})) || for part in "${bench_parts[@]}"; do
-        if [[ $part != link ]] || can_make_hosts; then
+        if [[ ! $part =~ ^(link|transport)$ ]] || can_make_hosts; then
             parts+=("$part")
         else
-            say "Leaving out the part link, which needs root to make network namespaces"
+            say "Leaving out the part $part, which needs root to make network namespaces"
         fi
     done
     for part in "${parts[@]}"; do

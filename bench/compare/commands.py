@@ -12,7 +12,7 @@ TWO_HOSTS = Path("test/hosts/two-hosts.sh")
 
 # This takes the path between hosts, on the loopback interface.
 OVER_TCP = {"RONDEL_SHM": "0", "OMPI_MCA_btl": "tcp,self", "OMPI_MCA_btl_tcp_if_include": "lo"}
-TRANSPORTS = {"shared memory": {}, "TCP": OVER_TCP}
+DATA_PATHS = {"shared memory": {}, "TCP": OVER_TCP}
 
 # These make the C library keep freed memory, so that scratch buffers cause no page faults.
 KEPT_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
@@ -42,6 +42,7 @@ MPI_WORKLOADS = [
     "-b 16M -e 256M -f 4 -n 5 -w 1",
     "--model all -n 5 -w 1",
 ]
+TRANSPORT_WORKLOADS = ["-b 8 -e 8", "-b 1M -e 1M", "--model resnet50 -n 7 -w 1"]
 COMPRESSIONS = {"Uncompressed": "none", "16 bits": "bfloat16", "8 bits": "int8"}
 
 
@@ -141,18 +142,18 @@ def tensorflow_part(environments: Path) -> list[Job]:
     return beside_horovod("tensorflow_job.py", environments)
 
 
-def busy_job(folder: Path, transport: str, ranks: int) -> Job:
+def busy_job(folder: Path, path: str, ranks: int) -> Job:
     """The job keeps to two cores, so that a larger host is just as busy."""
     series = {"rondel": "Rondel", "gloo": "Gloo"}
     job = framework_job("busy_host.py", folder, "rondel", series, {}, ranks)
     job.command[:0] = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))]
-    job.environment |= TRANSPORTS[transport] | {"OMPI_MCA_rmaps_base_oversubscribe": "1"}
-    job.prefix = f"{transport}, {ranks} ranks, "
+    job.environment |= DATA_PATHS[path] | {"OMPI_MCA_rmaps_base_oversubscribe": "1"}
+    job.prefix = f"{path}, {ranks} ranks, "
     return job
 
 
 def busy_part(environments: Path) -> list[Job]:
-    return [busy_job(environments / "torch", way, ranks) for way in TRANSPORTS for ranks in (2, 4)]
+    return [busy_job(environments / "torch", way, ranks) for way in DATA_PATHS for ranks in (2, 4)]
 
 
 def link_part(_: Path) -> list[Job]:
@@ -165,11 +166,30 @@ def link_part(_: Path) -> list[Job]:
     ]
 
 
+def transport_job(transport: str, hosts: str, workloads: str) -> Job:
+    """Each rank has a core, so it need not yield as two-hosts.sh would have it."""
+    options = ["-H", hosts, "-x", f"RONDEL_TRANSPORT={transport.lower()}"]
+    options += ["--mca", "mpi_yield_when_idle", "0", "--mca", "pml", "ob1"]
+    bench = ["build/release/bench/rondel-bench", "--json", *workloads.split()]
+    command = [str(TWO_HOSTS), *launch("mpirun", 2, "none", *options, *bench)]
+    prefix = "two hosts, " if "," in hosts else "one host, "
+    return Job(command, {}, {"rondel_us": f"Rondel on {transport}"}, prefix)
+
+
+def transport_part(_: Path) -> list[Job]:
+    return [
+        transport_job(transport, hosts, workloads)
+        for hosts in ("h1:2", "h1,h2")
+        for workloads in TRANSPORT_WORKLOADS
+        for transport in ("MPI", "UCX")
+    ]
+
+
 def idle_part(_: Path) -> list[Job]:
     series = {"without_us": "No idle group", "with_us": "512 idle groups"}
     return [
-        Job(program("release", "idle-groups"), transport, series, prefix=f"{name}, ")
-        for name, transport in TRANSPORTS.items()
+        Job(program("release", "idle-groups"), variables, series, prefix=f"{name}, ")
+        for name, variables in DATA_PATHS.items()
     ]
 
 
@@ -182,5 +202,6 @@ PARTS = {
     "torch": (torch_part, 3),
     "busy": (busy_part, 3),
     "link": (link_part, 1),
+    "transport": (transport_part, 9),
     "idle": (idle_part, 3),
 }

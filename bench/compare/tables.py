@@ -78,15 +78,17 @@ TABLES: list[Table] = [
     Comparison("TensorFlow's calls beside Horovod", "tensorflow", ["Rondel"], HOROVODS, HOROVODS),
     Comparison("A busy host", "busy", ["Rondel"], GLOO, GLOO),
     Variants("A slow link", "link", [*COMPRESSIONS, "Open MPI 4"], ["Uncompressed"]),
+    Slowdown("The two transports", "transport", ["Rondel on MPI", "Rondel on UCX"]),
     Slowdown("Idle groups", "idle", ["No idle group", "512 idle groups"]),
 ]
 
 
 def label(workload: str) -> str:
-    if not workload.isdigit():
+    prefix, separator, size = workload.rpartition(" ")
+    if not size.isdigit():
         return workload
-    power = min((int(workload).bit_length() - 1) // 10, 2)
-    return f"{int(workload) / 1024**power:g} {('B', 'KiB', 'MiB')[power]}"
+    power = min((int(size).bit_length() - 1) // 10, 2)
+    return f"{prefix}{separator}{int(size) / 1024**power:g} {('B', 'KiB', 'MiB')[power]}"
 
 
 def decimals(value: float) -> int:
