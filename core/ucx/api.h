@@ -29,9 +29,9 @@ enum {
  * in place of the pointer. This is UCX_IN_PROGRESS if there is a request. */
 static inline ucx_status ucx_status_of(const void *request)
 {
-    return (uintptr_t)request >= (uintptr_t)UCX_LAST_ERROR || !request
-               ? (ucx_status)(intptr_t)request
-               : UCX_IN_PROGRESS;
+    if (request && (uintptr_t)request < (uintptr_t)UCX_LAST_ERROR)
+        return UCX_IN_PROGRESS;
+    return (ucx_status)(intptr_t)request;
 }
 
 struct ucp_config;

@@ -227,8 +227,10 @@ static rondel_status check_request(rondel_ucx_worker *worker,
 
     if (!native)
         return request->handle == ORPHANED ? RONDEL_PENDING : RONDEL_OK;
-    status = request->is_receive ? ucx->ucp_tag_recv_request_test(native, &info)
-                                 : ucx->ucp_request_check_status(native);
+    if (request->is_receive)
+        status = ucx->ucp_tag_recv_request_test(native, &info);
+    else
+        status = ucx->ucp_request_check_status(native);
     if (status == UCX_IN_PROGRESS)
         return RONDEL_PENDING;
     ucx->ucp_request_free(native);
