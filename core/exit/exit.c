@@ -129,8 +129,26 @@ static void exit_without_mpi(int exit_status)
     rondel__exit_order_close();
 }
 
+/* The exit order keeps its connections after the last engine has shut down. A
+ * child could start none of its own beside those, so they are given up. */
+static void before_fork(void)
+{
+    bool is_idle;
+
+    if (owner != getpid() || exit_handler != exit_without_mpi ||
+        rondel__exit_order_has_begun())
+        return;
+    pthread_mutex_lock(&lock);
+    is_idle = LIST_EMPTY(&finalizers);
+    pthread_mutex_unlock(&lock);
+    if (is_idle)
+        rondel__exit_order_close();
+}
+
 void rondel__exit_watch_without_mpi(void)
 {
-    if (!exit_handler)
-        rondel__exit_watch(exit_without_mpi);
+    if (exit_handler)
+        return;
+    rondel__exit_watch(exit_without_mpi);
+    pthread_atfork(before_fork, NULL, NULL);
 }

@@ -9,7 +9,8 @@ import warnings
 from contextlib import suppress
 
 from rondel import _core
-from rondel._placement import placement
+from rondel._lifecycle.peers import read_launch
+from rondel._placement import is_initialized, placement
 
 NCCL = "libnccl.so.2"
 OLDEST_NCCL = 21400
@@ -29,7 +30,10 @@ def mpi_threads_supported() -> bool:
 
 
 def mpi_enabled() -> bool:
-    return True
+    """Whether mpi4py would see this job's ranks. Horovod's scripts ask before they use it."""
+    launch = read_launch()
+    ranks = placement().size if is_initialized() else launch.size
+    return ranks == 1 or (launch.uses_mpi and launch.size >= ranks)
 
 
 def gloo_enabled() -> bool:

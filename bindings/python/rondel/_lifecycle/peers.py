@@ -3,11 +3,13 @@
 All ranks must choose alike, so the choice follows from what the launcher and the call have given.
 """
 
+import functools
 import hmac
 import operator
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import NamedTuple
@@ -17,6 +19,11 @@ from rondel._lifecycle.deadline import Deadline
 from rondel._lifecycle.store_exchange import Store, StoreExchange
 
 RENDEZVOUS, SECRET = "RONDEL_RENDEZVOUS", "RONDEL_SECRET"
+CLAIMED_PLACE = "_RONDEL_CLAIMED_PLACE"
+WITHOUT_TORCH = (
+    ". A rank that has not imported torch before init() waits elsewhere: import it on all ranks, "
+    f"or set {SECRET}"
+)
 
 
 class Launch(NamedTuple):
@@ -66,15 +73,36 @@ def check_place(rank: int, size: int) -> None:
         raise ValueError(f"a job of size {size} has no rank {rank}")
 
 
+def meet(open_store: Callable[[], Store], where: str, deadline: Deadline, size: int) -> Peers:
+    def call() -> StoreExchange:
+        return StoreExchange(open_store(), where, deadline.rank, size, deadline)
+
+    stuck = f"{where} does not answer: its process is frozen, or another program has that port"
+    return Peers(deadline.rank, size, deadline.run(call, stuck))
+
+
 def through_store(store: Store, rank: int, size: int) -> Peers:
-    exchange = StoreExchange(store, "torch's store", rank, size, Deadline(rank, size))
-    return Peers(rank, size, exchange)
+    return meet(lambda: store, "torch's store", Deadline(rank, size), size)
 
 
-def through_init_method(init_method: str, rank: int, size: int) -> Peers:
-    deadline = Deadline(rank, size)
-    store, where = torch_store().open_store(init_method, rank, size, deadline)
-    return Peers(rank, size, StoreExchange(store, where, rank, size, deadline))
+def claim_rank(place: str) -> None:
+    """The engine refuses a rank's child too, but only after it would have waited at the store."""
+    claimed, _, pid = os.environ.get(CLAIMED_PLACE, "").rpartition(" ")
+    if claimed == place and pid != str(os.getpid()):
+        raise _core.RondelError(
+            f"this process is a child of {place}, and cannot take its place: start Rondel only in "
+            'the rank itself, under `if __name__ == "__main__":`'
+        )
+    os.environ[CLAIMED_PLACE] = f"{place} {os.getpid()}"
+
+
+def through_init_method(init_method: str, rank: int, size: int, advice: str = "") -> Peers:
+    launch, where = read_launch(), torch_store().name_of(init_method)
+    if (rank, size) == (launch.rank, launch.size):
+        claim_rank(f"rank {rank} of the job of {size} that has met at {where}")
+    deadline = Deadline(rank, size, advice)
+    opener = functools.partial(torch_store().open_store, init_method, rank, size, deadline)
+    return meet(opener, where, deadline, size)
 
 
 def socket_of_siblings(parent: int) -> str:
@@ -87,20 +115,19 @@ def socket_of_siblings(parent: int) -> str:
 def through_rendezvous(rank: int, size: int, launch: Launch, settings: dict[str, str]) -> Peers:
     is_named = RENDEZVOUS in settings or os.environ.get(RENDEZVOUS)
     is_launched = size == launch.size and not launch.uses_mpi
-    is_one_host = os.environ.get("MASTER_ADDR", "localhost") in ("localhost", "127.0.0.1")
-    if (parent := multiprocessing_parent()) and is_one_host and not (is_named or is_launched):
+    if (parent := multiprocessing_parent()) and not (is_named or is_launched or has_master()):
         settings = settings | {RENDEZVOUS: socket_of_siblings(parent)}
     return Peers(rank, size, settings=settings)
 
 
-def needs_torchs_store(size: int) -> bool:
-    """Whether to prefer torch's store, although one rank may have imported torch and another not.
+def prefers_store(size: int) -> bool:
+    """One rank may have imported torch and another not, so this is only for want of a secret.
 
-    It is only used where the rendezvous would refuse at once, for want of a secret.
+    The rendezvous needs none on one host.
     """
-    is_one_node = os.environ.get("LOCAL_WORLD_SIZE") == str(size)
-    is_one_torchrun = is_one_node and "TORCHELASTIC_RUN_ID" in os.environ
-    return has_master() and not is_one_torchrun and not os.environ.get(SECRET) and has_torch()
+    if not (has_torch() and has_master()) or os.environ.get(SECRET):
+        return False
+    return torch_store().loopback_for(os.environ["MASTER_ADDR"], size) is None
 
 
 def for_init(place: tuple[int, int] | None, settings: dict[str, str]) -> Peers:
@@ -115,8 +142,8 @@ def for_init(place: tuple[int, int] | None, settings: dict[str, str]) -> Peers:
         if launch.size == 1:
             return Peers(settings=settings)
     rank, size = place or (launch.rank, launch.size)
-    if size > 1 and is_free and needs_torchs_store(size):
-        return through_init_method("env://", rank, size)
+    if size > 1 and is_free and prefers_store(size):
+        return through_init_method("env://", rank, size, WITHOUT_TORCH)
     return through_rendezvous(rank, size, launch, settings)
 
 

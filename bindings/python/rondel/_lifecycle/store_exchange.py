@@ -16,6 +16,7 @@ No value is ever unpickled.
 import hmac
 import os
 import secrets
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Protocol, TypeVar
@@ -29,6 +30,7 @@ T = TypeVar("T")
 PREFIX = "rondel/1/"  # The number is the format's version.
 PART_BYTES = 1 << 20  # A TCPStore refuses values above 8 MiB.
 WRITES = "/writes"  # The key with this ending counts how often a key has been set.
+REPORT_SECONDS = 0.25
 
 
 class Store(Protocol):
@@ -39,10 +41,9 @@ class Store(Protocol):
     def add(self, key: str, amount: int) -> int: ...
 
 
-def job_digest(attempt: str) -> str:
-    """Prove that a rank has the job's id and secret, if it has any, without showing them."""
-    job = [os.environ.get(name, "") for name in ("TORCHELASTIC_RUN_ID", "RONDEL_SECRET")]
-    return hmac.new(os.fsencode("\0".join(job)), attempt.encode(), "sha256").hexdigest()
+def job_key() -> bytes:
+    names = ("TORCHELASTIC_RUN_ID", "RONDEL_SECRET")
+    return os.fsencode("\0".join(os.environ.get(name, "") for name in names))
 
 
 class StoreExchange:
@@ -54,6 +55,7 @@ class StoreExchange:
         self.rank = rank
         self.size = size
         self.deadline = deadline
+        self.job_key = job_key()
         self.nonce = secrets.token_hex(16)
         self.round = 0
         self.prefixes = 0
@@ -95,6 +97,10 @@ class StoreExchange:
 
     # ---- Agreeing on the attempt ----
 
+    def digest(self, attempt: str) -> str:
+        """Show that a rank has the job's id and secret, if there are any, but not what they are."""
+        return hmac.new(self.job_key, attempt.encode(), "sha256").hexdigest()
+
     def check_rank_is_own(self) -> None:
         if self.read(f"hello/{self.rank}") != self.nonce.encode():
             raise RondelError(
@@ -103,7 +109,7 @@ class StoreExchange:
             )
 
     def welcome(self, ranks: Iterable[int]) -> None:
-        answer = f"{self.attempt} {self.size} {job_digest(self.attempt)}".encode()
+        answer = f"{self.attempt} {self.size} {self.digest(self.attempt)}".encode()
         for rank in ranks:
             if (nonce := self.read(f"hello/{rank}")) and nonce not in self.welcomed:
                 self.welcomed.add(nonce)
@@ -126,7 +132,7 @@ class StoreExchange:
         size, _, digest = job.partition(" ")
         if size != str(self.size):
             difference = f"has {size} ranks, and rank {self.rank}'s has {self.size}"
-        elif digest != job_digest(attempt):
+        elif digest != self.digest(attempt):
             difference = f"has another RONDEL_SECRET or TORCHELASTIC_RUN_ID than rank {self.rank}'s"
         else:
             return attempt
@@ -192,3 +198,5 @@ class StoreExchange:
         with suppress(RondelError):
             if not self.read(f"{self.attempt}/failure"):
                 self.write(f"{self.attempt}/failure", text.encode(errors="backslashreplace"))
+        if self.rank == 0:  # Its store may go with the exception, and the others must read first.
+            time.sleep(REPORT_SECONDS + self.deadline.longest_sleep)

@@ -1,6 +1,6 @@
 """Open the store that an `init_method` of torch.distributed names. Importing this imports torch.
 
-torch's own way would listen on all interfaces, and wait without heeding Ctrl-C.
+torch's own way would listen on all interfaces, and give no cause after a long wait.
 """
 
 import errno
@@ -15,7 +15,6 @@ import torch.distributed as dist
 
 from rondel._core import RondelError
 from rondel._lifecycle.deadline import Deadline
-from rondel._lifecycle.interrupts import interruptible
 
 LOOPBACK = "127.0.0.1"
 ALL_INTERFACES = ""
@@ -78,7 +77,7 @@ def connect(host: str, port: int, deadline: Deadline) -> dist.TCPStore:
     deadline.poll(reach, lambda: f"{where} is out of reach ({cause}): {advice}")
     limit = timedelta(seconds=max(1, min(deadline.left(), ANSWER_SECONDS)))
     try:
-        return interruptible(lambda: dist.TCPStore(host, port, None, False, limit))
+        return dist.TCPStore(host, port, None, False, limit)
     except RuntimeError as error:
         reason = str(error).partition("\n")[0]
         raise RondelError(f"{where} does not answer as a store does: {reason}") from None
@@ -100,19 +99,24 @@ def port_in(text: object, source: str) -> int:
     return int(str(text))
 
 
-def open_store(
-    init_method: str, rank: int, size: int, deadline: Deadline
-) -> tuple[dist.Store, str]:
-    """Return the store, and its name for messages."""
+def address_in(init_method: str) -> tuple[str, int] | None:
     url = urlparse(init_method)
     if url.scheme == "env":
-        host, port = os.environ["MASTER_ADDR"], port_in(os.environ["MASTER_PORT"], "MASTER_PORT")
-    elif url.scheme == "tcp":
-        host, port = url.hostname or "", port_in(url.port, init_method)
-    else:
-        place = () if "rank=" in url.query or "world_size=" in url.query else (rank, size)
-        return next(dist.rendezvous(init_method, *place))[0], f"torch's store at {init_method}"
-    return open_tcp(host, port, rank, size, deadline), f"torch's store at {host}:{port}"
+        return os.environ["MASTER_ADDR"], port_in(os.environ["MASTER_PORT"], "MASTER_PORT")
+    return (url.hostname or "", port_in(url.port, init_method)) if url.scheme == "tcp" else None
+
+
+def name_of(init_method: str) -> str:
+    address = address_in(init_method)
+    return f"torch's store at {'{}:{}'.format(*address) if address else init_method}"
+
+
+def open_store(init_method: str, rank: int, size: int, deadline: Deadline) -> dist.Store:
+    if address := address_in(init_method):
+        return open_tcp(*address, rank, size, deadline)
+    query = urlparse(init_method).query
+    place = () if "rank=" in query or "world_size=" in query else (rank, size)
+    return next(dist.rendezvous(init_method, *place))[0]
 
 
 def default_group() -> tuple[dist.Store, int, int] | None:

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qs, urlparse
 
@@ -72,29 +73,36 @@ def place_for(rank: int, size: int, launch: Launch) -> tuple[int, int]:
     return rank, size
 
 
-def start_engine(rank: int, size: int, init_method: str, store: dist.Store | None) -> None:
-    """Start the engine, or go on with the one that runs.
+def keeps_engine(size: int, launch: Launch) -> bool:
+    """Whether the engine that runs serves a new default group. All ranks answer alike.
 
-    Ranks that have met at a store meet anew for each default group, since they may be other
-    processes now, as when Ray has replaced one. The old engine serves until all have come.
+    Ranks that the script has numbered, or that have met at a store, meet anew. They may have other
+    numbers now, or be other processes, as when Ray has replaced one.
     """
+    if not Started.by_group or (size == UNSET and launch.size == 1):
+        return True
+    return not Started.exchange and rondel.size() == launch.size and size in (UNSET, launch.size)
+
+
+def start_engine(rank: int, size: int, init_method: str, store: dist.Store | None) -> None:
+    """Start the engine, or go on with the one that runs."""
+    launch = peers.read_launch()
     if _core.forked():
-        engine.check_forked(peers.read_launch().size if size == UNSET else size)
+        engine.check_forked(launch.size if size == UNSET else size)
         check_engines_rank(rank, size)
         return
     with engine.lock:
-        if rondel.is_initialized():
-            has_moved = rank not in (UNSET, rondel.rank()) or size not in (UNSET, rondel.size())
-            if not (Started.by_group and (Started.exchange or has_moved)):
-                check_engines_rank(rank, size)
-                return
-        launch = peers.read_launch()
+        if rondel.is_initialized() and keeps_engine(size, launch):
+            check_engines_rank(rank, size)
+            return
         rank, size = place_for(rank, size, launch)
         is_mpi_job = launch.uses_mpi and size == launch.size
         found = (
             Peers() if size == 1 or is_mpi_job else peers.for_group(rank, size, init_method, store)
         )
-        rondel.shutdown()
+        # An old engine serves until all have come to the store. It may have lost a rank.
+        with suppress(rondel.RondelError):
+            rondel.shutdown()
         engine.start(found)
         Started.by_group = True
 
