@@ -1,4 +1,7 @@
-"""Train on Fashion-MNIST with DistributedDataParallel: mpirun -n 2 python torch_ddp.py"""
+"""Train on Fashion-MNIST with DistributedDataParallel: mpirun -n 2 python torch_ddp.py
+
+Or start it with: torchrun --nproc-per-node 2 torch_ddp.py
+"""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""Train on Fashion-MNIST with a plain PyTorch loop: mpirun -n 2 python torch_loop.py"""
+"""Train on Fashion-MNIST with a plain PyTorch loop: mpirun -n 2 python torch_loop.py
+
+Or start it with: torchrun --nproc-per-node 2 torch_loop.py
+"""
 
 import argparse
 from pathlib import Path

@@ -18,6 +18,7 @@ declare -A python_suites=(
     ["torch-ucx"]="test/torch test/c10d test/horovod/torch"
     ["torch-cuda"]="test/torch_cuda"
     [trainers]="test/trainers"
+    [ray]="test/ray"
     [horovod]="test/horovod/differential"
     [wheel]="test/wheel"
 )
@@ -29,6 +30,7 @@ declare -A python_packages=(
     ["tensorflow-oldest"]="tensorflow==2.15.*"
     ["torch-newest"]="torch numpy"
     [horovod]="numpy pyyaml"
+    [ray]="ray[train]>=2.55" # This is added to the environment from conda-forge.
 )
 # These come from conda-forge, since PyPI's PyTorch brings gigabytes of CUDA.
 declare -A python_conda_packages=(
@@ -37,6 +39,7 @@ declare -A python_conda_packages=(
     [trainers]="pytorch>=2.14=cpu* transformers>=5 accelerate lightning"
     # This is also the tests' root file system. The build for MKL would bring hwloc.
     [wheel]="python=3.10 pytorch=2.1=cpu_generic* numpy<2 cloudpickle pyyaml bash bubblewrap"
+    [ray]="pytorch>=2.14=cpu* python=3.13 pip"
 )
 
 tools_python=${cache:?}/pypi/python-tools/bin/python
@@ -93,6 +96,18 @@ check_types() {
     "$tools_python" -m mypy --no-error-summary
 }
 
+# add_from_pypi FLAVOUR: installs what conda-forge lacks into its environment.
+add_from_pypi() {
+    local folder=$cache/conda-envs/$1 added
+
+    [[ -v python_packages[$1] ]] || return 0
+    read -ra added <<<"${python_packages[$1]}"
+    [[ -f $folder/added && $(<"$folder/added") == "${added[*]}" ]] && return
+    say "Installing from PyPI into $folder: ${added[*]}"
+    PIP_ROOT_USER_ACTION=ignore install_into "$folder" "${added[@]}" &&
+        echo "${added[*]}" >"$folder/added"
+}
+
 # need_python_flavour FLAVOUR: installs its environment, and sets $flavour_python.
 need_python_flavour() {
     local packages
@@ -103,7 +118,7 @@ need_python_flavour() {
     if [[ -v python_conda_packages[$1] ]]; then
         read -ra packages <<<"${python_conda_packages[$1]}"
         flavour_python=$cache/conda-envs/$1/bin/python
-        conda_environment "$1" pytest "${packages[@]}"
+        conda_environment "$1" pytest "${packages[@]}" && add_from_pypi "$1"
     else
         read -ra packages <<<"${python_packages[$1]}"
         flavour_python=$cache/pypi/$1/bin/python

@@ -6,7 +6,7 @@
 default_flavours=(plain tensorflow python torch)
 all_flavours=(plain tensorflow-oldest tensorflow asan tsan horovod python mpich
     openmpi5 torch torch-oldest torch-newest torch-cuda trainers wheel perfetto neon dist
-    python-ucx torch-ucx tensorflow-ucx)
+    ray python-ucx torch-ucx tensorflow-ucx)
 
 # The longest tests of the default flavours. `./dev test` leaves them out unless
 # it is given a flavour, and `./dev test --rest` runs only them.

@@ -49,9 +49,9 @@ def check(ranks_weights, expected=None):
     torch.testing.assert_close(ranks_weights[0], expected, rtol=0, atol=1e-6)
 
 
-def save(model):
+def save(model, rank=None):
     """Save this rank's weights in the job's folder."""
-    torch.save(weights(model), f"weights-{os.environ['RANK']}.pt")
+    torch.save(weights(model), f"weights-{os.environ['RANK'] if rank is None else rank}.pt")
 
 
 def saved(folder, size):
