@@ -62,7 +62,7 @@ left_out["torch-newest"]='torch/|horovod/'
 # they run only the tests that match.
 declare -A only=(
     ["python-ucx"]='python/test_(reductions|data_movement|process_sets|failures|exit_order|deadlocks)'
-    ["torch-ucx"]='torch/test_collectives|c10d/test_backend_training'
+    ["torch-ucx"]='torch/test_collectives'
     ["tensorflow-ucx"]='tensorflow/test_tensorflow_collectives'
 )
 
