@@ -69,6 +69,14 @@ def check_installation(python, scripts, site, cuda, env):
     assert re.search(r"^ +4096 +1024 +float32", job.stdout, re.MULTILINE)
 
 
+def check_without_mpi(site, cuda):
+    env, program = {"PYTHONPATH": str(site)}, [sys.executable, "-c", PROGRAM, site, cuda]
+    job = run_job(None, [sys.executable, "-m", "rondel", "run", "-n", 2, *program], env, "/")
+    assert job.returncode == 0, job.stderr
+    job = run_job(None, program, env | {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "2"})
+    assert "this job needs MPI, and Rondel was built without it" in job.stderr
+
+
 def test_the_sdist_has_no_binaries_and_supports_gpus_without_nvcc(sdist, tmp_path):
     with tarfile.open(sdist) as archive:
         assert not [name for name in archive.getnames() if re.search(r"\.s?o$|/_lib/", name)]
@@ -82,6 +90,17 @@ def test_the_sdist_has_no_binaries_and_supports_gpus_without_nvcc(sdist, tmp_pat
     (record,) = site.glob("rondel-*.dist-info/WHEEL")
     assert "Tag: cp310-abi3-" in record.read_text()
     check_installation(sys.executable, site / "bin", site, LINUX, {"PYTHONPATH": str(site)})
+    shutil.rmtree(site / "rondel/_lib/mpi")
+    check_without_mpi(site, LINUX)
+
+
+@pytest.mark.slow
+def test_a_build_needs_no_mpi(source, tmp_path):
+    (tmp_path / "mpicc").symlink_to(shutil.which("false"))  # It hides any that works.
+    env = QUICK | {"MPICC": "", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    build = run(sys.executable, source / "bindings/python/wheel_build/native.py", tmp_path, env=env)
+    assert "No MPI was found" in build.stdout
+    check_without_mpi(source / "bindings/python", False)
 
 
 @pytest.mark.slow
