@@ -39,6 +39,7 @@ unpack_hwloc_source() {
             sed -nE '1s,.*\| (\S+) (\S+)/(\S+) \S+ Packages$,deb-src \1 \2 \3,p' >sources.list
         "${apt[@]}" update && "${apt[@]}" source --tar-only hwloc || return 1
     fi
+    # The pattern leaves out the tarball's signature, which ends in .asc.
     tar -xf "${HWLOC_TARBALL:-$(echo hwloc_*.orig.tar.*[^c])}" --strip-components=1
 }
 

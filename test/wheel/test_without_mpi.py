@@ -32,6 +32,11 @@ def test_ranks_connect_through_the_ucx_of_the_wheel(bare):
     assert bare.loaded(r"/libuc[ptsm]", *RONDEL_RUN) == set(bare.lib.glob("ucx/*"))
 
 
+def test_ranks_meet_over_tcp_as_those_of_several_hosts_do(bare):
+    meet = 'RONDEL_RENDEZVOUS=127.0.0.1:29400 RONDEL_SECRET=0123456789abcdef exec "$@"'
+    assert bare.loaded(r"/libcrypto", *RONDEL_RUN, "sh", "-c", meet, "sh")
+
+
 def test_the_example_trains_under_rondel_run(bare):
     assert bare.trains("torch_loop.py", *RONDEL_RUN, "python")
 
