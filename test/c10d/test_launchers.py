@@ -136,23 +136,43 @@ def test_a_ranks_child_is_refused(mpirun):
 
 
 @pytest.fixture
-def on_two_hosts(tmp_path):
-    """Run a Python command line on both hosts. It is made from the host's number, 0 or 1."""
+def on_first_host(tmp_path):
+    """Save the script as job.py, and pass the words to two-hosts.sh."""
     env = SCRIPT_SETTINGS | {"PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
     env |= {"HOME": str(tmp_path), "OMP_NUM_THREADS": "1"}
     if (trial := run_job(None, [TWO_HOSTS, "true"], env)).returncode:
         pytest.skip(f"two hosts need root and iproute2: {trial.stderr.strip()}")
 
-    def run(script, words_for, *options):
+    def run(script, *words):
         (tmp_path / "job.py").write_text(dedent(script))
-        first, second = (shlex.join(map(str, words_for(host))) for host in (0, 1))
-        both = f"{shlex.join([str(TWO_HOSTS), 'h2', second])} & {first} && wait $!"
-        job = run_job(None, [TWO_HOSTS, *options, "bash", "-c", both], env, tmp_path)
+        job = run_job(None, [TWO_HOSTS, *words], env, tmp_path)
         print(job.stdout, job.stderr, sep="\n")
         assert not job.timed_out
         return job
 
     return run
+
+
+@pytest.fixture
+def on_two_hosts(on_first_host):
+    """Run a command on both hosts. It is made from the host's number, 0 or 1."""
+
+    def run(script, words_for, *options):
+        first, second = (shlex.join(map(str, words_for(host))) for host in (0, 1))
+        both = f"{shlex.join([str(TWO_HOSTS), 'h2', second])} & {first} && wait $!"
+        return on_first_host(script, *options, "bash", "-c", both)
+
+    return run
+
+
+@slow
+@pytest.mark.skipif("TEST_SLURM" not in os.environ, reason="./dev test unpacks Slurm")
+@pytest.mark.parametrize("master", [[], ["MASTER_ADDR=h1", "MASTER_PORT=23456"]])
+def test_plain_srun(on_first_host, tmp_path, master):
+    srun = [TWO_HOSTS.parents[1] / "launch/with-slurm.sh", "srun", "--mpi=none", "-N2", "-n2"]
+    job = on_first_host(SCRIPT, "env", *master, *srun, sys.executable, "job.py", "rondel")
+    check_job(job, tmp_path, 2)
+    assert (tmp_path / ".rondel-secret").exists() == (not master)
 
 
 @slow

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 from joined_batch import check, saved
+from pytest_jobs import run_job
 
-from _rondel_hooks import environment, takeover
+from _rondel_hooks import autoload, environment, takeover
 
 NCCL_SCRIPT = """
     import os
@@ -198,3 +199,22 @@ def test_ranks_that_each_start_the_whole_job_are_told_what_to_do(take_over):
     job = take_over(3, script)
     assert job.returncode != 0
     assert "if the script starts its own ranks, run it without that launcher" in job.stderr
+
+
+def test_a_bad_value_of_the_variable_is_reported(monkeypatch):
+    monkeypatch.setenv(environment.SWITCH, "yes")
+    with pytest.warns(UserWarning, match='RONDEL_TAKE_OVER is "yes", but must be 0 or 1'):
+        autoload()
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "text"),
+    [
+        ([], 2, "there is no command"),
+        (["/no/such/program"], 2, "cannot run /no/such/program"),
+        (["sh", "-c", 'echo "$RONDEL_TAKE_OVER $0" >&2; exit 7', "-n  $x"], 7, "1 -n  $x"),
+    ],
+)
+def test_the_command_becomes_its_argument(words, status, text):
+    job = run_job(None, [sys.executable, "-m", "rondel", "take-over", *words])
+    assert job.returncode == status and text in job.stderr

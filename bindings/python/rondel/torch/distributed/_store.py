@@ -17,7 +17,6 @@ from typing import NamedTuple, NoReturn, TypeVar
 import torch.distributed as dist
 
 import rondel
-from rondel._command.doctor.network import list_interfaces
 from rondel._lifecycle import exits
 from rondel._lifecycle.torch_store import (
     ALL_INTERFACES,
@@ -116,6 +115,8 @@ def is_loopback(name: str) -> bool:
 
 def own_addresses() -> list[str]:
     """List those that MASTER_ADDR and the host's name stand for first."""
+    from rondel._command.doctor.network import list_interfaces  # This import is slow.
+
     own = [str(each.ip) for _, each in list_interfaces() if not each.ip.is_loopback]
     names = filter(None, [os.environ.get("MASTER_ADDR"), socket.gethostname()])
     named = [address for name in names for address in resolve(name) if address in own]
