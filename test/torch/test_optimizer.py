@@ -216,7 +216,8 @@ def test_nested_checkpoints_that_share_a_layer(reentrant, passes):
         optimizer.step()
 
     model, reference = model_and_reference()
-    with warnings.catch_warnings(action="ignore"):  # The inner checkpoint warns.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The inner checkpoint warns.
         train_both(model, reference, loss, take_step=take_step, backward_passes_per_step=passes)
     assert_agree(model, reference)
 
