@@ -135,8 +135,9 @@ def test_the_first_failure_gives_the_status_and_ends_the_rest(user):
 
 
 def test_a_rank_that_is_killed(user):
-    job = user.rondel("run", "-n", 1, "sh", "-c", "kill -9 $$")
-    assert job.returncode == 137 and "rank 0 on localhost died of signal 9" in job.err
+    job = user.rondel("run", "-n", 1, "sh", "-c", "printf 50%% >&2; kill -9 $$")
+    assert job.returncode == 137
+    assert job.err.startswith("50%\nrondel: rank 0 on localhost died of signal 9")
 
 
 def test_much_input_and_output_arrive_whole(user):

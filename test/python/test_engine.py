@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 import pytest
+from pytest_jobs import ON_UCX
 
 import rondel
 from rondel._command.rank import rank_variables
@@ -23,7 +24,8 @@ def test_what_a_rank_can_ask(rank, size):
     assert rank == rank_variables()["RANK"]
     assert (rondel.size(), rondel.local_rank(), rondel.local_size()) == (size, rank, size)
     assert (rondel.cross_rank(), rondel.cross_size(), rondel.is_homogeneous()) == (0, 1, True)
-    assert rondel.mpi_built() and rondel.mpi_enabled() and rondel.mpi_threads_supported()
+    assert rondel.mpi_built() and rondel.mpi_threads_supported()
+    assert rondel.mpi_enabled() == (not ON_UCX)
     assert not (rondel.gloo_built() or rondel.gloo_enabled() or rondel.rocm_built())
 
 

@@ -49,7 +49,6 @@ class Output:
     def tagged(self, rank: int, stream: str, data: bytes) -> bytes:
         tag = f"{time.asctime() if self.style.timestamps else ''}[{rank}]<{stream}>:".encode()
         start = b"" if (rank, stream) in self.unfinished else tag
-        (self.unfinished.discard if data.endswith(b"\n") else self.unfinished.add)((rank, stream))
         return start + data[:-1].replace(b"\n", b"\n" + tag) + data[-1:]
 
     def write(self, rank: int, stream: str, data: bytes) -> None:
@@ -60,13 +59,18 @@ class Output:
             if (descriptor := self.descriptors[stream]) is not None:
                 shown = self.tagged(rank, stream, data) if self.style.tags else data
                 agent.write_all(descriptor, shown)
+            if data.endswith(b"\n"):
+                self.unfinished.discard((rank, stream))
+            else:
+                self.unfinished.add((rank, stream))
 
     def say(self, text: str) -> None:
         """Print a line of the supervisor's own. It is dropped if the reader has stopped reading."""
         descriptor = self.descriptors["stderr"]
         if descriptor is not None and agent.wait_for(descriptor, select.POLLOUT, 1):
+            start = "\n" if any(stream == "stderr" for _, stream in set(self.unfinished)) else ""
             with suppress(OSError):
-                agent.write_all(descriptor, os.fsencode(f"rondel: {text}\n"))
+                agent.write_all(descriptor, os.fsencode(f"{start}rondel: {text}\n"))
 
 
 def is_in_background(descriptor: int) -> bool:
