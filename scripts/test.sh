@@ -11,6 +11,7 @@ all_flavours=(plain tensorflow-oldest tensorflow asan tsan horovod python mpich
 # The longest tests of the default flavours. `./dev test` leaves them out unless
 # it is given a flavour, and `./dev test --rest` runs only them.
 rest='mpi/(moves|reduce|same_bits)|api/test_released|(cuda|faults)/faults|cuda/gpu_check'
+rest+='|ucx/(collectives|faults|hosts|watchdog)'
 rest+='|launch/slurm|keras/test_keras_tf_job|c10d/test_torchrun_rendezvous'
 rest+='|programs/train_accuracy|python/test_(leaks|packaging)|c10d/test_takeover'
 rest+='|tensorflow/test_tensorflow_(deadlock|gpu_job|order|process)'
@@ -51,6 +52,11 @@ declare -A left_out=(
 # to find leaks, so AddressSanitizer runs them.
 about_leaks="$many_starts|cuda/(nccl|sends)"
 left_out[tsan]+="|$not_about_threads|$about_leaks"
+# These repeat other tests on UCX. ucx/without_mpi covers what is new in them.
+repeats_on_ucx='ucx/(collectives|faults|header|hosts|watchdog)'
+left_out[asan]+="|$repeats_on_ucx"
+left_out[tsan]+="|$repeats_on_ucx"
+left_out[mpich]+='|ucx/'
 # These check the kernels' results, or spend their time waiting for the watchdog.
 left_out[asan]+='|cuda/(frozen|kernels)'
 left_out[tsan]+='|cuda/(frozen|kernels)'
