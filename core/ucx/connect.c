@@ -159,7 +159,7 @@ static rondel_status select_interfaces(const char *setting, rondel_names *names)
  * The engine has its own, and passes UCX no memory of a GPU. */
 static rondel_status start_worker(connection *self)
 {
-    rondel_ucx_network network = {"tcp", "lo", "inet,inet6"};
+    rondel_ucx_network network = {"tcp", "lo", "inet,inet6", .is_fixed = true};
     rondel_names devices;
     rondel_ip_address route;
     rondel_status status;
@@ -176,7 +176,8 @@ static rondel_status start_worker(connection *self)
         return status;
     rondel__fabric_list_ports("", &devices);
     network = (rondel_ucx_network){"^sm,self,cuda,rocm", devices.text,
-                                   route.is_ipv6 ? "inet6,inet" : "inet,inet6"};
+                                   route.is_ipv6 ? "inet6,inet" : "inet,inet6",
+                                   .is_fixed = false};
     return rondel__ucx_worker_start(self->worker, &network);
 }
 

@@ -73,13 +73,12 @@ rondel_ucx_worker *rondel__ucx_worker_create(int size)
 }
 
 /* The names of these settings have changed in UCX's calls, but not in its
- * environment. There the user's own values also stay in force. */
+ * environment. There it is also plain which the user has set. */
 static void configure(rondel_overrides *env, const rondel_ucx_network *network)
 {
-    const char *const variables[][2] = {
-        {"UCX_TLS", network->transports},
-        {"UCX_NET_DEVICES", network->devices},
-        {"UCX_TCP_AF_PRIO", network->families},
+    void (*choose)(rondel_overrides *, const char *, const char *) =
+        network->is_fixed ? rondel__override : rondel__override_if_unset;
+    static const char *const variables[][2] = {
         {"UCX_TCP_BRIDGE_ENABLE", "y"},
         /* A host that does not answer must not block the engine. */
         {"UCX_TCP_CONN_NB", "y"},
@@ -88,6 +87,9 @@ static void configure(rondel_overrides *env, const rondel_ucx_network *network)
         {"UCX_TCP_RX_SEG_SIZE", "272K"},
     };
 
+    choose(env, "UCX_TLS", network->transports);
+    choose(env, "UCX_NET_DEVICES", network->devices);
+    choose(env, "UCX_TCP_AF_PRIO", network->families);
     for (size_t i = 0; i < RONDEL_COUNT_OF(variables); i++)
         rondel__override_if_unset(env, variables[i][0], variables[i][1]);
     /* The watchdog must get a message whole, even if its sender then freezes.

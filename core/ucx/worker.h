@@ -45,6 +45,7 @@ struct rondel_ucx_worker {
 /* Which networks the worker uses, as UCX's variables name them. */
 typedef struct rondel_ucx_network {
     const char *transports, *devices, *families;
+    bool is_fixed; /* whatever the user has set */
 } rondel_ucx_network;
 
 /* It has one user. Returns NULL if memory is short. */

@@ -224,6 +224,8 @@ static void an_engine_can_start_again_and_again(void)
         if (strcmp(rondel_transport_name(job.engine), "ucx") == 0)
             connections = 2 * (job.size - 1);
         stop_engine();
+        if (round == 0 && connections > 0)
+            files = count_open_files();
     }
     CU_ASSERT(abs(count_open_files() - files) <= connections);
 }

@@ -67,6 +67,8 @@ static void inspect_process(forked_rank *self)
 
     for (size_t i = 0; i < COUNT_OF(signals); i++)
         sigaction(signals[i], NULL, &before[i]);
+    setenv("UCX_NET_DEVICES", "mlx5_0:1,eth0",
+           1); /* as a cluster may have it */
     engine = start(self);
     CHECK_CONTAINS(rondel_describe(engine), "shared memory");
     CHECK_CONTAINS(rondel_describe(engine), "; UCX 1.");
@@ -193,18 +195,18 @@ static void the_programs_settings_override_the_environment(void)
     ranks_run(2, pass_settings, -1, 0);
 }
 
-static void lack_a_device(forked_rank *self)
+static void misconfigure_one(forked_rank *self)
 {
     if (self->rank == 1)
-        setenv("UCX_NET_DEVICES", "absent0", 1);
-    check_refusal(self, RONDEL_ERR_TRANSPORT, "rank 1: ucp_init failed");
-    unsetenv("UCX_NET_DEVICES");
+        setenv("UCX_MAX_RNDV_RAILS", "many", 1);
+    check_refusal(self, RONDEL_ERR_TRANSPORT, "rank 1: ucp_config_read failed");
+    unsetenv("UCX_MAX_RNDV_RAILS");
     CHECK_OK(rondel_shutdown(start(self)));
 }
 
-static void a_rank_without_a_network_fails_all(void)
+static void a_rank_that_cannot_start_ucx_fails_all(void)
 {
-    ranks_run(3, lack_a_device, -1, 0);
+    ranks_run(3, misconfigure_one, -1, 0);
 }
 
 static void claim_one_rank(forked_rank *self)
@@ -253,7 +255,7 @@ int main(int argc, char **argv)
         TEST(an_exit_is_a_shutdown),
         TEST(the_exit_of_a_forked_child_breaks_no_connection),
         TEST(the_programs_settings_override_the_environment),
-        TEST(a_rank_without_a_network_fails_all),
+        TEST(a_rank_that_cannot_start_ucx_fails_all),
         TEST(two_processes_cannot_be_one_rank),
         TEST(bad_options_are_named),
         {0}};
