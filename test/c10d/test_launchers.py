@@ -64,7 +64,13 @@ def test_torchrun(mpirun, tmp_path, interface, size):
     check_job(mpirun(None, SCRIPT, interface, via=torchrun(size)), tmp_path, size)
 
 
-@pytest.mark.parametrize("interface", ["rondel", pytest.param("hvd", marks=slow)])
+@pytest.mark.parametrize(
+    "interface",
+    [
+        pytest.param("rondel", marks=[slow] * ("TEST_ONE_SIZE" in os.environ)),
+        pytest.param("hvd", marks=slow),
+    ],
+)
 def test_torchrun_restarts_the_job_after_a_failure(mpirun, tmp_path, interface):
     job = mpirun(None, SCRIPT, interface, "fail", via=torchrun(2, "--max-restarts=1"))
     check_job(job, tmp_path, 2)

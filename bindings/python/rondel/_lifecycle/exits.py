@@ -30,7 +30,14 @@ class Failure:
 
 # These are the handlers that at_exit() has been given in this process.
 handlers: list[Callable[[], None]] = []
-os.register_at_fork(after_in_child=handlers.clear)
+
+
+def forget_parents_job() -> None:
+    handlers.clear()
+    Failure.has_peers = False
+
+
+os.register_at_fork(after_in_child=forget_parents_job)
 
 
 def run_handler(handler: Callable[[], None]) -> None:
