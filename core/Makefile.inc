@@ -56,6 +56,7 @@ libengine_la_SOURCES += \
 libengine_la_SOURCES += \
 	core/ucx/api.h \
 	core/ucx/connect.c core/ucx/ucx.h \
+	core/ucx/descriptors.c core/ucx/descriptors.h \
 	core/ucx/library.c core/ucx/library.h \
 	core/ucx/messages.c core/ucx/messages.h \
 	core/ucx/worker.c core/ucx/worker.h

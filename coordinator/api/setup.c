@@ -118,6 +118,20 @@ static rondel_status prepare_watchdog(setup *self)
     return rondel__watchdog_open(&self->engine->watchdog);
 }
 
+/* UCX has a handshake for each direction, and may fail an assertion if the two
+ * ranks of a pair begin theirs at once and one of them exits. */
+static rondel_status link_watchdogs(setup *self)
+{
+    rondel_watchdog *watchdog = &self->engine->watchdog;
+    rondel_status status = rondel__bootstrap_agree(
+        &self->job->startup, rondel__watchdog_link(watchdog, true));
+
+    if (status != RONDEL_OK)
+        return status;
+    return rondel__bootstrap_agree(&self->job->startup,
+                                   rondel__watchdog_link(watchdog, false));
+}
+
 static rondel_status share_hosts(setup *self)
 {
     rondel_context *context = self->context;
@@ -251,8 +265,9 @@ rondel_status rondel__engine_set_up(rondel_engine *engine,
         {configure, false},        {place_ranks, true},
         {compare_settings, false}, {inspect_node, false},
         {prepare_world, false},    {prepare_watchdog, false},
-        {share_hosts, false},      {open_world, false},
-        {open_timeline, true},     {start_threads, true},
+        {link_watchdogs, true},    {share_hosts, false},
+        {open_world, false},       {open_timeline, true},
+        {start_threads, true},
     };
     rondel_context *context = &engine->context;
     setup self = {engine, context, &context->job,
@@ -268,6 +283,7 @@ rondel_status rondel__engine_set_up(rondel_engine *engine,
             status = rondel__bootstrap_agree(&self.job->startup, status);
     }
     limit_waits(self.job, NULL);
+    rondel__comm_close_on_exec(comm);
     if (status == RONDEL_OK && context->log.rank == 0)
         rondel__log(&context->log, RONDEL_LOG_INFO, "%s", engine->description);
     hwloc_bitmap_free(self.thread_cpus);

@@ -2,6 +2,7 @@
 
 #include "coordinator/request/flight_recorder.h"
 #include "coordinator/watchdog/stalls.h"
+#include "core/transport/transport.h"
 
 /* The time between ticks while a status query is under way. */
 #define FAST_TICK_NS (10 * RONDEL_MS)
@@ -12,8 +13,8 @@
 /* How long to wait for the neighbours to disconnect. */
 #define DISCONNECT_NS (5 * RONDEL_SECOND)
 
-/* How long an ending world may take to close here, once a peer has exited. */
-#define CLOSING_NS (2 * RONDEL_SECOND)
+/* Once a peer has exited, how long the reason may take to be known here. */
+#define GRACE_NS (2 * RONDEL_SECOND)
 
 /* ---- Messages ---- */
 
@@ -201,25 +202,43 @@ static bool check_world(rondel_watchdog *self)
     return !over || closed;
 }
 
-/* A rank may exit once the world has closed there, which may be before it has
- * here. */
+/* Returns -1 if there is none. `first` is the rank that was lost first. */
+static int find_lost_neighbour(rondel_watchdog *self, int first)
+{
+    const rondel_detector *detector = &self->detector;
+    int found = -1;
+
+    for (int i = 0; i < detector->neighbour_count && found != first; i++)
+        if (UNSANITIZED(rondel__comm_find_lost(self->sends.comm,
+                                               detector->neighbours[i])) >= 0 &&
+            (found < 0 || detector->neighbours[i] == first))
+            found = detector->neighbours[i];
+    return found;
+}
+
+/* A rank may exit once the world has closed or been aborted there, which may be
+ * before it has here. It tells only its neighbours of an abort. */
 static void check_connections(rondel_watchdog *self, uint64_t now_ns)
 {
     int lost =
         UNSANITIZED(rondel__comm_find_lost(self->sends.comm, RONDEL_ANY));
+    int neighbour;
     bool is_ending;
 
     if (lost < 0)
         return;
     if (self->first_loss_ns == 0)
         self->first_loss_ns = now_ns;
+    neighbour = find_lost_neighbour(self, lost);
     poll_messages(self);
     rondel__lock(self->context);
     is_ending = self->groups->world.queue.end.status != RONDEL_OK;
     rondel__unlock(self->context);
     if (check_world(self) && !self->detector.disconnected &&
-        (!is_ending || now_ns >= self->first_loss_ns + CLOSING_NS))
-        rondel__detector_lose(&self->detector, lost);
+        ((neighbour >= 0 && !is_ending) ||
+         now_ns >= self->first_loss_ns + GRACE_NS))
+        rondel__detector_lose(&self->detector,
+                              neighbour >= 0 ? neighbour : lost);
 }
 
 /* Once the world has closed, only a rank that is waited for is missed. */
@@ -306,6 +325,25 @@ rondel_status rondel__watchdog_open(rondel_watchdog *self)
         !rondel__send_queue_reserve(&self->sends,
                                     2 * self->detector.neighbour_count))
         status = rondel__no_memory("the watchdog");
+    return status;
+}
+
+/* A handshake would otherwise take several ticks, and an abort that waited for
+ * one would be lost with its sender. */
+rondel_status rondel__watchdog_link(rondel_watchdog *self, bool upwards)
+{
+    const rondel_detector *detector = &self->detector;
+    const rondel_comm *comm = self->sends.comm;
+    rondel_bootstrap links = self->context->job.startup;
+    rondel_status status = RONDEL_OK;
+
+    if (!comm->transport->find_lost)
+        return RONDEL_OK;
+    links.key = RONDEL_KEY_LINKS;
+    for (int i = 0; i < detector->neighbour_count && status == RONDEL_OK; i++)
+        if ((detector->neighbours[i] > comm->rank) == upwards)
+            status = rondel__bootstrap_send(&links, detector->neighbours[i],
+                                            NULL, 0);
     return status;
 }
 

@@ -27,6 +27,10 @@ typedef struct rondel_watchdog {
 rondel_status rondel__watchdog_open(rondel_watchdog *self);
 rondel_status rondel__watchdog_start(rondel_watchdog *self);
 
+/* Between those two, connect to the higher or to the lower neighbours. They
+ * must be waiting in a bootstrap meanwhile. */
+rondel_status rondel__watchdog_link(rondel_watchdog *self, bool upwards);
+
 /* Call this once all groups are over. The first call needs the transport. */
 void rondel__watchdog_stop(rondel_watchdog *self);
 void rondel__watchdog_close(rondel_watchdog *self);

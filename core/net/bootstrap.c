@@ -12,6 +12,10 @@ enum { NO_SENDER = -1 };
 /* A longer time between two polls is taken for a suspension of the job. */
 #define LONGEST_POLL_NS (100 * RONDEL_MS)
 
+/* To ask whether a peer is lost connects to it. That is put off, since the peer
+ * is about to connect, and UCX may crash if both do and one of them exits. */
+#define PATIENCE_NS (100 * RONDEL_MS)
+
 /* The data follows this, or the text of the error if there is one. */
 typedef struct header {
     uint64_t key;
@@ -174,12 +178,14 @@ static rondel_status pause_wait(const rondel_bootstrap *self,
 }
 
 /* Its last message may have come since the caller looked. */
-static rondel_status check_peer(const rondel_bootstrap *self, int rank,
-                                entry **out)
+static rondel_status check_peer(const rondel_bootstrap *self,
+                                const rondel_wait_info *wait, entry **out)
 {
+    int rank = wait->rank;
     rondel_status status;
 
-    if (self->is_watched || rondel__comm_find_lost(self->inbox->comm, rank) < 0)
+    if (self->is_watched || rondel_clock_ns() - wait->since_ns < PATIENCE_NS ||
+        rondel__comm_find_lost(self->inbox->comm, rank) < 0)
         return RONDEL_PENDING;
     status = take(self, rank, out);
     return status != RONDEL_PENDING
@@ -201,7 +207,7 @@ static rondel_status receive(const rondel_bootstrap *self, int member,
 
     while ((status = take(self, wait.rank, out)) == RONDEL_PENDING &&
            (status = pause_wait(self, &wait)) == RONDEL_PENDING &&
-           (status = check_peer(self, wait.rank, out)) == RONDEL_PENDING)
+           (status = check_peer(self, &wait, out)) == RONDEL_PENDING)
         continue;
     return status == RONDEL_OK ? status : abandon(self, status);
 }

@@ -43,7 +43,12 @@ typedef struct rondel_wait_info {
 } rondel_wait_info;
 
 /* A group's key is a hash of its ranks. These are the other keys. */
-enum { RONDEL_KEY_WORLD, RONDEL_KEY_STARTUP, RONDEL_KEY_TIMELINE };
+enum {
+    RONDEL_KEY_WORLD,
+    RONDEL_KEY_STARTUP,
+    RONDEL_KEY_TIMELINE,
+    RONDEL_KEY_LINKS
+};
 
 typedef struct rondel_bootstrap {
     rondel_inbox *inbox;

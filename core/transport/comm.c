@@ -29,6 +29,12 @@ void rondel__comm_describe(const rondel_comm *comm, char *text, size_t capacity)
     comm->transport->describe(comm, text, capacity);
 }
 
+void rondel__comm_close_on_exec(const rondel_comm *comm)
+{
+    if (comm->transport->close_on_exec)
+        comm->transport->close_on_exec(comm);
+}
+
 int rondel__comm_find_lost(const rondel_comm *comm, int rank)
 {
     return comm->size > 1 && comm->transport->find_lost

@@ -67,6 +67,9 @@ void rondel__comm_close(rondel_comm *comm);
 void rondel__comm_describe(const rondel_comm *comm, char *text,
                            size_t capacity);
 
+/* Keep the present connections from programs that this process starts. */
+void rondel__comm_close_on_exec(const rondel_comm *comm);
+
 /* Return the rank if the connection to it has broken, and otherwise -1.
  * Whatever it had sent has then arrived. RONDEL_ANY finds the first that was
  * lost among those connected. Under MPI no rank is lost, as the launcher ends

@@ -15,7 +15,8 @@ struct rondel_transport {
     rondel_status (*machine_leader)(const rondel_comm *comm, int *leader);
     void (*close)(rondel_comm *comm);
     void (*describe)(const rondel_comm *comm, char *text, size_t capacity);
-    /* NULL if it is left to the launcher to end a job that has lost a rank. */
+    /* These two are NULL if the launcher ends a job that has lost a rank. */
+    void (*close_on_exec)(const rondel_comm *comm);
     int (*find_lost)(const rondel_comm *comm, int rank);
 
     /* These two set only the handle. */

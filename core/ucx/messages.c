@@ -55,6 +55,15 @@ static void describe(const rondel_comm *comm, char *text, size_t capacity)
              ((const rondel_ucx_worker *)comm->state)->description);
 }
 
+static void close_on_exec(const rondel_comm *comm)
+{
+    rondel_ucx_worker *worker = comm->state;
+
+    rondel__ucx_lock(worker);
+    rondel__descriptors_close_on_exec(worker->descriptors);
+    rondel__ucx_unlock(worker);
+}
+
 /* A peer's last messages may be on another socket than the one that broke. */
 static void drain(rondel_ucx_worker *worker)
 {
@@ -303,6 +312,7 @@ const rondel_transport rondel__ucx_transport = {
     .machine_leader = machine_leader,
     .close = close_comm,
     .describe = describe,
+    .close_on_exec = close_on_exec,
     .find_lost = find_lost,
     .send = start_send,
     .recv = start_recv,

@@ -151,6 +151,7 @@ rondel_status rondel__ucx_worker_start(rondel_ucx_worker *self,
                                        const rondel_ucx_network *network)
 {
     rondel_overrides env = {0};
+    rondel_descriptors before;
     const rondel_ucx *ucx;
     rondel_status status;
 
@@ -168,7 +169,10 @@ rondel_status rondel__ucx_worker_start(rondel_ucx_worker *self,
     LIST_INSERT_HEAD(&workers, self, link);
     rondel__ucx_lock(self);
     configure(&env, network);
+    before = rondel__descriptors_list((rondel_descriptors){0});
     status = create_handles(self);
+    self->descriptors = rondel__descriptors_list(before);
+    free(before.at);
     rondel__overrides_undo(&env);
     if (status == RONDEL_OK)
         describe(self);
@@ -226,6 +230,7 @@ void rondel__ucx_worker_release(rondel_ucx_worker *self)
     if (self->ucx)
         stop(self);
     pthread_mutex_destroy(&self->lock);
+    free(self->descriptors.at);
     free(self->addresses);
     free(self);
 }

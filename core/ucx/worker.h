@@ -3,6 +3,7 @@
 #ifndef RONDEL_CORE_UCX_WORKER_H
 #define RONDEL_CORE_UCX_WORKER_H
 
+#include "core/ucx/descriptors.h"
 #include "core/ucx/library.h"
 
 #include <pthread.h>
@@ -33,6 +34,7 @@ struct rondel_ucx_worker {
     char *addresses;      /* of all ranks */
     size_t address_bytes; /* of each */
     char description[160];
+    rondel_descriptors descriptors; /* that UCX opened as it started */
     LIST_ENTRY(rondel_ucx_worker) link;
 
     pthread_mutex_t lock; /* guards what follows, and all calls to UCX */

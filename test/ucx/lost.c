@@ -2,9 +2,15 @@
  * the broken connection can tell the others. */
 #include "test/ucx/ranks.h"
 
+#include "test/support/wait.h"
+
+#include <fcntl.h>
 #include <signal.h>
+#include <spawn.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum { RANKS = 4, LARGE = 4 << 20 };
 
@@ -174,6 +180,122 @@ static void the_making_of_a_group_fails(void)
     on_each_layout(die_before_making_a_group, KILLED);
 }
 
+static void die_at_once(forked_rank *self)
+{
+    rondel_engine *engine = start(self);
+
+    if (self->rank == victim)
+        raise(SIGKILL);
+    check_blame(sum(rondel_world(engine), 1));
+    rondel_shutdown(engine);
+}
+
+/* On one host, the watchdogs' connections have then carried next to nothing. */
+static void a_death_just_after_start_up_crashes_nobody(void)
+{
+    layout = "one host";
+    for (int i = 0; i < (suite_is_slow() ? 64 : 2); i++) {
+        victim = i % MOST_RANKS;
+        suite_reset_clock();
+        ranks_run(MOST_RANKS, die_at_once, victim, KILLED);
+    }
+}
+
+static int lifeline[2]; /* a pipe, which the victim's child reads to its end */
+
+static void die_and_leave_a_child(forked_rank *self)
+{
+    rondel_engine *engine = start(self);
+    pid_t child;
+
+    ranks_meet(self);
+    if (self->rank == victim) {
+        REQUIRE(dup2(lifeline[0], STDIN_FILENO) == STDIN_FILENO);
+        REQUIRE(posix_spawnp(&child, "cat", NULL, NULL,
+                             (char *[]){(char[]){"cat"}, NULL},
+                             (char *[]){NULL}) == 0);
+        raise(SIGKILL);
+    }
+    check_blame(sum(rondel_world(engine), 1));
+    rondel_shutdown(engine);
+}
+
+static void a_program_that_the_victim_started_does_not_hide_its_death(void)
+{
+    layout = "one host";
+    victim = 1;
+    REQUIRE(pipe(lifeline) == 0);
+    fcntl(lifeline[1], F_SETFD, FD_CLOEXEC);
+    ranks_run(RANKS, die_and_leave_a_child, victim, KILLED);
+    close(lifeline[0]);
+    close(lifeline[1]);
+}
+
+/* The witness is the victim's neighbour. The bystander is a neighbour of
+ * neither, but start-up has connected it to the witness. */
+enum { WITNESS = 1, BYSTANDER = 4, WITNESSED = 7 };
+
+static struct {
+    atomic_int pids[MOST_RANKS];
+    atomic_bool witness_has_left;
+} * scene;
+
+static bool is_stopped_for_a_while(int rank)
+{
+    return rank != WITNESS && rank != BYSTANDER && rank != WITNESSED;
+}
+
+static void stand_by(rondel_engine *engine)
+{
+    rondel_request *request;
+    int32_t value = 0;
+    rondel_tensor tensor =
+        rondel_tensor_of(&value, &value, RONDEL_INT32, 0, NULL);
+
+    WAIT_UNTIL(scene->witness_has_left);
+    REQUIRE(CHECK_OK(rondel_allreduce_async(rondel_world(engine), NULL, &tensor,
+                                            1, RONDEL_SUM, NULL, &request)));
+    await_call_age(engine, 300);
+    for (int rank = 0; rank < MOST_RANKS; rank++)
+        if (is_stopped_for_a_while(rank))
+            kill(scene->pids[rank], SIGCONT);
+    check_blame(rondel_wait(request));
+}
+
+static void die_before_one_witness(forked_rank *self)
+{
+    rondel_engine *engine = start(self);
+
+    scene->pids[self->rank] = getpid();
+    ranks_meet(self);
+    if (is_stopped_for_a_while(self->rank))
+        raise(SIGSTOP);
+    if (self->rank == WITNESSED) {
+        for (int rank = 0; rank < MOST_RANKS; rank++)
+            if (is_stopped_for_a_while(rank))
+                await_stopped(scene->pids[rank]);
+        raise(SIGKILL);
+    }
+    if (self->rank == BYSTANDER)
+        stand_by(engine);
+    else
+        check_blame(sum(rondel_world(engine), 1));
+    rondel_shutdown(engine);
+    rondel_prepare_exit(0);
+    scene->witness_has_left = true;
+}
+
+static void a_survivor_that_exits_first_is_not_blamed(void)
+{
+    scene = mmap(NULL, sizeof *scene, PROT_READ | PROT_WRITE,
+                 MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(scene != MAP_FAILED);
+    layout = "one host";
+    victim = WITNESSED;
+    ranks_run(MOST_RANKS, die_before_one_witness, victim, KILLED);
+    munmap(scene, sizeof *scene);
+}
+
 static const char *(*real_allgather)(void *, const void *, void *, size_t);
 
 static const char *die_after_the_last(void *context, const void *mine,
@@ -263,6 +385,9 @@ int main(int argc, char **argv)
         TEST(a_transfer_fails_and_gives_no_wrong_sum),
         TEST(a_failing_rank_keeps_its_status),
         TEST(the_making_of_a_group_fails),
+        TEST(a_death_just_after_start_up_crashes_nobody),
+        TEST(a_program_that_the_victim_started_does_not_hide_its_death),
+        TEST(a_survivor_that_exits_first_is_not_blamed),
         TEST(start_up_fails),
         TEST(a_rank_that_has_shut_down_is_not_missed),
         TEST(a_group_that_went_on_fails_too),

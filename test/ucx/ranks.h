@@ -5,7 +5,7 @@
 
 #include "test/support/suite.h"
 
-enum { MOST_RANKS = 5, KILLED = -1 };
+enum { MOST_RANKS = 8, KILLED = -1 };
 
 typedef struct forked_rank {
     int rank, ranks;

@@ -1,0 +1,69 @@
+#include "core/ucx/descriptors.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool contains(rondel_descriptors list, int fd)
+{
+    for (size_t i = 0; i < list.count; i++)
+        if (list.at[i] == fd)
+            return true;
+    return false;
+}
+
+static void append(rondel_descriptors *list, int fd)
+{
+    int *grown = realloc(list->at, (list->count + 1) * sizeof *grown);
+
+    if (!grown)
+        return;
+    list->at = grown;
+    list->at[list->count++] = fd;
+}
+
+rondel_descriptors rondel__descriptors_list(rondel_descriptors except)
+{
+    rondel_descriptors list = {0};
+    DIR *folder = opendir("/proc/self/fd");
+    const struct dirent *entry;
+
+    if (!folder)
+        return list;
+    /* NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has the folder */
+    while ((entry = readdir(folder))) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+
+        if (*entry->d_name != '.' && fcntl(fd, F_GETFD) == 0 &&
+            !contains(except, fd))
+            append(&list, fd);
+    }
+    closedir(folder);
+    return list;
+}
+
+/* Each has a line such as "tfd:  17 events: 19 ...". */
+static void mark_watched(int fd)
+{
+    char path[48], line[256];
+    FILE *info;
+
+    snprintf(path, sizeof path, "/proc/self/fdinfo/%d", fd);
+    if (!(info = fopen(path, "re")))
+        return;
+    while (fgets(line, sizeof line, info))
+        if (strncmp(line, "tfd:", 4) == 0)
+            fcntl((int)strtol(line + 4, NULL, 10), F_SETFD, FD_CLOEXEC);
+    fclose(info);
+}
+
+void rondel__descriptors_close_on_exec(rondel_descriptors list)
+{
+    for (size_t i = 0; i < list.count; i++) {
+        fcntl(list.at[i], F_SETFD, FD_CLOEXEC);
+        mark_watched(list.at[i]);
+    }
+}
