@@ -214,7 +214,9 @@ static void shm_exchange(rondel_channel *channel, rondel_negotiator *negotiator)
     shm_channel *self = (shm_channel *)channel;
     rondel_buffer *out = &negotiator->up.out;
 
-    for (;;) {
+    /* All ranks close in one exchange. None would answer another, such as for
+     * an abort that has come after this rank's FINISHED. */
+    while (!negotiator->closed) {
         if (!self->published &&
             (self->peer_waits || rondel__buffer_size(out) > 0))
             publish_messages(self, out);

@@ -23,6 +23,7 @@ def test_blocked_ranks_fail(mpirun):
     """
     job = mpirun(3, script, env=STALL)
     assert job.stdout.count(MESSAGE) == 3 and 'rank 1 is waiting in "fc2"' in job.stdout
+    assert "the end of the job has waited" not in job.stderr
 
 
 # Rank 0 is late, while one of its threads waits for a call that rank 1 will make only afterwards.
