@@ -10,6 +10,7 @@
 #include "core/host/routes.h"
 #include "core/ucx/messages.h"
 #include "core/ucx/worker.h"
+#include "core/util/clock.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -35,6 +36,19 @@ typedef struct connection {
     card own, *cards;
     rondel_ucx_worker *worker;
 } connection;
+
+/* Without room for an exchange's result, the peers cannot be told that memory
+ * is short. So that is given a second to pass. */
+static void *allocate_result(const connection *self, size_t bytes)
+{
+    void *all = calloc((size_t)self->exchange->size, bytes);
+
+    for (int left = 100; !all && left > 0; left--) {
+        rondel__sleep(10 * RONDEL_MS);
+        all = calloc((size_t)self->exchange->size, bytes);
+    }
+    return all;
+}
 
 /* ---- Cards ---- */
 
@@ -213,7 +227,7 @@ static rondel_status exchange_addresses(connection *self, const char *own)
     for (int rank = 0; rank < exchange->size; rank++)
         worker->address_bytes =
             rondel__max(worker->address_bytes, self->cards[rank].address_bytes);
-    worker->addresses = calloc((size_t)exchange->size, worker->address_bytes);
+    worker->addresses = allocate_result(self, worker->address_bytes);
     if (!worker->addresses)
         return rondel__no_memory("the ranks' addresses");
     return exchange->allgather(exchange->context, own, worker->addresses,
@@ -222,19 +236,26 @@ static rondel_status exchange_addresses(connection *self, const char *own)
 
 static rondel_status connect_all(connection *self)
 {
-    char *address = calloc(1, RONDEL_MOST_EXCHANGED_BYTES);
-    rondel_status status =
-        exchange_cards(self, address ? fill_card(&self->own)
-                                     : rondel__no_memory("UCX's address"));
+    char *address =
+        self->worker ? calloc(1, RONDEL_MOST_EXCHANGED_BYTES) : NULL;
+    rondel_status status;
 
+    self->cards = allocate_result(self, sizeof *self->cards);
+    if (self->cards)
+        status =
+            exchange_cards(self, address ? fill_card(&self->own)
+                                         : rondel__no_memory("UCX's worker"));
+    else
+        status = rondel__no_memory("the list of ranks");
     if (status == RONDEL_OK && address) {
         status = start_worker(self);
         if (status == RONDEL_OK)
             status = read_address(self, address);
         status = exchange_cards(self, status);
+        if (status == RONDEL_OK)
+            status = exchange_addresses(self, address);
     }
-    if (status == RONDEL_OK)
-        status = exchange_addresses(self, address);
+    free(self->cards);
     free(address);
     return status;
 }
@@ -245,20 +266,18 @@ rondel_status rondel__ucx_connect(const rondel_exchange *exchange,
 {
     connection self = {exchange, settings,
                        .own = {FORMAT_VERSION, exchange->rank},
-                       .cards = calloc((size_t)exchange->size, sizeof(card)),
                        .worker = rondel__ucx_worker_create(exchange->size)};
-    rondel_status status = self.cards && self.worker
-                               ? RONDEL_OK
-                               : rondel__no_memory("the list of ranks");
+    rondel_status status = RONDEL_OK;
 
-    if (status == RONDEL_OK && exchange->size > 1)
+    if (exchange->size > 1)
         status = connect_all(&self);
+    else if (!self.worker)
+        status = rondel__no_memory("UCX's worker");
     if (status == RONDEL_OK)
         *comm = (rondel_comm){&rondel__ucx_transport, self.worker,
                               .rank = exchange->rank, .size = exchange->size,
                               .launcher_rank = exchange->rank};
     else if (self.worker)
         rondel__ucx_worker_release(self.worker);
-    free(self.cards);
     return status;
 }
