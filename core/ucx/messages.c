@@ -64,16 +64,6 @@ static void close_on_exec(const rondel_comm *comm)
     rondel__ucx_unlock(worker);
 }
 
-/* A peer's last messages may be on another socket than the one that broke. */
-static void drain(rondel_ucx_worker *worker)
-{
-    enum { MOST_ROUNDS = 1000 }; /* since other peers may go on sending */
-
-    for (int i = 0; i < MOST_ROUNDS; i++)
-        if (worker->ucx->ucp_worker_progress(worker->handle) == 0)
-            return;
-}
-
 /* Only a connection can break, so a rank that is asked about gets one. */
 static int find_lost(const rondel_comm *comm, int rank)
 {
@@ -87,8 +77,9 @@ static int find_lost(const rondel_comm *comm, int rank)
         lost = worker->peers[rank].lost ? rank : -1;
     else
         lost = -1;
+    /* Its last messages may be on another socket than the one that broke. */
     if (lost >= 0)
-        drain(worker);
+        rondel__ucx_drain(worker);
     rondel__ucx_unlock(worker);
     return lost;
 }
@@ -194,7 +185,7 @@ static rondel_status probe(const rondel_comm *comm, int rank, int tag,
     rondel__ucx_lock(worker);
     has_message = ucx->ucp_tag_probe_nb(worker->handle, bits, mask, 0, &info);
     if (!has_message && progress_first)
-        drain(worker);
+        rondel__ucx_drain(worker);
     else if (!has_message)
         ucx->ucp_worker_progress(worker->handle);
     if (!has_message)

@@ -56,6 +56,15 @@ rondel_status rondel__ucx_connect_peer(rondel_ucx_worker *self, int rank)
                         self->description, rondel_last_error());
 }
 
+void rondel__ucx_drain(rondel_ucx_worker *self)
+{
+    enum { MOST_ROUNDS = 1000 }; /* since peers may go on sending */
+
+    for (int i = 0; i < MOST_ROUNDS; i++)
+        if (self->ucx->ucp_worker_progress(self->handle) == 0)
+            return;
+}
+
 /* ---- Starting ---- */
 
 rondel_ucx_worker *rondel__ucx_worker_create(int size)
@@ -207,8 +216,11 @@ static void stop(rondel_ucx_worker *self)
     for (int rank = 0; rank < self->size; rank++)
         if (self->peers[rank].endpoint)
             close_endpoint(self, self->peers[rank].endpoint);
-    if (self->handle)
+    if (self->handle) {
+        /* Closed endpoints leave work behind, which UCX 1.22 may free twice. */
+        rondel__ucx_drain(self);
         self->ucx->ucp_worker_destroy(self->handle);
+    }
     if (self->context)
         self->ucx->ucp_cleanup(self->context);
     rondel__ucx_unlock(self);

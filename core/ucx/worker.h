@@ -79,4 +79,7 @@ rondel_status rondel__ucx_connect_peer(rondel_ucx_worker *self, int rank);
 
 void rondel__ucx_lose_peer(rondel_ucx_worker *self, int rank);
 
+/* Make progress until there is none. */
+void rondel__ucx_drain(rondel_ucx_worker *self);
+
 #endif
