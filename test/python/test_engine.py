@@ -181,6 +181,18 @@ def test_mpi4py_in_either_order(mpirun, order):
     passes(mpirun(3, script, order))
 
 
+def test_a_communicator_makes_no_set_in_a_job_without_mpi(mpirun):
+    script = """
+        import pytest, rondel
+        rondel.init()
+        from mpi4py import MPI
+        with pytest.raises(ValueError, match="mpi4py sees 1 of this job's 2 ranks"):
+            rondel.add_process_set(MPI.COMM_WORLD)
+        assert rondel.add_process_set([0]).process_set_id == 1
+    """
+    passes(mpirun(None, script, via=["-m", "rondel", "run", "--no-mpi", "-n", "2"]))
+
+
 @pytest.mark.mpi
 def test_mpi4py_with_too_low_a_thread_level(mpirun):
     script = """

@@ -1,6 +1,7 @@
 """Adding and removing process sets. All ranks take part, so that they agree on the ids."""
 
 import itertools
+import sys
 import threading
 from collections import defaultdict
 from contextlib import suppress
@@ -45,6 +46,11 @@ def agree(change: Change, ranks: tuple[int, ...]) -> list[tuple[int, ...]]:
 def ranks_in(process_set: ProcessSet) -> tuple[int, ...]:
     if process_set.mpi_comm is None:
         return tuple(process_set.ranks or ())
+    if (seen := sys.modules["mpi4py.MPI"].COMM_WORLD.Get_size()) < size():
+        raise ValueError(
+            f"mpi4py sees {seen} of this job's {size()} ranks, so its communicators cannot name "
+            "them: make the process set from a list of ranks, or start the job with mpirun"
+        )
     job = {mpi_rank: rank for rank, mpi_rank in enumerate(Process.mpi_ranks or range(size()))}
     return tuple(sorted(job.get(rank, -1) for rank in mpi_ranks_of(process_set.mpi_comm)))
 
