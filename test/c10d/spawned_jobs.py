@@ -91,6 +91,18 @@ def case_every_init_method():
     check_weights(2)
 
 
+def pass_only_the_rank(rank, size):
+    dist.init_process_group("rondel", rank=rank)
+    train_share(rank, size)
+
+
+def case_the_size_may_be_in_the_environment():
+    master = {"MASTER_ADDR": "localhost", "MASTER_PORT": str(free_port())}
+    with patch.dict(os.environ, master, WORLD_SIZE="2"):
+        start(pass_only_the_rank, 2)
+    check_weights(2)
+
+
 def case_spawn():
     start(train_twice, 2, f"tcp://127.0.0.1:{free_port()}", method="spawn")
     check_weights(2)
@@ -237,6 +249,20 @@ def case_no_process_of_several_becomes_a_world_of_one():
         with patch.dict(os.environ, variables), pytest.raises(Exception, match=cause):
             dist.init_process_group("rondel", **arguments)
         assert not dist.is_initialized() and not hvd.is_initialized()
+
+
+def forget_the_numbers(rank, size):
+    if rank:
+        with pytest.raises(ValueError, match=r"process 1 of several.*pass rank and size"):
+            hvd.init()
+        with pytest.raises(ValueError, match=r"process 1 of several.*pass rank and world_size"):
+            dist.init_process_group("rondel")
+    hvd.init(rank=0, size=1)
+    assert hvd.size() == 1
+
+
+def case_children_run_alone_only_if_they_ask_to():
+    start(forget_the_numbers, 2)
 
 
 if __name__ == "__main__":

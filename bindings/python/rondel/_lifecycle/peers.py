@@ -9,6 +9,7 @@ import operator
 import os
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -51,6 +52,25 @@ def multiprocessing_parent() -> int | None:
     module = sys.modules.get("multiprocessing")
     parent = module and module.parent_process()
     return parent.pid if parent else None
+
+
+def spawn_index() -> int:
+    """Return the number that torch.multiprocessing has given this process, or else 0."""
+    for frame, _ in traceback.walk_stack(None):
+        where = frame.f_globals.get("__name__"), frame.f_code.co_name
+        if where == ("torch.multiprocessing.spawn", "_wrap"):
+            return int(frame.f_locals.get("i", 0))
+    return 0
+
+
+def check_alone(size_argument: str) -> None:
+    """torch.multiprocessing sets no variable, and tells a child its number but not the size."""
+    if index := spawn_index():
+        raise ValueError(
+            f"this is process {index} of several that torch.multiprocessing has started, and each "
+            f"would train alone: pass rank and {size_argument}. If it is meant to run alone, pass "
+            f"rank=0 and {size_argument}=1"
+        )
 
 
 def torch_store() -> ModuleType:
@@ -140,6 +160,7 @@ def for_init(place: tuple[int, int] | None, settings: dict[str, str]) -> Peers:
         if is_free and has_torch() and (group := torch_store().default_group()):
             return through_store(*group)
         if launch.size == 1:
+            check_alone("size")
             return Peers(settings=settings)
     rank, size = place or (launch.rank, launch.size)
     if size > 1 and is_free and prefers_store(size):

@@ -60,6 +60,8 @@ def is_launchers_job(size: int, launch: Launch) -> bool:
 def place_for(rank: int, size: int, launch: Launch) -> tuple[int, int]:
     if is_launchers_job(size, launch):
         check_launchers_rank(rank, size, launch)
+    if size == UNSET and launch.size == 1:
+        peers.check_alone("world_size")
     size = launch.size if size == UNSET else size
     if (
         rank == UNSET
@@ -71,6 +73,13 @@ def place_for(rank: int, size: int, launch: Launch) -> tuple[int, int]:
         rank = launch.rank if size in (1, launch.size) else int(os.environ["RANK"])
     peers.check_place(rank, size)
     return rank, size
+
+
+def size_for(rank: int, size: int, launch: Launch) -> int:
+    """A script may pass only the rank, and leave the size in WORLD_SIZE, as torch allows."""
+    given = os.environ.get("WORLD_SIZE", "")
+    is_open = size == UNSET and rank != UNSET and launch.size == 1
+    return int(given) if is_open and given.isdecimal() and peers.has_master() else size
 
 
 def keeps_engine(size: int, launch: Launch) -> bool:
@@ -87,6 +96,7 @@ def keeps_engine(size: int, launch: Launch) -> bool:
 def start_engine(rank: int, size: int, init_method: str, store: dist.Store | None) -> None:
     """Start the engine, or go on with the one that runs."""
     launch = peers.read_launch()
+    size = size_for(rank, size, launch)
     if _core.forked():
         engine.check_forked(launch.size if size == UNSET else size)
         check_engines_rank(rank, size)
