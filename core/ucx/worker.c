@@ -134,9 +134,8 @@ static rondel_status create_handles(rondel_ucx_worker *self)
 /* UCX lists its resources on lines that end in, for example, "tcp/eth0". */
 static void describe(rondel_ucx_worker *self)
 {
-    char *info = NULL, *rest;
-    size_t bytes;
-    FILE *stream = open_memstream(&info, &bytes);
+    char info[8192] = "", *rest;
+    FILE *stream = fmemopen(info, sizeof info - 1, "w");
 
     snprintf(self->description, sizeof self->description, "UCX %s",
              self->ucx->ucp_get_version_string());
@@ -144,7 +143,7 @@ static void describe(rondel_ucx_worker *self)
         return;
     self->ucx->ucp_context_print_info(self->context, stream);
     fclose(stream);
-    for (char *line = info ? strtok_r(info, "\n", &rest) : NULL; line;
+    for (char *line = strtok_r(info, "\n", &rest); line;
          line = strtok_r(NULL, "\n", &rest)) {
         size_t length = strlen(self->description);
         size_t room = sizeof self->description - length;
@@ -153,7 +152,6 @@ static void describe(rondel_ucx_worker *self)
             snprintf(self->description + length, room, ",%s",
                      strrchr(line, ' '));
     }
-    free(info);
 }
 
 rondel_status rondel__ucx_worker_start(rondel_ucx_worker *self,

@@ -2,6 +2,7 @@
  * Failures beneath the engine. The linker routes the engine's
  * allocations here, and MPI's profiling interface does the same for its sends.
  */
+#include "core/exit/exit_order.h"
 #include "core/rondel.h"
 #include "core/transport/comm.h"
 #include "core/util/status.h"
@@ -218,6 +219,14 @@ static bool run_records(int nth_allocation)
     return refused;
 }
 
+/* The last engine's connections would otherwise stay for the exit. */
+static int count_live_blocks(void)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+    rondel__exit_order_close();
+    return live_blocks;
+}
+
 static void fail_each_allocation(bool (*run_once)(int nth_allocation))
 {
     int refusals = 0;
@@ -227,10 +236,10 @@ static void fail_each_allocation(bool (*run_once)(int nth_allocation))
     setenv("RONDEL_LOG", "error", 1);
     do {
         suite_reset_clock();
-        live = live_blocks;
+        live = count_live_blocks();
         forget_chunks();
         refusals += run_once(++nth);
-        CHECK(live_blocks == live || rank != VICTIM,
+        CHECK(count_live_blocks() == live || rank != VICTIM,
               "%d blocks leaked when allocation %d failed", live_blocks - live,
               nth);
     } while (!on_any_rank(allocations_left > 0));

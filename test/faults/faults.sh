@@ -26,7 +26,7 @@ launch 4 bash -c 'RONDEL_HOST_ID=$((${PMIX_RANK:-$PMI_RANK} % 2)) exec "$@"' - \
     "$faults" "${allocations[@]}" "${sends[@]}" $frozen
 
 # Each failed allocation takes an engine of its own, which is slow under a
-# sanitizer. So a sanitizer fails them on that one layout, unless the run is slow.
-[[ -z ${SANITIZER:-} || ${TEST_SLOW:-} == 1 ]] || allocations=()
+# sanitizer or on UCX. So those fail them on that one layout, unless the run is slow.
+[[ -z ${SANITIZER:-}${TEST_TRANSPORT:-} || ${TEST_SLOW:-} == 1 ]] || allocations=()
 launch 3 "$faults" "${allocations[@]}" $frozen
 RONDEL_SHM=0 launch 3 "$faults" "${allocations[@]}" "${sends[@]}" $frozen

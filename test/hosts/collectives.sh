@@ -24,8 +24,8 @@ if [[ -x $top_builddir/test/cuda/random ]]; then
     done
 fi
 
-# These sweeps take minutes under a sanitizer.
-[[ -z ${SANITIZER:-} || ${TEST_SLOW:-} == 1 ]] || exit 0
+# These sweeps take minutes under a sanitizer, and depend little on the transport.
+[[ -z ${SANITIZER:-}${TEST_TRANSPORT:-} || ${TEST_SLOW:-} == 1 ]] || exit 0
 echo "unequal hosts"
 across -- -H h1:1,h2:2 -n 3 "$programs/test_allreduce"
 echo "interleaved ranks"
