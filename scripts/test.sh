@@ -52,11 +52,12 @@ declare -A left_out=(
 # to find leaks, so AddressSanitizer runs them.
 about_leaks="$many_starts|cuda/(nccl|sends)"
 left_out[tsan]+="|$not_about_threads|$about_leaks"
-# These repeat other tests on UCX. ucx/without_mpi covers what is new in them.
+# These repeat other tests on UCX. ucx/start and ucx/lost cover what is new in them.
 repeats_on_ucx='ucx/(collectives|faults|header|hosts|watchdog)'
 left_out[asan]+="|$repeats_on_ucx"
 left_out[tsan]+="|$repeats_on_ucx"
-left_out[mpich]+='|ucx/'
+# MPICH brings a newer UCX than the system's, on which ranks are lost too.
+left_out[mpich]+="|$repeats_on_ucx"
 # These check the kernels' results, or spend their time waiting for the watchdog.
 left_out[asan]+='|cuda/(frozen|kernels)'
 left_out[tsan]+='|cuda/(frozen|kernels)'

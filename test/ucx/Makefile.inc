@@ -6,6 +6,6 @@ test_ucx_start_SOURCES = test/ucx/start.c test/ucx/ranks.c test/ucx/ranks.h
 test_ucx_start_LDADD = $(test_libs)
 
 ucx_tests = test/ucx/collectives.sh test/ucx/faults.sh test/ucx/hosts.sh \
-	test/ucx/watchdog.sh test/ucx/without_mpi.sh
+	test/ucx/lost.sh test/ucx/start.sh test/ucx/watchdog.sh
 TESTS += test/ucx/header $(ucx_tests)
 EXTRA_DIST += $(ucx_tests)

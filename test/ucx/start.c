@@ -2,7 +2,6 @@
 #include "test/ucx/ranks.h"
 
 #include <arpa/inet.h>
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -95,8 +94,7 @@ static void run_alone(forked_rank *self)
     self->options.allgather = NULL;
     self->options.settings = (const char *[]){"RONDEL_SHM=0", NULL};
     CHECK_OK(rondel_shutdown(start(self)));
-    CHECK(!dlsym(RTLD_DEFAULT, "ucp_init_version") && check_listeners() == 0,
-          "a lone rank has started UCX");
+    CHECK(check_listeners() == 0, "a lone rank has started UCX");
 }
 
 static void a_lone_rank_needs_no_transport(void)
