@@ -2,6 +2,7 @@
 
 #include "core/os/symbols.h"
 
+#include <ctype.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -100,7 +101,6 @@ static rondel_status read_file(const char *path, rondel_secret *self)
                               "with mode 600: remove it, or " ADVICE,
                               path);
     close(fd);
-    self->bytes[strcspn(self->bytes, "\n")] = '\0';
     return status;
 }
 
@@ -120,6 +120,23 @@ static rondel_status load_file(rondel_secret *self)
     return status == RONDEL_OK ? read_file(path, self) : status;
 }
 
+/* Editors, and secrets that are made from files, add such bytes unseen. */
+static void keep_first_line(char *text)
+{
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    const char *start = text;
+    size_t length;
+
+    if (strncmp(start, byte_order_mark, strlen(byte_order_mark)) == 0)
+        start += strlen(byte_order_mark);
+    start += strspn(start, " \t\r\n");
+    length = strcspn(start, "\r\n");
+    while (length > 0 && isblank((unsigned char)start[length - 1]))
+        length--;
+    memmove(text, start, length);
+    text[length] = '\0';
+}
+
 rondel_status rondel__secret_load(const char *setting, rondel_secret *self)
 {
     rondel_status status = RONDEL_OK;
@@ -129,6 +146,7 @@ rondel_status rondel__secret_load(const char *setting, rondel_secret *self)
         snprintf(self->bytes, sizeof self->bytes, "%s", setting);
     else
         status = load_file(self);
+    keep_first_line(self->bytes);
     if (status == RONDEL_OK && strlen(self->bytes) < LEAST_BYTES)
         return rondel__fail(RONDEL_ERR_SETTING,
                             "%s must have at least %d bytes; \"openssl rand "

@@ -172,6 +172,26 @@ static void ranks_make_one_secret_between_them(void)
                   "RONDEL_SECRET must have at least 16 bytes");
 }
 
+static void a_secret_is_the_same_however_it_was_typed(void)
+{
+    static const char *const texts[] = {SECRET, SECRET "\r\n",
+                                        "\xef\xbb\xbf" SECRET "\n",
+                                        "\n  " SECRET " \t\n\n"};
+    rondel_secret secret;
+
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        FILE *file = fopen(secret_path, "w");
+
+        REQUIRE(file && fchmod(fileno(file), 0600) == 0);
+        fputs(texts[i], file);
+        fclose(file);
+        for (int from_file = 0; from_file < 2; from_file++) {
+            CHECK_OK(rondel__secret_load(from_file ? "" : texts[i], &secret));
+            CU_ASSERT_STRING_EQUAL(secret.bytes, SECRET);
+        }
+    }
+}
+
 static void a_socket_that_was_left_behind_is_replaced(void)
 {
     process killed;
@@ -447,6 +467,7 @@ int main(int argc, char **argv)
         TEST(one_host_needs_no_secret_and_no_port),
         TEST(the_portable_way_is_tcp),
         TEST(ranks_make_one_secret_between_them),
+        TEST(a_secret_is_the_same_however_it_was_typed),
         TEST(a_socket_that_was_left_behind_is_replaced),
         TEST(thousands_of_ranks_meet),
         TEST(too_few_descriptors_are_named),
