@@ -107,9 +107,9 @@ def test_no_mpi_is_no_fault(user):
 
 
 def test_a_ucx_that_does_not_work(user):
-    broken = {"UCX_TLS": "absent", "UCX_LOG_LEVEL": "fatal"}
+    broken = {"UCX_MAX_RNDV_RAILS": "many", "UCX_LOG_LEVEL": "fatal"}
     report = user.doctor(env=broken)
-    assert "UCX_TLS" in report.only("warning", "self-test", "only MPI's launcher can start")["fix"]
+    assert "UCX_MAX" in report.only("warning", "self-test", "only MPI's launcher can start")["fix"]
     assert (report.ok, report.transport) == (True, "mpi")
     user.doctor("--no-mpi", env=broken).only("problem", "self-test", "the job on UCX failed")
 
