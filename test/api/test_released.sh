@@ -17,8 +17,10 @@ sed -E 's/^\} rondel_(options|tensor|counters|lateness|output);/uint64_t added; 
     "$top_srcdir/core/rondel.h" >core/rondel.h
 (($(grep -c 'added;' core/rondel.h) == 5)) || fail "not all structs have grown"
 
+# This library is linked against MPI, so it has no loader of plug-ins.
 mapfile -t sources < <(find "$top_srcdir"/{core,timeline,ops,coordinator} \
-    -name '*.c' \( ! -path '*/ops/cuda/*' -o -name no_cuda.c \))
+    -name '*.c' ! -name loader.c ! -name search.c \
+    \( ! -path '*/ops/cuda/*' -o -name no_cuda.c \))
 "${cc[@]}" "${includes[@]}" -shared "${sources[@]}" "${libraries[@]}" -o libgrown.so
 "${cc[@]}" "$top_srcdir/test/api/released/program.c" -L. -lgrown \
     -Wl,-rpath,"$scratch" "${libraries[@]}" -o program

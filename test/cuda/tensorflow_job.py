@@ -20,7 +20,6 @@ import numpy as np
 import tensorflow as tf
 
 import rondel.tensorflow as hvd
-from rondel import _core
 
 DEVICE, *PATHS = sys.argv[1:]
 PLACE = "CPU:0" if DEVICE == "cpu" else "GPU:0"
@@ -373,4 +372,5 @@ with tf.device(PLACE):
 
 # After a group has broken, Rondel leaves MPI unfinished, so that mpirun reports a failure.
 hvd.shutdown()
-ctypes.CDLL(_core.__file__).MPI_Finalize()
+if finalize := getattr(ctypes.CDLL(None), "MPI_Finalize", None):
+    finalize()
