@@ -1,5 +1,6 @@
 #include "core/ucx/library.h"
 
+#include "core/host/host.h"
 #include "core/os/symbols.h"
 #include "core/util/overrides.h"
 #include "core/util/settings.h"
@@ -56,12 +57,17 @@ rondel_status rondel__ucx_check(ucx_status status, const char *call)
 
 /* ---- Loading ---- */
 
-/* As it loads, UCX would take over the signals of a crash, and SIGHUP. */
+/* As it loads, UCX would take over the signals of a crash, and SIGHUP. It would
+ * also patch the C library's mmap(), which only RDMA gains from. */
 static void *open_library(const char *path)
 {
     rondel_overrides env = {0};
+    rondel_names ports = {""};
     void *library;
 
+    rondel__fabric_list_ports("", &ports);
+    if (!*ports.text)
+        rondel__override_if_unset(&env, "UCX_MEM_EVENTS", "no");
     rondel__override_if_unset(&env, "UCX_HANDLE_ERRORS", "none");
     rondel__override_if_unset(&env, "UCX_DEBUG_SIGNO", "0");
     rondel__override_if_unset(&env, "UCX_LOG_FILE", "stderr");

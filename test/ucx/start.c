@@ -131,8 +131,9 @@ static void engines_start_again_and_keep_no_descriptors(void)
 
 static void exit_without_shutting_down(forked_rank *self)
 {
-    rondel_engine *engine = start(self);
+    static rondel_engine *volatile engine; /* so that it counts as no leak */
 
+    engine = start(self);
     if (self->rank == 1)
         return;
     CHECK_STATUS(rondel_barrier(rondel_world(engine), NULL),
