@@ -1,4 +1,6 @@
 check_PROGRAMS += test/ucx/header test/ucx/lost test/ucx/start
+# UCX's headers are GNU C.
+test_ucx_header_CFLAGS = $(AM_CFLAGS) -std=gnu11
 test_ucx_header_LDADD = $(test_libs)
 test_ucx_lost_SOURCES = test/ucx/lost.c test/ucx/ranks.c test/ucx/ranks.h
 test_ucx_lost_LDADD = $(test_libs)
