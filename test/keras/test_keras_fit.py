@@ -74,7 +74,10 @@ def test_embedding(mode):
     train_both(sgd, make_data(embedding=True), **mode)
 
 
-@pytest.mark.parametrize("mode", [pytest.param({}, id="graph", marks=slow), XLA])
+# The code that TensorFlow 2.15's XLA makes for this runs for minutes.
+@pytest.mark.parametrize(
+    "mode", [pytest.param({}, id="graph", marks=slow), XLA if KERAS_3 else SLOW_XLA]
+)
 @pytest.mark.parametrize("clip", ["clipnorm", pytest.param("global_clipnorm", marks=slow)])
 def test_embedding_with_adam_and_clipping(clip, mode):
     """Keras squares a sparse gradient's repeated rows one by one, and a dense one's as a sum."""
