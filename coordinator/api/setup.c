@@ -40,7 +40,8 @@ static rondel_status configure(setup *self)
             "RONDEL_INTERFACE has no effect, as the application has "
             "started MPI: call rondel_init() first, or tell MPI itself");
     if (status == RONDEL_OK)
-        status = rondel__interfaces_check(settings->interface);
+        status = rondel__interfaces_resolve(settings->interface,
+                                            &(rondel_names){""});
     if (status == RONDEL_OK)
         status = rondel__isa_select((rondel_simd)settings->simd, &context->isa);
     if (status == RONDEL_OK)

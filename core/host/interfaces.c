@@ -166,17 +166,18 @@ rondel_names rondel__interfaces_except(const struct ifaddrs *list,
     return others;
 }
 
-rondel_status rondel__interfaces_check(const char *setting)
+rondel_status rondel__interfaces_resolve(const char *setting,
+                                         rondel_names *selected)
 {
     struct ifaddrs *list;
-    rondel_names selected;
     rondel_status status;
 
+    *selected->text = '\0';
     if (!*setting)
         return RONDEL_OK;
     if (getifaddrs(&list) != 0)
         return rondel__fail_errno("RONDEL_INTERFACE: cannot list interfaces");
-    status = rondel__interfaces_select(list, setting, &selected);
+    status = rondel__interfaces_select(list, setting, selected);
     freeifaddrs(list);
     return status;
 }

@@ -46,8 +46,9 @@ rondel_names rondel__interfaces_except(const struct ifaddrs *list,
  * host has no other interface. */
 rondel_names rondel__interfaces_local_bridges(const struct ifaddrs *list);
 
-/* Fail unless the setting is empty or selects interfaces of this host. */
-rondel_status rondel__interfaces_check(const char *setting);
+/* Select among this host's own interfaces. An empty setting selects none. */
+rondel_status rondel__interfaces_resolve(const char *setting,
+                                         rondel_names *selected);
 
 /* As in "eth0 10.0.0.2, ib0 10.1.0.2": those that the setting selects, or else
  * all but the loopback. One that does not fit is left out. */

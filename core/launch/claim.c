@@ -114,26 +114,9 @@ static socklen_t name_socket(const char *claim, struct sockaddr_un *name)
                        strlen(name->sun_path + 1));
 }
 
-/* Returns 0 if it is unknown. The name before it may hold any character. */
-static long parent_of(long pid)
-{
-    char path[64], line[256] = "";
-    const char *name_end;
-    FILE *file;
-
-    snprintf(path, sizeof path, "/proc/%ld/stat", pid);
-    if (!(file = fopen(path, "re")))
-        return 0;
-    line[fread(line, 1, sizeof line - 1, file)] = '\0';
-    fclose(file);
-    name_end = strrchr(line, ')');
-    return name_end && strlen(name_end) > 4 ? strtol(name_end + 4, NULL, 10)
-                                            : 0;
-}
-
 static bool is_held_by_ancestor(int fd, uint64_t identity)
 {
-    for (long pid = getppid(); pid > 0; pid = parent_of(pid)) {
+    for (long pid = getppid(); pid > 0; pid = rondel__parent_of(pid)) {
         struct sockaddr_un name;
         char claim[48];
         socklen_t bytes;

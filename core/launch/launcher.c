@@ -54,6 +54,23 @@ int rondel__launch_number(const char *variable)
     return *end || number > INT_MAX ? -1 : (int)number;
 }
 
+/* The name before the parent may hold any character. */
+long rondel__parent_of(long pid)
+{
+    char path[64], line[256] = "";
+    const char *name_end;
+    FILE *file;
+
+    snprintf(path, sizeof path, "/proc/%ld/stat", pid);
+    if (!(file = fopen(path, "re")))
+        return 0;
+    line[fread(line, 1, sizeof line - 1, file)] = '\0';
+    fclose(file);
+    name_end = strrchr(line, ')');
+    return name_end && strlen(name_end) > 4 ? strtol(name_end + 4, NULL, 10)
+                                            : 0;
+}
+
 /* ---- Which launcher ---- */
 
 static bool is_present(rondel_launcher launcher)

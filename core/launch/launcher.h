@@ -47,4 +47,7 @@ rondel_status rondel__launch_refuse(const rondel_launch *launch);
 /* A variable's whole number from 0 to INT_MAX; -1 if it has none. */
 int rondel__launch_number(const char *variable);
 
+/* The ID of any process's parent, or 0 if it is unknown. */
+long rondel__parent_of(long pid);
+
 #endif

@@ -1,5 +1,6 @@
 #include "core/mpi/search.h"
 
+#include "core/launch/launcher.h"
 #include "core/util/settings.h"
 #include "core/util/status.h"
 #include "core/util/text.h"
@@ -47,25 +48,6 @@ static RONDEL_PRINTF(2, 3) bool format_path(char path[PATH_MAX],
 
 /* ---- The launcher ---- */
 
-/* Returns 0 if it is unknown. */
-static long parent_of(long process)
-{
-    static const char key[] = "PPid:";
-    char path[PATH_MAX], line[256];
-    long parent = 0;
-    FILE *status;
-
-    format_path(path, "/proc/%ld/status", process);
-    status = fopen(path, "re");
-    if (!status)
-        return 0;
-    while (parent == 0 && fgets(line, sizeof line, status))
-        if (strncmp(line, key, strlen(key)) == 0)
-            parent = strtol(line + strlen(key), NULL, 10);
-    fclose(status);
-    return parent;
-}
-
 /* Whether it is mpirun, or the daemon that stands for it on another host. */
 static bool is_launcher(const char *program)
 {
@@ -81,7 +63,8 @@ static bool is_launcher(const char *program)
 /* Scripts may stand between the launcher and the rank. */
 static void find_launcher(char folder[PATH_MAX])
 {
-    for (long process = getppid(); process > 0; process = parent_of(process)) {
+    for (long process = getppid(); process > 0;
+         process = rondel__parent_of(process)) {
         char link[PATH_MAX];
         ssize_t length;
         char *slash;

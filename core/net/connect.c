@@ -126,8 +126,7 @@ static rondel_status connect_without_mpi(const rondel_launch *launch,
     }
     if (status == RONDEL_OK)
         status = rondel__ucx_connect(&exchange, &deadline->settings, comm);
-    if (rendezvous)
-        rondel__rendezvous_close(rendezvous);
+    rondel__rendezvous_close(rendezvous);
     if (status == RONDEL_OK)
         rondel__exit_watch_without_mpi();
     return status;

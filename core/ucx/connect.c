@@ -157,18 +157,6 @@ static rondel_status choose_route(const connection *self,
     return RONDEL_OK;
 }
 
-static rondel_status select_interfaces(const char *setting, rondel_names *names)
-{
-    struct ifaddrs *list;
-    rondel_status status;
-
-    if (getifaddrs(&list) != 0)
-        return rondel__fail_errno("cannot list the network interfaces");
-    status = rondel__interfaces_select(list, setting, names);
-    freeifaddrs(list);
-    return status;
-}
-
 /* UCX's own shared memory could cause SIGBUS, and does not report a dead peer.
  * The engine has its own, and passes UCX no memory of a GPU. */
 static rondel_status start_worker(connection *self)
@@ -183,7 +171,8 @@ static rondel_status start_worker(connection *self)
         return rondel__ucx_worker_start(self->worker, &network);
     status = choose_route(self, &route);
     if (status == RONDEL_OK && *self->settings->interface)
-        status = select_interfaces(self->settings->interface, &devices);
+        status =
+            rondel__interfaces_resolve(self->settings->interface, &devices);
     else if (status == RONDEL_OK)
         snprintf(devices.text, sizeof devices.text, "%s", route.interface);
     if (status != RONDEL_OK)
