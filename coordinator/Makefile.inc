@@ -2,6 +2,7 @@ libengine_la_SOURCES += \
 	coordinator/api/alloc.c \
 	coordinator/api/collectives.c \
 	coordinator/api/engine.c coordinator/api/engine.h \
+	coordinator/api/generation.c \
 	coordinator/api/gpu.c \
 	coordinator/api/group_create.c \
 	coordinator/api/plan.c \

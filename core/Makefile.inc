@@ -34,6 +34,11 @@ libengine_la_SOURCES += \
 	core/rendezvous/wire.c core/rendezvous/wire.h
 
 libengine_la_SOURCES += \
+	core/elastic/agent.c core/elastic/agent.h \
+	core/elastic/membership.c core/elastic/membership.h \
+	core/elastic/orders.c core/elastic/orders.h
+
+libengine_la_SOURCES += \
 	core/exit/exit.c core/exit/exit.h \
 	core/exit/exit_order.c core/exit/exit_order.h
 

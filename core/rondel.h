@@ -46,7 +46,9 @@ RONDEL_API const char *rondel_version(void);
     X(RONDEL_ERR_CUDA, -12, "CUDA failed")                                     \
     X(RONDEL_ERR_SYSTEM, -13, "the operating system refused")                  \
     X(RONDEL_ERR_PROTOCOL, -14, "a control message is corrupt")                \
-    X(RONDEL_ERR_TRANSPORT, -15, "the ranks could not be connected")
+    X(RONDEL_ERR_TRANSPORT, -15, "the ranks could not be connected")           \
+    X(RONDEL_ERR_GENERATION, -16, "the elastic job has lost a rank")           \
+    X(RONDEL_ERR_DISMISSED, -17, "this worker is to leave the elastic job")
 
 /** Errors are negative. Later versions may add more. */
 typedef enum rondel_status {
@@ -123,6 +125,7 @@ typedef struct rondel_launch_info {
     int rank, ranks;
     int uses_mpi; /**< Whether rondel_init() would connect through MPI. */
     int mpi_is_running;
+    int is_elastic; /**< If so, it has no rank until rondel_init() returns. */
 } rondel_launch_info;
 
 /** Find the launcher. It starts nothing, and involves no other rank. */
@@ -159,6 +162,7 @@ RONDEL_API rondel_status rondel_init_ranks(const int *ranks, size_t count,
  * repeated.
  *
  * @retval RONDEL_ERR_TIMEOUT  A peer was silent; the engine has stopped anyway.
+ *                             An elastic job does not report that.
  * @retval RONDEL_ERR_STATE    Called from a callback; nothing was done.
  */
 RONDEL_API rondel_status rondel_stop(rondel_engine *engine);
@@ -206,6 +210,42 @@ RONDEL_API const char *rondel_describe(const rondel_engine *engine);
 
 /** "mpi" or "ucx". It is "" for a NULL engine. */
 RONDEL_API const char *rondel_transport_name(const rondel_engine *engine);
+
+/* ---- Elastic jobs ------------------------------------------------------- */
+
+/*
+ * "rondel run --min-np" starts an elastic job, whose ranks may change. Each
+ * engine is one generation of it. When a rank is lost, all calls fail on the
+ * others. They then call rondel_shutdown(), and rondel_init() for the next
+ * generation, in which their ranks may differ.
+ *
+ * There, rondel_init() waits until the supervisor has a place for this worker.
+ * It gives RONDEL_ERR_DISMISSED if the worker is to exit, with status 0. Unless
+ * the program handles SIGTERM, that signal makes it leave at the next commit.
+ */
+
+typedef struct rondel_generation {
+    size_t size;     /**< Set this to sizeof(rondel_generation). */
+    uint64_t number; /**< From 1, and rising; 0 in an ordinary job. */
+    /** Whether a fault or another rank has ended it. If so, the next generation
+     * can go on. Otherwise a call that failed was the program's mistake. */
+    int has_failed;
+} rondel_generation;
+
+RONDEL_API rondel_status rondel_generation_read(rondel_engine *engine,
+                                                rondel_generation *generation);
+
+/**
+ * Say that this worker has a copy of the job's state, from which it could go
+ * on. All ranks call this at the same points, the first of which is when they
+ * have all got the state. In an ordinary job it does nothing.
+ *
+ * @param is_on_disk        Whether new workers could go on from a file.
+ * @param[out] is_changing  The same on all ranks: whether a worker is to join
+ *                          or leave. If so, go on to the next generation.
+ */
+RONDEL_API rondel_status rondel_commit(rondel_engine *engine, int is_on_disk,
+                                       int *is_changing);
 
 /* ---- Groups ------------------------------------------------------------- */
 

@@ -3,6 +3,11 @@ examples_allreduce_SOURCES = examples/allreduce.c
 examples_allreduce_CPPFLAGS = $(user_cppflags)
 examples_allreduce_LDADD = librondel.la
 
+noinst_PROGRAMS += examples/elastic
+examples_elastic_SOURCES = examples/elastic.c
+examples_elastic_CPPFLAGS = $(user_cppflags)
+examples_elastic_LDADD = librondel.la
+
 noinst_PROGRAMS += examples/own_launcher
 examples_own_launcher_SOURCES = examples/own_launcher.c
 examples_own_launcher_CPPFLAGS = $(user_cppflags)

@@ -18,8 +18,8 @@ PUBLIC_HEADER = Path("core/rondel.h")
 # A folder of the engine may use itself and those before it.
 ENGINE = [
     *("core/util", "core/containers", "core/os", "core/host", "core/launch"),
-    *("core/transport", "core/rendezvous", "core/exit", "core/mpi", "core/ucx"),
-    *("core/net", "core/node"),
+    *("core/transport", "core/rendezvous", "core/elastic", "core/exit", "core/mpi"),
+    *("core/ucx", "core/net", "core/node"),
     "timeline",
     *("ops/cpu", "ops", "ops/shm", "ops/mpi"),
     *("ops/cuda/kernels", "ops/cuda/driver", "ops/cuda/nccl"),

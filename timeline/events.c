@@ -223,6 +223,16 @@ static void put_step(rondel_events *events, uint64_t step, uint64_t ns)
     close_args(events, out);
 }
 
+static void put_generation(rondel_events *events,
+                           const rondel_trace_record *record, uint64_t ns)
+{
+    char *out = open_instant(events, (const char *)(record + 1), ns);
+
+    out = NUMBER(out, ",\"cat\":\"generation\",\"args\":{\"generation\":",
+                 record->value);
+    close_args(events, out);
+}
+
 bool rondel__events_add(rondel_events *events,
                         const rondel_trace_record *record)
 {
@@ -247,6 +257,9 @@ bool rondel__events_add(rondel_events *events,
         break;
     case RONDEL_TRACE_STEP:
         put_step(events, record->value, at.end_ns);
+        break;
+    case RONDEL_TRACE_GENERATION:
+        put_generation(events, record, at.end_ns);
         break;
     }
     return true;

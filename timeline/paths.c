@@ -4,6 +4,7 @@
 #include "timeline/file.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -47,6 +48,15 @@ rondel_status rondel__paths_init(rondel_paths *paths, const char *path,
         return RONDEL_OK;
     return rondel__fail(RONDEL_ERR_INVALID,
                         "the timeline's path is too long: %.100s...", path);
+}
+
+void rondel__paths_name_generation(char name[RONDEL_PATH_BYTES],
+                                   const char *path, uint64_t generation)
+{
+    int stem = stem_bytes(path);
+
+    snprintf(name, RONDEL_PATH_BYTES, "%.*s.generation%" PRIu64 "%s", stem,
+             path, generation, path + stem);
 }
 
 rondel_status rondel__paths_check_job(const rondel_paths *paths)

@@ -16,6 +16,11 @@ typedef struct rondel_paths {
 rondel_status rondel__paths_init(rondel_paths *paths, const char *path,
                                  int rank);
 
+/* Name a generation's trace after the job's: trace.generation2.json. A name
+ * that is too long is cut, and then refused by rondel__paths_init(). */
+void rondel__paths_name_generation(char name[RONDEL_PATH_BYTES],
+                                   const char *path, uint64_t generation);
+
 /* Fail if something is at the job's path that a trace must not replace. */
 rondel_status rondel__paths_check_job(const rondel_paths *paths);
 

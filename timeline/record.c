@@ -90,6 +90,15 @@ void rondel__timeline_step(rondel_timeline *timeline, uint64_t step,
     put_named(timeline, RONDEL_TRACE_STEP, NULL, at_ns, at_ns, step);
 }
 
+void rondel__timeline_generation(rondel_timeline *timeline, const char *change,
+                                 uint64_t generation)
+{
+    uint64_t now_ns = rondel_clock_ns();
+
+    put_named(timeline, RONDEL_TRACE_GENERATION, change, now_ns, now_ns,
+              generation);
+}
+
 /*
  * Walk the first members, as many as fit in *bytes, and copy their names unless
  * `out` is NULL. Returns their count, and sets *bytes to what they take.

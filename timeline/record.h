@@ -16,9 +16,10 @@ typedef enum rondel_trace_kind {
     RONDEL_TRACE_NEGOTIATION, /* value: the last rank, plus one */
     RONDEL_TRACE_BATCH,       /* value: its number */
     RONDEL_TRACE_GPU,
-    RONDEL_TRACE_BLOCKED, /* value: the thread */
-    RONDEL_TRACE_SPAN,    /* value: the thread */
-    RONDEL_TRACE_STEP     /* value: its number */
+    RONDEL_TRACE_BLOCKED,   /* value: the thread */
+    RONDEL_TRACE_SPAN,      /* value: the thread */
+    RONDEL_TRACE_STEP,      /* value: its number */
+    RONDEL_TRACE_GENERATION /* value: its number */
 } rondel_trace_kind;
 
 /* A terminated name follows, except in a batch. */

@@ -75,4 +75,8 @@ void rondel__timeline_span(rondel_timeline *timeline, const char *name,
 void rondel__timeline_step(rondel_timeline *timeline, uint64_t step,
                            uint64_t at_ns);
 
+/* Why a generation of an elastic job has begun or failed. */
+void rondel__timeline_generation(rondel_timeline *timeline, const char *change,
+                                 uint64_t generation);
+
 #endif

@@ -2,6 +2,7 @@
 #include "coordinator/api/engine.h"
 
 #include "core/exit/exit_order.h"
+#include "core/launch/launcher.h"
 #include "core/net/connect.h"
 #include "core/transport/transport.h"
 
@@ -50,6 +51,10 @@ void rondel__engine_unlock_and_release(rondel_engine *engine)
 static void stop(rondel_engine *engine, const char *how)
 {
     rondel__lock(&engine->context);
+    rondel__generation_report(engine);
+    if (rondel__membership_check() != RONDEL_OK)
+        rondel__groups_leave(&engine->groups, RONDEL_ERR_GENERATION, "%s",
+                             rondel_last_error());
     rondel__groups_leave(&engine->groups, RONDEL_ERR_SHUTDOWN, "rank %d %s",
                          engine->context.log.rank, how);
     rondel__unlock(&engine->context);
@@ -105,26 +110,100 @@ static rondel_status fail_without_engine(const rondel_comm *comm)
     return status;
 }
 
-/* It takes ownership of the communicator. */
-static rondel_status start_on(rondel_comm *comm, const char *const *settings,
+static rondel_status start_on(const rondel_comm *comm,
+                              const rondel_membership *membership,
+                              const char *const *settings,
                               rondel_deadline *deadline, rondel_engine **out)
 {
     rondel_engine *engine = create();
-    rondel_status status =
-        engine ? rondel__engine_set_up(engine, comm, settings, deadline)
-               : fail_without_engine(comm);
+    rondel_status status;
 
-    if (status == RONDEL_OK && engine) {
-        rondel__finalizer_arm(&engine->finalizer, on_finalize);
-        open_exit_order(engine, comm);
-        *out = engine;
-        return RONDEL_OK;
-    }
-    if (engine) {
+    if (!engine)
+        return fail_without_engine(comm);
+    engine->context.membership = *membership;
+    status = rondel__engine_set_up(engine, comm, settings, deadline);
+    if (status != RONDEL_OK) {
         rondel__engine_tear_down(engine);
         destroy(engine);
+        return status;
     }
-    rondel__comm_close(comm);
+    rondel__finalizer_arm(&engine->finalizer, on_finalize);
+    *out = engine;
+    return RONDEL_OK;
+}
+
+static rondel_status start_ordinary(rondel_scope scope,
+                                    const rondel_init_options *options,
+                                    const rondel_settings *settings,
+                                    rondel_engine **engine)
+{
+    rondel_deadline deadline;
+    rondel_comm comm = {0};
+    rondel_status status;
+
+    rondel__deadline_start(&deadline, RONDEL_STARTING, settings);
+    status = rondel__connect(scope, options, &deadline, &comm);
+    if (status == RONDEL_OK) {
+        status = start_on(&comm, &(rondel_membership){0}, options->settings,
+                          &deadline, engine);
+        if (*engine)
+            open_exit_order(*engine, &comm); /* which takes the communicator */
+        else
+            rondel__comm_close(&comm);
+    }
+    rondel__deadline_stop(&deadline);
+    /* A rank that left an earlier engine did not cause this failure. */
+    if (status != RONDEL_OK)
+        rondel__exit_order_close();
+    return status;
+}
+
+/* Workers exit independently, so they need no exit order. */
+static rondel_status start_generation(const rondel_membership *membership,
+                                      const char *const *given_settings,
+                                      const rondel_settings *settings,
+                                      rondel_engine **engine)
+{
+    rondel_deadline deadline;
+    rondel_comm comm;
+    rondel_status status =
+        rondel__connect_generation(membership, settings, &comm);
+
+    if (status != RONDEL_OK)
+        return status;
+    rondel__deadline_start(&deadline, RONDEL_STARTING, settings);
+    deadline.log_rank = membership->rank;
+    status = start_on(&comm, membership, given_settings, &deadline, engine);
+    rondel__deadline_stop(&deadline);
+    rondel__comm_close(&comm);
+    if (*engine)
+        rondel__membership_watch(&(*engine)->context.timer);
+    else if (status == RONDEL_ERR_TRANSPORT || status == RONDEL_ERR_TIMEOUT)
+        rondel__membership_fail(-1);
+    return status;
+}
+
+/* All ranks fail with one rank's error. A worker that has had an engine before
+ * is probably not that rank, and may hold the job's state, so it stays. */
+static rondel_status start_elastic(const char *const *given_settings,
+                                   const rondel_settings *settings,
+                                   rondel_engine **engine)
+{
+    rondel_membership membership;
+    rondel_status status;
+    bool tries_again = true;
+
+    while (tries_again &&
+           (status = rondel__membership_begin(&membership)) == RONDEL_OK &&
+           (status = start_generation(&membership, given_settings, settings,
+                                      engine)) != RONDEL_OK) {
+        if (!membership.is_newcomer)
+            rondel__membership_fail(-1);
+        tries_again =
+            (!membership.is_newcomer || status != RONDEL_ERR_SETTING) &&
+            rondel__membership_check() != RONDEL_OK;
+        rondel__membership_end();
+    }
     return status;
 }
 
@@ -133,9 +212,6 @@ static rondel_status start(rondel_scope scope,
                            rondel_engine **engine)
 {
     rondel_settings settings;
-    rondel_deadline deadline;
-    rondel_status status;
-    rondel_comm comm;
 
     if (!engine)
         return rondel__fail(RONDEL_ERR_INVALID,
@@ -143,15 +219,13 @@ static rondel_status start(rondel_scope scope,
     *engine = NULL;
     /* A bad setting has its default until all ranks can be told of it. */
     rondel__settings_read(&settings, options->settings);
-    rondel__deadline_start(&deadline, RONDEL_STARTING, &settings);
-    status = rondel__connect(scope, options, &deadline, &comm);
-    if (status == RONDEL_OK)
-        status = start_on(&comm, options->settings, &deadline, engine);
-    rondel__deadline_stop(&deadline);
-    /* A rank that left an earlier engine did not cause this failure. */
-    if (status != RONDEL_OK)
-        rondel__exit_order_close();
-    return status;
+    if (rondel__launch_find().kind != RONDEL_LAUNCH_ELASTIC)
+        return start_ordinary(scope, options, &settings, engine);
+    if (scope.handle || scope.ranks || options->ranks > 0)
+        return rondel__fail(RONDEL_ERR_UNSUPPORTED,
+                            "in an elastic job the supervisor numbers the "
+                            "ranks: start without a rank or a communicator");
+    return start_elastic(options->settings, &settings, engine);
 }
 
 static const rondel_init_options no_options;
@@ -221,6 +295,8 @@ rondel_status rondel_shutdown(rondel_engine *engine)
         return status;
     rondel__finalizer_disarm(&engine->finalizer);
     rondel__engine_tear_down(engine);
+    if (engine->context.membership.generation > 0)
+        rondel__membership_end();
     /* Tearing down may have replaced the message. */
     status = rondel__notice_raise(&engine->context.peer_lost);
     rondel__lock(&engine->context);

@@ -46,6 +46,14 @@ rondel_status rondel__engine_set_up(rondel_engine *engine,
                                     const char *const *given_settings,
                                     rondel_deadline *deadline);
 
+/* The stage that starts the timeline, if rank 0's setting names a file or the
+ * last generation was recording. It is collective. */
+rondel_status rondel__engine_open_timeline(rondel_context *context,
+                                           const char *setting);
+
+/* Under the lock. Tell the supervisor of a fault that only the engine knows. */
+void rondel__generation_report(rondel_engine *engine);
+
 /* Call these once the progress thread has stopped. The first closes what needs
  * the transport, and may be repeated. The second closes everything. */
 void rondel__engine_disconnect(rondel_engine *engine);

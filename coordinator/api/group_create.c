@@ -52,8 +52,7 @@ static rondel_status should_wait(void *context, const rondel_wait_info *wait)
 
     rondel__lock(&engine->context);
     if (self->group->aborting)
-        status = rondel__fail(RONDEL_ERR_TIMEOUT, "%s",
-                              self->group->abort_notice.text);
+        status = rondel__notice_raise(&self->group->abort_notice);
     else if (may_give_up(self, wait))
         status = check_members(self);
     if (self->all_arrived || engine->groups.world.queue.end.status != RONDEL_OK)

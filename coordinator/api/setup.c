@@ -17,6 +17,8 @@ typedef struct setup {
     rondel_context *context;
     rondel_job *job;
     const char *const *given_settings;
+    rondel_deadline *deadline;
+    uint64_t stage_began_ns; /* on the deadline's clock */
     hwloc_bitmap_t thread_cpus;
     rondel_settings rank0;
 } setup;
@@ -208,12 +210,7 @@ static rondel_status open_world(setup *self)
 
 static rondel_status open_timeline(setup *self)
 {
-    const char *path = self->rank0.timeline;
-
-    return *path ? rondel__timeline_start(
-                       self->context->timeline, path,
-                       rondel__tracing_timeout_ns(self->context))
-                 : RONDEL_OK;
+    return rondel__engine_open_timeline(self->context, self->rank0.timeline);
 }
 
 /* Holding the lock keeps the threads from working until all ranks have started
@@ -240,18 +237,31 @@ static rondel_status start_threads(setup *self)
     return status;
 }
 
-static rondel_status check_deadline(void *deadline,
-                                    const rondel_wait_info *wait)
+/* All workers of an elastic job are known to have come, so a long wait can only
+ * be for one that is frozen or cut off. */
+static rondel_status check_deadline(void *arg, const rondel_wait_info *wait)
 {
-    (void)wait;
-    return rondel__deadline_check(deadline);
+    setup *self = arg;
+    const rondel_deadline *deadline = self->deadline;
+
+    if (self->context->membership.generation == 0)
+        return rondel__deadline_check(self->deadline);
+    if (rondel__timer_now(&deadline->timer) - self->stage_began_ns <
+        rondel__membership_silence_ns(&deadline->settings))
+        return RONDEL_OK;
+    rondel__set_error("rank %d has had no word from rank %d during start-up",
+                      self->job->control.rank, wait->rank);
+    rondel__membership_fail(wait->rank);
+    return rondel__membership_check();
 }
 
-static void limit_waits(rondel_job *job, rondel_deadline *deadline)
+static void limit_waits(setup *self, bool is_limited)
 {
-    job->startup.context = job->local.context = deadline;
+    rondel_job *job = self->job;
+
+    job->startup.context = job->local.context = self;
     job->startup.should_wait = job->local.should_wait =
-        deadline ? check_deadline : NULL;
+        is_limited ? check_deadline : NULL;
 }
 
 rondel_status rondel__engine_set_up(rondel_engine *engine,
@@ -271,19 +281,19 @@ rondel_status rondel__engine_set_up(rondel_engine *engine,
         {start_threads, true},
     };
     rondel_context *context = &engine->context;
-    setup self = {engine, context, &context->job,
-                  .given_settings = given_settings};
+    setup self = {engine, context, &context->job, given_settings,
+                  .deadline = deadline};
     rondel_status status = rondel__job_open(self.job, comm);
 
-    if (!deadline->ends_process)
-        limit_waits(self.job, deadline);
+    limit_waits(&self, !deadline->ends_process);
     for (size_t i = 0; i < RONDEL_COUNT_OF(stages) && status == RONDEL_OK;
          i++) {
+        self.stage_began_ns = rondel__timer_now(&deadline->timer);
         status = stages[i].run(&self);
         if (!stages[i].agrees)
             status = rondel__bootstrap_agree(&self.job->startup, status);
     }
-    limit_waits(self.job, NULL);
+    limit_waits(&self, false);
     rondel__comm_close_on_exec(comm);
     if (status == RONDEL_OK && context->log.rank == 0)
         rondel__log(&context->log, RONDEL_LOG_INFO, "%s", engine->description);

@@ -1,6 +1,87 @@
 /* The public calls that start, stop and annotate the timeline. */
 #include "coordinator/api/engine.h"
 
+#include "timeline/paths.h"
+
+#include <stdlib.h>
+
+/* ---- From one generation of an elastic job to the next ---- */
+
+/* A worker has one engine at a time, whose `tracing_lock` guards this. */
+static struct {
+    char path[RONDEL_PATH_BYTES]; /* as it was given; "" while it is stopped */
+    bool awaits_own_start; /* a newcomer's program has yet to ask for it */
+} carried;
+
+/* The lowest rank that has been in the job before says what is being recorded.
+ * If there is none, `path` stays. */
+static rondel_status inherit_path(rondel_context *context,
+                                  char path[RONDEL_PATH_BYTES])
+{
+    const rondel_bootstrap *startup = &context->job.startup;
+    int size = context->job.control.size, first = 0;
+    bool *survives = calloc((size_t)size, sizeof *survives);
+    rondel_status status =
+        survives ? RONDEL_OK : rondel__no_memory("the list of ranks");
+
+    if (survives)
+        survives[context->log.rank] = !context->membership.is_newcomer;
+    status = rondel__bootstrap_merge(startup, status, survives, (size_t)size);
+    while (status == RONDEL_OK && survives && first < size && !survives[first])
+        first++;
+    free(survives);
+    if (status != RONDEL_OK || first == size)
+        return status;
+    strncpy(path, first == context->log.rank ? carried.path : "",
+            RONDEL_PATH_BYTES);
+    return rondel__bootstrap_merge(startup, status, path, RONDEL_PATH_BYTES);
+}
+
+static rondel_status resume(rondel_context *context, const char *setting)
+{
+    const rondel_membership *membership = &context->membership;
+    char path[RONDEL_PATH_BYTES], name[RONDEL_PATH_BYTES];
+    rondel_status status;
+
+    snprintf(path, sizeof path, "%s", setting);
+    if ((status = inherit_path(context, path)) != RONDEL_OK)
+        return status;
+    memcpy(carried.path, path, sizeof path);
+    if (membership->is_newcomer)
+        carried.awaits_own_start = strcmp(path, setting) != 0;
+    if (!*path)
+        return RONDEL_OK;
+    rondel__paths_name_generation(name, path, membership->generation);
+    status = rondel__timeline_start(context->timeline,
+                                    membership->generation > 1 ? name : path,
+                                    rondel__tracing_timeout_ns(context));
+    rondel__timeline_generation(context->timeline, membership->change,
+                                membership->generation);
+    return status;
+}
+
+rondel_status rondel__engine_open_timeline(rondel_context *context,
+                                           const char *setting)
+{
+    if (context->membership.generation > 0)
+        return resume(context, setting);
+    return *setting
+               ? rondel__timeline_start(context->timeline, setting,
+                                        rondel__tracing_timeout_ns(context))
+               : RONDEL_OK;
+}
+
+/* The others made this call before the newcomer came. */
+static bool has_inherited(const char *path)
+{
+    bool awaited = carried.awaits_own_start;
+
+    carried.awaits_own_start = false;
+    return awaited && path && *path && strcmp(path, carried.path) == 0;
+}
+
+/* ---- Starting and stopping ---- */
+
 /* The ranks first make a negotiated call. So a rank that is missing or that
  * disagrees is handled as in any collective. */
 static rondel_status agree_on_action(rondel_engine *engine, bool starting)
@@ -25,10 +106,26 @@ static rondel_status agree_on_action(rondel_engine *engine, bool starting)
 }
 
 /* Start the timeline if there is a path, and otherwise stop it. */
+static rondel_status start_or_stop(rondel_engine *engine, const char *path)
+{
+    rondel_context *context = &engine->context;
+    uint64_t timeout_ns = rondel__tracing_timeout_ns(context);
+    bool is_elastic = context->membership.generation > 0;
+    rondel_status status;
+
+    if (is_elastic && has_inherited(path))
+        return RONDEL_OK;
+    if ((status = agree_on_action(engine, path != NULL)) != RONDEL_OK)
+        return status;
+    status = path ? rondel__timeline_start(context->timeline, path, timeout_ns)
+                  : rondel__timeline_stop(context->timeline, timeout_ns);
+    if (is_elastic && (status == RONDEL_OK || !path))
+        snprintf(carried.path, sizeof carried.path, "%s", path ? path : "");
+    return status;
+}
+
 static rondel_status switch_timeline(rondel_engine *engine, const char *path)
 {
-    rondel_context *context;
-    uint64_t timeout_ns;
     rondel_status status;
 
     if (!engine)
@@ -36,15 +133,9 @@ static rondel_status switch_timeline(rondel_engine *engine, const char *path)
     if (rondel__progress_in_callback(&engine->progress))
         return rondel__fail(RONDEL_ERR_STATE,
                             "a callback cannot start or stop the timeline");
-    context = &engine->context;
-    timeout_ns = rondel__tracing_timeout_ns(context);
-    pthread_mutex_lock(&context->tracing_lock);
-    status = agree_on_action(engine, path != NULL);
-    if (status == RONDEL_OK)
-        status =
-            path ? rondel__timeline_start(context->timeline, path, timeout_ns)
-                 : rondel__timeline_stop(context->timeline, timeout_ns);
-    pthread_mutex_unlock(&context->tracing_lock);
+    pthread_mutex_lock(&engine->context.tracing_lock);
+    status = start_or_stop(engine, path);
+    pthread_mutex_unlock(&engine->context.tracing_lock);
     return status;
 }
 

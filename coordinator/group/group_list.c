@@ -63,11 +63,12 @@ static void request_abort(rondel_group *group,
 }
 
 void rondel__groups_abort(rondel_group_list *groups, uint64_t key, int origin,
-                          const char *text, bool peer_lost)
+                          rondel_status status, const char *text,
+                          bool peer_lost)
 {
     bool all = key == RONDEL_EVERY_GROUP;
     rondel_notice abort_notice = {
-        .status = RONDEL_ERR_TIMEOUT, .rank = origin, .broken = true};
+        .status = status, .rank = origin, .broken = true};
     rondel_pending_group *pending;
 
     snprintf(abort_notice.text, sizeof abort_notice.text, "%s", text);
@@ -82,10 +83,10 @@ void rondel__groups_abort(rondel_group_list *groups, uint64_t key, int origin,
         if (at->over || !(all || at->queue.key == key))
             continue;
         request_abort(at, &abort_notice, peer_lost);
-        rondel__queue_leave(&at->queue, RONDEL_ERR_TIMEOUT, "%s", text);
+        rondel__queue_leave(&at->queue, status, "%s", text);
     }
     if (all)
-        rondel__groups_leave(groups, RONDEL_ERR_TIMEOUT, "%s", text);
+        rondel__groups_leave(groups, status, "%s", text);
     rondel__wake_owner(groups->context);
 }
 

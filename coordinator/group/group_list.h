@@ -32,7 +32,8 @@ void rondel__groups_leave(rondel_group_list *groups, rondel_status status,
 /* Abort the group with this key, or all for RONDEL_EVERY_GROUP, also if it is
  * still being created. The watchdog of rank `origin` has ordered it. */
 void rondel__groups_abort(rondel_group_list *groups, uint64_t key, int origin,
-                          const char *text, bool peer_lost);
+                          rondel_status status, const char *text,
+                          bool peer_lost);
 
 /* Do not call these two while another thread owns progress. */
 bool rondel__groups_have_work(const rondel_group_list *groups);

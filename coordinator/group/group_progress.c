@@ -225,7 +225,8 @@ static void carry_out_abort(rondel_group *group)
     rondel__lock(context);
     group->aborting = false;
     peer_lost = group->peer_lost;
-    if (peer_lost && context->peer_lost.status == RONDEL_OK)
+    if (peer_lost && context->peer_lost.status == RONDEL_OK &&
+        context->membership.generation == 0)
         context->peer_lost = group->abort_notice;
     rondel__negotiator_abort(&group->negotiator, &group->abort_notice);
     exchange(group);

@@ -230,13 +230,15 @@ static bool tree_pause(rondel_channel *channel)
     return self->error.status == RONDEL_OK;
 }
 
-/* If the transport keeps a frame after a fault, the channel is leaked. */
+/* After a fault the transport may still use a frame. */
 static void tree_close(rondel_channel *channel)
 {
     tree_channel *self = (tree_channel *)channel;
 
     if (rondel__comm_cancel(self->requests, 2 * self->link_count))
         free(self);
+    else
+        rondel__comm_release_later(self->comm, free, self);
 }
 
 size_t rondel__tree_channel_bytes(const rondel_backend_context *ctx)

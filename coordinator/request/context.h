@@ -8,6 +8,7 @@
 #include "coordinator/protocol/clock_sync.h"
 #include "coordinator/protocol/wire.h"
 #include "coordinator/request/pool.h"
+#include "core/elastic/membership.h"
 #include "core/host/host.h"
 #include "core/node/heap.h"
 #include "core/node/segment.h"
@@ -42,7 +43,7 @@ typedef struct rondel_flight_recorder {
     /* Fixed after start-up. */
     char folder[RONDEL_SETTING_TEXT_BYTES + 32]; /* empty if dumps are off */
     bool is_default; /* then it may be where any user can write */
-    long job;        /* the id of rank 0's process */
+    long job; /* the id of rank 0's process, or the supervisor's number */
 
     /* Under the lock: the gravest reason for which a record was written. */
     enum { RONDEL_NO_DUMP, RONDEL_SHUTDOWN_DUMP, RONDEL_FAULT_DUMP } dumped;
@@ -95,6 +96,7 @@ struct rondel_context {
     rondel_timeline *timeline;
     pthread_t thread;        /* the progress thread */
     unsigned ranks_per_core; /* on this node, rounded up */
+    rondel_membership membership;
     rondel_job job;
     rondel_host *hosts; /* by node */
     rondel_topology topology;
@@ -107,7 +109,9 @@ struct rondel_context {
     rondel_flight_recorder recorder;
     rondel_cpu_quota quota;
 
-    /* Under the lock: why the first group that lost a peer has failed. */
+    /* Under the lock: why the first group that lost a peer has failed. An
+     * elastic job shuts down after a loss as a matter of course, and keeps
+     * none. */
     rondel_notice peer_lost;
 
     pthread_mutex_t tracing_lock; /* held while the timeline starts or stops */

@@ -50,7 +50,9 @@ rondel_status rondel__dump_open(rondel_context *context)
         snprintf(recorder->folder, sizeof recorder->folder, "%s", setting);
     if (*recorder->folder)
         recorder->requested = time_of_request(recorder);
-    recorder->job = getpid();
+    /* Each generation's records replace the last one's. */
+    recorder->job =
+        context->membership.generation ? context->membership.job : getpid();
     return rondel__bootstrap_broadcast(&context->job.startup, &recorder->job,
                                        sizeof recorder->job);
 }
@@ -155,7 +157,8 @@ static void warn_not_written(const rondel_context *context)
 void rondel__dump_on_failure(rondel_context *context, const rondel_notice *why)
 {
     bool fault = why->status != RONDEL_ERR_SHUTDOWN;
-    bool announcing = fault && why->rank == context->log.rank;
+    bool announcing = fault && why->rank == context->log.rank &&
+                      why->status != RONDEL_ERR_GENERATION;
     unsigned kind = fault ? RONDEL_FAULT_DUMP : RONDEL_SHUTDOWN_DUMP;
     rondel_buffer record = {0};
     rondel_status status;

@@ -239,8 +239,6 @@ const rondel_rank_status *rondel__detector_awaited(rondel_detector *self)
     return self->wait.age_ns >= AWAITED_NS ? ranks : NULL;
 }
 
-/* A neighbour that has disconnected shows that the world has closed, and that
- * any rank is free to exit. */
 void rondel__detector_lose(rondel_detector *self, int rank)
 {
     const rondel_placement *placement = self->placement;
@@ -250,8 +248,7 @@ void rondel__detector_lose(rondel_detector *self, int rank)
                                              : RONDEL_EVERY_GROUP,
                                 .peer_lost = true};
 
-    if (self->job_aborted ||
-        (!self->disconnected && self->disconnects_received > 0))
+    if (!rondel__detector_would_miss(self))
         return;
     snprintf(order.text, sizeof order.text,
              "rank %d on %s is gone: it was killed, has crashed or exited%s, "

@@ -53,7 +53,8 @@ typedef struct rondel_detector {
     const rondel_detector_ops *ops;
     void *context;
     const rondel_placement *placement;
-    uint64_t stall_ns; /* RONDEL_NEVER turns reports off. */
+    uint64_t stall_ns;   /* RONDEL_NEVER turns reports off. */
+    uint64_t silence_ns; /* An elastic job's limit, and otherwise 0. */
     int neighbours[RONDEL_MAX_NEIGHBOURS];
     int neighbour_count, disconnects_received;
     int levels; /* The number of bits in the highest position. */
@@ -88,7 +89,7 @@ typedef struct rondel_detector {
     rondel_replies replies;
 } rondel_detector;
 
-/* The caller sets the first four fields and zeroes the rest. The hosts are
+/* The caller sets the first five fields and zeroes the rest. The hosts are
  * borrowed. Time starts at 0. */
 rondel_status rondel__detector_init(rondel_detector *self,
                                     const rondel_host *hosts);
@@ -103,6 +104,14 @@ void rondel__detector_receive(rondel_detector *self, int from,
 /* After disconnecting, the ranks that this one has waited for a while are those
  * marked as `asked`. Returns NULL if there are none, or a query is open. */
 const rondel_rank_status *rondel__detector_awaited(rondel_detector *self);
+
+/* Whether a broken connection is news. A neighbour that has disconnected shows
+ * that the world has closed, and that any rank is free to exit. */
+static inline bool rondel__detector_would_miss(const rondel_detector *self)
+{
+    return !self->job_aborted &&
+           (self->disconnected || self->disconnects_received == 0);
+}
 
 /* The connection to a rank has broken, and its messages have been received.
  * After disconnecting, it must have just been found among the awaited. */
@@ -122,7 +131,7 @@ static inline bool rondel__detector_is_done(const rondel_detector *self)
 
 void rondel__heartbeat_send(rondel_detector *self);
 
-/* How long the monitored peer has been silent. It is 0 if reports are off. */
+/* How long the monitored peer has been silent. Without heartbeats it is 0. */
 uint64_t rondel__heartbeat_silence_ns(const rondel_detector *self);
 
 /* Ask about `wait`, whose ranks have just been marked as needed. */

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { HEARTBEATS_PER_STALL = 8 };
+enum { HEARTBEATS_PER_LIMIT = 8 };
 
 #define MAX_REPLY_TIMEOUT_NS (5 * RONDEL_SECOND)
 
@@ -76,6 +76,13 @@ void rondel__detector_disconnect(rondel_detector *self)
 
 /* ---- Heartbeats ---- */
 
+/* The shortest silence that has consequences. */
+static uint64_t silence_limit_ns(const rondel_detector *self)
+{
+    return self->silence_ns ? rondel__min(self->silence_ns, self->stall_ns)
+                            : self->stall_ns;
+}
+
 /* The first heartbeat goes to all neighbours, to open the links. */
 void rondel__heartbeat_send(rondel_detector *self)
 {
@@ -90,12 +97,12 @@ void rondel__heartbeat_send(rondel_detector *self)
         flood(self, &beat, -1);
     self->connected = true;
     self->next_heartbeat_ns =
-        self->now_ns + self->stall_ns / HEARTBEATS_PER_STALL;
+        self->now_ns + silence_limit_ns(self) / HEARTBEATS_PER_LIMIT;
 }
 
 uint64_t rondel__heartbeat_silence_ns(const rondel_detector *self)
 {
-    return self->monitored >= 0 && self->stall_ns != RONDEL_NEVER
+    return self->monitored >= 0 && silence_limit_ns(self) != RONDEL_NEVER
                ? self->now_ns - self->last_heard_ns
                : 0;
 }

@@ -165,9 +165,55 @@ static void abort_groups(void *arg, int origin, const rondel_abort_order *order)
     rondel_watchdog *self = arg;
 
     rondel__lock(self->context);
-    rondel__groups_abort(self->groups, order->group, origin, order->text,
-                         order->peer_lost);
+    rondel__groups_abort(self->groups, order->group, origin, RONDEL_ERR_TIMEOUT,
+                         order->text, order->peer_lost);
     rondel__unlock(self->context);
+}
+
+/* ---- Elastic jobs, in which the supervisor tells all ranks of a loss ---- */
+
+static bool is_elastic(const rondel_watchdog *self)
+{
+    return self->context->membership.generation > 0;
+}
+
+static void give_up_on(rondel_watchdog *self, int rank, const char *why)
+{
+    const rondel_context *context = self->context;
+    int node = rondel__placement_node_of(&context->job.placement, rank);
+
+    rondel__set_error("rank %d on %s %s", rank, context->hosts[node].name, why);
+    rondel__membership_fail(rank);
+}
+
+/* Once the world has closed, a rank's exit harms only those that still wait. */
+static void check_generation(rondel_watchdog *self)
+{
+    rondel_detector *detector = &self->detector;
+    rondel_context *context = self->context;
+
+    if (detector->job_aborted ||
+        (detector->disconnected && detector->wait.kind == RONDEL_WAIT_NONE))
+        return;
+    if (rondel__heartbeat_silence_ns(detector) >= detector->silence_ns)
+        give_up_on(self, detector->monitored, "is frozen or cut off");
+    if (rondel__membership_check() == RONDEL_OK)
+        return;
+    detector->job_aborted = true;
+    rondel__timeline_generation(context->timeline, rondel_last_error(),
+                                context->membership.generation);
+    rondel__lock(context);
+    rondel__groups_abort(self->groups, RONDEL_EVERY_GROUP, context->log.rank,
+                         RONDEL_ERR_GENERATION, rondel_last_error(), true);
+    rondel__unlock(context);
+}
+
+static void lose(rondel_watchdog *self, int rank)
+{
+    if (!is_elastic(self))
+        rondel__detector_lose(&self->detector, rank);
+    else if (rondel__detector_would_miss(&self->detector))
+        give_up_on(self, rank, "has lost its connection");
 }
 
 /* ---- The thread ---- */
@@ -237,8 +283,7 @@ static void check_connections(rondel_watchdog *self, uint64_t now_ns)
     if (check_world(self) && !self->detector.disconnected &&
         ((neighbour >= 0 && !is_ending) ||
          now_ns >= self->first_loss_ns + GRACE_NS))
-        rondel__detector_lose(&self->detector,
-                              neighbour >= 0 ? neighbour : lost);
+        lose(self, neighbour >= 0 ? neighbour : lost);
 }
 
 /* Once the world has closed, only a rank that is waited for is missed. */
@@ -250,7 +295,7 @@ static void check_awaited(rondel_watchdog *self)
     for (int rank = 0; ranks && rank < comm->size; rank++) {
         if (ranks[rank].asked && rank != comm->rank &&
             UNSANITIZED(rondel__comm_find_lost(comm, rank)) >= 0) {
-            rondel__detector_lose(&self->detector, rank);
+            lose(self, rank);
             return;
         }
     }
@@ -263,7 +308,8 @@ static bool await_disconnects(rondel_watchdog *self)
     uint64_t begin_ns = rondel__timer_now(timer);
     uint64_t waited_ns = 0;
 
-    while (self->detector.disconnected && waited_ns < DISCONNECT_NS) {
+    while (self->detector.disconnected && waited_ns < DISCONNECT_NS &&
+           rondel__membership_check() == RONDEL_OK) {
         if (poll_messages(self) && rondel__detector_is_done(&self->detector))
             return true;
         rondel__timer_sleep(timer, rondel__min(waited_ns / 4, RONDEL_MS) + 1);
@@ -293,6 +339,8 @@ static void *run_thread(void *arg)
             check_awaited(self);
         else
             check_connections(self, now_ns);
+        if (is_elastic(self))
+            check_generation(self);
         rondel__timer_sleep(timer, now_ns < detector->fast_poll_until_ns
                                        ? FAST_TICK_NS
                                        : RONDEL_DETECTOR_TICK_NS);
@@ -316,7 +364,10 @@ rondel_status rondel__watchdog_open(rondel_watchdog *self)
 
     self->detector = (rondel_detector){
         &ops, self, &context->job.placement,
-        .stall_ns = rondel__limit_ns(context->settings.stall_seconds)};
+        .stall_ns = rondel__limit_ns(context->settings.stall_seconds),
+        .silence_ns = is_elastic(self)
+                          ? rondel__membership_silence_ns(&context->settings)
+                          : 0};
     self->sends =
         (rondel_send_queue){&context->job.control, RONDEL_TAG_WATCHDOG,
                             .buffer_bytes = sizeof(rondel_watchdog_message)};
@@ -357,6 +408,8 @@ rondel_status rondel__watchdog_start(rondel_watchdog *self)
 
 void rondel__watchdog_stop(rondel_watchdog *self)
 {
+    if (is_elastic(self))
+        rondel__membership_watch(NULL);
     rondel__timer_stop(&self->context->timer);
     rondel__send_queue_close(&self->sends);
 }

@@ -257,9 +257,14 @@ static bool may_be_mpi(rondel_launcher launcher)
 
 rondel_launch rondel__launch_find(void)
 {
-    rondel_launch launch = {
-        .launcher = choose(), .name = "", .size_variable = "", .size = 1};
+    rondel_launch launch = {.name = "", .size_variable = "", .size = 1};
 
+    if (is_set(RONDEL_SUPERVISOR_VARIABLE)) {
+        launch.kind = RONDEL_LAUNCH_ELASTIC;
+        launch.name = "an elastic job's supervisor";
+        return launch;
+    }
+    launch.launcher = choose();
     if (launch.launcher == RONDEL_LAUNCHER_TF_JOB)
         read_tf_config(&launch);
     else if (launch.launcher != RONDEL_LAUNCHER_NONE)

@@ -6,9 +6,13 @@
 
 #include <stdbool.h>
 
+/* "WORKER:PATH", where the path is the socket of this host's agent. */
+#define RONDEL_SUPERVISOR_VARIABLE "_RONDEL_SUPERVISOR"
+
 typedef enum rondel_launch_kind {
     RONDEL_LAUNCH_ALONE,
-    RONDEL_LAUNCH_MPI,  /* by a launcher that speaks PMI or PMIx */
+    RONDEL_LAUNCH_ELASTIC, /* as a worker, which gets its ranks later */
+    RONDEL_LAUNCH_MPI,     /* by a launcher that speaks PMI or PMIx */
     RONDEL_LAUNCH_OTHER /* as one of several processes, which MPI cannot join */
 } rondel_launch_kind;
 

@@ -1,5 +1,6 @@
 #include "core/net/bootstrap.h"
 
+#include "core/elastic/membership.h"
 #include "core/net/send_queue.h"
 #include "core/util/clock.h"
 
@@ -49,6 +50,8 @@ void rondel__inbox_close(rondel_inbox *inbox)
         next = TAILQ_NEXT(at, link);
         if (rondel__comm_cancel(&at->request, 1))
             free(at);
+        else
+            rondel__comm_release_later(inbox->comm, free, at);
     }
     TAILQ_INIT(&inbox->entries);
     pthread_mutex_unlock(&inbox->lock);
@@ -167,9 +170,10 @@ static rondel_status pause_wait(const rondel_bootstrap *self,
                                 rondel_wait_info *wait)
 {
     uint64_t now_ns = rondel_clock_ns();
-    rondel_status status =
-        self->should_wait ? self->should_wait(self->context, wait) : RONDEL_OK;
+    rondel_status status = rondel__membership_check();
 
+    if (status == RONDEL_OK && self->should_wait)
+        status = self->should_wait(self->context, wait);
     if (status != RONDEL_OK)
         return status;
     rondel__back_off(self->never_sleeps ? 0 : now_ns - wait->since_ns);

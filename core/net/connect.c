@@ -23,6 +23,8 @@ static bool mpi_has_peers(void)
 
 static bool connects_by_mpi(const rondel_launch *launch, uint64_t transport)
 {
+    if (launch->kind == RONDEL_LAUNCH_ELASTIC)
+        return false;
     if (transport == RONDEL_TRANSPORT_MPI ||
         launch->kind == RONDEL_LAUNCH_MPI || mpi_has_peers())
         return true;
@@ -45,6 +47,7 @@ rondel_status rondel_launch_read(rondel_launch_info *info)
     info->ranks = launch.size;
     info->uses_mpi = connects_by_mpi(&launch, settings.transport);
     info->mpi_is_running = mpi_is_running();
+    info->is_elastic = launch.kind == RONDEL_LAUNCH_ELASTIC;
     if (info->uses_mpi && info->mpi_is_running) {
         rondel_comm world = rondel__mpi_loaded()->world();
 
@@ -165,4 +168,17 @@ rondel_status rondel__connect(rondel_scope scope,
             "one has %d rank%s without MPI: start on all, and make a group",
             launch.size, launch.size == 1 ? "" : "s");
     return connect_without_mpi(&launch, *options, deadline, comm);
+}
+
+rondel_status rondel__connect_generation(const rondel_membership *membership,
+                                         const rondel_settings *settings,
+                                         rondel_comm *comm)
+{
+    rondel_exchange exchange = {membership->rank, membership->size,
+                                rondel__membership_allgather, NULL};
+    rondel_status status = rondel__ucx_connect(&exchange, settings, comm);
+
+    if (status == RONDEL_OK)
+        rondel__exit_watch_without_mpi();
+    return status;
 }

@@ -76,8 +76,10 @@ void rondel__send_queue_close(rondel_send_queue *queue)
 {
     queued_send *send;
 
-    while ((send = pop(&queue->active)))
+    while ((send = pop(&queue->active))) {
         rondel__comm_abandon(&send->request);
+        rondel__comm_release_later(queue->comm, free, send);
+    }
     while ((send = pop(&queue->spare)))
         free(send);
 }

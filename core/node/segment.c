@@ -32,7 +32,7 @@ struct rondel_segment {
     rondel_region parts;
     size_t reserved_bytes; /* of each part */
     int local_rank, local_size;
-    bool pinned;
+    atomic_int users;
     member members[]; /* [local_size] */
 };
 
@@ -64,7 +64,8 @@ static rondel_status create(const rondel_os *os, size_t bytes, int local_rank,
                               .parts.stride = header_bytes + bytes,
                               .reserved_bytes = header_bytes,
                               .local_rank = local_rank,
-                              .local_size = local_size};
+                              .local_size = local_size,
+                              .users = 1};
     return RONDEL_OK;
 }
 
@@ -158,7 +159,9 @@ rondel_status rondel__segment_open_private(const rondel_os *os, size_t bytes,
 
 void rondel__segment_close(rondel_segment *self)
 {
-    if (self && self->parts.base && !self->pinned)
+    if (!self || --self->users > 0)
+        return;
+    if (self->parts.base)
         munmap(self->parts.base, segment_bytes(self));
     free(self);
 }
@@ -171,9 +174,15 @@ void rondel__segment_share_doorbells(rondel_segment *self, int local_rank,
         (member){owner->members[owner_local_rank].state, group};
 }
 
-void rondel__segment_pin(rondel_segment *self)
+static void unpin(void *self)
 {
-    self->pinned = true;
+    rondel__segment_close(self);
+}
+
+void rondel__segment_pin(rondel_segment *self, const rondel_comm *comm)
+{
+    self->users++;
+    rondel__comm_release_later(comm, unpin, self);
 }
 
 rondel_region rondel__segment_reserve(rondel_segment *self, size_t bytes)

@@ -50,9 +50,8 @@ void rondel__segment_share_doorbells(rondel_segment *self, int local_rank,
                                      const rondel_segment *owner,
                                      int owner_local_rank, int group);
 
-/* Leave the segment mapped for good, since the transport may yet write to it.
- */
-void rondel__segment_pin(rondel_segment *self);
+/* Keep the segment mapped for as long as the transport may write to it. */
+void rondel__segment_pin(rondel_segment *self, const rondel_comm *comm);
 
 size_t rondel__segment_footprint(size_t bytes);
 

@@ -161,6 +161,13 @@ bool rondel__comm_abandon(rondel_comm_request *request)
     return true;
 }
 
+void rondel__comm_release_later(const rondel_comm *comm,
+                                void (*release)(void *), void *buffers)
+{
+    if (comm->transport->release_later)
+        comm->transport->release_later(comm, release, buffers);
+}
+
 bool rondel__comm_cancel(rondel_comm_request *requests, int count)
 {
     uint64_t deadline_ns = rondel__deadline_in(100 * RONDEL_MS);

@@ -8,7 +8,7 @@
  *
  * The transport may use a request's buffer until the request completes, which
  * after a fault may be never. So pass only buffers that the engine can afford
- * to leak, and never a caller's tensor.
+ * to give away, and never a caller's tensor.
  *
  * The loss of a peer fails no request: sends to it complete, and receives from
  * it do not. It is for the watchdog to find the loss, and to name it.
@@ -125,8 +125,13 @@ rondel_status rondel__comm_wait(rondel_comm_request *request,
 void rondel__comm_begin_cancel(rondel_comm_request *request);
 
 /* Leave a request to the transport, which makes its communicator dirty. Returns
- * whether it was active: if so, its buffer must never be freed or reused. */
+ * whether it was active: if so, its buffer must not be freed or reused. */
 bool rondel__comm_abandon(rondel_comm_request *request);
+
+/* Hand over the buffers of abandoned requests. UCX calls `release` once all of
+ * the engine's communicators have closed. MPI never gives them back. */
+void rondel__comm_release_later(const rondel_comm *comm,
+                                void (*release)(void *), void *buffers);
 
 /* Cancel the receives among some requests, give all of them 0.1 s to end, and
  * abandon the rest. Returns whether their buffers may be freed. */

@@ -33,6 +33,9 @@ struct rondel_transport {
     rondel_status (*test)(rondel_comm_request *requests, int count);
     void (*cancel)(rondel_comm_request *request);
     void (*abandon)(rondel_comm_request *request);
+    /* NULL if it may use such buffers until the process ends. */
+    void (*release_later)(const rondel_comm *comm, void (*release)(void *),
+                          void *buffers);
 };
 
 /* How the ranks reach each other before they have a transport. */

@@ -296,6 +296,12 @@ static void abandon(rondel_comm_request *request)
     rondel__ucx_unlock(worker);
 }
 
+static void release_later(const rondel_comm *comm, void (*release)(void *),
+                          void *buffers)
+{
+    rondel__ucx_release_later(comm->state, release, buffers);
+}
+
 const rondel_transport rondel__ucx_transport = {
     .name = "ucx",
     .title = "UCX",
@@ -311,4 +317,5 @@ const rondel_transport rondel__ucx_transport = {
     .test = test,
     .cancel = cancel,
     .abandon = abandon,
+    .release_later = release_later,
 };

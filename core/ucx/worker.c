@@ -190,6 +190,35 @@ rondel_status rondel__ucx_worker_start(rondel_ucx_worker *self,
 
 /* ---- Stopping ---- */
 
+typedef struct rondel_ucx_buffers {
+    SLIST_ENTRY(rondel_ucx_buffers) link;
+    void (*release)(void *);
+    void *buffers;
+} rondel_ucx_buffers;
+
+void rondel__ucx_release_later(rondel_ucx_worker *self, void (*release)(void *),
+                               void *buffers)
+{
+    rondel_ucx_buffers *entry = malloc(sizeof *entry);
+
+    if (!entry)
+        return;
+    *entry = (rondel_ucx_buffers){.release = release, .buffers = buffers};
+    pthread_mutex_lock(&self->lock);
+    SLIST_INSERT_HEAD(&self->abandoned, entry, link);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void release_abandoned(rondel_ucx_worker *self)
+{
+    for (rondel_ucx_buffers *at = SLIST_FIRST(&self->abandoned), *next; at;
+         at = next) {
+        next = SLIST_NEXT(at, link);
+        at->release(at->buffers);
+        free(at);
+    }
+}
+
 /* Closing by force waits for no peer, but takes some progress. */
 static void close_endpoint(rondel_ucx_worker *self, struct ucp_ep *endpoint)
 {
@@ -239,6 +268,7 @@ void rondel__ucx_worker_release(rondel_ucx_worker *self)
         return;
     if (self->ucx)
         stop(self);
+    release_abandoned(self);
     pthread_mutex_destroy(&self->lock);
     free(self->descriptors.at);
     free(self->addresses);

@@ -41,6 +41,7 @@ struct rondel_ucx_worker {
     int users;
     uint64_t last_comm;
     int first_lost; /* a rank, or -1 */
+    SLIST_HEAD(, rondel_ucx_buffers) abandoned;
     rondel_ucx_peer peers[];
 };
 
@@ -59,6 +60,10 @@ rondel_status rondel__ucx_worker_start(rondel_ucx_worker *self,
 
 /* The last user closes all connections, whatever is still on its way. */
 void rondel__ucx_worker_release(rondel_ucx_worker *self);
+
+/* Call `release` after that. If memory is short, it is never called. */
+void rondel__ucx_release_later(rondel_ucx_worker *self, void (*release)(void *),
+                               void *buffers);
 
 static inline void rondel__ucx_lock(rondel_ucx_worker *self)
 {

@@ -213,6 +213,15 @@ static const setting table[] = {
      .help = "A rank is [reported](faults.md) if it is late or silent for "
              "this long. After five times as long, a silent rank or a "
              "deadlock fails the job. 0 turns both off."},
+    {.env = "RONDEL_SILENCE_SECONDS",
+     .kind = NUMBER,
+     .offset = FIELD(silence_seconds),
+     .preset = "10",
+     .min = 1,
+     .max = 10000000,
+     .same_on_all_ranks = true,
+     .help = "In an [elastic job](faults.md#elastic-jobs), a worker or a host "
+             "that is frozen or cut off for this long is lost."},
     {.env = "RONDEL_TIMEOUT_SECONDS",
      .kind = NUMBER,
      .offset = FIELD(timeout_seconds),

@@ -47,6 +47,7 @@ typedef struct rondel_settings {
     uint64_t timeout_seconds; /* 0: never */
     uint64_t start_seconds;   /* 0: never */
     uint64_t shutdown_seconds;
+    uint64_t silence_seconds;
     uint64_t transport; /* rondel_transport_choice */
     uint64_t take_over; /* Only the Python package acts on it. */
     uint64_t shm;

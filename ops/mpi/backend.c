@@ -117,10 +117,11 @@ static void mpi_start(void *context, const rondel_batch *batch)
     self->next_task = 0;
 }
 
-/* Messages of a failed batch may still arrive, so their buffers are leaked. */
+/* Messages of a failed batch may still arrive, and so keep their buffers. */
 static void mpi_cancel(void *context)
 {
     mpi_backend *self = context;
+    const rondel_comm *comm = self->mpi.ctx->data;
 
     for (int i = 0; i < RONDEL_TASKS; i++) {
         rondel_task *task = &self->tasks[i];
@@ -129,9 +130,10 @@ static void mpi_cancel(void *context)
             continue;
         for (int request = 0; request < task->request_count; request++)
             rondel__comm_abandon(&task->requests[request]);
+        rondel__comm_release_later(comm, free, task->inbox);
         task->inbox = NULL;
         if (task->slots.base)
-            rondel__segment_pin(self->mpi.ctx->segment);
+            rondel__segment_pin(self->mpi.ctx->segment, comm);
     }
 }
 

@@ -137,7 +137,7 @@ static bool mpi_pause(rondel_p2p_backend *backend)
     return !has_frame(self) && self->posted == 0;
 }
 
-/* After a fault the transport may still use a buffer, which is then leaked. */
+/* After a fault the transport may still use a buffer. */
 static void mpi_close(void *backend)
 {
     mpi_p2p *self = backend;
@@ -145,6 +145,8 @@ static void mpi_close(void *backend)
 
     if (rondel__comm_cancel(self->sends, DEPTH) && released)
         free(self);
+    else
+        rondel__comm_release_later(self->ctx->data, free, self);
 }
 
 rondel_status rondel__mpi_p2p_open(const rondel_backend_context *ctx,

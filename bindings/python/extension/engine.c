@@ -193,9 +193,42 @@ static PyObject *steps_report(PyObject *Py_UNUSED(module), PyObject *source)
     return pass_number(rondel_steps_report, source);
 }
 
-/* ---- Counters and flight records ---- */
+/* ---- Elastic jobs ---- */
 
 typedef unsigned long long wide; /* the type of the format "K" */
+
+static PyObject *generation(PyObject *Py_UNUSED(module),
+                            PyObject *Py_UNUSED(unused))
+{
+    const rondel_set *world = rondel__acquire(RONDEL_GLOBAL_SET);
+    rondel_generation now = {.size = sizeof now};
+
+    if (!world)
+        return NULL;
+    rondel_generation_read(world->engine, &now);
+    rondel_set_release(world);
+    return Py_BuildValue("KN", (wide)now.number,
+                         PyBool_FromLong(now.has_failed));
+}
+
+static PyObject *commit(PyObject *Py_UNUSED(module), PyObject *on_disk)
+{
+    const rondel_set *world = rondel__acquire(RONDEL_GLOBAL_SET);
+    PyThreadState *thread;
+    rondel_status status;
+    int is_changing;
+
+    if (!world)
+        return NULL;
+    thread = PyEval_SaveThread();
+    status = rondel_commit(world->engine, on_disk == Py_True, &is_changing);
+    rondel_set_release(world);
+    PyEval_RestoreThread(thread);
+    return status == RONDEL_OK ? PyBool_FromLong(is_changing)
+                               : rondel__raise(status, rondel_last_error());
+}
+
+/* ---- Counters and flight records ---- */
 
 static PyObject *lateness_of_all(const rondel_set *world)
 {
@@ -343,6 +376,8 @@ int rondel__add_engine(PyObject *module)
         {"steps_mark", steps_mark, METH_O, NULL},
         {"steps_report", steps_report, METH_O, NULL},
         {"clock_ns", clock_ns, METH_NOARGS, NULL},
+        {"generation", generation, METH_NOARGS, NULL},
+        {"commit", commit, METH_O, NULL},
         {"counters", counters, METH_NOARGS, NULL},
         {"dump", dump, METH_O, NULL},
         {"missing_ranks", missing_ranks, METH_VARARGS, NULL},

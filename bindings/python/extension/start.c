@@ -6,6 +6,10 @@
 
 static PyObject *publish_engine(rondel_status status, rondel_engine *engine)
 {
+    if (status == RONDEL_ERR_DISMISSED) {
+        PyErr_SetNone(PyExc_SystemExit);
+        return NULL;
+    }
     if (status != RONDEL_OK)
         return rondel__none_or_raise(status);
     if (rondel_process_open(engine) != RONDEL_OK) {
@@ -145,9 +149,10 @@ static PyObject *read_launch(PyObject *Py_UNUSED(module),
 
     if (status != RONDEL_OK)
         return rondel__none_or_raise(status);
-    return Py_BuildValue("siiNN", info.launcher, info.rank, info.ranks,
+    return Py_BuildValue("siiNNN", info.launcher, info.rank, info.ranks,
                          PyBool_FromLong(info.uses_mpi),
-                         PyBool_FromLong(info.mpi_is_running));
+                         PyBool_FromLong(info.mpi_is_running),
+                         PyBool_FromLong(info.is_elastic));
 }
 
 /* os.environ does not see what C code sets. */

@@ -20,6 +20,11 @@ CALL_NAME = "adding or removing a process set"
 lock = threading.RLock()
 added: dict[int, ProcessSet] = {}
 
+# An elastic job may shrink below a set's ranks, which are then left out until they return.
+wanted: dict[int, tuple[int, ...]] = {}
+# These are the ids from earlier generations that the program has not added in this one.
+inherited: set[int] = set()
+
 
 class Change(NamedTuple):
     action: str
@@ -67,18 +72,30 @@ def check(ranks: tuple[int, ...]) -> None:
             raise ValueError(f"{other} has the same ranks")
 
 
-def register(process_set: ProcessSet, ranks: tuple[int, ...]) -> None:
-    set_id = next(number for number in itertools.count(1) if number not in added)
-    _core.add_set(set_id, ranks)
-    process_set.ranks = list(ranks)
-    process_set.process_set_id = set_id
-    added[set_id] = process_set
+def register(process_set: ProcessSet, ranks: tuple[int, ...], set_id: int = 0) -> None:
+    set_id = set_id or next(number for number in itertools.count(1) if number not in added)
+    present = [rank for rank in ranks if rank < size()]
+    _core.add_set(set_id, tuple(present))
+    process_set.ranks, process_set.process_set_id = present, set_id
+    added[set_id], wanted[set_id] = process_set, ranks
+
+
+def adopt(process_set: ProcessSet, ranks: tuple[int, ...]) -> bool:
+    """Let a newcomer, or code that runs again, have a set that the job has added already."""
+    for set_id in inherited:
+        if added[set_id] is process_set or wanted[set_id] == ranks:
+            inherited.remove(set_id)
+            process_set.__dict__ = added[set_id].__dict__  # Later generations change both.
+            return True
+    return False
 
 
 def add(process_set: ProcessSet) -> None:
     """Add the set. For a communicator that has been split, add each of its parts."""
     own = ranks_in(process_set)
     with lock:
+        if adopt(process_set, own):
+            return
         parts = agree(Change("add", own if process_set.mpi_comm is None else None), own)
         if not parts:
             raise ValueError("a process set needs at least one rank")
@@ -89,19 +106,19 @@ def add(process_set: ProcessSet) -> None:
 
 
 def remove(process_set: ProcessSet) -> bool:
-    own = tuple(process_set.ranks or ())
     with lock:
         if process_set.process_set_id is None:
             return False
+        own = wanted[process_set.process_set_id]
         parts = agree(Change("remove", own if process_set.mpi_comm is None else None), own)
         if process_set.included():
             # After the barrier, calls that all members have made are agreed, and so will finish.
             with suppress(_core.RondelError):
                 barrier(process_set, name=CALL_NAME)
-        for set_id, other in list(added.items()):
-            if tuple(other.ranks or ()) in parts:
+        for set_id in list(added):
+            if wanted[set_id] in parts:
                 _core.remove_set(set_id)
-                added.pop(set_id).process_set_id = None
+                forget(set_id)
     return True
 
 
@@ -118,6 +135,32 @@ def remove_process_set(process_set: ProcessSet) -> bool:
     return process_set is not global_process_set and interruptible(lambda: remove(process_set))
 
 
+def forget(set_id: int) -> None:
+    added.pop(set_id).process_set_id = None
+    del wanted[set_id]
+    inherited.discard(set_id)
+
+
 def forget_all() -> None:
-    while added:
-        added.popitem()[1].process_set_id = None
+    for set_id in list(added):
+        forget(set_id)
+
+
+# Each set by its id, with the ranks that it is meant to have.
+Listing = dict[int, tuple[ProcessSet, tuple[int, ...]]]
+
+
+def listing() -> Listing:
+    return {set_id: (added[set_id], wanted[set_id]) for set_id in added}
+
+
+def inherit(earlier: Listing | None) -> None:
+    """Make an elastic job's sets again, as the lowest survivor had them. Newcomers pass None."""
+    own = None if earlier is None else {set_id: ranks for set_id, (_, ranks) in earlier.items()}
+    with lock:
+        tables = allgather_object(own, "the process sets of the last generation")
+        table = next((table for table in tables if table is not None), {})
+        for set_id, ranks in sorted(table.items()):
+            process_set, had = (earlier or {}).get(set_id, (None, ()))
+            register(process_set if process_set and had == ranks else ProcessSet([]), ranks, set_id)
+            inherited.add(set_id)

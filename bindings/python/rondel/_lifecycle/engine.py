@@ -29,6 +29,7 @@ CLAIMED_RANK = "_RONDEL_CLAIMED_RANK"
 
 class Started:
     exchange: StoreExchange | None = None  # The engine's ranks have met at its store.
+    has_been_member = False  # of a generation of an elastic job
     by_group = False  # Only init_process_group() has asked for the engine, and so may replace it.
 
 
@@ -74,6 +75,31 @@ def start(how: Peers | Ranks) -> None:
     exits.Failure.has_peers = placement().size > 1 or (launch.mpi_is_running and launch.size > 1)
     if not launch.mpi_is_running and peers.multiprocessing_parent():
         child_exits.watch()
+
+
+def add_sets(process_sets: Iterable[ProcessSet]) -> None:
+    for process_set in process_sets:
+        if process_set is not global_process_set:
+            _set_registry.add_process_set(process_set)
+
+
+def start_generation(
+    found: Peers, earlier: _set_registry.Listing, process_sets: Iterable[ProcessSet] = ()
+) -> None:
+    """Start the engine of an elastic job with its sets, however many ranks are lost meanwhile."""
+    while True:
+        start(found)
+        try:
+            _set_registry.inherit(earlier if Started.has_been_member else None)
+            add_sets(process_sets)
+        except Exception:
+            _, has_failed = _core.generation()
+            shutdown()
+            if not has_failed:
+                raise
+        else:
+            Started.has_been_member = True
+            return
 
 
 def check_forked(size: int) -> None:
@@ -136,11 +162,13 @@ def init(
                 )
             return
         part = part_of(comm)
+        sets = [] if isinstance(process_sets, str) else list(process_sets or ())
+        if part is None and peers.read_launch().is_elastic:
+            start_generation(peers.for_init(place, settings), {}, sets)
+            return
         start(peers.for_init(place, settings) if part is None else part)
         try:
-            for process_set in () if isinstance(process_sets, str) else process_sets or ():
-                if process_set is not global_process_set:
-                    _set_registry.add_process_set(process_set)
+            add_sets(sets)
         except Exception:
             shutdown()
             raise

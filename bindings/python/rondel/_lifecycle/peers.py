@@ -33,6 +33,7 @@ class Launch(NamedTuple):
     size: int
     uses_mpi: bool
     mpi_is_running: bool
+    is_elastic: bool
 
 
 @dataclass
@@ -154,6 +155,8 @@ def for_init(place: tuple[int, int] | None, settings: dict[str, str]) -> Peers:
     """Find the peers for rondel.init()."""
     launch = read_launch()
     is_free = not settings and not os.environ.get(RENDEZVOUS)
+    if launch.is_elastic:
+        return Peers(*(place or (0, 0)), settings=settings)  # The engine refuses a place.
     if place is None:
         if launch.uses_mpi and launch.size > 1:
             return Peers(settings=settings)
