@@ -1,4 +1,4 @@
-"""Tests Ray Train and Ray's actors. The cases are in ray_jobs.py.
+"""Tests Ray Train, Ray's actors and Horovod's RayExecutor. The cases are in ray_jobs.py.
 
 Ray runs in namespaces that have only loopback, so it contacts nothing outside, and leaves no
 process behind.
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from events import HANG_SECONDS
+from horovod_jobs import PACKAGE
 from pytest_jobs import SCRIPT_PATH, run_job
 
 SCRIPT = Path(__file__).with_name("ray_jobs.py")
@@ -22,7 +23,7 @@ ISOLATED = [
 ]
 SETTINGS = {
     "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin",
-    "PYTHONPATH": os.pathsep.join([str(SCRIPT.with_name("offline")), *SCRIPT_PATH]),
+    "PYTHONPATH": os.pathsep.join([str(SCRIPT.with_name("offline")), str(PACKAGE), *SCRIPT_PATH]),
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Otherwise it looks for its route to a DNS server.
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DEDUP_LOGS": "0",

@@ -112,7 +112,9 @@ def test_elastic_training_is_refused():
             use()
 
 
-@pytest.mark.parametrize("name", ["MXNet", "Spark", "Ray"])
-def test_other_frameworks_are_refused(name):
-    with pytest.raises(ImportError, match=f"does not support {name}"):
-        importlib.import_module(f"horovod.{name.lower()}.keras")
+@pytest.mark.parametrize(
+    ("module", "what"), [("mxnet", "MXNet"), ("spark.keras", "Spark"), ("data", "the data loaders")]
+)
+def test_what_is_absent_says_so(module, what):
+    with pytest.raises(ImportError, match=f"does not support {what}"):
+        importlib.import_module(f"horovod.{module}")

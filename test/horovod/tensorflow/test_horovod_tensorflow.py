@@ -1,5 +1,7 @@
 """Tests what Horovod's TensorFlow and Keras modules add to Rondel's. See also differential/."""
 
+import importlib
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -21,6 +23,8 @@ def test_the_modules():
             module.elastic.run(print)
     tape = horovod.tensorflow.DistributedGradientTape(tf.GradientTape())
     assert isinstance(tape, tf.GradientTape)
+    with pytest.raises(ImportError, match="does not support the data service"):
+        importlib.import_module("horovod.tensorflow.data.compute_service")
 
 
 def fitted(optimizer, batches, *callbacks):
