@@ -6,7 +6,6 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from horovod._unsupported import NO_ELASTIC
 from rondel._command.rank import RANK_VARIABLES
 
 PREFIX = "HOROVOD_"
@@ -26,10 +25,10 @@ NUMBERS = {
     "STALL_CHECK_TIME_SECONDS": ("RONDEL_STALL_SECONDS", 1, 10**7),
     "STALL_SHUTDOWN_TIME_SECONDS": ("RONDEL_TIMEOUT_SECONDS", 0, 10**7),
 }
-# These prefixes give a rank's numbers, ask for what Rondel always does, or configure a build.
+# These prefixes describe a rank's job, ask for what Rondel always does, or configure a build.
 SILENTLY_IGNORED = (
     *("RANK", "SIZE", "LOCAL_", "CROSS_", "HOSTNAME", "DYNAMIC_PROCESS_SETS", "ENABLE_XLA_OPS"),
-    *("WITH", "VERSION", "GPU", "NCCL_", "CUDA_", "BUILD_"),
+    *("ELASTIC", "WITH", "VERSION", "GPU", "NCCL_", "CUDA_", "BUILD_"),
 )
 
 
@@ -85,8 +84,6 @@ def translate(environment: Mapping[str, str]) -> Translation:
         for name, value in environment.items()
         if name.startswith(PREFIX) and value
     }
-    if is_on(remaining.pop("ELASTIC", "")):
-        raise NotImplementedError(f"{PREFIX}ELASTIC is set. {NO_ELASTIC}")
     settings = {
         setting: str(min(max(number(name, remaining.pop(name)), least), most))
         for name, (setting, least, most) in NUMBERS.items()

@@ -137,8 +137,8 @@ def test_run_names_a_ranks_exception(mpirun):
 
 
 def test_run_refuses():
-    with pytest.raises(NotImplementedError, match="no elastic training"):
-        horovod.run(print, min_num_proc=1)
+    with pytest.raises(ValueError, match="min_np: '0' is not a whole number of 1 or more"):
+        horovod.run(print, min_num_proc=0)
     with pytest.raises(ValueError, match="2 ranks do not fit"):
         horovod.run(print, num_proc=2, hosts="localhost:1")
 

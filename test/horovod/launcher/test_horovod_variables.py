@@ -33,7 +33,7 @@ def translated(**variables):
         ("TIMELINE", "DYNAMIC", {}),
         ("LOG_LEVEL", "DEBUG", {"LOG": "info"}),
         ("LOG_LEVEL", "fatal", {"LOG": "error"}),
-        ("ELASTIC", "0", {}),
+        ("ELASTIC", "1", {}),
         ("WITH_PYTORCH", "1", {}),
         ("GPU_OPERATIONS", "NCCL", {}),
         ("LOCAL_RANK", "0", {}),
@@ -107,7 +107,7 @@ def test_elastic_training_is_refused():
     class State(elastic.ObjectState):
         pass
 
-    for use in (State, lambda: elastic.run_fn(print, print), lambda: translated(ELASTIC="1")):
+    for use in (State, lambda: elastic.run_fn(print, print)):
         with pytest.raises(NotImplementedError, match="Rondel has no elastic training"):
             use()
 

@@ -101,9 +101,9 @@ def test_a_bad_configuration(error_of, tmp_path, text, cause):
         ("-np 2 --config-file absent train", "cannot read the configuration absent"),
         ("-np 2 --fusion-threshold-mb -1 train", "HOROVOD_FUSION_THRESHOLD is"),
         ("-np 2 -i 'my key' train", "has a space"),
-        ("-np 2 --min-np 1 train", "--min-np cannot be used. Rondel has no elastic training"),
-        ("-np 2 --host-discovery-script x train", "no elastic training"),
-        ("-np 2 --blacklist-cooldown-range 1 2 train", "no elastic training"),
+        ("-np 2 --min-np 1 --mpi train", "--mpi cannot be used in an elastic job"),
+        ("-np 2 --host-discovery-script ./x train", "the discovery script exited with status 127"),
+        ("-np 2 --blacklist-cooldown-range 1 2 train", "add --min-np or --host-discovery-script"),
     ],
 )
 def test_mistakes(error_of, arguments, cause):

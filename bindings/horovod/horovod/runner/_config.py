@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from horovod.runner._options import SETTINGS, Setting, level
+from rondel._command import elastic_options
 from rondel._command.cli import CommandError
 
 BY_KEY = {setting.key.lstrip("!"): setting for setting in SETTINGS}
-SECTIONS = {key.partition(".")[0] for key in BY_KEY}
+SECTIONS = {key.partition(".")[0] for key in BY_KEY} | {"elastic"}
+ELASTIC_KEYS = {f"elastic.{name}": name for name in elastic_options.OPTIONS}
 CONTROLLERS = ("mpi", "gloo", "js")
 KINDS: dict[object, str] = {
     None: "true or false",
@@ -66,6 +68,8 @@ def fill_in(options: argparse.Namespace, path: str) -> list[str]:
                 found[key] = CONTROLLERS[CONTROLLERS.index(str(value).lower())]
             elif key in BY_KEY:
                 found[BY_KEY[key].variable] = value_of(BY_KEY[key], value)
+            elif name := ELASTIC_KEYS.get(key):
+                found[name] = elastic_options.value_of(name, value, f"{path}: {key}")
             else:
                 unknown.append(key)
         except (ValueError, OverflowError):

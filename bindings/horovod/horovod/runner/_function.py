@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from horovod._unsupported import NO_ELASTIC
 from horovod.runner._job import prepare
 from horovod.runner._options import parse
 from horovod.runner._transfer import SERVER_VARIABLE, FunctionServer
-from rondel._command import launchers
+from rondel._command import elastic_options, launchers
 from rondel._command.cli import CommandError
 from rondel._command.job import Job
 from rondel._command.mpi import Mpi
@@ -25,11 +24,11 @@ def results_of(function: Callable[[], T], job: Job, launcher: Mpi | None) -> lis
     with FunctionServer(function, job.is_local) as server:
         job.variables[SERVER_VARIABLE] = server.contact
         status = launchers.run(job, launcher)
-    if status or len(server.results) < job.ranks:
-        causes = [f"rank {rank} raised {error}" for rank, error in server.errors.items()]
+    if status or len(server.results) < (1 if job.elastic else job.ranks):
+        causes = [f"rank {rank} raised {error}" for (rank, _), error in server.errors.items()]
         summary = f"{len(server.results)} of {job.ranks} ranks returned, and the status is {status}"
         raise RuntimeError("; ".join([f"the job failed: {summary}", *causes[:1]]))
-    return [pickle.loads(server.results[rank]) for rank in range(job.ranks)]
+    return [pickle.loads(result) for _, result in sorted(server.results.items())]
 
 
 def run(
@@ -41,7 +40,7 @@ def run(
     max_num_proc: int | None = None,
     slots: int | None = None,
     reset_limit: int | None = None,
-    cooldown_range: object = None,
+    cooldown_range: Iterable[float] | None = None,
     hosts: str | None = None,
     hostfile: str | Path | None = None,
     host_discovery_script: str | None = None,
@@ -61,10 +60,10 @@ def run(
     min_np: int | None = None,
     max_np: int | None = None,
 ) -> list[T]:
-    """Call the function on each rank of a new job, and give the results in rank order."""
-    elastic = (min_num_proc, max_num_proc, min_np, max_np, slots, reset_limit, cooldown_range)
-    if any(option is not None for option in (*elastic, host_discovery_script)):
-        raise NotImplementedError(NO_ELASTIC)
+    """Call the function on each rank of a new job, and give the results in rank order.
+
+    An elastic job gives those of the ranks that it had at its end.
+    """
     if (hosts and hostfile) or (use_gloo and use_mpi):
         raise ValueError("pass only one of hosts and hostfile, and of use_gloo and use_mpi")
     if (ranks := num_proc if np is None else np) < 1:
@@ -86,7 +85,17 @@ def run(
         mpi_args=mpi_args or "",
         network_interface=[interfaces] if isinstance(interfaces, str) else interfaces,
     )
+    elastic = {
+        "min_np": min_num_proc if min_np is None else min_np,
+        "max_np": max_num_proc if max_np is None else max_np,
+        "slots_per_host": slots,
+        "reset_limit": reset_limit,
+        "blacklist_cooldown_range": None if cooldown_range is None else list(cooldown_range),
+        "host_discovery_script": host_discovery_script,
+    }
     try:
+        for name, value in elastic.items():
+            setattr(options, name, elastic_options.value_of(name, value))
         job, launcher = prepare(options)
     except CommandError as error:
         raise ValueError(str(error)) from None

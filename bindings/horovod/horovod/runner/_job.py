@@ -5,10 +5,9 @@ import os
 import sys
 
 from horovod._settings import PREFIX, note_ignored, translate
-from horovod._unsupported import NO_ELASTIC
 from horovod.runner import _config
-from horovod.runner._options import ELASTIC_FLAGS, SETTINGS
-from rondel._command import cli, default_hosts, hosts, launchers, outer_launcher
+from horovod.runner._options import SETTINGS
+from rondel._command import cli, default_hosts, elastic_options, hosts, launchers, outer_launcher
 from rondel._command.cli import CommandError
 from rondel._command.job import Job, OutputStyle, names_other_hosts, split_arguments
 from rondel._command.mpi import OPEN_MPI, Mpi
@@ -32,21 +31,53 @@ def as_under_gloo(command: list[str]) -> list[str]:
     return ["sh", "-c", script, "horovodrun", *command]
 
 
-def job_of(options: argparse.Namespace) -> Job:
-    """As in Horovod, ranks are not bound to cores, and only LSF's allocation is used for hosts."""
-    if not options.command:
+def command_of(options: argparse.Namespace) -> list[str]:
+    words: list[str] = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not words:
         raise CommandError("there is no command, as in: horovodrun -np 2 python train.py")
-    arguments = split_arguments("--binding-args", options.binding_args)
-    arguments += split_arguments("--mpi-args", options.mpi_args)
+    return words
+
+
+def hosts_of(options: argparse.Namespace, launcher_arguments: list[str]) -> list[hosts.Host]:
     listed = hosts.chosen(options)
     if not outer_launcher.is_in_running_job():
-        listed = listed or default_hosts.find(arguments)
-        outer_launcher.check_started_once(names_other_hosts(listed, arguments))
+        is_discovered = bool(options.host_discovery_script)
+        listed = listed or ([] if is_discovered else default_hosts.find(launcher_arguments))
+        names_others = is_discovered or names_other_hosts(listed, launcher_arguments)
+        outer_launcher.check_started_once(names_others)
+    return listed
+
+
+def option_for_mpi(options: argparse.Namespace) -> str:
+    given = {
+        "--mpi-args": options.mpi_args,
+        "--binding-args": options.binding_args,
+        "--mpi": options.controller == "mpi",
+    }
+    return next((flag for flag, value in given.items() if value), "")
+
+
+def elastic_job_of(options: argparse.Namespace) -> Job:
+    if flag := option_for_mpi(options):
+        raise elastic_options.conflict(flag)
+    job = Job(command_of(options), options.num_proc or 0, hosts_of(options, []), bind=False)
+    if not (job.hosts or "LSB_JOBID" in os.environ):
+        job.hosts = [hosts.Host("localhost", stated=False)]
+    job.variables[PREFIX + "ELASTIC"] = "1"
+    elastic_options.apply(options, job)
+    return job
+
+
+def job_of(options: argparse.Namespace) -> Job:
+    """As in Horovod, ranks are not bound to cores, and only LSF's allocation is used for hosts."""
+    command = command_of(options)
+    arguments = split_arguments("--binding-args", options.binding_args)
+    arguments += split_arguments("--mpi-args", options.mpi_args)
+    listed = hosts_of(options, arguments)
     if not (ranks := options.num_proc or sum(host.slots for host in listed)):
         raise CommandError("say how many ranks to start, with -np")
     if not (listed or "LSB_JOBID" in os.environ or default_hosts.are_named_in(arguments)):
         listed = [hosts.Host("localhost", ranks)]
-    command = options.command[1:] if options.command[0] == "--" else options.command
     if options.controller == "gloo":
         command = as_under_gloo(command)
     used = hosts.distribute_ranks(listed, ranks) if listed else []
@@ -64,7 +95,7 @@ def add_settings(job: Job, options: argparse.Namespace) -> None:
     try:
         # A bad value gives one message here, not one for each rank.
         translate(os.environ | job.variables)
-    except (ValueError, NotImplementedError) as error:
+    except ValueError as error:
         raise CommandError(str(error)) from None
 
 
@@ -112,7 +143,8 @@ def add_mpich_options(job: Job, options: argparse.Namespace) -> None:
 
 
 def add_supervisor_options(job: Job, options: argparse.Namespace) -> None:
-    job.hosts = placement.hosts_of(job)
+    if not job.elastic:
+        job.hosts = placement.hosts_of(job)
     job.output = OutputStyle(
         tags=True,
         timestamps=options.prefix_output_with_timestamp,
@@ -124,12 +156,7 @@ def add_supervisor_options(job: Job, options: argparse.Namespace) -> None:
 
 def launcher_of(options: argparse.Namespace) -> Mpi | None:
     """As in Horovod, --gloo means a job without MPI. But options for MPI's launcher are kept."""
-    given = {
-        "--mpi-args": options.mpi_args,
-        "--binding-args": options.binding_args,
-        "--mpi": options.controller == "mpi",
-    }
-    needed_by = next((flag for flag, value in given.items() if value), "")
+    needed_by = option_for_mpi(options)
     if options.controller == "gloo" and not needed_by:
         return None
     return launchers.choose(os.environ, needed_by=needed_by)
@@ -147,12 +174,11 @@ def ignored_flags(options: argparse.Namespace, launcher: Mpi | None) -> list[str
 
 def prepare(options: argparse.Namespace) -> tuple[Job, Mpi | None]:
     """Return the job that the options describe, and the launcher for it."""
-    for name, flags in ELASTIC_FLAGS.items():
-        if getattr(options, name) is not None:
-            raise CommandError(f"{flags[0]} cannot be used. {NO_ELASTIC}")
     unknown = _config.fill_in(options, options.config_file) if options.config_file else []
-    job = job_of(options)
-    launcher = launcher_of(options)
+    if elastic_options.are_given(options):
+        job, launcher = elastic_job_of(options), None
+    else:
+        job, launcher = job_of(options), launcher_of(options)
     add_settings(job, options)
     add_ssh_options(job, options, launcher)
     if not launcher:

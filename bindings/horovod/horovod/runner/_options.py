@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from horovod._settings import LOG_LEVELS, PREFIX
-from rondel._command import hosts
+from rondel._command import elastic_options, hosts
 from rondel._command.cli import count
 
 
@@ -71,16 +71,6 @@ SETTINGS = (
 
 CONTROLLERS = {"mpi": "run on MPI", "gloo": "run without MPI, on UCX", "jsrun": "ignored"}
 
-ELASTIC_FLAGS = {
-    "min_num_proc": ("--min-np", "--min-num-proc"),
-    "max_num_proc": ("--max-np", "--max-num-proc"),
-    "host_discovery_script": ("--host-discovery-script",),
-    "slots": ("--slots-per-host",),
-    "elastic_timeout": ("--elastic-timeout",),
-    "reset_limit": ("--reset-limit",),
-    "cooldown_range": ("--blacklist-cooldown-range",),
-}
-
 
 def declare_launch(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -128,9 +118,7 @@ def make_parser(allow_abbrev: bool) -> argparse.ArgumentParser:
     )
     declare_launch(parser)
     declare_settings(parser)
-    for name, flags in ELASTIC_FLAGS.items():
-        values = 2 if name == "cooldown_range" else None
-        parser.add_argument(*flags, dest=name, nargs=values, help=argparse.SUPPRESS)
+    elastic_options.declare(parser)
     return parser
 
 

@@ -22,6 +22,7 @@ from multiprocessing.connection import (
     deliver_challenge,
 )
 
+import rondel
 from rondel._command.rank import rank_variables
 from rondel._objects import dumps
 
@@ -36,8 +37,8 @@ class FunctionServer:
         import cloudpickle  # pickle would only name what __main__ defines, and ranks lack that.
 
         self.function = cloudpickle.dumps(function)
-        self.results: dict[int, bytes] = {}
-        self.errors: dict[int, str] = {}
+        self.results: dict[tuple[int, int], bytes] = {}  # by identity()
+        self.errors: dict[tuple[int, int], str] = {}
         self.key = secrets.token_bytes(32)
         self.closing = False
         self.listener = Listener(None if is_local else ("", 0), backlog=socket.SOMAXCONN)
@@ -65,14 +66,24 @@ class FunctionServer:
             deliver_challenge(connection, self.key)
             answer_challenge(connection, self.key)
             connection.send_bytes(self.function)
-            rank, failed, outcome = connection.recv()
-            (self.errors if failed else self.results)[rank] = outcome
+            sender, failed, outcome = connection.recv()
+            (self.errors if failed else self.results)[sender] = outcome
             connection.send_bytes(b"")
+
+
+def identity() -> tuple[int, int]:
+    """Return this rank, and in an elastic job the worker's number, since two may end with one rank.
+
+    A worker that has no engine has no rank either, and its number stands in.
+    """
+    if not (worker := os.environ.get("_RONDEL_SUPERVISOR", "").partition(":")[0]):
+        return rank_variables()["RANK"], 0
+    return rondel.rank() if rondel.is_initialized() else int(worker), int(worker)
 
 
 def report(connection: Connection, failed: bool, outcome: bytes | str) -> None:
     """Send the outcome and wait for the reply, so that the job cannot end before it arrives."""
-    connection.send((rank_variables()["RANK"], failed, outcome))
+    connection.send((identity(), failed, outcome))
     connection.recv_bytes()
 
 

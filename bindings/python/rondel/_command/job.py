@@ -27,6 +27,21 @@ class OutputStyle:
     folder: str = ""  # It gets a copy, in rank.N/stdout and rank.N/stderr.
 
 
+@dataclass(frozen=True)
+class Elasticity:
+    """The rules of an elastic job. Its `ranks` are those that its first generation needs."""
+
+    min_ranks: int
+    max_ranks: int
+    discovery_script: str = ""
+    slots_per_host: int = 1  # for a discovered host that has no number
+    timeout_seconds: float = 600
+    reset_limit: int | None = None
+    max_failures: int = 3
+    cooldown_seconds: tuple[float, float] | None = None
+    silence_seconds: float = 10
+
+
 @dataclass
 class Job:
     command: list[str]
@@ -39,10 +54,13 @@ class Job:
     launcher_arguments: list[str] = field(default_factory=list)  # for MPI's launcher
     ssh_arguments: list[str] = field(default_factory=list)  # for the supervisor
     output: OutputStyle = OutputStyle()
+    elastic: Elasticity | None = None  # If so, each of the hosts has all its slots.
 
     @property
     def is_local(self) -> bool:
         """Whether all ranks are sure to run on this host."""
+        if self.elastic and self.elastic.discovery_script:
+            return False
         if not self.hosts:
             return not default_hosts.are_left_to_launcher(self.launcher_arguments)
         return not names_other_hosts(self.hosts, self.launcher_arguments)
@@ -63,7 +81,7 @@ class Job:
         return [
             *(sys.executable, "-I", "-S", rank.__file__),
             "bind" if self.bind else "float",
-            "torchrun" if self.like_torchrun else "plain",
+            "elastic" if self.elastic else "torchrun" if self.like_torchrun else "plain",
             *map(rank.wrap, self.command),
         ]
 

@@ -14,6 +14,8 @@ from rondel._command.mpi import Mpi
 from rondel._command.mpirun import process
 from rondel._command.mpirun.command_line import plan
 from rondel._command.supervisor import Supervisor, placement
+from rondel._command.supervisor.elastic import ElasticSupervisor
+from rondel._command.supervisor.loop import Loop
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -53,12 +55,16 @@ def describe(job: Job, launcher: Mpi | None) -> str:
     return plan(job, launcher).as_shell() if launcher else placement.describe(job)
 
 
+def supervisor_of(job: Job, output: IO[bytes] | None = None) -> Loop:
+    return ElasticSupervisor(job, output) if job.elastic else Supervisor(job, output)
+
+
 def supervise(job: Job, launcher: Mpi | None) -> int:
     """Run the job, pass signals on, and return its status as a shell would. Use the main thread."""
     if launcher:
         return process.supervise(job, launcher)
-    supervisor = Supervisor(job)
-    with signals.handled(signals.STOP_SIGNALS + signals.USER_SIGNALS, supervisor.handle_signal):
+    supervisor = supervisor_of(job)
+    with signals.handled(supervisor.signals_handled, supervisor.handle_signal):
         status = supervisor.run()
     assert status is not None
     return status
@@ -72,5 +78,5 @@ def run(
     With `output`, the job writes there and gets no input.
     """
     if not launcher:
-        return Supervisor(job, output).run(seconds)
+        return supervisor_of(job, output).run(seconds)
     return process.run(plan(job, launcher), output, seconds)

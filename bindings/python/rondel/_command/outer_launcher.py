@@ -46,9 +46,10 @@ RANK_VARIABLES = re.compile(
     r"|BFROP_BUFFER_TYPE|PARAM_FILE_PASSED|SERVER_\w+|DSTORE_\w+)"
     r"|PMI_(ID|RANK|SIZE|FD|PORT|JOBID|HOSTNAME)|MPI_LOCAL(RANKID|NRANKS)|HYDI_CONTROL_FD"
     r"|ORTE_SCHIZO_DETECTION|PRTE_LAUNCHED|OPAL_USER_PARAMS_GIVEN|TORCHELASTIC_RUN_ID"
+    r"|_RONDEL_SUPERVISOR"
     rf"|{environment.RANK_PROCESS}|{environment.AWAITS_GROUP}|{CLAIMED_RANK}"
 )
-# These count only together with a world size, since a lone RANK may be the user's own.
+# These count only under a launcher that sets them, since a lone RANK may be the user's own.
 TORCHRUN_VARIABLES = re.compile(
     r"(LOCAL_|GROUP_|NODE_|ROLE_)?(RANK|WORLD_SIZE)|RONDEL_(RENDEZVOUS|SECRET)"
 )
@@ -110,6 +111,6 @@ def check_started_once(names_other_hosts: bool, remedy: str = "") -> None:
 def inherited_rank_variables() -> list[str]:
     """List the variables that a new job must not inherit."""
     patterns = [RANK_VARIABLES]
-    if "WORLD_SIZE" in os.environ or "LOCAL_WORLD_SIZE" in os.environ:
+    if os.environ.keys() & {"WORLD_SIZE", "LOCAL_WORLD_SIZE", "_RONDEL_SUPERVISOR"}:
         patterns.append(TORCHRUN_VARIABLES)
     return sorted(name for name in os.environ if any(x.fullmatch(name) for x in patterns))

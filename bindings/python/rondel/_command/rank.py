@@ -3,7 +3,7 @@
 Binding is done here because only this host knows its cores, and it then works alike under every
 launcher. This script must start quickly, and uses only the standard library.
 
-Usage: rank.py bind|float plain|torchrun WORD...
+Usage: rank.py bind|float plain|torchrun|elastic WORD...
 """
 
 import os
@@ -12,6 +12,7 @@ import sys
 
 # Launchers put their own folders first, and so may change which python is found.
 KEPT_PATHS = {"PATH": "_RONDEL_PATH", "LD_LIBRARY_PATH": "_RONDEL_LD_LIBRARY_PATH"}
+SLOTS_VARIABLE = "_RONDEL_SLOTS"  # how many workers of an elastic job share this host
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 # Each of torchrun's variables maps to those of Open MPI and MPICH. The supervisor sets torchrun's.
 RANK_VARIABLES = {
@@ -106,7 +107,14 @@ def restore_inheritance() -> None:
 
 
 def main(binding: str, style: str, *words: str) -> int:
-    command, variables = [unwrap(word) for word in words], rank_variables()
+    command = [unwrap(word) for word in words]
+    if style == "elastic":  # A worker has a slot, but no rank yet.
+        slot, slots = int(os.environ["LOCAL_RANK"]), int(os.environ.pop(SLOTS_VARIABLE))
+        variables = {"LOCAL_RANK": slot, "LOCAL_WORLD_SIZE": slots}
+        for name in ("RANK", "WORLD_SIZE"):
+            os.environ.pop(name, None)
+    else:
+        variables = rank_variables()
     set_up_cores(variables["LOCAL_RANK"], variables["LOCAL_WORLD_SIZE"], binding == "bind")
     if style == "torchrun":
         os.environ.update({name: str(value) for name, value in variables.items()})

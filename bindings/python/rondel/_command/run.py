@@ -6,10 +6,11 @@ import shutil
 import sys
 
 from _rondel_hooks import environment
-from rondel._command import cli, default_hosts, hosts, launchers, outer_launcher
+from rondel._command import cli, default_hosts, elastic_options, hosts, launchers, outer_launcher
 from rondel._command.cli import CommandError, count
 from rondel._command.hosts import Host
 from rondel._command.job import Job, names_other_hosts, split_arguments
+from rondel._command.mpi import Mpi
 from rondel._command.supervisor import placement
 
 
@@ -34,6 +35,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
     add("--dry-run", action="store_true", help="print what would run, and start nothing")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+    elastic_options.declare(parser)
 
     add = parser.add_argument_group("as in torchrun").add_argument
     add("--nproc-per-node", "--nproc_per_node", type=count, metavar="N", help="ranks on each host")
@@ -143,7 +146,21 @@ def job_of(options: argparse.Namespace) -> Job:
     return Job(command_of(options), ranks, used, launcher_arguments=arguments)
 
 
-def main(options: argparse.Namespace) -> int:
+def elastic_job_of(options: argparse.Namespace) -> Job:
+    for name in ("mpirun", "mpi_args", "take_over", "nproc_per_node", "nnodes"):
+        if getattr(options, name):
+            raise elastic_options.conflict(elastic_options.flag_of(name))
+    job = Job(command_of(options), options.ranks or 0, bind=not options.no_bind)
+    job.variables = variables_of(options)
+    if not options.host_discovery_script:
+        job.hosts = hosts_of(options, [])
+    elif not (options.standalone or outer_launcher.is_in_running_job()):
+        check_started_once(options, names_others=True)
+    elastic_options.apply(options, job)
+    return job
+
+
+def ordinary_job_of(options: argparse.Namespace) -> tuple[Job, Mpi | None]:
     job = job_of(options)
     job.variables, job.bind = variables_of(options), not options.no_bind
     needed_by = "--mpi-args" if options.mpi_args else ""
@@ -153,6 +170,12 @@ def main(options: argparse.Namespace) -> int:
         os.environ.update(job.variables)  # The take-over extends a PYTHONPATH that -x has given.
         job.variables |= environment.for_takeover([host.slots for host in job.hosts])
         job.like_torchrun = True
+    return job, launcher
+
+
+def main(options: argparse.Namespace) -> int:
+    is_elastic = elastic_options.are_given(options)
+    job, launcher = (elastic_job_of(options), None) if is_elastic else ordinary_job_of(options)
     if options.dry_run:
         cli.show(launchers.describe(job, launcher), errors="surrogateescape")
         return 0

@@ -27,3 +27,9 @@ def handled(numbers: Iterable[int], handler: Callable[[int, object], None]) -> I
 
 def shell_status(returncode: int) -> int:
     return returncode if returncode >= 0 else 128 - returncode
+
+
+def ending_of(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"died of signal {-status} ({signal.strsignal(-status)})"

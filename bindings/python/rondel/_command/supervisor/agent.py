@@ -16,6 +16,7 @@ From the supervisor                      To the supervisor
 import ctypes
 import json
 import os
+import queue
 import select
 import shutil
 import signal
@@ -28,13 +29,12 @@ import time
 import tty
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import IO, Any
 
 VERSION = 1
 MARK = b"rondel-agent:"  # A login script may print to the same output.
 KILL_SECONDS = 1  # from SIGTERM to SIGKILL
 LINE_SECONDS = 0.1  # how long the start of a line waits for its end
-ALIVE_SECONDS = 15
 CHUNK_BYTES = 1 << 16
 LAST_OUTPUT_BYTES = 1 << 20  # more than a pipe holds
 LONGEST_SOCKET_FOLDER = 64  # The path of a socket has at most 103 bytes on macOS.
@@ -80,6 +80,30 @@ def in_background(function: Callable[..., None], *arguments: object) -> threadin
     return thread
 
 
+class Sender:
+    """Writes to a file on a thread of its own, so a peer that does not read holds up nobody."""
+
+    def __init__(self, file: IO[bytes] | socket.socket) -> None:
+        self.waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self.is_closed = False
+        self.thread = in_background(self.write, file)
+
+    def put(self, data: bytes) -> None:
+        if not self.is_closed:
+            self.waiting.put(data)
+
+    def close(self) -> None:
+        """Have the file closed when all is written."""
+        self.is_closed = True
+        self.waiting.put(b"")
+
+    def write(self, file: IO[bytes] | socket.socket) -> None:
+        with file:
+            while data := self.waiting.get():
+                with suppress(OSError):  # Whoever reads from the peer learns that it has gone.
+                    write_all(file.fileno(), data)
+
+
 def open_terminal() -> tuple[int, int]:
     """Make a rank's standard output. Programs flush each line to a terminal, but not to a pipe."""
     try:
@@ -101,9 +125,31 @@ def reserve_port() -> socket.socket:
     return holder
 
 
+def wait_for_exit(process: subprocess.Popen[bytes]) -> int:
+    """Do not reap the process, so that no other process group can get its number."""
+    if not hasattr(os, "waitid"):
+        return process.wait()
+    ended = os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    assert ended
+    return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+
+
+def signal_group(process: subprocess.Popen[bytes], number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, number)
+
+
+def join(threads: list[threading.Thread], seconds: float | None = None) -> None:
+    start = time.monotonic()
+    for thread in threads:
+        thread.join(None if seconds is None else max(0, start + seconds - time.monotonic()))
+
+
 class Agent:
-    def __init__(self, resources: ExitStack) -> None:
-        self.resources = resources
+    alive_seconds: float = 15
+
+    def __init__(self) -> None:
+        self.resources = ExitStack()
         self.ranks: dict[int, subprocess.Popen[bytes]] = {}
         self.threads: list[threading.Thread] = []  # They end when the ranks and their output have.
         self.output_lock = threading.Lock()
@@ -115,13 +161,19 @@ class Agent:
         with self.output_lock, suppress(OSError):
             write_all(sys.stdout.fileno(), encode(kind, **fields))
 
+    def send_output(self, rank: int, stream: str, data: bytes) -> None:
+        self.send("output", rank=rank, stream=stream, data=as_text(data))
+
+    def private_folder(self) -> str:
+        fits = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_SOCKET_FOLDER
+        folder = tempfile.mkdtemp(prefix="rondel-", dir=None if fits else "/tmp")
+        self.resources.callback(shutil.rmtree, folder, ignore_errors=True)
+        return folder
+
     def reserve(self, is_private: bool) -> None:
         """Find the ranks a place to meet: a socket that only this user can open, or a port."""
         if is_private:
-            fits = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_SOCKET_FOLDER
-            folder = tempfile.mkdtemp(prefix="rondel-", dir=None if fits else "/tmp")
-            self.resources.callback(shutil.rmtree, folder, ignore_errors=True)
-            self.send("reserved", place=as_text(os.path.join(folder, "rendezvous")))
+            self.send("reserved", place=as_text(os.path.join(self.private_folder(), "rendezvous")))
         else:
             holder = self.resources.enter_context(reserve_port())
             self.send("reserved", place=str(holder.getsockname()[1]))
@@ -147,28 +199,23 @@ class Agent:
             start_new_session=True,
             preexec_fn=self.end_with_agent,  # noqa: PLW1509  it takes no lock
         )
+        relays = []
         for stream, (ours, theirs) in pipes.items():
             os.close(theirs)
-            self.threads.append(in_background(self.relay, rank, stream, ours))
-        self.threads.append(in_background(self.watch, rank))
+            relays.append(in_background(self.relay, rank, stream, ours))
+        self.threads = [thread for thread in self.threads if thread.is_alive()]
+        self.threads.append(in_background(self.watch, rank, relays))
 
-    def watch(self, rank: int) -> None:
-        process = self.ranks[rank]
-        if hasattr(os, "waitid"):
-            # While the rank is not reaped, no other process group can get its number.
-            ended = os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
-            assert ended
-            status = ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
-        else:
-            status = process.wait()
-        self.send("exited", rank=rank, status=status)
+    def watch(self, rank: int, relays: list[threading.Thread]) -> None:
+        self.send("exited", rank=rank, status=wait_for_exit(self.ranks[rank]))
+        join(relays)
 
-    def chunks(self, descriptor: int) -> Iterator[bytes]:
+    def chunks(self, rank: int, descriptor: int) -> Iterator[bytes]:
         """Yield what a rank writes, and nothing after a pause. A daemon may keep the pipe open."""
         left = LAST_OUTPUT_BYTES
         with suppress(OSError):  # A terminal ends with EIO.
             while left > 0:
-                is_last = self.has_killed
+                is_last = self.has_killed or rank not in self.ranks
                 if wait_for(descriptor, select.POLLIN, LINE_SECONDS):
                     if not (data := os.read(descriptor, CHUNK_BYTES)):
                         return
@@ -182,20 +229,23 @@ class Agent:
     def relay(self, rank: int, stream: str, descriptor: int) -> None:
         """Send whole lines where that is possible, so that those of two ranks do not mix."""
         held = b""
-        for data in self.chunks(descriptor):
+        for data in self.chunks(rank, descriptor):
             held += data
             end = max(held.rfind(b"\n"), held.rfind(b"\r")) + 1
             if not data or len(held) - end >= CHUNK_BYTES:
                 end = len(held)
             if end:
-                self.send("output", rank=rank, stream=stream, data=as_text(held[:end]))
+                self.send_output(rank, stream, held[:end])
                 held = held[end:]
+        os.close(descriptor)
         if held:
-            self.send("output", rank=rank, stream=stream, data=as_text(held))
+            self.send_output(rank, stream, held)
 
     def feed(self, rank: int, data: str) -> None:
         """The supervisor sends more only after "consumed", which does not come if none is read."""
-        pipe = self.ranks[rank].stdin
+        if not (process := self.ranks.get(rank)):
+            return
+        pipe = process.stdin
         assert pipe
         if not data:
             pipe.close()
@@ -206,13 +256,12 @@ class Agent:
 
     def signal_ranks(self, number: int) -> None:
         for process in self.ranks.values():
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, number)
+            signal_group(process, number)
 
     def keep_alive(self) -> None:
         """Only a host that sends something learns that its connection has broken."""
         while True:
-            time.sleep(ALIVE_SECONDS)
+            time.sleep(self.alive_seconds)
             self.send("alive")
 
     def serve(self) -> None:
@@ -222,42 +271,41 @@ class Agent:
             if not line.endswith(b"\n"):
                 return
             message = json.loads(line.removeprefix(MARK))
-            match message.pop("kind"):
-                case "reserve":
-                    self.reserve(**message)
-                case "start":
-                    self.start(**message)
-                case "signal":
-                    self.signal_ranks(signal.Signals[message["name"]])
-                case "input":
-                    in_background(self.feed, message["rank"], message["data"])
-                case _:
-                    return
+            if (kind := message.pop("kind")) == "end":
+                return
+            self.handle(kind, message)
+
+    def handle(self, kind: str, message: Message) -> None:
+        match kind:
+            case "reserve":
+                self.reserve(**message)
+            case "start":
+                self.start(**message)
+            case "signal":
+                self.signal_ranks(signal.Signals[message["name"]])
+            case "input":
+                in_background(self.feed, message["rank"], message["data"])
 
     def end(self) -> None:
         """End the ranks and what they have left in their process groups, and send their output."""
         self.signal_ranks(signal.SIGTERM)
         self.signal_ranks(signal.SIGCONT)
-        deadline = time.monotonic() + KILL_SECONDS
-        for thread in self.threads:
-            thread.join(max(0, deadline - time.monotonic()))
+        join(self.threads, KILL_SECONDS)
         self.signal_ranks(signal.SIGKILL)
         self.has_killed = True
         self.resources.close()
-        for thread in self.threads:
-            thread.join()
+        join(self.threads)
         for process in self.ranks.values():
             process.wait()
 
 
-def main() -> str | None:
+def main(agent: Agent) -> str | None:
     # A scheduler may signal every process of a job, and the ranks must keep their time to save.
     # Unlike SIG_IGN, a handler is not inherited.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, statuses are lost.
-    agent = Agent(ExitStack())
     try:
         agent.serve()
     except OSError as error:
@@ -268,4 +316,4 @@ def main() -> str | None:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(Agent()))

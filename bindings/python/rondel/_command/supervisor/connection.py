@@ -5,7 +5,6 @@ import os
 import shlex
 import subprocess
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -16,6 +15,9 @@ from rondel._command.supervisor import agent
 from rondel._command.supervisor.agent import Message
 
 AGENT = [sys.executable, "-I", "-S", agent.__file__]
+CONNECT_SECONDS = 120
+# sshd refuses logins when more than 10 are in progress, which matters behind a jump host.
+LOGINS_AT_ONCE = 10
 SSH = ["ssh", "-T", "-x", "-oBatchMode=yes", "-oServerAliveInterval=15"]
 # Sites and Kubeflow's MPIJob name their remote shell, and its options, in these variables.
 SHELL_VARIABLES = ("OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent", "HYDRA_LAUNCHER_EXEC")
@@ -43,20 +45,20 @@ class Connection:
     def __init__(
         self,
         host: Host,
+        program: list[str],
         ssh_arguments: list[str],
         errors: int | None,
         receive: Callable[["Connection", Message], None],
     ) -> None:
         self.host = host
         self.hostname = ""  # what the host calls itself, once its agent is ready
-        self.lock = threading.Lock()  # It guards the agent's input.
         shell = remote_shell(host, ssh_arguments)
         self.program = shell[0] if shell else "its agent"
-        remote = shlex.join(["sh", "-c", WITH_LIBRARY_PATH, "sh", *AGENT])
+        remote = shlex.join(["sh", "-c", WITH_LIBRARY_PATH, "sh", *program])
         stale = outer_launcher.inherited_rank_variables()
         try:
             self.process = subprocess.Popen(
-                [*shell, remote] if shell else AGENT,
+                [*shell, remote] if shell else program,
                 env={name: value for name, value in os.environ.items() if name not in stale},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -68,18 +70,14 @@ class Connection:
             raise CommandError(
                 f"cannot run {self.program} to reach {host.name}: {error.strerror}"
             ) from None
+        assert self.process.stdin
+        self.sender = agent.Sender(self.process.stdin)
         if shell:
-            self.write(os.environb.get(b"LD_LIBRARY_PATH", b"").partition(b"\n")[0] + b"\n")
+            self.sender.put(os.environb.get(b"LD_LIBRARY_PATH", b"").partition(b"\n")[0] + b"\n")
         agent.in_background(self.read, receive)
 
-    def write(self, data: bytes) -> None:
-        assert self.process.stdin
-        with self.lock, suppress(OSError):  # The reading thread reports a lost connection.
-            if not self.process.stdin.closed:
-                agent.write_all(self.process.stdin.fileno(), data)
-
     def send(self, kind: str, **fields: object) -> None:
-        self.write(agent.encode(kind, **fields))
+        self.sender.put(agent.encode(kind, **fields))
 
     def read(self, receive: Callable[["Connection", Message], None]) -> None:
         assert self.process.stdout
@@ -87,14 +85,13 @@ class Connection:
             for line in lines:
                 with suppress(ValueError):  # A login script has printed it, or it was cut short.
                     receive(self, json.loads(line.partition(agent.MARK)[2]))
+        self.sender.close()
         receive(self, {"kind": "closed", "status": self.process.wait()})
 
     def close(self) -> None:
         """Have the agent end its ranks, send the rest of their output, and exit."""
-        assert self.process.stdin
         self.send("end")  # A fork of this process may keep the pipe open.
-        with self.lock:
-            self.process.stdin.close()
+        self.sender.close()
         if not self.hostname:
             self.process.terminate()  # ssh may still be trying to connect.
 

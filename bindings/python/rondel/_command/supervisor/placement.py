@@ -3,6 +3,7 @@
 import os
 import shlex
 from dataclasses import dataclass
+from itertools import islice
 
 from rondel._command import default_hosts, hosts
 from rondel._command.cli import CommandError
@@ -41,6 +42,13 @@ def slots_of(used: list[Host]) -> list[Slot]:
     return slots
 
 
+def first_workers(job: Job) -> list[Slot]:
+    """List the workers with which an elastic job would start on the hosts that it has now."""
+    assert job.elastic
+    slots = (Slot(x, {"LOCAL_RANK": str(slot)}) for x in job.hosts for slot in range(x.slots))
+    return list(islice(slots, job.elastic.max_ranks))
+
+
 def shared_variables(job: Job, host: Host) -> dict[str, str]:
     """Return what all ranks of a host get. Those on this host also inherit the environment."""
     names = [] if hosts.is_this_host(host.name) else job.forwarded_names()
@@ -50,8 +58,8 @@ def shared_variables(job: Job, host: Host) -> dict[str, str]:
 
 def describe(job: Job) -> str:
     """Show each host's connection and ranks. The meeting point and the secret come at the start."""
-    used, lines = hosts_of(job), []
-    for slot in slots_of(used):
+    lines = []
+    for slot in first_workers(job) if job.elastic else slots_of(hosts_of(job)):
         if slot.variables["LOCAL_RANK"] == "0":
             shell = connection.remote_shell(slot.host, job.ssh_arguments)
             lines.append(

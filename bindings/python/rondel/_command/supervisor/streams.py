@@ -5,6 +5,7 @@ import select
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -14,7 +15,7 @@ from rondel._command.job import OutputStyle
 from rondel._command.supervisor import agent
 from rondel._command.supervisor.connection import Connection
 
-INPUT_BYTES = 1 << 12  # The message fits in a pipe, so sending it never blocks.
+INPUT_BYTES = 1 << 12
 POLL_SECONDS = 0.1
 
 
@@ -25,8 +26,9 @@ def descriptor_of(file: IO[bytes] | IO[str] | None) -> int | None:
 class Output:
     """Writes what the ranks print. Any thread may call it, and a slow reader slows the ranks."""
 
-    def __init__(self, style: OutputStyle, file: IO[bytes] | None) -> None:
-        self.style = style
+    def __init__(self, style: OutputStyle, file: IO[bytes] | None, noun: str) -> None:
+        """`noun` is what a process is called in the names of the folders."""
+        self.style, self.noun = style, noun
         self.descriptors = {
             "stdout": descriptor_of(file or sys.__stdout__),
             "stderr": descriptor_of(file or sys.__stderr__),
@@ -35,11 +37,11 @@ class Output:
         self.unfinished: set[tuple[int, str]] = set()  # the streams that are inside a line
 
     def path_of(self, rank: int, stream: str) -> Path:
-        return Path(self.style.folder, f"rank.{rank}", stream)
+        return Path(self.style.folder, f"{self.noun}.{rank}", stream)
 
-    def make_files(self, ranks: int) -> None:
+    def make_files(self, ranks: Iterable[int]) -> None:
         try:
-            for rank in range(ranks if self.style.folder else 0):
+            for rank in ranks if self.style.folder else ():
                 for stream in self.descriptors:
                     self.path_of(rank, stream).parent.mkdir(parents=True, exist_ok=True)
                     self.path_of(rank, stream).write_bytes(b"")
@@ -64,13 +66,14 @@ class Output:
             else:
                 self.unfinished.add((rank, stream))
 
-    def say(self, text: str) -> None:
-        """Print a line of the supervisor's own. It is dropped if the reader has stopped reading."""
+    def say(self, text: str, seconds: float | None = 1) -> None:
+        """Print a line of the supervisor's own. It is dropped if the reader takes none in time."""
         descriptor = self.descriptors["stderr"]
-        if descriptor is not None and agent.wait_for(descriptor, select.POLLOUT, 1):
+        if descriptor is not None and agent.wait_for(descriptor, select.POLLOUT, seconds):
             start = "\n" if any(stream == "stderr" for _, stream in set(self.unfinished)) else ""
             with suppress(OSError):
                 agent.write_all(descriptor, os.fsencode(f"{start}rondel: {text}\n"))
+            self.unfinished -= {each for each in set(self.unfinished) if each[1] == "stderr"}
 
 
 def is_in_background(descriptor: int) -> bool:

@@ -1,0 +1,63 @@
+"""A worker that speaks the supervisor's protocol in place of the engine, and so starts at once.
+
+It commits in each generation, waits for that to end, and exits with 0 on SIGUSR1.
+"""
+
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+
+number, _, path = os.environ["_RONDEL_SUPERVISOR"].partition(":")
+link = socket.socket(socket.AF_UNIX)
+
+
+def send(line):
+    link.sendall(f"{line}\n".encode())
+
+
+def report(kind, **fields):
+    own = {"kind": kind, "pid": os.getpid(), "worker": int(number), "agent": os.getppid()}
+    own["slot"] = int(os.environ["LOCAL_RANK"])
+    os.write(1, f"event: {json.dumps(own | fields)}\n".encode())
+
+
+def keep_alive():
+    while True:
+        send("alive")
+        time.sleep(0.25)
+
+
+def main(commits="9"):
+    signal.signal(signal.SIGTERM, lambda *_: send("leaving"))
+    signal.signal(signal.SIGUSR1, lambda *_: os._exit(0))
+    link.connect(path)
+    send(f"hello 1 {number}\nready")
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGUSR1])
+    threading.Thread(target=keep_alive, daemon=True).start()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM, signal.SIGUSR1])
+    generation = rank = size = text = None
+    for line in link.makefile(encoding="utf-8"):
+        match line.rstrip("\n").split(" "):
+            case ["start", generation, rank, size, _, *words]:
+                text = " ".join(words)
+                send(f"data {generation} {int(rank):02x}")
+            case ["data", current, result] if current == generation:
+                assert bytes.fromhex(result) == bytes(range(int(size)))
+                send(f"started {generation}\ncommitted {generation} {commits} 0")
+                report("up", generation=int(generation), rank=int(rank), size=int(size), why=text)
+            case ["change" | "end", current, *_] if current == generation:
+                generation = None
+                send("ready")
+            case ["dismiss", *words]:
+                return report("dismissed", why=" ".join(words))
+            case ["refuse", *words]:
+                return " ".join(words)
+    return "the supervisor has gone"
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
