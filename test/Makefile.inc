@@ -32,6 +32,7 @@ include test/kernels/Makefile.inc
 include test/mpi/Makefile.inc
 include test/launch/Makefile.inc
 include test/hosts/Makefile.inc
+include test/elastic/Makefile.inc
 include test/faults/Makefile.inc
 include test/ucx/Makefile.inc
 include test/api/Makefile.inc
