@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static bool contains(rondel_descriptors list, int fd)
 {
@@ -46,24 +47,49 @@ rondel_descriptors rondel__descriptors_list(rondel_descriptors except)
 }
 
 /* Each has a line such as "tfd:  17 events: 19 ...". */
-static void mark_watched(int fd)
+static rondel_descriptors list_watched(rondel_descriptors sets)
 {
-    char path[48], line[256];
-    FILE *info;
+    rondel_descriptors list = {0};
 
-    snprintf(path, sizeof path, "/proc/self/fdinfo/%d", fd);
-    if (!(info = fopen(path, "re")))
-        return;
-    while (fgets(line, sizeof line, info))
-        if (strncmp(line, "tfd:", 4) == 0)
-            fcntl((int)strtol(line + 4, NULL, 10), F_SETFD, FD_CLOEXEC);
-    fclose(info);
+    for (size_t i = 0; i < sets.count; i++) {
+        char path[48], line[256];
+        FILE *info;
+
+        snprintf(path, sizeof path, "/proc/self/fdinfo/%d", sets.at[i]);
+        if (!(info = fopen(path, "re")))
+            continue;
+        while (fgets(line, sizeof line, info))
+            if (strncmp(line, "tfd:", 4) == 0)
+                append(&list, (int)strtol(line + 4, NULL, 10));
+        fclose(info);
+    }
+    return list;
+}
+
+void rondel__descriptors_add_sockets(rondel_descriptors *list,
+                                     rondel_descriptors sets)
+{
+    rondel_descriptors watched = list_watched(sets);
+    struct stat file;
+
+    for (size_t i = 0; i < watched.count; i++)
+        if (fstat(watched.at[i], &file) == 0 && S_ISSOCK(file.st_mode) &&
+            !contains(*list, watched.at[i]))
+            append(list, watched.at[i]);
+    free(watched.at);
+}
+
+static void mark(rondel_descriptors list)
+{
+    for (size_t i = 0; i < list.count; i++)
+        fcntl(list.at[i], F_SETFD, FD_CLOEXEC);
 }
 
 void rondel__descriptors_close_on_exec(rondel_descriptors list)
 {
-    for (size_t i = 0; i < list.count; i++) {
-        fcntl(list.at[i], F_SETFD, FD_CLOEXEC);
-        mark_watched(list.at[i]);
-    }
+    rondel_descriptors watched = list_watched(list);
+
+    mark(list);
+    mark(watched);
+    free(watched.at);
 }

@@ -65,13 +65,56 @@ void rondel__ucx_drain(rondel_ucx_worker *self)
             return;
 }
 
+/* ---- Forks, whose children must not keep a dead rank's connections ---- */
+
+static rondel_descriptors sockets; /* of all workers, during a fork */
+
+/* The locks also keep the child from seeing UCX in the middle of a call. */
+static void before_fork(void)
+{
+    rondel_ucx_worker *at;
+
+    pthread_mutex_lock(&list_lock);
+    LIST_FOREACH (at, &workers, link) {
+        pthread_mutex_lock(&at->lock);
+        if (owner == getpid())
+            rondel__descriptors_add_sockets(&sockets, at->descriptors);
+    }
+}
+
+static void after_fork(void)
+{
+    rondel_ucx_worker *at;
+
+    free(sockets.at);
+    sockets = (rondel_descriptors){0};
+    LIST_FOREACH (at, &workers, link)
+        pthread_mutex_unlock(&at->lock);
+    pthread_mutex_unlock(&list_lock);
+}
+
+static void after_fork_in_child(void)
+{
+    for (size_t i = 0; i < sockets.count; i++)
+        close(sockets.at[i]);
+    after_fork();
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}
+
 /* ---- Starting ---- */
 
+/* Handlers that are added later run earlier, and so may stop a worker. */
 rondel_ucx_worker *rondel__ucx_worker_create(int size)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     rondel_ucx_worker *self =
         calloc(1, sizeof *self + (size_t)size * sizeof *self->peers);
 
+    pthread_once(&once, watch_forks);
     if (self)
         *self = (rondel_ucx_worker){.size = size,
                                     .description = "no transport",

@@ -201,32 +201,43 @@ static void a_death_just_after_start_up_crashes_nobody(void)
     }
 }
 
-static int lifeline[2]; /* a pipe, which the victim's child reads to its end */
+static int
+    lifeline[2]; /* a pipe, which the victim's children read to its end */
 
-static void die_and_leave_a_child(forked_rank *self)
+static void leave_two_children(void)
+{
+    pid_t child;
+    char byte;
+
+    REQUIRE(dup2(lifeline[0], STDIN_FILENO) == STDIN_FILENO);
+    close(lifeline[1]);
+    REQUIRE(posix_spawnp(&child, "cat", NULL, NULL,
+                         (char *[]){(char[]){"cat"}, NULL},
+                         (char *[]){NULL}) == 0);
+    REQUIRE((child = fork()) >= 0);
+    if (child == 0)
+        _exit((int)read(STDIN_FILENO, &byte, 1));
+}
+
+static void die_and_leave_children(forked_rank *self)
 {
     rondel_engine *engine = start(self);
-    pid_t child;
 
     ranks_meet(self);
     if (self->rank == victim) {
-        REQUIRE(dup2(lifeline[0], STDIN_FILENO) == STDIN_FILENO);
-        REQUIRE(posix_spawnp(&child, "cat", NULL, NULL,
-                             (char *[]){(char[]){"cat"}, NULL},
-                             (char *[]){NULL}) == 0);
+        leave_two_children();
         raise(SIGKILL);
     }
     check_blame(sum(rondel_world(engine), 1));
     rondel_shutdown(engine);
 }
 
-static void a_program_that_the_victim_started_does_not_hide_its_death(void)
+static void the_victims_children_do_not_hide_its_death(void)
 {
     layout = "one host";
     victim = 1;
     REQUIRE(pipe(lifeline) == 0);
-    fcntl(lifeline[1], F_SETFD, FD_CLOEXEC);
-    ranks_run(RANKS, die_and_leave_a_child, victim, KILLED);
+    ranks_run(RANKS, die_and_leave_children, victim, KILLED);
     close(lifeline[0]);
     close(lifeline[1]);
 }
@@ -386,7 +397,7 @@ int main(int argc, char **argv)
         TEST(a_failing_rank_keeps_its_status),
         TEST(the_making_of_a_group_fails),
         TEST(a_death_just_after_start_up_crashes_nobody),
-        TEST(a_program_that_the_victim_started_does_not_hide_its_death),
+        TEST(the_victims_children_do_not_hide_its_death),
         TEST(a_survivor_that_exits_first_is_not_blamed),
         TEST(start_up_fails),
         TEST(a_rank_that_has_shut_down_is_not_missed),
