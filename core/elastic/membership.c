@@ -9,6 +9,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 typedef enum phase { OUTSIDE, WAITING, MEMBER } phase;
 
 /* What lasts for one generation, or for the wait before it. */
@@ -235,8 +239,18 @@ rondel_status rondel__membership_begin(rondel_membership *membership)
     return status;
 }
 
+/* Each generation's buffers land elsewhere in the heap. glibc would keep all
+ * the pages that any of them has touched. */
+static void return_free_memory(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+}
+
 void rondel__membership_end(void)
 {
+    return_free_memory();
     pthread_mutex_lock(&self.lock);
     report_commits();
     self.ticks_outside = 0;
