@@ -18,6 +18,8 @@ ROOTS = (Path("bindings/python"), Path("bindings/horovod"))
 ORDER = (
     "_rondel_hooks.environment",
     "rondel",
+    "rondel.elastic",
+    "rondel.__init__",
     "rondel._command.cli",
     "rondel._command.trace",
     "rondel._command",

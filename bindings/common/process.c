@@ -22,6 +22,7 @@ static struct {
     /* These two are read after a fork, without the lock. */
     atomic_bool bound; /* An engine is open, or MPI has been started. */
     bool forked;
+    atomic_bool refuses_calls; /* This needs no lock. */
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER,
              .all_freed = PTHREAD_COND_INITIALIZER};
 
@@ -159,6 +160,20 @@ static void mark_forked(void)
 bool rondel_process_forked(void)
 {
     return process.forked;
+}
+
+void rondel_process_refuse_calls(bool refuses)
+{
+    process.refuses_calls = refuses;
+}
+
+const char *rondel_process_refusal(void)
+{
+    if (!process.refuses_calls)
+        return NULL;
+    return "this worker has joined a running elastic job, whose other ranks "
+           "wait for it in elastic.run() and will not make this call: move the "
+           "call into the function that run() decorates";
 }
 
 static void watch_forks(void)

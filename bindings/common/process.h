@@ -46,7 +46,13 @@ RONDEL_API rondel_op rondel_op_of_constant(long constant);
  * MPI for one. It can then neither start an engine nor touch a request. */
 RONDEL_API bool rondel_process_forked(void);
 
+/** A static message on why calls must fail now, or NULL. */
+RONDEL_API const char *rondel_process_refusal(void);
+
 /* ---- For the Python package alone, which makes one such call at a time --- */
+
+/** Say whether this is a newcomer that has yet to reach the others' sync. */
+RONDEL_API void rondel_process_refuse_calls(bool refuses);
 
 /** Take over a started engine, and publish its world as the global set. */
 RONDEL_API rondel_status rondel_process_open(rondel_engine *engine);

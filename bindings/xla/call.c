@@ -7,8 +7,8 @@
 
 const rondel_set *rondel__graph_acquire(int set_id, graph_status *status)
 {
-    const char *why;
-    const rondel_set *set = rondel_set_acquire(set_id, &why);
+    const char *why = rondel_process_refusal();
+    const rondel_set *set = why ? NULL : rondel_set_acquire(set_id, &why);
 
     if (!set) {
         rondel__graph_fail(status, GRAPH_FAILED_PRECONDITION, "%s", why);

@@ -6,6 +6,9 @@
 
 static PyObject *set_id_name;
 
+/* A broadcast from rank 0 comes from this rank. The GIL guards it. */
+static int first_root;
+
 static int wrong_type(const char *what, PyObject *value, const char *wanted)
 {
     PyErr_Format(PyExc_TypeError, "%s is %.100R, but must be %s", what, value,
@@ -27,6 +30,7 @@ static int acquire_set(call_arguments *arguments)
 {
     PyObject *process_set = arguments->given[ARG_PROCESS_SET];
     PyObject *id = PyObject_GetAttr(process_set, set_id_name);
+    const char *refusal = rondel_process_refusal();
     long number;
 
     if (!id)
@@ -35,6 +39,10 @@ static int acquire_set(call_arguments *arguments)
     Py_DECREF(id);
     if (number == -1 && PyErr_Occurred())
         return -1;
+    if (refusal) {
+        rondel__raise(RONDEL_ERR_STATE, refusal);
+        return -1;
+    }
     arguments->set = rondel__acquire((int)number);
     if (arguments->set && !arguments->set->group)
         PyErr_Format(PyExc_ValueError, "this rank is not in %R", process_set);
@@ -61,12 +69,17 @@ static int read_name(call_arguments *arguments)
 }
 
 /* Users name ranks of the world, as in Horovod, also in a process set. */
-static int read_member(call_arguments *arguments, const char *what)
+static int read_member(call_arguments *arguments, call_kind kind,
+                       const char *what)
 {
     int64_t rank;
 
     if (read_integer(arguments->given[ARG_ROOT], what, &rank) < 0)
         return -1;
+    if (rank == 0 && kind == CALL_BROADCAST &&
+        arguments->set->size ==
+            rondel_size(rondel_world(arguments->set->engine)))
+        rank = first_root;
     arguments->root = rank >= 0 && rank <= INT_MAX
                           ? rondel_set_member(arguments->set, (int)rank)
                           : -1;
@@ -88,7 +101,7 @@ int rondel__read_identity(call_arguments *arguments, call_kind kind)
     arguments->root = RONDEL_ANY_RANK;
     if (kind == CALL_RECEIVE && arguments->given[ARG_ROOT] == Py_None)
         return 0;
-    return read_member(arguments, "peer");
+    return read_member(arguments, kind, "peer");
 }
 
 /* ---- Options ---- */
@@ -204,7 +217,8 @@ int rondel__read_options(call_arguments *arguments, python_call *call)
 {
     PyObject *splits = arguments->given[ARG_ROOT];
 
-    if (call->traits & ROOTED && read_member(arguments, "root_rank") < 0)
+    if (call->traits & ROOTED &&
+        read_member(arguments, call->kind, "root_rank") < 0)
         return -1;
     if (call->traits & AT_ROOT && arguments->root != arguments->set->rank)
         call->traits &= ~WRITES;
@@ -222,13 +236,31 @@ int rondel__read_options(call_arguments *arguments, python_call *call)
     return call->traits & REDUCES ? read_reduction(arguments, call) : 0;
 }
 
+/* ---- While a worker of an elastic job catches up ---- */
+
+static PyObject *refuse_calls(PyObject *Py_UNUSED(module), PyObject *refuses)
+{
+    rondel_process_refuse_calls(refuses == Py_True);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *replace_root(PyObject *Py_UNUSED(module), PyObject *rank)
+{
+    return PyArg_Parse(rank, "i", &first_root) ? Py_NewRef(Py_None) : NULL;
+}
+
 int rondel__add_arguments(PyObject *module)
 {
+    static PyMethodDef functions[] = {
+        {"refuse_calls", refuse_calls, METH_O, NULL},
+        {"replace_root", replace_root, METH_O, NULL},
+        {0}};
+
     if (PyModule_AddIntConstant(module, "NORM_DIGITS", RONDEL_NORM_DIGITS) <
             0 ||
         PyModule_AddIntConstant(module, "NORM_COLUMNS", RONDEL_NORM_COLUMNS) <
             0)
         return -1;
     set_id_name = PyUnicode_InternFromString("process_set_id");
-    return set_id_name ? 0 : -1;
+    return set_id_name ? PyModule_AddFunctions(module, functions) : -1;
 }

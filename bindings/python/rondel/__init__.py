@@ -1,6 +1,6 @@
 """Negotiated, fused collectives for data-parallel training, on NumPy arrays."""
 
-from rondel import _arrays, _basics, _core
+from rondel import _arrays, _basics, _core, elastic
 from rondel._arrays import Plan
 from rondel._basics import *  # noqa: F403
 from rondel._collectives import barrier, barrier_async, join, join_async, poll, synchronize
@@ -67,6 +67,7 @@ __all__ = [
     "broadcast_async_",
     "broadcast_object",
     "check_replicas",
+    "elastic",
     "empty",
     "gather",
     "gather_async",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from rondel import _core
+from rondel import _core, _newcomers
 from rondel._lifecycle.interrupts import interruptible
 
 NANOSECOND = 1e-9
@@ -57,12 +57,14 @@ def start_timeline(file_path: str | os.PathLike[str], mark_cycles: bool = False)
     path = os.fsencode(file_path)
     if b"\0" in path:
         raise ValueError("the timeline's path has a null character")
-    interruptible(lambda: _core.timeline_start(path))
+    if not _newcomers.is_waiting():
+        interruptible(lambda: _core.timeline_start(path))
 
 
 def stop_timeline() -> None:
     """Stop recording, on all ranks, and leave one file for the job on rank 0."""
-    interruptible(_core.timeline_stop)
+    if not _newcomers.is_waiting():
+        interruptible(_core.timeline_stop)
 
 
 def timeline_step(step: int) -> None:

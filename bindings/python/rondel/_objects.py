@@ -8,6 +8,7 @@ import numpy as np
 
 from rondel._arrays import collectives
 from rondel._core import RondelError
+from rondel._newcomers import root_for
 from rondel._placement import rank
 from rondel._process_set import ProcessSet, global_process_set
 
@@ -49,6 +50,7 @@ def broadcast_object(
     process_set: ProcessSet = global_process_set,
 ) -> T:
     """Give every rank the root's object. What the others pass is not used."""
+    root_rank = root_for(root_rank, process_set)
     is_root = rank() == root_rank
     body, error = pack(obj) if is_root else (b"", None)
     header = collectives.broadcast(

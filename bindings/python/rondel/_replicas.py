@@ -14,6 +14,7 @@ import numpy as np
 
 from rondel._arrays import Array, as_array, collectives
 from rondel._core import RondelError
+from rondel._newcomers import is_waiting
 from rondel._objects import allgather_object
 from rondel._placement import rank
 from rondel._process_set import ProcessSet, global_process_set
@@ -133,7 +134,7 @@ def compare(
     An optimizer passes the `updates` that it has made, and the `cause` if it knows better than
     cause_after(). Ranks that have joined take no part.
     """
-    if process_set.included() is False:
+    if process_set.included() is False or is_waiting():
         return
     name = name or "check_replicas"
 

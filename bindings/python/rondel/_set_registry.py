@@ -7,7 +7,7 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
-from rondel import _core
+from rondel import _core, _newcomers
 from rondel._collectives import barrier
 from rondel._lifecycle.interrupts import interruptible
 from rondel._objects import allgather_object
@@ -155,11 +155,17 @@ def listing() -> Listing:
 
 
 def inherit(earlier: Listing | None) -> None:
-    """Make an elastic job's sets again, as the lowest survivor had them. Newcomers pass None."""
+    """Make an elastic job's sets again, as the lowest survivor had them. Newcomers pass None.
+
+    A newcomer also learns here whether the others will wait for it in a sync.
+    """
     own = None if earlier is None else {set_id: ranks for set_id, (_, ranks) in earlier.items()}
     with lock:
-        tables = allgather_object(own, "the process sets of the last generation")
-        table = next((table for table in tables if table is not None), {})
+        _newcomers.set_waiting(False)
+        is_in_run = _newcomers.Worker.is_in_run
+        answers = allgather_object((own, is_in_run), "the process sets of the last generation")
+        _newcomers.set_waiting(not is_in_run and any(waits for _, waits in answers))
+        table: dict[int, tuple[int, ...]] = next((x for x, _ in answers if x is not None), {})
         for set_id, ranks in sorted(table.items()):
             process_set, had = (earlier or {}).get(set_id, (None, ()))
             register(process_set if process_set and had == ranks else ProcessSet([]), ranks, set_id)

@@ -9,7 +9,6 @@ import pytest
 from horovod_jobs import WITH_PACKAGE
 
 from horovod._settings import NUMBERS, translate
-from horovod.common import elastic
 
 
 def translated(**variables):
@@ -101,15 +100,6 @@ def test_a_gloo_launchers_ranks_do_not_train_alone(mpirun):
     job = mpirun(None, "from horovod._basics import init; init()", env=env)
     assert job.returncode == 1
     assert "a Gloo launcher has started this process as one of 2" in job.stderr
-
-
-def test_elastic_training_is_refused():
-    class State(elastic.ObjectState):
-        pass
-
-    for use in (State, lambda: elastic.run_fn(print, print)):
-        with pytest.raises(NotImplementedError, match="Rondel has no elastic training"):
-            use()
 
 
 @pytest.mark.parametrize(

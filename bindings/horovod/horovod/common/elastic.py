@@ -1,7 +1,13 @@
-"""Horovod's elastic classes, which can be imported but raise when they are used."""
+"""Horovod's elastic classes that need no framework."""
 
-from horovod._unsupported import elastic
+from collections.abc import Callable
+from typing import Any
 
-run_fn = elastic("run_fn")
-ObjectState = elastic("ObjectState")
-State = elastic("State")
+from rondel.elastic import HostsUpdatedInterrupt, ObjectState, State, run
+
+__all__ = ["HostsUpdatedInterrupt", "ObjectState", "State", "run_fn"]
+
+
+def run_fn(func: Callable[..., Any], reset: Callable[[], object]) -> Callable[..., Any]:
+    """As run(). That shuts down and starts again by itself, which is all that `reset` is for."""
+    return run(func)

@@ -1,12 +1,9 @@
 """Horovod's exceptions."""
 
 from rondel import RondelError
+from rondel.elastic import HostsUpdatedInterrupt as HostsUpdatedInterrupt
 
 HorovodInternalError = RondelError
-
-
-class HostsUpdatedInterrupt(RuntimeError):
-    """Scripts catch this, but it is never raised: a job's hosts do not change."""
 
 
 class HorovodVersionMismatchError(ImportError):

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from rondel._core import RondelError
+from rondel._newcomers import is_waiting, root_for
 from rondel._objects import allgather_object, broadcast_object
 from rondel._placement import rank
 from rondel._process_set import ProcessSet, global_process_set
@@ -154,6 +155,9 @@ def broadcast_parameters(
     process_set: ProcessSet = global_process_set,
 ) -> None:
     """Overwrite a module, state_dict(), named_parameters() or parameters() with the root's."""
+    if is_waiting():
+        return
+    root_rank = root_for(root_rank, process_set)
     module = params if isinstance(params, Module) else None
     params = params if module is None else module.state_dict()
     if not isinstance(params, Iterable) or isinstance(params, Tensor):

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map
 
+from rondel._newcomers import is_waiting, root_for
 from rondel._objects import broadcast_object
 from rondel._placement import is_initialized, rank, size
 from rondel._process_set import ProcessSet, global_process_set
@@ -86,6 +87,9 @@ def broadcast_optimizer_state(
 
     Nothing takes a trial step, so Horovod's `model` is not needed.
     """
+    if is_waiting():
+        return
+    root_rank = root_for(root_rank, process_set)
     is_root = rank() == root_rank
     state = without_local_gradients(optimizer.state_dict()) if is_root else None
     layout = broadcast_object(unfilled(state, "meta"), root_rank, "optimizer state", process_set)
