@@ -107,7 +107,11 @@ static void a_failed_call_ends_only_after_its_kernels(void)
     if (s.fixture.rank == FAULTY_RANK)
         fixture_check_abort_stalls(request);
     standin_hold("rondel_narrow_float16", false);
-    CHECK(rondel_wait(request) < 0, "the call survived");
+    /* That kernel was all that the peers lacked, so one of them may finish
+     * before it hears of the failure. */
+    if (rondel_wait(request) == RONDEL_OK &&
+        CHECK(s.fixture.rank != FAULTY_RANK, "the call survived"))
+        CHECK_FILLED(s.data, TWO);
     rondel_release(request);
     end(&s);
 }
