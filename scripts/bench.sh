@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # For ./dev: install and build the libraries, for bench/compare to measure.
 
-bench_parts=(ddp horovod tensorflow mpi torch busy link transport idle)
+bench_parts=(ddp horovod tensorflow mpi torch busy link transport idle elastic)
 
 # build_bench FLAVOUR PROGRAM...
 build_bench() {
@@ -39,6 +39,10 @@ prepare_transport() {
 prepare_ddp() {
     build_wheel || exit 1
     need_python_flavour torch
+}
+
+prepare_elastic() {
+    prepare_ddp
 }
 
 prepare_busy() {

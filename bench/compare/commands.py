@@ -193,6 +193,18 @@ def idle_part(_: Path) -> list[Job]:
     ]
 
 
+def elastic_part(environments: Path) -> list[Job]:
+    command = [str(environments / "torch/bin/python"), "-B", str(JOBS / "elastic_job.py")]
+    environment = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    environment["PYTHONPATH"] = str(Path("build/python/site").absolute())
+    series = {
+        "rondel": {"us": "Rondel"},
+        "gloo": {"us": "torchrun on Gloo"},
+        "steps": {"ordinary": "Ordinary job", "elastic": "Elastic job"},
+    }
+    return [Job([*command, mode], environment, names) for mode, names in series.items()]
+
+
 # Each part has its jobs, and its number of rounds.
 PARTS = {
     "ddp": (ddp_part, 5),
@@ -204,4 +216,5 @@ PARTS = {
     "link": (link_part, 1),
     "transport": (transport_part, 9),
     "idle": (idle_part, 3),
+    "elastic": (elastic_part, 3),
 }

@@ -80,6 +80,8 @@ TABLES: list[Table] = [
     Variants("A slow link", "link", [*COMPRESSIONS, "Open MPI 4"], ["Uncompressed"]),
     Slowdown("The two transports", "transport", ["Rondel on MPI", "Rondel on UCX"]),
     Slowdown("Idle groups", "idle", ["No idle group", "512 idle groups"]),
+    Variants("Losing a rank", "elastic", ["Rondel", "torchrun on Gloo"], ["torchrun on Gloo"]),
+    Slowdown("An elastic job with no fault", "elastic", ["Ordinary job", "Elastic job"]),
 ]
 
 
