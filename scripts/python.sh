@@ -6,7 +6,7 @@ python_tools=(hatchling==1.33.0 ninja==1.13.2 mypy==2.5.0 numpy==2.4.6
     ml_dtypes==0.7.0)
 
 declare -A python_suites=(
-    [python]="test/python test/command test/bench test/horovod/launcher"
+    [python]="test/python test/elastic test/command test/bench test/horovod/launcher"
     ["python-ucx"]="test/python"
     [perfetto]="test/perfetto"
     [tensorflow]="test/tensorflow test/keras test/horovod/tensorflow"

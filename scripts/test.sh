@@ -12,7 +12,7 @@ all_flavours=(plain tensorflow-oldest tensorflow asan tsan horovod python mpich
 # it is given a flavour, and `./dev test --rest` runs only them.
 rest='mpi/(moves|reduce|same_bits)|api/test_released|(cuda|faults)/faults|cuda/gpu_check'
 rest+='|ucx/(collectives|faults|hosts|watchdog)'
-rest+='|launch/slurm|keras/test_keras_tf_job|c10d/test_torchrun_rendezvous'
+rest+='|elastic/test_soak|launch/slurm|keras/test_keras_tf_job|c10d/test_torchrun_rendezvous'
 rest+='|programs/train_accuracy|python/test_(leaks|packaging)|c10d/test_takeover'
 rest+='|tensorflow/test_tensorflow_(deadlock|gpu_job|order|process)'
 

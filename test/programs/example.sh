@@ -16,3 +16,7 @@ exits 0 singleton "$top_builddir/examples/own_launcher"
 for rank in 0 1 2; do
     says_once "$out" "rank $rank: 7"
 done
+
+# In an ordinary job, the elastic example has one generation.
+exits 0 launch 2 "$top_builddir/examples/elastic" 1000
+says_once "$out" "y = 3.000 x + 1.000"
