@@ -1,6 +1,6 @@
 """A worker that speaks the supervisor's protocol in place of the engine, and so starts at once.
 
-It commits in each generation, waits for that to end, and exits with 0 on SIGUSR1.
+It reports progress in each generation, waits for that to end, and exits with 0 on SIGUSR1.
 """
 
 import json
@@ -31,7 +31,7 @@ def keep_alive():
         time.sleep(0.25)
 
 
-def main(commits="9"):
+def main(on_disk="0"):
     signal.signal(signal.SIGTERM, lambda *_: send("leaving"))
     signal.signal(signal.SIGUSR1, lambda *_: os._exit(0))
     link.connect(path)
@@ -47,7 +47,7 @@ def main(commits="9"):
                 send(f"data {generation} {int(rank):02x}")
             case ["data", current, result] if current == generation:
                 assert bytes.fromhex(result) == bytes(range(int(size)))
-                send(f"started {generation}\ncommitted {generation} {commits} 0")
+                send(f"started {generation}\ncommitted {generation} 9 {on_disk}")
                 report("up", generation=int(generation), rank=int(rank), size=int(size), why=text)
             case ["change" | "end", current, *_] if current == generation:
                 generation = None

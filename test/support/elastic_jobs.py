@@ -24,6 +24,8 @@ from types import SimpleNamespace
 from events import HANG_SECONDS
 
 MARK = "event: "
+# The job does not outlive the thread that has started it, even if pytest is killed.
+PREFIX = ["setpriv", "--pdeathsig", "KILL", "env", "--default-signal"]
 RONDEL_RUN = [sys.executable, "-m", "rondel", "run", "--no-bind"]
 HOROVODRUN = [sys.executable, "-m", "horovod.runner.launch"]
 
@@ -46,7 +48,7 @@ class ElasticJob:
         self.open_streams = 2
         self.changed = threading.Condition()
         self.process = subprocess.Popen(
-            ["env", "--default-signal", *map(str, [*launcher, *options, *command])],
+            [*PREFIX, *map(str, [*launcher, *options, *command])],
             env=ENVIRONMENT | SCRIPT_SETTINGS | settings | (env or {}),
             cwd=folder,
             stdin=subprocess.DEVNULL,

@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from events import HANG_SECONDS
 from horovod_jobs import HOROVODRUN, PACKAGE, WITH_PACKAGE
 from pytest_jobs import run_job
 
@@ -134,6 +135,35 @@ def test_run_names_a_ranks_exception(mpirun):
         "RuntimeError: the job failed: 0 of 1 ranks returned, and the status is 1; "
         "rank 0 raised KeyError: 'key'"
     )
+
+
+def test_an_elastic_run_gives_the_results_of_its_last_ranks(mpirun, tmp_path):
+    script = """
+        import horovod, os, rondel, time
+        from pathlib import Path
+        from horovod._basics import init
+
+        def work():
+            worker = os.environ["_RONDEL_SUPERVISOR"].partition(":")[0]
+            print("I am", worker)
+            init()
+            if worker == "0":
+                while not Path("started").exists():
+                    time.sleep(0.01)
+                os.kill(os.getpid(), 9)
+            elif worker == "1":
+                Path("started").touch()
+                rondel.shutdown()
+                init()
+            rondel.barrier()
+            return rondel.rank(), worker, os.environ["HOROVOD_ELASTIC"]
+
+        print(horovod.run(work, num_proc=2, min_num_proc=2, output_filename="logs"))
+    """
+    job = mpirun(None, script, env=WITH_PACKAGE | {"RONDEL_SILENCE_SECONDS": str(HANG_SECONDS)})
+    assert "[2]<stdout>:I am 2\n" in job.stdout
+    assert job.stdout.endswith("[(0, '2', '1'), (1, '1', '1')]\n")
+    assert (tmp_path / "logs/worker.2/stdout").read_text() == "I am 2\n"
 
 
 def test_run_refuses():

@@ -12,6 +12,7 @@ from horovod.runner._options import parse
 from rondel._command import mpi
 from rondel._command.default_hosts import SCHEDULER_VARIABLES
 from rondel._command.hosts import Host
+from rondel._command.job import Elasticity
 
 
 @pytest.fixture
@@ -170,3 +171,15 @@ def test_started_on_each_node(job_of, error_of, monkeypatch):
     assert job_of("-H a:2,b:2 train").ranks == 4
     monkeypatch.setenv("SLURM_PROCID", "1")
     assert "one of several processes started by srun" in error_of("-H a:2,b:2 train")
+
+
+def test_the_elastic_flags_and_their_section_of_a_configuration(job_of, error_of, tmp_path):
+    flags = "--min-num-proc 2 --max-np 5 --slots-per-host 2 --elastic-timeout 30 --reset-limit 0"
+    job = job_of(f"-np 3 {flags} --blacklist-cooldown-range 1 9 --host-discovery-script 'echo a' t")
+    assert job.elastic == Elasticity(2, 5, "echo a", 2, 30, 0, cooldown_seconds=(1, 9))
+    assert (job.ranks, job.hosts, job.variables) == (3, [Host("a", 2)], {"HOROVOD_ELASTIC": "1"})
+    (tmp_path / "c").write_text("elastic: {min_np: 1, max_np: 4, blacklist_cooldown_range: [1, 9]}")
+    job = job_of("-np 3 --gloo --min-np 2 --config-file c t")
+    assert (job.elastic, job.command) == (Elasticity(2, 4, cooldown_seconds=(1, 9)), ["t"])
+    (tmp_path / "c").write_text("elastic: {min_np: two}")
+    assert "c: elastic.min_np: 'two' is not a whole number" in error_of("-np 3 --config-file c t")

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -92,6 +93,7 @@ class Connection:
         """Have the agent end its ranks, send the rest of their output, and exit."""
         self.send("end")  # A fork of this process may keep the pipe open.
         self.sender.close()
+        self.process.send_signal(signal.SIGCONT)
         if not self.hostname:
             self.process.terminate()  # ssh may still be trying to connect.
 

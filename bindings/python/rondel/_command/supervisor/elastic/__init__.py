@@ -233,7 +233,7 @@ class ElasticSupervisor(Loop):
 
     def finish(self, status: int, cause: str) -> None:
         self.status, self.cause = status, cause
-        if status:
+        if self.stop_signal:
             self.close_soon()
         else:
             self.close()

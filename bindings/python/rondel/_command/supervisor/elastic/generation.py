@@ -31,6 +31,10 @@ class Generation:
             return None
         return "".join(map(self.parts.pop, self.workers))
 
+    def needs_more_complaints(self) -> bool:
+        """With three hosts or more, one broken connection does not show which are cut off."""
+        return len({x.node for x in self.workers}) > 2 and any(a is not b for a, b in self.cuts)
+
     def note_complaint(self, worker: Worker, rank: int, text: str, now: float) -> None:
         if not self.complaint:
             self.complaint, self.complained_at = text or "the ranks have lost contact", now

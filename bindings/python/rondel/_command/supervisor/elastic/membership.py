@@ -1,9 +1,8 @@
 """The decisions of an elastic job: who is in each generation, and when the job ends.
 
 This has no threads, clock or I/O. Each event is a call of an on_*() method, followed by decide().
-A *member* has had a rank and is not dismissed, a *newcomer* has had none yet, and a *holder* is a
-member that has the job's state. A new generation starts only when each member is ready or has gone.
-By then all that they have sent has arrived, and so the real cause of a failure is known.
+A new generation starts only when each member is ready or has gone. By then all that they have sent
+has arrived, and so the real cause of a failure is known.
 """
 
 import math
@@ -29,7 +28,7 @@ from rondel._command.supervisor.elastic.staffing import Effects, Staff
 
 # An attempt that always fails at the same step may still commit after its sync, and once or twice.
 PROGRESS_COMMITS = 4
-COMPLAINT_SECONDS = 0.5  # After `failed`, the exit that has caused it or other reports may follow.
+COMPLAINT_SECONDS = 0.5  # for which the other ranks may say whom they cannot reach
 RECOVERY_SECONDS = 0.5  # for which no replacement starts, and so takes no core from the survivors
 BATCH_SECONDS = 2  # A newcomer waits so long for others that are starting, to join with them.
 NOTICE_SECONDS = 10  # A longer wait gets a line.
@@ -50,7 +49,6 @@ class Membership:
         self.generation = Generation()
         self.changes: list[str] = []  # since the last generation started
         self.failure: Outcome | None = None  # the first of a member, from which none has recovered
-        self.has_state = self.is_on_disk = False
         self.resets = 0
         self.setbacks = 0  # generations that have failed since the last progress
         self.cuts: list[list[tuple[Node, Node]]] = []  # of each of those in which all stayed alive
@@ -76,7 +74,7 @@ class Membership:
         if living:
             cause = self.lose(living, f"dropped out with the host: {why}", 1)
             if not all(worker.reason_to_leave for worker in living):
-                self.blame(node, WHOLE_HOST, Outcome(1, cause), is_error=False)
+                self.blame(living[0], Outcome(1, cause), is_error=False, slot=WHOLE_HOST)
         elif not (was_up or self.staff.next_number or self.rules.discovery_script):
             self.fail(Outcome(1, f"cannot start workers on {node.name}: {why}"))
         elif not was_up and node.retries == 1:
@@ -101,14 +99,16 @@ class Membership:
         match kind, words:
             case "data", _:
                 if (result := generation.gather(worker, "".join(words))) is not None:
-                    self.effects.tell(generation.workers, f"data {generation.number} {result}")
+                    self.tell_running(f"data {generation.number} {result}")
             case "started", _:
                 generation.started.add(worker)
             case "failed", [rank, *text]:
                 generation.note_complaint(worker, int(rank), "".join(text), self.staff.now)
+                if not generation.needs_more_complaints():
+                    self.end_generation(generation.complaint)
             case "committed", [count, disk]:
-                worker.has_committed = self.has_state = True
-                self.is_on_disk |= disk == "1"
+                worker.has_committed = self.staff.has_state = True
+                self.staff.is_on_disk |= disk == "1"
                 if int(count) >= PROGRESS_COMMITS:
                     self.setbacks, self.cuts = 0, []
                     self.staff.forgive(worker)
@@ -123,18 +123,18 @@ class Membership:
         self.staff.remove(worker)
         if worker.stage is Stage.DISMISSED:
             return
-        is_member = worker.rank is not None or not self.generation.number
+        is_member = self.is_needed(worker)
         others_stay = any(not each.is_signalled for each in self.staff.members())
         if is_member and not status and not (worker.is_signalled and others_stay):
             self.is_finishing = self.generation.has_loss = True
             self.changes += describe([(worker, "finished")])
-            if not self.generation.is_up:
+            if worker not in self.generation.started:
                 self.end_generation(self.changes[-1])
             return
         shell_status = signals.shell_status(status) or int(not is_member)
         cause = self.lose([worker], signals.ending_of(status), shell_status)
         if not worker.reason_to_leave:
-            self.blame(worker.node, worker.slot, Outcome(shell_status, cause), status not in KILLS)
+            self.blame(worker, Outcome(shell_status, cause), status not in KILLS, worker.slot)
 
     def on_stop(self, number: int) -> None:
         """The members may go on to their next commit."""
@@ -158,16 +158,19 @@ class Membership:
 
     # Failures
 
+    def is_needed(self, worker: Worker) -> bool:
+        """The workers that wait for the first generation count as its members."""
+        return worker.rank is not None or not self.generation.number
+
     def give_up(self, worker: Worker, what: str) -> None:
         if worker.stage is not Stage.DISMISSED:
-            self.effects.kill(worker)
-            self.staff.move(worker, Stage.DISMISSED)
+            self.staff.kill(worker)
             cause = self.lose([worker], what, 1)
-            self.blame(worker.node, worker.slot, Outcome(1, cause), is_error=False)
+            self.blame(worker, Outcome(1, cause), is_error=False, slot=worker.slot)
 
     def lose(self, workers: list[Worker], what: str, status: int) -> str:
         """Take note of workers of one host that have gone, and return the cause."""
-        members = [x for x in workers if x.rank is not None or not self.generation.number]
+        members = list(filter(self.is_needed, workers))
         cause = f"{name_of(members or workers)} {what}"
         if not members:
             if not self.outcome:
@@ -180,14 +183,17 @@ class Membership:
         self.end_generation(cause)
         return cause
 
-    def blame(self, node: Node, slot: int, failure: Outcome, is_error: bool) -> None:
+    def blame(self, worker: Worker, failure: Outcome, is_error: bool, slot: int) -> None:
+        """If only newcomers fail, as when the script was edited, the host's members may stay."""
+        node, evicts = worker.node, self.is_needed(worker)
         if self.outcome or self.is_finishing or not self.staff.count_failure(node, slot, is_error):
             return
         why = f"{counted(self.rules.max_failures, 'failure')} in a row"
-        if any(each.usable_slots for each in self.staff.nodes.values() if each is not node):
-            self.staff.set_aside(node, f"after {why}, {failure.cause}")
+        has_other_host = any(x.usable_slots for x in self.staff.nodes.values() if x is not node)
+        if has_other_host or (not evicts and len(self.staff.members()) >= self.rules.min_ranks):
+            self.staff.set_aside(node, f"after {why}, {failure.cause}", evicts)
         else:
-            self.failure = self.failure or failure
+            self.failure = self.failure if evicts and self.failure else failure
             self.give_up_job(f"no host is left after {why}")
 
     def give_up_job(self, why: str) -> None:
@@ -219,30 +225,12 @@ class Membership:
             nodes = list(dict.fromkeys(worker.node for worker in generation.workers))
             if len(self.cuts) > 1 and len(nodes) > 1:
                 cuts = [cut for each in self.cuts for cut in each]
-                for node in cheapest_side(nodes, cuts, self.holders()):
-                    self.staff.set_aside(node, "its ranks are cut off from the others")
+                for node in cheapest_side(nodes, cuts, self.staff.holders()):
+                    self.staff.set_aside(node, "its ranks are cut off from the others", evicts=True)
         if self.setbacks >= 2 * self.rules.max_failures:
             self.give_up_job(f"{self.setbacks} generations in a row have failed with no progress")
 
     # Decisions
-
-    def holders(self) -> list[Worker]:
-        """Until the first commit, whatever the members have is the state."""
-        return [each for each in self.staff.members() if each.has_committed or not self.has_state]
-
-    def kept(self) -> Worker | None:
-        """Return the holder that is to leave, but must first hand the state over."""
-        holders = self.holders()
-        if holders and not self.is_on_disk and all(each.reason_to_leave for each in holders):
-            return holders[0]
-        return None
-
-    def plan(self) -> tuple[list[Worker], list[Worker]]:
-        """Return the members that would stay in a generation that began now, and who would join."""
-        kept = self.kept()
-        staying = [x for x in self.staff.members() if x is kept or not x.reason_to_leave]
-        room = max(self.rules.max_ranks - len(staying), int(staying == [kept]))
-        return staying, self.staff.admissible(staying)[:room]
 
     def is_at_reset_limit(self) -> bool:
         return self.rules.reset_limit is not None and self.resets >= self.rules.reset_limit
@@ -257,12 +245,13 @@ class Membership:
                 self.watch_generation(members)
             else:
                 self.regroup()
+        self.staff.tidy()
         if self.outcome:
             self.wind_down()
         elif self.may_start_workers():
-            self.staff.fill(self.first_size, self.kept())
-        self.staff.tidy()
-        is_done = (self.outcome or self.is_finishing) and not self.staff.workers
+            self.staff.fill(self.first_size)
+        is_empty = all(each.is_killed for each in self.staff.workers.values())
+        is_done = (self.outcome or self.is_finishing) and is_empty
         if is_done or self.staff.now >= self.deadline:
             self.is_over, outcome = True, self.outcome or self.failure or Outcome()
             self.effects.finish(outcome.status, outcome.cause)
@@ -291,14 +280,14 @@ class Membership:
                 late = describe((x, "must still come") for x in members if x.stage is Stage.RUNNING)
                 self.note_wait("late", f"the next generation waits: {'; '.join(late)}")
         elif not self.is_finishing:
-            staying, joining = self.plan()
+            staying, joining = self.staff.plan()
             is_batch_open = self.staff.in_stage(Stage.STARTING) and all(
                 now - each.since < BATCH_SECONDS for each in joining
             )
             may_grow = not (is_batch_open or self.is_at_reset_limit())
             if len(staying) < len(members) or (joining and may_grow):
                 self.ask_for_change()
-            elif (kept := self.kept()) and len(members) == 1 and not joining:
+            elif (kept := self.staff.kept()) and len(members) == 1 and not joining:
                 self.note_wait(
                     "kept", f"{name_of([kept])} stays until another worker has the state"
                 )
@@ -325,16 +314,16 @@ class Membership:
             self.regroup_to_finish()
         elif is_first and self.failure and not self.staff.workers:
             self.give_up_job("all workers have failed")
-        elif not (is_first or self.holders() or self.is_on_disk):
+        elif not (is_first or self.staff.holders() or self.staff.is_on_disk):
             self.give_up_job("no worker that has its state is left, and none is on disk")
         else:
-            staying, joining = self.plan()
+            staying, joining = self.staff.plan()
             self.dismiss_leavers([each for each in self.staff.members() if each not in staying])
             self.start_or_wait(staying, joining)
 
     def regroup_to_finish(self) -> None:
         ready = self.staff.in_stage(Stage.READY)
-        if self.generation.number and not self.holders():
+        if self.generation.number and not self.staff.holders():
             for worker in ready:
                 self.staff.dismiss(worker, "the job has finished")
         elif ready and not self.staff.in_stage(Stage.STARTING):
@@ -366,7 +355,7 @@ class Membership:
             self.give_up_job(f"after {self.rules.timeout_seconds:g} s it has only {shortage}")
         elif self.staff.most_slots_to_come() < needed:
             self.give_up_job(f"its hosts have fewer than {counted(needed, 'slot')} left")
-        elif waited >= NOTICE_SECONDS and not (is_first and len(self.staff.workers) >= needed):
+        elif waited >= NOTICE_SECONDS and not (is_first and self.staff.usable_slots() >= needed):
             self.note_wait("short", "; ".join([f"the job waits, with {shortage}", *self.changes]))
 
     def start(self, workers: list[Worker]) -> None:
@@ -394,4 +383,4 @@ class Membership:
             self.staff.dismiss(worker, "the job is ending")
         if self.generation.number:
             for worker in self.staff.in_stage(Stage.STARTING):
-                self.staff.dismiss(worker, "")
+                self.staff.kill(worker)

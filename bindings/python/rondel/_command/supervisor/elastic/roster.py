@@ -1,4 +1,8 @@
-"""The hosts and the workers of an elastic job, and the rules for who runs where."""
+"""The hosts and the workers of an elastic job, and the rules for who runs where.
+
+A *member* has had a rank and is not dismissed, a *newcomer* has had none yet, and a *holder* is a
+member that has the job's state.
+"""
 
 import math
 from collections import Counter
@@ -37,7 +41,8 @@ class Node:
     retry_at: float = 0
     kills: Counter[int] = field(default_factory=Counter)  # by slot
     errors: Counter[int] = field(default_factory=Counter)
-    is_set_aside: bool = False
+    is_set_aside: bool = False  # It gets no new workers.
+    evicts: bool = False  # While it is set aside, its members must leave too.
     returns_at: float = math.inf
     cooldown_seconds: float = 0  # the last one
 
@@ -66,13 +71,14 @@ class Worker:
     rank: int | None = None  # in its last generation
     has_committed: bool = False
     is_signalled: bool = False
+    is_killed: bool = False
     hung_up_at: float = math.inf
 
     @property
     def reason_to_leave(self) -> str:
         if self.is_signalled:
             return "on SIGTERM"
-        if self.node.is_set_aside:
+        if self.node.is_set_aside and (self.node.evicts or self.rank is None):
             return "because the host is set aside"
         if self.slot >= self.node.slots:
             return f"because the {'slot' if self.node.slots else 'host'} is no longer listed"
@@ -106,6 +112,7 @@ class Roster:
         self.nodes: dict[str, Node] = {}  # the oldest first
         self.workers: dict[int, Worker] = {}  # all that have not exited
         self.next_number = 0
+        self.has_state = self.is_on_disk = False
 
     def list_hosts(self, slots: Mapping[str, int]) -> None:
         for node in self.nodes.values():
@@ -125,6 +132,9 @@ class Roster:
     def remove(self, worker: Worker) -> None:
         del self.workers[worker.number], worker.node.workers[worker.slot]
 
+    def usable_slots(self) -> int:
+        return sum(node.usable_slots for node in self.nodes.values())
+
     def in_stage(self, stage: Stage) -> list[Worker]:
         return [worker for worker in self.workers.values() if worker.stage is stage]
 
@@ -135,6 +145,24 @@ class Roster:
         living = (x for x in self.workers.values() if x.stage is not Stage.DISMISSED)
         return sorted((x for x in living if x.rank is not None), key=lambda x: x.rank or 0)
 
+    def holders(self) -> list[Worker]:
+        """Until the first commit, whatever the members have is the state."""
+        return [each for each in self.members() if each.has_committed or not self.has_state]
+
+    def kept(self) -> Worker | None:
+        """Return the holder that is to leave, but must first hand the state over."""
+        holders = self.holders()
+        if holders and not self.is_on_disk and all(each.reason_to_leave for each in holders):
+            return holders[0]
+        return None
+
+    def plan(self) -> tuple[list[Worker], list[Worker]]:
+        """Return the members that would stay in a generation that began now, and who would join."""
+        kept = self.kept()
+        staying = [each for each in self.members() if each is kept or not each.reason_to_leave]
+        room = max(self.rules.max_ranks - len(staying), int(staying == [kept]))
+        return staying, self.admissible(staying)[:room]
+
     def in_rank_order(self, workers: Iterable[Worker]) -> list[Worker]:
         ages = {node: age for age, node in enumerate(self.nodes.values())}
         return sorted(workers, key=lambda worker: (ages[worker.node], worker.slot))
@@ -144,11 +172,11 @@ class Roster:
             if node.link is not Link.DOWN or node.retry_at <= now:
                 yield from ((node, x) for x in range(node.usable_slots) if x not in node.workers)
 
-    def vacancies(self, now: float, kept: Worker | None) -> list[tuple[Node, int]]:
+    def vacancies(self, now: float) -> list[tuple[Node, int]]:
         """List the slots to fill. A gap below a newcomer is always filled, since it keeps it out.
 
-        A worker that leaves a usable slot is replaced there when it has exited. But `kept` cannot
-        leave before another has come.
+        A worker that leaves a usable slot is replaced there when it has exited. But the kept
+        holder cannot leave before another has come.
         """
         gaps = {
             (worker.node, slot): None
@@ -156,7 +184,9 @@ class Roster:
             for slot in range(min(worker.slot, worker.node.usable_slots))
             if slot not in worker.node.workers
         }
-        taken = sum(x.slot < x.node.usable_slots and x is not kept for x in self.workers.values())
+        kept = self.kept()
+        living = [each for each in self.workers.values() if each is not kept]
+        taken = sum(x.slot < x.node.usable_slots or not x.reason_to_leave for x in living)
         others = (each for each in self.free_slots(now) if each not in gaps)
         return [*gaps, *islice(others, max(0, self.rules.max_ranks - taken - len(gaps)))]
 

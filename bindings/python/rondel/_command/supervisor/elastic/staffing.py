@@ -35,17 +35,22 @@ class Staff(Roster):
     def move(self, worker: Worker, stage: Stage) -> None:
         worker.stage, worker.since = stage, self.now
 
+    def kill(self, worker: Worker) -> None:
+        worker.is_killed = True
+        self.move(worker, Stage.DISMISSED)
+        self.effects.kill(worker)
+
     def dismiss(self, worker: Worker, why: str) -> None:
         """Only a worker that waits in init() can be told."""
         if worker.stage is Stage.READY:
             self.effects.tell([worker], f"dismiss {why}")
+            self.move(worker, Stage.DISMISSED)
         else:
-            self.effects.kill(worker)
-        self.move(worker, Stage.DISMISSED)
+            self.kill(worker)
 
-    def fill(self, needed: int, kept: Worker | None) -> None:
+    def fill(self, needed: int) -> None:
         """The first workers start together, when there are `needed` slots for them."""
-        vacancies = self.vacancies(self.now, kept)
+        vacancies = self.vacancies(self.now)
         nodes = dict.fromkeys(node for node, _ in vacancies)
         logins = sum(node.link is Link.CONNECTING for node in self.nodes.values())
         for node in [x for x in nodes if x.link is Link.DOWN][: LOGINS_AT_ONCE - logins]:
@@ -81,8 +86,8 @@ class Staff(Roster):
                 if not node.is_set_aside:
                     del self.nodes[node.name]
         for worker in self.in_stage(Stage.DISMISSED):
-            if self.now - worker.since >= signals.GRACE_SECONDS:
-                self.dismiss(worker, "")
+            if not worker.is_killed and self.now - worker.since >= signals.GRACE_SECONDS:
+                self.kill(worker)
 
     def count_failure(self, node: Node, slot: int, is_error: bool) -> bool:
         """Return whether the host has now failed too often."""
@@ -95,13 +100,16 @@ class Staff(Roster):
         if self.now - worker.started_at >= ERROR_MEMORY_SECONDS:
             del worker.node.errors[worker.slot]
 
-    def set_aside(self, node: Node, why: str) -> None:
+    def set_aside(self, node: Node, why: str, evicts: bool) -> None:
         node.set_aside(self.now, self.rules.cooldown_seconds)
-        span = f"for {node.cooldown_seconds:g} s" if node.cooldown_seconds else "for good"
-        self.effects.say(f"{node.name} is set aside {span}: {why}")
+        node.evicts = evicts
+        span = f"for {node.cooldown_seconds:g} s" if node.cooldown_seconds else "from now on"
+        what = "is set aside" if evicts else "gets no new workers"
+        self.effects.say(f"{node.name} {what} {span}: {why}")
 
     def most_slots_to_come(self) -> float:
         if self.rules.discovery_script:
             return math.inf
-        returning = (x for x in self.nodes.values() if not x.is_set_aside or x.cooldown_seconds)
-        return sum(node.slots for node in returning)
+        closed = {x for x in self.nodes.values() if x.is_set_aside and not x.cooldown_seconds}
+        staying = sum(worker.node in closed for worker in self.members())
+        return staying + sum(node.slots for node in self.nodes.values() if node not in closed)
