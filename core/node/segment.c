@@ -107,11 +107,18 @@ static rondel_status attach(rondel_segment *self,
     return status == RONDEL_OK ? init_doorbells(self) : status;
 }
 
+static void destroy(rondel_segment *self)
+{
+    if (self && self->parts.base)
+        munmap(self->parts.base, segment_bytes(self));
+    free(self);
+}
+
 static rondel_status publish(rondel_status status, rondel_segment *self,
                              rondel_segment **out)
 {
     if (status != RONDEL_OK)
-        rondel__segment_close(self);
+        destroy(self);
     *out = status == RONDEL_OK ? self : NULL;
     return status;
 }
@@ -159,11 +166,8 @@ rondel_status rondel__segment_open_private(const rondel_os *os, size_t bytes,
 
 void rondel__segment_close(rondel_segment *self)
 {
-    if (!self || --self->users > 0)
-        return;
-    if (self->parts.base)
-        munmap(self->parts.base, segment_bytes(self));
-    free(self);
+    if (self && --self->users == 0)
+        destroy(self);
 }
 
 void rondel__segment_share_doorbells(rondel_segment *self, int local_rank,
