@@ -35,6 +35,7 @@ ORDER = (
     "rondel.tensorflow.keras",
     "rondel.torch",
     "rondel.torch._optimizer",
+    "rondel.torch.elastic",
     "rondel.torch.__init__",
     "rondel.torch.distributed",
     "_rondel_hooks",

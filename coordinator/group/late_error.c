@@ -4,6 +4,7 @@
  *
  * Cancelling the call's kernels would let that stream go on with undefined
  * values, and the program might save them. So the kernels are left waiting.
+ * A worker of an elastic job goes on, since it rolls back to its last commit.
  */
 #include "coordinator/group/group.h"
 
@@ -70,6 +71,7 @@ bool rondel__group_may_cancel(rondel_group *group, bool all_fail)
     if (context->exiting)
         return false;
     if (!has_late_error(group, all_fail) ||
+        context->membership.generation > 0 ||
         !context->settings.exit_on_late_error || rondel__exit_order_has_begun())
         return true;
     if (group->exit_at_ns == 0)

@@ -65,12 +65,12 @@ def test_a_checkpoint_opens_in_a_process_that_is_no_rank(mpirun):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ranks", [2, None])
-def test_the_example_learns(mpirun, ranks):
+@pytest.mark.parametrize(("name", "ranks"), [("loop", 2), ("loop", None), ("elastic", 2)])
+def test_the_example_learns(mpirun, name, ranks):
     if "TEST_DATASET" not in os.environ:
         pytest.skip("TEST_DATASET does not name the folder of Fashion-MNIST")
     options = ["--data", os.environ["TEST_DATASET"], "--epochs", "1"]
-    job = mpirun(ranks, TOP / "examples/torch_loop.py", *options)
+    job = mpirun(ranks, TOP / f"examples/torch_{name}.py", *options)
     assert job.returncode == 0
     assert float(re.search(r"test accuracy ([\d.]+)", job.stdout)[1]) > 0.78
 

@@ -61,7 +61,14 @@ def ranks_in(process_set: ProcessSet) -> tuple[int, ...]:
 
 
 def find(ranks: list[int] | None) -> ProcessSet | None:
-    return next((each for each in list(added.values()) if each.ranks == ranks), None)
+    return next((each for each in list(added.values()) if intended_ranks(each) == ranks), None)
+
+
+def intended_ranks(process_set: ProcessSet) -> list[int] | None:
+    """Return a set's ranks with any that an elastic job lacks for now, or None for the job's."""
+    if process_set.process_set_id == 0:
+        return None
+    return list(wanted.get(process_set.process_set_id or 0, process_set.ranks or ()))
 
 
 def check(ranks: tuple[int, ...]) -> None:

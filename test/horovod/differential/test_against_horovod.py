@@ -28,7 +28,6 @@ DIFFERENCES = {
         "more_dtypes_and_layouts": (["ValueError"] * 2, [[2], [3, 2]]),
         "handles_are_numbers": (True, False),
         "adasum": ([4, 2], "NotImplementedError"),
-        "elastic_state": (3, "NotImplementedError"),
         "batch_norm_on_the_cpu": ("ValueError", [4, 2]),
         "ranks_agree_after_thawing": (False, True),
         "ranks_agree_after_resuming_with_weight_decay": (False, True),

@@ -18,8 +18,8 @@ def test_the_module():
     assert hvd.allreduce(torch.tensor(hvd.rank() + 1.0)).item() == 1.5
     with pytest.raises(NotImplementedError, match="Adasum"):
         hvd.DistributedOptimizer(torch.optim.SGD([weight()], 1), op=hvd.Adasum)
-    with pytest.raises(NotImplementedError, match="elastic"):
-        hvd.elastic.run(print)
+    state = hvd.elastic.state.TorchState(epoch=hvd.rank() + 3)
+    assert hvd.elastic.run(lambda state: state.epoch)(state) == 3
 
 
 def test_an_unused_weight_does_not_decay():

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from typing import Literal
 
@@ -25,6 +25,9 @@ lock = threading.RLock()
 
 # The engine sets this in a rank, to recognise that rank's children by their environment.
 CLAIMED_RANK = "_RONDEL_CLAIMED_RANK"
+
+# Each binding drops here what it holds of the last engine.
+before_start: list[Callable[[], None]] = []
 
 
 class Started:
@@ -59,6 +62,8 @@ def start(how: Peers | Ranks) -> None:
     """Start the engine. The caller holds the lock."""
     if not _core.close():  # A shutdown() inside another call leaves this undone.
         raise _core.RondelError("init() cannot run inside another call, as in a signal handler")
+    for forget in before_start:
+        forget()
     exits.watch()
     with fatal_interrupts():
         if isinstance(how, Peers):

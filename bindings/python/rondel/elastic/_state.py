@@ -4,7 +4,8 @@ import copy
 import functools
 import os
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -106,6 +107,14 @@ def check_names(saved: Iterable[str], own: Iterable[str], what: str) -> None:
         raise ValueError(f"it lacks {missing[0]}, which this script's {what} has")
 
 
+@contextmanager
+def naming_failure(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, copy.Error) as error:
+        raise TypeError(f"the state's {name} cannot be copied: {error}") from error
+
+
 class ObjectState(State):
     """Each keyword becomes an attribute, which may be any value that can be copied and pickled."""
 
@@ -173,10 +182,8 @@ class ObjectState(State):
         values: dict[str, Any] = {}
         memo: dict[int, Any] = {}
         for name, value in self._values().items():
-            try:
+            with naming_failure(name):
                 values[name] = copy.deepcopy(value, memo)
-            except Exception as error:
-                raise TypeError(f"the state's {name} cannot be copied: {error}") from error
         return {"values": values}
 
     def _load(self, snapshot: dict[str, Any]) -> None:

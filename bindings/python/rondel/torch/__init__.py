@@ -3,6 +3,7 @@
 from rondel._basics import *  # noqa: F403
 from rondel._objects import allgather_object as allgather_object
 from rondel._objects import broadcast_object as broadcast_object
+from rondel.torch import elastic as elastic
 from rondel.torch._batch_norm import SyncBatchNorm as SyncBatchNorm
 from rondel.torch._broadcast import broadcast_parameters as broadcast_parameters
 from rondel.torch._collectives import *  # noqa: F403

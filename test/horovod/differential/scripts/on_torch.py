@@ -451,7 +451,13 @@ def case_adasum():
 
 
 def case_elastic_state():
-    return attempt(lambda: hvd.elastic.TorchState(epoch=3).epoch)
+    sampler = hvd.elastic.ElasticSampler(range(12), seed=3)
+    state = hvd.elastic.TorchState(sampler=sampler, epoch=3 + hvd.rank())
+    sampler.set_epoch(1)
+    sampler.record_batch(0, 2)
+    state.commit()
+    state.sync()
+    return [state.epoch, sampler.state_dict()["processed_num"], list(sampler)]
 
 
 def case_batch_norm_on_the_cpu():

@@ -17,10 +17,11 @@ from rondel._diagnosis import mark_step
 from rondel._gradient_options import checked_groups, checked_passes, predivide_scales
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average, Compressor, choose_op
+from rondel._set_registry import intended_ranks
 from rondel.torch._collectives import allreduce
 from rondel.torch._compiler import uncompiled
 from rondel.torch._compression import Compression
-from rondel.torch._optimizer import checkpoint, clipping
+from rondel.torch._optimizer import checkpoint, clipping, restart
 from rondel.torch._optimizer.options import Options
 from rondel.torch._optimizer.parameters import parameters_of
 from rondel.torch._optimizer.patches import patch_torch
@@ -217,6 +218,7 @@ def distribute(optimizer: Any, options: Options) -> None:
     optimizer._reducer = GradientReducer(optimizer, options)
     optimizer._reducer.refresh()
     patch_torch()
+    restart.watch_engines()
 
 
 def wrap(
@@ -247,7 +249,7 @@ def wrap(
         predivide_scales(gradient_predivide_factor, op),
         checked_groups(num_groups, groups, stacklevel=4),
         sparse_as_dense,
-        None if process_set.process_set_id == 0 else process_set.ranks,
+        intended_ranks(process_set),
         check_replicas,
         clipping.checked_limit(max_grad_norm),
     )

@@ -17,6 +17,7 @@ import torch
 from rondel._core import RondelError, reconcile
 from rondel._placement import is_initialized
 from rondel._process_set import ProcessSet, global_process_set
+from rondel._set_registry import intended_ranks
 from rondel.torch._optimizer.backward_hooks import BackwardWatcher
 from rondel.torch._optimizer.exchange import Exchange
 from rondel.torch._optimizer.second_order import LocalGradient, keep_graph
@@ -63,10 +64,18 @@ class RegistryEntry(BackwardWatcher):
         self.unmatched_calls: list[str] = []  # A collected reducer had started these.
 
     def register(self, process_set: ProcessSet) -> None:
+        """Take the next number, unless it has one from an earlier engine."""
         self.process_set = process_set
-        self.registry = registries[tuple(process_set.ranks or ())]
-        self.number = self.registry.register(self)
-        self.name = f"optimizer{self.number}"
+        registry = registries[tuple(intended_ranks(process_set) or ())]
+        if self.registry is not registry:
+            if self.registry:
+                self.registry.entries.pop(self.number, None)
+            self.take_number(registry, registry.made)
+            registry.made += 1
+
+    def take_number(self, registry: "Registry", number: int) -> None:
+        self.registry, self.number, self.name = registry, number, f"optimizer{number}"
+        registry.entries[number] = self
 
     @classmethod
     def on_pass_end(cls, reached: list["Self"]) -> None:
@@ -99,11 +108,6 @@ class Registry:
             weakref.WeakValueDictionary()
         )
         self.made = 0
-
-    def register(self, entry: RegistryEntry) -> int:
-        self.entries[self.made] = entry
-        self.made += 1
-        return self.made - 1
 
     def run_reductions(self, due: list[RegistryEntry], phase: Phase) -> None:
         members, entries = due[0].process_set, list(self.entries.values())
@@ -142,8 +146,10 @@ class Registry:
         return reconcile(-1 if set_id is None else set_id, CALL_NAME, calls)
 
 
-# The key is a set's ranks. Its members match optimizers by the order in which they make them.
-registries: defaultdict[tuple[int, ...], Registry] = defaultdict(Registry)
+SetKey = tuple[int, ...]  # This has a set's ranks. The job's may change, so its key is empty.
+
+# The members of a set match optimizers by the order in which they make them.
+registries: defaultdict[SetKey, Registry] = defaultdict(Registry)
 
 
 def reduce_all(reducers: list[Reducer], phase: Phase, members: ProcessSet) -> None:
@@ -167,6 +173,6 @@ def run_reductions(due: Collection[RegistryEntry], phase: Phase) -> None:
         with torch.inference_mode(False), torch.no_grad():
             run_reductions(due, phase)
         return
-    for ranks in sorted(registries, key=lambda ranks: (-len(ranks), ranks)):
+    for ranks in sorted(registries, key=lambda ranks: (bool(ranks), -len(ranks), ranks)):
         if entries := [entry for entry in due if entry.registry is registries[ranks]]:
             registries[ranks].run_reductions(entries, phase)

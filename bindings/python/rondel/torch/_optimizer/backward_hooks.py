@@ -84,6 +84,12 @@ class BackwardWatcher:
     def forget_gradients(self) -> None:
         self.slots, self.arrived, self.streams = {}, {}, {}
 
+    def abandon_pass(self) -> bool:
+        """Forget a pass that has raised, and return whether there was one."""
+        was_in_pass, self._in_pass = self._in_pass, False
+        remove_all(self._outer_hooks)
+        return was_in_pass
+
     def follow_streams(self, gpu: int) -> None:
         """Order the current stream after those that have produced gradients."""
         own = current_stream(gpu)

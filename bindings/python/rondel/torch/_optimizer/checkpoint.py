@@ -57,10 +57,38 @@ def restore_gradients(reducer: GradientReducer, saved: dict[str, Any]) -> None:
         for parameter, gradient in zip(parameters, saved["gradients"], strict=True):
             form = parameter.device, gradient_dtype(parameter)
             parameter.grad = None if gradient is None else gradient.to(*form, copy=True)
-    reducer.history.note_restored(saved["saver"])
+    note_restored(reducer, saved["saver"], saved["passes"])
+
+
+def note_restored(reducer: GradientReducer, saver: list[int] | None, passes: int) -> None:
+    reducer.history.note_restored(saver)
     reducer.entry.arrived.clear()
     reducer.entry.passes = reducer.unapplied_passes = reducer.reductions = 0
-    reducer.restored_passes, reducer.users, reducer.synchronized = saved["passes"], None, False
+    reducer.restored_passes, reducer.users, reducer.synchronized = passes, None, False
+
+
+def share_accumulated(reducer: GradientReducer) -> None:
+    """Reduce the gradients of a step that is under way, and have state_dict() include them."""
+    passes = reducer.entry.passes
+    if not (passes or reducer.unapplied_passes):
+        return
+    if passes and not reducer.averages:
+        raise ValueError(
+            "the optimizer is between the backward passes of a step, which only an average lets "
+            "the ranks share: commit after step()"
+        )
+    if passes:
+        reducer.synchronize()
+    note_restored(reducer, None, passes)
+
+
+def forget_gradients(optimizer: Any) -> None:
+    """Clear the gradients and the count of passes, with no collective call."""
+    for parameter in parameters_of(optimizer):
+        parameter.grad = None
+    if isinstance(reducer := getattr(optimizer, "_reducer", None), GradientReducer):
+        note_restored(reducer, None, 0)
+        reducer.history.forget_passes()
 
 
 def without_local_gradients(state: dict[str, Any]) -> dict[str, Any]:

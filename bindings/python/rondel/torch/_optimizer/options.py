@@ -32,10 +32,13 @@ class Options:
         named = [pair for pair in self.named_parameters if id(pair[1]) in ids]
         return replace(self, named_parameters=named, groups=groups)
 
+    def find_process_set(self) -> ProcessSet | None:
+        if self.ranks is not None and (process_set := _set_registry.find(self.ranks)):
+            return process_set
+        return global_process_set if self.ranks in (None, list(range(size()))) else None
+
     def process_set(self) -> ProcessSet:
-        if self.ranks in (None, list(range(size()))):
-            return global_process_set
-        if process_set := _set_registry.find(self.ranks):
+        if process_set := self.find_process_set():
             return process_set
         raise ValueError(
             f"the optimizer reduces among ranks {self.ranks}: pass those to add_process_set() first"

@@ -56,15 +56,21 @@ class GradientReducer:
         self.options = options
         self.averages = options.op in (Average, AverageActive)
         self.entry = RegistryEntry(options.passes)
+        self.is_alias = False  # A shallow copy leaves the work to the original.
+        self.clear()
+        # The callback makes the cycle collector clear this reference before __del__() runs.
+        self.entry.reducer = weakref.ref(self, lambda _: None)
+        self.instances.add(self)
+
+    def clear(self) -> None:
         self.serial = -1
         self.has_started = False
-        self.is_alias = False  # A shallow copy leaves the work to the original.
         self.is_member = True  # Whether this rank is in the process set.
-        self.table = ParameterTable(options)
+        self.table = ParameterTable(self.options)
         self.parameters = self.table.parameters
         self.owns_all = True  # This spares a look-up in `owners` for each parameter.
         self.history = History(self.parameters)
-        self.weight_check = WeightCheck(options.check_replicas)
+        self.weight_check = WeightCheck(self.options.check_replicas)
         self.final_gradients: FinalGradients | None = None  # for the last reduction's late ranks
         self.measurements: list[Measurement] = []  # of the last reduction, until they are used
         self.reductions = 0  # since the gradients were last used or cleared
@@ -77,13 +83,19 @@ class GradientReducer:
         self.leftovers: list[int] = []  # A sum must not add to these gradients, which are reduced.
         self.is_reduced_twice = False  # This is harmless if it is cleared before the update.
         self.synchronized = False  # The user has called synchronize() since the last gradient.
-        # The callback makes the cycle collector clear this reference before __del__() runs.
-        self.entry.reducer = weakref.ref(self, lambda _: None)
-        self.instances.add(self)
 
     def start(self) -> None:
+        """Start, after those that have numbers from the last engine: a peer may ask for any."""
         if self.has_started:
             return
+        numbered = [x for x in self.instances if x.entry.is_registered() and not x.has_started]
+        for reducer in sorted(numbered, key=lambda x: x.entry.number):
+            if reducer.options.find_process_set():
+                reducer.start_alone()
+        if not self.has_started:
+            self.start_alone()
+
+    def start_alone(self) -> None:
         options, process_set = self.options, self.options.process_set()
         self.entry.register(process_set)
         self.serial, self.has_started, self.owns_all = next(serials), True, True
@@ -194,7 +206,8 @@ class GradientReducer:
                 x for x in self.instances if self.is_alias or x.entry.serial > self.entry.serial
             ]
             running = [x.table.indices for x in newer if x.has_started]
-            if set(self.table.indices).difference(*running):
+            is_numbered = self.entry.is_registered() and self.options.find_process_set()
+            if is_numbered or set(self.table.indices).difference(*running):
                 self.start()
         return self.has_started and self.is_member
 

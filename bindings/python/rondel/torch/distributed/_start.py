@@ -93,8 +93,18 @@ def keeps_engine(size: int, launch: Launch) -> bool:
     return not Started.exchange and rondel.size() == launch.size and size in (UNSET, launch.size)
 
 
+def check_not_elastic() -> None:
+    if peers.read_launch().is_elastic:
+        raise rondel.RondelError(
+            "torch.distributed cannot use Rondel in an elastic job, since its groups and "
+            "DistributedDataParallel keep their ranks for good: use rondel.torch's "
+            "DistributedOptimizer and elastic.run(), or start the job without --min-np"
+        )
+
+
 def start_engine(rank: int, size: int, init_method: str, store: dist.Store | None) -> None:
     """Start the engine, or go on with the one that runs."""
+    check_not_elastic()
     launch = peers.read_launch()
     size = size_for(rank, size, launch)
     if _core.forked():
@@ -159,6 +169,7 @@ def create_group(options: Any, inner: dist.ProcessGroup) -> ProcessGroupRondel:
 
     `inner` is the group that torch has begun, with the backends of any other devices.
     """
+    check_not_elastic()
     ranks = list(options.global_ranks_in_group)
     if not ranks:
         if not (rondel.is_initialized() and options.group_size == rondel.size()):

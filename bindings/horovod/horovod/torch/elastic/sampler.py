@@ -1,0 +1,3 @@
+"""The sampler for elastic training."""
+
+from rondel.torch.elastic import ElasticSampler as ElasticSampler

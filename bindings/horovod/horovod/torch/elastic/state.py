@@ -1,0 +1,3 @@
+"""The state of a PyTorch training process, and its handlers."""
+
+from rondel.torch.elastic import *  # noqa: F403

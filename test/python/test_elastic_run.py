@@ -1,0 +1,32 @@
+"""rondel.elastic.run() in jobs of `rondel run --min-np`."""
+
+import sys
+from pathlib import Path
+
+from elastic_jobs import ElasticJob
+
+
+def job_of(ranks, case, folder, failures=9):
+    options = ["-n", ranks, "--min-np", ranks, "--max-failures", failures]
+    command = [sys.executable, Path(__file__).with_name("elastic_script.py"), case]
+    return ElasticJob(options, command, folder)
+
+
+def test_faults_at_every_stage_of_several_calls_change_no_result(tmp_path):
+    with job_of(3, "faults", tmp_path) as job:
+        assert job.wait() == 0
+    for stage in ("in a step", "in a sync", "in a commit", "at the end"):
+        assert (tmp_path / stage).exists()
+    assert [x.results for x in job.found("results")] == [[[6, 6], [12, 12], [18, 18]]] * 3
+
+
+def test_a_newcomers_call_before_run_fails_with_the_cause(tmp_path):
+    with job_of(2, "early_call", tmp_path, failures=2) as job:
+        job.wait_for_line("RondelError: this worker has joined a running elastic job")
+        assert job.wait() != 0
+
+
+def test_a_job_that_has_lost_every_rank_resumes_from_the_folder(tmp_path):
+    with job_of(1, "all_lost", tmp_path) as job:
+        assert job.wait() == 0
+    assert [x.steps for x in job.found("start")] == [[], [0, 1]]
