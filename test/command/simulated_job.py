@@ -109,7 +109,11 @@ class SimulatedJob:
     def handle(self, event, *arguments):
         if not self.outcome:
             event(*arguments)
-            self.membership.decide()
+            self.is_decision_due = True
+
+    def decide(self):
+        self.is_decision_due = False
+        self.membership.decide()
 
     def list_hosts(self, hosts):
         self.handle(self.staff.list_hosts, hosts)
@@ -135,6 +139,8 @@ class SimulatedJob:
     def possible_steps(self):
         if self.outcome:
             return
+        if self.is_decision_due:
+            yield self.decide
         if self.connecting:
             yield self.answer
         for process in self.processes.values():

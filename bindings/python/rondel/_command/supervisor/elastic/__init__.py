@@ -49,6 +49,7 @@ class ElasticSupervisor(Loop):
         self.rules = job.elastic
         self.membership = Membership(self.rules, job.ranks, secrets.randbits(31), self)
         self.staff = self.membership.staff
+        self.is_decision_due = False
         self.script = discovery.Script(self.rules)
         self.local_name = ""  # This host keeps its first name, whatever a later list calls it.
         self.connections: dict[str, Connection] = {}  # those in use, by host
@@ -66,7 +67,7 @@ class ElasticSupervisor(Loop):
         self.output.make_files([0])  # A bad folder is reported before anything starts.
         if self.rules.discovery_script:
             agent.in_background(self.script.repeat, partial(self.post, self.list_hosts), self.say)
-        self.post(self.list_hosts, self.job.hosts)
+        self.handle(self.list_hosts, self.job.hosts)
 
     def has_ranks(self) -> bool:
         return bool(self.staff.workers)
@@ -119,8 +120,16 @@ class ElasticSupervisor(Loop):
     # Events
 
     def handle(self, event: Callable[..., None], *arguments: object) -> None:
+        """One decision serves all events that are in the queue already."""
         if not self.is_closing:
             event(*arguments)
+            if not self.is_decision_due:
+                self.is_decision_due = True
+                self.events.put(self.decide)
+
+    def decide(self) -> None:
+        self.is_decision_due = False
+        if not self.is_closing:
             self.membership.decide()
 
     def list_hosts(self, listed: list[Host]) -> None:
@@ -149,7 +158,9 @@ class ElasticSupervisor(Loop):
             self.forget(connection)
         if self.connections.get(connection.host.name) is connection:
             self.silent_ticks[connection] = 0
-            if message["kind"] != "alive":
+            if message.get("line", "").startswith("committed") and not self.is_closing:
+                self.on_message(connection, message)  # These are many, and the next tick decides.
+            elif message["kind"] != "alive":
                 self.handle(self.on_message, connection, message)
 
     def on_message(self, connection: Connection, message: Message) -> None:

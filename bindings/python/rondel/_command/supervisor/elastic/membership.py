@@ -1,6 +1,6 @@
 """The decisions of an elastic job: who is in each generation, and when the job ends.
 
-This has no threads, clock or I/O. Each event is a call of an on_*() method, followed by decide().
+This has no threads, clock or I/O. Each event calls an on_*() method, and decide() follows soon.
 A new generation starts only when each member is ready or has gone. By then all that they have sent
 has arrived, and so the real cause of a failure is known.
 """
