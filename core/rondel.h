@@ -439,7 +439,10 @@ typedef enum rondel_op {
     RONDEL_MIN = 3,
     RONDEL_MAX = 4,
     RONDEL_PRODUCT = 5,
-    RONDEL_AVERAGE_ACTIVE = 6 /* does not count the ranks that have joined */
+    RONDEL_AVERAGE_ACTIVE = 6, /* does not count the ranks that have joined */
+    /* Adds orthogonal tensors and averages equal ones: see docs/numerics.md. It
+     * is for an allreduce of floats, without 8-bit compression. */
+    RONDEL_ADASUM = 7
 } rondel_op;
 
 /** "sum" and so on; NULL for unknown values. */

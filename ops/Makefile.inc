@@ -3,8 +3,13 @@ libengine_la_SOURCES += \
 	ops/batch.h \
 	ops/collective.c ops/collective.h \
 	ops/cursor.c ops/cursor.h \
+	ops/host_collective.c ops/host_collective.h \
 	ops/p2p_backend.h \
 	ops/shares.c ops/shares.h
+
+libengine_la_SOURCES += \
+	ops/adasum/host.c ops/adasum/host.h \
+	ops/adasum/schedule.c ops/adasum/schedule.h
 
 libengine_la_SOURCES += \
 	ops/mpi/allgather.c \

@@ -21,7 +21,7 @@ ENGINE = [
     *("core/transport", "core/rendezvous", "core/elastic", "core/exit", "core/mpi"),
     *("core/ucx", "core/net", "core/node"),
     "timeline",
-    *("ops/cpu", "ops", "ops/shm", "ops/mpi"),
+    *("ops/cpu", "ops", "ops/shm", "ops/mpi", "ops/adasum"),
     *("ops/cuda/kernels", "ops/cuda/driver", "ops/cuda/nccl"),
     *("ops/cuda/round", "ops/cuda/paths", "ops/cuda"),
     *("coordinator/call", "coordinator/protocol", "coordinator/request", "coordinator/run"),

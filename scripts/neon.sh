@@ -61,5 +61,6 @@ test_neon() {
     say "Testing $folder"
     emulate test_fpmode
     emulate test_int8
+    emulate test_adasum
     emulate test_kernels
 }

@@ -7,7 +7,7 @@ AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' SANITIZER='$(SANITIZER)' \
 EXTRA_DIST += test/bench test/c10d test/command test/conftest.py test/horovod \
 	test/keras test/perfetto test/python test/tensorflow test/torch \
 	test/ray test/torch_cuda test/trainers test/wheel \
-	test/support/elastic_jobs.py \
+	test/support/adasum.py test/support/elastic_jobs.py \
 	test/support/events.py test/support/horovod_jobs.py \
 	test/support/joined_batch.py test/support/opaque_device.py \
 	test/support/pytest_jobs.py test/support/pytest_ranks.py \
@@ -22,6 +22,7 @@ test_libsupport_la_SOURCES = \
 	test/support/mpi_copies.h test/support/norm.h \
 	test/support/random.h test/support/wait.c test/support/wait.h \
 	test/support/reference.c test/support/reference.h \
+	test/support/reference_adasum.c test/support/reference_adasum.h \
 	test/support/reference_int8.c test/support/reference_int8.h \
 	test/support/suite.c test/support/suite.h
 test_libsupport_la_LIBADD = $(CUNIT_LIBS)

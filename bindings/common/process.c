@@ -101,11 +101,11 @@ int rondel_set_member(const rondel_set *set, int world_rank)
 
 rondel_op rondel_op_of_constant(long constant)
 {
-    /* These are Horovod's numbers. The gap is Adasum. */
+    /* These are Horovod's numbers. */
     static const rondel_op ops[] = {
-        [0] = RONDEL_AVERAGE, [1] = RONDEL_SUM,
-        [3] = RONDEL_MIN,     [4] = RONDEL_MAX,
-        [5] = RONDEL_PRODUCT, [6] = RONDEL_AVERAGE_ACTIVE};
+        [0] = RONDEL_AVERAGE,       [1] = RONDEL_SUM, [2] = RONDEL_ADASUM,
+        [3] = RONDEL_MIN,           [4] = RONDEL_MAX, [5] = RONDEL_PRODUCT,
+        [6] = RONDEL_AVERAGE_ACTIVE};
 
     return (size_t)constant < sizeof ops / sizeof *ops ? ops[constant] : 0;
 }

@@ -50,6 +50,12 @@ static rondel_status read_reduction(rondel_header *header, rondel_op op,
     if ((unsigned)options->compression > RONDEL_COMPRESS_INT8)
         return invalid("the compression is %d, which is no rondel_compression",
                        (int)options->compression);
+    if (op == RONDEL_ADASUM && header->kind != RONDEL_ALLREDUCE)
+        return invalid("only allreduce has Adasum, and %s has not",
+                       rondel__traits(header->kind)->name);
+    if (op == RONDEL_ADASUM && options->compression == RONDEL_COMPRESS_INT8)
+        return invalid(
+            "Adasum cannot be compressed to 8 bits: use 16 bits or none");
     header->op = (uint8_t)op;
     header->compression = (uint8_t)options->compression;
     status =
@@ -142,6 +148,11 @@ static rondel_status check_reducible(rondel_dtype dtype,
                                                         : header->postscale);
     if (dtype == RONDEL_OPAQUE)
         return invalid("the opaque dtype can be moved, but not reduced");
+    if (header->op == RONDEL_ADASUM && dtype >= RONDEL_INT8 &&
+        rondel_dtype_name(dtype))
+        return invalid("%s has no Adasum: that needs float16, bfloat16, "
+                       "float32 or float64",
+                       rondel_dtype_name(dtype));
     if (dtype == RONDEL_BOOL && (averages || scales))
         return invalid("bool has a sum, product, min and max, but cannot be "
                        "averaged or scaled");

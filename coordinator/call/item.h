@@ -11,7 +11,7 @@
  * min or max of bytes. */
 typedef struct rondel_arithmetic {
     uint8_t dtype, op, compression;
-    bool by_active; /* an average leaves out the ranks that have joined */
+    bool by_active; /* The ranks that have joined are left out. */
     bool int8;      /* see rondel_batch; `compression` is then none */
 } rondel_arithmetic;
 
@@ -22,7 +22,7 @@ typedef struct rondel_item {
     uint32_t header_offset;      /* in bytes, from the signature's start */
     rondel_span span;            /* its count is the input's */
     rondel_arithmetic arithmetic;
-    int uncounted; /* ranks that its average leaves out */
+    int uncounted; /* ranks that its reduction leaves out */
     bool whole;    /* see rondel_batch */
     uint32_t cuts; /* how many cuts came before it was agreed */
 
@@ -40,9 +40,9 @@ static inline rondel_arithmetic
 rondel__plain_arithmetic(const rondel_header *header, rondel_dtype dtype)
 {
     bool by_active = header->op == RONDEL_AVERAGE_ACTIVE;
-    rondel_arithmetic arithmetic = {(uint8_t)dtype,
-                                    by_active ? RONDEL_AVERAGE : header->op,
-                                    .by_active = by_active};
+    rondel_arithmetic arithmetic = {
+        (uint8_t)dtype, by_active ? RONDEL_AVERAGE : header->op,
+        .by_active = by_active || header->op == RONDEL_ADASUM};
 
     if (dtype != RONDEL_FLOAT32)
         return arithmetic;

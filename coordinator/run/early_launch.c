@@ -64,6 +64,10 @@ void rondel__early_check(rondel_call *call, const rondel_caller *caller)
     rondel_payload *payload = &call->payload;
     early_batch early;
 
+    if (header->op == RONDEL_ADASUM) {
+        refuse_capture(call, caller, "Adasum needs the host between its steps");
+        return;
+    }
     if (!is_one_even_batch(rondel__payload_items(payload), payload->count,
                            header, caller->size)) {
         refuse_capture(call, caller,

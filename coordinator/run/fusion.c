@@ -43,18 +43,21 @@ void rondel__fusion_add(rondel_fusion *fusion, rondel_item *item, int absent)
 }
 
 /* An ordered call is fused as an early launch would be: with no other call, and
- * whatever its size. */
+ * whatever its size. Adasum must lack the same ranks in a whole batch, which is
+ * known only within one call. */
 static bool can_fuse(const rondel_item *first, const rondel_item *other)
 {
     const rondel_header *a = first->header;
     const rondel_header *b = other->header;
+    bool by_call = a->order || b->order ||
+                   (first->uncounted > 0 && a->op == RONDEL_ADASUM);
 
     /* Scales are compared as bits, so the floating-point mode cannot matter. */
     return memcmp(&first->arithmetic, &other->arithmetic,
                   sizeof first->arithmetic) == 0 &&
            first->uncounted == other->uncounted &&
            first->whole == other->whole &&
-           (!(a->order || b->order) || first->request == other->request) &&
+           (!by_call || first->request == other->request) &&
            memcmp(a, b, offsetof(rondel_header, count)) == 0;
 }
 

@@ -4,6 +4,7 @@
 #include "coordinator/run/early_launch.h"
 #include "core/util/clock.h"
 #include "core/util/dtype.h"
+#include "ops/adasum/host.h"
 #include "ops/shm/oneshot.h"
 #include "ops/shm/zero_copy.h"
 
@@ -50,6 +51,9 @@ rondel_status rondel__runner_open(rondel_runner *runner, rondel_queue *queue,
     if (status != RONDEL_OK)
         return status;
     runner->host.backend = host_backend(backend_ctx);
+    status = rondel__adasum_open(backend_ctx, &runner->host, &runner->adasum);
+    if (status != RONDEL_OK)
+        return status;
     runner->inflight = malloc(RONDEL_GPU_INFLIGHT * sizeof *runner->inflight);
     runner->ending = malloc(RONDEL_BATCH_SPANS * sizeof(rondel_item *));
     return runner->inflight && runner->ending
@@ -62,6 +66,8 @@ void rondel__runner_close(rondel_runner *runner)
     rondel__cuda_close(runner->cuda);
     free(runner->ending);
     free(runner->inflight);
+    if (runner->adasum.backend)
+        runner->adasum.backend->close(runner->adasum.self);
     if (runner->host.backend)
         runner->host.backend->close(runner->host.self);
     rondel__size_exchange_destroy(&runner->size_exchange);
@@ -230,10 +236,12 @@ static const rondel_batch *build_flows(rondel_runner *runner,
 static void launch(rondel_runner *runner, const rondel_batch *batch)
 {
     runner->on_gpu = batch->memory == RONDEL_CUDA;
+    runner->on_host =
+        batch->reduction.op == RONDEL_ADASUM ? &runner->adasum : &runner->host;
     if (runner->on_gpu)
         rondel__cuda_start(runner->cuda, batch);
     else
-        runner->host.backend->start(runner->host.self, batch);
+        runner->on_host->backend->start(runner->on_host->self, batch);
 }
 
 /* A call may be decided while its caller is still launching it. If that fails,
@@ -316,8 +324,8 @@ static void end_batch(rondel_runner *runner, rondel_status status,
 
 static rondel_progress step_host(rondel_runner *runner, rondel_status *status)
 {
-    rondel_progress progress =
-        runner->host.backend->poll(runner->host.self, status);
+    const rondel_backend_instance *host = runner->on_host;
+    rondel_progress progress = host->backend->poll(host->self, status);
     const rondel_batch *next;
 
     if (progress != RONDEL_DONE)
@@ -327,9 +335,9 @@ static rondel_progress step_host(rondel_runner *runner, rondel_status *status)
     if (next) {
         launch(runner, next);
     } else {
-        if (runner->host.backend->zero_copy_bytes)
+        if (host->backend->zero_copy_bytes)
             runner->run.zero_copy_bytes =
-                runner->host.backend->zero_copy_bytes(runner->host.self);
+                host->backend->zero_copy_bytes(host->self);
         set_allocation_errors(runner);
         end_batch(runner, RONDEL_OK, NULL);
     }
@@ -466,8 +474,8 @@ static void fail_running(rondel_runner *runner, const rondel_notice *why,
                          bool wait)
 {
     if (runner->running && !runner->on_gpu) {
-        if (runner->host.backend->cancel)
-            runner->host.backend->cancel(runner->host.self);
+        if (runner->on_host->backend->cancel)
+            runner->on_host->backend->cancel(runner->on_host->self);
         end_batch(runner, why->status, why->text);
     }
     if (!runner->gpu_aborted)

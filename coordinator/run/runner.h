@@ -31,13 +31,14 @@ typedef struct rondel_inflight_batch {
 typedef struct rondel_runner {
     rondel_queue *queue;
     const rondel_backend_context *backend_ctx;
-    rondel_backend_instance host;
+    rondel_backend_instance host, adasum;
     rondel_cuda *cuda;
 
-    bool running;     /* fusion's latest batch is running */
-    rondel_run run;   /* of that batch */
-    bool on_gpu;      /* it has been given to the GPU path */
-    bool ragged;      /* it needs a size exchange */
+    bool running;   /* fusion's latest batch is running */
+    rondel_run run; /* of that batch */
+    bool on_gpu;    /* it has been given to the GPU path */
+    const rondel_backend_instance *on_host; /* or else to this */
+    bool ragged;                            /* it needs a size exchange */
     bool halting;     /* failed batches wait for their kernels */
     uint64_t batches; /* started so far */
 

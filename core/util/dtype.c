@@ -25,6 +25,7 @@ static const char *const ops[] = {
     [RONDEL_SUM] = "sum",         [RONDEL_AVERAGE] = "average",
     [RONDEL_MIN] = "min",         [RONDEL_MAX] = "max",
     [RONDEL_PRODUCT] = "product", [RONDEL_AVERAGE_ACTIVE] = "average_active",
+    [RONDEL_ADASUM] = "adasum",
 };
 
 size_t rondel_dtype_bytes(rondel_dtype dtype)

@@ -1,4 +1,5 @@
 libengine_la_SOURCES += \
+	ops/cpu/adasum.h ops/cpu/adasum_format.h \
 	ops/cpu/avx2.c \
 	ops/cpu/avx512.c \
 	ops/cpu/copy.c ops/cpu/copy.h \

@@ -26,6 +26,13 @@ struct rondel_isa {
                      bool feeds_back, size_t count);
     void (*dequantize)(void *floats, rondel_int8_blocks from,
                        rondel_int8_sum sum, size_t count);
+    /* These are indexed by floating dtype: see rondel__kernel_adasum_dot(). */
+    void (*adasum_dot[RONDEL_BFLOAT16 + 1])(rondel_adasum_dots *dots,
+                                            const void *a, const void *b,
+                                            size_t count);
+    void (*adasum_combine[RONDEL_BFLOAT16 + 1])(rondel_adasum_factors factors,
+                                                void *a, const void *b,
+                                                size_t count);
 };
 
 extern const rondel_isa rondel__isa_generic;

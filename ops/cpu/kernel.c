@@ -60,14 +60,6 @@ static rondel_fold *choose_fold(const rondel_isa *isa,
     return isa->fold[params->dtype][params->op];
 }
 
-static rondel_dtype wire_dtype(const rondel_reduction *reduction)
-{
-    if (reduction->compression == RONDEL_COMPRESS_NONE)
-        return reduction->dtype;
-    return reduction->compression == RONDEL_COMPRESS_FLOAT16 ? RONDEL_FLOAT16
-                                                             : RONDEL_BFLOAT16;
-}
-
 /* An integer average needs the exact sum, of up to 2^31 ranks. */
 static size_t partial_bytes(const rondel_reduction *reduction,
                             size_t wire_bytes)
@@ -92,7 +84,7 @@ void rondel__kernel_prepare(rondel_kernel *kernel, const rondel_isa *isa,
     kernel->wire_bytes = direct ? kernel->tensor_bytes : sizeof(uint16_t);
     kernel->partial_bytes = partial_bytes(reduction, kernel->wire_bytes);
 
-    params->dtype = wire_dtype(reduction);
+    params->dtype = rondel__wire_dtype(reduction);
     params->op = reduction->op;
     params->source_count = ranks;
     params->source_bytes = params->result_bytes = kernel->wire_bytes;
@@ -252,6 +244,40 @@ void rondel__kernel_combine(const rondel_kernel *kernel, void *result,
     if (!last)
         stop_at_partial(&params, kernel, low_ranks + high_ranks);
     choose_fold(kernel->isa, &params)(&params, result, NULL, sources, count);
+}
+
+void rondel__kernel_adasum_dot(const rondel_isa *isa, rondel_dtype dtype,
+                               rondel_adasum_dots *dots, const void *a,
+                               const void *b, size_t count)
+{
+    isa->adasum_dot[dtype](dots, a, b, count);
+}
+
+static double sum_of_lanes(const double *lanes)
+{
+    double sum = 0;
+
+    for (int i = 0; i < RONDEL_ADASUM_LANES; i++)
+        sum += lanes[i];
+    return sum;
+}
+
+static double adasum_factor(double product, double squares)
+{
+    return squares < RONDEL_ADASUM_LEAST_SQUARES ? 1
+                                                 : 1 - product / squares * 0.5;
+}
+
+void rondel__kernel_adasum_combine(const rondel_isa *isa, rondel_dtype dtype,
+                                   const rondel_adasum_dots *dots, void *a,
+                                   const void *b, size_t count)
+{
+    double product = sum_of_lanes(dots->ab);
+    rondel_adasum_factors factors = {
+        adasum_factor(product, sum_of_lanes(dots->aa)),
+        adasum_factor(product, sum_of_lanes(dots->bb))};
+
+    isa->adasum_combine[dtype](factors, a, b, count);
 }
 
 void rondel__kernel_quantize(const rondel_kernel *kernel, rondel_int8_blocks to,

@@ -14,6 +14,7 @@
 #define RONDEL_OPS_CPU_KERNEL_H
 
 #include "core/util/settings.h"
+#include "ops/cpu/adasum_format.h"
 #include "ops/cpu/int8_format.h"
 
 #include <stdbool.h>
@@ -23,11 +24,19 @@
 /* The arithmetic of a reduction, which docs/numerics.md defines. */
 typedef struct rondel_reduction {
     rondel_dtype dtype;             /* an integer or floating-point type */
-    rondel_op op;                   /* up to RONDEL_PRODUCT */
+    rondel_op op;                   /* A kernel takes up to RONDEL_PRODUCT. */
     rondel_compression compression; /* to 16 bits, and only of float32 */
     double prescale, postscale;
-    int uncounted; /* ranks that an average does not divide by */
+    int uncounted; /* ranks that an average or Adasum leaves out */
 } rondel_reduction;
+
+static inline rondel_dtype rondel__wire_dtype(const rondel_reduction *reduction)
+{
+    if (reduction->compression == RONDEL_COMPRESS_NONE)
+        return reduction->dtype;
+    return reduction->compression == RONDEL_COMPRESS_FLOAT16 ? RONDEL_FLOAT16
+                                                             : RONDEL_BFLOAT16;
+}
 
 /* The kernels of one instruction set. All sets give the same bits. */
 typedef struct rondel_isa rondel_isa;
@@ -95,6 +104,18 @@ void rondel__kernel_reduce_node(const rondel_kernel *kernel, void *partial,
 void rondel__kernel_combine(const rondel_kernel *kernel, void *result,
                             const void *low, int low_ranks, const void *high,
                             int high_ranks, size_t count);
+
+/* ---- Adasum, on a multiple of RONDEL_ADASUM_LANES elements ---- */
+
+/* Adds to the dot products of two tensors. The elements start a block. */
+void rondel__kernel_adasum_dot(const rondel_isa *isa, rondel_dtype dtype,
+                               rondel_adasum_dots *dots, const void *a,
+                               const void *b, size_t count);
+
+/* Combines elements into `a`, given the dot products of the whole tensors. */
+void rondel__kernel_adasum_combine(const rondel_isa *isa, rondel_dtype dtype,
+                                   const rondel_adasum_dots *dots, void *a,
+                                   const void *b, size_t count);
 
 /* ---- Blocks of 8-bit codes ---- */
 

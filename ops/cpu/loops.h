@@ -8,6 +8,7 @@
 #ifndef RONDEL_OPS_CPU_LOOPS_H
 #define RONDEL_OPS_CPU_LOOPS_H
 
+#include "ops/cpu/adasum.h"
 #include "ops/cpu/copy.h"
 #include "ops/cpu/int8.h"
 #include "ops/cpu/isa.h"
@@ -208,6 +209,7 @@ INLINE void convert(rondel_dtype to_dtype, void *to, rondel_dtype from_dtype,
     DEFINE_FOLD(T, PRODUCT)                                                    \
     DEFINE_FOLD(T, MIN)                                                        \
     DEFINE_FOLD(T, MAX)                                                        \
+    DEFINE_ADASUM(T)                                                           \
     DEFINE_PAIR(T, add_pair, false)                                            \
     DEFINE_PAIR(T, add_pair_uncached, true)
 
@@ -249,6 +251,8 @@ DEFINE_COMPRESSION(BFLOAT16)
                          [RONDEL_MIN] = fold_##T##_MIN,                        \
                          [RONDEL_MAX] = fold_##T##_MAX,                        \
                          [RONDEL_PRODUCT] = fold_##T##_PRODUCT},               \
+    .adasum_dot[RONDEL_##T] = adasum_dot_##T,                                  \
+    .adasum_combine[RONDEL_##T] = adasum_combine_##T,                          \
     .add_pair[RONDEL_##T] = add_pair_##T,                                      \
     .add_pair_uncached[RONDEL_##T] = add_pair_uncached_##T
 

@@ -4,7 +4,7 @@ libengine_la_SOURCES += ops/cuda/device.h ops/cuda/p2p_staging.h \
 # kernels.ptx is made from the other sources by ./dev ptx, and not by make.
 cuda_ptx = $(srcdir)/ops/cuda/kernels/kernels.ptx
 EXTRA_DIST += ops/cuda/kernels/kernels.cu ops/cuda/kernels/kernels.h \
-	ops/cuda/kernels/move.cuh ops/cuda/kernels/norm.cuh \
+	ops/cuda/kernels/adasum.cuh ops/cuda/kernels/move.cuh ops/cuda/kernels/norm.cuh \
 	ops/cuda/kernels/int8.cuh ops/cuda/kernels/reduce.cuh \
 	ops/cuda/kernels/word.cuh ops/cuda/kernels/kernels.ptx \
 	ops/cuda/kernels/embed.sh ops/cuda/kernels/make_ptx.sh
@@ -35,6 +35,7 @@ libengine_la_SOURCES += \
 	ops/cuda/nccl/launch_order.c \
 	ops/cuda/nccl/requirements.c ops/cuda/nccl/requirements.h \
 	ops/cuda/nccl/window.c ops/cuda/nccl/window.h \
+	ops/cuda/paths/adasum.c ops/cuda/paths/adasum.h \
 	ops/cuda/paths/ipc.c ops/cuda/paths/staged.c \
 	ops/cuda/paths/nccl.c ops/cuda/paths/nccl.h \
 	ops/cuda/paths/nccl_rounds.c ops/cuda/paths/nccl_whole.c \
@@ -42,7 +43,6 @@ libengine_la_SOURCES += \
 	ops/cuda/paths/paths.h ops/cuda/paths/self_test.c \
 	ops/cuda/paths/quantized.c ops/cuda/paths/quantized.h \
 	ops/cuda/round/buffers.c ops/cuda/round/buffers.h \
-	ops/cuda/round/host_collective.c ops/cuda/round/host_collective.h \
 	ops/cuda/round/path.h ops/cuda/round/state.h \
 	ops/cuda/round/peer_flags.c ops/cuda/round/peer_flags.h \
 	ops/cuda/round/round.c ops/cuda/round/round.h

@@ -1,5 +1,6 @@
 /* Opens, aborts and closes a group's GPU back end. */
 #include "core/util/clock.h"
+#include "ops/cuda/paths/adasum.h"
 #include "ops/cuda/select.h"
 
 #include <stdlib.h>
@@ -11,8 +12,7 @@ size_t rondel__cuda_shared_bytes(void)
 
 static void destroy(rondel_cuda *cuda)
 {
-    free(cuda->host.flows);
-    free(cuda->host.spans);
+    rondel__host_collective_destroy(&cuda->host);
     hwloc_bitmap_free(cuda->near_cpus);
     free(cuda->splitter.cursors);
     free(cuda->splitter.shares);
@@ -39,13 +39,9 @@ rondel_status rondel__cuda_open(const rondel_cuda_params *params,
     cuda->splitter.cursors = calloc(2 * size, sizeof(rondel_gpu_cursor));
     cuda->splitter.shares = calloc(size, sizeof(rondel_share_cursor));
     cuda->near_cpus = hwloc_bitmap_alloc();
-    cuda->host = (rondel_host_collective){
-        params->host, cuda->size,
-        .flows = calloc(2 * size, sizeof(rondel_flow)),
-        .spans = calloc(2 * size, sizeof(rondel_span))};
-    if (!cuda->host.flows || !cuda->host.spans || !cuda->peers ||
-        !cuda->splitter.cursors || !cuda->splitter.shares || !cuda->near_cpus ||
-        pthread_mutex_init(&cuda->lock, NULL) != 0) {
+    if (!rondel__host_collective_init(&cuda->host, params->host, cuda->size) ||
+        !cuda->peers || !cuda->splitter.cursors || !cuda->splitter.shares ||
+        !cuda->near_cpus || pthread_mutex_init(&cuda->lock, NULL) != 0) {
         destroy(cuda);
         return rondel__no_memory("the GPU path");
     }
@@ -133,6 +129,7 @@ static void release_gpu(rondel_cuda *cuda)
     bool entered = rondel__gpu_try_enter(&cuda->gpu);
     bool freed = rondel__buffers_close(cuda);
 
+    rondel__gpu_adasum_close(cuda);
     if (entered)
         rondel__gpu_leave(&cuda->gpu);
     if (freed)

@@ -7,6 +7,7 @@
  * stages that it depends on. It polls the GPU to retire rounds, and where data
  * goes through host memory.
  */
+#include "ops/cuda/paths/adasum.h"
 #include "ops/cuda/select.h"
 
 /* A phase returns RONDEL_DONE if it has no round to work on. */
@@ -93,6 +94,8 @@ static rondel_progress begin_batch(rondel_cuda *cuda,
         return progress;
     if (splitter->batch->fence)
         follow_launched(cuda, batch_status);
+    else if (splitter->batch->reduction.op == RONDEL_ADASUM)
+        rondel__gpu_adasum_plan(cuda);
     else
         rondel__splitter_plan(cuda);
     return RONDEL_MOVED;

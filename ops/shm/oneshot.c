@@ -10,7 +10,8 @@ bool rondel__oneshot_prepare(rondel_kernel *kernel, const rondel_isa *isa,
 
     if ((batch->collective != RONDEL_ALLREDUCE &&
          batch->collective != RONDEL_REDUCE) ||
-        batch->memory != RONDEL_HOST || batch->count > RONDEL_ONESHOT_BYTES)
+        batch->reduction.op == RONDEL_ADASUM || batch->memory != RONDEL_HOST ||
+        batch->count > RONDEL_ONESHOT_BYTES)
         return false;
     rondel__kernel_prepare(kernel, isa, &batch->reduction, ranks);
     bytes = batch->count * kernel->wire_bytes;

@@ -69,8 +69,8 @@ bool rondel__zero_copy_offer_eagerly(rondel_zero_copy *self,
                                      const rondel_batch *batch,
                                      rondel_place *place)
 {
-    return pushes(batch) && is_eligible(self, batch) &&
-           locate(self, batch, place);
+    return pushes(batch) && batch->reduction.op != RONDEL_ADASUM &&
+           is_eligible(self, batch) && locate(self, batch, place);
 }
 
 void rondel__zero_copy_begin_eagerly(rondel_zero_copy *self,

@@ -23,7 +23,7 @@ static void constants_have_their_names(void)
     CU_ASSERT_STRING_EQUAL(rondel_op_name(RONDEL_SUM), "sum");
     CU_ASSERT(!rondel_dtype_name(0) &&
               !rondel_dtype_name(RONDEL_COMPLEX128 + 1));
-    CU_ASSERT(!rondel_op_name(0) && !rondel_op_name(RONDEL_AVERAGE_ACTIVE + 1));
+    CU_ASSERT(!rondel_op_name(0) && !rondel_op_name(RONDEL_ADASUM + 1));
     CU_ASSERT_EQUAL(rondel_dtype_bytes(RONDEL_BOOL), 1);
     CU_ASSERT(!rondel_dtype_bytes(RONDEL_OPAQUE) && !rondel_dtype_bytes(-1));
     for (rondel_dtype dtype = RONDEL_FLOAT32; dtype <= RONDEL_COMPLEX128;

@@ -90,7 +90,9 @@ test_cuda_test_cuda_header_LDADD = $(test_libs)
 
 # The tests of test/mpi, on device memory.
 check_PROGRAMS += test/cuda/join test/cuda/moves test/cuda/random \
-	test/cuda/reduce test/cuda/int8
+	test/cuda/reduce test/cuda/int8 test/cuda/adasum
+test_cuda_adasum_SOURCES = test/mpi/test_adasum.c $(cuda_test_memory)
+test_cuda_adasum_LDADD = $(test_cuda_join_LDADD)
 test_cuda_int8_SOURCES = test/mpi/test_int8.c $(cuda_test_memory)
 test_cuda_int8_LDADD = $(test_cuda_join_LDADD)
 test_cuda_join_SOURCES = test/mpi/test_join.c $(cuda_test_memory)

@@ -27,6 +27,7 @@ typedef struct scenario {
     CUdeviceptr input, output; /* rank + 1, and 0 */
     rondel_tensor tensor;
     rondel_options options;
+    bool is_adasum; /* in place of the sum */
 } scenario;
 
 static rondel_request *start_sum(scenario *s, const char *name)
@@ -34,8 +35,8 @@ static rondel_request *start_sum(scenario *s, const char *name)
     rondel_request *request;
 
     REQUIRE(rondel_allreduce_async(s->fixture.world, name, &s->tensor, 1,
-                                   RONDEL_SUM, &s->options,
-                                   &request) == RONDEL_OK);
+                                   s->is_adasum ? RONDEL_ADASUM : RONDEL_SUM,
+                                   &s->options, &request) == RONDEL_OK);
     return request;
 }
 
@@ -61,6 +62,7 @@ static void begin(scenario *s)
     fixture_start(&s->fixture, NULL, NULL);
     s->tensor = fixture_tensor(s->input, s->output);
     s->options = ordered_on(s->stream);
+    s->is_adasum = false;
     finish(start_sum(s, NULL));
     device_fill(s->output, 0, TENSOR_WORDS);
     fixture_reset_counts();
@@ -370,6 +372,12 @@ static void a_graph_replays_a_call_on_nccl(void)
     scenario s;
 
     begin(&s);
+    s.is_adasum = true;
+    s.tensor.dtype = RONDEL_FLOAT32;
+    CHECK_STATUS(capture_sum(&s, &graph), RONDEL_ERR_UNSUPPORTED);
+    CHECK_CONTAINS(rondel_last_error(), "cannot capture this call: Adasum");
+    CU(cuGraphDestroy(graph));
+    s.is_adasum = false;
     s.tensor.dtype = RONDEL_INT16;
     CHECK_STATUS(capture_sum(&s, &graph), RONDEL_ERR_UNSUPPORTED);
     CHECK_CONTAINS(rondel_last_error(),

@@ -27,6 +27,10 @@ static void build_items(const rondel_entry *entry, int ranks)
         rondel__item_init(&item, header, desc, 0);
         REQUIRE(item.span.count <= INT64_MAX);
         REQUIRE(rondel_op_name(item.arithmetic.op));
+        REQUIRE(item.arithmetic.op != RONDEL_ADASUM ||
+                (header->kind == RONDEL_ALLREDUCE &&
+                 desc->dtype < RONDEL_INT8 &&
+                 header->compression != RONDEL_COMPRESS_INT8));
         desc = rondel__desc_next(desc);
         reached.built_items = true;
     }

@@ -57,6 +57,10 @@ rondel_entry *sample_call(test_rank *self, unsigned number)
     rondel_refusal room;
     rondel_entry *entry;
 
+    if (kind == RONDEL_ALLREDUCE && number % 2) {
+        calls->header.op = RONDEL_ADASUM;
+        calls->tensors[1].desc.dtype = RONDEL_FLOAT64;
+    }
     if (number >= 56 && !bare) {
         calls[1] = calls[0];
         calls[0].header.continues = true;

@@ -9,11 +9,11 @@ CPPFLAGS = -D_GNU_SOURCE -I$(top) -I$(cunit)/include -MMD -MP
 kernels := $(patsubst $(top)/%.c,%.o,$(wildcard $(top)/ops/cpu/*.c))
 objects := $(kernels) core/util/dtype.o core/util/log.o core/util/status.o \
 	test/kernels/kernel_case.o test/support/reference.o test/support/suite.o \
-	test/support/reference_int8.o
+	test/support/reference_adasum.o test/support/reference_int8.o
 
-all: test_kernels test_fpmode test_int8
+all: test_kernels test_fpmode test_int8 test_adasum
 
-test_kernels test_fpmode test_int8: %: test/kernels/%.o $(objects)
+test_kernels test_fpmode test_int8 test_adasum: %: test/kernels/%.o $(objects)
 	$(CC) $(CFLAGS) -static -o $@ $^ -L$(cunit)/lib/aarch64-linux-gnu -lcunit -lm
 
 %.o: %.c

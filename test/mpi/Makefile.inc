@@ -15,6 +15,7 @@ mpi_test_libs = test/mpi/libjob.la test/mpi/libhost.la test/libsupport.la \
 	librondel.la $(MPI_LIBS)
 
 check_PROGRAMS += \
+	test/mpi/test_adasum \
 	test/mpi/test_allreduce \
 	test/mpi/test_broadcast \
 	test/mpi/test_groups \
@@ -27,6 +28,7 @@ check_PROGRAMS += \
 	test/mpi/test_reduce \
 	test/mpi/test_same_bits \
 	test/mpi/test_shared
+test_mpi_test_adasum_LDADD = $(mpi_test_libs)
 test_mpi_test_allreduce_LDADD = $(mpi_test_libs)
 test_mpi_test_broadcast_LDADD = $(mpi_test_libs)
 test_mpi_test_groups_LDADD = $(mpi_test_libs)
@@ -42,6 +44,7 @@ test_mpi_test_shared_LDADD = test/mpi/libjob.la test/libsupport.la \
 	librondel.la $(MPI_LIBS)
 
 mpi_test_scripts = \
+	test/mpi/adasum.sh \
 	test/mpi/allreduce.sh \
 	test/mpi/broadcast.sh \
 	test/mpi/groups.sh \

@@ -62,7 +62,7 @@ REFUSALS = {
     "no list": (lambda: rondel.grouped_allreduce(5), "not iterable", TypeError),
     "op": (lambda: rondel.allreduce(ones(), op=9), "op is 9, but must be Average, Sum"),
     "op and average": (lambda: rondel.allreduce(ones(), True, op=rondel.Sum), "not both"),
-    "adasum": (lambda: rondel.allreduce(ones(), op=rondel.Adasum), "Adasum", NotImplementedError),
+    "adasum": (lambda: rondel.allreduce(np.ones(3, int), op=rondel.Adasum), "int64 has no Adasum"),
     "scale": (lambda: rondel.allreduce(ones(), prescale_factor="2"), "prescale_factor", TypeError),
     "infinity": (lambda: rondel.allreduce(ones(), postscale_factor=np.inf), "must be finite"),
     "compression": (lambda: rondel.allreduce(ones(), compression="z"), "Compression", TypeError),

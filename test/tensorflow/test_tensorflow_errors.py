@@ -168,7 +168,7 @@ def test_bad_arguments_are_refused_at_once():
     slices = tf.IndexedSlices(x, [0, 1], [2])
     for error, reason, call in [
         (ValueError, "op or average", lambda: hvd.allreduce(x, average=True, op=hvd.Sum)),
-        (NotImplementedError, "Adasum", lambda: hvd.allreduce(x, op=hvd.Adasum)),
+        (NotImplementedError, "Adasum needs a", lambda: hvd.allreduce(slices, op=hvd.Adasum)),
         (NotImplementedError, "Max needs a dense", lambda: hvd.allreduce(slices, op=hvd.Max)),
         (NotImplementedError, "prescale", lambda: hvd.allreduce(slices, prescale_factor=2)),
         (ValueError, "null", lambda: hvd.allreduce(x, name="a\0b")),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from numbers import Integral
 from typing import Any, TypeAlias
 
-from rondel._reductions import Average
+from rondel._reductions import Average, Compression
 
 Groups: TypeAlias = int | list[list[Any]]
 
@@ -17,6 +17,12 @@ def predivide_scales(factor: float, op: int) -> tuple[float, float]:
     if not 0 < factor < float("inf"):
         raise ValueError("gradient_predivide_factor must be positive and finite")
     return 1 / factor, float(factor)
+
+
+def check_adasum_compression(compression: object) -> None:
+    """Refuse at once what the engine would refuse only after an optimizer's local step."""
+    if getattr(compression, "setting", compression) == Compression.int8:
+        raise ValueError("Adasum cannot be compressed to 8 bits: use 16 bits or none")
 
 
 def checked_passes(passes: object) -> int:

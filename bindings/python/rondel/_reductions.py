@@ -39,11 +39,9 @@ def choose_op(average: bool | None, op: int | None) -> ReduceOp:
         return Average if average is None or average else Sum
     if average is not None:
         raise ValueError("pass either op or average, not both")
-    if op == Adasum:
-        raise NotImplementedError("Rondel has no Adasum: use Average or Sum")
     if op not in tuple(ReduceOp):
         raise ValueError(
-            f"op is {op!r}, but must be Average, Sum, Min, Max, Product or AverageActive"
+            f"op is {op!r}, but must be Average, Sum, Adasum, Min, Max, Product or AverageActive"
         )
     return ReduceOp(op)
 

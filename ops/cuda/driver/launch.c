@@ -99,13 +99,17 @@ void rondel__stream_reduce_peers(rondel_gpu_stream stream, rondel_dtype dtype,
     reduce(stream, dtype, args, true);
 }
 
+static uint32_t blocks_for(uint64_t threads)
+{
+    return (uint32_t)rondel__divide_up(threads, RONDEL_BLOCK_THREADS);
+}
+
 /* A thread rounds one block. */
 void rondel__stream_quantize(rondel_gpu_stream stream, rondel_int8_args *args)
 {
     uint64_t threads = (uint64_t)args->windows * args->blocks;
 
-    launch(stream, RONDEL_GPU_quantize,
-           (uint32_t)rondel__divide_up(threads, RONDEL_BLOCK_THREADS), args);
+    launch(stream, RONDEL_GPU_quantize, blocks_for(threads), args);
 }
 
 /* A thread writes one word. */
@@ -114,8 +118,38 @@ void rondel__stream_dequantize(rondel_gpu_stream stream, rondel_int8_args *args)
     uint64_t threads = (uint64_t)args->windows * args->blocks *
                        RONDEL_INT8_BLOCK * sizeof(float) / RONDEL_WORD_BYTES;
 
-    launch(stream, RONDEL_GPU_dequantize,
-           (uint32_t)rondel__divide_up(threads, RONDEL_BLOCK_THREADS), args);
+    launch(stream, RONDEL_GPU_dequantize, blocks_for(threads), args);
+}
+
+void rondel__adasum_args_add(rondel_adasum_args *args, uint32_t count)
+{
+    uint32_t piece = args->piece_count++;
+
+    args->starts[piece + 1].offset = args->starts[piece].offset + count;
+    args->starts[piece + 1].block =
+        args->starts[piece].block +
+        (uint32_t)rondel__divide_up(count, RONDEL_ADASUM_BLOCK);
+}
+
+void rondel__stream_adasum_dot(rondel_gpu_stream stream, rondel_dtype dtype,
+                               rondel_adasum_args *args)
+{
+    uint64_t blocks = args->starts[args->piece_count].block;
+    uint64_t sums =
+        args->piece_count * sizeof(rondel_adasum_dots) / sizeof(double);
+
+    launch(stream, RONDEL_GPU_adasum_dot_float32 + (dtype - RONDEL_FLOAT32),
+           blocks_for(blocks * RONDEL_ADASUM_LANES), args);
+    launch(stream, RONDEL_GPU_adasum_total, blocks_for(sums), args);
+}
+
+void rondel__stream_adasum_combine(rondel_gpu_stream stream, rondel_dtype dtype,
+                                   rondel_adasum_args *args)
+{
+    launch(stream, RONDEL_GPU_adasum_factor,
+           blocks_for(2 * (uint64_t)args->piece_count), args);
+    launch(stream, RONDEL_GPU_adasum_combine_float32 + (dtype - RONDEL_FLOAT32),
+           args->starts[args->piece_count].block, args);
 }
 
 static rondel_gpu_kernel kernel_of(const rondel_move_list *list)

@@ -44,6 +44,15 @@ void rondel__stream_quantize(rondel_gpu_stream stream, rondel_int8_args *args);
 void rondel__stream_dequantize(rondel_gpu_stream stream,
                                rondel_int8_args *args);
 
+/* Appends a piece, of a multiple of RONDEL_ADASUM_LANES elements. */
+void rondel__adasum_args_add(rondel_adasum_args *args, uint32_t count);
+
+/* See rondel__kernel_adasum_dot() and its sibling. `args` is copied. */
+void rondel__stream_adasum_dot(rondel_gpu_stream stream, rondel_dtype dtype,
+                               rondel_adasum_args *args);
+void rondel__stream_adasum_combine(rondel_gpu_stream stream, rondel_dtype dtype,
+                                   rondel_adasum_args *args);
+
 /* Collects pieces of tensors, and launches a move kernel for many at once. Set
  * the fields before `tiles`, and the scale or pattern in `args`. */
 typedef struct rondel_move_list {

@@ -24,6 +24,7 @@ static __device__ void add_atomically(uint64_t address, uint64_t value)
     asm volatile("red.global.add.u64 [%0], %1;" : : "l"(address), "l"(value));
 }
 
+#include "ops/cuda/kernels/adasum.cuh"
 #include "ops/cuda/kernels/int8.cuh"
 #include "ops/cuda/kernels/move.cuh"
 #include "ops/cuda/kernels/reduce.cuh"

@@ -2,6 +2,7 @@
 #ifndef RONDEL_OPS_CUDA_KERNELS_KERNELS_H
 #define RONDEL_OPS_CUDA_KERNELS_KERNELS_H
 
+#include "ops/cpu/adasum_format.h"
 #include "ops/cpu/int8_format.h"
 
 #include <stdint.h>
@@ -9,7 +10,8 @@
 /* Each kernel is named rondel_<name> in the module. Move kernels take a
  * rondel_move_args, and those that measure also add the squares of what they
  * write to a norm. Reductions take a rondel_reduce_args, and are listed in the
- * order of rondel_dtype. The kernels for 8 bits take a rondel_int8_args. */
+ * order of rondel_dtype. The kernels for 8 bits take a rondel_int8_args, and
+ * those of Adasum a rondel_adasum_args. */
 #define RONDEL_CUDA_MOVES(X)                                                   \
     X(copy)                                                                    \
     X(fill)                                                                    \
@@ -36,8 +38,20 @@
     X(reduce_uint32)                                                           \
     X(reduce_uint64)
 #define RONDEL_CUDA_INT8(X) X(quantize) X(dequantize)
+#define RONDEL_CUDA_ADASUM(X)                                                  \
+    X(adasum_dot_float32)                                                      \
+    X(adasum_dot_float64)                                                      \
+    X(adasum_dot_float16)                                                      \
+    X(adasum_dot_bfloat16)                                                     \
+    X(adasum_total)                                                            \
+    X(adasum_factor)                                                           \
+    X(adasum_combine_float32)                                                  \
+    X(adasum_combine_float64)                                                  \
+    X(adasum_combine_float16)                                                  \
+    X(adasum_combine_bfloat16)
 #define RONDEL_CUDA_KERNELS(X)                                                 \
-    RONDEL_CUDA_MOVES(X) RONDEL_CUDA_REDUCTIONS(X) RONDEL_CUDA_INT8(X)
+    RONDEL_CUDA_MOVES(X)                                                       \
+    RONDEL_CUDA_REDUCTIONS(X) RONDEL_CUDA_INT8(X) RONDEL_CUDA_ADASUM(X)
 
 enum {
     RONDEL_WORD_BYTES = 16, /* A "word" is the widest memory access. */
@@ -106,5 +120,19 @@ typedef struct rondel_int8_args {
     uint32_t sources, divisor;
     double postscale;
 } rondel_int8_args;
+
+/* Two windows, in which the pieces of tensors follow each other. */
+typedef struct rondel_adasum_args {
+    uint64_t a, b;       /* The result replaces `a`. */
+    uint64_t block_dots; /* a rondel_adasum_dots for each block */
+    uint64_t dots;       /* and for each piece */
+    uint64_t factors;    /* a rondel_adasum_factors for each piece */
+    uint32_t piece_count;
+    uint32_t continues; /* `dots` has the sums of a tensor's earlier windows. */
+    /* Each piece's first element and block. The last entry has their ends. */
+    struct {
+        uint32_t offset, block;
+    } starts[RONDEL_ADASUM_PIECES + 1];
+} rondel_adasum_args;
 
 #endif

@@ -9,9 +9,9 @@
 #include "ops/cuda/nccl/launch_order.h"
 #include "ops/cuda/nccl/requirements.h"
 #include "ops/cuda/round/buffers.h"
-#include "ops/cuda/round/host_collective.h"
 #include "ops/cuda/round/path.h"
 #include "ops/cuda/round/peer_flags.h"
+#include "ops/host_collective.h"
 
 enum { RONDEL_ANY_GPU = -1 };
 
@@ -59,6 +59,8 @@ typedef struct rondel_window_list {
     bool compared; /* `freed` tells what all ranks have freed. */
 } rondel_window_list;
 
+typedef struct rondel_gpu_adasum rondel_gpu_adasum;
+
 struct rondel_cuda {
     rondel_cuda_params params;
     int rank, size;
@@ -89,7 +91,8 @@ struct rondel_cuda {
     rondel_host_collective host;
     rondel_splitter splitter;
     rondel_pipeline pipeline;
-    bool stuck; /* Its streams wait for a rank that is lost. */
+    rondel_gpu_adasum *adasum; /* NULL until a batch needs it */
+    bool stuck;                /* Its streams wait for a rank that is lost. */
 
     /* Only the IPC path uses these. */
     rondel_peer_flags peer_flags;

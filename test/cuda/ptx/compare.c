@@ -7,6 +7,7 @@
 #include "test/support/norm.h"
 #include "test/support/random.h"
 #include "test/support/reference.h"
+#include "test/support/reference_adasum.h"
 #include "test/support/reference_int8.h"
 #include "test/support/suite.h"
 
@@ -455,6 +456,69 @@ static void rounding_to_8_bits_and_back(void)
     }
 }
 
+/* ---- Adasum ---- */
+
+static uint64_t allocate_array(size_t count, size_t bytes)
+{
+    return (uintptr_t)machine_allocate(count * bytes, 0, true);
+}
+
+static char *piece_of(const rondel_adasum_args *args, uint64_t window,
+                      rondel_dtype dtype, uint32_t index)
+{
+    return (char *)(uintptr_t)window +
+           args->starts[index].offset * rondel_dtype_bytes(dtype);
+}
+
+/* A window that continues its tensors is their second half, and repeats the
+ * first. */
+static void adasum(rondel_dtype dtype, uint32_t pieces, bool continues)
+{
+    rondel_adasum_args args = {0};
+    size_t size = rondel_dtype_bytes(dtype), total;
+    uint64_t expected;
+
+    for (uint32_t i = 0; i < pieces; i++)
+        rondel__adasum_args_add(&args,
+                                RONDEL_ADASUM_LANES *
+                                    (1 + (uint32_t)below(i % 8 ? 9 : 900)));
+    total = args.starts[pieces].offset;
+    args.a = allocate_array(total, size);
+    args.b = allocate_array(total, size);
+    expected = allocate_array(total, size);
+    args.block_dots =
+        allocate_array(args.starts[pieces].block, sizeof(rondel_adasum_dots));
+    args.dots = allocate_array(pieces, sizeof(rondel_adasum_dots));
+    args.factors = allocate_array(pieces, sizeof(rondel_adasum_factors));
+    for (uint32_t i = 0; i < pieces; i++) {
+        size_t count = args.starts[i + 1].offset - args.starts[i].offset;
+        char *a = piece_of(&args, expected, dtype, i),
+             *b = piece_of(&args, args.b, dtype, i);
+        rondel_adasum_dots dots = {0};
+
+        reference_fill_adasum(a, dtype, count, 5 + i, 0);
+        reference_fill_adasum(b, dtype, count, 5 + i, 1);
+        memcpy(piece_of(&args, args.a, dtype, i), a, count * size);
+        for (int window = 0; window <= continues; window++)
+            rondel__kernel_adasum_dot(isa, dtype, &dots, a, b, count);
+        rondel__kernel_adasum_combine(isa, dtype, &dots, a, b, count);
+    }
+    for (; args.continues <= continues; args.continues++)
+        rondel__stream_adasum_dot(stream, dtype, &args);
+    rondel__stream_adasum_combine(stream, dtype, &args);
+    check_same("Adasum", piece_of(&args, args.a, dtype, 0),
+               piece_of(&args, expected, dtype, 0), dtype, total);
+    machine_free_all();
+}
+
+static void adasum_of_every_type(void)
+{
+    for (int dtype = RONDEL_FLOAT32; dtype <= RONDEL_BFLOAT16; dtype++) {
+        adasum(dtype, RONDEL_ADASUM_PIECES, false);
+        adasum(dtype, 1, true);
+    }
+}
+
 /* ---- Grids ---- */
 
 static void check_grid(bool reads_peers, unsigned loads)
@@ -500,6 +564,7 @@ int main(int argc, char **argv)
         TEST(fills_write_the_identity),
         TEST(norms_of_every_type),
         TEST(rounding_to_8_bits_and_back),
+        TEST(adasum_of_every_type),
         TEST(only_launches_that_read_peers_have_few_blocks),
         {0}};
     const char *library = getenv("TEST_KERNELS");

@@ -121,8 +121,10 @@ rondel_gpu_stream machine_open(const char *library)
 #define FIND_MOVE(name) FIND(name, rondel_move_args)
 #define FIND_REDUCTION(name) FIND(name, rondel_reduce_args)
 #define FIND_INT8(name) FIND(name, rondel_int8_args)
+#define FIND_ADASUM(name) FIND(name, rondel_adasum_args)
     RONDEL_CUDA_MOVES(FIND_MOVE)
     RONDEL_CUDA_INT8(FIND_INT8)
+    RONDEL_CUDA_ADASUM(FIND_ADASUM)
     RONDEL_CUDA_REDUCTIONS(FIND_REDUCTION)
     return (rondel_gpu_stream){.gpu = &gpu, .status = &status};
 }

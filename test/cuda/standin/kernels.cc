@@ -65,6 +65,7 @@ void add_atomically(uint64_t address, uint64_t value)
 #undef __global__
 #define __global__ inline __attribute__((always_inline))
 
+#include "ops/cuda/kernels/adasum.cuh"
 #include "ops/cuda/kernels/int8.cuh"
 #include "ops/cuda/kernels/move.cuh"
 #include "ops/cuda/kernels/reduce.cuh"
@@ -76,9 +77,11 @@ void add_atomically(uint64_t address, uint64_t value)
 #define MOVE(name) KERNEL(name, rondel_move_args)
 #define REDUCTION(name) KERNEL(name, rondel_reduce_args)
 #define INT8(name) KERNEL(name, rondel_int8_args)
+#define ADASUM(name) KERNEL(name, rondel_adasum_args)
 
-const standin_kernel standin_kernels[] = {RONDEL_CUDA_MOVES(
-    MOVE) RONDEL_CUDA_REDUCTIONS(REDUCTION) RONDEL_CUDA_INT8(INT8){}};
+const standin_kernel standin_kernels[] = {
+    RONDEL_CUDA_MOVES(MOVE) RONDEL_CUDA_REDUCTIONS(REDUCTION)
+        RONDEL_CUDA_INT8(INT8) RONDEL_CUDA_ADASUM(ADASUM){}};
 
 CUresult standin_run_grid(const standin_kernel *kernel, CUcontext context,
                           unsigned blocks, unsigned threads,

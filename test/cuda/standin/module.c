@@ -110,7 +110,8 @@ static void count_launch(const launch *job, CUstream stream)
     const rondel_move_args *move = (const void *)job->arguments;
     uint64_t bytes = 0;
 
-    if (strstr(job->kernel->name, "quantize"))
+    if (strstr(job->kernel->name, "quantize") ||
+        strstr(job->kernel->name, "adasum"))
         return;
     if (strstr(job->kernel->name, "reduce")) {
         standin_add_queued(stream, REDUCE_LAUNCHES, 1);

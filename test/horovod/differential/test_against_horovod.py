@@ -27,7 +27,6 @@ DIFFERENCES = {
         "minimum_after_a_join": (0, 4),
         "more_dtypes_and_layouts": (["ValueError"] * 2, [[2], [3, 2]]),
         "handles_are_numbers": (True, False),
-        "adasum": ([4, 2], "NotImplementedError"),
         "batch_norm_on_the_cpu": ("ValueError", [4, 2]),
         "ranks_agree_after_thawing": (False, True),
         "ranks_agree_after_resuming_with_weight_decay": (False, True),
@@ -42,6 +41,7 @@ DIFFERENCES = {
         "jit_compile": ("InvalidArgumentError", 1.5),
         "broadcast_object_fn": ("AttributeError", "from 1"),
         "mean_of_batches_of_different_sizes": (2, 3),
+        "ranks_agree_after_a_step_with_adasum": (False, True),
         "no_optimizer": ("AttributeError", "ValueError"),
     },
     "keras": {
@@ -49,6 +49,7 @@ DIFFERENCES = {
         "broadcast_callback": (1.25, 1),
         "ranks_agree_after_apply_gradients_alone": ([False, False], [True, True]),
     },
+    "adasum": {},
 }
 CASES = [
     (script, case)
@@ -77,21 +78,22 @@ def on_rondel(*arguments):
 def outcomes(tmp_path_factory):
     """Give a function that runs a script once, and returns each rank's results on both."""
 
-    def results(launch, python, script, folder):
+    def results(launch, python, script, size, folder):
         folder.mkdir()
-        launch("-np", 2, python, SCRIPTS / f"on_{script}.py", folder)
-        ranks = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
+        launch("-np", size, python, SCRIPTS / f"on_{script}.py", folder)
+        ranks = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(size)]
         assert ranks[0]["library"] == folder.name
         return ranks
 
     @functools.cache
-    def outcomes(script):
+    def outcomes(script, size):
         folder = tmp_path_factory.mktemp(script)
-        python = os.environ["TEST_TORCH_PYTHON" if script == "torch" else "TEST_TENSORFLOW_PYTHON"]
+        framework = "TORCH" if script in ("torch", "adasum") else "TENSORFLOW"
+        python = os.environ[f"TEST_{framework}_PYTHON"]
         try:
             return (
-                results(on_horovod, "python", script, folder / "horovod"),
-                results(on_rondel, python, script, folder / "rondel"),
+                results(on_horovod, "python", script, size, folder / "horovod"),
+                results(on_rondel, python, script, size, folder / "rondel"),
             )
         except AssertionError as error:  # It is cached, or each case would run the jobs again.
             return error
@@ -108,9 +110,18 @@ def within_rounding(value):
     return pytest.approx(value, rel=1e-5, abs=1e-6) if isinstance(value, float) else value
 
 
-@pytest.mark.parametrize(("script", "case"), CASES)
-def test_case(outcomes, script, case):
-    if isinstance(both := outcomes(script), AssertionError):
+def with_sizes(cases):
+    for script, case in cases:
+        if script == "adasum":  # The other scripts have some of Adasum on 2 ranks.
+            yield script, case, 4
+            yield pytest.param(script, case, 2, marks=pytest.mark.slow)
+        else:
+            yield script, case, 2
+
+
+@pytest.mark.parametrize(("script", "case", "size"), list(with_sizes(CASES)))
+def test_case(outcomes, script, case, size):
+    if isinstance(both := outcomes(script, size), AssertionError):
         raise both
     for ranks in zip(*both, strict=True):
         theirs, ours = (rank[f"case_{case}"] for rank in ranks)

@@ -16,8 +16,6 @@ def weight():
 def test_the_module():
     assert hvd.init is _basics.init
     assert hvd.allreduce(torch.tensor(hvd.rank() + 1.0)).item() == 1.5
-    with pytest.raises(NotImplementedError, match="Adasum"):
-        hvd.DistributedOptimizer(torch.optim.SGD([weight()], 1), op=hvd.Adasum)
     state = hvd.elastic.state.TorchState(epoch=hvd.rank() + 3)
     assert hvd.elastic.run(lambda state: state.epoch)(state) == 3
 

@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from rondel._gradient_options import checked_groups, checked_passes
 from rondel._process_set import ProcessSet, global_process_set
-from rondel._reductions import Average, Compressor
+from rondel._reductions import Adasum, Average, Compressor
+from rondel.tensorflow._adasum import AdasumOptimizer
 from rondel.tensorflow._compression import Compression
 from rondel.tensorflow._gradients.reducer import GradientReducer, ReducerOptions
 from rondel.tensorflow._version1 import Version1Optimizer
@@ -58,5 +59,9 @@ def DistributedOptimizer(
     name = name or f"Distributed{type(optimizer).__name__}"
     reducer = GradientReducer(name, ReducerOptions(**options))
     passes = checked_passes(backward_passes_per_step)
+    if op == Adasum:
+        if average_aggregated_gradients:
+            raise ValueError("op=Adasum applies each pass, so it has no gradients to average")
+        return AdasumOptimizer(optimizer, use_locking, reducer, passes, check_replicas)
     divisor = passes if average_aggregated_gradients else 1
     return Version1Optimizer(optimizer, use_locking, reducer, passes, divisor, check_replicas)

@@ -47,6 +47,20 @@ def case_queries():
 # ---- Collectives ----
 
 
+def case_adasum():
+    weight = tf.Variable(tf.ones([4, 2]))
+    with hvd.DistributedGradientTape(tf.GradientTape(), op=hvd.Adasum) as tape:
+        loss = tf.reduce_sum(weight * tf.sin(rows()))
+    return both_ways(lambda: hvd.allreduce(rows(), op=hvd.Adasum)), tape.gradient(loss, [weight])
+
+
+def case_ranks_agree_after_a_step_with_adasum():
+    weight = tf.Variable([1.0])
+    optimizer = hvd.DistributedOptimizer(v1.train.GradientDescentOptimizer(0.5), op=hvd.Adasum)
+    optimizer.apply_gradients([(tf.constant([RANK + 1.0]), weight)])
+    return len(set(hvd.allgather(weight).numpy())) == 1
+
+
 def case_allreduce():
     return both_ways(lambda: [hvd.allreduce(rows(3, x), op=op) for x in REDUCED for op in OPS])
 

@@ -440,14 +440,14 @@ def case_more_dtypes_and_layouts():
     return [attempt(lambda x=x: list(hvd.allreduce(x).shape)) for x in tensors]
 
 
+def case_adasum():
+    return hvd.grouped_allreduce([rows(), rows(3).sin().double()], op=hvd.Adasum)
+
+
 def case_handles_are_numbers():
     handle = hvd.allreduce_async(rows())
     hvd.synchronize(handle)
     return isinstance(handle, int)
-
-
-def case_adasum():
-    return attempt(lambda: list(hvd.allreduce(rows(), op=hvd.Adasum).shape))
 
 
 def case_elastic_state():

@@ -1,6 +1,6 @@
 """Run a script's cases on this rank, and write down what each gives.
 
-A case is a function whose name begins with `case_`. All cases assume 2 ranks.
+A case is a function whose name begins with `case_`. Most cases assume 2 ranks.
 """
 
 import faulthandler

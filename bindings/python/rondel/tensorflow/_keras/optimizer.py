@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rondel._basics import Average, ProcessSet, global_process_set
+from rondel._basics import Adasum, Average, ProcessSet, global_process_set
 from rondel._gradient_options import checked_groups, checked_passes
 from rondel._keras_backend import KERAS_3, keras
 from rondel._reductions import choose_op
@@ -52,6 +52,11 @@ def DistributedOptimizer(
     The optimizer is changed in place and keeps its state. Call this before `compile`.
     """
     _check_optimizer(optimizer)
+    if op == Adasum:
+        raise ValueError(
+            "a Keras optimizer cannot take op=Adasum: give it to DistributedGradientTape, or use "
+            "an optimizer of tf.compat.v1.train"
+        )
     options = Options(
         name=name,
         device_dense=device_dense,

@@ -16,12 +16,12 @@ from torch.optim import Optimizer
 from rondel._diagnosis import mark_step
 from rondel._gradient_options import checked_groups, checked_passes, predivide_scales
 from rondel._process_set import ProcessSet, global_process_set
-from rondel._reductions import Average, Compressor, choose_op
+from rondel._reductions import Adasum, Average, Compressor, choose_op
 from rondel._set_registry import intended_ranks
 from rondel.torch._collectives import allreduce
 from rondel.torch._compiler import uncompiled
 from rondel.torch._compression import Compression
-from rondel.torch._optimizer import checkpoint, clipping, restart
+from rondel.torch._optimizer import adasum, checkpoint, clipping, restart
 from rondel.torch._optimizer.options import Options
 from rondel.torch._optimizer.parameters import parameters_of
 from rondel.torch._optimizer.patches import patch_torch
@@ -253,6 +253,11 @@ def wrap(
         check_replicas,
         clipping.checked_limit(max_grad_norm),
     )
+    if isinstance(optimizer, Distributed if op == Adasum else adasum.AdasumDistributed):
+        raise ValueError("a DistributedOptimizer cannot change to or from Adasum: make a new one")
+    if op == Adasum:
+        adasum.distribute(optimizer, options)
+        return optimizer
     distribute(optimizer, options)
     optimizer._reducer.start()
     return optimizer
@@ -278,8 +283,9 @@ def DistributedOptimizer(
     When backward() returns, all ranks have the same gradients, ready to be clipped or unscaled.
     With `check_replicas`, some steps raise RondelError if the ranks' weights have come to differ.
     With `max_grad_norm`, step() clips the gradients to that norm, and sets `grad_norm`.
+    With `op=Adasum`, gradients stay each rank's own, and step() combines the weights' changes.
     """
-    if isinstance(optimizer, Distributed):
+    if isinstance(optimizer, Distributed | adasum.AdasumDistributed):
         raise ValueError("the optimizer is a DistributedOptimizer already")
     return wrap(
         optimizer, named_parameters, compression, backward_passes_per_step, op,

@@ -1,4 +1,22 @@
-#include "ops/cuda/round/host_collective.h"
+#include "ops/host_collective.h"
+
+#include <stdlib.h>
+
+bool rondel__host_collective_init(rondel_host_collective *self,
+                                  const rondel_backend_instance *instance,
+                                  int size)
+{
+    *self = (rondel_host_collective){
+        instance, size, .flows = calloc(2 * (size_t)size, sizeof(rondel_flow)),
+        .spans = calloc(2 * (size_t)size, sizeof(rondel_span))};
+    return self->flows && self->spans;
+}
+
+void rondel__host_collective_destroy(rondel_host_collective *self)
+{
+    free(self->flows);
+    free(self->spans);
+}
 
 void rondel__host_collective_begin(rondel_host_collective *self,
                                    rondel_collective collective,

@@ -1,6 +1,6 @@
-/* Runs a collective on host memory for the GPU path, on the host back end. */
-#ifndef RONDEL_OPS_CUDA_ROUND_HOST_COLLECTIVE_H
-#define RONDEL_OPS_CUDA_ROUND_HOST_COLLECTIVE_H
+/* Runs a collective on the host back end, as a step of a larger algorithm. */
+#ifndef RONDEL_OPS_HOST_COLLECTIVE_H
+#define RONDEL_OPS_HOST_COLLECTIVE_H
 
 #include "ops/backend.h"
 
@@ -12,6 +12,12 @@ typedef struct rondel_host_collective {
     rondel_flow *flows; /* [2][size]: the shares, and the slices */
     rondel_span *spans; /* one for each flow */
 } rondel_host_collective;
+
+/* Returns false if memory is short. Destroy it whatever this returns. */
+bool rondel__host_collective_init(rondel_host_collective *self,
+                                  const rondel_backend_instance *instance,
+                                  int size);
+void rondel__host_collective_destroy(rondel_host_collective *self);
 
 /* Describes the next collective. If it has flows, set each of them next, with
  * at most `whole.count` elements. Otherwise `whole` is its only tensor. */

@@ -1,0 +1,132 @@
+"""The wrapper with op=Adasum for the optimizers of TensorFlow 1.
+
+Each rank steps by itself, and the changes of the weights are combined. It keeps nothing of the
+engine between steps.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from rondel._gradient_options import check_adasum_compression
+from rondel.tensorflow._calls.call import Tensor
+from rondel.tensorflow._calls.hidden_variables import hidden_zeros
+from rondel.tensorflow._calls.tracing import unconverted
+from rondel.tensorflow._gradients.reducer import GradientReducer, unzip
+from rondel.tensorflow._gradients.replicas import check_if_due
+from rondel.tensorflow._gradients.variable_state import is_shared
+
+v1 = tf.compat.v1
+
+
+class _Interval:
+    """The local steps since some weights were last combined."""
+
+    def __init__(self, weights: list[Any]) -> None:
+        self.starts = [hidden_zeros("adasum_start", x.shape, x.dtype.base_dtype) for x in weights]
+        self._steps = hidden_zeros("adasum_steps", [], tf.int64)
+
+    def count_step(self) -> Tensor:
+        """Count a step, and return how many came before it."""
+        if v1.executing_eagerly_outside_functions():
+            return self._steps.assign_add(1) - 1
+        steps = self._steps
+        before = tf.cond(steps.is_initialized(), steps.read_value, lambda: tf.zeros([], tf.int64))
+        return steps.assign(before + 1) - 1
+
+
+class AdasumOptimizer(v1.train.Optimizer):  # type: ignore[misc,name-defined]
+    """As in Horovod, `passes` local steps are combined at once."""
+
+    def __init__(
+        self,
+        optimizer: Any,
+        use_locking: bool,
+        reducer: GradientReducer,
+        passes: int,
+        check_replicas: bool,
+    ) -> None:
+        check_adasum_compression(reducer.options.compression)
+        super().__init__(use_locking, reducer.name)
+        self._optimizer = optimizer
+        self._reducer = reducer
+        self._per_step = passes
+        self._check_replicas = check_replicas
+        self._track_trackable(optimizer, "optimizer")
+        self._intervals: dict[tuple[int, ...], _Interval] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what belongs to one graph, since Estimators copy an optimizer for each."""
+        return vars(self) | {"_intervals": {}}
+
+    def register_local_var(self, var: Any) -> None:
+        """Leave this variable's changes uncombined."""
+        self._reducer.register_local(var)
+
+    def compute_gradients(self, *args: Any, **kwargs: Any) -> Any:
+        return self._optimizer.compute_gradients(*args, **kwargs)
+
+    def _begin(self, weights: list[Any], starts: list[Any], global_step: Any) -> Any:
+        checked = None
+        if self._check_replicas:
+            step = None if global_step is None else lambda: global_step
+            checked = check_if_due([None] * len(weights), weights, self._reducer.process_set, step)
+        with tf.control_dependencies([] if checked is None else [checked]):
+            copies = [x.read_value() for x in weights]
+            # The update of a reference variable would change what was read.
+            if not v1.executing_eagerly_outside_functions():
+                copies = [tf.raw_ops.DeepCopy(x=x) for x in copies]
+            return tf.group([x.assign(copy) for x, copy in zip(starts, copies, strict=True)])
+
+    def _end(self, weights: list[Any], starts: list[Any], steps: Tensor) -> Any:
+        values = [x.read_value() for x in weights]
+
+        def combined() -> list[Tensor]:
+            before = [x.read_value() for x in starts]
+            changes = self._reducer(map(tf.subtract, values, before), weights)
+            return list(map(tf.add, before, changes))
+
+        # A reference variable cannot be assigned in a branch.
+        results = self._at(steps, self._per_step - 1, combined, lambda: values)
+        return tf.group(list(map(v1.assign, weights, results)))
+
+    def _at(self, steps: Tensor, position: int, work: Any, otherwise: Any = tf.no_op) -> Any:
+        """Do some work in one step of each interval."""
+        if self._per_step == 1:
+            return work()
+        return v1.cond(tf.equal(steps % self._per_step, position), work, otherwise, strict=True)
+
+    @unconverted
+    def apply_gradients(
+        self, grads_and_vars: Iterable[Any], global_step: Any = None, name: str | None = None
+    ) -> Any:
+        """A variable whose gradient is None on this rank still gets the other ranks' changes."""
+        pairs = list(grads_and_vars)
+        gradients, variables = unzip(pairs)
+        local = self._reducer.which_local(variables)
+        weights = [x for x, is_local in zip(variables, local, strict=True) if not is_local]
+        if not (weights and is_shared(self._reducer.process_set)):
+            return self._optimizer.apply_gradients(pairs, global_step, name)
+        key = tuple(map(id, weights))
+        if key not in self._intervals:
+            self._intervals[key] = _Interval(weights)
+        starts = self._intervals[key].starts
+        # A step that fails before it has its gradients, as at the end of the data, must not count.
+        parts = tf.nest.flatten([x for x in gradients if x is not None], expand_composites=True)
+        with tf.control_dependencies(list(filter(tf.is_tensor, parts))):
+            steps = self._intervals[key].count_step()
+            begun = self._at(steps, 0, lambda: self._begin(weights, starts, global_step))
+        with tf.control_dependencies([] if begun is None else [begun]):
+            applied = self._optimizer.apply_gradients(pairs, global_step, name)
+        with tf.control_dependencies([] if applied is None else [applied]):
+            return self._end(weights, starts, steps)
+
+    def get_slot(self, *args: Any, **kwargs: Any) -> Any:
+        return self._optimizer.get_slot(*args, **kwargs)
+
+    def get_slot_names(self) -> Any:
+        return self._optimizer.get_slot_names()
+
+    def variables(self) -> Any:
+        return self._optimizer.variables()
