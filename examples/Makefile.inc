@@ -14,8 +14,9 @@ examples_own_launcher_CPPFLAGS = $(user_cppflags)
 examples_own_launcher_LDADD = librondel.la
 
 EXTRA_DIST += examples/jobs
-EXTRA_DIST += examples/fashion_mnist.py examples/keras_fit.py \
-	examples/tensorflow_loop.py examples/torch_elastic.py examples/torch_loop.py
+EXTRA_DIST += examples/fashion_mnist.py examples/keras_elastic.py \
+	examples/keras_fit.py examples/tensorflow_loop.py \
+	examples/torch_elastic.py examples/torch_loop.py
 EXTRA_DIST += examples/torch_ddp.py examples/question_answering.py \
 	examples/squad_sample.json
 

@@ -127,6 +127,9 @@ static void describe_tensor(tf_invocation *run, const rondel_set *set,
         allocate_rows(run, index, shape, ndim, 0);
     else if (idle)
         allocate_zeros(run, index, shape, ndim);
+    else if (traits & ALLOCATES && call->is_alone)
+        tensor->output = allocate_rows(run, index, shape, ndim,
+                                       (ndim ? shape[0] : 1) * set->size);
     else if (traits & SHARES)
         tensor->output =
             allocate_rows(run, index, shape, ndim,
@@ -224,7 +227,7 @@ static void describe(tf_invocation *run, const rondel_set *set,
 rondel_request *rondel__tf_submit(tf_invocation *run, graph_call call,
                                   bool scoped)
 {
-    const rondel_set *set = rondel__graph_acquire(call.set_id, &run->status);
+    const rondel_set *set = rondel__graph_acquire(&call, &run->status);
     rondel_request *request;
     char name[NAME_BYTES];
 

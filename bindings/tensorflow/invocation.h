@@ -42,9 +42,16 @@ static inline int rondel__tf_extra_inputs(call_kind collective)
     return call_traits(collective) & (REDUCES | SPLITS) ? 2 : 1;
 }
 
+/* Whether the op has the attribute for graph_call.may_run_alone. */
+static inline bool rondel__tf_may_run_alone(call_kind collective)
+{
+    return collective == CALL_ALLREDUCE || collective == CALL_BROADCAST ||
+           collective == CALL_ALLGATHER;
+}
+
 /** Complete the call that the attributes began, and submit it. Return NULL if
- * it fails at once. With `scoped`, the node's name scope goes in front of the
- * label. */
+ * it has ended at once. With `scoped`, the node's name scope goes in front of
+ * the label. */
 rondel_request *rondel__tf_submit(tf_invocation *run, graph_call call,
                                   bool scoped);
 

@@ -76,6 +76,8 @@ void *rondel__tf_kernel_create(tf_construction *from, call_kind collective,
         self->backward_pass = int_attribute(from, "backward_pass");
     if (collective == CALL_ALLREDUCE)
         self->call.feedback = bool_attribute(from, "feedback");
+    if (rondel__tf_may_run_alone(collective))
+        self->call.may_run_alone = bool_attribute(from, "may_run_alone");
     if (traits & REDUCES) {
         self->call.reduction = int_attribute(from, "reduction");
         self->call.options.compression =

@@ -168,6 +168,8 @@ static void define_collective(call_kind collective, tf_status *status)
         tf.OpDefinitionBuilderAddAttr(op, "backward_pass: int = 0");
         tf.OpDefinitionBuilderAddAttr(op, "feedback: bool = false");
     }
+    if (rondel__tf_may_run_alone(collective))
+        tf.OpDefinitionBuilderAddAttr(op, "may_run_alone: bool = false");
     if (collective == CALL_JOIN)
         tf.OpDefinitionBuilderAddOutput(op, "last_rank: int32");
     tf.RegisterOpDefinition(op, status);

@@ -5,11 +5,14 @@
 
 #include <string.h>
 
-const rondel_set *rondel__graph_acquire(int set_id, graph_status *status)
+const rondel_set *rondel__graph_acquire(graph_call *call, graph_status *status)
 {
     const char *why = rondel_process_refusal();
-    const rondel_set *set = why ? NULL : rondel_set_acquire(set_id, &why);
+    const rondel_set *set = NULL;
 
+    call->is_alone = why && call->may_run_alone;
+    if (!why || call->is_alone)
+        set = rondel_set_acquire(call->set_id, &why);
     if (!set) {
         rondel__graph_fail(status, GRAPH_FAILED_PRECONDITION, "%s", why);
         return NULL;
@@ -18,7 +21,7 @@ const rondel_set *rondel__graph_acquire(int set_id, graph_status *status)
         return set;
     rondel__graph_fail(status, GRAPH_INVALID_ARGUMENT,
                        "rank %d is not in process set %d",
-                       rondel_rank(rondel_world(set->engine)), set_id);
+                       rondel_rank(rondel_world(set->engine)), call->set_id);
     rondel_set_release(set);
     return NULL;
 }
@@ -76,6 +79,17 @@ static size_t elements_of(const rondel_tensor *tensor)
     return elements;
 }
 
+static void copy(const graph_call *call, void *to, const void *from,
+                 size_t bytes, graph_status *status)
+{
+    if (to == from || bytes == 0)
+        return;
+    if (call->options.memory == RONDEL_CUDA)
+        rondel__graph_copy(to, from, bytes, call->options.stream, status);
+    else
+        memcpy(to, from, bytes);
+}
+
 /* The engine updates a residual in place, so it gets the op's output. */
 static void attach_residual(const graph_call *call, rondel_tensor *tensor,
                             const rondel_tensor *residual, graph_status *status)
@@ -92,17 +106,34 @@ static void attach_residual(const graph_call *call, rondel_tensor *tensor,
         return;
     }
     tensor->residual = residual->output;
-    if (residual->output == residual->input)
-        return;
-    if (call->options.memory == RONDEL_CUDA)
-        rondel__graph_copy(residual->output, residual->input, bytes,
-                           call->options.stream, status);
-    else
-        memcpy(residual->output, residual->input, bytes);
+    copy(call, residual->output, residual->input, bytes, status);
 }
 
-rondel_request *rondel__graph_submit(graph_call *call, const rondel_set *set,
-                                     graph_status *status)
+static void run_alone(const graph_call *call, const rondel_set *set,
+                      graph_status *status)
+{
+    size_t copies = call->collective == CALL_ALLGATHER ? (size_t)set->size : 1;
+
+    for (size_t i = 0; i < call->count && status->code == GRAPH_OK; i++) {
+        const rondel_tensor *tensor = &call->tensors[i];
+        size_t bytes =
+            elements_of(tensor) * (tensor->dtype == RONDEL_OPAQUE
+                                       ? tensor->element_bytes
+                                       : rondel_dtype_bytes(tensor->dtype));
+
+        if (bytes > 0 && (!tensor->input || !tensor->output)) {
+            rondel__graph_fail(status, GRAPH_INVALID_ARGUMENT,
+                               "tensor %zu has no memory", i);
+            return;
+        }
+        for (size_t k = 0; bytes > 0 && k < copies; k++)
+            copy(call, (char *)tensor->output + k * bytes, tensor->input, bytes,
+                 status);
+    }
+}
+
+static rondel_request *submit(graph_call *call, const rondel_set *set,
+                              graph_status *status)
 {
     const call_spec spec = {.kind = call->collective,
                             .name = call->name,
@@ -133,6 +164,15 @@ rondel_request *rondel__graph_submit(graph_call *call, const rondel_set *set,
         status->code = GRAPH_OK;
     rondel__graph_fail_as(status, result, rondel_last_error());
     return request;
+}
+
+rondel_request *rondel__graph_submit(graph_call *call, const rondel_set *set,
+                                     graph_status *status)
+{
+    if (!call->is_alone)
+        return submit(call, set, status);
+    run_alone(call, set, status);
+    return NULL;
 }
 
 /* ---- Assertions ---- */

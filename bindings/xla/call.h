@@ -43,12 +43,17 @@ typedef struct graph_call {
     /* The second half of the tensors are the residuals of the first, or empty
      * where there is none. Their outputs take the next residuals. */
     bool feedback;
+    /* A newcomer may take a step before it has the job's state, which then
+     * replaces what the step has done. No peer makes that step's allreduce,
+     * broadcast or allgather, so it gives what ranks with equal inputs get from
+     * an average. rondel__graph_acquire() sets `is_alone`. */
+    bool may_run_alone, is_alone;
     const int64_t *splits;
     int *last_rank;
 } graph_call;
 
-/** Borrow a set that has this rank, or fail and return NULL. */
-const rondel_set *rondel__graph_acquire(int set_id, graph_status *status);
+/** Borrow the call's set if it has this rank, or fail and return NULL. */
+const rondel_set *rondel__graph_acquire(graph_call *call, graph_status *status);
 
 /**
  * Set a tensor's dtype, or fail if the call cannot take that dtype.
@@ -60,9 +65,9 @@ void rondel__graph_set_dtype(const graph_call *call, rondel_tensor *tensor,
                              graph_dtype dtype, size_t element_bytes,
                              graph_status *status);
 
-/** Submit the call, or return NULL if it fails at once. If the status already
- * holds a failure, the call is submitted as a refusal, so that the peers fail
- * too and do not wait. */
+/** Submit the call, or return NULL if it has ended at once. If the status
+ * already holds a failure, the call is submitted as a refusal, so that the
+ * peers fail too and do not wait. */
 rondel_request *rondel__graph_submit(graph_call *call, const rondel_set *set,
                                      graph_status *status);
 

@@ -103,8 +103,9 @@ static void await(rondel_request *request, const rondel_options *options,
 static void await_comparison(int set_id, graph_status *status)
 {
     graph_call barrier = {.collective = CALL_BARRIER,
+                          .set_id = set_id,
                           .options = RONDEL_OPTIONS_INIT};
-    const rondel_set *set = rondel__graph_acquire(set_id, status);
+    const rondel_set *set = rondel__graph_acquire(&barrier, status);
     rondel_request *request =
         set ? rondel__graph_submit(&barrier, set, status) : NULL;
 
@@ -115,7 +116,7 @@ static void await_comparison(int set_id, graph_status *status)
 static void run_call(const xla_frame *frame, const text_reader *traced,
                      graph_call *call, graph_status *status)
 {
-    const rondel_set *set = rondel__graph_acquire(call->set_id, status);
+    const rondel_set *set = rondel__graph_acquire(call, status);
     rondel_request *request;
 
     if (!set)
@@ -130,7 +131,8 @@ static void run_call(const xla_frame *frame, const text_reader *traced,
     request = rondel__graph_submit(call, set, status);
     rondel_set_release(set);
     await(request, &call->options, status);
-    if (call->options.flags & RONDEL_ORDERED && status->code == GRAPH_OK)
+    if (call->options.flags & RONDEL_ORDERED && !call->is_alone &&
+        status->code == GRAPH_OK)
         await_comparison(call->set_id, status);
 }
 
@@ -146,8 +148,10 @@ static bool skip_prefix(const char **text, const char *prefix)
 static void run_collective(const xla_frame *frame, const char *text,
                            graph_status *status)
 {
+    bool may_run_alone = skip_prefix(&text, "alone ");
     bool ordered = skip_prefix(&text, "ordered ");
     graph_call call = {.options = RONDEL_OPTIONS_INIT,
+                       .may_run_alone = may_run_alone,
                        .feedback = skip_prefix(&text, "feedback ")};
     int64_t *extents = calloc(frame->description.bytes + 1, sizeof *extents);
     text_reader reader = {.next = text, .extents = extents};

@@ -20,7 +20,8 @@ typedef struct xla_frame {
      *   dtype ndim extent...
      * With "feedback " in front, the call has graph_call.feedback set. With
      * "ordered " in front of all that, a call on a GPU is made with
-     * RONDEL_ORDERED. Or "step", a space and the source that
+     * RONDEL_ORDERED. With "alone " first, it has graph_call.may_run_alone set.
+     * Or "step", a space and the source that
      * rondel_steps_report() takes. Or "assert", the number of doubles in the
      * first operand and what rondel__graph_assert() takes, with spaces between.
      */

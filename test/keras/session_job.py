@@ -28,6 +28,18 @@ reference = train(0, lambda optimizer: optimizer, *data, BATCH * hvd.size())
 np.testing.assert_allclose(weights, reference, rtol=0, atol=2e-6)
 np.testing.assert_array_equal(weights, hvd.broadcast(weights, 0))
 
+model = make_model(hvd.rank())
+model.compile(hvd.DistributedOptimizer(keras.optimizers.legacy.SGD(0.1, 0.9)), "mse")
+state = hvd.elastic.KerasState(model, epoch=0, batch=0)
+kinds = hvd.elastic.CommitStateCallback, hvd.elastic.UpdateEpochStateCallback
+rows = [part.reshape(-1, part.shape[-1]) for part in own]
+hvd.elastic.run(lambda _: model.fit(*rows, BATCH, 1, 0, [kind(state) for kind in kinds]))(state)
+committed = model.get_weights()[0]
+model.fit(*rows, BATCH, 1, 0)
+state.restore()
+np.testing.assert_array_equal(model.get_weights()[0], hvd.broadcast(committed, 0))
+assert state.epoch == 1
+
 own_rank = tf.Variable(float(hvd.rank()))
 keras.backend.set_value(own_rank, hvd.rank())
 hvd.broadcast_global_variables(1)

@@ -59,3 +59,14 @@ def test_the_example_learns_and_resumes(mpirun):
         assert job.returncode == 0
         assert re.findall(r"^Epoch (\d)/", job.stdout, re.MULTILINE) == trained
         assert float(re.findall(r"val_\w*accuracy: ([\d.]+)", job.stdout)[-1]) > 0.8
+
+
+@pytest.mark.slow
+def test_the_elastic_example_learns_and_resumes(mpirun):
+    example = Path(__file__).parents[2] / "examples" / "keras_elastic.py"
+    arguments = ["--data", os.environ["TEST_DATASET"], "--commits", "commits"]
+    for ranks, epochs, trained in [(2, 2, ["1", "2"]), (1, 3, ["3"])]:
+        job = mpirun(ranks, example, *arguments, "--epochs", epochs)
+        assert job.returncode == 0
+        assert re.findall(r"^Epoch (\d)/", job.stdout, re.MULTILINE) == trained
+        assert float(re.findall(r"accuracy: ([\d.]+)", job.stdout)[-1]) > 0.8

@@ -14,6 +14,7 @@ from rondel.keras._values import allreduce as allreduce
 from rondel.keras._values import broadcast as broadcast
 from rondel.keras._values import broadcast_global_variables as broadcast_global_variables
 from rondel.keras._values import reducescatter as reducescatter
+from rondel.tensorflow._calls.retracing import *  # noqa: F403
 from rondel.tensorflow._keras.compat import optimizers_of
 
 PartialDistributedOptimizer = on_a_copy(rondel.keras.PartialDistributedOptimizer)

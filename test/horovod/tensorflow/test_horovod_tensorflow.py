@@ -9,6 +9,8 @@ import tensorflow as tf
 import horovod.keras
 import horovod.tensorflow
 import horovod.tensorflow.keras as hvd
+import rondel.elastic
+import rondel.tensorflow
 from horovod import _basics
 from rondel._keras_backend import KERAS_3, keras
 
@@ -19,8 +21,8 @@ def test_the_modules():
     for module in (hvd, horovod.keras, horovod.tensorflow):
         assert module.init is _basics.init
         assert module.allreduce(tf.constant(hvd.rank() + 1.0)).numpy() == 1.5
-        with pytest.raises(NotImplementedError, match="elastic"):
-            module.elastic.run(print)
+        assert module.elastic.run is rondel.elastic.run
+        assert module.size is rondel.tensorflow.size
     tape = horovod.tensorflow.DistributedGradientTape(tf.GradientTape())
     assert isinstance(tape, tf.GradientTape)
     with pytest.raises(ImportError, match="does not support the data service"):

@@ -1,9 +1,5 @@
-"""Horovod's elastic classes for Keras, which can be imported but raise when they are used."""
+"""Rondel's elastic training for Keras, under Horovod's module name."""
 
-from horovod._unsupported import elastic
-
-run = elastic("run")
-CommitStateCallback = elastic("CommitStateCallback")
-KerasState = elastic("KerasState")
-UpdateBatchStateCallback = elastic("UpdateBatchStateCallback")
-UpdateEpochStateCallback = elastic("UpdateEpochStateCallback")
+from rondel.keras.elastic import *  # noqa: F403
+from rondel.keras.elastic import __all__ as __all__
+from rondel.tensorflow.elastic import TensorFlowKerasState as TensorFlowKerasState

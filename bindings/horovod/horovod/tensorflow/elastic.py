@@ -1,7 +1,4 @@
-"""Horovod's elastic classes for TensorFlow, which can be imported but raise when used."""
+"""Rondel's elastic training for TensorFlow, under Horovod's module name."""
 
-from horovod._unsupported import elastic
-
-run = elastic("run")
-TensorFlowKerasState = elastic("TensorFlowKerasState")
-TensorFlowState = elastic("TensorFlowState")
+from rondel.tensorflow.elastic import *  # noqa: F403
+from rondel.tensorflow.elastic import __all__ as __all__

@@ -3,7 +3,7 @@
 # The backend is checked first: with another one, TensorFlow may not be there to import.
 from rondel import _basics, _keras_backend  # noqa: F401
 from rondel._basics import *  # noqa: F403
-from rondel.keras import callbacks
+from rondel.keras import callbacks, elastic
 from rondel.keras._values import (
     allgather,
     allreduce,
@@ -12,6 +12,7 @@ from rondel.keras._values import (
     reducescatter,
 )
 from rondel.tensorflow import Compression, check_replicas
+from rondel.tensorflow._calls.retracing import *  # noqa: F403
 from rondel.tensorflow._keras.optimizer import (
     DistributedOptimizer,
     LocalOptimizer,
@@ -30,6 +31,7 @@ __all__ = [
     "broadcast_global_variables",
     "callbacks",
     "check_replicas",
+    "elastic",
     "load_model",
     "reducescatter",
 ]

@@ -11,12 +11,13 @@ from rondel import _replicas
 from rondel._basics import ProcessSet, global_process_set
 from rondel._diagnosis import mark_step
 from rondel._keras_backend import keras
+from rondel._newcomers import is_waiting
 from rondel.tensorflow import broadcast_variables
 from rondel.tensorflow._gradients.reducer import weights_of
 from rondel.tensorflow._gradients.variable_state import state_of
 from rondel.tensorflow._keras import batch_check, compat, guard, session
 from rondel.tensorflow._keras.distribution import active_distribution_of
-from rondel.tensorflow._variables import broadcast_vocabularies, has_vocabulary
+from rondel.tensorflow._variables import broadcast_preprocessing
 
 _NOT_DISTRIBUTED = f"The likely cause is that its optimizer is not distributed. {guard.REMEDY}"
 
@@ -59,7 +60,7 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
 
     def on_batch_begin(self, batch: int, logs: Any = None) -> None:
         """Broadcast here, since other callbacks restore checkpoints in on_train_begin."""
-        if self._started:
+        if self._started or is_waiting():
             return
         self._started = True
         for variable in self._local_variables:
@@ -78,6 +79,8 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
 
     def on_batch_end(self, batch: int, logs: Any = None) -> None:
         """Broadcast again if the first batch has created more variables."""
+        if is_waiting():
+            return
         self._batches += 1
         if not self.broadcast_done and len(self._shared_variables()) != self._shared_count:
             self._broadcast()
@@ -135,14 +138,7 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):  # type: ignor
         if self._local() or any(each.reducer.local_layers for each in distributions):
             return  # A rank's own embedding table may have its own vocabulary.
         layers = list(self.model._flatten_layers())
-        root, process_set = self.root_rank, self._process_set
-        changed = broadcast_vocabularies(list(filter(has_vocabulary, layers)), root, process_set)
-        for layer in layers:
-            if isinstance(layer, keras.layers.Discretization):
-                own = None if layer.bin_boundaries is None else list(layer.bin_boundaries)
-                layer.bin_boundaries = rondel.broadcast_object(own, root, "keras.bins", process_set)
-                changed |= own != layer.bin_boundaries
-        if changed:
+        if broadcast_preprocessing(layers, self.root_rank, self._process_set):
             self.model.test_function = self.model.predict_function = None
             if getattr(self.model, "train_function", None):
                 self.model.make_train_function(force=True)

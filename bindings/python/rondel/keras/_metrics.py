@@ -10,6 +10,7 @@ import tensorflow as tf
 import rondel
 from rondel._basics import ProcessSet, global_process_set
 from rondel._keras_backend import keras
+from rondel._newcomers import is_waiting
 from rondel.keras import _metric_state
 from rondel.keras._metric_state import State
 from rondel.tensorflow._calls.tracing import Method, patch
@@ -61,6 +62,8 @@ class MetricAverageCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self._validation: tuple[Logs, Logs] = ({}, {})  # This rank's results, and the merged ones.
 
     def _gather(self, value: Any) -> list[Any]:
+        if is_waiting():
+            return [value]
         return rondel.allgather_object(value, name="keras.metrics", process_set=self._process_set)
 
     def _combine(self, logs: Logs, done: Container[str] = ()) -> tuple[Logs, Logs]:

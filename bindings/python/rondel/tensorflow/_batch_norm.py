@@ -7,12 +7,13 @@ import tensorflow as tf
 from tensorflow.python.saved_model.save_context import in_save_context
 
 from rondel._placement import is_initialized
-from rondel._process_set import global_process_set
+from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Sum
-from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
+from rondel.tensorflow._calls.call import Collective, Tensor, id_of, step_call
 from rondel.tensorflow._calls.dispatch import run
+from rondel.tensorflow._calls.retracing import assumed
 from rondel.tensorflow._calls.tracing import Method, outside_name_scopes, patch, unconverted
-from rondel.tensorflow._gradients.variable_state import training_set
+from rondel.tensorflow._gradients.variable_state import is_shared, training_set
 
 _KERAS_3 = hasattr(tf.keras, "ops")
 
@@ -40,7 +41,9 @@ def _job_moments(count: Tensor, mean: Tensor, variance: Tensor) -> list[Tensor]:
     count, mean, variance = (tf.cast(x, tf.float64) for x in (count, mean, variance))
     sums = count * tf.stack([tf.ones_like(mean), mean, variance + tf.square(mean)])
     set_id = id_of(training_set.get())
-    call = Call(Collective.ALLREDUCE, set_id, "SyncBatchNormalization", reduction=Sum, urgent=True)
+    call = step_call(
+        Collective.ALLREDUCE, set_id, "SyncBatchNormalization", reduction=Sum, urgent=True
+    )
     with outside_name_scopes():
         count, first, second = tf.unstack(run(call, [sums]).tensors[0])
     mean = first / tf.maximum(count, 1)
@@ -53,7 +56,7 @@ def _shared_moments(
 ) -> list[Tensor]:
     count, mean, variance = _local_moments(inputs, list(reduction_axes), mask)
     moments = [mean, variance]
-    if training_set.get().included():
+    if assumed(ProcessSet.included, training_set.get()):
         moments = _job_moments(count, mean, variance)
     return moments if keep_dims else [tf.squeeze(x, list(reduction_axes)) for x in moments]
 
@@ -81,7 +84,7 @@ class SyncBatchNormalization(tf.keras.layers.BatchNormalization):  # type: ignor
 
 def _moments_if_synchronized(original: Method, layer: Any, *args: Any, **kwargs: Any) -> Any:
     """Without this, `synchronized=True` works only under a tf.distribute strategy."""
-    shared = layer.synchronized and is_initialized() and global_process_set.size() != 1
+    shared = layer.synchronized and is_initialized() and is_shared(global_process_set)
     # A SavedModel of Keras's own layers must load without Rondel.
     return (_moments if shared and not in_save_context() else original)(layer, *args, **kwargs)
 

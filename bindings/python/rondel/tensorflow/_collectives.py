@@ -12,6 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from rondel import _objects
+from rondel._newcomers import root_for
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Average, Compressor, choose_op
 from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
@@ -24,6 +25,7 @@ from rondel.tensorflow._calls.dispatch import (
     stays_sparse,
 )
 from rondel.tensorflow._calls.host import on_host
+from rondel.tensorflow._calls.retracing import assumed
 from rondel.tensorflow._calls.tracing import in_session_graph, unconverted
 from rondel.tensorflow._compression import Compression
 from rondel.tensorflow._gradients.variable_state import mark_reduced
@@ -141,6 +143,7 @@ def broadcast(
     process_set: ProcessSet = global_process_set,
 ) -> Tensor:
     """Give the root's tensor. All ranks pass one of the same shape and dtype."""
+    root_rank = assumed(root_for, operator.index(root_rank), process_set)
     call = _rooted(Collective.BROADCAST, root_rank, name, ignore_name_scope, process_set)
     return run(call, [tensor]).tensors[0]
 

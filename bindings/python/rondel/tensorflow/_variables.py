@@ -7,11 +7,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from rondel._newcomers import is_waiting, root_for
 from rondel._objects import allgather_object, broadcast_object
 from rondel._process_set import ProcessSet, global_process_set
-from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
+from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of, step_call
 from rondel.tensorflow._calls.dispatch import on_device, run
 from rondel.tensorflow._calls.queries import Query, query
+from rondel.tensorflow._calls.retracing import assumed
 from rondel.tensorflow._calls.tracing import in_session_graph, outside_name_scopes, unconverted
 
 
@@ -44,7 +46,8 @@ def _vocabulary_of(layer: Any) -> tuple[list[Any], list[float] | None] | None:
 def broadcast_vocabularies(layers: Sequence[Any], root_rank: int, process_set: ProcessSet) -> bool:
     """Return whether a vocabulary changed on this rank. Traced functions keep the old one."""
     with tf.init_scope():
-        if not layers or not tf.executing_eagerly():  # A TensorFlow 1 graph cannot adapt them.
+        # A TensorFlow 1 graph cannot adapt them.
+        if not layers or not tf.executing_eagerly() or is_waiting():
             return False
         checksums = tuple(map(_checksum, layers))
         if len({*allgather_object(checksums, "broadcast_vocabularies", process_set)}) == 1:
@@ -57,6 +60,17 @@ def broadcast_vocabularies(layers: Sequence[Any], root_rank: int, process_set: P
             if theirs not in (None, ours):
                 layer.set_vocabulary(*theirs)
         return own != roots
+
+
+def broadcast_preprocessing(layers: Sequence[Any], root_rank: int, process_set: ProcessSet) -> bool:
+    """Likewise for vocabularies and bins, which are all that layers keep outside their weights."""
+    changed = broadcast_vocabularies(list(filter(has_vocabulary, layers)), root_rank, process_set)
+    for layer in layers:
+        if isinstance(layer, tf.keras.layers.Discretization):
+            own = None if layer.bin_boundaries is None else list(layer.bin_boundaries)
+            layer.bin_boundaries = broadcast_object(own, root_rank, "keras.bins", process_set)
+            changed |= own != layer.bin_boundaries
+    return changed
 
 
 __all__ = [
@@ -90,8 +104,11 @@ def broadcast_(
 ) -> list[Tensor]:
     """Assign the root's values, matched by position, and give them. A mismatch changes none."""
     variables = list(variables)
+    if is_waiting() and tf.executing_eagerly():
+        return [tf.convert_to_tensor(x) for x in variables if not hasattr(x, "get_tensors")]
     name = name or "broadcast_variables"
-    call = Call(Collective.BROADCAST, id_of(process_set), name, root_rank=operator.index(root_rank))
+    root_rank = assumed(root_for, operator.index(root_rank), process_set)
+    call = step_call(Collective.BROADCAST, id_of(process_set), name, root_rank=root_rank)
     # Keras 2 lists a lookup layer's vocabulary among the variables.
     if tables := [each for each in variables if hasattr(each, "get_tensors")]:
         broadcast_vocabularies([table._layer for table in tables], root_rank, process_set)

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from rondel._arrays import Array
-from rondel.tensorflow._calls import library, xla
+from rondel.tensorflow._calls import custom_call, library
 from rondel.tensorflow._calls.call import Tensor
 from rondel.tensorflow._calls.tracing import in_xla
 
@@ -27,7 +27,7 @@ def assertion(function: Assertion) -> Callable[[Any, Tensor], Any]:
         description = json.dumps([function.__name__, details]).encode()
         values = tf.reshape(tf.cast(values, tf.float64), [-1])
         if in_xla():
-            return xla.run_assertion(description, values)
+            return custom_call.run_assertion(description, values)
         return library.ops.rondel_assert(np.frombuffer(description, np.uint8), values)
 
     return run

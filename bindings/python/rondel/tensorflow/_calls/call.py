@@ -55,10 +55,16 @@ class Call:
     root_rank: int = 0
     splits: Tensor | None = None
     urgent: bool = False  # Nothing else can run meanwhile, so the call does not wait for fusion.
+    may_run_alone: bool = False  # It may be part of a newcomer's step before elastic.run().
     backward_pass: int = 0  # The op orders its GPU's stream only once this pass has ended.
     ordered: bool = (
         False  # It was traced under XLA in assume_same_order(), or its forward call was.
     )
+
+
+def step_call(collective: Collective, process_set_id: int, name: str, **details: Any) -> Call:
+    """Describe a call that Rondel makes for a training step."""
+    return Call(collective, process_set_id, name, may_run_alone=True, **details)
 
 
 @dataclass(frozen=True, eq=False)

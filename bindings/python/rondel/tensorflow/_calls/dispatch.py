@@ -93,6 +93,7 @@ def reduce_sparse(call: Call, slices: Sequence[Any]) -> list[Any]:
     if slices:
         check_sparse_reduction(call)
     gather = Call(Collective.ALLGATHER, call.process_set_id, call.name, call.ignore_name_scope)
+    gather = replace(gather, may_run_alone=call.may_run_alone)
     parts = run(gather, [part for one in slices for part in (one.values, one.indices)]).tensors
     return [
         reduction_of_gathered(call, tf.IndexedSlices(values, indices, one.dense_shape))

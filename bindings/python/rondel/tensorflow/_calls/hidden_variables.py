@@ -9,9 +9,11 @@ from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 from tensorflow.python.ops import cond_v2, while_v2
 
+from rondel._lifecycle import engine
 from rondel.tensorflow._calls.tracing import Method, patch
 
 _by_handle: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_between_steps: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def hidden_zeros(name: str, shape: Any, dtype: Any, *, grows: bool = False) -> Any:
@@ -29,6 +31,27 @@ def hidden_zeros(name: str, shape: Any, dtype: Any, *, grows: bool = False) -> A
     _capture_in_gradients()
     _by_handle[id(variable.handle)] = variable
     return variable
+
+
+def clear_for_each_engine(variable: Any) -> None:
+    """Mark what a rank carries from step to step, which would not fit the next engine's ranks."""
+    _between_steps[id(variable)] = variable
+
+
+def clear_carried(session: Any = None) -> None:
+    """Set those variables to zero: the ones of this session's graph, or else the eager ones."""
+    variables = list(_between_steps.values())
+    if session is not None:
+        session.run(
+            [x.initializer for x in variables if x._in_graph_mode and x.graph is session.graph]
+        )
+        return
+    with context.eager_mode():
+        for variable in (x for x in variables if not x._in_graph_mode):
+            variable.assign(tf.zeros(variable.shape, variable.dtype))
+
+
+engine.before_start.append(clear_carried)
 
 
 class _Saved(tf.saved_model.experimental.TrackableResource):  # type: ignore[misc]

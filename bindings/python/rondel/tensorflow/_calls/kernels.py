@@ -47,6 +47,8 @@ def _arguments(call: Call, tensors: list[Tensor]) -> dict[str, Any]:
         arguments["word"] = tf.int32  # An eager op's other outputs are copied to the GPU.
     if call.feedback:
         arguments["feedback"] = True
+    if call.may_run_alone:
+        arguments["may_run_alone"] = True
     if call.backward_pass:
         arguments["backward_pass"] = call.backward_pass
     if call.collective.rooted:
@@ -104,6 +106,8 @@ def _call_of(op: Any, collective: Collective, count: int) -> Call:
         details["scales"] = _constant_or_tensor(op.inputs[count + 1])
         details["reduction"] = ReduceOp(op.get_attr("reduction"))
         details["compression"] = op.get_attr("compression")
+    if collective is Collective.ALLREDUCE:
+        details["may_run_alone"] = bool(op.get_attr("may_run_alone"))
     if collective.rooted:
         details["root_rank"] = op.get_attr("root_rank")
     if collective is Collective.ALLTOALL:

@@ -6,26 +6,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
 from rondel.tensorflow._calls import library, same_order
 from rondel.tensorflow._calls.adjoints import Backward
 from rondel.tensorflow._calls.call import Call, Collective, Results, Tensor
+from rondel.tensorflow._calls.custom_call import MLIR_TYPES, emit
 from rondel.tensorflow._calls.order import TOKEN, in_xla_order
-from rondel.tensorflow._calls.queries import Query, query_now
-from rondel.tensorflow._calls.tracing import label_for, run_independently
-
-_TARGET = "rondel_collective"
-
-_MLIR_TYPES = {
-    "bool": "i1",
-    "bfloat16": "bf16",
-    "complex64": "complex<f32>",
-    "complex128": "complex<f64>",
-    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
-    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
-}
+from rondel.tensorflow._calls.queries import Query, fixed_answer, query, query_now
+from rondel.tensorflow._calls.tracing import label_for
 
 
 def _refuse(call: Call, reason: str) -> NoReturn:
@@ -51,8 +39,8 @@ def _check(call: Call, tensors: list[Tensor]) -> None:
             _refuse(
                 call, f"the shape {tensor.shape} is not fully known; tf.ensure_shape can set it"
             )
-        if tensor.dtype.name not in _MLIR_TYPES:
-            _refuse(call, f"it takes {', '.join(_MLIR_TYPES)}, but not {tensor.dtype.name}")
+        if tensor.dtype.name not in MLIR_TYPES:
+            _refuse(call, f"it takes {', '.join(MLIR_TYPES)}, but not {tensor.dtype.name}")
 
 
 def _rows_of(tensor: Tensor) -> int:
@@ -79,55 +67,13 @@ def _describe(call: Call, tensors: Sequence[Tensor], size: int, rank: int) -> by
     name = f"{scope}/{call.name}" if scope else call.name
     text = "".join(f"{int(number)} " for number in numbers) + str(name)
     text = "ordered " * call.ordered + "feedback " * call.feedback + text
+    text = "alone " * call.may_run_alone + text
     return text.encode(errors="backslashreplace")
-
-
-def _mlir_types(specs: Sequence[Any]) -> list[str]:
-    return [
-        f"tensor<{''.join(f'{extent}x' for extent in spec.shape)}{_MLIR_TYPES[spec.dtype.name]}>"
-        for spec in specs
-    ]
-
-
-def _module(description: bytes, operands: Sequence[Tensor], specs: Sequence[Any]) -> str:
-    inputs, outputs = _mlir_types(operands), ", ".join(_mlir_types(specs))
-    parameters = ", ".join(f"%in{i}: {kind}" for i, kind in enumerate(inputs))
-    arguments = ", ".join(f"%in{i}" for i in range(len(inputs)))
-    results = ", ".join(f"%out#{i}" for i in range(len(specs)))
-    escaped = "".join(f"\\{byte:02X}" for byte in description)
-    return f"""module {{
-      func.func public @main({parameters}) -> ({outputs}) {{
-        %out:{len(specs)} = stablehlo.custom_call @{_TARGET}({arguments}) {{
-          api_version = 4 : i32, has_side_effect = true, backend_config = {{call = "{escaped}"}}
-        }} : ({", ".join(inputs)}) -> ({outputs})
-        return {results} : {outputs}
-      }}
-    }}"""
-
-
-def _custom_call(description: bytes, operands: list[Tensor], specs: list[Any]) -> list[Tensor]:
-    dtypes, shapes = [spec.dtype for spec in specs], [spec.shape for spec in specs]
-    if library.XLA_HAS_FFI:
-        results = gen_xla_ops.xla_call_module(
-            operands,
-            version=9,
-            module=_module(description, operands, specs),
-            Tout=dtypes,
-            Sout=shapes,
-            platforms=["CPU"],
-            disabled_checks=["platform"],
-        )
-    else:
-        results = gen_xla_ops.xla_custom_call_v2(
-            operands, _TARGET, description, True, dtypes, shapes
-        )
-    run_independently(results[0].op)
-    return list(results)
 
 
 def _gather_shares(call: Call, shares: list[Tensor], wholes: list[Tensor]) -> Results:
     """Gather the shares of a reducescatter, with padding, since they may differ by one row."""
-    size = query_now(Query.SIZE, call.process_set_id)
+    size = fixed_answer(Query.SIZE, call.process_set_id)
     padded, kept = [], []
     for share, whole in zip(shares, wholes, strict=True):
         rows = [len(range(rank, _rows_of(whole), size)) for rank in range(size)]
@@ -147,16 +93,9 @@ def _backward(call: Call, inputs: Sequence[Tensor], rows: Tensor | None) -> Back
         wholes = [x for x in inputs if x.dtype.is_floating or x.dtype.is_complex]
         return _gather_shares(back, gradients, wholes)
 
-    return Backward(runner, query_now, call, inputs, rows)
-
-
-def report_step(source: int) -> None:
-    in_xla_order([], lambda token: _custom_call(f"step {source}".encode(), [token], [TOKEN]))
-
-
-def run_assertion(description: bytes, values: Tensor) -> None:
-    text = b"assert %d %s" % (values.shape[0], description)
-    in_xla_order([values], lambda token: _custom_call(text, [values, token], [TOKEN]))
+    # The other gradients need numbers, and their calls check those when they run.
+    ask = query if call.collective is Collective.BROADCAST else fixed_answer
+    return Backward(runner, ask, call, inputs, rows)
 
 
 def run(call: Call, tensors: list[Tensor]) -> Results:
@@ -165,7 +104,9 @@ def run(call: Call, tensors: list[Tensor]) -> Results:
     call = replace(call, name=label_for(call, tensors), ordered=ordered)
     tensors = [tf.convert_to_tensor(tensor) for tensor in tensors]
     _check(call, tensors)
-    size, rank = (query_now(what, call.process_set_id) for what in (Query.SIZE, Query.RANK))
+    is_shaped_by_size = call.collective.collects or call.collective is Collective.REDUCESCATTER
+    ask = fixed_answer if is_shaped_by_size else query_now
+    size, rank = (ask(what, call.process_set_id) for what in (Query.SIZE, Query.RANK))
     description = _describe(call, tensors, size, rank)
     specs = [_result_spec(call, tensor, size, rank) for tensor in tensors]
     rows = None
@@ -174,7 +115,7 @@ def run(call: Call, tensors: list[Tensor]) -> Results:
 
     def forward(*operands: Tensor) -> tuple[list[Tensor], Any]:
         backward = _backward(call, operands[:-1], rows)
-        results = _custom_call(description, list(operands), [*specs, TOKEN])
+        results = emit(description, list(operands), [*specs, TOKEN])
         return results, lambda *upstream: [*backward(upstream), None]
 
     results = in_xla_order(tensors, lambda token: tf.custom_gradient(forward)(*tensors, token))

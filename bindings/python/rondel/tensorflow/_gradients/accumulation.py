@@ -9,7 +9,7 @@ import tensorflow as tf
 from rondel.tensorflow._calls.assertions import fail, run_if
 from rondel.tensorflow._calls.call import Tensor
 from rondel.tensorflow._calls.dispatch import is_sparse, map_values
-from rondel.tensorflow._calls.hidden_variables import hidden_zeros
+from rondel.tensorflow._calls.hidden_variables import clear_for_each_engine, hidden_zeros
 from rondel.tensorflow._calls.tracing import in_xla
 from rondel.tensorflow._gradients.xla_sparse import OVER_CAPACITY, most_rows_seen, with_unused_rows
 
@@ -97,6 +97,7 @@ class Accumulator:
         self._per_step = per_step
         self._sparse_as_dense = sparse_as_dense
         self._count = _zeros("passes", [], tf.int64)
+        clear_for_each_engine(self._count)
         # An entry is None until its variable has had a gradient.
         self._sums: list[_Sum | _Rows | None] = [None] * len(variables)
 

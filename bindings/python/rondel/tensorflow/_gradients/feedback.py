@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from rondel.tensorflow._calls.call import Call, Tensor
 from rondel.tensorflow._calls.dispatch import is_sparse, map_values, run
-from rondel.tensorflow._calls.hidden_variables import hidden_zeros
+from rondel.tensorflow._calls.hidden_variables import clear_for_each_engine, hidden_zeros
 from rondel.tensorflow._calls.tracing import in_session_graph
 from rondel.tensorflow._compression import Compression
 from rondel.tensorflow._gradients.variable_state import state_of, unwrapped
@@ -23,6 +23,7 @@ def _residual_of(gradient: Any, variable: Any, set_id: int) -> Any:
     residuals = state_of(variable).residuals
     if set_id not in residuals:
         residuals[set_id] = hidden_zeros("rondel_residual", variable.shape, tf.float32)
+        clear_for_each_engine(residuals[set_id])
     return residuals[set_id]
 
 

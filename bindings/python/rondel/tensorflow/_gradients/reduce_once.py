@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from rondel._reductions import Max
 from rondel._replicas import ROUNDING
-from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
+from rondel.tensorflow._calls.call import Collective, Tensor, id_of, step_call
 from rondel.tensorflow._calls.dispatch import is_sparse, run
 from rondel.tensorflow._calls.tracing import in_xla, outside_name_scopes
 from rondel.tensorflow._gradients.reducer import GradientReducer
@@ -36,7 +36,9 @@ def _differ(reducer: GradientReducer, gradients: list[Any]) -> Tensor:
     """Whether the gradients differ between ranks. All ranks get the same answer."""
     statistics = summarize(gradients)
     set_id = id_of(reducer.process_set)
-    call = Call(Collective.ALLREDUCE, set_id, f"{reducer.name}/compare", reduction=Max, urgent=True)
+    call = step_call(
+        Collective.ALLREDUCE, set_id, f"{reducer.name}/compare", reduction=Max, urgent=True
+    )
     with outside_name_scopes():
         high, negated_low = tf.unstack(run(call, [tf.stack([statistics, -statistics])]).tensors[0])
     magnitudes = tf.reduce_sum(tf.abs(high), 1, keepdims=True)

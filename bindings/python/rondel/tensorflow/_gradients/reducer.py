@@ -15,8 +15,8 @@ from rondel._gradient_options import group_numbers, predivide_scales
 from rondel._placement import local_size
 from rondel._process_set import ProcessSet, global_process_set, spans_hosts
 from rondel._reductions import Average, choose_op
-from rondel.tensorflow._calls import xla
-from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
+from rondel.tensorflow._calls import custom_call
+from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of, step_call
 from rondel.tensorflow._calls.dispatch import (
     as_tensor,
     check_sparse_reduction,
@@ -30,6 +30,7 @@ from rondel.tensorflow._calls.dispatch import (
 )
 from rondel.tensorflow._calls.host import has_gpu
 from rondel.tensorflow._calls.library import ops
+from rondel.tensorflow._calls.retracing import assumed
 from rondel.tensorflow._calls.tracing import (
     in_session_graph,
     in_xla,
@@ -77,7 +78,9 @@ def _overlap_pays(process_set: ProcessSet) -> bool:
     On one host's CPUs the cores do both. If none is to spare, a rank's engine would only spin while
     its peer's waits for a core. Ranks may differ in this, since it changes no call.
     """
-    return has_gpu() or spans_hosts(process_set) or len(os.sched_getaffinity(0)) > local_size()
+    if has_gpu() or assumed(spans_hosts, process_set):
+        return True
+    return len(os.sched_getaffinity(0)) > local_size()
 
 
 def _together(gradients: list[Any]) -> list[Any]:
@@ -98,7 +101,7 @@ def ending_step(name: str, variables: list[Any], gradients: list[Any]) -> list[A
     if tf.executing_eagerly():
         _core.steps_report(source)
     elif in_xla():
-        xla.report_step(source)
+        custom_call.report_step(source)
     else:
         with _after(gradients):
             mark = ops.rondel_step(source=source)
@@ -187,8 +190,8 @@ class GradientReducer:
     def __call__(self, gradients: Iterable[Any], variables: Iterable[Any]) -> list[Any]:
         """Reduce the gradients, each in its own form. A rank outside the set keeps its own."""
         gradients, variables = list(gradients), list(variables)
-        call = Call(Collective.ALLREDUCE, id_of(self.process_set), self.name)
-        if not self.process_set.included():
+        call = step_call(Collective.ALLREDUCE, id_of(self.process_set), self.name)
+        if not assumed(ProcessSet.included, self.process_set):
             return gradients
         call = replace(call, reduction=self._reduction, scales=self._scales)
         local = self.which_local(variables)
@@ -251,7 +254,8 @@ class GradientReducer:
         self, call: Call, gradients: list[Any], variables: list[Any], anchor: Any
     ) -> list[Any]:
         rounds = getattr(self.options.compression, "setting", None) is Compression.int8.setting
-        backward = _Pass(anchor, Feedback() if rounds and spans_hosts(self.process_set) else None)
+        has_feedback = rounds and assumed(spans_hosts, self.process_set)
+        backward = _Pass(anchor, Feedback() if has_feedback else None)
         if tf.executing_eagerly() or in_xla():  # Calls block here, so one call is fastest.
             results = self._reduce(call, gradients, variables, backward)
         elif _overlap_pays(self.process_set):

@@ -15,7 +15,7 @@ from rondel._arrays import Array
 from rondel._process_set import ProcessSet, global_process_set
 from rondel._reductions import Min, Sum
 from rondel.tensorflow._calls.assertions import assertion, run_if
-from rondel.tensorflow._calls.call import Call, Collective, Tensor, id_of
+from rondel.tensorflow._calls.call import Collective, Tensor, id_of, step_call
 from rondel.tensorflow._calls.dispatch import is_sparse, run
 from rondel.tensorflow._calls.hidden_variables import hidden_zeros
 from rondel.tensorflow._calls.queries import Query, query
@@ -91,7 +91,7 @@ def _compare(weights: list[Any], set_id: int, updates: Tensor, step: Tensor) -> 
     rank, size = (query(question, set_id) for question in (Query.RANK, Query.SIZE))
     # Unlike an allgather, this has the same shape while a rank has joined.
     rows = tf.scatter_nd([[rank]], row[None], [size, row.shape[0]])
-    call = Call(Collective.ALLREDUCE, set_id, "check_replicas", reduction=Sum, urgent=True)
+    call = step_call(Collective.ALLREDUCE, set_id, "check_replicas", reduction=Sum, urgent=True)
     details = [(name_of(weight), tf.as_dtype(weight.dtype).name) for weight in weights]
     return same_weights(details, run(call, [rows]).tensors[0])
 
@@ -113,7 +113,7 @@ def _fewest_updates(weight: Any, set_id: int) -> Tensor:
     """Agree on the lowest count, since a rank may have joined or loaded a model alone."""
     # The call travels with the gradients, unless those have been reduced already.
     urgent = state_of(weight).reduced_over is not None
-    call = Call(
+    call = step_call(
         Collective.ALLREDUCE, set_id, "check_replicas/updates", reduction=Min, urgent=urgent
     )
     return run(call, [_count_update(weight, set_id)]).tensors[0]

@@ -6,7 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from rondel._lifecycle.generations import is_elastic
 from rondel._process_set import ProcessSet, global_process_set
+from rondel.tensorflow._calls.retracing import assumed
 
 _RECORD = "_rondel_state"
 _REDUCED = "_rondel_reduced_over"
@@ -32,9 +34,16 @@ class VariableState:
         return self.is_local or self.is_trained or self.is_trained_alone or bool(self.reduced_over)
 
 
+def _is_shared(process_set: ProcessSet) -> bool:
+    return bool(process_set.included() and (process_set.size() != 1 or is_elastic()))
+
+
 def is_shared(process_set: ProcessSet) -> bool:
-    """Whether this rank is in the set, and trains together with others there."""
-    return bool(process_set.included() and process_set.size() != 1)
+    """Whether this rank is in the set, and trains together with others there, or may do so later.
+
+    So in an elastic job one graph serves any number of ranks.
+    """
+    return assumed(_is_shared, process_set)
 
 
 def unwrapped(variable: Any) -> Any:

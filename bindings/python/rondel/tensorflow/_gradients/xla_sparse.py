@@ -14,9 +14,9 @@ from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
 from rondel._reductions import Max
 from rondel.tensorflow._calls.assertions import fail, run_if
-from rondel.tensorflow._calls.call import Call, Collective, Tensor
+from rondel.tensorflow._calls.call import Call, Collective, Tensor, step_call
 from rondel.tensorflow._calls.dispatch import run
-from rondel.tensorflow._calls.queries import Query, query_now
+from rondel.tensorflow._calls.queries import Query, fixed_answer
 from rondel.tensorflow._gradients.variable_state import state_of
 
 _LEAST_CHUNK_ELEMENTS, _MOST_CHUNK_ELEMENTS = 2**14, 2**20
@@ -49,7 +49,7 @@ def _gather_chunks(
     call: Call, part: Tensor, fill: int, chunk: int, used: Tensor, capacity: Tensor
 ) -> Tensor:
     """Gather `used` chunks from each rank, into a buffer for `capacity` chunks from each."""
-    size, rest = query_now(Query.SIZE, call.process_set_id), part.shape[1:].as_list()
+    size, rest = fixed_answer(Query.SIZE, call.process_set_id), part.shape[1:].as_list()
     origin = [0] * len(rest)
 
     def filler(rows: Tensor) -> Tensor:
@@ -73,7 +73,7 @@ def gather_rows(call: Call, slices: Any, variable: Any) -> Any:
     """Return the slices of all ranks together."""
     table_rows, *row_shape = variable.shape
     width = max(math.prod(row_shape), 1)
-    share = _ceil_div(table_rows, query_now(Query.SIZE, call.process_set_id))
+    share = _ceil_div(table_rows, fixed_answer(Query.SIZE, call.process_set_id))
     chunk = max(_LEAST_CHUNK_ELEMENTS // width, min(share, _MOST_CHUNK_ELEMENTS // width), 1)
     values = tf.ensure_shape(slices.values, [None, *row_shape])
     indices = tf.cast(tf.ensure_shape(slices.indices, [None]), tf.int64)
@@ -82,13 +82,13 @@ def gather_rows(call: Call, slices: Any, variable: Any) -> Any:
     capacity = _ceil_div(tf.maximum(2 * own, least), chunk)
 
     name, set_id = call.name, call.process_set_id
-    counting = Call(Collective.ALLREDUCE, set_id, f"{name}/rows", reduction=Max)
+    counting = step_call(Collective.ALLREDUCE, set_id, f"{name}/rows", reduction=Max)
     most, limit = tf.unstack(
         run(counting, [tf.stack([own, -capacity * chunk])]).tensors[0] * [1, -1]
     )
     run_if(most > limit, lambda: fail(OVER_CAPACITY, tf.stack([most, limit])))
 
-    gathering = Call(Collective.ALLGATHER, set_id)
+    gathering = step_call(Collective.ALLGATHER, set_id, "")
     used = _ceil_div(most, chunk)
     values = _gather_chunks(
         replace(gathering, name=f"{name}/values"), values, 0, chunk, used, capacity

@@ -4,6 +4,7 @@ from typing import Any
 
 import rondel
 from rondel import _replicas
+from rondel._newcomers import is_waiting
 from rondel.tensorflow._gradients.replicas import period_of
 from rondel.tensorflow._gradients.variable_state import is_shared, name_of, state_of
 from rondel.tensorflow._keras import compat, session
@@ -43,6 +44,8 @@ class BatchCheck:
         self._has_agreed = True
 
     def after_batch(self) -> None:
+        if is_waiting():
+            return
         if not self._has_agreed:
             self._agree_on_counts()
         for optimizer, distribution in self._optimizers:

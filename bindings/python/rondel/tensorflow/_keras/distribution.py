@@ -74,12 +74,16 @@ class Distribution:
         """List the variables that the optimizer has been given gradients for."""
         return list(self._variables.values())
 
+    def pending_passes(self) -> int:
+        """Count the passes that have been added up but not applied."""
+        if not tf.executing_eagerly():
+            return 0
+        return max((passes.pending() for passes in self._accumulators.values()), default=0)
+
     def warn_of_pending_passes(self) -> None:
         """Warn that accumulated gradients, which differ between ranks, are not saved."""
-        if not tf.executing_eagerly():
-            return
         per_step = self.options.backward_passes_per_step
-        if pending := max((passes.pending() for passes in self._accumulators.values()), default=0):
+        if pending := self.pending_passes():
             warnings.warn(
                 f"{pending} of the {per_step} backward passes of a step have been added up on each "
                 "rank but not applied, and what is being saved or copied leaves them out. Save "

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rondel._placement import is_initialized, size
+from rondel._placement import is_initialized
+from rondel._process_set import global_process_set
 from rondel.tensorflow._gradients.replicas import check_if_due
-from rondel.tensorflow._gradients.variable_state import name_of, reduced_over, state_of
+from rondel.tensorflow._gradients.variable_state import is_shared, name_of, reduced_over, state_of
 from rondel.tensorflow._keras import compat
 from rondel.tensorflow._keras.distribution import distribution_of
 from rondel.tensorflow._keras.options import SUFFIX
@@ -40,7 +41,7 @@ def before_plain_update(optimizer: Any, gradients: Sequence[Any], variables: Seq
         for variable in variables:
             state_of(variable).is_trained_alone = True
         return None
-    if not is_initialized() or size() == 1:
+    if not is_initialized() or not is_shared(global_process_set):
         return None
     taped = []
     for gradient, variable in zip(gradients, variables, strict=True):
