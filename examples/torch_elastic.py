@@ -26,9 +26,7 @@ hvd.init()
 print(f"rank {hvd.rank()} is process {os.getpid()}", flush=True)
 device = torch.device("cpu")
 if torch.cuda.is_available():
-    # A worker keeps its GPU for life, but its local_rank() may change. LOCAL_RANK is its slot.
-    slot = int(os.environ.get("LOCAL_RANK", hvd.local_rank()))
-    device = torch.device("cuda", slot % torch.cuda.device_count())
+    device = torch.device("cuda", hvd.local_rank() % torch.cuda.device_count())
     torch.cuda.set_device(device)
 
 images, test = (TensorDataset(*map(torch.from_numpy, x)) for x in fashion_mnist.load(options.data))

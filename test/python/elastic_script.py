@@ -1,15 +1,19 @@
 """Workers for test_elastic_run.py. Each brings its faults on itself, at fixed points."""
 
 import os
+import random
 import signal
 import sys
 from pathlib import Path
 
 import numpy as np
 from elastic_jobs import report
+from events import wait_until
 
 import rondel
 from rondel import elastic
+from rondel._lifecycle import generations
+from rondel.elastic import _run
 
 
 def is_first_time(name):
@@ -69,6 +73,48 @@ def faults():
     report("results", results=[count(state, steps) for steps in (2, 4, 6)])
 
 
+def uneven_end():
+    """Rank 0 has left the first call when rank 2 dies, but on rank 1 its barrier fails."""
+    barrier = _run.barrier
+
+    def failing_barrier(name):
+        _run.barrier = barrier
+        barrier(name=name)
+        Path("passed 1").touch()
+        wait_until(generations.has_failed)
+        barrier(name=name)
+
+    @elastic.run
+    def advance(state):
+        state.step += 1
+        return state.step, rondel.rank()
+
+    if rondel.rank() == 1:
+        _run.barrier = failing_barrier
+    state = elastic.ObjectState(step=0)
+    first = advance(state)
+    Path(f"passed {rondel.rank()}").touch()
+    wait_until(lambda: len(list(Path().glob("passed *"))) == 3)
+    die_once("killed", 2)
+    report("results", results=[first, advance(state)])
+
+
+def draws():
+    random.seed(rondel.rank())
+    state = elastic.ObjectState(draws=[])
+
+    @elastic.run
+    def draw(state):
+        while len(state.draws) < 3:
+            state.draws.append(rondel.allgather_object(random.random()))
+            if len(state.draws) == 2:
+                die_once("killed", 0)
+            state.commit()
+
+    draw(state)
+    report("results", draws=state.draws)
+
+
 def early_call():
     state = elastic.ObjectState()
     rondel.allreduce(np.ones(1), name="early")
@@ -92,5 +138,8 @@ def all_lost():
     count(state)
 
 
+# The Horovod package sets its translated variables in this way. All ranks must have the same.
+os.environ["RONDEL_FUSION_BYTES"] = "1M"
 rondel.init()
+del os.environ["RONDEL_FUSION_BYTES"]
 globals()[sys.argv[1]]()

@@ -1,5 +1,6 @@
 """rondel.elastic.run() in jobs of `rondel run --min-np`."""
 
+import random
 import sys
 from pathlib import Path
 
@@ -18,6 +19,21 @@ def test_faults_at_every_stage_of_several_calls_change_no_result(tmp_path):
     for stage in ("in a step", "in a sync", "in a commit", "at the end"):
         assert (tmp_path / stage).exists()
     assert [x.results for x in job.found("results")] == [[[6, 6], [12, 12], [18, 18]]] * 3
+
+
+def test_a_call_that_one_rank_has_left_is_not_run_again(tmp_path):
+    with job_of(3, "uneven_end", tmp_path) as job:
+        assert job.wait() == 0
+    results = sorted(x.results for x in job.found("results"))
+    assert results == [[[1, 0], [2, 0]], [[1, 0], [2, 2]], [[1, 1], [2, 1]]]
+
+
+def test_a_replacement_gets_its_generator_where_only_some_ranks_keep_it(tmp_path):
+    with job_of(5, "draws", tmp_path) as job:
+        assert job.wait() == 0
+    generators = list(map(random.Random, range(5)))
+    expected = [[x.random() for x in generators] for _ in range(3)]
+    assert [x.draws for x in job.found("results")] == [expected] * 5
 
 
 def test_a_newcomers_call_before_run_fails_with_the_cause(tmp_path):

@@ -22,6 +22,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import rondel.torch as hvd
+import rondel.torch.distributed  # noqa: F401
 
 SAMPLES, BATCH, EPOCHS = 47, 4, 3
 
@@ -186,6 +187,8 @@ def train_with_dropout(state, device, deaths):
         for number, (_, inputs) in enumerate(loader):
             if deaths.get(state.step) == hvd.rank():
                 die_once(f"killed at {state.step}")
+            if deaths and state.step == 9 and is_first_time(f"interrupted {hvd.rank()}"):
+                raise hvd.elastic.HostsUpdatedInterrupt
             loss_of(state.model, inputs.to(device)).backward()
             state.sampler.record_batch(number, BATCH)
             state.step += 1
@@ -203,6 +206,10 @@ def train_with_dropout(state, device, deaths):
 
 
 def replace(device, deaths):
+    try:
+        torch.distributed.init_process_group("rondel")
+    except hvd.RondelError as error:
+        report("refusal", message=str(error))
     results = []
     for chosen in ({}, deaths):
         torch.manual_seed(hvd.rank())
@@ -212,12 +219,13 @@ def replace(device, deaths):
 
 
 def check_same_bits(folder, device, deaths, env=None):
-    """`deaths` has the rank that dies before each step. It is 3 or 9 after a step's first pass."""
+    """`deaths` has the rank that dies once the job has made so many backward passes."""
     pairs = [f"{step}:{rank}" for step, rank in deaths.items()]
     command = [sys.executable, __file__, "replace", device, *pairs]
     with ElasticJob(["-n", 2, "--min-np", 2, "--max-failures", 9], command, folder, env) as job:
         assert job.wait() == 0
     assert len(list(folder.glob("killed at *"))) == len(deaths)
+    assert "cannot use Rondel in an elastic job" in job.found("refusal")[0].message
     first, second = job.found("results")
     assert first.undisturbed == first.disturbed == second.undisturbed == second.disturbed
     assert len(set(first.disturbed)) == 2  # The ranks' batch norms have their own statistics.

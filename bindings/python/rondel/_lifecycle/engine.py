@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext, suppress
 from typing import Literal
 
@@ -33,6 +33,7 @@ before_start: list[Callable[[], None]] = []
 class Started:
     exchange: StoreExchange | None = None  # The engine's ranks have met at its store.
     has_been_member = False  # of a generation of an elastic job
+    variables: Mapping[str, str] = {}  # These are the RONDEL_* variables as init() found them.
     by_group = False  # Only init_process_group() has asked for the engine, and so may replace it.
 
 
@@ -166,6 +167,7 @@ def init(
                     f"rank {placement().rank} of {placement().size}: call shutdown() first"
                 )
             return
+        Started.variables = {k: x for k, x in os.environ.items() if k.startswith("RONDEL_")}
         part = part_of(comm)
         sets = [] if isinstance(process_sets, str) else list(process_sets or ())
         if part is None and peers.read_launch().is_elastic:

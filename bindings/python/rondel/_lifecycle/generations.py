@@ -1,5 +1,7 @@
 """This process as a worker of an elastic job, in which each engine is one generation."""
 
+import os
+
 from rondel import _core, _set_registry
 from rondel._lifecycle import engine, peers
 from rondel._lifecycle.interrupts import interruptible
@@ -30,4 +32,6 @@ def reset() -> None:
     with engine.lock:
         sets = _set_registry.listing()
         engine.shutdown()
-        engine.start_generation(peers.Peers(), sets)
+        # Newcomers start with these too, though they last only for init(), as Horovod's do.
+        gone = {k: x for k, x in engine.Started.variables.items() if os.environ.get(k) != x}
+        engine.start_generation(peers.Peers(settings=gone), sets)

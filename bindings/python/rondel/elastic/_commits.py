@@ -96,10 +96,12 @@ class Commits:
         self.own = {commit: self.own.get(commit, {})}
 
     def make_alone(self, state: Saves) -> None:
-        """Commit without the other ranks, and so without their own states."""
+        """Commit without the other ranks, which so get no copy of this one's own state."""
+        own = dumps(state._own_state())
         state.save()
         self.serial += 1
-        self.last, self.own = CommitId(Job.call, Job.term, self.serial), {}
+        self.last = CommitId(Job.call, Job.term, self.serial)
+        self.own = {self.last: {rank(): own}}
 
     def make_next(self, state: Saves) -> None:
         if generations.is_elastic() or self.folder:

@@ -5,6 +5,7 @@ import numbers
 import os
 import pickle
 import sys
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
@@ -74,6 +75,14 @@ def rank_with_most(values: list[Any]) -> int:
     return values.index(max(values))
 
 
+def release_frames(error: BaseException | None) -> None:
+    """Free a failed step's buffers and data loaders, which a cycle may otherwise keep for long."""
+    while error and error.__traceback__:
+        traceback.clear_frames(error.__traceback__)
+        error.__traceback__ = None
+        error = error.__cause__ or error.__context__
+
+
 def agree_on_numbers() -> None:
     own = {name: numbering.describe() for name, numbering in _newcomers.numberings.items()}
     answers = allgather_object(own, "elastic numbers")
@@ -100,17 +109,19 @@ class Call:
         else:
             self.state.save()
         while True:
+            failure = None
             try:
                 return self._try_once()
             except HostsUpdatedInterrupt:
                 if self.is_synced and not (self.commits.is_current or self.must_restore):
                     self.commits.make_alone(self.state)  # The user has raised it.
-            except Exception:  # Frameworks wrap the engine's errors in their own.
+            except Exception as error:  # Frameworks wrap the engine's errors in their own.
                 if not generations.has_failed():
                     raise
-                self.must_restore = True
+                self.must_restore, failure = True, error
             generations.reset()
             Calls.was_reset = True
+            release_frames(failure)
 
     def _try_once(self) -> Any:
         if not (reports := self._meet()):
