@@ -24,10 +24,10 @@ def start_anew():
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(shared_path):
     """Give a path that is the same on all ranks."""
     start_anew()
-    return rondel.broadcast_object(tmp_path / "commits")
+    return shared_path / "commits"
 
 
 def new_state(folder, **options):
@@ -120,11 +120,11 @@ def test_a_job_resumes_with_each_ranks_generators(folder, rank):
 
     train(whole := seeded_state("whole", 1), 7)
     train(seeded_state("parts", 1), 5)
-    assert names_in(folder / "parts") == ["commit-0-1-2", "commit-0-1-4"]
+    assert names_in(folder / "parts") == ["commit-0-1-4", "commit-0-1-5"]
     rondel.barrier()
     train(resumed := seeded_state("parts", 99), 7)
     assert (resumed.draws, resumed.weights.tolist()) == (whole.draws, [28] * 3)
-    assert names_in(folder / "parts") == ["commit-0-1-4", "commit-0-2-6"]
+    assert names_in(folder / "parts") == ["commit-0-2-6", "commit-0-2-7"]
 
 
 @pytest.mark.ranks(2)

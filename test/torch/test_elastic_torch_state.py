@@ -2,6 +2,8 @@
 
 import copy
 import random
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -162,25 +164,35 @@ def test_a_users_handler_is_used(tmp_path):
         state.use_folder(tmp_path)
 
 
-def test_a_folder_resumes_this_model_and_refuses_another(tmp_path):
-    def resume(state, steps):
-        Job.call = _run.Calls.skips_to = 0  # This is as in a new process.
-        _run.Calls.holds_state = False
-        state.use_folder(folder)
-        return train(state, steps)
+@hvd.elastic.run
+def train_to(state, steps):
+    while state.step < steps:
+        take_step(state)
+        state.commit()
+    return hvd.broadcast_object(contents(state))
 
-    @hvd.elastic.run
-    def train(state, steps):
-        while state.step < steps:
-            take_step(state)
-            state.commit()
-        return hvd.broadcast_object(contents(state))
 
-    folder = hvd.broadcast_object(tmp_path)
-    assert_same(resume(full_state(), 2), resume(full_state(), 0))
+def resume(state, folder, steps):
+    Job.call = _run.Calls.skips_to = 0  # This is as in a new process.
+    _run.Calls.holds_state = False
+    state.use_folder(folder)
+    return train_to(state, steps)
+
+
+def test_format_1_is_read(shared_path):
+    """PyTorch 2.1 wrote the file, after two steps on two ranks."""
+    if hvd.rank() == 0:
+        shutil.copy(Path(__file__).with_name("commits") / "commit-0-1-2", shared_path)
+    torch.manual_seed(0)
+    expected = resume(full_state(), shared_path / "new", 3)
+    assert_close(resume(full_state(), shared_path, 3), expected, rtol=1e-5, atol=1e-6)
+
+
+def test_a_folder_resumes_this_model_and_refuses_another(shared_path):
+    assert_same(resume(full_state(), shared_path, 2), resume(full_state(), shared_path, 0))
     other = full_state(lambda: layers()[:4].append(nn.Linear(4, 3)))
     with pytest.raises(hvd.RondelError, match=r"its 4.weight has the shape \[2, 4\], but in this"):
-        resume(other, 0)
+        resume(other, shared_path, 0)
 
 
 def test_the_sampler_deals_what_is_left_in_horovods_order():

@@ -129,6 +129,7 @@ class Call:
         self.result = []
         self._sync(reports)
         self.result = [self.function()]
+        self.commits.write(self.state)
         if generations.is_elastic():
             self.state._wait_for_devices()
             barrier(name="elastic end")
