@@ -8,6 +8,7 @@ EXTRA_DIST += test/bench test/c10d test/command test/conftest.py test/horovod \
 	test/keras test/perfetto test/python test/tensorflow test/torch \
 	test/ray test/torch_cuda test/trainers test/wheel \
 	test/support/adasum.py test/support/elastic_jobs.py \
+	test/support/elastic_torch.py \
 	test/support/events.py test/support/horovod_jobs.py \
 	test/support/joined_batch.py test/support/opaque_device.py \
 	test/support/pytest_jobs.py test/support/pytest_ranks.py \
