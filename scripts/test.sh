@@ -15,6 +15,7 @@ rest+='|ucx/(collectives|faults|hosts|watchdog)'
 rest+='|elastic/test_soak|launch/slurm|keras/test_keras_tf_job|c10d/test_torchrun_rendezvous'
 rest+='|programs/train_accuracy|python/test_(leaks|packaging)|c10d/test_takeover'
 rest+='|tensorflow/test_tensorflow_(deadlock|gpu_job|order|process)'
+rest+='|torch/test_elastic_jobs'
 
 # The plain flavour has every test of `make check`. Unless a test is named or
 # --slow is given, the other flavours leave out those that match these patterns.
@@ -64,6 +65,8 @@ left_out[tsan]+='|cuda/(frozen|kernels)'
 # The flavour torch runs these on a recent version. The backend, which depends
 # most on PyTorch's internals, is tested on the newest too.
 left_out["torch-newest"]='torch/|horovod/'
+# These spend their time starting workers, and the state's own tests remain.
+left_out["torch-oldest"]='torch/test_elastic_jobs'
 
 # These flavours repeat a suite on UCX. Unless a test is named or --slow is given,
 # they run only the tests that match.
