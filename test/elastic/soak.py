@@ -32,7 +32,7 @@ CUTS = [
 class Soak:
     def __init__(self, job, folder, seed):
         self.job, self.folder, self.random = job, folder, random.Random(seed)
-        self.struck = set()
+        self.struck = set()  # the numbers of workers, since a long soak reuses pids
         self.tally = Counter()
         self.mark, self.members = 0, []
 
@@ -45,7 +45,7 @@ class Soak:
             if event.kind == "running" and event.size == size and event.generation > last:
                 members = by_generation[event.generation]
                 members.append(event)
-                if len(members) == size and self.struck.isdisjoint(x.pid for x in members):
+                if len(members) == size and self.struck.isdisjoint(x.worker for x in members):
                     self.members = sorted(members, key=lambda event: event.rank)
                     return
 
@@ -60,7 +60,7 @@ class Soak:
     def strike(self, victim, number, point=None):
         point = point or self.random.choice(["any time", "transfer", "commit"])
         self.tally.update([number.name, point, f"rank {victim.rank}"])
-        self.struck.add(victim.pid)
+        self.struck.add(victim.worker)
         if point == "any time":
             self.job.signal(victim.pid, number)
         else:
@@ -109,7 +109,7 @@ class Soak:
             self.strike(self.members[0], signal.SIGKILL, "any time")
         self.job.wait_for("struck", after=self.mark)
         self.job.wait_for_line("h2.* set aside", after=self.mark)
-        self.struck.add(self.members[2].pid)
+        self.struck.add(self.members[2].worker)
         subprocess.run(mend.split(), check=True)
 
     def cut_in_sync(self):
@@ -152,8 +152,8 @@ class Soak:
 
     def check_usage(self):
         """Compare the least of the second quarter with the least of the last."""
-        [(pid, _)] = Counter(event.pid for event in self.job.found("running")).most_common(1)
-        runs = self.job.found("running", pid=pid, size=RANKS)
+        [(worker, _)] = Counter(x.worker for x in self.job.found("running")).most_common(1)
+        runs = self.job.found("running", worker=worker, size=RANKS)
         quarter = max(len(runs) // 4, 1)
         figures = {"generations survived": runs[-1].generation - runs[0].generation}
         for name, allowed in ALLOWED_GROWTH.items():
