@@ -102,6 +102,10 @@ def test_weights_that_differ_stop_the_job():
         optimizer.minimize(loss, var_list=weights)
 
 
+def test_an_empty_list():
+    assert hvd.grouped_allreduce([], op=hvd.Adasum) == []
+
+
 def test_what_cannot_work_is_refused():
     with pytest.raises(ValueError, match="8 bits"):
         optimizer_and_loss([], compression=hvd.Compression.int8)

@@ -10,8 +10,9 @@ from typing import Any
 import tensorflow as tf
 
 from rondel._gradient_options import check_adasum_compression
+from rondel._lifecycle.generations import is_elastic
 from rondel.tensorflow._calls.call import Tensor
-from rondel.tensorflow._calls.hidden_variables import hidden_zeros
+from rondel.tensorflow._calls.hidden_variables import clear_for_each_engine, hidden_zeros
 from rondel.tensorflow._calls.tracing import unconverted
 from rondel.tensorflow._gradients.reducer import GradientReducer, unzip
 from rondel.tensorflow._gradients.replicas import check_if_due
@@ -26,6 +27,8 @@ class _Interval:
     def __init__(self, weights: list[Any]) -> None:
         self.starts = [hidden_zeros("adasum_start", x.shape, x.dtype.base_dtype) for x in weights]
         self._steps = hidden_zeros("adasum_steps", [], tf.int64)
+        if is_elastic():  # Each generation's ranks start from the same weights.
+            clear_for_each_engine(self._steps)
 
     def count_step(self) -> Tensor:
         """Count a step, and return how many came before it."""

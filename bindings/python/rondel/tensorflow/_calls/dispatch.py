@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from rondel._reductions import Average, Compressor, Sum, compress_each
+from rondel._reductions import Adasum, Average, Compressor, Sum, compress_each
 from rondel.tensorflow._calls import kernels, xla
 from rondel.tensorflow._calls.call import Call, Collective, Results, Tensor
 from rondel.tensorflow._calls.queries import Query, query
@@ -29,7 +29,7 @@ def run(call: Call, tensors: Sequence[Any] = ()) -> Results:
     runner = xla.run if in_xla() else kernels.run
     if not tensors and call.collective.moves:
         # An op needs an input, and a peer whose list is not empty must get a mismatch.
-        runner(call, [tf.zeros([0], tf.int8)])
+        runner(call, [tf.zeros([0], tf.float16 if call.reduction == Adasum else tf.int8)])
         return Results([])
     return runner(call, [as_tensor(tensor) for tensor in tensors])
 
