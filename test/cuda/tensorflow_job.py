@@ -20,6 +20,7 @@ import numpy as np
 import tensorflow as tf
 
 import rondel.tensorflow as hvd
+from rondel import _newcomers
 
 DEVICE, *PATHS = sys.argv[1:]
 PLACE = "CPU:0" if DEVICE == "cpu" else "GPU:0"
@@ -334,6 +335,19 @@ beside = named("beside", compiled)
 promised = [named(name, compiled_in_order) for name in ("apples", "pears")]
 
 
+def a_newcomer_steps_alone_and_a_state_is_restored():
+    arrays, tensor = fresh()
+    _newcomers.set_waiting(True)
+    for mode in (graph, compiled):
+        check(mode(backpropagate)(tensor), [arrays[rank]] * 2)
+    _newcomers.set_waiting(False)
+    weights[0].assign(tensor)
+    state = hvd.elastic.TensorFlowState(weights)
+    hvd.elastic.run(lambda _: weights[0].assign(fresh()[1]))(state)
+    state.restore()
+    check([weights[0].read_value()], [arrays[0]])
+
+
 def restart(path):
     hvd.shutdown()
     if path:
@@ -367,6 +381,7 @@ def run_on(path):
 
 with tf.device(PLACE):
     weights = [tf.Variable(fresh()[1]) for _ in range(2)]
+    a_newcomer_steps_alone_and_a_state_is_restored()
     for name in PATHS or [None]:
         run_on(name)
 
