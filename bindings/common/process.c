@@ -171,9 +171,9 @@ const char *rondel_process_refusal(void)
 {
     if (!process.refuses_calls)
         return NULL;
-    return "this worker has joined a running elastic job, whose other ranks "
-           "wait for it in elastic.run() and will not make this call: move the "
-           "call into the function that run() decorates";
+    return "not all ranks of the elastic job have its state yet, so the others "
+           "will not join a call before elastic.run() or in a reset callback: "
+           "move the call into the function that run() decorates";
 }
 
 static void watch_forks(void)

@@ -51,7 +51,8 @@ RONDEL_API const char *rondel_process_refusal(void);
 
 /* ---- For the Python package alone, which makes one such call at a time --- */
 
-/** Say whether this is a newcomer that has yet to reach the others' sync. */
+/** Say whether this rank is on its own until the next sync, as a newcomer is.
+ */
 RONDEL_API void rondel_process_refuse_calls(bool refuses);
 
 /** Take over a started engine, and publish its world as the global set. */

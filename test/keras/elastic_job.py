@@ -79,7 +79,12 @@ def with_a_loop(full_size):
     state = hvd.elastic.TensorFlowKerasState(
         traced, momentum, other=compiled, adam=adam, seen=tf.Variable(0), step=0
     )
-    state.register_reset_callbacks([lambda: momentum.learning_rate.assign(0.02 / hvd.size())])
+
+    def on_reset():
+        momentum.learning_rate.assign(0.02 / hvd.size())
+        traced_step(*batch(STEPS))  # Horovod's Keras example takes a step here.
+
+    state.register_reset_callbacks([on_reset])
 
     @hvd.elastic.run
     def train(state):
@@ -109,14 +114,21 @@ def with_a_loop(full_size):
 def loop_alone(full_size):
     traced, compiled = network(0, keras.layers.BatchNormalization()), network(0)
     momentum, adam = keras.optimizers.SGD(0.01, momentum=0.9), keras.optimizers.Adam(0.01)
-    for number in (STEPS, *range(STEPS)):
+
+    def step(model, optimizer, number, shares=1):
+        with tf.GradientTape() as tape:
+            loss = loss_of(model, *batch(number)) / shares
+        variables = model.trainable_variables
+        optimizer.apply_gradients(zip(tape.gradient(loss, variables), variables, strict=True))
+
+    step(traced, momentum, STEPS)
+    for number in range(STEPS):
         if number in (LAST_COMMIT, ARRIVAL):
             momentum.learning_rate.assign(0.02 / (full_size - (number == LAST_COMMIT)))
-        for model, optimizer in [(traced, momentum), (compiled, adam)][: 1 + (number < STEPS)]:
-            with tf.GradientTape() as tape:
-                loss = loss_of(model, *batch(number))
-            variables = model.trainable_variables
-            optimizer.apply_gradients(zip(tape.gradient(loss, variables), variables, strict=True))
+            # Beside a newcomer, the callback's step is a sum over one rank.
+            step(traced, momentum, STEPS, full_size if number == ARRIVAL else 1)
+        step(traced, momentum, number)
+        step(compiled, adam, number)
     return weights_of(traced, compiled)
 
 

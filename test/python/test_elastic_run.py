@@ -38,7 +38,7 @@ def test_a_replacement_gets_its_generator_where_only_some_ranks_keep_it(tmp_path
 
 def test_a_newcomers_call_before_run_fails_with_the_cause(tmp_path):
     with job_of(2, "early_call", tmp_path, failures=2) as job:
-        job.wait_for_line("RondelError: this worker has joined a running elastic job")
+        job.wait_for_line("RondelError: not all ranks of the elastic job have its state yet")
         assert job.wait() != 0
 
 

@@ -40,6 +40,16 @@ def set_waiting(waits: bool) -> None:
     _core.refuse_calls(waits)
 
 
+@contextmanager
+def alone(is_alone: bool) -> Iterator[None]:
+    """Have any rank's calls treated as those of a newcomer that waits."""
+    set_waiting(is_alone)
+    try:
+        yield
+    finally:
+        set_waiting(False)
+
+
 def root_for(root_rank: int, process_set: ProcessSet = global_process_set) -> int:
     """Return the rank that a broadcast from `root_rank` comes from."""
     if Worker.source and root_rank == 0 and process_set.size() == size():

@@ -192,7 +192,9 @@ class Call:
             source, commit = rank_with_most(files), max(files)
             old_size = self._resume(source, commit)
         if Calls.was_reset or (resumes and old_size != size()):
-            state.on_reset()
+            # A newcomer calls no callbacks, and a rank with an older commit has other weights.
+            with _newcomers.alone(any(x.commit != commit or not x.is_synced for x in reports)):
+                state.on_reset()
         Calls.was_reset = False
         with _newcomers.broadcasts_from(source):
             state.sync()

@@ -66,6 +66,10 @@ class _VariableState(ObjectState):
             setattr(self, name, value)
         super().__init__(**{name: x for name, x in keywords.items() if name not in held})
 
+    def on_reset(self) -> None:
+        super().on_reset()
+        clear_carried(self._session())  # A newcomer has not taken the callbacks' steps.
+
     def _session(self) -> Any:
         raise NotImplementedError
 
