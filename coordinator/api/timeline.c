@@ -7,11 +7,9 @@
 
 /* ---- From one generation of an elastic job to the next ---- */
 
-/* A worker has one engine at a time, whose `tracing_lock` guards this. */
-static struct {
-    char path[RONDEL_PATH_BYTES]; /* as it was given; "" while it is stopped */
-    bool awaits_own_start; /* a newcomer's program has yet to ask for it */
-} carried;
+/* The path as it was given, or "" while the timeline is stopped. A worker has
+ * one engine at a time, whose `tracing_lock` guards this. */
+static char carried_path[RONDEL_PATH_BYTES];
 
 /* The lowest rank that has been in the job before says what is being recorded.
  * If there is none, `path` stays. */
@@ -32,7 +30,7 @@ static rondel_status inherit_path(rondel_context *context,
     free(survives);
     if (status != RONDEL_OK || first == size)
         return status;
-    strncpy(path, first == context->log.rank ? carried.path : "",
+    strncpy(path, first == context->log.rank ? carried_path : "",
             RONDEL_PATH_BYTES);
     return rondel__bootstrap_merge(startup, status, path, RONDEL_PATH_BYTES);
 }
@@ -46,9 +44,7 @@ static rondel_status resume(rondel_context *context, const char *setting)
     snprintf(path, sizeof path, "%s", setting);
     if ((status = inherit_path(context, path)) != RONDEL_OK)
         return status;
-    memcpy(carried.path, path, sizeof path);
-    if (membership->is_newcomer)
-        carried.awaits_own_start = strcmp(path, setting) != 0;
+    memcpy(carried_path, path, sizeof path);
     if (!*path)
         return RONDEL_OK;
     rondel__paths_name_generation(name, path, membership->generation);
@@ -69,15 +65,6 @@ rondel_status rondel__engine_open_timeline(rondel_context *context,
                ? rondel__timeline_start(context->timeline, setting,
                                         rondel__tracing_timeout_ns(context))
                : RONDEL_OK;
-}
-
-/* The others made this call before the newcomer came. */
-static bool has_inherited(const char *path)
-{
-    bool awaited = carried.awaits_own_start;
-
-    carried.awaits_own_start = false;
-    return awaited && path && *path && strcmp(path, carried.path) == 0;
 }
 
 /* ---- Starting and stopping ---- */
@@ -110,18 +97,28 @@ static rondel_status start_or_stop(rondel_engine *engine, const char *path)
 {
     rondel_context *context = &engine->context;
     uint64_t timeout_ns = rondel__tracing_timeout_ns(context);
-    bool is_elastic = context->membership.generation > 0;
-    rondel_status status;
+    rondel_status status = agree_on_action(engine, path != NULL);
 
-    if (is_elastic && has_inherited(path))
-        return RONDEL_OK;
-    if ((status = agree_on_action(engine, path != NULL)) != RONDEL_OK)
+    if (status != RONDEL_OK)
         return status;
     status = path ? rondel__timeline_start(context->timeline, path, timeout_ns)
                   : rondel__timeline_stop(context->timeline, timeout_ns);
-    if (is_elastic && (status == RONDEL_OK || !path))
-        snprintf(carried.path, sizeof carried.path, "%s", path ? path : "");
+    if (context->membership.generation > 0 && (status == RONDEL_OK || !path))
+        snprintf(carried_path, sizeof carried_path, "%s", path ? path : "");
     return status;
+}
+
+/* A recovery takes the program back, but not the timeline, and a newcomer runs
+ * the program from its start. So the job may be past this call already. */
+static rondel_status catch_up(rondel_engine *engine, const char *path)
+{
+    rondel_status status = RONDEL_OK;
+
+    if (path && *path && strcmp(path, carried_path) == 0)
+        return RONDEL_OK;
+    if (*carried_path)
+        status = start_or_stop(engine, NULL);
+    return status == RONDEL_OK && path ? start_or_stop(engine, path) : status;
 }
 
 static rondel_status switch_timeline(rondel_engine *engine, const char *path)
@@ -134,7 +131,9 @@ static rondel_status switch_timeline(rondel_engine *engine, const char *path)
         return rondel__fail(RONDEL_ERR_STATE,
                             "a callback cannot start or stop the timeline");
     pthread_mutex_lock(&engine->context.tracing_lock);
-    status = start_or_stop(engine, path);
+    status = engine->context.membership.generation > 1
+                 ? catch_up(engine, path)
+                 : start_or_stop(engine, path);
     pthread_mutex_unlock(&engine->context.tracing_lock);
     return status;
 }

@@ -29,7 +29,6 @@ if os.environ["_RONDEL_SUPERVISOR"].startswith("3:"):
 ends = rondel.ProcessSet([0, 2])
 rondel.init(process_sets=[ends])
 last = rondel.add_process_set([2])
-rondel.start_timeline("trace.json")
 
 def members_of(process_set):
     if process_set.included():
@@ -37,6 +36,7 @@ def members_of(process_set):
 
 @elastic.run
 def train(state):
+    rondel.start_timeline("trace.json")
     front = rondel.add_process_set([0, 1])
     sets = ends, last, front
     report(
@@ -45,6 +45,9 @@ def train(state):
     )
     while not rondel.broadcast_object(Path("finish").exists()):
         state.commit()
+    rondel.start_timeline("last.json")
+    rondel.stop_timeline()
+    rondel.stop_timeline()
 
 train(elastic.ObjectState())
 """
@@ -84,6 +87,7 @@ def test_process_sets_and_the_timeline_go_on(tmp_path):
     assert changes_in(tmp_path / "trace.generation2.json") == [(2, shrunk)]
     assert changes_in(tmp_path / "trace.generation3.json") == [(3, grown)]
     assert "3 ranks" in text_of(tmp_path / "trace.generation3.json")
+    assert changes_in(tmp_path / "last.json") == []
     assert len({path.name.split("-")[1] for path in tmp_path.glob("job-*.json")}) == 1
 
 
