@@ -201,8 +201,11 @@ def test_a_worker_leaves_on_sigterm_and_that_is_no_failure():
     assert job.lines[0] == "generation 2 has 1 rank: rank 1 on a (worker 1) left on SIGTERM"
 
 
-def test_the_last_holder_stays_until_another_has_the_state():
+@pytest.mark.parametrize("on_disk", [0, 1])
+def test_the_last_holder_stays_until_another_host_has_the_state(on_disk):
     job = discovered({"a": 2}, 2, 1, 2)
+    job.on_disk = on_disk
+    job.commit()
     job.list_hosts({})
     assert job.commit(5).places == "a0"
     assert job.lines[-1] == "rank 0 on a (worker 0) stays until another worker has the state"
@@ -211,7 +214,7 @@ def test_the_last_holder_stays_until_another_has_the_state():
     assert job.connected == {"b"}
 
 
-def test_the_last_holder_may_leave_if_the_state_is_on_disk():
+def test_the_last_holder_may_leave_if_its_replacement_will_find_the_state_on_disk():
     job = running({"a": 1}, 1, 1)
     job.on_disk = 1
     assert send_sigterm(job.commit(), [0]).commit().members[0].number == 1

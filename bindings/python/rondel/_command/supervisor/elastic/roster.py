@@ -152,9 +152,12 @@ class Roster:
     def kept(self) -> Worker | None:
         """Return the holder that is to leave, but must first hand the state over."""
         holders = self.holders()
-        if holders and not self.is_on_disk and all(each.reason_to_leave for each in holders):
-            return holders[0]
-        return None
+        if not (holders and all(each.reason_to_leave for each in holders)):
+            return None
+        # A folder may be each host's own, and so serves only for replacements on these hosts.
+        usable = {node for node in self.nodes.values() if node.usable_slots}
+        is_safe = self.is_on_disk and usable and usable <= {each.node for each in holders}
+        return None if is_safe else holders[0]
 
     def plan(self) -> tuple[list[Worker], list[Worker]]:
         """Return the members that would stay in a generation that began now, and who would join."""
