@@ -11,6 +11,8 @@ import sys
 import threading
 import time
 
+SIGNALS = [signal.SIGTERM, signal.SIGUSR1]
+
 number, _, path = os.environ["_RONDEL_SUPERVISOR"].partition(":")
 link = socket.socket(socket.AF_UNIX)
 
@@ -31,14 +33,20 @@ def keep_alive():
         time.sleep(0.25)
 
 
+def take_signals():
+    """A handler would not run if its signal came just before the main thread's next read."""
+    while signal.sigwait(SIGNALS) == signal.SIGTERM:
+        send("leaving")
+    os._exit(0)
+
+
 def main(on_disk="0"):
-    signal.signal(signal.SIGTERM, lambda *_: send("leaving"))
-    signal.signal(signal.SIGUSR1, lambda *_: os._exit(0))
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A script may have ignored it.
     link.connect(path)
     send(f"hello 1 {number}\nready")
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGUSR1])
-    threading.Thread(target=keep_alive, daemon=True).start()
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM, signal.SIGUSR1])
+    for task in (keep_alive, take_signals):
+        threading.Thread(target=task, daemon=True).start()
     generation = rank = size = text = None
     for line in link.makefile(encoding="utf-8"):
         match line.rstrip("\n").split(" "):
