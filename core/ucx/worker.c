@@ -9,8 +9,12 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The workers that are started. A forked child has their memory, but not the
- * thread that UCX runs for them. */
+/* This is held while a worker starts or stops. No fork waits for it, since UCX
+ * may then load CUDA's driver, which forks. */
+static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* The workers that are started. A change takes both locks. A forked child has
+ * their memory, but not the thread that UCX runs for them. */
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, rondel_ucx_worker) workers;
 static _Atomic pid_t owner; /* 0 while there are none */
@@ -213,10 +217,9 @@ rondel_status rondel__ucx_worker_start(rondel_ucx_worker *self,
     status = rondel__ucx_load(&ucx);
     if (status != RONDEL_OK)
         return status;
-    pthread_mutex_lock(&list_lock);
+    pthread_mutex_lock(&start_lock);
     self->ucx = ucx;
     owner = getpid();
-    LIST_INSERT_HEAD(&workers, self, link);
     rondel__ucx_lock(self);
     configure(&env, network);
     before = rondel__descriptors_list((rondel_descriptors){0});
@@ -227,7 +230,10 @@ rondel_status rondel__ucx_worker_start(rondel_ucx_worker *self,
     if (status == RONDEL_OK)
         describe(self);
     rondel__ucx_unlock(self);
+    pthread_mutex_lock(&list_lock);
+    LIST_INSERT_HEAD(&workers, self, link);
     pthread_mutex_unlock(&list_lock);
+    pthread_mutex_unlock(&start_lock);
     return status;
 }
 
@@ -281,7 +287,10 @@ static void close_endpoint(rondel_ucx_worker *self, struct ucp_ep *endpoint)
 
 static void stop(rondel_ucx_worker *self)
 {
+    pthread_mutex_lock(&start_lock);
     pthread_mutex_lock(&list_lock);
+    LIST_REMOVE(self, link);
+    pthread_mutex_unlock(&list_lock);
     rondel__ucx_lock(self);
     for (int rank = 0; rank < self->size; rank++)
         if (self->peers[rank].endpoint)
@@ -294,10 +303,9 @@ static void stop(rondel_ucx_worker *self)
     if (self->context)
         self->ucx->ucp_cleanup(self->context);
     rondel__ucx_unlock(self);
-    LIST_REMOVE(self, link);
     if (LIST_EMPTY(&workers))
         owner = 0;
-    pthread_mutex_unlock(&list_lock);
+    pthread_mutex_unlock(&start_lock);
 }
 
 void rondel__ucx_worker_release(rondel_ucx_worker *self)
@@ -328,7 +336,7 @@ __attribute__((destructor(101))) static void before_ucx_is_destroyed(void)
     rondel_ucx_worker *at;
 
     rondel__ucx_capture_log();
-    if (owner != getpid() || pthread_mutex_timedlock(&list_lock, &limit) != 0)
+    if (owner != getpid() || pthread_mutex_timedlock(&start_lock, &limit) != 0)
         return;
     LIST_FOREACH (at, &workers, link)
         pthread_mutex_timedlock(&at->lock, &limit);

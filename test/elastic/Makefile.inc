@@ -7,4 +7,5 @@ test_elastic_orders_LDADD = $(test_libs)
 TESTS += test/elastic/generations.sh test/elastic/orders
 EXTRA_DIST += test/elastic/generations.sh
 EXTRA_DIST += test/elastic/soak.py test/elastic/soak_worker.py \
-	test/elastic/test_carrying_over.py test/elastic/test_soak.py
+	test/elastic/test_carrying_over.py test/elastic/test_forks.py \
+	test/elastic/test_soak.py
