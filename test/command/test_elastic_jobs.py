@@ -186,6 +186,16 @@ def test_the_job_follows_discovery_until_it_gets_sigterm(user):
     ]
 
 
+def test_sigterm_leaves_a_worker_its_loaders_and_its_script(tmp_path):
+    script = 'sleep infinity & "$@"; kill -KILL $!; wait $!; echo "the loader gave $?"'
+    with ElasticJob(["-n", 1, "--min-np", 1], ["sh", "-c", script, "sh", *WORKER], tmp_path) as job:
+        job.wait_for("up")
+        job.process.terminate()
+        job.wait_for("dismissed")
+        job.wait_for_line(f"the loader gave {128 + signal.SIGKILL}")
+        assert job.wait() == 128 + signal.SIGTERM
+
+
 def test_a_command_that_never_calls_init(user):
     """Worker 0 gets the input, and a job that a worker starts is an ordinary one."""
     inner = "echo $LOCAL_RANK $WORLD_SIZE ${_RONDEL_SUPERVISOR:-ordinary}"

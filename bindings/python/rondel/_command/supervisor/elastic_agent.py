@@ -14,6 +14,7 @@ From the supervisor                              To the supervisor
 import os
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -49,6 +50,15 @@ def is_stopped(process: subprocess.Popen[bytes]) -> bool:
     with suppress(AttributeError, ChildProcessError):
         return bool(os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT))
     return False
+
+
+def pid_of_peer(peer: socket.socket) -> int:
+    """Return 0 if it cannot be known."""
+    credentials = struct.Struct("iII")
+    with suppress(AttributeError, OSError):
+        data = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, credentials.size)
+        return int(credentials.unpack(data)[0])
+    return 0
 
 
 class ElasticAgent(agent.Agent):
@@ -91,6 +101,10 @@ class ElasticAgent(agent.Agent):
                 with self.lock:
                     if process := self.ranks.get(message["rank"]):
                         agent.signal_group(process, signal.SIGKILL)
+            case "signal" if message["name"] == "SIGTERM":
+                with self.lock:
+                    for rank in self.ranks:
+                        self.ask_to_leave(rank)
             case "written":
                 with self.window:
                     self.unwritten_bytes -= message["size"]
@@ -101,6 +115,15 @@ class ElasticAgent(agent.Agent):
     def signal_ranks(self, number: int) -> None:
         with self.lock:
             super().signal_ranks(number)
+
+    def ask_to_leave(self, rank: int) -> None:
+        """To reach its next commit, a worker needs its data loaders and the script that runs it."""
+        link, process = self.links.get(rank), self.ranks[rank]
+        with suppress(OSError):
+            if link and (pid := pid_of_peer(link.socket)) and os.getpgid(pid) == process.pid:
+                os.kill(pid, signal.SIGTERM)
+                return
+        agent.signal_group(process, signal.SIGTERM)
 
     # The workers' connections
 
