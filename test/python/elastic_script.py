@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -99,6 +100,22 @@ def uneven_end():
     report("results", results=[first, advance(state)])
 
 
+def phases():
+    """The last state includes what the first has learnt, which the new rank 0 has never had."""
+
+    @elastic.run
+    def learn(state, is_fatal=False):
+        state.value += 1
+        if is_fatal:
+            die_once("killed", 0)
+        return state
+
+    first = elastic.ObjectState(value=0)
+    learn(first)
+    learn(elastic.ObjectState(value=0), is_fatal=True)
+    report("results", value=learn(elastic.ObjectState(value=first.value)).value)
+
+
 def draws():
     random.seed(rondel.rank())
     state = elastic.ObjectState(draws=[])
@@ -134,6 +151,9 @@ def all_lost():
             if len(state.steps) == 3:
                 rondel.barrier()
                 die_once("killed", 0)
+        if is_first_time("moved"):  # The next worker is as if on a host with another disk.
+            shutil.rmtree("commits")
+            die_once("killed again", 0)
 
     count(state)
 

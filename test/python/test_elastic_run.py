@@ -28,6 +28,12 @@ def test_a_call_that_one_rank_has_left_is_not_run_again(tmp_path):
     assert results == [[[1, 0], [2, 0]], [[1, 0], [2, 2]], [[1, 1], [2, 1]]]
 
 
+def test_a_rank_that_has_missed_a_state_is_not_the_source_of_a_later_one(tmp_path):
+    with job_of(2, "phases", tmp_path) as job:
+        assert job.wait() == 0
+    assert [x.value for x in job.found("results")] == [2, 2]
+
+
 def test_a_replacement_gets_its_generator_where_only_some_ranks_keep_it(tmp_path):
     with job_of(5, "draws", tmp_path) as job:
         assert job.wait() == 0
@@ -45,4 +51,5 @@ def test_a_newcomers_call_before_run_fails_with_the_cause(tmp_path):
 def test_a_job_that_has_lost_every_rank_resumes_from_the_folder(tmp_path):
     with job_of(1, "all_lost", tmp_path) as job:
         assert job.wait() == 0
-    assert [x.steps for x in job.found("start")] == [[], [0, 1]]
+    assert [x.steps for x in job.found("start")] == [[], [0, 1], []]
+    assert sum(line.endswith("starting anew") for line in job.lines()) == 1

@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from rondel import _newcomers
 from rondel._collectives import barrier
@@ -16,7 +16,7 @@ from rondel._core import RondelError
 from rondel._lifecycle import generations
 from rondel._objects import allgather_object, broadcast_object
 from rondel._placement import rank, size
-from rondel.elastic._commits import HostsUpdatedInterrupt, Job, attempt
+from rondel.elastic._commits import Commits, HostsUpdatedInterrupt, Job, attempt
 from rondel.elastic._folder import CommitId
 from rondel.elastic._state import ObjectState, State
 
@@ -31,6 +31,7 @@ NOTHING = CommitId(-1, 0, 0)
 class Calls:
     state: State | None = None  # of the call that is running
     skips_to = 0  # The job is known to have finished this many calls.
+    missed: ClassVar[set[Commits]] = set()  # of the states that it has skipped, and not got since
     holds_state = False  # It has been through a sync.
     was_reset = False  # on_reset() is due.
 
@@ -42,6 +43,7 @@ class Report(NamedTuple):
     function: str
     term: int
     was_reset: bool
+    missed_states: int
     is_synced: bool  # in this call
     commit: CommitId
     size: int  # of the job at that commit
@@ -69,6 +71,11 @@ def keep_result(result: object) -> None:
 
 def kept_result() -> Any:
     return pickle.loads(Job.results[Job.call]) if Job.call in Job.results else None
+
+
+def say(text: str) -> None:
+    if os.environ.get("RONDEL_LOG") != "error":
+        print(f"rondel: {text}", file=sys.stderr)
 
 
 def rank_with_most(values: list[Any]) -> int:
@@ -125,6 +132,8 @@ class Call:
 
     def _try_once(self) -> Any:
         if not (reports := self._meet()):
+            if not self.result:
+                Calls.missed.add(self.commits)
             return self.result[0] if self.result else kept_result()
         self.result = []
         self._sync(reports)
@@ -141,7 +150,7 @@ class Call:
         commits = self.commits
         file = commits.folder.newest() if commits.folder and not self.is_synced else None
         return Report(
-            Job.call, self.name, Job.term, Calls.was_reset, self.is_synced,
+            Job.call, self.name, Job.term, Calls.was_reset, len(Calls.missed), self.is_synced,
             commits.last or NOTHING, commits.size, commits.written, file or NOTHING,
         )  # fmt: skip
 
@@ -185,12 +194,14 @@ class Call:
             agree_on_numbers()
         if self.must_restore:
             state.restore()
-        source = rank_with_most([x.commit for x in reports])
+        source = rank_with_most([(x.commit, -x.missed_states) for x in reports])
         *_, recovers, commit, old_size, commits.written, _ = reports[source]
         files = [x.file for x in reports]
         if resumes := not recovers and max(files).call == Job.call:
             source, commit = rank_with_most(files), max(files)
             old_size = self._resume(source, commit)
+        elif commit == NOTHING and commits.folder and generations.number() > 1 and rank() == 0:
+            say(f"no worker has the state, nor a commit in {commits.folder.path}: starting anew")
         if Calls.was_reset or (resumes and old_size != size()):
             # A newcomer calls no callbacks, and a rank with an older commit has other weights.
             with _newcomers.alone(any(x.commit != commit or not x.is_synced for x in reports)):
@@ -203,6 +214,7 @@ class Call:
         commits.serial = commit.serial
         commits.make(state)
         self.is_synced, self.must_restore, Calls.holds_state = True, False, True
+        Calls.missed.discard(commits)
         if not (resumes or (recovers and commits.written)):
             commits.write(state)
         commits.check_for_change(state)
@@ -228,8 +240,8 @@ class Call:
 
         self._read(source, file, load)
         commits.written = file
-        if rank() == source and os.environ.get("RONDEL_LOG") != "error":
-            print(f"rondel: resuming from {commits.folder.path_of(file)}", file=sys.stderr)
+        if rank() == source:
+            say(f"resuming from {commits.folder.path_of(file)}")
         return broadcast_object(sizes[0], source, "elastic size")
 
 
@@ -251,6 +263,7 @@ def run(func: Callable[..., T]) -> Callable[..., T]:
         Calls.state, _newcomers.Worker.is_in_run = state, True
         try:
             if Job.call < Calls.skips_to:
+                Calls.missed.add(state._commits)
                 return kept_result()
             result = Call(functools.partial(func, state, *args, **kwargs), name, state).complete()
             keep_result(result)
