@@ -56,6 +56,24 @@ def test_weights_that_move_apart_stop_all_ranks(mode, by_tape):
     ) in caught.value.message
 
 
+@pytest.mark.parametrize("compression", [hvd.Compression.none, hvd.Compression.int8])
+def test_a_function_may_first_reduce_in_its_second_trace(compression):
+    """Horovod's elastic example makes the slots with a step that is not reduced."""
+    weight, optimizer = tf.Variable([1.0]), SGD(0.25)
+
+    @tf.function
+    def step(scale, reduces):
+        with tf.GradientTape() as tape:
+            loss = weight * scale
+        if reduces:
+            tape = hvd.DistributedGradientTape(tape, compression=compression)
+        optimizer.apply_gradients([(tape.gradient(loss, [weight])[0], weight)])
+
+    step(0.0, reduces=False)
+    step(4.0 * hvd.rank(), reduces=True)
+    assert weight.numpy() == pytest.approx([0.5], abs=0.01)
+
+
 def test_a_fit_without_a_broadcast_stops_after_its_second_step():
     model = compiled(make_model(hvd.rank()), hvd.DistributedOptimizer(SGD()))
     with pytest.raises(hvd.RondelError, match=r"kernel.* after step 2: .* started from different"):

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 from tensorflow.python.ops import cond_v2, while_v2
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from rondel._lifecycle import engine
 from rondel.tensorflow._calls.tracing import Method, patch
@@ -24,9 +25,8 @@ def hidden_zeros(name: str, shape: Any, dtype: Any, *, grows: bool = False) -> A
     with tf.init_scope():
         zeros = tf.zeros(shape, dtype)
         free = tf.TensorShape([None, *zeros.shape[1:]]) if grows else None
-        variable = tf.compat.v1.Variable(
-            zeros, trainable=False, collections=[], name=name, use_resource=True, shape=free
-        )
+        # A tf.function refuses a tf.Variable after its first trace, but does not see this class.
+        variable = ResourceVariable(zeros, trainable=False, collections=[], name=name, shape=free)
     _save_with_functions()
     _capture_in_gradients()
     _by_handle[id(variable.handle)] = variable
