@@ -42,7 +42,7 @@ def test_discovery_starts_with_all_that_there_is_once_that_is_enough():
     job = SimulatedJob({"a": 2}, 3, 1, 5, discovery_script="x").wait(20)
     assert (job.processes, job.lines) == (
         {},
-        ["the job waits, with 0 of the 3 ranks that it needs"],
+        ["the job waits, with 2 slots for the 3 ranks that it needs"],
     )
     job.list_hosts({"a": 2, "b": 2, "c": 2})
     assert job.settle().places == "a0 a1 b0 b1 c0"

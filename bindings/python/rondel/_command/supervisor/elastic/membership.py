@@ -348,6 +348,8 @@ class Membership:
             joining = []
         size = len(staying) + len(joining)
         shortage = f"{size} of the {counted(needed, 'rank')} that it needs"
+        if size < (slots := self.staff.usable_slots()) < needed:
+            shortage = f"{counted(slots, 'slot')} for the {counted(needed, 'rank')} that it needs"
         if size >= needed:
             if is_late or not (is_first and self.staff.in_stage(Stage.STARTING)):
                 self.start(staying + joining)
