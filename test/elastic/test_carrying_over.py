@@ -86,7 +86,7 @@ def test_process_sets_and_the_timeline_go_on(tmp_path):
     assert (failed, cause.startswith("rank ")) == (1, True)
     assert changes_in(tmp_path / "trace.generation2.json") == [(2, shrunk)]
     assert changes_in(tmp_path / "trace.generation3.json") == [(3, grown)]
-    assert "3 ranks" in text_of(tmp_path / "trace.generation3.json")
+    assert f"Elastic job: {grown}." in text_of(tmp_path / "trace.generation3.json")
     assert changes_in(tmp_path / "last.json") == []
     assert len({path.name.split("-")[1] for path in tmp_path.glob("job-*.json")}) == 1
 

@@ -6,13 +6,14 @@ from rondel._command.trace.report import Report
 from rondel._replicas import rank_ranges
 
 LONGEST_NAME = 80
+LONGEST_CHANGE = 400
 MOST_RANGES = 8
 
 
-def printable(text: str) -> str:
+def printable(text: str, longest: int = LONGEST_NAME) -> str:
     """Shorten the user's text, and escape the control characters in it."""
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[: LONGEST_NAME + 1])
-    return shown if len(shown) <= LONGEST_NAME else shown[:LONGEST_NAME] + "..."
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[: longest + 1])
+    return shown if len(shown) <= longest else shown[:longest] + "..."
 
 
 def quoted(name: str) -> str:
@@ -114,6 +115,7 @@ def _cut_short(report: Report) -> Iterator[str]:
 
 
 def caveats(report: Report) -> Iterator[str]:
+    yield from (f"Elastic job: {printable(x, LONGEST_CHANGE)}." for x in report.changes)
     yield from _cut_short(report)
     if report.missing_ranks:
         yield f"There is nothing from {ranks(report.missing_ranks)}: copy in the other files."

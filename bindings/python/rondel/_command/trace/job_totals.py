@@ -13,6 +13,7 @@ from rondel._command.trace.rank_totals import MOST_NAMES, RankTotals, add_named
 EVENTS_TO_INFER_FROM = 20_000
 FEWEST_REPEATS = 3
 LONGEST_WAITS = 8
+MOST_CHANGES = 8
 COLUMNS_IN_ALL = 100_000
 
 
@@ -79,6 +80,7 @@ class JobTotals:
         self.traffic: defaultdict[tuple[str, str, str], Traffic] = defaultdict(Traffic)
         self.gpu_us: defaultdict[str, float] = defaultdict(float)
         self.waits: list[Wait] = []  # the longest first
+        self.changes: list[str] = []  # of an elastic job's workers
         self.damaged_lines = 0
         self._shortest_wait_us = 0.0
         self._rank = -1  # whose events are being read
@@ -116,7 +118,7 @@ class JobTotals:
         if rank in self.by_rank:
             raise CommandError(
                 f"{file.path} has rank {rank}'s events a second time: give either a job's file or "
-                "its ranks' files"
+                "its ranks' files, and only one generation of an elastic job"
             )
         self._close_rank()
         self._rank = rank
@@ -131,6 +133,9 @@ class JobTotals:
         elif category == "trace":
             totals.dropped = _count(event["args"]["dropped"])
             totals.ended = event["name"] == "end"
+        elif category == "generation":
+            if (change := str(event["name"])) not in self.changes:
+                self.changes = [*self.changes, change][:MOST_CHANGES]
         elif event["name"] == "process_name":
             totals.host = str(event["args"]["host"])
 

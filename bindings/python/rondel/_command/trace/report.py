@@ -78,6 +78,7 @@ class Report:
     batches: list[Batches]
     gpu_ms: dict[str, float]
     longest_waits: list[Wait]
+    changes: list[str]
     damaged_lines: int
 
 
@@ -203,5 +204,6 @@ def summarise(job: JobTotals) -> Report:
         batches=sorted(batches, key=lambda each: -each.busy_ms),
         gpu_ms={name: _ms(total / len(ranks)) for name, total in job.gpu_us.items()},
         longest_waits=job.waits,
+        changes=job.changes,
         damaged_lines=job.damaged_lines,
     )
