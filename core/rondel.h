@@ -247,6 +247,11 @@ RONDEL_API rondel_status rondel_generation_read(rondel_engine *engine,
 RONDEL_API rondel_status rondel_commit(rondel_engine *engine, int is_on_disk,
                                        int *is_changing);
 
+/** Only ask, between commits, which alone count as the job's progress. If a
+ * worker is to join or leave, commit before going on to the next generation. */
+RONDEL_API rondel_status rondel_check_change(rondel_engine *engine,
+                                             int *is_changing);
+
 /* ---- Groups ------------------------------------------------------------- */
 
 /*

@@ -57,8 +57,7 @@ void rondel__generation_report(rondel_engine *engine)
         rondel__membership_fail(-1);
 }
 
-rondel_status rondel_commit(rondel_engine *engine, int is_on_disk,
-                            int *is_changing)
+rondel_status rondel_check_change(rondel_engine *engine, int *is_changing)
 {
     int32_t votes;
     rondel_tensor tensor =
@@ -72,9 +71,17 @@ rondel_status rondel_commit(rondel_engine *engine, int is_on_disk,
     *is_changing = false;
     if (engine->context.membership.generation == 0)
         return RONDEL_OK;
-    votes = rondel__membership_commit(is_on_disk);
+    votes = rondel__membership_is_changing();
     status = rondel_allreduce(&engine->groups.world, "rondel.commit", &tensor,
                               1, RONDEL_SUM, NULL);
     *is_changing = status == RONDEL_OK && votes > 0;
     return status;
+}
+
+rondel_status rondel_commit(rondel_engine *engine, int is_on_disk,
+                            int *is_changing)
+{
+    if (engine && is_changing && engine->context.membership.generation > 0)
+        rondel__membership_count_commit(is_on_disk);
+    return rondel_check_change(engine, is_changing);
 }

@@ -323,18 +323,26 @@ void rondel__membership_fail(int suspect)
     pthread_mutex_unlock(&self.lock);
 }
 
-bool rondel__membership_commit(bool is_on_disk)
+void rondel__membership_count_commit(bool is_on_disk)
 {
     generation *now = &self.now;
-    bool is_news, is_changing;
+    bool is_news;
 
     pthread_mutex_lock(&self.lock);
     is_news = now->commits++ == 0 || now->is_on_disk != is_on_disk;
     now->is_on_disk = is_on_disk;
     if (is_news)
         report_commits();
+    pthread_mutex_unlock(&self.lock);
+}
+
+bool rondel__membership_is_changing(void)
+{
+    bool is_changing;
+
+    pthread_mutex_lock(&self.lock);
     report_sigterm();
-    is_changing = now->is_changing;
+    is_changing = self.now.is_changing;
     pthread_mutex_unlock(&self.lock);
     return is_changing;
 }

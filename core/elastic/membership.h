@@ -52,9 +52,10 @@ rondel_status rondel__membership_check(void);
  * `suspect` is the rank that seems to be the cause, or -1. */
 void rondel__membership_fail(int suspect);
 
-/* Count a commit, and return whether this worker wants the generation to end
- * at it. */
-bool rondel__membership_commit(bool is_on_disk);
+void rondel__membership_count_commit(bool is_on_disk);
+
+/* Whether this worker wants the generation to end at the next commit. */
+bool rondel__membership_is_changing(void);
 
 /* How long a peer may be silent. The supervisor knows more of the cause, and so
  * gets the time to notice first. */

@@ -138,6 +138,20 @@ def early_call():
     elastic.run(lambda state: (rondel.barrier(), die_once("killed", 1)))(state)
 
 
+def killed_at_one_step():
+    """Checks for a change are no progress."""
+
+    @elastic.run
+    def advance(state):
+        for _ in range(9):
+            state.check_host_updates()
+        if rondel.rank() == 1:
+            rondel.shutdown()  # This sends the count of commits at once.
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    advance(elastic.ObjectState())
+
+
 def all_lost():
     state = elastic.ObjectState(steps=[])
     state.use_folder("commits", every=2)

@@ -1,6 +1,7 @@
 """rondel.elastic.run() in jobs of `rondel run --min-np`."""
 
 import random
+import signal
 import sys
 from pathlib import Path
 
@@ -46,6 +47,13 @@ def test_a_newcomers_call_before_run_fails_with_the_cause(tmp_path):
     with job_of(2, "early_call", tmp_path, failures=2) as job:
         job.wait_for_line("RondelError: not all ranks of the elastic job have its state yet")
         assert job.wait() != 0
+
+
+def test_a_worker_that_is_always_killed_at_one_step_ends_the_job(tmp_path):
+    with job_of(2, "killed_at_one_step", tmp_path, failures=2) as job:
+        assert job.wait() == 128 + signal.SIGKILL
+    assert "no host is left after 2 failures in a row" in job.lines()[-1]
+    assert sum(line.startswith("generation") for line in job.lines()) == 1
 
 
 def test_a_job_that_has_lost_every_rank_resumes_from_the_folder(tmp_path):

@@ -211,6 +211,7 @@ static PyObject *generation(PyObject *Py_UNUSED(module),
                          PyBool_FromLong(now.has_failed));
 }
 
+/* With None it only checks for a change. */
 static PyObject *commit(PyObject *Py_UNUSED(module), PyObject *on_disk)
 {
     const rondel_set *world = rondel__acquire(RONDEL_GLOBAL_SET);
@@ -221,7 +222,10 @@ static PyObject *commit(PyObject *Py_UNUSED(module), PyObject *on_disk)
     if (!world)
         return NULL;
     thread = PyEval_SaveThread();
-    status = rondel_commit(world->engine, on_disk == Py_True, &is_changing);
+    status =
+        on_disk == Py_None
+            ? rondel_check_change(world->engine, &is_changing)
+            : rondel_commit(world->engine, on_disk == Py_True, &is_changing);
     rondel_set_release(world);
     PyEval_RestoreThread(thread);
     return status == RONDEL_OK ? PyBool_FromLong(is_changing)

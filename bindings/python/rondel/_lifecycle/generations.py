@@ -27,6 +27,11 @@ def commit(on_disk: bool = False) -> bool:
     return number() > 0 and interruptible(lambda: _core.commit(bool(on_disk)))
 
 
+def is_changing() -> bool:
+    """Ask the same between commits, which alone count as the job's progress."""
+    return number() > 0 and interruptible(lambda: _core.commit(None))
+
+
 def reset() -> None:
     """Go on to the next generation, with the same process sets. A dismissed worker exits here."""
     with engine.lock:

@@ -129,7 +129,8 @@ class Commits:
 
     def check_for_change(self, state: Saves) -> None:
         """Before workers leave or join, commit whatever has been done."""
-        if generations.commit(on_disk=self.written is not None):
+        on_disk = self.written is not None
+        if generations.commit(on_disk) if self.is_current else generations.is_changing():
             if not self.is_current:
                 self.make_next(state)
             self.write(state)
