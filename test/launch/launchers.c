@@ -42,7 +42,7 @@ static rondel_launch launch_with(const char *variables)
 
 static void check_places(const example *examples, size_t count)
 {
-    static const char *const kinds[] = {"alone", "mpi", "other"};
+    static const char *const kinds[] = {"alone", "elastic", "mpi", "other"};
 
     for (const example *at = examples; at < examples + count; at++) {
         rondel_launch launch = launch_with(at->variables);
@@ -70,6 +70,7 @@ static void each_launcher_gives_a_place(void)
         {"PET_NODE_RANK=2 PET_NNODES=3", "other 2/3"},
         {TF_JOB("chief", 0), "other 0/3"},
         {TF_JOB("worker", 1), "other 2/3"},
+        {SRUN PMIX BY_HAND "_RONDEL_SUPERVISOR=3:/agent", "elastic 0/1"},
     };
 
     check_places(examples, COUNT_OF(examples));
