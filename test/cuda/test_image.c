@@ -51,7 +51,8 @@ static void every_driver_can_compile_the_ptx(void)
     CHECK_CONTAINS(rondel__gpu_image.ptx, "\n.version 7.0\n.target sm_50\n");
 }
 
-/* Dequantizing makes a word out of four codes. */
+/* Dequantizing makes a word out of four codes. In Adasum, neighbouring threads
+ * take neighbouring numbers, since each sums one lane. */
 static void kernels_move_sixteen_bytes_at_a_time(void)
 {
     for (size_t k = 0; k < RONDEL_COUNT_OF(kernels); k++) {
@@ -59,8 +60,9 @@ static void kernels_move_sixteen_bytes_at_a_time(void)
         bool loads = strcmp(kernels[k], "rondel_fill") != 0 &&
                      strcmp(kernels[k], "rondel_dequantize") != 0;
 
-        CHECK((!loads || strstr(ptx, "ld.global.cg.v4.u32")) &&
-                  strstr(ptx, "st.global.cg.v4.u32"),
+        CHECK(strstr(kernels[k], "adasum") ||
+                  ((!loads || strstr(ptx, "ld.global.cg.v4.u32")) &&
+                   strstr(ptx, "st.global.cg.v4.u32")),
               "%s lacks a 16-byte load or store", kernels[k]);
         CHECK(!strstr(ptx, ".local"), "%s uses local memory", kernels[k]);
         free(ptx);

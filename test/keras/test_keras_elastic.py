@@ -1,11 +1,14 @@
 """Tests real elastic jobs against one process. The workers run elastic_job.py."""
 
+import os
 import sys
 
 import elastic_job
 import pytest
 from elastic_job import ARRIVAL, BATCHES, LAST_COMMIT, STEPS
 from elastic_jobs import ElasticJob
+from horovod_jobs import PACKAGE
+from pytest_jobs import SCRIPT_PATH
 
 
 def agreed(events, size):
@@ -17,7 +20,8 @@ def agreed(events, size):
 @pytest.mark.parametrize("size", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_loop_and_fit_shrink_and_grow(size, tmp_path):
     command = [sys.executable, elastic_job.__file__, size]
-    with ElasticJob(["-n", size, "--min-np", size - 1], command, tmp_path) as job:
+    env = {"PYTHONPATH": os.pathsep.join([str(PACKAGE), *SCRIPT_PATH])}
+    with ElasticJob(["-n", size, "--min-np", size - 1], command, tmp_path, env) as job:
         looped = elastic_job.loop_alone(size)
         fitted, values = elastic_job.fit_alone(first_worker=size)
         job.wait_for("looped", size)
