@@ -59,7 +59,7 @@ void rondel__generation_report(rondel_engine *engine)
 
 rondel_status rondel_check_change(rondel_engine *engine, int *is_changing)
 {
-    int32_t votes;
+    int32_t votes = 0;
     rondel_tensor tensor =
         rondel_tensor_of(&votes, &votes, RONDEL_INT32, 0, NULL);
     rondel_status status;
