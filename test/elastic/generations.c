@@ -219,7 +219,7 @@ static int mismatch(void)
 {
     rondel_engine *engine;
     int32_t values[RANKS] = {0};
-    int64_t count;
+    int64_t count = 0;
     rondel_tensor tensor =
         rondel_tensor_of(values, values, RONDEL_INT32, 1, &count);
 
