@@ -15,7 +15,7 @@ rest+='|ucx/(collectives|faults|hosts|watchdog)'
 rest+='|elastic/test_soak|launch/slurm|keras/test_keras_tf_job|c10d/test_torchrun_rendezvous'
 rest+='|programs/train_accuracy|python/test_(leaks|packaging)|c10d/test_takeover'
 rest+='|tensorflow/test_tensorflow_(deadlock|gpu_job|order|process)'
-rest+='|torch/test_elastic_jobs'
+rest+='|(command|torch)/test_elastic_jobs|keras/test_keras_elastic'
 
 # The plain flavour has every test of `make check`. Unless a test is named or
 # --slow is given, the other flavours leave out those that match these patterns.
