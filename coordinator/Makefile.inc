@@ -77,6 +77,7 @@ libengine_la_SOURCES += \
 libengine_la_SOURCES += \
 	coordinator/watchdog/blocking.c coordinator/watchdog/blocking.h \
 	coordinator/watchdog/detector.c coordinator/watchdog/detector.h \
+	coordinator/watchdog/elastic.c coordinator/watchdog/elastic.h \
 	coordinator/watchdog/inquiry.c coordinator/watchdog/inquiry.h \
 	coordinator/watchdog/messages.h \
 	coordinator/watchdog/report.c coordinator/watchdog/report.h \

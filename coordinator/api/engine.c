@@ -295,7 +295,7 @@ rondel_status rondel_shutdown(rondel_engine *engine)
         return status;
     rondel__finalizer_disarm(&engine->finalizer);
     rondel__engine_tear_down(engine);
-    if (engine->context.membership.generation > 0)
+    if (rondel__is_elastic(&engine->context))
         rondel__membership_end();
     /* Tearing down may have replaced the message. */
     status = rondel__notice_raise(&engine->context.peer_lost);

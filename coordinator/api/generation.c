@@ -50,7 +50,7 @@ void rondel__generation_report(rondel_engine *engine)
 {
     const rondel_group *failed;
 
-    if (engine->context.membership.generation == 0)
+    if (!rondel__is_elastic(&engine->context))
         return;
     failed = find_failed(engine);
     if (failed && failed->queue.end.broken)
@@ -69,7 +69,7 @@ rondel_status rondel_check_change(rondel_engine *engine, int *is_changing)
     if (!is_changing)
         return rondel__fail(RONDEL_ERR_INVALID, "is_changing is NULL");
     *is_changing = false;
-    if (engine->context.membership.generation == 0)
+    if (!rondel__is_elastic(&engine->context))
         return RONDEL_OK;
     votes = rondel__membership_is_changing();
     status = rondel_allreduce(&engine->groups.world, "rondel.commit", &tensor,
@@ -81,7 +81,7 @@ rondel_status rondel_check_change(rondel_engine *engine, int *is_changing)
 rondel_status rondel_commit(rondel_engine *engine, int is_on_disk,
                             int *is_changing)
 {
-    if (engine && is_changing && engine->context.membership.generation > 0)
+    if (engine && is_changing && rondel__is_elastic(&engine->context))
         rondel__membership_count_commit(is_on_disk);
     return rondel_check_change(engine, is_changing);
 }

@@ -244,7 +244,7 @@ static rondel_status check_deadline(void *arg, const rondel_wait_info *wait)
     setup *self = arg;
     const rondel_deadline *deadline = self->deadline;
 
-    if (self->context->membership.generation == 0)
+    if (!rondel__is_elastic(self->context))
         return rondel__deadline_check(self->deadline);
     if (rondel__timer_now(&deadline->timer) - self->stage_began_ns <
         rondel__membership_silence_ns(&deadline->settings))

@@ -59,7 +59,7 @@ static rondel_status resume(rondel_context *context, const char *setting)
 rondel_status rondel__engine_open_timeline(rondel_context *context,
                                            const char *setting)
 {
-    if (context->membership.generation > 0)
+    if (rondel__is_elastic(context))
         return resume(context, setting);
     return *setting
                ? rondel__timeline_start(context->timeline, setting,
@@ -103,7 +103,7 @@ static rondel_status start_or_stop(rondel_engine *engine, const char *path)
         return status;
     status = path ? rondel__timeline_start(context->timeline, path, timeout_ns)
                   : rondel__timeline_stop(context->timeline, timeout_ns);
-    if (context->membership.generation > 0 && (status == RONDEL_OK || !path))
+    if (rondel__is_elastic(context) && (status == RONDEL_OK || !path))
         snprintf(carried_path, sizeof carried_path, "%s", path ? path : "");
     return status;
 }

@@ -226,7 +226,7 @@ static void carry_out_abort(rondel_group *group)
     group->aborting = false;
     peer_lost = group->peer_lost;
     if (peer_lost && context->peer_lost.status == RONDEL_OK &&
-        context->membership.generation == 0)
+        !rondel__is_elastic(context))
         context->peer_lost = group->abort_notice;
     rondel__negotiator_abort(&group->negotiator, &group->abort_notice);
     exchange(group);

@@ -70,8 +70,7 @@ bool rondel__group_may_cancel(rondel_group *group, bool all_fail)
 
     if (context->exiting)
         return false;
-    if (!has_late_error(group, all_fail) ||
-        context->membership.generation > 0 ||
+    if (!has_late_error(group, all_fail) || rondel__is_elastic(context) ||
         !context->settings.exit_on_late_error || rondel__exit_order_has_begun())
         return true;
     if (group->exit_at_ns == 0)

@@ -117,6 +117,11 @@ struct rondel_context {
     pthread_mutex_t tracing_lock; /* held while the timeline starts or stops */
 };
 
+static inline bool rondel__is_elastic(const rondel_context *context)
+{
+    return context->membership.generation > 0;
+}
+
 /* The coarse clock costs one load to read. It moves about ten times a second,
  * and stands still while the job is suspended. */
 static inline uint64_t rondel__coarse_now(const rondel_context *context)

@@ -52,7 +52,7 @@ rondel_status rondel__dump_open(rondel_context *context)
         recorder->requested = time_of_request(recorder);
     /* Each generation's records replace the last one's. */
     recorder->job =
-        context->membership.generation ? context->membership.job : getpid();
+        rondel__is_elastic(context) ? context->membership.job : getpid();
     return rondel__bootstrap_broadcast(&context->job.startup, &recorder->job,
                                        sizeof recorder->job);
 }

@@ -1,6 +1,7 @@
 #include "coordinator/watchdog/watchdog.h"
 
 #include "coordinator/request/flight_recorder.h"
+#include "coordinator/watchdog/elastic.h"
 #include "coordinator/watchdog/stalls.h"
 #include "core/transport/transport.h"
 
@@ -170,52 +171,6 @@ static void abort_groups(void *arg, int origin, const rondel_abort_order *order)
     rondel__unlock(self->context);
 }
 
-/* ---- Elastic jobs, in which the supervisor tells all ranks of a loss ---- */
-
-static bool is_elastic(const rondel_watchdog *self)
-{
-    return self->context->membership.generation > 0;
-}
-
-static void give_up_on(rondel_watchdog *self, int rank, const char *why)
-{
-    const rondel_context *context = self->context;
-    int node = rondel__placement_node_of(&context->job.placement, rank);
-
-    rondel__set_error("rank %d on %s %s", rank, context->hosts[node].name, why);
-    rondel__membership_fail(rank);
-}
-
-/* Once the world has closed, a rank's exit harms only those that still wait. */
-static void check_generation(rondel_watchdog *self)
-{
-    rondel_detector *detector = &self->detector;
-    rondel_context *context = self->context;
-
-    if (detector->job_aborted ||
-        (detector->disconnected && detector->wait.kind == RONDEL_WAIT_NONE))
-        return;
-    if (rondel__heartbeat_silence_ns(detector) >= detector->silence_ns)
-        give_up_on(self, detector->monitored, "is frozen or cut off");
-    if (rondel__membership_check() == RONDEL_OK)
-        return;
-    detector->job_aborted = true;
-    rondel__timeline_generation(context->timeline, rondel_last_error(),
-                                context->membership.generation);
-    rondel__lock(context);
-    rondel__groups_abort(self->groups, RONDEL_EVERY_GROUP, context->log.rank,
-                         RONDEL_ERR_GENERATION, rondel_last_error(), true);
-    rondel__unlock(context);
-}
-
-static void lose(rondel_watchdog *self, int rank)
-{
-    if (!is_elastic(self))
-        rondel__detector_lose(&self->detector, rank);
-    else if (rondel__detector_would_miss(&self->detector))
-        give_up_on(self, rank, "has lost its connection");
-}
-
 /* ---- The thread ---- */
 
 static void serve_inquiry(rondel_watchdog *self)
@@ -246,6 +201,14 @@ static bool check_world(rondel_watchdog *self)
     if (over && closed && !self->detector.disconnected)
         rondel__detector_disconnect(&self->detector);
     return !over || closed;
+}
+
+static void lose(rondel_watchdog *self, int rank)
+{
+    if (rondel__is_elastic(self->context))
+        rondel__elastic_lose(self, rank);
+    else
+        rondel__detector_lose(&self->detector, rank);
 }
 
 /* Returns -1 if there is none. `first` is the rank that was lost first. */
@@ -339,8 +302,8 @@ static void *run_thread(void *arg)
             check_awaited(self);
         else
             check_connections(self, now_ns);
-        if (is_elastic(self))
-            check_generation(self);
+        if (rondel__is_elastic(self->context))
+            rondel__elastic_tick(self);
         rondel__timer_sleep(timer, now_ns < detector->fast_poll_until_ns
                                        ? FAST_TICK_NS
                                        : RONDEL_DETECTOR_TICK_NS);
@@ -365,7 +328,7 @@ rondel_status rondel__watchdog_open(rondel_watchdog *self)
     self->detector = (rondel_detector){
         &ops, self, &context->job.placement,
         .stall_ns = rondel__limit_ns(context->settings.stall_seconds),
-        .silence_ns = is_elastic(self)
+        .silence_ns = rondel__is_elastic(self->context)
                           ? rondel__membership_silence_ns(&context->settings)
                           : 0};
     self->sends =
@@ -408,7 +371,7 @@ rondel_status rondel__watchdog_start(rondel_watchdog *self)
 
 void rondel__watchdog_stop(rondel_watchdog *self)
 {
-    if (is_elastic(self))
+    if (rondel__is_elastic(self->context))
         rondel__membership_watch(NULL);
     rondel__timer_stop(&self->context->timer);
     rondel__send_queue_close(&self->sends);
