@@ -111,8 +111,10 @@ static void as_async_calls(trial *t)
                                         RONDEL_ADASUM, &options,
                                         &requests[calls++]));
     }
-    for (size_t i = 0; i < calls; i++)
+    for (size_t i = 0; i < calls; i++) {
         CHECK_OK(rondel_wait(requests[i]));
+        rondel_release(requests[i]);
+    }
 }
 
 /* Repeated blocking calls of one small tensor would take the fast paths. */
