@@ -15,8 +15,8 @@ from rondel.tensorflow._calls.call import Tensor
 from rondel.tensorflow._calls.hidden_variables import clear_for_each_engine, hidden_zeros
 from rondel.tensorflow._calls.tracing import unconverted
 from rondel.tensorflow._gradients.reducer import GradientReducer, unzip
-from rondel.tensorflow._gradients.replicas import check_if_due
 from rondel.tensorflow._gradients.variable_state import is_shared
+from rondel.tensorflow._version1 import Wrapper, tensors_in
 
 v1 = tf.compat.v1
 
@@ -39,7 +39,7 @@ class _Interval:
         return steps.assign(before + 1) - 1
 
 
-class AdasumOptimizer(v1.train.Optimizer):  # type: ignore[misc,name-defined]
+class AdasumOptimizer(Wrapper):
     """As in Horovod, `passes` local steps are combined at once."""
 
     def __init__(
@@ -51,31 +51,18 @@ class AdasumOptimizer(v1.train.Optimizer):  # type: ignore[misc,name-defined]
         check_replicas: bool,
     ) -> None:
         check_adasum_compression(reducer.options.compression)
-        super().__init__(use_locking, reducer.name)
-        self._optimizer = optimizer
-        self._reducer = reducer
-        self._per_step = passes
-        self._check_replicas = check_replicas
-        self._track_trackable(optimizer, "optimizer")
+        super().__init__(optimizer, use_locking, reducer, passes, check_replicas)
         self._intervals: dict[tuple[int, ...], _Interval] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what belongs to one graph, since Estimators copy an optimizer for each."""
         return vars(self) | {"_intervals": {}}
 
-    def register_local_var(self, var: Any) -> None:
-        """Leave this variable's changes uncombined."""
-        self._reducer.register_local(var)
-
     def compute_gradients(self, *args: Any, **kwargs: Any) -> Any:
         return self._optimizer.compute_gradients(*args, **kwargs)
 
     def _begin(self, weights: list[Any], starts: list[Any], global_step: Any) -> Any:
-        checked = None
-        if self._check_replicas:
-            step = None if global_step is None else lambda: global_step
-            checked = check_if_due([None] * len(weights), weights, self._reducer.process_set, step)
-        with tf.control_dependencies([] if checked is None else [checked]):
+        with tf.control_dependencies(self._check([None] * len(weights), weights, global_step)):
             copies = [x.read_value() for x in weights]
             # The update of a reference variable would change what was read.
             if not v1.executing_eagerly_outside_functions():
@@ -116,20 +103,10 @@ class AdasumOptimizer(v1.train.Optimizer):  # type: ignore[misc,name-defined]
             self._intervals[key] = _Interval(weights)
         starts = self._intervals[key].starts
         # A step that fails before it has its gradients, as at the end of the data, must not count.
-        parts = tf.nest.flatten([x for x in gradients if x is not None], expand_composites=True)
-        with tf.control_dependencies(list(filter(tf.is_tensor, parts))):
+        with tf.control_dependencies(tensors_in(gradients)):
             steps = self._intervals[key].count_step()
             begun = self._at(steps, 0, lambda: self._begin(weights, starts, global_step))
         with tf.control_dependencies([] if begun is None else [begun]):
             applied = self._optimizer.apply_gradients(pairs, global_step, name)
         with tf.control_dependencies([] if applied is None else [applied]):
             return self._end(weights, starts, steps)
-
-    def get_slot(self, *args: Any, **kwargs: Any) -> Any:
-        return self._optimizer.get_slot(*args, **kwargs)
-
-    def get_slot_names(self) -> Any:
-        return self._optimizer.get_slot_names()
-
-    def variables(self) -> Any:
-        return self._optimizer.variables()

@@ -16,12 +16,52 @@ v1 = tf.compat.v1
 Pairs = list[tuple[Any, Any]]
 
 
-def _parts(gradients: Iterable[Any]) -> list[Tensor]:
+def tensors_in(gradients: Iterable[Any]) -> list[Tensor]:
     present = [gradient for gradient in gradients if gradient is not None]
     return list(filter(tf.is_tensor, tf.nest.flatten(present, expand_composites=True)))
 
 
-class Version1Optimizer(v1.train.Optimizer):  # type: ignore[misc,name-defined]
+class Wrapper(v1.train.Optimizer):  # type: ignore[misc,name-defined]
+    """What the wrappers share, whether they combine gradients or changes of the weights."""
+
+    def __init__(
+        self,
+        optimizer: Any,
+        use_locking: bool,
+        reducer: GradientReducer,
+        passes: int,
+        check_replicas: bool,
+    ) -> None:
+        super().__init__(use_locking, reducer.name)
+        self._optimizer = optimizer
+        self._reducer = reducer
+        self._per_step = passes
+        self._check_replicas = check_replicas
+        self._track_trackable(optimizer, "optimizer")
+
+    def register_local_var(self, var: Any) -> None:
+        """Leave this variable to each rank alone."""
+        self._reducer.register_local(var)
+
+    def _check(self, gradients: list[Any], variables: list[Any], global_step: Any) -> list[Any]:
+        """Return the op that checks the ranks' weights, if any, for a step to depend on."""
+        if not self._check_replicas:
+            return []
+        step = None if global_step is None else lambda: global_step
+        checked = check_if_due(gradients, variables, self._reducer.process_set, step)
+        return [] if checked is None else [checked]
+
+    def get_slot(self, *args: Any, **kwargs: Any) -> Any:
+        return self._optimizer.get_slot(*args, **kwargs)
+
+    def get_slot_names(self) -> Any:
+        return self._optimizer.get_slot_names()
+
+    def variables(self) -> Any:
+        return self._optimizer.variables()
+
+
+class Version1Optimizer(Wrapper):
     def __init__(
         self,
         optimizer: Any,
@@ -31,23 +71,14 @@ class Version1Optimizer(v1.train.Optimizer):  # type: ignore[misc,name-defined]
         divisor: int,
         check_replicas: bool,
     ) -> None:
-        super().__init__(use_locking, reducer.name)
-        self._optimizer = optimizer
-        self._reducer = reducer
-        self._per_step = passes
+        super().__init__(optimizer, use_locking, reducer, passes, check_replicas)
         self._divisor = divisor
-        self._check_replicas = check_replicas
-        self._track_trackable(optimizer, "optimizer")
         self._accumulators: dict[tuple[int, ...], Accumulator] = {}
         self._is_last: dict[int, Tensor] = {}  # By variable, until the pass is applied.
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what belongs to one graph, since Estimators copy an optimizer for each."""
         return vars(self) | {"_accumulators": {}, "_is_last": {}}
-
-    def register_local_var(self, var: Any) -> None:
-        """Leave this variable's gradient unreduced."""
-        self._reducer.register_local(var)
 
     def _add_pass(self, gradients: list[Any], variables: list[Any]) -> list[Any]:
         """Give the reduced sums on a last pass, and the sums so far on the others."""
@@ -71,11 +102,8 @@ class Version1Optimizer(v1.train.Optimizer):  # type: ignore[misc,name-defined]
 
     def _apply(self, pairs: Pairs, global_step: Any, name: str | None) -> Any:
         gradients, variables = unzip(pairs)
-        checked = None
-        if self._check_replicas:
-            step = None if global_step is None else lambda: global_step
-            checked = check_if_due(gradients, variables, self._reducer.process_set, step)
-        with tf.control_dependencies([] if checked is None else [checked]):
+        checked = self._check(gradients, variables, global_step)
+        with tf.control_dependencies(checked):
             return self._optimizer.apply_gradients(pairs, global_step, name)
 
     def apply_gradients(
@@ -95,16 +123,7 @@ class Version1Optimizer(v1.train.Optimizer):  # type: ignore[misc,name-defined]
             return tf.group([] if global_step is None else [global_step.assign_add(1)])
 
         # A pass that applies nothing must still add its gradients.
-        with tf.control_dependencies(_parts(gradient for gradient, _ in pairs)):
+        with tf.control_dependencies(tensors_in(gradient for gradient, _ in pairs)):
             return v1.cond(
                 tf.identity(is_last), lambda: tf.group(self._apply(pairs, global_step, name)), skip
             )
-
-    def get_slot(self, *args: Any, **kwargs: Any) -> Any:
-        return self._optimizer.get_slot(*args, **kwargs)
-
-    def get_slot_names(self) -> Any:
-        return self._optimizer.get_slot_names()
-
-    def variables(self) -> Any:
-        return self._optimizer.variables()
