@@ -8,21 +8,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from elastic_jobs import report
+from elastic_jobs import is_first_time, report
 from events import wait_until
 
 import rondel
 from rondel import elastic
 from rondel._lifecycle import generations
 from rondel.elastic import _run
-
-
-def is_first_time(name):
-    try:
-        Path(name).touch(exist_ok=False)
-    except FileExistsError:
-        return False
-    return True
 
 
 def die_once(name, rank):

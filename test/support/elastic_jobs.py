@@ -19,6 +19,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 from events import HANG_SECONDS
@@ -35,6 +36,15 @@ def report(kind, **fields):
     worker = int(os.environ.get("_RONDEL_SUPERVISOR", "0").partition(":")[0])
     own = {"pid": os.getpid(), "worker": worker, "slot": int(os.environ.get("LOCAL_RANK", "0"))}
     os.write(1, f"{MARK}{json.dumps({'kind': kind} | own | fields)}\n".encode())
+
+
+def is_first_time(name):
+    """In a worker, tell whether no worker of the job has asked about this name before."""
+    try:
+        Path(name).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
 
 
 class ElasticJob:

@@ -9,7 +9,7 @@ import signal
 import sys
 from pathlib import Path
 
-from elastic_jobs import ElasticJob, report
+from elastic_jobs import ElasticJob, is_first_time, report
 from events import wait_until
 
 if __name__ == "__main__" and Path("closed").exists():  # The job is to go on without this worker.
@@ -43,14 +43,6 @@ def make(*middle):
 def optimizer_for(model):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
     return optimizer, torch.optim.lr_scheduler.StepLR(optimizer, 2, gamma=0.9)
-
-
-def is_first_time(name):
-    try:
-        Path(name).touch(exist_ok=False)
-    except FileExistsError:
-        return False
-    return True
 
 
 def die_once(name):
